@@ -1,0 +1,4 @@
+# Prints a greeting for the name that it is given.
+greet() {
+    echo "Goodbye, $1!"
+}

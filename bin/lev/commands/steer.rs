@@ -1,0 +1,81 @@
+//! `lev msg`, `attach`, `cancel`, `pause` and `resume`.
+
+use std::process::ExitCode;
+
+use lev_protocol::{Cancel, Changed, Env, Error, ErrorCode, Get, Home, Message, Pause, Resume, RunStatus};
+
+use super::client;
+use crate::terminal;
+use crate::watch::{self, Watch};
+
+#[derive(clap::Args)]
+pub struct Target {
+    /// The run
+    id: String,
+}
+
+#[derive(clap::Args)]
+pub struct MessageArguments {
+    /// The run
+    id: String,
+    /// What to tell it
+    #[arg(allow_hyphen_values = true)]
+    text: String,
+}
+
+#[derive(clap::Args)]
+pub struct CancelArguments {
+    /// The run
+    id: String,
+    /// With no daemon running, cancel it in the journal so that it does not go on at the next start
+    #[arg(long)]
+    force: bool,
+}
+
+pub async fn message(home: Home, arguments: MessageArguments) -> Result<(), Error> {
+    let message = Message { run: arguments.id, text: arguments.text, env: Env::capture(), ..Message::default() };
+    let queued = client(home, "msg").call(message).await?;
+    terminal::warn(&queued.warnings);
+    terminal::line("message delivered");
+    match queued.status {
+        RunStatus::WaitingInput => terminal::aside("the run reads it once its request is answered; see `lev respond`"),
+        RunStatus::Paused => terminal::aside(&format!("the run reads it after `lev resume {}`", queued.run_id)),
+        RunStatus::Starting | RunStatus::Running | RunStatus::Complete | RunStatus::Error | RunStatus::Cancelled => {}
+    }
+    Ok(())
+}
+
+pub async fn attach(home: Home, target: Target) -> Result<ExitCode, Error> {
+    let mut client = client(home, "attach");
+    let run = client.call(Get { run: target.id }).await?.summary.run_id;
+    Watch::whole_run(client, run).run(watch::interrupts()?).await
+}
+
+pub async fn cancel(home: Home, arguments: CancelArguments) -> Result<(), Error> {
+    let outcome = match client(home.clone(), "cancel").call(Cancel { run: arguments.id.clone() }).await {
+        Err(error) if error.code == ErrorCode::NoDaemon && arguments.force => {
+            lev_daemon::cancel_offline(&home, arguments.id).await
+        }
+        Err(error) if error.code == ErrorCode::NoDaemon => {
+            Err(error.with_hint("start it with `lev daemon start`, or add --force to cancel the run without it"))
+        }
+        outcome => outcome,
+    };
+    outcome.map(|outcome| confirm("cancelled", &outcome))
+}
+
+pub async fn pause(home: Home, target: Target) -> Result<(), Error> {
+    client(home, "pause").call(Pause { run: target.id }).await.map(|outcome| confirm("paused", &outcome))
+}
+
+pub async fn resume(home: Home, target: Target) -> Result<(), Error> {
+    client(home, "resume").call(Resume { run: target.id }).await.map(|outcome| confirm("resumed", &outcome))
+}
+
+fn confirm(verb: &str, Changed { run_id, status, changed }: &Changed) {
+    terminal::line(&if *changed {
+        format!("{verb} {run_id}")
+    } else {
+        format!("{run_id} had already ended: {status}")
+    });
+}

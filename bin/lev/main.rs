@@ -1,0 +1,114 @@
+//! The `lev` binary: arguments in, terminal output out.
+
+mod commands;
+mod terminal;
+mod watch;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use lev_protocol::{Error, ErrorCode, Home};
+
+use commands::{agent_client, daemon, demo, events, logs, ps, respond, result, run, steer};
+
+/// A host for LLM agents. One daemon owns every run; these commands start, steer, watch and answer them.
+#[derive(Parser)]
+#[command(name = "lev", version, after_help = "A run or a request can be named by any unique start of its id.")]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Give an agent a task
+    Run(run::Arguments),
+    /// List runs
+    Ps(ps::Arguments),
+    /// List the requests that wait for you, or answer one
+    Respond(respond::Arguments),
+    /// Steer a working run, or continue a finished one
+    Msg(steer::MessageArguments),
+    /// Show a run and follow it, answering its requests in place
+    Attach(steer::Target),
+    /// End a run's turn and every command that it started
+    #[command(alias = "kill")]
+    Cancel(steer::CancelArguments),
+    /// Hold a run after its current step
+    Pause(steer::Target),
+    /// Let a paused run go on
+    Resume(steer::Target),
+    /// Print a run's submitted output, else its last reply
+    Result(result::Arguments),
+    /// Print a run's log
+    Logs(logs::Arguments),
+    /// Print the event bus as JSON lines
+    Events(events::Arguments),
+    /// Run the daemon in the foreground, or manage it
+    Daemon(daemon::Arguments),
+    /// Speak the Agent Client Protocol on standard input and output, for an editor
+    AgentClient(agent_client::Arguments),
+    /// Watch an agent fix a failing test in a temporary project
+    Demo(demo::Arguments),
+    #[command(name = lev_tools::supervisor::SUBCOMMAND, hide = true)]
+    Supervise,
+    #[command(name = lev_client::launch::SUBCOMMAND, hide = true)]
+    Launch { socket: Option<PathBuf> },
+}
+
+fn main() -> ExitCode {
+    let internal = |error: std::io::Error| Error::new(ErrorCode::Internal, error.to_string());
+    let outcome = match Arguments::parse().command {
+        Command::Supervise => lev_tools::supervisor::main().map(|()| ExitCode::SUCCESS).map_err(internal),
+        Command::Launch { socket } => {
+            lev_client::launch::detach(socket.as_deref()).map(|()| ExitCode::SUCCESS).map_err(internal)
+        }
+        command => runtime(&command).map_err(internal).and_then(|runtime| {
+            let outcome = runtime.block_on(dispatch(command));
+            // Neither a blocked read of standard input nor a daemon's work in flight is waited for.
+            std::mem::forget(runtime);
+            outcome
+        }),
+    };
+    outcome.unwrap_or_else(|error| {
+        terminal::report(&error);
+        ExitCode::from(match error.code {
+            ErrorCode::BadArgument => 2,
+            ErrorCode::NoDaemon => 3,
+            _ => 1,
+        })
+    })
+}
+
+fn runtime(command: &Command) -> std::io::Result<tokio::runtime::Runtime> {
+    let serves = matches!(command, Command::Daemon(arguments) if arguments.serves());
+    let mut builder = if serves {
+        tokio::runtime::Builder::new_multi_thread()
+    } else {
+        tokio::runtime::Builder::new_current_thread()
+    };
+    builder.max_blocking_threads(32).enable_all().build()
+}
+
+async fn dispatch(command: Command) -> Result<ExitCode, Error> {
+    let home = Home::from_env()?;
+    let done = match command {
+        Command::Run(arguments) => return run::main(home, arguments).await,
+        Command::Attach(arguments) => return steer::attach(home, arguments).await,
+        Command::Demo(arguments) => return demo::main(home, arguments).await,
+        Command::Ps(arguments) => ps::main(home, arguments).await,
+        Command::Respond(arguments) => respond::main(home, arguments).await,
+        Command::Msg(arguments) => steer::message(home, arguments).await,
+        Command::Cancel(arguments) => steer::cancel(home, arguments).await,
+        Command::Pause(arguments) => steer::pause(home, arguments).await,
+        Command::Resume(arguments) => steer::resume(home, arguments).await,
+        Command::Result(arguments) => result::main(home, arguments).await,
+        Command::Logs(arguments) => logs::main(home, arguments).await,
+        Command::Events(arguments) => events::main(home, arguments).await,
+        Command::Daemon(arguments) => daemon::main(home, arguments).await,
+        Command::AgentClient(arguments) => agent_client::main(home, arguments).await,
+        Command::Supervise | Command::Launch { .. } => unreachable!("these run before there is a runtime"),
+    };
+    done.map(|()| ExitCode::SUCCESS)
+}

@@ -1,0 +1,77 @@
+//! All output goes through here.
+//!
+//! Invariant: text is made inert on its way out, so that only lev's own colours can act on the terminal.
+
+use std::fmt::Write as _;
+use std::io::{IsTerminal, Write};
+use std::sync::LazyLock;
+
+use anstyle::{AnsiColor, Style};
+use lev_protocol::Error;
+use lev_protocol::text::{acts_on_terminal, inert};
+
+pub const PLAIN: Style = Style::new();
+pub const DIM: Style = Style::new().dimmed();
+pub const BOLD: Style = Style::new().bold();
+pub const GOOD: Style = AnsiColor::Green.on_default();
+pub const BAD: Style = AnsiColor::Red.on_default();
+pub const NOTABLE: Style = AnsiColor::Yellow.on_default().bold();
+
+static HAS_COLOUR: LazyLock<bool> = LazyLock::new(|| {
+    let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
+    std::io::stdout().is_terminal() && !is_set("NO_COLOR") && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+});
+
+/// Whether a person can answer here. A background job that read the terminal would be stopped.
+pub fn is_interactive() -> bool {
+    let in_background =
+        rustix::termios::tcgetpgrp(std::io::stdin()).is_ok_and(|group| group != rustix::process::getpgrp());
+    std::io::stdin().is_terminal() && std::io::stdout().is_terminal() && !in_background
+}
+
+/// Writes bytes as they are. When the reader has gone, so does this process; runs are not affected.
+pub fn write_raw(bytes: &[u8]) {
+    let mut stdout = std::io::stdout().lock();
+    if let Err(error) = stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+        if error.kind() == std::io::ErrorKind::BrokenPipe {
+            // What a shell reports for a process that SIGPIPE ended.
+            std::process::exit(141);
+        }
+        aside(&format!("error: cannot write the output: {error}"));
+        std::process::exit(1);
+    }
+}
+
+pub fn write(style: Style, text: &str) {
+    let text = inert(text);
+    let styled = (*HAS_COLOUR && style != PLAIN).then(|| format!("{style}{text}{style:#}"));
+    write_raw(styled.as_deref().unwrap_or(&text).as_bytes());
+}
+
+pub fn line(text: &str) {
+    write(PLAIN, &format!("{text}\n"));
+}
+
+/// A line on standard error.
+pub fn aside(text: &str) {
+    let _ = writeln!(std::io::stderr(), "{}", inert(text));
+}
+
+pub fn warn(warnings: &[String]) {
+    warnings.iter().for_each(|warning| aside(&format!("warning: {warning}")));
+}
+
+pub fn report(error: &Error) {
+    aside(&format!("error: {error}"));
+    error.hint.iter().for_each(|hint| aside(&format!("hint: {hint}")));
+}
+
+/// One line of JSON. JSON itself lets some controls through, so those are escaped too, which changes no value.
+pub fn json(value: &impl std::fmt::Display) {
+    let mut line = String::new();
+    for c in value.to_string().chars() {
+        let _ = if acts_on_terminal(c) { write!(line, "\\u{:04x}", u32::from(c)) } else { line.write_char(c) };
+    }
+    line.push('\n');
+    write_raw(line.as_bytes());
+}

@@ -1,0 +1,191 @@
+//! Prints a run's events as a running transcript.
+
+use std::collections::HashMap;
+
+use anstyle::Style;
+use lev_client::{Addition, ReplyText};
+use lev_protocol::text::excerpt;
+use lev_protocol::{
+    CallId, CallKind, CallPreview, CallResult, CallStatus, EventKind, RunId, RunStatus, Usage, Waiting,
+};
+
+use crate::terminal::{self, BAD, BOLD, DIM, GOOD, NOTABLE, PLAIN};
+
+const OUTPUT_INDENT: &str = "    ";
+/// The end of a command's output that is shown when it was not seen live.
+const REPLAYED_LINES: usize = 20;
+
+/// What the unfinished last line on the screen holds.
+#[derive(Clone, Copy, PartialEq)]
+enum OpenLine {
+    Reply,
+    Thinking,
+    Output,
+    Prompt,
+}
+
+pub struct Transcript {
+    run: RunId,
+    text: ReplyText,
+    thinking: ReplyText,
+    open_line: Option<OpenLine>,
+    /// A prompt was left on the screen because its request was settled elsewhere.
+    overtaken: bool,
+    /// The calls that are not finished, each with whether its output has been shown live.
+    calls: HashMap<CallId, (CallPreview, bool)>,
+    usage: Usage,
+}
+
+pub fn paused(run: &RunId, waiting: Option<&Waiting>) -> String {
+    let why =
+        waiting.and_then(|waiting| waiting.detail.as_ref()).map(|detail| format!(": {detail}")).unwrap_or_default();
+    format!("paused{why}; `lev resume {run}` lets it go on")
+}
+
+impl Transcript {
+    pub fn new(run: RunId) -> Self {
+        let (text, thinking, calls, usage) = Default::default();
+        Self { run, text, thinking, open_line: None, overtaken: false, calls, usage }
+    }
+
+    pub fn end_line(&mut self) {
+        if let Some(open) = self.open_line.take() {
+            self.overtaken |= open == OpenLine::Prompt;
+            terminal::line("");
+        }
+    }
+
+    pub fn prompt(&mut self, text: &str) {
+        self.end_line();
+        terminal::write(BOLD, text);
+        (self.open_line, self.overtaken) = (Some(OpenLine::Prompt), false);
+    }
+
+    /// The terminal has echoed a newline.
+    pub fn line_was_typed(&mut self) {
+        self.open_line = None;
+    }
+
+    pub fn was_overtaken(&mut self) -> bool {
+        std::mem::take(&mut self.overtaken)
+    }
+
+    fn line(&mut self, style: Style, text: &str) {
+        self.end_line();
+        terminal::write(style, &format!("{}\n", text.replace('\n', "\n  ")));
+    }
+
+    fn stream(&mut self, kind: OpenLine, text: &str) {
+        let style = if kind == OpenLine::Reply { PLAIN } else { DIM };
+        // A progress bar that redraws its line becomes one line for each state.
+        for piece in text.replace("\r\n", "\n").replace('\r', "\n").split_inclusive('\n') {
+            if self.open_line != Some(kind) {
+                self.end_line();
+                terminal::write(PLAIN, if kind == OpenLine::Output { OUTPUT_INDENT } else { "" });
+            }
+            terminal::write(style, piece);
+            self.open_line = (!piece.ends_with('\n')).then_some(kind);
+        }
+    }
+
+    fn add(&mut self, kind: OpenLine, addition: Addition) {
+        match addition {
+            Addition::More(text) => self.stream(kind, &text),
+            Addition::Restart(text) => {
+                if kind == OpenLine::Reply {
+                    self.line(DIM, "(the reply starts again)");
+                }
+                self.stream(kind, &text);
+            }
+        }
+    }
+
+    pub fn show(&mut self, event: &EventKind) {
+        match event {
+            EventKind::ModelChosen { model, .. } => self.line(DIM, &format!("model: {model}")),
+            EventKind::MessageQueued { prompt, .. } => self.line(BOLD, &format!("> {}", prompt.text.trim())),
+            EventKind::ThinkingDelta(delta) => {
+                let addition = self.thinking.delta(delta);
+                self.add(OpenLine::Thinking, addition);
+            }
+            EventKind::TextDelta(delta) => {
+                let addition = self.text.delta(delta);
+                self.add(OpenLine::Reply, addition);
+            }
+            EventKind::ReplyCompleted { message, attempt, text, .. } => {
+                let addition = self.text.whole(*message, *attempt, text);
+                self.add(OpenLine::Reply, addition);
+                self.end_line();
+            }
+            EventKind::ReplyAbandoned { reason, retry_at_ms: Some(_), .. } => {
+                self.line(NOTABLE, &format!("{reason}; trying again"))
+            }
+            EventKind::TokensUsed { total, .. } => self.usage = *total,
+            EventKind::ToolCallProposed { call, preview, .. } => {
+                drop(self.calls.insert(*call, (preview.clone(), false)))
+            }
+            EventKind::ToolCallStarted { call, tool } => self.line(BOLD, &self.heading(*call, tool)),
+            EventKind::ToolCallOutput { call, text, .. } => {
+                self.calls.entry(*call).or_default().1 = true;
+                self.stream(OpenLine::Output, text);
+            }
+            EventKind::ToolCallFinished { call, tool, result } => self.finish_call(*call, tool, result),
+            EventKind::InteractionSettled { settlement, .. } => self.line(DIM, &format!("  {settlement}")),
+            EventKind::StatusChanged { status: RunStatus::Paused, waiting_on } => {
+                self.line(NOTABLE, &paused(&self.run, waiting_on.as_ref()))
+            }
+            EventKind::Notice { text } => self.line(NOTABLE, text),
+            EventKind::Completed { status, error, .. } => self.finish(*status, error.as_deref()),
+            EventKind::Spawned { .. }
+            | EventKind::StatusChanged { .. }
+            | EventKind::StageEntered { .. }
+            | EventKind::MessageDelivered { .. }
+            | EventKind::ReplyStarted { .. }
+            | EventKind::ReplyAbandoned { .. }
+            | EventKind::ContextUsed { .. }
+            | EventKind::InteractionOpened { .. }
+            | EventKind::Unknown => {}
+        }
+    }
+
+    fn heading(&self, call: CallId, tool: &str) -> String {
+        match self.calls.get(&call) {
+            Some((preview, _)) if preview.kind == CallKind::Execute => format!("● $ {}", preview.title),
+            Some((preview, _)) => format!("● {}", preview.title),
+            None => format!("● {}", excerpt(tool, 64)),
+        }
+    }
+
+    fn finish_call(&mut self, call: CallId, tool: &str, result: &CallResult) {
+        let (preview, seen_live) = self.calls.remove(&call).unwrap_or_default();
+        if preview.kind == CallKind::Execute && !seen_live {
+            let output: Vec<_> = result.text.lines().skip(1).collect();
+            let skipped = output.len().saturating_sub(REPLAYED_LINES);
+            self.stream(OpenLine::Output, if skipped > 0 { "…\n" } else { "" });
+            self.stream(OpenLine::Output, &output[skipped..].join("\n"));
+        }
+        self.end_line();
+        if result.status != CallStatus::Completed {
+            self.line(
+                BAD,
+                &format!("  {}: {}", excerpt(tool, 64), excerpt(result.text.lines().next().unwrap_or_default(), 300)),
+            );
+        }
+    }
+
+    fn finish(&mut self, status: RunStatus, error: Option<&str>) {
+        let Usage { prompt_tokens, completion_tokens, .. } = self.usage;
+        let tokens = if prompt_tokens > 0 {
+            format!(" ({prompt_tokens} tokens in, {completion_tokens} out)")
+        } else {
+            String::new()
+        };
+        self.line(if status == RunStatus::Complete { GOOD } else { BAD }, &format!("{status}{tokens}"));
+        if let Some(error) = error {
+            terminal::aside(&format!(
+                "error: {error}\nhint: `lev run --continue {} -t TEXT` goes on from here",
+                self.run
+            ));
+        }
+    }
+}

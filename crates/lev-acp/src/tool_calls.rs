@@ -1,0 +1,108 @@
+//! Tool calls and approvals in the protocol's terms.
+//!
+//! Invariant: the limits here add up to less than one line may hold.
+
+use agent_client_protocol_schema::v1::{self as acp, PermissionOptionKind, ToolCallContent};
+use lev_protocol::{Answer, CallId, CallKind, CallPreview, CallResult, CallStatus, Interaction, Scope};
+use serde_json::Value;
+
+use crate::wire::{encoded_bytes, fit};
+
+const MAX_TITLE_BYTES: usize = 4000;
+const MAX_CONTENT_BYTES: usize = 32_000;
+const MAX_LOCATIONS_BYTES: usize = 8000;
+const MAX_INPUT_BYTES: usize = 8000;
+const MAX_NOTE_BYTES: usize = 2000;
+
+const ONCE: &str = "allow_once";
+const ALWAYS: &str = "allow_always";
+
+fn id(call: CallId) -> String {
+    format!("call-{call}")
+}
+
+fn text(text: String) -> ToolCallContent {
+    acp::ContentBlock::from(text).into()
+}
+
+/// Fenced, so that the editor shows it as it is and not as Markdown.
+fn verbatim(content: &str) -> ToolCallContent {
+    let longest_run = content.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+    let fence = "`".repeat(longest_run.clamp(2, 500) + 1);
+    text(format!("{fence}\n{}\n{fence}", fit(content.trim_end(), MAX_CONTENT_BYTES)))
+}
+
+fn content(preview: &CallPreview) -> Vec<ToolCallContent> {
+    match &preview.change {
+        Some(change) if encoded_bytes(change) <= MAX_CONTENT_BYTES => {
+            vec![acp::Diff::new(&change.path, &change.new_text).old_text(change.old_text.clone()).into()]
+        }
+        Some(change) => vec![verbatim(&change.new_text)],
+        None if encoded_bytes(&preview.title) > MAX_TITLE_BYTES => vec![verbatim(&preview.title)],
+        None => Vec::new(),
+    }
+}
+
+pub(crate) fn proposed(call: CallId, preview: &CallPreview, arguments: Option<Value>) -> acp::ToolCall {
+    let kind = match preview.kind {
+        CallKind::Read => acp::ToolKind::Read,
+        CallKind::Search => acp::ToolKind::Search,
+        CallKind::Edit => acp::ToolKind::Edit,
+        CallKind::Execute => acp::ToolKind::Execute,
+        CallKind::Other => acp::ToolKind::Other,
+    };
+    let mut bytes = 0;
+    let paths = preview.paths.iter().take_while(|path| {
+        bytes += encoded_bytes(path) + 16;
+        bytes <= MAX_LOCATIONS_BYTES
+    });
+    acp::ToolCall::new(id(call), fit(&preview.title, MAX_TITLE_BYTES))
+        .kind(kind)
+        .content(content(preview))
+        .locations(paths.map(acp::ToolCallLocation::new).collect())
+        .raw_input(arguments.filter(|arguments| encoded_bytes(arguments) <= MAX_INPUT_BYTES))
+}
+
+pub(crate) fn started(call: CallId) -> acp::ToolCallUpdate {
+    acp::ToolCallUpdate::new(id(call), acp::ToolCallUpdateFields::new().status(acp::ToolCallStatus::InProgress))
+}
+
+/// A change that was made keeps its diff.
+pub(crate) fn finished(call: CallId, kind: CallKind, result: &CallResult) -> acp::ToolCallUpdate {
+    let completed = result.status == CallStatus::Completed;
+    let status = if completed { acp::ToolCallStatus::Completed } else { acp::ToolCallStatus::Failed };
+    let content = (!completed || kind != CallKind::Edit).then(|| vec![verbatim(&result.text)]);
+    acp::ToolCallUpdate::new(id(call), acp::ToolCallUpdateFields::new().status(status).content(content))
+}
+
+pub(crate) fn permission(request: &Interaction) -> acp::RequestPermissionRequest {
+    let mut call = proposed(request.call, &request.preview, Some(request.arguments.clone()));
+    let mut notes: Vec<_> =
+        request.outside.iter().map(|path| format!("Outside the project: {}", path.display())).collect();
+    if encoded_bytes(&request.preview.title).max(encoded_bytes(&request.preview.change)) > MAX_CONTENT_BYTES {
+        notes.insert(0, "This is too large to show whole. `lev respond` shows all of it.".into());
+    }
+    call.content.extend((!notes.is_empty()).then(|| text(fit(&notes.join("\n\n"), MAX_NOTE_BYTES))));
+    let grants = request.grants.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+    let always = format!("Always allow {} in this session", fit(&grants, MAX_NOTE_BYTES));
+    let options = [
+        Some(acp::PermissionOption::new(ONCE, "Allow", PermissionOptionKind::AllowOnce)),
+        (!grants.is_empty()).then(|| acp::PermissionOption::new(ALWAYS, always, PermissionOptionKind::AllowAlways)),
+        Some(acp::PermissionOption::new("reject_once", "Reject", PermissionOptionKind::RejectOnce)),
+    ];
+    acp::RequestPermissionRequest::new(request.run_id.to_string(), call.into(), options.into_iter().flatten().collect())
+}
+
+/// An option that was not offered denies. A reply that picks none is no answer at all.
+pub(crate) fn answer(request: &Interaction, reply: Value) -> Option<Answer> {
+    let acp::RequestPermissionOutcome::Selected(chosen) =
+        serde_json::from_value::<acp::RequestPermissionResponse>(reply).ok()?.outcome
+    else {
+        return None;
+    };
+    Some(match &*chosen.option_id.0 {
+        ONCE => Answer::Approve { scope: Scope::Once },
+        ALWAYS if !request.grants.is_empty() => Answer::Approve { scope: Scope::Run },
+        _ => Answer::Deny { feedback: None },
+    })
+}

@@ -1,0 +1,109 @@
+//! The tools that a blueprint or a config can name, and the policies that it can give them.
+
+use serde::{Deserialize, Serialize};
+
+/// Ordered from the loosest to the strictest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Policy {
+    Allow,
+    Ask,
+    Deny,
+}
+
+/// What a call can do, which decides when it may run and what a crash means for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ToolClass {
+    /// Changes nothing, so it runs beside others and is retried after a crash.
+    Reads,
+    Writes,
+    /// Starts a process.
+    Command,
+    /// Asks a person.
+    Question,
+    /// Changes only the run itself.
+    Internal,
+}
+
+pub const READ_FILE: &str = "read_file";
+pub const WRITE_FILE: &str = "write_file";
+pub const SHELL: &str = "shell";
+pub const SUBMIT_OUTPUT: &str = "submit_output";
+
+pub const BUILT_IN: &[(&str, ToolClass)] = &[
+    (READ_FILE, ToolClass::Reads),
+    ("read_files", ToolClass::Reads),
+    ("list_dir", ToolClass::Reads),
+    ("grep", ToolClass::Reads),
+    ("glob", ToolClass::Reads),
+    (WRITE_FILE, ToolClass::Writes),
+    ("edit_file", ToolClass::Writes),
+    (SHELL, ToolClass::Command),
+    ("ask_user_text", ToolClass::Question),
+    ("ask_user_choice", ToolClass::Question),
+    ("ask_user_confirm", ToolClass::Question),
+    (SUBMIT_OUTPUT, ToolClass::Internal),
+];
+
+/// The name that an alias stands for.
+pub fn canonical(name: &str) -> &str {
+    if name == "bash" { SHELL } else { name }
+}
+
+pub fn class_of(name: &str) -> Option<ToolClass> {
+    BUILT_IN.iter().find(|(tool, _)| *tool == name).map(|(_, class)| *class)
+}
+
+pub fn default_policy(name: &str) -> Policy {
+    match class_of(name) {
+        Some(ToolClass::Reads | ToolClass::Question | ToolClass::Internal) => Policy::Allow,
+        Some(ToolClass::Writes | ToolClass::Command) | None => Policy::Ask,
+    }
+}
+
+/// Says that `name` is no tool, with the nearest one if it looks like a slip.
+pub fn describe_unknown(name: &str) -> String {
+    let nearest = BUILT_IN.iter().map(|(tool, _)| (strsim::damerau_levenshtein(name, tool), tool)).min();
+    match nearest {
+        Some((distance, tool)) if distance <= 2 => format!("there is no tool `{name}` (did you mean `{tool}`?)"),
+        _ => format!("there is no tool `{name}`"),
+    }
+}
+
+/// Policies by tool. Aliases are folded in, and where two names collide the stricter policy wins.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "std::collections::BTreeMap<String, Policy>")]
+pub struct Policies(std::collections::BTreeMap<String, Policy>);
+
+impl Policies {
+    pub fn get(&self, tool: &str) -> Option<Policy> {
+        self.0.get(tool).copied()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, Policy)> {
+        self.0.iter().map(|(tool, policy)| (tool.as_str(), *policy))
+    }
+
+    /// These policies, with the entries of `specific` in their place where it has one.
+    #[must_use]
+    pub fn overridden_by(&self, specific: &Self) -> Self {
+        Self(self.0.iter().chain(&specific.0).map(|(tool, policy)| (tool.clone(), *policy)).collect())
+    }
+}
+
+impl FromIterator<(String, Policy)> for Policies {
+    fn from_iter<I: IntoIterator<Item = (String, Policy)>>(entries: I) -> Self {
+        let mut policies = Self::default();
+        for (tool, policy) in entries {
+            let entry = policies.0.entry(canonical(&tool).to_owned()).or_insert(policy);
+            *entry = policy.max(*entry);
+        }
+        policies
+    }
+}
+
+impl From<std::collections::BTreeMap<String, Policy>> for Policies {
+    fn from(entries: std::collections::BTreeMap<String, Policy>) -> Self {
+        entries.into_iter().collect()
+    }
+}

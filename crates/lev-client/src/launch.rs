@@ -1,0 +1,114 @@
+//! Starts a daemon that belongs to no terminal, editor or host.
+//!
+//! A client runs `lev __launch`, which starts a session, starts `lev daemon` in it and exits. So the daemon is nobody's
+//! child and can never gain a terminal. It reports on its standard output, a pipe to the client, and closes it.
+//!
+//! Invariant: the daemon gets none of the caller's descriptors, and of its variables only those listed here. Hosts end
+//! whatever carries their marks.
+
+use std::fs::OpenOptions;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+
+use lev_protocol::{Error, ErrorCode, Home};
+
+/// The hidden subcommand of `lev` that calls [`detach`].
+pub const SUBCOMMAND: &str = "__launch";
+const START_TIMEOUT: Duration = Duration::from_secs(60);
+const STOP_TIMEOUT: Duration = Duration::from_secs(30);
+/// What the daemon needs to find its files and reach a provider.
+const KEPT_VARIABLES: &[&str] = &[
+    "HOME",
+    "LANG",
+    "TZ",
+    "LEV_LOG",
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "ALL_PROXY",
+    "NO_PROXY",
+    "http_proxy",
+    "https_proxy",
+    "all_proxy",
+    "no_proxy",
+];
+
+/// Returns once a daemon serves the home, whether this one or one that another client started meanwhile.
+pub async fn start(home: &Home, socket: Option<&Path>) -> Result<(), Error> {
+    let failed =
+        |why: &dyn std::fmt::Display| Error::new(ErrorCode::NoDaemon, format!("cannot start the daemon: {why}"));
+    let see_log = format!("see {}", home.log().display());
+    let log = open_log(home).map_err(|error| failed(&error).with_hint("LEV_HOME chooses lev's folder"))?;
+    let launcher = tokio::process::Command::new(std::env::current_exe().map_err(|error| failed(&error))?)
+        .arg(SUBCOMMAND)
+        .args(socket)
+        .env_clear()
+        .envs(KEPT_VARIABLES.iter().filter_map(|name| Some((name, std::env::var_os(name)?))))
+        .env("LEV_HOME", home.path())
+        .current_dir("/")
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(log)
+        .spawn()
+        .map_err(|error| failed(&error))?;
+    let output = tokio::time::timeout(START_TIMEOUT, launcher.wait_with_output()).await;
+    let output =
+        output.map_err(|_| failed(&"it did not get ready").with_hint(&see_log))?.map_err(|error| failed(&error))?;
+    match serde_json::from_slice::<Result<(), Error>>(&output.stdout) {
+        Ok(Err(error)) if error.code != ErrorCode::WrongState => {
+            Err(Error { hint: error.hint.clone(), ..failed(&error) })
+        }
+        Ok(_) => Ok(()),
+        Err(_) => Err(failed(&"it exited").with_hint(see_log)),
+    }
+}
+
+/// `daemon.log`, for appending. It creates the home if need be.
+pub fn open_log(home: &Home) -> std::io::Result<std::fs::File> {
+    let created = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(home.path());
+    let opened = created.and_then(|()| OpenOptions::new().append(true).create(true).mode(0o600).open(home.log()));
+    opened.map_err(|error| std::io::Error::new(error.kind(), format!("{}: {error}", home.log().display())))
+}
+
+/// The work of the middle process. It must be the only thread.
+pub fn detach(socket: Option<&Path>) -> std::io::Result<()> {
+    rustix::process::setsid()?;
+    close_fds::set_fds_cloexec(3, &[]);
+    let mut daemon = std::process::Command::new(std::env::current_exe()?);
+    daemon.args(["daemon", "--detached"]);
+    if let Some(socket) = socket {
+        daemon.arg("--socket").arg(socket);
+    }
+    daemon.spawn().map(drop)
+}
+
+/// Tells the client that started this daemon how it went, and lets go of the pipe.
+pub fn report(outcome: Result<(), &Error>) {
+    use std::io::Write;
+    let _ = serde_json::to_writer(std::io::stdout(), &outcome);
+    let _ = std::io::stdout().flush();
+    if let Ok(nowhere) = OpenOptions::new().write(true).open("/dev/null") {
+        let _ = rustix::stdio::dup2_stdout(nowhere);
+    }
+}
+
+/// Waits until the home's lock is free, or a new daemon has taken it.
+pub(crate) async fn wait_for_exit(home: &Home) -> Result<(), Error> {
+    let Ok(lock) = std::fs::File::open(home.lock()) else { return Ok(()) };
+    let (deadline, mut was_down) = (std::time::Instant::now() + STOP_TIMEOUT, false);
+    while lock.try_lock_shared().is_err() {
+        let is_up = home.socket().exists();
+        if is_up && was_down {
+            break;
+        }
+        was_down |= !is_up;
+        if std::time::Instant::now() > deadline {
+            return Err(Error::new(ErrorCode::Internal, "the daemon has not exited").with_hint("see daemon.log"));
+        }
+        tokio::time::sleep(Duration::from_millis(2)).await;
+    }
+    Ok(())
+}

@@ -1,0 +1,149 @@
+//! Starts the daemon, connects and reconnects to it, and follows runs.
+//!
+//! Invariant: a request is sent again only if doing so cannot act twice, and a follower resumes from its cursor.
+
+mod connection;
+pub mod files;
+mod follow;
+pub mod launch;
+mod reply_text;
+
+use std::time::{Duration, Instant};
+
+use lev_protocol::{Error, ErrorCode, Home, Interaction, List, Operation, Page, Request, Requests, RunSummary};
+
+use connection::Connection;
+pub use follow::{Follower, Turn, Update};
+pub use reply_text::{Addition, ReplyText};
+
+/// How long a service manager gets to bring back a daemon that died, before a client that may start one does so.
+const CRASH_GRACE: Duration = Duration::from_secs(1);
+/// How long a daemon that was stopped on purpose is waited for. No client undoes such a stop.
+const RESTART_GRACE: Duration = Duration::from_secs(10);
+const RECONNECT_EVERY: Duration = Duration::from_millis(25);
+const MAX_RESENDS: usize = 3;
+
+/// How to reach the daemon.
+#[derive(Clone, Debug)]
+pub struct Link {
+    pub home: Home,
+    /// Shown to others when this client answers a request.
+    pub name: String,
+    pub may_start: bool,
+}
+
+impl Link {
+    async fn connect(&self) -> Result<Connection, Error> {
+        match Connection::open(self).await {
+            Err(error) if error.code == ErrorCode::NoDaemon && self.may_start => {
+                launch::start(&self.home, None).await?;
+                Connection::open(self).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// After a connection broke. `was_stopped` says that the daemon announced it.
+    async fn reconnect(&self, was_stopped: bool) -> Result<Connection, Error> {
+        let revives = self.may_start && !was_stopped;
+        let deadline = Instant::now() + if revives { CRASH_GRACE } else { RESTART_GRACE };
+        loop {
+            tokio::time::sleep(RECONNECT_EVERY).await;
+            match Connection::open(self).await {
+                Err(error) if error.code != ErrorCode::NoDaemon => return Err(error),
+                Err(_) if Instant::now() < deadline => {}
+                Err(_) if revives => return self.connect().await,
+                Err(_) => {
+                    let error = Error::new(ErrorCode::NoDaemon, "the daemon stopped and has not come back");
+                    return Err(error.with_hint("`lev daemon start` starts it, and unfinished runs then go on"));
+                }
+                Ok(connection) => return Ok(connection),
+            }
+        }
+    }
+}
+
+/// Makes requests, one at a time. It connects when it is first used.
+pub struct Client {
+    link: Link,
+    connection: Option<Connection>,
+}
+
+impl Client {
+    pub fn new(link: Link) -> Self {
+        Self { link, connection: None }
+    }
+
+    pub fn link(&self) -> &Link {
+        &self.link
+    }
+
+    /// A spawn, message or answer gets an idempotency key here, and is sent again if the daemon dies on it.
+    pub async fn call<O: Operation>(&mut self, operation: O) -> Result<O::Reply, Error> {
+        let mut request = operation.into();
+        let may_resend = make_resendable(&mut request);
+        let kept = match self.connection.take() {
+            Some(connection) => connection.if_alive().await,
+            None => None,
+        };
+        let mut connection = match kept {
+            Some(connection) => connection,
+            None => self.link.connect().await?,
+        };
+        for _ in 0..MAX_RESENDS {
+            match connection.request(&request).await {
+                Err(error) if error.code == ErrorCode::NoDaemon && may_resend => {
+                    connection = self.link.reconnect(connection.was_stopped).await.map_err(|lost| Error {
+                        message: format!("{}; the request may or may not have been carried out", lost.message),
+                        ..lost
+                    })?;
+                }
+                outcome => {
+                    self.connection = Some(connection);
+                    return outcome;
+                }
+            }
+        }
+        Err(Error::new(ErrorCode::NoDaemon, "the daemon keeps dying on this request").with_hint("see daemon.log"))
+    }
+
+    /// Stops the daemon and waits until it is gone.
+    pub async fn stop_daemon(mut self) -> Result<(), Error> {
+        self.call(lev_protocol::Stop {}).await?;
+        launch::wait_for_exit(&self.link.home).await
+    }
+
+    pub async fn runs(&mut self, filter: List) -> Result<Vec<RunSummary>, Error> {
+        self.all_pages(|page| List { page, ..filter.clone() }).await
+    }
+
+    pub async fn open_requests(&mut self) -> Result<Vec<Interaction>, Error> {
+        self.all_pages(|page| Requests { page }).await
+    }
+
+    async fn all_pages<T, O: Operation<Reply = Page<T>>>(
+        &mut self,
+        ask: impl Fn(Option<i64>) -> O,
+    ) -> Result<Vec<T>, Error> {
+        let mut all = self.call(ask(None)).await?;
+        while all.next_page.is_some() {
+            let more = self.call(ask(all.next_page)).await?;
+            all.items.extend(more.items);
+            all.next_page = more.next_page;
+        }
+        Ok(all.items)
+    }
+}
+
+fn make_resendable(request: &mut Request) -> bool {
+    let key = match request {
+        Request::Spawn(spawn) => &mut spawn.key,
+        Request::Message(message) => &mut message.key,
+        Request::Respond(respond) => &mut respond.key,
+        Request::Cancel(_) | Request::Get(_) | Request::List(_) | Request::Requests(_) => return true,
+        Request::Hello(_) | Request::Pause(_) | Request::Resume(_) | Request::Subscribe(_) => return false,
+        Request::Status(_) | Request::Stop(_) => return false,
+    };
+    key.get_or_insert_with(|| uuid::Uuid::new_v4().simple().to_string());
+    true
+}

@@ -1,0 +1,221 @@
+//! The messages that the model sees, in a form that belongs to no provider.
+//!
+//! Invariant: a reply and the results of its calls are one entry, so they stay or leave together.
+
+use lev_protocol::{CallId, CallResult, Prompt, text::head_and_tail};
+use serde::{Deserialize, Serialize};
+
+/// Stands where entries were dropped.
+const GAP_NOTE: &str = "[System] Earlier messages were removed to fit the context. Read again what you still need.";
+/// What an image costs, in the bytes of text that would cost as much.
+const IMAGE_BYTES: usize = 6400;
+/// The markup around one message.
+const ENVELOPE_BYTES: usize = 32;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reply {
+    /// In the order in which the model wrote them.
+    pub parts: Vec<Part>,
+    pub stop: Stop,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stop {
+    Finished,
+    MaxTokens,
+    Refusal,
+    /// The provider broke off a long turn and wants the conversation sent again.
+    Unfinished,
+    Cancelled,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Part {
+    Text(String),
+    Thinking {
+        text: String,
+        signature: Option<String>,
+    },
+    /// Reasoning that only its provider can read. It goes back unchanged.
+    Sealed(serde_json::Value),
+    Call(ToolCall),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ToolCall {
+    /// Given by the run when the reply arrives.
+    pub id: CallId,
+    /// The id on the wire. The run replaces one that is empty or already in use.
+    pub wire_id: String,
+    pub tool: String,
+    /// As written, which may not be JSON.
+    pub arguments: String,
+    /// Signed data that travels with the call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sealed: Option<serde_json::Value>,
+}
+
+impl ToolCall {
+    /// The arguments as JSON, or as a string when they are not.
+    pub fn arguments_value(&self) -> serde_json::Value {
+        serde_json::from_str(&self.arguments).unwrap_or_else(|_| self.arguments.as_str().into())
+    }
+}
+
+impl Reply {
+    pub fn text(&self) -> String {
+        self.parts.iter().filter_map(|part| if let Part::Text(text) = part { Some(&**text) } else { None }).collect()
+    }
+
+    pub fn thinking(&self) -> String {
+        let thought = |part| if let &Part::Thinking { ref text, .. } = part { Some(&**text) } else { None };
+        self.parts.iter().filter_map(thought).collect()
+    }
+
+    pub fn calls(&self) -> impl Iterator<Item = &ToolCall> {
+        self.parts.iter().filter_map(|part| if let Part::Call(call) = part { Some(call) } else { None })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Exchange {
+    /// `provider/model`. Reasoning goes back only to the model that wrote it.
+    pub author: String,
+    pub reply: Reply,
+    /// One for each call, in the calls' order. All are present by the next model call.
+    pub results: Vec<Option<CallResult>>,
+}
+
+impl Exchange {
+    pub fn answered_calls(&self) -> impl Iterator<Item = (&ToolCall, &CallResult)> {
+        self.reply.calls().zip(&self.results).filter_map(|(call, result)| Some((call, result.as_ref()?)))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Entry {
+    User(Prompt),
+    /// From lev itself. It is sent in the user's role.
+    Note(String),
+    Exchange(Exchange),
+}
+
+impl Entry {
+    pub(crate) fn bytes(&self) -> usize {
+        let content = match self {
+            Self::User(prompt) => prompt.text.len() + prompt.images.len() * IMAGE_BYTES,
+            Self::Note(text) => text.len(),
+            Self::Exchange(exchange) => {
+                let parts = exchange.reply.parts.iter().map(|part| match part {
+                    Part::Text(text) | Part::Thinking { text, .. } => text.len(),
+                    Part::Sealed(_) => 0,
+                    Part::Call(call) => call.tool.len() + call.arguments.len() + ENVELOPE_BYTES,
+                });
+                parts.sum::<usize>() + self.result_bytes()
+            }
+        };
+        content + self.items() * ENVELOPE_BYTES
+    }
+
+    pub(crate) fn result_bytes(&self) -> usize {
+        self.exchange().map_or(0, |exchange| exchange.results.iter().flatten().map(|result| result.text.len()).sum())
+    }
+
+    /// The number of chat messages that it makes.
+    pub(crate) fn items(&self) -> usize {
+        1 + self.exchange().map_or(0, |exchange| exchange.results.len())
+    }
+
+    pub fn exchange(&self) -> Option<&Exchange> {
+        if let Self::Exchange(exchange) = self { Some(exchange) } else { None }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Conversation {
+    /// Each with its number. The first is the task.
+    entries: Vec<(u32, Entry)>,
+    added: u32,
+    /// The number of the first entry of this turn.
+    turn_start: u32,
+    has_gap: bool,
+}
+
+impl Conversation {
+    pub fn entries(&self) -> impl DoubleEndedIterator<Item = &Entry> {
+        self.entries.iter().map(|(_, entry)| entry)
+    }
+
+    pub fn push(&mut self, entry: Entry) {
+        self.entries.push((self.added, entry));
+        self.added += 1;
+    }
+
+    pub fn start_turn(&mut self) {
+        self.turn_start = self.added;
+    }
+
+    pub fn last_exchange(&self) -> Option<&Exchange> {
+        self.entries().rev().find_map(Entry::exchange)
+    }
+
+    fn exchanges_mut(&mut self) -> impl DoubleEndedIterator<Item = &mut Exchange> {
+        self.entries.iter_mut().filter_map(|(_, entry)| if let Entry::Exchange(it) = entry { Some(it) } else { None })
+    }
+
+    pub fn record_result(&mut self, call: CallId, result: &CallResult) {
+        if let Some(exchange) = self.exchanges_mut().next_back() {
+            let position = exchange.reply.calls().position(|requested| requested.id == call);
+            if let Some(position) = position {
+                exchange.results[position] = Some(result.clone());
+            }
+        }
+    }
+
+    /// What may be dropped, oldest first. The task, what the user said in this turn and this turn's newest exchange
+    /// stay.
+    pub fn droppable(&self) -> impl Iterator<Item = &(u32, Entry)> {
+        let newest = self.entries.iter().rfind(|(_, entry)| entry.exchange().is_some()).map_or(0, |(n, _)| *n);
+        self.entries.iter().skip(1 + usize::from(self.has_gap)).filter(move |(number, entry)| match entry {
+            Entry::User(_) => *number < self.turn_start,
+            Entry::Note(_) | Entry::Exchange(_) => *number < newest.max(self.turn_start),
+        })
+    }
+
+    pub fn drop_entries(&mut self, dropped: &[u32]) {
+        self.entries.retain(|(number, _)| dropped.binary_search(number).is_err());
+        if !std::mem::replace(&mut self.has_gap, true) {
+            self.entries.insert(self.entries.len().min(1), (0, Entry::Note(GAP_NOTE.into())));
+        }
+        self.drop_signatures();
+    }
+
+    pub fn cut_results(&mut self, max_bytes: usize) {
+        let results = self.exchanges_mut().next_back().into_iter().flat_map(|it| it.results.iter_mut().flatten());
+        for result in results {
+            if let Some((head, tail)) = head_and_tail(&result.text, max_bytes) {
+                let cut = result.text.len() - head.len() - tail.len();
+                result.text =
+                    format!("{head}\n[{cut} bytes were cut to fit the context; ask for less at a time]\n{tail}");
+            }
+        }
+    }
+
+    pub fn has_signatures(&self) -> bool {
+        let mut parts = self.entries().filter_map(Entry::exchange).flat_map(|exchange| &exchange.reply.parts);
+        parts.any(is_signed)
+    }
+
+    /// A signature covers the prompt that came before it, so it is void once that prompt changes.
+    pub fn drop_signatures(&mut self) {
+        for exchange in self.exchanges_mut() {
+            exchange.reply.parts.retain(|part| !is_signed(part));
+        }
+    }
+}
+
+fn is_signed(part: &Part) -> bool {
+    matches!(part, Part::Sealed(_) | Part::Thinking { signature: Some(_), .. })
+}

@@ -1,0 +1,186 @@
+//! What the journal stores.
+//!
+//! Invariant: every event that a release wrote still loads and means the same. Add variants, and fields with
+//! defaults; any other change needs a new [`EVENT_VERSION`] and a migration.
+
+use std::path::PathBuf;
+
+use lev_blueprint::tools::Policies;
+use lev_protocol::{
+    CallId, CallPreview, CallResult, EndReason, Interaction, MessageId, Prompt, RequestId, RunId, RunStatus,
+    Settlement, Usage, Waiting,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::Reply;
+
+pub const EVENT_VERSION: u32 = 1;
+
+/// What a run is given once, at its spawn.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Launch {
+    pub agent: String,
+    /// Where the blueprint was read from.
+    pub origin: String,
+    /// The digest under which the blueprint's text is stored.
+    pub blueprint: String,
+    /// Absolute, with links resolved.
+    pub workdir: PathBuf,
+    /// `--model`, as typed.
+    pub model: Option<String>,
+    pub yolo: bool,
+    pub allow: Vec<String>,
+    pub no_seed_commands: bool,
+    /// From the root of the tree to the parent.
+    pub ancestors: Vec<RunId>,
+    /// How deep the tree may grow, with the root at 0.
+    pub max_depth: usize,
+    /// The parent's policies. A child's are never looser.
+    pub ceiling: Policies,
+}
+
+/// The part of the user's config that a turn keeps from its start to its end.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Settings {
+    pub permissions: Policies,
+    pub allow_blueprint_permissions: bool,
+    /// Commands that run unasked, by their first words.
+    pub safe_commands: Vec<String>,
+    pub default_max_iterations: u32,
+    /// Tries of one model call, the first included.
+    pub model_attempts: u32,
+    pub interaction_timeout_secs: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ModelChoice {
+    pub provider: String,
+    pub model: String,
+    pub window_tokens: u64,
+    pub max_output_tokens: u64,
+}
+
+impl ModelChoice {
+    /// `provider/model`.
+    pub fn name(&self) -> String {
+        format!("{}/{}", self.provider, self.model)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Event {
+    Spawned(Box<Launch>),
+    RegionSeeded {
+        region: String,
+        text: String,
+    },
+    StageEntered {
+        stage: String,
+        index: usize,
+    },
+    ModelChosen(ModelChoice),
+    TurnStarted(Box<Settings>),
+    MessageQueued {
+        message: MessageId,
+        key: Option<String>,
+        prompt: Prompt,
+    },
+    MessageDelivered {
+        message: MessageId,
+    },
+    /// lev itself tells the model something, and asks for another reply.
+    Reminded {
+        text: String,
+    },
+    /// Entries left the conversation, by their numbers.
+    ContextTrimmed {
+        dropped: Vec<u32>,
+    },
+    /// The newest results alone were too much, so each was cut.
+    ResultsCut {
+        max_bytes: usize,
+    },
+    /// The provider refused a prompt as too long, so prompts stay under this estimate from now on.
+    WindowNarrowed {
+        estimate_tokens: u64,
+    },
+    /// The provider no longer accepts the signed reasoning in the conversation.
+    ReasoningDropped,
+    ReplyStarted {
+        message: MessageId,
+        attempt: u32,
+        estimate_tokens: u64,
+    },
+    /// `counted` says whether the attempt counts toward the limit on tries.
+    ReplyAbandoned {
+        message: MessageId,
+        attempt: u32,
+        reason: String,
+        retry_at_ms: Option<i64>,
+        counted: bool,
+    },
+    ReplyReceived {
+        message: MessageId,
+        attempt: u32,
+        reply: Reply,
+    },
+    TokensUsed {
+        call: Usage,
+        total: Usage,
+    },
+    ContextMeasured {
+        used_tokens: u64,
+        window_tokens: u64,
+    },
+    /// `cleared` says that the call may start with no one asked.
+    CallProposed {
+        call: CallId,
+        tool: String,
+        preview: CallPreview,
+        cleared: bool,
+    },
+    /// Committed before the call runs.
+    CallStarted {
+        call: CallId,
+        tool: String,
+    },
+    /// A restart cut a read-only call short, and it will be started again.
+    CallInterrupted {
+        call: CallId,
+    },
+    CallFinished {
+        call: CallId,
+        tool: String,
+        result: CallResult,
+    },
+    RequestOpened(Box<Interaction>),
+    RequestSettled {
+        request: RequestId,
+        call: CallId,
+        settlement: Settlement,
+        key: Option<String>,
+    },
+    OutputSubmitted {
+        text: String,
+    },
+    /// `problem` is set when the provider, not a person, stopped the run.
+    Paused {
+        problem: Option<String>,
+    },
+    Resumed,
+    CancelRequested,
+    StatusChanged {
+        status: RunStatus,
+        waiting_on: Option<Waiting>,
+    },
+    Noticed {
+        text: String,
+    },
+    TurnEnded {
+        reason: EndReason,
+        error: Option<String>,
+    },
+}

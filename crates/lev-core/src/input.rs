@@ -1,0 +1,152 @@
+//! What the world tells a run, and what a run asks of the world.
+
+use std::path::PathBuf;
+
+use lev_protocol::{Answer, CallId, CallPreview, CallResult, Grant, InteractionKind, Prompt, RequestId, Usage};
+
+use crate::{Event, ModelChoice, Reply, Settings};
+
+/// The time and the randomness for one step. Each step gets a fresh one.
+#[derive(Clone, Copy, Debug)]
+pub struct Tick {
+    pub now_ms: i64,
+    pub random: u64,
+}
+
+#[derive(Clone, Debug)]
+pub enum Input {
+    /// `opening` must be set when [`crate::Run::is_between_turns`].
+    Message {
+        key: Option<String>,
+        prompt: Prompt,
+        opening: Option<Opening>,
+    },
+    Answer {
+        key: Option<String>,
+        request: RequestId,
+        answer: Answer,
+        by: String,
+    },
+    /// `partial` is the text of the reply that is being written.
+    Cancel {
+        partial: String,
+    },
+    Pause,
+    Resume,
+    /// Whatever was in flight died with the daemon.
+    Recover,
+    /// `tool_bytes` is the size of the tool definitions that go with the prompt.
+    ModelSlotGranted {
+        tool_bytes: usize,
+    },
+    Replied {
+        reply: Reply,
+        usage: Usage,
+    },
+    ModelFailed(Failure),
+    Reviewed {
+        call: CallId,
+        review: Review,
+    },
+    /// The call may start now.
+    CallAdmitted {
+        call: CallId,
+    },
+    CallReturned {
+        call: CallId,
+        result: CallResult,
+    },
+}
+
+/// What a new turn starts with.
+#[derive(Clone, Debug)]
+pub struct Opening {
+    pub settings: Settings,
+    pub model: ModelChoice,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    Emit(Vec<Event>),
+    Need(Need),
+    /// Nothing happens until an input arrives.
+    Wait,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Need {
+    /// Met by [`Input::ModelSlotGranted`].
+    ModelSlot,
+    /// Met by [`Input::Reviewed`].
+    Review(CallId),
+    /// Met by [`Input::CallAdmitted`].
+    Admission(CallId),
+    /// Met by advancing again at that time.
+    Time { at_ms: i64 },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Failure {
+    pub kind: FailureKind,
+    pub message: String,
+}
+
+impl Failure {
+    pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FailureKind {
+    Transient {
+        retry_after_ms: Option<u64>,
+    },
+    /// The provider rejected an optional parameter, which the next request leaves out.
+    ParameterDropped,
+    StaleReasoning,
+    Overflow,
+    /// Only a person can help, with credit or with the config. The run pauses.
+    NeedsSetup,
+    Fatal,
+}
+
+/// What a call turns out to be, once its arguments are read and its paths resolved.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Review {
+    /// The call cannot run, for a reason that the model is told.
+    Invalid(String),
+    Question {
+        kind: InteractionKind,
+        prompt: String,
+        options: Vec<String>,
+    },
+    Output(String),
+    Action(Action),
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Action {
+    pub preview: CallPreview,
+    /// Those of the preview's paths that lie outside the workdir.
+    pub outside: Vec<PathBuf>,
+    pub shell: Option<ShellLine>,
+}
+
+/// What a shell line really does, as far as its text shows.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ShellLine {
+    pub commands: Vec<ShellCommand>,
+    /// It redirects output to a file.
+    pub writes: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ShellCommand {
+    /// The grant that covers it.
+    pub grant: Grant,
+    /// Empty unless every word is known in advance and none points outside the workdir.
+    pub plain_words: Vec<String>,
+    /// It does nothing that `read_file` and `list_dir` could not.
+    pub only_reads: bool,
+}

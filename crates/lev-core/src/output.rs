@@ -1,0 +1,62 @@
+//! A run's result: the submitted output, else the last reply.
+
+use std::sync::Arc;
+
+use lev_protocol::OutputInfo;
+
+use crate::{Event, Stop};
+
+/// Folds events by itself, so that a run's files can be rebuilt without its blueprint.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Outputs {
+    stage: String,
+    last_reply: String,
+    /// The last reply stops short, so the next one goes on from it.
+    cut: bool,
+    result: Option<(Arc<str>, OutputInfo)>,
+}
+
+impl Outputs {
+    pub fn apply(&mut self, event: &Event, at_ms: i64) {
+        if let Event::StageEntered { stage, .. } = event {
+            self.stage.clone_from(stage);
+        } else if let Event::ReplyReceived { reply, .. } = event {
+            let text = reply.text();
+            if self.cut {
+                self.last_reply.push_str(&text);
+            } else if !text.trim().is_empty() {
+                self.last_reply = text;
+            }
+            self.cut = matches!(reply.stop, Stop::MaxTokens | Stop::Cancelled) && !reply.text().is_empty();
+        } else if let Event::OutputSubmitted { text } = event {
+            self.result = Some((text.as_str().into(), self.info(at_ms, true)));
+        } else if let Event::TurnEnded { .. } = event {
+            if !self.is_submitted() && !self.last_reply.is_empty() {
+                self.result = Some((self.last_reply.as_str().into(), self.info(at_ms, false)));
+            }
+            self.last_reply.clear();
+            self.cut = false;
+        }
+    }
+
+    fn info(&self, at_ms: i64, submitted: bool) -> OutputInfo {
+        OutputInfo {
+            stage: self.stage.clone(),
+            submitted_at: at_ms / 1000,
+            submitted,
+            truncated: !submitted && self.cut,
+        }
+    }
+
+    pub fn text(&self) -> Option<Arc<str>> {
+        self.result.as_ref().map(|(text, _)| Arc::clone(text))
+    }
+
+    pub(crate) fn described(&self) -> Option<OutputInfo> {
+        self.result.as_ref().map(|(_, info)| info.clone())
+    }
+
+    pub(crate) fn is_submitted(&self) -> bool {
+        self.result.as_ref().is_some_and(|(_, info)| info.submitted)
+    }
+}

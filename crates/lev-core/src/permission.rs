@@ -1,0 +1,81 @@
+//! Decides whether a call runs, asks or is denied.
+//!
+//! Invariant: nothing lifts `deny`, and nothing but an approval of that very call reaches outside the workdir.
+
+use lev_blueprint::tools::{self, Policies, Policy, READ_FILE, SHELL, WRITE_FILE};
+use lev_protocol::Grant;
+
+use crate::{Action, Run, ShellCommand, ShellLine};
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Verdict {
+    Run,
+    /// With the grants that would have let it run.
+    Ask(Vec<Grant>),
+    Deny(String),
+}
+
+impl Run {
+    pub(crate) fn policy(&self, tool: &str) -> Policy {
+        let settings = &self.turn.settings;
+        let wished = self.stage().tool_permissions.get(tool).or(self.blueprint.tool_permissions.get(tool));
+        let policy = match (settings.permissions.get(tool), wished) {
+            (None, Some(wished)) if settings.allow_blueprint_permissions => wished,
+            (own, wished) => own.unwrap_or(tools::default_policy(tool)).max(wished.unwrap_or(Policy::Allow)),
+        };
+        let lifted = policy == Policy::Ask && (self.launch.yolo || self.launch.allow.iter().any(|it| it == tool));
+        let policy = if lifted { Policy::Allow } else { policy };
+        policy.max(self.launch.ceiling.get(tool).unwrap_or(Policy::Allow))
+    }
+
+    /// The policy that each tool ends up with, which is the ceiling for this run's children.
+    pub fn policies(&self) -> Policies {
+        tools::BUILT_IN.iter().map(|(tool, _)| ((*tool).to_owned(), self.policy(tool))).collect()
+    }
+
+    /// For a tool whose own policy is not `deny`.
+    pub(crate) fn judge(&self, tool: &str, action: &Action) -> Verdict {
+        if action.shell.as_ref().is_some_and(|line| line.writes) && self.policy(WRITE_FILE) == Policy::Deny {
+            return Verdict::Deny("this command redirects into a file, and writing files is not permitted".into());
+        }
+        if let Some(path) = action.outside.first().filter(|_| self.launch.yolo) {
+            return Verdict::Deny(format!(
+                "{} is outside the working folder. That needs a person's approval, and this run is unattended",
+                path.display()
+            ));
+        }
+        let mut missing = match &action.shell {
+            Some(line) => self.shell_needs(line),
+            None if self.lets(tool) => Vec::new(),
+            None => vec![Grant::Tool(tool.to_owned())],
+        };
+        missing.retain(|grant| !self.holds(grant));
+        missing.sort();
+        missing.dedup();
+        if missing.is_empty() && action.outside.is_empty() { Verdict::Run } else { Verdict::Ask(missing) }
+    }
+
+    fn holds(&self, grant: &Grant) -> bool {
+        self.run_grants.contains(grant) || self.stage_grants.contains(grant)
+    }
+
+    fn lets(&self, tool: &str) -> bool {
+        self.policy(tool) == Policy::Allow || self.holds(&Grant::Tool(tool.to_owned()))
+    }
+
+    fn shell_needs(&self, line: &ShellLine) -> Vec<Grant> {
+        let unasked = self.policy(SHELL) == Policy::Allow;
+        let commands = line.commands.iter().filter(|command| !unasked && !self.is_safe(command));
+        let redirects = (line.writes && !self.lets(WRITE_FILE)).then_some(Grant::Redirects);
+        commands.map(|command| command.grant.clone()).chain(redirects).collect()
+    }
+
+    fn is_safe(&self, command: &ShellCommand) -> bool {
+        let listed = |entry: &String| {
+            let words: Vec<&str> = entry.split_whitespace().collect();
+            !words.is_empty() && command.plain_words.get(..words.len()).is_some_and(|first| first == words)
+        };
+        let may_read = self.policy(READ_FILE) == Policy::Allow && self.policy("list_dir") == Policy::Allow;
+        (command.only_reads && may_read) || self.turn.settings.safe_commands.iter().any(listed)
+    }
+}

@@ -1,0 +1,68 @@
+//! What subscribers are told of each stored event.
+//!
+//! Invariant: this depends on the event alone, so the bus reads the same live and from the store.
+
+use lev_protocol::{EventKind, RequestedCall};
+
+use crate::{Event, Stop, ToolCall};
+
+impl Event {
+    pub fn published(&self) -> Option<EventKind> {
+        Some(match self.clone() {
+            Self::Spawned(launch) => EventKind::Spawned {
+                parent: launch.ancestors.last().cloned(),
+                agent: launch.agent,
+                workdir: launch.workdir,
+                yolo: launch.yolo,
+            },
+            Self::StageEntered { stage, index } => EventKind::StageEntered { stage, index },
+            Self::ModelChosen(model) => {
+                EventKind::ModelChosen { model: model.name(), window_tokens: model.window_tokens }
+            }
+            Self::MessageQueued { message, prompt, .. } => EventKind::MessageQueued { message, prompt },
+            Self::MessageDelivered { message } => EventKind::MessageDelivered { message },
+            Self::ReplyStarted { message, attempt, .. } => EventKind::ReplyStarted { message, attempt },
+            Self::ReplyAbandoned { message, attempt, reason, retry_at_ms, .. } => {
+                EventKind::ReplyAbandoned { message, attempt, reason, retry_at_ms }
+            }
+            Self::ReplyReceived { message, attempt, reply } => EventKind::ReplyCompleted {
+                message,
+                attempt,
+                text: reply.text(),
+                thinking: reply.thinking(),
+                calls: reply.calls().map(requested).collect(),
+                cut: matches!(reply.stop, Stop::MaxTokens | Stop::Cancelled),
+            },
+            Self::TokensUsed { call, total } => EventKind::TokensUsed { call, total },
+            Self::ContextMeasured { used_tokens, window_tokens } => {
+                EventKind::ContextUsed { used_tokens, window_tokens }
+            }
+            Self::CallProposed { call, tool, preview, .. } => EventKind::ToolCallProposed { call, tool, preview },
+            Self::CallStarted { call, tool } => EventKind::ToolCallStarted { call, tool },
+            Self::CallFinished { call, tool, result } => EventKind::ToolCallFinished { call, tool, result },
+            Self::RequestOpened(request) => EventKind::InteractionOpened { request },
+            Self::RequestSettled { request, call, settlement, .. } => {
+                EventKind::InteractionSettled { request_id: request, call, settlement }
+            }
+            Self::StatusChanged { status, waiting_on } => EventKind::StatusChanged { status, waiting_on },
+            Self::Noticed { text } => EventKind::Notice { text },
+            Self::TurnEnded { reason, error } => EventKind::Completed { status: reason.status(), reason, error },
+            Self::RegionSeeded { .. }
+            | Self::TurnStarted(_)
+            | Self::Reminded { .. }
+            | Self::ContextTrimmed { .. }
+            | Self::ResultsCut { .. }
+            | Self::WindowNarrowed { .. }
+            | Self::ReasoningDropped
+            | Self::CallInterrupted { .. }
+            | Self::OutputSubmitted { .. }
+            | Self::Paused { .. }
+            | Self::Resumed
+            | Self::CancelRequested => return None,
+        })
+    }
+}
+
+fn requested(call: &ToolCall) -> RequestedCall {
+    RequestedCall { call: call.id, tool: call.tool.clone(), arguments: call.arguments_value() }
+}

@@ -1,0 +1,86 @@
+//! A run seen from outside.
+
+use std::sync::Arc;
+
+use lev_protocol::{EndReason, InteractionKind, RunFlags, RunStatus, RunSummary, WaitReason, Waiting, text::excerpt};
+
+use crate::state::{Hold, Phase};
+use crate::{ModelChoice, Outputs, Run};
+
+const TITLE_CHARS: usize = 80;
+
+pub fn title_of(task: &str) -> String {
+    excerpt(task, TITLE_CHARS)
+}
+
+impl Run {
+    pub fn status(&self) -> (RunStatus, Option<Waiting>) {
+        if let Some(Hold::Paused { problem }) = &self.hold {
+            let waiting =
+                problem.clone().map(|detail| Waiting { reason: WaitReason::NeedsSetup, detail: Some(detail) });
+            return (RunStatus::Paused, waiting);
+        }
+        if let Some(request) = self.open_request() {
+            let approval = request.kind == InteractionKind::ToolApproval;
+            let reason = if approval { WaitReason::ToolApproval } else { WaitReason::UserPrompt };
+            return (RunStatus::WaitingInput, Some(Waiting { reason, detail: None }));
+        }
+        let status = match &self.phase {
+            Phase::Idle => RunStatus::Starting,
+            Phase::Ready { .. } | Phase::Calling { .. } | Phase::Tools(_) | Phase::Replied(_) => RunStatus::Running,
+            Phase::Ended { reason, .. } => reason.status(),
+        };
+        (status, None)
+    }
+
+    /// The first message.
+    pub fn task(&self) -> Arc<str> {
+        self.task.clone().unwrap_or_default()
+    }
+
+    pub fn outputs(&self) -> &Outputs {
+        &self.outputs
+    }
+
+    pub fn summary(&self) -> RunSummary {
+        let (status, waiting_on) = self.status();
+        let (reason, error) = if let Phase::Ended { reason, error } = &self.phase {
+            (Some(*reason), error.clone())
+        } else {
+            (None, None)
+        };
+        let final_output = self.outputs.described();
+        RunSummary {
+            run_id: self.id.clone(),
+            agent_name: self.launch.agent.clone(),
+            agent_path: self.launch.origin.clone(),
+            model: self.model.as_ref().map(ModelChoice::name),
+            workdir: self.launch.workdir.clone(),
+            status,
+            error,
+            current_stage: self.blueprint.stage(self.stage_index).0.to_owned(),
+            stage_index: self.stage_index,
+            num_stages: self.blueprint.stages.len(),
+            iteration: self.replies,
+            tool_calls: self.calls,
+            usage: self.usage,
+            cost_usd: None,
+            started_at: self.started_at_ms / 1000,
+            updated_at: self.updated_at_ms / 1000,
+            last_progress_at: self.updated_at_ms / 1000,
+            title: self.task.as_deref().map(title_of),
+            parent_run_id: self.launch.ancestors.last().cloned(),
+            depth: self.launch.ancestors.len(),
+            yolo: self.launch.yolo,
+            waiting_on,
+            flags: RunFlags {
+                modified_files: self.modified_files.iter().cloned().collect(),
+                empty_output: status == RunStatus::Complete && final_output.is_none(),
+                produced_output: self.outputs.is_submitted(),
+                max_iterations_hit: reason == Some(EndReason::MaxIterations),
+                ..RunFlags::default()
+            },
+            final_output,
+        }
+    }
+}

@@ -1,0 +1,252 @@
+//! The course of a turn: how it starts, is steered, held and recovered, and how it ends.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use lev_blueprint::tools::{self, ToolClass};
+use lev_protocol::{CallResult, CallStatus, EndReason, Error, ErrorCode, MessageId, Prompt, Settlement};
+
+use crate::state::{Hold, Phase, Progress};
+use crate::{Event, Input, Launch, Need, Opening, Part, Reply, Run, Step, Stop, Tick};
+
+/// How often in a row the model is sent back before the turn fails.
+const MAX_REMINDERS: u32 = 3;
+/// Messages that may wait for the next model call. More are refused.
+const MAX_QUEUED_MESSAGES: usize = 1000;
+
+pub(crate) fn fingerprint(prompt: &Prompt) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(prompt)
+}
+
+impl Run {
+    /// The first events of a new run. `seeds` are its regions' first contents.
+    pub fn spawn(&self, launch: Launch, seeds: &[(String, String)]) -> Vec<Event> {
+        let index = self.blueprint.entry_stage();
+        let mut events = vec![Event::Spawned(Box::new(launch))];
+        events.extend(seeds.iter().cloned().map(|(region, text)| Event::RegionSeeded { region, text }));
+        events.push(Event::StageEntered { stage: self.blueprint.stage(index).0.to_owned(), index });
+        events
+    }
+
+    /// The events that `input` causes. The report of an effect that the run no longer waits for causes none.
+    pub fn handle(&self, input: Input, tick: Tick) -> Result<Vec<Event>, Error> {
+        Ok(match input {
+            Input::Message { key, prompt, opening } => self.take_message(key, prompt, opening)?,
+            Input::Answer { key, request, answer, by } => self.take_answer(key, &request, answer, by)?,
+            Input::Cancel { partial } => self.cancel(partial),
+            Input::Pause if self.hold.is_none() && !self.is_between_turns() => vec![Event::Paused { problem: None }],
+            Input::Pause => return Err(self.wrong_state("pause")),
+            Input::Resume if matches!(self.hold, Some(Hold::Paused { .. })) => vec![Event::Resumed],
+            Input::Resume => return Err(self.wrong_state("resume")),
+            Input::Recover => self.recover(tick),
+            Input::ModelSlotGranted { tool_bytes } if self.advance(tick) == Step::Need(Need::ModelSlot) => {
+                self.start_reply(tool_bytes)
+            }
+            Input::Reviewed { call, review } if self.advance(tick) == Step::Need(Need::Review(call)) => {
+                self.take_review(call, review, tick)
+            }
+            Input::CallAdmitted { call } if self.advance(tick) == Step::Need(Need::Admission(call)) => {
+                self.start_call(call)
+            }
+            Input::ModelSlotGranted { .. } | Input::Reviewed { .. } | Input::CallAdmitted { .. } => Vec::new(),
+            Input::Replied { reply, usage } => self.take_reply(reply, usage),
+            Input::ModelFailed(failure) => self.take_failure(failure, tick),
+            Input::CallReturned { call, result } => self.take_result(call, result),
+        })
+    }
+
+    /// What comes next if no input arrives.
+    pub fn advance(&self, tick: Tick) -> Step {
+        let step = match (&self.hold, &self.phase) {
+            (Some(Hold::Cancelling), _) => self.wind_down(),
+            (Some(Hold::Paused { .. }), _) => self.await_answer(tick),
+            (None, Phase::Idle | Phase::Calling { .. } | Phase::Ended { .. }) => Step::Wait,
+            (None, Phase::Ready { retry }) => self.before_reply(retry.map_or(0, |retry| retry.at_ms), tick),
+            (None, Phase::Tools(pending)) => self.next_call(pending, tick),
+            (None, Phase::Replied(stop)) => Step::Emit(self.after_reply(*stop)),
+        };
+        let status = self.status();
+        if matches!(step, Step::Emit(_)) || status == self.announced {
+            return step;
+        }
+        Step::Emit(vec![Event::StatusChanged { status: status.0, waiting_on: status.1 }])
+    }
+
+    /// When a daemon that has only the journal must look at this run: 0 for at once, `None` for not until asked.
+    pub fn wake_at_ms(&self, tick: Tick) -> Option<i64> {
+        let in_flight = matches!(self.phase, Phase::Calling { .. })
+            || self.pending().iter().any(|pending| pending.progress == Progress::Started);
+        match self.advance(tick) {
+            Step::Wait if !in_flight => None,
+            Step::Need(Need::Time { at_ms }) if !in_flight => Some(at_ms),
+            Step::Wait | Step::Need(_) | Step::Emit(_) => Some(0),
+        }
+    }
+
+    /// The message that was queued under `key`, or an error if that message said something else.
+    pub fn queued_under(&self, key: Option<&str>, prompt: &Prompt) -> Result<Option<MessageId>, Error> {
+        match key.and_then(|key| self.message_keys.get(key)) {
+            Some((_, said)) if *said != fingerprint(prompt) => {
+                let message = "this key was already used for a different message";
+                Err(Error::new(ErrorCode::KeyReused, message).with_hint("give each message a key of its own"))
+            }
+            known => Ok(known.map(|(message, _)| *message)),
+        }
+    }
+
+    pub fn next_message(&self) -> MessageId {
+        MessageId(self.messages + 1)
+    }
+
+    fn take_message(&self, key: Option<String>, prompt: Prompt, opening: Option<Opening>) -> Result<Vec<Event>, Error> {
+        if self.queued_under(key.as_deref(), &prompt)?.is_some() {
+            return Ok(Vec::new());
+        }
+        if prompt.is_blank() {
+            return Err(Error::new(ErrorCode::BadArgument, "the message is empty").with_hint("say what to do"));
+        }
+        if self.inbox.len() >= MAX_QUEUED_MESSAGES && !self.is_between_turns() {
+            let message = format!("run {} has {MAX_QUEUED_MESSAGES} unread messages, which is the limit", self.id);
+            return Err(Error::new(ErrorCode::TooLarge, message).with_hint("answer or resume the run first"));
+        }
+        let mut events = vec![Event::MessageQueued { message: self.next_message(), key, prompt }];
+        if self.is_between_turns() {
+            let Opening { settings, model } = opening.ok_or_else(|| self.wrong_state("start a turn of"))?;
+            if self.model.as_ref() != Some(&model) {
+                events.push(Event::ModelChosen(model));
+            }
+            events.push(Event::TurnStarted(Box::new(settings)));
+        }
+        Ok(events)
+    }
+
+    fn wrong_state(&self, verb: &str) -> Error {
+        let status = self.status().0;
+        let error = Error::new(ErrorCode::WrongState, format!("cannot {verb} run {}: its status is {status}", self.id));
+        if status.is_finished() { error.with_hint(format!("`lev msg {} TEXT` continues it", self.id)) } else { error }
+    }
+
+    fn cancel(&self, partial: String) -> Vec<Event> {
+        if matches!(self.phase, Phase::Ended { .. }) || self.hold == Some(Hold::Cancelling) {
+            return Vec::new();
+        }
+        let mut events = vec![Event::CancelRequested];
+        if let Phase::Calling { message, attempt } = self.phase {
+            // The user has read this text, so it stays in the conversation.
+            events.push(if partial.trim().is_empty() {
+                Event::ReplyAbandoned {
+                    message,
+                    attempt,
+                    reason: "cancelled".into(),
+                    retry_at_ms: None,
+                    counted: false,
+                }
+            } else {
+                let reply = Reply { parts: vec![Part::Text(partial)], stop: Stop::Cancelled };
+                Event::ReplyReceived { message, attempt, reply }
+            });
+        }
+        events
+    }
+
+    /// Gives every call its result. A started call reports for itself, so the turn ends only when it has stopped.
+    fn wind_down(&self) -> Step {
+        let mut events = Vec::new();
+        if let Some(request) = self.open_request() {
+            events.push(Event::settled(request, Settlement::Cancelled, None));
+        }
+        for pending in self.pending().iter().filter(|pending| pending.progress != Progress::Started) {
+            let result = CallResult::new(CallStatus::Cancelled, "the user cancelled the turn before this call ran");
+            events.push(Event::finished(&pending.call, result));
+        }
+        match (events.is_empty(), self.pending().is_empty()) {
+            (false, _) => Step::Emit(events),
+            (true, false) => Step::Wait,
+            (true, true) => Step::Emit(self.end(EndReason::Cancelled, None)),
+        }
+    }
+
+    fn recover(&self, tick: Tick) -> Vec<Event> {
+        if let Phase::Calling { message, attempt } = self.phase {
+            let reason = "the daemon restarted".into();
+            return vec![Event::ReplyAbandoned {
+                message,
+                attempt,
+                reason,
+                retry_at_ms: Some(tick.now_ms),
+                counted: false,
+            }];
+        }
+        let started = self.pending().iter().filter(|pending| pending.progress == Progress::Started);
+        started
+            .map(|pending| {
+                if tools::class_of(&pending.call.tool) == Some(ToolClass::Reads) {
+                    return Event::CallInterrupted { call: pending.call.id };
+                }
+                let text = "lev was stopped while this call ran. It may have done all, part or none of its work, and \
+                            it was not run again. Check before you repeat it";
+                Event::finished(&pending.call, CallResult::new(CallStatus::OutcomeUnknown, text))
+            })
+            .collect()
+    }
+
+    fn before_reply(&self, not_before_ms: i64, tick: Tick) -> Step {
+        let limit = self.stage().max_iterations.unwrap_or(self.turn.settings.default_max_iterations);
+        if self.turn.iterations >= limit.max(1) {
+            let text = format!("stopped at the limit of {limit} model calls; a message continues the run");
+            return Step::Emit([vec![Event::Noticed { text }], self.finish(EndReason::MaxIterations)].concat());
+        }
+        Step::Need(if not_before_ms > tick.now_ms { Need::Time { at_ms: not_before_ms } } else { Need::ModelSlot })
+    }
+
+    /// The model has replied without a call, which ends the stage unless something sends it back.
+    fn after_reply(&self, stop: Stop) -> Vec<Event> {
+        if !self.inbox.is_empty() {
+            return self.deliveries();
+        }
+        let may_remind = self.turn.reminders < MAX_REMINDERS;
+        let remind = |text: &str| vec![Event::Reminded { text: format!("[System] {text}") }];
+        match stop {
+            Stop::MaxTokens if may_remind => remind(
+                "Your reply was cut at the output limit, and no tool call in it was run. Go on from where it stopped, \
+                 in smaller pieces.",
+            ),
+            Stop::MaxTokens => {
+                let error = "reply after reply was cut at the output limit; raise max_output_tokens for this model";
+                self.end(EndReason::MaxTokens, Some(error.into()))
+            }
+            Stop::Refusal => self.end(EndReason::Refusal, Some("the model refused to go on".into())),
+            Stop::Finished | Stop::Unfinished | Stop::Cancelled if self.owes_output() && may_remind => {
+                remind("This task needs an output. Call submit_output with your final answer.")
+            }
+            Stop::Finished | Stop::Unfinished | Stop::Cancelled => self.finish(EndReason::Done),
+        }
+    }
+
+    fn owes_output(&self) -> bool {
+        self.stage().require_output && !self.outputs.is_submitted()
+    }
+
+    fn finish(&self, reason: EndReason) -> Vec<Event> {
+        if self.owes_output() {
+            return self.end(EndReason::Failed, Some("the stage needs an output, and the model submitted none".into()));
+        }
+        self.end(reason, None)
+    }
+
+    pub(crate) fn deliveries(&self) -> Vec<Event> {
+        self.inbox.iter().map(|(message, _)| Event::MessageDelivered { message: *message }).collect()
+    }
+
+    /// Ends the turn. Unread messages start another, except after a cancel, when they wait for the next one.
+    pub(crate) fn end(&self, reason: EndReason, error: Option<String>) -> Vec<Event> {
+        let status = Event::StatusChanged { status: reason.status(), waiting_on: None };
+        let mut events = vec![status, Event::TurnEnded { reason, error }];
+        if !self.inbox.is_empty() && reason != EndReason::Cancelled {
+            events.push(Event::TurnStarted(Box::new(self.turn.settings.clone())));
+            if let Some(Hold::Paused { problem }) = &self.hold {
+                events.push(Event::Paused { problem: problem.clone() });
+            }
+        }
+        events
+    }
+}

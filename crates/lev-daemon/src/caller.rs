@@ -1,0 +1,89 @@
+//! Who is on the other end of a connection, and what they may ask.
+//!
+//! Invariant: a command of a run cannot answer a request, and cannot get more done through another run than its own
+//! run may do. A command can leave its process tree through the user's own services, so this stops accidents, not
+//! attacks.
+
+use std::sync::Arc;
+
+use lev_core::Launch;
+use lev_protocol::{Env, Error, ErrorCode, RunId};
+
+use crate::world::World;
+
+pub(crate) enum Caller {
+    User,
+    /// A descendant of one of this run's commands.
+    Agent(RunId),
+    /// A process that was gone before it could be traced.
+    Untraced,
+}
+
+fn forbidden(message: String) -> Error {
+    Error::new(ErrorCode::Forbidden, message).with_hint("a person can do this from their own terminal")
+}
+
+impl Caller {
+    pub fn of(world: &World, pid: Option<i32>) -> Self {
+        // A peer has no pid here only if it is outside our namespace, which no descendant is.
+        match pid
+            .and_then(|pid| u32::try_from(pid).ok())
+            .filter(|pid| *pid > 0)
+            .map(|pid| world.supervisors.run_of(pid))
+        {
+            None | Some(Ok(None)) => Self::User,
+            Some(Ok(Some(run))) => Self::Agent(run),
+            Some(Err(_)) => Self::Untraced,
+        }
+    }
+
+    /// The run that the caller acts for.
+    fn run(&self, verb: &str) -> Result<Option<&RunId>, Error> {
+        match self {
+            Self::User => Ok(None),
+            Self::Agent(run) => Ok(Some(run)),
+            Self::Untraced => Err(forbidden(format!("a process that has exited cannot {verb}; wait for the reply"))),
+        }
+    }
+
+    pub fn require_user(&self, verb: &str) -> Result<(), Error> {
+        self.run(verb)?.map_or(Ok(()), |run| Err(forbidden(format!("a command of run {run} cannot {verb}"))))
+    }
+
+    /// An agent may steer only the runs below its own. Returns that agent's run.
+    pub async fn require_authority(&self, world: &Arc<World>, target: &RunId) -> Result<Option<&RunId>, Error> {
+        let Some(run) = self.run("steer a run")? else { return Ok(None) };
+        if world.load(target).await?.launch().ancestors.contains(run) {
+            return Ok(Some(run));
+        }
+        Err(forbidden(format!("a command of run {run} can steer only runs that it started, and {target} is not one")))
+    }
+
+    /// Makes a run that an agent spawns its child. The child gets the parent's environment, which is returned, and not
+    /// the command's: that one lacks the keys, and could point them at another server.
+    pub async fn confine(&self, world: &Arc<World>, launch: &mut Launch) -> Result<Option<Env>, Error> {
+        let Some(id) = self.run("start a run")? else { return Ok(None) };
+        let parent = world.load(id).await?;
+        let own = parent.launch();
+        let wider = if launch.yolo && !own.yolo {
+            Some("--yolo".into())
+        } else if let Some(tool) = launch.allow.iter().find(|tool| !own.yolo && !own.allow.contains(tool)) {
+            Some(format!("--allow {tool}"))
+        } else if !launch.workdir.starts_with(&own.workdir) || launch.workdir.starts_with(world.home.path()) {
+            Some(format!("the workdir {}", launch.workdir.display()))
+        } else {
+            (own.ancestors.len() >= own.max_depth).then(|| format!("a depth of more than {}", own.max_depth))
+        };
+        if let Some(right) = wider {
+            return Err(forbidden(format!(
+                "a command of run {id} cannot start a run with wider rights than its own: {right}"
+            )));
+        }
+        launch.ancestors = own.ancestors.iter().chain([id]).cloned().collect();
+        launch.max_depth = own.max_depth;
+        launch.ceiling = parent.policies();
+        launch.no_seed_commands |= own.no_seed_commands;
+        launch.model = launch.model.take().or(own.model.clone());
+        world.store.environment(id).await.map(Some)
+    }
+}

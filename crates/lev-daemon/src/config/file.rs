@@ -1,0 +1,199 @@
+//! The keys of `config.toml`.
+
+use std::collections::BTreeMap;
+use std::num::{NonZeroU32, NonZeroUsize};
+use std::path::{Path, PathBuf};
+
+use indexmap::IndexMap;
+use lev_blueprint::toml_file::Document;
+use lev_blueprint::tools::{self, Policies};
+use lev_core::Settings;
+use lev_models::{Capabilities, CustomProvider, ProviderConfig};
+use serde::Deserialize;
+
+pub(crate) struct Config {
+    pub providers: ProviderConfig,
+    pub agent_paths: Vec<PathBuf>,
+    pub request_timeout_secs: Option<u64>,
+    pub limits: Limits,
+    /// Provider keys that tools get all the same.
+    pub allow_env_vars: Vec<String>,
+    /// With the permissions that hold for every agent.
+    settings: Settings,
+    agent_permissions: BTreeMap<String, Policies>,
+}
+
+impl Config {
+    pub fn settings(&self, agent: &str) -> Settings {
+        let mut settings = self.settings.clone();
+        if let Some(specific) = self.agent_permissions.get(agent) {
+            settings.permissions = settings.permissions.overridden_by(specific);
+        }
+        settings
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct File {
+    default_provider: Option<String>,
+    override_model: Option<String>,
+    #[serde(alias = "default_model")]
+    fallback_model: Option<String>,
+    agent_paths: Vec<PathBuf>,
+    openrouter_api_key: Option<String>,
+    ollama_base_url: Option<String>,
+    request_timeout_secs: Option<u64>,
+    providers: Providers,
+    model_providers: IndexMap<String, CustomProvider>,
+    model_capabilities: BTreeMap<String, Capabilities>,
+    limits: Limits,
+    tool_permissions: Policies,
+    agent_tool_permissions: BTreeMap<String, Policies>,
+    safe_commands: SafeCommands,
+    security: Security,
+    update_check: bool,
+    title: Title,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Providers {
+    provider_order: Vec<String>,
+    anthropic_api_key: Option<String>,
+    openai_api_key: Option<String>,
+    openrouter_api_key: Option<String>,
+    google_api_key: Option<String>,
+    anthropic_base_url: Option<String>,
+    openai_base_url: Option<String>,
+    openrouter_base_url: Option<String>,
+    google_base_url: Option<String>,
+    ollama_base_url: Option<String>,
+    llama_server_base_url: Option<String>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(default)]
+pub(crate) struct Limits {
+    pub max_concurrent_inferences: NonZeroUsize,
+    pub max_concurrent_tools: NonZeroUsize,
+    default_max_iterations: NonZeroU32,
+    inference_retry_attempts: u32,
+    interaction_timeout_secs: Option<u32>,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            max_concurrent_inferences: const { NonZeroUsize::new(8).unwrap() },
+            max_concurrent_tools: const { NonZeroUsize::new(64).unwrap() },
+            default_max_iterations: const { NonZeroU32::new(50).unwrap() },
+            inference_retry_attempts: 4,
+            interaction_timeout_secs: None,
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct SafeCommands {
+    shell: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Security {
+    allow_env_vars: Vec<String>,
+    allow_blueprint_permissions: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Title {
+    enabled: bool,
+}
+
+/// The config and its warnings, or what is wrong with it.
+pub(super) fn parse(path: &Path, text: &str) -> Result<(Config, Vec<String>), String> {
+    let name = path.display().to_string();
+    let document = Document::parse(&name, text)?;
+    let (file, unknown) = document.decode::<File>()?;
+    let unknown = unknown.iter().map(|key| document.at(key, format!("unknown key `{}` has no effect", key.join("."))));
+    let warnings = unknown.chain(file.warnings(&document)).collect();
+    Ok((file.into_config(path.parent().unwrap_or(path)), warnings))
+}
+
+impl File {
+    fn warnings(&self, document: &Document<'_>) -> Vec<String> {
+        let mut warnings = Vec::new();
+        if self.update_check {
+            warnings.push(document.at(&["update_check"], "`update_check` has no effect: lev never checks for updates"));
+        }
+        if self.title.enabled {
+            warnings.push(document.at(&["title"], "`title` has no effect: a run's title is the start of its task"));
+        }
+        for (name, provider) in &self.model_providers {
+            let unusable =
+                |fault| document.at(&["model_providers", name], format!("cannot use provider `{name}`: {fault}"));
+            warnings.extend(provider.fault().map(unusable));
+        }
+        let per_agent =
+            self.agent_tool_permissions.iter().map(|(agent, it)| (vec!["agent_tool_permissions", agent], it));
+        for (table, policies) in per_agent.chain([(vec!["tool_permissions"], &self.tool_permissions)]) {
+            let unknown = policies.iter().filter(|(tool, _)| tools::class_of(tool).is_none());
+            warnings.extend(
+                unknown.map(|(tool, _)| document.at(&[&table[..], &[tool]].concat(), tools::describe_unknown(tool))),
+            );
+        }
+        warnings
+    }
+
+    fn into_config(self, folder: &Path) -> Config {
+        fn set<const N: usize>(values: [(&'static str, Option<String>); N]) -> BTreeMap<&'static str, String> {
+            let filled = |(name, value): (_, Option<String>)| Some((name, value.filter(|it| !it.trim().is_empty())?));
+            values.into_iter().filter_map(filled).collect()
+        }
+        let known = self.providers;
+        let absolute = |path: PathBuf| match path.strip_prefix("~").ok().zip(std::env::home_dir()) {
+            Some((rest, home)) => home.join(rest),
+            None => folder.join(path),
+        };
+        Config {
+            providers: ProviderConfig {
+                default_provider: self.default_provider,
+                override_model: self.override_model,
+                fallback_model: self.fallback_model,
+                provider_order: known.provider_order,
+                keys: set([
+                    ("anthropic", known.anthropic_api_key),
+                    ("openai", known.openai_api_key),
+                    ("openrouter", self.openrouter_api_key.or(known.openrouter_api_key)),
+                    ("google", known.google_api_key),
+                ]),
+                base_urls: set([
+                    ("anthropic", known.anthropic_base_url),
+                    ("openai", known.openai_base_url),
+                    ("openrouter", known.openrouter_base_url),
+                    ("google", known.google_base_url),
+                    ("ollama", self.ollama_base_url.or(known.ollama_base_url)),
+                    ("llama-server", known.llama_server_base_url),
+                ]),
+                custom: self.model_providers,
+                capabilities: self.model_capabilities,
+            },
+            agent_paths: self.agent_paths.into_iter().map(absolute).collect(),
+            request_timeout_secs: self.request_timeout_secs,
+            limits: self.limits,
+            allow_env_vars: self.security.allow_env_vars,
+            settings: Settings {
+                permissions: self.tool_permissions,
+                allow_blueprint_permissions: self.security.allow_blueprint_permissions,
+                safe_commands: self.safe_commands.shell,
+                default_max_iterations: self.limits.default_max_iterations.get(),
+                model_attempts: self.limits.inference_retry_attempts,
+                interaction_timeout_secs: self.limits.interaction_timeout_secs.filter(|secs| *secs > 0),
+            },
+            agent_permissions: self.agent_tool_permissions,
+        }
+    }
+}

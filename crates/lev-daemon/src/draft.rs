@@ -1,0 +1,84 @@
+//! A run together with the events that it has taken on but that are not yet committed.
+//!
+//! Invariant: nothing outside may follow from these events until their commit has succeeded.
+
+use std::sync::Arc;
+
+use lev_core::{Event, Input, Need, Run, Step, Tick};
+use lev_protocol::{Env, Error};
+use lev_store::{Append, Birth};
+
+use crate::world::now_ms;
+
+pub(crate) struct Draft {
+    pub run: Run,
+    events: Vec<(i64, Event)>,
+}
+
+pub(crate) fn random() -> u64 {
+    let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
+    // The fixed bits of a UUID lie at different places in its two halves.
+    high ^ low
+}
+
+fn tick() -> Tick {
+    Tick { now_ms: now_ms(), random: random() }
+}
+
+impl Draft {
+    pub fn new(run: Run) -> Self {
+        Self { run, events: Vec::new() }
+    }
+
+    pub fn is_committed(&self) -> bool {
+        self.events.is_empty()
+    }
+
+    pub fn record(&mut self, events: Vec<Event>, at_ms: i64) {
+        for event in events {
+            self.run.apply(&event, at_ms);
+            self.events.push((at_ms, event));
+        }
+    }
+
+    /// Returns whether the input changed anything.
+    pub fn feed(&mut self, input: Input) -> Result<bool, Error> {
+        let tick = tick();
+        let events = self.run.handle(input, tick)?;
+        let changed = !events.is_empty();
+        self.record(events, tick.now_ms);
+        Ok(changed)
+    }
+
+    /// For the report of an effect, which a run never refuses.
+    pub fn report(&mut self, input: Input) {
+        if let Err(error) = self.feed(input) {
+            tracing::error!("run {} refused a report: {error}", self.run.id());
+        }
+    }
+
+    /// Lets the run go as far as it can by itself, and returns what it then needs.
+    pub fn proceed(&mut self) -> Option<Need> {
+        loop {
+            let tick = tick();
+            match self.run.advance(tick) {
+                Step::Emit(events) => self.record(events, tick.now_ms),
+                Step::Need(need) => return Some(need),
+                Step::Wait => return None,
+            }
+        }
+    }
+
+    pub fn take_append(&mut self, env: Option<Arc<Env>>, birth: Option<Birth>) -> Append {
+        Append {
+            events: std::mem::take(&mut self.events),
+            summary: self.run.summary(),
+            ancestors: self.run.launch().ancestors.clone(),
+            task: self.run.task(),
+            output: self.run.outputs().text(),
+            wake_at_ms: self.run.wake_at_ms(tick()),
+            env,
+            birth,
+        }
+    }
+}

@@ -1,0 +1,268 @@
+//! The task that a run has while it has work.
+//!
+//! Invariant: commit, then act, then acknowledge. A driver never retires with an effect in flight, so an effect that
+//! the journal shows as started, on a run that is being loaded, died with an earlier daemon.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use lev_blueprint::tools::{self, ToolClass};
+use lev_core::{Event, Input, Need, Review};
+use lev_protocol::{Answer, CallId, Env, Error, MessageId, Prompt, RequestId, RunId, RunStatus};
+use lev_store::Append;
+use tokio::sync::{mpsc, oneshot};
+
+use crate::draft::Draft;
+use crate::effects::{self, Effects};
+use crate::gates::{Gate, Slot};
+use crate::opening;
+use crate::world::{World, blocking, now_ms};
+
+/// The wait before the journal is tried again, after it could not be written or read.
+const STORAGE_RETRY: Duration = Duration::from_secs(2);
+
+pub(crate) enum Mail {
+    Order(Order, oneshot::Sender<Result<Receipt, Error>>),
+    /// The run's turn at a gate has come.
+    Slot(Slot),
+    /// The sender is dropped once the run has done what it can.
+    Alarm(oneshot::Sender<()>),
+}
+
+/// What a client asks of a run.
+pub(crate) enum Order {
+    Message { key: Option<String>, prompt: Prompt, env: Env },
+    Answer { key: Option<String>, request: RequestId, answer: Answer, by: String },
+    Cancel,
+    Pause,
+    Resume,
+}
+
+pub(crate) struct Receipt {
+    pub status: RunStatus,
+    pub changed: bool,
+    /// For a message, its id.
+    pub message: MessageId,
+    pub warnings: Vec<String>,
+}
+
+struct Driver {
+    world: Arc<World>,
+    draft: Draft,
+    effects: Effects,
+    incoming: mpsc::UnboundedReceiver<Mail>,
+    /// Slots for the effects that the draft starts.
+    slots: Vec<Slot>,
+    /// The draft holds what was never committed, and could not be read afresh.
+    is_stale: bool,
+}
+
+pub(crate) async fn drive(world: Arc<World>, id: RunId, first: Mail, mut incoming: mpsc::UnboundedReceiver<Mail>) {
+    let mut next = Some(first);
+    let run = match world.load(&id).await {
+        Ok(run) => run,
+        Err(error) => {
+            tracing::error!("cannot load run {id}: {error}");
+            while next.take().or_else(|| incoming.try_recv().ok()).map(|mail| refuse(mail, &error)).is_some()
+                || !world.retire(&id, &incoming)
+            {}
+            return;
+        }
+    };
+    let effects = Effects::default();
+    let mut driver = Driver { world, draft: Draft::new(run), effects, incoming, slots: Vec::new(), is_stale: false };
+    driver.draft.report(Input::Recover);
+    if !driver.draft.is_committed() {
+        driver.draft.proceed();
+        driver.commit_or_wait().await;
+    }
+    loop {
+        if let Some(mail) = next.take() {
+            driver.open(mail).await;
+        }
+        if driver.effects.is_idle() && driver.world.retire(&id, &driver.incoming) {
+            return;
+        }
+        tokio::select! {
+            biased;
+            mail = driver.incoming.recv() => next = mail,
+            Some(report) = driver.effects.next_report() => driver.take_report(report).await,
+        }
+    }
+}
+
+fn refuse(mail: Mail, error: &Error) {
+    if let Mail::Order(_, done) = mail {
+        let _ = done.send(Err(error.clone()));
+    }
+}
+
+impl Driver {
+    async fn open(&mut self, mail: Mail) {
+        match mail {
+            Mail::Order(order, done) => {
+                let _ = done.send(self.obey(order).await);
+                if self.is_stale {
+                    self.reload().await;
+                }
+            }
+            Mail::Slot(slot) => {
+                self.slots.push(slot);
+                self.settle().await;
+            }
+            Mail::Alarm(_done) => self.settle().await,
+        }
+    }
+
+    async fn take_report(&mut self, report: Input) {
+        self.draft.report(report);
+        // Whatever else has finished meanwhile shares the commit.
+        while let Some(report) = self.effects.ready_report() {
+            self.draft.report(report);
+        }
+        self.settle().await;
+    }
+
+    async fn obey(&mut self, order: Order) -> Result<Receipt, Error> {
+        let run = &self.draft.run;
+        let (mut message, mut warnings, mut new_env) = (run.next_message(), Vec::new(), None);
+        let is_cancel = matches!(order, Order::Cancel);
+        let input = match order {
+            Order::Message { key, prompt, env } => {
+                let mut opening = None;
+                if let Some(earlier) = run.queued_under(key.as_deref(), &prompt)? {
+                    message = earlier;
+                } else if run.is_between_turns() {
+                    let opened = opening::for_turn(&self.world, run, &env).await?;
+                    (opening, warnings, new_env) = (Some(opened.0), opened.1, Some(Arc::new(env)));
+                }
+                Input::Message { key, prompt, opening }
+            }
+            Order::Answer { key, request, answer, by } => Input::Answer { key, request, answer, by },
+            Order::Cancel => Input::Cancel { partial: self.world.bus.seal_reply(run.id()) },
+            Order::Pause => Input::Pause,
+            Order::Resume => Input::Resume,
+        };
+        let changed = self.draft.feed(input)?;
+        if changed {
+            self.meet_needs().await;
+            let append = Arc::new([self.draft.take_append(new_env.clone(), None)]);
+            self.world.store.commit(append.clone()).await.inspect_err(|_| self.is_stale = true)?;
+            if let Some(env) = new_env {
+                self.effects.use_env(env);
+            }
+            self.act(&append[0]).await;
+        }
+        // A cancel is acknowledged only when its commands are gone. No other mail is read until then.
+        while is_cancel && let Some(report) = self.effects.next_report().await {
+            self.take_report(report).await;
+        }
+        Ok(Receipt { status: self.draft.run.status().0, changed, message, warnings })
+    }
+
+    /// Takes back an order that could not be committed. Effects in flight are those of the committed state.
+    async fn reload(&mut self) {
+        self.slots.clear();
+        let id = self.draft.run.id().clone();
+        loop {
+            match self.world.load(&id).await {
+                Ok(run) => {
+                    self.draft = Draft::new(run);
+                    break;
+                }
+                Err(error) => self.wait_for_storage(&error).await,
+            }
+        }
+        self.is_stale = false;
+        self.wake_later();
+    }
+
+    async fn settle(&mut self) {
+        self.meet_needs().await;
+        if self.draft.is_committed() {
+            self.slots.clear();
+        } else {
+            self.commit_or_wait().await;
+        }
+    }
+
+    /// Gives the run all that it needs and that can be had at once. For the rest it gets in line, or sets an alarm.
+    async fn meet_needs(&mut self) {
+        let mut alarm = None;
+        while let Some(need) = self.draft.proceed() {
+            let run = &self.draft.run;
+            let input = match need {
+                Need::Time { at_ms } => {
+                    alarm = Some(at_ms);
+                    break;
+                }
+                Need::ModelSlot => {
+                    let tool_bytes = effects::tool_bytes(run);
+                    if !self.hold_slot(Gate::of_model(run)) {
+                        break;
+                    }
+                    Input::ModelSlotGranted { tool_bytes }
+                }
+                Need::Admission(call) => {
+                    let class = run.clearance(call).and_then(|cleared| tools::class_of(&cleared.call.tool));
+                    if class == Some(ToolClass::Command) && !self.hold_slot(Gate::Commands) {
+                        break;
+                    }
+                    Input::CallAdmitted { call }
+                }
+                Need::Review(call) => Input::Reviewed { call, review: self.review(call).await },
+            };
+            self.draft.report(input);
+        }
+        self.world.alarms.set(self.draft.run.id(), alarm);
+    }
+
+    fn hold_slot(&mut self, gate: Gate) -> bool {
+        self.slots.iter().any(|slot| *slot.gate() == gate)
+            || self.world.gates.enter(gate, self.draft.run.id()).map(|slot| self.slots.push(slot)).is_some()
+    }
+
+    async fn review(&self, call: CallId) -> Review {
+        let (workspace, clearance) = (self.world.workspace(&self.draft.run), self.draft.run.clearance(call));
+        let review = blocking(move || clearance.map(|cleared| lev_tools::review(&workspace, &cleared.call))).await;
+        review.ok().flatten().unwrap_or_else(|| Review::Invalid("lev could not check this call".into()))
+    }
+
+    /// Results cannot be made again, so they are held until there is room for them. Meanwhile nothing starts.
+    async fn commit_or_wait(&mut self) {
+        let append = Arc::new([self.draft.take_append(None, None)]);
+        while let Err(error) = self.world.store.commit(append.clone()).await {
+            self.wait_for_storage(&error).await;
+            self.wake_later();
+        }
+        self.act(&append[0]).await;
+    }
+
+    async fn wait_for_storage(&mut self, error: &Error) {
+        let until = tokio::time::Instant::now() + STORAGE_RETRY;
+        while let Ok(Some(mail)) = tokio::time::timeout_at(until, self.incoming.recv()).await {
+            refuse(mail, error);
+        }
+    }
+
+    /// Makes up for a slot or an alarm that was turned away.
+    fn wake_later(&self) {
+        self.world.alarms.set(self.draft.run.id(), Some(now_ms() + 2 * STORAGE_RETRY.as_millis() as i64));
+    }
+
+    /// Starts and stops what the committed events call for.
+    async fn act(&mut self, append: &Append) {
+        let (world, run) = (&self.world, &self.draft.run);
+        let mut slots = std::mem::take(&mut self.slots);
+        let mut slot_at = |gate: Gate| slots.extract_if(.., |slot| *slot.gate() == gate).next();
+        for (_, event) in &append.events {
+            if let Event::ReplyStarted { message, attempt, .. } = event {
+                self.effects.call_model(world, run, (*message, *attempt), slot_at(Gate::of_model(run))).await;
+            } else if let Event::CallStarted { call, .. } = event {
+                self.effects.call_tool(world, run, *call, slot_at(Gate::Commands)).await;
+            } else if let Event::CancelRequested = event {
+                self.effects.stop();
+            }
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! The model calls and tool calls that one run has in flight.
+//!
+//! Invariant: each effect ends in exactly one report, except a model call that was cancelled.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use lev_blueprint::tools::SHELL;
+use lev_core::{Failure, FailureKind, Input, Reply, Run};
+use lev_models::{Call, CallOptions, Piece, ToolDefinition, replay};
+use lev_protocol::{CallId, CallResult, CallStatus, Env, Error, MessageId, Usage};
+use tokio::sync::oneshot;
+use tokio::task::{self, AbortHandle, JoinError, JoinSet};
+
+use crate::gates::Slot;
+use crate::opening;
+use crate::world::World;
+
+/// Enough for a slow local model to read a long prompt.
+const DEFAULT_PATIENCE_SECS: u64 = 600;
+
+#[derive(Default)]
+pub(crate) struct Effects {
+    tasks: JoinSet<Input>,
+    model_call: Option<AbortHandle>,
+    /// Dropping the sender stops the call.
+    tool_calls: HashMap<task::Id, (CallId, Option<oneshot::Sender<()>>)>,
+    env: Option<Arc<Env>>,
+}
+
+fn tools(run: &Run) -> impl Iterator<Item = ToolDefinition<'_>> {
+    run.offered_tools().filter_map(|name| {
+        let tool = lev_tools::definition(name)?;
+        Some(ToolDefinition { name, description: &tool.description, parameters: &tool.parameters })
+    })
+}
+
+pub(crate) fn tool_bytes(run: &Run) -> usize {
+    tools(run).map(|tool| tool.name.len() + tool.description.len() + tool.parameters.get().len()).sum()
+}
+
+enum Source {
+    Provider(Box<Call>),
+    /// A run or a file, and the number of replies to pass over.
+    Recording(String, usize),
+}
+
+impl Effects {
+    pub fn is_idle(&self) -> bool {
+        self.tasks.is_empty()
+    }
+
+    pub fn use_env(&mut self, env: Arc<Env>) {
+        self.env = Some(env);
+    }
+
+    async fn env(&mut self, world: &World, run: &Run) -> Result<Arc<Env>, Error> {
+        if let Some(env) = &self.env {
+            return Ok(Arc::clone(env));
+        }
+        Ok(Arc::clone(self.env.insert(Arc::new(world.store.environment(run.id()).await?))))
+    }
+
+    pub fn stop(&mut self) {
+        self.model_call.iter().for_each(AbortHandle::abort);
+        self.tool_calls.values_mut().for_each(|(_, stop)| *stop = None);
+    }
+
+    /// `None` when nothing is in flight. Safe to cancel.
+    pub async fn next_report(&mut self) -> Option<Input> {
+        let ended = self.tasks.join_next_with_id().await?;
+        Some(self.report_of(ended))
+    }
+
+    pub fn ready_report(&mut self) -> Option<Input> {
+        let ended = self.tasks.try_join_next_with_id()?;
+        Some(self.report_of(ended))
+    }
+
+    fn report_of(&mut self, ended: Result<(task::Id, Input), JoinError>) -> Input {
+        let call = self.tool_calls.remove(&ended.as_ref().map_or_else(JoinError::id, |(id, _)| *id));
+        let broke = "lev broke down during this call; daemon.log has the details";
+        match (ended, call) {
+            (Ok((_, report)), _) => report,
+            (Err(_), Some((call, _))) => {
+                Input::CallReturned { call, result: CallResult::new(CallStatus::OutcomeUnknown, broke) }
+            }
+            // A run that has cancelled its model call ignores this.
+            (Err(_), None) => Input::ModelFailed(Failure::new(FailureKind::Fatal, broke)),
+        }
+    }
+
+    pub async fn call_model(&mut self, world: &Arc<World>, run: &Run, reply: (MessageId, u32), slot: Option<Slot>) {
+        let env = self.env(world, run).await.map_err(|error| needs_setup(error.sentence()));
+        let source = env.and_then(|env| source(world, run, &env));
+        let (world, id) = (Arc::clone(world), run.id().clone());
+        let call = async move {
+            let mut show = |piece: Piece<'_>| world.bus.publish_piece(&id, reply, piece);
+            let outcome = match source {
+                Ok(Source::Provider(call)) => call.stream(&mut show).await,
+                Ok(Source::Recording(name, played)) => play(&world, &name, played, &mut show).await,
+                Err(failure) => Err(failure),
+            };
+            drop(slot);
+            outcome.map_or_else(Input::ModelFailed, |(reply, usage)| Input::Replied { reply, usage })
+        };
+        self.model_call = Some(self.tasks.spawn(call));
+    }
+
+    pub async fn call_tool(&mut self, world: &Arc<World>, run: &Run, call: CallId, slot: Option<Slot>) {
+        let Some(clearance) = run.clearance(call) else { return };
+        let env = if clearance.call.tool == SHELL { self.env(world, run).await } else { Ok(Arc::default()) };
+        let job = env.map(|env| lev_tools::Job {
+            run: run.id().clone(),
+            workspace: world.workspace(run),
+            clearance,
+            env: without_keys(world, &env),
+            supervisors: Arc::clone(&world.supervisors),
+            max_result_bytes: run.max_result_bytes(),
+        });
+        let (stop, stopped) = oneshot::channel::<()>();
+        let (bus, id, ancestors) = (Arc::clone(&world.bus), run.id().clone(), run.launch().ancestors.clone());
+        let mut offset = 0;
+        let show = move |text: &str| {
+            bus.publish_output(&id, &ancestors, call, offset, text);
+            offset += text.len();
+        };
+        let task = self.tasks.spawn(async move {
+            let result = match job {
+                Ok(job) => lev_tools::run(job, async { drop(stopped.await) }, show).await,
+                Err(error) => CallResult::failed(format!("the call did not start: {error}")),
+            };
+            drop(slot);
+            Input::CallReturned { call, result }
+        });
+        self.tool_calls.insert(task.id(), (call, Some(stop)));
+    }
+}
+
+fn needs_setup(message: String) -> Failure {
+    Failure::new(FailureKind::NeedsSetup, message)
+}
+
+/// The endpoint is looked up for each call, so a key that is put right in the config helps a run that is under way.
+fn source(world: &World, run: &Run, env: &Env) -> Result<Source, Failure> {
+    let request = run.model_request().ok_or_else(|| Failure::new(FailureKind::Fatal, "the run has no model"))?;
+    if request.model.provider == replay::PROVIDER {
+        return Ok(Source::Recording(request.model.model.clone(), request.replies as usize));
+    }
+    let config = world.config.last_good().map_err(|error| needs_setup(error.message))?;
+    let endpoint = config.providers.endpoint(&request.model.provider, env).map_err(needs_setup)?;
+    let table = &run.stage().model;
+    let patience_secs = table.request_timeout_secs.or(config.request_timeout_secs).filter(|secs| *secs > 0);
+    let options = CallOptions {
+        tools: &tools(run).collect::<Vec<_>>(),
+        parameters: &table.parameters,
+        cache_key: run.id().as_str(),
+        patience: Duration::from_secs(patience_secs.unwrap_or(DEFAULT_PATIENCE_SECS)),
+    };
+    world.models.prepare(endpoint, &request, &options).map(|call| Source::Provider(Box::new(call)))
+}
+
+async fn play(
+    world: &World,
+    name: &str,
+    played: usize,
+    show: &mut impl FnMut(Piece<'_>),
+) -> Result<(Reply, Usage), Failure> {
+    let fatal = |message| Failure::new(FailureKind::Fatal, message);
+    let (_, replies) = opening::recording(world, name).await.map_err(|error| fatal(error.message))?;
+    let count = lev_protocol::text::counted(replies.len(), "message");
+    let reply =
+        replies.into_iter().nth(played).ok_or_else(|| fatal(format!("the recording {name} ends after {count}")))?;
+    show(Piece::Thinking(&reply.thinking()));
+    show(Piece::Text(&reply.text()));
+    Ok((reply, Usage::default()))
+}
+
+fn without_keys(world: &World, env: &Env) -> Env {
+    let (mut env, config) = (env.clone(), world.config.last_good().ok());
+    let is_passed =
+        |name: &&str| config.as_ref().is_some_and(|config| config.allow_env_vars.iter().any(|it| it == name));
+    for name in lev_models::secret_variables().filter(|name| !is_passed(name)) {
+        env.0.remove(name);
+    }
+    env.0.retain(|name, value| !name.is_empty() && !name.contains(['=', '\0']) && !value.contains('\0'));
+    env
+}

@@ -1,0 +1,100 @@
+//! The world: it drives every run, carries out their effects and serves the control socket.
+//!
+//! Invariant: there is one daemon for each home. It takes the home's lock before it touches anything else, and holds
+//! it until the process ends.
+
+mod alarms;
+mod bus;
+mod caller;
+mod config;
+mod connection;
+mod draft;
+mod driver;
+mod effects;
+mod gates;
+mod opening;
+mod operations;
+mod socket;
+mod subscription;
+mod world;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use interprocess::local_socket::traits::tokio::Listener as _;
+use lev_core::Input;
+use lev_protocol::{Changed, Error, ErrorCode, Home};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinSet;
+
+use draft::Draft;
+use world::World;
+
+/// How long clients get to hear that the daemon is stopping.
+const FAREWELL: Duration = Duration::from_millis(200);
+/// The pause after a failed `accept`, which mostly means that descriptors have run out.
+const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
+
+/// Serves until it is told to stop. `on_ready` is called once the socket takes connections.
+///
+/// The caller must then end the process without waiting for tasks: work in flight is left as a crash would leave it,
+/// and the next daemon recovers it in the same way.
+pub async fn serve(home: &Home, socket_path: Option<PathBuf>, on_ready: impl FnOnce()) -> Result<(), Error> {
+    let (home, lock) = socket::lock(home).await?;
+    std::mem::forget(lock);
+    let no_signals = |error| Error::new(ErrorCode::Internal, format!("cannot listen for signals: {error}"));
+    let mut terminate = signal(SignalKind::terminate()).map_err(no_signals)?;
+    let mut interrupt = signal(SignalKind::interrupt()).map_err(no_signals)?;
+    let socket_path = socket::choose_path(&home, socket_path)?;
+    let world = World::open(home, socket_path)?;
+    let listener = socket::bind(&world.home, &world.socket_path)?;
+    let _watcher = config::watch(&world);
+    for (at_ms, run) in world.store.read(|journal| Ok(journal.runs_to_wake()?)).await? {
+        world.alarms.set(&run, Some(at_ms));
+    }
+    let alarms = tokio::spawn(alarms::ring(Arc::clone(&world)));
+    tracing::info!("lev {} is serving {}", lev_protocol::RELEASE, world.socket_path.display());
+    on_ready();
+
+    let (mut connections, mut stopping) = (JoinSet::new(), world.stopping.subscribe());
+    loop {
+        tokio::select! {
+            accepted = listener.accept() => match accepted {
+                Ok(stream) => drop(connections.spawn(connection::serve(Arc::clone(&world), stream))),
+                Err(error) => {
+                    tracing::warn!("cannot accept a connection: {error}");
+                    tokio::time::sleep(ACCEPT_BACKOFF).await;
+                }
+            },
+            Some(_) = connections.join_next() => {}
+            _ = terminate.recv() => break,
+            _ = interrupt.recv() => break,
+            _ = stopping.changed() => break,
+        }
+    }
+    drop(listener);
+    socket::remove(&world.home, &world.socket_path);
+    alarms.abort();
+    world.stopping.send_replace(true);
+    world.store.close().await;
+    let _ = tokio::time::timeout(FAREWELL, connections.join_all()).await;
+    tracing::info!("stopped");
+    Ok(())
+}
+
+/// Cancels a run in the journal while no daemon is running, so that the next one does not take it up.
+pub async fn cancel_offline(home: &Home, run: String) -> Result<Changed, Error> {
+    let (home, _lock) = socket::lock(home).await?;
+    let world = World::open(home, PathBuf::new())?;
+    let run_id = world.find_run(run).await?;
+    let mut draft = Draft::new(world.load(&run_id).await?);
+    draft.feed(Input::Recover)?;
+    let changed = draft.feed(Input::Cancel { partial: String::new() })?;
+    draft.proceed();
+    if changed {
+        world.store.commit(Arc::new([draft.take_append(None, None)])).await?;
+    }
+    world.store.close().await;
+    Ok(Changed { run_id, status: draft.run.status().0, changed })
+}

@@ -1,0 +1,30 @@
+//! Requests that only look.
+
+use lev_protocol::{Error, Get, Health, Interaction, List, Page, RELEASE, Requests, RunMeta, RunSummary};
+
+use crate::world::{World, now_ms};
+
+/// Also puts right any of the run's files that is missing or cut.
+pub(crate) async fn get(world: &World, request: Get) -> Result<RunMeta, Error> {
+    world.store.repair(world.find_run(request.run).await?).await
+}
+
+pub(crate) async fn list(world: &World, request: List) -> Result<Page<RunSummary>, Error> {
+    let active_since = request.ended_within_secs.map(|secs| (now_ms() / 1000 - i64::from(secs)).max(1));
+    world.store.read(move |journal| Ok(journal.runs(active_since, request.page)?)).await
+}
+
+pub(crate) async fn requests(world: &World, request: Requests) -> Result<Page<Interaction>, Error> {
+    world.store.read(move |journal| Ok(journal.open_requests(request.page)?)).await
+}
+
+pub(crate) async fn health(world: &World) -> Health {
+    Health {
+        pid: std::process::id(),
+        release: RELEASE.into(),
+        started_at: world.started_at,
+        socket: world.socket_path.clone(),
+        live_runs: world.live_runs(),
+        warnings: world.config.fresh().await.map_or_else(|error| vec![error.message], |(_, warnings)| warnings),
+    }
+}

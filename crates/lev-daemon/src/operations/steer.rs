@@ -1,0 +1,111 @@
+//! Requests that change a run that exists.
+
+use std::sync::Arc;
+
+use chrono::TimeZone;
+use lev_core::Event;
+use lev_protocol::{
+    Answer, Answered, Cancel, Changed, Error, ErrorCode, Health, Message, Pause, Prompt, Queued, RequestId, Respond,
+    Resume, Settlement, only_match,
+};
+use lev_store::RequestRecord;
+
+use super::{check_key, query};
+use crate::caller::Caller;
+use crate::driver::Order;
+use crate::world::World;
+
+const LIST_HINT: &str = "`lev respond` lists the requests that are open";
+
+pub(crate) async fn message(world: &Arc<World>, caller: &Caller, request: Message) -> Result<Queued, Error> {
+    check_key(request.key.as_deref())?;
+    let run_id = world.find_run(request.run).await?;
+    let env = match caller.require_authority(world, &run_id).await? {
+        Some(ancestor) => world.store.environment(ancestor).await?,
+        None => request.env,
+    };
+    let prompt = Prompt { text: request.text, images: request.images };
+    let receipt = world.order(&run_id, Order::Message { key: request.key, prompt, env }).await?;
+    Ok(Queued { run_id, message: receipt.message, status: receipt.status, warnings: receipt.warnings })
+}
+
+pub(crate) async fn cancel(world: &Arc<World>, caller: &Caller, request: Cancel) -> Result<Changed, Error> {
+    change(world, caller, request.run, Order::Cancel).await
+}
+
+pub(crate) async fn pause(world: &Arc<World>, caller: &Caller, request: Pause) -> Result<Changed, Error> {
+    change(world, caller, request.run, Order::Pause).await
+}
+
+pub(crate) async fn resume(world: &Arc<World>, caller: &Caller, request: Resume) -> Result<Changed, Error> {
+    change(world, caller, request.run, Order::Resume).await
+}
+
+async fn change(world: &Arc<World>, caller: &Caller, run: String, order: Order) -> Result<Changed, Error> {
+    let run_id = world.find_run(run).await?;
+    caller.require_authority(world, &run_id).await?;
+    let receipt = world.order(&run_id, order).await?;
+    Ok(Changed { run_id, status: receipt.status, changed: receipt.changed })
+}
+
+pub(crate) async fn stop(world: &World, caller: &Caller) -> Result<Health, Error> {
+    caller.require_user("stop the daemon")?;
+    let health = query::health(world).await;
+    world.stopping.send_replace(true);
+    Ok(health)
+}
+
+pub(crate) async fn respond(
+    world: &Arc<World>,
+    caller: &Caller,
+    client: &str,
+    request: Respond,
+) -> Result<Answered, Error> {
+    caller.require_user("answer requests")?;
+    let Respond { key, request: typed, answer } = request;
+    check_key(key.as_deref())?;
+    let find = move |journal: &lev_store::Journal| {
+        only_match("request", &typed, journal.requests_matching(&typed)?, LIST_HINT)
+    };
+    let request_id = world.store.read(find).await?;
+    let mut found = record(world, &request_id).await?;
+    if found.settled.is_none() {
+        let (request, by) = (request_id.clone(), client.to_owned());
+        match world.order(&found.run, Order::Answer { key: key.clone(), request, answer: answer.clone(), by }).await {
+            Err(error) if error.code == ErrorCode::AlreadyAnswered => found = record(world, &request_id).await?,
+            outcome => return outcome.map(|_| Answered { request_id, run_id: found.run }),
+        }
+    }
+    judge_late_answer(&request_id, &found, key.as_deref(), &answer)?;
+    Ok(Answered { request_id, run_id: found.run })
+}
+
+async fn record(world: &World, request: &RequestId) -> Result<RequestRecord, Error> {
+    let request = request.clone();
+    let missing = Error::new(ErrorCode::NotFound, format!("no request has the id `{request}`"));
+    world.store.read(move |journal| journal.request(&request)?.ok_or(missing)).await
+}
+
+/// A resend of the winning answer succeeds. Any other learns who won.
+fn judge_late_answer(
+    request: &RequestId,
+    record: &RequestRecord,
+    key: Option<&str>,
+    answer: &Answer,
+) -> Result<(), Error> {
+    let Some((at_ms, Event::RequestSettled { settlement, key: winning_key, .. })) = &record.settled else {
+        return Err(Error::new(ErrorCode::AlreadyAnswered, format!("request {request} is no longer open")));
+    };
+    if key.is_some() && key == winning_key.as_deref() {
+        return match settlement {
+            Settlement::Answered { answer: given, .. } if given == answer => Ok(()),
+            Settlement::Answered { .. } | Settlement::Expired | Settlement::Cancelled => {
+                Err(Error::new(ErrorCode::KeyReused, "this key was already used for a different answer"))
+            }
+        };
+    }
+    let time = chrono::Local.timestamp_millis_opt(*at_ms).earliest().unwrap_or_default().format("%F %T");
+    let message =
+        format!("cannot answer request {request} of run {}: it was already {settlement} at {time}", record.run);
+    Err(Error::new(ErrorCode::AlreadyAnswered, message).with_hint(LIST_HINT))
+}

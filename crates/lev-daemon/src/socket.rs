@@ -1,0 +1,101 @@
+//! The home's lock and the control socket's place.
+//!
+//! Invariant: the socket lies in a folder that only its owner can enter, and `control.sock` in the home leads to it.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use interprocess::local_socket::tokio::Listener;
+use interprocess::local_socket::{GenericFilePath, ListenerOptions, ToFsName};
+use lev_protocol::{Error, ErrorCode, Home};
+
+const MAX_PATH_BYTES: usize = if cfg!(target_os = "linux") { 107 } else { 103 };
+/// How long to wait for a daemon that holds the lock to either serve or exit.
+const LOCK_PATIENCE: Duration = Duration::from_secs(10);
+const LOCK_RETRY: Duration = Duration::from_millis(5);
+
+fn failed(verb: &str, path: &Path) -> impl FnOnce(io::Error) -> Error {
+    let what = format!("cannot {verb} {}", path.display());
+    move |error| Error::new(ErrorCode::Storage, format!("{what}: {error}")).with_hint("LEV_HOME chooses lev's folder")
+}
+
+/// Creates the home, owner-only, and locks it. Returns the home with links resolved.
+pub(crate) async fn lock(home: &Home) -> Result<(Home, File), Error> {
+    let created = fs::DirBuilder::new().recursive(true).mode(0o700).create(home.path());
+    let private = created.and_then(|()| fs::set_permissions(home.path(), fs::Permissions::from_mode(0o700)));
+    let home = Home::at(private.and_then(|()| fs::canonicalize(home.path())).map_err(failed("create", home.path()))?);
+    let opened = fs::OpenOptions::new().append(true).create(true).mode(0o600).open(home.lock());
+    let (file, began) = (opened.map_err(failed("open", &home.lock()))?, Instant::now());
+    loop {
+        match file.try_lock() {
+            Ok(()) => return Ok((home, file)),
+            Err(fs::TryLockError::Error(error)) => return Err(failed("lock", &home.lock())(error)),
+            Err(fs::TryLockError::WouldBlock) => {}
+        }
+        if answers(&fs::read_link(home.socket()).unwrap_or(home.socket())).await {
+            let message = format!("a daemon is already running in {}", home.path().display());
+            return Err(Error::new(ErrorCode::WrongState, message).with_hint("`lev daemon stop` stops it"));
+        }
+        if began.elapsed() > LOCK_PATIENCE {
+            let message = format!("another process holds {} and does not answer on the socket", home.lock().display());
+            return Err(Error::new(ErrorCode::NoDaemon, message).with_hint("end that daemon; its runs are kept"));
+        }
+        tokio::time::sleep(LOCK_RETRY).await;
+    }
+}
+
+async fn answers(socket: &Path) -> bool {
+    tokio::net::UnixStream::connect(socket).await.is_ok()
+}
+
+/// The path asked for, else the home's own, else a short one when that is too long for a socket.
+pub(crate) fn choose_path(home: &Home, asked: Option<PathBuf>) -> Result<PathBuf, Error> {
+    match asked {
+        Some(path) if path.as_os_str().len() > MAX_PATH_BYTES => {
+            let message = format!("socket path is {} bytes and the limit is {MAX_PATH_BYTES}", path.as_os_str().len());
+            Err(Error::new(ErrorCode::BadArgument, message).with_hint("choose a shorter one, or leave out --socket"))
+        }
+        Some(path) => Ok(path),
+        None if home.socket().as_os_str().len() <= MAX_PATH_BYTES => Ok(home.socket()),
+        None => {
+            let uid = rustix::process::geteuid().as_raw();
+            let folder = PathBuf::from(format!("/tmp/lev-{uid}"));
+            let _ = fs::DirBuilder::new().mode(0o700).create(&folder);
+            let facts = fs::symlink_metadata(&folder).map_err(failed("create", &folder))?;
+            if !facts.is_dir() || facts.uid() != uid || facts.mode() & 0o077 != 0 {
+                let message =
+                    format!("{} is not a private folder of yours, so the socket cannot go there", folder.display());
+                return Err(
+                    Error::new(ErrorCode::Forbidden, message).with_hint("remove it, or choose a shorter LEV_HOME")
+                );
+            }
+            let digest = crate::world::digest(home.path().as_os_str().as_encoded_bytes());
+            Ok(folder.join(format!("{}.sock", &digest[..16])))
+        }
+    }
+}
+
+pub(crate) fn bind(home: &Home, path: &Path) -> Result<Listener, Error> {
+    let _ = fs::remove_file(home.socket());
+    let is_socket = fs::symlink_metadata(path).is_ok_and(|facts| facts.file_type().is_socket());
+    let refused = |error: io::Error| error.kind() == ErrorKind::ConnectionRefused;
+    if is_socket && std::os::unix::net::UnixStream::connect(path).is_err_and(refused) {
+        let _ = fs::remove_file(path);
+    }
+    let name = path.to_fs_name::<GenericFilePath>().map_err(failed("listen on", path))?;
+    let listener =
+        ListenerOptions::new().name(name).reclaim_name(false).create_tokio().map_err(failed("listen on", path))?;
+    fs::set_permissions(path, fs::Permissions::from_mode(0o600)).map_err(failed("protect", path))?;
+    if !home.socket().exists() {
+        std::os::unix::fs::symlink(path, home.socket()).map_err(failed("create", &home.socket()))?;
+    }
+    Ok(listener)
+}
+
+pub(crate) fn remove(home: &Home, path: &Path) {
+    let _ = fs::remove_file(path);
+    let _ = fs::remove_file(home.socket());
+}

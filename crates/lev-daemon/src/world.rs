@@ -1,0 +1,172 @@
+//! What all runs and connections share, and the way to reach a run.
+//!
+//! Invariant: a run has at most one driver. Mail is posted, and a driver retires, under one lock, so no mail is left
+//! in a mailbox that nobody reads.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use lev_blueprint::Blueprint;
+use lev_core::{Event, Run};
+use lev_models::Models;
+use lev_protocol::{Error, ErrorCode, Home, RunId, only_match};
+use lev_store::{Journal, Store};
+use lev_tools::{Supervisors, Workspace};
+use sha2::{Digest, Sha256};
+use tokio::sync::{mpsc, oneshot, watch};
+
+use crate::alarms::Alarms;
+use crate::bus::Bus;
+use crate::config::LiveConfig;
+use crate::driver::{self, Mail, Order, Receipt};
+use crate::gates::Gates;
+
+/// Parsed blueprints that are kept. When there are more, the cache starts afresh.
+const MAX_CACHED_BLUEPRINTS: usize = 64;
+const SPAWN_LOCKS: usize = 256;
+
+pub(crate) struct World {
+    pub home: Home,
+    pub socket_path: PathBuf,
+    pub started_at: i64,
+    pub store: Store,
+    pub bus: Arc<Bus>,
+    pub config: LiveConfig,
+    pub models: Models,
+    pub gates: Gates,
+    pub alarms: Alarms,
+    pub supervisors: Arc<Supervisors>,
+    pub stopping: watch::Sender<bool>,
+    /// Spawns with one key take the same lock, so a resend waits for the original.
+    pub spawn_locks: Vec<tokio::sync::Mutex<()>>,
+    /// A mailbox holds at most one order for each connection, one slot and one alarm.
+    drivers: Mutex<HashMap<RunId, mpsc::UnboundedSender<Mail>>>,
+    blueprints: Mutex<HashMap<String, Arc<Blueprint>>>,
+}
+
+/// A panic elsewhere leaves nothing half-changed under our locks, so poison is ignored.
+pub(crate) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub(crate) fn digest(bytes: &[u8]) -> String {
+    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+pub(crate) fn now_ms() -> i64 {
+    chrono::Utc::now().timestamp_millis()
+}
+
+/// Runs `work`, which waits for the disk, off the threads that drive runs.
+pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Error> {
+    tokio::task::spawn_blocking(work).await.map_err(|_| broke_down())
+}
+
+fn broke_down() -> Error {
+    Error::new(ErrorCode::Internal, "the daemon broke down on this request").with_hint("daemon.log has the details")
+}
+
+impl World {
+    pub fn open(home: Home, socket_path: PathBuf) -> Result<Arc<Self>, Error> {
+        let bus = Arc::new(Bus::default());
+        let publisher = Arc::clone(&bus);
+        let store = Store::open(&home, Box::new(move |append, seq| publisher.publish(append, seq)))?;
+        bus.start_at(store.id(), store.head_at_open());
+        let binary = lev_tools::processes::own_binary()
+            .map_err(|error| Error::new(ErrorCode::Internal, format!("cannot find lev's own binary: {error}")))?;
+        Ok(Arc::new_cyclic(|world| Self {
+            config: LiveConfig::new(home.config()),
+            gates: Gates::new(world.clone()),
+            home,
+            socket_path,
+            started_at: now_ms() / 1000,
+            store,
+            bus,
+            models: Models::default(),
+            alarms: Alarms::default(),
+            supervisors: Arc::new(Supervisors::new(binary)),
+            stopping: watch::Sender::new(false),
+            spawn_locks: (0..SPAWN_LOCKS).map(|_| tokio::sync::Mutex::default()).collect(),
+            drivers: Mutex::default(),
+            blueprints: Mutex::default(),
+        }))
+    }
+
+    /// Hands `mail` to the run's driver, and starts one if there is none.
+    pub fn post(self: &Arc<Self>, run: &RunId, mut mail: Mail) {
+        let mut drivers = locked(&self.drivers);
+        if let Some(mailbox) = drivers.get(run) {
+            match mailbox.send(mail) {
+                Ok(()) => return,
+                // That driver panicked. A new one recovers the run as after a crash.
+                Err(unsent) => mail = unsent.0,
+            }
+        }
+        let (mailbox, incoming) = mpsc::unbounded_channel();
+        drivers.insert(run.clone(), mailbox);
+        drop(drivers);
+        tokio::spawn(driver::drive(Arc::clone(self), run.clone(), mail, incoming));
+    }
+
+    pub async fn order(self: &Arc<Self>, run: &RunId, order: Order) -> Result<Receipt, Error> {
+        let (done, receipt) = oneshot::channel();
+        self.post(run, Mail::Order(order, done));
+        receipt.await.map_err(|_| broke_down())?
+    }
+
+    /// Lets a driver go, unless mail has come for it.
+    pub fn retire(&self, run: &RunId, incoming: &mpsc::UnboundedReceiver<Mail>) -> bool {
+        let mut drivers = locked(&self.drivers);
+        incoming.is_empty() && drivers.remove(run).is_some()
+    }
+
+    pub fn live_runs(&self) -> usize {
+        locked(&self.drivers).len()
+    }
+
+    pub async fn find_run(&self, typed: String) -> Result<RunId, Error> {
+        let hint = "`lev ps --all` lists the runs";
+        self.store.read(move |journal| only_match("run", &typed, journal.runs_matching(&typed)?, hint)).await
+    }
+
+    /// The run as its committed events leave it.
+    pub async fn load(self: &Arc<Self>, id: &RunId) -> Result<Run, Error> {
+        let (world, id) = (Arc::clone(self), id.clone());
+        let replay = move |journal: &Journal| {
+            let mut run = Err(Error::new(ErrorCode::NotFound, format!("run {id} is not in the journal")));
+            journal.replay(&id, |at_ms, event| {
+                if let Event::Spawned(launch) = &event {
+                    run = world.stored_blueprint(journal, &launch.blueprint).map(|it| Run::new(id.clone(), it));
+                }
+                if let Ok(run) = &mut run {
+                    run.apply(&event, at_ms);
+                }
+            })?;
+            run
+        };
+        self.store.read(replay).await
+    }
+
+    fn stored_blueprint(&self, journal: &Journal, digest: &str) -> Result<Arc<Blueprint>, Error> {
+        if let Some(blueprint) = locked(&self.blueprints).get(digest) {
+            return Ok(Arc::clone(blueprint));
+        }
+        let missing = || Error::new(ErrorCode::Storage, "the run's blueprint is missing from the journal");
+        let (blueprint, _) =
+            lev_blueprint::parse("the stored blueprint", &journal.blueprint(digest)?.ok_or_else(missing)?)?;
+        let mut cache = locked(&self.blueprints);
+        if cache.len() >= MAX_CACHED_BLUEPRINTS {
+            cache.clear();
+        }
+        Ok(Arc::clone(cache.entry(digest.to_owned()).or_insert(Arc::new(blueprint))))
+    }
+
+    pub fn workspace(&self, run: &Run) -> Workspace {
+        Workspace {
+            workdir: run.launch().workdir.clone(),
+            lev_home: self.home.path().to_owned(),
+            results: self.home.run(run.id()).results(),
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! The providers and model families in `models.toml`.
+
+use std::sync::LazyLock;
+
+use indexmap::IndexMap;
+use serde::Deserialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Dialect {
+    Anthropic,
+    Openai,
+    Openrouter,
+    Ollama,
+    LlamaServer,
+    /// Any other Chat Completions server.
+    Compatible,
+}
+
+#[derive(Debug, Deserialize)]
+pub(crate) struct Known {
+    pub dialect: Dialect,
+    pub base_url: String,
+    /// Absent for a local server.
+    pub key_variable: Option<String>,
+    pub url_variable: String,
+    pub default_model: Option<String>,
+    /// How the names of its models start.
+    #[serde(default)]
+    pub serves: Vec<String>,
+}
+
+#[derive(Debug, Deserialize)]
+pub(crate) struct Family {
+    prefix: String,
+    pub window_tokens: u64,
+    pub max_output_tokens: u64,
+    #[serde(default)]
+    pub adaptive_thinking: bool,
+}
+
+#[derive(Debug, Deserialize)]
+pub(crate) struct Catalog {
+    pub providers: IndexMap<String, Known>,
+    families: Vec<Family>,
+}
+
+pub(crate) static CATALOG: LazyLock<Catalog> =
+    LazyLock::new(|| toml::from_str(include_str!("../models.toml")).expect("models.toml is valid"));
+
+pub(crate) fn family(model: &str) -> &'static Family {
+    let name = model.rsplit('/').next().unwrap_or(model);
+    CATALOG.families.iter().find(|family| name.starts_with(&family.prefix)).expect("the last family takes every name")
+}
+
+/// The variables that pay for a model or open lev itself. Tools do not get them.
+pub fn secret_variables() -> impl Iterator<Item = &'static str> {
+    let keys = CATALOG.providers.values().filter_map(|provider| provider.key_variable.as_deref());
+    keys.chain(["ANTHROPIC_AUTH_TOKEN", "GEMINI_API_KEY", "LEV_API_TOKEN", "LEVIATH_API_TOKEN"])
+}

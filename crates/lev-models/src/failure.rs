@@ -1,0 +1,131 @@
+//! Sorts a provider's errors by what can be done about them.
+
+use lev_core::{Failure, FailureKind};
+use lev_protocol::text::excerpt;
+use reqwest::header::HeaderMap;
+use serde_json::Value;
+
+const OVERFLOW: &[&str] = &[
+    "prompt is too long",
+    "context_length_exceeded",
+    "input token count",
+    "maximum context length",
+    "exceed_context_size_error",
+    "exceeds the context window",
+    "exceed context limit",
+    "request_too_large",
+];
+const NO_CREDIT: &[&str] = &["insufficient_quota", "credit balance", "billing_error", "insufficient credit"];
+/// Errors inside a stream that would come again.
+const FINAL_IN_STREAM: &[&str] =
+    &["invalid_request_error", "authentication_error", "permission_error", "not_found_error"];
+
+/// An error reply, or an error event inside a stream.
+pub(crate) struct Rejection {
+    /// Absent for an event that carries no status.
+    pub status: Option<u16>,
+    pub body: String,
+    pub retry_after_ms: Option<u64>,
+    pub should_retry: Option<bool>,
+}
+
+impl Rejection {
+    pub fn of_response(status: u16, headers: &HeaderMap, body: String) -> Self {
+        let header = |name| headers.get(name)?.to_str().ok().map(str::trim);
+        let number = |name| header(name)?.parse::<f64>().ok().filter(|value| value.is_finite() && *value >= 0.0);
+        let until_date = || {
+            let date = chrono::DateTime::parse_from_rfc2822(header("retry-after")?).ok()?;
+            Some((date.timestamp_millis() - chrono::Utc::now().timestamp_millis()).max(0) as f64)
+        };
+        let wait_ms = number("retry-after-ms").or_else(|| Some(number("retry-after")? * 1000.0)).or_else(until_date);
+        let should_retry = header("x-should-retry").and_then(|value| value.parse().ok());
+        Self { status: Some(status), body, retry_after_ms: wait_ms.map(|ms| ms as u64), should_retry }
+    }
+
+    pub fn in_stream(error: &Value) -> Self {
+        let status = error["code"].as_u64().filter(|code| (400..600).contains(code)).map(|code| code as u16);
+        Self { status, body: error.to_string(), retry_after_ms: None, should_retry: None }
+    }
+
+    /// The provider's own words, wherever it puts them.
+    fn message(&self) -> String {
+        let parsed: Value = serde_json::from_str(&self.body).unwrap_or_default();
+        let body = parsed.get(0).unwrap_or(&parsed);
+        let error = body.get("error").unwrap_or(body);
+        let said = error["message"].as_str().or(error.as_str()).unwrap_or(&self.body);
+        excerpt(&said.split_whitespace().collect::<Vec<_>>().join(" "), 400)
+    }
+
+    fn says(&self, phrases: &[&str]) -> bool {
+        let body = self.body.to_lowercase();
+        phrases.iter().any(|phrase| body.contains(phrase))
+    }
+
+    /// The first of `optional` that a refusal of the request names.
+    pub fn blamed<'a>(&self, optional: &'a [String]) -> Option<&'a String> {
+        let refused = matches!(self.status, Some(400 | 422)) && !self.says(OVERFLOW) && !self.blames_signature();
+        let words = || self.body.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+        optional.iter().find(|name| refused && words().any(|word| word == *name))
+    }
+
+    fn blames_signature(&self) -> bool {
+        self.status == Some(400) && self.says(&["signature", "blocks in the latest assistant message"])
+    }
+
+    pub fn failure(&self, server: &str) -> Failure {
+        let passing = match self.status {
+            Some(status) => {
+                matches!(status, 408 | 409 | 429 | 500..) || (status == 402 && self.retry_after_ms.is_some())
+            }
+            None => !self.says(FINAL_IN_STREAM),
+        };
+        let kind = if self.status == Some(413) || (self.status != Some(429) && self.says(OVERFLOW)) {
+            FailureKind::Overflow
+        } else if self.retry_after_ms.is_none() && self.status == Some(402)
+            || self.status != Some(402) && self.says(NO_CREDIT)
+        {
+            FailureKind::NeedsSetup
+        } else if self.should_retry.unwrap_or(passing) {
+            FailureKind::Transient { retry_after_ms: self.retry_after_ms }
+        } else if self.blames_signature() {
+            FailureKind::StaleReasoning
+        } else {
+            FailureKind::Fatal
+        };
+        let what = self.status.map_or("broke off its reply".into(), |status| format!("answered {status}"));
+        let advice = if matches!(self.status, Some(401 | 403)) { "; check the API key" } else { "" };
+        Failure::new(kind, format!("{server} {what}: {}{advice}", self.message()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn kind(status: u16, headers: &[(&'static str, &str)], body: &str) -> FailureKind {
+        let headers = headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
+        Rejection::of_response(status, &headers, body.into()).failure("p").kind
+    }
+
+    #[test]
+    fn each_kind_of_refusal_gets_its_own_treatment() {
+        let wait = |ms| FailureKind::Transient { retry_after_ms: ms };
+        assert_eq!(kind(529, &[], ""), wait(None));
+        assert_eq!(kind(429, &[("retry-after", "2"), ("retry-after-ms", "150")], ""), wait(Some(150)));
+        assert_eq!(kind(503, &[("retry-after", "Wed, 21 Oct 2015 07:28:00 GMT")], ""), wait(Some(0)));
+        assert_eq!(kind(402, &[("retry-after", "1")], "insufficient credits"), wait(Some(1000)));
+        assert_eq!(kind(400, &[("x-should-retry", "true")], ""), wait(None));
+        assert_eq!(kind(500, &[("x-should-retry", "false")], ""), FailureKind::Fatal);
+        assert_eq!(kind(401, &[], ""), FailureKind::Fatal);
+        assert_eq!(kind(402, &[], ""), FailureKind::NeedsSetup);
+        assert_eq!(kind(429, &[], r#"{"error":{"code":"insufficient_quota"}}"#), FailureKind::NeedsSetup);
+        assert_eq!(kind(400, &[], "Prompt is too long: 9 > 8"), FailureKind::Overflow);
+        assert_eq!(kind(400, &[], "Invalid `signature` in `thinking` block"), FailureKind::StaleReasoning);
+    }
+
+    #[test]
+    fn the_message_is_found_inside_an_array() {
+        let rejection = Rejection::of_response(400, &HeaderMap::new(), r#"[{"error":{"message":"no\nway"}}]"#.into());
+        assert_eq!(rejection.failure("p").message, "p answered 400: no way");
+    }
+}

@@ -1,0 +1,194 @@
+//! Makes one streamed call over HTTP.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::Duration;
+
+use lev_core::{Failure, FailureKind, ModelRequest, Reply};
+use lev_protocol::Usage;
+use reqwest::{Client, Method, RequestBuilder, Response};
+use serde_json::{Map, Value};
+use tokio::time::timeout;
+
+use crate::catalog::Dialect;
+use crate::failure::Rejection;
+use crate::stream::{Decoder, Piece, interrupted};
+use crate::{Endpoint, ToolDefinition, anthropic, openai};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
+/// How long the end of the body may lag the last event. Reading it lets the connection be used again.
+const DRAIN_TIMEOUT: Duration = Duration::from_millis(200);
+/// The most that is read of a reply that is not a stream.
+const MAX_BODY_BYTES: usize = 4 << 20;
+/// What a blueprint's `parameters` cannot replace.
+const RESERVED: &[&str] = &["model", "messages", "system", "tools", "stream", "max_output_tokens"];
+
+/// The parameters that each model has rejected, by server and model.
+type Rejected = Arc<Mutex<HashMap<String, HashSet<String>>>>;
+
+#[derive(Default)]
+pub struct Models {
+    /// By whether they need TLS and whether they stay on this machine. Each is built at its first use, because
+    /// loading certificates takes longer than a whole turn with a local model.
+    clients: [[OnceLock<Result<Client, String>>; 2]; 2],
+    rejected: Rejected,
+}
+
+pub struct CallOptions<'a> {
+    pub tools: &'a [ToolDefinition<'a>],
+    /// The blueprint's.
+    pub parameters: &'a Map<String, Value>,
+    /// Groups the calls that share a prefix.
+    pub cache_key: &'a str,
+    /// The longest silence that is waited out.
+    pub patience: Duration,
+}
+
+/// A request that is ready to send, and borrows nothing from its run.
+pub struct Call {
+    request: RequestBuilder,
+    endpoint: Endpoint,
+    patience: Duration,
+    /// The parameters in this request that it can do without.
+    optional: Vec<String>,
+    rejected: Rejected,
+    model: String,
+}
+
+impl Models {
+    pub(crate) fn request(&self, endpoint: &Endpoint, method: Method, route: &str) -> Result<RequestBuilder, String> {
+        let url = endpoint.url(route);
+        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+        let local = host == "localhost"
+            || host.parse::<std::net::IpAddr>().is_ok_and(|ip| ip.is_loopback() || ip.is_unspecified());
+        let secure = url.scheme() == "https";
+        let client = self.clients[usize::from(secure)][usize::from(local)].get_or_init(|| client(secure, local));
+        let mut request = client.as_ref().map_err(String::clone)?.request(method, url);
+        request = match (&endpoint.key, endpoint.dialect) {
+            (Some(key), Dialect::Anthropic) => {
+                request.header("x-api-key", key).header("anthropic-version", "2023-06-01")
+            }
+            (Some(key), _) => request.bearer_auth(key),
+            (None, _) => request,
+        };
+        Ok(endpoint.headers.iter().fold(request, |request, (name, value)| request.header(name, value)))
+    }
+
+    pub fn prepare(
+        &self,
+        endpoint: Endpoint,
+        request: &ModelRequest<'_>,
+        options: &CallOptions<'_>,
+    ) -> Result<Call, Failure> {
+        let model = format!("{} {}", endpoint.label(), request.model.model);
+        let rejected =
+            self.rejected.lock().unwrap_or_else(PoisonError::into_inner).get(&model).cloned().unwrap_or_default();
+        let is_anthropic = endpoint.dialect == Dialect::Anthropic;
+        let mut optional = if is_anthropic {
+            anthropic::parameters(request)
+        } else {
+            openai::parameters(endpoint.dialect, request, options.cache_key, &rejected)
+        };
+        let own = options.parameters.iter().filter(|(name, _)| !RESERVED.contains(&name.as_str()));
+        optional.extend(own.map(|(name, value)| (name.clone(), value.clone())));
+        optional.retain(|name, _| !rejected.contains(name));
+        let (route, body) = if is_anthropic {
+            ("messages", anthropic::body(request, options.tools, &optional))
+        } else {
+            ("chat/completions", openai::body(endpoint.dialect, request, options.tools, &optional))
+        };
+        let fatal = |why: String| Failure::new(FailureKind::Fatal, format!("cannot call {}: {why}", endpoint.label()));
+        let body = body.map_err(|error| fatal(error.to_string()))?;
+        let post = self.request(&endpoint, Method::POST, route).map_err(fatal)?;
+        Ok(Call {
+            request: post.header("content-type", "application/json").header("accept", "text/event-stream").body(body),
+            endpoint,
+            patience: options.patience,
+            optional: optional.into_iter().map(|(name, _)| name).collect(),
+            rejected: Arc::clone(&self.rejected),
+            model,
+        })
+    }
+}
+
+/// HTTP/1.1 only: servers cap one HTTP/2 connection near 100 streams. No redirects: they would carry the key along.
+fn client(secure: bool, local: bool) -> Result<Client, String> {
+    let mut builder = Client::builder()
+        .user_agent(concat!("lev/", env!("CARGO_PKG_VERSION")))
+        .redirect(reqwest::redirect::Policy::none())
+        .connect_timeout(CONNECT_TIMEOUT)
+        .pool_idle_timeout(Duration::from_secs(30))
+        .pool_max_idle_per_host(64);
+    if !secure {
+        builder = builder.tls_certs_only([]);
+    }
+    if local {
+        builder = builder.no_proxy();
+    }
+    builder.build().map_err(cause)
+}
+
+impl Call {
+    pub async fn stream(self, mut sink: impl FnMut(Piece<'_>) + Send) -> Result<(Reply, Usage), Failure> {
+        let endpoint = self.endpoint.clone();
+        let outcome = self.exchange(&mut sink).await;
+        outcome.map_err(|failure| Failure::new(failure.kind, endpoint.redact(&failure.message)))
+    }
+
+    async fn exchange(self, sink: crate::stream::Sink<'_>) -> Result<(Reply, Usage), Failure> {
+        let server = self.endpoint.label();
+        let silent = |_| {
+            let seconds = self.patience.as_secs();
+            interrupted(format!("{server} sent nothing for {seconds} s; request_timeout_secs sets this limit"))
+        };
+        let mut response = timeout(self.patience, self.request.send()).await.map_err(silent)?.map_err(|error| {
+            if error.is_builder() {
+                return Failure::new(FailureKind::Fatal, format!("the key or a header of {server} is not valid text"));
+            }
+            interrupted(format!("cannot reach {server}: {}", cause(error)))
+        })?;
+        let (status, headers) = (response.status(), response.headers());
+        let kind = headers.get("content-type").and_then(|kind| kind.to_str().ok()).unwrap_or_default();
+        if !status.is_success() || kind.starts_with("application/json") || kind.starts_with("text/html") {
+            let headers = headers.clone();
+            let body = timeout(self.patience, bounded_text(response)).await.map_err(silent)?;
+            let rejection = Rejection::of_response(status.as_u16(), &headers, self.endpoint.redact(&body));
+            let Some(parameter) = rejection.blamed(&self.optional) else {
+                let shown = if status.is_success() { format!("{server}, which should stream,") } else { server };
+                return Err(rejection.failure(&shown));
+            };
+            let mut rejected = self.rejected.lock().unwrap_or_else(PoisonError::into_inner);
+            rejected.entry(self.model).or_default().insert(parameter.clone());
+            return Err(Failure::new(FailureKind::ParameterDropped, format!("{server} does not take `{parameter}`")));
+        }
+        let mut decoder = Decoder::new(self.endpoint.dialect, server.clone());
+        loop {
+            match timeout(if decoder.ended { DRAIN_TIMEOUT } else { self.patience }, response.chunk()).await {
+                Ok(Ok(Some(chunk))) if !decoder.ended => decoder.feed(&chunk, sink)?,
+                Ok(Err(error)) => {
+                    return decoder.finish().map_err(|_| interrupted(format!("{server} broke off: {}", cause(error))));
+                }
+                Err(elapsed) => return decoder.finish().map_err(|_| silent(elapsed)),
+                Ok(Ok(_)) => return decoder.finish(),
+            }
+        }
+    }
+}
+
+pub(crate) async fn bounded_text(mut response: Response) -> String {
+    let mut body = Vec::new();
+    while body.len() < MAX_BODY_BYTES
+        && let Ok(Some(chunk)) = response.chunk().await
+    {
+        body.extend_from_slice(&chunk);
+    }
+    String::from_utf8_lossy(&body).into_owned()
+}
+
+/// The innermost reason, and never the URL, which may hold a password.
+pub(crate) fn cause(error: reqwest::Error) -> String {
+    let error = error.without_url();
+    std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source())
+        .last()
+        .map_or_else(String::new, ToString::to_string)
+}

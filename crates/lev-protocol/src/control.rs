@@ -1,0 +1,285 @@
+//! Requests on the control socket, and their replies.
+//!
+//! Invariant: a request with an unknown field is refused, so that a restriction is never dropped in silence. Replies
+//! may gain fields.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::{Answer, Cursor, Error, Image, Interaction, MessageId, RequestId, RunId, RunMeta, RunStatus, RunSummary};
+
+/// A caller's environment. `Debug` hides it, because it holds keys.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Env(pub BTreeMap<String, String>);
+
+impl Env {
+    /// This process's variables, less any that are not Unicode.
+    pub fn capture() -> Self {
+        let pairs = std::env::vars_os();
+        Self(pairs.filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?))).collect())
+    }
+
+    /// A blank variable counts as unset.
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
+    }
+}
+
+impl std::fmt::Debug for Env {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Env({} variables)", self.0.len())
+    }
+}
+
+/// Ties a request to the type of its reply.
+pub trait Operation: Into<Request> {
+    type Reply: DeserializeOwned;
+}
+
+macro_rules! operations {
+    ($($name:ident -> $reply:ty),* $(,)?) => {
+        #[derive(Clone, Debug, Serialize, Deserialize)]
+        #[serde(tag = "op", rename_all = "snake_case")]
+        pub enum Request {
+            $($name($name)),*
+        }
+
+        $(
+            impl From<$name> for Request {
+                fn from(request: $name) -> Self {
+                    Self::$name(request)
+                }
+            }
+
+            impl Operation for $name {
+                type Reply = $reply;
+            }
+        )*
+    };
+}
+
+operations! {
+    Hello -> Welcome,
+    Spawn -> Spawned,
+    Message -> Queued,
+    Respond -> Answered,
+    Cancel -> Changed,
+    Pause -> Changed,
+    Resume -> Changed,
+    Get -> RunMeta,
+    List -> Page<RunSummary>,
+    Requests -> Page<Interaction>,
+    Subscribe -> Subscribed,
+    Status -> Health,
+    Stop -> Health,
+}
+
+/// The first request on a connection.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Hello {
+    /// The newest version that the client speaks.
+    pub protocol: u32,
+    /// Shown to others when this client answers a request.
+    #[serde(default)]
+    pub client: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Welcome {
+    /// The version that both sides speak.
+    pub protocol: u32,
+    pub release: String,
+    pub store: String,
+}
+
+/// Optional fields are left out when unset, so that an older daemon takes what it can honour.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Spawn {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+    /// An agent's name or an absolute path. Without it: the workdir's `agent.leviath`, else `coder`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<String>,
+    /// Without it the run waits for a message.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub task: Option<String>,
+    pub workdir: PathBuf,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    #[serde(default)]
+    pub yolo: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub allow: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_depth: Option<usize>,
+    #[serde(default)]
+    pub no_seed_commands: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub count: Option<u32>,
+    #[serde(default)]
+    pub env: Env,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Spawned {
+    pub run_ids: Vec<RunId>,
+    pub blueprint_path: String,
+    pub workdir: PathBuf,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Message {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+    pub run: String,
+    pub text: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<Image>,
+    /// Used when the message starts a turn. A working run keeps the one it has.
+    #[serde(default)]
+    pub env: Env,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Queued {
+    pub run_id: RunId,
+    pub message: MessageId,
+    pub status: RunStatus,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Respond {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+    pub request: String,
+    pub answer: Answer,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Answered {
+    pub request_id: RequestId,
+    pub run_id: RunId,
+}
+
+macro_rules! about_one_run {
+    ($($name:ident),*) => {$(
+        #[derive(Clone, Debug, Serialize, Deserialize)]
+        #[serde(deny_unknown_fields)]
+        pub struct $name {
+            /// An id, or a unique prefix of it or of its last part.
+            pub run: String,
+        }
+    )*};
+}
+
+about_one_run!(Cancel, Pause, Resume, Get);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Changed {
+    pub run_id: RunId,
+    pub status: RunStatus,
+    /// False when a cancel found the run finished.
+    pub changed: bool,
+}
+
+/// Runs, newest first.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct List {
+    /// Only runs that are at work, waiting or paused, or that ended this recently.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ended_within_secs: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub page: Option<i64>,
+}
+
+/// Open requests, oldest first.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Requests {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub page: Option<i64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Page<T> {
+    pub items: Vec<T>,
+    /// Pass it as `page` for more.
+    pub next_page: Option<i64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Subscribe {
+    /// Events after this one. Without it, events from now on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub since: Option<Cursor>,
+    /// Without it, every run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<String>,
+    /// Adds the descendants of `run`.
+    #[serde(default)]
+    pub tree: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Subscribed {
+    /// Where the subscription starts.
+    pub cursor: Cursor,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Status {}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Stop {}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Health {
+    pub pid: u32,
+    pub release: String,
+    pub started_at: i64,
+    pub socket: PathBuf,
+    /// Runs held in memory, because they have work right now.
+    pub live_runs: usize,
+    /// What is wrong with `config.toml`.
+    pub warnings: Vec<String>,
+}
+
+/// One line from the daemon. Exactly one field besides `id` is set; a line with none that a client knows is skipped.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(bound(deserialize = "Reply: Deserialize<'de>, Event: Deserialize<'de>"))]
+pub struct Frame<Reply, Event> {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<serde_json::Value>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ok: Option<Reply>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<Error>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub event: Option<Event>,
+    /// The subscription has delivered the past, up to this cursor.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub caught_up: Option<Cursor>,
+    /// The daemon was asked to stop.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stopping: Option<bool>,
+}
+
+impl<Reply, Event> Default for Frame<Reply, Event> {
+    fn default() -> Self {
+        Self { id: None, ok: None, error: None, event: None, caught_up: None, stopping: None }
+    }
+}

@@ -1,0 +1,158 @@
+//! The bus: everything that happens to any run.
+//!
+//! Invariant: an event with a cursor is committed, and a subscriber gets each one once, in order. An event without
+//! one is a live preview of something that a committed event will state in full.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    CallId, CallPreview, CallResult, Cursor, EndReason, Interaction, MessageId, Prompt, RequestId, RequestedCall,
+    RunId, RunStatus, Settlement, Usage, Waiting,
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WorldEvent {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seq: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cursor: Option<Cursor>,
+    pub run_id: RunId,
+    pub at_ms: i64,
+    #[serde(flatten)]
+    pub kind: EventKind,
+}
+
+/// A piece of a reply. `offset` counts the bytes of this attempt's text, or thinking, that come before it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Delta {
+    pub message: MessageId,
+    pub attempt: u32,
+    pub offset: usize,
+    pub text: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum EventKind {
+    Spawned {
+        agent: String,
+        workdir: PathBuf,
+        parent: Option<RunId>,
+        yolo: bool,
+    },
+    StatusChanged {
+        status: RunStatus,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        waiting_on: Option<Waiting>,
+    },
+    StageEntered {
+        stage: String,
+        index: usize,
+    },
+    ModelChosen {
+        model: String,
+        window_tokens: u64,
+    },
+    MessageQueued {
+        message: MessageId,
+        #[serde(flatten)]
+        prompt: Prompt,
+    },
+    /// The message is in the conversation, so the next model call holds it.
+    MessageDelivered {
+        message: MessageId,
+    },
+    ReplyStarted {
+        message: MessageId,
+        attempt: u32,
+    },
+    TextDelta(Delta),
+    ThinkingDelta(Delta),
+    /// The attempt's deltas are void.
+    ReplyAbandoned {
+        message: MessageId,
+        attempt: u32,
+        reason: String,
+        /// Present when the call will be tried again.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        retry_at_ms: Option<i64>,
+    },
+    ReplyCompleted {
+        message: MessageId,
+        attempt: u32,
+        text: String,
+        #[serde(default, skip_serializing_if = "String::is_empty")]
+        thinking: String,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        calls: Vec<RequestedCall>,
+        /// The reply stops short, at the output limit or at a cancel.
+        #[serde(default)]
+        cut: bool,
+    },
+    TokensUsed {
+        call: Usage,
+        total: Usage,
+    },
+    ContextUsed {
+        used_tokens: u64,
+        window_tokens: u64,
+    },
+    /// The call's arguments are sound. It starts, or asks, or is denied next.
+    ToolCallProposed {
+        call: CallId,
+        tool: String,
+        #[serde(flatten)]
+        preview: CallPreview,
+    },
+    ToolCallStarted {
+        call: CallId,
+        tool: String,
+    },
+    ToolCallOutput {
+        call: CallId,
+        offset: usize,
+        text: String,
+    },
+    ToolCallFinished {
+        call: CallId,
+        tool: String,
+        #[serde(flatten)]
+        result: CallResult,
+    },
+    InteractionOpened {
+        request: Box<Interaction>,
+    },
+    InteractionSettled {
+        request_id: RequestId,
+        call: CallId,
+        settlement: Settlement,
+    },
+    /// Something that the user should know and that changes nothing.
+    Notice {
+        text: String,
+    },
+    /// The turn is over. A message starts another.
+    Completed {
+        status: RunStatus,
+        reason: EndReason,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        error: Option<String>,
+    },
+    /// An event newer than this build.
+    #[serde(other)]
+    Unknown,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_event_from_a_newer_daemon_keeps_its_cursor() {
+        let line = r#"{"seq":4,"cursor":"s:4","run_id":"r","at_ms":1,"type":"invented_later","x":[1]}"#;
+        let event: WorldEvent = serde_json::from_str(line).unwrap();
+        assert_eq!((event.kind, event.cursor.unwrap().seq), (EventKind::Unknown, 4));
+    }
+}

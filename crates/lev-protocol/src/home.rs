@@ -1,0 +1,102 @@
+//! Where lev keeps its files.
+
+use std::path::{Path, PathBuf};
+
+use crate::{Error, ErrorCode, RunId};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Home(PathBuf);
+
+impl Home {
+    pub fn at(path: impl Into<PathBuf>) -> Self {
+        Self(path.into())
+    }
+
+    /// `$LEV_HOME`, else `~/.lev`.
+    pub fn from_env() -> Result<Self, Error> {
+        let chosen = std::env::var_os("LEV_HOME").filter(|path| !path.is_empty()).map(PathBuf::from);
+        chosen
+            .or_else(|| Some(std::env::home_dir()?.join(".lev")))
+            .and_then(|path| std::path::absolute(path).ok())
+            .map(Self)
+            .ok_or_else(|| Error::new(ErrorCode::BadConfig, "cannot find a home folder").with_hint("set LEV_HOME"))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn config(&self) -> PathBuf {
+        self.0.join("config.toml")
+    }
+
+    pub fn agents(&self) -> PathBuf {
+        self.0.join("agents")
+    }
+
+    pub fn database(&self) -> PathBuf {
+        self.0.join("world.db")
+    }
+
+    pub fn log(&self) -> PathBuf {
+        self.0.join("daemon.log")
+    }
+
+    pub fn lock(&self) -> PathBuf {
+        self.0.join("daemon.lock")
+    }
+
+    /// The socket, or a link to it when it had to be put elsewhere.
+    pub fn socket(&self) -> PathBuf {
+        self.0.join("control.sock")
+    }
+
+    /// The environments of unfinished runs.
+    pub fn environments(&self) -> PathBuf {
+        self.0.join("env")
+    }
+
+    pub fn runs(&self) -> PathBuf {
+        self.0.join("runs")
+    }
+
+    pub fn run(&self, run: &RunId) -> RunFolder {
+        RunFolder(self.runs().join(run.as_str()))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct RunFolder(PathBuf);
+
+impl RunFolder {
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn meta(&self) -> PathBuf {
+        self.0.join("meta.json")
+    }
+
+    pub fn final_output(&self) -> PathBuf {
+        self.0.join("final_output")
+    }
+
+    pub fn stage(&self, index: usize) -> PathBuf {
+        self.0.join("stages").join(index.to_string())
+    }
+
+    /// The model's replies.
+    pub fn output_log(&self, stage: usize) -> PathBuf {
+        self.stage(stage).join("output.log")
+    }
+
+    /// Everything that happened, for people to read.
+    pub fn activity_log(&self, stage: usize) -> PathBuf {
+        self.stage(stage).join("logs.log")
+    }
+
+    /// Whole tool results that were cut for the model.
+    pub fn results(&self) -> PathBuf {
+        self.0.join("results")
+    }
+}

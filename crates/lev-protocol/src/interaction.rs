@@ -1,0 +1,143 @@
+//! Questions to a person, and their answers.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{CallId, CallPreview, RequestId, RunId};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum InteractionKind {
+    MultipleChoice,
+    Confirm,
+    ToolApproval,
+    #[serde(other)]
+    FreeText,
+}
+
+/// A request for a person's answer, bound to one call of one run.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Interaction {
+    pub id: RequestId,
+    pub run_id: RunId,
+    pub call: CallId,
+    pub kind: InteractionKind,
+    pub stage: String,
+    pub prompt: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub options: Vec<String>,
+    pub tool: String,
+    pub arguments: serde_json::Value,
+    pub preview: CallPreview,
+    /// What approving for the stage or the run lets through unasked from then on.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub grants: Vec<Grant>,
+    /// Paths outside the workdir. They are approved for this call alone, whatever the scope.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub outside: Vec<PathBuf>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expires_at_ms: Option<i64>,
+}
+
+impl Interaction {
+    /// The command line that answers this request.
+    pub fn respond_line(&self) -> String {
+        let id = &self.id;
+        match self.kind {
+            InteractionKind::ToolApproval | InteractionKind::Confirm => {
+                format!("lev respond {id} --approve   (or --deny)")
+            }
+            InteractionKind::MultipleChoice => format!("lev respond {id} --choice N"),
+            InteractionKind::FreeText => format!("lev respond {id} \"your answer\""),
+        }
+    }
+}
+
+/// A kind of call that a person can approve ahead of time.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Grant {
+    /// Every call of a tool.
+    Tool(String),
+    /// A program, or a program and its subcommand, with any plain arguments.
+    Program(String),
+    /// A shell line or command, to the letter.
+    Exact(String),
+    /// Shell redirects to files in the workdir.
+    Redirects,
+}
+
+impl std::fmt::Display for Grant {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Tool(tool) => f.write_str(tool),
+            Self::Program(program) => write!(f, "`{program} …`"),
+            Self::Exact(line) => write!(f, "exactly `{}`", crate::text::excerpt(line, 60)),
+            Self::Redirects => f.write_str("redirects into the workdir"),
+        }
+    }
+}
+
+/// How long an answer to an approval lasts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Scope {
+    #[default]
+    Once,
+    Stage,
+    Run,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case", deny_unknown_fields)]
+pub enum Answer {
+    Approve {
+        #[serde(default)]
+        scope: Scope,
+    },
+    Deny {
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        feedback: Option<String>,
+    },
+    /// Counted from 0.
+    Choice {
+        index: usize,
+    },
+    Text {
+        text: String,
+    },
+}
+
+/// How a request was closed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "how", rename_all = "snake_case")]
+pub enum Settlement {
+    Answered {
+        answer: Answer,
+        /// The name that the winning client gave in its `hello`.
+        by: String,
+    },
+    Expired,
+    #[serde(other)]
+    Cancelled,
+}
+
+impl std::fmt::Display for Settlement {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Answered { answer, by } => {
+                let verb = match answer {
+                    Answer::Approve { scope: Scope::Once } => "approved",
+                    Answer::Approve { scope: Scope::Stage } => "approved for the stage",
+                    Answer::Approve { scope: Scope::Run } => "approved for the run",
+                    Answer::Deny { .. } => "denied",
+                    Answer::Choice { .. } | Answer::Text { .. } => "answered",
+                };
+                write!(f, "{verb} by {by}")
+            }
+            Self::Expired => f.write_str("closed unanswered"),
+            Self::Cancelled => f.write_str("cancelled with its run"),
+        }
+    }
+}

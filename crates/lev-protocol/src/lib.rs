@@ -1,0 +1,32 @@
+//! What the daemon and its clients say to each other, and where they meet.
+//!
+//! Invariant: these types only grow. A field or variant that has been released keeps its name and meaning.
+
+mod call;
+mod control;
+mod error;
+mod event;
+mod home;
+mod ids;
+mod interaction;
+#[cfg(feature = "io")]
+pub mod lines;
+mod run;
+pub mod text;
+
+pub use call::*;
+pub use control::*;
+pub use error::*;
+pub use event::*;
+pub use home::*;
+pub use ids::*;
+pub use interaction::*;
+pub use run::*;
+
+/// The newest version of the control protocol that this build speaks.
+pub const PROTOCOL_VERSION: u32 = 1;
+pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
+/// The limit on a control frame, an ACP line and a provider event.
+pub const MAX_FRAME_BYTES: usize = 32 << 20;
+/// The limit on the runs that one `spawn` starts.
+pub const MAX_SPAWN_COUNT: u32 = 100_000;

@@ -1,0 +1,179 @@
+//! A run seen from outside: its status, totals and `meta.json`.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::RunId;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RunStatus {
+    /// Spawned, with no task yet.
+    Starting,
+    WaitingInput,
+    Paused,
+    Complete,
+    Error,
+    Cancelled,
+    #[serde(other)]
+    Running,
+}
+
+impl RunStatus {
+    pub fn is_finished(self) -> bool {
+        matches!(self, Self::Complete | Self::Error | Self::Cancelled)
+    }
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Starting => "starting",
+            Self::Running => "running",
+            Self::WaitingInput => "waiting_input",
+            Self::Paused => "paused",
+            Self::Complete => "complete",
+            Self::Error => "error",
+            Self::Cancelled => "cancelled",
+        }
+    }
+}
+
+impl std::fmt::Display for RunStatus {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum WaitReason {
+    ToolApproval,
+    /// The provider cannot be used until someone adds credit or fixes the config.
+    NeedsSetup,
+    #[serde(other)]
+    UserPrompt,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Waiting {
+    pub reason: WaitReason,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub detail: Option<String>,
+}
+
+/// Why a turn ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum EndReason {
+    Done,
+    MaxIterations,
+    /// Reply after reply was cut at the output limit.
+    MaxTokens,
+    Refusal,
+    Cancelled,
+    #[serde(other)]
+    Failed,
+}
+
+impl EndReason {
+    pub fn status(self) -> RunStatus {
+        match self {
+            Self::Done | Self::MaxIterations => RunStatus::Complete,
+            Self::Cancelled => RunStatus::Cancelled,
+            Self::MaxTokens | Self::Refusal | Self::Failed => RunStatus::Error,
+        }
+    }
+}
+
+/// `prompt_tokens` includes the two cache counts, whichever way the provider reports them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Usage {
+    pub prompt_tokens: u64,
+    pub completion_tokens: u64,
+    pub cached_tokens: u64,
+    pub cache_write_tokens: u64,
+}
+
+impl std::ops::Add for Usage {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            prompt_tokens: self.prompt_tokens.saturating_add(other.prompt_tokens),
+            completion_tokens: self.completion_tokens.saturating_add(other.completion_tokens),
+            cached_tokens: self.cached_tokens.saturating_add(other.cached_tokens),
+            cache_write_tokens: self.cache_write_tokens.saturating_add(other.cache_write_tokens),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RunFlags {
+    /// Files that the file tools changed.
+    pub modified_files: Vec<String>,
+    /// The run completed with neither a reply nor an output.
+    pub empty_output: bool,
+    pub produced_output: bool,
+    pub max_iterations_hit: bool,
+    pub gates_forced: u32,
+    pub output_forced: bool,
+    pub splits_degraded: u32,
+    pub required_regions_abandoned: Vec<String>,
+}
+
+/// Describes the file `final_output`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OutputInfo {
+    pub stage: String,
+    pub submitted_at: i64,
+    /// False when the file holds the last reply.
+    pub submitted: bool,
+    pub truncated: bool,
+}
+
+/// Times are Unix seconds.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RunSummary {
+    pub run_id: RunId,
+    pub agent_name: String,
+    pub agent_path: String,
+    /// `provider/model`, once chosen.
+    pub model: Option<String>,
+    pub workdir: PathBuf,
+    pub status: RunStatus,
+    pub error: Option<String>,
+    pub current_stage: String,
+    pub stage_index: usize,
+    pub num_stages: usize,
+    pub iteration: u32,
+    pub tool_calls: u32,
+    #[serde(flatten)]
+    pub usage: Usage,
+    /// Null while the price is unknown.
+    pub cost_usd: Option<f64>,
+    pub started_at: i64,
+    pub updated_at: i64,
+    pub last_progress_at: i64,
+    pub title: Option<String>,
+    pub parent_run_id: Option<RunId>,
+    pub depth: usize,
+    pub yolo: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waiting_on: Option<Waiting>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub final_output: Option<OutputInfo>,
+    pub flags: RunFlags,
+}
+
+/// The content of `meta.json`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RunMeta {
+    #[serde(flatten)]
+    pub summary: RunSummary,
+    pub task: String,
+    pub children: Vec<RunId>,
+    /// Always 0: a run is not a process.
+    pub pid: u32,
+}

@@ -1,0 +1,65 @@
+//! Shortens text, and keeps it from acting on a terminal.
+
+use std::borrow::Cow;
+use std::fmt::Write;
+
+/// Controls that move the cursor or start a sequence, and marks that reorder a line.
+pub fn acts_on_terminal(c: char) -> bool {
+    (c.is_control() && c != '\n' && c != '\t') || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Spells out every character that a terminal would act on. It keeps no state, so it is safe on pieces of a stream.
+pub fn inert(text: &str) -> Cow<'_, str> {
+    if !text.contains(acts_on_terminal) {
+        return Cow::Borrowed(text);
+    }
+    let mut shown = String::with_capacity(text.len() + 16);
+    for c in text.chars() {
+        if acts_on_terminal(c) {
+            let _ = write!(shown, "{}", c.escape_default());
+        } else {
+            shown.push(c);
+        }
+    }
+    Cow::Owned(shown)
+}
+
+/// The first line, at most `max_chars` long, with `…` when anything is left out.
+pub fn excerpt(text: &str, max_chars: usize) -> String {
+    let text = text.trim();
+    let mut short: String = text.lines().next().unwrap_or_default().chars().take(max_chars).collect();
+    if short.len() < text.len() {
+        short.push('…');
+    }
+    short
+}
+
+/// The start and the end of `text`, `max_bytes` in all, or `None` if it fits.
+pub fn head_and_tail(text: &str, max_bytes: usize) -> Option<(&str, &str)> {
+    (text.len() > max_bytes).then(|| {
+        let head = text.floor_char_boundary(max_bytes / 2);
+        let tail = text.ceil_char_boundary(text.len() - max_bytes / 2);
+        (&text[..head], &text[tail..])
+    })
+}
+
+/// `1 run`, `2 runs`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn controls_are_spelled_out_and_other_text_is_kept() {
+        assert_eq!(inert("é\t漢\n\x1b[2J\r\u{9b}\u{202e}\x07"), "é\t漢\n\\u{1b}[2J\\r\\u{9b}\\u{202e}\\u{7}");
+    }
+
+    #[test]
+    fn cuts_fall_between_characters() {
+        assert_eq!(head_and_tail("ééééé", 6), Some(("é", "é")));
+        assert_eq!(excerpt("  漢字です\nmore", 2), "漢字…");
+    }
+}

@@ -1,0 +1,79 @@
+//! The text of a stage's two logs.
+//!
+//! Invariant: the text depends on the events alone, so a log that is rebuilt equals the one that was appended to.
+
+use std::fmt::Write;
+
+use lev_core::Event;
+use lev_protocol::text::{counted, excerpt, inert};
+use lev_protocol::{CallStatus, WaitReason};
+
+#[derive(Default)]
+pub(crate) struct StageLogs {
+    /// The model's replies, as written.
+    pub output: String,
+    /// Everything, safe to show on a terminal.
+    pub activity: String,
+}
+
+impl StageLogs {
+    pub fn add(&mut self, at_ms: i64, event: &Event) {
+        if let Event::ReplyReceived { reply, .. } = event {
+            let text = reply.text();
+            self.output.push_str(&text);
+            if !text.is_empty() && !text.ends_with('\n') {
+                self.output.push('\n');
+            }
+        }
+        if let Some((label, text)) = describe(event).filter(|(_, text)| !text.trim().is_empty()) {
+            let time = chrono::DateTime::from_timestamp_millis(at_ms).unwrap_or_default().format("%FT%TZ");
+            // Indenting keeps a line of someone's text from passing for an entry.
+            let text = inert(&text.trim().replace("\r\n", "\n")).replace('\n', "\n    ");
+            let _ = writeln!(self.activity, "{time} {label}: {text}");
+        }
+    }
+}
+
+fn describe(event: &Event) -> Option<(&'static str, String)> {
+    Some(match event {
+        Event::StageEntered { stage, .. } => ("stage", stage.clone()),
+        Event::ModelChosen(model) => ("model", model.name()),
+        Event::MessageQueued { prompt, .. } => ("user", prompt.text.clone()),
+        Event::Reminded { text } | Event::Noticed { text } => ("lev", text.clone()),
+        Event::ReplyReceived { reply, .. } => ("agent", reply.text()),
+        Event::ReplyAbandoned { reason, retry_at_ms: Some(_), .. } => ("retry", reason.clone()),
+        Event::CallProposed { call, tool, preview, .. } => ("call", format!("#{call} {tool}: {}", preview.title)),
+        Event::CallFinished { call, result, .. } if result.status == CallStatus::Completed => {
+            ("result", format!("#{call} {}", counted(result.text.lines().count(), "line")))
+        }
+        Event::CallFinished { call, result, .. } => ("result", format!("#{call} {}", excerpt(&result.text, 200))),
+        Event::RequestOpened(request) => {
+            ("waiting", format!("{}\n{}", excerpt(&request.prompt, 200), request.respond_line()))
+        }
+        Event::RequestSettled { request, settlement, .. } => ("request", format!("{request} {settlement}")),
+        Event::OutputSubmitted { text } => ("output", text.clone()),
+        Event::StatusChanged { waiting_on: Some(waiting), .. } if waiting.reason == WaitReason::NeedsSetup => {
+            ("problem", waiting.detail.clone()?)
+        }
+        Event::Paused { .. } => ("status", "paused".into()),
+        Event::Resumed => ("status", "resumed".into()),
+        Event::TurnEnded { reason, error: None } => ("status", reason.status().to_string()),
+        Event::TurnEnded { reason, error: Some(error) } => ("status", format!("{}: {error}", reason.status())),
+        Event::Spawned(_)
+        | Event::RegionSeeded { .. }
+        | Event::TurnStarted(_)
+        | Event::MessageDelivered { .. }
+        | Event::ContextTrimmed { .. }
+        | Event::ResultsCut { .. }
+        | Event::WindowNarrowed { .. }
+        | Event::ReasoningDropped
+        | Event::ReplyStarted { .. }
+        | Event::ReplyAbandoned { .. }
+        | Event::TokensUsed { .. }
+        | Event::ContextMeasured { .. }
+        | Event::CallStarted { .. }
+        | Event::CallInterrupted { .. }
+        | Event::CancelRequested
+        | Event::StatusChanged { .. } => return None,
+    })
+}

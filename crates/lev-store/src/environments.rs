@@ -1,0 +1,71 @@
+//! Keeps each unfinished run's environment in an owner-only file.
+//!
+//! Invariant: the file is on disk before the commit that needs it, and gone after the commit that ends the run.
+
+use std::fs::{self, File};
+use std::io::{ErrorKind, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use lev_protocol::{Env, Home};
+
+use crate::{Append, Journal, StoreError, at};
+
+pub(crate) fn create_folder(home: &Home) -> Result<(), StoreError> {
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(home.environments()).map_err(at(home.environments()))
+}
+
+/// Runs that were spawned together share one file through hard links, which costs one sync for all of them.
+pub(crate) fn save<'a>(home: &Home, appends: impl Iterator<Item = &'a Append>) -> Result<(), StoreError> {
+    let mut last: Option<(&Arc<Env>, PathBuf)> = None;
+    for append in appends {
+        let Some(env) = &append.env else { continue };
+        let run = append.summary.run_id.as_str();
+        let path = home.environments().join(run);
+        remove(home, run);
+        if last
+            .as_ref()
+            .is_some_and(|(saved, original)| Arc::ptr_eq(saved, env) && fs::hard_link(original, &path).is_ok())
+        {
+            continue;
+        }
+        let json = serde_json::to_vec(&**env)?;
+        let created = fs::OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path);
+        created.and_then(|mut file| file.write_all(&json).and_then(|()| file.sync_data())).map_err(at(&path))?;
+        last = Some((env, path));
+    }
+    if last.is_some() {
+        File::open(home.environments()).and_then(|folder| folder.sync_all()).map_err(at(home.environments()))?;
+    }
+    Ok(())
+}
+
+/// A missing file gives an empty environment, so that a home copied without `env/` still opens.
+pub(crate) fn read(path: &Path) -> Result<Env, StoreError> {
+    match fs::read(path) {
+        Ok(json) => serde_json::from_slice(&json).map_err(|_| at(path)(ErrorKind::InvalidData.into())),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Env::default()),
+        Err(error) => Err(at(path)(error)),
+    }
+}
+
+pub(crate) fn remove(home: &Home, run: &str) {
+    match fs::remove_file(home.environments().join(run)) {
+        Err(error) if error.kind() != ErrorKind::NotFound => {
+            tracing::warn!("cannot remove the environment of {run}: {error}")
+        }
+        _ => {}
+    }
+}
+
+/// Removes what a crash left between a file and its commit.
+pub(crate) fn remove_stale(home: &Home, journal: &Journal) -> Result<(), StoreError> {
+    for entry in fs::read_dir(home.environments()).map_err(at(home.environments()))?.flatten() {
+        let run = entry.file_name().to_string_lossy().into_owned();
+        if !journal.is_unfinished(&run)? {
+            remove(home, &run);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,171 @@
+//! Keeps `runs/<id>/` in step with the journal.
+//!
+//! Invariant: these files are only projections. One that cannot be written never fails a commit; it is rebuilt later.
+//! `meta.json` is written last and by rename, so a reader who sees a status also finds the files that go with it.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::fs;
+use std::io::Write;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use lev_core::{Event, Outputs};
+use lev_protocol::{Home, RunId, RunMeta, RunSummary};
+
+use crate::activity::StageLogs;
+use crate::{Append, Journal, StoreError, at};
+
+/// How far the counters in a working run's `meta.json` may lag. Its status never does.
+const COUNTER_LAG: Duration = Duration::from_secs(2);
+
+pub(crate) struct Files {
+    home: Home,
+    /// Runs whose `meta.json` has old counters, with their tasks.
+    lagging: HashMap<RunId, Arc<str>>,
+    /// Runs with a file that could not be written.
+    broken: HashSet<RunId>,
+    flush_at: Option<Instant>,
+}
+
+impl Files {
+    pub fn new(home: &Home) -> Self {
+        Self { home: home.clone(), lagging: HashMap::new(), broken: HashSet::new(), flush_at: None }
+    }
+
+    pub fn are_current(&self) -> bool {
+        self.broken.is_empty()
+    }
+
+    pub fn time_to_next_flush(&self) -> Option<Duration> {
+        self.flush_at.map(|at| at.saturating_duration_since(Instant::now()))
+    }
+
+    pub fn project(&mut self, journal: &Journal, append: &Append) {
+        let run = &append.summary.run_id;
+        if self.broken.contains(run) || self.extend(journal, append).is_err() {
+            self.rebuild_or_defer(journal, run);
+        }
+    }
+
+    fn extend(&mut self, journal: &Journal, append: &Append) -> Result<(), StoreError> {
+        let run = &append.summary.run_id;
+        let folder = self.home.run(run);
+        let events = || append.events.iter().map(|(_, event)| event);
+        let stage = append.summary.stage_index;
+        if events().any(|event| matches!(event, Event::StageEntered { .. })) {
+            if append.birth.is_none() {
+                return self.rebuild(journal, run).map(drop);
+            }
+            fs::create_dir_all(folder.stage(stage)).map_err(at(folder.stage(stage)))?;
+            for log in [folder.output_log(stage), folder.activity_log(stage)] {
+                fs::File::create(&log).map_err(at(log))?;
+            }
+        }
+        let mut logs = StageLogs::default();
+        append.events.iter().for_each(|(at_ms, event)| logs.add(*at_ms, event));
+        extend_log(&folder.output_log(stage), &logs.output)?;
+        extend_log(&folder.activity_log(stage), &logs.activity)?;
+        let has_result = events().any(|event| matches!(event, Event::OutputSubmitted { .. } | Event::TurnEnded { .. }));
+        if let Some(output) = append.output.as_ref().filter(|_| has_result) {
+            replace(&folder.final_output(), output.as_bytes())?;
+        }
+        if has_result
+            || append.wake_at_ms != Some(0)
+            || events().any(|event| matches!(event, Event::StatusChanged { .. }))
+        {
+            self.lagging.remove(run);
+            return self.write_meta(journal, append.summary.clone(), &append.task);
+        }
+        self.lagging.insert(run.clone(), Arc::clone(&append.task));
+        self.flush_later();
+        Ok(())
+    }
+
+    fn write_meta(&self, journal: &Journal, summary: RunSummary, task: &str) -> Result<(), StoreError> {
+        let path = self.home.run(&summary.run_id).meta();
+        replace(&path, &serde_json::to_vec_pretty(&meta(journal, summary, task)?)?)
+    }
+
+    fn flush_later(&mut self) {
+        self.flush_at.get_or_insert_with(|| Instant::now() + COUNTER_LAG);
+    }
+
+    /// Writes what was put off, when it is due or `now` is set.
+    pub fn flush(&mut self, journal: &Journal, now: bool) {
+        if self.flush_at.take_if(|at| now || *at <= Instant::now()).is_none() {
+            return;
+        }
+        for (run, task) in std::mem::take(&mut self.lagging) {
+            let summary = journal.summary(&run).ok().flatten();
+            if summary.is_some_and(|summary| self.write_meta(journal, summary, &task).is_err()) {
+                self.broken.insert(run);
+            }
+        }
+        for run in self.broken.clone() {
+            self.rebuild_or_defer(journal, &run);
+        }
+    }
+
+    pub fn rebuild_or_defer(&mut self, journal: &Journal, run: &RunId) {
+        if let Err(error) = self.rebuild(journal, run) {
+            if self.broken.insert(run.clone()) {
+                tracing::warn!("cannot write the files of run {run}, and will try again: {error}");
+            }
+            self.flush_later();
+        }
+    }
+
+    pub fn rebuild(&mut self, journal: &Journal, run: &RunId) -> Result<RunMeta, StoreError> {
+        let summary = journal.summary(run)?.ok_or(rusqlite::Error::QueryReturnedNoRows)?;
+        let (mut stages, mut stage) = (BTreeMap::<usize, StageLogs>::new(), summary.stage_index);
+        let (mut outputs, mut task) = (Outputs::default(), None);
+        journal.replay(run, |at_ms, event| {
+            outputs.apply(&event, at_ms);
+            if let Event::StageEntered { index, .. } = event {
+                stage = index;
+                stages.entry(index).or_default();
+            } else if let Event::MessageQueued { prompt, .. } = &event {
+                task.get_or_insert_with(|| prompt.text.clone());
+            }
+            if let Some(logs) = stages.get_mut(&stage) {
+                logs.add(at_ms, &event);
+            }
+        })?;
+        let folder = self.home.run(run);
+        for (index, logs) in stages {
+            fs::create_dir_all(folder.stage(index)).map_err(at(folder.stage(index)))?;
+            restore(&folder.output_log(index), logs.output.as_bytes())?;
+            restore(&folder.activity_log(index), logs.activity.as_bytes())?;
+        }
+        if let Some(output) = outputs.text() {
+            restore(&folder.final_output(), output.as_bytes())?;
+        }
+        let meta = meta(journal, summary, &task.unwrap_or_default())?;
+        restore(&folder.meta(), &serde_json::to_vec_pretty(&meta)?)?;
+        self.lagging.remove(run);
+        self.broken.remove(run);
+        Ok(meta)
+    }
+}
+
+fn meta(journal: &Journal, summary: RunSummary, task: &str) -> Result<RunMeta, StoreError> {
+    Ok(RunMeta { children: journal.children(&summary.run_id)?, summary, task: task.to_owned(), pid: 0 })
+}
+
+/// Fails if the log is gone, so that it is rebuilt whole.
+fn extend_log(path: &Path, text: &str) -> Result<(), StoreError> {
+    if text.is_empty() {
+        return Ok(());
+    }
+    fs::OpenOptions::new().append(true).open(path).and_then(|mut log| log.write_all(text.as_bytes())).map_err(at(path))
+}
+
+fn replace(path: &Path, content: &[u8]) -> Result<(), StoreError> {
+    let draft = path.with_extension("new");
+    fs::write(&draft, content).and_then(|()| fs::rename(&draft, path)).map_err(at(path))
+}
+
+fn restore(path: &Path, content: &[u8]) -> Result<(), StoreError> {
+    if fs::read(path).is_ok_and(|present| present == content) { Ok(()) } else { replace(path, content) }
+}

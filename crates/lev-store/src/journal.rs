@@ -1,0 +1,239 @@
+//! Everything that is read from the journal.
+//!
+//! Invariant: each read is one short statement, so that none holds back the write-ahead log.
+
+use lev_core::{EVENT_VERSION, Event};
+use lev_protocol::{Interaction, Page, RequestId, RunId, RunSummary};
+use rusqlite::{Connection, Params, Row};
+
+use crate::StoreError;
+
+const EVENTS_PER_PAGE: usize = 256;
+const ROWS_PER_PAGE: usize = 2000;
+/// A page ends with the row that takes it past this size.
+const EVENT_PAGE_BYTES: usize = 64 << 10;
+const ROW_PAGE_BYTES: usize = 4 << 20;
+/// Enough matches of a prefix to show that it is ambiguous.
+const MATCHES: usize = 3;
+
+pub struct Journal {
+    pub(crate) connection: Connection,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Filter {
+    All,
+    Run(RunId),
+    Tree(RunId),
+}
+
+#[derive(Debug)]
+pub struct Stored {
+    pub seq: u64,
+    pub run: RunId,
+    pub at_ms: i64,
+    pub event: Event,
+}
+
+#[derive(Debug)]
+pub struct RequestRecord {
+    pub run: RunId,
+    /// The time and the event, once it is settled.
+    pub settled: Option<(i64, Event)>,
+}
+
+fn text<'a>(row: &'a Row<'_>, column: usize) -> Result<&'a str, StoreError> {
+    Ok(row.get_ref(column)?.as_str().map_err(rusqlite::Error::from)?)
+}
+
+fn run_id(row: &Row<'_>, column: usize) -> Result<RunId, StoreError> {
+    Ok(RunId(text(row, column)?.into()))
+}
+
+/// Reads the body in `column` and the version after it.
+fn event(row: &Row<'_>, column: usize) -> Result<Event, StoreError> {
+    match row.get(column + 1)? {
+        found if found > EVENT_VERSION => Err(StoreError::Newer { found, known: EVENT_VERSION }),
+        _ => Ok(serde_json::from_str(text(row, column)?)?),
+    }
+}
+
+impl Journal {
+    pub(crate) fn new(connection: Connection) -> Self {
+        connection.set_prepared_statement_cache_capacity(32);
+        Self { connection }
+    }
+
+    /// Shows rows to `visit` until it returns false.
+    fn scan(
+        &self,
+        sql: &str,
+        params: impl Params,
+        mut visit: impl FnMut(&Row<'_>) -> Result<bool, StoreError>,
+    ) -> Result<(), StoreError> {
+        let mut statement = self.connection.prepare_cached(sql)?;
+        let mut rows = statement.query(params)?;
+        while let Some(row) = rows.next()?
+            && visit(row)?
+        {}
+        Ok(())
+    }
+
+    fn all<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        read: impl Fn(&Row<'_>) -> Result<T, StoreError>,
+    ) -> Result<Vec<T>, StoreError> {
+        let mut items = Vec::new();
+        self.scan(sql, params, |row| read(row).map(|item| items.push(item)).map(|()| true))?;
+        Ok(items)
+    }
+
+    /// Rows of a position and a text, until the page is full.
+    fn page<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        read: impl Fn(&Row<'_>) -> Result<Option<T>, StoreError>,
+    ) -> Result<Page<T>, StoreError> {
+        let (mut page, mut bytes) = (Page { items: Vec::new(), next_page: None }, 0);
+        self.scan(sql, params, |row| {
+            page.items.extend(read(row)?);
+            bytes += text(row, 1)?.len();
+            if page.items.len() >= ROWS_PER_PAGE || bytes >= ROW_PAGE_BYTES {
+                page.next_page = Some(row.get(0)?);
+            }
+            Ok(page.next_page.is_none())
+        })?;
+        Ok(page)
+    }
+
+    /// Shows `visit` each event of a run and its time, in order.
+    pub fn replay(&self, run: &RunId, mut visit: impl FnMut(i64, Event)) -> Result<(), StoreError> {
+        let sql = "SELECT at_ms, body, version FROM events WHERE run = (SELECT n FROM runs WHERE id = ?1) ORDER BY seq";
+        self.scan(sql, [run.as_str()], |row| {
+            visit(row.get(0)?, event(row, 1)?);
+            Ok(true)
+        })
+    }
+
+    /// The first few events with `after < seq <= through`. None means that there are no more.
+    pub fn events(&self, filter: &Filter, after: u64, through: u64) -> Result<Vec<Stored>, StoreError> {
+        let (run, wanted) = match filter {
+            Filter::All => ("", "?3 = ''"),
+            Filter::Run(run) => (run.as_str(), "run = (SELECT n FROM runs WHERE id = ?3)"),
+            Filter::Tree(root) => (
+                root.as_str(),
+                "run IN (WITH RECURSIVE tree(n) AS (SELECT n FROM runs WHERE id = ?3
+                         UNION SELECT runs.n FROM runs JOIN tree ON runs.parent = tree.n) SELECT n FROM tree)",
+            ),
+        };
+        let sql = format!(
+            "SELECT seq, id, at_ms, body, version FROM events JOIN runs ON n = run WHERE seq IN
+             (SELECT seq FROM events WHERE {wanted} AND seq > ?1 AND seq <= ?2 ORDER BY seq LIMIT {EVENTS_PER_PAGE})
+             ORDER BY seq"
+        );
+        let (mut page, mut bytes) = (Vec::new(), 0);
+        self.scan(&sql, (after as i64, through as i64, run), |row| {
+            let seq = row.get::<_, i64>(0)? as u64;
+            page.push(Stored { seq, run: run_id(row, 1)?, at_ms: row.get(2)?, event: event(row, 3)? });
+            bytes += text(row, 3)?.len();
+            Ok(bytes < EVENT_PAGE_BYTES)
+        })?;
+        Ok(page)
+    }
+
+    pub fn blueprint(&self, digest: &str) -> Result<Option<String>, StoreError> {
+        Ok(self.all("SELECT source FROM blueprints WHERE digest = ?1", [digest], |row| Ok(row.get(0)?))?.pop())
+    }
+
+    /// The run with this id, else a few whose id, or its last part, starts so.
+    pub fn runs_matching(&self, typed: &str) -> Result<Vec<RunId>, StoreError> {
+        let sql = format!(
+            "SELECT id FROM runs WHERE (id >= ?1 AND id < ?1 || char(1114111))
+             OR (tail >= ?1 AND tail < ?1 || char(1114111)) LIMIT {MATCHES}"
+        );
+        let exact = self.all("SELECT id FROM runs WHERE id = ?1", [typed], |row| run_id(row, 0))?;
+        if exact.is_empty() { self.all(&sql, [typed], |row| run_id(row, 0)) } else { Ok(exact) }
+    }
+
+    /// Settled requests match too, so that a prefix typed for one of them never reaches a newer one.
+    pub fn requests_matching(&self, typed: &str) -> Result<Vec<RequestId>, StoreError> {
+        let sql = format!("SELECT id FROM requests WHERE id >= ?1 AND id < ?1 || char(1114111) LIMIT {MATCHES}");
+        self.all(&sql, [typed], |row| Ok(RequestId(text(row, 0)?.into())))
+    }
+
+    pub fn request(&self, request: &RequestId) -> Result<Option<RequestRecord>, StoreError> {
+        let sql = "SELECT runs.id, at_ms, body, version FROM requests JOIN runs ON n = requests.run
+                   LEFT JOIN events ON seq = settled WHERE requests.id = ?1";
+        let read = |row: &Row<'_>| {
+            let settled = row.get::<_, Option<i64>>(1)?.map(|at_ms| event(row, 2).map(|event| (at_ms, event)));
+            Ok(RequestRecord { run: run_id(row, 0)?, settled: settled.transpose()? })
+        };
+        Ok(self.all(sql, [request.as_str()], read)?.pop())
+    }
+
+    pub fn open_requests(&self, page: Option<i64>) -> Result<Page<Interaction>, StoreError> {
+        let sql = "SELECT opened, body, version FROM requests INDEXED BY open_requests JOIN events ON seq = opened
+                   WHERE settled IS NULL AND opened > ?1 ORDER BY opened";
+        self.page(sql, [page.unwrap_or(0)], |row| {
+            Ok(if let Event::RequestOpened(request) = event(row, 1)? { Some(*request) } else { None })
+        })
+    }
+
+    /// Runs, newest first: all, or those that are unfinished or ended at `active_since` or later.
+    pub fn runs(&self, active_since: Option<i64>, page: Option<i64>) -> Result<Page<RunSummary>, StoreError> {
+        let sql = match active_since {
+            Some(_) => {
+                "SELECT n, summary FROM runs WHERE n IN
+                 (SELECT n FROM runs INDEXED BY runs_by_activity WHERE active_until >= ?2 AND n < ?1) ORDER BY n DESC"
+            }
+            None => "SELECT n, summary FROM runs WHERE n < ?1 AND ?2 IS NULL ORDER BY n DESC",
+        };
+        self.page(sql, (page.unwrap_or(i64::MAX), active_since), |row| Ok(Some(serde_json::from_str(text(row, 1)?)?)))
+    }
+
+    pub fn summary(&self, run: &RunId) -> Result<Option<RunSummary>, StoreError> {
+        self.summary_where("SELECT summary FROM runs WHERE id = ?1", run.as_str())
+    }
+
+    /// The run that was spawned under an idempotency key.
+    pub fn spawned_under(&self, key: &str) -> Result<Option<RunSummary>, StoreError> {
+        self.summary_where("SELECT summary FROM runs WHERE spawn_key = ?1", key)
+    }
+
+    fn summary_where(&self, sql: &str, value: &str) -> Result<Option<RunSummary>, StoreError> {
+        Ok(self.all(sql, [value], |row| Ok(serde_json::from_str(text(row, 0)?)?))?.pop())
+    }
+
+    /// The runs that were working or waiting for a time, with that time.
+    pub fn runs_to_wake(&self) -> Result<Vec<(i64, RunId)>, StoreError> {
+        let sql = "SELECT wake_at_ms, id FROM runs INDEXED BY runs_to_wake WHERE wake_at_ms IS NOT NULL";
+        self.all(sql, [], |row| Ok((row.get(0)?, run_id(row, 1)?)))
+    }
+
+    pub(crate) fn children(&self, run: &RunId) -> Result<Vec<RunId>, StoreError> {
+        let sql = "SELECT id FROM runs WHERE parent = (SELECT n FROM runs WHERE id = ?1) ORDER BY n";
+        self.all(sql, [run.as_str()], |row| run_id(row, 0))
+    }
+
+    pub(crate) fn is_unfinished(&self, run: &str) -> Result<bool, StoreError> {
+        let sql = "SELECT 1 FROM runs WHERE id = ?1 AND active_until = ?2";
+        Ok(!self.all(sql, (run, i64::MAX), |_| Ok(()))?.is_empty())
+    }
+
+    /// The runs with an event after `seq`, or less than `margin_ms` before the last event of all.
+    pub(crate) fn runs_changed_lately(&self, seq: u64, margin_ms: i64) -> Result<Vec<RunId>, StoreError> {
+        let (mut runs, mut last_ms) = (std::collections::BTreeSet::new(), None);
+        self.scan("SELECT seq, at_ms, id FROM events JOIN runs ON n = run ORDER BY seq DESC", [], |row| {
+            let at_ms: i64 = row.get(1)?;
+            let late = row.get::<_, i64>(0)? as u64 > seq || (*last_ms.get_or_insert(at_ms) - at_ms).abs() < margin_ms;
+            if late {
+                runs.insert(run_id(row, 2)?);
+            }
+            Ok(late)
+        })?;
+        Ok(runs.into_iter().collect())
+    }
+}

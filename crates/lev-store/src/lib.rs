@@ -1,0 +1,167 @@
+//! The SQLite journal, and the files under `runs/<id>/` that follow from it.
+//!
+//! Invariant: a commit is on disk, then in the run's files, then on the bus, and only then acknowledged.
+
+mod activity;
+mod environments;
+mod files;
+mod journal;
+mod schema;
+mod writer;
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
+
+use lev_core::Event;
+use lev_protocol::{Env, Error, ErrorCode, Home, RunId, RunMeta, RunSummary};
+use tokio::sync::oneshot;
+
+pub use journal::{Filter, Journal, RequestRecord, Stored};
+
+const READER_THREADS: usize = 2;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("{0}")]
+    Database(#[from] rusqlite::Error),
+    #[error("{path}: {source}")]
+    File { path: PathBuf, source: std::io::Error },
+    #[error("a stored record cannot be read: {0}")]
+    Record(#[from] serde_json::Error),
+    #[error("it has format {found}, from a newer lev, and this one reads up to {known}; upgrade lev")]
+    Newer { found: u32, known: u32 },
+    #[error("it was not written by lev")]
+    Foreign,
+    #[error("the daemon is stopping")]
+    Closed,
+}
+
+impl From<StoreError> for Error {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::Closed => Self::new(ErrorCode::NoDaemon, error.to_string()),
+            _ => Self::new(ErrorCode::Storage, format!("cannot use the journal: {error}"))
+                .with_hint("check the free space and the permissions of lev's home"),
+        }
+    }
+}
+
+/// Names the file that an I/O error is about.
+fn at(path: impl Into<PathBuf>) -> impl FnOnce(std::io::Error) -> StoreError {
+    |source| StoreError::File { path: path.into(), source }
+}
+
+/// New events of one run, with the run's state after them.
+#[derive(Debug)]
+pub struct Append {
+    /// Each with its time in milliseconds.
+    pub events: Vec<(i64, Event)>,
+    pub summary: RunSummary,
+    pub ancestors: Vec<RunId>,
+    pub task: Arc<str>,
+    pub output: Option<Arc<str>>,
+    /// When a daemon that starts must look at the run.
+    pub wake_at_ms: Option<i64>,
+    /// Replaces the run's environment. It is kept beside the journal, never in it.
+    pub env: Option<Arc<Env>>,
+    /// Set with the run's first events.
+    pub birth: Option<Birth>,
+}
+
+#[derive(Debug)]
+pub struct Birth {
+    pub key: Option<String>,
+    pub blueprint_digest: String,
+    pub blueprint_text: Arc<str>,
+}
+
+/// Called on the writer's thread, in journal order, with the sequence number of the first event.
+pub type OnCommit = Box<dyn Fn(&Append, u64) + Send>;
+
+type Query = Box<dyn FnOnce(&Journal) + Send>;
+
+/// Both queues hold at most one entry for each task that awaits the store, and those tasks are bounded.
+pub struct Store {
+    id: Arc<str>,
+    head_at_open: u64,
+    home: Home,
+    jobs: mpsc::Sender<writer::Job>,
+    queries: mpsc::Sender<Query>,
+}
+
+impl Store {
+    /// The caller must hold the home's lock.
+    pub fn open(home: &Home, on_commit: OnCommit) -> Result<Self, Error> {
+        Self::try_open(home, on_commit).map_err(|error| {
+            let message = format!("cannot open {}: {error}", home.database().display());
+            let hint = "lev has not changed it; restore a copy, or move it aside to start with no runs";
+            Error::new(ErrorCode::Storage, message).with_hint(hint)
+        })
+    }
+
+    fn try_open(home: &Home, on_commit: OnCommit) -> Result<Self, StoreError> {
+        let (connection, world) = schema::open_for_writing(&home.database())?;
+        let (id, head_at_open) = (world.store_id.as_str().into(), world.head);
+        let (queries, waiting) = mpsc::channel::<Query>();
+        let waiting = Arc::new(Mutex::new(waiting));
+        for _ in 0..READER_THREADS {
+            let journal = Journal::new(schema::open_for_reading(&home.database())?);
+            let waiting = Arc::clone(&waiting);
+            let next = move || waiting.lock().unwrap_or_else(PoisonError::into_inner).recv().ok();
+            let serve = move || {
+                while let Some(query) = next() {
+                    // A run that cannot be replayed fails its own caller, not every later one.
+                    let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| query(&journal)));
+                }
+            };
+            std::thread::Builder::new().name("journal-reader".into()).spawn(serve).map_err(at(home.database()))?;
+        }
+        let jobs = writer::start(home, Journal::new(connection), world, on_commit)?;
+        Ok(Self { id, head_at_open, home: home.clone(), jobs, queries })
+    }
+
+    /// Tells this journal's cursors from those of any other.
+    pub fn id(&self) -> &Arc<str> {
+        &self.id
+    }
+
+    pub fn head_at_open(&self) -> u64 {
+        self.head_at_open
+    }
+
+    /// Stores all of `appends` or none.
+    pub async fn commit(&self, appends: Arc<[Append]>) -> Result<(), Error> {
+        self.submit(|done| writer::Job::Commit(appends, done)).await?
+    }
+
+    /// Rewrites whichever of the run's files differ from the journal.
+    pub async fn repair(&self, run: RunId) -> Result<RunMeta, Error> {
+        self.submit(|done| writer::Job::Repair(run, done)).await?
+    }
+
+    /// Finishes what is queued and takes no more.
+    pub async fn close(&self) {
+        let _ = self.submit(writer::Job::Close).await;
+    }
+
+    async fn submit<T>(&self, job: impl FnOnce(oneshot::Sender<T>) -> writer::Job) -> Result<T, StoreError> {
+        let (done, outcome) = oneshot::channel();
+        self.jobs.send(job(done)).map_err(|_| StoreError::Closed)?;
+        outcome.await.map_err(|_| StoreError::Closed)
+    }
+
+    pub async fn read<T: Send + 'static>(
+        &self,
+        query: impl FnOnce(&Journal) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let (done, outcome) = oneshot::channel();
+        self.queries.send(Box::new(move |journal| drop(done.send(query(journal))))).map_err(|_| StoreError::Closed)?;
+        outcome.await.map_err(|_| Error::new(ErrorCode::Internal, "reading the journal failed; see daemon.log"))?
+    }
+
+    /// The environment of an unfinished run.
+    pub async fn environment(&self, run: &RunId) -> Result<Env, Error> {
+        let path = self.home.environments().join(run.as_str());
+        self.read(move |_| Ok(environments::read(&path)?)).await
+    }
+}

@@ -1,0 +1,106 @@
+//! Opens `world.db`, and creates its tables.
+//!
+//! Invariant: a database that is newer, damaged or someone else's is refused before anything is written to it.
+
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use rusqlite::{Connection, OpenFlags};
+
+use crate::{StoreError, at};
+
+/// "lev\0", in the file's header.
+const APPLICATION_ID: u32 = 0x6c65_7600;
+
+/// Entry `n` takes the database from format `n` to `n + 1`. Released entries never change.
+const MIGRATIONS: &[&str] = &["
+    CREATE TABLE world (
+        store_id  TEXT NOT NULL,
+        head      INTEGER NOT NULL, -- the last sequence number given out
+        projected INTEGER NOT NULL, -- the run files hold every event up to this one
+        boot_id   TEXT NOT NULL     -- the boot in which they were written
+    ) STRICT;
+    CREATE TABLE blueprints (digest TEXT PRIMARY KEY, source TEXT NOT NULL) STRICT;
+    CREATE TABLE runs (
+        n            INTEGER PRIMARY KEY AUTOINCREMENT,
+        id           TEXT NOT NULL UNIQUE,
+        tail         TEXT NOT NULL,
+        parent       INTEGER,
+        spawn_key    TEXT,
+        active_until INTEGER NOT NULL, -- when it ended; 0 before its first task, the largest integer while unfinished
+        wake_at_ms   INTEGER,
+        summary      TEXT NOT NULL
+    ) STRICT;
+    CREATE INDEX runs_by_tail ON runs (tail);
+    CREATE INDEX runs_by_parent ON runs (parent) WHERE parent IS NOT NULL;
+    CREATE UNIQUE INDEX runs_by_key ON runs (spawn_key) WHERE spawn_key IS NOT NULL;
+    CREATE INDEX runs_by_activity ON runs (active_until);
+    CREATE INDEX runs_to_wake ON runs (wake_at_ms) WHERE wake_at_ms IS NOT NULL;
+    CREATE TABLE events (
+        seq     INTEGER PRIMARY KEY,
+        run     INTEGER NOT NULL,
+        at_ms   INTEGER NOT NULL,
+        version INTEGER NOT NULL,
+        body    TEXT NOT NULL
+    ) STRICT;
+    CREATE INDEX events_by_run ON events (run);
+    CREATE TABLE requests (
+        opened  INTEGER PRIMARY KEY, -- the events that opened and settled it
+        settled INTEGER,
+        id      TEXT NOT NULL UNIQUE,
+        run     INTEGER NOT NULL
+    ) STRICT;
+    CREATE INDEX open_requests ON requests (opened) WHERE settled IS NULL;
+"];
+
+/// The one row of the `world` table.
+pub(crate) struct World {
+    pub store_id: String,
+    pub head: u64,
+    pub projected: u64,
+    pub boot_id: String,
+}
+
+pub(crate) fn open_for_writing(path: &Path) -> Result<(Connection, World), StoreError> {
+    // SQLite gives its side files the mode of this one.
+    std::fs::OpenOptions::new().append(true).create(true).mode(0o600).open(path).map_err(at(path))?;
+    let mut connection = Connection::open(path)?;
+    let number = |pragma| connection.pragma_query_value(None, pragma, |row| row.get::<_, u32>(0));
+    let (found, known) = (number("user_version")?, MIGRATIONS.len() as u32);
+    if number("application_id")? != APPLICATION_ID && number("schema_version")? != 0 {
+        return Err(StoreError::Foreign);
+    }
+    if found > known {
+        return Err(StoreError::Newer { found, known });
+    }
+    connection.execute_batch(
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
+         PRAGMA journal_size_limit = 8388608;",
+    )?;
+    if found < known {
+        let migration = connection.transaction()?;
+        for step in &MIGRATIONS[found as usize..] {
+            migration.execute_batch(step)?;
+        }
+        if found == 0 {
+            let store_id = uuid::Uuid::new_v4().simple().to_string();
+            migration.execute("INSERT INTO world VALUES (?1, 0, 0, '')", [&store_id[20..]])?;
+            migration.pragma_update(None, "application_id", APPLICATION_ID)?;
+        }
+        migration.pragma_update(None, "user_version", known)?;
+        migration.commit()?;
+    }
+    let world = connection.query_row("SELECT store_id, head, projected, boot_id FROM world", [], |row| {
+        let (head, projected): (i64, i64) = (row.get(1)?, row.get(2)?);
+        Ok(World { store_id: row.get(0)?, head: head as u64, projected: projected as u64, boot_id: row.get(3)? })
+    })?;
+    Ok((connection, world))
+}
+
+pub(crate) fn open_for_reading(path: &Path) -> Result<Connection, StoreError> {
+    let connection =
+        Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+    // Every commit empties a reader's cache, so a large one would only cost memory.
+    connection.pragma_update(None, "cache_size", -256)?;
+    Ok(connection)
+}

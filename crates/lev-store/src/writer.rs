@@ -1,0 +1,201 @@
+//! The one thread that writes: it commits whatever is queued in one transaction.
+//!
+//! Invariant: an event reaches subscribers only after its commit, so a cursor never points at something a crash can
+//! take back.
+
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+
+use lev_core::{EVENT_VERSION, Event};
+use lev_protocol::{Error, Home, RunId, RunMeta, RunStatus};
+use rusqlite::Connection;
+use tokio::sync::oneshot;
+
+use crate::files::Files;
+use crate::schema::World;
+use crate::{Append, Journal, OnCommit, StoreError, at, environments};
+
+/// Keeps one transaction, and so the wait for it, short.
+const MAX_JOBS_PER_COMMIT: usize = 512;
+/// Run files are not synced. The kernel writes them out well within this time, unless the power fails.
+const WRITEBACK_MS: i64 = 120_000;
+
+type Done<T> = oneshot::Sender<Result<T, Error>>;
+
+pub(crate) enum Job {
+    Commit(Arc<[Append]>, Done<()>),
+    Repair(RunId, Done<RunMeta>),
+    Close(oneshot::Sender<()>),
+}
+
+struct Writer {
+    home: Home,
+    journal: Journal,
+    world: World,
+    files: Files,
+    on_commit: OnCommit,
+}
+
+pub(crate) fn start(
+    home: &Home,
+    journal: Journal,
+    world: World,
+    on_commit: OnCommit,
+) -> Result<mpsc::Sender<Job>, StoreError> {
+    environments::create_folder(home)?;
+    let mut writer = Writer { home: home.clone(), journal, world, files: Files::new(home), on_commit };
+    let (jobs, queue) = mpsc::channel();
+    let work = move || {
+        if let Err(error) = writer.tidy() {
+            tracing::warn!("cannot check the run files: {error}");
+        }
+        writer.serve(&queue);
+    };
+    std::thread::Builder::new().name("journal-writer".into()).spawn(work).map_err(at(home.database()))?;
+    Ok(jobs)
+}
+
+impl Writer {
+    /// Finishes what the last daemon may have left half done.
+    fn tidy(&mut self) -> Result<(), StoreError> {
+        // Where boots cannot be told apart, every start is taken for the first after one.
+        let boot_id = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+        let margin_ms = if !boot_id.is_empty() && boot_id == self.world.boot_id { 0 } else { WRITEBACK_MS };
+        for run in self.journal.runs_changed_lately(self.world.projected, margin_ms)? {
+            self.files.rebuild_or_defer(&self.journal, &run);
+        }
+        self.world.boot_id = boot_id;
+        environments::remove_stale(&self.home, &self.journal)
+    }
+
+    fn serve(&mut self, queue: &mpsc::Receiver<Job>) {
+        loop {
+            let first = match self.files.time_to_next_flush() {
+                Some(wait) => queue.recv_timeout(wait),
+                None => queue.recv().map_err(RecvTimeoutError::from),
+            };
+            if matches!(first, Err(RecvTimeoutError::Disconnected)) {
+                return;
+            }
+            let (mut commits, mut closing) = (Vec::new(), None);
+            for job in first.into_iter().chain(queue.try_iter()).take(MAX_JOBS_PER_COMMIT) {
+                match job {
+                    Job::Commit(appends, done) => commits.push((appends, done)),
+                    Job::Repair(run, done) => {
+                        drop(done.send(self.files.rebuild(&self.journal, &run).map_err(Error::from)))
+                    }
+                    Job::Close(done) => closing = Some(done),
+                }
+            }
+            if !commits.is_empty() {
+                self.commit(commits);
+            }
+            self.files.flush(&self.journal, closing.is_some());
+            if let Some(done) = closing {
+                let _ = done.send(());
+                return;
+            }
+        }
+    }
+
+    fn commit(&mut self, commits: Vec<(Arc<[Append]>, Done<()>)>) {
+        let appends = || commits.iter().flat_map(|(appends, _)| appends.iter());
+        let mut seq = self.world.head + 1;
+        if self.files.are_current() {
+            self.world.projected = self.world.head;
+        }
+        let stored = environments::save(&self.home, appends()).and_then(|()| self.store(appends()));
+        if let Err(error) = stored.map_err(Error::from) {
+            tracing::error!("{error}");
+            return commits.into_iter().for_each(|(_, done)| drop(done.send(Err(error.clone()))));
+        }
+        #[cfg(feature = "crash-points")]
+        crash_if_asked();
+        for (appends, done) in commits {
+            for append in appends.iter() {
+                if append.summary.status.is_finished() {
+                    environments::remove(&self.home, append.summary.run_id.as_str());
+                }
+                self.files.project(&self.journal, append);
+                (self.on_commit)(append, seq);
+                seq += append.events.len() as u64;
+            }
+            let _ = done.send(Ok(()));
+        }
+    }
+
+    fn store<'a>(&mut self, appends: impl Iterator<Item = &'a Append>) -> Result<(), StoreError> {
+        let transaction = self.journal.connection.transaction()?;
+        let mut head = self.world.head as i64;
+        for append in appends {
+            let run = store_run(&transaction, append)?;
+            for (at_ms, event) in &append.events {
+                head += 1;
+                store_event(&transaction, head, run, *at_ms, event)?;
+            }
+        }
+        transaction.prepare_cached("UPDATE world SET head = ?1, projected = ?2, boot_id = ?3")?.execute((
+            head,
+            self.world.projected as i64,
+            &self.world.boot_id,
+        ))?;
+        transaction.commit()?;
+        self.world.head = head as u64;
+        Ok(())
+    }
+}
+
+/// Writes the run's row and returns its number.
+fn store_run(connection: &Connection, append: &Append) -> Result<i64, StoreError> {
+    let summary = &append.summary;
+    let active_until = match summary.status {
+        RunStatus::Starting => 0,
+        RunStatus::Running | RunStatus::WaitingInput | RunStatus::Paused => i64::MAX,
+        RunStatus::Complete | RunStatus::Error | RunStatus::Cancelled => summary.updated_at,
+    };
+    let (id, json) = (summary.run_id.as_str(), serde_json::to_string(summary)?);
+    let Some(birth) = &append.birth else {
+        let run = connection.prepare_cached("SELECT n FROM runs WHERE id = ?1")?.query_row([id], |row| row.get(0))?;
+        connection
+            .prepare_cached("UPDATE runs SET active_until = ?2, wake_at_ms = ?3, summary = ?4 WHERE n = ?1")?
+            .execute((run, active_until, append.wake_at_ms, json))?;
+        return Ok(run);
+    };
+    connection
+        .prepare_cached("INSERT OR IGNORE INTO blueprints VALUES (?1, ?2)")?
+        .execute((&birth.blueprint_digest, &*birth.blueprint_text))?;
+    let parent = summary.parent_run_id.as_ref().map(RunId::as_str);
+    Ok(connection
+        .prepare_cached("INSERT INTO runs VALUES (NULL, ?1, ?2, (SELECT n FROM runs WHERE id = ?3), ?4, ?5, ?6, ?7)")?
+        .insert((id, summary.run_id.tail(), parent, &birth.key, active_until, append.wake_at_ms, json))?)
+}
+
+fn store_event(connection: &Connection, seq: i64, run: i64, at_ms: i64, event: &Event) -> Result<(), StoreError> {
+    connection.prepare_cached("INSERT INTO events VALUES (?1, ?2, ?3, ?4, ?5)")?.execute((
+        seq,
+        run,
+        at_ms,
+        EVENT_VERSION,
+        serde_json::to_string(event)?,
+    ))?;
+    if let Event::RequestOpened(request) = event {
+        let sql = "INSERT INTO requests VALUES (?1, NULL, ?2, ?3)";
+        connection.prepare_cached(sql)?.execute((seq, request.id.as_str(), run))?;
+    } else if let Event::RequestSettled { request, .. } = event {
+        connection
+            .prepare_cached("UPDATE requests SET settled = ?1 WHERE id = ?2")?
+            .execute((seq, request.as_str()))?;
+    }
+    Ok(())
+}
+
+/// Ends the process after its `LEV_CRASH_AFTER_COMMITS`-th commit, before anything follows from that commit.
+#[cfg(feature = "crash-points")]
+fn crash_if_asked() {
+    use std::sync::atomic::{AtomicU64, Ordering};
+    static COMMITS: AtomicU64 = AtomicU64::new(0);
+    let commits = COMMITS.fetch_add(1, Ordering::Relaxed) + 1;
+    if std::env::var("LEV_CRASH_AFTER_COMMITS").is_ok_and(|limit| limit == commits.to_string()) {
+        std::process::exit(137);
+    }
+}

@@ -1,0 +1,125 @@
+//! Reads a call's arguments.
+//!
+//! Invariant: an argument that a tool does not have is an error. Ignoring `cwd` would run a command in the wrong place.
+
+use lev_core::ToolCall;
+use lev_protocol::text::excerpt;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::workspace::{Access, Place, Workspace};
+
+/// Linux takes no longer argument than 128 KiB.
+const MAX_COMMAND_BYTES: usize = 120 << 10;
+const MAX_PATHS: usize = 100;
+
+pub(crate) enum Invocation {
+    ReadFile(ReadFile),
+    ReadFiles(ReadFiles),
+    ListDir(ListDir),
+    Grep(Grep),
+    Glob(Glob),
+    Change(Change),
+    Shell(Shell),
+    AskText(Ask),
+    AskChoice(AskChoice),
+    AskConfirm(Ask),
+    Submit(Submit),
+}
+
+pub(crate) enum Change {
+    Write(Write),
+    Edit(Edit),
+}
+
+macro_rules! arguments {
+    ($($name:ident { $($(#[$meta:meta])* $field:ident: $kind:ty),* })*) => {$(
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields)]
+        pub(crate) struct $name {
+            $($(#[$meta])* pub $field: $kind),*
+        }
+    )*};
+}
+
+arguments! {
+    ReadFile { path: String, start_line: Option<usize>, end_line: Option<usize> }
+    ReadFiles { paths: Vec<String> }
+    ListDir { path: Option<String> }
+    Grep { pattern: String, path: Option<String>, glob: Option<String>, ignore_case: Option<bool> }
+    Glob { pattern: String, path: Option<String> }
+    Write { path: String, content: String, append: Option<bool> }
+    Edit { path: String, old_str: String, new_str: String, replace_all: Option<bool> }
+    Shell { command: String, #[serde(alias = "timeout")] timeout_secs: Option<f64> }
+    Ask { prompt: String }
+    AskChoice { prompt: String, options: Vec<String> }
+    Submit { content: String }
+}
+
+fn typed<T: DeserializeOwned>(arguments: Value) -> Result<T, String> {
+    serde_json::from_value(arguments).map_err(|error| format!("bad arguments: {}", excerpt(&error.to_string(), 300)))
+}
+
+impl Invocation {
+    pub fn parse(call: &ToolCall) -> Result<Self, String> {
+        let written = || excerpt(&call.arguments, 200);
+        let arguments = match serde_json::from_str(&call.arguments) {
+            Ok(object @ Value::Object(_)) => object,
+            Ok(_) => return Err(format!("the arguments must be a JSON object, and you sent: {}", written())),
+            Err(error) => return Err(format!("the arguments are not valid JSON ({error}); you sent: {}", written())),
+        };
+        Ok(match call.tool.as_str() {
+            "read_file" => Self::ReadFile(typed(arguments)?),
+            "read_files" => Self::ReadFiles(typed(arguments)?),
+            "list_dir" => Self::ListDir(typed(arguments)?),
+            "grep" => Self::Grep(typed(arguments)?),
+            "glob" => Self::Glob(typed(arguments)?),
+            "write_file" => Self::Change(Change::Write(typed(arguments)?)),
+            "edit_file" => Self::Change(Change::Edit(typed(arguments)?)),
+            "shell" => Self::Shell(typed::<Shell>(arguments)?.checked()?),
+            "ask_user_text" => Self::AskText(typed(arguments)?),
+            "ask_user_choice" => Self::AskChoice(typed(arguments)?),
+            "ask_user_confirm" => Self::AskConfirm(typed(arguments)?),
+            "submit_output" => Self::Submit(typed(arguments)?),
+            other => return Err(lev_blueprint::tools::describe_unknown(other)),
+        })
+    }
+
+    /// Every path that the call is known to touch.
+    pub fn places(&self, workspace: &Workspace) -> Result<Vec<Place>, String> {
+        let one = |path: &str, access| Ok(vec![workspace.place(path, access)?]);
+        match self {
+            Self::ReadFile(ReadFile { path, .. }) => one(path, Access::Read),
+            Self::ReadFiles(ReadFiles { paths }) if !(1..=MAX_PATHS).contains(&paths.len()) => {
+                Err(format!("`paths` must hold 1 to {MAX_PATHS} paths"))
+            }
+            Self::ReadFiles(ReadFiles { paths }) => {
+                paths.iter().map(|path| workspace.place(path, Access::Read)).collect()
+            }
+            Self::ListDir(ListDir { path }) | Self::Grep(Grep { path, .. }) | Self::Glob(Glob { path, .. }) => {
+                one(path.as_deref().unwrap_or("."), Access::Read)
+            }
+            Self::Change(Change::Write(Write { path, .. }) | Change::Edit(Edit { path, .. })) => {
+                one(path, Access::Write)
+            }
+            Self::Shell(shell) => Ok(crate::shell::analyse(workspace, &shell.command).redirects),
+            Self::AskText(_) | Self::AskChoice(_) | Self::AskConfirm(_) | Self::Submit(_) => Ok(Vec::new()),
+        }
+    }
+}
+
+impl Shell {
+    fn checked(self) -> Result<Self, String> {
+        if self.command.trim().is_empty() || self.command.contains('\0') {
+            return Err("the command is empty or holds a NUL character".into());
+        }
+        if self.command.len() > MAX_COMMAND_BYTES {
+            return Err("the command is over the limit of 120 KiB; write it to a file and run that".into());
+        }
+        if self.timeout_secs.is_some_and(|seconds| seconds <= 0.0) {
+            return Err("`timeout_secs` must be more than 0".into());
+        }
+        Ok(self)
+    }
+}

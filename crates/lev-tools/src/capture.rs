@@ -1,0 +1,74 @@
+//! Collects a result of any size in bounded memory.
+//!
+//! Invariant: when anything is left out, the text says how much and where the rest is.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::PathBuf;
+
+/// The most of one result that is kept in the run's folder.
+pub(crate) const MAX_KEPT_BYTES: usize = 64 << 20;
+
+pub(crate) struct Capture {
+    max_bytes: usize,
+    /// Everything, until there is too much. Then the head, and after it at least half of `max_bytes` of the tail.
+    bytes: Vec<u8>,
+    total_bytes: usize,
+    path: PathBuf,
+    file: Option<std::io::Result<File>>,
+}
+
+impl Capture {
+    pub fn new(max_bytes: usize, path: PathBuf) -> Self {
+        Self { max_bytes, bytes: Vec::new(), total_bytes: 0, path, file: None }
+    }
+
+    pub fn total_bytes(&self) -> usize {
+        self.total_bytes
+    }
+
+    pub fn line(&mut self, text: &str) {
+        if self.bytes.last().is_some_and(|last| *last != b'\n') {
+            self.push(b"\n");
+        }
+        self.push(text.as_bytes());
+    }
+
+    pub fn push(&mut self, more: &[u8]) {
+        if self.file.is_none() && self.total_bytes + more.len() > self.max_bytes {
+            let folder = self.path.parent().map_or(Ok(()), std::fs::create_dir_all);
+            let file = folder.and_then(|()| File::create(&self.path));
+            self.file = Some(file.and_then(|mut file| file.write_all(&self.bytes).map(|()| file)));
+        }
+        if let Some(Ok(file)) = &mut self.file {
+            let room = MAX_KEPT_BYTES.saturating_sub(self.total_bytes);
+            if let Err(error) = file.write_all(&more[..more.len().min(room)]) {
+                self.file = Some(Err(error));
+            }
+        }
+        self.total_bytes += more.len();
+        self.bytes.extend_from_slice(more);
+        if self.bytes.len() > 2 * self.max_bytes {
+            let half = self.max_bytes / 2;
+            self.bytes.drain(half..self.bytes.len() - half);
+        }
+    }
+
+    pub fn finish(self) -> String {
+        let Some(file) = self.file else { return String::from_utf8_lossy(&self.bytes).into_owned() };
+        let half = self.max_bytes / 2;
+        let rest = match file {
+            Ok(_) if self.total_bytes > MAX_KEPT_BYTES => format!("the first 64 MiB are in {}", self.path.display()),
+            Ok(_) => format!("all of it is in {}", self.path.display()),
+            Err(error) => format!("they could not be kept: {error}"),
+        };
+        let (head, tail) = (&self.bytes[..half], &self.bytes[self.bytes.len() - half..]);
+        format!(
+            "{}\n[{} bytes were cut here, from line {}; {rest}]\n{}",
+            String::from_utf8_lossy(head).trim_end_matches('\u{fffd}'),
+            self.total_bytes - 2 * half,
+            head.split(|byte| *byte == b'\n').count(),
+            String::from_utf8_lossy(tail).trim_start_matches('\u{fffd}'),
+        )
+    }
+}

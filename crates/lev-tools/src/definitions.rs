@@ -1,0 +1,60 @@
+//! What the model is told of each tool, from `tools.json`.
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
+
+pub struct Definition {
+    pub description: String,
+    /// A JSON Schema.
+    pub parameters: Box<RawValue>,
+}
+
+static DEFINITIONS: LazyLock<HashMap<String, Definition>> = LazyLock::new(|| {
+    #[derive(Deserialize)]
+    struct Written {
+        description: String,
+        parameters: Value,
+    }
+    let written: HashMap<String, Written> =
+        serde_json::from_str(include_str!("../tools.json")).expect("tools.json is valid");
+    let compact = |tool: Written| Definition {
+        description: tool.description,
+        parameters: to_raw_value(&tool.parameters).expect("a JSON value can be written"),
+    };
+    written.into_iter().map(|(name, tool)| (name, compact(tool))).collect()
+});
+
+pub fn definition(tool: &str) -> Option<&'static Definition> {
+    DEFINITIONS.get(tool)
+}
+
+#[cfg(test)]
+mod tests {
+    use lev_core::ToolCall;
+    use serde_json::{Map, json};
+
+    use super::*;
+    use crate::arguments::Invocation;
+
+    #[test]
+    fn every_built_in_tool_takes_the_arguments_that_its_schema_offers() {
+        for (tool, _) in lev_blueprint::tools::BUILT_IN {
+            let schema: Value = serde_json::from_str(definition(tool).unwrap().parameters.get()).unwrap();
+            let sample = |property: &Value| match property["type"].as_str().unwrap() {
+                "string" => json!("x"),
+                "boolean" => json!(true),
+                "array" => json!(["x"]),
+                _ => json!(1),
+            };
+            let properties = schema["properties"].as_object().unwrap();
+            let all: Map<_, _> = properties.iter().map(|(name, property)| (name.clone(), sample(property))).collect();
+            let (id, arguments) = (lev_protocol::CallId(1), Value::Object(all).to_string());
+            let call = ToolCall { id, wire_id: String::new(), tool: (*tool).into(), arguments, sealed: None };
+            assert_eq!(Invocation::parse(&call).err(), None, "{tool}");
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! The file and shell tools, and the supervisor that commands run under.
+//!
+//! A call is first reviewed, which changes nothing, and later run.
+//!
+//! Invariant: a call touches only the paths that its review showed. If a link has moved in between, it fails.
+
+mod arguments;
+mod capture;
+mod definitions;
+pub mod processes;
+mod read;
+mod search;
+mod shell;
+pub mod supervisor;
+mod workspace;
+mod write;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use lev_core::{Action, Clearance, Review, ToolCall};
+use lev_protocol::text::{counted, excerpt};
+use lev_protocol::{CallKind, CallPreview, CallResult, CallStatus, Env, InteractionKind, RunId};
+
+use arguments::Invocation;
+use capture::Capture;
+pub use definitions::{Definition, definition};
+pub use shell::Supervisors;
+use workspace::Place;
+pub use workspace::Workspace;
+
+const MAX_OUTPUT_BYTES: usize = 256 << 10;
+
+/// Reads the call's arguments and says what it would do. It blocks on the disk.
+pub fn review(workspace: &Workspace, call: &ToolCall) -> Review {
+    Invocation::parse(call).and_then(|invocation| describe(workspace, invocation)).unwrap_or_else(Review::Invalid)
+}
+
+fn describe(workspace: &Workspace, invocation: Invocation) -> Result<Review, String> {
+    let places = invocation.places(workspace)?;
+    let shown = places.first().map(|place| workspace.shown(place)).unwrap_or_default();
+    let question = |kind, prompt, options| Ok(Review::Question { kind, prompt, options });
+    let (mut change, mut shell) = (None, None);
+    let (kind, title) = match invocation {
+        Invocation::AskText(ask) => return question(InteractionKind::FreeText, ask.prompt, Vec::new()),
+        Invocation::AskConfirm(ask) => return question(InteractionKind::Confirm, ask.prompt, Vec::new()),
+        Invocation::AskChoice(ask) if ask.options.is_empty() => return Err("`options` is empty".into()),
+        Invocation::AskChoice(ask) => return question(InteractionKind::MultipleChoice, ask.prompt, ask.options),
+        Invocation::Submit(output) if output.content.len() > MAX_OUTPUT_BYTES => {
+            return Err("the output is over the limit of 256 KiB; put the bulk in a file".into());
+        }
+        Invocation::Submit(output) => return Ok(Review::Output(output.content)),
+        Invocation::ReadFile(_) => (CallKind::Read, format!("Read {shown}")),
+        Invocation::ReadFiles(_) => (CallKind::Read, format!("Read {}", counted(places.len(), "file"))),
+        Invocation::ListDir(_) => (CallKind::Read, format!("List {shown}")),
+        Invocation::Grep(grep) => (CallKind::Search, format!("Search {shown} for {}", excerpt(&grep.pattern, 80))),
+        Invocation::Glob(glob) => (CallKind::Search, format!("Find {} in {shown}", excerpt(&glob.pattern, 80))),
+        Invocation::Change(wanted) => {
+            change = Some(write::preview(workspace, &places[0], &wanted)?);
+            (CallKind::Edit, format!("{} {shown}", wanted.verb(&places[0])))
+        }
+        Invocation::Shell(command) => {
+            shell = Some(shell::analyse(workspace, &command.command).line);
+            (CallKind::Execute, command.command)
+        }
+    };
+    let outside = places.iter().filter(|place| !place.inside).map(|place| place.path.clone()).collect();
+    let paths = places.into_iter().map(|place| place.path).collect();
+    Ok(Review::Action(Action { preview: CallPreview { kind, title, paths, change }, outside, shell }))
+}
+
+/// A call that may run, and all that it runs with.
+pub struct Job {
+    pub run: RunId,
+    pub workspace: Workspace,
+    pub clearance: Clearance,
+    /// What a command gets.
+    pub env: Env,
+    pub supervisors: Arc<Supervisors>,
+    pub max_result_bytes: usize,
+}
+
+enum Started {
+    Done(CallResult),
+    Command(Box<Job>, arguments::Shell, Capture),
+}
+
+/// Runs the call until it ends or `stop` completes. `on_output` gets a command's output as it comes.
+pub async fn run(job: Job, stop: impl Future<Output = ()>, on_output: impl FnMut(&str)) -> CallResult {
+    let stopped = Arc::new(AtomicBool::new(false));
+    let flag = Arc::clone(&stopped);
+    let mut work = tokio::task::spawn_blocking(move || start(job, &flag));
+    let mut stop = std::pin::pin!(stop);
+    let started = tokio::select! {
+        biased;
+        () = &mut stop => {
+            stopped.store(true, Ordering::Relaxed);
+            // A write cannot be taken back, so its true result is waited for.
+            work.await
+        }
+        started = &mut work => started,
+    };
+    match started {
+        Ok(Ok(Started::Done(result))) => result,
+        Ok(_) if stopped.load(Ordering::Relaxed) => {
+            CallResult::new(CallStatus::Cancelled, "the user cancelled the turn")
+        }
+        Ok(Ok(Started::Command(job, command, capture))) => shell::run(*job, command, capture, stop, on_output).await,
+        Ok(Err(why)) => CallResult::failed(why),
+        Err(_) => CallResult::new(CallStatus::OutcomeUnknown, "the tool broke down"),
+    }
+}
+
+fn start(job: Job, stopped: &AtomicBool) -> Result<Started, String> {
+    let (workspace, call) = (&job.workspace, &job.clearance.call);
+    let invocation = Invocation::parse(call)?;
+    let places = invocation.places(workspace)?;
+    if let Some(moved) = places.iter().find(|place| !job.clearance.paths.contains(&place.path)) {
+        return Err(format!(
+            "a link changed after this call was checked, and it now leads to {}",
+            moved.path.display()
+        ));
+    }
+    let mut capture = Capture::new(job.max_result_bytes, workspace.results.join(format!("{}.txt", call.id)));
+    let place = || -> &Place { &places[0] };
+    match invocation {
+        Invocation::ReadFile(range) => read::file(workspace, place(), range.start_line, range.end_line, &mut capture)?,
+        Invocation::ReadFiles(_) => read::files(workspace, &places, &mut capture),
+        Invocation::ListDir(_) => read::folder(workspace, place(), &mut capture)?,
+        Invocation::Grep(grep) => search::grep(workspace, place(), &grep, stopped, &mut capture)?,
+        Invocation::Glob(glob) => search::glob(workspace, place(), &glob.pattern, stopped, &mut capture)?,
+        Invocation::Change(wanted) => capture.line(&write::apply(workspace, place(), &wanted)?),
+        Invocation::Shell(command) => return Ok(Started::Command(Box::new(job), command, capture)),
+        Invocation::AskText(_) | Invocation::AskChoice(_) | Invocation::AskConfirm(_) | Invocation::Submit(_) => {
+            return Err("this call has nothing to run".into());
+        }
+    }
+    Ok(Started::Done(CallResult::completed(capture.finish())))
+}

@@ -1,0 +1,124 @@
+//! `grep` and `glob`.
+//!
+//! Invariant: a search follows no link, so it stays under the path that was reviewed.
+
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use globset::{GlobBuilder, GlobMatcher};
+use grep_regex::RegexMatcherBuilder;
+use grep_searcher::sinks::Lossy;
+use grep_searcher::{BinaryDetection, SearcherBuilder};
+
+use crate::arguments::Grep;
+use crate::capture::Capture;
+use crate::workspace::{Place, Workspace};
+
+const MAX_HITS: usize = 1000;
+const MAX_HIT_BYTES: usize = 400;
+/// A file with a longer line is passed over.
+const MAX_LINE_BYTES: usize = 16 << 20;
+
+pub(crate) fn grep(
+    workspace: &Workspace,
+    place: &Place,
+    grep: &Grep,
+    stopped: &AtomicBool,
+    capture: &mut Capture,
+) -> Result<(), String> {
+    let matcher = RegexMatcherBuilder::new()
+        .case_insensitive(grep.ignore_case.unwrap_or(false))
+        .multi_line(true)
+        .crlf(true)
+        .line_terminator(Some(b'\n'))
+        .build(&grep.pattern)
+        .map_err(|error| format!("bad pattern: {error}"))?;
+    let mut searcher =
+        SearcherBuilder::new().binary_detection(BinaryDetection::quit(0)).heap_limit(Some(MAX_LINE_BYTES)).build();
+    let mut hits = 0;
+    for path in files(workspace, place, grep.glob.as_deref(), stopped)? {
+        let shown = workspace.relative(&path);
+        let Ok(file) = workspace.open(&Place { path, inside: place.inside }) else { continue };
+        let sink = Lossy(|number, line: &str| {
+            hits += 1;
+            let (line, kept) = (line.trim_end(), line.trim_end().floor_char_boundary(MAX_HIT_BYTES));
+            if hits <= MAX_HITS {
+                capture.line(&format!(
+                    "{shown}:{number}:{}{}",
+                    &line[..kept],
+                    if kept < line.len() { "…" } else { "" }
+                ));
+            }
+            Ok(hits <= MAX_HITS)
+        });
+        if let Err(error) = searcher.search_file(&matcher, &file, sink) {
+            capture.line(&format!("[{shown} was not searched to its end: {error}]"));
+        }
+        if hits > MAX_HITS {
+            break;
+        }
+    }
+    conclude(hits, stopped, capture)
+}
+
+pub(crate) fn glob(
+    workspace: &Workspace,
+    place: &Place,
+    pattern: &str,
+    stopped: &AtomicBool,
+    capture: &mut Capture,
+) -> Result<(), String> {
+    let found: Vec<_> = files(workspace, place, Some(pattern), stopped)?.take(MAX_HITS + 1).collect();
+    found.iter().take(MAX_HITS).for_each(|path| capture.line(&workspace.relative(path)));
+    conclude(found.len(), stopped, capture)
+}
+
+fn conclude(hits: usize, stopped: &AtomicBool, capture: &mut Capture) -> Result<(), String> {
+    if stopped.load(Ordering::Relaxed) {
+        return Err("the search was stopped".into());
+    }
+    if hits == 0 {
+        capture.line("[no matches]");
+    } else if hits > MAX_HITS {
+        capture.line(&format!("[stopped after {MAX_HITS} matches; narrow the search]"));
+    }
+    Ok(())
+}
+
+/// The regular files under `place`, in order of name.
+fn files<'a>(
+    workspace: &Workspace,
+    place: &'a Place,
+    pattern: Option<&str>,
+    stopped: &'a AtomicBool,
+) -> Result<impl Iterator<Item = PathBuf> + use<'a>, String> {
+    std::fs::metadata(&place.path).map_err(|error| format!("cannot search {}: {error}", workspace.shown(place)))?;
+    let wanted = pattern.map(matcher).transpose()?;
+    let (workspace, in_home) = (workspace.clone(), workspace.hides(&place.path));
+    let in_repository = place.path.ancestors().any(|folder| folder.join(".git").exists());
+    let walk = ignore::WalkBuilder::new(&place.path)
+        .hidden(false)
+        .require_git(in_repository)
+        // Outside a repository, a `.gitignore` further up belongs to something else.
+        .parents(in_repository)
+        .sort_by_file_name(Ord::cmp)
+        .filter_entry(move |entry| entry.file_name() != ".git" && (in_home || !workspace.hides(entry.path())))
+        .build();
+    let entries = walk.take_while(|_| !stopped.load(Ordering::Relaxed)).flatten();
+    let paths =
+        entries.filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file())).map(ignore::DirEntry::into_path);
+    Ok(paths.filter(move |path| {
+        let below = path.strip_prefix(&place.path).ok().filter(|below| *below != Path::new(""));
+        wanted.as_ref().is_none_or(|wanted| wanted.is_match(below.unwrap_or(path)))
+    }))
+}
+
+fn matcher(pattern: &str) -> Result<GlobMatcher, String> {
+    if pattern.starts_with('/') || pattern.split('/').any(|part| part == "..") {
+        return Err("the pattern must be relative and have no `..`; name the folder in `path`".into());
+    }
+    let pattern =
+        if pattern.contains('/') { pattern.trim_start_matches("./").to_owned() } else { format!("**/{pattern}") };
+    let glob = GlobBuilder::new(&pattern).literal_separator(true).build();
+    Ok(glob.map_err(|error| format!("bad pattern: {error}"))?.compile_matcher())
+}

@@ -1,0 +1,10 @@
+//! The `shell` tool: what a line would run, and running it.
+
+mod analysis;
+mod command;
+mod programs;
+mod syntax;
+
+pub(crate) use analysis::analyse;
+pub use command::Supervisors;
+pub(crate) use command::run;

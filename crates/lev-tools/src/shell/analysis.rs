@@ -1,0 +1,78 @@
+//! Says which grants a shell line needs, and which files it redirects to.
+//!
+//! Invariant: when in doubt, the line needs a grant for exactly its text.
+
+use std::path::{Path, PathBuf};
+
+use lev_core::{ShellCommand, ShellLine};
+use lev_protocol::Grant;
+
+use super::programs;
+use super::syntax::{self, Item};
+use crate::workspace::{Access, Place, Workspace};
+
+/// Redirect targets that are not files.
+const DEVICES: &[&str] =
+    &["/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/zero", "/dev/urandom", "/dev/random"];
+/// Each `cd` doubles the folders that a later command may be in. A line with more is opaque.
+const MAX_FOLDERS: usize = 8;
+
+pub(crate) struct Analysis {
+    pub line: ShellLine,
+    pub redirects: Vec<Place>,
+}
+
+pub(crate) fn analyse(workspace: &Workspace, text: &str) -> Analysis {
+    let syntax::Parsed { items, mut opaque } = syntax::parse(text);
+    let (mut line, mut redirects) = (ShellLine::default(), Vec::new());
+    // A `cd` may fail or stand in a subshell, so every folder on the way stays possible. The last is the likely one.
+    let mut folders = vec![workspace.workdir.clone()];
+    let inside = |folders: &[PathBuf], path: &str| {
+        let from = |folder: &PathBuf| workspace.place_from(folder, Path::new(path), Access::Write);
+        folders.iter().all(|folder| from(folder).is_ok_and(|place| place.inside))
+    };
+    for item in items {
+        match item {
+            Item::Redirect { target: Some(target), .. } if DEVICES.contains(&&*target) => {}
+            Item::Redirect { writes, target } => {
+                line.writes |= writes;
+                opaque |= target.as_ref().is_none_or(|target| !inside(&folders, target));
+                let access = if writes { Access::Write } else { Access::Read };
+                let place = |target: String| workspace.place_from(folders.last()?, Path::new(&target), access).ok();
+                redirects.extend(target.and_then(place));
+            }
+            Item::Command(words) => {
+                // A path may hide in a flag, as in `--out=PATH` or `-oPATH`.
+                let stays_inside = |word: &String| {
+                    let values = word.split_once('=').map(|(_, value)| value).into_iter().chain([word.as_str()]);
+                    let glued =
+                        word.starts_with('-') && !word.contains('=') && (word.contains('/') || word.contains(".."));
+                    !glued && values.into_iter().all(|value| inside(&folders, value))
+                };
+                let plain = words[1..].iter().all(stays_inside);
+                opaque |= programs::redefines(&words);
+                if words[0] == "cd" {
+                    // bash resolves `..` by name and not through links, so only a plain descent can be followed.
+                    let target = words.get(1).filter(|_| words.len() == 2 && folders.len() < MAX_FOLDERS);
+                    opaque |= !plain || target.is_none_or(|it| it.starts_with('-') || it.contains(".."));
+                    let enter = |folder: &PathBuf| workspace.place_from(folder, Path::new(target?), Access::Read).ok();
+                    let entered: Vec<_> = folders.iter().filter_map(enter).map(|place| place.path).collect();
+                    folders.extend(entered);
+                }
+                line.commands.push(ShellCommand {
+                    grant: if plain { programs::grant(&words) } else { programs::exact(&words) },
+                    only_reads: plain && programs::only_reads(&words),
+                    plain_words: if plain { words } else { Vec::new() },
+                });
+            }
+        }
+    }
+    if opaque || line.commands.is_empty() {
+        line.commands =
+            vec![ShellCommand { grant: Grant::Exact(text.to_owned()), plain_words: vec![], only_reads: false }];
+    }
+    Analysis { line, redirects }
+}
+
+#[cfg(test)]
+mod tests;

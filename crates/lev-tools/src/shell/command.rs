@@ -1,0 +1,161 @@
+//! Runs one command under a supervisor, from the daemon's side.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use lev_protocol::text::counted;
+use lev_protocol::{CallResult, CallStatus, RunId};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use crate::capture::Capture;
+use crate::supervisor::{self, Ending, Order, Report};
+use crate::{Job, arguments, processes};
+
+const DEFAULT_TIMEOUT_SECS: f64 = 120.0;
+const MAX_TIMEOUT_SECS: f64 = 24.0 * 3600.0;
+/// How much of a command's output is sent to watchers as it comes.
+const MAX_LIVE_BYTES: usize = 4 << 20;
+/// How long output may go on after the supervisor has gone. Only a process that escaped it can hold the pipe open.
+const DRAIN_TIMEOUT: Duration = Duration::from_millis(250);
+
+/// The supervisors that are alive, and the run of each.
+pub struct Supervisors {
+    /// The `lev` binary.
+    program: PathBuf,
+    running: Mutex<HashMap<u32, RunId>>,
+}
+
+impl Supervisors {
+    pub fn new(program: PathBuf) -> Self {
+        Self { program, running: Mutex::default() }
+    }
+
+    fn running(&self) -> MutexGuard<'_, HashMap<u32, RunId>> {
+        self.running.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The run whose command `pid` descends from. It fails if that cannot be told, as for a process that is gone.
+    pub fn run_of(&self, pid: u32) -> std::io::Result<Option<RunId>> {
+        if self.running().is_empty() {
+            return Ok(None);
+        }
+        let lineage = processes::lineage(pid)?;
+        let running = self.running();
+        Ok(lineage.iter().find_map(|ancestor| running.get(ancestor).cloned()))
+    }
+}
+
+struct Registration<'a>(&'a Supervisors, u32);
+
+impl Drop for Registration<'_> {
+    fn drop(&mut self) {
+        self.0.running().remove(&self.1);
+    }
+}
+
+pub(crate) async fn run(
+    job: Job,
+    shell: arguments::Shell,
+    mut capture: Capture,
+    stop: impl Future<Output = ()>,
+    on_output: impl FnMut(&str),
+) -> CallResult {
+    let timeout_secs = shell.timeout_secs.unwrap_or(DEFAULT_TIMEOUT_SECS).min(MAX_TIMEOUT_SECS);
+    let order = Order { command: shell.command, timeout_ms: (timeout_secs * 1000.0) as u64 };
+    let (report, stopped) = match supervise(&job, &order, &mut capture, stop, on_output).await {
+        Ok(outcome) => outcome,
+        Err(error) => {
+            return CallResult::failed(format!(
+                "cannot start a command in {}: {error}",
+                job.workspace.workdir.display()
+            ));
+        }
+    };
+    let (status, summary, exit_code) = match report.as_ref().map(|report| &report.ending) {
+        Some(Ending::Exited(0)) => (CallStatus::Completed, "exit status 0".into(), Some(0)),
+        Some(Ending::Exited(code)) => (CallStatus::Failed, format!("exit status {code}"), Some(*code)),
+        Some(Ending::Signalled(signal)) => (CallStatus::Failed, format!("ended by signal {signal}"), None),
+        Some(Ending::TimedOut) => (CallStatus::Failed, format!("timed out after {timeout_secs} s and was ended"), None),
+        Some(Ending::NotStarted(why)) => (CallStatus::Failed, format!("cannot start the shell: {why}"), None),
+        Some(Ending::Stopped) | None if stopped => (CallStatus::Cancelled, "the user cancelled it".into(), None),
+        Some(Ending::Stopped) | None => (CallStatus::OutcomeUnknown, "it was ended from outside".into(), None),
+    };
+    let mut text = summary;
+    if let Some(Report { ending: Ending::Exited(_), leftovers: leftovers @ 1.. }) = report {
+        text += &format!("; lev ended {} left in the background", counted(leftovers, "program"));
+    }
+    let output = capture.finish();
+    if !output.is_empty() {
+        text = format!("{text}\n{output}");
+    }
+    CallResult { exit_code, ..CallResult::new(status, text) }
+}
+
+/// Returns the supervisor's report, and whether `stop` completed.
+async fn supervise(
+    job: &Job,
+    order: &Order,
+    capture: &mut Capture,
+    stop: impl Future<Output = ()>,
+    mut on_output: impl FnMut(&str),
+) -> std::io::Result<(Option<Report>, bool)> {
+    let mut child = tokio::process::Command::new(&job.supervisors.program)
+        .arg0("lev")
+        .arg(supervisor::SUBCOMMAND)
+        .env_clear()
+        .envs(&job.env.0)
+        .env("PWD", &job.workspace.workdir)
+        .current_dir(&job.workspace.workdir)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()?;
+    let (Some(pid), Some(mut lifeline), Some(mut output), Some(mut reports)) =
+        (child.id(), child.stdin.take(), child.stdout.take(), child.stderr.take())
+    else {
+        return Err(std::io::Error::other("the supervisor has no pipes"));
+    };
+    // The command starts only once it has its order, so it is never alive and unregistered.
+    job.supervisors.running().insert(pid, job.run.clone());
+    let _registration = Registration(&job.supervisors, pid);
+    lifeline.write_all(&[serde_json::to_vec(order)?, b"\n".to_vec()].concat()).await?;
+
+    let (mut lifeline, mut stop) = (Some(lifeline), std::pin::pin!(stop));
+    let (mut report, mut reported, mut drained) = (Vec::new(), false, false);
+    let mut deadline = std::pin::pin!(tokio::time::sleep(Duration::MAX));
+    let (mut buffer, mut unsent) = (vec![0; 32 << 10], Vec::new());
+    while !(reported && drained) {
+        tokio::select! {
+            read = output.read(&mut buffer), if !drained => match read {
+                Ok(0) | Err(_) => drained = true,
+                Ok(count) => {
+                    if capture.total_bytes() < MAX_LIVE_BYTES {
+                        unsent.extend_from_slice(&buffer[..count]);
+                        on_output(&take_text(&mut unsent));
+                    }
+                    capture.push(&buffer[..count]);
+                }
+            },
+            read = reports.read_buf(&mut report), if !reported => if !matches!(read, Ok(1..)) {
+                reported = true;
+                deadline.as_mut().reset(tokio::time::Instant::now() + DRAIN_TIMEOUT);
+            },
+            () = &mut stop, if lifeline.is_some() => lifeline = None,
+            () = &mut deadline => break,
+        }
+    }
+    let _ = child.wait().await;
+    // The loader may have written warnings before the report.
+    let last_line = report.trim_ascii_end().rsplit(|byte| *byte == b'\n').next().unwrap_or_default();
+    Ok((serde_json::from_slice(last_line).ok(), lifeline.is_none()))
+}
+
+/// Takes all of `bytes` as text, but for a character whose end has not arrived.
+fn take_text(bytes: &mut Vec<u8>) -> String {
+    let unfinished = bytes.utf8_chunks().last().map_or(0, |chunk| chunk.invalid().len());
+    let rest = bytes.split_off(bytes.len() - unfinished);
+    String::from_utf8_lossy(&std::mem::replace(bytes, rest)).into_owned()
+}
