@@ -45,18 +45,18 @@ impl Bridge {
 
     pub async fn take(&mut self, line: Line) {
         match wire::decode(line) {
-            Ok(Incoming::Request { id, method, params }) => {
+            Incoming::Request { id, method, params } => {
                 if let Err(error) = self.request(id.clone(), &method, params).await {
                     self.peer.reply(id, Err::<(), _>(error)).await;
                 }
             }
-            Ok(Incoming::Notification { method, params }) => {
+            Incoming::Notification { method, params } => {
                 if let Some(session) = self.session(&params).ok().filter(|_| method == "session/cancel") {
                     let _ = session.send(Command::Cancel);
                 }
             }
-            Ok(Incoming::Response { id, result }) => self.peer.resolve(&id, result),
-            Err((id, error)) => self.peer.reply(id, Err::<(), _>(error)).await,
+            Incoming::Response { id, result } => self.peer.resolve(&id, result),
+            Incoming::Invalid { id, error } => self.peer.reply(id, Err::<(), _>(error)).await,
         }
     }
 

@@ -33,6 +33,10 @@ pub(crate) enum Incoming {
         method: String,
         params: Value,
     },
+    Invalid {
+        id: Value,
+        error: acp::Error,
+    },
     /// `result` is absent for an error.
     Response {
         id: Value,
@@ -49,29 +53,29 @@ pub(crate) fn from_lev(cause: &lev_protocol::Error) -> acp::Error {
     error(code, &cause.sentence()).data(json!({ "code": cause.code }))
 }
 
-/// A bad line gives the id to answer under, and the error.
-pub(crate) fn decode(line: Line) -> Result<Incoming, (Value, acp::Error)> {
-    let anonymous = |code, message: &str| (Value::Null, error(code, message));
-    let Line::Whole(line) = line else {
-        return Err(anonymous(INVALID_REQUEST, "the line is over the limit of 32 MiB"));
+pub(crate) fn decode(line: Line) -> Incoming {
+    let invalid = |code, message: &str| Incoming::Invalid { id: Value::Null, error: error(code, message) };
+    let Line::Whole(line) = line else { return invalid(INVALID_REQUEST, "the line is over the limit of 32 MiB") };
+    let mut fields = match serde_json::from_slice(&line) {
+        Ok(Value::Object(fields)) => fields,
+        Ok(_) => return invalid(INVALID_REQUEST, "the line is not a JSON object"),
+        Err(why) => return invalid(PARSE_ERROR, &format!("the line is not JSON: {why}")),
     };
-    let parsed =
-        serde_json::from_slice(&line).map_err(|why| anonymous(PARSE_ERROR, &format!("the line is not JSON: {why}")));
-    let Value::Object(mut fields) = parsed? else {
-        return Err(anonymous(INVALID_REQUEST, "the line is not a JSON object"));
-    };
-    let (id, params) =
-        (fields.remove("id"), fields.remove("params").filter(|params| !params.is_null()).unwrap_or(json!({})));
+    let id = fields.remove("id");
+    let params = fields.remove("params").filter(|params| !params.is_null()).unwrap_or(json!({}));
     if id.as_ref().is_some_and(|id| id.is_object() || id.is_array() || id.to_string().len() > MAX_ID_BYTES) {
-        return Err(anonymous(INVALID_REQUEST, "`id` must be a number or a short string"));
+        return invalid(INVALID_REQUEST, "`id` must be a number or a short string");
     }
     match (fields.remove("method"), id) {
-        (Some(Value::String(method)), Some(id)) => Ok(Incoming::Request { id, method, params }),
-        (Some(Value::String(method)), None) => Ok(Incoming::Notification { method, params }),
+        (Some(Value::String(method)), Some(id)) => Incoming::Request { id, method, params },
+        (Some(Value::String(method)), None) => Incoming::Notification { method, params },
         (None, Some(id)) if fields.contains_key("result") || fields.contains_key("error") => {
-            Ok(Incoming::Response { id, result: fields.remove("result") })
+            Incoming::Response { id, result: fields.remove("result") }
         }
-        (_, id) => Err((id.unwrap_or_default(), error(INVALID_REQUEST, "the message has no `method`"))),
+        (_, id) => Incoming::Invalid {
+            id: id.unwrap_or_default(),
+            error: error(INVALID_REQUEST, "the message has no `method`"),
+        },
     }
 }
 

@@ -70,8 +70,10 @@ impl Reply {
     }
 
     pub fn thinking(&self) -> String {
-        let thought = |part| if let &Part::Thinking { ref text, .. } = part { Some(&**text) } else { None };
-        self.parts.iter().filter_map(thought).collect()
+        self.parts
+            .iter()
+            .filter_map(|part| if let Part::Thinking { text, .. } = part { Some(&**text) } else { None })
+            .collect()
     }
 
     pub fn calls(&self) -> impl Iterator<Item = &ToolCall> {

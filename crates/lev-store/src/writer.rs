@@ -92,6 +92,10 @@ impl Writer {
             }
             self.files.flush(&self.journal, closing.is_some());
             if let Some(done) = closing {
+                // After a clean stop, `world.db` alone is a whole copy.
+                if let Err(error) = self.journal.connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)") {
+                    tracing::warn!("cannot fold world.db-wal into world.db: {error}");
+                }
                 let _ = done.send(());
                 return;
             }

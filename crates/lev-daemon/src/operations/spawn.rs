@@ -80,12 +80,15 @@ fn run_key(key: &str, number: usize) -> String {
 async fn earlier_runs(world: &World, request: &Spawn) -> Result<(Vec<RunId>, Option<RunSummary>), Error> {
     let Some(key) = request.key.clone() else { return Ok((Vec::new(), None)) };
     let title = request.task.as_deref().map(lev_core::title_of);
-    let yolo = request.yolo;
+    let (yolo, workdir) = (request.yolo, request.workdir.clone());
     let read = move |journal: &Journal| {
         let (mut run_ids, mut first) = (Vec::new(), None);
         while let Some(run) = journal.spawned_under(&run_key(&key, run_ids.len()))? {
-            if run.yolo != yolo || title.as_ref().is_some_and(|title| Some(title) != run.title.as_ref()) {
-                let message = format!("this key already started run {}, with another task or other rights", run.run_id);
+            let is_elsewhere = first.is_none() && workdir.canonicalize().is_ok_and(|workdir| workdir != run.workdir);
+            if is_elsewhere || run.yolo != yolo || title.as_ref().is_some_and(|title| Some(title) != run.title.as_ref())
+            {
+                let message =
+                    format!("this key already started run {}, with another task, workdir or rights", run.run_id);
                 return Err(Error::new(ErrorCode::KeyReused, message).with_hint("give each spawn a key of its own"));
             }
             run_ids.push(run.run_id.clone());

@@ -1,1 +1,120 @@
+use std::os::unix::fs::{PermissionsExt, symlink};
 
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+
+fn workspace() -> (tempfile::TempDir, Workspace) {
+    let folder = tempfile::tempdir().unwrap();
+    let root = folder.path().canonicalize().unwrap();
+    let workspace =
+        Workspace { workdir: root.join("work"), lev_home: root.join("home"), results: root.join("home/results") };
+    std::fs::create_dir_all(workspace.workdir.join("sub")).unwrap();
+    symlink("../..", workspace.workdir.join("sub/out")).unwrap();
+    (folder, workspace)
+}
+
+/// Each command as `reads`, `program …` or `=text`, then `>` if the line writes.
+fn needs(text: &str) -> String {
+    let line = analyse(&workspace().1, text).line;
+    let describe = |command: &ShellCommand| match &command.grant {
+        _ if command.only_reads => "reads".into(),
+        Grant::Program(program) => format!("{program} …"),
+        Grant::Exact(text) => format!("={text}"),
+        other => panic!("{other:?}"),
+    };
+    line.commands.iter().map(describe).chain(line.writes.then(|| ">".into())).collect::<Vec<_>>().join(", ")
+}
+
+#[test]
+fn a_plain_line_needs_a_grant_for_each_command() {
+    let cases = [
+        ("cargo test --all 2>&1 | tail -n 20", "cargo test …, reads"),
+        ("cd sub && ls -la\n(git status; echo 'a; b' \"é\")", "reads, reads, git status …, echo …"),
+        ("echo x >> 'a b' 2>/dev/null", "echo …, >"),
+        ("echo x &> a", "echo …, >"),
+        ("git branch -D main", "git branch …"),
+        ("git -c core.pager=x log", "=git -c core.pager=x log"),
+        ("sh -c 'touch a'", "=sh -c 'touch a'"),
+        ("timeout 5 touch a; npm run x; rm a", "=timeout 5 touch a, =npm run x, =rm a"),
+        ("tail -f a; grep -R x; ./ls", "=tail -f a, =grep -R x, =./ls"),
+        (
+            "cat ../a; touch /a; cp --target-directory=/ a; cc -o/a",
+            "=cat ../a, =touch /a, =cp --target-directory=/ a, =cc -o/a",
+        ),
+        ("cd sub; cat out/a", "reads, =cat out/a"),
+    ];
+    for (line, expected) in cases {
+        assert_eq!(needs(line), expected, "{line}");
+    }
+}
+
+#[test]
+fn any_other_line_needs_a_grant_for_exactly_itself() {
+    let lines = [
+        "PATH=/x ls",
+        "ls $(touch a)",
+        "ls `touch a`",
+        "cat \"$HOME/a\"",
+        "cat ~/a",
+        "cat *",
+        "cat {a,/b}",
+        "cat <(touch a)",
+        "ls \\\n a",
+        "ls() { touch a; }; ls",
+        "for f in a; do ls; done",
+        "export PATH=.; ls",
+        "printf -v PATH .; ls",
+        "cd; ls",
+        "cd sub/..; ls",
+        "cat < ../a",
+        "cat < a /b",
+        "ls\rtouch a",
+        "ls 'open",
+        "cat <<E\n$(touch a)\nE",
+    ];
+    for line in lines {
+        assert_eq!(needs(line), format!("={line}"));
+    }
+    for line in [
+        "echo $(echo x > a)",
+        "if true; then echo x > $a; fi",
+        "echo x 1<> a",
+        "cat > a <<E\nx\nE",
+        "cat <<E > a\nx\nE",
+    ] {
+        assert_eq!(needs(line), format!("={line}, >"));
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 1500, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    /// The programs `p` and `q` log how they were called.
+    #[test]
+    fn bash_runs_no_command_that_a_plain_line_did_not_show(
+        tokens in prop::collection::vec(prop::sample::select(&[
+            "p", "p", "p ", "p ", "q", " q", " q", "q ", " ", " ", "a", " a", "\n", "\n", ";", "; p", "|", "| q", "| p", "&&", "||", "(", ")",
+            "'", "\"", "'a q'", "\"q\"", "\\", "#", "=", "<", ">", "> a", "2", "2>&1", ">&", "-", "$", "!", "%", ":", "\t",
+        ][..]), 1..9),
+    ) {
+        let ((folder, workspace), text) = (workspace(), format!("p {}", tokens.concat()));
+        let line = analyse(&workspace, &text).line;
+        if line.commands.iter().any(|command| command.plain_words.is_empty()) {
+            return Ok(());
+        }
+        let (log, script) = (folder.path().join("log"), "#!/bin/sh\nIFS=,\nprintf '%s\\n' \"${0##*/},$*\" >> ../log\n");
+        for name in ["p", "q"] {
+            std::fs::write(folder.path().join(name), script).unwrap();
+            std::fs::set_permissions(folder.path().join(name), std::fs::Permissions::from_mode(0o755)).unwrap();
+        }
+        let mut bash = std::process::Command::new("/bin/bash");
+        bash.args(["-c", &text]).env_clear().env("PATH", folder.path()).current_dir(&workspace.workdir).output().unwrap();
+        let shown: String = line.commands.iter().map(|it| format!("{},{}\n", it.plain_words[0], it.plain_words[1..].join(","))).collect();
+        for ran in std::fs::read_to_string(log).unwrap_or_default().lines() {
+            prop_assert!(shown.lines().any(|shown| shown == ran), "{:?} ran {:?}, but showed {:?}", text, ran, shown);
+        }
+        prop_assert!(line.writes || std::fs::read_dir(&workspace.workdir).unwrap().count() == 1, "{:?} wrote a file", text);
+    }
+}

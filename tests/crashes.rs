@@ -1,0 +1,224 @@
+//! Nothing acknowledged is lost and nothing runs twice, whenever the daemon dies.
+
+use std::path::Path;
+
+use crate::harness::*;
+
+#[test]
+fn a_parked_approval_comes_back_under_its_id_with_the_callers_environment() {
+    let w = World::with_replies([vec![shell("printenv TICKET")], done()]);
+    let daemon = w.daemon(&[("TICKET", "daemon")]);
+    let run = w.run_with(&[("TICKET", "caller")], &[]);
+    let request = w.request(&run, 0);
+    w.ok(&["msg", &run, "Mind the gap."]);
+    drop(daemon);
+    let _daemon = w.daemon(&[]);
+    assert_eq!(w.json(&["respond"])[0]["id"], request);
+    w.ok(&["respond", &request, "--approve"]);
+    w.completes(&run);
+    let last = w.model.last();
+    assert_eq!(
+        (last.results(), last.raw.matches("Mind the gap.").count()),
+        (vec!["exit status 0\ncaller\n".into()], 1)
+    );
+    assert_eq!(w.model.count(), 2);
+}
+
+#[test]
+fn a_running_command_is_ended_and_reported_but_not_repeated() {
+    let w = World::with_replies([
+        vec![shell("echo once >> count; setsid sleep 60 & echo $! > pid; wait"), write("next")],
+        done(),
+    ]);
+    let daemon = w.daemon(&[]);
+    let run = w.run(&["--yolo"]);
+    let pid = w.pid();
+    drop(daemon);
+    until("the orphan to end", || (!is_alive(pid)).then_some(()));
+    let _daemon = w.daemon(&[]);
+    w.completes(&run);
+    assert_has(&w.model.last().results()[0], "outcome unknown");
+    assert_eq!((w.read("count").unwrap(), w.read("next").is_some()), ("once\n".into(), true));
+}
+
+#[test]
+fn every_acknowledged_run_finishes_including_those_in_line() {
+    let gate = Gate::default();
+    let w = World::with_replies([vec![gate.hold(), say("All done.")]]);
+    let daemon = w.daemon(&[]);
+    let runs = w.json(&["run", "-t", "Do it.", "--count", "30"]);
+    w.model.wait_for(8);
+    drop(daemon);
+    gate.open();
+    let _daemon = w.daemon(&[]);
+    runs.as_array().unwrap().iter().for_each(|run| w.completes(run["run_id"].as_str().unwrap()));
+    assert_eq!(w.model.count(), 38);
+}
+
+/// Sends a request until it is acknowledged, starting the daemon again whenever it has died.
+struct Persistent<'a> {
+    world: &'a World,
+    daemon: Process,
+    crashed: bool,
+}
+
+impl Persistent<'_> {
+    fn retry<T>(&mut self, mut attempt: impl FnMut(&mut Control) -> Option<T>) -> T {
+        loop {
+            let hello = json!({"op": "hello", "protocol": 1});
+            let control = Control::connect(&self.world.home);
+            if let Some(outcome) =
+                control.and_then(|mut control| control.ask(&hello).and_then(|_| attempt(&mut control)))
+            {
+                return outcome;
+            }
+            assert_eq!(self.daemon.exit_code(), Some(137));
+            (self.daemon, self.crashed) = (self.world.daemon(&[]), true);
+        }
+    }
+
+    fn ok(&mut self, request: Value) -> Value {
+        let reply = self.retry(|control| control.ask(&request));
+        assert!(reply["error"].is_null(), "{reply}");
+        reply["ok"].clone()
+    }
+
+    /// Adds to `events`, from where they end, up to one of this type.
+    fn follow(&mut self, events: &mut Vec<Value>, kind: &str) {
+        self.retry(|control| {
+            let since = events.last().map_or(json!("0"), |event| event["cursor"].clone());
+            control.ask(&json!({"op": "subscribe", "since": since}))?;
+            loop {
+                let event = control.frame()?["event"].clone();
+                events.extend(event.get("seq").map(|_| event.clone()));
+                if event["type"] == kind {
+                    return Some(());
+                }
+            }
+        });
+    }
+}
+
+#[test]
+fn a_crash_after_any_commit_loses_nothing_and_repeats_nothing() {
+    let mut boundaries = 0;
+    for commits in 1.. {
+        let append = call("write_file", json!({"path": "log", "content": "write\n", "append": true}));
+        let read = call("read_file", json!({"path": "in"}));
+        let w = World::with_replies([vec![say("First."), read, shell("echo shell >> log")], vec![append], done()]);
+        w.write("in", "input");
+        let daemon = w.daemon(&[("LEV_CRASH_AFTER_COMMITS", &commits.to_string())]);
+        let (mut client, mut events) = (Persistent { world: &w, daemon, crashed: false }, Vec::new());
+        let spawn = json!({"op": "spawn", "key": "s", "task": "Go.", "workdir": w.work, "allow": ["write_file"]});
+        let run = client.ok(spawn)["run_ids"][0].as_str().unwrap().to_owned();
+        client.follow(&mut events, "interaction_opened");
+        let request = events.last().unwrap()["request"]["id"].clone();
+        client.ok(json!({"op": "message", "key": "m", "run": run, "text": "Mind the gap."}));
+        client.ok(json!({"op": "respond", "key": "a", "request": request, "answer": {"type": "approve"}}));
+        client.follow(&mut events, "completed");
+
+        let (last, log) = (w.model.last(), w.read("log").unwrap_or_default());
+        let results = last.results();
+        let ran = |result: &String, line: &'static str| if result.contains("outcome unknown") { "" } else { line };
+        assert_eq!(log, [ran(&results[1], "shell\n"), ran(&results[2], "write\n")].concat(), "after commit {commits}");
+        assert_eq!((&*results[0], results.len(), last.raw.matches("Mind the gap.").count()), ("input", 3, 1));
+        assert_eq!(w.model.count(), 3, "a reply was bought twice after commit {commits}");
+        let stored = w.ok(&["events", "--no-follow"]);
+        assert_eq!(events, stored.lines().map(|line| serde_json::from_str(line).unwrap()).collect::<Vec<Value>>());
+        until("the files to catch up", || (w.meta(&run)["status"] == "complete").then_some(()));
+        assert_eq!(w.read(w.run_file(&run, "stages/0/output.log")).unwrap(), "First.\nAll done.\n");
+        assert_eq!(std::fs::read_dir(w.home.join("runs")).unwrap().count(), 1);
+        until("the environment to go", || {
+            std::fs::read_dir(w.home.join("env")).unwrap().next().is_none().then_some(())
+        });
+        if !client.crashed {
+            break;
+        }
+        boundaries += 1;
+    }
+    assert!(boundaries >= 10, "only {boundaries} commits were tried");
+}
+
+#[test]
+fn a_waiting_command_sees_the_run_through_a_crash() {
+    let w = World::with_replies([vec![write("a")], done()]);
+    let daemon = w.daemon(&[]);
+    let mut screen = Screen::piped(w.command(&["run", "-t", "Do it.", "--wait"]));
+    let request = w.request(&screen.run_id(), 0);
+    screen.expect(&format!("lev respond {request} --approve"));
+    drop(daemon);
+    until("the command to bring the daemon back", || Control::connect(&w.home));
+    w.ok(&["respond", &request, "--approve"]);
+    screen.expect("All done.");
+    assert_eq!((screen.process.exit_code(), screen.text.matches("--approve").count()), (Some(0), 1));
+}
+
+#[test]
+fn damaged_run_files_are_rebuilt_to_the_byte() {
+    let w = World::with_replies([vec![say("Looking."), call("list_dir", json!({}))], done()]);
+    let run = w.run(&[]);
+    w.completes(&run);
+    let files =
+        ["meta.json", "final_output", "stages/0/output.log", "stages/0/logs.log"].map(|it| w.run_file(&run, it));
+    let before = files.each_ref().map(|file| w.read(file));
+    std::fs::remove_dir_all(w.run_file(&run, "stages")).unwrap();
+    std::fs::write(&files[0], "{\"run_id\"").unwrap();
+    std::fs::remove_file(&files[1]).unwrap();
+    assert_eq!(w.ok(&["result", &run]), "All done.\n");
+    assert_eq!(files.each_ref().map(|file| w.read(file)), before);
+}
+
+#[test]
+fn while_commits_fail_nothing_runs_and_nothing_is_acknowledged() {
+    let w = World::with_replies([vec![write("a")], done()]);
+    let run = w.run(&[]);
+    let request = w.request(&run, 0);
+    let database = rusqlite::Connection::open(w.home.join("world.db")).unwrap();
+    database
+        .execute_batch("CREATE TRIGGER no_room BEFORE INSERT ON events BEGIN SELECT RAISE(FAIL, 'disk is full'); END")
+        .unwrap();
+    w.lev(&["respond", &request, "--approve"]).failed_with(1, "disk is full");
+    w.lev(&["run", "-t", "More."]).failed_with(1, "disk is full");
+    assert_eq!((w.read("a"), w.json(&["respond"])[0]["id"].clone()), (None, json!(request)));
+    database.execute_batch("DROP TRIGGER no_room").unwrap();
+    w.ok(&["respond", &request, "--approve"]);
+    w.completes(&run);
+}
+
+#[test]
+fn a_reply_is_held_until_it_can_be_stored() {
+    let gate = Gate::default();
+    let w = World::with_replies([vec![gate.hold(), write("a")], done()]);
+    let run = w.run(&["--yolo"]);
+    w.model.wait_for(1);
+    let database = rusqlite::Connection::open(w.home.join("world.db")).unwrap();
+    database
+        .execute_batch("CREATE TRIGGER no_room BEFORE INSERT ON events BEGIN SELECT RAISE(FAIL, 'no room'); END")
+        .unwrap();
+    gate.open();
+    until("the commit to fail", || w.read(w.home.join("daemon.log")).filter(|log| log.contains("no room")));
+    assert_eq!(w.read("a"), None);
+    database.execute_batch("DROP TRIGGER no_room").unwrap();
+    w.completes(&run);
+    assert_eq!((w.read("a").is_some(), w.model.count()), (true, 2));
+}
+
+#[test]
+fn a_home_in_format_1_opens_whole_and_its_parked_run_goes_on() {
+    let w = World::with_replies([done()]);
+    let recorded = Path::new(env!("CARGO_MANIFEST_DIR")).join("runs/home-v1");
+    std::fs::copy(recorded.join("world.db"), w.home.join("world.db")).unwrap();
+    let _daemon = w.daemon(&[]);
+    // A later release may add fields to an event, but must keep those that it had.
+    let lines = |text: String| text.lines().map(|line| serde_json::from_str(line).unwrap()).collect::<Vec<Value>>();
+    let (then, now) = (lines(w.read(recorded.join("events.jsonl")).unwrap()), lines(w.ok(&["events", "--no-follow"])));
+    assert_eq!(then.len(), now.len());
+    for (then, now) in then.iter().zip(&now) {
+        then.as_object().unwrap().iter().for_each(|(field, value)| assert_eq!(&now[field], value, "{field} of {now}"));
+    }
+    assert_eq!(w.ok(&["result", then[0]["run_id"].as_str().unwrap()]), "The folder is empty.\n");
+    let parked = &w.json(&["respond"])[0];
+    w.ok(&["respond", parked["id"].as_str().unwrap(), "blue"]);
+    w.completes(parked["agent_id"].as_str().unwrap());
+    assert_eq!(w.model.last().results(), ["blue"]);
+}

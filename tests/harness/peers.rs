@@ -1,0 +1,248 @@
+//! The other ends of lev's interfaces: a script on the socket, a terminal and an editor.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::sync::mpsc::{Receiver, channel};
+
+use rustix::pty::{self, OpenptFlags};
+use serde_json::{Value, json};
+
+use super::{DEADLINE, Process, World};
+
+pub struct Control(BufReader<UnixStream>);
+
+impl Control {
+    pub fn connect(home: &Path) -> Option<Self> {
+        let stream = UnixStream::connect(home.join("control.sock").canonicalize().ok()?).ok()?;
+        stream.set_read_timeout(Some(DEADLINE)).unwrap();
+        Some(Self(BufReader::new(stream)))
+    }
+
+    pub fn write(&mut self, bytes: &[u8]) {
+        let _ = self.0.get_mut().write_all(bytes);
+    }
+
+    /// `None` when the daemon has gone.
+    #[track_caller]
+    pub fn frame(&mut self) -> Option<Value> {
+        let mut line = String::new();
+        match self.0.read_line(&mut line) {
+            Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => panic!("waited in vain for the daemon"),
+            _ => serde_json::from_str(&line).ok(),
+        }
+    }
+
+    #[track_caller]
+    pub fn ask(&mut self, request: &Value) -> Option<Value> {
+        self.write(format!("{request}\n").as_bytes());
+        self.frame()
+    }
+
+    #[track_caller]
+    pub fn ok(&mut self, request: Value) -> Value {
+        let reply = self.ask(&request).expect("the daemon went away");
+        assert!(reply["error"].is_null(), "{reply}");
+        reply["ok"].clone()
+    }
+
+    #[track_caller]
+    pub fn error_code(&mut self, request: Value) -> Value {
+        self.ask(&request).expect("the daemon went away")["error"]["code"].clone()
+    }
+
+    /// The events up to and including the next of this type.
+    #[track_caller]
+    pub fn events_through(&mut self, kind: &str) -> Vec<Value> {
+        let mut events: Vec<Value> = Vec::new();
+        while events.last().is_none_or(|event| event["type"] != kind) {
+            events.extend(self.frame().expect("the daemon went away").get("event").cloned());
+        }
+        events
+    }
+
+    #[track_caller]
+    pub fn event(&mut self, kind: &str) -> Value {
+        self.events_through(kind).pop().unwrap()
+    }
+}
+
+/// A process and what it has printed.
+pub struct Screen {
+    pub process: Process,
+    pub text: String,
+    /// Where the last thing that was waited for ends.
+    read_to: usize,
+    bytes: Vec<u8>,
+    output: Receiver<Vec<u8>>,
+    keys: Option<File>,
+}
+
+impl Screen {
+    pub fn piped(mut command: Command) -> Self {
+        let mut child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+        let output = child.stdout.take().unwrap();
+        Self::reading(Process(child), output, None)
+    }
+
+    pub fn terminal(mut command: Command) -> Self {
+        let master = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
+        pty::grantpt(&master).and_then(|()| pty::unlockpt(&master)).unwrap();
+        let flags = rustix::fs::OFlags::RDWR | rustix::fs::OFlags::NOCTTY | rustix::fs::OFlags::CLOEXEC;
+        let slave =
+            rustix::fs::open(pty::ptsname(&master, Vec::new()).unwrap(), flags, rustix::fs::Mode::empty()).unwrap();
+        let end = || slave.try_clone().unwrap();
+        let child = command.env("NO_COLOR", "1").stdin(end()).stdout(end()).stderr(end()).spawn().unwrap();
+        let master = File::from(master);
+        Self::reading(Process(child), master.try_clone().unwrap(), Some(master))
+    }
+
+    fn reading(process: Process, mut source: impl Read + Send + 'static, keys: Option<File>) -> Self {
+        let (sender, output) = channel();
+        std::thread::spawn(move || {
+            let mut buffer = [0; 4096];
+            while let Ok(count @ 1..) = source.read(&mut buffer) {
+                let _ = sender.send(buffer[..count].to_vec());
+            }
+        });
+        Self { process, text: String::new(), read_to: 0, bytes: Vec::new(), output, keys }
+    }
+
+    /// Waits for `words`, after whatever was waited for before.
+    #[track_caller]
+    pub fn expect(&mut self, words: &str) {
+        while !self.text[self.read_to..].contains(words) {
+            let more = self.output.recv_timeout(DEADLINE).unwrap_or_else(|_| panic!("no `{words}` in:\n{}", self.text));
+            self.bytes.extend(more);
+            self.text = String::from_utf8_lossy(&self.bytes).replace("\r\n", "\n");
+        }
+        self.read_to += self.text[self.read_to..].find(words).unwrap() + words.len();
+    }
+
+    pub fn enter(&mut self, line: &str) {
+        writeln!(self.keys.as_mut().unwrap(), "{line}").unwrap();
+    }
+
+    /// The id in the first line of `lev run`.
+    pub fn run_id(&mut self) -> String {
+        self.expect("spawned ");
+        let start = self.read_to;
+        self.expect("\n");
+        self.text[start..self.read_to].trim().to_owned()
+    }
+}
+
+/// A client of `lev agent-client`.
+pub struct Editor {
+    pub process: Process,
+    pub frames: Vec<Value>,
+    pub longest_line: usize,
+    lines: Receiver<String>,
+    requests: u64,
+}
+
+impl Editor {
+    pub fn start(world: &World, flags: &[&str]) -> Self {
+        let mut command = world.command(&[&["agent-client"], flags].concat());
+        let mut child =
+            command.env("GC_AGENT", "builder").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let ((sender, lines), output) = (channel(), BufReader::new(child.stdout.take().unwrap()));
+        std::thread::spawn(move || output.lines().map(Result::unwrap).try_for_each(|line| sender.send(line)));
+        Self { process: Process(child), frames: Vec::new(), longest_line: 0, lines, requests: 0 }
+    }
+
+    /// An editor that has shaken hands, and its first session.
+    pub fn open(world: &World, flags: &[&str]) -> (Self, String) {
+        let mut editor = Self::start(world, flags);
+        editor
+            .call("initialize", json!({"protocolVersion": 1, "clientCapabilities": {}, "clientInfo": {"name": "zed"}}));
+        let session = editor.new_session(world);
+        (editor, session)
+    }
+
+    pub fn new_session(&mut self, world: &World) -> String {
+        self.call("session/new", json!({"cwd": world.work}))["result"]["sessionId"].as_str().unwrap().to_owned()
+    }
+
+    pub fn write(&mut self, line: &[u8]) {
+        self.process.0.stdin.as_mut().unwrap().write_all(&[line, b"\n"].concat()).unwrap();
+    }
+
+    pub fn send(&mut self, mut message: Value) {
+        message["jsonrpc"] = json!("2.0");
+        self.write(message.to_string().as_bytes());
+    }
+
+    pub fn request(&mut self, method: &str, params: Value) -> Value {
+        self.requests += 1;
+        let id = json!(format!("r{}", self.requests));
+        self.send(json!({"id": id, "method": method, "params": params}));
+        id
+    }
+
+    /// The first frame, past or future, that matches.
+    #[track_caller]
+    pub fn expect(&mut self, matches: impl Fn(&Value) -> bool) -> Value {
+        while !self.frames.iter().any(&matches) {
+            let line =
+                self.lines.recv_timeout(DEADLINE).unwrap_or_else(|_| panic!("no such frame in {:#?}", self.frames));
+            self.longest_line = self.longest_line.max(line.len() + 1);
+            self.frames.push(serde_json::from_str(&line).unwrap());
+        }
+        self.frames.iter().find(|frame| matches(frame)).unwrap().clone()
+    }
+
+    #[track_caller]
+    pub fn reply(&mut self, id: &Value) -> Value {
+        self.expect(|frame| frame["id"] == *id && frame["method"].is_null())
+    }
+
+    #[track_caller]
+    pub fn call(&mut self, method: &str, params: Value) -> Value {
+        let id = self.request(method, params);
+        self.reply(&id)
+    }
+
+    pub fn prompt(&mut self, session: &str, text: &str) -> Value {
+        self.request("session/prompt", json!({"sessionId": session, "prompt": [{"type": "text", "text": text}]}))
+    }
+
+    #[track_caller]
+    pub fn stop_reason(&mut self, id: &Value) -> String {
+        let reply = self.reply(id);
+        reply["result"]["stopReason"].as_str().unwrap_or_else(|| panic!("{reply}")).to_owned()
+    }
+
+    #[track_caller]
+    pub fn turn(&mut self, session: &str, text: &str) -> String {
+        let id = self.prompt(session, text);
+        self.stop_reason(&id)
+    }
+
+    /// Waits for the `nth` request of this method, counted from 1.
+    #[track_caller]
+    pub fn asked(&mut self, method: &str, nth: u64) -> Value {
+        self.expect(|frame| frame["method"] == method && frame["id"] == nth)
+    }
+
+    pub fn choose(&mut self, request: &Value, option: &str) {
+        self.send(json!({"id": request["id"], "result": {"outcome": {"outcome": "selected", "optionId": option}}}));
+    }
+
+    pub fn updates(&self, kind: &str) -> Vec<&Value> {
+        self.frames.iter().map(|frame| &frame["params"]["update"]).filter(|it| it["sessionUpdate"] == kind).collect()
+    }
+
+    pub fn text(&self) -> String {
+        self.updates("agent_message_chunk").iter().map(|it| it["content"]["text"].as_str().unwrap()).collect()
+    }
+
+    #[track_caller]
+    pub fn expect_text(&mut self, words: &str) {
+        self.expect(|frame| {
+            frame["params"]["update"]["content"]["text"].as_str().is_some_and(|text| text.contains(words))
+        });
+    }
+}
