@@ -197,3 +197,10 @@ fn an_output_stage_is_reminded_until_it_submits() {
         (&json!("42"), &json!("answer"), &json!(false))
     );
 }
+
+#[test]
+fn a_command_does_not_outlive_a_supervisor_that_is_killed() {
+    let w = world(vec![shell("echo $$ > pid; kill -9 $PPID; sleep 60")]);
+    assert_has(&w.results_of(&["--yolo"])[0], "outcome unknown");
+    until("the command to end", || (!is_alive(w.pid())).then_some(()));
+}

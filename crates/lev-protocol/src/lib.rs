@@ -11,6 +11,7 @@ mod ids;
 mod interaction;
 #[cfg(feature = "io")]
 pub mod lines;
+mod mcp;
 mod run;
 pub mod text;
 
@@ -21,6 +22,7 @@ pub use event::*;
 pub use home::*;
 pub use ids::*;
 pub use interaction::*;
+pub use mcp::*;
 pub use run::*;
 
 /// The newest version of the control protocol that this build speaks.

@@ -36,6 +36,15 @@ pub(crate) fn descendants(root: u32) -> Vec<u32> {
     found
 }
 
+/// Kills every process in the session that `leader` started.
+pub(crate) fn kill_session(leader: u32) {
+    use rustix::process::{Pid, Signal, kill_process};
+    let pids = platform::all().into_iter().filter_map(|(pid, _)| Pid::from_raw(pid.cast_signed()));
+    for pid in pids.filter(|pid| platform::session(*pid) == Some(leader)) {
+        let _ = kill_process(pid, Signal::KILL);
+    }
+}
+
 pub(crate) use platform::adopt_orphans;
 pub use platform::own_binary;
 
@@ -53,10 +62,19 @@ mod platform {
     }
 
     pub fn parent(pid: u32) -> io::Result<u32> {
+        stat_field(pid, 1)
+    }
+
+    pub fn session(pid: rustix::process::Pid) -> Option<u32> {
+        stat_field(pid.as_raw_pid().cast_unsigned(), 3).ok()
+    }
+
+    /// Counted from the field after the program's name.
+    fn stat_field(pid: u32, index: usize) -> io::Result<u32> {
         let stat = std::fs::read(format!("/proc/{pid}/stat"))?;
         // The program's name comes first, in brackets, and may hold any byte.
         let fields = String::from_utf8_lossy(stat.rsplit(|byte| *byte == b')').next().unwrap_or_default());
-        fields.split_whitespace().nth(1).and_then(|field| field.parse().ok()).ok_or(io::ErrorKind::InvalidData.into())
+        fields.split_whitespace().nth(index).and_then(|field| field.parse().ok()).ok_or(io::ErrorKind::InvalidData.into())
     }
 
     pub fn all() -> Vec<(u32, u32)> {
@@ -77,6 +95,10 @@ mod platform {
 
     pub fn adopt_orphans() -> io::Result<()> {
         Ok(())
+    }
+
+    pub fn session(pid: rustix::process::Pid) -> Option<u32> {
+        Some(rustix::process::getsid(Some(pid)).ok()?.as_raw_pid().cast_unsigned())
     }
 
     pub fn parent(pid: u32) -> io::Result<u32> {

@@ -107,6 +107,8 @@ async fn supervise(
         .arg(supervisor::SUBCOMMAND)
         .env_clear()
         .envs(&job.env.0)
+        // With it, `cd sub` could lead anywhere, and the line was judged without it.
+        .env_remove("CDPATH")
         .env("PWD", &job.workspace.workdir)
         .current_dir(&job.workspace.workdir)
         .stdin(Stdio::piped())
@@ -147,10 +149,15 @@ async fn supervise(
             () = &mut deadline => break,
         }
     }
-    let _ = child.wait().await;
     // The loader may have written warnings before the report.
     let last_line = report.trim_ascii_end().rsplit(|byte| *byte == b'\n').next().unwrap_or_default();
-    Ok((serde_json::from_slice(last_line).ok(), lifeline.is_none()))
+    let report = serde_json::from_slice(last_line).ok();
+    if report.is_none() {
+        // The supervisor was killed. Until it is waited for, its pid can name no other session than its own.
+        processes::kill_session(pid);
+    }
+    let _ = child.wait().await;
+    Ok((report, lifeline.is_none()))
 }
 
 /// Takes all of `bytes` as text, but for a character whose end has not arrived.
