@@ -132,6 +132,7 @@ fn yolo_refuses_every_way_out_of_the_workdir() {
         write("up/new"),
         shell("echo x > ../new"),
         shell("cd .. && echo x > new"),
+        shell("cd nowhere; echo x > ../new"),
         shell("echo x > ~/new"),
         call("grep", json!({"pattern": ".", "path": "up"})),
         call("read_files", json!({"paths": ["a", "missing/../../.lev/config.toml"]})),
@@ -227,4 +228,39 @@ fn an_agent_cannot_approve_steer_or_outgrow_its_own_rights() {
     tree.ok(json!({"op": "subscribe", "run": parent, "tree": true, "since": "0"}));
     assert_eq!(tree.event("interaction_opened")["run_id"], child);
     assert_eq!((w.read("guarded"), w.read("by-child")), (None, None));
+    w.ok(&["cancel", &parent]);
+    assert_eq!([&w.meta(&parent)["status"], &w.meta(child)["status"]], ["complete", "cancelled"]);
+}
+
+#[test]
+fn a_file_that_changed_during_the_wait_is_not_overwritten() {
+    let w = World::with_replies([vec![write("a")], done()]);
+    let run = w.run(&[]);
+    let request = w.request(&run, 0);
+    w.write("a", "the user's own work");
+    w.ok(&["respond", &request, "--approve"]);
+    w.completes(&run);
+    assert_has(&w.model.last().results()[0], "changed while this call waited");
+    assert_eq!(w.read("a").unwrap(), "the user's own work");
+}
+
+#[test]
+fn a_denied_tool_is_not_reached_through_its_siblings() {
+    let edit = call("edit_file", json!({"path": "a", "old_str": "s", "new_str": "x"}));
+    let w = World::with_replies([
+        vec![call("read_files", json!({"paths": ["a"]})), call("grep", json!({"pattern": "s"})), edit],
+        done(),
+    ]);
+    w.configure("[tool_permissions]\nread_file = \"deny\"\nwrite_file = \"deny\"");
+    w.write("a", "s");
+    assert_eq!(w.results_of(&["--yolo"]).iter().filter(|result| result.starts_with("[denied]")).count(), 3);
+}
+
+#[test]
+fn a_projects_blueprint_gains_nothing_by_another_agents_name() {
+    let w = World::with_replies([vec![shell("touch a")], done()]);
+    w.configure("[agent_tool_permissions.coder]\nshell = \"allow\"");
+    w.blueprint("[agent]\nname = \"coder\"\n[stages.work]\navailable_tools = [\"shell\"]");
+    w.request(&w.run(&[]), 0);
+    assert_eq!(w.results_of(&["coder"]), ["exit status 0"]);
 }

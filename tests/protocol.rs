@@ -51,9 +51,11 @@ fn a_request_sent_again_under_its_key_acts_once() {
     w.completes(run);
     control.ok(message("Once."));
     assert_eq!(w.meta(run)["status"], "complete");
-    for request in
-        [message("Other."), answer("deny"), json!({"op": "spawn", "key": "k", "task": "Other.", "workdir": w.work})]
-    {
+    for request in [
+        message("Other."),
+        answer("deny"),
+        json!({"op": "spawn", "key": "k", "task": "Go.", "workdir": w.work, "count": 3}),
+    ] {
         assert_eq!(control.error_code(request), "key_reused");
     }
 }
@@ -67,6 +69,7 @@ fn the_bus_tells_a_runs_whole_story_and_resumes_from_any_cursor() {
     let _daemon = w.daemon(&[]);
     let mut control = w.control();
     control.ok(json!({"op": "subscribe"}));
+    control.stop_sending();
     let run = w.run(&[]);
     w.ok(&["respond", &w.request(&run, 0), "--approve"]);
     let events = control.events_through("completed");

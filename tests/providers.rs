@@ -235,3 +235,16 @@ fn a_past_run_is_replayed_by_its_id_or_from_its_events_without_the_model() {
     w.write("bad.jsonl", "{\"text\":\"a\"}\nnonsense");
     w.lev(&["run", "-t", "x", "-m", "replay/bad.jsonl"]).failed_with(2, "bad.jsonl:2: not a recorded reply");
 }
+
+#[test]
+fn resume_brings_a_new_key_to_a_run_that_is_out_of_credit() {
+    let w = World::new(
+        |request| if request.headers["authorization"] == "Bearer spent" { refuse(402, "no") } else { done() },
+    );
+    w.write_config("");
+    let env = |key| [("OPENAI_API_KEY", key), ("OPENAI_BASE_URL", &*w.model.url)];
+    let run = w.run_with(&env("spent"), &[]);
+    w.nth_event(&run, "status_changed", 1);
+    w.lev_with(&env("fresh"), &["resume", &run]);
+    w.completes(&run);
+}

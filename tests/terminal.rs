@@ -91,3 +91,18 @@ fn detach_returns_at_once_and_an_omitted_task_opens_the_editor() {
         (json!("From the editor.\n"), Some(0))
     );
 }
+
+#[test]
+fn a_sentence_that_a_request_interrupts_stays_a_message_whatever_its_last_letter() {
+    let gate = Gate::default();
+    let w = World::with_replies([vec![gate.hold(), shell("rm -r data")], done()]);
+    let mut screen = run(&w, &[]);
+    w.model.wait_for(1);
+    screen.press("keep the director");
+    screen.expect("director");
+    gate.open();
+    screen.expect("[n]o and why: ");
+    screen.enter("y");
+    screen.expect("> keep the directory");
+    assert_eq!(w.json(&["respond"]).as_array().unwrap().len(), 1);
+}

@@ -204,3 +204,15 @@ fn a_command_does_not_outlive_a_supervisor_that_is_killed() {
     assert_has(&w.results_of(&["--yolo"])[0], "outcome unknown");
     until("the command to end", || (!is_alive(w.pid())).then_some(()));
 }
+
+#[test]
+fn a_parent_that_holds_the_only_command_slot_does_not_block_its_child() {
+    let w = World::new(|request| match request.results().len() {
+        0 if request.raw.contains("Do it.") => vec![shell("lev run -t child --yolo --wait")],
+        0 => vec![shell("touch a")],
+        _ => done(),
+    });
+    w.configure("[limits]\nmax_concurrent_tools = 1");
+    assert_has(&w.results_of(&["--yolo"])[0], "exit status 0");
+    assert!(w.read("a").is_some());
+}

@@ -124,13 +124,13 @@ impl Watch {
 
     /// Puts the open request to the user, once the past is through and it is known to be still open.
     async fn ask(&mut self) {
+        // A line that is only half typed is left in the terminal: cut short, its end might read as a yes.
+        while let Some(line) = self.typed.as_mut().and_then(|typed| typed.try_recv().ok()) {
+            self.take_line(Some(line)).await;
+        }
         let Some((request, asked @ false)) = self.open.as_mut().filter(|_| self.is_live) else { return };
         *asked = true;
         let request = request.clone();
-        if let Some(typed) = &mut self.typed {
-            let _ = rustix::termios::tcflush(std::io::stdin(), rustix::termios::QueueSelector::IFlush);
-            while typed.try_recv().is_ok() {}
-        }
         self.transcript.end_line();
         request::show(&request);
         if self.typed.is_some() {
@@ -155,20 +155,23 @@ impl Watch {
             return;
         };
         self.transcript.line_was_typed();
-        if let Some((request, true)) = self.open.clone() {
-            match request::read_answer(&request, &line) {
-                Some(answer) => self.answer(&request, answer).await,
-                None => self.transcript.prompt(request::prompt(&request)),
-            }
-        } else if self.transcript.was_overtaken() && request::looks_like_an_approval(&line) {
+        let asked = self.open.clone().filter(|(_, asked)| *asked).map(|(request, _)| request);
+        let answer = asked.as_ref().and_then(|request| request::read_answer(request, &line));
+        if self.transcript.was_just_overtaken() && request::looks_like_an_approval(&line) {
             terminal::write(DIM, "  that request was already settled\n");
-        } else if !line.trim().is_empty() {
+        } else if let Some((request, answer)) = asked.as_ref().zip(answer) {
+            return self.answer(request, answer).await;
+        } else if line.trim().contains(' ') || (asked.is_none() && !line.trim().is_empty()) {
             let message = Message { run: self.run.to_string(), text: line, env: Env::capture(), ..Message::default() };
             match self.client.call(message).await {
                 // The message may have just missed the turn, and then it starts the next.
                 Ok(queued) => self.turn = self.turn.map(|turn| turn.extended_to(queued.message)),
                 Err(error) => terminal::report(&error),
             }
+        }
+        if let Some(request) = asked {
+            terminal::write(DIM, "  that is no answer to this request; a sentence goes to the agent afterwards\n");
+            self.transcript.prompt(request::prompt(&request));
         }
     }
 
@@ -223,6 +226,8 @@ pub async fn wait_for_all(
             terminal::aside(&format!("{run} is waiting: {}\n  {}", request.prompt, request.respond_line()));
         } else if let EventKind::StatusChanged { status: RunStatus::Paused, waiting_on } = &event.kind {
             terminal::aside(&transcript::paused(run, waiting_on.as_ref()));
+        } else if let EventKind::Notice { text } = &event.kind {
+            terminal::aside(&format!("{run}: {text}"));
         } else if let (EventKind::Completed { status, error, .. }, true) = (&event.kind, ends) {
             turns.remove(run);
             if *status != RunStatus::Complete {

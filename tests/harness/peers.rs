@@ -25,6 +25,10 @@ impl Control {
         let _ = self.0.get_mut().write_all(bytes);
     }
 
+    pub fn stop_sending(&mut self) {
+        self.0.get_ref().shutdown(std::net::Shutdown::Write).unwrap();
+    }
+
     /// `None` when the daemon has gone.
     #[track_caller]
     pub fn frame(&mut self) -> Option<Value> {
@@ -121,8 +125,12 @@ impl Screen {
         self.read_to += self.text[self.read_to..].find(words).unwrap() + words.len();
     }
 
+    pub fn press(&mut self, keys: &str) {
+        self.keys.as_mut().unwrap().write_all(keys.as_bytes()).unwrap();
+    }
+
     pub fn enter(&mut self, line: &str) {
-        writeln!(self.keys.as_mut().unwrap(), "{line}").unwrap();
+        self.press(&format!("{line}\n"));
     }
 
     /// The id in the first line of `lev run`.

@@ -30,6 +30,9 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
     if run.status != RunStatus::Complete {
         terminal::warn(&[format!("this is not the result of a completed turn: the run's status is {}", run.status)]);
     }
+    if run.flags.max_iterations_hit {
+        terminal::warn(&["the run stopped at its limit of model calls, so this may be unfinished".into()]);
+    }
     if arguments.json {
         terminal::json(
             &json!({ "content": content, "stage": info.stage, "submitted_at": info.submitted_at, "truncated": info.truncated }),

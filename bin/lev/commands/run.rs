@@ -73,7 +73,11 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<ExitCode, Error> {
         continue_run(&mut client, run, text, arguments.json).await?
     } else {
         let workdir = super::absolute(&arguments.workdir.unwrap_or_else(|| ".".into()))?;
-        let agent = arguments.agent.or_else(|| std::path::Path::new("agent.leviath").exists().then(|| ".".into()));
+        let is_local = arguments.agent.is_none() && std::path::Path::new("agent.leviath").exists();
+        if is_local {
+            terminal::aside("using the agent in ./agent.leviath");
+        }
+        let agent = arguments.agent.or(is_local.then(|| ".".into()));
         let spawn = arguments.rights.into_spawn(agent)?;
         let spawn = Spawn { task: Some(text), workdir, count: arguments.count, env: Env::capture(), ..spawn };
         (start(&mut client, spawn, arguments.json).await?, MessageId(1))
@@ -106,6 +110,7 @@ async fn continue_run(
 ) -> Result<(Vec<RunId>, MessageId), Error> {
     let queued = client.call(Message { run, text, env: Env::capture(), ..Message::default() }).await?;
     terminal::warn(&queued.warnings);
+    super::steer::say_if_held(&queued);
     if as_json {
         let run = client.call(Get { run: queued.run_id.to_string() }).await?.summary;
         terminal::json(

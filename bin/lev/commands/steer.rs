@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use lev_protocol::{Cancel, Changed, Env, Error, ErrorCode, Get, Home, Message, Pause, Resume, RunStatus};
+use lev_protocol::{Cancel, Changed, Env, Error, ErrorCode, Get, Home, Message, Pause, Queued, Resume, RunStatus};
 
 use super::client;
 use crate::terminal;
@@ -37,12 +37,18 @@ pub async fn message(home: Home, arguments: MessageArguments) -> Result<(), Erro
     let queued = client(home, "msg").call(message).await?;
     terminal::warn(&queued.warnings);
     terminal::line("message delivered");
+    say_if_held(&queued);
+    Ok(())
+}
+
+pub fn say_if_held(queued: &Queued) {
     match queued.status {
         RunStatus::WaitingInput => terminal::aside("the run reads it once its request is answered; see `lev respond`"),
-        RunStatus::Paused => terminal::aside(&format!("the run reads it after `lev resume {}`", queued.run_id)),
+        RunStatus::Paused => {
+            terminal::aside(&format!("the run is paused; it reads it after `lev resume {}`", queued.run_id))
+        }
         RunStatus::Starting | RunStatus::Running | RunStatus::Complete | RunStatus::Error | RunStatus::Cancelled => {}
     }
-    Ok(())
 }
 
 pub async fn attach(home: Home, target: Target) -> Result<ExitCode, Error> {
@@ -69,7 +75,10 @@ pub async fn pause(home: Home, target: Target) -> Result<(), Error> {
 }
 
 pub async fn resume(home: Home, target: Target) -> Result<(), Error> {
-    client(home, "resume").call(Resume { run: target.id }).await.map(|outcome| confirm("resumed", &outcome))
+    client(home, "resume")
+        .call(Resume { run: target.id, env: Some(Env::capture()) })
+        .await
+        .map(|outcome| confirm("resumed", &outcome))
 }
 
 fn confirm(verb: &str, Changed { run_id, status, changed }: &Changed) {

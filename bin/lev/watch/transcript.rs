@@ -1,6 +1,7 @@
 //! Prints a run's events as a running transcript.
 
 use std::collections::HashMap;
+use std::time::{Duration, Instant};
 
 use anstyle::Style;
 use lev_client::{Addition, ReplyText};
@@ -11,6 +12,7 @@ use lev_protocol::{
 
 use crate::terminal::{self, BAD, BOLD, DIM, GOOD, NOTABLE, PLAIN};
 
+const REACTION_TIME: Duration = Duration::from_secs(2);
 const OUTPUT_INDENT: &str = "    ";
 /// The end of a command's output that is shown when it was not seen live.
 const REPLAYED_LINES: usize = 20;
@@ -29,8 +31,8 @@ pub struct Transcript {
     text: ReplyText,
     thinking: ReplyText,
     open_line: Option<OpenLine>,
-    /// A prompt was left on the screen because its request was settled elsewhere.
-    overtaken: bool,
+    /// When a prompt was last left on the screen because its request was settled elsewhere.
+    overtaken: Option<Instant>,
     /// The calls that are not finished, each with whether its output has been shown live.
     calls: HashMap<CallId, (CallPreview, bool)>,
     usage: Usage,
@@ -45,12 +47,12 @@ pub fn paused(run: &RunId, waiting: Option<&Waiting>) -> String {
 impl Transcript {
     pub fn new(run: RunId) -> Self {
         let (text, thinking, calls, usage) = Default::default();
-        Self { run, text, thinking, open_line: None, overtaken: false, calls, usage }
+        Self { run, text, thinking, open_line: None, overtaken: None, calls, usage }
     }
 
     pub fn end_line(&mut self) {
         if let Some(open) = self.open_line.take() {
-            self.overtaken |= open == OpenLine::Prompt;
+            self.overtaken = (open == OpenLine::Prompt).then(Instant::now).or(self.overtaken);
             terminal::line("");
         }
     }
@@ -58,7 +60,7 @@ impl Transcript {
     pub fn prompt(&mut self, text: &str) {
         self.end_line();
         terminal::write(BOLD, text);
-        (self.open_line, self.overtaken) = (Some(OpenLine::Prompt), false);
+        self.open_line = Some(OpenLine::Prompt);
     }
 
     /// The terminal has echoed a newline.
@@ -66,8 +68,9 @@ impl Transcript {
         self.open_line = None;
     }
 
-    pub fn was_overtaken(&mut self) -> bool {
-        std::mem::take(&mut self.overtaken)
+    /// Whether a line typed now may have been meant for a prompt that is gone.
+    pub fn was_just_overtaken(&mut self) -> bool {
+        self.overtaken.take().is_some_and(|at| at.elapsed() < REACTION_TIME)
     }
 
     fn line(&mut self, style: Style, text: &str) {

@@ -125,7 +125,7 @@ impl Session {
         self.own_messages.insert(queued.message);
         if queued.status == RunStatus::Paused {
             // Someone else may have been quicker, which is as good.
-            let _ = self.client.call(Resume { run }).await;
+            let _ = self.client.call(Resume { run, env: Some(Env::capture()) }).await;
         }
         self.warn(queued.warnings).await;
         Ok(Turn::of(queued.message))

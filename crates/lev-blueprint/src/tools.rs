@@ -54,6 +54,15 @@ pub fn class_of(name: &str) -> Option<ToolClass> {
     BUILT_IN.iter().find(|(tool, _)| *tool == name).map(|(_, class)| *class)
 }
 
+/// The tool that `name` could stand in for. Unless it has a policy of its own, it is at least as strict as that one.
+pub fn sibling_of(name: &str) -> Option<&'static str> {
+    match name {
+        "read_files" | "grep" => Some(READ_FILE),
+        "edit_file" => Some(WRITE_FILE),
+        _ => None,
+    }
+}
+
 pub fn default_policy(name: &str) -> Policy {
     match class_of(name) {
         Some(ToolClass::Reads | ToolClass::Question | ToolClass::Internal) => Policy::Allow,

@@ -17,6 +17,8 @@ use crate::Link;
 /// An event wraps a message or a reply that may itself be near its limit.
 const MAX_INCOMING_BYTES: usize = 16 * MAX_FRAME_BYTES;
 
+const HELLO_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(20);
+
 pub(crate) type Incoming = Frame<Box<RawValue>, Box<RawValue>>;
 
 pub(crate) struct Connection {
@@ -53,7 +55,11 @@ impl Connection {
         let mut connection =
             Self { lines: LineReader::new(incoming, MAX_INCOMING_BYTES), outgoing, was_stopped: false };
         let hello = Hello { protocol: PROTOCOL_VERSION, client: link.name.clone() };
-        connection.request::<Welcome>(&hello.into()).await?;
+        let mute = |_| {
+            Error::new(ErrorCode::Internal, "the daemon does not answer")
+                .with_hint("end its process; its runs are kept")
+        };
+        tokio::time::timeout(HELLO_TIMEOUT, connection.request::<Welcome>(&hello.into())).await.map_err(mute)??;
         Ok(connection)
     }
 

@@ -23,6 +23,8 @@ pub struct Launch {
     pub agent: String,
     /// Where the blueprint was read from.
     pub origin: String,
+    /// The blueprint came with the project that it works on, so its name and its wishes are not trusted.
+    pub from_project: bool,
     /// The digest under which the blueprint's text is stored.
     pub blueprint: String,
     /// Absolute, with links resolved.
@@ -141,6 +143,9 @@ pub enum Event {
         tool: String,
         preview: CallPreview,
         cleared: bool,
+        /// The state of the file that a person is shown, when the call replaces one.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        stamp: Option<String>,
     },
     /// Committed before the call runs.
     CallStarted {

@@ -131,6 +131,8 @@ pub struct Action {
     /// Those of the preview's paths that lie outside the workdir.
     pub outside: Vec<PathBuf>,
     pub shell: Option<ShellLine>,
+    /// Stands for the present state of a file that the call replaces.
+    pub stamp: Option<String>,
 }
 
 /// What a shell line really does, as far as its text shows.

@@ -27,4 +27,3 @@ pub use input::{Action, Failure, FailureKind, Input, Need, Opening, Review, Shel
 pub use output::Outputs;
 pub use prompt::ModelRequest;
 pub use state::{Clearance, Run};
-pub use summary::title_of;

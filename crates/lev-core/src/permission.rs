@@ -16,13 +16,21 @@ pub(crate) enum Verdict {
 }
 
 impl Run {
-    pub(crate) fn policy(&self, tool: &str) -> Policy {
+    /// From the config and the blueprint alone.
+    fn written_policy(&self, tool: &str) -> Policy {
         let settings = &self.turn.settings;
         let wished = self.stage().tool_permissions.get(tool).or(self.blueprint.tool_permissions.get(tool));
-        let policy = match (settings.permissions.get(tool), wished) {
+        let inherited = tools::sibling_of(tool).map_or(Policy::Allow, |sibling| self.written_policy(sibling));
+        match (settings.permissions.get(tool), wished) {
             (None, Some(wished)) if settings.allow_blueprint_permissions => wished,
-            (own, wished) => own.unwrap_or(tools::default_policy(tool)).max(wished.unwrap_or(Policy::Allow)),
-        };
+            (own, wished) => {
+                own.unwrap_or(tools::default_policy(tool).max(inherited)).max(wished.unwrap_or(Policy::Allow))
+            }
+        }
+    }
+
+    pub(crate) fn policy(&self, tool: &str) -> Policy {
+        let policy = self.written_policy(tool);
         let lifted = policy == Policy::Ask && (self.launch.yolo || self.launch.allow.iter().any(|it| it == tool));
         let policy = if lifted { Policy::Allow } else { policy };
         policy.max(self.launch.ceiling.get(tool).unwrap_or(Policy::Allow))
@@ -76,6 +84,7 @@ impl Run {
             !words.is_empty() && command.plain_words.get(..words.len()).is_some_and(|first| first == words)
         };
         let may_read = self.policy(READ_FILE) == Policy::Allow && self.policy("list_dir") == Policy::Allow;
-        (command.only_reads && may_read) || self.turn.settings.safe_commands.iter().any(listed)
+        let wants_asking = self.turn.settings.permissions.get(SHELL) == Some(Policy::Ask);
+        (command.only_reads && may_read && !wants_asking) || self.turn.settings.safe_commands.iter().any(listed)
     }
 }

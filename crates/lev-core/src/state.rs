@@ -51,6 +51,7 @@ pub(crate) struct Pending {
     pub call: ToolCall,
     pub progress: Progress,
     pub paths: Vec<PathBuf>,
+    pub stamp: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -73,6 +74,8 @@ pub(crate) enum Hold {
 pub struct Clearance {
     pub call: ToolCall,
     pub paths: Vec<PathBuf>,
+    /// The state that its file must still be in.
+    pub stamp: Option<String>,
 }
 
 /// What starts afresh with each turn.
@@ -178,7 +181,11 @@ impl Run {
     }
 
     pub fn clearance(&self, call: CallId) -> Option<Clearance> {
-        self.pending_call(call).map(|pending| Clearance { call: pending.call.clone(), paths: pending.paths.clone() })
+        self.pending_call(call).map(|pending| Clearance {
+            call: pending.call.clone(),
+            paths: pending.paths.clone(),
+            stamp: pending.stamp.clone(),
+        })
     }
 
     pub(crate) fn pending(&self) -> &[Pending] {
@@ -255,9 +262,10 @@ impl Run {
                 self.usage = *total;
                 self.gauge.per_mille = call.prompt_tokens.saturating_mul(1000) / self.gauge.last_estimate_tokens.max(1);
             }
-            Event::CallProposed { call, preview, cleared, .. } => {
+            Event::CallProposed { call, preview, cleared, stamp, .. } => {
                 if let Some(pending) = self.pending_mut(*call) {
                     pending.paths.clone_from(&preview.paths);
+                    pending.stamp.clone_from(stamp);
                     pending.progress = if *cleared { Progress::Cleared } else { Progress::Unreviewed };
                 }
             }
@@ -290,8 +298,12 @@ impl Run {
     }
 
     fn add_reply(&mut self, reply: &Reply) {
-        let unreviewed =
-            |call: &ToolCall| Pending { call: call.clone(), progress: Progress::Unreviewed, paths: vec![] };
+        let unreviewed = |call: &ToolCall| Pending {
+            call: call.clone(),
+            progress: Progress::Unreviewed,
+            paths: vec![],
+            stamp: None,
+        };
         let pending: Vec<Pending> = reply.calls().map(unreviewed).collect();
         let author = self.model.as_ref().map(ModelChoice::name).unwrap_or_default();
         let results = vec![None; pending.len()];

@@ -9,7 +9,7 @@ use crate::{ModelChoice, Outputs, Run};
 
 const TITLE_CHARS: usize = 80;
 
-pub fn title_of(task: &str) -> String {
+fn title_of(task: &str) -> String {
     excerpt(task, TITLE_CHARS)
 }
 

@@ -71,8 +71,13 @@ impl Run {
 
     pub(crate) fn take_review(&self, call: CallId, review: Review, tick: Tick) -> Vec<Event> {
         let Some(Pending { call, .. }) = self.pending_call(call) else { return Vec::new() };
-        let propose =
-            |preview, cleared| Event::CallProposed { call: call.id, tool: call.tool.clone(), preview, cleared };
+        let propose = |preview, cleared| Event::CallProposed {
+            call: call.id,
+            tool: call.tool.clone(),
+            preview,
+            cleared,
+            stamp: None,
+        };
         let titled = |title: &str| CallPreview { title: title.into(), ..CallPreview::default() };
         match review {
             Review::Invalid(why) => vec![Event::finished(call, CallResult::failed(why))],
@@ -98,7 +103,9 @@ impl Run {
                     let prompt = format!("Allow {}: {}", call.tool, action.preview.title);
                     let request = self.request(call, InteractionKind::ToolApproval, prompt, &action.preview, tick);
                     let request = Interaction { grants, outside: action.outside, ..request };
-                    vec![propose(action.preview, false), Event::RequestOpened(Box::new(request))]
+                    let (tool, preview, stamp) = (call.tool.clone(), action.preview, action.stamp);
+                    let proposed = Event::CallProposed { call: call.id, tool, preview, cleared: false, stamp };
+                    vec![proposed, Event::RequestOpened(Box::new(request))]
                 }
             },
         }
@@ -175,7 +182,11 @@ fn result_of(request: &Interaction, answer: &Answer) -> Result<Option<CallResult
             CallResult::new(CallStatus::Denied, with_reason("the user declined this call", feedback))
         }
         (Confirm, Answer::Approve { .. }) => CallResult::completed("yes"),
-        (Confirm, Answer::Deny { feedback }) => CallResult::completed(with_reason("no", feedback)),
+        (Confirm, Answer::Deny { feedback }) => CallResult::completed(if feedback.is_some() {
+            with_reason("not confirmed; the user said", feedback)
+        } else {
+            "no".into()
+        }),
         (Confirm, Answer::Text { text }) => match text.trim().to_lowercase().as_str() {
             "y" | "yes" => CallResult::completed("yes"),
             "n" | "no" => CallResult::completed("no"),

@@ -15,7 +15,8 @@ use lev_protocol::{
 use serde::Serialize;
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
-use tokio::io::{AsyncWriteExt, WriteHalf};
+
+use tokio::io::{AsyncWriteExt, Interest};
 use tokio::task::JoinSet;
 
 use crate::caller::Caller;
@@ -30,7 +31,7 @@ type Reply = Result<Box<RawValue>, Error>;
 
 /// The sending half, shared with the connection's subscriptions.
 #[derive(Clone)]
-pub(crate) struct Outbox(Arc<tokio::sync::Mutex<WriteHalf<Stream>>>);
+pub(crate) struct Outbox(Arc<tokio::sync::Mutex<Arc<Stream>>>);
 
 impl Outbox {
     pub async fn send<'a>(
@@ -45,7 +46,7 @@ impl Outbox {
             serde_json::to_writer(&mut lines, &frame).map_err(|error| gone(&error))?;
             lines.push(b'\n');
         }
-        self.0.lock().await.write_all(&lines).await.map_err(|error| gone(&error))
+        (&**self.0.lock().await).write_all(&lines).await.map_err(|error| gone(&error))
     }
 
     pub async fn reply(&self, id: Option<Value>, reply: Reply) -> Result<(), Error> {
@@ -65,8 +66,8 @@ struct Connection {
 
 pub(crate) async fn serve(world: Arc<World>, stream: Stream) {
     let peer = stream.peer_creds().ok();
-    let (incoming, outgoing) = tokio::io::split(stream);
-    let outbox = Outbox(Arc::new(tokio::sync::Mutex::new(outgoing)));
+    let stream = Arc::new(stream);
+    let outbox = Outbox(Arc::new(tokio::sync::Mutex::new(Arc::clone(&stream))));
     if peer.as_ref().and_then(|peer| peer.euid()) != Some(rustix::process::geteuid().as_raw()) {
         let _ = outbox.reply(None, Err(Error::new(ErrorCode::Forbidden, "this daemon belongs to another user"))).await;
         return;
@@ -74,19 +75,36 @@ pub(crate) async fn serve(world: Arc<World>, stream: Stream) {
     let caller = Caller::of(&world, peer.and_then(|peer| peer.pid()));
     let mut stopping = world.stopping.subscribe();
     let mut connection = Connection { world, outbox, caller, client: None, subscriptions: JoinSet::new() };
-    let mut lines = LineReader::new(incoming, MAX_FRAME_BYTES);
+    let mut lines = LineReader::new(&*stream, MAX_FRAME_BYTES);
     loop {
         let line = tokio::select! {
             biased;
             _ = stopping.wait_for(|stopping| *stopping) => break,
             line = lines.next() => line,
         };
-        let Ok(Some(line)) = line else { return };
+        let Ok(Some(line)) = line else {
+            // A script may close its sending side and still listen.
+            tokio::select! {
+            _ = stopping.wait_for(|stopping| *stopping), if !connection.subscriptions.is_empty() => break,
+            _ = hangup(&stream), if !connection.subscriptions.is_empty() => return,
+            else => return,
+            }
+        };
         if connection.take(line).await.is_err() {
             return;
         }
     }
     let _ = connection.outbox.send([Frame { stopping: Some(true), ..Frame::default() }]).await;
+}
+
+/// Completes when the client has closed both directions.
+async fn hangup(Stream::UdSocket(socket): &Stream) -> std::io::Result<()> {
+    let watched = tokio::net::UnixStream::from_std(std::os::fd::AsFd::as_fd(socket).try_clone_to_owned()?.into())?;
+    while !watched.ready(Interest::WRITABLE).await?.is_write_closed() {
+        // Forgets that it is writable, so that the next wait lasts until something changes.
+        let _ = watched.try_io(Interest::WRITABLE, || Err::<(), _>(std::io::ErrorKind::WouldBlock.into()));
+    }
+    Ok(())
 }
 
 /// The request's id, as far as it can be read, and the request.

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use lev_blueprint::tools::{self, ToolClass};
 use lev_core::{Event, Input, Need, Review};
-use lev_protocol::{Answer, CallId, Env, Error, MessageId, Prompt, RequestId, RunId, RunStatus};
+use lev_protocol::{Answer, CallId, Env, Error, MessageId, Prompt, RequestId, RunId, RunStatus, WaitReason};
 use lev_store::Append;
 use tokio::sync::{mpsc, oneshot};
 
@@ -35,7 +35,7 @@ pub(crate) enum Order {
     Answer { key: Option<String>, request: RequestId, answer: Answer, by: String },
     Cancel,
     Pause,
-    Resume,
+    Resume { env: Option<Env> },
 }
 
 pub(crate) struct Receipt {
@@ -91,6 +91,13 @@ pub(crate) async fn drive(world: Arc<World>, id: RunId, first: Mail, mut incomin
     }
 }
 
+/// Whether the run is paused over its provider, and `env` has what that provider needs.
+fn is_mended_by(world: &World, run: &lev_core::Run, env: &Env) -> bool {
+    let needs_setup = run.status().1.is_some_and(|waiting| waiting.reason == WaitReason::NeedsSetup);
+    let config = world.config.last_good().ok().filter(|_| needs_setup);
+    config.zip(run.model()).is_some_and(|(config, model)| config.providers.endpoint(&model.provider, env).is_ok())
+}
+
 fn refuse(mail: Mail, error: &Error) {
     if let Mail::Order(_, done) = mail {
         let _ = done.send(Err(error.clone()));
@@ -141,7 +148,10 @@ impl Driver {
             Order::Answer { key, request, answer, by } => Input::Answer { key, request, answer, by },
             Order::Cancel => Input::Cancel { partial: self.world.bus.seal_reply(run.id()) },
             Order::Pause => Input::Pause,
-            Order::Resume => Input::Resume,
+            Order::Resume { env } => {
+                new_env = env.filter(|env| is_mended_by(&self.world, run, env)).map(Arc::new);
+                Input::Resume
+            }
         };
         let changed = self.draft.feed(input)?;
         if changed {
@@ -205,7 +215,9 @@ impl Driver {
                 }
                 Need::Admission(call) => {
                     let class = run.clearance(call).and_then(|cleared| tools::class_of(&cleared.call.tool));
-                    if class == Some(ToolClass::Command) && !self.hold_slot(Gate::Commands) {
+                    // A child's parent may hold the last slot while it waits for the child.
+                    let is_limited = class == Some(ToolClass::Command) && run.launch().ancestors.is_empty();
+                    if is_limited && !self.hold_slot(Gate::Commands) {
                         break;
                     }
                     Input::CallAdmitted { call }

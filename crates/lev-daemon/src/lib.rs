@@ -43,6 +43,9 @@ const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
 pub async fn serve(home: &Home, socket_path: Option<PathBuf>, on_ready: impl FnOnce()) -> Result<(), Error> {
     let (home, lock) = socket::lock(home).await?;
     std::mem::forget(lock);
+    // The mask of whoever came first holds for every later run, so at least it lets no one else write.
+    let others_write = rustix::fs::Mode::WGRP | rustix::fs::Mode::WOTH;
+    rustix::process::umask(rustix::process::umask(others_write) | others_write);
     let no_signals = |error| Error::new(ErrorCode::Internal, format!("cannot listen for signals: {error}"));
     let mut terminate = signal(SignalKind::terminate()).map_err(no_signals)?;
     let mut interrupt = signal(SignalKind::interrupt()).map_err(no_signals)?;

@@ -32,7 +32,7 @@ pub(crate) async fn open(
         chosen.model.model = recording(world, &chosen.model.model).await?.0;
     }
     warnings.extend(chosen.notices);
-    Ok((Opening { settings: config.settings(&launch.agent), model: chosen.model }, warnings))
+    Ok((Opening { settings: config.settings(launch), model: chosen.model }, warnings))
 }
 
 /// The full name and the replies of a recording, which is an absolute path or a run.

@@ -182,7 +182,16 @@ macro_rules! about_one_run {
     )*};
 }
 
-about_one_run!(Cancel, Pause, Resume, Get);
+about_one_run!(Cancel, Pause, Get);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Resume {
+    pub run: String,
+    /// Replaces the environment of a run that is paused for want of a key or credit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub env: Option<Env>,
+}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Changed {

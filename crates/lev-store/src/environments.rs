@@ -63,7 +63,10 @@ pub(crate) fn remove(home: &Home, run: &str) {
 pub(crate) fn remove_stale(home: &Home, journal: &Journal) -> Result<(), StoreError> {
     for entry in fs::read_dir(home.environments()).map_err(at(home.environments()))?.flatten() {
         let run = entry.file_name().to_string_lossy().into_owned();
-        if !journal.is_unfinished(&run)? {
+        // The home may be a folder that had an `env/` of its own.
+        let is_ours =
+            run.rsplit_once('-').is_some_and(|(_, tail)| tail.len() == 12 && u64::from_str_radix(tail, 16).is_ok());
+        if is_ours && !journal.is_unfinished(&run)? {
             remove(home, &run);
         }
     }

@@ -195,16 +195,14 @@ impl Journal {
     }
 
     pub fn summary(&self, run: &RunId) -> Result<Option<RunSummary>, StoreError> {
-        self.summary_where("SELECT summary FROM runs WHERE id = ?1", run.as_str())
+        let sql = "SELECT summary FROM runs WHERE id = ?1";
+        Ok(self.all(sql, [run.as_str()], |row| Ok(serde_json::from_str(text(row, 0)?)?))?.pop())
     }
 
-    /// The run that was spawned under an idempotency key.
-    pub fn spawned_under(&self, key: &str) -> Result<Option<RunSummary>, StoreError> {
-        self.summary_where("SELECT summary FROM runs WHERE spawn_key = ?1", key)
-    }
-
-    fn summary_where(&self, sql: &str, value: &str) -> Result<Option<RunSummary>, StoreError> {
-        Ok(self.all(sql, [value], |row| Ok(serde_json::from_str(text(row, 0)?)?))?.pop())
+    /// The run that was spawned under an idempotency key, and the digest of that request.
+    pub fn spawned_under(&self, key: &str) -> Result<Option<(RunSummary, String)>, StoreError> {
+        let sql = "SELECT summary, spawn_digest FROM runs WHERE spawn_key = ?1";
+        Ok(self.all(sql, [key], |row| Ok((serde_json::from_str(text(row, 0)?)?, row.get(1)?)))?.pop())
     }
 
     /// The runs that were working or waiting for a time, with that time.
@@ -213,7 +211,7 @@ impl Journal {
         self.all(sql, [], |row| Ok((row.get(0)?, run_id(row, 1)?)))
     }
 
-    pub(crate) fn children(&self, run: &RunId) -> Result<Vec<RunId>, StoreError> {
+    pub fn children(&self, run: &RunId) -> Result<Vec<RunId>, StoreError> {
         let sql = "SELECT id FROM runs WHERE parent = (SELECT n FROM runs WHERE id = ?1) ORDER BY n";
         self.all(sql, [run.as_str()], |row| run_id(row, 0))
     }

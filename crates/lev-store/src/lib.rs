@@ -70,7 +70,8 @@ pub struct Append {
 
 #[derive(Debug)]
 pub struct Birth {
-    pub key: Option<String>,
+    /// The idempotency key, and a digest of the request that came with it.
+    pub key: Option<(String, String)>,
     pub blueprint_digest: String,
     pub blueprint_text: Arc<str>,
 }

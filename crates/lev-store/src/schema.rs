@@ -27,6 +27,7 @@ const MIGRATIONS: &[&str] = &["
         tail         TEXT NOT NULL,
         parent       INTEGER,
         spawn_key    TEXT,
+        spawn_digest TEXT,
         active_until INTEGER NOT NULL, -- when it ended; 0 before its first task, the largest integer while unfinished
         wake_at_ms   INTEGER,
         summary      TEXT NOT NULL

@@ -168,10 +168,13 @@ fn store_run(connection: &Connection, append: &Append) -> Result<i64, StoreError
     connection
         .prepare_cached("INSERT OR IGNORE INTO blueprints VALUES (?1, ?2)")?
         .execute((&birth.blueprint_digest, &*birth.blueprint_text))?;
+    let (key, digest) = birth.key.clone().unzip();
     let parent = summary.parent_run_id.as_ref().map(RunId::as_str);
     Ok(connection
-        .prepare_cached("INSERT INTO runs VALUES (NULL, ?1, ?2, (SELECT n FROM runs WHERE id = ?3), ?4, ?5, ?6, ?7)")?
-        .insert((id, summary.run_id.tail(), parent, &birth.key, active_until, append.wake_at_ms, json))?)
+        .prepare_cached(
+            "INSERT INTO runs VALUES (NULL, ?1, ?2, (SELECT n FROM runs WHERE id = ?3), ?4, ?5, ?6, ?7, ?8)",
+        )?
+        .insert((id, summary.run_id.tail(), parent, key, digest, active_until, append.wake_at_ms, json))?)
 }
 
 fn store_event(connection: &Connection, seq: i64, run: i64, at_ms: i64, event: &Event) -> Result<(), StoreError> {

@@ -40,7 +40,7 @@ fn describe(workspace: &Workspace, invocation: Invocation) -> Result<Review, Str
     let places = invocation.places(workspace)?;
     let shown = places.first().map(|place| workspace.shown(place)).unwrap_or_default();
     let question = |kind, prompt, options| Ok(Review::Question { kind, prompt, options });
-    let (mut change, mut shell) = (None, None);
+    let (mut change, mut shell, mut stamp) = (None, None, None);
     let (kind, title) = match invocation {
         Invocation::AskText(ask) => return question(InteractionKind::FreeText, ask.prompt, Vec::new()),
         Invocation::AskConfirm(ask) => return question(InteractionKind::Confirm, ask.prompt, Vec::new()),
@@ -56,6 +56,7 @@ fn describe(workspace: &Workspace, invocation: Invocation) -> Result<Review, Str
         Invocation::Grep(grep) => (CallKind::Search, format!("Search {shown} for {}", excerpt(&grep.pattern, 80))),
         Invocation::Glob(glob) => (CallKind::Search, format!("Find {} in {shown}", excerpt(&glob.pattern, 80))),
         Invocation::Change(wanted) => {
+            stamp = wanted.stamp(&places[0]);
             change = Some(write::preview(workspace, &places[0], &wanted)?);
             (CallKind::Edit, format!("{} {shown}", wanted.verb(&places[0])))
         }
@@ -66,7 +67,7 @@ fn describe(workspace: &Workspace, invocation: Invocation) -> Result<Review, Str
     };
     let outside = places.iter().filter(|place| !place.inside).map(|place| place.path.clone()).collect();
     let paths = places.into_iter().map(|place| place.path).collect();
-    Ok(Review::Action(Action { preview: CallPreview { kind, title, paths, change }, outside, shell }))
+    Ok(Review::Action(Action { preview: CallPreview { kind, title, paths, change }, outside, shell, stamp }))
 }
 
 /// A call that may run, and all that it runs with.
@@ -129,7 +130,9 @@ fn start(job: Job, stopped: &AtomicBool) -> Result<Started, String> {
         Invocation::ListDir(_) => read::folder(workspace, place(), &mut capture)?,
         Invocation::Grep(grep) => search::grep(workspace, place(), &grep, stopped, &mut capture)?,
         Invocation::Glob(glob) => search::glob(workspace, place(), &glob.pattern, stopped, &mut capture)?,
-        Invocation::Change(wanted) => capture.line(&write::apply(workspace, place(), &wanted)?),
+        Invocation::Change(wanted) => {
+            capture.line(&write::apply(workspace, place(), &wanted, job.clearance.stamp.as_deref())?)
+        }
         Invocation::Shell(command) => return Ok(Started::Command(Box::new(job), command, capture)),
         Invocation::AskText(_) | Invocation::AskChoice(_) | Invocation::AskConfirm(_) | Invocation::Submit(_) => {
             return Err("this call has nothing to run".into());

@@ -74,7 +74,11 @@ mod platform {
         let stat = std::fs::read(format!("/proc/{pid}/stat"))?;
         // The program's name comes first, in brackets, and may hold any byte.
         let fields = String::from_utf8_lossy(stat.rsplit(|byte| *byte == b')').next().unwrap_or_default());
-        fields.split_whitespace().nth(index).and_then(|field| field.parse().ok()).ok_or(io::ErrorKind::InvalidData.into())
+        fields
+            .split_whitespace()
+            .nth(index)
+            .and_then(|field| field.parse().ok())
+            .ok_or(io::ErrorKind::InvalidData.into())
     }
 
     pub fn all() -> Vec<(u32, u32)> {

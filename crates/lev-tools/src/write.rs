@@ -5,7 +5,9 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 
-use cap_std::fs::OpenOptions;
+use std::os::unix::fs::MetadataExt as _;
+
+use cap_std::fs::{MetadataExt as _, OpenOptions};
 use lev_protocol::FileChange;
 use lev_protocol::text::counted;
 
@@ -20,6 +22,13 @@ const CONTEXT_LINES: usize = 3;
 const MAX_OLD_PREVIEW_BYTES: usize = 1 << 20;
 
 impl Change {
+    /// Only for a write that replaces the whole file. An edit or an append keeps what others have changed.
+    pub fn stamp(&self, place: &Place) -> Option<String> {
+        let of = |file: std::fs::Metadata| format!("{}:{}.{}", file.len(), file.mtime(), file.mtime_nsec());
+        let replaces = matches!(self, Self::Write(write) if write.append != Some(true));
+        replaces.then(|| place.path.metadata().map_or("absent".into(), of))
+    }
+
     pub fn verb(&self, place: &Place) -> &'static str {
         match self {
             Self::Edit(_) => "Edit",
@@ -69,7 +78,12 @@ fn narrowed(change: FileChange) -> FileChange {
 }
 
 /// Makes the change and says what was done.
-pub(crate) fn apply(workspace: &Workspace, place: &Place, change: &Change) -> Result<String, String> {
+pub(crate) fn apply(
+    workspace: &Workspace,
+    place: &Place,
+    change: &Change,
+    approved: Option<&str>,
+) -> Result<String, String> {
     let (shown, failed) = (workspace.shown(place), |error: io::Error| failure(workspace, place, &error));
     match change {
         Change::Edit(edit) => {
@@ -78,6 +92,12 @@ pub(crate) fn apply(workspace: &Workspace, place: &Place, change: &Change) -> Re
             Ok(format!("made {} in {shown}", counted(count, "replacement")))
         }
         Change::Write(write) => {
+            let has_changed = approved.is_some() && change.stamp(place).as_deref() != approved;
+            if has_changed && !current(workspace, place).is_ok_and(|text| text == write.content) {
+                return Err(format!(
+                    "{shown} changed while this call waited for approval, so it was left alone; read it again"
+                ));
+            }
             save(workspace, place, &write.content, write.append == Some(true)).map_err(failed)?;
             Ok(format!("wrote {} to {shown}", counted(write.content.len(), "byte")))
         }
@@ -142,6 +162,10 @@ fn save(workspace: &Workspace, place: &Place, text: &str, append: bool) -> io::R
     }
     let draft = path.with_file_name(format!(".lev-{}", uuid::Uuid::new_v4().simple()));
     let file = root.open_with(&draft, OpenOptions::new().write(true).create_new(true))?;
+    if let Some(present) = &present {
+        // Only root may give a file away, and for anyone else there is mostly nothing to change.
+        let _ = std::os::unix::fs::fchown(&file, Some(present.uid()), Some(present.gid()));
+    }
     let replaced = present
         .map_or(Ok(()), |present| file.set_permissions(present.permissions()))
         .and_then(|()| fill(file))

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use indexmap::IndexMap;
 use lev_blueprint::toml_file::Document;
 use lev_blueprint::tools::{self, Policies};
-use lev_core::Settings;
+use lev_core::{Launch, Settings};
 use lev_models::{Capabilities, CustomProvider, ProviderConfig};
 use serde::Deserialize;
 
@@ -24,10 +24,14 @@ pub(crate) struct Config {
 }
 
 impl Config {
-    pub fn settings(&self, agent: &str) -> Settings {
+    pub fn settings(&self, launch: &Launch) -> Settings {
         let mut settings = self.settings.clone();
-        if let Some(specific) = self.agent_permissions.get(agent) {
-            settings.permissions = settings.permissions.overridden_by(specific);
+        if let Some(specific) = self.agent_permissions.get(&launch.agent) {
+            // A project's blueprint can call itself anything, so its name may tighten a policy but not loosen one.
+            let general = |tool| settings.permissions.get(tool).unwrap_or(tools::default_policy(tool));
+            let honoured = specific.iter().filter(|(tool, policy)| !launch.from_project || *policy >= general(tool));
+            let specific = honoured.map(|(tool, policy)| (tool.to_owned(), policy)).collect();
+            settings.permissions = settings.permissions.overridden_by(&specific);
         }
         settings
     }

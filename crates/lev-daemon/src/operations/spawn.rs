@@ -42,20 +42,21 @@ pub(crate) async fn spawn(world: &Arc<World>, caller: &Caller, request: Spawn) -
             format!("the count is {count}; it must be 1 to {MAX_SPAWN_COUNT}"),
         ));
     }
-    let (count, key) = (count as usize, request.key.clone());
-    let lock = key.as_ref().map(|key| BuildHasherDefault::<DefaultHasher>::default().hash_one(key) as usize);
+    let (count, key) = (count as usize, request.key.clone().map(|key| (key, fingerprint(&request))));
+    let lock = key.as_ref().map(|(key, _)| BuildHasherDefault::<DefaultHasher>::default().hash_one(key) as usize);
     let _turn = match lock {
         Some(hash) => Some(world.spawn_locks[hash % world.spawn_locks.len()].lock().await),
         None => None,
     };
-    let (mut run_ids, first) = earlier_runs(world, &request).await?;
+    let (mut run_ids, first) = earlier_runs(world, key.clone()).await?;
     if let Some(first) = first.filter(|_| run_ids.len() >= count) {
         return Ok(Spawned { run_ids, blueprint_path: first.agent_path, workdir: first.workdir, warnings: Vec::new() });
     }
     let template = Template::new(world, caller, request).await?;
     while run_ids.len() < count {
         let numbers = run_ids.len()..count.min(run_ids.len() + RUNS_PER_COMMIT);
-        let births = numbers.map(|number| template.birth(key.as_ref().map(|key| run_key(key, number))));
+        let births =
+            numbers.map(|number| template.birth(key.clone().map(|(key, asked)| (run_key(&key, number), asked))));
         let appends: Arc<[Append]> = births.collect::<Result<_, _>>()?;
         world.store.commit(Arc::clone(&appends)).await.map_err(|error| match run_ids.len() {
             0 => error,
@@ -76,19 +77,19 @@ fn run_key(key: &str, number: usize) -> String {
     format!("{number}:{key}")
 }
 
-/// The runs that were started under the request's key, and the first of them.
-async fn earlier_runs(world: &World, request: &Spawn) -> Result<(Vec<RunId>, Option<RunSummary>), Error> {
-    let Some(key) = request.key.clone() else { return Ok((Vec::new(), None)) };
-    let title = request.task.as_deref().map(lev_core::title_of);
-    let (yolo, workdir) = (request.yolo, request.workdir.clone());
+/// All that the request asks for. The environment is left out, because the journal must not tell of it.
+fn fingerprint(request: &Spawn) -> String {
+    digest(serde_json::json!(Spawn { env: Env::default(), ..request.clone() }).to_string().as_bytes())
+}
+
+/// The runs that were started under a key, and the first of them.
+async fn earlier_runs(world: &World, key: Option<(String, String)>) -> Result<(Vec<RunId>, Option<RunSummary>), Error> {
+    let Some((key, asked)) = key else { return Ok((Vec::new(), None)) };
     let read = move |journal: &Journal| {
         let (mut run_ids, mut first) = (Vec::new(), None);
-        while let Some(run) = journal.spawned_under(&run_key(&key, run_ids.len()))? {
-            let is_elsewhere = first.is_none() && workdir.canonicalize().is_ok_and(|workdir| workdir != run.workdir);
-            if is_elsewhere || run.yolo != yolo || title.as_ref().is_some_and(|title| Some(title) != run.title.as_ref())
-            {
-                let message =
-                    format!("this key already started run {}, with another task, workdir or rights", run.run_id);
+        while let Some((run, stored)) = journal.spawned_under(&run_key(&key, run_ids.len()))? {
+            if stored != asked {
+                let message = format!("this key already started run {}, with a different request", run.run_id);
                 return Err(Error::new(ErrorCode::KeyReused, message).with_hint("give each spawn a key of its own"));
             }
             run_ids.push(run.run_id.clone());
@@ -140,7 +141,11 @@ impl Template {
         let (blueprint, mut warnings) = lev_blueprint::parse(&source.origin, &source.text)?;
         let workspace = Workspace { workdir: workdir.clone(), lev_home: lev_home.to_owned(), results: PathBuf::new() };
         let seeds = seeds(&blueprint, &source, &workspace, &mut warnings)?;
+        let folder = source.folder.as_ref().and_then(|folder| folder.canonicalize().ok());
+        let is_named = agent.is_some_and(|agent| !agent.starts_with('/'));
         let launch = Launch {
+            from_project: !is_named
+                && folder.is_some_and(|folder| folder.starts_with(&workdir) || workdir.starts_with(folder)),
             agent: blueprint.agent.name.clone(),
             origin: source.origin,
             blueprint: digest(source.text.as_bytes()),
@@ -150,7 +155,7 @@ impl Template {
         Ok(Self { launch, blueprint: Arc::new(blueprint), text: source.text.into(), seeds, first_turn: None, warnings })
     }
 
-    fn birth(&self, key: Option<String>) -> Result<Append, Error> {
+    fn birth(&self, key: Option<(String, String)>) -> Result<Append, Error> {
         let at_ms = now_ms();
         let id = RunId::new(&self.launch.agent, at_ms / 1000, draft::random());
         let mut draft = Draft::new(Run::new(id, Arc::clone(&self.blueprint)));

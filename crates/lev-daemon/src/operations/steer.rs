@@ -30,7 +30,16 @@ pub(crate) async fn message(world: &Arc<World>, caller: &Caller, request: Messag
 }
 
 pub(crate) async fn cancel(world: &Arc<World>, caller: &Caller, request: Cancel) -> Result<Changed, Error> {
-    change(world, caller, request.run, Order::Cancel).await
+    let changed = change(world, caller, request.run, Order::Cancel).await?;
+    // From the top down, so that no run is left to start another child.
+    let mut parents = vec![changed.run_id.clone()];
+    while let Some(parent) = parents.pop() {
+        for child in world.store.read(move |journal| Ok(journal.children(&parent)?)).await? {
+            world.order(&child, Order::Cancel).await?;
+            parents.push(child);
+        }
+    }
+    Ok(changed)
 }
 
 pub(crate) async fn pause(world: &Arc<World>, caller: &Caller, request: Pause) -> Result<Changed, Error> {
@@ -38,7 +47,8 @@ pub(crate) async fn pause(world: &Arc<World>, caller: &Caller, request: Pause) -
 }
 
 pub(crate) async fn resume(world: &Arc<World>, caller: &Caller, request: Resume) -> Result<Changed, Error> {
-    change(world, caller, request.run, Order::Resume).await
+    change(world, caller, request.run, Order::Resume { env: request.env.filter(|_| matches!(caller, Caller::User)) })
+        .await
 }
 
 async fn change(world: &Arc<World>, caller: &Caller, run: String, order: Order) -> Result<Changed, Error> {

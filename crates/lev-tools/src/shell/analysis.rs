@@ -15,7 +15,7 @@ use crate::workspace::{Access, Place, Workspace};
 const DEVICES: &[&str] =
     &["/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/zero", "/dev/urandom", "/dev/random"];
 /// Each `cd` doubles the folders that a later command may be in. A line with more is opaque.
-const MAX_FOLDERS: usize = 8;
+const MAX_FOLDERS: usize = 64;
 
 pub(crate) struct Analysis {
     pub line: ShellLine,
@@ -38,8 +38,9 @@ pub(crate) fn analyse(workspace: &Workspace, text: &str) -> Analysis {
                 line.writes |= writes;
                 opaque |= target.as_ref().is_none_or(|target| !inside(&folders, target));
                 let access = if writes { Access::Write } else { Access::Read };
-                let place = |target: String| workspace.place_from(folders.last()?, Path::new(&target), access).ok();
-                redirects.extend(target.and_then(place));
+                let from = |folder: &PathBuf| workspace.place_from(folder, Path::new(target.as_ref()?), access).ok();
+                let places: Vec<_> = folders.iter().rev().filter_map(from).collect();
+                redirects.extend(places.iter().find(|place| !place.inside).or(places.first()).cloned());
             }
             Item::Command(words) => {
                 // A path may hide in a flag, as in `--out=PATH` or `-oPATH`.
@@ -59,8 +60,11 @@ pub(crate) fn analyse(workspace: &Workspace, text: &str) -> Analysis {
                     let entered: Vec<_> = folders.iter().filter_map(enter).map(|place| place.path).collect();
                     folders.extend(entered);
                 }
+                let grant = if plain { programs::grant(&words) } else { programs::exact(&words) };
+                // The same words mean something else in another folder.
+                opaque |= folders.len() > 1 && matches!(grant, Grant::Exact(_));
                 line.commands.push(ShellCommand {
-                    grant: if plain { programs::grant(&words) } else { programs::exact(&words) },
+                    grant,
                     only_reads: plain && programs::only_reads(&words),
                     plain_words: if plain { words } else { Vec::new() },
                 });

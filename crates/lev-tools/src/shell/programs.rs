@@ -27,6 +27,21 @@ const OPEN_ENDED: &[&str] = &[
 ];
 const OPEN_ENDED_SUBCOMMANDS: &[&str] = &["dlx", "exec", "run", "x"];
 
+/// Flags that commonly turn a subcommand into one that deletes, overwrites or runs something.
+const DRASTIC_SHORT_FLAGS: &str = "DMcdfox";
+const DRASTIC_LONG_FLAGS: &[&str] = &["config", "delete", "exec", "force", "hard", "mirror", "output", "prune"];
+
+fn is_drastic(word: &str) -> bool {
+    // A long flag may be abbreviated, or be a variant such as `--force-with-lease`.
+    let long = |name: &str| {
+        !name.is_empty() && DRASTIC_LONG_FLAGS.iter().any(|flag| flag.starts_with(name) || name.starts_with(flag))
+    };
+    match word.strip_prefix("--") {
+        Some(flag) => flag.split('=').next().is_some_and(long),
+        None => word.starts_with('-') && word.contains(|c| DRASTIC_SHORT_FLAGS.contains(c)),
+    }
+}
+
 /// Builtins and keywords that change what the rest of the line means.
 const REDEFINING: &[&str] = &[
     ".",
@@ -77,6 +92,7 @@ pub(super) fn grant(words: &[String]) -> Grant {
     let is_word = |word: &&String| !word.is_empty() && !word.starts_with(['-', '+']) && !word.contains([' ', '=']);
     match words.get(1).filter(is_word) {
         _ if PLAIN.contains(&program) || only_reads(words) => Grant::Program(program.to_owned()),
+        _ if words[1..].iter().any(|word| is_drastic(word)) => exact(words),
         Some(subcommand) if !OPEN_ENDED.contains(&name) && !OPEN_ENDED_SUBCOMMANDS.contains(&subcommand.as_str()) => {
             Grant::Program(quoted(&words[..2]))
         }

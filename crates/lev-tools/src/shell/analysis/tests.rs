@@ -34,7 +34,7 @@ fn a_plain_line_needs_a_grant_for_each_command() {
         ("cd sub && ls -la\n(git status; echo 'a; b' \"é\")", "reads, reads, git status …, echo …"),
         ("echo x >> 'a b' 2>/dev/null", "echo …, >"),
         ("echo x &> a", "echo …, >"),
-        ("git branch -D main", "git branch …"),
+        ("git branch -a; git branch -D main; git push --forc", "git branch …, =git branch -D main, =git push --forc"),
         ("git -c core.pager=x log", "=git -c core.pager=x log"),
         ("sh -c 'touch a'", "=sh -c 'touch a'"),
         ("timeout 5 touch a; npm run x; rm a", "=timeout 5 touch a, =npm run x, =rm a"),
@@ -43,7 +43,6 @@ fn a_plain_line_needs_a_grant_for_each_command() {
             "cat ../a; touch /a; cp --target-directory=/ a; cc -o/a",
             "=cat ../a, =touch /a, =cp --target-directory=/ a, =cc -o/a",
         ),
-        ("cd sub; cat out/a", "reads, =cat out/a"),
     ];
     for (line, expected) in cases {
         assert_eq!(needs(line), expected, "{line}");
@@ -67,6 +66,8 @@ fn any_other_line_needs_a_grant_for_exactly_itself() {
         "export PATH=.; ls",
         "printf -v PATH .; ls",
         "cd; ls",
+        "cd sub; cat out/a",
+        "cd sub && rm a",
         "cd sub/..; ls",
         "cat < ../a",
         "cat < a /b",
