@@ -1,5 +1,6 @@
 //! A throwaway home, project and model for one test.
 
+pub mod mcp;
 pub mod model;
 pub mod peers;
 

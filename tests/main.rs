@@ -7,6 +7,7 @@ mod config;
 mod crashes;
 mod daemon;
 mod harness;
+mod mcp_pool;
 mod protocol;
 mod providers;
 mod steering;

@@ -5,6 +5,7 @@ pub mod daemon;
 pub mod demo;
 pub mod events;
 pub mod logs;
+pub mod mcp;
 pub mod ps;
 pub mod respond;
 pub mod result;

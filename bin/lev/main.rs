@@ -10,7 +10,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use lev_protocol::{Error, ErrorCode, Home};
 
-use commands::{agent_client, daemon, demo, events, logs, ps, respond, result, run, steer};
+use commands::{agent_client, daemon, demo, events, logs, mcp, ps, respond, result, run, steer};
 
 /// A host for LLM agents. One daemon owns every run; these commands start, steer, watch and answer them.
 #[derive(Parser)]
@@ -49,6 +49,8 @@ enum Command {
     Daemon(daemon::Arguments),
     /// Speak the Agent Client Protocol on standard input and output, for an editor
     AgentClient(agent_client::Arguments),
+    /// Add, list or remove the MCP servers in the config
+    Mcp(mcp::Arguments),
     /// Watch an agent fix a failing test in a temporary project
     Demo(demo::Arguments),
     #[command(name = lev_tools::supervisor::SUBCOMMAND, hide = true)]
@@ -108,6 +110,7 @@ async fn dispatch(command: Command) -> Result<ExitCode, Error> {
         Command::Events(arguments) => events::main(home, arguments).await,
         Command::Daemon(arguments) => daemon::main(home, arguments).await,
         Command::AgentClient(arguments) => agent_client::main(home, arguments).await,
+        Command::Mcp(arguments) => mcp::main(&home, arguments),
         Command::Supervise | Command::Launch { .. } => unreachable!("these run before there is a runtime"),
     };
     done.map(|()| ExitCode::SUCCESS)

@@ -143,7 +143,10 @@ impl Watch {
             let answer = if request.kind == InteractionKind::ToolApproval && request.outside.is_empty() {
                 Answer::Approve { scope: Scope::Once }
             } else {
-                Answer::Deny { feedback: Some("no one is here; stay in the project and decide for yourself".into()) }
+                Answer::Deny {
+                    feedback: Some("no one is here; stay in the project and decide for yourself".into()),
+                    scope: Scope::Once,
+                }
             };
             self.answer(&request, answer).await;
         }

@@ -48,7 +48,7 @@ impl Arguments {
         };
         let approval = self.approve.then_some(Answer::Approve { scope });
         approval
-            .or(self.deny.then(|| Answer::Deny { feedback: self.feedback.clone() }))
+            .or(self.deny.then(|| Answer::Deny { feedback: self.feedback.clone(), scope: Scope::Once }))
             .or(self.choice.map(|index| Answer::Choice { index }))
             .or(self.value.clone().map(|text| Answer::Text { text }))
     }

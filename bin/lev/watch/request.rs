@@ -12,7 +12,11 @@ const DIFF_TIME: std::time::Duration = std::time::Duration::from_millis(500);
 /// The whole command, or the diff.
 pub fn body(request: &Interaction) -> Option<String> {
     let command = (request.preview.kind == CallKind::Execute).then(|| request.preview.title.clone());
-    command.or_else(|| request.preview.change.as_ref().map(diff))
+    // Of a tool that lev does not know, the arguments are all that there is to show.
+    let is_foreign = request.kind == InteractionKind::ToolApproval && request.preview.kind == CallKind::Other;
+    command
+        .or_else(|| request.preview.change.as_ref().map(diff))
+        .or_else(|| is_foreign.then(|| format!("{:#}", request.arguments)))
 }
 
 fn diff(change: &FileChange) -> String {
@@ -65,7 +69,7 @@ pub fn show(request: &Interaction) {
     let is_command = request.preview.kind == CallKind::Execute;
     let subject = if is_command { "Run this command".into() } else { one_line(&request.preview.title) };
     terminal::write(NOTABLE, &format!("? {subject}? ({})\n", request.tool));
-    body(request).iter().for_each(|body| quote(body, !is_command));
+    body(request).iter().for_each(|body| quote(body, request.preview.change.is_some()));
     for path in &request.outside {
         terminal::write(BAD, &format!("  outside the workdir: {}\n", one_line(&path.display().to_string())));
     }
@@ -103,7 +107,7 @@ pub fn read_answer(request: &Interaction, line: &str) -> Option<Answer> {
 }
 
 pub fn looks_like_an_approval(line: &str) -> bool {
-    matches!(yes_or_no(line.trim()), Some(Answer::Approve { .. } | Answer::Deny { feedback: None }))
+    matches!(yes_or_no(line.trim()), Some(Answer::Approve { .. } | Answer::Deny { feedback: None, .. }))
 }
 
 fn yes_or_no(line: &str) -> Option<Answer> {
@@ -112,7 +116,7 @@ fn yes_or_no(line: &str) -> Option<Answer> {
         ("y" | "yes", "") => Some(Answer::Approve { scope: Scope::Once }),
         ("s", "") => Some(Answer::Approve { scope: Scope::Stage }),
         ("r", "") => Some(Answer::Approve { scope: Scope::Run }),
-        ("n" | "no", why) => Some(Answer::Deny { feedback: (!why.is_empty()).then(|| why.into()) }),
+        ("n" | "no", why) => Some(Answer::Deny { feedback: (!why.is_empty()).then(|| why.into()), scope: Scope::Once }),
         _ => None,
     }
 }

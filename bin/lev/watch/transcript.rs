@@ -7,7 +7,7 @@ use anstyle::Style;
 use lev_client::{Addition, ReplyText};
 use lev_protocol::text::excerpt;
 use lev_protocol::{
-    CallId, CallKind, CallPreview, CallResult, CallStatus, EventKind, RunId, RunStatus, Usage, Waiting,
+    CallId, CallKind, CallPreview, CallResult, CallStatus, EventKind, RunId, RunStatus, StepStatus, Usage, Waiting,
 };
 
 use crate::terminal::{self, BAD, BOLD, DIM, GOOD, NOTABLE, PLAIN};
@@ -137,6 +137,17 @@ impl Transcript {
             EventKind::StatusChanged { status: RunStatus::Paused, waiting_on } => {
                 self.line(NOTABLE, &paused(&self.run, waiting_on.as_ref()))
             }
+            EventKind::ModeChanged { mode } => self.line(NOTABLE, &format!("mode: {mode:?}").to_lowercase()),
+            EventKind::PlanUpdated { steps } => {
+                for step in steps {
+                    let mark = match step.status {
+                        StepStatus::Pending => ' ',
+                        StepStatus::InProgress => '>',
+                        StepStatus::Completed => 'x',
+                    };
+                    self.line(DIM, &format!("[{mark}] {}", step.content));
+                }
+            }
             EventKind::Notice { text } => self.line(NOTABLE, text),
             EventKind::Completed { status, error, .. } => self.finish(*status, error.as_deref()),
             EventKind::Spawned { .. }
@@ -147,6 +158,7 @@ impl Transcript {
             | EventKind::ReplyAbandoned { .. }
             | EventKind::ContextUsed { .. }
             | EventKind::InteractionOpened { .. }
+            | EventKind::Deleted
             | EventKind::Unknown => {}
         }
     }

@@ -1,28 +1,23 @@
 //! Answers the client's requests, or hands them to their session.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 
 use agent_client_protocol_schema::ProtocolVersion;
 use agent_client_protocol_schema::v1 as acp;
-use lev_client::{Client, Link};
+use lev_client::Client;
 use lev_protocol::lines::Line;
 use lev_protocol::text::excerpt;
-use lev_protocol::{Home, RELEASE, Spawn};
+use lev_protocol::{Delete, ErrorCode, Get, Home, RELEASE, RunId, RunSummary, Spawn};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-use crate::session::{Command, Session};
-use crate::wire::{self, INVALID_PARAMS, INVALID_REQUEST, Incoming, METHOD_NOT_FOUND, NOT_FOUND, Peer};
-
-/// What the client said of itself.
-#[derive(Clone)]
-pub(crate) struct Host {
-    pub link: Link,
-    /// A host that states no capabilities may never answer a request, so it is sent none.
-    pub answers_requests: bool,
-}
+use crate::host::{self, Host};
+use crate::session::{Command, Opening, Session, Setting};
+use crate::wire::{self, INTERNAL_ERROR, INVALID_PARAMS, INVALID_REQUEST, Incoming, METHOD_NOT_FOUND, NOT_FOUND, Peer};
+use crate::{listing, prompt};
 
 pub(crate) struct Bridge {
     home: Home,
@@ -38,86 +33,167 @@ fn typed<T: DeserializeOwned>(params: Value) -> Result<T, acp::Error> {
     serde_json::from_value(params).map_err(|why| wire::error(INVALID_PARAMS, &format!("invalid params: {why}")))
 }
 
+fn text<'a>(params: &'a Value, name: &str) -> Result<&'a str, acp::Error> {
+    params[name].as_str().ok_or_else(|| wire::error(INVALID_PARAMS, &format!("`{name}` must be a string")))
+}
+
+fn unknown_session(id: &str) -> acp::Error {
+    let id = excerpt(id, 200);
+    wire::error(NOT_FOUND, &format!("there is no open session `{id}`")).data(json!({ "sessionId": id }))
+}
+
+/// The run with exactly this id. A prefix, which the daemon would take, must not load or delete anything.
+async fn find(client: &mut Client, id: &str) -> Result<Option<RunSummary>, acp::Error> {
+    match client.call(Get { run: id.to_owned() }).await {
+        Ok(meta) => Ok(Some(meta.summary).filter(|run| run.run_id.as_str() == id)),
+        Err(error) if matches!(error.code, ErrorCode::NotFound | ErrorCode::Ambiguous) => Ok(None),
+        Err(error) => Err(wire::from_lev(&error)),
+    }
+}
+
 impl Bridge {
     pub fn new(home: Home, template: Spawn, peer: Peer) -> Self {
         Self { home, template, peer, host: None, sessions: HashMap::new(), tasks: JoinSet::new() }
     }
 
     pub async fn take(&mut self, line: Line) {
+        while self.tasks.try_join_next().is_some() {}
         match wire::decode(line) {
             Incoming::Request { id, method, params } => {
                 if let Err(error) = self.request(id.clone(), &method, params).await {
                     self.peer.reply(id, Err::<(), _>(error)).await;
                 }
             }
-            Incoming::Notification { method, params } => {
-                if let Some(session) = self.session(&params).ok().filter(|_| method == "session/cancel") {
-                    let _ = session.send(Command::Cancel);
-                }
-            }
-            Incoming::Response { id, result } => self.peer.resolve(&id, result),
+            Incoming::Notification { method, params } => match method.as_str() {
+                "session/cancel" => _ = self.tell(&params, Command::Cancel),
+                "$/cancel_request" => self.tell_all(|| Command::CancelRequest(params["requestId"].clone())),
+                _ => {}
+            },
+            Incoming::Response { id, outcome } => self.peer.resolve(&id, outcome),
             Incoming::Invalid { id, error } => self.peer.reply(id, Err::<(), _>(error)).await,
         }
     }
 
+    pub fn interrupt(&self) {
+        self.tell_all(|| Command::Cancel);
+    }
+
+    /// Lets each session finish what it was told, and part from its run.
+    pub async fn leave(self) {
+        self.peer.hang_up();
+        drop(self.sessions);
+        self.tasks.join_all().await;
+    }
+
+    fn tell(&self, params: &Value, command: Command) -> Result<(), acp::Error> {
+        let id = text(params, "sessionId")?;
+        let session = self.sessions.get(id).ok_or_else(|| unknown_session(id))?;
+        session.send(command).map_err(|_| wire::error(INTERNAL_ERROR, "the session broke down; load it again"))
+    }
+
+    fn tell_all(&self, command: impl Fn() -> Command) {
+        self.sessions.values().for_each(|session| _ = session.send(command()));
+    }
+
     /// Unless this fails, the request has been answered or will be.
-    async fn request(&mut self, id: Value, method: &str, params: Value) -> Result<(), acp::Error> {
-        match (method, self.host.clone()) {
-            ("initialize", _) => {
-                let welcome = self.initialize(&params);
-                self.peer.reply(id, Ok(welcome)).await;
-            }
-            ("session/new", Some(host)) => self.new_session(id, host, params).await?,
-            ("session/prompt", Some(_)) => {
-                let session = self.session(&params)?;
-                let prompt = crate::prompt::read(typed::<acp::PromptRequest>(params)?.prompt)?;
-                session
-                    .send(Command::Prompt { id, prompt })
-                    .map_err(|_| wire::error(wire::INTERNAL_ERROR, "the session broke down"))?;
-            }
-            ("session/new" | "session/prompt", None) => {
-                return Err(wire::error(INVALID_REQUEST, "`initialize` must come first"));
-            }
-            _ => return Err(wire::error(METHOD_NOT_FOUND, &format!("there is no method `{}`", excerpt(method, 100)))),
+    async fn request(&mut self, id: Value, method: &str, mut params: Value) -> Result<(), acp::Error> {
+        if method == "initialize" {
+            self.host = Some(Host::new(self.home.clone(), &params));
+            self.peer.reply(id, Ok(welcome())).await;
+            return Ok(());
         }
-        Ok(())
-    }
-
-    /// Version 1 is the answer to any version.
-    fn initialize(&mut self, params: &Value) -> acp::InitializeResponse {
-        let name = format!("{} (ACP)", params["clientInfo"]["name"].as_str().unwrap_or("an editor"));
-        let link = Link { home: self.home.clone(), name, may_start: true };
-        self.host = Some(Host { link, answers_requests: params["clientCapabilities"].is_object() });
-        let prompts = acp::PromptCapabilities::new().image(true).embedded_context(true);
-        acp::InitializeResponse::new(ProtocolVersion::V1)
-            .agent_capabilities(acp::AgentCapabilities::new().prompt_capabilities(prompts))
-            .agent_info(acp::Implementation::new("lev", RELEASE))
-    }
-
-    async fn new_session(&mut self, id: Value, host: Host, mut params: Value) -> Result<(), acp::Error> {
-        if let Some(fields) = params.as_object_mut() {
-            fields.entry("mcpServers").or_insert(json!([]));
-        }
-        let request: acp::NewSessionRequest = typed(params)?;
+        let no_method = || wire::error(METHOD_NOT_FOUND, &format!("there is no method `{}`", excerpt(method, 100)));
+        let verb = method.strip_prefix("session/").ok_or_else(no_method)?;
+        let host = self.host.clone().ok_or_else(|| wire::error(INVALID_REQUEST, "`initialize` must come first"))?;
         let mut client = Client::new(host.link.clone());
-        let spawned = client.call(Spawn { workdir: request.cwd, ..self.template.clone() }).await;
-        let mut spawned = spawned.map_err(|error| wire::from_lev(&error))?;
-        if !request.mcp_servers.is_empty() {
-            spawned.warnings.push("lev does not connect to MCP servers, so their tools are not offered".into());
+        if verb != "list" {
+            host.normalise(&mut params);
         }
-        let run = spawned.run_ids.swap_remove(0);
-        self.peer.reply(id, Ok(acp::NewSessionResponse::new(run.to_string()))).await;
-        let (commands, incoming) = mpsc::unbounded_channel();
-        self.sessions.insert(run.to_string(), commands);
-        self.tasks.spawn(Session::new(run, client, host, self.peer.clone(), spawned.warnings).serve(incoming));
+        match verb {
+            "new" => {
+                let spawn = Spawn { workdir: text(&params, "cwd")?.into(), ..self.template.clone() };
+                let mut spawned = client.call(spawn).await.map_err(|error| wire::from_lev(&error))?;
+                let run = spawned.run_ids.swap_remove(0);
+                self.open(run, client, host, (id, Opening::New { warnings: spawned.warnings }), &params);
+            }
+            "load" | "resume" => {
+                let (session, cwd) = (text(&params, "sessionId")?, PathBuf::from(text(&params, "cwd")?));
+                let run = find(&mut client, session).await?.ok_or_else(|| unknown_session(session))?;
+                if !cwd.is_absolute() || !cwd.canonicalize().is_ok_and(|cwd| cwd == run.workdir) {
+                    let message = format!(
+                        "the session works in {}, so it cannot be opened in {}",
+                        run.workdir.display(),
+                        cwd.display()
+                    );
+                    return Err(wire::error(INVALID_PARAMS, &message));
+                }
+                let opening = if verb == "load" { Opening::Load } else { Opening::Resume };
+                self.open(run.run_id, client, host, (id, opening), &params);
+            }
+            "prompt" => {
+                let said = prompt::read(typed::<acp::PromptRequest>(params.clone())?.prompt)?;
+                self.tell(&params, Command::Prompt { id, said })?;
+            }
+            "set_mode" => self.tell(&params, Command::Set(id, Setting::Mode(text(&params, "modeId")?.into())))?,
+            "set_config_option" => {
+                let (option, value) = (text(&params, "configId")?.into(), text(&params, "value")?.into());
+                self.tell(&params, Command::Set(id, Setting::Option { option, value }))?;
+            }
+            "list" => {
+                let page =
+                    listing::page(&mut client, typed(params)?, |run| self.sessions.contains_key(run.as_str())).await?;
+                self.peer.reply(id, Ok(page)).await;
+            }
+            "close" | "delete" => self.close(id, text(&params, "sessionId")?.to_owned(), client, verb == "delete"),
+            _ => return Err(no_method()),
+        }
         Ok(())
     }
 
-    fn session(&self, params: &Value) -> Result<&mpsc::UnboundedSender<Command>, acp::Error> {
-        let id = params["sessionId"].as_str().ok_or_else(|| wire::error(INVALID_PARAMS, "`sessionId` is missing"))?;
-        self.sessions.get(id).ok_or_else(|| {
-            let id = excerpt(id, 200);
-            wire::error(NOT_FOUND, &format!("no session `{id}` is open")).data(json!({ "sessionId": id }))
-        })
+    fn open(&mut self, run: RunId, client: Client, host: Host, (id, opening): (Value, Opening), params: &Value) {
+        let session = self.sessions.get(run.as_str()).filter(|session| !session.is_closed()).cloned();
+        let session = session.unwrap_or_else(|| {
+            let (commands, incoming) = mpsc::unbounded_channel();
+            self.sessions.insert(run.to_string(), commands.clone());
+            self.tasks.spawn(Session::new(run, client, host, self.peer.clone()).serve(incoming));
+            commands
+        });
+        let _ = session.send(Command::Open { id, opening, mcp_servers: host::mcp_servers(params) });
     }
+
+    /// Closing or deleting what is not there succeeds.
+    fn close(&mut self, id: Value, session: String, mut client: Client, deletes: bool) {
+        let (open, peer) = (self.sessions.remove(&session), self.peer.clone());
+        let closing = async move {
+            if let Some(open) = open {
+                let _ = open.send(Command::Close);
+                open.closed().await;
+            }
+            if deletes && find(&mut client, &session).await?.is_some() {
+                match client.call(Delete { run: session }).await {
+                    Err(error) if error.code != ErrorCode::NotFound => return Err(wire::from_lev(&error)),
+                    _ => {}
+                }
+            }
+            Ok(json!({}))
+        };
+        self.tasks.spawn(async move { peer.reply(id, closing.await).await });
+    }
+}
+
+/// Version 1 is the answer to any version.
+fn welcome() -> acp::InitializeResponse {
+    let sessions = acp::SessionCapabilities::new()
+        .list(acp::SessionListCapabilities::new())
+        .resume(acp::SessionResumeCapabilities::new())
+        .close(acp::SessionCloseCapabilities::new())
+        .delete(acp::SessionDeleteCapabilities::new());
+    let capabilities = acp::AgentCapabilities::new()
+        .load_session(true)
+        .session_capabilities(sessions)
+        .mcp_capabilities(acp::McpCapabilities::new().http(true))
+        .prompt_capabilities(acp::PromptCapabilities::new().image(true).embedded_context(true));
+    acp::InitializeResponse::new(ProtocolVersion::V1)
+        .agent_capabilities(capabilities)
+        .agent_info(acp::Implementation::new("lev", RELEASE))
 }

@@ -5,24 +5,48 @@
 //! Invariant: every line on standard output is one JSON-RPC message of at most 64 KiB.
 
 mod bridge;
+mod editor_files;
+mod host;
+mod listing;
 mod prompt;
 mod session;
+mod speech;
 mod tool_calls;
 mod transcript;
 mod wire;
 
-use lev_protocol::lines::LineReader;
-use lev_protocol::{Error, Home, MAX_FRAME_BYTES, Spawn};
+use std::time::Duration;
 
-/// Serves until standard input closes. Each new session is spawned from `template`.
+use lev_protocol::lines::LineReader;
+use lev_protocol::{Error, ErrorCode, Home, MAX_FRAME_BYTES, Spawn};
+use tokio::signal::unix::{SignalKind, signal};
+
+/// Gas City kills an agent five seconds after asking it to stop.
+const LEAVING_TIME: Duration = Duration::from_secs(4);
+
+/// Serves until standard input closes or SIGTERM comes. Each new session is spawned from `template`.
 pub async fn serve(home: Home, template: Spawn) -> Result<(), Error> {
+    let listen = |kind| {
+        signal(kind).map_err(|error| Error::new(ErrorCode::Internal, format!("cannot listen for signals: {error}")))
+    };
+    let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
     let (peer, written) = wire::Peer::on_stdout();
     let mut bridge = bridge::Bridge::new(home, template, peer);
     let mut lines = LineReader::new(tokio::io::stdin(), MAX_FRAME_BYTES);
-    while let Ok(Some(line)) = lines.next().await {
-        bridge.take(line).await;
+    loop {
+        tokio::select! {
+            line = lines.next() => match line {
+                Ok(Some(line)) => bridge.take(line).await,
+                Ok(None) | Err(_) => break,
+            },
+            _ = interrupt.recv() => bridge.interrupt(),
+            _ = terminate.recv() => break,
+        }
     }
-    drop(bridge);
-    let _ = written.await;
+    let leaving = async {
+        bridge.leave().await;
+        written.await
+    };
+    let _ = tokio::time::timeout(LEAVING_TIME, leaving).await;
     Ok(())
 }

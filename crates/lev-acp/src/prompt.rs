@@ -1,12 +1,27 @@
-//! Turns a prompt's content blocks into one message.
+//! Turns a prompt's content blocks into one message, or a command.
+
+use std::collections::BTreeMap;
 
 use agent_client_protocol_schema::v1::{self as acp, ContentBlock, EmbeddedResourceResource as Resource};
 use lev_protocol::{Image, Prompt};
 
 use crate::wire::{self, INVALID_PARAMS};
 
+pub(crate) enum Said {
+    Message { prompt: Prompt, inputs: BTreeMap<String, String> },
+    Compact,
+    Detach,
+}
+
+pub(crate) fn commands() -> Vec<acp::AvailableCommand> {
+    vec![
+        acp::AvailableCommand::new("compact", "Replace the conversation by a summary, to free the context"),
+        acp::AvailableCommand::new("detach", "Let the run go on after this session is closed"),
+    ]
+}
+
 /// Links stand where the user put them. Embedded files follow the text, so that they do not break up a sentence.
-pub(crate) fn read(blocks: Vec<ContentBlock>) -> Result<Prompt, acp::Error> {
+pub(crate) fn read(blocks: Vec<ContentBlock>) -> Result<Said, acp::Error> {
     let (mut prompt, mut attached) = (Prompt::default(), String::new());
     for block in blocks {
         let said = match block {
@@ -40,8 +55,33 @@ pub(crate) fn read(blocks: Vec<ContentBlock>) -> Result<Prompt, acp::Error> {
         prompt.text += if touches { "\n" } else { "" };
         prompt.text += &said;
     }
-    prompt.text += &attached;
-    Ok(prompt)
+    match prompt.text.trim() {
+        "/compact" => return Ok(Said::Compact),
+        "/detach" => return Ok(Said::Detach),
+        _ => {}
+    }
+    // A marker in an embedded file is that file's text, and no more.
+    let (task, inputs) = split_inputs(&prompt.text);
+    prompt.text = task + &attached;
+    Ok(Said::Message { prompt, inputs })
+}
+
+/// The task, and the value after each `---region:NAME---` line. What follows `---end-regions---` is dropped.
+fn split_inputs(text: &str) -> (String, BTreeMap<String, String>) {
+    let (mut task, mut inputs, mut current) = (String::new(), BTreeMap::<String, String>::new(), None);
+    for line in text.split_inclusive('\n') {
+        match (line.trim().strip_prefix("---region:").and_then(|rest| rest.strip_suffix("---")), current) {
+            (Some(name), _) => current = Some(name.trim()),
+            (None, Some(_)) if line.trim() == "---end-regions---" => break,
+            (None, None | Some("task")) => task += line,
+            (None, Some(name)) => *inputs.entry(name.to_owned()).or_default() += line,
+        }
+    }
+    match task.trim() {
+        _ if current.is_none() => (task, inputs),
+        "" => ("Work from the inputs that you were given.".into(), inputs),
+        trimmed => (trimmed.into(), inputs),
+    }
 }
 
 fn unsupported() -> acp::Error {

@@ -1,29 +1,55 @@
-//! One session: its prompts, in order, and the requests of its run.
+//! One session: it follows its run, and takes its prompts in order.
 //!
-//! Invariant: each prompt gets one reply, after the last update of its turn.
+//! Invariant: each request gets one reply, and a prompt's comes after the last update of its turn.
+
+mod options;
+mod requests;
+mod turns;
 
 use std::collections::{HashSet, VecDeque};
+use std::time::Duration;
 
-use agent_client_protocol_schema::v1::{self as acp, StopReason};
-use lev_client::{Client, Follower, Turn, Update};
+use agent_client_protocol_schema::v1::{self as acp, SessionUpdate};
+use lev_client::{Client, Follower, Provider, Turn, Update};
 use lev_protocol::{
-    Answer, Cancel, Cursor, EndReason, Env, Error, ErrorCode, EventKind, Interaction, InteractionKind, Message,
-    MessageId, Prompt, Respond, Resume, RunId, RunStatus, Subscribe, Waiting,
+    Cursor, Error, EventKind, Interaction, McpServer, MessageId, Options, Pause, RunId, RunStatus, Subscribe,
 };
-use serde_json::Value;
-use tokio::sync::{mpsc, oneshot};
+use serde_json::{Value, json};
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::sleep_until;
 
-use crate::bridge::Host;
-use crate::tool_calls;
+use crate::editor_files;
+use crate::host::Host;
+use crate::prompt::Said;
+use crate::speech::{Speech, Voice};
 use crate::transcript::Transcript;
-use crate::wire::{self, INTERNAL_ERROR, Peer};
+use crate::wire::{self, Peer, Response};
+pub(crate) use options::Setting;
 
-/// Prompts that may wait behind the current turn. More are refused.
-const MAX_WAITING_PROMPTS: usize = 100;
+/// Well inside the 30 s for which a host may take silence as life.
+const HEARTBEAT: Duration = Duration::from_secs(15);
 
 pub(crate) enum Command {
-    Prompt { id: Value, prompt: Prompt },
+    Open {
+        id: Value,
+        opening: Opening,
+        mcp_servers: Vec<McpServer>,
+    },
+    Prompt {
+        id: Value,
+        said: Said,
+    },
+    Set(Value, Setting),
     Cancel,
+    /// Cancels the prompt with this id, if it is this session's.
+    CancelRequest(Value),
+    Close,
+}
+
+pub(crate) enum Opening {
+    New { warnings: Vec<String> },
+    Load,
+    Resume,
 }
 
 /// The prompt whose turn is under way.
@@ -41,13 +67,20 @@ pub(crate) struct Session {
     transcript: Transcript,
     follower: Option<Follower>,
     cursor: Cursor,
+    files: Option<Provider>,
+    cancels: watch::Sender<()>,
+    mcp_servers: Vec<McpServer>,
+    options: Options,
+    status: RunStatus,
     active: Option<Active>,
-    waiting: VecDeque<(Value, Prompt)>,
+    waiting: VecDeque<(Value, Said)>,
+    /// Closing the session leaves its run working.
+    is_detached: bool,
     /// Messages that the client sent itself, and so is not shown.
     own_messages: HashSet<MessageId>,
     open: Option<Box<Interaction>>,
-    /// The permission request that the client is showing.
-    asked: Option<(i64, oneshot::Receiver<Option<Value>>)>,
+    /// The request about `open` that the client is showing.
+    asked: Option<(i64, oneshot::Receiver<Response>)>,
     /// Each is shown once, at the start of a turn.
     warnings: Vec<(String, bool)>,
 }
@@ -61,108 +94,141 @@ async fn maybe<T>(future: Option<impl Future<Output = T>>) -> T {
 }
 
 impl Session {
-    pub fn new(run: RunId, client: Client, host: Host, peer: Peer, warnings: Vec<String>) -> Self {
+    pub fn new(run: RunId, client: Client, host: Host, peer: Peer) -> Self {
         Self {
-            transcript: Transcript::new(run.clone(), peer.clone()),
+            transcript: Transcript::new(Speech::new(run.clone(), peer.clone(), &host), &host),
             run,
             client,
             host,
             peer,
             follower: None,
             cursor: Cursor::default(),
+            files: None,
+            cancels: watch::Sender::new(()),
+            mcp_servers: Vec::new(),
+            options: Options::default(),
+            status: RunStatus::Starting,
             active: None,
             waiting: VecDeque::new(),
+            is_detached: false,
             own_messages: HashSet::new(),
             open: None,
             asked: None,
-            warnings: warnings.into_iter().map(|warning| (warning, false)).collect(),
+            warnings: Vec::new(),
         }
     }
 
     pub async fn serve(mut self, mut commands: mpsc::UnboundedReceiver<Command>) {
         loop {
+            let beats = self.host.is_gas_city && self.is_working();
             tokio::select! {
                 biased;
                 command = commands.recv() => match command {
-                    Some(Command::Prompt { id, .. }) if self.waiting.len() >= MAX_WAITING_PROMPTS => {
-                        let message = format!("{MAX_WAITING_PROMPTS} prompts are waiting, which is the limit");
-                        self.peer.reply(id, Err::<(), _>(wire::error(INTERNAL_ERROR, &message))).await;
+                    Some(Command::Open { id, opening, mcp_servers }) => {
+                        self.mcp_servers = mcp_servers;
+                        self.open(id, opening).await;
                     }
-                    Some(Command::Prompt { id, prompt }) => self.waiting.push_back((id, prompt)),
+                    Some(Command::Prompt { id, said }) => self.take_prompt(id, said).await,
+                    Some(Command::Set(id, setting)) => self.set(id, setting).await,
                     Some(Command::Cancel) => self.cancel().await,
-                    None => return,
+                    Some(Command::CancelRequest(id)) => self.cancel_request(&id).await,
+                    Some(Command::Close) => return self.close().await,
+                    None => return self.leave().await,
                 },
-                reply = maybe(self.asked.as_mut().map(|(_, reply)| reply)) => self.take_permission(reply.ok().flatten()).await,
+                reply = maybe(self.asked.as_mut().map(|(_, reply)| reply)) => self.take_reply(reply.ok().and_then(Result::ok)).await,
+                () = maybe(self.transcript.output_due.map(|(at, _)| sleep_until(at))) => self.transcript.send_due_output().await,
+                () = sleep_until(self.transcript.speech.last_sent + HEARTBEAT), if beats => self.transcript.speech.heartbeat().await,
                 update = maybe(self.follower.as_mut().map(Follower::next)) => self.take_update(update).await,
             }
-            while self.active.is_none()
-                && let Some((id, prompt)) = self.waiting.pop_front()
-            {
-                match self.begin(prompt).await {
-                    Ok(turn) => self.active = Some(Active { id, turn, cancelled: false }),
-                    Err(error) => self.peer.reply(id, Err::<(), _>(wire::from_lev(&error))).await,
-                }
-            }
+            self.begin_waiting_prompts().await;
         }
     }
 
-    async fn begin(&mut self, prompt: Prompt) -> Result<Turn, Error> {
-        let run = self.run.to_string();
+    fn is_working(&self) -> bool {
+        self.active.is_some() || !(self.status.is_finished() || self.status == RunStatus::Starting)
+    }
+
+    /// Makes sure of the subscription and of the offer of the editor's files, which a stopped daemon ends.
+    async fn connect(&mut self) -> Result<(), Error> {
         if self.follower.is_none() {
-            let request = Subscribe { since: Some(self.cursor.clone()), run: Some(run.clone()), tree: false };
+            let request = Subscribe { since: Some(self.cursor.clone()), run: Some(self.run.to_string()), tree: false };
             self.follower = Some(Follower::start(&self.host.link, request).await?);
         }
-        if let Some(question) = self.open.take_if(|open| open.kind != InteractionKind::ToolApproval) {
-            match self.respond(&question, reply_to(&question, &prompt.text)).await {
-                // It was answered elsewhere, so this is an ordinary message after all.
-                Err(error) if error.code == ErrorCode::AlreadyAnswered => {}
-                outcome => return outcome.map(|()| Turn::under_way()).inspect_err(|_| self.open = Some(question)),
-            }
+        if !self.host.file_tools.is_empty() && !self.files.as_mut().is_some_and(Provider::is_standing) {
+            self.files = Some(editor_files::offer(&self.host, &self.peer, &self.run, &self.cancels).await?);
         }
-        let Prompt { text, images } = prompt;
-        let queued =
-            self.client.call(Message { key: None, run: run.clone(), text, images, env: Env::capture() }).await?;
-        self.own_messages.insert(queued.message);
-        if queued.status == RunStatus::Paused {
-            // Someone else may have been quicker, which is as good.
-            let _ = self.client.call(Resume { run, env: Some(Env::capture()) }).await;
-        }
-        self.warn(queued.warnings).await;
-        Ok(Turn::of(queued.message))
+        Ok(())
     }
 
-    async fn warn(&mut self, new: Vec<String>) {
-        for warning in new {
-            if !self.warnings.iter().any(|(known, _)| *known == warning) {
-                self.warnings.push((warning, false));
+    async fn open(&mut self, id: Value, opening: Opening) {
+        let mut result = json!({});
+        let replayed = match opening {
+            Opening::New { warnings } => {
+                self.warnings = warnings.into_iter().map(|warning| (warning, false)).collect();
+                result["sessionId"] = json!(self.run);
+                self.replay(false).await
             }
-        }
-        for (warning, shown) in self.warnings.iter_mut().filter(|(_, shown)| !shown) {
-            *shown = true;
-            self.transcript.say(&format!("Warning: {warning}")).await;
-        }
-    }
-
-    async fn cancel(&mut self) {
-        let Some(active) = &mut self.active else { return };
-        active.cancelled = true;
-        for (id, _) in std::mem::take(&mut self.waiting) {
-            self.peer.reply(id, Ok(acp::PromptResponse::new(StopReason::Cancelled))).await;
-        }
-        if let Err(error) = self.client.call(Cancel { run: self.run.to_string() }).await {
-            self.transcript.say(&format!("The run could not be cancelled: {}", error.sentence())).await;
+            Opening::Load => self.replay(true).await,
+            Opening::Resume => self.replay(false).await,
+        };
+        if let Err(error) = replayed {
             self.follower = None;
-            self.end(Err(error.sentence())).await;
+            return self.peer.reply(id, Err::<(), _>(wire::from_lev(&error))).await;
         }
+        result["modes"] = json!(self.modes());
+        result["configOptions"] = json!(self.config_options());
+        self.peer.reply(id, Ok(result)).await;
+        // An editor drops updates that come before the result.
+        let commands = acp::AvailableCommandsUpdate::new(crate::prompt::commands());
+        self.transcript.speech.update(SessionUpdate::AvailableCommandsUpdate(commands)).await;
+        self.ask().await;
     }
 
-    async fn end(&mut self, outcome: Result<StopReason, String>) {
-        let Some(Active { id, cancelled, .. }) = self.active.take() else { return };
-        self.transcript.fail_open_calls(outcome.as_ref().err().map_or("the turn has ended", String::as_str)).await;
-        let outcome = if cancelled { Ok(StopReason::Cancelled) } else { outcome };
-        self.peer
-            .reply(id, outcome.map(acp::PromptResponse::new).map_err(|why| wire::error(INTERNAL_ERROR, &why)))
-            .await;
+    /// Reads the run's past, and shows it or not. Requests in it are not asked again.
+    async fn replay(&mut self, shown: bool) -> Result<(), Error> {
+        self.withdraw().await;
+        (self.follower, self.cursor, self.open) = (None, Cursor::default(), None);
+        self.transcript = Transcript::new(Speech::new(self.run.clone(), self.peer.clone(), &self.host), &self.host);
+        self.own_messages.clear();
+        self.connect().await?;
+        self.transcript.speech.is_muted = !shown;
+        let mut ending = None;
+        while let Some(follower) = &mut self.follower
+            && let Update::Event(event, _) = follower.next().await?
+        {
+            self.observe(event.cursor, &event.kind).await;
+            ending = matches!(event.kind, EventKind::Completed { .. }).then_some(event.kind).or(ending);
+        }
+        self.transcript.speech.is_muted = false;
+        // The session was already open, and its prompt's turn may have ended meanwhile.
+        match (&mut self.active, ending.filter(|_| self.status.is_finished())) {
+            (Some(_), Some(EventKind::Completed { reason, error, .. })) => {
+                self.end(turns::stop_reason(reason, error)).await
+            }
+            (Some(active), _) => active.turn = Turn::under_way(),
+            (None, _) => {}
+        }
+        self.configure(None, None).await
+    }
+
+    /// Shows an event and keeps track of it, whether it is past or live.
+    async fn observe(&mut self, cursor: Option<Cursor>, event: &EventKind) {
+        if let Some(cursor) = cursor {
+            self.cursor = cursor;
+        }
+        if let EventKind::MessageQueued { message, prompt } = event
+            && !self.own_messages.remove(message)
+        {
+            self.transcript.speech.text(Voice::User, &prompt.text).await;
+        } else if let EventKind::InteractionOpened { request } = event {
+            self.open = Some(request.clone());
+        } else if let EventKind::InteractionSettled { .. } = event {
+            self.open = None;
+            self.withdraw().await;
+        } else if let EventKind::StatusChanged { status, .. } = event {
+            self.status = *status;
+        }
+        self.transcript.show(event).await;
     }
 
     async fn take_update(&mut self, update: Result<Update, Error>) {
@@ -174,96 +240,18 @@ impl Session {
                 return self.end(Err(error.sentence())).await;
             }
         };
-        self.cursor = event.cursor.clone().unwrap_or(self.cursor.clone());
-        self.transcript.show(&event.kind).await;
-        let ends = self.active.as_mut().is_some_and(|active| active.turn.ends_with(&event.kind));
-        let is_our_turn = self.active.as_ref().is_some_and(|active| active.turn.has_begun());
-        match event.kind {
-            EventKind::MessageQueued { message, prompt } if !self.own_messages.remove(&message) => {
-                self.transcript.echo(&prompt.text).await
-            }
-            EventKind::InteractionOpened { request } => self.ask(request, is_our_turn).await,
-            EventKind::InteractionSettled { .. } => {
-                self.open = None;
-                if let Some((id, _)) = self.asked.take() {
-                    self.peer.withdraw(id).await;
-                }
-            }
-            EventKind::StatusChanged { status: RunStatus::Paused, waiting_on } if is_our_turn => match waiting_on {
-                Some(Waiting { detail: Some(problem), .. }) => {
-                    self.end(Err(format!("{problem}; the next prompt tries again"))).await
-                }
-                _ => self.transcript.say(&format!("The run is paused. `lev resume {}` lets it go on.", self.run)).await,
-            },
-            EventKind::Completed { reason, error, .. } if ends => self.end(stop_reason(reason, error)).await,
-            _ => {}
+        self.observe(event.cursor, &event.kind).await;
+        self.follow_options(&event.kind).await;
+        if let EventKind::InteractionOpened { .. } = event.kind {
+            self.ask().await;
         }
+        self.follow_turn(event.kind).await;
     }
 
-    async fn ask(&mut self, request: Box<Interaction>, is_our_turn: bool) {
-        if request.kind != InteractionKind::ToolApproval {
-            let options = request.options.iter().zip(1..).map(|(option, number)| format!("\n{number}. {option}"));
-            self.transcript.say(&format!("{}{}", request.prompt, options.collect::<String>())).await;
-            // The next prompt is the answer, and a client sends none while a turn is open.
-            if is_our_turn && self.active.as_ref().is_some_and(|active| !active.cancelled) {
-                self.end(Ok(StopReason::EndTurn)).await;
-            }
-        } else if self.host.answers_requests {
-            self.asked = Some(self.peer.request("session/request_permission", tool_calls::permission(&request)).await);
-        } else {
-            self.say_how_to_answer(&request).await;
+    /// The host has gone. Gas City means "stop" by that; an editor may only have been closed.
+    async fn leave(&mut self) {
+        if self.host.is_gas_city && self.is_working() && !self.is_detached {
+            let _ = self.client.call(Pause { run: self.run.to_string() }).await;
         }
-        self.open = Some(request);
-    }
-
-    async fn say_how_to_answer(&self, request: &Interaction) {
-        self.transcript.say(&format!("Waiting for approval. {}\n{}", request.prompt, request.respond_line())).await;
-    }
-
-    async fn take_permission(&mut self, reply: Option<Value>) {
-        self.asked = None;
-        let Some(request) = self.open.clone() else { return };
-        let outcome = match reply.and_then(|reply| tool_calls::answer(&request, reply)) {
-            Some(answer) => self.respond(&request, answer).await,
-            None if self.active.as_ref().is_some_and(|active| active.cancelled) => return,
-            None => return self.say_how_to_answer(&request).await,
-        };
-        if let Err(error) = outcome {
-            self.transcript.say(&error.sentence()).await;
-        }
-    }
-
-    async fn respond(&mut self, request: &Interaction, answer: Answer) -> Result<(), Error> {
-        self.client.call(Respond { key: None, request: request.id.to_string(), answer }).await.map(drop)
-    }
-}
-
-/// Text that picks no option still reaches the model, as the reason for not picking one.
-fn reply_to(question: &Interaction, text: &str) -> Answer {
-    let said = text.trim().trim_end_matches(['.', '!']).to_lowercase();
-    let named = question.options.iter().position(|option| option.to_lowercase() == said);
-    let numbered = said
-        .parse::<usize>()
-        .ok()
-        .and_then(|number| number.checked_sub(1))
-        .filter(|index| *index < question.options.len());
-    match (question.kind, named.or(numbered)) {
-        (InteractionKind::MultipleChoice, Some(index)) => Answer::Choice { index },
-        (InteractionKind::Confirm, _) if matches!(&*said, "y" | "yes" | "n" | "no") => Answer::Text { text: said },
-        (InteractionKind::FreeText, _) => Answer::Text { text: text.into() },
-        (InteractionKind::MultipleChoice | InteractionKind::Confirm | InteractionKind::ToolApproval, _) => {
-            Answer::Deny { feedback: Some(text.into()) }
-        }
-    }
-}
-
-fn stop_reason(reason: EndReason, error: Option<String>) -> Result<StopReason, String> {
-    match reason {
-        EndReason::Done => Ok(StopReason::EndTurn),
-        EndReason::MaxIterations => Ok(StopReason::MaxTurnRequests),
-        EndReason::MaxTokens => Ok(StopReason::MaxTokens),
-        EndReason::Refusal => Ok(StopReason::Refusal),
-        EndReason::Cancelled => Ok(StopReason::Cancelled),
-        EndReason::Failed => Err(error.unwrap_or_else(|| "the run failed".into())),
     }
 }

@@ -4,7 +4,7 @@
 
 use agent_client_protocol_schema::v1::{self as acp, PermissionOptionKind, ToolCallContent};
 use lev_protocol::{Answer, CallId, CallKind, CallPreview, CallResult, CallStatus, Interaction, Scope};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::wire::{encoded_bytes, fit};
 
@@ -16,6 +16,7 @@ const MAX_NOTE_BYTES: usize = 2000;
 
 const ONCE: &str = "allow_once";
 const ALWAYS: &str = "allow_always";
+const NEVER: &str = "reject_always";
 
 fn id(call: CallId) -> String {
     format!("call-{call}")
@@ -67,6 +68,35 @@ pub(crate) fn started(call: CallId) -> acp::ToolCallUpdate {
     acp::ToolCallUpdate::new(id(call), acp::ToolCallUpdateFields::new().status(acp::ToolCallStatus::InProgress))
 }
 
+fn meta(name: &str, value: Value) -> acp::Meta {
+    [(name.to_owned(), value)].into_iter().collect()
+}
+
+/// A terminal that only displays: the command runs in the daemon. It has the call's id.
+pub(crate) fn with_terminal(mut call: acp::ToolCall) -> acp::ToolCall {
+    let terminal = call.tool_call_id.to_string();
+    call.content.push(ToolCallContent::Terminal(acp::Terminal::new(terminal.clone())));
+    call.meta(meta("terminal_info", json!({ "terminal_id": terminal })))
+}
+
+pub(crate) fn terminal_output(call: CallId, data: &str) -> acp::ToolCallUpdate {
+    // Colours would be welcome there, but a command must not be able to act on the editor's terminal.
+    let data = lev_protocol::text::inert(&data.replace("\r\n", "\n").replace('\r', "\n")).into_owned();
+    let update = acp::ToolCallUpdate::new(id(call), acp::ToolCallUpdateFields::new());
+    update.meta(meta("terminal_output", json!({ "terminal_id": id(call), "data": data })))
+}
+
+/// The terminal stays the call's content.
+pub(crate) fn with_terminal_exit(mut update: acp::ToolCallUpdate, exit_code: Option<i32>) -> acp::ToolCallUpdate {
+    update.fields.content = None;
+    let exit = json!({ "terminal_id": update.tool_call_id, "exit_code": exit_code });
+    update.meta(meta("terminal_exit", exit))
+}
+
+pub(crate) fn output(call: CallId, tail: &str) -> acp::ToolCallUpdate {
+    acp::ToolCallUpdate::new(id(call), acp::ToolCallUpdateFields::new().content(vec![verbatim(tail)]))
+}
+
 /// A change that was made keeps its diff.
 pub(crate) fn finished(call: CallId, kind: CallKind, result: &CallResult) -> acp::ToolCallUpdate {
     let completed = result.status == CallStatus::Completed;
@@ -79,18 +109,33 @@ pub(crate) fn permission(request: &Interaction) -> acp::RequestPermissionRequest
     let mut call = proposed(request.call, &request.preview, Some(request.arguments.clone()));
     let mut notes: Vec<_> =
         request.outside.iter().map(|path| format!("Outside the project: {}", path.display())).collect();
-    if encoded_bytes(&request.preview.title).max(encoded_bytes(&request.preview.change)) > MAX_CONTENT_BYTES {
+    if encoded_bytes(&request.arguments).max(encoded_bytes(&request.preview.change)) > MAX_CONTENT_BYTES {
         notes.insert(0, "This is too large to show whole. `lev respond` shows all of it.".into());
+    }
+    if request.preview.kind == CallKind::Other {
+        call.content.push(verbatim(&format!("{:#}", request.arguments)));
     }
     call.content.extend((!notes.is_empty()).then(|| text(fit(&notes.join("\n\n"), MAX_NOTE_BYTES))));
     let grants = request.grants.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
-    let always = format!("Always allow {} in this session", fit(&grants, MAX_NOTE_BYTES));
+    let lasting = |id, verb, kind| {
+        (!grants.is_empty()).then(|| {
+            acp::PermissionOption::new(
+                id,
+                format!("Always {verb} {} in this session", fit(&grants, MAX_NOTE_BYTES)),
+                kind,
+            )
+        })
+    };
     let options = [
         Some(acp::PermissionOption::new(ONCE, "Allow", PermissionOptionKind::AllowOnce)),
-        (!grants.is_empty()).then(|| acp::PermissionOption::new(ALWAYS, always, PermissionOptionKind::AllowAlways)),
+        lasting(ALWAYS, "allow", PermissionOptionKind::AllowAlways),
         Some(acp::PermissionOption::new("reject_once", "Reject", PermissionOptionKind::RejectOnce)),
+        lasting(NEVER, "reject", PermissionOptionKind::RejectAlways),
     ];
-    acp::RequestPermissionRequest::new(request.run_id.to_string(), call.into(), options.into_iter().flatten().collect())
+    let mut update = acp::ToolCallUpdate::from(call);
+    // An empty list would replace the terminal that the call may have.
+    update.fields.content.take_if(|content| content.is_empty());
+    acp::RequestPermissionRequest::new(request.run_id.to_string(), update, options.into_iter().flatten().collect())
 }
 
 /// An option that was not offered denies. A reply that picks none is no answer at all.
@@ -103,6 +148,7 @@ pub(crate) fn answer(request: &Interaction, reply: Value) -> Option<Answer> {
     Some(match &*chosen.option_id.0 {
         ONCE => Answer::Approve { scope: Scope::Once },
         ALWAYS if !request.grants.is_empty() => Answer::Approve { scope: Scope::Run },
-        _ => Answer::Deny { feedback: None },
+        NEVER => Answer::Deny { feedback: None, scope: Scope::Run },
+        _ => Answer::Deny { feedback: None, scope: Scope::Once },
     })
 }

@@ -1,64 +1,62 @@
-//! Sends a run's events as session updates.
+//! Turns a run's events into session updates.
 //!
 //! Invariant: a call that was announced gets a final status before its turn's result.
 
 use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
 
-use agent_client_protocol_schema::v1::{self as acp, ContentChunk, SessionUpdate};
+use agent_client_protocol_schema::v1::{self as acp, SessionUpdate};
 use lev_client::{Addition, ReplyText};
-use lev_protocol::{CallId, CallKind, CallPreview, CallResult, EventKind, RunId};
+use lev_protocol::text::excerpt;
+use lev_protocol::{CallId, CallKind, CallPreview, CallResult, CallStatus, EventKind, PlanStep, StepStatus};
 use serde_json::Value;
+use tokio::time::Instant;
 
+use crate::host::Host;
+use crate::speech::{Speech, Voice};
 use crate::tool_calls;
-use crate::wire::Peer;
+use crate::wire::fit;
 
-/// JSON may spell a byte with six, and this many still fit one line.
-const MAX_CHUNK_BYTES: usize = 10_000;
+/// Without a terminal, each update replaces the call's content, so updates are short and not too frequent.
+const OUTPUT_TAIL_BYTES: usize = 4000;
+const OUTPUT_EVERY: Duration = Duration::from_millis(100);
+/// A plan has at most 100 steps.
+const MAX_STEP_BYTES: usize = 500;
 
-type Chunk = fn(ContentChunk) -> SessionUpdate;
+#[derive(Default)]
+struct OpenCall {
+    kind: CallKind,
+    has_terminal: bool,
+    /// The end of its output so far.
+    tail: String,
+}
 
 pub(crate) struct Transcript {
-    run: RunId,
-    peer: Peer,
+    pub speech: Speech,
+    shows_terminals: bool,
+    /// Gas City would add each update to its buffer, not replace the last.
+    shows_output: bool,
     text: ReplyText,
     thinking: ReplyText,
     /// Of the last reply's calls, until each is announced.
     arguments: HashMap<CallId, Value>,
-    announced: BTreeMap<CallId, CallKind>,
+    announced: BTreeMap<CallId, OpenCall>,
+    /// A call with output that has not been sent, and when to send it.
+    pub output_due: Option<(Instant, CallId)>,
 }
 
 impl Transcript {
-    pub fn new(run: RunId, peer: Peer) -> Self {
+    pub fn new(speech: Speech, host: &Host) -> Self {
         let (text, thinking, arguments, announced) = Default::default();
-        Self { run, peer, text, thinking, arguments, announced }
+        let (shows_terminals, shows_output) = (host.shows_terminals, !host.is_gas_city);
+        Self { speech, shows_terminals, shows_output, text, thinking, arguments, announced, output_due: None }
     }
 
-    async fn send(&self, update: SessionUpdate) {
-        self.peer.notify("session/update", acp::SessionNotification::new(self.run.to_string(), update)).await;
-    }
-
-    async fn send_text(&self, chunk: Chunk, mut text: &str) {
-        while !text.is_empty() {
-            let (piece, rest) = text.split_at(text.floor_char_boundary(MAX_CHUNK_BYTES));
-            self.send(chunk(ContentChunk::new(piece.into()))).await;
-            text = rest;
-        }
-    }
-
-    /// Something that lev itself has to say, as a paragraph of its own.
-    pub async fn say(&self, text: &str) {
-        self.send_text(SessionUpdate::AgentMessageChunk, &format!("\n\n{text}\n\n")).await;
-    }
-
-    pub async fn echo(&self, text: &str) {
-        self.send_text(SessionUpdate::UserMessageChunk, text).await;
-    }
-
-    async fn add(&self, chunk: Chunk, addition: Addition) {
+    async fn add(&mut self, voice: Voice, addition: Addition) {
         match addition {
-            Addition::More(text) => self.send_text(chunk, &text).await,
+            Addition::More(text) => self.speech.text(voice, &text).await,
             Addition::Restart(text) => {
-                self.send_text(chunk, &format!("\n\n[that was cut off, and starts again]\n\n{text}")).await
+                self.speech.text(voice, &format!("\n\n[that was cut off, and starts again]\n\n{text}")).await
             }
         }
     }
@@ -67,64 +65,119 @@ impl Transcript {
         match event {
             EventKind::TextDelta(delta) => {
                 let addition = self.text.delta(delta);
-                self.add(SessionUpdate::AgentMessageChunk, addition).await;
+                self.add(Voice::Agent, addition).await;
             }
             EventKind::ThinkingDelta(delta) => {
                 let addition = self.thinking.delta(delta);
-                self.add(SessionUpdate::AgentThoughtChunk, addition).await;
+                self.add(Voice::Thought, addition).await;
             }
             EventKind::ReplyCompleted { message, attempt, text, thinking, calls, .. } => {
                 let additions =
                     (self.thinking.whole(*message, *attempt, thinking), self.text.whole(*message, *attempt, text));
                 if !thinking.is_empty() {
-                    self.add(SessionUpdate::AgentThoughtChunk, additions.0).await;
+                    self.add(Voice::Thought, additions.0).await;
                 }
-                self.add(SessionUpdate::AgentMessageChunk, additions.1).await;
+                self.add(Voice::Agent, additions.1).await;
+                self.speech.flush().await;
                 self.arguments = calls.iter().map(|call| (call.call, call.arguments.clone())).collect();
             }
-            // A question is put as text and ends the turn, so it must not leave a call open.
+            // A question may end the turn, so it must not leave a call open.
             EventKind::ToolCallProposed { tool, .. } | EventKind::ToolCallFinished { tool, .. }
                 if tool.starts_with("ask_user_") => {}
             EventKind::ToolCallProposed { call, preview, .. } => self.announce(*call, preview).await,
-            EventKind::ToolCallStarted { call, .. } => {
-                self.send(SessionUpdate::ToolCallUpdate(tool_calls::started(*call))).await
+            EventKind::ToolCallStarted { call, .. } if self.announced.contains_key(call) => {
+                self.speech.update(SessionUpdate::ToolCallUpdate(tool_calls::started(*call))).await;
             }
+            EventKind::ToolCallOutput { call, text, .. } => self.add_output(*call, text).await,
+            // A call that was never proposed is worth showing only if it failed.
             EventKind::ToolCallFinished { call, tool, result } => {
-                if !self.announced.contains_key(call) {
+                if !self.announced.contains_key(call) && result.status != CallStatus::Completed {
                     self.announce(*call, &CallPreview { title: tool.clone(), ..CallPreview::default() }).await;
                 }
                 self.finish(*call, result).await;
             }
             EventKind::ContextUsed { used_tokens, window_tokens } => {
-                self.send(SessionUpdate::UsageUpdate(acp::UsageUpdate::new(*used_tokens, *window_tokens))).await;
+                self.speech
+                    .update(SessionUpdate::UsageUpdate(acp::UsageUpdate::new(*used_tokens, *window_tokens)))
+                    .await;
             }
-            EventKind::Notice { text } => self.say(text).await,
+            EventKind::MessageQueued { message, prompt } if message.0 == 1 => {
+                let title = acp::SessionInfoUpdate::new().title(excerpt(&prompt.text, 80));
+                self.speech.update(SessionUpdate::SessionInfoUpdate(title)).await;
+            }
+            EventKind::PlanUpdated { steps } => {
+                self.speech.update(SessionUpdate::Plan(acp::Plan::new(steps.iter().map(entry).collect()))).await
+            }
+            EventKind::Notice { text } => self.speech.say(text).await,
             EventKind::Spawned { .. }
             | EventKind::StatusChanged { .. }
             | EventKind::StageEntered { .. }
             | EventKind::ModelChosen { .. }
+            | EventKind::ModeChanged { .. }
             | EventKind::MessageQueued { .. }
             | EventKind::MessageDelivered { .. }
             | EventKind::ReplyStarted { .. }
             | EventKind::ReplyAbandoned { .. }
             | EventKind::TokensUsed { .. }
-            | EventKind::ToolCallOutput { .. }
+            | EventKind::ToolCallStarted { .. }
             | EventKind::InteractionOpened { .. }
             | EventKind::InteractionSettled { .. }
             | EventKind::Completed { .. }
+            | EventKind::Deleted
             | EventKind::Unknown => {}
         }
     }
 
     async fn announce(&mut self, call: CallId, preview: &CallPreview) {
-        self.announced.insert(call, preview.kind);
-        let arguments = self.arguments.remove(&call);
-        self.send(SessionUpdate::ToolCall(tool_calls::proposed(call, preview, arguments))).await;
+        if self.speech.is_muted {
+            return;
+        }
+        let has_terminal = self.shows_terminals && preview.kind == CallKind::Execute;
+        self.announced.insert(call, OpenCall { kind: preview.kind, has_terminal, ..OpenCall::default() });
+        let proposed = tool_calls::proposed(call, preview, self.arguments.remove(&call));
+        let proposed = if has_terminal { tool_calls::with_terminal(proposed) } else { proposed };
+        self.speech.update(SessionUpdate::ToolCall(proposed)).await;
+    }
+
+    async fn add_output(&mut self, call: CallId, text: &str) {
+        let Some(open) = self.announced.get_mut(&call).filter(|_| self.shows_output) else { return };
+        open.tail.push_str(text);
+        open.tail.drain(..open.tail.ceil_char_boundary(open.tail.len().saturating_sub(OUTPUT_TAIL_BYTES)));
+        if open.has_terminal {
+            self.send_to_terminal(call, text).await;
+        } else {
+            self.output_due.get_or_insert((Instant::now() + OUTPUT_EVERY, call));
+        }
+    }
+
+    async fn send_to_terminal(&mut self, call: CallId, mut text: &str) {
+        while !text.is_empty() {
+            let (piece, rest) = text.split_at(text.floor_char_boundary(OUTPUT_TAIL_BYTES));
+            self.speech.update(SessionUpdate::ToolCallUpdate(tool_calls::terminal_output(call, piece))).await;
+            text = rest;
+        }
+    }
+
+    pub async fn send_due_output(&mut self) {
+        if let Some((call, open)) =
+            self.output_due.take().and_then(|(_, call)| Some((call, self.announced.get(&call)?)))
+        {
+            self.speech.update(SessionUpdate::ToolCallUpdate(tool_calls::output(call, &open.tail))).await;
+        }
     }
 
     async fn finish(&mut self, call: CallId, result: &CallResult) {
-        let kind = self.announced.remove(&call).unwrap_or_default();
-        self.send(SessionUpdate::ToolCallUpdate(tool_calls::finished(call, kind, result))).await;
+        let Some(open) = self.announced.remove(&call) else { return };
+        self.output_due.take_if(|(_, due)| *due == call);
+        let mut finished = tool_calls::finished(call, open.kind, result);
+        if open.has_terminal {
+            // The first line says how the command ended. The rest is output, which a replay has not shown yet.
+            let (ending, output) = result.text.split_once('\n').unwrap_or((&result.text, ""));
+            self.send_to_terminal(call, if open.tail.is_empty() { output } else { "" }).await;
+            self.send_to_terminal(call, if result.exit_code.is_none() { ending } else { "" }).await;
+            finished = tool_calls::with_terminal_exit(finished, result.exit_code);
+        }
+        self.speech.update(SessionUpdate::ToolCallUpdate(finished)).await;
     }
 
     /// For a turn that ends here without the daemon's word on its calls.
@@ -132,5 +185,15 @@ impl Transcript {
         while let Some((&call, _)) = self.announced.first_key_value() {
             self.finish(call, &CallResult::failed(why)).await;
         }
+        self.speech.flush().await;
     }
+}
+
+fn entry(step: &PlanStep) -> acp::PlanEntry {
+    let status = match step.status {
+        StepStatus::Pending => acp::PlanEntryStatus::Pending,
+        StepStatus::InProgress => acp::PlanEntryStatus::InProgress,
+        StepStatus::Completed => acp::PlanEntryStatus::Completed,
+    };
+    acp::PlanEntry::new(fit(&step.content, MAX_STEP_BYTES), acp::PlanEntryPriority::Medium, status)
 }

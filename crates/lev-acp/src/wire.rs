@@ -23,25 +23,14 @@ pub(crate) const NOT_FOUND: i32 = -32002;
 const QUEUED_LINES: usize = 64;
 const MAX_ID_BYTES: usize = 1024;
 
+/// The result, or the message of the error.
+pub(crate) type Response = Result<Value, String>;
+
 pub(crate) enum Incoming {
-    Request {
-        id: Value,
-        method: String,
-        params: Value,
-    },
-    Notification {
-        method: String,
-        params: Value,
-    },
-    Invalid {
-        id: Value,
-        error: acp::Error,
-    },
-    /// `result` is absent for an error.
-    Response {
-        id: Value,
-        result: Option<Value>,
-    },
+    Request { id: Value, method: String, params: Value },
+    Notification { method: String, params: Value },
+    Invalid { id: Value, error: acp::Error },
+    Response { id: Value, outcome: Response },
 }
 
 pub(crate) fn error(code: i32, message: &str) -> acp::Error {
@@ -70,7 +59,9 @@ pub(crate) fn decode(line: Line) -> Incoming {
         (Some(Value::String(method)), Some(id)) => Incoming::Request { id, method, params },
         (Some(Value::String(method)), None) => Incoming::Notification { method, params },
         (None, Some(id)) if fields.contains_key("result") || fields.contains_key("error") => {
-            Incoming::Response { id, result: fields.remove("result") }
+            let why =
+                fields.get("error").map(|error| excerpt(error["message"].as_str().unwrap_or("no reason given"), 400));
+            Incoming::Response { id, outcome: fields.remove("result").ok_or(why.unwrap_or_default()) }
         }
         (_, id) => Incoming::Invalid {
             id: id.unwrap_or_default(),
@@ -108,7 +99,8 @@ pub(crate) struct Peer {
 #[derive(Default)]
 struct Asked {
     count: i64,
-    open: HashMap<i64, oneshot::Sender<Option<Value>>>,
+    has_hung_up: bool,
+    open: HashMap<i64, oneshot::Sender<Response>>,
 }
 
 impl Peer {
@@ -147,23 +139,32 @@ impl Peer {
     }
 
     /// Ids are integers, because some hosts drop any other kind.
-    pub async fn request(&self, method: &str, params: impl Serialize) -> (i64, oneshot::Receiver<Option<Value>>) {
+    pub async fn request(&self, method: &str, params: impl Serialize) -> (i64, oneshot::Receiver<Response>) {
         let (done, result) = oneshot::channel();
         let id = {
             let mut asked = self.asked();
             asked.count += 1;
             let id = asked.count;
-            asked.open.insert(id, done);
+            if !asked.has_hung_up {
+                asked.open.insert(id, done);
+            }
             id
         };
         self.send(json!({ "jsonrpc": "2.0", "id": id, "method": method, "params": params })).await;
         (id, result)
     }
 
-    pub fn resolve(&self, id: &Value, result: Option<Value>) {
+    pub fn resolve(&self, id: &Value, result: Response) {
         if let Some(done) = id.as_i64().and_then(|id| self.asked().open.remove(&id)) {
             let _ = done.send(result);
         }
+    }
+
+    /// The client has gone, so no request waits for it any longer.
+    pub fn hang_up(&self) {
+        let mut asked = self.asked();
+        asked.has_hung_up = true;
+        asked.open.clear();
     }
 
     /// Takes back a request that the client has not answered.

@@ -85,7 +85,7 @@ impl Findings<'_> {
     }
 
     fn policies(&mut self, table: &[&str], policies: &tools::Policies) {
-        for (tool, _) in policies.iter().filter(|(tool, _)| tools::class_of(tool).is_none()) {
+        for (tool, _) in policies.iter().filter(|(tool, _)| !tools::may_exist(tool)) {
             self.no_effect(&[table, &[tool]].concat(), &tools::describe_unknown(tool));
         }
     }
@@ -99,8 +99,8 @@ impl Findings<'_> {
             if name == CONVERSATION && region.kind != RegionKind::SlidingWindow {
                 self.no_effect(&key("kind"), "the conversation is always a sliding window");
             }
-            if matches!(region.seed, Some(Seed::Caller(_) | Seed::Other(_))) && !region.takes_task(name) {
-                let why = "lev seeds a region only from the task, `literal` or `files`";
+            if matches!(region.seed, Some(Seed::Other(_))) {
+                let why = "lev seeds a region only from an input, `literal` or `files`";
                 if region.required {
                     return Err(self.document.at(&key("seed"), format!("region `{name}` is required, but {why}")));
                 }
@@ -120,6 +120,10 @@ impl Findings<'_> {
         let owed = stage.require_output.then(|| SUBMIT_OUTPUT.to_owned());
         for written in std::mem::take(&mut stage.available_tools).into_iter().chain(owed) {
             let tool = tools::canonical(&written);
+            if tools::class_of(tool).is_none() && tools::may_exist(tool) {
+                // Every agent is offered the tools of its MCP servers, listed or not.
+                continue;
+            }
             if tools::class_of(tool).is_none() {
                 let message = format!("{}, so it is not offered", tools::describe_unknown(tool));
                 self.warnings.push(self.document.at(&key("available_tools"), message));
@@ -153,7 +157,7 @@ mod tests {
     #[test]
     fn the_bundled_coder_loads_without_a_warning() {
         let (blueprint, warnings) = parse("coder", include_str!("../agents/coder/agent.leviath")).unwrap();
-        assert_eq!((blueprint.stage(0).1.available_tools.len(), warnings), (11, vec![]));
+        assert_eq!((blueprint.stage(0).1.available_tools.len(), warnings), (12, vec![]));
     }
 
     #[test]

@@ -17,6 +17,7 @@ pub struct Blueprint {
     pub context: Context,
     /// In file order.
     pub stages: IndexMap<String, Stage>,
+    pub mcp_servers: Vec<lev_protocol::McpServer>,
     pub(crate) repetition_detection: Switch,
     pub(crate) sandbox: Option<Sandbox>,
     pub(crate) security: Security,
@@ -209,15 +210,10 @@ impl Region {
         size.max(self.min_tokens.unwrap_or(0))
     }
 
-    /// Whether the region is where the task goes. lev sends the task as the first user message.
-    pub fn takes_task(&self, name: &str) -> bool {
-        match &self.seed {
-            Some(Seed::Caller(key)) => {
-                matches!(key.as_str(), "task" | "task_input") || (key == "input" && name == "task")
-            }
-            Some(Seed::Literal { .. } | Seed::Files { .. } | Seed::Other(_)) => false,
-            None => name == "task",
-        }
+    /// The name of the caller's input that fills the region. The task fills none: it is the first user message.
+    pub fn input<'a>(&'a self, name: &'a str) -> Option<&'a str> {
+        let Some(Seed::Caller(key)) = &self.seed else { return None };
+        Some(if key == "input" { name } else { key }).filter(|key| !matches!(*key, "task" | "task_input"))
     }
 }
 

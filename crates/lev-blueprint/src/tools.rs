@@ -43,6 +43,7 @@ pub const BUILT_IN: &[(&str, ToolClass)] = &[
     ("ask_user_choice", ToolClass::Question),
     ("ask_user_confirm", ToolClass::Question),
     (SUBMIT_OUTPUT, ToolClass::Internal),
+    ("update_plan", ToolClass::Internal),
 ];
 
 /// The name that an alias stands for.
@@ -61,6 +62,11 @@ pub fn sibling_of(name: &str) -> Option<&'static str> {
         "edit_file" => Some(WRITE_FILE),
         _ => None,
     }
+}
+
+/// Whether it is built in, or has the form of an MCP server's tool.
+pub fn may_exist(name: &str) -> bool {
+    class_of(name).is_some() || name.contains("__")
 }
 
 pub fn default_policy(name: &str) -> Policy {

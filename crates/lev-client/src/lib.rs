@@ -6,6 +6,7 @@ mod connection;
 pub mod files;
 mod follow;
 pub mod launch;
+mod provide;
 mod reply_text;
 
 use std::time::{Duration, Instant};
@@ -14,6 +15,7 @@ use lev_protocol::{Error, ErrorCode, Home, Interaction, List, Operation, Page, R
 
 use connection::Connection;
 pub use follow::{Follower, Turn, Update};
+pub use provide::Provider;
 pub use reply_text::{Addition, ReplyText};
 
 /// How long a service manager gets to bring back a daemon that died, before a client that may start one does so.
@@ -142,7 +144,10 @@ fn make_resendable(request: &mut Request) -> bool {
         Request::Respond(respond) => &mut respond.key,
         Request::Cancel(_) | Request::Get(_) | Request::List(_) | Request::Requests(_) => return true,
         Request::Hello(_) | Request::Pause(_) | Request::Resume(_) | Request::Subscribe(_) => return false,
-        Request::Status(_) | Request::Stop(_) => return false,
+        Request::Configure(_) | Request::Delete(_) => return true,
+        Request::Status(_) | Request::Stop(_) | Request::Compact(_) | Request::Provide(_) | Request::Fulfil(_) => {
+            return false;
+        }
     };
     key.get_or_insert_with(|| uuid::Uuid::new_v4().simple().to_string());
     true

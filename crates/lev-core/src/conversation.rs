@@ -194,6 +194,14 @@ impl Conversation {
         self.drop_signatures();
     }
 
+    pub fn keep_only_summary(&mut self) {
+        let summary = self.last_exchange().map(|exchange| exchange.reply.text()).unwrap_or_default();
+        self.entries.truncate(1);
+        // It stands where the note about a gap would, and is kept like one.
+        self.has_gap = true;
+        self.push(Entry::Note(format!("[System] The conversation since the first message, in summary:\n{summary}")));
+    }
+
     pub fn cut_results(&mut self, max_bytes: usize) {
         let results = self.exchanges_mut().next_back().into_iter().flat_map(|it| it.results.iter_mut().flatten());
         for result in results {

@@ -7,8 +7,8 @@ use std::path::PathBuf;
 
 use lev_blueprint::tools::Policies;
 use lev_protocol::{
-    CallId, CallPreview, CallResult, EndReason, Interaction, MessageId, Prompt, RequestId, RunId, RunStatus,
-    Settlement, Usage, Waiting,
+    CallId, CallPreview, CallResult, EndReason, Interaction, McpTool, MessageId, PlanStep, Prompt, RequestId, RunId,
+    RunMode, RunStatus, Settlement, Usage, Waiting,
 };
 use serde::{Deserialize, Serialize};
 
@@ -176,6 +176,24 @@ pub enum Event {
         problem: Option<String>,
     },
     Resumed,
+    ModeChanged {
+        mode: RunMode,
+    },
+    /// The model is told that plan mode has begun or ended.
+    PlanModeNoted {
+        on: bool,
+    },
+    PlanUpdated {
+        steps: Vec<PlanStep>,
+    },
+    /// The tools of the run's MCP servers, in place of those listed before.
+    ToolsListed {
+        tools: Vec<McpTool>,
+    },
+    CompactionStarted,
+    /// The last reply takes the place of everything but the task.
+    Compacted,
+    Deleted,
     CancelRequested,
     StatusChanged {
         status: RunStatus,

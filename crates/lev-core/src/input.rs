@@ -1,8 +1,12 @@
 //! What the world tells a run, and what a run asks of the world.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use lev_protocol::{Answer, CallId, CallPreview, CallResult, Grant, InteractionKind, Prompt, RequestId, Usage};
+use lev_protocol::{
+    Answer, CallId, CallPreview, CallResult, Grant, InteractionKind, McpTool, PlanStep, Prompt, RequestId, RunMode,
+    Usage,
+};
 
 use crate::{Event, ModelChoice, Reply, Settings};
 
@@ -19,8 +23,15 @@ pub enum Input {
     Message {
         key: Option<String>,
         prompt: Prompt,
+        inputs: BTreeMap<String, String>,
         opening: Option<Opening>,
     },
+    Compact(Opening),
+    Configure {
+        mode: Option<RunMode>,
+        model: Option<ModelChoice>,
+    },
+    Delete,
     Answer {
         key: Option<String>,
         request: RequestId,
@@ -63,6 +74,7 @@ pub enum Input {
 pub struct Opening {
     pub settings: Settings,
     pub model: ModelChoice,
+    pub tools: Vec<McpTool>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -122,6 +134,7 @@ pub enum Review {
         options: Vec<String>,
     },
     Output(String),
+    Plan(Vec<PlanStep>),
     Action(Action),
 }
 

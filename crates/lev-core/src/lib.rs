@@ -14,6 +14,7 @@ mod output;
 mod permission;
 mod prompt;
 mod publish;
+mod session;
 mod state;
 mod summary;
 #[cfg(test)]

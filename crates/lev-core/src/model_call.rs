@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 
 use lev_blueprint::tools;
-use lev_protocol::{CallId, EndReason, Usage};
+use lev_protocol::{CallId, EndReason, RunMode, Usage};
 
 use crate::state::{Hold, Phase};
 use crate::{Entry, Event, Failure, FailureKind, Part, Reply, Run, Stop, Tick};
@@ -18,8 +18,11 @@ impl Run {
     pub(crate) fn start_reply(&self, tool_bytes: usize) -> Vec<Event> {
         let Phase::Ready { retry } = self.phase else { return Vec::new() };
         // Each of these changes the prompt, so the run asks for the slot again and measures what is then there.
-        if !self.inbox.is_empty() {
+        if !self.inbox.is_empty() && !self.turn.compacting {
             return self.deliveries();
+        }
+        if self.plan_mode_noted != (self.mode == RunMode::Plan) && !self.turn.compacting {
+            return vec![Event::PlanModeNoted { on: !self.plan_mode_noted }];
         }
         let size = self.measure(tool_bytes);
         match self.shrink(size) {

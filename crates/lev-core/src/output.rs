@@ -30,6 +30,8 @@ impl Outputs {
             self.cut = matches!(reply.stop, Stop::MaxTokens | Stop::Cancelled) && !reply.text().is_empty();
         } else if let Event::OutputSubmitted { text } = event {
             self.result = Some((text.as_str().into(), self.info(at_ms, true)));
+        } else if let Event::Compacted = event {
+            self.last_reply.clear();
         } else if let Event::TurnEnded { .. } = event {
             if !self.is_submitted() && !self.last_reply.is_empty() {
                 self.result = Some((self.last_reply.as_str().into(), self.info(at_ms, false)));

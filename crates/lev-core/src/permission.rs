@@ -2,8 +2,8 @@
 //!
 //! Invariant: nothing lifts `deny`, and nothing but an approval of that very call reaches outside the workdir.
 
-use lev_blueprint::tools::{self, Policies, Policy, READ_FILE, SHELL, WRITE_FILE};
-use lev_protocol::Grant;
+use lev_blueprint::tools::{self, Policies, Policy, READ_FILE, SHELL, ToolClass, WRITE_FILE};
+use lev_protocol::{Grant, RunMode};
 
 use crate::{Action, Run, ShellCommand, ShellLine};
 
@@ -31,22 +31,41 @@ impl Run {
 
     pub(crate) fn policy(&self, tool: &str) -> Policy {
         let policy = self.written_policy(tool);
-        let lifted = policy == Policy::Ask && (self.launch.yolo || self.launch.allow.iter().any(|it| it == tool));
+        let lifted =
+            policy == Policy::Ask && (self.mode == RunMode::Yolo || self.launch.allow.iter().any(|it| it == tool));
         let policy = if lifted { Policy::Allow } else { policy };
         policy.max(self.launch.ceiling.get(tool).unwrap_or(Policy::Allow))
     }
 
     /// The policy that each tool ends up with, which is the ceiling for this run's children.
     pub fn policies(&self) -> Policies {
-        tools::BUILT_IN.iter().map(|(tool, _)| ((*tool).to_owned(), self.policy(tool))).collect()
+        let tools = tools::BUILT_IN.iter().map(|(tool, _)| *tool).chain(self.mcp_tools.iter().map(|tool| &*tool.name));
+        tools.map(|tool| (tool.to_owned(), self.policy(tool))).collect()
     }
 
     /// For a tool whose own policy is not `deny`.
     pub(crate) fn judge(&self, tool: &str, action: &Action) -> Verdict {
+        let (only_reads, kinds) = match &action.shell {
+            Some(line) => {
+                let kinds = line
+                    .commands
+                    .iter()
+                    .map(|command| command.grant.clone())
+                    .chain(line.writes.then_some(Grant::Redirects));
+                (!line.writes && line.commands.iter().all(|command| command.only_reads), kinds.collect())
+            }
+            None => (tools::class_of(tool) == Some(ToolClass::Reads), vec![Grant::Tool(tool.to_owned())]),
+        };
+        if self.mode == RunMode::Plan && !only_reads {
+            return Verdict::Deny(crate::session::PLAN_MODE_REFUSAL.into());
+        }
+        if let Some(refused) = kinds.iter().find(|kind| self.refusals.contains(kind)) {
+            return Verdict::Deny(format!("the user has declined {refused} for the rest of this run"));
+        }
         if action.shell.as_ref().is_some_and(|line| line.writes) && self.policy(WRITE_FILE) == Policy::Deny {
             return Verdict::Deny("this command redirects into a file, and writing files is not permitted".into());
         }
-        if let Some(path) = action.outside.first().filter(|_| self.launch.yolo) {
+        if let Some(path) = action.outside.first().filter(|_| self.mode == RunMode::Yolo) {
             return Verdict::Deny(format!(
                 "{} is outside the working folder. That needs a person's approval, and this run is unattended",
                 path.display()

@@ -70,7 +70,12 @@ impl Run {
         let needs_a_person = |tool: &String| tools::class_of(tool) == Some(ToolClass::Question);
         let offered =
             move |tool: &&String| !(self.launch.yolo && needs_a_person(tool)) || stage.required_tools.contains(tool);
-        stage.available_tools.iter().filter(offered).map(String::as_str)
+        stage
+            .available_tools
+            .iter()
+            .filter(offered)
+            .chain(self.mcp_tools.iter().map(|tool| &tool.name))
+            .map(String::as_str)
     }
 
     /// The most of one tool result that the model is shown.

@@ -47,7 +47,14 @@ impl Event {
             Self::StatusChanged { status, waiting_on } => EventKind::StatusChanged { status, waiting_on },
             Self::Noticed { text } => EventKind::Notice { text },
             Self::TurnEnded { reason, error } => EventKind::Completed { status: reason.status(), reason, error },
-            Self::RegionSeeded { .. }
+            Self::ModeChanged { mode } => EventKind::ModeChanged { mode },
+            Self::PlanUpdated { steps } => EventKind::PlanUpdated { steps },
+            Self::Compacted => EventKind::Notice { text: "the conversation was replaced by this summary".into() },
+            Self::Deleted => EventKind::Deleted,
+            Self::PlanModeNoted { .. }
+            | Self::ToolsListed { .. }
+            | Self::CompactionStarted
+            | Self::RegionSeeded { .. }
             | Self::TurnStarted(_)
             | Self::Reminded { .. }
             | Self::ContextTrimmed { .. }

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use lev_blueprint::tools::{self, ToolClass};
 use lev_blueprint::{Blueprint, Stage};
 use lev_protocol::{
-    Answer, CallId, CallStatus, EndReason, Grant, Interaction, InteractionKind, MessageId, Prompt, RunId, RunStatus,
-    Scope, Settlement, Usage, Waiting,
+    Answer, CallId, CallStatus, EndReason, Grant, Interaction, InteractionKind, McpTool, MessageId, Prompt, RunId,
+    RunMode, RunStatus, Scope, Settlement, Usage, Waiting,
 };
 
 use crate::conversation::Conversation;
@@ -87,6 +87,8 @@ pub(crate) struct Turn {
     pub failures: u32,
     /// Reminders since the last reply that made a call.
     pub reminders: u32,
+    /// The next reply is to be a summary.
+    pub compacting: bool,
 }
 
 /// How the estimate of a prompt's size compares with the provider's count.
@@ -116,6 +118,15 @@ pub struct Run {
     pub(crate) message_keys: BTreeMap<String, (MessageId, u64)>,
     pub(crate) stage_grants: BTreeSet<Grant>,
     pub(crate) run_grants: BTreeSet<Grant>,
+    /// Calls that would need one of these are denied.
+    pub(crate) refusals: BTreeSet<Grant>,
+    pub(crate) mode: RunMode,
+    /// The model believes that it is in plan mode.
+    pub(crate) plan_mode_noted: bool,
+    pub(crate) mcp_tools: Vec<McpTool>,
+    /// The model that the latest call went to.
+    pub(crate) author: String,
+    pub(crate) deleted: bool,
     pub(crate) outputs: Outputs,
     pub(crate) announced: (RunStatus, Option<Waiting>),
     pub(crate) task: Option<Arc<str>>,
@@ -147,6 +158,12 @@ impl Run {
             message_keys: BTreeMap::new(),
             stage_grants: BTreeSet::new(),
             run_grants: BTreeSet::new(),
+            refusals: BTreeSet::new(),
+            mode: RunMode::Ask,
+            plan_mode_noted: false,
+            mcp_tools: Vec::new(),
+            author: String::new(),
+            deleted: false,
             outputs: Outputs::default(),
             announced: (RunStatus::Starting, None),
             task: None,
@@ -174,6 +191,22 @@ impl Run {
 
     pub fn model(&self) -> Option<&ModelChoice> {
         self.model.as_ref()
+    }
+
+    pub fn blueprint(&self) -> &Blueprint {
+        &self.blueprint
+    }
+
+    pub fn mode(&self) -> RunMode {
+        self.mode
+    }
+
+    pub fn mcp_tools(&self) -> &[McpTool] {
+        &self.mcp_tools
+    }
+
+    pub fn is_deleted(&self) -> bool {
+        self.deleted
     }
 
     pub fn is_between_turns(&self) -> bool {
@@ -211,6 +244,7 @@ impl Run {
             Event::Spawned(launch) => {
                 self.launch = (**launch).clone();
                 self.started_at_ms = at_ms;
+                self.mode = if launch.yolo { RunMode::Yolo } else { RunMode::Ask };
             }
             Event::RegionSeeded { region, text } => drop(self.regions.insert(region.clone(), text.clone())),
             Event::StageEntered { index, .. } => {
@@ -250,6 +284,7 @@ impl Run {
             Event::ReplyStarted { message, attempt, estimate_tokens } => {
                 self.messages = self.messages.max(message.0);
                 self.gauge.last_estimate_tokens = *estimate_tokens;
+                self.author = self.model.as_ref().map(ModelChoice::name).unwrap_or_default();
                 self.phase = Phase::Calling { message: *message, attempt: *attempt };
             }
             Event::ReplyAbandoned { message, attempt, retry_at_ms, counted, .. } => {
@@ -279,13 +314,31 @@ impl Run {
             Event::RequestSettled { call, settlement, .. } => self.settle(*call, settlement),
             Event::Paused { problem } => self.hold = Some(Hold::Paused { problem: problem.clone() }),
             Event::Resumed => self.hold = None,
+            Event::ModeChanged { mode } => self.mode = *mode,
+            Event::PlanModeNoted { on } => {
+                self.plan_mode_noted = *on;
+                self.add_prompt(Entry::Note(crate::session::plan_mode_note(*on).into()));
+            }
+            Event::ToolsListed { tools } => self.mcp_tools.clone_from(tools),
+            Event::CompactionStarted => {
+                self.turn.compacting = true;
+                self.add_prompt(Entry::Note(crate::session::SUMMARY_REQUEST.into()));
+            }
+            Event::Compacted => {
+                (self.turn.compacting, self.plan_mode_noted) = (false, false);
+                self.conversation.keep_only_summary();
+            }
+            Event::Deleted => self.deleted = true,
             Event::CancelRequested => self.hold = Some(Hold::Cancelling),
             Event::StatusChanged { status, waiting_on } => self.announced = (*status, waiting_on.clone()),
             Event::TurnEnded { reason, error } => {
                 self.hold = None;
                 self.phase = Phase::Ended { reason: *reason, error: error.clone() };
             }
-            Event::ContextMeasured { .. } | Event::OutputSubmitted { .. } | Event::Noticed { .. } => {}
+            Event::PlanUpdated { .. }
+            | Event::ContextMeasured { .. }
+            | Event::OutputSubmitted { .. }
+            | Event::Noticed { .. } => {}
         }
     }
 
@@ -305,7 +358,7 @@ impl Run {
             stamp: None,
         };
         let pending: Vec<Pending> = reply.calls().map(unreviewed).collect();
-        let author = self.model.as_ref().map(ModelChoice::name).unwrap_or_default();
+        let author = self.author.clone();
         let results = vec![None; pending.len()];
         self.conversation.push(Entry::Exchange(Exchange { author, reply: reply.clone(), results }));
         self.replies += 1;
@@ -351,16 +404,18 @@ impl Run {
     fn settle(&mut self, call: CallId, settlement: &Settlement) {
         let Some(pending) = self.pending_mut(call) else { return };
         let asked = std::mem::replace(&mut pending.progress, Progress::Unreviewed);
-        if let (Progress::Asking(request), Settlement::Answered { answer: Answer::Approve { scope }, .. }) =
-            (asked, settlement)
-            && request.kind == InteractionKind::ToolApproval
-        {
-            pending.progress = Progress::Cleared;
-            match scope {
-                Scope::Once => {}
-                Scope::Stage => self.stage_grants.extend(request.grants),
-                Scope::Run => self.run_grants.extend(request.grants),
+        let (Progress::Asking(request), Settlement::Answered { answer, .. }) = (asked, settlement) else { return };
+        match answer {
+            Answer::Approve { scope } if request.kind == InteractionKind::ToolApproval => {
+                pending.progress = Progress::Cleared;
+                match scope {
+                    Scope::Once => {}
+                    Scope::Stage => self.stage_grants.extend(request.grants),
+                    Scope::Run => self.run_grants.extend(request.grants),
+                }
             }
+            Answer::Deny { scope: Scope::Stage | Scope::Run, .. } => self.refusals.extend(request.grants),
+            Answer::Approve { .. } | Answer::Deny { .. } | Answer::Choice { .. } | Answer::Text { .. } => {}
         }
     }
 }

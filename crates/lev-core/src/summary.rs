@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use lev_protocol::{EndReason, InteractionKind, RunFlags, RunStatus, RunSummary, WaitReason, Waiting, text::excerpt};
+use lev_protocol::{
+    EndReason, InteractionKind, RunFlags, RunMode, RunStatus, RunSummary, WaitReason, Waiting, text::excerpt,
+};
 
 use crate::state::{Hold, Phase};
 use crate::{ModelChoice, Outputs, Run};
@@ -71,7 +73,7 @@ impl Run {
             title: self.task.as_deref().map(title_of),
             parent_run_id: self.launch.ancestors.last().cloned(),
             depth: self.launch.ancestors.len(),
-            yolo: self.launch.yolo,
+            yolo: self.mode == RunMode::Yolo,
             waiting_on,
             flags: RunFlags {
                 modified_files: self.modified_files.iter().cloned().collect(),

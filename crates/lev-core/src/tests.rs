@@ -89,8 +89,13 @@ impl Rig {
 fn message(text: &str, settings: Settings) -> Input {
     let model =
         ModelChoice { provider: "p".into(), model: "m".into(), window_tokens: WINDOW_TOKENS, max_output_tokens: 500 };
-    let opening = Some(Opening { settings: Settings { model_attempts: 3, ..settings }, model });
-    Input::Message { key: None, prompt: Prompt { text: text.into(), images: Vec::new() }, opening }
+    let opening = Some(Opening { settings: Settings { model_attempts: 3, ..settings }, model, tools: Vec::new() });
+    Input::Message {
+        key: None,
+        prompt: Prompt { text: text.into(), images: Vec::new() },
+        inputs: BTreeMap::new(),
+        opening,
+    }
 }
 
 fn reply(tools: &[&str]) -> Input {
@@ -165,7 +170,7 @@ fn act(rig: &mut Rig, action: u8, size: usize) {
         )),
         7 => rig.feed(reply(&[])),
         8..12 => rig.feed(reply(&["read_file", "read_file", "write_file", "invented"][size % 3..])),
-        12 => rig.answer(Answer::Deny { feedback: None }),
+        12 => rig.answer(Answer::Deny { feedback: None, scope: Scope::Once }),
         13..16 => rig.answer(Answer::Approve { scope: Scope::Once }),
         _ => rig.feed(Input::CallReturned {
             call: started.unwrap_or(CallId(1)),

@@ -48,6 +48,9 @@ impl Run {
 
     /// Why no call of this tool can run, whatever its arguments.
     fn refusal(&self, tool: &str) -> Option<CallResult> {
+        if self.turn.compacting {
+            return Some(CallResult::new(CallStatus::Denied, "no tool can be used now; write the summary"));
+        }
         if !self.offered_tools().any(|offered| offered == tool) {
             let offered = self.offered_tools().collect::<Vec<_>>().join(", ");
             let tool = excerpt(tool, 80);
@@ -86,6 +89,9 @@ impl Run {
                 Event::OutputSubmitted { text },
                 Event::finished(call, CallResult::completed("the output is recorded")),
             ],
+            Review::Plan(steps) => {
+                vec![Event::PlanUpdated { steps }, Event::finished(call, CallResult::completed("the plan is updated"))]
+            }
             Review::Question { kind, prompt, options } => {
                 let preview = titled("Ask the user");
                 let request = Interaction { options, ..self.request(call, kind, prompt, &preview, tick) };
@@ -178,11 +184,11 @@ fn result_of(request: &Interaction, answer: &Answer) -> Result<Option<CallResult
     let no_option = || unfit(format!("its options are numbered 0 to {}", request.options.len().saturating_sub(1)));
     Ok(Some(match (request.kind, answer) {
         (ToolApproval, Answer::Approve { .. }) => return Ok(None),
-        (ToolApproval, Answer::Deny { feedback }) => {
+        (ToolApproval, Answer::Deny { feedback, .. }) => {
             CallResult::new(CallStatus::Denied, with_reason("the user declined this call", feedback))
         }
         (Confirm, Answer::Approve { .. }) => CallResult::completed("yes"),
-        (Confirm, Answer::Deny { feedback }) => CallResult::completed(if feedback.is_some() {
+        (Confirm, Answer::Deny { feedback, .. }) => CallResult::completed(if feedback.is_some() {
             with_reason("not confirmed; the user said", feedback)
         } else {
             "no".into()
@@ -192,7 +198,7 @@ fn result_of(request: &Interaction, answer: &Answer) -> Result<Option<CallResult
             "n" | "no" => CallResult::completed("no"),
             _ => return Err(unfit("it takes a yes or a no".into())),
         },
-        (FreeText | MultipleChoice, Answer::Deny { feedback }) => {
+        (FreeText | MultipleChoice, Answer::Deny { feedback, .. }) => {
             CallResult::new(CallStatus::Denied, with_reason("the user declined to answer", feedback))
         }
         (FreeText, Answer::Text { text }) => CallResult::completed(text),

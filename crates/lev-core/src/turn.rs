@@ -1,5 +1,6 @@
 //! The course of a turn: how it starts, is steered, held and recovered, and how it ends.
 
+use std::collections::BTreeMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use lev_blueprint::tools::{self, ToolClass};
@@ -30,14 +31,19 @@ impl Run {
     /// The events that `input` causes. The report of an effect that the run no longer waits for causes none.
     pub fn handle(&self, input: Input, tick: Tick) -> Result<Vec<Event>, Error> {
         Ok(match input {
-            Input::Message { key, prompt, opening } => self.take_message(key, prompt, opening)?,
+            Input::Recover => self.recover(tick),
+            _ if self.deleted => return Err(Error::new(ErrorCode::NotFound, format!("run {} was deleted", self.id))),
+            Input::Message { key, prompt, inputs, opening } => self.take_message(key, prompt, &inputs, opening)?,
+            Input::Compact(opening) => self.compact(opening)?,
+            Input::Configure { mode, model } => self.configure(mode, model),
+            Input::Delete if self.is_between_turns() => vec![Event::Deleted],
+            Input::Delete => return Err(self.wrong_state("delete")),
             Input::Answer { key, request, answer, by } => self.take_answer(key, &request, answer, by)?,
             Input::Cancel { partial } => self.cancel(partial),
             Input::Pause if self.hold.is_none() && !self.is_between_turns() => vec![Event::Paused { problem: None }],
             Input::Pause => return Err(self.wrong_state("pause")),
             Input::Resume if matches!(self.hold, Some(Hold::Paused { .. })) => vec![Event::Resumed],
             Input::Resume => return Err(self.wrong_state("resume")),
-            Input::Recover => self.recover(tick),
             Input::ModelSlotGranted { tool_bytes } if self.advance(tick) == Step::Need(Need::ModelSlot) => {
                 self.start_reply(tool_bytes)
             }
@@ -97,7 +103,13 @@ impl Run {
         MessageId(self.messages + 1)
     }
 
-    fn take_message(&self, key: Option<String>, prompt: Prompt, opening: Option<Opening>) -> Result<Vec<Event>, Error> {
+    fn take_message(
+        &self,
+        key: Option<String>,
+        prompt: Prompt,
+        inputs: &BTreeMap<String, String>,
+        opening: Option<Opening>,
+    ) -> Result<Vec<Event>, Error> {
         if self.queued_under(key.as_deref(), &prompt)?.is_some() {
             return Ok(Vec::new());
         }
@@ -108,18 +120,15 @@ impl Run {
             let message = format!("run {} has {MAX_QUEUED_MESSAGES} unread messages, which is the limit", self.id);
             return Err(Error::new(ErrorCode::TooLarge, message).with_hint("answer or resume the run first"));
         }
-        let mut events = vec![Event::MessageQueued { message: self.next_message(), key, prompt }];
+        let mut events = self.take_inputs(inputs)?;
+        events.push(Event::MessageQueued { message: self.next_message(), key, prompt });
         if self.is_between_turns() {
-            let Opening { settings, model } = opening.ok_or_else(|| self.wrong_state("start a turn of"))?;
-            if self.model.as_ref() != Some(&model) {
-                events.push(Event::ModelChosen(model));
-            }
-            events.push(Event::TurnStarted(Box::new(settings)));
+            events.extend(self.open_turn(opening.ok_or_else(|| self.wrong_state("start a turn of"))?));
         }
         Ok(events)
     }
 
-    fn wrong_state(&self, verb: &str) -> Error {
+    pub(crate) fn wrong_state(&self, verb: &str) -> Error {
         let status = self.status().0;
         let error = Error::new(ErrorCode::WrongState, format!("cannot {verb} run {}: its status is {status}", self.id));
         if status.is_finished() { error.with_hint(format!("`lev msg {} TEXT` continues it", self.id)) } else { error }
@@ -200,6 +209,14 @@ impl Run {
 
     /// The model has replied without a call, which ends the stage unless something sends it back.
     fn after_reply(&self, stop: Stop) -> Vec<Event> {
+        if self.turn.compacting {
+            let summary = self.conversation.last_exchange().map(|exchange| exchange.reply.text()).unwrap_or_default();
+            if stop == Stop::Finished && !summary.trim().is_empty() {
+                return vec![Event::Compacted];
+            }
+            return self
+                .end(EndReason::Failed, Some("the model gave no whole summary, so nothing was replaced".into()));
+        }
         if !self.inbox.is_empty() {
             return self.deliveries();
         }

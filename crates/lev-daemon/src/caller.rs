@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use lev_core::Launch;
-use lev_protocol::{Env, Error, ErrorCode, RunId};
+use lev_protocol::{Env, Error, ErrorCode, RunId, RunMode};
 
 use crate::world::World;
 
@@ -15,7 +15,7 @@ pub(crate) enum Caller {
     User,
     /// A descendant of one of this run's commands.
     Agent(RunId),
-    /// A process that was gone before it could be traced.
+    /// An MCP server, which serves many runs, or a process that was gone before it could be traced.
     Untraced,
 }
 
@@ -42,7 +42,9 @@ impl Caller {
         match self {
             Self::User => Ok(None),
             Self::Agent(run) => Ok(Some(run)),
-            Self::Untraced => Err(forbidden(format!("a process that has exited cannot {verb}; wait for the reply"))),
+            Self::Untraced => {
+                Err(forbidden(format!("an MCP server, or a process that exits before the reply, cannot {verb}")))
+            }
         }
     }
 
@@ -65,9 +67,10 @@ impl Caller {
         let Some(id) = self.run("start a run")? else { return Ok(None) };
         let parent = world.load(id).await?;
         let own = parent.launch();
-        let wider = if launch.yolo && !own.yolo {
+        let is_yolo = parent.mode() == RunMode::Yolo;
+        let wider = if launch.yolo && !is_yolo {
             Some("--yolo".into())
-        } else if let Some(tool) = launch.allow.iter().find(|tool| !own.yolo && !own.allow.contains(tool)) {
+        } else if let Some(tool) = launch.allow.iter().find(|tool| !is_yolo && !own.allow.contains(tool)) {
             Some(format!("--allow {tool}"))
         } else if !launch.workdir.starts_with(&own.workdir) || launch.workdir.starts_with(world.home.path()) {
             Some(format!("the workdir {}", launch.workdir.display()))
@@ -84,6 +87,6 @@ impl Caller {
         launch.ceiling = parent.policies();
         launch.no_seed_commands |= own.no_seed_commands;
         launch.model = launch.model.take().or(own.model.clone());
-        world.store.environment(id).await.map(Some)
+        world.store.environment(id).await.map(|surroundings| Some(surroundings.env))
     }
 }

@@ -20,6 +20,7 @@ use tokio::io::{AsyncWriteExt, Interest};
 use tokio::task::JoinSet;
 
 use crate::caller::Caller;
+use crate::leases::{LEASE, Provider};
 use crate::operations::{query, spawn, steer};
 use crate::subscription::Subscription;
 use crate::world::World;
@@ -151,6 +152,17 @@ impl Connection {
             (Ok(Request::Cancel(request)), _) => encode(steer::cancel(world, caller, request).await),
             (Ok(Request::Pause(request)), _) => encode(steer::pause(world, caller, request).await),
             (Ok(Request::Resume(request)), _) => encode(steer::resume(world, caller, request).await),
+            (Ok(Request::Configure(request)), _) => encode(steer::configure(world, caller, request).await),
+            (Ok(Request::Compact(request)), _) => encode(steer::compact(world, caller, request).await),
+            (Ok(Request::Delete(request)), _) => encode(steer::delete(world, caller, request).await),
+            (Ok(Request::Fulfil(request)), _) => encode(world.leases.fulfil(request)),
+            (Ok(Request::Subscribe(_) | Request::Provide(_)), _) if self.subscriptions.len() >= MAX_SUBSCRIPTIONS => {
+                Err(Error::new(
+                    ErrorCode::TooLarge,
+                    format!("a connection has a limit of {MAX_SUBSCRIPTIONS} subscriptions"),
+                ))
+            }
+            (Ok(Request::Provide(request)), _) => return self.provide(id, request).await,
             (Ok(Request::Get(request)), _) => encode(query::get(world, request).await),
             (Ok(Request::List(request)), _) => encode(query::list(world, request).await),
             (Ok(Request::Requests(request)), _) => encode(query::requests(world, request).await),
@@ -171,15 +183,19 @@ impl Connection {
         Ok(Welcome { protocol: hello.protocol.min(PROTOCOL_VERSION), release: RELEASE.into(), store })
     }
 
-    async fn subscribe(&mut self, id: Option<Value>, request: lev_protocol::Subscribe) -> Result<(), Error> {
-        let subscription = if self.subscriptions.len() < MAX_SUBSCRIPTIONS {
-            Subscription::new(&self.world, request).await
-        } else {
-            Err(Error::new(
-                ErrorCode::TooLarge,
-                format!("a connection has a limit of {MAX_SUBSCRIPTIONS} subscriptions"),
-            ))
+    async fn provide(&mut self, id: Option<Value>, request: lev_protocol::Provide) -> Result<(), Error> {
+        let found = self.caller.require_user("provide tools").and(self.world.find_run(request.run).await);
+        let provider = match found {
+            Ok(run) => Provider::new(&self.world, run, request.tools),
+            Err(error) => return self.outbox.reply(id, Err(error)).await,
         };
+        self.outbox.reply(id.clone(), encode(Ok(lev_protocol::Lease { lease_ms: LEASE.as_millis() as u64 }))).await?;
+        self.subscriptions.spawn(provider.feed(self.outbox.clone(), id));
+        Ok(())
+    }
+
+    async fn subscribe(&mut self, id: Option<Value>, request: lev_protocol::Subscribe) -> Result<(), Error> {
+        let subscription = Subscription::new(&self.world, request).await;
         let started = subscription.as_ref().map(|it| Subscribed { cursor: it.cursor() }).map_err(Error::clone);
         self.outbox.reply(id.clone(), encode(started)).await?;
         if let Ok(subscription) = subscription {

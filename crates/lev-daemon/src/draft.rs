@@ -5,8 +5,8 @@
 use std::sync::Arc;
 
 use lev_core::{Event, Input, Need, Run, Step, Tick};
-use lev_protocol::{Env, Error};
-use lev_store::{Append, Birth};
+use lev_protocol::Error;
+use lev_store::{Append, Birth, Surroundings};
 
 use crate::world::now_ms;
 
@@ -69,7 +69,7 @@ impl Draft {
         }
     }
 
-    pub fn take_append(&mut self, env: Option<Arc<Env>>, birth: Option<Birth>) -> Append {
+    pub fn take_append(&mut self, env: Option<Arc<Surroundings>>, birth: Option<Birth>) -> Append {
         Append {
             events: std::mem::take(&mut self.events),
             summary: self.run.summary(),
@@ -77,6 +77,7 @@ impl Draft {
             task: self.run.task(),
             output: self.run.outputs().text(),
             wake_at_ms: self.run.wake_at_ms(tick()),
+            deleted: self.run.is_deleted(),
             env,
             birth,
         }

@@ -3,20 +3,21 @@
 //! Invariant: commit, then act, then acknowledge. A driver never retires with an effect in flight, so an effect that
 //! the journal shows as started, on a run that is being loaded, died with an earlier daemon.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use lev_blueprint::tools::{self, ToolClass};
-use lev_core::{Event, Input, Need, Review};
-use lev_protocol::{Answer, CallId, Env, Error, MessageId, Prompt, RequestId, RunId, RunStatus, WaitReason};
-use lev_store::Append;
+use lev_core::{Clearance, Event, Input, Need, Review};
+use lev_protocol::{Answer, CallId, Env, Error, MessageId, Prompt, RequestId, RunId, RunMode, RunStatus, WaitReason};
+use lev_store::{Append, Surroundings};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::draft::Draft;
 use crate::effects::{self, Effects};
 use crate::gates::{Gate, Slot};
-use crate::opening;
 use crate::world::{World, blocking, now_ms};
+use crate::{mcp, opening};
 
 /// The wait before the journal is tried again, after it could not be written or read.
 const STORAGE_RETRY: Duration = Duration::from_secs(2);
@@ -31,7 +32,10 @@ pub(crate) enum Mail {
 
 /// What a client asks of a run.
 pub(crate) enum Order {
-    Message { key: Option<String>, prompt: Prompt, env: Env },
+    Message { key: Option<String>, prompt: Prompt, inputs: BTreeMap<String, String>, surroundings: Surroundings },
+    Compact { env: Env },
+    Configure { mode: Option<RunMode>, model: Option<String>, env: Env },
+    Delete,
     Answer { key: Option<String>, request: RequestId, answer: Answer, by: String },
     Cancel,
     Pause,
@@ -135,21 +139,35 @@ impl Driver {
         let (mut message, mut warnings, mut new_env) = (run.next_message(), Vec::new(), None);
         let is_cancel = matches!(order, Order::Cancel);
         let input = match order {
-            Order::Message { key, prompt, env } => {
+            Order::Compact { env } => {
+                let surroundings = Surroundings { env, mcp_servers: Vec::new() };
+                let (opening, _) = opening::for_turn(&self.world, run, &surroundings).await?;
+                new_env = Some(Arc::new(surroundings));
+                Input::Compact(opening)
+            }
+            Order::Configure { mode, model: None, .. } => Input::Configure { mode, model: None },
+            Order::Configure { mode, model: Some(name), env } => {
+                let model = opening::model(&self.world, Some(&name), &run.stage().model, &env).await?.model;
+                Input::Configure { mode, model: Some(model) }
+            }
+            Order::Delete => Input::Delete,
+            Order::Message { key, prompt, inputs, surroundings } => {
                 let mut opening = None;
                 if let Some(earlier) = run.queued_under(key.as_deref(), &prompt)? {
                     message = earlier;
                 } else if run.is_between_turns() {
-                    let opened = opening::for_turn(&self.world, run, &env).await?;
-                    (opening, warnings, new_env) = (Some(opened.0), opened.1, Some(Arc::new(env)));
+                    let opened = opening::for_turn(&self.world, run, &surroundings).await?;
+                    (opening, warnings, new_env) = (Some(opened.0), opened.1, Some(Arc::new(surroundings)));
                 }
-                Input::Message { key, prompt, opening }
+                Input::Message { key, prompt, inputs, opening }
             }
             Order::Answer { key, request, answer, by } => Input::Answer { key, request, answer, by },
             Order::Cancel => Input::Cancel { partial: self.world.bus.seal_reply(run.id()) },
             Order::Pause => Input::Pause,
             Order::Resume { env } => {
-                new_env = env.filter(|env| is_mended_by(&self.world, run, env)).map(Arc::new);
+                if let Some(env) = env.filter(|env| is_mended_by(&self.world, run, env)) {
+                    new_env = Some(Arc::new(Surroundings { env, ..self.world.store.environment(run.id()).await? }));
+                }
                 Input::Resume
             }
         };
@@ -235,9 +253,14 @@ impl Driver {
     }
 
     async fn review(&self, call: CallId) -> Review {
-        let (workspace, clearance) = (self.world.workspace(&self.draft.run), self.draft.run.clearance(call));
-        let review = blocking(move || clearance.map(|cleared| lev_tools::review(&workspace, &cleared.call))).await;
-        review.ok().flatten().unwrap_or_else(|| Review::Invalid("lev could not check this call".into()))
+        let run = &self.draft.run;
+        let unchecked = || Review::Invalid("lev could not check this call".into());
+        let Some(Clearance { call, .. }) = run.clearance(call) else { return unchecked() };
+        if let Some(tool) = mcp::tool_of(run, &call) {
+            return mcp::review(tool, &call);
+        }
+        let workspace = self.world.workspace(run);
+        blocking(move || lev_tools::review(&workspace, &call)).await.unwrap_or_else(|_| unchecked())
     }
 
     /// Results cannot be made again, so they are held until there is room for them. Meanwhile nothing starts.

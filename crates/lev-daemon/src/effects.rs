@@ -10,12 +10,13 @@ use lev_blueprint::tools::SHELL;
 use lev_core::{Failure, FailureKind, Input, Reply, Run};
 use lev_models::{Call, CallOptions, Piece, ToolDefinition, replay};
 use lev_protocol::{CallId, CallResult, CallStatus, Env, Error, MessageId, Usage};
+use lev_store::Surroundings;
 use tokio::sync::oneshot;
 use tokio::task::{self, AbortHandle, JoinError, JoinSet};
 
 use crate::gates::Slot;
-use crate::opening;
 use crate::world::World;
+use crate::{mcp, opening};
 
 /// Enough for a slow local model to read a long prompt.
 const DEFAULT_PATIENCE_SECS: u64 = 600;
@@ -26,18 +27,27 @@ pub(crate) struct Effects {
     model_call: Option<AbortHandle>,
     /// Dropping the sender stops the call.
     tool_calls: HashMap<task::Id, (CallId, Option<oneshot::Sender<()>>)>,
-    env: Option<Arc<Env>>,
+    env: Option<Arc<Surroundings>>,
 }
 
-fn tools(run: &Run) -> impl Iterator<Item = ToolDefinition<'_>> {
-    run.offered_tools().filter_map(|name| {
+/// Shows `look` the definitions of the tools that the run offers.
+fn with_tools<T>(run: &Run, look: impl FnOnce(&[ToolDefinition<'_>]) -> T) -> T {
+    let schemas: Vec<_> =
+        run.mcp_tools().iter().map(|tool| serde_json::value::to_raw_value(&tool.parameters)).collect();
+    let own = run.offered_tools().filter_map(|name| {
         let tool = lev_tools::definition(name)?;
         Some(ToolDefinition { name, description: &tool.description, parameters: &tool.parameters })
-    })
+    });
+    let foreign = run.mcp_tools().iter().zip(&schemas).filter_map(|(tool, schema)| {
+        Some(ToolDefinition { name: &tool.name, description: &tool.description, parameters: schema.as_ref().ok()? })
+    });
+    look(&own.chain(foreign).collect::<Vec<_>>())
 }
 
 pub(crate) fn tool_bytes(run: &Run) -> usize {
-    tools(run).map(|tool| tool.name.len() + tool.description.len() + tool.parameters.get().len()).sum()
+    with_tools(run, |tools| {
+        tools.iter().map(|tool| tool.name.len() + tool.description.len() + tool.parameters.get().len()).sum()
+    })
 }
 
 enum Source {
@@ -51,11 +61,11 @@ impl Effects {
         self.tasks.is_empty()
     }
 
-    pub fn use_env(&mut self, env: Arc<Env>) {
+    pub fn use_env(&mut self, env: Arc<Surroundings>) {
         self.env = Some(env);
     }
 
-    async fn env(&mut self, world: &World, run: &Run) -> Result<Arc<Env>, Error> {
+    async fn env(&mut self, world: &World, run: &Run) -> Result<Arc<Surroundings>, Error> {
         if let Some(env) = &self.env {
             return Ok(Arc::clone(env));
         }
@@ -93,7 +103,7 @@ impl Effects {
 
     pub async fn call_model(&mut self, world: &Arc<World>, run: &Run, reply: (MessageId, u32), slot: Option<Slot>) {
         let env = self.env(world, run).await.map_err(|error| needs_setup(error.sentence()));
-        let source = env.and_then(|env| source(world, run, &env));
+        let source = env.and_then(|env| source(world, run, &env.env));
         let (world, id) = (Arc::clone(world), run.id().clone());
         let call = async move {
             let mut show = |piece: Piece<'_>| world.bus.publish_piece(&id, reply, piece);
@@ -110,12 +120,18 @@ impl Effects {
 
     pub async fn call_tool(&mut self, world: &Arc<World>, run: &Run, call: CallId, slot: Option<Slot>) {
         let Some(clearance) = run.clearance(call) else { return };
-        let env = if clearance.call.tool == SHELL { self.env(world, run).await } else { Ok(Arc::default()) };
+        let foreign = mcp::tool_of(run, &clearance.call).cloned();
+        let env = if clearance.call.tool == SHELL || foreign.is_some() {
+            self.env(world, run).await
+        } else {
+            Ok(Arc::default())
+        };
+        let access = foreign.as_ref().zip(env.as_ref().ok()).and_then(|(tool, env)| mcp::access(world, run, env, tool));
         let job = env.map(|env| lev_tools::Job {
             run: run.id().clone(),
             workspace: world.workspace(run),
             clearance,
-            env: without_keys(world, &env),
+            env: without_keys(world, &env.env),
             supervisors: Arc::clone(&world.supervisors),
             max_result_bytes: run.max_result_bytes(),
         });
@@ -126,10 +142,13 @@ impl Effects {
             bus.publish_output(&id, &ancestors, call, offset, text);
             offset += text.len();
         };
+        let world = Arc::clone(world);
         let task = self.tasks.spawn(async move {
-            let result = match job {
-                Ok(job) => lev_tools::run(job, async { drop(stopped.await) }, show).await,
-                Err(error) => CallResult::failed(format!("the call did not start: {error}")),
+            let stop = async { drop(stopped.await) };
+            let result = match (job, foreign) {
+                (Ok(job), Some(tool)) => mcp::call(&world, access, &tool, job, stop).await,
+                (Ok(job), None) => lev_tools::run(job, stop, show).await,
+                (Err(error), _) => CallResult::failed(format!("the call did not start: {error}")),
             };
             drop(slot);
             Input::CallReturned { call, result }
@@ -152,13 +171,12 @@ fn source(world: &World, run: &Run, env: &Env) -> Result<Source, Failure> {
     let endpoint = config.providers.endpoint(&request.model.provider, env).map_err(needs_setup)?;
     let table = &run.stage().model;
     let patience_secs = table.request_timeout_secs.or(config.request_timeout_secs).filter(|secs| *secs > 0);
-    let options = CallOptions {
-        tools: &tools(run).collect::<Vec<_>>(),
-        parameters: &table.parameters,
-        cache_key: run.id().as_str(),
-        patience: Duration::from_secs(patience_secs.unwrap_or(DEFAULT_PATIENCE_SECS)),
-    };
-    world.models.prepare(endpoint, &request, &options).map(|call| Source::Provider(Box::new(call)))
+    let patience = Duration::from_secs(patience_secs.unwrap_or(DEFAULT_PATIENCE_SECS));
+    let call = with_tools(run, |tools| {
+        let options = CallOptions { tools, parameters: &table.parameters, cache_key: run.id().as_str(), patience };
+        world.models.prepare(endpoint, &request, &options)
+    });
+    call.map(|call| Source::Provider(Box::new(call)))
 }
 
 async fn play(

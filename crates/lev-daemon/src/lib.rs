@@ -12,6 +12,8 @@ mod draft;
 mod driver;
 mod effects;
 mod gates;
+mod leases;
+mod mcp;
 mod opening;
 mod operations;
 mod socket;

@@ -5,34 +5,40 @@
 use std::path::PathBuf;
 
 use lev_blueprint::ModelTable;
-use lev_core::{Event, Launch, Opening, Reply, Run, Stop};
-use lev_models::{Wish, replay};
+use lev_core::{Event, Opening, Reply, Run, Stop};
+use lev_models::{Chosen, Wish, replay};
 use lev_protocol::{Env, Error, ErrorCode};
+
+use lev_store::Surroundings;
 
 use crate::world::{World, blocking};
 
 /// With the warnings that the caller should see.
-pub(crate) async fn for_turn(world: &World, run: &Run, env: &Env) -> Result<(Opening, Vec<String>), Error> {
-    // A conversation keeps its model, so that its cache and its signed reasoning stay valid.
-    let kept = run.model().map(lev_core::ModelChoice::name);
-    open(world, run.launch(), kept.as_deref(), &run.stage().model, env).await
-}
-
-pub(crate) async fn open(
+pub(crate) async fn for_turn(
     world: &World,
-    launch: &Launch,
-    kept_model: Option<&str>,
-    table: &ModelTable,
-    env: &Env,
+    run: &Run,
+    surroundings: &Surroundings,
 ) -> Result<(Opening, Vec<String>), Error> {
     let (config, mut warnings) = world.config.fresh().await?;
-    let wish = Wish { demanded: kept_model.or(launch.model.as_deref()), table };
-    let mut chosen = world.models.choose(&config.providers, env, wish).await?;
+    // A conversation keeps its model, so that its cache and its signed reasoning stay valid.
+    let demanded = run.model().map(lev_core::ModelChoice::name).or(run.launch().model.clone());
+    let chosen = model(world, demanded.as_deref(), &run.stage().model, &surroundings.env).await?;
+    warnings.extend(chosen.notices);
+    let tools = crate::mcp::list(world, &config, run, surroundings, &mut warnings).await;
+    Ok((Opening { settings: config.settings(run.launch()), model: chosen.model, tools }, warnings))
+}
+
+pub(crate) async fn model(
+    world: &World,
+    demanded: Option<&str>,
+    table: &ModelTable,
+    env: &Env,
+) -> Result<Chosen, Error> {
+    let mut chosen = world.models.choose(&world.config.last_good()?.providers, env, Wish { demanded, table }).await?;
     if chosen.model.provider == replay::PROVIDER {
         chosen.model.model = recording(world, &chosen.model.model).await?.0;
     }
-    warnings.extend(chosen.notices);
-    Ok((Opening { settings: config.settings(launch), model: chosen.model }, warnings))
+    Ok(chosen)
 }
 
 /// The full name and the replies of a recording, which is an absolute path or a run.

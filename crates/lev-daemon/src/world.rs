@@ -12,6 +12,7 @@ use lev_core::{Event, Run};
 use lev_models::Models;
 use lev_protocol::{Error, ErrorCode, Home, RunId, only_match};
 use lev_store::{Journal, Store};
+use lev_tools::mcp::Pool;
 use lev_tools::{Supervisors, Workspace};
 use sha2::{Digest, Sha256};
 use tokio::sync::{mpsc, oneshot, watch};
@@ -21,6 +22,7 @@ use crate::bus::Bus;
 use crate::config::LiveConfig;
 use crate::driver::{self, Mail, Order, Receipt};
 use crate::gates::Gates;
+use crate::leases::{self, Leases};
 
 /// Parsed blueprints that are kept. When there are more, the cache starts afresh.
 const MAX_CACHED_BLUEPRINTS: usize = 64;
@@ -36,6 +38,8 @@ pub(crate) struct World {
     pub models: Models,
     pub gates: Gates,
     pub alarms: Alarms,
+    pub leases: Leases,
+    pub mcp: Arc<Pool>,
     pub supervisors: Arc<Supervisors>,
     pub stopping: watch::Sender<bool>,
     /// Spawns with one key take the same lock, so a resend waits for the original.
@@ -75,6 +79,7 @@ impl World {
         bus.start_at(store.id(), store.head_at_open());
         let binary = lev_tools::processes::own_binary()
             .map_err(|error| Error::new(ErrorCode::Internal, format!("cannot find lev's own binary: {error}")))?;
+        let supervisors = Arc::new(Supervisors::new(binary));
         Ok(Arc::new_cyclic(|world| Self {
             config: LiveConfig::new(home.config()),
             gates: Gates::new(world.clone()),
@@ -85,7 +90,9 @@ impl World {
             bus,
             models: Models::default(),
             alarms: Alarms::default(),
-            supervisors: Arc::new(Supervisors::new(binary)),
+            leases: Leases::default(),
+            mcp: Arc::new(Pool::new(Arc::clone(&supervisors))),
+            supervisors,
             stopping: watch::Sender::new(false),
             spawn_locks: (0..SPAWN_LOCKS).map(|_| tokio::sync::Mutex::default()).collect(),
             drivers: Mutex::default(),
@@ -162,11 +169,12 @@ impl World {
         Ok(Arc::clone(cache.entry(digest.to_owned()).or_insert(Arc::new(blueprint))))
     }
 
-    pub fn workspace(&self, run: &Run) -> Workspace {
+    pub fn workspace(self: &Arc<Self>, run: &Run) -> Workspace {
         Workspace {
             workdir: run.launch().workdir.clone(),
             lev_home: self.home.path().to_owned(),
             results: self.home.run(run.id()).results(),
+            client: leases::client_tools(self, run.id()),
         }
     }
 }

@@ -50,6 +50,26 @@ impl Models {
     }
 }
 
+impl ProviderConfig {
+    /// The models that the caller could pick, as far as that is known without asking any server.
+    pub fn offered_models(&self, env: &Env) -> Vec<String> {
+        let usable = self.providers().into_iter().filter_map(|provider| self.endpoint(provider, env).ok());
+        let of = |endpoint: Endpoint| {
+            let models = match self.custom.get(&endpoint.provider) {
+                Some(custom) => custom.models.clone(),
+                None => CATALOG.providers[&endpoint.provider]
+                    .default_model
+                    .clone()
+                    .filter(|_| endpoint.key.is_some())
+                    .into_iter()
+                    .collect(),
+            };
+            models.into_iter().map(move |model| format!("{}/{model}", endpoint.provider))
+        };
+        usable.flat_map(of).collect()
+    }
+}
+
 fn no_provider(why: &str) -> Error {
     Error::new(ErrorCode::NoProvider, why)
 }

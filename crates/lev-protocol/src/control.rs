@@ -9,7 +9,10 @@ use std::path::PathBuf;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{Answer, Cursor, Error, Image, Interaction, MessageId, RequestId, RunId, RunMeta, RunStatus, RunSummary};
+use crate::{
+    Answer, Cursor, Error, Image, Interaction, McpServer, MessageId, RequestId, RunId, RunMeta, RunMode, RunStatus,
+    RunSummary,
+};
 
 /// A caller's environment. `Debug` hides it, because it holds keys.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -70,7 +73,12 @@ operations! {
     Cancel -> Changed,
     Pause -> Changed,
     Resume -> Changed,
-    Get -> RunMeta,
+    Configure -> Options,
+Compact -> Changed,
+Delete -> Changed,
+Provide -> Lease,
+Fulfil -> Fulfilled,
+Get -> RunMeta,
     List -> Page<RunSummary>,
     Requests -> Page<Interaction>,
     Subscribe -> Subscribed,
@@ -143,6 +151,12 @@ pub struct Message {
     pub text: String,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub images: Vec<Image>,
+    /// Contents for the blueprint's regions, by the names that their seeds give. Unknown names are passed over.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub inputs: BTreeMap<String, String>,
+    /// Servers for the turn that the message starts, besides the config's and the blueprint's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub mcp_servers: Vec<McpServer>,
     /// Used when the message starts a turn. A working run keeps the one it has.
     #[serde(default)]
     pub env: Env,
@@ -182,7 +196,83 @@ macro_rules! about_one_run {
     )*};
 }
 
-about_one_run!(Cancel, Pause, Get);
+about_one_run!(Cancel, Pause, Get, Delete);
+
+/// Changes what is given, and reports the options either way.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Configure {
+    pub run: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mode: Option<RunMode>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    /// For finding the models that the caller has a key for.
+    #[serde(default)]
+    pub env: Env,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Options {
+    pub mode: RunMode,
+    /// The run's model, or the one that it would get. Absent when there is no provider.
+    pub model: Option<String>,
+    pub models: Vec<String>,
+}
+
+/// Starts a turn in which the model summarises the conversation, and the summary takes its place.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Compact {
+    pub run: String,
+    #[serde(default)]
+    pub env: Env,
+}
+
+/// The client-side tool that takes `path` and gives `content`, unsaved changes included.
+pub const READ_TEXT_FILE: &str = "read_text_file";
+/// The client-side tool that takes `path` and `content`.
+pub const WRITE_TEXT_FILE: &str = "write_text_file";
+
+/// Offers to carry out these tools for a run, for as long as the connection lasts.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Provide {
+    pub run: String,
+    pub tools: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Lease {
+    /// How long each call waits for its result.
+    pub lease_ms: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ClientCall {
+    pub lease: String,
+    pub tool: String,
+    pub arguments: serde_json::Value,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Fulfil {
+    pub lease: String,
+    pub outcome: ClientOutcome,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ClientOutcome {
+    Result(serde_json::Value),
+    Error(String),
+    /// The client did nothing, and the daemon goes on as it would without it.
+    Passed,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Fulfilled {}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -282,6 +372,8 @@ pub struct Frame<Reply, Event> {
     /// The subscription has delivered the past, up to this cursor.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub caught_up: Option<Cursor>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub client_call: Option<ClientCall>,
     /// The daemon was asked to stop.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stopping: Option<bool>,
@@ -289,6 +381,6 @@ pub struct Frame<Reply, Event> {
 
 impl<Reply, Event> Default for Frame<Reply, Event> {
     fn default() -> Self {
-        Self { id: None, ok: None, error: None, event: None, caught_up: None, stopping: None }
+        Self { id: None, ok: None, error: None, event: None, caught_up: None, client_call: None, stopping: None }
     }
 }

@@ -20,6 +20,8 @@ pub enum ErrorCode {
     KeyReused,
     /// The caller is a command of some run, and asked for more than that run may do.
     Forbidden,
+    /// The result of a client-side call came too late, and was not used.
+    LeaseExpired,
     BadBlueprint,
     BadConfig,
     BadCursor,

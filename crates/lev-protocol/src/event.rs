@@ -8,8 +8,8 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    CallId, CallPreview, CallResult, Cursor, EndReason, Interaction, MessageId, Prompt, RequestId, RequestedCall,
-    RunId, RunStatus, Settlement, Usage, Waiting,
+    CallId, CallPreview, CallResult, Cursor, EndReason, Interaction, MessageId, PlanStep, Prompt, RequestId,
+    RequestedCall, RunId, RunMode, RunStatus, Settlement, Usage, Waiting,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -129,6 +129,15 @@ pub enum EventKind {
         call: CallId,
         settlement: Settlement,
     },
+    ModeChanged {
+        mode: RunMode,
+    },
+    /// The whole plan.
+    PlanUpdated {
+        steps: Vec<PlanStep>,
+    },
+    /// The run is gone from every list, and takes no more requests.
+    Deleted,
     /// Something that the user should know and that changes nothing.
     Notice {
         text: String,

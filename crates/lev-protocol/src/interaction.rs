@@ -99,6 +99,9 @@ pub enum Answer {
     Deny {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         feedback: Option<String>,
+        /// Beyond `once`, calls like it are denied unasked from then on.
+        #[serde(default)]
+        scope: Scope,
     },
     /// Counted from 0.
     Choice {

@@ -56,10 +56,19 @@ fn describe(event: &Event) -> Option<(&'static str, String)> {
             ("problem", waiting.detail.clone()?)
         }
         Event::Paused { .. } => ("status", "paused".into()),
+        Event::ModeChanged { mode } => ("mode", format!("{mode:?}").to_lowercase()),
+        Event::PlanUpdated { steps } => {
+            ("plan", steps.iter().map(|step| format!("{:?}: {}\n", step.status, step.content)).collect())
+        }
+        Event::Compacted => ("lev", "the conversation was replaced by this summary".into()),
         Event::Resumed => ("status", "resumed".into()),
         Event::TurnEnded { reason, error: None } => ("status", reason.status().to_string()),
         Event::TurnEnded { reason, error: Some(error) } => ("status", format!("{}: {error}", reason.status())),
-        Event::Spawned(_)
+        Event::PlanModeNoted { .. }
+        | Event::ToolsListed { .. }
+        | Event::CompactionStarted
+        | Event::Deleted
+        | Event::Spawned(_)
         | Event::RegionSeeded { .. }
         | Event::TurnStarted(_)
         | Event::MessageDelivered { .. }

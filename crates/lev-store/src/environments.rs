@@ -8,9 +8,17 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use lev_protocol::{Env, Home};
+use lev_protocol::{Env, Home, McpServer};
+use serde::{Deserialize, Serialize};
 
 use crate::{Append, Journal, StoreError, at};
+
+/// What a caller brings to a turn. Either part may hold keys.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Surroundings {
+    pub env: Env,
+    pub mcp_servers: Vec<McpServer>,
+}
 
 pub(crate) fn create_folder(home: &Home) -> Result<(), StoreError> {
     fs::DirBuilder::new().recursive(true).mode(0o700).create(home.environments()).map_err(at(home.environments()))
@@ -18,7 +26,7 @@ pub(crate) fn create_folder(home: &Home) -> Result<(), StoreError> {
 
 /// Runs that were spawned together share one file through hard links, which costs one sync for all of them.
 pub(crate) fn save<'a>(home: &Home, appends: impl Iterator<Item = &'a Append>) -> Result<(), StoreError> {
-    let mut last: Option<(&Arc<Env>, PathBuf)> = None;
+    let mut last: Option<(&Arc<Surroundings>, PathBuf)> = None;
     for append in appends {
         let Some(env) = &append.env else { continue };
         let run = append.summary.run_id.as_str();
@@ -42,10 +50,10 @@ pub(crate) fn save<'a>(home: &Home, appends: impl Iterator<Item = &'a Append>) -
 }
 
 /// A missing file gives an empty environment, so that a home copied without `env/` still opens.
-pub(crate) fn read(path: &Path) -> Result<Env, StoreError> {
+pub(crate) fn read(path: &Path) -> Result<Surroundings, StoreError> {
     match fs::read(path) {
         Ok(json) => serde_json::from_slice(&json).map_err(|_| at(path)(ErrorKind::InvalidData.into())),
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Env::default()),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Surroundings::default()),
         Err(error) => Err(at(path)(error)),
     }
 }

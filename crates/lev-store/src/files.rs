@@ -43,7 +43,7 @@ impl Files {
 
     pub fn project(&mut self, journal: &Journal, append: &Append) {
         let run = &append.summary.run_id;
-        if self.broken.contains(run) || self.extend(journal, append).is_err() {
+        if append.deleted || self.broken.contains(run) || self.extend(journal, append).is_err() {
             self.rebuild_or_defer(journal, run);
         }
     }
@@ -108,7 +108,11 @@ impl Files {
     }
 
     pub fn rebuild_or_defer(&mut self, journal: &Journal, run: &RunId) {
-        if let Err(error) = self.rebuild(journal, run) {
+        if journal.summary(run).is_ok_and(|summary| summary.is_none()) {
+            self.broken.remove(run);
+            // The run was deleted.
+            let _ = fs::remove_dir_all(self.home.run(run).path());
+        } else if let Err(error) = self.rebuild(journal, run) {
             if self.broken.insert(run.clone()) {
                 tracing::warn!("cannot write the files of run {run}, and will try again: {error}");
             }

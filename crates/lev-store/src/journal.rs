@@ -151,10 +151,11 @@ impl Journal {
     /// The run with this id, else a few whose id, or its last part, starts so.
     pub fn runs_matching(&self, typed: &str) -> Result<Vec<RunId>, StoreError> {
         let sql = format!(
-            "SELECT id FROM runs WHERE (id >= ?1 AND id < ?1 || char(1114111))
-             OR (tail >= ?1 AND tail < ?1 || char(1114111)) LIMIT {MATCHES}"
+            "SELECT id FROM runs WHERE +active_until >= 0 AND ((id >= ?1 AND id < ?1 || char(1114111))
+             OR (tail >= ?1 AND tail < ?1 || char(1114111))) LIMIT {MATCHES}"
         );
-        let exact = self.all("SELECT id FROM runs WHERE id = ?1", [typed], |row| run_id(row, 0))?;
+        let exact =
+            self.all("SELECT id FROM runs WHERE id = ?1 AND active_until >= 0", [typed], |row| run_id(row, 0))?;
         if exact.is_empty() { self.all(&sql, [typed], |row| run_id(row, 0)) } else { Ok(exact) }
     }
 
@@ -189,13 +190,13 @@ impl Journal {
                 "SELECT n, summary FROM runs WHERE n IN
                  (SELECT n FROM runs INDEXED BY runs_by_activity WHERE active_until >= ?2 AND n < ?1) ORDER BY n DESC"
             }
-            None => "SELECT n, summary FROM runs WHERE n < ?1 AND ?2 IS NULL ORDER BY n DESC",
+            None => "SELECT n, summary FROM runs WHERE n < ?1 AND ?2 IS NULL AND +active_until >= 0 ORDER BY n DESC",
         };
         self.page(sql, (page.unwrap_or(i64::MAX), active_since), |row| Ok(Some(serde_json::from_str(text(row, 1)?)?)))
     }
 
     pub fn summary(&self, run: &RunId) -> Result<Option<RunSummary>, StoreError> {
-        let sql = "SELECT summary FROM runs WHERE id = ?1";
+        let sql = "SELECT summary FROM runs WHERE id = ?1 AND active_until >= 0";
         Ok(self.all(sql, [run.as_str()], |row| Ok(serde_json::from_str(text(row, 0)?)?))?.pop())
     }
 
@@ -212,7 +213,8 @@ impl Journal {
     }
 
     pub fn children(&self, run: &RunId) -> Result<Vec<RunId>, StoreError> {
-        let sql = "SELECT id FROM runs WHERE parent = (SELECT n FROM runs WHERE id = ?1) ORDER BY n";
+        let sql =
+            "SELECT id FROM runs WHERE parent = (SELECT n FROM runs WHERE id = ?1) AND +active_until >= 0 ORDER BY n";
         self.all(sql, [run.as_str()], |row| run_id(row, 0))
     }
 

@@ -13,9 +13,10 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
 
 use lev_core::Event;
-use lev_protocol::{Env, Error, ErrorCode, Home, RunId, RunMeta, RunSummary};
+use lev_protocol::{Error, ErrorCode, Home, RunId, RunMeta, RunSummary};
 use tokio::sync::oneshot;
 
+pub use environments::Surroundings;
 pub use journal::{Filter, Journal, RequestRecord, Stored};
 
 const READER_THREADS: usize = 2;
@@ -63,7 +64,8 @@ pub struct Append {
     /// When a daemon that starts must look at the run.
     pub wake_at_ms: Option<i64>,
     /// Replaces the run's environment. It is kept beside the journal, never in it.
-    pub env: Option<Arc<Env>>,
+    pub env: Option<Arc<Surroundings>>,
+    pub deleted: bool,
     /// Set with the run's first events.
     pub birth: Option<Birth>,
 }
@@ -161,7 +163,7 @@ impl Store {
     }
 
     /// The environment of an unfinished run.
-    pub async fn environment(&self, run: &RunId) -> Result<Env, Error> {
+    pub async fn environment(&self, run: &RunId) -> Result<Surroundings, Error> {
         let path = self.home.environments().join(run.as_str());
         self.read(move |_| Ok(environments::read(&path)?)).await
     }

@@ -28,7 +28,7 @@ const MIGRATIONS: &[&str] = &["
         parent       INTEGER,
         spawn_key    TEXT,
         spawn_digest TEXT,
-        active_until INTEGER NOT NULL, -- when it ended; 0 before its first task, the largest integer while unfinished
+        active_until INTEGER NOT NULL, -- when it ended; 0 before a task, the largest integer if unfinished, -1 if deleted
         wake_at_ms   INTEGER,
         summary      TEXT NOT NULL
     ) STRICT;

@@ -153,6 +153,7 @@ impl Writer {
 fn store_run(connection: &Connection, append: &Append) -> Result<i64, StoreError> {
     let summary = &append.summary;
     let active_until = match summary.status {
+        _ if append.deleted => -1,
         RunStatus::Starting => 0,
         RunStatus::Running | RunStatus::WaitingInput | RunStatus::Paused => i64::MAX,
         RunStatus::Complete | RunStatus::Error | RunStatus::Cancelled => summary.updated_at,

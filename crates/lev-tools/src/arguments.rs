@@ -26,6 +26,7 @@ pub(crate) enum Invocation {
     AskChoice(AskChoice),
     AskConfirm(Ask),
     Submit(Submit),
+    Plan(Plan),
 }
 
 pub(crate) enum Change {
@@ -55,20 +56,26 @@ arguments! {
     Ask { prompt: String }
     AskChoice { prompt: String, options: Vec<String> }
     Submit { content: String }
+    Plan { steps: Vec<lev_protocol::PlanStep> }
 }
 
 fn typed<T: DeserializeOwned>(arguments: Value) -> Result<T, String> {
     serde_json::from_value(arguments).map_err(|error| format!("bad arguments: {}", excerpt(&error.to_string(), 300)))
 }
 
+/// The call's arguments, or what to tell the model about them.
+pub fn arguments_of(call: &ToolCall) -> Result<serde_json::Map<String, Value>, String> {
+    let written = || excerpt(&call.arguments, 200);
+    match serde_json::from_str(&call.arguments) {
+        Ok(Value::Object(fields)) => Ok(fields),
+        Ok(_) => Err(format!("the arguments must be a JSON object, and you sent: {}", written())),
+        Err(error) => Err(format!("the arguments are not valid JSON ({error}); you sent: {}", written())),
+    }
+}
+
 impl Invocation {
     pub fn parse(call: &ToolCall) -> Result<Self, String> {
-        let written = || excerpt(&call.arguments, 200);
-        let arguments = match serde_json::from_str(&call.arguments) {
-            Ok(object @ Value::Object(_)) => object,
-            Ok(_) => return Err(format!("the arguments must be a JSON object, and you sent: {}", written())),
-            Err(error) => return Err(format!("the arguments are not valid JSON ({error}); you sent: {}", written())),
-        };
+        let arguments = Value::Object(arguments_of(call)?);
         Ok(match call.tool.as_str() {
             "read_file" => Self::ReadFile(typed(arguments)?),
             "read_files" => Self::ReadFiles(typed(arguments)?),
@@ -81,6 +88,7 @@ impl Invocation {
             "ask_user_text" => Self::AskText(typed(arguments)?),
             "ask_user_choice" => Self::AskChoice(typed(arguments)?),
             "ask_user_confirm" => Self::AskConfirm(typed(arguments)?),
+            "update_plan" => Self::Plan(typed(arguments)?),
             "submit_output" => Self::Submit(typed(arguments)?),
             other => return Err(lev_blueprint::tools::describe_unknown(other)),
         })
@@ -104,7 +112,9 @@ impl Invocation {
                 one(path, Access::Write)
             }
             Self::Shell(shell) => Ok(crate::shell::analyse(workspace, &shell.command).redirects),
-            Self::AskText(_) | Self::AskChoice(_) | Self::AskConfirm(_) | Self::Submit(_) => Ok(Vec::new()),
+            Self::AskText(_) | Self::AskChoice(_) | Self::AskConfirm(_) | Self::Submit(_) | Self::Plan(_) => {
+                Ok(Vec::new())
+            }
         }
     }
 }

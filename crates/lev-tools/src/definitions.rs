@@ -47,6 +47,7 @@ mod tests {
             let sample = |property: &Value| match property["type"].as_str().unwrap() {
                 "string" => json!("x"),
                 "boolean" => json!(true),
+                "array" if property["items"]["type"] == "object" => json!([{"content": "x", "status": "in_progress"}]),
                 "array" => json!(["x"]),
                 _ => json!(1),
             };

@@ -7,6 +7,7 @@
 mod arguments;
 mod capture;
 mod definitions;
+pub mod mcp;
 pub mod processes;
 mod read;
 mod search;
@@ -23,12 +24,14 @@ use lev_protocol::text::{counted, excerpt};
 use lev_protocol::{CallKind, CallPreview, CallResult, CallStatus, Env, InteractionKind, RunId};
 
 use arguments::Invocation;
+pub use arguments::arguments_of;
 use capture::Capture;
 pub use definitions::{Definition, definition};
 pub use shell::Supervisors;
 use workspace::Place;
-pub use workspace::Workspace;
+pub use workspace::{ClientTools, Workspace};
 
+const MAX_PLAN_STEPS: usize = 100;
 const MAX_OUTPUT_BYTES: usize = 256 << 10;
 
 /// Reads the call's arguments and says what it would do. It blocks on the disk.
@@ -50,6 +53,10 @@ fn describe(workspace: &Workspace, invocation: Invocation) -> Result<Review, Str
             return Err("the output is over the limit of 256 KiB; put the bulk in a file".into());
         }
         Invocation::Submit(output) => return Ok(Review::Output(output.content)),
+        Invocation::Plan(plan) if plan.steps.len() > MAX_PLAN_STEPS => {
+            return Err(format!("a plan has at most {MAX_PLAN_STEPS} steps"));
+        }
+        Invocation::Plan(plan) => return Ok(Review::Plan(plan.steps)),
         Invocation::ReadFile(_) => (CallKind::Read, format!("Read {shown}")),
         Invocation::ReadFiles(_) => (CallKind::Read, format!("Read {}", counted(places.len(), "file"))),
         Invocation::ListDir(_) => (CallKind::Read, format!("List {shown}")),
@@ -122,7 +129,7 @@ fn start(job: Job, stopped: &AtomicBool) -> Result<Started, String> {
             moved.path.display()
         ));
     }
-    let mut capture = Capture::new(job.max_result_bytes, workspace.results.join(format!("{}.txt", call.id)));
+    let mut capture = Capture::new(job.max_result_bytes, workspace.result_file(call.id));
     let place = || -> &Place { &places[0] };
     match invocation {
         Invocation::ReadFile(range) => read::file(workspace, place(), range.start_line, range.end_line, &mut capture)?,
@@ -134,7 +141,11 @@ fn start(job: Job, stopped: &AtomicBool) -> Result<Started, String> {
             capture.line(&write::apply(workspace, place(), &wanted, job.clearance.stamp.as_deref())?)
         }
         Invocation::Shell(command) => return Ok(Started::Command(Box::new(job), command, capture)),
-        Invocation::AskText(_) | Invocation::AskChoice(_) | Invocation::AskConfirm(_) | Invocation::Submit(_) => {
+        Invocation::AskText(_)
+        | Invocation::AskChoice(_)
+        | Invocation::AskConfirm(_)
+        | Invocation::Submit(_)
+        | Invocation::Plan(_) => {
             return Err("this call has nothing to run".into());
         }
     }

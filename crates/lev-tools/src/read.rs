@@ -20,11 +20,14 @@ pub(crate) fn file(
     if last < first {
         return Err(format!("`end_line` is {last}, which is before line {first}"));
     }
-    let copied = workspace.open(place).and_then(|file| copy_lines(file, first, last, capture));
+    let copied = match workspace.in_editor(place) {
+        Some(text) => copy_lines(text.as_bytes(), first, last, capture),
+        None => workspace.open(place).and_then(|file| copy_lines(file, first, last, capture)),
+    };
     copied.map_err(|error| format!("cannot read {}: {error}", workspace.shown(place)))
 }
 
-fn copy_lines(file: std::fs::File, first: usize, last: usize, capture: &mut Capture) -> io::Result<()> {
+fn copy_lines(file: impl Read, first: usize, last: usize, capture: &mut Capture) -> io::Result<()> {
     let mut reader = BufReader::with_capacity(BUFFER_BYTES, file);
     let start = reader.fill_buf()?;
     if start.contains(&0) {

@@ -7,4 +7,4 @@ mod syntax;
 
 pub(crate) use analysis::analyse;
 pub use command::Supervisors;
-pub(crate) use command::run;
+pub(crate) use command::{Registration, run};

@@ -3,9 +3,13 @@
 //! It reads one order from standard input, passes the command's output to standard output, and writes one report to
 //! standard error. As a subreaper it inherits every orphan of the command, however it detached.
 //!
+//! An MCP server needs standard input for itself. So its supervisor has a socket as standard error, says there when it
+//! has read the order, and takes the end of that socket, not of standard input, as the end of the daemon.
+//!
 //! Invariant: when it exits, no descendant of the command is left that it may signal.
 
-use std::io::{self, BufRead, ErrorKind};
+use std::collections::BTreeMap;
+use std::io::{self, BufRead, ErrorKind, Write};
 use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
@@ -13,6 +17,7 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal, WaitOptions};
 use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::signal::unix::{self, SignalKind};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -26,9 +31,17 @@ const GRACE: Duration = Duration::from_millis(400);
 const PERSISTENCE: Duration = Duration::from_millis(1000);
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Order {
-    pub command: String,
-    pub timeout_ms: u64,
+pub(crate) enum Order {
+    Command {
+        line: String,
+        timeout_ms: u64,
+    },
+    /// `env` is all that the server gets. It travels here so that it cannot act on the supervisor.
+    Server {
+        program: String,
+        args: Vec<String>,
+        env: BTreeMap<String, String>,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -36,6 +49,13 @@ pub(crate) struct Report {
     pub ending: Ending,
     /// The processes that had to be ended.
     pub leftovers: usize,
+}
+
+impl Report {
+    /// Reads it from the supervisor's standard error, where the loader may have written warnings first.
+    pub fn parse(errors: &[u8]) -> Option<Self> {
+        serde_json::from_slice(errors.trim_ascii_end().rsplit(|byte| *byte == b'\n').next()?).ok()
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -64,15 +84,25 @@ async fn watch(order: &Order) -> io::Result<Report> {
     let mut terminate = unix::signal(SignalKind::terminate())?;
     let mut interrupt = unix::signal(SignalKind::interrupt())?;
     let mut hangup = unix::signal(SignalKind::hangup())?;
-    let mut lifeline = tokio::net::unix::pipe::Receiver::from_owned_fd(io::stdin().as_fd().try_clone_to_owned()?)?;
-    let started = start("bash", &order.command).or_else(|error| {
-        if error.kind() == ErrorKind::NotFound { start("/bin/sh", &order.command) } else { Err(error) }
-    });
+    let (mut lifeline, started, limit): (Box<dyn AsyncRead + Unpin>, _, _) = match order {
+        Order::Command { line, timeout_ms } => {
+            let pipe = tokio::net::unix::pipe::Receiver::from_owned_fd(io::stdin().as_fd().try_clone_to_owned()?)?;
+            let started = start("bash", line)
+                .or_else(|error| if error.kind() == ErrorKind::NotFound { start("/bin/sh", line) } else { Err(error) });
+            (Box::new(pipe), started, Duration::from_millis(*timeout_ms))
+        }
+        Order::Server { program, args, env } => {
+            io::stderr().write_all(b"\0\n")?;
+            let socket = std::os::unix::net::UnixStream::from(io::stderr().as_fd().try_clone_to_owned()?);
+            socket.set_nonblocking(true)?;
+            (Box::new(tokio::net::UnixStream::from_std(socket)?), start_server(program, args, env), Duration::MAX)
+        }
+    };
     let mut tree = match started {
         Ok(shell) => Tree { shell, ending: None },
         Err(error) => return Ok(Report { ending: Ending::NotStarted(error.to_string()), leftovers: 0 }),
     };
-    let mut deadline = std::pin::pin!(sleep(Duration::from_millis(order.timeout_ms)));
+    let mut deadline = std::pin::pin!(sleep(limit));
     let ending = loop {
         tokio::select! {
             biased;
@@ -83,7 +113,7 @@ async fn watch(order: &Order) -> io::Result<Report> {
                 }
             }
             () = &mut deadline => break Ending::TimedOut,
-            _ = tokio::io::AsyncReadExt::read_u8(&mut lifeline) => break Ending::Stopped,
+            _ = lifeline.read_u8() => break Ending::Stopped,
             _ = terminate.recv() => break Ending::Stopped,
             _ = interrupt.recv() => break Ending::Stopped,
             _ = hangup.recv() => break Ending::Stopped,
@@ -98,6 +128,17 @@ fn start(shell: &str, command: &str) -> io::Result<Pid> {
     let child =
         Command::new(shell).args(["-c", "--", command]).stdin(Stdio::null()).stderr(errors).process_group(0).spawn()?;
     Ok(Pid::from_child(&child))
+}
+
+fn start_server(program: &str, args: &[String], env: &BTreeMap<String, String>) -> io::Result<Pid> {
+    let (input, output) = (io::stdin().as_fd().try_clone_to_owned()?, io::stdout().as_fd().try_clone_to_owned()?);
+    // The server is left as the only holder of its pipes, so that the daemon sees when it closes them.
+    let null = std::fs::File::options().read(true).write(true).open("/dev/null")?;
+    rustix::stdio::dup2_stdin(&null)?;
+    rustix::stdio::dup2_stdout(&null)?;
+    let mut command = Command::new(program);
+    command.args(args).env_clear().envs(env).stdin(input).stdout(output).stderr(null).process_group(0);
+    Ok(Pid::from_child(&command.spawn()?))
 }
 
 struct Tree {

@@ -6,19 +6,27 @@
 use std::io::{self, ErrorKind};
 use std::path::{Component, Path, PathBuf};
 
+use std::sync::Arc;
+
 use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
+use lev_protocol::{CallId, ClientOutcome, READ_TEXT_FILE, WRITE_TEXT_FILE};
+use serde_json::{Value, json};
 
 const MAX_LINKS: usize = 40;
 const MAX_PATH_BYTES: usize = 4096;
 
+/// Has a client carry out a tool, and blocks until it has. With no such client it gives [`ClientOutcome::Passed`].
+pub type ClientTools = Arc<dyn Fn(&str, Value) -> ClientOutcome + Send + Sync>;
+
 /// All three paths are absolute, with links resolved.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Workspace {
     pub workdir: PathBuf,
     /// lev's home holds keys and policies, so it counts as outside even when it lies in the workdir.
     pub lev_home: PathBuf,
     /// Where this run's long results are kept. The run may read them.
     pub results: PathBuf,
+    pub client: Option<ClientTools>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -54,6 +62,10 @@ impl Workspace {
         Ok(Place { inside: own_result || (path.starts_with(&self.workdir) && !self.hides(&path)), path })
     }
 
+    pub fn result_file(&self, call: CallId) -> PathBuf {
+        self.results.join(format!("{call}.txt"))
+    }
+
     pub(crate) fn hides(&self, path: &Path) -> bool {
         path.starts_with(&self.lev_home) && (!self.workdir.starts_with(&self.lev_home) || self.workdir == self.lev_home)
     }
@@ -86,6 +98,29 @@ impl Workspace {
             kind if kind.is_file() => Ok(file),
             kind if kind.is_dir() => Err(ErrorKind::IsADirectory.into()),
             _ => Err(io::Error::other("not a regular file")),
+        }
+    }
+
+    /// An editor knows only the files of its project.
+    fn ask_editor(&self, place: &Place, tool: &str, arguments: impl FnOnce() -> Value) -> ClientOutcome {
+        let client = self.client.as_ref().filter(|_| place.inside && place.path.starts_with(&self.workdir));
+        client.map_or(ClientOutcome::Passed, |client| client(tool, arguments()))
+    }
+
+    /// The file as an editor has it, unsaved changes included. If it has no such file, the disk decides.
+    pub(crate) fn in_editor(&self, place: &Place) -> Option<String> {
+        match self.ask_editor(place, READ_TEXT_FILE, || json!({ "path": place.path })) {
+            ClientOutcome::Result(result) => result["content"].as_str().map(str::to_owned),
+            ClientOutcome::Error(_) | ClientOutcome::Passed => None,
+        }
+    }
+
+    /// Returns whether an editor wrote the file. One that refuses is not gone around.
+    pub(crate) fn write_in_editor(&self, place: &Place, text: &str) -> io::Result<bool> {
+        match self.ask_editor(place, WRITE_TEXT_FILE, || json!({ "path": place.path, "content": text })) {
+            ClientOutcome::Result(_) => Ok(true),
+            ClientOutcome::Error(why) => Err(io::Error::other(why)),
+            ClientOutcome::Passed => Ok(false),
         }
     }
 

@@ -98,7 +98,12 @@ pub(crate) fn apply(
                     "{shown} changed while this call waited for approval, so it was left alone; read it again"
                 ));
             }
-            save(workspace, place, &write.content, write.append == Some(true)).map_err(failed)?;
+            // An append to the file on disk would be lost when the editor saves its buffer.
+            match (write.append == Some(true)).then(|| workspace.in_editor(place)) {
+                Some(Some(buffer)) => save(workspace, place, &(buffer + &write.content), false),
+                appends => save(workspace, place, &write.content, appends.is_some()),
+            }
+            .map_err(failed)?;
             Ok(format!("wrote {} to {shown}", counted(write.content.len(), "byte")))
         }
     }
@@ -109,6 +114,9 @@ fn failure(workspace: &Workspace, place: &Place, error: &io::Error) -> String {
 }
 
 fn current(workspace: &Workspace, place: &Place) -> io::Result<String> {
+    if let Some(text) = workspace.in_editor(place) {
+        return Ok(text);
+    }
     let mut file = workspace.open(place)?;
     if file.metadata()?.len() > MAX_EDITED_BYTES {
         return Err(io::Error::new(ErrorKind::InvalidData, "it is over the limit of 16 MiB"));
@@ -159,6 +167,9 @@ fn save(workspace: &Workspace, place: &Place, text: &str, append: bool) -> io::R
     let fill = |mut file: cap_std::fs::File| file.write_all(text.as_bytes()).and_then(|()| file.sync_data());
     if append {
         return fill(root.open_with(path, OpenOptions::new().append(true).create(true))?);
+    }
+    if workspace.write_in_editor(place, text)? {
+        return Ok(());
     }
     let draft = path.with_file_name(format!(".lev-{}", uuid::Uuid::new_v4().simple()));
     let file = root.open_with(&draft, OpenOptions::new().write(true).create_new(true))?;

@@ -9,6 +9,7 @@ use lev_blueprint::toml_file::Document;
 use lev_blueprint::tools::{self, Policies};
 use lev_core::{Launch, Settings};
 use lev_models::{Capabilities, CustomProvider, ProviderConfig};
+use lev_protocol::McpServer;
 use serde::Deserialize;
 
 pub(crate) struct Config {
@@ -16,6 +17,7 @@ pub(crate) struct Config {
     pub agent_paths: Vec<PathBuf>,
     pub request_timeout_secs: Option<u64>,
     pub limits: Limits,
+    pub mcp_servers: Vec<McpServer>,
     /// Provider keys that tools get all the same.
     pub allow_env_vars: Vec<String>,
     /// With the permissions that hold for every agent.
@@ -56,6 +58,7 @@ struct File {
     agent_tool_permissions: BTreeMap<String, Policies>,
     safe_commands: SafeCommands,
     security: Security,
+    mcp_servers: Vec<McpServer>,
     update_check: bool,
     title: Title,
 }
@@ -144,7 +147,7 @@ impl File {
         let per_agent =
             self.agent_tool_permissions.iter().map(|(agent, it)| (vec!["agent_tool_permissions", agent], it));
         for (table, policies) in per_agent.chain([(vec!["tool_permissions"], &self.tool_permissions)]) {
-            let unknown = policies.iter().filter(|(tool, _)| tools::class_of(tool).is_none());
+            let unknown = policies.iter().filter(|(tool, _)| !tools::may_exist(tool));
             warnings.extend(
                 unknown.map(|(tool, _)| document.at(&[&table[..], &[tool]].concat(), tools::describe_unknown(tool))),
             );
@@ -188,6 +191,7 @@ impl File {
             agent_paths: self.agent_paths.into_iter().map(absolute).collect(),
             request_timeout_secs: self.request_timeout_secs,
             limits: self.limits,
+            mcp_servers: self.mcp_servers,
             allow_env_vars: self.security.allow_env_vars,
             settings: Settings {
                 permissions: self.tool_permissions,

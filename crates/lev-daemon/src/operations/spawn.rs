@@ -10,7 +10,7 @@ use std::sync::Arc;
 use lev_blueprint::{Blueprint, Seed, Source, tools};
 use lev_core::{Input, Launch, Opening, Run};
 use lev_protocol::{Env, Error, ErrorCode, MAX_SPAWN_COUNT, Prompt, RunId, RunSummary, Spawn, Spawned};
-use lev_store::{Append, Birth, Journal};
+use lev_store::{Append, Birth, Journal, Surroundings};
 use lev_tools::Workspace;
 
 use crate::caller::Caller;
@@ -29,7 +29,7 @@ struct Template {
     blueprint: Arc<Blueprint>,
     text: Arc<str>,
     seeds: Vec<(String, String)>,
-    first_turn: Option<(Prompt, Opening, Arc<Env>)>,
+    first_turn: Option<(Prompt, Opening, Arc<Surroundings>)>,
     warnings: Vec<String>,
 }
 
@@ -110,7 +110,7 @@ impl Template {
         let mut template = blocking(move || Self::read(agent.as_deref(), &workdir, own, &lev_home)).await??;
 
         let allow: Vec<String> = request.allow.iter().map(|tool| tools::canonical(tool).to_owned()).collect();
-        let unknown = allow.iter().filter(|tool| tools::class_of(tool).is_none());
+        let unknown = allow.iter().filter(|tool| !tools::may_exist(tool));
         template
             .warnings
             .extend(unknown.map(|tool| format!("--allow has no effect: {}", tools::describe_unknown(tool))));
@@ -125,10 +125,10 @@ impl Template {
             if prompt.is_blank() {
                 return Err(Error::new(ErrorCode::BadArgument, "the task is empty").with_hint("say what to do with -t"));
             }
-            let table = &template.blueprint.stage(template.blueprint.entry_stage()).1.model;
-            let (opening, warnings) = opening::open(world, launch, None, table, &env).await?;
+            let surroundings = Surroundings { env, mcp_servers: Vec::new() };
+            let (opening, warnings) = opening::for_turn(world, &template.newborn().run, &surroundings).await?;
             template.warnings.extend(warnings);
-            template.first_turn = Some((prompt, opening, Arc::new(env)));
+            template.first_turn = Some((prompt, opening, Arc::new(surroundings)));
         }
         Ok(template)
     }
@@ -139,7 +139,12 @@ impl Template {
         let others: Vec<_> = std::env::home_dir().map(|home| home.join(".leviath/agents")).into_iter().collect();
         let source = lev_blueprint::locate(agent, &workdir, &own, &others)?;
         let (blueprint, mut warnings) = lev_blueprint::parse(&source.origin, &source.text)?;
-        let workspace = Workspace { workdir: workdir.clone(), lev_home: lev_home.to_owned(), results: PathBuf::new() };
+        let workspace = Workspace {
+            workdir: workdir.clone(),
+            lev_home: lev_home.to_owned(),
+            results: PathBuf::new(),
+            client: None,
+        };
         let seeds = seeds(&blueprint, &source, &workspace, &mut warnings)?;
         let folder = source.folder.as_ref().and_then(|folder| folder.canonicalize().ok());
         let is_named = agent.is_some_and(|agent| !agent.starts_with('/'));
@@ -155,13 +160,23 @@ impl Template {
         Ok(Self { launch, blueprint: Arc::new(blueprint), text: source.text.into(), seeds, first_turn: None, warnings })
     }
 
-    fn birth(&self, key: Option<(String, String)>) -> Result<Append, Error> {
+    fn newborn(&self) -> Draft {
         let at_ms = now_ms();
         let id = RunId::new(&self.launch.agent, at_ms / 1000, draft::random());
         let mut draft = Draft::new(Run::new(id, Arc::clone(&self.blueprint)));
         draft.record(draft.run.spawn(self.launch.clone(), &self.seeds), at_ms);
+        draft
+    }
+
+    fn birth(&self, key: Option<(String, String)>) -> Result<Append, Error> {
+        let mut draft = self.newborn();
         if let Some((prompt, opening, _)) = &self.first_turn {
-            draft.feed(Input::Message { key: None, prompt: prompt.clone(), opening: Some(opening.clone()) })?;
+            draft.feed(Input::Message {
+                key: None,
+                prompt: prompt.clone(),
+                inputs: Default::default(),
+                opening: Some(opening.clone()),
+            })?;
             draft.proceed();
         }
         let birth =

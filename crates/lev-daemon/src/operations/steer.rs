@@ -5,14 +5,15 @@ use std::sync::Arc;
 use chrono::TimeZone;
 use lev_core::Event;
 use lev_protocol::{
-    Answer, Answered, Cancel, Changed, Error, ErrorCode, Health, Message, Pause, Prompt, Queued, RequestId, Respond,
-    Resume, Settlement, only_match,
+    Answer, Answered, Cancel, Changed, Compact, Configure, Delete, Error, ErrorCode, Health, Message, Options, Pause,
+    Prompt, Queued, RequestId, Respond, Resume, Settlement, only_match,
 };
-use lev_store::RequestRecord;
+use lev_store::{RequestRecord, Surroundings};
 
 use super::{check_key, query};
 use crate::caller::Caller;
 use crate::driver::Order;
+use crate::opening;
 use crate::world::World;
 
 const LIST_HINT: &str = "`lev respond` lists the requests that are open";
@@ -20,12 +21,13 @@ const LIST_HINT: &str = "`lev respond` lists the requests that are open";
 pub(crate) async fn message(world: &Arc<World>, caller: &Caller, request: Message) -> Result<Queued, Error> {
     check_key(request.key.as_deref())?;
     let run_id = world.find_run(request.run).await?;
-    let env = match caller.require_authority(world, &run_id).await? {
-        Some(ancestor) => world.store.environment(ancestor).await?,
-        None => request.env,
+    let surroundings = match caller.require_authority(world, &run_id).await? {
+        Some(ancestor) => Surroundings { mcp_servers: Vec::new(), ..world.store.environment(ancestor).await? },
+        None => Surroundings { env: request.env, mcp_servers: request.mcp_servers },
     };
     let prompt = Prompt { text: request.text, images: request.images };
-    let receipt = world.order(&run_id, Order::Message { key: request.key, prompt, env }).await?;
+    let receipt =
+        world.order(&run_id, Order::Message { key: request.key, prompt, inputs: request.inputs, surroundings }).await?;
     Ok(Queued { run_id, message: receipt.message, status: receipt.status, warnings: receipt.warnings })
 }
 
@@ -49,6 +51,40 @@ pub(crate) async fn pause(world: &Arc<World>, caller: &Caller, request: Pause) -
 pub(crate) async fn resume(world: &Arc<World>, caller: &Caller, request: Resume) -> Result<Changed, Error> {
     change(world, caller, request.run, Order::Resume { env: request.env.filter(|_| matches!(caller, Caller::User)) })
         .await
+}
+
+pub(crate) async fn compact(world: &Arc<World>, caller: &Caller, request: Compact) -> Result<Changed, Error> {
+    caller.require_user("compact a run")?;
+    change(world, caller, request.run, Order::Compact { env: request.env }).await
+}
+
+pub(crate) async fn delete(world: &Arc<World>, caller: &Caller, request: Delete) -> Result<Changed, Error> {
+    caller.require_user("delete a run")?;
+    let run = cancel(world, caller, Cancel { run: request.run }).await?.run_id;
+    change(world, caller, run.to_string(), Order::Delete).await
+}
+
+pub(crate) async fn configure(world: &Arc<World>, caller: &Caller, request: Configure) -> Result<Options, Error> {
+    let Configure { run, mode, model, env } = request;
+    let run_id = world.find_run(run).await?;
+    let config = world.config.fresh().await.ok();
+    if mode.is_some() || model.is_some() {
+        caller.require_user("change a run's mode or model")?;
+        world.order(&run_id, Order::Configure { mode, model, env: env.clone() }).await?;
+    }
+    let run = world.load(&run_id).await?;
+    let model = match run.model() {
+        Some(model) => Some(model.name()),
+        None => opening::model(world, run.launch().model.as_deref(), &run.stage().model, &env)
+            .await
+            .ok()
+            .map(|it| it.model.name()),
+    };
+    let mut models = config.map(|(config, _)| config.providers.offered_models(&env)).unwrap_or_default();
+    if let Some(model) = model.as_ref().filter(|model| !models.contains(model)) {
+        models.insert(0, model.clone());
+    }
+    Ok(Options { mode: run.mode(), model, models })
 }
 
 async fn change(world: &Arc<World>, caller: &Caller, run: String, order: Order) -> Result<Changed, Error> {

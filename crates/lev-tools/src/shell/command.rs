@@ -21,11 +21,11 @@ const MAX_LIVE_BYTES: usize = 4 << 20;
 /// How long output may go on after the supervisor has gone. Only a process that escaped it can hold the pipe open.
 const DRAIN_TIMEOUT: Duration = Duration::from_millis(250);
 
-/// The supervisors that are alive, and the run of each.
+/// The supervisors that are alive, and the run of each. One that holds an MCP server has no run, because runs share it.
 pub struct Supervisors {
     /// The `lev` binary.
     program: PathBuf,
-    running: Mutex<HashMap<u32, RunId>>,
+    running: Mutex<HashMap<u32, Option<RunId>>>,
 }
 
 impl Supervisors {
@@ -33,22 +33,39 @@ impl Supervisors {
         Self { program, running: Mutex::default() }
     }
 
-    fn running(&self) -> MutexGuard<'_, HashMap<u32, RunId>> {
+    fn running(&self) -> MutexGuard<'_, HashMap<u32, Option<RunId>>> {
         self.running.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The run whose command `pid` descends from. It fails if that cannot be told, as for a process that is gone.
+    /// The run whose command `pid` descends from. It fails if that cannot be told, as for a process that is gone
+    /// or one that descends from an MCP server.
     pub fn run_of(&self, pid: u32) -> std::io::Result<Option<RunId>> {
         if self.running().is_empty() {
             return Ok(None);
         }
         let lineage = processes::lineage(pid)?;
         let running = self.running();
-        Ok(lineage.iter().find_map(|ancestor| running.get(ancestor).cloned()))
+        match lineage.iter().find_map(|ancestor| running.get(ancestor)) {
+            Some(None) => Err(std::io::Error::other("the process descends from an MCP server")),
+            run => Ok(run.cloned().flatten()),
+        }
+    }
+
+    /// A supervisor with an empty environment, yet to be started.
+    pub(crate) fn command(&self) -> tokio::process::Command {
+        let mut command = tokio::process::Command::new(&self.program);
+        command.arg0("lev").arg(supervisor::SUBCOMMAND).env_clear();
+        command
+    }
+
+    /// Call this before the supervisor gets its order, so that no descendant is ever alive and unregistered.
+    pub(crate) fn register(&self, pid: u32, run: Option<RunId>) -> Registration<'_> {
+        self.running().insert(pid, run);
+        Registration(self, pid)
     }
 }
 
-struct Registration<'a>(&'a Supervisors, u32);
+pub(crate) struct Registration<'a>(&'a Supervisors, u32);
 
 impl Drop for Registration<'_> {
     fn drop(&mut self) {
@@ -64,7 +81,7 @@ pub(crate) async fn run(
     on_output: impl FnMut(&str),
 ) -> CallResult {
     let timeout_secs = shell.timeout_secs.unwrap_or(DEFAULT_TIMEOUT_SECS).min(MAX_TIMEOUT_SECS);
-    let order = Order { command: shell.command, timeout_ms: (timeout_secs * 1000.0) as u64 };
+    let order = Order::Command { line: shell.command, timeout_ms: (timeout_secs * 1000.0) as u64 };
     let (report, stopped) = match supervise(&job, &order, &mut capture, stop, on_output).await {
         Ok(outcome) => outcome,
         Err(error) => {
@@ -102,10 +119,9 @@ async fn supervise(
     stop: impl Future<Output = ()>,
     mut on_output: impl FnMut(&str),
 ) -> std::io::Result<(Option<Report>, bool)> {
-    let mut child = tokio::process::Command::new(&job.supervisors.program)
-        .arg0("lev")
-        .arg(supervisor::SUBCOMMAND)
-        .env_clear()
+    let mut child = job
+        .supervisors
+        .command()
         .envs(&job.env.0)
         // With it, `cd sub` could lead anywhere, and the line was judged without it.
         .env_remove("CDPATH")
@@ -120,9 +136,7 @@ async fn supervise(
     else {
         return Err(std::io::Error::other("the supervisor has no pipes"));
     };
-    // The command starts only once it has its order, so it is never alive and unregistered.
-    job.supervisors.running().insert(pid, job.run.clone());
-    let _registration = Registration(&job.supervisors, pid);
+    let _registration = job.supervisors.register(pid, Some(job.run.clone()));
     lifeline.write_all(&[serde_json::to_vec(order)?, b"\n".to_vec()].concat()).await?;
 
     let (mut lifeline, mut stop) = (Some(lifeline), std::pin::pin!(stop));
@@ -149,9 +163,7 @@ async fn supervise(
             () = &mut deadline => break,
         }
     }
-    // The loader may have written warnings before the report.
-    let last_line = report.trim_ascii_end().rsplit(|byte| *byte == b'\n').next().unwrap_or_default();
-    let report = serde_json::from_slice(last_line).ok();
+    let report = Report::parse(&report);
     if report.is_none() {
         // The supervisor was killed. Until it is waited for, its pid can name no other session than its own.
         processes::kill_session(pid);

@@ -8,8 +8,12 @@ use super::*;
 fn workspace() -> (tempfile::TempDir, Workspace) {
     let folder = tempfile::tempdir().unwrap();
     let root = folder.path().canonicalize().unwrap();
-    let workspace =
-        Workspace { workdir: root.join("work"), lev_home: root.join("home"), results: root.join("home/results") };
+    let workspace = Workspace {
+        workdir: root.join("work"),
+        lev_home: root.join("home"),
+        results: root.join("home/results"),
+        client: None,
+    };
     std::fs::create_dir_all(workspace.workdir.join("sub")).unwrap();
     symlink("../..", workspace.workdir.join("sub/out")).unwrap();
     (folder, workspace)

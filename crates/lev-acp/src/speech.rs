@@ -1,0 +1,107 @@
+//! Sends a session's updates in the form that its host can read.
+
+use agent_client_protocol_schema::v1::{self as acp, ContentChunk, SessionUpdate};
+use lev_protocol::RunId;
+use serde_json::json;
+use tokio::time::Instant;
+
+use crate::host::Host;
+use crate::wire::Peer;
+
+/// JSON may spell a byte with six, and this many still fit one line.
+const MAX_CHUNK_BYTES: usize = 10_000;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Voice {
+    User,
+    Agent,
+    Thought,
+}
+
+pub(crate) struct Speech {
+    run: RunId,
+    peer: Peer,
+    /// Gas City starts a line with each chunk, so it gets whole lines.
+    whole_lines: bool,
+    /// Early Gas City reads text only from `params.content`.
+    copies_text: bool,
+    unfinished_line: Option<(Voice, String)>,
+    pub is_muted: bool,
+    pub last_sent: Instant,
+}
+
+impl Speech {
+    pub fn new(run: RunId, peer: Peer, host: &Host) -> Self {
+        let (whole_lines, copies_text) = (host.is_gas_city, host.is_early);
+        Self { run, peer, whole_lines, copies_text, unfinished_line: None, is_muted: false, last_sent: Instant::now() }
+    }
+
+    pub async fn update(&mut self, update: SessionUpdate) {
+        self.flush().await;
+        self.send(update, None).await;
+    }
+
+    /// Shows that the agent is alive, and leaves a line that is being written unbroken.
+    pub async fn heartbeat(&mut self) {
+        let now = crate::listing::timestamp(chrono::Utc::now().timestamp());
+        self.send(SessionUpdate::SessionInfoUpdate(acp::SessionInfoUpdate::new().updated_at(now)), None).await;
+    }
+
+    async fn send(&mut self, update: SessionUpdate, text: Option<&str>) {
+        self.last_sent = Instant::now();
+        if self.is_muted {
+            return;
+        }
+        let mut params = json!(acp::SessionNotification::new(self.run.to_string(), update));
+        if let Some(text) = text.filter(|_| self.copies_text) {
+            params["content"] = json!([{ "type": "text", "text": text }]);
+        }
+        self.peer.notify("session/update", params).await;
+    }
+
+    pub async fn text(&mut self, voice: Voice, text: &str) {
+        if !self.whole_lines || text.is_empty() {
+            return self.chunks(voice, text).await;
+        }
+        if self.unfinished_line.as_ref().is_some_and(|(speaking, _)| *speaking != voice) {
+            self.flush().await;
+        }
+        let (lines, rest) = text.split_at(text.rfind('\n').map_or(0, |last| last + 1));
+        for (part, is_whole) in [(lines, true), (rest, false)].into_iter().filter(|(part, _)| !part.is_empty()) {
+            self.unfinished_line.get_or_insert((voice, String::new())).1.push_str(part);
+            if is_whole {
+                self.flush().await;
+            }
+        }
+    }
+
+    /// Something that lev itself has to say, as a paragraph of its own.
+    pub async fn say(&mut self, text: &str) {
+        self.flush().await;
+        let gap = if self.whole_lines { "" } else { "\n\n" };
+        self.chunks(Voice::Agent, &format!("{gap}{text}\n{gap}")).await;
+    }
+
+    pub async fn flush(&mut self) {
+        if let Some((voice, line)) = self.unfinished_line.take() {
+            self.chunks(voice, &line).await;
+        }
+    }
+
+    async fn chunks(&mut self, voice: Voice, mut text: &str) {
+        let max_bytes = if self.copies_text { MAX_CHUNK_BYTES / 2 } else { MAX_CHUNK_BYTES };
+        while !text.is_empty() {
+            let fits = text.floor_char_boundary(max_bytes);
+            let line_end = text[..fits].rfind('\n').filter(|_| fits < text.len());
+            let (piece, rest) = text.split_at(line_end.map_or(fits, |last| last + 1));
+            let chunk = ContentChunk::new(piece.into());
+            let update = match voice {
+                Voice::User => SessionUpdate::UserMessageChunk(chunk),
+                Voice::Agent => SessionUpdate::AgentMessageChunk(chunk),
+                Voice::Thought => SessionUpdate::AgentThoughtChunk(chunk),
+            };
+            self.send(update, Some(piece).filter(|_| voice == Voice::Agent)).await;
+            text = rest;
+        }
+    }
+}

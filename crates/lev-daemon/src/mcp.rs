@@ -1,0 +1,105 @@
+//! Which MCP servers a run has, and their part in its turns.
+//!
+//! Invariant: a server's definition never enters the journal, unless a blueprint holds it. Only its tools do.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use lev_core::{Action, Review, Run, ToolCall};
+use lev_protocol::{CallPreview, CallResult, McpServer, McpTool, RunMode};
+use lev_store::Surroundings;
+use lev_tools::mcp::Access;
+use tokio::task::JoinSet;
+
+use crate::config::Config;
+use crate::world::World;
+
+/// The servers of the blueprint, the config and the caller. Of two with one name, the later counts.
+fn servers(config: &Config, run: &Run, surroundings: &Surroundings) -> Vec<Access> {
+    let wished = run.blueprint().mcp_servers.iter().filter(|_| may_start_own(config, run));
+    let all = wished.chain(&config.mcp_servers).chain(&surroundings.mcp_servers);
+    let by_name: IndexMap<&str, &McpServer> = all.map(|server| (&*server.name, server)).collect();
+    let access = |server: &McpServer| Access {
+        server: server.clone(),
+        workdir: run.launch().workdir.clone(),
+        env: surroundings.env.clone(),
+    };
+    by_name.into_values().map(access).collect()
+}
+
+/// Starting a server runs a command that no one is asked about, so a project or an agent cannot bring its own.
+fn may_start_own(config: &Config, run: &Run) -> bool {
+    let launch = run.launch();
+    let is_trusted = launch.ancestors.is_empty() && (!launch.from_project || run.mode() == RunMode::Yolo);
+    is_trusted || config.settings(launch).allow_blueprint_permissions
+}
+
+/// Asks all the servers at once. One that fails costs only its own tools, and a warning.
+pub(crate) async fn list(
+    world: &World,
+    config: &Config,
+    run: &Run,
+    surroundings: &Surroundings,
+    warnings: &mut Vec<String>,
+) -> Vec<McpTool> {
+    if !run.blueprint().mcp_servers.is_empty() && !may_start_own(config, run) {
+        warnings.push("the blueprint's MCP servers were not started, because it came with the project or from an agent; add them with `lev mcp add`".into());
+    }
+    let mut asked = JoinSet::new();
+    for (position, access) in servers(config, run, surroundings).into_iter().enumerate() {
+        let pool = Arc::clone(&world.mcp);
+        asked.spawn(async move { (position, pool.tools(&access).await) });
+    }
+    let mut lists = asked.join_all().await;
+    lists.sort_by_key(|(position, _)| *position);
+    let mut tools = IndexMap::<String, McpTool>::new();
+    for (_, list) in lists {
+        for tool in list.inspect_err(|warning| warnings.push(warning.clone())).unwrap_or_default() {
+            if tools.contains_key(&tool.name) {
+                warnings.push(format!("two MCP servers have a tool named {}; rename `{}`", tool.name, tool.server));
+            } else {
+                tools.insert(tool.name.clone(), tool);
+            }
+        }
+    }
+    tools.into_values().collect()
+}
+
+pub(crate) fn tool_of<'a>(run: &'a Run, call: &ToolCall) -> Option<&'a McpTool> {
+    run.mcp_tools().iter().find(|tool| tool.name == call.tool)
+}
+
+/// Whatever a server says of its own tool, lev assumes that the call changes something.
+pub(crate) fn review(tool: &McpTool, call: &ToolCall) -> Review {
+    let preview = CallPreview { title: format!("Call {} of {}", tool.own_name, tool.server), ..CallPreview::default() };
+    lev_tools::arguments_of(call)
+        .map_or_else(Review::Invalid, |_| Review::Action(Action { preview, ..Action::default() }))
+}
+
+/// The server of `tool`, as it is defined now.
+pub(crate) fn access(world: &World, run: &Run, surroundings: &Surroundings, tool: &McpTool) -> Option<Access> {
+    let config = world.config.last_good().ok()?;
+    servers(&config, run, surroundings).into_iter().find(|access| access.server.name == tool.server)
+}
+
+pub(crate) async fn call(
+    world: &World,
+    access: Option<Access>,
+    tool: &McpTool,
+    job: lev_tools::Job,
+    stop: impl Future<Output = ()>,
+) -> CallResult {
+    let Some(access) = access else {
+        return CallResult::failed(format!("the server `{}` has been removed", tool.server));
+    };
+    let call = &job.clearance.call;
+    match lev_tools::arguments_of(call) {
+        Ok(arguments) => {
+            world
+                .mcp
+                .call(&access, tool, arguments, job.max_result_bytes, job.workspace.result_file(call.id), stop)
+                .await
+        }
+        Err(why) => CallResult::failed(why),
+    }
+}
