@@ -1,5 +1,11 @@
 //! `lev agent-client`.
 
+mod conformance;
+mod gas_city;
+mod mcp;
+mod sessions;
+mod zed;
+
 use crate::harness::*;
 
 const PERMISSION: &str = "session/request_permission";
@@ -78,7 +84,7 @@ fn cancel_ends_the_turn_and_its_calls_and_the_conversation_goes_on() {
     let (mut editor, session) = Editor::open(&w, &["--yolo"]);
     let turn = editor.prompt(&session, "One.");
     let pid = w.pid();
-    editor.send(json!({"method": "session/cancel", "params": {"sessionId": session}}));
+    editor.cancel(&session);
     assert_eq!((editor.stop_reason(&turn), is_alive(pid)), ("cancelled".into(), false));
     assert_eq!(editor.updates("tool_call_update").last().unwrap()["status"], "failed");
     assert_eq!((editor.turn(&session, "Two."), editor.text()), ("end_turn".into(), "All done.".into()));
@@ -147,7 +153,10 @@ fn no_line_is_longer_than_64_kib() {
     assert_has(&request.to_string(), "too large to show whole");
     editor.choose(&request, "allow_once");
     assert_eq!(editor.stop_reason(&turn), "end_turn");
-    assert!(editor.text() == text && editor.longest_line <= 65_536, "{}", editor.longest_line);
+    let mut later = Editor::able_to(&w, &[], json!({"_meta": {"terminal_output": true}}));
+    later.about(&session, "session/load", json!({"cwd": w.work}));
+    // The editor checks the length of each line.
+    assert!(editor.text() == text && later.text() == text);
 }
 
 #[test]

@@ -1,13 +1,16 @@
 //! A throwaway home, project and model for one test.
 
+pub mod editor;
 pub mod mcp;
 pub mod model;
 pub mod peers;
+mod schema;
 
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
+pub use editor::*;
 pub use model::*;
 pub use peers::*;
 pub use serde_json::{Value, json};

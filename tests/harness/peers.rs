@@ -1,4 +1,4 @@
-//! The other ends of lev's interfaces: a script on the socket, a terminal and an editor.
+//! The other ends of lev's interfaces: a script on the socket, and a terminal.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -8,9 +8,9 @@ use std::process::{Command, Stdio};
 use std::sync::mpsc::{Receiver, channel};
 
 use rustix::pty::{self, OpenptFlags};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::{DEADLINE, Process, World};
+use super::{DEADLINE, Process};
 
 pub struct Control(BufReader<UnixStream>);
 
@@ -139,118 +139,5 @@ impl Screen {
         let start = self.read_to;
         self.expect("\n");
         self.text[start..self.read_to].trim().to_owned()
-    }
-}
-
-/// A client of `lev agent-client`.
-pub struct Editor {
-    pub process: Process,
-    pub frames: Vec<Value>,
-    pub longest_line: usize,
-    lines: Receiver<String>,
-    requests: u64,
-}
-
-impl Editor {
-    pub fn start(world: &World, flags: &[&str]) -> Self {
-        let mut command = world.command(&[&["agent-client"], flags].concat());
-        let mut child =
-            command.env("GC_AGENT", "builder").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        let ((sender, lines), output) = (channel(), BufReader::new(child.stdout.take().unwrap()));
-        std::thread::spawn(move || output.lines().map(Result::unwrap).try_for_each(|line| sender.send(line)));
-        Self { process: Process(child), frames: Vec::new(), longest_line: 0, lines, requests: 0 }
-    }
-
-    /// An editor that has shaken hands, and its first session.
-    pub fn open(world: &World, flags: &[&str]) -> (Self, String) {
-        let mut editor = Self::start(world, flags);
-        editor
-            .call("initialize", json!({"protocolVersion": 1, "clientCapabilities": {}, "clientInfo": {"name": "zed"}}));
-        let session = editor.new_session(world);
-        (editor, session)
-    }
-
-    pub fn new_session(&mut self, world: &World) -> String {
-        self.call("session/new", json!({"cwd": world.work}))["result"]["sessionId"].as_str().unwrap().to_owned()
-    }
-
-    pub fn write(&mut self, line: &[u8]) {
-        self.process.0.stdin.as_mut().unwrap().write_all(&[line, b"\n"].concat()).unwrap();
-    }
-
-    pub fn send(&mut self, mut message: Value) {
-        message["jsonrpc"] = json!("2.0");
-        self.write(message.to_string().as_bytes());
-    }
-
-    pub fn request(&mut self, method: &str, params: Value) -> Value {
-        self.requests += 1;
-        let id = json!(format!("r{}", self.requests));
-        self.send(json!({"id": id, "method": method, "params": params}));
-        id
-    }
-
-    /// The first frame, past or future, that matches.
-    #[track_caller]
-    pub fn expect(&mut self, matches: impl Fn(&Value) -> bool) -> Value {
-        while !self.frames.iter().any(&matches) {
-            let line =
-                self.lines.recv_timeout(DEADLINE).unwrap_or_else(|_| panic!("no such frame in {:#?}", self.frames));
-            self.longest_line = self.longest_line.max(line.len() + 1);
-            self.frames.push(serde_json::from_str(&line).unwrap());
-        }
-        self.frames.iter().find(|frame| matches(frame)).unwrap().clone()
-    }
-
-    #[track_caller]
-    pub fn reply(&mut self, id: &Value) -> Value {
-        self.expect(|frame| frame["id"] == *id && frame["method"].is_null())
-    }
-
-    #[track_caller]
-    pub fn call(&mut self, method: &str, params: Value) -> Value {
-        let id = self.request(method, params);
-        self.reply(&id)
-    }
-
-    pub fn prompt(&mut self, session: &str, text: &str) -> Value {
-        self.request("session/prompt", json!({"sessionId": session, "prompt": [{"type": "text", "text": text}]}))
-    }
-
-    #[track_caller]
-    pub fn stop_reason(&mut self, id: &Value) -> String {
-        let reply = self.reply(id);
-        reply["result"]["stopReason"].as_str().unwrap_or_else(|| panic!("{reply}")).to_owned()
-    }
-
-    #[track_caller]
-    pub fn turn(&mut self, session: &str, text: &str) -> String {
-        let id = self.prompt(session, text);
-        self.stop_reason(&id)
-    }
-
-    /// Waits for the `nth` request of this method, counted from 1.
-    #[track_caller]
-    pub fn asked(&mut self, method: &str, nth: u64) -> Value {
-        self.expect(|frame| frame["method"] == method && frame["id"] == nth)
-    }
-
-    pub fn choose(&mut self, request: &Value, option: &str) {
-        self.send(json!({"id": request["id"], "result": {"outcome": {"outcome": "selected", "optionId": option}}}));
-    }
-
-    pub fn updates(&self, kind: &str) -> Vec<&Value> {
-        self.frames.iter().map(|frame| &frame["params"]["update"]).filter(|it| it["sessionUpdate"] == kind).collect()
-    }
-
-    pub fn text(&self) -> String {
-        self.updates("agent_message_chunk").iter().map(|it| it["content"]["text"].as_str().unwrap()).collect()
-    }
-
-    #[track_caller]
-    pub fn expect_text(&mut self, words: &str) {
-        self.expect(|frame| {
-            frame["params"]["update"]["content"]["text"].as_str().is_some_and(|text| text.contains(words))
-        });
     }
 }

@@ -1,0 +1,202 @@
+//! Loading, listing and closing sessions, and what can be set in them.
+
+use super::PERMISSION;
+use crate::harness::*;
+
+fn listed(editor: &mut Editor, params: Value) -> Vec<Value> {
+    editor.call("session/list", params)["result"]["sessions"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|it| it["sessionId"].clone())
+        .collect()
+}
+
+#[test]
+fn load_replays_both_sides_before_its_result_and_resume_replays_nothing() {
+    let w = World::with_replies([vec![say("Looking."), call("list_dir", json!({}))], done()]);
+    let run = w.run(&[]);
+    w.completes(&run);
+    let past = "user_message_chunk session_info_update agent_message_chunk usage_update tool_call tool_call_update \
+                agent_message_chunk usage_update";
+    for (method, story) in [("session/load", format!("result {past} result")), ("session/resume", "result".into())] {
+        let mut editor = Editor::able_to(&w, &[], json!({}));
+        editor.about(&run, method, json!({"cwd": w.work}));
+        assert_eq!(editor.story(), story);
+        assert_eq!(editor.turn(&run, method), "end_turn");
+    }
+    assert_eq!(w.model.last().with_role("user").len(), 3);
+}
+
+#[test]
+fn a_run_from_the_terminal_is_picked_up_with_its_open_request_and_followed_live() {
+    let gate = Gate::default();
+    let w = World::with_replies([vec![write("a"), write("b")], vec![say("Nearly "), gate.hold(), say("done.")]]);
+    let run = w.run(&[]);
+    w.ok(&["respond", &w.request(&run, 0), "--approve"]);
+    w.request(&run, 1);
+    let mut first = Editor::able_to(&w, &[], json!({}));
+    first.about(&run, "session/load", json!({"cwd": w.work}));
+    let request = first.asked(PERMISSION, 1);
+    assert_eq!(request["params"]["toolCall"]["title"], "Create b");
+    first.choose(&request, "allow_once");
+    first.expect_text("Nearly ");
+
+    let mut second = Editor::able_to(&w, &[], json!({}));
+    second.about(&run, "session/load", json!({"cwd": w.work}));
+    gate.open();
+    for editor in [&mut first, &mut second] {
+        editor.expect_text("done.");
+        assert_eq!(editor.text(), "Nearly done.");
+    }
+}
+
+#[test]
+fn the_list_is_paged_and_filtered_and_a_deleted_session_is_gone() {
+    let w = World::with_replies([done()]);
+    w.ok(&["run", "-t", &"A long title. ".repeat(9), "--count", "300", "--wait"]);
+    let (mut editor, session) = Editor::open(&w, &[]);
+    let next = editor.call("session/list", json!({"cwd": w.work}))["result"]["nextCursor"].clone();
+    let all = [listed(&mut editor, json!({})), listed(&mut editor, json!({"cursor": next}))].concat();
+    assert_eq!(
+        (all.iter().collect::<std::collections::HashSet<_>>().len(), all.len(), next.is_string()),
+        (301, 301, true)
+    );
+    assert_eq!(listed(&mut editor, json!({"cwd": "/unused"})), [""; 0]);
+
+    editor.turn(&session, "Hi.");
+    for id in [&session, &session, "unknown", "coder"] {
+        assert_eq!(editor.about(id, "session/delete", json!({}))["result"], json!({}));
+    }
+    w.ok(&["daemon", "restart"]);
+    assert!(!listed(&mut editor, json!({})).contains(&json!(session)) && !w.run_file(&session, "").exists());
+    assert_eq!(editor.about(&session, "session/load", json!({"cwd": w.work}))["error"]["code"], -32002);
+    assert_eq!(w.json(&["ps", "--all"])["finished"].as_array().unwrap().len(), 300);
+}
+
+#[test]
+fn close_cancels_the_turn_unless_the_session_was_detached() {
+    let gate = Gate::default();
+    let w = World::with_replies([vec![gate.hold(), say("All done.")]]);
+    let (mut editor, closed) = Editor::open(&w, &[]);
+    let detached = editor.new_session(&w);
+    let turns = [editor.prompt(&closed, "Go."), editor.prompt(&detached, "Go.")];
+    w.model.wait_for(2);
+    assert_eq!(editor.turn(&detached, "/detach"), "end_turn");
+    for session in [&closed, &detached, &closed, "unknown"] {
+        assert_eq!(editor.about(session, "session/close", json!({}))["result"], json!({}));
+    }
+    assert_eq!(
+        (turns.map(|id| editor.stop_reason(&id)), w.meta(&closed)["status"].clone()),
+        (["cancelled"; 2].map(String::from), json!("cancelled"))
+    );
+    let late = editor.prompt(&closed, "More.");
+    assert_eq!(editor.reply(&late)["error"]["code"], -32002);
+    gate.open();
+    w.completes(&detached);
+}
+
+#[test]
+fn plan_mode_changes_nothing_and_keeps_the_prompts_prefix() {
+    let w = World::new(
+        |request| if request.number % 2 == 0 { vec![write("a"), shell("touch b"), shell("ls")] } else { done() },
+    );
+    let (mut editor, session) = Editor::open(&w, &["--allow", "shell"]);
+    assert_eq!(editor.about(&session, "session/set_mode", json!({"modeId": "plan"}))["result"], json!({}));
+    editor.turn(&session, "Plan it.");
+    let planned = w.model.last();
+    assert_eq!(
+        planned.results().iter().map(|it| it.contains("plan mode is on")).collect::<Vec<_>>(),
+        [true, true, false]
+    );
+    assert_eq!(
+        (w.read("a"), w.read("b"), editor.updates("current_mode_update")[0]["currentModeId"].clone()),
+        (None, None, json!("plan"))
+    );
+
+    let set = editor.about(&session, "session/set_config_option", json!({"configId": "mode", "value": "yolo"}));
+    assert_eq!(set["result"]["configOptions"][0]["currentValue"], "yolo");
+    editor.turn(&session, "Do it.");
+    let (before, after) = (planned.body["messages"].as_array().unwrap(), w.model.last().body);
+    assert!(after["messages"].as_array().unwrap().starts_with(before) && after["tools"] == planned.body["tools"]);
+    assert!(w.read("a").is_some() && w.read("b").is_some());
+}
+
+#[test]
+fn switching_to_plan_mode_refuses_the_call_that_is_waiting() {
+    let w = World::with_replies([vec![write("a")], done()]);
+    let (mut editor, session) = Editor::open(&w, &[]);
+    let turn = editor.prompt(&session, "Go.");
+    let request = editor.asked(PERMISSION, 1);
+    editor.about(&session, "session/set_mode", json!({"modeId": "plan"}));
+    editor.choose(&request, "allow_once");
+    assert_eq!((editor.stop_reason(&turn), w.read("a")), ("end_turn".into(), None));
+}
+
+#[test]
+fn the_mode_and_the_model_are_kept_by_the_daemon() {
+    let w = World::with_replies([done()]);
+    w.write_config(&format!(
+        "[model_providers.local]\nbase_url = \"{}\"\nmodels = [\"small\", \"large\"]",
+        w.model.url
+    ));
+    let (mut editor, session) = Editor::open(&w, &[]);
+    editor.turn(&session, "One.");
+    editor.about(&session, "session/set_config_option", json!({"configId": "model", "value": "local/large"}));
+    editor.about(&session, "session/set_mode", json!({"modeId": "plan"}));
+    w.ok(&["daemon", "restart"]);
+    let mut later = Editor::able_to(&w, &[], json!({}));
+    let result = later.about(&session, "session/resume", json!({"cwd": w.work}))["result"].clone();
+    assert_eq!(
+        [&result["modes"]["currentModeId"], &result["configOptions"][1]["currentValue"]],
+        ["plan", "local/large"]
+    );
+    later.turn(&session, "Two.");
+    assert_eq!(w.model.requests().iter().map(|it| it.body["model"].clone()).collect::<Vec<_>>(), ["small", "large"]);
+}
+
+#[test]
+fn reject_always_denies_later_calls_of_the_kind_unasked() {
+    let w = World::with_replies([vec![write("a"), write("b")], done()]);
+    let (mut editor, session) = Editor::open(&w, &[]);
+    let turn = editor.prompt(&session, "Go.");
+    let request = editor.asked(PERMISSION, 1);
+    let kinds: Vec<_> = request["params"]["options"].as_array().unwrap().iter().map(|it| it["kind"].clone()).collect();
+    assert_eq!(kinds, ["allow_once", "allow_always", "reject_once", "reject_always"]);
+    editor.choose(&request, "reject_always");
+    assert_eq!((editor.stop_reason(&turn), w.read("b")), ("end_turn".into(), None));
+    assert_has(&w.model.last().results()[1], "for the rest of this run");
+}
+
+#[test]
+fn compact_puts_a_summary_in_place_of_all_but_the_task() {
+    let w =
+        World::new(|request| vec![say(["Long answer.", "Second answer.", "The gist.", "All done."][request.number])]);
+    let (mut editor, session) = Editor::open(&w, &[]);
+    let early = editor.prompt(&session, "/compact");
+    assert_has(editor.reply(&early)["error"]["message"].as_str().unwrap(), "nothing to compact");
+    for text in ["The task.", "Second question.", "/compact", "Go on."] {
+        assert_eq!(editor.turn(&session, text), "end_turn");
+    }
+    let summary = "[System] The conversation since the first message, in summary:\nThe gist.";
+    assert_eq!(
+        w.model.last().body["messages"].as_array().unwrap()[1..],
+        [json!({"role": "user", "content": format!("The task.\n\n{summary}\n\nGo on.")})]
+    );
+}
+
+#[test]
+fn region_markers_fill_the_blueprints_inputs() {
+    let w = World::with_replies([done()]);
+    w.blueprint("[context.regions]\nnotes = { kind = \"pinned\", seed = \"spec\", required = true }\n[stages.work]");
+    let (mut editor, session) = Editor::open(&w, &[]);
+    let lacking = editor.prompt(&session, "Build it.");
+    assert_has(editor.reply(&lacking)["error"]["message"].as_str().unwrap(), "---region:spec---");
+    editor.turn(
+        &session,
+        "Build it.\r\n ---region:spec--- \r\nBlue.\r\n---region:unknown---\nIgnored.\n---end-regions---\nDropped.",
+    );
+    let last = w.model.last();
+    assert!(last.with_role("system")[0]["content"].as_str().unwrap().ends_with("## notes\nBlue."));
+    assert_eq!(last.with_role("user")[0]["content"], "Build it.");
+}
