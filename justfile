@@ -10,6 +10,10 @@ demo:
 test filter="":
     cargo test --workspace -- {{ quote(filter) }}
 
+# Test against real ACP clients and a real MCP server
+interop:
+    interop/run
+
 # Format the code
 fmt:
     cargo fmt --all
