@@ -81,3 +81,24 @@ fn plan_mode_and_deny_hold_for_mcp_tools() {
     editor.turn(&session, "Go.");
     assert_has(&w.model.last().results()[0], "plan mode is on");
 }
+
+#[test]
+fn a_stop_during_a_servers_slow_start_comes_before_the_model_is_called() {
+    let w = World::with_replies([done()]);
+    for (leaves, status) in [(false, "cancelled"), (true, "paused")] {
+        let mut host = Editor::start(&w, &[]);
+        host.call("initialize", json!({"protocolVersion": 1, "clientInfo": {"name": "gc"}}));
+        let slow = json!([{"name": status, "command": "sh", "args": ["-c", format!("touch {status}; sleep 3")]}]);
+        let session =
+            host.call("session/new", json!({"cwd": w.work, "mcpServers": slow}))["result"]["sessionId"].clone();
+        let session = session.as_str().unwrap();
+        host.prompt(session, "Go.");
+        until("the server to start", || w.read(status));
+        if leaves {
+            host.process.0.stdin.take();
+        } else {
+            host.cancel(session);
+        }
+        assert_eq!((w.nth_event(session, "status_changed", 1)["status"].clone(), w.model.count()), (json!(status), 0));
+    }
+}

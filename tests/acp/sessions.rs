@@ -200,3 +200,76 @@ fn region_markers_fill_the_blueprints_inputs() {
     assert!(last.with_role("system")[0]["content"].as_str().unwrap().ends_with("## notes\nBlue."));
     assert_eq!(last.with_role("user")[0]["content"], "Build it.");
 }
+
+#[test]
+fn a_prompt_that_was_sent_before_a_question_does_not_answer_it() {
+    let gate = Gate::default();
+    let w = World::with_replies([vec![gate.hold(), call("ask_user_confirm", json!({"prompt": "Drop it?"}))], done()]);
+    let (mut editor, session) = Editor::open(&w, &[]);
+    let turns = [editor.prompt(&session, "Go."), editor.prompt(&session, "yes")];
+    editor.catch_up();
+    gate.open();
+    assert_eq!(turns.map(|id| editor.stop_reason(&id)), ["end_turn"; 2]);
+    editor.turn(&session, "no");
+    assert_eq!(
+        (w.model.last().results(), w.model.last().with_role("user")[1]["content"].clone()),
+        (vec!["no".into()], json!("yes"))
+    );
+    let mut later = Editor::able_to(&w, &[], json!({}));
+    later.about(&session, "session/load", json!({"cwd": w.work}));
+    assert_eq!(
+        (later.text().contains("Drop it?"), later.updates("user_message_chunk")[2]["content"]["text"].clone()),
+        (true, json!("no"))
+    );
+}
+
+#[test]
+fn a_cancelled_compaction_and_a_refused_prompt_leave_no_trace_in_the_conversation() {
+    let w = World::new(|request| match request.number {
+        1 => vec![say("In summ"), Gate::default().hold()],
+        2 => vec![Step::Finish("content_filter")],
+        _ => done(),
+    });
+    let (mut editor, session) = Editor::open(&w, &[]);
+    editor.turn(&session, "One.");
+    let compaction = editor.prompt(&session, "/compact");
+    editor.expect_text("In summ");
+    editor.cancel(&session);
+    assert_eq!(
+        [editor.stop_reason(&compaction), editor.turn(&session, "Bad."), editor.turn(&session, "Two.")],
+        ["cancelled", "refusal", "end_turn"]
+    );
+    let messages = w.model.last().body["messages"].as_array().unwrap().clone();
+    assert_eq!(messages[1..].iter().map(|it| it["content"].clone()).collect::<Vec<_>>(), ["One.", "All done.", "Two."]);
+}
+
+#[test]
+fn a_resumed_run_shows_its_open_call_to_its_end_and_says_when_it_fails() {
+    let w = World::with_replies([vec![write("a")], refuse(400, "no more")]);
+    let run = w.run(&[]);
+    w.request(&run, 0);
+    let mut editor = Editor::able_to(&w, &[], json!({}));
+    editor.about(&run, "session/resume", json!({"cwd": w.work}));
+    let request = editor.asked(PERMISSION, 1);
+    editor.choose(&request, "allow_once");
+    editor.expect_text("no more");
+    assert_eq!(
+        (editor.updates("tool_call").len(), editor.updates("tool_call_update")[1]["status"].clone()),
+        (1, json!("completed"))
+    );
+}
+
+#[test]
+fn a_waiting_prompt_reaches_the_run_when_the_editor_goes() {
+    let gate = Gate::default();
+    let w = World::with_replies([vec![gate.hold(), say("All done.")]]);
+    let (mut editor, session) = Editor::open(&w, &[]);
+    editor.prompt(&session, "One.");
+    w.model.wait_for(1);
+    editor.prompt(&session, "Two.");
+    editor.process.0.stdin.take();
+    editor.process.exit_code();
+    gate.open();
+    w.completes(&session);
+    assert_has(&w.model.last().raw, "Two.");
+}

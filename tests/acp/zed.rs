@@ -134,3 +134,32 @@ fn a_commands_output_is_live_with_a_terminal_and_without() {
         }
     }
 }
+
+#[test]
+fn a_cancelled_edit_does_not_write_the_disks_text_over_the_buffer() {
+    let w =
+        World::with_replies([vec![call("edit_file", json!({"path": "a", "old_str": "a", "new_str": "b"}))], done()]);
+    w.write("a", "a on disk");
+    let (mut editor, session) = zed(&w, &["--yolo"]);
+    let turn = editor.prompt(&session, "Go.");
+    serve(&mut editor, READ, 1, json!({"content": "a"}));
+    editor.asked(READ, 2);
+    editor.cancel(&session);
+    assert_eq!(
+        (editor.stop_reason(&turn), editor.story().contains(WRITE), w.read("a").unwrap()),
+        ("cancelled".into(), false, "a on disk".into())
+    );
+}
+
+#[test]
+fn what_was_typed_during_an_approval_is_not_overwritten() {
+    let w = World::with_replies([vec![write("a")], done()]);
+    let (mut editor, session) = zed(&w, &[]);
+    let turn = editor.prompt(&session, "Go.");
+    serve(&mut editor, READ, 1, json!({"content": "old"}));
+    let request = editor.asked(super::PERMISSION, 2);
+    editor.choose(&request, "allow_once");
+    serve(&mut editor, READ, 3, json!({"content": "old, and more"}));
+    editor.stop_reason(&turn);
+    assert_has(&w.model.last().results()[0], "changed while this call waited");
+}

@@ -155,7 +155,7 @@ impl Bridge {
         let session = session.unwrap_or_else(|| {
             let (commands, incoming) = mpsc::unbounded_channel();
             self.sessions.insert(run.to_string(), commands.clone());
-            self.tasks.spawn(Session::new(run, client, host, self.peer.clone()).serve(incoming));
+            self.tasks.spawn(Session::new(run, client, host, self.peer.clone(), incoming).serve());
             commands
         });
         let _ = session.send(Command::Open { id, opening, mcp_servers: host::mcp_servers(params) });

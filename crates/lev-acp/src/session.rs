@@ -12,7 +12,7 @@ use std::time::Duration;
 use agent_client_protocol_schema::v1::{self as acp, SessionUpdate};
 use lev_client::{Client, Follower, Provider, Turn, Update};
 use lev_protocol::{
-    Cursor, Error, EventKind, Interaction, McpServer, MessageId, Options, Pause, RunId, RunStatus, Subscribe,
+    Cursor, Error, EventKind, Interaction, McpServer, MessageId, Options, Pause, RequestId, RunId, RunStatus, Subscribe,
 };
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot, watch};
@@ -59,6 +59,14 @@ struct Active {
     cancelled: bool,
 }
 
+/// A prompt that has not been handed to the daemon.
+struct Waiting {
+    id: Value,
+    said: Said,
+    /// The request that was open when it came, and so the only one that it can be an answer to.
+    saw: Option<RequestId>,
+}
+
 pub(crate) struct Session {
     run: RunId,
     client: Client,
@@ -68,12 +76,15 @@ pub(crate) struct Session {
     follower: Option<Follower>,
     cursor: Cursor,
     files: Option<Provider>,
-    cancels: watch::Sender<()>,
+    cancels: watch::Sender<bool>,
     mcp_servers: Vec<McpServer>,
     options: Options,
     status: RunStatus,
     active: Option<Active>,
-    waiting: VecDeque<(Value, Said)>,
+    waiting: VecDeque<Waiting>,
+    commands: mpsc::UnboundedReceiver<Command>,
+    /// Commands that were read while a prompt was being handed over.
+    put_off: VecDeque<Command>,
     /// Closing the session leaves its run working.
     is_detached: bool,
     /// Messages that the client sent itself, and so is not shown.
@@ -94,7 +105,7 @@ async fn maybe<T>(future: Option<impl Future<Output = T>>) -> T {
 }
 
 impl Session {
-    pub fn new(run: RunId, client: Client, host: Host, peer: Peer) -> Self {
+    pub fn new(run: RunId, client: Client, host: Host, peer: Peer, commands: mpsc::UnboundedReceiver<Command>) -> Self {
         Self {
             transcript: Transcript::new(Speech::new(run.clone(), peer.clone(), &host), &host),
             run,
@@ -104,12 +115,14 @@ impl Session {
             follower: None,
             cursor: Cursor::default(),
             files: None,
-            cancels: watch::Sender::new(()),
+            cancels: watch::Sender::new(false),
             mcp_servers: Vec::new(),
             options: Options::default(),
             status: RunStatus::Starting,
             active: None,
             waiting: VecDeque::new(),
+            commands,
+            put_off: VecDeque::new(),
             is_detached: false,
             own_messages: HashSet::new(),
             open: None,
@@ -118,12 +131,16 @@ impl Session {
         }
     }
 
-    pub async fn serve(mut self, mut commands: mpsc::UnboundedReceiver<Command>) {
+    pub async fn serve(mut self) {
         loop {
             let beats = self.host.is_gas_city && self.is_working();
+            let heartbeat_at = self.transcript.speech.last_sent + HEARTBEAT;
+            let output_at = self.transcript.output_due.map(|(at, _)| at);
+            let (put_off, commands) = (self.put_off.pop_front(), &mut self.commands);
+            let command = async { if put_off.is_some() { put_off } else { commands.recv().await } };
             tokio::select! {
                 biased;
-                command = commands.recv() => match command {
+                command = command => match command {
                     Some(Command::Open { id, opening, mcp_servers }) => {
                         self.mcp_servers = mcp_servers;
                         self.open(id, opening).await;
@@ -135,9 +152,11 @@ impl Session {
                     Some(Command::Close) => return self.close().await,
                     None => return self.leave().await,
                 },
-                reply = maybe(self.asked.as_mut().map(|(_, reply)| reply)) => self.take_reply(reply.ok().and_then(Result::ok)).await,
-                () = maybe(self.transcript.output_due.map(|(at, _)| sleep_until(at))) => self.transcript.send_due_output().await,
-                () = sleep_until(self.transcript.speech.last_sent + HEARTBEAT), if beats => self.transcript.speech.heartbeat().await,
+                reply = maybe(self.asked.as_mut().map(|(_, reply)| reply)) => {
+                    self.take_reply(reply.ok().and_then(Result::ok)).await;
+                }
+                () = maybe(output_at.map(sleep_until)) => self.transcript.send_due_output().await,
+                () = sleep_until(heartbeat_at), if beats => self.transcript.speech.heartbeat().await,
                 update = maybe(self.follower.as_mut().map(Follower::next)) => self.take_update(update).await,
             }
             self.begin_waiting_prompts().await;
@@ -196,6 +215,7 @@ impl Session {
         while let Some(follower) = &mut self.follower
             && let Update::Event(event, _) = follower.next().await?
         {
+            self.recall(&event.kind).await;
             self.observe(event.cursor, &event.kind).await;
             ending = matches!(event.kind, EventKind::Completed { .. }).then_some(event.kind).or(ending);
         }
@@ -211,6 +231,17 @@ impl Session {
         self.configure(None, None).await
     }
 
+    /// Shows what the past holds in another form than the present: questions, their answers and failures.
+    async fn recall(&mut self, event: &EventKind) {
+        let question = self.open_question().cloned();
+        if let (EventKind::InteractionSettled { settlement, .. }, Some(question)) = (event, question) {
+            self.transcript.speech.say(&question.prompt).await;
+            self.transcript.speech.text(Voice::User, &requests::answer_text(&question, settlement)).await;
+        } else if let EventKind::Completed { error: Some(error), .. } = event {
+            self.transcript.speech.say(&format!("Error: {error}")).await;
+        }
+    }
+
     /// Shows an event and keeps track of it, whether it is past or live.
     async fn observe(&mut self, cursor: Option<Cursor>, event: &EventKind) {
         if let Some(cursor) = cursor {
@@ -219,7 +250,10 @@ impl Session {
         if let EventKind::MessageQueued { message, prompt } = event
             && !self.own_messages.remove(message)
         {
-            self.transcript.speech.text(Voice::User, &prompt.text).await;
+            self.transcript
+                .speech
+                .text(Voice::User, &(prompt.text.clone() + &"\n[image]".repeat(prompt.images.len())))
+                .await;
         } else if let EventKind::InteractionOpened { request } = event {
             self.open = Some(request.clone());
         } else if let EventKind::InteractionSettled { .. } = event {
@@ -237,7 +271,8 @@ impl Session {
             Ok(Update::CaughtUp(_)) => return,
             Err(error) => {
                 self.follower = None;
-                return self.end(Err(error.sentence())).await;
+                self.withdraw().await;
+                return self.fail(error.sentence()).await;
             }
         };
         self.observe(event.cursor, &event.kind).await;
@@ -250,6 +285,7 @@ impl Session {
 
     /// The host has gone. Gas City means "stop" by that; an editor may only have been closed.
     async fn leave(&mut self) {
+        self.hand_over_waiting_prompts().await;
         if self.host.is_gas_city && self.is_working() && !self.is_detached {
             let _ = self.client.call(Pause { run: self.run.to_string() }).await;
         }

@@ -25,7 +25,9 @@ const MAX_STEP_BYTES: usize = 500;
 
 #[derive(Default)]
 struct OpenCall {
-    kind: CallKind,
+    preview: CallPreview,
+    /// The client has been told of it, and has not been told that it failed.
+    is_shown: bool,
     has_terminal: bool,
     /// The end of its output so far.
     tail: String,
@@ -129,14 +131,20 @@ impl Transcript {
     }
 
     async fn announce(&mut self, call: CallId, preview: &CallPreview) {
-        if self.speech.is_muted {
-            return;
-        }
         let has_terminal = self.shows_terminals && preview.kind == CallKind::Execute;
-        self.announced.insert(call, OpenCall { kind: preview.kind, has_terminal, ..OpenCall::default() });
-        let proposed = tool_calls::proposed(call, preview, self.arguments.remove(&call));
-        let proposed = if has_terminal { tool_calls::with_terminal(proposed) } else { proposed };
-        self.speech.update(SessionUpdate::ToolCall(proposed)).await;
+        self.announced.insert(call, OpenCall { preview: preview.clone(), has_terminal, ..OpenCall::default() });
+        self.show_open_calls().await;
+    }
+
+    /// Announces the calls under way that the client does not know, as after a resume.
+    pub async fn show_open_calls(&mut self) {
+        let is_muted = self.speech.is_muted;
+        for (call, open) in self.announced.iter_mut().filter(|(_, open)| !open.is_shown && !is_muted) {
+            open.is_shown = true;
+            let proposed = tool_calls::proposed(*call, &open.preview, self.arguments.remove(call));
+            let proposed = if open.has_terminal { tool_calls::with_terminal(proposed) } else { proposed };
+            self.speech.update(SessionUpdate::ToolCall(proposed)).await;
+        }
     }
 
     async fn add_output(&mut self, call: CallId, text: &str) {
@@ -169,7 +177,7 @@ impl Transcript {
     async fn finish(&mut self, call: CallId, result: &CallResult) {
         let Some(open) = self.announced.remove(&call) else { return };
         self.output_due.take_if(|(_, due)| *due == call);
-        let mut finished = tool_calls::finished(call, open.kind, result);
+        let mut finished = tool_calls::finished(call, open.preview.kind, result);
         if open.has_terminal {
             // The first line says how the command ended. The rest is output, which a replay has not shown yet.
             let (ending, output) = result.text.split_once('\n').unwrap_or((&result.text, ""));
@@ -182,8 +190,12 @@ impl Transcript {
 
     /// For a turn that ends here without the daemon's word on its calls.
     pub async fn fail_open_calls(&mut self, why: &str) {
-        while let Some((&call, _)) = self.announced.first_key_value() {
+        let shown = self.announced.iter().filter(|(_, open)| open.is_shown);
+        for (call, preview) in shown.map(|(call, open)| (*call, open.preview.clone())).collect::<Vec<_>>() {
+            let has_terminal = self.announced[&call].has_terminal;
             self.finish(call, &CallResult::failed(why)).await;
+            // The daemon still has it, so it is announced again if the run goes on.
+            self.announced.insert(call, OpenCall { preview, has_terminal, ..OpenCall::default() });
         }
         self.speech.flush().await;
     }

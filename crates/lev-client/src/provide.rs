@@ -1,5 +1,7 @@
 //! Carries out tools for a run, across restarts of the daemon.
 
+use std::time::Duration;
+
 use lev_protocol::{ClientCall, ClientOutcome, Error, ErrorCode, Fulfil, Lease, Provide, Request};
 use tokio::task::JoinSet;
 
@@ -9,16 +11,16 @@ use crate::{Client, Link};
 pub struct Provider(JoinSet<()>);
 
 impl Provider {
-    /// `carry_out` runs apart from the caller's own work, because the daemon may need a result before it can reply to
+    /// `carry_out` is told how long it has. It runs apart from the caller's own work, because the daemon may need a result before it can reply to
     /// one of the caller's requests.
     pub async fn start<Work: Future<Output = ClientOutcome> + Send + 'static>(
         link: &Link,
         offer: Provide,
-        carry_out: impl Fn(ClientCall) -> Work + Send + 'static,
+        carry_out: impl Fn(ClientCall, Duration) -> Work + Send + 'static,
     ) -> Result<Self, Error> {
         let (link, offer, mut task) = (link.clone(), Request::from(offer), JoinSet::new());
         let mut connection = link.connect().await?;
-        connection.request::<Lease>(&offer).await?;
+        let time = Duration::from_millis(connection.request::<Lease>(&offer).await?.lease_ms);
         task.spawn(async move {
             // The daemon bounds the calls that a run has in flight.
             let mut calls = JoinSet::new();
@@ -28,7 +30,7 @@ impl Provider {
                     Ok(None) => {}
                     Ok(Some(call)) => {
                         let mut client = Client::new(Link { may_start: false, ..link.clone() });
-                        let (lease, work) = (call.lease.clone(), carry_out(call));
+                        let (lease, work) = (call.lease.clone(), carry_out(call, time));
                         calls.spawn(async move { client.call(Fulfil { lease, outcome: work.await }).await });
                     }
                     Err(error) if error.code == ErrorCode::NoDaemon => {

@@ -159,6 +159,12 @@ impl Conversation {
         self.turn_start = self.added;
     }
 
+    pub fn forget_turn(&mut self) {
+        let kept = self.entries.iter().take_while(|(number, _)| *number < self.turn_start).count();
+        self.entries.truncate(kept);
+        self.has_gap &= kept > 1;
+    }
+
     pub fn last_exchange(&self) -> Option<&Exchange> {
         self.entries().rev().find_map(Entry::exchange)
     }

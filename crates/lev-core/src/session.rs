@@ -77,7 +77,7 @@ impl Run {
         if self.conversation.last_exchange().is_none() {
             return Err(Error::new(ErrorCode::WrongState, "there is nothing to compact yet"));
         }
-        let opening = Opening { tools: self.mcp_tools.clone(), ..opening };
+
         Ok([self.open_turn(opening), vec![Event::CompactionStarted]].concat())
     }
 }

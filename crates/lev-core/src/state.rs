@@ -332,6 +332,12 @@ impl Run {
             Event::CancelRequested => self.hold = Some(Hold::Cancelling),
             Event::StatusChanged { status, waiting_on } => self.announced = (*status, waiting_on.clone()),
             Event::TurnEnded { reason, error } => {
+                // A request for a summary that never came, or a prompt that the model refuses, would spoil every later turn.
+                if self.turn.compacting || *reason == EndReason::Refusal {
+                    self.conversation.forget_turn();
+                    self.plan_mode_noted &= self.turn.compacting;
+                    self.turn.compacting = false;
+                }
                 self.hold = None;
                 self.phase = Phase::Ended { reason: *reason, error: error.clone() };
             }

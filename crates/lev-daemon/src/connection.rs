@@ -86,9 +86,9 @@ pub(crate) async fn serve(world: Arc<World>, stream: Stream) {
         let Ok(Some(line)) = line else {
             // A script may close its sending side and still listen.
             tokio::select! {
-            _ = stopping.wait_for(|stopping| *stopping), if !connection.subscriptions.is_empty() => break,
-            _ = hangup(&stream), if !connection.subscriptions.is_empty() => return,
-            else => return,
+                _ = stopping.wait_for(|stopping| *stopping), if !connection.subscriptions.is_empty() => break,
+                _ = hangup(&stream), if !connection.subscriptions.is_empty() => return,
+                else => return,
             }
         };
         if connection.take(line).await.is_err() {

@@ -11,7 +11,7 @@ use lev_blueprint::tools::{self, ToolClass};
 use lev_core::{Clearance, Event, Input, Need, Review};
 use lev_protocol::{Answer, CallId, Env, Error, MessageId, Prompt, RequestId, RunId, RunMode, RunStatus, WaitReason};
 use lev_store::{Append, Surroundings};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::draft::Draft;
 use crate::effects::{self, Effects};
@@ -55,13 +55,23 @@ struct Driver {
     draft: Draft,
     effects: Effects,
     incoming: mpsc::UnboundedReceiver<Mail>,
+    /// A cancel is in the mailbox, so nothing slow is worth waiting for.
+    cancel_waits: watch::Sender<bool>,
+    /// The run has needs that were put off, because mail may change them.
+    has_yielded: bool,
     /// Slots for the effects that the draft starts.
     slots: Vec<Slot>,
     /// The draft holds what was never committed, and could not be read afresh.
     is_stale: bool,
 }
 
-pub(crate) async fn drive(world: Arc<World>, id: RunId, first: Mail, mut incoming: mpsc::UnboundedReceiver<Mail>) {
+pub(crate) async fn drive(
+    world: Arc<World>,
+    id: RunId,
+    first: Mail,
+    mut incoming: mpsc::UnboundedReceiver<Mail>,
+    cancel_waits: watch::Sender<bool>,
+) {
     let mut next = Some(first);
     let run = match world.load(&id).await {
         Ok(run) => run,
@@ -74,7 +84,16 @@ pub(crate) async fn drive(world: Arc<World>, id: RunId, first: Mail, mut incomin
         }
     };
     let effects = Effects::default();
-    let mut driver = Driver { world, draft: Draft::new(run), effects, incoming, slots: Vec::new(), is_stale: false };
+    let mut driver = Driver {
+        world,
+        draft: Draft::new(run),
+        effects,
+        incoming,
+        cancel_waits,
+        has_yielded: false,
+        slots: Vec::new(),
+        is_stale: false,
+    };
     driver.draft.report(Input::Recover);
     if !driver.draft.is_committed() {
         driver.draft.proceed();
@@ -84,7 +103,10 @@ pub(crate) async fn drive(world: Arc<World>, id: RunId, first: Mail, mut incomin
         if let Some(mail) = next.take() {
             driver.open(mail).await;
         }
-        if driver.effects.is_idle() && driver.world.retire(&id, &driver.incoming) {
+        if driver.has_yielded && driver.incoming.is_empty() {
+            driver.settle().await;
+        }
+        if !driver.has_yielded && driver.effects.is_idle() && driver.world.retire(&id, &driver.incoming) {
             return;
         }
         tokio::select! {
@@ -100,6 +122,15 @@ fn is_mended_by(world: &World, run: &lev_core::Run, env: &Env) -> bool {
     let needs_setup = run.status().1.is_some_and(|waiting| waiting.reason == WaitReason::NeedsSetup);
     let config = world.config.last_good().ok().filter(|_| needs_setup);
     config.zip(run.model()).is_some_and(|(config, model)| config.providers.endpoint(&model.provider, env).is_ok())
+}
+
+async fn unless_cancelled<T>(cancel_waits: &watch::Sender<bool>, work: impl Future<Output = T>) -> Option<T> {
+    let mut cancel_waits = cancel_waits.subscribe();
+    tokio::select! {
+                biased;
+                _ = cancel_waits.wait_for(|waits| *waits) => None,
+                done = work => Some(done),
+    }
 }
 
 fn refuse(mail: Mail, error: &Error) {
@@ -140,9 +171,8 @@ impl Driver {
         let is_cancel = matches!(order, Order::Cancel);
         let input = match order {
             Order::Compact { env } => {
-                let surroundings = Surroundings { env, mcp_servers: Vec::new() };
-                let (opening, _) = opening::for_turn(&self.world, run, &surroundings).await?;
-                new_env = Some(Arc::new(surroundings));
+                let opening = opening::for_turn(&self.world, run, &env, &mut warnings).await?;
+                new_env = Some(Arc::new(Surroundings { env, mcp_servers: Vec::new() }));
                 Input::Compact(opening)
             }
             Order::Configure { mode, model: None, .. } => Input::Configure { mode, model: None },
@@ -156,13 +186,18 @@ impl Driver {
                 if let Some(earlier) = run.queued_under(key.as_deref(), &prompt)? {
                     message = earlier;
                 } else if run.is_between_turns() {
-                    let opened = opening::for_turn(&self.world, run, &surroundings).await?;
-                    (opening, warnings, new_env) = (Some(opened.0), opened.1, Some(Arc::new(surroundings)));
+                    let mut opened = opening::for_turn(&self.world, run, &surroundings.env, &mut warnings).await?;
+                    let listing = mcp::list(&self.world, run, &surroundings, &mut warnings);
+                    opened.tools = unless_cancelled(&self.cancel_waits, listing).await.unwrap_or(opened.tools);
+                    (opening, new_env) = (Some(opened), Some(Arc::new(surroundings)));
                 }
                 Input::Message { key, prompt, inputs, opening }
             }
             Order::Answer { key, request, answer, by } => Input::Answer { key, request, answer, by },
-            Order::Cancel => Input::Cancel { partial: self.world.bus.seal_reply(run.id()) },
+            Order::Cancel => {
+                self.cancel_waits.send_replace(false);
+                Input::Cancel { partial: self.world.bus.seal_reply(run.id()) }
+            }
             Order::Pause => Input::Pause,
             Order::Resume { env } => {
                 if let Some(env) = env.filter(|env| is_mended_by(&self.world, run, env)) {
@@ -217,7 +252,13 @@ impl Driver {
     /// Gives the run all that it needs and that can be had at once. For the rest it gets in line, or sets an alarm.
     async fn meet_needs(&mut self) {
         let mut alarm = None;
+        self.has_yielded = false;
         while let Some(need) = self.draft.proceed() {
+            // An order that came during a slow step, a pause above all, is heard before anything starts.
+            if !self.incoming.is_empty() && self.slots.is_empty() {
+                self.has_yielded = true;
+                break;
+            }
             let run = &self.draft.run;
             let input = match need {
                 Need::Time { at_ms } => {
@@ -240,7 +281,13 @@ impl Driver {
                     }
                     Input::CallAdmitted { call }
                 }
-                Need::Review(call) => Input::Reviewed { call, review: self.review(call).await },
+                Need::Review(call) => match unless_cancelled(&self.cancel_waits, self.review(call)).await {
+                    Some(review) => Input::Reviewed { call, review },
+                    None => {
+                        self.has_yielded = true;
+                        break;
+                    }
+                },
             };
             self.draft.report(input);
         }
@@ -277,6 +324,7 @@ impl Driver {
         let until = tokio::time::Instant::now() + STORAGE_RETRY;
         while let Ok(Some(mail)) = tokio::time::timeout_at(until, self.incoming.recv()).await {
             refuse(mail, error);
+            self.cancel_waits.send_replace(false);
         }
     }
 

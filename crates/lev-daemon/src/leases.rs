@@ -4,6 +4,7 @@
 //! and a result that comes later is refused.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -75,10 +76,11 @@ impl Leases {
             .ok_or_else(|| Error::new(ErrorCode::LeaseExpired, "the call is no longer waiting for a result"))
     }
 
-    async fn call(&self, run: &RunId, tool: &str, arguments: Value) -> ClientOutcome {
+    /// `None` if the lease ran out or the client went away.
+    async fn call(&self, run: &RunId, tool: &str, arguments: Value) -> Option<ClientOutcome> {
         let takes = |offer: &&Offer| offer.tools.iter().any(|offered| offered == tool);
         let client = locked(&self.offers).get(run).and_then(|offers| Some(offers.iter().rfind(takes)?.calls.clone()));
-        let Some(client) = client else { return ClientOutcome::Passed };
+        let Some(client) = client else { return Some(ClientOutcome::Passed) };
         let (lease, (done, outcome)) = (uuid::Uuid::new_v4().simple().to_string(), oneshot::channel());
         locked(&self.open).insert(lease.clone(), done);
         let call = ClientCall { lease: lease.clone(), tool: tool.to_owned(), arguments };
@@ -92,7 +94,7 @@ impl Leases {
         };
         let outcome = tokio::time::timeout(LEASE, answered).await;
         locked(&self.open).remove(&lease);
-        outcome.ok().flatten().unwrap_or(ClientOutcome::Passed)
+        outcome.ok().flatten()
     }
 }
 
@@ -100,5 +102,13 @@ impl Leases {
 pub(crate) fn client_tools(world: &Arc<World>, run: &RunId) -> Option<ClientTools> {
     locked(&world.leases.offers).get(run)?;
     let (world, run, runtime) = (Arc::clone(world), run.clone(), tokio::runtime::Handle::current());
-    Some(Arc::new(move |tool, arguments| runtime.block_on(world.leases.call(&run, tool, arguments))))
+    // Text that was read from the disk for want of an answer must not then be written over the client's own.
+    let gave_up = AtomicBool::new(false);
+    Some(Arc::new(move |tool, arguments| {
+        let outcome = (!gave_up.load(Ordering::Relaxed))
+            .then(|| runtime.block_on(world.leases.call(&run, tool, arguments)))
+            .flatten();
+        gave_up.store(outcome.is_none(), Ordering::Relaxed);
+        outcome.unwrap_or(ClientOutcome::Passed)
+    }))
 }

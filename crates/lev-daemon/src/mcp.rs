@@ -37,13 +37,14 @@ fn may_start_own(config: &Config, run: &Run) -> bool {
 /// Asks all the servers at once. One that fails costs only its own tools, and a warning.
 pub(crate) async fn list(
     world: &World,
-    config: &Config,
     run: &Run,
     surroundings: &Surroundings,
     warnings: &mut Vec<String>,
 ) -> Vec<McpTool> {
+    let Ok(config) = &world.config.last_good() else { return Vec::new() };
     if !run.blueprint().mcp_servers.is_empty() && !may_start_own(config, run) {
-        warnings.push("the blueprint's MCP servers were not started, because it came with the project or from an agent; add them with `lev mcp add`".into());
+        let why = "it came with the project or from an agent";
+        warnings.push(format!("the blueprint's MCP servers were not started, because {why}; use `lev mcp add`"));
     }
     let mut asked = JoinSet::new();
     for (position, access) in servers(config, run, surroundings).into_iter().enumerate() {

@@ -9,23 +9,21 @@ use lev_core::{Event, Opening, Reply, Run, Stop};
 use lev_models::{Chosen, Wish, replay};
 use lev_protocol::{Env, Error, ErrorCode};
 
-use lev_store::Surroundings;
-
 use crate::world::{World, blocking};
 
-/// With the warnings that the caller should see.
+/// The run keeps the MCP tools that it has. `warnings` gets what the caller should see.
 pub(crate) async fn for_turn(
     world: &World,
     run: &Run,
-    surroundings: &Surroundings,
-) -> Result<(Opening, Vec<String>), Error> {
-    let (config, mut warnings) = world.config.fresh().await?;
+    env: &Env,
+    warnings: &mut Vec<String>,
+) -> Result<Opening, Error> {
+    let (config, faults) = world.config.fresh().await?;
     // A conversation keeps its model, so that its cache and its signed reasoning stay valid.
     let demanded = run.model().map(lev_core::ModelChoice::name).or(run.launch().model.clone());
-    let chosen = model(world, demanded.as_deref(), &run.stage().model, &surroundings.env).await?;
-    warnings.extend(chosen.notices);
-    let tools = crate::mcp::list(world, &config, run, surroundings, &mut warnings).await;
-    Ok((Opening { settings: config.settings(run.launch()), model: chosen.model, tools }, warnings))
+    let chosen = model(world, demanded.as_deref(), &run.stage().model, env).await?;
+    warnings.extend(faults.into_iter().chain(chosen.notices));
+    Ok(Opening { settings: config.settings(run.launch()), model: chosen.model, tools: run.mcp_tools().to_vec() })
 }
 
 pub(crate) async fn model(

@@ -45,7 +45,7 @@ pub(crate) struct World {
     /// Spawns with one key take the same lock, so a resend waits for the original.
     pub spawn_locks: Vec<tokio::sync::Mutex<()>>,
     /// A mailbox holds at most one order for each connection, one slot and one alarm.
-    drivers: Mutex<HashMap<RunId, mpsc::UnboundedSender<Mail>>>,
+    drivers: Mutex<HashMap<RunId, (mpsc::UnboundedSender<Mail>, watch::Sender<bool>)>>,
     blueprints: Mutex<HashMap<String, Arc<Blueprint>>>,
 }
 
@@ -103,7 +103,10 @@ impl World {
     /// Hands `mail` to the run's driver, and starts one if there is none.
     pub fn post(self: &Arc<Self>, run: &RunId, mut mail: Mail) {
         let mut drivers = locked(&self.drivers);
-        if let Some(mailbox) = drivers.get(run) {
+        if let Some((mailbox, cancel_waits)) = drivers.get(run) {
+            if let Mail::Order(Order::Cancel, _) = mail {
+                cancel_waits.send_replace(true);
+            }
             match mailbox.send(mail) {
                 Ok(()) => return,
                 // That driver panicked. A new one recovers the run as after a crash.
@@ -111,9 +114,10 @@ impl World {
             }
         }
         let (mailbox, incoming) = mpsc::unbounded_channel();
-        drivers.insert(run.clone(), mailbox);
+        let cancel_waits = watch::Sender::new(false);
+        drivers.insert(run.clone(), (mailbox, cancel_waits.clone()));
         drop(drivers);
-        tokio::spawn(driver::drive(Arc::clone(self), run.clone(), mail, incoming));
+        tokio::spawn(driver::drive(Arc::clone(self), run.clone(), mail, incoming, cancel_waits));
     }
 
     pub async fn order(self: &Arc<Self>, run: &RunId, order: Order) -> Result<Receipt, Error> {

@@ -74,11 +74,11 @@ operations! {
     Pause -> Changed,
     Resume -> Changed,
     Configure -> Options,
-Compact -> Changed,
-Delete -> Changed,
-Provide -> Lease,
-Fulfil -> Fulfilled,
-Get -> RunMeta,
+    Compact -> Changed,
+    Delete -> Changed,
+    Provide -> Lease,
+    Fulfil -> Fulfilled,
+    Get -> RunMeta,
     List -> Page<RunSummary>,
     Requests -> Page<Interaction>,
     Subscribe -> Subscribed,
@@ -267,6 +267,8 @@ pub struct Fulfil {
 pub enum ClientOutcome {
     Result(serde_json::Value),
     Error(String),
+    /// The user has cancelled, so the call goes no further.
+    Aborted,
     /// The client did nothing, and the daemon goes on as it would without it.
     Passed,
 }

@@ -63,8 +63,8 @@ fn describe(workspace: &Workspace, invocation: Invocation) -> Result<Review, Str
         Invocation::Grep(grep) => (CallKind::Search, format!("Search {shown} for {}", excerpt(&grep.pattern, 80))),
         Invocation::Glob(glob) => (CallKind::Search, format!("Find {} in {shown}", excerpt(&glob.pattern, 80))),
         Invocation::Change(wanted) => {
-            stamp = wanted.stamp(&places[0]);
-            change = Some(write::preview(workspace, &places[0], &wanted)?);
+            (change, stamp) =
+                write::preview(workspace, &places[0], &wanted).map(|(change, stamp)| (Some(change), stamp))?;
             (CallKind::Edit, format!("{} {shown}", wanted.verb(&places[0])))
         }
         Invocation::Shell(command) => {

@@ -20,10 +20,10 @@ pub(crate) fn file(
     if last < first {
         return Err(format!("`end_line` is {last}, which is before line {first}"));
     }
-    let copied = match workspace.in_editor(place) {
+    let copied = workspace.in_editor(place).and_then(|buffer| match buffer {
         Some(text) => copy_lines(text.as_bytes(), first, last, capture),
         None => workspace.open(place).and_then(|file| copy_lines(file, first, last, capture)),
-    };
+    });
     copied.map_err(|error| format!("cannot read {}: {error}", workspace.shown(place)))
 }
 

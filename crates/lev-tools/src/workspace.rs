@@ -108,10 +108,11 @@ impl Workspace {
     }
 
     /// The file as an editor has it, unsaved changes included. If it has no such file, the disk decides.
-    pub(crate) fn in_editor(&self, place: &Place) -> Option<String> {
+    pub(crate) fn in_editor(&self, place: &Place) -> io::Result<Option<String>> {
         match self.ask_editor(place, READ_TEXT_FILE, || json!({ "path": place.path })) {
-            ClientOutcome::Result(result) => result["content"].as_str().map(str::to_owned),
-            ClientOutcome::Error(_) | ClientOutcome::Passed => None,
+            ClientOutcome::Result(result) => Ok(result["content"].as_str().map(str::to_owned)),
+            ClientOutcome::Error(_) | ClientOutcome::Passed => Ok(None),
+            ClientOutcome::Aborted => Err(io::Error::other("the turn was cancelled")),
         }
     }
 
@@ -120,6 +121,9 @@ impl Workspace {
         match self.ask_editor(place, WRITE_TEXT_FILE, || json!({ "path": place.path, "content": text })) {
             ClientOutcome::Result(_) => Ok(true),
             ClientOutcome::Error(why) => Err(io::Error::other(why)),
+            ClientOutcome::Aborted => {
+                Err(io::Error::other("the turn was cancelled before the editor answered, so the outcome is unknown"))
+            }
             ClientOutcome::Passed => Ok(false),
         }
     }

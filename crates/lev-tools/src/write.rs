@@ -3,6 +3,7 @@
 //! Invariant: a file is replaced whole or not at all, and a file outside the workdir is not read before its call is
 //! approved.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{self, ErrorKind, Read, Write};
 
 use std::os::unix::fs::MetadataExt as _;
@@ -22,13 +23,6 @@ const CONTEXT_LINES: usize = 3;
 const MAX_OLD_PREVIEW_BYTES: usize = 1 << 20;
 
 impl Change {
-    /// Only for a write that replaces the whole file. An edit or an append keeps what others have changed.
-    pub fn stamp(&self, place: &Place) -> Option<String> {
-        let of = |file: std::fs::Metadata| format!("{}:{}.{}", file.len(), file.mtime(), file.mtime_nsec());
-        let replaces = matches!(self, Self::Write(write) if write.append != Some(true));
-        replaces.then(|| place.path.metadata().map_or("absent".into(), of))
-    }
-
     pub fn verb(&self, place: &Place) -> &'static str {
         match self {
             Self::Edit(_) => "Edit",
@@ -39,25 +33,45 @@ impl Change {
     }
 }
 
-pub(crate) fn preview(workspace: &Workspace, place: &Place, change: &Change) -> Result<FileChange, String> {
-    let (old_text, new_text) = match change {
-        Change::Edit(edit) if !place.inside => (Some(edit.old_str.clone()), edit.new_str.clone()),
+/// Stands for a file's content: its text if that could be read, else what the disk says of it.
+fn stamp(place: &Place, text: Option<&str>) -> String {
+    let of = |file: std::fs::Metadata| format!("{}:{}.{}", file.len(), file.mtime(), file.mtime_nsec());
+    match text {
+        Some(text) => BuildHasherDefault::<DefaultHasher>::default().hash_one(text).to_string(),
+        None => place.path.metadata().map_or("absent".into(), of),
+    }
+}
+
+/// The text that a write replaces, if there is one that may be read.
+fn replaced(workspace: &Workspace, place: &Place) -> Result<Option<String>, String> {
+    match place.inside.then(|| current(workspace, place)).transpose() {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::InvalidData) => Ok(None),
+        outcome => outcome.map_err(|error| failure(workspace, place, &error)),
+    }
+}
+
+/// The change, and a stamp if it replaces the whole file. An edit or an append keeps what others change meanwhile.
+pub(crate) fn preview(
+    workspace: &Workspace,
+    place: &Place,
+    change: &Change,
+) -> Result<(FileChange, Option<String>), String> {
+    let (old_text, new_text, stamp) = match change {
+        Change::Edit(edit) if !place.inside => (Some(edit.old_str.clone()), edit.new_str.clone(), None),
         Change::Edit(edit) => {
             let old = current(workspace, place).map_err(|error| failure(workspace, place, &error))?;
             let new = edited(&old, edit)?.0;
-            (Some(old), new)
+            (Some(old), new, None)
         }
-        Change::Write(write) if !place.inside => (None, write.content.clone()),
-        Change::Write(write) => match current(workspace, place) {
-            Ok(old) if write.append == Some(true) => (Some(old.clone()), old + &write.content),
-            Ok(old) => (Some(old), write.content.clone()),
-            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::InvalidData) => {
-                (None, write.content.clone())
+        Change::Write(write) => match replaced(workspace, place)? {
+            old if write.append == Some(true) => (old.clone(), old.unwrap_or_default() + &write.content, None),
+            old => {
+                let stamp = stamp(place, old.as_deref());
+                (old, write.content.clone(), Some(stamp))
             }
-            Err(error) => return Err(failure(workspace, place, &error)),
         },
     };
-    Ok(narrowed(FileChange { path: place.path.clone(), old_text, new_text, first_line: 1 }))
+    Ok((narrowed(FileChange { path: place.path.clone(), old_text, new_text, first_line: 1 }), stamp))
 }
 
 /// Drops the lines that both texts start and end with, but for a few.
@@ -92,14 +106,17 @@ pub(crate) fn apply(
             Ok(format!("made {} in {shown}", counted(count, "replacement")))
         }
         Change::Write(write) => {
-            let has_changed = approved.is_some() && change.stamp(place).as_deref() != approved;
-            if has_changed && !current(workspace, place).is_ok_and(|text| text == write.content) {
+            if let Some(approved) = approved
+                && let now = replaced(workspace, place)?
+                && stamp(place, now.as_deref()) != approved
+                && now.as_ref() != Some(&write.content)
+            {
                 return Err(format!(
                     "{shown} changed while this call waited for approval, so it was left alone; read it again"
                 ));
             }
             // An append to the file on disk would be lost when the editor saves its buffer.
-            match (write.append == Some(true)).then(|| workspace.in_editor(place)) {
+            match (write.append == Some(true)).then(|| workspace.in_editor(place)).transpose().map_err(failed)? {
                 Some(Some(buffer)) => save(workspace, place, &(buffer + &write.content), false),
                 appends => save(workspace, place, &write.content, appends.is_some()),
             }
@@ -114,7 +131,7 @@ fn failure(workspace: &Workspace, place: &Place, error: &io::Error) -> String {
 }
 
 fn current(workspace: &Workspace, place: &Place) -> io::Result<String> {
-    if let Some(text) = workspace.in_editor(place) {
+    if let Some(text) = workspace.in_editor(place)? {
         return Ok(text);
     }
     let mut file = workspace.open(place)?;

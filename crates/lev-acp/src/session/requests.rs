@@ -3,7 +3,7 @@
 //! Invariant: a reply that is no clear answer leaves the request open.
 
 use agent_client_protocol_schema::v1::StopReason;
-use lev_protocol::{Answer, Error, ErrorCode, Interaction, InteractionKind, Respond, Scope};
+use lev_protocol::{Answer, Error, ErrorCode, Interaction, InteractionKind, RequestId, Respond, Scope, Settlement};
 use serde_json::{Value, json};
 
 use super::Session;
@@ -14,6 +14,7 @@ const MAX_FORM_BYTES: usize = 60_000;
 
 impl Session {
     pub(super) async fn ask(&mut self) {
+        self.transcript.show_open_calls().await;
         let Some(request) = self.open.clone() else { return };
         self.transcript.speech.flush().await;
         let (method, params) = if request.kind == InteractionKind::ToolApproval {
@@ -38,7 +39,7 @@ impl Session {
         let options = request.options.iter().zip(1..).map(|(option, number)| format!("\n{number}. {option}"));
         self.transcript.speech.say(&format!("{}{}", request.prompt, options.collect::<String>())).await;
         // The next prompt is the answer, and a client sends none while a turn is open.
-        if self.active.as_ref().is_some_and(|active| active.turn.has_begun() && !active.cancelled) {
+        if self.active.as_ref().is_some_and(|active| !active.cancelled) {
             self.end(Ok(StopReason::EndTurn)).await;
         }
     }
@@ -65,15 +66,19 @@ impl Session {
         }
     }
 
-    /// Returns whether there was a question, which `text` has then answered.
-    pub(super) async fn answer_question(&mut self, text: &str) -> Result<bool, Error> {
-        let Some(question) = self.open.clone().filter(|open| open.kind != InteractionKind::ToolApproval) else {
+    /// Returns whether the question that the user `saw` was open, and `text` has now answered it.
+    pub(super) async fn answer_question(&mut self, saw: Option<&RequestId>, text: &str) -> Result<bool, Error> {
+        let Some(question) = self.open_question().filter(|open| Some(&open.id) == saw).cloned() else {
             return Ok(false);
         };
         match self.respond(&question, text_answer(&question, text)).await {
             Err(error) if error.code == ErrorCode::AlreadyAnswered => Ok(false),
             outcome => outcome.map(|()| true),
         }
+    }
+
+    pub(super) fn open_question(&self) -> Option<&Interaction> {
+        self.open.as_deref().filter(|open| open.kind != InteractionKind::ToolApproval)
     }
 
     async fn respond(&mut self, request: &Interaction, answer: Answer) -> Result<(), Error> {
@@ -115,5 +120,15 @@ fn text_answer(question: &Interaction, text: &str) -> Answer {
         (InteractionKind::MultipleChoice | InteractionKind::Confirm | InteractionKind::ToolApproval, _) => {
             Answer::Deny { feedback: Some(text.into()), scope: Scope::Once }
         }
+    }
+}
+
+pub(super) fn answer_text(question: &Interaction, settlement: &Settlement) -> String {
+    let Settlement::Answered { answer, .. } = settlement else { return String::new() };
+    match answer {
+        Answer::Approve { .. } => "yes".into(),
+        Answer::Deny { feedback, .. } => feedback.clone().unwrap_or_else(|| "no".into()),
+        Answer::Choice { index } => question.options.get(*index).cloned().unwrap_or_default(),
+        Answer::Text { text } => text.clone(),
     }
 }

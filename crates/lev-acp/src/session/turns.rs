@@ -1,11 +1,15 @@
 //! Starts, cancels and ends the turn of a prompt.
 
+use std::collections::BTreeMap;
+
 use agent_client_protocol_schema::v1::{self as acp, StopReason};
-use lev_client::Turn;
-use lev_protocol::{Cancel, Compact, EndReason, Env, Error, EventKind, Message, Prompt, Resume, RunStatus, Waiting};
+use lev_client::{Client, Turn};
+use lev_protocol::{
+    Cancel, Compact, EndReason, Env, Error, EventKind, Message, Pause, Prompt, Queued, RequestId, Resume, RunStatus,
+};
 use serde_json::Value;
 
-use super::{Active, Session};
+use super::{Active, Command, Session, Waiting};
 use crate::prompt::Said;
 use crate::wire::{self, INTERNAL_ERROR};
 
@@ -30,7 +34,8 @@ impl Session {
             )
             .await;
         } else {
-            self.waiting.push_back((id, said));
+            let saw = self.open.as_ref().map(|open| open.id.clone());
+            self.waiting.push_back(Waiting { id, said, saw });
         }
     }
 
@@ -43,38 +48,86 @@ impl Session {
 
     pub(super) async fn begin_waiting_prompts(&mut self) {
         while self.active.is_none()
-            && let Some((id, said)) = self.waiting.pop_front()
+            && let Some(Waiting { id, said, saw }) = self.waiting.pop_front()
         {
-            match self.begin(said).await {
+            match self.begin(said, saw).await {
                 Ok(turn) => self.active = Some(Active { id, turn, cancelled: false }),
                 Err(error) => self.reply(id, Err(wire::from_lev(&error))).await,
+            }
+            // The request that holds the run up may have been withdrawn, or put before this prompt was.
+            if self.active.is_some() && self.asked.is_none() {
+                self.ask().await;
             }
         }
     }
 
-    async fn begin(&mut self, said: Said) -> Result<Turn, Error> {
+    async fn begin(&mut self, said: Said, saw: Option<RequestId>) -> Result<Turn, Error> {
         self.connect().await?;
         let (run, env) = (self.run.to_string(), Env::capture());
-        let Said::Message { prompt: Prompt { text, images }, inputs } = said else {
+        let Said::Message { mut prompt, inputs } = said else {
             return self.client.call(Compact { run, env }).await.map(|_| Turn::under_way());
         };
-        let (turn, is_paused) = if self.answer_question(&text).await? {
-            (Turn::under_way(), self.status == RunStatus::Paused)
-        } else {
-            let mcp_servers = self.mcp_servers.clone();
-            let queued = self
-                .client
-                .call(Message { key: None, run: run.clone(), text, images, inputs, mcp_servers, env: env.clone() })
-                .await?;
-            self.own_messages.insert(queued.message);
+        let (mut turn, mut is_paused) = (Turn::under_way(), self.status == RunStatus::Paused);
+        let is_answer = self.answer_question(saw.as_ref(), &prompt.text).await?;
+        if is_answer {
+            // An answer is only text, so its images follow as a message.
+            (self.open, prompt.text) = (None, String::new());
+        }
+        if !is_answer || !prompt.is_blank() {
+            let queued = self.send(prompt, inputs).await?;
             self.warn(queued.warnings).await;
-            (Turn::of(queued.message), queued.status == RunStatus::Paused)
-        };
-        if is_paused {
+            (turn, is_paused) = (Turn::of(queued.message), queued.status == RunStatus::Paused);
+        }
+        if is_paused && !self.commands.is_closed() {
             // Someone else may have been quicker, which is as good.
             let _ = self.client.call(Resume { run, env: Some(env) }).await;
         }
         Ok(turn)
+    }
+
+    /// A turn may take seconds to start, while its MCP servers do. A stop that comes meanwhile is passed on at once,
+    /// so that the daemon hears it before the turn acts.
+    async fn send(
+        &mut self,
+        Prompt { text, images }: Prompt,
+        inputs: BTreeMap<String, String>,
+    ) -> Result<Queued, Error> {
+        let (run, mcp_servers) = (self.run.to_string(), self.mcp_servers.clone());
+        let message = Message { key: None, run: run.clone(), text, images, inputs, mcp_servers, env: Env::capture() };
+        let mut queueing = std::pin::pin!(self.client.call(message));
+        let queued = loop {
+            let command = tokio::select! {
+                biased;
+                queued = &mut queueing => break queued,
+                command = self.commands.recv() => command,
+            };
+            let cancels = matches!(command, Some(Command::Cancel))
+                || (matches!(command, Some(Command::Close)) && !self.is_detached);
+            let (has_left, mut aside) = (command.is_none(), Client::new(self.host.link.clone()));
+            self.put_off.extend(command);
+            let stop = async {
+                if cancels {
+                    let _ = aside.call(Cancel { run: run.clone() }).await;
+                } else if self.host.is_gas_city && !self.is_detached {
+                    let _ = aside.call(Pause { run: run.clone() }).await;
+                }
+            };
+            if cancels || has_left {
+                break tokio::join!(&mut queueing, stop).0;
+            }
+        }?;
+        self.own_messages.insert(queued.message);
+        Ok(queued)
+    }
+
+    /// For a session that ends while its run goes on: the run reads them as it reads any message.
+    pub(super) async fn hand_over_waiting_prompts(&mut self) {
+        while let Some(Waiting { id, said, .. }) = self.waiting.pop_front() {
+            if let Said::Message { prompt, inputs } = said {
+                let _ = self.send(prompt, inputs).await;
+            }
+            self.reply(id, Ok(StopReason::Cancelled)).await;
+        }
     }
 
     async fn warn(&mut self, new: Vec<String>) {
@@ -90,25 +143,35 @@ impl Session {
     }
 
     pub(super) async fn follow_turn(&mut self, event: EventKind) {
-        let Some(active) = &mut self.active else { return };
-        let ends = active.turn.ends_with(&event);
-        if let EventKind::StatusChanged { status: RunStatus::Paused, waiting_on } = &event
-            && active.turn.has_begun()
-        {
-            match waiting_on {
-                Some(Waiting { detail: Some(problem), .. }) => {
-                    self.end(Err(format!("{problem}; the next prompt tries again"))).await
-                }
-                _ => {
+        let ends = self.active.as_mut().is_some_and(|active| active.turn.ends_with(&event));
+        if self.active.as_ref().is_some_and(|active| !active.turn.has_begun()) {
+            return;
+        }
+        if let EventKind::StatusChanged { status: RunStatus::Paused, waiting_on } = event {
+            match waiting_on.and_then(|waiting| waiting.detail) {
+                Some(problem) => self.fail(format!("{problem}; the next prompt tries again")).await,
+                None => {
                     self.transcript
                         .speech
                         .say(&format!("The run is paused. `lev resume {}` lets it go on.", self.run))
                         .await
                 }
             }
-        } else if let (EventKind::Completed { reason, error, .. }, true) = (event, ends) {
-            self.end(stop_reason(reason, error)).await;
+        } else if let EventKind::Completed { reason, error, .. } = event {
+            match error {
+                _ if ends => self.end(stop_reason(reason, error)).await,
+                Some(error) => self.transcript.speech.say(&format!("Error: {error}")).await,
+                None => {}
+            }
         }
+    }
+
+    /// A run that is only being followed has no prompt to fail, so the failure is put as text.
+    pub(super) async fn fail(&mut self, why: String) {
+        if self.active.is_none() && self.is_working() {
+            self.transcript.speech.say(&format!("Error: {why}")).await;
+        }
+        self.end(Err(why)).await;
     }
 
     pub(super) async fn end(&mut self, outcome: Result<StopReason, String>) {
@@ -119,7 +182,7 @@ impl Session {
     }
 
     async fn drop_waiting_prompts(&mut self) {
-        for (id, _) in std::mem::take(&mut self.waiting) {
+        for Waiting { id, .. } in std::mem::take(&mut self.waiting) {
             self.reply(id, Ok(StopReason::Cancelled)).await;
         }
     }
@@ -132,8 +195,8 @@ impl Session {
     pub(super) async fn cancel_request(&mut self, request: &Value) {
         if self.active.as_ref().is_some_and(|active| active.id == *request) {
             self.cancel_run().await;
-        } else if let Some((id, _)) =
-            self.waiting.iter().position(|(id, _)| id == request).and_then(|at| self.waiting.remove(at))
+        } else if let Some(Waiting { id, .. }) =
+            self.waiting.iter().position(|waiting| waiting.id == *request).and_then(|at| self.waiting.remove(at))
         {
             self.reply(id, Ok(StopReason::Cancelled)).await;
         }
@@ -145,8 +208,10 @@ impl Session {
             return;
         }
         self.active.iter_mut().for_each(|active| active.cancelled = true);
-        self.cancels.send_replace(());
-        if let Err(error) = self.client.call(Cancel { run: self.run.to_string() }).await {
+        self.cancels.send_replace(true);
+        let cancelled = self.client.call(Cancel { run: self.run.to_string() }).await;
+        self.cancels.send_replace(false);
+        if let Err(error) = cancelled {
             self.transcript.speech.say(&format!("The run could not be cancelled: {}", error.sentence())).await;
             self.follower = None;
             self.end(Err(error.sentence())).await;
@@ -154,9 +219,10 @@ impl Session {
     }
 
     pub(super) async fn close(&mut self) {
-        self.drop_waiting_prompts().await;
-        if !self.is_detached {
-            self.cancel_run().await;
+        if self.is_detached {
+            self.hand_over_waiting_prompts().await;
+        } else {
+            self.cancel().await;
             while self.active.is_some()
                 && let Some(follower) = &mut self.follower
             {

@@ -126,8 +126,9 @@ impl Template {
                 return Err(Error::new(ErrorCode::BadArgument, "the task is empty").with_hint("say what to do with -t"));
             }
             let surroundings = Surroundings { env, mcp_servers: Vec::new() };
-            let (opening, warnings) = opening::for_turn(world, &template.newborn().run, &surroundings).await?;
-            template.warnings.extend(warnings);
+            let run = template.newborn().run;
+            let mut opening = opening::for_turn(world, &run, &surroundings.env, &mut template.warnings).await?;
+            opening.tools = crate::mcp::list(world, &run, &surroundings, &mut template.warnings).await;
             template.first_turn = Some((prompt, opening, Arc::new(surroundings)));
         }
         Ok(template)
