@@ -44,9 +44,14 @@ pub(crate) struct World {
     pub stopping: watch::Sender<bool>,
     /// Spawns with one key take the same lock, so a resend waits for the original.
     pub spawn_locks: Vec<tokio::sync::Mutex<()>>,
-    /// A mailbox holds at most one order for each connection, one slot and one alarm.
-    drivers: Mutex<HashMap<RunId, (mpsc::UnboundedSender<Mail>, watch::Sender<bool>)>>,
+    drivers: Mutex<HashMap<RunId, DriverHandle>>,
     blueprints: Mutex<HashMap<String, Arc<Blueprint>>>,
+}
+
+struct DriverHandle {
+    /// Holds at most one order for each connection, one slot and one alarm.
+    mailbox: mpsc::UnboundedSender<Mail>,
+    cancel_waits: watch::Sender<bool>,
 }
 
 /// A panic elsewhere leaves nothing half-changed under our locks, so poison is ignored.
@@ -103,7 +108,7 @@ impl World {
     /// Hands `mail` to the run's driver, and starts one if there is none.
     pub fn post(self: &Arc<Self>, run: &RunId, mut mail: Mail) {
         let mut drivers = locked(&self.drivers);
-        if let Some((mailbox, cancel_waits)) = drivers.get(run) {
+        if let Some(DriverHandle { mailbox, cancel_waits }) = drivers.get(run) {
             if let Mail::Order(Order::Cancel, _) = mail {
                 cancel_waits.send_replace(true);
             }
@@ -115,7 +120,7 @@ impl World {
         }
         let (mailbox, incoming) = mpsc::unbounded_channel();
         let cancel_waits = watch::Sender::new(false);
-        drivers.insert(run.clone(), (mailbox, cancel_waits.clone()));
+        drivers.insert(run.clone(), DriverHandle { mailbox, cancel_waits: cancel_waits.clone() });
         drop(drivers);
         tokio::spawn(driver::drive(Arc::clone(self), run.clone(), mail, incoming, cancel_waits));
     }
