@@ -42,11 +42,13 @@ fn a_started_daemon_keeps_nothing_of_its_caller() {
     let mut open =
         std::fs::read_dir(format!("/proc/{pid}/fd")).unwrap().filter_map(|fd| fd.unwrap().path().read_link().ok());
     assert!(!open.any(|path| path.starts_with(&w.work)));
-    let session = |pid| rustix::process::getsid(rustix::process::Pid::from_raw(pid)).unwrap().as_raw_pid();
-    assert!(
-        ![session(0), pid as i32].contains(&session(pid as i32)),
-        "it shares our session, or could gain a terminal"
-    );
+    // In a container our session can be 0, which `getsid` cannot return.
+    let session = |pid: i64| -> i64 {
+        let stat = w.read(format!("/proc/{pid}/stat")).unwrap();
+        stat.rsplit(')').next().unwrap().split_whitespace().nth(3).unwrap().parse().unwrap()
+    };
+    assert_ne!(session(pid), session(std::process::id().into()), "it shares our session");
+    assert_ne!(session(pid), pid, "it leads its session, so it could gain a terminal");
     assert_eq!(w.home.metadata().unwrap().permissions().mode() & 0o777, 0o700);
 }
 

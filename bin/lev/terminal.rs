@@ -24,8 +24,8 @@ static HAS_COLOUR: LazyLock<bool> = LazyLock::new(|| {
 
 /// Whether a person can answer here. A background job that read the terminal would be stopped.
 pub fn is_interactive() -> bool {
-    let in_background =
-        rustix::termios::tcgetpgrp(std::io::stdin()).is_ok_and(|group| group != rustix::process::getpgrp());
+    let foreground = rustix::termios::tcgetpgrp(std::io::stdin()).map(|group| group.as_raw_pid().cast_unsigned());
+    let in_background = foreground.is_ok_and(|group| lev_tools::processes::own_group().is_ok_and(|own| own != group));
     std::io::stdin().is_terminal() && std::io::stdout().is_terminal() && !in_background
 }
 

@@ -46,7 +46,7 @@ pub(crate) fn kill_session(leader: u32) {
 }
 
 pub(crate) use platform::adopt_orphans;
-pub use platform::own_binary;
+pub use platform::{own_binary, own_group};
 
 #[cfg(target_os = "linux")]
 mod platform {
@@ -55,6 +55,11 @@ mod platform {
     /// Still this very build after an upgrade has replaced the file.
     pub fn own_binary() -> io::Result<std::path::PathBuf> {
         Ok("/proc/self/exe".into())
+    }
+
+    /// It is 0 if the group's leader is outside our namespace, a value that `getpgrp` cannot return.
+    pub fn own_group() -> io::Result<u32> {
+        stat_field(std::process::id(), 2)
     }
 
     pub fn adopt_orphans() -> io::Result<()> {
@@ -95,6 +100,10 @@ mod platform {
 
     pub fn own_binary() -> io::Result<std::path::PathBuf> {
         std::env::current_exe()
+    }
+
+    pub fn own_group() -> io::Result<u32> {
+        Ok(rustix::process::getpgrp().as_raw_pid().cast_unsigned())
     }
 
     pub fn adopt_orphans() -> io::Result<()> {
