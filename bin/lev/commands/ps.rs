@@ -103,7 +103,8 @@ fn print_table(runs: &[RunSummary], now: i64) {
     let cells = |run: &RunSummary| {
         let status = match run.waiting_on.as_ref().map(|waiting| waiting.reason) {
             Some(WaitReason::ToolApproval) => "needs approval",
-            Some(WaitReason::UserPrompt) => "needs an answer",
+            Some(WaitReason::UserPrompt | WaitReason::InteractionPoint) => "needs an answer",
+            Some(WaitReason::FanOutWorkers | WaitReason::Children) => "waits for children",
             Some(WaitReason::NeedsSetup) => "needs setup",
             None => run.status.as_str(),
         };

@@ -85,7 +85,7 @@ pub fn prompt(request: &Interaction) -> &'static str {
         InteractionKind::ToolApproval => "  [y]es, yes for the [s]tage, yes for the [r]un, or [n]o and why: ",
         InteractionKind::Confirm => "  [y]es or [n]o: ",
         InteractionKind::MultipleChoice => "  number: ",
-        InteractionKind::FreeText => "  answer: ",
+        InteractionKind::FreeText | InteractionKind::EditText => "  answer: ",
     }
 }
 
@@ -93,7 +93,7 @@ pub fn prompt(request: &Interaction) -> &'static str {
 pub fn read_answer(request: &Interaction, line: &str) -> Option<Answer> {
     let line = Some(line.trim()).filter(|line| !line.is_empty())?;
     match request.kind {
-        InteractionKind::FreeText => Some(Answer::Text { text: line.into() }),
+        InteractionKind::FreeText | InteractionKind::EditText => Some(Answer::Text { text: line.into() }),
         InteractionKind::MultipleChoice => {
             let named = request.options.iter().position(|option| option.eq_ignore_ascii_case(line));
             line.parse()

@@ -159,6 +159,10 @@ impl Transcript {
             | EventKind::ContextUsed { .. }
             | EventKind::InteractionOpened { .. }
             | EventKind::Deleted
+            | EventKind::ChildSpawned { .. }
+            | EventKind::RouteAnswered { .. }
+            | EventKind::StageLeft { .. }
+            | EventKind::Summarised { .. }
             | EventKind::Unknown => {}
         }
     }

@@ -126,6 +126,10 @@ impl Transcript {
             | EventKind::InteractionSettled { .. }
             | EventKind::Completed { .. }
             | EventKind::Deleted
+            | EventKind::ChildSpawned { .. }
+            | EventKind::RouteAnswered { .. }
+            | EventKind::StageLeft { .. }
+            | EventKind::Summarised { .. }
             | EventKind::Unknown => {}
         }
     }

@@ -40,7 +40,7 @@ fn check_shape(document: &Document<'_>, blueprint: &Blueprint) -> Result<(), Str
         let message = format!("`entry_stage` is `{entry}`, but the stage is called `{name}`");
         return Err(document.at(&["agent", "entry_stage"], message));
     }
-    if let Some(target) = stage.transitions.keys().next() {
+    if let Some((target, _)) = stage.edges().next() {
         let message = format!("lev cannot follow the transition to `{target}`; it runs one stage, once");
         return Err(document.at(&["stages", name, "transitions", target], message));
     }
@@ -75,7 +75,7 @@ impl Findings<'_> {
     }
 
     fn switches(&mut self, blueprint: &Blueprint) {
-        if blueprint.agent.nudge.enabled {
+        if blueprint.agent.nudge.enabled == Some(true) {
             self.no_effect(&["agent", "nudge"], "lev does not nudge");
         }
         if blueprint.repetition_detection.enabled {
@@ -138,7 +138,9 @@ impl Findings<'_> {
             (Some(_), None) => return Err(self.document.at(&key("model"), "`provider` needs a `model` beside it")),
             (None, None) => {}
         }
-        if table.parameters.contains_key("max_output_tokens") && table.max_output_tokens(1 << 20).is_none() {
+        if table.parameters.contains_key("max_output_tokens")
+            && table.max_output_tokens(1 << 20, |_| Some(1 << 20)).is_none()
+        {
             let key = ["stages", name, "model", "parameters", "max_output_tokens"];
             self.no_effect(&key, "write a positive count, or a share such as \"40%\"");
         }

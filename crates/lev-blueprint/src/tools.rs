@@ -23,12 +23,22 @@ pub enum ToolClass {
     Question,
     /// Changes only the run itself.
     Internal,
+    /// Starts, asks after or steers a child run.
+    Kin,
+    /// Reads from the network. It runs beside others and is retried after a crash, but it needs approval.
+    Web,
 }
 
 pub const READ_FILE: &str = "read_file";
 pub const WRITE_FILE: &str = "write_file";
+pub const EDIT_FILE: &str = "edit_file";
 pub const SHELL: &str = "shell";
 pub const SUBMIT_OUTPUT: &str = "submit_output";
+pub const FAN_OUT: &str = "fan_out";
+pub const WEB_FETCH: &str = "web_fetch";
+pub const WEB_SEARCH: &str = "web_search";
+pub const CONTEXT_WRITE: &str = "context_write";
+pub const CONTEXT_APPEND: &str = "context_append";
 
 pub const BUILT_IN: &[(&str, ToolClass)] = &[
     (READ_FILE, ToolClass::Reads),
@@ -36,14 +46,40 @@ pub const BUILT_IN: &[(&str, ToolClass)] = &[
     ("list_dir", ToolClass::Reads),
     ("grep", ToolClass::Reads),
     ("glob", ToolClass::Reads),
+    ("current_time", ToolClass::Reads),
+    ("locale_info", ToolClass::Reads),
+    ("system_info", ToolClass::Reads),
+    ("environment_info", ToolClass::Reads),
+    ("which_command", ToolClass::Reads),
+    ("context_attach", ToolClass::Reads),
     (WRITE_FILE, ToolClass::Writes),
-    ("edit_file", ToolClass::Writes),
+    (EDIT_FILE, ToolClass::Writes),
+    ("context_export", ToolClass::Writes),
     (SHELL, ToolClass::Command),
+    (WEB_FETCH, ToolClass::Web),
+    (WEB_SEARCH, ToolClass::Web),
     ("ask_user_text", ToolClass::Question),
     ("ask_user_choice", ToolClass::Question),
     ("ask_user_confirm", ToolClass::Question),
+    ("edit_document", ToolClass::Question),
+    ("present_for_review", ToolClass::Question),
     (SUBMIT_OUTPUT, ToolClass::Internal),
     ("update_plan", ToolClass::Internal),
+    ("runtime_info", ToolClass::Internal),
+    (CONTEXT_WRITE, ToolClass::Internal),
+    (CONTEXT_APPEND, ToolClass::Internal),
+    ("context_read", ToolClass::Internal),
+    ("context_delete", ToolClass::Internal),
+    ("context_list", ToolClass::Internal),
+    ("todo_add", ToolClass::Internal),
+    ("todo_done", ToolClass::Internal),
+    ("todo_note", ToolClass::Internal),
+    ("spawn_agent", ToolClass::Kin),
+    ("check_agent", ToolClass::Kin),
+    ("wait_for_agent", ToolClass::Kin),
+    ("send_to_agent", ToolClass::Kin),
+    ("kill_agent", ToolClass::Kin),
+    (FAN_OUT, ToolClass::Kin),
 ];
 
 /// The name that an alias stands for.
@@ -58,8 +94,8 @@ pub fn class_of(name: &str) -> Option<ToolClass> {
 /// The tool that `name` could stand in for. Unless it has a policy of its own, it is at least as strict as that one.
 pub fn sibling_of(name: &str) -> Option<&'static str> {
     match name {
-        "read_files" | "grep" => Some(READ_FILE),
-        "edit_file" => Some(WRITE_FILE),
+        "read_files" | "grep" | "context_attach" => Some(READ_FILE),
+        EDIT_FILE | "context_export" => Some(WRITE_FILE),
         _ => None,
     }
 }
@@ -71,8 +107,8 @@ pub fn may_exist(name: &str) -> bool {
 
 pub fn default_policy(name: &str) -> Policy {
     match class_of(name) {
-        Some(ToolClass::Reads | ToolClass::Question | ToolClass::Internal) => Policy::Allow,
-        Some(ToolClass::Writes | ToolClass::Command) | None => Policy::Ask,
+        Some(ToolClass::Reads | ToolClass::Question | ToolClass::Internal | ToolClass::Kin) => Policy::Allow,
+        Some(ToolClass::Writes | ToolClass::Command | ToolClass::Web) | None => Policy::Ask,
     }
 }
 

@@ -144,7 +144,7 @@ fn make_resendable(request: &mut Request) -> bool {
         Request::Respond(respond) => &mut respond.key,
         Request::Cancel(_) | Request::Get(_) | Request::List(_) | Request::Requests(_) => return true,
         Request::Hello(_) | Request::Pause(_) | Request::Resume(_) | Request::Subscribe(_) => return false,
-        Request::Configure(_) | Request::Delete(_) => return true,
+        Request::Configure(_) | Request::Delete(_) | Request::Inspect(_) => return true,
         Request::Status(_) | Request::Stop(_) | Request::Compact(_) | Request::Provide(_) | Request::Fulfil(_) => {
             return false;
         }

@@ -56,12 +56,14 @@ pub struct Settings {
     pub interaction_timeout_secs: Option<u32>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ModelChoice {
     pub provider: String,
     pub model: String,
     pub window_tokens: u64,
     pub max_output_tokens: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub price: Option<lev_protocol::Price>,
 }
 
 impl ModelChoice {

@@ -51,6 +51,8 @@ impl Outputs {
             submitted_at: at_ms / 1000,
             submitted,
             truncated: !submitted && self.cut,
+            format: None,
+            artifacts: Vec::new(),
         }
     }
 

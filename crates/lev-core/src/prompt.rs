@@ -22,6 +22,12 @@ const CUT_NOTE_BYTES: usize = 100;
 pub struct ModelRequest<'a> {
     pub model: &'a ModelChoice,
     pub system: String,
+    /// The start of `system` that is likely to be the same in the next call. A cache mark belongs there too.
+    pub steady_bytes: usize,
+    /// When false the tools are still sent, so that the cache holds, but the model is kept from calling them.
+    pub may_call_tools: bool,
+    /// In place of the blueprint's.
+    pub temperature: Option<f64>,
     pub entries: Vec<&'a Entry>,
     pub max_output_tokens: u64,
     /// How many replies the run has had.
@@ -58,6 +64,9 @@ impl Run {
         Some(ModelRequest {
             model,
             system: self.system_prompt(),
+            steady_bytes: 0,
+            may_call_tools: true,
+            temperature: None,
             entries: self.conversation.entries().collect(),
             max_output_tokens: self.max_output_tokens().min(room).max(1),
             replies: self.replies,
@@ -89,7 +98,7 @@ impl Run {
 
     fn max_output_tokens(&self) -> u64 {
         let own = self.model.as_ref().map_or(0, |model| model.max_output_tokens);
-        self.stage().model.max_output_tokens(self.window_tokens()).unwrap_or(own)
+        self.stage().model.max_output_tokens(self.window_tokens(), |_| None).unwrap_or(own)
     }
 
     /// The part of the window that is kept free for the reply.

@@ -87,8 +87,13 @@ impl Rig {
 }
 
 fn message(text: &str, settings: Settings) -> Input {
-    let model =
-        ModelChoice { provider: "p".into(), model: "m".into(), window_tokens: WINDOW_TOKENS, max_output_tokens: 500 };
+    let model = ModelChoice {
+        provider: "p".into(),
+        model: "m".into(),
+        window_tokens: WINDOW_TOKENS,
+        max_output_tokens: 500,
+        price: None,
+    };
     let opening = Some(Opening { settings: Settings { model_attempts: 3, ..settings }, model, tools: Vec::new() });
     Input::Message {
         key: None,

@@ -134,6 +134,8 @@ impl Run {
             stage: self.blueprint.stage(self.stage_index).0.to_owned(),
             prompt,
             options: Vec::new(),
+            body: None,
+            optional: false,
             tool: call.tool.clone(),
             arguments: call.arguments_value(),
             preview: shown.clone(),
@@ -172,7 +174,7 @@ impl Run {
 
 /// What the model is told of an answer, or `None` for an approval, after which the call itself gives the result.
 fn result_of(request: &Interaction, answer: &Answer) -> Result<Option<CallResult>, Error> {
-    use InteractionKind::{Confirm, FreeText, MultipleChoice, ToolApproval};
+    use InteractionKind::{Confirm, EditText, FreeText, MultipleChoice, ToolApproval};
     let with_reason = |text: &str, feedback: &Option<String>| match feedback {
         Some(feedback) => format!("{text}: {feedback}"),
         None => text.to_owned(),
@@ -198,10 +200,10 @@ fn result_of(request: &Interaction, answer: &Answer) -> Result<Option<CallResult
             "n" | "no" => CallResult::completed("no"),
             _ => return Err(unfit("it takes a yes or a no".into())),
         },
-        (FreeText | MultipleChoice, Answer::Deny { feedback, .. }) => {
+        (FreeText | EditText | MultipleChoice, Answer::Deny { feedback, .. }) => {
             CallResult::new(CallStatus::Denied, with_reason("the user declined to answer", feedback))
         }
-        (FreeText, Answer::Text { text }) => CallResult::completed(text),
+        (FreeText | EditText, Answer::Text { text }) => CallResult::completed(text),
         (MultipleChoice, Answer::Choice { index }) => {
             CallResult::completed(request.options.get(*index).ok_or_else(no_option)?)
         }
@@ -211,7 +213,9 @@ fn result_of(request: &Interaction, answer: &Answer) -> Result<Option<CallResult
         }
         (ToolApproval, Answer::Choice { .. } | Answer::Text { .. }) => return Err(unfit("it is an approval".into())),
         (Confirm, Answer::Choice { .. }) => return Err(unfit("it takes a yes or a no".into())),
-        (FreeText, Answer::Approve { .. } | Answer::Choice { .. }) => return Err(unfit("it asks for text".into())),
+        (FreeText | EditText, Answer::Approve { .. } | Answer::Choice { .. }) => {
+            return Err(unfit("it asks for text".into()));
+        }
         (MultipleChoice, Answer::Approve { .. }) => return Err(no_option()),
     }))
 }

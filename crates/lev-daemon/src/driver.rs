@@ -127,9 +127,9 @@ fn is_mended_by(world: &World, run: &lev_core::Run, env: &Env) -> bool {
 async fn unless_cancelled<T>(cancel_waits: &watch::Sender<bool>, work: impl Future<Output = T>) -> Option<T> {
     let mut cancel_waits = cancel_waits.subscribe();
     tokio::select! {
-                biased;
-                _ = cancel_waits.wait_for(|waits| *waits) => None,
-                done = work => Some(done),
+        biased;
+        _ = cancel_waits.wait_for(|waits| *waits) => None,
+        done = work => Some(done),
     }
 }
 

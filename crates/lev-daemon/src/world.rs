@@ -49,7 +49,7 @@ pub(crate) struct World {
 }
 
 struct DriverHandle {
-    /// Holds at most one order for each connection, one slot and one alarm.
+    /// Holds at most one order for each connection, one slot, one alarm, and news of each child.
     mailbox: mpsc::UnboundedSender<Mail>,
     cancel_waits: watch::Sender<bool>,
 }

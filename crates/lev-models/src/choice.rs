@@ -44,7 +44,7 @@ impl Models {
         };
         let max_output_tokens = own.max_output_tokens.map_or(family.max_output_tokens, std::num::NonZero::get);
         Ok(Chosen {
-            model: ModelChoice { provider: endpoint.provider, model, window_tokens, max_output_tokens },
+            model: ModelChoice { provider: endpoint.provider, model, window_tokens, max_output_tokens, price: None },
             notices,
         })
     }

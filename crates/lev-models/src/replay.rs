@@ -37,7 +37,13 @@ pub fn source_of(model: &str) -> Option<&str> {
 }
 
 pub(crate) fn choice(source: &str) -> ModelChoice {
-    ModelChoice { provider: PROVIDER.into(), model: source.into(), window_tokens: 1_000_000, max_output_tokens: 32_000 }
+    ModelChoice {
+        provider: PROVIDER.into(),
+        model: source.into(),
+        window_tokens: 1_000_000,
+        max_output_tokens: 32_000,
+        price: Some(Default::default()),
+    }
 }
 
 /// The replies in a file of JSON lines. Events of other types are passed over, so `lev events` writes one.

@@ -10,8 +10,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Answer, Cursor, Error, Image, Interaction, McpServer, MessageId, RequestId, RunId, RunMeta, RunMode, RunStatus,
-    RunSummary,
+    Answer, Cursor, Error, Image, Inspection, Interaction, McpServer, MessageId, OutputSpec, RequestId, RunId, RunMeta,
+    RunMode, RunStatus, RunSummary,
 };
 
 /// A caller's environment. `Debug` hides it, because it holds keys.
@@ -79,6 +79,7 @@ operations! {
     Provide -> Lease,
     Fulfil -> Fulfilled,
     Get -> RunMeta,
+    Inspect -> Inspection,
     List -> Page<RunSummary>,
     Requests -> Page<Interaction>,
     Subscribe -> Subscribed,
@@ -114,9 +115,14 @@ pub struct Spawn {
     /// An agent's name or an absolute path. Without it: the workdir's `agent.leviath`, else `coder`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub agent: Option<String>,
-    /// Without it the run waits for a message.
+    /// Without it or `inputs` the run waits for a message.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub task: Option<String>,
+    /// Contents for the blueprint's regions, by the names that their seeds give. An unknown name is refused.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub inputs: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "OutputSpec::is_empty")]
+    pub output: Box<OutputSpec>,
     pub workdir: PathBuf,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
@@ -198,6 +204,15 @@ macro_rules! about_one_run {
 
 about_one_run!(Cancel, Pause, Get, Delete);
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Inspect {
+    pub run: String,
+    /// Adds each region's text.
+    #[serde(default)]
+    pub content: bool,
+}
+
 /// Changes what is given, and reports the options either way.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -220,7 +235,7 @@ pub struct Options {
     pub models: Vec<String>,
 }
 
-/// Starts a turn in which the model summarises the conversation, and the summary takes its place.
+/// Replaces the conversation by a summary: before a working run's next model call, else in a turn of its own.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Compact {

@@ -42,6 +42,12 @@ pub enum EventKind {
         parent: Option<RunId>,
         yolo: bool,
     },
+    /// On the parent's stream. `label` is a work item's id, or the start of the task.
+    ChildSpawned {
+        call: CallId,
+        child: RunId,
+        label: String,
+    },
     StatusChanged {
         status: RunStatus,
         #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -50,6 +56,22 @@ pub enum EventKind {
     StageEntered {
         stage: String,
         index: usize,
+    },
+    /// The model's answer when it was asked which stage comes next.
+    RouteAnswered {
+        text: String,
+    },
+    /// The stage is over. `to` is entered once the edge's summaries are written.
+    StageLeft {
+        stage: String,
+        to: String,
+        /// As a blueprint writes it.
+        condition: String,
+    },
+    /// Part of a region, or of the conversation, was replaced by this summary.
+    Summarised {
+        region: String,
+        text: String,
     },
     ModelChosen {
         model: String,

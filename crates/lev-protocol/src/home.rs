@@ -34,6 +34,11 @@ impl Home {
         self.0.join("agents")
     }
 
+    /// Scripts that every agent can use.
+    pub fn tools(&self) -> PathBuf {
+        self.0.join("tools")
+    }
+
     pub fn database(&self) -> PathBuf {
         self.0.join("world.db")
     }
@@ -93,6 +98,11 @@ impl RunFolder {
     /// Everything that happened, for people to read.
     pub fn activity_log(&self, stage: usize) -> PathBuf {
         self.stage(stage).join("logs.log")
+    }
+
+    /// Copies of the files that came with an output.
+    pub fn artifacts(&self) -> PathBuf {
+        self.0.join("artifacts")
     }
 
     /// Whole tool results that were cut for the model.

@@ -12,21 +12,30 @@ pub enum InteractionKind {
     MultipleChoice,
     Confirm,
     ToolApproval,
+    /// `text` answers with the edited `body`, and `approve` keeps it as it is.
+    EditText,
     #[serde(other)]
     FreeText,
 }
 
-/// A request for a person's answer, bound to one call of one run.
+/// A request for a person's answer, bound to one call of one run, or to one of its checkpoints.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Interaction {
     pub id: RequestId,
     pub run_id: RunId,
+    /// 0 at a checkpoint, where `tool` is empty.
     pub call: CallId,
     pub kind: InteractionKind,
     pub stage: String,
     pub prompt: String,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub options: Vec<String>,
+    /// A document to review or to edit, in Markdown.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub body: Option<String>,
+    /// Declining it lets the run go on.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub optional: bool,
     pub tool: String,
     pub arguments: serde_json::Value,
     pub preview: CallPreview,
@@ -41,6 +50,13 @@ pub struct Interaction {
 }
 
 impl Interaction {
+    /// The `call` of a checkpoint.
+    pub const NO_CALL: CallId = CallId(0);
+
+    pub fn is_checkpoint(&self) -> bool {
+        self.call == Self::NO_CALL
+    }
+
     /// The command line that answers this request.
     pub fn respond_line(&self) -> String {
         let id = &self.id;
@@ -49,6 +65,7 @@ impl Interaction {
                 format!("lev respond {id} --approve   (or --deny)")
             }
             InteractionKind::MultipleChoice => format!("lev respond {id} --choice N"),
+            InteractionKind::EditText => format!("lev respond {id} --edit   (or --approve to keep it)"),
             InteractionKind::FreeText => format!("lev respond {id} \"your answer\""),
         }
     }

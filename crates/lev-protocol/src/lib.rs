@@ -8,10 +8,12 @@ mod error;
 mod event;
 mod home;
 mod ids;
+mod inspection;
 mod interaction;
 #[cfg(feature = "io")]
 pub mod lines;
 mod mcp;
+mod output;
 mod run;
 pub mod text;
 
@@ -21,8 +23,10 @@ pub use error::*;
 pub use event::*;
 pub use home::*;
 pub use ids::*;
+pub use inspection::*;
 pub use interaction::*;
 pub use mcp::*;
+pub use output::*;
 pub use run::*;
 
 /// The newest version of the control protocol that this build speaks.

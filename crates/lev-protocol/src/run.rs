@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::RunId;
+use crate::{OutputInfo, RunId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -48,6 +48,9 @@ impl std::fmt::Display for RunStatus {
 #[serde(rename_all = "snake_case")]
 pub enum WaitReason {
     ToolApproval,
+    InteractionPoint,
+    FanOutWorkers,
+    Children,
     /// The provider cannot be used until someone adds credit or fixes the config.
     NeedsSetup,
     #[serde(other)]
@@ -134,6 +137,28 @@ impl std::ops::Add for Usage {
     }
 }
 
+/// US dollars for a million tokens.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Price {
+    pub input: f64,
+    pub output: f64,
+    pub cache_read: f64,
+    pub cache_write: f64,
+}
+
+impl Price {
+    pub fn of(self, usage: Usage) -> f64 {
+        let plain = usage.prompt_tokens.saturating_sub(usage.cached_tokens).saturating_sub(usage.cache_write_tokens);
+        let parts = [
+            (plain, self.input),
+            (usage.completion_tokens, self.output),
+            (usage.cached_tokens, self.cache_read),
+            (usage.cache_write_tokens, self.cache_write),
+        ];
+        parts.into_iter().map(|(tokens, price)| tokens as f64 * price).sum::<f64>() / 1e6
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RunFlags {
@@ -147,16 +172,6 @@ pub struct RunFlags {
     pub output_forced: bool,
     pub splits_degraded: u32,
     pub required_regions_abandoned: Vec<String>,
-}
-
-/// Describes the file `final_output`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct OutputInfo {
-    pub stage: String,
-    pub submitted_at: i64,
-    /// False when the file holds the last reply.
-    pub submitted: bool,
-    pub truncated: bool,
 }
 
 /// Times are Unix seconds.

@@ -90,7 +90,9 @@ fn form(question: &Interaction) -> Value {
     let field = match question.kind {
         InteractionKind::Confirm => json!({ "type": "boolean", "title": "Yes" }),
         InteractionKind::MultipleChoice => json!({ "type": "string", "title": "Answer", "enum": question.options }),
-        InteractionKind::FreeText | InteractionKind::ToolApproval => json!({ "type": "string", "title": "Answer" }),
+        InteractionKind::FreeText | InteractionKind::EditText | InteractionKind::ToolApproval => {
+            json!({ "type": "string", "title": "Answer" })
+        }
     };
     let schema = json!({ "type": "object", "properties": { "answer": field }, "required": ["answer"] });
     json!({ "sessionId": question.run_id, "mode": "form", "message": question.prompt, "requestedSchema": schema })
@@ -116,7 +118,7 @@ fn text_answer(question: &Interaction, text: &str) -> Answer {
     match (question.kind, named.or(numbered)) {
         (InteractionKind::MultipleChoice, Some(index)) => Answer::Choice { index },
         (InteractionKind::Confirm, _) if matches!(&*said, "y" | "yes" | "n" | "no") => Answer::Text { text: said },
-        (InteractionKind::FreeText, _) => Answer::Text { text: text.into() },
+        (InteractionKind::FreeText | InteractionKind::EditText, _) => Answer::Text { text: text.into() },
         (InteractionKind::MultipleChoice | InteractionKind::Confirm | InteractionKind::ToolApproval, _) => {
             Answer::Deny { feedback: Some(text.into()), scope: Scope::Once }
         }

@@ -227,7 +227,7 @@ fn seeds(
                     }
                 }
             }
-            Some(Seed::Caller(_) | Seed::Other(_)) | None => {}
+            _ => {}
         }
         seeds.extend((!text.is_empty()).then(|| (name.clone(), text)));
     }
