@@ -15,6 +15,8 @@ pub struct Wish<'a> {
 
 pub struct Chosen {
     pub model: ModelChoice,
+    /// What to turn to, in order, when the model fails. No model appears twice.
+    pub failovers: Vec<ModelChoice>,
     /// What the user should know about the choice.
     pub notices: Vec<String>,
 }
@@ -28,25 +30,27 @@ struct Search<'a> {
 impl Models {
     pub async fn choose(&self, config: &ProviderConfig, env: &Env, wish: Wish<'_>) -> Result<Chosen, Error> {
         if let Some(source) = wish.demanded.and_then(replay::source_of) {
-            return Ok(Chosen { model: replay::choice(source), notices: Vec::new() });
+            return Ok(Chosen { model: replay::choice(source), failovers: Vec::new(), notices: Vec::new() });
         }
         let search = Search { models: self, config, env };
-        let ((endpoint, model), mut notices) = match wish.demanded {
-            Some(name) => (search.named(name).await.map_err(|why| no_provider(&why))?, Vec::new()),
-            None => search.first_usable(wish.table).await?,
+        let ((first, mut notices), later) = match wish.demanded {
+            Some(name) => ((search.named(name).await.map_err(|why| no_provider(&why))?, Vec::new()), Vec::new()),
+            None => {
+                let mut listed = search.usable(wish.table).await?.into_iter();
+                match listed.next() {
+                    Some(first) => ((first, Vec::new()), listed.chain(search.last_resort(wish.table).await).collect()),
+                    None => (search.stand_in(wish.table).await?, Vec::new()),
+                }
+            }
         };
-        let own = config.capabilities.get(&format!("{}/{model}", endpoint.provider));
-        let own = own.or(config.capabilities.get(&model)).copied().unwrap_or_default();
-        let family = catalog::family(&model);
-        let window_tokens = match own.max_context_tokens {
-            Some(tokens) => tokens.get(),
-            None => self.served_window(&endpoint, &model, &mut notices).await.unwrap_or(family.window_tokens),
-        };
-        let max_output_tokens = own.max_output_tokens.map_or(family.max_output_tokens, std::num::NonZero::get);
-        Ok(Chosen {
-            model: ModelChoice { provider: endpoint.provider, model, window_tokens, max_output_tokens, price: None },
-            notices,
-        })
+        let model = search.sized(first, &mut notices).await;
+        let mut failovers = Vec::<ModelChoice>::new();
+        for (endpoint, id) in later {
+            if !failovers.iter().chain([&model]).any(|it| it.provider == endpoint.provider && it.model == id) {
+                failovers.push(search.sized((endpoint, id), &mut Vec::new()).await);
+            }
+        }
+        Ok(Chosen { model, failovers, notices })
     }
 }
 
@@ -75,22 +79,41 @@ fn no_provider(why: &str) -> Error {
 }
 
 impl Search<'_> {
-    async fn first_usable(&self, table: &ModelTable) -> Result<((Endpoint, String), Vec<String>), Error> {
-        let users = |name: &'_ Option<String>| name.clone().filter(|_| table.allow_user_default != Some(false));
-        if let Some(name) = users(&self.config.override_model) {
-            let found =
-                self.named(&name).await.map_err(|why| no_provider(&format!("cannot use override_model: {why}")));
-            return Ok((found?, Vec::new()));
+    async fn sized(&self, (endpoint, model): (Endpoint, String), notices: &mut Vec<String>) -> ModelChoice {
+        let own = self.config.capabilities.get(&format!("{}/{model}", endpoint.provider));
+        let own = own.or(self.config.capabilities.get(&model)).copied().unwrap_or_default();
+        let family = catalog::family(&model);
+        let window_tokens = match own.max_context_tokens {
+            Some(tokens) => tokens.get(),
+            None => self.models.served_window(&endpoint, &model, notices).await.unwrap_or(family.window_tokens),
+        };
+        let max_output_tokens = own.max_output_tokens.map_or(family.max_output_tokens, std::num::NonZero::get);
+        ModelChoice { provider: endpoint.provider, model, window_tokens, max_output_tokens, price: None }
+    }
+
+    /// `override_model`, then every entry of the table that can be had.
+    async fn usable(&self, table: &ModelTable) -> Result<Vec<(Endpoint, String)>, Error> {
+        let mut usable = Vec::new();
+        if let Some(name) = self.config.override_model.as_ref().filter(|_| table.allow_user_default != Some(false)) {
+            let found = self.named(name).await;
+            usable.push(found.map_err(|why| no_provider(&format!("cannot use override_model: {why}")))?);
         }
         for entry in &table.models {
-            let found = match entry {
+            usable.extend(match entry {
                 ModelEntry::Pinned { provider, model } => self.at(provider, model).await.ok(),
                 ModelEntry::Name(name) => self.served(name).await,
-            };
-            if let Some(found) = found {
-                return Ok((found, Vec::new()));
-            }
+            });
         }
+        Ok(usable)
+    }
+
+    async fn last_resort(&self, table: &ModelTable) -> Option<(Endpoint, String)> {
+        let name = self.config.fallback_model.as_ref().filter(|_| table.allow_user_default != Some(false))?;
+        self.named(name).await.ok()
+    }
+
+    /// For a table of which nothing can be had.
+    async fn stand_in(&self, table: &ModelTable) -> Result<((Endpoint, String), Vec<String>), Error> {
         if table.allow_user_default == Some(false) && !table.models.is_empty() {
             let error = no_provider("none of the blueprint's models is reachable, and it allows no other");
             return Err(error.with_hint("set the key of one of its providers, or choose a model with -m"));

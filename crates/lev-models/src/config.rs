@@ -53,7 +53,7 @@ pub struct Capabilities {
     pub max_output_tokens: Option<std::num::NonZeroU64>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Endpoint {
     pub(crate) provider: String,
     pub(crate) dialect: Dialect,

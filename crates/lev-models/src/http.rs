@@ -32,6 +32,7 @@ pub struct Models {
     /// loading certificates takes longer than a whole turn with a local model.
     clients: [[OnceLock<Result<Client, String>>; 2]; 2],
     rejected: Rejected,
+    pub(crate) probes: crate::local::Probes,
 }
 
 pub struct CallOptions<'a> {
@@ -85,13 +86,23 @@ impl Models {
             self.rejected.lock().unwrap_or_else(PoisonError::into_inner).get(&model).cloned().unwrap_or_default();
         let is_anthropic = endpoint.dialect == Dialect::Anthropic;
         let mut optional = if is_anthropic {
-            anthropic::parameters(request)
+            Map::new()
         } else {
             openai::parameters(endpoint.dialect, request, options.cache_key, &rejected)
         };
         let own = options.parameters.iter().filter(|(name, _)| !RESERVED.contains(&name.as_str()));
         optional.extend(own.map(|(name, value)| (name.clone(), value.clone())));
+        optional.extend(request.temperature.map(|temperature| ("temperature".to_owned(), temperature.into())));
+        if options.tools.is_empty() {
+            optional.shift_remove("tool_choice");
+        } else if !request.may_call_tools {
+            let none = if is_anthropic { serde_json::json!({ "type": "none" }) } else { "none".into() };
+            optional.insert("tool_choice".into(), none);
+        }
         optional.retain(|name, _| !rejected.contains(name));
+        if is_anthropic {
+            anthropic::settle_thinking(request, &mut optional, &rejected);
+        }
         let (route, body) = if is_anthropic {
             ("messages", anthropic::body(request, options.tools, &optional))
         } else {

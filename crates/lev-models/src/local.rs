@@ -1,19 +1,46 @@
 //! Asks a server which models it has and how large their windows are.
 
-use std::time::Duration;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
+use tokio::sync::OnceCell;
 
 use crate::catalog::Dialect;
 use crate::{Endpoint, Models, http};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
+/// Long enough to choose a model for every stage of a blueprint, and too short for a person to start a server.
+const PROBE_LIFETIME: Duration = Duration::from_secs(2);
 /// Ollama's window on most machines, unless its server is told otherwise.
 const OLLAMA_WINDOW_TOKENS: u64 = 4096;
+
+/// What a server said, and until when that holds.
+type Outcome = Arc<OnceCell<(Result<Value, String>, Instant)>>;
+
+/// Recent questions to servers. Callers that ask the same at once share one request.
+#[derive(Default)]
+pub(crate) struct Probes(Mutex<HashMap<(Endpoint, String), Outcome>>);
 
 impl Models {
     /// `route` is relative to the endpoint's base.
     async fn probe(&self, endpoint: &Endpoint, route: &str) -> Result<Value, String> {
+        let outcome = {
+            let mut probes = self.probes.0.lock().unwrap_or_else(PoisonError::into_inner);
+            probes.retain(|_, it| it.get().map_or(Arc::strong_count(it) > 1, |(_, until)| Instant::now() < *until));
+            Arc::clone(probes.entry((endpoint.clone(), route.to_owned())).or_default())
+        };
+        let ask = || async {
+            let start = Instant::now();
+            let answer = self.fetch(endpoint, route).await;
+            // A slow outcome lasts longer, or it would lapse while the next slow server is being asked.
+            (answer, Instant::now() + PROBE_LIFETIME + 2 * start.elapsed())
+        };
+        outcome.get_or_init(ask).await.0.clone()
+    }
+
+    async fn fetch(&self, endpoint: &Endpoint, route: &str) -> Result<Value, String> {
         let request = self.request(endpoint, reqwest::Method::GET, route)?.timeout(PROBE_TIMEOUT);
         let sent = request.send().await.and_then(reqwest::Response::error_for_status);
         let response = sent.map_err(|error| format!("{} does not answer: {}", endpoint.label(), http::cause(error)))?;

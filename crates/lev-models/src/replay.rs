@@ -11,7 +11,7 @@ use serde_json::Value;
 pub const PROVIDER: &str = "replay";
 const MAX_RECORDING_BYTES: u64 = 256 << 20;
 
-/// A `reply_completed` event, or a line with only some of its fields.
+/// A `reply_completed` or `route_answered` event, or a line with only some of its fields.
 #[derive(Deserialize)]
 struct Recorded {
     #[serde(default)]
@@ -63,7 +63,7 @@ pub fn read_file(path: &Path) -> Result<Vec<Reply>, String> {
             continue;
         }
         let value: Value = serde_json::from_str(line).map_err(|error| wrong(&error))?;
-        if value.get("type").is_some_and(|kind| kind != "reply_completed") {
+        if value.get("type").is_some_and(|kind| kind != "reply_completed" && kind != "route_answered") {
             continue;
         }
         if value.get("text").or(value.get("calls")).is_none() {

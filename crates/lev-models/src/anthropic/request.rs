@@ -1,6 +1,7 @@
 //! Writes a Messages request, with cache marks.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 
 use lev_core::{Exchange, ModelRequest, Part, ToolCall};
 use lev_protocol::CallStatus;
@@ -10,6 +11,9 @@ use serde_json::{Map, Value, json};
 
 use crate::history::{self, Turn};
 use crate::{ToolDefinition, catalog};
+
+/// Under this limit, thinking could use up the whole reply.
+const MIN_THINKING_OUTPUT_TOKENS: u64 = 4096;
 
 #[derive(Serialize)]
 struct Body<'a> {
@@ -21,7 +25,8 @@ struct Body<'a> {
     parameters: &'a Map<String, Value>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     tools: Vec<Tool<'a>>,
-    system: [Marked<'a>; 1],
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    system: Vec<Marked<'a>>,
     messages: Vec<Message<'a>>,
 }
 
@@ -68,10 +73,28 @@ struct Source<'a> {
     data: &'a str,
 }
 
-/// What lev adds to a request, and leaves out for a model that rejects it.
-pub(crate) fn parameters(request: &ModelRequest<'_>) -> Map<String, Value> {
-    let thinks = catalog::family(&request.model.model).adaptive_thinking;
-    thinks.then(|| ("thinking".to_owned(), json!({ "type": "adaptive" }))).into_iter().collect()
+/// Thinking and a temperature are refused together. What was written goes before what lev would add.
+pub(crate) fn settle_thinking(
+    request: &ModelRequest<'_>,
+    parameters: &mut Map<String, Value>,
+    rejected: &HashSet<String>,
+) {
+    let limit = parameters.get("max_tokens").and_then(Value::as_u64).unwrap_or(request.max_output_tokens);
+    let may_add = catalog::family(&request.model.model).adaptive_thinking && !rejected.contains("thinking");
+    if may_add && !parameters.contains_key("temperature") {
+        parameters.entry("thinking").or_insert(json!({ "type": "adaptive" }));
+    }
+    let Some(thinking) = parameters.get("thinking").filter(|thinking| thinking["type"] != "disabled") else { return };
+    let fits = thinking["budget_tokens"].as_u64().map_or(limit >= MIN_THINKING_OUTPUT_TOKENS, |budget| budget < limit);
+    parameters.shift_remove(if fits { "temperature" } else { "thinking" });
+}
+
+/// The steady start has a mark of its own, so that its cache entry outlives a change to the rest.
+fn system<'a>(request: &'a ModelRequest<'_>) -> Vec<Marked<'a>> {
+    let halves = request.system.split_at_checked(request.steady_bytes);
+    let (steady, rest) = halves.filter(|(steady, _)| !steady.trim().is_empty()).unwrap_or((&request.system, ""));
+    let blocks = [steady, rest].into_iter().filter_map(|text| text_block(text.into()));
+    blocks.map(|block| Marked { block, cache_control: Some(CacheMark {}) }).collect()
 }
 
 pub(crate) fn body(
@@ -104,7 +127,7 @@ pub(crate) fn body(
         max_tokens: (!parameters.contains_key("max_tokens")).then_some(request.max_output_tokens),
         parameters,
         tools: tools.collect(),
-        system: [Marked { block: Block::Text { text: (&request.system).into() }, cache_control: Some(CacheMark {}) }],
+        system: system(request),
         messages,
     })
 }
