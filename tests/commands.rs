@@ -17,7 +17,7 @@ fn json_output_and_meta_json_keep_their_shapes() {
     assert_eq!(
         fields(row),
         "run_id status stage stage_index num_stages iteration tool_calls title started_at last_progress_at age_secs \
-         unattended empty_output has_final_output wait_reason"
+         unattended empty_output has_final_output parent_run_id depth wait_reason"
     );
     assert_eq!((&row["status"], &row["wait_reason"]), (&json!("Waiting"), &json!({"reason": "tool_approval"})));
     w.ok(&["respond", &request, "--approve"]);

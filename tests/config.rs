@@ -69,7 +69,7 @@ fn a_broken_blueprint_is_refused_with_its_line_and_a_run_keeps_the_one_it_starte
     let run = w.run(&[]);
     let request = w.request(&run, 0);
     w.blueprint("[stages.work]\nmode = \"sideways\"");
-    w.lev(&["run", "-t", "Do it."]).failed_with(1, "agent.leviath:2: unknown variant `sideways`");
+    w.lev(&["run", "-t", "Do it."]).failed_with(1, "agent.leviath:2: `mode` cannot be `sideways`");
     w.ok(&["daemon", "restart"]);
     w.ok(&["respond", &request, "--approve"]);
     w.completes(&run);

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use crate::children::{SPLIT, fan_out};
 use crate::harness::*;
 
 #[test]
@@ -221,4 +222,41 @@ fn a_home_in_format_1_opens_whole_and_its_parked_run_goes_on() {
     w.ok(&["respond", parked["id"].as_str().unwrap(), "blue"]);
     w.completes(parked["agent_id"].as_str().unwrap());
     assert_eq!(w.model.last().results(), ["blue"]);
+}
+
+#[test]
+fn a_crash_after_any_commit_starts_each_worker_once_and_loses_no_result() {
+    for commits in 1.. {
+        let w = World::new(|request| match request.task().strip_prefix("Work item id: ") {
+            _ if request.is_summary() => vec![say("Gist.")],
+            Some(item) if request.results().is_empty() => vec![shell(&format!("echo {} >> count", &item[..1]))],
+            Some(item) => vec![say(&format!("Found {}.", &item[..1]))],
+            None if request.tools() == ["fan_out"] => fan_out(&["a", "b", "c"]),
+            None => done(),
+        });
+        w.unnudged(&format!(
+            "[compaction]{}",
+            SPLIT.replace("transitions.mend", "transitions.merge.transform = \"compact\"\ntransitions.mend")
+        ));
+        let daemon = w.daemon(&[("LEV_CRASH_AFTER_COMMITS", &commits.to_string())]);
+        let (mut client, mut events) = (Persistent { world: &w, daemon, crashed: false }, Vec::new());
+        let spawn = json!({"op": "spawn", "key": "k", "workdir": w.work, "task": "Do it.", "yolo": true});
+        let run = client.ok(spawn)["run_ids"][0].clone();
+        while events.last().is_none_or(|end: &Value| end["run_id"] != run) {
+            client.follow(&mut events, "completed");
+        }
+        let end = events.last().unwrap();
+        let mut ran: Vec<_> = w.read("count").unwrap_or_default().lines().map(String::from).collect();
+        ran.sort();
+        assert!(
+            end["status"] == "complete" && ran.windows(2).all(|pair| pair[0] != pair[1]),
+            "{commits}: {end} {ran:?}"
+        );
+        assert_has(w.model.last().system(), "a\nFound a.\n\n## worker b\nFound b.\n\n## worker c\nFound c.");
+        assert_eq!(client.ok(json!({"op": "list"}))["items"].as_array().unwrap().len(), 4, "{commits}");
+        if !client.crashed {
+            assert!(commits > 10 && ran == ["a", "b", "c"]);
+            break;
+        }
+    }
 }

@@ -108,6 +108,38 @@ impl World {
         Self::new(move |request| replies[request.with_role("assistant").len().min(N - 1)].clone())
     }
 
+    /// A world whose model gives these replies in turn, by the number of calls so far, and then refuses.
+    pub fn in_order<const N: usize>(replies: [Vec<Step>; N]) -> Self {
+        Self::new(move |request| replies.get(request.number).cloned().unwrap_or(refuse(400, "one call too many")))
+    }
+
+    /// Installs an agent under this name.
+    pub fn install(&self, name: &str, text: &str) {
+        let text = format!("[agent]\nname = \"{name}\"\nnudge = {{ enabled = false }}\n{text}");
+        self.write(&format!("../.lev/agents/{name}/agent.leviath"), text);
+    }
+
+    /// As [`Self::blueprint`], for a model that may answer without a call.
+    pub fn unnudged(&self, text: &str) {
+        self.blueprint(&format!("[agent]\nnudge = {{ enabled = false }}\n{text}"));
+    }
+
+    /// The stages that the run has entered.
+    pub fn path(&self, run: &str) -> String {
+        let mut control = self.control();
+        let seen = control.ok(json!({"op": "inspect", "run": run}));
+        let name = |index: &Value| seen["stages"][index.as_u64().unwrap() as usize]["name"].as_str().unwrap();
+        seen["path"].as_array().unwrap().iter().map(name).collect::<Vec<_>>().join(" ")
+    }
+
+    /// The error with which the run's first turn ends.
+    #[track_caller]
+    pub fn error_of(&self, run: &str) -> String {
+        let end = self.event(run, "completed");
+        assert_eq!(end["status"], "error", "{end}");
+        end["error"].as_str().unwrap().to_owned()
+    }
+
     pub fn configure(&self, extra: &str) {
         let provider = format!("[model_providers.local]\nbase_url = \"{}\"\nmodels = [\"scripted\"]", self.model.url);
         self.write_config(&format!("{extra}\n{provider}\n"));

@@ -2,14 +2,21 @@
 
 mod acp;
 mod approvals;
+mod authoring;
+mod checkpoints;
+mod children;
 mod commands;
 mod config;
 mod crashes;
 mod daemon;
 mod harness;
 mod mcp_pool;
+mod outputs;
 mod protocol;
 mod providers;
+mod regions;
+mod scripts;
+mod stages;
 mod steering;
 mod terminal;
 mod tools;

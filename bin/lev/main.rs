@@ -2,6 +2,7 @@
 
 mod commands;
 mod terminal;
+mod text_input;
 mod watch;
 
 use std::path::PathBuf;
@@ -10,7 +11,10 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use lev_protocol::{Error, ErrorCode, Home};
 
-use commands::{agent_client, daemon, demo, events, logs, mcp, ps, respond, result, run, steer};
+use commands::{
+    agent_client, compact, create, daemon, demo, events, inspect, install, list, logs, mcp, ps, respond, result, run,
+    steer, validate,
+};
 
 /// A host for LLM agents. One daemon owns every run; these commands start, steer, watch and answer them.
 #[derive(Parser)]
@@ -43,8 +47,24 @@ enum Command {
     Result(result::Arguments),
     /// Print a run's log
     Logs(logs::Arguments),
+    /// Show a run's stages, with what each has used and the path taken
+    Stages(inspect::StagesArguments),
+    /// Show a run's context regions
+    Context(inspect::ContextArguments),
+    /// Replace a run's conversation by a summary
+    Compact(compact::Arguments),
     /// Print the event bus as JSON lines
     Events(events::Arguments),
+    /// Start a new agent from a template
+    Create(create::Arguments),
+    /// Check an agent's blueprint and scripts, and run nothing
+    Validate(validate::Arguments),
+    /// List the agents that can be run by name
+    List(list::Arguments),
+    /// Install an agent, so that it can be run by name from any folder
+    Add(install::AddArguments),
+    /// Delete an agent that `lev add` installed
+    Remove(install::RemoveArguments),
     /// Run the daemon in the foreground, or manage it
     Daemon(daemon::Arguments),
     /// Speak the Agent Client Protocol on standard input and output, for an editor
@@ -61,7 +81,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let internal = |error: std::io::Error| Error::new(ErrorCode::Internal, error.to_string());
-    let outcome = match Arguments::parse().command {
+    let outcome = match Arguments::parse_from(run::spell_out_inputs(std::env::args_os())).command {
         Command::Supervise => lev_tools::supervisor::main().map(|()| ExitCode::SUCCESS).map_err(internal),
         Command::Launch { socket } => {
             lev_client::launch::detach(socket.as_deref()).map(|()| ExitCode::SUCCESS).map_err(internal)
@@ -107,9 +127,17 @@ async fn dispatch(command: Command) -> Result<ExitCode, Error> {
         Command::Resume(arguments) => steer::resume(home, arguments).await,
         Command::Result(arguments) => result::main(home, arguments).await,
         Command::Logs(arguments) => logs::main(home, arguments).await,
+        Command::Stages(arguments) => inspect::stages(home, arguments).await,
+        Command::Context(arguments) => inspect::context(home, arguments).await,
+        Command::Compact(arguments) => compact::main(home, arguments).await,
         Command::Events(arguments) => events::main(home, arguments).await,
         Command::Daemon(arguments) => daemon::main(home, arguments).await,
         Command::AgentClient(arguments) => agent_client::main(home, arguments).await,
+        Command::Create(arguments) => create::main(&arguments),
+        Command::Validate(arguments) => validate::main(&home, &arguments),
+        Command::List(arguments) => list::main(&home, &arguments),
+        Command::Add(arguments) => install::add(&home, &arguments),
+        Command::Remove(arguments) => install::remove(&home, &arguments),
         Command::Mcp(arguments) => mcp::main(&home, arguments),
         Command::Supervise | Command::Launch { .. } => unreachable!("these run before there is a runtime"),
     };

@@ -52,6 +52,22 @@ pub fn line(text: &str) {
     write(PLAIN, &format!("{text}\n"));
 }
 
+/// Text of any number of lines, however they end.
+pub fn document(text: &str) {
+    line(text.replace("\r\n", "\n").trim_end_matches('\n'));
+}
+
+/// Columns as wide as their cells. A cell stays on its line.
+pub fn table<const N: usize>(heading: [&str; N], rows: impl Iterator<Item = [String; N]>) {
+    let rows = rows.map(|row| row.map(|cell| inert(&cell).replace(['\n', '\t'], " ")));
+    let table: Vec<_> = [heading.map(String::from)].into_iter().chain(rows).collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|column| table.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    let padded =
+        |row: &[String; N]| row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>();
+    line(&table.iter().map(|row| padded(row).trim_end().to_owned()).collect::<Vec<_>>().join("\n"));
+}
+
 /// A line on standard error.
 pub fn aside(text: &str) {
     let _ = writeln!(std::io::stderr(), "{}", inert(text));

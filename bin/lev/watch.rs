@@ -1,14 +1,16 @@
-//! Follows runs from a terminal or a script, and takes the user's answers.
+//! Follows runs and their descendants from a terminal or a script, and takes the user's answers.
 //!
 //! Invariant: a typed line answers only a request that was on the screen before it was typed.
 
 pub mod request;
 mod transcript;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::process::ExitCode;
+use std::time::{Duration, Instant};
 
-use lev_client::{Client, Follower, Turn, Update};
+use lev_client::{Client, Follower, Outline, Turn, Update};
+use lev_protocol::text::excerpt;
 use lev_protocol::{
     Answer, Cancel, Cursor, Env, Error, ErrorCode, EventKind, Interaction, InteractionKind, Message, MessageId,
     Respond, RunId, RunStatus, Scope, Subscribe,
@@ -18,9 +20,12 @@ use tokio::sync::mpsc;
 
 use crate::terminal::{self, BOLD, DIM};
 use transcript::Transcript;
+pub use transcript::paused;
 
 /// What a shell reports for a process that Ctrl-C ended.
 const INTERRUPTED: u8 = 130;
+/// For this long after a request is settled elsewhere, a typed answer may have been meant for it.
+const REACTION_TIME: Duration = Duration::from_secs(2);
 
 pub fn interrupts() -> Result<Signal, Error> {
     signal(SignalKind::interrupt())
@@ -31,6 +36,12 @@ fn exit_code(status: RunStatus) -> ExitCode {
     if status == RunStatus::Complete { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
+struct Typed {
+    line: String,
+    /// While this is held the terminal is not read, so that an editor can have it.
+    hold: Option<std::sync::mpsc::Sender<()>>,
+}
+
 pub struct Watch {
     client: Client,
     run: RunId,
@@ -38,10 +49,15 @@ pub struct Watch {
     turn: Option<Turn>,
     approves_by_itself: bool,
     transcript: Transcript,
+    outline: Outline,
     /// Lines from the user, if there is one.
-    typed: Option<mpsc::Receiver<String>>,
-    /// The open request, and whether it has been put to the user.
-    open: Option<(Box<Interaction>, bool)>,
+    typed: Option<mpsc::Receiver<Typed>>,
+    /// The tree's open requests that have not been shown, oldest first.
+    queue: VecDeque<Interaction>,
+    /// The one that a typed line answers.
+    asked: Option<Interaction>,
+    /// When the request on the screen was last settled elsewhere.
+    overtaken: Option<Instant>,
     status: RunStatus,
     is_live: bool,
 }
@@ -50,12 +66,15 @@ impl Watch {
     pub fn whole_run(client: Client, run: RunId) -> Self {
         Self {
             transcript: Transcript::new(run.clone()),
+            outline: Outline::new(run.clone()),
             client,
             run,
             turn: None,
             approves_by_itself: false,
             typed: terminal::is_interactive().then(typed_lines),
-            open: None,
+            queue: VecDeque::new(),
+            asked: None,
+            overtaken: None,
             status: RunStatus::Starting,
             is_live: false,
         }
@@ -71,7 +90,7 @@ impl Watch {
     }
 
     pub async fn run(mut self, mut interrupts: Signal) -> Result<ExitCode, Error> {
-        let request = Subscribe { since: Some(Cursor::default()), run: Some(self.run.to_string()), tree: false };
+        let request = Subscribe { since: Some(Cursor::default()), run: Some(self.run.to_string()), tree: true };
         let mut follower = Follower::start(self.client.link(), request).await?;
         loop {
             tokio::select! {
@@ -79,7 +98,8 @@ impl Watch {
                 _ = interrupts.recv() => {
                     self.transcript.end_line();
                     if self.turn.is_none() {
-                        terminal::write(DIM, &format!("detached; the run goes on, and `lev cancel {}` ends it\n", self.run));
+                        let run = &self.run;
+                        terminal::write(DIM, &format!("detached; the run goes on, and `lev cancel {run}` ends it\n"));
                         return Ok(ExitCode::from(INTERRUPTED));
                     }
                     tokio::select! {
@@ -87,14 +107,14 @@ impl Watch {
                         _ = interrupts.recv() => return Ok(ExitCode::from(INTERRUPTED)),
                     }
                 }
-                line = next_line(&mut self.typed) => self.take_line(line).await,
+                typed = next_line(&mut self.typed) => self.take_line(typed).await,
                 update = follower.next() => {
                     if self.take_update(update?) {
                         return Ok(exit_code(self.status));
                     }
-                    self.ask().await;
                 }
             }
+            self.ask().await;
         }
     }
 
@@ -105,37 +125,66 @@ impl Watch {
             return self.turn.is_none() && self.status.is_finished();
         };
         let was_begun = self.turn.is_none_or(|turn| turn.has_begun());
-        let ends = match &mut self.turn {
-            Some(turn) => turn.ends_with(&event.kind),
-            None => self.is_live && matches!(event.kind, EventKind::Completed { .. }),
-        };
+        let (is_root, milestone) = (event.run_id == self.run, self.outline.take(&event));
         if let EventKind::InteractionOpened { request } = &event.kind {
-            self.open = Some((request.clone(), false));
-        } else if let EventKind::InteractionSettled { .. } = event.kind {
-            self.open = None;
-        } else if let EventKind::StatusChanged { status, .. } = event.kind {
-            self.status = status;
+            self.queue.push_back((**request).clone());
+        } else if let EventKind::InteractionSettled { request_id, settlement, .. } = &event.kind {
+            self.queue.retain(|request| request.id != *request_id);
+            if self.asked.take_if(|request| request.id == *request_id).is_some() {
+                self.overtaken = Some(Instant::now());
+            }
+            if let Some(child) = self.outline.child_name(&event.run_id).filter(|_| was_begun) {
+                self.transcript.line(DIM, &format!("  {child}: {settlement}"));
+            }
         }
-        if was_begun || matches!(event.kind, EventKind::ToolCallProposed { .. }) {
+        // Pieces would keep breaking up a prompt, and a committed event states them in full.
+        let is_withheld = self.asked.is_some() && event.cursor.is_none();
+        if is_root && !is_withheld && (was_begun || matches!(event.kind, EventKind::ToolCallProposed { .. })) {
             self.transcript.show(&event.kind);
         }
-        ends
+        milestone.iter().filter(|_| was_begun).for_each(|milestone| self.transcript.mark(milestone));
+        if let (EventKind::StatusChanged { status, .. }, true) = (&event.kind, is_root) {
+            self.status = *status;
+        }
+        is_root
+            && match &mut self.turn {
+                Some(turn) => turn.ends_with(&event.kind),
+                None => self.is_live && matches!(event.kind, EventKind::Completed { .. }),
+            }
     }
 
-    /// Puts the open request to the user, once the past is through and it is known to be still open.
+    /// Shows open requests once the past is through: one at a time to a person, else all of them.
     async fn ask(&mut self) {
         // A line that is only half typed is left in the terminal: cut short, its end might read as a yes.
-        while let Some(line) = self.typed.as_mut().and_then(|typed| typed.try_recv().ok()) {
-            self.take_line(Some(line)).await;
+        while let Some(typed) = self.typed.as_mut().and_then(|typed| typed.try_recv().ok()) {
+            self.take_line(Some(typed)).await;
         }
-        let Some((request, asked @ false)) = self.open.as_mut().filter(|_| self.is_live) else { return };
-        *asked = true;
-        let request = request.clone();
+        if let Some(request) = self.asked.as_ref().filter(|_| !self.transcript.shows_prompt()) {
+            // Other lines have come in between, and the answer must not seem to be about them.
+            let from = self.outline.child_name(&request.run_id).map(|child| format!(" from {child}"));
+            let reminder = format!("  still open{}: {}", from.unwrap_or_default(), excerpt(&request.prompt, 100));
+            self.transcript.line(DIM, &reminder);
+            self.transcript.prompt(&request::prompt(request));
+        }
+        while self.is_live
+            && self.asked.is_none()
+            && let Some(request) = self.queue.pop_front()
+        {
+            self.put(request).await;
+        }
+    }
+
+    async fn put(&mut self, request: Interaction) {
         self.transcript.end_line();
+        if let Some(child) = self.outline.child_name(&request.run_id) {
+            self.transcript.line(BOLD, &format!("◆ {child} asks"));
+        }
         request::show(&request);
         if self.typed.is_some() {
             terminal::write(DIM, &format!("  from another terminal: {}\n", request.respond_line()));
-            return self.transcript.prompt(request::prompt(&request));
+            self.transcript.prompt(&request::prompt(&request));
+            self.asked = Some(request);
+            return;
         }
         terminal::line(&format!("  {}", request.respond_line()));
         if self.approves_by_itself {
@@ -152,16 +201,25 @@ impl Watch {
         }
     }
 
-    async fn take_line(&mut self, line: Option<String>) {
-        let Some(line) = line else {
-            self.typed = None;
+    async fn take_line(&mut self, typed: Option<Typed>) {
+        let Some(Typed { line, hold }) = typed else {
+            (self.typed, self.asked) = (None, None);
             return;
         };
         self.transcript.line_was_typed();
-        let asked = self.open.clone().filter(|(_, asked)| *asked).map(|(request, _)| request);
+        let asked = self.asked.clone();
         let answer = asked.as_ref().and_then(|request| request::read_answer(request, &line));
-        if self.transcript.was_just_overtaken() && request::looks_like_an_approval(&line) {
-            terminal::write(DIM, "  that request was already settled\n");
+        let to_edit = asked.as_ref().filter(|request| request.kind == InteractionKind::EditText && hold.is_some());
+        let is_late = self.overtaken.take().is_some_and(|at| at.elapsed() < REACTION_TIME);
+        if is_late && (answer.is_some() || request::looks_like_an_approval(&line)) {
+            return terminal::write(DIM, "  that request was already settled\n");
+        } else if let Some(request) = to_edit {
+            let edited = request::answer_in_editor(request);
+            drop(hold);
+            return match edited {
+                Ok(answer) => self.answer(request, answer).await,
+                Err(error) => terminal::report(&error),
+            };
         } else if let Some((request, answer)) = asked.as_ref().zip(answer) {
             return self.answer(request, answer).await;
         } else if line.trim().contains(' ') || (asked.is_none() && !line.trim().is_empty()) {
@@ -172,30 +230,32 @@ impl Watch {
                 Err(error) => terminal::report(&error),
             }
         }
-        if let Some(request) = asked {
+        if asked.is_some() {
             terminal::write(DIM, "  that is no answer to this request; a sentence goes to the agent afterwards\n");
-            self.transcript.prompt(request::prompt(&request));
         }
     }
 
     async fn answer(&mut self, request: &Interaction, answer: Answer) {
         match self.client.call(Respond { key: None, request: request.id.to_string(), answer }).await {
-            Ok(_) => self.open = None,
+            Ok(_) => self.asked = None,
             Err(error) => terminal::report(&error),
         }
     }
 }
 
-fn typed_lines() -> mpsc::Receiver<String> {
+fn typed_lines() -> mpsc::Receiver<Typed> {
     let (sender, lines) = mpsc::channel(16);
     std::thread::spawn(move || {
-        let typed = std::io::BufRead::split(std::io::stdin().lock(), b'\n').map_while(Result::ok);
-        typed.map(|line| String::from_utf8_lossy(&line).into_owned()).try_for_each(|line| sender.blocking_send(line))
+        std::io::BufRead::split(std::io::stdin().lock(), b'\n').map_while(Result::ok).try_for_each(|line| {
+            let (line, (hold, released)) = (String::from_utf8_lossy(&line).into_owned(), std::sync::mpsc::channel());
+            let hold = Some(hold).filter(|_| request::asks_for_editor(&line));
+            sender.blocking_send(Typed { line, hold }).map(|()| _ = released.recv())
+        })
     });
     lines
 }
 
-async fn next_line(typed: &mut Option<mpsc::Receiver<String>>) -> Option<String> {
+async fn next_line(typed: &mut Option<mpsc::Receiver<Typed>>) -> Option<Typed> {
     match typed {
         Some(lines) => lines.recv().await,
         None => std::future::pending().await,
@@ -211,6 +271,7 @@ pub async fn wait_for_all(
     mut interrupts: Signal,
 ) -> Result<ExitCode, Error> {
     let mut turns: HashMap<&RunId, Turn> = runs.iter().map(|run| (run, Turn::of(message))).collect();
+    let mut watched: HashSet<RunId> = runs.iter().cloned().collect();
     let mut code = ExitCode::SUCCESS;
     while !turns.is_empty() {
         let update = tokio::select! {
@@ -223,12 +284,17 @@ pub async fn wait_for_all(
             }
         };
         let Update::Event(event, _) = update else { continue };
-        let (run, Some(turn)) = (&event.run_id, turns.get_mut(&event.run_id)) else { continue };
-        let ends = turn.ends_with(&event.kind);
+        let run = &event.run_id;
+        if matches!(&event.kind, EventKind::Spawned { parent: Some(parent), .. } if watched.contains(parent)) {
+            watched.insert(run.clone());
+        } else if !watched.contains(run) {
+            continue;
+        }
+        let ends = turns.get_mut(run).is_some_and(|turn| turn.ends_with(&event.kind));
         if let EventKind::InteractionOpened { request } = &event.kind {
             terminal::aside(&format!("{run} is waiting: {}\n  {}", request.prompt, request.respond_line()));
         } else if let EventKind::StatusChanged { status: RunStatus::Paused, waiting_on } = &event.kind {
-            terminal::aside(&transcript::paused(run, waiting_on.as_ref()));
+            terminal::aside(&paused(run, waiting_on.as_ref()));
         } else if let EventKind::Notice { text } = &event.kind {
             terminal::aside(&format!("{run}: {text}"));
         } else if let (EventKind::Completed { status, error, .. }, true) = (&event.kind, ends) {

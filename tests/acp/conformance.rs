@@ -7,7 +7,8 @@ fn any_version_gets_version_1_and_any_id_comes_back() {
     let w = World::with_replies([done()]);
     let mut editor = Editor::start(&w, &[]);
     for (id, version) in [(json!(0), 1), (json!("é"), 65535)] {
-        editor.send(json!({"id": id, "method": "initialize", "params": {"protocolVersion": version, "info": {}, "clientCapabilities": {}}}));
+        let params = json!({"protocolVersion": version, "info": {}, "clientCapabilities": {}});
+        editor.send(json!({"id": id, "method": "initialize", "params": params}));
         let result = editor.reply(&id)["result"].clone();
         assert_eq!(
             (&result["protocolVersion"], &result["agentInfo"]["name"], &result["authMethods"]),
@@ -45,8 +46,8 @@ fn a_plain_client_gets_nothing_that_it_did_not_advertise() {
     editor.turn(&session, "Go on.\nAnd more.");
     assert_eq!(
         editor.story(),
-        "result available_commands_update session_info_update agent_thought_chunk usage_update plan tool_call tool_call_update \
-         tool_call tool_call_update tool_call tool_call_update agent_message_chunk usage_update result"
+        "result available_commands_update session_info_update agent_thought_chunk usage_update plan \
+         tool_call tool_call_update tool_call tool_call_update tool_call tool_call_update agent_message_chunk usage_update result"
     );
     assert_eq!(
         editor.updates("plan")[0]["entries"],

@@ -19,8 +19,9 @@ fn a_sessions_servers_are_shared_ask_first_survive_a_restart_and_keep_their_secr
         done(),
     ]);
     let daemon = w.daemon(&[("LEV_LOG", "trace")]);
+    let secret = json!({"name": "SECRET", "value": "made-up-secret"});
     let servers = json!([
-        {"name": "local", "command": stdio_server(&w), "args": [], "env": [{"name": "SECRET", "value": "made-up-secret"}]},
+        {"name": "local", "command": stdio_server(&w), "args": [], "env": [secret]},
         {"type": "http", "name": "far", "url": http_server(), "headers": []},
     ]);
     let mut editor = Editor::able_to(&w, &["--allow", "far__echo"], json!({}));

@@ -233,7 +233,7 @@ fn a_cancelled_compaction_and_a_refused_prompt_leave_no_trace_in_the_conversatio
     let (mut editor, session) = Editor::open(&w, &[]);
     editor.turn(&session, "One.");
     let compaction = editor.prompt(&session, "/compact");
-    editor.expect_text("In summ");
+    w.model.wait_for(2);
     editor.cancel(&session);
     assert_eq!(
         [editor.stop_reason(&compaction), editor.turn(&session, "Bad."), editor.turn(&session, "Two.")],

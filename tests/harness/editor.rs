@@ -111,7 +111,7 @@ impl Editor {
     pub fn expect(&mut self, matches: impl Fn(&Value) -> bool) -> Value {
         while !self.frames.iter().any(&matches) {
             let line =
-                self.lines.recv_timeout(DEADLINE).unwrap_or_else(|_| panic!("no such frame in {:#?}", self.frames));
+                self.lines.recv_timeout(DEADLINE).unwrap_or_else(|_| panic!("no such frame in {:?}", self.frames));
             assert!(line.len() < 65_536, "a line of {} bytes", line.len());
             let frame: Value = serde_json::from_str(&line).unwrap();
             // Taking the method out makes a second reply to one request a failure.

@@ -85,6 +85,28 @@ impl Request {
         self.with_role("tool").iter().map(|message| message["content"].as_str().unwrap().to_owned()).collect()
     }
 
+    pub fn system(&self) -> &str {
+        self.with_role("system")[0]["content"].as_str().unwrap()
+    }
+
+    /// The first user message.
+    pub fn task(&self) -> &str {
+        self.with_role("user")[0]["content"].as_str().unwrap()
+    }
+
+    pub fn last_text(&self) -> &str {
+        self.body["messages"].as_array().unwrap().last().unwrap()["content"].as_str().unwrap()
+    }
+
+    pub fn tools(&self) -> Vec<&str> {
+        let tools = self.body["tools"].as_array().into_iter().flatten();
+        tools.map(|tool| tool["function"]["name"].as_str().unwrap()).collect()
+    }
+
+    pub fn is_summary(&self) -> bool {
+        self.task().starts_with("The agent's task:")
+    }
+
     /// What a strict server insists on.
     fn fault(&self) -> Option<&'static str> {
         let calls = self.with_role("assistant").into_iter().filter_map(|it| it["tool_calls"].as_array()).flatten();

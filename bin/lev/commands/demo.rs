@@ -41,7 +41,7 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<ExitCode, Error> {
     terminal::line(&format!("Task: {TASK}\n"));
     let ending = Watch::turn(client, run.clone(), Turn::of(MessageId(1))).approving_by_itself().run(interrupts).await?;
 
-    // The model's word is not taken for it. The code that the user let it write is run once more, under the test as given.
+    // The model's word is not taken for it. The code that it wrote is run once more, under the test as given.
     let passes = ending == ExitCode::SUCCESS && test_passes(&project);
     if passes {
         terminal::write(GOOD, "\nThe test passes now.\n");

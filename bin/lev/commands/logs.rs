@@ -1,5 +1,7 @@
 //! `lev logs`.
 
+mod merge;
+
 use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
@@ -8,6 +10,7 @@ use lev_protocol::{Error, ErrorCode, Home, RunMeta};
 use notify::{EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 
 use crate::terminal::{self, PLAIN};
+use merge::Merge;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -22,10 +25,7 @@ pub struct Arguments {
 }
 
 pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
-    let log = |meta: &RunMeta, stage| {
-        let folder = home.run(&meta.summary.run_id);
-        if arguments.output { folder.output_log(stage) } else { folder.activity_log(stage) }
-    };
+    let log = |meta: &RunMeta, stage| home.run(&meta.summary.run_id).activity_log(stage);
     let present = |meta: RunMeta| {
         let path = log(&meta, meta.summary.stage_index);
         path.metadata().map(|_| meta).map_err(|error| files::unreadable(&path, &error))
@@ -34,15 +34,20 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
     // One pending signal is enough, because each pass reads all that is new.
     let (changed, mut changes) = tokio::sync::mpsc::channel(1);
     let _watcher = arguments.follow.then(|| watch(home.run(&run).path(), changed)).transpose()?;
-    let mut printed_bytes = Vec::new();
+    let (mut read_bytes, mut merge) = (Vec::new(), Merge::default());
     loop {
         // The status is written after the logs, so reading it first misses no last line.
         let meta = files::meta(&home, &run)?;
-        printed_bytes.resize(meta.summary.num_stages, 0);
-        for (stage, printed) in printed_bytes.iter_mut().enumerate() {
-            print_from(log(&meta, stage), printed)?;
+        read_bytes.resize(meta.summary.num_stages, 0);
+        for (stage, read) in read_bytes.iter_mut().enumerate() {
+            merge.add(stage, &read_from(log(&meta, stage), read)?);
         }
-        if !arguments.follow || meta.summary.status.is_finished() || changes.recv().await.is_none() {
+        let is_last_pass = !arguments.follow || meta.summary.status.is_finished();
+        let entries = std::iter::from_fn(|| merge.next((!is_last_pass).then_some(meta.summary.stage_index)));
+        // A stage's `output.log` does not say which visit a reply is from, so replies are taken from here too.
+        let shown = entries.filter_map(|entry| if arguments.output { entry.reply() } else { Some(entry.lines) });
+        terminal::write(PLAIN, &shown.collect::<String>());
+        if is_last_pass || changes.recv().await.is_none() {
             return Ok(());
         }
     }
@@ -57,16 +62,15 @@ fn watch(folder: &Path, changed: tokio::sync::mpsc::Sender<()>) -> Result<Recomm
     })
 }
 
-/// Prints the whole lines after `printed` bytes. A stage that was never entered has no log.
-fn print_from(path: PathBuf, printed: &mut u64) -> Result<(), Error> {
+/// The whole lines after `known` bytes. A stage that was never entered has no log.
+fn read_from(path: PathBuf, known: &mut u64) -> Result<String, Error> {
     let mut new = Vec::new();
     let read = std::fs::File::open(&path)
-        .and_then(|mut log| log.seek(SeekFrom::Start(*printed)).and_then(|_| log.read_to_end(&mut new)));
+        .and_then(|mut log| log.seek(SeekFrom::Start(*known)).and_then(|_| log.read_to_end(&mut new)));
     match read {
         Err(error) if error.kind() != std::io::ErrorKind::NotFound => return Err(files::unreadable(&path, &error)),
         _ => new.truncate(new.iter().rposition(|byte| *byte == b'\n').map_or(0, |last| last + 1)),
     }
-    *printed += new.len() as u64;
-    terminal::write(PLAIN, &String::from_utf8_lossy(&new).replace("\r\n", "\n"));
-    Ok(())
+    *known += new.len() as u64;
+    Ok(String::from_utf8_lossy(&new).into_owned())
 }

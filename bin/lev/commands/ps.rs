@@ -1,7 +1,9 @@
 //! `lev ps`.
 
+use std::collections::{HashMap, HashSet};
+
 use lev_client::files;
-use lev_protocol::text::{excerpt, inert};
+use lev_protocol::text::excerpt;
 use lev_protocol::{Error, ErrorCode, Home, List, RunStatus, RunSummary, Status, WaitReason};
 use serde_json::{Value, json};
 
@@ -34,7 +36,11 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
     let now = chrono::Utc::now().timestamp();
     if !arguments.json {
         match &health {
-            Some(health) => terminal::warn(&health.warnings),
+            Some(health) => {
+                terminal::warn(&health.warnings);
+                super::add_ancestors(&mut client, &mut runs).await?;
+                runs.sort_by_key(|run| run.started_at);
+            }
             None => terminal::aside("the daemon is not running; unfinished runs go on after `lev daemon start`"),
         }
         print_table(&runs, now);
@@ -48,7 +54,16 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
     };
     let mut listing = json!({ "runs": rows(false), "finished": rows(true), "health": health });
     if arguments.all {
-        let row = |run: &&RunSummary| json!({ "run_id": run.run_id, "status": run.status, "abandoned": !run.status.is_finished(), "title": run.title });
+        let row = |run: &&RunSummary| {
+            json!({
+                "run_id": run.run_id,
+                "status": run.status,
+                "abandoned": !run.status.is_finished(),
+                "title": run.title,
+                "parent_run_id": run.parent_run_id,
+                "depth": run.depth,
+            })
+        };
         listing["daemon_reachable"] = health.is_some().into();
         listing["not_running"] = stored.iter().map(row).collect();
     }
@@ -89,6 +104,8 @@ fn row(run: &RunSummary, now: i64) -> Value {
         "unattended": run.yolo,
         "empty_output": run.flags.empty_output,
         "has_final_output": run.final_output.is_some(),
+        "parent_run_id": run.parent_run_id,
+        "depth": run.depth,
     });
     if let Some(waiting) = &run.waiting_on {
         row["wait_reason"] = json!(waiting);
@@ -96,36 +113,53 @@ fn row(run: &RunSummary, now: i64) -> Value {
     row
 }
 
+/// Each run with its level, followed by its descendants. Siblings keep their order.
+fn as_tree(runs: &[RunSummary]) -> Vec<(usize, &RunSummary)> {
+    let listed: HashSet<_> = runs.iter().map(|run| &run.run_id).collect();
+    let mut children = HashMap::<_, Vec<_>>::new();
+    for run in runs.iter().rev() {
+        children.entry(run.parent_run_id.as_ref().filter(|parent| listed.contains(parent))).or_default().push(run);
+    }
+    let mut below = |parent, level| children.remove(&parent).into_iter().flatten().map(move |run| (level, run));
+    let (mut ordered, mut ahead) = (Vec::new(), below(None, 0).collect::<Vec<_>>());
+    while let Some((level, run)) = ahead.pop() {
+        ordered.push((level, run));
+        ahead.extend(below(Some(&run.run_id), level + 1));
+    }
+    ordered
+}
+
 fn print_table(runs: &[RunSummary], now: i64) {
     if runs.is_empty() {
         return terminal::line("no runs; `lev run -t TASK` starts one, and `lev ps --all` shows older ones");
     }
-    let cells = |run: &RunSummary| {
+    let cells = |(level, run): (usize, &RunSummary)| {
         let status = match run.waiting_on.as_ref().map(|waiting| waiting.reason) {
             Some(WaitReason::ToolApproval) => "needs approval",
-            Some(WaitReason::UserPrompt | WaitReason::InteractionPoint) => "needs an answer",
-            Some(WaitReason::FanOutWorkers | WaitReason::Children) => "waits for children",
+            Some(WaitReason::UserPrompt) => "needs an answer",
+            Some(WaitReason::InteractionPoint) => "at a checkpoint",
+            Some(WaitReason::FanOutWorkers) => "waits for workers",
+            Some(WaitReason::Children) => "waits for children",
             Some(WaitReason::NeedsSetup) => "needs setup",
             None => run.status.as_str(),
         };
-        let (stage, title) = (excerpt(&run.current_stage, 20), excerpt(run.title.as_deref().unwrap_or_default(), 48));
+        let branch = level.checked_sub(1).map(|above| "  ".repeat(above) + "└ ").unwrap_or_default();
+        let place = (run.num_stages > 1).then(|| format!(" {}/{}", run.stage_index + 1, run.num_stages));
         [
-            run.run_id.to_string(),
+            format!("{branch}{}", run.run_id),
             status.into(),
-            inert(&stage).into(),
+            excerpt(&run.current_stage, 20) + place.unwrap_or_default().as_str(),
             run.iteration.to_string(),
             age(now - run.started_at),
-            title,
+            excerpt(run.title.as_deref().unwrap_or_default(), 48),
         ]
     };
-    let heading = ["RUN", "STATUS", "STAGE", "STEPS", "AGE", "TASK"].map(String::from);
-    let table: Vec<_> = [heading].into_iter().chain(runs.iter().map(cells)).collect();
-    let widths: [usize; 6] =
-        std::array::from_fn(|column| table.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
-    let line =
-        |row: &[String; 6]| row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>();
-    terminal::line(&table.iter().map(|row| line(row).trim_end().to_owned()).collect::<Vec<_>>().join("\n"));
-    if runs.iter().any(|run| run.status == RunStatus::WaitingInput) {
+    terminal::table(["RUN", "STATUS", "STAGE", "STEPS", "AGE", "TASK"], as_tree(runs).into_iter().map(cells));
+    let needs_a_person = |reason| match reason {
+        WaitReason::ToolApproval | WaitReason::UserPrompt | WaitReason::InteractionPoint => true,
+        WaitReason::FanOutWorkers | WaitReason::Children | WaitReason::NeedsSetup => false,
+    };
+    if runs.iter().filter_map(|run| run.waiting_on.as_ref()).any(|waiting| needs_a_person(waiting.reason)) {
         terminal::line("\n`lev respond` shows what is waiting for you");
     }
 }

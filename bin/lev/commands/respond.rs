@@ -1,23 +1,38 @@
 //! `lev respond`.
 
-use lev_protocol::{Answer, Error, Home, Interaction, InteractionKind, Respond, Scope};
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use lev_client::Client;
+use lev_protocol::{Answer, Error, Home, Interaction, InteractionKind, List, RequestId, Respond, Scope, only_match};
 use serde_json::{Value, json};
 
 use crate::terminal::{self, DIM};
+use crate::text_input;
 use crate::watch::request;
 
+/// The answers that are neither a yes nor a no.
+const IN_WORDS: [&str; 4] = ["choice", "value", "edit", "file"];
+
 #[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("answer").requires("request"), group = clap::ArgGroup::new("scope").requires("approve").conflicts_with_all(["deny", "choice", "value"]))]
+#[command(group = clap::ArgGroup::new("answer").requires("request"))]
+#[command(group = clap::ArgGroup::new("scope").requires("approve").conflicts_with("deny").conflicts_with_all(IN_WORDS))]
 pub struct Arguments {
     /// The request. Without it, the open ones are listed
     request: Option<String>,
-    /// The answer to a question
+    /// The answer to a question, or the new text of a document
     #[arg(group = "answer")]
     value: Option<String>,
+    /// Write the answer in $VISUAL or $EDITOR, starting from the document if there is one to edit
+    #[arg(long, group = "answer")]
+    edit: bool,
+    /// Take the answer from a file, or - for standard input
+    #[arg(long, value_name = "PATH", group = "answer")]
+    file: Option<PathBuf>,
     /// Pick an option, counted from 0
     #[arg(long, value_name = "N", group = "answer")]
     choice: Option<usize>,
-    /// Let the call run, or say yes
+    /// Let the call run, say yes, or keep the document as it is
     #[arg(long, group = "answer")]
     approve: bool,
     /// With --approve: also calls like it, for the rest of the stage
@@ -29,8 +44,9 @@ pub struct Arguments {
     /// Refuse the call, or say no
     #[arg(long, group = "answer")]
     deny: bool,
-    /// With --deny: tell the model why
-    #[arg(long, value_name = "TEXT", requires = "deny", conflicts_with_all = ["approve", "choice", "value"], allow_hyphen_values = true)]
+    /// With --deny: tell the model why. At a checkpoint this sends the stage back, and without it the turn ends
+    #[arg(long, value_name = "TEXT", requires = "deny", allow_hyphen_values = true)]
+    #[arg(conflicts_with = "approve", conflicts_with_all = IN_WORDS)]
     feedback: Option<String>,
     /// Print JSON
     #[arg(long)]
@@ -56,7 +72,18 @@ impl Arguments {
 
 pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
     let mut client = super::client(home, "respond");
-    match (arguments.answer(), arguments.request) {
+    let (answer, request) = match (&arguments.request, &arguments.file) {
+        (Some(typed), _) if arguments.edit => {
+            let open = find(&mut client, typed).await?;
+            (Some(request::answer_in_editor(&open)?), Some(open.id.to_string()))
+        }
+        (_, Some(path)) => {
+            let text = if path.as_os_str() == "-" { text_input::standard_input()? } else { text_input::file(path)? };
+            (Some(Answer::Text { text }), arguments.request)
+        }
+        (_, None) => (arguments.answer(), arguments.request),
+    };
+    match (answer, request) {
         (Some(answer), Some(request)) => {
             let answered = client.call(Respond { key: None, request, answer }).await?;
             if arguments.json {
@@ -67,27 +94,43 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
         }
         (None, Some(request)) => {
             let error = super::usage(format!("there is no answer for request {request}"));
-            return Err(
-                error.with_hint("add --approve, --deny, --choice N or the text; `lev respond` shows the request")
-            );
+            return Err(error
+                .with_hint("add --approve, --deny, --choice N, --edit or the text; `lev respond` shows the request"));
         }
         (_, None) if arguments.json => {
             terminal::json(&client.open_requests().await?.iter().map(row).collect::<Value>())
         }
-        (_, None) => list(&client.open_requests().await?),
+        (_, None) => list(&mut client).await?,
     }
     Ok(())
 }
 
-fn list(requests: &[Interaction]) {
+async fn find(client: &mut Client, typed: &str) -> Result<Interaction, Error> {
+    let mut matches: HashMap<RequestId, _> =
+        client.open_requests().await?.into_iter().map(|open| (open.id.clone(), open)).collect();
+    matches.retain(|id, _| id.as_str().starts_with(typed));
+    let id = only_match("open request", typed, matches.keys().cloned().collect(), "`lev respond` lists them")?;
+    Ok(matches.remove(&id).expect("the id is one of the keys"))
+}
+
+async fn list(client: &mut Client) -> Result<(), Error> {
+    let requests = client.open_requests().await?;
     if requests.is_empty() {
         terminal::line("nothing is waiting for you");
+        return Ok(());
     }
-    for open in requests {
-        terminal::write(DIM, &format!("run {}\n", open.run_id));
+    let mut runs = client.runs(List { ended_within_secs: Some(0), ..List::default() }).await?;
+    super::add_ancestors(client, &mut runs).await?;
+    let parents: HashMap<_, _> =
+        runs.iter().filter_map(|run| Some((&run.run_id, run.parent_run_id.as_ref()?))).collect();
+    for open in &requests {
+        let root = std::iter::successors(parents.get(&open.run_id), |run| parents.get(*run)).last();
+        let below = root.map(|root| format!(", below {root}")).unwrap_or_default();
+        terminal::write(DIM, &format!("run {}{below}\n", open.run_id));
         request::show(open);
         terminal::line(&format!("  {}\n", open.respond_line()));
     }
+    Ok(())
 }
 
 fn row(open: &Interaction) -> Value {
@@ -100,10 +143,10 @@ fn row(open: &Interaction) -> Value {
         "options": open.options,
         "tool_name": is_approval.then_some(&open.tool),
         "tool_arguments": is_approval.then_some(&open.arguments),
-        "required": true,
+        "required": !open.optional,
         "stage_name": open.stage,
         "body": request::body(open),
-        "body_format": "plain",
+        "body_format": if open.body.is_some() { "markdown" } else { "plain" },
         "outside_workdir": open.outside,
     })
 }

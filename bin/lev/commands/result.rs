@@ -1,6 +1,9 @@
 //! `lev result`.
 
+mod artifacts;
+
 use std::io::IsTerminal;
+use std::path::PathBuf;
 
 use lev_client::files;
 use lev_protocol::{Error, ErrorCode, Home, RunMeta, RunStatus, RunSummary};
@@ -15,6 +18,12 @@ pub struct Arguments {
     /// Print the exact bytes. On a terminal, control characters are still spelled out
     #[arg(long, conflicts_with = "json")]
     raw: bool,
+    /// Print this file of those that came with the output, or with --out copy only this one
+    #[arg(long, value_name = "NAME", conflicts_with = "json")]
+    artifact: Option<String>,
+    /// Copy the files that came with the output into this folder. Nothing there is replaced
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["json", "raw"])]
+    out: Option<PathBuf>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -33,14 +42,31 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
     if run.flags.max_iterations_hit {
         terminal::warn(&["the run stopped at its limit of model calls, so this may be unfinished".into()]);
     }
-    if arguments.json {
-        terminal::json(
-            &json!({ "content": content, "stage": info.stage, "submitted_at": info.submitted_at, "truncated": info.truncated }),
-        );
+    if let Some(folder) = &arguments.out {
+        artifacts::copy(&artifacts::select(&info.artifacts, arguments.artifact.as_deref())?, folder)?;
+    } else if let Some(name) = &arguments.artifact {
+        artifacts::print(artifacts::select(&info.artifacts, Some(name))?[0])?;
+    } else if arguments.json {
+        let mut result = json!({
+            "content": content,
+            "stage": info.stage,
+            "submitted_at": info.submitted_at,
+            "truncated": info.truncated,
+        });
+        if let Some(format) = info.format {
+            result["format"] = format.into();
+        }
+        if !info.artifacts.is_empty() {
+            result["artifacts"] = json!(info.artifacts);
+        }
+        terminal::json(&result);
     } else if arguments.raw && !std::io::stdout().is_terminal() {
         terminal::write_raw(content.as_bytes());
     } else {
-        terminal::line(content.replace("\r\n", "\n").trim_end_matches('\n'));
+        terminal::document(&content);
+        if !info.artifacts.is_empty() {
+            terminal::aside(&format!("artifacts: {}; --out DIR copies them", artifacts::names(&info.artifacts)));
+        }
     }
     Ok(())
 }

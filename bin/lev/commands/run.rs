@@ -1,20 +1,24 @@
 //! `lev run`.
 
+mod inputs;
 mod task;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use lev_client::{Client, Follower, Turn};
-use lev_protocol::{Env, Error, Get, Home, Message, MessageId, RunId, Spawn, Subscribe};
+use lev_protocol::{Env, Error, Get, Home, MAX_SPAWN_COUNT, Message, MessageId, RunId, Spawn, Subscribe};
 use serde_json::{Value, json};
 
 use super::Rights;
 use crate::terminal;
 use crate::watch::{self, Watch};
+pub use inputs::spell_out as spell_out_inputs;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
+--<key> TEXT or --<key> @FILE fills the blueprint's input of that name. With inputs, the task may be left out.
+
 On a terminal the run is shown live and asks in place. Ctrl-C cancels it; closing the terminal does not.
 Elsewhere, or with --json or --detach, its id is printed and it goes on in the daemon.
 
@@ -28,13 +32,16 @@ pub struct Arguments {
     /// A text file to send along with the task (repeats)
     #[arg(long, alias = "attach", value_name = "PATH")]
     file: Vec<PathBuf>,
+    /// The long form of --<key>, for an input that is called like a flag (repeats)
+    #[arg(long = inputs::FLAG, value_name = "KEY=TEXT|@FILE")]
+    inputs: Vec<String>,
     /// The folder to work in [default: this one]
     #[arg(long, value_name = "DIR")]
     workdir: Option<PathBuf>,
     #[command(flatten)]
     rights: Rights,
     /// Start this many runs of the task
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(lev_protocol::MAX_SPAWN_COUNT)))]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_SPAWN_COUNT)))]
     count: Option<u32>,
     /// Send the task to this run, which keeps its agent, model and rights
     #[arg(long = "continue", value_name = "ID", conflicts_with_all = ["agent", "workdir", "count"])]
@@ -51,12 +58,21 @@ pub struct Arguments {
 }
 
 pub async fn main(home: Home, arguments: Arguments) -> Result<ExitCode, Error> {
-    if arguments.continued.is_some() && arguments.rights != Rights::default() {
-        return Err(
-            super::usage("--continue cannot change a run's model or rights").with_hint("start a new run for that")
-        );
+    let inputs = inputs::read(&arguments.inputs)?;
+    let keys: Vec<_> = inputs.keys().cloned().collect();
+    if arguments.continued.is_some() {
+        let hint = "start a new run for that";
+        if arguments.rights != Rights::default() {
+            return Err(super::usage("--continue cannot change a run's model, rights or output").with_hint(hint));
+        }
+        if let Some(key) = keys.first() {
+            let error = super::usage(format!("--{key} is not a flag, and --continue takes no inputs"));
+            return Err(inputs::suggest_flag(error.with_hint(hint), &keys));
+        }
     }
-    let text = task::read(arguments.task, &arguments.file)?;
+    let is_local = arguments.agent.is_none() && Path::new("agent.leviath").exists();
+    let spawn = arguments.rights.into_spawn(arguments.agent.or(is_local.then(|| ".".into())))?;
+    let task = task::read(arguments.task, &arguments.file, !inputs.is_empty())?;
     let count = arguments.count.unwrap_or(1);
     let streams =
         !arguments.json && count == 1 && (arguments.wait || (!arguments.detach && terminal::is_interactive()));
@@ -70,17 +86,15 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<ExitCode, Error> {
     };
 
     let (runs, message) = if let Some(run) = arguments.continued {
-        continue_run(&mut client, run, text, arguments.json).await?
+        continue_run(&mut client, run, task.unwrap_or_default(), arguments.json).await?
     } else {
         let workdir = super::absolute(&arguments.workdir.unwrap_or_else(|| ".".into()))?;
-        let is_local = arguments.agent.is_none() && std::path::Path::new("agent.leviath").exists();
         if is_local {
             terminal::aside("using the agent in ./agent.leviath");
         }
-        let agent = arguments.agent.or(is_local.then(|| ".".into()));
-        let spawn = arguments.rights.into_spawn(agent)?;
-        let spawn = Spawn { task: Some(text), workdir, count: arguments.count, env: Env::capture(), ..spawn };
-        (start(&mut client, spawn, arguments.json).await?, MessageId(1))
+        let spawn = Spawn { task, inputs, workdir, count: arguments.count, env: Env::capture(), ..spawn };
+        let started = start(&mut client, spawn, arguments.json).await;
+        (started.map_err(|error| inputs::suggest_flag(error, &keys))?, MessageId(1))
     };
     match (interrupts, all_events) {
         (Some(interrupts), Some(events)) => watch::wait_for_all(client, events, &runs, message, interrupts).await,
@@ -89,11 +103,15 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<ExitCode, Error> {
     }
 }
 
+fn row(run: &RunId, blueprint_path: &str, workdir: &Path, yolo: bool) -> Value {
+    json!({ "run_id": run, "blueprint_path": blueprint_path, "workdir": workdir, "yolo": yolo })
+}
+
 async fn start(client: &mut Client, spawn: Spawn, as_json: bool) -> Result<Vec<RunId>, Error> {
     let yolo = spawn.yolo;
     let spawned = client.call(spawn).await?;
     terminal::warn(&spawned.warnings);
-    let row = |run| json!({ "run_id": run, "blueprint_path": spawned.blueprint_path, "workdir": spawned.workdir, "yolo": yolo });
+    let row = |run| row(run, &spawned.blueprint_path, &spawned.workdir, yolo);
     match &spawned.run_ids[..] {
         [run] if as_json => terminal::json(&row(run)),
         runs if as_json => terminal::json(&runs.iter().map(row).collect::<Value>()),
@@ -113,9 +131,7 @@ async fn continue_run(
     super::steer::say_if_held(&queued);
     if as_json {
         let run = client.call(Get { run: queued.run_id.to_string() }).await?.summary;
-        terminal::json(
-            &json!({ "run_id": run.run_id, "blueprint_path": run.agent_path, "workdir": run.workdir, "yolo": run.yolo }),
-        );
+        terminal::json(&row(&run.run_id, &run.agent_path, &run.workdir, run.yolo));
     } else {
         terminal::line(&format!("continued {}", queued.run_id));
     }

@@ -43,7 +43,9 @@ pub async fn message(home: Home, arguments: MessageArguments) -> Result<(), Erro
 
 pub fn say_if_held(queued: &Queued) {
     match queued.status {
-        RunStatus::WaitingInput => terminal::aside("the run reads it once its request is answered; see `lev respond`"),
+        RunStatus::WaitingInput => {
+            terminal::aside("the run reads it once its request is answered or its children end; see `lev respond`")
+        }
         RunStatus::Paused => {
             terminal::aside(&format!("the run is paused; it reads it after `lev resume {}`", queued.run_id))
         }

@@ -1,19 +1,23 @@
 //! Shows a request in full, and reads a typed answer to it.
 
-use lev_protocol::{Answer, CallKind, FileChange, Interaction, InteractionKind, Scope};
+use lev_protocol::{Answer, CallKind, Error, ErrorCode, FileChange, Interaction, InteractionKind, Scope};
 use similar::{ChangeTag, TextDiff};
 
 use crate::terminal::{self, BAD, DIM, GOOD, NOTABLE, PLAIN};
+use crate::text_input;
 
 const CONTEXT_LINES: usize = 3;
 /// After this the diff is still right, though it may not be the shortest.
 const DIFF_TIME: std::time::Duration = std::time::Duration::from_millis(500);
 
-/// The whole command, or the diff.
+/// The document, the whole command, or the diff.
 pub fn body(request: &Interaction) -> Option<String> {
+    if request.kind != InteractionKind::ToolApproval {
+        return request.body.clone();
+    }
     let command = (request.preview.kind == CallKind::Execute).then(|| request.preview.title.clone());
     // Of a tool that lev does not know, the arguments are all that there is to show.
-    let is_foreign = request.kind == InteractionKind::ToolApproval && request.preview.kind == CallKind::Other;
+    let is_foreign = request.preview.kind == CallKind::Other;
     command
         .or_else(|| request.preview.change.as_ref().map(diff))
         .or_else(|| is_foreign.then(|| format!("{:#}", request.arguments)))
@@ -57,7 +61,19 @@ pub fn show(request: &Interaction) {
     };
     let one_line = |text: &str| text.replace('\n', "\\n");
     if request.kind != InteractionKind::ToolApproval {
-        terminal::write(NOTABLE, "? The agent asks:\n");
+        let heading = match request.kind {
+            _ if request.is_checkpoint() => format!("? Checkpoint after {}:\n", one_line(&request.stage)),
+            InteractionKind::EditText => "? The agent asks you to edit:\n".into(),
+            InteractionKind::FreeText
+            | InteractionKind::Confirm
+            | InteractionKind::MultipleChoice
+            | InteractionKind::ToolApproval => "? The agent asks:\n".into(),
+        };
+        terminal::write(NOTABLE, &heading);
+        if let Some(body) = request.body.as_deref().filter(|body| !body.trim().is_empty()) {
+            quote(&body.replace("\r\n", "\n"), false);
+            terminal::write(DIM, "  ├──\n");
+        }
         quote(&request.prompt, false);
         request
             .options
@@ -79,30 +95,71 @@ pub fn show(request: &Interaction) {
     }
 }
 
-pub fn prompt(request: &Interaction) -> &'static str {
+/// Whether free text is about a document or a stage, which can also be approved or turned down.
+fn is_review(request: &Interaction) -> bool {
+    request.is_checkpoint() || request.body.is_some()
+}
+
+pub fn prompt(request: &Interaction) -> String {
+    let no = match (request.is_checkpoint(), request.optional) {
+        (true, false) => "[n]o and what to change (n alone stops the run)",
+        (true, true) => "[n]o and what to change (n alone skips this)",
+        (false, _) => "[n]o and why",
+    };
     match request.kind {
-        InteractionKind::ToolApproval if request.grants.is_empty() => "  [y]es, or [n]o and why: ",
-        InteractionKind::ToolApproval => "  [y]es, yes for the [s]tage, yes for the [r]un, or [n]o and why: ",
-        InteractionKind::Confirm => "  [y]es or [n]o: ",
-        InteractionKind::MultipleChoice => "  number: ",
-        InteractionKind::FreeText | InteractionKind::EditText => "  answer: ",
+        InteractionKind::ToolApproval if request.grants.is_empty() => format!("  [y]es, or {no}: "),
+        InteractionKind::ToolApproval => format!("  [y]es, yes for the [s]tage, yes for the [r]un, or {no}: "),
+        InteractionKind::Confirm if request.is_checkpoint() => format!("  [y]es, or {no}: "),
+        InteractionKind::Confirm => "  [y]es or [n]o: ".into(),
+        InteractionKind::MultipleChoice if request.is_checkpoint() => format!("  number, or {no}: "),
+        InteractionKind::MultipleChoice => "  number: ".into(),
+        InteractionKind::EditText => format!("  [e]dit, [y]es to keep it, or {no}: "),
+        InteractionKind::FreeText if is_review(request) => format!("  [y]es, an answer, or {no}: "),
+        InteractionKind::FreeText => "  answer: ".into(),
     }
 }
 
 /// `None` for anything that is not clearly an answer, an empty line above all.
 pub fn read_answer(request: &Interaction, line: &str) -> Option<Answer> {
     let line = Some(line.trim()).filter(|line| !line.is_empty())?;
-    match request.kind {
-        InteractionKind::FreeText | InteractionKind::EditText => Some(Answer::Text { text: line.into() }),
+    let named = request.options.iter().position(|option| option.eq_ignore_ascii_case(line));
+    let choice = line.parse().ok().filter(|index| *index < request.options.len()).or(named);
+    let verdict = yes_or_no(line).filter(|it| !matches!(it, Answer::Approve { scope: Scope::Stage | Scope::Run }));
+    let text = Answer::Text { text: line.into() };
+    choice.map(|index| Answer::Choice { index }).or(match request.kind {
+        InteractionKind::ToolApproval => yes_or_no(line),
+        InteractionKind::Confirm | InteractionKind::EditText => verdict,
         InteractionKind::MultipleChoice => {
-            let named = request.options.iter().position(|option| option.eq_ignore_ascii_case(line));
-            line.parse()
-                .ok()
-                .filter(|index| *index < request.options.len())
-                .or(named)
-                .map(|index| Answer::Choice { index })
+            verdict.filter(|verdict| request.is_checkpoint() && matches!(verdict, Answer::Deny { .. }))
         }
-        InteractionKind::ToolApproval | InteractionKind::Confirm => yes_or_no(line),
+        InteractionKind::FreeText => match verdict.filter(|_| is_review(request)) {
+            // In a sentence such as "no tests yet", the first word is part of what is said.
+            Some(Answer::Deny { feedback: Some(_), scope }) if line.to_lowercase().starts_with("no ") => {
+                Some(Answer::Deny { feedback: Some(line.into()), scope })
+            }
+            verdict => verdict.or(Some(text)),
+        },
+    })
+}
+
+pub fn asks_for_editor(line: &str) -> bool {
+    ["e", "edit"].iter().any(|word| line.trim().eq_ignore_ascii_case(word))
+}
+
+/// An empty file is no answer, and a document that comes back as it was is kept.
+pub fn answer_in_editor(request: &Interaction) -> Result<Answer, Error> {
+    let refusal = |why| Error::new(ErrorCode::BadArgument, why).with_hint(request.respond_line());
+    let start = match request.kind {
+        InteractionKind::EditText => request.body.as_deref().unwrap_or_default(),
+        InteractionKind::FreeText => "",
+        InteractionKind::ToolApproval | InteractionKind::Confirm | InteractionKind::MultipleChoice => {
+            return Err(refusal("this request has no text to edit"));
+        }
+    };
+    match text_input::from_editor(start)? {
+        text if text.trim().is_empty() => Err(refusal("the text is empty, so the request stays open")),
+        text if text.trim_end() == start.replace("\r\n", "\n").trim_end() => Ok(Answer::Approve { scope: Scope::Once }),
+        text => Ok(Answer::Text { text }),
     }
 }
 

@@ -1,10 +1,9 @@
 //! Prints a run's events as a running transcript.
 
 use std::collections::HashMap;
-use std::time::{Duration, Instant};
 
 use anstyle::Style;
-use lev_client::{Addition, ReplyText};
+use lev_client::{Addition, Milestone, ReplyText};
 use lev_protocol::text::excerpt;
 use lev_protocol::{
     CallId, CallKind, CallPreview, CallResult, CallStatus, EventKind, RunId, RunStatus, StepStatus, Usage, Waiting,
@@ -12,7 +11,6 @@ use lev_protocol::{
 
 use crate::terminal::{self, BAD, BOLD, DIM, GOOD, NOTABLE, PLAIN};
 
-const REACTION_TIME: Duration = Duration::from_secs(2);
 const OUTPUT_INDENT: &str = "    ";
 /// The end of a command's output that is shown when it was not seen live.
 const REPLAYED_LINES: usize = 20;
@@ -31,8 +29,6 @@ pub struct Transcript {
     text: ReplyText,
     thinking: ReplyText,
     open_line: Option<OpenLine>,
-    /// When a prompt was last left on the screen because its request was settled elsewhere.
-    overtaken: Option<Instant>,
     /// The calls that are not finished, each with whether its output has been shown live.
     calls: HashMap<CallId, (CallPreview, bool)>,
     usage: Usage,
@@ -47,12 +43,11 @@ pub fn paused(run: &RunId, waiting: Option<&Waiting>) -> String {
 impl Transcript {
     pub fn new(run: RunId) -> Self {
         let (text, thinking, calls, usage) = Default::default();
-        Self { run, text, thinking, open_line: None, overtaken: None, calls, usage }
+        Self { run, text, thinking, open_line: None, calls, usage }
     }
 
     pub fn end_line(&mut self) {
-        if let Some(open) = self.open_line.take() {
-            self.overtaken = (open == OpenLine::Prompt).then(Instant::now).or(self.overtaken);
+        if self.open_line.take().is_some() {
             terminal::line("");
         }
     }
@@ -68,12 +63,25 @@ impl Transcript {
         self.open_line = None;
     }
 
-    /// Whether a line typed now may have been meant for a prompt that is gone.
-    pub fn was_just_overtaken(&mut self) -> bool {
-        self.overtaken.take().is_some_and(|at| at.elapsed() < REACTION_TIME)
+    pub fn shows_prompt(&self) -> bool {
+        self.open_line == Some(OpenLine::Prompt)
     }
 
-    fn line(&mut self, style: Style, text: &str) {
+    pub fn mark(&mut self, milestone: &Milestone) {
+        match milestone {
+            Milestone::Step(line) => self.line(BOLD, &format!("◆ {line}")),
+            Milestone::Setback(line) => self.line(BAD, &format!("◆ {line}")),
+            Milestone::Summary { region, text, .. } => {
+                self.line(DIM, &format!("◆ summarised {}: {}", excerpt(region, 64), excerpt(text, 80)))
+            }
+            Milestone::Output(text) => {
+                self.end_line();
+                terminal::document(text);
+            }
+        }
+    }
+
+    pub fn line(&mut self, style: Style, text: &str) {
         self.end_line();
         terminal::write(style, &format!("{}\n", text.replace('\n', "\n  ")));
     }
@@ -106,6 +114,7 @@ impl Transcript {
     pub fn show(&mut self, event: &EventKind) {
         match event {
             EventKind::ModelChosen { model, .. } => self.line(DIM, &format!("model: {model}")),
+            EventKind::MessageQueued { prompt, .. } if prompt.is_blank() => {}
             EventKind::MessageQueued { prompt, .. } => self.line(BOLD, &format!("> {}", prompt.text.trim())),
             EventKind::ThinkingDelta(delta) => {
                 let addition = self.thinking.delta(delta);

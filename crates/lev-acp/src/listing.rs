@@ -1,4 +1,4 @@
-//! `session/list`: every run, however it was started.
+//! `session/list`: every run that is no other run's child, however it was started.
 
 use agent_client_protocol_schema::v1 as acp;
 use lev_client::Client;
@@ -31,7 +31,8 @@ pub(crate) async fn page(
     let cwd = request.cwd.map(|cwd| cwd.canonicalize().unwrap_or(cwd));
     let mut runs = client.runs(List::default()).await.map_err(|error| wire::from_lev(&error))?;
     runs.retain(|run| {
-        cwd.as_ref().is_none_or(|cwd| *cwd == run.workdir)
+        run.parent_run_id.is_none()
+            && cwd.as_ref().is_none_or(|cwd| *cwd == run.workdir)
             && (run.status != RunStatus::Starting || is_open(&run.run_id))
             && after.as_ref().is_none_or(|(time, id)| place(run) < (*time, id))
     });

@@ -77,11 +77,7 @@ fn split_inputs(text: &str) -> (String, BTreeMap<String, String>) {
             (None, Some(name)) => *inputs.entry(name.to_owned()).or_default() += line,
         }
     }
-    match task.trim() {
-        _ if current.is_none() => (task, inputs),
-        "" => ("Work from the inputs that you were given.".into(), inputs),
-        trimmed => (trimmed.into(), inputs),
-    }
+    (if current.is_none() { task } else { task.trim().into() }, inputs)
 }
 
 fn unsupported() -> acp::Error {

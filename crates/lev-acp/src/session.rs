@@ -1,8 +1,9 @@
-//! One session: it follows its run, and takes its prompts in order.
+//! One session: it follows its run and that run's descendants, and takes its prompts in order.
 //!
 //! Invariant: each request gets one reply, and a prompt's comes after the last update of its turn.
 
 mod options;
+mod questions;
 mod requests;
 mod turns;
 
@@ -12,19 +13,20 @@ use std::time::Duration;
 use agent_client_protocol_schema::v1::{self as acp, SessionUpdate};
 use lev_client::{Client, Follower, Provider, Turn, Update};
 use lev_protocol::{
-    Cursor, Error, EventKind, Interaction, McpServer, MessageId, Options, Pause, RequestId, RunId, RunStatus, Subscribe,
+    Cursor, Error, EventKind, McpServer, MessageId, Options, Pause, RequestId, RunId, RunStatus, Subscribe, WorldEvent,
 };
 use serde_json::{Value, json};
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{mpsc, watch};
 use tokio::time::sleep_until;
 
 use crate::editor_files;
 use crate::host::Host;
 use crate::prompt::Said;
-use crate::speech::{Speech, Voice};
+use crate::speech::Voice;
 use crate::transcript::Transcript;
-use crate::wire::{self, Peer, Response};
+use crate::wire::{self, Peer};
 pub(crate) use options::Setting;
+use requests::Open;
 
 /// Well inside the 30 s for which a host may take silence as life.
 const HEARTBEAT: Duration = Duration::from_secs(15);
@@ -63,7 +65,7 @@ struct Active {
 struct Waiting {
     id: Value,
     said: Said,
-    /// The request that was open when it came, and so the only one that it can be an answer to.
+    /// The question that the user had before them when it came, and so the only one that it can be an answer to.
     saw: Option<RequestId>,
 }
 
@@ -89,9 +91,8 @@ pub(crate) struct Session {
     is_detached: bool,
     /// Messages that the client sent itself, and so is not shown.
     own_messages: HashSet<MessageId>,
-    open: Option<Box<Interaction>>,
-    /// The request about `open` that the client is showing.
-    asked: Option<(i64, oneshot::Receiver<Response>)>,
+    /// The tree's open requests, oldest first.
+    open: Vec<Open>,
     /// Each is shown once, at the start of a turn.
     warnings: Vec<(String, bool)>,
 }
@@ -107,7 +108,7 @@ async fn maybe<T>(future: Option<impl Future<Output = T>>) -> T {
 impl Session {
     pub fn new(run: RunId, client: Client, host: Host, peer: Peer, commands: mpsc::UnboundedReceiver<Command>) -> Self {
         Self {
-            transcript: Transcript::new(Speech::new(run.clone(), peer.clone(), &host), &host),
+            transcript: Transcript::new(&run, &peer, &host),
             run,
             client,
             host,
@@ -125,8 +126,7 @@ impl Session {
             put_off: VecDeque::new(),
             is_detached: false,
             own_messages: HashSet::new(),
-            open: None,
-            asked: None,
+            open: Vec::new(),
             warnings: Vec::new(),
         }
     }
@@ -135,7 +135,7 @@ impl Session {
         loop {
             let beats = self.host.is_gas_city && self.is_working();
             let heartbeat_at = self.transcript.speech.last_sent + HEARTBEAT;
-            let output_at = self.transcript.output_due.map(|(at, _)| at);
+            let output_at = self.transcript.output_due.as_ref().map(|(at, _)| *at);
             let (put_off, commands) = (self.put_off.pop_front(), &mut self.commands);
             let command = async { if put_off.is_some() { put_off } else { commands.recv().await } };
             tokio::select! {
@@ -152,9 +152,7 @@ impl Session {
                     Some(Command::Close) => return self.close().await,
                     None => return self.leave().await,
                 },
-                reply = maybe(self.asked.as_mut().map(|(_, reply)| reply)) => {
-                    self.take_reply(reply.ok().and_then(Result::ok)).await;
-                }
+                (request, reply) = requests::next_reply(&mut self.open) => self.take_reply(&request, reply).await,
                 () = maybe(output_at.map(sleep_until)) => self.transcript.send_due_output().await,
                 () = sleep_until(heartbeat_at), if beats => self.transcript.speech.heartbeat().await,
                 update = maybe(self.follower.as_mut().map(Follower::next)) => self.take_update(update).await,
@@ -170,7 +168,7 @@ impl Session {
     /// Makes sure of the subscription and of the offer of the editor's files, which a stopped daemon ends.
     async fn connect(&mut self) -> Result<(), Error> {
         if self.follower.is_none() {
-            let request = Subscribe { since: Some(self.cursor.clone()), run: Some(self.run.to_string()), tree: false };
+            let request = Subscribe { since: Some(self.cursor.clone()), run: Some(self.run.to_string()), tree: true };
             self.follower = Some(Follower::start(&self.host.link, request).await?);
         }
         if !self.host.file_tools.is_empty() && !self.files.as_mut().is_some_and(Provider::is_standing) {
@@ -200,14 +198,15 @@ impl Session {
         // An editor drops updates that come before the result.
         let commands = acp::AvailableCommandsUpdate::new(crate::prompt::commands());
         self.transcript.speech.update(SessionUpdate::AvailableCommandsUpdate(commands)).await;
+        self.transcript.show_open_calls().await;
         self.ask().await;
     }
 
     /// Reads the run's past, and shows it or not. Requests in it are not asked again.
     async fn replay(&mut self, shown: bool) -> Result<(), Error> {
         self.withdraw().await;
-        (self.follower, self.cursor, self.open) = (None, Cursor::default(), None);
-        self.transcript = Transcript::new(Speech::new(self.run.clone(), self.peer.clone(), &self.host), &self.host);
+        (self.follower, self.cursor, self.open) = (None, Cursor::default(), Vec::new());
+        self.transcript = Transcript::new(&self.run, &self.peer, &self.host);
         self.own_messages.clear();
         self.connect().await?;
         self.transcript.speech.is_muted = !shown;
@@ -215,9 +214,11 @@ impl Session {
         while let Some(follower) = &mut self.follower
             && let Update::Event(event, _) = follower.next().await?
         {
-            self.recall(&event.kind).await;
-            self.observe(event.cursor, &event.kind).await;
-            ending = matches!(event.kind, EventKind::Completed { .. }).then_some(event.kind).or(ending);
+            self.recall(&event).await;
+            self.observe(&event).await;
+            if event.run_id == self.run && matches!(event.kind, EventKind::Completed { .. }) {
+                ending = Some(event.kind);
+            }
         }
         self.transcript.speech.is_muted = false;
         // The session was already open, and its prompt's turn may have ended meanwhile.
@@ -232,34 +233,33 @@ impl Session {
     }
 
     /// Shows what the past holds in another form than the present: questions, their answers and failures.
-    async fn recall(&mut self, event: &EventKind) {
-        let question = self.open_question().cloned();
-        if let (EventKind::InteractionSettled { settlement, .. }, Some(question)) = (event, question) {
-            self.transcript.speech.say(&question.prompt).await;
-            self.transcript.speech.text(Voice::User, &requests::answer_text(&question, settlement)).await;
-        } else if let EventKind::Completed { error: Some(error), .. } = event {
+    async fn recall(&mut self, event: &WorldEvent) {
+        if let EventKind::InteractionSettled { request_id, settlement, .. } = &event.kind {
+            self.recall_question(request_id, settlement).await;
+        } else if let EventKind::Completed { error: Some(error), .. } = &event.kind
+            && event.run_id == self.run
+        {
             self.transcript.speech.say(&format!("Error: {error}")).await;
         }
     }
 
     /// Shows an event and keeps track of it, whether it is past or live.
-    async fn observe(&mut self, cursor: Option<Cursor>, event: &EventKind) {
-        if let Some(cursor) = cursor {
-            self.cursor = cursor;
+    async fn observe(&mut self, event: &WorldEvent) {
+        if let Some(cursor) = &event.cursor {
+            self.cursor = cursor.clone();
         }
-        if let EventKind::MessageQueued { message, prompt } = event
+        let is_root = event.run_id == self.run;
+        if let EventKind::MessageQueued { message, prompt } = &event.kind
+            && is_root
             && !self.own_messages.remove(message)
         {
-            self.transcript
-                .speech
-                .text(Voice::User, &(prompt.text.clone() + &"\n[image]".repeat(prompt.images.len())))
-                .await;
-        } else if let EventKind::InteractionOpened { request } = event {
-            self.open = Some(request.clone());
-        } else if let EventKind::InteractionSettled { .. } = event {
-            self.open = None;
-            self.withdraw().await;
-        } else if let EventKind::StatusChanged { status, .. } = event {
+            let text = prompt.text.clone() + &"\n[image]".repeat(prompt.images.len());
+            self.transcript.speech.text(Voice::User, &text).await;
+        } else if let EventKind::InteractionOpened { request } = &event.kind {
+            self.open.push(Open::new((**request).clone()));
+        } else if let EventKind::InteractionSettled { request_id, .. } = &event.kind {
+            self.forget(request_id).await;
+        } else if let (EventKind::StatusChanged { status, .. }, true) = (&event.kind, is_root) {
             self.status = *status;
         }
         self.transcript.show(event).await;
@@ -275,12 +275,14 @@ impl Session {
                 return self.fail(error.sentence()).await;
             }
         };
-        self.observe(event.cursor, &event.kind).await;
-        self.follow_options(&event.kind).await;
-        if let EventKind::InteractionOpened { .. } = event.kind {
+        self.observe(&event).await;
+        if let EventKind::InteractionOpened { .. } | EventKind::InteractionSettled { .. } = event.kind {
             self.ask().await;
         }
-        self.follow_turn(event.kind).await;
+        if event.run_id == self.run {
+            self.follow_options(&event.kind).await;
+            self.follow_turn(event.kind).await;
+        }
     }
 
     /// The host has gone. Gas City means "stop" by that; an editor may only have been closed.

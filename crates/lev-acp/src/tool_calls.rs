@@ -3,7 +3,7 @@
 //! Invariant: the limits here add up to less than one line may hold.
 
 use agent_client_protocol_schema::v1::{self as acp, PermissionOptionKind, ToolCallContent};
-use lev_protocol::{Answer, CallId, CallKind, CallPreview, CallResult, CallStatus, Interaction, Scope};
+use lev_protocol::{Answer, CallId, CallKind, CallPreview, CallResult, CallStatus, Interaction, RunId, Scope};
 use serde_json::{Value, json};
 
 use crate::wire::{encoded_bytes, fit};
@@ -18,8 +18,15 @@ const ONCE: &str = "allow_once";
 const ALWAYS: &str = "allow_always";
 const NEVER: &str = "reject_always";
 
-fn id(call: CallId) -> String {
-    format!("call-{call}")
+/// Each run counts its own calls, so a descendant's are told apart by its id.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct CallKey {
+    pub child: Option<RunId>,
+    pub call: CallId,
+}
+
+fn id(CallKey { child, call }: &CallKey) -> String {
+    child.as_ref().map_or_else(|| format!("call-{call}"), |child| format!("{child}-call-{call}"))
 }
 
 fn text(text: String) -> ToolCallContent {
@@ -44,7 +51,7 @@ fn content(preview: &CallPreview) -> Vec<ToolCallContent> {
     }
 }
 
-pub(crate) fn proposed(call: CallId, preview: &CallPreview, arguments: Option<Value>) -> acp::ToolCall {
+pub(crate) fn proposed(call: &CallKey, preview: &CallPreview, arguments: Option<Value>) -> acp::ToolCall {
     let kind = match preview.kind {
         CallKind::Read => acp::ToolKind::Read,
         CallKind::Search => acp::ToolKind::Search,
@@ -64,7 +71,7 @@ pub(crate) fn proposed(call: CallId, preview: &CallPreview, arguments: Option<Va
         .raw_input(arguments.filter(|arguments| encoded_bytes(arguments) <= MAX_INPUT_BYTES))
 }
 
-pub(crate) fn started(call: CallId) -> acp::ToolCallUpdate {
+pub(crate) fn started(call: &CallKey) -> acp::ToolCallUpdate {
     acp::ToolCallUpdate::new(id(call), acp::ToolCallUpdateFields::new().status(acp::ToolCallStatus::InProgress))
 }
 
@@ -79,7 +86,7 @@ pub(crate) fn with_terminal(mut call: acp::ToolCall) -> acp::ToolCall {
     call.meta(meta("terminal_info", json!({ "terminal_id": terminal })))
 }
 
-pub(crate) fn terminal_output(call: CallId, data: &str) -> acp::ToolCallUpdate {
+pub(crate) fn terminal_output(call: &CallKey, data: &str) -> acp::ToolCallUpdate {
     // Colours would be welcome there, but a command must not be able to act on the editor's terminal.
     let data = lev_protocol::text::inert(&data.replace("\r\n", "\n").replace('\r', "\n")).into_owned();
     let update = acp::ToolCallUpdate::new(id(call), acp::ToolCallUpdateFields::new());
@@ -93,20 +100,27 @@ pub(crate) fn with_terminal_exit(mut update: acp::ToolCallUpdate, exit_code: Opt
     update.meta(meta("terminal_exit", exit))
 }
 
-pub(crate) fn output(call: CallId, tail: &str) -> acp::ToolCallUpdate {
+pub(crate) fn output(call: &CallKey, tail: &str) -> acp::ToolCallUpdate {
     acp::ToolCallUpdate::new(id(call), acp::ToolCallUpdateFields::new().content(vec![verbatim(tail)]))
 }
 
 /// A change that was made keeps its diff.
-pub(crate) fn finished(call: CallId, kind: CallKind, result: &CallResult) -> acp::ToolCallUpdate {
+pub(crate) fn finished(call: &CallKey, kind: CallKind, result: &CallResult) -> acp::ToolCallUpdate {
     let completed = result.status == CallStatus::Completed;
     let status = if completed { acp::ToolCallStatus::Completed } else { acp::ToolCallStatus::Failed };
     let content = (!completed || kind != CallKind::Edit).then(|| vec![verbatim(&result.text)]);
     acp::ToolCallUpdate::new(id(call), acp::ToolCallUpdateFields::new().status(status).content(content))
 }
 
-pub(crate) fn permission(request: &Interaction) -> acp::RequestPermissionRequest {
-    let mut call = proposed(request.call, &request.preview, Some(request.arguments.clone()));
+/// `preview` is the one under which the call was announced.
+pub(crate) fn permission(
+    session: &RunId,
+    call: &CallKey,
+    preview: &CallPreview,
+    request: &Interaction,
+) -> acp::RequestPermissionRequest {
+    let lasts = if call.child.is_some() { "for this child" } else { "in this session" };
+    let mut call = proposed(call, preview, Some(request.arguments.clone()));
     let mut notes: Vec<_> =
         request.outside.iter().map(|path| format!("Outside the project: {}", path.display())).collect();
     if encoded_bytes(&request.arguments).max(encoded_bytes(&request.preview.change)) > MAX_CONTENT_BYTES {
@@ -119,11 +133,7 @@ pub(crate) fn permission(request: &Interaction) -> acp::RequestPermissionRequest
     let grants = request.grants.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
     let lasting = |id, verb, kind| {
         (!grants.is_empty()).then(|| {
-            acp::PermissionOption::new(
-                id,
-                format!("Always {verb} {} in this session", fit(&grants, MAX_NOTE_BYTES)),
-                kind,
-            )
+            acp::PermissionOption::new(id, format!("Always {verb} {} {lasts}", fit(&grants, MAX_NOTE_BYTES)), kind)
         })
     };
     let options = [
@@ -135,7 +145,7 @@ pub(crate) fn permission(request: &Interaction) -> acp::RequestPermissionRequest
     let mut update = acp::ToolCallUpdate::from(call);
     // An empty list would replace the terminal that the call may have.
     update.fields.content.take_if(|content| content.is_empty());
-    acp::RequestPermissionRequest::new(request.run_id.to_string(), update, options.into_iter().flatten().collect())
+    acp::RequestPermissionRequest::new(session.to_string(), update, options.into_iter().flatten().collect())
 }
 
 /// An option that was not offered denies. A reply that picks none is no answer at all.

@@ -1,4 +1,4 @@
-//! Turns a run's events into session updates.
+//! Turns a run tree's events into session updates. Of a descendant's calls, only those that ask are shown.
 //!
 //! Invariant: a call that was announced gets a final status before its turn's result.
 
@@ -6,16 +6,19 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use agent_client_protocol_schema::v1::{self as acp, SessionUpdate};
-use lev_client::{Addition, ReplyText};
+use lev_client::{Addition, Milestone, Outline, ReplyText};
 use lev_protocol::text::excerpt;
-use lev_protocol::{CallId, CallKind, CallPreview, CallResult, CallStatus, EventKind, PlanStep, StepStatus};
+use lev_protocol::{
+    CallId, CallKind, CallPreview, CallResult, CallStatus, EventKind, Interaction, InteractionKind, PlanStep, RunId,
+    StepStatus, WorldEvent,
+};
 use serde_json::Value;
 use tokio::time::Instant;
 
 use crate::host::Host;
 use crate::speech::{Speech, Voice};
-use crate::tool_calls;
-use crate::wire::fit;
+use crate::tool_calls::{self, CallKey};
+use crate::wire::{Peer, fit};
 
 /// Without a terminal, each update replaces the call's content, so updates are short and not too frequent.
 const OUTPUT_TAIL_BYTES: usize = 4000;
@@ -26,6 +29,8 @@ const MAX_STEP_BYTES: usize = 500;
 #[derive(Default)]
 struct OpenCall {
     preview: CallPreview,
+    /// Until it is first shown.
+    arguments: Option<Value>,
     /// The client has been told of it, and has not been told that it failed.
     is_shown: bool,
     has_terminal: bool,
@@ -35,6 +40,10 @@ struct OpenCall {
 
 pub(crate) struct Transcript {
     pub speech: Speech,
+    pub outline: Outline,
+    root: RunId,
+    /// The user has asked for a summary, so the next one is shown whole.
+    pub awaits_summary: bool,
     shows_terminals: bool,
     /// Gas City would add each update to its buffer, not replace the last.
     shows_output: bool,
@@ -42,16 +51,39 @@ pub(crate) struct Transcript {
     thinking: ReplyText,
     /// Of the last reply's calls, until each is announced.
     arguments: HashMap<CallId, Value>,
-    announced: BTreeMap<CallId, OpenCall>,
+    announced: BTreeMap<CallKey, OpenCall>,
     /// A call with output that has not been sent, and when to send it.
-    pub output_due: Option<(Instant, CallId)>,
+    pub output_due: Option<(Instant, CallKey)>,
 }
 
 impl Transcript {
-    pub fn new(speech: Speech, host: &Host) -> Self {
-        let (text, thinking, arguments, announced) = Default::default();
-        let (shows_terminals, shows_output) = (host.shows_terminals, !host.is_gas_city);
-        Self { speech, shows_terminals, shows_output, text, thinking, arguments, announced, output_due: None }
+    pub fn new(root: &RunId, peer: &Peer, host: &Host) -> Self {
+        Self {
+            speech: Speech::new(root.clone(), peer.clone(), host),
+            outline: Outline::new(root.clone()),
+            root: root.clone(),
+            awaits_summary: false,
+            shows_terminals: host.shows_terminals,
+            shows_output: !host.is_gas_city,
+            text: ReplyText::default(),
+            thinking: ReplyText::default(),
+            arguments: HashMap::new(),
+            announced: BTreeMap::new(),
+            output_due: None,
+        }
+    }
+
+    fn key(&self, run: &RunId, call: CallId) -> CallKey {
+        CallKey { child: (*run != self.root).then(|| run.clone()), call }
+    }
+
+    /// The call that an approval is about, with a title that says whose it is.
+    pub fn subject(&self, request: &Interaction) -> (CallKey, CallPreview) {
+        let mut preview = request.preview.clone();
+        if let Some(child) = self.outline.child_name(&request.run_id) {
+            preview.title = format!("{child}: {}", preview.title);
+        }
+        (self.key(&request.run_id, request.call), preview)
     }
 
     async fn add(&mut self, voice: Voice, addition: Addition) {
@@ -63,7 +95,44 @@ impl Transcript {
         }
     }
 
-    pub async fn show(&mut self, event: &EventKind) {
+    pub async fn show(&mut self, event: &WorldEvent) {
+        let milestone = self.outline.take(event);
+        if event.run_id == self.root {
+            self.show_own(&event.kind).await;
+        }
+        self.follow_calls(&event.run_id, &event.kind).await;
+        match milestone {
+            Some(Milestone::Step(line) | Milestone::Setback(line)) => self.speech.say(&format!("[{line}]")).await,
+            Some(Milestone::Summary { region, text, is_the_turn }) => {
+                let whole = (is_the_turn || self.awaits_summary).then(|| format!("\n\n{text}"));
+                self.awaits_summary &= region != "conversation";
+                self.speech.say(&format!("[summarised {region}]{}", whole.unwrap_or_default())).await;
+            }
+            Some(Milestone::Output(text)) => self.speech.say(&text).await,
+            None => {}
+        }
+    }
+
+    /// For the calls of any run in the tree.
+    async fn follow_calls(&mut self, run: &RunId, event: &EventKind) {
+        if let EventKind::InteractionOpened { request } = event {
+            let (call, preview) = self.subject(request);
+            if request.kind == InteractionKind::ToolApproval && !self.announced.contains_key(&call) {
+                self.announce(call, &preview, Some(request.arguments.clone())).await;
+            }
+        } else if let EventKind::ToolCallStarted { call, .. } = event {
+            let call = self.key(run, *call);
+            if self.announced.contains_key(&call) {
+                self.speech.update(SessionUpdate::ToolCallUpdate(tool_calls::started(&call))).await;
+            }
+        } else if let EventKind::ToolCallOutput { call, text, .. } = event {
+            self.add_output(&self.key(run, *call), text).await;
+        } else if let EventKind::ToolCallFinished { call, result, .. } = event {
+            self.finish(&self.key(run, *call), result).await;
+        }
+    }
+
+    async fn show_own(&mut self, event: &EventKind) {
         match event {
             EventKind::TextDelta(delta) => {
                 let addition = self.text.delta(delta);
@@ -85,25 +154,26 @@ impl Transcript {
             }
             // A question may end the turn, so it must not leave a call open.
             EventKind::ToolCallProposed { tool, .. } | EventKind::ToolCallFinished { tool, .. }
-                if tool.starts_with("ask_user_") => {}
-            EventKind::ToolCallProposed { call, preview, .. } => self.announce(*call, preview).await,
-            EventKind::ToolCallStarted { call, .. } if self.announced.contains_key(call) => {
-                self.speech.update(SessionUpdate::ToolCallUpdate(tool_calls::started(*call))).await;
+                if tool.starts_with("ask_user_") || matches!(&**tool, "present_for_review" | "edit_document") => {}
+            EventKind::ToolCallProposed { call, preview, .. } => {
+                let arguments = self.arguments.remove(call);
+                self.announce(self.key(&self.root, *call), preview, arguments).await;
             }
-            EventKind::ToolCallOutput { call, text, .. } => self.add_output(*call, text).await,
             // A call that was never proposed is worth showing only if it failed.
             EventKind::ToolCallFinished { call, tool, result } => {
-                if !self.announced.contains_key(call) && result.status != CallStatus::Completed {
-                    self.announce(*call, &CallPreview { title: tool.clone(), ..CallPreview::default() }).await;
+                let (arguments, call) = (self.arguments.remove(call), self.key(&self.root, *call));
+                if !self.announced.contains_key(&call) && result.status != CallStatus::Completed {
+                    self.announce(call, &CallPreview { title: tool.clone(), ..CallPreview::default() }, arguments)
+                        .await;
                 }
-                self.finish(*call, result).await;
             }
+            EventKind::Completed { .. } => self.awaits_summary = false,
             EventKind::ContextUsed { used_tokens, window_tokens } => {
                 self.speech
                     .update(SessionUpdate::UsageUpdate(acp::UsageUpdate::new(*used_tokens, *window_tokens)))
                     .await;
             }
-            EventKind::MessageQueued { message, prompt } if message.0 == 1 => {
+            EventKind::MessageQueued { message, prompt } if message.0 == 1 && !prompt.is_blank() => {
                 let title = acp::SessionInfoUpdate::new().title(excerpt(&prompt.text, 80));
                 self.speech.update(SessionUpdate::SessionInfoUpdate(title)).await;
             }
@@ -124,7 +194,7 @@ impl Transcript {
             | EventKind::ToolCallStarted { .. }
             | EventKind::InteractionOpened { .. }
             | EventKind::InteractionSettled { .. }
-            | EventKind::Completed { .. }
+            | EventKind::ToolCallOutput { .. }
             | EventKind::Deleted
             | EventKind::ChildSpawned { .. }
             | EventKind::RouteAnswered { .. }
@@ -134,9 +204,10 @@ impl Transcript {
         }
     }
 
-    async fn announce(&mut self, call: CallId, preview: &CallPreview) {
+    async fn announce(&mut self, call: CallKey, preview: &CallPreview, arguments: Option<Value>) {
         let has_terminal = self.shows_terminals && preview.kind == CallKind::Execute;
-        self.announced.insert(call, OpenCall { preview: preview.clone(), has_terminal, ..OpenCall::default() });
+        self.announced
+            .insert(call, OpenCall { preview: preview.clone(), arguments, has_terminal, ..OpenCall::default() });
         self.show_open_calls().await;
     }
 
@@ -145,24 +216,24 @@ impl Transcript {
         let is_muted = self.speech.is_muted;
         for (call, open) in self.announced.iter_mut().filter(|(_, open)| !open.is_shown && !is_muted) {
             open.is_shown = true;
-            let proposed = tool_calls::proposed(*call, &open.preview, self.arguments.remove(call));
+            let proposed = tool_calls::proposed(call, &open.preview, open.arguments.take());
             let proposed = if open.has_terminal { tool_calls::with_terminal(proposed) } else { proposed };
             self.speech.update(SessionUpdate::ToolCall(proposed)).await;
         }
     }
 
-    async fn add_output(&mut self, call: CallId, text: &str) {
-        let Some(open) = self.announced.get_mut(&call).filter(|_| self.shows_output) else { return };
+    async fn add_output(&mut self, call: &CallKey, text: &str) {
+        let Some(open) = self.announced.get_mut(call).filter(|_| self.shows_output) else { return };
         open.tail.push_str(text);
         open.tail.drain(..open.tail.ceil_char_boundary(open.tail.len().saturating_sub(OUTPUT_TAIL_BYTES)));
         if open.has_terminal {
             self.send_to_terminal(call, text).await;
         } else {
-            self.output_due.get_or_insert((Instant::now() + OUTPUT_EVERY, call));
+            self.output_due.get_or_insert((Instant::now() + OUTPUT_EVERY, call.clone()));
         }
     }
 
-    async fn send_to_terminal(&mut self, call: CallId, mut text: &str) {
+    async fn send_to_terminal(&mut self, call: &CallKey, mut text: &str) {
         while !text.is_empty() {
             let (piece, rest) = text.split_at(text.floor_char_boundary(OUTPUT_TAIL_BYTES));
             self.speech.update(SessionUpdate::ToolCallUpdate(tool_calls::terminal_output(call, piece))).await;
@@ -171,16 +242,16 @@ impl Transcript {
     }
 
     pub async fn send_due_output(&mut self) {
-        if let Some((call, open)) =
-            self.output_due.take().and_then(|(_, call)| Some((call, self.announced.get(&call)?)))
+        if let Some((_, call)) = self.output_due.take()
+            && let Some(open) = self.announced.get(&call)
         {
-            self.speech.update(SessionUpdate::ToolCallUpdate(tool_calls::output(call, &open.tail))).await;
+            self.speech.update(SessionUpdate::ToolCallUpdate(tool_calls::output(&call, &open.tail))).await;
         }
     }
 
-    async fn finish(&mut self, call: CallId, result: &CallResult) {
-        let Some(open) = self.announced.remove(&call) else { return };
-        self.output_due.take_if(|(_, due)| *due == call);
+    async fn finish(&mut self, call: &CallKey, result: &CallResult) {
+        let Some(open) = self.announced.remove(call) else { return };
+        self.output_due.take_if(|(_, due)| due == call);
         let mut finished = tool_calls::finished(call, open.preview.kind, result);
         if open.has_terminal {
             // The first line says how the command ended. The rest is output, which a replay has not shown yet.
@@ -195,9 +266,9 @@ impl Transcript {
     /// For a turn that ends here without the daemon's word on its calls.
     pub async fn fail_open_calls(&mut self, why: &str) {
         let shown = self.announced.iter().filter(|(_, open)| open.is_shown);
-        for (call, preview) in shown.map(|(call, open)| (*call, open.preview.clone())).collect::<Vec<_>>() {
+        for (call, preview) in shown.map(|(call, open)| (call.clone(), open.preview.clone())).collect::<Vec<_>>() {
             let has_terminal = self.announced[&call].has_terminal;
-            self.finish(call, &CallResult::failed(why)).await;
+            self.finish(&call, &CallResult::failed(why)).await;
             // The daemon still has it, so it is announced again if the run goes on.
             self.announced.insert(call, OpenCall { preview, has_terminal, ..OpenCall::default() });
         }

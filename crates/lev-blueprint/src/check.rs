@@ -1,203 +1,166 @@
-//! Turns a blueprint's text into a [`Blueprint`] that can run, with a warning for each part that has no effect.
+//! Finds what is wrong in a blueprint as it was written, and what in it would have no effect.
+//!
+//! Invariant: an error is something that the format forbids, or a restriction that lev cannot keep. All else is a
+//! warning, so that a blueprint that runs in Leviath loads here. Without an error, every stage that the blueprint
+//! names exists.
 
-use lev_protocol::{Error, ErrorCode};
+mod edges;
+mod keys;
+mod probes;
+mod regions;
+mod stages;
+mod tool_names;
 
-use crate::toml_file::Document;
-use crate::tools::{self, SUBMIT_OUTPUT};
-use crate::{Blueprint, CONVERSATION, Mode, ModelEntry, RegionKind, Seed, Stage, Strategy};
+use indexmap::IndexSet;
 
-/// `name` is the file's path, for messages.
-pub fn parse(name: &str, text: &str) -> Result<(Blueprint, Vec<String>), Error> {
-    load(name, text).map_err(|message| Error::new(ErrorCode::BadBlueprint, message))
+pub use probes::Probes;
+
+use crate::finding::choose_from;
+use crate::toml_file::{Document, Fault};
+use crate::{Blueprint, Code, Finding, STANDING, Severity, Stage};
+
+/// Of each severity. Finding a line costs a pass over the text.
+const MAX_FINDINGS: usize = 200;
+/// How many stages or regions a misspelt name is compared with, so that a huge file does not take quadratic time.
+const MAX_CANDIDATES: usize = 100;
+
+/// The path of a key.
+type Path<'a> = [&'a str];
+
+fn join<'a>(table: &Path<'a>, rest: &Path<'a>) -> Vec<&'a str> {
+    [table, rest].concat()
 }
 
-fn load(name: &str, text: &str) -> Result<(Blueprint, Vec<String>), String> {
-    let document = Document::parse(name, text)?;
-    let (mut blueprint, unknown) = document.decode::<Blueprint>()?;
-    check_shape(&document, &blueprint)?;
-    let mut findings = Findings { document: &document, warnings: Vec::new() };
-    for key in &unknown {
-        findings.no_effect(key, "lev does not know this key");
-    }
-    findings.switches(&blueprint);
-    findings.regions(&blueprint)?;
-    for (name, stage) in &mut blueprint.stages {
-        findings.stage(name, stage)?;
-    }
-    Ok((blueprint, findings.warnings))
+pub(crate) fn syntax_error(origin: &str, fault: &Fault) -> Finding {
+    Finding::error(Code::Syntax, format!("{origin}:{}: {}", fault.line, fault.message))
 }
 
-/// Refuses what would run wrongly, or with wider rights than its author meant.
-fn check_shape(document: &Document<'_>, blueprint: &Blueprint) -> Result<(), String> {
-    let Some((name, stage)) = blueprint.stages.first() else {
-        return Err(document.at(&["stages"], "the blueprint has no stage; add a table such as [stages.work]"));
-    };
-    if let Some((second, _)) = blueprint.stages.get_index(1) {
-        let message = format!("the blueprint has {} stages, and lev runs only one", blueprint.stages.len());
-        return Err(document.at(&["stages", second], message));
-    }
-    if let Some(entry) = blueprint.agent.entry_stage.as_ref().filter(|entry| *entry != name) {
-        let message = format!("`entry_stage` is `{entry}`, but the stage is called `{name}`");
-        return Err(document.at(&["agent", "entry_stage"], message));
-    }
-    if let Some((target, _)) = stage.edges().next() {
-        let message = format!("lev cannot follow the transition to `{target}`; it runs one stage, once");
-        return Err(document.at(&["stages", name, "transitions", target], message));
-    }
-    if matches!(stage.mode, Mode::FanOut | Mode::InteractivePoints) {
-        return Err(document.at(&["stages", name, "mode"], "lev runs only the modes `autonomous` and `output`"));
-    }
-    let confined =
-        |sandbox: &Option<crate::Sandbox>| sandbox.as_ref().is_some_and(|s| s.kind.as_deref() != Some("none"));
-    let restrictions = [
-        (confined(&blueprint.sandbox), vec!["sandbox"]),
-        (confined(&stage.sandbox), vec!["stages", name, "sandbox"]),
-        (blueprint.security.taint_tracking, vec!["security", "taint_tracking"]),
-    ];
-    match restrictions.iter().find(|(asked, _)| *asked) {
-        Some((_, key)) => {
-            let message = format!("lev cannot enforce `{}`; remove it to run without that protection", key.join("."));
-            Err(document.at(key, message))
-        }
-        None => Ok(()),
-    }
-}
-
-struct Findings<'a> {
+pub(crate) struct Checker<'a> {
+    origin: &'a str,
     document: &'a Document<'a>,
-    warnings: Vec<String>,
+    /// With their lines.
+    findings: Vec<(usize, Finding)>,
+    errors: usize,
+    warnings: usize,
+    /// Every region that some stage has.
+    regions: IndexSet<String>,
 }
 
-impl Findings<'_> {
-    fn no_effect(&mut self, key: &[impl AsRef<str>], why: &str) {
-        let dotted = key.iter().map(AsRef::as_ref).collect::<Vec<_>>().join(".");
-        self.warnings.push(self.document.at(key, format!("`{dotted}` has no effect: {why}")));
+/// A stage under examination.
+struct Subject<'a> {
+    blueprint: &'a Blueprint,
+    name: &'a str,
+    stage: &'a Stage,
+    /// The tools that it will offer.
+    offered: IndexSet<String>,
+}
+
+impl<'a> Subject<'a> {
+    fn key<'k>(&self, rest: &Path<'k>) -> Vec<&'k str>
+    where
+        'a: 'k,
+    {
+        join(&["stages", self.name], rest)
     }
 
-    fn switches(&mut self, blueprint: &Blueprint) {
-        if blueprint.agent.nudge.enabled == Some(true) {
-            self.no_effect(&["agent", "nudge"], "lev does not nudge");
-        }
-        if blueprint.repetition_detection.enabled {
-            self.no_effect(&["repetition_detection"], "lev does not detect repetition");
-        }
-        self.policies(&["tool_permissions"], &blueprint.tool_permissions);
-    }
-
-    fn policies(&mut self, table: &[&str], policies: &tools::Policies) {
-        for (tool, _) in policies.iter().filter(|(tool, _)| !tools::may_exist(tool)) {
-            self.no_effect(&[table, &[tool]].concat(), &tools::describe_unknown(tool));
-        }
-    }
-
-    fn regions(&mut self, blueprint: &Blueprint) -> Result<(), String> {
-        for (name, region) in &blueprint.context.regions {
-            let key = |last| ["context", "regions", name, last];
-            if region.strategy == Strategy::Compact {
-                self.no_effect(&key("strategy"), "old messages are dropped, not summarised");
-            }
-            if name == CONVERSATION && region.kind != RegionKind::SlidingWindow {
-                self.no_effect(&key("kind"), "the conversation is always a sliding window");
-            }
-            if matches!(region.seed, Some(Seed::Other(_))) {
-                let why = "lev seeds a region only from an input, `literal` or `files`";
-                if region.required {
-                    return Err(self.document.at(&key("seed"), format!("region `{name}` is required, but {why}")));
-                }
-                self.no_effect(&key("seed"), why);
-            }
-        }
-        Ok(())
-    }
-
-    fn stage(&mut self, name: &str, stage: &mut Stage) -> Result<(), String> {
-        let key = |last| ["stages", name, last];
-        self.policies(&key("tool_permissions"), &stage.tool_permissions);
-        if stage.tool_routing.as_ref().is_some_and(|routing| routing.default_region.as_deref() != Some(CONVERSATION)) {
-            self.no_effect(&key("tool_routing"), "tool results stay in the conversation");
-        }
-        stage.require_output |= stage.mode == Mode::Output;
-        let owed = stage.require_output.then(|| SUBMIT_OUTPUT.to_owned());
-        for written in std::mem::take(&mut stage.available_tools).into_iter().chain(owed) {
-            let tool = tools::canonical(&written);
-            if tools::class_of(tool).is_none() && tools::may_exist(tool) {
-                // Every agent is offered the tools of its MCP servers, listed or not.
-                continue;
-            }
-            if tools::class_of(tool).is_none() {
-                let message = format!("{}, so it is not offered", tools::describe_unknown(tool));
-                self.warnings.push(self.document.at(&key("available_tools"), message));
-            } else if !stage.available_tools.iter().any(|listed| listed == tool) {
-                stage.available_tools.push(tool.to_owned());
-            }
-        }
-        let table = &mut stage.model;
-        match (table.provider.take(), table.model.take()) {
-            (Some(provider), Some(model)) => table.models.insert(0, ModelEntry::Pinned { provider, model }),
-            (None, Some(model)) => table.models.insert(0, ModelEntry::Name(model)),
-            (Some(_), None) => return Err(self.document.at(&key("model"), "`provider` needs a `model` beside it")),
-            (None, None) => {}
-        }
-        if table.parameters.contains_key("max_output_tokens")
-            && table.max_output_tokens(1 << 20, |_| Some(1 << 20)).is_none()
-        {
-            let key = ["stages", name, "model", "parameters", "max_output_tokens"];
-            self.no_effect(&key, "write a positive count, or a share such as \"40%\"");
-        }
-        Ok(())
+    fn sees(&self, region: &str) -> bool {
+        self.blueprint.region(self.stage, region).is_some()
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn error(text: &str) -> String {
-        parse("a.leviath", text).unwrap_err().message
+impl<'a> Checker<'a> {
+    pub fn new(origin: &'a str, document: &'a Document<'a>) -> Self {
+        Self { origin, document, findings: Vec::new(), errors: 0, warnings: 0, regions: IndexSet::new() }
     }
 
-    #[test]
-    fn the_bundled_coder_loads_without_a_warning() {
-        let (blueprint, warnings) = parse("coder", include_str!("../agents/coder/agent.leviath")).unwrap();
-        assert_eq!((blueprint.stage(0).1.available_tools.len(), warnings), (12, vec![]));
-    }
+    /// `blueprint` has its scripts, and has not been normalised.
+    pub fn check(&mut self, blueprint: &Blueprint) {
+        let layouts = blueprint.stages.values().flat_map(|stage| &stage.context.regions);
+        let declared =
+            [&blueprint.context.regions].into_iter().chain(layouts).flat_map(|layout| layout.keys().cloned());
+        self.regions = declared.chain(STANDING.iter().map(|(name, _)| (*name).to_owned())).collect();
 
-    #[test]
-    fn errors_name_the_line() {
-        assert!(error("[agent]\nname = \"x\n").starts_with("a.leviath:2: "));
-        assert!(error("[stages.a]\n\nmax_iterations = -1").starts_with("a.leviath:3: invalid value"));
-        assert!(error("[stages.a]\n[tool_permissions]\nshell = \"maybe\"").starts_with("a.leviath:3: unknown variant"));
-        assert!(error("[stages.a]\n[context.regions]\nx = { budget = \"0%\" }").starts_with("a.leviath:3: `0%`"));
-        assert_eq!(error("[stages.a]\n[stages.b]"), "a.leviath:2: the blueprint has 2 stages, and lev runs only one");
-    }
-
-    #[test]
-    fn a_restriction_that_cannot_be_enforced_refuses_the_blueprint() {
-        for restriction in
-            ["[sandbox]\nkind = \"container\"", "[stages.a.sandbox]", "[security]\ntaint_tracking = true"]
-        {
-            assert!(error(&format!("[stages.a]\n{restriction}")).contains("cannot enforce"), "{restriction}");
+        self.restrictions(blueprint);
+        self.output(&["agent", "output"], &blueprint.agent.output);
+        self.policies(blueprint, &["tool_permissions"], &blueprint.tool_permissions);
+        self.top_level_regions(blueprint);
+        self.summariser(blueprint);
+        for (name, stage) in &blueprint.stages {
+            let offered = crate::normalise::offered(stage, &blueprint.scripts);
+            let subject = Subject { blueprint, name, stage, offered };
+            self.stage(&subject);
+            self.stage_tools(&subject);
+            self.stage_regions(&subject);
+            self.edges(&subject);
         }
-        assert!(parse("a", "[stages.a]\n[sandbox]\nkind = \"none\"").is_ok());
+        self.graph(blueprint);
     }
 
-    #[test]
-    fn keys_and_tools_with_no_effect_are_named() {
-        let text = "[stages.a]\navailable_tools = [\"bash\", \"shell\", \"read_fiel\"]\nmax_iteration = 3";
-        let (blueprint, warnings) = parse("a", text).unwrap();
-        assert_eq!(blueprint.stage(0).1.available_tools, ["shell"]);
-        assert_eq!(
-            warnings,
-            [
-                "a:3: `stages.a.max_iteration` has no effect: lev does not know this key",
-                "a:2: there is no tool `read_fiel` (did you mean `read_file`?), so it is not offered",
-            ]
-        );
+    pub fn finish(mut self) -> Vec<Finding> {
+        self.findings.sort_by_key(|(line, _)| *line);
+        let left_out = self.errors + self.warnings - self.findings.len();
+        let rest = format!("{}: {left_out} more findings are not shown", self.origin);
+        let rest = (left_out > 0).then(|| Finding::warning(Code::TooMany, rest));
+        self.findings.into_iter().map(|(_, finding)| finding).chain(rest).collect()
     }
 
-    #[test]
-    fn an_alias_cannot_loosen_a_policy() {
-        let (blueprint, _) = parse("a", "[stages.a]\n[tool_permissions]\nbash = \"deny\"\nshell = \"allow\"").unwrap();
-        assert_eq!(blueprint.tool_permissions.get("shell"), Some(tools::Policy::Deny));
+    /// `finding` has no place and no stage yet. It is put at `line`, or else at `key`.
+    fn report_at(&mut self, line: Option<usize>, key: &Path<'_>, mut finding: Finding) {
+        let count = match finding.severity {
+            Severity::Error => &mut self.errors,
+            Severity::Warning => &mut self.warnings,
+        };
+        *count += 1;
+        if *count > MAX_FINDINGS {
+            return;
+        }
+        let line = line.unwrap_or_else(|| self.document.line(key));
+        finding.message = format!("{}:{line}: {}", self.origin, finding.message);
+        if let ["stages", stage, ..] = key {
+            finding.stage = Some((*stage).to_owned());
+        }
+        self.findings.push((line, finding));
+    }
+
+    fn report(&mut self, key: &Path<'_>, finding: Finding) {
+        self.report_at(None, key, finding);
+    }
+
+    fn no_effect(&mut self, key: &Path<'_>, why: &str) {
+        self.report(key, Finding::warning(Code::NoEffect, format!("`{}` has no effect: {why}", key.join("."))));
+    }
+
+    /// Warns of each of `keys` that `table` has.
+    fn misplaced(&mut self, table: &Path<'_>, keys: &[&str], why: &str) {
+        for key in keys.iter().map(|key| join(table, &[key])) {
+            if self.document.has(&key) {
+                self.no_effect(&key, why);
+            }
+        }
+    }
+
+    fn not_implemented(&mut self, key: &Path<'_>, outcome: &str) {
+        let message = format!("lev does not implement `{}`: {outcome}", key.join("."));
+        self.report(key, Finding::warning(Code::NotImplemented, message));
+    }
+
+    fn expect_stage<'b>(&mut self, blueprint: &'b Blueprint, key: &Path<'_>, name: &str) -> Option<&'b Stage> {
+        let stage = blueprint.stages.get(name);
+        if stage.is_none() {
+            let fix = choose_from(name, blueprint.stages.keys().map(String::as_str).take(MAX_CANDIDATES));
+            self.report(key, Finding::error(Code::UnknownStage, format!("there is no stage `{name}`")).with_fix(fix));
+        }
+        stage
+    }
+
+    /// Whether some stage has the region.
+    fn expect_region(&mut self, severity: Severity, key: &Path<'_>, name: &str) -> bool {
+        let exists = self.regions.contains(name);
+        if !exists {
+            let fix = choose_from(name, self.regions.iter().map(String::as_str).take(MAX_CANDIDATES));
+            let finding = Finding::error(Code::UnknownRegion, format!("there is no region `{name}`")).with_fix(fix);
+            self.report(key, Finding { severity, ..finding });
+        }
+        exists
     }
 }

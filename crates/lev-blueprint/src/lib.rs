@@ -5,11 +5,20 @@
 //! load.
 
 mod check;
+mod finding;
+mod graph;
+mod load;
 mod locate;
 mod model;
+mod normalise;
+mod scripts;
+#[cfg(test)]
+mod tests;
 pub mod toml_file;
 pub mod tools;
 
-pub use check::parse;
-pub use locate::{BLUEPRINT_FILE, Source, locate};
+pub use check::Probes;
+pub use finding::{Code, Finding, Severity, did_you_mean};
+pub use load::{Report, examine, examine_with, load, load_stored, parse};
+pub use locate::{BLUEPRINT_FILE, Installed, Shelf, Source, find_by_query, installed, locate};
 pub use model::*;

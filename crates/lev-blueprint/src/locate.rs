@@ -1,15 +1,26 @@
-//! Finds the blueprint that a name or a path means.
+//! Finds the blueprint that a name or a path means, and lists those that have a name.
+//!
+//! Invariant: `installed` shows, under each name, the blueprint that `locate` finds by that name.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use lev_protocol::{Error, ErrorCode};
+use serde::Serialize;
 
+use crate::finding::did_you_mean;
+use crate::scripts::Scripts;
 use crate::toml_file;
 
 pub const BLUEPRINT_FILE: &str = "agent.leviath";
 const DEFAULT_AGENT: &str = "coder";
-const BUNDLED: &[(&str, &str)] = &[(DEFAULT_AGENT, include_str!("../agents/coder/agent.leviath"))];
+const BUNDLED: &[(&str, &str)] = &[
+    (DEFAULT_AGENT, include_str!("../agents/coder/agent.leviath")),
+    ("researcher", include_str!("../agents/researcher/agent.leviath")),
+    ("reviewer", include_str!("../agents/reviewer/agent.leviath")),
+];
 
+/// A blueprint's text and its scripts, as they were when they were read.
 #[derive(Debug)]
 pub struct Source {
     /// The file's path, or `bundled:<name>`.
@@ -17,36 +28,145 @@ pub struct Source {
     /// The folder of the file.
     pub folder: Option<PathBuf>,
     pub text: String,
+    pub(crate) scripts: Scripts,
+}
+
+impl Source {
+    /// A blueprint with no folder, and so with no scripts of its own.
+    pub fn from_text(origin: &str, text: &str) -> Self {
+        Self { origin: origin.to_owned(), folder: None, text: toml_file::plain(text), scripts: Scripts::default() }
+    }
+
+    /// Reads a blueprint's file or folder, and the scripts in `tools` beside the file.
+    pub fn read(path: &Path) -> Result<Self, Error> {
+        let file = if path.is_dir() { path.join(BLUEPRINT_FILE) } else { path.to_owned() };
+        let text = toml_file::read(&file).map_err(|message| Error::new(ErrorCode::BadBlueprint, message))?;
+        let folder = file.parent().map(Path::to_owned);
+        let scripts = folder.as_ref().map(|folder| Scripts::own(&folder.join("tools"))).unwrap_or_default();
+        Ok(Self { origin: file.display().to_string(), folder, text, scripts })
+    }
+
+    pub fn bundled(name: &str) -> Option<Self> {
+        let (_, text) = BUNDLED.iter().find(|(bundled, _)| *bundled == name)?;
+        Some(Self::from_text(&format!("bundled:{name}"), text))
+    }
+
+    /// Adds the scripts in `folder`, except those whose names the blueprint's own have taken.
+    #[must_use]
+    pub fn with_global_tools(mut self, folder: &Path) -> Self {
+        self.scripts.add_global(folder);
+        self
+    }
+}
+
+/// Where an agent with a name is kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Shelf {
+    /// The first of the user's own folders, which `lev add` writes to.
+    Installed,
+    /// One of `agent_paths`.
+    Configured,
+    Bundled,
+    /// Leviath's home.
+    Leviath,
+}
+
+impl Shelf {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Installed => "installed",
+            Self::Configured => "configured",
+            Self::Bundled => "bundled",
+            Self::Leviath => "leviath",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Installed {
+    /// The name to run it by, which is its folder's.
+    pub name: String,
+    pub version: String,
+    pub description: String,
+    pub source: Shelf,
+    /// Its folder. A bundled agent has none.
+    pub path: Option<PathBuf>,
+    /// Why it does not load.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
 }
 
 /// `agent` is an absolute path or a name. A name is looked for in `own`, among the bundled agents, then in `others`.
 pub fn locate(agent: Option<&str>, workdir: &Path, own: &[PathBuf], others: &[PathBuf]) -> Result<Source, Error> {
     let name = match agent {
-        Some(path) if Path::new(path).is_absolute() => return read(Path::new(path)),
+        Some(path) if Path::new(path).is_absolute() => return Source::read(Path::new(path)),
         Some(name) => name,
-        None if workdir.join(BLUEPRINT_FILE).exists() => return read(workdir),
+        None if workdir.join(BLUEPRINT_FILE).exists() => return Source::read(workdir),
         None => DEFAULT_AGENT,
     };
-    let installed = |folders: &[PathBuf]| {
-        let found = folders.iter().map(|folder| folder.join(name)).find(|path| path.join(BLUEPRINT_FILE).exists());
-        found.filter(|_| !name.contains('/')).map(|path| read(&path))
-    };
-    let bundled = || {
-        let (_, text) = BUNDLED.iter().find(|(bundled, _)| *bundled == name)?;
-        Some(Ok(Source { origin: format!("bundled:{name}"), folder: None, text: (*text).to_owned() }))
-    };
-    installed(own).or_else(bundled).or_else(|| installed(others)).unwrap_or_else(|| {
+    find(name, own, others).map(|(_, _, source)| source).unwrap_or_else(|| {
         let searched: Vec<_> = own.iter().chain(others).map(|folder| folder.display().to_string()).collect();
         let message = format!("no agent is called `{name}`, among the bundled ones or in {}", searched.join(", "));
-        let hint = format!("name a folder that holds an {BLUEPRINT_FILE}, or `{DEFAULT_AGENT}`; a task goes after -t");
+        let hint = did_you_mean(name, names(own, others).iter().map(String::as_str)).unwrap_or_else(|| {
+            format!("name a folder that holds an {BLUEPRINT_FILE}, or an agent from `lev list`; a task goes after -t")
+        });
         Err(Error::new(ErrorCode::NotFound, message).with_hint(hint))
     })
 }
 
-fn read(path: &Path) -> Result<Source, Error> {
-    let file = if path.is_dir() { path.join(BLUEPRINT_FILE) } else { path.to_owned() };
-    let text = toml_file::read(&file).map_err(|message| Error::new(ErrorCode::BadBlueprint, message))?;
-    Ok(Source { origin: file.display().to_string(), folder: file.parent().map(Path::to_owned), text })
+/// Every agent that has a name, in the order of the names.
+pub fn installed(own: &[PathBuf], others: &[PathBuf]) -> Vec<Installed> {
+    let describe = |name: String| {
+        let (source, path, read) = find(&name, own, others)?;
+        let (version, description, error) = match read.and_then(|read| crate::load(&read)) {
+            Ok((blueprint, _)) => (blueprint.agent.version, blueprint.agent.description, None),
+            Err(error) => (String::new(), String::new(), Some(error.message)),
+        };
+        Some(Installed { name, version, description, source, path, error })
+    };
+    names(own, others).into_iter().filter_map(describe).collect()
+}
+
+/// The agent that a `worker_query` means, ignoring case: the one of that name, else the first whose name holds the
+/// query, else the first whose description does.
+pub fn find_by_query(query: &str, own: &[PathBuf], others: &[PathBuf]) -> Option<String> {
+    best_match(query, &installed(own, others)).map(str::to_owned)
+}
+
+pub(crate) fn best_match<'a>(query: &str, agents: &'a [Installed]) -> Option<&'a str> {
+    let query = Some(query.trim().to_lowercase()).filter(|query| !query.is_empty())?;
+    let ranked = agents.iter().filter(|agent| agent.error.is_none()).filter_map(|agent| {
+        let name = agent.name.to_lowercase();
+        let matches = [name == query, name.contains(&query), agent.description.to_lowercase().contains(&query)];
+        Some((matches.iter().position(|matched| *matched)?, agent.name.as_str()))
+    });
+    ranked.min().map(|(_, name)| name)
+}
+
+/// A name with a leading dot is no agent's, so that `..` leads nowhere and a copy in progress is not seen.
+fn find(name: &str, own: &[PathBuf], others: &[PathBuf]) -> Option<(Shelf, Option<PathBuf>, Result<Source, Error>)> {
+    if name.is_empty() || name.starts_with('.') || name.contains('/') {
+        return None;
+    }
+    let among = |folders: &[PathBuf], shelf| {
+        let path = folders.iter().map(|folder| folder.join(name)).find(|path| path.join(BLUEPRINT_FILE).exists())?;
+        let source = Source::read(&path);
+        Some((shelf, Some(path), source))
+    };
+    let (home, configured) = own.split_at(own.len().min(1));
+    among(home, Shelf::Installed)
+        .or_else(|| among(configured, Shelf::Configured))
+        .or_else(|| Some((Shelf::Bundled, None, Ok(Source::bundled(name)?))))
+        .or_else(|| among(others, Shelf::Leviath))
+}
+
+fn names(own: &[PathBuf], others: &[PathBuf]) -> BTreeSet<String> {
+    let entries = own.iter().chain(others).filter_map(|folder| folder.read_dir().ok()).flatten().flatten();
+    let found = entries.filter(|entry| entry.path().join(BLUEPRINT_FILE).exists());
+    let found = found.filter_map(|entry| entry.file_name().into_string().ok());
+    let found = found.filter(|name| !name.starts_with('.'));
+    found.chain(BUNDLED.iter().map(|(name, _)| (*name).to_owned())).collect()
 }
 
 #[cfg(test)]

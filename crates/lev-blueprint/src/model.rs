@@ -46,6 +46,13 @@ impl Blueprint {
         self.scripts.iter().find(|script| script.name == name)
     }
 
+    /// Present if the agent or any stage asks for a sandbox. It holds whether all that ask leave the network open.
+    pub fn wants_sandbox(&self) -> Option<bool> {
+        let tables = self.sandbox.iter().chain(self.stages.values().flat_map(|stage| &stage.sandbox));
+        let asking = tables.filter(|sandbox| sandbox.kind() != SandboxKind::None);
+        asking.map(|sandbox| sandbox.network.unwrap_or(true)).min()
+    }
+
     /// The regions that a stage sees: its own layout or else the blueprint's, and then those that every stage has.
     pub fn layout<'a>(&'a self, stage: &'a Stage) -> impl Iterator<Item = (&'a str, &'a Region)> {
         let declared = stage.context.regions.as_ref().unwrap_or(&self.context.regions);
@@ -111,7 +118,7 @@ impl Default for Compaction {
 }
 
 /// A tool written in Rhai.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deserialize, serde::Serialize)]
 pub struct Script {
     pub name: String,
     pub description: String,
@@ -128,9 +135,35 @@ pub(crate) struct Switch {
     pub enabled: bool,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
 pub(crate) struct Sandbox {
-    pub kind: Option<String>,
+    pub kind: Option<SandboxKind>,
+    pub network: Option<bool>,
+    /// These two are not `IgnoredAny`, which would have them reported as unknown keys.
+    pub image: Option<toml::Value>,
+    pub mounts: Option<toml::Value>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum SandboxKind {
+    None,
+    Namespace,
+    Container,
+}
+
+impl Sandbox {
+    /// What it asks for. With no `kind` it is read as the confinement that its other keys need, never as none.
+    pub fn kind(&self) -> SandboxKind {
+        match self.kind {
+            Some(SandboxKind::None) => SandboxKind::None,
+            _ if self.image.is_some() || self.mounts.is_some() => SandboxKind::Container,
+            Some(kind) => kind,
+            None if self.network == Some(false) => SandboxKind::Namespace,
+            None => SandboxKind::None,
+        }
+    }
 }
 
 #[derive(Debug, Default, Deserialize)]

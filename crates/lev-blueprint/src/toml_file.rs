@@ -3,12 +3,15 @@
 //! Invariant: a message never quotes the file's lines, because a config holds keys.
 
 use std::io::Read;
+use std::ops::Range;
 use std::path::Path;
 
 use serde::de::DeserializeOwned;
 use toml::de::{DeTable, DeValue};
 
 pub const MAX_FILE_BYTES: u64 = 4 << 20;
+/// Each one costs another pass over the document.
+const MAX_FAULTS: usize = 20;
 
 /// The file's text, with plain newlines and no byte-order mark.
 pub fn read(path: &Path) -> Result<String, String> {
@@ -26,7 +29,11 @@ pub fn read(path: &Path) -> Result<String, String> {
         let good = &error.as_bytes()[..error.utf8_error().valid_up_to()];
         format!("{shown}:{}: the file is not UTF-8; save it as UTF-8", line_at(good, good.len()))
     })?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+    Ok(plain(&text))
+}
+
+pub(crate) fn plain(text: &str) -> String {
+    text.trim_start_matches('\u{feff}').replace("\r\n", "\n")
 }
 
 fn line_at(text: &[u8], offset: usize) -> usize {
@@ -45,7 +52,11 @@ pub struct Document<'a> {
 impl<'a> Document<'a> {
     /// `name` is the file's path, for messages.
     pub fn parse(name: &'a str, text: &'a str) -> Result<Self, String> {
-        let table = DeTable::parse(text).map_err(|error| describe(name, text, &error))?;
+        Self::parse_or_fault(name, text).map_err(|Fault { line, message, .. }| format!("{name}:{line}: {message}"))
+    }
+
+    pub(crate) fn parse_or_fault(name: &'a str, text: &'a str) -> Result<Self, Fault> {
+        let table = DeTable::parse(text).map_err(|error| Fault::of(text, &error))?;
         Ok(Self { name, text, table })
     }
 
@@ -53,44 +64,135 @@ impl<'a> Document<'a> {
     pub fn decode<T: DeserializeOwned>(&self) -> Result<(T, Vec<Key>), String> {
         let mut unknown = Vec::new();
         let source = toml::de::Deserializer::from(self.table.clone());
-        let value = serde_ignored::deserialize(source, |path| unknown.push(key_of(&path)));
+        let value = serde_ignored::deserialize(source, |path| unknown.push(key_of(&path, false)));
         Ok((value.map_err(|error| describe(self.name, self.text, &error))?, unknown))
+    }
+
+    /// Like `decode`, but it drops a value that does not fit and goes on, so that one pass finds several faults. Keys
+    /// include the indices of arrays.
+    pub(crate) fn decode_past_faults<T: DeserializeOwned>(&self) -> (Option<(T, Vec<Key>)>, Vec<Fault>) {
+        let (mut table, mut faults) = (self.table.clone(), Vec::<Fault>::new());
+        while faults.len() < MAX_FAULTS {
+            let mut unknown = Vec::new();
+            let source = toml::de::Deserializer::from(table.clone());
+            let error = match serde_ignored::deserialize(source, |path| unknown.push(key_of(&path, true))) {
+                Ok(value) => return (Some((value, unknown)), faults),
+                Err(error) => error,
+            };
+            let key = error.span().and_then(|span| remove(table.get_mut(), &span)).unwrap_or_default();
+            let is_stuck = key.is_empty();
+            // A table may now lack a field only because that field was dropped.
+            if !faults.iter().any(|earlier| !is_stuck && earlier.key.starts_with(&key)) {
+                faults.push(Fault { key, ..Fault::of(self.text, &error) });
+            }
+            if is_stuck {
+                break;
+            }
+        }
+        (None, faults)
     }
 
     /// `file:line: message`, at `key` or else at the nearest table above it.
     pub fn at(&self, key: &[impl AsRef<str>], message: impl std::fmt::Display) -> String {
-        let (mut table, mut offset) = (Some(self.table.get_ref()), 0);
-        for part in key {
-            let entry = table.and_then(|table| table.iter().find(|(name, _)| name.get_ref() == part.as_ref()));
-            let Some((name, value)) = entry else { break };
-            offset = name.span().start;
-            table = match value.get_ref() {
-                DeValue::Table(inner) => Some(inner),
-                _ => None,
+        format!("{}:{}: {message}", self.name, self.line(key))
+    }
+
+    pub(crate) fn line(&self, key: &[impl AsRef<str>]) -> usize {
+        line_at(self.text.as_bytes(), self.follow(key).0)
+    }
+
+    pub(crate) fn has(&self, key: &[impl AsRef<str>]) -> bool {
+        self.follow(key).1.is_some()
+    }
+
+    /// The keys of the table at `key`.
+    pub(crate) fn keys(&self, key: &[impl AsRef<str>]) -> Vec<&str> {
+        let table = self.follow(key).1.and_then(DeValue::as_table);
+        table.into_iter().flatten().map(|(name, _)| name.get_ref().as_ref()).collect()
+    }
+
+    /// The offset of the last part of `key` that exists, and the value if all do. In an array, a part is an index or
+    /// one of the strings.
+    fn follow(&self, key: &[impl AsRef<str>]) -> (usize, Option<&DeValue<'a>>) {
+        let (mut value, mut offset): (Option<&DeValue<'a>>, _) = (None, 0);
+        for part in key.iter().map(AsRef::as_ref) {
+            let entry = |table| DeTable::get_key_value(table, part).map(|(name, value)| (name.span().start, value));
+            let found = match value {
+                None => entry(self.table.get_ref()),
+                Some(DeValue::Table(table)) => entry(table),
+                Some(DeValue::Array(items)) => {
+                    let named = items.iter().find(|item| item.get_ref().as_str() == Some(part));
+                    named.or_else(|| items.get(part.parse::<usize>().ok()?)).map(|item| (item.span().start, item))
+                }
+                Some(_) => None,
             };
+            let Some((start, inner)) = found else { return (offset, None) };
+            (offset, value) = (start, Some(inner.get_ref()));
         }
-        format!("{}:{}: {message}", self.name, line_at(self.text.as_bytes(), offset))
+        (offset, value)
+    }
+}
+
+/// A value that does not fit its place, or text that is not TOML.
+#[derive(Debug)]
+pub(crate) struct Fault {
+    pub line: usize,
+    /// Empty when the fault is at no key.
+    pub key: Key,
+    pub message: String,
+}
+
+impl Fault {
+    fn of(text: &str, error: &toml::de::Error) -> Self {
+        let line = line_at(text.as_bytes(), error.span().map_or(0, |span| span.start));
+        let message = error.message().trim();
+        // serde quotes a string that stands in the wrong place, and that string may be a key.
+        let quoted = message.strip_prefix("invalid type: string \"").and_then(|rest| rest.rsplit_once("\", expected"));
+        let message = quoted.map_or(message.to_owned(), |(_, expected)| format!("found a string, expected{expected}"));
+        Self { line, key: Key::new(), message }
     }
 }
 
 fn describe(name: &str, text: &str, error: &toml::de::Error) -> String {
-    let line = line_at(text.as_bytes(), error.span().map_or(0, |span| span.start));
-    let message = error.message().trim();
-    // serde quotes a string that stands in the wrong place, and that string may be a key.
-    match message.strip_prefix("invalid type: string \"").and_then(|rest| rest.rsplit_once("\", expected")) {
-        Some((_, expected)) => format!("{name}:{line}: found a string, expected{expected}"),
-        None => format!("{name}:{line}: {message}"),
-    }
+    let Fault { line, message, .. } = Fault::of(text, error);
+    format!("{name}:{line}: {message}")
 }
 
-fn key_of(path: &serde_ignored::Path<'_>) -> Key {
+/// Takes out the innermost entry that holds `span`, and returns its key.
+fn remove(table: &mut DeTable<'_>, span: &Range<usize>) -> Option<Key> {
+    let holds = |outer: Range<usize>| outer.start <= span.start && span.end <= outer.end;
+    let mut doomed = None;
+    for (name, value) in table.iter_mut() {
+        let mut is_here = holds(name.span()) || holds(value.span());
+        let inner = match value.get_mut() {
+            DeValue::Table(inner) => remove(inner, span),
+            DeValue::Array(items) => items.iter_mut().enumerate().find_map(|(index, item)| {
+                is_here |= holds(item.span());
+                let DeValue::Table(inner) = item.get_mut() else { return None };
+                Some([vec![index.to_string()], remove(inner, span)?].concat())
+            }),
+            _ => None,
+        };
+        if let Some(inner) = inner {
+            return Some([vec![name.get_ref().to_string()], inner].concat());
+        }
+        if is_here {
+            doomed = Some(name.get_ref().to_string());
+        }
+    }
+    table.remove(doomed.as_deref()?);
+    doomed.map(|name| vec![name])
+}
+
+fn key_of(path: &serde_ignored::Path<'_>, with_indices: bool) -> Key {
     use serde_ignored::Path;
     match path {
         Path::Root => Vec::new(),
-        Path::Map { parent, key } => [key_of(parent), vec![key.clone()]].concat(),
+        Path::Map { parent, key } => [key_of(parent, with_indices), vec![key.clone()]].concat(),
+        Path::Seq { parent, index } if with_indices => [key_of(parent, true), vec![index.to_string()]].concat(),
         Path::Seq { parent, .. }
         | Path::Some { parent }
         | Path::NewtypeStruct { parent }
-        | Path::NewtypeVariant { parent } => key_of(parent),
+        | Path::NewtypeVariant { parent } => key_of(parent, with_indices),
     }
 }

@@ -112,13 +112,16 @@ pub fn default_policy(name: &str) -> Policy {
     }
 }
 
-/// Says that `name` is no tool, with the nearest one if it looks like a slip.
+/// The built-in tool for which `name` looks like a slip.
+pub fn slip_for(name: &str) -> Option<&'static str> {
+    let nearest = BUILT_IN.iter().map(|(tool, _)| (strsim::damerau_levenshtein(name, tool), *tool)).min();
+    nearest.filter(|(distance, _)| *distance <= 2).map(|(_, tool)| tool)
+}
+
+/// Says that `name` is no tool.
 pub fn describe_unknown(name: &str) -> String {
-    let nearest = BUILT_IN.iter().map(|(tool, _)| (strsim::damerau_levenshtein(name, tool), tool)).min();
-    match nearest {
-        Some((distance, tool)) if distance <= 2 => format!("there is no tool `{name}` (did you mean `{tool}`?)"),
-        _ => format!("there is no tool `{name}`"),
-    }
+    let nearest = slip_for(name).map(|tool| format!(" (did you mean `{tool}`?)"));
+    format!("there is no tool `{name}`{}", nearest.unwrap_or_default())
 }
 
 /// Policies by tool. Aliases are folded in, and where two names collide the stricter policy wins.

@@ -119,6 +119,7 @@ impl Turn {
     pub fn ends_with(&mut self, event: &EventKind) -> bool {
         self.queued |= matches!(event, EventKind::MessageQueued { message, .. } if *message == self.message);
         self.delivered |= matches!(event, EventKind::MessageDelivered { message } if *message == self.message);
-        matches!(event, EventKind::Completed { reason, .. } if self.delivered || (self.queued && *reason == EndReason::Cancelled))
+        let EventKind::Completed { reason, .. } = event else { return false };
+        self.delivered || (self.queued && *reason == EndReason::Cancelled)
     }
 }

@@ -6,6 +6,7 @@ mod connection;
 pub mod files;
 mod follow;
 pub mod launch;
+mod outline;
 mod provide;
 mod reply_text;
 
@@ -15,6 +16,7 @@ use lev_protocol::{Error, ErrorCode, Home, Interaction, List, Operation, Page, R
 
 use connection::Connection;
 pub use follow::{Follower, Turn, Update};
+pub use outline::{Milestone, Outline};
 pub use provide::Provider;
 pub use reply_text::{Addition, ReplyText};
 

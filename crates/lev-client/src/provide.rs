@@ -11,8 +11,8 @@ use crate::{Client, Link};
 pub struct Provider(JoinSet<()>);
 
 impl Provider {
-    /// `carry_out` is told how long it has. It runs apart from the caller's own work, because the daemon may need a result before it can reply to
-    /// one of the caller's requests.
+    /// `carry_out` is told how long it has. It runs apart from the caller's own work, because the daemon may
+    /// need a result before it can reply to one of the caller's requests.
     pub async fn start<Work: Future<Output = ClientOutcome> + Send + 'static>(
         link: &Link,
         offer: Provide,

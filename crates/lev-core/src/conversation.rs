@@ -2,11 +2,12 @@
 //!
 //! Invariant: a reply and the results of its calls are one entry, so they stay or leave together.
 
-use lev_protocol::{CallId, CallResult, Prompt, text::head_and_tail};
+use lev_protocol::text::excerpt;
+use lev_protocol::{CallId, CallResult, Prompt};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
-/// Stands where entries were dropped.
-const GAP_NOTE: &str = "[System] Earlier messages were removed to fit the context. Read again what you still need.";
 /// What an image costs, in the bytes of text that would cost as much.
 const IMAGE_BYTES: usize = 6400;
 /// The markup around one message.
@@ -61,6 +62,21 @@ impl ToolCall {
     /// The arguments as JSON, or as a string when they are not.
     pub fn arguments_value(&self) -> serde_json::Value {
         serde_json::from_str(&self.arguments).unwrap_or_else(|_| self.arguments.as_str().into())
+    }
+
+    /// The arguments, or what to tell the model about them.
+    pub fn fields(&self) -> Result<Map<String, Value>, String> {
+        let written = || excerpt(&self.arguments, 200);
+        match serde_json::from_str(&self.arguments) {
+            Ok(Value::Object(fields)) => Ok(fields),
+            Ok(_) => Err(format!("the arguments must be a JSON object, and you sent: {}", written())),
+            Err(error) => Err(format!("the arguments are not valid JSON ({error}); you sent: {}", written())),
+        }
+    }
+
+    pub(crate) fn parse<T: DeserializeOwned>(&self) -> Result<T, String> {
+        let bad = |error: serde_json::Error| format!("bad arguments: {}", excerpt(&error.to_string(), 300));
+        serde_json::from_value(Value::Object(self.fields()?)).map_err(bad)
     }
 }
 
@@ -142,12 +158,17 @@ pub(crate) struct Conversation {
     added: u32,
     /// The number of the first entry of this turn.
     turn_start: u32,
-    has_gap: bool,
+    /// Entries were dropped with no summary in their place.
+    pub has_gap: bool,
 }
 
 impl Conversation {
     pub fn entries(&self) -> impl DoubleEndedIterator<Item = &Entry> {
         self.entries.iter().map(|(_, entry)| entry)
+    }
+
+    pub fn numbered(&self) -> &[(u32, Entry)] {
+        &self.entries
     }
 
     pub fn push(&mut self, entry: Entry) {
@@ -173,50 +194,42 @@ impl Conversation {
         self.entries.iter_mut().filter_map(|(_, entry)| if let Entry::Exchange(it) = entry { Some(it) } else { None })
     }
 
-    pub fn record_result(&mut self, call: CallId, result: &CallResult) {
-        if let Some(exchange) = self.exchanges_mut().next_back() {
-            let position = exchange.reply.calls().position(|requested| requested.id == call);
-            if let Some(position) = position {
-                exchange.results[position] = Some(result.clone());
-            }
-        }
+    /// The place for the result of a call of the last reply.
+    pub fn result_mut(&mut self, call: CallId) -> Option<(&ToolCall, &mut Option<CallResult>)> {
+        let Exchange { reply, results, .. } = self.exchanges_mut().next_back()?;
+        reply.calls().zip(results).find(|(requested, _)| requested.id == call)
     }
 
-    /// What may be dropped, oldest first. The task, what the user said in this turn and this turn's newest exchange
-    /// stay.
-    pub fn droppable(&self) -> impl Iterator<Item = &(u32, Entry)> {
-        let newest = self.entries.iter().rfind(|(_, entry)| entry.exchange().is_some()).map_or(0, |(n, _)| *n);
-        self.entries.iter().skip(1 + usize::from(self.has_gap)).filter(move |(number, entry)| match entry {
+    fn newest_exchange(&self) -> u32 {
+        self.entries.iter().rfind(|(_, entry)| entry.exchange().is_some()).map_or(0, |(number, _)| *number)
+    }
+
+    /// What a summary or an edge may take, oldest first. The task, what the user said in this turn and notes that the
+    /// model has yet to read stay.
+    pub fn settled(&self) -> impl Iterator<Item = &(u32, Entry)> {
+        let newest = self.newest_exchange();
+        self.entries.iter().skip(1).filter(move |(number, entry)| match entry {
             Entry::User(_) => *number < self.turn_start,
-            Entry::Note(_) | Entry::Exchange(_) => *number < newest.max(self.turn_start),
+            Entry::Note(_) => *number < newest.max(self.turn_start),
+            Entry::Exchange(_) => true,
         })
     }
 
-    pub fn drop_entries(&mut self, dropped: &[u32]) {
-        self.entries.retain(|(number, _)| dropped.binary_search(number).is_err());
-        if !std::mem::replace(&mut self.has_gap, true) {
-            self.entries.insert(self.entries.len().min(1), (0, Entry::Note(GAP_NOTE.into())));
-        }
-        self.drop_signatures();
+    /// What may leave to make room: all that is settled but this turn's newest exchange.
+    pub fn droppable(&self) -> impl Iterator<Item = &(u32, Entry)> {
+        let kept_from = self.newest_exchange().max(self.turn_start);
+        self.settled().filter(move |(number, _)| *number < kept_from)
     }
 
-    pub fn keep_only_summary(&mut self) {
-        let summary = self.last_exchange().map(|exchange| exchange.reply.text()).unwrap_or_default();
-        self.entries.truncate(1);
-        // It stands where the note about a gap would, and is kept like one.
-        self.has_gap = true;
-        self.push(Entry::Note(format!("[System] The conversation since the first message, in summary:\n{summary}")));
+    /// `dropped` is in order.
+    pub fn drop_entries(&mut self, dropped: &[u32]) {
+        self.entries.retain(|(number, _)| dropped.binary_search(number).is_err());
+        self.drop_signatures();
     }
 
     pub fn cut_results(&mut self, max_bytes: usize) {
         let results = self.exchanges_mut().next_back().into_iter().flat_map(|it| it.results.iter_mut().flatten());
-        for result in results {
-            if let Some((head, tail)) = head_and_tail(&result.text, max_bytes) {
-                let cut = result.text.len() - head.len() - tail.len();
-                result.text =
-                    format!("{head}\n[{cut} bytes were cut to fit the context; ask for less at a time]\n{tail}");
-            }
-        }
+        results.for_each(|result| crate::fit::cut(&mut result.text, max_bytes));
     }
 
     pub fn has_signatures(&self) -> bool {

@@ -7,12 +7,16 @@ use std::path::PathBuf;
 
 use lev_blueprint::tools::Policies;
 use lev_protocol::{
-    CallId, CallPreview, CallResult, EndReason, Interaction, McpTool, MessageId, PlanStep, Prompt, RequestId, RunId,
-    RunMode, RunStatus, Settlement, Usage, Waiting,
+    Artifact, CallId, CallPreview, CallResult, EndReason, Grant, Interaction, McpTool, MessageId, OutputSpec, PlanStep,
+    Prompt, RequestId, RunId, RunMode, RunStatus, Settlement, Usage, Waiting,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::Reply;
+use crate::checkpoints::Checkpoints;
+use crate::routes::Departure;
+use crate::stage_end::Objection;
+use crate::summaries::SummaryJob;
+use crate::{Errand, ModelChoice, ModelPlan, Outcome, Reply};
 
 pub const EVENT_VERSION: u32 = 1;
 
@@ -40,6 +44,15 @@ pub struct Launch {
     pub max_depth: usize,
     /// The parent's policies. A child's are never looser.
     pub ceiling: Policies,
+    /// What the user had declined for good when the parent started this run.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub refusals: Vec<Grant>,
+    /// Set for a worker that runs a stage of its parent's blueprint.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub worker_stage: Option<String>,
+    /// The `--output-*` flags.
+    #[serde(skip_serializing_if = "OutputSpec::is_empty")]
+    pub output: OutputSpec,
 }
 
 /// The part of the user's config that a turn keeps from its start to its end.
@@ -57,35 +70,81 @@ pub struct Settings {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct ModelChoice {
-    pub provider: String,
-    pub model: String,
-    pub window_tokens: u64,
-    pub max_output_tokens: u64,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub price: Option<lev_protocol::Price>,
-}
-
-impl ModelChoice {
-    /// `provider/model`.
-    pub fn name(&self) -> String {
-        format!("{}/{}", self.provider, self.model)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Event {
     Spawned(Box<Launch>),
+    /// In place of the region's last seed. What is over the budget is kept, but not shown.
     RegionSeeded {
         region: String,
         text: String,
+    },
+    /// With a key it replaces or extends that entry. Without, it replaces all entries or adds one.
+    RegionWritten {
+        region: String,
+        key: Option<String>,
+        text: String,
+        replaces: bool,
+    },
+    /// From another run.
+    RegionDeposited {
+        region: String,
+        text: String,
+    },
+    RegionTrimmed {
+        region: String,
+        dropped: Vec<u32>,
+    },
+    RegionCleared {
+        region: String,
+    },
+    ItemCut {
+        region: String,
+        item: u32,
+        max_bytes: usize,
+    },
+    /// An item of a checklist gets a note, or without one is ticked off.
+    ItemMarked {
+        region: String,
+        item: u32,
+        note: Option<String>,
+    },
+    /// A call's result moves to a region, and leaves its start in the conversation.
+    ResultRouted {
+        call: CallId,
+        region: String,
+        key: Option<String>,
     },
     StageEntered {
         stage: String,
         index: usize,
     },
+    /// The visit has had its last model call.
+    StageCapped,
+    /// The stage has done its work, and needs no closing reply.
+    StageConcluded,
+    /// The stage moves on although this objection stands. `regions` are the required ones that are empty.
+    Waived {
+        objection: Objection,
+        regions: Vec<String>,
+    },
+    CheckpointsMoved(Checkpoints),
+    DocumentEdited {
+        text: String,
+    },
+    /// The next model call asks where to go. `roomy` lifts the limit on the answer's length.
+    RoutingBegun {
+        roomy: bool,
+    },
+    /// No `to` means that the run is to finish.
+    RouteAnswered {
+        text: String,
+        to: Option<String>,
+    },
+    StageLeft(Box<Departure>),
+    ModelsPlanned(Box<ModelPlan>),
     ModelChosen(ModelChoice),
+    /// The visit goes on with the next model on its list.
+    FailedOver,
     TurnStarted(Box<Settings>),
     MessageQueued {
         message: MessageId,
@@ -97,6 +156,12 @@ pub enum Event {
     },
     /// lev itself tells the model something, and asks for another reply.
     Reminded {
+        text: String,
+        #[serde(default)]
+        objection: Objection,
+    },
+    /// lev tells the model something that needs no reply.
+    Noted {
         text: String,
     },
     /// Entries left the conversation, by their numbers.
@@ -113,10 +178,13 @@ pub enum Event {
     },
     /// The provider no longer accepts the signed reasoning in the conversation.
     ReasoningDropped,
+    /// A call for a route or a summary is no message, and has the number 0.
     ReplyStarted {
         message: MessageId,
         attempt: u32,
         estimate_tokens: u64,
+        #[serde(default)]
+        tool_bytes: usize,
     },
     /// `counted` says whether the attempt counts toward the limit on tries.
     ReplyAbandoned {
@@ -172,6 +240,25 @@ pub enum Event {
     },
     OutputSubmitted {
         text: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        format: Option<String>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        artifacts: Vec<Artifact>,
+    },
+    ErrandBegun(Box<Errand>),
+    /// Committed together with the child's first events.
+    ChildSpawned {
+        call: CallId,
+        child: RunId,
+        label: String,
+    },
+    ChildEnded {
+        child: RunId,
+        outcome: Outcome,
+    },
+    /// `error` is set when it fails the stage.
+    ErrandEnded {
+        error: Option<String>,
     },
     /// `problem` is set when the provider, not a person, stopped the run.
     Paused {
@@ -192,9 +279,20 @@ pub enum Event {
     ToolsListed {
         tools: Vec<McpTool>,
     },
-    CompactionStarted,
-    /// The last reply takes the place of everything but the task.
-    Compacted,
+    /// The user wants the conversation summarised. `alone` says that the turn was started for nothing else.
+    CompactionRequested {
+        alone: bool,
+    },
+    /// Nothing is left that the user's request could summarise.
+    CompactionFinished,
+    /// The next model call writes this summary.
+    SummaryBegun(Box<SummaryJob>),
+    Summarised {
+        region: String,
+        text: String,
+    },
+    /// What it was to replace stays.
+    SummaryAbandoned,
     Deleted,
     CancelRequested,
     StatusChanged {

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use lev_protocol::{
-    Answer, CallId, CallPreview, CallResult, Grant, InteractionKind, McpTool, PlanStep, Prompt, RequestId, RunMode,
-    Usage,
+    Answer, Artifact, CallId, CallPreview, CallResult, Grant, InteractionKind, McpTool, PlanStep, Prompt, RequestId,
+    RunId, RunMode, Usage,
 };
 
-use crate::{Event, ModelChoice, Reply, Settings};
+use crate::{Event, ModelChoice, ModelPlan, Outcome, Reply, Settings};
 
 /// The time and the randomness for one step. Each step gets a fresh one.
 #[derive(Clone, Copy, Debug)]
@@ -19,14 +19,10 @@ pub struct Tick {
 
 #[derive(Clone, Debug)]
 pub enum Input {
-    /// `opening` must be set when [`crate::Run::is_between_turns`].
-    Message {
-        key: Option<String>,
-        prompt: Prompt,
-        inputs: BTreeMap<String, String>,
-        opening: Option<Opening>,
-    },
-    Compact(Opening),
+    /// The opening must be given when [`crate::Run::is_between_turns`].
+    Message(Message, Option<Opening>),
+    /// As for a message.
+    Compact(Option<Opening>),
     Configure {
         mode: Option<RunMode>,
         model: Option<ModelChoice>,
@@ -67,6 +63,22 @@ pub enum Input {
         call: CallId,
         result: CallResult,
     },
+    /// A child for each of the first assignments of [`crate::Run::vacancies`], or why there can be none.
+    Hired(Result<Vec<RunId>, String>),
+    ChildEnded {
+        child: RunId,
+        outcome: Outcome,
+    },
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Message {
+    pub key: Option<String>,
+    pub prompt: Prompt,
+    /// For the regions whose seeds name these keys.
+    pub inputs: BTreeMap<String, String>,
+    /// A region, and a text to add to it.
+    pub deposit: Option<(String, String)>,
 }
 
 /// What a new turn starts with.
@@ -74,6 +86,7 @@ pub enum Input {
 pub struct Opening {
     pub settings: Settings,
     pub model: ModelChoice,
+    pub plan: ModelPlan,
     pub tools: Vec<McpTool>,
 }
 
@@ -93,6 +106,10 @@ pub enum Need {
     Review(CallId),
     /// Met by [`Input::CallAdmitted`].
     Admission(CallId),
+    /// Met by [`Input::Hired`].
+    Hiring,
+    /// Met by [`Input::ChildEnded`], for any of [`crate::Run::awaited`]. `dismiss` asks to cancel them first.
+    News { dismiss: bool },
     /// Met by advancing again at that time.
     Time { at_ms: i64 },
 }
@@ -132,8 +149,10 @@ pub enum Review {
         kind: InteractionKind,
         prompt: String,
         options: Vec<String>,
+        /// A document to review or to edit.
+        body: Option<String>,
     },
-    Output(String),
+    Output(String, Vec<Artifact>),
     Plan(Vec<PlanStep>),
     Action(Action),
 }

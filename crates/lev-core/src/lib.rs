@@ -6,25 +6,46 @@
 //! Invariant: there is no I/O, clock or randomness here, and `apply` decides nothing. Replaying a run's events gives
 //! the state that the run had.
 
+mod answers;
+mod apply;
+mod checkpoints;
+mod children;
+mod context_tools;
 mod conversation;
 mod event;
+mod fan_out;
+mod fit;
 mod input;
+mod inspection;
 mod model_call;
+mod models;
 mod output;
+mod own_tools;
 mod permission;
 mod prompt;
 mod publish;
+mod regions;
+mod routes;
 mod session;
+mod stage_end;
 mod state;
+mod summaries;
 mod summary;
 #[cfg(test)]
 mod tests;
 mod tool_calls;
 mod turn;
 
+pub use children::{Assignment, Errand, Outcome, Recruit};
 pub use conversation::{Entry, Exchange, Part, Reply, Stop, ToolCall};
-pub use event::{EVENT_VERSION, Event, Launch, ModelChoice, Settings};
-pub use input::{Action, Failure, FailureKind, Input, Need, Opening, Review, ShellCommand, ShellLine, Step, Tick};
+pub use event::{EVENT_VERSION, Event, Launch, Settings};
+pub use input::{
+    Action, Failure, FailureKind, Input, Message, Need, Opening, Review, ShellCommand, ShellLine, Step, Tick,
+};
+pub use model_call::NO_MESSAGE;
+pub use models::{ModelChoice, ModelPlan};
 pub use output::Outputs;
+pub use own_tools::Contact;
+pub use permission::Rights;
 pub use prompt::ModelRequest;
 pub use state::{Clearance, Run};

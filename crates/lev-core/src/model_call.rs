@@ -5,11 +5,13 @@
 use std::collections::BTreeSet;
 
 use lev_blueprint::tools;
-use lev_protocol::{CallId, EndReason, RunMode, Usage};
+use lev_protocol::{CallId, EndReason, MessageId, RunMode, Usage};
 
 use crate::state::{Hold, Phase};
 use crate::{Entry, Event, Failure, FailureKind, Part, Reply, Run, Stop, Tick};
 
+/// Stands in for the message of a call that asks for a route or a summary.
+pub const NO_MESSAGE: MessageId = MessageId(0);
 const FIRST_BACKOFF_MS: u64 = 1000;
 const MAX_BACKOFF_MS: u64 = 60_000;
 const MAX_RETRY_AFTER_MS: u64 = 24 * 3_600_000;
@@ -17,25 +19,37 @@ const MAX_RETRY_AFTER_MS: u64 = 24 * 3_600_000;
 impl Run {
     pub(crate) fn start_reply(&self, tool_bytes: usize) -> Vec<Event> {
         let Phase::Ready { retry } = self.phase else { return Vec::new() };
+        let is_aside = self.summary.is_some() || self.visit.routing.is_some();
+        let first = (if is_aside { NO_MESSAGE } else { self.next_message() }, 1);
+        let (message, attempt) = retry.map_or(first, |retry| (retry.message, retry.attempt));
+        if self.summary.is_some() {
+            return vec![Event::ReplyStarted { message, attempt, estimate_tokens: 0, tool_bytes: 0 }];
+        }
         // Each of these changes the prompt, so the run asks for the slot again and measures what is then there.
-        if !self.inbox.is_empty() && !self.turn.compacting {
+        if self.takes_messages() && !is_aside {
             return self.deliveries();
         }
-        if self.plan_mode_noted != (self.mode == RunMode::Plan) && !self.turn.compacting {
+        if self.plan_mode_noted != (self.mode == RunMode::Plan) && !is_aside {
             return vec![Event::PlanModeNoted { on: !self.plan_mode_noted }];
         }
         let size = self.measure(tool_bytes);
         match self.shrink(size) {
-            Ok(events) if events.is_empty() => {}
-            Ok(events) => return events,
-            Err(error) => return self.end(EndReason::Failed, Some(error)),
+            Ok(events) if events.is_empty() => {
+                vec![Event::ReplyStarted { message, attempt, estimate_tokens: size.estimate_tokens(), tool_bytes }]
+            }
+            Ok(events) => events,
+            Err(error) => self.fail_stage(EndReason::Failed, error),
         }
-        let (message, attempt) = retry.map_or((self.next_message(), 1), |retry| (retry.message, retry.attempt));
-        vec![Event::ReplyStarted { message, attempt, estimate_tokens: size.estimate_tokens() }]
     }
 
     pub(crate) fn take_reply(&self, mut reply: Reply, usage: Usage) -> Vec<Event> {
         let Phase::Calling { message, attempt } = self.phase else { return Vec::new() };
+        let spent = Event::TokensUsed { call: usage, total: self.usage + usage };
+        if message == NO_MESSAGE {
+            let rest =
+                self.summary.as_ref().map_or_else(|| self.take_route(&reply), |it| self.take_summary(it, &reply));
+            return [vec![spent], rest].concat();
+        }
         if matches!(reply.stop, Stop::MaxTokens | Stop::Refusal) {
             reply.parts.retain(|part| !matches!(part, Part::Call(_)));
         }
@@ -44,7 +58,7 @@ impl Run {
         let used_tokens = if usage.prompt_tokens > 0 { counted } else { self.gauge.last_estimate_tokens };
         vec![
             Event::ReplyReceived { message, attempt, reply },
-            Event::TokensUsed { call: usage, total: self.usage + usage },
+            spent,
             Event::ContextMeasured { used_tokens, window_tokens: self.window_tokens() },
         ]
     }
@@ -78,7 +92,13 @@ impl Run {
             counted,
         };
         let tries = self.turn.failures + 1;
-        let fail = |error: String| [vec![abandon(None, true)], self.end(EndReason::Failed, Some(error))].concat();
+        let give_up = |error: String, may_pause: bool| match (&self.summary, self.fail_over(&error)) {
+            (Some(job), _) => [vec![abandon(None, true)], self.abandon_summary(job, &error)].concat(),
+            (None, Some(switch)) => [&[abandon(Some(0), false)], &switch[..]].concat(),
+            (None, None) if may_pause => vec![abandon(None, false), Event::Paused { problem: Some(error) }],
+            (None, None) => [vec![abandon(None, true)], self.fail_stage(EndReason::Failed, error)].concat(),
+        };
+        let fail = |error| give_up(error, false);
         match failure.kind {
             FailureKind::Transient { retry_after_ms } if tries < self.turn.settings.model_attempts => {
                 let backoff = (FIRST_BACKOFF_MS << self.turn.failures.min(16)).min(MAX_BACKOFF_MS);
@@ -93,17 +113,15 @@ impl Run {
             FailureKind::StaleReasoning if self.conversation.has_signatures() => {
                 vec![abandon(Some(0), false), Event::ReasoningDropped]
             }
+            FailureKind::Overflow if self.summary.is_some() => fail(failure.message.clone()),
             FailureKind::Overflow => match self.narrowed_estimate() {
                 Some(estimate_tokens) => vec![abandon(Some(0), false), Event::WindowNarrowed { estimate_tokens }],
                 None => fail(format!("{}; nothing more can be left out, so use a larger window", failure.message)),
             },
-            FailureKind::NeedsSetup if self.hold != Some(Hold::Cancelling) => {
-                vec![abandon(None, false), Event::Paused { problem: Some(failure.message.clone()) }]
+            FailureKind::NeedsSetup => give_up(failure.message.clone(), self.hold != Some(Hold::Cancelling)),
+            FailureKind::Transient { .. } | FailureKind::StaleReasoning | FailureKind::Fatal => {
+                fail(failure.message.clone())
             }
-            FailureKind::Transient { .. }
-            | FailureKind::StaleReasoning
-            | FailureKind::NeedsSetup
-            | FailureKind::Fatal => fail(failure.message.clone()),
         }
     }
 }

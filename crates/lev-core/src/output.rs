@@ -13,8 +13,6 @@ pub struct Outputs {
     last_reply: String,
     /// The last reply stops short, so the next one goes on from it.
     cut: bool,
-    /// Replies are a summary, which is no result.
-    compacting: bool,
     result: Option<(Arc<str>, OutputInfo)>,
 }
 
@@ -22,9 +20,7 @@ impl Outputs {
     pub fn apply(&mut self, event: &Event, at_ms: i64) {
         if let Event::StageEntered { stage, .. } = event {
             self.stage.clone_from(stage);
-        } else if let Event::ReplyReceived { reply, .. } = event
-            && !self.compacting
-        {
+        } else if let Event::ReplyReceived { reply, .. } = event {
             let text = reply.text();
             if self.cut {
                 self.last_reply.push_str(&text);
@@ -32,16 +28,17 @@ impl Outputs {
                 self.last_reply = text;
             }
             self.cut = matches!(reply.stop, Stop::MaxTokens | Stop::Cancelled) && !reply.text().is_empty();
-        } else if let Event::OutputSubmitted { text } = event {
-            self.result = Some((text.as_str().into(), self.info(at_ms, true)));
-        } else if let Event::CompactionStarted | Event::Compacted = event {
-            self.compacting = *event == Event::CompactionStarted;
+        } else if let Event::OutputSubmitted { text, format, artifacts } = event {
+            let info = OutputInfo { format: format.clone(), artifacts: artifacts.clone(), ..self.info(at_ms, true) };
+            self.result = Some((text.as_str().into(), info));
+        } else if let Event::DocumentEdited { text } = event {
+            self.last_reply.clone_from(text);
         } else if let Event::TurnEnded { .. } = event {
             if !self.is_submitted() && !self.last_reply.is_empty() {
                 self.result = Some((self.last_reply.as_str().into(), self.info(at_ms, false)));
             }
             self.last_reply.clear();
-            (self.cut, self.compacting) = (false, false);
+            self.cut = false;
         }
     }
 

@@ -2,10 +2,13 @@
 //!
 //! Invariant: nothing lifts `deny`, and nothing but an approval of that very call reaches outside the workdir.
 
-use lev_blueprint::tools::{self, Policies, Policy, READ_FILE, SHELL, ToolClass, WRITE_FILE};
+use lev_blueprint::tools::{self, Policies, Policy, READ_FILE, SHELL, ToolClass, WEB_FETCH, WEB_SEARCH, WRITE_FILE};
 use lev_protocol::{Grant, RunMode};
 
-use crate::{Action, Run, ShellCommand, ShellLine};
+use crate::{Action, Run, Settings, ShellCommand, ShellLine};
+
+/// What a seed may run besides the safe commands. None of these starts another program or changes anything.
+const SEED_COMMANDS: &[&str] = &["git ls-files", "git rev-parse", "echo", "uname"];
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Verdict {
@@ -22,25 +25,51 @@ impl Run {
         let wished = self.stage().tool_permissions.get(tool).or(self.blueprint.tool_permissions.get(tool));
         let inherited = tools::sibling_of(tool).map_or(Policy::Allow, |sibling| self.written_policy(sibling));
         match (settings.permissions.get(tool), wished) {
-            (None, Some(wished)) if settings.allow_blueprint_permissions => wished,
+            (None, Some(wished)) if settings.allow_blueprint_permissions || [WEB_FETCH, WEB_SEARCH].contains(&tool) => {
+                wished
+            }
             (own, wished) => {
                 own.unwrap_or(tools::default_policy(tool).max(inherited)).max(wished.unwrap_or(Policy::Allow))
             }
         }
     }
 
-    pub(crate) fn policy(&self, tool: &str) -> Policy {
-        let policy = self.written_policy(tool);
-        let lifted =
-            policy == Policy::Ask && (self.mode == RunMode::Yolo || self.launch.allow.iter().any(|it| it == tool));
-        let policy = if lifted { Policy::Allow } else { policy };
-        policy.max(self.launch.ceiling.get(tool).unwrap_or(Policy::Allow))
+    /// Before `--yolo` and `--allow`. A child gets those separately, so that a change of mode can take them back.
+    fn unlifted_policy(&self, tool: &str) -> Policy {
+        self.written_policy(tool).max(self.launch.ceiling.get(tool).unwrap_or(Policy::Allow))
     }
 
-    /// The policy that each tool ends up with, which is the ceiling for this run's children.
-    pub fn policies(&self) -> Policies {
-        let tools = tools::BUILT_IN.iter().map(|(tool, _)| *tool).chain(self.mcp_tools.iter().map(|tool| &*tool.name));
-        tools.map(|tool| (tool.to_owned(), self.policy(tool))).collect()
+    pub(crate) fn policy(&self, tool: &str) -> Policy {
+        match self.unlifted_policy(tool) {
+            Policy::Ask if self.mode == RunMode::Yolo || self.launch.allow.iter().any(|it| it == tool) => Policy::Allow,
+            policy => policy,
+        }
+    }
+
+    /// The ceiling for this run's children. It covers every tool that the run has or has a policy for.
+    pub(crate) fn policies(&self) -> Policies {
+        let (blueprint, settings) = (&self.blueprint, &self.turn.settings);
+        let tables =
+            [&self.stage().tool_permissions, &blueprint.tool_permissions, &settings.permissions, &self.launch.ceiling];
+        let tools = (tools::BUILT_IN.iter().map(|(tool, _)| *tool))
+            .chain(self.mcp_tools.iter().map(|tool| &*tool.name))
+            .chain(blueprint.scripts.iter().map(|script| &*script.name))
+            .chain(tables.into_iter().flat_map(Policies::iter).map(|(tool, _)| tool));
+        tools.map(|tool| (tool.to_owned(), self.unlifted_policy(tool))).collect()
+    }
+
+    /// Whether the tool changes nothing outside the run and its children, which share its mode.
+    pub(crate) fn suits_plan_mode(&self, tool: &str) -> bool {
+        self.only_reads(tool) || matches!(self.class_of(tool), Some(ToolClass::Internal | ToolClass::Kin))
+    }
+
+    /// The run's rights as they are now. `settings` stand in for those of a turn that has yet to start.
+    pub fn rights(&self, settings: Option<&Settings>) -> Rights {
+        let mut bare = Self::new(self.id.clone(), std::sync::Arc::clone(&self.blueprint));
+        (bare.launch, bare.mode, bare.stage_index) = (self.launch.clone(), self.mode, self.stage_index);
+        (bare.run_grants, bare.stage_grants) = (self.run_grants.clone(), self.stage_grants.clone());
+        (bare.refusals, bare.turn.settings) = (self.refusals.clone(), settings.unwrap_or(&self.turn.settings).clone());
+        Rights(bare)
     }
 
     /// For a tool whose own policy is not `deny`.
@@ -54,7 +83,7 @@ impl Run {
                     .chain(line.writes.then_some(Grant::Redirects));
                 (!line.writes && line.commands.iter().all(|command| command.only_reads), kinds.collect())
             }
-            None => (tools::class_of(tool) == Some(ToolClass::Reads), vec![Grant::Tool(tool.to_owned())]),
+            None => (self.suits_plan_mode(tool), vec![Grant::Tool(tool.to_owned())]),
         };
         if self.mode == RunMode::Plan && !only_reads {
             return Verdict::Deny(crate::session::PLAN_MODE_REFUSAL.into());
@@ -98,12 +127,48 @@ impl Run {
     }
 
     fn is_safe(&self, command: &ShellCommand) -> bool {
-        let listed = |entry: &String| {
-            let words: Vec<&str> = entry.split_whitespace().collect();
-            !words.is_empty() && command.plain_words.get(..words.len()).is_some_and(|first| first == words)
-        };
         let may_read = self.policy(READ_FILE) == Policy::Allow && self.policy("list_dir") == Policy::Allow;
         let wants_asking = self.turn.settings.permissions.get(SHELL) == Some(Policy::Ask);
-        (command.only_reads && may_read && !wants_asking) || self.turn.settings.safe_commands.iter().any(listed)
+        (command.only_reads && may_read && !wants_asking)
+            || self.turn.settings.safe_commands.iter().any(|entry| starts_with(command, entry))
+    }
+}
+
+fn starts_with(command: &ShellCommand, entry: &str) -> bool {
+    let words: Vec<&str> = entry.split_whitespace().collect();
+    !words.is_empty() && command.plain_words.get(..words.len()).is_some_and(|first| first == words)
+}
+
+/// Judges what a script or a seed does. No one can be asked there, so whatever would ask is refused.
+pub struct Rights(Run);
+
+impl Rights {
+    /// Only a denial, whether by policy or by the user, stands in the way.
+    pub fn unless_denied(&self, tool: &str) -> Result<(), String> {
+        let is_denied = self.0.policy(tool) == Policy::Deny || self.0.refusals.contains(&Grant::Tool(tool.to_owned()));
+        if is_denied { Err(format!("{tool} is not permitted in this run")) } else { Ok(()) }
+    }
+
+    pub fn unasked(&self, tool: &str, action: &Action) -> Result<(), String> {
+        self.unless_denied(tool)?;
+        match self.0.judge(tool, action) {
+            Verdict::Run => Ok(()),
+            Verdict::Deny(why) => Err(why),
+            Verdict::Ask(_) => Err(format!("{tool} needs approval, which cannot be asked for here; see --allow")),
+        }
+    }
+
+    /// A seed's command must be a safe one, even under `--yolo`.
+    pub fn seed_command(&self, action: &Action) -> Result<(), String> {
+        self.unless_denied(SHELL)?;
+        let is_safe = |command: &ShellCommand| {
+            self.0.is_safe(command)
+                || command.plain_words == ["date"]
+                || SEED_COMMANDS.iter().any(|entry| starts_with(command, entry))
+        };
+        match &action.shell {
+            Some(line) if !line.writes && action.outside.is_empty() && line.commands.iter().all(is_safe) => Ok(()),
+            _ => Err("it is not a safe command; list it under [safe_commands] shell in config.toml".into()),
+        }
     }
 }

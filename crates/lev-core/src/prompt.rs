@@ -1,23 +1,23 @@
-//! Builds the prompt, and keeps it inside the model's window.
+//! Builds the prompt.
 //!
-//! Invariant: from one call to the next the prompt only grows at its end, unless it had to be trimmed. Trimming
-//! takes more than it must, so that the provider's cache is lost rarely.
+//! Invariant: what changes least comes first: the stage's instructions, the regions from the calmest to the liveliest,
+//! then the conversation, which grows only at its end. Nothing in it tells the time or counts calls.
 
+use std::borrow::Cow;
 use std::fmt::Write;
 
-use lev_blueprint::tools::{self, ToolClass};
-use lev_blueprint::{CONVERSATION, Region, Strategy};
-use lev_protocol::text::counted;
+use lev_blueprint::tools::{self, SUBMIT_OUTPUT, ToolClass};
+use lev_blueprint::{CONVERSATION, Mode, STAGE_INSTRUCTIONS, Volatility};
+use lev_protocol::OutputSpec;
 
-use crate::{Entry, Event, ModelChoice, Run};
+use crate::regions::{Origin, View};
+use crate::{Entry, ModelChoice, Run};
 
-const BYTES_PER_TOKEN: u64 = 4;
-/// The most of one tool result that the model sees, however large its window.
-const MAX_RESULT_BYTES: usize = 100_000;
-/// A result is never cut shorter than this.
-const MIN_RESULT_BYTES: usize = 256;
-/// The most that the note about a cut adds to a result.
-const CUT_NOTE_BYTES: usize = 100;
+const GAP_NOTE: &str = "[System] Earlier messages were removed to fit the context. Read again what you still need.";
+const SUMMARY_NOTE: &str = "[System] The conversation since the first message, in summary:";
+const ROUTE_TOKENS: u64 = 256;
+/// Asked for even when the prompt seems to fill the window, since its size is only an estimate.
+const MIN_REPLY_TOKENS: u64 = 64;
 
 pub struct ModelRequest<'a> {
     pub model: &'a ModelChoice,
@@ -28,49 +28,51 @@ pub struct ModelRequest<'a> {
     pub may_call_tools: bool,
     /// In place of the blueprint's.
     pub temperature: Option<f64>,
-    pub entries: Vec<&'a Entry>,
+    pub entries: Vec<Cow<'a, Entry>>,
     pub max_output_tokens: u64,
-    /// How many replies the run has had.
-    pub replies: u32,
+    /// How many replies and routes the model has given. A summary has no place among them.
+    pub position: Option<u32>,
 }
 
-#[derive(Clone, Copy)]
-pub(crate) struct Size {
-    /// The system prompt and the tools.
-    fixed_bytes: usize,
-    conversation_bytes: usize,
-}
-
-impl Size {
-    pub fn estimate_tokens(self) -> u64 {
-        tokens(self.fixed_bytes + self.conversation_bytes)
-    }
-}
-
-fn tokens(bytes: usize) -> u64 {
-    (bytes as u64).div_ceil(BYTES_PER_TOKEN)
-}
-
-fn bytes(tokens: u64) -> usize {
-    usize::try_from(tokens.saturating_mul(BYTES_PER_TOKEN)).unwrap_or(usize::MAX)
+fn volatility(view: &View<'_>) -> Volatility {
+    if view.items.iter().all(|item| item.origin == Origin::Seed) { Volatility::Stable } else { view.region.volatility }
 }
 
 impl Run {
     /// The request for the call that has just been started.
     pub fn model_request(&self) -> Option<ModelRequest<'_>> {
+        if let Some(job) = &self.summary {
+            return self.summary_request(job);
+        }
         let model = self.model.as_ref()?;
         let prompt_tokens = self.gauge.last_estimate_tokens * self.per_mille() / 1000;
-        let room = model.window_tokens.saturating_sub(prompt_tokens).max(self.reserved_tokens());
+        let room = model.window_tokens.saturating_sub(prompt_tokens).max(MIN_REPLY_TOKENS);
+        let is_brief = self.visit.routing.is_some_and(|routing| !routing.roomy);
+        let (system, steady_bytes) = self.system_prompt();
+        let note = |text| Cow::Owned(Entry::Note(text));
+        let mut entries: Vec<_> = self.conversation.entries().map(Cow::Borrowed).collect();
+        let after_task = entries.len().min(1);
+        entries.splice(after_task..after_task, self.stand_ins().map(note));
+        entries.extend(self.route_question().map(note));
         Some(ModelRequest {
             model,
-            system: self.system_prompt(),
-            steady_bytes: 0,
-            may_call_tools: true,
-            temperature: None,
-            entries: self.conversation.entries().collect(),
-            max_output_tokens: self.max_output_tokens().min(room).max(1),
-            replies: self.replies,
+            system,
+            steady_bytes,
+            may_call_tools: self.visit.routing.is_none(),
+            temperature: self.visit.routing.map(|_| 0.0),
+            entries,
+            max_output_tokens: self
+                .max_output_tokens()
+                .min(if is_brief { ROUTE_TOKENS.min(room) } else { room })
+                .max(1),
+            position: Some(self.replies + self.routes),
         })
+    }
+
+    /// The notes that stand where entries have left the conversation.
+    pub(crate) fn stand_ins(&self) -> impl Iterator<Item = String> {
+        let summaries = self.regions.items(CONVERSATION).iter().map(|item| format!("{SUMMARY_NOTE}\n{}", item.text));
+        summaries.chain(self.conversation.has_gap.then(|| GAP_NOTE.to_owned()))
     }
 
     /// With no one there to answer, an unattended run is offered no questions.
@@ -79,141 +81,85 @@ impl Run {
         let needs_a_person = |tool: &String| tools::class_of(tool) == Some(ToolClass::Question);
         let offered =
             move |tool: &&String| !(self.launch.yolo && needs_a_person(tool)) || stage.required_tools.contains(tool);
-        stage
-            .available_tools
-            .iter()
-            .filter(offered)
-            .chain(self.mcp_tools.iter().map(|tool| &tool.name))
-            .map(String::as_str)
+        let foreign = self.mcp_tools.iter().filter(|tool| stage.offers_mcp_tool(tool)).map(|tool| &tool.name);
+        let listed = stage.available_tools.iter().filter(offered).chain(foreign).map(String::as_str);
+        listed.chain(self.caller_wants_output().then_some(SUBMIT_OUTPUT))
     }
 
-    /// The most of one tool result that the model is shown.
-    pub fn max_result_bytes(&self) -> usize {
-        (self.conversation_limit_bytes(0) / 3).clamp(4 * MIN_RESULT_BYTES, MAX_RESULT_BYTES)
+    /// The `--output-*` flags ask for a submission from an agent that makes none, so its last stage has to.
+    pub(crate) fn caller_wants_output(&self) -> bool {
+        !self.launch.output.is_empty()
+            && !self.blueprint.stages.values().any(|stage| stage.offers(SUBMIT_OUTPUT))
+            && self.blueprint.may_end_at(self.stage_index)
     }
 
-    pub(crate) fn window_tokens(&self) -> u64 {
-        self.model.as_ref().map_or(0, |model| model.window_tokens)
+    pub fn output_spec(&self) -> OutputSpec {
+        self.launch.output.over(&self.stage().output.over(&self.blueprint.agent.output))
     }
 
-    fn max_output_tokens(&self) -> u64 {
+    pub(crate) fn max_output_tokens(&self) -> u64 {
         let own = self.model.as_ref().map_or(0, |model| model.max_output_tokens);
-        self.stage().model.max_output_tokens(self.window_tokens(), |_| None).unwrap_or(own)
+        let budget_of = |name: &str| Some(self.any_view(name)?.region.budget_tokens(self.window_of(name)));
+        self.stage().model.max_output_tokens(self.window_tokens(), budget_of).unwrap_or(own)
     }
 
-    /// The part of the window that is kept free for the reply.
-    fn reserved_tokens(&self) -> u64 {
-        self.max_output_tokens().min(self.window_tokens() / 4)
+    /// The part of the system prompt that stays the same throughout a visit.
+    pub(crate) fn instructions(&self) -> String {
+        let stage = self.stage();
+        let split = if stage.mode == Mode::FanOut { stage.split_prompt.trim() } else { "" };
+        let folder = format!("The working folder is {}.", self.launch.workdir.display());
+        let parts = [stage.system_prompt.trim(), split, &self.output_instructions(), &self.region_list(), &folder];
+        parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
     }
 
-    /// Never below 1,000: a provider that counts less may have truncated the prompt.
-    fn per_mille(&self) -> u64 {
-        self.gauge.per_mille.clamp(1000, 4000)
+    fn output_instructions(&self) -> String {
+        if !self.stage().offers(SUBMIT_OUTPUT) && !self.caller_wants_output() {
+            return String::new();
+        }
+        let OutputSpec { format, instructions, example, schema, artifacts } = self.output_spec();
+        let artifacts = artifacts.into_iter().flatten().map(|wanted| {
+            let need = if wanted.required { "Required" } else { "Optional" };
+            let kind = wanted.media_type.map(|kind| format!(" ({kind})")).unwrap_or_default();
+            format!("{need} artifact `{}`{kind}. {}", wanted.name, wanted.description).trim_end().to_owned()
+        });
+        let lines = [
+            self.requires_output().then(|| "Hand in your result with submit_output.".to_owned()),
+            format.map(|format| format!("The output's format is {format}.")),
+            instructions.map(|text| text.trim().to_owned()),
+            schema.map(|schema| format!("The output must fit this JSON Schema: {schema}")),
+            example.map(|text| format!("An example of an output:\n{}", text.trim())),
+        ];
+        lines.into_iter().flatten().chain(artifacts).collect::<Vec<_>>().join("\n")
     }
 
-    fn system_prompt(&self) -> String {
-        let mut system = self.stage().system_prompt.trim().to_owned();
-        let _ = write!(system, "\n\nThe working folder is {}.", self.launch.workdir.display());
-        let declared = self.blueprint.context.regions.iter();
-        let mut filled: Vec<_> = declared.filter_map(|(name, it)| Some((name, it, self.regions.get(name)?))).collect();
-        filled.sort_by_key(|(_, region, _)| region.volatility);
-        for (name, region, text) in filled {
-            let fits = text.floor_char_boundary(bytes(region.budget_tokens(self.window_tokens())));
-            let _ = write!(system, "\n\n## {name}\n{}", text[..fits].trim_end());
-            if fits < text.len() {
-                let _ = write!(system, "\n[the last {} bytes did not fit]", text.len() - fits);
+    /// An empty region is not in the prompt, so a model that can write to one is told their names.
+    fn region_list(&self) -> String {
+        let stage = self.stage();
+        if !stage.available_tools.iter().any(|tool| tool.starts_with("context_") || tool.starts_with("todo_")) {
+            return String::new();
+        }
+        let writable =
+            self.blueprint.layout(stage).filter(|(name, _)| ![CONVERSATION, STAGE_INSTRUCTIONS].contains(name));
+        let names: Vec<_> = writable.map(|(name, region)| format!("{name} ({})", region.kind.as_str())).collect();
+        format!("Your context regions, shown below when they hold something: {}.", names.join(", "))
+    }
+
+    /// The text, and the length of its steady start.
+    pub(crate) fn system_prompt(&self) -> (String, usize) {
+        let mut system = self.instructions();
+        let mut steady_bytes = system.len();
+        let mut views: Vec<_> = self.views().collect();
+        views.sort_by_key(volatility);
+        for view in views {
+            let _ = writeln!(system, "\n\n## {}", view.name);
+            if view.region.describe_in_prompt && !view.region.description.is_empty() {
+                let _ = writeln!(system, "({})", view.region.description.trim());
+            }
+            system.push_str(&view.render(view.prompted()));
+            if volatility(&view) == Volatility::Stable {
+                steady_bytes = system.len();
             }
         }
-        system.trim_start().to_owned()
-    }
-
-    pub(crate) fn measure(&self, tool_bytes: usize) -> Size {
-        Size {
-            fixed_bytes: self.system_prompt().len() + tool_bytes,
-            conversation_bytes: self.conversation.entries().map(Entry::bytes).sum(),
-        }
-    }
-
-    fn window_region(&self) -> Option<&Region> {
-        self.blueprint.context.regions.get(CONVERSATION)
-    }
-
-    fn conversation_limit_bytes(&self, fixed_bytes: usize) -> usize {
-        let window = (self.window_tokens() - self.reserved_tokens()).saturating_mul(1000) / self.per_mille();
-        let window = bytes(window.min(self.gauge.narrowed_tokens.unwrap_or(u64::MAX)));
-        // The task has a region of its own, so it does not count against the conversation's budget.
-        let task = self.conversation.entries().next().map_or(0, Entry::bytes);
-        let budget = self.window_region().map(|region| bytes(region.budget_tokens(self.window_tokens())));
-        window.saturating_sub(fixed_bytes).min(budget.map_or(usize::MAX, |budget| budget.saturating_add(task)))
-    }
-
-    /// The bytes that trimming could free, if it went as far as it can.
-    fn spare_bytes(&self) -> usize {
-        let droppable: usize = self.conversation.droppable().map(|(_, entry)| entry.bytes()).sum();
-        let newest = self.conversation.last_exchange().into_iter().flat_map(|it| it.results.iter().flatten());
-        droppable
-            + newest.map(|result| result.text.len().saturating_sub(MIN_RESULT_BYTES + CUT_NOTE_BYTES)).sum::<usize>()
-    }
-
-    /// A smaller limit after an overflow, or `None` if the prompt cannot get smaller.
-    pub(crate) fn narrowed_estimate(&self) -> Option<u64> {
-        (self.spare_bytes() > 0).then_some(self.gauge.last_estimate_tokens * 3 / 4)
-    }
-
-    /// The next events that bring the prompt toward its limits, or none when it is as near as it can get.
-    pub(crate) fn shrink(&self, size: Size) -> Result<Vec<Event>, String> {
-        let least = size.estimate_tokens().saturating_sub(tokens(self.spare_bytes()));
-        if least > self.window_tokens() {
-            return Err(format!(
-                "the prompt needs about {least} tokens and the model's window is {}; send less, or set \
-                 max_context_tokens under [model_capabilities] if the window is larger",
-                self.window_tokens()
-            ));
-        }
-        let limit = self.conversation_limit_bytes(size.fixed_bytes);
-        let excess_bytes = if size.conversation_bytes > limit { size.conversation_bytes - limit / 4 * 3 } else { 0 };
-        let dropped = self.oldest_entries(excess_bytes, self.excess_items());
-        if !dropped.is_empty() {
-            let mut events = Vec::new();
-            if excess_bytes > 0 {
-                let text = format!("dropped {} to fit the context", counted(dropped.len(), "old message"));
-                events.push(Event::Noticed { text });
-            }
-            events.push(Event::ContextTrimmed { dropped });
-            return Ok(events);
-        }
-        Ok(self.cut_newest_results(size.conversation_bytes.saturating_sub(limit)).into_iter().collect())
-    }
-
-    fn excess_items(&self) -> usize {
-        let Some(region) = self.window_region() else { return 0 };
-        let items = self.conversation.entries().skip(1).map(Entry::items).sum::<usize>();
-        let excess = items.saturating_sub(region.max_items.unwrap_or(10));
-        let slack = match region.strategy {
-            Strategy::PerItem => 0,
-            Strategy::Bulk | Strategy::Compact => region.overflow.unwrap_or(10),
-        };
-        if excess > slack { excess } else { 0 }
-    }
-
-    fn oldest_entries(&self, mut bytes: usize, mut items: usize) -> Vec<u32> {
-        let mut dropped = Vec::new();
-        for (number, entry) in self.conversation.droppable() {
-            if bytes == 0 && items == 0 {
-                break;
-            }
-            bytes = bytes.saturating_sub(entry.bytes());
-            items = items.saturating_sub(entry.items());
-            dropped.push(*number);
-        }
-        dropped
-    }
-
-    fn cut_newest_results(&self, excess_bytes: usize) -> Option<Event> {
-        let newest = self.conversation.last_exchange().filter(|_| excess_bytes > 0)?;
-        let sizes = || newest.results.iter().flatten().map(|result| result.text.len());
-        let share = sizes().sum::<usize>().saturating_sub(excess_bytes).checked_div(newest.results.len())?;
-        let max_bytes = share.saturating_sub(CUT_NOTE_BYTES).max(MIN_RESULT_BYTES);
-        sizes().any(|size| size > max_bytes + CUT_NOTE_BYTES).then_some(Event::ResultsCut { max_bytes })
+        (system, steady_bytes)
     }
 }

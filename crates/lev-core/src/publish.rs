@@ -4,6 +4,7 @@
 
 use lev_protocol::{EventKind, RequestedCall};
 
+use crate::model_call::NO_MESSAGE;
 use crate::{Event, Stop, ToolCall};
 
 impl Event {
@@ -21,6 +22,12 @@ impl Event {
             }
             Self::MessageQueued { message, prompt, .. } => EventKind::MessageQueued { message, prompt },
             Self::MessageDelivered { message } => EventKind::MessageDelivered { message },
+            Self::ReplyAbandoned { message: NO_MESSAGE, reason, retry_at_ms: Some(_), counted: true, .. } => {
+                EventKind::Notice { text: format!("{reason}; trying again") }
+            }
+            Self::ReplyStarted { message: NO_MESSAGE, .. } | Self::ReplyAbandoned { message: NO_MESSAGE, .. } => {
+                return None;
+            }
             Self::ReplyStarted { message, attempt, .. } => EventKind::ReplyStarted { message, attempt },
             Self::ReplyAbandoned { message, attempt, reason, retry_at_ms, .. } => {
                 EventKind::ReplyAbandoned { message, attempt, reason, retry_at_ms }
@@ -49,11 +56,38 @@ impl Event {
             Self::TurnEnded { reason, error } => EventKind::Completed { status: reason.status(), reason, error },
             Self::ModeChanged { mode } => EventKind::ModeChanged { mode },
             Self::PlanUpdated { steps } => EventKind::PlanUpdated { steps },
-            Self::Compacted => EventKind::Notice { text: "the conversation was replaced by this summary".into() },
+            Self::RouteAnswered { text, .. } => EventKind::RouteAnswered { text },
+            Self::StageLeft(edge) => {
+                EventKind::StageLeft { stage: edge.stage, to: edge.to, condition: edge.condition.as_str().into() }
+            }
+            Self::Summarised { region, text } => EventKind::Summarised { region, text },
+            Self::ChildSpawned { call, child, label } => EventKind::ChildSpawned { call, child, label },
             Self::Deleted => EventKind::Deleted,
             Self::PlanModeNoted { .. }
             | Self::ToolsListed { .. }
-            | Self::CompactionStarted
+            | Self::CompactionRequested { .. }
+            | Self::CompactionFinished
+            | Self::SummaryBegun(_)
+            | Self::SummaryAbandoned
+            | Self::RegionWritten { .. }
+            | Self::RegionDeposited { .. }
+            | Self::RegionTrimmed { .. }
+            | Self::RegionCleared { .. }
+            | Self::ItemCut { .. }
+            | Self::ItemMarked { .. }
+            | Self::ResultRouted { .. }
+            | Self::StageCapped
+            | Self::StageConcluded
+            | Self::Waived { .. }
+            | Self::CheckpointsMoved(_)
+            | Self::DocumentEdited { .. }
+            | Self::RoutingBegun { .. }
+            | Self::ModelsPlanned(_)
+            | Self::FailedOver
+            | Self::Noted { .. }
+            | Self::ErrandBegun(_)
+            | Self::ChildEnded { .. }
+            | Self::ErrandEnded { .. }
             | Self::RegionSeeded { .. }
             | Self::TurnStarted(_)
             | Self::Reminded { .. }

@@ -4,15 +4,11 @@
 
 use std::collections::BTreeMap;
 
-use lev_blueprint::tools::{self, ToolClass};
 use lev_protocol::{CallResult, CallStatus, Error, ErrorCode, InteractionKind, RunMode, Settlement};
 
 use crate::state::Progress;
-use crate::{Event, ModelChoice, Opening, Run};
+use crate::{Event, ModelChoice, ModelPlan, Opening, Run};
 
-pub(crate) const SUMMARY_REQUEST: &str = "[System] Summarise this conversation so that you could go on from the \
-    summary alone: what the user wants, what was decided, what was changed and checked, and what is left. Keep exact \
-    names and paths. Call no tool.";
 pub(crate) const PLAN_MODE_REFUSAL: &str = "plan mode is on, so nothing may be changed; describe what you would do";
 
 pub(crate) fn plan_mode_note(on: bool) -> &'static str {
@@ -24,23 +20,31 @@ pub(crate) fn plan_mode_note(on: bool) -> &'static str {
 }
 
 impl Run {
-    pub(crate) fn open_turn(&self, Opening { settings, model, tools }: Opening) -> Vec<Event> {
-        let mut events = self.configure(None, Some(model));
+    fn use_models(&self, plan: ModelPlan, model: &ModelChoice) -> Vec<Event> {
+        let planned = (plan != self.plan).then(|| Event::ModelsPlanned(Box::new(plan)));
+        planned.into_iter().chain(self.switch_to(model)).collect()
+    }
+
+    pub(crate) fn open_turn(&self, Opening { settings, model, plan, tools }: Opening) -> Vec<Event> {
+        let mut events = self.use_models(plan, &model);
         events.extend((tools != self.mcp_tools).then_some(Event::ToolsListed { tools }));
         events.push(Event::TurnStarted(Box::new(settings)));
         events
     }
 
+    /// A model that the user picks does everything from then on.
     pub(crate) fn configure(&self, mode: Option<RunMode>, model: Option<ModelChoice>) -> Vec<Event> {
-        let mut events: Vec<_> =
-            model.filter(|model| self.model.as_ref() != Some(model)).map(Event::ModelChosen).into_iter().collect();
+        let only = |model: ModelChoice| {
+            self.use_models(ModelPlan { picked: Some(model.name()), ..ModelPlan::default() }, &model)
+        };
+        let mut events = model.map(only).unwrap_or_default();
         let Some(mode) = mode.filter(|mode| *mode != self.mode) else { return events };
         events.push(Event::ModeChanged { mode });
         if mode != RunMode::Plan {
             return events;
         }
         // A call that was judged under the old mode must not start under this one.
-        for pending in self.pending().iter().filter(|it| tools::class_of(&it.call.tool) != Some(ToolClass::Reads)) {
+        for pending in self.pending().iter().filter(|it| !self.suits_plan_mode(&it.call.tool)) {
             match &pending.progress {
                 Progress::Asking(request) if request.kind == InteractionKind::ToolApproval => {
                     events.push(Event::settled(request, Settlement::Cancelled, None));
@@ -60,24 +64,25 @@ impl Run {
             let Some(key) = region.input(name) else { continue };
             if let Some(text) = inputs.get(key).map(|text| text.trim()).filter(|text| !text.is_empty()) {
                 events.push(Event::RegionSeeded { region: name.clone(), text: text.to_owned() });
-            } else if region.required && !self.regions.contains_key(name) {
-                let own = region.required_message.as_ref().map(|message| message.replace("{region}", name));
-                let error =
-                    Error::new(ErrorCode::BadArgument, own.unwrap_or(format!("the agent needs the input `{key}`")));
-                return Err(error.with_hint(format!("in an editor's prompt, put it after a line `---region:{key}---`")));
+            } else if region.required && self.task.is_none() && !self.is_filled(name) {
+                let plea = region.plea(name).map(|plea| format!(": {plea}")).unwrap_or_default();
+                let error = Error::new(ErrorCode::BadArgument, format!("the agent needs the input `{key}`{plea}"));
+                return Err(error.with_hint(format!(
+                    "give `--{key} TEXT` or `--{key} @FILE`; in an editor's prompt, put it after a line `---region:{key}---`"
+                )));
             }
         }
         Ok(events)
     }
 
-    pub(crate) fn compact(&self, opening: Opening) -> Result<Vec<Event>, Error> {
+    pub(crate) fn compact(&self, opening: Option<Opening>) -> Result<Vec<Event>, Error> {
         if !self.is_between_turns() {
-            return Err(self.wrong_state("compact").with_hint("wait for the turn to end, or cancel it"));
+            return Ok(vec![Event::CompactionRequested { alone: false }]);
         }
         if self.conversation.last_exchange().is_none() {
             return Err(Error::new(ErrorCode::WrongState, "there is nothing to compact yet"));
         }
-
-        Ok([self.open_turn(opening), vec![Event::CompactionStarted]].concat())
+        let opening = opening.ok_or_else(|| self.wrong_state("compact"))?;
+        Ok([vec![Event::CompactionRequested { alone: true }], self.open_turn(opening)].concat())
     }
 }

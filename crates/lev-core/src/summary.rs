@@ -2,12 +2,10 @@
 
 use std::sync::Arc;
 
-use lev_protocol::{
-    EndReason, InteractionKind, RunFlags, RunMode, RunStatus, RunSummary, WaitReason, Waiting, text::excerpt,
-};
+use lev_protocol::{InteractionKind, RunFlags, RunMode, RunStatus, RunSummary, WaitReason, Waiting, text::excerpt};
 
 use crate::state::{Hold, Phase};
-use crate::{ModelChoice, Outputs, Run};
+use crate::{ModelChoice, Outcome, Outputs, Run};
 
 const TITLE_CHARS: usize = 80;
 
@@ -23,14 +21,21 @@ impl Run {
             return (RunStatus::Paused, waiting);
         }
         if let Some(request) = self.open_request() {
-            let approval = request.kind == InteractionKind::ToolApproval;
-            let reason = if approval { WaitReason::ToolApproval } else { WaitReason::UserPrompt };
+            let reason = match request.kind {
+                _ if request.is_checkpoint() => WaitReason::InteractionPoint,
+                InteractionKind::ToolApproval => WaitReason::ToolApproval,
+                _ => WaitReason::UserPrompt,
+            };
+            return (RunStatus::WaitingInput, Some(Waiting { reason, detail: None }));
+        }
+        if let Some(reason) = self.crew.as_ref().and_then(crate::children::Crew::wait_reason) {
             return (RunStatus::WaitingInput, Some(Waiting { reason, detail: None }));
         }
         let status = match &self.phase {
             Phase::Idle => RunStatus::Starting,
             Phase::Ready { .. } | Phase::Calling { .. } | Phase::Tools(_) | Phase::Replied(_) => RunStatus::Running,
-            Phase::Ended { reason, .. } => reason.status(),
+            Phase::Checkpoint(_) => RunStatus::WaitingInput,
+            Phase::Ended(ending) => ending.reason.status(),
         };
         (status, None)
     }
@@ -40,17 +45,20 @@ impl Run {
         self.task.clone().unwrap_or_default()
     }
 
+    /// What its parent is told.
+    pub fn outcome(&self) -> Outcome {
+        let error = if let Phase::Ended(ending) = &self.phase { ending.error.clone() } else { None };
+        let result = self.outputs.text().filter(|_| self.is_between_turns()).map(|text| text.to_string());
+        Outcome { status: self.status().0, text: error.or(result).unwrap_or_default() }
+    }
+
     pub fn outputs(&self) -> &Outputs {
         &self.outputs
     }
 
     pub fn summary(&self) -> RunSummary {
         let (status, waiting_on) = self.status();
-        let (reason, error) = if let Phase::Ended { reason, error } = &self.phase {
-            (Some(*reason), error.clone())
-        } else {
-            (None, None)
-        };
+        let error = if let Phase::Ended(ending) = &self.phase { ending.error.clone() } else { None };
         let final_output = self.outputs.described();
         RunSummary {
             run_id: self.id.clone(),
@@ -60,7 +68,7 @@ impl Run {
             workdir: self.launch.workdir.clone(),
             status,
             error,
-            current_stage: self.blueprint.stage(self.stage_index).0.to_owned(),
+            current_stage: self.stage_name().to_owned(),
             stage_index: self.stage_index,
             num_stages: self.blueprint.stages.len(),
             iteration: self.replies,
@@ -79,8 +87,7 @@ impl Run {
                 modified_files: self.modified_files.iter().cloned().collect(),
                 empty_output: status == RunStatus::Complete && final_output.is_none(),
                 produced_output: self.outputs.is_submitted(),
-                max_iterations_hit: reason == Some(EndReason::MaxIterations),
-                ..RunFlags::default()
+                ..self.flags.clone()
             },
             final_output,
         }

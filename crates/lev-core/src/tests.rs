@@ -1,5 +1,7 @@
 //! Each test gives a run a history and an input, and checks the events.
 
+mod window;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -63,7 +65,7 @@ impl Rig {
                 }
                 Step::Need(Need::Admission(call)) => self.handle(Input::CallAdmitted { call }),
                 Step::Need(Need::Time { .. }) => Vec::new(),
-                Step::Wait => return,
+                Step::Need(Need::Hiring | Need::News { .. }) | Step::Wait => return,
             };
             self.record(events);
         }
@@ -94,13 +96,10 @@ fn message(text: &str, settings: Settings) -> Input {
         max_output_tokens: 500,
         price: None,
     };
-    let opening = Some(Opening { settings: Settings { model_attempts: 3, ..settings }, model, tools: Vec::new() });
-    Input::Message {
-        key: None,
-        prompt: Prompt { text: text.into(), images: Vec::new() },
-        inputs: BTreeMap::new(),
-        opening,
-    }
+    let settings = Settings { model_attempts: 3, ..settings };
+    let opening = Opening { settings, model, plan: ModelPlan::default(), tools: Vec::new() };
+    let prompt = Prompt { text: text.into(), images: Vec::new() };
+    Input::Message(Message { prompt, ..Message::default() }, Some(opening))
 }
 
 fn reply(tools: &[&str]) -> Input {
@@ -155,7 +154,8 @@ fn the_strictest_policy_wins_and_only_ask_is_lifted() {
     assert_eq!(policy(Some(Ask), "ask", true, Allow), Allow);
     assert_eq!(policy(Some(Allow), "deny", true, Allow), Deny);
     assert_eq!(policy(Some(Deny), "allow", true, Allow), Deny);
-    assert_eq!(policy(Some(Allow), "allow", true, Ask), Ask);
+    assert_eq!(policy(Some(Allow), "allow", false, Ask), Ask);
+    assert_eq!(policy(Some(Allow), "allow", true, Deny), Deny);
 }
 
 fn act(rig: &mut Rig, action: u8, size: usize) {
@@ -194,7 +194,7 @@ proptest! {
             act(&mut rig, action, size);
             if let Phase::Calling { .. } = rig.run.phase {
                 let request = rig.run.model_request().unwrap();
-                prop_assert!(matches!(request.entries[0], Entry::User(task) if task.text == "The task."));
+                prop_assert!(matches!(&*request.entries[0], Entry::User(task) if task.text == "The task."));
                 prop_assert!(request.entries.iter().filter_map(|it| it.exchange()).flat_map(|it| &it.results).all(Option::is_some));
                 prop_assert!(rig.run.measure(400).estimate_tokens() <= WINDOW_TOKENS);
             }

@@ -1,16 +1,12 @@
 //! The course of a turn: how it starts, is steered, held and recovered, and how it ends.
 
-use std::collections::BTreeMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use lev_blueprint::tools::{self, ToolClass};
 use lev_protocol::{CallResult, CallStatus, EndReason, Error, ErrorCode, MessageId, Prompt, Settlement};
 
-use crate::state::{Hold, Phase, Progress};
-use crate::{Event, Input, Launch, Need, Opening, Part, Reply, Run, Step, Stop, Tick};
+use crate::state::{Hold, Pending, Phase, Progress};
+use crate::{Event, Input, Launch, Message, Need, Opening, Part, Reply, Run, Step, Stop, Tick};
 
-/// How often in a row the model is sent back before the turn fails.
-const MAX_REMINDERS: u32 = 3;
 /// Messages that may wait for the next model call. More are refused.
 const MAX_QUEUED_MESSAGES: usize = 1000;
 
@@ -21,7 +17,8 @@ pub(crate) fn fingerprint(prompt: &Prompt) -> u64 {
 impl Run {
     /// The first events of a new run. `seeds` are its regions' first contents.
     pub fn spawn(&self, launch: Launch, seeds: &[(String, String)]) -> Vec<Event> {
-        let index = self.blueprint.entry_stage();
+        let worker = launch.worker_stage.as_ref().and_then(|stage| self.blueprint.stages.get_index_of(stage));
+        let index = worker.unwrap_or(self.blueprint.entry_stage());
         let mut events = vec![Event::Spawned(Box::new(launch))];
         events.extend(seeds.iter().cloned().map(|(region, text)| Event::RegionSeeded { region, text }));
         events.push(Event::StageEntered { stage: self.blueprint.stage(index).0.to_owned(), index });
@@ -33,7 +30,7 @@ impl Run {
         Ok(match input {
             Input::Recover => self.recover(tick),
             _ if self.deleted => return Err(Error::new(ErrorCode::NotFound, format!("run {} was deleted", self.id))),
-            Input::Message { key, prompt, inputs, opening } => self.take_message(key, prompt, &inputs, opening)?,
+            Input::Message(message, opening) => self.take_message(message, opening)?,
             Input::Compact(opening) => self.compact(opening)?,
             Input::Configure { mode, model } => self.configure(mode, model),
             Input::Delete if self.is_between_turns() => vec![Event::Deleted],
@@ -53,7 +50,11 @@ impl Run {
             Input::CallAdmitted { call } if self.advance(tick) == Step::Need(Need::Admission(call)) => {
                 self.start_call(call)
             }
-            Input::ModelSlotGranted { .. } | Input::Reviewed { .. } | Input::CallAdmitted { .. } => Vec::new(),
+            Input::Hired(hired) if self.advance(tick) == Step::Need(Need::Hiring) => self.take_hires(hired),
+            Input::ModelSlotGranted { .. } | Input::Reviewed { .. } | Input::CallAdmitted { .. } | Input::Hired(_) => {
+                Vec::new()
+            }
+            Input::ChildEnded { child, outcome } => self.take_news(child, outcome),
             Input::Replied { reply, usage } => self.take_reply(reply, usage),
             Input::ModelFailed(failure) => self.take_failure(failure, tick),
             Input::CallReturned { call, result } => self.take_result(call, result),
@@ -64,11 +65,11 @@ impl Run {
     pub fn advance(&self, tick: Tick) -> Step {
         let step = match (&self.hold, &self.phase) {
             (Some(Hold::Cancelling), _) => self.wind_down(),
-            (Some(Hold::Paused { .. }), _) => self.await_answer(tick),
-            (None, Phase::Idle | Phase::Calling { .. } | Phase::Ended { .. }) => Step::Wait,
+            (Some(Hold::Paused { .. }), _) | (None, Phase::Checkpoint(_)) => self.await_answer(tick),
+            (None, Phase::Idle | Phase::Calling { .. } | Phase::Ended(_)) => Step::Wait,
             (None, Phase::Ready { retry }) => self.before_reply(retry.map_or(0, |retry| retry.at_ms), tick),
             (None, Phase::Tools(pending)) => self.next_call(pending, tick),
-            (None, Phase::Replied(stop)) => Step::Emit(self.after_reply(*stop)),
+            (None, Phase::Replied(stop)) => self.after_reply(*stop, tick),
         };
         let status = self.status();
         if matches!(step, Step::Emit(_)) || status == self.announced {
@@ -79,13 +80,18 @@ impl Run {
 
     /// When a daemon that has only the journal must look at this run: 0 for at once, `None` for not until asked.
     pub fn wake_at_ms(&self, tick: Tick) -> Option<i64> {
-        let in_flight = matches!(self.phase, Phase::Calling { .. })
-            || self.pending().iter().any(|pending| pending.progress == Progress::Started);
+        let in_flight =
+            matches!(self.phase, Phase::Calling { .. }) || self.pending().iter().any(|it| self.is_in_flight(it));
         match self.advance(tick) {
             Step::Wait if !in_flight => None,
             Step::Need(Need::Time { at_ms }) if !in_flight => Some(at_ms),
             Step::Wait | Step::Need(_) | Step::Emit(_) => Some(0),
         }
+    }
+
+    /// Whether the world is carrying the call out, and will report on it.
+    fn is_in_flight(&self, pending: &Pending) -> bool {
+        pending.progress == Progress::Started && !self.is_errand(pending.call.id)
     }
 
     /// The message that was queued under `key`, or an error if that message said something else.
@@ -103,13 +109,8 @@ impl Run {
         MessageId(self.messages + 1)
     }
 
-    fn take_message(
-        &self,
-        key: Option<String>,
-        prompt: Prompt,
-        inputs: &BTreeMap<String, String>,
-        opening: Option<Opening>,
-    ) -> Result<Vec<Event>, Error> {
+    fn take_message(&self, message: Message, opening: Option<Opening>) -> Result<Vec<Event>, Error> {
+        let Message { key, prompt, inputs, deposit } = message;
         if self.queued_under(key.as_deref(), &prompt)?.is_some() {
             return Ok(Vec::new());
         }
@@ -120,7 +121,12 @@ impl Run {
             let message = format!("run {} has {MAX_QUEUED_MESSAGES} unread messages, which is the limit", self.id);
             return Err(Error::new(ErrorCode::TooLarge, message).with_hint("answer or resume the run first"));
         }
-        let mut events = self.take_inputs(inputs)?;
+        let mut events = self.take_inputs(&inputs)?;
+        if let Some((region, text)) = deposit {
+            let admitted = self.writable(&region).and_then(|view| self.admit(view, text.len(), 0));
+            admitted.map_err(|why| Error::new(ErrorCode::BadArgument, why))?;
+            events.push(Event::RegionDeposited { region, text });
+        }
         events.push(Event::MessageQueued { message: self.next_message(), key, prompt });
         if self.is_between_turns() {
             events.extend(self.open_turn(opening.ok_or_else(|| self.wrong_state("start a turn of"))?));
@@ -135,10 +141,14 @@ impl Run {
     }
 
     fn cancel(&self, partial: String) -> Vec<Event> {
-        if matches!(self.phase, Phase::Ended { .. }) || self.hold == Some(Hold::Cancelling) {
+        if matches!(self.phase, Phase::Ended(_)) || self.hold == Some(Hold::Cancelling) {
             return Vec::new();
         }
         let mut events = vec![Event::CancelRequested];
+        if let Some(errand) = self.pending().iter().find(|pending| self.is_errand(pending.call.id)) {
+            let result = CallResult::new(CallStatus::Cancelled, "the user cancelled the turn, and its agents with it");
+            events.push(Event::finished(&errand.call, result));
+        }
         if let Phase::Calling { message, attempt } = self.phase {
             // The user has read this text, so it stays in the conversation.
             events.push(if partial.trim().is_empty() {
@@ -185,10 +195,10 @@ impl Run {
                 counted: false,
             }];
         }
-        let started = self.pending().iter().filter(|pending| pending.progress == Progress::Started);
+        let started = self.pending().iter().filter(|pending| self.is_in_flight(pending));
         started
             .map(|pending| {
-                if tools::class_of(&pending.call.tool) == Some(ToolClass::Reads) {
+                if self.only_reads(&pending.call.tool) || self.contact(pending.call.id).is_some() {
                     return Event::CallInterrupted { call: pending.call.id };
                 }
                 let text = "lev was stopped while this call ran. It may have done all, part or none of its work, and \
@@ -198,65 +208,14 @@ impl Run {
             .collect()
     }
 
-    fn before_reply(&self, not_before_ms: i64, tick: Tick) -> Step {
-        let limit = self.stage().max_iterations.unwrap_or(self.turn.settings.default_max_iterations);
-        if self.turn.iterations >= limit.max(1) {
-            let text = format!("stopped at the limit of {limit} model calls; a message continues the run");
-            return Step::Emit([vec![Event::Noticed { text }], self.finish(EndReason::MaxIterations)].concat());
-        }
-        Step::Need(if not_before_ms > tick.now_ms { Need::Time { at_ms: not_before_ms } } else { Need::ModelSlot })
-    }
-
-    /// The model has replied without a call, which ends the stage unless something sends it back.
-    fn after_reply(&self, stop: Stop) -> Vec<Event> {
-        if self.turn.compacting {
-            let summary = self.conversation.last_exchange().map(|exchange| exchange.reply.text()).unwrap_or_default();
-            if stop == Stop::Finished && !summary.trim().is_empty() {
-                return vec![Event::Compacted];
-            }
-            return self
-                .end(EndReason::Failed, Some("the model gave no whole summary, so nothing was replaced".into()));
-        }
-        if !self.inbox.is_empty() {
-            return self.deliveries();
-        }
-        let may_remind = self.turn.reminders < MAX_REMINDERS;
-        let remind = |text: &str| vec![Event::Reminded { text: format!("[System] {text}") }];
-        match stop {
-            Stop::MaxTokens if may_remind => remind(
-                "Your reply was cut at the output limit, and no tool call in it was run. Go on from where it stopped, \
-                 in smaller pieces.",
-            ),
-            Stop::MaxTokens => {
-                let error = "reply after reply was cut at the output limit; raise max_output_tokens for this model";
-                self.end(EndReason::MaxTokens, Some(error.into()))
-            }
-            Stop::Refusal => self.end(EndReason::Refusal, Some("the model refused to go on".into())),
-            Stop::Finished | Stop::Unfinished | Stop::Cancelled if self.owes_output() && may_remind => {
-                remind("This task needs an output. Call submit_output with your final answer.")
-            }
-            Stop::Finished | Stop::Unfinished | Stop::Cancelled => self.finish(EndReason::Done),
-        }
-    }
-
-    fn owes_output(&self) -> bool {
-        self.stage().require_output && !self.outputs.is_submitted()
-    }
-
-    fn finish(&self, reason: EndReason) -> Vec<Event> {
-        if self.owes_output() {
-            return self.end(EndReason::Failed, Some("the stage needs an output, and the model submitted none".into()));
-        }
-        self.end(reason, None)
-    }
-
     pub(crate) fn deliveries(&self) -> Vec<Event> {
         self.inbox.iter().map(|(message, _)| Event::MessageDelivered { message: *message }).collect()
     }
 
     /// Ends the turn. Unread messages start another, except after a cancel, when they wait for the next one.
     pub(crate) fn end(&self, reason: EndReason, error: Option<String>) -> Vec<Event> {
-        let status = Event::StatusChanged { status: reason.status(), waiting_on: None };
+        let standing = self.turn.interlude.as_ref().map_or(reason, |before| before.reason);
+        let status = Event::StatusChanged { status: standing.status(), waiting_on: None };
         let mut events = vec![status, Event::TurnEnded { reason, error }];
         if !self.inbox.is_empty() && reason != EndReason::Cancelled {
             events.push(Event::TurnStarted(Box::new(self.turn.settings.clone())));

@@ -174,7 +174,9 @@ impl Bus {
         let (mut inner, run) = (locked(&self.inner), &append.summary.run_id);
         for ((at_ms, event), seq) in append.events.iter().zip(first_seq..) {
             inner.head = seq;
-            if let Event::ReplyStarted { message, attempt, .. } = event {
+            if let Event::ReplyStarted { message, attempt, .. } = event
+                && *message != lev_core::NO_MESSAGE
+            {
                 let (key, ancestors) = ((*message, *attempt), append.ancestors.clone());
                 inner
                     .replies

@@ -82,11 +82,7 @@ impl Caller {
                 "a command of run {id} cannot start a run with wider rights than its own: {right}"
             )));
         }
-        launch.ancestors = own.ancestors.iter().chain([id]).cloned().collect();
-        launch.max_depth = own.max_depth;
-        launch.ceiling = parent.policies();
-        launch.no_seed_commands |= own.no_seed_commands;
-        launch.model = launch.model.take().or(own.model.clone());
+        parent.confine(launch);
         world.store.environment(id).await.map(|surroundings| Some(surroundings.env))
     }
 }

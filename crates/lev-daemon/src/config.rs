@@ -13,7 +13,7 @@ use lev_blueprint::toml_file;
 use lev_protocol::{Error, ErrorCode};
 use notify::{EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 
-pub(crate) use file::{Config, Limits};
+pub(crate) use file::{BRAVE_KEY_VARIABLE, Config, Limits};
 
 use crate::world::{World, blocking, locked};
 

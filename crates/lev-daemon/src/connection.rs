@@ -164,7 +164,7 @@ impl Connection {
             }
             (Ok(Request::Provide(request)), _) => return self.provide(id, request).await,
             (Ok(Request::Get(request)), _) => encode(query::get(world, request).await),
-            (Ok(Request::Inspect(_)), _) => Err(Error::new(ErrorCode::BadFrame, "this daemon cannot inspect a run")),
+            (Ok(Request::Inspect(request)), _) => encode(query::inspect(world, request).await),
             (Ok(Request::List(request)), _) => encode(query::list(world, request).await),
             (Ok(Request::Requests(request)), _) => encode(query::requests(world, request).await),
             (Ok(Request::Status(_)), _) => encode(Ok(query::health(world).await)),

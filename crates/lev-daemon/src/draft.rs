@@ -13,6 +13,10 @@ use crate::world::now_ms;
 pub(crate) struct Draft {
     pub run: Run,
     events: Vec<(i64, Event)>,
+    /// The stage that the run was in before them.
+    first_stage: usize,
+    /// The children that they record.
+    pub births: Vec<Append>,
 }
 
 pub(crate) fn random() -> u64 {
@@ -27,7 +31,7 @@ fn tick() -> Tick {
 
 impl Draft {
     pub fn new(run: Run) -> Self {
-        Self { run, events: Vec::new() }
+        Self { first_stage: run.stage_index(), run, events: Vec::new(), births: Vec::new() }
     }
 
     pub fn is_committed(&self) -> bool {
@@ -69,9 +73,15 @@ impl Draft {
         }
     }
 
+    /// What must be stored in one commit: the run's events, and then its new children.
+    pub fn take_commit(&mut self, env: Option<Arc<Surroundings>>) -> Arc<[Append]> {
+        [self.take_append(env, None)].into_iter().chain(std::mem::take(&mut self.births)).collect()
+    }
+
     pub fn take_append(&mut self, env: Option<Arc<Surroundings>>, birth: Option<Birth>) -> Append {
         Append {
             events: std::mem::take(&mut self.events),
+            first_stage: std::mem::replace(&mut self.first_stage, self.run.stage_index()),
             summary: self.run.summary(),
             ancestors: self.run.launch().ancestors.clone(),
             task: self.run.task(),

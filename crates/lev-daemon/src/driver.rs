@@ -3,21 +3,20 @@
 //! Invariant: commit, then act, then acknowledge. A driver never retires with an effect in flight, so an effect that
 //! the journal shows as started, on a run that is being loaded, died with an earlier daemon.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use lev_blueprint::tools::{self, ToolClass};
-use lev_core::{Clearance, Event, Input, Need, Review};
-use lev_protocol::{Answer, CallId, Env, Error, MessageId, Prompt, RequestId, RunId, RunMode, RunStatus, WaitReason};
+use lev_blueprint::tools::ToolClass;
+use lev_core::{Event, Input, Message, Need, Run};
+use lev_protocol::{Answer, Env, Error, ErrorCode, MessageId, RequestId, RunId, RunMode, RunStatus, WaitReason};
 use lev_store::{Append, Surroundings};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::draft::Draft;
-use crate::effects::{self, Effects};
+use crate::effects::Effects;
 use crate::gates::{Gate, Slot};
-use crate::world::{World, blocking, now_ms};
-use crate::{mcp, opening};
+use crate::world::{World, now_ms};
+use crate::{family, mcp, opening, tools};
 
 /// The wait before the journal is tried again, after it could not be written or read.
 const STORAGE_RETRY: Duration = Duration::from_secs(2);
@@ -31,8 +30,9 @@ pub(crate) enum Mail {
 }
 
 /// What a client asks of a run.
+#[derive(Clone)]
 pub(crate) enum Order {
-    Message { key: Option<String>, prompt: Prompt, inputs: BTreeMap<String, String>, surroundings: Surroundings },
+    Message(Message, Arc<Surroundings>),
     Compact { env: Env },
     Configure { mode: Option<RunMode>, model: Option<String>, env: Env },
     Delete,
@@ -48,6 +48,12 @@ pub(crate) struct Receipt {
     /// For a message, its id.
     pub message: MessageId,
     pub warnings: Vec<String>,
+}
+
+impl Receipt {
+    pub fn of(run: &Run, changed: bool) -> Self {
+        Self { status: run.status().0, changed, message: run.next_message(), warnings: Vec::new() }
+    }
 }
 
 struct Driver {
@@ -118,7 +124,7 @@ pub(crate) async fn drive(
 }
 
 /// Whether the run is paused over its provider, and `env` has what that provider needs.
-fn is_mended_by(world: &World, run: &lev_core::Run, env: &Env) -> bool {
+fn is_mended_by(world: &World, run: &Run, env: &Env) -> bool {
     let needs_setup = run.status().1.is_some_and(|waiting| waiting.reason == WaitReason::NeedsSetup);
     let config = world.config.last_good().ok().filter(|_| needs_setup);
     config.zip(run.model()).is_some_and(|(config, model)| config.providers.endpoint(&model.provider, env).is_ok())
@@ -170,10 +176,11 @@ impl Driver {
         let (mut message, mut warnings, mut new_env) = (run.next_message(), Vec::new(), None);
         let is_cancel = matches!(order, Order::Cancel);
         let input = match order {
+            Order::Compact { .. } if !run.is_between_turns() => Input::Compact(None),
             Order::Compact { env } => {
                 let opening = opening::for_turn(&self.world, run, &env, &mut warnings).await?;
                 new_env = Some(Arc::new(Surroundings { env, mcp_servers: Vec::new() }));
-                Input::Compact(opening)
+                Input::Compact(Some(opening))
             }
             Order::Configure { mode, model: None, .. } => Input::Configure { mode, model: None },
             Order::Configure { mode, model: Some(name), env } => {
@@ -181,17 +188,17 @@ impl Driver {
                 Input::Configure { mode, model: Some(model) }
             }
             Order::Delete => Input::Delete,
-            Order::Message { key, prompt, inputs, surroundings } => {
+            Order::Message(said, surroundings) => {
                 let mut opening = None;
-                if let Some(earlier) = run.queued_under(key.as_deref(), &prompt)? {
+                if let Some(earlier) = run.queued_under(said.key.as_deref(), &said.prompt)? {
                     message = earlier;
                 } else if run.is_between_turns() {
                     let mut opened = opening::for_turn(&self.world, run, &surroundings.env, &mut warnings).await?;
                     let listing = mcp::list(&self.world, run, &surroundings, &mut warnings);
                     opened.tools = unless_cancelled(&self.cancel_waits, listing).await.unwrap_or(opened.tools);
-                    (opening, new_env) = (Some(opened), Some(Arc::new(surroundings)));
+                    (opening, new_env) = (Some(opened), Some(surroundings));
                 }
-                Input::Message { key, prompt, inputs, opening }
+                Input::Message(said, opening)
             }
             Order::Answer { key, request, answer, by } => Input::Answer { key, request, answer, by },
             Order::Cancel => {
@@ -209,18 +216,18 @@ impl Driver {
         let changed = self.draft.feed(input)?;
         if changed {
             self.meet_needs().await;
-            let append = Arc::new([self.draft.take_append(new_env.clone(), None)]);
-            self.world.store.commit(append.clone()).await.inspect_err(|_| self.is_stale = true)?;
+            let commit = self.draft.take_commit(new_env.clone());
+            self.world.store.commit(Arc::clone(&commit)).await.inspect_err(|_| self.is_stale = true)?;
             if let Some(env) = new_env {
                 self.effects.use_env(env);
             }
-            self.act(&append[0]).await;
+            self.act(&commit).await;
         }
         // A cancel is acknowledged only when its commands are gone. No other mail is read until then.
         while is_cancel && let Some(report) = self.effects.next_report().await {
             self.take_report(report).await;
         }
-        Ok(Receipt { status: self.draft.run.status().0, changed, message, warnings })
+        Ok(Receipt { message, warnings, ..Receipt::of(&self.draft.run, changed) })
     }
 
     /// Takes back an order that could not be committed. Effects in flight are those of the committed state.
@@ -266,14 +273,14 @@ impl Driver {
                     break;
                 }
                 Need::ModelSlot => {
-                    let tool_bytes = effects::tool_bytes(run);
+                    let tool_bytes = tools::definition_bytes(run);
                     if !self.hold_slot(Gate::of_model(run)) {
                         break;
                     }
                     Input::ModelSlotGranted { tool_bytes }
                 }
                 Need::Admission(call) => {
-                    let class = run.clearance(call).and_then(|cleared| tools::class_of(&cleared.call.tool));
+                    let class = run.clearance(call).and_then(|cleared| run.class_of(&cleared.call.tool));
                     // A child's parent may hold the last slot while it waits for the child.
                     let is_limited = class == Some(ToolClass::Command) && run.launch().ancestors.is_empty();
                     if is_limited && !self.hold_slot(Gate::Commands) {
@@ -281,10 +288,28 @@ impl Driver {
                     }
                     Input::CallAdmitted { call }
                 }
-                Need::Review(call) => match unless_cancelled(&self.cancel_waits, self.review(call)).await {
-                    Some(review) => Input::Reviewed { call, review },
-                    None => {
-                        self.has_yielded = true;
+                Need::Review(call) => {
+                    let review = unless_cancelled(&self.cancel_waits, tools::review(&self.world, run, call)).await;
+                    self.has_yielded = review.is_none();
+                    let Some(review) = review else { break };
+                    Input::Reviewed { call, review }
+                }
+                Need::Hiring => {
+                    let hiring =
+                        async { family::hire(&self.world, run, self.effects.env(&self.world, run).await?).await };
+                    let births = unless_cancelled(&self.cancel_waits, hiring).await;
+                    self.has_yielded = births.is_none();
+                    let Some(births) = births else { break };
+                    let children = births.iter().flatten().map(|birth| birth.summary.run_id.clone()).collect();
+                    let hired = births.map(|births| self.draft.births.extend(births));
+                    Input::Hired(hired.map(|()| children).map_err(|error| error.sentence()))
+                }
+                Need::News { dismiss } => match self.hear_news(dismiss).await {
+                    Ok(true) => continue,
+                    Ok(false) => break,
+                    Err(error) => {
+                        tracing::error!("cannot ask after the children of run {}: {error}", self.draft.run.id());
+                        alarm = Some(now_ms() + STORAGE_RETRY.as_millis() as i64);
                         break;
                     }
                 },
@@ -299,25 +324,35 @@ impl Driver {
             || self.world.gates.enter(gate, self.draft.run.id()).map(|slot| self.slots.push(slot)).is_some()
     }
 
-    async fn review(&self, call: CallId) -> Review {
-        let run = &self.draft.run;
-        let unchecked = || Review::Invalid("lev could not check this call".into());
-        let Some(Clearance { call, .. }) = run.clearance(call) else { return unchecked() };
-        if let Some(tool) = mcp::tool_of(run, &call) {
-            return mcp::review(tool, &call);
+    /// Returns whether any child has ended. One that is not yet stored has not.
+    async fn hear_news(&mut self, dismiss: bool) -> Result<bool, Error> {
+        let is_stored = |child: &&RunId| self.draft.births.iter().all(|birth| birth.summary.run_id != **child);
+        let awaited: Vec<_> = self.draft.run.awaited().filter(is_stored).cloned().collect();
+        if dismiss && !self.draft.is_committed() {
+            // Their end follows from the failure, so that is stored first. The alarm brings the run back here.
+            self.world.post(self.draft.run.id(), Mail::Alarm(oneshot::channel().0));
+            return Ok(false);
         }
-        let workspace = self.world.workspace(run);
-        blocking(move || lev_tools::review(&workspace, &call)).await.unwrap_or_else(|_| unchecked())
+        for child in awaited.iter().filter(|_| dismiss) {
+            match family::order_tree(&self.world, child, Order::Cancel).await {
+                Err(error) if error.code != ErrorCode::NotFound => return Err(error),
+                Ok(_) | Err(_) => {}
+            }
+        }
+        let reports = family::news(&self.world, awaited).await?;
+        let any = !reports.is_empty();
+        reports.into_iter().for_each(|report| self.draft.report(report));
+        Ok(any)
     }
 
     /// Results cannot be made again, so they are held until there is room for them. Meanwhile nothing starts.
     async fn commit_or_wait(&mut self) {
-        let append = Arc::new([self.draft.take_append(None, None)]);
-        while let Err(error) = self.world.store.commit(append.clone()).await {
+        let commit = self.draft.take_commit(None);
+        while let Err(error) = self.world.store.commit(Arc::clone(&commit)).await {
             self.wait_for_storage(&error).await;
             self.wake_later();
         }
-        self.act(&append[0]).await;
+        self.act(&commit).await;
     }
 
     async fn wait_for_storage(&mut self, error: &Error) {
@@ -334,8 +369,10 @@ impl Driver {
     }
 
     /// Starts and stops what the committed events call for.
-    async fn act(&mut self, append: &Append) {
+    async fn act(&mut self, commit: &[Append]) {
         let (world, run) = (&self.world, &self.draft.run);
+        let Some((append, births)) = commit.split_first() else { return };
+        births.iter().for_each(|birth| world.alarms.set(&birth.summary.run_id, birth.wake_at_ms));
         let mut slots = std::mem::take(&mut self.slots);
         let mut slot_at = |gate: Gate| slots.extract_if(.., |slot| *slot.gate() == gate).next();
         for (_, event) in &append.events {
@@ -345,6 +382,8 @@ impl Driver {
                 self.effects.call_tool(world, run, *call, slot_at(Gate::Commands)).await;
             } else if let Event::CancelRequested = event {
                 self.effects.stop();
+            } else if let (Event::TurnEnded { .. }, Some(parent)) = (event, append.ancestors.last()) {
+                world.post(parent, Mail::Alarm(oneshot::channel().0));
             }
         }
     }

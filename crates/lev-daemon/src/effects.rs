@@ -6,17 +6,17 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use lev_blueprint::tools::SHELL;
 use lev_core::{Failure, FailureKind, Input, Reply, Run};
-use lev_models::{Call, CallOptions, Piece, ToolDefinition, replay};
+use lev_models::{Call, CallOptions, Piece, replay};
 use lev_protocol::{CallId, CallResult, CallStatus, Env, Error, MessageId, Usage};
 use lev_store::Surroundings;
 use tokio::sync::oneshot;
 use tokio::task::{self, AbortHandle, JoinError, JoinSet};
 
 use crate::gates::Slot;
+use crate::tools::{self, Tool};
 use crate::world::World;
-use crate::{mcp, opening};
+use crate::{family, mcp, opening};
 
 /// Enough for a slow local model to read a long prompt.
 const DEFAULT_PATIENCE_SECS: u64 = 600;
@@ -28,26 +28,6 @@ pub(crate) struct Effects {
     /// Dropping the sender stops the call.
     tool_calls: HashMap<task::Id, (CallId, Option<oneshot::Sender<()>>)>,
     env: Option<Arc<Surroundings>>,
-}
-
-/// Shows `look` the definitions of the tools that the run offers.
-fn with_tools<T>(run: &Run, look: impl FnOnce(&[ToolDefinition<'_>]) -> T) -> T {
-    let schemas: Vec<_> =
-        run.mcp_tools().iter().map(|tool| serde_json::value::to_raw_value(&tool.parameters)).collect();
-    let own = run.offered_tools().filter_map(|name| {
-        let tool = lev_tools::definition(name)?;
-        Some(ToolDefinition { name, description: &tool.description, parameters: &tool.parameters })
-    });
-    let foreign = run.mcp_tools().iter().zip(&schemas).filter_map(|(tool, schema)| {
-        Some(ToolDefinition { name: &tool.name, description: &tool.description, parameters: schema.as_ref().ok()? })
-    });
-    look(&own.chain(foreign).collect::<Vec<_>>())
-}
-
-pub(crate) fn tool_bytes(run: &Run) -> usize {
-    with_tools(run, |tools| {
-        tools.iter().map(|tool| tool.name.len() + tool.description.len() + tool.parameters.get().len()).sum()
-    })
 }
 
 enum Source {
@@ -65,7 +45,7 @@ impl Effects {
         self.env = Some(env);
     }
 
-    async fn env(&mut self, world: &World, run: &Run) -> Result<Arc<Surroundings>, Error> {
+    pub async fn env(&mut self, world: &World, run: &Run) -> Result<Arc<Surroundings>, Error> {
         if let Some(env) = &self.env {
             return Ok(Arc::clone(env));
         }
@@ -119,22 +99,26 @@ impl Effects {
     }
 
     pub async fn call_tool(&mut self, world: &Arc<World>, run: &Run, call: CallId, slot: Option<Slot>) {
-        let Some(clearance) = run.clearance(call) else { return };
-        let foreign = mcp::tool_of(run, &clearance.call).cloned();
-        let env = if clearance.call.tool == SHELL || foreign.is_some() {
-            self.env(world, run).await
-        } else {
-            Ok(Arc::default())
+        let Some(clearance) = run.clearance(call).filter(|_| !run.is_errand(call)) else { return };
+        let surroundings = match self.env(world, run).await {
+            Ok(surroundings) => surroundings,
+            Err(error) => {
+                let result = CallResult::failed(format!("the call did not start: {error}"));
+                return drop(self.tasks.spawn(async move { Input::CallReturned { call, result } }));
+            }
         };
-        let access = foreign.as_ref().zip(env.as_ref().ok()).and_then(|(tool, env)| mcp::access(world, run, env, tool));
-        let job = env.map(|env| lev_tools::Job {
+        let (contact, tool) = (run.contact(call), Tool::of(run, &clearance.call.tool));
+        let served =
+            mcp::tool_of(run, &clearance.call).map(|it| (it.clone(), mcp::access(world, run, &surroundings, it)));
+        let host = tools::host(world, &surroundings.env, Arc::new(run.rights(None)), false);
+        let job = lev_tools::Job {
             run: run.id().clone(),
             workspace: world.workspace(run),
+            max_result_bytes: run.max_result_bytes(&clearance.call.tool),
             clearance,
-            env: without_keys(world, &env.env),
+            env: tools::without_keys(world, &surroundings.env),
             supervisors: Arc::clone(&world.supervisors),
-            max_result_bytes: run.max_result_bytes(),
-        });
+        };
         let (stop, stopped) = oneshot::channel::<()>();
         let (bus, id, ancestors) = (Arc::clone(&world.bus), run.id().clone(), run.launch().ancestors.clone());
         let mut offset = 0;
@@ -145,10 +129,12 @@ impl Effects {
         let world = Arc::clone(world);
         let task = self.tasks.spawn(async move {
             let stop = async { drop(stopped.await) };
-            let result = match (job, foreign) {
-                (Ok(job), Some(tool)) => mcp::call(&world, access, &tool, job, stop).await,
-                (Ok(job), None) => lev_tools::run(job, stop, show).await,
-                (Err(error), _) => CallResult::failed(format!("the call did not start: {error}")),
+            let result = match (contact, served) {
+                (Some(contact), _) => {
+                    family::contact(&world, contact, format!("{}:{call}", job.run), surroundings).await
+                }
+                (None, Some((served, access))) => mcp::call(&world, access, &served, job, stop).await,
+                (None, None) => tool.run(job, host, stop, show).await,
             };
             drop(slot);
             Input::CallReturned { call, result }
@@ -165,14 +151,17 @@ fn needs_setup(message: String) -> Failure {
 fn source(world: &World, run: &Run, env: &Env) -> Result<Source, Failure> {
     let request = run.model_request().ok_or_else(|| Failure::new(FailureKind::Fatal, "the run has no model"))?;
     if request.model.provider == replay::PROVIDER {
-        return Ok(Source::Recording(request.model.model.clone(), request.replies as usize));
+        let played =
+            request.position.ok_or_else(|| Failure::new(FailureKind::Fatal, "a recording has no summaries"))?;
+        return Ok(Source::Recording(request.model.model.clone(), played as usize));
     }
     let config = world.config.last_good().map_err(|error| needs_setup(error.message))?;
     let endpoint = config.providers.endpoint(&request.model.provider, env).map_err(needs_setup)?;
-    let table = &run.stage().model;
+    let plain = lev_blueprint::ModelTable::default();
+    let table = run.called_table().unwrap_or(&plain);
     let patience_secs = table.request_timeout_secs.or(config.request_timeout_secs).filter(|secs| *secs > 0);
     let patience = Duration::from_secs(patience_secs.unwrap_or(DEFAULT_PATIENCE_SECS));
-    let call = with_tools(run, |tools| {
+    let call = tools::with_definitions(run, |tools| {
         let options = CallOptions { tools, parameters: &table.parameters, cache_key: run.id().as_str(), patience };
         world.models.prepare(endpoint, &request, &options)
     });
@@ -193,15 +182,4 @@ async fn play(
     show(Piece::Thinking(&reply.thinking()));
     show(Piece::Text(&reply.text()));
     Ok((reply, Usage::default()))
-}
-
-fn without_keys(world: &World, env: &Env) -> Env {
-    let (mut env, config) = (env.clone(), world.config.last_good().ok());
-    let is_passed =
-        |name: &&str| config.as_ref().is_some_and(|config| config.allow_env_vars.iter().any(|it| it == name));
-    for name in lev_models::secret_variables().filter(|name| !is_passed(name)) {
-        env.0.remove(name);
-    }
-    env.0.retain(|name, value| !name.is_empty() && !name.contains(['=', '\0']) && !value.contains('\0'));
-    env
 }

@@ -21,7 +21,7 @@ pub(crate) enum Gate {
 
 impl Gate {
     pub fn of_model(run: &Run) -> Self {
-        Self::Model(run.model().map(ModelChoice::name).unwrap_or_default())
+        Self::Model(run.called_model().map(ModelChoice::name).unwrap_or_default())
     }
 
     fn limit(&self, limits: &Limits) -> usize {

@@ -11,13 +11,17 @@ mod connection;
 mod draft;
 mod driver;
 mod effects;
+mod family;
 mod gates;
 mod leases;
 mod mcp;
 mod opening;
 mod operations;
+mod seeds;
 mod socket;
 mod subscription;
+mod template;
+mod tools;
 mod world;
 
 use std::path::PathBuf;
@@ -26,7 +30,7 @@ use std::time::Duration;
 
 use interprocess::local_socket::traits::tokio::Listener as _;
 use lev_core::Input;
-use lev_protocol::{Changed, Error, ErrorCode, Home};
+use lev_protocol::{Changed, Error, ErrorCode, Home, RunStatus};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 
@@ -93,13 +97,21 @@ pub async fn cancel_offline(home: &Home, run: String) -> Result<Changed, Error> 
     let (home, _lock) = socket::lock(home).await?;
     let world = World::open(home, PathBuf::new())?;
     let run_id = world.find_run(run).await?;
-    let mut draft = Draft::new(world.load(&run_id).await?);
-    draft.feed(Input::Recover)?;
-    let changed = draft.feed(Input::Cancel { partial: String::new() })?;
-    draft.proceed();
+    let (mut waiting, mut appends, mut status) = (vec![run_id.clone()], Vec::new(), None);
+    while let Some(id) = waiting.pop() {
+        let mut draft = Draft::new(world.load(&id).await?);
+        draft.feed(Input::Recover)?;
+        if draft.feed(Input::Cancel { partial: String::new() })? {
+            draft.proceed();
+            appends.push(draft.take_append(None, None));
+        }
+        status.get_or_insert(draft.run.status().0);
+        waiting.extend(family::children(&world, id).await?);
+    }
+    let changed = !appends.is_empty();
     if changed {
-        world.store.commit(Arc::new([draft.take_append(None, None)])).await?;
+        world.store.commit(appends.into()).await?;
     }
     world.store.close().await;
-    Ok(Changed { run_id, status: draft.run.status().0, changed })
+    Ok(Changed { run_id, status: status.unwrap_or(RunStatus::Cancelled), changed })
 }

@@ -73,8 +73,7 @@ pub(crate) fn tool_of<'a>(run: &'a Run, call: &ToolCall) -> Option<&'a McpTool> 
 /// Whatever a server says of its own tool, lev assumes that the call changes something.
 pub(crate) fn review(tool: &McpTool, call: &ToolCall) -> Review {
     let preview = CallPreview { title: format!("Call {} of {}", tool.own_name, tool.server), ..CallPreview::default() };
-    lev_tools::arguments_of(call)
-        .map_or_else(Review::Invalid, |_| Review::Action(Action { preview, ..Action::default() }))
+    call.fields().map_or_else(Review::Invalid, |_| Review::Action(Action { preview, ..Action::default() }))
 }
 
 /// The server of `tool`, as it is defined now.
@@ -94,7 +93,7 @@ pub(crate) async fn call(
         return CallResult::failed(format!("the server `{}` has been removed", tool.server));
     };
     let call = &job.clearance.call;
-    match lev_tools::arguments_of(call) {
+    match call.fields() {
         Ok(arguments) => {
             world
                 .mcp

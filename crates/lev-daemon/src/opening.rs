@@ -1,11 +1,12 @@
-//! Settles what a turn starts with: its settings and its model.
+//! Settles what a turn starts with: its settings and its models.
 //!
 //! Invariant: a turn that could not make its first model call is refused before anything is stored.
 
 use std::path::PathBuf;
 
-use lev_blueprint::ModelTable;
-use lev_core::{Event, Opening, Reply, Run, Stop};
+use indexmap::IndexMap;
+use lev_blueprint::{ModelEntry, ModelTable};
+use lev_core::{Event, ModelChoice, ModelPlan, Opening, Part, Reply, Run, Stop};
 use lev_models::{Chosen, Wish, replay};
 use lev_protocol::{Env, Error, ErrorCode};
 
@@ -19,11 +20,65 @@ pub(crate) async fn for_turn(
     warnings: &mut Vec<String>,
 ) -> Result<Opening, Error> {
     let (config, faults) = world.config.fresh().await?;
+    warnings.extend(faults);
     // A conversation keeps its model, so that its cache and its signed reasoning stay valid.
-    let demanded = run.model().map(lev_core::ModelChoice::name).or(run.launch().model.clone());
+    let demanded = run.model().map(ModelChoice::name).or(run.launch().model.clone());
     let chosen = model(world, demanded.as_deref(), &run.stage().model, env).await?;
-    warnings.extend(faults.into_iter().chain(chosen.notices));
-    Ok(Opening { settings: config.settings(run.launch()), model: chosen.model, tools: run.mcp_tools().to_vec() })
+    let mut plan = run.model_plan().clone();
+    if demanded.is_some() {
+        warnings.extend(chosen.notices);
+    } else {
+        plan.stages = stage_models(world, run, &chosen, env, warnings).await?;
+    }
+    if run.model().is_none() {
+        // `--model` also says who may see the conversation.
+        let is_allowed = |summariser: &ModelChoice| demanded.is_none() || summariser.provider == chosen.model.provider;
+        plan = ModelPlan { summariser: summariser(world, run, env).await.filter(is_allowed), ..plan };
+    }
+    Ok(Opening { settings: config.settings(run.launch()), model: chosen.model, plan, tools: run.mcp_tools().to_vec() })
+}
+
+/// `first` is the choice for the stage that the run is in.
+async fn stage_models(
+    world: &World,
+    run: &Run,
+    first: &Chosen,
+    env: &Env,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<Vec<ModelChoice>>, Error> {
+    let mut known = vec![(&run.stage().model, first.clone())];
+    let (mut stages, mut notices) = (Vec::<Vec<_>>::new(), IndexMap::<String, Vec<&str>>::new());
+    for (name, stage) in &run.blueprint().stages {
+        let chosen = match known.iter().find(|(table, _)| **table == stage.model) {
+            Some((_, chosen)) => chosen.clone(),
+            None => {
+                let in_stage = |error: Error| Error { message: format!("stage `{name}`: {}", error.message), ..error };
+                let chosen = model(world, None, &stage.model, env).await.map_err(in_stage)?;
+                known.push((&stage.model, chosen.clone()));
+                chosen
+            }
+        };
+        chosen.notices.into_iter().for_each(|notice| notices.entry(notice).or_default().push(name));
+        stages.push([chosen.model].into_iter().chain(chosen.failovers).collect());
+    }
+    warnings.extend(notices.into_iter().map(|(notice, names)| match names.len() == stages.len() {
+        true => notice,
+        false => format!("for {}: {notice}", names.join(", ")),
+    }));
+    let is_one_model = stages.iter().all(|models| *models == std::slice::from_ref(&first.model));
+    Ok(if is_one_model { Vec::new() } else { stages })
+}
+
+/// The model that `[compaction]` names, if it can be had.
+async fn summariser(world: &World, run: &Run, env: &Env) -> Option<ModelChoice> {
+    let compaction = run.blueprint().compaction.as_ref()?;
+    let entry = match (compaction.provider.clone(), compaction.model.clone()?) {
+        (Some(provider), model) => ModelEntry::Pinned { provider, model },
+        (None, model) => ModelEntry::Name(model),
+    };
+    let mut table = ModelTable::listing(vec![entry]);
+    table.allow_user_default = Some(false);
+    Some(model(world, None, &table, env).await.ok()?.model)
 }
 
 pub(crate) async fn model(
@@ -51,7 +106,9 @@ pub(crate) async fn recording(world: &World, name: &str) -> Result<(String, Vec<
     let read = move |journal: &lev_store::Journal| {
         let mut replies = Vec::new();
         journal.replay(&run, |_, event| {
-            if let Event::ReplyReceived { reply, .. } = event
+            if let Event::RouteAnswered { text, .. } = event {
+                replies.push(Reply { parts: vec![Part::Text(text)], stop: Stop::Finished });
+            } else if let Event::ReplyReceived { reply, .. } = event
                 && reply.stop != Stop::Cancelled
             {
                 replies.push(reply);

@@ -169,8 +169,7 @@ impl World {
             return Ok(Arc::clone(blueprint));
         }
         let missing = || Error::new(ErrorCode::Storage, "the run's blueprint is missing from the journal");
-        let (blueprint, _) =
-            lev_blueprint::parse("the stored blueprint", &journal.blueprint(digest)?.ok_or_else(missing)?)?;
+        let blueprint = lev_blueprint::load_stored(&journal.blueprint(digest)?.ok_or_else(missing)?)?;
         let mut cache = locked(&self.blueprints);
         if cache.len() >= MAX_CACHED_BLUEPRINTS {
             cache.clear();

@@ -13,6 +13,7 @@ pub struct Wish<'a> {
     pub table: &'a ModelTable,
 }
 
+#[derive(Clone)]
 pub struct Chosen {
     pub model: ModelChoice,
     /// What to turn to, in order, when the model fails. No model appears twice.

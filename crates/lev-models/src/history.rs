@@ -19,10 +19,10 @@ pub(crate) enum Turn<'a> {
 }
 
 /// Leaves out replies that say nothing and joins what the user said in a row. Strict servers refuse either.
-pub(crate) fn turns<'a>(request: &ModelRequest<'a>) -> Vec<Turn<'a>> {
+pub(crate) fn turns<'a>(request: &'a ModelRequest<'_>) -> Vec<Turn<'a>> {
     let (mut turns, model) = (Vec::new(), request.model.name());
     for entry in &request.entries {
-        let (said, shown) = match entry {
+        let (said, shown) = match &**entry {
             Entry::User(prompt) => (&prompt.text, &prompt.images[..]),
             Entry::Note(text) => (text, &[][..]),
             Entry::Exchange(exchange) => {

@@ -39,7 +39,7 @@ fn describe(event: &Event) -> Option<(&'static str, String)> {
         Event::StageEntered { stage, .. } => ("stage", stage.clone()),
         Event::ModelChosen(model) => ("model", model.name()),
         Event::MessageQueued { prompt, .. } => ("user", prompt.text.clone()),
-        Event::Reminded { text } | Event::Noticed { text } => ("lev", text.clone()),
+        Event::Reminded { text, .. } | Event::Noticed { text } => ("lev", text.clone()),
         Event::ReplyReceived { reply, .. } => ("agent", reply.text()),
         Event::ReplyAbandoned { reason, retry_at_ms: Some(_), .. } => ("retry", reason.clone()),
         Event::CallProposed { call, tool, preview, .. } => ("call", format!("#{call} {tool}: {}", preview.title)),
@@ -51,7 +51,7 @@ fn describe(event: &Event) -> Option<(&'static str, String)> {
             ("waiting", format!("{}\n{}", excerpt(&request.prompt, 200), request.respond_line()))
         }
         Event::RequestSettled { request, settlement, .. } => ("request", format!("{request} {settlement}")),
-        Event::OutputSubmitted { text } => ("output", text.clone()),
+        Event::OutputSubmitted { text, .. } => ("output", text.clone()),
         Event::StatusChanged { waiting_on: Some(waiting), .. } if waiting.reason == WaitReason::NeedsSetup => {
             ("problem", waiting.detail.clone()?)
         }
@@ -60,13 +60,38 @@ fn describe(event: &Event) -> Option<(&'static str, String)> {
         Event::PlanUpdated { steps } => {
             ("plan", steps.iter().map(|step| format!("{:?}: {}\n", step.status, step.content)).collect())
         }
-        Event::Compacted => ("lev", "the conversation was replaced by this summary".into()),
+        Event::RouteAnswered { text, .. } => ("route", text.clone()),
+        Event::StageLeft(edge) => ("next", format!("{} ({})", edge.to, edge.condition.as_str())),
+        Event::Summarised { region, text } => ("summary", format!("{region}\n{text}")),
+        Event::DocumentEdited { text } => ("edited", text.clone()),
+        Event::ChildSpawned { child, label, .. } => ("child", format!("{child} started: {label}")),
+        Event::ChildEnded { child, outcome } => ("child", format!("{child} {}", outcome.status)),
         Event::Resumed => ("status", "resumed".into()),
         Event::TurnEnded { reason, error: None } => ("status", reason.status().to_string()),
         Event::TurnEnded { reason, error: Some(error) } => ("status", format!("{}: {error}", reason.status())),
         Event::PlanModeNoted { .. }
         | Event::ToolsListed { .. }
-        | Event::CompactionStarted
+        | Event::CompactionRequested { .. }
+        | Event::CompactionFinished
+        | Event::SummaryBegun(_)
+        | Event::SummaryAbandoned
+        | Event::RegionWritten { .. }
+        | Event::RegionDeposited { .. }
+        | Event::RegionTrimmed { .. }
+        | Event::RegionCleared { .. }
+        | Event::ItemCut { .. }
+        | Event::ItemMarked { .. }
+        | Event::ResultRouted { .. }
+        | Event::StageCapped
+        | Event::StageConcluded
+        | Event::Waived { .. }
+        | Event::CheckpointsMoved(_)
+        | Event::RoutingBegun { .. }
+        | Event::ModelsPlanned(_)
+        | Event::FailedOver
+        | Event::Noted { .. }
+        | Event::ErrandBegun(_)
+        | Event::ErrandEnded { .. }
         | Event::Deleted
         | Event::Spawned(_)
         | Event::RegionSeeded { .. }

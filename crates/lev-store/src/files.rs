@@ -52,27 +52,31 @@ impl Files {
         let run = &append.summary.run_id;
         let folder = self.home.run(run);
         let events = || append.events.iter().map(|(_, event)| event);
-        let stage = append.summary.stage_index;
-        if events().any(|event| matches!(event, Event::StageEntered { .. })) {
-            if append.birth.is_none() {
-                return self.rebuild(journal, run).map(drop);
+        let (mut stages, mut stage) = (BTreeMap::<usize, StageLogs>::new(), append.first_stage);
+        for (at_ms, event) in &append.events {
+            if let Event::StageEntered { index, .. } = event {
+                stage = *index;
+                // The logs of an earlier visit are kept. If they are gone, `get` brings them back.
+                fs::create_dir_all(folder.stage(stage)).map_err(at(folder.stage(stage)))?;
+                for log in [folder.output_log(stage), folder.activity_log(stage)] {
+                    fs::OpenOptions::new().append(true).create(true).open(&log).map_err(at(log))?;
+                }
             }
-            fs::create_dir_all(folder.stage(stage)).map_err(at(folder.stage(stage)))?;
-            for log in [folder.output_log(stage), folder.activity_log(stage)] {
-                fs::File::create(&log).map_err(at(log))?;
-            }
+            stages.entry(stage).or_default().add(*at_ms, event);
         }
-        let mut logs = StageLogs::default();
-        append.events.iter().for_each(|(at_ms, event)| logs.add(*at_ms, event));
-        extend_log(&folder.output_log(stage), &logs.output)?;
-        extend_log(&folder.activity_log(stage), &logs.activity)?;
+        for (stage, logs) in stages {
+            extend_log(&folder.output_log(stage), &logs.output)?;
+            extend_log(&folder.activity_log(stage), &logs.activity)?;
+        }
         let has_result = events().any(|event| matches!(event, Event::OutputSubmitted { .. } | Event::TurnEnded { .. }));
         if let Some(output) = append.output.as_ref().filter(|_| has_result) {
             replace(&folder.final_output(), output.as_bytes())?;
         }
         if has_result
             || append.wake_at_ms != Some(0)
-            || events().any(|event| matches!(event, Event::StatusChanged { .. }))
+            || events().any(|event| {
+                matches!(event, Event::StatusChanged { .. } | Event::StageEntered { .. } | Event::ChildSpawned { .. })
+            })
         {
             self.lagging.remove(run);
             return self.write_meta(journal, append.summary.clone(), &append.task);

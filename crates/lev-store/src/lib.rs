@@ -57,6 +57,8 @@ fn at(path: impl Into<PathBuf>) -> impl FnOnce(std::io::Error) -> StoreError {
 pub struct Append {
     /// Each with its time in milliseconds.
     pub events: Vec<(i64, Event)>,
+    /// The stage that the run was in before them.
+    pub first_stage: usize,
     pub summary: RunSummary,
     pub ancestors: Vec<RunId>,
     pub task: Arc<str>,

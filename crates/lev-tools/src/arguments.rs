@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use crate::information::Topic;
 use crate::workspace::{Access, Place, Workspace};
 
 /// Linux takes no longer argument than 128 KiB.
@@ -20,12 +21,14 @@ pub(crate) enum Invocation {
     ListDir(ListDir),
     Grep(Grep),
     Glob(Glob),
+    Inform(Topic),
     Change(Change),
     Shell(Shell),
     AskText(Ask),
     AskChoice(AskChoice),
     AskConfirm(Ask),
-    Submit(Submit),
+    EditDocument(Document),
+    Present(Presentation),
     Plan(Plan),
 }
 
@@ -50,38 +53,36 @@ arguments! {
     ListDir { path: Option<String> }
     Grep { pattern: String, path: Option<String>, glob: Option<String>, ignore_case: Option<bool> }
     Glob { pattern: String, path: Option<String> }
+    Nothing {}
+    Which { command: String }
     Write { path: String, content: String, append: Option<bool> }
     Edit { path: String, old_str: String, new_str: String, replace_all: Option<bool> }
     Shell { command: String, #[serde(alias = "timeout")] timeout_secs: Option<f64> }
     Ask { prompt: String }
     AskChoice { prompt: String, options: Vec<String> }
-    Submit { content: String }
+    Document { content: String, prompt: Option<String> }
+    Presentation { title: String, markdown: String }
     Plan { steps: Vec<lev_protocol::PlanStep> }
 }
 
-fn typed<T: DeserializeOwned>(arguments: Value) -> Result<T, String> {
+pub(crate) fn typed<T: DeserializeOwned>(arguments: Value) -> Result<T, String> {
     serde_json::from_value(arguments).map_err(|error| format!("bad arguments: {}", excerpt(&error.to_string(), 300)))
-}
-
-/// The call's arguments, or what to tell the model about them.
-pub fn arguments_of(call: &ToolCall) -> Result<serde_json::Map<String, Value>, String> {
-    let written = || excerpt(&call.arguments, 200);
-    match serde_json::from_str(&call.arguments) {
-        Ok(Value::Object(fields)) => Ok(fields),
-        Ok(_) => Err(format!("the arguments must be a JSON object, and you sent: {}", written())),
-        Err(error) => Err(format!("the arguments are not valid JSON ({error}); you sent: {}", written())),
-    }
 }
 
 impl Invocation {
     pub fn parse(call: &ToolCall) -> Result<Self, String> {
-        let arguments = Value::Object(arguments_of(call)?);
+        let arguments = Value::Object(call.fields()?);
         Ok(match call.tool.as_str() {
             "read_file" => Self::ReadFile(typed(arguments)?),
             "read_files" => Self::ReadFiles(typed(arguments)?),
             "list_dir" => Self::ListDir(typed(arguments)?),
             "grep" => Self::Grep(typed(arguments)?),
             "glob" => Self::Glob(typed(arguments)?),
+            "current_time" => typed(arguments).map(|Nothing {}| Self::Inform(Topic::Time))?,
+            "locale_info" => typed(arguments).map(|Nothing {}| Self::Inform(Topic::Locale))?,
+            "system_info" => typed(arguments).map(|Nothing {}| Self::Inform(Topic::System))?,
+            "environment_info" => typed(arguments).map(|Nothing {}| Self::Inform(Topic::Environment))?,
+            "which_command" => Self::Inform(Topic::Command(typed::<Which>(arguments)?.command)),
             "write_file" => Self::Change(Change::Write(typed(arguments)?)),
             "edit_file" => Self::Change(Change::Edit(typed(arguments)?)),
             "shell" => Self::Shell(typed::<Shell>(arguments)?.checked()?),
@@ -89,7 +90,8 @@ impl Invocation {
             "ask_user_choice" => Self::AskChoice(typed(arguments)?),
             "ask_user_confirm" => Self::AskConfirm(typed(arguments)?),
             "update_plan" => Self::Plan(typed(arguments)?),
-            "submit_output" => Self::Submit(typed(arguments)?),
+            "edit_document" => Self::EditDocument(typed(arguments)?),
+            "present_for_review" => Self::Present(typed(arguments)?),
             other => return Err(lev_blueprint::tools::describe_unknown(other)),
         })
     }
@@ -112,9 +114,13 @@ impl Invocation {
                 one(path, Access::Write)
             }
             Self::Shell(shell) => Ok(crate::shell::analyse(workspace, &shell.command).redirects),
-            Self::AskText(_) | Self::AskChoice(_) | Self::AskConfirm(_) | Self::Submit(_) | Self::Plan(_) => {
-                Ok(Vec::new())
-            }
+            Self::Inform(_) => Ok(Vec::new()),
+            Self::AskText(_)
+            | Self::AskChoice(_)
+            | Self::AskConfirm(_)
+            | Self::EditDocument(_)
+            | Self::Present(_)
+            | Self::Plan(_) => Ok(Vec::new()),
         }
     }
 }

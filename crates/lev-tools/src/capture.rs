@@ -6,6 +6,10 @@ use std::fs::File;
 use std::io::Write;
 use std::path::PathBuf;
 
+use lev_protocol::{CallResult, CallStatus};
+
+use crate::Job;
+
 /// The most of one result that is kept in the run's folder.
 pub(crate) const MAX_KEPT_BYTES: usize = 64 << 20;
 
@@ -21,6 +25,16 @@ pub(crate) struct Capture {
 impl Capture {
     pub fn new(max_bytes: usize, path: PathBuf) -> Self {
         Self { max_bytes, bytes: Vec::new(), total_bytes: 0, path, file: None }
+    }
+
+    /// The job's result, for a text that is already whole.
+    pub async fn result(job: &Job, status: CallStatus, text: String) -> CallResult {
+        let mut capture = Self::new(job.max_result_bytes, job.workspace.result_file(job.clearance.call.id));
+        let cut = tokio::task::spawn_blocking(move || {
+            capture.push(text.as_bytes());
+            CallResult::new(status, capture.finish())
+        });
+        cut.await.unwrap_or_else(|_| CallResult::new(CallStatus::OutcomeUnknown, "the tool broke down"))
     }
 
     pub fn total_bytes(&self) -> usize {

@@ -34,6 +34,7 @@ pub fn definition(tool: &str) -> Option<&'static Definition> {
 
 #[cfg(test)]
 mod tests {
+    use lev_blueprint::tools::{BUILT_IN, SUBMIT_OUTPUT, ToolClass};
     use lev_core::ToolCall;
     use serde_json::{Map, json};
 
@@ -42,11 +43,18 @@ mod tests {
 
     #[test]
     fn every_built_in_tool_takes_the_arguments_that_its_schema_offers() {
-        for (tool, _) in lev_blueprint::tools::BUILT_IN {
-            let schema: Value = serde_json::from_str(definition(tool).unwrap().parameters.get()).unwrap();
+        for (tool, class) in BUILT_IN {
+            let definition = definition(tool).unwrap_or_else(|| panic!("{tool} has no definition"));
+            if *class == ToolClass::Kin || ["context_", "todo_", "runtime_"].iter().any(|it| tool.starts_with(it)) {
+                // The run reads these itself, and the end-to-end tests call each.
+                continue;
+            }
+            let schema: Value = serde_json::from_str(definition.parameters.get()).unwrap();
             let sample = |property: &Value| match property["type"].as_str().unwrap() {
+                "string" if property["enum"].is_array() => property["enum"][0].clone(),
                 "string" => json!("x"),
                 "boolean" => json!(true),
+                "array" if *tool == SUBMIT_OUTPUT => json!([{"name": "x", "path": "x", "type": "text/plain"}]),
                 "array" if property["items"]["type"] == "object" => json!([{"content": "x", "status": "in_progress"}]),
                 "array" => json!(["x"]),
                 _ => json!(1),
@@ -55,7 +63,12 @@ mod tests {
             let all: Map<_, _> = properties.iter().map(|(name, property)| (name.clone(), sample(property))).collect();
             let (id, arguments) = (lev_protocol::CallId(1), Value::Object(all).to_string());
             let call = ToolCall { id, wire_id: String::new(), tool: (*tool).into(), arguments, sealed: None };
-            assert_eq!(Invocation::parse(&call).err(), None, "{tool}");
+            let error = match *tool {
+                SUBMIT_OUTPUT => crate::output::Submission::parse(&call).err(),
+                _ if *class == ToolClass::Web => crate::web::Wanted::parse(&call).err(),
+                _ => Invocation::parse(&call).err(),
+            };
+            assert_eq!(error, None, "{tool}");
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The file and shell tools, and the supervisor that commands run under.
+//! The file, shell, web and script tools, and the supervisor that commands run under.
 //!
 //! A call is first reviewed, which changes nothing, and later run.
 //!
@@ -7,12 +7,20 @@
 mod arguments;
 mod capture;
 mod definitions;
+#[cfg(test)]
+mod fixtures;
+mod information;
 pub mod mcp;
+pub mod output;
 pub mod processes;
 mod read;
+mod schema;
+pub mod script;
 mod search;
 mod shell;
+mod stack;
 pub mod supervisor;
+pub mod web;
 mod workspace;
 mod write;
 
@@ -24,7 +32,6 @@ use lev_protocol::text::{counted, excerpt};
 use lev_protocol::{CallKind, CallPreview, CallResult, CallStatus, Env, InteractionKind, RunId};
 
 use arguments::Invocation;
-pub use arguments::arguments_of;
 use capture::Capture;
 pub use definitions::{Definition, definition};
 pub use shell::Supervisors;
@@ -32,7 +39,6 @@ use workspace::Place;
 pub use workspace::{ClientTools, Workspace};
 
 const MAX_PLAN_STEPS: usize = 100;
-const MAX_OUTPUT_BYTES: usize = 256 << 10;
 
 /// Reads the call's arguments and says what it would do. It blocks on the disk.
 pub fn review(workspace: &Workspace, call: &ToolCall) -> Review {
@@ -42,17 +48,18 @@ pub fn review(workspace: &Workspace, call: &ToolCall) -> Review {
 fn describe(workspace: &Workspace, invocation: Invocation) -> Result<Review, String> {
     let places = invocation.places(workspace)?;
     let shown = places.first().map(|place| workspace.shown(place)).unwrap_or_default();
-    let question = |kind, prompt, options| Ok(Review::Question { kind, prompt, options });
+    let question = |kind, prompt, options| Ok(Review::Question { kind, prompt, options, body: None });
+    let document = |kind, prompt, body| Ok(Review::Question { kind, prompt, options: Vec::new(), body: Some(body) });
     let (mut change, mut shell, mut stamp) = (None, None, None);
     let (kind, title) = match invocation {
         Invocation::AskText(ask) => return question(InteractionKind::FreeText, ask.prompt, Vec::new()),
         Invocation::AskConfirm(ask) => return question(InteractionKind::Confirm, ask.prompt, Vec::new()),
         Invocation::AskChoice(ask) if ask.options.is_empty() => return Err("`options` is empty".into()),
         Invocation::AskChoice(ask) => return question(InteractionKind::MultipleChoice, ask.prompt, ask.options),
-        Invocation::Submit(output) if output.content.len() > MAX_OUTPUT_BYTES => {
-            return Err("the output is over the limit of 256 KiB; put the bulk in a file".into());
+        Invocation::EditDocument(it) => {
+            return document(InteractionKind::EditText, it.prompt.unwrap_or("Edit the text".into()), it.content);
         }
-        Invocation::Submit(output) => return Ok(Review::Output(output.content)),
+        Invocation::Present(it) => return document(InteractionKind::FreeText, it.title, it.markdown),
         Invocation::Plan(plan) if plan.steps.len() > MAX_PLAN_STEPS => {
             return Err(format!("a plan has at most {MAX_PLAN_STEPS} steps"));
         }
@@ -62,6 +69,7 @@ fn describe(workspace: &Workspace, invocation: Invocation) -> Result<Review, Str
         Invocation::ListDir(_) => (CallKind::Read, format!("List {shown}")),
         Invocation::Grep(grep) => (CallKind::Search, format!("Search {shown} for {}", excerpt(&grep.pattern, 80))),
         Invocation::Glob(glob) => (CallKind::Search, format!("Find {} in {shown}", excerpt(&glob.pattern, 80))),
+        Invocation::Inform(topic) => (CallKind::Read, topic.title()),
         Invocation::Change(wanted) => {
             (change, stamp) =
                 write::preview(workspace, &places[0], &wanted).map(|(change, stamp)| (Some(change), stamp))?;
@@ -78,6 +86,7 @@ fn describe(workspace: &Workspace, invocation: Invocation) -> Result<Review, Str
 }
 
 /// A call that may run, and all that it runs with.
+#[derive(Clone)]
 pub struct Job {
     pub run: RunId,
     pub workspace: Workspace,
@@ -137,6 +146,7 @@ fn start(job: Job, stopped: &AtomicBool) -> Result<Started, String> {
         Invocation::ListDir(_) => read::folder(workspace, place(), &mut capture)?,
         Invocation::Grep(grep) => search::grep(workspace, place(), &grep, stopped, &mut capture)?,
         Invocation::Glob(glob) => search::glob(workspace, place(), &glob.pattern, stopped, &mut capture)?,
+        Invocation::Inform(topic) => capture.line(&topic.answer(workspace, &job.env)?),
         Invocation::Change(wanted) => {
             capture.line(&write::apply(workspace, place(), &wanted, job.clearance.stamp.as_deref())?)
         }
@@ -144,7 +154,8 @@ fn start(job: Job, stopped: &AtomicBool) -> Result<Started, String> {
         Invocation::AskText(_)
         | Invocation::AskChoice(_)
         | Invocation::AskConfirm(_)
-        | Invocation::Submit(_)
+        | Invocation::EditDocument(_)
+        | Invocation::Present(_)
         | Invocation::Plan(_) => {
             return Err("this call has nothing to run".into());
         }

@@ -7,6 +7,7 @@ use lev_protocol::text::counted;
 use crate::capture::{Capture, MAX_KEPT_BYTES};
 use crate::workspace::{Place, Workspace};
 
+pub(crate) const EMPTY_FILE: &str = "[the file is empty]";
 const BUFFER_BYTES: usize = 32 << 10;
 
 pub(crate) fn file(
@@ -34,7 +35,7 @@ fn copy_lines(file: impl Read, first: usize, last: usize, capture: &mut Capture)
         return Err(io::Error::other("it is binary, or text in another encoding than UTF-8"));
     }
     if start.is_empty() {
-        capture.push(b"[the file is empty]");
+        capture.push(EMPTY_FILE.as_bytes());
         return Ok(());
     }
     let mark = if start.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 };

@@ -64,7 +64,7 @@ pub(crate) fn preview(
             (Some(old), new, None)
         }
         Change::Write(write) => match replaced(workspace, place)? {
-            old if write.append == Some(true) => (old.clone(), old.unwrap_or_default() + &write.content, None),
+            old if write.append == Some(true) => (old.clone(), old.unwrap_or_default() + write.content.as_str(), None),
             old => {
                 let stamp = stamp(place, old.as_deref());
                 (old, write.content.clone(), Some(stamp))
@@ -117,7 +117,7 @@ pub(crate) fn apply(
             }
             // An append to the file on disk would be lost when the editor saves its buffer.
             match (write.append == Some(true)).then(|| workspace.in_editor(place)).transpose().map_err(failed)? {
-                Some(Some(buffer)) => save(workspace, place, &(buffer + &write.content), false),
+                Some(Some(buffer)) => save(workspace, place, &(buffer + write.content.as_str()), false),
                 appends => save(workspace, place, &write.content, appends.is_some()),
             }
             .map_err(failed)?;

@@ -34,7 +34,7 @@ impl Session {
             )
             .await;
         } else {
-            let saw = self.open.as_ref().map(|open| open.id.clone());
+            let saw = self.question_in_view();
             self.waiting.push_back(Waiting { id, said, saw });
         }
     }
@@ -54,9 +54,8 @@ impl Session {
                 Ok(turn) => self.active = Some(Active { id, turn, cancelled: false }),
                 Err(error) => self.reply(id, Err(wire::from_lev(&error))).await,
             }
-            // The request that holds the run up may have been withdrawn, or put before this prompt was.
-            if self.active.is_some() && self.asked.is_none() {
-                self.ask().await;
+            if self.active.is_some() {
+                self.ask_again().await;
             }
         }
     }
@@ -65,15 +64,17 @@ impl Session {
         self.connect().await?;
         let (run, env) = (self.run.to_string(), Env::capture());
         let Said::Message { mut prompt, inputs } = said else {
-            return self.client.call(Compact { run, env }).await.map(|_| Turn::under_way());
+            self.client.call(Compact { run, env }).await?;
+            self.transcript.awaits_summary = true;
+            return Ok(Turn::under_way());
         };
         let (mut turn, mut is_paused) = (Turn::under_way(), self.status == RunStatus::Paused);
         let is_answer = self.answer_question(saw.as_ref(), &prompt.text).await?;
         if is_answer {
-            // An answer is only text, so its images follow as a message.
-            (self.open, prompt.text) = (None, String::new());
+            // An answer is only text, so its images and inputs follow as a message.
+            prompt.text.clear();
         }
-        if !is_answer || !prompt.is_blank() {
+        if !is_answer || !prompt.is_blank() || !inputs.is_empty() {
             let queued = self.send(prompt, inputs).await?;
             self.warn(queued.warnings).await;
             (turn, is_paused) = (Turn::of(queued.message), queued.status == RunStatus::Paused);

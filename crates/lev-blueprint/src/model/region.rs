@@ -16,7 +16,7 @@ pub const STAGE_INSTRUCTIONS: &str = "stage_instructions";
 pub const TASK: &str = "task";
 
 /// The regions that every stage has, as they are when no one declares them.
-pub(super) static STANDING: LazyLock<[(&str, Region); 4]> = LazyLock::new(|| {
+pub(crate) static STANDING: LazyLock<[(&str, Region); 4]> = LazyLock::new(|| {
     let sized = |kind, percent| Region { kind, budget: Some(Share(percent)), ..Region::default() };
     [
         (CONVERSATION, Region { max_items: Some(usize::MAX), ..sized(RegionKind::SlidingWindow, 100.0) }),
@@ -26,7 +26,7 @@ pub(super) static STANDING: LazyLock<[(&str, Region); 4]> = LazyLock::new(|| {
     ]
 });
 
-pub(super) fn is_standing(name: &str) -> bool {
+pub(crate) fn is_standing(name: &str) -> bool {
     STANDING.iter().any(|(standing, _)| *standing == name)
 }
 
@@ -50,6 +50,7 @@ pub enum RegionKind {
     Hashmap,
     Checklist,
     /// Its script is not run, and it is kept like a pinned region.
+    #[serde(alias = "script")]
     Custom,
 }
 
@@ -162,7 +163,7 @@ impl Region {
     }
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, PartialEq, Deserialize)]
 #[serde(untagged, expecting = "expected an input's name, or a table such as { files = [\"NOTES.md\"] }")]
 pub enum Seed {
     Caller(String),
@@ -175,7 +176,7 @@ pub enum Seed {
     Other(IndexMap<String, IgnoredAny>),
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, PartialEq, Deserialize)]
 #[serde(untagged, deny_unknown_fields)]
 pub enum SeedCall {
     Name(String),

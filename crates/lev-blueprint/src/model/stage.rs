@@ -1,7 +1,7 @@
 //! A stage, and the edges that lead from it.
 
 use indexmap::IndexMap;
-use lev_protocol::OutputSpec;
+use lev_protocol::{McpTool, OutputSpec};
 use serde::Deserialize;
 
 use super::{Region, Sandbox, Share};
@@ -28,6 +28,10 @@ pub struct Stage {
     pub system_prompt: String,
     /// After loading: the built-in tools and scripts under their own names, with those that the mode adds.
     pub available_tools: Vec<String>,
+    /// The MCP servers whose tools are offered. Without the key, and after loading with `@mcp` or `@all`, all are.
+    pub(crate) available_connectors: Option<Vec<String>>,
+    #[serde(skip)]
+    pub(crate) listed_mcp_tools: Vec<String>,
     /// Questions that are offered even under `--yolo`.
     pub required_tools: Vec<String>,
     pub tool_permissions: Policies,
@@ -76,6 +80,13 @@ impl Stage {
 
     pub fn offers(&self, tool: &str) -> bool {
         self.available_tools.iter().any(|offered| offered == tool)
+    }
+
+    /// A stage is offered every server's tools, unless `available_connectors` narrows them to some servers and to the
+    /// tools that `available_tools` names.
+    pub fn offers_mcp_tool(&self, tool: &McpTool) -> bool {
+        self.available_connectors.as_ref().is_none_or(|servers| servers.contains(&tool.server))
+            || self.listed_mcp_tools.contains(&tool.name)
     }
 
     /// The declared edges and their targets, in file order.

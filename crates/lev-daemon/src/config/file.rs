@@ -9,8 +9,12 @@ use lev_blueprint::toml_file::Document;
 use lev_blueprint::tools::{self, Policies};
 use lev_core::{Launch, Settings};
 use lev_models::{Capabilities, CustomProvider, ProviderConfig};
-use lev_protocol::McpServer;
+use lev_protocol::{Env, McpServer};
+use lev_tools::web::{BRAVE_URL, SearchEndpoint, WebConfig};
 use serde::Deserialize;
+
+/// The variable that holds the key for Brave's search, if the config does not.
+pub(crate) const BRAVE_KEY_VARIABLE: &str = "BRAVE_API_KEY";
 
 pub(crate) struct Config {
     pub providers: ProviderConfig,
@@ -20,12 +24,24 @@ pub(crate) struct Config {
     pub mcp_servers: Vec<McpServer>,
     /// Provider keys that tools get all the same.
     pub allow_env_vars: Vec<String>,
+    allow_local_network: bool,
+    web_search: WebSearch,
     /// With the permissions that hold for every agent.
     settings: Settings,
     agent_permissions: BTreeMap<String, Policies>,
 }
 
 impl Config {
+    pub fn web(&self, env: &Env) -> WebConfig {
+        let set = |value: &Option<String>| value.clone().filter(|value| !value.trim().is_empty());
+        let WebSearch { searxng_url, brave_api_key, brave_url } = &self.web_search;
+        let brave = set(brave_api_key).or(env.get(BRAVE_KEY_VARIABLE).map(str::to_owned));
+        let brave =
+            brave.map(|api_key| SearchEndpoint::Brave { url: set(brave_url).unwrap_or(BRAVE_URL.into()), api_key });
+        let search = set(searxng_url).map(|url| SearchEndpoint::SearXNG { url }).or(brave);
+        WebConfig { allow_local_network: self.allow_local_network, search }
+    }
+
     pub fn settings(&self, launch: &Launch) -> Settings {
         let mut settings = self.settings.clone();
         if let Some(specific) = self.agent_permissions.get(&launch.agent) {
@@ -58,6 +74,7 @@ struct File {
     agent_tool_permissions: BTreeMap<String, Policies>,
     safe_commands: SafeCommands,
     security: Security,
+    web_search: WebSearch,
     mcp_servers: Vec<McpServer>,
     update_check: bool,
     title: Title,
@@ -112,6 +129,15 @@ struct SafeCommands {
 struct Security {
     allow_env_vars: Vec<String>,
     allow_blueprint_permissions: bool,
+    allow_local_network: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct WebSearch {
+    searxng_url: Option<String>,
+    brave_api_key: Option<String>,
+    brave_url: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -147,7 +173,9 @@ impl File {
         let per_agent =
             self.agent_tool_permissions.iter().map(|(agent, it)| (vec!["agent_tool_permissions", agent], it));
         for (table, policies) in per_agent.chain([(vec!["tool_permissions"], &self.tool_permissions)]) {
-            let unknown = policies.iter().filter(|(tool, _)| !tools::may_exist(tool));
+            // Any other name may be that of an agent's script.
+            let unknown =
+                policies.iter().filter(|(tool, _)| !tools::may_exist(tool) && tools::slip_for(tool).is_some());
             warnings.extend(
                 unknown.map(|(tool, _)| document.at(&[&table[..], &[tool]].concat(), tools::describe_unknown(tool))),
             );
@@ -193,6 +221,8 @@ impl File {
             limits: self.limits,
             mcp_servers: self.mcp_servers,
             allow_env_vars: self.security.allow_env_vars,
+            allow_local_network: self.security.allow_local_network,
+            web_search: self.web_search,
             settings: Settings {
                 permissions: self.tool_permissions,
                 allow_blueprint_permissions: self.security.allow_blueprint_permissions,

@@ -1,12 +1,20 @@
 //! Requests that only look.
 
-use lev_protocol::{Error, Get, Health, Interaction, List, Page, RELEASE, Requests, RunMeta, RunSummary};
+use std::sync::Arc;
+
+use lev_protocol::{
+    Error, Get, Health, Inspect, Inspection, Interaction, List, Page, RELEASE, Requests, RunMeta, RunSummary,
+};
 
 use crate::world::{World, now_ms};
 
 /// Also puts right any of the run's files that is missing or cut.
 pub(crate) async fn get(world: &World, request: Get) -> Result<RunMeta, Error> {
     world.store.repair(world.find_run(request.run).await?).await
+}
+
+pub(crate) async fn inspect(world: &Arc<World>, request: Inspect) -> Result<Inspection, Error> {
+    Ok(world.load(&world.find_run(request.run).await?).await?.inspect(request.content))
 }
 
 pub(crate) async fn list(world: &World, request: List) -> Result<Page<RunSummary>, Error> {

@@ -6,15 +6,15 @@ use chrono::TimeZone;
 use lev_core::Event;
 use lev_protocol::{
     Answer, Answered, Cancel, Changed, Compact, Configure, Delete, Error, ErrorCode, Health, Message, Options, Pause,
-    Prompt, Queued, RequestId, Respond, Resume, Settlement, only_match,
+    Prompt, Queued, RequestId, Respond, Resume, RunStatus, Settlement, only_match,
 };
 use lev_store::{RequestRecord, Surroundings};
 
 use super::{check_key, query};
 use crate::caller::Caller;
 use crate::driver::Order;
-use crate::opening;
 use crate::world::World;
+use crate::{family, opening};
 
 const LIST_HINT: &str = "`lev respond` lists the requests that are open";
 
@@ -26,22 +26,13 @@ pub(crate) async fn message(world: &Arc<World>, caller: &Caller, request: Messag
         None => Surroundings { env: request.env, mcp_servers: request.mcp_servers },
     };
     let prompt = Prompt { text: request.text, images: request.images };
-    let receipt =
-        world.order(&run_id, Order::Message { key: request.key, prompt, inputs: request.inputs, surroundings }).await?;
+    let message = lev_core::Message { key: request.key, prompt, inputs: request.inputs, deposit: None };
+    let receipt = world.order(&run_id, Order::Message(message, Arc::new(surroundings))).await?;
     Ok(Queued { run_id, message: receipt.message, status: receipt.status, warnings: receipt.warnings })
 }
 
 pub(crate) async fn cancel(world: &Arc<World>, caller: &Caller, request: Cancel) -> Result<Changed, Error> {
-    let changed = change(world, caller, request.run, Order::Cancel).await?;
-    // From the top down, so that no run is left to start another child.
-    let mut parents = vec![changed.run_id.clone()];
-    while let Some(parent) = parents.pop() {
-        for child in world.store.read(move |journal| Ok(journal.children(&parent)?)).await? {
-            world.order(&child, Order::Cancel).await?;
-            parents.push(child);
-        }
-    }
-    Ok(changed)
+    change(world, caller, request.run, Order::Cancel).await
 }
 
 pub(crate) async fn pause(world: &Arc<World>, caller: &Caller, request: Pause) -> Result<Changed, Error> {
@@ -72,6 +63,9 @@ pub(crate) async fn configure(world: &Arc<World>, caller: &Caller, request: Conf
         caller.require_user("change a run's mode or model")?;
         world.order(&run_id, Order::Configure { mode, model, env: env.clone() }).await?;
     }
+    if mode.is_some() {
+        family::order_tree(world, &run_id, Order::Configure { mode, model: None, env: env.clone() }).await?;
+    }
     let run = world.load(&run_id).await?;
     let model = match run.model() {
         Some(model) => Some(model.name()),
@@ -90,7 +84,10 @@ pub(crate) async fn configure(world: &Arc<World>, caller: &Caller, request: Conf
 async fn change(world: &Arc<World>, caller: &Caller, run: String, order: Order) -> Result<Changed, Error> {
     let run_id = world.find_run(run).await?;
     caller.require_authority(world, &run_id).await?;
-    let receipt = world.order(&run_id, order).await?;
+    let receipt = match order {
+        Order::Cancel | Order::Pause | Order::Resume { .. } => family::order_tree(world, &run_id, order).await?,
+        _ => world.order(&run_id, order).await?,
+    };
     Ok(Changed { run_id, status: receipt.status, changed: receipt.changed })
 }
 
@@ -119,6 +116,11 @@ pub(crate) async fn respond(
         let (request, by) = (request_id.clone(), client.to_owned());
         match world.order(&found.run, Order::Answer { key: key.clone(), request, answer: answer.clone(), by }).await {
             Err(error) if error.code == ErrorCode::AlreadyAnswered => found = record(world, &request_id).await?,
+            // The answer has stopped the run at a checkpoint.
+            Ok(receipt) if receipt.status == RunStatus::Cancelled => {
+                family::order_tree(world, &found.run, Order::Cancel).await?;
+                return Ok(Answered { request_id, run_id: found.run });
+            }
             outcome => return outcome.map(|_| Answered { request_id, run_id: found.run }),
         }
     }

@@ -1,0 +1,90 @@
+//! Prints or copies the files that came with an output.
+//!
+//! Invariant: a copy lands directly in the chosen folder, and replaces nothing.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::IsTerminal;
+use std::path::Path;
+
+use lev_client::files;
+use lev_protocol::{Artifact, Error, ErrorCode};
+
+use crate::commands::usage;
+use crate::terminal;
+
+const MAX_NAME_BYTES: usize = 200;
+
+/// The one called `name`, or all.
+pub fn select<'a>(all: &'a [Artifact], name: Option<&str>) -> Result<Vec<&'a Artifact>, Error> {
+    let chosen: Vec<_> = all.iter().filter(|artifact| name.is_none_or(|name| artifact.name == name)).collect();
+    match name {
+        _ if !chosen.is_empty() => Ok(chosen),
+        Some(name) if !all.is_empty() => {
+            let error = Error::new(ErrorCode::NotFound, format!("the result has no artifact `{name}`"));
+            Err(error.with_hint(format!("it has {}", names(all))))
+        }
+        _ => Err(Error::new(ErrorCode::NotFound, "the result has no artifacts").with_hint("leave out the flag")),
+    }
+}
+
+pub fn names(artifacts: &[Artifact]) -> String {
+    artifacts.iter().map(|artifact| artifact.name.as_str()).collect::<Vec<_>>().join(", ")
+}
+
+fn lost(artifact: &Artifact, error: &std::io::Error) -> Error {
+    files::unreadable(&artifact.path, error).with_hint("the run's folder held the only copy that lev kept")
+}
+
+pub fn print(artifact: &Artifact) -> Result<(), Error> {
+    let bytes = std::fs::read(&artifact.path).map_err(|error| lost(artifact, &error))?;
+    match std::str::from_utf8(&bytes) {
+        _ if !std::io::stdout().is_terminal() => terminal::write_raw(&bytes),
+        Ok(text) => terminal::document(text),
+        Err(_) => {
+            let error = usage(format!("`{}` is {}, not text", artifact.name, artifact.mime_type));
+            return Err(error.with_hint("redirect the output, or add --out DIR"));
+        }
+    }
+    Ok(())
+}
+
+pub fn copy(artifacts: &[&Artifact], folder: &Path) -> Result<(), Error> {
+    let mut taken = HashSet::new();
+    let targets: Vec<_> = artifacts.iter().map(|artifact| folder.join(file_name(artifact, &mut taken))).collect();
+    if let Some(target) = targets.iter().find(|target| target.symlink_metadata().is_ok()) {
+        let error = Error::new(ErrorCode::WrongState, format!("{} exists, so nothing was written", target.display()));
+        return Err(error.with_hint("remove it, or choose another folder"));
+    }
+    let failed =
+        |path: &Path, error| Error::new(ErrorCode::Storage, format!("cannot write {}: {error}", path.display()));
+    std::fs::create_dir_all(folder).map_err(|error| failed(folder, error))?;
+    for (artifact, target) in artifacts.iter().zip(&targets) {
+        let mut source = File::open(&artifact.path).map_err(|error| lost(artifact, &error))?;
+        let mut copy = File::create_new(target).map_err(|error| failed(target, error))?;
+        if let Err(error) = std::io::copy(&mut source, &mut copy) {
+            let _ = std::fs::remove_file(target);
+            return Err(failed(target, error));
+        }
+        terminal::line(&target.display().to_string());
+    }
+    Ok(())
+}
+
+/// The model chose the name, so it is kept from being a path, a hidden file or a flag.
+fn file_name(artifact: &Artifact, taken: &mut HashSet<String>) -> String {
+    let mut name = artifact.name.clone();
+    if let Some(extension) = artifact.path.extension().filter(|_| Path::new(&name).extension().is_none()) {
+        name = format!("{name}.{}", extension.to_string_lossy());
+    }
+    let name = name.replace(|c: char| !c.is_alphanumeric() && !".-_ ".contains(c), "_");
+    let name = &name[name.ceil_char_boundary(name.len().saturating_sub(MAX_NAME_BYTES))..];
+    let name =
+        Some(name.trim_start_matches(['.', '-', '_', ' '])).filter(|name| !name.is_empty()).unwrap_or("artifact");
+    let (mut unique, mut number) = (name.to_owned(), 1);
+    while !taken.insert(unique.to_lowercase()) {
+        number += 1;
+        unique = format!("{number}-{name}");
+    }
+    unique
+}

@@ -1,0 +1,200 @@
+//! Values that do not fit their keys, keys that the model has no place for, and restrictions that lev cannot keep.
+
+use lev_protocol::{ArtifactSpec, McpServer, OutputSpec};
+use serde::de::{self, DeserializeOwned, Visitor};
+
+use super::{Checker, Path};
+use crate::finding::{choose_from, did_you_mean};
+use crate::toml_file::Fault;
+use crate::*;
+
+/// A kind of table. Each has its own keys.
+struct Table {
+    /// The keys that lev reads.
+    known: &'static [&'static str],
+    /// The keys of the format that it does not, each with what happens instead.
+    unimplemented: &'static [(&'static str, &'static str)],
+    /// Whether the format makes any other key an error.
+    is_strict: bool,
+}
+
+const NO_HINT: &str = "no such hint is added to the prompt";
+const NO_MEDIA_CHECK: &str = "media types are not checked";
+
+const TOP_LEVEL: &[(&str, &str)] = &[
+    ("transforms", "no region is mapped from one agent to another"),
+    ("dependencies", "nothing is checked or installed before the run"),
+    ("mime_types", "a file's type comes from its extension"),
+    ("read_paths", "the agent gains no path outside the workdir"),
+    ("safe_commands", "only the user's config can list safe commands"),
+];
+const AGENT: &[(&str, &str)] =
+    &[("batch_tool_hint", NO_HINT), ("shell_hint", NO_HINT), ("tool_rescan", "scripts are read once, at spawn")];
+const STAGE: &[(&str, &str)] = &[
+    ("batch_tool_hint", NO_HINT),
+    ("shell_hint", NO_HINT),
+    ("hooks", "the hooks are not run"),
+    ("input", NO_MEDIA_CHECK),
+    ("tool_accepts", NO_MEDIA_CHECK),
+    ("output_routing", "media that the model makes is not kept"),
+];
+const REGION: &[(&str, &str)] =
+    &[("accepts", NO_MEDIA_CHECK), ("script", "the script is not run"), ("pinned", "only `kind` pins a region")];
+const CONTEXT: &[(&str, &str)] = &[("file_tracking", "files that were read are not kept up to date in a region")];
+const OUTPUT: &[(&str, &str)] = &[("validator", "only `format` and `schema` check the output")];
+
+impl Table {
+    fn of<T: DeserializeOwned>(unimplemented: &'static [(&'static str, &'static str)]) -> Self {
+        let mut known: &'static [&'static str] = &[];
+        // It fails on purpose, once it has been told the names.
+        let _ = T::deserialize(FieldNames(&mut known));
+        Self { known, unimplemented, is_strict: false }
+    }
+
+    fn strict(self) -> Self {
+        Self { is_strict: true, ..self }
+    }
+
+    fn at(path: &Path<'_>) -> Self {
+        match path {
+            [] => Self::of::<Blueprint>(TOP_LEVEL),
+            ["agent"] => Self::of::<Agent>(AGENT),
+            ["compaction"] => Self::of::<Compaction>(&[]),
+            ["context"] => Self::of::<Context>(CONTEXT),
+            ["security"] => Self::of::<Security>(&[]),
+            ["mcp_servers", _] => Self::of::<McpServer>(&[]),
+            ["context", "regions", _] | ["stages", _, "context", "regions", _] => Self::of::<Region>(REGION),
+            ["stages", _] => Self::of::<Stage>(STAGE).strict(),
+            ["stages", _, "context"] => Self::of::<StageContext>(&[]).strict(),
+            ["stages", _, "tool_routing"] => Self::of::<ToolRouting>(&[]).strict(),
+            ["stages", _, "transitions", _] => Self::of::<Edge>(&[]).strict(),
+            ["stages", _, "transitions", _, "gate"] => Self::of::<Gate>(&[]).strict(),
+            ["stages", _, "interaction_points", _] => Self::of::<InteractionPoint>(&[]),
+            [.., "require_region_entries"] => Self::of::<RegionEntries>(&[]),
+            [.., "transform_config"] => Self::of::<TransformConfig>(&[]),
+            [.., "model"] => Self::of::<ModelTable>(&[]),
+            [.., "nudge"] => Self::of::<Nudge>(&[]),
+            [.., "output"] => Self::of::<OutputSpec>(OUTPUT),
+            [.., "artifacts", _] => Self::of::<ArtifactSpec>(&[]),
+            [.., "sandbox"] => Self::of::<Sandbox>(&[]),
+            _ => Self { known: &[], unimplemented: &[], is_strict: false },
+        }
+    }
+}
+
+impl Checker<'_> {
+    /// The blueprint as written, if every value fits its key.
+    pub fn decode(&mut self) -> Option<Blueprint> {
+        let (decoded, faults) = self.document.decode_past_faults::<Blueprint>();
+        for fault in &faults {
+            self.bad_value(fault);
+        }
+        let (blueprint, unknown) = decoded?;
+        for key in &unknown {
+            self.unread_key(&key.iter().map(String::as_str).collect::<Vec<_>>());
+        }
+        faults.is_empty().then_some(blueprint)
+    }
+
+    fn bad_value(&mut self, fault: &Fault) {
+        let key: Vec<_> = fault.key.iter().map(String::as_str).collect();
+        let name = key.last().unwrap_or(&"blueprint");
+        let variant = fault.message.strip_prefix("unknown variant `").and_then(|rest| rest.rsplit_once("`, expected"));
+        let finding = match variant {
+            Some((written, expected)) => Finding::error(Code::BadValue, format!("`{name}` cannot be `{written}`"))
+                .with_fix(choose_from(written, expected.split('`').skip(1).step_by(2))),
+            None => Finding::error(Code::BadValue, format!("bad `{name}`: {}", in_plain_words(&fault.message))),
+        };
+        self.report_at(Some(fault.line), &key, finding);
+    }
+
+    fn unread_key(&mut self, key: &Path<'_>) {
+        let Some((name, path)) = key.split_last() else { return };
+        let table = Table::at(path);
+        if path == ["repetition_detection"] {
+            self.not_implemented(key, "repeated calls are not detected");
+        } else if let Some((_, outcome)) = table.unimplemented.iter().find(|(known, _)| known == name) {
+            self.not_implemented(key, outcome);
+        } else {
+            let names = table.known.iter().copied().chain(table.unimplemented.iter().map(|(name, _)| *name));
+            self.unknown_key(key, names, table.is_strict);
+        }
+    }
+
+    pub(super) fn unknown_key<'n>(&mut self, key: &Path<'_>, names: impl IntoIterator<Item = &'n str>, is_error: bool) {
+        let dotted = key.join(".");
+        let finding = match is_error {
+            true => Finding::error(Code::UnknownKey, format!("unknown key `{dotted}`")),
+            false => Finding::warning(Code::UnknownKey, format!("unknown key `{dotted}` has no effect")),
+        };
+        let fix = key.last().and_then(|name| did_you_mean(name, names));
+        self.report(key, finding.with_fix(fix.unwrap_or_else(|| "remove it, or move it to its own table".into())));
+    }
+
+    fn not_enforced(&mut self, key: &Path<'_>) {
+        let finding = Finding::error(Code::NotEnforced, format!("lev cannot enforce `{}`", key.join(".")));
+        self.report(key, finding.with_fix("remove it to run without that protection"));
+    }
+
+    pub(super) fn restrictions(&mut self, blueprint: &Blueprint) {
+        if blueprint.security.taint_tracking {
+            self.not_enforced(&["security", "taint_tracking"]);
+        }
+        let stages = blueprint.stages.iter().map(|(name, stage)| (vec!["stages", name, "sandbox"], &stage.sandbox));
+        for (key, sandbox) in [(vec!["sandbox"], &blueprint.sandbox)].into_iter().chain(stages) {
+            match sandbox.as_ref().map(Sandbox::kind) {
+                Some(SandboxKind::Container) => self.not_enforced(&key),
+                // `Blueprint::wants_sandbox` describes this one, and no run is confined by it.
+                Some(SandboxKind::Namespace) => self.not_enforced(&key),
+                Some(SandboxKind::None) => self.misplaced(&key, &["image", "mounts", "network"], "there is no sandbox"),
+                None => {}
+            }
+        }
+        if blueprint.repetition_detection.enabled {
+            self.not_implemented(&["repetition_detection"], "repeated calls are not detected");
+        }
+    }
+}
+
+/// serde speaks of Rust's types, and the author wrote TOML.
+fn in_plain_words(message: &str) -> String {
+    let Some((found, expected)) = message.rsplit_once(", expected ") else { return message.to_owned() };
+    let expected = match expected {
+        "u32" | "u64" | "usize" => "a count of 0 or more",
+        "f64" => "a number",
+        "a sequence" => "a list",
+        table if table == "a map" || table.starts_with("struct ") => "a table",
+        other => other,
+    };
+    let found = found.replace("invalid type:", "found").replace("invalid value:", "found");
+    format!(
+        "{}, expected {expected}",
+        found.replace("found sequence", "found a list").replace("found map", "found a table")
+    )
+}
+
+/// Learns a struct's keys from its `Deserialize`, so that no second list of them can fall behind.
+struct FieldNames<'a>(&'a mut &'static [&'static str]);
+
+impl<'de> de::Deserializer<'de> for FieldNames<'_> {
+    type Error = de::value::Error;
+
+    fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Self::Error> {
+        Err(de::Error::custom("only the names are wanted"))
+    }
+
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        _: &'static str,
+        fields: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Self::Error> {
+        *self.0 = fields;
+        self.deserialize_any(visitor)
+    }
+
+    serde::forward_to_deserialize_any! {
+        bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char str string bytes byte_buf option unit unit_struct
+        newtype_struct seq tuple tuple_struct map enum identifier ignored_any
+    }
+}

@@ -1,0 +1,64 @@
+//! The checks that need more than the blueprint's own files: a compiler, or the other agents on this machine.
+
+use super::{Checker, join};
+use crate::finding::did_you_mean;
+use crate::locate::best_match;
+use crate::{Blueprint, Code, Finding, Installed, Script, Severity};
+
+/// What the caller lends to [`examine_with`](crate::examine_with).
+pub struct Probes<'a> {
+    /// Compiles a script. Its error starts with the file and line.
+    pub script: fn(&Script) -> Result<(), String>,
+    /// Compiles a JSON Schema.
+    pub schema: fn(&serde_json::Value) -> Result<(), String>,
+    /// The agents that a fan-out can start.
+    pub agents: &'a [Installed],
+}
+
+impl Probes<'_> {
+    /// A script that nothing uses harms no run, so its fault is only a warning.
+    pub(crate) fn script_findings(&self, blueprint: &Blueprint) -> Vec<Finding> {
+        let finding = |script: &Script| {
+            let severity = if blueprint.uses(&script.name) { Severity::Error } else { Severity::Warning };
+            Some(Finding { severity, ..Finding::error(Code::BadScript, (self.script)(script).err()?) })
+        };
+        blueprint.scripts.iter().filter_map(finding).collect()
+    }
+}
+
+impl Checker<'_> {
+    /// `blueprint` has been normalised.
+    pub fn probe(&mut self, blueprint: &Blueprint, probes: &Probes<'_>) {
+        let stages = blueprint.stages.iter().map(|(name, stage)| (vec!["stages", name], &stage.output));
+        for (table, output) in [(vec!["agent"], &blueprint.agent.output)].into_iter().chain(stages) {
+            if let Some(Err(why)) = output.schema.as_ref().map(probes.schema) {
+                let fix = "write a JSON Schema that refers to nothing outside itself";
+                self.report(&join(&table, &["output", "schema"]), Finding::error(Code::BadSchema, why).with_fix(fix));
+            }
+        }
+        for (name, stage) in &blueprint.stages {
+            if let Some(worker) = &stage.worker_agent {
+                self.worker_agent(name, worker, probes.agents);
+            }
+            if let Some(query) = stage.worker_query.as_ref().filter(|it| best_match(it, probes.agents).is_none()) {
+                let message = format!("no agent here has `{query}` in its name or description");
+                let finding = Finding::warning(Code::UnknownAgent, message).with_fix("install one with `lev add`");
+                self.report(&["stages", name, "worker_query"], finding);
+            }
+        }
+    }
+
+    /// It only warns, because the worker may be installed later, or on the machine that runs the blueprint.
+    fn worker_agent(&mut self, stage: &str, worker: &str, agents: &[Installed]) {
+        let (message, fix) = match agents.iter().find(|agent| agent.name == worker) {
+            Some(Installed { error: None, .. }) => return,
+            Some(_) => (format!("the agent `{worker}` does not load"), format!("`lev validate {worker}` says why")),
+            None => {
+                let nearest = did_you_mean(worker, agents.iter().map(|agent| agent.name.as_str()));
+                let fix = nearest.unwrap_or_else(|| "install it with `lev add`".into());
+                (format!("no agent called `{worker}` is installed"), fix)
+            }
+        };
+        self.report(&["stages", stage, "worker_agent"], Finding::warning(Code::UnknownAgent, message).with_fix(fix));
+    }
+}

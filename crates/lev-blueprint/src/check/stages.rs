@@ -1,0 +1,117 @@
+//! A stage's mode and the keys that go with it, its models and its output.
+
+use lev_protocol::OutputSpec;
+
+use super::{Checker, Path, Subject, join};
+use crate::finding::choose_from;
+use crate::{Code, Finding, InteractionPoint, Mode, Severity, Style};
+
+const FAN_OUT_KEYS: [&str; 10] = [
+    "worker_stage",
+    "worker_agent",
+    "worker_query",
+    "split_prompt",
+    "merge_stage",
+    "results_region",
+    "max_workers",
+    "max_items",
+    "max_attempts",
+    "on_worker_failure",
+];
+
+impl Checker<'_> {
+    pub(super) fn stage(&mut self, subject: &Subject<'_>) {
+        let (stage, key) = (subject.stage, subject.key(&[]));
+        self.models(subject);
+        self.output(&subject.key(&["output"]), &stage.output);
+        if stage.mode == Mode::FanOut {
+            self.fan_out(subject);
+        } else {
+            self.misplaced(&key, &FAN_OUT_KEYS, "only `mode = \"fan_out\"` reads it");
+        }
+        if stage.mode == Mode::InteractivePoints {
+            for (index, point) in stage.interaction_points.iter().enumerate() {
+                self.interaction_point(&subject.key(&["interaction_points", &index.to_string()]), point);
+            }
+        } else {
+            self.misplaced(&key, &["interaction_points"], "only `mode = \"interactive_points\"` reads it");
+        }
+    }
+
+    fn fan_out(&mut self, subject: &Subject<'_>) {
+        let stage = subject.stage;
+        let sources = [&stage.worker_stage, &stage.worker_agent, &stage.worker_query].into_iter().flatten().count();
+        if sources != 1 {
+            let message = format!("fan-out stage `{}` has {sources} sources of workers", subject.name);
+            let fix = "set exactly one of `worker_stage`, `worker_agent` and `worker_query`";
+            self.report(&subject.key(&["mode"]), Finding::error(Code::WorkerSource, message).with_fix(fix));
+        }
+        if let Some(name) = &stage.worker_stage {
+            let key = subject.key(&["worker_stage"]);
+            if self.expect_stage(subject.blueprint, &key, name).is_some_and(|worker| !worker.allow_as_worker) {
+                let finding = Finding::error(Code::WorkerSource, format!("stage `{name}` may not run as a worker"));
+                self.report(&key, finding.with_fix("give that stage `allow_as_worker = true`"));
+            }
+        }
+        if let Some(name) = &stage.merge_stage {
+            self.expect_stage(subject.blueprint, &subject.key(&["merge_stage"]), name);
+        }
+        if let Some(region) = &stage.results_region {
+            self.expect_region(Severity::Error, &subject.key(&["results_region"]), region);
+        }
+    }
+
+    fn interaction_point(&mut self, key: &Path<'_>, point: &InteractionPoint) {
+        if let Some(region) = &point.document_region {
+            self.expect_region(Severity::Error, &join(key, &["document_region"]), region);
+        }
+        match point.style {
+            Style::FreeText | Style::Confirm => {}
+            Style::MultipleChoice if point.options.is_empty() => {
+                let finding =
+                    Finding::warning(Code::NoOptions, "the point has nothing to choose from, so it takes free text");
+                self.report(&join(key, &["style"]), finding.with_fix("list the answers in `options`"));
+            }
+            Style::MultipleChoice => {
+                let aborts = point.abort_options.iter().map(|answer| ("abort_options", answer));
+                let edits = point.edit_options.iter().map(|answer| ("edit_options", answer));
+                let directives = point.directives.keys().map(|answer| ("directives", answer));
+                for (list, answer) in
+                    aborts.chain(edits).chain(directives).filter(|(_, it)| !point.options.contains(it))
+                {
+                    let message = format!("`{answer}` in `{list}` has no effect: it is not one of the options");
+                    let fix = choose_from(answer, point.options.iter().map(String::as_str));
+                    self.report(&join(key, &[list, answer]), Finding::warning(Code::NoEffect, message).with_fix(fix));
+                }
+            }
+        }
+    }
+
+    fn models(&mut self, subject: &Subject<'_>) {
+        let (table, key, document) = (&subject.stage.model, subject.key(&["model"]), self.document);
+        if table.model.is_none() {
+            self.misplaced(&key, &["provider"], "it needs a `model` beside it");
+        }
+        for (list, entries) in [("models", &table.models), ("fallbacks", &table.fallbacks)] {
+            for index in (0..entries.len()).map(|index| index.to_string()) {
+                let (entry, known) = (join(&key, &[list, &index]), ["provider", "model"]);
+                for written in document.keys(&entry).into_iter().filter(|written| !known.contains(written)) {
+                    self.unknown_key(&join(&entry, &[written]), known, false);
+                }
+            }
+        }
+        let budget_of = |region: &str| subject.sees(region).then_some(1 << 20);
+        if table.max_output_tokens(1 << 20, budget_of).is_none() {
+            let why = "write a count above 0, \"40%\", or \"40% of <a region that the stage sees>\"";
+            self.misplaced(&join(&key, &["parameters"]), &["max_output_tokens"], why);
+        }
+    }
+
+    pub(super) fn output(&mut self, key: &Path<'_>, output: &OutputSpec) {
+        let Some(serde_json::Value::String(text)) = &output.schema else { return };
+        if let Err(error) = serde_json::from_str::<serde_json::Value>(text) {
+            let finding = Finding::error(Code::BadSchema, format!("the output's `schema` is not JSON: {error}"));
+            self.report(&join(key, &["schema"]), finding.with_fix("write a JSON Schema, as a table or as JSON text"));
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! The names of tools, wherever they stand. One that does not exist is a warning: it may be a script that another
+//! machine has.
+
+use super::{Checker, Path, Subject, join};
+use crate::finding::did_you_mean;
+use crate::normalise::GROUPS;
+use crate::tools::{self, BUILT_IN, Policies};
+use crate::{Blueprint, Code, Finding};
+
+const UNIMPLEMENTED: [&str; 2] = ["install_self_tool", "install_global_tool"];
+
+impl Checker<'_> {
+    pub(super) fn stage_tools(&mut self, subject: &Subject<'_>) {
+        let Subject { blueprint, stage, .. } = subject;
+        for tool in stage.available_tools.iter().filter(|tool| !GROUPS.contains(&tool.as_str())) {
+            self.expect_tool(blueprint, &subject.key(&["available_tools", tool]), tool);
+        }
+        for tool in &stage.required_tools {
+            let key = subject.key(&["required_tools", tool]);
+            if self.expect_tool(blueprint, &key, tool) && !subject.offered.contains(tools::canonical(tool)) {
+                self.no_effect(&key, "the tool is not in `available_tools`");
+            }
+        }
+        self.policies(blueprint, &subject.key(&["tool_permissions"]), &stage.tool_permissions);
+        let Some(routing) = &stage.tool_routing else { return };
+        let overrides = routing.overrides.keys().map(|tool| ("overrides", tool));
+        let limits = routing.max_result_tokens_per_tool.keys().map(|tool| ("max_result_tokens_per_tool", tool));
+        for (table, tool) in overrides.chain(limits) {
+            self.expect_tool(blueprint, &subject.key(&["tool_routing", table, tool]), tool);
+        }
+    }
+
+    pub(super) fn policies(&mut self, blueprint: &Blueprint, table: &Path<'_>, policies: &Policies) {
+        for (tool, _) in policies.iter() {
+            self.expect_tool(blueprint, &join(table, &[tool]), tool);
+        }
+    }
+
+    /// Whether the tool may exist.
+    pub(super) fn expect_tool(&mut self, blueprint: &Blueprint, key: &Path<'_>, tool: &str) -> bool {
+        if tools::may_exist(tools::canonical(tool)) || blueprint.script(tool).is_some() {
+            return true;
+        }
+        let finding = if UNIMPLEMENTED.contains(&tool) {
+            Finding::warning(
+                Code::NotImplemented,
+                format!("lev does not implement the tool `{tool}`: it is not offered"),
+            )
+        } else {
+            let scripts = blueprint.scripts.iter().map(|script| script.name.as_str());
+            let groups = GROUPS.into_iter().filter(|_| key.contains(&"available_tools"));
+            let fix = did_you_mean(tool, BUILT_IN.iter().map(|(name, _)| *name).chain(scripts).chain(groups));
+            let fix = fix.unwrap_or_else(|| "remove it, or add a script of that name to `tools/`".into());
+            Finding::warning(Code::UnknownTool, format!("there is no tool `{tool}`")).with_fix(fix)
+        };
+        self.report(key, finding);
+        false
+    }
+}

@@ -1,0 +1,410 @@
+//! How each event changes a run.
+
+use lev_blueprint::tools::ToolClass;
+use lev_blueprint::{CONVERSATION, Condition, FINAL_OUTPUT};
+use lev_protocol::text::excerpt;
+use lev_protocol::{
+    Answer, CallId, CallStatus, EndReason, InteractionKind, MessageId, Prompt, RunMode, RunStatus, Scope, Settlement,
+};
+
+use crate::children::{Crew, Purpose};
+use crate::regions::Origin;
+use crate::stage_end::Objection;
+use crate::state::{Ending, Gauge, Hold, Pending, Phase, Progress, Retry, Routing, Turn, Visit};
+use crate::{Entry, Event, Exchange, ModelChoice, Reply, Run, Settings, Stop, ToolCall};
+
+/// `flags.modified_files` is rewritten with every commit, so it lists no more than this.
+const MAX_MODIFIED_FILES: usize = 200;
+const MAX_PATH_STEPS: usize = 1000;
+/// How much of a routed result stays in the conversation.
+const PREVIEW_CHARS: usize = 160;
+
+const READY: Phase = Phase::Ready { retry: None };
+
+impl Run {
+    pub fn apply(&mut self, event: &Event, at_ms: i64) {
+        if self.announced.0 == RunStatus::Running {
+            self.visit.worked_ms += (at_ms - self.updated_at_ms).max(0);
+        }
+        self.updated_at_ms = at_ms;
+        self.outputs.apply(event, at_ms);
+        match event {
+            Event::Spawned(launch) => {
+                self.launch = (**launch).clone();
+                self.started_at_ms = at_ms;
+                self.mode = if launch.yolo { RunMode::Yolo } else { RunMode::Ask };
+                self.refusals.extend(launch.refusals.iter().cloned());
+            }
+            Event::RegionSeeded { region, text } => self.seed(region, text),
+            Event::RegionWritten { region, key, text, replaces } => self.write(region, key.as_ref(), text, *replaces),
+            Event::RegionDeposited { region, text } => self.add_item(region, None, text.clone(), Origin::Received),
+            Event::RegionTrimmed { region, dropped } => {
+                self.regions.remove(region, |item| dropped.contains(&item.id));
+                self.conversation.drop_signatures();
+            }
+            Event::RegionCleared { region } => self.clear(region),
+            Event::ItemCut { region, item, max_bytes } => {
+                if let Some(item) = self.regions.item_mut(region, |it| it.id == *item) {
+                    crate::fit::cut(&mut item.text, *max_bytes);
+                }
+                self.conversation.drop_signatures();
+            }
+            Event::ItemMarked { region, item, note } => {
+                match (self.regions.item_mut(region, |it| it.id == *item), note) {
+                    (Some(item), Some(note)) => item.text.extend(["\n  note: ", note]),
+                    (Some(item), None) => item.done = true,
+                    (None, _) => {}
+                }
+                self.touch(region);
+            }
+            Event::ResultRouted { call, region, key } => self.route_result(*call, region, key.clone()),
+            Event::StageEntered { index, .. } => self.enter(*index),
+            Event::StageCapped => {
+                (self.visit.is_capped, self.flags.max_iterations_hit) = (true, true);
+                self.phase = Phase::Replied(Stop::Finished);
+            }
+            Event::StageConcluded => self.phase = Phase::Replied(Stop::Finished),
+            Event::Waived { objection, regions } => self.waive(*objection, regions),
+            Event::CheckpointsMoved(checkpoints) => self.visit.checkpoints = *checkpoints,
+            Event::DocumentEdited { text } => self.visit.document.clone_from(text),
+            Event::RoutingBegun { roomy } => {
+                (self.visit.routing, self.phase) = (Some(Routing { roomy: *roomy }), READY)
+            }
+            Event::RouteAnswered { to, .. } => {
+                (self.visit.routing, self.visit.route) = (None, Some(to.clone()));
+                (self.routes, self.turn.failures) = (self.routes + 1, 0);
+                self.phase = Phase::Replied(Stop::Finished);
+            }
+            Event::StageLeft(departure) => {
+                self.turn.failed_stages += usize::from(departure.condition != Condition::Always);
+                (self.visit.routing, self.turn.failures) = (None, 0);
+                (self.departure, self.phase) = (Some((**departure).clone()), READY);
+            }
+            Event::ModelsPlanned(plan) => self.plan = (**plan).clone(),
+            Event::ModelChosen(model) => {
+                self.model = Some(model.clone());
+                self.gauge = Gauge::default();
+            }
+            Event::FailedOver => (self.visit.failovers, self.turn.failures) = (self.visit.failovers + 1, 0),
+            Event::TurnStarted(settings) => self.start_turn(settings),
+            Event::MessageQueued { message, key, prompt } => self.queue(*message, key.as_ref(), prompt),
+            Event::MessageDelivered { .. } => {
+                if let Some((_, prompt)) = self.inbox.pop_front() {
+                    self.add_prompt(Entry::User(prompt));
+                }
+            }
+            Event::Reminded { text, objection } => {
+                *self.visit.objections.entry(*objection).or_default() += 1;
+                if *objection == Objection::User {
+                    (self.visit.iterations, self.visit.is_capped) = (0, false);
+                }
+                self.add_prompt(Entry::Note(text.clone()));
+            }
+            Event::Noted { text } => self.conversation.push(Entry::Note(text.clone())),
+            Event::ContextTrimmed { dropped } => {
+                self.drop_entries(dropped);
+                self.conversation.has_gap = true;
+            }
+            Event::ResultsCut { max_bytes } => self.conversation.cut_results(*max_bytes),
+            Event::WindowNarrowed { estimate_tokens } => self.gauge.narrowed_tokens = Some(*estimate_tokens),
+            Event::ReasoningDropped => self.conversation.drop_signatures(),
+            Event::ReplyStarted { message, attempt, estimate_tokens, tool_bytes } => {
+                self.messages = self.messages.max(message.0);
+                if self.summary.is_none() {
+                    (self.gauge.last_estimate_tokens, self.gauge.tool_bytes) = (*estimate_tokens, *tool_bytes);
+                    self.author = self.model.as_ref().map(ModelChoice::name).unwrap_or_default();
+                }
+                self.phase = Phase::Calling { message: *message, attempt: *attempt };
+            }
+            Event::ReplyAbandoned { message, attempt, retry_at_ms, counted, .. } => {
+                self.turn.failures += u32::from(*counted);
+                let retry = Retry { message: *message, attempt: attempt + 1, at_ms: retry_at_ms.unwrap_or(0) };
+                self.phase = Phase::Ready { retry: Some(retry) };
+            }
+            Event::ReplyReceived { reply, .. } => self.add_reply(reply),
+            Event::TokensUsed { call, total } => {
+                self.usage = *total;
+                let totals = &mut self.totals[self.stage_index];
+                totals.usage = totals.usage + *call;
+                if self.summary.is_none() {
+                    let estimate = self.gauge.last_estimate_tokens.max(1);
+                    self.gauge.per_mille = call.prompt_tokens.saturating_mul(1000) / estimate;
+                }
+            }
+            Event::CallProposed { call, preview, cleared, stamp, .. } => {
+                if let Some(pending) = self.pending_mut(*call) {
+                    pending.paths.clone_from(&preview.paths);
+                    pending.stamp.clone_from(stamp);
+                    pending.progress = if *cleared { Progress::Cleared } else { Progress::Unreviewed };
+                }
+            }
+            Event::CallStarted { call, .. } => self.set_progress(*call, Progress::Started),
+            Event::CallInterrupted { call } => self.set_progress(*call, Progress::Cleared),
+            Event::CallFinished { call, result, .. } => {
+                if let Some((_, place)) = self.conversation.result_mut(*call) {
+                    *place = Some(result.clone());
+                }
+                self.finish_call(*call, result.status);
+            }
+            Event::RequestOpened(request) if request.is_checkpoint() => self.phase = Phase::Checkpoint(request.clone()),
+            Event::RequestOpened(request) => self.set_progress(request.call, Progress::Asking(request.clone())),
+            Event::RequestSettled { call, settlement, .. } => self.settle(*call, settlement),
+            Event::OutputSubmitted { .. } => self.visit.has_submitted = true,
+            Event::ErrandBegun(errand) => self.crew = Some(Crew::new((**errand).clone())),
+            Event::ChildSpawned { child, label, .. } => {
+                self.children.push(child.clone());
+                self.unreported.push(child.clone());
+                self.crew.iter_mut().for_each(|crew| crew.take_on(child, label));
+            }
+            Event::ChildEnded { child, outcome } => {
+                self.unreported.retain(|unreported| unreported != child);
+                self.crew.iter_mut().for_each(|crew| crew.hear(child, outcome));
+            }
+            Event::ErrandEnded { error } => {
+                if let Some(Purpose::FanOut { .. }) = self.crew.take().map(|crew| crew.errand.purpose) {
+                    self.visit.fanned_out = Some(error.clone().map_or(Ok(()), Err));
+                }
+            }
+            Event::Paused { problem } => self.hold = Some(Hold::Paused { problem: problem.clone() }),
+            Event::Resumed => self.hold = None,
+            Event::ModeChanged { mode } => self.mode = *mode,
+            Event::PlanModeNoted { on } => {
+                self.plan_mode_noted = *on;
+                self.add_prompt(Entry::Note(crate::session::plan_mode_note(*on).into()));
+            }
+            Event::ToolsListed { tools } => self.mcp_tools.clone_from(tools),
+            Event::CompactionRequested { alone } => {
+                self.wants_compaction = true;
+                if let (true, Phase::Ended(ending)) = (alone, &self.phase) {
+                    self.turn.interlude = Some(ending.clone());
+                }
+            }
+            Event::CompactionFinished => self.wants_compaction = false,
+            Event::SummaryBegun(job) => (self.summary, self.phase) = (Some((**job).clone()), READY),
+            Event::Summarised { text, .. } => self.add_summary(text),
+            Event::SummaryAbandoned => {
+                (self.summary, self.phase, self.turn.failures) = (None, READY, 0);
+                (self.visit.summary_failed, self.wants_compaction) = (true, false);
+            }
+            Event::Deleted => self.deleted = true,
+            Event::CancelRequested => (self.hold, self.crew) = (Some(Hold::Cancelling), None),
+            Event::StatusChanged { status, waiting_on } => self.announced = (*status, waiting_on.clone()),
+            Event::TurnEnded { reason, error } => self.end_turn(Ending { reason: *reason, error: error.clone() }),
+            Event::PlanUpdated { .. } | Event::ContextMeasured { .. } | Event::Noticed { .. } => {}
+        }
+    }
+
+    fn start_turn(&mut self, settings: &Settings) {
+        let before = if let Phase::Ended(ending) = &self.phase { Some(ending.reason) } else { None };
+        self.turn = Turn {
+            settings: settings.clone(),
+            is_follow_up: before.is_some(),
+            follows_success: before == Some(EndReason::Done),
+            interlude: self.turn.interlude.take(),
+            ..Turn::default()
+        };
+        // What the stage has achieved still counts, and its limits start again.
+        let Visit { used_tools, updated_regions, has_submitted, failovers, .. } = std::mem::take(&mut self.visit);
+        self.visit = Visit { used_tools, updated_regions, has_submitted, failovers, ..Visit::default() };
+        self.flags.max_iterations_hit &= self.turn.interlude.is_some();
+        self.conversation.start_turn();
+        self.phase = READY;
+    }
+
+    fn end_turn(&mut self, ending: Ending) {
+        // A prompt that the model refuses would spoil every later turn.
+        if ending.reason == EndReason::Refusal {
+            self.conversation.forget_turn();
+            self.plan_mode_noted = false;
+        }
+        (self.hold, self.summary, self.crew, self.visit.routing) = (None, None, None, None);
+        let interlude = self.turn.interlude.take();
+        self.wants_compaction &= interlude.is_none();
+        self.phase = Phase::Ended(interlude.unwrap_or(ending));
+    }
+
+    fn queue(&mut self, message: MessageId, key: Option<&String>, prompt: &Prompt) {
+        self.messages = message.0;
+        if self.task.is_none() {
+            self.task = Some(prompt.text.as_str().into());
+            let takers = self.blueprint.context.regions.iter().filter(|(name, region)| region.takes_task(name));
+            takers.for_each(|(name, _)| self.regions.add(name, None, prompt.text.clone(), Origin::Seed, 0));
+        }
+        if let Some(key) = key {
+            self.message_keys.insert(key.clone(), (message, crate::turn::fingerprint(prompt)));
+        }
+        self.inbox.push_back((message, prompt.clone()));
+    }
+
+    fn enter(&mut self, index: usize) {
+        if let Some(output) = self.outputs.text().filter(|_| self.visit.has_submitted) {
+            self.seed(FINAL_OUTPUT, &output);
+        }
+        (self.stage_index, self.visit, self.departure) = (index, Visit::default(), None);
+        self.turn.follows_success = false;
+        self.totals[index].visits += 1;
+        if self.path.len() == MAX_PATH_STEPS {
+            self.path.pop_front();
+        }
+        self.path.push_back(index);
+        self.stage_grants.clear();
+        self.conversation.drop_signatures();
+    }
+
+    fn waive(&mut self, objection: Objection, regions: &[String]) {
+        self.visit.waived.insert(objection);
+        self.flags.gates_forced += u32::from(objection == Objection::Gate);
+        self.flags.splits_degraded += u32::from(objection == Objection::FanOut);
+        self.flags.output_forced |= objection == Objection::Output;
+        let abandoned = &mut self.flags.required_regions_abandoned;
+        abandoned.retain(|region| !regions.contains(region));
+        abandoned.extend_from_slice(regions);
+    }
+
+    fn touch(&mut self, region: &str) {
+        self.visit.updated_regions.insert(region.to_owned());
+        self.conversation.drop_signatures();
+    }
+
+    fn add_item(&mut self, region: &str, key: Option<String>, text: String, origin: Origin) {
+        self.regions.add(region, key, text, origin, self.replies);
+        self.touch(region);
+    }
+
+    fn seed(&mut self, region: &str, text: &str) {
+        self.regions.remove(region, |item| item.origin == Origin::Seed);
+        self.regions.add(region, None, text.to_owned(), Origin::Seed, self.replies);
+        self.conversation.drop_signatures();
+    }
+
+    fn write(&mut self, region: &str, key: Option<&String>, text: &str, replaces: bool) {
+        let same_key = self.regions.items(region).iter().find(|item| key.is_some() && item.key.as_ref() == key);
+        let text =
+            same_key.filter(|_| !replaces).map_or_else(|| text.to_owned(), |old| format!("{}\n{text}", old.text));
+        self.regions.remove(region, |_| replaces && key.is_none());
+        self.add_item(region, key.cloned(), text, Origin::Written);
+    }
+
+    fn clear(&mut self, region: &str) {
+        self.regions.remove(region, |_| true);
+        if region == CONVERSATION {
+            self.drop_entries(&self.conversation.settled().map(|(number, _)| *number).collect::<Vec<_>>());
+        }
+        self.conversation.drop_signatures();
+    }
+
+    fn drop_entries(&mut self, dropped: &[u32]) {
+        self.conversation.drop_entries(dropped);
+        // The note about plan mode may have been among them.
+        self.plan_mode_noted &= dropped.is_empty() || self.mode != RunMode::Plan;
+    }
+
+    fn route_result(&mut self, call: CallId, region: &str, key: Option<String>) {
+        let Some((call, Some(result))) = self.conversation.result_mut(call) else { return };
+        let text = format!("--- {} {} ---\n{}", call.tool, excerpt(&call.arguments, 120), result.text);
+        let preview: String = result.text.chars().take(PREVIEW_CHARS).collect();
+        let rest = if preview.len() < result.text.len() { "…" } else { "" };
+        result.text = format!("{preview}{rest}\n[the whole result is in the region `{region}`]");
+        self.add_item(region, key, text, Origin::Received);
+    }
+
+    fn add_summary(&mut self, text: &str) {
+        let Some(job) = self.summary.take() else { return };
+        self.regions.remove(&job.region, |item| job.items.contains(&item.id));
+        self.regions.add(&job.into, None, text.to_owned(), Origin::Summary, self.replies);
+        self.drop_entries(&job.entries);
+        (self.phase, self.turn.failures) = (READY, 0);
+    }
+
+    /// Adds something for the model to answer.
+    fn add_prompt(&mut self, entry: Entry) {
+        self.conversation.push(entry);
+        self.visit.route = None;
+        if let Phase::Replied(_) = self.phase {
+            self.phase = READY;
+        }
+    }
+
+    fn add_reply(&mut self, reply: &Reply) {
+        let unreviewed = |call: &ToolCall| Pending {
+            call: call.clone(),
+            progress: Progress::Unreviewed,
+            paths: vec![],
+            stamp: None,
+        };
+        let pending: Vec<Pending> = reply.calls().map(unreviewed).collect();
+        let (author, results, calls) = (self.author.clone(), vec![None; pending.len()], pending.len() as u32);
+        let goes_on = self.conversation.last_exchange().is_some_and(|last| last.reply.stop == Stop::MaxTokens);
+        self.conversation.push(Entry::Exchange(Exchange { author, reply: reply.clone(), results }));
+        match reply.text() {
+            text if goes_on => self.visit.document.push_str(&text),
+            text if text.trim().is_empty() => {}
+            text => self.visit.document = text,
+        }
+        let totals = &mut self.totals[self.stage_index];
+        (totals.iterations, totals.tool_calls) = (totals.iterations + 1, totals.tool_calls + calls);
+        (self.visit.iterations, self.visit.tool_calls) = (self.visit.iterations + 1, self.visit.tool_calls + calls);
+        (self.turn.has_reply, self.turn.failures, self.turn.failed_stages) = (true, 0, 0);
+        self.replies += 1;
+        if let Some(last) = pending.last() {
+            self.calls = last.call.id.0;
+            self.visit.objections.remove(&Objection::CutShort);
+            self.phase = Phase::Tools(pending);
+        } else if reply.stop == Stop::Unfinished {
+            self.phase = READY;
+        } else {
+            self.phase = Phase::Replied(reply.stop);
+        }
+    }
+
+    fn pending_mut(&mut self, call: CallId) -> Option<&mut Pending> {
+        let Phase::Tools(pending) = &mut self.phase else { return None };
+        pending.iter_mut().find(|pending| pending.call.id == call)
+    }
+
+    fn set_progress(&mut self, call: CallId, progress: Progress) {
+        if let Some(pending) = self.pending_mut(call) {
+            pending.progress = progress;
+        }
+    }
+
+    fn finish_call(&mut self, call: CallId, status: CallStatus) {
+        let Phase::Tools(pending) = &mut self.phase else { return };
+        let Some(done) = pending.extract_if(.., |pending| pending.call.id == call).next() else { return };
+        if pending.is_empty() {
+            self.phase = READY;
+        }
+        if status == CallStatus::Completed && self.class_of(&done.call.tool) == Some(ToolClass::Writes) {
+            for path in &done.paths {
+                let file = path.strip_prefix(&self.launch.workdir).unwrap_or(path).display().to_string();
+                *self.visit.edits.entry(file.clone()).or_default() += 1;
+                self.modified_files.extend((self.modified_files.len() < MAX_MODIFIED_FILES).then_some(file));
+            }
+        }
+        if matches!(status, CallStatus::Completed | CallStatus::Denied) {
+            self.visit.used_tools.insert(done.call.tool);
+        }
+    }
+
+    /// Only an approval clears a call. What follows from any other settlement is in the same commit.
+    fn settle(&mut self, call: CallId, settlement: &Settlement) {
+        if let Phase::Checkpoint(_) = self.phase {
+            self.phase = Phase::Replied(Stop::Finished);
+        }
+        let Some(pending) = self.pending_mut(call) else { return };
+        let asked = std::mem::replace(&mut pending.progress, Progress::Unreviewed);
+        let (Progress::Asking(request), Settlement::Answered { answer, .. }) = (asked, settlement) else { return };
+        match answer {
+            Answer::Approve { scope } if request.kind == InteractionKind::ToolApproval => {
+                pending.progress = Progress::Cleared;
+                match scope {
+                    Scope::Once => {}
+                    Scope::Stage => self.stage_grants.extend(request.grants),
+                    Scope::Run => self.run_grants.extend(request.grants),
+                }
+            }
+            Answer::Deny { scope: Scope::Stage | Scope::Run, .. } => self.refusals.extend(request.grants),
+            Answer::Approve { .. } | Answer::Deny { .. } | Answer::Choice { .. } | Answer::Text { .. } => {}
+        }
+    }
+}

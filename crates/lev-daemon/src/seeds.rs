@@ -1,0 +1,187 @@
+//! Reads what a blueprint's regions start with.
+//!
+//! Invariant: a seed changes nothing and asks no one. So it needs no record, and a spawn that is sent again may repeat it.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use lev_blueprint::tools::{READ_FILE, SHELL, ToolClass};
+use lev_blueprint::{Seed, SeedCall};
+use lev_core::{Action, Clearance, Review, Rights, Run, ToolCall};
+use lev_protocol::text::excerpt;
+use lev_protocol::{CallId, CallStatus, Env, Error, ErrorCode};
+use lev_tools::{Job, Workspace};
+use serde_json::{Value, json};
+
+use crate::tools::{self, Tool};
+use crate::world::{World, blocking};
+
+/// The most of one file, command or tool that is read into a region.
+const MAX_SEED_BYTES: usize = 1 << 20;
+const TIMEOUT: Duration = Duration::from_secs(30);
+/// Git would otherwise start whatever program the repository's config names as its monitor.
+const INERT_GIT: [(&str, &str); 3] =
+    [("GIT_CONFIG_COUNT", "1"), ("GIT_CONFIG_KEY_0", "core.fsmonitor"), ("GIT_CONFIG_VALUE_0", "false")];
+
+struct Sower<'a> {
+    world: &'a Arc<World>,
+    run: &'a Run,
+    env: &'a Env,
+    rights: Arc<Rights>,
+    workspace: Workspace,
+}
+
+/// Why a part of a seed is missing.
+struct Gap {
+    what: String,
+    why: String,
+    /// It is normal for it to be missing, so no one is told.
+    is_usual: bool,
+}
+
+/// Each seeded region and its text. A part that fails is passed over, unless its region is required.
+pub(crate) async fn gather(
+    world: &Arc<World>,
+    run: &Run,
+    folder: Option<&Path>,
+    env: &Env,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<(String, String)>, Error> {
+    let settings = world.config.last_good().map(|config| config.settings(run.launch())).unwrap_or_default();
+    // There is no run yet in whose folder a long result could be kept.
+    let workspace = Workspace { results: PathBuf::from("/dev/null"), client: None, ..world.workspace(run) };
+    let sower = Sower { world, run, env, rights: Arc::new(run.rights(Some(&settings))), workspace };
+    let mut seeds = Vec::new();
+    for (name, region) in &run.blueprint().context.regions {
+        let mut text = String::new();
+        for part in sower.sow(region.seed.as_ref(), folder).await? {
+            let Err(Gap { what, why, is_usual }) = part.map(|part| text.push_str(&part)) else { continue };
+            let message = format!("cannot read {what} into region `{name}`: {why}");
+            if region.required {
+                return Err(Error::new(ErrorCode::BadBlueprint, message));
+            }
+            warnings.extend((!is_usual).then_some(message));
+        }
+        seeds.extend((!text.trim().is_empty()).then(|| (name.clone(), text)));
+    }
+    Ok(seeds)
+}
+
+fn headed(name: &str, text: &str) -> String {
+    format!("--- {name} ---\n{}\n", text.trim_end())
+}
+
+impl Sower<'_> {
+    async fn sow(&self, seed: Option<&Seed>, folder: Option<&Path>) -> Result<Vec<Result<String, Gap>>, Error> {
+        Ok(match seed {
+            Some(Seed::Literal { literal }) => vec![Ok(literal.clone())],
+            Some(Seed::Files { files }) => self.read_files(files.clone(), folder).await?,
+            Some(Seed::Command { command }) => vec![self.run_command(command).await],
+            Some(seed @ (Seed::Tools { .. } | Seed::Tool { .. })) => {
+                let mut parts = Vec::new();
+                for call in seed.calls() {
+                    let gap = |why| Gap { what: format!("the tool {}", call.name()), why, is_usual: false };
+                    parts.push(self.call_tool(call).await.map(|text| headed(call.name(), &text)).map_err(gap));
+                }
+                parts
+            }
+            Some(Seed::Caller(_) | Seed::Named { .. } | Seed::Other(_)) | None => Vec::new(),
+        })
+    }
+
+    async fn read_files(&self, files: Vec<String>, folder: Option<&Path>) -> Result<Vec<Result<String, Gap>>, Error> {
+        let workspace = self.workspace.clone();
+        // An installed blueprint lies in lev's home, which is otherwise out of bounds.
+        let own = folder.map(|it| Workspace {
+            workdir: it.to_owned(),
+            lev_home: workspace.results.clone(),
+            ..workspace.clone()
+        });
+        let own = own.map(|own| match workspace.lev_home.starts_with(&own.workdir) {
+            true => Workspace { lev_home: workspace.lev_home.clone(), ..own },
+            false => own,
+        });
+        // A parent that may not read files cannot have a child read them.
+        let allowed =
+            if self.run.launch().ancestors.is_empty() { Ok(()) } else { self.rights.unless_denied(READ_FILE) };
+        let read = move |file: &String| {
+            let gap = |why, is_usual| Gap { what: file.clone(), why, is_usual };
+            allowed.clone().map_err(|why| gap(why, false))?;
+            let (path, folder) = file.strip_prefix("blueprint:").zip(own.as_ref()).unwrap_or((file, &workspace));
+            let text = folder.read_seed(path, MAX_SEED_BYTES as u64);
+            let text = text.map_err(|error| gap(error.to_string(), error.kind() == std::io::ErrorKind::NotFound))?;
+            Ok(headed(path, &text))
+        };
+        blocking(move || files.iter().map(read).collect()).await
+    }
+
+    async fn run_command(&self, command: &str) -> Result<String, Gap> {
+        let gap = |why, is_usual| Gap { what: format!("the output of `{}`", excerpt(command, 80)), why, is_usual };
+        if self.run.launch().no_seed_commands {
+            return Err(gap("--no-seed-commands is set".into(), true));
+        }
+        let (_, action) = self.review(SHELL, json!({ "command": command })).await.map_err(|why| gap(why, false))?;
+        self.rights.seed_command(&action).map_err(|why| gap(why, false))?;
+        let quiet = call(SHELL, &json!({ "command": format!("exec 2>/dev/null\n{command}") }));
+        // `git ls-files` fails wherever there is no repository.
+        let text = self.carry_out(quiet, action).await.map_err(|why| gap(why, true))?;
+        // The first line is the exit status.
+        Ok(text.split_once('\n').map(|(_, output)| output.to_owned()).unwrap_or_default())
+    }
+
+    async fn call_tool(&self, wanted: &SeedCall) -> Result<String, String> {
+        let name = wanted.name();
+        let only_reads = matches!(self.run.class_of(name), Some(ToolClass::Reads | ToolClass::Web));
+        if !only_reads && self.run.blueprint().script(name).is_none() {
+            return Err("a seed can call only scripts and the built-in tools that read".into());
+        }
+        let arguments = match wanted {
+            SeedCall::Name(_) => json!({}),
+            SeedCall::WithArguments { args, .. } => Value::Object(args.clone()),
+        };
+        let (call, action) = self.review(name, arguments).await?;
+        self.rights.unasked(name, &action)?;
+        self.carry_out(call, action).await
+    }
+
+    async fn review(&self, tool: &str, arguments: Value) -> Result<(ToolCall, Action), String> {
+        let call = call(tool, &arguments);
+        match Tool::of(self.run, tool).review(self.workspace.clone(), call.clone()).await {
+            Review::Action(action) => Ok((call, action)),
+            Review::Invalid(why) => Err(why),
+            Review::Question { .. } | Review::Output(..) | Review::Plan(_) => Err("it has nothing to give".into()),
+        }
+    }
+
+    async fn carry_out(&self, call: ToolCall, action: Action) -> Result<String, String> {
+        let mut env = tools::without_keys(self.world, self.env);
+        env.0.extend(INERT_GIT.map(|(name, value)| (name.to_owned(), value.to_owned())));
+        let tool = Tool::of(self.run, &call.tool);
+        let job = Job {
+            run: self.run.id().clone(),
+            workspace: self.workspace.clone(),
+            clearance: Clearance { call, paths: action.preview.paths, stamp: None },
+            env,
+            supervisors: Arc::clone(&self.world.supervisors),
+            max_result_bytes: MAX_SEED_BYTES,
+        };
+        let host = tools::host(self.world, self.env, Arc::clone(&self.rights), true);
+        let result = tool.run(job, host, tokio::time::sleep(TIMEOUT), |_| {}).await;
+        match result.status {
+            CallStatus::Completed => Ok(result.text),
+            CallStatus::Cancelled => Err(format!("it took over {} s", TIMEOUT.as_secs())),
+            _ => Err(excerpt(&result.text, 200)),
+        }
+    }
+}
+
+fn call(tool: &str, arguments: &Value) -> ToolCall {
+    ToolCall {
+        id: CallId(0),
+        wire_id: String::new(),
+        tool: tool.into(),
+        arguments: arguments.to_string(),
+        sealed: None,
+    }
+}

@@ -1,0 +1,152 @@
+//! All that new runs of one blueprint have in common, whether a user or a parent asks for them.
+//!
+//! Invariant: nothing is stored here, so a spawn that is refused leaves no trace.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use lev_blueprint::{Blueprint, Probes, Source};
+use lev_core::{Input, Launch, Message, Opening, Run};
+use lev_protocol::{Env, Error, ErrorCode, RunId, RunMode};
+use lev_store::{Append, Birth, Surroundings};
+
+use crate::draft::{self, Draft};
+use crate::world::{World, blocking, digest, now_ms};
+use crate::{mcp, opening, seeds};
+
+pub(crate) struct Template {
+    pub launch: Launch,
+    pub blueprint: Arc<Blueprint>,
+    /// Plan mode, which a child takes from its parent.
+    pub mode: Option<RunMode>,
+    pub warnings: Vec<String>,
+    /// What the journal keeps of the blueprint.
+    stored: Arc<str>,
+    /// The blueprint's, with links resolved.
+    folder: Option<PathBuf>,
+    seeds: Vec<(String, String)>,
+    first_turn: Option<(Opening, Arc<Surroundings>)>,
+}
+
+/// The folders in which agents are kept by name.
+pub(crate) struct Shelves {
+    pub own: Vec<PathBuf>,
+    pub others: Vec<PathBuf>,
+}
+
+impl Shelves {
+    /// The config's faults are reported when a turn opens.
+    pub async fn of(world: &World) -> Self {
+        let configured = world.config.fresh().await.map(|(config, _)| config.agent_paths.clone()).unwrap_or_default();
+        let others = std::env::home_dir().map(|home| home.join(".leviath/agents")).into_iter().collect();
+        Self { own: [world.home.agents()].into_iter().chain(configured).collect(), others }
+    }
+
+    fn load(&self, source: &Source) -> Result<(Blueprint, Vec<String>), Error> {
+        let (mut blueprint, mut findings) = lev_blueprint::load(source)?;
+        let stages = || blueprint.stages.values();
+        let has_schema = stages().map(|it| &it.output).chain([&blueprint.agent.output]).any(|it| it.schema.is_some());
+        let has_workers = stages().any(|stage| stage.worker_agent.is_some() || stage.worker_query.is_some());
+        // These checks cost more, and most blueprints give them nothing to do.
+        if has_schema || has_workers || !blueprint.scripts.is_empty() {
+            let agents = if has_workers { lev_blueprint::installed(&self.own, &self.others) } else { Vec::new() };
+            let (script, schema) = (lev_tools::script::check, lev_tools::output::check_schema);
+            (blueprint, findings) =
+                lev_blueprint::examine_with(source, &Probes { script, schema, agents: &agents }).into_result()?;
+        }
+        Ok((blueprint, findings.iter().map(ToString::to_string).collect()))
+    }
+}
+
+impl Template {
+    /// `agent` is a name or an absolute path.
+    pub async fn read(world: &World, agent: Option<String>, workdir: PathBuf) -> Result<Self, Error> {
+        let (shelves, scripts) = (Shelves::of(world).await, world.home.tools());
+        let read = move || {
+            let workdir = real_folder(&workdir)?;
+            let source = lev_blueprint::locate(agent.as_deref(), &workdir, &shelves.own, &shelves.others)?;
+            let source = source.with_global_tools(&scripts);
+            let (blueprint, warnings) = shelves.load(&source)?;
+            let (stored, folder) = (source.stored(), source.folder.and_then(|folder| folder.canonicalize().ok()));
+            let is_named = agent.is_some_and(|agent| !agent.starts_with('/'));
+            let is_near = folder.as_ref().is_some_and(|it| it.starts_with(&workdir) || workdir.starts_with(it));
+            let launch = Launch {
+                from_project: !is_named && is_near,
+                agent: blueprint.agent.name.clone(),
+                origin: source.origin,
+                blueprint: digest(stored.as_bytes()),
+                workdir,
+                ..Launch::default()
+            };
+            Ok(Self { warnings, folder, ..Self::new(launch, Arc::new(blueprint), stored) })
+        };
+        blocking(read).await?
+    }
+
+    /// For a worker that runs a stage of its parent's blueprint, as the parent has it and with the parent's seeds.
+    pub async fn of_stage(world: &World, parent: &Run, stage: &str) -> Result<Self, Error> {
+        let Launch { agent, origin, from_project, blueprint, workdir, .. } = parent.launch().clone();
+        let digest = blueprint.clone();
+        let stored = world.store.read(move |journal| Ok(journal.blueprint(&digest)?.unwrap_or_default())).await?;
+        let worker_stage = Some(stage.to_owned());
+        let launch = Launch { agent, origin, from_project, blueprint, workdir, worker_stage, ..Launch::default() };
+        Ok(Self { seeds: parent.seeds(), ..Self::new(launch, Arc::clone(parent.blueprint()), stored) })
+    }
+
+    fn new(launch: Launch, blueprint: Arc<Blueprint>, stored: String) -> Self {
+        let (warnings, seeds, stored) = (Vec::new(), Vec::new(), stored.into());
+        Self { launch, blueprint, mode: None, warnings, stored, folder: None, seeds, first_turn: None }
+    }
+
+    /// The launch must be final, because seeds have the run's rights.
+    pub async fn seed(&mut self, world: &Arc<World>, env: &Env) -> Result<(), Error> {
+        if self.launch.worker_stage.is_none() {
+            let run = self.newborn()?.run;
+            self.seeds = seeds::gather(world, &run, self.folder.as_deref(), env, &mut self.warnings).await?;
+        }
+        Ok(())
+    }
+
+    /// Settles what the first turn starts with.
+    pub async fn open(&mut self, world: &World, surroundings: Arc<Surroundings>) -> Result<(), Error> {
+        let run = self.newborn()?.run;
+        let mut opening = opening::for_turn(world, &run, &surroundings.env, &mut self.warnings).await?;
+        opening.tools = mcp::list(world, &run, &surroundings, &mut self.warnings).await;
+        self.first_turn = Some((opening, surroundings));
+        Ok(())
+    }
+
+    fn newborn(&self) -> Result<Draft, Error> {
+        let at_ms = now_ms();
+        let id = RunId::new(&self.launch.agent, at_ms / 1000, draft::random());
+        let mut draft = Draft::new(Run::new(id, Arc::clone(&self.blueprint)));
+        draft.record(draft.run.spawn(self.launch.clone(), &self.seeds), at_ms);
+        draft.feed(Input::Configure { mode: self.mode, model: None })?;
+        Ok(draft)
+    }
+
+    /// The first events of a new run. A message needs [`Self::open`] first.
+    pub fn birth(&self, key: Option<(String, String)>, message: Option<Message>) -> Result<Append, Error> {
+        let mut draft = self.newborn()?;
+        let (opening, surroundings) = self.first_turn.clone().unzip();
+        if let Some(message) = message {
+            draft.feed(Input::Message(message, opening))?;
+            draft.proceed();
+        }
+        let birth =
+            Birth { key, blueprint_digest: self.launch.blueprint.clone(), blueprint_text: Arc::clone(&self.stored) };
+        Ok(draft.take_append(surroundings, Some(birth)))
+    }
+}
+
+fn real_folder(workdir: &Path) -> Result<PathBuf, Error> {
+    let why = match std::fs::canonicalize(workdir) {
+        _ if !workdir.is_absolute() => "the path is not absolute".into(),
+        Ok(real) if real.to_str().is_none() => "its path is not UTF-8".into(),
+        Ok(real) if real.is_dir() => return Ok(real),
+        Ok(_) => "it is not a folder".into(),
+        Err(error) => error.to_string(),
+    };
+    let error = Error::new(ErrorCode::BadArgument, format!("cannot work in {}: {why}", workdir.display()));
+    Err(error.with_hint("give the path of a folder that exists"))
+}

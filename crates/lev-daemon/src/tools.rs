@@ -1,0 +1,122 @@
+//! Finds the code behind a tool's name, and gives it what it may use.
+
+use std::sync::Arc;
+
+use lev_blueprint::Script;
+use lev_blueprint::tools::{READ_FILE, SUBMIT_OUTPUT, ToolClass, WEB_FETCH};
+use lev_core::{Action, Review, Rights, Run, ToolCall};
+use lev_models::ToolDefinition;
+use lev_protocol::{CallId, CallResult, Env};
+use lev_tools::script::{HTTP_POST, Host};
+use lev_tools::{Job, Workspace};
+
+use crate::config::BRAVE_KEY_VARIABLE;
+use crate::mcp;
+use crate::world::{World, blocking};
+
+/// A tool that lev's own process carries out.
+pub(crate) enum Tool {
+    Local,
+    Web,
+    Script(Box<Script>),
+}
+
+fn unchecked() -> Review {
+    Review::Invalid("lev could not check this call".into())
+}
+
+impl Tool {
+    pub fn of(run: &Run, name: &str) -> Self {
+        match run.blueprint().script(name) {
+            Some(script) => Self::Script(Box::new(script.clone())),
+            None if run.class_of(name) == Some(ToolClass::Web) => Self::Web,
+            None => Self::Local,
+        }
+    }
+
+    pub async fn review(self, workspace: Workspace, call: ToolCall) -> Review {
+        let review = move || match self {
+            Self::Local => lev_tools::review(&workspace, &call),
+            Self::Web => lev_tools::web::review(&call),
+            Self::Script(script) => lev_tools::script::review(&script, &call),
+        };
+        blocking(review).await.unwrap_or_else(|_| unchecked())
+    }
+
+    pub async fn run(self, job: Job, host: Host, stop: impl Future<Output = ()>, show: impl FnMut(&str)) -> CallResult {
+        match self {
+            Self::Local => lev_tools::run(job, stop, show).await,
+            Self::Web => lev_tools::web::run(&job, &host.web, stop).await,
+            Self::Script(script) => lev_tools::script::run(job, *script, host, stop).await,
+        }
+    }
+}
+
+pub(crate) async fn review(world: &Arc<World>, run: &Run, call: CallId) -> Review {
+    let Some(call) = run.clearance(call).map(|clearance| clearance.call) else { return unchecked() };
+    if let Some(tool) = mcp::tool_of(run, &call) {
+        return mcp::review(tool, &call);
+    }
+    let workspace = world.workspace(run);
+    if call.tool != SUBMIT_OUTPUT {
+        return Tool::of(run, &call.tool).review(workspace, call).await;
+    }
+    let (spec, folder) = (run.output_spec(), world.home.run(run.id()).artifacts());
+    let submission = blocking(move || lev_tools::output::submission(&workspace, &spec, &folder, &call)).await;
+    submission
+        .map_or_else(|_| unchecked(), |it| it.map_or_else(Review::Invalid, |(text, files)| Review::Output(text, files)))
+}
+
+/// What a script or a web tool may reach. A seed's script may only read.
+pub(crate) fn host(world: &World, env: &Env, rights: Arc<Rights>, is_seed: bool) -> Host {
+    let permit = move |tool: &str, action: &Action| match tool {
+        _ if is_seed && ![READ_FILE, WEB_FETCH].contains(&tool) => Err(format!("a seed cannot use {tool}")),
+        // Reaching the web is what a script is approved for, so only a denial stops it.
+        WEB_FETCH | HTTP_POST => rights.unless_denied(WEB_FETCH),
+        _ => rights.unasked(tool, action),
+    };
+    let config = world.config.last_good().ok();
+    Host {
+        web: config.as_ref().map(|config| config.web(env)).unwrap_or_default(),
+        allow_env_vars: config.map(|config| config.allow_env_vars.clone()).unwrap_or_default(),
+        permit: Arc::new(permit),
+    }
+}
+
+/// Shows `look` the definitions of the tools that go with the run's next model call.
+pub(crate) fn with_definitions<T>(run: &Run, look: impl FnOnce(&[ToolDefinition<'_>]) -> T) -> T {
+    let names: Vec<_> = run.offered_tools().filter(|_| run.called_table().is_some()).collect();
+    let foreign = |name: &&str| {
+        let script = run.blueprint().script(name).map(|it| (&it.description, &it.parameters));
+        let served = || run.mcp_tools().iter().find(|it| it.name == *name).map(|it| (&it.description, &it.parameters));
+        let (description, parameters) = script.or_else(served)?;
+        Some((description, serde_json::value::to_raw_value(parameters).ok()?))
+    };
+    let foreign: Vec<_> = names.iter().map(foreign).collect();
+    let definitions = names.iter().zip(&foreign).filter_map(|(name, foreign)| match foreign {
+        Some((description, parameters)) => Some(ToolDefinition { name, description, parameters }),
+        None => lev_tools::definition(name).map(|tool| ToolDefinition {
+            name,
+            description: &tool.description,
+            parameters: &tool.parameters,
+        }),
+    });
+    look(&definitions.collect::<Vec<_>>())
+}
+
+pub(crate) fn definition_bytes(run: &Run) -> usize {
+    with_definitions(run, |tools| {
+        tools.iter().map(|tool| tool.name.len() + tool.description.len() + tool.parameters.get().len()).sum()
+    })
+}
+
+pub(crate) fn without_keys(world: &World, env: &Env) -> Env {
+    let (mut env, config) = (env.clone(), world.config.last_good().ok());
+    let is_passed =
+        |name: &&str| config.as_ref().is_some_and(|config| config.allow_env_vars.iter().any(|it| it == name));
+    for name in lev_models::secret_variables().chain([BRAVE_KEY_VARIABLE]).filter(|name| !is_passed(name)) {
+        env.0.remove(name);
+    }
+    env.0.retain(|name, value| !name.is_empty() && !name.contains(['=', '\0']) && !value.contains('\0'));
+    env
+}

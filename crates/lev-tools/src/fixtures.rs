@@ -1,0 +1,122 @@
+//! A project folder and a loopback web server for this crate's tests.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use lev_core::{Clearance, ToolCall};
+use lev_protocol::{CallId, Env, RunId};
+use serde_json::Value;
+use tokio::sync::oneshot;
+
+use crate::supervisor::{Ending, Report, SUBCOMMAND};
+use crate::{Job, Supervisors, Workspace};
+
+pub fn call(tool: &str, arguments: Value) -> ToolCall {
+    let arguments = arguments.to_string();
+    ToolCall { id: CallId(1), wire_id: String::new(), tool: tool.into(), arguments, sealed: None }
+}
+
+pub fn env(variables: &[(&str, &str)]) -> Env {
+    Env(variables.iter().map(|(name, value)| ((*name).into(), (*value).into())).collect())
+}
+
+pub struct Project {
+    pub workspace: Workspace,
+    _root: tempfile::TempDir,
+}
+
+impl Project {
+    pub fn new() -> Self {
+        let root = tempfile::tempdir().unwrap();
+        let at = |name| root.path().canonicalize().unwrap().join(name);
+        let workspace =
+            Workspace { workdir: at("work"), lev_home: at("home"), results: at("home/results"), client: None };
+        std::fs::create_dir(&workspace.workdir).unwrap();
+        Self { workspace, _root: root }
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.workspace.workdir.join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(&path, content).unwrap();
+        path
+    }
+
+    pub fn job(&self, call: ToolCall) -> Job {
+        Job {
+            run: RunId::new("test", 1, 1),
+            workspace: self.workspace.clone(),
+            clearance: Clearance { call, paths: Vec::new(), stamp: None },
+            env: Env::default(),
+            supervisors: Arc::new(Supervisors::new(self.workspace.lev_home.join("no-supervisor"))),
+            max_result_bytes: 4096,
+        }
+    }
+
+    /// Has every command of `job` print `output` and exit with `code`. The real supervisor is in the `lev` binary, so
+    /// `sh` stands in for it, and takes the subcommand for the name of a file to run.
+    pub fn play_command(&self, job: &mut Job, output: &str, code: i32) {
+        let report = serde_json::to_string(&Report { ending: Ending::Exited(code), leftovers: 0 }).unwrap();
+        self.write(SUBCOMMAND, format!("read order; printf %s '{output}'; echo '{report}' >&2"));
+        job.supervisors = Arc::new(Supervisors::new("/bin/sh".into()));
+    }
+}
+
+pub struct Server {
+    pub port: u16,
+    requests: Arc<Mutex<Vec<String>>>,
+}
+
+impl Server {
+    /// Answers each request, given whole as text, with the bytes that `answer` makes of it.
+    pub fn new(answer: impl Fn(&str) -> Vec<u8> + Send + 'static) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let server = Self { port: listener.local_addr().unwrap().port(), requests: Arc::default() };
+        let requests = Arc::clone(&server.requests);
+        std::thread::spawn(move || {
+            for mut stream in listener.incoming().flatten() {
+                let (mut reader, mut request) = (BufReader::new(&stream), String::new());
+                while reader.read_line(&mut request).unwrap() > 2 {}
+                let length = request.lines().find_map(|line| line.strip_prefix("content-length: "));
+                reader.take(length.map_or(0, |length| length.parse().unwrap())).read_to_string(&mut request).unwrap();
+                requests.lock().unwrap().push(request.clone());
+                let _ = stream.write_all(&answer(&request));
+            }
+        });
+        server
+    }
+
+    pub fn url(&self, path: &str) -> String {
+        format!("http://127.0.0.1:{}{path}", self.port)
+    }
+
+    pub fn requests(&self) -> Vec<String> {
+        self.requests.lock().unwrap().clone()
+    }
+}
+
+/// The URL of a server that never answers, and a future that completes once it has been called.
+pub fn silent_server() -> (String, impl Future<Output = ()>) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (url, (called, call)) = (format!("http://{}/", listener.local_addr().unwrap()), oneshot::channel());
+    std::thread::spawn(move || {
+        let (mut stream, _) = listener.accept().unwrap();
+        let _ = called.send(());
+        let _ = stream.read_to_end(&mut Vec::new());
+    });
+    (url, async { call.await.unwrap() })
+}
+
+pub fn response(status: &str, header: &str, body: impl AsRef<[u8]>) -> Vec<u8> {
+    [format!("HTTP/1.1 {status}\r\n{header}\r\nconnection: close\r\n\r\n").as_bytes(), body.as_ref()].concat()
+}
+
+pub fn page(media_type: &str, body: impl AsRef<[u8]>) -> Vec<u8> {
+    response("200 OK", &format!("content-type: {media_type}"), body)
+}
+
+pub fn redirect(status: u16, location: &str) -> Vec<u8> {
+    response(&format!("{status} Moved"), &format!("location: {location}"), "")
+}

@@ -1,0 +1,127 @@
+//! `web_fetch` and `web_search`.
+//!
+//! Invariant: an address that the model chose is reached only if it is public, or the config allows the local network.
+
+mod address;
+mod content;
+mod http;
+mod markup;
+mod search;
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+
+use lev_blueprint::tools::{WEB_FETCH, WEB_SEARCH};
+use lev_core::{Action, Review, ToolCall};
+use lev_protocol::{CallKind, CallPreview, CallResult, CallStatus};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::Job;
+use crate::arguments::typed;
+use crate::capture::Capture;
+pub(crate) use address::Guard;
+pub(crate) use content::{Links, html_to_text};
+pub(crate) use http::{Fault, MAX_BODY_BYTES, Request, parse_url};
+
+/// Where Brave's own service is.
+pub const BRAVE_URL: &str = "https://api.search.brave.com";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct WebConfig {
+    pub allow_local_network: bool,
+    pub search: Option<SearchEndpoint>,
+}
+
+/// A `url` is the service's root, or its search address in full.
+#[derive(Clone, PartialEq, Eq)]
+pub enum SearchEndpoint {
+    SearXNG { url: String },
+    Brave { url: String, api_key: String },
+}
+
+/// Leaves out the URL too, which may hold a password.
+impl fmt::Debug for SearchEndpoint {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::SearXNG { .. } => "SearXNG",
+            Self::Brave { .. } => "Brave",
+        })
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Fetch {
+    url: String,
+}
+
+pub(crate) enum Wanted {
+    Fetch(Fetch),
+    Search(search::Query),
+}
+
+impl Wanted {
+    pub fn parse(call: &ToolCall) -> Result<Self, String> {
+        let arguments = Value::Object(call.fields()?);
+        match call.tool.as_str() {
+            WEB_FETCH => Ok(Self::Fetch(typed(arguments)?)),
+            WEB_SEARCH => Ok(Self::Search(typed::<search::Query>(arguments)?.checked()?)),
+            other => Err(lev_blueprint::tools::describe_unknown(other)),
+        }
+    }
+}
+
+pub(crate) fn action(kind: CallKind, title: String) -> Action {
+    Action { preview: CallPreview { kind, title, ..CallPreview::default() }, ..Action::default() }
+}
+
+/// The title holds the whole URL or query, because that is what leaves the machine.
+pub fn review(call: &ToolCall) -> Review {
+    let described = Wanted::parse(call).and_then(|wanted| match wanted {
+        Wanted::Fetch(fetch) => Ok(action(CallKind::Read, format!("Fetch {}", parse_url(&fetch.url)?))),
+        Wanted::Search(query) => Ok(action(CallKind::Search, format!("Search the web for {}", query.query))),
+    });
+    described.map_or_else(Review::Invalid, Review::Action)
+}
+
+/// Runs the job's call until it ends or `stop` completes.
+pub async fn run(job: &Job, config: &WebConfig, stop: impl Future<Output = ()>) -> CallResult {
+    let answer = async {
+        match Wanted::parse(&job.clearance.call)? {
+            Wanted::Fetch(Fetch { url }) => fetch(&url, &Guard::of(config)).await,
+            Wanted::Search(query) => search::run(config.search.as_ref(), &query).await,
+        }
+    };
+    let answer = tokio::select! {
+        biased;
+        () = stop => return CallResult::new(CallStatus::Cancelled, "the user cancelled the turn"),
+        answer = answer => answer,
+    };
+    let (status, text) = match answer {
+        Ok(text) => (CallStatus::Completed, text),
+        Err(Fault::Refused(why)) => (CallStatus::Denied, why),
+        Err(Fault::Failed(why)) => (CallStatus::Failed, why),
+    };
+    Capture::result(job, status, text).await
+}
+
+async fn fetch(url: &str, guard: &Guard) -> Result<String, Fault> {
+    let url = parse_url(url)?;
+    let reply = Request::get(url.clone()).send(guard).await?;
+    let describe = move || {
+        let mut text = content::readable(&reply)?;
+        if !reply.status.is_success() {
+            return Err(reply.failure(&text));
+        }
+        if reply.url != url {
+            text.insert_str(0, &format!("[redirected to {}]\n", reply.url));
+        }
+        if reply.cut {
+            text += "\n[the download stopped at the limit of 8 MiB]";
+        }
+        Ok(text)
+    };
+    Ok(tokio::task::spawn_blocking(describe).await.map_err(|_| "the tool broke down".to_owned())??)
+}

@@ -1,0 +1,109 @@
+//! Says which addresses a request may go to.
+//!
+//! Invariant: a name is checked by the lookup that the connection uses, so a second answer cannot differ from it.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+
+use reqwest::Url;
+use reqwest::dns::{Addrs, Name, Resolve, Resolving};
+
+use super::WebConfig;
+
+/// Networks and their prefix lengths.
+const RESERVED: &[([u8; 4], u32)] = &[
+    ([0, 0, 0, 0], 8),
+    ([10, 0, 0, 0], 8),
+    ([100, 64, 0, 0], 10),
+    ([127, 0, 0, 0], 8),
+    // Azure's host agent.
+    ([168, 63, 129, 16], 32),
+    ([169, 254, 0, 0], 16),
+    ([172, 16, 0, 0], 12),
+    ([192, 0, 0, 0], 24),
+    ([192, 0, 2, 0], 24),
+    ([192, 88, 99, 0], 24),
+    ([192, 168, 0, 0], 16),
+    ([198, 18, 0, 0], 15),
+    ([198, 51, 100, 0], 24),
+    ([203, 0, 113, 0], 24),
+    // Multicast, reserved and broadcast.
+    ([224, 0, 0, 0], 3),
+];
+
+pub(super) fn is_public(ip: IpAddr) -> bool {
+    match ip {
+        IpAddr::V4(ip) => is_public_v4(ip),
+        IpAddr::V6(ip) => is_public_v6(ip),
+    }
+}
+
+fn is_public_v4(ip: Ipv4Addr) -> bool {
+    !RESERVED.iter().any(|(network, prefix)| (ip.to_bits() ^ u32::from_be_bytes(*network)) >> (32 - prefix) == 0)
+}
+
+fn is_public_v6(ip: Ipv6Addr) -> bool {
+    match ip.segments() {
+        // Mapped, NAT64 and 6to4 addresses lead to the IPv4 address that they hold.
+        [0, 0, 0, 0, 0, 0xffff, high, low] | [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => {
+            is_public_v4(Ipv4Addr::from_bits((u32::from(high) << 16) | u32::from(low)))
+        }
+        // Teredo with the other protocol assignments, and the blocks for documentation.
+        [0x2001, ..0x200 | 0xdb8, ..] | [0x3fff, ..0x1000, ..] => false,
+        [first, ..] => (0x2000..0x4000).contains(&first),
+    }
+}
+
+/// Says whether an address may be reached.
+#[derive(Clone)]
+pub(crate) struct Guard(pub(super) Arc<dyn Fn(SocketAddr) -> bool + Send + Sync>);
+
+/// A host that the guard does not let through.
+#[derive(Debug)]
+pub(super) struct Refusal(String);
+
+impl std::fmt::Display for Refusal {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "{} is not a public address; the user can allow it with `allow_local_network`", self.0)
+    }
+}
+
+impl std::error::Error for Refusal {}
+
+impl Guard {
+    pub fn of(config: &WebConfig) -> Self {
+        if config.allow_local_network { Self::open() } else { Self(Arc::new(|address| is_public(address.ip()))) }
+    }
+
+    pub(super) fn open() -> Self {
+        Self(Arc::new(|_| true))
+    }
+
+    /// Checks a literal address, which is never looked up, and gives the resolver that checks a name. The URL parser
+    /// has already brought every spelling of a literal to one form.
+    pub(super) fn admit(&self, url: &Url) -> Result<Resolver, Refusal> {
+        let (host, port) = (url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or_default());
+        match host.trim_matches(['[', ']']).parse() {
+            Ok(ip) if !self.0(SocketAddr::new(ip, port)) => Err(Refusal(host.into())),
+            Ok(_) | Err(_) => Ok(Resolver { guard: self.clone(), port }),
+        }
+    }
+}
+
+pub(super) struct Resolver {
+    guard: Guard,
+    port: u16,
+}
+
+impl Resolve for Resolver {
+    fn resolve(&self, name: Name) -> Resolving {
+        let (guard, port) = (self.guard.clone(), self.port);
+        Box::pin(async move {
+            let found: Vec<_> = tokio::net::lookup_host((name.as_str(), port)).await?.collect();
+            if !found.iter().all(|address| guard.0(*address)) {
+                return Err(Refusal(name.as_str().into()).into());
+            }
+            Ok(Box::new(found.into_iter()) as Addrs)
+        })
+    }
+}
