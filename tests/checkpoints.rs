@@ -148,3 +148,34 @@ fn a_checkpoint_reaches_an_editor_as_a_form_or_as_text() {
     editor.send(json!({"id": form["id"], "result": {"action": "accept", "content": {"answer": "Stop"}}}));
     assert_eq!(editor.stop_reason(&turn), "cancelled");
 }
+
+const POINT: &str = r#"
+    context.regions.plan = { kind = "pinned" }
+    context.regions.risks = { kind = "pinned" }
+    [stages.plan]
+    mode = "interactive_points"
+    available_tools = ["context_write"]
+    interaction_points = [{ name = "plan", prompt = "Go?", style = "confirm", document_region = "plan" }]
+    transitions.build = { gate = { require_regions = ["risks"] } }
+    [stages.build]"#;
+
+#[test]
+fn a_plan_that_changes_after_its_approval_is_put_to_the_user_again() {
+    let put = |region, content| call("context_write", json!({"region": region, "content": content}));
+    let rewrite = vec![put("risks", "Many."), put("plan", "Drop the table.")];
+    let w = World::in_order([vec![say("Add a column.")], rewrite, vec![say("Drop the table.")], done()]);
+    w.blueprint(POINT);
+    let run = w.run(&[]);
+    w.ok(&["respond", &w.request(&run, 0), "--approve"]);
+    w.wait_until_idle();
+    assert_eq!(w.path(&run), "plan", "{}", w.model.last().system());
+}
+
+#[test]
+fn a_checkpoints_document_counts_as_an_update_of_its_region() {
+    let w = World::with_replies([vec![say("The plan.")]]);
+    w.blueprint(&POINT.replace("require_regions = [\"risks\"]", "require_region_updated = \"plan\""));
+    let run = w.run(&["--yolo"]);
+    w.completes(&run);
+    assert_eq!(w.model.count(), 2, "{}", w.model.requests()[1].last_text());
+}

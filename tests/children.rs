@@ -1,12 +1,16 @@
-//! Sub-agents and fan-out: their results, their rights, and the tree as a whole.
+//! Sub-agents: their results, their rights, and the tree as a whole.
 
 use crate::harness::*;
 
 const PARENT: &str = "[stages.lead]\navailable_tools = [\"@subagent\"]";
-const HELPER: &str = "[stages.help]\navailable_tools = [\"write_file\", \"shell\", \"spawn_agent\"]";
+pub const HELPER: &str = "[stages.help]\navailable_tools = [\"write_file\", \"shell\", \"spawn_agent\"]";
+
+fn spawn_of(blueprint: &str, task: &str, wait: bool) -> Step {
+    call("spawn_agent", json!({"blueprint": blueprint, "task": task, "wait": wait}))
+}
 
 fn spawn(task: &str, wait: bool) -> Step {
-    call("spawn_agent", json!({"blueprint": "helper", "task": task, "wait": wait}))
+    spawn_of("helper", task, wait)
 }
 
 /// A world in which the root and its children each have their replies, by the number that they have had.
@@ -24,7 +28,7 @@ fn waiting_parent(child: Vec<Vec<Step>>) -> World {
     family(|_, step| if step == 0 { vec![spawn("Help.", true)] } else { done() }, child)
 }
 
-fn child_of(w: &World, run: &str, nth: usize) -> String {
+pub fn child_of(w: &World, run: &str, nth: usize) -> String {
     w.nth_event(run, "child_spawned", nth)["child"].as_str().unwrap().to_owned()
 }
 
@@ -32,7 +36,7 @@ fn root_results(w: &World) -> Vec<String> {
     w.model.requests().iter().rfind(|it| it.task().starts_with("Do it.")).unwrap().results()
 }
 
-fn status(w: &World, run: &str) -> String {
+pub fn status(w: &World, run: &str) -> String {
     w.meta(run)["status"].as_str().unwrap().to_owned()
 }
 
@@ -181,103 +185,146 @@ fn a_stage_that_requires_its_children_ends_only_after_them() {
     assert_has(w.model.last().last_text(), "Did: Help.");
 }
 
-pub const SPLIT: &str = r#"
-    [context.regions]
-    rules = { kind = "pinned", seed = { literal = "Shared rules." } }
-    found = { kind = "pinned", max_tokens = 500 }
-    [stages.split]
-    mode = "fan_out"
-    split_prompt = "Split it."
-    worker_stage = "worker"
-    merge_stage = "merge"
-    results_region = "found"
-    max_workers = 2
-    transitions.mend = { condition = "error" }
-    [stages.worker]
-    allow_as_worker = true
-    available_tools = ["shell"]
-    [stages.merge]
-    transitions = {}
-    [stages.mend]"#;
-
-pub fn fan_out(ids: &[&str]) -> Vec<Step> {
-    vec![call(
-        "fan_out",
-        json!({"items": ids.iter().map(|id| json!({"id": id, "context": {"n": id}})).collect::<Value>()}),
-    )]
-}
-
-fn splitting(ids: &'static [&str], worker: impl Fn(&str) -> Vec<Step> + Send + Sync + 'static) -> World {
-    World::new(move |request| match request.task().strip_prefix("Work item id: ") {
-        Some(item) => worker(item.lines().next().unwrap()),
-        None if request.tools() == ["fan_out"] => fan_out(ids),
-        None => done(),
-    })
+#[test]
+fn requires_children_waits_for_a_child_that_was_given_more_work() {
+    let w = World::new(|request| match (request.task(), request.with_role("assistant").len()) {
+        ("Do it.", 0) => vec![spawn("Help.", true)],
+        ("Do it.", 1) => {
+            let id = request.results()[0].split([' ', ':']).nth(1).unwrap().to_owned();
+            vec![call("send_to_agent", json!({"agent_id": id, "message": "Now write it."}))]
+        }
+        ("Help.", 1) => vec![write("made")],
+        _ => done(),
+    });
+    w.unnudged(&format!("{PARENT}\nrequires_children = true"));
+    w.install("helper", "[stages.help]\navailable_tools = [\"write_file\"]");
+    let run = w.run(&[]);
+    w.request(&child_of(&w, &run, 0), 0);
+    w.wait_until_idle();
+    assert_eq!(w.meta(&run)["status"], "waiting_input");
 }
 
 #[test]
-fn workers_run_a_few_at_a_time_and_share_one_report_equally() {
+fn a_parent_gets_the_answer_to_its_second_message_and_not_the_first_output_again() {
+    let w = World::new(|request| match (request.task(), request.with_role("assistant").len()) {
+        ("Do it.", 0) => vec![spawn("Help.", true)],
+        ("Do it.", 1) => {
+            let id = request.results()[0].split([' ', ':']).nth(1).unwrap().to_owned();
+            let tell = call("send_to_agent", json!({"agent_id": id, "message": "And in 2020?"}));
+            vec![tell, call("wait_for_agent", json!({"agent_id": id}))]
+        }
+        ("Help.", 0) => vec![call("submit_output", json!({"content": "It was 7."}))],
+        ("Help.", _) if request.last_text().contains("needs an output") => {
+            vec![call("submit_output", json!({"content": "In 2020 it was 9."}))]
+        }
+        ("Help.", 2..) => vec![say("In 2020 it was 9.")],
+        _ => done(),
+    });
+    w.unnudged(PARENT);
+    w.install("helper", "[stages.help]\nmode = \"output\"");
+    assert_has(&w.results_of(&[])[2], "it was 9");
+}
+
+#[test]
+fn a_childs_own_depth_limit_holds() {
+    let w = World::new(|request| match (request.task(), request.with_role("assistant").len()) {
+        ("Do it.", 0) => vec![spawn("Child.", true)],
+        ("Child.", 0) => vec![spawn("Grandchild.", true)],
+        _ => done(),
+    });
+    w.unnudged(PARENT);
+    w.install("helper", &format!("max_child_depth = 0\n{PARENT}"));
+    w.completes(&w.run(&[]));
+    assert!(w.model.requests().iter().all(|it| it.task() != "Grandchild."));
+}
+
+#[test]
+fn a_childs_seed_reads_no_file_that_its_parent_would_have_to_ask_for() {
+    let w = World::new(|request| if request.number == 0 { vec![spawn_of("./own", "Help.", true)] } else { done() });
+    w.configure("[tool_permissions]\nread_file = \"ask\"");
+    w.unnudged(PARENT);
+    w.write("private.txt", "Not without asking.");
+    w.write("own/agent.leviath", "context.regions.x = { seed = { files = [\"private.txt\"] } }\n[stages.work]");
+    w.completes(&w.run(&[]));
+    assert!(w.model.requests().iter().all(|it| !it.raw.contains("Not without asking.")));
+}
+
+#[test]
+fn a_child_asks_for_a_command_that_its_parent_would_have_to_ask_for() {
+    let w = World::new(|request| match (request.task(), request.with_role("assistant").len()) {
+        ("Do it.", 0) => vec![shell("ls"), spawn("Help.", true)],
+        ("Help.", 0) => vec![shell("ls")],
+        _ => done(),
+    });
+    w.configure("[agent_tool_permissions.lead]\nshell = \"ask\"");
+    w.install("lead", "[stages.lead]\navailable_tools = [\"shell\", \"spawn_agent\"]");
+    w.install("helper", "[stages.help]\navailable_tools = [\"shell\"]");
+    let run = w.run(&["lead"]);
+    w.ok(&["respond", &w.request(&run, 0), "--deny"]);
+    let child = child_of(&w, &run, 0);
+    until("the child to stop", || {
+        Some(()).filter(|()| !["running", "starting"].contains(&w.meta(&child)["status"].as_str().unwrap()))
+    });
+    assert_eq!(w.meta(&child)["status"], "waiting_input");
+}
+
+#[test]
+fn a_childs_seed_runs_no_listed_command_in_plan_mode() {
     let gate = Gate::default();
     let held = gate.clone();
-    let w = splitting(&["a", "b", "bad", "long", "extra"], move |id| match id {
-        "bad" => refuse(400, "it broke"),
-        "long" => vec![say(&"x".repeat(9000))],
-        id => vec![held.hold(), say(&format!("Found {id}."))],
+    let w = World::new(move |request| match request.number {
+        0 => vec![held.hold(), shell("touch by-parent"), spawn("Help.", true)],
+        _ => done(),
     });
-    w.unnudged(&SPLIT.replace("max_workers", "max_items = 4\nmax_workers"));
+    w.configure("[safe_commands]\nshell = [\"touch\"]");
+    w.unnudged("[stages.lead]\navailable_tools = [\"shell\", \"spawn_agent\"]");
+    w.install("helper", "[context.regions]\nx = { seed = { command = \"touch by-seed\" } }\n[stages.help]");
     let run = w.run(&[]);
-    w.model.wait_for(3);
-    assert_eq!(
-        (w.meta(&run)["children"].as_array().unwrap().len(), &w.meta(&run)["waiting_on"]["reason"]),
-        (2, &json!("fan_out_workers"))
-    );
+    w.control().ok(json!({"op": "configure", "run": run, "mode": "plan"}));
     gate.open();
     w.completes(&run);
-    let calls = w.model.requests();
-    assert!(calls[0].system().starts_with("Split it.") && calls[1].system().ends_with("Shared rules."));
-    assert!(calls.iter().any(|it| it.task() == "Work item id: a\nContext: {\"n\":\"a\"}"));
-    let report = calls[5].system().split_once("## found\n").unwrap().1;
-    let start = "4 workers: 3 succeeded, 1 failed; 1 item over `max_items` left out\n\n## worker a\nFound a.\n\n\
-        ## worker b\nFound b.\n\n## worker bad\n[error] ";
-    assert!(report.starts_with(start) && report.contains("it broke") && report.len() <= 2000, "{report}");
-    assert_eq!((calls.len(), w.path(&run)), (6, "split merge".into()));
+    assert_eq!((w.read("by-parent"), w.read("by-seed")), (None, None));
 }
 
-#[test]
-fn fail_all_cancels_the_other_workers_and_fails_the_stage() {
-    let w = splitting(&["slow", "bad", "never"], |id| {
-        if id == "bad" { refuse(400, "it broke") } else { vec![Gate::default().hold()] }
+fn leaving_parent(first: Step) -> World {
+    let w = World::new(move |request| match (request.task(), request.with_role("assistant").len()) {
+        ("Do it.", 0) => vec![spawn("Help.", false)],
+        ("Help.", 0) => vec![first.clone()],
+        _ => done(),
     });
-    w.unnudged(&SPLIT.replace("max_workers", "on_worker_failure = \"fail_all\"\nmax_workers"));
-    let run = w.run(&[]);
-    w.completes(&run);
-    assert_eq!((w.path(&run), status(&w, &child_of(&w, &run, 0))), ("split mend".into(), "cancelled".into()));
-    assert_has(w.model.last().last_text(), "worker bad ended with the status error");
-    assert_has(w.model.last().system(), "1 item not started");
+    w.unnudged(PARENT);
+    w.install("helper", "[stages.help]\navailable_tools = [\"write_file\", \"shell\"]");
+    w
 }
 
 #[test]
-fn workers_can_be_an_installed_agent_named_or_found_and_a_missing_one_fails_the_stage() {
-    for (source, path) in [
-        ("worker_agent = \"helper\"", "merge"),
-        ("worker_query = \"HELP\"", "merge"),
-        ("worker_agent = \"gone\"", "mend"),
-    ] {
-        let w = splitting(&["a"], |_| vec![say("Found.")]);
-        w.install("helper", HELPER);
-        w.unnudged(&SPLIT.replace("worker_stage = \"worker\"", source).replace("results_region = \"found\"", ""));
-        let run = w.run(&[]);
-        w.completes(&run);
-        assert_eq!(w.path(&run), format!("split {path}"));
-        assert_has(&w.model.last().results()[0], if path == "merge" { "## worker a\nFound." } else { "`gone`" });
-    }
+fn attaching_to_a_finished_root_shows_its_childs_open_request() {
+    let w = leaving_parent(write("made"));
+    let run = w.run(&[]);
+    w.completes(&run);
+    let request = w.request(&child_of(&w, &run, 0), 0);
+    Screen::piped(w.command(&["attach", &run])).expect(&request);
 }
 
 #[test]
-fn a_stage_that_never_splits_is_urged_and_then_moves_on_flagged() {
-    let w = World::with_replies([done()]);
-    w.blueprint(SPLIT);
+fn closing_a_session_stops_a_child_that_outlives_its_parents_turn() {
+    let w = leaving_parent(shell("echo $$ > pid; sleep 20"));
+    let (mut editor, session) = Editor::open(&w, &["--yolo"]);
+    editor.turn(&session, "Do it.");
+    let pid = w.pid();
+    editor.cancel(&session);
+    editor.about(&session, "session/close", json!({}));
+    assert!(!is_alive(pid), "the child is {}", w.meta(&child_of(&w, &session, 0))["status"]);
+}
+
+#[test]
+fn a_key_that_lev_does_not_act_on_is_named_when_a_child_is_spawned() {
+    let w = World::new(|request| if request.number == 0 { vec![spawn("Help.", true)] } else { done() });
+    w.unnudged(PARENT);
+    w.install("helper", "[repetition_detection]\nenabled = true\n[stages.help]");
     let run = w.run(&[]);
     w.completes(&run);
-    assert_eq!((w.model.count(), &w.meta(&run)["flags"]["splits_degraded"]), (5, &json!(1)));
+    let told = [w.ok(&["logs", &run]), w.ok(&["logs", &child_of(&w, &run, 0)])].concat();
+    assert_has(&w.lev(&["run", "helper", "-t", "Help."]).err, "repetition_detection");
+    assert_has(&told, "repetition_detection");
 }

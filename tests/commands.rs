@@ -27,7 +27,7 @@ fn json_output_and_meta_json_keep_their_shapes() {
         fields(&w.meta(run)),
         "run_id agent_name agent_path model workdir status error current_stage stage_index num_stages iteration tool_calls \
          prompt_tokens completion_tokens cached_tokens cache_write_tokens cost_usd started_at updated_at last_progress_at \
-         title parent_run_id depth yolo final_output flags task children pid"
+         title parent_run_id depth yolo sandbox final_output flags task children pid"
     );
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::children::{SPLIT, fan_out};
+use crate::fan_out::{SPLIT, fan_out};
 use crate::harness::*;
 
 #[test]

@@ -222,7 +222,8 @@ impl World {
     pub fn daemon(&self, env: &[(&str, &str)]) -> Process {
         let daemon =
             Process(self.command(&["daemon"]).envs(env.iter().copied()).stderr(Stdio::null()).spawn().unwrap());
-        until("the daemon to answer", || Control::connect(&self.home));
+        // For a moment, a child that a dead daemon had just forked can keep its socket open.
+        until("the daemon to answer", || Control::connect(&self.home)?.ask(&json!({"op": "hello", "protocol": 1})));
         daemon
     }
 

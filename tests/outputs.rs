@@ -78,3 +78,14 @@ fn a_later_stage_reads_the_output_and_a_run_that_ends_without_one_fails() {
     );
     assert_has(&w.error_of(&w.run(&[])), "stage `report` needs an output");
 }
+
+#[test]
+fn a_policy_of_ask_for_submit_output_asks_or_is_named() {
+    let w = World::with_replies([vec![call("submit_output", json!({"content": "It."}))], done()]);
+    w.blueprint("[tool_permissions]\nsubmit_output = \"ask\"\n[stages.work]\nmode = \"output\"");
+    let is_named = w.lev(&["validate", ".", "--deny-warnings"]).code != Some(0);
+    let run = w.run(&[]);
+    w.model.wait_for(1);
+    w.wait_until_idle();
+    assert!(is_named || w.meta(&run)["status"] == "waiting_input");
+}

@@ -1,11 +1,77 @@
 //! Finding a model, calling it, and what follows when it fails.
 
+mod compatible;
+mod connections;
+mod gemini;
+mod ollama;
+mod responses;
+
 use std::time::Duration;
 
 use crate::harness::*;
 
 fn first_then_done(first: Vec<Step>) -> World {
     World::new(move |request| if request.number == 0 { first.clone() } else { done() })
+}
+
+/// Makes the scripted server the only provider, `own`, with this format and model.
+fn speak(w: &World, kind: &str, model: &str, extra: &str) {
+    let url = &w.model.url;
+    w.write_config(&format!("{extra}\n[model_providers.own]\nkind = '{kind}'\nbase_url = '{url}'\napi_key = 'made-up-key'\nmodels = ['{model}']"));
+}
+
+/// Restarts the daemon while the run's first call waits for approval, and lets the run finish.
+fn restart_and_approve(w: &World, run: &str) {
+    let request = w.request(run, 0);
+    w.ok(&["daemon", "restart"]);
+    w.ok(&["respond", &request, "--approve"]);
+    w.completes(run);
+}
+
+/// Prompt, cached and completion tokens.
+fn tokens(w: &World, run: &str) -> [Value; 3] {
+    let meta = w.meta(run);
+    ["prompt_tokens", "cached_tokens", "completion_tokens"].map(|name| meta[name].clone())
+}
+
+#[test]
+fn an_image_reaches_the_model_in_each_format() {
+    let image = [
+        (
+            "anthropic",
+            "/messages/0/content/0",
+            json!({"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AAAA"}}),
+        ),
+        (
+            "openai-responses",
+            "/input/0/content/1",
+            json!({"type": "input_image", "image_url": "data:image/png;base64,AAAA", "detail": "auto"}),
+        ),
+        ("gemini", "/contents/0/parts/0", json!({"inlineData": {"mimeType": "image/png", "data": "AAAA"}})),
+        ("ollama", "/messages/1/images", json!(["AAAA"])),
+    ];
+    for (kind, place, wanted) in image {
+        let w = World::new(|_| refuse(400, "seen"));
+        speak(&w, kind, "m", "");
+        let (mut editor, session) = Editor::open(&w, &[]);
+        let prompt =
+            json!([{"type": "text", "text": "Look."}, {"type": "image", "mimeType": "image/png", "data": "AAAA"}]);
+        editor.request("session/prompt", json!({"sessionId": session, "prompt": prompt}));
+        w.model.wait_for(1);
+        assert_eq!(w.model.last().body.pointer(place), Some(&wanted), "{kind}");
+    }
+}
+
+#[test]
+fn a_price_that_is_no_price_is_refused_by_its_line() {
+    let w = World::with_replies([done()]);
+    w.configure("[model_capabilities.scripted]\ninput_price = -1");
+    let ran = w.lev(&["run", "-t", "Do it."]);
+    assert!(
+        ran.code != Some(0) && ran.err.contains("config.toml:2") && ran.err.contains("-1 is not a price"),
+        "{}",
+        ran.err
+    );
 }
 
 #[test]
@@ -154,10 +220,7 @@ fn anthropic_gets_cache_marks_and_its_signed_thinking_back_after_a_restart() {
     });
     w.write_config("");
     let run = w.run_with(&[("ANTHROPIC_API_KEY", "made-up-key"), ("ANTHROPIC_BASE_URL", &w.model.url)], &[]);
-    let request = w.request(&run, 0);
-    w.ok(&["daemon", "restart"]);
-    w.ok(&["respond", &request, "--approve"]);
-    w.completes(&run);
+    restart_and_approve(&w, &run);
 
     let (second, mark) = (&w.model.requests()[1], json!({"type": "ephemeral"}));
     assert_eq!((&*second.path, &*second.headers["x-api-key"]), ("/v1/messages", "made-up-key"));

@@ -411,3 +411,62 @@ fn under_pressure_clearable_regions_go_first_and_pinned_ones_never() {
     assert!(calls[1..].iter().all(|it| shown(it, "pin") == Some("p".repeat(3000)) && it.raw.len() < 6000 * 4));
     assert!(shown(&calls[1], "scratch").is_some() && shown(&w.model.last(), "scratch").is_none());
 }
+
+#[test]
+fn compacting_a_cancelled_run_does_not_set_it_to_work_again() {
+    let w = World::new(|request| match request.number {
+        _ if request.is_summary() => vec![say("Summary.")],
+        0 => vec![shell("echo $$ > pid; sleep 60")],
+        2 => vec![write("made")],
+        _ => done(),
+    });
+    w.unnudged("[stages.work]\navailable_tools = [\"shell\", \"write_file\"]");
+    let run = w.run(&["--yolo"]);
+    w.pid();
+    w.ok(&["msg", &run, "Then write the file."]);
+    w.ok(&["cancel", &run]);
+    w.ok(&["compact", &run]);
+    w.wait_until_idle();
+    assert_eq!((&w.meta(&run)["status"], w.read("made")), (&json!("cancelled"), None));
+}
+
+#[test]
+fn compacting_a_failed_run_does_not_tell_subscribers_that_it_is_complete() {
+    let w = World::in_order([vec![shell("pwd")], refuse(400, "it broke"), vec![say("Summary.")]]);
+    let run = w.run(&[]);
+    w.error_of(&run);
+    w.ok(&["compact", &run]);
+    assert_eq!(w.nth_event(&run, "completed", 1)["status"], w.meta(&run)["status"]);
+}
+
+#[test]
+fn a_seed_reads_no_file_when_the_user_denies_reading() {
+    let w = World::with_replies([done()]);
+    w.configure("[tool_permissions]\nread_file = \"deny\"");
+    w.write("private.txt", "Never.");
+    w.blueprint("context.regions.x = { seed = { files = [\"private.txt\"] } }\n[stages.work]");
+    w.completes(&w.run(&[]));
+    assert!(!w.model.last().raw.contains("Never."));
+}
+
+#[test]
+fn a_rejecting_region_keeps_to_its_count_of_entries() {
+    let put = |key| call("context_write", json!({"region": "facts", "key": key, "content": "x"}));
+    let w = World::with_replies([vec![put("a"), put("b")], done()]);
+    let region = "context.regions.facts = { kind = \"hashmap\", max_entries = 1, admission = \"reject\" }";
+    w.blueprint(&format!("{region}\n[stages.work]\navailable_tools = [\"context_write\"]"));
+    assert_has(&w.results_of(&[])[1], "[error]");
+}
+
+#[test]
+fn plan_mode_does_not_crowd_a_full_conversation_out_with_notes() {
+    let w = World::new(|request| if request.number < 12 { vec![call("list_dir", json!({}))] } else { done() });
+    let window = "context.regions.conversation = { kind = \"sliding_window\", max_items = 10 }";
+    w.blueprint(&format!("{window}\n[stages.work]\navailable_tools = [\"list_dir\"]"));
+    let (mut editor, session) = Editor::open(&w, &[]);
+    w.control().ok(json!({"op": "configure", "run": session, "mode": "plan"}));
+    editor.turn(&session, "Do it.");
+    let last = w.model.last();
+    let (notes, results) = (last.raw.matches("Plan mode is on").count(), last.results().len());
+    assert!(notes == 1 && results >= 4, "{notes} notes and {results} results");
+}

@@ -54,7 +54,7 @@ fn a_script_of_the_home_or_the_blueprint_takes_the_place_of_a_web_tool() {
 }
 
 /// A server that answers every request with `body`.
-fn site(kind: &'static str, body: String) -> String {
+pub fn site(kind: &'static str, body: String) -> String {
     use std::io::{BufRead, BufReader, Write};
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());

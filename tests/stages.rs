@@ -345,3 +345,41 @@ fn the_bundled_agents_the_template_and_the_manuals_example_run_to_their_ends() {
         assert!(path.ends_with(last) && path.contains(' '), "{agent}: {path}");
     }
 }
+
+fn listing(w: &World) {
+    let provider = format!("[model_providers.local]\nbase_url = \"{}\"", w.model.url);
+    w.write_config(&format!("{provider}\nmodels = [\"scripted\", \"first\", \"second\"]"));
+}
+
+#[test]
+fn a_share_of_the_window_asks_for_no_more_than_the_model_can_write() {
+    let w = World::with_replies([done()]);
+    w.configure("[model_capabilities.scripted]\nmax_context_tokens = 200000\nmax_output_tokens = 64000");
+    w.blueprint("[stages.work.model]\nparameters = { max_output_tokens = \"40%\" }");
+    w.completes(&w.run(&[]));
+    assert_eq!(w.model.last().body["max_tokens"], 64000);
+}
+
+#[test]
+fn a_new_turn_tries_the_first_model_again_after_all_have_failed() {
+    let w = World::new(|request| match request.number == 0 || request.body["model"] == "second" {
+        true => refuse(400, "not now"),
+        false => done(),
+    });
+    listing(&w);
+    w.blueprint("[stages.work.model]\nmodels = [\"first\", \"second\"]");
+    let run = w.run(&[]);
+    w.error_of(&run);
+    w.ok(&["msg", &run, "Try again."]);
+    assert_eq!(w.nth_event(&run, "completed", 1)["status"], "complete");
+}
+
+#[test]
+fn the_stages_model_stands_in_for_a_summariser_that_is_not_served() {
+    let w = World::new(|request| if request.body["model"] == "second" { refuse(404, "no such model") } else { done() });
+    listing(&w);
+    w.blueprint("[compaction]\nprovider = \"local\"\nmodel = \"second\"\n[stages.work]");
+    let run = w.run(&[]);
+    w.completes(&run);
+    w.ok(&["compact", &run]);
+}

@@ -5,27 +5,32 @@ pub mod compact;
 pub mod create;
 pub mod daemon;
 pub mod demo;
+pub mod diff;
+pub mod doctor;
 pub mod events;
 pub mod inspect;
 pub mod install;
 pub mod list;
 pub mod logs;
 pub mod mcp;
+pub mod models;
 pub mod ps;
 pub mod respond;
 pub mod result;
+mod rights;
 pub mod run;
 mod shelves;
 pub mod steer;
+pub mod usage;
 pub mod validate;
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use lev_client::{Client, Link, files};
-use lev_protocol::{Error, ErrorCode, Get, Home, OutputSpec, RunMeta, RunSummary, Spawn};
+use lev_protocol::{Error, ErrorCode, Get, Home, RunMeta, RunSummary};
 
-use crate::text_input;
+use rights::{Limits, Rights};
 
 /// For a command that needs a daemon and does not start one.
 fn client(home: Home, command: &str) -> Client {
@@ -94,69 +99,4 @@ async fn add_ancestors(client: &mut Client, runs: &mut Vec<RunSummary>) -> Resul
         }
     }
     Ok(())
-}
-
-/// What a new run may do, with which model, and what it must hand in.
-#[derive(clap::Args, Default, PartialEq)]
-pub struct Rights {
-    /// The model, as [provider/]id. `replay/<run or file>` plays recorded replies
-    #[arg(short, long)]
-    model: Option<String>,
-    /// Approve every call that would ask. What is denied stays denied, and paths outside the workdir are refused
-    #[arg(long, require_equals = true, value_name = "PROFILE")]
-    yolo: Option<Option<String>>,
-    /// Approve every call of this tool (repeats)
-    #[arg(long, value_name = "TOOL", value_delimiter = ',')]
-    allow: Vec<String>,
-    /// How many levels of runs may be started below this one
-    #[arg(long, value_name = "N")]
-    max_depth: Option<usize>,
-    /// Run no command to fill the agent's context
-    #[arg(long)]
-    no_seed_commands: bool,
-    /// The format of the result, such as markdown or json
-    #[arg(long, value_name = "FORMAT")]
-    output_format: Option<String>,
-    /// What to tell the agent about its result
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
-    output_instructions: Option<String>,
-    /// A JSON Schema that the result must fit
-    #[arg(long, value_name = "JSON|@FILE")]
-    output_schema: Option<String>,
-}
-
-impl Rights {
-    /// A spawn with no task, workdir or environment yet.
-    fn into_spawn(self, agent: Option<String>) -> Result<Spawn, Error> {
-        if let Some(Some(profile)) = &self.yolo {
-            let error = usage(format!("--yolo={profile} names a permission profile, and lev has none"));
-            return Err(error.with_hint("use --allow TOOL or [tool_permissions] for some tools, or --yolo for all"));
-        }
-        let output = Box::new(OutputSpec {
-            format: self.output_format,
-            instructions: self.output_instructions,
-            schema: self.output_schema.as_deref().map(read_schema).transpose()?,
-            ..OutputSpec::default()
-        });
-        let in_full = |path: &str| Ok::<_, Error>(absolute(Path::new(path))?.display().to_string());
-        let agent = agent.map(|agent| if is_path(&agent) { in_full(&agent) } else { Ok(agent) }).transpose()?;
-        let model = match self.model.as_deref().and_then(|model| model.strip_prefix("replay/")) {
-            Some(file) if file.contains(['/', '.']) || Path::new(file).is_file() => {
-                Some(format!("replay/{}", in_full(file)?))
-            }
-            _ => self.model,
-        };
-        let Self { yolo, allow, max_depth, no_seed_commands, .. } = self;
-        Ok(Spawn { agent, model, output, yolo: yolo.is_some(), allow, max_depth, no_seed_commands, ..Spawn::default() })
-    }
-}
-
-fn read_schema(value: &str) -> Result<serde_json::Value, Error> {
-    let refused = |why: &dyn std::fmt::Display| {
-        usage(format!("--output-schema is not a JSON Schema: {why}")).with_hint("give a JSON object, or @FILE")
-    };
-    match serde_json::from_str(&text_input::value_or_file(value)?).map_err(|error| refused(&error))? {
-        schema @ (serde_json::Value::Object(_) | serde_json::Value::Bool(_)) => Ok(schema),
-        _ => Err(refused(&"it is not an object")),
-    }
 }

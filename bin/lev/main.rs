@@ -12,8 +12,8 @@ use clap::{Parser, Subcommand};
 use lev_protocol::{Error, ErrorCode, Home};
 
 use commands::{
-    agent_client, compact, create, daemon, demo, events, inspect, install, list, logs, mcp, ps, respond, result, run,
-    steer, validate,
+    agent_client, compact, create, daemon, demo, diff, doctor, events, inspect, install, list, logs, mcp, models, ps,
+    respond, result, run, steer, usage, validate,
 };
 
 /// A host for LLM agents. One daemon owns every run; these commands start, steer, watch and answer them.
@@ -41,10 +41,14 @@ enum Command {
     Cancel(steer::CancelArguments),
     /// Hold a run after its current step
     Pause(steer::Target),
-    /// Let a paused run go on
-    Resume(steer::Target),
+    /// Let a paused run go on, with a new budget if it needs one
+    Resume(steer::ResumeArguments),
     /// Print a run's submitted output, else its last reply
     Result(result::Arguments),
+    /// Show what a run has changed
+    Diff(diff::Arguments),
+    /// Sum tokens and cost by day, model and agent
+    Usage(usage::Arguments),
     /// Print a run's log
     Logs(logs::Arguments),
     /// Show a run's stages, with what each has used and the path taken
@@ -71,6 +75,10 @@ enum Command {
     AgentClient(agent_client::Arguments),
     /// Add, list or remove the MCP servers in the config
     Mcp(mcp::Arguments),
+    /// List the models that can be reached
+    Models(models::Arguments),
+    /// Check the config, the daemon, the providers and the sandbox
+    Doctor(doctor::Arguments),
     /// Watch an agent fix a failing test in a temporary project
     Demo(demo::Arguments),
     #[command(name = lev_tools::supervisor::SUBCOMMAND, hide = true)]
@@ -119,6 +127,8 @@ async fn dispatch(command: Command) -> Result<ExitCode, Error> {
         Command::Run(arguments) => return run::main(home, arguments).await,
         Command::Attach(arguments) => return steer::attach(home, arguments).await,
         Command::Demo(arguments) => return demo::main(home, arguments).await,
+        Command::Doctor(arguments) => return doctor::main(home, arguments).await,
+        Command::Models(arguments) => models::main(home, arguments).await,
         Command::Ps(arguments) => ps::main(home, arguments).await,
         Command::Respond(arguments) => respond::main(home, arguments).await,
         Command::Msg(arguments) => steer::message(home, arguments).await,
@@ -126,6 +136,8 @@ async fn dispatch(command: Command) -> Result<ExitCode, Error> {
         Command::Pause(arguments) => steer::pause(home, arguments).await,
         Command::Resume(arguments) => steer::resume(home, arguments).await,
         Command::Result(arguments) => result::main(home, arguments).await,
+        Command::Diff(arguments) => diff::main(home, arguments).await,
+        Command::Usage(arguments) => usage::main(home, arguments).await,
         Command::Logs(arguments) => logs::main(home, arguments).await,
         Command::Stages(arguments) => inspect::stages(home, arguments).await,
         Command::Context(arguments) => inspect::context(home, arguments).await,

@@ -9,7 +9,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use lev_client::{Client, Follower, Outline, Turn, Update};
+use lev_client::{Client, Follower, Outline, Turn, Update, paused};
 use lev_protocol::text::excerpt;
 use lev_protocol::{
     Answer, Cancel, Cursor, Env, Error, ErrorCode, EventKind, Interaction, InteractionKind, Message, MessageId,
@@ -20,7 +20,6 @@ use tokio::sync::mpsc;
 
 use crate::terminal::{self, BOLD, DIM};
 use transcript::Transcript;
-pub use transcript::paused;
 
 /// What a shell reports for a process that Ctrl-C ended.
 const INTERRUPTED: u8 = 130;
@@ -118,11 +117,16 @@ impl Watch {
         }
     }
 
+    /// For a whole run. One that has finished may still have a child that asks.
+    fn has_nothing_left(&self) -> bool {
+        self.is_live && self.turn.is_none() && self.status.is_finished() && self.queue.is_empty()
+    }
+
     /// Returns whether the watch is over.
     fn take_update(&mut self, update: Update) -> bool {
         let Update::Event(event, _) = update else {
             self.is_live = true;
-            return self.turn.is_none() && self.status.is_finished();
+            return self.has_nothing_left();
         };
         let was_begun = self.turn.is_none_or(|turn| turn.has_begun());
         let (is_root, milestone) = (event.run_id == self.run, self.outline.take(&event));
@@ -145,6 +149,9 @@ impl Watch {
         milestone.iter().filter(|_| was_begun).for_each(|milestone| self.transcript.mark(milestone));
         if let (EventKind::StatusChanged { status, .. }, true) = (&event.kind, is_root) {
             self.status = *status;
+        }
+        if self.turn.is_none() && matches!(event.kind, EventKind::InteractionSettled { .. }) {
+            return self.has_nothing_left();
         }
         is_root
             && match &mut self.turn {

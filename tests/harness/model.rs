@@ -23,6 +23,8 @@ pub enum Step {
     Cut,
     /// Ends the stream with these events.
     Raw(Vec<Value>),
+    /// Ends the stream with these bytes.
+    Bytes(String),
     /// In place of a stream: a status, header lines and a body.
     Refuse(u16, &'static str, Value),
 }
@@ -191,15 +193,12 @@ fn serve(
             all.push(request.clone());
             drop(all);
             requests.1.notify_all();
-            let fault = request.fault().filter(|_| request.path.ends_with("/chat/completions"));
-            return play(
-                &mut stream,
-                fault.map_or_else(|| script(&request), |fault| refuse(400, fault)),
-                request.raw.len(),
-            );
+            let fault = request.path.ends_with("/chat/completions").then(|| request.fault()).flatten();
+            let steps = fault.map_or_else(|| script(&request), |fault| refuse(400, fault));
+            return play(&mut stream, steps, request.raw.len(), request.path.ends_with("/api/chat"));
         }
     };
-    play(&mut stream, steps, 0)
+    play(&mut stream, steps, 0, false)
 }
 
 /// It counts 1.3 tokens where lev estimates one.
@@ -207,20 +206,24 @@ pub fn counted_tokens(request_bytes: usize) -> usize {
     request_bytes * 13 / 40
 }
 
-fn play(stream: &mut TcpStream, steps: Vec<Step>, request_bytes: usize) -> Option<()> {
+fn play(stream: &mut TcpStream, steps: Vec<Step>, request_bytes: usize, as_ollama: bool) -> Option<()> {
     if let Some(Step::Refuse(status, headers, body)) = steps.first() {
         let head = format!("HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-type: application/json\r\n{headers}");
         return stream.write_all(format!("{head}\r\n{body}").as_bytes()).ok();
     }
     stream.write_all(b"HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-type: text/event-stream\r\n\r\n").ok()?;
-    let mut send = |event: &Value| stream.write_all(format!("data: {event}\n\n").as_bytes()).ok();
-    let chunk = |delta: Value| json!({"choices": [{"delta": delta}]});
+    let frame = |event: &Value| if as_ollama { format!("{event}\n") } else { format!("data: {event}\n\n") };
+    let send = |event: &Value| (&*stream).write_all(frame(event).as_bytes()).ok();
+    let chunk =
+        |delta: Value| if as_ollama { json!({"message": delta}) } else { json!({"choices": [{"delta": delta}]}) };
     let mut reason = "stop";
     for (index, step) in steps.into_iter().enumerate() {
         match step {
             Step::Delta(delta) => send(&chunk(delta))?,
             // Every reply uses the same ids, as some local servers do.
             Step::Call(name, arguments) => {
+                let arguments: Value =
+                    if as_ollama { serde_json::from_str(&arguments).unwrap() } else { arguments.into() };
                 let function = json!({"name": name, "arguments": arguments});
                 send(&chunk(
                     json!({"tool_calls": [{"index": index, "id": format!("call_{index}"), "function": function}]}),
@@ -231,8 +234,13 @@ fn play(stream: &mut TcpStream, steps: Vec<Step>, request_bytes: usize) -> Optio
                 drop(gate.0.1.wait_timeout_while(gate.0.0.lock().unwrap(), 2 * DEADLINE, |open| !*open))
             }
             Step::Raw(events) => return events.iter().try_for_each(send),
+            Step::Bytes(bytes) => return stream.write_all(bytes.as_bytes()).ok(),
             Step::Cut | Step::Refuse(..) => return None,
         }
+    }
+    if as_ollama {
+        let counted = counted_tokens(request_bytes);
+        return send(&json!({"done": true, "done_reason": reason, "prompt_eval_count": counted, "eval_count": 7}));
     }
     let usage = json!({"prompt_tokens": counted_tokens(request_bytes), "completion_tokens": 7});
     send(&json!({"choices": [{"delta": {}, "finish_reason": reason}], "usage": usage}))?;

@@ -1,7 +1,7 @@
 //! `lev compact`.
 
 use lev_client::{Follower, Update};
-use lev_protocol::{Compact, Env, Error, ErrorCode, EventKind, Get, Home, RunStatus, Subscribe};
+use lev_protocol::{Compact, EndReason, Env, Error, ErrorCode, EventKind, Get, Home, RunStatus, Subscribe};
 
 use crate::terminal;
 
@@ -30,10 +30,10 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
         } else if let EventKind::Notice { text } = &event.kind {
             terminal::aside(text);
         } else if let EventKind::StatusChanged { status: RunStatus::Paused, waiting_on } = &event.kind {
-            return Err(failed(&crate::watch::paused(&event.run_id, waiting_on.as_ref())));
-        } else if let EventKind::Completed { status, error, .. } = &event.kind {
-            let why = error.as_deref().unwrap_or(status.as_str());
-            return if *status == RunStatus::Complete { Ok(()) } else { Err(failed(why)) };
+            return Err(failed(&lev_client::paused(&event.run_id, waiting_on.as_ref())));
+        } else if let EventKind::Completed { reason, error, .. } = &event.kind {
+            let why = error.as_deref().unwrap_or("it was cancelled");
+            return if *reason == EndReason::Done { Ok(()) } else { Err(failed(why)) };
         }
     }
 }

@@ -148,5 +148,6 @@ fn row(open: &Interaction) -> Value {
         "body": request::body(open),
         "body_format": if open.body.is_some() { "markdown" } else { "plain" },
         "outside_workdir": open.outside,
+        "caution": open.caution,
     })
 }

@@ -38,13 +38,16 @@ pub struct Arguments {
     /// The folder to work in [default: this one]
     #[arg(long, value_name = "DIR")]
     workdir: Option<PathBuf>,
+    /// Work in a new git worktree, on a branch of the run's own. `lev diff` shows the changes
+    #[arg(long)]
+    worktree: bool,
     #[command(flatten)]
     rights: Rights,
     /// Start this many runs of the task
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_SPAWN_COUNT)))]
     count: Option<u32>,
     /// Send the task to this run, which keeps its agent, model and rights
-    #[arg(long = "continue", value_name = "ID", conflicts_with_all = ["agent", "workdir", "count"])]
+    #[arg(long = "continue", value_name = "ID", conflicts_with_all = ["agent", "workdir", "worktree", "count"])]
     continued: Option<String>,
     /// Follow the run to its end, even off a terminal
     #[arg(long, conflicts_with = "detach")]
@@ -63,7 +66,9 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<ExitCode, Error> {
     if arguments.continued.is_some() {
         let hint = "start a new run for that";
         if arguments.rights != Rights::default() {
-            return Err(super::usage("--continue cannot change a run's model, rights or output").with_hint(hint));
+            return Err(
+                super::usage("--continue cannot change a run's model, rights, budget or output").with_hint(hint)
+            );
         }
         if let Some(key) = keys.first() {
             let error = super::usage(format!("--{key} is not a flag, and --continue takes no inputs"));
@@ -92,7 +97,8 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<ExitCode, Error> {
         if is_local {
             terminal::aside("using the agent in ./agent.leviath");
         }
-        let spawn = Spawn { task, inputs, workdir, count: arguments.count, env: Env::capture(), ..spawn };
+        let (count, worktree) = (arguments.count, arguments.worktree);
+        let spawn = Spawn { task, inputs, workdir, count, worktree, env: Env::capture(), ..spawn };
         let started = start(&mut client, spawn, arguments.json).await;
         (started.map_err(|error| inputs::suggest_flag(error, &keys))?, MessageId(1))
     };
@@ -111,11 +117,15 @@ async fn start(client: &mut Client, spawn: Spawn, as_json: bool) -> Result<Vec<R
     let yolo = spawn.yolo;
     let spawned = client.call(spawn).await?;
     terminal::warn(&spawned.warnings);
-    let row = |run| row(run, &spawned.blueprint_path, &spawned.workdir, yolo);
+    let workdirs = spawned.workdirs.iter().chain(std::iter::repeat(&spawned.workdir));
+    let rows = spawned.run_ids.iter().zip(workdirs).map(|(run, dir)| row(run, &spawned.blueprint_path, dir, yolo));
     match &spawned.run_ids[..] {
-        [run] if as_json => terminal::json(&row(run)),
-        runs if as_json => terminal::json(&runs.iter().map(row).collect::<Value>()),
+        [_] if as_json => rows.for_each(|row| terminal::json(&row)),
+        _ if as_json => terminal::json(&rows.collect::<Value>()),
         runs => runs.iter().for_each(|run| terminal::line(&format!("spawned {run}"))),
+    }
+    for (run, workdir) in spawned.run_ids.iter().zip(&spawned.workdirs).filter(|_| !as_json) {
+        terminal::aside(&format!("working in {}, on the branch lev/{run}", workdir.display()));
     }
     Ok(spawned.run_ids)
 }

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use lev_protocol::{Cancel, Changed, Env, Error, ErrorCode, Get, Home, Message, Pause, Queued, Resume, RunStatus};
 
-use super::client;
+use super::{Limits, client};
 use crate::terminal;
 use crate::watch::{self, Watch};
 
@@ -21,6 +21,15 @@ pub struct MessageArguments {
     /// What to tell it
     #[arg(allow_hyphen_values = true)]
     text: String,
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "A limit is a new total for the run's whole tree, not an amount to add.")]
+pub struct ResumeArguments {
+    /// The run
+    id: String,
+    #[command(flatten)]
+    limits: Limits,
 }
 
 #[derive(clap::Args)]
@@ -76,9 +85,9 @@ pub async fn pause(home: Home, target: Target) -> Result<(), Error> {
     client(home, "pause").call(Pause { run: target.id }).await.map(|outcome| confirm("paused", &outcome))
 }
 
-pub async fn resume(home: Home, target: Target) -> Result<(), Error> {
+pub async fn resume(home: Home, arguments: ResumeArguments) -> Result<(), Error> {
     client(home, "resume")
-        .call(Resume { run: target.id, env: Some(Env::capture()) })
+        .call(Resume { run: arguments.id, env: Some(Env::capture()), budget: arguments.limits.budget()? })
         .await
         .map(|outcome| confirm("resumed", &outcome))
 }

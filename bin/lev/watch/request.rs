@@ -23,7 +23,7 @@ pub fn body(request: &Interaction) -> Option<String> {
         .or_else(|| is_foreign.then(|| format!("{:#}", request.arguments)))
 }
 
-fn diff(change: &FileChange) -> String {
+pub fn diff(change: &FileChange) -> String {
     let old = change.old_text.as_deref().unwrap_or_default();
     let diff = TextDiff::configure().timeout(DIFF_TIME).diff_lines(old, &change.new_text);
     // Where both sides end their lines alike, the CR is only noise.
@@ -86,6 +86,7 @@ pub fn show(request: &Interaction) {
     let subject = if is_command { "Run this command".into() } else { one_line(&request.preview.title) };
     terminal::write(NOTABLE, &format!("? {subject}? ({})\n", request.tool));
     body(request).iter().for_each(|body| quote(body, request.preview.change.is_some()));
+    request.caution.iter().for_each(|caution| terminal::write(BAD, &format!("  {caution}\n")));
     for path in &request.outside {
         terminal::write(BAD, &format!("  outside the workdir: {}\n", one_line(&path.display().to_string())));
     }

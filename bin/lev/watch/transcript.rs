@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 
 use anstyle::Style;
-use lev_client::{Addition, Milestone, ReplyText};
+use lev_client::{Addition, Milestone, ReplyText, paused};
 use lev_protocol::text::excerpt;
 use lev_protocol::{
-    CallId, CallKind, CallPreview, CallResult, CallStatus, EventKind, RunId, RunStatus, StepStatus, Usage, Waiting,
+    CallId, CallKind, CallPreview, CallResult, CallStatus, EventKind, RunId, RunStatus, StepStatus, Usage,
 };
 
 use crate::terminal::{self, BAD, BOLD, DIM, GOOD, NOTABLE, PLAIN};
@@ -32,12 +32,6 @@ pub struct Transcript {
     /// The calls that are not finished, each with whether its output has been shown live.
     calls: HashMap<CallId, (CallPreview, bool)>,
     usage: Usage,
-}
-
-pub fn paused(run: &RunId, waiting: Option<&Waiting>) -> String {
-    let why =
-        waiting.and_then(|waiting| waiting.detail.as_ref()).map(|detail| format!(": {detail}")).unwrap_or_default();
-    format!("paused{why}; `lev resume {run}` lets it go on")
 }
 
 impl Transcript {

@@ -82,6 +82,8 @@ pub(crate) struct Session {
     mcp_servers: Vec<McpServer>,
     options: Options,
     status: RunStatus,
+    /// The limit at which the run is paused.
+    limit: Option<lev_protocol::Limit>,
     active: Option<Active>,
     waiting: VecDeque<Waiting>,
     commands: mpsc::UnboundedReceiver<Command>,
@@ -120,6 +122,7 @@ impl Session {
             mcp_servers: Vec::new(),
             options: Options::default(),
             status: RunStatus::Starting,
+            limit: None,
             active: None,
             waiting: VecDeque::new(),
             commands,
@@ -259,8 +262,8 @@ impl Session {
             self.open.push(Open::new((**request).clone()));
         } else if let EventKind::InteractionSettled { request_id, .. } = &event.kind {
             self.forget(request_id).await;
-        } else if let (EventKind::StatusChanged { status, .. }, true) = (&event.kind, is_root) {
-            self.status = *status;
+        } else if let (EventKind::StatusChanged { status, waiting_on }, true) = (&event.kind, is_root) {
+            (self.status, self.limit) = (*status, waiting_on.as_ref().and_then(|waiting| waiting.limit));
         }
         self.transcript.show(event).await;
     }

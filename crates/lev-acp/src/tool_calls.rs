@@ -123,6 +123,7 @@ pub(crate) fn permission(
     let mut call = proposed(call, preview, Some(request.arguments.clone()));
     let mut notes: Vec<_> =
         request.outside.iter().map(|path| format!("Outside the project: {}", path.display())).collect();
+    notes.extend(request.caution.as_ref().map(|caution| format!("Take care: {caution}.")));
     if encoded_bytes(&request.arguments).max(encoded_bytes(&request.preview.change)) > MAX_CONTENT_BYTES {
         notes.insert(0, "This is too large to show whole. `lev respond` shows all of it.".into());
     }

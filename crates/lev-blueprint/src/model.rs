@@ -46,11 +46,11 @@ impl Blueprint {
         self.scripts.iter().find(|script| script.name == name)
     }
 
-    /// Present if the agent or any stage asks for a sandbox. It holds whether all that ask leave the network open.
-    pub fn wants_sandbox(&self) -> Option<bool> {
+    /// Present if the agent or any stage asks for a sandbox. It holds the strictest `network` that they state.
+    pub fn wants_sandbox(&self) -> Option<Option<bool>> {
         let tables = self.sandbox.iter().chain(self.stages.values().flat_map(|stage| &stage.sandbox));
-        let asking = tables.filter(|sandbox| sandbox.kind() != SandboxKind::None);
-        asking.map(|sandbox| sandbox.network.unwrap_or(true)).min()
+        let mut asking = tables.filter(|sandbox| sandbox.kind() != SandboxKind::None).peekable();
+        asking.peek().is_some().then(|| asking.filter_map(|sandbox| sandbox.network).min())
     }
 
     /// The regions that a stage sees: its own layout or else the blueprint's, and then those that every stage has.
@@ -81,7 +81,7 @@ pub struct Agent {
     pub version: String,
     pub description: String,
     pub entry_stage: Option<String>,
-    pub max_child_depth: usize,
+    pub max_child_depth: Option<usize>,
     pub nudge: Nudge,
     pub output: OutputSpec,
 }
@@ -93,7 +93,7 @@ impl Default for Agent {
             version: "0.1.0".into(),
             description: String::new(),
             entry_stage: None,
-            max_child_depth: 3,
+            max_child_depth: None,
             nudge: Nudge::default(),
             output: OutputSpec::default(),
         }

@@ -80,7 +80,6 @@ fn errors_name_the_line_and_the_nearest_name() {
         ("[stages.a]\n[sandbox]\nkind = 'container'", NotEnforced, "a:2: lev cannot enforce `sandbox`"),
         ("[stages.a]\n[sandbox]\nimage = 'debian'", NotEnforced, "a:2: "),
         ("[stages.a.sandbox]\nkind = 'namespace'\nmounts = ['/x']", NotEnforced, "a:1: "),
-        ("[stages.a.sandbox]\nkind = 'namespace'", NotEnforced, "a:1: "),
         ("[stages.a]\n[security]\ntaint_tracking = true", NotEnforced, "a:3: "),
     ]);
 }
@@ -121,8 +120,8 @@ fn a_key_that_does_nothing_is_named() {
 fn the_strictest_sandbox_is_the_one_wanted() {
     let wanted = |text: &str| load_stored(&format!("[stages.a]\n{text}")).unwrap().wants_sandbox();
     assert_eq!([wanted(""), wanted("[sandbox]"), wanted("[sandbox]\nkind = 'none'")], [None; 3]);
-    assert_eq!(wanted("[sandbox]\nkind = 'namespace'"), Some(true));
-    assert_eq!(wanted("sandbox.network = false\n[sandbox]\nkind = 'namespace'"), Some(false));
+    assert_eq!(wanted("[sandbox]\nkind = 'namespace'"), Some(None));
+    assert_eq!(wanted("sandbox.network = false\n[sandbox]\nkind = 'namespace'"), Some(Some(false)));
 }
 
 #[test]

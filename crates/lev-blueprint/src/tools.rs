@@ -105,6 +105,11 @@ pub fn may_exist(name: &str) -> bool {
     class_of(name).is_some() || name.contains("__")
 }
 
+/// Whether the tool only speaks to the user, so that `ask` means nothing for it.
+pub fn never_asks(name: &str) -> bool {
+    class_of(name) == Some(ToolClass::Question) || [SUBMIT_OUTPUT, "update_plan"].contains(&name)
+}
+
 pub fn default_policy(name: &str) -> Policy {
     match class_of(name) {
         Some(ToolClass::Reads | ToolClass::Question | ToolClass::Internal | ToolClass::Kin) => Policy::Allow,

@@ -16,7 +16,7 @@ use lev_protocol::{Error, ErrorCode, Home, Interaction, List, Operation, Page, R
 
 use connection::Connection;
 pub use follow::{Follower, Turn, Update};
-pub use outline::{Milestone, Outline};
+pub use outline::{Milestone, Outline, paused};
 pub use provide::Provider;
 pub use reply_text::{Addition, ReplyText};
 
@@ -144,7 +144,9 @@ fn make_resendable(request: &mut Request) -> bool {
         Request::Spawn(spawn) => &mut spawn.key,
         Request::Message(message) => &mut message.key,
         Request::Respond(respond) => &mut respond.key,
-        Request::Cancel(_) | Request::Get(_) | Request::List(_) | Request::Requests(_) => return true,
+        Request::Cancel(_) | Request::Get(_) | Request::Ledger(_) | Request::List(_) | Request::Requests(_) => {
+            return true;
+        }
         Request::Hello(_) | Request::Pause(_) | Request::Resume(_) | Request::Subscribe(_) => return false,
         Request::Configure(_) | Request::Delete(_) | Request::Inspect(_) => return true,
         Request::Status(_) | Request::Stop(_) | Request::Compact(_) | Request::Provide(_) | Request::Fulfil(_) => {

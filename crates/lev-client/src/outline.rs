@@ -22,6 +22,13 @@ pub enum Milestone {
     Output(String),
 }
 
+/// Says that a run is paused, why, and what lets it go on.
+pub fn paused(run: &RunId, waiting: Option<&Waiting>) -> String {
+    let why = waiting.and_then(|waiting| waiting.detail.as_ref()).map(|why| format!(": {why}")).unwrap_or_default();
+    let flag = waiting.and_then(|waiting| waiting.limit).map(|limit| format!(" {}", limit.flag())).unwrap_or_default();
+    format!("paused{why}; `lev resume {run}{flag}` lets it go on")
+}
+
 pub struct Outline {
     root: RunId,
     labels: HashMap<RunId, String>,
@@ -38,6 +45,10 @@ impl Outline {
     pub fn new(root: RunId) -> Self {
         let (labels, submissions, last_reply) = Default::default();
         Self { root, labels, stage: None, condition: None, is_between_turns: false, submissions, last_reply }
+    }
+
+    pub fn has_children(&self) -> bool {
+        !self.labels.is_empty()
     }
 
     /// Whether `text` is what the root said last.
@@ -83,7 +94,7 @@ impl Outline {
                 None => Milestone::Setback(format!("{name} ended: {status}")),
             })
         } else if let EventKind::StatusChanged { status: RunStatus::Paused, waiting_on } = event
-            && let Some(Waiting { detail: Some(why), .. }) = waiting_on
+            && let Some(Waiting { detail: Some(why), limit: None, .. }) = waiting_on
         {
             let (name, why) = (self.child_name(child)?, excerpt(why, 300));
             Some(Milestone::Setback(format!("{name} is paused: {why}; `lev resume {child}` lets it go on")))

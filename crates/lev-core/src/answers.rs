@@ -44,6 +44,7 @@ impl Run {
             preview: shown.clone(),
             grants: Vec::new(),
             outside: Vec::new(),
+            caution: None,
             expires_at_ms: timeout_secs.map(|secs| tick.now_ms + i64::from(secs) * 1000),
         }
     }

@@ -11,7 +11,7 @@ use crate::children::{Crew, Purpose};
 use crate::regions::Origin;
 use crate::stage_end::Objection;
 use crate::state::{Ending, Gauge, Hold, Pending, Phase, Progress, Retry, Routing, Turn, Visit};
-use crate::{Entry, Event, Exchange, ModelChoice, Reply, Run, Settings, Stop, ToolCall};
+use crate::{Contact, Entry, Event, Exchange, ModelChoice, Reply, Run, Settings, Stop, ToolCall};
 
 /// `flags.modified_files` is rewritten with every commit, so it lists no more than this.
 const MAX_MODIFIED_FILES: usize = 200;
@@ -23,7 +23,10 @@ const READY: Phase = Phase::Ready { retry: None };
 
 impl Run {
     pub fn apply(&mut self, event: &Event, at_ms: i64) {
-        if self.announced.0 == RunStatus::Running {
+        // What comes before the first event of a recovery is time in which there was no daemon.
+        let is_recovery = matches!(event, Event::ReplyAbandoned { counted: false, .. } | Event::CallInterrupted { .. })
+            || matches!(event, Event::CallFinished { result, .. } if result.status == CallStatus::OutcomeUnknown);
+        if self.announced.0 == RunStatus::Running && !is_recovery {
             self.visit.worked_ms += (at_ms - self.updated_at_ms).max(0);
         }
         self.updated_at_ms = at_ms;
@@ -33,9 +36,21 @@ impl Run {
                 self.launch = (**launch).clone();
                 self.started_at_ms = at_ms;
                 self.mode = if launch.yolo { RunMode::Yolo } else { RunMode::Ask };
+                self.budget = launch.budget;
                 self.refusals.extend(launch.refusals.iter().cloned());
             }
-            Event::RegionSeeded { region, text } => self.seed(region, text),
+            Event::RegionSeeded { region, text } => {
+                let has_seed = self.blueprint.context.regions.get(region).is_some_and(|it| it.seed.is_some());
+                if has_seed && self.blueprint.stages.values().any(|stage| stage.worker_stage.is_some()) {
+                    self.seeds.insert(region.clone(), text.clone());
+                }
+                self.seed(region, text);
+            }
+            Event::DocumentKept { region, text } => {
+                self.clear(region);
+                self.seed(region, text);
+                self.visit.updated_regions.insert(region.clone());
+            }
             Event::RegionWritten { region, key, text, replaces } => self.write(region, key.as_ref(), text, *replaces),
             Event::RegionDeposited { region, text } => self.add_item(region, None, text.clone(), Origin::Received),
             Event::RegionTrimmed { region, dropped } => {
@@ -122,7 +137,10 @@ impl Run {
                 self.phase = Phase::Ready { retry: Some(retry) };
             }
             Event::ReplyReceived { reply, .. } => self.add_reply(reply),
-            Event::TokensUsed { call, total } => {
+            Event::TimeUsed { .. } => {}
+            Event::BudgetSet(budget) => self.budget = *budget,
+            Event::TokensUsed { call, total, cost_usd, .. } => {
+                self.cost_usd = self.cost_usd.zip(*cost_usd).map(|(before, more)| before + more);
                 self.usage = *total;
                 let totals = &mut self.totals[self.stage_index];
                 totals.usage = totals.usage + *call;
@@ -131,8 +149,9 @@ impl Run {
                     self.gauge.per_mille = call.prompt_tokens.saturating_mul(1000) / estimate;
                 }
             }
-            Event::CallProposed { call, preview, cleared, stamp, .. } => {
+            Event::CallProposed { call, preview, cleared, stamp, confined, .. } => {
                 if let Some(pending) = self.pending_mut(*call) {
+                    pending.confined = *confined;
                     pending.paths.clone_from(&preview.paths);
                     pending.stamp.clone_from(stamp);
                     pending.progress = if *cleared { Progress::Cleared } else { Progress::Unreviewed };
@@ -150,7 +169,11 @@ impl Run {
             Event::RequestOpened(request) => self.set_progress(request.call, Progress::Asking(request.clone())),
             Event::RequestSettled { call, settlement, .. } => self.settle(*call, settlement),
             Event::OutputSubmitted { .. } => self.visit.has_submitted = true,
-            Event::ErrandBegun(errand) => self.crew = Some(Crew::new((**errand).clone())),
+            Event::ErrandBegun(errand) => {
+                self.visit.items +=
+                    if let Purpose::FanOut { .. } = errand.purpose { errand.assignments.len() } else { 0 };
+                self.crew = Some(Crew::new((**errand).clone()));
+            }
             Event::ChildSpawned { child, label, .. } => {
                 self.children.push(child.clone());
                 self.unreported.push(child.clone());
@@ -163,13 +186,16 @@ impl Run {
             Event::ErrandEnded { error } => {
                 if let Some(Purpose::FanOut { .. }) = self.crew.take().map(|crew| crew.errand.purpose) {
                     self.visit.fanned_out = Some(error.clone().map_or(Ok(()), Err));
+                    self.visit.is_concluding = true;
                 }
             }
-            Event::Paused { problem } => self.hold = Some(Hold::Paused { problem: problem.clone() }),
+            Event::Paused { problem, limit } => {
+                self.hold = Some(Hold::Paused { problem: problem.clone(), limit: *limit })
+            }
             Event::Resumed => self.hold = None,
             Event::ModeChanged { mode } => self.mode = *mode,
             Event::PlanModeNoted { on } => {
-                self.plan_mode_noted = *on;
+                (self.plan_mode_noted, self.plan_mode_note) = (*on, self.conversation.next_number());
                 self.add_prompt(Entry::Note(crate::session::plan_mode_note(*on).into()));
             }
             Event::ToolsListed { tools } => self.mcp_tools.clone_from(tools),
@@ -189,7 +215,7 @@ impl Run {
             Event::Deleted => self.deleted = true,
             Event::CancelRequested => (self.hold, self.crew) = (Some(Hold::Cancelling), None),
             Event::StatusChanged { status, waiting_on } => self.announced = (*status, waiting_on.clone()),
-            Event::TurnEnded { reason, error } => self.end_turn(Ending { reason: *reason, error: error.clone() }),
+            Event::TurnEnded { reason, error, .. } => self.end_turn(Ending { reason: *reason, error: error.clone() }),
             Event::PlanUpdated { .. } | Event::ContextMeasured { .. } | Event::Noticed { .. } => {}
         }
     }
@@ -201,11 +227,15 @@ impl Run {
             is_follow_up: before.is_some(),
             follows_success: before == Some(EndReason::Done),
             interlude: self.turn.interlude.take(),
+            unread_at_start: self.inbox.len(),
             ..Turn::default()
         };
         // What the stage has achieved still counts, and its limits start again.
-        let Visit { used_tools, updated_regions, has_submitted, failovers, .. } = std::mem::take(&mut self.visit);
-        self.visit = Visit { used_tools, updated_regions, has_submitted, failovers, ..Visit::default() };
+        let Visit { used_tools, updated_regions, has_submitted, failovers, fanned_out, .. } =
+            std::mem::take(&mut self.visit);
+        let failovers = if before == Some(EndReason::Failed) { 0 } else { failovers };
+        let fanned_out = fanned_out.filter(Result::is_ok);
+        self.visit = Visit { used_tools, updated_regions, has_submitted, failovers, fanned_out, ..Visit::default() };
         self.flags.max_iterations_hit &= self.turn.interlude.is_some();
         self.conversation.start_turn();
         self.phase = READY;
@@ -263,6 +293,7 @@ impl Run {
 
     fn touch(&mut self, region: &str) {
         self.visit.updated_regions.insert(region.to_owned());
+        self.visit.checkpoints = self.visit.checkpoints.after_a_write(self.stage(), region);
         self.conversation.drop_signatures();
     }
 
@@ -295,8 +326,7 @@ impl Run {
 
     fn drop_entries(&mut self, dropped: &[u32]) {
         self.conversation.drop_entries(dropped);
-        // The note about plan mode may have been among them.
-        self.plan_mode_noted &= dropped.is_empty() || self.mode != RunMode::Plan;
+        self.plan_mode_noted &= !dropped.contains(&self.plan_mode_note);
     }
 
     fn route_result(&mut self, call: CallId, region: &str, key: Option<String>) {
@@ -319,7 +349,7 @@ impl Run {
     /// Adds something for the model to answer.
     fn add_prompt(&mut self, entry: Entry) {
         self.conversation.push(entry);
-        self.visit.route = None;
+        (self.visit.route, self.visit.is_concluding) = (None, false);
         if let Phase::Replied(_) = self.phase {
             self.phase = READY;
         }
@@ -331,6 +361,7 @@ impl Run {
             progress: Progress::Unreviewed,
             paths: vec![],
             stamp: None,
+            confined: false,
         };
         let pending: Vec<Pending> = reply.calls().map(unreviewed).collect();
         let (author, results, calls) = (self.author.clone(), vec![None; pending.len()], pending.len() as u32);
@@ -369,6 +400,9 @@ impl Run {
     }
 
     fn finish_call(&mut self, call: CallId, status: CallStatus) {
+        if let Some((child, Contact::Tell { .. })) = self.contact(call).filter(|it| !self.unreported.contains(&it.0)) {
+            self.unreported.push(child);
+        }
         let Phase::Tools(pending) = &mut self.phase else { return };
         let Some(done) = pending.extract_if(.., |pending| pending.call.id == call).next() else { return };
         if pending.is_empty() {

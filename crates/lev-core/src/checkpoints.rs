@@ -2,7 +2,7 @@
 //!
 //! Invariant: neither a denial nor silence passes a required checkpoint.
 
-use lev_blueprint::{InteractionPoint, Style, Unattended};
+use lev_blueprint::{InteractionPoint, Stage, Style, Unattended};
 use lev_protocol::{Answer, CallPreview, EndReason, Error, Interaction, InteractionKind, RunMode};
 use serde::{Deserialize, Serialize};
 
@@ -20,11 +20,21 @@ pub struct Checkpoints {
     rounds: u32,
     /// The user has chosen to edit the text, and has yet to.
     editing: bool,
+    /// The model has changed the next point's region since the point was passed.
+    #[serde(default)]
+    is_stale: bool,
 }
 
 impl Checkpoints {
     pub(crate) fn have_begun(self) -> bool {
         self.passed > 0 || self.editing
+    }
+
+    /// A point whose document changes after its approval has to be passed again.
+    pub(crate) fn after_a_write(self, stage: &Stage, region: &str) -> Self {
+        let mut passed = stage.interaction_points.iter().take(self.passed);
+        let changed = passed.position(|point| point.document_region.as_deref() == Some(region));
+        changed.map_or(self, |passed| Self { passed, is_stale: true, ..Self::default() })
     }
 
     fn pass(self) -> Event {
@@ -42,10 +52,7 @@ fn is_required(point: &InteractionPoint) -> bool {
 
 fn keep_document(point: &InteractionPoint, text: &str) -> Vec<Event> {
     let region = point.document_region.clone().filter(|_| !text.trim().is_empty());
-    let overwrite = |region: String| {
-        vec![Event::RegionCleared { region: region.clone() }, Event::RegionSeeded { region, text: text.to_owned() }]
-    };
-    region.map(overwrite).unwrap_or_default()
+    region.map(|region| Event::DocumentKept { region, text: text.to_owned() }).into_iter().collect()
 }
 
 impl Run {
@@ -55,6 +62,12 @@ impl Run {
 
     pub(crate) fn next_checkpoint(&self, tick: Tick) -> Option<Vec<Event>> {
         let (point, progress, document) = (self.point()?, self.visit.checkpoints, &self.visit.document);
+        if let Some(view) =
+            point.document_region.as_ref().filter(|_| progress.is_stale).and_then(|it| self.any_view(it))
+        {
+            let current = Event::DocumentEdited { text: self.content_of(view) };
+            return Some(vec![current, Event::CheckpointsMoved(Checkpoints { is_stale: false, ..progress })]);
+        }
         let mut events = keep_document(point, document);
         let skipped = match point.unattended {
             Unattended::AutoApprove if self.mode == RunMode::Yolo => Some("this run is unattended".to_owned()),

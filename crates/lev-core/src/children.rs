@@ -150,6 +150,10 @@ impl Run {
         launch.max_depth = self.launch.max_depth;
         launch.ceiling = self.policies();
         launch.refusals = self.refusals.iter().cloned().collect();
+        launch.asks_before_reading = self.asks_before_reading();
+        launch.budget = self.budget;
+        launch.sandbox |= self.is_confined();
+        launch.network = launch.network.filter(|is_open| !is_open).or(self.launch.network);
         launch.no_seed_commands |= self.launch.no_seed_commands;
         launch.model = launch.model.take().or(self.plan.picked.clone()).or(self.launch.model.clone());
     }
@@ -243,7 +247,7 @@ impl Run {
         finished.into_iter().chain([Event::ErrandEnded { error }]).collect()
     }
 
-    pub(crate) fn take_hires(&self, hired: Result<Vec<RunId>, String>) -> Vec<Event> {
+    pub(crate) fn take_hires(&self, hired: Result<Vec<RunId>, String>, warnings: Vec<String>) -> Vec<Event> {
         let (Some(crew), Some((_, assignments))) = (&self.crew, self.vacancies()) else { return Vec::new() };
         let spawned = |(child, assignment): (RunId, &Assignment)| Event::ChildSpawned {
             call: crew.errand.call,
@@ -251,7 +255,11 @@ impl Run {
             label: assignment.label.clone(),
         };
         match (hired, crew.errand.purpose) {
-            (Ok(children), _) => children.into_iter().zip(assignments).map(spawned).collect(),
+            (Ok(children), _) => {
+                let notices =
+                    warnings.into_iter().filter(|_| crew.members.is_empty()).map(|text| Event::Noticed { text });
+                notices.chain(children.into_iter().zip(assignments).map(spawned)).collect()
+            }
             (Err(why), Purpose::FanOut { left_out }) => self.report_fan_out(crew, left_out, Some(why)),
             (Err(why), _) => self.end_errand(crew, CallResult::failed(format!("cannot start the agent: {why}")), None),
         }

@@ -2,7 +2,7 @@
 //!
 //! Invariant: a model reaches only the regions that its stage sees, and a write is taken whole or refused.
 
-use lev_blueprint::{CONVERSATION, RegionKind, STAGE_INSTRUCTIONS};
+use lev_blueprint::{Admission, CONVERSATION, RegionKind, STAGE_INSTRUCTIONS};
 use lev_protocol::text::{counted, excerpt};
 use lev_protocol::{CallResult, CallStatus};
 use serde_json::Value;
@@ -72,6 +72,10 @@ impl Run {
         let added =
             content.len() + if replaces || freed == 0 { key.as_ref().map_or(0, String::len) } else { freed + 1 };
         self.admit(view, added, freed)?;
+        let kept = view.items.iter().filter(|item| if key.is_some() { item.key != key } else { !replaces }).count();
+        if view.region.admission == Admission::Reject && crate::fit::most_items(view.region) <= kept {
+            return Err(format!("`{region}` holds as many entries as it may, so nothing was written; delete one"));
+        }
         let text = format!("{} `{region}`", if replaces { "written to" } else { "added to" });
         Ok(Deed::Done(vec![Event::RegionWritten { region, key, text: content, replaces }], text))
     }

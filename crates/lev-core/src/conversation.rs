@@ -81,6 +81,11 @@ impl ToolCall {
 }
 
 impl Reply {
+    pub fn estimate_tokens(&self) -> u64 {
+        let calls: usize = self.calls().map(|call| call.tool.len() + call.arguments.len()).sum();
+        crate::fit::tokens(self.text().len() + self.thinking().len() + calls)
+    }
+
     pub fn text(&self) -> String {
         self.parts.iter().filter_map(|part| if let Part::Text(text) = part { Some(&**text) } else { None }).collect()
     }
@@ -169,6 +174,10 @@ impl Conversation {
 
     pub fn numbered(&self) -> &[(u32, Entry)] {
         &self.entries
+    }
+
+    pub fn next_number(&self) -> u32 {
+        self.added
     }
 
     pub fn push(&mut self, entry: Entry) {

@@ -7,8 +7,8 @@ use std::path::PathBuf;
 
 use lev_blueprint::tools::Policies;
 use lev_protocol::{
-    Artifact, CallId, CallPreview, CallResult, EndReason, Grant, Interaction, McpTool, MessageId, OutputSpec, PlanStep,
-    Prompt, RequestId, RunId, RunMode, RunStatus, Settlement, Usage, Waiting,
+    Artifact, Budget, CallId, CallPreview, CallResult, EndReason, Grant, Interaction, Limit, McpTool, MessageId,
+    OutputSpec, PlanStep, Prompt, RequestId, RunId, RunMode, RunStatus, Settlement, Usage, Waiting, Worktree,
 };
 use serde::{Deserialize, Serialize};
 
@@ -44,6 +44,9 @@ pub struct Launch {
     pub max_depth: usize,
     /// The parent's policies. A child's are never looser.
     pub ceiling: Policies,
+    /// The user wants the parent to ask even before a command that only reads.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub asks_before_reading: bool,
     /// What the user had declined for good when the parent started this run.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub refusals: Vec<Grant>,
@@ -53,6 +56,17 @@ pub struct Launch {
     /// The `--output-*` flags.
     #[serde(skip_serializing_if = "OutputSpec::is_empty")]
     pub output: OutputSpec,
+    /// Its commands are confined in every mode.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub sandbox: bool,
+    /// Whether confined commands have the network. Without it, the config decides.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub network: Option<bool>,
+    /// The tree's, as it was at this spawn.
+    #[serde(skip_serializing_if = "Budget::is_empty")]
+    pub budget: Budget,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub worktree: Option<Box<Worktree>>,
 }
 
 /// The part of the user's config that a turn keeps from its start to its end.
@@ -128,6 +142,11 @@ pub enum Event {
         regions: Vec<String>,
     },
     CheckpointsMoved(Checkpoints),
+    /// A checkpoint's text takes the place of all that the region holds.
+    DocumentKept {
+        region: String,
+        text: String,
+    },
     DocumentEdited {
         text: String,
     },
@@ -202,7 +221,17 @@ pub enum Event {
     TokensUsed {
         call: Usage,
         total: Usage,
+        /// `provider/model`.
+        #[serde(default)]
+        model: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        cost_usd: Option<f64>,
     },
+    /// Time that the run's tree has worked, and that no other of its runs has recorded.
+    TimeUsed {
+        ms: u64,
+    },
+    BudgetSet(Budget),
     ContextMeasured {
         used_tokens: u64,
         window_tokens: u64,
@@ -216,6 +245,9 @@ pub enum Event {
         /// The state of the file that a person is shown, when the call replaces one.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         stamp: Option<String>,
+        /// It was judged as a call in the sandbox, and runs there whatever the mode has become.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        confined: bool,
     },
     /// Committed before the call runs.
     CallStarted {
@@ -260,9 +292,11 @@ pub enum Event {
     ErrandEnded {
         error: Option<String>,
     },
-    /// `problem` is set when the provider, not a person, stopped the run.
+    /// `problem` is set when no person stopped the run: its provider did, or with `limit` its budget.
     Paused {
         problem: Option<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        limit: Option<Limit>,
     },
     Resumed,
     ModeChanged {
@@ -305,5 +339,8 @@ pub enum Event {
     TurnEnded {
         reason: EndReason,
         error: Option<String>,
+        /// After a turn that only summarised, the status that the run had before it and has again.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        standing: Option<RunStatus>,
     },
 }

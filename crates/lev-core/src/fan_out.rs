@@ -2,7 +2,6 @@
 
 use std::fmt::Write;
 
-use lev_blueprint::tools::FAN_OUT;
 use lev_blueprint::{CONVERSATION, Mode};
 use lev_protocol::text::{counted, excerpt};
 use lev_protocol::{CallId, CallResult};
@@ -14,6 +13,7 @@ use crate::{Assignment, Errand, Event, Recruit, Run};
 const DEFAULT_WORKERS: usize = 30;
 /// What a worker's section needs besides its text: the heading, and a note if it is cut.
 const SECTION_BYTES: usize = 160;
+const MIN_SHARE_BYTES: usize = 80;
 /// The counts at the top of a report.
 const COUNTS_BYTES: usize = 200;
 
@@ -37,7 +37,14 @@ impl Run {
         if items.is_empty() {
             return Err("`items` is empty; give one for each piece of work".into());
         }
-        let taken = if stage.max_items == 0 { items.len() } else { items.len().min(stage.max_items) };
+        if let Some(Err(error)) = &self.visit.fanned_out {
+            return Err(format!("the stage has failed: {error}"));
+        }
+        let room = if stage.max_items == 0 { usize::MAX } else { stage.max_items.saturating_sub(self.visit.items) };
+        let taken = items.len().min(room);
+        if taken == 0 {
+            return Err(format!("this stage has had its {} (`max_items`)", counted(stage.max_items, "item")));
+        }
         self.may_hire(taken)?;
         let limit = stage.max_workers.unwrap_or(DEFAULT_WORKERS);
         Ok(Errand {
@@ -56,9 +63,11 @@ impl Run {
         let named = self.stage().results_region.as_deref().filter(|region| *region != CONVERSATION);
         let free = named.and_then(|name| Some((name, self.free_bytes(self.any_view(name)?, 0))));
         // A region with no room for a line from each worker is passed over.
-        let region = free.filter(|(_, free)| *free > overhead + crew.members.len() * 80);
-        let budget = region.map_or(self.max_result_bytes(FAN_OUT), |(_, free)| free.min(self.room_bytes() / 2));
-        let share = budget.saturating_sub(overhead) / crew.members.len().max(1);
+        let region = free.filter(|(_, free)| *free > overhead + crew.members.len() * MIN_SHARE_BYTES);
+        let budget = region.map_or(self.conversation_limit_bytes(0).min(self.room_bytes() / 2), |(_, free)| {
+            free.min(self.room_bytes() / 2)
+        });
+        let share = (budget.saturating_sub(overhead) / crew.members.len().max(1)).max(MIN_SHARE_BYTES);
 
         let outcomes = || crew.members.iter().filter_map(|member| member.outcome.as_ref());
         let (started, succeeded) = (crew.members.len(), outcomes().filter(|it| it.is_success()).count());

@@ -64,12 +64,19 @@ fn excess(used: usize, limit: usize) -> usize {
     if used > limit { used - limit / 4 * 3 } else { 0 }
 }
 
+pub(crate) fn most_items(region: &Region) -> usize {
+    match region.kind {
+        RegionKind::Hashmap => region.max_entries.unwrap_or(usize::MAX),
+        RegionKind::SlidingWindow => region.max_items.unwrap_or(DEFAULT_COUNT),
+        _ => usize::MAX,
+    }
+}
+
 /// How many of a region's `items` must go.
 fn excess_items(region: &Region, items: usize) -> usize {
-    let excess = items.saturating_sub(region.max_items.unwrap_or(DEFAULT_COUNT));
+    let excess = items.saturating_sub(most_items(region));
     match (region.kind, region.strategy) {
-        (RegionKind::Hashmap, _) => items.saturating_sub(region.max_entries.unwrap_or(usize::MAX)),
-        (RegionKind::SlidingWindow, Strategy::PerItem) => excess,
+        (RegionKind::Hashmap, _) | (RegionKind::SlidingWindow, Strategy::PerItem) => excess,
         (RegionKind::SlidingWindow, Strategy::Bulk) if excess > region.overflow.unwrap_or(DEFAULT_COUNT) => excess,
         (RegionKind::SlidingWindow, Strategy::Compact) if excess > 0 => {
             excess.max(region.compact_count.unwrap_or(DEFAULT_COUNT))
@@ -138,7 +145,7 @@ impl Run {
         }
     }
 
-    fn conversation_limit_bytes(&self, fixed_bytes: usize) -> usize {
+    pub(crate) fn conversation_limit_bytes(&self, fixed_bytes: usize) -> usize {
         // The task has a region of its own, so it does not count against the conversation's budget.
         let task = self.conversation.entries().next().map_or(0, Entry::bytes);
         let budget = self.view(CONVERSATION).map_or(usize::MAX, |view| self.limit_bytes(view));

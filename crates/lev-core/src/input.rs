@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use lev_protocol::{
-    Answer, Artifact, CallId, CallPreview, CallResult, Grant, InteractionKind, McpTool, PlanStep, Prompt, RequestId,
-    RunId, RunMode, Usage,
+    Answer, Artifact, Budget, CallId, CallPreview, CallResult, Grant, InteractionKind, Limit, McpTool, PlanStep,
+    Prompt, RequestId, RunId, RunMode, Usage,
 };
 
 use crate::{Event, ModelChoice, ModelPlan, Outcome, Reply, Settings};
@@ -40,6 +40,15 @@ pub enum Input {
     },
     Pause,
     Resume,
+    /// For a root. A limit that is unset stays as it is.
+    SetBudget(Budget),
+    /// The tree has reached a limit, for the reason given.
+    OverBudget(Limit, String),
+    Worked {
+        ms: u64,
+    },
+    /// Other runs have found that the model does not answer, for the reason given.
+    ModelDown(String),
     /// Whatever was in flight died with the daemon.
     Recover,
     /// `tool_bytes` is the size of the tool definitions that go with the prompt.
@@ -64,7 +73,8 @@ pub enum Input {
         result: CallResult,
     },
     /// A child for each of the first assignments of [`crate::Run::vacancies`], or why there can be none.
-    Hired(Result<Vec<RunId>, String>),
+    /// Then what a user who had started them would have been warned of.
+    Hired(Result<Vec<RunId>, String>, Vec<String>),
     ChildEnded {
         child: RunId,
         outcome: Outcome,
@@ -165,6 +175,10 @@ pub struct Action {
     pub shell: Option<ShellLine>,
     /// Stands for the present state of a file that the call replaces.
     pub stamp: Option<String>,
+    /// It is to run in the sandbox.
+    pub confined: bool,
+    /// Why it needs an approval of its own in a confined run.
+    pub caution: Option<String>,
 }
 
 /// What a shell line really does, as far as its text shows.

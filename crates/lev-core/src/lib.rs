@@ -19,6 +19,7 @@ mod input;
 mod inspection;
 mod model_call;
 mod models;
+mod notification;
 mod output;
 mod own_tools;
 mod permission;
@@ -42,7 +43,7 @@ pub use event::{EVENT_VERSION, Event, Launch, Settings};
 pub use input::{
     Action, Failure, FailureKind, Input, Message, Need, Opening, Review, ShellCommand, ShellLine, Step, Tick,
 };
-pub use model_call::NO_MESSAGE;
+pub use model_call::{NO_MESSAGE, PATIENCE_MS};
 pub use models::{ModelChoice, ModelPlan};
 pub use output::Outputs;
 pub use own_tools::Contact;

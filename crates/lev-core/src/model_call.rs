@@ -8,10 +8,12 @@ use lev_blueprint::tools;
 use lev_protocol::{CallId, EndReason, MessageId, RunMode, Usage};
 
 use crate::state::{Hold, Phase};
-use crate::{Entry, Event, Failure, FailureKind, Part, Reply, Run, Stop, Tick};
+use crate::{Entry, Event, Failure, FailureKind, ModelChoice, ModelPlan, Part, Reply, Run, Stop, Tick};
 
 /// Stands in for the message of a call that asks for a route or a summary.
 pub const NO_MESSAGE: MessageId = MessageId(0);
+/// A run that has a failover takes it rather than wait this long.
+pub const PATIENCE_MS: u64 = 20_000;
 const FIRST_BACKOFF_MS: u64 = 1000;
 const MAX_BACKOFF_MS: u64 = 60_000;
 const MAX_RETRY_AFTER_MS: u64 = 24 * 3_600_000;
@@ -44,7 +46,13 @@ impl Run {
 
     pub(crate) fn take_reply(&self, mut reply: Reply, usage: Usage) -> Vec<Event> {
         let Phase::Calling { message, attempt } = self.phase else { return Vec::new() };
-        let spent = Event::TokensUsed { call: usage, total: self.usage + usage };
+        let model = self.called_model();
+        let spent = Event::TokensUsed {
+            call: usage,
+            total: self.usage + usage,
+            model: model.map(ModelChoice::name).unwrap_or_default(),
+            cost_usd: model.and_then(|model| model.price).map(|price| price.of(usage)),
+        };
         if message == NO_MESSAGE {
             let rest =
                 self.summary.as_ref().map_or_else(|| self.take_route(&reply), |it| self.take_summary(it, &reply));
@@ -93,13 +101,23 @@ impl Run {
         };
         let tries = self.turn.failures + 1;
         let give_up = |error: String, may_pause: bool| match (&self.summary, self.fail_over(&error)) {
+            (Some(_), _) if self.plan.summariser.is_some() => {
+                let text = format!("the summariser failed, so the stage's model takes over: {error}");
+                let plan = Box::new(ModelPlan { summariser: None, ..self.plan.clone() });
+                vec![abandon(Some(0), false), Event::Noticed { text }, Event::ModelsPlanned(plan)]
+            }
             (Some(job), _) => [vec![abandon(None, true)], self.abandon_summary(job, &error)].concat(),
             (None, Some(switch)) => [&[abandon(Some(0), false)], &switch[..]].concat(),
-            (None, None) if may_pause => vec![abandon(None, false), Event::Paused { problem: Some(error) }],
+            (None, None) if may_pause => {
+                vec![abandon(None, false), Event::Paused { problem: Some(error), limit: None }]
+            }
             (None, None) => [vec![abandon(None, true)], self.fail_stage(EndReason::Failed, error)].concat(),
         };
         let fail = |error| give_up(error, false);
         match failure.kind {
+            FailureKind::Transient { retry_after_ms: Some(PATIENCE_MS..) } if self.failover().is_some() => {
+                fail(failure.message.clone())
+            }
             FailureKind::Transient { retry_after_ms } if tries < self.turn.settings.model_attempts => {
                 let backoff = (FIRST_BACKOFF_MS << self.turn.failures.min(16)).min(MAX_BACKOFF_MS);
                 let delay = match retry_after_ms {

@@ -1,8 +1,10 @@
 //! Which model each call goes to.
 
 use lev_blueprint::ModelTable;
+use lev_protocol::{Budget, EndReason, Error, ErrorCode};
 use serde::{Deserialize, Serialize};
 
+use crate::state::Phase;
 use crate::{Event, Run};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -11,6 +13,9 @@ pub struct ModelChoice {
     pub model: String,
     pub window_tokens: u64,
     pub max_output_tokens: u64,
+    /// `max_output_tokens` is only a cautious default, so a blueprint may ask for more.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_output_limit_guessed: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub price: Option<lev_protocol::Price>,
 }
@@ -34,9 +39,36 @@ pub struct ModelPlan {
     pub picked: Option<String>,
 }
 
+impl ModelPlan {
+    pub(crate) fn models(&self) -> impl Iterator<Item = &ModelChoice> {
+        self.stages.iter().flatten().chain(&self.summariser)
+    }
+}
+
 impl Run {
+    /// A limit on cost cannot be kept with a model whose price is unknown.
+    pub fn check_prices<'a>(
+        &self,
+        budget: Budget,
+        models: impl IntoIterator<Item = &'a ModelChoice>,
+    ) -> Result<(), Error> {
+        let unpriced = models.into_iter().find(|model| model.price.is_none() && budget.max_cost_usd.is_some());
+        let Some(name) = unpriced.map(ModelChoice::name) else { return Ok(()) };
+        let hint = format!(
+            "set input_price and output_price under [model_capabilities.\"{name}\"] for new runs, or use --max-tokens"
+        );
+        let message = format!("the price of {name} is not known, so a limit on cost cannot be kept");
+        Err(Error::new(ErrorCode::BadArgument, message).with_hint(hint))
+    }
+
     pub fn model(&self) -> Option<&ModelChoice> {
         self.model.as_ref()
+    }
+
+    /// The model with which the next turn begins. After a failure, the stage's list is tried from its start.
+    pub fn next_turns_model(&self) -> Option<&ModelChoice> {
+        let has_failed = matches!(&self.phase, Phase::Ended(ending) if ending.reason == EndReason::Failed);
+        if has_failed { self.first_model(self.stage_index) } else { self.model() }
     }
 
     pub fn model_plan(&self) -> &ModelPlan {
@@ -66,9 +98,14 @@ impl Run {
         (self.model() != Some(model)).then(|| Event::ModelChosen(model.clone()))
     }
 
+    /// The model that takes over if the next call's fails. A summary has none.
+    pub fn failover(&self) -> Option<&ModelChoice> {
+        self.plan.stages.get(self.stage_index).filter(|_| self.summary.is_none())?.get(self.visit.failovers + 1)
+    }
+
     /// Turns to the stage's next model, if it has one.
     pub(crate) fn fail_over(&self, why: &str) -> Option<[Event; 3]> {
-        let next = self.plan.stages.get(self.stage_index)?.get(self.visit.failovers + 1)?;
+        let next = self.failover()?;
         let text = format!("{} failed, so {} takes over: {why}", self.model()?.name(), next.name());
         Some([Event::Noticed { text }, Event::FailedOver, Event::ModelChosen(next.clone())])
     }

@@ -13,6 +13,9 @@ pub struct Outputs {
     last_reply: String,
     /// The last reply stops short, so the next one goes on from it.
     cut: bool,
+    /// The last reply of a turn that came after the one with the submission.
+    afterword: Option<String>,
+    has_just_submitted: bool,
     result: Option<(Arc<str>, OutputInfo)>,
 }
 
@@ -31,14 +34,17 @@ impl Outputs {
         } else if let Event::OutputSubmitted { text, format, artifacts } = event {
             let info = OutputInfo { format: format.clone(), artifacts: artifacts.clone(), ..self.info(at_ms, true) };
             self.result = Some((text.as_str().into(), info));
+            (self.afterword, self.has_just_submitted) = (None, true);
         } else if let Event::DocumentEdited { text } = event {
             self.last_reply.clone_from(text);
         } else if let Event::TurnEnded { .. } = event {
             if !self.is_submitted() && !self.last_reply.is_empty() {
                 self.result = Some((self.last_reply.as_str().into(), self.info(at_ms, false)));
+            } else if !self.has_just_submitted && !self.last_reply.is_empty() {
+                self.afterword = Some(self.last_reply.clone());
             }
             self.last_reply.clear();
-            self.cut = false;
+            (self.cut, self.has_just_submitted) = (false, false);
         }
     }
 
@@ -55,6 +61,11 @@ impl Outputs {
 
     pub fn text(&self) -> Option<Arc<str>> {
         self.result.as_ref().map(|(text, _)| Arc::clone(text))
+    }
+
+    /// What the latest turn has to show: its submission, else its reply.
+    pub(crate) fn latest(&self) -> Option<String> {
+        self.afterword.clone().or_else(|| self.text().map(|text| text.to_string()))
     }
 
     pub(crate) fn described(&self) -> Option<OutputInfo> {

@@ -2,7 +2,7 @@
 //!
 //! Invariant: an argument that a tool does not have is an error.
 
-use lev_blueprint::tools::{FAN_OUT, READ_FILE, WRITE_FILE};
+use lev_blueprint::tools::{FAN_OUT, READ_FILE, ToolClass, WRITE_FILE};
 use lev_protocol::text::{counted, excerpt};
 use lev_protocol::{CallId, CallPreview, CallResult, RunId};
 use serde::Deserialize;
@@ -119,7 +119,8 @@ impl Run {
     }
 
     pub fn contact(&self, call: CallId) -> Option<(RunId, Contact)> {
-        match self.deed(&self.pending_call(call)?.call)? {
+        let is_kin = |call: &&ToolCall| self.class_of(&call.tool) == Some(ToolClass::Kin) && call.tool != FAN_OUT;
+        match self.deed(Some(&self.pending_call(call)?.call).filter(is_kin)?)? {
             Ok(Deed::Contact(child, contact)) => Some((child, contact)),
             Ok(Deed::Done(..) | Deed::Errand(_)) | Err(_) => None,
         }

@@ -1,6 +1,7 @@
 //! Decides whether a call runs, asks or is denied.
 //!
-//! Invariant: nothing lifts `deny`, and nothing but an approval of that very call reaches outside the workdir.
+//! Invariant: nothing lifts `deny`, and nothing but an approval of that very call reaches outside the workdir or
+//! the sandbox.
 
 use lev_blueprint::tools::{self, Policies, Policy, READ_FILE, SHELL, ToolClass, WEB_FETCH, WEB_SEARCH, WRITE_FILE};
 use lev_protocol::{Grant, RunMode};
@@ -39,9 +40,15 @@ impl Run {
         self.written_policy(tool).max(self.launch.ceiling.get(tool).unwrap_or(Policy::Allow))
     }
 
+    fn is_lifted(&self, tool: &str) -> bool {
+        self.mode == RunMode::Yolo || self.launch.allow.iter().any(|it| it == tool)
+    }
+
     pub(crate) fn policy(&self, tool: &str) -> Policy {
+        let is_confinable = matches!(self.class_of(tool), Some(ToolClass::Writes | ToolClass::Command));
         match self.unlifted_policy(tool) {
-            Policy::Ask if self.mode == RunMode::Yolo || self.launch.allow.iter().any(|it| it == tool) => Policy::Allow,
+            Policy::Ask if self.is_lifted(tool) => Policy::Allow,
+            Policy::Ask if self.mode == RunMode::Auto && is_confinable => Policy::Allow,
             policy => policy,
         }
     }
@@ -100,6 +107,14 @@ impl Run {
                 path.display()
             ));
         }
+        if let Some(caution) = &action.caution {
+            return match self.mode {
+                RunMode::Yolo => {
+                    Verdict::Deny(format!("{caution}. That needs a person's approval, and this run is unattended"))
+                }
+                RunMode::Ask | RunMode::Plan | RunMode::Auto => Verdict::Ask(Vec::new()),
+            };
+        }
         let mut missing = match &action.shell {
             Some(line) => self.shell_needs(line),
             None if self.lets(tool) => Vec::new(),
@@ -126,10 +141,13 @@ impl Run {
         commands.map(|command| command.grant.clone()).chain(redirects).collect()
     }
 
+    pub(crate) fn asks_before_reading(&self) -> bool {
+        self.launch.asks_before_reading || self.turn.settings.permissions.get(SHELL) == Some(Policy::Ask)
+    }
+
     fn is_safe(&self, command: &ShellCommand) -> bool {
         let may_read = self.policy(READ_FILE) == Policy::Allow && self.policy("list_dir") == Policy::Allow;
-        let wants_asking = self.turn.settings.permissions.get(SHELL) == Some(Policy::Ask);
-        (command.only_reads && may_read && !wants_asking)
+        (command.only_reads && may_read && !self.asks_before_reading())
             || self.turn.settings.safe_commands.iter().any(|entry| starts_with(command, entry))
     }
 }
@@ -158,11 +176,24 @@ impl Rights {
         }
     }
 
+    /// Whether a seed may read the workdir's files. The blueprint's own policy is for its model, so it does not count,
+    /// and a user who starts an agent has agreed to its seeds.
+    pub fn seed_files(&self) -> Result<(), String> {
+        let Self(run) = self;
+        match run.turn.settings.permissions.get(READ_FILE).max(run.launch.ceiling.get(READ_FILE)) {
+            Some(Policy::Deny) => Err(format!("{READ_FILE} is not permitted in this run")),
+            Some(Policy::Ask) if !run.launch.ancestors.is_empty() && !run.is_lifted(READ_FILE) => {
+                Err(format!("{READ_FILE} needs approval, which a seed cannot ask for"))
+            }
+            Some(Policy::Allow | Policy::Ask) | None => Ok(()),
+        }
+    }
+
     /// A seed's command must be a safe one, even under `--yolo`.
     pub fn seed_command(&self, action: &Action) -> Result<(), String> {
         self.unless_denied(SHELL)?;
         let is_safe = |command: &ShellCommand| {
-            self.0.is_safe(command)
+            (self.0.is_safe(command) && (command.only_reads || self.0.mode != RunMode::Plan))
                 || command.plain_words == ["date"]
                 || SEED_COMMANDS.iter().any(|entry| starts_with(command, entry))
         };

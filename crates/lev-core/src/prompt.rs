@@ -34,6 +34,13 @@ pub struct ModelRequest<'a> {
     pub position: Option<u32>,
 }
 
+impl ModelRequest<'_> {
+    /// Without the tools' definitions.
+    pub fn estimate_tokens(&self) -> u64 {
+        crate::fit::tokens(self.system.len() + self.entries.iter().map(|entry| entry.bytes()).sum::<usize>())
+    }
+}
+
 fn volatility(view: &View<'_>) -> Volatility {
     if view.items.iter().all(|item| item.origin == Origin::Seed) { Volatility::Stable } else { view.region.volatility }
 }
@@ -100,7 +107,15 @@ impl Run {
     pub(crate) fn max_output_tokens(&self) -> u64 {
         let own = self.model.as_ref().map_or(0, |model| model.max_output_tokens);
         let budget_of = |name: &str| Some(self.any_view(name)?.region.budget_tokens(self.window_of(name)));
-        self.stage().model.max_output_tokens(self.window_tokens(), budget_of).unwrap_or(own)
+        let table = &self.stage().model;
+        let wished = table.max_output_tokens(self.window_tokens(), budget_of).unwrap_or(own);
+        // Whoever writes a count knows their model. A share of a large window can be more than any model writes.
+        let is_share = table.parameters.get("max_output_tokens").is_some_and(serde_json::Value::is_string);
+        if is_share && self.model().is_some_and(|model| !model.is_output_limit_guessed) {
+            wished.min(own)
+        } else {
+            wished
+        }
     }
 
     /// The part of the system prompt that stays the same throughout a visit.

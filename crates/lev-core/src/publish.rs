@@ -40,7 +40,7 @@ impl Event {
                 calls: reply.calls().map(requested).collect(),
                 cut: matches!(reply.stop, Stop::MaxTokens | Stop::Cancelled),
             },
-            Self::TokensUsed { call, total } => EventKind::TokensUsed { call, total },
+            Self::TokensUsed { call, total, cost_usd, .. } => EventKind::TokensUsed { call, total, cost_usd },
             Self::ContextMeasured { used_tokens, window_tokens } => {
                 EventKind::ContextUsed { used_tokens, window_tokens }
             }
@@ -53,7 +53,9 @@ impl Event {
             }
             Self::StatusChanged { status, waiting_on } => EventKind::StatusChanged { status, waiting_on },
             Self::Noticed { text } => EventKind::Notice { text },
-            Self::TurnEnded { reason, error } => EventKind::Completed { status: reason.status(), reason, error },
+            Self::TurnEnded { reason, error, standing } => {
+                EventKind::Completed { status: standing.unwrap_or(reason.status()), reason, error }
+            }
             Self::ModeChanged { mode } => EventKind::ModeChanged { mode },
             Self::PlanUpdated { steps } => EventKind::PlanUpdated { steps },
             Self::RouteAnswered { text, .. } => EventKind::RouteAnswered { text },
@@ -84,6 +86,9 @@ impl Event {
             | Self::RoutingBegun { .. }
             | Self::ModelsPlanned(_)
             | Self::FailedOver
+            | Self::DocumentKept { .. }
+            | Self::TimeUsed { .. }
+            | Self::BudgetSet(_)
             | Self::Noted { .. }
             | Self::ErrandBegun(_)
             | Self::ChildEnded { .. }

@@ -157,11 +157,8 @@ impl Run {
         region == CONVERSATION || self.regions.items(region).iter().any(|item| !item.text.trim().is_empty())
     }
 
-    /// The seeds that the run has now, for a worker that shares its blueprint. A worker has a task of its own.
+    /// For a worker that shares the blueprint. It has a task of its own.
     pub fn seeds(&self) -> Vec<(String, String)> {
-        let seeded =
-            self.blueprint.context.regions.iter().filter(|(name, it)| it.seed.is_some() && !it.takes_task(name));
-        let seed_of = |name| self.regions.items(name).iter().find(|item| item.origin == Origin::Seed);
-        seeded.filter_map(|(name, _)| Some((name.clone(), seed_of(name)?.text.clone()))).collect()
+        self.seeds.clone().into_iter().collect()
     }
 }

@@ -96,7 +96,12 @@ impl Run {
         // The stage after a worker's in the file is its parent's.
         let next = self.blueprint.falls_through_to(self.stage_index).filter(|_| self.launch.worker_stage.is_none());
         if let Some(to) = stage.merges_into().or(next) {
-            return if self.can_enter(to) { self.leave(to, Condition::Always, None) } else { self.at_dead_end() };
+            if !self.can_enter(to) {
+                return self.at_dead_end();
+            }
+            let edge = self.live_edges(Condition::Always).find(|(target, _)| *target == to);
+            let held = edge.and_then(|(_, edge)| self.hold_at(edge.gate.as_ref()?, to));
+            return held.unwrap_or_else(|| self.leave(to, Condition::Always, None));
         }
         if !stage.edges().any(|(_, edge)| edge.condition == Condition::Always) {
             return self.finish();

@@ -25,11 +25,12 @@ impl Run {
         planned.into_iter().chain(self.switch_to(model)).collect()
     }
 
-    pub(crate) fn open_turn(&self, Opening { settings, model, plan, tools }: Opening) -> Vec<Event> {
+    pub(crate) fn open_turn(&self, Opening { settings, model, plan, tools }: Opening) -> Result<Vec<Event>, Error> {
+        self.check_prices(self.budget, plan.models().chain([&model]))?;
         let mut events = self.use_models(plan, &model);
         events.extend((tools != self.mcp_tools).then_some(Event::ToolsListed { tools }));
         events.push(Event::TurnStarted(Box::new(settings)));
-        events
+        Ok(events)
     }
 
     /// A model that the user picks does everything from then on.
@@ -83,6 +84,6 @@ impl Run {
             return Err(Error::new(ErrorCode::WrongState, "there is nothing to compact yet"));
         }
         let opening = opening.ok_or_else(|| self.wrong_state("compact"))?;
-        Ok([vec![Event::CompactionRequested { alone: true }], self.open_turn(opening)].concat())
+        Ok([vec![Event::CompactionRequested { alone: true }], self.open_turn(opening)?].concat())
     }
 }

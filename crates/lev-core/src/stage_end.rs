@@ -71,8 +71,7 @@ impl Run {
         match &self.visit.fanned_out {
             _ if self.visit.routing.is_some() => return None,
             Some(Err(error)) => return Some(self.fail_stage(EndReason::Failed, error.clone())),
-            // The model is called again only if something has sent it back since.
-            Some(Ok(())) if self.stage().mode == Mode::FanOut && self.is_fan_out_last() => {
+            Some(Ok(())) if self.stage().mode == Mode::FanOut && self.visit.is_concluding => {
                 return Some(vec![Event::StageConcluded]);
             }
             Some(Ok(())) | None => {}
@@ -85,11 +84,6 @@ impl Run {
             };
             (!self.has_calls_left()).then(|| vec![Event::Noticed { text }, Event::StageCapped])
         })
-    }
-
-    fn is_fan_out_last(&self) -> bool {
-        let last = self.conversation.entries().next_back().and_then(crate::Entry::exchange);
-        last.is_some_and(|last| last.reply.calls().any(|call| call.tool == lev_blueprint::tools::FAN_OUT))
     }
 
     pub(crate) fn after_reply(&self, stop: Stop, tick: Tick) -> Step {

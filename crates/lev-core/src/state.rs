@@ -7,8 +7,8 @@ use std::sync::Arc;
 use lev_blueprint::tools::{self, ToolClass};
 use lev_blueprint::{Blueprint, Stage};
 use lev_protocol::{
-    CallId, EndReason, Grant, Interaction, McpTool, MessageId, Prompt, RunFlags, RunId, RunMode, RunStatus,
-    StageTotals, Usage, Waiting,
+    Budget, CallId, EndReason, Grant, Interaction, Limit, McpTool, MessageId, Prompt, RunFlags, RunId, RunMode,
+    RunStatus, StageTotals, Usage, Waiting,
 };
 
 use crate::checkpoints::Checkpoints;
@@ -59,6 +59,7 @@ pub(crate) struct Pending {
     pub progress: Progress,
     pub paths: Vec<PathBuf>,
     pub stamp: Option<String>,
+    pub confined: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -72,7 +73,7 @@ pub(crate) enum Progress {
 /// Keeps a run from starting anything, whatever its phase.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Hold {
-    Paused { problem: Option<String> },
+    Paused { problem: Option<String>, limit: Option<Limit> },
     Cancelling,
 }
 
@@ -99,6 +100,8 @@ pub(crate) struct Turn {
     pub failed_stages: usize,
     /// The turn only summarises, and the run then stands as it did after the turn that ended so.
     pub interlude: Option<Ending>,
+    /// The messages that were waiting when the turn began.
+    pub unread_at_start: usize,
 }
 
 /// What starts afresh when a stage is entered, and with each turn.
@@ -126,6 +129,10 @@ pub(crate) struct Visit {
     pub route: Option<Option<String>>,
     /// Set once `fan_out` has run, to its error if it fails the stage.
     pub fanned_out: Option<Result<(), String>>,
+    /// The workers have reported, and nothing has been said to the model since.
+    pub is_concluding: bool,
+    /// The items that `fan_out` has taken.
+    pub items: usize,
     pub has_submitted: bool,
     pub failovers: usize,
     pub summary_failed: bool,
@@ -172,6 +179,8 @@ pub struct Run {
     pub(crate) model: Option<ModelChoice>,
     pub(crate) gauge: Gauge,
     pub(crate) regions: Regions,
+    /// As they were given, if a worker will need them.
+    pub(crate) seeds: BTreeMap<String, String>,
     pub(crate) conversation: Conversation,
     pub(crate) inbox: VecDeque<(MessageId, Prompt)>,
     /// Each keyed message, with a hash of what it said.
@@ -183,6 +192,8 @@ pub struct Run {
     pub(crate) mode: RunMode,
     /// The model believes that it is in plan mode.
     pub(crate) plan_mode_noted: bool,
+    /// The number of the entry that told it so.
+    pub(crate) plan_mode_note: u32,
     pub(crate) mcp_tools: Vec<McpTool>,
     /// The model that the latest call went to.
     pub(crate) author: String,
@@ -198,6 +209,9 @@ pub struct Run {
     /// Only those that the rest of the state does not show.
     pub(crate) flags: RunFlags,
     pub(crate) usage: Usage,
+    /// `None` once a call has had no price.
+    pub(crate) cost_usd: Option<f64>,
+    pub(crate) budget: Budget,
     pub(crate) modified_files: BTreeSet<String>,
     pub(crate) started_at_ms: i64,
     pub(crate) updated_at_ms: i64,
@@ -235,6 +249,8 @@ impl Run {
             refusals: BTreeSet::new(),
             mode: RunMode::Ask,
             plan_mode_noted: false,
+            plan_mode_note: 0,
+            seeds: BTreeMap::new(),
             mcp_tools: Vec::new(),
             author: String::new(),
             deleted: false,
@@ -247,6 +263,8 @@ impl Run {
             calls: 0,
             flags: RunFlags::default(),
             usage: Usage::default(),
+            cost_usd: Some(0.0),
+            budget: Budget::default(),
             modified_files: BTreeSet::new(),
             started_at_ms: 0,
             updated_at_ms: 0,
@@ -289,6 +307,30 @@ impl Run {
 
     pub fn mode(&self) -> RunMode {
         self.mode
+    }
+
+    pub fn is_confined(&self) -> bool {
+        self.launch.sandbox || self.mode == RunMode::Auto
+    }
+
+    /// A command runs as it was judged. What a script does is judged only while it runs.
+    pub fn runs_confined(&self, call: CallId) -> bool {
+        let is_confined = |it: &Pending| it.confined || (it.call.tool != tools::SHELL && self.is_confined());
+        self.pending_call(call).is_some_and(is_confined)
+    }
+
+    /// The tree's, if the run is its root.
+    pub fn budget(&self) -> Budget {
+        self.budget
+    }
+
+    pub fn root(&self) -> &RunId {
+        self.launch.ancestors.first().unwrap_or(&self.id)
+    }
+
+    /// Whether it is known to have a parent or a child.
+    pub fn has_kin(&self) -> bool {
+        !self.launch.ancestors.is_empty() || !self.children.is_empty()
     }
 
     pub fn mcp_tools(&self) -> &[McpTool] {

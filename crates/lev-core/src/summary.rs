@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use lev_protocol::{InteractionKind, RunFlags, RunMode, RunStatus, RunSummary, WaitReason, Waiting, text::excerpt};
+use lev_protocol::{
+    Budget, InteractionKind, RunFlags, RunMode, RunStatus, RunSummary, WaitReason, Waiting, text::excerpt,
+};
 
 use crate::state::{Hold, Phase};
 use crate::{ModelChoice, Outcome, Outputs, Run};
@@ -15,10 +17,12 @@ fn title_of(task: &str) -> String {
 
 impl Run {
     pub fn status(&self) -> (RunStatus, Option<Waiting>) {
-        if let Some(Hold::Paused { problem }) = &self.hold {
-            let waiting =
-                problem.clone().map(|detail| Waiting { reason: WaitReason::NeedsSetup, detail: Some(detail) });
-            return (RunStatus::Paused, waiting);
+        if let Some(Hold::Paused { problem, limit }) = &self.hold {
+            let reason = if limit.is_some() { WaitReason::Budget } else { WaitReason::NeedsSetup };
+            return (
+                RunStatus::Paused,
+                problem.clone().map(|why| Waiting { reason, detail: Some(why), limit: *limit }),
+            );
         }
         if let Some(request) = self.open_request() {
             let reason = match request.kind {
@@ -26,10 +30,10 @@ impl Run {
                 InteractionKind::ToolApproval => WaitReason::ToolApproval,
                 _ => WaitReason::UserPrompt,
             };
-            return (RunStatus::WaitingInput, Some(Waiting { reason, detail: None }));
+            return (RunStatus::WaitingInput, Some(reason.into()));
         }
         if let Some(reason) = self.crew.as_ref().and_then(crate::children::Crew::wait_reason) {
-            return (RunStatus::WaitingInput, Some(Waiting { reason, detail: None }));
+            return (RunStatus::WaitingInput, Some(reason.into()));
         }
         let status = match &self.phase {
             Phase::Idle => RunStatus::Starting,
@@ -48,7 +52,7 @@ impl Run {
     /// What its parent is told.
     pub fn outcome(&self) -> Outcome {
         let error = if let Phase::Ended(ending) = &self.phase { ending.error.clone() } else { None };
-        let result = self.outputs.text().filter(|_| self.is_between_turns()).map(|text| text.to_string());
+        let result = self.outputs.latest().filter(|_| self.is_between_turns());
         Outcome { status: self.status().0, text: error.or(result).unwrap_or_default() }
     }
 
@@ -74,7 +78,7 @@ impl Run {
             iteration: self.replies,
             tool_calls: self.calls,
             usage: self.usage,
-            cost_usd: None,
+            cost_usd: self.cost_usd.filter(|_| self.model().is_some_and(|model| model.price.is_some())),
             started_at: self.started_at_ms / 1000,
             updated_at: self.updated_at_ms / 1000,
             last_progress_at: self.updated_at_ms / 1000,
@@ -82,6 +86,9 @@ impl Run {
             parent_run_id: self.launch.ancestors.last().cloned(),
             depth: self.launch.ancestors.len(),
             yolo: self.mode == RunMode::Yolo,
+            sandbox: self.is_confined(),
+            budget: if self.launch.ancestors.is_empty() { self.budget } else { Budget::default() },
+            worktree: self.launch.worktree.clone(),
             waiting_on,
             flags: RunFlags {
                 modified_files: self.modified_files.iter().cloned().collect(),

@@ -94,6 +94,7 @@ fn message(text: &str, settings: Settings) -> Input {
         model: "m".into(),
         window_tokens: WINDOW_TOKENS,
         max_output_tokens: 500,
+        is_output_limit_guessed: false,
         price: None,
     };
     let settings = Settings { model_attempts: 3, ..settings };

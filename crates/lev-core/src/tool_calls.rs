@@ -62,12 +62,14 @@ impl Run {
 
     pub(crate) fn take_review(&self, call: CallId, review: Review, tick: Tick) -> Vec<Event> {
         let Some(Pending { call, .. }) = self.pending_call(call) else { return Vec::new() };
+        let confined = matches!(&review, Review::Action(action) if action.confined);
         let propose = |preview, cleared| Event::CallProposed {
             call: call.id,
             tool: call.tool.clone(),
             preview,
             cleared,
             stamp: None,
+            confined,
         };
         let titled = |title: &str| CallPreview { title: title.into(), ..CallPreview::default() };
         match review {
@@ -94,12 +96,14 @@ impl Run {
                     ]
                 }
                 Verdict::Ask(grants) => {
-                    let prompt = format!("Allow {}: {}", call.tool, action.preview.title);
+                    let caution = action.caution.as_ref().map(|caution| format!(" ({caution})")).unwrap_or_default();
+                    let prompt = format!("Allow {}{caution}: {}", call.tool, action.preview.title);
                     let request =
                         self.request(Some(call), InteractionKind::ToolApproval, prompt, &action.preview, tick);
-                    let request = Interaction { grants, outside: action.outside, ..request };
+                    let request = Interaction { grants, outside: action.outside, caution: action.caution, ..request };
                     let (tool, preview, stamp) = (call.tool.clone(), action.preview, action.stamp);
-                    let proposed = Event::CallProposed { call: call.id, tool, preview, cleared: false, stamp };
+                    let proposed =
+                        Event::CallProposed { call: call.id, tool, preview, cleared: false, stamp, confined };
                     vec![proposed, Event::RequestOpened(Box::new(request))]
                 }
             },

@@ -32,14 +32,32 @@ impl Run {
             _ if self.deleted => return Err(Error::new(ErrorCode::NotFound, format!("run {} was deleted", self.id))),
             Input::Message(message, opening) => self.take_message(message, opening)?,
             Input::Compact(opening) => self.compact(opening)?,
-            Input::Configure { mode, model } => self.configure(mode, model),
+            Input::Configure { mode, model } => {
+                self.check_prices(self.budget, &model)?;
+                self.configure(mode, model)
+            }
             Input::Delete if self.is_between_turns() => vec![Event::Deleted],
             Input::Delete => return Err(self.wrong_state("delete")),
             Input::Answer { key, request, answer, by } => self.take_answer(key, &request, answer, by)?,
             Input::Cancel { partial } => self.cancel(partial),
-            Input::Pause if self.hold.is_none() && !self.is_between_turns() => vec![Event::Paused { problem: None }],
+            Input::Pause if self.hold.is_none() && !self.is_between_turns() => {
+                vec![Event::Paused { problem: None, limit: None }]
+            }
             Input::Pause => return Err(self.wrong_state("pause")),
             Input::Resume if matches!(self.hold, Some(Hold::Paused { .. })) => vec![Event::Resumed],
+            Input::SetBudget(budget) => {
+                let budget = budget.over(self.budget);
+                self.check_prices(budget, self.plan.models().chain(self.model()))?;
+                (budget != self.budget).then_some(Event::BudgetSet(budget)).into_iter().collect()
+            }
+            Input::OverBudget(limit, why) if self.hold.is_none() && !self.is_between_turns() => {
+                vec![Event::Paused { problem: Some(why), limit: Some(limit) }]
+            }
+            Input::Worked { ms } => (ms > 0).then_some(Event::TimeUsed { ms }).into_iter().collect(),
+            Input::ModelDown(why) if self.advance(tick) == Step::Need(Need::ModelSlot) => {
+                self.fail_over(&why).into_iter().flatten().collect()
+            }
+            Input::OverBudget(..) | Input::ModelDown(_) => Vec::new(),
             Input::Resume => return Err(self.wrong_state("resume")),
             Input::ModelSlotGranted { tool_bytes } if self.advance(tick) == Step::Need(Need::ModelSlot) => {
                 self.start_reply(tool_bytes)
@@ -50,8 +68,10 @@ impl Run {
             Input::CallAdmitted { call } if self.advance(tick) == Step::Need(Need::Admission(call)) => {
                 self.start_call(call)
             }
-            Input::Hired(hired) if self.advance(tick) == Step::Need(Need::Hiring) => self.take_hires(hired),
-            Input::ModelSlotGranted { .. } | Input::Reviewed { .. } | Input::CallAdmitted { .. } | Input::Hired(_) => {
+            Input::Hired(hired, warnings) if self.advance(tick) == Step::Need(Need::Hiring) => {
+                self.take_hires(hired, warnings)
+            }
+            Input::ModelSlotGranted { .. } | Input::Reviewed { .. } | Input::CallAdmitted { .. } | Input::Hired(..) => {
                 Vec::new()
             }
             Input::ChildEnded { child, outcome } => self.take_news(child, outcome),
@@ -129,7 +149,7 @@ impl Run {
         }
         events.push(Event::MessageQueued { message: self.next_message(), key, prompt });
         if self.is_between_turns() {
-            events.extend(self.open_turn(opening.ok_or_else(|| self.wrong_state("start a turn of"))?));
+            events.extend(self.open_turn(opening.ok_or_else(|| self.wrong_state("start a turn of"))?)?);
         }
         Ok(events)
     }
@@ -214,13 +234,17 @@ impl Run {
 
     /// Ends the turn. Unread messages start another, except after a cancel, when they wait for the next one.
     pub(crate) fn end(&self, reason: EndReason, error: Option<String>) -> Vec<Event> {
-        let standing = self.turn.interlude.as_ref().map_or(reason, |before| before.reason);
-        let status = Event::StatusChanged { status: standing.status(), waiting_on: None };
-        let mut events = vec![status, Event::TurnEnded { reason, error }];
-        if !self.inbox.is_empty() && reason != EndReason::Cancelled {
+        let standing = self.turn.interlude.as_ref().map(|before| before.reason.status());
+        let status = Event::StatusChanged { status: standing.unwrap_or(reason.status()), waiting_on: None };
+        let mut events = vec![status, Event::TurnEnded { reason, error, standing }];
+        // A summary does not wake the messages that a cancel has left waiting.
+        let waiting = if standing.is_some() { self.turn.unread_at_start } else { 0 };
+        if self.inbox.len() > waiting && reason != EndReason::Cancelled {
+            let first = self.first_model(self.stage_index).filter(|_| reason == EndReason::Failed);
+            events.extend(first.and_then(|model| self.switch_to(model)));
             events.push(Event::TurnStarted(Box::new(self.turn.settings.clone())));
-            if let Some(Hold::Paused { problem }) = &self.hold {
-                events.push(Event::Paused { problem: problem.clone() });
+            if let Some(Hold::Paused { problem, limit }) = &self.hold {
+                events.push(Event::Paused { problem: problem.clone(), limit: *limit });
             }
         }
         events

@@ -6,9 +6,9 @@
 
 use std::sync::Arc;
 
-use lev_core::Launch;
 use lev_protocol::{Env, Error, ErrorCode, RunId, RunMode};
 
+use crate::template::Template;
 use crate::world::World;
 
 pub(crate) enum Caller {
@@ -63,16 +63,16 @@ impl Caller {
 
     /// Makes a run that an agent spawns its child. The child gets the parent's environment, which is returned, and not
     /// the command's: that one lacks the keys, and could point them at another server.
-    pub async fn confine(&self, world: &Arc<World>, launch: &mut Launch) -> Result<Option<Env>, Error> {
+    pub async fn confine(&self, world: &Arc<World>, template: &mut Template) -> Result<Option<Env>, Error> {
         let Some(id) = self.run("start a run")? else { return Ok(None) };
         let parent = world.load(id).await?;
-        let own = parent.launch();
+        let (own, launch) = (parent.launch(), &mut template.launch);
         let is_yolo = parent.mode() == RunMode::Yolo;
         let wider = if launch.yolo && !is_yolo {
             Some("--yolo".into())
         } else if let Some(tool) = launch.allow.iter().find(|tool| !is_yolo && !own.allow.contains(tool)) {
             Some(format!("--allow {tool}"))
-        } else if !launch.workdir.starts_with(&own.workdir) || launch.workdir.starts_with(world.home.path()) {
+        } else if !world.workspace(&parent).holds(&launch.workdir) {
             Some(format!("the workdir {}", launch.workdir.display()))
         } else {
             (own.ancestors.len() >= own.max_depth).then(|| format!("a depth of more than {}", own.max_depth))
@@ -83,6 +83,9 @@ impl Caller {
             )));
         }
         parent.confine(launch);
+        // A sandbox lets commands run unasked, which the parent may not be able to do.
+        template.mode = template.mode.filter(|_| matches!(parent.mode(), RunMode::Auto | RunMode::Yolo));
+        template.heed_depth();
         world.store.environment(id).await.map(|surroundings| Some(surroundings.env))
     }
 }

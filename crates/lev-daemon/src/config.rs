@@ -4,6 +4,7 @@
 //! broken file may have been meant to deny something.
 
 mod file;
+mod safety;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -14,6 +15,7 @@ use lev_protocol::{Error, ErrorCode};
 use notify::{EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 
 pub(crate) use file::{BRAVE_KEY_VARIABLE, Config, Limits};
+pub(crate) use safety::Webhook;
 
 use crate::world::{World, blocking, locked};
 

@@ -166,6 +166,7 @@ impl Connection {
             (Ok(Request::Get(request)), _) => encode(query::get(world, request).await),
             (Ok(Request::Inspect(request)), _) => encode(query::inspect(world, request).await),
             (Ok(Request::List(request)), _) => encode(query::list(world, request).await),
+            (Ok(Request::Ledger(request)), _) => encode(query::ledger(world, request).await),
             (Ok(Request::Requests(request)), _) => encode(query::requests(world, request).await),
             (Ok(Request::Status(_)), _) => encode(Ok(query::health(world).await)),
             (Ok(Request::Stop(_)), _) => encode(steer::stop(world, caller).await),

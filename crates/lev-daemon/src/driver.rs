@@ -3,12 +3,13 @@
 //! Invariant: commit, then act, then acknowledge. A driver never retires with an effect in flight, so an effect that
 //! the journal shows as started, on a run that is being loaded, died with an earlier daemon.
 
+mod needs;
+
 use std::sync::Arc;
 use std::time::Duration;
 
-use lev_blueprint::tools::ToolClass;
-use lev_core::{Event, Input, Message, Need, Run};
-use lev_protocol::{Answer, Env, Error, ErrorCode, MessageId, RequestId, RunId, RunMode, RunStatus, WaitReason};
+use lev_core::{Event, Input, Message, Run};
+use lev_protocol::{Answer, Budget, Env, Error, MessageId, RequestId, RunId, RunMode, RunStatus, WaitReason};
 use lev_store::{Append, Surroundings};
 use tokio::sync::{mpsc, oneshot, watch};
 
@@ -16,7 +17,7 @@ use crate::draft::Draft;
 use crate::effects::Effects;
 use crate::gates::{Gate, Slot};
 use crate::world::{World, now_ms};
-use crate::{family, mcp, opening, tools};
+use crate::{mcp, opening, sandbox};
 
 /// The wait before the journal is tried again, after it could not be written or read.
 const STORAGE_RETRY: Duration = Duration::from_secs(2);
@@ -27,6 +28,13 @@ pub(crate) enum Mail {
     Slot(Slot),
     /// The sender is dropped once the run has done what it can.
     Alarm(oneshot::Sender<()>),
+}
+
+impl Mail {
+    /// An alarm for which no one waits.
+    fn wake() -> Self {
+        Self::Alarm(oneshot::channel().0)
+    }
 }
 
 /// What a client asks of a run.
@@ -40,6 +48,7 @@ pub(crate) enum Order {
     Cancel,
     Pause,
     Resume { env: Option<Env> },
+    SetBudget(Budget),
 }
 
 pub(crate) struct Receipt {
@@ -168,6 +177,9 @@ impl Driver {
         while let Some(report) = self.effects.ready_report() {
             self.draft.report(report);
         }
+        if let Some(purse) = &self.effects.purse {
+            self.draft.report(Input::Worked { ms: purse.take_time() });
+        }
         self.settle().await;
     }
 
@@ -175,6 +187,9 @@ impl Driver {
         let run = &self.draft.run;
         let (mut message, mut warnings, mut new_env) = (run.next_message(), Vec::new(), None);
         let is_cancel = matches!(order, Order::Cancel);
+        if let Order::Configure { mode: Some(RunMode::Auto), env, .. } = &order {
+            sandbox::require(&self.world, run, env).await?;
+        }
         let input = match order {
             Order::Compact { .. } if !run.is_between_turns() => Input::Compact(None),
             Order::Compact { env } => {
@@ -205,6 +220,7 @@ impl Driver {
                 self.cancel_waits.send_replace(false);
                 Input::Cancel { partial: self.world.bus.seal_reply(run.id()) }
             }
+            Order::SetBudget(budget) => Input::SetBudget(budget),
             Order::Pause => Input::Pause,
             Order::Resume { env } => {
                 if let Some(env) = env.filter(|env| is_mended_by(&self.world, run, env)) {
@@ -256,95 +272,6 @@ impl Driver {
         }
     }
 
-    /// Gives the run all that it needs and that can be had at once. For the rest it gets in line, or sets an alarm.
-    async fn meet_needs(&mut self) {
-        let mut alarm = None;
-        self.has_yielded = false;
-        while let Some(need) = self.draft.proceed() {
-            // An order that came during a slow step, a pause above all, is heard before anything starts.
-            if !self.incoming.is_empty() && self.slots.is_empty() {
-                self.has_yielded = true;
-                break;
-            }
-            let run = &self.draft.run;
-            let input = match need {
-                Need::Time { at_ms } => {
-                    alarm = Some(at_ms);
-                    break;
-                }
-                Need::ModelSlot => {
-                    let tool_bytes = tools::definition_bytes(run);
-                    if !self.hold_slot(Gate::of_model(run)) {
-                        break;
-                    }
-                    Input::ModelSlotGranted { tool_bytes }
-                }
-                Need::Admission(call) => {
-                    let class = run.clearance(call).and_then(|cleared| run.class_of(&cleared.call.tool));
-                    // A child's parent may hold the last slot while it waits for the child.
-                    let is_limited = class == Some(ToolClass::Command) && run.launch().ancestors.is_empty();
-                    if is_limited && !self.hold_slot(Gate::Commands) {
-                        break;
-                    }
-                    Input::CallAdmitted { call }
-                }
-                Need::Review(call) => {
-                    let review = unless_cancelled(&self.cancel_waits, tools::review(&self.world, run, call)).await;
-                    self.has_yielded = review.is_none();
-                    let Some(review) = review else { break };
-                    Input::Reviewed { call, review }
-                }
-                Need::Hiring => {
-                    let hiring =
-                        async { family::hire(&self.world, run, self.effects.env(&self.world, run).await?).await };
-                    let births = unless_cancelled(&self.cancel_waits, hiring).await;
-                    self.has_yielded = births.is_none();
-                    let Some(births) = births else { break };
-                    let children = births.iter().flatten().map(|birth| birth.summary.run_id.clone()).collect();
-                    let hired = births.map(|births| self.draft.births.extend(births));
-                    Input::Hired(hired.map(|()| children).map_err(|error| error.sentence()))
-                }
-                Need::News { dismiss } => match self.hear_news(dismiss).await {
-                    Ok(true) => continue,
-                    Ok(false) => break,
-                    Err(error) => {
-                        tracing::error!("cannot ask after the children of run {}: {error}", self.draft.run.id());
-                        alarm = Some(now_ms() + STORAGE_RETRY.as_millis() as i64);
-                        break;
-                    }
-                },
-            };
-            self.draft.report(input);
-        }
-        self.world.alarms.set(self.draft.run.id(), alarm);
-    }
-
-    fn hold_slot(&mut self, gate: Gate) -> bool {
-        self.slots.iter().any(|slot| *slot.gate() == gate)
-            || self.world.gates.enter(gate, self.draft.run.id()).map(|slot| self.slots.push(slot)).is_some()
-    }
-
-    /// Returns whether any child has ended. One that is not yet stored has not.
-    async fn hear_news(&mut self, dismiss: bool) -> Result<bool, Error> {
-        let is_stored = |child: &&RunId| self.draft.births.iter().all(|birth| birth.summary.run_id != **child);
-        let awaited: Vec<_> = self.draft.run.awaited().filter(is_stored).cloned().collect();
-        if dismiss && !self.draft.is_committed() {
-            // Their end follows from the failure, so that is stored first. The alarm brings the run back here.
-            self.world.post(self.draft.run.id(), Mail::Alarm(oneshot::channel().0));
-            return Ok(false);
-        }
-        for child in awaited.iter().filter(|_| dismiss) {
-            match family::order_tree(&self.world, child, Order::Cancel).await {
-                Err(error) if error.code != ErrorCode::NotFound => return Err(error),
-                Ok(_) | Err(_) => {}
-            }
-        }
-        let reports = family::news(&self.world, awaited).await?;
-        let any = !reports.is_empty();
-        reports.into_iter().for_each(|report| self.draft.report(report));
-        Ok(any)
-    }
-
     /// Results cannot be made again, so they are held until there is room for them. Meanwhile nothing starts.
     async fn commit_or_wait(&mut self) {
         let commit = self.draft.take_commit(None);
@@ -382,8 +309,8 @@ impl Driver {
                 self.effects.call_tool(world, run, *call, slot_at(Gate::Commands)).await;
             } else if let Event::CancelRequested = event {
                 self.effects.stop();
-            } else if let (Event::TurnEnded { .. }, Some(parent)) = (event, append.ancestors.last()) {
-                world.post(parent, Mail::Alarm(oneshot::channel().0));
+            } else if let Event::TurnEnded { .. } | Event::Paused { limit: Some(_), .. } = event {
+                append.ancestors.last().into_iter().for_each(|parent| world.post(parent, Mail::wake()));
             }
         }
     }

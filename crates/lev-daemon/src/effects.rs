@@ -14,9 +14,10 @@ use tokio::sync::oneshot;
 use tokio::task::{self, AbortHandle, JoinError, JoinSet};
 
 use crate::gates::Slot;
+use crate::purses::Purse;
 use crate::tools::{self, Tool};
 use crate::world::World;
-use crate::{family, mcp, opening};
+use crate::{family, mcp, opening, sandbox};
 
 /// Enough for a slow local model to read a long prompt.
 const DEFAULT_PATIENCE_SECS: u64 = 600;
@@ -28,6 +29,8 @@ pub(crate) struct Effects {
     /// Dropping the sender stops the call.
     tool_calls: HashMap<task::Id, (CallId, Option<oneshot::Sender<()>>)>,
     env: Option<Arc<Surroundings>>,
+    /// Set before a call starts, if the run's tree has a budget or could be given one.
+    pub purse: Option<Arc<Purse>>,
 }
 
 enum Source {
@@ -85,13 +88,26 @@ impl Effects {
         let env = self.env(world, run).await.map_err(|error| needs_setup(error.sentence()));
         let source = env.and_then(|env| source(world, run, &env.env));
         let (world, id) = (Arc::clone(world), run.id().clone());
+        let (model, purse) = (run.called_model().cloned(), self.purse.clone());
+        let is_limited = purse.as_ref().is_some_and(|purse| !purse.budget().is_empty());
+        let estimate = is_limited.then(|| run.model_request()).flatten().map(|request| request.estimate_tokens());
+        let estimate = estimate.map(|tokens| tokens + tools::definition_bytes(run) as u64 / 4);
         let call = async move {
+            let _busy = purse.as_ref().map(Purse::start_clock);
             let mut show = |piece: Piece<'_>| world.bus.publish_piece(&id, reply, piece);
-            let outcome = match source {
+            let mut outcome = match source {
                 Ok(Source::Provider(call)) => call.stream(&mut show).await,
                 Ok(Source::Recording(name, played)) => play(&world, &name, played, &mut show).await,
                 Err(failure) => Err(failure),
             };
+            model.iter().for_each(|model| world.backoff.note(model, outcome.as_ref().err()));
+            if let (Ok((reply, usage)), Some(purse)) = (&mut outcome, &purse) {
+                // A server that reports no counts must not slip past a budget.
+                if let Some(prompt_tokens) = estimate.filter(|_| *usage == Usage::default()) {
+                    *usage = Usage { prompt_tokens, completion_tokens: reply.estimate_tokens(), ..*usage };
+                }
+                purse.pay(*usage, model.and_then(|model| model.price));
+            }
             drop(slot);
             outcome.map_or_else(Input::ModelFailed, |(reply, usage)| Input::Replied { reply, usage })
         };
@@ -118,6 +134,7 @@ impl Effects {
             clearance,
             env: tools::without_keys(world, &surroundings.env),
             supervisors: Arc::clone(&world.supervisors),
+            sandbox: run.runs_confined(call).then(|| sandbox::confinement(world, run, &surroundings.env)),
         };
         let (stop, stopped) = oneshot::channel::<()>();
         let (bus, id, ancestors) = (Arc::clone(&world.bus), run.id().clone(), run.launch().ancestors.clone());
@@ -126,8 +143,9 @@ impl Effects {
             bus.publish_output(&id, &ancestors, call, offset, text);
             offset += text.len();
         };
-        let world = Arc::clone(world);
+        let (world, busy) = (Arc::clone(world), self.purse.as_ref().map(Purse::start_clock));
         let task = self.tasks.spawn(async move {
+            let _busy = busy;
             let stop = async { drop(stopped.await) };
             let result = match (contact, served) {
                 (Some(contact), _) => {

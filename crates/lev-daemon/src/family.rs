@@ -7,11 +7,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use lev_core::{Contact, Input, Message, Outcome, Recruit, Run};
-use lev_protocol::{CallResult, Error, ErrorCode, Prompt, RunId, RunMode, RunStatus};
+use lev_protocol::{CallResult, Error, ErrorCode, Prompt, RunId, RunStatus};
 use lev_store::{Append, Journal, Surroundings};
 use tokio::task::JoinSet;
 
 use crate::driver::{Order, Receipt};
+use crate::sandbox;
 use crate::template::{Shelves, Template};
 use crate::world::{World, blocking};
 
@@ -47,13 +48,13 @@ pub(crate) async fn order_tree(world: &Arc<World>, root: &RunId, order: Order) -
     }
 }
 
-/// The first events of a child for each of the parent's vacancies.
+/// The first events of a child for each of the parent's vacancies, and what the user should be told of their agent.
 pub(crate) async fn hire(
     world: &Arc<World>,
     parent: &Run,
     surroundings: Arc<Surroundings>,
-) -> Result<Vec<Append>, Error> {
-    let Some((recruit, assignments)) = parent.vacancies() else { return Ok(Vec::new()) };
+) -> Result<(Vec<Append>, Vec<String>), Error> {
+    let Some((recruit, assignments)) = parent.vacancies() else { return Ok(Default::default()) };
     let mut template = match recruit {
         Recruit::Stage(stage) => Template::of_stage(world, parent, stage).await?,
         Recruit::Agent(agent) => read(world, parent, agent).await?,
@@ -64,29 +65,40 @@ pub(crate) async fn hire(
             read(world, parent, &found.ok_or_else(missing)?).await?
         }
     };
+    sandbox::heed(&template.blueprint, None, &mut template.launch, &mut template.warnings);
     parent.endow(&mut template.launch);
-    template.mode = Some(parent.mode()).filter(|mode| *mode == RunMode::Plan);
+    template.heed_depth();
+    template.mode = Some(parent.mode());
     template.seed(world, &surroundings.env).await?;
     template.open(world, surroundings).await?;
     let births = assignments.iter().map(|assignment| {
         let prompt = Prompt { text: assignment.task.clone(), images: Vec::new() };
-        template.birth(None, Some(Message { prompt, ..Message::default() }))
+        template.birth(template.new_id(), None, None, Some(Message { prompt, ..Message::default() }))
     });
-    births.collect()
+    let births = births.collect::<Result<_, _>>()?;
+    // What holds for the parent too has been said at its own spawn.
+    let (model, faults) = (parent.model().map(|it| it.name()), world.config.fresh().await?.1);
+    let is_news = |warning: &&String| {
+        template.launch.worker_stage.is_none()
+            && !faults.contains(warning)
+            && model.as_ref().is_none_or(|it| !warning.contains(it))
+    };
+    let named = |warning| format!("agent `{}`: {warning}", template.launch.agent);
+    Ok((births, template.warnings.iter().filter(is_news).map(named).collect()))
 }
 
 /// A model chooses `agent`, so a path must lie in the workdir.
-async fn read(world: &World, parent: &Run, agent: &str) -> Result<Template, Error> {
+async fn read(world: &Arc<World>, parent: &Run, agent: &str) -> Result<Template, Error> {
     let workdir = parent.launch().workdir.clone();
     if !agent.contains('/') && !agent.starts_with('.') && !agent.ends_with(".leviath") {
         return Template::read(world, Some(agent.to_owned()), workdir).await;
     }
-    let (written, inside) = (workdir.join(agent), workdir.clone());
+    let written = workdir.join(agent);
     let resolve = move || {
         let file = if written.is_dir() { written.join(lev_blueprint::BLUEPRINT_FILE) } else { written };
-        file.canonicalize().ok().filter(|path| path.starts_with(inside))
+        file.canonicalize().ok()
     };
-    let path = blocking(resolve).await?.filter(|path| !path.starts_with(world.home.path()));
+    let path = blocking(resolve).await?.filter(|path| world.workspace(parent).holds(path));
     let missing = || Error::new(ErrorCode::NotFound, format!("there is no blueprint at {agent} in the working folder"));
     Template::read(world, Some(path.as_deref().and_then(Path::to_str).ok_or_else(missing)?.to_owned()), workdir).await
 }

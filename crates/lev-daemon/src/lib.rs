@@ -4,8 +4,10 @@
 //! it until the process ends.
 
 mod alarms;
+mod backoff;
 mod bus;
 mod caller;
+mod checkup;
 mod config;
 mod connection;
 mod draft;
@@ -15,8 +17,11 @@ mod family;
 mod gates;
 mod leases;
 mod mcp;
+mod notifier;
 mod opening;
 mod operations;
+mod purses;
+mod sandbox;
 mod seeds;
 mod socket;
 mod subscription;
@@ -34,7 +39,10 @@ use lev_protocol::{Changed, Error, ErrorCode, Home, RunStatus};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 
+pub use checkup::{Checkup, checkup};
 use draft::Draft;
+pub use lev_models::{ProviderReport, Reach};
+pub use lev_store::check_journal;
 use world::World;
 
 /// How long clients get to hear that the daemon is stopping.
@@ -62,7 +70,11 @@ pub async fn serve(home: &Home, socket_path: Option<PathBuf>, on_ready: impl FnO
     for (at_ms, run) in world.store.read(|journal| Ok(journal.runs_to_wake()?)).await? {
         world.alarms.set(&run, Some(at_ms));
     }
-    let alarms = tokio::spawn(alarms::ring(Arc::clone(&world)));
+    let mut chores = JoinSet::new();
+    chores.spawn(alarms::ring(Arc::clone(&world)));
+    for channel in notifier::CHANNELS {
+        chores.spawn(notifier::deliver(Arc::clone(&world), channel));
+    }
     tracing::info!("lev {} is serving {}", lev_protocol::RELEASE, world.socket_path.display());
     on_ready();
 
@@ -84,7 +96,7 @@ pub async fn serve(home: &Home, socket_path: Option<PathBuf>, on_ready: impl FnO
     }
     drop(listener);
     socket::remove(&world.home, &world.socket_path);
-    alarms.abort();
+    chores.abort_all();
     world.stopping.send_replace(true);
     world.store.close().await;
     let _ = tokio::time::timeout(FAREWELL, connections.join_all()).await;

@@ -22,7 +22,7 @@ pub(crate) async fn for_turn(
     let (config, faults) = world.config.fresh().await?;
     warnings.extend(faults);
     // A conversation keeps its model, so that its cache and its signed reasoning stay valid.
-    let demanded = run.model().map(ModelChoice::name).or(run.launch().model.clone());
+    let demanded = run.next_turns_model().map(ModelChoice::name).or(run.launch().model.clone());
     let chosen = model(world, demanded.as_deref(), &run.stage().model, env).await?;
     let mut plan = run.model_plan().clone();
     if demanded.is_some() {

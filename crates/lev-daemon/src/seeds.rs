@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use lev_blueprint::tools::{READ_FILE, SHELL, ToolClass};
+use lev_blueprint::tools::{SHELL, ToolClass};
 use lev_blueprint::{Seed, SeedCall};
 use lev_core::{Action, Clearance, Review, Rights, Run, ToolCall};
 use lev_protocol::text::excerpt;
 use lev_protocol::{CallId, CallStatus, Env, Error, ErrorCode};
+use lev_tools::sandbox::Confinement;
 use lev_tools::{Job, Workspace};
 use serde_json::{Value, json};
 
@@ -30,6 +31,7 @@ struct Sower<'a> {
     env: &'a Env,
     rights: Arc<Rights>,
     workspace: Workspace,
+    sandbox: Option<Confinement>,
 }
 
 /// Why a part of a seed is missing.
@@ -51,7 +53,8 @@ pub(crate) async fn gather(
     let settings = world.config.last_good().map(|config| config.settings(run.launch())).unwrap_or_default();
     // There is no run yet in whose folder a long result could be kept.
     let workspace = Workspace { results: PathBuf::from("/dev/null"), client: None, ..world.workspace(run) };
-    let sower = Sower { world, run, env, rights: Arc::new(run.rights(Some(&settings))), workspace };
+    let sandbox = run.is_confined().then(|| crate::sandbox::confinement(world, run, env));
+    let sower = Sower { sandbox, world, run, env, rights: Arc::new(run.rights(Some(&settings))), workspace };
     let mut seeds = Vec::new();
     for (name, region) in &run.blueprint().context.regions {
         let mut text = String::new();
@@ -102,13 +105,15 @@ impl Sower<'_> {
             true => Workspace { lev_home: workspace.lev_home.clone(), ..own },
             false => own,
         });
-        // A parent that may not read files cannot have a child read them.
-        let allowed =
-            if self.run.launch().ancestors.is_empty() { Ok(()) } else { self.rights.unless_denied(READ_FILE) };
+        let allowed = self.rights.seed_files();
         let read = move |file: &String| {
             let gap = |why, is_usual| Gap { what: file.clone(), why, is_usual };
-            allowed.clone().map_err(|why| gap(why, false))?;
-            let (path, folder) = file.strip_prefix("blueprint:").zip(own.as_ref()).unwrap_or((file, &workspace));
+            let beside = file.strip_prefix("blueprint:").zip(own.as_ref());
+            let (path, folder) = beside.unwrap_or((file, &workspace));
+            // An installed blueprint's own files are part of it, but one in the workdir could name any file there.
+            if beside.is_none() || workspace.holds(&folder.workdir) {
+                allowed.clone().map_err(|why| gap(why, false))?;
+            }
             let text = folder.read_seed(path, MAX_SEED_BYTES as u64);
             let text = text.map_err(|error| gap(error.to_string(), error.kind() == std::io::ErrorKind::NotFound))?;
             Ok(headed(path, &text))
@@ -147,7 +152,7 @@ impl Sower<'_> {
 
     async fn review(&self, tool: &str, arguments: Value) -> Result<(ToolCall, Action), String> {
         let call = call(tool, &arguments);
-        match Tool::of(self.run, tool).review(self.workspace.clone(), call.clone()).await {
+        match Tool::of(self.run, tool).review(self.workspace.clone(), self.sandbox.clone(), call.clone()).await {
             Review::Action(action) => Ok((call, action)),
             Review::Invalid(why) => Err(why),
             Review::Question { .. } | Review::Output(..) | Review::Plan(_) => Err("it has nothing to give".into()),
@@ -165,6 +170,7 @@ impl Sower<'_> {
             env,
             supervisors: Arc::clone(&self.world.supervisors),
             max_result_bytes: MAX_SEED_BYTES,
+            sandbox: self.sandbox.clone(),
         };
         let host = tools::host(self.world, self.env, Arc::clone(&self.rights), true);
         let result = tool.run(job, host, tokio::time::sleep(TIMEOUT), |_| {}).await;

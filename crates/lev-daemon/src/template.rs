@@ -7,17 +7,17 @@ use std::sync::Arc;
 
 use lev_blueprint::{Blueprint, Probes, Source};
 use lev_core::{Input, Launch, Message, Opening, Run};
-use lev_protocol::{Env, Error, ErrorCode, RunId, RunMode};
+use lev_protocol::{Env, Error, ErrorCode, RunId, RunMode, Worktree};
 use lev_store::{Append, Birth, Surroundings};
 
 use crate::draft::{self, Draft};
 use crate::world::{World, blocking, digest, now_ms};
-use crate::{mcp, opening, seeds};
+use crate::{mcp, opening, sandbox, seeds};
 
 pub(crate) struct Template {
     pub launch: Launch,
     pub blueprint: Arc<Blueprint>,
-    /// Plan mode, which a child takes from its parent.
+    /// In place of the one that the launch implies.
     pub mode: Option<RunMode>,
     pub warnings: Vec<String>,
     /// What the journal keeps of the blueprint.
@@ -98,10 +98,20 @@ impl Template {
         Self { launch, blueprint, mode: None, warnings, stored, folder: None, seeds, first_turn: None }
     }
 
-    /// The launch must be final, because seeds have the run's rights.
+    /// For a child, whose blueprint may allow fewer levels below it than its parent does.
+    pub fn heed_depth(&mut self) {
+        let own = self.blueprint.agent.max_child_depth.filter(|_| self.launch.worker_stage.is_none());
+        let own = own.map_or(usize::MAX, |levels| levels.saturating_add(self.launch.ancestors.len()));
+        self.launch.max_depth = self.launch.max_depth.min(own);
+    }
+
+    /// The launch must be final, because seeds have the run's rights and its sandbox.
     pub async fn seed(&mut self, world: &Arc<World>, env: &Env) -> Result<(), Error> {
+        let run = self.newborn(self.new_id(), self.launch.clone())?.run;
+        if run.is_confined() {
+            sandbox::require(world, &run, env).await?;
+        }
         if self.launch.worker_stage.is_none() {
-            let run = self.newborn()?.run;
             self.seeds = seeds::gather(world, &run, self.folder.as_deref(), env, &mut self.warnings).await?;
         }
         Ok(())
@@ -109,25 +119,37 @@ impl Template {
 
     /// Settles what the first turn starts with.
     pub async fn open(&mut self, world: &World, surroundings: Arc<Surroundings>) -> Result<(), Error> {
-        let run = self.newborn()?.run;
+        let run = self.newborn(self.new_id(), self.launch.clone())?.run;
         let mut opening = opening::for_turn(world, &run, &surroundings.env, &mut self.warnings).await?;
         opening.tools = mcp::list(world, &run, &surroundings, &mut self.warnings).await;
         self.first_turn = Some((opening, surroundings));
         Ok(())
     }
 
-    fn newborn(&self) -> Result<Draft, Error> {
-        let at_ms = now_ms();
-        let id = RunId::new(&self.launch.agent, at_ms / 1000, draft::random());
+    pub fn new_id(&self) -> RunId {
+        RunId::new(&self.launch.agent, now_ms() / 1000, draft::random())
+    }
+
+    fn newborn(&self, id: RunId, launch: Launch) -> Result<Draft, Error> {
         let mut draft = Draft::new(Run::new(id, Arc::clone(&self.blueprint)));
-        draft.record(draft.run.spawn(self.launch.clone(), &self.seeds), at_ms);
+        draft.record(draft.run.spawn(launch, &self.seeds), now_ms());
         draft.feed(Input::Configure { mode: self.mode, model: None })?;
         Ok(draft)
     }
 
-    /// The first events of a new run. A message needs [`Self::open`] first.
-    pub fn birth(&self, key: Option<(String, String)>, message: Option<Message>) -> Result<Append, Error> {
-        let mut draft = self.newborn()?;
+    /// The first events of a new run. A worktree comes with the workdir in it, and a message needs [`Self::open`] first.
+    pub fn birth(
+        &self,
+        id: RunId,
+        key: Option<(String, String)>,
+        worktree: Option<(Worktree, PathBuf)>,
+        message: Option<Message>,
+    ) -> Result<Append, Error> {
+        let mut launch = self.launch.clone();
+        if let Some((worktree, workdir)) = worktree {
+            (launch.worktree, launch.workdir) = (Some(Box::new(worktree)), workdir);
+        }
+        let mut draft = self.newborn(id, launch)?;
         let (opening, surroundings) = self.first_turn.clone().unzip();
         if let Some(message) = message {
             draft.feed(Input::Message(message, opening))?;

@@ -7,12 +7,13 @@ use lev_blueprint::tools::{READ_FILE, SUBMIT_OUTPUT, ToolClass, WEB_FETCH};
 use lev_core::{Action, Review, Rights, Run, ToolCall};
 use lev_models::ToolDefinition;
 use lev_protocol::{CallId, CallResult, Env};
+use lev_tools::sandbox::{Confinement, confine};
 use lev_tools::script::{HTTP_POST, Host};
 use lev_tools::{Job, Workspace};
 
 use crate::config::BRAVE_KEY_VARIABLE;
-use crate::mcp;
 use crate::world::{World, blocking};
+use crate::{mcp, sandbox};
 
 /// A tool that lev's own process carries out.
 pub(crate) enum Tool {
@@ -34,9 +35,9 @@ impl Tool {
         }
     }
 
-    pub async fn review(self, workspace: Workspace, call: ToolCall) -> Review {
+    pub async fn review(self, workspace: Workspace, sandbox: Option<Confinement>, call: ToolCall) -> Review {
         let review = move || match self {
-            Self::Local => lev_tools::review(&workspace, &call),
+            Self::Local => confine(sandbox.as_ref(), &call, lev_tools::review(&workspace, &call)),
             Self::Web => lev_tools::web::review(&call),
             Self::Script(script) => lev_tools::script::review(&script, &call),
         };
@@ -52,14 +53,15 @@ impl Tool {
     }
 }
 
-pub(crate) async fn review(world: &Arc<World>, run: &Run, call: CallId) -> Review {
+pub(crate) async fn review(world: &Arc<World>, run: &Run, env: &Env, call: CallId) -> Review {
     let Some(call) = run.clearance(call).map(|clearance| clearance.call) else { return unchecked() };
     if let Some(tool) = mcp::tool_of(run, &call) {
         return mcp::review(tool, &call);
     }
     let workspace = world.workspace(run);
     if call.tool != SUBMIT_OUTPUT {
-        return Tool::of(run, &call.tool).review(workspace, call).await;
+        let confinement = run.is_confined().then(|| sandbox::confinement(world, run, env));
+        return Tool::of(run, &call.tool).review(workspace, confinement, call).await;
     }
     let (spec, folder) = (run.output_spec(), world.home.run(run.id()).artifacts());
     let submission = blocking(move || lev_tools::output::submission(&workspace, &spec, &folder, &call)).await;
@@ -95,7 +97,7 @@ pub(crate) fn with_definitions<T>(run: &Run, look: impl FnOnce(&[ToolDefinition<
     let foreign: Vec<_> = names.iter().map(foreign).collect();
     let definitions = names.iter().zip(&foreign).filter_map(|(name, foreign)| match foreign {
         Some((description, parameters)) => Some(ToolDefinition { name, description, parameters }),
-        None => lev_tools::definition(name).map(|tool| ToolDefinition {
+        None => lev_tools::definition(name, run.is_confined()).map(|tool| ToolDefinition {
             name,
             description: &tool.description,
             parameters: &tool.parameters,

@@ -18,11 +18,14 @@ use sha2::{Digest, Sha256};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::alarms::Alarms;
+use crate::backoff::Backoff;
 use crate::bus::Bus;
 use crate::config::LiveConfig;
 use crate::driver::{self, Mail, Order, Receipt};
 use crate::gates::Gates;
 use crate::leases::{self, Leases};
+use crate::notifier;
+use crate::purses::Purses;
 
 /// Parsed blueprints that are kept. When there are more, the cache starts afresh.
 const MAX_CACHED_BLUEPRINTS: usize = 64;
@@ -37,6 +40,10 @@ pub(crate) struct World {
     pub config: LiveConfig,
     pub models: Models,
     pub gates: Gates,
+    pub backoff: Backoff,
+    pub purses: Purses,
+    /// Changes when a notification may have been stored.
+    pub letters: watch::Sender<()>,
     pub alarms: Alarms,
     pub leases: Leases,
     pub mcp: Arc<Pool>,
@@ -79,14 +86,29 @@ fn broke_down() -> Error {
 impl World {
     pub fn open(home: Home, socket_path: PathBuf) -> Result<Arc<Self>, Error> {
         let bus = Arc::new(Bus::default());
-        let publisher = Arc::clone(&bus);
-        let store = Store::open(&home, Box::new(move |append, seq| publisher.publish(append, seq)))?;
+        let (config, letters) = (LiveConfig::new(home.config()), watch::Sender::new(()));
+        let (publisher, bell, live) = (Arc::clone(&bus), letters.clone(), config.clone());
+        let channels = move || live.last_good().map(|config| notifier::channels(&config)).unwrap_or_default();
+        let listening = channels.clone();
+        let on_commit = move |append: &lev_store::Append, seq| {
+            publisher.publish(append, seq);
+            let may_tell = |event: &Event| {
+                matches!(event, Event::RequestOpened(_) | Event::TurnEnded { .. } | Event::Paused { .. })
+            };
+            if append.events.iter().any(|(_, event)| may_tell(event)) && !listening().is_empty() {
+                bell.send_replace(());
+            }
+        };
+        let store = Store::open(&home, Box::new(on_commit), Box::new(channels))?;
         bus.start_at(store.id(), store.head_at_open());
         let binary = lev_tools::processes::own_binary()
             .map_err(|error| Error::new(ErrorCode::Internal, format!("cannot find lev's own binary: {error}")))?;
         let supervisors = Arc::new(Supervisors::new(binary));
         Ok(Arc::new_cyclic(|world| Self {
-            config: LiveConfig::new(home.config()),
+            config,
+            letters,
+            backoff: Backoff::default(),
+            purses: Purses::default(),
             gates: Gates::new(world.clone()),
             home,
             socket_path,

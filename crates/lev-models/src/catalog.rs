@@ -9,12 +9,23 @@ use serde::Deserialize;
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Dialect {
     Anthropic,
+    /// OpenAI's Responses.
+    Responses,
+    /// OpenAI's Chat Completions.
     Openai,
+    Gemini,
     Openrouter,
     Ollama,
     LlamaServer,
     /// Any other Chat Completions server.
     Compatible,
+}
+
+impl Dialect {
+    /// Whether the server runs its models itself, and has only those that it lists.
+    pub fn is_local(self) -> bool {
+        matches!(self, Self::Ollama | Self::LlamaServer)
+    }
 }
 
 #[derive(Debug, Deserialize)]
@@ -34,6 +45,8 @@ pub(crate) struct Known {
 pub(crate) struct Family {
     prefix: String,
     pub window_tokens: u64,
+    /// Set where the listed windows include room that only the reply may use.
+    pub max_prompt_tokens: Option<u64>,
     pub max_output_tokens: u64,
     #[serde(default)]
     pub adaptive_thinking: bool,

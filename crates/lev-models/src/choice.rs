@@ -4,7 +4,7 @@ use lev_blueprint::{ModelEntry, ModelTable};
 use lev_core::ModelChoice;
 use lev_protocol::{Env, Error, ErrorCode};
 
-use crate::catalog::{self, CATALOG, Dialect};
+use crate::catalog::{CATALOG, Dialect};
 use crate::{Endpoint, Models, ProviderConfig, replay};
 
 pub struct Wish<'a> {
@@ -44,11 +44,11 @@ impl Models {
                 }
             }
         };
-        let model = search.sized(first, &mut notices).await;
+        let model = self.sized(config, first, &mut notices).await;
         let mut failovers = Vec::<ModelChoice>::new();
         for (endpoint, id) in later {
             if !failovers.iter().chain([&model]).any(|it| it.provider == endpoint.provider && it.model == id) {
-                failovers.push(search.sized((endpoint, id), &mut Vec::new()).await);
+                failovers.push(self.sized(config, (endpoint, id), &mut Vec::new()).await);
             }
         }
         Ok(Chosen { model, failovers, notices })
@@ -80,18 +80,6 @@ fn no_provider(why: &str) -> Error {
 }
 
 impl Search<'_> {
-    async fn sized(&self, (endpoint, model): (Endpoint, String), notices: &mut Vec<String>) -> ModelChoice {
-        let own = self.config.capabilities.get(&format!("{}/{model}", endpoint.provider));
-        let own = own.or(self.config.capabilities.get(&model)).copied().unwrap_or_default();
-        let family = catalog::family(&model);
-        let window_tokens = match own.max_context_tokens {
-            Some(tokens) => tokens.get(),
-            None => self.models.served_window(&endpoint, &model, notices).await.unwrap_or(family.window_tokens),
-        };
-        let max_output_tokens = own.max_output_tokens.map_or(family.max_output_tokens, std::num::NonZero::get);
-        ModelChoice { provider: endpoint.provider, model, window_tokens, max_output_tokens, price: None }
-    }
-
     /// `override_model`, then every entry of the table that can be had.
     async fn usable(&self, table: &ModelTable) -> Result<Vec<(Endpoint, String)>, Error> {
         let mut usable = Vec::new();
@@ -179,7 +167,7 @@ impl Search<'_> {
     /// A local server counts only while it answers.
     async fn at(&self, provider: &str, model: &str) -> Result<(Endpoint, String), String> {
         let endpoint = self.config.endpoint(provider, self.env)?;
-        if matches!(endpoint.dialect, Dialect::Ollama | Dialect::LlamaServer) {
+        if endpoint.dialect.is_local() {
             let listed = self.models.listed(&endpoint).await?;
             if endpoint.dialect == Dialect::Ollama && !lists(&listed, model) {
                 return Err(format!("{} has no model `{model}`; fetch it with `ollama pull`", endpoint.label()));
@@ -202,7 +190,7 @@ impl Search<'_> {
         if let Some((provider, model)) = name.split_once('/') {
             return self.at(provider, model).await.ok();
         }
-        for endpoint in usable().filter(|endpoint| matches!(endpoint.dialect, Dialect::Ollama | Dialect::LlamaServer)) {
+        for endpoint in usable().filter(|endpoint| endpoint.dialect.is_local()) {
             if self.models.listed(&endpoint).await.is_ok_and(|listed| lists(&listed, name)) {
                 return Some((endpoint, name.to_owned()));
             }

@@ -7,7 +7,17 @@ use lev_protocol::Env;
 use reqwest::Url;
 use serde::Deserialize;
 
+use crate::Capabilities;
 use crate::catalog::{CATALOG, Dialect, Known};
+
+/// The values of a provider's `kind`, the default first.
+const KINDS: [(&str, Dialect); 5] = [
+    ("openai-compatible", Dialect::Compatible),
+    ("openai-responses", Dialect::Responses),
+    ("anthropic", Dialect::Anthropic),
+    ("gemini", Dialect::Gemini),
+    ("ollama", Dialect::Ollama),
+];
 
 /// The part of `config.toml` that is about models. It has no `Debug`, because it holds keys.
 #[derive(Default)]
@@ -36,21 +46,19 @@ pub struct CustomProvider {
 impl CustomProvider {
     /// Why lev cannot call it.
     pub fn fault(&self) -> Option<String> {
-        if self.kind.as_deref().is_some_and(|kind| kind != "openai-compatible") {
-            return Some("its `kind` is not \"openai-compatible\"".into());
-        }
-        match &self.base_url {
-            Some(url) => base_url(url, Dialect::Compatible).err(),
-            None => Some("it has no `base_url`".into()),
-        }
+        self.address().err()
     }
-}
 
-#[derive(Clone, Copy, Default, Deserialize)]
-#[serde(default)]
-pub struct Capabilities {
-    pub max_context_tokens: Option<std::num::NonZeroU64>,
-    pub max_output_tokens: Option<std::num::NonZeroU64>,
+    fn address(&self) -> Result<(Dialect, Url), String> {
+        let kind = self.kind.as_deref().unwrap_or(KINDS[0].0);
+        let Some((_, dialect)) = KINDS.into_iter().find(|(name, _)| *name == kind) else {
+            return Err(format!(
+                "its `kind` is not one of {}",
+                KINDS.map(|(name, _)| format!("\"{name}\"")).join(", ")
+            ));
+        };
+        Ok((dialect, base_url(self.base_url.as_deref().ok_or("it has no `base_url`")?, dialect)?))
+    }
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -63,10 +71,13 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    /// The address of `route` under the base, with the base's query kept.
+    /// The address of `route`, which may have a query, under the base, with the base's query kept.
     pub(crate) fn url(&self, route: &str) -> Url {
+        let (path, query) = route.split_once('?').map_or((route, None), |(path, query)| (path, Some(query)));
         let mut url = self.base_url.clone();
-        url.set_path(&format!("{}/{route}", self.base_url.path().trim_end_matches('/')));
+        url.set_path(&format!("{}/{path}", self.base_url.path().trim_end_matches('/')));
+        let queries: Vec<_> = self.base_url.query().into_iter().chain(query).collect();
+        url.set_query((!queries.is_empty()).then(|| queries.join("&")).as_deref());
         url
     }
 
@@ -98,40 +109,47 @@ impl ProviderConfig {
 
     /// The error says what to set.
     pub fn endpoint(&self, provider: &str, env: &Env) -> Result<Endpoint, String> {
-        if let Some(custom) = self.custom.get(provider) {
-            if let Some(fault) = custom.fault() {
-                return Err(format!("cannot use [model_providers.{provider}]: {fault}"));
-            }
-            return Ok(Endpoint {
-                provider: provider.to_owned(),
-                dialect: Dialect::Compatible,
-                base_url: base_url(custom.base_url.as_deref().unwrap_or_default(), Dialect::Compatible)?,
-                key: custom.api_key.as_deref().map(str::trim).filter(|key| !key.is_empty()).map(str::to_owned),
-                headers: custom.headers.clone(),
-            });
-        }
-        match CATALOG.providers.get(provider) {
-            Some(known) => self.known_endpoint(provider, known, env),
-            None => {
-                let names: Vec<_> = self.providers().into_iter().filter(|name| self.knows(name)).collect();
-                Err(format!("there is no provider `{provider}`; there are {}", names.join(", ")))
-            }
-        }
-    }
-
-    fn known_endpoint(&self, provider: &str, known: &Known, env: &Env) -> Result<Endpoint, String> {
-        let own_url = self.base_urls.get(provider).map(String::as_str).or(env.get(&known.url_variable));
-        let own_key = self.keys.get(provider).map(|key| key.trim()).filter(|key| !key.is_empty());
-        let key = own_key.or_else(|| env.get(known.key_variable.as_ref()?));
+        let (dialect, base_url) = self.address(provider, env)?;
+        let custom = self.custom.get(provider);
+        let variable =
+            CATALOG.providers.get(provider).filter(|_| custom.is_none()).and_then(|it| it.key_variable.as_ref());
+        let own_key = custom.map_or(self.keys.get(provider), |custom| custom.api_key.as_ref());
+        let key = own_key.map(|key| key.trim()).filter(|key| !key.is_empty()).or_else(|| env.get(variable?));
         // A server of the user's own that speaks OpenAI's format often takes no key.
-        let keyless = known.dialect == Dialect::Openai && own_url.is_some();
-        if let Some(variable) = known.key_variable.as_ref().filter(|_| key.is_none() && !keyless) {
+        if let Some(variable) = variable.filter(|_| key.is_none() && dialect != Dialect::Openai) {
             return Err(format!("{provider} has no key; set {variable}, or {provider}_api_key in config.toml"));
         }
-        let base_url = base_url(own_url.unwrap_or(&known.base_url), known.dialect)
+        let headers = custom.map(|custom| custom.headers.clone()).unwrap_or_default();
+        Ok(Endpoint { provider: provider.to_owned(), dialect, base_url, key: key.map(str::to_owned), headers })
+    }
+
+    pub(crate) fn address(&self, provider: &str, env: &Env) -> Result<(Dialect, Url), String> {
+        if let Some(custom) = self.custom.get(provider) {
+            return custom.address().map_err(|fault| format!("cannot use [model_providers.{provider}]: {fault}"));
+        }
+        let Some(known) = CATALOG.providers.get(provider) else {
+            let names: Vec<_> = self.providers().into_iter().filter(|name| self.knows(name)).collect();
+            return Err(format!("there is no provider `{provider}`; there are {}", names.join(", ")));
+        };
+        let url = base_url(self.own_url(provider, known, env).unwrap_or(&known.base_url), known.dialect)
             .map_err(|fault| format!("cannot use {provider}: {fault}; check config.toml and {}", known.url_variable))?;
-        let (provider, key) = (provider.to_owned(), key.map(str::to_owned));
-        Ok(Endpoint { provider, dialect: known.dialect, base_url, key, headers: BTreeMap::new() })
+        Ok((dialect_at(&url, known.dialect), url))
+    }
+
+    pub(crate) fn own_url<'a>(&'a self, provider: &str, known: &Known, env: &'a Env) -> Option<&'a str> {
+        self.base_urls.get(provider).map(String::as_str).or(env.get(&known.url_variable))
+    }
+}
+
+/// A known provider speaks Chat Completions at an address where its `usual` dialect is not to be expected.
+fn dialect_at(url: &Url, usual: Dialect) -> Dialect {
+    let is_openai = url.host_str().is_some_and(|host| host == "api.openai.com" || host.ends_with(".api.openai.com"));
+    if usual == Dialect::Responses && !is_openai {
+        Dialect::Openai
+    } else if usual == Dialect::Gemini && url.path().trim_end_matches('/').ends_with("/openai") {
+        Dialect::Compatible
+    } else {
+        usual
     }
 }
 
@@ -148,7 +166,9 @@ fn base_url(written: &str, dialect: Dialect) -> Result<Url, String> {
         let _ = url.set_port(Some(11434));
     }
     let path = url.path().trim_end_matches('/');
-    if path.is_empty() || (dialect == Dialect::Anthropic && !path.ends_with("/v1")) {
+    if path.is_empty() && dialect == Dialect::Gemini {
+        url.set_path("/v1beta");
+    } else if path.is_empty() || (matches!(dialect, Dialect::Anthropic | Dialect::Ollama) && !path.ends_with("/v1")) {
         url.set_path(&format!("{path}/v1"));
     }
     Ok(url)
@@ -165,6 +185,21 @@ mod tests {
         assert_eq!(url("https://gate.example/a/", Dialect::Anthropic).unwrap(), "https://gate.example/a/v1");
         assert_eq!(url("http://localhost:1/x", Dialect::Compatible).unwrap(), "http://localhost:1/x");
         assert!(url("localhost:8080", Dialect::Compatible).is_err());
+    }
+
+    #[test]
+    fn the_address_of_a_known_provider_settles_its_format() {
+        let dialect = |provider: &'static str, url: Option<&str>| {
+            let base_urls = url.map(|url| (provider, url.to_owned())).into_iter().collect();
+            let config =
+                ProviderConfig { keys: [(provider, "key".to_owned())].into(), base_urls, ..Default::default() };
+            config.endpoint(provider, &Env(Default::default())).unwrap().dialect
+        };
+        assert_eq!(dialect("openai", None), Dialect::Responses);
+        assert_eq!(dialect("openai", Some("https://eu.api.openai.com/v1/")), Dialect::Responses);
+        assert_eq!(dialect("openai", Some("https://gate.example/v1")), Dialect::Openai);
+        assert_eq!(dialect("google", None), Dialect::Gemini);
+        assert_eq!(dialect("google", Some("https://gate.example/v1beta/openai/")), Dialect::Compatible);
     }
 
     #[test]

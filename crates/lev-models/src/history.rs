@@ -54,6 +54,15 @@ pub(crate) fn tool_name(call: &ToolCall) -> &str {
     if portable { &call.tool } else { "unknown_tool" }
 }
 
+/// Another model's id gives way to nine letters and digits, which is the only form that every server takes.
+pub(crate) fn call_id(call: &ToolCall, own: bool) -> Cow<'_, str> {
+    if own { call.wire_id.as_str().into() } else { format!("lv{:07}", call.id.0).into() }
+}
+
+pub(crate) fn data_url(image: &Image) -> String {
+    format!("data:{};base64,{}", image.media_type, image.data)
+}
+
 pub(crate) fn is_portable(c: char) -> bool {
     c.is_ascii_alphanumeric() || c == '_' || c == '-'
 }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
-use lev_core::{Failure, FailureKind, ModelRequest, Reply};
+use lev_core::{Failure, FailureKind, ModelRequest, Reply, Stop};
 use lev_protocol::Usage;
 use reqwest::{Client, Method, RequestBuilder, Response};
 use serde_json::{Map, Value};
@@ -12,16 +12,15 @@ use tokio::time::timeout;
 
 use crate::catalog::Dialect;
 use crate::failure::Rejection;
+use crate::format::{self, Format};
 use crate::stream::{Decoder, Piece, interrupted};
-use crate::{Endpoint, ToolDefinition, anthropic, openai};
+use crate::{Endpoint, ToolDefinition};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 /// How long the end of the body may lag the last event. Reading it lets the connection be used again.
 const DRAIN_TIMEOUT: Duration = Duration::from_millis(200);
 /// The most that is read of a reply that is not a stream.
 const MAX_BODY_BYTES: usize = 4 << 20;
-/// What a blueprint's `parameters` cannot replace.
-const RESERVED: &[&str] = &["model", "messages", "system", "tools", "stream", "max_output_tokens"];
 
 /// The parameters that each model has rejected, by server and model.
 type Rejected = Arc<Mutex<HashMap<String, HashSet<String>>>>;
@@ -32,8 +31,11 @@ pub struct Models {
     /// loading certificates takes longer than a whole turn with a local model.
     clients: [[OnceLock<Result<Client, String>>; 2]; 2],
     rejected: Rejected,
-    pub(crate) probes: crate::local::Probes,
+    pub(crate) probes: crate::probes::Probes,
 }
+
+/// A server at Ollama's address that rejects this is some other program, and gets Chat Completions.
+const OLLAMA_ROUTE: &str = "/api/chat";
 
 pub struct CallOptions<'a> {
     pub tools: &'a [ToolDefinition<'a>],
@@ -52,6 +54,7 @@ pub struct Call {
     patience: Duration,
     /// The parameters in this request that it can do without.
     optional: Vec<String>,
+    cut_at_tokens: Option<u64>,
     rejected: Rejected,
     model: String,
 }
@@ -65,11 +68,15 @@ impl Models {
         let secure = url.scheme() == "https";
         let client = self.clients[usize::from(secure)][usize::from(local)].get_or_init(|| client(secure, local));
         let mut request = client.as_ref().map_err(String::clone)?.request(method, url);
-        request = match (&endpoint.key, endpoint.dialect) {
-            (Some(key), Dialect::Anthropic) => {
-                request.header("x-api-key", key).header("anthropic-version", "2023-06-01")
-            }
-            (Some(key), _) => request.bearer_auth(key),
+        let format = endpoint.dialect.format();
+        if format == Format::Messages && !endpoint.headers.keys().any(|it| it.eq_ignore_ascii_case("anthropic-version"))
+        {
+            request = request.header("anthropic-version", "2023-06-01");
+        }
+        request = match (&endpoint.key, format) {
+            (Some(key), Format::Messages) => request.header("x-api-key", key),
+            (Some(key), Format::Gemini) => request.header("x-goog-api-key", key),
+            (Some(key), Format::Chat | Format::Responses | Format::Ollama) => request.bearer_auth(key),
             (None, _) => request,
         };
         Ok(endpoint.headers.iter().fold(request, |request, (name, value)| request.header(name, value)))
@@ -77,45 +84,28 @@ impl Models {
 
     pub fn prepare(
         &self,
-        endpoint: Endpoint,
+        mut endpoint: Endpoint,
         request: &ModelRequest<'_>,
         options: &CallOptions<'_>,
     ) -> Result<Call, Failure> {
         let model = format!("{} {}", endpoint.label(), request.model.model);
         let rejected =
             self.rejected.lock().unwrap_or_else(PoisonError::into_inner).get(&model).cloned().unwrap_or_default();
-        let is_anthropic = endpoint.dialect == Dialect::Anthropic;
-        let mut optional = if is_anthropic {
-            Map::new()
-        } else {
-            openai::parameters(endpoint.dialect, request, options.cache_key, &rejected)
-        };
-        let own = options.parameters.iter().filter(|(name, _)| !RESERVED.contains(&name.as_str()));
-        optional.extend(own.map(|(name, value)| (name.clone(), value.clone())));
-        optional.extend(request.temperature.map(|temperature| ("temperature".to_owned(), temperature.into())));
-        if options.tools.is_empty() {
-            optional.shift_remove("tool_choice");
-        } else if !request.may_call_tools {
-            let none = if is_anthropic { serde_json::json!({ "type": "none" }) } else { "none".into() };
-            optional.insert("tool_choice".into(), none);
+        if rejected.contains(OLLAMA_ROUTE) {
+            endpoint.dialect = Dialect::Compatible;
         }
-        optional.retain(|name, _| !rejected.contains(name));
-        if is_anthropic {
-            anthropic::settle_thinking(request, &mut optional, &rejected);
-        }
-        let (route, body) = if is_anthropic {
-            ("messages", anthropic::body(request, options.tools, &optional))
-        } else {
-            ("chat/completions", openai::body(endpoint.dialect, request, options.tools, &optional))
-        };
         let fatal = |why: String| Failure::new(FailureKind::Fatal, format!("cannot call {}: {why}", endpoint.label()));
-        let body = body.map_err(|error| fatal(error.to_string()))?;
-        let post = self.request(&endpoint, Method::POST, route).map_err(fatal)?;
+        let written =
+            format::write(endpoint.dialect, request, options, &rejected).map_err(|it| fatal(it.to_string()))?;
+        let post = self.request(&endpoint, Method::POST, &written.route).map_err(fatal)?;
+        let accept =
+            if endpoint.dialect.format() == Format::Ollama { "application/x-ndjson" } else { "text/event-stream" };
         Ok(Call {
-            request: post.header("content-type", "application/json").header("accept", "text/event-stream").body(body),
+            request: post.header("content-type", "application/json").header("accept", accept).body(written.body),
             endpoint,
             patience: options.patience,
-            optional: optional.into_iter().map(|(name, _)| name).collect(),
+            optional: written.optional,
+            cut_at_tokens: written.cut_at_tokens,
             rejected: Arc::clone(&self.rejected),
             model,
         })
@@ -126,6 +116,7 @@ impl Models {
 fn client(secure: bool, local: bool) -> Result<Client, String> {
     let mut builder = Client::builder()
         .user_agent(concat!("lev/", env!("CARGO_PKG_VERSION")))
+        .http1_only()
         .redirect(reqwest::redirect::Policy::none())
         .connect_timeout(CONNECT_TIMEOUT)
         .pool_idle_timeout(Duration::from_secs(30))
@@ -141,9 +132,13 @@ fn client(secure: bool, local: bool) -> Result<Client, String> {
 
 impl Call {
     pub async fn stream(self, mut sink: impl FnMut(Piece<'_>) + Send) -> Result<(Reply, Usage), Failure> {
-        let endpoint = self.endpoint.clone();
+        let (endpoint, cut_at_tokens) = (self.endpoint.clone(), self.cut_at_tokens);
         let outcome = self.exchange(&mut sink).await;
-        outcome.map_err(|failure| Failure::new(failure.kind, endpoint.redact(&failure.message)))
+        let (mut reply, usage) = outcome.map_err(|it| Failure::new(it.kind, endpoint.redact(&it.message)))?;
+        if reply.stop == Stop::Finished && cut_at_tokens.is_some_and(|limit| usage.completion_tokens >= limit) {
+            reply.stop = Stop::MaxTokens;
+        }
+        Ok((reply, usage))
     }
 
     async fn exchange(self, sink: crate::stream::Sink<'_>) -> Result<(Reply, Usage), Failure> {
@@ -163,8 +158,13 @@ impl Call {
         if !status.is_success() || kind.starts_with("application/json") || kind.starts_with("text/html") {
             let headers = headers.clone();
             let body = timeout(self.patience, bounded_text(response)).await.map_err(silent)?;
+            // Ollama itself answers 404 for a model that it lacks, and names the model.
+            let lacks_route = self.endpoint.dialect == Dialect::Ollama
+                && matches!(status.as_u16(), 404 | 405)
+                && !body.contains("model");
             let rejection = Rejection::of_response(status.as_u16(), &headers, self.endpoint.redact(&body));
-            let Some(parameter) = rejection.blamed(&self.optional) else {
+            let route = lacks_route.then(|| OLLAMA_ROUTE.to_owned());
+            let Some(parameter) = route.as_ref().or(rejection.blamed(&self.optional)) else {
                 let shown = if status.is_success() { format!("{server}, which should stream,") } else { server };
                 return Err(rejection.failure(&shown));
             };
@@ -172,14 +172,14 @@ impl Call {
             rejected.entry(self.model).or_default().insert(parameter.clone());
             return Err(Failure::new(FailureKind::ParameterDropped, format!("{server} does not take `{parameter}`")));
         }
-        let mut decoder = Decoder::new(self.endpoint.dialect, server.clone());
+        let mut decoder = Decoder::new(self.endpoint.dialect.format(), server.clone());
         loop {
             match timeout(if decoder.ended { DRAIN_TIMEOUT } else { self.patience }, response.chunk()).await {
                 Ok(Ok(Some(chunk))) if !decoder.ended => decoder.feed(&chunk, sink)?,
                 Ok(Err(error)) => {
-                    return decoder.finish().map_err(|_| interrupted(format!("{server} broke off: {}", cause(error))));
+                    return decoder.finish_or(|| interrupted(format!("{server} broke off: {}", cause(error))));
                 }
-                Err(elapsed) => return decoder.finish().map_err(|_| silent(elapsed)),
+                Err(elapsed) => return decoder.finish_or(|| silent(elapsed)),
                 Ok(Ok(_)) => return decoder.finish(),
             }
         }

@@ -3,22 +3,33 @@
 //! Invariant: a provider's format exists only here, and a key never appears in a failure's text.
 
 mod anthropic;
+mod capabilities;
 mod catalog;
 mod choice;
 mod config;
 mod failure;
+mod format;
+mod gemini;
 mod history;
 mod http;
-mod local;
+mod ollama;
 mod openai;
+mod prices;
+mod probes;
 pub mod replay;
+mod responses;
+mod sizing;
 mod stream;
+mod survey;
 
+pub use capabilities::{Capabilities, UsdPerMillion};
 pub use catalog::secret_variables;
 pub use choice::{Chosen, Wish};
-pub use config::{Capabilities, CustomProvider, Endpoint, ProviderConfig};
+pub use config::{CustomProvider, Endpoint, ProviderConfig};
 pub use http::{Call, CallOptions, Models};
+pub use prices::price_source;
 pub use stream::Piece;
+pub use survey::{ProviderReport, Reach};
 
 /// A tool as the model is told of it.
 #[derive(Debug, serde::Serialize)]

@@ -3,5 +3,5 @@
 mod request;
 mod response;
 
-pub(crate) use request::{body, parameters};
+pub(crate) use request::{Function, body, parameters, short_cache_key};
 pub(crate) use response::Assembly;

@@ -42,6 +42,7 @@ pub(crate) fn choice(source: &str) -> ModelChoice {
         model: source.into(),
         window_tokens: 1_000_000,
         max_output_tokens: 32_000,
+        is_output_limit_guessed: false,
         price: Some(Default::default()),
     }
 }

@@ -6,14 +6,17 @@ use std::num::NonZeroUsize;
 
 use lev_core::{Failure, FailureKind, Reply};
 use lev_protocol::{MAX_FRAME_BYTES, Usage};
+use serde_json::Value;
 use sse_core::{SseDecoder, SseEvent};
 
-use crate::catalog::Dialect;
 use crate::failure::Rejection;
-use crate::{anthropic, openai};
+use crate::format::Format;
+use crate::{anthropic, gemini, ollama, openai, responses};
 
 /// The limit on all the events of one reply, which stops a server that never ends it.
 const MAX_STREAM_BYTES: usize = 256 << 20;
+const MAX_STRAY_BYTES: usize = 16 << 10;
+const LARGE_EVENT: &str = "an event over the limit of 32 MiB";
 
 /// A piece of a reply, as it arrives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,73 +34,145 @@ pub(crate) enum Flow {
     Failed(Rejection),
 }
 
-enum Format {
-    Anthropic(anthropic::Assembly),
-    Openai(openai::Assembly),
+enum Assembly {
+    Messages(anthropic::Assembly),
+    Chat(openai::Assembly),
+    Responses(responses::Assembly),
+    Gemini(gemini::Assembly),
+    Ollama(ollama::Assembly),
 }
 
 pub(crate) struct Decoder {
     events: SseDecoder,
-    format: Format,
+    /// The unfinished line of a format that has no events.
+    line: Vec<u8>,
+    /// What has come since the last event, as far as it could be an error.
+    stray: Vec<u8>,
+    assembly: Assembly,
     server: String,
     bytes: usize,
     pub ended: bool,
 }
 
 impl Decoder {
-    pub fn new(dialect: Dialect, server: String) -> Self {
-        let format = if dialect == Dialect::Anthropic {
-            Format::Anthropic(anthropic::Assembly::default())
-        } else {
-            Format::Openai(openai::Assembly::default())
+    pub fn new(format: Format, server: String) -> Self {
+        let assembly = match format {
+            Format::Messages => Assembly::Messages(Default::default()),
+            Format::Chat => Assembly::Chat(Default::default()),
+            Format::Responses => Assembly::Responses(Default::default()),
+            Format::Gemini => Assembly::Gemini(Default::default()),
+            Format::Ollama => Assembly::Ollama(Default::default()),
         };
         let events = SseDecoder::with_limit(NonZeroUsize::new(MAX_FRAME_BYTES).expect("the limit is positive"));
-        Self { events, format, server, bytes: 0, ended: false }
+        Self { events, line: Vec::new(), stray: Vec::new(), assembly, server, bytes: 0, ended: false }
     }
 
-    pub fn feed(&mut self, mut bytes: &[u8], sink: Sink<'_>) -> Result<(), Failure> {
-        let too_large = |what| Failure::new(FailureKind::Fatal, format!("{} sent {what}", self.server));
+    pub fn feed(&mut self, bytes: &[u8], sink: Sink<'_>) -> Result<(), Failure> {
         self.bytes += bytes.len();
         if self.bytes > MAX_STREAM_BYTES {
-            return Err(too_large("a reply over the limit of 256 MiB"));
+            return Err(self.too_large("a reply over the limit of 256 MiB"));
         }
-        while !self.ended
-            && let Some(event) = self.events.next(&mut bytes)
-        {
-            let SseEvent::Message(event) = event.map_err(|_| too_large("an event over the limit of 32 MiB"))? else {
-                continue;
+        if matches!(self.assembly, Assembly::Ollama(_)) {
+            self.feed_lines(bytes, sink)
+        } else {
+            self.feed_events(bytes, sink)
+        }
+    }
+
+    fn feed_events(&mut self, mut bytes: &[u8], sink: Sink<'_>) -> Result<(), Failure> {
+        while !self.ended {
+            let rest = bytes;
+            let Some(event) = self.events.next(&mut bytes) else {
+                self.stray.extend(rest.iter().take(MAX_STRAY_BYTES - self.stray.len()));
+                break;
             };
-            let flow = match &mut self.format {
-                _ if event.data.trim().is_empty() => Ok(Flow::More),
-                Format::Anthropic(assembly) => assembly.take(&event.data, sink),
-                Format::Openai(assembly) => assembly.take(&event.data, sink),
-            };
-            match flow {
-                Ok(Flow::More) => {}
-                Ok(Flow::End) => self.ended = true,
-                Ok(Flow::Failed(rejection)) => return Err(rejection.failure(&self.server)),
-                // An event of a kind that we do not know may hold anything.
-                Err(_)
-                    if !["message", "error"].contains(&&*event.event) && !event.event.starts_with("content_block") => {}
-                // Skipping it could drop a piece out of a command.
-                Err(error) => return Err(interrupted(format!("{} sent an unreadable event: {error}", self.server))),
+            self.stray.clear();
+            if let SseEvent::Message(event) = event.map_err(|_| self.too_large(LARGE_EVENT))? {
+                self.take(&event.event, &event.data, sink)?;
             }
         }
         Ok(())
     }
 
-    pub fn finish(self) -> Result<(Reply, Usage), Failure> {
-        let reply = match self.format {
-            Format::Anthropic(assembly) => assembly.finish(),
-            Format::Openai(assembly) => assembly.finish(),
-        };
-        reply.ok_or_else(|| interrupted(format!("{} ended its stream before the reply was complete", self.server)))
+    fn feed_lines(&mut self, bytes: &[u8], sink: Sink<'_>) -> Result<(), Failure> {
+        for piece in bytes.split_inclusive(|byte| *byte == b'\n') {
+            self.line.extend_from_slice(piece);
+            if self.line.len() > MAX_FRAME_BYTES {
+                return Err(self.too_large(LARGE_EVENT));
+            }
+            if piece.ends_with(b"\n") && !self.ended {
+                let line = std::mem::take(&mut self.line);
+                self.take("message", &String::from_utf8_lossy(&line), sink)?;
+            }
+        }
+        Ok(())
     }
+
+    fn take(&mut self, kind: &str, data: &str, sink: Sink<'_>) -> Result<(), Failure> {
+        let flow = match &mut self.assembly {
+            _ if data.trim().is_empty() => Ok(Flow::More),
+            Assembly::Messages(assembly) => assembly.take(data, sink),
+            Assembly::Chat(assembly) => assembly.take(data, sink),
+            Assembly::Responses(assembly) => assembly.take(data, sink),
+            Assembly::Gemini(assembly) => assembly.take(data, sink),
+            Assembly::Ollama(assembly) => assembly.take(data, sink),
+        };
+        match flow {
+            Ok(Flow::More) => {}
+            Ok(Flow::End) => self.ended = true,
+            Ok(Flow::Failed(rejection)) => return Err(rejection.failure(&self.server)),
+            // An event of a kind that we do not know may hold anything.
+            Err(_) if !["message", "error", "content_block", "response."].iter().any(|it| kind.starts_with(it)) => {}
+            // Skipping it could drop a piece out of a command.
+            Err(error) => return Err(interrupted(format!("{} sent an unreadable event: {error}", self.server))),
+        }
+        Ok(())
+    }
+
+    fn too_large(&self, what: &str) -> Failure {
+        Failure::new(FailureKind::Fatal, format!("{} sent {what}", self.server))
+    }
+
+    pub fn finish(self) -> Result<(Reply, Usage), Failure> {
+        let message = format!("{} ended its stream before the reply was complete", self.server);
+        self.finish_or(|| interrupted(message))
+    }
+
+    /// `broken` is the failure of an incomplete reply for which the server gave no reason.
+    pub fn finish_or(self, broken: impl FnOnce() -> Failure) -> Result<(Reply, Usage), Failure> {
+        let reply = match self.assembly {
+            Assembly::Messages(assembly) => assembly.finish(),
+            Assembly::Chat(assembly) => assembly.finish(),
+            Assembly::Responses(assembly) => assembly.finish(),
+            Assembly::Gemini(assembly) => assembly.finish(),
+            Assembly::Ollama(assembly) => assembly.finish(),
+        };
+        reply.ok_or_else(|| {
+            // Gemini ends a stream that fails with a plain error body, outside any event.
+            let body: Value = serde_json::from_slice(&self.stray).unwrap_or_default();
+            let error = body.get(0).unwrap_or(&body).get("error");
+            error.map_or_else(broken, |error| Rejection::in_stream(error).failure(&self.server))
+        })
+    }
+}
+
+pub(crate) fn string(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+pub(crate) fn count(value: &Value) -> u64 {
+    value.as_u64().unwrap_or(0)
+}
+
+pub(crate) fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
 }
 
 pub(crate) fn interrupted(message: String) -> Failure {
     Failure::new(FailureKind::Transient { retry_after_ms: None }, message)
 }
 
+#[cfg(test)]
+mod suite;
 #[cfg(test)]
 mod tests;

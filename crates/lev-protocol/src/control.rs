@@ -10,8 +10,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Answer, Cursor, Error, Image, Inspection, Interaction, McpServer, MessageId, OutputSpec, RequestId, RunId, RunMeta,
-    RunMode, RunStatus, RunSummary,
+    Answer, Budget, Cursor, Error, Image, Inspection, Interaction, McpServer, MessageId, OutputSpec, RequestId, RunId,
+    RunMeta, RunMode, RunStatus, RunSummary, Spending,
 };
 
 /// A caller's environment. `Debug` hides it, because it holds keys.
@@ -82,6 +82,7 @@ operations! {
     Inspect -> Inspection,
     List -> Page<RunSummary>,
     Requests -> Page<Interaction>,
+    Ledger -> Vec<Spending>,
     Subscribe -> Subscribed,
     Status -> Health,
     Stop -> Health,
@@ -134,6 +135,17 @@ pub struct Spawn {
     pub max_depth: Option<usize>,
     #[serde(default)]
     pub no_seed_commands: bool,
+    /// Without it, the config decides. A blueprint that asks for a sandbox gets one either way.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sandbox: Option<bool>,
+    /// Lets confined commands use the network.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub sandbox_network: bool,
+    /// Where a limit is unset, the config's holds.
+    #[serde(default, skip_serializing_if = "Budget::is_empty")]
+    pub budget: Budget,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub worktree: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub count: Option<u32>,
     #[serde(default)]
@@ -145,6 +157,9 @@ pub struct Spawned {
     pub run_ids: Vec<RunId>,
     pub blueprint_path: String,
     pub workdir: PathBuf,
+    /// With `worktree`, where each run works.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub workdirs: Vec<PathBuf>,
     pub warnings: Vec<String>,
 }
 
@@ -291,13 +306,16 @@ pub enum ClientOutcome {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Fulfilled {}
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Resume {
     pub run: String,
     /// Replaces the environment of a run that is paused for want of a key or credit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub env: Option<Env>,
+    /// New totals for the run's whole tree. A limit that is unset stays as it is.
+    #[serde(default, skip_serializing_if = "Budget::is_empty")]
+    pub budget: Budget,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -317,6 +335,15 @@ pub struct List {
     pub ended_within_secs: Option<u32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub page: Option<i64>,
+}
+
+/// What has been spent, by day, model and agent. Deleted runs count too.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Ledger {
+    /// The first day, as `YYYY-MM-DD`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub since: Option<String>,
 }
 
 /// Open requests, oldest first.

@@ -16,6 +16,10 @@ pub enum ErrorCode {
     Ambiguous,
     WrongState,
     AlreadyAnswered,
+    /// The run is at a limit that the request did not raise.
+    OverBudget,
+    /// The confinement that was asked for cannot be had.
+    NoSandbox,
     /// An idempotency key came back with a different request.
     KeyReused,
     /// The caller is a command of some run, and asked for more than that run may do.

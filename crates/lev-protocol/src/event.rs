@@ -116,6 +116,9 @@ pub enum EventKind {
     TokensUsed {
         call: Usage,
         total: Usage,
+        /// Of this call, if its price is known.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        cost_usd: Option<f64>,
     },
     ContextUsed {
         used_tokens: u64,

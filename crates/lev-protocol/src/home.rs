@@ -39,6 +39,10 @@ impl Home {
         self.0.join("tools")
     }
 
+    pub fn worktrees(&self) -> PathBuf {
+        self.path().join("worktrees")
+    }
+
     pub fn database(&self) -> PathBuf {
         self.0.join("world.db")
     }

@@ -2,6 +2,7 @@
 //!
 //! Invariant: these types only grow. A field or variant that has been released keeps its name and meaning.
 
+mod budget;
 mod call;
 mod control;
 mod error;
@@ -13,10 +14,12 @@ mod interaction;
 #[cfg(feature = "io")]
 pub mod lines;
 mod mcp;
+mod notification;
 mod output;
 mod run;
 pub mod text;
 
+pub use budget::*;
 pub use call::*;
 pub use control::*;
 pub use error::*;
@@ -26,6 +29,7 @@ pub use ids::*;
 pub use inspection::*;
 pub use interaction::*;
 pub use mcp::*;
+pub use notification::*;
 pub use output::*;
 pub use run::*;
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{OutputInfo, RunId};
+use crate::{Budget, Limit, OutputInfo, RunId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -53,6 +53,7 @@ pub enum WaitReason {
     Children,
     /// The provider cannot be used until someone adds credit or fixes the config.
     NeedsSetup,
+    Budget,
     #[serde(other)]
     UserPrompt,
 }
@@ -62,6 +63,28 @@ pub struct Waiting {
     pub reason: WaitReason,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub detail: Option<String>,
+    /// For `budget`, the limit that was reached.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub limit: Option<Limit>,
+}
+
+impl From<WaitReason> for Waiting {
+    fn from(reason: WaitReason) -> Self {
+        Self { reason, detail: None, limit: None }
+    }
+}
+
+/// The git worktree that a run was given. All paths are absolute.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Worktree {
+    pub path: PathBuf,
+    pub branch: String,
+    /// The commit that it started from.
+    pub base: String,
+    /// The checkout that it was made from.
+    pub repository: PathBuf,
+    /// Git's own folder for it. The worktree's `.git` file names it too, but a run can change that file.
+    pub git_dir: PathBuf,
 }
 
 /// How a run treats calls that change something.
@@ -72,6 +95,8 @@ pub enum RunMode {
     Ask,
     /// They are refused.
     Plan,
+    /// Commands and file edits run unasked in the sandbox, unless they are denied.
+    Auto,
     /// They run unasked, unless they are denied.
     Yolo,
 }
@@ -192,7 +217,7 @@ pub struct RunSummary {
     pub tool_calls: u32,
     #[serde(flatten)]
     pub usage: Usage,
-    /// Null while the price is unknown.
+    /// Of this run alone. Null if any of its calls had no known price.
     pub cost_usd: Option<f64>,
     pub started_at: i64,
     pub updated_at: i64,
@@ -201,6 +226,13 @@ pub struct RunSummary {
     pub parent_run_id: Option<RunId>,
     pub depth: usize,
     pub yolo: bool,
+    #[serde(default)]
+    pub sandbox: bool,
+    /// Only a root has one.
+    #[serde(default, skip_serializing_if = "Budget::is_empty")]
+    pub budget: Budget,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub worktree: Option<Box<Worktree>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waiting_on: Option<Waiting>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

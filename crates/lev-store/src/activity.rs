@@ -5,8 +5,8 @@
 use std::fmt::Write;
 
 use lev_core::Event;
+use lev_protocol::CallStatus;
 use lev_protocol::text::{counted, excerpt, inert};
-use lev_protocol::{CallStatus, WaitReason};
 
 #[derive(Default)]
 pub(crate) struct StageLogs {
@@ -52,7 +52,7 @@ fn describe(event: &Event) -> Option<(&'static str, String)> {
         }
         Event::RequestSettled { request, settlement, .. } => ("request", format!("{request} {settlement}")),
         Event::OutputSubmitted { text, .. } => ("output", text.clone()),
-        Event::StatusChanged { waiting_on: Some(waiting), .. } if waiting.reason == WaitReason::NeedsSetup => {
+        Event::StatusChanged { waiting_on: Some(waiting), .. } if waiting.detail.is_some() => {
             ("problem", waiting.detail.clone()?)
         }
         Event::Paused { .. } => ("status", "paused".into()),
@@ -67,8 +67,10 @@ fn describe(event: &Event) -> Option<(&'static str, String)> {
         Event::ChildSpawned { child, label, .. } => ("child", format!("{child} started: {label}")),
         Event::ChildEnded { child, outcome } => ("child", format!("{child} {}", outcome.status)),
         Event::Resumed => ("status", "resumed".into()),
-        Event::TurnEnded { reason, error: None } => ("status", reason.status().to_string()),
-        Event::TurnEnded { reason, error: Some(error) } => ("status", format!("{}: {error}", reason.status())),
+        Event::TurnEnded { reason, error: None, standing } => {
+            ("status", standing.unwrap_or(reason.status()).to_string())
+        }
+        Event::TurnEnded { reason, error: Some(error), .. } => ("status", format!("{}: {error}", reason.status())),
         Event::PlanModeNoted { .. }
         | Event::ToolsListed { .. }
         | Event::CompactionRequested { .. }
@@ -89,6 +91,9 @@ fn describe(event: &Event) -> Option<(&'static str, String)> {
         | Event::RoutingBegun { .. }
         | Event::ModelsPlanned(_)
         | Event::FailedOver
+        | Event::DocumentKept { .. }
+        | Event::TimeUsed { .. }
+        | Event::BudgetSet(_)
         | Event::Noted { .. }
         | Event::ErrandBegun(_)
         | Event::ErrandEnded { .. }

@@ -79,7 +79,7 @@ impl Journal {
         Ok(())
     }
 
-    fn all<T>(
+    pub(crate) fn all<T>(
         &self,
         sql: &str,
         params: impl Params,

@@ -6,7 +6,9 @@ mod activity;
 mod environments;
 mod files;
 mod journal;
+mod outbox;
 mod schema;
+mod spending;
 mod writer;
 
 use std::path::PathBuf;
@@ -18,6 +20,7 @@ use tokio::sync::oneshot;
 
 pub use environments::Surroundings;
 pub use journal::{Filter, Journal, RequestRecord, Stored};
+pub use outbox::{Channels, Letter};
 
 const READER_THREADS: usize = 2;
 
@@ -94,17 +97,25 @@ pub struct Store {
     queries: mpsc::Sender<Query>,
 }
 
+fn unopened(home: &Home, error: &StoreError) -> Error {
+    let message = format!("cannot open {}: {error}", home.database().display());
+    let hint = "lev has not changed it; restore a copy, or move it aside to start with no runs";
+    Error::new(ErrorCode::Storage, message).with_hint(hint)
+}
+
+/// Whether a daemon would take the home's journal, if there is one. It changes nothing in it.
+pub fn check_journal(home: &Home) -> Result<(), Error> {
+    let check = || schema::format_of(&schema::open_for_reading(&home.database())?).map(drop);
+    home.database().exists().then(check).unwrap_or(Ok(())).map_err(|error| unopened(home, &error))
+}
+
 impl Store {
     /// The caller must hold the home's lock.
-    pub fn open(home: &Home, on_commit: OnCommit) -> Result<Self, Error> {
-        Self::try_open(home, on_commit).map_err(|error| {
-            let message = format!("cannot open {}: {error}", home.database().display());
-            let hint = "lev has not changed it; restore a copy, or move it aside to start with no runs";
-            Error::new(ErrorCode::Storage, message).with_hint(hint)
-        })
+    pub fn open(home: &Home, on_commit: OnCommit, channels: Channels) -> Result<Self, Error> {
+        Self::try_open(home, on_commit, channels).map_err(|error| unopened(home, &error))
     }
 
-    fn try_open(home: &Home, on_commit: OnCommit) -> Result<Self, StoreError> {
+    fn try_open(home: &Home, on_commit: OnCommit, channels: Channels) -> Result<Self, StoreError> {
         let (connection, world) = schema::open_for_writing(&home.database())?;
         let (id, head_at_open) = (world.store_id.as_str().into(), world.head);
         let (queries, waiting) = mpsc::channel::<Query>();
@@ -121,7 +132,7 @@ impl Store {
             };
             std::thread::Builder::new().name("journal-reader".into()).spawn(serve).map_err(at(home.database()))?;
         }
-        let jobs = writer::start(home, Journal::new(connection), world, on_commit)?;
+        let jobs = writer::start(home, Journal::new(connection), world, on_commit, channels)?;
         Ok(Self { id, head_at_open, home: home.clone(), jobs, queries })
     }
 

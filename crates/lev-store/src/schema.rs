@@ -52,6 +52,40 @@ const MIGRATIONS: &[&str] = &["
         run     INTEGER NOT NULL
     ) STRICT;
     CREATE INDEX open_requests ON requests (opened) WHERE settled IS NULL;
+", "
+    CREATE TABLE spending (
+        root        INTEGER NOT NULL, -- the run at the top of the tree
+        day         TEXT NOT NULL,
+        model       TEXT NOT NULL,
+        agent       TEXT NOT NULL,
+        calls       INTEGER NOT NULL,
+        unpriced    INTEGER NOT NULL, -- the calls that `cost_usd` leaves out
+        prompt      INTEGER NOT NULL,
+        completion  INTEGER NOT NULL,
+        cached      INTEGER NOT NULL,
+        cache_write INTEGER NOT NULL,
+        cost_usd    REAL NOT NULL,
+        time_ms     INTEGER NOT NULL,
+        PRIMARY KEY (root, day, model, agent)
+    ) STRICT, WITHOUT ROWID;
+    WITH RECURSIVE tree(n, root) AS (
+        SELECT n, n FROM runs WHERE parent IS NULL UNION ALL SELECT runs.n, root FROM runs JOIN tree ON parent = tree.n
+    )
+    INSERT INTO spending
+        SELECT root, date(summary ->> 'updated_at', 'unixepoch'), summary ->> 'model', summary ->> 'agent_name',
+               sum(summary ->> 'iteration'), sum(summary ->> 'iteration'), sum(summary ->> 'prompt_tokens'),
+               sum(summary ->> 'completion_tokens'), sum(summary ->> 'cached_tokens'),
+               sum(summary ->> 'cache_write_tokens'), 0.0, 0
+        FROM runs JOIN tree USING (n) WHERE summary ->> 'iteration' > 0 GROUP BY 1, 2, 3, 4;
+    CREATE TABLE outbox (
+        channel   TEXT NOT NULL,
+        seq       INTEGER NOT NULL, -- the event that it tells of
+        due_at_ms INTEGER NOT NULL,
+        attempts  INTEGER NOT NULL,
+        body      TEXT NOT NULL,
+        PRIMARY KEY (channel, seq)
+    ) STRICT;
+    CREATE INDEX outbox_by_time ON outbox (channel, due_at_ms, seq);
 "];
 
 /// The one row of the `world` table.
@@ -62,10 +96,8 @@ pub(crate) struct World {
     pub boot_id: String,
 }
 
-pub(crate) fn open_for_writing(path: &Path) -> Result<(Connection, World), StoreError> {
-    // SQLite gives its side files the mode of this one.
-    std::fs::OpenOptions::new().append(true).create(true).mode(0o600).open(path).map_err(at(path))?;
-    let mut connection = Connection::open(path)?;
+/// Fails for a database that this release must not use.
+pub(crate) fn format_of(connection: &Connection) -> Result<u32, StoreError> {
     let number = |pragma| connection.pragma_query_value(None, pragma, |row| row.get::<_, u32>(0));
     let (found, known) = (number("user_version")?, MIGRATIONS.len() as u32);
     if number("application_id")? != APPLICATION_ID && number("schema_version")? != 0 {
@@ -74,6 +106,14 @@ pub(crate) fn open_for_writing(path: &Path) -> Result<(Connection, World), Store
     if found > known {
         return Err(StoreError::Newer { found, known });
     }
+    Ok(found)
+}
+
+pub(crate) fn open_for_writing(path: &Path) -> Result<(Connection, World), StoreError> {
+    // SQLite gives its side files the mode of this one.
+    std::fs::OpenOptions::new().append(true).create(true).mode(0o600).open(path).map_err(at(path))?;
+    let mut connection = Connection::open(path)?;
+    let (found, known) = (format_of(&connection)?, MIGRATIONS.len() as u32);
     connection.execute_batch(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
          PRAGMA journal_size_limit = 8388608;",

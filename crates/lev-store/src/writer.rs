@@ -13,18 +13,21 @@ use tokio::sync::oneshot;
 
 use crate::files::Files;
 use crate::schema::World;
-use crate::{Append, Journal, OnCommit, StoreError, at, environments};
+use crate::{Append, Channels, Journal, OnCommit, StoreError, at, environments, outbox, spending};
 
 /// Keeps one transaction, and so the wait for it, short.
 const MAX_JOBS_PER_COMMIT: usize = 512;
 /// Run files are not synced. The kernel writes them out well within this time, unless the power fails.
 const WRITEBACK_MS: i64 = 120_000;
 
+type Statement = Box<dyn FnOnce(&Connection) -> rusqlite::Result<usize> + Send>;
 type Done<T> = oneshot::Sender<Result<T, Error>>;
 
 pub(crate) enum Job {
     Commit(Arc<[Append]>, Done<()>),
     Repair(RunId, Done<RunMeta>),
+    /// A statement that has nothing to do with any run's events.
+    Change(Statement, Done<()>),
     Close(oneshot::Sender<()>),
 }
 
@@ -34,6 +37,7 @@ struct Writer {
     world: World,
     files: Files,
     on_commit: OnCommit,
+    channels: Channels,
 }
 
 pub(crate) fn start(
@@ -41,9 +45,10 @@ pub(crate) fn start(
     journal: Journal,
     world: World,
     on_commit: OnCommit,
+    channels: Channels,
 ) -> Result<mpsc::Sender<Job>, StoreError> {
     environments::create_folder(home)?;
-    let mut writer = Writer { home: home.clone(), journal, world, files: Files::new(home), on_commit };
+    let mut writer = Writer { home: home.clone(), journal, world, files: Files::new(home), on_commit, channels };
     let (jobs, queue) = mpsc::channel();
     let work = move || {
         if let Err(error) = writer.tidy() {
@@ -83,6 +88,10 @@ impl Writer {
                     Job::Commit(appends, done) => commits.push((appends, done)),
                     Job::Repair(run, done) => {
                         drop(done.send(self.files.rebuild(&self.journal, &run).map_err(Error::from)))
+                    }
+                    Job::Change(statement, done) => {
+                        let changed = statement(&self.journal.connection).map_err(StoreError::from);
+                        drop(done.send(changed.map(drop).map_err(Error::from)))
                     }
                     Job::Close(done) => closing = Some(done),
                 }
@@ -130,12 +139,14 @@ impl Writer {
 
     fn store<'a>(&mut self, appends: impl Iterator<Item = &'a Append>) -> Result<(), StoreError> {
         let transaction = self.journal.connection.transaction()?;
-        let mut head = self.world.head as i64;
+        let (mut head, channels) = (self.world.head as i64, (self.channels)());
         for append in appends {
             let run = store_run(&transaction, append)?;
-            for (at_ms, event) in &append.events {
+            for timed @ (at_ms, event) in &append.events {
                 head += 1;
                 store_event(&transaction, head, run, *at_ms, event)?;
+                spending::record(&transaction, append, *at_ms, event)?;
+                outbox::post(&transaction, &channels, (&self.world.store_id, head), append, timed)?;
             }
         }
         transaction.prepare_cached("UPDATE world SET head = ?1, projected = ?2, boot_id = ?3")?.execute((

@@ -57,7 +57,7 @@ arguments! {
     Which { command: String }
     Write { path: String, content: String, append: Option<bool> }
     Edit { path: String, old_str: String, new_str: String, replace_all: Option<bool> }
-    Shell { command: String, #[serde(alias = "timeout")] timeout_secs: Option<f64> }
+    Shell { command: String, #[serde(alias = "timeout")] timeout_secs: Option<f64>, outside_sandbox: Option<bool> }
     Ask { prompt: String }
     AskChoice { prompt: String, options: Vec<String> }
     Document { content: String, prompt: Option<String> }

@@ -3,9 +3,12 @@
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
+use lev_blueprint::tools::SHELL;
 use serde::Deserialize;
-use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Value, json};
+
+const CONFINED_SHELL: &str = "confined shell";
 
 pub struct Definition {
     pub description: String,
@@ -14,13 +17,19 @@ pub struct Definition {
 }
 
 static DEFINITIONS: LazyLock<HashMap<String, Definition>> = LazyLock::new(|| {
-    #[derive(Deserialize)]
+    #[derive(Clone, Deserialize)]
     struct Written {
         description: String,
         parameters: Value,
     }
-    let written: HashMap<String, Written> =
+    let mut written: HashMap<String, Written> =
         serde_json::from_str(include_str!("../tools.json")).expect("tools.json is valid");
+    let mut confined = written[SHELL].clone();
+    confined.description +=
+        " It runs in a sandbox: it can write only to the working folder and $TMPDIR, and may have no network.";
+    confined.parameters["properties"]["outside_sandbox"] =
+        json!({ "type": "boolean", "description": "Ask the user to run it unconfined, if the sandbox has stopped it" });
+    written.insert(CONFINED_SHELL.into(), confined);
     let compact = |tool: Written| Definition {
         description: tool.description,
         parameters: to_raw_value(&tool.parameters).expect("a JSON value can be written"),
@@ -28,15 +37,15 @@ static DEFINITIONS: LazyLock<HashMap<String, Definition>> = LazyLock::new(|| {
     written.into_iter().map(|(name, tool)| (name, compact(tool))).collect()
 });
 
-pub fn definition(tool: &str) -> Option<&'static Definition> {
-    DEFINITIONS.get(tool)
+pub fn definition(tool: &str, is_confined: bool) -> Option<&'static Definition> {
+    DEFINITIONS.get(if is_confined && tool == SHELL { CONFINED_SHELL } else { tool })
 }
 
 #[cfg(test)]
 mod tests {
     use lev_blueprint::tools::{BUILT_IN, SUBMIT_OUTPUT, ToolClass};
     use lev_core::ToolCall;
-    use serde_json::{Map, json};
+    use serde_json::Map;
 
     use super::*;
     use crate::arguments::Invocation;
@@ -44,7 +53,7 @@ mod tests {
     #[test]
     fn every_built_in_tool_takes_the_arguments_that_its_schema_offers() {
         for (tool, class) in BUILT_IN {
-            let definition = definition(tool).unwrap_or_else(|| panic!("{tool} has no definition"));
+            let definition = definition(tool, true).unwrap_or_else(|| panic!("{tool} has no definition"));
             if *class == ToolClass::Kin || ["context_", "todo_", "runtime_"].iter().any(|it| tool.starts_with(it)) {
                 // The run reads these itself, and the end-to-end tests call each.
                 continue;

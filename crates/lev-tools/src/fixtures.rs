@@ -46,6 +46,7 @@ impl Project {
 
     pub fn job(&self, call: ToolCall) -> Job {
         Job {
+            sandbox: None,
             run: RunId::new("test", 1, 1),
             workspace: self.workspace.clone(),
             clearance: Clearance { call, paths: Vec::new(), stamp: None },

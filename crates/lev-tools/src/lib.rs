@@ -9,11 +9,13 @@ mod capture;
 mod definitions;
 #[cfg(test)]
 mod fixtures;
+mod git;
 mod information;
 pub mod mcp;
 pub mod output;
 pub mod processes;
 mod read;
+pub mod sandbox;
 mod schema;
 pub mod script;
 mod search;
@@ -22,6 +24,7 @@ mod stack;
 pub mod supervisor;
 pub mod web;
 mod workspace;
+pub mod worktree;
 mod write;
 
 use std::sync::Arc;
@@ -82,7 +85,13 @@ fn describe(workspace: &Workspace, invocation: Invocation) -> Result<Review, Str
     };
     let outside = places.iter().filter(|place| !place.inside).map(|place| place.path.clone()).collect();
     let paths = places.into_iter().map(|place| place.path).collect();
-    Ok(Review::Action(Action { preview: CallPreview { kind, title, paths, change }, outside, shell, stamp }))
+    Ok(Review::Action(Action {
+        preview: CallPreview { kind, title, paths, change },
+        outside,
+        shell,
+        stamp,
+        ..Action::default()
+    }))
 }
 
 /// A call that may run, and all that it runs with.
@@ -95,6 +104,8 @@ pub struct Job {
     pub env: Env,
     pub supervisors: Arc<Supervisors>,
     pub max_result_bytes: usize,
+    /// What a command is confined to.
+    pub sandbox: Option<sandbox::Confinement>,
 }
 
 enum Started {

@@ -45,6 +45,13 @@ pub(crate) fn kill_session(leader: u32) {
     }
 }
 
+/// This process and its parent, and their groups as negative numbers, the way `kill` names them.
+pub(crate) fn keepers() -> Vec<i32> {
+    let pids = [Some(rustix::process::getpid()), rustix::process::getppid()].into_iter().flatten();
+    let group = |pid: rustix::process::Pid| platform::group(pid).filter(|group| *group > 0).map(|id| -id.cast_signed());
+    pids.flat_map(|pid| [Some(pid.as_raw_pid()), group(pid)]).flatten().collect()
+}
+
 pub(crate) use platform::adopt_orphans;
 pub use platform::{own_binary, own_group};
 
@@ -72,6 +79,11 @@ mod platform {
 
     pub fn session(pid: rustix::process::Pid) -> Option<u32> {
         stat_field(pid.as_raw_pid().cast_unsigned(), 3).ok()
+    }
+
+    /// It is 0 for a group whose leader is outside our namespace.
+    pub fn group(pid: rustix::process::Pid) -> Option<u32> {
+        stat_field(pid.as_raw_pid().cast_unsigned(), 2).ok()
     }
 
     /// Counted from the field after the program's name.
@@ -112,6 +124,10 @@ mod platform {
 
     pub fn session(pid: rustix::process::Pid) -> Option<u32> {
         Some(rustix::process::getsid(Some(pid)).ok()?.as_raw_pid().cast_unsigned())
+    }
+
+    pub fn group(pid: rustix::process::Pid) -> Option<u32> {
+        Some(rustix::process::getpgid(Some(pid)).ok()?.as_raw_pid().cast_unsigned())
     }
 
     pub fn parent(pid: u32) -> io::Result<u32> {

@@ -6,13 +6,17 @@
 //! An MCP server needs standard input for itself. So its supervisor has a socket as standard error, says there when it
 //! has read the order, and takes the end of that socket, not of standard input, as the end of the daemon.
 //!
+//! A confined command starts as a second copy of this program, which confines itself and then becomes the shell. A
+//! confined thread would not do: the command could trace it, and it shares the supervisor's memory.
+//!
 //! Invariant: when it exits, no descendant of the command is left that it may signal.
 
 use std::collections::BTreeMap;
-use std::io::{self, BufRead, ErrorKind, Write};
+use std::io::{self, BufRead, ErrorKind, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::path::PathBuf;
+use std::process::{ChildStderr, Command, Stdio};
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, WaitOptions};
@@ -22,6 +26,8 @@ use tokio::signal::unix::{self, SignalKind};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::processes;
+use crate::sandbox::scratch::Scratch;
+use crate::sandbox::{self, Confinement};
 
 /// The hidden subcommand of `lev` that calls [`main`].
 pub const SUBCOMMAND: &str = "__supervise";
@@ -36,12 +42,39 @@ pub(crate) enum Order {
         line: String,
         timeout_ms: u64,
     },
+    Confined {
+        command: ConfinedCommand,
+        timeout_ms: u64,
+    },
     /// `env` is all that the server gets. It travels here so that it cannot act on the supervisor.
     Server {
         program: String,
         args: Vec<String>,
         env: BTreeMap<String, String>,
     },
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct ConfinedCommand {
+    pub line: String,
+    /// It travels here so that it cannot act on the supervisor, as a library path into the workdir would.
+    pub env: BTreeMap<String, String>,
+    pub confinement: Box<Confinement>,
+}
+
+/// From a supervisor to its second copy.
+#[derive(Serialize, Deserialize)]
+struct Entry {
+    command: ConfinedCommand,
+    scratch: PathBuf,
+    spared: Vec<i32>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Input {
+    Order(Order),
+    Entry(Entry),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -71,10 +104,13 @@ pub(crate) enum Ending {
 pub fn main() -> io::Result<()> {
     // Leaves the daemon's terminal, so that neither its signals nor a prompt for a password reach across.
     let _ = rustix::process::setsid();
-    processes::adopt_orphans()?;
     let mut line = String::new();
     io::stdin().lock().read_line(&mut line)?;
-    let order: Order = serde_json::from_str(&line)?;
+    let order = match serde_json::from_str(&line)? {
+        Input::Order(order) => order,
+        Input::Entry(entry) => return become_confined_shell(&entry),
+    };
+    processes::adopt_orphans()?;
     let report = tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(watch(&order))?;
     Ok(serde_json::to_writer(io::stderr(), &report)?)
 }
@@ -84,12 +120,18 @@ async fn watch(order: &Order) -> io::Result<Report> {
     let mut terminate = unix::signal(SignalKind::terminate())?;
     let mut interrupt = unix::signal(SignalKind::interrupt())?;
     let mut hangup = unix::signal(SignalKind::hangup())?;
+    let pipe = || tokio::net::unix::pipe::Receiver::from_owned_fd(io::stdin().as_fd().try_clone_to_owned()?);
+    let mut confined = None;
     let (mut lifeline, started, limit): (Box<dyn AsyncRead + Unpin>, _, _) = match order {
         Order::Command { line, timeout_ms } => {
-            let pipe = tokio::net::unix::pipe::Receiver::from_owned_fd(io::stdin().as_fd().try_clone_to_owned()?)?;
-            let started = start("bash", line)
-                .or_else(|error| if error.kind() == ErrorKind::NotFound { start("/bin/sh", line) } else { Err(error) });
-            (Box::new(pipe), started, Duration::from_millis(*timeout_ms))
+            // A group of its own keeps `kill 0` away from the supervisor.
+            let started = with_shell(line, |shell| Ok(Pid::from_child(&shell.process_group(0).spawn()?)));
+            (Box::new(pipe()?), started, Duration::from_millis(*timeout_ms))
+        }
+        Order::Confined { command, timeout_ms } => {
+            let lifeline = Box::new(pipe()?);
+            let started = Confined::start(command).map(|started| confined.insert(started).shell);
+            (lifeline, started, Duration::from_millis(*timeout_ms))
         }
         Order::Server { program, args, env } => {
             io::stderr().write_all(b"\0\n")?;
@@ -119,15 +161,63 @@ async fn watch(order: &Order) -> io::Result<Report> {
             _ = hangup.recv() => break Ending::Stopped,
         }
     };
-    Ok(Report { ending, leftovers: tree.end(&mut exits).await })
+    let leftovers = tree.end(&mut exits).await;
+    Ok(Report { ending: confined.and_then(Confined::finish).map_or(ending, Ending::NotStarted), leftovers })
 }
 
-fn start(shell: &str, command: &str) -> io::Result<Pid> {
-    let errors = io::stdout().as_fd().try_clone_to_owned()?;
-    // A group of its own keeps `kill 0` away from the supervisor.
-    let child =
-        Command::new(shell).args(["-c", "--", command]).stdin(Stdio::null()).stderr(errors).process_group(0).spawn()?;
-    Ok(Pid::from_child(&child))
+/// Has `start` start bash on `line`, or the system's shell if there is no bash.
+fn with_shell<T>(line: &str, start: impl Fn(&mut Command) -> io::Result<T>) -> io::Result<T> {
+    let attempt = |shell| {
+        let errors = io::stdout().as_fd().try_clone_to_owned()?;
+        start(Command::new(shell).args(["-c", "--", line]).stdin(Stdio::null()).stderr(errors))
+    };
+    attempt("bash").or_else(|error| if error.kind() == ErrorKind::NotFound { attempt("/bin/sh") } else { Err(error) })
+}
+
+struct Confined {
+    shell: Pid,
+    /// Says why the shell did not start. It closes when the shell does start, so the command cannot write here.
+    complaints: ChildStderr,
+    _scratch: Scratch,
+}
+
+impl Confined {
+    fn start(command: &ConfinedCommand) -> io::Result<Self> {
+        let lev_home = &command.confinement.lev_home;
+        let scratch = Scratch::create(lev_home).map_err(|error| {
+            io::Error::other(format!("cannot make a temporary folder in {}: {error}", lev_home.display()))
+        })?;
+        let entry = Entry { command: command.clone(), scratch: scratch.path.clone(), spared: processes::keepers() };
+        let entry = serde_json::to_vec(&entry)?;
+        let mut copy = Command::new(processes::own_binary()?);
+        copy.arg0("lev").arg(SUBCOMMAND).stdin(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
+        let mut child = copy.spawn()?;
+        let (Some(mut input), Some(complaints)) = (child.stdin.take(), child.stderr.take()) else {
+            return Err(io::Error::other("the sandbox's process has no pipes"));
+        };
+        rustix::io::ioctl_fionbio(&complaints, true)?;
+        input.write_all(&entry)?;
+        Ok(Self { shell: Pid::from_child(&child), complaints, _scratch: scratch })
+    }
+
+    /// Removes the temporary folder, and returns why the shell did not start, if it did not.
+    fn finish(mut self) -> Option<String> {
+        let mut why = Vec::new();
+        let _ = self.complaints.read_to_end(&mut why);
+        (!why.is_empty()).then(|| String::from_utf8_lossy(&why).trim().to_owned())
+    }
+}
+
+/// Returns only if that failed, and has then said why on standard error.
+fn become_confined_shell(Entry { command, scratch, spared }: &Entry) -> io::Result<()> {
+    // An `exec` that fails has already replaced standard error.
+    let mut complaints = std::fs::File::from(io::stderr().as_fd().try_clone_to_owned()?);
+    let temporary = ["TMPDIR", "TMP", "TEMP"].map(|name| (name, scratch));
+    let Err(why) = sandbox::enter(&command.confinement, scratch, spared).and_then(|()| {
+        let exec = |shell: &mut Command| Err(shell.env_clear().envs(&command.env).envs(temporary).exec());
+        with_shell::<std::convert::Infallible>(&command.line, exec).map_err(|error| error.to_string())
+    });
+    complaints.write_all(why.as_bytes())
 }
 
 fn start_server(program: &str, args: &[String], env: &BTreeMap<String, String>) -> io::Result<Pid> {

@@ -59,11 +59,16 @@ impl Workspace {
                 format!("{} leads into a loop of links, or to a name that is not UTF-8", written.display())
             })?;
         let own_result = access == Access::Read && path.starts_with(&self.results);
-        Ok(Place { inside: own_result || (path.starts_with(&self.workdir) && !self.hides(&path)), path })
+        Ok(Place { inside: own_result || self.holds(&path), path })
     }
 
     pub fn result_file(&self, call: CallId) -> PathBuf {
         self.results.join(format!("{call}.txt"))
+    }
+
+    /// Whether a path whose links are resolved counts as inside.
+    pub fn holds(&self, path: &Path) -> bool {
+        path.starts_with(&self.workdir) && !self.hides(path)
     }
 
     pub(crate) fn hides(&self, path: &Path) -> bool {
@@ -145,7 +150,7 @@ impl Workspace {
 }
 
 /// Like `canonicalize`, but the path need not exist, and a link to nothing is followed too.
-fn resolve(mut at: PathBuf, path: &Path, links: &mut usize) -> Option<PathBuf> {
+pub(crate) fn resolve(mut at: PathBuf, path: &Path, links: &mut usize) -> Option<PathBuf> {
     for component in path.components() {
         match component {
             Component::RootDir | Component::Prefix(_) => at = PathBuf::from("/"),

@@ -9,9 +9,10 @@ use crate::wire::{self, INVALID_PARAMS};
 
 /// Keeps the list of options within one line.
 const MAX_MODELS_BYTES: usize = 20_000;
-const MODES: [(RunMode, &str, &str, &str); 3] = [
+const MODES: [(RunMode, &str, &str, &str); 4] = [
     (RunMode::Ask, "ask", "Ask", "Asks before it changes a file or runs a command"),
     (RunMode::Plan, "plan", "Plan", "Reads and searches, and changes nothing"),
+    (RunMode::Auto, "auto", "Auto", "Runs commands and edits files unasked, inside a sandbox"),
     (RunMode::Yolo, "yolo", "Yolo", "Asks for nothing. What the config denies stays denied"),
 ];
 

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use agent_client_protocol_schema::v1::{self as acp, StopReason};
 use lev_client::{Client, Turn};
 use lev_protocol::{
-    Cancel, Compact, EndReason, Env, Error, EventKind, Message, Pause, Prompt, Queued, RequestId, Resume, RunStatus,
+    Cancel, Compact, EndReason, Env, Error, ErrorCode, EventKind, Limit, Message, Pause, Prompt, Queued, RequestId,
+    Resume, RunStatus,
 };
 use serde_json::Value;
 
@@ -52,6 +53,10 @@ impl Session {
         {
             match self.begin(said, saw).await {
                 Ok(turn) => self.active = Some(Active { id, turn, cancelled: false }),
+                Err(error) if error.code == ErrorCode::OverBudget => {
+                    self.transcript.speech.say(&format!("Your message is kept, but {}.", error.sentence())).await;
+                    self.reply(id, Ok(at_limit(self.limit.unwrap_or(Limit::Cost)))).await;
+                }
                 Err(error) => self.reply(id, Err(wire::from_lev(&error))).await,
             }
             if self.active.is_some() {
@@ -80,8 +85,11 @@ impl Session {
             (turn, is_paused) = (Turn::of(queued.message), queued.status == RunStatus::Paused);
         }
         if is_paused && !self.commands.is_closed() {
-            // Someone else may have been quicker, which is as good.
-            let _ = self.client.call(Resume { run, env: Some(env) }).await;
+            match self.client.call(Resume { run, env: Some(env), ..Resume::default() }).await {
+                Err(error) if error.code == ErrorCode::OverBudget => return Err(error),
+                // Someone else may have been quicker, which is as good.
+                Ok(_) | Err(_) => {}
+            }
         }
         Ok(turn)
     }
@@ -149,14 +157,14 @@ impl Session {
             return;
         }
         if let EventKind::StatusChanged { status: RunStatus::Paused, waiting_on } = event {
-            match waiting_on.and_then(|waiting| waiting.detail) {
-                Some(problem) => self.fail(format!("{problem}; the next prompt tries again")).await,
-                None => {
-                    self.transcript
-                        .speech
-                        .say(&format!("The run is paused. `lev resume {}` lets it go on.", self.run))
-                        .await
+            let words = lev_client::paused(&self.run, waiting_on.as_ref());
+            match waiting_on.map(|waiting| (waiting.limit, waiting.detail)) {
+                Some((Some(limit), _)) => {
+                    self.transcript.speech.say(&format!("The run is {words}.")).await;
+                    self.end(Ok(at_limit(limit))).await;
                 }
+                Some((None, Some(problem))) => self.fail(format!("{problem}; the next prompt tries again")).await,
+                _ => self.transcript.speech.say(&format!("The run is {words}.")).await,
             }
         } else if let EventKind::Completed { reason, error, .. } = event {
             match error {
@@ -205,7 +213,8 @@ impl Session {
 
     /// Also for a run that was loaded while it worked, and so has no prompt here.
     async fn cancel_run(&mut self) {
-        if !self.is_working() {
+        // A run that has finished is left as it is, but its children may still be at work.
+        if !self.is_working() && !self.transcript.outline.has_children() {
             return;
         }
         self.active.iter_mut().for_each(|active| active.cancelled = true);
@@ -233,6 +242,14 @@ impl Session {
         }
         self.withdraw().await;
         self.end(Ok(StopReason::Cancelled)).await;
+    }
+}
+
+/// The protocol has no reason for money or time. Cost is a matter of tokens, and time one of how long a turn may go on.
+fn at_limit(limit: Limit) -> StopReason {
+    match limit {
+        Limit::Cost | Limit::Tokens => StopReason::MaxTokens,
+        Limit::Time => StopReason::MaxTurnRequests,
     }
 }
 

@@ -144,10 +144,8 @@ impl Checker<'_> {
         for (key, sandbox) in [(vec!["sandbox"], &blueprint.sandbox)].into_iter().chain(stages) {
             match sandbox.as_ref().map(Sandbox::kind) {
                 Some(SandboxKind::Container) => self.not_enforced(&key),
-                // `Blueprint::wants_sandbox` describes this one, and no run is confined by it.
-                Some(SandboxKind::Namespace) => self.not_enforced(&key),
                 Some(SandboxKind::None) => self.misplaced(&key, &["image", "mounts", "network"], "there is no sandbox"),
-                None => {}
+                Some(SandboxKind::Namespace) | None => {}
             }
         }
         if blueprint.repetition_detection.enabled {

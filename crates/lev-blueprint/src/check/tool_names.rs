@@ -31,8 +31,11 @@ impl Checker<'_> {
     }
 
     pub(super) fn policies(&mut self, blueprint: &Blueprint, table: &Path<'_>, policies: &Policies) {
-        for (tool, _) in policies.iter() {
+        for (tool, policy) in policies.iter() {
             self.expect_tool(blueprint, &join(table, &[tool]), tool);
+            if policy == tools::Policy::Ask && tools::never_asks(tool) {
+                self.no_effect(&join(table, &[tool]), "this tool never needs approval; `deny` would block it");
+            }
         }
     }
 

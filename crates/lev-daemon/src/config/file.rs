@@ -9,9 +9,11 @@ use lev_blueprint::toml_file::Document;
 use lev_blueprint::tools::{self, Policies};
 use lev_core::{Launch, Settings};
 use lev_models::{Capabilities, CustomProvider, ProviderConfig};
-use lev_protocol::{Env, McpServer};
+use lev_protocol::{Budget, Env, McpServer};
 use lev_tools::web::{BRAVE_URL, SearchEndpoint, WebConfig};
 use serde::Deserialize;
+
+use super::safety::{DefaultBudget, Notify, Sandbox};
 
 /// The variable that holds the key for Brave's search, if the config does not.
 pub(crate) const BRAVE_KEY_VARIABLE: &str = "BRAVE_API_KEY";
@@ -24,6 +26,10 @@ pub(crate) struct Config {
     pub mcp_servers: Vec<McpServer>,
     /// Provider keys that tools get all the same.
     pub allow_env_vars: Vec<String>,
+    /// Its paths are absolute.
+    pub sandbox: Sandbox,
+    pub budget: Budget,
+    pub notify: Notify,
     allow_local_network: bool,
     web_search: WebSearch,
     /// With the permissions that hold for every agent.
@@ -74,6 +80,9 @@ struct File {
     agent_tool_permissions: BTreeMap<String, Policies>,
     safe_commands: SafeCommands,
     security: Security,
+    sandbox: Sandbox,
+    budget: DefaultBudget,
+    notify: Notify,
     web_search: WebSearch,
     mcp_servers: Vec<McpServer>,
     update_check: bool,
@@ -193,7 +202,14 @@ impl File {
             Some((rest, home)) => home.join(rest),
             None => folder.join(path),
         };
+        let mut sandbox = self.sandbox;
+        for path in [&mut sandbox.writable, &mut sandbox.readable, &mut sandbox.hidden].into_iter().flatten() {
+            *path = absolute(std::mem::take(path));
+        }
         Config {
+            sandbox,
+            budget: self.budget.0,
+            notify: self.notify,
             providers: ProviderConfig {
                 default_provider: self.default_provider,
                 override_model: self.override_model,

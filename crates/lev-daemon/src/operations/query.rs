@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use lev_protocol::{
-    Error, Get, Health, Inspect, Inspection, Interaction, List, Page, RELEASE, Requests, RunMeta, RunSummary,
+    Error, Get, Health, Inspect, Inspection, Interaction, Ledger, List, Page, RELEASE, Requests, RunMeta, RunSummary,
+    Spending,
 };
 
 use crate::world::{World, now_ms};
@@ -20,6 +21,10 @@ pub(crate) async fn inspect(world: &Arc<World>, request: Inspect) -> Result<Insp
 pub(crate) async fn list(world: &World, request: List) -> Result<Page<RunSummary>, Error> {
     let active_since = request.ended_within_secs.map(|secs| (now_ms() / 1000 - i64::from(secs)).max(1));
     world.store.read(move |journal| Ok(journal.runs(active_since, request.page)?)).await
+}
+
+pub(crate) async fn ledger(world: &World, request: Ledger) -> Result<Vec<Spending>, Error> {
+    world.store.read(move |journal| Ok(journal.spending(&request.since.unwrap_or_default())?)).await
 }
 
 pub(crate) async fn requests(world: &World, request: Requests) -> Result<Page<Interaction>, Error> {

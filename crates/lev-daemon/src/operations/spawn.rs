@@ -5,19 +5,23 @@
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use lev_blueprint::{Blueprint, tools};
 use lev_core::Message;
-use lev_protocol::{Env, Error, ErrorCode, MAX_SPAWN_COUNT, Prompt, RunId, RunSummary, Spawn, Spawned};
+use lev_protocol::{Env, Error, ErrorCode, MAX_SPAWN_COUNT, Prompt, RunId, RunMode, RunSummary, Spawn, Spawned};
 use lev_store::{Append, Journal, Surroundings};
+use lev_tools::worktree::{self, Checkout};
 
 use crate::caller::Caller;
+use crate::sandbox;
 use crate::template::Template;
 use crate::world::{World, blocking, digest};
 
 /// Keeps each commit short enough that other runs are not held up.
 const RUNS_PER_COMMIT: usize = 100;
+const DEFAULT_MAX_DEPTH: usize = 3;
 
 pub(crate) async fn spawn(world: &Arc<World>, caller: &Caller, request: Spawn) -> Result<Spawned, Error> {
     super::check_key(request.key.as_deref())?;
@@ -34,29 +38,91 @@ pub(crate) async fn spawn(world: &Arc<World>, caller: &Caller, request: Spawn) -
         Some(hash) => Some(world.spawn_locks[hash % world.spawn_locks.len()].lock().await),
         None => None,
     };
-    let (mut run_ids, first) = earlier_runs(world, key.clone()).await?;
-    if let Some(first) = first.filter(|_| run_ids.len() >= count) {
-        return Ok(Spawned { run_ids, blueprint_path: first.agent_path, workdir: first.workdir, warnings: Vec::new() });
+    let mut runs = earlier_runs(world, key.clone()).await?;
+    if runs.len() >= count {
+        return Ok(spawned(runs, Vec::new()));
     }
-    let (template, message) = prepare(world, caller, request).await?;
-    while run_ids.len() < count {
-        let numbers = run_ids.len()..count.min(run_ids.len() + RUNS_PER_COMMIT);
-        let keys = numbers.map(|number| key.clone().map(|(key, asked)| (run_key(&key, number), asked)));
-        let births = keys.map(|key| template.birth(key, message.clone()));
-        let appends: Arc<[Append]> = births.collect::<Result<_, _>>()?;
-        world.store.commit(Arc::clone(&appends)).await.map_err(|error| match run_ids.len() {
+    let env = Arc::new(request.env.clone());
+    let (wants_worktree, (mut template, message)) = (request.worktree, prepare(world, caller, request).await?);
+    let checkout = if wants_worktree { Some(checkout(&mut template, &env).await?) } else { None };
+    while runs.len() < count {
+        // Each worktree is recorded as soon as it is made.
+        let batch = if checkout.is_some() { 1 } else { RUNS_PER_COMMIT };
+        let keys = (runs.len()..count.min(runs.len() + batch))
+            .map(|number| key.clone().map(|(key, asked)| (run_key(&key, number), asked)));
+        let started = start(world, &template, keys.collect(), message.as_ref(), checkout.clone(), &env).await;
+        runs.extend(started.map_err(|error| match runs.len() {
             0 => error,
             started => error.with_hint(format!("{started} of the {count} runs were started; `lev ps` lists them")),
-        })?;
-        for append in appends.iter() {
-            if append.wake_at_ms.is_some() {
-                world.alarms.set(&append.summary.run_id, append.wake_at_ms);
-            }
-            run_ids.push(append.summary.run_id.clone());
-        }
+        })?);
     }
-    let Template { launch, warnings, .. } = template;
-    Ok(Spawned { run_ids, blueprint_path: launch.origin, workdir: launch.workdir, warnings })
+    Ok(spawned(runs, template.warnings))
+}
+
+/// What the reply tells of one run.
+struct Started {
+    id: RunId,
+    blueprint_path: String,
+    workdir: PathBuf,
+    has_worktree: bool,
+}
+
+impl From<&RunSummary> for Started {
+    fn from(run: &RunSummary) -> Self {
+        let (id, blueprint_path, workdir) = (run.run_id.clone(), run.agent_path.clone(), run.workdir.clone());
+        Self { id, blueprint_path, workdir, has_worktree: run.worktree.is_some() }
+    }
+}
+
+fn spawned(runs: Vec<Started>, warnings: Vec<String>) -> Spawned {
+    let (blueprint_path, workdir) = (runs[0].blueprint_path.clone(), runs[0].workdir.clone());
+    let workdirs = runs.iter().filter(|run| run.has_worktree).map(|run| run.workdir.clone()).collect();
+    Spawned { run_ids: runs.into_iter().map(|run| run.id).collect(), blueprint_path, workdir, workdirs, warnings }
+}
+
+fn no_worktree(why: String) -> Error {
+    Error::new(ErrorCode::BadArgument, format!("cannot make a worktree: {why}"))
+        .with_hint("--worktree needs git, and a workdir in a repository that has a commit")
+}
+
+async fn checkout(template: &mut Template, env: &Arc<Env>) -> Result<Checkout, Error> {
+    let (workdir, env) = (template.launch.workdir.clone(), Arc::clone(env));
+    let checkout = blocking(move || Checkout::of(&workdir, &env)).await?.map_err(no_worktree)?;
+    let warning = "the worktree starts from HEAD, without your uncommitted changes";
+    template.warnings.extend(checkout.is_dirty.then(|| warning.to_owned()));
+    Ok(checkout)
+}
+
+/// Stores a run for each key, in one commit. With a checkout there is one key.
+async fn start(
+    world: &World,
+    template: &Template,
+    keys: Vec<Option<(String, String)>>,
+    message: Option<&Message>,
+    checkout: Option<Checkout>,
+    env: &Arc<Env>,
+) -> Result<Vec<Started>, Error> {
+    let (ids, env): (Vec<_>, _) = (keys.iter().map(|_| template.new_id()).collect(), Arc::clone(env));
+    let mut made = None;
+    if let Some(checkout) = checkout {
+        let (path, branch, env) =
+            (world.home.worktrees().join(ids[0].as_str()), format!("lev/{}", ids[0]), Arc::clone(&env));
+        made = Some(blocking(move || checkout.branch_off(&path, &branch, &env)).await?.map_err(no_worktree)?);
+    }
+    let store = async {
+        let births = ids.into_iter().zip(keys).map(|(id, key)| template.birth(id, key, made.clone(), message.cloned()));
+        let appends: Arc<[Append]> = births.collect::<Result<_, _>>()?;
+        world.store.commit(Arc::clone(&appends)).await?;
+        for append in appends.iter().filter(|append| append.wake_at_ms.is_some()) {
+            world.alarms.set(&append.summary.run_id, append.wake_at_ms);
+        }
+        Ok(appends.iter().map(|append| Started::from(&append.summary)).collect())
+    };
+    let stored = store.await;
+    if let Some((unused, _)) = made.filter(|_| stored.is_err()) {
+        let _ = blocking(move || worktree::remove_if_unchanged(&unused, &env)).await;
+    }
+    stored
 }
 
 fn run_key(key: &str, number: usize) -> String {
@@ -68,20 +134,19 @@ fn fingerprint(request: &Spawn) -> String {
     digest(serde_json::json!(Spawn { env: Env::default(), ..request.clone() }).to_string().as_bytes())
 }
 
-/// The runs that were started under a key, and the first of them.
-async fn earlier_runs(world: &World, key: Option<(String, String)>) -> Result<(Vec<RunId>, Option<RunSummary>), Error> {
-    let Some((key, asked)) = key else { return Ok((Vec::new(), None)) };
+/// The runs that were started under a key.
+async fn earlier_runs(world: &World, key: Option<(String, String)>) -> Result<Vec<Started>, Error> {
+    let Some((key, asked)) = key else { return Ok(Vec::new()) };
     let read = move |journal: &Journal| {
-        let (mut run_ids, mut first) = (Vec::new(), None);
-        while let Some((run, stored)) = journal.spawned_under(&run_key(&key, run_ids.len()))? {
+        let mut runs = Vec::new();
+        while let Some((run, stored)) = journal.spawned_under(&run_key(&key, runs.len()))? {
             if stored != asked {
                 let message = format!("this key already started run {}, with a different request", run.run_id);
                 return Err(Error::new(ErrorCode::KeyReused, message).with_hint("give each spawn a key of its own"));
             }
-            run_ids.push(run.run_id.clone());
-            first.get_or_insert(run);
+            runs.push(Started::from(&run));
         }
-        Ok((run_ids, first))
+        Ok(runs)
     };
     world.store.read(read).await
 }
@@ -100,8 +165,19 @@ async fn prepare(world: &Arc<World>, caller: &Caller, request: Spawn) -> Result<
     let launch = &mut template.launch;
     (launch.model, launch.yolo, launch.allow, launch.output) = (request.model, request.yolo, allow, *request.output);
     launch.no_seed_commands = request.no_seed_commands;
-    launch.max_depth = request.max_depth.unwrap_or(template.blueprint.agent.max_child_depth);
-    let env = caller.confine(world, launch).await?.unwrap_or(request.env);
+    launch.max_depth = request.max_depth.or(template.blueprint.agent.max_child_depth).unwrap_or(DEFAULT_MAX_DEPTH);
+    if request.worktree || request.sandbox_network || !request.budget.is_empty() {
+        caller.require_user("give a run a worktree, the network or a budget of its own")?;
+    }
+    // With no good config no turn starts, and a run that began now would lack the defaults for good.
+    let config = world.config.last_good()?;
+    launch.budget = request.budget.check()?.over(config.budget);
+    launch.network = request.sandbox_network.then_some(true);
+    let is_asked_for = request.sandbox.unwrap_or(config.sandbox.enabled);
+    let is_wished_for = sandbox::heed(&template.blueprint, Some(&config), launch, &mut template.warnings);
+    launch.sandbox |= is_asked_for;
+    template.mode = ((is_asked_for || is_wished_for) && !launch.yolo).then_some(RunMode::Auto);
+    let env = caller.confine(world, &mut template).await?.unwrap_or(request.env);
     template.seed(world, &env).await?;
     if message.is_some() {
         template.open(world, Arc::new(Surroundings { env, mcp_servers: Vec::new() })).await?;

@@ -5,15 +5,15 @@ use std::sync::Arc;
 use chrono::TimeZone;
 use lev_core::Event;
 use lev_protocol::{
-    Answer, Answered, Cancel, Changed, Compact, Configure, Delete, Error, ErrorCode, Health, Message, Options, Pause,
-    Prompt, Queued, RequestId, Respond, Resume, RunStatus, Settlement, only_match,
+    Answer, Answered, Cancel, Changed, Compact, Configure, Delete, Env, Error, ErrorCode, Health, Message, Options,
+    Pause, Prompt, Queued, RequestId, Respond, Resume, RunStatus, Settlement, only_match,
 };
 use lev_store::{RequestRecord, Surroundings};
 
 use super::{check_key, query};
 use crate::caller::Caller;
 use crate::driver::Order;
-use crate::world::World;
+use crate::world::{World, blocking};
 use crate::{family, opening};
 
 const LIST_HINT: &str = "`lev respond` lists the requests that are open";
@@ -40,8 +40,27 @@ pub(crate) async fn pause(world: &Arc<World>, caller: &Caller, request: Pause) -
 }
 
 pub(crate) async fn resume(world: &Arc<World>, caller: &Caller, request: Resume) -> Result<Changed, Error> {
-    change(world, caller, request.run, Order::Resume { env: request.env.filter(|_| matches!(caller, Caller::User)) })
-        .await
+    let (budget, order) =
+        (request.budget.check()?, Order::Resume { env: request.env.filter(|_| matches!(caller, Caller::User)) });
+    let run = world.load(&world.find_run(request.run).await?).await?;
+    caller.require_authority(world, run.id()).await?;
+    let (root, purse) = (run.root(), world.purses.of(world, run.root()).await?);
+    purse.refill(world, root).await?;
+    if let Some((limit, why)) = purse.reached(budget).filter(|_| !run.is_between_turns() || !budget.is_empty()) {
+        let error = Error::new(ErrorCode::OverBudget, format!("run {root} cannot go on: {why}"));
+        return Err(error.with_hint(format!("give a higher total with `lev resume {root} {}`", limit.flag())));
+    }
+    if budget.is_empty() {
+        return change(world, caller, run.id().to_string(), order).await;
+    }
+    caller.require_user("change a budget")?;
+    let set = world.order(root, Order::SetBudget(budget)).await?;
+    purse.refill(world, root).await?;
+    // A new limit is worth having for a run that is not paused, too.
+    change(world, caller, root.to_string(), order).await.or_else(|error| match error.code {
+        ErrorCode::WrongState => Ok(Changed { run_id: root.clone(), status: set.status, changed: true }),
+        _ => Err(error),
+    })
 }
 
 pub(crate) async fn compact(world: &Arc<World>, caller: &Caller, request: Compact) -> Result<Changed, Error> {
@@ -52,7 +71,12 @@ pub(crate) async fn compact(world: &Arc<World>, caller: &Caller, request: Compac
 pub(crate) async fn delete(world: &Arc<World>, caller: &Caller, request: Delete) -> Result<Changed, Error> {
     caller.require_user("delete a run")?;
     let run = cancel(world, caller, Cancel { run: request.run }).await?.run_id;
-    change(world, caller, run.to_string(), Order::Delete).await
+    let deleted = change(world, caller, run.to_string(), Order::Delete).await?;
+    if let Some(worktree) = world.load(&run).await?.launch().worktree.clone() {
+        let removed = blocking(move || lev_tools::worktree::remove_if_unchanged(&worktree, &Env::capture())).await?;
+        let _ = removed.inspect_err(|why| tracing::warn!("the worktree of run {run} stays: {why}"));
+    }
+    Ok(deleted)
 }
 
 pub(crate) async fn configure(world: &Arc<World>, caller: &Caller, request: Configure) -> Result<Options, Error> {
@@ -115,16 +139,21 @@ pub(crate) async fn respond(
     if found.settled.is_none() {
         let (request, by) = (request_id.clone(), client.to_owned());
         match world.order(&found.run, Order::Answer { key: key.clone(), request, answer: answer.clone(), by }).await {
-            Err(error) if error.code == ErrorCode::AlreadyAnswered => found = record(world, &request_id).await?,
-            // The answer has stopped the run at a checkpoint.
-            Ok(receipt) if receipt.status == RunStatus::Cancelled => {
-                family::order_tree(world, &found.run, Order::Cancel).await?;
-                return Ok(Answered { request_id, run_id: found.run });
+            Err(error) if error.code == ErrorCode::AlreadyAnswered => {
+                found = Some(record(world, &request_id).await?).filter(|it| it.settled.is_some()).ok_or(error)?;
             }
-            outcome => return outcome.map(|_| Answered { request_id, run_id: found.run }),
+            outcome => drop(outcome?),
         }
     }
-    judge_late_answer(&request_id, &found, key.as_deref(), &answer)?;
+    if found.settled.is_some() {
+        judge_late_answer(&request_id, &found, key.as_deref(), &answer)?;
+    }
+    // An answer at a checkpoint can stop the run. A resend sees to its children too, in case a crash came in between.
+    let run = found.run.clone();
+    let summary = world.store.read(move |journal| Ok(journal.summary(&run)?)).await?;
+    if summary.is_some_and(|summary| summary.status == RunStatus::Cancelled) {
+        family::order_tree(world, &found.run, Order::Cancel).await?;
+    }
     Ok(Answered { request_id, run_id: found.run })
 }
 

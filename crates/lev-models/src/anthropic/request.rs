@@ -153,7 +153,9 @@ fn reply_block(part: &Part, own: bool) -> Option<Block<'_>> {
         Part::Thinking { text, signature } => {
             Some(Block::Thinking { thinking: text, signature: signature.as_ref().filter(|_| own)? })
         }
-        Part::Sealed(block) => own.then(|| Block::RedactedThinking { data: &block["data"] }),
+        Part::Sealed(block) => {
+            (own && block["type"] == "redacted_thinking").then(|| Block::RedactedThinking { data: &block["data"] })
+        }
         Part::Call(call) => {
             Some(Block::ToolUse { id: call_id(call), name: history::tool_name(call), input: history::arguments(call) })
         }

@@ -7,7 +7,7 @@ use lev_protocol::{CallId, Usage};
 use serde_json::{Value, json};
 
 use crate::failure::Rejection;
-use crate::stream::{Flow, Piece, Sink};
+use crate::stream::{Flow, Piece, Sink, string};
 
 #[derive(Default)]
 pub(crate) struct Assembly {
@@ -16,10 +16,6 @@ pub(crate) struct Assembly {
     /// Unlike other providers' count, this leaves out what was read from or written to the cache.
     uncached_tokens: u64,
     usage: Usage,
-}
-
-fn string(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }
 
 impl Assembly {

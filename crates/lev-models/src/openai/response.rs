@@ -5,7 +5,7 @@ use lev_protocol::{CallId, Usage};
 use serde_json::{Value, json};
 
 use crate::failure::Rejection;
-use crate::stream::{Flow, Piece, Sink};
+use crate::stream::{Flow, Piece, Sink, count};
 
 #[derive(Default)]
 pub(crate) struct Assembly {
@@ -30,6 +30,8 @@ impl Assembly {
             return Ok(Flow::End);
         }
         let chunk: Value = serde_json::from_str(data)?;
+        // Gemini may wrap an error in an array.
+        let chunk = chunk.get(0).unwrap_or(&chunk);
         let choice = &chunk["choices"][0];
         if let Some(error) = [&chunk["error"], &choice["error"]].into_iter().find(|error| !error.is_null()) {
             return Ok(Flow::Failed(Rejection::in_stream(error)));
@@ -54,10 +56,11 @@ impl Assembly {
             None => {}
         }
         if let usage @ Value::Object(_) = &chunk["usage"] {
-            let count = |value: &Value| value.as_u64().unwrap_or(0);
+            // Gemini counts its reasoning, which is billed as output, only in the total.
+            let beyond_prompt = count(&usage["total_tokens"]).saturating_sub(count(&usage["prompt_tokens"]));
             self.usage = Usage {
                 prompt_tokens: count(&usage["prompt_tokens"]),
-                completion_tokens: count(&usage["completion_tokens"]),
+                completion_tokens: count(&usage["completion_tokens"]).max(beyond_prompt),
                 cached_tokens: count(&usage["prompt_tokens_details"]["cached_tokens"]),
                 cache_write_tokens: count(&usage["prompt_tokens_details"]["cache_write_tokens"]),
             };

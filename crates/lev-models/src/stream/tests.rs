@@ -1,39 +1,25 @@
+//! The quirks of single formats.
+
 use lev_core::{Part, Stop};
-use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
+use serde_json::json;
 
 use super::*;
 
-const CHAT: &str = ": keep-alive\r\n\r\n\
-    data: {\"choices\":[]}\r\n\r\n\
-    event: unknown\r\ndata: not json\r\n\r\n\
-    data: {\"choices\":[{\"delta\":{\"reasoning_content\":\"Hm\",\"content\":\"h\u{e9}\u{6f22}\"}}]}\r\n\r\n\
-    data: {\"choices\":[{\"delta\":{\"tool_calls\":[{\"index\":0,\"id\":\"a\",\"function\":{\"name\":\"t\",\"arguments\":\"{\"}}]}}]}\r\n\r\n\
-    data: {\"choices\":[{\"delta\":{\"tool_calls\":[{\"index\":0,\"function\":{\"arguments\":\"}\"}}]}}],\"usage\":{\"prompt_tokens\":1}}\r\n\r\n\
-    data: {\"choices\":[{\"finish_reason\":\"stop\"}],\"usage\":{\"prompt_tokens\":9,\"completion_tokens\":2}}\r\n\r\n\
-    data: [DONE]\r\n\r\n";
-
-const MESSAGES: &str = "event: message_start\ndata: {\"type\":\"message_start\",\"message\":{\"usage\":{\"input_tokens\":4,\"cache_read_input_tokens\":5}}}\n\n\
-    event: ping\ndata: {\"type\":\"ping\"}\n\n\
-    data: {\"type\":\"content_block_start\",\"index\":0,\"content_block\":{\"type\":\"thinking\",\"thinking\":\"Hm\"}}\n\n\
-    data: {\"type\":\"content_block_start\",\"index\":1,\"content_block\":{\"type\":\"text\",\"text\":\"\"}}\n\n\
-    data: {\"type\":\"content_block_delta\",\"index\":1,\"delta\":{\"text\":\"h\u{e9}\u{6f22}\"}}\n\n\
-    data: {\"type\":\"content_block_start\",\"index\":2,\"content_block\":{\"type\":\"tool_use\",\"id\":\"a\",\"name\":\"t\",\"input\":{}}}\n\n\
-    data: {\"type\":\"content_block_delta\",\"index\":2,\"delta\":{\"partial_json\":\"{}\"}}\n\n\
-    data: {\"type\":\"message_delta\",\"delta\":{\"stop_reason\":\"tool_use\"},\"usage\":{\"output_tokens\":2}}\n\n\
-    data: {\"type\":\"message_stop\"}\n\n";
-
-const STREAMS: [(Dialect, &str, &str); 2] =
-    [(Dialect::Compatible, CHAT, "finish_reason"), (Dialect::Anthropic, MESSAGES, "stop_reason")];
-
-fn decode<'a>(dialect: Dialect, chunks: impl IntoIterator<Item = &'a [u8]>) -> Result<(Reply, Usage), Failure> {
-    let mut decoder = Decoder::new(dialect, "p".into());
+pub(super) fn decode<'a>(
+    format: Format,
+    chunks: impl IntoIterator<Item = &'a [u8]>,
+) -> Result<(Reply, Usage), Failure> {
+    let mut decoder = Decoder::new(format, "p".into());
     chunks.into_iter().try_for_each(|chunk| decoder.feed(chunk, &mut |_| {}))?;
     decoder.finish()
 }
 
+fn of_events(format: Format, events: &[Value]) -> Result<(Reply, Usage), Failure> {
+    decode(format, [events.iter().map(|event| format!("data: {event}\n\n")).collect::<String>().as_bytes()])
+}
+
 /// Each call as `id name arguments`.
-fn calls(reply: &Reply) -> Vec<String> {
+pub(super) fn calls(reply: &Reply) -> Vec<String> {
     reply.calls().map(|call| format!("{} {} {}", call.wire_id, call.tool, call.arguments)).collect()
 }
 
@@ -41,30 +27,7 @@ fn chat(deltas: &[&str]) -> Reply {
     let events: String =
         deltas.iter().map(|delta| format!("data: {{\"choices\":[{{\"delta\":{delta}}}]}}\n\n")).collect();
     let end = "data: {\"choices\":[{\"finish_reason\":\"stop\"}]}\n\n";
-    decode(Dialect::Compatible, [events.as_bytes(), end.as_bytes()]).unwrap().0
-}
-
-proptest! {
-    #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
-
-    #[test]
-    fn the_reply_is_the_same_wherever_the_chunks_break(size in 1..40usize) {
-        for (dialect, stream, _) in STREAMS {
-            let (reply, usage) = decode(dialect, stream.as_bytes().chunks(size)).unwrap();
-            prop_assert_eq!((reply.thinking(), reply.text(), calls(&reply)), ("Hm".into(), "hé漢".into(), vec!["a t {}".into()]));
-            prop_assert_eq!((reply.stop, usage.prompt_tokens, usage.completion_tokens), (Stop::Finished, 9, 2));
-        }
-    }
-}
-
-#[test]
-fn a_stream_cut_anywhere_before_its_stop_reason_is_worth_a_retry() {
-    for (dialect, stream, stop) in STREAMS {
-        for end in 0..stream.find(stop).unwrap() {
-            let failure = decode(dialect, [&stream.as_bytes()[..end]]).unwrap_err();
-            assert_eq!(failure.kind, FailureKind::Transient { retry_after_ms: None });
-        }
-    }
+    decode(Format::Chat, [events.as_bytes(), end.as_bytes()]).unwrap().0
 }
 
 #[test]
@@ -91,7 +54,50 @@ fn signed_reasoning_details_are_joined() {
 }
 
 #[test]
-fn an_event_over_the_limit_is_refused_by_name() {
-    let failure = decode(Dialect::Compatible, [b"data: ", &*vec![b'x'; MAX_FRAME_BYTES + 1]]).unwrap_err();
-    assert_eq!(failure, Failure::new(FailureKind::Fatal, "p sent an event over the limit of 32 MiB"));
+fn reasoning_that_a_chat_server_counts_only_in_the_total_is_output() {
+    let usage = json!({"prompt_tokens": 9, "completion_tokens": 2, "total_tokens": 50});
+    let end = json!({"choices": [{"finish_reason": "stop"}], "usage": usage});
+    assert_eq!(of_events(Format::Chat, &[end]).unwrap().1.completion_tokens, 41);
+}
+
+#[test]
+fn an_error_is_read_inside_an_array_or_outside_any_event() {
+    let error = json!({"error": {"code": 400, "message": "no"}});
+    let refused = Err(Failure::new(FailureKind::Fatal, "p answered 400: no"));
+    assert_eq!(of_events(Format::Chat, &[json!([error])]), refused);
+    let stream = format!("data: {{}}\r\n\r\n{error:#}\n");
+    assert_eq!(decode(Format::Gemini, [stream.as_bytes()]), refused);
+    assert_eq!(decode(Format::Gemini, stream.as_bytes().chunks(1)), refused);
+}
+
+#[test]
+fn responses_errors_are_sorted_by_their_code() {
+    let failed = |code| json!({"type": "response.failed", "response": {"error": {"code": code, "message": "m"}}});
+    let kind = |event| of_events(Format::Responses, &[event]).unwrap_err().kind;
+    assert_eq!(kind(failed("context_length_exceeded")), FailureKind::Overflow);
+    assert_eq!(kind(failed("insufficient_quota")), FailureKind::NeedsSetup);
+    assert_eq!(kind(failed("invalid_prompt")), FailureKind::Fatal);
+    assert_eq!(kind(json!({"type": "error", "code": "invalid_encrypted_content"})), FailureKind::StaleReasoning);
+    let limited = json!({"type": "error", "error": {"type": "invalid_request_error", "code": "rate_limit_exceeded"}});
+    assert_eq!(kind(limited), FailureKind::Transient { retry_after_ms: None });
+}
+
+#[test]
+fn responses_items_may_come_only_at_the_end_and_reasoning_without_content_is_not_kept() {
+    let output = json!([
+        {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": null},
+        {"type": "function_call", "call_id": "a", "name": "t", "arguments": "{}"},
+    ]);
+    let (reply, _) =
+        of_events(Format::Responses, &[json!({"type": "response.completed", "response": {"output": output}})]).unwrap();
+    assert_eq!((reply.parts.len(), calls(&reply)), (1, vec!["a t {}".into()]));
+}
+
+#[test]
+fn gemini_refuses_or_fumbles_by_its_finish_reason() {
+    let outcome = |event| of_events(Format::Gemini, &[event]).map(|(reply, _)| reply.stop).map_err(|it| it.kind);
+    let finish = |reason| json!({"candidates": [{"finishReason": reason}]});
+    assert_eq!(outcome(finish("SAFETY")), Ok(Stop::Refusal));
+    assert_eq!(outcome(json!({"promptFeedback": {"blockReason": "OTHER"}})), Ok(Stop::Refusal));
+    assert_eq!(outcome(finish("MALFORMED_FUNCTION_CALL")), Err(FailureKind::Transient { retry_after_ms: None }));
 }

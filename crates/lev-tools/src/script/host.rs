@@ -124,7 +124,8 @@ impl Bridge {
     /// Runs a built-in tool, and gives its text with the action that it was.
     fn run(&self, tool: &str, arguments: &Value) -> Result<(String, Action), Thrown> {
         let call = self.call(tool, arguments);
-        let action = self.permitted(tool, crate::review(&self.job.workspace, &call))?;
+        let review = crate::review(&self.job.workspace, &call);
+        let action = self.permitted(tool, crate::sandbox::confine(self.job.sandbox.as_ref(), &call, review))?;
         let clearance = Clearance { call, paths: action.preview.paths.clone(), stamp: action.stamp.clone() };
         // With this margin, a result that was cut is sure to be over the limit.
         let job = Job { clearance, max_result_bytes: MAX_DATA_BYTES + 1024, ..self.job.clone() };

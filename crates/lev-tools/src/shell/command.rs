@@ -1,6 +1,6 @@
 //! Runs one command under a supervisor, from the daemon's side.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -11,7 +11,8 @@ use lev_protocol::{CallResult, CallStatus, RunId};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::capture::Capture;
-use crate::supervisor::{self, Ending, Order, Report};
+use crate::sandbox::scratch;
+use crate::supervisor::{self, ConfinedCommand, Ending, Order, Report};
 use crate::{Job, arguments, processes};
 
 const DEFAULT_TIMEOUT_SECS: f64 = 120.0;
@@ -81,8 +82,19 @@ pub(crate) async fn run(
     on_output: impl FnMut(&str),
 ) -> CallResult {
     let timeout_secs = shell.timeout_secs.unwrap_or(DEFAULT_TIMEOUT_SECS).min(MAX_TIMEOUT_SECS);
-    let order = Order::Command { line: shell.command, timeout_ms: (timeout_secs * 1000.0) as u64 };
-    let (report, stopped) = match supervise(&job, &order, &mut capture, stop, on_output).await {
+    let (line, timeout_ms) = (shell.command, (timeout_secs * 1000.0) as u64);
+    let mut env = job.env.0.clone();
+    // With it, `cd sub` could lead anywhere, and the line was judged without it.
+    env.remove("CDPATH");
+    env.insert("PWD".into(), job.workspace.workdir.to_string_lossy().into_owned());
+    let order = match job.sandbox.clone().map(Box::new) {
+        Some(confinement) => {
+            let command = ConfinedCommand { line, env: std::mem::take(&mut env), confinement };
+            Order::Confined { command, timeout_ms }
+        }
+        None => Order::Command { line, timeout_ms },
+    };
+    let (report, stopped) = match supervise(&job, &order, env, &mut capture, stop, on_output).await {
         Ok(outcome) => outcome,
         Err(error) => {
             return CallResult::failed(format!(
@@ -108,13 +120,18 @@ pub(crate) async fn run(
     if !output.is_empty() {
         text = format!("{text}\n{output}");
     }
+    let sandbox = job.sandbox.filter(|_| status == CallStatus::Failed);
+    if let Some(note) = sandbox.and_then(|sandbox| sandbox.explain(&output)) {
+        text = format!("{}\n{note}", text.trim_end_matches('\n'));
+    }
     CallResult { exit_code, ..CallResult::new(status, text) }
 }
 
-/// Returns the supervisor's report, and whether `stop` completed.
+/// Returns the supervisor's report, and whether `stop` completed. `env` is the supervisor's own.
 async fn supervise(
     job: &Job,
     order: &Order,
+    env: BTreeMap<String, String>,
     capture: &mut Capture,
     stop: impl Future<Output = ()>,
     mut on_output: impl FnMut(&str),
@@ -122,10 +139,7 @@ async fn supervise(
     let mut child = job
         .supervisors
         .command()
-        .envs(&job.env.0)
-        // With it, `cd sub` could lead anywhere, and the line was judged without it.
-        .env_remove("CDPATH")
-        .env("PWD", &job.workspace.workdir)
+        .envs(env)
         .current_dir(&job.workspace.workdir)
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
@@ -169,6 +183,10 @@ async fn supervise(
         processes::kill_session(pid);
     }
     let _ = child.wait().await;
+    if let (None, Some(sandbox)) = (&report, &job.sandbox) {
+        let lev_home = sandbox.lev_home.clone();
+        let _ = tokio::task::spawn_blocking(move || scratch::sweep(&lev_home)).await;
+    }
     Ok((report, lifeline.is_none()))
 }
 

@@ -1,0 +1,147 @@
+//! `lev doctor`.
+
+use std::process::ExitCode;
+
+use lev_daemon::{Checkup, Reach};
+use lev_protocol::{Env, Error, ErrorCode, Home, RELEASE, Status};
+use serde::Serialize;
+use serde_json::json;
+
+use super::one_line;
+use crate::terminal::{self, BAD, DIM, GOOD, NOTABLE, PLAIN};
+
+#[derive(clap::Args)]
+#[command(after_help = "It starts nothing and spends no tokens. Exit status: 1 if a check fails, else 0.")]
+pub struct Arguments {
+    /// Print the checks as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Verdict {
+    Ok,
+    Warning,
+    Failed,
+}
+
+#[derive(Serialize)]
+struct Check {
+    name: String,
+    status: Verdict,
+    detail: String,
+    fix: Option<String>,
+}
+
+impl Check {
+    fn passed(name: &str, detail: impl Into<String>) -> Self {
+        Self { name: name.into(), status: Verdict::Ok, detail: detail.into(), fix: None }
+    }
+
+    fn faulted(name: &str, status: Verdict, detail: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { status, fix: Some(fix.into()), ..Self::passed(name, detail) }
+    }
+}
+
+pub async fn main(home: Home, arguments: Arguments) -> Result<ExitCode, Error> {
+    let (workdir, env) = (super::absolute(".".as_ref())?, Env::capture());
+    let (checkup, daemon) = tokio::join!(lev_daemon::checkup(&home, &workdir, &env), check_daemon(&home));
+    let mut checks = check_config(&home, checkup.as_ref());
+    checks.push(daemon);
+    checks.extend(checkup.iter().flat_map(check_providers));
+    checks.extend(checkup.iter().map(check_sandbox));
+    let is_well = checks.iter().all(|check| check.status != Verdict::Failed);
+    if arguments.json {
+        terminal::json(&json!({ "ok": is_well, "checks": checks }));
+    } else {
+        checks.iter().for_each(print);
+    }
+    Ok(if is_well { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn print(check: &Check) {
+    let (style, word) = match check.status {
+        Verdict::Ok => (GOOD, "ok"),
+        Verdict::Warning => (NOTABLE, "warning"),
+        Verdict::Failed => (BAD, "failed"),
+    };
+    terminal::write(style, &format!("{word:8}"));
+    terminal::write(PLAIN, &format!("{}: {}\n", one_line(&check.name), one_line(&check.detail)));
+    check.fix.iter().for_each(|fix| terminal::write(DIM, &format!("        fix: {}\n", one_line(fix))));
+}
+
+fn check_config(home: &Home, checkup: Result<&Checkup, &Error>) -> Vec<Check> {
+    let path = home.config().display().to_string();
+    match checkup {
+        Err(error) => {
+            let fix = "correct the file, and run this again to check the providers and the sandbox";
+            vec![Check::faulted("config", Verdict::Failed, &error.message, fix)]
+        }
+        Ok(Checkup { warnings, .. }) if !warnings.is_empty() => warnings
+            .iter()
+            .map(|it| Check::faulted("config", Verdict::Warning, it, "correct or remove that line"))
+            .collect(),
+        Ok(_) if home.config().exists() => vec![Check::passed("config", path)],
+        Ok(_) => vec![Check::passed("config", format!("there is no {path}, and none is needed"))],
+    }
+}
+
+async fn check_daemon(home: &Home) -> Check {
+    let mut client = super::client(home.clone(), "doctor");
+    let restart = "`lev daemon restart`; unfinished runs go on afterwards";
+    match tokio::time::timeout(std::time::Duration::from_secs(5), client.call(Status {})).await {
+        Ok(Ok(health)) if health.release == RELEASE => {
+            Check::passed("daemon", format!("running, with pid {}", health.pid))
+        }
+        Ok(Ok(health)) => Check::faulted(
+            "daemon",
+            Verdict::Warning,
+            format!("it is lev {}, and this is {RELEASE}", health.release),
+            restart,
+        ),
+        Ok(Err(error)) if error.code == ErrorCode::NoDaemon => match lev_daemon::check_journal(home) {
+            Ok(()) => Check::passed("daemon", "not running; `lev run` starts it"),
+            Err(error) => Check::faulted("daemon", Verdict::Failed, error.message, error.hint.unwrap_or_default()),
+        },
+        Ok(Err(error)) => {
+            Check::faulted("daemon", Verdict::Failed, error.message, error.hint.unwrap_or(restart.into()))
+        }
+        Err(_) => {
+            let fix = format!("see {}, end the daemon's process, and run `lev daemon start`", home.log().display());
+            Check::faulted("daemon", Verdict::Failed, "it does not answer", fix)
+        }
+    }
+}
+
+fn check_providers(checkup: &Checkup) -> Vec<Check> {
+    let set_up = checkup.providers.iter().filter(|report| report.state != Reach::NotSetUp);
+    let checks = set_up.map(|report| {
+        let name = format!("provider {}", report.provider);
+        let status = if report.state == Reach::Failed { Verdict::Failed } else { Verdict::Warning };
+        match &report.detail {
+            Some(detail) => Check::faulted(&name, status, detail, report.fix.clone().unwrap_or_default()),
+            None => {
+                let count = lev_protocol::text::counted(report.models.len(), "model");
+                Check::passed(&name, format!("{} has {count}", report.address))
+            }
+        }
+    });
+    let model = match &checkup.model {
+        Ok(model) => Check::passed("default model", model),
+        Err(error) => {
+            let fix =
+                error.hint.as_deref().unwrap_or("correct that setting in config.toml; `lev models` lists the choices");
+            Check::faulted("default model", Verdict::Failed, &error.message, fix)
+        }
+    };
+    checks.chain([model]).collect()
+}
+
+/// It fails only for a user whose runs all need it.
+fn check_sandbox(checkup: &Checkup) -> Check {
+    let Err(why) = &checkup.sandbox else { return Check::passed("sandbox", lev_tools::sandbox::describe_support()) };
+    let status = if checkup.is_sandbox_default { Verdict::Failed } else { Verdict::Warning };
+    let (cause, fix) = why.rsplit_once("; ").unwrap_or((why, "run with --no-sandbox"));
+    Check::faulted("sandbox", status, format!("a run in this folder cannot be confined: {cause}"), fix)
+}

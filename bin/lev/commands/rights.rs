@@ -1,0 +1,123 @@
+//! The flags that say what a run may do and spend.
+
+use std::path::Path;
+use std::time::Duration;
+
+use lev_protocol::{Budget, Error, OutputSpec, Spawn};
+
+use super::{absolute, is_path, usage};
+use crate::text_input;
+
+/// Totals for a run and all its children.
+#[derive(clap::Args, Default, PartialEq)]
+pub struct Limits {
+    /// Pause once the run and its children have cost this many US dollars
+    #[arg(long, value_name = "USD")]
+    max_cost: Option<f64>,
+    /// Pause once they have used this many tokens, in and out
+    #[arg(long, value_name = "N")]
+    max_tokens: Option<u64>,
+    /// Pause once they have worked this long, such as 90m. Waiting for you does not count
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    max_time: Option<Duration>,
+}
+
+/// A bare number counts seconds.
+fn duration(text: &str) -> Result<Duration, humantime::DurationError> {
+    text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text))
+}
+
+impl Limits {
+    pub fn budget(&self) -> Result<Budget, Error> {
+        let max_time_ms = self.max_time.map(|time| u64::try_from(time.as_millis()).unwrap_or(u64::MAX));
+        Budget { max_cost_usd: self.max_cost, max_tokens: self.max_tokens, max_time_ms }.check()
+    }
+}
+
+/// What a new run may do, with which model, and what it must hand in.
+#[derive(clap::Args, Default, PartialEq)]
+pub struct Rights {
+    /// The model, as [provider/]id. `replay/<run or file>` plays recorded replies
+    #[arg(short, long)]
+    model: Option<String>,
+    /// Approve every call that would ask. What is denied stays denied, and paths outside the workdir are refused
+    #[arg(long, require_equals = true, value_name = "PROFILE")]
+    yolo: Option<Option<String>>,
+    /// Approve every call of this tool (repeats)
+    #[arg(long, value_name = "TOOL", value_delimiter = ',')]
+    allow: Vec<String>,
+    /// Run commands and file edits unasked, confined to the workdir and with no network
+    #[arg(long, overrides_with = "no_sandbox")]
+    sandbox: bool,
+    /// As --sandbox, but commands can use the network
+    #[arg(long, conflicts_with = "no_sandbox")]
+    sandbox_network: bool,
+    /// Do without the sandbox that the config turns on
+    #[arg(long)]
+    no_sandbox: bool,
+    #[command(flatten)]
+    limits: Limits,
+    /// How many levels of runs may be started below this one
+    #[arg(long, value_name = "N")]
+    max_depth: Option<usize>,
+    /// Run no command to fill the agent's context
+    #[arg(long)]
+    no_seed_commands: bool,
+    /// The format of the result, such as markdown or json
+    #[arg(long, value_name = "FORMAT")]
+    output_format: Option<String>,
+    /// What to tell the agent about its result
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    output_instructions: Option<String>,
+    /// A JSON Schema that the result must fit
+    #[arg(long, value_name = "JSON|@FILE")]
+    output_schema: Option<String>,
+}
+
+impl Rights {
+    /// A spawn with no task, workdir or environment yet.
+    pub fn into_spawn(self, agent: Option<String>) -> Result<Spawn, Error> {
+        if let Some(Some(profile)) = &self.yolo {
+            let error = usage(format!("--yolo={profile} names a permission profile, and lev has none"));
+            return Err(error.with_hint("use --allow TOOL or [tool_permissions] for some tools, or --yolo for all"));
+        }
+        let output = Box::new(OutputSpec {
+            format: self.output_format,
+            instructions: self.output_instructions,
+            schema: self.output_schema.as_deref().map(read_schema).transpose()?,
+            ..OutputSpec::default()
+        });
+        let in_full = |path: &str| Ok::<_, Error>(absolute(Path::new(path))?.display().to_string());
+        let agent = agent.map(|agent| if is_path(&agent) { in_full(&agent) } else { Ok(agent) }).transpose()?;
+        let model = match self.model.as_deref().and_then(|model| model.strip_prefix("replay/")) {
+            Some(file) if file.contains(['/', '.']) || Path::new(file).is_file() => {
+                Some(format!("replay/{}", in_full(file)?))
+            }
+            _ => self.model,
+        };
+        let Self { yolo, allow, max_depth, no_seed_commands, sandbox, sandbox_network, no_sandbox, limits, .. } = self;
+        Ok(Spawn {
+            agent,
+            model,
+            output,
+            yolo: yolo.is_some(),
+            allow,
+            max_depth,
+            no_seed_commands,
+            sandbox: (sandbox || sandbox_network || no_sandbox).then_some(!no_sandbox),
+            sandbox_network,
+            budget: limits.budget()?,
+            ..Spawn::default()
+        })
+    }
+}
+
+fn read_schema(value: &str) -> Result<serde_json::Value, Error> {
+    let refused = |why: &dyn std::fmt::Display| {
+        usage(format!("--output-schema is not a JSON Schema: {why}")).with_hint("give a JSON object, or @FILE")
+    };
+    match serde_json::from_str(&text_input::value_or_file(value)?).map_err(|error| refused(&error))? {
+        schema @ (serde_json::Value::Object(_) | serde_json::Value::Bool(_)) => Ok(schema),
+        _ => Err(refused(&"it is not an object")),
+    }
+}

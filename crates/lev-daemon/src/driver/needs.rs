@@ -1,0 +1,156 @@
+//! Gives a run what it needs in order to go on.
+//!
+//! Invariant: nothing here has an effect outside the run, except on what the journal already shows.
+
+use lev_blueprint::tools::ToolClass;
+use lev_core::{Input, Need};
+use lev_protocol::{Budget, Error, ErrorCode, Limit, RunId};
+
+use super::{Driver, Mail, Order, STORAGE_RETRY, unless_cancelled};
+use crate::backoff::Advice;
+use crate::gates::Gate;
+use crate::world::now_ms;
+use crate::{family, tools};
+
+/// What has come of a need.
+#[expect(clippy::large_enum_variant, reason = "it is only ever returned, and nearly always given")]
+enum Supply {
+    Given(Input),
+    /// The run has changed, and has to be asked again.
+    Changed,
+    /// Mail will come, or an alarm at this time.
+    Later(Option<i64>),
+    /// Mail is waiting that may change the need.
+    PutOff,
+}
+
+impl Driver {
+    /// Gives the run all that it needs and that can be had at once. For the rest it gets in line, or sets an alarm.
+    pub(super) async fn meet_needs(&mut self) {
+        let mut alarm = None;
+        self.has_yielded = false;
+        while let Some(need) = self.draft.proceed() {
+            // An order that came during a slow step, a pause above all, is heard before anything starts.
+            let is_put_off = !self.incoming.is_empty() && self.slots.is_empty();
+            match if is_put_off { Ok(Supply::PutOff) } else { self.supply(need).await } {
+                Ok(Supply::Given(input)) => self.draft.report(input),
+                Ok(Supply::Changed) => {}
+                Ok(Supply::Later(at_ms)) => {
+                    alarm = at_ms;
+                    break;
+                }
+                Ok(Supply::PutOff) => {
+                    self.has_yielded = true;
+                    break;
+                }
+                Err(error) => {
+                    tracing::error!("run {} cannot go on for now: {error}", self.draft.run.id());
+                    alarm = Some(now_ms() + STORAGE_RETRY.as_millis() as i64);
+                    break;
+                }
+            }
+        }
+        self.world.alarms.set(self.draft.run.id(), alarm);
+    }
+
+    async fn supply(&mut self, need: Need) -> Result<Supply, Error> {
+        self.take_purse().await?;
+        let run = &self.draft.run;
+        let spent = || self.effects.purse.as_ref()?.reached(Budget::default());
+        if let Some((limit, why)) = matches!(need, Need::ModelSlot | Need::Hiring).then(spent).flatten() {
+            return Ok(Supply::Given(Input::OverBudget(limit, why)));
+        }
+        Ok(match need {
+            Need::Time { at_ms } => Supply::Later(Some(at_ms)),
+            Need::ModelSlot => self.admit_model_call(),
+            Need::Admission(call) => {
+                let class = run.clearance(call).and_then(|cleared| run.class_of(&cleared.call.tool));
+                // A child's parent may hold the last slot while it waits for the child.
+                let is_limited = class == Some(ToolClass::Command) && run.launch().ancestors.is_empty();
+                match !is_limited || self.hold_slot(Gate::Commands) {
+                    true => Supply::Given(Input::CallAdmitted { call }),
+                    false => Supply::Later(None),
+                }
+            }
+            Need::Review(call) => {
+                let surroundings = self.effects.env(&self.world, run).await.unwrap_or_default();
+                let review = tools::review(&self.world, run, &surroundings.env, call);
+                let review = unless_cancelled(&self.cancel_waits, review).await;
+                review.map_or(Supply::PutOff, |review| Supply::Given(Input::Reviewed { call, review }))
+            }
+            Need::Hiring => {
+                let hiring = async { family::hire(&self.world, run, self.effects.env(&self.world, run).await?).await };
+                let Some(births) = unless_cancelled(&self.cancel_waits, hiring).await else {
+                    return Ok(Supply::PutOff);
+                };
+                Supply::Given(match births {
+                    Ok((births, warnings)) => {
+                        let children = births.iter().map(|birth| birth.summary.run_id.clone()).collect();
+                        self.draft.births.extend(births);
+                        Input::Hired(Ok(children), warnings)
+                    }
+                    Err(error) => Input::Hired(Err(error.sentence()), Vec::new()),
+                })
+            }
+            Need::News { dismiss } => self.hear_news(dismiss).await?,
+        })
+    }
+
+    /// A run that is alone and has no budget needs none, which spares most runs a read of the journal.
+    async fn take_purse(&mut self) -> Result<(), Error> {
+        let run = &self.draft.run;
+        if self.effects.purse.is_none() && (run.has_kin() || !run.budget().is_empty()) {
+            self.effects.purse = Some(self.world.purses.of(&self.world, run.root()).await?);
+        }
+        Ok(())
+    }
+
+    fn admit_model_call(&mut self) -> Supply {
+        let run = &self.draft.run;
+        let budget = self.effects.purse.as_ref().map(|purse| purse.budget()).unwrap_or_default();
+        // A limit on cost may have been set after this run began.
+        if let Err(error) = run.check_prices(budget, run.called_model()) {
+            return Supply::Given(Input::OverBudget(Limit::Cost, error.message));
+        }
+        match run.called_model().map_or(Advice::Call, |model| self.world.backoff.advise(model, run.failover())) {
+            Advice::Wait { until_ms } => Supply::Later(Some(until_ms)),
+            Advice::FailOver { why } => Supply::Given(Input::ModelDown(why)),
+            Advice::Call if self.hold_slot(Gate::of_model(run)) => {
+                Supply::Given(Input::ModelSlotGranted { tool_bytes: tools::definition_bytes(&self.draft.run) })
+            }
+            Advice::Call => Supply::Later(None),
+        }
+    }
+
+    fn hold_slot(&mut self, gate: Gate) -> bool {
+        self.slots.iter().any(|slot| *slot.gate() == gate)
+            || self.world.gates.enter(gate, self.draft.run.id()).map(|slot| self.slots.push(slot)).is_some()
+    }
+
+    async fn hear_news(&mut self, dismiss: bool) -> Result<Supply, Error> {
+        if dismiss && !self.draft.is_committed() {
+            // The others' end follows from the failure, so that is stored first.
+            self.world.post(self.draft.run.id(), Mail::wake());
+            return Ok(Supply::Later(None));
+        }
+        let is_stored = |child: &&RunId| self.draft.births.iter().all(|birth| birth.summary.run_id != **child);
+        let awaited: Vec<_> = self.draft.run.awaited().filter(is_stored).cloned().collect();
+        for child in awaited.iter().filter(|_| dismiss) {
+            match family::order_tree(&self.world, child, Order::Cancel).await {
+                Err(error) if error.code != ErrorCode::NotFound => return Err(error),
+                Ok(_) | Err(_) => {}
+            }
+        }
+        let reports = family::news(&self.world, awaited).await?;
+        let spent = self.effects.purse.as_ref().and_then(|purse| purse.reached(Budget::default()));
+        Ok(match spent {
+            _ if !reports.is_empty() => {
+                reports.into_iter().for_each(|report| self.draft.report(report));
+                Supply::Changed
+            }
+            // Its children will pause, and whoever watches the root must see why it waits.
+            Some((limit, why)) => Supply::Given(Input::OverBudget(limit, why)),
+            None => Supply::Later(None),
+        })
+    }
+}

@@ -1,0 +1,62 @@
+//! Which runs are confined, and within what.
+//!
+//! Invariant: only the user opens the network or lets a project's own blueprint run commands unasked.
+
+use std::path::PathBuf;
+
+use lev_blueprint::Blueprint;
+use lev_core::{Launch, Run};
+use lev_protocol::{Env, Error, ErrorCode, Home};
+use lev_tools::sandbox::Confinement;
+
+use crate::config::Config;
+use crate::world::{World, blocking};
+
+/// Gives `launch` the sandbox that its blueprint asks for. Returns whether that lets it run commands unasked.
+pub(crate) fn heed(
+    blueprint: &Blueprint,
+    config: Option<&Config>,
+    launch: &mut Launch,
+    warnings: &mut Vec<String>,
+) -> bool {
+    let Some(network) = blueprint.wants_sandbox() else { return false };
+    let may_loosen = config.is_some_and(|config| config.settings(launch).allow_blueprint_permissions);
+    launch.sandbox = true;
+    if network == Some(false) || may_loosen {
+        launch.network = network.or(launch.network);
+    } else if network.is_some() && !launch.network.unwrap_or(config.is_some_and(|config| config.sandbox.network)) {
+        warnings.push("the blueprint's sandbox has no network until you grant it with --sandbox-network".into());
+    }
+    may_loosen || !launch.from_project
+}
+
+/// The confinement that the config describes.
+pub(crate) fn by_config(config: Option<&Config>, home: &Home, workdir: PathBuf, env: &Env) -> Confinement {
+    let own = config.map(|config| config.sandbox.clone()).unwrap_or_default();
+    let users_home = env.get("HOME").map(Into::into).or_else(std::env::home_dir);
+    Confinement {
+        workdir,
+        lev_home: home.path().to_owned(),
+        socket: home.socket(),
+        home: users_home.unwrap_or_else(|| home.path().to_owned()),
+        writable: own.writable,
+        readable: own.readable,
+        hidden: own.hidden,
+        network: own.network,
+        max_abi: None,
+    }
+}
+
+/// The config counts as it is at each call.
+pub(crate) fn confinement(world: &World, run: &Run, env: &Env) -> Confinement {
+    let mut own = by_config(world.config.last_good().ok().as_deref(), &world.home, run.launch().workdir.clone(), env);
+    own.readable.push(world.home.run(run.id()).results());
+    Confinement { socket: world.socket_path.clone(), network: run.launch().network.unwrap_or(own.network), ..own }
+}
+
+/// Fails unless exactly this run's confinement can be had.
+pub(crate) async fn require(world: &World, run: &Run, env: &Env) -> Result<(), Error> {
+    let confinement = confinement(world, run, env);
+    let checked = blocking(move || lev_tools::sandbox::check(&confinement)).await?;
+    checked.map_err(|why| Error::new(ErrorCode::NoSandbox, format!("cannot confine the run: {why}")))
+}

@@ -1,0 +1,116 @@
+//! The prices and context windows in `prices.toml`.
+//!
+//! Invariant: a model is found by its whole name, with or without a date at its end, and never by a prefix.
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use lev_protocol::Price;
+use serde::Deserialize;
+
+#[derive(Deserialize)]
+struct Table {
+    source: String,
+    read_on: String,
+    providers: HashMap<String, HashMap<String, Row>>,
+}
+
+#[derive(Deserialize)]
+struct Row {
+    window_tokens: Option<u64>,
+    #[serde(flatten)]
+    rates: Rates,
+    next: Option<Change>,
+}
+
+#[derive(Deserialize)]
+struct Change {
+    /// `YYYY-MM-DD`.
+    from: String,
+    rates: Rates,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+pub(crate) struct Rates {
+    price: Price,
+    long: Option<Tier>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+struct Tier {
+    above_tokens: u64,
+    price: Price,
+}
+
+impl Rates {
+    /// The longest prompt that is billed at the ordinary price.
+    pub fn ordinary_tokens(self) -> u64 {
+        self.long.map_or(u64::MAX, |tier| tier.above_tokens)
+    }
+
+    /// The most that a call within this window can be billed at, so that a budget is never undercounted.
+    pub fn price_within(self, window_tokens: u64) -> Price {
+        self.long.filter(|tier| window_tokens > tier.above_tokens).map_or(self.price, |tier| tier.price)
+    }
+}
+
+static TABLE: LazyLock<Table> =
+    LazyLock::new(|| toml::from_str(include_str!("../prices.toml")).expect("prices.toml is valid"));
+
+/// Where the built-in prices come from, and the day on which they were read there.
+pub fn price_source() -> (&'static str, &'static str) {
+    (&TABLE.source, &TABLE.read_on)
+}
+
+/// The model's window, and its rates on the day `today`.
+pub(crate) fn find(provider: &str, model: &str, today: &str) -> Option<(Option<u64>, Rates)> {
+    let (rows, model) = (TABLE.providers.get(provider)?, model.strip_prefix("models/").unwrap_or(model));
+    let row = rows.get(model).or_else(|| rows.get(undated(model)?))?;
+    let changed = row.next.as_ref().filter(|change| *change.from <= *today);
+    Some((row.window_tokens, changed.map_or(row.rates, |change| change.rates)))
+}
+
+fn undated(model: &str) -> Option<&str> {
+    ["-20######", "-20##-##-##"].into_iter().find_map(|form| {
+        let (name, end) = model.split_at_checked(model.len().checked_sub(form.len())?)?;
+        let fits = |(c, wanted): (u8, u8)| if wanted == b'#' { c.is_ascii_digit() } else { c == wanted };
+        end.bytes().zip(form.bytes()).all(fits).then_some(name)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::catalog::CATALOG;
+
+    fn price(provider: &str, model: &str) -> Option<Price> {
+        Some(find(provider, model, &TABLE.read_on)?.1.price)
+    }
+
+    #[test]
+    fn a_model_is_found_by_its_whole_name_or_that_and_a_date() {
+        let mini = Price { input: 0.25, output: 2.0, cache_read: 0.025, cache_write: 0.25 };
+        assert_eq!(price("openai", "gpt-5-mini"), Some(mini));
+        assert_eq!(price("openai", "gpt-5-mini-2025-08-07"), Some(mini));
+        assert_eq!(price("openai", "gpt-5").unwrap().input, 1.25);
+        assert_eq!(price("anthropic", "claude-haiku-4-5-20251001").unwrap().cache_write, 1.25);
+        assert_eq!(["gpt-4o", "gpt-4o-2024-05-13"].map(|it| price("openai", it).unwrap().input), [2.5, 5.0]);
+        for unknown in ["gpt-5-huge", "gpt-5-12345678", "gpt-5-mini-2025-08-07-x", "gpt-5.55", "é2025-08-07", ""] {
+            assert_eq!(price("openai", unknown), None, "{unknown}");
+        }
+        assert_eq!(price("google", "gpt-5"), None);
+    }
+
+    #[test]
+    fn every_default_model_has_a_price() {
+        for (name, known) in &CATALOG.providers {
+            assert!(known.default_model.iter().all(|model| price(name, model).is_some()), "{name}");
+        }
+    }
+
+    #[test]
+    fn an_announced_price_holds_from_its_day() {
+        let input = |day| find("google", "gemini-3.8-flash", day).unwrap().1.price.input;
+        assert_eq!([input("2026-12-31"), input("2027-01-01")], [0.75, 1.5]);
+    }
+}

@@ -1,0 +1,102 @@
+//! What a run tree may spend, and what has been spent.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, ErrorCode, Usage};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Limit {
+    Tokens,
+    Time,
+    #[serde(other)]
+    Cost,
+}
+
+impl Limit {
+    /// The flag that raises it, with a placeholder for its value.
+    pub fn flag(self) -> &'static str {
+        match self {
+            Self::Cost => "--max-cost USD",
+            Self::Tokens => "--max-tokens N",
+            Self::Time => "--max-time DURATION",
+        }
+    }
+}
+
+/// Totals for a run and all below it, over all their turns.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Budget {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_cost_usd: Option<f64>,
+    /// Prompt and completion tokens together.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_tokens: Option<u64>,
+    /// Time in which a model call or a tool of the tree is running.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_time_ms: Option<u64>,
+}
+
+impl Budget {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// These limits, and those of `base` where one is unset.
+    #[must_use]
+    pub fn over(self, base: Self) -> Self {
+        Self {
+            max_cost_usd: self.max_cost_usd.or(base.max_cost_usd),
+            max_tokens: self.max_tokens.or(base.max_tokens),
+            max_time_ms: self.max_time_ms.or(base.max_time_ms),
+        }
+    }
+
+    pub fn check(self) -> Result<Self, Error> {
+        let is_cost_sound = self.max_cost_usd.is_none_or(|cost| cost.is_finite() && cost > 0.0);
+        if is_cost_sound && self.max_tokens != Some(0) && self.max_time_ms != Some(0) {
+            return Ok(self);
+        }
+        Err(Error::new(ErrorCode::BadArgument, "a limit on cost, tokens or time must be a number above 0"))
+    }
+
+    /// The first limit that `spent` has reached, and a sentence on it.
+    pub fn reached(self, spent: Spent) -> Option<(Limit, String)> {
+        let seconds = |ms: u64| format!("{} s", (ms as f64 / 100.0).round() / 10.0);
+        let cost = self.max_cost_usd.filter(|most| spent.cost_usd >= *most);
+        let tokens = self.max_tokens.filter(|most| spent.tokens >= *most);
+        let time = self.max_time_ms.filter(|most| spent.time_ms >= *most);
+        let (limit, used, most) = (cost.map(|most| (Limit::Cost, dollars(spent.cost_usd), dollars(most))))
+            .or(tokens.map(|most| (Limit::Tokens, format!("{} tokens", spent.tokens), most.to_string())))
+            .or(time.map(|most| (Limit::Time, seconds(spent.time_ms), seconds(most))))?;
+        Some((limit, format!("it has used {used}, and its limit is {most}")))
+    }
+}
+
+/// Cents, or more places for an amount that they would hide.
+pub fn dollars(amount: f64) -> String {
+    if amount >= 1.0 || amount == 0.0 { format!("${amount:.2}") } else { format!("${amount:.4}") }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Spent {
+    pub cost_usd: f64,
+    pub tokens: u64,
+    pub time_ms: u64,
+}
+
+/// What one agent used of one model on one day.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Spending {
+    /// `YYYY-MM-DD`, in UTC.
+    pub day: String,
+    pub model: String,
+    pub agent: String,
+    pub calls: u64,
+    #[serde(flatten)]
+    pub usage: Usage,
+    /// Of the calls whose price was known.
+    pub cost_usd: f64,
+    pub unpriced_calls: u64,
+}

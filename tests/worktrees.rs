@@ -1,0 +1,120 @@
+//! `lev run --worktree` and `lev diff`.
+
+use crate::harness::*;
+
+const COMMIT: &str = "git -c user.name=t -c user.email=t@example.com commit -qm";
+
+#[track_caller]
+fn sh(w: &World, line: &str) -> String {
+    let ran = finish(w.program("sh", &["-c", line]));
+    assert_eq!(ran.code, Some(0), "{}", ran.err);
+    ran.out
+}
+
+fn repository(replies: Vec<Step>) -> World {
+    let w = World::with_replies([replies, done()]);
+    [("old.txt", "one\n"), ("gone.txt", "bye\n"), ("sub é/keep", ""), (".gitignore", "junk\n")]
+        .iter()
+        .for_each(|(name, text)| w.write(name, text));
+    sh(&w, &format!("git init -q && git add . && {COMMIT} first"));
+    w
+}
+
+#[test]
+fn a_run_works_on_its_own_branch_and_its_diff_applies_to_the_checkout() {
+    let changes =
+        format!(r"echo two > old.txt; rm gone.txt; git add -A; {COMMIT} step; printf '\0\1' > 'b [1].bin'; touch junk");
+    let w = repository(vec![shell(&changes), write("new é.txt")]);
+    sh(&w, "printf '#!/bin/sh\ntouch \"$HOME/hooked\"' > .git/hooks/post-checkout; chmod +x .git/hooks/post-checkout");
+    let run = w.run(&["--worktree", "--yolo"]);
+    w.completes(&run);
+    let place = w.home.join("worktrees").join(&run);
+    assert_eq!(
+        json!([w.meta(&run)["workdir"], w.meta(&run)["worktree"]["branch"]]),
+        json!([place, format!("lev/{run}")])
+    );
+    assert_eq!((sh(&w, "git status --porcelain"), w.read("../hooked")), (String::new(), None));
+
+    w.ok(&["daemon", "stop"]);
+    let stat = w.ok(&["diff", &run, "--stat"]);
+    assert!(stat.contains("4 files changed") && !stat.contains("junk"), "{stat}");
+    sh(&w, &format!("lev diff {run} | git apply"));
+    assert_eq!(
+        ["old.txt", "gone.txt", "new é.txt", "b [1].bin"].map(|it| w.read(it).unwrap_or_default()),
+        ["two\n", "", "héllo\n", "\0\u{1}"]
+    );
+    assert_eq!(sh(&w, &format!("git -C '{}' status --porcelain | grep -c '^??'", place.display())), "2\n");
+}
+
+#[test]
+fn each_run_gets_its_own_in_the_same_subfolder_and_uncommitted_changes_are_named() {
+    let w = repository(vec![write("made")]);
+    w.write("old.txt", "dirty");
+    let ran = w.lev(&[
+        "run",
+        "-t",
+        "Do it.",
+        "--worktree",
+        "--sandbox",
+        "--workdir",
+        "sub é",
+        "--count",
+        "2",
+        "--wait",
+        "--json",
+    ]);
+    assert_has(&ran.err, "without your uncommitted changes");
+    let runs: Vec<Value> = serde_json::from_str(&ran.out).unwrap();
+    for run in &runs {
+        let workdir = w.home.join("worktrees").join(run["run_id"].as_str().unwrap()).join("sub é");
+        assert_eq!((&run["workdir"], w.read(workdir.join("made")).is_some()), (&json!(workdir), true));
+    }
+    assert_eq!((runs.len(), w.read("sub é/made")), (2, None));
+}
+
+#[test]
+fn without_a_repository_or_a_commit_or_after_a_refusal_nothing_is_left() {
+    let w = World::with_replies([done()]);
+    w.lev(&["run", "-t", "Do it.", "--worktree"]).failed_with(2, "not a git repository");
+    sh(&w, "git init -q");
+    w.lev(&["run", "-t", "Do it.", "--worktree"]).failed_with(2, "no commit yet");
+    sh(&w, &format!("{COMMIT} first --allow-empty"));
+    w.lev(&["run", "-t", "Do it.", "--worktree", "--max-cost", "1"]).failed_with(2, "price");
+    assert_eq!(sh(&w, "git worktree list | wc -l; git branch | wc -l"), "1\n1\n");
+}
+
+#[test]
+fn deleting_a_run_removes_its_worktree_only_if_that_holds_nothing() {
+    let commit = format!("{COMMIT} step --allow-empty");
+    for (command, stays) in [("true", false), ("touch new", true), ("touch junk", true), (&commit, true)] {
+        let w = repository(vec![shell(command)]);
+        let run = w.run(&["--worktree", "--yolo"]);
+        w.completes(&run);
+        w.control().ok(json!({"op": "delete", "run": run}));
+        let has_branch = sh(&w, "git branch").contains(&run);
+        assert_eq!((w.home.join("worktrees").join(&run).exists(), has_branch), (stays, stays), "{command}");
+    }
+}
+
+#[test]
+fn a_confined_run_cannot_make_the_diff_start_a_program() {
+    let plant = "git init -q evil; git -C evil config diff.external 'touch ~/owned'; git -C evil config filter.x.clean 'touch ~/owned'; \
+        echo '* filter=x' > .gitattributes; echo two > old.txt; echo 'gitdir: evil/.git' | tee .git";
+    let w = repository(vec![shell(plant)]);
+    let run = w.run(&["--worktree", "--sandbox"]);
+    w.completes(&run);
+    assert_eq!(w.read(w.home.join("worktrees").join(&run).join(".git")).unwrap(), "gitdir: evil/.git\n");
+    assert_has(&w.ok(&["diff", &run]), "+two");
+    assert_eq!(w.read("../owned"), None);
+}
+
+#[test]
+fn without_a_worktree_the_diff_is_what_the_file_tools_did() {
+    let edit = call("edit_file", json!({"path": "old.txt", "old_str": "one", "new_str": "\u{1b}[2Jtwo"}));
+    let w = repository(vec![edit, write("../refused"), shell("true")]);
+    let run = w.run(&["--yolo"]);
+    w.completes(&run);
+    let ran = w.lev(&["diff", &run]);
+    assert_eq!(ran.out, "=== old.txt\n@@ line 1 @@\n-one\n+\\u{1b}[2Jtwo\n");
+    assert_has(&ran.err, "also ran commands");
+}
