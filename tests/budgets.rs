@@ -4,7 +4,7 @@ use crate::fan_out::fan_out;
 use crate::harness::*;
 
 /// Each call is counted as 1,000 tokens, which cost $0.0012 at [`PRICES`].
-fn counted(mut steps: Vec<Step>) -> Vec<Step> {
+pub fn counted(mut steps: Vec<Step>) -> Vec<Step> {
     let usage = json!({"prompt_tokens": 900, "completion_tokens": 100});
     steps.push(Step::Raw(vec![json!({"choices": [{"delta": {}, "finish_reason": "stop"}], "usage": usage})]));
     steps
@@ -65,8 +65,8 @@ fn cost_needs_a_price_and_the_config_gives_defaults() {
 
 #[test]
 fn time_counts_while_the_run_works_and_not_while_it_waits() {
-    let w = World::with_replies([vec![shell("true")], vec![shell("sleep 1.1")], done()]);
-    let run = w.run(&["--max-time", "1s"]);
+    let w = World::with_replies([vec![shell("true")], vec![shell("sleep 5.1")], done()]);
+    let run = w.run(&["--max-time", "5s"]);
     let request = w.request(&run, 0);
     // Another run's command lets more than the limit go by.
     w.completes(&w.run(&["--yolo"]));
@@ -190,4 +190,47 @@ fn runs_fail_over_together_when_a_provider_stays_away() {
     let ran = w.lev(&["run", "-t", "Do it.", "--count", "5", "--wait"]);
     assert_eq!((ran.code, down.count(), w.model.count()), (Some(0), 1, 5));
     assert_has(&ran.err, "local/scripted takes over");
+}
+
+#[test]
+fn a_limit_on_cost_that_a_childs_model_cannot_keep_is_refused() {
+    let gate = Gate::default();
+    let held = gate.clone();
+    let w = World::new(move |request| match (request.task(), request.results().len()) {
+        ("Do it.", 0) => counted(vec![call("spawn_agent", json!({"blueprint": "kid", "task": "Help.", "wait": true}))]),
+        (_, 0) => counted(vec![held.hold(), call("list_dir", json!({}))]),
+        _ => counted(done()),
+    });
+    w.unnudged("[stages.work]\navailable_tools = [\"spawn_agent\"]");
+    let model = "model.models = [{ provider = \"local\", model = \"unpriced\" }]";
+    w.install("kid", &format!("[stages.work]\navailable_tools = [\"list_dir\"]\n{model}"));
+    w.configure(PRICES);
+    let run = w.run(&[]);
+    w.model.wait_for(2);
+    w.lev(&["resume", &run, "--max-cost", "5"]).failed_with(2, "price of local/unpriced");
+    gate.open();
+    w.completes(&run);
+}
+
+#[test]
+fn a_call_that_is_in_flight_when_the_first_limit_is_set_counts() {
+    let gate = Gate::default();
+    let w = World::with_replies([counted(vec![gate.hold(), call("list_dir", json!({}))])]);
+    let run = w.run(&[]);
+    w.model.wait_for(1);
+    w.ok(&["resume", &run, "--max-tokens", "500"]);
+    gate.open();
+    let paused = w.any_pause();
+    assert_eq!(w.model.count(), 1, "{}", paused["waiting_on"]);
+}
+
+#[test]
+fn a_run_that_another_runs_failure_holds_back_says_why() {
+    let limited = Step::Refuse(429, "retry-after: 300\r\n", json!({"error": {"message": "slow down"}}));
+    let w = World::new(move |request| if request.number == 0 { vec![limited.clone()] } else { done() });
+    let first = w.run(&[]);
+    until("the failure", || w.ok(&["events", "--run", &first, "--no-follow"]).contains("slow down").then_some(()));
+    w.ok(&["cancel", &first]);
+    let second = w.run(&[]);
+    assert_has(w.event(&second, "notice")["text"].as_str().unwrap(), "slow down");
 }

@@ -1,7 +1,5 @@
 //! Nothing acknowledged is lost and nothing runs twice, whenever the daemon dies.
 
-use std::path::Path;
-
 use crate::fan_out::{SPLIT, fan_out};
 use crate::harness::*;
 
@@ -202,26 +200,6 @@ fn a_reply_is_held_until_it_can_be_stored() {
     database.execute_batch("DROP TRIGGER no_room").unwrap();
     w.completes(&run);
     assert_eq!((w.read("a").is_some(), w.model.count()), (true, 2));
-}
-
-#[test]
-fn a_home_in_format_1_opens_whole_and_its_parked_run_goes_on() {
-    let w = World::with_replies([done()]);
-    let recorded = Path::new(env!("CARGO_MANIFEST_DIR")).join("runs/home-v1");
-    std::fs::copy(recorded.join("world.db"), w.home.join("world.db")).unwrap();
-    let _daemon = w.daemon(&[]);
-    // A later release may add fields to an event, but must keep those that it had.
-    let lines = |text: String| text.lines().map(|line| serde_json::from_str(line).unwrap()).collect::<Vec<Value>>();
-    let (then, now) = (lines(w.read(recorded.join("events.jsonl")).unwrap()), lines(w.ok(&["events", "--no-follow"])));
-    assert_eq!(then.len(), now.len());
-    for (then, now) in then.iter().zip(&now) {
-        then.as_object().unwrap().iter().for_each(|(field, value)| assert_eq!(&now[field], value, "{field} of {now}"));
-    }
-    assert_eq!(w.ok(&["result", then[0]["run_id"].as_str().unwrap()]), "The folder is empty.\n");
-    let parked = &w.json(&["respond"])[0];
-    w.ok(&["respond", parked["id"].as_str().unwrap(), "blue"]);
-    w.completes(parked["agent_id"].as_str().unwrap());
-    assert_eq!(w.model.last().results(), ["blue"]);
 }
 
 #[test]

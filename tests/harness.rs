@@ -132,6 +132,12 @@ impl World {
         seen["path"].as_array().unwrap().iter().map(name).collect::<Vec<_>>().join(" ")
     }
 
+    /// Some run, once it is paused.
+    pub fn any_pause(&self) -> Value {
+        let runs = || self.control().ok(json!({"op": "list"}))["items"].as_array().unwrap().clone();
+        until("a run to pause", || runs().into_iter().find(|run| run["status"] == "paused"))
+    }
+
     /// The error with which the run's first turn ends.
     #[track_caller]
     pub fn error_of(&self, run: &str) -> String {

@@ -12,6 +12,7 @@ mod crashes;
 mod daemon;
 mod doctor;
 mod fan_out;
+mod formats;
 mod harness;
 mod mcp_pool;
 mod notify;

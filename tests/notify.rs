@@ -3,7 +3,10 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::sync::mpsc;
 
+use crate::budgets::counted;
 use crate::harness::*;
+
+const NOTIFY: &str = "[notify]\ncommand = 'cat >> told'";
 
 /// The notifications that the command has appended to `told`, once there are `count`.
 fn told(w: &World, count: usize) -> Vec<Value> {
@@ -98,9 +101,65 @@ fn a_childs_request_is_told_and_its_end_is_not() {
         _ => done(),
     });
     w.blueprint("[stages.work]\navailable_tools = [\"spawn_agent\"]");
-    w.configure("[notify]\ncommand = 'cat >> told'");
+    w.configure(NOTIFY);
     let run = w.run(&[]);
     w.ok(&["respond", told(&w, 1)[0]["request"]["id"].as_str().unwrap(), "--approve"]);
     let all = told(&w, 2);
     assert_eq!(json!([all[0]["parent_run_id"], all[1]["run_id"], all[1]["event"]]), json!([run, run, "ended"]));
+}
+
+#[test]
+fn a_child_that_reaches_the_budget_after_its_root_has_ended_is_told() {
+    let gate = Gate::default();
+    let held = gate.clone();
+    let w = World::new(move |request| match (request.task(), request.results().len()) {
+        ("Do it.", 0) => counted(vec![call("spawn_agent", json!({"blueprint": "coder", "task": "Help."}))]),
+        ("Do it.", _) => counted(done()),
+        _ => counted(vec![held.hold(), call("list_dir", json!({}))]),
+    });
+    w.unnudged("[stages.work]\navailable_tools = [\"spawn_agent\"]");
+    w.configure(NOTIFY);
+    w.completes(&w.run(&["--max-tokens", "4000"]));
+    gate.open();
+    w.any_pause();
+    until("the notification", || w.read(w.home.join("told")).filter(|it| it.contains("\"budget\"")));
+}
+
+#[test]
+fn a_turn_that_fails_is_not_told_with_the_result_of_the_turn_before() {
+    let w = World::in_order([vec![say("First answer.")]]);
+    w.configure(NOTIFY);
+    let run = w.run(&[]);
+    w.completes(&run);
+    w.ok(&["msg", &run, "Again."]);
+    let second = &told(&w, 2)[1];
+    assert_eq!(json!([second["status"], second["result"]]), json!(["error", null]));
+}
+
+#[test]
+fn a_notify_command_ends_with_the_daemon() {
+    let w = World::with_replies([done()]);
+    w.configure("[notify]\ncommand = 'echo $$ > ../work/pid; exec sleep 60'");
+    w.run(&[]);
+    let pid = w.pid();
+    w.ok(&["daemon", "stop"]);
+    until("the command to end", || (!is_alive(pid)).then_some(()));
+}
+
+#[test]
+fn a_run_that_pauses_over_a_broken_config_is_told_once_that_is_mended() {
+    let w = World::with_replies([vec![write("made")], done()]);
+    w.configure(NOTIFY);
+    let daemon = w.daemon(&[]);
+    let run = w.run(&[]);
+    let request = w.request(&run, 0);
+    until("the request to be told", || w.read(w.home.join("told")).filter(|it| it.contains(&request)));
+    drop(daemon);
+    w.configure(&format!("{NOTIFY}\n[budget]\nmax_cots = 1"));
+    let _daemon = w.daemon(&[]);
+    w.ok(&["respond", &request, "--approve"]);
+    w.any_pause();
+    w.configure(NOTIFY);
+    w.ok(&["ps"]);
+    until("the notification", || w.read(w.home.join("told")).filter(|it| it.contains("needs_setup")));
 }

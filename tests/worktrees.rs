@@ -11,12 +11,16 @@ fn sh(w: &World, line: &str) -> String {
     ran.out
 }
 
+fn commit_all(w: &World) {
+    sh(w, &format!("git init -q && git add . && {COMMIT} first"));
+}
+
 fn repository(replies: Vec<Step>) -> World {
     let w = World::with_replies([replies, done()]);
     [("old.txt", "one\n"), ("gone.txt", "bye\n"), ("sub é/keep", ""), (".gitignore", "junk\n")]
         .iter()
         .for_each(|(name, text)| w.write(name, text));
-    sh(&w, &format!("git init -q && git add . && {COMMIT} first"));
+    commit_all(&w);
     w
 }
 
@@ -117,4 +121,56 @@ fn without_a_worktree_the_diff_is_what_the_file_tools_did() {
     let ran = w.lev(&["diff", &run]);
     assert_eq!(ran.out, "=== old.txt\n@@ line 1 @@\n-one\n+\\u{1b}[2Jtwo\n");
     assert_has(&ran.err, "also ran commands");
+}
+
+#[test]
+fn a_confined_run_in_a_subfolder_of_a_worktree_can_read_the_rest_of_it() {
+    let w = World::with_replies([vec![shell("cat ../shared.mk"), shell("git status --short")], done()]);
+    w.write("shared.mk", "X = 1\n");
+    w.write("app/Makefile", "include ../shared.mk\n");
+    commit_all(&w);
+    let results = w.results_of(&["--sandbox", "--worktree", "--workdir", "app"]);
+    assert!(results.iter().all(|it| it.starts_with("exit status 0")), "{results:#?}");
+}
+
+#[test]
+fn a_hidden_path_in_the_checkout_does_not_refuse_a_run_in_a_worktree() {
+    let w = World::with_replies([done()]);
+    w.write(".gitignore", ".env\n");
+    w.write(".env", "PRIVATE");
+    commit_all(&w);
+    w.configure("[sandbox]\nhidden = [\"~/work/.env\"]");
+    w.completes(&w.run(&["--sandbox", "--worktree"]));
+}
+
+#[test]
+fn the_diff_does_not_pass_over_a_new_repository_in_silence() {
+    let w = World::with_replies([vec![shell("git init -q app && echo work > app/main.py")], done()]);
+    w.write("old", "one\n");
+    commit_all(&w);
+    let run = w.run(&["--worktree", "--sandbox"]);
+    w.completes(&run);
+    let ran = w.lev(&["diff", &run]);
+    assert!(ran.out.contains("app/") || ran.err.contains("app"), "out: {}, err: {}", ran.out, ran.err);
+}
+
+#[test]
+fn a_search_from_a_worktree_does_not_read_the_keys_in_levs_home() {
+    let w = World::with_replies([vec![call("grep", json!({"pattern": "made-up", "path": "../../.."}))], done()]);
+    w.write("old", "one\n");
+    commit_all(&w);
+    w.configure(&format!("[model_providers.other]\nbase_url = \"{}\"\napi_key = \"made-up-key\"", w.model.url));
+    let run = w.run(&["--sandbox", "--worktree", "-m", "local/scripted"]);
+    w.ok(&["respond", &w.request(&run, 0), "--approve"]);
+    w.completes(&run);
+    let results = w.model.last().results();
+    assert!(!results[0].contains("made-up-key"), "{results:?}");
+}
+
+#[test]
+fn a_stash_that_the_sandbox_blocks_in_a_worktree_is_explained() {
+    let w = World::with_replies([vec![shell("echo two > old; git stash")], done()]);
+    w.write("old", "one\n");
+    commit_all(&w);
+    assert_has(&w.results_of(&["--sandbox", "--worktree"])[0], "sandbox");
 }

@@ -184,3 +184,52 @@ fn children_and_scripts_are_confined_too() {
     let made = ["child", "script", "../child", "../script", ".git/config"].map(|it| w.read(it).is_some());
     assert_eq!(made, [true, true, false, false, false]);
 }
+
+#[test]
+fn hidden_paths_stay_hidden_when_the_daemon_restarts_on_a_broken_config() {
+    let first = call("shell", json!({"command": "true", "outside_sandbox": true}));
+    let w = World::with_replies([vec![first, shell("cat ../diary")], done()]);
+    w.write("../diary", "PRIVATE");
+    w.configure("[sandbox]\nhidden = [\"~/diary\"]");
+    let daemon = w.daemon(&[]);
+    let run = w.run(&["--sandbox"]);
+    let request = w.request(&run, 0);
+    drop(daemon);
+    w.configure("[sandbox]\nhidden = [\"~/diary\"]\n[budget]\nmax_cots = 1");
+    let _daemon = w.daemon(&[]);
+    w.ok(&["respond", &request, "--approve"]);
+    w.any_pause();
+    let events = w.ok(&["events", "--run", &run, "--no-follow"]);
+    assert!(!events.contains("PRIVATE"), "{}", events.lines().find(|it| it.contains("PRIVATE")).unwrap());
+}
+
+#[test]
+fn a_search_above_a_hidden_path_does_not_read_it() {
+    let w = World::with_replies([vec![call("grep", json!({"pattern": "KEY", "path": "../notes"}))], done()]);
+    w.write("../notes/open", "KEY public");
+    w.write("../notes/secret/id", "KEY PRIVATE");
+    w.configure("[sandbox]\nhidden = [\"~/notes/secret\"]\nreadable = [\"~/notes\"]");
+    let run = w.run(&["--sandbox"]);
+    w.ok(&["respond", &w.request(&run, 0), "--approve"]);
+    w.completes(&run);
+    let results = w.model.last().results();
+    assert!(!results[0].contains("PRIVATE"), "{results:?}");
+}
+
+#[test]
+fn a_search_of_the_home_does_not_read_well_known_credentials() {
+    let w = World::with_replies([vec![call("grep", json!({"pattern": "PRIVATE", "path": ".."}))], done()]);
+    w.write("../.ssh/id", "PRIVATE key");
+    w.write("../.aws/credentials", "PRIVATE login");
+    let run = w.run(&["--sandbox"]);
+    w.ok(&["respond", &w.request(&run, 0), "--approve"]);
+    w.completes(&run);
+    let results = w.model.last().results();
+    assert!(!results[0].contains("PRIVATE key") && !results[0].contains("PRIVATE login"), "{results:?}");
+}
+
+#[test]
+fn a_blocked_command_is_explained_when_a_pipe_hides_its_status() {
+    let w = World::with_replies([vec![shell("touch ../beside 2>&1 | tail -5")], done()]);
+    assert_has(&w.results_of(&["--sandbox"])[0], "sandbox");
+}

@@ -5,6 +5,7 @@ use std::io::IsTerminal;
 
 use lev_client::{Follower, Update};
 use lev_protocol::{CallStatus, Cursor, Env, Error, ErrorCode, EventKind, Home, RunSummary, Subscribe, Worktree};
+use lev_tools::worktree::Diff;
 
 use super::{one_line, usage};
 use crate::terminal::{self, BAD, BOLD, DIM, GOOD, PLAIN};
@@ -64,13 +65,17 @@ fn show_worktree(worktree: &Worktree, stat: bool) -> Result<bool, Error> {
         "--binary"
     };
     let scratch = tempfile::tempdir().map_err(|error| failed(error.to_string()))?;
-    let diff = lev_tools::worktree::diff(worktree, &[option], scratch.path(), &Env::capture()).map_err(failed)?;
+    let Diff { patch: diff, left_out } =
+        lev_tools::worktree::diff(worktree, &[option], scratch.path(), &Env::capture()).map_err(failed)?;
     if is_terminal {
         print(&String::from_utf8_lossy(&diff));
     } else {
         terminal::write_raw(&diff);
     }
-    Ok(!diff.is_empty())
+    let warning =
+        |folder: &String| format!("{} is a new git repository of its own, so its files are left out", one_line(folder));
+    terminal::warn(&left_out.iter().map(warning).collect::<Vec<_>>());
+    Ok(!diff.is_empty() || !left_out.is_empty())
 }
 
 async fn show_edits(home: Home, run: &RunSummary) -> Result<bool, Error> {

@@ -89,7 +89,7 @@ pub async fn resume(home: Home, arguments: ResumeArguments) -> Result<(), Error>
     client(home, "resume")
         .call(Resume { run: arguments.id, env: Some(Env::capture()), budget: arguments.limits.budget()? })
         .await
-        .map(|outcome| confirm("resumed", &outcome))
+        .map(|outcome| confirm(if outcome.status.is_finished() { "updated" } else { "resumed" }, &outcome))
 }
 
 fn confirm(verb: &str, Changed { run_id, status, changed }: &Changed) {

@@ -155,7 +155,24 @@ impl Fault {
 
 fn describe(name: &str, text: &str, error: &toml::de::Error) -> String {
     let Fault { line, message, .. } = Fault::of(text, error);
-    format!("{name}:{line}: {message}")
+    format!("{name}:{line}: {}", in_plain_words(&message))
+}
+
+/// serde speaks of Rust's types, and the author wrote TOML.
+pub(crate) fn in_plain_words(message: &str) -> String {
+    let Some((found, expected)) = message.rsplit_once(", expected ") else { return message.to_owned() };
+    let expected = match expected {
+        "u32" | "u64" | "usize" => "a count of 0 or more",
+        "f64" => "a number",
+        "a sequence" => "a list",
+        table if table == "a map" || table.starts_with("struct ") => "a table",
+        other => other,
+    };
+    let found = found.replace("invalid type:", "found").replace("invalid value:", "found");
+    format!(
+        "{}, expected {expected}",
+        found.replace("found sequence", "found a list").replace("found map", "found a table")
+    )
 }
 
 /// Takes out the innermost entry that holds `span`, and returns its key.

@@ -40,7 +40,7 @@ pub struct ModelPlan {
 }
 
 impl ModelPlan {
-    pub(crate) fn models(&self) -> impl Iterator<Item = &ModelChoice> {
+    pub fn models(&self) -> impl Iterator<Item = &ModelChoice> {
         self.stages.iter().flatten().chain(&self.summariser)
     }
 }

@@ -1,14 +1,14 @@
 //! Which events a user wants to be told of when they are not watching.
 
 use lev_protocol::text::excerpt;
-use lev_protocol::{Notification, Occasion, RunStatus, RunSummary, WaitReason};
+use lev_protocol::{Notification, Occasion, RunStatus, RunSummary};
 
 use crate::Event;
 
 const MAX_RESULT_BYTES: usize = 4096;
 
 impl Event {
-    /// Any run may need a person. But a child's end and its budget are its root's business, so they are told once.
+    /// Any run may need a person, but a child's end is its root's business.
     pub fn notification(&self, id: String, at_ms: i64, run: &RunSummary, result: Option<&str>) -> Option<Notification> {
         let is_root = run.parent_run_id.is_none();
         let about = |event, status, what: String| Notification {
@@ -30,14 +30,14 @@ impl Event {
         if let Self::RequestOpened(request) = self {
             let told = about(Occasion::Parked, RunStatus::WaitingInput, format!("asks: {}", request.prompt));
             Some(Notification { request: Some(request.clone()), ..told })
-        } else if let Self::StatusChanged { status: RunStatus::Paused, waiting_on: Some(waiting) } = self
-            && (is_root || waiting.reason != WaitReason::Budget)
-        {
+        } else if let Self::StatusChanged { status: RunStatus::Paused, waiting_on: Some(waiting) } = self {
             let what = format!("is paused: {}", waiting.detail.as_deref().unwrap_or_default());
             Some(Notification { waiting_on: Some(waiting.clone()), ..about(Occasion::Parked, RunStatus::Paused, what) })
         } else if let (Self::TurnEnded { reason, error, standing: None }, true) = (self, is_root) {
             let what = error.as_ref().map_or_else(|| format!("is {}", reason.status()), |why| format!("failed: {why}"));
-            let result = result.map(|text| text[..text.floor_char_boundary(MAX_RESULT_BYTES)].to_owned());
+            let result = result
+                .filter(|_| reason.status() == RunStatus::Complete)
+                .map(|text| text[..text.floor_char_boundary(MAX_RESULT_BYTES)].to_owned());
             Some(Notification { error: error.clone(), result, ..about(Occasion::Ended, reason.status(), what) })
         } else {
             None

@@ -42,6 +42,10 @@ impl Alarms {
         }
     }
 
+    pub fn of(&self, run: &RunId) -> Option<i64> {
+        locked(&self.schedule).by_run.get(run).copied()
+    }
+
     /// A run that is due, else the wait for the next one.
     fn take_due(&self) -> Result<RunId, Duration> {
         let mut schedule = locked(&self.schedule);

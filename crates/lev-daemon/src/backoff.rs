@@ -31,7 +31,7 @@ struct Trouble {
 
 pub(crate) enum Advice {
     Call,
-    Wait { until_ms: i64 },
+    Wait { until_ms: i64, why: String },
     FailOver { why: String },
 }
 
@@ -64,7 +64,7 @@ impl Backoff {
             Some(next) if is_down && (next.provider != model.provider || trouble.model == model.model) => {
                 Advice::FailOver { why: trouble.why.clone() }
             }
-            _ => Advice::Wait { until_ms: trouble.until_ms },
+            _ => Advice::Wait { until_ms: trouble.until_ms, why: trouble.why.clone() },
         }
     }
 }

@@ -27,7 +27,7 @@ pub async fn checkup(home: &Home, workdir: &Path, env: &Env) -> Result<Checkup, 
         models.survey(&config.providers, env),
         models.choose(&config.providers, env, Wish { demanded: None, table: &table })
     );
-    let confinement = sandbox::by_config(Some(&config), home, PathBuf::from(workdir), env);
+    let confinement = sandbox::by_config(&config, home, PathBuf::from(workdir), env);
     Ok(Checkup {
         warnings,
         providers,

@@ -105,6 +105,7 @@ pub(crate) fn watch(world: &Arc<World>) -> Option<RecommendedWatcher> {
             world.config.reload();
             let _inside = runtime.enter();
             world.gates.admit();
+            world.letters.send_replace(());
         }
     };
     // The journal shares the folder, so on Linux the end of a write is watched for and not each write.

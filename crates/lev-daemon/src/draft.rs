@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use lev_core::{Event, Input, Need, Run, Step, Tick};
-use lev_protocol::Error;
+use lev_protocol::{Error, Usage};
 use lev_store::{Append, Birth, Surroundings};
 
 use crate::world::now_ms;
@@ -36,6 +36,13 @@ impl Draft {
 
     pub fn is_committed(&self) -> bool {
         self.events.is_empty()
+    }
+
+    /// The tokens of each model call, and its cost.
+    pub fn uncommitted_usage(&self) -> impl Iterator<Item = (Usage, Option<f64>)> {
+        self.events.iter().filter_map(|(_, event)| {
+            if let Event::TokensUsed { call, cost_usd, .. } = event { Some((*call, *cost_usd)) } else { None }
+        })
     }
 
     pub fn record(&mut self, events: Vec<Event>, at_ms: i64) {

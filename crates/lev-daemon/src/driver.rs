@@ -188,7 +188,7 @@ impl Driver {
         let (mut message, mut warnings, mut new_env) = (run.next_message(), Vec::new(), None);
         let is_cancel = matches!(order, Order::Cancel);
         if let Order::Configure { mode: Some(RunMode::Auto), env, .. } = &order {
-            sandbox::require(&self.world, run, env).await?;
+            sandbox::require(&self.world, &run.launch().workdir, env).await?;
         }
         let input = match order {
             Order::Compact { .. } if !run.is_between_turns() => Input::Compact(None),

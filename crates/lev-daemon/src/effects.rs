@@ -106,7 +106,7 @@ impl Effects {
                 if let Some(prompt_tokens) = estimate.filter(|_| *usage == Usage::default()) {
                     *usage = Usage { prompt_tokens, completion_tokens: reply.estimate_tokens(), ..*usage };
                 }
-                purse.pay(*usage, model.and_then(|model| model.price));
+                purse.pay(*usage, model.and_then(|model| model.price).map(|price| price.of(*usage)));
             }
             drop(slot);
             outcome.map_or_else(Input::ModelFailed, |(reply, usage)| Input::Replied { reply, usage })
@@ -116,8 +116,11 @@ impl Effects {
 
     pub async fn call_tool(&mut self, world: &Arc<World>, run: &Run, call: CallId, slot: Option<Slot>) {
         let Some(clearance) = run.clearance(call).filter(|_| !run.is_errand(call)) else { return };
-        let surroundings = match self.env(world, run).await {
-            Ok(surroundings) => surroundings,
+        let confine = |it: Arc<Surroundings>| {
+            Ok((run.runs_confined(call).then(|| sandbox::confinement(world, run, &it.env)).transpose()?, it))
+        };
+        let (sandbox, surroundings) = match self.env(world, run).await.and_then(confine) {
+            Ok(found) => found,
             Err(error) => {
                 let result = CallResult::failed(format!("the call did not start: {error}"));
                 return drop(self.tasks.spawn(async move { Input::CallReturned { call, result } }));
@@ -134,7 +137,7 @@ impl Effects {
             clearance,
             env: tools::without_keys(world, &surroundings.env),
             supervisors: Arc::clone(&world.supervisors),
-            sandbox: run.runs_confined(call).then(|| sandbox::confinement(world, run, &surroundings.env)),
+            sandbox,
         };
         let (stop, stopped) = oneshot::channel::<()>();
         let (bus, id, ancestors) = (Arc::clone(&world.bus), run.id().clone(), run.launch().ancestors.clone());

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use lev_core::{Contact, Input, Message, Outcome, Recruit, Run};
-use lev_protocol::{CallResult, Error, ErrorCode, Prompt, RunId, RunStatus};
+use lev_protocol::{Budget, CallResult, Error, ErrorCode, Prompt, RunId, RunStatus};
 use lev_store::{Append, Journal, Surroundings};
 use tokio::task::JoinSet;
 
@@ -48,10 +48,24 @@ pub(crate) async fn order_tree(world: &Arc<World>, root: &RunId, order: Order) -
     }
 }
 
+/// Fails if a run of the tree that is still under way has a model whose price this budget would need.
+pub(crate) async fn check_prices(world: &Arc<World>, root: &RunId, budget: Budget) -> Result<(), Error> {
+    let mut waiting = Vec::from_iter(budget.max_cost_usd.map(|_| root.clone()));
+    while let Some(id) = waiting.pop() {
+        let run = world.load(&id).await?;
+        if !run.is_between_turns() {
+            run.check_prices(budget, run.model_plan().models().chain(run.model()))?;
+        }
+        waiting.extend(children(world, id).await?);
+    }
+    Ok(())
+}
+
 /// The first events of a child for each of the parent's vacancies, and what the user should be told of their agent.
 pub(crate) async fn hire(
     world: &Arc<World>,
     parent: &Run,
+    budget: Budget,
     surroundings: Arc<Surroundings>,
 ) -> Result<(Vec<Append>, Vec<String>), Error> {
     let Some((recruit, assignments)) = parent.vacancies() else { return Ok(Default::default()) };
@@ -67,6 +81,7 @@ pub(crate) async fn hire(
     };
     sandbox::heed(&template.blueprint, None, &mut template.launch, &mut template.warnings);
     parent.endow(&mut template.launch);
+    template.launch.budget = budget;
     template.heed_depth();
     template.mode = Some(parent.mode());
     template.seed(world, &surroundings.env).await?;

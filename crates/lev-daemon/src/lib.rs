@@ -96,7 +96,7 @@ pub async fn serve(home: &Home, socket_path: Option<PathBuf>, on_ready: impl FnO
     }
     drop(listener);
     socket::remove(&world.home, &world.socket_path);
-    chores.abort_all();
+    chores.shutdown().await;
     world.stopping.send_replace(true);
     world.store.close().await;
     let _ = tokio::time::timeout(FAREWELL, connections.join_all()).await;

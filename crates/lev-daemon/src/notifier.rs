@@ -77,7 +77,7 @@ async fn deliver_next(
 
 async fn run(world: &World, line: &str, told: &Notification, letter: &Letter) -> Result<(), String> {
     let event = serde_json::json!(told.event);
-    let mut child = tokio::process::Command::new("/bin/sh")
+    let child = tokio::process::Command::new("/bin/sh")
         .args(["-c", line])
         .envs([("LEV_DELIVERY_ID", &*told.delivery_id), ("LEV_EVENT", event.as_str().unwrap_or_default())])
         .env("LEV_RUN_ID", told.run_id.as_str())
@@ -88,24 +88,30 @@ async fn run(world: &World, line: &str, told: &Notification, letter: &Letter) ->
         .process_group(0)
         .spawn()
         .map_err(|error| format!("cannot start it: {error}"))?;
-    let input = child.stdin.take();
+    let mut group = Group(child);
+    let input = group.0.stdin.take();
     let feed = async {
         // A command need not read it.
         let _ = input?.write_all(format!("{}\n", letter.body).as_bytes()).await;
         Some(())
     };
-    let ended = tokio::time::timeout(TIMEOUT, async { tokio::join!(feed, child.wait()).1 }).await;
+    let ended = tokio::time::timeout(TIMEOUT, async { tokio::join!(feed, group.0.wait()).1 }).await;
     match ended {
         Ok(Ok(status)) if status.success() => Ok(()),
         Ok(Ok(status)) => Err(status.to_string()),
         Ok(Err(error)) => Err(error.to_string()),
-        Err(_) => {
-            // There is an id only until the process has been waited for, so it can name no other.
-            if let Some(group) = child.id().and_then(|id| Pid::from_raw(id.cast_signed())) {
-                let _ = rustix::process::kill_process_group(group, Signal::KILL);
-            }
-            let _ = child.wait().await;
-            Err(format!("it did not end within {} s", TIMEOUT.as_secs()))
+        Err(_) => Err(format!("it did not end within {} s", TIMEOUT.as_secs())),
+    }
+}
+
+/// A command that leads a process group. If it is still running when this is dropped, the group is killed.
+struct Group(tokio::process::Child);
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        // There is an id only until the process has been waited for, so it can name no other.
+        if let Some(leader) = self.0.id().and_then(|id| Pid::from_raw(id.cast_signed())) {
+            let _ = rustix::process::kill_process_group(leader, Signal::KILL);
         }
     }
 }

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
-use lev_protocol::{Budget, Error, Limit, Price, RunId, Spent, Usage};
+use lev_protocol::{Budget, Error, Limit, RunId, Spent, Usage};
 use lev_store::Journal;
 use tokio::sync::OnceCell;
 
@@ -95,10 +95,10 @@ impl Purse {
         raised.over(account.budget).reached(Spent { time_ms, ..account.spent })
     }
 
-    pub fn pay(&self, usage: Usage, price: Option<Price>) {
+    pub fn pay(&self, usage: Usage, cost_usd: Option<f64>) {
         let spent = &mut locked(&self.account).spent;
         spent.tokens = spent.tokens.saturating_add(usage.prompt_tokens).saturating_add(usage.completion_tokens);
-        spent.cost_usd += price.map_or(0.0, |price| price.of(usage));
+        spent.cost_usd += cost_usd.unwrap_or(0.0);
     }
 
     pub fn start_clock(self: &Arc<Self>) -> Busy {

@@ -2,7 +2,7 @@
 //!
 //! Invariant: only the user opens the network or lets a project's own blueprint run commands unasked.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use lev_blueprint::Blueprint;
 use lev_core::{Launch, Run};
@@ -31,8 +31,9 @@ pub(crate) fn heed(
 }
 
 /// The confinement that the config describes.
-pub(crate) fn by_config(config: Option<&Config>, home: &Home, workdir: PathBuf, env: &Env) -> Confinement {
-    let own = config.map(|config| config.sandbox.clone()).unwrap_or_default();
+pub(crate) fn by_config(config: &Config, home: &Home, workdir: PathBuf, env: &Env) -> Confinement {
+    let mut own = config.sandbox.clone();
+    own.readable.extend(home.worktree_of(&workdir).map(Path::to_owned));
     let users_home = env.get("HOME").map(Into::into).or_else(std::env::home_dir);
     Confinement {
         workdir,
@@ -47,16 +48,21 @@ pub(crate) fn by_config(config: Option<&Config>, home: &Home, workdir: PathBuf, 
     }
 }
 
-/// The config counts as it is at each call.
-pub(crate) fn confinement(world: &World, run: &Run, env: &Env) -> Confinement {
-    let mut own = by_config(world.config.last_good().ok().as_deref(), &world.home, run.launch().workdir.clone(), env);
-    own.readable.push(world.home.run(run.id()).results());
-    Confinement { socket: world.socket_path.clone(), network: run.launch().network.unwrap_or(own.network), ..own }
+fn in_this_world(world: &World, workdir: &Path, env: &Env) -> Result<Confinement, Error> {
+    let own = by_config(&*world.config.last_good()?, &world.home, workdir.to_owned(), env);
+    Ok(Confinement { socket: world.socket_path.clone(), ..own })
 }
 
-/// Fails unless exactly this run's confinement can be had.
-pub(crate) async fn require(world: &World, run: &Run, env: &Env) -> Result<(), Error> {
-    let confinement = confinement(world, run, env);
+/// The config counts as it is at each call. While there is no good one, nothing says what to hide, so this fails.
+pub(crate) fn confinement(world: &World, run: &Run, env: &Env) -> Result<Confinement, Error> {
+    let mut own = in_this_world(world, &run.launch().workdir, env)?;
+    own.readable.push(world.home.run(run.id()).results());
+    Ok(Confinement { network: run.launch().network.unwrap_or(own.network), ..own })
+}
+
+/// Fails unless a run in this workdir can be confined exactly as the config says.
+pub(crate) async fn require(world: &World, workdir: &Path, env: &Env) -> Result<(), Error> {
+    let confinement = in_this_world(world, workdir, env)?;
     let checked = blocking(move || lev_tools::sandbox::check(&confinement)).await?;
     checked.map_err(|why| Error::new(ErrorCode::NoSandbox, format!("cannot confine the run: {why}")))
 }

@@ -19,6 +19,8 @@ pub(crate) struct Template {
     pub blueprint: Arc<Blueprint>,
     /// In place of the one that the launch implies.
     pub mode: Option<RunMode>,
+    /// Each run will work elsewhere than in the launch's workdir.
+    pub gets_worktree: bool,
     pub warnings: Vec<String>,
     /// What the journal keeps of the blueprint.
     stored: Arc<str>,
@@ -95,7 +97,17 @@ impl Template {
 
     fn new(launch: Launch, blueprint: Arc<Blueprint>, stored: String) -> Self {
         let (warnings, seeds, stored) = (Vec::new(), Vec::new(), stored.into());
-        Self { launch, blueprint, mode: None, warnings, stored, folder: None, seeds, first_turn: None }
+        Self {
+            launch,
+            blueprint,
+            mode: None,
+            gets_worktree: false,
+            warnings,
+            stored,
+            folder: None,
+            seeds,
+            first_turn: None,
+        }
     }
 
     /// For a child, whose blueprint may allow fewer levels below it than its parent does.
@@ -108,8 +120,8 @@ impl Template {
     /// The launch must be final, because seeds have the run's rights and its sandbox.
     pub async fn seed(&mut self, world: &Arc<World>, env: &Env) -> Result<(), Error> {
         let run = self.newborn(self.new_id(), self.launch.clone())?.run;
-        if run.is_confined() {
-            sandbox::require(world, &run, env).await?;
+        if run.is_confined() && !self.gets_worktree {
+            sandbox::require(world, &self.launch.workdir, env).await?;
         }
         if self.launch.worker_stage.is_none() {
             self.seeds = seeds::gather(world, &run, self.folder.as_deref(), env, &mut self.warnings).await?;

@@ -61,7 +61,10 @@ pub(crate) async fn review(world: &Arc<World>, run: &Run, env: &Env, call: CallI
     let workspace = world.workspace(run);
     if call.tool != SUBMIT_OUTPUT {
         let confinement = run.is_confined().then(|| sandbox::confinement(world, run, env));
-        return Tool::of(run, &call.tool).review(workspace, confinement, call).await;
+        return match confinement.transpose() {
+            Ok(confinement) => Tool::of(run, &call.tool).review(workspace, confinement, call).await,
+            Err(error) => Review::Invalid(format!("the sandbox cannot be set up: {error}")),
+        };
     }
     let (spec, folder) = (run.output_spec(), world.home.run(run.id()).artifacts());
     let submission = blocking(move || lev_tools::output::submission(&workspace, &spec, &folder, &call)).await;

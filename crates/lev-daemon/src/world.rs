@@ -88,7 +88,8 @@ impl World {
         let bus = Arc::new(Bus::default());
         let (config, letters) = (LiveConfig::new(home.config()), watch::Sender::new(()));
         let (publisher, bell, live) = (Arc::clone(&bus), letters.clone(), config.clone());
-        let channels = move || live.last_good().map(|config| notifier::channels(&config)).unwrap_or_default();
+        // A broken config may name either. What it turns out not to name is dropped later.
+        let channels = move || live.last_good().map_or(notifier::CHANNELS.into(), |config| notifier::channels(&config));
         let listening = channels.clone();
         let on_commit = move |append: &lev_store::Append, seq| {
             publisher.publish(append, seq);

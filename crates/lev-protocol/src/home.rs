@@ -43,6 +43,12 @@ impl Home {
         self.path().join("worktrees")
     }
 
+    /// The worktree that `path` lies in, if it is one of lev's.
+    pub fn worktree_of<'a>(&self, path: &'a Path) -> Option<&'a Path> {
+        let worktrees = self.worktrees();
+        path.ancestors().find(|folder| folder.parent() == Some(&worktrees))
+    }
+
     pub fn database(&self) -> PathBuf {
         self.0.join("world.db")
     }

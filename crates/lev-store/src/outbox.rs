@@ -29,6 +29,14 @@ pub(crate) fn post(
 ) -> Result<(), StoreError> {
     let tell = || event.notification(format!("{store}-{seq}"), *at_ms, &append.summary, append.output.as_deref());
     let Some(notification) = (!channels.is_empty()).then(tell).flatten() else { return Ok(()) };
+    // A root that is still under way pauses at the same limit, and that is told once.
+    let is_at_limit = notification.waiting_on.as_ref().is_some_and(|waiting| waiting.limit.is_some());
+    if let Some(root) = append.ancestors.first().filter(|_| is_at_limit) {
+        let sql = "SELECT 1 FROM runs WHERE id = ?1 AND active_until = ?2";
+        if connection.prepare_cached(sql)?.exists((root.as_str(), i64::MAX))? {
+            return Ok(());
+        }
+    }
     let body = serde_json::to_string(&notification)?;
     for channel in channels {
         connection.prepare_cached("INSERT INTO outbox VALUES (?1, ?2, 0, 0, ?3)")?.execute((channel, seq, &body))?;

@@ -155,8 +155,8 @@ fn start(job: Job, stopped: &AtomicBool) -> Result<Started, String> {
         Invocation::ReadFile(range) => read::file(workspace, place(), range.start_line, range.end_line, &mut capture)?,
         Invocation::ReadFiles(_) => read::files(workspace, &places, &mut capture),
         Invocation::ListDir(_) => read::folder(workspace, place(), &mut capture)?,
-        Invocation::Grep(grep) => search::grep(workspace, place(), &grep, stopped, &mut capture)?,
-        Invocation::Glob(glob) => search::glob(workspace, place(), &glob.pattern, stopped, &mut capture)?,
+        Invocation::Grep(grep) => search::grep(&job, place(), &grep, stopped, &mut capture)?,
+        Invocation::Glob(glob) => search::glob(&job, place(), &glob.pattern, stopped, &mut capture)?,
         Invocation::Inform(topic) => capture.line(&topic.answer(workspace, &job.env)?),
         Invocation::Change(wanted) => {
             capture.line(&write::apply(workspace, place(), &wanted, job.clearance.stamp.as_deref())?)

@@ -30,9 +30,12 @@ const ABI_SIGNALS: u32 = 6;
 const ABI_UNIX_SOCKETS: u32 = 9;
 
 /// What programs print when the sandbox has refused them something, in lower case.
+const SURE_SIGNS: &[&str] = &[": permission denied", ": operation not permitted", "could not resolve host"];
+/// These are also found in ordinary text, so they count only when a command has failed.
 const SIGNS_OF_REFUSAL: &[&str] = &[
     "permission denied",
     "operation not permitted",
+    "could not write index",
     "read-only",
     "eacces",
     "eperm",
@@ -86,10 +89,14 @@ impl Confinement {
         }
     }
 
-    /// What to tell the model about a command that failed with `output`, if the sandbox may be the cause.
-    pub(crate) fn explain(&self, output: &str) -> Option<String> {
+    /// What to tell the model about a command with this `output`, if the sandbox may have stopped it.
+    pub(crate) fn explain(&self, line: &str, output: &str, has_failed: bool) -> Option<String> {
         let output = output.to_ascii_lowercase();
-        SIGNS_OF_REFUSAL.iter().any(|sign| output.contains(sign)).then(|| {
+        let signs = if has_failed { SIGNS_OF_REFUSAL } else { SURE_SIGNS };
+        // Git cannot write its own folder from a worktree, and some of its commands then fail without a word.
+        let in_worktree = lev_protocol::Home::at(&self.lev_home).worktree_of(&self.workdir).is_some();
+        let is_git_barred = has_failed && in_worktree && line.contains("git ") && output.trim().is_empty();
+        (is_git_barred || signs.iter().any(|sign| output.contains(sign))).then(|| {
             let writable: String = self.writable.iter().map(|path| format!(", {}", path.display())).collect();
             let network = if self.network { "can use the network" } else { "has no network, not even localhost" };
             format!(

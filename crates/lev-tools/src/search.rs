@@ -10,9 +10,11 @@ use grep_regex::RegexMatcherBuilder;
 use grep_searcher::sinks::Lossy;
 use grep_searcher::{BinaryDetection, SearcherBuilder};
 
+use crate::Job;
 use crate::arguments::Grep;
 use crate::capture::Capture;
-use crate::workspace::{Place, Workspace};
+use crate::sandbox::Confinement;
+use crate::workspace::Place;
 
 const MAX_HITS: usize = 1000;
 const MAX_HIT_BYTES: usize = 400;
@@ -20,7 +22,7 @@ const MAX_HIT_BYTES: usize = 400;
 const MAX_LINE_BYTES: usize = 16 << 20;
 
 pub(crate) fn grep(
-    workspace: &Workspace,
+    job: &Job,
     place: &Place,
     grep: &Grep,
     stopped: &AtomicBool,
@@ -36,9 +38,9 @@ pub(crate) fn grep(
     let mut searcher =
         SearcherBuilder::new().binary_detection(BinaryDetection::quit(0)).heap_limit(Some(MAX_LINE_BYTES)).build();
     let mut hits = 0;
-    for path in files(workspace, place, grep.glob.as_deref(), stopped)? {
-        let shown = workspace.relative(&path);
-        let Ok(file) = workspace.open(&Place { path, inside: place.inside }) else { continue };
+    for path in files(job, place, grep.glob.as_deref(), stopped)? {
+        let shown = job.workspace.relative(&path);
+        let Ok(file) = job.workspace.open(&Place { path, inside: place.inside }) else { continue };
         let sink = Lossy(|number, line: &str| {
             hits += 1;
             let (line, kept) = (line.trim_end(), line.trim_end().floor_char_boundary(MAX_HIT_BYTES));
@@ -62,14 +64,14 @@ pub(crate) fn grep(
 }
 
 pub(crate) fn glob(
-    workspace: &Workspace,
+    job: &Job,
     place: &Place,
     pattern: &str,
     stopped: &AtomicBool,
     capture: &mut Capture,
 ) -> Result<(), String> {
-    let found: Vec<_> = files(workspace, place, Some(pattern), stopped)?.take(MAX_HITS + 1).collect();
-    found.iter().take(MAX_HITS).for_each(|path| capture.line(&workspace.relative(path)));
+    let found: Vec<_> = files(job, place, Some(pattern), stopped)?.take(MAX_HITS + 1).collect();
+    found.iter().take(MAX_HITS).for_each(|path| capture.line(&job.workspace.relative(path)));
     conclude(found.len(), stopped, capture)
 }
 
@@ -87,14 +89,17 @@ fn conclude(hits: usize, stopped: &AtomicBool, capture: &mut Capture) -> Result<
 
 /// The regular files under `place`, in order of name.
 fn files<'a>(
-    workspace: &Workspace,
+    job: &Job,
     place: &'a Place,
     pattern: Option<&str>,
     stopped: &'a AtomicBool,
 ) -> Result<impl Iterator<Item = PathBuf> + use<'a>, String> {
-    std::fs::metadata(&place.path).map_err(|error| format!("cannot search {}: {error}", workspace.shown(place)))?;
+    std::fs::metadata(&place.path).map_err(|error| format!("cannot search {}: {error}", job.workspace.shown(place)))?;
     let wanted = pattern.map(matcher).transpose()?;
-    let (workspace, in_home) = (workspace.clone(), workspace.hides(&place.path));
+    let (workspace, in_home) = (job.workspace.clone(), job.workspace.hides(&place.path));
+    let bounds = job.sandbox.as_ref().map(Confinement::bounds).transpose()?;
+    let is_open =
+        move |path: &Path| (in_home || !workspace.hides(path)) && bounds.as_ref().is_none_or(|it| it.may_read(path));
     let in_repository = place.path.ancestors().any(|folder| folder.join(".git").exists());
     let walk = ignore::WalkBuilder::new(&place.path)
         .hidden(false)
@@ -102,7 +107,7 @@ fn files<'a>(
         // Outside a repository, a `.gitignore` further up belongs to something else.
         .parents(in_repository)
         .sort_by_file_name(Ord::cmp)
-        .filter_entry(move |entry| entry.file_name() != ".git" && (in_home || !workspace.hides(entry.path())))
+        .filter_entry(move |entry| entry.file_name() != ".git" && is_open(entry.path()))
         .build();
     let entries = walk.take_while(|_| !stopped.load(Ordering::Relaxed)).flatten();
     let paths =

@@ -9,7 +9,7 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
-use lev_protocol::{CallId, ClientOutcome, READ_TEXT_FILE, WRITE_TEXT_FILE};
+use lev_protocol::{CallId, ClientOutcome, Home, READ_TEXT_FILE, WRITE_TEXT_FILE};
 use serde_json::{Value, json};
 
 const MAX_LINKS: usize = 40;
@@ -72,7 +72,10 @@ impl Workspace {
     }
 
     pub(crate) fn hides(&self, path: &Path) -> bool {
-        path.starts_with(&self.lev_home) && (!self.workdir.starts_with(&self.lev_home) || self.workdir == self.lev_home)
+        // Of lev's home, a run that works in it has its own folder, or the whole of its worktree.
+        let own = Home::at(&self.lev_home).worktree_of(&self.workdir).unwrap_or(&self.workdir);
+        let is_own = own != self.lev_home && own.starts_with(&self.lev_home) && path.starts_with(own);
+        path.starts_with(&self.lev_home) && !is_own
     }
 
     pub(crate) fn shown(&self, place: &Place) -> String {

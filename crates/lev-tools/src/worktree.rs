@@ -46,8 +46,14 @@ fn git_in<'a>(worktree: &'a Worktree, env: &'a Env) -> Git<'a> {
     Git::inert(&worktree.path, env).with("GIT_DIR", &worktree.git_dir).with("GIT_WORK_TREE", &worktree.path)
 }
 
+pub struct Diff {
+    pub patch: Vec<u8>,
+    /// New folders that are repositories of their own. The patch has nothing of them.
+    pub left_out: Vec<String>,
+}
+
 /// All that differs from the base, committed or not, new files included. `scratch` is an empty folder.
-pub fn diff(worktree: &Worktree, options: &[&str], scratch: &Path, env: &Env) -> Result<Vec<u8>, String> {
+pub fn diff(worktree: &Worktree, options: &[&str], scratch: &Path, env: &Env) -> Result<Diff, String> {
     let (index, list) = (scratch.join("index"), scratch.join("new"));
     let no_scratch = |error: std::io::Error| format!("cannot prepare the comparison: {error}");
     let own_index = worktree.git_dir.join("index");
@@ -58,14 +64,18 @@ pub fn diff(worktree: &Worktree, options: &[&str], scratch: &Path, env: &Env) ->
     let git = git_in(worktree, env).with("GIT_INDEX_FILE", &index);
     let untracked = git.bytes(&["ls-files", "--others", "--exclude-standard", "-z"])?;
     // A name that ends in a slash is a repository of its own, with a config of its own.
-    let files: Vec<_> = untracked.split_inclusive(|byte| *byte == 0).filter(|name| !name.ends_with(b"/\0")).collect();
+    let (nested, files): (Vec<_>, Vec<_>) =
+        untracked.split_inclusive(|byte| *byte == 0).partition(|name| name.ends_with(b"/\0"));
     if !files.is_empty() {
         std::fs::write(&list, files.concat()).map_err(no_scratch)?;
         let from = format!("--pathspec-from-file={}", list.display());
         git.bytes(&["--literal-pathspecs", "add", "--intent-to-add", &from, "--pathspec-file-nul"])?;
     }
     let fixed = ["diff", "--no-ext-diff", "--no-textconv", "--no-color", "--ignore-submodules=dirty"];
-    git.bytes(&[&fixed[..], &["--src-prefix=a/", "--dst-prefix=b/"], options, &[&worktree.base, "--"]].concat())
+    let patch =
+        git.bytes(&[&fixed[..], &["--src-prefix=a/", "--dst-prefix=b/"], options, &[&worktree.base, "--"]].concat())?;
+    let left_out = nested.into_iter().map(|name| String::from_utf8_lossy(&name[..name.len() - 1]).into_owned());
+    Ok(Diff { patch, left_out: left_out.collect() })
 }
 
 /// Removes the worktree and its branch if both are as they were made. Returns whether it did.

@@ -5,7 +5,7 @@ use serde::de::{self, DeserializeOwned, Visitor};
 
 use super::{Checker, Path};
 use crate::finding::{choose_from, did_you_mean};
-use crate::toml_file::Fault;
+use crate::toml_file::{Fault, in_plain_words};
 use crate::*;
 
 /// A kind of table. Each has its own keys.
@@ -152,23 +152,6 @@ impl Checker<'_> {
             self.not_implemented(&["repetition_detection"], "repeated calls are not detected");
         }
     }
-}
-
-/// serde speaks of Rust's types, and the author wrote TOML.
-fn in_plain_words(message: &str) -> String {
-    let Some((found, expected)) = message.rsplit_once(", expected ") else { return message.to_owned() };
-    let expected = match expected {
-        "u32" | "u64" | "usize" => "a count of 0 or more",
-        "f64" => "a number",
-        "a sequence" => "a list",
-        table if table == "a map" || table.starts_with("struct ") => "a table",
-        other => other,
-    };
-    let found = found.replace("invalid type:", "found").replace("invalid value:", "found");
-    format!(
-        "{}, expected {expected}",
-        found.replace("found sequence", "found a list").replace("found map", "found a table")
-    )
 }
 
 /// Learns a struct's keys from its `Deserialize`, so that no second list of them can fall behind.

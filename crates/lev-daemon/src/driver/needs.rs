@@ -3,7 +3,7 @@
 //! Invariant: nothing here has an effect outside the run, except on what the journal already shows.
 
 use lev_blueprint::tools::ToolClass;
-use lev_core::{Input, Need};
+use lev_core::{Event, Input, Need};
 use lev_protocol::{Budget, Error, ErrorCode, Limit, RunId};
 
 use super::{Driver, Mail, Order, STORAGE_RETRY, unless_cancelled};
@@ -11,6 +11,9 @@ use crate::backoff::Advice;
 use crate::gates::Gate;
 use crate::world::now_ms;
 use crate::{family, tools};
+
+/// A run that another's failure holds back for longer than this says so.
+const NOTABLE_WAIT_MS: i64 = 3000;
 
 /// What has come of a need.
 #[expect(clippy::large_enum_variant, reason = "it is only ever returned, and nearly always given")]
@@ -79,7 +82,9 @@ impl Driver {
                 review.map_or(Supply::PutOff, |review| Supply::Given(Input::Reviewed { call, review }))
             }
             Need::Hiring => {
-                let hiring = async { family::hire(&self.world, run, self.effects.env(&self.world, run).await?).await };
+                let budget = self.effects.purse.as_ref().map(|purse| purse.budget()).unwrap_or_default();
+                let hiring =
+                    async { family::hire(&self.world, run, budget, self.effects.env(&self.world, run).await?).await };
                 let Some(births) = unless_cancelled(&self.cancel_waits, hiring).await else {
                     return Ok(Supply::PutOff);
                 };
@@ -100,7 +105,10 @@ impl Driver {
     async fn take_purse(&mut self) -> Result<(), Error> {
         let run = &self.draft.run;
         if self.effects.purse.is_none() && (run.has_kin() || !run.budget().is_empty()) {
-            self.effects.purse = Some(self.world.purses.of(&self.world, run.root()).await?);
+            let purse = self.world.purses.of(&self.world, run.root()).await?;
+            // A call that began before there was a budget has been counted nowhere yet.
+            self.draft.uncommitted_usage().for_each(|(usage, cost_usd)| purse.pay(usage, cost_usd));
+            self.effects.purse = Some(purse);
         }
         Ok(())
     }
@@ -113,7 +121,14 @@ impl Driver {
             return Supply::Given(Input::OverBudget(Limit::Cost, error.message));
         }
         match run.called_model().map_or(Advice::Call, |model| self.world.backoff.advise(model, run.failover())) {
-            Advice::Wait { until_ms } => Supply::Later(Some(until_ms)),
+            Advice::Wait { until_ms, why } => {
+                let (now, is_new) = (now_ms(), self.world.alarms.of(run.id()) != Some(until_ms));
+                if is_new && until_ms - now > NOTABLE_WAIT_MS {
+                    let text = format!("waiting {} s, with the provider's other runs: {why}", (until_ms - now) / 1000);
+                    self.draft.record(vec![Event::Noticed { text }], now);
+                }
+                Supply::Later(Some(until_ms))
+            }
             Advice::FailOver { why } => Supply::Given(Input::ModelDown(why)),
             Advice::Call if self.hold_slot(Gate::of_model(run)) => {
                 Supply::Given(Input::ModelSlotGranted { tool_bytes: tools::definition_bytes(&self.draft.run) })

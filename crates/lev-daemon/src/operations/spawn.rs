@@ -43,8 +43,8 @@ pub(crate) async fn spawn(world: &Arc<World>, caller: &Caller, request: Spawn) -
         return Ok(spawned(runs, Vec::new()));
     }
     let env = Arc::new(request.env.clone());
-    let (wants_worktree, (mut template, message)) = (request.worktree, prepare(world, caller, request).await?);
-    let checkout = if wants_worktree { Some(checkout(&mut template, &env).await?) } else { None };
+    let (mut template, message) = prepare(world, caller, request).await?;
+    let checkout = if template.gets_worktree { Some(checkout(&mut template, &env).await?) } else { None };
     while runs.len() < count {
         // Each worktree is recorded as soon as it is made.
         let batch = if checkout.is_some() { 1 } else { RUNS_PER_COMMIT };
@@ -110,6 +110,9 @@ async fn start(
         made = Some(blocking(move || checkout.branch_off(&path, &branch, &env)).await?.map_err(no_worktree)?);
     }
     let store = async {
+        if let Some((_, workdir)) = made.as_ref().filter(|_| template.launch.sandbox) {
+            sandbox::require(world, workdir, &env).await?;
+        }
         let births = ids.into_iter().zip(keys).map(|(id, key)| template.birth(id, key, made.clone(), message.cloned()));
         let appends: Arc<[Append]> = births.collect::<Result<_, _>>()?;
         world.store.commit(Arc::clone(&appends)).await?;
@@ -154,6 +157,7 @@ async fn earlier_runs(world: &World, key: Option<(String, String)>) -> Result<Ve
 /// Without a task or inputs, no turn opens yet.
 async fn prepare(world: &Arc<World>, caller: &Caller, request: Spawn) -> Result<(Template, Option<Message>), Error> {
     let mut template = Template::read(world, request.agent, request.workdir).await?;
+    template.gets_worktree = request.worktree;
     let allow: Vec<String> = request.allow.iter().map(|tool| tools::canonical(tool).to_owned()).collect();
     let unknown = allow.iter().filter(|tool| !tools::may_exist(tool) && template.blueprint.script(tool).is_none());
     template.warnings.extend(unknown.map(|tool| format!("--allow has no effect: {}", tools::describe_unknown(tool))));

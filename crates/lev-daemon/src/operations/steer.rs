@@ -54,6 +54,7 @@ pub(crate) async fn resume(world: &Arc<World>, caller: &Caller, request: Resume)
         return change(world, caller, run.id().to_string(), order).await;
     }
     caller.require_user("change a budget")?;
+    family::check_prices(world, root, budget).await?;
     let set = world.order(root, Order::SetBudget(budget)).await?;
     purse.refill(world, root).await?;
     // A new limit is worth having for a run that is not paused, too.

@@ -82,7 +82,9 @@ pub(crate) async fn run(
     on_output: impl FnMut(&str),
 ) -> CallResult {
     let timeout_secs = shell.timeout_secs.unwrap_or(DEFAULT_TIMEOUT_SECS).min(MAX_TIMEOUT_SECS);
-    let (line, timeout_ms) = (shell.command, (timeout_secs * 1000.0) as u64);
+    // Its status is only that of its last part.
+    let may_hide_failure = shell.command.contains(['|', ';', '\n']);
+    let (line, timeout_ms) = (shell.command.clone(), (timeout_secs * 1000.0) as u64);
     let mut env = job.env.0.clone();
     // With it, `cd sub` could lead anywhere, and the line was judged without it.
     env.remove("CDPATH");
@@ -120,8 +122,9 @@ pub(crate) async fn run(
     if !output.is_empty() {
         text = format!("{text}\n{output}");
     }
-    let sandbox = job.sandbox.filter(|_| status == CallStatus::Failed);
-    if let Some(note) = sandbox.and_then(|sandbox| sandbox.explain(&output)) {
+    let has_failed = status == CallStatus::Failed;
+    let sandbox = job.sandbox.filter(|_| has_failed || may_hide_failure);
+    if let Some(note) = sandbox.and_then(|sandbox| sandbox.explain(&shell.command, &output, has_failed)) {
         text = format!("{}\n{note}", text.trim_end_matches('\n'));
     }
     CallResult { exit_code, ..CallResult::new(status, text) }

@@ -1,0 +1,44 @@
+//! A home in each stored format still opens, whole.
+
+use crate::harness::*;
+
+/// A world with the recorded journal, its daemon, and the id of its first run.
+fn opened(format: u32) -> (World, Process, String) {
+    let w = World::with_replies([done()]);
+    let recorded = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("runs/home-v{format}"));
+    std::fs::copy(recorded.join("world.db"), w.home.join("world.db")).unwrap();
+    let daemon = w.daemon(&[]);
+    // A later release may add fields to an event, but must keep those that it had.
+    let lines = |text: String| text.lines().map(|line| serde_json::from_str(line).unwrap()).collect::<Vec<Value>>();
+    let (then, now) = (lines(w.read(recorded.join("events.jsonl")).unwrap()), lines(w.ok(&["events", "--no-follow"])));
+    assert_eq!(then.len(), now.len());
+    for (then, now) in then.iter().zip(&now) {
+        then.as_object().unwrap().iter().for_each(|(field, value)| assert_eq!(&now[field], value, "{field} of {now}"));
+    }
+    let counted = then.iter().filter_map(|event| event["call"]["prompt_tokens"].as_u64()).sum::<u64>();
+    assert!(counted > 0 && w.json(&["usage"])["total"]["prompt_tokens"] == counted);
+    (w, daemon, then[0]["run_id"].as_str().unwrap().to_owned())
+}
+
+#[test]
+fn format_1_has_its_result_and_its_parked_run_goes_on() {
+    let (w, _daemon, run) = opened(1);
+    assert_eq!(w.ok(&["result", &run]), "The folder is empty.\n");
+    let parked = &w.json(&["respond"])[0];
+    w.ok(&["respond", parked["id"].as_str().unwrap(), "blue"]);
+    w.completes(parked["agent_id"].as_str().unwrap());
+    assert_eq!(w.model.last().results(), ["blue"]);
+}
+
+#[test]
+fn format_2_goes_on_from_its_checkpoint_with_its_regions_summary_and_budget() {
+    let (w, _daemon, run) = opened(2);
+    w.ok(&["respond", &w.request(&run, 0), "--approve"]);
+    w.completes(&run);
+    let last = w.model.last();
+    ["Keep it short.", "## worker b\nSeven.", "## plan\nAdd them up."]
+        .iter()
+        .for_each(|it| assert_has(last.system(), it));
+    assert_has(last.task(), "Two parts were counted.");
+    assert_eq!((w.path(&run), &w.meta(&run)["budget"]["max_tokens"]), ("split plan report".into(), &json!(100_000)));
+}
