@@ -74,7 +74,8 @@ impl ToolCall {
         }
     }
 
-    pub(crate) fn parse<T: DeserializeOwned>(&self) -> Result<T, String> {
+    /// The arguments as a `T`, or what to tell the model about them.
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, String> {
         let bad = |error: serde_json::Error| format!("bad arguments: {}", excerpt(&error.to_string(), 300));
         serde_json::from_value(Value::Object(self.fields()?)).map_err(bad)
     }

@@ -297,7 +297,7 @@ impl Run {
     }
 
     /// Such calls run beside each other, and again after a crash.
-    pub(crate) fn only_reads(&self, tool: &str) -> bool {
+    pub fn only_reads(&self, tool: &str) -> bool {
         matches!(self.class_of(tool), Some(ToolClass::Reads | ToolClass::Web))
     }
 

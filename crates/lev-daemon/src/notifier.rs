@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use base64::Engine;
 use hmac::{KeyInit, Mac};
+use lev_models::cause;
 use lev_protocol::{Error, Notification};
 use lev_store::Letter;
 use rustix::process::{Pid, Signal};
@@ -129,11 +130,6 @@ async fn post(
     told: &Notification,
     letter: &Letter,
 ) -> Result<(), String> {
-    let cause = |error: reqwest::Error| {
-        let error = error.without_url();
-        let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-        causes.last().map(ToString::to_string).unwrap_or_default()
-    };
     let build = || reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).timeout(TIMEOUT).build();
     let client = client.insert(client.clone().map_or_else(build, Ok).map_err(cause)?);
     let seconds = now_ms() / 1000;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use lev_blueprint::tools::{SHELL, ToolClass};
+use lev_blueprint::tools::SHELL;
 use lev_blueprint::{Seed, SeedCall};
 use lev_core::{Action, Clearance, Review, Rights, Run, ToolCall};
 use lev_protocol::text::excerpt;
@@ -95,16 +95,7 @@ impl Sower<'_> {
 
     async fn read_files(&self, files: Vec<String>, folder: Option<&Path>) -> Result<Vec<Result<String, Gap>>, Error> {
         let workspace = self.workspace.clone();
-        // An installed blueprint lies in lev's home, which is otherwise out of bounds.
-        let own = folder.map(|it| Workspace {
-            workdir: it.to_owned(),
-            lev_home: workspace.results.clone(),
-            ..workspace.clone()
-        });
-        let own = own.map(|own| match workspace.lev_home.starts_with(&own.workdir) {
-            true => Workspace { lev_home: workspace.lev_home.clone(), ..own },
-            false => own,
-        });
+        let own = folder.map(|it| Workspace { workdir: it.to_owned(), ..workspace.clone() });
         let allowed = self.rights.seed_files();
         let read = move |file: &String| {
             let gap = |why, is_usual| Gap { what: file.clone(), why, is_usual };
@@ -137,8 +128,7 @@ impl Sower<'_> {
 
     async fn call_tool(&self, wanted: &SeedCall) -> Result<String, String> {
         let name = wanted.name();
-        let only_reads = matches!(self.run.class_of(name), Some(ToolClass::Reads | ToolClass::Web));
-        if !only_reads && self.run.blueprint().script(name).is_none() {
+        if !self.run.only_reads(name) && self.run.blueprint().script(name).is_none() {
             return Err("a seed can call only scripts and the built-in tools that read".into());
         }
         let arguments = match wanted {

@@ -197,7 +197,7 @@ pub(crate) async fn bounded_text(mut response: Response) -> String {
 }
 
 /// The innermost reason, and never the URL, which may hold a password.
-pub(crate) fn cause(error: reqwest::Error) -> String {
+pub fn cause(error: reqwest::Error) -> String {
     let error = error.without_url();
     std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source())
         .last()

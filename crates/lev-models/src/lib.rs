@@ -26,7 +26,7 @@ pub use capabilities::{Capabilities, UsdPerMillion};
 pub use catalog::secret_variables;
 pub use choice::{Chosen, Wish};
 pub use config::{CustomProvider, Endpoint, ProviderConfig};
-pub use http::{Call, CallOptions, Models};
+pub use http::{Call, CallOptions, Models, cause};
 pub use prices::price_source;
 pub use stream::Piece;
 pub use survey::{ProviderReport, Reach};

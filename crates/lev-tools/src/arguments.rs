@@ -3,10 +3,7 @@
 //! Invariant: an argument that a tool does not have is an error. Ignoring `cwd` would run a command in the wrong place.
 
 use lev_core::ToolCall;
-use lev_protocol::text::excerpt;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
-use serde_json::Value;
 
 use crate::information::Topic;
 use crate::workspace::{Access, Place, Workspace};
@@ -65,34 +62,29 @@ arguments! {
     Plan { steps: Vec<lev_protocol::PlanStep> }
 }
 
-pub(crate) fn typed<T: DeserializeOwned>(arguments: Value) -> Result<T, String> {
-    serde_json::from_value(arguments).map_err(|error| format!("bad arguments: {}", excerpt(&error.to_string(), 300)))
-}
-
 impl Invocation {
     pub fn parse(call: &ToolCall) -> Result<Self, String> {
-        let arguments = Value::Object(call.fields()?);
         Ok(match call.tool.as_str() {
-            "read_file" => Self::ReadFile(typed(arguments)?),
-            "read_files" => Self::ReadFiles(typed(arguments)?),
-            "list_dir" => Self::ListDir(typed(arguments)?),
-            "grep" => Self::Grep(typed(arguments)?),
-            "glob" => Self::Glob(typed(arguments)?),
-            "current_time" => typed(arguments).map(|Nothing {}| Self::Inform(Topic::Time))?,
-            "locale_info" => typed(arguments).map(|Nothing {}| Self::Inform(Topic::Locale))?,
-            "system_info" => typed(arguments).map(|Nothing {}| Self::Inform(Topic::System))?,
-            "environment_info" => typed(arguments).map(|Nothing {}| Self::Inform(Topic::Environment))?,
-            "which_command" => Self::Inform(Topic::Command(typed::<Which>(arguments)?.command)),
-            "write_file" => Self::Change(Change::Write(typed(arguments)?)),
-            "edit_file" => Self::Change(Change::Edit(typed(arguments)?)),
-            "shell" => Self::Shell(typed::<Shell>(arguments)?.checked()?),
-            "ask_user_text" => Self::AskText(typed(arguments)?),
-            "ask_user_choice" => Self::AskChoice(typed(arguments)?),
-            "ask_user_confirm" => Self::AskConfirm(typed(arguments)?),
-            "update_plan" => Self::Plan(typed(arguments)?),
-            "edit_document" => Self::EditDocument(typed(arguments)?),
-            "present_for_review" => Self::Present(typed(arguments)?),
-            other => return Err(lev_blueprint::tools::describe_unknown(other)),
+            "read_file" => Self::ReadFile(call.parse()?),
+            "read_files" => Self::ReadFiles(call.parse()?),
+            "list_dir" => Self::ListDir(call.parse()?),
+            "grep" => Self::Grep(call.parse()?),
+            "glob" => Self::Glob(call.parse()?),
+            "current_time" => call.parse().map(|Nothing {}| Self::Inform(Topic::Time))?,
+            "locale_info" => call.parse().map(|Nothing {}| Self::Inform(Topic::Locale))?,
+            "system_info" => call.parse().map(|Nothing {}| Self::Inform(Topic::System))?,
+            "environment_info" => call.parse().map(|Nothing {}| Self::Inform(Topic::Environment))?,
+            "which_command" => Self::Inform(Topic::Command(call.parse::<Which>()?.command)),
+            "write_file" => Self::Change(Change::Write(call.parse()?)),
+            "edit_file" => Self::Change(Change::Edit(call.parse()?)),
+            "shell" => Self::Shell(call.parse::<Shell>()?.checked()?),
+            "ask_user_text" => Self::AskText(call.parse()?),
+            "ask_user_choice" => Self::AskChoice(call.parse()?),
+            "ask_user_confirm" => Self::AskConfirm(call.parse()?),
+            "update_plan" => Self::Plan(call.parse()?),
+            "edit_document" => Self::EditDocument(call.parse()?),
+            "present_for_review" => Self::Present(call.parse()?),
+            other => return call.fields().and(Err(lev_blueprint::tools::describe_unknown(other))),
         })
     }
 

@@ -15,7 +15,6 @@ use lev_protocol::{Artifact, OutputSpec};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::arguments::typed;
 use crate::{Workspace, schema, stack};
 
 const MAX_OUTPUT_BYTES: usize = 256 << 10;
@@ -29,7 +28,7 @@ pub(crate) struct Submission {
 
 impl Submission {
     pub fn parse(call: &ToolCall) -> Result<Self, String> {
-        typed(Value::Object(call.fields()?))
+        call.parse()
     }
 }
 

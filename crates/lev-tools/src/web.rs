@@ -16,10 +16,8 @@ use lev_blueprint::tools::{WEB_FETCH, WEB_SEARCH};
 use lev_core::{Action, Review, ToolCall};
 use lev_protocol::{CallKind, CallPreview, CallResult, CallStatus};
 use serde::Deserialize;
-use serde_json::Value;
 
 use crate::Job;
-use crate::arguments::typed;
 use crate::capture::Capture;
 pub(crate) use address::Guard;
 pub(crate) use content::{Links, html_to_text};
@@ -64,11 +62,10 @@ pub(crate) enum Wanted {
 
 impl Wanted {
     pub fn parse(call: &ToolCall) -> Result<Self, String> {
-        let arguments = Value::Object(call.fields()?);
         match call.tool.as_str() {
-            WEB_FETCH => Ok(Self::Fetch(typed(arguments)?)),
-            WEB_SEARCH => Ok(Self::Search(typed::<search::Query>(arguments)?.checked()?)),
-            other => Err(lev_blueprint::tools::describe_unknown(other)),
+            WEB_FETCH => Ok(Self::Fetch(call.parse()?)),
+            WEB_SEARCH => Ok(Self::Search(call.parse::<search::Query>()?.checked()?)),
+            other => call.fields().and(Err(lev_blueprint::tools::describe_unknown(other))),
         }
     }
 }
