@@ -10,9 +10,10 @@ demo:
 test filter="":
     cargo test --workspace -- {{ quote(filter) }}
 
-# Test against real ACP clients and a real MCP server
+# Test against real ACP clients, a real MCP server and real agent CLIs
 interop:
     interop/run
+    interop/agents/run
 
 # Format the code
 fmt:

@@ -1,6 +1,7 @@
 //! End-to-end tests: the real binary, socket and database, with only the model scripted.
 
 mod acp;
+mod adapters;
 mod approvals;
 mod authoring;
 mod budgets;

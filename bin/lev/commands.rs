@@ -21,6 +21,7 @@ mod rights;
 pub mod run;
 mod shelves;
 pub mod steer;
+pub mod takeover;
 pub mod usage;
 pub mod validate;
 

@@ -13,7 +13,7 @@ use lev_protocol::{Error, ErrorCode, Home};
 
 use commands::{
     agent_client, compact, create, daemon, demo, diff, doctor, events, inspect, install, list, logs, mcp, models, ps,
-    respond, result, run, steer, usage, validate,
+    respond, result, run, steer, takeover, usage, validate,
 };
 
 /// A host for LLM agents. One daemon owns every run; these commands start, steer, watch and answer them.
@@ -36,6 +36,8 @@ enum Command {
     Msg(steer::MessageArguments),
     /// Show a run and follow it, answering its requests in place
     Attach(steer::Target),
+    /// Open a hosted agent's conversation in its own terminal interface
+    Takeover(takeover::Arguments),
     /// End a run's turn and every command that it started
     #[command(alias = "kill")]
     Cancel(steer::CancelArguments),
@@ -126,6 +128,7 @@ async fn dispatch(command: Command) -> Result<ExitCode, Error> {
     let done = match command {
         Command::Run(arguments) => return run::main(home, arguments).await,
         Command::Attach(arguments) => return steer::attach(home, arguments).await,
+        Command::Takeover(arguments) => return takeover::main(home, arguments).await,
         Command::Demo(arguments) => return demo::main(home, arguments).await,
         Command::Doctor(arguments) => return doctor::main(home, arguments).await,
         Command::Models(arguments) => models::main(home, arguments).await,

@@ -131,7 +131,8 @@ impl Watch {
         let was_begun = self.turn.is_none_or(|turn| turn.has_begun());
         let (is_root, milestone) = (event.run_id == self.run, self.outline.take(&event));
         if let EventKind::InteractionOpened { request } = &event.kind {
-            self.queue.push_back((**request).clone());
+            // The client that declared a tool answers its calls.
+            self.queue.extend((request.kind != InteractionKind::ClientTool).then(|| (**request).clone()));
         } else if let EventKind::InteractionSettled { request_id, settlement, .. } = &event.kind {
             self.queue.retain(|request| request.id != *request_id);
             if self.asked.take_if(|request| request.id == *request_id).is_some() {

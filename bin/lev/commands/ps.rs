@@ -142,6 +142,7 @@ fn print_table(runs: &[RunSummary], now: i64) {
             Some(WaitReason::Children) => "waits for children",
             Some(WaitReason::NeedsSetup) => "needs setup",
             Some(WaitReason::Budget) => "at its budget",
+            Some(WaitReason::ClientTool) => "waits for its client",
             None => run.status.as_str(),
         };
         let branch = level.checked_sub(1).map(|above| "  ".repeat(above) + "└ ").unwrap_or_default();
@@ -158,7 +159,11 @@ fn print_table(runs: &[RunSummary], now: i64) {
     terminal::table(["RUN", "STATUS", "STAGE", "STEPS", "AGE", "TASK"], as_tree(runs).into_iter().map(cells));
     let needs_a_person = |reason| match reason {
         WaitReason::ToolApproval | WaitReason::UserPrompt | WaitReason::InteractionPoint => true,
-        WaitReason::FanOutWorkers | WaitReason::Children | WaitReason::NeedsSetup | WaitReason::Budget => false,
+        WaitReason::FanOutWorkers
+        | WaitReason::Children
+        | WaitReason::NeedsSetup
+        | WaitReason::Budget
+        | WaitReason::ClientTool => false,
     };
     if runs.iter().filter_map(|run| run.waiting_on.as_ref()).any(|waiting| needs_a_person(waiting.reason)) {
         terminal::line("\n`lev respond` shows what is waiting for you");

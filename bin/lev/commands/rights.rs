@@ -40,6 +40,12 @@ pub struct Rights {
     /// The model, as [provider/]id. `replay/<run or file>` plays recorded replies
     #[arg(short, long)]
     model: Option<String>,
+    /// Have another agent do the work: claude, codex, gemini, pi, cursor, amp, or one from the config
+    #[arg(long, value_name = "AGENT")]
+    pub via: Option<String>,
+    /// How hard that agent is to think, such as low or high
+    #[arg(long, value_name = "LEVEL", requires = "via")]
+    effort: Option<String>,
     /// Approve every call that would ask. What is denied stays denied, and paths outside the workdir are refused
     #[arg(long, require_equals = true, value_name = "PROFILE")]
     yolo: Option<Option<String>>,
@@ -99,6 +105,8 @@ impl Rights {
         Ok(Spawn {
             agent,
             model,
+            via: self.via,
+            effort: self.effort,
             output,
             yolo: yolo.is_some(),
             allow,

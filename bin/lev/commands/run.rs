@@ -75,7 +75,7 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<ExitCode, Error> {
             return Err(inputs::suggest_flag(error.with_hint(hint), &keys));
         }
     }
-    let is_local = arguments.agent.is_none() && Path::new("agent.leviath").exists();
+    let is_local = arguments.agent.is_none() && arguments.rights.via.is_none() && Path::new("agent.leviath").exists();
     let spawn = arguments.rights.into_spawn(arguments.agent.or(is_local.then(|| ".".into())))?;
     let task = task::read(arguments.task, &arguments.file, !inputs.is_empty())?;
     let count = arguments.count.unwrap_or(1);

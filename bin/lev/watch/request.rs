@@ -65,6 +65,7 @@ pub fn show(request: &Interaction) {
             _ if request.is_checkpoint() => format!("? Checkpoint after {}:\n", one_line(&request.stage)),
             InteractionKind::EditText => "? The agent asks you to edit:\n".into(),
             InteractionKind::FreeText
+            | InteractionKind::ClientTool
             | InteractionKind::Confirm
             | InteractionKind::MultipleChoice
             | InteractionKind::ToolApproval => "? The agent asks:\n".into(),
@@ -116,7 +117,7 @@ pub fn prompt(request: &Interaction) -> String {
         InteractionKind::MultipleChoice => "  number: ".into(),
         InteractionKind::EditText => format!("  [e]dit, [y]es to keep it, or {no}: "),
         InteractionKind::FreeText if is_review(request) => format!("  [y]es, an answer, or {no}: "),
-        InteractionKind::FreeText => "  answer: ".into(),
+        InteractionKind::FreeText | InteractionKind::ClientTool => "  answer: ".into(),
     }
 }
 
@@ -133,7 +134,7 @@ pub fn read_answer(request: &Interaction, line: &str) -> Option<Answer> {
         InteractionKind::MultipleChoice => {
             verdict.filter(|verdict| request.is_checkpoint() && matches!(verdict, Answer::Deny { .. }))
         }
-        InteractionKind::FreeText => match verdict.filter(|_| is_review(request)) {
+        InteractionKind::FreeText | InteractionKind::ClientTool => match verdict.filter(|_| is_review(request)) {
             // In a sentence such as "no tests yet", the first word is part of what is said.
             Some(Answer::Deny { feedback: Some(_), scope }) if line.to_lowercase().starts_with("no ") => {
                 Some(Answer::Deny { feedback: Some(line.into()), scope })
@@ -152,7 +153,7 @@ pub fn answer_in_editor(request: &Interaction) -> Result<Answer, Error> {
     let refusal = |why| Error::new(ErrorCode::BadArgument, why).with_hint(request.respond_line());
     let start = match request.kind {
         InteractionKind::EditText => request.body.as_deref().unwrap_or_default(),
-        InteractionKind::FreeText => "",
+        InteractionKind::FreeText | InteractionKind::ClientTool => "",
         InteractionKind::ToolApproval | InteractionKind::Confirm | InteractionKind::MultipleChoice => {
             return Err(refusal("this request has no text to edit"));
         }

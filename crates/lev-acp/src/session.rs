@@ -259,7 +259,9 @@ impl Session {
             let text = prompt.text.clone() + &"\n[image]".repeat(prompt.images.len());
             self.transcript.speech.text(Voice::User, &text).await;
         } else if let EventKind::InteractionOpened { request } = &event.kind {
-            self.open.push(Open::new((**request).clone()));
+            // The client that declared a tool answers its calls.
+            let is_for_a_person = request.kind != lev_protocol::InteractionKind::ClientTool;
+            self.open.extend(is_for_a_person.then(|| Open::new((**request).clone())));
         } else if let EventKind::InteractionSettled { request_id, .. } = &event.kind {
             self.forget(request_id).await;
         } else if let (EventKind::StatusChanged { status, waiting_on }, true) = (&event.kind, is_root) {

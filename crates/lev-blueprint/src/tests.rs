@@ -142,7 +142,10 @@ fn what_a_blueprint_implies_is_spelt_out() {
     assert_eq!(split.tool_routing.as_ref().unwrap().region_of("shell"), CONVERSATION);
     assert_eq!(split.model.models, [pinned("p", "m"), pinned("q", "n")]);
     assert_eq!(split.edges().map(|(target, _)| target).collect::<Vec<_>>(), ["y", "a"]);
-    assert_eq!(kin.available_tools, ["spawn_agent", "check_agent", "wait_for_agent", "send_to_agent", "kill_agent"]);
+    assert_eq!(
+        kin.available_tools,
+        ["spawn_agent", "check_agent", "wait_for_agent", "send_to_agent", "kill_agent", "delegate"]
+    );
     assert_eq!((output.offers("submit_output"), output.require_output), (true, true));
     assert_eq!(output.output.schema, Some(json!({ "type": "array" })));
 }

@@ -35,6 +35,7 @@ pub const EDIT_FILE: &str = "edit_file";
 pub const SHELL: &str = "shell";
 pub const SUBMIT_OUTPUT: &str = "submit_output";
 pub const FAN_OUT: &str = "fan_out";
+pub const DELEGATE: &str = "delegate";
 pub const WEB_FETCH: &str = "web_fetch";
 pub const WEB_SEARCH: &str = "web_search";
 pub const CONTEXT_WRITE: &str = "context_write";
@@ -80,6 +81,7 @@ pub const BUILT_IN: &[(&str, ToolClass)] = &[
     ("send_to_agent", ToolClass::Kin),
     ("kill_agent", ToolClass::Kin),
     (FAN_OUT, ToolClass::Kin),
+    (DELEGATE, ToolClass::Kin),
 ];
 
 /// The name that an alias stands for.
@@ -112,6 +114,7 @@ pub fn never_asks(name: &str) -> bool {
 
 pub fn default_policy(name: &str) -> Policy {
     match class_of(name) {
+        _ if name == DELEGATE => Policy::Ask,
         Some(ToolClass::Reads | ToolClass::Question | ToolClass::Internal | ToolClass::Kin) => Policy::Allow,
         Some(ToolClass::Writes | ToolClass::Command | ToolClass::Web) | None => Policy::Ask,
     }

@@ -56,7 +56,12 @@ impl Run {
         if at_ms > tick.now_ms {
             return Step::Need(Need::Time { at_ms });
         }
-        let result = CallResult::failed("unanswered: no one replied in time, so nothing was done");
+        let result = match request.kind {
+            InteractionKind::ClientTool => {
+                CallResult::new(CallStatus::OutcomeUnknown, "the client gave no result in time")
+            }
+            _ => CallResult::failed("unanswered: no one replied in time, so nothing was done"),
+        };
         let rest =
             if request.is_checkpoint() { self.expire_checkpoint() } else { vec![Event::answered(request, result)] };
         Step::Emit([vec![Event::settled(request, Settlement::Expired, None)], rest].concat())
@@ -83,7 +88,7 @@ impl Run {
 
 /// What the model is told of an answer, or `None` for an approval, after which the call itself gives the result.
 pub(crate) fn result_of(request: &Interaction, answer: &Answer) -> Result<Option<CallResult>, Error> {
-    use InteractionKind::{Confirm, EditText, FreeText, MultipleChoice, ToolApproval};
+    use InteractionKind::{ClientTool, Confirm, EditText, FreeText, MultipleChoice, ToolApproval};
     let with_reason = |text: &str, feedback: &Option<String>| match feedback {
         Some(feedback) => format!("{text}: {feedback}"),
         None => text.to_owned(),
@@ -94,8 +99,12 @@ pub(crate) fn result_of(request: &Interaction, answer: &Answer) -> Result<Option
     };
     let no_option = || unfit(format!("its options are numbered 0 to {}", request.options.len().saturating_sub(1)));
     Ok(Some(match (request.kind, answer) {
+        (ClientTool, Answer::Result { text, is_error: true }) => CallResult::failed(text),
+        (ClientTool, Answer::Result { text, .. } | Answer::Text { text }) => CallResult::completed(text),
+        (ClientTool, Answer::Approve { .. } | Answer::Choice { .. }) => return Err(unfit("it takes a result".into())),
+        (_, Answer::Result { .. }) => return Err(unfit("it is not a call of a client's tool".into())),
         (ToolApproval, Answer::Approve { .. }) => return Ok(None),
-        (ToolApproval, Answer::Deny { feedback, .. }) => {
+        (ToolApproval | ClientTool, Answer::Deny { feedback, .. }) => {
             CallResult::new(CallStatus::Denied, with_reason("the user declined this call", feedback))
         }
         (Confirm, Answer::Approve { .. }) => CallResult::completed("yes"),

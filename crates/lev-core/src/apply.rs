@@ -31,6 +31,9 @@ impl Run {
         }
         self.updated_at_ms = at_ms;
         self.outputs.apply(event, at_ms);
+        if self.via().is_some() && self.apply_hosted(event) {
+            return;
+        }
         match event {
             Event::Spawned(launch) => {
                 self.launch = (**launch).clone();
@@ -137,7 +140,7 @@ impl Run {
                 self.phase = Phase::Ready { retry: Some(retry) };
             }
             Event::ReplyReceived { reply, .. } => self.add_reply(reply),
-            Event::TimeUsed { .. } => {}
+            Event::TimeUsed { .. } | Event::Hosted(_) => {}
             Event::BudgetSet(budget) => self.budget = *budget,
             Event::TokensUsed { call, total, cost_usd, .. } => {
                 self.cost_usd = self.cost_usd.zip(*cost_usd).map(|(before, more)| before + more);
@@ -400,7 +403,9 @@ impl Run {
     }
 
     fn finish_call(&mut self, call: CallId, status: CallStatus) {
-        if let Some((child, Contact::Tell { .. })) = self.contact(call).filter(|it| !self.unreported.contains(&it.0)) {
+        if let Some((child, Contact::Tell { .. })) =
+            self.contact(call).filter(|it| !self.unreported.contains(&it.0) && !self.is_errand(call))
+        {
             self.unreported.push(child);
         }
         let Phase::Tools(pending) = &mut self.phase else { return };
@@ -438,7 +443,11 @@ impl Run {
                 }
             }
             Answer::Deny { scope: Scope::Stage | Scope::Run, .. } => self.refusals.extend(request.grants),
-            Answer::Approve { .. } | Answer::Deny { .. } | Answer::Choice { .. } | Answer::Text { .. } => {}
+            Answer::Approve { .. }
+            | Answer::Deny { .. }
+            | Answer::Choice { .. }
+            | Answer::Text { .. }
+            | Answer::Result { .. } => {}
         }
     }
 }

@@ -26,6 +26,8 @@ pub enum Recruit {
     Query(String),
     /// A stage of the parent's own.
     Stage(String),
+    /// None: another agent takes its turns.
+    Other(Box<crate::Delegation>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -151,11 +153,15 @@ impl Run {
         launch.ceiling = self.policies();
         launch.refusals = self.refusals.iter().cloned().collect();
         launch.asks_before_reading = self.asks_before_reading();
+        launch.always_ask.extend_from_slice(&self.launch.always_ask);
         launch.budget = self.budget;
         launch.sandbox |= self.is_confined();
         launch.network = launch.network.filter(|is_open| !is_open).or(self.launch.network);
         launch.no_seed_commands |= self.launch.no_seed_commands;
-        launch.model = launch.model.take().or(self.plan.picked.clone()).or(self.launch.model.clone());
+        // Another agent has names of its own for models.
+        if launch.via.is_none() && self.via().is_none() {
+            launch.model = launch.model.take().or(self.plan.picked.clone()).or(self.launch.model.clone());
+        }
     }
 
     /// As [`Self::confine`], for a child that the run asked for itself, which gets the rights that it has.

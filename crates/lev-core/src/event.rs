@@ -3,12 +3,14 @@
 //! Invariant: every event that a release wrote still loads and means the same. Add variants, and fields with
 //! defaults; any other change needs a new [`EVENT_VERSION`] and a migration.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use lev_blueprint::tools::Policies;
 use lev_protocol::{
-    Artifact, Budget, CallId, CallPreview, CallResult, EndReason, Grant, Interaction, Limit, McpTool, MessageId,
-    OutputSpec, PlanStep, Prompt, RequestId, RunId, RunMode, RunStatus, Settlement, Usage, Waiting, Worktree,
+    Artifact, Budget, CallId, CallPreview, CallResult, ClientTool, EndReason, Grant, Interaction, Limit, McpTool,
+    MessageId, OutputSpec, PlanStep, Prompt, RequestId, RunId, RunMode, RunStatus, Settlement, Usage, Waiting,
+    Worktree,
 };
 use serde::{Deserialize, Serialize};
 
@@ -56,6 +58,10 @@ pub struct Launch {
     /// The `--output-*` flags.
     #[serde(skip_serializing_if = "OutputSpec::is_empty")]
     pub output: OutputSpec,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub always_ask: Vec<String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub tags: BTreeMap<String, String>,
     /// Its commands are confined in every mode.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub sandbox: bool,
@@ -67,6 +73,9 @@ pub struct Launch {
     pub budget: Budget,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub worktree: Option<Box<Worktree>>,
+    /// Set when another agent takes the turns.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub via: Option<Box<crate::Via>>,
 }
 
 /// The part of the user's config that a turn keeps from its start to its end.
@@ -81,6 +90,14 @@ pub struct Settings {
     /// Tries of one model call, the first included.
     pub model_attempts: u32,
     pub interaction_timeout_secs: Option<u32>,
+    /// These two come from the client that started the turn.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub client_tools: Vec<ClientTool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lease_ms: Option<u32>,
+    /// The other agents that are installed, if the run may delegate.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub delegates: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -327,6 +344,7 @@ pub enum Event {
     },
     /// What it was to replace stays.
     SummaryAbandoned,
+    Hosted(crate::Hosted),
     Deleted,
     CancelRequested,
     StatusChanged {

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use lev_protocol::{
-    Answer, Artifact, Budget, CallId, CallPreview, CallResult, Grant, InteractionKind, Limit, McpTool, PlanStep,
-    Prompt, RequestId, RunId, RunMode, Usage,
+    Answer, Artifact, Budget, CallId, CallPreview, CallResult, ClientTool, Grant, InteractionKind, Limit, McpTool,
+    PlanStep, Prompt, RequestId, RunId, RunMode, Usage,
 };
 
 use crate::{Event, ModelChoice, ModelPlan, Outcome, Reply, Settings};
@@ -79,6 +79,9 @@ pub enum Input {
         child: RunId,
         outcome: Outcome,
     },
+    /// How the run's guest would start, or why it cannot.
+    GuestReady(Result<crate::Readiness, String>),
+    Heard(crate::Heard),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -89,6 +92,11 @@ pub struct Message {
     pub inputs: BTreeMap<String, String>,
     /// A region, and a text to add to it.
     pub deposit: Option<(String, String)>,
+    /// It is refused unless a turn is, or is not, under way.
+    pub if_working: Option<bool>,
+    /// For the turn that it starts.
+    pub client_tools: Vec<ClientTool>,
+    pub lease_ms: Option<u32>,
 }
 
 /// What a new turn starts with.
@@ -120,6 +128,8 @@ pub enum Need {
     Hiring,
     /// Met by [`Input::ChildEnded`], for any of [`crate::Run::awaited`]. `dismiss` asks to cancel them first.
     News { dismiss: bool },
+    /// Met by [`Input::GuestReady`].
+    Guest,
     /// Met by advancing again at that time.
     Time { at_ms: i64 },
 }

@@ -10,11 +10,14 @@ mod answers;
 mod apply;
 mod checkpoints;
 mod children;
+mod client_tools;
 mod context_tools;
 mod conversation;
+mod delegation;
 mod event;
 mod fan_out;
 mod fit;
+mod guest;
 mod input;
 mod inspection;
 mod model_call;
@@ -39,7 +42,9 @@ mod turn;
 
 pub use children::{Assignment, Errand, Outcome, Recruit};
 pub use conversation::{Entry, Exchange, Part, Reply, Stop, ToolCall};
+pub use delegation::Delegation;
 pub use event::{EVENT_VERSION, Event, Launch, Settings};
+pub use guest::{Access, GuestCall, Heard, Hosted, Meter, Readiness, Via};
 pub use input::{
     Action, Failure, FailureKind, Input, Message, Need, Opening, Review, ShellCommand, ShellLine, Step, Tick,
 };

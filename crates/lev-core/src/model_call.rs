@@ -78,7 +78,9 @@ impl Run {
             reply.parts.iter_mut().filter_map(|part| if let Part::Call(call) = part { Some(call) } else { None });
         for (call, number) in calls.zip(self.calls + 1..) {
             call.id = CallId(number);
-            call.tool = tools::canonical(&call.tool).to_owned();
+            if !self.is_client_tool(&call.tool) {
+                call.tool = tools::canonical(&call.tool).to_owned();
+            }
             if call.arguments.trim().is_empty() {
                 call.arguments = "{}".into();
             }

@@ -57,6 +57,7 @@ impl Run {
         let hint = format!(
             "set input_price and output_price under [model_capabilities.\"{name}\"] for new runs, or use --max-tokens"
         );
+        let hint = if self.via().is_some() { "that agent reports no cost; use --max-tokens".into() } else { hint };
         let message = format!("the price of {name} is not known, so a limit on cost cannot be kept");
         Err(Error::new(ErrorCode::BadArgument, message).with_hint(hint))
     }

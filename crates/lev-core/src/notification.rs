@@ -1,7 +1,7 @@
 //! Which events a user wants to be told of when they are not watching.
 
 use lev_protocol::text::excerpt;
-use lev_protocol::{Notification, Occasion, RunStatus, RunSummary};
+use lev_protocol::{InteractionKind, Notification, Occasion, RunStatus, RunSummary};
 
 use crate::Event;
 
@@ -27,7 +27,9 @@ impl Event {
             error: None,
             result: None,
         };
-        if let Self::RequestOpened(request) = self {
+        if let Self::RequestOpened(request) = self
+            && request.kind != InteractionKind::ClientTool
+        {
             let told = about(Occasion::Parked, RunStatus::WaitingInput, format!("asks: {}", request.prompt));
             Some(Notification { request: Some(request.clone()), ..told })
         } else if let Self::StatusChanged { status: RunStatus::Paused, waiting_on: Some(waiting) } = self {

@@ -2,7 +2,7 @@
 //!
 //! Invariant: an argument that a tool does not have is an error.
 
-use lev_blueprint::tools::{FAN_OUT, READ_FILE, ToolClass, WRITE_FILE};
+use lev_blueprint::tools::{DELEGATE, FAN_OUT, READ_FILE, ToolClass, WRITE_FILE};
 use lev_protocol::text::{counted, excerpt};
 use lev_protocol::{CallId, CallPreview, CallResult, RunId};
 use serde::Deserialize;
@@ -78,6 +78,7 @@ impl Run {
             "wait_for_agent" => {
                 call.parse().and_then(|it: About| self.wait_for(call.id, &it.agent_id)).map(Deed::Errand)
             }
+            DELEGATE => call.parse().and_then(|it| self.delegate(call.id, it)),
             FAN_OUT => call.parse().and_then(|it| self.fan_out(call.id, it)).map(Deed::Errand),
             "check_agent" => call.parse().and_then(|it: About| contact(&it.agent_id, Contact::Check)),
             "kill_agent" => call.parse().and_then(|it: About| contact(&it.agent_id, Contact::Kill)),
@@ -98,6 +99,7 @@ impl Run {
         let mut title = format!("{} {}", call.tool, excerpt(subject.unwrap_or_default(), 80));
         match self.deed(call)? {
             Err(why) => return Some(Review::Invalid(why)),
+            Ok(_) if call.tool == DELEGATE => return None,
             Ok(Deed::Errand(errand)) if call.tool == FAN_OUT => title += &counted(errand.assignments.len(), "item"),
             Ok(Deed::Errand(errand)) => {
                 title.extend(errand.assignments.first().map(|it| format!(": {}", excerpt(&it.task, 200))));

@@ -115,6 +115,10 @@ impl Run {
                 RunMode::Ask | RunMode::Plan | RunMode::Auto => Verdict::Ask(Vec::new()),
             };
         }
+        let redirects = action.shell.as_ref().is_some_and(|line| line.writes) && self.always_asks(WRITE_FILE);
+        if self.always_asks(tool) || redirects {
+            return Verdict::Ask(Vec::new());
+        }
         let mut missing = match &action.shell {
             Some(line) => self.shell_needs(line),
             None if self.lets(tool) => Vec::new(),
@@ -124,6 +128,10 @@ impl Run {
         missing.sort();
         missing.dedup();
         if missing.is_empty() && action.outside.is_empty() { Verdict::Run } else { Verdict::Ask(missing) }
+    }
+
+    fn always_asks(&self, tool: &str) -> bool {
+        self.launch.always_ask.iter().any(|it| it == tool || Some(it.as_str()) == tools::sibling_of(tool))
     }
 
     fn holds(&self, grant: &Grant) -> bool {
@@ -192,6 +200,9 @@ impl Rights {
     /// A seed's command must be a safe one, even under `--yolo`.
     pub fn seed_command(&self, action: &Action) -> Result<(), String> {
         self.unless_denied(SHELL)?;
+        if self.0.always_asks(SHELL) {
+            return Err("every command of this run needs approval, which a seed cannot ask for".into());
+        }
         let is_safe = |command: &ShellCommand| {
             (self.0.is_safe(command) && (command.only_reads || self.0.mode != RunMode::Plan))
                 || command.plain_words == ["date"]

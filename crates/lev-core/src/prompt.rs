@@ -90,7 +90,10 @@ impl Run {
             move |tool: &&String| !(self.launch.yolo && needs_a_person(tool)) || stage.required_tools.contains(tool);
         let foreign = self.mcp_tools.iter().filter(|tool| stage.offers_mcp_tool(tool)).map(|tool| &tool.name);
         let listed = stage.available_tools.iter().filter(offered).chain(foreign).map(String::as_str);
-        listed.chain(self.caller_wants_output().then_some(SUBMIT_OUTPUT))
+        let own = listed.chain(self.caller_wants_output().then_some(SUBMIT_OUTPUT));
+        let own = own
+            .filter(|tool| *tool != tools::DELEGATE || self.class_of(tool).is_none() || !self.delegates().is_empty());
+        own.filter(|tool| !self.is_client_tool(tool)).chain(self.client_tools().iter().map(|tool| &*tool.name))
     }
 
     /// The `--output-*` flags ask for a submission from an agent that makes none, so its last stage has to.

@@ -104,6 +104,7 @@ impl Event {
             | Self::OutputSubmitted { .. }
             | Self::Paused { .. }
             | Self::Resumed
+            | Self::Hosted(_)
             | Self::CancelRequested => return None,
         })
     }

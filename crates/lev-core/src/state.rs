@@ -175,6 +175,7 @@ pub struct Run {
     /// The children whose end the model has not been told.
     pub(crate) unreported: Vec<RunId>,
     pub(crate) crew: Option<Crew>,
+    pub(crate) guest: crate::guest::Guest,
     pub(crate) plan: ModelPlan,
     pub(crate) model: Option<ModelChoice>,
     pub(crate) gauge: Gauge,
@@ -237,6 +238,7 @@ impl Run {
             children: Vec::new(),
             unreported: Vec::new(),
             crew: None,
+            guest: Default::default(),
             plan: ModelPlan::default(),
             model: None,
             gauge: Gauge::default(),
@@ -291,9 +293,9 @@ impl Run {
         self.blueprint.stage(self.stage_index).0
     }
 
-    /// `None` for a script or an MCP server's tool, which may do anything.
+    /// `None` for a script, an MCP server's tool or a client's, which may do anything.
     pub fn class_of(&self, tool: &str) -> Option<ToolClass> {
-        tools::class_of(tool).filter(|_| self.blueprint.script(tool).is_none())
+        tools::class_of(tool).filter(|_| self.blueprint.script(tool).is_none() && !self.is_client_tool(tool))
     }
 
     /// Such calls run beside each other, and again after a crash.
@@ -364,6 +366,9 @@ impl Run {
     /// A run asks one thing at a time.
     pub(crate) fn open_request(&self) -> Option<&Interaction> {
         if let Phase::Checkpoint(request) = &self.phase {
+            return Some(request);
+        }
+        if let Some(request) = self.guest.request() {
             return Some(request);
         }
         self.pending().iter().find_map(|pending| match &pending.progress {

@@ -28,6 +28,7 @@ impl Run {
             let reason = match request.kind {
                 _ if request.is_checkpoint() => WaitReason::InteractionPoint,
                 InteractionKind::ToolApproval => WaitReason::ToolApproval,
+                InteractionKind::ClientTool => WaitReason::ClientTool,
                 _ => WaitReason::UserPrompt,
             };
             return (RunStatus::WaitingInput, Some(reason.into()));
@@ -52,6 +53,9 @@ impl Run {
     /// What its parent is told.
     pub fn outcome(&self) -> Outcome {
         let error = if let Phase::Ended(ending) = &self.phase { ending.error.clone() } else { None };
+        if self.via().is_some() {
+            return Outcome { status: self.status().0, text: self.guest_report(error) };
+        }
         let result = self.outputs.latest().filter(|_| self.is_between_turns());
         Outcome { status: self.status().0, text: error.or(result).unwrap_or_default() }
     }
@@ -86,6 +90,7 @@ impl Run {
             parent_run_id: self.launch.ancestors.last().cloned(),
             depth: self.launch.ancestors.len(),
             yolo: self.mode == RunMode::Yolo,
+            tags: self.launch.tags.clone(),
             sandbox: self.is_confined(),
             budget: if self.launch.ancestors.is_empty() { self.budget } else { Budget::default() },
             worktree: self.launch.worktree.clone(),

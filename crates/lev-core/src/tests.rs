@@ -65,7 +65,7 @@ impl Rig {
                 }
                 Step::Need(Need::Admission(call)) => self.handle(Input::CallAdmitted { call }),
                 Step::Need(Need::Time { .. }) => Vec::new(),
-                Step::Need(Need::Hiring | Need::News { .. }) | Step::Wait => return,
+                Step::Need(Need::Hiring | Need::Guest | Need::News { .. }) | Step::Wait => return,
             };
             self.record(events);
         }

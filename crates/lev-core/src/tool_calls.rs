@@ -42,7 +42,10 @@ impl Run {
                 Progress::Unreviewed => {
                     let refusal = self.refusal(&call.tool).map(|result| vec![Event::finished(call, result)]);
                     let own = || Some(self.take_review(call.id, self.review_own(call)?, tick));
-                    return refusal.or_else(own).map_or(Step::Need(Need::Review(call.id)), Step::Emit);
+                    return refusal
+                        .or_else(|| self.hand_to_client(call, tick))
+                        .or_else(own)
+                        .map_or(Step::Need(Need::Review(call.id)), Step::Emit);
                 }
             }
         }
@@ -119,7 +122,7 @@ impl Run {
         let Some(Pending { call, .. }) = self.pending_call(call).filter(|it| it.progress == Progress::Started) else {
             return Vec::new();
         };
-        if let Some(events) = self.take_attachment(call, &result) {
+        if let Some(events) = self.take_attachment(call, &result).or_else(|| self.await_delegate(call, &result)) {
             return events;
         }
         let routed =

@@ -27,6 +27,9 @@ impl Run {
 
     /// The events that `input` causes. The report of an effect that the run no longer waits for causes none.
     pub fn handle(&self, input: Input, tick: Tick) -> Result<Vec<Event>, Error> {
+        if let Some(events) = self.handle_hosted(&input, tick).filter(|_| !self.deleted) {
+            return events;
+        }
         Ok(match input {
             Input::Recover => self.recover(tick),
             _ if self.deleted => return Err(Error::new(ErrorCode::NotFound, format!("run {} was deleted", self.id))),
@@ -57,7 +60,7 @@ impl Run {
             Input::ModelDown(why) if self.advance(tick) == Step::Need(Need::ModelSlot) => {
                 self.fail_over(&why).into_iter().flatten().collect()
             }
-            Input::OverBudget(..) | Input::ModelDown(_) => Vec::new(),
+            Input::OverBudget(..) | Input::ModelDown(_) | Input::GuestReady(_) | Input::Heard(_) => Vec::new(),
             Input::Resume => return Err(self.wrong_state("resume")),
             Input::ModelSlotGranted { tool_bytes } if self.advance(tick) == Step::Need(Need::ModelSlot) => {
                 self.start_reply(tool_bytes)
@@ -84,6 +87,7 @@ impl Run {
     /// What comes next if no input arrives.
     pub fn advance(&self, tick: Tick) -> Step {
         let step = match (&self.hold, &self.phase) {
+            _ if self.via().is_some() => self.advance_hosted(tick),
             (Some(Hold::Cancelling), _) => self.wind_down(),
             (Some(Hold::Paused { .. }), _) | (None, Phase::Checkpoint(_)) => self.await_answer(tick),
             (None, Phase::Idle | Phase::Calling { .. } | Phase::Ended(_)) => Step::Wait,
@@ -100,8 +104,9 @@ impl Run {
 
     /// When a daemon that has only the journal must look at this run: 0 for at once, `None` for not until asked.
     pub fn wake_at_ms(&self, tick: Tick) -> Option<i64> {
-        let in_flight =
-            matches!(self.phase, Phase::Calling { .. }) || self.pending().iter().any(|it| self.is_in_flight(it));
+        let in_flight = matches!(self.phase, Phase::Calling { .. })
+            || self.is_guest_running()
+            || self.pending().iter().any(|it| self.is_in_flight(it));
         match self.advance(tick) {
             Step::Wait if !in_flight => None,
             Step::Need(Need::Time { at_ms }) if !in_flight => Some(at_ms),
@@ -130,9 +135,12 @@ impl Run {
     }
 
     fn take_message(&self, message: Message, opening: Option<Opening>) -> Result<Vec<Event>, Error> {
-        let Message { key, prompt, inputs, deposit } = message;
+        let Message { key, prompt, inputs, deposit, if_working, client_tools, lease_ms } = message;
         if self.queued_under(key.as_deref(), &prompt)?.is_some() {
             return Ok(Vec::new());
+        }
+        if if_working == Some(self.is_between_turns()) {
+            return Err(self.wrong_state(if self.is_between_turns() { "steer" } else { "start a turn of" }));
         }
         if prompt.is_blank() {
             return Err(Error::new(ErrorCode::BadArgument, "the message is empty").with_hint("say what to do"));
@@ -149,7 +157,10 @@ impl Run {
         }
         events.push(Event::MessageQueued { message: self.next_message(), key, prompt });
         if self.is_between_turns() {
-            events.extend(self.open_turn(opening.ok_or_else(|| self.wrong_state("start a turn of"))?)?);
+            let mut opening = opening.ok_or_else(|| self.wrong_state("start a turn of"))?;
+            self.check_client_tools(&client_tools, &opening.tools)?;
+            (opening.settings.client_tools, opening.settings.lease_ms) = (client_tools, lease_ms);
+            events.extend(self.open_turn(opening)?);
         }
         Ok(events)
     }

@@ -20,6 +20,7 @@ use tokio::io::{AsyncWriteExt, Interest};
 use tokio::task::JoinSet;
 
 use crate::caller::Caller;
+use crate::guests::takeover;
 use crate::leases::{LEASE, Provider};
 use crate::operations::{query, spawn, steer};
 use crate::subscription::Subscription;
@@ -155,6 +156,7 @@ impl Connection {
             (Ok(Request::Configure(request)), _) => encode(steer::configure(world, caller, request).await),
             (Ok(Request::Compact(request)), _) => encode(steer::compact(world, caller, request).await),
             (Ok(Request::Delete(request)), _) => encode(steer::delete(world, caller, request).await),
+            (Ok(Request::Takeover(request)), _) => encode(takeover::hand_over(world, caller, request).await),
             (Ok(Request::Fulfil(request)), _) => encode(world.leases.fulfil(request)),
             (Ok(Request::Subscribe(_) | Request::Provide(_)), _) if self.subscriptions.len() >= MAX_SUBSCRIPTIONS => {
                 Err(Error::new(

@@ -3,6 +3,7 @@
 //! Invariant: commit, then act, then acknowledge. A driver never retires with an effect in flight, so an effect that
 //! the journal shows as started, on a run that is being loaded, died with an earlier daemon.
 
+mod hosting;
 mod needs;
 
 use std::sync::Arc;
@@ -17,7 +18,7 @@ use crate::draft::Draft;
 use crate::effects::Effects;
 use crate::gates::{Gate, Slot};
 use crate::world::{World, now_ms};
-use crate::{mcp, opening, sandbox};
+use crate::{guests, mcp, opening, sandbox};
 
 /// The wait before the journal is tried again, after it could not be written or read.
 const STORAGE_RETRY: Duration = Duration::from_secs(2);
@@ -172,6 +173,10 @@ impl Driver {
     }
 
     async fn take_report(&mut self, report: Input) {
+        if let Input::Heard(heard) = report { self.hear(heard).await } else { self.take_reports(report).await }
+    }
+
+    async fn take_reports(&mut self, report: Input) {
         self.draft.report(report);
         // Whatever else has finished meanwhile shares the commit.
         while let Some(report) = self.effects.ready_report() {
@@ -198,6 +203,9 @@ impl Driver {
                 Input::Compact(Some(opening))
             }
             Order::Configure { mode, model: None, .. } => Input::Configure { mode, model: None },
+            Order::Configure { mode, model: Some(name), .. } if run.via().is_some() => {
+                Input::Configure { mode, model: Some(guests::model(&self.world, run, Some(&name))?) }
+            }
             Order::Configure { mode, model: Some(name), env } => {
                 let model = opening::model(&self.world, Some(&name), &run.stage().model, &env).await?.model;
                 Input::Configure { mode, model: Some(model) }
@@ -231,6 +239,8 @@ impl Driver {
         };
         let changed = self.draft.feed(input)?;
         if changed {
+            // Another agent's command is settled before the commit, from the environment of this turn.
+            new_env.iter().filter(|_| self.draft.run.via().is_some()).for_each(|env| self.effects.use_env(env.clone()));
             self.meet_needs().await;
             let commit = self.draft.take_commit(new_env.clone());
             self.world.store.commit(Arc::clone(&commit)).await.inspect_err(|_| self.is_stale = true)?;
@@ -303,7 +313,7 @@ impl Driver {
         let mut slots = std::mem::take(&mut self.slots);
         let mut slot_at = |gate: Gate| slots.extract_if(.., |slot| *slot.gate() == gate).next();
         for (_, event) in &append.events {
-            if let Event::ReplyStarted { message, attempt, .. } = event {
+            if let (Event::ReplyStarted { message, attempt, .. }, None) = (event, run.via()) {
                 self.effects.call_model(world, run, (*message, *attempt), slot_at(Gate::of_model(run))).await;
             } else if let Event::CallStarted { call, .. } = event {
                 self.effects.call_tool(world, run, *call, slot_at(Gate::Commands)).await;
@@ -313,5 +323,6 @@ impl Driver {
                 append.ancestors.last().into_iter().for_each(|parent| world.post(parent, Mail::wake()));
             }
         }
+        self.act_for_guest(&append.events, slot_at(Gate::Commands));
     }
 }

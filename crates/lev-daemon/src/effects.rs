@@ -14,6 +14,7 @@ use tokio::sync::oneshot;
 use tokio::task::{self, AbortHandle, JoinError, JoinSet};
 
 use crate::gates::Slot;
+use crate::guests::visit::Visit;
 use crate::purses::Purse;
 use crate::tools::{self, Tool};
 use crate::world::World;
@@ -31,6 +32,9 @@ pub(crate) struct Effects {
     env: Option<Arc<Surroundings>>,
     /// Set before a call starts, if the run's tree has a budget or could be given one.
     pub purse: Option<Arc<Purse>>,
+    /// The turn of another agent that is in flight, and the one that the draft starts.
+    pub visit: Option<Visit>,
+    pub next_visit: Option<lev_delegate::Turn>,
 }
 
 enum Source {
@@ -41,7 +45,7 @@ enum Source {
 
 impl Effects {
     pub fn is_idle(&self) -> bool {
-        self.tasks.is_empty()
+        self.tasks.is_empty() && self.visit.is_none()
     }
 
     pub fn use_env(&mut self, env: Arc<Surroundings>) {
@@ -56,12 +60,18 @@ impl Effects {
     }
 
     pub fn stop(&mut self) {
+        self.visit.iter_mut().for_each(|visit| visit.halt("the user cancelled the turn".into()));
         self.model_call.iter().for_each(AbortHandle::abort);
         self.tool_calls.values_mut().for_each(|(_, stop)| *stop = None);
     }
 
     /// `None` when nothing is in flight. Safe to cancel.
     pub async fn next_report(&mut self) -> Option<Input> {
+        if let Some(visit) = &mut self.visit {
+            let heard = visit.next().await;
+            self.visit.take_if(|_| matches!(heard, lev_core::Heard::Ended(_)));
+            return Some(Input::Heard(heard));
+        }
         let ended = self.tasks.join_next_with_id().await?;
         Some(self.report_of(ended))
     }

@@ -12,6 +12,7 @@ use lev_store::{Append, Journal, Surroundings};
 use tokio::task::JoinSet;
 
 use crate::driver::{Order, Receipt};
+use crate::guests::delegation;
 use crate::sandbox;
 use crate::template::{Shelves, Template};
 use crate::world::{World, blocking};
@@ -70,6 +71,10 @@ pub(crate) async fn hire(
 ) -> Result<(Vec<Append>, Vec<String>), Error> {
     let Some((recruit, assignments)) = parent.vacancies() else { return Ok(Default::default()) };
     let mut template = match recruit {
+        Recruit::Other(wanted) => {
+            let birth = delegation::hire(world, parent, (wanted, &assignments[0].task), surroundings).await?;
+            return Ok((vec![birth], Vec::new()));
+        }
         Recruit::Stage(stage) => Template::of_stage(world, parent, stage).await?,
         Recruit::Agent(agent) => read(world, parent, agent).await?,
         Recruit::Query(query) => {

@@ -15,6 +15,7 @@ mod driver;
 mod effects;
 mod family;
 mod gates;
+mod guests;
 mod leases;
 mod mcp;
 mod notifier;

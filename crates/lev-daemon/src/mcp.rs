@@ -41,7 +41,8 @@ pub(crate) async fn list(
     surroundings: &Surroundings,
     warnings: &mut Vec<String>,
 ) -> Vec<McpTool> {
-    let Ok(config) = &world.config.last_good() else { return Vec::new() };
+    // Another agent has servers of its own.
+    let (Ok(config), None) = (&world.config.last_good(), run.via()) else { return Vec::new() };
     if !run.blueprint().mcp_servers.is_empty() && !may_start_own(config, run) {
         let why = "it came with the project or from an agent";
         warnings.push(format!("the blueprint's MCP servers were not started, because {why}; use `lev mcp add`"));

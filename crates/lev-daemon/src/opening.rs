@@ -21,6 +21,14 @@ pub(crate) async fn for_turn(
 ) -> Result<Opening, Error> {
     let (config, faults) = world.config.fresh().await?;
     warnings.extend(faults);
+    let mut settings = config.settings(run.launch());
+    if run.via().is_some() {
+        return crate::guests::opening(world, run, env, settings).await;
+    }
+    if run.blueprint().stages.values().any(|stage| stage.offers(lev_blueprint::tools::DELEGATE)) {
+        let (config, env) = (config.clone(), env.clone());
+        settings.delegates = blocking(move || config.other_agents.installed(&env)).await?;
+    }
     // A conversation keeps its model, so that its cache and its signed reasoning stay valid.
     let demanded = run.next_turns_model().map(ModelChoice::name).or(run.launch().model.clone());
     let chosen = model(world, demanded.as_deref(), &run.stage().model, env).await?;
@@ -35,7 +43,7 @@ pub(crate) async fn for_turn(
         let is_allowed = |summariser: &ModelChoice| demanded.is_none() || summariser.provider == chosen.model.provider;
         plan = ModelPlan { summariser: summariser(world, run, env).await.filter(is_allowed), ..plan };
     }
-    Ok(Opening { settings: config.settings(run.launch()), model: chosen.model, plan, tools: run.mcp_tools().to_vec() })
+    Ok(Opening { settings, model: chosen.model, plan, tools: run.mcp_tools().to_vec() })
 }
 
 /// `first` is the choice for the stage that the run is in.

@@ -101,6 +101,13 @@ impl Purse {
         spent.cost_usd += cost_usd.unwrap_or(0.0);
     }
 
+    pub fn time_left(&self) -> Option<Duration> {
+        let mut account = locked(&self.account);
+        account.read_clock();
+        let left_ms = account.budget.max_time_ms?.saturating_sub(account.spent.time_ms);
+        Some(Duration::from_millis(left_ms).saturating_sub(account.unrecorded))
+    }
+
     pub fn start_clock(self: &Arc<Self>) -> Busy {
         let mut account = locked(&self.account);
         account.busy = Some(account.busy.map_or((1, Instant::now()), |(calls, since)| (calls + 1, since)));

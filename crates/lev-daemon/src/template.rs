@@ -95,6 +95,22 @@ impl Template {
         Ok(Self { seeds: parent.seeds(), ..Self::new(launch, Arc::clone(parent.blueprint()), stored) })
     }
 
+    /// For a run whose turns another agent takes. Its blueprint is one stage, with nothing in it.
+    pub async fn of_guest(world: &World, via: lev_core::Via, workdir: PathBuf) -> Result<Self, Error> {
+        world.config.fresh().await?.0.other_agents.get(&via.agent)?;
+        let (agent, origin) = (via.agent.clone(), format!("via:{}", via.agent));
+        let source = Source::from_text(&origin, "[agent]\nname = \"guest\"\n[stages.work]\n");
+        let (blueprint, stored) = (lev_blueprint::load(&source)?.0, source.stored());
+        let (workdir, via) = (blocking(move || real_folder(&workdir)).await??, Some(Box::new(via)));
+        let launch = Launch { agent, origin, blueprint: digest(stored.as_bytes()), workdir, via, ..Launch::default() };
+        Ok(Self::new(launch, Arc::new(blueprint), stored))
+    }
+
+    /// A run as one of these would begin.
+    pub fn sample(&self) -> Result<Run, Error> {
+        Ok(self.newborn(self.new_id(), self.launch.clone())?.run)
+    }
+
     fn new(launch: Launch, blueprint: Arc<Blueprint>, stored: String) -> Self {
         let (warnings, seeds, stored) = (Vec::new(), Vec::new(), stored.into());
         Self {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use lev_blueprint::Script;
-use lev_blueprint::tools::{READ_FILE, SUBMIT_OUTPUT, ToolClass, WEB_FETCH};
+use lev_blueprint::tools::{DELEGATE, READ_FILE, SUBMIT_OUTPUT, ToolClass, WEB_FETCH};
 use lev_core::{Action, Review, Rights, Run, ToolCall};
 use lev_models::ToolDefinition;
 use lev_protocol::{CallId, CallResult, Env};
@@ -54,6 +54,9 @@ impl Tool {
 }
 
 pub(crate) async fn review(world: &Arc<World>, run: &Run, env: &Env, call: CallId) -> Review {
+    if let Some(wanted) = run.delegation(call) {
+        return crate::guests::delegation::review(world, run, env, call, wanted).await;
+    }
     let Some(call) = run.clearance(call).map(|clearance| clearance.call) else { return unchecked() };
     if let Some(tool) = mcp::tool_of(run, &call) {
         return mcp::review(tool, &call);
@@ -94,7 +97,17 @@ pub(crate) fn with_definitions<T>(run: &Run, look: impl FnOnce(&[ToolDefinition<
     let foreign = |name: &&str| {
         let script = run.blueprint().script(name).map(|it| (&it.description, &it.parameters));
         let served = || run.mcp_tools().iter().find(|it| it.name == *name).map(|it| (&it.description, &it.parameters));
-        let (description, parameters) = script.or_else(served)?;
+        let declared =
+            run.client_tools().iter().find(|it| it.name == *name).map(|it| (&it.description, &it.parameters));
+        if *name == DELEGATE && run.class_of(name).is_some() {
+            let tool = lev_tools::definition(name, false)?;
+            let mut parameters: serde_json::Value = serde_json::from_str(tool.parameters.get()).ok()?;
+            parameters["properties"]["agent"]["enum"] = run.delegates().into();
+            return Some((&tool.description, serde_json::value::to_raw_value(&parameters).ok()?));
+        }
+        let (description, parameters) = declared.or(script).or_else(served)?;
+        let none = serde_json::json!({ "type": "object", "properties": {} });
+        let parameters = if parameters.is_null() { &none } else { parameters };
         Some((description, serde_json::value::to_raw_value(parameters).ok()?))
     };
     let foreign: Vec<_> = names.iter().map(foreign).collect();

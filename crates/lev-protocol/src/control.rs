@@ -10,8 +10,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Answer, Budget, Cursor, Error, Image, Inspection, Interaction, McpServer, MessageId, OutputSpec, RequestId, RunId,
-    RunMeta, RunMode, RunStatus, RunSummary, Spending,
+    Answer, Budget, ClientTool, Cursor, Error, Image, Inspection, Interaction, McpServer, MessageId, OutputSpec,
+    RequestId, RunId, RunMeta, RunMode, RunStatus, RunSummary, Spending,
 };
 
 /// A caller's environment. `Debug` hides it, because it holds keys.
@@ -76,6 +76,7 @@ operations! {
     Configure -> Options,
     Compact -> Changed,
     Delete -> Changed,
+    Takeover -> Handover,
     Provide -> Lease,
     Fulfil -> Fulfilled,
     Get -> RunMeta,
@@ -116,6 +117,12 @@ pub struct Spawn {
     /// An agent's name or an absolute path. Without it: the workdir's `agent.leviath`, else `coder`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub agent: Option<String>,
+    /// Another agent, which takes the run's turns in place of a blueprint. `model` is then a name of its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub via: Option<String>,
+    /// How hard that agent is to think.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub effort: Option<String>,
     /// Without it or `inputs` the run waits for a message.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub task: Option<String>,
@@ -146,6 +153,12 @@ pub struct Spawn {
     pub budget: Budget,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub worktree: bool,
+    /// Tools that ask before every call, in the whole tree, whatever would otherwise let them run.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub always_ask: Vec<String>,
+    /// Names and values of the client's own, by which `list` can find the run. Children do not get them.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub tags: BTreeMap<String, String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub count: Option<u32>,
     #[serde(default)]
@@ -178,6 +191,15 @@ pub struct Message {
     /// Servers for the turn that the message starts, besides the config's and the blueprint's.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub mcp_servers: Vec<McpServer>,
+    /// Tools for the turn that the message starts, which this client carries out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub client_tools: Vec<ClientTool>,
+    /// How long each of their calls waits for its result. Half an hour by default.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lease_ms: Option<u32>,
+    /// Refuses the message with `wrong_state`, and stores nothing, unless a turn is (true) or is not (false) under way.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub if_working: Option<bool>,
     /// Used when the message starts a turn. A working run keeps the one it has.
     #[serde(default)]
     pub env: Env,
@@ -259,6 +281,25 @@ pub struct Compact {
     pub env: Env,
 }
 
+/// Asks for the command that opens a run's conversation in its agent's own interface. Lock the run's
+/// [`crate::Home::takeover_lock`] first: no turn starts while that is held.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Takeover {
+    pub run: String,
+    #[serde(default)]
+    pub env: Env,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Handover {
+    pub program: PathBuf,
+    pub args: Vec<String>,
+    pub workdir: PathBuf,
+    /// All that the command gets.
+    pub env: Env,
+}
+
 /// The client-side tool that takes `path` and gives `content`, unsaved changes included.
 pub const READ_TEXT_FILE: &str = "read_text_file";
 /// The client-side tool that takes `path` and `content`.
@@ -333,6 +374,9 @@ pub struct List {
     /// Only runs that are at work, waiting or paused, or that ended this recently.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ended_within_secs: Option<u32>,
+    /// Only runs with this tag, as a name and a value. It cannot go with `ended_within_secs`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tag: Option<(String, String)>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub page: Option<i64>,
 }

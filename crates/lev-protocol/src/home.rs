@@ -71,6 +71,11 @@ impl Home {
         self.0.join("env")
     }
 
+    /// Locked while a person has the run's conversation open in its agent's own interface.
+    pub fn takeover_lock(&self, run: &RunId) -> PathBuf {
+        self.run(run).0.join("takeover.lock")
+    }
+
     pub fn runs(&self) -> PathBuf {
         self.0.join("runs")
     }

@@ -14,6 +14,8 @@ pub enum InteractionKind {
     ToolApproval,
     /// `text` answers with the edited `body`, and `approve` keeps it as it is.
     EditText,
+    /// No person is asked: the client that declared the tool is to carry the call out, and answer with `result`.
+    ClientTool,
     #[serde(other)]
     FreeText,
 }
@@ -69,6 +71,7 @@ impl Interaction {
             }
             InteractionKind::MultipleChoice => format!("lev respond {id} --choice N"),
             InteractionKind::EditText => format!("lev respond {id} --edit   (or --approve to keep it)"),
+            InteractionKind::ClientTool => format!("lev respond {id} \"its result\"   (or --deny)"),
             InteractionKind::FreeText => format!("lev respond {id} \"your answer\""),
         }
     }
@@ -130,6 +133,24 @@ pub enum Answer {
     Text {
         text: String,
     },
+    /// Of a client's tool.
+    Result {
+        text: String,
+        #[serde(default)]
+        is_error: bool,
+    },
+}
+
+/// A tool that a client declares for a turn, and carries out itself.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ClientTool {
+    pub name: String,
+    #[serde(default)]
+    pub description: String,
+    /// A JSON Schema.
+    #[serde(default)]
+    pub parameters: serde_json::Value,
 }
 
 /// How a request was closed.
@@ -155,7 +176,7 @@ impl std::fmt::Display for Settlement {
                     Answer::Approve { scope: Scope::Stage } => "approved for the stage",
                     Answer::Approve { scope: Scope::Run } => "approved for the run",
                     Answer::Deny { .. } => "denied",
-                    Answer::Choice { .. } | Answer::Text { .. } => "answered",
+                    Answer::Choice { .. } | Answer::Text { .. } | Answer::Result { .. } => "answered",
                 };
                 write!(f, "{verb} by {by}")
             }

@@ -1,5 +1,6 @@
 //! A run seen from outside: its status, totals and `meta.json`.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -54,6 +55,7 @@ pub enum WaitReason {
     /// The provider cannot be used until someone adds credit or fixes the config.
     NeedsSetup,
     Budget,
+    ClientTool,
     #[serde(other)]
     UserPrompt,
 }
@@ -197,6 +199,9 @@ pub struct RunFlags {
     pub output_forced: bool,
     pub splits_degraded: u32,
     pub required_regions_abandoned: Vec<String>,
+    /// Another agent takes the turns, and does not report its permission mode.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub unverified: bool,
 }
 
 /// Times are Unix seconds.
@@ -228,6 +233,9 @@ pub struct RunSummary {
     pub yolo: bool,
     #[serde(default)]
     pub sandbox: bool,
+    /// As given at the spawn.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub tags: BTreeMap<String, String>,
     /// Only a root has one.
     #[serde(default, skip_serializing_if = "Budget::is_empty")]
     pub budget: Budget,

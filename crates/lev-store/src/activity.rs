@@ -109,6 +109,7 @@ fn describe(event: &Event) -> Option<(&'static str, String)> {
         | Event::ReplyStarted { .. }
         | Event::ReplyAbandoned { .. }
         | Event::TokensUsed { .. }
+        | Event::Hosted(_)
         | Event::ContextMeasured { .. }
         | Event::CallStarted { .. }
         | Event::CallInterrupted { .. }

@@ -195,6 +195,13 @@ impl Journal {
         self.page(sql, (page.unwrap_or(i64::MAX), active_since), |row| Ok(Some(serde_json::from_str(text(row, 1)?)?)))
     }
 
+    /// Newest first.
+    pub fn runs_tagged(&self, name: &str, value: &str, page: Option<i64>) -> Result<Page<RunSummary>, StoreError> {
+        let sql = "SELECT n, summary FROM tags JOIN runs ON n = run
+                   WHERE name = ?2 AND value = ?3 AND run < ?1 AND active_until >= 0 ORDER BY run DESC";
+        self.page(sql, (page.unwrap_or(i64::MAX), name, value), |row| Ok(Some(serde_json::from_str(text(row, 1)?)?)))
+    }
+
     pub fn summary(&self, run: &RunId) -> Result<Option<RunSummary>, StoreError> {
         let sql = "SELECT summary FROM runs WHERE id = ?1 AND active_until >= 0";
         Ok(self.all(sql, [run.as_str()], |row| Ok(serde_json::from_str(text(row, 0)?)?))?.pop())

@@ -86,6 +86,9 @@ const MIGRATIONS: &[&str] = &["
         PRIMARY KEY (channel, seq)
     ) STRICT;
     CREATE INDEX outbox_by_time ON outbox (channel, due_at_ms, seq);
+", "
+    CREATE TABLE tags (name TEXT NOT NULL, value TEXT NOT NULL, run INTEGER NOT NULL, PRIMARY KEY (name, value, run))
+    STRICT, WITHOUT ROWID;
 "];
 
 /// The one row of the `world` table.

@@ -182,11 +182,15 @@ fn store_run(connection: &Connection, append: &Append) -> Result<i64, StoreError
         .execute((&birth.blueprint_digest, &*birth.blueprint_text))?;
     let (key, digest) = birth.key.clone().unzip();
     let parent = summary.parent_run_id.as_ref().map(RunId::as_str);
-    Ok(connection
+    let run = connection
         .prepare_cached(
             "INSERT INTO runs VALUES (NULL, ?1, ?2, (SELECT n FROM runs WHERE id = ?3), ?4, ?5, ?6, ?7, ?8)",
         )?
-        .insert((id, summary.run_id.tail(), parent, key, digest, active_until, append.wake_at_ms, json))?)
+        .insert((id, summary.run_id.tail(), parent, key, digest, active_until, append.wake_at_ms, json))?;
+    for (name, value) in &summary.tags {
+        connection.prepare_cached("INSERT INTO tags VALUES (?1, ?2, ?3)")?.execute((name, value, run))?;
+    }
+    Ok(run)
 }
 
 fn store_event(connection: &Connection, seq: i64, run: i64, at_ms: i64, event: &Event) -> Result<(), StoreError> {

@@ -59,7 +59,9 @@ impl Project {
     /// Has every command of `job` print `output` and exit with `code`. The real supervisor is in the `lev` binary, so
     /// `sh` stands in for it, and takes the subcommand for the name of a file to run.
     pub fn play_command(&self, job: &mut Job, output: &str, code: i32) {
-        let report = serde_json::to_string(&Report { ending: Ending::Exited(code), leftovers: 0 }).unwrap();
+        let report =
+            serde_json::to_string(&Report { ending: Ending::Exited(code), leftovers: 0, diagnostics: String::new() })
+                .unwrap();
         self.write(SUBCOMMAND, format!("read order; printf %s '{output}'; echo '{report}' >&2"));
         job.supervisors = Arc::new(Supervisors::new("/bin/sh".into()));
     }

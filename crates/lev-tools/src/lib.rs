@@ -4,6 +4,7 @@
 //!
 //! Invariant: a call touches only the paths that its review showed. If a link has moved in between, it fails.
 
+pub mod agent;
 mod arguments;
 mod capture;
 mod definitions;

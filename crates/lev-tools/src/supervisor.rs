@@ -11,6 +11,8 @@
 //!
 //! Invariant: when it exits, no descendant of the command is left that it may signal.
 
+pub(crate) mod agent;
+
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, ErrorKind, Read, Write};
 use std::os::fd::AsFd;
@@ -52,6 +54,8 @@ pub(crate) enum Order {
         args: Vec<String>,
         env: BTreeMap<String, String>,
     },
+    /// Another agent, which has its pipes as a server has.
+    Agent(agent::Agent),
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -82,6 +86,9 @@ pub(crate) struct Report {
     pub ending: Ending,
     /// The processes that had to be ended.
     pub leftovers: usize,
+    /// The end of what an agent wrote to standard error.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub diagnostics: String,
 }
 
 impl Report {
@@ -102,6 +109,9 @@ pub(crate) enum Ending {
 }
 
 pub fn main() -> io::Result<()> {
+    if agent::is_second_copy() {
+        return agent::become_confined();
+    }
     // Leaves the daemon's terminal, so that neither its signals nor a prompt for a password reach across.
     let _ = rustix::process::setsid();
     let mut line = String::new();
@@ -112,7 +122,8 @@ pub fn main() -> io::Result<()> {
     };
     processes::adopt_orphans()?;
     let report = tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(watch(&order))?;
-    Ok(serde_json::to_writer(io::stderr(), &report)?)
+    // In one piece, because many small writes would fill a socket that does not block.
+    io::stderr().write_all(&serde_json::to_vec(&report)?)
 }
 
 async fn watch(order: &Order) -> io::Result<Report> {
@@ -121,7 +132,13 @@ async fn watch(order: &Order) -> io::Result<Report> {
     let mut interrupt = unix::signal(SignalKind::interrupt())?;
     let mut hangup = unix::signal(SignalKind::hangup())?;
     let pipe = || tokio::net::unix::pipe::Receiver::from_owned_fd(io::stdin().as_fd().try_clone_to_owned()?);
-    let mut confined = None;
+    let (mut confined, mut agent) = (None, None);
+    let socket = || {
+        io::stderr().write_all(b"\0\n")?;
+        let socket = std::os::unix::net::UnixStream::from(io::stderr().as_fd().try_clone_to_owned()?);
+        socket.set_nonblocking(true)?;
+        tokio::net::UnixStream::from_std(socket)
+    };
     let (mut lifeline, started, limit): (Box<dyn AsyncRead + Unpin>, _, _) = match order {
         Order::Command { line, timeout_ms } => {
             // A group of its own keeps `kill 0` away from the supervisor.
@@ -133,16 +150,18 @@ async fn watch(order: &Order) -> io::Result<Report> {
             let started = Confined::start(command).map(|started| confined.insert(started).shell);
             (lifeline, started, Duration::from_millis(*timeout_ms))
         }
-        Order::Server { program, args, env } => {
-            io::stderr().write_all(b"\0\n")?;
-            let socket = std::os::unix::net::UnixStream::from(io::stderr().as_fd().try_clone_to_owned()?);
-            socket.set_nonblocking(true)?;
-            (Box::new(tokio::net::UnixStream::from_std(socket)?), start_server(program, args, env), Duration::MAX)
-        }
+        Order::Server { program, args, env } => (Box::new(socket()?), start_server(program, args, env), Duration::MAX),
+        Order::Agent(wanted) => (Box::new(socket()?), wanted.start().map(|it| agent.insert(it).pid), Duration::MAX),
     };
     let mut tree = match started {
         Ok(shell) => Tree { shell, ending: None },
-        Err(error) => return Ok(Report { ending: Ending::NotStarted(error.to_string()), leftovers: 0 }),
+        Err(error) => {
+            return Ok(Report {
+                ending: Ending::NotStarted(error.to_string()),
+                leftovers: 0,
+                diagnostics: String::new(),
+            });
+        }
     };
     let mut deadline = std::pin::pin!(sleep(limit));
     let ending = loop {
@@ -162,7 +181,12 @@ async fn watch(order: &Order) -> io::Result<Report> {
         }
     };
     let leftovers = tree.end(&mut exits).await;
-    Ok(Report { ending: confined.and_then(Confined::finish).map_or(ending, Ending::NotStarted), leftovers })
+    let diagnostics = agent.map(agent::Running::finish).unwrap_or_default();
+    Ok(Report {
+        ending: confined.and_then(Confined::finish).map_or(ending, Ending::NotStarted),
+        leftovers,
+        diagnostics,
+    })
 }
 
 /// Has `start` start bash on `line`, or the system's shell if there is no bash.
@@ -220,12 +244,18 @@ fn become_confined_shell(Entry { command, scratch, spared }: &Entry) -> io::Resu
     complaints.write_all(why.as_bytes())
 }
 
-fn start_server(program: &str, args: &[String], env: &BTreeMap<String, String>) -> io::Result<Pid> {
+/// Standard input and output, and the null device that has taken their place.
+fn give_up_pipes() -> io::Result<(std::os::fd::OwnedFd, std::os::fd::OwnedFd, std::fs::File)> {
     let (input, output) = (io::stdin().as_fd().try_clone_to_owned()?, io::stdout().as_fd().try_clone_to_owned()?);
     // The server is left as the only holder of its pipes, so that the daemon sees when it closes them.
     let null = std::fs::File::options().read(true).write(true).open("/dev/null")?;
     rustix::stdio::dup2_stdin(&null)?;
     rustix::stdio::dup2_stdout(&null)?;
+    Ok((input, output, null))
+}
+
+fn start_server(program: &str, args: &[String], env: &BTreeMap<String, String>) -> io::Result<Pid> {
+    let (input, output, null) = give_up_pipes()?;
     let mut command = Command::new(program);
     command.args(args).env_clear().envs(env).stdin(input).stdout(output).stderr(null).process_group(0);
     Ok(Pid::from_child(&command.spawn()?))

@@ -29,7 +29,7 @@ pub(super) fn form(session: &RunId, question: &Interaction, message: &str) -> Va
         InteractionKind::FreeText if is_review(question) => {
             (json!({ "type": "string", "title": "Answer, or nothing to approve" }), false)
         }
-        InteractionKind::FreeText | InteractionKind::ToolApproval => {
+        InteractionKind::FreeText | InteractionKind::ClientTool | InteractionKind::ToolApproval => {
             (json!({ "type": "string", "title": "Answer" }), true)
         }
     };
@@ -77,6 +77,7 @@ pub(super) fn how_to_answer(question: &Interaction, with_command: bool) -> Strin
             "\n\nReply with an option. Anything else sends the stage back with your words.".into()
         }
         InteractionKind::FreeText
+        | InteractionKind::ClientTool
         | InteractionKind::Confirm
         | InteractionKind::MultipleChoice
         | InteractionKind::ToolApproval => String::new(),
@@ -106,7 +107,9 @@ pub(super) fn text_answer(question: &Interaction, text: &str) -> Option<Answer> 
         (_, "n" | "no") if is_review(question) => deny(None),
         (InteractionKind::Confirm, "y" | "yes" | "n" | "no") => Answer::Text { text: said },
         (InteractionKind::Confirm, _) => deny(Some(text)),
-        (InteractionKind::FreeText | InteractionKind::EditText, _) => Answer::Text { text: text.into() },
+        (InteractionKind::FreeText | InteractionKind::ClientTool | InteractionKind::EditText, _) => {
+            Answer::Text { text: text.into() }
+        }
     })
 }
 
@@ -116,6 +119,6 @@ pub(super) fn answer_text(question: &Interaction, settlement: &Settlement) -> St
         Answer::Approve { .. } => "yes".into(),
         Answer::Deny { feedback, .. } => feedback.clone().unwrap_or_else(|| "no".into()),
         Answer::Choice { index } => question.options.get(*index).cloned().unwrap_or_default(),
-        Answer::Text { text } => text.clone(),
+        Answer::Text { text } | Answer::Result { text, .. } => text.clone(),
     }
 }

@@ -102,7 +102,8 @@ impl Session {
         inputs: BTreeMap<String, String>,
     ) -> Result<Queued, Error> {
         let (run, mcp_servers) = (self.run.to_string(), self.mcp_servers.clone());
-        let message = Message { key: None, run: run.clone(), text, images, inputs, mcp_servers, env: Env::capture() };
+        let message =
+            Message { run: run.clone(), text, images, inputs, mcp_servers, env: Env::capture(), ..Message::default() };
         let mut queueing = std::pin::pin!(self.client.call(message));
         let queued = loop {
             let command = tokio::select! {

@@ -8,6 +8,7 @@ use indexmap::IndexMap;
 use lev_blueprint::toml_file::Document;
 use lev_blueprint::tools::{self, Policies};
 use lev_core::{Launch, Settings};
+use lev_delegate::Adapters;
 use lev_models::{Capabilities, CustomProvider, ProviderConfig};
 use lev_protocol::{Budget, Env, McpServer};
 use lev_tools::web::{BRAVE_URL, SearchEndpoint, WebConfig};
@@ -24,6 +25,7 @@ pub(crate) struct Config {
     pub request_timeout_secs: Option<u64>,
     pub limits: Limits,
     pub mcp_servers: Vec<McpServer>,
+    pub other_agents: Adapters,
     /// Provider keys that tools get all the same.
     pub allow_env_vars: Vec<String>,
     /// Its paths are absolute.
@@ -85,6 +87,10 @@ struct File {
     notify: Notify,
     web_search: WebSearch,
     mcp_servers: Vec<McpServer>,
+    other_agents: Adapters,
+    /// `lev serve` reads and checks this table.
+    #[serde(rename = "serve")]
+    _serve: serde_json::Map<String, serde_json::Value>,
     update_check: bool,
     title: Title,
 }
@@ -179,6 +185,7 @@ impl File {
                 |fault| document.at(&["model_providers", name], format!("cannot use provider `{name}`: {fault}"));
             warnings.extend(provider.fault().map(unusable));
         }
+        warnings.extend(self.other_agents.faults().map(|(name, fault)| document.at(&["other_agents", name], fault)));
         let per_agent =
             self.agent_tool_permissions.iter().map(|(agent, it)| (vec!["agent_tool_permissions", agent], it));
         for (table, policies) in per_agent.chain([(vec!["tool_permissions"], &self.tool_permissions)]) {
@@ -236,6 +243,7 @@ impl File {
             request_timeout_secs: self.request_timeout_secs,
             limits: self.limits,
             mcp_servers: self.mcp_servers,
+            other_agents: self.other_agents,
             allow_env_vars: self.security.allow_env_vars,
             allow_local_network: self.security.allow_local_network,
             web_search: self.web_search,
@@ -246,6 +254,7 @@ impl File {
                 default_max_iterations: self.limits.default_max_iterations.get(),
                 model_attempts: self.limits.inference_retry_attempts,
                 interaction_timeout_secs: self.limits.interaction_timeout_secs.filter(|secs| *secs > 0),
+                ..Settings::default()
             },
             agent_permissions: self.agent_tool_permissions,
         }

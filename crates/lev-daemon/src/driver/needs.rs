@@ -17,7 +17,7 @@ const NOTABLE_WAIT_MS: i64 = 3000;
 
 /// What has come of a need.
 #[expect(clippy::large_enum_variant, reason = "it is only ever returned, and nearly always given")]
-enum Supply {
+pub(super) enum Supply {
     Given(Input),
     /// The run has changed, and has to be asked again.
     Changed,
@@ -60,12 +60,13 @@ impl Driver {
         self.take_purse().await?;
         let run = &self.draft.run;
         let spent = || self.effects.purse.as_ref()?.reached(Budget::default());
-        if let Some((limit, why)) = matches!(need, Need::ModelSlot | Need::Hiring).then(spent).flatten() {
+        if let Some((limit, why)) = matches!(need, Need::ModelSlot | Need::Hiring | Need::Guest).then(spent).flatten() {
             return Ok(Supply::Given(Input::OverBudget(limit, why)));
         }
         Ok(match need {
             Need::Time { at_ms } => Supply::Later(Some(at_ms)),
             Need::ModelSlot => self.admit_model_call(),
+            Need::Guest => self.admit_guest().await,
             Need::Admission(call) => {
                 let class = run.clearance(call).and_then(|cleared| run.class_of(&cleared.call.tool));
                 // A child's parent may hold the last slot while it waits for the child.
@@ -137,7 +138,7 @@ impl Driver {
         }
     }
 
-    fn hold_slot(&mut self, gate: Gate) -> bool {
+    pub(super) fn hold_slot(&mut self, gate: Gate) -> bool {
         self.slots.iter().any(|slot| *slot.gate() == gate)
             || self.world.gates.enter(gate, self.draft.run.id()).map(|slot| self.slots.push(slot)).is_some()
     }

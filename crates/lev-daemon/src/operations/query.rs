@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use lev_protocol::{
-    Error, Get, Health, Inspect, Inspection, Interaction, Ledger, List, Page, RELEASE, Requests, RunMeta, RunSummary,
-    Spending,
+    Error, ErrorCode, Get, Health, Inspect, Inspection, Interaction, Ledger, List, Page, RELEASE, Requests, RunMeta,
+    RunSummary, Spending,
 };
 
 use crate::world::{World, now_ms};
@@ -20,7 +20,12 @@ pub(crate) async fn inspect(world: &Arc<World>, request: Inspect) -> Result<Insp
 
 pub(crate) async fn list(world: &World, request: List) -> Result<Page<RunSummary>, Error> {
     let active_since = request.ended_within_secs.map(|secs| (now_ms() / 1000 - i64::from(secs)).max(1));
-    world.store.read(move |journal| Ok(journal.runs(active_since, request.page)?)).await
+    let read = move |journal: &lev_store::Journal| match (request.tag, active_since) {
+        (Some(_), Some(_)) => Err(Error::new(ErrorCode::BadArgument, "`tag` cannot go with `ended_within_secs`")),
+        (Some((name, value)), None) => Ok(journal.runs_tagged(&name, &value, request.page)?),
+        (None, _) => Ok(journal.runs(active_since, request.page)?),
+    };
+    world.store.read(read).await
 }
 
 pub(crate) async fn ledger(world: &World, request: Ledger) -> Result<Vec<Spending>, Error> {

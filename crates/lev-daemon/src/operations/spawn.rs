@@ -21,6 +21,8 @@ use crate::world::{World, blocking, digest};
 
 /// Keeps each commit short enough that other runs are not held up.
 const RUNS_PER_COMMIT: usize = 100;
+const MAX_TAGS: usize = 16;
+const MAX_TAG_BYTES: usize = 512;
 const DEFAULT_MAX_DEPTH: usize = 3;
 
 pub(crate) async fn spawn(world: &Arc<World>, caller: &Caller, request: Spawn) -> Result<Spawned, Error> {
@@ -156,7 +158,17 @@ async fn earlier_runs(world: &World, key: Option<(String, String)>) -> Result<Ve
 
 /// Without a task or inputs, no turn opens yet.
 async fn prepare(world: &Arc<World>, caller: &Caller, request: Spawn) -> Result<(Template, Option<Message>), Error> {
-    let mut template = Template::read(world, request.agent, request.workdir).await?;
+    let refused = |message| Err(Error::new(ErrorCode::BadArgument, message));
+    let mut template = match (request.via, request.effort) {
+        (Some(_), _) if request.agent.is_some() || !request.output.is_empty() => {
+            return refused("--via names the agent, so it cannot go with a blueprint or the --output flags");
+        }
+        (Some(agent), effort) => {
+            Template::of_guest(world, lev_core::Via { agent, effort, timeout_secs: None }, request.workdir).await?
+        }
+        (None, Some(_)) => return refused("--effort is for another agent, so it needs --via"),
+        (None, None) => Template::read(world, request.agent, request.workdir).await?,
+    };
     template.gets_worktree = request.worktree;
     let allow: Vec<String> = request.allow.iter().map(|tool| tools::canonical(tool).to_owned()).collect();
     let unknown = allow.iter().filter(|tool| !tools::may_exist(tool) && template.blueprint.script(tool).is_none());
@@ -168,10 +180,18 @@ async fn prepare(world: &Arc<World>, caller: &Caller, request: Spawn) -> Result<
     let message = first_message(&template.blueprint, request.task, request.inputs)?;
     let launch = &mut template.launch;
     (launch.model, launch.yolo, launch.allow, launch.output) = (request.model, request.yolo, allow, *request.output);
+    if request.tags.len() > MAX_TAGS
+        || request.tags.iter().any(|(name, value)| name.len() + value.len() > MAX_TAG_BYTES)
+    {
+        let message = format!("a run has a limit of {MAX_TAGS} tags, of {MAX_TAG_BYTES} bytes each");
+        return Err(Error::new(ErrorCode::TooLarge, message));
+    }
+    launch.always_ask = request.always_ask.iter().map(|tool| tools::canonical(tool).to_owned()).collect();
+    launch.tags = request.tags;
     launch.no_seed_commands = request.no_seed_commands;
     launch.max_depth = request.max_depth.or(template.blueprint.agent.max_child_depth).unwrap_or(DEFAULT_MAX_DEPTH);
-    if request.worktree || request.sandbox_network || !request.budget.is_empty() {
-        caller.require_user("give a run a worktree, the network or a budget of its own")?;
+    if request.worktree || request.sandbox_network || !request.budget.is_empty() || !launch.tags.is_empty() {
+        caller.require_user("give a run a worktree, the network, tags or a budget of its own")?;
     }
     // With no good config no turn starts, and a run that began now would lack the defaults for good.
     let config = world.config.last_good()?;
@@ -182,6 +202,11 @@ async fn prepare(world: &Arc<World>, caller: &Caller, request: Spawn) -> Result<
     launch.sandbox |= is_asked_for;
     template.mode = ((is_asked_for || is_wished_for) && !launch.yolo).then_some(RunMode::Auto);
     let env = caller.confine(world, &mut template).await?.unwrap_or(request.env);
+    if template.launch.via.is_some() && template.launch.sandbox {
+        template
+            .warnings
+            .push(format!("{} keeps the network in the sandbox, to reach its model", template.launch.agent));
+    }
     template.seed(world, &env).await?;
     if message.is_some() {
         template.open(world, Arc::new(Surroundings { env, mcp_servers: Vec::new() })).await?;

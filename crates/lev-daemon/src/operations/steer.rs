@@ -26,7 +26,8 @@ pub(crate) async fn message(world: &Arc<World>, caller: &Caller, request: Messag
         None => Surroundings { env: request.env, mcp_servers: request.mcp_servers },
     };
     let prompt = Prompt { text: request.text, images: request.images };
-    let message = lev_core::Message { key: request.key, prompt, inputs: request.inputs, deposit: None };
+    let Message { key, inputs, if_working, client_tools, lease_ms, .. } = request;
+    let message = lev_core::Message { key, prompt, inputs, deposit: None, if_working, client_tools, lease_ms };
     let receipt = world.order(&run_id, Order::Message(message, Arc::new(surroundings))).await?;
     Ok(Queued { run_id, message: receipt.message, status: receipt.status, warnings: receipt.warnings })
 }
@@ -92,6 +93,10 @@ pub(crate) async fn configure(world: &Arc<World>, caller: &Caller, request: Conf
         family::order_tree(world, &run_id, Order::Configure { mode, model: None, env: env.clone() }).await?;
     }
     let run = world.load(&run_id).await?;
+    if run.via().is_some() {
+        let model = crate::guests::model(world, &run, None).ok().map(|it| it.name());
+        return Ok(Options { mode: run.mode(), models: model.iter().cloned().collect(), model });
+    }
     let model = match run.model() {
         Some(model) => Some(model.name()),
         None => opening::model(world, run.launch().model.as_deref(), &run.stage().model, &env)

@@ -115,7 +115,7 @@ pub(crate) async fn run(
         Some(Ending::Stopped) | None => (CallStatus::OutcomeUnknown, "it was ended from outside".into(), None),
     };
     let mut text = summary;
-    if let Some(Report { ending: Ending::Exited(_), leftovers: leftovers @ 1.. }) = report {
+    if let Some(Report { ending: Ending::Exited(_), leftovers: leftovers @ 1.., .. }) = report {
         text += &format!("; lev ended {} left in the background", counted(leftovers, "program"));
     }
     let output = capture.finish();

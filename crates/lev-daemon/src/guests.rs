@@ -1,0 +1,131 @@
+//! Settles how another agent is started for a run, for `delegate`, and for a takeover.
+//!
+//! Invariant: what a person is shown and what is started come from the same [`prepare`].
+
+pub(crate) mod delegation;
+pub(crate) mod takeover;
+pub(crate) mod visit;
+
+use std::time::Duration;
+
+use lev_core::{ModelChoice, ModelPlan, Opening, Readiness, Run};
+use lev_delegate::{Adapter, Turn, Wishes};
+use lev_protocol::{Env, Error, ErrorCode, Price};
+use lev_tools::agent::Agent;
+use lev_tools::sandbox::Confinement;
+
+use crate::world::{World, blocking};
+use crate::{sandbox, tools};
+
+/// Counts the hosted agents above a process. It reaches a lev with another home, which the run tree does not.
+const DEPTH_VARIABLE: &str = "LEV_AGENT_DEPTH";
+const MAX_NESTING: u32 = 3;
+/// Stands for the model that the agent picks by itself.
+const OWN_MODEL: &str = "default";
+
+fn refused(message: impl Into<String>) -> Error {
+    Error::new(ErrorCode::BadArgument, message)
+}
+
+fn adapter(world: &World, run: &Run) -> Result<Adapter, Error> {
+    let via = run.via().ok_or_else(|| refused(format!("run {} is lev's own, and no other agent's", run.id())))?;
+    world.config.last_good()?.other_agents.get(&via.agent)
+}
+
+/// The caller's, with no other keys than the agent's own.
+fn environment(world: &World, adapter: &Adapter, env: &Env) -> Env {
+    let mut own = tools::without_keys(world, env);
+    own.0.extend(adapter.keys.iter().filter_map(|name| Some((name.clone(), env.get(name)?.to_owned()))));
+    own
+}
+
+fn wishes(run: &Run, model: Option<&str>) -> Wishes {
+    Wishes {
+        prompt: run.guest_prompt(),
+        access: run.access(),
+        model: (model.or(run.model().map(|it| &*it.model)).or(run.launch().model.as_deref()))
+            .filter(|it| *it != OWN_MODEL)
+            .map(str::to_owned),
+        effort: run.via().and_then(|via| via.effort.clone()),
+        session: run.guest_session().map(str::to_owned),
+        workdir: run.launch().workdir.clone(),
+    }
+}
+
+/// `name` is the agent's own for the model, or the name that lev shows. Without it the run keeps its model.
+pub(crate) fn model(world: &World, run: &Run, name: Option<&str>) -> Result<ModelChoice, Error> {
+    let adapter = adapter(world, run)?;
+    let name = name.map(|name| name.strip_prefix(&format!("{}/", adapter.name)).unwrap_or(name));
+    let wishes = wishes(run, name);
+    adapter.args(&wishes).map_err(refused)?;
+    Ok(ModelChoice {
+        model: wishes.model.unwrap_or(OWN_MODEL.into()),
+        window_tokens: 0,
+        max_output_tokens: 0,
+        is_output_limit_guessed: false,
+        // The agent does the pricing, so this says only that a cost will be known.
+        price: adapter.reports_cost().then(Price::default),
+        provider: adapter.name,
+    })
+}
+
+/// Refuses a turn whose agent could not start.
+pub(crate) async fn opening(
+    world: &World,
+    run: &Run,
+    env: &Env,
+    settings: lev_core::Settings,
+) -> Result<Opening, Error> {
+    let model = model(world, run, None)?;
+    prepare(world, run, env).await?;
+    Ok(Opening { settings, model, plan: ModelPlan::default(), tools: Vec::new() })
+}
+
+/// The agent needs its model and its sign-in, so it has the network and its own folders.
+fn confinement(world: &World, run: &Run, env: &Env, adapter: &Adapter) -> Result<Confinement, Error> {
+    let mut own = Confinement { network: true, ..sandbox::confinement(world, run, env)? };
+    let state: Vec<_> = adapter.state.iter().map(|path| own.home.join(path)).collect();
+    own.writable.extend(state.iter().filter(|path| path.exists()).cloned());
+    own.readable.extend(state);
+    Ok(own)
+}
+
+fn quoted(word: &str) -> String {
+    let is_plain = !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "_-./:".contains(c));
+    if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}
+
+/// The run's next turn, as things are now.
+pub(crate) async fn prepare(world: &World, run: &Run, env: &Env) -> Result<(Turn, Readiness), Error> {
+    let (adapter, wishes) = (adapter(world, run)?, wishes(run, None));
+    let depth: u32 = env.get(DEPTH_VARIABLE).and_then(|depth| depth.parse().ok()).unwrap_or(0);
+    if depth >= MAX_NESTING {
+        let error = refused(format!("{MAX_NESTING} agents already run inside each other here, which is the limit"));
+        return Err(error.with_hint("do the work without another agent"));
+    }
+    let args = adapter.args(&wishes).map_err(refused)?;
+    let mut own_env = environment(world, &adapter, env);
+    own_env.0.insert(DEPTH_VARIABLE.into(), (depth + 1).to_string());
+    let confinement = run.is_confined().then(|| confinement(world, run, env, &adapter).map(Box::new)).transpose()?;
+    let timeout = run.via().and_then(|via| via.timeout_secs).map(|secs| Duration::from_secs(secs.into()));
+    let (run, meter) = (run.id().clone(), run.guest_meter());
+    let find = move || {
+        let program = adapter.program(&own_env)?;
+        let unconfinable = |why| Error::new(ErrorCode::NoSandbox, format!("cannot confine {}: {why}", adapter.name));
+        confinement.as_deref().map(lev_tools::sandbox::check).transpose().map_err(unconfinable)?;
+        let mode = adapter.mode(wishes.access);
+        let words = [quoted(&program.to_string_lossy())].into_iter().chain(args.iter().map(|word| quoted(word)));
+        let shown = format!(
+            "{}\npermission mode: {}{}\nfolder: {}",
+            words.collect::<Vec<_>>().join(" "),
+            mode.map_or("none", |mode| mode.name.as_deref().unwrap_or("the agent's own")),
+            if confinement.is_some() { ", in lev's sandbox with the network" } else { "" },
+            wishes.workdir.display(),
+        );
+        let hooks = adapter.hooks_in(&wishes.workdir);
+        let ready = Readiness { shown, is_unguarded: mode.is_none(), can_ask: adapter.can_ask(), hooks };
+        let agent = Agent { program, args, env: own_env.0, confinement };
+        Ok((Turn { run, adapter, wishes, agent, meter, timeout }, ready))
+    };
+    blocking(find).await?
+}

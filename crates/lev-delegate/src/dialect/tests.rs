@@ -1,0 +1,129 @@
+use std::fmt::Write;
+use std::path::Path;
+
+use lev_core::Access;
+use serde_json::json;
+
+use super::*;
+use crate::Adapters;
+
+fn wishes() -> Wishes {
+    let (prompt, workdir) = ("Hi.".into(), "/home/user/project".into());
+    Wishes { prompt, access: Access::Ask, model: None, effort: None, session: None, workdir }
+}
+
+fn shown(heard: &Heard) -> String {
+    let call = |call: &GuestCall| format!("{} {:?} {:?}", call.tool, call.preview.kind, call.preview.title);
+    match heard {
+        Heard::Called(about) => format!("Called {}", call(about)),
+        Heard::Asked { call: about, .. } => format!("Asked {}", call(about)),
+        Heard::Returned { result, .. } => format!("Returned {:?} {:?}", result.status, excerpt(&result.text, 70)),
+        Heard::Used { usage, cost_usd, .. } => {
+            format!("Used {} in, {} out, {cost_usd:.4?}", usage.prompt_tokens, usage.completion_tokens)
+        }
+        heard => excerpt(&format!("{heard:?}"), 110),
+    }
+}
+
+/// All that is heard and sent. Questions are approved, unless `refusal` is given.
+fn play(agent: &str, wishes: &Wishes, lines: &str, refusal: Option<&str>, out: &mut Out) -> Vec<String> {
+    let (mut dialect, mut log) = (open(&Adapters::default().get(agent).unwrap(), wishes, out), Vec::new());
+    for line in [""].into_iter().chain(lines.lines()) {
+        if out.outcome.is_none() {
+            dialect.read(&serde_json::from_str(line).unwrap_or_default(), out);
+        }
+        for heard in std::mem::take(&mut out.heard) {
+            log.push(shown(&heard));
+            if let Heard::Asked { ask, .. } = heard {
+                dialect.answer(&ask, refusal, out);
+            }
+        }
+        let sent = std::mem::take(&mut out.input).replace(lev_protocol::RELEASE, "RELEASE");
+        log.extend(sent.lines().map(|line| format!("> {line}")));
+    }
+    log.push(format!("{:?}", out.outcome));
+    log
+}
+
+fn recording(name: &str) -> String {
+    std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("recordings").join(name)).unwrap()
+}
+
+#[test]
+fn every_recording_parses_to_the_expected_events() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("recordings");
+    let mut names: Vec<_> =
+        folder.read_dir().unwrap().map(|it| it.unwrap().file_name().into_string().unwrap()).collect();
+    names.sort();
+    let mut all = String::new();
+    for name in names.iter().filter(|name| name.ends_with(".jsonl")) {
+        let (lines, cli) = (recording(name), name.split('-').next().unwrap());
+        let agent = if name.contains("-acp-") { format!("{cli}-acp") } else { cli.to_owned() };
+        let is_full = lines.contains(r#""permissionMode":"bypassPermissions""#);
+        let wishes = Wishes { access: if is_full { Access::Full } else { Access::Ask }, ..wishes() };
+        let mut out = Out::default();
+        if let Some(cli) = name.strip_suffix("-resume.jsonl") {
+            play(cli, &wishes, &recording(&format!("{cli}-text.jsonl")), None, &mut out);
+        }
+        let log = play(&agent, &wishes, &lines, name.contains("reject").then_some("no"), &mut Out::new(out.meter));
+        writeln!(all, "{name}\n  {}", log.join("\n  ")).unwrap();
+    }
+    if std::env::var_os("LEV_UPDATE_EXPECTED").is_some() {
+        std::fs::write(folder.join("expected.txt"), &all).unwrap();
+    }
+    assert_eq!(all, recording("expected.txt"));
+}
+
+fn lines(events: &[Value]) -> String {
+    events.iter().map(|event| format!("{event}\n")).collect()
+}
+
+#[test]
+fn cursor_events_as_its_documentation_gives_them_are_read() {
+    let call = |subtype, result| {
+        let call = json!({"readToolCall": {"args": {"path": "a"}, "result": result}});
+        json!({"type": "tool_call", "subtype": subtype, "call_id": "c", "tool_call": call})
+    };
+    let events = [
+        call("started", json!(null)),
+        call("completed", json!({"success": 1})),
+        json!({"type": "result", "is_error": false}),
+    ];
+    assert_eq!(
+        play("cursor", &wishes(), &lines(&events), None, &mut Out::default()),
+        ["Unverified", r#"Called read Read "read a""#, r#"Returned Completed "{\"success\":1}""#, "Some(Ok(()))"]
+    );
+}
+
+#[test]
+fn an_agent_is_halted_when_it_breaks_a_guarantee() {
+    let calls: Vec<_> = (0..=MAX_OPEN).map(|id| json!({"type": "tool_use", "tool_id": id.to_string()})).collect();
+    let (started, modes) = (json!({"id": 1, "result": {"protocolVersion": 1}}), json!({"currentModeId": "default"}));
+    let update = json!({"update": {"sessionUpdate": "current_mode_update", "currentModeId": "yolo"}});
+    let changed = [
+        started.clone(),
+        json!({"id": 2, "result": {"sessionId": "s", "modes": modes}}),
+        json!({"method": "session/update", "params": update}),
+    ];
+    let cases = [
+        ("claude", lines(&[json!({"type": "assistant"})]), "reported none"),
+        ("gemini", lines(&[json!({"type": "init", "session_id": "--yolo"})]), "must start with a letter"),
+        ("gemini", lines(&calls), "calls open"),
+        ("gemini-acp", lines(&[started, json!({"id": 2, "result": {"sessionId": "s"}})]), "no permission mode"),
+        ("gemini-acp", lines(&changed), "is in `yolo`"),
+    ];
+    for (agent, lines, words) in cases {
+        let mut out = Out::default();
+        let log = play(agent, &wishes(), &lines, None, &mut out);
+        assert!(out.is_halted && log.last().unwrap().contains(words), "{log:?}");
+    }
+}
+
+#[test]
+fn a_prompt_that_is_an_argument_cannot_be_a_flag() {
+    let wishes = Wishes { prompt: "--dangerously-allow-all".into(), session: Some("T-1".into()), ..wishes() };
+    assert_eq!(
+        Adapters::default().get("amp").unwrap().args(&wishes).unwrap(),
+        ["threads", "continue", "T-1", "-x", " --dangerously-allow-all", "--stream-json"]
+    );
+}

@@ -1,0 +1,13 @@
+//! Other agents as lev's workers: how each is started, and what it means by what it prints.
+//!
+//! An [`Adapter`] is data. A dialect reads one stream format and does no I/O. [`Turn::take`] joins the two to a process.
+//!
+//! Invariant: a turn's outcome comes from the agent's stream, never from its exit status or its standard error.
+
+mod adapter;
+mod dialect;
+mod rollout;
+mod turn;
+
+pub use adapter::{Adapter, Adapters, Format, Mode, Wishes};
+pub use turn::{Order, Turn};

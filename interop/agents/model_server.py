@@ -1,0 +1,113 @@
+"""A model on loopback that speaks the four APIs that the agents use."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from sandbox import Json
+
+REPLY = "Grüße from the mock."
+ESCALATE = " # outside the sandbox"
+Events = list[Json]
+
+
+def messages(command: str | None, number: int) -> Events:
+    block: Json = {"type": "text", "text": ""}
+    delta: Json = {"type": "text_delta", "text": REPLY}
+    if command:
+        block = {"type": "tool_use", "id": f"toolu_{number}", "name": "Bash", "input": {}}
+        delta = {"type": "input_json_delta", "partial_json": json.dumps({"command": command})}
+    message = {"id": f"msg_{number}", "type": "message", "role": "assistant", "model": "claude-opus-5-6", "content": []}
+    stop = {"stop_reason": "tool_use" if command else "end_turn"}
+    return [
+        {"type": "message_start", "message": message | {"usage": {"input_tokens": 100, "output_tokens": 1}}},
+        {"type": "content_block_start", "index": 0, "content_block": block},
+        {"type": "content_block_delta", "index": 0, "delta": delta},
+        {"type": "content_block_stop", "index": 0},
+        {"type": "message_delta", "delta": stop, "usage": {"output_tokens": 10}},
+        {"type": "message_stop"},
+    ]
+
+
+def responses(command: str | None, number: int) -> Events:
+    item: Json = {"type": "message", "role": "assistant", "id": f"msg_{number}", "content": []}
+    events: Events = [{"type": "response.created", "response": {"id": f"r{number}"}}]
+    if command:
+        # Codex asks only about a command for which the model wants to leave its sandbox.
+        wider = {"sandbox_permissions": "require_escalated", "justification": "It writes."}
+        arguments = json.dumps({"cmd": command} | (wider if command.endswith(ESCALATE) else {}))
+        item = {"type": "function_call", "call_id": f"call_{number}", "name": "exec_command", "arguments": arguments}
+    else:
+        events.append({"type": "response.output_item.added", "item": item})
+        events.append({"type": "response.output_text.delta", "delta": REPLY})
+        item = item | {"content": [{"type": "output_text", "text": REPLY}]}
+    usage = {"input_tokens": 100, "output_tokens": 10, "total_tokens": 110}
+    return [
+        *events,
+        {"type": "response.output_item.done", "item": item},
+        {"type": "response.completed", "response": {"id": f"r{number}", "usage": usage}},
+    ]
+
+
+def gemini(command: str | None, _number: int) -> Events:
+    part = {"functionCall": {"name": "run_shell_command", "args": {"command": command}}} if command else {"text": REPLY}
+    candidate = {"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}
+    usage = {"promptTokenCount": 100, "candidatesTokenCount": 10, "totalTokenCount": 110}
+    return [{"candidates": [candidate], "usageMetadata": usage}]
+
+
+def completions(command: str | None, number: int) -> Events:
+    function = {"name": "bash", "arguments": json.dumps({"command": command})}
+    call = {"index": 0, "id": f"call_{number}", "type": "function", "function": function}
+    delta = {"tool_calls": [call]} if command else {"content": REPLY}
+    choice = {"index": 0, "delta": delta, "finish_reason": "tool_calls" if command else "stop"}
+    return [{"id": f"c{number}", "choices": [choice], "usage": {"prompt_tokens": 100, "completion_tokens": 10}}]
+
+
+APIS = {"/messages": messages, "/responses": responses, ":streamGenerateContent": gemini, "/completions": completions}
+
+
+class Model(ThreadingHTTPServer):
+    """Has the agent run `command` once, if that is set, and otherwise says REPLY."""
+
+    def __init__(self) -> None:
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.command: str | None = None
+        self.refuses = False
+        self.bodies: list[str] = []
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+
+class Handler(BaseHTTPRequestHandler):
+    server: Model
+
+    def do_POST(self) -> None:
+        model, body = self.server, self.rfile.read(int(self.headers.get("content-length", 0))).decode()
+        api = next((api for end, api in APIS.items() if self.path.split("?")[0].endswith(end)), None)
+        if model.refuses:
+            error = {"type": "authentication_error", "code": 401, "message": "invalid API key"}
+            self.reply(401, "application/json", json.dumps({"error": error}))
+        elif api is None:
+            self.reply(404, "application/json", "{}")
+        else:
+            command = None
+            # A request without tools is the agent's own business, such as a title.
+            if json.loads(body).get("tools"):
+                command, model.command = model.command, None
+                model.bodies.append(body)
+            events = api(command, len(model.bodies))
+            frames = (
+                (f"event: {it['type']}\n" if "type" in it else "") + f"data: {json.dumps(it)}\n\n" for it in events
+            )
+            self.reply(200, "text/event-stream", "".join(frames))
+
+    def reply(self, status: int, kind: str, body: str) -> None:
+        self.send_response(status)
+        self.send_header("content-type", kind)
+        self.send_header("content-length", str(len(body.encode())))
+        self.end_headers()
+        self.wfile.write(body.encode())
+
+    def log_message(self, format: str, *args: object) -> None:
+        pass

@@ -1,0 +1,95 @@
+//! What an agent may do, and who is asked.
+
+use super::*;
+
+const ASKS: &str = "hear; play claude-approval 1,3; hear; play claude-approval '4,$'";
+const ACP: &str =
+    "p() { play claude-acp-allow $1; }; hear; p 1; hear; p 2,3; hear; p 4,5; hear; p 6,10; hear; p '11,$'";
+
+#[test]
+fn a_question_becomes_a_request_whose_answer_reaches_the_agent() {
+    let cases = [
+        ("claude", ASKS, "--approve", r#""behavior":"allow","updatedInput":{"command":"echo hi"#),
+        ("claude", ASKS, "--deny", r#""behavior":"deny""#),
+        ("claude-acp", ACP, "--approve", r#""optionId":"allow-once""#),
+        ("claude-acp", ACP, "--deny", r#""optionId":"reject""#),
+    ];
+    for (agent, script, answer, sent) in cases {
+        let w = hosting(agent, script);
+        let run = w.run(&["--via", agent]);
+        let request = w.request(&run, 0);
+        assert_has(&w.ok(&["respond"]), "echo hi > out.txt");
+        w.ok(&["respond", &request, answer]);
+        w.completes(&run);
+        assert_has(lines(&w, "heard").last().unwrap(), sent);
+        let status = if answer == "--deny" { "denied" } else { "completed" };
+        assert_eq!(w.event(&run, "tool_call_finished")["status"], status);
+    }
+}
+
+#[test]
+fn a_denial_in_the_config_and_silence_are_never_consent() {
+    for (config, flags) in
+        [("[tool_permissions]\nshell = \"deny\"", &["--yolo"][..]), ("[limits]\ninteraction_timeout_secs = 1", &[])]
+    {
+        let w = World::in_order([]);
+        stand_in(&w, "claude", config, ASKS);
+        w.completes(&w.run(&[&["--via", "claude"], flags].concat()));
+        assert_has(&lines(&w, "args")[0], "--permission-mode manual");
+        assert_has(&lines(&w, "heard")[1], r#""behavior":"deny""#);
+    }
+}
+
+#[test]
+fn an_approval_for_the_run_covers_the_same_command_later_and_a_cancel_closes_a_request() {
+    let w = hosting("claude", ASKS);
+    let run = w.run(&["--via", "claude"]);
+    let first = w.request(&run, 0);
+    w.ok(&["cancel", &run]);
+    w.lev(&["respond", &first, "--approve"]).failed_with(1, "cancelled");
+    w.ok(&["msg", &run, "Again."]);
+    w.control()
+        .ok(json!({"op": "respond", "request": w.request(&run, 1), "answer": {"type": "approve", "scope": "run"}}));
+    w.nth_event(&run, "completed", 1);
+    assert_eq!(next_turn(&w, &run, 2)["status"], "complete");
+    assert_has(lines(&w, "heard").last().unwrap(), r#""behavior":"allow""#);
+}
+
+#[test]
+fn an_agent_that_never_asks_starts_only_with_an_approval_that_outlasts_a_restart() {
+    let w = hosting("pi", "play pi-tool");
+    let run = w.run(&["--via", "pi"]);
+    let asked = w.event(&run, "interaction_opened")["request"].clone();
+    assert_has(asked["prompt"].as_str().unwrap(), "-p --mode json --no-approve\npermission mode: none");
+    w.wait_until_idle();
+    w.ok(&["daemon", "restart"]);
+    assert_eq!(w.read("args"), None);
+    w.ok(&["respond", &w.request(&run, 0), "--approve"]);
+    w.completes(&run);
+    w.ok(&["msg", &run, "Again."]);
+    w.ok(&["respond", &w.request(&run, 1), "--deny"]);
+    assert_has(w.nth_event(&run, "completed", 1)["error"].as_str().unwrap(), "was not started");
+    assert_eq!(lines(&w, "args").len(), 1);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn in_the_sandbox_it_starts_unasked_and_writes_only_its_folder_and_its_own_state() {
+    let w = hosting("pi", "cat > heard; touch ~/.pi/kept ../beside; play pi-text");
+    w.write("../.pi/settings", "");
+    w.completes(&w.run(&["--via", "pi", "--sandbox"]));
+    assert_eq!(
+        ["heard", "../.pi/kept", "../beside"].map(|it| w.read(it)),
+        [Some("Do it.".into()), Some("".into()), None]
+    );
+}
+
+#[test]
+fn a_projects_hooks_need_a_person() {
+    let w = hosting("gemini", "play gemini-text");
+    w.write(".gemini/settings.json", "{}");
+    assert_has(&w.error_of(&w.run(&["--via", "gemini", "--yolo"])), "unattended");
+    let run = w.run(&["--via", "gemini"]);
+    assert_has(w.event(&run, "interaction_opened")["request"]["caution"].as_str().unwrap(), ".gemini/settings.json");
+    assert_eq!(w.read("args"), None);
+}
