@@ -23,6 +23,7 @@ mod providers;
 mod regions;
 mod sandbox;
 mod scripts;
+mod serve;
 mod stages;
 mod steering;
 mod terminal;

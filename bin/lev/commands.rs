@@ -19,6 +19,7 @@ pub mod respond;
 pub mod result;
 mod rights;
 pub mod run;
+pub mod serve;
 mod shelves;
 pub mod steer;
 pub mod takeover;

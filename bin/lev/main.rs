@@ -13,7 +13,7 @@ use lev_protocol::{Error, ErrorCode, Home};
 
 use commands::{
     agent_client, compact, create, daemon, demo, diff, doctor, events, inspect, install, list, logs, mcp, models, ps,
-    respond, result, run, steer, takeover, usage, validate,
+    respond, result, run, serve, steer, takeover, usage, validate,
 };
 
 /// A host for LLM agents. One daemon owns every run; these commands start, steer, watch and answer them.
@@ -75,6 +75,8 @@ enum Command {
     Daemon(daemon::Arguments),
     /// Speak the Agent Client Protocol on standard input and output, for an editor
     AgentClient(agent_client::Arguments),
+    /// Serve the runs over HTTP, for chat, A2A and AG-UI clients
+    Serve(serve::Arguments),
     /// Add, list or remove the MCP servers in the config
     Mcp(mcp::Arguments),
     /// List the models that can be reached
@@ -132,6 +134,7 @@ async fn dispatch(command: Command) -> Result<ExitCode, Error> {
         Command::Demo(arguments) => return demo::main(home, arguments).await,
         Command::Doctor(arguments) => return doctor::main(home, arguments).await,
         Command::Models(arguments) => models::main(home, arguments).await,
+        Command::Serve(arguments) => serve::main(home, arguments).await,
         Command::Ps(arguments) => ps::main(home, arguments).await,
         Command::Respond(arguments) => respond::main(home, arguments).await,
         Command::Msg(arguments) => steer::message(home, arguments).await,

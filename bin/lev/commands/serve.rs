@@ -1,0 +1,53 @@
+//! `lev serve`.
+
+use std::path::{Path, PathBuf};
+
+use lev_blueprint::{BLUEPRINT_FILE, Source};
+use lev_http::{Options, Server};
+use lev_protocol::{Error, Home, Spawn};
+
+use super::shelves::Shelves;
+use super::{Rights, usage};
+use crate::terminal;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// An agent's name, folder or file [default: the workdir's agent.leviath, else the bundled coder]
+    #[arg(long)]
+    agent: Option<String>,
+    /// The address to listen on
+    #[arg(long, default_value = "127.0.0.1")]
+    host: String,
+    /// The port to listen on. 0 takes any free one
+    #[arg(long, default_value_t = 3000)]
+    port: u16,
+    /// Where threads work. A request can choose only a folder inside it
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    workdir: PathBuf,
+    #[command(flatten)]
+    rights: Rights,
+}
+
+pub async fn main(home: Home, Arguments { agent, host, port, workdir, rights }: Arguments) -> Result<(), Error> {
+    let no_folder = || usage(format!("{} is not a folder", workdir.display())).with_hint("--workdir must exist");
+    let workdir = workdir.canonicalize().ok().filter(|path| path.is_dir()).ok_or_else(no_folder)?;
+    // The agent is settled here, or a request would choose one by choosing a folder.
+    let own = Some(workdir.join(BLUEPRINT_FILE)).filter(|path| path.exists()).map(|path| path.display().to_string());
+    let agent = agent.or(own).unwrap_or_else(|| "coder".into());
+    let template = Spawn { workdir, ..rights.into_spawn(Some(agent))? };
+    let source = match template.agent.as_deref().unwrap_or_default() {
+        path if Path::new(path).is_absolute() => Source::read(Path::new(path))?,
+        name => Shelves::read(&home).source(name)?,
+    };
+    let (blueprint, _) = lev_blueprint::load(&source.with_global_tools(&home.tools()))?;
+    let (agent_name, agent_description) = (blueprint.agent.name.clone(), blueprint.agent.description.clone());
+    let server = Server::bind(home, Options { host, port, template, agent_name, agent_description }).await?;
+    if !server.address.ip().is_loopback() {
+        terminal::warn(&["tokens cross the network in the clear; put a proxy with TLS in front".into()]);
+    }
+    if let Some(path) = &server.token_file {
+        terminal::aside(&format!("the token is in {}", path.display()));
+    }
+    terminal::line(&format!("listening on http://{}", server.address));
+    server.run().await
+}

@@ -1,0 +1,105 @@
+//! A2A 1.0 over JSON-RPC. A context is a thread, and a task is one of its turns.
+
+mod send;
+mod tasks;
+
+use ::a2a::{A2AError, JsonRpcId, JsonRpcRequest, JsonRpcResponse, TypedDetail, error_code, methods};
+use axum::Extension;
+use axum::http::HeaderMap;
+use axum::response::Response;
+use lev_protocol::RELEASE;
+use lev_protocol::text::excerpt;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::Shared;
+use crate::callers::Caller;
+use crate::extract::RawBody;
+use crate::guard::BaseUrl;
+use crate::refusal::{Refusal, reply};
+
+pub async fn card(app: Shared, Extension(BaseUrl(base)): Extension<BaseUrl>) -> Response {
+    let (name, description) = (&app.options.agent_name, &app.options.agent_description);
+    reply(json!({
+        "name": name, "description": description, "version": RELEASE,
+        "supportedInterfaces": [::a2a::AgentInterface::new(format!("{base}/a2a"), ::a2a::TRANSPORT_PROTOCOL_JSONRPC)],
+        "capabilities": {"streaming": true, "pushNotifications": false},
+        "securitySchemes": {"bearer": {"httpAuthSecurityScheme": {"scheme": "Bearer"}}},
+        "securityRequirements": [{"schemes": {"bearer": {"list": []}}}],
+        "defaultInputModes": ["text/plain", "application/json", "image/png", "image/jpeg"],
+        "defaultOutputModes": ["text/plain"],
+        "skills": [{"id": name, "name": name, "description": description, "tags": ["lev"]}],
+    }))
+}
+
+/// The code of the refusal starts the message, and is the `reason` of an `ErrorInfo`.
+impl From<Refusal> for A2AError {
+    fn from(refusal: Refusal) -> Self {
+        let code = match refusal.code.status().as_u16() {
+            403 | 409 | 410 => error_code::UNSUPPORTED_OPERATION,
+            400..500 => error_code::INVALID_PARAMS,
+            _ => error_code::INTERNAL_ERROR,
+        };
+        let name = refusal.code.name();
+        let detail = TypedDetail::error_info(name.to_uppercase(), "lev", None);
+        Self::new(code, format!("{name}: {}", refusal.detail)).with_details(vec![detail])
+    }
+}
+
+fn success(id: &JsonRpcId, result: impl Serialize) -> Value {
+    json!(JsonRpcResponse::success(id.clone(), json!(result)))
+}
+
+fn failure(id: JsonRpcId, error: &A2AError) -> Response {
+    reply(json!(JsonRpcResponse::error(id, error.to_jsonrpc_error())))
+}
+
+fn params<T: DeserializeOwned>(params: Option<Value>) -> Result<T, A2AError> {
+    let unfit = |error: serde_json::Error| format!("cannot read `params`: {}", excerpt(&error.to_string(), 300));
+    serde_json::from_value(params.unwrap_or(json!({}))).map_err(|error| Refusal::bad(unfit(error)).into())
+}
+
+pub async fn call(app: Shared, caller: Caller, headers: HeaderMap, RawBody(body): RawBody) -> Response {
+    let request = match serde_json::from_slice::<JsonRpcRequest>(&body) {
+        Ok(request) if request.jsonrpc == "2.0" => request,
+        Err(error) if !error.is_data() => return failure(JsonRpcId::Null, &A2AError::parse_error(error.to_string())),
+        _ => {
+            let error = A2AError::invalid_request("send one JSON-RPC 2.0 request, with `id` and `method`");
+            return failure(JsonRpcId::Null, &error);
+        }
+    };
+    let id = request.id.clone();
+    dispatch(&app, &caller, &headers, request).await.unwrap_or_else(|error| failure(id, &error))
+}
+
+async fn dispatch(
+    app: &Shared,
+    caller: &Caller,
+    headers: &HeaderMap,
+    request: JsonRpcRequest,
+) -> Result<Response, A2AError> {
+    // No header means 0.3, but that version has other method names, so it cannot be mistaken for this one.
+    let version = headers.get("a2a-version").map(|it| String::from_utf8_lossy(it.as_bytes()));
+    if let Some(version) = version.filter(|it| it != ::a2a::VERSION && !it.starts_with("1.0.")) {
+        return Err(A2AError::version_not_supported(&excerpt(&version, 20)));
+    }
+    let JsonRpcRequest { id, method, params: given, .. } = request;
+    let result = match method.as_str() {
+        methods::SEND_STREAMING_MESSAGE => return send::streaming(app, caller, id, params(given)?).await,
+        methods::SUBSCRIBE_TO_TASK => return send::subscribe(app, caller, id, params(given)?).await,
+        methods::SEND_MESSAGE => json!({"task": send::blocking(app, caller, params(given)?).await?}),
+        methods::GET_TASK => json!(tasks::get(app, caller, params(given)?).await?),
+        methods::LIST_TASKS => json!(tasks::list(app, caller, params(given)?).await?),
+        methods::CANCEL_TASK => json!(tasks::cancel(app, caller, params(given)?).await?),
+        methods::GET_EXTENDED_AGENT_CARD => return Err(A2AError::unsupported_operation("there is no extended card")),
+        methods::CREATE_PUSH_CONFIG
+        | methods::GET_PUSH_CONFIG
+        | methods::LIST_PUSH_CONFIGS
+        | methods::DELETE_PUSH_CONFIG => {
+            return Err(A2AError::push_notification_not_supported());
+        }
+        other => return Err(A2AError::method_not_found(&excerpt(other, 80))),
+    };
+    Ok(reply(success(&id, result)))
+}

@@ -1,0 +1,133 @@
+//! The chat protocol: a message or a decision goes in, and the turn comes back until it ends or asks.
+
+use std::time::Instant;
+
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use lev_protocol::{Delete, InteractionKind, Prompt};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::Shared;
+use crate::approvals::{Decision, approval_not_found, timestamp, without_nulls};
+use crate::callers::Caller;
+use crate::extract::{Body, Path, Query};
+use crate::history::{Beat, End, Voice};
+use crate::messages::{Settings, require_words};
+use crate::refusal::{Handled, reply};
+use crate::session::{Session, Stop};
+use crate::sse::{self, Sink};
+use crate::threads::{self, Thread, Wishes};
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Chat {
+    message: String,
+    /// An id that is not in use starts a thread. Without one, the server chooses.
+    thread_id: Option<String>,
+    metadata: Option<Settings>,
+}
+
+pub async fn chat(app: Shared, caller: Caller, Body(chat): Body<Chat>) -> Handled {
+    let prompt = require_words(Prompt { text: chat.message, images: Vec::new() })?;
+    let wishes = Wishes { id: chat.thread_id, workdir: chat.metadata.and_then(|it| it.workdir), model: None };
+    let mut session = Session::find_or_make(&app, &caller, &wishes).await?;
+    // A child may be asking although the root's turn is over.
+    if session.history.open().next().is_some() {
+        return Err(session.busy());
+    }
+    session.start_turn(None, prompt, Vec::new()).await?;
+    Ok(stream(&app, session))
+}
+
+pub async fn decide(
+    app: Shared,
+    caller: Caller,
+    Path((thread, id)): Path<(String, String)>,
+    Body(decision): Body<Decision>,
+) -> Handled {
+    let thread = threads::find(&mut app.client(&caller), &thread).await?.ok_or_else(|| approval_not_found(&id))?;
+    let mut session = Session::open(&app, &caller, thread).await?;
+    session.decide(&id, decision).await?;
+    Ok(stream(&app, session))
+}
+
+fn stream(app: &Shared, session: Session) -> Response {
+    sse::stream(app, |sink| tell(session, sink))
+}
+
+async fn tell(mut session: Session, sink: Sink) {
+    let (began, thread_id, run_id) = (Instant::now(), session.thread.id.clone(), session.thread.run_id());
+    // An approver who may not read the thread learns only how the turn goes on.
+    let may_read = session.thread.is_visible_to(&session.caller);
+    sink.named("message.start", json!({"thread_id": thread_id, "run_id": run_id})).await;
+    let stop = loop {
+        let (name, data) = match session.beat_of_turn(true).await {
+            Err(stop) => break stop,
+            Ok(_) if !may_read => continue,
+            Ok(Beat::Say { voice: Voice::Text, id, text }) => {
+                ("message.delta", json!({"text": text, "message_id": id}))
+            }
+            Ok(Beat::Void { voice: Voice::Text, id }) => ("message.void", json!({"message_id": id})),
+            Ok(Beat::Call { id, tool, arguments, .. }) => {
+                ("tool.call", json!({"id": id, "name": tool, "args": arguments}))
+            }
+            Ok(Beat::Result { id, tool, text, is_error }) => {
+                ("tool.result", json!({"id": id, "name": tool, "result": text, "is_error": is_error}))
+            }
+            Ok(_) => continue,
+        };
+        sink.named(name, data).await;
+    };
+    let error = |code: &str, message: &str| json!({"code": code, "message": if may_read { message } else { "the run did not finish" }, "run_id": run_id});
+    let (status, approval) = match stop {
+        Stop::Ended(End::Done) => ("ok", Value::Null),
+        // Clients take any `message.end` for a success.
+        Stop::Ended(End::Cancelled) => return sink.named("error", error("cancelled", "the run was cancelled")).await,
+        Stop::Ended(End::Failed { code, message }) => return sink.named("error", error(&code, &message)).await,
+        Stop::Asking(open) => match open.iter().find(|it| it.kind != InteractionKind::ClientTool) {
+            Some(request) => ("awaiting_approval", session.approval_of(request)),
+            None => ("awaiting_client_tool", Value::Null),
+        },
+    };
+    let usage = session.history.turns.last().map(|turn| turn.usage).unwrap_or_default();
+    let end = json!({
+        "thread_id": thread_id, "run_id": run_id, "status": status, "approval": approval,
+        "usage": {"input_tokens": usage.prompt_tokens, "output_tokens": usage.completion_tokens},
+        "latency_ms": began.elapsed().as_millis() as u64,
+    });
+    sink.named("message.end", without_nulls(end)).await;
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Window {
+    /// 100 by default.
+    limit: Option<u16>,
+    offset: Option<u32>,
+}
+
+pub async fn list(app: Shared, caller: Caller, Query(window): Query<Window>) -> Handled {
+    let (owner, offset) =
+        ((!caller.is_operator()).then_some(caller.name.as_str()), window.offset.unwrap_or(0) as usize);
+    let count = offset + usize::from(window.limit.unwrap_or(100));
+    let row = |Thread { id, owner, run }: &Thread| {
+        json!({
+            "thread_id": id, "owner": owner, "run_id": run.run_id, "status": run.status, "title": run.title,
+            "created_at": timestamp(run.started_at * 1000), "updated_at": timestamp(run.updated_at * 1000),
+        })
+    };
+    let threads = threads::newest(&mut app.client(&caller), owner, count).await?;
+    Ok(reply(json!({"threads": threads.iter().skip(offset).map(row).collect::<Vec<_>>()})))
+}
+
+pub async fn messages(app: Shared, caller: Caller, Path(id): Path<String>) -> Handled {
+    let session = Session::find(&app, &caller, &id).await?;
+    Ok(reply(json!({"thread_id": id, "messages": session.history.transcript()})))
+}
+
+pub async fn delete(app: Shared, caller: Caller, Path(id): Path<String>) -> Handled {
+    let mut client = app.client(&caller);
+    let thread = threads::visible(&mut client, &caller, &id).await?;
+    client.call(Delete { run: thread.run_id() }).await?;
+    Ok(StatusCode::NO_CONTENT.into_response())
+}

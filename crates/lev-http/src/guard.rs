@@ -1,0 +1,83 @@
+//! What every request passes before a handler sees it: `Host`, `Origin` and the token.
+
+use std::net::IpAddr;
+
+use axum::extract::Request;
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+
+use crate::refusal::{Code, Handled, Refusal, quoted};
+use crate::{App, Shared, routes};
+
+/// The address under which the client reached this server, with no final slash.
+#[derive(Clone)]
+pub struct BaseUrl(pub String);
+
+pub async fn guard(app: Shared, request: Request, next: Next) -> Response {
+    let origin = request.headers().get(header::ORIGIN).cloned();
+    let is_allowed = |origin: &HeaderValue| {
+        app.config.allowed_origins.iter().any(|it| it.as_bytes().eq_ignore_ascii_case(origin.as_bytes()))
+    };
+    let mut response = match origin {
+        Some(origin) if !is_allowed(&origin) => {
+            let origin = quoted(&String::from_utf8_lossy(origin.as_bytes()));
+            let why = format!("pages from {origin} may not call this server; `allowed_origins` in [serve] lets them");
+            Refusal::new(Code::OriginNotAllowed, why).into_response()
+        }
+        Some(origin) => {
+            let mut response = admit(&app, request, next).await.into_response();
+            let headers = response.headers_mut();
+            headers.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin);
+            headers.insert(header::ACCESS_CONTROL_EXPOSE_HEADERS, HeaderValue::from_static("x-thread-id"));
+            response
+        }
+        None => admit(&app, request, next).await.into_response(),
+    };
+    let headers = response.headers_mut();
+    headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    app.answers.count(response.status());
+    response
+}
+
+async fn admit(app: &App, mut request: Request, next: Next) -> Handled {
+    let base = base_url(app, request.headers())?;
+    if request.method() == Method::OPTIONS && request.headers().contains_key(header::ORIGIN) {
+        let allowed = [
+            (header::ACCESS_CONTROL_ALLOW_METHODS, "GET, POST, DELETE"),
+            (header::ACCESS_CONTROL_ALLOW_HEADERS, "authorization, content-type, last-event-id, a2a-version"),
+            (header::ACCESS_CONTROL_MAX_AGE, "600"),
+        ];
+        return Ok((StatusCode::NO_CONTENT, allowed).into_response());
+    }
+    if !routes::PUBLIC.contains(&request.uri().path()) {
+        let caller = bearer(request.headers()).and_then(|token| app.tokens.holder(token)).ok_or_else(|| {
+            Refusal::new(Code::Unauthorized, "the token is missing or unknown; send `Authorization: Bearer TOKEN`")
+        })?;
+        request.extensions_mut().insert(caller.clone());
+    }
+    request.extensions_mut().insert(base);
+    Ok(next.run(request).await)
+}
+
+fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+}
+
+/// Any IP address passes, because only a name can be pointed at this server by someone else's DNS.
+fn base_url(app: &App, headers: &HeaderMap) -> Result<BaseUrl, Refusal> {
+    let given = headers.get(header::HOST).and_then(|host| host.to_str().ok()).unwrap_or_default();
+    let is_known = |host: &str| {
+        let mut names = app.config.allowed_hosts.iter().map(String::as_str).chain(["localhost", &app.options.host]);
+        host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok() || names.any(|name| name.eq_ignore_ascii_case(host))
+    };
+    if given.contains('@') || !given.parse::<Authority>().is_ok_and(|it| is_known(it.host())) {
+        let why = format!("this server does not answer to {}; `allowed_hosts` in [serve] adds a name", quoted(given));
+        return Err(Refusal::new(Code::HostNotAllowed, why));
+    }
+    let public = app.config.public_url.as_deref().map(|url| url.trim_end_matches('/').to_owned());
+    Ok(BaseUrl(public.unwrap_or_else(|| format!("http://{given}"))))
+}

@@ -1,0 +1,122 @@
+//! lev over HTTP: chat, A2A, AG-UI and the run line.
+//!
+//! Invariant: the server knows nothing of a thread that the daemon does not. Each request reads what it needs from the
+//! journal, so the server can be restarted, or run twice, at any time.
+
+mod a2a;
+mod agui;
+mod approvals;
+mod callers;
+mod chat;
+mod config;
+mod extract;
+mod guard;
+mod history;
+mod messages;
+mod metrics;
+mod operator;
+mod refusal;
+mod routes;
+mod run_line;
+mod session;
+mod sse;
+mod threads;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use axum::serve::ListenerExt;
+use lev_client::{Client, Link};
+use lev_protocol::{Env, Error, ErrorCode, Home, Spawn, Status};
+use tokio::net::TcpListener;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use callers::{Caller, Tokens};
+use config::Config;
+use refusal::{Code, Refusal};
+
+/// Each one holds two sockets, and 1,024 is a common limit on descriptors. More are refused with 503.
+const MAX_SUBSCRIPTIONS: usize = 400;
+
+pub struct Options {
+    pub host: String,
+    pub port: u16,
+    /// What every thread starts from. Its `workdir` has no links in it, and is the root of the allowed ones.
+    pub template: Spawn,
+    /// For the A2A agent card.
+    pub agent_name: String,
+    pub agent_description: String,
+}
+
+/// What all requests share.
+struct App {
+    home: Home,
+    options: Options,
+    config: Config,
+    tokens: Tokens,
+    /// For runs. It holds no token.
+    env: Env,
+    subscriptions: Arc<Semaphore>,
+    answers: metrics::Answers,
+}
+
+type Shared = axum::extract::State<Arc<App>>;
+
+impl App {
+    fn link(&self, caller: &Caller) -> Link {
+        Link { home: self.home.clone(), name: format!("{} through lev serve", caller.name), may_start: true }
+    }
+
+    fn client(&self, caller: &Caller) -> Client {
+        Client::new(self.link(caller))
+    }
+
+    /// For probes, which report on the daemon and must not start it.
+    fn probe(&self) -> Client {
+        Client::new(Link { home: self.home.clone(), name: "lev serve".into(), may_start: false })
+    }
+
+    fn admit_subscription(&self) -> Result<OwnedSemaphorePermit, Refusal> {
+        Arc::clone(&self.subscriptions).try_acquire_owned().map_err(|_| {
+            let why = format!("{MAX_SUBSCRIPTIONS} streams are open, which is the limit; try again when one has ended");
+            Refusal::new(Code::TooManyStreams, why)
+        })
+    }
+}
+
+/// A server that has its port and a daemon, and does not answer yet.
+pub struct Server {
+    app: Arc<App>,
+    listener: TcpListener,
+    pub address: SocketAddr,
+    /// Where the token is, if neither the environment nor the config gave one.
+    pub token_file: Option<PathBuf>,
+}
+
+impl Server {
+    pub async fn bind(home: Home, mut options: Options) -> Result<Self, Error> {
+        let (config, mut env) = (Config::read(&home)?, Env::capture());
+        let (tokens, token_file) = Tokens::gather(&home, &config, &mut env)?;
+        options.template.always_ask = config.approvals.keys().cloned().collect();
+        let failed = |error: std::io::Error| {
+            Error::new(ErrorCode::BadConfig, format!("cannot listen on {}:{}: {error}", options.host, options.port))
+                .with_hint("choose another --host or --port; --port 0 takes any free one")
+        };
+        let listener =
+            TcpListener::bind((options.host.trim_matches(['[', ']']), options.port)).await.map_err(failed)?;
+        let address = listener.local_addr().map_err(failed)?;
+        Client::new(Link { home: home.clone(), name: "lev serve".into(), may_start: true }).call(Status {}).await?;
+        let subscriptions = Arc::new(Semaphore::new(MAX_SUBSCRIPTIONS));
+        let app = App { home, options, config, tokens, env, subscriptions, answers: metrics::Answers::default() };
+        Ok(Self { app: Arc::new(app), listener, address, token_file })
+    }
+
+    /// Serves until the process ends. There is nothing to wind down: runs are the daemon's.
+    pub async fn run(self) -> Result<(), Error> {
+        // Deltas are small, and would otherwise wait for the acknowledgement of the one before.
+        let listener = self.listener.tap_io(|stream| drop(stream.set_nodelay(true)));
+        let served = axum::serve(listener, routes::router(self.app)).await;
+        served.map_err(|error| Error::new(ErrorCode::Internal, format!("cannot serve: {error}")))
+    }
+}

@@ -1,0 +1,80 @@
+//! Routes that look at the whole daemon, whichever front end started its runs.
+
+use axum::http::HeaderMap;
+use axum::response::sse::Event;
+use lev_client::{Follower, Update};
+use lev_protocol::{Cursor, Get, Inspect, List, RELEASE, Status, Subscribe};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::callers::Caller;
+use crate::extract::{Path, Query};
+use crate::refusal::{Code, Handled, Refusal, reply};
+use crate::{Shared, sse};
+
+/// It needs no token, so it says nothing of the machine.
+pub async fn health(app: Shared) -> Handled {
+    let down = |_| Refusal::new(Code::NoDaemon, "the daemon does not answer; `lev daemon start` starts it");
+    app.probe().call(Status {}).await.map_err(down)?;
+    Ok(reply(json!({"status": "ok", "release": RELEASE})))
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Paging {
+    /// The `next_page` of the answer before.
+    page: Option<i64>,
+}
+
+pub async fn runs(app: Shared, caller: Caller, Query(Paging { page }): Query<Paging>) -> Handled {
+    caller.require_operator()?;
+    Ok(reply(json!(app.client(&caller).call(List { page, ..List::default() }).await?)))
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Depth {
+    /// Adds the text of each context region.
+    content: Option<bool>,
+}
+
+pub async fn run(app: Shared, caller: Caller, Path(run): Path<String>, Query(depth): Query<Depth>) -> Handled {
+    caller.require_operator()?;
+    let mut client = app.client(&caller);
+    let meta = client.call(Get { run }).await?;
+    let inspect = Inspect { run: meta.summary.run_id.to_string(), content: depth.content == Some(true) };
+    Ok(reply(json!({"run": meta, "inspection": client.call(inspect).await?})))
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Watch {
+    /// A cursor, or 0 for the beginning. The `Last-Event-ID` header overrides it.
+    since: Option<String>,
+    /// Only this run and those below it.
+    run: Option<String>,
+}
+
+pub async fn events(app: Shared, caller: Caller, headers: HeaderMap, Query(watch): Query<Watch>) -> Handled {
+    caller.require_operator()?;
+    let last = headers.get("last-event-id").map(|id| String::from_utf8_lossy(id.as_bytes()).into_owned());
+    let since = last.filter(|id| !id.is_empty()).or(watch.since).map(|text| text.parse::<Cursor>()).transpose();
+    let since = since.map_err(|why| Refusal::new(Code::BadCursor, why))?;
+    let permit = app.admit_subscription()?;
+    let mut follower = Follower::start(&app.link(&caller), Subscribe { since, run: watch.run, tree: true }).await?;
+    Ok(sse::stream(&app, |sink| async move {
+        let _permit = permit;
+        loop {
+            let (event, cursor) = match follower.next().await {
+                Ok(Update::Event(event, json)) => (Event::default().data(json.get()), event.cursor),
+                Ok(Update::CaughtUp(cursor)) => {
+                    (Event::default().event("caught_up").data(json!({"cursor": cursor}).to_string()), Some(cursor))
+                }
+                Err(error) => return sink.named("error", json!(Refusal::from(error))).await,
+            };
+            sink.send(match cursor {
+                Some(cursor) => event.id(cursor.to_string()),
+                None => event,
+            })
+            .await;
+        }
+    }))
+}

@@ -1,0 +1,160 @@
+//! The table of routes, from which both the router and the OpenAPI document are made.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::DefaultBodyLimit;
+use axum::handler::Handler;
+use axum::http::Method;
+use axum::response::Response;
+use axum::routing::{MethodFilter, MethodRouter, on};
+use lev_protocol::{MAX_FRAME_BYTES, RELEASE};
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use serde_json::{Value, json};
+
+use crate::refusal::{Code, Refusal, reply};
+use crate::{App, a2a, agui, approvals, chat, guard, metrics, operator, run_line};
+
+const HEALTH: &str = "/health";
+const CARD: &str = "/.well-known/agent-card.json";
+/// The paths that need no token.
+pub const PUBLIC: [&str; 2] = [HEALTH, CARD];
+const JSON: &str = "application/json";
+const SSE: &str = "text/event-stream";
+
+struct Route {
+    method: Method,
+    path: &'static str,
+    summary: &'static str,
+    handler: MethodRouter<Arc<App>>,
+    body: Option<fn() -> Value>,
+    query: Option<fn() -> Value>,
+    /// The media types of a success. With none, it is 204.
+    gives: &'static [&'static str],
+}
+
+fn route<T: 'static>(
+    method: Method,
+    path: &'static str,
+    handler: impl Handler<T, Arc<App>>,
+    summary: &'static str,
+) -> Route {
+    let handler = on(MethodFilter::try_from(method.clone()).expect("a standard method"), handler);
+    Route { method, path, summary, handler, body: None, query: None, gives: &[JSON] }
+}
+
+fn schema<T: JsonSchema>() -> Value {
+    let settings = SchemaSettings::draft2020_12().with(|it| (it.inline_subschemas, it.meta_schema) = (true, None));
+    settings.into_generator().into_root_schema_for::<T>().to_value()
+}
+
+impl Route {
+    fn body<T: JsonSchema>(self) -> Self {
+        Self { body: Some(schema::<T>), ..self }
+    }
+
+    fn query<T: JsonSchema>(self) -> Self {
+        Self { query: Some(schema::<T>), ..self }
+    }
+
+    fn gives(self, gives: &'static [&'static str]) -> Self {
+        Self { gives, ..self }
+    }
+
+    fn operation(&self) -> Value {
+        let names = self.path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
+        let mut parameters: Vec<_> = names
+            .map(|name| json!({"name": name, "in": "path", "required": true, "schema": {"type": "string"}}))
+            .collect();
+        let query = self.query.map(|schema| schema()).unwrap_or_default();
+        let fields = query["properties"].as_object().into_iter().flatten();
+        parameters.extend(fields.map(|(name, schema)| json!({"name": name, "in": "query", "schema": schema})));
+        let refusal = json!({JSON: {"schema": {"$ref": "#/components/schemas/Refusal"}}});
+        let mut responses = json!({"default": {"description": "A refusal", "content": refusal}});
+        if self.gives.is_empty() {
+            responses["204"] = json!({"description": "Done"});
+        } else {
+            let content: Value = self.gives.iter().map(|kind| (*kind, json!({}))).collect();
+            responses["200"] = json!({"description": "Success", "content": content});
+        }
+        let mut operation = json!({"summary": self.summary, "parameters": parameters, "responses": responses});
+        if let Some(schema) = self.body {
+            operation["requestBody"] = json!({"required": true, "content": {JSON: {"schema": schema()}}});
+        }
+        if PUBLIC.contains(&self.path) {
+            operation["security"] = json!([]);
+        }
+        operation
+    }
+}
+
+fn table() -> Vec<Route> {
+    use Method as M;
+    vec![
+        route(M::POST, "/chat", chat::chat, "Start a turn").body::<chat::Chat>().gives(&[SSE]),
+        route(M::GET, "/threads", chat::list, "List threads, newest first").query::<chat::Window>(),
+        route(M::DELETE, "/threads/{thread}", chat::delete, "Cancel and delete a thread").gives(&[]),
+        route(M::GET, "/threads/{thread}/messages", chat::messages, "Read a thread"),
+        route(M::GET, "/threads/{thread}/approvals", approvals::of_thread, "List a thread's approvals")
+            .query::<approvals::Filter>(),
+        route(M::POST, "/threads/{thread}/approvals/{id}", chat::decide, "Decide, and follow the rest of the turn")
+            .body::<approvals::Decision>()
+            .gives(&[SSE]),
+        route(M::GET, "/approvals", approvals::of_all, "List approvals, newest first").query::<approvals::Filter>(),
+        route(M::GET, CARD, a2a::card, "The A2A agent card"),
+        route(M::POST, "/a2a", a2a::call, "A2A 1.0, as JSON-RPC")
+            .body::<serde_json::Map<String, Value>>()
+            .gives(&[JSON, SSE]),
+        route(M::POST, "/agui", agui::run, "An AG-UI 1.0 run").body::<agui::RunAgentInput>().gives(&[SSE]),
+        route(M::POST, "/v1/runs", run_line::run, "Start a turn on an open line").body::<run_line::Run>().gives(&[SSE]),
+        route(M::POST, "/v1/runs/{thread}/messages", run_line::submit, "Send tool results, or steer")
+            .body::<run_line::Batch>(),
+        route(M::GET, "/v1/sessions/{thread}", run_line::session, "A thread's status, pending calls and usage"),
+        route(M::GET, "/v1/sessions/{thread}/events", run_line::events, "Follow a thread").gives(&[SSE]),
+        route(M::POST, "/v1/sessions/{thread}/stop", run_line::stop, "Cancel the turn"),
+        route(M::POST, "/v1/sessions/{thread}/compact", run_line::compact, "Summarise the conversation"),
+        route(M::GET, "/runs", operator::runs, "List all runs (operators)").query::<operator::Paging>(),
+        route(M::GET, "/runs/{run}", operator::run, "Inspect a run (operators)").query::<operator::Depth>(),
+        route(M::GET, "/events", operator::events, "Follow the bus (operators)")
+            .query::<operator::Watch>()
+            .gives(&[SSE]),
+        route(M::GET, "/metrics", metrics::metrics, "Prometheus metrics (operators)").gives(&["text/plain"]),
+        route(M::GET, HEALTH, operator::health, "Whether the daemon answers"),
+        route(M::GET, "/openapi.json", openapi, "This document"),
+    ]
+}
+
+async fn openapi() -> Response {
+    let mut paths = json!({});
+    for route in table() {
+        paths[route.path][route.method.as_str().to_lowercase()] = route.operation();
+    }
+    reply(json!({
+        "openapi": "3.1.0",
+        "info": {"title": "lev", "version": RELEASE},
+        "security": [{"bearer": []}],
+        "paths": paths,
+        "components": {
+            "securitySchemes": {"bearer": {"type": "http", "scheme": "bearer"}},
+            "schemas": {"Refusal": schema::<Refusal>()},
+        },
+    }))
+}
+
+pub fn router(app: Arc<App>) -> Router {
+    table()
+        .into_iter()
+        .fold(Router::new(), |router, route| router.route(route.path, route.handler))
+        .fallback(|| async { refuse_route(Code::NotFound, "there is no such route") })
+        .method_not_allowed_fallback(|| async {
+            refuse_route(Code::MethodNotAllowed, "the route takes another method")
+        })
+        .layer(DefaultBodyLimit::max(MAX_FRAME_BYTES))
+        .layer(axum::middleware::from_fn_with_state(Arc::clone(&app), guard::guard))
+        .with_state(app)
+}
+
+fn refuse_route(code: Code, why: &str) -> Refusal {
+    Refusal::new(code, format!("{why}; /openapi.json lists the routes"))
+}
