@@ -11,6 +11,7 @@ mod commands;
 mod config;
 mod crashes;
 mod daemon;
+mod dash;
 mod doctor;
 mod fan_out;
 mod formats;

@@ -4,6 +4,7 @@ pub mod agent_client;
 pub mod compact;
 pub mod create;
 pub mod daemon;
+pub mod dash;
 pub mod demo;
 pub mod diff;
 pub mod doctor;

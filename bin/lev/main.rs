@@ -12,8 +12,8 @@ use clap::{Parser, Subcommand};
 use lev_protocol::{Error, ErrorCode, Home};
 
 use commands::{
-    agent_client, compact, create, daemon, demo, diff, doctor, events, inspect, install, list, logs, mcp, models, ps,
-    respond, result, run, serve, steer, takeover, usage, validate,
+    agent_client, compact, create, daemon, dash, demo, diff, doctor, events, inspect, install, list, logs, mcp, models,
+    ps, respond, result, run, serve, steer, takeover, usage, validate,
 };
 
 /// A host for LLM agents. One daemon owns every run; these commands start, steer, watch and answer them.
@@ -30,6 +30,8 @@ enum Command {
     Run(run::Arguments),
     /// List runs
     Ps(ps::Arguments),
+    /// Watch, start and answer runs in a full-screen view
+    Dash(dash::Arguments),
     /// List the requests that wait for you, or answer one
     Respond(respond::Arguments),
     /// Steer a working run, or continue a finished one
@@ -135,6 +137,7 @@ async fn dispatch(command: Command) -> Result<ExitCode, Error> {
         Command::Doctor(arguments) => return doctor::main(home, arguments).await,
         Command::Models(arguments) => models::main(home, arguments).await,
         Command::Serve(arguments) => serve::main(home, arguments).await,
+        Command::Dash(arguments) => dash::main(home, arguments).await,
         Command::Ps(arguments) => ps::main(home, arguments).await,
         Command::Respond(arguments) => respond::main(home, arguments).await,
         Command::Msg(arguments) => steer::message(home, arguments).await,

@@ -1,0 +1,74 @@
+//! A text that is being typed.
+
+use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+
+pub const MAX_INPUT_BYTES: usize = 64 << 10;
+
+#[derive(Default)]
+pub struct Input {
+    text: String,
+    /// In bytes, between two characters.
+    cursor: usize,
+}
+
+impl Input {
+    pub fn holding(text: &str) -> Self {
+        Self { text: text.to_owned(), cursor: text.len() }
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// What is before the cursor, and the rest.
+    pub fn halves(&self) -> (&str, &str) {
+        self.text.split_at(self.cursor)
+    }
+
+    /// Returns false, and inserts nothing, if the text would pass the limit.
+    pub fn insert(&mut self, text: &str) -> bool {
+        let fits = self.text.len() + text.len() <= MAX_INPUT_BYTES;
+        if fits {
+            self.text.insert_str(self.cursor, text);
+            self.cursor += text.len();
+        }
+        fits
+    }
+
+    /// Returns false if the key would take the text past the limit.
+    pub fn edit(&mut self, key: KeyEvent) -> bool {
+        let (before, after) = self.halves();
+        let left = self.text.floor_char_boundary(self.cursor.saturating_sub(1));
+        let right = self.text.ceil_char_boundary(self.cursor + 1);
+        let start = before.rfind('\n').map_or(0, |at| at + 1);
+        let end = self.cursor + after.find('\n').unwrap_or(after.len());
+        let word = before.trim_end().trim_end_matches(|c: char| !c.is_whitespace()).len();
+        let column = before[start..].chars().count();
+        match (key.code, key.modifiers.contains(KeyModifiers::CONTROL)) {
+            (KeyCode::Enter, _) | (KeyCode::Char('j'), true) => return self.insert("\n"),
+            (KeyCode::Char(c), false) => return self.insert(c.encode_utf8(&mut [0; 4])),
+            (KeyCode::Backspace, _) | (KeyCode::Char('h'), true) => self.cut(left, self.cursor),
+            (KeyCode::Delete, _) => self.cut(self.cursor, right),
+            (KeyCode::Char('w'), true) => self.cut(word, self.cursor),
+            (KeyCode::Char('u'), true) => self.cut(start, self.cursor),
+            (KeyCode::Left, _) => self.cursor = left,
+            (KeyCode::Right, _) => self.cursor = right,
+            (KeyCode::Home, _) | (KeyCode::Char('a'), true) => self.cursor = start,
+            (KeyCode::End, _) | (KeyCode::Char('e'), true) => self.cursor = end,
+            (KeyCode::Up, _) if start > 0 => self.go(before[..start - 1].rfind('\n').map_or(0, |at| at + 1), column),
+            (KeyCode::Down, _) if end < self.text.len() => self.go(end + 1, column),
+            _ => {}
+        }
+        true
+    }
+
+    fn cut(&mut self, from: usize, to: usize) {
+        self.text.replace_range(from..to, "");
+        self.cursor = from;
+    }
+
+    fn go(&mut self, line_start: usize, column: usize) {
+        let passed = self.text[line_start..].chars().take(column).take_while(|c| *c != '\n');
+        self.cursor = line_start + passed.map(char::len_utf8).sum::<usize>();
+    }
+}

@@ -1,0 +1,253 @@
+//! What each key does.
+
+use std::time::Instant;
+
+use lev_protocol::{Answer, Interaction, InteractionKind, RequestId, Scope, Spawn};
+use ratatui::crossterm::event::{Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
+
+use crate::dash::{Dash, Dialog, Notice, Pane, Purpose, View};
+use crate::errands::Errand;
+use crate::inbox::Lock;
+use crate::input::{Input, MAX_INPUT_BYTES};
+
+/// A way to answer a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Offer {
+    Approve(Scope),
+    Choose,
+    Write,
+    Edit,
+    Deny,
+    DenyWithReason,
+}
+
+impl Offer {
+    /// The ways that fit this request, of those that the lock lets through.
+    pub fn all(request: &Interaction, lock: Lock) -> Vec<Self> {
+        let once = Self::Approve(Scope::Once);
+        let mut offers = match request.kind {
+            _ if lock == Lock::Fresh => return Vec::new(),
+            _ if lock == Lock::Unread => Vec::new(),
+            InteractionKind::ClientTool => return Vec::new(),
+            InteractionKind::ToolApproval if request.grants.is_empty() => vec![once],
+            InteractionKind::ToolApproval => vec![once, Self::Approve(Scope::Stage), Self::Approve(Scope::Run)],
+            InteractionKind::Confirm => vec![once],
+            InteractionKind::MultipleChoice if request.options.len() > 10 => vec![Self::Write],
+            InteractionKind::MultipleChoice => vec![Self::Choose],
+            InteractionKind::EditText => vec![once, Self::Edit],
+            InteractionKind::FreeText if request.is_checkpoint() || request.body.is_some() => vec![once, Self::Write],
+            InteractionKind::FreeText => vec![Self::Write],
+        };
+        offers.extend([Self::Deny, Self::DenyWithReason]);
+        offers
+    }
+
+    fn of_key(key: char) -> Option<Self> {
+        Some(match key {
+            'y' => Self::Approve(Scope::Once),
+            'S' => Self::Approve(Scope::Stage),
+            'R' => Self::Approve(Scope::Run),
+            '0'..='9' => Self::Choose,
+            't' => Self::Write,
+            'e' => Self::Edit,
+            'n' => Self::Deny,
+            'd' => Self::DenyWithReason,
+            _ => return None,
+        })
+    }
+}
+
+/// `at` is when the event was read from the terminal.
+pub fn take(dash: &mut Dash, event: Event, at: Instant) {
+    match event {
+        Event::Key(key) if key.kind == KeyEventKind::Press => press(dash, key, at),
+        Event::Paste(text) => paste(dash, &text),
+        _ => {}
+    }
+}
+
+/// Pasted text goes into a prompt or nowhere: it is never taken for keys.
+fn paste(dash: &mut Dash, text: &str) {
+    if let Some(Dialog::Prompt(purpose, input)) = &mut dash.dialog {
+        let fits = input.insert(&text.replace("\r\n", "\n").replace('\r', "\n"));
+        if let Purpose::Filter = purpose {
+            dash.runs.set_filter(input.text());
+        }
+        dash.notice = (!fits).then(too_long);
+    }
+}
+
+fn too_long() -> Notice {
+    let limit = MAX_INPUT_BYTES >> 10;
+    Notice::Failed(format!("a text here is limited to {limit} KiB; `lev run`, `lev msg` and `lev respond` take more"))
+}
+
+fn press(dash: &mut Dash, key: KeyEvent, at: Instant) {
+    dash.notice = None;
+    let is_interrupt = key.code == KeyCode::Char('c') && key.modifiers == KeyModifiers::CONTROL;
+    let is_plain = (key.modifiers - KeyModifiers::SHIFT).is_empty();
+    match dash.dialog.take() {
+        Some(Dialog::Prompt(Purpose::Filter, _)) if is_interrupt || key.code == KeyCode::Esc => {
+            dash.runs.set_filter("");
+        }
+        Some(Dialog::Prompt(..)) if is_interrupt || key.code == KeyCode::Esc => {}
+        Some(Dialog::Prompt(purpose, input)) if is_plain && key.code == KeyCode::Enter => submit(dash, purpose, input),
+        Some(Dialog::Prompt(purpose, input)) => type_into(dash, purpose, input, key),
+        Some(Dialog::Cancel(run)) if is_plain && key.code == KeyCode::Char('y') => {
+            dash.errands.push(Errand::Cancel(run));
+        }
+        Some(Dialog::Cancel(_) | Dialog::Help) => {}
+        None if is_interrupt => dash.is_over = true,
+        None if !is_plain => {}
+        None => match (key.code, dash.view) {
+            (KeyCode::Char('q'), _) => dash.is_over = true,
+            (KeyCode::Char('?'), _) => dash.dialog = Some(Dialog::Help),
+            (code, View::Inbox) => in_inbox(dash, code, at),
+            (code, View::Runs | View::Run) => in_runs(dash, code),
+        },
+    }
+}
+
+fn type_into(dash: &mut Dash, purpose: Purpose, mut input: Input, key: KeyEvent) {
+    let is_filter = matches!(purpose, Purpose::Filter);
+    match key.code {
+        KeyCode::Up if is_filter => dash.runs.step(-1),
+        KeyCode::Down if is_filter => dash.runs.step(1),
+        KeyCode::Up if input.text().is_empty() => input = Input::holding(&dash.last_text),
+        _ => dash.notice = (!input.edit(key)).then(too_long),
+    }
+    if is_filter {
+        dash.runs.set_filter(input.text());
+    }
+    dash.dialog = Some(Dialog::Prompt(purpose, input));
+}
+
+fn submit(dash: &mut Dash, purpose: Purpose, input: Input) {
+    let text = input.text().to_owned();
+    match purpose {
+        Purpose::Filter => return,
+        _ if text.trim().is_empty() => return dash.dialog = Some(Dialog::Prompt(purpose, input)),
+        Purpose::Start => {
+            let named = text.strip_prefix('@').and_then(|rest| rest.split_once(char::is_whitespace));
+            let agent = named.map(|(agent, _)| agent.to_owned()).or(dash.template.agent.clone());
+            let task = Some(named.map_or(&*text, |(_, task)| task).to_owned());
+            dash.errands.push(Errand::Start(Box::new(Spawn { agent, task, ..dash.template.clone() })));
+        }
+        Purpose::Message(run) => dash.errands.push(Errand::Message(run, text.clone())),
+        Purpose::Deny(request) => {
+            answer(dash, request, Answer::Deny { feedback: Some(text.clone()), scope: Scope::Once });
+        }
+        Purpose::Answer(request, options) => {
+            let index = text.trim().parse().ok().filter(|index| *index < options);
+            answer(dash, request, index.map_or(Answer::Text { text: text.clone() }, |index| Answer::Choice { index }));
+        }
+    }
+    dash.last_text = text;
+}
+
+fn answer(dash: &mut Dash, request: RequestId, answer: Answer) {
+    dash.inbox.set_answered(&request, true);
+    dash.errands.push(Errand::Answer(request, answer));
+}
+
+/// Rows down a list.
+fn step_of(key: KeyCode) -> Option<isize> {
+    Some(match key {
+        KeyCode::Up | KeyCode::Char('k') => -1,
+        KeyCode::Down | KeyCode::Char('j') => 1,
+        KeyCode::Home | KeyCode::Char('g') => isize::MIN,
+        KeyCode::End | KeyCode::Char('G') => isize::MAX,
+        _ => return None,
+    })
+}
+
+/// Rows down a text.
+fn page_of(dash: &Dash, key: KeyCode) -> Option<isize> {
+    let page = dash.page_rows.saturating_sub(1).max(1).cast_signed();
+    match key {
+        KeyCode::PageUp | KeyCode::Char('b') => Some(-page),
+        KeyCode::PageDown | KeyCode::Char(' ') => Some(page),
+        _ => None,
+    }
+}
+
+fn in_runs(dash: &mut Dash, key: KeyCode) {
+    if let Some(rows) = page_of(dash, key).or(step_of(key).filter(|_| dash.view == View::Run)) {
+        match (&mut dash.chosen, dash.pane) {
+            (Some(chosen), Pane::Transcript) => chosen.transcript.scroll(rows),
+            (Some(chosen), Pane::Stages | Pane::Context) => chosen.top = chosen.top.saturating_add_signed(rows),
+            (None, _) => {}
+        }
+        return;
+    } else if let Some(rows) = step_of(key) {
+        return dash.runs.step(rows);
+    }
+    let prompt = |purpose, text| Some(Dialog::Prompt(purpose, Input::holding(text)));
+    match (key, dash.runs.chosen().map(|row| row.id.clone())) {
+        (KeyCode::Tab | KeyCode::Char('i'), run) => {
+            dash.inbox.open_at(run.as_ref());
+            dash.view = View::Inbox;
+        }
+        (KeyCode::Enter | KeyCode::Esc, _) if dash.view == View::Run => dash.view = View::Runs,
+        (KeyCode::Enter, Some(_)) => dash.view = View::Run,
+        (KeyCode::Esc, _) => dash.runs.set_filter(""),
+        (KeyCode::Char('/'), _) => (dash.view, dash.dialog) = (View::Runs, prompt(Purpose::Filter, dash.runs.filter())),
+        (KeyCode::Char('1'), _) => dash.pane = Pane::Transcript,
+        (KeyCode::Char('2'), _) => dash.pane = Pane::Stages,
+        (KeyCode::Char('3'), _) => dash.pane = Pane::Context,
+        (KeyCode::Char('s'), _) => dash.dialog = prompt(Purpose::Start, ""),
+        (KeyCode::Char('m'), Some(run)) => dash.dialog = prompt(Purpose::Message(run), ""),
+        (KeyCode::Char('p'), Some(run)) => dash.errands.push(Errand::Pause(run)),
+        (KeyCode::Char('r'), Some(run)) => dash.errands.push(Errand::Resume(run)),
+        (KeyCode::Char('x'), Some(run)) => dash.dialog = Some(Dialog::Cancel(run)),
+        _ => {}
+    }
+}
+
+fn in_inbox(dash: &mut Dash, key: KeyCode, at: Instant) {
+    if let Some(rows) = page_of(dash, key) {
+        return dash.inbox.scroll(rows);
+    } else if let Some(rows) = step_of(key) {
+        return dash.inbox.step(rows);
+    }
+    match (key, dash.inbox.chosen()) {
+        (KeyCode::Tab | KeyCode::Esc, _) => dash.view = View::Runs,
+        (KeyCode::Enter, Some(item)) => {
+            dash.runs.choose(&item.run);
+            (dash.view, dash.pane) = (View::Run, Pane::Transcript);
+        }
+        (KeyCode::Char(key), Some(_)) => answer_with(dash, key, at),
+        _ => {}
+    }
+}
+
+fn answer_with(dash: &mut Dash, key: char, at: Instant) {
+    let (lock, wanted) = (dash.inbox.lock(at), Offer::of_key(key));
+    let offered = dash.request().zip(wanted).filter(|(request, offer)| Offer::all(request, lock).contains(offer));
+    let Some((request, offer)) = offered else {
+        dash.notice = wanted.map(|_| {
+            Notice::Failed(match lock {
+                Lock::Fresh => format!("`{key}` came too soon, and did nothing; read the request, then press it again"),
+                Lock::Unread => format!("`{key}` did nothing, because there is more to read; space shows it"),
+                Lock::Open => format!("`{key}` is no answer to this request"),
+            })
+        });
+        return dash.inbox.disturb(at);
+    };
+    let (id, options) = (request.id.clone(), request.options.len());
+    let prompt = |purpose, text| Some(Dialog::Prompt(purpose, Input::holding(text)));
+    match offer {
+        Offer::Approve(scope) => answer(dash, id, Answer::Approve { scope }),
+        Offer::Deny => answer(dash, id, Answer::Deny { feedback: None, scope: Scope::Once }),
+        Offer::Choose => match key.to_digit(10).map(|index| index as usize).filter(|index| *index < options) {
+            Some(index) => answer(dash, id, Answer::Choice { index }),
+            None => dash.notice = Some(Notice::Failed(format!("there is no option {key}"))),
+        },
+        Offer::DenyWithReason => dash.dialog = prompt(Purpose::Deny(id), ""),
+        Offer::Write => dash.dialog = prompt(Purpose::Answer(id, options), ""),
+        Offer::Edit => match request.body.as_deref().unwrap_or_default() {
+            body if body.len() > MAX_INPUT_BYTES => dash.notice = Some(too_long()),
+            body => dash.dialog = prompt(Purpose::Answer(id, 0), body),
+        },
+    }
+}

@@ -1,0 +1,117 @@
+//! The real terminal: its modes, its keys, and the signals that end the dashboard.
+//!
+//! Invariant: however the dashboard ends, short of SIGKILL, the terminal is left as it was found.
+
+use std::io::{IsTerminal, Stdin, Stdout, stdin, stdout};
+use std::mem::ManuallyDrop;
+use std::task::Poll;
+use std::time::Instant;
+
+use lev_protocol::{Error, ErrorCode};
+use ratatui::Terminal;
+use ratatui::backend::CrosstermBackend;
+use ratatui::buffer::Buffer;
+use ratatui::crossterm::event::{self, DisableBracketedPaste, EnableBracketedPaste, Event};
+use ratatui::crossterm::terminal::{self, Clear, ClearType, EnterAlternateScreen, LeaveAlternateScreen};
+use ratatui::crossterm::{cursor, execute};
+use ratatui::style::Color;
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::mpsc;
+
+/// When it is full, keys wait in the terminal.
+const QUEUED_KEYS: usize = 1024;
+
+pub fn check() -> Result<(), Error> {
+    if stdin().is_terminal() && stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb") {
+        return Ok(());
+    }
+    let error = Error::new(ErrorCode::BadArgument, "`lev dash` needs a full-screen terminal for its input and output");
+    Err(error.with_hint("`lev ps`, `lev respond` and `lev events` work without one"))
+}
+
+fn failed(error: std::io::Error) -> Error {
+    Error::new(ErrorCode::Internal, format!("cannot use the terminal: {error}"))
+        .with_hint("the runs go on; `lev ps` lists them")
+}
+
+fn restore() {
+    let _ = execute!(stdout(), DisableBracketedPaste, LeaveAlternateScreen, cursor::Show);
+    let _ = terminal::disable_raw_mode();
+}
+
+pub struct Screen {
+    /// Its own `drop` panics when the terminal has gone.
+    terminal: ManuallyDrop<Terminal<CrosstermBackend<Stdout>>>,
+    /// Each with the time at which it was read, which may be long before it is handled.
+    events: mpsc::Receiver<(Event, Instant)>,
+    signals: Vec<Signal>,
+    /// A terminal can close without a SIGHUP, and crossterm then reads it for ever.
+    hang_up: Option<AsyncFd<Stdin>>,
+    has_colour: bool,
+}
+
+impl Screen {
+    pub fn open() -> Result<Self, Error> {
+        let kinds = [SignalKind::terminate(), SignalKind::hangup(), SignalKind::interrupt(), SignalKind::quit()];
+        let (sender, events) = mpsc::channel(QUEUED_KEYS);
+        let screen = Self {
+            signals: kinds.into_iter().map(signal).collect::<Result<_, _>>().map_err(failed)?,
+            terminal: ManuallyDrop::new(Terminal::new(CrosstermBackend::new(stdout())).map_err(failed)?),
+            events,
+            #[allow(deprecated, reason = "it is unsound only if the descriptor closes, and standard input never does")]
+            hang_up: AsyncFd::with_interest(stdin(), Interest::ERROR).ok(),
+            has_colour: std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()),
+        };
+        let report_panic = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            restore();
+            report_panic(panic);
+            // A panic in a task would otherwise leave the loop drawing on the ordinary screen.
+            std::process::exit(101);
+        }));
+        terminal::enable_raw_mode().map_err(failed)?;
+        execute!(stdout(), EnterAlternateScreen, Clear(ClearType::All), EnableBracketedPaste).map_err(failed)?;
+        // It ends with the process: a blocked read cannot be interrupted.
+        std::thread::spawn(move || {
+            while event::read().is_ok_and(|event| sender.blocking_send((event, Instant::now())).is_ok()) {}
+        });
+        Ok(screen)
+    }
+
+    /// `None` when the dashboard must end. Safe to cancel.
+    pub async fn next(&mut self) -> Option<(Event, Instant)> {
+        let signalled = std::future::poll_fn(|context| {
+            let any = self.signals.iter_mut().any(|signal| signal.poll_recv(context).is_ready());
+            if any { Poll::Ready(()) } else { Poll::Pending }
+        });
+        let hung_up = async {
+            match &self.hang_up {
+                Some(input) => drop(input.ready(Interest::ERROR).await),
+                None => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            event = self.events.recv() => event,
+            () = signalled => None,
+            () = hung_up => None,
+        }
+    }
+
+    pub fn draw(&mut self, paint: impl FnOnce(&mut Buffer)) -> Result<(), Error> {
+        let drawn = self.terminal.draw(|frame| {
+            paint(frame.buffer_mut());
+            if !self.has_colour {
+                frame.buffer_mut().content.iter_mut().for_each(|cell| cell.fg = Color::Reset);
+            }
+        });
+        drawn.map(drop).map_err(failed)
+    }
+}
+
+impl Drop for Screen {
+    fn drop(&mut self) {
+        restore();
+    }
+}

@@ -1,0 +1,92 @@
+//! The table's order, choice and totals.
+
+use super::*;
+use crate::runs::{MAX_FINISHED_RUNS, Urgency};
+
+fn order(b: &mut Bench) -> String {
+    b.draw();
+    let rows = b.dash.runs.shown(0).map(|(row, depth)| format!("{}{}", ">".repeat(depth), row.id.tail()));
+    rows.collect::<Vec<_>>().join(" ")
+}
+
+fn family() -> Bench {
+    let mut b = Bench::new();
+    b.spawn("a", None, "Lead");
+    b.spawn("b", Some("a"), "Parse dates");
+    b.spawn("c", Some("a"), "Parse names");
+    b.spawn("d", None, "Other");
+    b
+}
+
+#[test]
+fn a_child_that_needs_a_person_lifts_its_tree_and_the_choice_stays_on_its_run() {
+    let mut b = family();
+    assert_eq!(order(&mut b), "d a >b >c");
+    b.status("c", "paused", Some("budget"));
+    b.status("d", "waiting_input", Some("client_tool"));
+    assert_eq!((order(&mut b), b.dash.runs.cursor()), ("a >c >b d".into(), 3));
+}
+
+#[test]
+fn the_filter_narrows_with_each_key_and_keeps_ancestors() {
+    let mut b = family();
+    b.press("/PARSE");
+    assert_eq!(order(&mut b), "a >b >c");
+    b.press(" dat");
+    assert_eq!(order(&mut b), "a >b");
+    b.press("\x1b");
+    assert_eq!(order(&mut b), "d a >b >c");
+}
+
+#[test]
+fn the_children_of_a_deleted_run_become_roots() {
+    let mut b = family();
+    b.event("a", json!({"type": "deleted"}));
+    assert_eq!(order(&mut b), "d c b");
+}
+
+#[test]
+fn a_cancel_goes_to_the_run_that_was_named_and_only_on_a_yes() {
+    let mut b = family();
+    b.draw();
+    b.press("xnx");
+    b.event("d", json!({"type": "deleted"}));
+    b.draw();
+    b.press("y");
+    assert!(matches!(&b.dash.errands[..], [Errand::Cancel(run)] if *run == id("d")), "{:?}", b.dash.errands);
+}
+
+#[test]
+fn a_call_that_is_told_twice_costs_once() {
+    let mut b = family();
+    for total in [100, 100, 300] {
+        b.event("a", json!({"type": "tokens_used", "call": {}, "total": {"prompt_tokens": total}, "cost_usd": 0.25}));
+    }
+    assert_eq!(b.dash.runs.get(&id("a")).map(|row| (row.tokens, row.cost_usd)), Some((300, Some(0.5))));
+}
+
+#[test]
+fn the_oldest_finished_runs_are_forgotten_and_asked_for_if_they_come_back() {
+    let mut b = family();
+    b.draw();
+    (0..=MAX_FINISHED_RUNS).for_each(|run| b.status(&run.to_string(), "complete", None));
+    b.dash.errands.clear();
+    b.draw();
+    let counts = [Urgency::Unfinished, Urgency::Finished].map(|urgency| b.dash.runs.count(urgency));
+    assert_eq!(counts, [4, MAX_FINISHED_RUNS]);
+    ["0", "1"].iter().for_each(|run| b.status(run, "running", None));
+    assert!(matches!(&b.dash.errands[..], [Errand::Describe(run)] if *run == id("0")), "{:?}", b.dash.errands);
+}
+
+#[test]
+fn a_prompt_is_edited_by_characters_and_can_name_an_agent() {
+    let mut b = Bench::new();
+    b.press("s@reviewer é漢x");
+    [KeyCode::Left, KeyCode::Backspace, KeyCode::Delete].into_iter().for_each(|key| b.key(key));
+    keys::take(&mut b.dash, Event::Paste("ab\rcd".into()), b.now);
+    b.key(KeyCode::Up);
+    b.key(KeyCode::End);
+    b.press("!\n");
+    let [Errand::Start(spawn)] = &b.dash.errands[..] else { panic!("{:?}", b.dash.errands) };
+    assert_eq!((spawn.agent.as_deref(), spawn.task.as_deref()), (Some("reviewer"), Some("éab!\ncd")));
+}

@@ -1,0 +1,110 @@
+//! Lays out a frame, and draws what every view shares.
+
+mod footer;
+mod help;
+mod inbox;
+mod inspection;
+mod request;
+mod run;
+mod table;
+
+use std::time::Instant;
+
+use lev_protocol::RunId;
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+use ratatui::text::{Line, Span};
+
+use crate::dash::{Dash, Dialog, View};
+use crate::runs::Urgency;
+use crate::text::{BOLD, CHOSEN, DIM, NOTABLE, PLAIN, Row, fit, marked};
+
+const MIN_WIDTH: u16 = 50;
+const MIN_HEIGHT: u16 = 14;
+/// A part of an id is enough for any command.
+const SHORT_ID_CHARS: usize = 6;
+
+pub fn draw(dash: &mut Dash, buffer: &mut Buffer, now: Instant) {
+    let mut area = buffer.area;
+    let width = usize::from(area.width);
+    if area.width < MIN_WIDTH || area.height < MIN_HEIGHT {
+        dash.inbox.hide();
+        let words = format!("lev dash needs {MIN_WIDTH}×{MIN_HEIGHT}: enlarge the window, or press q");
+        return paint(buffer, area, &marked("", &words, PLAIN, width));
+    }
+    paint(buffer, take_top(&mut area, 1), &[header(dash, width)]);
+    let keys = take_bottom(&mut area, 1);
+    let dialog = footer::dialog(dash, width, usize::from(area.height) / 3);
+    paint(buffer, take_bottom(&mut area, dialog.len()), &dialog);
+    let notice = footer::notice(dash, width);
+    if dash.view != View::Inbox {
+        paint(buffer, take_bottom(&mut area, notice.len()), &notice);
+    }
+    let mut shows_request = false;
+    match dash.view {
+        _ if matches!(dash.dialog, Some(Dialog::Help)) => help::draw(buffer, area),
+        View::Inbox => shows_request = inbox::draw(dash, buffer, area, &notice, now),
+        View::Run => run::draw(dash, buffer, area),
+        View::Runs => {
+            let rows = (dash.runs.shown_count() + 1).clamp(2, usize::from(area.height) * 2 / 5);
+            table::draw(dash, buffer, take_top(&mut area, rows));
+            run::draw(dash, buffer, area);
+        }
+    }
+    if !shows_request || dash.dialog.is_some() {
+        dash.inbox.hide();
+    }
+    paint(buffer, keys, &[footer::keys(dash, width, now)]);
+}
+
+fn header(dash: &Dash, width: usize) -> Row {
+    let (in_inbox, requests) = (dash.view == View::Inbox, dash.inbox.items().len());
+    let inbox_style = if requests > 0 { NOTABLE } else { PLAIN };
+    let mut line = Line::from(vec![
+        Span::styled(" lev ", BOLD),
+        Span::styled(" Runs ", if in_inbox { PLAIN } else { CHOSEN }),
+        Span::styled(format!(" Inbox {requests} "), if in_inbox { inbox_style.patch(CHOSEN) } else { inbox_style }),
+    ]);
+    let [waiting, unfinished, finished] =
+        [Urgency::NeedsPerson, Urgency::Unfinished, Urgency::Finished].map(|urgency| dash.runs.count(urgency));
+    let counts = match dash.runs.filter() {
+        filter if filter.is_empty() || in_inbox => {
+            format!("{waiting} for you · {unfinished} active · {finished} ended")
+        }
+        filter => {
+            let all = waiting + unfinished + finished;
+            format!("/{} · {} of {all}", fit(filter, 20).trim_end(), dash.runs.shown_count())
+        }
+    };
+    let gap = width.saturating_sub(line.width() + Span::raw(&counts).width() + 1);
+    line.push_span(Span::styled(format!("{}{counts}", " ".repeat(gap)), DIM));
+    line
+}
+
+fn short_id(run: &RunId) -> String {
+    fit(&run.tail().chars().take(SHORT_ID_CHARS).collect::<String>(), SHORT_ID_CHARS)
+}
+
+fn take_top(area: &mut Rect, rows: usize) -> Rect {
+    let height = u16::try_from(rows).unwrap_or(u16::MAX).min(area.height);
+    (area.y, area.height) = (area.y + height, area.height - height);
+    Rect { y: area.y - height, height, ..*area }
+}
+
+fn take_bottom(area: &mut Rect, rows: usize) -> Rect {
+    let height = u16::try_from(rows).unwrap_or(u16::MAX).min(area.height);
+    area.height -= height;
+    Rect { y: area.bottom(), height, ..*area }
+}
+
+fn paint(buffer: &mut Buffer, area: Rect, rows: &[Row]) {
+    for (y, row) in (area.top()..area.bottom()).zip(rows) {
+        buffer.set_line(area.x, y, row, area.width);
+    }
+}
+
+/// Takes the top row of `area` for a line across it, with a title.
+fn rule(buffer: &mut Buffer, area: &mut Rect, title: Vec<Span<'static>>) {
+    let across = Span::styled(format!(" {}", "─".repeat(area.width.into())), DIM);
+    paint(buffer, take_top(area, 1), &[Line::from([vec![Span::styled("─ ", DIM)], title, vec![across]].concat())]);
+}

@@ -1,0 +1,121 @@
+//! The whole of one request, as rows.
+//!
+//! Invariant: nothing of it is cut or rendered away, and every row of the model's text stands behind a bar, so that
+//! none can pass for lev's.
+
+use std::time::Duration;
+
+use lev_protocol::{CallKind, FileChange, Grant, Interaction, InteractionKind};
+use ratatui::style::Style;
+use ratatui::text::{Line, Span};
+use similar::{ChangeTag, TextDiff};
+
+use crate::text::{BAD, BOLD, Break, DIM, GOOD, NOTABLE, PLAIN, Row, Wrapper};
+
+const CONTEXT_LINES: usize = 3;
+/// After this the diff is still right, though it may not be the shortest.
+const DIFF_TIME: Duration = Duration::from_millis(200);
+
+struct Sheet {
+    rows: Vec<Row>,
+    width: usize,
+}
+
+impl Sheet {
+    fn write(&mut self, margins: [Span<'static>; 2], line: &str, style: Style, how: Break) {
+        let [first, later] = margins;
+        let mut wrapper = Wrapper::new(first, later, self.width);
+        wrapper.push(&line.replace('\n', "\\n"), style, how);
+        self.rows.extend(wrapper.finish());
+    }
+
+    /// A line of lev's own, which may name something foreign.
+    fn say(&mut self, line: &str, style: Style) {
+        self.write([Span::raw(""), Span::raw("  ")], line, style, Break::AtWords);
+    }
+
+    /// A broken bar tells a row that goes on from a new line, which in a command is a new command.
+    fn quote(&mut self, text: &str, style: Style, how: Break) {
+        for line in text.strip_suffix('\n').unwrap_or(text).split('\n') {
+            self.write([Span::styled("│ ", DIM), Span::styled("┆ ", DIM)], line, style, how);
+        }
+    }
+
+    fn diff(&mut self, change: &FileChange) {
+        let old = change.old_text.as_deref().unwrap_or_default();
+        let diff = TextDiff::configure().timeout(DIFF_TIME).diff_lines(old, &change.new_text);
+        // Where both sides end their lines alike, the CR is only noise.
+        let same_endings = old.contains("\r\n") && change.new_text.contains("\r\n");
+        for hunk in diff.grouped_ops(CONTEXT_LINES) {
+            self.quote(&format!("@@ line {} @@", change.first_line + hunk[0].new_range().start), DIM, Break::Anywhere);
+            for line in hunk.iter().flat_map(|operation| diff.iter_changes(operation)) {
+                let (sign, style) = match line.tag() {
+                    ChangeTag::Delete => ('-', BAD),
+                    ChangeTag::Insert => ('+', GOOD),
+                    ChangeTag::Equal => (' ', PLAIN),
+                };
+                let value = line.value().strip_suffix("\r\n").filter(|_| same_endings).unwrap_or(line.value());
+                let margins = [Span::styled("│ ", DIM), Span::styled("┆  ", DIM)];
+                let value = value.strip_suffix('\n').unwrap_or(value);
+                self.write(margins, &format!("{sign}{value}"), style, Break::Anywhere);
+            }
+        }
+    }
+
+    fn approval(&mut self, request: &Interaction) {
+        let preview = &request.preview;
+        let subject = if preview.kind == CallKind::Execute { "Run this command" } else { &preview.title };
+        self.say(&format!("{subject}? ({})", request.tool), NOTABLE);
+        match (preview.kind, &preview.change) {
+            (CallKind::Execute, _) => self.quote(&preview.title, BOLD, Break::Anywhere),
+            (_, Some(change)) => self.diff(change),
+            // A title may be short of what the call does, and the arguments are not.
+            (CallKind::Read | CallKind::Search | CallKind::Edit | CallKind::Other, None) => {
+                self.quote(&format!("{:#}", request.arguments), PLAIN, Break::Anywhere);
+            }
+        }
+        request.caution.iter().for_each(|caution| self.say(caution, BAD));
+        request.outside.iter().for_each(|path| self.say(&format!("outside the workdir: {}", path.display()), BAD));
+        if !request.grants.is_empty() {
+            let grants: Vec<_> = request.grants.iter().map(Grant::to_string).collect();
+            self.say(&format!("S and R also allow, from now on: {}", grants.join(", ")), DIM);
+        }
+    }
+
+    fn question(&mut self, request: &Interaction) {
+        let heading = match request.kind == InteractionKind::EditText {
+            _ if request.is_checkpoint() => format!("Checkpoint after {}:", request.stage),
+            true => "The agent asks you to edit:".into(),
+            false => "The agent asks:".into(),
+        };
+        self.say(&heading, NOTABLE);
+        // As its source: rendering would hide comments and unused link targets.
+        if let Some(body) = request.body.as_deref().filter(|body| !body.trim().is_empty()) {
+            self.quote(&body.replace("\r\n", "\n"), PLAIN, Break::AtWords);
+            self.rows.push(Line::styled("├──", DIM));
+        }
+        self.quote(&request.prompt, BOLD, Break::AtWords);
+        for (index, option) in request.options.iter().enumerate() {
+            self.write(
+                [Span::styled(format!("{index}) "), NOTABLE), Span::styled("┆  ", DIM)],
+                option,
+                PLAIN,
+                Break::AtWords,
+            );
+        }
+        if request.is_checkpoint() {
+            let alone = if request.optional { "skips this" } else { "stops the run" };
+            self.say(&format!("d sends the stage back with what to change; n {alone}"), DIM);
+        }
+    }
+}
+
+pub fn rows(request: &Interaction, width: usize) -> Vec<Row> {
+    let mut sheet = Sheet { rows: Vec::new(), width };
+    if request.kind == InteractionKind::ToolApproval {
+        sheet.approval(request);
+    } else {
+        sheet.question(request);
+    }
+    sheet.rows
+}

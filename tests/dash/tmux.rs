@@ -1,0 +1,73 @@
+//! The dashboard in a real terminal emulator.
+
+use crate::harness::*;
+
+/// A tmux server of the test's own, whose socket is in the world's folder.
+struct Tmux<'a>(&'a World);
+
+impl Tmux<'_> {
+    fn command(&self, arguments: &[&str]) -> std::process::Command {
+        let mut command = self.0.program("tmux", &[&["-u", "-f", "/dev/null", "-S", "../tmux"], arguments].concat());
+        command.env("SHELL", "/bin/sh").env("PS1", "ready$ ");
+        command
+    }
+
+    #[track_caller]
+    fn run(&self, arguments: &[&str]) -> String {
+        let ran = finish(self.command(arguments));
+        assert_eq!(ran.code, Some(0), "tmux {arguments:?}: {}", ran.err);
+        ran.out
+    }
+
+    fn press(&self, keys: &[&str]) {
+        self.run(&[&["send-keys"], keys].concat());
+    }
+
+    /// Returns the screen, with its colours.
+    #[track_caller]
+    fn expect(&self, words: &str) -> String {
+        until(words, || self.run(&["capture-pane", "-p"]).contains(words).then_some(()));
+        self.run(&["capture-pane", "-p", "-e"])
+    }
+}
+
+impl Drop for Tmux<'_> {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("{}", finish(self.command(&["capture-pane", "-p"])).out);
+        }
+        let _ = self.command(&["kill-server"]).output();
+    }
+}
+
+#[test]
+#[ignore = "needs tmux"]
+fn a_run_is_started_and_approved_in_tmux() {
+    let w = World::with_replies([vec![say("I will **rewrite** it."), write("a")], done()]);
+    w.write("a", "old\n");
+    let tmux = Tmux(&w);
+    tmux.run(&["new-session", "-d", "-x", "80", "-y", "24", "sh"]);
+    tmux.expect("ready$");
+    tmux.press(&["lev dash; echo status $?", "Enter"]);
+    tmux.expect("No runs yet");
+    tmux.press(&["s", "Rewrite a.", "Enter"]);
+    tmux.expect("I will rewrite it.");
+    tmux.expect("This run waits for you");
+    tmux.press(&["Tab"]);
+    let screen = tmux.expect("y approve");
+    for (line, colour) in [("-old", "38;5;1m"), ("+héllo", "38;5;2m")] {
+        assert!(screen.lines().any(|row| row.contains(line) && row.contains(colour)), "{screen:?}");
+    }
+    assert_eq!(w.read("a").unwrap(), "old\n");
+    tmux.press(&["y"]);
+    tmux.expect("Nothing waits for you");
+    tmux.press(&["Tab"]);
+    tmux.expect("All done.");
+    assert_eq!(w.read("a").unwrap(), "héllo\n");
+
+    tmux.run(&["resize-window", "-x", "130", "-y", "40"]);
+    tmux.expect("─ Context ─");
+    tmux.press(&["q"]);
+    assert_has(&tmux.expect("status 0"), "lev dash; echo");
+    assert_eq!(tmux.run(&["display-message", "-p", "#{alternate_on} #{cursor_flag}"]), "0 1\n");
+}
