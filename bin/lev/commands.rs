@@ -9,6 +9,8 @@ pub mod demo;
 pub mod diff;
 pub mod doctor;
 pub mod events;
+pub mod forget;
+pub mod fork;
 pub mod inspect;
 pub mod install;
 pub mod list;

@@ -12,8 +12,8 @@ use clap::{Parser, Subcommand};
 use lev_protocol::{Error, ErrorCode, Home};
 
 use commands::{
-    agent_client, compact, create, daemon, dash, demo, diff, doctor, events, inspect, install, list, logs, mcp, models,
-    ps, respond, result, run, serve, steer, takeover, usage, validate,
+    agent_client, compact, create, daemon, dash, demo, diff, doctor, events, forget, fork, inspect, install, list,
+    logs, mcp, models, ps, respond, result, run, serve, steer, takeover, usage, validate,
 };
 
 /// A host for LLM agents. One daemon owns every run; these commands start, steer, watch and answer them.
@@ -61,6 +61,12 @@ enum Command {
     Context(inspect::ContextArguments),
     /// Replace a run's conversation by a summary
     Compact(compact::Arguments),
+    /// Start a new run from a past one's history
+    Fork(fork::Arguments),
+    /// Delete finished runs, with their history and files
+    Rm(forget::RemoveArguments),
+    /// Delete the runs that ended long ago
+    Prune(forget::PruneArguments),
     /// Print the event bus as JSON lines
     Events(events::Arguments),
     /// Start a new agent from a template
@@ -135,6 +141,9 @@ async fn dispatch(command: Command) -> Result<ExitCode, Error> {
         Command::Takeover(arguments) => return takeover::main(home, arguments).await,
         Command::Demo(arguments) => return demo::main(home, arguments).await,
         Command::Doctor(arguments) => return doctor::main(home, arguments).await,
+        Command::Fork(arguments) => return fork::main(home, arguments).await,
+        Command::Rm(arguments) => forget::remove(home, arguments).await,
+        Command::Prune(arguments) => forget::prune(home, arguments).await,
         Command::Models(arguments) => models::main(home, arguments).await,
         Command::Serve(arguments) => serve::main(home, arguments).await,
         Command::Dash(arguments) => dash::main(home, arguments).await,
