@@ -2,6 +2,7 @@
 
 pub mod agent_client;
 pub mod compact;
+pub mod completions;
 pub mod create;
 pub mod daemon;
 pub mod dash;
@@ -9,6 +10,7 @@ pub mod demo;
 pub mod diff;
 pub mod doctor;
 pub mod events;
+pub mod export;
 pub mod forget;
 pub mod fork;
 pub mod inspect;
@@ -23,6 +25,7 @@ pub mod result;
 mod rights;
 pub mod run;
 pub mod serve;
+pub mod setup;
 mod shelves;
 pub mod steer;
 pub mod takeover;

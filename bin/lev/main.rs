@@ -1,6 +1,10 @@
 //! The `lev` binary: arguments in, terminal output out.
 
 mod commands;
+mod config_file;
+mod examples;
+#[cfg(test)]
+mod reference;
 mod terminal;
 mod text_input;
 mod watch;
@@ -8,13 +12,15 @@ mod watch;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use lev_protocol::{Error, ErrorCode, Home};
 
 use commands::{
-    agent_client, compact, create, daemon, dash, demo, diff, doctor, events, forget, fork, inspect, install, list,
-    logs, mcp, models, ps, respond, result, run, serve, steer, takeover, usage, validate,
+    agent_client, compact, completions, create, daemon, dash, demo, diff, doctor, events, export, forget, fork,
+    inspect, install, list, logs, mcp, models, ps, respond, result, run, serve, setup, steer, takeover, usage,
+    validate,
 };
+use terminal::progress;
 
 /// A host for LLM agents. One daemon owns every run; these commands start, steer, watch and answer them.
 #[derive(Parser)]
@@ -26,13 +32,15 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Choose a model provider, and prove that it works
+    Setup(setup::Arguments),
     /// Give an agent a task
     Run(run::Arguments),
     /// List runs
     Ps(ps::Arguments),
     /// Watch, start and answer runs in a full-screen view
     Dash(dash::Arguments),
-    /// List the requests that wait for you, or answer one
+    /// Go through the requests that wait for you, or answer one
     Respond(respond::Arguments),
     /// Steer a working run, or continue a finished one
     Msg(steer::MessageArguments),
@@ -55,6 +63,8 @@ enum Command {
     Usage(usage::Arguments),
     /// Print a run's log
     Logs(logs::Arguments),
+    /// Write a run's whole transcript as Markdown or JSON
+    Export(export::Arguments),
     /// Show a run's stages, with what each has used and the path taken
     Stages(inspect::StagesArguments),
     /// Show a run's context regions
@@ -93,6 +103,8 @@ enum Command {
     Doctor(doctor::Arguments),
     /// Watch an agent fix a failing test in a temporary project
     Demo(demo::Arguments),
+    /// Print the script that has your shell complete these commands
+    Completions(completions::Arguments),
     #[command(name = lev_tools::supervisor::SUBCOMMAND, hide = true)]
     Supervise,
     #[command(name = lev_client::launch::SUBCOMMAND, hide = true)]
@@ -101,13 +113,18 @@ enum Command {
 
 fn main() -> ExitCode {
     let internal = |error: std::io::Error| Error::new(ErrorCode::Internal, error.to_string());
-    let outcome = match Arguments::parse_from(run::spell_out_inputs(std::env::args_os())).command {
+    let outcome = match parse().command {
         Command::Supervise => lev_tools::supervisor::main().map(|()| ExitCode::SUCCESS).map_err(internal),
         Command::Launch { socket } => {
             lev_client::launch::detach(socket.as_deref()).map(|()| ExitCode::SUCCESS).map_err(internal)
         }
+        Command::Completions(arguments) => {
+            completions::main(&Arguments::command(), &arguments);
+            Ok(ExitCode::SUCCESS)
+        }
         command => runtime(&command).map_err(internal).and_then(|runtime| {
-            let outcome = runtime.block_on(dispatch(command));
+            progress::wait_for(first_wait(&command));
+            let outcome = runtime.block_on(progress::shown(dispatch(command)));
             // Neither a blocked read of standard input nor a daemon's work in flight is waited for.
             std::mem::forget(runtime);
             outcome
@@ -120,6 +137,37 @@ fn main() -> ExitCode {
             ErrorCode::NoDaemon => 3,
             _ => 1,
         })
+    })
+}
+
+fn parse() -> Arguments {
+    let words = run::spell_out_inputs(std::env::args_os());
+    // Only help needs the examples, and `lev` is started for every command that an agent runs.
+    Arguments::try_parse_from(&words).unwrap_or_else(|_| {
+        let matches = examples::added(Arguments::command(), "").get_matches_from(&words);
+        Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
+    })
+}
+
+/// What a command is waiting for if it stays silent, until it says otherwise.
+fn first_wait(command: &Command) -> Option<&'static str> {
+    Some(match command {
+        Command::Demo(_) | Command::Fork(_) => "starting the run",
+        Command::Cancel(_) => "waiting for the run's commands to end",
+        Command::Doctor(_) | Command::Models(_) => "asking the providers",
+        Command::Export(_) | Command::Diff(_) => "reading the run",
+        Command::Daemon(arguments) if !arguments.serves() => "waiting for the daemon",
+        Command::Attach(_)
+        | Command::Compact(_)
+        | Command::Context(_)
+        | Command::Msg(_)
+        | Command::Pause(_)
+        | Command::Ps(_)
+        | Command::Resume(_)
+        | Command::Stages(_)
+        | Command::Usage(_) => "waiting for the daemon",
+        // The others ask questions, hand the terminal over, go on for good or have nothing to wait for.
+        _ => return None,
     })
 }
 
@@ -144,6 +192,8 @@ async fn dispatch(command: Command) -> Result<ExitCode, Error> {
         Command::Fork(arguments) => return fork::main(home, arguments).await,
         Command::Rm(arguments) => forget::remove(home, arguments).await,
         Command::Prune(arguments) => forget::prune(home, arguments).await,
+        Command::Setup(arguments) => setup::main(home, arguments).await,
+        Command::Export(arguments) => export::main(home, arguments).await,
         Command::Models(arguments) => models::main(home, arguments).await,
         Command::Serve(arguments) => serve::main(home, arguments).await,
         Command::Dash(arguments) => dash::main(home, arguments).await,
@@ -169,7 +219,16 @@ async fn dispatch(command: Command) -> Result<ExitCode, Error> {
         Command::Add(arguments) => install::add(&home, &arguments),
         Command::Remove(arguments) => install::remove(&home, &arguments),
         Command::Mcp(arguments) => mcp::main(&home, arguments),
-        Command::Supervise | Command::Launch { .. } => unreachable!("these run before there is a runtime"),
+        Command::Completions(_) | Command::Supervise | Command::Launch { .. } => {
+            unreachable!("these run before there is a runtime")
+        }
     };
     done.map(|()| ExitCode::SUCCESS)
+}
+
+/// For property tests, so that they do the same each time.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
 }

@@ -2,6 +2,9 @@
 //!
 //! Invariant: text is made inert on its way out, so that only lev's own colours can act on the terminal.
 
+pub mod progress;
+pub mod question;
+
 use std::fmt::Write as _;
 use std::io::{IsTerminal, Write};
 use std::sync::LazyLock;
@@ -17,6 +20,9 @@ pub const GOOD: Style = AnsiColor::Green.on_default();
 pub const BAD: Style = AnsiColor::Red.on_default();
 pub const NOTABLE: Style = AnsiColor::Yellow.on_default().bold();
 
+/// What a shell reports for a process that Ctrl-C ended.
+pub const INTERRUPTED: u8 = 130;
+
 static HAS_COLOUR: LazyLock<bool> = LazyLock::new(|| {
     let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
     std::io::stdout().is_terminal() && !is_set("NO_COLOR") && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
@@ -24,13 +30,26 @@ static HAS_COLOUR: LazyLock<bool> = LazyLock::new(|| {
 
 /// Whether a person can answer here. A background job that read the terminal would be stopped.
 pub fn is_interactive() -> bool {
-    let foreground = rustix::termios::tcgetpgrp(std::io::stdin()).map(|group| group.as_raw_pid().cast_unsigned());
-    let in_background = foreground.is_ok_and(|group| lev_tools::processes::own_group().is_ok_and(|own| own != group));
-    std::io::stdin().is_terminal() && std::io::stdout().is_terminal() && !in_background
+    std::io::stdin().is_terminal() && std::io::stdout().is_terminal() && !is_in_background(std::io::stdin())
+}
+
+fn is_in_background(terminal: impl std::os::fd::AsFd) -> bool {
+    let foreground = rustix::termios::tcgetpgrp(terminal).map(|group| group.as_raw_pid().cast_unsigned());
+    foreground.is_ok_and(|group| lev_tools::processes::own_group().is_ok_and(|own| own != group))
+}
+
+/// The terminal has echoed a newline.
+pub fn line_was_typed() {
+    progress::make_way(b"\n");
 }
 
 /// Writes bytes as they are. When the reader has gone, so does this process; runs are not affected.
 pub fn write_raw(bytes: &[u8]) {
+    progress::make_way(bytes);
+    send(bytes);
+}
+
+fn send(bytes: &[u8]) {
     let mut stdout = std::io::stdout().lock();
     if let Err(error) = stdout.write_all(bytes).and_then(|()| stdout.flush()) {
         if error.kind() == std::io::ErrorKind::BrokenPipe {
@@ -45,7 +64,8 @@ pub fn write_raw(bytes: &[u8]) {
 pub fn write(style: Style, text: &str) {
     let text = inert(text);
     let styled = (*HAS_COLOUR && style != PLAIN).then(|| format!("{style}{text}{style:#}"));
-    write_raw(styled.as_deref().unwrap_or(&text).as_bytes());
+    progress::make_way(text.as_bytes());
+    send(styled.as_deref().unwrap_or(&text).as_bytes());
 }
 
 pub fn line(text: &str) {
@@ -70,6 +90,7 @@ pub fn table<const N: usize>(heading: [&str; N], rows: impl Iterator<Item = [Str
 
 /// A line on standard error.
 pub fn aside(text: &str) {
+    progress::make_way(b"\n");
     let _ = writeln!(std::io::stderr(), "{}", inert(text));
 }
 
@@ -82,12 +103,17 @@ pub fn report(error: &Error) {
     error.hint.iter().for_each(|hint| aside(&format!("hint: {hint}")));
 }
 
-/// One line of JSON. JSON itself lets some controls through, so those are escaped too, which changes no value.
+/// One line of JSON.
 pub fn json(value: &impl std::fmt::Display) {
+    write_raw(inert_json(&value.to_string()).as_bytes());
+}
+
+/// JSON itself lets some controls through, so those are escaped too, which changes no value. It ends with a newline.
+pub fn inert_json(json: &str) -> String {
     let mut line = String::new();
-    for c in value.to_string().chars() {
+    for c in json.chars() {
         let _ = if acts_on_terminal(c) { write!(line, "\\u{:04x}", u32::from(c)) } else { line.write_char(c) };
     }
     line.push('\n');
-    write_raw(line.as_bytes());
+    line
 }

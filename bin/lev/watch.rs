@@ -10,7 +10,7 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use lev_client::{Client, Follower, Outline, Turn, Update, paused};
-use lev_protocol::text::excerpt;
+use lev_protocol::text::{counted, excerpt};
 use lev_protocol::{
     Answer, Cancel, Cursor, Env, Error, ErrorCode, EventKind, Interaction, InteractionKind, Message, MessageId,
     Respond, RunId, RunStatus, Scope, Subscribe,
@@ -18,11 +18,9 @@ use lev_protocol::{
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc;
 
-use crate::terminal::{self, BOLD, DIM};
+use crate::terminal::{self, BOLD, DIM, INTERRUPTED, progress};
 use transcript::Transcript;
 
-/// What a shell reports for a process that Ctrl-C ended.
-const INTERRUPTED: u8 = 130;
 /// For this long after a request is settled elsewhere, a typed answer may have been meant for it.
 const REACTION_TIME: Duration = Duration::from_secs(2);
 
@@ -101,6 +99,7 @@ impl Watch {
                         terminal::write(DIM, &format!("detached; the run goes on, and `lev cancel {run}` ends it\n"));
                         return Ok(ExitCode::from(INTERRUPTED));
                     }
+                    progress::wait_below_for(Some("cancelling; Ctrl-C again leaves at once"));
                     tokio::select! {
                         cancelled = self.client.call(Cancel { run: self.run.to_string() }) => drop(cancelled?),
                         _ = interrupts.recv() => return Ok(ExitCode::from(INTERRUPTED)),
@@ -114,6 +113,8 @@ impl Watch {
                 }
             }
             self.ask().await;
+            let is_free = self.asked.is_none() && self.queue.is_empty();
+            progress::wait_below_for(self.transcript.awaited().filter(|_| is_free).as_deref());
         }
     }
 
@@ -282,6 +283,7 @@ pub async fn wait_for_all(
     let mut watched: HashSet<RunId> = runs.iter().cloned().collect();
     let mut code = ExitCode::SUCCESS;
     while !turns.is_empty() {
+        progress::wait_for(Some(&format!("waiting for {}", counted(turns.len(), "run"))));
         let update = tokio::select! {
             update = events.next() => update?,
             _ = interrupts.recv() => {

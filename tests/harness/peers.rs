@@ -125,6 +125,21 @@ impl Screen {
         self.read_to += self.text[self.read_to..].find(words).unwrap() + words.len();
     }
 
+    /// What a terminal shows after all that has been read, and not the lines that it has redrawn.
+    pub fn picture(&self) -> String {
+        let size = std::num::NonZero::new(200).unwrap();
+        let mut terminal = vt100::Parser::new(size, size, 0);
+        // The emulator lacks the control that goes down a line, and a bare line feed does the same.
+        terminal.process(String::from_utf8_lossy(&self.bytes).replace("\x1bD", "\n").as_bytes());
+        let (screen, (_, column)) = (terminal.screen().contents(), terminal.screen().cursor_position());
+        if column == 0 { screen + "\n" } else { screen }
+    }
+
+    pub fn echoes(&self) -> bool {
+        let modes = rustix::termios::tcgetattr(self.keys.as_ref().unwrap()).unwrap().local_modes;
+        modes.contains(rustix::termios::LocalModes::ECHO)
+    }
+
     pub fn press(&mut self, keys: &str) {
         self.keys.as_mut().unwrap().write_all(keys.as_bytes()).unwrap();
     }

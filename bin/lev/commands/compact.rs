@@ -22,6 +22,7 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
         terminal::line(&format!("queued: {run} is compacted before its next model call"));
         return Ok(());
     }
+    terminal::progress::wait_for(Some("waiting for the summary"));
     let failed = |why: &str| Error::new(ErrorCode::WrongState, format!("run {run} was not compacted: {why}"));
     loop {
         let Update::Event(event, _) = events.next().await? else { continue };

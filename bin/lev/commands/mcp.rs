@@ -1,23 +1,16 @@
 //! `lev mcp`: edits the `[[mcp_servers]]` of the config, with no daemon.
 //!
-//! Invariant: the config is replaced whole or not at all, and no value of `env` or `headers` is ever printed.
+//! Invariant: no value of `env` or `headers` is ever printed.
 
-use std::io::{ErrorKind, Write};
-use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
-
-use lev_blueprint::toml_file::{self, Document};
 use lev_protocol::{Error, ErrorCode, Home, McpServer};
 use serde_json::json;
-use toml_edit::{Array, ArrayOfTables, DocumentMut, InlineTable, Item, Table, Value, value};
+use toml_edit::{Array, DocumentMut, InlineTable, Item, Table, Value, value};
 
 use super::usage;
+use crate::config_file::{ConfigFile, lock};
 use crate::terminal;
 
 const KEY: &str = "mcp_servers";
-const BOM: &str = "\u{feff}";
-/// As many as Linux follows.
-const MAX_LINKS: usize = 40;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -36,7 +29,10 @@ enum Action {
         json: bool,
     },
     /// Remove a server
-    Remove { name: String },
+    Remove {
+        /// The server
+        name: String,
+    },
 }
 
 #[derive(clap::Args)]
@@ -67,7 +63,7 @@ struct Addition {
 pub fn main(home: &Home, arguments: Arguments) -> Result<(), Error> {
     match arguments.action {
         Action::Add(addition) => add(home, addition),
-        Action::List { json } => Config::read(home).map(|config| list(&config.servers, json)),
+        Action::List { json } => read(home).map(|(_, servers)| list(&servers, json)),
         Action::Remove { name } => remove(home, &name),
     }
 }
@@ -76,28 +72,12 @@ fn add(home: &Home, addition: Addition) -> Result<(), Error> {
     let name = addition.name.clone();
     let entry = addition.into_table()?;
     let _lock = lock(home)?;
-    let mut config = Config::read(home)?;
-    if config.servers.iter().any(|server| server.name == name) {
+    let (mut config, servers) = read(home)?;
+    if servers.iter().any(|server| server.name == name) {
         return Err(Error::new(ErrorCode::WrongState, format!("there is already an MCP server named `{name}`"))
             .with_hint(format!("choose another name, or run `lev mcp remove {name}` first")));
     }
-    let document = &mut config.document;
-    if let Some(inline) = document.get_mut(KEY).and_then(Item::as_array_mut) {
-        inline.push(entry.into_inline_table());
-    } else {
-        // As text, it lands below the comments that end the file.
-        let mut addition = DocumentMut::new();
-        addition[KEY] = Item::ArrayOfTables(ArrayOfTables::from_iter([entry]));
-        let old = document.to_string();
-        let gap = if old.is_empty() || old.ends_with("\n\n") {
-            ""
-        } else if old.ends_with('\n') {
-            "\n"
-        } else {
-            "\n\n"
-        };
-        *document = format!("{old}{gap}{addition}").parse().map_err(|_| config_unfit(&config.path))?;
-    }
+    config.push(KEY, entry)?;
     config.write()?;
     terminal::line(&format!("added {name} to {}", home.config().display()));
     Ok(())
@@ -144,17 +124,17 @@ fn pairs(typed: &[String], split: impl Fn(&str) -> Option<(&str, &str)>) -> Opti
 
 fn remove(home: &Home, name: &str) -> Result<(), Error> {
     let _lock = lock(home)?;
-    let mut config = Config::read(home)?;
-    if !config.servers.iter().any(|server| server.name == name) {
+    let (mut config, servers) = read(home)?;
+    if !servers.iter().any(|server| server.name == name) {
         return Err(Error::new(ErrorCode::NotFound, format!("there is no MCP server named `{name}`"))
             .with_hint("`lev mcp list` shows the names"));
     }
-    let document = &mut config.document;
-    for (index, _) in config.servers.iter().enumerate().rev().filter(|(_, server)| server.name == name) {
+    let (unfit, document) = (config.unfit(KEY), &mut config.document);
+    for (index, _) in servers.iter().enumerate().rev().filter(|(_, server)| server.name == name) {
         match &mut document[KEY] {
             Item::Value(Value::Array(inline)) => drop(inline.remove(index)),
-            Item::ArrayOfTables(_) => *document = without_table(document, index).ok_or(config_unfit(&config.path))?,
-            _ => return Err(config_unfit(&config.path)),
+            Item::ArrayOfTables(_) => *document = without_table(document, index).ok_or(unfit.clone())?,
+            _ => return Err(unfit),
         }
     }
     config.write()?;
@@ -215,59 +195,13 @@ fn origin(url: &str) -> String {
     format!("{scheme}://{}", authority.rsplit('@').next().unwrap_or_default())
 }
 
-fn storage(path: &Path, error: &std::io::Error) -> Error {
-    Error::new(ErrorCode::Storage, format!("cannot write {}: {error}", path.display()))
-}
-
-fn config_unfit(path: &Path) -> Error {
-    Error::new(ErrorCode::BadConfig, format!("cannot edit `{KEY}` in {}", path.display())).with_hint("edit it yourself")
-}
-
-/// Keeps two edits from losing one another. It is on the folder, because the file is replaced.
-fn lock(home: &Home) -> Result<std::fs::File, Error> {
-    let created = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(home.path());
-    let folder = created.and_then(|()| std::fs::File::open(home.path()));
-    folder.and_then(|folder| folder.lock().map(|()| folder)).map_err(|error| storage(home.path(), &error))
-}
-
-struct Config {
-    /// Where the links lead.
-    path: PathBuf,
-    document: DocumentMut,
-    servers: Vec<McpServer>,
-    has_bom: bool,
-    has_crlf: bool,
-}
-
-impl Config {
-    fn read(home: &Home) -> Result<Self, Error> {
-        #[derive(serde::Deserialize)]
-        struct Servers {
-            #[serde(default)]
-            mcp_servers: Vec<McpServer>,
-        }
-        let bad = |why| Error::new(ErrorCode::BadConfig, why).with_hint("correct the config, and try again");
-        let follow = |path: &PathBuf| Some(path.parent()?.join(path.read_link().ok()?));
-        let path = std::iter::successors(Some(home.config()), follow).take(MAX_LINKS).last().unwrap_or(home.config());
-        let is_new = path.metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound);
-        let text = if is_new { String::new() } else { toml_file::read(&path).map_err(bad)? };
-        let raw = std::fs::read_to_string(&path).unwrap_or_default();
-        let name = path.display().to_string();
-        let (Servers { mcp_servers }, _) = Document::parse(&name, &text).and_then(|file| file.decode()).map_err(bad)?;
-        let document = text.parse().map_err(|_| config_unfit(&path))?;
-        Ok(Self { path, document, servers: mcp_servers, has_bom: raw.starts_with(BOM), has_crlf: raw.contains("\r\n") })
+fn read(home: &Home) -> Result<(ConfigFile, Vec<McpServer>), Error> {
+    #[derive(serde::Deserialize)]
+    struct Servers {
+        #[serde(default)]
+        mcp_servers: Vec<McpServer>,
     }
-
-    fn write(&self) -> Result<(), Error> {
-        let text = format!("{}{}", if self.has_bom { BOM } else { "" }, self.document);
-        let text = if self.has_crlf { text.replace('\n', "\r\n") } else { text };
-        let replace = || {
-            // It is created owner-only.
-            let mut file = tempfile::NamedTempFile::new_in(self.path.parent().unwrap_or(Path::new(".")))?;
-            file.write_all(text.as_bytes())?;
-            file.as_file().sync_all()?;
-            file.persist(&self.path).map(drop).map_err(|failure| failure.error)
-        };
-        replace().map_err(|error| storage(&self.path, &error))
-    }
+    let config = ConfigFile::read(home)?;
+    let Servers { mcp_servers } = config.decode()?;
+    Ok((config, mcp_servers))
 }

@@ -1,5 +1,7 @@
 //! `lev respond`.
 
+mod walk;
+
 use std::collections::HashMap;
 use std::path::PathBuf;
 
@@ -18,7 +20,7 @@ const IN_WORDS: [&str; 4] = ["choice", "value", "edit", "file"];
 #[command(group = clap::ArgGroup::new("answer").requires("request"))]
 #[command(group = clap::ArgGroup::new("scope").requires("approve").conflicts_with("deny").conflicts_with_all(IN_WORDS))]
 pub struct Arguments {
-    /// The request. Without it, the open ones are listed
+    /// The request. Without it, the open ones are asked one by one on a terminal, and listed elsewhere
     request: Option<String>,
     /// The answer to a question, or the new text of a document
     #[arg(group = "answer")]
@@ -48,6 +50,9 @@ pub struct Arguments {
     #[arg(long, value_name = "TEXT", requires = "deny", allow_hyphen_values = true)]
     #[arg(conflicts_with = "approve", conflicts_with_all = IN_WORDS)]
     feedback: Option<String>,
+    /// List the open requests, even on a terminal
+    #[arg(long, conflicts_with = "request")]
+    list: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -100,6 +105,7 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
         (_, None) if arguments.json => {
             terminal::json(&client.open_requests().await?.iter().map(row).collect::<Value>())
         }
+        (_, None) if !arguments.list && terminal::is_interactive() => walk::main(&mut client).await?,
         (_, None) => list(&mut client).await?,
     }
     Ok(())

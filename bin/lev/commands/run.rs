@@ -83,6 +83,7 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<ExitCode, Error> {
         !arguments.json && count == 1 && (arguments.wait || (!arguments.detach && terminal::is_interactive()));
     // From here on Ctrl-C must cancel the run, even if it comes before the run's id.
     let interrupts = (streams || arguments.wait).then(watch::interrupts).transpose()?;
+    terminal::progress::wait_for(Some("starting the run"));
     let mut client = super::starting_client(home, "run");
     let all_events = if arguments.wait && !streams {
         Some(Follower::start(client.link(), Subscribe::default()).await?)

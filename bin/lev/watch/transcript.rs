@@ -6,7 +6,7 @@ use anstyle::Style;
 use lev_client::{Addition, Milestone, ReplyText, paused};
 use lev_protocol::text::excerpt;
 use lev_protocol::{
-    CallId, CallKind, CallPreview, CallResult, CallStatus, EventKind, RunId, RunStatus, StepStatus, Usage,
+    CallId, CallKind, CallPreview, CallResult, CallStatus, EventKind, RunId, RunStatus, StepStatus, Usage, WaitReason,
 };
 
 use crate::terminal::{self, BAD, BOLD, DIM, GOOD, NOTABLE, PLAIN};
@@ -31,13 +31,26 @@ pub struct Transcript {
     open_line: Option<OpenLine>,
     /// The calls that are not finished, each with whether its output has been shown live.
     calls: HashMap<CallId, (CallPreview, bool)>,
+    /// Those that have started, the oldest first.
+    running: Vec<CallId>,
+    status: (RunStatus, Option<WaitReason>),
     usage: Usage,
 }
 
 impl Transcript {
     pub fn new(run: RunId) -> Self {
-        let (text, thinking, calls, usage) = Default::default();
-        Self { run, text, thinking, open_line: None, calls, usage }
+        let (text, thinking, calls, running, usage) = Default::default();
+        Self { run, text, thinking, open_line: None, calls, running, status: (RunStatus::Starting, None), usage }
+    }
+
+    /// What the run is waiting for, unless that is a person.
+    pub fn awaited(&self) -> Option<String> {
+        match (self.status, self.running.first().and_then(|call| self.calls.get(call))) {
+            ((_, Some(WaitReason::Children | WaitReason::FanOutWorkers)), _) => Some("waiting for its children".into()),
+            ((RunStatus::Running, _), Some((preview, _))) => Some(format!("running {}", preview.title)),
+            ((RunStatus::Running, _), None) => Some("waiting for the model".into()),
+            _ => None,
+        }
     }
 
     pub fn end_line(&mut self) {
@@ -54,6 +67,7 @@ impl Transcript {
 
     /// The terminal has echoed a newline.
     pub fn line_was_typed(&mut self) {
+        terminal::line_was_typed();
         self.open_line = None;
     }
 
@@ -106,6 +120,9 @@ impl Transcript {
     }
 
     pub fn show(&mut self, event: &EventKind) {
+        if let EventKind::StatusChanged { status, waiting_on } = event {
+            self.status = (*status, waiting_on.as_ref().map(|waiting| waiting.reason));
+        }
         match event {
             EventKind::ModelChosen { model, .. } => self.line(DIM, &format!("model: {model}")),
             EventKind::MessageQueued { prompt, .. } if prompt.is_blank() => {}
@@ -130,7 +147,10 @@ impl Transcript {
             EventKind::ToolCallProposed { call, preview, .. } => {
                 drop(self.calls.insert(*call, (preview.clone(), false)))
             }
-            EventKind::ToolCallStarted { call, tool } => self.line(BOLD, &self.heading(*call, tool)),
+            EventKind::ToolCallStarted { call, tool } => {
+                self.running.push(*call);
+                self.line(BOLD, &self.heading(*call, tool));
+            }
             EventKind::ToolCallOutput { call, text, .. } => {
                 self.calls.entry(*call).or_default().1 = true;
                 self.stream(OpenLine::Output, text);
@@ -179,6 +199,7 @@ impl Transcript {
     }
 
     fn finish_call(&mut self, call: CallId, tool: &str, result: &CallResult) {
+        self.running.retain(|running| *running != call);
         let (preview, seen_live) = self.calls.remove(&call).unwrap_or_default();
         if preview.kind == CallKind::Execute && !seen_live {
             let output: Vec<_> = result.text.lines().skip(1).collect();

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use lev_models::{Models, ProviderReport, Wish};
+use lev_models::{Models, ProviderConfig, ProviderReport, Wish};
 use lev_protocol::{Env, Error, Home};
 
 use crate::config::LiveConfig;
@@ -17,6 +17,22 @@ pub struct Checkup {
     /// Whether `--sandbox` would work in the workdir.
     pub sandbox: Result<(), String>,
     pub is_sandbox_default: bool,
+}
+
+/// What a daemon would make of a config that has not been saved.
+pub struct ConfigDraft {
+    pub providers: ProviderConfig,
+    /// The keys that lev does not have.
+    pub unknown: Vec<lev_blueprint::toml_file::Key>,
+    /// What else is odd about it.
+    pub warnings: Vec<String>,
+}
+
+impl Checkup {
+    /// Fails if `text` would not load from `path`.
+    pub fn of_draft(path: &Path, text: &str) -> Result<ConfigDraft, String> {
+        crate::config::draft(path, text)
+    }
 }
 
 /// Fails only if the config does not load.

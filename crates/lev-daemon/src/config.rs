@@ -4,6 +4,8 @@
 //! broken file may have been meant to deny something.
 
 mod file;
+#[cfg(test)]
+mod reference;
 mod safety;
 
 use std::path::{Path, PathBuf};
@@ -14,7 +16,7 @@ use lev_blueprint::toml_file;
 use lev_protocol::{Error, ErrorCode};
 use notify::{EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 
-pub(crate) use file::{BRAVE_KEY_VARIABLE, Config, Limits};
+pub(crate) use file::{BRAVE_KEY_VARIABLE, Config, Limits, draft};
 pub(crate) use safety::Webhook;
 
 use crate::world::{World, blocking, locked};

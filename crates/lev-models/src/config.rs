@@ -107,6 +107,19 @@ impl ProviderConfig {
         self.custom.contains_key(provider) || CATALOG.providers.contains_key(provider)
     }
 
+    /// Why lev cannot call the provider at the address, or in the format, that the config itself gives it.
+    pub fn fault(&self, provider: &str) -> Option<String> {
+        match self.custom.get(provider) {
+            Some(custom) => custom.fault(),
+            None => base_url(self.base_urls.get(provider)?, CATALOG.providers.get(provider)?.dialect).err(),
+        }
+    }
+
+    /// The provider's scheme, host and port. Any other part of its address may hold a credential.
+    pub fn origin(&self, provider: &str, env: &Env) -> Option<String> {
+        Some(self.address(provider, env).ok()?.1.origin().ascii_serialization())
+    }
+
     /// The error says what to set.
     pub fn endpoint(&self, provider: &str, env: &Env) -> Result<Endpoint, String> {
         let (dialect, base_url) = self.address(provider, env)?;

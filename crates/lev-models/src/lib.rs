@@ -29,6 +29,7 @@ pub use config::{CustomProvider, Endpoint, ProviderConfig};
 pub use http::{Call, CallOptions, Models, cause};
 pub use prices::price_source;
 pub use stream::Piece;
+pub use survey::KnownProvider;
 pub use survey::{ProviderReport, Reach};
 
 /// A tool as the model is told of it.

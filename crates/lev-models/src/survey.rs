@@ -2,6 +2,8 @@
 //!
 //! Invariant: no tokens are spent, and a hosted provider that has no key is not contacted.
 
+mod proof;
+
 use std::pin::Pin;
 use std::task::Poll;
 
@@ -14,6 +16,7 @@ use crate::catalog::{CATALOG, Dialect};
 use crate::probes::{Fault, Listed, Unanswered};
 use crate::sizing::Sizing;
 use crate::{Endpoint, Models, ProviderConfig};
+pub use proof::KnownProvider;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct ProviderReport {
@@ -61,7 +64,7 @@ impl Models {
         let address = config.address(provider, env);
         let report = ProviderReport {
             provider: provider.to_owned(),
-            address: address.as_ref().map(|(_, url)| url.origin().ascii_serialization()).unwrap_or_default(),
+            address: config.origin(provider, env).unwrap_or_default(),
             state: Reach::Reachable,
             detail: None,
             fix: None,

@@ -15,6 +15,7 @@ use lev_tools::web::{BRAVE_URL, SearchEndpoint, WebConfig};
 use serde::Deserialize;
 
 use super::safety::{DefaultBudget, Notify, Sandbox};
+use crate::checkup::ConfigDraft;
 
 /// The variable that holds the key for Brave's search, if the config does not.
 pub(crate) const BRAVE_KEY_VARIABLE: &str = "BRAVE_API_KEY";
@@ -65,7 +66,7 @@ impl Config {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct File {
+pub(super) struct File {
     default_provider: Option<String>,
     override_model: Option<String>,
     #[serde(alias = "default_model")]
@@ -169,6 +170,14 @@ pub(super) fn parse(path: &Path, text: &str) -> Result<(Config, Vec<String>), St
     let unknown = unknown.iter().map(|key| document.at(key, format!("unknown key `{}` has no effect", key.join("."))));
     let warnings = unknown.chain(file.warnings(&document)).collect();
     Ok((file.into_config(path.parent().unwrap_or(path)), warnings))
+}
+
+pub(crate) fn draft(path: &Path, text: &str) -> Result<ConfigDraft, String> {
+    let name = path.display().to_string();
+    let document = Document::parse(&name, text)?;
+    let (file, unknown) = document.decode::<File>()?;
+    let warnings = file.warnings(&document);
+    Ok(ConfigDraft { providers: file.into_config(path.parent().unwrap_or(path)).providers, unknown, warnings })
 }
 
 impl File {

@@ -1,0 +1,131 @@
+//! The examples in `--help`.
+
+use std::fmt::Write;
+
+use clap::Command;
+
+/// What each does, and its line. A command shows the lines in which it is run.
+const EXAMPLES: &[(&str, &str)] = &[
+    ("Answer a few questions", "lev setup"),
+    ("With flags alone", "lev setup --provider anthropic --key @key.txt"),
+    ("A server of your own", "lev setup --provider lab --base-url http://localhost:8000/v1"),
+    ("Take over Leviath's config", "lev setup --import"),
+    ("Work in this folder, and ask before changing it", "lev run -t \"Run the tests and fix what fails\""),
+    ("Leave it alone, confined and capped", "lev run --sandbox --worktree --max-cost 5 -d -t task.md"),
+    ("Give another agent its input", "lev run reviewer --diff @change.patch"),
+    ("Have Claude Code do the work", "lev run --via claude -t \"Explain this project\""),
+    ("What is at work, waiting or just ended", "lev ps"),
+    ("Every run, for a script", "lev ps --all --json"),
+    ("Watch and answer every run", "lev dash"),
+    ("Confine the runs that you start from it", "lev dash --sandbox --worktree"),
+    ("Go through what waits for you", "lev respond"),
+    ("Let a call run", "lev respond 5c1e --approve"),
+    ("Refuse it, and say why", "lev respond 5c1e --deny --feedback \"Keep that file\""),
+    ("Answer a question", "lev respond 5c1e \"Use the second one\""),
+    ("Add to the task", "lev msg 7f3a \"Add a test too\""),
+    ("Pick a run up again", "lev attach 7f3a"),
+    ("Go on in the agent's own interface", "lev takeover 7f3a"),
+    ("End the turn", "lev cancel 7f3a"),
+    ("Hold it", "lev pause 7f3a"),
+    ("Let it go on", "lev resume 7f3a"),
+    ("Raise its budget to ten dollars in all", "lev resume 7f3a --max-cost 10"),
+    ("Save the result", "lev result 7f3a --raw > answer.md"),
+    ("Copy the files that came with it", "lev result 7f3a --out report"),
+    ("Which files changed", "lev diff 7f3a --stat"),
+    ("Take the changes of a run with a worktree", "lev diff 7f3a | git apply"),
+    ("The last week, by model", "lev usage --days 7 --by model"),
+    ("Follow the log until the run ends", "lev logs 7f3a --follow"),
+    ("Save the transcript as Markdown", "lev export 7f3a -o run.md"),
+    ("With its children, for a script", "lev export 7f3a --tree --json"),
+    ("Where the tokens went", "lev stages 7f3a"),
+    ("How full each region is", "lev context 7f3a"),
+    ("One region's text", "lev context 7f3a --region conversation"),
+    ("Make room in a long conversation", "lev compact 7f3a"),
+    ("Try something else from the same history", "lev fork 7f3a -t \"Do it without the cache\""),
+    ("Delete a run", "lev rm 7f3a"),
+    ("Delete what ended over a month ago", "lev prune --older-than 30d"),
+    ("Everything, from now on", "lev events"),
+    ("Record a run for replay", "lev events --run 7f3a --no-follow > recording.jsonl"),
+    ("Start from four stages that write code", "lev create fixer --template coder"),
+    ("Check the agent in this folder", "lev validate"),
+    ("Strictly, and show its stages", "lev validate fixer --deny-warnings --graph"),
+    ("Every agent, and where it is from", "lev list"),
+    ("Install the agent in a folder", "lev add ./fixer"),
+    ("Delete it again", "lev remove fixer"),
+    ("Watch it work, in the foreground", "LEV_LOG=debug lev daemon"),
+    ("Start it in the background", "lev daemon start"),
+    ("Stop it", "lev daemon stop"),
+    ("Restart it after an upgrade", "lev daemon restart"),
+    ("Ask from a script", "lev daemon status --json"),
+    ("Have it start when you log in", "lev daemon install"),
+    ("Undo that", "lev daemon uninstall"),
+    ("The command to give an editor", "lev agent-client"),
+    ("With another agent, confined", "lev agent-client --agent reviewer --sandbox"),
+    ("Serve this folder on port 3000", "lev serve"),
+    ("Another agent, on another port", "lev serve --agent researcher --port 8700"),
+    ("Add a program", "lev mcp add files -- my-server --root ."),
+    ("Add a server on the network", "lev mcp add wiki --url https://example.com/mcp"),
+    ("Show them", "lev mcp list"),
+    ("Remove one", "lev mcp remove wiki"),
+    ("Every model, with its window and prices", "lev models"),
+    ("Only some", "lev models sonnet"),
+    ("Find out why a run does not start", "lev doctor"),
+    ("With no model or key", "lev demo --recorded"),
+    ("In ~/.bashrc", "source <(lev completions bash)"),
+    ("In ~/.zshrc, after compinit", "source <(lev completions zsh)"),
+    ("Once, for fish", "lev completions fish > ~/.config/fish/completions/lev.fish"),
+];
+
+/// `lev --help` shows the first example of each of these.
+const FIRST_STEPS: [&str; 4] = ["setup", "run", "respond", "dash"];
+
+/// From `lev` to where the shell takes over.
+fn invocation(line: &str) -> &str {
+    line[line.find("lev ").unwrap_or(0)..].split(['|', '>', ')']).next().unwrap_or_default().trim_end()
+}
+
+/// `path` is such as `lev mcp add`.
+fn of(path: &str) -> Vec<&'static (&'static str, &'static str)> {
+    if path == "lev" {
+        return FIRST_STEPS.iter().filter_map(|name| of(&format!("lev {name}")).first().copied()).collect();
+    }
+    let runs_it =
+        |line| invocation(line).strip_prefix(path).is_some_and(|rest| rest.is_empty() || rest.starts_with(' '));
+    EXAMPLES.iter().filter(|(_, line)| runs_it(line)).collect()
+}
+
+/// Ends the help of this command, and of those below it, with their examples.
+pub fn added(command: Command, above: &str) -> Command {
+    let path = format!("{above}{}", command.get_name());
+    let mut help = command.get_after_help().map(|text| format!("{}\n\n", text.ansi())).unwrap_or_default();
+    let heading = *command.get_styles().get_header();
+    let _ = write!(help, "{heading}Examples:{heading:#}");
+    for (what, line) in of(&path) {
+        let _ = write!(help, "\n  # {what}\n  {line}");
+    }
+    command.after_help(help).mut_subcommands(|inner| added(inner, &format!("{path} ")))
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    #[test]
+    fn every_example_parses_and_fits_a_terminal() {
+        let fault = |(_, line): &(&str, &str)| {
+            let words = shlex::split(invocation(line)).unwrap().into_iter().map(Into::into);
+            let parsed = crate::Arguments::try_parse_from(crate::run::spell_out_inputs(words));
+            let fault = parsed.err().map(|error| error.kind().to_string());
+            Some(format!("{line}: {}", fault.or((line.len() > 76).then(|| "it is too long".into()))?))
+        };
+        assert_eq!(EXAMPLES.iter().filter_map(fault).collect::<Vec<_>>(), [""; 0]);
+    }
+
+    #[test]
+    fn every_command_has_an_example() {
+        let paths = crate::reference::commands().into_iter().map(|(path, _)| path);
+        assert_eq!(paths.filter(|path| of(path).is_empty()).collect::<Vec<_>>(), [""; 0]);
+    }
+}

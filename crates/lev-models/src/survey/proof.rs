@@ -1,0 +1,91 @@
+//! Shows that a provider works, by one short call along the path that a run's calls take.
+//!
+//! Invariant: unlike the survey this spends tokens, so it repeats only a request that the provider turned away unread.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use lev_core::{Entry, FailureKind, ModelChoice, ModelRequest};
+use lev_protocol::{Env, Error, ErrorCode, Prompt};
+
+use crate::catalog::CATALOG;
+use crate::{CallOptions, Models, ProviderConfig, Wish};
+
+const REPLY_TOKENS: u64 = 64;
+/// A local server may first have to load the model.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// A provider that lev knows by name.
+#[derive(Clone, Copy)]
+pub struct KnownProvider {
+    pub name: &'static str,
+    pub base_url: &'static str,
+    /// Absent for a local server, as is the next.
+    pub key_variable: Option<&'static str>,
+    pub default_model: Option<&'static str>,
+}
+
+impl KnownProvider {
+    pub fn all() -> impl Iterator<Item = Self> {
+        CATALOG.providers.iter().map(|(name, known)| Self {
+            name,
+            base_url: &known.base_url,
+            key_variable: known.key_variable.as_deref(),
+            default_model: known.default_model.as_deref(),
+        })
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::all().find(|known| known.name == name)
+    }
+}
+
+impl Models {
+    /// The ids of one provider's models, the default first. The server is asked only if lev knows of none.
+    pub async fn on_offer(&self, config: &ProviderConfig, env: &Env, provider: &str) -> Result<Vec<String>, Error> {
+        let (prefix, offered) = (format!("{provider}/"), config.offered_models(env));
+        let fixed: Vec<_> = offered.iter().filter_map(|name| Some(name.strip_prefix(&prefix)?.to_owned())).collect();
+        if !fixed.is_empty() {
+            return Ok(fixed);
+        }
+        let report = self.report(config, env, provider).await;
+        if report.models.is_empty() {
+            let why = report.detail.unwrap_or_else(|| format!("{provider} at {} lists no model", report.address));
+            return Err(Error::new(ErrorCode::NoProvider, why));
+        }
+        Ok(report.models.into_iter().map(|it| it.model).collect())
+    }
+
+    /// Calls `model`, or else the one that a run would get. Returns it, with what the user should know of the choice.
+    pub async fn prove(
+        &self,
+        config: &ProviderConfig,
+        env: &Env,
+        model: Option<&str>,
+    ) -> Result<(ModelChoice, Vec<String>), Error> {
+        let chosen = self.choose(config, env, Wish { demanded: model, table: &Default::default() }).await?;
+        let failed = |why: String| Error::new(ErrorCode::NoProvider, why);
+        let endpoint = config.endpoint(&chosen.model.provider, env).map_err(failed)?;
+        let request = ModelRequest {
+            model: &chosen.model,
+            system: "This is a test of the connection.".into(),
+            steady_bytes: 0,
+            may_call_tools: true,
+            temperature: None,
+            entries: vec![Cow::Owned(Entry::User(Prompt { text: "Say OK.".into(), images: Vec::new() }))],
+            max_output_tokens: REPLY_TOKENS.min(chosen.model.max_output_tokens),
+            position: None,
+        };
+        let options =
+            CallOptions { tools: &[], parameters: &Default::default(), cache_key: "setup", patience: PATIENCE };
+        loop {
+            let call = self.prepare(endpoint.clone(), &request, &options).map_err(|it| failed(it.message))?;
+            match call.stream(|_| {}).await {
+                Ok(_) => return Ok((chosen.model.clone(), chosen.notices)),
+                // Each parameter is dropped for good, so this ends.
+                Err(failure) if failure.kind == FailureKind::ParameterDropped => {}
+                Err(failure) => return Err(failed(failure.message)),
+            }
+        }
+    }
+}

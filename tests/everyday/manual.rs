@@ -1,0 +1,80 @@
+//! The README and the pages under `docs/` hold together.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
+
+fn root() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).canonicalize().unwrap()
+}
+
+fn pages_in(folder: &str) -> BTreeSet<PathBuf> {
+    let files = std::fs::read_dir(root().join(folder)).unwrap().map(|entry| entry.unwrap().path());
+    files.filter(|path| path.extension().is_some_and(|it| it == "md")).collect()
+}
+
+fn links(text: &str) -> Vec<String> {
+    let target = |event| match event {
+        Event::Start(Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. }) => Some(dest_url.to_string()),
+        _ => None,
+    };
+    Parser::new_ext(text, Options::ENABLE_TABLES).filter_map(target).filter(|link| !link.contains(':')).collect()
+}
+
+/// As GitHub makes them.
+fn anchors(text: &str) -> BTreeSet<String> {
+    let (mut anchors, mut title) = (BTreeSet::new(), String::new());
+    for event in Parser::new(text) {
+        match event {
+            Event::Start(Tag::Heading { .. }) => title.clear(),
+            Event::Text(text) | Event::Code(text) => title += &text,
+            Event::End(TagEnd::Heading(_)) => {
+                let plain = title.to_lowercase().replace(|c: char| !c.is_alphanumeric() && !" -_".contains(c), "");
+                let first = plain.replace(' ', "-");
+                let mut names = [first.clone()].into_iter().chain((1..).map(|count| format!("{first}-{count}")));
+                anchors.insert(names.find(|name| !anchors.contains(name)).unwrap());
+            }
+            _ => {}
+        }
+    }
+    anchors
+}
+
+fn read(path: impl AsRef<Path>) -> String {
+    std::fs::read_to_string(root().join(path)).unwrap()
+}
+
+#[test]
+fn every_relative_link_and_anchor_resolves() {
+    let (mut broken, mut count) = (Vec::new(), 0);
+    for page in ["", "docs", "runs"].into_iter().flat_map(pages_in) {
+        for link in links(&read(&page)) {
+            let (file, anchor) = link.split_once('#').map_or((&*link, None), |(file, anchor)| (file, Some(anchor)));
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            count += 1;
+            if !target.exists() || anchor.is_some_and(|anchor| !anchors(&read(&target)).contains(anchor)) {
+                broken.push(format!("{}: {link}", page.strip_prefix(root()).unwrap().display()));
+            }
+        }
+    }
+    assert!(count > 0 && broken.is_empty(), "these lead nowhere:\n{}", broken.join("\n"));
+}
+
+#[test]
+fn the_readmes_table_lists_every_page() {
+    let listed = links(read("README.md").split_once("\n## Manual\n").unwrap().1);
+    let listed = listed.iter().map(|link| root().join(link)).collect();
+    assert_eq!(Vec::from_iter(pages_in("docs").difference(&listed)), [&PathBuf::new(); 0]);
+}
+
+/// The daemon's own test covers the rest of the config, which leaves this table to `lev serve`.
+#[test]
+fn the_reference_has_the_keys_that_the_server_reads() {
+    let source = read("crates/lev-http/src/config.rs");
+    let fields = source.lines().filter_map(|line| Some(line.strip_prefix("    pub ")?.split_once(": ")?.0));
+    let reference = read("docs/config.md");
+    let row = reference.lines().find_map(|line| line.strip_prefix("| `[serve]` |")).unwrap();
+    let keys: BTreeSet<_> = fields.filter(|name| !name.contains(' ')).collect();
+    assert_eq!(row.split('`').skip(1).step_by(2).collect::<BTreeSet<_>>(), keys);
+}

@@ -1,0 +1,86 @@
+//! `lev respond` on a terminal.
+
+use crate::harness::*;
+
+/// For each name a run that waits to write that file, with its request.
+fn waiting<const N: usize>(files: [&str; N]) -> (World, [(String, String); N]) {
+    let w = World::new(|request| if request.results().is_empty() { vec![write(request.task())] } else { done() });
+    let runs = files.map(|file| {
+        let run = w.json(&["run", "-t", file])["run_id"].as_str().unwrap().to_owned();
+        let request = w.request(&run, 0);
+        (run, request)
+    });
+    (w, runs)
+}
+
+fn open(w: &World) -> Vec<String> {
+    w.json(&["respond"]).as_array().unwrap().iter().map(|it| it["id"].as_str().unwrap().to_owned()).collect()
+}
+
+fn answer(screen: &mut Screen, place: &str, keys: &str) {
+    screen.expect(place);
+    screen.expect("[n]o and why: ");
+    screen.press(keys);
+}
+
+#[test]
+fn each_request_is_approved_denied_skipped_or_left() {
+    let (w, [a, b, c, d]) = waiting(["a", "b", "c", "d"]);
+    let mut screen = Screen::terminal(w.command(&["respond"]));
+    answer(&mut screen, "│ +héllo", "sure\n");
+    answer(&mut screen, "that is no answer", "y\n");
+    answer(&mut screen, "[2/4]", "n not that one\n");
+    answer(&mut screen, "[3/4]", "\n");
+    answer(&mut screen, "[4/4]", "q\n");
+    screen.expect("2 requests still open");
+    assert_eq!((screen.process.exit_code(), open(&w)), (Some(0), vec![c.1, d.1]));
+    [a.0, b.0].iter().for_each(|run| w.completes(run));
+    assert_eq!(["a", "b"].map(|file| w.read(file).is_some()), [true, false]);
+    assert!(w.model.requests().iter().any(|request| request.raw.contains("not that one")));
+}
+
+#[test]
+fn what_is_typed_ahead_answers_nothing() {
+    let (w, [_, b]) = waiting(["a", "b"]);
+    let mut screen = Screen::terminal(w.command(&["respond"]));
+    answer(&mut screen, "[1/2]", "y\ny\ny");
+    answer(&mut screen, "[2/2]", "\n");
+    screen.expect("skipped");
+    assert_eq!((screen.process.exit_code(), open(&w)), (Some(0), vec![b.1]));
+}
+
+#[test]
+fn a_yes_for_a_request_that_was_answered_elsewhere_does_not_reach_the_next() {
+    let (w, [a, b]) = waiting(["a", "b"]);
+    let mut screen = Screen::terminal(w.command(&["respond"]));
+    answer(&mut screen, "[1/2]", "y");
+    w.ok(&["respond", &a.1, "--deny"]);
+    screen.expect("meanwhile denied by lev respond");
+    screen.enter("");
+    answer(&mut screen, "[2/2]", "\x04");
+    assert_eq!((screen.process.exit_code(), open(&w), w.read("a")), (Some(0), vec![b.1], None));
+}
+
+#[test]
+fn a_request_that_arrives_meanwhile_is_asked_and_a_restart_loses_nothing() {
+    let (w, _) = waiting(["a"]);
+    let mut screen = Screen::terminal(w.command(&["respond"]));
+    answer(&mut screen, "[1/1]", "");
+    w.ok(&["daemon", "restart"]);
+    w.request(&w.run(&[]), 0);
+    screen.enter("y");
+    answer(&mut screen, "[2/2]", "y\n");
+    screen.expect("nothing else is waiting");
+    assert_eq!((screen.process.exit_code(), open(&w).len()), (Some(0), 0));
+}
+
+#[test]
+fn a_pipe_json_and_list_only_list() {
+    let (w, [(_, request)]) = waiting(["a"]);
+    assert_has(&w.ok(&["respond"]), &format!("lev respond {request} --approve"));
+    for flag in ["--json", "--list"] {
+        let mut screen = Screen::terminal(w.command(&["respond", flag]));
+        screen.expect(&request);
+        assert_eq!(screen.process.exit_code(), Some(0));
+    }
+}

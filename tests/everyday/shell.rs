@@ -1,0 +1,108 @@
+//! lev among the shell's other tools: help, completions, colour and pipes.
+
+use std::io::Write;
+use std::process::Stdio;
+
+use crate::harness::*;
+
+/// Those that `lev --help` lists.
+fn commands(w: &World) -> Vec<String> {
+    let help = w.ok(&["--help"]);
+    let listed = help.split("Commands:\n").nth(1).unwrap().lines().take_while(|line| !line.is_empty());
+    listed.filter(|line| !line.starts_with("   ")).map(|line| line.split_whitespace().next().unwrap().into()).collect()
+}
+
+#[test]
+fn every_help_ends_with_examples_of_its_command() {
+    let w = World::in_order([]);
+    for command in commands(&w).iter().filter(|command| *command != "help") {
+        assert_has(w.ok(&[command, "--help"]).split_once("\nExamples:\n").unwrap().1, &format!("lev {command}"));
+    }
+    assert!(w.ok(&["help", "mcp", "remove"]).ends_with("Examples:\n  # Remove one\n  lev mcp remove wiki\n"));
+}
+
+#[test]
+fn completions_offer_what_help_shows_and_nothing_hidden() {
+    let w = World::in_order([]);
+    for shell in ["bash", "zsh", "fish", "elvish", "powershell"] {
+        let script = w.ok(&["completions", shell]);
+        assert_has(&script, "agent-client");
+        for hidden in ["__launch", "__supervise", "detached"] {
+            assert!(!script.contains(hidden), "{shell} offers {hidden}");
+        }
+    }
+    let complete = r#"source <(lev completions bash); COMP_WORDS=(lev "$@"); COMP_CWORD=$#
+                      _lev lev "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"; echo "${COMPREPLY[*]}""#;
+    let offered = |words: &[&str]| finish(w.program("bash", &[&["-c", complete, "bash"], words].concat())).out;
+    assert_eq!(offered(&[""]), format!("-h -V --help --version {}\n", commands(&w).join(" ")));
+    assert_eq!(offered(&["export", "7f3a", "--format", ""]), "markdown json\n");
+    assert_eq!(offered(&["agent-client", "--sandbox-"]), "--sandbox-network\n");
+}
+
+#[test]
+fn no_color_takes_every_colour_away() {
+    let w = World::with_replies([vec![write("a")], done()]);
+    let run = w.run(&["--yolo"]);
+    w.completes(&run);
+    w.request(&w.run(&[]), 0);
+    let attach = format!("attach {run}");
+    for line in ["--help", "run --help", "nonsense", "doctor", "respond --list", "setup --non-interactive", &attach] {
+        let is_coloured = ["", "1"].map(|value| {
+            let script = format!("TERM=xterm NO_COLOR={value} lev {line}; echo over");
+            let mut screen = Screen::terminal(w.program("sh", &["-c", &script]));
+            screen.expect("over\n");
+            screen.text.split("\x1b[").skip(1).any(|it| it.trim_start_matches(char::is_numeric).starts_with(['m', ';']))
+        });
+        assert_eq!(is_coloured, [true, false], "{line}");
+    }
+}
+
+/// A line for each command that makes it write, in an order in which each can. Errors are checked apart.
+const LINES: &str = "help; --help; --version; completions bash; setup; ps; ps --json; respond; respond --json; \
+    pause WAITING; resume WAITING; cancel WAITING; attach DONE; result DONE; result DONE --raw; diff DONE; usage; \
+    logs DONE; logs DONE -f; export DONE; export DONE --json; stages DONE; context DONE; events --since 0; fork DONE -t x; \
+    compact DONE; msg DONE Again.; run -t x; run -t x --wait; create mine; validate mine; add mine; list; remove mine; \
+    mcp add x -- true; mcp list; mcp remove x; models; doctor; demo --recorded; serve --port 0; agent-client; \
+    rm WAITING; prune --older-than 1d; daemon status; daemon stop; daemon start; daemon restart";
+/// These hand the terminal over, and write nothing to a pipe.
+const TERMINAL_ONLY: [&str; 2] = ["dash", "takeover"];
+
+fn into_closed_pipe(w: &World, line: &str, errors_too: bool) -> Ran {
+    let (mut command, (reader, writer)) = (w.command(&Vec::from_iter(line.split(' '))), std::io::pipe().unwrap());
+    drop(reader);
+    // Another test's fork holds a copy of the reader for a moment.
+    until("the pipe to close", || (&writer).write(b"x").err());
+    command.stderr(if errors_too { writer.try_clone().unwrap().into() } else { Stdio::piped() });
+    let mut process = Process(command.stdin(Stdio::piped()).stdout(writer).spawn().unwrap());
+    let hello = json!({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {"protocolVersion": 1}});
+    let _ = writeln!(process.0.stdin.as_ref().unwrap(), "{hello}");
+    let code = process.exit_code();
+    let err = process.0.stderr.take().map(|errors| std::io::read_to_string(errors).unwrap());
+    Ran { code, out: String::new(), err: err.unwrap_or_default() }
+}
+
+#[test]
+fn every_command_ends_quietly_when_its_reader_has_gone() {
+    let w = World::with_replies([vec![write("a")], done()]);
+    let (finished, waiting) = (w.run(&["--yolo"]), w.run(&[]));
+    w.completes(&finished);
+    w.request(&waiting, 0);
+    let lines = LINES.replace("DONE", &finished).replace("WAITING", &waiting);
+    let is_tried = |command: &str| lines.split("; ").any(|line| line.split(' ').next() == Some(command));
+    let untried = commands(&w).into_iter().filter(|it| !is_tried(it) && !TERMINAL_ONLY.contains(&&**it));
+    let mut faults: Vec<_> = untried.map(|command| format!("{command} is not in LINES")).collect();
+    for line in lines.split("; ") {
+        let Ran { code, err, .. } = into_closed_pipe(&w, line, false);
+        if !matches!(code, Some(0 | 141)) || ["error", "panic", "pipe"].iter().any(|noise| err.contains(noise)) {
+            faults.push(format!("{line}: exit {code:?}: {}", err.lines().next().unwrap_or_default()));
+        }
+    }
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
+}
+
+#[test]
+fn an_error_that_no_one_reads_keeps_its_exit_code() {
+    let w = World::in_order([]);
+    let codes = ["ps", "nonsense", "dash", "takeover x", "daemon"].map(|line| into_closed_pipe(&w, line, true).code);
+    assert_eq!(codes, [3, 2, 2, 1, 1].map(Some));
+}
