@@ -79,6 +79,10 @@ impl ConfigFile {
             table_at(&mut addition, tables).ok_or_else(|| self.unfit(name))?.insert(name, value.into());
             return self.append(&addition, name);
         }
+        if tables.is_empty() && self.document.get_values().is_empty() && !self.document.is_empty() {
+            // The first plain key comes to stand above the tables, and a blank line should part them.
+            self.document = format!("\n{}", self.document).parse().map_err(|_| self.unfit(name))?;
+        }
         let unfit = self.unfit(name);
         let table = table_at(&mut self.document, tables).ok_or(unfit)?;
         match table.get_mut(name).and_then(Item::as_value_mut) {

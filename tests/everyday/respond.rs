@@ -40,6 +40,35 @@ fn each_request_is_approved_denied_skipped_or_left() {
 }
 
 #[test]
+fn a_choice_and_a_document_are_answered_in_their_own_ways() {
+    let w = World::with_replies([vec![say("The plan.")]]);
+    let point = |style: &str| {
+        format!(
+            "[stages.plan]\nmode = \"interactive_points\"\ninteraction_points = [{{ name = \"p\", prompt = \"Well?\", {style} }}]"
+        )
+    };
+    w.install("chooser", &point(r#"style = "multiple_choice", options = ["Red", "Blue"]"#));
+    w.install("editor", &point(r#"style = "multiple_choice", options = ["Edit"], edit_options = ["Edit"]"#));
+    let runs = ["chooser", "editor"].map(|agent| {
+        let run = w.run(&[agent]);
+        w.request(&run, 0);
+        run
+    });
+    w.ok(&["respond", &w.request(&runs[1], 0), "--choice", "0"]);
+    w.request(&runs[1], 1);
+    let mut command = w.command(&["respond"]);
+    command.env("EDITOR", "echo My plan. >");
+    let mut screen = Screen::terminal(command);
+    screen.expect("stops the run): ");
+    screen.enter("blue");
+    screen.expect("[e]dit");
+    screen.enter("e");
+    let answer = |run, nth| w.nth_event(run, "interaction_settled", nth)["settlement"]["answer"].clone();
+    assert_eq!(answer(&runs[0], 0), json!({"type": "choice", "index": 1}));
+    assert_eq!(answer(&runs[1], 1), json!({"type": "text", "text": "My plan.\n"}));
+}
+
+#[test]
 fn what_is_typed_ahead_answers_nothing() {
     let (w, [_, b]) = waiting(["a", "b"]);
     let mut screen = Screen::terminal(w.command(&["respond"]));

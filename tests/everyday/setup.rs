@@ -95,11 +95,19 @@ fn leviaths_flags_work_and_each_key_is_proved() {
 
     w.ok(&[&flags[..], &["--no-verify", "--ollama-url", &w.model.url]].concat());
     let expected = format!(
-        "default_provider = \"openai\"\n[providers]\nopenai_api_key = \"{KEY}\"\nopenrouter_api_key = \"other\"\n\
+        "default_provider = \"openai\"\n\n[providers]\nopenai_api_key = \"{KEY}\"\nopenrouter_api_key = \"other\"\n\
          ollama_base_url = \"{}\"\n",
         w.model.url
     );
-    assert_eq!((config(&w).unwrap().replace("\n\n", "\n"), w.model.count()), (expected, 2));
+    assert_eq!((config(&w).unwrap(), w.model.count()), (expected, 2));
+}
+
+#[test]
+fn a_local_server_is_asked_for_its_model_and_called_in_its_own_format() {
+    let w = World::with_replies([done()]);
+    w.write_config("");
+    assert_has(&w.ok(&["setup", "--ollama-url", &w.model.url]), "the default model is ollama/listed:latest");
+    assert_eq!((w.model.count(), &*w.model.last().path), (1, "/api/chat"));
 }
 
 #[test]
@@ -123,6 +131,8 @@ fn without_a_terminal_it_says_what_is_missing_and_waits_for_no_input() {
     w.lev(&["setup", "--provider", "antropic"]).failed_with(2, "did you mean `anthropic`");
     w.lev(&["setup", "--provider", "lab", "--base-url", "box:80", "--no-verify"]).failed_with(2, "http://");
     with_lab(&w, &["--key", "two words"]).failed_with(2, "has a space");
+    with_lab(&w, &["--model", " ", "--no-verify"]).failed_with(2, "the model has no name");
+    w.lev(&["setup", "--model", "big"]).failed_with(2, "add --provider");
     with_lab(&w, &["--kind", "soap"]).failed_with(2, "`kind` is not one of");
     w.lev(&["setup", "--import"]).failed_with(1, ".leviath/config.toml");
     assert_eq!((w.home.exists(), w.model.count()), (false, 0));

@@ -57,7 +57,7 @@ fn no_color_takes_every_colour_away() {
     }
 }
 
-/// A line for each command that makes it write, in an order in which each can. Errors are checked apart.
+/// A line for each command that makes it write, in an order in which each can.
 const LINES: &str = "help; --help; --version; completions bash; setup; ps; ps --json; respond; respond --json; \
     pause WAITING; resume WAITING; cancel WAITING; attach DONE; result DONE; result DONE --raw; diff DONE; usage; \
     logs DONE; logs DONE -f; export DONE; export DONE --json; stages DONE; context DONE; events --since 0; fork DONE -t x; \
@@ -75,15 +75,16 @@ fn into_closed_pipe(w: &World, line: &str, errors_too: bool) -> Ran {
     command.stderr(if errors_too { writer.try_clone().unwrap().into() } else { Stdio::piped() });
     let mut process = Process(command.stdin(Stdio::piped()).stdout(writer).spawn().unwrap());
     let hello = json!({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {"protocolVersion": 1}});
-    let _ = writeln!(process.0.stdin.as_ref().unwrap(), "{hello}");
-    let code = process.exit_code();
+    let _ = writeln!(process.0.stdin.take().unwrap(), "{hello}");
+    let code = until(&format!("`lev {line}` to end"), || process.0.try_wait().unwrap()).code();
     let err = process.0.stderr.take().map(|errors| std::io::read_to_string(errors).unwrap());
     Ran { code, out: String::new(), err: err.unwrap_or_default() }
 }
 
 #[test]
 fn every_command_ends_quietly_when_its_reader_has_gone() {
-    let w = World::with_replies([vec![write("a")], done()]);
+    let is_first = |request: &Request| request.results().is_empty() && !request.is_summary();
+    let w = World::new(move |request| if is_first(request) { vec![write("a")] } else { done() });
     let (finished, waiting) = (w.run(&["--yolo"]), w.run(&[]));
     w.completes(&finished);
     w.request(&waiting, 0);

@@ -37,7 +37,7 @@ pub struct Arguments {
     #[arg(long, value_name = "FORMAT", requires = "provider")]
     kind: Option<String>,
     /// Its model, for agents that name none [default: the provider's own]
-    #[arg(short, long, value_name = "ID", requires = "provider")]
+    #[arg(short, long, value_name = "ID")]
     model: Option<String>,
     /// Take over the settings in Leviath's config [default: ~/.leviath/config.toml]
     #[arg(long, value_name = "FILE")]
@@ -87,7 +87,7 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
         return dialogue::from_the_start(&setup).await;
     }
     if may_ask && plan.first_is_default {
-        dialogue::fill_gaps(&setup, &mut plan).await?;
+        dialogue::ask_access(&setup, &mut plan, false).await?;
     }
     setup.prove(&mut plan).await?;
     setup.save(&plan)
@@ -96,8 +96,8 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
 async fn plan_of(arguments: Arguments, may_ask: bool) -> Result<Plan, Error> {
     let Arguments { provider, key, base_url, kind, model, import, .. } = arguments;
     let import = import.map(|path| Import::read(&path.unwrap_or_else(import::usual_path))).transpose()?;
-    let mut plan = Plan { import, first_is_default: provider.is_some(), providers: Vec::new() };
-    plan.providers.extend(provider.map(|name| Provider { name, key, base_url, kind, model }));
+    let mut plan = Plan { import, first_is_default: provider.is_some(), ..Plan::default() };
+    plan.providers.extend(provider.map(|name| Provider { name, key, base_url, kind, model: None }));
     let added = [
         ("anthropic", arguments.anthropic_key, None),
         ("openai", arguments.openai_key, None),
@@ -115,6 +115,10 @@ async fn plan_of(arguments: Arguments, may_ask: bool) -> Result<Plan, Error> {
             Some(given) => (given.key, given.base_url) = (given.key.take().or(key), given.base_url.take().or(base_url)),
             None => plan.providers.push(Provider { name: name.into(), key, base_url, ..Provider::default() }),
         }
+    }
+    if model.is_some() {
+        let nobody = || usage("--model needs a provider").with_hint("add --provider NAME");
+        (plan.providers.first_mut().ok_or_else(nobody)?.model, plan.first_is_default) = (model, true);
     }
     for provider in &mut plan.providers {
         provider.key = match provider.key.as_deref() {
@@ -148,12 +152,11 @@ impl Setup {
             let what = format!("calling {}", model.unwrap_or("the model"));
             let (model, notices) = progress::during(&what, self.models.prove(&config, &self.env, model)).await?;
             terminal::warn(&notices);
-            terminal::write(GOOD, &format!("{} answers\n", super::one_line(&model.name())));
-            Ok(())
+            Ok(model.name())
         };
         if plan.providers.is_empty() {
             let fix = "name a provider with --provider and its key with --key, or run `lev setup` on a terminal";
-            return call(None).await.map_err(|error| unproved(error, fix));
+            plan.proved.push(call(None).await.map_err(|error| unproved(error, fix))?);
         }
         for provider in &mut plan.providers {
             let fix = match KnownProvider::named(&provider.name).and_then(|known| known.key_variable) {
@@ -167,7 +170,7 @@ impl Setup {
             };
             let name = provider.model_name(&model);
             provider.model = Some(model);
-            call(Some(&name)).await.map_err(|error| unproved(error, fix))?;
+            plan.proved.push(call(Some(&name)).await.map_err(|error| unproved(error, fix))?);
         }
         Ok(())
     }
@@ -188,7 +191,12 @@ impl Setup {
     }
 
     fn save(&self, plan: &Plan) -> Result<(), Error> {
+        // Nothing is printed before the file is written, since a reader that has gone would end the process.
+        let tell_proofs = || {
+            plan.proved.iter().for_each(|model| terminal::write(GOOD, &format!("{} answers\n", super::one_line(model))))
+        };
         if plan.import.is_none() && plan.providers.is_empty() {
+            tell_proofs();
             terminal::line("there was nothing to save; `lev setup --help` shows what can be set");
             return Ok(());
         }
@@ -199,6 +207,7 @@ impl Setup {
         let config = plan::providers_of(&file)?;
         file.write()?;
         drop(lock);
+        tell_proofs();
         report.iter().for_each(|line| terminal::line(&super::one_line(line)));
         terminal::line(&format!("saved {}, which only you can read", file.path.display()));
         for provider in &plan.providers {
@@ -212,7 +221,7 @@ impl Setup {
             for (key, model) in settings.iter().filter_map(|(key, model)| Some((key, model.as_ref()?))) {
                 if !model.starts_with(&format!("{}/", default.name)) {
                     terminal::warn(&[format!(
-                        "`{key}` is {model}, which goes first; remove it to use {}",
+                        "`{key}` is {model}, which goes before the default model of {}",
                         default.name
                     )]);
                 }

@@ -87,11 +87,6 @@ pub async fn from_the_start(setup: &Setup) -> Result<(), Error> {
     }
 }
 
-/// For `--provider` on a terminal.
-pub async fn fill_gaps(setup: &Setup, plan: &mut Plan) -> Result<(), Error> {
-    ask_access(setup, plan, false).await
-}
-
 async fn choose_provider(setup: &Setup, config: &ProviderConfig) -> Result<Provider, Error> {
     let known = KnownProvider::all().map(|known| known.name.to_owned()).filter(|it| !config.custom.contains_key(it));
     let names: Vec<_> = known.chain(config.custom.keys().cloned()).chain([OWN_SERVER.into()]).collect();
@@ -114,7 +109,7 @@ async fn choose_provider(setup: &Setup, config: &ProviderConfig) -> Result<Provi
 }
 
 /// Asks for the first provider's key or address: whatever it could have, or only what it must have.
-async fn ask_access(setup: &Setup, plan: &mut Plan, asks_all: bool) -> Result<(), Error> {
+pub async fn ask_access(setup: &Setup, plan: &mut Plan, asks_all: bool) -> Result<(), Error> {
     let config = plan.providers_after(&setup.file)?;
     let provider = &mut plan.providers[0];
     let (name, own) = (provider.name.clone(), config.custom.get(&provider.name));

@@ -31,6 +31,8 @@ pub struct Plan {
     pub providers: Vec<Provider>,
     /// Without this, the first provider becomes the default only in a config that has none.
     pub first_is_default: bool,
+    /// The models that have answered.
+    pub proved: Vec<String>,
 }
 
 /// Fails if the daemon would refuse the file.
@@ -93,6 +95,9 @@ impl Provider {
 
     fn apply(&self, file: &mut ConfigFile) -> Result<(), Error> {
         let name = self.name.as_str();
+        if self.model.as_ref().is_some_and(|model| self.model_name(model).ends_with('/')) {
+            return Err(usage("the model has no name").with_hint("give its id, or leave --model out"));
+        }
         if self
             .key
             .as_deref()
