@@ -65,7 +65,8 @@ fn every_relative_link_and_anchor_resolves() {
 fn the_readmes_table_lists_every_page() {
     let listed = links(read("README.md").split_once("\n## Manual\n").unwrap().1);
     let listed = listed.iter().map(|link| root().join(link)).collect();
-    assert_eq!(Vec::from_iter(pages_in("docs").difference(&listed)), [&PathBuf::new(); 0]);
+    let missing = &pages_in("docs") - &listed;
+    assert!(missing.is_empty(), "the README's table lacks {missing:?}");
 }
 
 /// The daemon's own test covers the rest of the config, which leaves this table to `lev serve`.

@@ -42,7 +42,7 @@ fn time(at_ms: i64) -> impl Display {
 }
 
 fn tokens(usage: Usage, cost_usd: Option<f64>) -> String {
-    let cached = (usage.cached_tokens > 0).then(|| format!(" ({} cached)", usage.cached_tokens)).unwrap_or_default();
+    let cached = if usage.cached_tokens > 0 { format!(" ({} cached)", usage.cached_tokens) } else { String::new() };
     let cost = cost_usd.map(|cost| format!(", ${cost:.4}")).unwrap_or_default();
     format!("{} tokens in{cached}, {} out{cost}", usage.prompt_tokens, usage.completion_tokens)
 }
