@@ -162,7 +162,10 @@ impl Setup {
             let fix = match KnownProvider::named(&provider.name).and_then(|known| known.key_variable) {
                 Some(_) if config.endpoint(&provider.name, &self.env).is_err() => "give the key with --key",
                 Some(_) => "check the key and your account, or choose another model with --model",
-                None => "see that the server is up, and check its address (--base-url) and the model (--model)",
+                None if config.custom.contains_key(&provider.name) => {
+                    "see that the server is up, and check --base-url, --key and --model"
+                }
+                None => "see that the server is up, and check its address and --model",
             };
             let model = match provider.model.take() {
                 Some(model) => model,
