@@ -1,17 +1,25 @@
 //! `lev daemon`.
 
-use std::path::PathBuf;
+mod install;
+mod log;
+mod serve;
+mod status;
+
+use std::path::{Path, PathBuf};
 
 use lev_client::launch;
-use lev_protocol::text::counted;
-use lev_protocol::{Error, ErrorCode, Health, Home, Status};
-use serde_json::json;
-use tracing_subscriber::filter::LevelFilter;
-use tracing_subscriber::fmt::writer::{BoxMakeWriter, MakeWriterExt};
+use lev_client::service::Service;
+use lev_protocol::{Error, ErrorCode, Home};
 
 use crate::terminal;
+use serve::Starter;
 
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  lev daemon install           Start it now, and at every login
+  lev daemon install --print   Only show the systemd unit or launchd agent
+  lev daemon restart           Have it take up a new version of lev")]
 pub struct Arguments {
     #[command(subcommand)]
     action: Option<Action>,
@@ -21,6 +29,9 @@ pub struct Arguments {
     /// Set by the launcher: standard output is a pipe to the client, and standard error is the log
     #[arg(long, hide = true)]
     detached: bool,
+    /// Set in the service's file
+    #[arg(long, hide = true, conflicts_with = "detached")]
+    service: bool,
 }
 
 #[derive(clap::Subcommand)]
@@ -37,6 +48,10 @@ enum Action {
         #[arg(long)]
         json: bool,
     },
+    /// Make it a user service, which starts at login and after a crash
+    Install(install::Arguments),
+    /// Stop the service and remove it. The runs are kept
+    Uninstall,
 }
 
 impl Arguments {
@@ -48,79 +63,48 @@ impl Arguments {
 pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
     let socket = arguments.socket.as_deref().map(super::absolute).transpose()?;
     match arguments.action {
-        None => serve(&home, socket, arguments.detached).await,
-        Some(Action::Start) => start(&home, socket).await,
+        None if arguments.detached => serve::main(&home, socket, Starter::Client).await,
+        None if arguments.service => serve::main(&home, socket, Starter::Manager).await,
+        None => serve::main(&home, socket, Starter::Person).await,
+        Some(Action::Start) => start(&home, socket.as_deref()).await,
         Some(Action::Stop) => stop(&home).await,
         Some(Action::Restart) => {
             stop(&home).await?;
-            start(&home, socket).await
+            start(&home, socket.as_deref()).await
         }
-        Some(Action::Status { json }) => {
-            let health = health(&home).await?;
-            match health {
-                _ if json => terminal::json(&json!({ "running": health.is_some(), "health": health })),
-                Some(health) => describe("running", &health),
-                None => terminal::line("the daemon is not running; `lev daemon start` starts it"),
-            }
-            Ok(())
-        }
+        Some(Action::Status { json }) => status::main(&home, json).await,
+        Some(Action::Install(arguments)) => install::install(&home, socket.as_deref(), &arguments).await,
+        Some(Action::Uninstall) => install::uninstall(&home).await,
     }
 }
 
-async fn serve(home: &Home, socket: Option<PathBuf>, detached: bool) -> Result<(), Error> {
-    let level = std::env::var("LEV_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(LevelFilter::INFO);
-    let writer = match launch::open_log(home).ok().filter(|_| !detached) {
-        Some(log) => BoxMakeWriter::new(log.and(std::io::stderr)),
-        None => BoxMakeWriter::new(std::io::stderr),
-    };
-    // A log on a full disk must not take the daemon down with a second error.
-    tracing_subscriber::fmt()
-        .with_max_level(level)
-        .with_target(false)
-        .log_internal_errors(false)
-        .with_writer(writer)
-        .init();
-    let report = |outcome: Result<(), &Error>| {
-        if detached {
-            launch::report(outcome);
-        }
-    };
-    match lev_daemon::serve(home, socket, || report(Ok(()))).await.inspect_err(|error| report(Err(error))) {
-        // Several clients started one at the same moment, which is nothing to log.
-        Err(error) if detached && error.code == ErrorCode::WrongState => Ok(()),
-        outcome => outcome,
-    }
-}
-
-async fn health(home: &Home) -> Result<Option<Health>, Error> {
-    match super::client(home.clone(), "daemon").call(Status {}).await {
-        Err(error) if error.code == ErrorCode::NoDaemon => Ok(None),
-        outcome => outcome.map(Some),
-    }
-}
-
-fn describe(state: &str, health: &Health) {
-    let (pid, release, at_work) = (health.pid, &health.release, counted(health.live_runs, "run"));
-    terminal::line(&format!("the daemon is {state}: lev {release}, pid {pid}, {at_work} at work"));
-    terminal::line(&format!("socket: {}", health.socket.display()));
-    health.warnings.iter().for_each(|warning| terminal::line(&format!("warning: {warning}")));
-}
-
-async fn start(home: &Home, socket: Option<PathBuf>) -> Result<(), Error> {
-    if let Some(health) = health(home).await? {
-        describe("already running", &health);
+async fn start(home: &Home, socket: Option<&Path>) -> Result<(), Error> {
+    if let Some(health) = status::health(home).await? {
+        status::describe("already running", &health);
         return Ok(());
     }
-    launch::start(home, socket.as_deref()).await?;
-    describe("running", &super::client(home.clone(), "daemon").call(Status {}).await?);
-    Ok(())
+    launch::start(home, socket).await?;
+    status::confirm(home).await
 }
 
 async fn stop(home: &Home) -> Result<(), Error> {
-    match super::client(home.clone(), "daemon").stop_daemon().await {
-        Ok(()) => terminal::line("the daemon has stopped"),
-        Err(error) if error.code == ErrorCode::NoDaemon => terminal::line("the daemon is not running"),
-        Err(error) => return Err(error),
-    }
+    terminal::line(if halt(home).await? { "the daemon has stopped" } else { "the daemon is not running" });
     Ok(())
+}
+
+/// Returns whether a daemon was running. It is asked itself even under a service, so that it can refuse an agent.
+async fn halt(home: &Home) -> Result<bool, Error> {
+    let asked = match super::client(home.clone(), "daemon").stop_daemon().await {
+        Ok(()) => Ok(true),
+        Err(error) if error.code == ErrorCode::NoDaemon => Ok(false),
+        Err(error) if error.code == ErrorCode::Forbidden => return Err(error),
+        Err(error) => Err(error),
+    };
+    let Some(service) = Service::installed(home) else { return asked };
+    // The manager can end a daemon that no longer answers. One that is out of reach does not undo a clean exit.
+    let is_managed = asked.is_err() && matches!(service.pid().await, Ok(Some(_)));
+    match service.stop().await {
+        Ok(()) if is_managed => Ok(true),
+        _ => asked,
+    }
 }

@@ -7,12 +7,12 @@ use interprocess::local_socket::traits::StreamCommon as _;
 use interprocess::local_socket::traits::tokio::Stream as _;
 use interprocess::local_socket::{GenericFilePath, ToFsName};
 use lev_protocol::lines::{Line, LineReader};
-use lev_protocol::{Error, ErrorCode, Frame, Hello, MAX_FRAME_BYTES, PROTOCOL_VERSION, Request, Welcome};
+use lev_protocol::{Error, ErrorCode, Frame, Hello, Home, MAX_FRAME_BYTES, PROTOCOL_VERSION, Request, Welcome};
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use tokio::io::{AsyncWriteExt, ReadHalf, WriteHalf};
 
-use crate::Link;
+use crate::{Link, versions};
 
 /// An event wraps a message or a reply that may itself be near its limit.
 const MAX_INCOMING_BYTES: usize = 16 * MAX_FRAME_BYTES;
@@ -24,6 +24,7 @@ pub(crate) type Incoming = Frame<Box<RawValue>, Box<RawValue>>;
 pub(crate) struct Connection {
     lines: LineReader<ReadHalf<Stream>>,
     outgoing: WriteHalf<Stream>,
+    home: Home,
     /// The daemon has said that it is stopping.
     pub was_stopped: bool,
 }
@@ -33,18 +34,23 @@ fn lost() -> Error {
         .with_hint("`lev daemon status` says if it runs")
 }
 
-fn garbled(error: &dyn std::fmt::Display) -> Error {
-    Error::new(ErrorCode::Internal, format!("cannot understand the daemon: {error}"))
-        .with_hint("`lev daemon restart` replaces it with this version")
+/// The home's own path may be too long to connect to, even as a link.
+pub(crate) fn socket_path(home: &Home) -> std::path::PathBuf {
+    std::fs::read_link(home.socket()).unwrap_or(home.socket())
 }
 
 impl Connection {
     pub async fn open(link: &Link) -> Result<Self, Error> {
+        let (connection, welcome) = Self::greet(link).await?;
+        versions::compare(&link.home, &welcome.release);
+        Ok(connection)
+    }
+
+    pub async fn greet(link: &Link) -> Result<(Self, Welcome), Error> {
         let absent = |_| {
             Error::new(ErrorCode::NoDaemon, "the daemon is not running").with_hint("start it with `lev daemon start`")
         };
-        // The home's own path may be too long to connect to, even as a link.
-        let path = std::fs::read_link(link.home.socket()).unwrap_or(link.home.socket());
+        let path = socket_path(&link.home);
         let stream =
             Stream::connect(path.as_path().to_fs_name::<GenericFilePath>().map_err(absent)?).await.map_err(absent)?;
         // The caller's environment goes down this socket.
@@ -52,15 +58,19 @@ impl Connection {
             return Err(Error::new(ErrorCode::Forbidden, format!("another user is serving {}", path.display())));
         }
         let (incoming, outgoing) = tokio::io::split(stream);
-        let mut connection =
-            Self { lines: LineReader::new(incoming, MAX_INCOMING_BYTES), outgoing, was_stopped: false };
+        let mut connection = Self {
+            lines: LineReader::new(incoming, MAX_INCOMING_BYTES),
+            outgoing,
+            home: link.home.clone(),
+            was_stopped: false,
+        };
         let hello = Hello { protocol: PROTOCOL_VERSION, client: link.name.clone() };
         let mute = |_| {
             Error::new(ErrorCode::Internal, "the daemon does not answer")
                 .with_hint("end its process; its runs are kept")
         };
-        tokio::time::timeout(HELLO_TIMEOUT, connection.request::<Welcome>(&hello.into())).await.map_err(mute)??;
-        Ok(connection)
+        let welcome = tokio::time::timeout(HELLO_TIMEOUT, connection.request(&hello.into())).await.map_err(mute)??;
+        Ok((connection, welcome))
     }
 
     /// Between requests the daemon sends nothing, unless it is going away.
@@ -84,7 +94,7 @@ impl Connection {
         let _ = self.outgoing.write_all(&line).await;
         loop {
             if let Some(reply) = self.next().await?.ok {
-                return serde_json::from_str(reply.get()).map_err(|error| garbled(&error));
+                return serde_json::from_str(reply.get()).map_err(|error| versions::garbled(&self.home, &error));
             }
         }
     }
@@ -92,9 +102,9 @@ impl Connection {
     /// The next frame. One that holds an error is returned as that error.
     pub async fn next(&mut self) -> Result<Incoming, Error> {
         let Ok(Some(Line::Whole(line))) = self.lines.next().await else { return Err(lost()) };
-        let mut frame: Incoming =
-            serde_json::from_slice(&line).map_err(|error| if error.is_eof() { lost() } else { garbled(&error) })?;
+        let mut frame: Incoming = serde_json::from_slice(&line)
+            .map_err(|error| if error.is_eof() { lost() } else { versions::garbled(&self.home, &error) })?;
         self.was_stopped |= frame.stopping == Some(true);
-        frame.error.take().map_or(Ok(frame), Err)
+        frame.error.take().map_or(Ok(frame), |error| Err(versions::explain(&self.home, error)))
     }
 }

@@ -1,7 +1,8 @@
 //! Starts a daemon that belongs to no terminal, editor or host.
 //!
-//! A client runs `lev __launch`, which starts a session, starts `lev daemon` in it and exits. So the daemon is nobody's
-//! child and can never gain a terminal. It reports on its standard output, a pipe to the client, and closes it.
+//! An installed [service](crate::service) does that if it can. Otherwise a client runs `lev __launch`, which starts a
+//! session, starts `lev daemon` in it and exits. So the daemon is nobody's child and can never gain a terminal. It
+//! reports on its standard output, a pipe to the client, and closes it.
 //!
 //! Invariant: the daemon gets none of the caller's descriptors, and of its variables only those listed here. Hosts end
 //! whatever carries their marks.
@@ -14,12 +15,15 @@ use std::time::Duration;
 
 use lev_protocol::{Error, ErrorCode, Home};
 
+use crate::service::Service;
+use crate::warnings;
+
 /// The hidden subcommand of `lev` that calls [`detach`].
 pub const SUBCOMMAND: &str = "__launch";
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 const STOP_TIMEOUT: Duration = Duration::from_secs(30);
 /// What the daemon needs to find its files and reach a provider.
-const KEPT_VARIABLES: &[&str] = &[
+pub(crate) const KEPT_VARIABLES: &[&str] = &[
     "HOME",
     "LANG",
     "TZ",
@@ -38,6 +42,21 @@ const KEPT_VARIABLES: &[&str] = &[
 
 /// Returns once a daemon serves the home, whether this one or one that another client started meanwhile.
 pub async fn start(home: &Home, socket: Option<&Path>) -> Result<(), Error> {
+    let Some(service) = Service::installed(home) else { return start_detached(home, socket).await };
+    let (why, remedy) = match socket {
+        Some(_) => ("it has a socket of its own".into(), "`lev daemon install --socket PATH` gives the service one"),
+        None => match service.start().await {
+            Ok(()) => return Ok(()),
+            Err(error) => (error.message, "once that is mended, `lev daemon restart` hands it over"),
+        },
+    };
+    // If the fault is the daemon's own, this gets to hear what it is.
+    start_detached(home, socket).await?;
+    warnings::give(format!("the daemon was started outside {}: {why}; {remedy}", service.name()));
+    Ok(())
+}
+
+async fn start_detached(home: &Home, socket: Option<&Path>) -> Result<(), Error> {
     let failed =
         |why: &dyn std::fmt::Display| Error::new(ErrorCode::NoDaemon, format!("cannot start the daemon: {why}"));
     let see_log = format!("see {}", home.log().display());

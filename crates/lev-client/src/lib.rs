@@ -9,6 +9,9 @@ pub mod launch;
 mod outline;
 mod provide;
 mod reply_text;
+pub mod service;
+mod versions;
+pub mod warnings;
 
 use std::time::{Duration, Instant};
 
@@ -113,6 +116,8 @@ impl Client {
 
     /// Stops the daemon and waits until it is gone.
     pub async fn stop_daemon(mut self) -> Result<(), Error> {
+        // Its release no longer matters, so there is no warning about it.
+        self.connection = Some(Connection::greet(&self.link).await?.0);
         self.call(lev_protocol::Stop {}).await?;
         launch::wait_for_exit(&self.link.home).await
     }

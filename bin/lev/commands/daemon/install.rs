@@ -1,0 +1,117 @@
+//! `lev daemon install` and `uninstall`.
+//!
+//! Invariant: an installation that fails leaves the service as it was, and a daemon running if one was.
+
+use std::path::Path;
+
+use lev_client::launch;
+use lev_client::service::{Definition, Manager, Service};
+use lev_protocol::{Error, Home, RELEASE};
+
+use super::{halt, status};
+use crate::terminal;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Show the service's file, and change nothing
+    #[arg(long)]
+    print: bool,
+    /// The kind of service [default: launchd on macOS, else systemd]
+    #[arg(long, value_enum)]
+    manager: Option<Kind>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Kind {
+    Systemd,
+    Launchd,
+}
+
+pub async fn install(home: &Home, socket: Option<&Path>, arguments: &Arguments) -> Result<(), Error> {
+    let manager = match arguments.manager {
+        Some(Kind::Systemd) => Manager::Systemd,
+        Some(Kind::Launchd) => Manager::Launchd,
+        None => Manager::NATIVE,
+    };
+    let (service, definition) = (Service::of(manager, home)?, Definition::new(home, socket)?);
+    let (text, name, file) = (service.text(&definition), service.name(), service.file().display());
+    for variable in &definition.left_out {
+        let why = "it holds a password, or characters that the file cannot";
+        terminal::warn(&[format!("the service does not get {variable}: {why}; set it in {}", manager.as_str())]);
+    }
+    if arguments.print {
+        terminal::write_raw(text.as_bytes());
+        terminal::aside(&format!("without --print, this is written to {file}"));
+        return Ok(());
+    }
+    let (managed, before, running) = (service.pid().await?, service.read()?, status::health(home).await?);
+    let is_in_place = before.as_ref() == Some(&text)
+        && running.as_ref().is_some_and(|health| Some(health.pid) == managed && health.release == RELEASE);
+    let mut outcome = service.enable(&text).await;
+    if outcome.is_ok() && !is_in_place {
+        outcome = hand_over(home, &service).await;
+    }
+    if let Err(error) = outcome {
+        undo(home, &service, before, running.is_some()).await;
+        let hint = error.hint.unwrap_or_else(|| format!("see {}", home.log().display()));
+        return Err(Error::new(error.code, format!("cannot install {name}: {}", error.message)).with_hint(hint));
+    }
+    terminal::line(&format!("installed {name}: {file}"));
+    if running.is_some() && !is_in_place {
+        terminal::line("the service took over from the daemon that was running; unfinished runs go on");
+    }
+    status::confirm(home).await?;
+    terminal::line(match manager {
+        Manager::Systemd => "it runs while you are logged in; `loginctl enable-linger` keeps it running from boot on",
+        Manager::Launchd => "it runs while you are logged in",
+    });
+    Ok(())
+}
+
+async fn hand_over(home: &Home, service: &Service) -> Result<(), Error> {
+    halt(home).await?;
+    let started = service.start().await;
+    if started.is_err() {
+        // Or the manager would go on trying.
+        let _ = service.stop().await;
+    }
+    started
+}
+
+async fn undo(home: &Home, service: &Service, before: Option<String>, was_running: bool) {
+    let restored = match before {
+        Some(text) => service.enable(&text).await,
+        None if service.file().exists() => service.remove().await,
+        None => Ok(()),
+    };
+    let is_lost = was_running && matches!(status::health(home).await, Ok(None));
+    let revived = if is_lost { launch::start(home, None).await } else { Ok(()) };
+    let faults = [restored, revived].into_iter().filter_map(Result::err);
+    terminal::warn(&faults.map(|error| error.sentence()).collect::<Vec<_>>());
+}
+
+pub async fn uninstall(home: &Home) -> Result<(), Error> {
+    let Some(service) = Service::installed(home) else {
+        terminal::line(&format!("no service is installed for {}", home.path().display()));
+        return Ok(());
+    };
+    // A daemon that runs outside the service is left alone.
+    let has_stopped = match service.pid().await {
+        Ok(Some(_)) => halt(home).await?,
+        Ok(None) => {
+            // It may be about to start again. systemd refuses this for a unit that it has not loaded.
+            let _ = service.stop().await;
+            false
+        }
+        Err(error) => {
+            terminal::warn(&[format!("{error}; if the service is running, `lev daemon stop` stops it")]);
+            false
+        }
+    };
+    service.remove().await?;
+    terminal::line(&format!("removed {}: {}", service.name(), service.file().display()));
+    if has_stopped {
+        terminal::line("the daemon has stopped; `lev daemon start` starts it, and unfinished runs then go on");
+    }
+    Ok(())
+}

@@ -1,0 +1,37 @@
+//! The daemon's own process, and what it owes to whoever started it.
+
+use std::path::PathBuf;
+
+use lev_client::launch;
+use lev_client::service::readiness;
+use lev_protocol::{Error, ErrorCode, Home};
+
+use super::log;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Starter {
+    Person,
+    Client,
+    Manager,
+}
+
+pub async fn main(home: &Home, socket: Option<PathBuf>, starter: Starter) -> Result<(), Error> {
+    log::begin(home, starter == Starter::Person);
+    let report = |outcome: Result<(), &Error>| {
+        if starter == Starter::Client {
+            launch::report(outcome);
+        }
+    };
+    let on_ready = || {
+        report(Ok(()));
+        readiness::ready("serving");
+    };
+    match lev_daemon::serve(home, socket, on_ready).await.inspect_err(|error| report(Err(error))) {
+        // Another daemon came first. That is nothing to log, and no failure for a manager to try again.
+        Err(error) if error.code == ErrorCode::WrongState && starter != Starter::Person => {
+            readiness::ready("a daemon runs outside the service; `lev daemon restart` hands it over");
+            Ok(())
+        }
+        outcome => outcome.inspect_err(readiness::failed),
+    }
+}

@@ -1,0 +1,179 @@
+//! The daemon as a service of the user's own systemd or launchd.
+//!
+//! Invariant: a home's service is installed exactly when its file exists and was written by lev. So a client without
+//! one never calls on a manager, and no one else's file is replaced or removed.
+
+mod control;
+mod definition;
+mod launchd;
+pub mod readiness;
+mod systemd;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use lev_protocol::{Error, ErrorCode, Home};
+use sha2::{Digest, Sha256};
+
+use crate::connection::socket_path;
+pub use definition::Definition;
+
+/// The words by which lev knows a file for its own.
+const MARK: &str = "Written by `lev daemon install`, which replaces it.";
+/// launchd reports a start before the daemon listens.
+const LISTEN_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Manager {
+    Systemd,
+    Launchd,
+}
+
+impl Manager {
+    pub const NATIVE: Self = if cfg!(target_os = "macos") { Self::Launchd } else { Self::Systemd };
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Systemd => "systemd",
+            Self::Launchd => "launchd",
+        }
+    }
+}
+
+/// One home's service, whether or not it is installed.
+#[derive(Clone, Debug)]
+pub struct Service {
+    manager: Manager,
+    name: String,
+    file: PathBuf,
+    home: Home,
+}
+
+/// With links resolved, as far as the path exists.
+fn resolved(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| match path.parent().zip(path.file_name()) {
+        Some((parent, name)) => resolved(parent).join(name),
+        None => path.to_owned(),
+    })
+}
+
+impl Service {
+    /// Where it is installed, or else would be.
+    pub fn of(manager: Manager, home: &Home) -> Result<Self, Error> {
+        let no_folder = || Error::new(ErrorCode::BadConfig, "cannot find your home folder").with_hint("set HOME");
+        let (user, path) = (std::env::home_dir().ok_or_else(no_folder)?, resolved(home.path()));
+        let digest = Sha256::digest(path.as_os_str().as_encoded_bytes());
+        let stem = match digest[..4].iter().map(|byte| format!("{byte:02x}")).collect::<String>() {
+            _ if path == resolved(&user.join(".lev")) => "lev".into(),
+            digest => format!("lev-{digest}"),
+        };
+        let (name, files) = match manager {
+            Manager::Systemd => systemd::place(&user, &stem),
+            Manager::Launchd => launchd::place(&user, &stem),
+        };
+        let file = files.iter().find(|file| file.exists()).unwrap_or(&files[0]).clone();
+        Ok(Self { manager, name, file, home: home.clone() })
+    }
+
+    pub fn installed(home: &Home) -> Option<Self> {
+        let mut services = [Manager::Systemd, Manager::Launchd].into_iter().flat_map(|manager| Self::of(manager, home));
+        services.find(|service| matches!(service.read(), Ok(Some(_))))
+    }
+
+    pub fn manager(&self) -> Manager {
+        self.manager
+    }
+
+    /// As its manager knows it.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn file(&self) -> &Path {
+        &self.file
+    }
+
+    /// What its file is to hold.
+    pub fn text(&self, definition: &Definition) -> String {
+        match self.manager {
+            Manager::Systemd => systemd::unit(definition),
+            Manager::Launchd => launchd::agent(&self.name, definition),
+        }
+    }
+
+    fn cannot(&self, verb: &str, error: &std::io::Error) -> Error {
+        Error::new(ErrorCode::Storage, format!("cannot {verb} {}: {error}", self.file.display()))
+            .with_hint("check that its folder is yours, and has room")
+    }
+
+    /// What its file holds. A file that lev did not write is an error.
+    pub fn read(&self) -> Result<Option<String>, Error> {
+        match std::fs::read_to_string(&self.file) {
+            Ok(text) if text.contains(MARK) => Ok(Some(text)),
+            Ok(_) => Err(Error::new(ErrorCode::WrongState, format!("{} is not from lev", self.file.display()))
+                .with_hint("move it away, then try again")),
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(self.cannot("read", &error)),
+        }
+    }
+
+    /// Writes the file in one step, and has the manager start it at each login.
+    pub async fn enable(&self, text: &str) -> Result<(), Error> {
+        let write = || {
+            let folder = self.file.parent().unwrap_or(Path::new("/"));
+            std::fs::create_dir_all(folder)?;
+            let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+            draft.write_all(text.as_bytes())?;
+            draft.as_file().set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644))?;
+            draft.as_file().sync_all()?;
+            draft.persist(&self.file).map(drop).map_err(|refused| refused.error)
+        };
+        write().map_err(|error| self.cannot("write", &error))?;
+        match self.manager {
+            Manager::Systemd => systemd::enable(self).await,
+            Manager::Launchd => launchd::enable(self).await,
+        }
+    }
+
+    /// Removes the file and what points at it, even if the manager is out of reach.
+    pub async fn remove(&self) -> Result<(), Error> {
+        let removed = match self.manager {
+            Manager::Systemd => systemd::remove(self).await,
+            Manager::Launchd => std::fs::remove_file(&self.file),
+        };
+        removed.map_err(|error| self.cannot("remove", &error))
+    }
+
+    /// The process that the manager runs for it. An error means that no manager is in reach, or that the name is taken.
+    pub async fn pid(&self) -> Result<Option<u32>, Error> {
+        match self.manager {
+            Manager::Systemd => systemd::pid(self).await,
+            Manager::Launchd => launchd::pid(self).await,
+        }
+    }
+
+    /// Returns once a daemon serves the home.
+    pub async fn start(&self) -> Result<(), Error> {
+        match self.manager {
+            Manager::Systemd => systemd::start(self).await?,
+            Manager::Launchd => launchd::start(self).await?,
+        }
+        let deadline = Instant::now() + LISTEN_TIMEOUT;
+        while tokio::net::UnixStream::connect(socket_path(&self.home)).await.is_err() {
+            if Instant::now() > deadline {
+                return Err(Error::new(ErrorCode::NoDaemon, format!("{} started, but does not listen", self.name)));
+            }
+            tokio::time::sleep(crate::RECONNECT_EVERY).await;
+        }
+        Ok(())
+    }
+
+    /// Returns once the manager knows it as stopped, so that it neither starts it again nor ignores the next start.
+    pub async fn stop(&self) -> Result<(), Error> {
+        match self.manager {
+            Manager::Systemd => systemd::stop(self).await,
+            Manager::Launchd => launchd::stop(self).await,
+        }
+    }
+}

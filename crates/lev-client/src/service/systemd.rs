@@ -1,0 +1,107 @@
+//! The service as a systemd user unit.
+
+use std::path::{Path, PathBuf};
+
+use lev_protocol::{Error, ErrorCode};
+
+use super::definition::PATIENCE_SECS;
+use super::{Definition, MARK, Service, control, resolved};
+
+const TARGET: &str = "default.target";
+
+/// Its name, and the files that it may be in, best first. An editor or a cron job may lack the shell's variables.
+pub(super) fn place(user: &Path, stem: &str) -> (String, Vec<PathBuf>) {
+    let name = format!("{stem}.service");
+    let chosen = std::env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
+    let folders = chosen.into_iter().chain([user.join(".config")]);
+    let files = folders.map(|folder| folder.join("systemd/user").join(&name)).collect();
+    (name, files)
+}
+
+fn quoted(word: &str) -> String {
+    format!("\"{}\"", word.replace('\\', r"\\").replace('"', "\\\"").replace('%', "%%"))
+}
+
+fn command_line(Definition { program, arguments, .. }: &Definition) -> String {
+    // However they are escaped, systemd refuses or misreads these in a program's path. It takes them in an argument.
+    let needs_shell = program.contains(['"', '\'', '\\', '$', '*', '?', '[']);
+    let shell = ["/bin/sh", "-c", r#"exec "$0" "$@""#].into_iter().filter(|_| needs_shell);
+    let words = shell.chain([program].into_iter().chain(arguments).map(String::as_str));
+    let is_bare = |word: &str| word.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c));
+    let words = words.map(|word| if is_bare(word) { word.into() } else { quoted(&word.replace('$', "$$")) });
+    words.collect::<Vec<_>>().join(" ")
+}
+
+pub(super) fn unit(definition: &Definition) -> String {
+    let setting = |(name, value): &(&str, String)| format!("Environment={}\n", quoted(&format!("{name}={value}")));
+    let (command, variables) = (command_line(definition), definition.variables.iter().map(setting).collect::<String>());
+    format!(
+        "\
+# {MARK} Make changes with `systemctl --user edit`.
+[Unit]
+Description=lev, a host for LLM agents
+
+[Service]
+Type=notify
+ExecStart={command}
+{variables}WorkingDirectory=/
+Restart=on-failure
+TimeoutSec={PATIENCE_SECS}
+# Only the daemon is signalled: a command that died first would be recorded as having failed.
+# When the daemon is gone, its supervisors end every command, with time to clean up.
+KillMode=process
+# A command that runs out of memory does not take the daemon with it.
+OOMPolicy=continue
+
+[Install]
+WantedBy={TARGET}
+"
+    )
+}
+
+async fn systemctl(arguments: &[&str]) -> Result<String, Error> {
+    control::run("systemctl", &[&["--user"], arguments].concat()).await
+}
+
+pub(super) async fn pid(service: &Service) -> Result<Option<u32>, Error> {
+    let remedy = "log in directly, not through su or sudo, or run `loginctl enable-linger` and set XDG_RUNTIME_DIR";
+    let shown = systemctl(&["show", "--property=MainPID,FragmentPath", &service.name]).await;
+    let shown = shown.map_err(|error| control::unreachable("a systemd user manager", &error, remedy))?;
+    // It may be the unit of another home, which is the default under another HOME.
+    if let Some(file) = control::field(&shown, "FragmentPath").map(Path::new)
+        && file.exists()
+        && resolved(file) != resolved(&service.file)
+    {
+        let message = format!("systemd already has a {} from {}", service.name, file.display());
+        return Err(Error::new(ErrorCode::WrongState, message).with_hint("remove that one, or choose another LEV_HOME"));
+    }
+    Ok(control::field(&shown, "MainPID").and_then(|pid| pid.parse().ok()).filter(|pid| *pid != 0))
+}
+
+pub(super) async fn enable(service: &Service) -> Result<(), Error> {
+    // By its path, because the manager may not share this shell's XDG_CONFIG_HOME. This also reloads the unit.
+    systemctl(&["enable", &service.file.to_string_lossy()]).await.map(drop)
+}
+
+pub(super) async fn remove(service: &Service) -> std::io::Result<()> {
+    let is_heard = pid(service).await.is_ok() && systemctl(&["disable", &service.name]).await.is_ok();
+    let _ = std::fs::remove_file(service.file.with_file_name(format!("{TARGET}.wants")).join(&service.name));
+    std::fs::remove_file(&service.file)?;
+    if is_heard {
+        let _ = systemctl(&["daemon-reload"]).await;
+        let _ = systemctl(&["reset-failed", &service.name]).await;
+    }
+    Ok(())
+}
+
+pub(super) async fn start(service: &Service) -> Result<(), Error> {
+    pid(service).await?;
+    // systemd refuses a sixth start within ten seconds, even one that was asked for.
+    let _ = systemctl(&["reset-failed", &service.name]).await;
+    systemctl(&["start", &service.name]).await.map(drop)
+}
+
+pub(super) async fn stop(service: &Service) -> Result<(), Error> {
+    pid(service).await?;
+    systemctl(&["stop", &service.name]).await.map(drop)
+}

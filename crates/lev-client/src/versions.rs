@@ -1,0 +1,38 @@
+//! What to say when the daemon is another build than this client.
+//!
+//! Two builds can bear one release number, so what the daemon refuses tells as much as its handshake.
+
+use lev_protocol::text::excerpt;
+use lev_protocol::{Error, ErrorCode, Home, RELEASE};
+
+use crate::service::Service;
+use crate::warnings;
+
+fn remedy(home: &Home) -> String {
+    // A service restarts the binary that it names, which need not be this one.
+    let if_moved = Service::installed(home).map_or("", |_| " (`lev daemon install` if lev has moved)");
+    format!("`lev daemon restart`{if_moved} replaces it with this version, and unfinished runs go on")
+}
+
+pub(crate) fn compare(home: &Home, release: &str) {
+    if release != RELEASE {
+        warnings::give(format!("the daemon is lev {}, and this is {RELEASE}; {}", excerpt(release, 40), remedy(home)));
+    }
+}
+
+/// This client sends no malformed frame, so a daemon that refuses one does not know something in it.
+pub(crate) fn explain(home: &Home, refusal: Error) -> Error {
+    if refusal.code != ErrorCode::BadFrame {
+        return refusal;
+    }
+    let unknown = refusal.message.split_once("unknown ").and_then(|(_, rest)| rest.split('`').nth(1));
+    let message = match unknown {
+        Some(name) => format!("the daemon is older than this lev, and does not know `{name}`"),
+        None => format!("the daemon is another version of lev: {}", refusal.message),
+    };
+    Error::new(refusal.code, message).with_hint(remedy(home))
+}
+
+pub(crate) fn garbled(home: &Home, error: &serde_json::Error) -> Error {
+    Error::new(ErrorCode::Internal, format!("cannot understand the daemon: {error}")).with_hint(remedy(home))
+}
