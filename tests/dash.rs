@@ -111,6 +111,75 @@ fn a_stopped_daemon_is_left_stopped_and_found_again() {
 }
 
 #[test]
+fn a_daemon_that_is_killed_is_started_again_and_its_request_answered() {
+    let w = World::with_replies([vec![write("a")], done()]);
+    let daemon = w.daemon(&[]);
+    let run = w.run(&[]);
+    let mut window = dash(&w);
+    window.press("\t");
+    window.expect("y approve");
+    drop(daemon);
+    until("a new daemon", || Control::connect(&w.home)?.ask(&json!({"op": "hello", "protocol": 1})));
+    window.press("y");
+    window.expect("✓ approved the request");
+    w.completes(&run);
+    w.ok(&["daemon", "stop"]);
+    window.expect("not live");
+    w.ok(&["daemon", "start"]);
+    window.expect("✓ approved the request");
+}
+
+#[test]
+fn a_deleted_run_leaves_and_a_cursor_that_is_refused_has_all_loaded_afresh() {
+    let w = World::with_replies([done()]);
+    let [first, second] = [(); 2].map(|()| w.run(&[]));
+    [&first, &second].iter().for_each(|run| w.completes(run));
+    let mut window = dash(&w);
+    window.expect("2 ended");
+    w.control().ok(json!({"op": "delete", "run": second}));
+    window.expect("1 ended");
+    window.expect(&format!("─ {} complete", &first.rsplit('-').next().unwrap()[..6]));
+    // A new journal refuses the old cursor, as a pruned one does.
+    w.ok(&["daemon", "stop"]);
+    assert_eq!(finish(w.program("sh", &["-c", "cd ../.lev && rm -r world.db* runs"])).code, Some(0));
+    w.ok(&["daemon", "start"]);
+    window.expect("No runs yet");
+    window.press("sDo it.\r");
+    window.expect("All done.");
+    window.press("q");
+    assert!(!window.ends_restored().contains("cursor"));
+}
+
+#[test]
+fn an_older_daemon_is_spoken_of_on_the_screen() {
+    let w = World::with_replies([done()]);
+    crate::service::versions::start_older_daemon(&w, "0.0.1");
+    let mut window = dash(&w);
+    window.expect("! the daemon is lev 0.0.1");
+    window.press("sDo it.\r");
+    window.expect("All done.");
+    window.press("q");
+    assert!(!window.ends_restored().contains("warning:"));
+}
+
+#[test]
+fn a_hosted_agents_request_is_approved_and_its_context_is_not_made_up() {
+    let w = World::in_order([]);
+    let recording = concat!(env!("CARGO_MANIFEST_DIR"), "/crates/lev-delegate/recordings/claude-approval.jsonl");
+    w.write("script", format!("#!/bin/sh\nread _; head -n 3 '{recording}'; read _; tail -n +4 '{recording}'\n"));
+    assert_eq!(finish(w.program("install", &["script", "agent"])).code, Some(0));
+    w.configure(&format!("[other_agents.claude]\ncommand = {}", json!(w.work.join("agent"))));
+    let run = w.run(&["--via", "claude"]);
+    let mut window = dash(&w);
+    window.press("\t");
+    window.expect("│ echo hi > out.txt");
+    window.expect("y approve");
+    window.press("y\t3");
+    window.expect("another agent keeps the context");
+    w.completes(&run);
+}
+
+#[test]
 fn every_page_of_runs_is_listed_with_its_stages_and_context() {
     let w = World::with_replies([done()]);
     w.ok(&["daemon", "start"]);

@@ -3,7 +3,7 @@
 mod files;
 mod log;
 mod manager;
-mod versions;
+pub mod versions;
 
 use rustix::process::Signal;
 
@@ -82,7 +82,10 @@ fn with_no_manager_nothing_is_installed_and_the_daemon_is_left_alone() {
     refused.failed_with(1, "cannot reach a systemd user manager (systemctl: Failed to connect to bus");
     refused.failed_with(1, "loginctl enable-linger");
     host.lev(&LAUNCHD).failed_with(1, "cannot reach your launchd session");
-    w.lev_with(&[("PATH", "")], &SYSTEMD).failed_with(1, "lev also works without the service");
+    // As in a chroot.
+    std::os::unix::fs::symlink("/bin/true", w.work.join("systemctl")).unwrap();
+    w.lev_with(&[("PATH", w.work.to_str().unwrap())], &SYSTEMD).failed_with(1, "systemctl ignores commands here");
+    w.lev_with(&[("PATH", "/nowhere")], &SYSTEMD).failed_with(1, "lev also works without the service");
     assert_eq!((service_files(&w), daemon_pid(&w)), (String::new(), pid));
 }
 

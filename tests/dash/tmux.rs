@@ -5,7 +5,19 @@ use crate::harness::*;
 /// A tmux server of the test's own, whose socket is in the world's folder.
 struct Tmux<'a>(&'a World);
 
-impl Tmux<'_> {
+impl<'a> Tmux<'a> {
+    /// With a shell, at 80×24.
+    fn start(w: &'a World) -> Self {
+        let tmux = Self(w);
+        tmux.run(&["new-session", "-d", "-x", "80", "-y", "24", "sh"]);
+        tmux.expect("ready$");
+        tmux
+    }
+
+    fn modes(&self) -> String {
+        self.run(&["display-message", "-p", "#{alternate_on} #{cursor_flag} #{wrap_flag}"])
+    }
+
     fn command(&self, arguments: &[&str]) -> std::process::Command {
         let mut command = self.0.program("tmux", &[&["-u", "-f", "/dev/null", "-S", "../tmux"], arguments].concat());
         command.env("SHELL", "/bin/sh").env("PS1", "ready$ ");
@@ -45,9 +57,7 @@ impl Drop for Tmux<'_> {
 fn a_run_is_started_and_approved_in_tmux() {
     let w = World::with_replies([vec![say("I will **rewrite** it."), write("a")], done()]);
     w.write("a", "old\n");
-    let tmux = Tmux(&w);
-    tmux.run(&["new-session", "-d", "-x", "80", "-y", "24", "sh"]);
-    tmux.expect("ready$");
+    let tmux = Tmux::start(&w);
     tmux.press(&["lev dash; echo status $?", "Enter"]);
     tmux.expect("No runs yet");
     tmux.press(&["s", "Rewrite a.", "Enter"]);
@@ -69,5 +79,25 @@ fn a_run_is_started_and_approved_in_tmux() {
     tmux.expect("─ Context ─");
     tmux.press(&["q"]);
     assert_has(&tmux.expect("status 0"), "lev dash; echo");
-    assert_eq!(tmux.run(&["display-message", "-p", "#{alternate_on} #{cursor_flag}"]), "0 1\n");
+    assert_eq!(tmux.modes(), "0 1 1\n");
+}
+
+#[test]
+#[ignore = "needs tmux"]
+fn clusters_leave_nothing_behind_and_the_dashboard_can_be_suspended_in_tmux() {
+    let w = World::with_replies([vec![say("👨\u{200d}👩\u{200d}👧 ❤\u{fe0f} 🇩🇪 ｶﾞ नमस्ते नमस्ते end")]]);
+    w.completes(&w.run(&[]));
+    let tmux = Tmux::start(&w);
+    tmux.press(&["lev dash", "Enter"]);
+    tmux.expect(" end\n");
+    tmux.press(&["Tab"]);
+    tmux.expect("\n  Nothing waits for you.\n\n\n");
+    tmux.press(&["C-z"]);
+    tmux.expect("Stopped");
+    assert_eq!(tmux.modes(), "0 1 1\n");
+    tmux.press(&["fg", "Enter"]);
+    tmux.expect("\n  Nothing waits for you.\n");
+    assert_eq!(tmux.modes(), "1 0 0\n");
+    tmux.press(&["q"]);
+    tmux.expect("ready$ fg");
 }

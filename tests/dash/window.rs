@@ -110,6 +110,8 @@ impl Window {
                 (row, column) = (y.parse::<usize>().unwrap() - 1, x.parse::<usize>().unwrap() - 1);
             } else if sequence.ends_with('J') {
                 rows.clear();
+            } else if sequence.ends_with('K') {
+                rows.get_mut(row).into_iter().for_each(Vec::clear);
             }
             chars = rest.chars();
         }

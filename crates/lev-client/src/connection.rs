@@ -29,6 +29,10 @@ pub(crate) struct Connection {
     pub was_stopped: bool,
 }
 
+pub fn not_running() -> Error {
+    Error::new(ErrorCode::NoDaemon, "the daemon is not running").with_hint("start it with `lev daemon start`")
+}
+
 fn lost() -> Error {
     Error::new(ErrorCode::NoDaemon, "the connection to the daemon broke")
         .with_hint("`lev daemon status` says if it runs")
@@ -47,9 +51,7 @@ impl Connection {
     }
 
     pub async fn greet(link: &Link) -> Result<(Self, Welcome), Error> {
-        let absent = |_| {
-            Error::new(ErrorCode::NoDaemon, "the daemon is not running").with_hint("start it with `lev daemon start`")
-        };
+        let absent = |_| not_running();
         let path = socket_path(&link.home);
         let stream =
             Stream::connect(path.as_path().to_fs_name::<GenericFilePath>().map_err(absent)?).await.map_err(absent)?;

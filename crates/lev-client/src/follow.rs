@@ -2,7 +2,7 @@
 
 use lev_protocol::{Cursor, EndReason, Error, ErrorCode, EventKind, MessageId, Subscribe, Subscribed, WorldEvent};
 use serde_json::value::RawValue;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
 
 use crate::Link;
@@ -21,6 +21,7 @@ pub enum Update {
 
 pub struct Follower {
     updates: mpsc::Receiver<Result<Update, Error>>,
+    is_connected: watch::Receiver<bool>,
     task: JoinHandle<()>,
 }
 
@@ -36,12 +37,18 @@ impl Follower {
         let mut connection = link.connect().await?;
         subscribe(&mut connection, &mut request).await?;
         let (link, (sender, updates)) = (link.clone(), mpsc::channel(QUEUED_UPDATES));
+        let (state, is_connected) = watch::channel(true);
         let task = tokio::spawn(async move {
-            if let Err(error) = relay(&link, connection, request, &sender).await {
+            if let Err(error) = relay(&link, connection, request, &sender, &state).await {
                 let _ = sender.send(Err(error)).await;
             }
         });
-        Ok(Self { updates, task })
+        Ok(Self { updates, is_connected, task })
+    }
+
+    /// It turns false while the daemon is waited for.
+    pub fn is_connected(&self) -> watch::Receiver<bool> {
+        self.is_connected.clone()
     }
 
     /// Safe to cancel. After an error there are no more updates.
@@ -60,12 +67,15 @@ async fn relay(
     mut connection: Connection,
     mut request: Subscribe,
     updates: &mpsc::Sender<Result<Update, Error>>,
+    is_connected: &watch::Sender<bool>,
 ) -> Result<(), Error> {
     loop {
         let frame = match connection.next().await {
             Ok(frame) => frame,
             Err(error) if error.code == ErrorCode::NoDaemon => {
+                is_connected.send_replace(false);
                 connection = link.reconnect(connection.was_stopped).await?;
+                is_connected.send_replace(true);
                 match subscribe(&mut connection, &mut request).await {
                     Err(error) if error.code != ErrorCode::NoDaemon => return Err(error),
                     _ => continue,

@@ -18,6 +18,7 @@ use std::time::{Duration, Instant};
 use lev_protocol::{Error, ErrorCode, Home, Interaction, List, Operation, Page, Request, Requests, RunSummary};
 
 use connection::Connection;
+pub use connection::not_running;
 pub use follow::{Follower, Turn, Update};
 pub use outline::{Milestone, Outline, paused};
 pub use provide::Provider;
@@ -123,24 +124,28 @@ impl Client {
     }
 
     pub async fn runs(&mut self, filter: List) -> Result<Vec<RunSummary>, Error> {
-        self.all_pages(|page| List { page, ..filter.clone() }).await
+        self.all_pages(|page, _| List { page, ..filter.clone() }, Some).await
     }
 
     pub async fn open_requests(&mut self) -> Result<Vec<Interaction>, Error> {
-        self.all_pages(|page| Requests { page }).await
+        self.all_pages(|page, _| Requests { page }, Some).await
     }
 
-    async fn all_pages<T, O: Operation<Reply = Page<T>>>(
+    /// `ask` gets the page to ask for, and how many items there are so far. Only what `keep` returns stays in memory.
+    pub async fn all_pages<T, Kept, O: Operation<Reply = Page<T>>>(
         &mut self,
-        ask: impl Fn(Option<i64>) -> O,
-    ) -> Result<Vec<T>, Error> {
-        let mut all = self.call(ask(None)).await?;
-        while all.next_page.is_some() {
-            let more = self.call(ask(all.next_page)).await?;
-            all.items.extend(more.items);
-            all.next_page = more.next_page;
+        ask: impl Fn(Option<i64>, usize) -> O,
+        keep: impl Fn(T) -> Option<Kept>,
+    ) -> Result<Vec<Kept>, Error> {
+        let (mut kept, mut page) = (Vec::new(), None);
+        loop {
+            let listed = self.call(ask(page, kept.len())).await?;
+            kept.extend(listed.items.into_iter().filter_map(&keep));
+            page = listed.next_page;
+            if page.is_none() {
+                return Ok(kept);
+            }
         }
-        Ok(all.items)
     }
 }
 

@@ -39,7 +39,8 @@ pub enum Purpose {
 
 /// What has the keyboard in place of the view. Only the user closes it.
 pub enum Dialog {
-    Help,
+    /// With its first row on show.
+    Help(usize),
     Cancel(RunId),
     Prompt(Purpose, Input),
 }
@@ -47,6 +48,7 @@ pub enum Dialog {
 /// A line for the user, until the next key.
 pub enum Notice {
     Done(String),
+    Warning(String),
     Failed(String),
 }
 
@@ -89,10 +91,14 @@ pub struct Dash {
     pub table_top: usize,
     /// The height of what scrolls, as last drawn.
     pub page_rows: usize,
+    /// The length of the list of keys, as last wrapped.
+    pub help_rows: usize,
     pub template: Spawn,
     /// For the loop to take away.
     pub errands: Vec<Errand>,
     pub is_over: bool,
+    /// The last frame had no room for a view, so keys would act unseen.
+    pub is_cramped: bool,
 }
 
 impl Dash {
@@ -135,7 +141,7 @@ impl Dash {
                     self.errands.push(Errand::Describe(event.run_id));
                 }
             }
-            News::Lost(error) => self.outage = Some(error),
+            News::Outage(outage) => self.outage = outage,
         }
     }
 
@@ -157,7 +163,7 @@ impl Dash {
                 self.runs.choose(&run);
                 self.notice = Some(Notice::Done([vec![format!("started {run}")], warnings].concat().join("; ")));
             }
-            Report::Described(row) => self.runs.describe(row),
+            Report::Described(row) => row.into_iter().for_each(|row| self.runs.describe(row)),
             Report::Failed(error, request) => {
                 request.iter().for_each(|request| self.inbox.set_answered(request, false));
                 self.notice = Some(Notice::Failed(error.sentence()));

@@ -32,7 +32,8 @@ pub enum Errand {
 pub enum Report {
     Done(String),
     Started(RunId, Vec<String>),
-    Described(Row),
+    /// Nothing, if the run has been deleted meanwhile.
+    Described(Option<Row>),
     /// With the request that was to be answered.
     Failed(Error, Option<RequestId>),
 }
@@ -116,6 +117,9 @@ async fn carry_out(client: &mut Client, errand: Errand, env: &Env) -> Result<Rep
             let answered = client.call(Respond { key: None, request: request.to_string(), answer }).await?;
             Report::Done(format!("{verb} the request of {}", answered.run_id))
         }
-        Errand::Describe(run) => Report::Described(client.call(Get { run: run.to_string() }).await?.summary.into()),
+        Errand::Describe(run) => match client.call(Get { run: run.to_string() }).await {
+            Err(error) if error.code == ErrorCode::NotFound => Report::Described(None),
+            described => Report::Described(Some(described?.summary.into())),
+        },
     })
 }

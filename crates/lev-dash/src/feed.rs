@@ -6,7 +6,7 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use lev_client::{Client, Follower, Link, Update};
+use lev_client::{Client, Follower, Link, Update, not_running};
 use lev_protocol::{
     Cursor, Error, ErrorCode, EventKind, Inspect, Inspection, List, Requests, RunId, Status, Subscribe, WorldEvent,
 };
@@ -29,7 +29,8 @@ pub enum News {
     /// It replaces all that was known. Both are oldest first.
     Listed(Vec<Row>, Vec<Item>),
     Event(Box<WorldEvent>),
-    Lost(Error),
+    /// Why the daemon is out of reach, or that it no longer is.
+    Outage(Option<Error>),
 }
 
 pub enum RunNews {
@@ -79,8 +80,11 @@ pub fn world(link: Link) -> Feed<News> {
     let task = tokio::spawn(async move {
         loop {
             let Err(error) = follow_world(&link, &sender).await;
-            let _ = sender.send(News::Lost(error)).await;
-            tokio::time::sleep(RETRY_AFTER).await;
+            // Events that were still to come have been pruned. That is no outage: the lists are simply read again.
+            if error.code != ErrorCode::BadCursor {
+                let _ = sender.send(News::Outage(Some(error))).await;
+                tokio::time::sleep(RETRY_AFTER).await;
+            }
         }
     });
     Feed { news, task }
@@ -91,41 +95,25 @@ async fn follow_world(link: &Link, news: &mpsc::Sender<News>) -> Result<Infallib
     client.call(Status {}).await?;
     let mut follower = Follower::start(link, Subscribe::default()).await?;
     let mut second = Client::new(passive(link));
-    let (rows, items) = tokio::try_join!(list_runs(&mut client), list_requests(&mut second))?;
+    // The newest runs, and every older one that is unfinished.
+    let runs =
+        |page, count| List { ended_within_secs: (count >= MAX_FINISHED_RUNS).then_some(0), page, ..List::default() };
+    let (mut rows, items) = tokio::try_join!(
+        client.all_pages(runs, |run| Some(Row::from(run))),
+        second.all_pages(|page, _| Requests { page }, |request| Item::of(&request)),
+    )?;
+    rows.reverse();
     let _ = news.send(News::Listed(rows, items)).await;
+    let mut is_connected = follower.is_connected();
     loop {
-        if let Update::Event(event, _) = follower.next().await?
-            && event.cursor.is_some()
-        {
-            let _ = news.send(News::Event(event)).await;
-        }
-    }
-}
-
-/// The newest runs, and every older one that is unfinished.
-async fn list_runs(client: &mut Client) -> Result<Vec<Row>, Error> {
-    let (mut rows, mut page) = (Vec::new(), None);
-    loop {
-        let ended_within_secs = (rows.len() >= MAX_FINISHED_RUNS).then_some(0);
-        let listed = client.call(List { ended_within_secs, page, ..List::default() }).await?;
-        rows.extend(listed.items.into_iter().map(Row::from));
-        page = listed.next_page;
-        if page.is_none() {
-            rows.reverse();
-            return Ok(rows);
-        }
-    }
-}
-
-async fn list_requests(client: &mut Client) -> Result<Vec<Item>, Error> {
-    let (mut items, mut page) = (Vec::new(), None);
-    loop {
-        let listed = client.call(Requests { page }).await?;
-        items.extend(listed.items.iter().filter_map(Item::of));
-        page = listed.next_page;
-        if page.is_none() {
-            return Ok(items);
-        }
+        let next = tokio::select! {
+            update = follower.next() => match update? {
+                Update::Event(event, _) if event.cursor.is_some() => News::Event(event),
+                Update::Event(..) | Update::CaughtUp(_) => continue,
+            },
+            Ok(()) = is_connected.changed() => News::Outage((!*is_connected.borrow()).then(not_running)),
+        };
+        let _ = news.send(next).await;
     }
 }
 

@@ -84,7 +84,7 @@ pub struct Inbox {
 impl Inbox {
     pub fn replace(&mut self, items: Vec<Item>) {
         let chosen = self.chosen().map(|item| item.id.clone());
-        *self = Self::default();
+        *self = Self { vacancy: self.vacancy.take(), ..Self::default() };
         items.into_iter().for_each(|item| self.add(item));
         if let Some(chosen) = chosen {
             self.chosen = self.places.get(&chosen).copied();

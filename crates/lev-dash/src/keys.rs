@@ -1,67 +1,23 @@
 //! What each key does.
 
+mod answers;
+
 use std::time::Instant;
 
-use lev_protocol::{Answer, Interaction, InteractionKind, RequestId, Scope, Spawn};
+use lev_protocol::{Answer, Scope, Spawn};
 use ratatui::crossterm::event::{Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
 
 use crate::dash::{Dash, Dialog, Notice, Pane, Purpose, View};
 use crate::errands::Errand;
-use crate::inbox::Lock;
 use crate::input::{Input, MAX_INPUT_BYTES};
-
-/// A way to answer a request.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Offer {
-    Approve(Scope),
-    Choose,
-    Write,
-    Edit,
-    Deny,
-    DenyWithReason,
-}
-
-impl Offer {
-    /// The ways that fit this request, of those that the lock lets through.
-    pub fn all(request: &Interaction, lock: Lock) -> Vec<Self> {
-        let once = Self::Approve(Scope::Once);
-        let mut offers = match request.kind {
-            _ if lock == Lock::Fresh => return Vec::new(),
-            _ if lock == Lock::Unread => Vec::new(),
-            InteractionKind::ClientTool => return Vec::new(),
-            InteractionKind::ToolApproval if request.grants.is_empty() => vec![once],
-            InteractionKind::ToolApproval => vec![once, Self::Approve(Scope::Stage), Self::Approve(Scope::Run)],
-            InteractionKind::Confirm => vec![once],
-            InteractionKind::MultipleChoice if request.options.len() > 10 => vec![Self::Write],
-            InteractionKind::MultipleChoice => vec![Self::Choose],
-            InteractionKind::EditText => vec![once, Self::Edit],
-            InteractionKind::FreeText if request.is_checkpoint() || request.body.is_some() => vec![once, Self::Write],
-            InteractionKind::FreeText => vec![Self::Write],
-        };
-        offers.extend([Self::Deny, Self::DenyWithReason]);
-        offers
-    }
-
-    fn of_key(key: char) -> Option<Self> {
-        Some(match key {
-            'y' => Self::Approve(Scope::Once),
-            'S' => Self::Approve(Scope::Stage),
-            'R' => Self::Approve(Scope::Run),
-            '0'..='9' => Self::Choose,
-            't' => Self::Write,
-            'e' => Self::Edit,
-            'n' => Self::Deny,
-            'd' => Self::DenyWithReason,
-            _ => return None,
-        })
-    }
-}
+pub use answers::Offer;
+use answers::{answer, answer_with};
 
 /// `at` is when the event was read from the terminal.
 pub fn take(dash: &mut Dash, event: Event, at: Instant) {
     match event {
         Event::Key(key) if key.kind == KeyEventKind::Press => press(dash, key, at),
-        Event::Paste(text) => paste(dash, &text),
+        Event::Paste(text) if !dash.is_cramped => paste(dash, &text),
         _ => {}
     }
 }
@@ -77,6 +33,10 @@ fn paste(dash: &mut Dash, text: &str) {
     }
 }
 
+fn prompt(purpose: Purpose, text: &str) -> Option<Dialog> {
+    Some(Dialog::Prompt(purpose, Input::holding(text)))
+}
+
 fn too_long() -> Notice {
     let limit = MAX_INPUT_BYTES >> 10;
     Notice::Failed(format!("a text here is limited to {limit} KiB; `lev run`, `lev msg` and `lev respond` take more"))
@@ -86,6 +46,10 @@ fn press(dash: &mut Dash, key: KeyEvent, at: Instant) {
     dash.notice = None;
     let is_interrupt = key.code == KeyCode::Char('c') && key.modifiers == KeyModifiers::CONTROL;
     let is_plain = (key.modifiers - KeyModifiers::SHIFT).is_empty();
+    if dash.is_cramped {
+        dash.is_over = is_interrupt || (is_plain && key.code == KeyCode::Char('q'));
+        return;
+    }
     match dash.dialog.take() {
         Some(Dialog::Prompt(Purpose::Filter, _)) if is_interrupt || key.code == KeyCode::Esc => {
             dash.runs.set_filter("");
@@ -96,12 +60,17 @@ fn press(dash: &mut Dash, key: KeyEvent, at: Instant) {
         Some(Dialog::Cancel(run)) if is_plain && key.code == KeyCode::Char('y') => {
             dash.errands.push(Errand::Cancel(run));
         }
-        Some(Dialog::Cancel(_) | Dialog::Help) => {}
+        Some(Dialog::Cancel(_)) => {}
+        Some(Dialog::Help(top)) => {
+            // Where the list is longer than the window, space goes through it.
+            let next = top + dash.page_rows;
+            dash.dialog = (key.code == KeyCode::Char(' ') && dash.help_rows > next).then_some(Dialog::Help(next));
+        }
         None if is_interrupt => dash.is_over = true,
         None if !is_plain => {}
         None => match (key.code, dash.view) {
             (KeyCode::Char('q'), _) => dash.is_over = true,
-            (KeyCode::Char('?'), _) => dash.dialog = Some(Dialog::Help),
+            (KeyCode::Char('?'), _) => dash.dialog = Some(Dialog::Help(0)),
             (code, View::Inbox) => in_inbox(dash, code, at),
             (code, View::Runs | View::Run) => in_runs(dash, code),
         },
@@ -145,11 +114,6 @@ fn submit(dash: &mut Dash, purpose: Purpose, input: Input) {
     dash.last_text = text;
 }
 
-fn answer(dash: &mut Dash, request: RequestId, answer: Answer) {
-    dash.inbox.set_answered(&request, true);
-    dash.errands.push(Errand::Answer(request, answer));
-}
-
 /// Rows down a list.
 fn step_of(key: KeyCode) -> Option<isize> {
     Some(match key {
@@ -182,7 +146,6 @@ fn in_runs(dash: &mut Dash, key: KeyCode) {
     } else if let Some(rows) = step_of(key) {
         return dash.runs.step(rows);
     }
-    let prompt = |purpose, text| Some(Dialog::Prompt(purpose, Input::holding(text)));
     match (key, dash.runs.chosen().map(|row| row.id.clone())) {
         (KeyCode::Tab | KeyCode::Char('i'), run) => {
             dash.inbox.open_at(run.as_ref());
@@ -218,36 +181,5 @@ fn in_inbox(dash: &mut Dash, key: KeyCode, at: Instant) {
         }
         (KeyCode::Char(key), Some(_)) => answer_with(dash, key, at),
         _ => {}
-    }
-}
-
-fn answer_with(dash: &mut Dash, key: char, at: Instant) {
-    let (lock, wanted) = (dash.inbox.lock(at), Offer::of_key(key));
-    let offered = dash.request().zip(wanted).filter(|(request, offer)| Offer::all(request, lock).contains(offer));
-    let Some((request, offer)) = offered else {
-        dash.notice = wanted.map(|_| {
-            Notice::Failed(match lock {
-                Lock::Fresh => format!("`{key}` came too soon, and did nothing; read the request, then press it again"),
-                Lock::Unread => format!("`{key}` did nothing, because there is more to read; space shows it"),
-                Lock::Open => format!("`{key}` is no answer to this request"),
-            })
-        });
-        return dash.inbox.disturb(at);
-    };
-    let (id, options) = (request.id.clone(), request.options.len());
-    let prompt = |purpose, text| Some(Dialog::Prompt(purpose, Input::holding(text)));
-    match offer {
-        Offer::Approve(scope) => answer(dash, id, Answer::Approve { scope }),
-        Offer::Deny => answer(dash, id, Answer::Deny { feedback: None, scope: Scope::Once }),
-        Offer::Choose => match key.to_digit(10).map(|index| index as usize).filter(|index| *index < options) {
-            Some(index) => answer(dash, id, Answer::Choice { index }),
-            None => dash.notice = Some(Notice::Failed(format!("there is no option {key}"))),
-        },
-        Offer::DenyWithReason => dash.dialog = prompt(Purpose::Deny(id), ""),
-        Offer::Write => dash.dialog = prompt(Purpose::Answer(id, options), ""),
-        Offer::Edit => match request.body.as_deref().unwrap_or_default() {
-            body if body.len() > MAX_INPUT_BYTES => dash.notice = Some(too_long()),
-            body => dash.dialog = prompt(Purpose::Answer(id, 0), body),
-        },
     }
 }

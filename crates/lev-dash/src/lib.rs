@@ -1,9 +1,11 @@
 //! lev's terminal dashboard.
 //!
-//! Keys and news from the daemon change a [`Dash`], and `view` draws it. Only `feed`, `errands` and `terminal` do I/O.
+//! Keys and news from the daemon change a [`Dash`], and `view` draws it. Only `feed`, `errands`, `terminal` and
+//! `canvas` do I/O.
 //!
 //! Invariant: the loop never waits for the daemon, and with nothing happening it sleeps with no timer set.
 
+mod canvas;
 mod dash;
 mod errands;
 mod feed;
@@ -24,7 +26,7 @@ use std::time::{Duration, Instant};
 use lev_client::{Client, Link};
 use lev_protocol::{Error, Spawn, Status};
 
-use dash::Dash;
+use dash::{Dash, Notice};
 use errands::Errands;
 use feed::Feed;
 use terminal::Screen;
@@ -35,6 +37,7 @@ const FRAME_TIME: Duration = Duration::from_millis(50);
 /// Takes over the terminal until the user quits. `template` is what a run that is started here gets besides its task.
 pub async fn run(link: Link, template: Spawn) -> Result<(), Error> {
     terminal::check()?;
+    let mut warnings = lev_client::warnings::divert();
     // A daemon that cannot start is reported on the ordinary screen.
     Client::new(link.clone()).call(Status {}).await?;
     let mut screen = Screen::open()?;
@@ -60,10 +63,15 @@ pub async fn run(link: Link, template: Spawn) -> Result<(), Error> {
             biased;
             input = screen.next() => {
                 let Some((event, at)) = input else { break };
-                keys::take(&mut dash, event, at);
+                if screen.takes(&event)? {
+                    dash.inbox.hide();
+                } else {
+                    keys::take(&mut dash, event, at);
+                }
                 Some(drawn_at)
             }
             () = sleep_until(due) => due,
+            Some(warning) = warnings.recv() => { dash.notice = Some(Notice::Warning(warning)); soon }
             report = errands.next() => { dash.take_report(report); soon }
             news = Feed::next_of(&mut chosen) => { dash.take_run_news(news); soon }
             news = world.next() => { dash.take_news(news); soon }

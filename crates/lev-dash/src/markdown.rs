@@ -1,6 +1,6 @@
 //! Renders a model's Markdown as rows.
 
-use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
+use pulldown_cmark::{Event, LinkType, Options, Parser, Tag, TagEnd};
 use ratatui::style::{Modifier, Style};
 use ratatui::text::{Line, Span};
 
@@ -27,7 +27,8 @@ struct Page {
     /// For each open list, its next number.
     lists: Vec<Option<u64>>,
     styles: Vec<Style>,
-    links: Vec<String>,
+    /// For each open link, its address unless that is its text.
+    links: Vec<Option<String>>,
     /// The text of the open block of code or HTML.
     code: Option<String>,
     table: Option<Vec<Vec<String>>>,
@@ -126,7 +127,8 @@ impl Page {
             Tag::Emphasis => self.begin_style(PLAIN.add_modifier(Modifier::ITALIC)),
             Tag::Strong => self.begin_style(BOLD),
             Tag::Strikethrough => self.begin_style(PLAIN.add_modifier(Modifier::CROSSED_OUT)),
-            Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. } => self.links.push(dest_url.into_string()),
+            Tag::Link { link_type: LinkType::Autolink | LinkType::Email, .. } => self.links.push(None),
+            Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. } => self.links.push(Some(dest_url.into_string())),
             _ => {}
         }
     }
@@ -152,8 +154,9 @@ impl Page {
                 self.end_block();
             }
             TagEnd::Link | TagEnd::Image => {
-                let address = self.links.pop().unwrap_or_default();
-                self.write(&format!(" ({address})"), DIM, Break::AtWords);
+                if let Some(address) = self.links.pop().flatten() {
+                    self.write(&format!(" ({address})"), DIM, Break::AtWords);
+                }
             }
             TagEnd::Table => self.end_table(),
             _ => {}

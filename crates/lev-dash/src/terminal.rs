@@ -3,22 +3,20 @@
 //! Invariant: however the dashboard ends, short of SIGKILL, the terminal is left as it was found.
 
 use std::io::{IsTerminal, Stdin, Stdout, stdin, stdout};
-use std::mem::ManuallyDrop;
 use std::task::Poll;
 use std::time::Instant;
 
 use lev_protocol::{Error, ErrorCode};
-use ratatui::Terminal;
-use ratatui::backend::CrosstermBackend;
 use ratatui::buffer::Buffer;
-use ratatui::crossterm::event::{self, DisableBracketedPaste, EnableBracketedPaste, Event};
-use ratatui::crossterm::terminal::{self, Clear, ClearType, EnterAlternateScreen, LeaveAlternateScreen};
+use ratatui::crossterm::event::{self, DisableBracketedPaste, EnableBracketedPaste, Event, KeyCode, KeyModifiers};
+use ratatui::crossterm::terminal::{self, DisableLineWrap, EnableLineWrap, EnterAlternateScreen, LeaveAlternateScreen};
 use ratatui::crossterm::{cursor, execute};
-use ratatui::style::Color;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc;
+
+use crate::canvas::Canvas;
 
 /// When it is full, keys wait in the terminal.
 const QUEUED_KEYS: usize = 1024;
@@ -36,20 +34,23 @@ fn failed(error: std::io::Error) -> Error {
         .with_hint("the runs go on; `lev ps` lists them")
 }
 
+fn take_over() -> std::io::Result<()> {
+    terminal::enable_raw_mode()?;
+    execute!(stdout(), EnterAlternateScreen, DisableLineWrap, EnableBracketedPaste, cursor::Hide)
+}
+
 fn restore() {
-    let _ = execute!(stdout(), DisableBracketedPaste, LeaveAlternateScreen, cursor::Show);
+    let _ = execute!(stdout(), EnableLineWrap, DisableBracketedPaste, LeaveAlternateScreen, cursor::Show);
     let _ = terminal::disable_raw_mode();
 }
 
 pub struct Screen {
-    /// Its own `drop` panics when the terminal has gone.
-    terminal: ManuallyDrop<Terminal<CrosstermBackend<Stdout>>>,
+    canvas: Canvas<Stdout>,
     /// Each with the time at which it was read, which may be long before it is handled.
     events: mpsc::Receiver<(Event, Instant)>,
     signals: Vec<Signal>,
     /// A terminal can close without a SIGHUP, and crossterm then reads it for ever.
     hang_up: Option<AsyncFd<Stdin>>,
-    has_colour: bool,
 }
 
 impl Screen {
@@ -58,11 +59,10 @@ impl Screen {
         let (sender, events) = mpsc::channel(QUEUED_KEYS);
         let screen = Self {
             signals: kinds.into_iter().map(signal).collect::<Result<_, _>>().map_err(failed)?,
-            terminal: ManuallyDrop::new(Terminal::new(CrosstermBackend::new(stdout())).map_err(failed)?),
+            canvas: Canvas::new(stdout(), std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())),
             events,
             #[allow(deprecated, reason = "it is unsound only if the descriptor closes, and standard input never does")]
             hang_up: AsyncFd::with_interest(stdin(), Interest::ERROR).ok(),
-            has_colour: std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()),
         };
         let report_panic = std::panic::take_hook();
         std::panic::set_hook(Box::new(move |panic| {
@@ -71,8 +71,7 @@ impl Screen {
             // A panic in a task would otherwise leave the loop drawing on the ordinary screen.
             std::process::exit(101);
         }));
-        terminal::enable_raw_mode().map_err(failed)?;
-        execute!(stdout(), EnterAlternateScreen, Clear(ClearType::All), EnableBracketedPaste).map_err(failed)?;
+        take_over().map_err(failed)?;
         // It ends with the process: a blocked read cannot be interrupted.
         std::thread::spawn(move || {
             while event::read().is_ok_and(|event| sender.blocking_send((event, Instant::now())).is_ok()) {}
@@ -99,14 +98,27 @@ impl Screen {
         }
     }
 
-    pub fn draw(&mut self, paint: impl FnOnce(&mut Buffer)) -> Result<(), Error> {
-        let drawn = self.terminal.draw(|frame| {
-            paint(frame.buffer_mut());
-            if !self.has_colour {
-                frame.buffer_mut().content.iter_mut().for_each(|cell| cell.fg = Color::Reset);
+    /// Deals with an event that is for the terminal and no view, and returns whether this was one.
+    pub fn takes(&mut self, event: &Event) -> Result<bool, Error> {
+        let key = event.as_key_press_event().filter(|key| key.modifiers == KeyModifiers::CONTROL);
+        match key.map(|key| key.code) {
+            Some(KeyCode::Char('z')) => {
+                restore();
+                // It returns when the shell resumes the job, or at once where there is no job control.
+                let _ = rustix::process::kill_current_process_group(rustix::process::Signal::TSTP);
+                take_over().map_err(failed)?;
             }
-        });
-        drawn.map(drop).map_err(failed)
+            Some(KeyCode::Char('l')) => {}
+            // Even if the size is back to what it was, the terminal may have cut or moved rows.
+            _ if event.is_resize() => {}
+            _ => return Ok(false),
+        }
+        self.canvas.forget();
+        Ok(true)
+    }
+
+    pub fn draw(&mut self, paint: impl FnOnce(&mut Buffer)) -> Result<(), Error> {
+        terminal::size().and_then(|size| self.canvas.draw(size, paint)).map_err(failed)
     }
 }
 

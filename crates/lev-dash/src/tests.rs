@@ -2,6 +2,7 @@
 
 mod guard;
 mod runs;
+mod terminal;
 mod transcript;
 mod views;
 

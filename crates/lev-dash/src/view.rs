@@ -27,7 +27,8 @@ const SHORT_ID_CHARS: usize = 6;
 pub fn draw(dash: &mut Dash, buffer: &mut Buffer, now: Instant) {
     let mut area = buffer.area;
     let width = usize::from(area.width);
-    if area.width < MIN_WIDTH || area.height < MIN_HEIGHT {
+    dash.is_cramped = area.width < MIN_WIDTH || area.height < MIN_HEIGHT;
+    if dash.is_cramped {
         dash.inbox.hide();
         let words = format!("lev dash needs {MIN_WIDTH}×{MIN_HEIGHT}: enlarge the window, or press q");
         return paint(buffer, area, &marked("", &words, PLAIN, width));
@@ -41,11 +42,11 @@ pub fn draw(dash: &mut Dash, buffer: &mut Buffer, now: Instant) {
         paint(buffer, take_bottom(&mut area, notice.len()), &notice);
     }
     let mut shows_request = false;
-    match dash.view {
-        _ if matches!(dash.dialog, Some(Dialog::Help)) => help::draw(buffer, area),
-        View::Inbox => shows_request = inbox::draw(dash, buffer, area, &notice, now),
-        View::Run => run::draw(dash, buffer, area),
-        View::Runs => {
+    match (&dash.dialog, dash.view) {
+        (&Some(Dialog::Help(top)), _) => help::draw(dash, top, buffer, area),
+        (_, View::Inbox) => shows_request = inbox::draw(dash, buffer, area, &notice, now),
+        (_, View::Run) => run::draw(dash, buffer, area),
+        (_, View::Runs) => {
             let rows = (dash.runs.shown_count() + 1).clamp(2, usize::from(area.height) * 2 / 5);
             table::draw(dash, buffer, take_top(&mut area, rows));
             run::draw(dash, buffer, area);

@@ -177,3 +177,11 @@ fn a_wrapped_command_loses_no_character() {
     let shown: String = rows.lines().filter_map(|row| row.strip_prefix(['│', '┆'])).collect();
     assert_eq!(shown.replace(' ', ""), line.replace(' ', ""));
 }
+
+#[test]
+fn a_fresh_listing_does_not_fill_the_place_of_a_request_that_was_settled_elsewhere() {
+    let mut b = inbox_with(&[("a", command("ls")), ("b", command("rm -r data"))]);
+    b.settle("a", "Zed");
+    b.dash.take_news(News::Listed(Vec::new(), b.dash.inbox.items().cloned().collect()));
+    b.shows("That request was approved by Zed. Press j for the next.");
+}

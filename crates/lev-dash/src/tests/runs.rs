@@ -90,3 +90,18 @@ fn a_prompt_is_edited_by_characters_and_can_name_an_agent() {
     let [Errand::Start(spawn)] = &b.dash.errands[..] else { panic!("{:?}", b.dash.errands) };
     assert_eq!((spawn.agent.as_deref(), spawn.task.as_deref()), (Some("reviewer"), Some("éab!\ncd")));
 }
+
+#[test]
+fn in_a_window_too_small_to_show_them_keys_do_nothing_but_quit() {
+    let mut b = family();
+    b.draw();
+    b.press("sHalf a task");
+    b.resize(30, 5);
+    b.press("\n\x1bpxy");
+    assert!(b.dash.errands.is_empty() && !b.dash.is_over, "{:?}", b.dash.errands);
+    b.resize(80, 24);
+    b.shows("> Half a task\n");
+    b.resize(30, 5);
+    b.press("q");
+    assert!(b.dash.is_over);
+}

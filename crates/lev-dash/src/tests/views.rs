@@ -117,7 +117,9 @@ fn markdown_is_rendered() {
 #[test]
 fn an_outage_is_said() {
     let mut b = busy();
-    b.dash.take_news(News::Lost(Error::new(ErrorCode::NoDaemon, "the daemon is not running").with_hint("start it")));
+    b.dash.take_news(News::Outage(Some(
+        Error::new(ErrorCode::NoDaemon, "the daemon is not running").with_hint("start it"),
+    )));
     assert_snapshot!("outage", b.screen());
 }
 
@@ -148,7 +150,7 @@ fn every_view_is_drawn_at_every_size() {
         let mut b = busy();
         b.reply("7f3a21", 3, REPORT);
         b.ask("5a5a5a", command("make deploy"));
-        b.dash.take_news(News::Lost(Error::new(ErrorCode::NoDaemon, "gone ".repeat(80))));
+        b.dash.take_news(News::Outage(Some(Error::new(ErrorCode::NoDaemon, "gone ".repeat(80)))));
         b.press(keys);
         for width in [0, 1, 49, 50, 69, 70, 72, 109, 110, 300] {
             for height in [0, 1, 13, 14, 15, 70] {
@@ -158,4 +160,43 @@ fn every_view_is_drawn_at_every_size() {
             }
         }
     }
+}
+
+#[test]
+fn a_change_that_no_letter_shows_is_spelled_out() {
+    let cases = [
+        (json!("a\nb\n"), "a\nb", "│ -b\n│ +b\n(no line break at the end)\n"),
+        (json!("a\r\nb\r\n"), "a\r\nb\n", "│ -b\\r\n│ +b\n"),
+        (json!("a\r\nb\r\n"), "a\r\nc\r\n", "│  a\n│ -b\n│ +c\n\n"),
+        (json!("a"), "a", "The text stays as it is."),
+        (Value::Null, "", "The file is empty."),
+    ];
+    for (old, new, shown) in cases {
+        let change = json!({"path": "/d", "old_text": old, "new_text": new, "first_line": 1});
+        asking(json!({"kind": "tool_approval", "preview": {"kind": "edit", "title": "Edit", "change": change}}))
+            .shows(shown);
+    }
+}
+
+#[test]
+fn a_small_window_pages_through_all_of_the_help() {
+    let mut b = Bench::new();
+    b.resize(50, 14);
+    b.press("?");
+    let mut pages = String::new();
+    while b.dash.dialog.is_some() {
+        pages += &b.screen();
+        b.press(" ");
+    }
+    let words = pages.split_whitespace().collect::<Vec<_>>().join(" ");
+    for part in ["to the first and the last", "space shows more", "approve once", "bring back the text last sent"] {
+        assert!(words.contains(part), "`{part}` is not in:\n{pages}");
+    }
+}
+
+#[test]
+fn a_link_that_is_its_own_text_is_shown_once() {
+    let mut b = busy();
+    b.reply("7f3a21", 3, "<https://example.com> [here](there)");
+    b.shows("  https://example.com here (there)\n");
 }

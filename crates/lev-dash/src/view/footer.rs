@@ -18,6 +18,7 @@ pub fn notice(dash: &Dash, width: usize) -> Vec<Row> {
     let mut rows = match (&dash.notice, &dash.outage) {
         (Some(Notice::Failed(words)), _) => marked("! ", words, BAD, width),
         (_, Some(error)) => marked("! ", &format!("not live: {}", error.sentence()), BAD, width),
+        (Some(Notice::Warning(words)), None) => marked("! ", words, NOTABLE, width),
         (Some(Notice::Done(words)), None) => marked("✓ ", words, GOOD, width),
         (None, None) => Vec::new(),
     };
@@ -48,7 +49,7 @@ pub fn dialog(dash: &Dash, width: usize, height: usize) -> Vec<Row> {
             rows.push(Line::styled(fit(&label, width), NOTABLE));
             rows.extend(typed(input, width, height.saturating_sub(rows.len())));
         }
-        Some(Dialog::Help) | None => {}
+        Some(Dialog::Help(_)) | None => {}
     }
     rows
 }
@@ -70,7 +71,10 @@ pub fn keys(dash: &Dash, width: usize, now: Instant) -> Row {
     let (help, back) = (("?", "help"), ("esc", "back"));
     let steering = [("m", "message"), ("p", "pause"), ("r", "resume"), ("x", "cancel")];
     let mut keys = match (&dash.dialog, dash.view) {
-        (Some(Dialog::Help), _) => vec![("any key", "closes this")],
+        (Some(Dialog::Help(top)), _) if top + dash.page_rows < dash.help_rows => {
+            vec![("space", "shows more"), ("any other key", "closes this")]
+        }
+        (Some(Dialog::Help(_)), _) => vec![("any key", "closes this")],
         (Some(Dialog::Cancel(_)), _) => vec![("y", "cancel it"), ("any other key", "keep it")],
         (Some(Dialog::Prompt(Purpose::Filter, _)), _) => vec![("enter", "keep"), ("↑↓", "choose"), ("esc", "clear")],
         (Some(Dialog::Prompt(Purpose::Start, _)), _) => {

@@ -5,7 +5,8 @@ use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
 use super::paint;
-use crate::text::{ACCENT, BOLD};
+use crate::dash::Dash;
+use crate::text::{ACCENT, BOLD, Break, PLAIN, Wrapper};
 
 /// A heading has no key.
 const KEYS: &[(&str, &str)] = &[
@@ -14,6 +15,7 @@ const KEYS: &[(&str, &str)] = &[
     ("↑ ↓ j k", "choose; g and G go to the first and the last"),
     ("space b", "page down and up, as do PgDn and PgUp"),
     ("q ctrl-c", "quit; the runs go on"),
+    ("ctrl-z ctrl-l", "suspend, or draw the screen again"),
     ("", "Runs"),
     ("enter", "give the run the whole screen, where ↑ ↓ g G scroll"),
     ("1 2 3", "show its transcript, stages or context"),
@@ -31,10 +33,17 @@ const KEYS: &[(&str, &str)] = &[
     ("↑", "in an empty prompt, bring back the text last sent"),
 ];
 
-pub fn draw(buffer: &mut Buffer, area: Rect) {
-    let row = |(key, does): &(&'static str, &'static str)| match *key {
-        "" => Line::styled(*does, BOLD),
-        key => Line::from(vec![Span::styled(format!("  {key:15}"), ACCENT), Span::raw(*does)]),
+pub fn draw(dash: &mut Dash, top: usize, buffer: &mut Buffer, area: Rect) {
+    let entry = |(key, does): &(&'static str, &'static str)| {
+        if key.is_empty() {
+            return vec![Line::styled(*does, BOLD)];
+        }
+        let (key, margin) = (Span::styled(format!("  {key:15}"), ACCENT), Span::raw(" ".repeat(17)));
+        let mut wrapper = Wrapper::new(key, margin, area.width.into());
+        wrapper.push(does, PLAIN, Break::AtWords);
+        wrapper.finish()
     };
-    paint(buffer, area, &KEYS.iter().map(row).collect::<Vec<_>>());
+    let rows: Vec<_> = KEYS.iter().flat_map(entry).collect();
+    (dash.page_rows, dash.help_rows) = (area.height.into(), rows.len());
+    paint(buffer, area, &rows[top.min(rows.len().saturating_sub(area.height.into()))..]);
 }

@@ -5,7 +5,7 @@ use lev_protocol::text::counted;
 use ratatui::text::{Line, Span};
 
 use crate::runs::tokens;
-use crate::text::{ACCENT, BAD, BOLD, DIM, GOOD, NOTABLE, PLAIN, Row, amount, fit};
+use crate::text::{ACCENT, BAD, BOLD, DIM, GOOD, NOTABLE, PLAIN, Row, amount, fit, marked};
 
 /// From this width on there is room for descriptions and kinds.
 const ROOMY: usize = 70;
@@ -41,6 +41,14 @@ pub fn stages(seen: &Inspection, width: usize) -> (Vec<Row>, usize) {
 
 /// The whole window, then each region against its budget.
 pub fn context(seen: &Inspection, width: usize) -> Vec<Row> {
+    if seen.window_tokens == 0 {
+        return marked(
+            "  ",
+            "No window is known: there is no model yet, or another agent keeps the context.",
+            DIM,
+            width,
+        );
+    }
     let (name_width, note_width) = if width >= ROOMY { (22, 23) } else { (13, 0) };
     let cells = width.saturating_sub(name_width + note_width + 15).min(60);
     let bar = |name: &str, style, used: u64, most: u64, note: &str| {

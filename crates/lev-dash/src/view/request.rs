@@ -44,9 +44,16 @@ impl Sheet {
     fn diff(&mut self, change: &FileChange) {
         let old = change.old_text.as_deref().unwrap_or_default();
         let diff = TextDiff::configure().timeout(DIFF_TIME).diff_lines(old, &change.new_text);
-        // Where both sides end their lines alike, the CR is only noise.
-        let same_endings = old.contains("\r\n") && change.new_text.contains("\r\n");
-        for hunk in diff.grouped_ops(CONTEXT_LINES) {
+        // Where every line on both sides ends alike, the CR is only noise.
+        let is_crlf = |text: &str| text.matches('\n').count() == text.matches("\r\n").count();
+        let same_endings = is_crlf(old) && is_crlf(&change.new_text);
+        let hunks = diff.grouped_ops(CONTEXT_LINES);
+        if hunks.is_empty() {
+            self.say(if change.old_text.is_some() { "The text stays as it is." } else { "The file is empty." }, DIM);
+        }
+        // Otherwise two lines that differ only in this would look the same.
+        let ends_differ = !old.is_empty() && old.ends_with('\n') != change.new_text.ends_with('\n');
+        for hunk in hunks {
             self.quote(&format!("@@ line {} @@", change.first_line + hunk[0].new_range().start), DIM, Break::Anywhere);
             for line in hunk.iter().flat_map(|operation| diff.iter_changes(operation)) {
                 let (sign, style) = match line.tag() {
@@ -58,6 +65,9 @@ impl Sheet {
                 let margins = [Span::styled("│ ", DIM), Span::styled("┆  ", DIM)];
                 let value = value.strip_suffix('\n').unwrap_or(value);
                 self.write(margins, &format!("{sign}{value}"), style, Break::Anywhere);
+                if ends_differ && line.missing_newline() {
+                    self.say("(no line break at the end)", DIM);
+                }
             }
         }
     }
