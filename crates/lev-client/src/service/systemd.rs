@@ -65,8 +65,11 @@ async fn systemctl(arguments: &[&str]) -> Result<String, Error> {
 
 pub(super) async fn pid(service: &Service) -> Result<Option<u32>, Error> {
     let remedy = "log in directly, not through su or sudo, or run `loginctl enable-linger` and set XDG_RUNTIME_DIR";
-    let shown = systemctl(&["show", "--property=MainPID,FragmentPath", &service.name]).await;
-    let shown = shown.map_err(|error| control::unreachable("a systemd user manager", &error, remedy))?;
+    let no_manager = |error| control::unreachable("a systemd user manager", &error, remedy);
+    let shown = systemctl(&["show", "--property=MainPID,FragmentPath", &service.name]).await.map_err(no_manager)?;
+    // In a chroot, systemctl does nothing and reports success.
+    let is_silent = || Error::new(ErrorCode::WrongState, "systemctl ignores commands here");
+    let pid = control::field(&shown, "MainPID").ok_or_else(|| no_manager(is_silent()))?;
     // It may be the unit of another home, which is the default under another HOME.
     if let Some(file) = control::field(&shown, "FragmentPath").map(Path::new)
         && file.exists()
@@ -75,7 +78,7 @@ pub(super) async fn pid(service: &Service) -> Result<Option<u32>, Error> {
         let message = format!("systemd already has a {} from {}", service.name, file.display());
         return Err(Error::new(ErrorCode::WrongState, message).with_hint("remove that one, or choose another LEV_HOME"));
     }
-    Ok(control::field(&shown, "MainPID").and_then(|pid| pid.parse().ok()).filter(|pid| *pid != 0))
+    Ok(pid.parse().ok().filter(|pid| *pid != 0))
 }
 
 pub(super) async fn enable(service: &Service) -> Result<(), Error> {
