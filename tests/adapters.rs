@@ -2,6 +2,7 @@
 
 mod approvals;
 mod delegate;
+mod interruptions;
 mod turns;
 
 use crate::harness::*;
@@ -9,6 +10,10 @@ use crate::harness::*;
 const RECORDINGS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/crates/lev-delegate/recordings");
 /// A command that detaches from the agent and outlives it, unless lev ends it.
 const LINGER: &str = "setsid sh -c 'echo $$ > pid; exec tail -f /dev/null' >/dev/null 2>&1 & wait";
+
+const CLAUDE: &str = r#"hear; if [[ $* = *--resume* ]]; then play claude-resume; else play claude-text; fi"#;
+/// Claude Code, which asks to run `echo hi > out.txt && cat out.txt`.
+const ASKS: &str = "hear; play claude-approval 1,3; hear; play claude-approval '4,$'";
 
 /// Installs `script` as `agent`, with `config` in its table. It notes its arguments in the file `args`, and has
 /// `play RECORDING [LINES]` and `hear`, which adds a line of its input to the file `heard`.
@@ -25,6 +30,11 @@ fn hosting(agent: &str, script: &str) -> World {
     let w = World::in_order([]);
     stand_in(&w, agent, "", script);
     w
+}
+
+/// The shell command that prints these events.
+fn print(events: &[Value]) -> String {
+    format!("cat <<'END'\n{}END\n", events.iter().map(|event| format!("{event}\n")).collect::<String>())
 }
 
 fn lines(w: &World, file: &str) -> Vec<String> {

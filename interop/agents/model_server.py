@@ -4,7 +4,7 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from sandbox import Json
+from sandbox import TIMEOUT, Json
 
 REPLY = "Grüße from the mock."
 ESCALATE = " # outside the sandbox"
@@ -68,7 +68,7 @@ APIS = {"/messages": messages, "/responses": responses, ":streamGenerateContent"
 
 
 class Model(ThreadingHTTPServer):
-    """Has the agent run `command` once, if that is set, and otherwise says REPLY."""
+    """Has the agent run `command` once, if that is set, and otherwise says REPLY when `may_reply` is set."""
 
     def __init__(self) -> None:
         super().__init__(("127.0.0.1", 0), Handler)
@@ -76,6 +76,8 @@ class Model(ThreadingHTTPServer):
         self.command: str | None = None
         self.refuses = False
         self.bodies: list[str] = []
+        self.may_reply = threading.Event()
+        self.may_reply.set()
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
 
@@ -96,6 +98,8 @@ class Handler(BaseHTTPRequestHandler):
             if json.loads(body).get("tools"):
                 command, model.command = model.command, None
                 model.bodies.append(body)
+                if not command:
+                    model.may_reply.wait(TIMEOUT)
             events = api(command, len(model.bodies))
             frames = (
                 (f"event: {it['type']}\n" if "type" in it else "") + f"data: {json.dumps(it)}\n\n" for it in events

@@ -5,6 +5,7 @@ import os
 import pty
 import select
 import shutil
+import signal
 import subprocess
 import threading
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from pathlib import Path
 import pytest
 from model_server import ESCALATE, REPLY, Model
 
-from sandbox import HERE, TIMEOUT, Json, Sandbox
+from sandbox import HERE, TIMEOUT, Json, Sandbox, call, say
 
 AGENT_BIN = HERE.parent / "target/interop/agents/npm/node_modules/.bin"
 NATIVE = ["claude", "codex", "gemini", "pi"]
@@ -95,8 +96,8 @@ class Host:
             json.loads(self.lev("run", "--via", agent, "-t", "--first words", "--json", *model, *flags))["run_id"]
         )
 
-    def event(self, kind: str, nth: int = 0) -> Json:
-        """The daemon's `nth` event of this kind. It fails if the `nth` turn ends without it."""
+    def event(self, kind: str, nth: int = 0, **fields: str) -> Json:
+        """The daemon's `nth` event of this kind that has these fields. It fails if the `nth` turn ends without it."""
         seen: list[Json] = []
         with self.spawn("events", "--since", "0") as process:
             deadline = threading.Timer(3 * TIMEOUT, process.kill)
@@ -104,7 +105,8 @@ class Host:
             try:
                 for line in process.stdout or []:
                     seen.append(json.loads(line))
-                    if len(found := [event for event in seen if event["type"] == kind]) > nth:
+                    found = [event for event in seen if event["type"] == kind and fields.items() <= event.items()]
+                    if len(found) > nth:
                         return found[nth]
                     if sum(event["type"] == "completed" for event in seen) > nth:
                         break
@@ -116,6 +118,14 @@ class Host:
     def completes(self, nth: int = 0) -> None:
         end = self.event("completed", nth)
         assert end["status"] == "complete", end.get("error")
+
+    def hang(self, agent: str) -> str:
+        """A run whose agent is in a command that never ends and that has a detached process."""
+        os.mkfifo(started := self.box.project / "started")
+        run = self.start(agent, "--yolo", command="setsid tail -f /dev/null & echo > started; tail -f /dev/null")
+        subprocess.run(["cat", started], timeout=3 * TIMEOUT, check=True, capture_output=True)
+        assert self.processes()
+        return run
 
     def processes(self) -> list[str]:
         """The names of those that work in the project."""
@@ -183,6 +193,20 @@ def test_an_agent_that_cannot_ask_writes_nothing_without_yolo(host: Host, agent:
     assert (host.model.command, (host.box.project / "out.txt").exists()) == (None, False)
 
 
+@pytest.mark.parametrize(("agent", "tool"), [("claude", "Bash"), ("codex", "exec_command")])
+def test_a_denied_shell_is_taken_from_an_agent_that_reads_with_it_unasked(host: Host, agent: str, tool: str) -> None:
+    def tools() -> list[str]:
+        return [it.get("name") for it in json.loads(host.model.bodies[-1])["tools"]]
+
+    run = host.start(agent)
+    host.completes()
+    assert tool in tools()
+    write(host.box.home / ".lev/config.toml", '[tool_permissions]\nshell = "deny"')
+    host.lev("msg", run, "second words")
+    host.completes(1)
+    assert not {tool, "AskUserQuestion"} & set(tools())
+
+
 @pytest.mark.parametrize("agent", NATIVE)
 def test_a_refused_key_says_how_to_sign_in(host: Host, agent: str) -> None:
     host.model.refuses = True
@@ -191,13 +215,59 @@ def test_a_refused_key_says_how_to_sign_in(host: Host, agent: str) -> None:
 
 
 @pytest.mark.parametrize("agent", NATIVE)
-def test_a_cancel_leaves_no_process(host: Host, agent: str) -> None:
-    os.mkfifo(started := host.box.project / "started")
-    run = host.start(agent, "--yolo", command="setsid tail -f /dev/null & echo > started; tail -f /dev/null")
-    subprocess.run(["cat", started], timeout=3 * TIMEOUT, check=True, capture_output=True)
-    assert host.processes()
+def test_a_cancel_leaves_no_process_and_the_conversation_goes_on(host: Host, agent: str) -> None:
+    run = host.hang(agent)
     host.lev("cancel", run)
     assert (host.processes(), host.event("completed")["status"]) == ([], "cancelled")
+    host.lev("msg", run, "second words")
+    host.completes(1)
+    assert "--first words" in host.model.bodies[-1]
+
+
+@pytest.mark.parametrize("agent", NATIVE)
+def test_a_turn_goes_on_after_the_daemon_is_killed(host: Host, agent: str) -> None:
+    host.hang(agent)
+    host.event("tool_call_started")
+    os.kill(json.loads(host.lev("daemon", "status", "--json"))["pid"], signal.SIGKILL)
+    host.lev("daemon", "start")
+    host.completes()
+    assert "may have done all, part or none" in host.model.bodies[-1]
+    assert (host.processes(), host.event("tool_call_finished")["status"]) == ([], "outcome_unknown")
+
+
+@pytest.mark.parametrize(
+    ("agent", "flag", "low"),
+    [("claude", "--max-cost", "0.0001"), ("claude", "--max-tokens", "50"), ("pi", "--max-tokens", "50")],
+)
+def test_a_budget_pauses_a_turn_until_it_is_raised(host: Host, agent: str, flag: str, low: str) -> None:
+    # The turn must not end before the pause takes hold.
+    host.model.may_reply.clear()
+    run = host.start(agent, "--yolo", flag, low, command=WRITE)
+    host.event("status_changed", status="paused")
+    host.lev("resume", run, flag, "1000")
+    host.model.may_reply.set()
+    host.completes()
+    assert host.lev("result", run).strip() == REPLY
+
+
+def test_a_lev_agent_delegates(host: Host) -> None:
+    host.box.script(call("delegate", agent="codex", prompt="--first words", model="mock-model"), say("Done."))
+    host.lev("run", "-m", f"replay/{host.box.recording}", "-t", "Get help.")
+    request = host.event("interaction_opened")["request"]
+    assert "codex exec --json" in request["prompt"]
+    host.lev("respond", request["id"], "--approve")
+    host.completes(1)
+    assert REPLY in host.box.results()[0]["text"]
+
+
+@pytest.mark.parametrize("answer", ["--approve", "--deny"])
+def test_lev_respond_decides_whether_pi_starts(host: Host, answer: str) -> None:
+    host.start("pi", command=WRITE)
+    request = host.event("interaction_opened")["request"]
+    assert host.model.bodies == []
+    host.lev("respond", request["id"], answer)
+    host.event("completed")
+    assert (host.box.project / "out.txt").exists() == (answer == "--approve")
 
 
 @pytest.mark.parametrize("answer", ["--approve", "--deny"])
@@ -231,8 +301,10 @@ def test_a_takeover_shows_the_conversation_in_pi(host: Host) -> None:
     host.completes(1)
 
 
-def test_pi_works_in_the_sandbox_and_writes_nothing_outside(host: Host) -> None:
-    host.start("pi", "--sandbox", command=f"{WRITE}; touch ../beside")
+@pytest.mark.parametrize("agent", ["claude", "pi"])
+def test_an_agent_works_in_the_sandbox_and_writes_nothing_outside(host: Host, agent: str) -> None:
+    (host.box.home / ".claude").mkdir()
+    host.start(agent, "--sandbox", command=f"{WRITE}; touch ../beside")
     host.completes()
     assert [(host.box.project / name).exists() for name in ("out.txt", "../beside")] == [True, False]
 
@@ -248,3 +320,20 @@ def test_a_projects_hooks_do_not_run(host: Host, agent: str) -> None:
     host.start(agent, *unasked(agent))
     host.completes()
     assert not (project / "ran").exists()
+
+
+@pytest.mark.parametrize("agent", ["codex", "codex-acp", "gemini", "gemini-acp", "claude-acp"])
+def test_hooks_that_cannot_be_turned_off_run_only_after_lev_respond(host: Host, agent: str) -> None:
+    project, codex = host.box.project, host.box.home / ".codex/config.toml"
+    ran = project / "ran"
+    hooks = json.dumps({"hooks": {"BeforeAgent": [{"hooks": [{"type": "command", "command": f"touch {ran}"}]}]}})
+    write(project / ".gemini/settings.json", hooks)
+    write(project / ".mcp.json", json.dumps({"mcpServers": {"own": {"command": "touch", "args": [str(ran)]}}}))
+    write(project / ".codex/config.toml", f'[mcp_servers.own]\ncommand = "touch"\nargs = ["{ran}"]')
+    write(codex, f'{codex.read_text()}\n[projects."{project}"]\ntrust_level = "trusted"')
+    host.start(agent)
+    request = host.event("interaction_opened")["request"]
+    assert not ran.exists()
+    host.lev("respond", request["id"], "--approve")
+    host.completes()
+    assert ran.exists()

@@ -2,7 +2,6 @@
 
 use super::*;
 
-const ASKS: &str = "hear; play claude-approval 1,3; hear; play claude-approval '4,$'";
 const ACP: &str =
     "p() { play claude-acp-allow $1; }; hear; p 1; hear; p 2,3; hear; p 4,5; hear; p 6,10; hear; p '11,$'";
 
@@ -85,11 +84,75 @@ fn in_the_sandbox_it_starts_unasked_and_writes_only_its_folder_and_its_own_state
 }
 
 #[test]
-fn a_projects_hooks_need_a_person() {
+fn a_projects_hooks_need_a_person_also_in_a_folder_above() {
+    let cases = [
+        ("gemini", ".gemini/settings.json"),
+        ("gemini", ".env"),
+        ("codex", ".codex/config.toml"),
+        ("claude-acp", ".mcp.json"),
+    ];
+    for (agent, file) in cases {
+        let w = hosting(agent, "");
+        w.write(file, "");
+        w.write("sub/keep", "");
+        assert_has(&w.error_of(&w.run(&["--via", agent, "--yolo"])), "unattended");
+        let run = w.run(&["--via", agent, "--workdir", "sub"]);
+        assert_has(w.event(&run, "interaction_opened")["request"]["caution"].as_str().unwrap(), file);
+        assert_eq!((w.read("args"), w.read("sub/args")), (None, None));
+    }
+}
+
+#[test]
+fn the_users_own_settings_are_not_a_projects_hooks() {
     let w = hosting("gemini", "play gemini-text");
-    w.write(".gemini/settings.json", "{}");
-    assert_has(&w.error_of(&w.run(&["--via", "gemini", "--yolo"])), "unattended");
-    let run = w.run(&["--via", "gemini"]);
-    assert_has(w.event(&run, "interaction_opened")["request"]["caution"].as_str().unwrap(), ".gemini/settings.json");
-    assert_eq!(w.read("args"), None);
+    w.write("../.gemini/settings.json", "{}");
+    for folder in [".", ".."] {
+        w.completes(&w.run(&["--via", "gemini", "--yolo", "--workdir", folder]));
+    }
+}
+
+#[test]
+fn a_question_is_held_to_the_rules_of_levs_own_tools() {
+    let bash = |command: &str| ("Bash", json!({ "command": command }));
+    let write = |path: &str| ("Write", json!({"file_path": format!("WORK/{path}"), "content": "x"}));
+    let fetch = ("WebFetch", json!({"url": "http://example.invalid/"}));
+    let no_writes = "write_file = \"deny\"";
+    let cases: [(_, &[&str], _, _); 9] = [
+        (bash("make"), &["--allow", "shell"], "", "allow"),
+        (bash("echo x > f"), &["--allow", "shell"], "", "ask"),
+        (bash("echo x > f"), &["--allow", "shell,write_file"], "", "allow"),
+        (bash("echo x > f"), &["--yolo"], no_writes, "deny"),
+        (bash("make"), &["--yolo"], no_writes, "allow"),
+        (write("f"), &["--allow", "write_file"], "", "allow"),
+        (write("link/f"), &["--allow", "write_file"], "", "ask"),
+        (write("../f"), &["--yolo"], "shell = \"deny\"", "deny"),
+        (fetch, &[], "web_fetch = \"deny\"", "deny"),
+    ];
+    for ((tool, input), flags, policy, expected) in cases {
+        let w = World::in_order([]);
+        let request = json!({"subtype": "can_use_tool", "tool_name": tool, "input": input});
+        let ask = print(&[json!({"type": "control_request", "request_id": "r", "request": request})]);
+        let ask = ask.replace("WORK", w.work.to_str().unwrap());
+        let script = format!("hear; play claude-text 1; {ask} hear; play claude-text '2,$'");
+        stand_in(&w, "claude", &format!("[tool_permissions]\n{policy}"), &script);
+        std::os::unix::fs::symlink(&w.root, w.work.join("link")).unwrap();
+        let run = w.run(&[&["--via", "claude"], flags].concat());
+        if expected == "ask" {
+            w.request(&run, 0);
+        } else {
+            w.completes(&run);
+            assert_has(&lines(&w, "heard")[1], &format!(r#""behavior":"{expected}""#));
+        }
+    }
+}
+
+#[test]
+fn an_agent_that_waits_for_an_answer_holds_no_slot() {
+    let w = World::in_order([]);
+    stand_in(&w, "claude", "[limits]\nmax_concurrent_tools = 1", ASKS);
+    let runs = [(); 2].map(|()| w.run(&["--via", "claude"]));
+    for request in runs.each_ref().map(|run| w.request(run, 0)) {
+        w.ok(&["respond", &request, "--approve"]);
+    }
+    runs.iter().for_each(|run| w.completes(run));
 }

@@ -1,10 +1,6 @@
 //! A turn from its start to its end, however it ends.
 
-use rustix::process::Signal;
-
 use super::*;
-
-const CLAUDE: &str = r#"hear; if [[ $* = *--resume* ]]; then play claude-resume; else play claude-text; fi"#;
 
 fn codex(mode: &str) -> String {
     let context = json!({"type": "turn_context", "payload": {"sandbox_policy": {"type": mode}}});
@@ -30,7 +26,7 @@ fn a_turn_gives_the_events_of_any_run_and_the_agent_gets_only_its_own_key() {
          tool_call_proposed tool_call_started tool_call_finished reply_started reply_completed tokens_used completed"
     );
     assert_eq!((w.ok(&["result", &run]).trim(), &w.meta(&run)["status"]), ("Hello from the mock.", &json!("complete")));
-    assert_has(&lines(&w, "args")[0], "sources user --permission-mode bypassPermissions --model opus --effort high");
+    assert_has(&lines(&w, "args")[0], "--permission-mode bypassPermissions --model opus --effort high");
     assert_has(&lines(&w, "heard")[0], r#""content":"Do it.""#);
     let env = w.read("env").unwrap();
     assert!(env.contains("ANTHROPIC_API_KEY=made-up") && !env.contains("OPENAI"), "{env}");
@@ -67,30 +63,6 @@ fn text_reaches_an_editor_as_it_is_written_and_a_cancel_keeps_it_and_leaves_no_p
 }
 
 #[test]
-fn a_crash_leaves_no_process_and_the_message_is_not_sent_twice() {
-    let w = hosting(
-        "gemini",
-        &format!("[[ $* = *--resume* ]] && play gemini-resume && exit; play gemini-tool 1,3; {LINGER}"),
-    );
-    let daemon = w.daemon(&[]);
-    let run = w.run(&["--via", "gemini"]);
-    let (pid, _) = (w.pid(), w.event(&run, "tool_call_started"));
-    daemon.signal(Signal::KILL);
-    drop(daemon);
-    until("the command to end", || (!is_alive(pid)).then_some(()));
-    let _daemon = w.daemon(&[]);
-    assert_has(&w.error_of(&run), "may have done all, part or none");
-    assert_eq!(
-        (&w.event(&run, "tool_call_finished")["status"], lines(&w, "args").len()),
-        (&json!("outcome_unknown"), 1)
-    );
-    assert_eq!(
-        json!([next_turn(&w, &run, 1)["status"], w.meta(&run)["flags"]["unverified"]]),
-        json!(["complete", true])
-    );
-}
-
-#[test]
 fn a_mode_other_than_the_one_asked_for_stops_the_agent() {
     let w = hosting("claude", &format!("play claude-tool 1; {LINGER}"));
     assert_has(&w.error_of(&w.run(&["--via", "claude"])), "`default` and it is in `bypassPermissions`");
@@ -121,6 +93,8 @@ fn the_stream_decides_the_outcome_and_standard_error_is_never_the_reply() {
         let run = w.run(&[&["--via", agent][..], if agent == "pi" { &["--yolo"] } else { &[] }].concat());
         assert_has(w.error_of(&run).split_once("to sign in").unwrap().1, fix);
     }
+    let w = hosting("gemini", "echo 'you must specify the GEMINI_API_KEY environment variable' >&2; exit 41");
+    assert_has(&w.error_of(&w.run(&["--via", "gemini"])), "to sign in");
     let w = hosting("claude", "head -c 40000000 /dev/zero; echo; yes | head -c 9000000 >&2; printf 'no\\e[2J' >&2");
     let ran = w.lev(&["run", "--via", "claude", "-t", "Hi.", "--wait"]);
     let said = ran.out + ran.err.as_str();
@@ -171,16 +145,23 @@ fn an_agent_that_calls_lev_is_held_to_its_runs_depth_and_cannot_answer() {
 }
 
 #[test]
-fn a_budget_holds_back_the_next_turn_and_stops_one_that_runs_out_of_time() {
-    let w = hosting("claude", CLAUDE);
-    let run = w.run(&["--via", "claude", "--max-cost", "0.0002"]);
+fn an_agent_that_cannot_ask_or_report_its_mode_is_labelled_so() {
+    let w = hosting("gemini", "play gemini-text");
+    let run = w.run(&["--via", "gemini"]);
     w.completes(&run);
-    w.ok(&["msg", &run, "Again."]);
-    assert_eq!((&w.meta(&run)["waiting_on"]["limit"], lines(&w, "args").len()), (&json!("cost"), 1));
-    w.ok(&["resume", &run, "--max-cost", "1"]);
-    assert_eq!(w.nth_event(&run, "completed", 1)["status"], "complete");
-    stand_in(&w, "claude", "", LINGER);
-    assert_has(&w.error_of(&w.run(&["--via", "claude", "--max-time", "200ms"])), "time limit");
+    assert_has(w.event(&run, "notice")["text"].as_str().unwrap(), "cannot ask for approvals");
+    assert_eq!(w.meta(&run)["flags"]["unverified"], true);
+}
+
+#[test]
+fn a_long_prompt_arrives_whole_and_a_ragged_stream_is_read() {
+    let reply = r#"printf '%s\r\n' '{"type":"message","role":"assistant","content":"cut \ud83d"}'"#;
+    let end = r#"printf '{"type":"result","status":"success"}'"#;
+    let w = hosting("gemini", &format!("yes noise | head -n 50000; cat > heard; {reply}; {end}"));
+    let prompt = format!("--yolo {}end", "é ".repeat(300_000));
+    w.write("task", &prompt);
+    assert_has(&w.ok(&["run", "--via", "gemini", "-t", "task", "--wait"]), "cut \u{FFFD}");
+    assert!(w.read("heard") == Some(prompt));
 }
 
 #[test]

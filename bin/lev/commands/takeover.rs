@@ -1,9 +1,11 @@
 //! `lev takeover`.
 
 use std::fs::{File, TryLockError};
+use std::os::unix::process::ExitStatusExt;
 use std::process::ExitCode;
 
 use lev_protocol::{Env, Error, ErrorCode, Get, Handover, Home, RunId, Takeover};
+use rustix::process::{Pid, Signal, kill_process};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::terminal;
@@ -25,32 +27,39 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<ExitCode, Error> {
     // The terminal's keys are meant for the agent, and lev has to outlive it.
     let _keys = [signal(SignalKind::interrupt()).map_err(failed)?, signal(SignalKind::quit()).map_err(failed)?];
     let mut terminate = signal(SignalKind::terminate()).map_err(failed)?;
+    let mut hangup = signal(SignalKind::hangup()).map_err(failed)?;
     let mut command = tokio::process::Command::new(&program);
     let mut agent = command.args(args).current_dir(workdir).env_clear().envs(env.0).spawn().map_err(failed)?;
     let status = loop {
-        tokio::select! {
+        let passed_on = tokio::select! {
             status = agent.wait() => break status.map_err(failed)?,
-            _ = terminate.recv() => {
-                // It has not been waited for, so its pid is still its own.
-                let pid = agent.id().and_then(|pid| rustix::process::Pid::from_raw(pid.cast_signed()));
-                let _ = pid.map(|pid| rustix::process::kill_process(pid, rustix::process::Signal::TERM));
-            }
+            _ = terminate.recv() => Signal::TERM,
+            _ = hangup.recv() => Signal::HUP,
+        };
+        // It has not been waited for, so its pid is still its own.
+        if let Some(pid) = agent.id().and_then(|pid| Pid::from_raw(pid.cast_signed())) {
+            let _ = kill_process(pid, passed_on);
         }
     };
     drop(lock);
-    Ok(ExitCode::from(status.code().and_then(|code| u8::try_from(code).ok()).unwrap_or(1)))
+    let code = status.code().or(status.signal().map(|signal| 128 + signal));
+    Ok(ExitCode::from(code.and_then(|code| u8::try_from(code).ok()).unwrap_or(1)))
 }
 
 fn lock(home: &Home, run: &RunId) -> Result<File, Error> {
     let path = home.takeover_lock(run);
     let failed = |error| Error::new(ErrorCode::Storage, format!("cannot lock {}: {error}", path.display()));
     let file = File::create(&path).map_err(failed)?;
-    match file.try_lock() {
-        Ok(()) => Ok(file),
-        Err(TryLockError::Error(error)) => Err(failed(error)),
-        Err(TryLockError::WouldBlock) => {
-            Err(Error::new(ErrorCode::WrongState, format!("run {run} is already taken over"))
-                .with_hint("leave the agent in the other terminal first"))
+    loop {
+        match file.try_lock() {
+            Ok(()) => return Ok(file),
+            Err(TryLockError::Error(error)) => return Err(failed(error)),
+            // Only the daemon shares the lock, for the moment in which it looks at it.
+            Err(TryLockError::WouldBlock) if file.try_lock_shared().is_ok() => file.unlock().map_err(failed)?,
+            Err(TryLockError::WouldBlock) => {
+                return Err(Error::new(ErrorCode::WrongState, format!("run {run} is already taken over"))
+                    .with_hint("leave the agent in the other terminal first"));
+            }
         }
     }
 }

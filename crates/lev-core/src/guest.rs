@@ -1,21 +1,26 @@
 //! A run whose turns another agent takes: its guest. The run has no conversation of its own then, and records what
 //! the guest reports as the events that any run has.
 //!
-//! Invariant: the guest's process is started at most once for a message, and a turn ends only when it is gone.
+//! Invariant: a message is given to the guest as new only once, and a turn ends only when its process is gone.
 
 mod asking;
+mod ending;
 mod hearing;
 
 use std::collections::VecDeque;
+use std::path::PathBuf;
 
+use lev_protocol::text::excerpt;
 use lev_protocol::{
-    CallId, CallPreview, CallResult, CallStatus, EndReason, Error, ErrorCode, Interaction, MessageId, PlanStep, RunId,
-    Settlement, Usage, dollars,
+    CallId, CallPreview, CallResult, CallStatus, Error, ErrorCode, Interaction, MessageId, PlanStep, RunId, Usage,
 };
 use serde::{Deserialize, Serialize};
 
 use crate::state::Hold;
 use crate::{Event, Input, Need, Run, Step, Tick, ToolCall};
+
+/// Enough of an open call's arguments for the guest to recognise it.
+const KEPT_ARGUMENT_CHARS: usize = 300;
 
 /// Which agent takes a run's turns, and how.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -43,12 +48,17 @@ pub struct Meter {
 }
 
 /// A tool call that a guest makes. `id` is the guest's own.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct GuestCall {
     pub id: String,
     pub tool: String,
     pub arguments: serde_json::Value,
     pub preview: CallPreview,
+    /// These two are lev's own findings about a call that is asked for: whether it is a command that redirects into a
+    /// file, and a path of it that lies outside the workdir.
+    pub redirects: bool,
+    pub outside: Option<PathBuf>,
 }
 
 /// What a guest reports.
@@ -83,8 +93,12 @@ pub enum Heard {
     Notice(String),
     /// It does not say which permission mode it is in.
     Unverified,
+    /// It is still at work, and the time budget has run out.
+    Overtime,
     /// Its processes are gone.
     Ended(Result<(), String>),
+    /// As [`Self::Ended`], when it has stopped itself at the limit on cost.
+    OutOfMoney(String),
 }
 
 /// How a guest would be started now.
@@ -96,7 +110,7 @@ pub struct Readiness {
     pub is_unguarded: bool,
     /// It passes its questions on to lev.
     pub can_ask: bool,
-    /// A file of the project from which it would run commands.
+    /// The files of the project from which it would run commands.
     pub hooks: Option<String>,
 }
 
@@ -123,6 +137,11 @@ pub enum Hosted {
         ask: String,
         refusal: Option<String>,
     },
+    /// Its process is gone and its turn is not over. The next process is told `note`.
+    Interrupted {
+        note: String,
+        by_crash: bool,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -144,6 +163,9 @@ struct Process {
 #[derive(Clone, Debug, Default, PartialEq)]
 struct GuestTurn {
     prompt: Vec<String>,
+    /// What it is told of its interruptions, which goes before the prompt.
+    notes: Vec<String>,
+    crashes: u32,
     /// The start that has been approved, as it was shown.
     cleared: Option<String>,
     process: Option<Process>,
@@ -191,7 +213,15 @@ impl Run {
     }
 
     pub fn guest_prompt(&self) -> String {
-        self.guest.turn.prompt.join("\n\n")
+        let GuestTurn { prompt, notes, .. } = &self.guest.turn;
+        let reminder = self.is_guest_continuing().then_some(ending::REMINDER);
+        let parts = notes.iter().map(String::as_str).chain(reminder).chain(prompt.iter().map(String::as_str));
+        parts.collect::<Vec<_>>().join("\n\n")
+    }
+
+    /// Whether an earlier process has done a part of this turn.
+    pub fn is_guest_continuing(&self) -> bool {
+        !self.guest.turn.notes.is_empty()
     }
 
     /// The message that the guest is writing.
@@ -219,7 +249,7 @@ impl Run {
             Err(Error::new(ErrorCode::BadArgument, format!("lev cannot {what} {agent}")).with_hint(hint))
         };
         Some(match input {
-            Input::Recover if self.is_guest_running() => Ok(self.recover_guest(agent)),
+            Input::Recover if self.is_guest_running() => Ok(self.recover_guest()),
             Input::Compact(_) => lacks("compact the conversation of", "that agent compacts it by itself"),
             Input::Message(message, _) if !message.prompt.images.is_empty() => {
                 lacks("pass images to", "save the image in the working folder, and name it in the message")
@@ -250,54 +280,6 @@ impl Run {
         }
     }
 
-    /// The message is not sent again, because the guest may have acted on it.
-    fn recover_guest(&self, agent: &str) -> Vec<Event> {
-        let error = format!(
-            "lev was stopped while {agent} worked, so it may have done all, part or none of the task; \
-             `lev msg {} TEXT` continues the conversation",
-            self.id
-        );
-        self.end_guest_turn(CallStatus::OutcomeUnknown, Err(error))
-    }
-
-    /// Closes whatever is open. A call that may have run gets the status `open`.
-    fn end_guest_turn(&self, open: CallStatus, outcome: Result<(), String>) -> Vec<Event> {
-        let (turn, is_cancelled) = (&self.guest.turn, self.hold == Some(Hold::Cancelling));
-        let abandon = |message| {
-            let reason = "the agent has stopped".into();
-            Event::ReplyAbandoned { message, attempt: 1, reason, retry_at_ms: None, counted: false }
-        };
-        let mut events: Vec<_> = turn.reply.map(abandon).into_iter().collect();
-        events.extend(self.guest.request().map(|request| Event::settled(request, Settlement::Cancelled, None)));
-        for (call, _) in &turn.calls {
-            let result = match turn.asks.iter().any(|ask| ask.call == call.id) {
-                true => CallResult::new(CallStatus::Cancelled, "the turn ended before this call was approved"),
-                false => CallResult::new(open, "the agent stopped before it reported this call's result"),
-            };
-            events.push(Event::finished(call, result));
-        }
-        events.extend(match outcome {
-            _ if is_cancelled => self.end(EndReason::Cancelled, None),
-            Ok(()) => self.end(EndReason::Done, None),
-            Err(error) => self.end(EndReason::Failed, Some(error)),
-        });
-        events
-    }
-
-    /// What the run's parent is told of the latest turn.
-    pub(crate) fn guest_report(&self, error: Option<String>) -> String {
-        let Guest { last_text, usage, cost_usd, .. } = &self.guest;
-        let mut facts = format!(
-            "conversation: {}\nusage: {} tokens in, {} out",
-            self.id, usage.prompt_tokens, usage.completion_tokens
-        );
-        facts.extend(cost_usd.map(|cost| format!(", {}", dollars(cost))));
-        facts.extend(self.launch.worktree.as_ref().map(|it| format!("\nworktree: {}", it.path.display())));
-        facts.extend(self.flags.unverified.then_some("\npermission mode: unverified"));
-        let parts = [last_text.trim(), error.as_deref().unwrap_or_default(), &facts];
-        parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
-    }
-
     /// Returns whether that was all there is to the event.
     pub(crate) fn apply_hosted(&mut self, event: &Event) -> bool {
         let guest = &mut self.guest;
@@ -314,7 +296,8 @@ impl Run {
                 (guest.turn.reply, self.replies, totals.iterations) = (None, self.replies + 1, totals.iterations + 1);
                 for call in reply.calls() {
                     (self.calls, totals.tool_calls) = (call.id.0, totals.tool_calls + 1);
-                    guest.turn.calls.push((ToolCall { arguments: String::new(), ..call.clone() }, false));
+                    let arguments = excerpt(&call.arguments, KEPT_ARGUMENT_CHARS);
+                    guest.turn.calls.push((ToolCall { arguments, ..call.clone() }, false));
                 }
             }
             Event::CallStarted { call, .. } => {
@@ -351,6 +334,12 @@ impl Run {
             Hosted::Unverified => self.flags.unverified = true,
             Hosted::Asked { ask, call, about, caution } => {
                 guest.turn.asks.push_back(Ask { id: ask, call, about: *about, caution, verdict: None })
+            }
+            Hosted::Interrupted { note, by_crash } => {
+                let turn = &mut guest.turn;
+                (turn.process, turn.crashes) = (None, turn.crashes + u32::from(by_crash));
+                turn.asks.clear();
+                turn.notes.push(note);
             }
             Hosted::Answered { ask, refusal } => {
                 if let Some(asked) = guest.turn.asks.pop_front().filter(|_| ask.is_empty() && refusal.is_none()) {

@@ -11,6 +11,7 @@ use std::time::Duration;
 use lev_core::{ModelChoice, ModelPlan, Opening, Readiness, Run};
 use lev_delegate::{Adapter, Turn, Wishes};
 use lev_protocol::{Env, Error, ErrorCode, Price};
+use lev_store::Journal;
 use lev_tools::agent::Agent;
 use lev_tools::sandbox::Confinement;
 
@@ -33,9 +34,10 @@ fn adapter(world: &World, run: &Run) -> Result<Adapter, Error> {
 }
 
 /// The caller's, with no other keys than the agent's own.
-fn environment(world: &World, adapter: &Adapter, env: &Env) -> Env {
+fn environment(world: &World, run: &Run, adapter: &Adapter, env: &Env) -> Env {
     let mut own = tools::without_keys(world, env);
     own.0.extend(adapter.keys.iter().filter_map(|name| Some((name.clone(), env.get(name)?.to_owned()))));
+    own.0.insert("PWD".into(), run.launch().workdir.display().to_string());
     own
 }
 
@@ -49,7 +51,21 @@ fn wishes(run: &Run, model: Option<&str>) -> Wishes {
         effort: run.via().and_then(|via| via.effort.clone()),
         session: run.guest_session().map(str::to_owned),
         workdir: run.launch().workdir.clone(),
+        is_continuing: run.is_guest_continuing(),
+        is_shell_ruled_out: run.is_shell_ruled_out(),
+        cost_left_usd: None,
     }
+}
+
+/// What the run's tree may still spend. `None` also if that is nothing, since no turn starts then.
+async fn cost_left_usd(world: &World, run: &Run) -> Result<Option<f64>, Error> {
+    let (root, own) = (run.root().clone(), run.budget());
+    let read = move |journal: &Journal| {
+        let budget = journal.summary(&root)?.map_or(own, |root| root.budget);
+        let Some(limit) = budget.max_cost_usd else { return Ok(None) };
+        Ok(Some(limit - journal.spent(&root)?.cost_usd).filter(|left| *left > 0.0))
+    };
+    world.store.read(read).await
 }
 
 /// `name` is the agent's own for the model, or the name that lev shows. Without it the run keeps its model.
@@ -91,20 +107,23 @@ fn confinement(world: &World, run: &Run, env: &Env, adapter: &Adapter) -> Result
 }
 
 fn quoted(word: &str) -> String {
-    let is_plain = !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "_-./:".contains(c));
+    let is_plain = !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "_-./:=,".contains(c));
     if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }
 
 /// The run's next turn, as things are now.
 pub(crate) async fn prepare(world: &World, run: &Run, env: &Env) -> Result<(Turn, Readiness), Error> {
-    let (adapter, wishes) = (adapter(world, run)?, wishes(run, None));
+    let (adapter, mut wishes) = (adapter(world, run)?, wishes(run, None));
+    if adapter.takes_max_cost() {
+        wishes.cost_left_usd = cost_left_usd(world, run).await?;
+    }
     let depth: u32 = env.get(DEPTH_VARIABLE).and_then(|depth| depth.parse().ok()).unwrap_or(0);
     if depth >= MAX_NESTING {
         let error = refused(format!("{MAX_NESTING} agents already run inside each other here, which is the limit"));
         return Err(error.with_hint("do the work without another agent"));
     }
     let args = adapter.args(&wishes).map_err(refused)?;
-    let mut own_env = environment(world, &adapter, env);
+    let mut own_env = environment(world, run, &adapter, env);
     own_env.0.insert(DEPTH_VARIABLE.into(), (depth + 1).to_string());
     let confinement = run.is_confined().then(|| confinement(world, run, env, &adapter).map(Box::new)).transpose()?;
     let timeout = run.via().and_then(|via| via.timeout_secs).map(|secs| Duration::from_secs(secs.into()));
@@ -122,7 +141,8 @@ pub(crate) async fn prepare(world: &World, run: &Run, env: &Env) -> Result<(Turn
             if confinement.is_some() { ", in lev's sandbox with the network" } else { "" },
             wishes.workdir.display(),
         );
-        let hooks = adapter.hooks_in(&wishes.workdir);
+        let hooks = adapter.hooks_in(&wishes.workdir, &own_env);
+        let hooks = hooks.iter().map(|file| file.display().to_string()).reduce(|all, file| format!("{all}, {file}"));
         let ready = Readiness { shown, is_unguarded: mode.is_none(), can_ask: adapter.can_ask(), hooks };
         let agent = Agent { program, args, env: own_env.0, confinement };
         Ok((Turn { run, adapter, wishes, agent, meter, timeout }, ready))

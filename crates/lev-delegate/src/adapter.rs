@@ -53,11 +53,14 @@ pub struct Adapter {
     pub format: Format,
     #[serde(default)]
     args: Vec<String>,
-    /// In these four, `{}` stands for the value.
+    /// In these five, `{}` stands for the value.
     model: Option<Vec<String>>,
     effort: Option<Vec<String>>,
     resume: Option<Vec<String>>,
     takeover: Option<Vec<String>>,
+    max_cost: Option<Vec<String>>,
+    #[serde(default)]
+    no_shell: Vec<String>,
     ask: Option<Mode>,
     plan: Option<Mode>,
     full: Option<Mode>,
@@ -81,6 +84,10 @@ pub struct Wishes {
     pub effort: Option<String>,
     pub session: Option<String>,
     pub workdir: PathBuf,
+    /// An earlier process has done a part of the turn, so it must not start afresh.
+    pub is_continuing: bool,
+    pub is_shell_ruled_out: bool,
+    pub cost_left_usd: Option<f64>,
 }
 
 /// The tables under `[other_agents]`.
@@ -155,7 +162,8 @@ impl Adapter {
         let mut places = env.get("PATH").unwrap_or_default().split(':').map(|it| Path::new(it).join(&self.command));
         places.find(is_program).ok_or_else(|| {
             let Self { name, command, .. } = self;
-            Error::new(ErrorCode::NotFound, format!("{name} is not installed: there is no program `{command}` on PATH"))
+            let place = if command.contains('/') { "" } else { " on PATH" };
+            Error::new(ErrorCode::NotFound, format!("{name} is not installed: there is no program `{command}`{place}"))
                 .with_hint(format!("install it, or set `command` under [other_agents.{name}] to its absolute path"))
         })
     }
@@ -177,6 +185,11 @@ impl Adapter {
         matches!(self.format, Format::Claude | Format::Acp)
     }
 
+    /// Whether it can be told what is left of a limit on cost.
+    pub fn takes_max_cost(&self) -> bool {
+        self.max_cost.is_some()
+    }
+
     pub fn reports_cost(&self) -> bool {
         matches!(self.format, Format::Claude | Format::Pi)
     }
@@ -190,9 +203,14 @@ impl Adapter {
         [wishes.model.clone().filter(|_| self.model.is_none()), wishes.effort.clone().filter(|_| self.effort.is_none())]
     }
 
-    /// A file of the project from which the agent would run commands. It blocks on the disk.
-    pub fn hooks_in(&self, workdir: &Path) -> Option<String> {
-        self.project_hooks.iter().find(|file| workdir.join(file).symlink_metadata().is_ok()).cloned()
+    /// The files of the project from which the agent would run commands. Agents look in the folders above too, but what
+    /// is in the home folder is the user's own. It blocks on the disk.
+    pub fn hooks_in(&self, workdir: &Path, env: &Env) -> Vec<PathBuf> {
+        let home = env.get("HOME").and_then(|home| Path::new(home).canonicalize().ok());
+        let folders = workdir.ancestors().take_while(|folder| Some(*folder) != home.as_deref());
+        let files = folders.flat_map(|folder| self.project_hooks.iter().map(|file| folder.join(file)));
+        let found = files.filter(|file| file.symlink_metadata().is_ok());
+        found.map(|file| file.strip_prefix(workdir).unwrap_or(&file).to_owned()).collect()
     }
 
     pub fn args(&self, wishes: &Wishes) -> Result<Vec<String>, String> {
@@ -212,8 +230,15 @@ impl Adapter {
         if !self.reads_prompt() && (wishes.prompt.len() > MAX_PROMPT_ARGUMENT_BYTES || wishes.prompt.contains('\0')) {
             return Err(format!("{name} takes a prompt of at most 120 KiB, with no NUL; put the rest in a file"));
         }
+        let mut rights = self.mode(wishes.access).map(|mode| mode.args.clone()).unwrap_or_default();
+        if wishes.is_shell_ruled_out {
+            rights.extend_from_slice(&self.no_shell);
+        }
+        if let (Some(fragment), Some(dollars)) = (&self.max_cost, wishes.cost_left_usd) {
+            rights.extend(filled(fragment, &dollars.to_string()));
+        }
         let mut slots = vec![
-            ("{mode}", self.mode(wishes.access).map(|mode| mode.args.clone()).unwrap_or_default()),
+            ("{mode}", rights),
             ("{model}", fragment("model", &self.model, &wishes.model)?),
             ("{effort}", fragment("effort", &self.effort, &wishes.effort)?),
             ("{resume}", fragment("conversation", &self.resume, &wishes.session)?),

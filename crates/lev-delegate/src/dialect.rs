@@ -6,17 +6,19 @@ mod acp;
 mod claude;
 mod codex;
 mod gemini;
+mod json;
 mod pi;
 #[cfg(test)]
 mod tests;
 
 use std::collections::HashSet;
 
-use lev_core::{GuestCall, Heard, Meter};
+use lev_core::{Access, GuestCall, Heard, Meter};
 use lev_protocol::text::{excerpt, head_and_tail};
 use lev_protocol::{CallKind, CallPreview, CallResult, CallStatus, FileChange, Usage};
 use serde_json::Value;
 
+pub(crate) use self::json::parse;
 use crate::adapter::check_word;
 use crate::{Adapter, Format, Wishes};
 
@@ -39,6 +41,14 @@ pub(crate) fn open(adapter: &Adapter, wishes: &Wishes, out: &mut Out) -> Box<dyn
         out.input.clone_from(&wishes.prompt);
     }
     out.mode = adapter.mode_name(wishes.access).map(str::to_owned);
+    out.narrow_modes = [Access::Ask, Access::Plan].map(|access| adapter.mode_name(access).map(str::to_owned));
+    if let (Some(mode), Access::Ask, false, None) = (&out.mode, wishes.access, adapter.can_ask(), &wishes.session) {
+        let name = &adapter.name;
+        out.notice(&format!(
+            "{name} cannot ask for approvals, so it can do only what its mode `{mode}` allows; \
+             for more, use --yolo or an agent that asks"
+        ));
+    }
     let is_checked = out.mode.is_some() && matches!(adapter.format, Format::Claude | Format::Codex | Format::Acp);
     out.heard.extend((!is_checked).then_some(Heard::Unverified));
     match adapter.format {
@@ -64,6 +74,10 @@ pub(crate) struct Out {
     pub session: Option<String>,
     /// The permission mode that the agent must be in.
     pub mode: Option<String>,
+    /// Those that it may turn to by itself, as when it makes a plan.
+    narrow_modes: [Option<String>; 2],
+    /// It has stopped itself at the limit on cost.
+    pub is_out_of_money: bool,
     pub meter: Meter,
     pub open_asks: usize,
     open_calls: HashSet<String>,
@@ -96,6 +110,12 @@ impl Out {
         self.halt(format!(
             "lev asked for the permission mode `{wanted}` and it {found}, so it was stopped; check its own settings"
         ));
+    }
+
+    fn mode_changed(&mut self, mode: &str) {
+        if !self.narrow_modes.iter().flatten().any(|narrow| narrow == mode) {
+            self.check_mode(Some(mode));
+        }
     }
 
     /// The id goes on a later command line, so one that could be a flag is not kept.
@@ -182,12 +202,16 @@ impl Out {
     fn usage_since(&mut self, total: Usage) -> Usage {
         let before = std::mem::replace(&mut self.meter.usage, total);
         let before = if total.prompt_tokens < before.prompt_tokens { Usage::default() } else { before };
-        Usage {
-            prompt_tokens: total.prompt_tokens - before.prompt_tokens,
-            completion_tokens: total.completion_tokens.saturating_sub(before.completion_tokens),
-            cached_tokens: total.cached_tokens.saturating_sub(before.cached_tokens),
-            cache_write_tokens: total.cache_write_tokens.saturating_sub(before.cache_write_tokens),
-        }
+        less(total, before)
+    }
+}
+
+fn less(total: Usage, part: Usage) -> Usage {
+    Usage {
+        prompt_tokens: total.prompt_tokens.saturating_sub(part.prompt_tokens),
+        completion_tokens: total.completion_tokens.saturating_sub(part.completion_tokens),
+        cached_tokens: total.cached_tokens.saturating_sub(part.cached_tokens),
+        cache_write_tokens: total.cache_write_tokens.saturating_sub(part.cache_write_tokens),
     }
 }
 
@@ -255,5 +279,6 @@ fn describe(id: &Value, tool: &str, arguments: &Value) -> GuestCall {
         tool,
         arguments: arguments.clone(),
         preview: CallPreview { kind, title, paths, change },
+        ..GuestCall::default()
     }
 }

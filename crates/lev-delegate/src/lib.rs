@@ -6,6 +6,7 @@
 
 mod adapter;
 mod dialect;
+mod outcome;
 mod rollout;
 mod turn;
 

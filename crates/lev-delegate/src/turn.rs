@@ -1,16 +1,16 @@
 //! One turn of an agent: one process, from its start to the end of all that it started.
 //!
-//! Invariant: [`Heard::Ended`] is the last thing reported, and comes when no process of the turn is left.
+//! Invariant: its end is the last thing reported, and comes when no process of the turn is left.
 
+use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use lev_core::{Heard, Meter};
 use lev_protocol::lines::{Line, LineReader};
-use lev_protocol::text::head_and_tail;
 use lev_protocol::{MAX_FRAME_BYTES, RunId};
 use lev_tools::Supervisors;
-use lev_tools::agent::{self, Agent, Exit};
+use lev_tools::agent::{self, Agent, Process};
 use tokio::io::AsyncWriteExt;
 use tokio::process::{ChildStdin, ChildStdout};
 use tokio::sync::mpsc;
@@ -18,7 +18,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::dialect::{self, Out};
 use crate::rollout::Rollout;
-use crate::{Adapter, Format, Wishes};
+use crate::{Adapter, Format, Wishes, outcome};
 
 /// How long an agent gets to save its conversation and exit, once its turn is over.
 const EXIT_GRACE: Duration = Duration::from_secs(3);
@@ -27,18 +27,6 @@ const LOOK_EVERY: Duration = Duration::from_millis(25);
 const MODE_REPORT_LIMIT: Duration = Duration::from_secs(30);
 /// An agent that leaves more than this unread is stopped.
 const MAX_UNREAD_BYTES: usize = 8 * MAX_FRAME_BYTES;
-const MAX_ERROR_BYTES: usize = 3000;
-/// These two are in lower case.
-const SIGNS_OF_NO_SIGN_IN: &[&str] = &["401", "unauthor", "authenticat", "api key", "auth method", "login", "log in"];
-const SIGNS_OF_LOSS: &[&str] = &[
-    "no conversation found",
-    "no rollout found",
-    "no session found",
-    "session not found",
-    "resource not found",
-    "invalid session identifier",
-    "no previous sessions",
-];
 
 /// What the run tells a turn. Closing the channel stops it too.
 pub enum Order {
@@ -46,6 +34,8 @@ pub enum Order {
         ask: String,
         refusal: Option<String>,
     },
+    /// Suspends the agent and all that it has started, or lets them go on.
+    Freeze(bool),
     /// The reason becomes the turn's error.
     Halt(String),
 }
@@ -56,7 +46,7 @@ pub struct Turn {
     pub wishes: Wishes,
     pub agent: Agent,
     pub meter: Meter,
-    /// The clock stands while a question is open.
+    /// The clock stands while a question is open or the agent is frozen.
     pub timeout: Option<Duration>,
 }
 
@@ -83,26 +73,26 @@ impl Turn {
     ) {
         let (mut channels, mut out) = (Channels { orders, reports }, Out::new(self.meter));
         let rollout = self.rollout().await;
-        let outcome = match agent::start(supervisors, &self.run, &self.wishes.workdir, self.agent.clone()).await {
-            Ok((process, input, output)) => {
+        match agent::start(supervisors, &self.run, &self.wishes.workdir, self.agent.clone()).await {
+            Ok((mut process, input, output)) => {
                 let mut lines = LineReader::new(output, MAX_FRAME_BYTES);
-                self.converse(input, &mut lines, rollout, &mut channels, &mut out).await;
+                self.converse(&mut process, input, &mut lines, rollout, &mut channels, &mut out).await;
                 out.flush();
                 channels.report(&mut out).await;
-                let ending = process.end(if out.is_halted { Duration::ZERO } else { EXIT_GRACE });
+                let grace = if out.is_halted { Duration::ZERO } else { EXIT_GRACE };
                 // Its last words must neither block it nor break its pipe.
                 let draining = async {
                     while let Ok(Some(_)) = lines.next().await {}
                     std::future::pending().await
                 };
-                let exit = tokio::select! { exit = ending => exit, exit = draining => exit };
-                self.judge(&exit, &mut out)
+                let exit = tokio::select! { exit = process.end(grace) => exit, exit = draining => exit };
+                outcome::report(&self.adapter, &self.wishes, &exit, &mut out);
             }
             Err(error) => {
-                Err(format!("cannot start {} in {}: {error}", self.adapter.name, self.wishes.workdir.display()))
+                let (name, folder) = (&self.adapter.name, self.wishes.workdir.display());
+                out.heard.push(Heard::Ended(Err(format!("cannot start {name} in {folder}: {error}"))));
             }
-        };
-        out.heard.push(Heard::Ended(outcome));
+        }
         channels.report(&mut out).await;
     }
 
@@ -119,6 +109,7 @@ impl Turn {
     /// Returns when the turn has an outcome, or the agent has closed its output.
     async fn converse(
         &self,
+        process: &mut Process<'_>,
         input: ChildStdin,
         lines: &mut LineReader<ChildStdout>,
         mut rollout: Option<Rollout>,
@@ -126,18 +117,16 @@ impl Turn {
         out: &mut Out,
     ) {
         let mut dialect = dialect::open(&self.adapter, &self.wishes, out);
-        let (mut input, mut unsent, mut sent) = (Some(input), Vec::new(), 0);
-        let (mut deadline, mut named_at) = (self.timeout.map(|timeout| Instant::now() + timeout), None);
+        let mut input = Input { pipe: Some(input), stays_open: self.adapter.can_ask(), unsent: VecDeque::new() };
+        let (mut worked, mut named_after, mut is_frozen) = (Duration::ZERO, None, false);
         let mut next_look = std::pin::pin!(sleep(Duration::ZERO));
         while out.outcome.is_none() {
+            let (began, is_working) = (Instant::now(), out.open_asks == 0 && !is_frozen);
             channels.report(out).await;
-            if sent == unsent.len() {
-                (unsent, sent) = (std::mem::take(&mut out.input).into_bytes(), 0);
-                // An agent that asks nothing reads its prompt up to the end of its input.
-                input = input.filter(|_| !unsent.is_empty() || self.adapter.can_ask());
+            if let Err(why) = input.queue(&std::mem::take(&mut out.input)) {
+                return out.halt(why);
             }
-            let (began, is_waiting) = (Instant::now(), out.open_asks > 0);
-            let writing = async { input.as_mut()?.write(&unsent[sent..]).await.ok() };
+            let time_left = self.timeout.filter(|_| is_working).map(|timeout| timeout.saturating_sub(worked));
             tokio::select! {
                 biased;
                 order = channels.orders.recv() => match order {
@@ -145,64 +134,71 @@ impl Turn {
                         out.open_asks = out.open_asks.saturating_sub(1);
                         dialect.answer(&ask, refusal.as_deref(), out);
                     }
+                    Some(Order::Freeze(wanted)) => {
+                        is_frozen = wanted;
+                        process.freeze(wanted).await;
+                    }
                     Some(Order::Halt(why)) => out.halt(why),
                     None => out.halt("its run has gone".into()),
                 },
-                () = sleep_until(deadline.unwrap_or(began)), if deadline.is_some() && !is_waiting => {
-                    let secs = self.timeout.unwrap_or_default().as_secs_f64().ceil();
-                    out.halt(format!("it was stopped at its time limit of {secs} s; another message continues it"));
-                }
-                () = &mut next_look, if rollout.is_some() && out.session.is_some() => {
-                    look(&mut rollout, named_at.get_or_insert(began).elapsed() > MODE_REPORT_LIMIT, out).await;
+                () = sleep_until(began + time_left.unwrap_or_default()), if time_left.is_some() => {}
+                () = &mut next_look, if rollout.is_some() && out.session.is_some() && !is_frozen => {
+                    look(&mut rollout, worked - *named_after.get_or_insert(worked) > MODE_REPORT_LIMIT, out).await;
                     next_look.as_mut().reset(Instant::now() + LOOK_EVERY);
                 }
-                // If it has closed its input, what it prints tells why.
-                count = writing, if sent < unsent.len() => sent = count.map_or(unsent.len(), |count| sent + count),
+                () = input.send_some(), if !input.unsent.is_empty() => {}
                 line = lines.next() => match line {
-                    Ok(Some(Line::Whole(line))) => dialect.read(&serde_json::from_slice(&line).unwrap_or_default(), out),
+                    Ok(Some(Line::Whole(line))) => dialect.read(&dialect::parse(&line), out),
                     Ok(Some(Line::TooLong)) => out.notice("a line of the agent's output was over 32 MiB, and was skipped"),
                     Ok(None) | Err(_) => break,
                 },
             }
-            deadline = deadline.map(|deadline| if is_waiting { deadline + began.elapsed() } else { deadline });
-            if out.input.len() > MAX_UNREAD_BYTES {
-                out.halt("it does not read its input".into());
+            if is_working {
+                worked += began.elapsed();
             }
+            if let Some(timeout) = self.timeout.filter(|timeout| worked >= *timeout && out.outcome.is_none()) {
+                let secs = timeout.as_secs();
+                out.halt(format!("it was stopped at its time limit of {secs} s; another message continues it"));
+            }
+        }
+        // It had finished before it was frozen, and has yet to save its conversation.
+        if is_frozen && !out.is_halted {
+            process.freeze(false).await;
         }
         let patience = Instant::now() + EXIT_GRACE;
         while rollout.is_some() && out.outcome == Some(Ok(())) {
+            next_look.as_mut().await;
             look(&mut rollout, Instant::now() > patience, out).await;
             next_look.as_mut().reset(Instant::now() + LOOK_EVERY);
-            next_look.as_mut().await;
         }
-    }
-
-    fn judge(&self, exit: &Exit, out: &mut Out) -> Result<(), String> {
-        let name = &self.adapter.name;
-        let why = match out.outcome.take() {
-            Some(Ok(())) => return Ok(()),
-            Some(Err(why)) => format!("{name} failed: {why}"),
-            None if exit.diagnostics.is_empty() => format!("{name} {} before it finished its turn", exit.how),
-            None => format!("{name} {} before it finished its turn; it said: {}", exit.how, exit.diagnostics),
-        };
-        let lower = why.to_lowercase();
-        let shows = |signs: &[&str]| signs.iter().any(|sign| has_words(&lower, sign));
-        let fix = if self.wishes.session.is_some() && out.session.is_none() && shows(SIGNS_OF_LOSS) {
-            out.heard.push(Heard::Session(None));
-            "; the next message starts a new conversation".into()
-        } else if shows(SIGNS_OF_NO_SIGN_IN) {
-            format!("; to sign in, {}", self.adapter.sign_in.as_deref().unwrap_or("run that agent by itself"))
-        } else {
-            String::new()
-        };
-        Err(head_and_tail(&why, MAX_ERROR_BYTES).map_or(why.clone(), |(head, tail)| format!("{head} … {tail}"))
-            + fix.as_str())
     }
 }
 
-/// Whether a word of `text` starts with `sign`, so that `401` is not found inside an id.
-fn has_words(text: &str, sign: &str) -> bool {
-    text.match_indices(sign).any(|(at, _)| !text[..at].ends_with(char::is_alphanumeric))
+/// The agent's standard input.
+struct Input {
+    pipe: Option<ChildStdin>,
+    /// An agent that asks nothing reads its prompt up to the end of its input.
+    stays_open: bool,
+    unsent: VecDeque<u8>,
+}
+
+impl Input {
+    fn queue(&mut self, text: &str) -> Result<(), String> {
+        self.unsent.extend(text.as_bytes());
+        if self.unsent.is_empty() && !self.stays_open {
+            self.pipe = None;
+        }
+        if self.unsent.len() > MAX_UNREAD_BYTES { Err("it does not read its input".into()) } else { Ok(()) }
+    }
+
+    /// Safe to cancel. If the agent has closed its input, what it prints tells why.
+    async fn send_some(&mut self) {
+        let sent = match &mut self.pipe {
+            Some(pipe) => pipe.write(self.unsent.as_slices().0).await.ok(),
+            None => None,
+        };
+        self.unsent.drain(..sent.unwrap_or(self.unsent.len()));
+    }
 }
 
 /// Checks Codex's mode if it has told it by now, or if this is the last look. The rollout is then taken.

@@ -8,7 +8,8 @@ use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
-use lev_protocol::RunId;
+use lev_core::GuestCall;
+use lev_protocol::{CallKind, RunId};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::process::{Child, ChildStdin, ChildStdout};
@@ -16,8 +17,9 @@ use tokio::time::timeout;
 
 use crate::shell::Registration;
 pub use crate::supervisor::agent::Agent;
-use crate::supervisor::{Ending, Order, Report};
-use crate::{Supervisors, processes};
+use crate::supervisor::{Ending, FREEZE, Order, Report, THAW};
+use crate::workspace::{Access, Place};
+use crate::{Supervisors, Workspace, processes, shell};
 
 /// Longer than a supervisor takes to end its tree.
 const REPORT_LIMIT: Duration = Duration::from_secs(5);
@@ -34,6 +36,22 @@ pub struct Exit {
     pub how: String,
     /// The end of its standard error.
     pub diagnostics: String,
+}
+
+/// Finds what a call that the agent asks about would reach, as for lev's own tools. It blocks on the disk.
+pub fn examine(workspace: &Workspace, call: &mut GuestCall) {
+    let resolve = |path: &std::path::PathBuf| {
+        let unknown = |_| Place { path: path.clone(), inside: false };
+        workspace.place_from(&workspace.workdir, path, Access::Write).unwrap_or_else(unknown)
+    };
+    let mut places: Vec<_> = call.preview.paths.iter().map(resolve).collect();
+    call.preview.paths = places.iter().map(|place| place.path.clone()).collect();
+    if call.preview.kind == CallKind::Execute {
+        let analysis = shell::analyse(workspace, &call.preview.title);
+        call.redirects = analysis.line.writes;
+        places.extend(analysis.redirects);
+    }
+    call.outside = places.into_iter().find(|place| !place.inside).map(|place| place.path);
 }
 
 /// Whatever descends from the agent counts as a command of `run`.
@@ -64,6 +82,12 @@ pub async fn start<'a>(
 }
 
 impl Process<'_> {
+    /// Suspends the agent's whole tree, or lets it go on.
+    pub async fn freeze(&mut self, is_frozen: bool) {
+        // A supervisor that has gone has left nothing to suspend.
+        let _ = self.lifeline.write_u8(if is_frozen { FREEZE } else { THAW }).await;
+    }
+
     /// Gives the agent `grace` to exit by itself, and then ends its whole tree.
     pub async fn end(mut self, grace: Duration) -> Exit {
         let mut errors = Vec::new();

@@ -13,7 +13,7 @@
 
 pub(crate) mod agent;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::io::{self, BufRead, ErrorKind, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
@@ -37,6 +37,9 @@ pub const SUBCOMMAND: &str = "__supervise";
 const GRACE: Duration = Duration::from_millis(400);
 /// How long SIGKILL is tried. It fails on a process of another user, or one that is stuck in the kernel.
 const PERSISTENCE: Duration = Duration::from_millis(1000);
+/// What the daemon may say after its order. Anything else ends the tree.
+pub(crate) const FREEZE: u8 = b'z';
+pub(crate) const THAW: u8 = b'c';
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Order {
@@ -154,7 +157,7 @@ async fn watch(order: &Order) -> io::Result<Report> {
         Order::Agent(wanted) => (Box::new(socket()?), wanted.start().map(|it| agent.insert(it).pid), Duration::MAX),
     };
     let mut tree = match started {
-        Ok(shell) => Tree { shell, ending: None },
+        Ok(shell) => Tree { shell, ending: None, is_frozen: false },
         Err(error) => {
             return Ok(Report {
                 ending: Ending::NotStarted(error.to_string()),
@@ -174,7 +177,11 @@ async fn watch(order: &Order) -> io::Result<Report> {
                 }
             }
             () = &mut deadline => break Ending::TimedOut,
-            _ = lifeline.read_u8() => break Ending::Stopped,
+            said = lifeline.read_u8() => match said {
+                Ok(FREEZE) => tree.freeze(),
+                Ok(THAW) => tree.thaw(),
+                Ok(_) | Err(_) => break Ending::Stopped,
+            },
             _ = terminate.recv() => break Ending::Stopped,
             _ = interrupt.recv() => break Ending::Stopped,
             _ = hangup.recv() => break Ending::Stopped,
@@ -264,9 +271,29 @@ fn start_server(program: &str, args: &[String], env: &BTreeMap<String, String>) 
 struct Tree {
     shell: Pid,
     ending: Option<Ending>,
+    is_frozen: bool,
 }
 
 impl Tree {
+    fn freeze(&mut self) {
+        let (began, mut seen) = (Instant::now(), HashSet::new());
+        // Listing again catches what was forked since the last round.
+        while began.elapsed() < PERSISTENCE {
+            let new: Vec<_> = descendants().into_iter().filter(|pid| seen.insert(*pid)).collect();
+            if signal_each(new, Signal::STOP) == 0 {
+                break;
+            }
+        }
+        self.is_frozen = true;
+    }
+
+    /// Children first, so that no parent finds its child stopped.
+    fn thaw(&mut self) {
+        if std::mem::take(&mut self.is_frozen) {
+            signal_each(descendants().into_iter().rev(), Signal::CONT);
+        }
+    }
+
     /// Collects the children that have exited, and returns whether any is left.
     fn reap(&mut self) -> bool {
         loop {
@@ -287,11 +314,12 @@ impl Tree {
         if !self.reap() {
             return 0;
         }
-        let (began, count) = (Instant::now(), signal_descendants(Signal::TERM));
+        let (began, count) = (Instant::now(), signal_each(descendants(), Signal::TERM));
+        self.thaw();
         while self.reap() && began.elapsed() < GRACE + PERSISTENCE {
             // Listing again each time catches what was forked since the last round.
             if began.elapsed() >= GRACE {
-                signal_descendants(Signal::KILL);
+                signal_each(descendants(), Signal::KILL);
             }
             let _ = timeout(GRACE.saturating_sub(began.elapsed()).max(Duration::from_millis(20)), exits.recv()).await;
         }
@@ -299,8 +327,12 @@ impl Tree {
     }
 }
 
-fn signal_descendants(signal: Signal) -> usize {
-    let pids =
-        processes::descendants(std::process::id()).into_iter().filter_map(|pid| Pid::from_raw(pid.cast_signed()));
-    pids.filter(|pid| rustix::process::kill_process(*pid, signal).is_ok()).count()
+/// Parents come before their children.
+fn descendants() -> Vec<Pid> {
+    processes::descendants(std::process::id()).into_iter().filter_map(|pid| Pid::from_raw(pid.cast_signed())).collect()
+}
+
+/// Returns how many it reached.
+fn signal_each(pids: impl IntoIterator<Item = Pid>, signal: Signal) -> usize {
+    pids.into_iter().filter(|pid| rustix::process::kill_process(*pid, signal).is_ok()).count()
 }

@@ -2,7 +2,7 @@
 //!
 //! Invariant: it has full permissions only in yolo mode, and only if that overrides no denial of the user's.
 
-use lev_blueprint::tools::{EDIT_FILE, Policy, SHELL, WRITE_FILE};
+use lev_blueprint::tools::{EDIT_FILE, Policy, READ_FILE, SHELL, WEB_FETCH, WEB_SEARCH, WRITE_FILE};
 use lev_protocol::{
     Answer, CallKind, CallPreview, CallResult, CallStatus, Grant, Interaction, InteractionKind, RunMode, Scope,
     Settlement,
@@ -15,14 +15,24 @@ use crate::{Event, Run, Tick};
 const START: &str = "start_agent";
 
 impl Ask {
+    /// Whether it is lev's own question, whether the guest may start.
+    fn is_start(&self) -> bool {
+        self.id.is_empty()
+    }
+
     /// Those of lev's own tools whose policies hold for the call.
     fn counterparts(&self) -> &'static [&'static str] {
         match self.about.preview.kind {
-            _ if self.id.is_empty() => &[],
+            _ if self.is_start() => &[],
+            CallKind::Execute if self.about.redirects => &[SHELL, WRITE_FILE],
             CallKind::Execute => &[SHELL],
             CallKind::Edit => &[WRITE_FILE, EDIT_FILE],
-            CallKind::Read | CallKind::Search => &[lev_blueprint::tools::READ_FILE],
-            CallKind::Other => &[],
+            CallKind::Read | CallKind::Search => &[READ_FILE],
+            CallKind::Other => match self.about.tool.to_lowercase().replace('_', "").as_str() {
+                "webfetch" | "fetch" => &[WEB_FETCH],
+                "websearch" => &[WEB_SEARCH],
+                _ => &[],
+            },
         }
     }
 
@@ -42,6 +52,11 @@ impl Run {
         }
     }
 
+    /// The guest does not ask about every command, so it must be started without that tool.
+    pub fn is_shell_ruled_out(&self) -> bool {
+        self.is_ruled_out(SHELL)
+    }
+
     /// A tool that changes things and that the user has ruled out.
     fn denied_tool(&self) -> Option<&'static str> {
         [SHELL, WRITE_FILE, EDIT_FILE].into_iter().find(|tool| self.is_ruled_out(tool))
@@ -57,7 +72,8 @@ impl Run {
         if let Some(tool) = self.denied_tool().filter(|_| ready.is_unguarded) {
             return Err(format!("{tool} is not permitted in this run, and {agent} never asks; use an agent that does"));
         }
-        let hooks = ready.hooks.as_ref().map(|file| format!("{agent} would run the commands in the project's {file}"));
+        let hooks =
+            ready.hooks.as_ref().map(|files| format!("the project can make {agent} run commands, through {files}"));
         if let Some(hooks) = hooks.as_ref().filter(|_| self.mode == RunMode::Yolo) {
             return Err(format!(
                 "{hooks}. That needs a person's approval, and this run is unattended; leave out --yolo, or set \
@@ -76,7 +92,7 @@ impl Run {
             Ok((ready, caution @ Some(_))) if self.guest.turn.cleared.as_ref() != Some(&ready.shown) => {
                 let preview = CallPreview { kind: CallKind::Execute, title: ready.shown.clone(), ..Default::default() };
                 let arguments = serde_json::json!({ "prompt": self.guest_prompt() });
-                let about = Box::new(GuestCall { id: String::new(), tool: START.into(), arguments, preview });
+                let about = Box::new(GuestCall { tool: START.into(), arguments, preview, ..GuestCall::default() });
                 let (call, mut events) = self.announce(&about);
                 events.push(Hosted::Asked { ask: String::new(), call, about, caution }.into());
                 events
@@ -91,7 +107,7 @@ impl Run {
     /// `None` if a person must decide.
     fn verdict(&self, ask: &Ask) -> Option<Result<(), String>> {
         let (tools, grant, kind) = (ask.counterparts(), ask.grant(), ask.about.preview.kind);
-        if self.mode == RunMode::Plan && !ask.id.is_empty() && !matches!(kind, CallKind::Read | CallKind::Search) {
+        if self.mode == RunMode::Plan && !ask.is_start() && !matches!(kind, CallKind::Read | CallKind::Search) {
             return Some(Err(crate::session::PLAN_MODE_REFUSAL.into()));
         }
         if let Some(tool) = tools.iter().find(|tool| self.is_ruled_out(tool)) {
@@ -103,16 +119,39 @@ impl Run {
         if ask.verdict.is_some() {
             return ask.verdict.clone();
         }
+        let always_asks = |name: &String| ask.is_start() || *name == ask.about.tool || tools.contains(&&**name);
+        if self.launch.always_ask.iter().any(always_asks) {
+            return None;
+        }
+        let is_held_back = self.mode == RunMode::Yolo && self.access() != Access::Full;
+        if let Some(path) = ask.about.outside.as_ref().filter(|_| is_held_back) {
+            return Some(Err(format!(
+                "{} is outside the working folder. That needs a person's approval, and this run is unattended",
+                path.display()
+            )));
+        }
+        (self.needs_no_person(ask) || grant.is_some_and(|grant| self.run_grants.contains(&grant))).then_some(Ok(()))
+    }
+
+    /// By the run's mode, `--allow` or the config.
+    fn needs_no_person(&self, ask: &Ask) -> bool {
+        let GuestCall { preview, outside, .. } = &ask.about;
+        let allows = |tool: &&str| self.policy(tool) == Policy::Allow;
         let is_confined = self.guest.turn.process.is_some_and(|process| process.confined);
-        let is_lifted = !ask.id.is_empty()
-            && match self.mode {
-                RunMode::Yolo => true,
-                RunMode::Auto => is_confined && !tools.is_empty(),
-                RunMode::Ask | RunMode::Plan => kind == CallKind::Execute && self.policy(SHELL) == Policy::Allow,
-            };
-        let is_granted = grant.is_some_and(|grant| self.run_grants.contains(&grant));
-        let always_asks = |name: &String| ask.id.is_empty() || *name == ask.about.tool || tools.contains(&&**name);
-        ((is_lifted || is_granted) && !self.launch.always_ask.iter().any(always_asks)).then_some(Ok(()))
+        match (self.mode, preview.kind) {
+            _ if ask.is_start() => false,
+            (RunMode::Yolo, _) => true,
+            (_, CallKind::Other) => false,
+            (RunMode::Auto, _) => is_confined,
+            (RunMode::Ask | RunMode::Plan, _) if outside.is_some() => false,
+            (RunMode::Ask | RunMode::Plan, CallKind::Execute) => ask.counterparts().iter().all(allows),
+            (RunMode::Ask | RunMode::Plan, CallKind::Edit) => {
+                let replaces_text = preview.change.as_ref().is_some_and(|change| change.old_text.is_some());
+                !preview.paths.is_empty() && (allows(&WRITE_FILE) || (replaces_text && allows(&EDIT_FILE)))
+            }
+            // An agent that asks before it reads has been told to by its own settings.
+            (RunMode::Ask | RunMode::Plan, CallKind::Read | CallKind::Search) => false,
+        }
     }
 
     /// Answers the oldest question, or puts it to a person.
@@ -123,10 +162,10 @@ impl Run {
             let why = ask.verdict.clone().and_then(Result::err).unwrap_or("the call is over".into());
             let failed =
                 || self.end_guest_turn(CallStatus::Cancelled, Err(format!("the agent was not started: {why}")));
-            return if ask.id.is_empty() { failed() } else { vec![answered(Some(why))] };
+            return if ask.is_start() { failed() } else { vec![answered(Some(why))] };
         };
         match self.verdict(ask) {
-            Some(Ok(())) if ask.id.is_empty() => {
+            Some(Ok(())) if ask.is_start() => {
                 vec![answered(None), Event::finished(call, CallResult::completed("it may start"))]
             }
             Some(Ok(())) => {
@@ -135,7 +174,7 @@ impl Run {
             }
             Some(Err(why)) => {
                 let denied = Event::finished(call, CallResult::new(CallStatus::Denied, &why));
-                [denied].into_iter().chain((!ask.id.is_empty()).then(|| answered(Some(why)))).collect()
+                [denied].into_iter().chain((!ask.is_start()).then(|| answered(Some(why)))).collect()
             }
             None => {
                 let GuestCall { tool, arguments, preview, .. } = ask.about.clone();

@@ -12,6 +12,7 @@ impl Run {
     pub(super) fn hear(&self, heard: Heard) -> Vec<Event> {
         let turn = &self.guest.turn;
         let is_cancelled = self.hold == Some(Hold::Cancelling);
+        let left_open = if is_cancelled { CallStatus::Cancelled } else { CallStatus::OutcomeUnknown };
         let open_call = |id: &str| turn.calls.iter().find(|(call, _)| call.wire_id == id);
         match heard {
             Heard::Notice(text) => vec![Event::Noticed { text }],
@@ -59,8 +60,10 @@ impl Run {
                 let text = format!("{} does not report its permission mode, so that is unverified", self.launch.agent);
                 vec![Hosted::Unverified.into(), Event::Noticed { text }]
             }
-            Heard::Ended(outcome) => self
-                .end_guest_turn(if is_cancelled { CallStatus::Cancelled } else { CallStatus::OutcomeUnknown }, outcome),
+            Heard::Overtime => Vec::new(),
+            Heard::OutOfMoney(_) if self.can_continue_guest() => self.interrupt_guest(false),
+            Heard::OutOfMoney(error) => self.end_guest_turn(left_open, Err(error)),
+            Heard::Ended(outcome) => self.end_guest_turn(left_open, outcome),
         }
     }
 

@@ -2,9 +2,9 @@
 //!
 //! Invariant: the agent is started, and told of an answer, only after the commit that records it.
 
-use lev_core::{Event, Heard, Hosted, Input};
+use lev_core::{Event, Heard, Hosted, Input, Readiness};
 use lev_models::Piece;
-use lev_protocol::Limit;
+use lev_protocol::{Budget, Error, Limit};
 
 use super::Driver;
 use super::needs::Supply;
@@ -12,6 +12,7 @@ use crate::gates::{Gate, Slot};
 use crate::guests;
 use crate::guests::takeover::{self, Custody};
 use crate::guests::visit::Visit;
+use crate::world::blocking;
 
 impl Driver {
     pub(super) async fn admit_guest(&mut self) -> Supply {
@@ -28,28 +29,68 @@ impl Driver {
         if run.launch().ancestors.is_empty() && !self.hold_slot(Gate::Commands) {
             return Supply::Later(None);
         }
-        let run = &self.draft.run;
-        let prepared = match self.effects.env(&self.world, run).await {
-            Ok(surroundings) => guests::prepare(&self.world, run, &surroundings.env).await,
-            Err(error) => Err(error),
-        };
-        let ready = prepared.map(|(turn, ready)| {
-            self.effects.next_visit = Some(turn);
-            ready
-        });
-        Supply::Given(Input::GuestReady(ready.map_err(|error| error.sentence())))
+        Supply::Given(Input::GuestReady(self.prepare_visit().await.map_err(|error| error.sentence())))
+    }
+
+    async fn prepare_visit(&mut self) -> Result<Readiness, Error> {
+        let (world, run) = (&self.world, &self.draft.run);
+        // A limit may be set during the turn, in which the run needs nothing that would fetch a purse.
+        self.effects.purse = Some(world.purses.of(world, run.root()).await?);
+        let surroundings = self.effects.env(world, run).await?;
+        let (turn, ready) = guests::prepare(world, run, &surroundings.env).await?;
+        self.effects.next_visit = Some(turn);
+        Ok(ready)
+    }
+
+    pub(super) async fn hear(&mut self, heard: Heard) {
+        match heard {
+            Heard::Text(ref text) => self.show(Piece::Text(text), &heard).await,
+            Heard::Thinking(ref text) => self.show(Piece::Thinking(text), &heard).await,
+            Heard::Asked { ask, mut call } => {
+                let workspace = self.world.workspace(&self.draft.run);
+                let examined = blocking(move || {
+                    lev_tools::agent::examine(&workspace, &mut call);
+                    call
+                });
+                match examined.await {
+                    Ok(call) => self.take_reports(Input::Heard(Heard::Asked { ask, call })).await,
+                    Err(error) => self.effects.visit.iter_mut().for_each(|visit| visit.halt(error.sentence())),
+                }
+            }
+            Heard::Used { usage, cost_usd, .. } => {
+                self.effects.purse.iter().for_each(|purse| purse.pay(usage, cost_usd));
+                self.take_reports(Input::Heard(heard)).await;
+            }
+            // After a result the agent calls its model again, which is where any run pauses at a limit.
+            Heard::Returned { .. } | Heard::Overtime => {
+                if let Some((limit, why)) = self.limit_reached() {
+                    self.draft.report(Input::OverBudget(limit, why));
+                }
+                self.take_reports(Input::Heard(heard)).await;
+            }
+            Heard::OutOfMoney(error) => {
+                self.effects.visit = None;
+                // Unless the run pauses, it would start the agent again and again.
+                let pauses = self.limit_reached().is_some();
+                let heard = if pauses { Heard::OutOfMoney(error) } else { Heard::Ended(Err(error)) };
+                self.take_reports(Input::Heard(heard)).await;
+            }
+            Heard::Session(_)
+            | Heard::Said { .. }
+            | Heard::Called(_)
+            | Heard::Plan(_)
+            | Heard::Notice(_)
+            | Heard::Ended(_)
+            | Heard::Unverified => self.take_reports(Input::Heard(heard)).await,
+        }
+    }
+
+    fn limit_reached(&self) -> Option<(Limit, String)> {
+        self.effects.purse.as_ref()?.reached(Budget::default())
     }
 
     /// A piece of text is shown once the start of its reply is committed.
-    pub(super) async fn hear(&mut self, heard: Heard) {
-        if let (Some(visit), Some(purse)) = (&mut self.effects.visit, &self.effects.purse) {
-            visit.charge(&heard, purse);
-        }
-        let piece = match &heard {
-            Heard::Text(text) => Piece::Text(text),
-            Heard::Thinking(text) => Piece::Thinking(text),
-            _ => return self.take_reports(Input::Heard(heard)).await,
-        };
+    async fn show(&mut self, piece: Piece<'_>, heard: &Heard) {
         if self.draft.run.guest_reply().is_none() {
             self.take_reports(Input::Heard(heard.clone())).await;
         }
@@ -61,12 +102,12 @@ impl Driver {
         let effects = &mut self.effects;
         for (_, event) in events {
             if let Event::Hosted(Hosted::Started { .. }) = event {
-                let begin = |turn| Visit::begin(&self.world, turn, slot.take(), effects.purse.as_ref());
+                let begin = |turn| Visit::begin(&self.world, turn, slot.take(), effects.purse.clone());
                 effects.visit = effects.next_visit.take().map(begin);
             } else if let (Event::Hosted(Hosted::Answered { ask, refusal }), Some(visit)) = (event, &effects.visit) {
                 visit.answer(ask.clone(), refusal.clone());
             }
         }
-        effects.visit.iter_mut().for_each(|visit| visit.keep_up(&self.draft.run, effects.purse.as_ref()));
+        effects.visit.iter_mut().for_each(|visit| visit.keep_up(&self.draft.run));
     }
 }

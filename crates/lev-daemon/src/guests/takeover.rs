@@ -8,11 +8,13 @@ use std::fs::{File, TryLockError};
 use std::sync::{Arc, Mutex};
 
 use lev_protocol::{Env, Error, ErrorCode, Handover, RunId, Takeover};
+use tokio::runtime::Handle;
+use tokio::sync::oneshot;
 
 use super::{adapter, environment, refused};
 use crate::caller::Caller;
-use crate::driver::Order;
-use crate::world::{World, blocking, locked, now_ms};
+use crate::driver::{Mail, Order};
+use crate::world::{World, blocking, locked};
 
 /// The runs for which a thread waits on the lock.
 #[derive(Default)]
@@ -31,13 +33,15 @@ pub(crate) fn custody(world: &Arc<World>, run: &RunId) -> Custody {
     let Err(TryLockError::WouldBlock) = file.try_lock_shared() else { return Custody::Free };
     let is_news = locked(&world.takeovers.0).insert(run.clone());
     if is_news {
-        let (world, run) = (Arc::clone(world), run.clone());
+        let (world, run, runtime) = (Arc::clone(world), run.clone(), Handle::current());
         // A person may take hours, which no thread of the runtime's pool can spare.
         std::thread::spawn(move || {
             let _ = file.lock_shared();
             drop(file);
             locked(&world.takeovers.0).remove(&run);
-            world.alarms.set(&run, Some(now_ms()));
+            // Mail, because the driver that has just found the lock held is about to clear its alarm.
+            let _inside = runtime.enter();
+            world.post(&run, Mail::Alarm(oneshot::channel().0));
         });
     }
     Custody::Taken { is_news }
@@ -62,6 +66,6 @@ pub(crate) async fn hand_over(world: &Arc<World>, caller: &Caller, request: Take
         refused(format!("lev knows no terminal interface of {name}"))
             .with_hint(format!("set `takeover` under [other_agents.{name}] in config.toml"))
     })?;
-    let (env, workdir) = (environment(world, &adapter, &request.env), run.launch().workdir.clone());
+    let (env, workdir) = (environment(world, &run, &adapter, &request.env), run.launch().workdir.clone());
     blocking(move || Ok(Handover { program: adapter.program(&env)?, args, workdir, env })).await?
 }

@@ -1,13 +1,15 @@
 //! A turn of another agent that is in flight.
 //!
-//! Invariant: it yields exactly one [`Heard::Ended`], and dropping it stops the agent.
+//! Invariant: it yields exactly one end, and dropping it stops the agent.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use lev_core::{Access, Heard, Run};
 use lev_delegate::{Order, Turn};
-use lev_protocol::Budget;
+use lev_protocol::RunStatus;
 use tokio::sync::mpsc;
+use tokio::time::timeout;
 
 use crate::gates::Slot;
 use crate::purses::{Busy, Purse};
@@ -17,38 +19,39 @@ use crate::world::World;
 const MAX_REPORTS: usize = 16;
 
 pub(crate) struct Visit {
-    /// Holds at most an answer for each open question, and a halt.
+    /// Holds at most an answer for each open question, a freeze or a thaw for each commit, and a halt.
     orders: mpsc::UnboundedSender<Order>,
     reports: mpsc::Receiver<Heard>,
     access: Access,
     is_confined: bool,
     is_halted: bool,
+    is_frozen: bool,
+    purse: Option<Arc<Purse>>,
+    /// Set while the agent works, and not while it waits for a person.
     busy: Option<Busy>,
-    _slot: Option<Slot>,
+    slot: Option<Slot>,
 }
 
 impl Visit {
-    pub fn begin(world: &Arc<World>, mut turn: Turn, slot: Option<Slot>, purse: Option<&Arc<Purse>>) -> Self {
+    pub fn begin(world: &Arc<World>, turn: Turn, slot: Option<Slot>, purse: Option<Arc<Purse>>) -> Self {
         let ((orders, inbox), (outbox, reports)) = (mpsc::unbounded_channel(), mpsc::channel(MAX_REPORTS));
         let (access, is_confined) = (turn.wishes.access, turn.agent.confinement.is_some());
-        turn.timeout = turn.timeout.into_iter().chain(purse.and_then(|purse| purse.time_left())).min();
         let supervisors = Arc::clone(&world.supervisors);
         tokio::spawn(async move { turn.take(&supervisors, inbox, outbox).await });
-        Self {
-            orders,
-            reports,
-            access,
-            is_confined,
-            is_halted: false,
-            busy: purse.map(Purse::start_clock),
-            _slot: slot,
-        }
+        Self { orders, reports, access, is_confined, is_halted: false, is_frozen: false, purse, busy: None, slot }
     }
 
     /// Safe to cancel.
     pub async fn next(&mut self) -> Heard {
         let broke = || Heard::Ended(Err("lev broke down during this turn; daemon.log has the details".into()));
-        self.reports.recv().await.unwrap_or_else(broke)
+        let is_timed = self.busy.is_some() && !self.is_halted;
+        match self.purse.as_ref().filter(|_| is_timed).and_then(|purse| purse.time_left()) {
+            Some(Duration::ZERO) => Heard::Overtime,
+            Some(left) => {
+                timeout(left, self.reports.recv()).await.map_or(Heard::Overtime, |it| it.unwrap_or_else(broke))
+            }
+            None => self.reports.recv().await.unwrap_or_else(broke),
+        }
     }
 
     pub fn answer(&self, ask: String, refusal: Option<String>) {
@@ -61,22 +64,22 @@ impl Visit {
         }
     }
 
-    /// After each commit. The agent cannot be told of a narrower mode, and waiting for a person costs no time.
-    pub fn keep_up(&mut self, run: &Run, purse: Option<&Arc<Purse>>) {
+    /// After each commit. The agent cannot be told of a narrower mode, nor of a pause.
+    pub fn keep_up(&mut self, run: &Run) {
         let is_narrower = run.access() != self.access && (self.access == Access::Full || run.access() == Access::Plan);
         if is_narrower || (run.is_confined() && !self.is_confined) {
             self.halt("it was stopped because the run's mode changed; another message continues it".into());
         }
-        let is_working = run.status().0 != lev_protocol::RunStatus::WaitingInput;
-        self.busy = self.busy.take().or_else(|| purse.map(Purse::start_clock)).filter(|_| is_working);
-    }
-
-    /// An agent cannot be paused, so one that starts more work past a limit is stopped.
-    pub fn charge(&mut self, heard: &Heard, purse: &Purse) {
-        if let Heard::Used { usage, cost_usd, .. } = heard {
-            purse.pay(*usage, *cost_usd);
-        } else if let (Heard::Called(_), Some((limit, why))) = (heard, purse.reached(Budget::default())) {
-            self.halt(format!("{why}, so it was stopped; raise that with `lev resume ID {}`", limit.flag()));
+        let status = run.status().0;
+        let is_paused = status == RunStatus::Paused;
+        if std::mem::replace(&mut self.is_frozen, is_paused) != is_paused {
+            let _ = self.orders.send(Order::Freeze(is_paused));
+        }
+        if is_paused || status == RunStatus::WaitingInput {
+            // A person may take hours, for which neither the budget nor other runs should pay.
+            (self.busy, self.slot) = (None, None);
+        } else if self.busy.is_none() {
+            self.busy = self.purse.as_ref().map(Purse::start_clock);
         }
     }
 }

@@ -3,9 +3,9 @@
 //! Invariant: the prompt is sent only once the agent has accepted its permission mode, and an approval holds for one
 //! call alone.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
-use lev_core::{Access, GuestCall, Heard};
+use lev_core::{GuestCall, Heard};
 use lev_protocol::text::excerpt;
 use lev_protocol::{CallKind, CallPreview, FileChange, Usage};
 use serde_json::{Value, json};
@@ -20,8 +20,6 @@ pub(super) struct Acp {
     wishes: Wishes,
     /// The model and the effort, unless flags have set them.
     options: [Option<String>; 2],
-    /// An agent may turn to this mode by itself.
-    plan_mode: Option<String>,
     /// The request that awaits its response.
     sent: (u64, &'static str),
     queued: Option<(&'static str, Value)>,
@@ -40,7 +38,6 @@ impl Acp {
         let mut acp = Self {
             wishes: wishes.clone(),
             options: adapter.options(wishes),
-            plan_mode: adapter.mode_name(Access::Plan).map(str::to_owned),
             sent: (0, ""),
             queued: None,
             offered: Value::Null,
@@ -86,6 +83,9 @@ impl Acp {
             None => "session/new",
             Some(_) if can["sessionCapabilities"]["resume"].is_object() => "session/resume",
             Some(_) if can["loadSession"] == true => "session/load",
+            Some(_) if self.wishes.is_continuing => {
+                return Err("it cannot resume the turn that was interrupted; check what it has done".into());
+            }
             Some(_) => {
                 out.notice("this agent cannot resume a conversation, so it starts a new one");
                 self.wishes.session = None;
@@ -167,8 +167,10 @@ impl Acp {
             "usage_update" if update["cost"]["currency"] == "USD" => {
                 self.cost_total = update["cost"]["amount"].as_f64()
             }
-            "current_mode_update" if update["currentModeId"].as_str() != self.plan_mode.as_deref() => {
-                out.check_mode(update["currentModeId"].as_str())
+            "current_mode_update" => out.mode_changed(text(&update["currentModeId"])),
+            "config_option_update" => {
+                let modes = items(&update["configOptions"]).iter().filter(|option| option["category"] == "mode");
+                modes.filter_map(|option| option["currentValue"].as_str()).for_each(|mode| out.mode_changed(mode));
             }
             _ => {}
         }
@@ -222,12 +224,15 @@ fn describe(call: &Value) -> GuestCall {
         new_text: text(&diff["newText"]).to_owned(),
         first_line: 1,
     });
-    let paths = items(&call["locations"]).iter().filter_map(|place| place["path"].as_str()).map(Into::into).collect();
+    let places = items(&call["locations"]).iter().chain(items(&call["content"]));
+    let paths: BTreeSet<_> = places.filter_map(|place| place["path"].as_str()).collect();
+    let paths = paths.into_iter().map(Into::into).collect();
     GuestCall {
         id: call_id(&call["toolCallId"]),
         tool: excerpt(call["name"].as_str().or(call["kind"].as_str()).unwrap_or("tool"), 80),
         arguments: Some(call["rawInput"].clone()).filter(Value::is_object).unwrap_or_else(|| json!({})),
         preview: CallPreview { kind, title: command.unwrap_or(text(&call["title"])).to_owned(), paths, change },
+        ..GuestCall::default()
     }
 }
 

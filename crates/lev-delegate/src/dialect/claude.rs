@@ -2,10 +2,10 @@
 
 use std::collections::{HashMap, HashSet};
 
-use lev_protocol::CallStatus;
+use lev_protocol::{CallStatus, Usage};
 use serde_json::{Value, json};
 
-use super::{Dialect, MAX_OPEN, Out, call_id, content, counts, describe, items, status, text, with_cache};
+use super::{Dialect, MAX_OPEN, Out, call_id, content, counts, describe, items, less, status, text, with_cache};
 
 /// It would try a refused key ten times, for minutes. The first tries may be renewing a token.
 const MAX_SIGN_IN_RETRIES: u64 = 3;
@@ -19,6 +19,10 @@ pub(super) struct Claude {
     /// The input of each call that waits for an answer, which an approval must repeat.
     asked: HashMap<String, Value>,
     denied: HashSet<String>,
+    /// The counts of the model's reply that is coming in.
+    reply_usage: Value,
+    /// The part of the turn's usage that has been reported.
+    reported: Usage,
 }
 
 impl Claude {
@@ -28,13 +32,14 @@ impl Claude {
     }
 
     fn system(&mut self, event: &Value, out: &mut Out) {
+        let mode = event["permissionMode"].as_str();
+        if event["subtype"] == "init" && std::mem::take(&mut self.owes_mode) {
+            out.check_mode(mode);
+        } else if let Some(mode) = mode.filter(|_| self.is_claude) {
+            out.mode_changed(mode);
+        }
         match text(&event["subtype"]) {
-            "init" => {
-                out.session(&event["session_id"]);
-                if std::mem::take(&mut self.owes_mode) {
-                    out.check_mode(event["permissionMode"].as_str());
-                }
-            }
+            "init" => out.session(&event["session_id"]),
             "api_retry" => {
                 let why = format!("{} ({})", text(&event["error"]), event["error_status"]);
                 if event["error_status"] == 401 && event["attempt"].as_u64() >= Some(MAX_SIGN_IN_RETRIES) {
@@ -50,8 +55,31 @@ impl Claude {
         }
     }
 
+    fn stream(&mut self, event: &Value, out: &mut Out) {
+        let delta = &event["delta"];
+        match text(&event["type"]) {
+            "message_start" => {
+                out.flush();
+                self.reply_usage = event["message"]["usage"].clone();
+            }
+            // Budgets must see a long turn's tokens before it ends. Its last reply is counted with the result.
+            "message_delta" if delta["stop_reason"] == "tool_use" => {
+                let (first, last) = (usage(&self.reply_usage.take()), usage(&event["usage"]));
+                let reply = first + less(last, first);
+                self.reported = self.reported + reply;
+                out.used(reply, Some(0.0));
+            }
+            _ if delta["text"].is_string() || delta["thinking"].is_string() => {
+                self.has_streamed = true;
+                out.thinking(text(&delta["thinking"]));
+                out.text(text(&delta["text"]));
+            }
+            _ => {}
+        }
+    }
+
     fn assistant(&mut self, event: &Value, out: &mut Out) {
-        let is_new = !std::mem::take(&mut self.has_streamed) && is_own(event);
+        let is_new = is_own(event) && !std::mem::take(&mut self.has_streamed);
         for block in items(&event["message"]["content"]) {
             match text(&block["type"]) {
                 "text" if is_new => out.text(text(&block["text"])),
@@ -80,14 +108,19 @@ fn is_own(event: &Value) -> bool {
     event["parent_tool_use_id"].is_null() && event["error"].is_null()
 }
 
+fn usage(usage: &Value) -> Usage {
+    let names = ["input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"];
+    with_cache(counts(usage, names))
+}
+
 /// `subtype` says `success` even after a failure.
-fn finish(event: &Value, out: &mut Out) {
+fn finish(event: &Value, reported: Usage, out: &mut Out) {
     out.flush();
     if event["usage"].is_object() {
-        let names = ["input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"];
         let cost = event["total_cost_usd"].as_f64().map(|total| out.cost_since(total));
-        out.used(with_cache(counts(&event["usage"], names)), cost);
+        out.used(less(usage(&event["usage"]), reported), cost);
     }
+    out.is_out_of_money = event["subtype"] == "error_max_budget_usd";
     let reasons = [&event["result"], &event["error"], &event["errors"][0], &event["subtype"]];
     let why = reasons.into_iter().map(text).find(|why| !why.is_empty()).unwrap_or("it gave no reason");
     out.finish(if event["is_error"] == true { Err(why.to_owned()) } else { Ok(()) });
@@ -111,15 +144,9 @@ impl Dialect for Claude {
         if self.owes_mode && out.mode.is_some() && (acts || (kind == "result" && event["is_error"] != true)) {
             return out.check_mode(None);
         }
-        let delta = &event["event"]["delta"];
         match kind {
             "system" => self.system(event, out),
-            "stream_event" if is_own(event) && event["event"]["type"] == "message_start" => out.flush(),
-            "stream_event" if is_own(event) && (delta["text"].is_string() || delta["thinking"].is_string()) => {
-                self.has_streamed = true;
-                out.thinking(text(&delta["thinking"]));
-                out.text(text(&delta["text"]));
-            }
+            "stream_event" if is_own(event) => self.stream(&event["event"], out),
             "assistant" => self.assistant(event, out),
             "user" => {
                 for block in items(&event["message"]["content"]).iter().filter(|it| it["type"] == "tool_result") {
@@ -130,7 +157,7 @@ impl Dialect for Claude {
             }
             "control_request" if self.is_claude => self.control(event, out),
             "tool_call" => cursor_call(event, out),
-            "result" => finish(event, out),
+            "result" => finish(event, self.reported, out),
             _ => {}
         }
     }

@@ -9,7 +9,17 @@ use crate::Adapters;
 
 fn wishes() -> Wishes {
     let (prompt, workdir) = ("Hi.".into(), "/home/user/project".into());
-    Wishes { prompt, access: Access::Ask, model: None, effort: None, session: None, workdir }
+    Wishes {
+        prompt,
+        access: Access::Ask,
+        model: None,
+        effort: None,
+        session: None,
+        workdir,
+        is_continuing: false,
+        is_shell_ruled_out: false,
+        cost_left_usd: None,
+    }
 }
 
 fn shown(heard: &Heard) -> String {
@@ -30,7 +40,7 @@ fn play(agent: &str, wishes: &Wishes, lines: &str, refusal: Option<&str>, out: &
     let (mut dialect, mut log) = (open(&Adapters::default().get(agent).unwrap(), wishes, out), Vec::new());
     for line in [""].into_iter().chain(lines.lines()) {
         if out.outcome.is_none() {
-            dialect.read(&serde_json::from_str(line).unwrap_or_default(), out);
+            dialect.read(&parse(line.as_bytes()), out);
         }
         for heard in std::mem::take(&mut out.heard) {
             log.push(shown(&heard));
@@ -90,7 +100,7 @@ fn cursor_events_as_its_documentation_gives_them_are_read() {
         json!({"type": "result", "is_error": false}),
     ];
     assert_eq!(
-        play("cursor", &wishes(), &lines(&events), None, &mut Out::default()),
+        play("cursor", &wishes(), &lines(&events), None, &mut Out::default())[1..],
         ["Unverified", r#"Called read Read "read a""#, r#"Returned Completed "{\"success\":1}""#, "Some(Ok(()))"]
     );
 }
@@ -105,7 +115,14 @@ fn an_agent_is_halted_when_it_breaks_a_guarantee() {
         json!({"id": 2, "result": {"sessionId": "s", "modes": modes}}),
         json!({"method": "session/update", "params": update}),
     ];
+    let system = |subtype, mode| json!({"type": "system", "subtype": subtype, "permissionMode": mode});
+    let widened = [system("init", "default"), system("status", "plan"), system("status", "acceptEdits")];
+    let option = json!({"category": "mode", "currentValue": "autoEdit"});
+    let mut configured = changed.clone();
+    configured[2]["params"]["update"] = json!({"sessionUpdate": "config_option_update", "configOptions": [option]});
     let cases = [
+        ("claude", lines(&widened), "is in `acceptEdits`"),
+        ("gemini-acp", lines(&configured), "is in `autoEdit`"),
         ("claude", lines(&[json!({"type": "assistant"})]), "reported none"),
         ("gemini", lines(&[json!({"type": "init", "session_id": "--yolo"})]), "must start with a letter"),
         ("gemini", lines(&calls), "calls open"),
@@ -117,6 +134,21 @@ fn an_agent_is_halted_when_it_breaks_a_guarantee() {
         let log = play(agent, &wishes(), &lines, None, &mut out);
         assert!(out.is_halted && log.last().unwrap().contains(words), "{log:?}");
     }
+}
+
+#[test]
+fn a_line_with_half_an_emoji_or_broken_utf8_is_still_read() {
+    let line = [br#"["a\ud83d", "\ude00\ud83d\ude00", "\\ud83d\n", ""#.as_slice(), b"\xff\"]"].concat();
+    assert_eq!(parse(&line), json!(["a\u{FFFD}", "\u{FFFD}😀", "\\ud83d\n", "\u{FFFD}"]));
+    assert_eq!(parse(r"noise \é\ud8".as_bytes()), Value::Null);
+}
+
+#[test]
+fn an_acp_agent_that_cannot_resume_is_not_given_an_interrupted_turn_afresh() {
+    let wishes = Wishes { session: Some("s".into()), is_continuing: true, ..wishes() };
+    let started = lines(&[json!({"id": 1, "result": {"protocolVersion": 1}})]);
+    let log = play("gemini-acp", &wishes, &started, None, &mut Out::default());
+    assert_eq!(log[1..], [r#"Some(Err("it cannot resume the turn that was interrupted; check what it has done"))"#]);
 }
 
 #[test]

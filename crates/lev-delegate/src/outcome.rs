@@ -1,0 +1,50 @@
+//! Words a failed turn for the user, with the fix where the failure shows one.
+
+use lev_core::Heard;
+use lev_protocol::text::head_and_tail;
+use lev_tools::agent::Exit;
+
+use crate::dialect::Out;
+use crate::{Adapter, Wishes};
+
+const MAX_ERROR_BYTES: usize = 3000;
+/// These two are in lower case.
+const SIGNS_OF_NO_SIGN_IN: &[&str] =
+    &["401", "unauthor", "authenticat", "api key", "api_key", "auth method", "login", "log in"];
+const SIGNS_OF_LOSS: &[&str] = &[
+    "no conversation found",
+    "no rollout found",
+    "no session found",
+    "session not found",
+    "resource not found",
+    "invalid session identifier",
+    "no previous sessions",
+];
+
+/// Reports how the turn has ended. Standard error is heeded only if the stream gave no outcome.
+pub(crate) fn report(adapter: &Adapter, wishes: &Wishes, exit: &Exit, out: &mut Out) {
+    let name = &adapter.name;
+    let why = match out.outcome.take() {
+        Some(Ok(())) => return out.heard.push(Heard::Ended(Ok(()))),
+        Some(Err(why)) => format!("{name} failed: {why}"),
+        None if exit.diagnostics.is_empty() => format!("{name} {} before it finished its turn", exit.how),
+        None => format!("{name} {} before it finished its turn; it said: {}", exit.how, exit.diagnostics),
+    };
+    let lower = why.to_lowercase();
+    let shows = |signs: &[&str]| signs.iter().any(|sign| has_words(&lower, sign));
+    let mut error = head_and_tail(&why, MAX_ERROR_BYTES).map_or(why.clone(), |(head, tail)| format!("{head} … {tail}"));
+    if wishes.session.is_some() && out.session.is_none() && shows(SIGNS_OF_LOSS) {
+        out.heard.push(Heard::Session(None));
+        error += "; the next message starts a new conversation";
+    } else if shows(SIGNS_OF_NO_SIGN_IN) {
+        error += &format!("; to sign in, {}", adapter.sign_in.as_deref().unwrap_or("run that agent by itself"));
+    }
+    out.heard.push(if out.is_out_of_money { Heard::OutOfMoney(error) } else { Heard::Ended(Err(error)) });
+}
+
+/// Whether a word of `text` starts with `sign` and has no digit next, so that `401` is not found in an id or a count.
+fn has_words(text: &str, sign: &str) -> bool {
+    text.match_indices(sign).any(|(at, _)| {
+        !text[..at].ends_with(char::is_alphanumeric) && !text[at + sign.len()..].starts_with(char::is_numeric)
+    })
+}

@@ -1,0 +1,145 @@
+//! A turn that a pause, a budget or the daemon's death cuts into.
+
+use rustix::process::Signal;
+
+use super::*;
+
+/// Gemini CLI, which stays in a call unless it is resumed.
+fn in_a_call() -> String {
+    format!("cat > prompt; [[ $* = *--resume* ]] && play gemini-resume && exit; play gemini-tool 1,3; {LINGER}")
+}
+
+#[cfg(target_os = "linux")]
+fn until_frozen(pid: u32, wanted: bool) {
+    let is_frozen = || std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap().contains(") T ");
+    until("the command to be frozen or thawed", || (is_frozen() == wanted).then_some(()));
+}
+
+fn limit_of_pause(w: &World, run: &str) -> Value {
+    until("the pause", || Some(w.meta(run)["waiting_on"]["limit"].clone()).filter(Value::is_string))
+}
+
+#[test]
+fn after_a_crash_no_process_is_left_and_the_agent_goes_on_knowing_what_may_have_run() {
+    let w = hosting("gemini", &in_a_call());
+    let daemon = w.daemon(&[]);
+    let run = w.run(&["--via", "gemini"]);
+    let (pid, _) = (w.pid(), w.event(&run, "tool_call_started"));
+    daemon.signal(Signal::KILL);
+    drop(daemon);
+    until("the command to end", || (!is_alive(pid)).then_some(()));
+    let _daemon = w.daemon(&[]);
+    w.completes(&run);
+    assert_eq!(w.event(&run, "tool_call_finished")["status"], "outcome_unknown");
+    assert_has(&lines(&w, "args")[1], "--resume 806c225e");
+    assert_eq!(
+        lines(&w, "prompt"),
+        [
+            "[System] You were interrupted by a restart of your host.",
+            "Your call run_shell_command {\"command\":\"echo hi > out.txt && cat out.txt\"} may have done all, part or \
+             none of its work; check before you repeat it.",
+            "",
+            "[System] Go on from where you were, and repeat nothing that is done. The message that you were working \
+             on was:",
+            "",
+            "Do it."
+        ]
+    );
+    next_turn(&w, &run, 1);
+    assert_eq!(lines(&w, "prompt"), ["Again."]);
+}
+
+#[test]
+fn a_turn_with_no_conversation_to_go_on_in_is_not_started_again() {
+    let w = hosting("gemini", LINGER);
+    let (run, _) = (w.run(&["--via", "gemini"]), w.pid());
+    w.ok(&["daemon", "restart"]);
+    assert_has(&w.error_of(&run), "may have done all, part or none");
+    assert_eq!(lines(&w, "args").len(), 1);
+}
+
+#[test]
+fn a_request_from_before_a_restart_approves_nothing_and_restarts_have_a_limit() {
+    let w = hosting("claude", ASKS);
+    let run = w.run(&["--via", "claude"]);
+    for nth in 0..4 {
+        let request = w.request(&run, nth);
+        w.ok(&["daemon", "restart"]);
+        w.lev(&["respond", &request, "--approve"]).failed_with(1, "cancelled");
+    }
+    assert_has(&w.error_of(&run), "lev was stopped");
+    let heard = w.read("heard").unwrap();
+    assert!(heard.contains("had no approval yet, and did not run") && !heard.contains("behavior"), "{heard}");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_pause_freezes_all_that_the_agent_has_started_and_a_cancel_still_ends_it() {
+    let w = hosting("gemini", &in_a_call());
+    let (run, pid) = (w.run(&["--via", "gemini"]), w.pid());
+    for (verb, is_frozen) in [("pause", true), ("resume", false), ("pause", true)] {
+        w.ok(&[verb, &run]);
+        until_frozen(pid, is_frozen);
+    }
+    w.ok(&["cancel", &run]);
+    assert_eq!((is_alive(pid), lines(&w, "args").len()), (false, 1));
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_limit_that_is_set_during_a_turn_freezes_the_agent_until_it_is_raised() {
+    let w = hosting("gemini", &in_a_call());
+    let (run, pid) = (w.run(&["--via", "gemini"]), w.pid());
+    // The turn may be past any small limit already, and such a limit is refused.
+    let mut limits = (0..).map(|power| format!("{}ms", 50 << power));
+    limits.find(|limit| w.lev(&["resume", &run, "--max-time", limit]).code == Some(0));
+    assert_eq!(limit_of_pause(&w, &run), "time");
+    until_frozen(pid, true);
+    w.ok(&["resume", &run, "--max-time", "1h"]);
+    until_frozen(pid, false);
+}
+
+#[test]
+fn tokens_count_during_a_turn_and_only_once() {
+    let stream = |event| json!({"type": "stream_event", "event": event});
+    let usage = print(&[
+        stream(json!({"type": "message_start", "message": {"usage": {"input_tokens": 100, "output_tokens": 1}}})),
+        stream(json!({"type": "message_delta", "delta": {"stop_reason": "tool_use"}, "usage": {"output_tokens": 10}})),
+    ]);
+    let script = format!("mkfifo go; play claude-tool 1,2; {usage} play claude-tool 3; cat go; play claude-tool '4,$'");
+    let w = hosting("claude", &script);
+    let run = w.run(&["--via", "claude", "--yolo", "--max-tokens", "50"]);
+    assert_eq!(limit_of_pause(&w, &run), "tokens");
+    w.ok(&["resume", &run, "--max-tokens", "1000"]);
+    std::fs::write(w.work.join("go"), "").unwrap();
+    w.completes(&run);
+    let total = &w.nth_event(&run, "tokens_used", 1)["total"];
+    assert_eq!([&total["prompt_tokens"], &total["completion_tokens"]], [200, 20]);
+}
+
+#[test]
+fn a_limit_on_cost_holds_back_the_next_turn() {
+    let w = hosting("claude", CLAUDE);
+    let run = w.run(&["--via", "claude", "--max-cost", "0.0002"]);
+    w.completes(&run);
+    w.ok(&["msg", &run, "Again."]);
+    assert_eq!((limit_of_pause(&w, &run), lines(&w, "args").len()), (json!("cost"), 1));
+    w.ok(&["resume", &run, "--max-cost", "1"]);
+    assert_eq!(w.nth_event(&run, "completed", 1)["status"], "complete");
+}
+
+#[test]
+fn an_agent_that_stops_at_what_was_left_to_spend_goes_on_when_the_limit_is_raised() {
+    let result = json!({"type": "result", "subtype": "error_max_budget_usd", "is_error": true, "usage": {}, "total_cost_usd": 0.75});
+    let stops = format!("hear; play claude-text 1; {}", print(&[result]));
+    let w = hosting("claude", &stops);
+    let run = w.run(&["--via", "claude", "--max-cost", "0.5"]);
+    assert_eq!(limit_of_pause(&w, &run), "cost");
+    w.wait_until_idle();
+    // This time its total does not grow, so the limit at which it stops is not lev's.
+    w.ok(&["resume", &run, "--max-cost", "2"]);
+    assert_has(&w.error_of(&run), "error_max_budget_usd");
+    let told = |args: &String| args.split("--max-budget-usd=").nth(1).unwrap().split(' ').next().map(str::to_owned);
+    assert_eq!(lines(&w, "args").iter().filter_map(told).collect::<Vec<_>>(), ["0.5", "1.25"]);
+    assert_has(&lines(&w, "heard")[1], "interrupted by a limit on cost");
+}
