@@ -185,3 +185,8 @@ fn a_fresh_listing_does_not_fill_the_place_of_a_request_that_was_settled_elsewhe
     b.dash.take_news(News::Listed(Vec::new(), b.dash.inbox.items().cloned().collect()));
     b.shows("That request was approved by Zed. Press j for the next.");
 }
+
+#[test]
+fn a_very_long_request_names_the_command_that_answers_it() {
+    inbox_with(&[("a", command(&"true\n".repeat(300)))]).shows("of 301 · `lev respond a` needs no paging");
+}

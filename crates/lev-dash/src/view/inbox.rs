@@ -11,6 +11,9 @@ use super::{paint, request, rule, short_id, take_bottom, take_top};
 use crate::dash::Dash;
 use crate::text::{BAD, CHOSEN, DIM, NOTABLE, PLAIN, Row, fit, marked};
 
+/// Beyond this, paging through all of a request is a chore.
+const LONG_READ_ROWS: usize = 200;
+
 /// Returns whether a request is on the screen.
 pub fn draw(dash: &mut Dash, buffer: &mut Buffer, mut area: Rect, notice: &[Row], now: Instant) -> bool {
     let width = usize::from(area.width);
@@ -39,11 +42,15 @@ pub fn draw(dash: &mut Dash, buffer: &mut Buffer, mut area: Rect, notice: &[Row]
     };
     chosen.wrapped.take_if(|(id, wrapped_at, _)| *id != item.id || *wrapped_at != width);
     let (_, _, rows) = chosen.wrapped.get_or_insert_with(|| (item.id.clone(), width, request::rows(whole, width)));
+    let way_round = format!(" · `lev respond {}` needs no paging", item.id);
     let overflows = rows.len() > usize::from(area.height);
     let last_row = take_bottom(&mut area, overflows.into());
     dash.page_rows = area.height.into();
     let shown = dash.inbox.show(rows.len(), width, area.height.into(), now);
-    let place = format!("rows {}–{} of {}", shown.start + 1, shown.end, rows.len());
+    let mut place = format!("rows {}–{} of {}", shown.start + 1, shown.end, rows.len());
+    if rows.len() > LONG_READ_ROWS {
+        place += &way_round;
+    }
     let more =
         if shown.end < rows.len() { Line::styled(format!("↓ {place}"), NOTABLE) } else { Line::styled(place, DIM) };
     paint(buffer, area, &rows[shown]);
