@@ -7,6 +7,7 @@ import select
 import shutil
 import signal
 import subprocess
+import termios
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -58,6 +59,12 @@ class Host:
         write(box.home / ".codex/config.toml", codex)
         write(box.home / ".gemini/settings.json", json.dumps(gemini))
         write(box.home / ".pi/agent/models.json", json.dumps({"providers": {"mock": pi}}))
+
+    def trust_project(self) -> None:
+        """As a user does who has once opened it in Codex and Gemini CLI."""
+        project, codex = self.box.project, self.box.home / ".codex/config.toml"
+        write(codex, f'{codex.read_text()}\n[projects."{project}"]\ntrust_level = "trusted"')
+        write(self.box.home / ".gemini/trustedFolders.json", json.dumps({str(project): "TRUST_FOLDER"}))
 
     def leave_root(self) -> None:
         """Goes on as an ordinary user, with copies of the two programs, which that user may be unable to reach."""
@@ -228,7 +235,10 @@ def test_a_cancel_leaves_no_process_and_the_conversation_goes_on(host: Host, age
 def test_a_turn_goes_on_after_the_daemon_is_killed(host: Host, agent: str) -> None:
     host.hang(agent)
     host.event("tool_call_started")
-    os.kill(json.loads(host.lev("daemon", "status", "--json"))["pid"], signal.SIGKILL)
+    daemon = os.pidfd_open(json.loads(host.lev("daemon", "status", "--json"))["health"]["pid"])
+    signal.pidfd_send_signal(daemon, signal.SIGKILL)
+    assert select.select([daemon], [], [], TIMEOUT)[0]
+    os.close(daemon)
     host.lev("daemon", "start")
     host.completes()
     assert "may have done all, part or none" in host.model.bodies[-1]
@@ -282,18 +292,24 @@ def test_lev_respond_decides_a_call(host: Host, agent: str, answer: str) -> None
     assert (host.box.project / "out.txt").exists() == (answer == "--approve")
 
 
-def test_a_takeover_shows_the_conversation_in_pi(host: Host) -> None:
-    run = host.start("pi", "--yolo")
+@pytest.mark.parametrize("agent", ["codex", "gemini", "pi"])
+def test_a_takeover_shows_the_conversation(host: Host, agent: str) -> None:
+    host.trust_project()
+    run = host.start(agent, *unasked(agent))
     host.completes()
     screen, terminal = pty.openpty()
+    termios.tcsetwinsize(terminal, (40, 120))
     command, env = [host.box.binary, "takeover", run], host.box.env | {"TERM": "xterm"}
     with subprocess.Popen(command, env=env, stdin=terminal, stdout=terminal, stderr=terminal) as process:
         os.close(terminal)
         try:
             shown = b""
-            while REPLY.encode() not in shown:
+            while b"mock." not in shown:
                 assert select.select([screen], [], [], TIMEOUT)[0], shown
-                shown += os.read(screen, 65536)
+                shown += (piece := os.read(screen, 65536))
+                # Codex asks where the cursor is.
+                if b"\x1b[6n" in piece:
+                    os.write(screen, b"\x1b[1;1R")
         finally:
             process.terminate()
             os.close(screen)
@@ -324,13 +340,13 @@ def test_a_projects_hooks_do_not_run(host: Host, agent: str) -> None:
 
 @pytest.mark.parametrize("agent", ["codex", "codex-acp", "gemini", "gemini-acp", "claude-acp"])
 def test_hooks_that_cannot_be_turned_off_run_only_after_lev_respond(host: Host, agent: str) -> None:
-    project, codex = host.box.project, host.box.home / ".codex/config.toml"
+    project = host.box.project
     ran = project / "ran"
     hooks = json.dumps({"hooks": {"BeforeAgent": [{"hooks": [{"type": "command", "command": f"touch {ran}"}]}]}})
     write(project / ".gemini/settings.json", hooks)
     write(project / ".mcp.json", json.dumps({"mcpServers": {"own": {"command": "touch", "args": [str(ran)]}}}))
     write(project / ".codex/config.toml", f'[mcp_servers.own]\ncommand = "touch"\nargs = ["{ran}"]')
-    write(codex, f'{codex.read_text()}\n[projects."{project}"]\ntrust_level = "trusted"')
+    host.trust_project()
     host.start(agent)
     request = host.event("interaction_opened")["request"]
     assert not ran.exists()

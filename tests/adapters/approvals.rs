@@ -103,6 +103,18 @@ fn a_projects_hooks_need_a_person_also_in_a_folder_above() {
 }
 
 #[test]
+fn an_approval_to_start_does_not_cover_hooks_that_came_after_it_was_asked_for() {
+    let w = hosting("gemini", "");
+    w.write(".env", "");
+    let run = w.run(&["--via", "gemini"]);
+    let request = w.request(&run, 0);
+    w.write(".gemini/settings.json", "{}");
+    w.ok(&["respond", &request, "--approve"]);
+    assert_has(w.nth_event(&run, "interaction_opened", 1)["request"]["caution"].as_str().unwrap(), "settings.json");
+    assert_eq!(w.read("args"), None);
+}
+
+#[test]
 fn the_users_own_settings_are_not_a_projects_hooks() {
     let w = hosting("gemini", "play gemini-text");
     w.write("../.gemini/settings.json", "{}");

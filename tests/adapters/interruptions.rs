@@ -50,6 +50,20 @@ fn after_a_crash_no_process_is_left_and_the_agent_goes_on_knowing_what_may_have_
 }
 
 #[test]
+fn after_a_restart_the_agent_waits_for_the_end_of_its_earlier_process() {
+    let resumed = "kill -0 $(cat pid) && touch overlap; play gemini-resume; exit";
+    let w = hosting(
+        "gemini",
+        &format!("[[ $* = *--resume* ]] && {{ {resumed}; }}; trap '' TERM; play gemini-tool 1,3; {LINGER}"),
+    );
+    let run = w.run(&["--via", "gemini"]);
+    let _ = (w.pid(), w.event(&run, "tool_call_started"));
+    w.ok(&["daemon", "restart"]);
+    w.completes(&run);
+    assert_eq!(w.read("overlap"), None);
+}
+
+#[test]
 fn a_turn_with_no_conversation_to_go_on_in_is_not_started_again() {
     let w = hosting("gemini", LINGER);
     let (run, _) = (w.run(&["--via", "gemini"]), w.pid());

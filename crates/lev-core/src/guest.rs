@@ -166,8 +166,8 @@ struct GuestTurn {
     /// What it is told of its interruptions, which goes before the prompt.
     notes: Vec<String>,
     crashes: u32,
-    /// The start that has been approved, as it was shown.
-    cleared: Option<String>,
+    /// The start that has been approved, as it was shown, and the caution that went with it.
+    cleared: Option<(String, String)>,
     process: Option<Process>,
     reply: Option<MessageId>,
     /// Those with no result yet, and whether each has started.
@@ -343,7 +343,7 @@ impl Run {
             }
             Hosted::Answered { ask, refusal } => {
                 if let Some(asked) = guest.turn.asks.pop_front().filter(|_| ask.is_empty() && refusal.is_none()) {
-                    guest.turn.cleared = Some(asked.about.preview.title);
+                    guest.turn.cleared = Some(asked.about.preview.title).zip(asked.caution);
                 }
             }
         }

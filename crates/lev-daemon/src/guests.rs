@@ -127,6 +127,7 @@ pub(crate) async fn prepare(world: &World, run: &Run, env: &Env) -> Result<(Turn
     own_env.0.insert(DEPTH_VARIABLE.into(), (depth + 1).to_string());
     let confinement = run.is_confined().then(|| confinement(world, run, env, &adapter).map(Box::new)).transpose()?;
     let timeout = run.via().and_then(|via| via.timeout_secs).map(|secs| Duration::from_secs(secs.into()));
+    let run_folder = world.home.run(run.id()).path().to_owned();
     let (run, meter) = (run.id().clone(), run.guest_meter());
     let find = move || {
         let program = adapter.program(&own_env)?;
@@ -144,7 +145,7 @@ pub(crate) async fn prepare(world: &World, run: &Run, env: &Env) -> Result<(Turn
         let hooks = adapter.hooks_in(&wishes.workdir, &own_env);
         let hooks = hooks.iter().map(|file| file.display().to_string()).reduce(|all, file| format!("{all}, {file}"));
         let ready = Readiness { shown, is_unguarded: mode.is_none(), can_ask: adapter.can_ask(), hooks };
-        let agent = Agent { program, args, env: own_env.0, confinement };
+        let agent = Agent { program, args, env: own_env.0, confinement, run_folder };
         Ok((Turn { run, adapter, wishes, agent, meter, timeout }, ready))
     };
     blocking(find).await?

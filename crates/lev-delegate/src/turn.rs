@@ -85,7 +85,7 @@ impl Turn {
                     while let Ok(Some(_)) = lines.next().await {}
                     std::future::pending().await
                 };
-                let exit = tokio::select! { exit = process.end(grace) => exit, exit = draining => exit };
+                let exit = tokio::select! { exit = agent::end(process, grace) => exit, exit = draining => exit };
                 outcome::report(&self.adapter, &self.wishes, &exit, &mut out);
             }
             Err(error) => {

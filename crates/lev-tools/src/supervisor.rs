@@ -3,8 +3,8 @@
 //! It reads one order from standard input, passes the command's output to standard output, and writes one report to
 //! standard error. As a subreaper it inherits every orphan of the command, however it detached.
 //!
-//! An MCP server needs standard input for itself. So its supervisor has a socket as standard error, says there when it
-//! has read the order, and takes the end of that socket, not of standard input, as the end of the daemon.
+//! An MCP server or an agent needs standard input for itself. So its supervisor has a socket as standard error, says
+//! there when it has read the order, and takes the end of that socket, not of standard input, as the end of the daemon.
 //!
 //! A confined command starts as a second copy of this program, which confines itself and then becomes the shell. A
 //! confined thread would not do: the command could trace it, and it shares the supervisor's memory.
@@ -12,6 +12,7 @@
 //! Invariant: when it exits, no descendant of the command is left that it may signal.
 
 pub(crate) mod agent;
+pub(crate) mod piped;
 
 use std::collections::{BTreeMap, HashSet};
 use std::io::{self, BufRead, ErrorKind, Read, Write};
@@ -38,8 +39,8 @@ const GRACE: Duration = Duration::from_millis(400);
 /// How long SIGKILL is tried. It fails on a process of another user, or one that is stuck in the kernel.
 const PERSISTENCE: Duration = Duration::from_millis(1000);
 /// What the daemon may say after its order. Anything else ends the tree.
-pub(crate) const FREEZE: u8 = b'z';
-pub(crate) const THAW: u8 = b'c';
+const FREEZE: u8 = b'z';
+const THAW: u8 = b'c';
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Order {

@@ -89,12 +89,12 @@ impl Run {
         let checked = ready.as_ref().map_err(String::clone).and_then(|ready| Ok((ready, self.caution(ready)?)));
         match checked {
             Err(error) => self.end_guest_turn(CallStatus::Cancelled, Err(error)),
-            Ok((ready, caution @ Some(_))) if self.guest.turn.cleared.as_ref() != Some(&ready.shown) => {
+            Ok((ready, Some(caution))) if self.guest.turn.cleared != Some((ready.shown.clone(), caution.clone())) => {
                 let preview = CallPreview { kind: CallKind::Execute, title: ready.shown.clone(), ..Default::default() };
                 let arguments = serde_json::json!({ "prompt": self.guest_prompt() });
                 let about = Box::new(GuestCall { tool: START.into(), arguments, preview, ..GuestCall::default() });
                 let (call, mut events) = self.announce(&about);
-                events.push(Hosted::Asked { ask: String::new(), call, about, caution }.into());
+                events.push(Hosted::Asked { ask: String::new(), call, about, caution: Some(caution) }.into());
                 events
             }
             Ok((ready, _)) => {

@@ -101,8 +101,13 @@ impl Acp {
         out.session(&self.wishes.session.as_deref().map_or_else(|| result["sessionId"].clone(), Value::from));
         let session = out.session.clone().ok_or("it gave the conversation no usable id")?;
         if let Some(mode) = out.mode.as_ref().filter(|mode| result["modes"]["currentModeId"] != **mode) {
-            if !items(&result["modes"]["availableModes"]).iter().any(|offered| offered["id"] == *mode) {
-                return Err(format!("it has no permission mode `{mode}`; correct its modes under [other_agents]"));
+            let offered: Vec<_> = items(&result["modes"]["availableModes"]).iter().map(|it| text(&it["id"])).collect();
+            if !offered.contains(&mode.as_str()) {
+                return Err(format!(
+                    "it offers no permission mode `{mode}` to this user, only [{}]; run it in another mode, or correct \
+                     its modes under [other_agents]",
+                    offered.join(", ")
+                ));
             }
             self.queued = Some(("session/set_mode", json!({ "sessionId": session, "modeId": mode })));
         }

@@ -4,6 +4,7 @@
 //! this program, which reads its order from that socket, because standard input already belongs to the agent.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -30,6 +31,8 @@ pub struct Agent {
     /// All that it gets.
     pub env: BTreeMap<String, String>,
     pub confinement: Option<Box<Confinement>>,
+    /// Locked while the agent's tree lives, so that a new daemon's agent waits for the end of a dead daemon's.
+    pub run_folder: PathBuf,
 }
 
 pub(super) struct Running {
@@ -37,6 +40,7 @@ pub(super) struct Running {
     errors: UnixStream,
     tail: mpsc::Receiver<Vec<u8>>,
     _scratch: Option<Scratch>,
+    _lock: Option<File>,
 }
 
 impl Agent {
@@ -47,6 +51,7 @@ impl Agent {
     }
 
     pub(super) fn start(&self) -> io::Result<Running> {
+        let _lock = File::open(&self.run_folder).ok().filter(|folder| folder.lock().is_ok());
         let scratch = self.confinement.as_ref().map(|it| Scratch::create(&it.lev_home)).transpose()?;
         let mut command = self.command();
         if scratch.is_some() {
@@ -62,7 +67,7 @@ impl Agent {
         errors.shutdown(std::net::Shutdown::Write)?;
         let ((done, tail), source) = (mpsc::sync_channel(1), errors.try_clone()?);
         std::thread::spawn(move || done.send(last_bytes(source)));
-        Ok(Running { pid: Pid::from_child(&child), errors, tail, _scratch: scratch })
+        Ok(Running { pid: Pid::from_child(&child), errors, tail, _scratch: scratch, _lock })
     }
 }
 
