@@ -6,6 +6,7 @@ use lev_protocol::{
     Answer, CallPreview, CallResult, CallStatus, Error, ErrorCode, Interaction, InteractionKind, RequestId, Settlement,
 };
 
+use crate::state::Progress;
 use crate::{Event, Need, Run, Step, Tick, ToolCall};
 
 impl Event {
@@ -49,6 +50,15 @@ impl Run {
         }
     }
 
+    /// There is more than one only while a client has several of its calls.
+    pub(crate) fn open_requests(&self) -> impl Iterator<Item = &Interaction> {
+        let of_calls = self.pending().iter().filter_map(|pending| match &pending.progress {
+            Progress::Asking(request) => Some(&**request),
+            Progress::Unreviewed | Progress::Cleared | Progress::Started => None,
+        });
+        self.open_request().into_iter().chain(of_calls.skip(1))
+    }
+
     pub(crate) fn await_answer(&self, tick: Tick) -> Step {
         let Some((request, at_ms)) = self.open_request().and_then(|it| Some((it, it.expires_at_ms?))) else {
             return Step::Wait;
@@ -74,7 +84,7 @@ impl Run {
         answer: Answer,
         by: String,
     ) -> Result<Vec<Event>, Error> {
-        let Some(request) = self.open_request().filter(|open| open.id == *request) else {
+        let Some(request) = self.open_requests().find(|open| open.id == *request) else {
             return Err(Error::new(ErrorCode::AlreadyAnswered, format!("request {request} is no longer open")));
         };
         let rest = if request.is_checkpoint() {

@@ -1,12 +1,15 @@
 //! The calls of one reply: their order, their approvals and their results.
 //!
-//! Invariant: every call gets exactly one result. Read-only calls that stand together run together; any other call
-//! is reviewed only when all before it are done, so that it is judged on the files as they then are.
+//! Invariant: every call gets exactly one result. Read-only calls that stand together run together, and so do a
+//! client's; any other call is reviewed only when all before it are done, so that it is judged on the files as they
+//! then are.
 
 use lev_blueprint::CONVERSATION;
 use lev_blueprint::tools::{Policy, ToolClass};
 use lev_protocol::text::excerpt;
-use lev_protocol::{CallId, CallPreview, CallResult, CallStatus, Interaction, InteractionKind};
+use lev_protocol::{
+    CallId, CallPreview, CallResult, CallStatus, Interaction, InteractionKind, MAX_JSON_DEPTH, is_too_deep,
+};
 
 use crate::permission::Verdict;
 use crate::state::{Pending, Progress};
@@ -34,22 +37,30 @@ impl Run {
             match &next.progress {
                 Progress::Started if reads(next) => {}
                 Progress::Started => return Step::Wait,
-                Progress::Asking(_) => return self.await_answer(tick),
+                Progress::Asking(_) => {
+                    return match self.next_for_client(pending) {
+                        Some(call) => self.review(call, tick),
+                        None => self.await_answer(tick),
+                    };
+                }
                 Progress::Unreviewed | Progress::Cleared if running > 0 && !reads(next) => return Step::Wait,
                 Progress::Cleared => {
                     return self.perform(call).map_or(Step::Need(Need::Admission(call.id)), Step::Emit);
                 }
-                Progress::Unreviewed => {
-                    let refusal = self.refusal(&call.tool).map(|result| vec![Event::finished(call, result)]);
-                    let own = || Some(self.take_review(call.id, self.review_own(call)?, tick));
-                    return refusal
-                        .or_else(|| self.hand_to_client(call, tick))
-                        .or_else(own)
-                        .map_or(Step::Need(Need::Review(call.id)), Step::Emit);
-                }
+                Progress::Unreviewed => return self.review(call, tick),
             }
         }
         Step::Wait
+    }
+
+    fn review(&self, call: &ToolCall, tick: Tick) -> Step {
+        let too_deep = || CallResult::failed(format!("the arguments have more than {MAX_JSON_DEPTH} levels"));
+        let refusal = self.refusal(&call.tool).or_else(|| is_too_deep(&call.arguments_value()).then(too_deep));
+        refusal
+            .map(|result| vec![Event::finished(call, result)])
+            .or_else(|| self.hand_to_client(call, tick))
+            .or_else(|| Some(self.take_review(call.id, self.review_own(call)?, tick)))
+            .map_or(Step::Need(Need::Review(call.id)), Step::Emit)
     }
 
     /// Why no call of this tool can run, whatever its arguments.

@@ -4,7 +4,24 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{CallId, CallPreview, RequestId, RunId};
+use crate::text::excerpt;
+use crate::{CallId, CallPreview, Error, ErrorCode, RequestId, RunId};
+
+const MAX_CLIENT_TOOLS: usize = 128;
+/// JSON is read back to a depth of 128, and the events that hold a value add levels of their own.
+pub const MAX_JSON_DEPTH: usize = 64;
+
+/// Whether a value could be stored in an event and then not be read.
+pub fn is_too_deep(value: &serde_json::Value) -> bool {
+    fn depth(value: &serde_json::Value) -> usize {
+        match value {
+            serde_json::Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+            serde_json::Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+            _ => 0,
+        }
+    }
+    depth(value) > MAX_JSON_DEPTH
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -96,7 +113,7 @@ impl std::fmt::Display for Grant {
         match self {
             Self::Tool(tool) => f.write_str(tool),
             Self::Program(program) => write!(f, "`{program} …`"),
-            Self::Exact(line) => write!(f, "exactly `{}`", crate::text::excerpt(line, 60)),
+            Self::Exact(line) => write!(f, "exactly `{}`", excerpt(line, 60)),
             Self::Redirects => f.write_str("redirects into the workdir"),
         }
     }
@@ -151,6 +168,33 @@ pub struct ClientTool {
     /// A JSON Schema.
     #[serde(default)]
     pub parameters: serde_json::Value,
+}
+
+impl ClientTool {
+    /// Whether one turn can offer these. `is_taken` knows the names that a client cannot have.
+    pub fn check_all(tools: &[Self], is_taken: impl Fn(&str) -> bool) -> Result<(), Error> {
+        if tools.len() > MAX_CLIENT_TOOLS {
+            let message = format!("a turn has a limit of {MAX_CLIENT_TOOLS} client tools");
+            return Err(Error::new(ErrorCode::TooLarge, message).with_hint("offer fewer"));
+        }
+        for (position, Self { name, parameters, .. }) in tools.iter().enumerate() {
+            let is_portable = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
+            let why = if !(1..64).contains(&name.len()) || !name.chars().all(is_portable) {
+                "a name is 1 to 63 letters, digits, `_` or `-`".to_owned()
+            } else if tools[..position].iter().any(|it| it.name == *name) || is_taken(name) {
+                "another tool has that name".to_owned()
+            } else if !parameters.is_object() && !parameters.is_null() {
+                "its `parameters` is not a JSON Schema".to_owned()
+            } else if is_too_deep(parameters) {
+                format!("its `parameters` has more than {MAX_JSON_DEPTH} levels")
+            } else {
+                continue;
+            };
+            let message = format!("cannot take the tool `{}`: {why}", excerpt(name, 80));
+            return Err(Error::new(ErrorCode::BadArgument, message));
+        }
+        Ok(())
+    }
 }
 
 /// How a request was closed.
