@@ -169,8 +169,11 @@ fn starts_with(command: &ShellCommand, entry: &str) -> bool {
 pub struct Rights(Run);
 
 impl Rights {
-    /// Only a denial, whether by policy or by the user, stands in the way.
+    /// Only a denial, whether by policy or by the user, or a rule that every call must ask, stands in the way.
     pub fn unless_denied(&self, tool: &str) -> Result<(), String> {
+        if self.0.always_asks(tool) {
+            return Err(format!("every use of {tool} in this run needs approval, which cannot be asked for here"));
+        }
         let is_denied = self.0.policy(tool) == Policy::Deny || self.0.refusals.contains(&Grant::Tool(tool.to_owned()));
         if is_denied { Err(format!("{tool} is not permitted in this run")) } else { Ok(()) }
     }
@@ -200,9 +203,6 @@ impl Rights {
     /// A seed's command must be a safe one, even under `--yolo`.
     pub fn seed_command(&self, action: &Action) -> Result<(), String> {
         self.unless_denied(SHELL)?;
-        if self.0.always_asks(SHELL) {
-            return Err("every command of this run needs approval, which a seed cannot ask for".into());
-        }
         let is_safe = |command: &ShellCommand| {
             (self.0.is_safe(command) && (command.only_reads || self.0.mode != RunMode::Plan))
                 || command.plain_words == ["date"]
