@@ -3,8 +3,10 @@
 mod a2a;
 mod access;
 mod agui;
+mod bad_input;
 mod chat;
 mod operator;
+mod roles;
 mod run_line;
 
 use std::io::{BufRead, BufReader, Read, Write};
@@ -32,7 +34,7 @@ roles = ["release"]
 
 struct Server {
     http: Http,
-    _process: Process,
+    process: Process,
 }
 
 impl std::ops::Deref for Server {
@@ -49,12 +51,17 @@ fn serve(w: &World, flags: &[&str]) -> Server {
 
 fn serve_with(w: &World, env: &[(&str, &str)], flags: &[&str]) -> Server {
     let mut command = w.command(&[&["serve", "--port", "0"], flags].concat());
-    let mut process = Process(command.envs(env.iter().copied()).stdout(Stdio::piped()).spawn().unwrap());
+    command.envs(env.iter().copied());
+    start(command)
+}
+
+fn start(mut command: std::process::Command) -> Server {
+    let mut process = Process(command.stdout(Stdio::piped()).spawn().unwrap());
     let (out, (said, heard)) = (process.0.stdout.take().unwrap(), std::sync::mpsc::channel());
     std::thread::spawn(move || said.send(BufReader::new(out).lines().next()));
     let line = heard.recv_timeout(DEADLINE).unwrap().expect("the server exited").unwrap();
     let address = line.strip_prefix("listening on http://").unwrap().to_owned();
-    Server { http: Http { address, token: TOKEN.into() }, _process: process }
+    Server { http: Http { address, token: TOKEN.into() }, process }
 }
 
 #[derive(Clone)]

@@ -65,8 +65,8 @@ fn failures_have_their_json_rpc_codes_and_a_failed_task_says_why_in_an_artifact(
     let w = World::with_replies([refuse(400, "not today")]);
     let s = serve(&w, &[]);
     let code = |reply: Reply| reply.json()["error"]["code"].clone();
-    assert_eq!(code(s.send("POST", "/a2a", &[], "{")), -32700);
-    assert_eq!(code(s.post("/a2a", json!({"id": 1}))), -32600);
+    assert_eq!(s.send("POST", "/a2a", &[], "{").refused(400, "bad_request")["error"]["code"], -32700);
+    assert_eq!(s.post("/a2a", json!({"id": 1})).refused(400, "bad_request")["error"]["code"], -32600);
     assert_eq!(code(rpc(&s, "message/send", json!({}))), -32601);
     assert_eq!(code(rpc(&s, "SendMessage", json!({}))), -32602);
     assert_eq!(code(rpc(&s, "CreateTaskPushNotificationConfig", json!({}))), -32003);

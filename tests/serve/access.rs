@@ -1,4 +1,4 @@
-//! Who may do what, and what bad input gets.
+//! Tokens, and what each caller can reach.
 
 use std::os::unix::fs::{PermissionsExt, symlink};
 
@@ -27,6 +27,7 @@ fn a_faulty_serve_table_stops_the_server_and_shows_no_token() {
         ("[serve]\naproval = 1", "config.toml:2: unknown key `serve.aproval`"),
         ("[[serve.tokens]]\nname = \"a\"\ntoken = \"s3cret\"\nrole = []", "unknown key `serve.tokens"),
         ("[serve]\ntokens = [\"s3cret\"]", "config.toml:2"),
+        ("[[serve.tokens]]\nname = \"a\"\ntoken = s3cret", "config.toml:3"),
         ("[[serve.tokens]]\nname = \"a\"", "needs one string"),
         ("[[serve.tokens]]\nname = \"a\"\ntoken_env = \"s3cret\"", "is not set"),
         ("[serve]\ntokens = [{name = \"a\", token = \"s3cret\"}, {name = \"b\", token = \"s3cret\"}]", "same token"),
@@ -74,28 +75,6 @@ fn a_caller_reaches_only_its_own_threads() {
 }
 
 #[test]
-fn a_role_approval_holds_under_yolo_and_is_never_the_requesters_to_give() {
-    let w = World::with_replies([vec![shell("echo hi > out.txt")], done()]);
-    w.configure(&format!("[serve.approvals]\nwrite_file = [\"release\"]\n{PEOPLE}"));
-    let s = serve(&w, &["--yolo"]);
-    let [ann, bob, cy] = ["ann-token", "bob-token", "cy-token"].map(|token| s.with_token(token));
-    let id = ann.park("t");
-    assert_eq!(cy.get("/threads/t/approvals").json()["approvals"][0]["approvers"], json!(["role:release"]));
-    ann.decide("t", &id, "approve").refused(403, "not_an_approver");
-    let resume = json!([{"interruptId": id, "status": "resolved", "payload": {"approved": true}}]);
-    ann.post("/agui", json!({"threadId": "t", "runId": "r", "messages": [], "resume": resume}))
-        .refused(403, "not_an_approver");
-    let part = json!({"data": {"approval_id": id, "decision": "approve"}});
-    let refusal = a2a::rpc(&ann, "SendMessage", a2a::message(json!({"taskId": "t:1", "parts": [part]}))).json();
-    assert_has(&string(&refusal["error"]["message"]), "not_an_approver");
-    bob.decide("t", &id, "approve").refused(404, "approval_not_found");
-    assert_eq!(w.read("out.txt"), None);
-    // The approver is not shown the conversation.
-    assert_eq!(kinds(&cy.decide("t", &id, "approve").rest()), "message.start message.end");
-    assert_eq!(w.read("out.txt").unwrap(), "hi\n");
-}
-
-#[test]
 fn a_thread_does_not_keep_rights_that_the_server_no_longer_gives() {
     let w = World::with_replies([done()]);
     let (loose, strict) = (serve(&w, &["--yolo"]), serve(&w, &[]));
@@ -103,6 +82,7 @@ fn a_thread_does_not_keep_rights_that_the_server_no_longer_gives() {
     strict.chat("strict", "Go.").rest();
     strict.chat("loose", "Again.").refused(409, "rights_changed");
     assert_eq!(loose.chat("strict", "Again.").last()["status"], "ok");
+    serve(&w, &["--agent", "researcher"]).chat("strict", "Again.").refused(409, "rights_changed");
     w.configure("[serve.approvals]\nshell = [\"release\"]");
     serve(&w, &["--yolo"]).chat("loose", "Again.").refused(409, "rights_changed");
 }
@@ -113,10 +93,13 @@ fn tools_see_the_servers_environment_without_its_tokens() {
     w.configure("[[serve.tokens]]\nname = \"ci\"\ntoken_env = \"OF_CI\"");
     let copy = format!("Bearer {TOKEN}");
     let env = [("LEV_API_TOKEN", TOKEN), ("OF_CI", "c1-word"), ("HEADER", &copy), ("COLOUR", "teal")];
-    serve_with(&w, &env, &["--yolo"]).with_token("c1-word").chat("t", "Go.").rest();
-    let seen = &w.model.last().results()[0];
-    assert_has(seen, "COLOUR=teal");
-    assert!(!seen.contains(TOKEN) && !seen.contains("c1-word"), "{seen}");
+    let s = serve_with(&w, &env, &["--yolo"]);
+    s.with_token("c1-word").chat("t", "Go.").rest();
+    let of_process = w.read(format!("/proc/{}/environ", s.process.0.id())).unwrap();
+    for seen in [&w.model.last().results()[0], &of_process, &w.ok(&["events", "--no-follow"])] {
+        assert_has(seen, "COLOUR=teal");
+        assert!(!seen.contains(TOKEN) && !seen.contains("c1-word"), "{seen}");
+    }
 }
 
 #[test]
@@ -155,29 +138,4 @@ fn only_known_hosts_and_origins_are_answered() {
     assert_eq!((asked.status, asked.header("access-control-allow-origin")), (204, Some("https://app.test")));
     let card = s.send("GET", "/.well-known/agent-card.json", &[("host", "lev.test:81")], "").json();
     assert_eq!(card["supportedInterfaces"][0]["url"], "http://lev.test:81/a2a");
-}
-
-#[test]
-fn bad_requests_get_a_code_and_leave_no_run() {
-    let w = World::with_replies([done()]);
-    let s = serve(&w, &[]);
-    let deep = format!("{{\"messages\":[{{\"role\":\"user\",\"content\":{}", "[".repeat(10_000));
-    for path in ["/chat", "/agui", "/v1/runs", "/v1/runs/t/messages", "/threads/t/approvals/a"] {
-        for body in ["", "{", "[\"hi\", null, null]", "{}", "{\"message\":1,\"messages\":1}", &deep] {
-            s.send("POST", path, &[], body).refused(400, "bad_request");
-        }
-        s.send("POST", path, &[("content-length", "33554433")], "").refused(413, "too_large");
-    }
-    s.chat("t", " \n").refused(400, "bad_request");
-    for id in ["", "a b", "..", &"x".repeat(129)] {
-        s.chat(id, "Go.").refused(400, "bad_request");
-    }
-    let messages = json!([{"role": "user", "content": "Go."}]);
-    s.post("/v1/runs", json!({"messages": messages, "tools": [{"name": "a b"}]})).refused(400, "bad_request");
-    s.post("/v1/runs", json!({"messages": messages, "model": "replay/x"})).refused(400, "bad_request");
-    s.get("/approvals?limit=-1").refused(400, "bad_request");
-    s.get("/threads/%ff/messages").refused(400, "bad_request");
-    s.get("/chat").refused(405, "method_not_allowed");
-    s.get("/nowhere").refused(404, "not_found");
-    assert_eq!((s.get("/runs").json()["items"].clone(), w.model.count()), (json!([]), 0));
 }

@@ -63,3 +63,32 @@ fn a_retry_that_says_something_else_voids_the_first_message() {
         ("Right.", 2)
     );
 }
+
+#[test]
+fn a_system_message_that_ends_every_input_hides_no_new_message() {
+    let w = World::new(|_| done());
+    let s = serve(&w, &[]);
+    let (system, one, two) =
+        (message("s", "system", "Be terse."), message("1", "user", "One."), message("2", "user", "Two."));
+    run(&s, &[&one, &system], Value::Null).rest();
+    for _ in 0..2 {
+        run(&s, &[&one, &message("a", "assistant", "All done."), &two, &system], Value::Null).rest();
+    }
+    assert_eq!(w.model.count(), 2);
+    assert_has(w.model.last().last_text(), "Two.");
+}
+
+#[test]
+fn a_result_after_its_lease_is_reported_unused_with_the_rest_of_the_turn() {
+    let w = World::with_replies([vec![call("look", json!({}))], done()]);
+    w.configure("[serve]\nlease_secs = 0.05");
+    let s = serve(&w, &[]);
+    let go = message("1", "user", "Go.");
+    let input = json!({"threadId": "t", "runId": "r", "messages": [go], "tools": [{"name": "look"}]});
+    let call = s.post("/agui", input).until("TOOL_CALL_START")["toolCallId"].clone();
+    w.completes(&string(&s.get("/v1/sessions/t").json()["run_id"]));
+    let late = json!({"id": "3", "role": "tool", "toolCallId": call, "content": "a cat"});
+    let rest = run(&s, &[&go, &message("2", "assistant", ""), &late], Value::Null).rest();
+    assert_eq!(rest[1], json!({"type": "CUSTOM", "name": "lev.tool_call_expired", "value": {"toolCallId": call}}));
+    assert_eq!((words(&rest).as_str(), w.model.count()), ("All done.", 2));
+}

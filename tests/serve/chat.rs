@@ -146,8 +146,42 @@ fn a_deleted_threads_id_starts_afresh() {
     let w = World::with_replies([done()]);
     let s = serve(&w, &[]);
     s.chat("t", "Old.").rest();
+    let events = s.get("/v1/sessions/t/events");
     assert_eq!(s.send("DELETE", "/threads/t", &[], "").status, 204);
+    assert_eq!(events.last()["code"], "thread_not_found");
     s.get("/threads/t/messages").refused(404, "thread_not_found");
     s.chat("t", "New.").rest();
     assert_eq!(s.said("t"), ["New."]);
+}
+
+#[test]
+fn a_server_that_remembers_a_long_thread_tells_it_as_a_new_server_does() {
+    let long = vec![say(&"word ".repeat(10_000)), write("out.txt")];
+    let w = World::with_replies([long, done()]);
+    let s = serve(&w, &[]);
+    let id = s.park("t");
+    let run = string(&s.get("/v1/sessions/t").json()["run_id"]);
+    w.ok(&["respond", &id, "--approve"]);
+    w.completes(&run);
+    w.ok(&["daemon", "restart"]);
+    s.decide("t", &id, "approve").refused(409, "approval_not_pending");
+    assert_eq!(words(&s.chat("t", "Again.").rest()), "All done.");
+    let new = serve(&w, &[]);
+    for path in ["/threads/t/messages", "/threads/t/approvals", "/v1/sessions/t"] {
+        assert_eq!(s.get(path).json(), new.get(path).json());
+    }
+}
+
+#[test]
+fn a_reply_that_loses_its_server_is_followed_on_the_next_from_its_start() {
+    let gate = Gate::default();
+    let w = World::with_replies([vec![say("One, "), gate.hold(), say("two.")]]);
+    serve(&w, &[]).chat("t", "Count.").until("message.delta");
+    let s = serve(&w, &[]);
+    let mut events = s.get("/v1/sessions/t/events");
+    assert_eq!(events.until("TEXT_MESSAGE_CONTENT")["delta"], "One, ");
+    gate.open();
+    assert_eq!(events.until("TEXT_MESSAGE_CONTENT")["delta"], "two.");
+    events.until("RUN_FINISHED");
+    assert_eq!(w.model.count(), 1);
 }

@@ -17,12 +17,17 @@ fn result(call: &Value, text: &str) -> Value {
     json!({"role": "tool", "toolCallId": call, "content": text})
 }
 
+fn pending(s: &Http) -> Vec<Value> {
+    let session = s.get("/v1/sessions/t").json();
+    session["pending_tool_calls"].as_array().unwrap().iter().map(|it| it["id"].clone()).collect()
+}
+
 fn steer(s: &Http, text: &str) -> Reply {
     s.post(MESSAGES, json!({"messages": [{"role": "user", "content": text}]}))
 }
 
 #[test]
-fn the_stream_stays_open_while_the_client_runs_its_tools() {
+fn the_stream_stays_open_while_the_client_runs_its_tools_in_any_order() {
     let w = World::with_replies([vec![look("a"), look("b")], done()]);
     let s = serve(&w, &[]);
     let mut stream = run(&s, "Go.");
@@ -31,18 +36,50 @@ fn the_stream_stays_open_while_the_client_runs_its_tools() {
     assert_eq!([&first["toolName"], &first["arguments"]], ["look", r#"{"at":"a"}"#]);
     let answer = |message: Value| s.post(MESSAGES, json!({"messages": [message]}));
     answer(result(&json!("call-0"), "?")).refused(400, "unknown_tool_call");
+    let second = &stream.until("CUSTOM_TOOL_CALL")["toolCallId"];
+    assert_eq!(pending(&s), [first["toolCallId"].clone(), second.clone()]);
+    answer(json!({"role": "tool", "toolCallId": second, "content": "dark", "isError": true})).json();
+    assert_eq!(pending(&s), [first["toolCallId"].clone()]);
     for _ in 0..2 {
         assert_eq!(answer(result(&first["toolCallId"], "a cat")).json()["type"], "INPUT_ACCEPTED");
     }
     answer(result(&first["toolCallId"], "a dog")).refused(409, "tool_call_answered");
-    let second = &stream.until("CUSTOM_TOOL_CALL")["toolCallId"];
-    answer(json!({"role": "tool", "toolCallId": second, "content": "dark", "isError": true})).json();
     assert_eq!(words(&stream.rest()), "All done.");
     assert_eq!(w.model.last().results(), ["a cat", "[error] dark"]);
     let session = s.get("/v1/sessions/t").json();
     assert_eq!((&session["status"], &session["usage"]["tokenUsage"]["turns"]), (&json!("idle"), &json!(2)));
     let other = json!({"threadId": "t", "model": "other", "messages": [{"role": "user", "content": "Again."}]});
     s.post("/v1/runs", other).refused(400, "model_mismatch");
+}
+
+#[test]
+fn calls_that_stand_together_come_in_one_write_and_wait_for_a_server_call_before_them() {
+    let w = World::with_replies([vec![look("a"), write("out.txt"), look("b"), look("c")], done()]);
+    let s = serve(&w, &["--yolo"]);
+    let mut stream = run(&s, "Go.");
+    let first = stream.until("CUSTOM_TOOL_CALL")["toolCallId"].clone();
+    assert_eq!((pending(&s), w.read("out.txt")), (vec![first.clone()], None));
+    s.post(MESSAGES, json!({"messages": [result(&first, "A")]})).json();
+    let second = stream.until("CUSTOM_TOOL_CALL")["toolCallId"].clone();
+    assert_has(&String::from_utf8_lossy(stream.body.buffer()), "CUSTOM_TOOL_CALL");
+    let third = stream.until("CUSTOM_TOOL_CALL")["toolCallId"].clone();
+    s.post(MESSAGES, json!({"messages": [result(&third, "C"), result(&third, "C")]})).refused(400, "bad_request");
+    s.post(MESSAGES, json!({"messages": [result(&third, "C"), result(&second, "B")]})).json();
+    assert_eq!(words(&stream.rest()), "All done.");
+    let results = w.model.last().results();
+    assert_eq!([&results[0], &results[2], &results[3]], ["A", "B", "C"]);
+}
+
+#[test]
+fn usage_comes_before_the_end_and_agrees_with_the_session() {
+    let w = World::with_replies([done()]);
+    let s = serve(&w, &[]);
+    let events = run(&s, "Go.").rest();
+    let order = "RUN_STARTED TEXT_MESSAGE_START TEXT_MESSAGE_CONTENT TEXT_MESSAGE_END RUN_USAGE RUN_FINISHED";
+    assert_eq!(kinds(&events), order);
+    let (told, kept) = (&events[events.len() - 2], &s.get("/v1/sessions/t").json()["usage"]);
+    assert_eq!([&told["usage"], &told["contextTokens"]], [&kept["tokenUsage"], &kept["contextTokens"]]);
+    assert_ne!(told["contextTokens"], 0);
 }
 
 #[test]
@@ -66,7 +103,7 @@ fn a_call_outlasts_its_stream_the_server_and_the_daemon() {
 #[test]
 fn a_late_result_is_refused_with_its_whole_batch() {
     let gate = Gate::default();
-    let w = World::with_replies([vec![look("a")], vec![gate.hold(), say("Gave up.")]]);
+    let w = World::with_replies([vec![look("a"), look("b")], vec![gate.hold(), say("Gave up.")]]);
     w.configure("[serve]\nlease_secs = 0.05");
     let s = serve(&w, &[]);
     let mut stream = run(&s, "Go.");
@@ -76,7 +113,7 @@ fn a_late_result_is_refused_with_its_whole_batch() {
     assert_eq!(s.post(MESSAGES, batch).refused(400, "tool_call_expired")["details"], json!({"expiredIds": [call]}));
     gate.open();
     assert_eq!(words(&stream.rest()), "Gave up.");
-    assert_has(&w.model.last().results()[0], "no result in time");
+    assert_eq!(w.model.last().results(), ["[error] outcome unknown: the client gave no result in time"; 2]);
     assert_eq!(s.said("t"), ["Go."]);
 }
 
@@ -136,15 +173,22 @@ fn a_stop_releases_the_pending_call() {
 }
 
 #[test]
+fn a_stop_closes_every_call_that_the_client_holds() {
+    let w = World::with_replies([vec![look("a"), look("b")], done()]);
+    let s = serve(&w, &[]);
+    run(&s, "Go.").until("CUSTOM_TOOL_CALL");
+    s.post("/v1/sessions/t/stop", json!({})).json();
+    assert_eq!((pending(&s), w.json(&["respond"])), (Vec::new(), json!([])));
+}
+
+#[test]
 fn a_server_tool_waits_on_the_open_line_for_lev_respond_and_the_thread_can_be_compacted() {
     let w = World::in_order([vec![write("out.txt")], done(), vec![say("A summary.")], done()]);
     let s = serve(&w, &[]);
     let mut stream = run(&s, "Go.");
     w.ok(&["respond", &string(&stream.until("APPROVAL_REQUIRED")["approval"]["approval_id"]), "--approve"]);
     assert_eq!(words(&stream.rest()), "All done.");
-    let mut events = s.get("/v1/sessions/t/events");
-    s.post("/v1/sessions/t/compact", json!({})).json();
-    events.until("RUN_FINISHED");
+    assert_eq!(s.post("/v1/sessions/t/compact", json!({})).json()["compacted"], true);
     assert_eq!(words(&run(&s, "Again.").rest()), "All done.");
     assert_has(&w.model.last().raw, "A summary.");
 }

@@ -13,7 +13,7 @@ use crate::terminal;
 #[derive(clap::Args)]
 pub struct Arguments {
     /// An agent's name, folder or file [default: the workdir's agent.leviath, else the bundled coder]
-    #[arg(long)]
+    #[arg(long, conflicts_with = "via")]
     agent: Option<String>,
     /// The address to listen on
     #[arg(long, default_value = "127.0.0.1")]
@@ -33,14 +33,12 @@ pub async fn main(home: Home, Arguments { agent, host, port, workdir, rights }: 
     let workdir = workdir.canonicalize().ok().filter(|path| path.is_dir()).ok_or_else(no_folder)?;
     // The agent is settled here, or a request would choose one by choosing a folder.
     let own = Some(workdir.join(BLUEPRINT_FILE)).filter(|path| path.exists()).map(|path| path.display().to_string());
-    let agent = agent.or(own).unwrap_or_else(|| "coder".into());
-    let template = Spawn { workdir, ..rights.into_spawn(Some(agent))? };
-    let source = match template.agent.as_deref().unwrap_or_default() {
-        path if Path::new(path).is_absolute() => Source::read(Path::new(path))?,
-        name => Shelves::read(&home).source(name)?,
+    let agent = rights.via.is_none().then(|| agent.or(own).unwrap_or_else(|| "coder".into()));
+    let template = Spawn { workdir, ..rights.into_spawn(agent)? };
+    let (agent_name, agent_description) = match &template.via {
+        Some(other) => (other.clone(), format!("{other}, hosted by lev")),
+        None => describe(&home, template.agent.as_deref().unwrap_or_default())?,
     };
-    let (blueprint, _) = lev_blueprint::load(&source.with_global_tools(&home.tools()))?;
-    let (agent_name, agent_description) = (blueprint.agent.name.clone(), blueprint.agent.description.clone());
     let server = Server::bind(home, Options { host, port, template, agent_name, agent_description }).await?;
     if !server.address.ip().is_loopback() {
         terminal::warn(&["tokens cross the network in the clear; put a proxy with TLS in front".into()]);
@@ -50,4 +48,12 @@ pub async fn main(home: Home, Arguments { agent, host, port, workdir, rights }: 
     }
     terminal::line(&format!("listening on http://{}", server.address));
     server.run().await
+}
+
+/// A blueprint's name and description. One that does not load stops the server before it listens.
+fn describe(home: &Home, agent: &str) -> Result<(String, String), Error> {
+    let path = Path::new(agent);
+    let source = if path.is_absolute() { Source::read(path)? } else { Shelves::read(home).source(agent)? };
+    let (blueprint, _) = lev_blueprint::load(&source.with_global_tools(&home.tools()))?;
+    Ok((blueprint.agent.name, blueprint.agent.description))
 }

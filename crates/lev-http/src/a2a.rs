@@ -5,8 +5,9 @@ mod tasks;
 
 use ::a2a::{A2AError, JsonRpcId, JsonRpcRequest, JsonRpcResponse, TypedDetail, error_code, methods};
 use axum::Extension;
+use axum::body::Bytes;
 use axum::http::HeaderMap;
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use lev_protocol::RELEASE;
 use lev_protocol::text::excerpt;
 use serde::Serialize;
@@ -15,19 +16,21 @@ use serde_json::{Value, json};
 
 use crate::Shared;
 use crate::callers::Caller;
-use crate::extract::RawBody;
 use crate::guard::BaseUrl;
-use crate::refusal::{Refusal, reply};
+use crate::json::reply;
+use crate::messages::IMAGE_TYPES;
+use crate::refusal::Refusal;
 
 pub async fn card(app: Shared, Extension(BaseUrl(base)): Extension<BaseUrl>) -> Response {
     let (name, description) = (&app.options.agent_name, &app.options.agent_description);
+    let input_modes = [&["text/plain", "application/json"], &IMAGE_TYPES[..]].concat();
     reply(json!({
         "name": name, "description": description, "version": RELEASE,
         "supportedInterfaces": [::a2a::AgentInterface::new(format!("{base}/a2a"), ::a2a::TRANSPORT_PROTOCOL_JSONRPC)],
         "capabilities": {"streaming": true, "pushNotifications": false},
         "securitySchemes": {"bearer": {"httpAuthSecurityScheme": {"scheme": "Bearer"}}},
         "securityRequirements": [{"schemes": {"bearer": {"list": []}}}],
-        "defaultInputModes": ["text/plain", "application/json", "image/png", "image/jpeg"],
+        "defaultInputModes": input_modes,
         "defaultOutputModes": ["text/plain"],
         "skills": [{"id": name, "name": name, "description": description, "tags": ["lev"]}],
     }))
@@ -51,8 +54,14 @@ fn success(id: &JsonRpcId, result: impl Serialize) -> Value {
     json!(JsonRpcResponse::success(id.clone(), json!(result)))
 }
 
-fn failure(id: JsonRpcId, error: &A2AError) -> Response {
-    reply(json!(JsonRpcResponse::error(id, error.to_jsonrpc_error())))
+fn failure(id: JsonRpcId, error: &A2AError) -> Value {
+    json!(JsonRpcResponse::error(id, error.to_jsonrpc_error()))
+}
+
+/// What is no call at all is refused as on any route, in a body that is a JSON-RPC error too.
+fn malformed(error: &A2AError) -> Response {
+    let refusal = Refusal::bad(&error.message).with("jsonrpc", "2.0".into()).with("id", Value::Null);
+    refusal.with("error", json!(error.to_jsonrpc_error())).into_response()
 }
 
 fn params<T: DeserializeOwned>(params: Option<Value>) -> Result<T, A2AError> {
@@ -60,17 +69,14 @@ fn params<T: DeserializeOwned>(params: Option<Value>) -> Result<T, A2AError> {
     serde_json::from_value(params.unwrap_or(json!({}))).map_err(|error| Refusal::bad(unfit(error)).into())
 }
 
-pub async fn call(app: Shared, caller: Caller, headers: HeaderMap, RawBody(body): RawBody) -> Response {
+pub async fn call(app: Shared, caller: Caller, headers: HeaderMap, body: Bytes) -> Response {
     let request = match serde_json::from_slice::<JsonRpcRequest>(&body) {
         Ok(request) if request.jsonrpc == "2.0" => request,
-        Err(error) if !error.is_data() => return failure(JsonRpcId::Null, &A2AError::parse_error(error.to_string())),
-        _ => {
-            let error = A2AError::invalid_request("send one JSON-RPC 2.0 request, with `id` and `method`");
-            return failure(JsonRpcId::Null, &error);
-        }
+        Err(error) if !error.is_data() => return malformed(&A2AError::parse_error(error.to_string())),
+        _ => return malformed(&A2AError::invalid_request("send one JSON-RPC 2.0 request, with `id` and `method`")),
     };
     let id = request.id.clone();
-    dispatch(&app, &caller, &headers, request).await.unwrap_or_else(|error| failure(id, &error))
+    dispatch(&app, &caller, &headers, request).await.unwrap_or_else(|error| reply(failure(id, &error)))
 }
 
 async fn dispatch(

@@ -2,19 +2,19 @@
 
 mod events;
 
-use lev_protocol::{Answer, ClientTool, Prompt, RequestId};
+use lev_protocol::{ClientTool, Prompt, Settlement};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::Shared;
 use crate::approvals::{Decision, Verdict, approval_not_found};
 use crate::callers::Caller;
 use crate::extract::{self, Body};
 use crate::messages::{self, Role, Said, Tool, add_paragraph, check_id, require_words};
-use crate::refusal::{Code, Handled, Refusal};
+use crate::refusal::{Code, Handled, Refusal, quoted};
 use crate::session::{Session, Start};
 use crate::threads::Wishes;
-use crate::{Shared, sse};
 
 /// Each costs a request to the daemon.
 const MAX_NEW_MESSAGES: usize = 100;
@@ -100,13 +100,14 @@ fn id_of(said: &Said) -> Result<&str, Refusal> {
 
 pub async fn run(app: Shared, caller: Caller, Body(mut body): Body<Value>) -> Handled {
     let mut input = RunAgentInput::deserialize(&body).map_err(|error| extract::unfit_body(&error))?;
-    let tools = messages::client_tools(input.tools.take());
+    let tools = messages::client_tools(input.tools.take())?;
+    let stream = app.streams.reserve()?;
     let inputs: Vec<_> = input.tail().iter().filter(|it| it.is_input()).collect();
     if inputs.len() > MAX_NEW_MESSAGES {
         return Err(Refusal::new(Code::TooLarge, format!("a run has a limit of {MAX_NEW_MESSAGES} new messages")));
     }
     inputs.iter().try_for_each(|it| id_of(it).map(drop))?;
-    let mut session = if inputs.is_empty() {
+    let mut session = if last_of_user(&inputs).is_none() {
         Session::find(&app, &caller, &input.thread_id).await?
     } else {
         input.prompt(inputs.iter().copied())?;
@@ -120,7 +121,7 @@ pub async fn run(app: Shared, caller: Caller, Body(mut body): Body<Value>) -> Ha
             let resumes_a_call = input.resume.is_some_and(|it| !it.is_empty())
                 && body["messages"].as_array().is_some_and(|all| all.iter().any(|it| it["toolCalls"].is_array()));
             taken.snapshot = resumes_a_call.then(|| body["messages"].take());
-            Ok(sse::stream(&app, |sink| events::tell(session, input.run_id, taken, sink)))
+            Ok(stream.open(|sink| events::tell(session, input.run_id, taken, sink)))
         }
         Err(refusal) => {
             session.undo().await;
@@ -134,8 +135,8 @@ pub async fn run(app: Shared, caller: Caller, Body(mut body): Body<Value>) -> Ha
 struct Taken {
     /// Calls whose results the client has already.
     known_results: Vec<String>,
-    /// Interrupts that it answered after someone else had.
-    overtaken: Vec<Value>,
+    /// Custom events, as name and value, for results and answers that came too late to be used.
+    unused: Vec<(&'static str, Value)>,
     /// Its own messages, sent back so that the run's stream holds the call whose result comes first.
     snapshot: Option<Value>,
 }
@@ -147,15 +148,20 @@ async fn take(
     tools: Vec<ClientTool>,
 ) -> Result<Taken, Refusal> {
     let mut taken = Taken::default();
-    let (mut results, mut decisions) = (Vec::<(RequestId, Answer)>::new(), Vec::new());
+    let (mut results, mut decisions) = (Vec::new(), Vec::<(&str, Decision)>::new());
     let mut settled = None;
-    for said in input.tail().iter().filter(|it| it.role == Role::Tool) {
-        let (call, answer) = said.result()?;
+    for (call, answer) in messages::results(input.tail())? {
         taken.known_results.push(call.to_owned());
-        match session.history.client_call(call) {
-            Some(request) if request.settled.is_none() => results.push((request.asked.id.clone(), answer)),
-            Some(request) => settled = Some(request.asked.id.clone()),
-            None => {}
+        let Some(request) = session.history.client_call(call) else { continue };
+        match &request.settled {
+            None => results.push((request.asked.id.clone(), answer)),
+            Some(how) => {
+                // The message stays in the client's history, so a refusal would block the thread for good.
+                if !matches!(how, Settlement::Answered { .. }) {
+                    taken.unused.push(("lev.tool_call_expired", json!({"toolCallId": call})));
+                }
+                settled = Some(request.asked.id.clone());
+            }
         }
     }
     for resume in input.resume.iter().flatten() {
@@ -164,14 +170,18 @@ async fn take(
         // A client cannot go on until it has answered, so an answer that comes second is no error.
         if request.settled.is_some() {
             settled = Some(request.asked.id.clone());
-            taken.overtaken.push(json!({"interruptId": id, "approval": session.approval(request)}));
+            taken
+                .unused
+                .push(("lev.already_settled", json!({"interruptId": id, "approval": session.approval(request)})));
+        } else if decisions.iter().any(|(earlier, _)| *earlier == id) {
+            return Err(Refusal::bad(format!("there are two answers to the interrupt {}; send one", quoted(id))));
         } else {
             session.check_decision(id, decision.decision)?;
             decisions.push((id, decision));
         }
     }
     let new = new_inputs(session, inputs).await?;
-    let id = new.last().map(|it| id_of(it)).transpose()?;
+    let id = last_of_user(new).map(id_of).transpose()?;
     if !results.is_empty() || !decisions.is_empty() {
         if id.is_some() {
             session.steer(id, input.prompt(new.iter().copied())?).await?;
@@ -188,18 +198,23 @@ async fn take(
         session.start_turn(id, prompt, tools).await?;
     } else if let Some(request) = settled {
         session.start_at(Start::Settled(request)).await?;
-    } else if let Some(turn) = session.history.turns.last().filter(|_| !inputs.is_empty()) {
+    } else if let Some(turn) = session.history.turns.last().filter(|_| last_of_user(inputs).is_some()) {
         // The client has no reply to its last message, so it lost the stream.
         session.start_at(Start::Message(turn.message)).await?;
     }
     Ok(taken)
 }
 
-/// Messages that arrive together are stored as one, under the id of the last.
+/// Messages that arrive together are stored as one, under its id. Clients resend a system message under one id in
+/// every run, so that says nothing of what is new.
+fn last_of_user<'a>(inputs: &[&'a Said]) -> Option<&'a Said> {
+    inputs.iter().rfind(|it| it.role == Role::User).copied()
+}
+
 async fn new_inputs<'a, 'b>(session: &mut Session, inputs: &'a [&'b Said]) -> Result<&'a [&'b Said], Refusal> {
     if !session.history.turns.is_empty() {
         for (position, said) in inputs.iter().enumerate().rev() {
-            if session.has_message(id_of(said)?).await? {
+            if said.role == Role::User && session.has_message(id_of(said)?).await? {
                 return Ok(&inputs[position + 1..]);
             }
         }

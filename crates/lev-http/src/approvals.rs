@@ -1,25 +1,22 @@
-//! Requests to a person, as HTTP clients see them: who may decide each, and the routes that list them.
+//! Requests to a person, as HTTP clients see them, and who may decide each.
 //!
 //! Invariant: a call that needs a role is never approved by the owner of its thread, whatever roles the owner has.
 
-use std::collections::BTreeMap;
+pub mod listing;
 
-use chrono::{DateTime, SecondsFormat};
-use lev_blueprint::tools::{self, SHELL, WRITE_FILE};
-use lev_protocol::{Answer, Interaction, InteractionKind, Scope, Settlement};
+use lev_blueprint::tools::{self, EDIT_FILE, READ_FILE, SHELL, WRITE_FILE};
+use lev_protocol::{Answer, CallKind, Interaction, InteractionKind, Scope, Settlement};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::callers::Caller;
-use crate::extract::{Path, Query};
 use crate::history::Request;
-use crate::refusal::{Code, Handled, Refusal, quoted, reply};
+use crate::json::{timestamp, without_nulls};
+use crate::refusal::{Code, Refusal, quoted};
 use crate::session::Session;
-use crate::{Shared, threads};
 
-/// A listing reads each thread's journal, so it looks this far back for what is no longer pending.
-pub const MAX_SCANNED_THREADS: usize = 200;
+/// The request to start another agent that will not ask about what it does.
+const START_AGENT: &str = "start_agent";
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -66,26 +63,33 @@ pub fn standing(request: &Request) -> Standing {
     }
 }
 
-pub fn timestamp(ms: i64) -> String {
-    DateTime::from_timestamp_millis(ms).unwrap_or_default().to_rfc3339_opts(SecondsFormat::Millis, true)
-}
-
-/// Clients tell an absent field from a null one.
-pub fn without_nulls(mut object: Value) -> Value {
-    if let Some(fields) = object.as_object_mut() {
-        fields.retain(|_, value| !value.is_null());
+/// The tools whose rules hold for a call that has no rule of its own, the closest first.
+fn counterparts(request: &Interaction) -> Vec<&'static str> {
+    // A command that redirects into a file asks as `write_file` does, and then has no grant to offer.
+    if request.tool == SHELL && request.grants.is_empty() {
+        return vec![WRITE_FILE];
     }
-    object
+    if tools::class_of(&request.tool).is_some() {
+        return tools::sibling_of(&request.tool).into_iter().collect();
+    }
+    // Another agent has names of its own for its tools.
+    match request.preview.kind {
+        _ if request.tool == START_AGENT => vec![SHELL, WRITE_FILE, EDIT_FILE],
+        CallKind::Execute => vec![SHELL],
+        CallKind::Edit => vec![WRITE_FILE, EDIT_FILE],
+        CallKind::Read | CallKind::Search => vec![READ_FILE],
+        CallKind::Other => Vec::new(),
+    }
 }
 
 impl Session {
     /// The roles of which one must approve. With none, the thread's owner decides.
     fn roles_for(&self, request: &Interaction) -> &[String] {
         let rules = &self.app.config.approvals;
-        // A command that redirects into a file asks as `write_file` does, and then has no grant to offer.
-        let may_redirect = request.tool == SHELL && request.grants.is_empty();
-        let stands_for = if may_redirect { Some(WRITE_FILE) } else { tools::sibling_of(&request.tool) };
-        let rule = rules.get(&request.tool).or_else(|| rules.get(stands_for?));
+        let rule = rules
+            .get(&request.tool)
+            .or_else(|| counterparts(request).into_iter().find_map(|tool| rules.get(tool)))
+            .or_else(|| rules.values().next().filter(|_| request.tool == START_AGENT));
         rule.filter(|_| request.kind == InteractionKind::ToolApproval).map_or(&[], Vec::as_slice)
     }
 
@@ -154,62 +158,9 @@ impl Session {
         let (id, answer) = (asked.id.clone(), decision.into_answer(asked.kind));
         self.respond(&id, answer).await
     }
-
-    fn rows(&self, status: Option<Standing>) -> impl Iterator<Item = (i64, Value)> {
-        let is_wanted = move |it: &&Request| self.may_see(it) && status.is_none_or(|status| standing(it) == status);
-        self.history.requests.iter().filter(is_wanted).map(|it| (it.opened_at_ms, self.approval(it)))
-    }
 }
 
 pub fn approval_not_found(id: &str) -> Refusal {
     let why = format!("you have no approval {} in this thread; GET /approvals lists yours", quoted(id));
     Refusal::new(Code::ApprovalNotFound, why)
-}
-
-#[derive(Deserialize, JsonSchema)]
-pub struct Filter {
-    status: Option<Standing>,
-    /// 100 by default.
-    limit: Option<u16>,
-    offset: Option<u32>,
-}
-
-impl Filter {
-    fn page(&self, mut rows: Vec<(i64, Value)>) -> Handled {
-        rows.reverse();
-        rows.sort_by_key(|(opened_at_ms, _)| std::cmp::Reverse(*opened_at_ms));
-        let page = rows.into_iter().skip(self.offset.unwrap_or(0) as usize).take(self.limit.unwrap_or(100).into());
-        Ok(reply(json!({"approvals": page.map(|(_, row)| row).collect::<Vec<_>>()})))
-    }
-}
-
-pub async fn of_thread(app: Shared, caller: Caller, Path(id): Path<String>, Query(filter): Query<Filter>) -> Handled {
-    let thread = threads::find(&mut app.client(&caller), &id).await?.ok_or_else(|| threads::not_found(&id))?;
-    let session = Session::open(&app, &caller, thread).await?;
-    if !session.thread.is_visible_to(&caller) && session.rows(None).next().is_none() {
-        return Err(threads::not_found(&id));
-    }
-    filter.page(session.rows(filter.status).collect())
-}
-
-pub async fn of_all(app: Shared, caller: Caller, Query(filter): Query<Filter>) -> Handled {
-    let mut client = app.client(&caller);
-    let is_approver = app.config.approvals.values().flatten().any(|role| caller.roles.contains(role));
-    let owner = (!is_approver && !caller.is_operator()).then_some(caller.name.as_str());
-    let mut found = Vec::new();
-    if filter.status != Some(Standing::Pending) {
-        found = threads::newest(&mut client, owner, MAX_SCANNED_THREADS).await?;
-    }
-    for request in client.open_requests().await? {
-        found.extend(threads::above(&mut client, request.run_id).await?);
-    }
-    found.retain(|thread| owner.is_none_or(|owner| thread.owner == owner));
-    let mut rows = Vec::new();
-    for thread in found.into_iter().map(|it| (it.id.clone(), it)).collect::<BTreeMap<_, _>>().into_values() {
-        match Session::open(&app, &caller, thread).await {
-            Err(refusal) if matches!(refusal.code, Code::NotFound | Code::ThreadNotFound) => {}
-            session => rows.extend(session?.rows(filter.status)),
-        }
-    }
-    filter.page(rows)
 }

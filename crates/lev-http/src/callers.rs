@@ -3,7 +3,7 @@
 //! Invariant: only a token's digest is kept, and every digest is compared in full with the one that was presented.
 
 use std::io::Write;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use lev_protocol::{Env, Error, ErrorCode, Home};
@@ -39,7 +39,7 @@ impl Caller {
 pub struct Tokens(Vec<([u8; 32], Caller)>);
 
 impl Tokens {
-    /// Takes every token out of `env`. The path is that of the token file, if it is in use.
+    /// Takes every token out of `env`, and out of what other processes see of this one. The path is that of the token file, if it is in use.
     pub fn gather(home: &Home, config: &Config, env: &mut Env) -> Result<(Self, Option<PathBuf>), Error> {
         let mut found = Vec::new();
         for entry in &config.tokens {
@@ -67,10 +67,12 @@ impl Tokens {
             if let Some((_, other)) = found[..position].iter().find(|(earlier, _)| earlier == token) {
                 return Err(bad_config(format!("`{}` and `{name}` have the same token", other.name)));
             }
-            env.0.retain(|_, value| {
-                value.trim() != token && (token.len() < DISTINCTIVE_BYTES || !value.contains(token.as_str()))
-            });
         }
+        let tells = |value: &str, token: &str| {
+            value.trim() == token || (token.len() >= DISTINCTIVE_BYTES && value.contains(token))
+        };
+        let telling = env.0.extract_if(.., |_, value| found.iter().any(|(token, _)| tells(value, token)));
+        blank_out(&telling.map(|(name, _)| name).collect::<Vec<_>>());
         Ok((Self(found.into_iter().map(|(token, caller)| (Sha256::digest(token).into(), caller)).collect()), file))
     }
 
@@ -102,14 +104,33 @@ fn token_in_file(home: &Home, path: &Path) -> Result<String, Error> {
     Ok(std::fs::read_to_string(path).map_err(failed)?.trim().to_owned())
 }
 
-/// The file appears whole, and of two servers that start together one wins.
+/// The file appears whole and private, and of two servers that start together one wins.
 fn write_token(home: &Home, path: &Path) -> std::io::Result<()> {
     std::fs::DirBuilder::new().recursive(true).mode(0o700).create(home.path())?;
-    let random = || uuid::Uuid::new_v4().simple().to_string();
-    let draft = path.with_extension(random());
-    let mut file = std::fs::OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
-    let written = writeln!(file, "{}{}", random(), random()).and_then(|()| file.sync_all());
-    let linked = written.and_then(|()| std::fs::hard_link(&draft, path));
-    std::fs::remove_file(&draft)?;
-    linked.or_else(|error| if error.kind() == std::io::ErrorKind::AlreadyExists { Ok(()) } else { Err(error) })
+    let random = || uuid::Uuid::new_v4().simple();
+    let mut draft = tempfile::NamedTempFile::new_in(home.path())?;
+    writeln!(draft, "{}{}", random(), random())?;
+    draft.as_file().sync_all()?;
+    match draft.persist_noclobber(path) {
+        Err(refused) if refused.error.kind() != std::io::ErrorKind::AlreadyExists => Err(refused.error),
+        _ => Ok(()),
+    }
+}
+
+/// Linux shows the variables that a process started with to every command of the same user, until they are
+/// overwritten in place.
+fn blank_out(names: &[String]) -> Option<()> {
+    /// Of `env_start` in `/proc/self/stat`, counted from the field after the program's name.
+    const ADDRESS_FIELD: usize = 47;
+    let stat = std::fs::read_to_string("/proc/self/stat").ok()?;
+    let mut address: u64 = stat.rsplit_once(") ")?.1.split(' ').nth(ADDRESS_FIELD)?.parse().ok()?;
+    let memory = std::fs::OpenOptions::new().write(true).open("/proc/self/mem").ok()?;
+    for entry in std::fs::read("/proc/self/environ").ok()?.split(|byte| *byte == 0) {
+        address += entry.len() as u64;
+        if let Some(value) = names.iter().find_map(|name| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"=")) {
+            memory.write_all_at(&vec![0; value.len()], address - value.len() as u64).ok()?;
+        }
+        address += 1;
+    }
+    Some(())
 }

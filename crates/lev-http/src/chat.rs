@@ -3,21 +3,22 @@
 use std::time::Instant;
 
 use axum::http::StatusCode;
-use axum::response::{IntoResponse, Response};
+use axum::response::IntoResponse;
 use lev_protocol::{Delete, InteractionKind, Prompt};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::Shared;
-use crate::approvals::{Decision, approval_not_found, timestamp, without_nulls};
+use crate::approvals::{Decision, approval_not_found};
+use crate::beats::{Beat, End, Voice};
 use crate::callers::Caller;
 use crate::extract::{Body, Path, Query};
-use crate::history::{Beat, End, Voice};
+use crate::json::{reply, timestamp, without_nulls};
 use crate::messages::{Settings, require_words};
-use crate::refusal::{Handled, reply};
+use crate::refusal::Handled;
 use crate::session::{Session, Stop};
-use crate::sse::{self, Sink};
+use crate::sse::Sink;
 use crate::threads::{self, Thread, Wishes};
 
 #[derive(Deserialize, JsonSchema)]
@@ -31,13 +32,14 @@ pub struct Chat {
 pub async fn chat(app: Shared, caller: Caller, Body(chat): Body<Chat>) -> Handled {
     let prompt = require_words(Prompt { text: chat.message, images: Vec::new() })?;
     let wishes = Wishes { id: chat.thread_id, workdir: chat.metadata.and_then(|it| it.workdir), model: None };
+    let stream = app.streams.reserve()?;
     let mut session = Session::find_or_make(&app, &caller, &wishes).await?;
     // A child may be asking although the root's turn is over.
     if session.history.open().next().is_some() {
         return Err(session.busy());
     }
     session.start_turn(None, prompt, Vec::new()).await?;
-    Ok(stream(&app, session))
+    Ok(stream.open(|sink| tell(session, sink)))
 }
 
 pub async fn decide(
@@ -47,44 +49,47 @@ pub async fn decide(
     Body(decision): Body<Decision>,
 ) -> Handled {
     let thread = threads::find(&mut app.client(&caller), &thread).await?.ok_or_else(|| approval_not_found(&id))?;
+    let stream = app.streams.reserve()?;
     let mut session = Session::open(&app, &caller, thread).await?;
     session.decide(&id, decision).await?;
-    Ok(stream(&app, session))
+    Ok(stream.open(|sink| tell(session, sink)))
 }
 
-fn stream(app: &Shared, session: Session) -> Response {
-    sse::stream(app, |sink| tell(session, sink))
+fn word(sink: &mut Sink, beat: Beat) {
+    let (name, data) = match beat {
+        Beat::Say { voice: Voice::Text, id, text } => ("message.delta", json!({"text": text, "message_id": id})),
+        Beat::Void { voice: Voice::Text, id } => ("message.void", json!({"message_id": id})),
+        Beat::Call { id, tool, arguments, .. } => ("tool.call", json!({"id": id, "name": tool, "args": arguments})),
+        Beat::Result { id, tool, text, is_error } => {
+            ("tool.result", json!({"id": id, "name": tool, "result": text, "is_error": is_error}))
+        }
+        Beat::Say { voice: Voice::Thinking, .. } | Beat::Void { voice: Voice::Thinking, .. } => return,
+        Beat::Began | Beat::Said | Beat::Asked(_) | Beat::Delivered(_) | Beat::Used | Beat::Ended(_) => return,
+    };
+    sink.named(name, data);
 }
 
-async fn tell(mut session: Session, sink: Sink) {
+async fn tell(mut session: Session, mut sink: Sink) {
     let (began, thread_id, run_id) = (Instant::now(), session.thread.id.clone(), session.thread.run_id());
     // An approver who may not read the thread learns only how the turn goes on.
     let may_read = session.thread.is_visible_to(&session.caller);
-    sink.named("message.start", json!({"thread_id": thread_id, "run_id": run_id})).await;
-    let stop = loop {
-        let (name, data) = match session.beat_of_turn(true).await {
-            Err(stop) => break stop,
-            Ok(_) if !may_read => continue,
-            Ok(Beat::Say { voice: Voice::Text, id, text }) => {
-                ("message.delta", json!({"text": text, "message_id": id}))
+    sink.named("message.start", json!({"thread_id": thread_id, "run_id": run_id}));
+    let stop = session
+        .tell_turn(&mut sink, true, |_, sink, beat| {
+            if may_read {
+                word(sink, beat);
             }
-            Ok(Beat::Void { voice: Voice::Text, id }) => ("message.void", json!({"message_id": id})),
-            Ok(Beat::Call { id, tool, arguments, .. }) => {
-                ("tool.call", json!({"id": id, "name": tool, "args": arguments}))
-            }
-            Ok(Beat::Result { id, tool, text, is_error }) => {
-                ("tool.result", json!({"id": id, "name": tool, "result": text, "is_error": is_error}))
-            }
-            Ok(_) => continue,
-        };
-        sink.named(name, data).await;
+        })
+        .await;
+    let error = |code: &str, message: &str| {
+        let message = if may_read { message } else { "the run did not finish" };
+        json!({"code": code, "message": message, "run_id": run_id})
     };
-    let error = |code: &str, message: &str| json!({"code": code, "message": if may_read { message } else { "the run did not finish" }, "run_id": run_id});
     let (status, approval) = match stop {
         Stop::Ended(End::Done) => ("ok", Value::Null),
         // Clients take any `message.end` for a success.
-        Stop::Ended(End::Cancelled) => return sink.named("error", error("cancelled", "the run was cancelled")).await,
-        Stop::Ended(End::Failed { code, message }) => return sink.named("error", error(&code, &message)).await,
+        Stop::Ended(End::Cancelled) => return sink.named("error", error("cancelled", "the run was cancelled")),
+        Stop::Ended(End::Failed { code, message }) => return sink.named("error", error(&code, &message)),
         Stop::Asking(open) => match open.iter().find(|it| it.kind != InteractionKind::ClientTool) {
             Some(request) => ("awaiting_approval", session.approval_of(request)),
             None => ("awaiting_client_tool", Value::Null),
@@ -96,7 +101,7 @@ async fn tell(mut session: Session, sink: Sink) {
         "usage": {"input_tokens": usage.prompt_tokens, "output_tokens": usage.completion_tokens},
         "latency_ms": began.elapsed().as_millis() as u64,
     });
-    sink.named("message.end", without_nulls(end)).await;
+    sink.named("message.end", without_nulls(end));
 }
 
 #[derive(Deserialize, JsonSchema)]

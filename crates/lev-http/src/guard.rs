@@ -1,13 +1,16 @@
-//! What every request passes before a handler sees it: `Host`, `Origin` and the token.
+//! What every request passes before a handler sees it: `Host`, `Origin`, the token and the size of its body.
 
 use std::net::IpAddr;
 
+use axum::body::Body;
 use axum::extract::Request;
+use axum::http::request::Parts;
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
+use crate::body::Upload;
 use crate::refusal::{Code, Handled, Refusal, quoted};
 use crate::{App, Shared, routes};
 
@@ -16,7 +19,8 @@ use crate::{App, Shared, routes};
 pub struct BaseUrl(pub String);
 
 pub async fn guard(app: Shared, request: Request, next: Next) -> Response {
-    let origin = request.headers().get(header::ORIGIN).cloned();
+    let (head, body) = request.into_parts();
+    let (origin, upload) = (head.headers.get(header::ORIGIN).cloned(), Upload::new(body));
     let is_allowed = |origin: &HeaderValue| {
         app.config.allowed_origins.iter().any(|it| it.as_bytes().eq_ignore_ascii_case(origin.as_bytes()))
     };
@@ -27,13 +31,13 @@ pub async fn guard(app: Shared, request: Request, next: Next) -> Response {
             Refusal::new(Code::OriginNotAllowed, why).into_response()
         }
         Some(origin) => {
-            let mut response = admit(&app, request, next).await.into_response();
+            let mut response = admit(&app, head, upload, next).await.into_response();
             let headers = response.headers_mut();
             headers.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin);
             headers.insert(header::ACCESS_CONTROL_EXPOSE_HEADERS, HeaderValue::from_static("x-thread-id"));
             response
         }
-        None => admit(&app, request, next).await.into_response(),
+        None => admit(&app, head, upload, next).await.into_response(),
     };
     let headers = response.headers_mut();
     headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
@@ -42,9 +46,9 @@ pub async fn guard(app: Shared, request: Request, next: Next) -> Response {
     response
 }
 
-async fn admit(app: &App, mut request: Request, next: Next) -> Handled {
-    let base = base_url(app, request.headers())?;
-    if request.method() == Method::OPTIONS && request.headers().contains_key(header::ORIGIN) {
+async fn admit(app: &App, mut head: Parts, upload: Upload, next: Next) -> Handled {
+    let base = base_url(app, &head.headers)?;
+    if head.method == Method::OPTIONS && head.headers.contains_key(header::ORIGIN) {
         let allowed = [
             (header::ACCESS_CONTROL_ALLOW_METHODS, "GET, POST, DELETE"),
             (header::ACCESS_CONTROL_ALLOW_HEADERS, "authorization, content-type, last-event-id, a2a-version"),
@@ -52,14 +56,16 @@ async fn admit(app: &App, mut request: Request, next: Next) -> Handled {
         ];
         return Ok((StatusCode::NO_CONTENT, allowed).into_response());
     }
-    if !routes::PUBLIC.contains(&request.uri().path()) {
-        let caller = bearer(request.headers()).and_then(|token| app.tokens.holder(token)).ok_or_else(|| {
+    let mut body = Body::empty();
+    if !routes::PUBLIC.contains(&head.uri.path()) {
+        let caller = bearer(&head.headers).and_then(|token| app.tokens.holder(token)).ok_or_else(|| {
             Refusal::new(Code::Unauthorized, "the token is missing or unknown; send `Authorization: Bearer TOKEN`")
         })?;
-        request.extensions_mut().insert(caller.clone());
+        head.extensions.insert(caller.clone());
+        body = upload.read().await?;
     }
-    request.extensions_mut().insert(base);
-    Ok(next.run(request).await)
+    head.extensions.insert(base);
+    Ok(next.run(Request::from_parts(head, body)).await)
 }
 
 fn bearer(headers: &HeaderMap) -> Option<&str> {

@@ -1,7 +1,10 @@
-//! Folds the events of a thread's tree into its state, and into beats that each protocol words in its own way.
+//! Folds the events of a thread's tree into its state, and into beats.
 //!
-//! Invariant: a call is announced once, when it asks, starts or ends. So a client is told of its own calls one at a
-//! time, each after it is stored.
+//! Invariant: a call is announced once, when it asks, starts or ends. So a client is told of a call of its own only
+//! after it is stored.
+
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,53 +15,9 @@ use lev_protocol::{
 };
 use serde_json::{Value, json};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Voice {
-    Text,
-    Thinking,
-}
+use crate::beats::{Beat, End, Voice};
 
-#[derive(Debug)]
-pub enum Beat {
-    Began,
-    Say {
-        voice: Voice,
-        id: String,
-        text: String,
-    },
-    /// A retry says something else, so what went out under this id is void.
-    Void {
-        voice: Voice,
-        id: String,
-    },
-    /// The messages that were being written are whole.
-    Said,
-    Call {
-        id: String,
-        parent: String,
-        tool: String,
-        arguments: Value,
-        is_clients: bool,
-    },
-    Result {
-        id: String,
-        tool: String,
-        text: String,
-        is_error: bool,
-    },
-    Asked(Box<Interaction>),
-    Delivered(MessageId),
-    Used,
-    Ended(End),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum End {
-    Done,
-    Cancelled,
-    Failed { code: String, message: String },
-}
-
+#[derive(Clone)]
 pub enum Entry {
     User { id: String, text: String },
     Assistant { id: String, text: String, calls: Vec<Value> },
@@ -85,6 +44,7 @@ pub fn result_id(call: &str) -> String {
 }
 
 /// From a message that finds the thread idle until it is idle again.
+#[derive(Clone)]
 pub struct Turn {
     pub message: MessageId,
     pub entries: Vec<Entry>,
@@ -95,6 +55,7 @@ pub struct Turn {
     pub updated_at_ms: i64,
 }
 
+#[derive(Clone)]
 pub struct Request {
     pub asked: Interaction,
     pub opened_at_ms: i64,
@@ -126,6 +87,9 @@ pub struct History {
     pub context_tokens: u64,
     pub window_tokens: u64,
     pub last_message: MessageId,
+    pub summaries: u32,
+    /// Tokens are told together with the size of the context, which comes after them.
+    has_untold_usage: bool,
     /// They start another turn when this one ends.
     unread: BTreeSet<MessageId>,
     /// Unfinished calls, each with the id of its reply until it has been announced.
@@ -145,9 +109,25 @@ impl History {
             context_tokens: 0,
             window_tokens: 0,
             last_message: MessageId(0),
+            summaries: 0,
+            has_untold_usage: false,
             unread: BTreeSet::new(),
             calls: BTreeMap::new(),
             speech: Default::default(),
+        }
+    }
+
+    /// A copy without the reply that is being written, which a new subscriber is sent from its start.
+    pub fn committed(&self) -> Self {
+        Self {
+            root: self.root.clone(),
+            turns: self.turns.clone(),
+            requests: self.requests.clone(),
+            held: self.held.clone(),
+            unread: self.unread.clone(),
+            calls: self.calls.clone(),
+            speech: Default::default(),
+            ..*self
         }
     }
 
@@ -200,7 +180,7 @@ impl History {
                 if let Some(turn) = self.turns.last_mut() {
                     (turn.usage, turn.model_calls) = (turn.usage + call, turn.model_calls + 1);
                 }
-                beats.push(Beat::Used);
+                self.has_untold_usage = true;
             }
             kind if is_root => self.apply_to_root(kind, event.at_ms, beats),
             _ => {}
@@ -280,7 +260,9 @@ impl History {
             EventKind::ModelChosen { window_tokens, .. } => self.window_tokens = window_tokens,
             EventKind::ContextUsed { used_tokens, window_tokens } => {
                 (self.context_tokens, self.window_tokens) = (used_tokens, window_tokens);
+                self.tell_usage(beats);
             }
+            EventKind::Summarised { .. } => self.summaries += 1,
             EventKind::Completed { reason, error, .. } => self.complete(reason, error, at_ms, beats),
             _ => {}
         }
@@ -292,8 +274,13 @@ impl History {
         }
     }
 
+    fn tell_usage(&mut self, beats: &mut Vec<Beat>) {
+        beats.extend(std::mem::take(&mut self.has_untold_usage).then_some(Beat::Used));
+    }
+
     fn complete(&mut self, reason: EndReason, error: Option<String>, at_ms: i64, beats: &mut Vec<Beat>) {
         beats.push(Beat::Said);
+        self.tell_usage(beats);
         self.speech = Default::default();
         if reason == EndReason::Cancelled {
             self.unread.clear();

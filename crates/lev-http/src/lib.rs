@@ -6,15 +6,19 @@
 mod a2a;
 mod agui;
 mod approvals;
+mod beats;
+mod body;
 mod callers;
 mod chat;
 mod config;
 mod extract;
 mod guard;
 mod history;
+mod json;
 mod messages;
 mod metrics;
 mod operator;
+mod recent;
 mod refusal;
 mod routes;
 mod run_line;
@@ -30,14 +34,9 @@ use axum::serve::ListenerExt;
 use lev_client::{Client, Link};
 use lev_protocol::{Env, Error, ErrorCode, Home, Spawn, Status};
 use tokio::net::TcpListener;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use callers::{Caller, Tokens};
 use config::Config;
-use refusal::{Code, Refusal};
-
-/// Each one holds two sockets, and 1,024 is a common limit on descriptors. More are refused with 503.
-const MAX_SUBSCRIPTIONS: usize = 400;
 
 pub struct Options {
     pub host: String,
@@ -57,7 +56,8 @@ struct App {
     tokens: Tokens,
     /// For runs. It holds no token.
     env: Env,
-    subscriptions: Arc<Semaphore>,
+    streams: sse::Streams,
+    recent: recent::Recent,
     answers: metrics::Answers,
 }
 
@@ -75,13 +75,6 @@ impl App {
     /// For probes, which report on the daemon and must not start it.
     fn probe(&self) -> Client {
         Client::new(Link { home: self.home.clone(), name: "lev serve".into(), may_start: false })
-    }
-
-    fn admit_subscription(&self) -> Result<OwnedSemaphorePermit, Refusal> {
-        Arc::clone(&self.subscriptions).try_acquire_owned().map_err(|_| {
-            let why = format!("{MAX_SUBSCRIPTIONS} streams are open, which is the limit; try again when one has ended");
-            Refusal::new(Code::TooManyStreams, why)
-        })
     }
 }
 
@@ -107,8 +100,8 @@ impl Server {
             TcpListener::bind((options.host.trim_matches(['[', ']']), options.port)).await.map_err(failed)?;
         let address = listener.local_addr().map_err(failed)?;
         Client::new(Link { home: home.clone(), name: "lev serve".into(), may_start: true }).call(Status {}).await?;
-        let subscriptions = Arc::new(Semaphore::new(MAX_SUBSCRIPTIONS));
-        let app = App { home, options, config, tokens, env, subscriptions, answers: metrics::Answers::default() };
+        let (streams, recent, answers) = (sse::Streams::new(&config), Default::default(), Default::default());
+        let app = App { home, options, config, tokens, env, streams, recent, answers };
         Ok(Self { app: Arc::new(app), listener, address, token_file })
     }
 

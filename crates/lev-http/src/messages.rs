@@ -1,5 +1,8 @@
 //! What clients send: messages and tools in the shapes that AG-UI and the run line share.
 
+use std::collections::BTreeSet;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
 use lev_protocol::{Answer, ClientTool, Image, Prompt};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -9,6 +12,7 @@ use crate::refusal::{Refusal, quoted};
 
 /// Leaves room for a prefix in the daemon's key.
 const MAX_ID_BYTES: usize = 200;
+pub const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 
 /// Other fields are the client's own business, and are passed over.
 #[derive(Deserialize, JsonSchema)]
@@ -54,13 +58,16 @@ pub struct Tool {
     parameters: Value,
 }
 
-pub fn client_tools(tools: Option<Vec<Tool>>) -> Vec<ClientTool> {
+pub fn client_tools(tools: Option<Vec<Tool>>) -> Result<Vec<ClientTool>, Refusal> {
     let declare = |it: Tool| ClientTool {
         name: it.name,
         description: it.description.unwrap_or_default(),
         parameters: it.parameters,
     };
-    tools.into_iter().flatten().map(declare).collect()
+    let tools: Vec<_> = tools.into_iter().flatten().map(declare).collect();
+    // The daemon checks too, but by then there is a thread.
+    ClientTool::check_all(&tools, |_| false)?;
+    Ok(tools)
 }
 
 pub fn require_words(prompt: Prompt) -> Result<Prompt, Refusal> {
@@ -79,15 +86,27 @@ pub fn add_paragraph(text: &mut String, more: &str) {
     text.push_str(more);
 }
 
-/// Takes `{mimeType, data}`, or AG-UI's `{source: {type: "data", mimeType, value}}`. No URL is fetched.
-fn image(part: &Value) -> Result<Image, Refusal> {
-    let (holder, field) = if part["source"]["type"] == "data" { (&part["source"], "value") } else { (part, "data") };
-    match (holder["mimeType"].as_str(), holder[field].as_str()) {
-        (Some(kind), Some(data)) if kind.starts_with("image/") => {
-            Ok(Image { media_type: kind.into(), data: data.into() })
-        }
-        _ => Err(Refusal::bad("a message can hold only text, and images as base64 with a `mimeType`")),
+/// An image stays in the conversation, so one that providers refuse would fail every later turn.
+pub fn image(media_type: &str, data: &str) -> Result<Image, Refusal> {
+    if !IMAGE_TYPES.contains(&media_type) {
+        let known = IMAGE_TYPES.join(", ");
+        return Err(Refusal::bad(format!(
+            "{} is not a type of image that models take; use {known}",
+            quoted(media_type)
+        )));
     }
+    if data.is_empty() || BASE64_STANDARD.decode(data).is_err() {
+        return Err(Refusal::bad("an image is not base64; send it padded, with no `data:` prefix or line breaks"));
+    }
+    Ok(Image { media_type: media_type.into(), data: data.into() })
+}
+
+/// Takes `{mimeType, data}`, or AG-UI's `{source: {type: "data", mimeType, value}}`. No URL is fetched.
+fn image_part(part: &Value) -> Result<Image, Refusal> {
+    let (holder, field) = if part["source"]["type"] == "data" { (&part["source"], "value") } else { (part, "data") };
+    let no_image = || Refusal::bad("a message can hold only text, and images as base64 with a `mimeType`");
+    let (media_type, data) = holder["mimeType"].as_str().zip(holder[field].as_str()).ok_or_else(no_image)?;
+    image(media_type, data)
 }
 
 impl Said {
@@ -95,29 +114,29 @@ impl Said {
         matches!(self.role, Role::System | Role::Developer | Role::User)
     }
 
-    pub fn prompt(&self) -> Result<Prompt, Refusal> {
-        let images = self.images.iter().flatten().map(image).collect::<Result<_, _>>()?;
-        let mut prompt = Prompt { text: String::new(), images };
+    /// Its text, and the parts that are not text.
+    fn split(&self) -> Result<(String, Vec<&Value>), Refusal> {
+        let (mut text, mut others) = (String::new(), Vec::from_iter(self.images.iter().flatten()));
         match &self.content {
             Value::Null => {}
-            Value::String(text) => prompt.text.clone_from(text),
+            Value::String(whole) => text.clone_from(whole),
             Value::Array(parts) => {
                 for part in parts {
                     match part["text"].as_str() {
-                        Some(text) => add_paragraph(&mut prompt.text, text),
-                        None => prompt.images.push(image(part)?),
+                        Some(more) => add_paragraph(&mut text, more),
+                        None => others.push(part),
                     }
                 }
             }
             _ => return Err(Refusal::bad("a message's `content` must be a string or a list of parts")),
         }
-        Ok(prompt)
+        Ok((text, others))
     }
 
     /// The call that a tool message answers, and its result.
-    pub fn result(&self) -> Result<(&str, Answer), Refusal> {
+    fn result(&self) -> Result<(&str, Answer), Refusal> {
         let call = self.tool_call_id.as_deref().ok_or_else(|| Refusal::bad("a tool message needs a `toolCallId`"))?;
-        let Prompt { mut text, images } = self.prompt()?;
+        let (mut text, images) = self.split()?;
         add_paragraph(&mut text, self.error.as_deref().unwrap_or_default());
         if !images.is_empty() {
             add_paragraph(&mut text, &format!("[{} left out]", lev_protocol::text::counted(images.len(), "image")));
@@ -126,12 +145,25 @@ impl Said {
     }
 }
 
+/// Each call that the tool messages answer, and its result.
+pub fn results(messages: &[Said]) -> Result<Vec<(&str, Answer)>, Refusal> {
+    let (mut results, mut calls) = (Vec::new(), BTreeSet::new());
+    for message in messages.iter().filter(|it| it.role == Role::Tool) {
+        let (call, answer) = message.result()?;
+        if !calls.insert(call) {
+            return Err(Refusal::bad(format!("there are two results for {}; send one", quoted(call))));
+        }
+        results.push((call, answer));
+    }
+    Ok(results)
+}
+
 /// Several messages as one, so that one model call sees them all. The blueprint alone writes the system prompt, so a
 /// client's is passed on as the user's words.
 pub fn join<'a>(messages: impl IntoIterator<Item = &'a Said>) -> Result<Prompt, Refusal> {
     let mut joined = Prompt::default();
     for message in messages {
-        let Prompt { text, images } = message.prompt()?;
+        let (text, images) = message.split()?;
         let text = match message.role {
             _ if text.trim().is_empty() => String::new(),
             Role::User => text,
@@ -141,7 +173,9 @@ pub fn join<'a>(messages: impl IntoIterator<Item = &'a Said>) -> Result<Prompt, 
             Role::Activity | Role::Reasoning => String::new(),
         };
         add_paragraph(&mut joined.text, &text);
-        joined.images.extend(images);
+        for part in images {
+            joined.images.push(image_part(part)?);
+        }
     }
     Ok(joined)
 }

@@ -10,7 +10,7 @@ use lev_protocol::{Error, Ledger, List, RunStatus, Status, Usage};
 
 use crate::callers::Caller;
 use crate::refusal::Handled;
-use crate::{App, MAX_SUBSCRIPTIONS, Shared};
+use crate::{App, Shared};
 
 /// How many responses had each status.
 #[derive(Default)]
@@ -46,7 +46,7 @@ pub async fn metrics(app: Shared, caller: Caller) -> Handled {
     let answers = app.answers.0.lock().unwrap_or_else(PoisonError::into_inner).clone();
     let answers = answers.into_iter().map(|(status, count)| (format!("{{status=\"{status}\"}}"), count));
     page.family("lev_http_responses_total", "Responses since this server started.", answers);
-    page.single("lev_http_streams", "Open subscriptions.", MAX_SUBSCRIPTIONS - app.subscriptions.available_permits());
+    page.single("lev_http_streams", "Open streams.", app.streams.count());
     let is_up = of_daemon(&app, &mut page).await.is_ok();
     page.single("lev_daemon_up", "Whether the daemon answers.", is_up.into());
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page.0).into_response())

@@ -1,17 +1,18 @@
 //! Routes that look at the whole daemon, whichever front end started its runs.
 
 use axum::http::HeaderMap;
-use axum::response::sse::Event;
 use lev_client::{Follower, Update};
 use lev_protocol::{Cursor, Get, Inspect, List, RELEASE, Status, Subscribe};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
+use crate::Shared;
 use crate::callers::Caller;
 use crate::extract::{Path, Query};
-use crate::refusal::{Code, Handled, Refusal, reply};
-use crate::{Shared, sse};
+use crate::json::reply;
+use crate::refusal::{Code, Handled, Refusal};
+use crate::sse::Sink;
 
 /// It needs no token, so it says nothing of the machine.
 pub async fn health(app: Shared) -> Handled {
@@ -58,23 +59,24 @@ pub async fn events(app: Shared, caller: Caller, headers: HeaderMap, Query(watch
     let last = headers.get("last-event-id").map(|id| String::from_utf8_lossy(id.as_bytes()).into_owned());
     let since = last.filter(|id| !id.is_empty()).or(watch.since).map(|text| text.parse::<Cursor>()).transpose();
     let since = since.map_err(|why| Refusal::new(Code::BadCursor, why))?;
-    let permit = app.admit_subscription()?;
-    let mut follower = Follower::start(&app.link(&caller), Subscribe { since, run: watch.run, tree: true }).await?;
-    Ok(sse::stream(&app, |sink| async move {
-        let _permit = permit;
-        loop {
-            let (event, cursor) = match follower.next().await {
-                Ok(Update::Event(event, json)) => (Event::default().data(json.get()), event.cursor),
-                Ok(Update::CaughtUp(cursor)) => {
-                    (Event::default().event("caught_up").data(json!({"cursor": cursor}).to_string()), Some(cursor))
-                }
-                Err(error) => return sink.named("error", json!(Refusal::from(error))).await,
-            };
-            sink.send(match cursor {
-                Some(cursor) => event.id(cursor.to_string()),
-                None => event,
-            })
-            .await;
+    let stream = app.streams.reserve()?;
+    let follower = Follower::start(&app.link(&caller), Subscribe { since, run: watch.run, tree: true }).await?;
+    Ok(stream.open(|sink| relay(follower, sink)))
+}
+
+async fn relay(mut follower: Follower, mut sink: Sink) {
+    loop {
+        match follower.next().await {
+            Ok(Update::Event(event, json)) => {
+                event.cursor.into_iter().for_each(|cursor| sink.field("id", cursor));
+                sink.data(json);
+            }
+            Ok(Update::CaughtUp(cursor)) => {
+                sink.field("id", &cursor);
+                sink.named("caught_up", json!({"cursor": cursor}));
+            }
+            Err(error) => return sink.named("error", json!(Refusal::from(error))),
         }
-    }))
+        sink.flush().await;
+    }
 }

@@ -8,12 +8,14 @@ use axum::handler::Handler;
 use axum::http::Method;
 use axum::response::Response;
 use axum::routing::{MethodFilter, MethodRouter, on};
-use lev_protocol::{MAX_FRAME_BYTES, RELEASE};
+use lev_protocol::RELEASE;
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
-use crate::refusal::{Code, Refusal, reply};
+use crate::approvals::listing;
+use crate::json::reply;
+use crate::refusal::{Code, Refusal};
 use crate::{App, a2a, agui, approvals, chat, guard, metrics, operator, run_line};
 
 const HEALTH: &str = "/health";
@@ -96,12 +98,12 @@ fn table() -> Vec<Route> {
         route(M::GET, "/threads", chat::list, "List threads, newest first").query::<chat::Window>(),
         route(M::DELETE, "/threads/{thread}", chat::delete, "Cancel and delete a thread").gives(&[]),
         route(M::GET, "/threads/{thread}/messages", chat::messages, "Read a thread"),
-        route(M::GET, "/threads/{thread}/approvals", approvals::of_thread, "List a thread's approvals")
-            .query::<approvals::Filter>(),
+        route(M::GET, "/threads/{thread}/approvals", listing::of_thread, "List a thread's approvals")
+            .query::<listing::Filter>(),
         route(M::POST, "/threads/{thread}/approvals/{id}", chat::decide, "Decide, and follow the rest of the turn")
             .body::<approvals::Decision>()
             .gives(&[SSE]),
-        route(M::GET, "/approvals", approvals::of_all, "List approvals, newest first").query::<approvals::Filter>(),
+        route(M::GET, "/approvals", listing::of_all, "List approvals, newest first").query::<listing::Filter>(),
         route(M::GET, CARD, a2a::card, "The A2A agent card"),
         route(M::POST, "/a2a", a2a::call, "A2A 1.0, as JSON-RPC")
             .body::<serde_json::Map<String, Value>>()
@@ -150,7 +152,8 @@ pub fn router(app: Arc<App>) -> Router {
         .method_not_allowed_fallback(|| async {
             refuse_route(Code::MethodNotAllowed, "the route takes another method")
         })
-        .layer(DefaultBodyLimit::max(MAX_FRAME_BYTES))
+        // The guard has applied the limit.
+        .layer(DefaultBodyLimit::disable())
         .layer(axum::middleware::from_fn_with_state(Arc::clone(&app), guard::guard))
         .with_state(app)
 }

@@ -5,19 +5,20 @@
 mod events;
 
 use axum::http::HeaderValue;
-use lev_protocol::{Answer, Compact, RequestId, Settlement, Usage};
+use lev_protocol::{Answer, Cancel, RequestId, Settlement, Usage};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::Shared;
 use crate::callers::Caller;
 use crate::extract::{Body, Path};
 use crate::history::History;
+use crate::json::reply;
 use crate::messages::{self, Role, Said, Tool, check_id, require_words};
-use crate::refusal::{Code, Handled, Refusal, quoted, reply};
+use crate::refusal::{Code, Handled, Refusal, quoted};
 use crate::session::Session;
 use crate::threads::{self, Wishes};
-use crate::{Shared, sse};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -52,10 +53,11 @@ pub async fn run(app: Shared, caller: Caller, Body(run): Body<Run>) -> Handled {
     }
     let (id, prompt) = (last_id(run.messages.iter())?, require_words(messages::join(&run.messages)?)?);
     let wishes = Wishes { id: run.thread_id, workdir: run.workdir, model: run.model };
+    let (tools, stream) = (messages::client_tools(run.tools)?, app.streams.reserve()?);
     let mut session = Session::find_or_make(&app, &caller, &wishes).await?;
-    session.start_turn(id, prompt, messages::client_tools(run.tools)).await?;
+    session.start_turn(id, prompt, tools).await?;
     let thread = HeaderValue::from_str(&session.thread.id);
-    let mut response = sse::stream(&app, |sink| events::tell_turn(session, sink));
+    let mut response = stream.open(|sink| events::tell_turn(session, sink));
     if let Ok(thread) = thread {
         response.headers_mut().insert("x-thread-id", thread);
     }
@@ -68,8 +70,7 @@ pub async fn submit(app: Shared, caller: Caller, Path(thread): Path<String>, Bod
     }
     let inputs = || batch.messages.iter().filter(|it| it.is_input());
     let steering = inputs().next().map(|_| require_words(messages::join(inputs())?)).transpose()?;
-    let results = batch.messages.iter().filter(|it| it.role == Role::Tool).map(Said::result);
-    let results = results.collect::<Result<Vec<_>, _>>()?;
+    let (id, results) = (last_id(inputs())?, messages::results(&batch.messages)?);
     let mut session = Session::find(&app, &caller, &thread).await?;
     session.thread.require_owner(&caller)?;
     let awaited = awaited(&session.history, &results)?;
@@ -77,14 +78,15 @@ pub async fn submit(app: Shared, caller: Caller, Path(thread): Path<String>, Bod
     let mut accepted = json!({"type": "INPUT_ACCEPTED", "threadId": thread, "toolCallIds": calls});
     // Steering goes first, so that the model call which the result sets off holds it.
     if let Some(prompt) = steering {
-        let message = session.steer(last_id(inputs())?, prompt).await?;
+        let message = session.steer(id, prompt).await?;
         accepted["messageId"] = session.history.message_id(message).into();
     }
     for (request, answer) in awaited {
         match session.respond(&request, answer).await {
             // It was settled just now, and the journal says how.
             Err(refusal) if refusal.code == Code::ApprovalNotPending => {
-                self::awaited(&Session::find(&app, &caller, &thread).await?.history, &results)?;
+                session.catch_up().await?;
+                self::awaited(&session.history, &results)?;
             }
             outcome => outcome?,
         }
@@ -95,14 +97,11 @@ pub async fn submit(app: Shared, caller: Caller, Path(thread): Path<String>, Bod
 /// The results that the run still waits for. One that repeats what was stored is passed over.
 fn awaited(history: &History, results: &[(&str, Answer)]) -> Result<Vec<(RequestId, Answer)>, Refusal> {
     let (mut awaited, mut expired) = (Vec::new(), Vec::new());
-    for (position, (call, answer)) in results.iter().enumerate() {
+    for (call, answer) in results {
         let request = history.client_call(call).ok_or_else(|| {
             let why = format!("{} is not a call of your tools; GET /v1/sessions/{{thread}} lists them", quoted(call));
             Refusal::new(Code::UnknownToolCall, why)
         })?;
-        if results[..position].iter().any(|(earlier, _)| earlier == call) {
-            return Err(Refusal::bad(format!("the batch holds two results for {}; send one", quoted(call))));
-        }
         match &request.settled {
             None => awaited.push((request.asked.id.clone(), answer.clone())),
             Some(Settlement::Expired | Settlement::Cancelled) => expired.push(call),
@@ -168,20 +167,17 @@ pub async fn session(app: Shared, caller: Caller, Path(thread): Path<String>) ->
 
 pub async fn events(app: Shared, caller: Caller, Path(thread): Path<String>) -> Handled {
     let session = Session::find(&app, &caller, &thread).await?;
-    Ok(sse::stream(&app, |sink| events::tell_thread(session, sink)))
+    Ok(app.streams.reserve()?.open(|sink| events::tell_thread(session, sink)))
 }
 
 pub async fn stop(app: Shared, caller: Caller, Path(thread): Path<String>) -> Handled {
     let mut client = app.client(&caller);
     let run = threads::visible(&mut client, &caller, &thread).await?.run_id();
-    let stopped = client.call(lev_protocol::Cancel { run }).await?.changed;
+    let stopped = client.call(Cancel { run }).await?.changed;
     Ok(reply(json!({"thread_id": thread, "stopped": stopped})))
 }
 
 pub async fn compact(app: Shared, caller: Caller, Path(thread): Path<String>) -> Handled {
-    let mut client = app.client(&caller);
-    let found = threads::visible(&mut client, &caller, &thread).await?;
-    found.require_owner(&caller)?;
-    client.call(Compact { run: found.run_id(), env: app.env.clone() }).await?;
-    Ok(reply(json!({"thread_id": thread, "accepted": true})))
+    let compacted = Session::find(&app, &caller, &thread).await?.compact().await?;
+    Ok(reply(json!({"thread_id": thread, "compacted": compacted})))
 }

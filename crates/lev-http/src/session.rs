@@ -1,27 +1,35 @@
-//! One request's hold on a thread: its past, a subscription to its future, and what can be done to it.
+//! One request's hold on a thread: its past, and a subscription to its future.
 //!
 //! Invariant: the subscription stands before anything is sent, so a stream misses nothing that its request causes.
+
+mod actions;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use lev_client::{Client, Follower, Update};
+use lev_client::{Client, Follower, Link, Update};
 use lev_protocol::{
-    Answer, Cancel, Changed, ClientTool, Cursor, Delete, Error, ErrorCode, EventKind, Get, Interaction, Message,
-    MessageId, Prompt, RequestId, Respond, RunStatus, Subscribe,
+    Cursor, Error, ErrorCode, EventKind, Interaction, InteractionKind, MessageId, RequestId, Subscribe,
 };
-use tokio::sync::OwnedSemaphorePermit;
 
 use crate::App;
+use crate::beats::{Beat, End};
 use crate::callers::Caller;
-use crate::history::{Beat, End, History};
+use crate::history::History;
+use crate::recent::Bookmark;
 use crate::refusal::{Code, Refusal};
+use crate::sse::Sink;
 use crate::threads::{self, Thread, Wishes};
+
+/// A request that had to read more than this leaves a bookmark for the next.
+const BOOKMARK_BYTES: usize = 32 << 10;
 
 /// The event at which a stream starts.
 pub enum Start {
     Message(MessageId),
     Settled(RequestId),
+    /// The next change of status.
+    Status,
 }
 
 /// Why a stream that ends at a request has ended.
@@ -36,22 +44,31 @@ pub struct Session {
     pub caller: Caller,
     pub thread: Thread,
     pub history: History,
-    pub client: Client,
     /// This request made the thread.
     is_new: bool,
     follower: Follower,
+    /// How far `history` goes, and the size of the events up to there.
+    cursor: Cursor,
+    bytes: usize,
     is_caught_up: bool,
     /// Beats before it are dropped.
     start: Option<Start>,
     beats: VecDeque<Beat>,
     /// Requests that this session has answered, though the history may not show it yet.
     answered: Vec<RequestId>,
-    _permit: OwnedSemaphorePermit,
 }
 
-async fn follow(client: &Client, thread: &Thread) -> Result<Follower, Error> {
-    let request = Subscribe { since: Some(Cursor::default()), run: Some(thread.run_id()), tree: true };
-    Follower::start(client.link(), request).await
+fn deleted() -> Refusal {
+    Refusal::new(Code::ThreadNotFound, "the thread was deleted; a message with its id starts a new one")
+}
+
+fn unless_deleted(error: Error) -> Refusal {
+    if error.code == ErrorCode::NotFound { deleted() } else { error.into() }
+}
+
+async fn follow(link: &Link, thread: &Thread, since: &Cursor) -> Result<Follower, Refusal> {
+    let request = Subscribe { since: Some(since.clone()), run: Some(thread.run_id()), tree: true };
+    Follower::start(link, request).await.map_err(unless_deleted)
 }
 
 impl Session {
@@ -62,63 +79,112 @@ impl Session {
 
     /// For a thread of the caller's own.
     pub async fn find_or_make(app: &Arc<App>, caller: &Caller, wishes: &Wishes) -> Result<Self, Refusal> {
-        let permit = app.admit_subscription()?;
         let (thread, is_new) = threads::find_or_make(app, caller, wishes).await?;
-        Ok(Self { is_new, ..Self::with_permit(app, caller, thread, permit).await? })
+        Ok(Self { is_new, ..Self::open(app, caller, thread).await? })
+    }
+
+    /// For listings, which pass over a thread that has just been deleted. It checks no access.
+    pub async fn open_if_there(app: &Arc<App>, caller: &Caller, thread: Thread) -> Result<Option<Self>, Refusal> {
+        match Self::open(app, caller, thread).await {
+            Err(refusal) if refusal.code == Code::ThreadNotFound => Ok(None),
+            session => session.map(Some),
+        }
     }
 
     /// It checks no access.
     pub async fn open(app: &Arc<App>, caller: &Caller, thread: Thread) -> Result<Self, Refusal> {
-        Self::with_permit(app, caller, thread, app.admit_subscription()?).await
+        let run = &thread.run.run_id;
+        if let Some(bookmark) = app.recent.get(run) {
+            match Self::open_at(app, caller, thread.clone(), bookmark).await {
+                // Events of other runs have been pruned since.
+                Err(refusal) if refusal.code == Code::BadCursor => {}
+                session => return session,
+            }
+        }
+        Self::open_at(app, caller, thread.clone(), Bookmark::at_start(run)).await
     }
 
-    async fn with_permit(
-        app: &Arc<App>,
-        caller: &Caller,
-        thread: Thread,
-        permit: OwnedSemaphorePermit,
-    ) -> Result<Self, Refusal> {
-        let client = app.client(caller);
+    async fn open_at(app: &Arc<App>, caller: &Caller, thread: Thread, bookmark: Bookmark) -> Result<Self, Refusal> {
+        let Bookmark { history, cursor, bytes } = bookmark;
         let mut session = Self {
             app: Arc::clone(app),
             caller: caller.clone(),
-            history: History::new(thread.run.run_id.clone()),
-            follower: follow(&client, &thread).await?,
+            follower: follow(&app.link(caller), &thread, &cursor).await?,
             thread,
-            client,
+            history,
+            cursor,
+            bytes,
             is_new: false,
             is_caught_up: false,
             start: None,
             beats: VecDeque::new(),
             answered: Vec::new(),
-            _permit: permit,
         };
         while !session.is_caught_up {
-            session.read().await?;
+            session.read_one().await?;
             session.beats.clear();
+        }
+        if session.bytes - bytes > BOOKMARK_BYTES {
+            let (history, cursor) = (session.history.committed(), session.cursor.clone());
+            app.recent.keep(&session.thread.run.run_id, Bookmark { history, cursor, bytes: session.bytes });
         }
         Ok(session)
     }
 
-    async fn read(&mut self) -> Result<(), Refusal> {
-        let Update::Event(event, _) = self.follower.next().await? else {
-            self.is_caught_up = true;
-            return Ok(());
+    /// A connection for one request, so that a stream holds only its subscription.
+    fn client(&self) -> Client {
+        self.app.client(&self.caller)
+    }
+
+    /// Returns whether the event hands a call to the client.
+    async fn read_one(&mut self) -> Result<bool, Refusal> {
+        let (event, json) = match self.follower.next().await.map_err(unless_deleted)? {
+            Update::Event(event, json) => (event, json),
+            Update::CaughtUp(cursor) => {
+                (self.cursor, self.is_caught_up) = (cursor, true);
+                return Ok(false);
+            }
         };
+        if let Some(cursor) = &event.cursor {
+            (self.cursor, self.bytes) = (cursor.clone(), self.bytes + json.get().len());
+        }
         let is_root = event.run_id == self.thread.run.run_id;
+        if is_root && event.kind == EventKind::Deleted {
+            return Err(deleted());
+        }
         self.start.take_if(|start| match (start, &event.kind) {
             (Start::Message(wanted), EventKind::MessageQueued { message, .. }) => is_root && wanted == message,
             (Start::Settled(wanted), EventKind::InteractionSettled { request_id, .. }) => wanted == request_id,
+            (Start::Status, EventKind::StatusChanged { .. }) => is_root,
             _ => false,
         });
-        if is_root && event.kind == EventKind::Deleted {
-            return Err(Refusal::new(Code::ThreadNotFound, "the thread was deleted"));
-        }
+        let is_handed_out = matches!(&event.kind, EventKind::InteractionOpened { request } if request.kind == InteractionKind::ClientTool);
         let mut beats = Vec::new();
         self.history.apply(*event, &mut beats);
         if self.start.is_none() {
             self.beats.extend(beats);
         }
+        Ok(is_handed_out)
+    }
+
+    /// Reads one event, or all the client's calls that were handed out together.
+    async fn read(&mut self) -> Result<(), Refusal> {
+        let is_handed_out = self.read_one().await?;
+        if is_handed_out && self.is_caught_up { self.catch_up().await } else { Ok(()) }
+    }
+
+    /// Reads all that is committed by now. Only a new subscription says where that ends.
+    pub async fn catch_up(&mut self) -> Result<(), Refusal> {
+        self.subscribe().await?;
+        while !self.is_caught_up {
+            self.read_one().await?;
+        }
+        Ok(())
+    }
+
+    async fn subscribe(&mut self) -> Result<(), Refusal> {
+        self.follower = follow(&self.app.link(&self.caller), &self.thread, &self.cursor).await?;
+        self.is_caught_up = false;
         Ok(())
     }
 
@@ -127,42 +193,67 @@ impl Session {
         let is_past = match &start {
             Start::Message(message) => *message <= self.history.last_message,
             Start::Settled(id) => self.history.request(id.as_str()).is_some_and(|it| it.settled.is_some()),
+            Start::Status => false,
         };
         if is_past {
-            self.follower = follow(&self.client, &self.thread).await?;
-            (self.history, self.is_caught_up) = (History::new(self.thread.run.run_id.clone()), false);
+            Bookmark { history: self.history, cursor: self.cursor, bytes: self.bytes } =
+                Bookmark::at_start(&self.thread.run.run_id);
+            self.subscribe().await?;
         }
         self.beats.clear();
         self.start = Some(start);
         while self.start.is_some() {
-            self.read().await?;
+            self.read_one().await?;
         }
         Ok(())
     }
 
-    /// The next beat, of this turn or a later one.
-    pub async fn beat(&mut self) -> Result<Beat, Refusal> {
+    /// The next beats, of this turn or a later one.
+    pub async fn beats(&mut self) -> Result<VecDeque<Beat>, Refusal> {
+        while self.beats.is_empty() {
+            self.read().await?;
+        }
+        Ok(std::mem::take(&mut self.beats))
+    }
+
+    /// Has `word` put each beat into the sink until the turn ends, or with `stops_to_ask` until a request is open.
+    pub async fn tell_turn(
+        &mut self,
+        sink: &mut Sink,
+        stops_to_ask: bool,
+        mut word: impl FnMut(&Self, &mut Sink, Beat),
+    ) -> Stop {
         loop {
-            match self.beats.pop_front() {
-                Some(beat) => return Ok(beat),
-                None => self.read().await?,
+            if let Some(stop) = self.drain(stops_to_ask, |session, beat| word(session, sink, beat)) {
+                return stop;
+            }
+            sink.flush().await;
+            if let Err(refusal) = self.read().await {
+                return Stop::Ended(refusal.into());
             }
         }
     }
 
-    /// The next beat of this turn. With `stops_to_ask`, an open request stops the stream too.
-    pub async fn beat_of_turn(&mut self, stops_to_ask: bool) -> Result<Beat, Stop> {
+    /// Until the turn ends or asks.
+    pub async fn wait_for_stop(&mut self) -> Stop {
         loop {
-            match self.beats.pop_front() {
-                Some(Beat::Ended(end)) => return Err(Stop::Ended(end)),
-                Some(beat) => return Ok(beat),
-                None => {}
+            if let Some(stop) = self.drain(true, |_, _| {}) {
+                return stop;
             }
-            if let Some(stop) = self.standstill(stops_to_ask).filter(|_| self.is_caught_up) {
-                return Err(stop);
+            if let Err(refusal) = self.read().await {
+                return Stop::Ended(refusal.into());
             }
-            self.read().await.map_err(|refusal| Stop::Ended(refusal.into()))?;
         }
+    }
+
+    fn drain(&mut self, stops_to_ask: bool, mut take: impl FnMut(&Self, Beat)) -> Option<Stop> {
+        while let Some(beat) = self.beats.pop_front() {
+            match beat {
+                Beat::Ended(end) => return Some(Stop::Ended(end)),
+                beat => take(self, beat),
+            }
+        }
+        self.is_caught_up.then(|| self.standstill(stops_to_ask))?
     }
 
     /// Why nothing more will happen by itself, if so.
@@ -178,86 +269,6 @@ impl Session {
         } else {
             Some(Stop::Ended(self.history.turns.last().and_then(|turn| turn.end.clone()).unwrap_or(End::Done)))
         }
-    }
-
-    /// Starts a turn, and the stream with it. `id` is the client's for the message: a resend tells the turn again.
-    pub async fn start_turn(
-        &mut self,
-        id: Option<&str>,
-        prompt: Prompt,
-        tools: Vec<ClientTool>,
-    ) -> Result<MessageId, Refusal> {
-        self.thread.check_rights(&self.app)?;
-        let lease_ms = Some(self.app.config.lease_ms());
-        let message = Message { client_tools: tools, lease_ms, if_working: Some(false), ..self.message(id, prompt) };
-        match self.client.call(message).await {
-            Ok(queued) => self.start_at(Start::Message(queued.message)).await.map(|()| queued.message),
-            Err(error) if error.code == ErrorCode::WrongState => Err(self.busy()),
-            Err(error) => {
-                self.undo().await;
-                Err(error.into())
-            }
-        }
-    }
-
-    /// Adds to the turn that is under way. With none, nothing is stored.
-    pub async fn steer(&mut self, id: Option<&str>, prompt: Prompt) -> Result<MessageId, Refusal> {
-        self.thread.require_owner(&self.caller)?;
-        self.thread.check_rights(&self.app)?;
-        match self.client.call(Message { if_working: Some(true), ..self.message(id, prompt) }).await {
-            Err(error) if error.code == ErrorCode::WrongState => Err(Refusal::new(
-                Code::NoActiveRun,
-                "no turn is under way, so nothing was stored; send it as a new run",
-            )),
-            outcome => Ok(outcome?.message),
-        }
-    }
-
-    /// Whether a message was stored under the client's id. The daemon judges the key before it refuses a blank text.
-    pub async fn has_message(&mut self, id: &str) -> Result<bool, Refusal> {
-        match self.client.call(self.message(Some(id), Prompt::default())).await {
-            Err(error) if error.code == ErrorCode::KeyReused => Ok(true),
-            Err(error) if error.code != ErrorCode::BadArgument => Err(error.into()),
-            _ => Ok(false),
-        }
-    }
-
-    fn message(&self, id: Option<&str>, Prompt { text, images }: Prompt) -> Message {
-        let key = id.map(|id| format!("http:{id}"));
-        Message { key, run: self.thread.run_id(), text, images, env: self.app.env.clone(), ..Message::default() }
-    }
-
-    /// A refused request leaves no empty thread behind.
-    pub async fn undo(&mut self) {
-        let run = self.thread.run_id();
-        if self.is_new
-            && self.client.call(Get { run: run.clone() }).await.is_ok_and(|it| it.summary.status == RunStatus::Starting)
-        {
-            let _ = self.client.call(Delete { run }).await;
-        }
-    }
-
-    /// Why the thread takes no new turn.
-    pub fn busy(&self) -> Refusal {
-        let approvals: Vec<_> = self.history.open().filter(|it| !it.is_clients()).map(|it| self.approval(it)).collect();
-        if !approvals.is_empty() {
-            let why = "the thread waits for a decision; approve or reject it first";
-            return Refusal::new(Code::ApprovalPending, why).with("approvals", approvals.into());
-        }
-        let state = self.history.held.as_deref().unwrap_or("a turn is under way");
-        let id = &self.thread.id;
-        Refusal::new(Code::ThreadBusy, format!("{state}; wait for its end, or POST /v1/sessions/{id}/stop"))
-    }
-
-    /// It checks no access.
-    pub async fn respond(&mut self, request: &RequestId, answer: Answer) -> Result<(), Refusal> {
-        self.client.call(Respond { key: None, request: request.to_string(), answer }).await?;
-        self.answered.push(request.clone());
-        Ok(())
-    }
-
-    pub async fn cancel(&mut self) -> Result<Changed, Refusal> {
-        Ok(self.client.call(Cancel { run: self.thread.run_id() }).await?)
     }
 }
 

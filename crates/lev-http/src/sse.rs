@@ -1,47 +1,119 @@
 //! Server-sent events, written by a task that lasts as long as its reader.
 //!
-//! Invariant: a full queue holds up only that task. The daemon lets its subscription catch up from the journal.
+//! Invariant: a full queue holds up only that task. The daemon lets its subscription catch up from the journal. What
+//! lies between two flushes leaves in one piece.
 
 use std::convert::Infallible;
+use std::fmt::{Display, Write};
+use std::sync::Arc;
 use std::time::Duration;
 
-use axum::response::sse::{Event, KeepAlive, Sse};
+use axum::body::Body;
 use axum::response::{IntoResponse, Response};
-use serde_json::Value;
-use tokio::sync::mpsc;
+use rustix::process::{Resource, getrlimit};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio_stream::StreamExt;
 use tokio_stream::wrappers::ReceiverStream;
 
-use crate::App;
+use crate::config::Config;
+use crate::refusal::{Code, Refusal};
 
-const QUEUED_EVENTS: usize = 16;
+const QUEUED_PIECES: usize = 16;
+const KEEP_ALIVE: &str = ":\n\n";
+/// Left for requests that are not streams, such as the results that open streams wait for.
+const SPARE_DESCRIPTORS: u64 = 224;
 
-pub struct Sink(mpsc::Sender<Result<Event, Infallible>>);
+pub struct Streams {
+    limit: usize,
+    free: Arc<Semaphore>,
+    keep_alive: Duration,
+}
 
-impl Sink {
-    pub async fn send(&self, event: Event) {
-        // If the reader has gone, the task is about to be dropped.
-        let _ = self.0.send(Ok(event)).await;
+impl Streams {
+    pub fn new(config: &Config) -> Self {
+        // Each holds a socket to its reader and one to the daemon.
+        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let limit = (descriptors.saturating_sub(SPARE_DESCRIPTORS) / 2).clamp(4, 10_000) as usize;
+        let keep_alive = Duration::from_secs_f64(config.keep_alive_secs);
+        Self { limit, free: Arc::new(Semaphore::new(limit)), keep_alive }
     }
 
-    pub async fn data(&self, data: Value) {
-        self.send(Event::default().data(data.to_string())).await;
+    pub fn count(&self) -> usize {
+        self.limit - self.free.available_permits()
     }
 
-    pub async fn named(&self, name: &str, data: Value) {
-        self.send(Event::default().event(name).data(data.to_string())).await;
+    /// Call it before anything is stored, so that a refusal changes nothing.
+    pub fn reserve(&self) -> Result<Stream, Refusal> {
+        let permit = Arc::clone(&self.free).try_acquire_owned().map_err(|_| {
+            let why = format!("{} streams are open; try again later, or raise the server's `ulimit -n`", self.limit);
+            Refusal::new(Code::TooManyStreams, why)
+        })?;
+        Ok(Stream { permit, keep_alive: self.keep_alive })
     }
 }
 
-pub fn stream<F: Future<Output = ()> + Send + 'static>(app: &App, write: impl FnOnce(Sink) -> F) -> Response {
-    let (sender, events) = mpsc::channel(QUEUED_EVENTS);
-    let writing = write(Sink(sender.clone()));
-    tokio::spawn(async move {
-        tokio::select! {
-            () = writing => {}
-            () = sender.closed() => {}
+/// The right to answer with a stream.
+pub struct Stream {
+    permit: OwnedSemaphorePermit,
+    keep_alive: Duration,
+}
+
+impl Stream {
+    pub fn open<F: Future<Output = ()> + Send + 'static>(self, write: impl FnOnce(Sink) -> F) -> Response {
+        let (sender, pieces) = mpsc::channel(QUEUED_PIECES);
+        let last = sender.clone().try_reserve_owned().ok();
+        let writing = write(Sink { sender: sender.clone(), unsent: String::new(), last });
+        tokio::spawn(async move {
+            let _permit = self.permit;
+            tokio::select! {
+                () = writing => {}
+                () = sender.closed() => {}
+            }
+        });
+        let silences = tokio::time::interval_at(tokio::time::Instant::now() + self.keep_alive, self.keep_alive);
+        let pieces = ReceiverStream::new(pieces).timeout_repeating(silences);
+        let body = Body::from_stream(pieces.map(|it| Ok::<_, Infallible>(it.unwrap_or_else(|_| KEEP_ALIVE.into()))));
+        // The second header keeps nginx from holding events back.
+        ([("content-type", "text/event-stream"), ("x-accel-buffering", "no")], body).into_response()
+    }
+}
+
+/// No value that it is given may hold a line break, and compact JSON holds none.
+pub struct Sink {
+    sender: mpsc::Sender<String>,
+    unsent: String,
+    /// Room in the queue for what is unsent when the writer ends.
+    last: Option<mpsc::OwnedPermit<String>>,
+}
+
+impl Sink {
+    /// Adds a field to the next event.
+    pub fn field(&mut self, name: &str, value: impl Display) {
+        let _ = writeln!(self.unsent, "{name}: {value}");
+    }
+
+    pub fn data(&mut self, json: impl Display) {
+        self.field("data", json);
+        self.unsent.push('\n');
+    }
+
+    pub fn named(&mut self, name: &str, json: impl Display) {
+        self.field("event", name);
+        self.data(json);
+    }
+
+    pub async fn flush(&mut self) {
+        if !self.unsent.is_empty() {
+            // If the reader has gone, the task is about to be dropped.
+            let _ = self.sender.send(std::mem::take(&mut self.unsent)).await;
         }
-    });
-    let keep_alive = KeepAlive::new().interval(Duration::from_secs_f64(app.config.keep_alive_secs));
-    // The header keeps nginx from holding events back.
-    ([("x-accel-buffering", "no")], Sse::new(ReceiverStream::new(events)).keep_alive(keep_alive)).into_response()
+    }
+}
+
+impl Drop for Sink {
+    fn drop(&mut self) {
+        if let Some(room) = self.last.take() {
+            room.send(std::mem::take(&mut self.unsent));
+        }
+    }
 }

@@ -3,12 +3,13 @@
 //! Invariant: a request chooses none of a run's rights, and a thread with more rights than this server gives takes no
 //! message through it.
 
-use std::collections::BTreeMap;
+mod rights;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use lev_client::Client;
-use lev_protocol::{ErrorCode, Get, List, RunId, RunSummary, Spawn};
-use sha2::{Digest, Sha256};
+use lev_protocol::{ErrorCode, Get, InteractionKind, List, RunId, RunSummary, Spawn};
 
 use crate::App;
 use crate::callers::Caller;
@@ -17,13 +18,13 @@ use crate::refusal::{Code, Refusal, quoted};
 const ID: &str = "http.thread";
 const OWNER: &str = "http.owner";
 const MODEL: &str = "http.model";
-const LIBERTIES: &str = "http.liberties";
-const RESTRAINTS: &str = "http.restraints";
 /// On every thread, so that all can be listed.
 const MARK: (&str, &str) = ("front_end", "http");
 const MAX_ID_BYTES: usize = 128;
 /// How often one id can be deleted and used again.
 const MAX_GENERATIONS: usize = 1000;
+/// A listing reads each thread's journal, so it looks this far back for what is over.
+pub const MAX_SCANNED: usize = 200;
 
 #[derive(Clone)]
 pub struct Thread {
@@ -68,18 +69,16 @@ impl Thread {
         }
     }
 
+    /// Whether the request that made the thread chose its model.
+    pub fn has_own_model(&self) -> bool {
+        self.run.tags.contains_key(MODEL)
+    }
+
     pub fn check_rights(&self, app: &App) -> Result<(), Refusal> {
-        let template = &app.options.template;
-        let tag = |name| self.run.tags.get(name).map_or("", String::as_str);
-        let within = |some: &str, all: &str| some.split_whitespace().all(|it| all.contains(it));
-        let (liberties, restraints) = rights(template);
-        if within(tag(LIBERTIES), &liberties)
-            && within(&restraints, tag(RESTRAINTS))
-            && self.run.workdir.starts_with(&template.workdir)
-        {
+        if rights::are_given(&self.run, &app.options) {
             return Ok(());
         }
-        let why = "this thread was started with rights or a workdir that this server does not give; start a new thread";
+        let why = "this thread has an agent, rights or a workdir that this server does not give; start a new thread";
         Err(Refusal::new(Code::RightsChanged, why))
     }
 
@@ -96,23 +95,6 @@ impl Thread {
     }
 }
 
-/// What a spawn lets through and what it holds back, each as short digests that fit a tag.
-fn rights(spawn: &Spawn) -> (String, String) {
-    let list = |flags: &[(&str, bool)], tools: &[String]| {
-        let names = flags.iter().filter(|flag| flag.1).map(|flag| flag.0).chain(tools.iter().map(String::as_str));
-        let digest = |name| Sha256::digest(name)[..3].iter().map(|byte| format!("{byte:02x}")).collect::<String>();
-        names.map(digest).collect::<Vec<_>>().join(" ")
-    };
-    let (sandbox, no_sandbox) = (spawn.sandbox == Some(true), spawn.sandbox == Some(false));
-    let liberties = [
-        ("--yolo", spawn.yolo),
-        ("--sandbox", sandbox),
-        ("--no-sandbox", no_sandbox),
-        ("--sandbox-network", spawn.sandbox_network),
-    ];
-    (list(&liberties, &spawn.allow), list(&[("--sandbox", sandbox)], &spawn.always_ask))
-}
-
 /// Another caller's thread gets the same answer as one that does not exist.
 pub fn not_found(id: &str) -> Refusal {
     Refusal::new(Code::ThreadNotFound, format!("you have no thread {}; GET /threads lists yours", quoted(id)))
@@ -127,18 +109,31 @@ pub async fn visible(client: &mut Client, caller: &Caller, id: &str) -> Result<T
     find(client, id).await?.filter(|thread| thread.is_visible_to(caller)).ok_or_else(|| not_found(id))
 }
 
-/// The thread that a run, or its root, is.
-pub async fn above(client: &mut Client, mut run: RunId) -> Result<Option<Thread>, Refusal> {
-    loop {
-        let summary = match client.call(Get { run: run.to_string() }).await {
-            Err(error) if error.code == ErrorCode::NotFound => return Ok(None),
-            outcome => outcome?.summary,
+/// The threads in whose tree a person is being asked.
+pub async fn asking(client: &mut Client) -> Result<Vec<Thread>, Refusal> {
+    let requests = client.open_requests().await?.into_iter().filter(|it| it.kind != InteractionKind::ClientTool);
+    let mut wanted: Vec<RunId> = requests.map(|it| it.run_id).collect();
+    let unfinished = client.runs(List { ended_within_secs: Some(0), ..List::default() }).await?;
+    let mut unfinished: BTreeMap<_, _> = unfinished.into_iter().map(|run| (run.run_id.clone(), run)).collect();
+    let (mut seen, mut threads) = (BTreeSet::new(), Vec::new());
+    while let Some(id) = wanted.pop() {
+        if !seen.insert(id.clone()) {
+            continue;
+        }
+        let run = match unfinished.remove(&id) {
+            Some(run) => run,
+            // A child can outlast its parent's turn.
+            None => match client.call(Get { run: id.to_string() }).await {
+                Err(error) if error.code == ErrorCode::NotFound => continue,
+                meta => meta?.summary,
+            },
         };
-        match summary.parent_run_id.clone() {
-            Some(parent) => run = parent,
-            None => return Ok(Thread::of(summary)),
+        match run.parent_run_id.clone() {
+            Some(parent) => wanted.push(parent),
+            None => threads.extend(Thread::of(run)),
         }
     }
+    Ok(threads)
 }
 
 /// The newest `count` threads of one owner, or of all.
@@ -187,17 +182,18 @@ fn spawn(app: &App, caller: &Caller, id: &str, wishes: &Wishes) -> Result<Spawn,
         (Some(fixed), Some(wished)) if fixed != wished => {
             return Err(Refusal::new(Code::ModelMismatch, "the server fixes the model; leave `model` out"));
         }
+        (None, Some(wished)) if wished.trim().is_empty() => {
+            return Err(Refusal::bad("`model` is empty; name one, or leave it out"));
+        }
         // It would read a file, or another caller's run.
         (None, Some(wished)) if wished.trim().to_lowercase().starts_with("replay") => {
             return Err(Refusal::bad("a request cannot choose a replay; give it to `lev serve --model`"));
         }
         (fixed, wished) => fixed.clone().or(wished.clone()),
     };
-    let (liberties, restraints) = rights(template);
-    let tags = [(ID, id), (OWNER, &caller.name), MARK, (LIBERTIES, &liberties), (RESTRAINTS, &restraints)];
-    let tags = tags.into_iter().chain(wishes.model.as_deref().map(|model| (MODEL, model)));
-    let tags: BTreeMap<_, _> =
-        tags.filter(|(_, value)| !value.is_empty()).map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+    let tags = [(ID, id), (OWNER, &caller.name), MARK].into_iter().chain(wishes.model.as_deref().map(|it| (MODEL, it)));
+    let tags = tags.map(|(name, value)| (name, value.to_owned())).chain(rights::tags(&app.options));
+    let tags = tags.filter(|(_, value)| !value.is_empty()).map(|(name, value)| (name.to_owned(), value)).collect();
     let workdir = workdir(app, wishes.workdir.as_deref())?;
     Ok(Spawn { workdir, model, tags, env: app.env.clone(), ..template.clone() })
 }

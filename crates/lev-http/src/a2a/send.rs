@@ -5,20 +5,20 @@ use ::a2a::{
     TaskArtifactUpdateEvent, TaskStatusUpdateEvent,
 };
 use axum::response::Response;
-use lev_protocol::{Image, InteractionKind, Prompt};
+use lev_protocol::{InteractionKind, Prompt};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::success;
 use super::tasks::{ERROR_ARTIFACT, Held, artifact};
+use super::{failure, success};
 use crate::Shared;
 use crate::approvals::{Decision, Verdict};
+use crate::beats::{Beat, End, Voice};
 use crate::callers::Caller;
-use crate::history::{Beat, End, Voice};
-use crate::messages::{add_paragraph, check_id, require_words};
+use crate::messages::{add_paragraph, check_id, image, require_words};
 use crate::refusal::Refusal;
 use crate::session::{Session, Stop};
-use crate::sse::{self, Sink};
+use crate::sse::Sink;
 use crate::threads::Wishes;
 
 #[derive(Deserialize)]
@@ -40,8 +40,7 @@ fn read(message: &Message) -> Result<(Prompt, Option<DecisionPart>), A2AError> {
             }
             (PartContent::Data(data), _) => add_paragraph(&mut prompt.text, &data.to_string()),
             (PartContent::Raw(_), Some(kind)) if kind.starts_with("image/") => {
-                let data = json!(part)["raw"].as_str().unwrap_or_default().to_owned();
-                prompt.images.push(Image { media_type: kind.to_owned(), data });
+                prompt.images.push(image(kind, json!(part)["raw"].as_str().unwrap_or_default())?);
             }
             (PartContent::Raw(_) | PartContent::Url(_), _) => return Err(A2AError::content_type_not_supported()),
         }
@@ -104,11 +103,9 @@ pub async fn blocking(app: &Shared, caller: &Caller, request: SendMessageRequest
     let options = request.configuration.as_ref().map(|it| (it.history_length, it.return_immediately));
     let (history_length, returns_immediately) = options.unwrap_or_default();
     let mut held = take(app, caller, request).await?;
-    while returns_immediately != Some(true) {
-        match held.session.beat_of_turn(true).await {
-            Ok(_) => {}
-            Err(stop) => return lost(&held, &stop).map_or_else(|| Ok(held.task(history_length)), Err),
-        }
+    if returns_immediately != Some(true) {
+        let stop = held.session.wait_for_stop().await;
+        lost(&held, &stop).map_or(Ok(()), Err)?;
     }
     Ok(held.task(history_length))
 }
@@ -125,9 +122,10 @@ pub async fn streaming(
     id: JsonRpcId,
     request: SendMessageRequest,
 ) -> Result<Response, A2AError> {
+    let stream = app.streams.reserve()?;
     let held = take(app, caller, request).await?;
     let first = held.bare();
-    Ok(sse::stream(app, |sink| tell(held, id, first, sink)))
+    Ok(stream.open(|sink| tell(held, id, first, sink)))
 }
 
 pub async fn subscribe(
@@ -141,10 +139,10 @@ pub async fn subscribe(
         return Err(A2AError::unsupported_operation("the task is over; GetTask has its result"));
     }
     let first = held.task(None);
-    Ok(sse::stream(app, |sink| tell(held, id, first, sink)))
+    Ok(app.streams.reserve()?.open(|sink| tell(held, id, first, sink)))
 }
 
-async fn tell(mut held: Held, id: JsonRpcId, first: Task, sink: Sink) {
+async fn tell(mut held: Held, id: JsonRpcId, first: Task, mut sink: Sink) {
     let (task_id, context_id) = (first.id.clone(), first.context_id.clone());
     let chunk = |name: &str, text: &str, append, last_chunk| {
         let (task_id, context_id, artifact) = (task_id.clone(), context_id.clone(), artifact(name, text));
@@ -152,34 +150,30 @@ async fn tell(mut held: Held, id: JsonRpcId, first: Task, sink: Sink) {
         let update = TaskArtifactUpdateEvent { task_id, context_id, artifact, append, last_chunk, metadata: None };
         success(&id, StreamResponse::ArtifactUpdate(update))
     };
-    sink.data(success(&id, StreamResponse::Task(first))).await;
+    sink.data(success(&id, StreamResponse::Task(first)));
     let mut open = None;
-    let stop = loop {
-        match held.session.beat_of_turn(true).await {
-            Err(stop) => break stop,
-            Ok(Beat::Say { voice: Voice::Text, id, text }) => {
-                sink.data(chunk(&id, &text, open.as_ref() == Some(&id), false)).await;
-                open = Some(id);
-            }
-            Ok(Beat::Void { voice: Voice::Text, id }) => {
-                open = None;
-                sink.data(chunk(&id, "", false, true)).await;
-            }
-            Ok(Beat::Said) => {
-                if let Some(id) = open.take() {
-                    sink.data(chunk(&id, "", true, true)).await;
-                }
-            }
-            Ok(_) => {}
+    let word = |_: &Session, sink: &mut Sink, beat| match beat {
+        Beat::Say { voice: Voice::Text, id, text } => {
+            sink.data(chunk(&id, &text, open.as_ref() == Some(&id), false));
+            open = Some(id);
         }
+        Beat::Void { voice: Voice::Text, id } => {
+            open = None;
+            sink.data(chunk(&id, "", false, true));
+        }
+        Beat::Said => open.take().into_iter().for_each(|id| sink.data(chunk(&id, "", true, true))),
+        Beat::Say { voice: Voice::Thinking, .. } | Beat::Void { voice: Voice::Thinking, .. } => {}
+        Beat::Call { .. } | Beat::Result { .. } => {}
+        Beat::Began | Beat::Asked(_) | Beat::Delivered(_) | Beat::Used | Beat::Ended(_) => {}
     };
+    let stop = held.session.tell_turn(&mut sink, true, word).await;
     if let Some(error) = lost(&held, &stop) {
-        return sink.data(json!(::a2a::JsonRpcResponse::error(id, error.to_jsonrpc_error()))).await;
+        return sink.data(failure(id, &error));
     }
     // Some clients show artifacts only.
     if let Stop::Ended(End::Failed { message, .. }) = &stop {
-        sink.data(chunk(ERROR_ARTIFACT, message, false, true)).await;
+        sink.data(chunk(ERROR_ARTIFACT, message, false, true));
     }
     let update = TaskStatusUpdateEvent { task_id, context_id, status: held.status(Some(&stop)), metadata: None };
-    sink.data(success(&id, StreamResponse::StatusUpdate(update))).await;
+    sink.data(success(&id, StreamResponse::StatusUpdate(update)));
 }

@@ -9,9 +9,9 @@ use lev_protocol::text::excerpt;
 use lev_protocol::{InteractionKind, MessageId};
 use serde_json::json;
 
-use crate::approvals::MAX_SCANNED_THREADS;
+use crate::beats::End;
 use crate::callers::Caller;
-use crate::history::{End, Entry, Turn};
+use crate::history::{Entry, Turn};
 use crate::refusal::Code;
 use crate::session::{Session, Stop};
 use crate::{Shared, threads};
@@ -38,13 +38,7 @@ impl Held {
             Err(refusal) if refusal.code == Code::ThreadNotFound => return Err(missing()),
             session => session?,
         };
-        session
-            .history
-            .turns
-            .iter()
-            .any(|turn| turn.message == first)
-            .then_some(Self { session, first })
-            .ok_or_else(missing)
+        Some(Self { session, first }).filter(|held| held.turn().is_some()).ok_or_else(missing)
     }
 
     /// The task that the session has reached.
@@ -137,7 +131,7 @@ pub async fn cancel(app: &Shared, caller: &Caller, request: CancelTaskRequest) -
         return Err(A2AError::task_not_cancelable(&request.id));
     }
     while !held.is_over() {
-        held.session.beat().await?;
+        held.session.beats().await?;
     }
     Ok(held.task(None))
 }
@@ -152,14 +146,11 @@ pub async fn list(app: &Shared, caller: &Caller, request: ListTasksRequest) -> R
     let (mut client, owner) = (app.client(caller), (!caller.is_operator()).then_some(caller.name.as_str()));
     let found = match request.context_id.as_deref().filter(|it| !it.is_empty()) {
         Some(id) => threads::find(&mut client, id).await?.into_iter().filter(|it| it.is_visible_to(caller)).collect(),
-        None => threads::newest(&mut client, owner, MAX_SCANNED_THREADS).await?,
+        None => threads::newest(&mut client, owner, threads::MAX_SCANNED).await?,
     };
     let mut tasks = Vec::new();
     for thread in found {
-        let mut held = match Session::open(app, caller, thread).await {
-            Err(refusal) if matches!(refusal.code, Code::NotFound | Code::ThreadNotFound) => continue,
-            session => Held::latest(session?),
-        };
+        let Some(mut held) = Session::open_if_there(app, caller, thread).await?.map(Held::latest) else { continue };
         for position in (0..held.session.history.turns.len()).rev() {
             held.first = held.session.history.turns[position].message;
             let mut task = held.task(request.history_length.or(Some(0)));

@@ -6,87 +6,83 @@ use lev_protocol::{Interaction, InteractionKind};
 use serde_json::{Value, json};
 
 use super::Taken;
-use crate::approvals::{timestamp, without_nulls};
-use crate::history::{Beat, End, Voice, result_id};
+use crate::beats::{Beat, End, Voice};
+use crate::history::result_id;
+use crate::json::{timestamp, without_nulls};
 use crate::session::{Session, Stop};
 use crate::sse::Sink;
 
 struct Writer {
-    sink: Sink,
     /// The messages that have started and not ended.
     open: Vec<(Voice, String)>,
+    known_results: Vec<String>,
+}
+
+fn custom(name: &str, value: Value) -> Value {
+    json!({"type": "CUSTOM", "name": name, "value": value})
 }
 
 impl Writer {
-    async fn say(&mut self, voice: Voice, id: String, text: String) {
+    fn say(&mut self, sink: &mut Sink, voice: Voice, id: String, text: String) {
         if !self.open.iter().any(|(_, open)| *open == id) {
             if voice == Voice::Thinking {
-                self.sink.data(json!({"type": "REASONING_START", "messageId": id})).await;
-                self.sink.data(json!({"type": "REASONING_MESSAGE_START", "messageId": id, "role": "reasoning"})).await;
+                sink.data(json!({"type": "REASONING_START", "messageId": id}));
+                sink.data(json!({"type": "REASONING_MESSAGE_START", "messageId": id, "role": "reasoning"}));
             } else {
-                self.sink.data(json!({"type": "TEXT_MESSAGE_START", "messageId": id, "role": "assistant"})).await;
+                sink.data(json!({"type": "TEXT_MESSAGE_START", "messageId": id, "role": "assistant"}));
             }
             self.open.push((voice, id.clone()));
         }
         let kind = if voice == Voice::Thinking { "REASONING_MESSAGE_CONTENT" } else { "TEXT_MESSAGE_CONTENT" };
-        self.sink.data(json!({"type": kind, "messageId": id, "delta": text})).await;
+        sink.data(json!({"type": kind, "messageId": id, "delta": text}));
     }
 
-    async fn close(&mut self) {
+    fn close(&mut self, sink: &mut Sink) {
         for (voice, id) in std::mem::take(&mut self.open) {
             let kinds: &[_] = match voice {
                 Voice::Text => &["TEXT_MESSAGE_END"],
                 Voice::Thinking => &["REASONING_MESSAGE_END", "REASONING_END"],
             };
-            for kind in kinds {
-                self.sink.data(json!({"type": kind, "messageId": id})).await;
-            }
+            kinds.iter().for_each(|kind| sink.data(json!({"type": kind, "messageId": id})));
         }
     }
 
-    async fn custom(&self, name: &str, value: Value) {
-        self.sink.data(json!({"type": "CUSTOM", "name": name, "value": value})).await;
+    fn word(&mut self, sink: &mut Sink, beat: Beat) {
+        match beat {
+            Beat::Say { voice, id, text } => self.say(sink, voice, id, text),
+            Beat::Said => self.close(sink),
+            Beat::Void { id, .. } => sink.data(custom("lev.message_void", json!({"messageId": id}))),
+            Beat::Call { id, parent, tool, arguments, .. } => {
+                sink.data(json!({
+                    "type": "TOOL_CALL_START", "toolCallId": id, "toolCallName": tool, "parentMessageId": parent,
+                }));
+                sink.data(json!({"type": "TOOL_CALL_ARGS", "toolCallId": id, "delta": arguments.to_string()}));
+                sink.data(json!({"type": "TOOL_CALL_END", "toolCallId": id}));
+            }
+            Beat::Result { id, .. } if self.known_results.contains(&id) => {}
+            Beat::Result { id, text, .. } => sink.data(json!({
+                "type": "TOOL_CALL_RESULT", "messageId": result_id(&id), "toolCallId": id, "content": text,
+            })),
+            Beat::Began | Beat::Asked(_) | Beat::Delivered(_) | Beat::Used | Beat::Ended(_) => {}
+        }
     }
 }
 
-pub async fn tell(mut session: Session, run_id: String, taken: Taken, sink: Sink) {
-    let (mut out, thread_id) = (Writer { sink, open: Vec::new() }, session.thread.id.clone());
-    out.sink.data(json!({"type": "RUN_STARTED", "threadId": thread_id, "runId": run_id})).await;
+pub async fn tell(mut session: Session, run_id: String, taken: Taken, mut sink: Sink) {
+    let thread_id = session.thread.id.clone();
+    sink.data(json!({"type": "RUN_STARTED", "threadId": thread_id, "runId": run_id}));
     if let Some(messages) = taken.snapshot {
-        out.sink.data(json!({"type": "MESSAGES_SNAPSHOT", "messages": messages})).await;
+        sink.data(json!({"type": "MESSAGES_SNAPSHOT", "messages": messages}));
     }
-    for overtaken in taken.overtaken {
-        out.custom("lev.already_settled", overtaken).await;
-    }
-    let stop = loop {
-        match session.beat_of_turn(true).await {
-            Err(stop) => break stop,
-            Ok(Beat::Say { voice, id, text }) => out.say(voice, id, text).await,
-            Ok(Beat::Said) => out.close().await,
-            Ok(Beat::Void { id, .. }) => out.custom("lev.message_void", json!({"messageId": id})).await,
-            Ok(Beat::Call { id, parent, tool, arguments, .. }) => {
-                let start = json!({"type": "TOOL_CALL_START", "toolCallId": id, "toolCallName": tool, "parentMessageId": parent});
-                out.sink.data(start).await;
-                out.sink
-                    .data(json!({"type": "TOOL_CALL_ARGS", "toolCallId": id, "delta": arguments.to_string()}))
-                    .await;
-                out.sink.data(json!({"type": "TOOL_CALL_END", "toolCallId": id})).await;
-            }
-            Ok(Beat::Result { id, text, .. }) if !taken.known_results.contains(&id) => {
-                let message = result_id(&id);
-                out.sink
-                    .data(json!({"type": "TOOL_CALL_RESULT", "messageId": message, "toolCallId": id, "content": text}))
-                    .await;
-            }
-            Ok(_) => {}
-        }
-    };
-    out.close().await;
+    taken.unused.into_iter().for_each(|(name, value)| sink.data(custom(name, value)));
+    let mut writer = Writer { open: Vec::new(), known_results: taken.known_results };
+    let stop = session.tell_turn(&mut sink, true, |_, sink, beat| writer.word(sink, beat)).await;
+    writer.close(&mut sink);
     let outcome = match stop {
         Stop::Ended(End::Done) => json!({"type": "success"}),
         Stop::Ended(End::Cancelled) => json!({"type": "cancelled"}),
         Stop::Ended(End::Failed { code, message }) => {
-            return out.sink.data(json!({"type": "RUN_ERROR", "code": code, "message": message})).await;
+            return sink.data(json!({"type": "RUN_ERROR", "code": code, "message": message}));
         }
         Stop::Asking(open) => {
             let (calls, questions): (Vec<_>, Vec<_>) =
@@ -100,7 +96,7 @@ pub async fn tell(mut session: Session, run_id: String, taken: Taken, sink: Sink
             }
         }
     };
-    out.sink.data(json!({"type": "RUN_FINISHED", "threadId": thread_id, "runId": run_id, "outcome": outcome})).await;
+    sink.data(json!({"type": "RUN_FINISHED", "threadId": thread_id, "runId": run_id, "outcome": outcome}));
 }
 
 fn interrupt(session: &Session, request: &Interaction) -> Value {

@@ -1,0 +1,55 @@
+//! Takes in a request's body, within the limits of size and time.
+//!
+//! Invariant: what is not wanted of a body is still read for as long as it comes. Many clients read no response until
+//! they have sent everything, and would see a broken pipe in place of the refusal.
+
+use std::time::Duration;
+
+use axum::body::{Body, BodyDataStream, HttpBody};
+use lev_protocol::MAX_FRAME_BYTES;
+use tokio::time::timeout;
+use tokio_stream::StreamExt;
+
+use crate::refusal::{Code, Refusal};
+
+const BODY_TIMEOUT: Duration = Duration::from_secs(120);
+/// The pause after which the rest of an unwanted body is given up.
+const LINGER: Duration = Duration::from_secs(1);
+
+pub struct Upload(BodyDataStream);
+
+impl Upload {
+    pub fn new(body: Body) -> Self {
+        Self(body.into_data_stream())
+    }
+
+    pub async fn read(mut self) -> Result<Body, Refusal> {
+        let late = |_| Refusal::new(Code::RequestTimeout, "the body did not arrive in two minutes; send it again");
+        timeout(BODY_TIMEOUT, self.collect()).await.map_err(late)?.map(Body::from)
+    }
+
+    async fn collect(&mut self) -> Result<Vec<u8>, Refusal> {
+        let mut whole = Vec::new();
+        while self.announced_bytes().saturating_add(whole.len() as u64) <= MAX_FRAME_BYTES as u64 {
+            let Some(piece) = self.0.next().await else { return Ok(whole) };
+            let broken = |error| Refusal::bad(format!("the body broke off: {error}; send it again"));
+            whole.extend_from_slice(&piece.map_err(broken)?);
+        }
+        Err(Refusal::new(Code::TooLarge, "the body is over the limit of 32 MiB; send less at a time"))
+    }
+
+    /// What `Content-Length` says is still to come.
+    fn announced_bytes(&self) -> u64 {
+        HttpBody::size_hint(&self.0).lower()
+    }
+}
+
+impl Drop for Upload {
+    fn drop(&mut self) {
+        if !self.0.is_end_stream() {
+            let rest = std::mem::replace(&mut self.0, Body::empty().into_data_stream());
+            let discard = async { std::pin::pin!(rest.timeout(LINGER)).all(|it| matches!(it, Ok(Ok(_)))).await };
+            tokio::spawn(timeout(BODY_TIMEOUT, discard));
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! What a request can do to its thread.
+
+use lev_protocol::{
+    Answer, Cancel, Changed, ClientTool, Compact, Delete, ErrorCode, Get, Message, MessageId, Prompt, RequestId,
+    Respond, RunStatus,
+};
+
+use super::{Session, Start};
+use crate::refusal::{Code, Refusal};
+
+impl Session {
+    /// Starts a turn, and the stream with it. `id` is the client's for the message: a resend tells the turn again.
+    pub async fn start_turn(
+        &mut self,
+        id: Option<&str>,
+        prompt: Prompt,
+        tools: Vec<ClientTool>,
+    ) -> Result<MessageId, Refusal> {
+        self.thread.check_rights(&self.app)?;
+        let lease_ms = Some(self.app.config.lease_ms());
+        let message = Message { client_tools: tools, lease_ms, if_working: Some(false), ..self.message(id, prompt) };
+        match self.client().call(message).await {
+            Ok(queued) => self.start_at(Start::Message(queued.message)).await.map(|()| queued.message),
+            Err(error) if error.code == ErrorCode::WrongState => Err(self.busy()),
+            Err(error) => {
+                self.undo().await;
+                let is_wished_for = error.code == ErrorCode::NoProvider && self.is_new && self.thread.has_own_model();
+                Err(if is_wished_for { Refusal::bad(error.sentence()) } else { error.into() })
+            }
+        }
+    }
+
+    /// Adds to the turn that is under way. With none, nothing is stored.
+    pub async fn steer(&mut self, id: Option<&str>, prompt: Prompt) -> Result<MessageId, Refusal> {
+        self.thread.require_owner(&self.caller)?;
+        self.thread.check_rights(&self.app)?;
+        match self.client().call(Message { if_working: Some(true), ..self.message(id, prompt) }).await {
+            Err(error) if error.code == ErrorCode::WrongState => Err(Refusal::new(
+                Code::NoActiveRun,
+                "no turn is under way, so nothing was stored; send it as a new run",
+            )),
+            outcome => Ok(outcome?.message),
+        }
+    }
+
+    /// Whether a message was stored under the client's id. The daemon judges the key before it refuses a blank text.
+    pub async fn has_message(&mut self, id: &str) -> Result<bool, Refusal> {
+        match self.client().call(self.message(Some(id), Prompt::default())).await {
+            Err(error) if error.code == ErrorCode::KeyReused => Ok(true),
+            Err(error) if error.code != ErrorCode::BadArgument => Err(error.into()),
+            _ => Ok(false),
+        }
+    }
+
+    fn message(&self, id: Option<&str>, Prompt { text, images }: Prompt) -> Message {
+        let key = id.map(|id| format!("http:{id}"));
+        Message { key, run: self.thread.run_id(), text, images, env: self.app.env.clone(), ..Message::default() }
+    }
+
+    /// A refused request leaves no empty thread behind.
+    pub async fn undo(&mut self) {
+        let run = self.thread.run_id();
+        if self.is_new
+            && self
+                .client()
+                .call(Get { run: run.clone() })
+                .await
+                .is_ok_and(|it| it.summary.status == RunStatus::Starting)
+        {
+            let _ = self.client().call(Delete { run }).await;
+        }
+    }
+
+    /// Why the thread takes no new turn.
+    pub fn busy(&self) -> Refusal {
+        let approvals: Vec<_> = self.history.open().filter(|it| !it.is_clients()).map(|it| self.approval(it)).collect();
+        if !approvals.is_empty() {
+            let why = "the thread waits for a decision; approve or reject it first";
+            return Refusal::new(Code::ApprovalPending, why).with("approvals", approvals.into());
+        }
+        let state = self.history.held.as_deref().unwrap_or("a turn is under way");
+        let id = &self.thread.id;
+        Refusal::new(Code::ThreadBusy, format!("{state}; wait for its end, or POST /v1/sessions/{id}/stop"))
+    }
+
+    /// It checks no access.
+    pub async fn respond(&mut self, request: &RequestId, answer: Answer) -> Result<(), Refusal> {
+        self.client().call(Respond { key: None, request: request.to_string(), answer }).await?;
+        self.answered.push(request.clone());
+        Ok(())
+    }
+
+    pub async fn cancel(&mut self) -> Result<Changed, Refusal> {
+        Ok(self.client().call(Cancel { run: self.thread.run_id() }).await?)
+    }
+
+    /// Whether a summary was written. A turn that is under way writes it before its next model call, which this does
+    /// not wait for.
+    pub async fn compact(&mut self) -> Result<bool, Refusal> {
+        self.thread.require_owner(&self.caller)?;
+        let (was_working, summaries) = (self.history.is_working, self.history.summaries);
+        self.client().call(Compact { run: self.thread.run_id(), env: self.app.env.clone() }).await?;
+        if !was_working {
+            self.start_at(Start::Status).await?;
+            self.wait_for_stop().await;
+        }
+        Ok(self.history.summaries > summaries)
+    }
+}
