@@ -10,9 +10,10 @@ demo:
 test filter="":
     cargo test --workspace -- {{ quote(filter) }}
 
-# Test against real ACP clients, a real MCP server and real agent CLIs
+# Test against real ACP, chat, A2A and AG-UI clients, a real MCP server and real agent CLIs
 interop:
     interop/run
+    interop/http/run
     interop/agents/run
 
 # Format the code

@@ -14,6 +14,7 @@ const capturing = async (...request) => {
 async function main() {
   const agent = new HttpAgent({ url, headers: { Authorization: `Bearer ${token}` }, fetch: capturing });
   const runs = [];
+  let results = 0;
   for (const words of ["Go.", "Again."]) {
     agent.addMessage({ id: `user-${runs.length}`, role: "user", content: words });
     for (let resume, waiting = true; waiting; ) {
@@ -24,7 +25,8 @@ async function main() {
       const payload = { approved: verdict === "approve" };
       resume = interrupts?.map(({ id }) => ({ interruptId: id, status: "resolved", payload }));
       for (const toolCallId of pendingToolCallIds) {
-        agent.addMessage({ id: `result-${runs.length}`, role: "tool", toolCallId, content: `teal ${runs.length}` });
+        results += 1;
+        agent.addMessage({ id: `result-${results}`, role: "tool", toolCallId, content: `teal ${results}` });
       }
       waiting = resume || pendingToolCallIds.length > 0;
     }

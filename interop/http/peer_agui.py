@@ -44,10 +44,20 @@ def test_two_front_end_calls_in_one_reply(box: Sandbox) -> None:
     twice = {"text": "Asking.", "calls": call("pick_colour")["calls"] * 2}
     with serving(box, twice, say("Teal it is."), say("Second turn.")) as lev:
         seen = converse(lev)
-        assert [len(run[-1]["outcome"].get("pendingToolCallIds", [])) for run in seen["runs"]] == [1, 1, 0, 0]
+        assert [len(run[-1]["outcome"].get("pendingToolCallIds", [])) for run in seen["runs"]] == [2, 0, 0]
         assert [it["text"] for it in box.results()] == ["teal 1", "teal 2"]
         assert sorted(contents(seen, "tool")) == ["teal 1", "teal 2"]
         assert contents(seen, "assistant") == ["Asking.", "Teal it is.", "Second turn."]
+
+
+def test_front_end_calls_around_a_server_call_that_asks(box: Sandbox) -> None:
+    pick = call("pick_colour")["calls"]
+    with serving(box, {"calls": pick + WRITE["calls"] + pick * 2}, say("Settled."), say("Second turn.")) as lev:
+        seen = converse(lev)
+        assert [len(run[-1]["outcome"].get("pendingToolCallIds", [])) for run in seen["runs"]] == [1, 0, 2, 0, 0]
+        assert sorted(contents(seen, "tool")) == sorted(it["text"] for it in box.results())
+        assert contents(seen, "assistant") == ["Settled.", "Second turn."]
+        assert lev.note() == "hello\n"
 
 
 @pytest.mark.parametrize(("verdict", "note"), [("approve", "hello\n"), ("reject", None)])
