@@ -1,4 +1,4 @@
-//! The A2A methods that the real client, in `interop/http`, does not call.
+//! A2A when things go wrong or overlap. The real clients, in `interop/http`, cover the usual flows.
 
 use super::*;
 

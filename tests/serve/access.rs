@@ -107,17 +107,28 @@ fn a_request_chooses_a_folder_inside_the_root_and_nothing_else() {
     let w = World::with_replies([vec![write("out.txt")], done()]);
     w.write("sub/agent.leviath", "[agent]\nname = \"planted\"\n[stages.work]");
     symlink(&w.root, w.work.join("link")).unwrap();
+    w.write(".git/hooks/kept", "");
     let s = serve(&w, &[]);
     let chat = |workdir: &str| {
         let metadata = json!({"workdir": workdir, "yolo": true});
         s.post("/chat", json!({"thread_id": "t", "message": "Go.", "yolo": true, "metadata": metadata}))
     };
-    for outside in ["..", "link", "missing", w.root.to_str().unwrap()] {
+    for outside in ["..", "link", "missing", ".git/hooks", w.root.to_str().unwrap()] {
         chat(outside).refused(403, "workdir_not_allowed");
     }
     assert_eq!(chat("sub").last()["status"], "awaiting_approval");
     let run = &s.get("/runs").json()["items"][0];
     assert_eq!([&run["agent_name"], &run["workdir"]], ["coder", w.work.join("sub").to_str().unwrap()]);
+}
+
+#[test]
+fn a_request_cannot_work_in_levs_home() {
+    let mut w = World::with_replies([done()]);
+    w.home = w.work.join("state");
+    w.write("state/agents/kept", "");
+    w.configure("");
+    let body = json!({"message": "Go.", "metadata": {"workdir": "state/agents"}});
+    serve(&w, &[]).post("/chat", body).refused(403, "workdir_not_allowed");
 }
 
 #[test]

@@ -48,6 +48,17 @@ fn an_interrupt_that_was_answered_elsewhere_resumes_with_the_rest_of_the_turn() 
 }
 
 #[test]
+fn a_cancelled_interrupt_rejects_its_call_whatever_the_payload() {
+    let w = World::with_replies([vec![write("out.txt")], done()]);
+    let s = serve(&w, &[]);
+    let history = [&message("1", "user", "Go."), &message("2", "assistant", "")];
+    let id = run(&s, &history[..1], Value::Null).last()["outcome"]["interrupts"][0]["id"].clone();
+    let cancelled = json!({"interruptId": id, "status": "cancelled", "payload": {}});
+    run(&s, &history, json!([cancelled, cancelled])).refused(400, "bad_request");
+    assert_eq!((words(&run(&s, &history, json!([cancelled])).rest()).as_str(), w.read("out.txt")), ("All done.", None));
+}
+
+#[test]
 fn a_retry_that_says_something_else_voids_the_first_message() {
     let gate = Gate::default();
     let w = World::in_order([vec![say("Wrong"), gate.hold(), Step::Cut], vec![say("Right.")]]);

@@ -84,3 +84,16 @@ fn at_the_limit_of_streams_the_open_ones_still_get_their_results() {
     streams[0].until("RUN_FINISHED");
     until("a stream to be free", || (run("e").status == 200).then_some(()));
 }
+
+#[test]
+fn what_the_server_lacks_is_not_blamed_on_the_request() {
+    let w = World::with_replies([done()]);
+    w.configure("[other_agents.claude]\ncommand = \"no-such-program\"");
+    w.install("gone", "[stages.work]");
+    let servers = [["--via", "claude"], ["--agent", "gone"], ["-m", "nobody/x"]].map(|flags| serve(&w, &flags));
+    std::fs::remove_dir_all(w.home.join("agents/gone")).unwrap();
+    for s in &servers {
+        s.chat("t", "Go.").refused(503, "not_configured");
+        assert_eq!(s.get("/threads").json(), json!({"threads": []}));
+    }
+}

@@ -57,16 +57,17 @@ enum ResumeStatus {
 
 #[derive(Deserialize, JsonSchema)]
 struct Payload {
-    approved: bool,
+    /// Needed unless the interrupt is cancelled.
+    approved: Option<bool>,
     /// The reason for a rejection, or the answer to a question.
     comment: Option<String>,
 }
 
 impl Resume {
     fn decision(&self) -> Result<Decision, Refusal> {
-        let approved = match &self.payload {
+        let approved = match self.payload.as_ref().and_then(|it| it.approved) {
             _ if self.status == ResumeStatus::Cancelled => false,
-            Some(payload) => payload.approved,
+            Some(approved) => approved,
             None => return Err(Refusal::bad("a resolved interrupt needs a `payload` with `approved`")),
         };
         let comment = self.payload.as_ref().and_then(|it| it.comment.clone());

@@ -6,6 +6,7 @@
 mod rights;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
 use std::path::PathBuf;
 
 use lev_client::Client;
@@ -169,6 +170,10 @@ pub async fn find_or_make(app: &App, caller: &Caller, wishes: &Wishes) -> Result
         }
         let spawn = Spawn { key: Some(format!("http:{generation}:{id}")), ..spawn(app, caller, &id, wishes)? };
         match client.call(spawn).await {
+            // What a request chooses has been checked, so the rest is the server's doing.
+            Err(error) if matches!(error.code, ErrorCode::NotFound | ErrorCode::BadArgument) => {
+                return Err(Refusal::new(Code::NotConfigured, error.sentence()));
+            }
             Err(error) if error.code != ErrorCode::KeyReused => return Err(error.into()),
             _ => {}
         }
@@ -198,11 +203,20 @@ fn spawn(app: &App, caller: &Caller, id: &str, wishes: &Wishes) -> Result<Spawn,
     Ok(Spawn { workdir, model, tags, env: app.env.clone(), ..template.clone() })
 }
 
+/// A run may use all of its workdir. So a request cannot choose one in lev's home, which holds every caller's runs and
+/// keys, nor in a hidden folder such as `.git`, which has protections of its own.
 fn workdir(app: &App, wished: Option<&str>) -> Result<PathBuf, Refusal> {
     let root = &app.options.template.workdir;
     let Some(wished) = wished else { return Ok(root.clone()) };
-    root.join(wished).canonicalize().ok().filter(|path| path.starts_with(root) && path.is_dir()).ok_or_else(|| {
-        let why = format!("{} is not a folder inside the server's --workdir; name one that is", quoted(wished));
-        Refusal::new(Code::WorkdirNotAllowed, why)
+    let home = app.home.path().canonicalize().ok().filter(|home| home.starts_with(root));
+    let is_allowed = |path: &PathBuf| {
+        let is_hidden = |name: &OsStr| name.as_encoded_bytes().starts_with(b".");
+        path.is_dir()
+            && path.strip_prefix(root).is_ok_and(|below| !below.iter().any(is_hidden))
+            && home.as_ref().is_none_or(|home| !path.starts_with(home))
+    };
+    root.join(wished).canonicalize().ok().filter(is_allowed).ok_or_else(|| {
+        let rule = "name a folder inside the server's --workdir that is neither hidden nor in lev's home";
+        Refusal::new(Code::WorkdirNotAllowed, format!("cannot work in {}; {rule}", quoted(wished)))
     })
 }

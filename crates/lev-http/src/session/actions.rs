@@ -1,11 +1,11 @@
 //! What a request can do to its thread.
 
 use lev_protocol::{
-    Answer, Cancel, Changed, ClientTool, Compact, Delete, ErrorCode, Get, Message, MessageId, Prompt, RequestId,
+    Answer, Cancel, Changed, ClientTool, Compact, Delete, Error, ErrorCode, Get, Message, MessageId, Prompt, RequestId,
     Respond, RunStatus,
 };
 
-use super::{Session, Start};
+use super::{Session, Start, unless_deleted};
 use crate::refusal::{Code, Refusal};
 
 impl Session {
@@ -23,10 +23,22 @@ impl Session {
             Ok(queued) => self.start_at(Start::Message(queued.message)).await.map(|()| queued.message),
             Err(error) if error.code == ErrorCode::WrongState => Err(self.busy()),
             Err(error) => {
+                let refusal = self.blame(error).await;
                 self.undo().await;
-                let is_wished_for = error.code == ErrorCode::NoProvider && self.is_new && self.thread.has_own_model();
-                Err(if is_wished_for { Refusal::bad(error.sentence()) } else { error.into() })
+                Err(refusal)
             }
+        }
+    }
+
+    /// Tells the request's faults from the server's, when a turn could not start.
+    async fn blame(&self, error: Error) -> Refusal {
+        match error.code {
+            ErrorCode::NoProvider if self.is_new && self.thread.has_own_model() => Refusal::bad(error.sentence()),
+            ErrorCode::NotFound => match self.client().call(Get { run: self.thread.run_id() }).await {
+                Ok(_) => Refusal::new(Code::NotConfigured, error.sentence()),
+                Err(gone) => unless_deleted(gone),
+            },
+            _ => error.into(),
         }
     }
 
@@ -39,7 +51,7 @@ impl Session {
                 Code::NoActiveRun,
                 "no turn is under way, so nothing was stored; send it as a new run",
             )),
-            outcome => Ok(outcome?.message),
+            outcome => Ok(outcome.map_err(unless_deleted)?.message),
         }
     }
 
@@ -47,7 +59,7 @@ impl Session {
     pub async fn has_message(&mut self, id: &str) -> Result<bool, Refusal> {
         match self.client().call(self.message(Some(id), Prompt::default())).await {
             Err(error) if error.code == ErrorCode::KeyReused => Ok(true),
-            Err(error) if error.code != ErrorCode::BadArgument => Err(error.into()),
+            Err(error) if error.code != ErrorCode::BadArgument => Err(unless_deleted(error)),
             _ => Ok(false),
         }
     }
@@ -85,13 +97,16 @@ impl Session {
 
     /// It checks no access.
     pub async fn respond(&mut self, request: &RequestId, answer: Answer) -> Result<(), Refusal> {
-        self.client().call(Respond { key: None, request: request.to_string(), answer }).await?;
+        self.client()
+            .call(Respond { key: None, request: request.to_string(), answer })
+            .await
+            .map_err(unless_deleted)?;
         self.answered.push(request.clone());
         Ok(())
     }
 
     pub async fn cancel(&mut self) -> Result<Changed, Refusal> {
-        Ok(self.client().call(Cancel { run: self.thread.run_id() }).await?)
+        self.client().call(Cancel { run: self.thread.run_id() }).await.map_err(unless_deleted)
     }
 
     /// Whether a summary was written. A turn that is under way writes it before its next model call, which this does
@@ -99,7 +114,8 @@ impl Session {
     pub async fn compact(&mut self) -> Result<bool, Refusal> {
         self.thread.require_owner(&self.caller)?;
         let (was_working, summaries) = (self.history.is_working, self.history.summaries);
-        self.client().call(Compact { run: self.thread.run_id(), env: self.app.env.clone() }).await?;
+        let compact = Compact { run: self.thread.run_id(), env: self.app.env.clone() };
+        self.client().call(compact).await.map_err(unless_deleted)?;
         if !was_working {
             self.start_at(Start::Status).await?;
             self.wait_for_stop().await;
