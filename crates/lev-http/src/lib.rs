@@ -31,12 +31,15 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use axum::serve::ListenerExt;
-use lev_client::{Client, Link};
-use lev_protocol::{Env, Error, ErrorCode, Home, Spawn, Status};
+use lev_client::{Client, Follower, Link};
+use lev_protocol::{Env, Error, ErrorCode, Home, Spawn, Status, Subscribe};
 use tokio::net::TcpListener;
 
 use callers::{Caller, Tokens};
 use config::Config;
+
+/// A daemon can die between taking a connection and taking the subscription on it.
+const SUBSCRIBE_TRIES: usize = 3;
 
 pub struct Options {
     pub host: String,
@@ -70,6 +73,17 @@ impl App {
 
     fn client(&self, caller: &Caller) -> Client {
         Client::new(self.link(caller))
+    }
+
+    async fn follow(&self, caller: &Caller, request: Subscribe) -> Result<Follower, Error> {
+        let link = self.link(caller);
+        for _ in 1..SUBSCRIBE_TRIES {
+            match Follower::start(&link, request.clone()).await {
+                Err(error) if error.code == ErrorCode::NoDaemon => {}
+                outcome => return outcome,
+            }
+        }
+        Follower::start(&link, request).await
     }
 
     /// For probes, which report on the daemon and must not start it.

@@ -60,7 +60,7 @@ pub async fn events(app: Shared, caller: Caller, headers: HeaderMap, Query(watch
     let since = last.filter(|id| !id.is_empty()).or(watch.since).map(|text| text.parse::<Cursor>()).transpose();
     let since = since.map_err(|why| Refusal::new(Code::BadCursor, why))?;
     let stream = app.streams.reserve()?;
-    let follower = Follower::start(&app.link(&caller), Subscribe { since, run: watch.run, tree: true }).await?;
+    let follower = app.follow(&caller, Subscribe { since, run: watch.run, tree: true }).await?;
     Ok(stream.open(|sink| relay(follower, sink)))
 }
 

@@ -7,7 +7,7 @@ mod actions;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use lev_client::{Client, Follower, Link, Update};
+use lev_client::{Client, Follower, Update};
 use lev_protocol::{
     Cursor, Error, ErrorCode, EventKind, Interaction, InteractionKind, MessageId, RequestId, Subscribe,
 };
@@ -66,9 +66,9 @@ fn unless_deleted(error: Error) -> Refusal {
     if error.code == ErrorCode::NotFound { deleted() } else { error.into() }
 }
 
-async fn follow(link: &Link, thread: &Thread, since: &Cursor) -> Result<Follower, Refusal> {
+async fn follow(app: &App, caller: &Caller, thread: &Thread, since: &Cursor) -> Result<Follower, Refusal> {
     let request = Subscribe { since: Some(since.clone()), run: Some(thread.run_id()), tree: true };
-    Follower::start(link, request).await.map_err(unless_deleted)
+    app.follow(caller, request).await.map_err(unless_deleted)
 }
 
 impl Session {
@@ -109,7 +109,7 @@ impl Session {
         let mut session = Self {
             app: Arc::clone(app),
             caller: caller.clone(),
-            follower: follow(&app.link(caller), &thread, &cursor).await?,
+            follower: follow(app, caller, &thread, &cursor).await?,
             thread,
             history,
             cursor,
@@ -183,7 +183,7 @@ impl Session {
     }
 
     async fn subscribe(&mut self) -> Result<(), Refusal> {
-        self.follower = follow(&self.app.link(&self.caller), &self.thread, &self.cursor).await?;
+        self.follower = follow(&self.app, &self.caller, &self.thread, &self.cursor).await?;
         self.is_caught_up = false;
         Ok(())
     }
