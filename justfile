@@ -16,6 +16,24 @@ interop:
     interop/http/run
     interop/agents/run
 
+# Run the fault tests, the long ones included. LEV_SEED seeds them
+soak:
+    cargo test --workspace --no-run
+    unshare --map-root-user --mount cargo test --workspace --test end_to_end -- --include-ignored --nocapture faults:: crashes::
+
+# Fuzz lev's own parsers, or those named, for FUZZ_SECONDS each
+fuzz *parsers:
+    fuzz/run {{ parsers }}
+
+# Measure a release build, in every case or in those named
+bench *cases:
+    cargo build --release --locked
+    bench/run.py "${CARGO_TARGET_DIR:-target}/release/lev" {{ cases }}
+
+# Build a release archive for this system
+dist:
+    scripts/dist
+
 # Format the code
 fmt:
     cargo fmt --all

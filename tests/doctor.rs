@@ -63,7 +63,7 @@ fn each_failure_is_named_with_its_fix() {
     has_one_fault(&w, "failed | sandbox", "| create it first");
     w.write_config(&provider);
     w.write("../.lev/world.db", "not a database, though long enough to be taken for the start of one".repeat(9));
-    has_one_fault(&w, "failed | daemon", "move it aside");
+    has_one_fault(&w, "failed | daemon", "then restore a copy");
 }
 
 #[test]

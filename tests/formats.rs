@@ -42,3 +42,27 @@ fn format_2_goes_on_from_its_checkpoint_with_its_regions_summary_and_budget() {
     assert_has(last.task(), "Two parts were counted.");
     assert_eq!((w.path(&run), &w.meta(&run)["budget"]["max_tokens"]), ("split plan report".into(), &json!(100_000)));
 }
+
+#[test]
+fn format_3_has_its_finished_staged_forked_and_removed_runs_and_its_parked_run_goes_on() {
+    let (w, _daemon, finished) = opened(3);
+    let listed = w.control().ok(json!({"op": "list"}))["items"].as_array().unwrap().clone();
+    let [fork, parked, staged, _] = [0, 1, 2, 3].map(|index| listed[index]["run_id"].as_str().unwrap());
+    assert_eq!((listed.len(), w.ok(&["result", &finished])), (4, "The folder is empty.\n".into()));
+    assert_eq!((w.path(staged), w.ok(&["result", staged])), ("plan report".into(), "Nothing needs doing.\n".into()));
+    assert_eq!(w.control().ok(json!({"op": "list", "tag": ["ticket", "7"]}))["items"][0]["run_id"], parked);
+    w.ok(&["respond", &w.request(parked, 0), "blue"]);
+    w.completes(parked);
+    assert_eq!(w.model.last().results(), ["blue"]);
+    w.ok(&["run", "--continue", fork, "-t", "Sure?", "--wait"]);
+    assert_has(&w.model.last().raw, "The folder is empty.");
+}
+
+#[test]
+fn a_journal_from_before_format_3_shrinks_when_it_is_pruned() {
+    let (w, _daemon, _) = opened(1);
+    let long = w.json(&["run", "-t", &"A long task. ".repeat(9000), "--count", "10", "--wait"]);
+    w.ok(&["prune", "--older-than", "0s"]);
+    assert!(std::fs::metadata(w.home.join("world.db")).unwrap().len() < 200_000, "{long}");
+    w.ok(&["respond", w.json(&["respond"])[0]["id"].as_str().unwrap(), "blue"]);
+}

@@ -93,11 +93,13 @@ fn with_no_manager_nothing_is_installed_and_the_daemon_is_left_alone() {
 fn an_installation_that_fails_midway_is_undone() {
     let w = World::with_replies([done()]);
     let host = Host::new(&w);
-    w.ok(&["daemon", "start"]);
+    let socket = w.root.join("own.sock");
+    w.ok(&["daemon", "start", "--socket", socket.to_str().unwrap()]);
     for verb in ["enable", "start"] {
         host.set(|manager| manager.refuses = verb);
         host.lev(&SYSTEMD).failed_with(1, "cannot install lev.service: systemctl: Refused");
         assert_eq!((service_files(&w), daemon_pid(&w).is_some()), (String::new(), true));
+        assert_eq!(w.json(&["daemon", "status"])["health"]["socket"], json!(socket));
     }
     host.set(|manager| manager.refuses = "");
     host.ok(&SYSTEMD);

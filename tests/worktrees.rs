@@ -11,7 +11,7 @@ fn sh(w: &World, line: &str) -> String {
     ran.out
 }
 
-fn commit_all(w: &World) {
+pub fn commit_all(w: &World) {
     sh(w, &format!("git init -q && git add . && {COMMIT} first"));
 }
 

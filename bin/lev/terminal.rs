@@ -110,10 +110,12 @@ pub fn json(value: &impl std::fmt::Display) {
 
 /// JSON itself lets some controls through, so those are escaped too, which changes no value. It ends with a newline.
 pub fn inert_json(json: &str) -> String {
-    let mut line = String::new();
-    for c in json.chars() {
-        let _ = if acts_on_terminal(c) { write!(line, "\\u{:04x}", u32::from(c)) } else { line.write_char(c) };
+    let (mut line, mut rest) = (String::with_capacity(json.len() + 1), json);
+    while let Some((at, c)) = rest.char_indices().find(|(_, c)| !matches!(c, ' '..='~') && acts_on_terminal(*c)) {
+        let _ = write!(line, "{}\\u{:04x}", &rest[..at], u32::from(c));
+        rest = &rest[at + c.len_utf8()..];
     }
+    line.push_str(rest);
     line.push('\n');
     line
 }

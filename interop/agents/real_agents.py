@@ -232,16 +232,18 @@ def test_a_cancel_leaves_no_process_and_the_conversation_goes_on(host: Host, age
 
 
 @pytest.mark.parametrize("agent", NATIVE)
-def test_a_turn_goes_on_after_the_daemon_is_killed(host: Host, agent: str) -> None:
-    host.hang(agent)
+def test_a_conversation_goes_on_after_the_daemon_is_killed(host: Host, agent: str) -> None:
+    run = host.hang(agent)
     host.event("tool_call_started")
     daemon = os.pidfd_open(json.loads(host.lev("daemon", "status", "--json"))["health"]["pid"])
     signal.pidfd_send_signal(daemon, signal.SIGKILL)
     assert select.select([daemon], [], [], TIMEOUT)[0]
     os.close(daemon)
     host.lev("daemon", "start")
-    host.completes()
-    assert "may have done all, part or none" in host.model.bodies[-1]
+    assert "may have done all, part or none" in host.event("completed")["error"]
+    host.lev("msg", run, "second words")
+    host.completes(1)
+    assert "--first words" in host.model.bodies[-1]
     assert (host.processes(), host.event("tool_call_finished")["status"]) == ([], "outcome_unknown")
 
 

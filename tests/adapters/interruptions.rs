@@ -20,7 +20,7 @@ fn limit_of_pause(w: &World, run: &str) -> Value {
 }
 
 #[test]
-fn after_a_crash_no_process_is_left_and_the_agent_goes_on_knowing_what_may_have_run() {
+fn after_a_crash_no_process_is_left_and_the_turn_is_not_run_again() {
     let w = hosting("gemini", &in_a_call());
     let daemon = w.daemon(&[]);
     let run = w.run(&["--via", "gemini"]);
@@ -29,24 +29,12 @@ fn after_a_crash_no_process_is_left_and_the_agent_goes_on_knowing_what_may_have_
     drop(daemon);
     until("the command to end", || (!is_alive(pid)).then_some(()));
     let _daemon = w.daemon(&[]);
-    w.completes(&run);
+    assert_has(&w.error_of(&run), "may have done all, part or none");
     assert_eq!(w.event(&run, "tool_call_finished")["status"], "outcome_unknown");
-    assert_has(&lines(&w, "args")[1], "--resume 806c225e");
-    assert_eq!(
-        lines(&w, "prompt"),
-        [
-            "[System] You were interrupted by a restart of your host.",
-            "Your call run_shell_command {\"command\":\"echo hi > out.txt && cat out.txt\"} may have done all, part or \
-             none of its work; check before you repeat it.",
-            "",
-            "[System] Go on from where you were, and repeat nothing that is done. The message that you were working \
-             on was:",
-            "",
-            "Do it."
-        ]
-    );
     next_turn(&w, &run, 1);
-    assert_eq!(lines(&w, "prompt"), ["Again."]);
+    let starts = lines(&w, "args");
+    assert_eq!((starts.len(), lines(&w, "prompt")), (2, vec!["Again.".into()]));
+    assert_has(&starts[1], "--resume 806c225e");
 }
 
 #[test]
@@ -59,31 +47,20 @@ fn after_a_restart_the_agent_waits_for_the_end_of_its_earlier_process() {
     let run = w.run(&["--via", "gemini"]);
     let _ = (w.pid(), w.event(&run, "tool_call_started"));
     w.ok(&["daemon", "restart"]);
-    w.completes(&run);
+    w.error_of(&run);
+    next_turn(&w, &run, 1);
     assert_eq!(w.read("overlap"), None);
 }
 
 #[test]
-fn a_turn_with_no_conversation_to_go_on_in_is_not_started_again() {
-    let w = hosting("gemini", LINGER);
-    let (run, _) = (w.run(&["--via", "gemini"]), w.pid());
-    w.ok(&["daemon", "restart"]);
-    assert_has(&w.error_of(&run), "may have done all, part or none");
-    assert_eq!(lines(&w, "args").len(), 1);
-}
-
-#[test]
-fn a_request_from_before_a_restart_approves_nothing_and_restarts_have_a_limit() {
+fn a_request_from_before_a_restart_approves_nothing() {
     let w = hosting("claude", ASKS);
     let run = w.run(&["--via", "claude"]);
-    for nth in 0..4 {
-        let request = w.request(&run, nth);
-        w.ok(&["daemon", "restart"]);
-        w.lev(&["respond", &request, "--approve"]).failed_with(1, "cancelled");
-    }
+    let request = w.request(&run, 0);
+    w.ok(&["daemon", "restart"]);
+    w.lev(&["respond", &request, "--approve"]).failed_with(1, "cancelled");
     assert_has(&w.error_of(&run), "lev was stopped");
-    let heard = w.read("heard").unwrap();
-    assert!(heard.contains("had no approval yet, and did not run") && !heard.contains("behavior"), "{heard}");
+    assert!(!w.read("heard").unwrap().contains("behavior"));
 }
 
 #[test]

@@ -86,7 +86,10 @@ fn a_file_is_private_takes_its_format_from_its_name_and_is_replaced_only_on_dema
     w.lev(&again).failed_with(1, "add --force");
     w.lev(&["export", "nobody", "-o", "my é.json", "--force"]).failed_with(1, "no run has the id");
     assert_eq!(w.read("my é.json").unwrap(), json);
+    let file = w.work.join("my é.json");
+    std::fs::set_permissions(&file, std::os::unix::fs::PermissionsExt::from_mode(0o644)).unwrap();
     w.ok(&[&again[..], &["--force"]].concat());
+    assert_eq!(mode(&file), 0o600);
     assert_eq!(w.read("my é.json").unwrap(), w.ok(&["export", &run]));
 }
 

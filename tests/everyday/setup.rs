@@ -184,13 +184,13 @@ fn an_import_names_what_it_carried_over_and_what_not_and_replaces_nothing() {
             "carried over  limits.max_concurrent_tools",
             "carried over  mcp_servers.files",
             "carried over  default_provider",
-            "left out      default_model: your config sets it already",
             "left out      update_check: `update_check` has no effect: lev never checks for updates",
             "left out      telemetry.endpoint: lev has no such setting",
             "left out      providers.fallback_order: lev has no such setting",
             "left out      model_providers.lab.rate_limit: lev has no such setting",
             "left out      model_providers.scripted: with no `kind` it is a script, and lev runs no provider scripts",
             "left out      limits.default_max_iterations: found a string, expected a nonzero u32",
+            "left out      default_model: your config sets it already",
         ]
     );
     assert_eq!((said.contains("secret"), &w.model.last().body["model"]), (false, &json!("mine")));
@@ -211,4 +211,26 @@ fn a_newcomer_from_leviath_is_offered_the_import() {
     screen.expect("lab/old answers");
     screen.expect("carried over  model_providers.lab");
     assert_eq!((screen.process.exit_code(), config(&w).unwrap().contains(KEY)), (Some(0), true));
+}
+
+#[test]
+fn a_model_is_not_imported_without_its_provider() {
+    let w = World::with_replies([done()]);
+    w.configure("default_provider = \"local\"");
+    let theirs = "default_provider = 'openai'\ndefault_model = 'a'\noverride_model = 'own/b'\n[model_providers.own]\nscript = 'x'";
+    w.write("../.leviath/config.toml", theirs);
+    let (before, said) = (config(&w), w.ok(&["setup", "--import", "--no-verify"]));
+    assert_has(&said, "model_providers.own: with no `kind` it is a script");
+    assert_eq!((said.matches("_model: its provider is not carried over").count(), config(&w)), (2, before));
+}
+
+#[test]
+fn another_server_cannot_take_the_name_of_a_saved_one() {
+    let w = World::with_replies([done()]);
+    let mut screen = Screen::terminal(w.command(&["setup"]));
+    for (question, answer) in [("name: ", "8"), ("A name for it: ", "local"), ("taken. Another: ", "lab")] {
+        screen.expect(question);
+        screen.enter(answer);
+    }
+    screen.expect("Its address");
 }

@@ -15,11 +15,6 @@ use crate::terminal;
 use serve::Starter;
 
 #[derive(clap::Args)]
-#[command(after_help = "\
-Examples:
-  lev daemon install           Start it now, and at every login
-  lev daemon install --print   Only show the systemd unit or launchd agent
-  lev daemon restart           Have it take up a new version of lev")]
 pub struct Arguments {
     #[command(subcommand)]
     action: Option<Action>,

@@ -4,7 +4,7 @@ mod markdown;
 mod record;
 
 use std::io::{ErrorKind, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use lev_client::{Client, Follower, Update, files};
@@ -101,7 +101,13 @@ fn save(path: &Path, text: &str, replaces: bool) -> Result<(), Error> {
     let mut options = std::fs::OpenOptions::new();
     // A transcript holds whatever the agent read.
     options.write(true).create(true).truncate(true).create_new(!replaces).mode(0o600);
-    options.open(path).and_then(|mut file| file.write_all(text.as_bytes())).map_err(|error| {
+    let write = |mut file: std::fs::File| {
+        if file.metadata()?.is_file() {
+            file.set_permissions(std::fs::Permissions::from_mode(0o600))?;
+        }
+        file.write_all(text.as_bytes())
+    };
+    options.open(path).and_then(write).map_err(|error| {
         let failed = |why: &str| Error::new(ErrorCode::Storage, format!("cannot write {}: {why}", path.display()));
         match error.kind() {
             ErrorKind::AlreadyExists if path.is_dir() => failed("it is a folder").with_hint("name a file in it"),

@@ -1,17 +1,75 @@
 //! `lev rm` and `lev prune`.
 
-use lev_protocol::{Error, Home};
+use std::time::Duration;
+
+use lev_protocol::text::counted;
+use lev_protocol::{Erase, Erased, Error, Home, Prune};
+use serde_json::json;
+
+use crate::terminal;
 
 #[derive(clap::Args)]
-pub struct RemoveArguments {}
-
-#[derive(clap::Args)]
-pub struct PruneArguments {}
-
-pub async fn remove(_: Home, _: RemoveArguments) -> Result<(), Error> {
-    Err(super::usage("not built yet"))
+pub struct RemoveArguments {
+    /// The runs. Each goes with all its children
+    #[arg(required = true, value_name = "ID")]
+    ids: Vec<String>,
 }
 
-pub async fn prune(_: Home, _: PruneArguments) -> Result<(), Error> {
-    Err(super::usage("not built yet"))
+#[derive(clap::Args)]
+pub struct PruneArguments {
+    /// How long ago a run and all its children must have ended, such as 30d or 12h
+    #[arg(long, value_name = "DURATION", value_parser = age)]
+    older_than: Duration,
+    /// List the runs that would go, and remove nothing
+    #[arg(short = 'n', long)]
+    dry_run: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+/// A bare number is refused: taken as seconds where days were meant, it would remove nearly everything.
+fn age(text: &str) -> Result<Duration, String> {
+    humantime::parse_duration(text).map_err(|error| format!("{error}; write it like 30d or 12h"))
+}
+
+/// One that cannot be removed does not keep the others.
+pub async fn remove(home: Home, arguments: RemoveArguments) -> Result<(), Error> {
+    let (mut client, mut failure) = (super::starting_client(home, "rm"), None);
+    for run in arguments.ids {
+        match client.call(Erase { run }).await {
+            Ok(erased) => {
+                erased.run_ids.iter().for_each(|run| terminal::line(&format!("removed {run}")));
+                tell_of_worktrees(&erased);
+            }
+            Err(error) => failure.replace(error).iter().for_each(terminal::report),
+        }
+    }
+    failure.map_or(Ok(()), Err)
+}
+
+pub async fn prune(home: Home, arguments: PruneArguments) -> Result<(), Error> {
+    let request = Prune { older_than_secs: arguments.older_than.as_secs(), dry_run: arguments.dry_run };
+    terminal::progress::wait_for(Some("removing old runs"));
+    let erased = super::starting_client(home, "prune").call(request).await?;
+    let runs = counted(erased.run_ids.len(), "run");
+    if arguments.json {
+        terminal::json(&json!(erased));
+    } else if arguments.dry_run {
+        erased.run_ids.iter().for_each(|run| terminal::line(run.as_str()));
+        terminal::aside(&format!("would remove {runs}"));
+    } else {
+        terminal::line(&format!("removed {runs}"));
+        tell_of_worktrees(&erased);
+    }
+    Ok(())
+}
+
+fn tell_of_worktrees(erased: &Erased) {
+    for path in &erased.kept_worktrees {
+        let path = super::shell_word(&path.to_string_lossy());
+        terminal::aside(&format!(
+            "kept a worktree with changes or another run in it; `git worktree remove --force {path}` discards it"
+        ));
+    }
 }

@@ -1,12 +1,49 @@
 //! `lev fork`.
 
+use std::num::NonZeroU32;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use lev_protocol::{Error, Home};
+use lev_protocol::{Env, Error, Fork, Get, Home, Spawn};
+
+use super::run::following::Following;
+use super::{Rights, run};
+use crate::terminal;
 
 #[derive(clap::Args)]
-pub struct Arguments {}
+pub struct Arguments {
+    /// The run whose agent, conversation and regions the new one starts with
+    id: String,
+    /// What to tell the new run, a file that holds it, or - for standard input [default: it waits for `lev msg`]
+    #[arg(short, long, value_name = "TEXT|FILE", allow_hyphen_values = true)]
+    task: Option<String>,
+    /// Take the history only up to the end of this turn, counted from 1
+    #[arg(long, value_name = "N")]
+    turn: Option<NonZeroU32>,
+    /// The folder to work in [default: that of the other run]
+    #[arg(long, value_name = "DIR")]
+    workdir: Option<PathBuf>,
+    /// Work in a new git worktree, on a branch of the run's own
+    #[arg(long)]
+    worktree: bool,
+    #[command(flatten)]
+    rights: Rights,
+    #[command(flatten)]
+    following: Following,
+}
 
-pub async fn main(_: Home, _: Arguments) -> Result<ExitCode, Error> {
-    Err(super::usage("not built yet"))
+pub async fn main(home: Home, arguments: Arguments) -> Result<ExitCode, Error> {
+    let task = arguments.task.map(|task| run::task::read(Some(task), &[], false)).transpose()?.flatten();
+    let spawn = Spawn { task, worktree: arguments.worktree, env: Env::capture(), ..arguments.rights.into_spawn(None)? };
+    let mut client = super::starting_client(home, "fork");
+    let source = client.call(Get { run: arguments.id }).await?.summary;
+    let fork = Some(Box::new(Fork { run: source.run_id.to_string(), turn: arguments.turn }));
+    let spawn = Spawn { fork, workdir: super::absolute(&arguments.workdir.unwrap_or(source.workdir))?, ..spawn };
+    let as_json = arguments.following.json;
+    if spawn.task.is_some() {
+        return arguments.following.follow(client, 1, async |client| run::start(client, spawn, as_json).await).await;
+    }
+    let (runs, _) = run::start(&mut client, spawn, as_json).await?;
+    terminal::aside(&format!("it waits for a message: lev run --continue {} -t TEXT", runs[0]));
+    Ok(ExitCode::SUCCESS)
 }

@@ -4,7 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use lev_client::files;
 use lev_protocol::text::excerpt;
-use lev_protocol::{Error, ErrorCode, Home, List, RunStatus, RunSummary, Status, WaitReason};
+use lev_protocol::{Error, ErrorCode, Health, Home, List, RunId, RunStatus, RunSummary, Status, WaitReason, Waiting};
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::terminal;
@@ -49,26 +50,63 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
     let is_old = |run: &&RunSummary| run.status.is_finished() && now - run.updated_at > i64::from(RECENT_SECS);
     let (stored, listed): (Vec<_>, Vec<_>) =
         runs.iter().partition(|run| arguments.all && (health.is_none() || is_old(run)));
-    let rows = |finished| {
-        listed.iter().filter(|run| run.status.is_finished() == finished).map(|run| row(run, now)).collect::<Value>()
+    let rows =
+        |finished| listed.iter().filter(|run| run.status.is_finished() == finished).map(|run| row(run, now)).collect();
+    let briefly = |run: &&RunSummary| {
+        json!({
+            "run_id": run.run_id,
+            "status": run.status,
+            "abandoned": !run.status.is_finished(),
+            "title": run.title,
+            "parent_run_id": run.parent_run_id,
+            "depth": run.depth,
+        })
     };
-    let mut listing = json!({ "runs": rows(false), "finished": rows(true), "health": health });
-    if arguments.all {
-        let row = |run: &&RunSummary| {
-            json!({
-                "run_id": run.run_id,
-                "status": run.status,
-                "abandoned": !run.status.is_finished(),
-                "title": run.title,
-                "parent_run_id": run.parent_run_id,
-                "depth": run.depth,
-            })
-        };
-        listing["daemon_reachable"] = health.is_some().into();
-        listing["not_running"] = stored.iter().map(row).collect();
-    }
-    terminal::json(&listing);
+    let listing = Listing {
+        runs: rows(false),
+        finished: rows(true),
+        daemon_reachable: arguments.all.then_some(health.is_some()),
+        not_running: arguments.all.then(|| stored.iter().map(briefly).collect()),
+        health,
+    };
+    terminal::json(
+        &serde_json::to_string(&listing).map_err(|error| Error::new(ErrorCode::Internal, error.to_string()))?,
+    );
     Ok(())
+}
+
+#[derive(Serialize)]
+struct Listing<'a> {
+    runs: Vec<Row<'a>>,
+    finished: Vec<Row<'a>>,
+    health: Option<Health>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    daemon_reachable: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    not_running: Option<Vec<Value>>,
+}
+
+/// It borrows from the run, since there may be many thousands.
+#[derive(Serialize)]
+struct Row<'a> {
+    run_id: &'a RunId,
+    status: Value,
+    stage: &'a str,
+    stage_index: usize,
+    num_stages: usize,
+    iteration: u32,
+    tool_calls: u32,
+    title: Option<&'a str>,
+    started_at: i64,
+    last_progress_at: i64,
+    age_secs: i64,
+    unattended: bool,
+    empty_output: bool,
+    has_final_output: bool,
+    parent_run_id: Option<&'a RunId>,
+    depth: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    wait_reason: Option<&'a Waiting>,
 }
 
 /// Newest first, as from the daemon.
@@ -79,7 +117,7 @@ fn from_disk(home: &Home) -> Vec<RunSummary> {
     runs
 }
 
-fn row(run: &RunSummary, now: i64) -> Value {
+fn row(run: &RunSummary, now: i64) -> Row<'_> {
     let status = match run.status {
         RunStatus::Starting => json!("Idle"),
         RunStatus::Running => json!("Active"),
@@ -89,28 +127,25 @@ fn row(run: &RunSummary, now: i64) -> Value {
         RunStatus::Cancelled => json!("Cancelled"),
         RunStatus::Error => json!({ "Error": { "message": run.error } }),
     };
-    let mut row = json!({
-        "run_id": run.run_id,
-        "status": status,
-        "stage": run.current_stage,
-        "stage_index": run.stage_index,
-        "num_stages": run.num_stages,
-        "iteration": run.iteration,
-        "tool_calls": run.tool_calls,
-        "title": run.title,
-        "started_at": run.started_at,
-        "last_progress_at": run.last_progress_at,
-        "age_secs": (now - run.started_at).max(0),
-        "unattended": run.yolo,
-        "empty_output": run.flags.empty_output,
-        "has_final_output": run.final_output.is_some(),
-        "parent_run_id": run.parent_run_id,
-        "depth": run.depth,
-    });
-    if let Some(waiting) = &run.waiting_on {
-        row["wait_reason"] = json!(waiting);
+    Row {
+        run_id: &run.run_id,
+        status,
+        stage: &run.current_stage,
+        stage_index: run.stage_index,
+        num_stages: run.num_stages,
+        iteration: run.iteration,
+        tool_calls: run.tool_calls,
+        title: run.title.as_deref(),
+        started_at: run.started_at,
+        last_progress_at: run.last_progress_at,
+        age_secs: (now - run.started_at).max(0),
+        unattended: run.yolo,
+        empty_output: run.flags.empty_output,
+        has_final_output: run.final_output.is_some(),
+        parent_run_id: run.parent_run_id.as_ref(),
+        depth: run.depth,
+        wait_reason: run.waiting_on.as_ref(),
     }
-    row
 }
 
 /// Each run with its level, followed by its descendants. Siblings keep their order.

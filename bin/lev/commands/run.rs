@@ -1,18 +1,19 @@
 //! `lev run`.
 
+pub(super) mod following;
 mod inputs;
-mod task;
+pub(super) mod task;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use lev_client::{Client, Follower, Turn};
-use lev_protocol::{Env, Error, Get, Home, MAX_SPAWN_COUNT, Message, MessageId, RunId, Spawn, Subscribe};
+use lev_client::Client;
+use lev_protocol::{Env, Error, Get, Home, MAX_SPAWN_COUNT, Message, MessageId, RunId, Spawn};
 use serde_json::{Value, json};
 
 use super::Rights;
 use crate::terminal;
-use crate::watch::{self, Watch};
+use following::Following;
 pub use inputs::spell_out as spell_out_inputs;
 
 #[derive(clap::Args)]
@@ -49,15 +50,8 @@ pub struct Arguments {
     /// Send the task to this run, which keeps its agent, model and rights
     #[arg(long = "continue", value_name = "ID", conflicts_with_all = ["agent", "workdir", "worktree", "count"])]
     continued: Option<String>,
-    /// Follow the run to its end, even off a terminal
-    #[arg(long, conflicts_with = "detach")]
-    wait: bool,
-    /// Print the id and return, even on a terminal
-    #[arg(short, long)]
-    detach: bool,
-    /// Print the run as JSON, and nothing else on standard output
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    following: Following,
 }
 
 pub async fn main(home: Home, arguments: Arguments) -> Result<ExitCode, Error> {
@@ -78,43 +72,27 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<ExitCode, Error> {
     let is_local = arguments.agent.is_none() && arguments.rights.via.is_none() && Path::new("agent.leviath").exists();
     let spawn = arguments.rights.into_spawn(arguments.agent.or(is_local.then(|| ".".into())))?;
     let task = task::read(arguments.task, &arguments.file, !inputs.is_empty())?;
-    let count = arguments.count.unwrap_or(1);
-    let streams =
-        !arguments.json && count == 1 && (arguments.wait || (!arguments.detach && terminal::is_interactive()));
-    // From here on Ctrl-C must cancel the run, even if it comes before the run's id.
-    let interrupts = (streams || arguments.wait).then(watch::interrupts).transpose()?;
-    terminal::progress::wait_for(Some("starting the run"));
-    let mut client = super::starting_client(home, "run");
-    let all_events = if arguments.wait && !streams {
-        Some(Follower::start(client.link(), Subscribe::default()).await?)
-    } else {
-        None
-    };
-
-    let (runs, message) = if let Some(run) = arguments.continued {
-        continue_run(&mut client, run, task.unwrap_or_default(), arguments.json).await?
-    } else {
+    let as_json = arguments.following.json;
+    let begin = async |client: &mut Client| {
+        if let Some(run) = arguments.continued {
+            return continue_run(client, run, task.unwrap_or_default(), as_json).await;
+        }
         let workdir = super::absolute(&arguments.workdir.unwrap_or_else(|| ".".into()))?;
         if is_local {
             terminal::aside("using the agent in ./agent.leviath");
         }
         let (count, worktree) = (arguments.count, arguments.worktree);
         let spawn = Spawn { task, inputs, workdir, count, worktree, env: Env::capture(), ..spawn };
-        let started = start(&mut client, spawn, arguments.json).await;
-        (started.map_err(|error| inputs::suggest_flag(error, &keys))?, MessageId(1))
+        start(client, spawn, as_json).await.map_err(|error| inputs::suggest_flag(error, &keys))
     };
-    match (interrupts, all_events) {
-        (Some(interrupts), Some(events)) => watch::wait_for_all(client, events, &runs, message, interrupts).await,
-        (Some(interrupts), None) => Watch::turn(client, runs[0].clone(), Turn::of(message)).run(interrupts).await,
-        (None, _) => Ok(ExitCode::SUCCESS),
-    }
+    arguments.following.follow(super::starting_client(home, "run"), arguments.count.unwrap_or(1), begin).await
 }
 
 fn row(run: &RunId, blueprint_path: &str, workdir: &Path, yolo: bool) -> Value {
     json!({ "run_id": run, "blueprint_path": blueprint_path, "workdir": workdir, "yolo": yolo })
 }
 
-async fn start(client: &mut Client, spawn: Spawn, as_json: bool) -> Result<Vec<RunId>, Error> {
+pub(super) async fn start(client: &mut Client, spawn: Spawn, as_json: bool) -> Result<(Vec<RunId>, MessageId), Error> {
     let yolo = spawn.yolo;
     let spawned = client.call(spawn).await?;
     terminal::warn(&spawned.warnings);
@@ -128,7 +106,7 @@ async fn start(client: &mut Client, spawn: Spawn, as_json: bool) -> Result<Vec<R
     for (run, workdir) in spawned.run_ids.iter().zip(&spawned.workdirs).filter(|_| !as_json) {
         terminal::aside(&format!("working in {}, on the branch lev/{run}", workdir.display()));
     }
-    Ok(spawned.run_ids)
+    Ok((spawned.run_ids, MessageId(1)))
 }
 
 async fn continue_run(

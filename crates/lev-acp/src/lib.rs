@@ -50,3 +50,17 @@ pub async fn serve(home: Home, template: Spawn) -> Result<(), Error> {
     let _ = tokio::time::timeout(LEAVING_TIME, leaving).await;
     Ok(())
 }
+
+/// The lines that [`serve`] would write for this input.
+pub async fn converse(home: Home, template: Spawn, input: &[u8]) -> Vec<Vec<u8>> {
+    let (peer, mut sent) = wire::Peer::in_memory();
+    let (mut bridge, mut lines) = (bridge::Bridge::new(home, template, peer), LineReader::new(input, MAX_FRAME_BYTES));
+    let (mut output, serving) = (Vec::new(), async move {
+        while let Ok(Some(line)) = lines.next().await {
+            bridge.take(line).await;
+        }
+        bridge.leave().await;
+    });
+    tokio::join!(serving, async { while sent.recv_many(&mut output, usize::MAX).await > 0 {} });
+    output
+}

@@ -106,7 +106,7 @@ struct Asked {
 impl Peer {
     /// Also returns a signal that everything has been written.
     pub fn on_stdout() -> (Self, oneshot::Receiver<()>) {
-        let ((lines, mut queue), (done, written)) = (mpsc::channel::<Vec<u8>>(QUEUED_LINES), oneshot::channel());
+        let ((peer, mut queue), (done, written)) = (Self::in_memory(), oneshot::channel());
         std::thread::spawn(move || {
             let mut stdout = std::io::stdout().lock();
             while queue
@@ -115,7 +115,13 @@ impl Peer {
             {}
             let _ = done.send(());
         });
-        (Self { lines, asked: Arc::default() }, written)
+        (peer, written)
+    }
+
+    /// Also returns the lines that are sent.
+    pub fn in_memory() -> (Self, mpsc::Receiver<Vec<u8>>) {
+        let (lines, queue) = mpsc::channel(QUEUED_LINES);
+        (Self { lines, asked: Arc::default() }, queue)
     }
 
     async fn send(&self, message: Value) {

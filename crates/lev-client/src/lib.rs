@@ -158,7 +158,12 @@ fn make_resendable(request: &mut Request) -> bool {
             return true;
         }
         Request::Hello(_) | Request::Pause(_) | Request::Resume(_) | Request::Subscribe(_) => return false,
-        Request::Configure(_) | Request::Delete(_) | Request::Inspect(_) | Request::Takeover(_) => return true,
+        Request::Configure(_)
+        | Request::Delete(_)
+        | Request::Erase(_)
+        | Request::Prune(_)
+        | Request::Inspect(_)
+        | Request::Takeover(_) => return true,
         Request::Status(_) | Request::Stop(_) | Request::Compact(_) | Request::Provide(_) | Request::Fulfil(_) => {
             return false;
         }

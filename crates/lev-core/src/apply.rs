@@ -42,6 +42,7 @@ impl Run {
                 self.budget = launch.budget;
                 self.refusals.extend(launch.refusals.iter().cloned());
             }
+            Event::Forked(heritage) => self.inherit((**heritage).clone()),
             Event::RegionSeeded { region, text } => {
                 let has_seed = self.blueprint.context.regions.get(region).is_some_and(|it| it.seed.is_some());
                 if has_seed && self.blueprint.stages.values().any(|stage| stage.worker_stage.is_some()) {
@@ -224,7 +225,7 @@ impl Run {
     }
 
     fn start_turn(&mut self, settings: &Settings) {
-        let before = if let Phase::Ended(ending) = &self.phase { Some(ending.reason) } else { None };
+        let before = self.last_end();
         self.turn = Turn {
             settings: settings.clone(),
             is_follow_up: before.is_some(),
@@ -260,7 +261,9 @@ impl Run {
         self.messages = message.0;
         if self.task.is_none() {
             self.task = Some(prompt.text.as_str().into());
-            let takers = self.blueprint.context.regions.iter().filter(|(name, region)| region.takes_task(name));
+            // A fork keeps the task that its conversation began with.
+            let is_first = self.conversation.entries().next().is_none();
+            let takers = self.blueprint.context.regions.iter().filter(|(name, it)| is_first && it.takes_task(name));
             takers.for_each(|(name, _)| self.regions.add(name, None, prompt.text.clone(), Origin::Seed, 0));
         }
         if let Some(key) = key {

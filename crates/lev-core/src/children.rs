@@ -77,7 +77,7 @@ pub struct Errand {
     pub(crate) awaited: Vec<RunId>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Member {
     pub child: RunId,
     pub label: String,
@@ -85,7 +85,7 @@ pub(crate) struct Member {
 }
 
 /// An errand under way.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Crew {
     pub errand: Errand,
     pub members: Vec<Member>,

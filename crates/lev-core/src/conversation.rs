@@ -103,7 +103,7 @@ impl Reply {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Exchange {
     /// `provider/model`. Reasoning goes back only to the model that wrote it.
     pub author: String,
@@ -118,7 +118,7 @@ impl Exchange {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Entry {
     User(Prompt),
     /// From lev itself. It is sent in the user's role.
@@ -157,7 +157,7 @@ impl Entry {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Conversation {
     /// Each with its number. The first is the task.
     entries: Vec<(u32, Entry)>,
@@ -194,6 +194,11 @@ impl Conversation {
         let kept = self.entries.iter().take_while(|(number, _)| *number < self.turn_start).count();
         self.entries.truncate(kept);
         self.has_gap &= kept > 1;
+    }
+
+    /// Takes out the last reply if a call of it has no result.
+    pub fn forget_open_exchange(&mut self) {
+        self.entries.retain(|(_, entry)| entry.exchange().is_none_or(|it| it.results.iter().all(Option::is_some)));
     }
 
     pub fn last_exchange(&self) -> Option<&Exchange> {

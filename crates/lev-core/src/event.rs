@@ -104,6 +104,7 @@ pub struct Settings {
 #[serde(rename_all = "snake_case")]
 pub enum Event {
     Spawned(Box<Launch>),
+    Forked(Box<crate::Heritage>),
     /// In place of the region's last seed. What is over the budget is kept, but not shown.
     RegionSeeded {
         region: String,

@@ -140,7 +140,6 @@ pub enum Hosted {
     /// Its process is gone and its turn is not over. The next process is told `note`.
     Interrupted {
         note: String,
-        by_crash: bool,
     },
 }
 
@@ -165,7 +164,6 @@ struct GuestTurn {
     prompt: Vec<String>,
     /// What it is told of its interruptions, which goes before the prompt.
     notes: Vec<String>,
-    crashes: u32,
     /// The start that has been approved, as it was shown, and the caution that went with it.
     cleared: Option<(String, String)>,
     process: Option<Process>,
@@ -335,9 +333,9 @@ impl Run {
             Hosted::Asked { ask, call, about, caution } => {
                 guest.turn.asks.push_back(Ask { id: ask, call, about: *about, caution, verdict: None })
             }
-            Hosted::Interrupted { note, by_crash } => {
+            Hosted::Interrupted { note } => {
                 let turn = &mut guest.turn;
-                (turn.process, turn.crashes) = (None, turn.crashes + u32::from(by_crash));
+                turn.process = None;
                 turn.asks.clear();
                 turn.notes.push(note);
             }

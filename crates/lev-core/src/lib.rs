@@ -17,6 +17,7 @@ mod delegation;
 mod event;
 mod fan_out;
 mod fit;
+mod fork;
 mod guest;
 mod input;
 mod inspection;
@@ -31,6 +32,7 @@ mod publish;
 mod regions;
 mod routes;
 mod session;
+mod snapshot;
 mod stage_end;
 mod state;
 mod summaries;
@@ -44,6 +46,7 @@ pub use children::{Assignment, Errand, Outcome, Recruit};
 pub use conversation::{Entry, Exchange, Part, Reply, Stop, ToolCall};
 pub use delegation::Delegation;
 pub use event::{EVENT_VERSION, Event, Launch, Settings};
+pub use fork::Heritage;
 pub use guest::{Access, GuestCall, Heard, Hosted, Meter, Readiness, Via};
 pub use input::{
     Action, Failure, FailureKind, Input, Message, Need, Opening, Review, ShellCommand, ShellLine, Step, Tick,

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use lev_protocol::OutputInfo;
+use serde::{Deserialize, Serialize};
 
 use crate::{Event, Stop};
 
 /// Folds events by itself, so that a run's files can be rebuilt without its blueprint.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Outputs {
     stage: String,
     last_reply: String,

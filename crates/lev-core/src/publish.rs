@@ -64,6 +64,7 @@ impl Event {
             }
             Self::Summarised { region, text } => EventKind::Summarised { region, text },
             Self::ChildSpawned { call, child, label } => EventKind::ChildSpawned { call, child, label },
+            Self::Forked(heritage) => EventKind::Notice { text: heritage.notice() },
             Self::Deleted => EventKind::Deleted,
             Self::PlanModeNoted { .. }
             | Self::ToolsListed { .. }

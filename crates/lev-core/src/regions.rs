@@ -6,11 +6,12 @@ use std::fmt::Write;
 
 use indexmap::IndexMap;
 use lev_blueprint::{Admission, CONVERSATION, Region, RegionKind, TASK};
+use serde::{Deserialize, Serialize};
 
 use crate::Run;
 use crate::fit::bytes;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Origin {
     Seed,
     /// By the run's own model, which therefore need not read it.
@@ -20,7 +21,7 @@ pub(crate) enum Origin {
     Summary,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Item {
     /// Counted from 1 in each region.
     pub id: u32,
@@ -32,14 +33,14 @@ pub(crate) struct Item {
     pub done: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 struct Shelf {
     items: Vec<Item>,
     added: u32,
 }
 
 /// In the order in which they were first filled, so that a new one comes last in the prompt.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Regions(IndexMap<String, Shelf>);
 
 impl Regions {

@@ -10,6 +10,7 @@ use lev_protocol::{
     Budget, CallId, EndReason, Grant, Interaction, Limit, McpTool, MessageId, Prompt, RunFlags, RunId, RunMode,
     RunStatus, StageTotals, Usage, Waiting,
 };
+use serde::{Deserialize, Serialize};
 
 use crate::checkpoints::Checkpoints;
 use crate::children::Crew;
@@ -20,7 +21,7 @@ use crate::stage_end::Objection;
 use crate::summaries::SummaryJob;
 use crate::{Launch, ModelChoice, ModelPlan, Outputs, Settings, Stop, ToolCall};
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Phase {
     /// Spawned with no task.
     Idle,
@@ -40,20 +41,20 @@ pub(crate) enum Phase {
     Ended(Ending),
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Ending {
     pub reason: EndReason,
     pub error: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Retry {
     pub message: MessageId,
     pub attempt: u32,
     pub at_ms: i64,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Pending {
     pub call: ToolCall,
     pub progress: Progress,
@@ -62,7 +63,7 @@ pub(crate) struct Pending {
     pub confined: bool,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Progress {
     Unreviewed,
     Asking(Box<Interaction>),
@@ -71,7 +72,7 @@ pub(crate) enum Progress {
 }
 
 /// Keeps a run from starting anything, whatever its phase.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Hold {
     Paused { problem: Option<String>, limit: Option<Limit> },
     Cancelling,
@@ -87,7 +88,7 @@ pub struct Clearance {
 }
 
 /// What starts afresh with each turn.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Turn {
     pub settings: Settings,
     pub is_follow_up: bool,
@@ -105,7 +106,7 @@ pub(crate) struct Turn {
 }
 
 /// What starts afresh when a stage is entered, and with each turn.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Visit {
     /// Without the time in which the run waited for a person.
     pub worked_ms: i64,
@@ -126,6 +127,7 @@ pub(crate) struct Visit {
     /// The next model call asks for the route.
     pub routing: Option<Routing>,
     /// The model's answer: a stage, or none to finish.
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "crate::snapshot::present")]
     pub route: Option<Option<String>>,
     /// Set once `fan_out` has run, to its error if it fails the stage.
     pub fanned_out: Option<Result<(), String>>,
@@ -138,13 +140,13 @@ pub(crate) struct Visit {
     pub summary_failed: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Routing {
     pub roomy: bool,
 }
 
 /// How the estimate of a prompt's size compares with the provider's count.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Gauge {
     pub last_estimate_tokens: u64,
     /// The size of the tools' definitions in the last call.
@@ -154,13 +156,16 @@ pub(crate) struct Gauge {
     pub narrowed_tokens: Option<u64>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Run {
     pub(crate) id: RunId,
+    #[serde(skip)]
     pub(crate) blueprint: Arc<Blueprint>,
     pub(crate) launch: Launch,
     pub(crate) phase: Phase,
     pub(crate) hold: Option<Hold>,
+    /// How the last turn of the run that this one was forked from had ended.
+    pub(crate) inherited_end: Option<EndReason>,
     pub(crate) stage_index: usize,
     pub(crate) turn: Turn,
     pub(crate) visit: Visit,
@@ -175,6 +180,7 @@ pub struct Run {
     /// The children whose end the model has not been told.
     pub(crate) unreported: Vec<RunId>,
     pub(crate) crew: Option<Crew>,
+    #[serde(skip)]
     pub(crate) guest: crate::guest::Guest,
     pub(crate) plan: ModelPlan,
     pub(crate) model: Option<ModelChoice>,
@@ -228,6 +234,7 @@ impl Run {
             launch: Launch::default(),
             phase: Phase::Idle,
             hold: None,
+            inherited_end: None,
             stage_index: 0,
             turn: Turn::default(),
             visit: Visit::default(),
@@ -363,7 +370,7 @@ impl Run {
         self.pending().iter().find(|pending| pending.call.id == call)
     }
 
-    /// A run asks one thing at a time.
+    /// The oldest of the open requests.
     pub(crate) fn open_request(&self) -> Option<&Interaction> {
         if let Phase::Checkpoint(request) = &self.phase {
             return Some(request);

@@ -78,6 +78,10 @@ impl Rig {
         }
     }
 
+    fn restored(&self) -> Run {
+        Run::restore(&self.run.snapshot().unwrap(), |_| Some(Arc::clone(&self.run.blueprint))).unwrap()
+    }
+
     /// The run as a new daemon would load it.
     fn reloaded(&self) -> Run {
         let mut run = Run::new(self.run.id.clone(), Arc::clone(&self.run.blueprint));
@@ -159,6 +163,15 @@ fn the_strictest_policy_wins_and_only_ask_is_lifted() {
     assert_eq!(policy(Some(Allow), "allow", true, Deny), Deny);
 }
 
+#[test]
+fn a_snapshot_tells_the_choice_to_finish_from_no_choice() {
+    let mut rig = Rig::working();
+    for route in [None, Some(None), Some(Some("work".to_owned()))] {
+        rig.run.visit.route.clone_from(&route);
+        assert_eq!(rig.restored().visit.route, route);
+    }
+}
+
 fn act(rig: &mut Rig, action: u8, size: usize) {
     let started = rig.run.pending().iter().rfind(|it| it.progress == Progress::Started).map(|it| it.call.id);
     let failure = |kind| Input::ModelFailed(Failure::new(kind, "failed"));
@@ -174,6 +187,7 @@ fn act(rig: &mut Rig, action: u8, size: usize) {
         6 => rig.feed(failure(
             [FailureKind::Transient { retry_after_ms: None }, FailureKind::Overflow, FailureKind::NeedsSetup][size % 3],
         )),
+        7 if size.is_multiple_of(4) => rig.record(rig.run.break_down("broken")),
         7 => rig.feed(reply(&[])),
         8..12 => rig.feed(reply(&["read_file", "read_file", "write_file", "invented"][size % 3..])),
         12 => rig.answer(Answer::Deny { feedback: None, scope: Scope::Once }),
@@ -193,6 +207,9 @@ proptest! {
         let mut rig = Rig::working();
         for (action, size) in actions {
             act(&mut rig, action, size);
+            if size % 16 == 0 {
+                prop_assert_eq!(format!("{:?}", rig.restored()), format!("{:?}", rig.run));
+            }
             if let Phase::Calling { .. } = rig.run.phase {
                 let request = rig.run.model_request().unwrap();
                 prop_assert!(matches!(&*request.entries[0], Entry::User(task) if task.text == "The task."));

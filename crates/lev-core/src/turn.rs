@@ -198,12 +198,13 @@ impl Run {
         events
     }
 
+    fn close_requests(&self) -> Vec<Event> {
+        self.open_requests().map(|request| Event::settled(request, Settlement::Cancelled, None)).collect()
+    }
+
     /// Gives every call its result. A started call reports for itself, so the turn ends only when it has stopped.
     fn wind_down(&self) -> Step {
-        let mut events = Vec::new();
-        if let Some(request) = self.open_request() {
-            events.push(Event::settled(request, Settlement::Cancelled, None));
-        }
+        let mut events = self.close_requests();
         for pending in self.pending().iter().filter(|pending| pending.progress != Progress::Started) {
             let result = CallResult::new(CallStatus::Cancelled, "the user cancelled the turn before this call ran");
             events.push(Event::finished(&pending.call, result));
@@ -239,17 +240,43 @@ impl Run {
             .collect()
     }
 
+    /// Fails the turn after a fault in lev itself. It takes no edge and starts no other turn, so that the fault cannot
+    /// come again by itself.
+    pub fn break_down(&self, error: &str) -> Vec<Event> {
+        if self.is_between_turns() {
+            return Vec::new();
+        }
+        let mut events = self.close_requests();
+        if let Phase::Calling { message, attempt } = self.phase {
+            let reason = error.to_owned();
+            events.push(Event::ReplyAbandoned { message, attempt, reason, retry_at_ms: None, counted: false });
+        }
+        events.extend(self.pending().iter().map(|pending| {
+            let result = match pending.progress == Progress::Started {
+                true => CallResult::new(CallStatus::OutcomeUnknown, "lev broke down while this call ran"),
+                false => CallResult::new(CallStatus::Cancelled, "lev broke down before this call ran"),
+            };
+            Event::finished(&pending.call, result)
+        }));
+        events.extend(self.ending(EndReason::Failed, Some(error.to_owned())));
+        events
+    }
+
     pub(crate) fn deliveries(&self) -> Vec<Event> {
         self.inbox.iter().map(|(message, _)| Event::MessageDelivered { message: *message }).collect()
     }
 
-    /// Ends the turn. Unread messages start another, except after a cancel, when they wait for the next one.
-    pub(crate) fn end(&self, reason: EndReason, error: Option<String>) -> Vec<Event> {
+    fn ending(&self, reason: EndReason, error: Option<String>) -> Vec<Event> {
         let standing = self.turn.interlude.as_ref().map(|before| before.reason.status());
         let status = Event::StatusChanged { status: standing.unwrap_or(reason.status()), waiting_on: None };
-        let mut events = vec![status, Event::TurnEnded { reason, error, standing }];
+        vec![status, Event::TurnEnded { reason, error, standing }]
+    }
+
+    /// Ends the turn. Unread messages start another, except after a cancel, when they wait for the next one.
+    pub(crate) fn end(&self, reason: EndReason, error: Option<String>) -> Vec<Event> {
+        let mut events = self.ending(reason, error);
         // A summary does not wake the messages that a cancel has left waiting.
-        let waiting = if standing.is_some() { self.turn.unread_at_start } else { 0 };
+        let waiting = if self.turn.interlude.is_some() { self.turn.unread_at_start } else { 0 };
         if self.inbox.len() > waiting && reason != EndReason::Cancelled {
             let first = self.first_model(self.stage_index).filter(|_| reason == EndReason::Failed);
             events.extend(first.and_then(|model| self.switch_to(model)));

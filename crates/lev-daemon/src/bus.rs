@@ -1,7 +1,9 @@
 //! Passes events to subscribers as they happen.
 //!
-//! Invariant: publishing never waits. A subscriber whose queue is full loses its place here and catches up from the
+//! Invariant: publishing never waits. A subscriber that falls too far behind loses its place here and catches up from the
 //! store, so it slows nobody and misses no committed event.
+
+mod ring;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -11,15 +13,15 @@ use lev_models::Piece;
 use lev_protocol::{CallId, Cursor, Delta, EventKind, MessageId, RunId, WorldEvent};
 use lev_store::{Append, Filter};
 use serde_json::value::{RawValue, to_raw_value};
-use tokio::sync::Notify;
 
 use crate::world::{locked, now_ms};
-
-const MAX_QUEUED_BYTES: usize = 1 << 20;
+use ring::{Reader, Ring};
 
 #[derive(Default)]
 pub(crate) struct Bus {
     inner: Mutex<Inner>,
+    /// Held for each page that a subscriber reads from the store, so that runs never wait behind many of them.
+    pub catching_up: tokio::sync::Mutex<()>,
 }
 
 #[derive(Default)]
@@ -27,7 +29,7 @@ struct Inner {
     store: Arc<str>,
     /// The last event that was published.
     head: u64,
-    queues: HashMap<Filter, Vec<Arc<Queue>>>,
+    rings: HashMap<Filter, Arc<Ring>>,
     /// Replies that are being written, so that a late subscriber gets their beginning.
     replies: HashMap<RunId, LiveReply>,
 }
@@ -57,66 +59,28 @@ impl Encoded {
     }
 }
 
-#[derive(Default)]
-struct Queue {
-    held: Mutex<Held>,
-    filled: Notify,
-}
-
-#[derive(Default)]
-struct Held {
-    events: Vec<Encoded>,
-    bytes: usize,
-    overflowed: bool,
-}
-
-impl Queue {
-    fn push(&self, event: &Encoded) {
-        let mut held = locked(&self.held);
-        if held.bytes > MAX_QUEUED_BYTES {
-            *held = Held { overflowed: true, ..Held::default() };
-        } else if !held.overflowed {
-            held.bytes += event.json.get().len();
-            held.events.push(event.clone());
-        }
-        self.filled.notify_one();
-    }
-}
-
 /// A subscriber's place on the bus. It gets every event after `head`.
 pub(crate) struct Tap {
     pub head: u64,
     bus: Arc<Bus>,
     filter: Filter,
-    queue: Arc<Queue>,
+    /// The replies that were being written when it came, as far as they had got.
+    begun: Vec<Encoded>,
+    reader: Reader,
 }
 
 impl Tap {
-    /// The next events, or `None` if some were lost to a full queue.
-    pub async fn next(&self) -> Option<Vec<Encoded>> {
-        loop {
-            {
-                let mut held = locked(&self.queue.held);
-                if held.overflowed {
-                    return None;
-                }
-                if !held.events.is_empty() {
-                    return Some(std::mem::take(&mut *held).events);
-                }
-            }
-            self.queue.filled.notified().await;
-        }
+    /// The next events, or `None` if it fell behind and some were lost.
+    pub async fn next(&mut self) -> Option<Vec<Encoded>> {
+        if self.begun.is_empty() { self.reader.next().await } else { Some(std::mem::take(&mut self.begun)) }
     }
 }
 
 impl Drop for Tap {
     fn drop(&mut self) {
-        let queues = &mut locked(&self.bus.inner).queues;
-        if let Some(same_filter) = queues.get_mut(&self.filter) {
-            same_filter.retain(|queue| !Arc::ptr_eq(queue, &self.queue));
-            if same_filter.is_empty() {
-                queues.remove(&self.filter);
-            }
+        let mut inner = locked(&self.bus.inner);
+        if self.reader.leave() == 0 {
+            inner.rings.remove(&self.filter);
         }
     }
 }
@@ -136,9 +100,12 @@ fn delta((message, attempt): (MessageId, u32), offset: usize, piece: Piece<'_>) 
 impl Inner {
     /// `encode` is called only if someone listens.
     fn send(&self, run: &RunId, ancestors: &[RunId], encode: impl FnOnce() -> Option<Encoded>) {
-        let mut queues = filters_for(run, ancestors).filter_map(|filter| self.queues.get(&filter)).flatten().peekable();
-        if let Some(event) = queues.peek().and_then(|_| encode()) {
-            queues.for_each(|queue| queue.push(&event));
+        if self.rings.is_empty() {
+            return;
+        }
+        let mut rings = filters_for(run, ancestors).filter_map(|filter| self.rings.get(&filter)).peekable();
+        if let Some(event) = rings.peek().and_then(|_| encode()) {
+            rings.for_each(|ring| ring.push(event.clone()));
         }
     }
 }
@@ -154,19 +121,16 @@ impl Bus {
     }
 
     pub fn tap(self: &Arc<Self>, filter: Filter) -> Tap {
-        let (mut inner, queue) = (locked(&self.inner), Arc::new(Queue::default()));
+        let (mut inner, mut begun) = (locked(&self.inner), Vec::new());
         let watched =
             inner.replies.iter().filter(|(run, reply)| filters_for(run, &reply.ancestors).any(|it| it == filter));
         for (run, reply) in watched {
             let pieces = [(&reply.thinking, Piece::Thinking(&reply.thinking)), (&reply.text, Piece::Text(&reply.text))];
-            let begun = pieces.into_iter().filter(|(text, _)| !text.is_empty());
-            // These do not count toward the bound, or many long replies would overflow every new queue at once.
-            locked(&queue.held)
-                .events
-                .extend(begun.filter_map(|(_, it)| Encoded::new(None, run, now_ms(), delta(reply.key, 0, it))));
+            let written = pieces.into_iter().filter(|(text, _)| !text.is_empty());
+            begun.extend(written.filter_map(|(_, it)| Encoded::new(None, run, now_ms(), delta(reply.key, 0, it))));
         }
-        inner.queues.entry(filter.clone()).or_default().push(Arc::clone(&queue));
-        Tap { head: inner.head, bus: Arc::clone(self), filter, queue }
+        let reader = inner.rings.entry(filter.clone()).or_default().join();
+        Tap { head: inner.head, bus: Arc::clone(self), filter, begun, reader }
     }
 
     /// Called after each commit, in journal order.

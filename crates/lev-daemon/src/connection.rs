@@ -4,6 +4,7 @@
 //! nothing else.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use interprocess::local_socket::tokio::Stream;
 use interprocess::local_socket::traits::StreamCommon as _;
@@ -19,15 +20,19 @@ use serde_json::value::{RawValue, to_raw_value};
 use tokio::io::{AsyncWriteExt, Interest};
 use tokio::task::JoinSet;
 
+use crate::bus::Encoded;
 use crate::caller::Caller;
 use crate::guests::takeover;
 use crate::leases::{LEASE, Provider};
-use crate::operations::{query, spawn, steer};
+use crate::operations::{erase, query, spawn, steer};
 use crate::subscription::Subscription;
 use crate::world::World;
 
 const MAX_SUBSCRIPTIONS: usize = 1024;
-const MAX_ID_BYTES: usize = 256;
+const SURPLUS_PATIENCE: Duration = Duration::from_secs(5);
+
+/// A longer event is sent from the copy that all subscribers share.
+const MAX_COPIED_BYTES: usize = 16 << 10;
 
 type Reply = Result<Box<RawValue>, Error>;
 
@@ -35,14 +40,34 @@ type Reply = Result<Box<RawValue>, Error>;
 #[derive(Clone)]
 pub(crate) struct Outbox(Arc<tokio::sync::Mutex<Arc<Stream>>>);
 
+fn gone(error: &dyn std::fmt::Display) -> Error {
+    Error::new(ErrorCode::Internal, format!("cannot write to the client: {error}"))
+}
+
 impl Outbox {
+    /// Sends each as the `event` of a [`Frame`].
+    pub async fn send_events(&self, id: Option<&Value>, events: &[Encoded]) -> Result<(), Error> {
+        let head = id.map_or_else(|| r#"{"event":"#.to_owned(), |id| format!(r#"{{"id":{id},"event":"#));
+        let (stream, mut lines) = (self.0.lock().await, Vec::new());
+        let write = async |bytes: &[u8]| (&**stream).write_all(bytes).await.map_err(|error| gone(&error));
+        for event in events {
+            let json = event.json.get().as_bytes();
+            lines.extend_from_slice(head.as_bytes());
+            if json.len() > MAX_COPIED_BYTES {
+                write(&std::mem::take(&mut lines)).await?;
+                write(json).await?;
+            } else {
+                lines.extend_from_slice(json);
+            }
+            lines.extend_from_slice(b"}\n");
+        }
+        write(&lines).await
+    }
+
     pub async fn send<'a>(
         &self,
         frames: impl IntoIterator<Item = Frame<&'a RawValue, &'a RawValue>>,
     ) -> Result<(), Error> {
-        let gone = |error: &dyn std::fmt::Display| {
-            Error::new(ErrorCode::Internal, format!("cannot write to the client: {error}"))
-        };
         let mut lines = Vec::new();
         for frame in frames {
             serde_json::to_writer(&mut lines, &frame).map_err(|error| gone(&error))?;
@@ -61,12 +86,24 @@ struct Connection {
     world: Arc<World>,
     outbox: Outbox,
     caller: Caller,
+    is_surplus: bool,
     /// The client's name, once it has said hello.
     client: Option<String>,
     subscriptions: JoinSet<()>,
 }
 
-pub(crate) async fn serve(world: Arc<World>, stream: Stream) {
+fn crowded() -> Error {
+    Error::new(ErrorCode::TooLarge, "the daemon has as many clients as its limit on descriptors allows")
+        .with_hint("close some, or restart it with a higher `ulimit -Hn`")
+}
+
+/// It cannot wait, because the socket's buffer is empty.
+pub(crate) async fn turn_away(stream: Stream) {
+    let _ = Outbox(Arc::new(tokio::sync::Mutex::new(Arc::new(stream)))).reply(None, Err(crowded())).await;
+}
+
+/// A client that `is_surplus` may ask and go, so that a crowded daemon can still be steered and stopped.
+pub(crate) async fn serve(world: Arc<World>, stream: Stream, is_surplus: bool) {
     let peer = stream.peer_creds().ok();
     let stream = Arc::new(stream);
     let outbox = Outbox(Arc::new(tokio::sync::Mutex::new(Arc::clone(&stream))));
@@ -76,13 +113,14 @@ pub(crate) async fn serve(world: Arc<World>, stream: Stream) {
     }
     let caller = Caller::of(&world, peer.and_then(|peer| peer.pid()));
     let mut stopping = world.stopping.subscribe();
-    let mut connection = Connection { world, outbox, caller, client: None, subscriptions: JoinSet::new() };
+    let mut connection = Connection { world, outbox, caller, is_surplus, client: None, subscriptions: JoinSet::new() };
     let mut lines = LineReader::new(&*stream, MAX_FRAME_BYTES);
     loop {
         let line = tokio::select! {
             biased;
             _ = stopping.wait_for(|stopping| *stopping) => break,
             line = lines.next() => line,
+            () = tokio::time::sleep(SURPLUS_PATIENCE), if is_surplus => return,
         };
         let Ok(Some(line)) = line else {
             // A script may close its sending side and still listen.
@@ -109,28 +147,6 @@ async fn hangup(Stream::UdSocket(socket): &Stream) -> std::io::Result<()> {
     Ok(())
 }
 
-/// The request's id, as far as it can be read, and the request.
-fn decode(line: Line) -> (Option<Value>, Result<Request, Error>) {
-    let bad = |why: String| Error::new(ErrorCode::BadFrame, excerpt(&why, 400));
-    let Line::Whole(line) = line else {
-        return (None, Err(Error::new(ErrorCode::TooLarge, "the frame is over the limit of 32 MiB")));
-    };
-    let mut fields = match serde_json::from_slice(&line) {
-        Ok(Value::Object(fields)) => fields,
-        Ok(_) => return (None, Err(bad("the frame is not a JSON object".into()))),
-        Err(error) => return (None, Err(bad(format!("the frame is not JSON: {error}")))),
-    };
-    let id = fields.remove("id");
-    if id.as_ref().is_some_and(|id| id.to_string().len() > MAX_ID_BYTES) {
-        return (None, Err(bad(format!("`id` is over the limit of {MAX_ID_BYTES} bytes"))));
-    }
-    (
-        id,
-        serde_json::from_value(Value::Object(fields))
-            .map_err(|error| bad(format!("the request is not valid: {error}"))),
-    )
-}
-
 fn encode(reply: Result<impl Serialize, Error>) -> Reply {
     to_raw_value(&reply?).map_err(|error| Error::new(ErrorCode::Internal, format!("cannot encode the reply: {error}")))
 }
@@ -138,7 +154,7 @@ fn encode(reply: Result<impl Serialize, Error>) -> Reply {
 impl Connection {
     /// Fails only when the client can no longer be written to.
     async fn take(&mut self, line: Line) -> Result<(), Error> {
-        let (id, request) = decode(line);
+        let (id, request) = line.into_request();
         let (world, caller) = (&self.world, &self.caller);
         let reply = match (request, &self.client) {
             (Err(error), _) => Err(error),
@@ -156,6 +172,8 @@ impl Connection {
             (Ok(Request::Configure(request)), _) => encode(steer::configure(world, caller, request).await),
             (Ok(Request::Compact(request)), _) => encode(steer::compact(world, caller, request).await),
             (Ok(Request::Delete(request)), _) => encode(steer::delete(world, caller, request).await),
+            (Ok(Request::Erase(request)), _) => encode(erase::erase(world, caller, request).await),
+            (Ok(Request::Prune(request)), _) => encode(erase::prune(world, caller, request).await),
             (Ok(Request::Takeover(request)), _) => encode(takeover::hand_over(world, caller, request).await),
             (Ok(Request::Fulfil(request)), _) => encode(world.leases.fulfil(request)),
             (Ok(Request::Subscribe(_) | Request::Provide(_)), _) if self.subscriptions.len() >= MAX_SUBSCRIPTIONS => {
@@ -164,6 +182,7 @@ impl Connection {
                     format!("a connection has a limit of {MAX_SUBSCRIPTIONS} subscriptions"),
                 ))
             }
+            (Ok(Request::Subscribe(_) | Request::Provide(_)), _) if self.is_surplus => Err(crowded()),
             (Ok(Request::Provide(request)), _) => return self.provide(id, request).await,
             (Ok(Request::Get(request)), _) => encode(query::get(world, request).await),
             (Ok(Request::Inspect(request)), _) => encode(query::inspect(world, request).await),

@@ -1,16 +1,22 @@
 //! The task that a run has while it has work.
 //!
 //! Invariant: commit, then act, then acknowledge. A driver never retires with an effect in flight, so an effect that
-//! the journal shows as started, on a run that is being loaded, died with an earlier daemon.
+//! the journal shows as started, on a run that is being loaded, died with an earlier daemon. A panic
+//! fails the driver's own run and no other.
 
 mod hosting;
 mod needs;
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
+use futures_util::future::OptionFuture;
 use lev_core::{Event, Input, Message, Run};
-use lev_protocol::{Answer, Budget, Env, Error, MessageId, RequestId, RunId, RunMode, RunStatus, WaitReason};
+use lev_protocol::{
+    Answer, Budget, Env, Error, ErrorCode, MessageId, RequestId, RunId, RunMode, RunStatus, WaitReason,
+};
 use lev_store::{Append, Surroundings};
 use tokio::sync::{mpsc, oneshot, watch};
 
@@ -18,7 +24,7 @@ use crate::draft::Draft;
 use crate::effects::Effects;
 use crate::gates::{Gate, Slot};
 use crate::world::{World, now_ms};
-use crate::{guests, mcp, opening, sandbox};
+use crate::{family, guests, mcp, opening, sandbox};
 
 /// The wait before the journal is tried again, after it could not be written or read.
 const STORAGE_RETRY: Duration = Duration::from_secs(2);
@@ -42,13 +48,29 @@ impl Mail {
 #[derive(Clone)]
 pub(crate) enum Order {
     Message(Message, Arc<Surroundings>),
-    Compact { env: Env },
-    Configure { mode: Option<RunMode>, model: Option<String>, env: Env },
-    Delete,
-    Answer { key: Option<String>, request: RequestId, answer: Answer, by: String },
+    Compact {
+        env: Env,
+    },
+    Configure {
+        mode: Option<RunMode>,
+        model: Option<String>,
+        env: Env,
+    },
+    /// Refused if the run has changed after this second.
+    Delete {
+        as_of: i64,
+    },
+    Answer {
+        key: Option<String>,
+        request: RequestId,
+        answer: Answer,
+        by: String,
+    },
     Cancel,
     Pause,
-    Resume { env: Option<Env> },
+    Resume {
+        env: Option<Env>,
+    },
     SetBudget(Budget),
 }
 
@@ -92,7 +114,9 @@ pub(crate) async fn drive(
     let run = match world.load(&id).await {
         Ok(run) => run,
         Err(error) => {
-            tracing::error!("cannot load run {id}: {error}");
+            if error.code != ErrorCode::NotFound {
+                tracing::error!("cannot load run {id}: {error}");
+            }
             while next.take().or_else(|| incoming.try_recv().ok()).map(|mail| refuse(mail, &error)).is_some()
                 || !world.retire(&id, &incoming)
             {}
@@ -111,25 +135,8 @@ pub(crate) async fn drive(
         is_stale: false,
     };
     driver.draft.report(Input::Recover);
-    if !driver.draft.is_committed() {
-        driver.draft.proceed();
-        driver.commit_or_wait().await;
-    }
-    loop {
-        if let Some(mail) = next.take() {
-            driver.open(mail).await;
-        }
-        if driver.has_yielded && driver.incoming.is_empty() {
-            driver.settle().await;
-        }
-        if !driver.has_yielded && driver.effects.is_idle() && driver.world.retire(&id, &driver.incoming) {
-            return;
-        }
-        tokio::select! {
-            biased;
-            mail = driver.incoming.recv() => next = mail,
-            Some(report) = driver.effects.next_report() => driver.take_report(report).await,
-        }
+    while AssertUnwindSafe(driver.work(next.take())).catch_unwind().await.is_err() {
+        Box::pin(driver.break_down()).await;
     }
 }
 
@@ -156,10 +163,59 @@ fn refuse(mail: Mail, error: &Error) {
 }
 
 impl Driver {
+    /// Until the run has nothing in flight and no mail.
+    async fn work(&mut self, mut next: Option<Mail>) {
+        if !self.draft.is_committed() {
+            self.draft.proceed();
+            self.commit_or_wait().await;
+        }
+        loop {
+            if let Some(mail) = next.take() {
+                self.open(mail).await;
+            }
+            if self.has_yielded && self.incoming.is_empty() {
+                self.settle().await;
+            }
+            if self.effects.is_idle() {
+                self.effects.kept_slot = None;
+                if !self.has_yielded && self.world.retire(self.draft.run.id(), &self.incoming) {
+                    return;
+                }
+            }
+            let kept_until = self.effects.kept_slot.as_ref().map(|(_, until)| *until);
+            tokio::select! {
+                biased;
+                mail = self.incoming.recv() => next = mail,
+                Some(report) = self.effects.next_report() => self.take_report(report).await,
+                Some(()) = OptionFuture::from(kept_until.map(tokio::time::sleep_until)) => self.effects.kept_slot = None,
+            }
+        }
+    }
+
+    /// Stops what is in flight, and fails the turn from what the journal holds.
+    async fn break_down(&mut self) {
+        tracing::error!("the driver of run {} panicked", self.draft.run.id());
+        (self.effects, self.has_yielded) = (Effects::default(), false);
+        self.reload().await;
+        if self.draft.run.via().is_some() {
+            self.draft.report(Input::Recover);
+        }
+        let error = "lev broke down in this run; daemon.log has the details, and `lev msg` continues it";
+        self.draft.record(self.draft.run.break_down(error), now_ms());
+        if self.draft.is_committed() {
+            return;
+        }
+        self.commit_or_wait().await;
+        for child in family::children(&self.world, self.draft.run.id().clone()).await.unwrap_or_default() {
+            let _ = family::order_tree(&self.world, &child, Order::Cancel).await;
+        }
+    }
+
     async fn open(&mut self, mail: Mail) {
         match mail {
             Mail::Order(order, done) => {
-                let _ = done.send(self.obey(order).await);
+                // Boxed, because its state is large and every driver would carry it.
+                let _ = done.send(Box::pin(self.obey(order)).await);
                 if self.is_stale {
                     self.reload().await;
                 }
@@ -178,6 +234,7 @@ impl Driver {
 
     async fn take_reports(&mut self, report: Input) {
         self.draft.report(report);
+        lev_store::faults::panic_if_asked("driver", &self.draft.run.task());
         // Whatever else has finished meanwhile shares the commit.
         while let Some(report) = self.effects.ready_report() {
             self.draft.report(report);
@@ -210,7 +267,10 @@ impl Driver {
                 let model = opening::model(&self.world, Some(&name), &run.stage().model, &env).await?.model;
                 Input::Configure { mode, model: Some(model) }
             }
-            Order::Delete => Input::Delete,
+            Order::Delete { as_of } if run.summary().updated_at > as_of => {
+                return Err(Error::new(ErrorCode::WrongState, format!("run {} has just been continued", run.id())));
+            }
+            Order::Delete { .. } => Input::Delete,
             Order::Message(said, surroundings) => {
                 let mut opening = None;
                 if let Some(earlier) = run.queued_under(said.key.as_deref(), &said.prompt)? {
@@ -286,6 +346,7 @@ impl Driver {
     async fn commit_or_wait(&mut self) {
         let commit = self.draft.take_commit(None);
         while let Err(error) = self.world.store.commit(Arc::clone(&commit)).await {
+            assert!(error.code != ErrorCode::Internal, "these events can never be stored: {error}");
             self.wait_for_storage(&error).await;
             self.wake_later();
         }
@@ -316,13 +377,14 @@ impl Driver {
             if let (Event::ReplyStarted { message, attempt, .. }, None) = (event, run.via()) {
                 self.effects.call_model(world, run, (*message, *attempt), slot_at(Gate::of_model(run))).await;
             } else if let Event::CallStarted { call, .. } = event {
-                self.effects.call_tool(world, run, *call, slot_at(Gate::Commands)).await;
+                self.effects.call_tool(world, run, *call, Gate::of_call(run, *call).and_then(&mut slot_at)).await;
             } else if let Event::CancelRequested = event {
                 self.effects.stop();
             } else if let Event::TurnEnded { .. } | Event::Paused { limit: Some(_), .. } = event {
                 append.ancestors.last().into_iter().for_each(|parent| world.post(parent, Mail::wake()));
             }
         }
-        self.act_for_guest(&append.events, slot_at(Gate::Commands));
+        let slot = slot_at(Gate::of_commands(run));
+        self.act_for_guest(&append.events, slot);
     }
 }

@@ -6,12 +6,14 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use lev_core::{Failure, FailureKind, Input, Reply, Run};
+use lev_blueprint::tools::ToolClass;
+use lev_core::{Failure, FailureKind, Input, ModelRequest, Reply, Run};
 use lev_models::{Call, CallOptions, Piece, replay};
 use lev_protocol::{CallId, CallResult, CallStatus, Env, Error, MessageId, Usage};
 use lev_store::Surroundings;
 use tokio::sync::oneshot;
 use tokio::task::{self, AbortHandle, JoinError, JoinSet};
+use tokio::time::Instant;
 
 use crate::gates::Slot;
 use crate::guests::visit::Visit;
@@ -22,10 +24,14 @@ use crate::{family, mcp, opening, sandbox};
 
 /// Enough for a slow local model to read a long prompt.
 const DEFAULT_PATIENCE_SECS: u64 = 600;
+/// How long a model's slot may lie unused while the run reads.
+const SLOT_GRACE: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
 pub(crate) struct Effects {
-    tasks: JoinSet<Input>,
+    tasks: JoinSet<(Input, Option<Slot>)>,
+    /// The slot of the last model call, while that call's reads are done, and the time when it is given up.
+    pub kept_slot: Option<(Slot, Instant)>,
     model_call: Option<AbortHandle>,
     /// Dropping the sender stops the call.
     tool_calls: HashMap<task::Id, (CallId, Option<oneshot::Sender<()>>)>,
@@ -81,11 +87,14 @@ impl Effects {
         Some(self.report_of(ended))
     }
 
-    fn report_of(&mut self, ended: Result<(task::Id, Input), JoinError>) -> Input {
+    fn report_of(&mut self, ended: Result<(task::Id, (Input, Option<Slot>)), JoinError>) -> Input {
         let call = self.tool_calls.remove(&ended.as_ref().map_or_else(JoinError::id, |(id, _)| *id));
         let broke = "lev broke down during this call; daemon.log has the details";
         match (ended, call) {
-            (Ok((_, report)), _) => report,
+            (Ok((_, (report, slot))), _) => {
+                self.kept_slot = slot.map(|slot| (slot, Instant::now() + SLOT_GRACE)).or(self.kept_slot.take());
+                report
+            }
             (Err(_), Some((call, _))) => {
                 Input::CallReturned { call, result: CallResult::new(CallStatus::OutcomeUnknown, broke) }
             }
@@ -96,12 +105,13 @@ impl Effects {
 
     pub async fn call_model(&mut self, world: &Arc<World>, run: &Run, reply: (MessageId, u32), slot: Option<Slot>) {
         let env = self.env(world, run).await.map_err(|error| needs_setup(error.sentence()));
-        let source = env.and_then(|env| source(world, run, &env.env));
+        let request = run.model_request();
+        let source = env.and_then(|env| source(world, run, request.as_ref(), &env.env));
         let (world, id) = (Arc::clone(world), run.id().clone());
         let (model, purse) = (run.called_model().cloned(), self.purse.clone());
         let is_limited = purse.as_ref().is_some_and(|purse| !purse.budget().is_empty());
-        let estimate = is_limited.then(|| run.model_request()).flatten().map(|request| request.estimate_tokens());
-        let estimate = estimate.map(|tokens| tokens + tools::definition_bytes(run) as u64 / 4);
+        let estimate =
+            request.filter(|_| is_limited).map(|it| it.estimate_tokens() + tools::definition_bytes(run) as u64 / 4);
         let call = async move {
             let _busy = purse.as_ref().map(Purse::start_clock);
             let mut show = |piece: Piece<'_>| world.bus.publish_piece(&id, reply, piece);
@@ -118,14 +128,16 @@ impl Effects {
                 }
                 purse.pay(*usage, model.and_then(|model| model.price).map(|price| price.of(*usage)));
             }
-            drop(slot);
-            outcome.map_or_else(Input::ModelFailed, |(reply, usage)| Input::Replied { reply, usage })
+            let goes_on = outcome.as_ref().is_ok_and(|(reply, _)| reply.calls().next().is_some());
+            let report = outcome.map_or_else(Input::ModelFailed, |(reply, usage)| Input::Replied { reply, usage });
+            (report, slot.filter(|slot| goes_on && slot.has_time_left()))
         };
         self.model_call = Some(self.tasks.spawn(call));
     }
 
     pub async fn call_tool(&mut self, world: &Arc<World>, run: &Run, call: CallId, slot: Option<Slot>) {
         let Some(clearance) = run.clearance(call).filter(|_| !run.is_errand(call)) else { return };
+        self.kept_slot.take_if(|_| run.class_of(&clearance.call.tool) != Some(ToolClass::Reads));
         let confine = |it: Arc<Surroundings>| {
             Ok((run.runs_confined(call).then(|| sandbox::confinement(world, run, &it.env)).transpose()?, it))
         };
@@ -133,13 +145,14 @@ impl Effects {
             Ok(found) => found,
             Err(error) => {
                 let result = CallResult::failed(format!("the call did not start: {error}"));
-                return drop(self.tasks.spawn(async move { Input::CallReturned { call, result } }));
+                return drop(self.tasks.spawn(async move { (Input::CallReturned { call, result }, None) }));
             }
         };
         let (contact, tool) = (run.contact(call), Tool::of(run, &clearance.call.tool));
         let served =
             mcp::tool_of(run, &clearance.call).map(|it| (it.clone(), mcp::access(world, run, &surroundings, it)));
-        let host = tools::host(world, &surroundings.env, Arc::new(run.rights(None)), false);
+        let host = (!matches!(tool, Tool::Local))
+            .then(|| tools::host(world, &surroundings.env, Arc::new(run.rights(None)), false));
         let job = lev_tools::Job {
             run: run.id().clone(),
             workspace: world.workspace(run),
@@ -162,13 +175,16 @@ impl Effects {
             let stop = async { drop(stopped.await) };
             let result = match (contact, served) {
                 (Some(contact), _) => {
-                    family::contact(&world, contact, format!("{}:{call}", job.run), surroundings).await
+                    Box::pin(family::contact(&world, contact, format!("{}:{call}", job.run), surroundings)).await
                 }
-                (None, Some((served, access))) => mcp::call(&world, access, &served, job, stop).await,
-                (None, None) => tool.run(job, host, stop, show).await,
+                (None, Some((served, access))) => Box::pin(mcp::call(&world, access, &served, job, stop)).await,
+                (None, None) => match host {
+                    Some(host) => Box::pin(tool.run(job, host, stop, show)).await,
+                    None => lev_tools::run(job, stop, show).await,
+                },
             };
             drop(slot);
-            Input::CallReturned { call, result }
+            (Input::CallReturned { call, result }, None)
         });
         self.tool_calls.insert(task.id(), (call, Some(stop)));
     }
@@ -179,8 +195,8 @@ fn needs_setup(message: String) -> Failure {
 }
 
 /// The endpoint is looked up for each call, so a key that is put right in the config helps a run that is under way.
-fn source(world: &World, run: &Run, env: &Env) -> Result<Source, Failure> {
-    let request = run.model_request().ok_or_else(|| Failure::new(FailureKind::Fatal, "the run has no model"))?;
+fn source(world: &World, run: &Run, request: Option<&ModelRequest<'_>>, env: &Env) -> Result<Source, Failure> {
+    let request = request.ok_or_else(|| Failure::new(FailureKind::Fatal, "the run has no model"))?;
     if request.model.provider == replay::PROVIDER {
         let played =
             request.position.ok_or_else(|| Failure::new(FailureKind::Fatal, "a recording has no summaries"))?;
@@ -194,7 +210,7 @@ fn source(world: &World, run: &Run, env: &Env) -> Result<Source, Failure> {
     let patience = Duration::from_secs(patience_secs.unwrap_or(DEFAULT_PATIENCE_SECS));
     let call = tools::with_definitions(run, |tools| {
         let options = CallOptions { tools, parameters: &table.parameters, cache_key: run.id().as_str(), patience };
-        world.models.prepare(endpoint, &request, &options)
+        world.models.prepare(endpoint, request, &options)
     });
     call.map(|call| Source::Provider(Box::new(call)))
 }

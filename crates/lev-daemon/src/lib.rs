@@ -22,6 +22,7 @@ mod notifier;
 mod opening;
 mod operations;
 mod purses;
+mod resources;
 mod sandbox;
 mod seeds;
 mod socket;
@@ -50,6 +51,8 @@ use world::World;
 const FAREWELL: Duration = Duration::from_millis(200);
 /// The pause after a failed `accept`, which mostly means that descriptors have run out.
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
+/// They use descriptors of the reserve.
+const SURPLUS_CLIENTS: usize = 16;
 
 /// Serves until it is told to stop. `on_ready` is called once the socket takes connections.
 ///
@@ -64,6 +67,9 @@ pub async fn serve(home: &Home, socket_path: Option<PathBuf>, on_ready: impl FnO
     let no_signals = |error| Error::new(ErrorCode::Internal, format!("cannot listen for signals: {error}"));
     let mut terminate = signal(SignalKind::terminate()).map_err(no_signals)?;
     let mut interrupt = signal(SignalKind::interrupt()).map_err(no_signals)?;
+    // With a handler, a write past `ulimit -f` fails as one to a full disk does, and does not end the process.
+    let _too_large = signal(SignalKind::from_raw(libc::SIGXFSZ)).map_err(no_signals)?;
+    resources::raise_descriptor_limit();
     let socket_path = socket::choose_path(&home, socket_path)?;
     let world = World::open(home, socket_path)?;
     let listener = socket::bind(&world.home, &world.socket_path)?;
@@ -73,6 +79,7 @@ pub async fn serve(home: &Home, socket_path: Option<PathBuf>, on_ready: impl FnO
     }
     let mut chores = JoinSet::new();
     chores.spawn(alarms::ring(Arc::clone(&world)));
+    chores.spawn(resources::release_memory(Arc::clone(&world)));
     for channel in notifier::CHANNELS {
         chores.spawn(notifier::deliver(Arc::clone(&world), channel));
     }
@@ -80,16 +87,20 @@ pub async fn serve(home: &Home, socket_path: Option<PathBuf>, on_ready: impl FnO
     on_ready();
 
     let (mut connections, mut stopping) = (JoinSet::new(), world.stopping.subscribe());
+    let max_clients = resources::descriptor_share();
     loop {
         tokio::select! {
             accepted = listener.accept() => match accepted {
-                Ok(stream) => drop(connections.spawn(connection::serve(Arc::clone(&world), stream))),
+                Ok(stream) if connections.len() >= max_clients + SURPLUS_CLIENTS => connection::turn_away(stream).await,
+                Ok(stream) => {
+                    connections.spawn(connection::serve(Arc::clone(&world), stream, connections.len() >= max_clients));
+                }
                 Err(error) => {
                     tracing::warn!("cannot accept a connection: {error}");
                     tokio::time::sleep(ACCEPT_BACKOFF).await;
                 }
             },
-            Some(_) = connections.join_next() => {}
+            Some(_) = connections.join_next() => world.lull.notify_one(),
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
             _ = stopping.changed() => break,

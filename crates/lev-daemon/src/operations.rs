@@ -1,5 +1,7 @@
 //! What each request on the control socket does.
 
+pub(crate) mod erase;
+mod fork;
 pub(crate) mod query;
 pub(crate) mod spawn;
 pub(crate) mod steer;

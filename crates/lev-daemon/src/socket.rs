@@ -11,10 +11,12 @@ use std::time::{Duration, Instant};
 use interprocess::local_socket::tokio::Listener;
 use interprocess::local_socket::{GenericFilePath, ListenerOptions, ToFsName};
 use lev_protocol::{Error, ErrorCode, Home};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 const MAX_PATH_BYTES: usize = if cfg!(target_os = "linux") { 107 } else { 103 };
 /// How long to wait for a daemon that holds the lock to either serve or exit.
 const LOCK_PATIENCE: Duration = Duration::from_secs(10);
+const ANSWER_PATIENCE: Duration = Duration::from_secs(1);
 const LOCK_RETRY: Duration = Duration::from_millis(5);
 
 fn failed(verb: &str, path: &Path) -> impl FnOnce(io::Error) -> Error {
@@ -47,8 +49,15 @@ pub(crate) async fn lock(home: &Home) -> Result<(Home, File), Error> {
     }
 }
 
+/// A connection alone proves nothing: a child that a dead daemon had just forked holds the lock and the socket until it
+/// starts its program.
 async fn answers(socket: &Path) -> bool {
-    tokio::net::UnixStream::connect(socket).await.is_ok()
+    let ask = async {
+        let mut stream = tokio::net::UnixStream::connect(socket).await?;
+        stream.write_all(b"{\"op\":\"hello\",\"protocol\":1}\n").await?;
+        stream.read_u8().await
+    };
+    matches!(tokio::time::timeout(ANSWER_PATIENCE, ask).await, Ok(Ok(_)))
 }
 
 /// The path asked for, else the home's own, else a short one when that is too long for a socket.

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use lev_blueprint::{Blueprint, Probes, Source};
-use lev_core::{Input, Launch, Message, Opening, Run};
+use lev_core::{Heritage, Input, Launch, Message, Opening, Run};
 use lev_protocol::{Env, Error, ErrorCode, RunId, RunMode, Worktree};
 use lev_store::{Append, Birth, Surroundings};
 
@@ -27,6 +27,8 @@ pub(crate) struct Template {
     /// The blueprint's, with links resolved.
     folder: Option<PathBuf>,
     seeds: Vec<(String, String)>,
+    /// In place of the seeds.
+    heritage: Option<Heritage>,
     first_turn: Option<(Opening, Arc<Surroundings>)>,
 }
 
@@ -88,11 +90,21 @@ impl Template {
     /// For a worker that runs a stage of its parent's blueprint, as the parent has it and with the parent's seeds.
     pub async fn of_stage(world: &World, parent: &Run, stage: &str) -> Result<Self, Error> {
         let Launch { agent, origin, from_project, blueprint, workdir, .. } = parent.launch().clone();
-        let digest = blueprint.clone();
-        let stored = world.store.read(move |journal| Ok(journal.blueprint(&digest)?.unwrap_or_default())).await?;
         let worker_stage = Some(stage.to_owned());
         let launch = Launch { agent, origin, from_project, blueprint, workdir, worker_stage, ..Launch::default() };
-        Ok(Self { seeds: parent.seeds(), ..Self::new(launch, Arc::clone(parent.blueprint()), stored) })
+        Ok(Self { seeds: parent.seeds(), ..Self::like(world, parent, launch).await? })
+    }
+
+    pub async fn of_fork(world: &World, source: &Run, heritage: Heritage, workdir: PathBuf) -> Result<Self, Error> {
+        let launch = Launch { workdir: blocking(move || real_folder(&workdir)).await??, ..source.launch_of_fork() };
+        Ok(Self { heritage: Some(heritage), ..Self::like(world, source, launch).await? })
+    }
+
+    /// With the blueprint as `run` has it.
+    async fn like(world: &World, run: &Run, launch: Launch) -> Result<Self, Error> {
+        let digest = launch.blueprint.clone();
+        let stored = world.store.read(move |journal| Ok(journal.blueprint(&digest)?.unwrap_or_default())).await?;
+        Ok(Self::new(launch, Arc::clone(run.blueprint()), stored))
     }
 
     /// For a run whose turns another agent takes. Its blueprint is one stage, with nothing in it.
@@ -122,6 +134,7 @@ impl Template {
             stored,
             folder: None,
             seeds,
+            heritage: None,
             first_turn: None,
         }
     }
@@ -139,7 +152,7 @@ impl Template {
         if run.is_confined() && !self.gets_worktree {
             sandbox::require(world, &self.launch.workdir, env).await?;
         }
-        if self.launch.worker_stage.is_none() {
+        if self.launch.worker_stage.is_none() && self.heritage.is_none() {
             self.seeds = seeds::gather(world, &run, self.folder.as_deref(), env, &mut self.warnings).await?;
         }
         Ok(())
@@ -160,7 +173,11 @@ impl Template {
 
     fn newborn(&self, id: RunId, launch: Launch) -> Result<Draft, Error> {
         let mut draft = Draft::new(Run::new(id, Arc::clone(&self.blueprint)));
-        draft.record(draft.run.spawn(launch, &self.seeds), now_ms());
+        let events = match &self.heritage {
+            Some(heritage) => draft.run.spawn_fork(launch, heritage),
+            None => draft.run.spawn(launch, &self.seeds),
+        };
+        draft.record(events, now_ms());
         draft.feed(Input::Configure { mode: self.mode, model: None })?;
         Ok(draft)
     }

@@ -11,11 +11,11 @@ use lev_blueprint::Blueprint;
 use lev_core::{Event, Run};
 use lev_models::Models;
 use lev_protocol::{Error, ErrorCode, Home, RunId, only_match};
-use lev_store::{Journal, Store};
+use lev_store::{Blueprints, Journal, Store};
 use lev_tools::mcp::Pool;
 use lev_tools::{Supervisors, Workspace};
 use sha2::{Digest, Sha256};
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{Notify, mpsc, oneshot, watch};
 
 use crate::alarms::Alarms;
 use crate::backoff::Backoff;
@@ -24,8 +24,8 @@ use crate::config::LiveConfig;
 use crate::driver::{self, Mail, Order, Receipt};
 use crate::gates::Gates;
 use crate::leases::{self, Leases};
-use crate::notifier;
 use crate::purses::Purses;
+use crate::{notifier, resources};
 
 /// Parsed blueprints that are kept. When there are more, the cache starts afresh.
 const MAX_CACHED_BLUEPRINTS: usize = 64;
@@ -49,6 +49,8 @@ pub(crate) struct World {
     pub takeovers: crate::guests::takeover::Takeovers,
     pub mcp: Arc<Pool>,
     pub supervisors: Arc<Supervisors>,
+    /// Told when a burst of work may be over.
+    pub lull: Notify,
     pub stopping: watch::Sender<bool>,
     /// Spawns with one key take the same lock, so a resend waits for the original.
     pub spawn_locks: Vec<tokio::sync::Mutex<()>>,
@@ -111,7 +113,7 @@ impl World {
             letters,
             backoff: Backoff::default(),
             purses: Purses::default(),
-            gates: Gates::new(world.clone()),
+            gates: Gates::new(world.clone(), resources::descriptor_share()),
             home,
             socket_path,
             started_at: now_ms() / 1000,
@@ -123,6 +125,7 @@ impl World {
             takeovers: Default::default(),
             mcp: Arc::new(Pool::new(Arc::clone(&supervisors))),
             supervisors,
+            lull: Notify::new(),
             stopping: watch::Sender::new(false),
             spawn_locks: (0..SPAWN_LOCKS).map(|_| tokio::sync::Mutex::default()).collect(),
             drivers: Mutex::default(),
@@ -139,7 +142,7 @@ impl World {
             }
             match mailbox.send(mail) {
                 Ok(()) => return,
-                // That driver panicked. A new one recovers the run as after a crash.
+                // That driver panicked again as it failed its run. A new one recovers the run as after a crash.
                 Err(unsent) => mail = unsent.0,
             }
         }
@@ -159,7 +162,9 @@ impl World {
     /// Lets a driver go, unless mail has come for it.
     pub fn retire(&self, run: &RunId, incoming: &mpsc::UnboundedReceiver<Mail>) -> bool {
         let mut drivers = locked(&self.drivers);
-        incoming.is_empty() && drivers.remove(run).is_some()
+        let has_retired = incoming.is_empty() && drivers.remove(run).is_some();
+        self.lull.notify_one();
+        has_retired
     }
 
     pub fn live_runs(&self) -> usize {
@@ -173,20 +178,12 @@ impl World {
 
     /// The run as its committed events leave it.
     pub async fn load(self: &Arc<Self>, id: &RunId) -> Result<Run, Error> {
-        let (world, id) = (Arc::clone(self), id.clone());
-        let replay = move |journal: &Journal| {
-            let mut run = Err(Error::new(ErrorCode::NotFound, format!("run {id} is not in the journal")));
-            journal.replay(&id, |at_ms, event| {
-                if let Event::Spawned(launch) = &event {
-                    run = world.stored_blueprint(journal, &launch.blueprint).map(|it| Run::new(id.clone(), it));
-                }
-                if let Ok(run) = &mut run {
-                    run.apply(&event, at_ms);
-                }
-            })?;
-            run
-        };
-        self.store.read(replay).await
+        self.store.load(id.clone(), self.blueprints()).await
+    }
+
+    pub fn blueprints(self: &Arc<Self>) -> impl Blueprints {
+        let world = Arc::clone(self);
+        move |journal: &Journal, digest: &str| world.stored_blueprint(journal, digest)
     }
 
     fn stored_blueprint(&self, journal: &Journal, digest: &str) -> Result<Arc<Blueprint>, Error> {

@@ -7,8 +7,10 @@
 mod adapter;
 mod dialect;
 mod outcome;
+mod rehearsal;
 mod rollout;
 mod turn;
 
 pub use adapter::{Adapter, Adapters, Format, Mode, Wishes};
+pub use rehearsal::hear;
 pub use turn::{Order, Turn};

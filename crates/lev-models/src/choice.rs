@@ -136,7 +136,7 @@ impl Search<'_> {
         }
         let keys: Vec<_> = CATALOG.providers.values().filter_map(|known| known.key_variable.as_deref()).collect();
         let hint = format!(
-            "set one of {}; or start Ollama or llama-server; or add [model_providers.NAME] with a base_url to config.toml",
+            "run `lev setup`; or set one of {}; or start Ollama or llama-server; or add [model_providers.NAME] with a base_url to config.toml",
             keys.join(", ")
         );
         notices.insert(0, "no model provider is set up".into());

@@ -24,7 +24,7 @@ const RESERVED: &[&str] = &[
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Format {
+pub enum Format {
     Messages,
     Chat,
     Responses,

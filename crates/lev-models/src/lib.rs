@@ -26,11 +26,11 @@ pub use capabilities::{Capabilities, UsdPerMillion};
 pub use catalog::secret_variables;
 pub use choice::{Chosen, Wish};
 pub use config::{CustomProvider, Endpoint, ProviderConfig};
+pub use format::Format;
 pub use http::{Call, CallOptions, Models, cause};
 pub use prices::price_source;
-pub use stream::Piece;
-pub use survey::KnownProvider;
-pub use survey::{ProviderReport, Reach};
+pub use stream::{Piece, decode};
+pub use survey::{KnownProvider, ProviderReport, Reach};
 
 /// A tool as the model is told of it.
 #[derive(Debug, serde::Serialize)]

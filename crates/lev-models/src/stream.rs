@@ -156,6 +156,13 @@ impl Decoder {
     }
 }
 
+/// What a call would make of a body that comes in these chunks.
+pub fn decode<'a>(format: Format, chunks: impl IntoIterator<Item = &'a [u8]>) -> Result<(Reply, Usage), Failure> {
+    let mut decoder = Decoder::new(format, "p".into());
+    chunks.into_iter().try_for_each(|chunk| decoder.feed(chunk, &mut |_| {}))?;
+    decoder.finish()
+}
+
 pub(crate) fn string(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }

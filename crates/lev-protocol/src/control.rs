@@ -10,33 +10,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Answer, Budget, ClientTool, Cursor, Error, Image, Inspection, Interaction, McpServer, MessageId, OutputSpec,
+    Answer, Budget, ClientTool, Cursor, Env, Image, Inspection, Interaction, McpServer, MessageId, OutputSpec,
     RequestId, RunId, RunMeta, RunMode, RunStatus, RunSummary, Spending,
 };
-
-/// A caller's environment. `Debug` hides it, because it holds keys.
-#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct Env(pub BTreeMap<String, String>);
-
-impl Env {
-    /// This process's variables, less any that are not Unicode.
-    pub fn capture() -> Self {
-        let pairs = std::env::vars_os();
-        Self(pairs.filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?))).collect())
-    }
-
-    /// A blank variable counts as unset.
-    pub fn get(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
-    }
-}
-
-impl std::fmt::Debug for Env {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "Env({} variables)", self.0.len())
-    }
-}
 
 /// Ties a request to the type of its reply.
 pub trait Operation: Into<Request> {
@@ -76,6 +52,8 @@ operations! {
     Configure -> Options,
     Compact -> Changed,
     Delete -> Changed,
+    Erase -> Erased,
+    Prune -> Erased,
     Takeover -> Handover,
     Provide -> Lease,
     Fulfil -> Fulfilled,
@@ -123,6 +101,9 @@ pub struct Spawn {
     /// How hard that agent is to think.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub effort: Option<String>,
+    /// A run whose blueprint and history the new one takes, in place of `agent`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fork: Option<Box<Fork>>,
     /// Without it or `inputs` the run waits for a message.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub task: Option<String>,
@@ -163,6 +144,15 @@ pub struct Spawn {
     pub count: Option<u32>,
     #[serde(default)]
     pub env: Env,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Fork {
+    pub run: String,
+    /// The history ends with this turn, counted from 1. Without it, all that there is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub turn: Option<std::num::NonZeroU32>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -239,7 +229,24 @@ macro_rules! about_one_run {
     )*};
 }
 
-about_one_run!(Cancel, Pause, Get, Delete);
+about_one_run!(Cancel, Pause, Get, Delete, Erase);
+
+/// Erases every tree whose runs have all ended at least this long ago, or have been deleted.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Prune {
+    pub older_than_secs: u64,
+    /// Only says which runs would go.
+    #[serde(default)]
+    pub dry_run: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Erased {
+    pub run_ids: Vec<RunId>,
+    /// Worktrees that stay, because they hold changes or another run works there.
+    pub kept_worktrees: Vec<PathBuf>,
+}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -441,34 +448,6 @@ pub struct Health {
     pub socket: PathBuf,
     /// Runs held in memory, because they have work right now.
     pub live_runs: usize,
-    /// What is wrong with `config.toml`.
+    /// What is wrong with the journal and with `config.toml`.
     pub warnings: Vec<String>,
-}
-
-/// One line from the daemon. Exactly one field besides `id` is set; a line with none that a client knows is skipped.
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(bound(deserialize = "Reply: Deserialize<'de>, Event: Deserialize<'de>"))]
-pub struct Frame<Reply, Event> {
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub id: Option<serde_json::Value>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub ok: Option<Reply>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub error: Option<Error>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub event: Option<Event>,
-    /// The subscription has delivered the past, up to this cursor.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub caught_up: Option<Cursor>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub client_call: Option<ClientCall>,
-    /// The daemon was asked to stop.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub stopping: Option<bool>,
-}
-
-impl<Reply, Event> Default for Frame<Reply, Event> {
-    fn default() -> Self {
-        Self { id: None, ok: None, error: None, event: None, caught_up: None, client_call: None, stopping: None }
-    }
 }

@@ -1,12 +1,42 @@
 //! Reads newline-delimited frames with a bound on their size.
 
+use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
+
+use crate::text::excerpt;
+use crate::{Error, ErrorCode, Request};
+
+const MAX_ID_BYTES: usize = 256;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Line {
     Whole(Vec<u8>),
     /// Reported as soon as the limit is passed. The rest of that line is dropped as it arrives.
     TooLong,
+}
+
+impl Line {
+    /// The request's id, as far as it can be read, and the request.
+    pub fn into_request(self) -> (Option<Value>, Result<Request, Error>) {
+        let bad = |why: String| Error::new(ErrorCode::BadFrame, excerpt(&why, 400));
+        let Line::Whole(line) = self else {
+            return (None, Err(Error::new(ErrorCode::TooLarge, "the frame is over the limit of 32 MiB")));
+        };
+        let mut fields = match serde_json::from_slice(&line) {
+            Ok(Value::Object(fields)) => fields,
+            Ok(_) => return (None, Err(bad("the frame is not a JSON object".into()))),
+            Err(error) => return (None, Err(bad(format!("the frame is not JSON: {error}")))),
+        };
+        let id = fields.remove("id");
+        if id.as_ref().is_some_and(|id| id.to_string().len() > MAX_ID_BYTES) {
+            return (None, Err(bad(format!("`id` is over the limit of {MAX_ID_BYTES} bytes"))));
+        }
+        (
+            id,
+            serde_json::from_value(Value::Object(fields))
+                .map_err(|error| bad(format!("the request is not valid: {error}"))),
+        )
+    }
 }
 
 pub struct LineReader<R> {

@@ -14,7 +14,7 @@ use lev_core::{Event, Outputs};
 use lev_protocol::{Home, RunId, RunMeta, RunSummary};
 
 use crate::activity::StageLogs;
-use crate::{Append, Journal, StoreError, at};
+use crate::{Append, Journal, StoreError, at, faults, survive};
 
 /// How far the counters in a working run's `meta.json` may lag. Its status never does.
 const COUNTER_LAG: Duration = Duration::from_secs(2);
@@ -43,13 +43,14 @@ impl Files {
 
     pub fn project(&mut self, journal: &Journal, append: &Append) {
         let run = &append.summary.run_id;
-        if append.deleted || self.broken.contains(run) || self.extend(journal, append).is_err() {
+        if append.deleted || self.broken.contains(run) || survive(|| self.extend(journal, append)).is_err() {
             self.rebuild_or_defer(journal, run);
         }
     }
 
     fn extend(&mut self, journal: &Journal, append: &Append) -> Result<(), StoreError> {
         let run = &append.summary.run_id;
+        faults::panic_if_asked("files", &append.task);
         let folder = self.home.run(run);
         let events = || append.events.iter().map(|(_, event)| event);
         let (mut stages, mut stage) = (BTreeMap::<usize, StageLogs>::new(), append.first_stage);
@@ -116,7 +117,7 @@ impl Files {
             self.broken.remove(run);
             // The run was deleted.
             let _ = fs::remove_dir_all(self.home.run(run).path());
-        } else if let Err(error) = self.rebuild(journal, run) {
+        } else if let Err(error) = survive(|| self.rebuild(journal, run)) {
             if self.broken.insert(run.clone()) {
                 tracing::warn!("cannot write the files of run {run}, and will try again: {error}");
             }

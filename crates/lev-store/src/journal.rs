@@ -2,22 +2,26 @@
 //!
 //! Invariant: each read is one short statement, so that none holds back the write-ahead log.
 
+use std::sync::Arc;
+
 use lev_core::{EVENT_VERSION, Event};
 use lev_protocol::{Interaction, Page, RequestId, RunId, RunSummary};
 use rusqlite::{Connection, Params, Row};
 
 use crate::StoreError;
+use crate::condition::Condition;
 
 const EVENTS_PER_PAGE: usize = 256;
 const ROWS_PER_PAGE: usize = 2000;
 /// A page ends with the row that takes it past this size.
-const EVENT_PAGE_BYTES: usize = 64 << 10;
+const EVENT_PAGE_BYTES: usize = 32 << 10;
 const ROW_PAGE_BYTES: usize = 4 << 20;
 /// Enough matches of a prefix to show that it is ambiguous.
 const MATCHES: usize = 3;
 
 pub struct Journal {
     pub(crate) connection: Connection,
+    pub(crate) condition: Arc<Condition>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -42,11 +46,11 @@ pub struct RequestRecord {
     pub settled: Option<(i64, Event)>,
 }
 
-fn text<'a>(row: &'a Row<'_>, column: usize) -> Result<&'a str, StoreError> {
+pub(crate) fn text<'a>(row: &'a Row<'_>, column: usize) -> Result<&'a str, StoreError> {
     Ok(row.get_ref(column)?.as_str().map_err(rusqlite::Error::from)?)
 }
 
-fn run_id(row: &Row<'_>, column: usize) -> Result<RunId, StoreError> {
+pub(crate) fn run_id(row: &Row<'_>, column: usize) -> Result<RunId, StoreError> {
     Ok(RunId(text(row, column)?.into()))
 }
 
@@ -59,9 +63,9 @@ fn event(row: &Row<'_>, column: usize) -> Result<Event, StoreError> {
 }
 
 impl Journal {
-    pub(crate) fn new(connection: Connection) -> Self {
+    pub(crate) fn new(connection: Connection, condition: Arc<Condition>) -> Self {
         connection.set_prepared_statement_cache_capacity(32);
-        Self { connection }
+        Self { connection, condition }
     }
 
     /// Shows rows to `visit` until it returns false.
@@ -71,12 +75,15 @@ impl Journal {
         params: impl Params,
         mut visit: impl FnMut(&Row<'_>) -> Result<bool, StoreError>,
     ) -> Result<(), StoreError> {
-        let mut statement = self.connection.prepare_cached(sql)?;
-        let mut rows = statement.query(params)?;
-        while let Some(row) = rows.next()?
-            && visit(row)?
-        {}
-        Ok(())
+        let scan = || {
+            let mut statement = self.connection.prepare_cached(sql)?;
+            let mut rows = statement.query(params)?;
+            while let Some(row) = rows.next()?
+                && visit(row)?
+            {}
+            Ok(())
+        };
+        scan().map_err(|error| self.condition.note(error))
     }
 
     pub(crate) fn all<T>(
@@ -111,11 +118,22 @@ impl Journal {
 
     /// Shows `visit` each event of a run and its time, in order.
     pub fn replay(&self, run: &RunId, mut visit: impl FnMut(i64, Event)) -> Result<(), StoreError> {
-        let sql = "SELECT at_ms, body, version FROM events WHERE run = (SELECT n FROM runs WHERE id = ?1) ORDER BY seq";
-        self.scan(sql, [run.as_str()], |row| {
-            visit(row.get(0)?, event(row, 1)?);
-            Ok(true)
+        self.replay_after(run, 0, |_, at_ms, event| {
+            visit(at_ms, event);
+            true
         })
+    }
+
+    /// Shows `visit` the later events of a run, with their numbers and times, until it returns false.
+    pub(crate) fn replay_after(
+        &self,
+        run: &RunId,
+        seq: i64,
+        mut visit: impl FnMut(i64, i64, Event) -> bool,
+    ) -> Result<(), StoreError> {
+        let sql = "SELECT seq, at_ms, body, version FROM events
+                   WHERE run = (SELECT n FROM runs WHERE id = ?1) AND seq > ?2 ORDER BY seq";
+        self.scan(sql, (run.as_str(), seq), |row| Ok(visit(row.get(0)?, row.get(1)?, event(row, 2)?)))
     }
 
     /// The first few events with `after < seq <= through`. None means that there are no more.
@@ -209,8 +227,12 @@ impl Journal {
 
     /// The run that was spawned under an idempotency key, and the digest of that request.
     pub fn spawned_under(&self, key: &str) -> Result<Option<(RunSummary, String)>, StoreError> {
-        let sql = "SELECT summary, spawn_digest FROM runs WHERE spawn_key = ?1";
-        Ok(self.all(sql, [key], |row| Ok((serde_json::from_str(text(row, 0)?)?, row.get(1)?)))?.pop())
+        let sql = "SELECT summary, spawn_digest, id FROM runs WHERE spawn_key = ?1";
+        let read = |row: &Row<'_>| match serde_json::from_str(text(row, 0)?)? {
+            Some(summary) => Ok((summary, row.get(1)?)),
+            None => Err(StoreError::Erased(run_id(row, 2)?)),
+        };
+        Ok(self.all(sql, [key], read)?.pop())
     }
 
     /// The runs that were working or waiting for a time, with that time.

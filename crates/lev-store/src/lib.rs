@@ -3,11 +3,15 @@
 //! Invariant: a commit is on disk, then in the run's files, then on the bus, and only then acknowledged.
 
 mod activity;
+mod condition;
 mod environments;
+mod erasure;
+pub mod faults;
 mod files;
 mod journal;
 mod outbox;
 mod schema;
+mod snapshots;
 mod spending;
 mod writer;
 
@@ -19,10 +23,16 @@ use lev_protocol::{Error, ErrorCode, Home, RunId, RunMeta, RunSummary};
 use tokio::sync::oneshot;
 
 pub use environments::Surroundings;
+pub use erasure::Member;
 pub use journal::{Filter, Journal, RequestRecord, Stored};
 pub use outbox::{Channels, Letter};
+pub use snapshots::Blueprints;
+
+use condition::Condition;
 
 const READER_THREADS: usize = 2;
+/// A write-ahead log that stayed behind would be applied to the copy, and damage that too.
+const RECOVERY: &str = "move world.db, world.db-wal and world.db-shm aside, then restore a copy or start with no runs";
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -34,6 +44,12 @@ pub enum StoreError {
     Record(#[from] serde_json::Error),
     #[error("it has format {found}, from a newer lev, and this one reads up to {known}; upgrade lev")]
     Newer { found: u32, known: u32 },
+    #[error("it is damaged: {0}")]
+    Damaged(String),
+    #[error("lev broke down while it wrote this; daemon.log has the details")]
+    BrokeDown,
+    #[error("run {0}, which this key started, has been removed")]
+    Erased(RunId),
     #[error("it was not written by lev")]
     Foreign,
     #[error("the daemon is stopping")]
@@ -44,6 +60,9 @@ impl From<StoreError> for Error {
     fn from(error: StoreError) -> Self {
         match error {
             StoreError::Closed => Self::new(ErrorCode::NoDaemon, error.to_string()),
+            StoreError::Erased(_) => Self::new(ErrorCode::KeyReused, error.to_string()),
+            StoreError::Damaged(_) => Self::new(ErrorCode::Storage, format!("cannot use the journal: {error}"))
+                .with_hint(format!("lev writes no more to world.db; stop the daemon, {RECOVERY}")),
             _ => Self::new(ErrorCode::Storage, format!("cannot use the journal: {error}"))
                 .with_hint("check the free space and the permissions of lev's home"),
         }
@@ -53,6 +72,11 @@ impl From<StoreError> for Error {
 /// Names the file that an I/O error is about.
 fn at(path: impl Into<PathBuf>) -> impl FnOnce(std::io::Error) -> StoreError {
     |source| StoreError::File { path: path.into(), source }
+}
+
+/// Turns a panic into an error, so that a fault over one run does not end the thread that all runs share.
+fn survive<T>(work: impl FnOnce() -> Result<T, StoreError>) -> Result<T, StoreError> {
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).unwrap_or(Err(StoreError::BrokeDown))
 }
 
 /// New events of one run, with the run's state after them.
@@ -93,20 +117,20 @@ pub struct Store {
     id: Arc<str>,
     head_at_open: u64,
     home: Home,
+    condition: Arc<Condition>,
     jobs: mpsc::Sender<writer::Job>,
     queries: mpsc::Sender<Query>,
 }
 
 fn unopened(home: &Home, error: &StoreError) -> Error {
     let message = format!("cannot open {}: {error}", home.database().display());
-    let hint = "lev has not changed it; restore a copy, or move it aside to start with no runs";
+    let hint = format!("lev has not changed it; {RECOVERY}");
     Error::new(ErrorCode::Storage, message).with_hint(hint)
 }
 
-/// Whether a daemon would take the home's journal, if there is one. It changes nothing in it.
+/// Whether the home's journal, if there is one, is whole and of a format that a daemon takes. It changes nothing in it.
 pub fn check_journal(home: &Home) -> Result<(), Error> {
-    let check = || schema::format_of(&schema::open_for_reading(&home.database())?).map(drop);
-    home.database().exists().then(check).unwrap_or(Ok(())).map_err(|error| unopened(home, &error))
+    if home.database().exists() { schema::check(home).map_err(|error| unopened(home, &error)) } else { Ok(()) }
 }
 
 impl Store {
@@ -116,12 +140,13 @@ impl Store {
     }
 
     fn try_open(home: &Home, on_commit: OnCommit, channels: Channels) -> Result<Self, StoreError> {
-        let (connection, world) = schema::open_for_writing(&home.database())?;
+        let (connection, world) = schema::open_for_writing(home)?;
+        let condition = Arc::new(Condition::default());
         let (id, head_at_open) = (world.store_id.as_str().into(), world.head);
         let (queries, waiting) = mpsc::channel::<Query>();
         let waiting = Arc::new(Mutex::new(waiting));
         for _ in 0..READER_THREADS {
-            let journal = Journal::new(schema::open_for_reading(&home.database())?);
+            let journal = Journal::new(schema::open_for_reading(&home.database())?, Arc::clone(&condition));
             let waiting = Arc::clone(&waiting);
             let next = move || waiting.lock().unwrap_or_else(PoisonError::into_inner).recv().ok();
             let serve = move || {
@@ -132,8 +157,8 @@ impl Store {
             };
             std::thread::Builder::new().name("journal-reader".into()).spawn(serve).map_err(at(home.database()))?;
         }
-        let jobs = writer::start(home, Journal::new(connection), world, on_commit, channels)?;
-        Ok(Self { id, head_at_open, home: home.clone(), jobs, queries })
+        let jobs = writer::start(home, Journal::new(connection, Arc::clone(&condition)), world, on_commit, channels)?;
+        Ok(Self { id, head_at_open, home: home.clone(), condition, jobs, queries })
     }
 
     /// Tells this journal's cursors from those of any other.
@@ -145,7 +170,7 @@ impl Store {
         self.head_at_open
     }
 
-    /// Stores all of `appends` or none.
+    /// Stores all of `appends` or none. After `internal`, it is no use to try the same ones again.
     pub async fn commit(&self, appends: Arc<[Append]>) -> Result<(), Error> {
         self.submit(|done| writer::Job::Commit(appends, done)).await?
     }
@@ -153,6 +178,18 @@ impl Store {
     /// Rewrites whichever of the run's files differ from the journal.
     pub async fn repair(&self, run: RunId) -> Result<RunMeta, Error> {
         self.submit(|done| writer::Job::Repair(run, done)).await?
+    }
+
+    /// Why commits fail at present, if they do.
+    pub fn trouble(&self) -> Option<String> {
+        self.condition.trouble()
+    }
+
+    async fn change(
+        &self,
+        statement: impl FnOnce(&rusqlite::Connection) -> rusqlite::Result<usize> + Send + 'static,
+    ) -> Result<usize, Error> {
+        self.submit(|done| writer::Job::Change(Box::new(statement), done)).await?
     }
 
     /// Finishes what is queued and takes no more.

@@ -67,6 +67,6 @@ impl Store {
             }
             None => connection.execute("DELETE FROM outbox WHERE channel = ?1 AND seq = ?2", (channel, seq)),
         };
-        self.submit(|done| crate::writer::Job::Change(Box::new(change), done)).await?
+        self.change(change).await.map(drop)
     }
 }

@@ -5,12 +5,17 @@
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
+use lev_protocol::Home;
+use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 
 use crate::{StoreError, at};
 
 /// "lev\0", in the file's header.
 const APPLICATION_ID: u32 = 0x6c65_7600;
+
+/// A larger journal is not searched for damage at each start, which would grow with it.
+const CHECKED_AT_START_BYTES: u64 = 8 << 20;
 
 /// Entry `n` takes the database from format `n` to `n + 1`. Released entries never change.
 const MIGRATIONS: &[&str] = &["
@@ -89,6 +94,17 @@ const MIGRATIONS: &[&str] = &["
 ", "
     CREATE TABLE tags (name TEXT NOT NULL, value TEXT NOT NULL, run INTEGER NOT NULL, PRIMARY KEY (name, value, run))
     STRICT, WITHOUT ROWID;
+    CREATE INDEX tags_by_run ON tags (run);
+    CREATE INDEX requests_by_run ON requests (run);
+    -- The last event that went when the run was erased, together with others.
+    ALTER TABLE runs ADD COLUMN erased_through INTEGER;
+    CREATE INDEX erased_runs ON runs (erased_through) WHERE erased_through IS NOT NULL;
+    CREATE TABLE snapshots (
+        run   INTEGER PRIMARY KEY,
+        seq   INTEGER NOT NULL, -- the last event that the state has taken in
+        build TEXT NOT NULL,    -- the only one that may read it
+        state TEXT NOT NULL
+    ) STRICT;
 "];
 
 /// The one row of the `world` table.
@@ -100,7 +116,7 @@ pub(crate) struct World {
 }
 
 /// Fails for a database that this release must not use.
-pub(crate) fn format_of(connection: &Connection) -> Result<u32, StoreError> {
+fn format_of(connection: &Connection) -> Result<u32, StoreError> {
     let number = |pragma| connection.pragma_query_value(None, pragma, |row| row.get::<_, u32>(0));
     let (found, known) = (number("user_version")?, MIGRATIONS.len() as u32);
     if number("application_id")? != APPLICATION_ID && number("schema_version")? != 0 {
@@ -112,14 +128,46 @@ pub(crate) fn format_of(connection: &Connection) -> Result<u32, StoreError> {
     Ok(found)
 }
 
-pub(crate) fn open_for_writing(path: &Path) -> Result<(Connection, World), StoreError> {
+/// Reads all of the journal, and changes nothing.
+pub(crate) fn check(home: &Home) -> Result<(), StoreError> {
+    size_of(home)?;
+    let connection = open_for_reading(&home.database())?;
+    format_of(&connection)?;
+    check_pages(&connection)
+}
+
+fn check_pages(connection: &Connection) -> Result<(), StoreError> {
+    match connection.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0))? {
+        verdict if verdict == "ok" => Ok(()),
+        verdict => Err(StoreError::Damaged(verdict.lines().last().unwrap_or_default().to_owned())),
+    }
+}
+
+/// SQLite would take an empty file for a new database, and throw its write-ahead log away.
+fn size_of(home: &Home) -> Result<u64, StoreError> {
+    let has_runs = || std::fs::read_dir(home.runs()).is_ok_and(|mut runs| runs.next().is_some());
+    match home.database().metadata().map(|file| file.len()) {
+        Ok(0) if has_runs() => Err(StoreError::Damaged("the file is empty, although the home has runs".into())),
+        size => Ok(size.unwrap_or(0)),
+    }
+}
+
+pub(crate) fn open_for_writing(home: &Home) -> Result<(Connection, World), StoreError> {
+    let (path, size) = (&home.database(), size_of(home)?);
     // SQLite gives its side files the mode of this one.
     std::fs::OpenOptions::new().append(true).create(true).mode(0o600).open(path).map_err(at(path))?;
     let mut connection = Connection::open(path)?;
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
     let (found, known) = (format_of(&connection)?, MIGRATIONS.len() as u32);
+    if size == 0 {
+        // There is nothing to roll back to, so no second file has to be made and synced.
+        connection.execute_batch("PRAGMA journal_mode = MEMORY; PRAGMA auto_vacuum = INCREMENTAL")?;
+    } else if size <= CHECKED_AT_START_BYTES {
+        check_pages(&connection)?;
+    }
     connection.execute_batch(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
-         PRAGMA journal_size_limit = 8388608;",
+         PRAGMA journal_size_limit = 8388608; PRAGMA secure_delete = ON;",
     )?;
     if found < known {
         let migration = connection.transaction()?;

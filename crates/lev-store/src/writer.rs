@@ -3,17 +3,18 @@
 //! Invariant: an event reaches subscribers only after its commit, so a cursor never points at something a crash can
 //! take back.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 
 use lev_core::{EVENT_VERSION, Event};
-use lev_protocol::{Error, Home, RunId, RunMeta, RunStatus};
+use lev_protocol::{Error, ErrorCode, Home, RunId, RunMeta, RunStatus};
 use rusqlite::Connection;
 use tokio::sync::oneshot;
 
 use crate::files::Files;
 use crate::schema::World;
-use crate::{Append, Channels, Journal, OnCommit, StoreError, at, environments, outbox, spending};
+use crate::{Append, Channels, Journal, OnCommit, StoreError, at, environments, faults, outbox, spending, survive};
 
 /// Keeps one transaction, and so the wait for it, short.
 const MAX_JOBS_PER_COMMIT: usize = 512;
@@ -27,7 +28,7 @@ pub(crate) enum Job {
     Commit(Arc<[Append]>, Done<()>),
     Repair(RunId, Done<RunMeta>),
     /// A statement that has nothing to do with any run's events.
-    Change(Statement, Done<()>),
+    Change(Statement, Done<usize>),
     Close(oneshot::Sender<()>),
 }
 
@@ -87,11 +88,10 @@ impl Writer {
                 match job {
                     Job::Commit(appends, done) => commits.push((appends, done)),
                     Job::Repair(run, done) => {
-                        drop(done.send(self.files.rebuild(&self.journal, &run).map_err(Error::from)))
+                        drop(done.send(survive(|| self.files.rebuild(&self.journal, &run)).map_err(Error::from)))
                     }
                     Job::Change(statement, done) => {
-                        let changed = statement(&self.journal.connection).map_err(StoreError::from);
-                        drop(done.send(changed.map(drop).map_err(Error::from)))
+                        drop(done.send(self.write(|it| Ok(statement(&it.journal.connection)?)).map_err(Error::from)))
                     }
                     Job::Close(done) => closing = Some(done),
                 }
@@ -102,7 +102,9 @@ impl Writer {
             self.files.flush(&self.journal, closing.is_some());
             if let Some(done) = closing {
                 // After a clean stop, `world.db` alone is a whole copy.
-                if let Err(error) = self.journal.connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)") {
+                let fold =
+                    |it: &mut Self| Ok(it.journal.connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?);
+                if let Err(error) = self.write(fold) {
                     tracing::warn!("cannot fold world.db-wal into world.db: {error}");
                 }
                 let _ = done.send(());
@@ -111,26 +113,39 @@ impl Writer {
         }
     }
 
+    fn write<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T, StoreError>) -> Result<T, StoreError> {
+        self.journal.condition.require_whole()?;
+        survive(|| work(self)).map_err(|error| self.journal.condition.note(error))
+    }
+
     fn commit(&mut self, commits: Vec<(Arc<[Append]>, Done<()>)>) {
         let appends = || commits.iter().flat_map(|(appends, _)| appends.iter());
         let mut seq = self.world.head + 1;
         if self.files.are_current() {
             self.world.projected = self.world.head;
         }
-        let stored = environments::save(&self.home, appends()).and_then(|()| self.store(appends()));
-        if let Err(error) = stored.map_err(Error::from) {
-            tracing::error!("{error}");
+        let stored = self.write(|it| environments::save(&it.home, appends()).and_then(|()| it.store(appends())));
+        let is_a_runs_fault = matches!(stored, Err(StoreError::BrokeDown | StoreError::Record(_)));
+        if is_a_runs_fault && commits.len() > 1 {
+            // It must not hold the others back.
+            return commits.into_iter().for_each(|commit| self.commit(vec![commit]));
+        }
+        let mut failure = stored.err().map(Error::from);
+        match &mut failure {
+            Some(error) if is_a_runs_fault => error.code = ErrorCode::Internal,
+            failure => self.journal.condition.record_commit(failure.as_ref()),
+        }
+        if let Some(error) = failure {
             return commits.into_iter().for_each(|(_, done)| drop(done.send(Err(error.clone()))));
         }
-        #[cfg(feature = "crash-points")]
-        crash_if_asked();
+        faults::crash_if_asked();
         for (appends, done) in commits {
             for append in appends.iter() {
                 if append.summary.status.is_finished() {
                     environments::remove(&self.home, append.summary.run_id.as_str());
                 }
                 self.files.project(&self.journal, append);
-                (self.on_commit)(append, seq);
+                let _ = catch_unwind(AssertUnwindSafe(|| (self.on_commit)(append, seq)));
                 seq += append.events.len() as u64;
             }
             let _ = done.send(Ok(()));
@@ -144,6 +159,9 @@ impl Writer {
             let run = store_run(&transaction, append)?;
             for timed @ (at_ms, event) in &append.events {
                 head += 1;
+                if matches!(event, Event::ReplyReceived { .. }) {
+                    faults::panic_if_asked("commit", &append.task);
+                }
                 store_event(&transaction, head, run, *at_ms, event)?;
                 spending::record(&transaction, append, *at_ms, event)?;
                 outbox::post(&transaction, &channels, (&self.world.store_id, head), append, timed)?;
@@ -171,10 +189,15 @@ fn store_run(connection: &Connection, append: &Append) -> Result<i64, StoreError
     };
     let (id, json) = (summary.run_id.as_str(), serde_json::to_string(summary)?);
     let Some(birth) = &append.birth else {
-        let run = connection.prepare_cached("SELECT n FROM runs WHERE id = ?1")?.query_row([id], |row| row.get(0))?;
-        connection
-            .prepare_cached("UPDATE runs SET active_until = ?2, wake_at_ms = ?3, summary = ?4 WHERE n = ?1")?
-            .execute((run, active_until, append.wake_at_ms, json))?;
+        let sql = "SELECT n, active_until = ?2 AND wake_at_ms IS ?3 FROM runs WHERE id = ?1";
+        let (run, is_as_indexed): (i64, bool) =
+            connection.prepare_cached(sql)?.query_row((id, active_until, append.wake_at_ms), |row| row.try_into())?;
+        connection.prepare_cached("UPDATE runs SET summary = ?2 WHERE n = ?1")?.execute((run, json))?;
+        // Setting a column rewrites its indexes, even to the same value.
+        if !is_as_indexed {
+            let sql = "UPDATE runs SET active_until = ?2, wake_at_ms = ?3 WHERE n = ?1";
+            connection.prepare_cached(sql)?.execute((run, active_until, append.wake_at_ms))?;
+        }
         return Ok(run);
     };
     connection
@@ -184,7 +207,7 @@ fn store_run(connection: &Connection, append: &Append) -> Result<i64, StoreError
     let parent = summary.parent_run_id.as_ref().map(RunId::as_str);
     let run = connection
         .prepare_cached(
-            "INSERT INTO runs VALUES (NULL, ?1, ?2, (SELECT n FROM runs WHERE id = ?3), ?4, ?5, ?6, ?7, ?8)",
+            "INSERT INTO runs VALUES (NULL, ?1, ?2, (SELECT n FROM runs WHERE id = ?3), ?4, ?5, ?6, ?7, ?8, NULL)",
         )?
         .insert((id, summary.run_id.tail(), parent, key, digest, active_until, append.wake_at_ms, json))?;
     for (name, value) in &summary.tags {
@@ -210,15 +233,4 @@ fn store_event(connection: &Connection, seq: i64, run: i64, at_ms: i64, event: &
             .execute((seq, request.as_str()))?;
     }
     Ok(())
-}
-
-/// Ends the process after its `LEV_CRASH_AFTER_COMMITS`-th commit, before anything follows from that commit.
-#[cfg(feature = "crash-points")]
-fn crash_if_asked() {
-    use std::sync::atomic::{AtomicU64, Ordering};
-    static COMMITS: AtomicU64 = AtomicU64::new(0);
-    let commits = COMMITS.fetch_add(1, Ordering::Relaxed) + 1;
-    if std::env::var("LEV_CRASH_AFTER_COMMITS").is_ok_and(|limit| limit == commits.to_string()) {
-        std::process::exit(137);
-    }
 }

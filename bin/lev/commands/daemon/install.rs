@@ -2,7 +2,7 @@
 //!
 //! Invariant: an installation that fails leaves the service as it was, and a daemon running if one was.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use lev_client::launch;
 use lev_client::service::{Definition, Manager, Service};
@@ -52,7 +52,7 @@ pub async fn install(home: &Home, socket: Option<&Path>, arguments: &Arguments) 
         outcome = hand_over(home, &service).await;
     }
     if let Err(error) = outcome {
-        undo(home, &service, before, running.is_some()).await;
+        undo(home, &service, before, running.map(|health| health.socket)).await;
         let hint = error.hint.unwrap_or_else(|| format!("see {}", home.log().display()));
         return Err(Error::new(error.code, format!("cannot install {name}: {}", error.message)).with_hint(hint));
     }
@@ -78,14 +78,17 @@ async fn hand_over(home: &Home, service: &Service) -> Result<(), Error> {
     started
 }
 
-async fn undo(home: &Home, service: &Service, before: Option<String>, was_running: bool) {
+/// `socket` is that of the daemon that was running.
+async fn undo(home: &Home, service: &Service, before: Option<String>, socket: Option<PathBuf>) {
+    // A service that is put back has its socket in its file.
+    let own_socket = socket.as_deref().filter(|_| before.is_none());
     let restored = match before {
         Some(text) => service.enable(&text).await,
         None if service.file().exists() => service.remove().await,
         None => Ok(()),
     };
-    let is_lost = was_running && matches!(status::health(home).await, Ok(None));
-    let revived = if is_lost { launch::start(home, None).await } else { Ok(()) };
+    let is_lost = socket.is_some() && matches!(status::health(home).await, Ok(None));
+    let revived = if is_lost { launch::start(home, own_socket).await } else { Ok(()) };
     let faults = [restored, revived].into_iter().filter_map(Result::err);
     terminal::warn(&faults.map(|error| error.sentence()).collect::<Vec<_>>());
 }

@@ -98,7 +98,11 @@ async fn choose_provider(setup: &Setup, config: &ProviderConfig) -> Result<Provi
         let answer = picked(ask("Number or name", usual).await?, &names);
         match names.iter().find(|name| name.eq_ignore_ascii_case(&answer)) {
             Some(name) if name == OWN_SERVER => {
-                let name = ask("A name for it", Some("local")).await?;
+                let unused = Some("local").filter(|name| !config.custom.contains_key(*name));
+                let mut name = ask("A name for it", unused).await?;
+                while names.contains(&name) {
+                    name = ask("That name is taken. Another", None).await?;
+                }
                 let base_url = Some(ask("Its address, such as http://localhost:8000/v1", None).await?);
                 return Ok(Provider { name, base_url, ..Provider::default() });
             }

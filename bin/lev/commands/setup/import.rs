@@ -17,6 +17,7 @@ use crate::config_file::ConfigFile;
 const SERVERS: &str = "mcp_servers";
 /// Tables whose keys are valid only together.
 const WHOLE_TABLES: [&str; 2] = ["notify", "serve"];
+const MODEL_KEYS: [&str; 3] = ["default_model", "fallback_model", "override_model"];
 const UNKNOWN: &str = "lev has no such setting";
 
 /// Where Leviath looks for its config.
@@ -51,11 +52,15 @@ impl Import {
     /// Returns a line for each setting.
     pub fn apply(&self, file: &mut ConfigFile) -> Result<Vec<String>, Error> {
         let (mut carried, mut left) = (Vec::new(), Vec::new());
-        // It can be judged only once the providers are in.
-        let (defaults, others): (Vec<_>, Vec<_>) = self.settings().partition(|it| it.key == ["default_provider"]);
-        for mut setting in others.into_iter().chain(defaults) {
+        // The default provider can be judged only once the providers are in, and the models only after that.
+        let mut settings: Vec<_> = self.settings().collect();
+        settings.sort_by_key(|it| (it.is_model(), it.key == ["default_provider"]));
+        for mut setting in settings {
             let name = setting.name();
-            let outcome = setting.fit().and_then(|dropped| setting.obstacle(file).map_or(Ok(dropped), Err));
+            let outcome = setting
+                .obstacle(file)
+                .or_else(|| self.lacks_provider(&setting, file))
+                .map_or_else(|| setting.fit(), Err);
             match outcome {
                 Ok(dropped) => {
                     setting.write(file)?;
@@ -68,6 +73,18 @@ impl Import {
         let is_empty = carried.is_empty() && left.is_empty();
         let heading = format!("from {}:{}", self.path.display(), if is_empty { " it has no settings" } else { "" });
         Ok([vec![heading], carried, left].concat())
+    }
+
+    /// A model means something only with the provider that it had.
+    fn lacks_provider(&self, setting: &Setting<'_>, file: &ConfigFile) -> Option<String> {
+        let model = setting.value.as_str().filter(|_| setting.is_model())?;
+        let is_theirs = |name: &&str| self.table.get("model_providers").is_some_and(|it| it.get(name).is_some());
+        let prefix = model.split_once('/').map(|(name, _)| name);
+        let is_lost = match prefix.filter(|name| is_theirs(name) || is_provider(file, name)) {
+            Some(provider) => !is_provider(file, provider),
+            None => file.decode::<Table>().ok()?.get("default_provider") != Some(self.table.get("default_provider")?),
+        };
+        is_lost.then(|| "its provider is not carried over".into())
     }
 
     fn settings(&self) -> impl Iterator<Item = Setting<'_>> {
@@ -86,7 +103,15 @@ impl Import {
     }
 }
 
+fn is_provider(file: &ConfigFile, name: &str) -> bool {
+    KnownProvider::named(name).is_some() || file.get(&["model_providers", name]).is_some()
+}
+
 impl Setting<'_> {
+    fn is_model(&self) -> bool {
+        matches!(self.key[..], [key] if MODEL_KEYS.contains(&key))
+    }
+
     fn is_server(&self) -> bool {
         self.key == [SERVERS]
     }
@@ -125,7 +150,7 @@ impl Setting<'_> {
         Ok(inner.iter().map(|key| key.join(".")).collect())
     }
 
-    /// Why a setting that lev can read is not carried over all the same.
+    /// Why a setting is not carried over, even if lev could read it.
     fn obstacle(&self, file: &ConfigFile) -> Option<String> {
         let is_taken = if self.is_server() {
             let own = file.decode::<Table>().ok()?;
@@ -134,14 +159,15 @@ impl Setting<'_> {
         } else {
             file.get(spelled(file, &self.key)).is_some()
         };
-        let is_provider = |name| KnownProvider::named(name).is_some() || file.get(&["model_providers", name]).is_some();
         let why = match self.key[..] {
             _ if is_taken => "your config sets it already",
             ["serve"] => "`lev serve` has settings of its own",
             ["model_providers", _] if self.value.get("kind").is_none() => {
                 "with no `kind` it is a script, and lev runs no provider scripts"
             }
-            ["default_provider"] if !self.value.as_str().is_some_and(is_provider) => "lev has no such provider",
+            ["default_provider"] if !self.value.as_str().is_some_and(|name| is_provider(file, name)) => {
+                "lev has no such provider"
+            }
             _ => return None,
         };
         Some(why.into())

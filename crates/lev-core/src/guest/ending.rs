@@ -1,6 +1,7 @@
 //! What becomes of a turn when its guest's process is gone: it ends, or another process continues it.
 //!
-//! Invariant: a turn is continued only in the guest's own conversation, and the guest is told which calls may have run.
+//! Invariant: a turn is continued only if the guest stopped by itself. It acts before lev hears of it, so after a crash
+//! lev cannot say what has run, and a person must decide.
 
 use lev_protocol::{CallResult, CallStatus, EndReason, Settlement, dollars};
 
@@ -8,19 +9,12 @@ use super::{Guest, Hosted};
 use crate::state::Hold;
 use crate::{Event, Run, ToolCall};
 
-/// The guest's own work may be what brings the daemon down.
-const MAX_CRASHES: u32 = 3;
-/// The guest may have died before it saved the message, so it gets that again.
 pub(super) const REMINDER: &str =
     "[System] Go on from where you were, and repeat nothing that is done. The message that you were working on was:";
 
 impl Run {
     pub(super) fn recover_guest(&self) -> Vec<Event> {
         let (agent, id) = (&self.launch.agent, &self.id);
-        if self.can_continue_guest() && self.guest.turn.crashes < MAX_CRASHES {
-            let text = format!("lev was stopped while {agent} worked, which now goes on in the same conversation");
-            return [self.interrupt_guest(true), vec![Event::Noticed { text }]].concat();
-        }
         let error = format!(
             "lev was stopped while {agent} worked, so it may have done all, part or none of the task; \
              check that, and then send `lev msg {id} TEXT`"
@@ -32,9 +26,8 @@ impl Run {
         self.guest.session.is_some() && self.hold != Some(Hold::Cancelling)
     }
 
-    pub(super) fn interrupt_guest(&self, by_crash: bool) -> Vec<Event> {
-        let cause = if by_crash { "a restart of your host" } else { "a limit on cost, since raised" };
-        let mut note = format!("[System] You were interrupted by {cause}.");
+    pub(super) fn interrupt_guest(&self) -> Vec<Event> {
+        let mut note = "[System] You were interrupted by a limit on cost, since raised.".to_owned();
         for (call @ ToolCall { tool, arguments, .. }, _) in &self.guest.turn.calls {
             let fate = match self.is_unapproved(call) {
                 true => "had no approval yet, and did not run",
@@ -43,7 +36,7 @@ impl Run {
             note += &format!("\nYour call {tool} {arguments} {fate}.");
         }
         let mut events = self.close_guest(CallStatus::OutcomeUnknown);
-        events.push(Hosted::Interrupted { note, by_crash }.into());
+        events.push(Hosted::Interrupted { note }.into());
         events
     }
 

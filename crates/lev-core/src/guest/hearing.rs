@@ -61,7 +61,7 @@ impl Run {
                 vec![Hosted::Unverified.into(), Event::Noticed { text }]
             }
             Heard::Overtime => Vec::new(),
-            Heard::OutOfMoney(_) if self.can_continue_guest() => self.interrupt_guest(false),
+            Heard::OutOfMoney(_) if self.can_continue_guest() => self.interrupt_guest(),
             Heard::OutOfMoney(error) => self.end_guest_turn(left_open, Err(error)),
             Heard::Ended(outcome) => self.end_guest_turn(left_open, outcome),
         }

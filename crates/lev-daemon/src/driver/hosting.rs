@@ -25,8 +25,7 @@ impl Driver {
             let text = "the conversation is taken over, so this turn waits until `lev takeover` exits";
             return if is_news { Supply::Given(Input::Heard(Heard::Notice(text.into()))) } else { Supply::Later(None) };
         }
-        // As with a command, a child's parent may hold the last slot while it waits for the child.
-        if run.launch().ancestors.is_empty() && !self.hold_slot(Gate::Commands) {
+        if !self.hold_slot(Gate::of_commands(run)) {
             return Supply::Later(None);
         }
         Supply::Given(Input::GuestReady(self.prepare_visit().await.map_err(|error| error.sentence())))

@@ -2,7 +2,6 @@
 //!
 //! Invariant: nothing here has an effect outside the run, except on what the journal already shows.
 
-use lev_blueprint::tools::ToolClass;
 use lev_core::{Event, Input, Need};
 use lev_protocol::{Budget, Error, ErrorCode, Limit, RunId};
 
@@ -58,6 +57,7 @@ impl Driver {
 
     async fn supply(&mut self, need: Need) -> Result<Supply, Error> {
         self.take_purse().await?;
+        self.effects.kept_slot.take_if(|_| matches!(need, Need::Hiring | Need::News { .. }));
         let run = &self.draft.run;
         let spent = || self.effects.purse.as_ref()?.reached(Budget::default());
         if let Some((limit, why)) = matches!(need, Need::ModelSlot | Need::Hiring | Need::Guest).then(spent).flatten() {
@@ -66,19 +66,14 @@ impl Driver {
         Ok(match need {
             Need::Time { at_ms } => Supply::Later(Some(at_ms)),
             Need::ModelSlot => self.admit_model_call(),
-            Need::Guest => self.admit_guest().await,
-            Need::Admission(call) => {
-                let class = run.clearance(call).and_then(|cleared| run.class_of(&cleared.call.tool));
-                // A child's parent may hold the last slot while it waits for the child.
-                let is_limited = class == Some(ToolClass::Command) && run.launch().ancestors.is_empty();
-                match !is_limited || self.hold_slot(Gate::Commands) {
-                    true => Supply::Given(Input::CallAdmitted { call }),
-                    false => Supply::Later(None),
-                }
-            }
+            Need::Guest => Box::pin(self.admit_guest()).await,
+            Need::Admission(call) => match Gate::of_call(run, call).is_none_or(|gate| self.hold_slot(gate)) {
+                true => Supply::Given(Input::CallAdmitted { call }),
+                false => Supply::Later(None),
+            },
             Need::Review(call) => {
                 let surroundings = self.effects.env(&self.world, run).await.unwrap_or_default();
-                let review = tools::review(&self.world, run, &surroundings.env, call);
+                let review = Box::pin(tools::review(&self.world, run, &surroundings.env, call));
                 let review = unless_cancelled(&self.cancel_waits, review).await;
                 review.map_or(Supply::PutOff, |review| Supply::Given(Input::Reviewed { call, review }))
             }
@@ -86,7 +81,7 @@ impl Driver {
                 let budget = self.effects.purse.as_ref().map(|purse| purse.budget()).unwrap_or_default();
                 let hiring =
                     async { family::hire(&self.world, run, budget, self.effects.env(&self.world, run).await?).await };
-                let Some(births) = unless_cancelled(&self.cancel_waits, hiring).await else {
+                let Some(births) = unless_cancelled(&self.cancel_waits, Box::pin(hiring)).await else {
                     return Ok(Supply::PutOff);
                 };
                 Supply::Given(match births {
@@ -98,7 +93,7 @@ impl Driver {
                     Err(error) => Input::Hired(Err(error.sentence()), Vec::new()),
                 })
             }
-            Need::News { dismiss } => self.hear_news(dismiss).await?,
+            Need::News { dismiss } => Box::pin(self.hear_news(dismiss)).await?,
         })
     }
 
@@ -139,6 +134,7 @@ impl Driver {
     }
 
     pub(super) fn hold_slot(&mut self, gate: Gate) -> bool {
+        self.slots.extend(self.effects.kept_slot.take().map(|(slot, _)| slot).filter(|slot| *slot.gate() == gate));
         self.slots.iter().any(|slot| *slot.gate() == gate)
             || self.world.gates.enter(gate, self.draft.run.id()).map(|slot| self.slots.push(slot)).is_some()
     }

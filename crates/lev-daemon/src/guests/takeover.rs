@@ -28,9 +28,14 @@ pub(crate) enum Custody {
     },
 }
 
+/// The run's takeover file, if a client has locked it.
+pub(crate) fn held_lock(world: &World, run: &RunId) -> Option<File> {
+    let file = File::open(world.home.takeover_lock(run)).ok()?;
+    matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)).then_some(file)
+}
+
 pub(crate) fn custody(world: &Arc<World>, run: &RunId) -> Custody {
-    let Ok(file) = File::open(world.home.takeover_lock(run)) else { return Custody::Free };
-    let Err(TryLockError::WouldBlock) = file.try_lock_shared() else { return Custody::Free };
+    let Some(file) = held_lock(world, run) else { return Custody::Free };
     let is_news = locked(&world.takeovers.0).insert(run.clone());
     if is_news {
         let (world, run, runtime) = (Arc::clone(world), run.clone(), Handle::current());

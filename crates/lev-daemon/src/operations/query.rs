@@ -37,12 +37,13 @@ pub(crate) async fn requests(world: &World, request: Requests) -> Result<Page<In
 }
 
 pub(crate) async fn health(world: &World) -> Health {
+    let faults = world.config.fresh().await.map_or_else(|error| vec![error.message], |(_, warnings)| warnings);
     Health {
         pid: std::process::id(),
         release: RELEASE.into(),
         started_at: world.started_at,
         socket: world.socket_path.clone(),
         live_runs: world.live_runs(),
-        warnings: world.config.fresh().await.map_or_else(|error| vec![error.message], |(_, warnings)| warnings),
+        warnings: world.store.trouble().into_iter().chain(faults).collect(),
     }
 }

@@ -157,9 +157,14 @@ async fn earlier_runs(world: &World, key: Option<(String, String)>) -> Result<Ve
 }
 
 /// Without a task or inputs, no turn opens yet.
-async fn prepare(world: &Arc<World>, caller: &Caller, request: Spawn) -> Result<(Template, Option<Message>), Error> {
+async fn prepare(
+    world: &Arc<World>,
+    caller: &Caller,
+    mut request: Spawn,
+) -> Result<(Template, Option<Message>), Error> {
     let refused = |message| Err(Error::new(ErrorCode::BadArgument, message));
-    let mut template = match (request.via, request.effort) {
+    let mut template = match (request.via.clone(), request.effort.clone()) {
+        _ if let Some(fork) = request.fork.take() => super::fork::template(world, caller, &fork, &mut request).await?,
         (Some(_), _) if request.agent.is_some() || !request.output.is_empty() => {
             return refused("--via names the agent, so it cannot go with a blueprint or the --output flags");
         }
@@ -186,7 +191,7 @@ async fn prepare(world: &Arc<World>, caller: &Caller, request: Spawn) -> Result<
         let message = format!("a run has a limit of {MAX_TAGS} tags, of {MAX_TAG_BYTES} bytes each");
         return Err(Error::new(ErrorCode::TooLarge, message));
     }
-    launch.always_ask = request.always_ask.iter().map(|tool| tools::canonical(tool).to_owned()).collect();
+    launch.always_ask.extend(request.always_ask.iter().map(|tool| tools::canonical(tool).to_owned()));
     launch.tags = request.tags;
     launch.no_seed_commands = request.no_seed_commands;
     launch.max_depth = request.max_depth.or(template.blueprint.agent.max_child_depth).unwrap_or(DEFAULT_MAX_DEPTH);
@@ -196,11 +201,11 @@ async fn prepare(world: &Arc<World>, caller: &Caller, request: Spawn) -> Result<
     // With no good config no turn starts, and a run that began now would lack the defaults for good.
     let config = world.config.last_good()?;
     launch.budget = request.budget.check()?.over(config.budget);
-    launch.network = request.sandbox_network.then_some(true);
+    launch.network = request.sandbox_network.then_some(true).or(launch.network);
     let is_asked_for = request.sandbox.unwrap_or(config.sandbox.enabled);
     let is_wished_for = sandbox::heed(&template.blueprint, Some(&config), launch, &mut template.warnings);
     launch.sandbox |= is_asked_for;
-    template.mode = ((is_asked_for || is_wished_for) && !launch.yolo).then_some(RunMode::Auto);
+    template.mode = template.mode.or(((is_asked_for || is_wished_for) && !launch.yolo).then_some(RunMode::Auto));
     let env = caller.confine(world, &mut template).await?.unwrap_or(request.env);
     if template.launch.via.is_some() && template.launch.sandbox {
         template

@@ -5,15 +5,15 @@ use std::sync::Arc;
 use chrono::TimeZone;
 use lev_core::Event;
 use lev_protocol::{
-    Answer, Answered, Cancel, Changed, Compact, Configure, Delete, Env, Error, ErrorCode, Health, Message, Options,
-    Pause, Prompt, Queued, RequestId, Respond, Resume, RunStatus, Settlement, only_match,
+    Answer, Answered, Cancel, Changed, Compact, Configure, Delete, Error, ErrorCode, Health, Message, Options, Pause,
+    Prompt, Queued, RequestId, Respond, Resume, RunStatus, Settlement, only_match,
 };
 use lev_store::{RequestRecord, Surroundings};
 
 use super::{check_key, query};
 use crate::caller::Caller;
 use crate::driver::Order;
-use crate::world::{World, blocking};
+use crate::world::World;
 use crate::{family, opening};
 
 const LIST_HINT: &str = "`lev respond` lists the requests that are open";
@@ -73,11 +73,9 @@ pub(crate) async fn compact(world: &Arc<World>, caller: &Caller, request: Compac
 pub(crate) async fn delete(world: &Arc<World>, caller: &Caller, request: Delete) -> Result<Changed, Error> {
     caller.require_user("delete a run")?;
     let run = cancel(world, caller, Cancel { run: request.run }).await?.run_id;
-    let deleted = change(world, caller, run.to_string(), Order::Delete).await?;
-    if let Some(worktree) = world.load(&run).await?.launch().worktree.clone() {
-        let removed = blocking(move || lev_tools::worktree::remove_if_unchanged(&worktree, &Env::capture())).await?;
-        let _ = removed.inspect_err(|why| tracing::warn!("the worktree of run {run} stays: {why}"));
-    }
+    let deleted = change(world, caller, run.to_string(), Order::Delete { as_of: i64::MAX }).await?;
+    let worktree = world.load(&run).await?.launch().worktree.clone();
+    super::erase::remove_worktrees(world, worktree.into_iter().map(|it| *it)).await?;
     Ok(deleted)
 }
 

@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::json;
 
-use super::tests::{calls, decode};
+use super::tests::calls;
 use super::*;
 
 const FORMATS: [Format; 5] = [Format::Messages, Format::Chat, Format::Responses, Format::Gemini, Format::Ollama];

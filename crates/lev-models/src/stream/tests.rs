@@ -5,15 +5,6 @@ use serde_json::json;
 
 use super::*;
 
-pub(super) fn decode<'a>(
-    format: Format,
-    chunks: impl IntoIterator<Item = &'a [u8]>,
-) -> Result<(Reply, Usage), Failure> {
-    let mut decoder = Decoder::new(format, "p".into());
-    chunks.into_iter().try_for_each(|chunk| decoder.feed(chunk, &mut |_| {}))?;
-    decoder.finish()
-}
-
 fn of_events(format: Format, events: &[Value]) -> Result<(Reply, Usage), Failure> {
     decode(format, [events.iter().map(|event| format!("data: {event}\n\n")).collect::<String>().as_bytes()])
 }

@@ -2,28 +2,21 @@
 //!
 //! Invariant: the server's environment travels only in the supervisor's order, and its standard error is never read.
 
-use std::os::fd::OwnedFd;
-use std::process::Stdio;
 use std::time::Duration;
 
 use lev_protocol::MAX_FRAME_BYTES;
 use lev_protocol::text::excerpt;
 use rmcp::RoleClient;
 use rmcp::transport::async_rw::AsyncRwTransport;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::UnixStream;
-use tokio::process::{Child, ChildStdin, ChildStdout};
+use tokio::process::{ChildStdin, ChildStdout};
 use tokio::time::timeout;
 
 use super::{Access, START_LIMIT};
-use crate::shell::Registration;
-use crate::supervisor::{Ending, Order, Report};
-use crate::{Supervisors, processes};
+use crate::Supervisors;
+use crate::supervisor::{Ending, Order, piped};
 
 /// How long a server gets to exit by itself once its input is closed.
 const EXIT_GRACE: Duration = Duration::from_millis(300);
-/// Longer than a supervisor takes to end its tree.
-const REPORT_LIMIT: Duration = Duration::from_secs(5);
 /// What a server gets of the caller's environment, besides the proxies.
 const INHERITED: &str = "PATH HOME USER LOGNAME LANG LC_ALL TMPDIR TERM SHELL TZ \
     SSL_CERT_FILE SSL_CERT_DIR NODE_EXTRA_CA_CERTS REQUESTS_CA_BUNDLE CURL_CA_BUNDLE";
@@ -33,11 +26,8 @@ const PROXIES: [&str; 4] = ["http_proxy", "https_proxy", "all_proxy", "no_proxy"
 type Pipes = AsyncRwTransport<RoleClient, ChildStdout, ChildStdin>;
 
 pub(super) struct Process<'a> {
-    supervisor: Child,
-    pid: u32,
-    lifeline: BufReader<UnixStream>,
+    tree: piped::Process<'a>,
     program: String,
-    _registration: Registration<'a>,
 }
 
 pub(super) async fn start<'a>(supervisors: &'a Supervisors, access: &Access) -> Result<(Process<'a>, Pipes), String> {
@@ -50,48 +40,19 @@ fn is_inherited(name: &str) -> bool {
 }
 
 async fn spawn<'a>(supervisors: &'a Supervisors, access: &Access) -> std::io::Result<(Process<'a>, Pipes)> {
-    let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
-    ours.set_nonblocking(true)?;
-    let mut lifeline = BufReader::new(UnixStream::from_std(ours)?);
-    let mut supervisor = supervisors
-        .command()
-        .current_dir(&access.workdir)
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(OwnedFd::from(theirs))
-        .spawn()?;
-    let (Some(pid), Some(mut input), Some(output)) =
-        (supervisor.id(), supervisor.stdin.take(), supervisor.stdout.take())
-    else {
-        return Err(std::io::Error::other("the supervisor has no pipes"));
-    };
-    let _registration = supervisors.register(pid, None);
     let inherited = access.env.0.iter().filter(|(name, _)| is_inherited(name));
     let env = inherited.chain(&access.server.env).map(|(name, value)| (name.clone(), value.clone())).collect();
     let program = access.server.command.clone().unwrap_or_default();
     let order = Order::Server { program: program.clone(), args: access.server.args.clone(), env };
-    input.write_all(&[serde_json::to_vec(&order)?, b"\n".to_vec()].concat()).await?;
-    // Anything sent before the supervisor has read its order would be lost in its buffer.
-    lifeline.read_until(0, &mut Vec::new()).await?;
+    let (tree, input, output) = piped::start(supervisors, None, &access.workdir, &order).await?;
     let pipes = AsyncRwTransport::new(output, input).with_max_line_length(MAX_FRAME_BYTES);
-    Ok((Process { supervisor, pid, lifeline, program, _registration }, pipes))
+    Ok((Process { tree, program }, pipes))
 }
 
 impl Process<'_> {
     /// Ends the whole tree. Says how the server ended, unless that was by this call.
-    pub async fn end(mut self) -> Option<String> {
-        let mut errors = Vec::new();
-        if timeout(EXIT_GRACE, self.lifeline.read_to_end(&mut errors)).await.is_err() {
-            let _ = self.lifeline.shutdown().await;
-            let _ = timeout(REPORT_LIMIT, self.lifeline.read_to_end(&mut errors)).await;
-        }
-        let report = Report::parse(&errors);
-        if report.is_none() {
-            // Until the supervisor is waited for, its pid can name no other session than its own.
-            processes::kill_session(self.pid);
-        }
-        let _ = self.supervisor.wait().await;
-        match report.map(|report| report.ending) {
+    pub async fn end(self) -> Option<String> {
+        match self.tree.end(EXIT_GRACE).await.map(|report| report.ending) {
             Some(Ending::Exited(code)) => Some(format!("it exited with status {code}")),
             Some(Ending::Signalled(signal)) => Some(format!("it was ended by signal {signal}")),
             Some(Ending::NotStarted(why)) => Some(format!("cannot run `{}`: {why}", excerpt(&self.program, 200))),

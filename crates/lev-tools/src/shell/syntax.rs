@@ -110,6 +110,8 @@ impl Reader<'_> {
         let target = self.literal(*destination).or_else(|| self.under_home(*destination));
         let is_descriptor = |target: &String| target == "-" || target.bytes().all(|byte| byte.is_ascii_digit());
         if !(operator.ends_with('&') && target.as_ref().is_some_and(is_descriptor)) {
+            // To bash, `<& --x` closes the input and passes `-x` as an argument.
+            self.opaque |= operator.ends_with('&');
             self.items.push(Item::Redirect { writes: operator.contains('>'), target });
         }
     }

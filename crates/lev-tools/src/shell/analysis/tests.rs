@@ -62,6 +62,7 @@ fn any_other_line_needs_a_grant_for_exactly_itself() {
         "cat \"$HOME/a\"",
         "cat ~/a",
         "cat *",
+        "find . <& --delete",
         "cat {a,/b}",
         "cat <(touch a)",
         "ls \\\n a",

@@ -1,0 +1,52 @@
+//! Whether the journal can be written.
+//!
+//! Invariant: once any connection has met damage, this daemon writes nothing more to the database.
+
+use std::sync::{Mutex, OnceLock, PoisonError};
+
+use lev_protocol::Error;
+use rusqlite::ErrorCode;
+
+use crate::StoreError;
+
+#[derive(Default)]
+pub(crate) struct Condition {
+    damage: OnceLock<String>,
+    /// Why the last commit failed, if it did.
+    failure: Mutex<Option<String>>,
+}
+
+impl Condition {
+    /// Passes an error on, and remembers one that tells of damage.
+    pub fn note(&self, error: StoreError) -> StoreError {
+        let StoreError::Database(cause) = &error else { return error };
+        match cause.sqlite_error_code() {
+            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => {
+                StoreError::Damaged(self.damage.get_or_init(|| cause.to_string()).clone())
+            }
+            _ => error,
+        }
+    }
+
+    pub fn require_whole(&self) -> Result<(), StoreError> {
+        self.damage.get().map_or(Ok(()), |damage| Err(StoreError::Damaged(damage.clone())))
+    }
+
+    /// Logs only a change, because every waiting run tries again and again.
+    pub fn record_commit(&self, failure: Option<&Error>) {
+        let failure = failure.map(Error::sentence);
+        let mut last = self.failure.lock().unwrap_or_else(PoisonError::into_inner);
+        match &failure {
+            _ if *last == failure => {}
+            Some(failure) => tracing::error!("{failure}"),
+            None => tracing::info!("the journal can be written again"),
+        }
+        *last = failure;
+    }
+
+    pub fn trouble(&self) -> Option<String> {
+        let damage = self.require_whole().err().map(|damage| Error::from(damage).sentence());
+        let why = damage.or_else(|| self.failure.lock().unwrap_or_else(PoisonError::into_inner).clone())?;
+        Some(format!("no run can go on: {why}"))
+    }
+}

@@ -1,0 +1,131 @@
+//! Frees the history of deleted runs.
+//!
+//! Invariant: a run's row and its `Deleted` event stay. So its spawn key cannot start it again, its spending still
+//! counts, and a subscriber is told either that it went or that its cursor is too old.
+
+use std::path::Path;
+
+use lev_protocol::{Error, RunId, RunSummary};
+use rusqlite::Connection;
+
+use crate::journal::{run_id, text};
+use crate::{Filter, Journal, Store, StoreError};
+
+/// Keeps each step short, because no run commits meanwhile.
+const PAGES_PER_STEP: i64 = 2048;
+/// What `PRAGMA auto_vacuum` says of a database that can give pages back.
+const INCREMENTAL: i64 = 2;
+
+/// With a plain join, SQLite reads every run to spare itself the sorting.
+const TREE: &str = "WITH RECURSIVE tree(n) AS (SELECT n FROM runs WHERE id = ?1
+                    UNION ALL SELECT runs.n FROM runs JOIN tree ON parent = tree.n)
+                    SELECT summary, active_until < 0 FROM runs WHERE n IN tree AND erased_through IS NULL ORDER BY n";
+
+/// A run that still has its history.
+#[derive(Debug)]
+pub struct Member {
+    pub summary: RunSummary,
+    pub is_deleted: bool,
+}
+
+impl Journal {
+    /// The run and all below it, deleted ones included. Parents come before their children.
+    pub fn tree(&self, root: &RunId) -> Result<Vec<Member>, StoreError> {
+        self.all(TREE, [root.as_str()], |row| {
+            Ok(Member { summary: serde_json::from_str(text(row, 0)?)?, is_deleted: row.get(1)? })
+        })
+    }
+
+    /// The runs with no parent that ended at `before` or earlier, or are deleted and still have their history.
+    pub fn roots_ended(&self, before: i64) -> Result<Vec<RunId>, StoreError> {
+        let sql = "SELECT id FROM runs WHERE parent IS NULL AND erased_through IS NULL
+                   AND (active_until < 0 OR active_until BETWEEN 1 AND ?1) ORDER BY n";
+        self.all(sql, [before], |row| run_id(row, 0))
+    }
+
+    /// Whether a run that is not deleted works in this folder, or below it.
+    pub fn has_run_in(&self, folder: &Path) -> Result<bool, StoreError> {
+        let sql = "SELECT 1 FROM runs WHERE active_until >= 0 AND instr((summary ->> 'workdir') || '/', ?1 || '/') = 1 LIMIT 1";
+        Ok(!self.all(sql, [folder.to_string_lossy()], |_| Ok(()))?.is_empty())
+    }
+
+    /// A cursor before this one may have missed events that are gone. It is 0 if none are.
+    pub fn erased_through(&self, filter: &Filter) -> Result<u64, StoreError> {
+        let (sql, run) = match filter {
+            Filter::All => ("SELECT max(erased_through) FROM runs WHERE erased_through IS NOT NULL AND ?1 = ''", ""),
+            Filter::Run(run) | Filter::Tree(run) => ("SELECT erased_through FROM runs WHERE id = ?1", run.as_str()),
+        };
+        let seq = self.all(sql, [run], |row| Ok(row.get::<_, Option<i64>>(0)?))?.pop().flatten();
+        Ok(seq.unwrap_or(0) as u64)
+    }
+}
+
+fn erase(connection: &Connection, runs: &[RunId]) -> rusqlite::Result<()> {
+    let transaction = connection.unchecked_transaction()?;
+    let sql = "SELECT n FROM runs WHERE active_until < 0 AND erased_through IS NULL AND id = ?1";
+    let (mut numbers, mut through) = (Vec::new(), 0);
+    for run in runs {
+        for number in transaction.prepare_cached(sql)?.query_map([run.as_str()], |row| row.get::<_, i64>(0))? {
+            numbers.push(number?);
+        }
+    }
+    for number in &numbers {
+        let sql =
+            "DELETE FROM events WHERE run = ?1 AND seq < (SELECT max(seq) FROM events WHERE run = ?1) RETURNING seq";
+        for seq in transaction.prepare_cached(sql)?.query_map([number], |row| row.get::<_, i64>(0))? {
+            through = seq?.max(through);
+        }
+        for table in ["requests", "tags", "snapshots"] {
+            transaction.prepare_cached(&format!("DELETE FROM {table} WHERE run = ?1"))?.execute([number])?;
+        }
+    }
+    for number in numbers {
+        let sql = "UPDATE runs SET summary = 'null', erased_through = ?2 WHERE n = ?1";
+        transaction.prepare_cached(sql)?.execute((number, through))?;
+    }
+    transaction.commit()
+}
+
+/// Gives some free pages back to the file system, and returns whether there may be more.
+fn shrink(connection: &Connection) -> rusqlite::Result<bool> {
+    let number = |pragma| connection.pragma_query_value(None, pragma, |row| row.get::<_, i64>(0));
+    let free = number("freelist_count")?;
+    if number("auto_vacuum")? == INCREMENTAL {
+        connection.pragma(None, "incremental_vacuum", PAGES_PER_STEP, |_| Ok(()))?;
+        if free > PAGES_PER_STEP {
+            return Ok(true);
+        }
+    } else if free > number("page_count")? / 2 {
+        // A journal from before format 3 has to be written afresh, once. That costs as much as is left of it.
+        connection.execute_batch("PRAGMA auto_vacuum = INCREMENTAL; VACUUM")?;
+    }
+    connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)").map(|()| false)
+}
+
+impl Store {
+    /// In one transaction. A run that has not been deleted is passed over.
+    pub async fn erase(&self, runs: Vec<RunId>) -> Result<(), Error> {
+        self.change(move |connection| erase(connection, &runs).map(|()| 0)).await.map(drop)
+    }
+
+    /// Makes `world.db` as small as what it holds, and empties the write-ahead log, which has copies of what was erased.
+    pub async fn shrink(&self) -> Result<(), Error> {
+        while self.change(|connection| shrink(connection).map(usize::from)).await? > 0 {}
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_tree_is_found_without_reading_other_runs() {
+        let folder = tempfile::tempdir().unwrap();
+        let (connection, _) = crate::schema::open_for_writing(&lev_protocol::Home::at(folder.path())).unwrap();
+        let others = "WITH RECURSIVE count(n) AS (VALUES (1) UNION ALL SELECT n + 1 FROM count LIMIT 2000)
+                      INSERT INTO runs (id, tail, active_until, summary) SELECT n, n, 1, '{}' FROM count";
+        connection.execute(others, []).unwrap();
+        let mut query = connection.prepare(super::TREE).unwrap();
+        assert_eq!(query.query_map(["7"], |_| Ok(())).unwrap().count(), 1);
+        assert!(query.get_status(rusqlite::StatementStatus::VmStep) < 500);
+    }
+}

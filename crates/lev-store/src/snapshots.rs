@@ -1,0 +1,105 @@
+//! Loads a run, from a snapshot where it has one.
+//!
+//! Invariant: a snapshot is the state that the events up to its number give. One that is missing, unreadable or from
+//! another build costs a replay and nothing else.
+
+use std::sync::{Arc, LazyLock};
+
+use lev_blueprint::Blueprint;
+use lev_core::{Event, Run};
+use lev_protocol::{Error, ErrorCode, RELEASE, RunId};
+use rusqlite::Connection;
+
+use crate::writer::Job;
+use crate::{Journal, Store};
+
+/// A load that had to replay more events than this leaves a snapshot for the next one.
+const EVENTS_PER_SNAPSHOT: usize = 128;
+
+/// Tells this binary from others, also of the same release. Where it cannot be found, it matches no other daemon.
+static BUILD: LazyLock<String> = LazyLock::new(|| {
+    let binary = std::env::current_exe().and_then(std::fs::metadata).and_then(|it| Ok((it.len(), it.modified()?)));
+    binary.map_or_else(|_| uuid::Uuid::new_v4().to_string(), |binary| format!("{RELEASE} {binary:?}"))
+});
+
+/// Finds a parsed blueprint by its digest.
+pub trait Blueprints: Fn(&Journal, &str) -> Result<Arc<Blueprint>, Error> + Send + 'static {}
+impl<T: Fn(&Journal, &str) -> Result<Arc<Blueprint>, Error> + Send + 'static> Blueprints for T {}
+
+struct Loading<'a, B> {
+    journal: &'a Journal,
+    id: &'a RunId,
+    blueprints: B,
+    run: Result<Run, Error>,
+}
+
+impl<'a, B: Blueprints> Loading<'a, B> {
+    fn new(journal: &'a Journal, id: &'a RunId, blueprints: B) -> Self {
+        Self {
+            journal,
+            id,
+            blueprints,
+            run: Err(Error::new(ErrorCode::NotFound, format!("run {id} is not in the journal"))),
+        }
+    }
+
+    /// Returns the last event that the snapshot has taken in, or 0.
+    fn restore(&mut self) -> Result<i64, Error> {
+        let sql = "SELECT seq, state FROM snapshots WHERE run = (SELECT n FROM runs WHERE id = ?1) AND build = ?2";
+        let found = self.journal.all(sql, (self.id.as_str(), &*BUILD), |row| Ok((row.get(0)?, row.get(1)?)))?.pop();
+        let restore = |(seq, state): (i64, String)| {
+            Some((seq, Run::restore(&state, |digest| (self.blueprints)(self.journal, digest).ok())?))
+        };
+        let Some((seq, run)) = found.and_then(restore) else { return Ok(0) };
+        self.run = Ok(run);
+        Ok(seq)
+    }
+
+    fn apply(&mut self, event: &Event, at_ms: i64) {
+        if let Event::Spawned(launch) = event {
+            self.run = (self.blueprints)(self.journal, &launch.blueprint).map(|it| Run::new(self.id.clone(), it));
+        }
+        if let Ok(run) = &mut self.run {
+            run.apply(event, at_ms);
+        }
+    }
+}
+
+impl Store {
+    /// The run as its committed events leave it.
+    pub async fn load(&self, id: RunId, blueprints: impl Blueprints) -> Result<Run, Error> {
+        let jobs = self.jobs.clone();
+        let load = move |journal: &Journal| {
+            let mut loading = Loading::new(journal, &id, blueprints);
+            let (mut last, mut replayed) = (loading.restore()?, 0);
+            journal.replay_after(&id, last, |seq, at_ms, event| {
+                loading.apply(&event, at_ms);
+                (last, replayed) = (seq, replayed + 1);
+                true
+            })?;
+            let run = loading.run?;
+            if let Some(state) = (replayed > EVENTS_PER_SNAPSHOT).then(|| run.snapshot()).flatten() {
+                let sql = "INSERT OR REPLACE INTO snapshots SELECT n, ?2, ?3, ?4 FROM runs WHERE id = ?1 AND active_until >= 0";
+                let save = move |connection: &Connection| connection.execute(sql, (id.as_str(), last, &*BUILD, state));
+                let _ = jobs.send(Job::Change(Box::new(save), tokio::sync::oneshot::channel().0));
+            }
+            Ok(run)
+        };
+        self.read(load).await
+    }
+
+    /// The run as it was when it had ended `turns` turns, with the number that it has ended by then.
+    pub async fn load_past(&self, id: RunId, turns: u32, blueprints: impl Blueprints) -> Result<(Run, u32), Error> {
+        let load = move |journal: &Journal| {
+            let (mut loading, mut ended) = (Loading::new(journal, &id, blueprints), 0);
+            journal.replay_after(&id, 0, |_, at_ms, event| {
+                loading.apply(&event, at_ms);
+                // A turn that only summarised is not one that a user would count.
+                ended += u32::from(matches!(event, Event::TurnEnded { standing: None, .. }));
+                ended < turns
+            })?;
+            Ok((loading.run?, ended))
+        };
+        self.read(load).await
+    }
+}
