@@ -1,0 +1,214 @@
+#!/usr/bin/env python3
+"""Measures what lev itself costs, with the model scripted. docs/performance.md has the cases and their results."""
+
+import argparse
+import asyncio
+import selectors
+import sqlite3
+import statistics
+import threading
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+from host import Control, Editor, Host, allow_many_descriptors
+from model import Json, Script, calls
+
+Figures = dict[str, float]
+READ = {"path": "document"}
+WRITE = {"path": "result", "content": "x"}
+DONE = {"content": "Done."}
+
+
+async def at_once(_: int) -> AsyncIterator[Json]:
+    yield DONE
+
+
+def reading(steps: int, seconds: float) -> Script:
+    async def script(step: int) -> AsyncIterator[Json]:
+        await asyncio.sleep(seconds)
+        yield calls(step, "read_file", READ) if step < steps - 1 else DONE
+
+    return script
+
+
+def seconds_of(work: Callable[[], object]) -> float:
+    began = time.monotonic()
+    work()
+    return time.monotonic() - began
+
+
+def cold(lev: Path) -> Figures:
+    def once() -> float:
+        with Host(lev, at_once) as host:
+            began, editor = time.monotonic(), Editor(host)
+            editor.prompt(editor.session())
+            took = time.monotonic() - began
+            editor.leave()
+            return took
+
+    return {"first answer, ms": statistics.median(once() for _ in range(15)) * 1000}
+
+
+def turn(lev: Path) -> Figures:
+    with Host(lev, at_once) as host:
+        host.start()
+        editor = Editor(host)
+        took = statistics.median(seconds_of(partial(editor.prompt, editor.session())) for _ in range(50))
+        editor.leave()
+        return {"overhead, ms": took * 1000}
+
+
+def token(lev: Path) -> Figures:
+    async def stamps(_: int) -> AsyncIterator[Json]:
+        for _ in range(500):
+            yield {"content": f"{time.monotonic()} "}
+            await asyncio.sleep(0.01)
+
+    with Host(lev, stamps) as host:
+        editor = Editor(host)
+        editor.prompt(editor.session())
+        editor.leave()
+    cuts = statistics.quantiles((at - float(sent) for at, text in editor.heard for sent in text.split()), n=100)
+    return {"delay p50, ms": cuts[49] * 1000, "delay p99, ms": cuts[98] * 1000}
+
+
+def work_through(host: Host, runs: int) -> Figures:
+    peak, is_over = 0.0, threading.Event()
+
+    def gauge() -> None:
+        nonlocal peak
+        while not is_over.wait(0.2):
+            peak = max(peak, host.memory_mb())
+
+    threading.Thread(target=gauge, daemon=True).start()
+    before = host.cpu_seconds()
+    wall = seconds_of(lambda: host.await_status(host.spawn(runs, yolo=True), "complete"))
+    is_over.set()
+    if len(host.model.call_times) != runs * 10:
+        raise SystemExit(f"{runs} runs made {len(host.model.call_times)} model calls")
+    step_ms = (host.cpu_seconds() - before) * 1000 / (runs * 10)
+    return {"wall, s": wall, "CPU a step, ms": step_ms, "peak memory, MB": peak, "disk, MB": host.disk_mb()}
+
+
+def fleet(lev: Path, runs: int, descriptors: int | None = None) -> Figures:
+    with Host(lev, reading(10, 0.1)) as host:
+        host.start(descriptors)
+        return work_through(host, runs)
+
+
+def crowd(lev: Path) -> Figures:
+    """Of 1,000 subscribers to every run, 10 read."""
+    with Host(lev, reading(10, 0.1)) as host, selectors.DefaultSelector() as readers:
+        host.start()
+        subscribers = [Control(host.home) for _ in range(1000)]
+        for subscriber in subscribers:
+            subscriber.ask(op="subscribe")
+        for subscriber in subscribers[::100]:
+            readers.register(subscriber.socket, selectors.EVENT_READ, subscriber.socket)
+
+        def read() -> None:
+            while all(ready.data.recv(1 << 20) for ready, _ in readers.select()):
+                time.sleep(0.005)
+
+        reader = threading.Thread(target=read)
+        reader.start()
+        figures = work_through(host, 1000)
+        host.kill()
+        reader.join()
+        return figures
+
+
+def parked(lev: Path) -> Figures:
+    async def script(step: int) -> AsyncIterator[Json]:
+        yield calls(step, "write_file", WRITE) if step else calls(step, "read_file", *[READ] * 4)
+
+    with Host(lev, script) as host:
+        host.start()
+        figures = {"empty daemon, MB": host.memory_mb()}
+        figures["time to park, s"] = seconds_of(
+            lambda: host.await_status(host.spawn(10_000, yolo=False), "waiting_input")
+        )
+        time.sleep(5)
+        before = host.cpu_seconds()
+        time.sleep(10)
+        figures |= {"CPU in 10 idle seconds, ms": (host.cpu_seconds() - before) * 1000, "memory, MB": host.memory_mb()}
+        host.kill()
+        figures["restart, ms"] = host.start() * 1000
+        figures["requests lost"] = 10_000 - (host.output("respond", "--json") or b"").count(b'"agent_id"')
+        return figures
+
+
+def long_run(lev: Path, *, asks: bool) -> Figures:
+    """With `asks`, every step parks for an approval, so the run is loaded from the journal each time."""
+
+    async def script(step: int) -> AsyncIterator[Json]:
+        tool, arguments = ("write_file", {**WRITE, "content": f"{step:8}" * 100}) if asks else ("read_file", READ)
+        yield calls(step, tool, arguments) if step <= 2100 else DONE
+
+    with Host(lev, script, window_items=40) as host:
+        host.start()
+        bus, user = Control(host.home), Control(host.home)
+        if asks:
+            bus.ask(op="subscribe")
+        runs = host.spawn(1, yolo=not asks)
+        for _, opened in zip(range(2101 if asks else 0), bus.events("interaction_opened"), strict=False):
+            user.ask(op="respond", request=opened["request"]["id"], answer={"type": "approve"})
+        host.await_status(runs, "complete")
+        times = host.model.call_times
+        # The mean of the 200 steps around each.
+        return {f"step {step}, ms": (times[step + 100] - times[step - 100]) * 5 for step in (200, 2000)}
+
+
+def archive(lev: Path) -> Figures:
+    def timings(host: Host, label: str) -> Figures:
+        def restart() -> float:
+            host.output("daemon", "stop")
+            return host.start()
+
+        start = statistics.median(restart() for _ in range(15))
+        listing = statistics.median(seconds_of(lambda: host.output("ps")) for _ in range(15))
+        return {f"{label}: start-up, ms": start * 1000, f"{label}: lev ps, ms": listing * 1000}
+
+    with Host(lev, at_once) as host:
+        figures = timings(host, "empty")
+        host.await_status(host.spawn(100_000, yolo=True), "complete")
+        host.output("daemon", "stop")
+        # As if an hour had passed, since `lev ps` lists the runs of the last five minutes.
+        with closing(sqlite3.connect(host.home / "world.db")) as journal, journal:
+            journal.execute("UPDATE runs SET active_until = active_until - 3600")
+        return figures | timings(host, "100,000 runs")
+
+
+CASES: dict[str, Callable[[Path], Figures]] = {
+    "cold": cold,
+    "turn": turn,
+    "token": token,
+    "fleet": partial(fleet, runs=1000),
+    "fleet-10k": partial(fleet, runs=10_000),
+    "few-descriptors": partial(fleet, runs=1000, descriptors=1024),
+    "crowd": crowd,
+    "parked": parked,
+    "long": partial(long_run, asks=False),
+    "long-asking": partial(long_run, asks=True),
+    "archive": archive,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("lev", type=Path, help="a release build")
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"{', '.join(CASES)}; by default all")
+    arguments = parser.parse_args()
+    for unknown in set(arguments.cases) - set(CASES):
+        parser.error(f"there is no case {unknown}; choose from {', '.join(CASES)}")
+    allow_many_descriptors()
+    for name in arguments.cases or CASES:
+        for label, value in CASES[name](arguments.lev.resolve()).items():
+            print(f"{name:16} {label:30} {value:9.2f}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
