@@ -204,8 +204,9 @@ fn check_files(w: &World, runs: &[Value]) {
     let mut control = w.control();
     runs.iter().for_each(|run| drop(control.ok(json!({"op": "get", "run": run["run_id"]}))));
     files_under(&folder, &mut rebuilt);
-    assert_eq!(Vec::from_iter(left.keys()), Vec::from_iter(rebuilt.keys()));
-    left.iter().for_each(|(path, text)| assert_eq!(text, &rebuilt[path], "{}", path.display()));
+    for path in left.keys().chain(rebuilt.keys()) {
+        assert_eq!(left.get(path), rebuilt.get(path), "{}", path.display());
+    }
     assert_eq!(std::fs::read_dir(w.home.join("env")).unwrap().count(), 0);
 }
 

@@ -124,3 +124,13 @@ fn a_deleted_or_cut_meta_json_is_rebuilt() {
     w.ok(&["logs", &run]);
     assert_eq!(w.meta(&run), whole);
 }
+
+#[test]
+fn a_draft_that_a_dead_daemon_left_is_removed_although_its_file_is_right() {
+    let (w, run) = stored(10);
+    let files = [("final_output", "final_output.new"), ("meta.json", "meta.new")];
+    let files = files.map(|(file, draft)| (w.run_file(&run, file), w.run_file(&run, draft)));
+    files.iter().for_each(|(file, draft)| assert!(std::fs::copy(file, draft).unwrap() > 0));
+    w.ok(&["daemon", "start"]);
+    until("the drafts to go", || files.iter().all(|(file, draft)| file.exists() && !draft.exists()).then_some(()));
+}

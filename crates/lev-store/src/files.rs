@@ -18,6 +18,7 @@ use crate::{Append, Journal, StoreError, at, faults, survive};
 
 /// How far the counters in a working run's `meta.json` may lag. Its status never does.
 const COUNTER_LAG: Duration = Duration::from_secs(2);
+const DRAFT_EXTENSION: &str = "new";
 
 pub(crate) struct Files {
     home: Home,
@@ -171,10 +172,15 @@ fn extend_log(path: &Path, text: &str) -> Result<(), StoreError> {
 }
 
 fn replace(path: &Path, content: &[u8]) -> Result<(), StoreError> {
-    let draft = path.with_extension("new");
+    let draft = path.with_extension(DRAFT_EXTENSION);
     fs::write(&draft, content).and_then(|()| fs::rename(&draft, path)).map_err(at(path))
 }
 
 fn restore(path: &Path, content: &[u8]) -> Result<(), StoreError> {
-    if fs::read(path).is_ok_and(|present| present == content) { Ok(()) } else { replace(path, content) }
+    if !fs::read(path).is_ok_and(|present| present == content) {
+        return replace(path, content);
+    }
+    // A daemon that died while it replaced the file with an equal one has left its draft.
+    let _ = fs::remove_file(path.with_extension(DRAFT_EXTENSION));
+    Ok(())
 }
