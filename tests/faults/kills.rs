@@ -197,10 +197,11 @@ fn check_effects(w: &World, stored: &[Value], answers: &BTreeMap<String, &str>) 
 /// The files are as the daemon would write them afresh from the journal.
 fn check_files(w: &World, runs: &[Value]) {
     w.ok(&["daemon", "start"]);
-    w.ok(&["daemon", "restart"]);
+    w.ok(&["daemon", "stop"]);
     let (folder, mut left, mut rebuilt) = (w.home.join("runs"), BTreeMap::new(), BTreeMap::new());
     files_under(&folder, &mut left);
     std::fs::remove_dir_all(&folder).unwrap();
+    w.ok(&["daemon", "start"]);
     let mut control = w.control();
     runs.iter().for_each(|run| drop(control.ok(json!({"op": "get", "run": run["run_id"]}))));
     files_under(&folder, &mut rebuilt);

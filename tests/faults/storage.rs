@@ -134,3 +134,18 @@ fn a_draft_that_a_dead_daemon_left_is_removed_although_its_file_is_right() {
     w.ok(&["daemon", "start"]);
     until("the drafts to go", || files.iter().all(|(file, draft)| file.exists() && !draft.exists()).then_some(()));
 }
+
+#[test]
+fn a_rebuild_takes_in_what_a_working_run_commits_meanwhile() {
+    let w = World::new(|request| if request.number < 80 { vec![call("list_dir", json!({}))] } else { done() });
+    w.unnudged("[stages.work]\navailable_tools = [\"list_dir\"]\nmax_iterations = 100");
+    let (run, mut control) = (w.run(&[]), w.control());
+    let mut status = json!("running");
+    while status == "running" {
+        let mut meta = control.ok(json!({"op": "get", "run": run}));
+        let log = std::fs::read_to_string(w.run_file(&run, "stages/0/logs.log")).unwrap();
+        assert!(log.matches(" call: ").count() as u64 >= meta["tool_calls"].as_u64().unwrap(), "{meta}\n{log}");
+        status = meta["status"].take();
+    }
+    assert_eq!(status, "complete");
+}

@@ -10,10 +10,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use lev_core::{Event, Outputs};
+use lev_core::Event;
 use lev_protocol::{Home, RunId, RunMeta, RunSummary};
 
 use crate::activity::StageLogs;
+use crate::projection::Projection;
 use crate::{Append, Journal, StoreError, at, faults, survive};
 
 /// How far the counters in a working run's `meta.json` may lag. Its status never does.
@@ -114,11 +115,7 @@ impl Files {
     }
 
     pub fn rebuild_or_defer(&mut self, journal: &Journal, run: &RunId) {
-        if journal.summary(run).is_ok_and(|summary| summary.is_none()) {
-            self.broken.remove(run);
-            // The run was deleted.
-            let _ = fs::remove_dir_all(self.home.run(run).path());
-        } else if let Err(error) = survive(|| self.rebuild(journal, run)) {
+        if let Err(error) = survive(|| self.rebuild(journal, run, Projection::default())) {
             if self.broken.insert(run.clone()) {
                 tracing::warn!("cannot write the files of run {run}, and will try again: {error}");
             }
@@ -126,23 +123,20 @@ impl Files {
         }
     }
 
-    pub fn rebuild(&mut self, journal: &Journal, run: &RunId) -> Result<RunMeta, StoreError> {
-        let summary = journal.summary(run)?.ok_or(rusqlite::Error::QueryReturnedNoRows)?;
-        let (mut stages, mut stage) = (BTreeMap::<usize, StageLogs>::new(), summary.stage_index);
-        let (mut outputs, mut task) = (Outputs::default(), None);
-        journal.replay(run, |at_ms, event| {
-            outputs.apply(&event, at_ms);
-            if let Event::StageEntered { index, .. } = event {
-                stage = index;
-                stages.entry(index).or_default();
-            } else if let Event::MessageQueued { prompt, .. } = &event {
-                task.get_or_insert_with(|| prompt.text.clone());
-            }
-            if let Some(logs) = stages.get_mut(&stage) {
-                logs.add(at_ms, &event);
-            }
-        })?;
+    /// Goes on from `begun`. A run that has been deleted loses its files, and gives `None`.
+    pub fn rebuild(
+        &mut self,
+        journal: &Journal,
+        run: &RunId,
+        begun: Projection,
+    ) -> Result<Option<RunMeta>, StoreError> {
         let folder = self.home.run(run);
+        let Some(summary) = journal.summary(run)? else {
+            self.broken.remove(run);
+            let _ = fs::remove_dir_all(folder.path());
+            return Ok(None);
+        };
+        let Projection { stages, outputs, task, .. } = begun.caught_up(journal, run)?;
         for (index, logs) in stages {
             fs::create_dir_all(folder.stage(index)).map_err(at(folder.stage(index)))?;
             restore(&folder.output_log(index), logs.output.as_bytes())?;
@@ -155,7 +149,7 @@ impl Files {
         restore(&folder.meta(), &serde_json::to_vec_pretty(&meta)?)?;
         self.lagging.remove(run);
         self.broken.remove(run);
-        Ok(meta)
+        Ok(Some(meta))
     }
 }
 

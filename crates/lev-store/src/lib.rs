@@ -10,11 +10,13 @@ pub mod faults;
 mod files;
 mod journal;
 mod outbox;
+mod projection;
 mod schema;
 mod snapshots;
 mod spending;
 mod writer;
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
 
@@ -29,6 +31,7 @@ pub use outbox::{Channels, Letter};
 pub use snapshots::Blueprints;
 
 use condition::Condition;
+use projection::Projection;
 
 const READER_THREADS: usize = 2;
 /// A write-ahead log that stayed behind would be applied to the copy, and damage that too.
@@ -76,7 +79,7 @@ fn at(path: impl Into<PathBuf>) -> impl FnOnce(std::io::Error) -> StoreError {
 
 /// Turns a panic into an error, so that a fault over one run does not end the thread that all runs share.
 fn survive<T>(work: impl FnOnce() -> Result<T, StoreError>) -> Result<T, StoreError> {
-    std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).unwrap_or(Err(StoreError::BrokeDown))
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or(Err(StoreError::BrokeDown))
 }
 
 /// New events of one run, with the run's state after them.
@@ -152,7 +155,7 @@ impl Store {
             let serve = move || {
                 while let Some(query) = next() {
                     // A run that cannot be replayed fails its own caller, not every later one.
-                    let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| query(&journal)));
+                    let _ = catch_unwind(AssertUnwindSafe(|| query(&journal)));
                 }
             };
             std::thread::Builder::new().name("journal-reader".into()).spawn(serve).map_err(at(home.database()))?;
@@ -177,7 +180,9 @@ impl Store {
 
     /// Rewrites whichever of the run's files differ from the journal.
     pub async fn repair(&self, run: RunId) -> Result<RunMeta, Error> {
-        self.submit(|done| writer::Job::Repair(run, done)).await?
+        let (id, gone) = (run.clone(), Error::new(ErrorCode::NotFound, format!("run {run} has just been removed")));
+        let begun = self.read(move |journal| Ok(Box::new(Projection::default().caught_up(journal, &id)?))).await?;
+        self.submit(|done| writer::Job::Repair(run, begun, done)).await??.ok_or(gone)
     }
 
     /// Why commits fail at present, if they do.

@@ -13,6 +13,7 @@ use rusqlite::Connection;
 use tokio::sync::oneshot;
 
 use crate::files::Files;
+use crate::projection::Projection;
 use crate::schema::World;
 use crate::{Append, Channels, Journal, OnCommit, StoreError, at, environments, faults, outbox, spending, survive};
 
@@ -26,7 +27,7 @@ type Done<T> = oneshot::Sender<Result<T, Error>>;
 
 pub(crate) enum Job {
     Commit(Arc<[Append]>, Done<()>),
-    Repair(RunId, Done<RunMeta>),
+    Repair(RunId, Box<Projection>, Done<Option<RunMeta>>),
     /// A statement that has nothing to do with any run's events.
     Change(Statement, Done<usize>),
     Close(oneshot::Sender<()>),
@@ -87,9 +88,9 @@ impl Writer {
             for job in first.into_iter().chain(queue.try_iter()).take(MAX_JOBS_PER_COMMIT) {
                 match job {
                     Job::Commit(appends, done) => commits.push((appends, done)),
-                    Job::Repair(run, done) => {
-                        drop(done.send(survive(|| self.files.rebuild(&self.journal, &run)).map_err(Error::from)))
-                    }
+                    Job::Repair(run, begun, done) => drop(
+                        done.send(survive(|| self.files.rebuild(&self.journal, &run, *begun)).map_err(Error::from)),
+                    ),
                     Job::Change(statement, done) => {
                         drop(done.send(self.write(|it| Ok(statement(&it.journal.connection)?)).map_err(Error::from)))
                     }
