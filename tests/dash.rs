@@ -106,6 +106,12 @@ fn a_stopped_daemon_is_left_stopped_and_found_again() {
     window.expect("not live: the daemon is not running");
     w.completes(&w.run(&[]));
     window.expect("2 ended");
+    w.ok(&["daemon", "stop"]);
+    window.expect("has not come back");
+    // This is when the daemon returns, not a wait for anything: by then only the new socket can wake the dashboard.
+    std::thread::sleep(std::time::Duration::from_millis(1500));
+    w.completes(&w.run(&[]));
+    window.expect("3 ended");
     window.press("mAgain.\r");
     window.expect("> Again.");
 }

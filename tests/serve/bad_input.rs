@@ -97,3 +97,24 @@ fn what_the_server_lacks_is_not_blamed_on_the_request() {
         assert_eq!(s.get("/threads").json(), json!({"threads": []}));
     }
 }
+
+#[test]
+fn a_connection_that_sends_no_request_is_closed_and_a_quiet_stream_is_not() {
+    let gate = Gate::default();
+    let w = World::with_replies([vec![say("One, "), gate.hold(), say("two.")]]);
+    w.configure("[serve]\nidle_secs = 2");
+    let s = serve(&w, &[]);
+    let mut stream = s.chat("t", "Count.");
+    stream.until("message.delta");
+    let sent = ["", "GET /health HTTP/1.1\r\nHost: loc", "GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n"];
+    let connections = sent.map(|text| {
+        let mut connection = TcpStream::connect(&s.address).unwrap();
+        connection.set_read_timeout(Some(DEADLINE)).unwrap();
+        connection.write_all(text.as_bytes()).unwrap();
+        connection
+    });
+    let answers = connections.map(|connection| std::io::read_to_string(connection).unwrap());
+    assert_eq!(answers.map(|answer| answer.starts_with("HTTP/1.1 200")), [false, false, true]);
+    gate.open();
+    assert_eq!(words(&stream.rest()), "two.");
+}

@@ -3,11 +3,10 @@
 mod merge;
 
 use std::io::{Read, Seek, SeekFrom};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use lev_client::files;
-use lev_protocol::{Error, ErrorCode, Home, RunMeta};
-use notify::{EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
+use lev_client::{Watch, files};
+use lev_protocol::{Error, Home, RunMeta};
 
 use crate::terminal::{self, PLAIN};
 use merge::Merge;
@@ -31,9 +30,8 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
         path.metadata().map(|_| meta).map_err(|error| files::unreadable(&path, &error))
     };
     let run = super::read_run(&home, &arguments.id, present).await?.summary.run_id;
-    // One pending signal is enough, because each pass reads all that is new.
-    let (changed, mut changes) = tokio::sync::mpsc::channel(1);
-    let _watcher = arguments.follow.then(|| watch(home.run(&run).path(), changed)).transpose()?;
+    let watch = arguments.follow.then(|| Watch::tree(home.run(&run).path()));
+    let watch = watch.transpose().map_err(|error| error.with_hint("try `lev attach`"))?;
     let (mut read_bytes, mut merge) = (Vec::new(), Merge::default());
     loop {
         // The status is written after the logs, so reading it first misses no last line.
@@ -47,19 +45,11 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
         // A stage's `output.log` does not say which visit a reply is from, so replies are taken from here too.
         let shown = entries.filter_map(|entry| if arguments.output { entry.reply() } else { Some(entry.lines) });
         terminal::write(PLAIN, &shown.collect::<String>());
-        if is_last_pass || changes.recv().await.is_none() {
-            return Ok(());
+        match &watch {
+            Some(watch) if !is_last_pass => watch.changed().await,
+            _ => return Ok(()),
         }
     }
-}
-
-fn watch(folder: &Path, changed: tokio::sync::mpsc::Sender<()>) -> Result<RecommendedWatcher, Error> {
-    let config = notify::Config::default().with_event_kinds(EventKindMask::CORE);
-    let watcher = RecommendedWatcher::new(move |_| _ = changed.try_send(()), config);
-    watcher.and_then(|mut watcher| watcher.watch(folder, RecursiveMode::Recursive).map(|()| watcher)).map_err(|error| {
-        Error::new(ErrorCode::Internal, format!("cannot watch {}: {error}", folder.display()))
-            .with_hint("try `lev attach`")
-    })
 }
 
 /// The whole lines after `known` bytes. A stage that was never entered has no log.

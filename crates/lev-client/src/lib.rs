@@ -12,6 +12,7 @@ mod reply_text;
 pub mod service;
 mod versions;
 pub mod warnings;
+mod watch;
 
 use std::time::{Duration, Instant};
 
@@ -23,12 +24,15 @@ pub use follow::{Follower, Turn, Update};
 pub use outline::{Milestone, Outline, paused};
 pub use provide::Provider;
 pub use reply_text::{Addition, ReplyText};
+pub use watch::Watch;
 
 /// How long a service manager gets to bring back a daemon that died, before a client that may start one does so.
 const CRASH_GRACE: Duration = Duration::from_secs(1);
 /// How long a daemon that was stopped on purpose is waited for. No client undoes such a stop.
 const RESTART_GRACE: Duration = Duration::from_secs(10);
 const RECONNECT_EVERY: Duration = Duration::from_millis(25);
+/// Only for a home that cannot be watched, such as one that has been removed.
+const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(1);
 const MAX_RESENDS: usize = 3;
 
 /// How to reach the daemon.
@@ -48,6 +52,21 @@ impl Link {
                 Connection::open(self).await
             }
             outcome => outcome,
+        }
+    }
+
+    /// Waits, for as long as it takes, until someone else has started a daemon.
+    pub async fn await_daemon(&self) {
+        loop {
+            // A daemon sets the mode of its socket once it listens, so one that comes later is noticed.
+            let watch = Watch::entries(self.home.path());
+            if !Connection::open(self).await.is_err_and(|error| error.code == ErrorCode::NoDaemon) {
+                return;
+            }
+            match watch {
+                Ok(watch) => watch.changed().await,
+                Err(_) => tokio::time::sleep(LOOK_AGAIN_AFTER).await,
+            }
         }
     }
 

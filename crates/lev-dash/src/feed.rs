@@ -18,7 +18,7 @@ use crate::runs::{MAX_FINISHED_RUNS, Row};
 
 /// When it is full the socket is not read, and the daemon lets this subscriber catch up later.
 const QUEUED_NEWS: usize = 256;
-/// Only while there is no daemon, which cannot announce its return.
+/// A daemon that answers and then fails is not asked again at once.
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// Runs that the cursor only passes over are not replayed.
 const LINGER: Duration = Duration::from_millis(40);
@@ -84,6 +84,7 @@ pub fn world(link: Link) -> Feed<News> {
             if error.code != ErrorCode::BadCursor {
                 let _ = sender.send(News::Outage(Some(error))).await;
                 tokio::time::sleep(RETRY_AFTER).await;
+                link.await_daemon().await;
             }
         }
     });
@@ -132,6 +133,7 @@ pub fn one_run(link: &Link, run: RunId) -> Feed<RunNews> {
                 return;
             }
             tokio::time::sleep(RETRY_AFTER).await;
+            link.await_daemon().await;
         }
     });
     Feed { news, task }

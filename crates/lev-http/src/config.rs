@@ -30,6 +30,7 @@ pub struct Config {
     pub public_url: Option<String>,
     pub lease_secs: f64,
     pub keep_alive_secs: f64,
+    pub idle_secs: f64,
 }
 
 impl Default for Config {
@@ -42,6 +43,7 @@ impl Default for Config {
             public_url: None,
             lease_secs: 1800.0,
             keep_alive_secs: 15.0,
+            idle_secs: 120.0,
         }
     }
 }
@@ -111,7 +113,9 @@ impl Config {
         if self.public_url.as_deref().is_some_and(|url| web_address(url).is_none()) {
             return Err(("public_url", "`public_url` is not an http or https URL".into()));
         }
-        for (key, secs) in [("lease_secs", self.lease_secs), ("keep_alive_secs", self.keep_alive_secs)] {
+        let times =
+            [("lease_secs", self.lease_secs), ("keep_alive_secs", self.keep_alive_secs), ("idle_secs", self.idle_secs)];
+        for (key, secs) in times {
             if !(0.01..=WEEK_SECS).contains(&secs) {
                 return Err((key, format!("`{key}` is {secs}; it must be 0.01 to {WEEK_SECS}")));
             }

@@ -29,8 +29,12 @@ mod threads;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
-use axum::serve::ListenerExt;
+use axum::serve::Listener;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
 use lev_client::{Client, Follower, Link};
 use lev_protocol::{Env, Error, ErrorCode, Home, Spawn, Status, Subscribe};
 use tokio::net::TcpListener;
@@ -120,10 +124,16 @@ impl Server {
     }
 
     /// Serves until the process ends. There is nothing to wind down: runs are the daemon's.
-    pub async fn run(self) -> Result<(), Error> {
-        // Deltas are small, and would otherwise wait for the acknowledgement of the one before.
-        let listener = self.listener.tap_io(|stream| drop(stream.set_nodelay(true)));
-        let served = axum::serve(listener, routes::router(self.app)).await;
-        served.map_err(|error| Error::new(ErrorCode::Internal, format!("cannot serve: {error}")))
+    pub async fn run(mut self) -> Result<(), Error> {
+        // `axum::serve` sets no such limit, so connections that never speak would use up the descriptors.
+        let mut http = http1::Builder::new();
+        http.timer(TokioTimer::new()).header_read_timeout(Duration::from_secs_f64(self.app.config.idle_secs));
+        let service = TowerToHyperService::new(routes::router(self.app));
+        loop {
+            let (stream, _) = Listener::accept(&mut self.listener).await;
+            // Deltas are small, and would otherwise wait for the acknowledgement of the one before.
+            let _ = stream.set_nodelay(true);
+            tokio::spawn(http.serve_connection(TokioIo::new(stream), service.clone()));
+        }
     }
 }
