@@ -25,9 +25,8 @@ const MAX_WEB_CALLS: usize = 64;
 pub(crate) enum Gate {
     /// Calls to one model.
     Model(String),
-    Commands,
     /// Those of the runs at this depth. A command may wait for a child's, so the two cannot share a gate.
-    ChildCommands(usize),
+    Commands(usize),
     Web,
 }
 
@@ -37,10 +36,7 @@ impl Gate {
     }
 
     pub fn of_commands(run: &Run) -> Self {
-        match run.launch().ancestors.len() {
-            0 => Self::Commands,
-            depth => Self::ChildCommands(depth),
-        }
+        Self::Commands(run.launch().ancestors.len())
     }
 
     pub fn of_call(run: &Run, call: CallId) -> Option<Self> {
@@ -54,14 +50,14 @@ impl Gate {
     fn descriptors(&self) -> usize {
         match self {
             Self::Model(_) => 1,
-            Self::Commands | Self::ChildCommands(_) | Self::Web => 8,
+            Self::Commands(_) | Self::Web => 8,
         }
     }
 
     fn limit(&self, limits: &Limits) -> usize {
         match self {
             Self::Model(_) => limits.max_concurrent_inferences.get(),
-            Self::Commands | Self::ChildCommands(_) => limits.max_concurrent_tools.get(),
+            Self::Commands(_) => limits.max_concurrent_tools.get(),
             Self::Web => MAX_WEB_CALLS,
         }
     }
