@@ -98,7 +98,7 @@ fn a_request_is_answered_across_a_restart_of_the_daemon() {
 
 #[test]
 fn a_stopped_daemon_is_left_stopped_and_found_again() {
-    let w = World::with_replies([done()]);
+    let w = World::new(|request| if request.last_text() == "Again." { vec![say("Once more.")] } else { done() });
     w.completes(&w.run(&[]));
     let mut window = dash(&w);
     window.expect("All done.");
@@ -113,7 +113,7 @@ fn a_stopped_daemon_is_left_stopped_and_found_again() {
     w.completes(&w.run(&[]));
     window.expect("3 ended");
     window.press("mAgain.\r");
-    window.expect("> Again.");
+    window.expect("Once more.");
 }
 
 #[test]

@@ -96,6 +96,8 @@ fn no_run_fails_under(descriptors: usize, runs: usize) {
     };
     let crowd: Vec<_> = std::iter::from_fn(follow).take(descriptors).collect();
     assert!(crowd.len() < descriptors / 2);
+    // They fill the place of a client that had left, and was still counted.
+    let _spare = [w.control(), w.control()];
     w.lev(&["events"]).failed_with(1, "as many clients as its limit");
     w.ok(&["ps"]);
     gate.open();

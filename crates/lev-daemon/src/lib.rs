@@ -47,8 +47,8 @@ pub use lev_models::{ProviderReport, Reach};
 pub use lev_store::check_journal;
 use world::World;
 
-/// How long clients get to hear that the daemon is stopping.
-const FAREWELL: Duration = Duration::from_millis(200);
+/// How long clients get to hear that the daemon is stopping. One that misses it may start a new daemon.
+const FAREWELL: Duration = Duration::from_secs(1);
 /// The pause after a failed `accept`, which mostly means that descriptors have run out.
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
 /// They use descriptors of the reserve.

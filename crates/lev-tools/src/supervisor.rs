@@ -315,8 +315,9 @@ impl Tree {
         if !self.reap() {
             return 0;
         }
-        let (began, count) = (Instant::now(), signal_each(descendants(), Signal::TERM));
+        let count = signal_each(descendants(), Signal::TERM);
         self.thaw();
+        let began = Instant::now();
         while self.reap() && began.elapsed() < GRACE + PERSISTENCE {
             // Listing again each time catches what was forked since the last round.
             if began.elapsed() >= GRACE {
