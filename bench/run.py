@@ -99,14 +99,14 @@ def fleet(lev: Path, runs: int, descriptors: int | None = None) -> Figures:
         return work_through(host, runs)
 
 
-def crowd(lev: Path) -> Figures:
-    """Of 1,000 subscribers to every run, 10 read."""
+def crowd(lev: Path, stuck: int, following: int) -> Figures:
+    """All subscribe to every run. Those that follow read all that they are sent, and the stuck ones nothing."""
     with Host(lev, reading(10, 0.1)) as host, selectors.DefaultSelector() as readers:
         host.start()
-        subscribers = [Control(host.home) for _ in range(1000)]
+        subscribers = [Control(host.home) for _ in range(following + stuck)]
         for subscriber in subscribers:
             subscriber.ask(op="subscribe")
-        for subscriber in subscribers[::100]:
+        for subscriber in subscribers[:following]:
             readers.register(subscriber.socket, selectors.EVENT_READ, subscriber.socket)
 
         def read() -> None:
@@ -179,7 +179,11 @@ def archive(lev: Path) -> Figures:
         # As if an hour had passed, since `lev ps` lists the runs of the last five minutes.
         with closing(sqlite3.connect(host.home / "world.db")) as journal, journal:
             journal.execute("UPDATE runs SET active_until = active_until - 3600")
-        return figures | timings(host, "100,000 runs")
+        figures |= timings(host, "100,000 runs")
+        figures["lev prune of all, s"] = seconds_of(lambda: host.output("prune", "--older-than", "0s"))
+        if left := len(list((host.home / "runs").iterdir())):
+            raise SystemExit(f"lev prune left {left} runs")
+        return figures | {"disk after it, MB": host.disk_mb()}
 
 
 CASES: dict[str, Callable[[Path], Figures]] = {
@@ -189,7 +193,8 @@ CASES: dict[str, Callable[[Path], Figures]] = {
     "fleet": partial(fleet, runs=1000),
     "fleet-10k": partial(fleet, runs=10_000),
     "few-descriptors": partial(fleet, runs=1000, descriptors=1024),
-    "crowd": crowd,
+    "followed": partial(crowd, stuck=0, following=10),
+    "crowd": partial(crowd, stuck=990, following=10),
     "parked": parked,
     "long": partial(long_run, asks=False),
     "long-asking": partial(long_run, asks=True),
