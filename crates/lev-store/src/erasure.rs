@@ -7,6 +7,7 @@ use std::path::Path;
 
 use lev_protocol::{Error, RunId, RunSummary};
 use rusqlite::Connection;
+use rusqlite::types::Value;
 
 use crate::journal::{run_id, text};
 use crate::{Filter, Journal, Store, StoreError};
@@ -80,8 +81,12 @@ fn erase(connection: &Connection, runs: &[RunId]) -> rusqlite::Result<()> {
         }
     }
     for number in numbers {
-        let sql = "UPDATE runs SET summary = 'null', erased_through = ?2 WHERE n = ?1";
-        transaction.prepare_cached(sql)?.execute((number, through))?;
+        // SQLite merges pages after a deletion, and not after an update that makes a row smaller.
+        let sql = "DELETE FROM runs WHERE n = ?1 RETURNING id, tail, parent, spawn_key, spawn_digest";
+        let (id, tail, parent, key, digest): (Value, Value, Value, Value, Value) =
+            transaction.prepare_cached(sql)?.query_row([number], |row| row.try_into())?;
+        let sql = "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, -1, NULL, 'null', ?7)";
+        transaction.prepare_cached(sql)?.execute((number, id, tail, parent, key, digest, through))?;
     }
     transaction.commit()
 }
@@ -127,5 +132,21 @@ mod tests {
         let mut query = connection.prepare(super::TREE).unwrap();
         assert_eq!(query.query_map(["7"], |_| Ok(())).unwrap().count(), 1);
         assert!(query.get_status(rusqlite::StatementStatus::VmStep) < 500);
+    }
+
+    #[test]
+    fn what_stays_of_erased_runs_is_packed_into_few_pages() {
+        let folder = tempfile::tempdir().unwrap();
+        let (connection, _) = crate::schema::open_for_writing(&lev_protocol::Home::at(folder.path())).unwrap();
+        let deleted = "WITH RECURSIVE count(n) AS (VALUES (1) UNION ALL SELECT n + 1 FROM count LIMIT 2000)
+                       INSERT INTO runs (id, tail, spawn_key, active_until, summary)
+                       SELECT n, n, n, -1, hex(zeroblob(500)) FROM count";
+        connection.execute(deleted, []).unwrap();
+        let number = |sql| connection.query_row(sql, [], |row| row.get::<_, i64>(0)).unwrap();
+        let before = number("PRAGMA page_count");
+        super::erase(&connection, &Vec::from_iter((1..=2000).map(|n| super::RunId(n.to_string().into())))).unwrap();
+        while super::shrink(&connection).unwrap() {}
+        assert!(number("PRAGMA page_count") < before / 3);
+        assert_eq!(number("SELECT count(*) FROM runs WHERE id = n AND spawn_key = n AND erased_through = 0"), 2000);
     }
 }
