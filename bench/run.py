@@ -163,27 +163,32 @@ def long_run(lev: Path, *, asks: bool) -> Figures:
 
 
 def archive(lev: Path) -> Figures:
-    def timings(host: Host, label: str) -> Figures:
-        def restart() -> float:
-            host.output("daemon", "stop")
-            return host.start()
-
-        start = statistics.median(restart() for _ in range(15))
-        listing = statistics.median(seconds_of(lambda: host.output("ps")) for _ in range(15))
-        return {f"{label}: start-up, ms": start * 1000, f"{label}: lev ps, ms": listing * 1000}
-
-    with Host(lev, at_once) as host:
-        figures = timings(host, "empty")
-        host.await_status(host.spawn(100_000, yolo=True), "complete")
+    def restart(host: Host) -> float:
         host.output("daemon", "stop")
+        return host.start()
+
+    def listing(host: Host) -> float:
+        return seconds_of(lambda: host.output("ps"))
+
+    with Host(lev, at_once) as empty, Host(lev, at_once) as full:
+        empty.start()
+        full.start()
+        full.await_status(full.spawn(100_000, yolo=True), "complete")
+        full.output("daemon", "stop")
         # As if an hour had passed, since `lev ps` lists the runs of the last five minutes.
-        with closing(sqlite3.connect(host.home / "world.db")) as journal, journal:
+        with closing(sqlite3.connect(full.home / "world.db")) as journal, journal:
             journal.execute("UPDATE runs SET active_until = active_until - 3600")
-        figures |= timings(host, "100,000 runs")
-        figures["lev prune of all, s"] = seconds_of(lambda: host.output("prune", "--older-than", "0s"))
-        if left := len(list((host.home / "runs").iterdir())):
+        figures: Figures = {}
+        for label, measure in {"start-up": restart, "lev ps": listing}.items():
+            # In turns, so that a slow spell of the machine falls on both homes.
+            pairs = [(measure(empty), measure(full)) for _ in range(15)]
+            figures[f"empty: {label}, ms"] = statistics.median(pair[0] for pair in pairs) * 1000
+            figures[f"100,000 runs: {label}, ms"] = statistics.median(pair[1] for pair in pairs) * 1000
+        figures["disk, MB"] = full.disk_mb()
+        figures["lev prune of all, s"] = seconds_of(lambda: full.output("prune", "--older-than", "0s"))
+        if left := len(list((full.home / "runs").iterdir())):
             raise SystemExit(f"lev prune left {left} runs")
-        return figures | {"disk after it, MB": host.disk_mb()}
+        return figures | {"disk after it, MB": full.disk_mb()}
 
 
 CASES: dict[str, Callable[[Path], Figures]] = {
