@@ -17,7 +17,7 @@ def messages(command: str | None, number: int) -> Events:
     if command:
         block = {"type": "tool_use", "id": f"toolu_{number}", "name": "Bash", "input": {}}
         delta = {"type": "input_json_delta", "partial_json": json.dumps({"command": command})}
-    message = {"id": f"msg_{number}", "type": "message", "role": "assistant", "model": "claude-opus-5-6", "content": []}
+    message = {"id": f"msg_{number}", "type": "message", "role": "assistant", "content": []}
     stop = {"stop_reason": "tool_use" if command else "end_turn"}
     return [
         {"type": "message_start", "message": message | {"usage": {"input_tokens": 100, "output_tokens": 1}}},
@@ -67,6 +67,11 @@ def completions(command: str | None, number: int) -> Events:
 APIS = {"/messages": messages, "/responses": responses, ":streamGenerateContent": gemini, "/completions": completions}
 
 
+def is_aside(request: Json) -> bool:
+    """Whether it is the agent's own business, such as a title or a suggestion for the next prompt."""
+    return not request.get("tools") or "[SUGGESTION MODE" in json.dumps(request.get("messages", [])[-1:])
+
+
 class Model(ThreadingHTTPServer):
     """Has the agent run `command` once, if that is set, and otherwise says REPLY when `may_reply` is set."""
 
@@ -93,14 +98,19 @@ class Handler(BaseHTTPRequestHandler):
         elif api is None:
             self.reply(404, "application/json", "{}")
         else:
-            command = None
-            # A request without tools is the agent's own business, such as a title.
-            if json.loads(body).get("tools"):
+            command, request = None, json.loads(body)
+            if not is_aside(request):
                 command, model.command = model.command, None
                 model.bodies.append(body)
                 if not command:
                     model.may_reply.wait(TIMEOUT)
             events = api(command, len(model.bodies))
+            if api is messages:
+                # A resumed conversation goes on with the model that its replies name.
+                events[0]["message"]["model"] = request["model"]
+                if is_aside(request):
+                    # Claude Code adds these to its cost, in whichever turn they happen to end.
+                    events[0]["message"]["usage"] = events[-2]["usage"] = {"input_tokens": 0, "output_tokens": 0}
             frames = (
                 (f"event: {it['type']}\n" if "type" in it else "") + f"data: {json.dumps(it)}\n\n" for it in events
             )

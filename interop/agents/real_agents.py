@@ -177,6 +177,8 @@ def test_a_reply_and_a_resumed_turn(host: Host, agent: str) -> None:
     host.completes(1)
     assert "--first words" in host.model.bodies[-1]
     assert "second words" in host.model.bodies[-1]
+    if agent.startswith("claude"):
+        assert json.loads(host.model.bodies[-1])["output_config"]["effort"] == "high"
     assert host.lev("result", run).count(REPLY) == 1
     used = host.event("tokens_used", 1)
     assert (used["call"]["prompt_tokens"], used["total"]["prompt_tokens"]) == (100, 200)
