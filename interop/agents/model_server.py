@@ -11,25 +11,33 @@ ESCALATE = " # outside the sandbox"
 Events = list[Json]
 
 
-def messages(command: str | None, number: int) -> Events:
+def is_aside(request: Json) -> bool:
+    """Whether it is the agent's own business, such as a title or a suggestion for the next prompt."""
+    return not request.get("tools") or "[SUGGESTION MODE" in json.dumps(request.get("messages", [])[-1:])
+
+
+def messages(command: str | None, number: int, request: Json) -> Events:
     block: Json = {"type": "text", "text": ""}
     delta: Json = {"type": "text_delta", "text": REPLY}
     if command:
         block = {"type": "tool_use", "id": f"toolu_{number}", "name": "Bash", "input": {}}
         delta = {"type": "input_json_delta", "partial_json": json.dumps({"command": command})}
-    message = {"id": f"msg_{number}", "type": "message", "role": "assistant", "content": []}
+    # A resumed conversation goes on with the model that its replies name.
+    message = {"id": f"msg_{number}", "type": "message", "role": "assistant", "model": request["model"], "content": []}
+    # Claude Code adds an aside to its cost in whichever turn it happens to end, so one uses no tokens.
+    read, begun, written = (0, 0, 0) if is_aside(request) else (100, 1, 10)
     stop = {"stop_reason": "tool_use" if command else "end_turn"}
     return [
-        {"type": "message_start", "message": message | {"usage": {"input_tokens": 100, "output_tokens": 1}}},
+        {"type": "message_start", "message": message | {"usage": {"input_tokens": read, "output_tokens": begun}}},
         {"type": "content_block_start", "index": 0, "content_block": block},
         {"type": "content_block_delta", "index": 0, "delta": delta},
         {"type": "content_block_stop", "index": 0},
-        {"type": "message_delta", "delta": stop, "usage": {"output_tokens": 10}},
+        {"type": "message_delta", "delta": stop, "usage": {"output_tokens": written}},
         {"type": "message_stop"},
     ]
 
 
-def responses(command: str | None, number: int) -> Events:
+def responses(command: str | None, number: int, _request: Json) -> Events:
     item: Json = {"type": "message", "role": "assistant", "id": f"msg_{number}", "content": []}
     events: Events = [{"type": "response.created", "response": {"id": f"r{number}"}}]
     if command:
@@ -49,14 +57,14 @@ def responses(command: str | None, number: int) -> Events:
     ]
 
 
-def gemini(command: str | None, _number: int) -> Events:
+def gemini(command: str | None, _number: int, _request: Json) -> Events:
     part = {"functionCall": {"name": "run_shell_command", "args": {"command": command}}} if command else {"text": REPLY}
     candidate = {"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}
     usage = {"promptTokenCount": 100, "candidatesTokenCount": 10, "totalTokenCount": 110}
     return [{"candidates": [candidate], "usageMetadata": usage}]
 
 
-def completions(command: str | None, number: int) -> Events:
+def completions(command: str | None, number: int, _request: Json) -> Events:
     function = {"name": "bash", "arguments": json.dumps({"command": command})}
     call = {"index": 0, "id": f"call_{number}", "type": "function", "function": function}
     delta = {"tool_calls": [call]} if command else {"content": REPLY}
@@ -65,11 +73,6 @@ def completions(command: str | None, number: int) -> Events:
 
 
 APIS = {"/messages": messages, "/responses": responses, ":streamGenerateContent": gemini, "/completions": completions}
-
-
-def is_aside(request: Json) -> bool:
-    """Whether it is the agent's own business, such as a title or a suggestion for the next prompt."""
-    return not request.get("tools") or "[SUGGESTION MODE" in json.dumps(request.get("messages", [])[-1:])
 
 
 class Model(ThreadingHTTPServer):
@@ -104,13 +107,7 @@ class Handler(BaseHTTPRequestHandler):
                 model.bodies.append(body)
                 if not command:
                     model.may_reply.wait(TIMEOUT)
-            events = api(command, len(model.bodies))
-            if api is messages:
-                # A resumed conversation goes on with the model that its replies name.
-                events[0]["message"]["model"] = request["model"]
-                if is_aside(request):
-                    # Claude Code adds these to its cost, in whichever turn they happen to end.
-                    events[0]["message"]["usage"] = events[-2]["usage"] = {"input_tokens": 0, "output_tokens": 0}
+            events = api(command, len(model.bodies), request)
             frames = (
                 (f"event: {it['type']}\n" if "type" in it else "") + f"data: {json.dumps(it)}\n\n" for it in events
             )
