@@ -28,6 +28,36 @@ fn with_no_good_config_no_run_starts_and_no_key_is_quoted() {
 }
 
 #[test]
+fn what_came_along_in_a_paste_is_named_in_a_config_a_blueprint_and_an_import() {
+    let w = World::with_replies([done()]);
+    let faults = [
+        ("a =\u{a0}\"made-up\"", "a special space, U+00A0"),
+        ("\u{3000}a = \"made-up\"", "a special space, U+3000"),
+        ("a = \"made-up\"\u{200b}", "an invisible character, U+200B"),
+        ("\u{feff}a = \"made-up\"", "an invisible character, U+FEFF"),
+        ("a = “made-up”", "a curly quote"),
+        ("a = \"made-up”", "a curly quote"),
+        ("```toml", "a Markdown fence"),
+    ];
+    for (line, cause) in faults {
+        let text = format!("# “Pasted”\n{line}\n");
+        w.write("pasted.toml", &text);
+        w.write("pasted/agent.leviath", &text);
+        w.configure("");
+        let mut refusals = vec![w.lev(&["setup", "--import", "pasted.toml"]), w.lev(&["run", "pasted", "-t", "Go."])];
+        w.write_config(&text);
+        refusals.push(w.lev(&["serve", "--port", "0"]));
+        for ran in refusals {
+            ran.failed_with(1, cause);
+            assert!(ran.err.contains(":2: ") && !ran.err.contains("made-up"), "{}", ran.err);
+        }
+    }
+    w.write_config("a = \"“fine”\u{a0}\"\n[limits\n");
+    let ran = w.lev(&["serve", "--port", "0"]);
+    assert!(ran.err.contains("config.toml:2: ") && !ran.err.contains("the line"), "{}", ran.err);
+}
+
+#[test]
 fn unknown_keys_warn_with_their_line_whatever_the_line_endings() {
     let w = World::with_replies([done()]);
     w.configure("\u{feff}colour = 1\r\n[tool_permissions]\r\nshel = \"deny\"\r\n");

@@ -56,7 +56,7 @@ impl<'a> Document<'a> {
     }
 
     pub(crate) fn parse_or_fault(name: &'a str, text: &'a str) -> Result<Self, Fault> {
-        let table = DeTable::parse(text).map_err(|error| Fault::of(text, &error))?;
+        let table = DeTable::parse(text).map_err(|error| Fault::of_syntax(text, &error))?;
         Ok(Self { name, text, table })
     }
 
@@ -151,6 +151,30 @@ impl Fault {
         let message = quoted.map_or(message.to_owned(), |(_, expected)| format!("found a string, expected{expected}"));
         Self { line, key: Key::new(), message }
     }
+
+    fn of_syntax(text: &str, error: &toml::de::Error) -> Self {
+        let mut fault = Self::of(text, error);
+        if let Some(advice) = text.lines().nth(fault.line - 1).and_then(left_by_a_paste) {
+            fault.message = format!("{}; {advice}", fault.message);
+        }
+        fault
+    }
+}
+
+/// What a web page or a chat leaves in a line. It looks right on the screen, and the parser blames something else.
+fn left_by_a_paste(line: &str) -> Option<String> {
+    if line.trim_start().starts_with("```") {
+        return Some("the line is a Markdown fence, so delete it".into());
+    }
+    line.chars().find_map(|character| {
+        let (what, fix) = match character {
+            '“' | '”' | '‘' | '’' => ("a curly quote", "type a straight one around a string"),
+            '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}' => ("an invisible character", "delete it"),
+            _ if character.is_whitespace() && !character.is_ascii() => ("a special space", "type a plain one"),
+            _ => return None,
+        };
+        Some(format!("the line has {what}, U+{:04X}, so {fix}", u32::from(character)))
+    })
 }
 
 fn describe(name: &str, text: &str, error: &toml::de::Error) -> String {
