@@ -60,6 +60,18 @@ fn a_client_that_sends_its_whole_body_first_still_gets_the_refusal() {
 }
 
 #[test]
+fn a_client_that_stalls_in_an_unwanted_body_still_gets_the_refusal() {
+    let w = World::with_replies([done()]);
+    let s = serve(&w, &[]);
+    let (mut stream, body) = (TcpStream::connect(&s.address).unwrap(), vec![b' '; 16 << 20]);
+    stream.set_read_timeout(Some(DEADLINE)).unwrap();
+    write!(stream, "POST /chat HTTP/1.0\r\nhost: {}\r\ncontent-length: {}\r\n\r\n", s.address, body.len()).unwrap();
+    std::thread::sleep(std::time::Duration::from_millis(1500));
+    stream.write_all(&body).unwrap();
+    assert_has(&std::io::read_to_string(stream).unwrap(), "unauthorized");
+}
+
+#[test]
 fn arguments_too_deep_to_store_fail_their_call_and_spare_the_thread() {
     let w = World::in_order([vec![call("look", nested(125))], done(), done()]);
     let s = serve(&w, &[]);

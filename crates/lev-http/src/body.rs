@@ -14,7 +14,7 @@ use crate::refusal::{Code, Refusal};
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(120);
 /// The pause after which the rest of an unwanted body is given up.
-const LINGER: Duration = Duration::from_secs(1);
+const LINGER: Duration = Duration::from_secs(5);
 
 pub struct Upload(BodyDataStream);
 
