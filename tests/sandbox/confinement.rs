@@ -99,7 +99,7 @@ impl Site {
         Job {
             run: RunId::new("test", 0, 0),
             workspace,
-            clearance: Clearance { call, paths: action.preview.paths, stamp: None },
+            clearance: Clearance { call, paths: action.preview.paths, stamp: None, seen_files: Default::default() },
             env: self.env.clone(),
             supervisors: Arc::new(Supervisors::new(self.program.clone())),
             max_result_bytes: 100_000,

@@ -176,6 +176,9 @@ fn print_table(runs: &[RunSummary], now: i64) {
             Some(WaitReason::FanOutWorkers) => "waits for workers",
             Some(WaitReason::Children) => "waits for children",
             Some(WaitReason::NeedsSetup) => "needs setup",
+            Some(WaitReason::Provider) => "provider down",
+            Some(WaitReason::Repetition) => "repeating",
+            Some(WaitReason::Restored) => "restored",
             Some(WaitReason::Budget) => "at its budget",
             Some(WaitReason::ClientTool) => "waits for its client",
             None => run.status.as_str(),
@@ -197,6 +200,9 @@ fn print_table(runs: &[RunSummary], now: i64) {
         WaitReason::FanOutWorkers
         | WaitReason::Children
         | WaitReason::NeedsSetup
+        | WaitReason::Provider
+        | WaitReason::Repetition
+        | WaitReason::Restored
         | WaitReason::Budget
         | WaitReason::ClientTool => false,
     };

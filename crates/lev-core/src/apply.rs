@@ -5,6 +5,7 @@ use lev_blueprint::{CONVERSATION, Condition, FINAL_OUTPUT};
 use lev_protocol::text::excerpt;
 use lev_protocol::{
     Answer, CallId, CallStatus, EndReason, InteractionKind, MessageId, Prompt, RunMode, RunStatus, Scope, Settlement,
+    WaitReason, Waiting,
 };
 
 use crate::children::{Crew, Purpose};
@@ -169,6 +170,12 @@ impl Run {
                 }
                 self.finish_call(*call, result.status);
             }
+            Event::FilesSeen { sightings } => {
+                let seen_files = std::sync::Arc::make_mut(&mut self.seen_files);
+                for sighting in sightings {
+                    seen_files.add(sighting);
+                }
+            }
             Event::RequestOpened(request) if request.is_checkpoint() => self.phase = Phase::Checkpoint(request.clone()),
             Event::RequestOpened(request) => self.set_progress(request.call, Progress::Asking(request.clone())),
             Event::RequestSettled { call, settlement, .. } => self.settle(*call, settlement),
@@ -193,8 +200,11 @@ impl Run {
                     self.visit.is_concluding = true;
                 }
             }
-            Event::Paused { problem, limit } => {
-                self.hold = Some(Hold::Paused { problem: problem.clone(), limit: *limit })
+            Event::Paused { problem, limit, reason } => {
+                let implied = if limit.is_some() { WaitReason::Budget } else { WaitReason::NeedsSetup };
+                let reason = reason.unwrap_or(implied);
+                let waiting = problem.clone().map(|problem| Waiting { reason, detail: Some(problem), limit: *limit });
+                self.hold = Some(Hold::Paused(waiting));
             }
             Event::Resumed => self.hold = None,
             Event::ModeChanged { mode } => self.mode = *mode,

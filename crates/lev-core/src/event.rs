@@ -89,6 +89,9 @@ pub struct Settings {
     pub default_max_iterations: u32,
     /// Tries of one model call, the first included.
     pub model_attempts: u32,
+    /// How long a call goes on being tried after those, before the run pauses. Without it, the stage fails.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry_secs: Option<u32>,
     pub interaction_timeout_secs: Option<u32>,
     /// These two come from the client that started the turn.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -281,6 +284,10 @@ pub enum Event {
         tool: String,
         result: CallResult,
     },
+    /// What a call showed the model of files, and what it wrote.
+    FilesSeen {
+        sightings: Vec<crate::Sighting>,
+    },
     RequestOpened(Box<Interaction>),
     RequestSettled {
         request: RequestId,
@@ -310,11 +317,14 @@ pub enum Event {
     ErrandEnded {
         error: Option<String>,
     },
-    /// `problem` is set when no person stopped the run: its provider did, or with `limit` its budget.
+    /// `problem` is set when it was not a person who stopped the run.
     Paused {
         problem: Option<String>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         limit: Option<Limit>,
+        /// Without it, a `limit` means `budget` and a `problem` alone means `needs_setup`.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        reason: Option<lev_protocol::WaitReason>,
     },
     Resumed,
     ModeChanged {

@@ -1,14 +1,12 @@
 //! What the world tells a run, and what a run asks of the world.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
 use lev_protocol::{
-    Answer, Artifact, Budget, CallId, CallPreview, CallResult, ClientTool, Grant, InteractionKind, Limit, McpTool,
-    PlanStep, Prompt, RequestId, RunId, RunMode, Usage,
+    Answer, Budget, CallId, CallResult, ClientTool, Limit, McpTool, Prompt, RequestId, RunId, RunMode, Usage,
 };
 
-use crate::{Event, ModelChoice, ModelPlan, Outcome, Reply, Settings};
+use crate::{Event, ModelChoice, ModelPlan, Outcome, Reply, Review, Settings, Sighting};
 
 /// The time and the randomness for one step. Each step gets a fresh one.
 #[derive(Clone, Copy, Debug)]
@@ -49,6 +47,8 @@ pub enum Input {
     },
     /// Other runs have found that the model does not answer, for the reason given.
     ModelDown(String),
+    /// The journal is a copy, so the run's next steps may have been taken already.
+    Restored,
     /// Whatever was in flight died with the daemon.
     Recover,
     /// `tool_bytes` is the size of the tool definitions that go with the prompt.
@@ -71,6 +71,8 @@ pub enum Input {
     CallReturned {
         call: CallId,
         result: CallResult,
+        /// What the call showed the model of files, and what it wrote.
+        sightings: Vec<Sighting>,
     },
     /// A child for each of the first assignments of [`crate::Run::vacancies`], or why there can be none.
     /// Then what a user who had started them would have been warned of.
@@ -138,11 +140,13 @@ pub enum Need {
 pub struct Failure {
     pub kind: FailureKind,
     pub message: String,
+    /// Set when the provider had begun to reply, and so bills the call. A count that it never gave is 0.
+    pub usage: Option<Usage>,
 }
 
 impl Failure {
     pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self { kind, message: message.into(), usage: None }
     }
 }
 
@@ -151,6 +155,10 @@ pub enum FailureKind {
     Transient {
         retry_after_ms: Option<u64>,
     },
+    /// No connection could be made.
+    Unreachable,
+    /// The provider refused what the request holds, for a reason that lev does not know.
+    Rejected,
     /// The provider rejected an optional parameter, which the next request leaves out.
     ParameterDropped,
     StaleReasoning,
@@ -158,53 +166,4 @@ pub enum FailureKind {
     /// Only a person can help, with credit or with the config. The run pauses.
     NeedsSetup,
     Fatal,
-}
-
-/// What a call turns out to be, once its arguments are read and its paths resolved.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Review {
-    /// The call cannot run, for a reason that the model is told.
-    Invalid(String),
-    Question {
-        kind: InteractionKind,
-        prompt: String,
-        options: Vec<String>,
-        /// A document to review or to edit.
-        body: Option<String>,
-    },
-    Output(String, Vec<Artifact>),
-    Plan(Vec<PlanStep>),
-    Action(Action),
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Action {
-    pub preview: CallPreview,
-    /// Those of the preview's paths that lie outside the workdir.
-    pub outside: Vec<PathBuf>,
-    pub shell: Option<ShellLine>,
-    /// Stands for the present state of a file that the call replaces.
-    pub stamp: Option<String>,
-    /// It is to run in the sandbox.
-    pub confined: bool,
-    /// Why it needs an approval of its own in a confined run.
-    pub caution: Option<String>,
-}
-
-/// What a shell line really does, as far as its text shows.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct ShellLine {
-    pub commands: Vec<ShellCommand>,
-    /// It redirects output to a file.
-    pub writes: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ShellCommand {
-    /// The grant that covers it.
-    pub grant: Grant,
-    /// Empty unless every word is known in advance and none points outside the workdir.
-    pub plain_words: Vec<String>,
-    /// It does nothing that `read_file` and `list_dir` could not.
-    pub only_reads: bool,
 }

@@ -30,7 +30,9 @@ mod permission;
 mod prompt;
 mod publish;
 mod regions;
+mod review;
 mod routes;
+mod seen_files;
 mod session;
 mod snapshot;
 mod stage_end;
@@ -48,13 +50,13 @@ pub use delegation::Delegation;
 pub use event::{EVENT_VERSION, Event, Launch, Settings};
 pub use fork::Heritage;
 pub use guest::{Access, GuestCall, Heard, Hosted, Meter, Readiness, Via};
-pub use input::{
-    Action, Failure, FailureKind, Input, Message, Need, Opening, Review, ShellCommand, ShellLine, Step, Tick,
-};
+pub use input::{Failure, FailureKind, Input, Message, Need, Opening, Step, Tick};
 pub use model_call::{NO_MESSAGE, PATIENCE_MS};
 pub use models::{ModelChoice, ModelPlan};
 pub use output::Outputs;
 pub use own_tools::Contact;
 pub use permission::Rights;
 pub use prompt::ModelRequest;
+pub use review::{Action, Review, ShellCommand, ShellLine};
+pub use seen_files::{SeenFiles, Sighting};
 pub use state::{Clearance, Run};

@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 
 use lev_blueprint::tools;
-use lev_protocol::{CallId, EndReason, MessageId, RunMode, Usage};
+use lev_protocol::{CallId, EndReason, MessageId, RunMode, Usage, WaitReason};
 
 use crate::state::{Hold, Phase};
 use crate::{Entry, Event, Failure, FailureKind, ModelChoice, ModelPlan, Part, Reply, Run, Stop, Tick};
@@ -111,7 +111,7 @@ impl Run {
             (Some(job), _) => [vec![abandon(None, true)], self.abandon_summary(job, &error)].concat(),
             (None, Some(switch)) => [&[abandon(Some(0), false)], &switch[..]].concat(),
             (None, None) if may_pause => {
-                vec![abandon(None, false), Event::Paused { problem: Some(error), limit: None }]
+                vec![abandon(None, false), Event::paused(WaitReason::NeedsSetup, error)]
             }
             (None, None) => [vec![abandon(None, true)], self.fail_stage(EndReason::Failed, error)].concat(),
         };
@@ -120,6 +120,10 @@ impl Run {
             FailureKind::Transient { retry_after_ms: Some(PATIENCE_MS..) } if self.failover().is_some() => {
                 fail(failure.message.clone())
             }
+            FailureKind::Unreachable => self.take_failure(
+                Failure { kind: FailureKind::Transient { retry_after_ms: None }, ..failure.clone() },
+                tick,
+            ),
             FailureKind::Transient { retry_after_ms } if tries < self.turn.settings.model_attempts => {
                 let backoff = (FIRST_BACKOFF_MS << self.turn.failures.min(16)).min(MAX_BACKOFF_MS);
                 let delay = match retry_after_ms {
@@ -139,9 +143,10 @@ impl Run {
                 None => fail(format!("{}; nothing more can be left out, so use a larger window", failure.message)),
             },
             FailureKind::NeedsSetup => give_up(failure.message.clone(), self.hold != Some(Hold::Cancelling)),
-            FailureKind::Transient { .. } | FailureKind::StaleReasoning | FailureKind::Fatal => {
-                fail(failure.message.clone())
-            }
+            FailureKind::Transient { .. }
+            | FailureKind::StaleReasoning
+            | FailureKind::Rejected
+            | FailureKind::Fatal => fail(failure.message.clone()),
         }
     }
 }

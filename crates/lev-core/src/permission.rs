@@ -24,6 +24,8 @@ impl Run {
     fn written_policy(&self, tool: &str) -> Policy {
         let settings = &self.turn.settings;
         let wished = self.stage().tool_permissions.get(tool).or(self.blueprint.tool_permissions.get(tool));
+        // Of a project that is not trusted, only the restrictions count.
+        let wished = wished.filter(|wished| !self.is_distrusted || *wished > Policy::Allow);
         let inherited = tools::sibling_of(tool).map_or(Policy::Allow, |sibling| self.written_policy(sibling));
         match (settings.permissions.get(tool), wished) {
             (None, Some(wished)) if settings.allow_blueprint_permissions || [WEB_FETCH, WEB_SEARCH].contains(&tool) => {

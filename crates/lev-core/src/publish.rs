@@ -102,6 +102,7 @@ impl Event {
             | Self::WindowNarrowed { .. }
             | Self::ReasoningDropped
             | Self::CallInterrupted { .. }
+            | Self::FilesSeen { .. }
             | Self::OutputSubmitted { .. }
             | Self::Paused { .. }
             | Self::Resumed

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use lev_blueprint::tools::{self, ToolClass};
 use lev_blueprint::{Blueprint, Stage};
 use lev_protocol::{
-    Budget, CallId, EndReason, Grant, Interaction, Limit, McpTool, MessageId, Prompt, RunFlags, RunId, RunMode,
-    RunStatus, StageTotals, Usage, Waiting,
+    Budget, CallId, EndReason, Grant, Interaction, McpTool, MessageId, Prompt, RunFlags, RunId, RunMode, RunStatus,
+    StageTotals, Usage, Waiting,
 };
 use serde::{Deserialize, Serialize};
 
@@ -19,7 +19,7 @@ use crate::regions::Regions;
 use crate::routes::Departure;
 use crate::stage_end::Objection;
 use crate::summaries::SummaryJob;
-use crate::{Launch, ModelChoice, ModelPlan, Outputs, Settings, Stop, ToolCall};
+use crate::{Launch, ModelChoice, ModelPlan, Outputs, SeenFiles, Settings, Stop, ToolCall};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Phase {
@@ -74,7 +74,8 @@ pub(crate) enum Progress {
 /// Keeps a run from starting anything, whatever its phase.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Hold {
-    Paused { problem: Option<String>, limit: Option<Limit> },
+    /// With the reason, unless a person paused it.
+    Paused(Option<Waiting>),
     Cancelling,
 }
 
@@ -83,8 +84,9 @@ pub(crate) enum Hold {
 pub struct Clearance {
     pub call: ToolCall,
     pub paths: Vec<PathBuf>,
-    /// The state that its file must still be in.
+    /// Stands for the change that a person has approved. It is absent when no one was asked.
     pub stamp: Option<String>,
+    pub seen_files: Arc<SeenFiles>,
 }
 
 /// What starts afresh with each turn.
@@ -220,6 +222,9 @@ pub struct Run {
     pub(crate) cost_usd: Option<f64>,
     pub(crate) budget: Budget,
     pub(crate) modified_files: BTreeSet<String>,
+    pub(crate) seen_files: Arc<SeenFiles>,
+    /// The user has declined to trust the project that the blueprint came with.
+    pub(crate) is_distrusted: bool,
     pub(crate) started_at_ms: i64,
     pub(crate) updated_at_ms: i64,
 }
@@ -275,6 +280,8 @@ impl Run {
             cost_usd: Some(0.0),
             budget: Budget::default(),
             modified_files: BTreeSet::new(),
+            seen_files: Arc::default(),
+            is_distrusted: false,
             started_at_ms: 0,
             updated_at_ms: 0,
         }
@@ -359,6 +366,7 @@ impl Run {
             call: self.stand_in(&pending.call),
             paths: pending.paths.clone(),
             stamp: pending.stamp.clone(),
+            seen_files: Arc::clone(&self.seen_files),
         })
     }
 

@@ -17,12 +17,8 @@ fn title_of(task: &str) -> String {
 
 impl Run {
     pub fn status(&self) -> (RunStatus, Option<Waiting>) {
-        if let Some(Hold::Paused { problem, limit }) = &self.hold {
-            let reason = if limit.is_some() { WaitReason::Budget } else { WaitReason::NeedsSetup };
-            return (
-                RunStatus::Paused,
-                problem.clone().map(|why| Waiting { reason, detail: Some(why), limit: *limit }),
-            );
+        if let Some(Hold::Paused(waiting)) = &self.hold {
+            return (RunStatus::Paused, waiting.clone());
         }
         if let Some(request) = self.open_request() {
             let reason = match request.kind {

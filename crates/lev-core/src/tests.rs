@@ -126,7 +126,7 @@ fn a_restart_reports_a_started_write_and_retries_a_started_read() {
     let mut rig = Rig::working();
     rig.feed(reply(&["read_file", "write_file"]));
     assert_eq!(rig.handle(Input::Recover), [Event::CallInterrupted { call: CallId(1) }]);
-    rig.feed(Input::CallReturned { call: CallId(1), result: CallResult::completed("") });
+    rig.feed(Input::CallReturned { call: CallId(1), result: CallResult::completed(""), sightings: Vec::new() });
     assert_eq!(rig.handle(Input::Recover), []);
     rig.answer(Answer::Approve { scope: Scope::Once });
     let events = rig.handle(Input::Recover);
@@ -195,6 +195,7 @@ fn act(rig: &mut Rig, action: u8, size: usize) {
         _ => rig.feed(Input::CallReturned {
             call: started.unwrap_or(CallId(1)),
             result: CallResult::completed("é".repeat(size)),
+            sightings: Vec::new(),
         }),
     }
 }

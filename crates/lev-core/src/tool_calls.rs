@@ -13,7 +13,7 @@ use lev_protocol::{
 
 use crate::permission::Verdict;
 use crate::state::{Pending, Progress};
-use crate::{Event, Need, Review, Run, Step, Tick, ToolCall};
+use crate::{Event, Need, Review, Run, Sighting, Step, Tick, ToolCall};
 
 /// How many read-only calls of one run may be in flight. The rest wait their turn.
 const MAX_READS_AT_ONCE: usize = 16;
@@ -129,16 +129,24 @@ impl Run {
         self.pending_call(call).map(started).into_iter().collect()
     }
 
-    pub(crate) fn take_result(&self, call: CallId, result: CallResult) -> Vec<Event> {
+    pub(crate) fn take_result(&self, call: CallId, result: CallResult, sightings: Vec<Sighting>) -> Vec<Event> {
         let Some(Pending { call, .. }) = self.pending_call(call).filter(|it| it.progress == Progress::Started) else {
             return Vec::new();
         };
-        if let Some(events) = self.take_attachment(call, &result).or_else(|| self.await_delegate(call, &result)) {
+        let mut events = Vec::new();
+        if !sightings.is_empty() {
+            events.push(Event::FilesSeen { sightings });
+        }
+        if let Some(rest) = self.take_attachment(call, &result).or_else(|| self.await_delegate(call, &result)) {
+            events.extend(rest);
             return events;
         }
-        let routed =
-            self.destination(call, &result).map(|region| Event::ResultRouted { call: call.id, region, key: None });
-        [Event::finished(call, result)].into_iter().chain(routed).collect()
+        let destination = self.destination(call, &result);
+        events.push(Event::finished(call, result));
+        if let Some(region) = destination {
+            events.push(Event::ResultRouted { call: call.id, region, key: None });
+        }
+        events
     }
 
     /// The region that `tool_routing` sends a result to. One that a full region would refuse stays in the conversation.

@@ -2,13 +2,21 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use lev_protocol::{CallResult, CallStatus, EndReason, Error, ErrorCode, MessageId, Prompt, Settlement};
+use lev_protocol::{CallResult, CallStatus, EndReason, Error, ErrorCode, MessageId, Prompt, Settlement, WaitReason};
 
 use crate::state::{Hold, Pending, Phase, Progress};
 use crate::{Event, Input, Launch, Message, Need, Opening, Part, Reply, Run, Step, Stop, Tick};
 
 /// Messages that may wait for the next model call. More are refused.
 const MAX_QUEUED_MESSAGES: usize = 1000;
+
+const RESTORED: &str = "this home is a copy, so the run's next steps may have been taken already; check that first";
+
+impl Event {
+    pub(crate) fn paused(reason: WaitReason, problem: String) -> Self {
+        Self::Paused { problem: Some(problem), limit: None, reason: Some(reason) }
+    }
+}
 
 pub(crate) fn fingerprint(prompt: &Prompt) -> u64 {
     BuildHasherDefault::<DefaultHasher>::default().hash_one(prompt)
@@ -44,7 +52,7 @@ impl Run {
             Input::Answer { key, request, answer, by } => self.take_answer(key, &request, answer, by)?,
             Input::Cancel { partial } => self.cancel(partial),
             Input::Pause if self.hold.is_none() && !self.is_between_turns() => {
-                vec![Event::Paused { problem: None, limit: None }]
+                vec![Event::Paused { problem: None, limit: None, reason: None }]
             }
             Input::Pause => return Err(self.wrong_state("pause")),
             Input::Resume if matches!(self.hold, Some(Hold::Paused { .. })) => vec![Event::Resumed],
@@ -54,8 +62,10 @@ impl Run {
                 (budget != self.budget).then_some(Event::BudgetSet(budget)).into_iter().collect()
             }
             Input::OverBudget(limit, why) if self.hold.is_none() && !self.is_between_turns() => {
-                vec![Event::Paused { problem: Some(why), limit: Some(limit) }]
+                vec![Event::Paused { problem: Some(why), limit: Some(limit), reason: None }]
             }
+            Input::Restored if self.is_between_turns() || self.hold == Some(Hold::Cancelling) => Vec::new(),
+            Input::Restored => vec![Event::paused(WaitReason::Restored, RESTORED.into())],
             Input::Worked { ms } => (ms > 0).then_some(Event::TimeUsed { ms }).into_iter().collect(),
             Input::ModelDown(why) if self.advance(tick) == Step::Need(Need::ModelSlot) => {
                 self.fail_over(&why).into_iter().flatten().collect()
@@ -80,7 +90,7 @@ impl Run {
             Input::ChildEnded { child, outcome } => self.take_news(child, outcome),
             Input::Replied { reply, usage } => self.take_reply(reply, usage),
             Input::ModelFailed(failure) => self.take_failure(failure, tick),
-            Input::CallReturned { call, result } => self.take_result(call, result),
+            Input::CallReturned { call, result, sightings } => self.take_result(call, result, sightings),
         })
     }
 
@@ -281,8 +291,12 @@ impl Run {
             let first = self.first_model(self.stage_index).filter(|_| reason == EndReason::Failed);
             events.extend(first.and_then(|model| self.switch_to(model)));
             events.push(Event::TurnStarted(Box::new(self.turn.settings.clone())));
-            if let Some(Hold::Paused { problem, limit }) = &self.hold {
-                events.push(Event::Paused { problem: problem.clone(), limit: *limit });
+            if let Some(Hold::Paused(waiting)) = &self.hold {
+                events.push(Event::Paused {
+                    problem: waiting.as_ref().and_then(|waiting| waiting.detail.clone()),
+                    limit: waiting.as_ref().and_then(|waiting| waiting.limit),
+                    reason: waiting.as_ref().map(|waiting| waiting.reason),
+                });
             }
         }
         events

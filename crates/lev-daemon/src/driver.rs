@@ -140,11 +140,18 @@ pub(crate) async fn drive(
     }
 }
 
-/// Whether the run is paused over its provider, and `env` has what that provider needs.
+/// Whether the run is paused for a reason that a new environment may mend, and `env` has what its provider needs.
 fn is_mended_by(world: &World, run: &Run, env: &Env) -> bool {
-    let needs_setup = run.status().1.is_some_and(|waiting| waiting.reason == WaitReason::NeedsSetup);
-    let config = world.config.last_good().ok().filter(|_| needs_setup);
-    config.zip(run.model()).is_some_and(|(config, model)| config.providers.endpoint(&model.provider, env).is_ok())
+    let reason = run.status().1.map(|waiting| waiting.reason);
+    if reason == Some(WaitReason::Restored) {
+        // A backup holds no environments.
+        return true;
+    }
+    if !matches!(reason, Some(WaitReason::NeedsSetup | WaitReason::Provider)) {
+        return false;
+    }
+    let (Ok(config), Some(model)) = (world.config.last_good(), run.model()) else { return false };
+    config.providers.endpoint(&model.provider, env).is_ok()
 }
 
 async fn unless_cancelled<T>(cancel_waits: &watch::Sender<bool>, work: impl Future<Output = T>) -> Option<T> {

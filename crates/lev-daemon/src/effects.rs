@@ -2,11 +2,12 @@
 //!
 //! Invariant: each effect ends in exactly one report, except a model call that was cancelled.
 
+mod tool_call;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use lev_blueprint::tools::ToolClass;
 use lev_core::{Failure, FailureKind, Input, ModelRequest, Reply, Run};
 use lev_models::{Call, CallOptions, Piece, replay};
 use lev_protocol::{CallId, CallResult, CallStatus, Env, Error, MessageId, Usage};
@@ -18,9 +19,9 @@ use tokio::time::Instant;
 use crate::gates::Slot;
 use crate::guests::visit::Visit;
 use crate::purses::Purse;
-use crate::tools::{self, Tool};
+
 use crate::world::World;
-use crate::{family, mcp, opening, sandbox};
+use crate::{opening, tools};
 
 /// Enough for a slow local model to read a long prompt.
 const DEFAULT_PATIENCE_SECS: u64 = 600;
@@ -95,9 +96,11 @@ impl Effects {
                 self.kept_slot = slot.map(|slot| (slot, Instant::now() + SLOT_GRACE)).or(self.kept_slot.take());
                 report
             }
-            (Err(_), Some((call, _))) => {
-                Input::CallReturned { call, result: CallResult::new(CallStatus::OutcomeUnknown, broke) }
-            }
+            (Err(_), Some((call, _))) => Input::CallReturned {
+                call,
+                result: CallResult::new(CallStatus::OutcomeUnknown, broke),
+                sightings: Vec::new(),
+            },
             // A run that has cancelled its model call ignores this.
             (Err(_), None) => Input::ModelFailed(Failure::new(FailureKind::Fatal, broke)),
         }
@@ -133,60 +136,6 @@ impl Effects {
             (report, slot.filter(|slot| goes_on && slot.has_time_left()))
         };
         self.model_call = Some(self.tasks.spawn(call));
-    }
-
-    pub async fn call_tool(&mut self, world: &Arc<World>, run: &Run, call: CallId, slot: Option<Slot>) {
-        let Some(clearance) = run.clearance(call).filter(|_| !run.is_errand(call)) else { return };
-        self.kept_slot.take_if(|_| run.class_of(&clearance.call.tool) != Some(ToolClass::Reads));
-        let confine = |it: Arc<Surroundings>| {
-            Ok((run.runs_confined(call).then(|| sandbox::confinement(world, run, &it.env)).transpose()?, it))
-        };
-        let (sandbox, surroundings) = match self.env(world, run).await.and_then(confine) {
-            Ok(found) => found,
-            Err(error) => {
-                let result = CallResult::failed(format!("the call did not start: {error}"));
-                return drop(self.tasks.spawn(async move { (Input::CallReturned { call, result }, None) }));
-            }
-        };
-        let (contact, tool) = (run.contact(call), Tool::of(run, &clearance.call.tool));
-        let served =
-            mcp::tool_of(run, &clearance.call).map(|it| (it.clone(), mcp::access(world, run, &surroundings, it)));
-        let host = (!matches!(tool, Tool::Local))
-            .then(|| tools::host(world, &surroundings.env, Arc::new(run.rights(None)), false));
-        let job = lev_tools::Job {
-            run: run.id().clone(),
-            workspace: world.workspace(run),
-            max_result_bytes: run.max_result_bytes(&clearance.call.tool),
-            clearance,
-            env: tools::without_keys(world, &surroundings.env),
-            supervisors: Arc::clone(&world.supervisors),
-            sandbox,
-        };
-        let (stop, stopped) = oneshot::channel::<()>();
-        let (bus, id, ancestors) = (Arc::clone(&world.bus), run.id().clone(), run.launch().ancestors.clone());
-        let mut offset = 0;
-        let show = move |text: &str| {
-            bus.publish_output(&id, &ancestors, call, offset, text);
-            offset += text.len();
-        };
-        let (world, busy) = (Arc::clone(world), self.purse.as_ref().map(Purse::start_clock));
-        let task = self.tasks.spawn(async move {
-            let _busy = busy;
-            let stop = async { drop(stopped.await) };
-            let result = match (contact, served) {
-                (Some(contact), _) => {
-                    Box::pin(family::contact(&world, contact, format!("{}:{call}", job.run), surroundings)).await
-                }
-                (None, Some((served, access))) => Box::pin(mcp::call(&world, access, &served, job, stop)).await,
-                (None, None) => match host {
-                    Some(host) => Box::pin(tool.run(job, host, stop, show)).await,
-                    None => lev_tools::run(job, stop, show).await,
-                },
-            };
-            drop(slot);
-            (Input::CallReturned { call, result }, None)
-        });
-        self.tool_calls.insert(task.id(), (call, Some(stop)));
     }
 }
 

@@ -150,17 +150,14 @@ impl Sower<'_> {
     }
 
     async fn carry_out(&self, call: ToolCall, action: Action) -> Result<String, String> {
-        let mut env = tools::without_keys(self.world, self.env);
+        let mut env = self.env.clone();
         env.0.extend(INERT_GIT.map(|(name, value)| (name.to_owned(), value.to_owned())));
         let tool = Tool::of(self.run, &call.tool);
+        let clearance = Clearance { call, paths: action.preview.paths, stamp: None, seen_files: Arc::default() };
         let job = Job {
-            run: self.run.id().clone(),
             workspace: self.workspace.clone(),
-            clearance: Clearance { call, paths: action.preview.paths, stamp: None },
-            env,
-            supervisors: Arc::clone(&self.world.supervisors),
             max_result_bytes: MAX_SEED_BYTES,
-            sandbox: self.sandbox.clone(),
+            ..tools::job(self.world, self.run, clearance, &env, self.sandbox.clone())
         };
         let host = tools::host(self.world, self.env, Arc::clone(&self.rights), true);
         let result = tool.run(job, host, tokio::time::sleep(TIMEOUT), |_| {}).await;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use lev_blueprint::Script;
 use lev_blueprint::tools::{DELEGATE, READ_FILE, SUBMIT_OUTPUT, ToolClass, WEB_FETCH};
-use lev_core::{Action, Review, Rights, Run, ToolCall};
+use lev_core::{Action, Clearance, Review, Rights, Run, ToolCall};
 use lev_models::ToolDefinition;
 use lev_protocol::{CallId, CallResult, Env};
 use lev_tools::sandbox::{Confinement, confine};
@@ -37,7 +37,7 @@ impl Tool {
 
     pub async fn review(self, workspace: Workspace, sandbox: Option<Confinement>, call: ToolCall) -> Review {
         let review = move || match self {
-            Self::Local => confine(sandbox.as_ref(), &call, lev_tools::review(&workspace, &call)),
+            Self::Local => confine(&workspace, sandbox.as_ref(), &call, lev_tools::review(&workspace, &call)),
             Self::Web => lev_tools::web::review(&call),
             Self::Script(script) => lev_tools::script::review(&script, &call),
         };
@@ -73,6 +73,19 @@ pub(crate) async fn review(world: &Arc<World>, run: &Run, env: &Env, call: CallI
     let submission = blocking(move || lev_tools::output::submission(&workspace, &spec, &folder, &call)).await;
     submission
         .map_or_else(|_| unchecked(), |it| it.map_or_else(Review::Invalid, |(text, files)| Review::Output(text, files)))
+}
+
+/// A call of `run` with all that it runs with. `env` is the caller's whole environment.
+pub(crate) fn job(world: &Arc<World>, run: &Run, clearance: Clearance, env: &Env, sandbox: Option<Confinement>) -> Job {
+    Job {
+        run: run.id().clone(),
+        workspace: world.workspace(run),
+        max_result_bytes: run.max_result_bytes(&clearance.call.tool),
+        clearance,
+        env: without_keys(world, env),
+        supervisors: Arc::clone(&world.supervisors),
+        sandbox,
+    }
 }
 
 /// What a script or a web tool may reach. A seed's script may only read.

@@ -65,6 +65,9 @@ impl Row {
             Some(WaitReason::UserPrompt) => "needs an answer",
             Some(WaitReason::InteractionPoint) => "at a checkpoint",
             Some(WaitReason::NeedsSetup) => "needs setup",
+            Some(WaitReason::Provider) => "provider down",
+            Some(WaitReason::Repetition) => "repeating",
+            Some(WaitReason::Restored) => "restored",
             Some(WaitReason::Budget) => "at its budget",
             Some(WaitReason::FanOutWorkers) => "awaits workers",
             Some(WaitReason::Children) => "awaits children",
@@ -77,8 +80,11 @@ impl Row {
         use WaitReason::*;
         match self.reason {
             _ if self.status.is_finished() => Urgency::Finished,
-            Some(ToolApproval | UserPrompt | InteractionPoint | NeedsSetup | Budget) => Urgency::NeedsPerson,
-            Some(FanOutWorkers | Children | ClientTool) | None => Urgency::Unfinished,
+            Some(ToolApproval | UserPrompt | InteractionPoint | NeedsSetup | Budget | Repetition | Restored) => {
+                Urgency::NeedsPerson
+            }
+            Some(Provider) if self.status == RunStatus::Paused => Urgency::NeedsPerson,
+            Some(FanOutWorkers | Children | ClientTool | Provider) | None => Urgency::Unfinished,
         }
     }
 

@@ -56,6 +56,12 @@ pub enum WaitReason {
     NeedsSetup,
     Budget,
     ClientTool,
+    /// The provider does not answer. A running run is trying again, and a paused one has given up.
+    Provider,
+    /// The model has gone on making the same call.
+    Repetition,
+    /// The journal is a copy, so what the run would do next may have been done already.
+    Restored,
     #[serde(other)]
     UserPrompt,
 }

@@ -115,6 +115,7 @@ fn describe(event: &Event) -> Option<(&'static str, String)> {
         | Event::CallStarted { .. }
         | Event::CallInterrupted { .. }
         | Event::CancelRequested
+        | Event::FilesSeen { .. }
         | Event::StatusChanged { .. } => return None,
     })
 }

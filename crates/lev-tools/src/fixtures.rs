@@ -49,7 +49,7 @@ impl Project {
             sandbox: None,
             run: RunId::new("test", 1, 1),
             workspace: self.workspace.clone(),
-            clearance: Clearance { call, paths: Vec::new(), stamp: None },
+            clearance: Clearance { call, paths: Vec::new(), stamp: None, seen_files: Arc::default() },
             env: Env::default(),
             supervisors: Arc::new(Supervisors::new(self.workspace.lev_home.join("no-supervisor"))),
             max_result_bytes: 4096,

@@ -44,8 +44,11 @@ fn calling(tool: &str, arguments: &serde_json::Value) -> Part {
 /// What a well-behaved provider could do next: a reply is never longer than was asked for.
 fn act(rig: &mut Rig, step: usize, action: usize, size: usize) {
     if let Some(started) = rig.run.pending().iter().find(|it| it.progress == Progress::Started) {
-        return rig
-            .feed(Input::CallReturned { call: started.call.id, result: CallResult::completed("é".repeat(size)) });
+        return rig.feed(Input::CallReturned {
+            call: started.call.id,
+            result: CallResult::completed("é".repeat(size)),
+            sightings: Vec::new(),
+        });
     }
     if rig.run.is_between_turns() {
         return rig.feed(message("More.", Settings::default()));

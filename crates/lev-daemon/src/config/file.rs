@@ -20,6 +20,9 @@ use crate::checkup::ConfigDraft;
 /// The variable that holds the key for Brave's search, if the config does not.
 pub(crate) const BRAVE_KEY_VARIABLE: &str = "BRAVE_API_KEY";
 
+/// Tries of a model call that cannot connect, or that has a failover.
+const DEFAULT_ATTEMPTS: u32 = 4;
+
 pub(crate) struct Config {
     pub providers: ProviderConfig,
     pub agent_paths: Vec<PathBuf>,
@@ -118,7 +121,8 @@ pub(crate) struct Limits {
     pub max_concurrent_inferences: NonZeroUsize,
     pub max_concurrent_tools: NonZeroUsize,
     default_max_iterations: NonZeroU32,
-    inference_retry_attempts: u32,
+    inference_retry_attempts: Option<u32>,
+    inference_retry_secs: u32,
     interaction_timeout_secs: Option<u32>,
 }
 
@@ -128,7 +132,8 @@ impl Default for Limits {
             max_concurrent_inferences: const { NonZeroUsize::new(8).unwrap() },
             max_concurrent_tools: const { NonZeroUsize::new(64).unwrap() },
             default_max_iterations: const { NonZeroU32::new(50).unwrap() },
-            inference_retry_attempts: 4,
+            inference_retry_attempts: None,
+            inference_retry_secs: 3600,
             interaction_timeout_secs: None,
         }
     }
@@ -261,7 +266,8 @@ impl File {
                 allow_blueprint_permissions: self.security.allow_blueprint_permissions,
                 safe_commands: self.safe_commands.shell,
                 default_max_iterations: self.limits.default_max_iterations.get(),
-                model_attempts: self.limits.inference_retry_attempts,
+                model_attempts: self.limits.inference_retry_attempts.unwrap_or(DEFAULT_ATTEMPTS),
+                retry_secs: self.limits.inference_retry_attempts.is_none().then_some(self.limits.inference_retry_secs),
                 interaction_timeout_secs: self.limits.interaction_timeout_secs.filter(|secs| *secs > 0),
                 ..Settings::default()
             },

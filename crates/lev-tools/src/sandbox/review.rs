@@ -15,7 +15,12 @@ use crate::git::Git;
 const GIT_FOLDERS: [&str; 3] = [".git", ".githooks", ".husky"];
 
 /// Turns the review of a call into one for a run with this confinement. It blocks on the disk.
-pub fn confine(confinement: Option<&Confinement>, call: &ToolCall, review: Review) -> Review {
+pub fn confine(
+    _workspace: &crate::Workspace,
+    confinement: Option<&Confinement>,
+    call: &ToolCall,
+    review: Review,
+) -> Review {
     let (Some(confinement), Review::Action(action)) = (confinement, &review) else { return review };
     let mut action = action.clone();
     if matches!(Invocation::parse(call), Ok(Invocation::Shell(shell)) if shell.outside_sandbox == Some(true)) {

@@ -125,8 +125,14 @@ impl Bridge {
     fn run(&self, tool: &str, arguments: &Value) -> Result<(String, Action), Thrown> {
         let call = self.call(tool, arguments);
         let review = crate::review(&self.job.workspace, &call);
-        let action = self.permitted(tool, crate::sandbox::confine(self.job.sandbox.as_ref(), &call, review))?;
-        let clearance = Clearance { call, paths: action.preview.paths.clone(), stamp: action.stamp.clone() };
+        let action = self
+            .permitted(tool, crate::sandbox::confine(&self.job.workspace, self.job.sandbox.as_ref(), &call, review))?;
+        let clearance = Clearance {
+            call,
+            paths: action.preview.paths.clone(),
+            stamp: action.stamp.clone(),
+            ..self.job.clearance.clone()
+        };
         // With this margin, a result that was cut is sure to be over the limit.
         let job = Job { clearance, max_result_bytes: MAX_DATA_BYTES + 1024, ..self.job.clone() };
         let result = self.runtime.block_on(crate::run(job, self.until_halted(), |_| {}));

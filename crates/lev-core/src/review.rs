@@ -1,0 +1,54 @@
+//! What the world finds out about a call before it is judged.
+
+use std::path::PathBuf;
+
+use lev_protocol::{Artifact, CallPreview, Grant, InteractionKind, PlanStep};
+
+/// What a call turns out to be, once its arguments are read and its paths resolved.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Review {
+    /// The call cannot run, for a reason that the model is told.
+    Invalid(String),
+    Question {
+        kind: InteractionKind,
+        prompt: String,
+        options: Vec<String>,
+        /// A document to review or to edit.
+        body: Option<String>,
+    },
+    Output(String, Vec<Artifact>),
+    Plan(Vec<PlanStep>),
+    Action(Action),
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Action {
+    pub preview: CallPreview,
+    /// Those of the preview's paths that lie outside the workdir.
+    pub outside: Vec<PathBuf>,
+    pub shell: Option<ShellLine>,
+    /// Stands for the present state of a file that the call replaces.
+    pub stamp: Option<String>,
+    /// It is to run in the sandbox.
+    pub confined: bool,
+    /// Why it needs an approval of its own in a confined run.
+    pub caution: Option<String>,
+}
+
+/// What a shell line really does, as far as its text shows.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ShellLine {
+    pub commands: Vec<ShellCommand>,
+    /// It redirects output to a file.
+    pub writes: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ShellCommand {
+    /// The grant that covers it.
+    pub grant: Grant,
+    /// Empty unless every word is known in advance and none points outside the workdir.
+    pub plain_words: Vec<String>,
+    /// It does nothing that `read_file` and `list_dir` could not.
+    pub only_reads: bool,
+}

@@ -1,0 +1,1 @@
+//! Copies of a home, and `lev backup`.

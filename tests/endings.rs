@@ -1,0 +1,1 @@
+//! A run that has not done its work never looks as if it had.

@@ -1,0 +1,1 @@
+//! Restrictions hold on every path.

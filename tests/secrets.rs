@@ -1,0 +1,1 @@
+//! Secret values stay out of confined commands, the journal and the prompt.

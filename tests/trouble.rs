@@ -1,0 +1,1 @@
+//! A run outlasts a provider's trouble, and a budget holds through it.

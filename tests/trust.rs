@@ -1,0 +1,1 @@
+//! A project acts only once it is trusted.
