@@ -61,7 +61,13 @@ async fn call_until(
     let tool =
         McpTool { name: format!("s__{name}"), server: "s".into(), own_name, description: String::new(), parameters };
     let arguments = [("text".to_owned(), json!(text))].into_iter().collect();
-    let call = sendable(pool.call(access, &tool, arguments, 1000, access.workdir.join("spill"), stop));
+    let call = sendable(pool.call(
+        access,
+        &tool,
+        arguments,
+        lev_tools::Capture::new(1000, access.workdir.join("spill"), Default::default()),
+        stop,
+    ));
     tokio::time::timeout(DEADLINE, call).await.unwrap()
 }
 

@@ -179,7 +179,7 @@ fn runtime(command: &Command) -> std::io::Result<tokio::runtime::Runtime> {
     } else {
         tokio::runtime::Builder::new_current_thread()
     };
-    builder.max_blocking_threads(32).thread_keep_alive(Duration::from_secs(1)).enable_all().build()
+    builder.max_blocking_threads(48).thread_keep_alive(Duration::from_secs(1)).enable_all().build()
 }
 
 async fn dispatch(command: Command) -> Result<ExitCode, Error> {

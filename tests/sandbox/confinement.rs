@@ -97,6 +97,8 @@ impl Site {
         let workspace = Workspace { workdir, results: lev_home.join("results"), lev_home, client: None };
         let Review::Action(action) = lev_tools::review(&workspace, &call) else { panic!("{arguments} is invalid") };
         Job {
+            secrets: Default::default(),
+            sightings: Default::default(),
             run: RunId::new("test", 0, 0),
             workspace,
             clearance: Clearance { call, paths: action.preview.paths, stamp: None, seen_files: Default::default() },

@@ -126,6 +126,37 @@ pub fn slip_for(name: &str) -> Option<&'static str> {
     nearest.filter(|(distance, _)| *distance <= 2).map(|(_, tool)| tool)
 }
 
+/// What other agents call lev's tools.
+const FOREIGN_NAMES: &[(&str, &str)] = &[
+    ("Bash", SHELL),
+    ("Edit", EDIT_FILE),
+    ("Write", WRITE_FILE),
+    ("Read", READ_FILE),
+    ("WebFetch", WEB_FETCH),
+    ("WebSearch", WEB_SEARCH),
+];
+
+/// Why a policy under this name can hold for no tool, and what to write instead. Any other unknown name may be that of
+/// a script.
+pub fn unusable_restriction(name: &str) -> Option<String> {
+    if class_of(name).is_some() {
+        return None;
+    }
+    let is_name = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+    if !is_name {
+        return Some(
+            "a policy is for one whole tool, and takes no pattern; restrict the tool, as in `shell = \"ask\"`".into(),
+        );
+    }
+    if let Some(own) = name.strip_prefix("mcp__").filter(|rest| rest.contains("__")) {
+        return Some(format!("an MCP server's tool has no such prefix; write `{own}`"));
+    }
+    let foreign = FOREIGN_NAMES.iter().find(|(foreign, _)| *foreign == name).map(|(_, own)| *own);
+    let slip =
+        slip_for(&name.to_lowercase()).filter(|tool| strsim::damerau_levenshtein(&name.to_lowercase(), tool) < 2);
+    foreign.or(slip).map(|tool| format!("there is no such tool; write `{tool}`"))
+}
+
 /// Says that `name` is no tool.
 pub fn describe_unknown(name: &str) -> String {
     let nearest = slip_for(name).map(|tool| format!(" (did you mean `{tool}`?)"));

@@ -263,7 +263,7 @@ pub enum Event {
         tool: String,
         preview: CallPreview,
         cleared: bool,
-        /// The state of the file that a person is shown, when the call replaces one.
+        /// Stands for the diff that a person is shown.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         stamp: Option<String>,
         /// It was judged as a call in the sandbox, and runs there whatever the mode has become.

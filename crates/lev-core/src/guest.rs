@@ -59,6 +59,9 @@ pub struct GuestCall {
     /// file, and a path of it that lies outside the workdir.
     pub redirects: bool,
     pub outside: Option<PathBuf>,
+    /// Why it needs an approval of its own, as lev has found.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub caution: Option<String>,
 }
 
 /// What a guest reports.

@@ -124,7 +124,7 @@ pub enum Need {
     ModelSlot,
     /// Met by [`Input::Reviewed`].
     Review(CallId),
-    /// Met by [`Input::CallAdmitted`].
+    /// Met by [`Input::CallAdmitted`], or by [`Input::Reviewed`] if the call no longer does what was approved.
     Admission(CallId),
     /// Met by [`Input::Hired`].
     Hiring,

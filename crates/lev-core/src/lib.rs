@@ -58,5 +58,5 @@ pub use own_tools::Contact;
 pub use permission::Rights;
 pub use prompt::ModelRequest;
 pub use review::{Action, Review, ShellCommand, ShellLine};
-pub use seen_files::{SeenFiles, Sighting};
+pub use seen_files::{Knowledge, SeenFiles, Sighting};
 pub use state::{Clearance, Run};

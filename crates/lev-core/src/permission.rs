@@ -19,6 +19,11 @@ pub(crate) enum Verdict {
     Deny(String),
 }
 
+/// The refusal of what only a person could approve, when no one is there.
+pub(crate) fn unattended(why: &str) -> String {
+    format!("{why}. That needs a person's approval, and this run is unattended")
+}
+
 impl Run {
     /// From the config and the blueprint alone.
     fn written_policy(&self, tool: &str) -> Policy {
@@ -104,16 +109,11 @@ impl Run {
             return Verdict::Deny("this command redirects into a file, and writing files is not permitted".into());
         }
         if let Some(path) = action.outside.first().filter(|_| self.mode == RunMode::Yolo) {
-            return Verdict::Deny(format!(
-                "{} is outside the working folder. That needs a person's approval, and this run is unattended",
-                path.display()
-            ));
+            return Verdict::Deny(unattended(&format!("{} is outside the working folder", path.display())));
         }
         if let Some(caution) = &action.caution {
             return match self.mode {
-                RunMode::Yolo => {
-                    Verdict::Deny(format!("{caution}. That needs a person's approval, and this run is unattended"))
-                }
+                RunMode::Yolo => Verdict::Deny(unattended(caution)),
                 RunMode::Ask | RunMode::Plan | RunMode::Auto => Verdict::Ask(Vec::new()),
             };
         }

@@ -27,11 +27,11 @@ pub struct Action {
     /// Those of the preview's paths that lie outside the workdir.
     pub outside: Vec<PathBuf>,
     pub shell: Option<ShellLine>,
-    /// Stands for the present state of a file that the call replaces.
+    /// Stands for the diff in the preview.
     pub stamp: Option<String>,
     /// It is to run in the sandbox.
     pub confined: bool,
-    /// Why it needs an approval of its own in a confined run.
+    /// Why it needs an approval of its own, whatever the policy and the grants.
     pub caution: Option<String>,
 }
 

@@ -13,7 +13,7 @@ use lev_protocol::{
 
 use crate::permission::Verdict;
 use crate::state::{Pending, Progress};
-use crate::{Event, Need, Review, Run, Sighting, Step, Tick, ToolCall};
+use crate::{Action, Event, Need, Review, Run, Sighting, Step, Tick, ToolCall};
 
 /// How many read-only calls of one run may be in flight. The rest wait their turn.
 const MAX_READS_AT_ONCE: usize = 16;
@@ -75,7 +75,7 @@ impl Run {
     }
 
     pub(crate) fn take_review(&self, call: CallId, review: Review, tick: Tick) -> Vec<Event> {
-        let Some(Pending { call, .. }) = self.pending_call(call) else { return Vec::new() };
+        let Some(Pending { call, stamp: approved, .. }) = self.pending_call(call) else { return Vec::new() };
         let confined = matches!(&review, Review::Action(action) if action.confined);
         let propose = |preview, cleared| Event::CallProposed {
             call: call.id,
@@ -101,7 +101,7 @@ impl Run {
                 let request = Interaction { options, body, ..self.request(Some(call), kind, prompt, &preview, tick) };
                 vec![propose(preview, false), Event::RequestOpened(Box::new(request))]
             }
-            Review::Action(action) => match self.judge(&call.tool, &action) {
+            Review::Action(action) => match self.judge_afresh(&call.tool, &action, approved.is_some()) {
                 Verdict::Run => vec![propose(action.preview, true)],
                 Verdict::Deny(why) => {
                     vec![
@@ -121,6 +121,14 @@ impl Run {
                     vec![proposed, Event::RequestOpened(Box::new(request))]
                 }
             },
+        }
+    }
+
+    /// A person who has approved one diff is asked about another, whatever they have granted with it.
+    fn judge_afresh(&self, tool: &str, action: &Action, was_approved: bool) -> Verdict {
+        match self.judge(tool, action) {
+            Verdict::Run if was_approved => Verdict::Ask(Vec::new()),
+            verdict => verdict,
         }
     }
 

@@ -75,7 +75,9 @@ impl Run {
             Input::ModelSlotGranted { tool_bytes } if self.advance(tick) == Step::Need(Need::ModelSlot) => {
                 self.start_reply(tool_bytes)
             }
-            Input::Reviewed { call, review } if self.advance(tick) == Step::Need(Need::Review(call)) => {
+            Input::Reviewed { call, review }
+                if [Need::Review(call), Need::Admission(call)].map(Step::Need).contains(&self.advance(tick)) =>
+            {
                 self.take_review(call, review, tick)
             }
             Input::CallAdmitted { call } if self.advance(tick) == Step::Need(Need::Admission(call)) => {

@@ -40,7 +40,12 @@ impl Gate {
     }
 
     pub fn of_call(run: &Run, call: CallId) -> Option<Self> {
-        match run.class_of(&run.clearance(call)?.call.tool)? {
+        let tool = run.clearance(call)?.call.tool;
+        // A script can run commands.
+        if run.blueprint().script(&tool).is_some() {
+            return Some(Self::of_commands(run));
+        }
+        match run.class_of(&tool)? {
             ToolClass::Command => Some(Self::of_commands(run)),
             class => (class == ToolClass::Web).then_some(Self::Web),
         }

@@ -16,7 +16,7 @@ use lev_tools::agent::Agent;
 use lev_tools::sandbox::Confinement;
 
 use crate::world::{World, blocking};
-use crate::{sandbox, tools};
+use crate::{sandbox, secrets};
 
 /// Counts the hosted agents above a process. It reaches a lev with another home, which the run tree does not.
 const DEPTH_VARIABLE: &str = "LEV_AGENT_DEPTH";
@@ -35,7 +35,7 @@ fn adapter(world: &World, run: &Run) -> Result<Adapter, Error> {
 
 /// The caller's, with no other keys than the agent's own.
 fn environment(world: &World, run: &Run, adapter: &Adapter, env: &Env) -> Env {
-    let mut own = tools::without_keys(world, env);
+    let mut own = secrets::withhold(world, env, run.is_confined());
     own.0.extend(adapter.keys.iter().filter_map(|name| Some((name.clone(), env.get(name)?.to_owned()))));
     own.0.insert("PWD".into(), run.launch().workdir.display().to_string());
     own

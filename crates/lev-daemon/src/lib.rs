@@ -24,6 +24,7 @@ mod operations;
 mod purses;
 mod resources;
 mod sandbox;
+mod secrets;
 mod seeds;
 mod socket;
 mod subscription;

@@ -57,7 +57,10 @@ pub(crate) async fn list(
     let mut tools = IndexMap::<String, McpTool>::new();
     for (_, list) in lists {
         for tool in list.inspect_err(|warning| warnings.push(warning.clone())).unwrap_or_default() {
-            if tools.contains_key(&tool.name) {
+            if run.blueprint().script(&tool.name).is_some() {
+                warnings
+                    .push(format!("a script is named {}, so that tool of `{}` is left out", tool.name, tool.server));
+            } else if tools.contains_key(&tool.name) {
                 warnings.push(format!("two MCP servers have a tool named {}; rename `{}`", tool.name, tool.server));
             } else {
                 tools.insert(tool.name.clone(), tool);
@@ -95,12 +98,7 @@ pub(crate) async fn call(
     };
     let call = &job.clearance.call;
     match call.fields() {
-        Ok(arguments) => {
-            world
-                .mcp
-                .call(&access, tool, arguments, job.max_result_bytes, job.workspace.result_file(call.id), stop)
-                .await
-        }
+        Ok(arguments) => world.mcp.call(&access, tool, arguments, lev_tools::Capture::of(&job), stop).await,
         Err(why) => CallResult::failed(why),
     }
 }

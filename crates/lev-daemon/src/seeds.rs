@@ -12,7 +12,7 @@ use lev_core::{Action, Clearance, Review, Rights, Run, ToolCall};
 use lev_protocol::text::excerpt;
 use lev_protocol::{CallId, CallStatus, Env, Error, ErrorCode};
 use lev_tools::sandbox::Confinement;
-use lev_tools::{Job, Workspace};
+use lev_tools::{Job, SeedText, Workspace};
 use serde_json::{Value, json};
 
 use crate::tools::{self, Tool};
@@ -21,9 +21,6 @@ use crate::world::{World, blocking};
 /// The most of one file, command or tool that is read into a region.
 const MAX_SEED_BYTES: usize = 1 << 20;
 const TIMEOUT: Duration = Duration::from_secs(30);
-/// Git would otherwise start whatever program the repository's config names as its monitor.
-const INERT_GIT: [(&str, &str); 3] =
-    [("GIT_CONFIG_COUNT", "1"), ("GIT_CONFIG_KEY_0", "core.fsmonitor"), ("GIT_CONFIG_VALUE_0", "false")];
 
 struct Sower<'a> {
     world: &'a Arc<World>,
@@ -55,20 +52,33 @@ pub(crate) async fn gather(
     let workspace = Workspace { results: PathBuf::from("/dev/null"), client: None, ..world.workspace(run) };
     let sandbox = run.is_confined().then(|| crate::sandbox::confinement(world, run, env)).transpose()?;
     let sower = Sower { sandbox, world, run, env, rights: Arc::new(run.rights(Some(&settings))), workspace };
+    let secrets = crate::secrets::of(world, env);
     let mut seeds = Vec::new();
     for (name, region) in &run.blueprint().context.regions {
         let mut text = String::new();
         for part in sower.sow(region.seed.as_ref(), folder).await? {
-            let Err(Gap { what, why, is_usual }) = part.map(|part| text.push_str(&part)) else { continue };
+            let Gap { what, why, is_usual } = match part {
+                Ok(part) => {
+                    text.push_str(&part.text);
+                    warnings.extend(part.flaw);
+                    continue;
+                }
+                Err(gap) => gap,
+            };
             let message = format!("cannot read {what} into region `{name}`: {why}");
             if region.required {
                 return Err(Error::new(ErrorCode::BadBlueprint, message));
             }
             warnings.extend((!is_usual).then_some(message));
         }
+        secrets.mask(&mut text);
         seeds.extend((!text.trim().is_empty()).then(|| (name.clone(), text)));
     }
     Ok(seeds)
+}
+
+fn flawless(text: String) -> SeedText {
+    SeedText { text, flaw: None }
 }
 
 fn headed(name: &str, text: &str) -> String {
@@ -76,16 +86,17 @@ fn headed(name: &str, text: &str) -> String {
 }
 
 impl Sower<'_> {
-    async fn sow(&self, seed: Option<&Seed>, folder: Option<&Path>) -> Result<Vec<Result<String, Gap>>, Error> {
+    async fn sow(&self, seed: Option<&Seed>, folder: Option<&Path>) -> Result<Vec<Result<SeedText, Gap>>, Error> {
         Ok(match seed {
-            Some(Seed::Literal { literal }) => vec![Ok(literal.clone())],
+            Some(Seed::Literal { literal }) => vec![Ok(flawless(literal.clone()))],
             Some(Seed::Files { files }) => self.read_files(files.clone(), folder).await?,
-            Some(Seed::Command { command }) => vec![self.run_command(command).await],
+            Some(Seed::Command { command }) => vec![self.run_command(command).await.map(flawless)],
             Some(seed @ (Seed::Tools { .. } | Seed::Tool { .. })) => {
                 let mut parts = Vec::new();
                 for call in seed.calls() {
                     let gap = |why| Gap { what: format!("the tool {}", call.name()), why, is_usual: false };
-                    parts.push(self.call_tool(call).await.map(|text| headed(call.name(), &text)).map_err(gap));
+                    parts
+                        .push(self.call_tool(call).await.map(|text| flawless(headed(call.name(), &text))).map_err(gap));
                 }
                 parts
             }
@@ -93,7 +104,7 @@ impl Sower<'_> {
         })
     }
 
-    async fn read_files(&self, files: Vec<String>, folder: Option<&Path>) -> Result<Vec<Result<String, Gap>>, Error> {
+    async fn read_files(&self, files: Vec<String>, folder: Option<&Path>) -> Result<Vec<Result<SeedText, Gap>>, Error> {
         let workspace = self.workspace.clone();
         let own = folder.map(|it| Workspace { workdir: it.to_owned(), ..workspace.clone() });
         let allowed = self.rights.seed_files();
@@ -105,9 +116,9 @@ impl Sower<'_> {
             if beside.is_none() || workspace.holds(&folder.workdir) {
                 allowed.clone().map_err(|why| gap(why, false))?;
             }
-            let text = folder.read_seed(path, MAX_SEED_BYTES as u64);
-            let text = text.map_err(|error| gap(error.to_string(), error.kind() == std::io::ErrorKind::NotFound))?;
-            Ok(headed(path, &text))
+            let seed = folder.read_seed(path, MAX_SEED_BYTES);
+            let seed = seed.map_err(|error| gap(error.to_string(), error.kind() == std::io::ErrorKind::NotFound))?;
+            Ok(SeedText { text: headed(path, &seed.text), flaw: seed.flaw.map(|flaw| format!("{path}: {flaw}")) })
         };
         blocking(move || files.iter().map(read).collect()).await
     }
@@ -151,7 +162,12 @@ impl Sower<'_> {
 
     async fn carry_out(&self, call: ToolCall, action: Action) -> Result<String, String> {
         let mut env = self.env.clone();
-        env.0.extend(INERT_GIT.map(|(name, value)| (name.to_owned(), value.to_owned())));
+        if call.tool == SHELL {
+            let workdir = self.workspace.workdir.clone();
+            let own_env = env.clone();
+            let inert = blocking(move || lev_tools::git::inert_variables(&workdir, &own_env)).await;
+            env.0.extend(inert.map_err(|error| error.message)?);
+        }
         let tool = Tool::of(self.run, &call.tool);
         let clearance = Clearance { call, paths: action.preview.paths, stamp: None, seen_files: Arc::default() };
         let job = Job {

@@ -9,11 +9,10 @@ use lev_models::ToolDefinition;
 use lev_protocol::{CallId, CallResult, Env};
 use lev_tools::sandbox::{Confinement, confine};
 use lev_tools::script::{HTTP_POST, Host};
-use lev_tools::{Job, Workspace};
+use lev_tools::{Job, Sightings, Workspace, blocking};
 
-use crate::config::BRAVE_KEY_VARIABLE;
-use crate::world::{World, blocking};
-use crate::{mcp, sandbox};
+use crate::world::World;
+use crate::{mcp, sandbox, secrets};
 
 /// A tool that lev's own process carries out.
 pub(crate) enum Tool {
@@ -37,11 +36,11 @@ impl Tool {
 
     pub async fn review(self, workspace: Workspace, sandbox: Option<Confinement>, call: ToolCall) -> Review {
         let review = move || match self {
-            Self::Local => confine(&workspace, sandbox.as_ref(), &call, lev_tools::review(&workspace, &call)),
+            Self::Local => confine(sandbox.as_ref(), &call, lev_tools::review(&workspace, &call)),
             Self::Web => lev_tools::web::review(&call),
             Self::Script(script) => lev_tools::script::review(&script, &call),
         };
-        blocking(review).await.unwrap_or_else(|_| unchecked())
+        blocking(review).await.unwrap_or_else(unchecked)
     }
 
     pub async fn run(self, job: Job, host: Host, stop: impl Future<Output = ()>, show: impl FnMut(&str)) -> CallResult {
@@ -65,14 +64,19 @@ pub(crate) async fn review(world: &Arc<World>, run: &Run, env: &Env, call: CallI
     if call.tool != SUBMIT_OUTPUT {
         let confinement = run.is_confined().then(|| sandbox::confinement(world, run, env));
         return match confinement.transpose() {
-            Ok(confinement) => Tool::of(run, &call.tool).review(workspace, confinement, call).await,
+            Ok(confinement) => {
+                let mut review = Tool::of(run, &call.tool).review(workspace, confinement, call).await;
+                if let Review::Action(action) = &mut review {
+                    secrets::mask_diff(&secrets::of(world, env), &mut action.preview);
+                }
+                review
+            }
             Err(error) => Review::Invalid(format!("the sandbox cannot be set up: {error}")),
         };
     }
     let (spec, folder) = (run.output_spec(), world.home.run(run.id()).artifacts());
     let submission = blocking(move || lev_tools::output::submission(&workspace, &spec, &folder, &call)).await;
-    submission
-        .map_or_else(|_| unchecked(), |it| it.map_or_else(Review::Invalid, |(text, files)| Review::Output(text, files)))
+    submission.map_or_else(unchecked, |it| it.map_or_else(Review::Invalid, |(text, files)| Review::Output(text, files)))
 }
 
 /// A call of `run` with all that it runs with. `env` is the caller's whole environment.
@@ -82,7 +86,9 @@ pub(crate) fn job(world: &Arc<World>, run: &Run, clearance: Clearance, env: &Env
         workspace: world.workspace(run),
         max_result_bytes: run.max_result_bytes(&clearance.call.tool),
         clearance,
-        env: without_keys(world, env),
+        env: secrets::withhold(world, env, sandbox.is_some()),
+        secrets: secrets::of(world, env),
+        sightings: Sightings::default(),
         supervisors: Arc::clone(&world.supervisors),
         sandbox,
     }
@@ -139,15 +145,4 @@ pub(crate) fn definition_bytes(run: &Run) -> usize {
     with_definitions(run, |tools| {
         tools.iter().map(|tool| tool.name.len() + tool.description.len() + tool.parameters.get().len()).sum()
     })
-}
-
-pub(crate) fn without_keys(world: &World, env: &Env) -> Env {
-    let (mut env, config) = (env.clone(), world.config.last_good().ok());
-    let is_passed =
-        |name: &&str| config.as_ref().is_some_and(|config| config.allow_env_vars.iter().any(|it| it == name));
-    for name in lev_models::secret_variables().chain([BRAVE_KEY_VARIABLE]).filter(|name| !is_passed(name)) {
-        env.0.remove(name);
-    }
-    env.0.retain(|name, value| !name.is_empty() && !name.contains(['=', '\0']) && !value.contains('\0'));
-    env
 }

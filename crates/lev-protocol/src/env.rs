@@ -1,7 +1,9 @@
 //! The variables that travel with a request.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
+use rustix::fs::Mode;
 use serde::{Deserialize, Serialize};
 
 /// A caller's environment. `Debug` hides it, because it holds keys.
@@ -9,11 +11,30 @@ use serde::{Deserialize, Serialize};
 #[serde(transparent)]
 pub struct Env(pub BTreeMap<String, String>);
 
+/// This process's umask. It can be read only by setting it, so that is done once, and to a stricter one.
+static OWN_UMASK: LazyLock<Mode> = LazyLock::new(|| {
+    let mask = rustix::process::umask(Mode::RWXG | Mode::RWXO);
+    rustix::process::umask(mask);
+    mask
+});
+
 impl Env {
-    /// This process's variables, less any that are not Unicode.
+    /// Carries the caller's umask, in octal.
+    pub const UMASK_VARIABLE: &str = "LEV_UMASK";
+
+    /// This process's variables, less any that are not Unicode, and its umask.
     pub fn capture() -> Self {
         let pairs = std::env::vars_os();
-        Self(pairs.filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?))).collect())
+        let mut variables: BTreeMap<String, String> =
+            pairs.filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?))).collect();
+        variables.insert(Self::UMASK_VARIABLE.into(), format!("{:03o}", OWN_UMASK.bits()));
+        Self(variables)
+    }
+
+    /// The caller's umask, if its client sent one.
+    pub fn umask(&self) -> Option<u32> {
+        let mask = u32::from_str_radix(self.get(Self::UMASK_VARIABLE)?, 8).ok()?;
+        Some(mask & 0o777)
     }
 
     /// A blank variable counts as unset.

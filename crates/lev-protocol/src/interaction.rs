@@ -64,7 +64,7 @@ pub struct Interaction {
     /// Paths outside the workdir. They are approved for this call alone, whatever the scope.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub outside: Vec<PathBuf>,
-    /// Why a confined run must ask for this very call.
+    /// Why the run must ask for this very call, whatever its grants.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub caution: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -12,7 +12,7 @@ pub use crate::supervisor::agent::Agent;
 pub use crate::supervisor::piped::Process;
 use crate::supervisor::{Ending, Order, piped};
 use crate::workspace::{Access, Place};
-use crate::{Supervisors, Workspace, shell};
+use crate::{Supervisors, Workspace, caution, shell};
 
 pub struct Exit {
     /// Such as `exited with status 1`.
@@ -52,8 +52,14 @@ pub fn examine(workspace: &Workspace, call: &mut GuestCall) {
     };
     let mut places: Vec<_> = call.preview.paths.iter().map(resolve).collect();
     call.preview.paths = places.iter().map(|place| place.path.clone()).collect();
+    call.caution = match call.preview.kind {
+        CallKind::Read | CallKind::Search => caution::of_reading(workspace, &places),
+        CallKind::Edit => caution::of_writing(workspace, &places),
+        CallKind::Execute | CallKind::Other => None,
+    };
     if call.preview.kind == CallKind::Execute {
         let analysis = shell::analyse(workspace, &call.preview.title);
+        call.caution = caution::of_command(workspace, &analysis);
         call.redirects = analysis.line.writes;
         places.extend(analysis.redirects);
     }

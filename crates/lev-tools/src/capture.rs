@@ -1,6 +1,6 @@
 //! Collects a result of any size in bounded memory.
 //!
-//! Invariant: when anything is left out, the text says how much and where the rest is.
+//! Invariant: when anything is left out, the text says how much and where the rest is. Neither holds a secret.
 
 use std::fs::File;
 use std::io::Write;
@@ -9,11 +9,13 @@ use std::path::PathBuf;
 use lev_protocol::{CallResult, CallStatus};
 
 use crate::Job;
+use crate::secrets::{Masker, Secrets};
 
 /// The most of one result that is kept in the run's folder.
-pub(crate) const MAX_KEPT_BYTES: usize = 64 << 20;
+const MAX_KEPT_BYTES: usize = 64 << 20;
 
-pub(crate) struct Capture {
+pub struct Capture {
+    masker: Masker,
     max_bytes: usize,
     /// Everything, until there is too much. Then the head, and after it at least half of `max_bytes` of the tail.
     bytes: Vec<u8>,
@@ -23,32 +25,62 @@ pub(crate) struct Capture {
 }
 
 impl Capture {
-    pub fn new(max_bytes: usize, path: PathBuf) -> Self {
-        Self { max_bytes, bytes: Vec::new(), total_bytes: 0, path, file: None }
+    /// A result over `max_bytes` is kept whole at `path`.
+    pub fn new(max_bytes: usize, path: PathBuf, secrets: Secrets) -> Self {
+        Self { masker: Masker::new(secrets), max_bytes, bytes: Vec::new(), total_bytes: 0, path, file: None }
+    }
+
+    pub fn of(job: &Job) -> Self {
+        Self::new(job.max_result_bytes, job.workspace.result_file(job.clearance.call.id), job.secrets.clone())
     }
 
     /// The job's result, for a text that is already whole.
-    pub async fn result(job: &Job, status: CallStatus, text: String) -> CallResult {
-        let mut capture = Self::new(job.max_result_bytes, job.workspace.result_file(job.clearance.call.id));
-        let cut = tokio::task::spawn_blocking(move || {
+    pub(crate) async fn result(job: &Job, status: CallStatus, text: String) -> CallResult {
+        let mut capture = Self::of(job);
+        let cut = crate::blocking(move || {
             capture.push(text.as_bytes());
             CallResult::new(status, capture.finish())
         });
-        cut.await.unwrap_or_else(|_| CallResult::new(CallStatus::OutcomeUnknown, "the tool broke down"))
+        cut.await.unwrap_or_else(|| CallResult::new(CallStatus::OutcomeUnknown, "the tool broke down"))
     }
 
-    pub fn total_bytes(&self) -> usize {
+    pub(crate) fn total_bytes(&self) -> usize {
         self.total_bytes
     }
 
-    pub fn line(&mut self, text: &str) {
+    /// How much more it takes before anything is cut.
+    pub(crate) fn room(&self) -> usize {
+        self.max_bytes.saturating_sub(self.total_bytes)
+    }
+
+    pub(crate) fn line(&mut self, text: &str) {
         if self.bytes.last().is_some_and(|last| *last != b'\n') {
             self.push(b"\n");
         }
         self.push(text.as_bytes());
     }
 
-    pub fn push(&mut self, more: &[u8]) {
+    /// Adds a piece that parts no secret.
+    pub(crate) fn push(&mut self, more: &[u8]) {
+        self.stream(more);
+        self.end_stream();
+    }
+
+    /// Adds a piece of a stream, and returns what may be shown of it by now.
+    pub(crate) fn stream(&mut self, more: &[u8]) -> Vec<u8> {
+        let masked = self.masker.push(more);
+        self.keep(&masked);
+        masked
+    }
+
+    /// Returns what had been held back of a stream.
+    pub(crate) fn end_stream(&mut self) -> Vec<u8> {
+        let rest = self.masker.flush();
+        self.keep(&rest);
+        rest
+    }
+
+    fn keep(&mut self, more: &[u8]) {
         if self.file.is_none() && self.total_bytes + more.len() > self.max_bytes {
             let folder = self.path.parent().map_or(Ok(()), std::fs::create_dir_all);
             let file = folder.and_then(|()| File::create(&self.path));
@@ -68,7 +100,7 @@ impl Capture {
         }
     }
 
-    pub fn finish(self) -> String {
+    pub(crate) fn finish(self) -> String {
         let Some(file) = self.file else { return String::from_utf8_lossy(&self.bytes).into_owned() };
         let half = self.max_bytes / 2;
         let rest = match file {

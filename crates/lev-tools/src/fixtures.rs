@@ -53,6 +53,8 @@ impl Project {
             env: Env::default(),
             supervisors: Arc::new(Supervisors::new(self.workspace.lev_home.join("no-supervisor"))),
             max_result_bytes: 4096,
+            secrets: Default::default(),
+            sightings: Default::default(),
         }
     }
 

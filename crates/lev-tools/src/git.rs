@@ -1,7 +1,10 @@
 //! Runs git for lev's own ends.
 //!
-//! Invariant: the caller's `GIT_` variables cannot point it at another repository.
+//! Invariant: the caller's `GIT_` variables cannot point it at another repository, and it starts no program that a
+//! config names. A run or a clone may have written that config, or the script behind it.
 
+use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
@@ -10,30 +13,77 @@ use lev_protocol::text::excerpt;
 
 /// These name config files, which the user may have moved.
 const PASSED: [&str; 3] = ["GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM"];
+const INERT_CONFIG: [(&str, &str); 6] = [
+    ("core.hooksPath", "/dev/null"),
+    ("core.fsmonitor", "false"),
+    ("submodule.recurse", "false"),
+    ("diff.submodule", "short"),
+    ("maintenance.auto", "false"),
+    // A clone can bring a bare repository along, config and all.
+    ("safe.bareRepository", "explicit"),
+];
+/// A fetch of a missing object would run the config's transport and credential helpers.
+const NO_FETCH: [(&str, &str); 2] = [("GIT_NO_LAZY_FETCH", "1"), ("GIT_ALLOW_PROTOCOL", "none")];
 
 #[derive(Clone)]
 pub(crate) struct Git<'a> {
     folder: &'a Path,
     env: &'a Env,
-    settings: Vec<(&'static str, &'a Path)>,
-    is_inert: bool,
+    variables: Vec<(String, OsString)>,
+}
+
+/// The variables with which a command's `git` in this folder starts no hook, filter or file monitor. It blocks on git.
+pub fn inert_variables(folder: &Path, env: &Env) -> Vec<(String, String)> {
+    Git::plain(folder, env).inert_variables()
 }
 
 impl<'a> Git<'a> {
-    /// For asking about the config as it is.
+    /// For asking about the config as it is, which runs nothing.
     pub fn plain(folder: &'a Path, env: &'a Env) -> Self {
-        Self { folder, env, settings: Vec::new(), is_inert: false }
+        Self { folder, env, variables: Vec::new() }
     }
 
-    /// It starts no hook and no file monitor.
-    pub fn inert(folder: &'a Path, env: &'a Env) -> Self {
-        Self { is_inert: true, ..Self::plain(folder, env) }
+    /// It starts no hook, filter or file monitor of the repository that it points at by now.
+    #[must_use]
+    pub fn inert(mut self) -> Self {
+        let variables = self.inert_variables();
+        self.variables.extend(variables.into_iter().map(|(name, value)| (name, value.into())));
+        self
     }
 
     #[must_use]
-    pub fn with(mut self, variable: &'static str, path: &'a Path) -> Self {
-        self.settings.push((variable, path));
+    pub fn with(mut self, variable: &str, path: &Path) -> Self {
+        self.variables.push((variable.to_owned(), path.into()));
         self
+    }
+
+    /// The names of the config's subsections in `section`, such as `lfs` for `filter`.
+    pub fn subsections(&self, section: &str) -> BTreeSet<String> {
+        let pattern = format!("^{section}\\.");
+        let keys = self.bytes(&["config", "--null", "--name-only", "--get-regexp", &pattern]).unwrap_or_default();
+        let name = |key: &str| Some(key.split_once('.')?.1.rsplit_once('.')?.0.to_owned());
+        String::from_utf8_lossy(&keys).split('\0').filter_map(name).collect()
+    }
+
+    fn inert_variables(&self) -> Vec<(String, String)> {
+        let mut config: Vec<(String, &str)> = INERT_CONFIG.map(|(key, value)| (key.to_owned(), value)).into();
+        let filters = self.subsections("filter");
+        for filter in &filters {
+            config.extend(["clean", "smudge", "process"].map(|key| (format!("filter.{filter}.{key}"), "")));
+            config.push((format!("filter.{filter}.required"), "false"));
+        }
+        config.extend(self.subsections("hook").iter().map(|hook| (format!("hook.{hook}.enabled"), "false")));
+        // A filter whose name is not UTF-8 cannot be named here. With a count that is no number, git does nothing.
+        let can_name_all = filters.iter().all(|filter| !filter.contains('\u{fffd}'));
+        let count = if can_name_all { config.len().to_string() } else { "a filter's name is not UTF-8".into() };
+
+        let mut variables = vec![("GIT_CONFIG_COUNT".to_owned(), count)];
+        for (number, (key, value)) in config.into_iter().enumerate() {
+            variables.push((format!("GIT_CONFIG_KEY_{number}"), key));
+            variables.push((format!("GIT_CONFIG_VALUE_{number}"), value.to_owned()));
+        }
+        variables.extend(NO_FETCH.map(|(name, value)| (name.to_owned(), value.to_owned())));
+        variables
     }
 
     /// The standard output, or what went wrong.
@@ -41,10 +91,7 @@ impl<'a> Git<'a> {
         let inherited =
             self.env.0.iter().filter(|(name, _)| !name.starts_with("GIT_") || PASSED.contains(&name.as_str()));
         let mut command = Command::new("git");
-        command.env_clear().envs(inherited).envs(self.settings.iter().copied()).current_dir(self.folder);
-        if self.is_inert {
-            command.args(["-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false"]);
-        }
+        command.env_clear().envs(inherited).envs(self.variables.iter().cloned()).current_dir(self.folder);
         let output =
             command.args(arguments).stdin(Stdio::null()).output().map_err(|it| format!("cannot run git: {it}"))?;
         if output.status.success() {

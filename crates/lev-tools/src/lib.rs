@@ -7,10 +7,12 @@
 pub mod agent;
 mod arguments;
 mod capture;
+mod caution;
+mod credentials;
 mod definitions;
 #[cfg(test)]
 mod fixtures;
-mod git;
+pub mod git;
 mod information;
 pub mod mcp;
 pub mod output;
@@ -20,10 +22,14 @@ pub mod sandbox;
 mod schema;
 pub mod script;
 mod search;
+pub mod secrets;
 mod shell;
+mod sightings;
 mod stack;
 pub mod supervisor;
+mod text_file;
 pub mod web;
+mod workers;
 mod workspace;
 pub mod worktree;
 mod write;
@@ -36,11 +42,15 @@ use lev_protocol::text::{counted, excerpt};
 use lev_protocol::{CallKind, CallPreview, CallResult, CallStatus, Env, InteractionKind, RunId};
 
 use arguments::Invocation;
-use capture::Capture;
+pub use capture::Capture;
 pub use definitions::{Definition, definition};
+use secrets::Secrets;
 pub use shell::Supervisors;
+pub use sightings::Sightings;
+use workers::Worker;
+pub use workers::blocking;
 use workspace::Place;
-pub use workspace::{ClientTools, Workspace};
+pub use workspace::{ClientTools, SeedText, Workspace};
 
 const MAX_PLAN_STEPS: usize = 100;
 
@@ -55,6 +65,13 @@ fn describe(workspace: &Workspace, invocation: Invocation) -> Result<Review, Str
     let question = |kind, prompt, options| Ok(Review::Question { kind, prompt, options, body: None });
     let document = |kind, prompt, body| Ok(Review::Question { kind, prompt, options: Vec::new(), body: Some(body) });
     let (mut change, mut shell, mut stamp) = (None, None, None);
+    let mut caution = match invocation {
+        Invocation::ReadFile(_) | Invocation::ReadFiles(_) | Invocation::Grep(_) => {
+            caution::of_reading(workspace, &places)
+        }
+        Invocation::Change(_) => caution::of_writing(workspace, &places),
+        _ => None,
+    };
     let (kind, title) = match invocation {
         Invocation::AskText(ask) => return question(InteractionKind::FreeText, ask.prompt, Vec::new()),
         Invocation::AskConfirm(ask) => return question(InteractionKind::Confirm, ask.prompt, Vec::new()),
@@ -80,7 +97,9 @@ fn describe(workspace: &Workspace, invocation: Invocation) -> Result<Review, Str
             (CallKind::Edit, format!("{} {shown}", wanted.verb(&places[0])))
         }
         Invocation::Shell(command) => {
-            shell = Some(shell::analyse(workspace, &command.command).line);
+            let analysis = shell::analyse(workspace, &command.command);
+            caution = caution::of_command(workspace, &analysis);
+            shell = Some(analysis.line);
             (CallKind::Execute, command.command)
         }
     };
@@ -91,6 +110,7 @@ fn describe(workspace: &Workspace, invocation: Invocation) -> Result<Review, Str
         outside,
         shell,
         stamp,
+        caution,
         ..Action::default()
     }))
 }
@@ -107,6 +127,10 @@ pub struct Job {
     pub max_result_bytes: usize,
     /// What a command is confined to.
     pub sandbox: Option<sandbox::Confinement>,
+    /// What its result may not show.
+    pub secrets: Secrets,
+    /// It gets what the call sees of files.
+    pub sightings: Sightings,
 }
 
 enum Started {
@@ -116,10 +140,18 @@ enum Started {
 
 /// Runs the call until it ends or `stop` completes. `on_output` gets a command's output as it comes.
 pub async fn run(job: Job, stop: impl Future<Output = ()>, on_output: impl FnMut(&str)) -> CallResult {
+    let cancelled = || CallResult::new(CallStatus::Cancelled, "the user cancelled the turn");
+    let mut stop = std::pin::pin!(stop);
+    let is_search = matches!(&*job.clearance.call.tool, "grep" | "glob");
+    let worker = tokio::select! {
+        biased;
+        () = &mut stop => return cancelled(),
+        worker = Worker::for_search(), if is_search => worker,
+        worker = Worker::for_files(), if !is_search => worker,
+    };
     let stopped = Arc::new(AtomicBool::new(false));
     let flag = Arc::clone(&stopped);
-    let mut work = tokio::task::spawn_blocking(move || start(job, &flag));
-    let mut stop = std::pin::pin!(stop);
+    let mut work = worker.start(move || start(job, &flag));
     let started = tokio::select! {
         biased;
         () = &mut stop => {
@@ -131,9 +163,7 @@ pub async fn run(job: Job, stop: impl Future<Output = ()>, on_output: impl FnMut
     };
     match started {
         Ok(Ok(Started::Done(result))) => result,
-        Ok(_) if stopped.load(Ordering::Relaxed) => {
-            CallResult::new(CallStatus::Cancelled, "the user cancelled the turn")
-        }
+        Ok(_) if stopped.load(Ordering::Relaxed) => cancelled(),
         Ok(Ok(Started::Command(job, command, capture))) => shell::run(*job, command, capture, stop, on_output).await,
         Ok(Err(why)) => CallResult::failed(why),
         Err(_) => CallResult::new(CallStatus::OutcomeUnknown, "the tool broke down"),
@@ -150,18 +180,16 @@ fn start(job: Job, stopped: &AtomicBool) -> Result<Started, String> {
             moved.path.display()
         ));
     }
-    let mut capture = Capture::new(job.max_result_bytes, workspace.result_file(call.id));
+    let mut capture = Capture::of(&job);
     let place = || -> &Place { &places[0] };
     match invocation {
-        Invocation::ReadFile(range) => read::file(workspace, place(), range.start_line, range.end_line, &mut capture)?,
-        Invocation::ReadFiles(_) => read::files(workspace, &places, &mut capture),
+        Invocation::ReadFile(range) => read::file(&job, place(), range.start_line, range.end_line, &mut capture)?,
+        Invocation::ReadFiles(_) => read::files(&job, &places, &mut capture),
         Invocation::ListDir(_) => read::folder(workspace, place(), &mut capture)?,
         Invocation::Grep(grep) => search::grep(&job, place(), &grep, stopped, &mut capture)?,
         Invocation::Glob(glob) => search::glob(&job, place(), &glob.pattern, stopped, &mut capture)?,
         Invocation::Inform(topic) => capture.line(&topic.answer(workspace, &job.env)?),
-        Invocation::Change(wanted) => {
-            capture.line(&write::apply(workspace, place(), &wanted, job.clearance.stamp.as_deref())?)
-        }
+        Invocation::Change(wanted) => capture.line(&write::apply(&job, place(), &wanted)?),
         Invocation::Shell(command) => return Ok(Started::Command(Box::new(job), command, capture)),
         Invocation::AskText(_)
         | Invocation::AskChoice(_)

@@ -92,14 +92,13 @@ impl Pool {
         listed.map_err(Unlisted::Failed)
     }
 
-    /// Runs the call until it ends or `stop` completes. A result over `max_result_bytes` is kept whole in `spill`.
+    /// Runs the call until it ends or `stop` completes.
     pub async fn call(
         &self,
         access: &Access,
         tool: &McpTool,
         arguments: Map<String, Value>,
-        max_result_bytes: usize,
-        spill: PathBuf,
+        capture: Capture,
         stop: impl Future<Output = ()>,
     ) -> CallResult {
         let cancelled = || CallResult::new(CallStatus::Cancelled, "the user cancelled it");
@@ -123,7 +122,7 @@ impl Pool {
             biased;
             answer = &mut request.rx => {
                 let answer = answer.unwrap_or(Err(ServiceError::TransportClosed));
-                return conclude(access, &lease, answer, Capture::new(max_result_bytes, spill)).await;
+                return conclude(access, &lease, answer, capture).await;
             }
             () = &mut stop => cancelled(),
             () = sleep(CALL_LIMIT) => unknown(access, "it took over 10 minutes, and the call was cancelled"),

@@ -1,75 +1,140 @@
 //! `read_file`, `read_files` and `list_dir`.
+//!
+//! Invariant: a read that does not fit says where to go on. Nothing of the file is copied to lev's home.
 
 use std::io::{self, BufRead, BufReader, Read};
+use std::ops::RangeInclusive;
 
+use bstr::ByteSlice;
 use lev_protocol::text::counted;
 
-use crate::capture::{Capture, MAX_KEPT_BYTES};
+use crate::Job;
+use crate::capture::Capture;
+use crate::text_file::{self, MAX_TEXT_BYTES, NOT_UTF8};
 use crate::workspace::{Place, Workspace};
 
-pub(crate) const EMPTY_FILE: &str = "[the file is empty]";
-const BUFFER_BYTES: usize = 32 << 10;
+const EMPTY_FILE: &str = "[the file is empty]";
+/// Kept free for the notes after a file's text.
+const NOTE_BYTES: usize = 256;
+/// How far into a file a NUL marks it as binary.
+const SNIFFED_BYTES: usize = 32 << 10;
+
+/// The lines that a read shows.
+struct Page {
+    text: Vec<u8>,
+    /// Where it starts in the file's text.
+    offset: usize,
+    /// Not all the lines that were asked for did fit.
+    is_cut: bool,
+}
 
 pub(crate) fn file(
-    workspace: &Workspace,
+    job: &Job,
     place: &Place,
     start_line: Option<usize>,
     end_line: Option<usize>,
     capture: &mut Capture,
 ) -> Result<(), String> {
-    let (first, last) = (start_line.unwrap_or(1).max(1), end_line.unwrap_or(usize::MAX));
+    let first = start_line.unwrap_or(1).max(1);
+    let last = end_line.unwrap_or(usize::MAX);
     if last < first {
         return Err(format!("`end_line` is {last}, which is before line {first}"));
     }
-    let copied = workspace.in_editor(place).and_then(|buffer| match buffer {
-        Some(text) => copy_lines(text.as_bytes(), first, last, capture),
-        None => workspace.open(place).and_then(|file| copy_lines(file, first, last, capture)),
-    });
-    copied.map_err(|error| format!("cannot read {}: {error}", workspace.shown(place)))
+    let shown = show_lines(job, place, first..=last, capture);
+    shown.map_err(|error| format!("cannot read {}: {error}", job.workspace.shown(place)))
 }
 
-fn copy_lines(file: impl Read, first: usize, last: usize, capture: &mut Capture) -> io::Result<()> {
-    let mut reader = BufReader::with_capacity(BUFFER_BYTES, file);
-    let start = reader.fill_buf()?;
-    if start.contains(&0) {
-        return Err(io::Error::other("it is binary, or text in another encoding than UTF-8"));
+/// The text of the editor's buffer, or else of the file.
+fn open(workspace: &Workspace, place: &Place) -> io::Result<impl Read> {
+    let source: Box<dyn Read> = match workspace.in_editor(place)? {
+        Some(buffer) => Box::new(io::Cursor::new(buffer)),
+        None => Box::new(workspace.open(place)?),
+    };
+    Ok(text_file::decoded(source))
+}
+
+/// The start of a text, which is all of it if it is no longer than `max_bytes`.
+fn read_start(source: &mut impl Read, max_bytes: usize) -> io::Result<Vec<u8>> {
+    let mut start = Vec::new();
+    source.take(max_bytes as u64 + 1).read_to_end(&mut start)?;
+    if start[..start.len().min(SNIFFED_BYTES)].contains(&0) {
+        return Err(io::Error::other("it is binary, or neither UTF-8 nor UTF-16 with a byte-order mark"));
     }
+    Ok(start)
+}
+
+fn show_lines(job: &Job, place: &Place, lines: RangeInclusive<usize>, capture: &mut Capture) -> io::Result<()> {
+    let mut source = open(&job.workspace, place)?;
+    let start = read_start(&mut source, MAX_TEXT_BYTES)?;
     if start.is_empty() {
         capture.push(EMPTY_FILE.as_bytes());
         return Ok(());
     }
-    let mark = if start.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 };
-    reader.consume(mark);
-    for skipped in 1..first {
-        reader.skip_until(b'\n')?;
-        if reader.fill_buf()?.is_empty() {
-            return Err(io::Error::other(format!("it has only {}", counted(skipped, "line"))));
-        }
+    let room = capture.room().saturating_sub(NOTE_BYTES).max(capture.room() / 2);
+    let page = read_page(BufReader::new(start.as_slice().chain(source)), &lines, room)?;
+    capture.push(&page.text);
+    if !page.text.is_utf8() {
+        capture.line(&format!("[{NOT_UTF8}; edit_file keeps them]"));
+    } else if start.len() <= MAX_TEXT_BYTES {
+        job.sightings.add(&place.path, &start, page.offset..page.offset + page.text.len());
     }
-    let (mut lines_left, mut piece) = (last - first + 1, Vec::new());
-    while lines_left > 0 {
-        piece.clear();
-        let mut bounded = reader.by_ref().take(BUFFER_BYTES as u64);
-        let count =
-            if last == usize::MAX { bounded.read_to_end(&mut piece) } else { bounded.read_until(b'\n', &mut piece) };
-        if count? == 0 {
-            break;
-        }
-        if capture.total_bytes() >= MAX_KEPT_BYTES {
-            capture.line("[reading stopped at the limit of 64 MiB; ask for a range of lines]");
-            break;
-        }
-        capture.push(&piece);
-        lines_left -= usize::from(piece.ends_with(b"\n"));
+    if page.is_cut {
+        let next_line = lines.start() + page.text.find_iter("\n").count();
+        capture.line(&if next_line == *lines.start() {
+            format!("[line {next_line} is too long to show whole; use grep or the shell for the rest of it]")
+        } else {
+            format!("[the rest did not fit; read on with start_line {next_line}]")
+        });
     }
     Ok(())
 }
 
+/// As many whole lines as fit in `room`, or else the start of the first.
+fn read_page(mut reader: impl BufRead, lines: &RangeInclusive<usize>, room: usize) -> io::Result<Page> {
+    let mut offset = 0;
+    for skipped in 1..*lines.start() {
+        offset += reader.skip_until(b'\n')?;
+        if reader.fill_buf()?.is_empty() {
+            return Err(io::Error::other(format!("it has only {}", counted(skipped, "line"))));
+        }
+    }
+    let mut text = Vec::new();
+    let mut reader = reader.take(room as u64 + 1);
+    for _ in lines.clone() {
+        if reader.read_until(b'\n', &mut text)? == 0 {
+            break;
+        }
+    }
+    let is_cut = text.len() > room;
+    if is_cut {
+        let line_end = text[..room].rfind_byte(b'\n').map(|at| at + 1);
+        let last_char_start = text.char_indices().next_back().map_or(0, |(start, _, _)| start);
+        text.truncate(line_end.unwrap_or(last_char_start));
+    }
+    Ok(Page { text, offset, is_cut })
+}
+
+/// For a script, which gets a file exactly or not at all.
+pub(crate) fn whole(job: &Job, place: &Place, max_bytes: usize) -> io::Result<String> {
+    let text = read_start(&mut open(&job.workspace, place)?, max_bytes)?;
+    if text.len() > max_bytes {
+        return Err(io::Error::other(format!("it is over the limit of {} MiB", max_bytes >> 20)));
+    }
+    let text = String::from_utf8(text).map_err(|_| io::Error::other("it is not all UTF-8"))?;
+    job.sightings.add(&place.path, text.as_bytes(), 0..text.len());
+    Ok(text)
+}
+
 /// One file that cannot be read does not cost the others.
-pub(crate) fn files(workspace: &Workspace, places: &[Place], capture: &mut Capture) {
-    for place in places {
-        capture.line(&format!("--- {} ---\n", workspace.shown(place)));
-        if let Err(why) = file(workspace, place, None, None, capture) {
+pub(crate) fn files(job: &Job, places: &[Place], capture: &mut Capture) {
+    for (position, place) in places.iter().enumerate() {
+        if position > 0 && capture.room() < 2 * NOTE_BYTES {
+            let rest = counted(places.len() - position, "file");
+            capture.line(&format!("[{rest} did not fit, from {} on]", job.workspace.shown(place)));
+            return;
+        }
+        capture.line(&format!("--- {} ---\n", job.workspace.shown(place)));
+        if let Err(why) = file(job, place, None, None, capture) {
             capture.line(&format!("[error] {why}"));
         }
     }

@@ -11,7 +11,6 @@ mod filter;
 mod kernel;
 mod review;
 pub(crate) mod scratch;
-mod secrets;
 
 use std::path::PathBuf;
 

@@ -86,7 +86,7 @@ async fn run_within(
     // Dropping the sender halts the script, so it cannot outlive this future.
     let (lifeline, halt) = watch::channel(());
     let (finish, mut finished) = oneshot::channel();
-    let bridge = host::Bridge { job: job.clone(), host, halt, runtime: tokio::runtime::Handle::current() };
+    let bridge = host::Bridge::new(&job, host, halt);
     let thread = std::thread::Builder::new().name("script".into()).stack_size(engine::STACK_BYTES).spawn(move || {
         let _ = finish.send(match arguments(&script, &bridge.job.clearance.call) {
             Ok(arguments) => engine::evaluate(&script, arguments, bridge),

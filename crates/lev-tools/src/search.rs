@@ -2,6 +2,7 @@
 //!
 //! Invariant: a search follows no link, so it stays under the path that was reviewed.
 
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -9,12 +10,13 @@ use globset::{GlobBuilder, GlobMatcher};
 use grep_regex::RegexMatcherBuilder;
 use grep_searcher::sinks::Lossy;
 use grep_searcher::{BinaryDetection, SearcherBuilder};
+use lev_protocol::text::counted;
 
-use crate::Job;
 use crate::arguments::Grep;
 use crate::capture::Capture;
 use crate::sandbox::Confinement;
 use crate::workspace::Place;
+use crate::{Job, credentials};
 
 const MAX_HITS: usize = 1000;
 const MAX_HIT_BYTES: usize = 400;
@@ -38,12 +40,22 @@ pub(crate) fn grep(
     let mut searcher =
         SearcherBuilder::new().binary_detection(BinaryDetection::quit(0)).heap_limit(Some(MAX_LINE_BYTES)).build();
     let mut hits = 0;
+    let mut credentials_skipped = 0;
+    // A person has approved a search of a credential itself.
+    let is_approved = credentials::is_credential(&job.workspace, &place.path);
     for path in files(job, place, grep.glob.as_deref(), stopped)? {
+        if !is_approved && credentials::is_credential(&job.workspace, &path) {
+            credentials_skipped += 1;
+            continue;
+        }
         let shown = job.workspace.relative(&path);
         let Ok(file) = job.workspace.open(&Place { path, inside: place.inside }) else { continue };
         let sink = Lossy(|number, line: &str| {
             hits += 1;
-            let (line, kept) = (line.trim_end(), line.trim_end().floor_char_boundary(MAX_HIT_BYTES));
+            // Before the cut, which could leave the start of a secret.
+            let mut line = line.trim_end().to_owned();
+            job.secrets.mask(&mut line);
+            let kept = line.floor_char_boundary(MAX_HIT_BYTES);
             if hits <= MAX_HITS {
                 capture.line(&format!(
                     "{shown}:{number}:{}{}",
@@ -53,14 +65,31 @@ pub(crate) fn grep(
             }
             Ok(hits <= MAX_HITS)
         });
-        if let Err(error) = searcher.search_file(&matcher, &file, sink) {
+        if let Err(error) = searcher.search_reader(&matcher, Stoppable { file, stopped }, sink) {
             capture.line(&format!("[{shown} was not searched to its end: {error}]"));
         }
         if hits > MAX_HITS {
             break;
         }
     }
-    conclude(hits, stopped, capture)
+    conclude(hits, stopped, capture)?;
+    if credentials_skipped > 0 {
+        let files = counted(credentials_skipped, "file");
+        capture.line(&format!("[{files} with credentials not searched; name one in `path` to ask the user]"));
+    }
+    Ok(())
+}
+
+/// Ends the search of a large file when the call is stopped.
+struct Stoppable<'a> {
+    file: std::fs::File,
+    stopped: &'a AtomicBool,
+}
+
+impl Read for Stoppable<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.stopped.load(Ordering::Relaxed) { Ok(0) } else { self.file.read(buffer) }
+    }
 }
 
 pub(crate) fn glob(

@@ -2,9 +2,10 @@
 
 mod analysis;
 mod command;
+mod git;
 mod programs;
 mod syntax;
 
-pub(crate) use analysis::analyse;
+pub(crate) use analysis::{Analysis, analyse};
 pub use command::Supervisors;
 pub(crate) use command::{Registration, run};

@@ -22,6 +22,7 @@ use std::path::PathBuf;
 use std::process::{ChildStderr, Command, Stdio};
 use std::time::Duration;
 
+use lev_protocol::Env;
 use rustix::process::{Pid, Signal, WaitOptions};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt};
@@ -60,6 +61,21 @@ pub(crate) enum Order {
     },
     /// Another agent, which has its pipes as a server has.
     Agent(agent::Agent),
+}
+
+impl Order {
+    /// That of the user who started the run.
+    fn umask(&self) -> Option<u32> {
+        let variables = match self {
+            Self::Command { .. } => {
+                std::env::var(Env::UMASK_VARIABLE).map(|mask| (Env::UMASK_VARIABLE.into(), mask)).into_iter().collect()
+            }
+            Self::Confined { command, .. } => command.env.clone(),
+            Self::Server { env, .. } => env.clone(),
+            Self::Agent(agent) => agent.env.clone(),
+        };
+        Env(variables).umask()
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -125,6 +141,9 @@ pub fn main() -> io::Result<()> {
         Input::Entry(entry) => return become_confined_shell(&entry),
     };
     processes::adopt_orphans()?;
+    if let Some(mask) = order.umask() {
+        rustix::process::umask(rustix::fs::Mode::from_bits_truncate(mask as rustix::fs::RawMode));
+    }
     let report = tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(watch(&order))?;
     // In one piece, because many small writes would fill a socket that does not block.
     io::stderr().write_all(&serde_json::to_vec(&report)?)

@@ -120,5 +120,5 @@ async fn fetch(url: &str, guard: &Guard) -> Result<String, Fault> {
         }
         Ok(text)
     };
-    Ok(tokio::task::spawn_blocking(describe).await.map_err(|_| "the tool broke down".to_owned())??)
+    Ok(crate::blocking(describe).await.ok_or_else(|| "the tool broke down".to_owned())??)
 }

@@ -3,7 +3,7 @@
 //! Invariant: a path that was found to be inside is opened through the workdir's own handle, so a link that appears
 //! afterwards cannot lead it out.
 
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Read};
 use std::path::{Component, Path, PathBuf};
 
 use std::sync::Arc;
@@ -11,6 +11,9 @@ use std::sync::Arc;
 use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
 use lev_protocol::{CallId, ClientOutcome, Home, READ_TEXT_FILE, WRITE_TEXT_FILE};
 use serde_json::{Value, json};
+
+use crate::credentials;
+use crate::text_file::{self, NOT_UTF8};
 
 const MAX_LINKS: usize = 40;
 const MAX_PATH_BYTES: usize = 4096;
@@ -137,19 +140,34 @@ impl Workspace {
     }
 
     /// The start of a file in the workdir, for a region's seed.
-    pub fn read_seed(&self, written: &str, max_bytes: u64) -> io::Result<String> {
+    pub fn read_seed(&self, written: &str, max_bytes: usize) -> io::Result<SeedText> {
         // As for a write: the folder of results, which only reads may enter, has no part in this.
         let place = self.place(written, Access::Write).map_err(io::Error::other)?;
         if !place.inside {
             return Err(io::Error::other("it leads outside the folder"));
         }
+        let file = self.open(&place)?;
+        if credentials::is_credential(self, &place.path) {
+            return Err(io::Error::other("it holds credentials, and a seed cannot ask for them"));
+        }
         let mut bytes = Vec::new();
-        io::Read::read_to_end(&mut io::Read::take(self.open(&place)?, max_bytes), &mut bytes)?;
+        text_file::decoded(file).take(max_bytes as u64 + 1).read_to_end(&mut bytes)?;
         if bytes.contains(&0) {
             return Err(io::Error::other("it is not UTF-8 text; save it as UTF-8"));
         }
-        Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+        let flaw = if bytes.len() > max_bytes {
+            Some(format!("only its first {} KiB were read", max_bytes >> 10))
+        } else {
+            str::from_utf8(&bytes).is_err().then(|| format!("{NOT_UTF8}; save it as UTF-8"))
+        };
+        Ok(SeedText { text: String::from_utf8_lossy(&bytes).replace("\r\n", "\n"), flaw })
     }
+}
+
+pub struct SeedText {
+    pub text: String,
+    /// How it differs from the file.
+    pub flaw: Option<String>,
 }
 
 /// Like `canonicalize`, but the path need not exist, and a link to nothing is followed too.

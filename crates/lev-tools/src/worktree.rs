@@ -5,7 +5,7 @@
 
 use std::path::{Path, PathBuf};
 
-use lev_protocol::{Env, Worktree};
+use lev_protocol::{Env, RunId, Worktree};
 
 use crate::git::Git;
 
@@ -16,34 +16,87 @@ pub struct Checkout {
     /// From there to the workdir.
     subfolder: String,
     head: String,
-    /// It has changes that a worktree will lack.
-    pub is_dirty: bool,
+    /// The folder that its worktrees share.
+    common_dir: PathBuf,
+    /// How a worktree will differ from it.
+    pub warnings: Vec<String>,
 }
 
 impl Checkout {
     pub fn of(workdir: &Path, env: &Env) -> Result<Self, String> {
-        let git = Git::inert(workdir, env);
+        let git = Git::plain(workdir, env).inert();
         let root = git.text(&["rev-parse", "--show-toplevel"])?.into();
         let head = git.text(&["rev-parse", "--verify", "HEAD"]).map_err(|_| "the repository has no commit yet")?;
-        let changes = git.bytes(&["--no-optional-locks", "status", "--porcelain", "--ignore-submodules=all"])?;
-        Ok(Self { root, subfolder: git.text(&["rev-parse", "--show-prefix"])?, head, is_dirty: !changes.is_empty() })
+        let subfolder = git.text(&["rev-parse", "--show-prefix"])?;
+        let common_dir = workdir.join(git.text(&["rev-parse", "--git-common-dir"])?);
+        let common_dir = common_dir.canonicalize().map_err(|error| format!("cannot find git's folder: {error}"))?;
+
+        let mut warnings = Vec::new();
+        if !git.bytes(&["--no-optional-locks", "status", "--porcelain", "--ignore-submodules=all"])?.is_empty() {
+            warnings.push("the worktree starts from HEAD, without your uncommitted changes".to_owned());
+        }
+        for filter in git.subsections("filter") {
+            let filtered = git.bytes(&["ls-files", "--", &format!(":(top,attr:filter={filter})")]);
+            if filtered.is_ok_and(|files| !files.is_empty()) {
+                warnings.push(format!("lev runs no git filter, so the worktree has the files of `{filter}` as stored"));
+            }
+        }
+        Ok(Self { root, subfolder, head, common_dir, warnings })
     }
 
-    /// The new worktree at `path`, and the folder in it that stands for the workdir.
-    pub fn branch_off(&self, path: &Path, branch: &str, env: &Env) -> Result<(Worktree, PathBuf), String> {
-        let place = path.to_str().ok_or("the path of lev's home is not UTF-8")?;
-        Git::inert(&self.root, env).bytes(&["worktree", "add", "--quiet", "-b", branch, "--", place, &self.head])?;
-        let git_dir = Git::inert(path, env).text(&["rev-parse", "--absolute-git-dir"])?.into();
-        let workdir: PathBuf = path.join(&self.subfolder).components().collect();
-        // Git does not know a folder in which it tracks nothing.
-        std::fs::create_dir_all(&workdir).map_err(|error| format!("cannot create {}: {error}", workdir.display()))?;
-        let (path, branch, base) = (path.to_owned(), branch.to_owned(), self.head.clone());
-        Ok((Worktree { path, branch, base, repository: self.root.clone(), git_dir }, workdir))
+    /// The worktree that [`create`] will make for a run, and the folder in it that stands for the workdir.
+    pub fn plan(&self, worktrees: &Path, run: &RunId) -> (Worktree, PathBuf) {
+        let path = worktrees.join(run.as_str());
+        let workdir = path.join(&self.subfolder).components().collect();
+        let worktree = Worktree {
+            path,
+            branch: format!("lev/{run}"),
+            base: self.head.clone(),
+            repository: self.root.clone(),
+            git_dir: self.common_dir.join("worktrees").join(run.as_str()),
+        };
+        (worktree, workdir)
     }
 }
 
+/// Makes a planned worktree, unless it has been made. If that fails, nothing of it is left.
+pub fn create(worktree: &Worktree, workdir: &Path, env: &Env) -> Result<(), String> {
+    if worktree.git_dir.join("index").exists() {
+        return Ok(());
+    }
+    // A crash may have left a part of it.
+    if worktree.path.exists() {
+        discard(worktree, env);
+    }
+    check_out(worktree, workdir, env).inspect_err(|_| discard(worktree, env))
+}
+
+fn check_out(worktree: &Worktree, workdir: &Path, env: &Env) -> Result<(), String> {
+    let place = worktree.path.to_str().ok_or("the path of lev's home is not UTF-8")?;
+    let add = ["worktree", "add", "--quiet", "--no-checkout", "-b", &worktree.branch, "--", place, &worktree.base];
+    Git::plain(&worktree.repository, env).inert().bytes(&add)?;
+    // In a step of its own, because a config can name other filters for the new branch.
+    git_in(worktree, env).bytes(&["reset", "--quiet", "--hard"])?;
+    // Git does not know a folder in which it tracks nothing.
+    std::fs::create_dir_all(workdir).map_err(|error| format!("cannot create {}: {error}", workdir.display()))
+}
+
+/// For a worktree in which nothing has worked yet.
+fn discard(worktree: &Worktree, env: &Env) {
+    for folder in [&worktree.path, &worktree.git_dir] {
+        let _ = std::fs::remove_dir_all(folder);
+    }
+    let _ = delete_branch(worktree, env);
+}
+
+/// Fails if the branch has moved.
+fn delete_branch(worktree: &Worktree, env: &Env) -> Result<(), String> {
+    let branch = format!("refs/heads/{}", worktree.branch);
+    Git::plain(&worktree.repository, env).inert().bytes(&["update-ref", "-d", &branch, &worktree.base]).map(drop)
+}
+
 fn git_in<'a>(worktree: &'a Worktree, env: &'a Env) -> Git<'a> {
-    Git::inert(&worktree.path, env).with("GIT_DIR", &worktree.git_dir).with("GIT_WORK_TREE", &worktree.path)
+    Git::plain(&worktree.path, env).with("GIT_DIR", &worktree.git_dir).with("GIT_WORK_TREE", &worktree.path).inert()
 }
 
 pub struct Diff {
@@ -87,7 +140,6 @@ pub fn remove_if_unchanged(worktree: &Worktree, env: &Env) -> Result<bool, Strin
     if !changes.is_empty() || tips.lines().any(|tip| tip != worktree.base) {
         return Ok(false);
     }
-    let home = Git::inert(&worktree.repository, env);
-    home.bytes(&["worktree", "remove", "--", &worktree.path.to_string_lossy()])?;
-    home.bytes(&["branch", "-D", "--", &worktree.branch]).map(|_| true)
+    git.bytes(&["worktree", "remove", "--", &worktree.path.to_string_lossy()])?;
+    delete_branch(worktree, env).map(|()| true)
 }

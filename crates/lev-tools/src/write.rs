@@ -1,127 +1,181 @@
 //! `write_file` and `edit_file`.
 //!
-//! Invariant: a file is replaced whole or not at all, and a file outside the workdir is not read before its call is
-//! approved.
+//! Invariant: no write replaces text that neither the model nor the approver has seen, and a file outside the workdir
+//! is not read before its call is approved.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::io::{self, ErrorKind, Read, Write};
+mod lock;
+mod preview;
+mod save;
 
-use std::os::unix::fs::MetadataExt as _;
+use std::io::{self, ErrorKind};
+use std::ops::Range;
 
-use cap_std::fs::{MetadataExt as _, OpenOptions};
+use bstr::ByteSlice;
+use lev_core::Knowledge;
 use lev_protocol::FileChange;
 use lev_protocol::text::counted;
 
-use crate::arguments::{Change, Edit};
+use crate::Job;
+use crate::arguments::{Change, Edit, Write};
+use crate::text_file::{self, MAX_TEXT_BYTES, TextFile, with_crlf};
 use crate::workspace::{Place, Workspace};
 
-const MAX_EDITED_BYTES: u64 = 16 << 20;
-/// A preview of a larger file shows only the part that changes.
-const WHOLE_PREVIEW_BYTES: usize = 16 << 10;
-const CONTEXT_LINES: usize = 3;
-/// The most of the old text that a preview holds. What the model wrote is always shown whole.
-const MAX_OLD_PREVIEW_BYTES: usize = 1 << 20;
+/// How much of a line around an edit must be as the approver saw it.
+const STAMPED_CONTEXT_BYTES: usize = 200;
+
+/// What a write finds at its path.
+enum Found {
+    Nothing,
+    Buffer(TextFile),
+    File(TextFile),
+    /// A file that is too large or is not text, for the reason given.
+    Opaque(io::Error),
+}
+
+/// The parts of a text that a call replaces, in order, and what it puts in the place of each.
+struct Splice {
+    ranges: Vec<Range<usize>>,
+    replacement: String,
+}
 
 impl Change {
     pub fn verb(&self, place: &Place) -> &'static str {
         match self {
             Self::Edit(_) => "Edit",
-            Self::Write(write) if write.append == Some(true) => "Append to",
+            Self::Write(write) if write.is_append() => "Append to",
             Self::Write(_) if place.path.exists() => "Overwrite",
             Self::Write(_) => "Create",
         }
     }
-}
 
-/// Stands for a file's content: its text if that could be read, else what the disk says of it.
-fn stamp(place: &Place, text: Option<&str>) -> String {
-    let of = |file: std::fs::Metadata| format!("{}:{}.{}", file.len(), file.mtime(), file.mtime_nsec());
-    match text {
-        Some(text) => BuildHasherDefault::<DefaultHasher>::default().hash_one(text).to_string(),
-        None => place.path.metadata().map_or("absent".into(), of),
-    }
-}
-
-/// The text that a write replaces, if there is one that may be read.
-fn replaced(workspace: &Workspace, place: &Place) -> Result<Option<String>, String> {
-    match place.inside.then(|| current(workspace, place)).transpose() {
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::InvalidData) => Ok(None),
-        outcome => outcome.map_err(|error| failure(workspace, place, &error)),
-    }
-}
-
-/// The change, and a stamp if it replaces the whole file. An edit or an append keeps what others change meanwhile.
-pub(crate) fn preview(
-    workspace: &Workspace,
-    place: &Place,
-    change: &Change,
-) -> Result<(FileChange, Option<String>), String> {
-    let (old_text, new_text, stamp) = match change {
-        Change::Edit(edit) if !place.inside => (Some(edit.old_str.clone()), edit.new_str.clone(), None),
-        Change::Edit(edit) => {
-            let old = current(workspace, place).map_err(|error| failure(workspace, place, &error))?;
-            let new = edited(&old, edit)?.0;
-            (Some(old), new, None)
+    fn new_text(&self) -> &str {
+        match self {
+            Self::Edit(edit) => &edit.new_str,
+            Self::Write(write) => &write.content,
         }
-        Change::Write(write) => match replaced(workspace, place)? {
-            old if write.append == Some(true) => (old.clone(), old.unwrap_or_default() + write.content.as_str(), None),
-            old => {
-                let stamp = stamp(place, old.as_deref());
-                (old, write.content.clone(), Some(stamp))
+    }
+
+    fn splice(&self, file: &TextFile) -> Result<Splice, String> {
+        let splice = match self {
+            Self::Edit(edit) => edit.splice(file)?,
+            Self::Write(write) => {
+                let start = if write.is_append() { file.text.len() } else { 0 };
+                let replaced = start..file.text.len();
+                Splice { ranges: vec![replaced], replacement: file.adapt(&write.content) }
             }
-        },
+        };
+        splice.check_encoding(file)?;
+        Ok(splice)
+    }
+
+    /// Stands for the diff. What others change elsewhere in the file does not alter that of an edit or an append.
+    fn stamp(&self, file: &TextFile, splice: &Splice) -> String {
+        let mut shown = Vec::new();
+        match self {
+            Self::Write(write) if write.is_append() => {}
+            Self::Write(_) => shown.extend_from_slice(&file.text),
+            Self::Edit(_) => {
+                let mut stamped_to = 0;
+                for range in &splice.ranges {
+                    let lines = preview::widen(&file.text, range, 0, STAMPED_CONTEXT_BYTES);
+                    shown.extend_from_slice(&file.text[lines.start.max(stamped_to)..lines.end]);
+                    shown.push(0);
+                    stamped_to = lines.end;
+                }
+            }
+        }
+        text_file::version(&shown)
+    }
+}
+
+impl Write {
+    fn is_append(&self) -> bool {
+        self.append == Some(true)
+    }
+}
+
+impl Edit {
+    fn splice(&self, file: &TextFile) -> Result<Splice, String> {
+        if self.old_str.is_empty() {
+            return Err("`old_str` is empty; use write_file to create a file".into());
+        }
+        let mut old = file.adapt(&self.old_str);
+        let mut replacement = file.adapt(&self.new_str);
+        // In a file with both kinds of line end, the place decides.
+        if !file.text.contains_str(&old) {
+            old = with_crlf(&old);
+            replacement = with_crlf(&replacement);
+        }
+        let ranges: Vec<_> = file.text.find_iter(&old).map(|at| at..at + old.len()).collect();
+        if ranges.is_empty() && !file.is_utf8() && !old.is_ascii() {
+            return Err("the file is not all UTF-8, so `old_str` can match only its ASCII parts".into());
+        }
+        if ranges.is_empty() {
+            return Err("`old_str` is not in the file; read the file again and copy the text exactly".into());
+        }
+        if file.text.find(&old) != file.text.rfind(&old) && self.replace_all != Some(true) {
+            let count = ranges.len().max(2);
+            return Err(format!("`old_str` occurs {count} times; add the lines around it, or set replace_all"));
+        }
+        if ranges.len().saturating_mul(replacement.len()) > MAX_TEXT_BYTES {
+            return Err("the result would be over the limit of 16 MiB".into());
+        }
+        Ok(Splice { ranges, replacement })
+    }
+}
+
+impl Splice {
+    /// Characters beyond ASCII would be in another encoding than the rest of the file, or stand for its lost bytes.
+    fn check_encoding(&self, file: &TextFile) -> Result<(), String> {
+        if file.is_utf8() || self.replacement.is_ascii() {
+            return Ok(());
+        }
+        let replaced = &file.text[self.ranges[0].clone()];
+        if replaced.is_utf8() && !replaced.is_ascii() {
+            return Ok(());
+        }
+        Err("the file is not all UTF-8, so only ASCII can be written to it. edit_file keeps its other bytes; for more, \
+             convert it first, as with iconv"
+            .into())
+    }
+
+    fn apply(&self, text: &[u8]) -> Vec<u8> {
+        let mut changed = Vec::with_capacity(text.len() + self.replacement.len());
+        let mut copied_to = 0;
+        for range in &self.ranges {
+            changed.extend_from_slice(&text[copied_to..range.start]);
+            changed.extend_from_slice(self.replacement.as_bytes());
+            copied_to = range.end;
+        }
+        changed.extend_from_slice(&text[copied_to..]);
+        changed
+    }
+}
+
+fn find(workspace: &Workspace, place: &Place) -> io::Result<Found> {
+    let found = match workspace.in_editor(place)? {
+        Some(buffer) => TextFile::read(buffer.as_bytes()).map(Found::Buffer),
+        None => workspace.open(place).and_then(TextFile::read).map(Found::File),
     };
-    Ok((narrowed(FileChange { path: place.path.clone(), old_text, new_text, first_line: 1 }), stamp))
-}
-
-/// Drops the lines that both texts start and end with, but for a few.
-fn narrowed(change: FileChange) -> FileChange {
-    let Some(old) = change.old_text.as_ref().filter(|old| old.len() > WHOLE_PREVIEW_BYTES) else { return change };
-    let (old, new): (Vec<_>, Vec<_>) =
-        (old.split_inclusive('\n').collect(), change.new_text.split_inclusive('\n').collect());
-    let head = old.iter().zip(&new).take_while(|(old, new)| old == new).count();
-    let tail = old[head..].iter().rev().zip(new[head..].iter().rev()).take_while(|(old, new)| old == new).count();
-    let (head, tail) = (head.saturating_sub(CONTEXT_LINES), tail.saturating_sub(CONTEXT_LINES));
-    let mut old_text = old[head..old.len() - tail].concat();
-    if old_text.len() > MAX_OLD_PREVIEW_BYTES.max(change.new_text.len()) {
-        let kept = old_text.floor_char_boundary(MAX_OLD_PREVIEW_BYTES);
-        old_text = format!("{}\n[and {} more bytes]\n", &old_text[..kept], old_text.len() - kept);
+    match found {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Found::Nothing),
+        Err(error) if error.kind() == ErrorKind::InvalidData => Ok(Found::Opaque(error)),
+        found => found,
     }
-    let new_text = new[head..new.len() - tail].concat();
-    FileChange { path: change.path, old_text: Some(old_text), new_text, first_line: head + 1 }
 }
 
-/// Makes the change and says what was done.
-pub(crate) fn apply(
-    workspace: &Workspace,
-    place: &Place,
-    change: &Change,
-    approved: Option<&str>,
-) -> Result<String, String> {
-    let (shown, failed) = (workspace.shown(place), |error: io::Error| failure(workspace, place, &error));
-    match change {
-        Change::Edit(edit) => {
-            let (text, count) = edited(&current(workspace, place).map_err(failed)?, edit)?;
-            save(workspace, place, &text, false).map_err(failed)?;
-            Ok(format!("made {} in {shown}", counted(count, "replacement")))
-        }
-        Change::Write(write) => {
-            if let Some(approved) = approved
-                && let now = replaced(workspace, place)?
-                && stamp(place, now.as_deref()) != approved
-                && now.as_ref() != Some(&write.content)
-            {
-                return Err(format!(
-                    "{shown} changed while this call waited for approval, so it was left alone; read it again"
-                ));
+impl Found {
+    /// The text that `change` starts from. Only an append can do without the text of a file that is there.
+    fn base(self, change: &Change) -> io::Result<TextFile> {
+        match (self, change) {
+            (Self::Buffer(file) | Self::File(file), _) => Ok(file),
+            (Self::Nothing, Change::Write(_)) => Ok(TextFile::default()),
+            (Self::Nothing, Change::Edit(_)) => Err(rustix::io::Errno::NOENT.into()),
+            (Self::Opaque(_), Change::Write(write)) if write.is_append() => Ok(TextFile::default()),
+            (Self::Opaque(why), Change::Write(_)) => {
+                Err(io::Error::other(format!("{why}; to replace it unseen, remove it first")))
             }
-            // An append to the file on disk would be lost when the editor saves its buffer.
-            match (write.append == Some(true)).then(|| workspace.in_editor(place)).transpose().map_err(failed)? {
-                Some(Some(buffer)) => save(workspace, place, &(buffer + write.content.as_str()), false),
-                appends => save(workspace, place, &write.content, appends.is_some()),
-            }
-            .map_err(failed)?;
-            Ok(format!("wrote {} to {shown}", counted(write.content.len(), "byte")))
+            (Self::Opaque(why), Change::Edit(_)) => Err(why),
         }
     }
 }
@@ -130,73 +184,89 @@ fn failure(workspace: &Workspace, place: &Place, error: &io::Error) -> String {
     format!("cannot change {}: {error}", workspace.shown(place))
 }
 
-fn current(workspace: &Workspace, place: &Place) -> io::Result<String> {
-    if let Some(text) = workspace.in_editor(place)? {
-        return Ok(text);
+/// The change, and its stamp if the preview shows all that it replaces.
+pub(crate) fn preview(
+    workspace: &Workspace,
+    place: &Place,
+    change: &Change,
+) -> Result<(FileChange, Option<String>), String> {
+    let path = place.path.clone();
+    if !place.inside {
+        let old_text = match change {
+            Change::Edit(edit) => Some(edit.old_str.clone()),
+            Change::Write(_) => None,
+        };
+        return Ok((FileChange { path, old_text, new_text: change.new_text().into(), first_line: 1 }, None));
     }
-    let mut file = workspace.open(place)?;
-    if file.metadata()?.len() > MAX_EDITED_BYTES {
-        return Err(io::Error::new(ErrorKind::InvalidData, "it is over the limit of 16 MiB"));
-    }
-    let mut text = String::new();
-    file.read_to_string(&mut text)?;
-    Ok(text)
+    let failed = |error: io::Error| failure(workspace, place, &error);
+    let found = find(workspace, place).map_err(failed)?;
+    let has_text = matches!(found, Found::Buffer(_) | Found::File(_));
+    let file = found.base(change).map_err(failed)?;
+    let splice = change.splice(&file)?;
+    let diff = preview::diff(&file.text, &splice);
+    let is_stamped = diff.is_whole || matches!(change, Change::Edit(_));
+    let stamp = is_stamped.then(|| change.stamp(&file, &splice));
+    let old_text = has_text.then_some(diff.old_text);
+    Ok((FileChange { path, old_text, new_text: diff.new_text, first_line: diff.first_line }, stamp))
 }
 
-/// The new text, and the number of replacements.
-fn edited(text: &str, edit: &Edit) -> Result<(String, usize), String> {
-    if edit.old_str.is_empty() {
-        return Err("`old_str` is empty; use write_file to create a file".into());
-    }
-    // Models write plain newlines, whatever the file has.
-    let with_crlf = |part: &str| part.replace("\r\n", "\n").replace('\n', "\r\n");
-    let all_crlf = text.contains("\r\n") && text.matches('\n').count() == text.matches("\r\n").count();
-    let (old, new) = if all_crlf || !text.contains(&edit.old_str) {
-        (with_crlf(&edit.old_str), with_crlf(&edit.new_str))
-    } else {
-        (edit.old_str.clone(), edit.new_str.clone())
+/// Makes the change and says what was done.
+pub(crate) fn apply(job: &Job, place: &Place, change: &Change) -> Result<String, String> {
+    let workspace = &job.workspace;
+    let shown = workspace.shown(place);
+    let failed = |error: io::Error| failure(workspace, place, &error);
+
+    let _lock = lock::acquire(&place.path);
+    let found = find(workspace, place).map_err(failed)?;
+    let is_buffer = matches!(found, Found::Buffer(_));
+    let is_opaque = matches!(found, Found::Opaque(_));
+    let file = found.base(change).map_err(failed)?;
+    let splice = change.splice(&file)?;
+    let new_text = splice.apply(&file.text);
+    let knowledge = match file.text.is_empty() {
+        true => Knowledge::Whole,
+        false => job.sightings.knowledge(&job.clearance.seen_files, &place.path, &file.text),
     };
-    let count = text.matches(&old).count();
-    if count == 0 {
-        return Err("`old_str` is not in the file; read the file again and copy the text exactly".into());
+    if new_text != file.text {
+        check_seen(job, change, &file, &splice, knowledge).map_err(|why| format!("{shown} {why}"))?;
     }
-    if text.find(&old) != text.rfind(&old) && edit.replace_all != Some(true) {
-        return Err(format!("`old_str` occurs {} times; add the lines around it, or set replace_all", count.max(2)));
+    job.secrets.check_unmasked(change.new_text(), &file.text)?;
+
+    let is_append = matches!(change, Change::Write(write) if write.is_append());
+    let destination = save::Destination { workspace, place, umask: job.env.umask() };
+    // An append to the file on disk would be lost when the editor saves its buffer.
+    let saved = match is_append && !is_buffer {
+        true => destination.append(&file.encode_part(splice.replacement.as_bytes())),
+        false => destination.replace(&file.encode(&new_text)),
+    };
+    let caveat = saved.map_err(failed)?.map(|caveat| format!("; {caveat}")).unwrap_or_default();
+
+    let is_rewrite = matches!(change, Change::Write(_)) && !is_append;
+    if is_rewrite || (knowledge == Knowledge::Whole && !is_opaque) {
+        job.sightings.add(&place.path, &new_text, 0..new_text.len());
     }
-    if count.saturating_mul(new.len()) as u64 > MAX_EDITED_BYTES {
-        return Err("the result would be over the limit of 16 MiB".into());
-    }
-    Ok((text.replace(&old, &new), count))
+    Ok(match change {
+        Change::Edit(_) => format!("made {} in {shown}{caveat}", counted(splice.ranges.len(), "replacement")),
+        Change::Write(write) => format!("wrote {} to {shown}{caveat}", counted(write.content.len(), "byte")),
+    })
 }
 
-fn save(workspace: &Workspace, place: &Place, text: &str, append: bool) -> io::Result<()> {
-    let (root, path) = workspace.anchor(place)?;
-    let present = root.metadata(path).ok();
-    match &present {
-        Some(present) if !present.is_file() => return Err(io::Error::other("it is not a regular file")),
-        Some(present) if present.permissions().readonly() => return Err(io::Error::other("it is read-only")),
-        Some(_) => {}
-        None => path
-            .parent()
-            .filter(|parent| !parent.as_os_str().is_empty())
-            .map_or(Ok(()), |it| root.create_dir_all(it))?,
+/// Fails unless the approver or the model has seen all that the change replaces. An edit names that text itself.
+fn check_seen(job: &Job, change: &Change, file: &TextFile, splice: &Splice, known: Knowledge) -> Result<(), String> {
+    if let Some(approved) = &job.clearance.stamp {
+        if *approved == change.stamp(file, splice) {
+            return Ok(());
+        }
+        return Err("changed after this call was approved, so it was left alone; read it again".into());
     }
-    let fill = |mut file: cap_std::fs::File| file.write_all(text.as_bytes()).and_then(|()| file.sync_data());
-    if append {
-        return fill(root.open_with(path, OpenOptions::new().append(true).create(true))?);
-    }
-    if workspace.write_in_editor(place, text)? {
-        return Ok(());
-    }
-    let draft = path.with_file_name(format!(".lev-{}", uuid::Uuid::new_v4().simple()));
-    let file = root.open_with(&draft, OpenOptions::new().write(true).create_new(true))?;
-    if let Some(present) = &present {
-        // Only root may give a file away, and for anyone else there is mostly nothing to change.
-        let _ = std::os::unix::fs::fchown(&file, Some(present.uid()), Some(present.gid()));
-    }
-    let replaced = present
-        .map_or(Ok(()), |present| file.set_permissions(present.permissions()))
-        .and_then(|()| fill(file))
-        .and_then(|()| root.rename(&draft, &root, path));
-    replaced.inspect_err(|_| drop(root.remove_file(&draft)))
+    let replaces_all = matches!(change, Change::Write(write) if !write.is_append());
+    let why = match known {
+        _ if !replaces_all => return Ok(()),
+        Knowledge::Whole => return Ok(()),
+        _ if !file.is_utf8() => "is not all UTF-8, so you have not seen all of it",
+        Knowledge::Partial => "has parts that you have not read",
+        Knowledge::Outdated => "has changed since you last saw it",
+        Knowledge::Unseen => "exists, and you have not read it",
+    };
+    Err(format!("{why}, so it was left alone; read it with read_file first, or change a part with edit_file"))
 }

@@ -32,6 +32,13 @@ impl Checker<'_> {
 
     pub(super) fn policies(&mut self, blueprint: &Blueprint, table: &Path<'_>, policies: &Policies) {
         for (tool, policy) in policies.iter() {
+            let is_restriction = policy != tools::Policy::Allow && blueprint.script(tool).is_none();
+            if is_restriction && let Some(fix) = tools::unusable_restriction(tool) {
+                let finding =
+                    Finding::error(Code::UnknownTool, format!("the rule for `{tool}` would restrict nothing"));
+                self.report(&join(table, &[tool]), finding.with_fix(fix));
+                continue;
+            }
             self.expect_tool(blueprint, &join(table, &[tool]), tool);
             if policy == tools::Policy::Ask && tools::never_asks(tool) {
                 self.no_effect(&join(table, &[tool]), "this tool never needs approval; `deny` would block it");

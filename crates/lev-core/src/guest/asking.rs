@@ -9,6 +9,7 @@ use lev_protocol::{
 };
 
 use super::{Access, Ask, GuestCall, Hosted, Readiness};
+use crate::permission::unattended;
 use crate::{Event, Run, Tick};
 
 /// The name under which a guest's start is approved.
@@ -38,6 +39,9 @@ impl Ask {
 
     /// What an answer for the whole run covers. Only a command is known well enough to be recognised again.
     fn grant(&self) -> Option<Grant> {
+        if self.about.caution.is_some() {
+            return None;
+        }
         let command = self.about.arguments["command"].as_str().filter(|it| *it == self.about.preview.title);
         self.caution.as_deref().or(command).map(|text| Grant::Exact(text.to_owned()))
     }
@@ -57,9 +61,9 @@ impl Run {
         self.is_ruled_out(SHELL)
     }
 
-    /// A tool that changes things and that the user has ruled out.
+    /// A tool that the user has ruled out, and that a guest uses unasked when it has full permissions.
     fn denied_tool(&self) -> Option<&'static str> {
-        [SHELL, WRITE_FILE, EDIT_FILE].into_iter().find(|tool| self.is_ruled_out(tool))
+        [SHELL, WRITE_FILE, EDIT_FILE, WEB_FETCH, WEB_SEARCH].into_iter().find(|tool| self.is_ruled_out(tool))
     }
 
     fn is_ruled_out(&self, tool: &str) -> bool {
@@ -71,6 +75,15 @@ impl Run {
         let agent = &self.launch.agent;
         if let Some(tool) = self.denied_tool().filter(|_| ready.is_unguarded) {
             return Err(format!("{tool} is not permitted in this run, and {agent} never asks; use an agent that does"));
+        }
+        // No agent asks before it reads the project, and one that cannot ask has no switch for the web.
+        let reading = [READ_FILE, "read_files", "list_dir", "grep", "glob"];
+        let web: &[&str] = if ready.can_ask { &[] } else { &[WEB_FETCH, WEB_SEARCH] };
+        if let Some(tool) = reading.iter().chain(web).find(|tool| self.is_ruled_out(tool)) {
+            return Err(format!(
+                "{tool} is not permitted in this run, and {agent} does that without asking; use one of lev's own \
+                 agents, or lift the rule under [agent_tool_permissions.{agent}]"
+            ));
         }
         let hooks =
             ready.hooks.as_ref().map(|files| format!("the project can make {agent} run commands, through {files}"));
@@ -123,12 +136,12 @@ impl Run {
         if self.launch.always_ask.iter().any(always_asks) {
             return None;
         }
+        if let Some(caution) = &ask.about.caution {
+            return (self.mode == RunMode::Yolo).then(|| Err(unattended(caution)));
+        }
         let is_held_back = self.mode == RunMode::Yolo && self.access() != Access::Full;
         if let Some(path) = ask.about.outside.as_ref().filter(|_| is_held_back) {
-            return Some(Err(format!(
-                "{} is outside the working folder. That needs a person's approval, and this run is unattended",
-                path.display()
-            )));
+            return Some(Err(unattended(&format!("{} is outside the working folder", path.display()))));
         }
         (self.needs_no_person(ask) || grant.is_some_and(|grant| self.run_grants.contains(&grant))).then_some(Ok(()))
     }
@@ -178,10 +191,11 @@ impl Run {
             }
             None => {
                 let GuestCall { tool, arguments, preview, .. } = ask.about.clone();
-                let caution = ask.caution.as_ref().map(|caution| format!(" ({caution})")).unwrap_or_default();
-                let prompt = format!("Allow {tool}{caution}: {}", preview.title);
+                let caution = ask.caution.clone().or(ask.about.caution.clone());
+                let reason = caution.as_ref().map(|caution| format!(" ({caution})")).unwrap_or_default();
+                let prompt = format!("Allow {tool}{reason}: {}", preview.title);
                 let request = self.request(Some(call), InteractionKind::ToolApproval, prompt, &preview, tick);
-                let (grants, caution) = (ask.grant().into_iter().collect(), ask.caution.clone());
+                let grants = ask.grant().into_iter().collect();
                 vec![Event::RequestOpened(Box::new(Interaction { arguments, grants, caution, ..request }))]
             }
         }

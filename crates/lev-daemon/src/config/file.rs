@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
 use lev_blueprint::toml_file::Document;
-use lev_blueprint::tools::{self, Policies};
+use lev_blueprint::tools::{self, Policies, Policy};
 use lev_core::{Launch, Settings};
 use lev_delegate::Adapters;
 use lev_models::{Capabilities, CustomProvider, ProviderConfig};
@@ -30,7 +30,7 @@ pub(crate) struct Config {
     pub limits: Limits,
     pub mcp_servers: Vec<McpServer>,
     pub other_agents: Adapters,
-    /// Provider keys that tools get all the same.
+    /// Variables that tools get and may show, although they look secret.
     pub allow_env_vars: Vec<String>,
     /// Its paths are absolute.
     pub sandbox: Sandbox,
@@ -172,6 +172,7 @@ pub(super) fn parse(path: &Path, text: &str) -> Result<(Config, Vec<String>), St
     let name = path.display().to_string();
     let document = Document::parse(&name, text)?;
     let (file, unknown) = document.decode::<File>()?;
+    file.check_restrictions(&document)?;
     let unknown = unknown.iter().map(|key| document.at(key, format!("unknown key `{}` has no effect", key.join("."))));
     let warnings = unknown.chain(file.warnings(&document)).collect();
     Ok((file.into_config(path.parent().unwrap_or(path)), warnings))
@@ -186,6 +187,31 @@ pub(crate) fn draft(path: &Path, text: &str) -> Result<ConfigDraft, String> {
 }
 
 impl File {
+    /// Each table of policies, with its key.
+    fn policy_tables(&self) -> impl Iterator<Item = (Vec<&str>, &Policies)> {
+        let per_agent =
+            self.agent_tool_permissions.iter().map(|(agent, it)| (vec!["agent_tool_permissions", agent], it));
+        per_agent.chain([(vec!["tool_permissions"], &self.tool_permissions)])
+    }
+
+    /// A restriction that would do nothing is an error, because the user relies on it.
+    fn check_restrictions(&self, document: &Document<'_>) -> Result<(), String> {
+        for (table, policies) in self.policy_tables() {
+            for (tool, _) in policies.iter().filter(|(_, policy)| *policy != Policy::Allow) {
+                let is_server = self.mcp_servers.iter().any(|server| server.name == tool) && !tools::may_exist(tool);
+                let fix = match is_server {
+                    true => Some(format!("a policy is for one tool; name each, as in `{tool}__TOOL`")),
+                    false => tools::unusable_restriction(tool),
+                };
+                if let Some(fix) = fix {
+                    let message = format!("the rule for `{tool}` would restrict nothing: {fix}");
+                    return Err(document.at(&[&table[..], &[tool]].concat(), message));
+                }
+            }
+        }
+        Ok(())
+    }
+
     fn warnings(&self, document: &Document<'_>) -> Vec<String> {
         let mut warnings = Vec::new();
         if self.update_check {
@@ -200,12 +226,12 @@ impl File {
             warnings.extend(provider.fault().map(unusable));
         }
         warnings.extend(self.other_agents.faults().map(|(name, fault)| document.at(&["other_agents", name], fault)));
-        let per_agent =
-            self.agent_tool_permissions.iter().map(|(agent, it)| (vec!["agent_tool_permissions", agent], it));
-        for (table, policies) in per_agent.chain([(vec!["tool_permissions"], &self.tool_permissions)]) {
+        for (table, policies) in self.policy_tables() {
             // Any other name may be that of an agent's script.
-            let unknown =
-                policies.iter().filter(|(tool, _)| !tools::may_exist(tool) && tools::slip_for(tool).is_some());
+            let unknown = policies.iter().filter(|(tool, _)| {
+                tools::unusable_restriction(tool).is_some()
+                    || (!tools::may_exist(tool) && tools::slip_for(tool).is_some())
+            });
             warnings.extend(
                 unknown.map(|(tool, _)| document.at(&[&table[..], &[tool]].concat(), tools::describe_unknown(tool))),
             );

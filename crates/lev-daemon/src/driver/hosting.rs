@@ -9,10 +9,10 @@ use lev_protocol::{Budget, Error, Limit};
 use super::Driver;
 use super::needs::Supply;
 use crate::gates::{Gate, Slot};
-use crate::guests;
 use crate::guests::takeover::{self, Custody};
 use crate::guests::visit::Visit;
 use crate::world::blocking;
+use crate::{guests, secrets};
 
 impl Driver {
     pub(super) async fn admit_guest(&mut self) -> Supply {
@@ -36,12 +36,17 @@ impl Driver {
         // A limit may be set during the turn, in which the run needs nothing that would fetch a purse.
         self.effects.purse = Some(world.purses.of(world, run.root()).await?);
         let surroundings = self.effects.env(world, run).await?;
+        guests::delegation::make_worktree(run, &surroundings.env).await?;
         let (turn, ready) = guests::prepare(world, run, &surroundings.env).await?;
         self.effects.next_visit = Some(turn);
         Ok(ready)
     }
 
-    pub(super) async fn hear(&mut self, heard: Heard) {
+    pub(super) async fn hear(&mut self, mut heard: Heard) {
+        if let Heard::Returned { result, .. } = &mut heard {
+            let surroundings = self.effects.env(&self.world, &self.draft.run).await.unwrap_or_default();
+            secrets::of(&self.world, &surroundings.env).mask(&mut result.text);
+        }
         match heard {
             Heard::Text(ref text) => self.show(Piece::Text(text), &heard).await,
             Heard::Thinking(ref text) => self.show(Piece::Thinking(text), &heard).await,

@@ -2,8 +2,8 @@
 //!
 //! Invariant: nothing here has an effect outside the run, except on what the journal already shows.
 
-use lev_core::{Event, Input, Need};
-use lev_protocol::{Budget, Error, ErrorCode, Limit, RunId};
+use lev_core::{Event, Input, Need, Review};
+use lev_protocol::{Budget, CallId, Error, ErrorCode, Limit, RunId};
 
 use super::{Driver, Mail, Order, STORAGE_RETRY, unless_cancelled};
 use crate::backoff::Advice;
@@ -67,16 +67,11 @@ impl Driver {
             Need::Time { at_ms } => Supply::Later(Some(at_ms)),
             Need::ModelSlot => self.admit_model_call(),
             Need::Guest => Box::pin(self.admit_guest()).await,
-            Need::Admission(call) => match Gate::of_call(run, call).is_none_or(|gate| self.hold_slot(gate)) {
-                true => Supply::Given(Input::CallAdmitted { call }),
-                false => Supply::Later(None),
+            Need::Admission(call) => self.admit_call(call).await,
+            Need::Review(call) => match self.review(call).await {
+                Some(review) => Supply::Given(Input::Reviewed { call, review }),
+                None => Supply::PutOff,
             },
-            Need::Review(call) => {
-                let surroundings = self.effects.env(&self.world, run).await.unwrap_or_default();
-                let review = Box::pin(tools::review(&self.world, run, &surroundings.env, call));
-                let review = unless_cancelled(&self.cancel_waits, review).await;
-                review.map_or(Supply::PutOff, |review| Supply::Given(Input::Reviewed { call, review }))
-            }
             Need::Hiring => {
                 let budget = self.effects.purse.as_ref().map(|purse| purse.budget()).unwrap_or_default();
                 let hiring =
@@ -95,6 +90,29 @@ impl Driver {
             }
             Need::News { dismiss } => Box::pin(self.hear_news(dismiss)).await?,
         })
+    }
+
+    /// `None` if a cancel came first.
+    async fn review(&mut self, call: CallId) -> Option<Review> {
+        let run = &self.draft.run;
+        let surroundings = self.effects.env(&self.world, run).await.unwrap_or_default();
+        let review = Box::pin(tools::review(&self.world, run, &surroundings.env, call));
+        unless_cancelled(&self.cancel_waits, review).await
+    }
+
+    async fn admit_call(&mut self, call: CallId) -> Supply {
+        // The file may have changed while a person looked at its diff.
+        if let Some(approved) = self.draft.run.clearance(call).and_then(|clearance| clearance.stamp) {
+            match self.review(call).await {
+                None => return Supply::PutOff,
+                Some(Review::Action(action)) if action.stamp.as_ref() == Some(&approved) => {}
+                Some(review) => return Supply::Given(Input::Reviewed { call, review }),
+            }
+        }
+        match Gate::of_call(&self.draft.run, call).is_none_or(|gate| self.hold_slot(gate)) {
+            true => Supply::Given(Input::CallAdmitted { call }),
+            false => Supply::Later(None),
+        }
     }
 
     /// A run that is alone and has no budget needs none, which spares most runs a read of the journal.

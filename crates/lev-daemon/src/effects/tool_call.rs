@@ -49,7 +49,9 @@ impl Effects {
         let task = self.tasks.spawn(async move {
             let _busy = busy;
             let stop = async { drop(stopped.await) };
-            let result = match (contact, served) {
+            let secrets = job.secrets.clone();
+            let sightings = job.sightings.clone();
+            let mut result = match (contact, served) {
                 (Some(contact), _) => {
                     Box::pin(family::contact(&world, contact, format!("{}:{call}", job.run), surroundings)).await
                 }
@@ -60,7 +62,9 @@ impl Effects {
                 },
             };
             drop(slot);
-            (Input::CallReturned { call, result, sightings: Vec::new() }, None)
+            // A tool masks its output, but not what it says of a failure.
+            secrets.mask(&mut result.text);
+            (Input::CallReturned { call, result, sightings: sightings.take() }, None)
         });
         self.tool_calls.insert(task.id(), (call, Some(stop)));
     }

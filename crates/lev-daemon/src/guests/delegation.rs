@@ -95,17 +95,29 @@ pub(crate) async fn hire(
     let env = surroundings.env.clone();
     let mut template = template(world, parent, wanted, &env).await?;
     template.open(world, surroundings).await?;
-    let (id, mut made) = (template.new_id(), None);
+    let id = template.new_id();
+    let mut planned = None;
     if wanted.worktree == Some(true) {
-        let (from, to, env) = (template.launch.workdir.clone(), world.home.worktrees().join(id.as_str()), env.clone());
-        let branch = format!("lev/{id}");
-        let tree = blocking(move || Checkout::of(&from, &env)?.branch_off(&to, &branch, &env)).await?;
-        made = Some(tree.map_err(|why| refused(format!("cannot make a worktree: {why}")))?);
+        let workdir = template.launch.workdir.clone();
+        let checkout = blocking(move || Checkout::of(&workdir, &env)).await?.map_err(no_worktree)?;
+        planned = Some(checkout.plan(&world.home.worktrees(), &id));
     }
     let message = Message { prompt: Prompt { text: task.to_owned(), images: Vec::new() }, ..Message::default() };
-    let birth = template.birth(id, None, made.clone(), Some(message));
-    if let Some((unused, _)) = made.filter(|_| birth.is_err()) {
-        let _ = blocking(move || worktree::remove_if_unchanged(&unused, &env)).await;
+    template.birth(id, None, planned, Some(message))
+}
+
+/// A delegate's worktree is made only once the journal knows of it, so that neither a crash nor a cancel strands one.
+pub(crate) async fn make_worktree(run: &Run, env: &Env) -> Result<(), Error> {
+    let launch = run.launch().clone();
+    let has_worked = run.summary().iteration > 0 || run.guest_session().is_some();
+    let Some(planned) = launch.worktree else { return Ok(()) };
+    if has_worked {
+        return Ok(());
     }
-    birth
+    let env = env.clone();
+    blocking(move || worktree::create(&planned, &launch.workdir, &env)).await?.map_err(no_worktree)
+}
+
+fn no_worktree(why: String) -> Error {
+    refused(format!("cannot make a worktree: {why}"))
 }

@@ -116,10 +116,12 @@ pub(super) async fn remove_worktrees(
     for worktree in worktrees {
         let (path, folder) = (worktree.path.clone(), worktree.path.clone());
         let is_shared = world.store.read(move |journal| Ok(journal.has_run_in(&folder)?)).await?;
+        // A journal that was copied here names the worktrees of the home that it came from.
+        let is_foreign = !path.starts_with(world.home.worktrees());
         let remove = move || {
             !worktree.path.exists() || lev_tools::worktree::remove_if_unchanged(&worktree, &Env::capture()) == Ok(true)
         };
-        if is_shared || !blocking(remove).await? {
+        if is_shared || is_foreign || !blocking(remove).await? {
             kept.push(path);
         }
     }

@@ -90,8 +90,7 @@ fn no_worktree(why: String) -> Error {
 async fn checkout(template: &mut Template, env: &Arc<Env>) -> Result<Checkout, Error> {
     let (workdir, env) = (template.launch.workdir.clone(), Arc::clone(env));
     let checkout = blocking(move || Checkout::of(&workdir, &env)).await?.map_err(no_worktree)?;
-    let warning = "the worktree starts from HEAD, without your uncommitted changes";
-    template.warnings.extend(checkout.is_dirty.then(|| warning.to_owned()));
+    template.warnings.extend_from_slice(&checkout.warnings);
     Ok(checkout)
 }
 
@@ -107,9 +106,10 @@ async fn start(
     let (ids, env): (Vec<_>, _) = (keys.iter().map(|_| template.new_id()).collect(), Arc::clone(env));
     let mut made = None;
     if let Some(checkout) = checkout {
-        let (path, branch, env) =
-            (world.home.worktrees().join(ids[0].as_str()), format!("lev/{}", ids[0]), Arc::clone(&env));
-        made = Some(blocking(move || checkout.branch_off(&path, &branch, &env)).await?.map_err(no_worktree)?);
+        let (worktree, workdir) = checkout.plan(&world.home.worktrees(), &ids[0]);
+        made = Some((worktree.clone(), workdir.clone()));
+        let env = Arc::clone(&env);
+        blocking(move || worktree::create(&worktree, &workdir, &env)).await?.map_err(no_worktree)?;
     }
     let store = async {
         if let Some((_, workdir)) = made.as_ref().filter(|_| template.launch.sandbox) {

@@ -10,7 +10,8 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
-use super::{Confinement, secrets};
+use super::Confinement;
+use crate::credentials;
 
 const MAX_LINKS: usize = 40;
 /// The one folder of lev's home whose subfolders may be written.
@@ -46,15 +47,17 @@ impl Bounds {
         if let Some(both) = readable.iter().find(|path| hidden.contains(*path)) {
             return Err(format!("{} is hidden and cannot also be readable; name a path inside it", both.display()));
         }
-        let known = secrets::IN_THE_HOME.iter().map(|name| home.join(name));
-        let known = known.chain(secrets::OF_THE_SYSTEM.iter().map(PathBuf::from));
+        let known = credentials::IN_THE_HOME.iter().map(|name| home.join(name));
+        let known = known.chain(credentials::OF_THE_SYSTEM.iter().map(PathBuf::from));
         let known: Vec<_> = known.map(|path| follow(&path)).collect::<Result<_, _>>()?;
         hidden.extend(known.into_iter().filter(|path| !readable.contains(path)));
 
         let mut bounds = Self { writable, readable, hidden };
         bounds.check_writable(&lev_home, &socket, &links)?;
         let mut linked = Vec::new();
-        for folder in bounds.hidden.iter().filter(|folder| !secrets::OF_THE_SYSTEM.iter().any(|own| *folder == *own)) {
+        for folder in
+            bounds.hidden.iter().filter(|folder| !credentials::OF_THE_SYSTEM.iter().any(|own| *folder == *own))
+        {
             linked.extend(files_linked_from(folder)?);
         }
         linked.retain(|file| !bounds.may_write(file) && !bounds.readable.contains(file));

@@ -15,38 +15,19 @@ use tokio::sync::watch;
 
 use super::engine::Thrown;
 use super::{HTTP_POST, Host, pure};
-use crate::Job;
-use crate::read::EMPTY_FILE;
+use crate::secrets::{self, Secrets};
 use crate::web::{self, Fault, Guard, Request};
+use crate::workspace::Place;
+use crate::{Job, Sightings, read};
 
 pub(super) const DENIED: &str = "[denied] ";
 const MAX_DATA_BYTES: usize = web::MAX_BODY_BYTES;
-/// A name with one of these in it looks secret.
-const SECRET_PARTS: &[&str] = &[
-    "AUTH",
-    "BEARER",
-    "CERT",
-    "CONNECTION",
-    "COOKIE",
-    "CRED",
-    "DSN",
-    "JWT",
-    "KEY",
-    "PASS",
-    "PRIVATE",
-    "SALT",
-    "SECRET",
-    "SESSION",
-    "SIGN",
-    "TOKEN",
-    "WEBHOOK",
-    "_PWD",
-];
-/// These count only as whole words, so that `PATH` does not.
-const SECRET_WORDS: &[&str] = &["PAT", "PIN", "PW", "SK"];
 
 pub(super) struct Bridge {
+    /// What the script itself works with: nothing is masked for it, and what it reads is not what the model has seen.
     pub job: Job,
+    /// The run's.
+    pub sightings: Sightings,
     pub host: Host,
     /// Closed to halt the script.
     pub halt: watch::Receiver<()>,
@@ -85,6 +66,11 @@ fn halted() -> Thrown {
 }
 
 impl Bridge {
+    pub fn new(job: &Job, host: Host, halt: watch::Receiver<()>) -> Self {
+        let own_job = Job { secrets: Secrets::default(), sightings: Sightings::default(), ..job.clone() };
+        Self { job: own_job, sightings: job.sightings.clone(), host, halt, runtime: tokio::runtime::Handle::current() }
+    }
+
     pub fn is_halted(&self) -> bool {
         self.halt.has_changed().is_err()
     }
@@ -121,18 +107,17 @@ impl Bridge {
         if self.is_halted() { Err(halted()) } else { Ok(action) }
     }
 
-    /// Runs a built-in tool, and gives its text with the action that it was.
-    fn run(&self, tool: &str, arguments: &Value) -> Result<(String, Action), Thrown> {
+    /// What a call of a built-in tool would do, if it may.
+    fn clear(&self, call: &ToolCall) -> Result<Action, Thrown> {
+        let review = crate::review(&self.job.workspace, call);
+        self.permitted(&call.tool, crate::sandbox::confine(self.job.sandbox.as_ref(), call, review))
+    }
+
+    /// Runs a built-in tool, and gives its text.
+    fn run(&self, tool: &str, arguments: &Value) -> Result<String, Thrown> {
         let call = self.call(tool, arguments);
-        let review = crate::review(&self.job.workspace, &call);
-        let action = self
-            .permitted(tool, crate::sandbox::confine(&self.job.workspace, self.job.sandbox.as_ref(), &call, review))?;
-        let clearance = Clearance {
-            call,
-            paths: action.preview.paths.clone(),
-            stamp: action.stamp.clone(),
-            ..self.job.clearance.clone()
-        };
+        let paths = self.clear(&call)?.preview.paths;
+        let clearance = Clearance { call, paths, stamp: None, ..self.job.clearance.clone() };
         // With this margin, a result that was cut is sure to be over the limit.
         let job = Job { clearance, max_result_bytes: MAX_DATA_BYTES + 1024, ..self.job.clone() };
         let result = self.runtime.block_on(crate::run(job, self.until_halted(), |_| {}));
@@ -141,7 +126,7 @@ impl Bridge {
             return Err(format!("the result of {tool} is over the limit of 8 MiB").into());
         }
         match result.status {
-            CallStatus::Completed => Ok((result.text, action)),
+            CallStatus::Completed => Ok(result.text),
             CallStatus::Cancelled => Err(halted()),
             CallStatus::Denied | CallStatus::Failed | CallStatus::OutcomeUnknown => {
                 Err(result.text.trim_start_matches("[error] ").into())
@@ -150,19 +135,22 @@ impl Bridge {
     }
 
     fn shell(&self, command: &str) -> Result<String, Thrown> {
-        let (text, _) = self.run(SHELL, &json!({ "command": command }))?;
+        let text = self.run(SHELL, &json!({ "command": command }))?;
         // The first line gives the exit status.
         Ok(text.split_once('\n').map_or("", |(_, output)| output).into())
     }
 
     fn read_file(&self, path: &str) -> Result<String, Thrown> {
-        let (text, action) = self.run(READ_FILE, &json!({ "path": path }))?;
-        let holds_note = |path: &std::path::PathBuf| path.metadata().is_ok_and(|file| file.len() == text.len() as u64);
-        Ok(if text == EMPTY_FILE && !action.preview.paths.iter().any(holds_note) { String::new() } else { text })
+        let mut paths = self.clear(&self.call(READ_FILE, &json!({ "path": path })))?.preview.paths;
+        let place = Place { path: paths.remove(0), inside: true };
+        let text = read::whole(&self.job, &place, MAX_DATA_BYTES);
+        Ok(text.map_err(|error| format!("cannot read {}: {error}", self.job.workspace.shown(&place)))?)
     }
 
     fn write_file(&self, path: &str, text: &str) -> Result<String, Thrown> {
-        Ok(self.run(WRITE_FILE, &json!({ "path": path, "content": text }))?.0)
+        let said = self.run(WRITE_FILE, &json!({ "path": path, "content": text }))?;
+        self.sightings.add_newest_of(&self.job.sightings);
+        Ok(said)
     }
 
     fn get(&self, url: &str, headers: &Map) -> Result<String, Thrown> {
@@ -195,8 +183,7 @@ impl Bridge {
 
     fn env_var(&self, name: &str) -> Result<String, Thrown> {
         let (value, shown) = (self.job.env.0.get(name), excerpt(name, 80));
-        let secret = looks_secret(name) || value.is_some_and(|value| holds_login(value));
-        if secret && !self.host.allow_env_vars.iter().any(|allowed| allowed == name) {
+        if secrets::is_secret(name, value.map_or("", String::as_str), &self.host.allow_env_vars) {
             return Err(denied(format!("`{shown}` looks like a secret; the user can list it in `allow_env_vars`")));
         }
         value.cloned().ok_or_else(|| format!("the variable `{shown}` is not set").into())
@@ -206,14 +193,4 @@ impl Bridge {
         let pause = Duration::try_from_secs_f64(seconds.max(0.0)).unwrap_or(Duration::MAX);
         self.unless_halted(async { tokio::time::sleep(pause).await })
     }
-}
-
-fn looks_secret(name: &str) -> bool {
-    let name = name.to_ascii_uppercase();
-    SECRET_PARTS.iter().any(|part| name.contains(part)) || name.split('_').any(|word| SECRET_WORDS.contains(&word))
-}
-
-/// Whether it is a URL with a user or a password in it, as `DATABASE_URL` often is.
-fn holds_login(value: &str) -> bool {
-    value.split_once("://").is_some_and(|(_, rest)| rest.contains('@'))
 }

@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use lev_core::{ShellCommand, ShellLine};
 use lev_protocol::Grant;
 
-use super::programs;
 use super::syntax::{self, Item};
+use super::{git, programs};
+use crate::credentials::is_credential;
 use crate::workspace::{Access, Place, Workspace};
 
 /// Redirect targets that are not files.
@@ -20,27 +21,39 @@ const MAX_FOLDERS: usize = 64;
 pub(crate) struct Analysis {
     pub line: ShellLine,
     pub redirects: Vec<Place>,
+    /// What its redirects and the common programs for files would change, as far as its text shows.
+    pub written: Vec<Place>,
+    pub configures_git: bool,
 }
 
 pub(crate) fn analyse(workspace: &Workspace, text: &str) -> Analysis {
     let syntax::Parsed { items, mut opaque } = syntax::parse(text);
     let (mut line, mut redirects) = (ShellLine::default(), Vec::new());
+    let mut written = Vec::new();
+    let mut configures_git = false;
     // A `cd` may fail or stand in a subshell, so every folder on the way stays possible. The last is the likely one.
     let mut folders = vec![workspace.workdir.clone()];
     let inside = |folders: &[PathBuf], path: &str| {
         let from = |folder: &PathBuf| workspace.place_from(folder, Path::new(path), Access::Write);
-        folders.iter().all(|folder| from(folder).is_ok_and(|place| place.inside))
+        folders
+            .iter()
+            .all(|folder| from(folder).is_ok_and(|place| place.inside && !is_credential(workspace, &place.path)))
     };
     for item in items {
         match item {
             Item::Redirect { target: Some(target), .. } if DEVICES.contains(&&*target) => {}
-            Item::Redirect { writes, target } => {
+            Item::Redirect { writes, truncates, target } => {
                 line.writes |= writes;
                 opaque |= target.as_ref().is_none_or(|target| !inside(&folders, target));
                 let access = if writes { Access::Write } else { Access::Read };
                 let from = |folder: &PathBuf| workspace.place_from(folder, Path::new(target.as_ref()?), access).ok();
                 let places: Vec<_> = folders.iter().rev().filter_map(from).collect();
                 redirects.extend(places.iter().find(|place| !place.inside).or(places.first()).cloned());
+                let has_content = |place: &Place| place.path.metadata().is_ok_and(|file| file.len() > 0);
+                opaque |= truncates && places.iter().any(has_content);
+                if writes {
+                    written.extend(places);
+                }
             }
             Item::Command(words) => {
                 // A path may hide in a flag, as in `--out=PATH` or `-oPATH`.
@@ -52,6 +65,11 @@ pub(crate) fn analyse(workspace: &Workspace, text: &str) -> Analysis {
                 };
                 let plain = words[1..].iter().all(stays_inside);
                 opaque |= programs::redefines(&words);
+                configures_git |= git::configures(&words);
+                for path in programs::written_paths(&words) {
+                    let from = |folder: &PathBuf| workspace.place_from(folder, Path::new(path), Access::Write).ok();
+                    written.extend(folders.iter().filter_map(from));
+                }
                 if words[0] == "cd" {
                     // bash resolves `..` by name and not through links, so only a plain descent can be followed.
                     let target = words.get(1).filter(|_| words.len() == 2 && folders.len() < MAX_FOLDERS);
@@ -75,7 +93,7 @@ pub(crate) fn analyse(workspace: &Workspace, text: &str) -> Analysis {
         line.commands =
             vec![ShellCommand { grant: Grant::Exact(text.to_owned()), plain_words: vec![], only_reads: false }];
     }
-    Analysis { line, redirects }
+    Analysis { line, redirects, written, configures_git }
 }
 
 #[cfg(test)]

@@ -165,11 +165,12 @@ async fn supervise(
             read = output.read(&mut buffer), if !drained => match read {
                 Ok(0) | Err(_) => drained = true,
                 Ok(count) => {
-                    if capture.total_bytes() < MAX_LIVE_BYTES {
-                        unsent.extend_from_slice(&buffer[..count]);
+                    let is_live = capture.total_bytes() < MAX_LIVE_BYTES;
+                    let masked = capture.stream(&buffer[..count]);
+                    if is_live {
+                        unsent.extend(masked);
                         on_output(&take_text(&mut unsent));
                     }
-                    capture.push(&buffer[..count]);
                 }
             },
             read = reports.read_buf(&mut report), if !reported => if !matches!(read, Ok(1..)) {
@@ -180,6 +181,11 @@ async fn supervise(
             () = &mut deadline => break,
         }
     }
+    let rest = capture.end_stream();
+    if !rest.is_empty() && capture.total_bytes() < MAX_LIVE_BYTES {
+        unsent.extend(rest);
+        on_output(&take_text(&mut unsent));
+    }
     let report = Report::parse(&report);
     if report.is_none() {
         // The supervisor was killed. Until it is waited for, its pid can name no other session than its own.
@@ -188,7 +194,7 @@ async fn supervise(
     let _ = child.wait().await;
     if let (None, Some(sandbox)) = (&report, &job.sandbox) {
         let lev_home = sandbox.lev_home.clone();
-        let _ = tokio::task::spawn_blocking(move || scratch::sweep(&lev_home)).await;
+        let _ = crate::blocking(move || scratch::sweep(&lev_home)).await;
     }
     Ok((report, lifeline.is_none()))
 }

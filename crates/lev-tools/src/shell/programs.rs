@@ -14,31 +14,118 @@ const READERS: &[(&str, &str)] = &[
     ("wc", "clmw"),
 ];
 
-/// Programs whose arguments are only data, so one grant covers them all.
+/// Programs whose arguments are only data and that overwrite nothing, so one grant covers them all.
 const PLAIN: &[&str] = &[
-    "basename", "cmp", "cp", "cut", "date", "diff", "dirname", "du", "echo", "false", "mkdir", "mv", "printenv",
-    "printf", "pytest", "seq", "sleep", "stat", "tee", "touch", "tr", "true", "uniq", "which",
+    "basename", "cmp", "cut", "date", "diff", "dirname", "du", "echo", "false", "mkdir", "printenv", "printf", "seq",
+    "sleep", "stat", "touch", "tr", "true", "which",
 ];
+/// One grant covers these too, but for a flag that removes or overwrites a path.
+const TEST_RUNNERS: &[&str] = &["pytest"];
+const TEST_RUNNERS_DRASTIC_FLAGS: &[&str] = &["basetemp", "debug", "junit", "log-file", "override-ini"];
 
-/// Programs that run, or destroy, whatever their later arguments name.
+/// Programs that run whatever their later arguments name.
 const OPEN_ENDED: &[&str] = &[
     "awk", "busybox", "chroot", "doas", "env", "find", "flock", "gawk", "ionice", "nice", "nohup", "npx", "parallel",
-    "rm", "sed", "setsid", "ssh", "stdbuf", "strace", "su", "sudo", "taskset", "timeout", "watch", "xargs",
+    "sed", "setsid", "ssh", "stdbuf", "strace", "su", "sudo", "taskset", "timeout", "watch", "xargs",
 ];
 const OPEN_ENDED_SUBCOMMANDS: &[&str] = &["dlx", "exec", "run", "x"];
 
+/// Programs that remove or overwrite what their arguments name.
+const DESTRUCTIVE: &[&str] = &[
+    "7z", "bzip2", "chmod", "chown", "cp", "cpio", "curl", "dd", "dropdb", "ed", "gunzip", "gzip", "install", "kill",
+    "killall", "ln", "mv", "mysql", "patch", "pkill", "psql", "rename", "rm", "rmdir", "rsync", "scp", "shred", "sort",
+    "split", "sponge", "sqlite3", "tar", "tee", "trash", "truncate", "uniq", "unlink", "unzip", "wget", "xz", "zip",
+];
+/// Subcommands and targets with which any program is likely to discard something, as in `hg revert`.
+const DESTRUCTIVE_WORDS: &[&str] = &[
+    "abandon",
+    "checkout",
+    "clean",
+    "clear",
+    "del",
+    "delete",
+    "destroy",
+    "discard",
+    "distclean",
+    "down",
+    "drop",
+    "flush",
+    "prune",
+    "purge",
+    "remove",
+    "reset",
+    "restore",
+    "revert",
+    "rm",
+    "rmi",
+    "rollback",
+    "strip",
+    "sync",
+    "undo",
+    "uninstall",
+    "wipe",
+];
+
 /// Flags that commonly turn a subcommand into one that deletes, overwrites or runs something.
 const DRASTIC_SHORT_FLAGS: &str = "DMcdfox";
-const DRASTIC_LONG_FLAGS: &[&str] = &["config", "delete", "exec", "force", "hard", "mirror", "output", "prune"];
+const DRASTIC_LONG_FLAGS: &[&str] = &[
+    "allow-dirty",
+    "clean",
+    "config",
+    "delete",
+    "exec",
+    "force",
+    "hard",
+    "mirror",
+    "output",
+    "overwrite",
+    "prune",
+    "remove",
+];
 
-fn is_drastic(word: &str) -> bool {
-    // A long flag may be abbreviated, or be a variant such as `--force-with-lease`.
-    let long = |name: &str| {
-        !name.is_empty() && DRASTIC_LONG_FLAGS.iter().any(|flag| flag.starts_with(name) || name.starts_with(flag))
-    };
+/// A long flag may be abbreviated, or be a variant such as `--force-with-lease`.
+pub(super) fn is_flag_among(word: &str, short_flags: &str, long_flags: &[&str]) -> bool {
+    let long =
+        |name: &str| !name.is_empty() && long_flags.iter().any(|flag| flag.starts_with(name) || name.starts_with(flag));
     match word.strip_prefix("--") {
         Some(flag) => flag.split('=').next().is_some_and(long),
-        None => word.starts_with('-') && word.contains(|c| DRASTIC_SHORT_FLAGS.contains(c)),
+        None => word.starts_with('-') && word.contains(|c| short_flags.contains(c)),
+    }
+}
+
+pub(super) fn name_of(program: &str) -> &str {
+    program.rsplit('/').next().unwrap_or(program)
+}
+
+/// Whether the command can discard work, or run what its arguments name.
+fn is_drastic(words: &[String]) -> bool {
+    let name = name_of(&words[0]);
+    let arguments = &words[1..];
+    if OPEN_ENDED.contains(&name) || DESTRUCTIVE.contains(&name) {
+        return true;
+    }
+    if arguments.iter().any(|word| is_flag_among(word, DRASTIC_SHORT_FLAGS, DRASTIC_LONG_FLAGS)) {
+        return true;
+    }
+    if name == "git" {
+        return super::git::may_discard(arguments);
+    }
+    arguments.first().is_some_and(|subcommand| OPEN_ENDED_SUBCOMMANDS.contains(&subcommand.as_str()))
+        || arguments.iter().any(|word| DESTRUCTIVE_WORDS.contains(&word.as_str()))
+}
+
+/// The arguments that name what a common program for files changes.
+pub(super) fn written_paths(words: &[String]) -> Vec<&str> {
+    let arguments = &words[1..];
+    let has_flag = |short, long| arguments.iter().any(|word| is_flag_among(word, short, &[long]));
+    let values = arguments.iter().map(|word| word.split_once('=').map_or(word.as_str(), |(_, value)| value));
+    let mut operands = values.filter(|word| !word.starts_with('-'));
+    match name_of(&words[0]) {
+        "cp" | "install" | "ln" | "mv" if has_flag("t", "target-directory") => operands.collect(),
+        "cp" | "install" | "ln" | "mv" | "rsync" => operands.next_back().into_iter().collect(),
+        "sed" | "perl" if has_flag("i", "in-place") => operands.collect(),
+        "chmod" | "curl" | "dd" | "patch" | "tee" | "truncate" | "wget" => operands.collect(),
+        _ => Vec::new(),
     }
 }
 
@@ -88,15 +175,13 @@ pub(super) fn only_reads(words: &[String]) -> bool {
 
 pub(super) fn grant(words: &[String]) -> Grant {
     let program = words[0].as_str();
-    let name = program.rsplit('/').next().unwrap_or(program);
     let is_word = |word: &&String| !word.is_empty() && !word.starts_with(['-', '+']) && !word.contains([' ', '=']);
+    let runs_tests = TEST_RUNNERS.contains(&program)
+        && !words[1..].iter().any(|word| is_flag_among(word, "o", TEST_RUNNERS_DRASTIC_FLAGS));
     match words.get(1).filter(is_word) {
-        _ if PLAIN.contains(&program) || only_reads(words) => Grant::Program(program.to_owned()),
-        _ if words[1..].iter().any(|word| is_drastic(word)) => exact(words),
-        Some(subcommand) if !OPEN_ENDED.contains(&name) && !OPEN_ENDED_SUBCOMMANDS.contains(&subcommand.as_str()) => {
-            Grant::Program(quoted(&words[..2]))
-        }
-        _ => exact(words),
+        _ if PLAIN.contains(&program) || runs_tests || only_reads(words) => Grant::Program(program.to_owned()),
+        Some(_) if !is_drastic(words) && !TEST_RUNNERS.contains(&program) => Grant::Program(quoted(&words[..2])),
+        Some(_) | None => exact(words),
     }
 }
 

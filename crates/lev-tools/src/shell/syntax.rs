@@ -11,6 +11,8 @@ pub(super) enum Item {
     /// `target` is absent when only the running shell can tell what it is.
     Redirect {
         writes: bool,
+        /// It empties the file first.
+        truncates: bool,
         target: Option<String>,
     },
 }
@@ -42,7 +44,11 @@ pub(super) fn parse(line: &str) -> Parsed {
     reader.pass_gap(line.len(), true);
     if tree.as_ref().is_none_or(|tree| tree.root_node().has_error()) {
         reader.opaque = true;
-        reader.items.extend(line.contains('>').then_some(Item::Redirect { writes: true, target: None }));
+        reader.items.extend(line.contains('>').then_some(Item::Redirect {
+            writes: true,
+            truncates: true,
+            target: None,
+        }));
     }
     Parsed { items: reader.items, opaque: reader.opaque }
 }
@@ -112,7 +118,8 @@ impl Reader<'_> {
         if !(operator.ends_with('&') && target.as_ref().is_some_and(is_descriptor)) {
             // To bash, `<& --x` closes the input and passes `-x` as an argument.
             self.opaque |= operator.ends_with('&');
-            self.items.push(Item::Redirect { writes: operator.contains('>'), target });
+            let writes = operator.contains('>');
+            self.items.push(Item::Redirect { writes, truncates: writes && !operator.ends_with(">>"), target });
         }
     }
 

@@ -125,8 +125,8 @@ pub(super) async fn run(endpoint: Option<&SearchEndpoint>, query: &Query) -> Res
         return Err(reply.failure(hint).into());
     }
     let count = query.count();
-    let listed = tokio::task::spawn_blocking(move || list(&reply.body, is_brave, count)).await;
-    Ok(listed.map_err(|_| "the tool broke down".to_owned())??)
+    let listed = crate::blocking(move || list(&reply.body, is_brave, count)).await;
+    Ok(listed.ok_or_else(|| "the tool broke down".to_owned())??)
 }
 
 fn list(body: &[u8], is_brave: bool, count: usize) -> Result<String, String> {

@@ -54,6 +54,68 @@ fn a_plain_line_needs_a_grant_for_each_command() {
 }
 
 #[test]
+fn what_can_discard_work_needs_an_exact_grant() {
+    let lines = [
+        "git checkout -- a",
+        "git restore a",
+        "git reset a",
+        "git stash list",
+        "git clean -n",
+        "git rm a",
+        "git worktree list",
+        "git rebase main",
+        "git merge --abort",
+        "git commit --amend",
+        "git switch --discard-changes main",
+        "git branch -C a b",
+        "git push origin +main",
+        "git push origin :main",
+        "git wipe-alias now",
+        "cp a b",
+        "mv a b",
+        "tee a",
+        "uniq a b",
+        "truncate a -s 0",
+        "pytest tests --basetemp=sub",
+        "hg revert a",
+        "docker volume rm a",
+    ];
+    for line in lines {
+        assert_eq!(needs(line), format!("={line}"));
+    }
+    let harmless = "git commit -m 'clean up'; git push origin main; pytest -x tests";
+    assert_eq!(needs(harmless), "git commit …, git push …, pytest …");
+}
+
+#[test]
+fn a_redirect_that_empties_a_file_and_a_read_of_a_credential_need_an_exact_grant() {
+    let (_folder, workspace) = workspace();
+    for name in ["notes", ".env"] {
+        std::fs::write(workspace.workdir.join(name), "text").unwrap();
+    }
+    let is_exact = |line| matches!(analyse(&workspace, line).line.commands[0].grant, Grant::Exact(_));
+    let lines = ["echo > notes", "cat .env", "cat < .env", "echo >> notes", "echo > new", "cat notes"];
+    assert_eq!(lines.map(is_exact), [true, true, true, false, false, false]);
+}
+
+#[test]
+fn commands_that_change_gits_hooks_or_config_are_known() {
+    let (_folder, workspace) = workspace();
+    let is_cautioned = |line: &&str| crate::caution::of_command(&workspace, &analyse(&workspace, line)).is_some();
+    let changing = [
+        "echo x >> .git/config",
+        "cp a .git/hooks/pre-commit",
+        "cd .git && tee config",
+        "sed -i s/a/b/ sub/.git/config",
+        "git config core.fsmonitor ./a",
+        "git -C sub config set --local alias.a '!b'",
+    ];
+    let others =
+        ["cat < .git/config", "cp .git/config a", "git config user.name A", "git config --get a.b c", "du .git"];
+    assert_eq!(changing.into_iter().chain(others).filter(is_cautioned).collect::<Vec<_>>(), changing);
+}
+
+#[test]
 fn any_other_line_needs_a_grant_for_exactly_itself() {
     let lines = [
         "PATH=/x ls",

@@ -1,0 +1,76 @@
+//! Finds the calls that need an approval of their own, whatever the policy and the grants: those that read a
+//! credential, and those that change what git runs.
+
+use std::path::{Path, PathBuf};
+
+use lev_protocol::Env;
+
+use crate::credentials::is_credential;
+use crate::git::Git;
+use crate::shell::Analysis;
+use crate::workspace::{Place, Workspace, resolve};
+
+/// What git reads as config or runs as hooks, by default or by a common convention.
+const GIT_NAMES: [&str; 4] = [".git", ".githooks", ".husky", ".gitconfig"];
+const CHANGES_GIT: &str = "it would change git's hooks or config, which can run programs later";
+
+pub(crate) fn of_reading(workspace: &Workspace, places: &[Place]) -> Option<String> {
+    let place = places.iter().find(|place| is_credential(workspace, &place.path))?;
+    Some(format!("{} holds credentials", workspace.shown(place)))
+}
+
+pub(crate) fn of_writing(workspace: &Workspace, places: &[Place]) -> Option<String> {
+    if places.is_empty() {
+        return None;
+    }
+    let controls = git_controls(&workspace.workdir);
+    let is_control = |path: &Path| {
+        let mut names = path.strip_prefix(&workspace.workdir).unwrap_or(path).iter();
+        names.any(|name| GIT_NAMES.iter().any(|known| name.eq_ignore_ascii_case(known)))
+            || path.ends_with(".config/git/config")
+            || path.ancestors().any(is_control_of_bare_repository)
+            || controls.iter().any(|control| path.starts_with(control))
+    };
+    places.iter().any(|place| is_control(&place.path)).then(|| CHANGES_GIT.to_owned())
+}
+
+pub(crate) fn of_command(workspace: &Workspace, analysis: &Analysis) -> Option<String> {
+    if analysis.configures_git {
+        return Some(CHANGES_GIT.to_owned());
+    }
+    of_writing(workspace, &analysis.written)
+}
+
+/// Git takes any folder with these entries for a repository.
+fn is_control_of_bare_repository(path: &Path) -> bool {
+    let is_repository = |folder: &Path| folder.join("HEAD").is_file() && folder.join("objects").is_dir();
+    (path.ends_with("config") || path.ends_with("hooks")) && path.parent().is_some_and(is_repository)
+}
+
+/// Where this repository really keeps its hooks and config, which links, includes and `core.hooksPath` can move.
+fn git_controls(workdir: &Path) -> Vec<PathBuf> {
+    if !workdir.ancestors().any(|folder| folder.join(".git").exists()) {
+        return Vec::new();
+    }
+    let env = Env::capture();
+    let git = Git::plain(workdir, &env);
+    let places = git.text(&["rev-parse", "--git-common-dir", "--git-path", "hooks", "--git-path", "config"]);
+    let mut controls: Vec<PathBuf> = places.unwrap_or_default().lines().map(PathBuf::from).collect();
+
+    // Each entry is its file, then its key and its value.
+    let listing = git.text(&["config", "--includes", "--list", "--show-origin", "-z"]).unwrap_or_default();
+    let mut fields = listing.split('\0');
+    while let (Some(origin), Some(entry)) = (fields.next(), fields.next()) {
+        let Some(file) = origin.strip_prefix("file:").map(Path::new) else { continue };
+        controls.push(file.to_owned());
+        // A file that is included need not exist yet.
+        if let Some((key, included)) = entry.split_once('\n')
+            && key.starts_with("include")
+            && key.ends_with(".path")
+        {
+            controls.extend(file.parent().map(|folder| folder.join(included)));
+        }
+    }
+    controls.dedup();
+    controls.iter().filter_map(|path| resolve(workdir.to_owned(), path, &mut 0)).collect()
+}

@@ -1,0 +1,111 @@
+//! The well-known places of credentials. Every sandbox hides them, and the file tools ask before they read one.
+
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use crate::Workspace;
+
+/// Files that hold credentials wherever they lie. So does `.env`, with any ending but those of templates.
+const FILE_NAMES: &[&str] =
+    &[".netrc", ".pgpass", ".git-credentials", ".pypirc", "id_rsa", "id_dsa", "id_ecdsa", "id_ed25519"];
+const TEMPLATE_ENDINGS: &[&str] = &[".example", ".sample", ".template", ".dist", ".defaults"];
+
+/// [`IN_THE_HOME`], with links resolved.
+static PLACES_AT_HOME: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
+    let Some(home) = std::env::home_dir() else { return Vec::new() };
+    let resolve = |name: &&str| crate::workspace::resolve(PathBuf::new(), &home.join(name), &mut 0);
+    IN_THE_HOME.iter().filter_map(resolve).collect()
+});
+
+/// `path` has its links resolved.
+pub(crate) fn is_credential(workspace: &Workspace, path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let is_template = TEMPLATE_ENDINGS.iter().any(|ending| name.ends_with(ending));
+    let is_dotenv = name == ".env" || (name.starts_with(".env.") && !is_template);
+    if is_dotenv || FILE_NAMES.contains(&&*name) {
+        // A virtual environment is often called `.env`.
+        return path.is_file();
+    }
+    // Whoever starts a run inside such a folder means it to work there. lev's home has a rule of its own.
+    let holds_path = |place: &PathBuf| path.starts_with(place) && !workspace.workdir.starts_with(place);
+    !path.starts_with(&workspace.lev_home) && PLACES_AT_HOME.iter().any(holds_path)
+}
+
+/// Devices hold the user's terminals and, for root, the disks. The other two hold logins and mounted secrets.
+pub(crate) const OF_THE_SYSTEM: &[&str] = &["/dev", "/run/user", "/run/secrets"];
+
+/// Relative to the caller's home. Where a folder also holds a toolchain, only its credentials are named.
+pub(crate) const IN_THE_HOME: &[&str] = &[
+    // Keys and passwords.
+    ".ssh",
+    ".gnupg",
+    ".netrc",
+    ".pgpass",
+    ".my.cnf",
+    ".pki",
+    ".password-store",
+    ".vault-token",
+    ".Xauthority",
+    ".config/op",
+    ".config/sops",
+    ".local/share/keyrings",
+    ".local/share/kwalletd",
+    // Forges.
+    ".git-credentials",
+    ".config/git/credentials",
+    ".config/gh",
+    ".config/glab-cli",
+    ".config/hub",
+    // Clouds and containers.
+    ".aws",
+    ".azure",
+    ".oci",
+    ".kube",
+    ".s3cfg",
+    ".config/gcloud",
+    ".config/doctl",
+    ".config/rclone",
+    ".config/containers/auth.json",
+    ".docker/config.json",
+    ".terraform.d/credentials.tfrc.json",
+    // Tokens for publishing.
+    ".cargo/credentials",
+    ".cargo/credentials.toml",
+    ".gem/credentials",
+    ".npmrc",
+    ".pypirc",
+    ".cache/huggingface/token",
+    ".cache/huggingface/stored_tokens",
+    // Agents.
+    ".lev",
+    ".leviath",
+    ".claude",
+    ".claude.json",
+    ".codex",
+    ".copilot",
+    ".gemini",
+    ".qwen",
+    ".pi",
+    ".aider.conf.yml",
+    ".config/cursor",
+    ".config/github-copilot",
+    ".config/goose",
+    ".config/opencode",
+    ".local/share/amp",
+    ".local/share/opencode",
+    // Browsers and mail.
+    ".mozilla",
+    ".thunderbird",
+    ".config/mozilla",
+    ".config/google-chrome",
+    ".config/chromium",
+    ".config/microsoft-edge",
+    ".config/BraveSoftware",
+    // What was typed.
+    ".bash_history",
+    ".zsh_history",
+    ".python_history",
+    ".psql_history",
+    ".mysql_history",
+    ".local/share/fish/fish_history",
+];

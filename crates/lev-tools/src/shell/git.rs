@@ -1,0 +1,101 @@
+//! What is known about git's subcommands.
+
+/// These lose nothing, unless a flag or a refspec says so. Any other may be an alias.
+const HARMLESS: &[&str] = &[
+    "add",
+    "blame",
+    "branch",
+    "cat-file",
+    "check-ignore",
+    "cherry-pick",
+    "commit",
+    "describe",
+    "diff",
+    "diff-tree",
+    "fetch",
+    "for-each-ref",
+    "grep",
+    "init",
+    "log",
+    "ls-files",
+    "ls-remote",
+    "ls-tree",
+    "merge",
+    "merge-base",
+    "mv",
+    "pull",
+    "push",
+    "range-diff",
+    "rev-list",
+    "rev-parse",
+    "revert",
+    "shortlog",
+    "show",
+    "show-ref",
+    "status",
+    "switch",
+    "tag",
+    "version",
+];
+/// Besides the flags that are drastic for any program.
+const DISCARDING_LONG_FLAGS: &[&str] = &[
+    "abort",
+    "amend",
+    "autostash",
+    "discard-changes",
+    "open-files-in-pager",
+    "rebase",
+    "receive-pack",
+    "separate-git-dir",
+    "skip",
+    "template",
+    "update-head-ok",
+    "upload-pack",
+];
+/// By subcommand.
+const DISCARDING_SHORT_FLAGS: &[(&str, &str)] =
+    &[("branch", "C"), ("switch", "C"), ("fetch", "Ppu"), ("pull", "pr"), ("grep", "O")];
+
+/// Flags of git itself that take the next word as their value.
+const FLAGS_WITH_VALUE: &[&str] = &["-C", "-c", "--git-dir", "--work-tree"];
+/// Keys of the config that name no program and no path.
+const PLAIN_KEYS: &[&str] =
+    &["user.name", "user.email", "init.defaultbranch", "commit.gpgsign", "core.autocrlf", "pull.rebase"];
+
+/// Whether `git` with these arguments can discard work.
+pub(super) fn may_discard(arguments: &[String]) -> bool {
+    let Some((subcommand, rest)) = arguments.split_first() else { return false };
+    let short_flags = DISCARDING_SHORT_FLAGS.iter().find(|(known, _)| known == subcommand).map_or("", |(_, it)| it);
+    let moves_refs = ["push", "fetch", "pull"].contains(&subcommand.as_str());
+    let discards = |word: &String| {
+        super::programs::is_flag_among(word, short_flags, DISCARDING_LONG_FLAGS)
+            || (moves_refs && word.contains(['+', ':']))
+    };
+    !HARMLESS.contains(&subcommand.as_str()) || rest.iter().any(discards)
+}
+
+/// Whether the command sets something with `git config` that may make git run a program.
+pub(super) fn configures(words: &[String]) -> bool {
+    if super::programs::name_of(&words[0]) != "git" {
+        return false;
+    }
+    let mut rest = &words[1..];
+    while let Some(flag) = rest.first().filter(|word| word.starts_with('-')) {
+        let count = if FLAGS_WITH_VALUE.contains(&flag.as_str()) { 2 } else { 1 };
+        rest = rest.get(count..).unwrap_or_default();
+    }
+    let Some((_, arguments)) = rest.split_first().filter(|(subcommand, _)| *subcommand == "config") else {
+        return false;
+    };
+    let has = |wanted: &[&str]| arguments.iter().any(|word| wanted.contains(&word.as_str()));
+    if has(&["-e", "--edit", "edit"]) {
+        return true;
+    }
+    let operands: Vec<_> = arguments.iter().filter(|word| !word.starts_with('-') && *word != "set").collect();
+    let only_reads = operands.first().is_some_and(|first| ["get", "list"].contains(&first.as_str()))
+        || arguments.iter().take_while(|word| word.starts_with('-')).any(|flag| flag.starts_with("--get"));
+    match operands[..] {
+        [key, _, ..] => !only_reads && !PLAIN_KEYS.contains(&key.to_lowercase().as_str()),
+        [] | [_] => false,
+    }
+}

@@ -1,0 +1,117 @@
+//! A text file in memory, and the way back to its bytes.
+//!
+//! Invariant: what is not changed is written back byte for byte. No encoding is guessed: a file is UTF-16 if its
+//! byte-order mark says so, and otherwise bytes that are mostly UTF-8.
+
+use std::io::{self, ErrorKind, Read};
+
+use bstr::ByteSlice;
+use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use sha2::{Digest, Sha256};
+
+/// The most that is held in memory, and so the largest file that can be edited or replaced.
+pub(crate) const MAX_TEXT_BYTES: usize = 16 << 20;
+pub(crate) const NOT_UTF8: &str = "it is not all UTF-8, and \u{fffd} stands for the bytes that did not decode";
+
+#[derive(Default)]
+pub(crate) struct TextFile {
+    /// Without the byte-order mark, and as UTF-8 if the file is UTF-16.
+    pub text: Vec<u8>,
+    /// What the file's byte-order mark says, if it has one.
+    mark: Option<&'static Encoding>,
+}
+
+/// A file's text as [`TextFile::text`] has it, for a file of any size.
+pub(crate) fn decoded(file: impl Read) -> impl Read {
+    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file)
+}
+
+/// Stands for a text. It is stored, so it must be the same in every release.
+pub(crate) fn version(text: &[u8]) -> String {
+    Sha256::digest(text)[..16].iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+fn invalid(why: &str) -> io::Error {
+    io::Error::new(ErrorKind::InvalidData, why)
+}
+
+impl TextFile {
+    /// Fails with [`ErrorKind::InvalidData`] if it is too large, or could not be written back as it is.
+    pub fn read(file: impl Read) -> io::Result<Self> {
+        let mut bytes = Vec::new();
+        file.take(MAX_TEXT_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+        if bytes.len() > MAX_TEXT_BYTES {
+            return Err(invalid("it is over the limit of 16 MiB"));
+        }
+        let mut text = Vec::new();
+        decoded(&bytes[..]).read_to_end(&mut text)?;
+        let mark = Encoding::for_bom(&bytes).map(|(encoding, _)| encoding);
+        let file = Self { text, mark };
+        if file.text.contains(&0) || file.encode(&file.text) != bytes {
+            return Err(invalid("it is binary, or neither UTF-8 nor UTF-16 with a byte-order mark"));
+        }
+        Ok(file)
+    }
+
+    pub fn is_utf8(&self) -> bool {
+        self.text.is_utf8()
+    }
+
+    /// The bytes of this file if it held `text`.
+    pub fn encode(&self, text: &[u8]) -> Vec<u8> {
+        let mark = if self.mark.is_some() { "\u{feff}" } else { "" };
+        self.encode_part(&[mark.as_bytes(), text].concat())
+    }
+
+    /// The bytes that add `text` to this file's end.
+    pub fn encode_part(&self, text: &[u8]) -> Vec<u8> {
+        let unit_bytes = match self.mark {
+            Some(encoding) if encoding == UTF_16LE => u16::to_le_bytes,
+            Some(encoding) if encoding == UTF_16BE => u16::to_be_bytes,
+            Some(_) | None => return text.to_vec(),
+        };
+        text.to_str_lossy().encode_utf16().flat_map(unit_bytes).collect()
+    }
+
+    /// `written` with this file's line ends, and without a second mark. Models write plain newlines.
+    pub fn adapt(&self, written: &str) -> String {
+        let written = if self.mark.is_some() { written.trim_start_matches('\u{feff}') } else { written };
+        if self.has_only_crlf() { with_crlf(written) } else { written.to_owned() }
+    }
+
+    fn has_only_crlf(&self) -> bool {
+        let crlf_count = self.text.find_iter("\r\n").count();
+        crlf_count > 0 && crlf_count == self.text.find_iter("\n").count()
+    }
+}
+
+pub(crate) fn with_crlf(text: &str) -> String {
+    text.replace("\r\n", "\n").replace('\n', "\r\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn text_is_written_back_as_it_was(text in "[^\0\u{feff}]{0,20}", stray in 0x80_u8..0xfe) {
+            let marked = format!("\u{feff}{text}");
+            let little: Vec<u8> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
+            let big: Vec<u8> = marked.encode_utf16().flat_map(u16::to_be_bytes).collect();
+            for bytes in [text.as_bytes(), marked.as_bytes(), &little, &big] {
+                let file = TextFile::read(bytes).unwrap();
+                prop_assert_eq!(&file.text, text.as_bytes());
+                prop_assert_eq!(file.encode(&file.text), bytes);
+            }
+            let legacy = [b"a", &[stray][..], b"a", text.as_bytes()].concat();
+            prop_assert_eq!(TextFile::read(&legacy[..]).unwrap().text, legacy);
+        }
+    }
+}

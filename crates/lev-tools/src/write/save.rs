@@ -1,0 +1,131 @@
+//! Puts bytes on disk, and keeps all else about the file: its owner, mode, extended attributes and hard links.
+//!
+//! Invariant: a file with one name is replaced whole or not at all. One with hard links has to be written in place.
+
+use std::fs::{File, Permissions};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::fs::{FileExt as _, MetadataExt as _, PermissionsExt as _};
+use std::path::Path;
+
+use cap_std::fs::{Dir, MetadataExt as _, OpenOptions, PermissionsExt as _};
+use xattr::FileExt as _;
+
+use crate::workspace::{Place, Workspace};
+
+pub(super) struct Destination<'a> {
+    pub workspace: &'a Workspace,
+    pub place: &'a Place,
+    /// The caller's. Without it the daemon's holds.
+    pub umask: Option<u32>,
+}
+
+/// What could not be kept of a file that was saved.
+type Caveat = Option<String>;
+
+impl Destination<'_> {
+    pub fn append(&self, bytes: &[u8]) -> io::Result<Caveat> {
+        let (root, path) = self.workspace.anchor(self.place)?;
+        let present = self.prepare(&root, path)?;
+        let mut file = root.open_with(path, OpenOptions::new().append(true).create(true))?.into_std();
+        if present.is_none() {
+            self.set_new_mode(&file);
+        }
+        file.write_all(bytes)?;
+        file.sync_data()?;
+        Ok(None)
+    }
+
+    pub fn replace(&self, bytes: &[u8]) -> io::Result<Caveat> {
+        let (root, path) = self.workspace.anchor(self.place)?;
+        let present = self.prepare(&root, path)?;
+        // An editor takes only text.
+        if let Ok(text) = str::from_utf8(bytes)
+            && self.workspace.write_in_editor(self.place, text)?
+        {
+            return Ok(None);
+        }
+        if present.as_ref().is_some_and(|present| present.nlink() > 1) {
+            let file = root.open_with(path, OpenOptions::new().read(true).write(true))?.into_std();
+            overwrite(&file, bytes)?;
+            return Ok(None);
+        }
+        let draft = path.with_file_name(format!(".lev-{}", uuid::Uuid::new_v4().simple()));
+        let mut file = root.open_with(&draft, OpenOptions::new().write(true).create_new(true))?.into_std();
+        let mut replace = || {
+            let caveat = match present {
+                Some(_) => copy_metadata(&self.workspace.open(self.place)?, &file)?,
+                None => {
+                    self.set_new_mode(&file);
+                    None
+                }
+            };
+            file.write_all(bytes)?;
+            file.sync_data()?;
+            root.rename(&draft, &root, path)?;
+            Ok(caveat)
+        };
+        replace().inspect_err(|_| drop(root.remove_file(&draft)))
+    }
+
+    /// The file that is there, if it may be written. For a new one, the folders are made.
+    fn prepare(&self, root: &Dir, path: &Path) -> io::Result<Option<cap_std::fs::Metadata>> {
+        match root.metadata(path) {
+            Ok(present) if !present.is_file() => Err(io::Error::other("it is not a regular file")),
+            Ok(present) if present.permissions().readonly() => Err(io::Error::other("it is read-only")),
+            Ok(present) => Ok(Some(present)),
+            Err(_) => self.create_parent(root, path).map(|()| None),
+        }
+    }
+
+    fn create_parent(&self, root: &Dir, path: &Path) -> io::Result<()> {
+        let Some(folder) = path.parent().filter(|folder| *folder != Path::new("") && !root.exists(folder)) else {
+            return Ok(());
+        };
+        self.create_parent(root, folder)?;
+        match root.create_dir(folder) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => return Ok(()),
+            created => created?,
+        }
+        if let Some(umask) = self.umask {
+            let inherited_bits = root.metadata(folder)?.mode() & 0o7000;
+            let _ =
+                root.set_permissions(folder, cap_std::fs::Permissions::from_mode(inherited_bits | (0o777 & !umask)));
+        }
+        Ok(())
+    }
+
+    /// Some file systems have no modes, which is no reason to fail.
+    fn set_new_mode(&self, file: &File) {
+        if let Some(umask) = self.umask {
+            let _ = file.set_permissions(Permissions::from_mode(0o666 & !umask));
+        }
+    }
+}
+
+/// If the new bytes cannot be written, as on a full disk, the old ones are put back.
+fn overwrite(mut file: &File, bytes: &[u8]) -> io::Result<()> {
+    let mut old = Vec::new();
+    file.read_to_end(&mut old)?;
+    let fill = |bytes: &[u8]| {
+        file.write_all_at(bytes, 0)?;
+        file.set_len(bytes.len() as u64)?;
+        file.sync_data()
+    };
+    fill(bytes).inspect_err(|_| drop(fill(&old)))
+}
+
+fn copy_metadata(old: &File, new: &File) -> io::Result<Caveat> {
+    let metadata = old.metadata()?;
+    // Only root may give a file away, and for anyone else there is mostly nothing to change.
+    let _ = std::os::unix::fs::fchown(new, Some(metadata.uid()), Some(metadata.gid()));
+    new.set_permissions(metadata.permissions())?;
+    let mut lost = Vec::new();
+    for name in old.list_xattr().into_iter().flatten() {
+        let Ok(Some(value)) = old.get_xattr(&name) else { continue };
+        let is_inherited = new.get_xattr(&name).is_ok_and(|own| own.as_ref() == Some(&value));
+        if !is_inherited && new.set_xattr(&name, &value).is_err() {
+            lost.push(name.to_string_lossy().into_owned());
+        }
+    }
+    Ok((!lost.is_empty()).then(|| format!("these extended attributes could not be kept: {}", lost.join(", "))))
+}
