@@ -160,8 +160,8 @@ fn a_link_that_moves_after_the_approval_is_not_followed() {
     let request = w.request(&run, 0);
     symlink("../outside", w.work.join("notes")).unwrap();
     w.ok(&["respond", &request, "--approve"]);
-    w.completes(&run);
-    assert_has(&w.model.last().results()[0], "a link changed");
+    let again = w.nth_event(&run, "interaction_opened", 1);
+    assert_eq!(again["request"]["outside"], json!([w.root.join("outside")]));
     assert_eq!(w.read("../outside"), None);
 }
 
@@ -239,8 +239,8 @@ fn a_file_that_changed_during_the_wait_is_not_overwritten() {
     let request = w.request(&run, 0);
     w.write("a", "the user's own work");
     w.ok(&["respond", &request, "--approve"]);
-    w.completes(&run);
-    assert_has(&w.model.last().results()[0], "changed while this call waited");
+    let again = w.nth_event(&run, "interaction_opened", 1);
+    assert_eq!(again["request"]["preview"]["change"]["old_text"], "the user's own work");
     assert_eq!(w.read("a").unwrap(), "the user's own work");
 }
 

@@ -60,7 +60,7 @@ fn what_came_along_in_a_paste_is_named_in_a_config_a_blueprint_and_an_import() {
 #[test]
 fn unknown_keys_warn_with_their_line_whatever_the_line_endings() {
     let w = World::with_replies([done()]);
-    w.configure("\u{feff}colour = 1\r\n[tool_permissions]\r\nshel = \"deny\"\r\n");
+    w.configure("\u{feff}colour = 1\r\n[tool_permissions]\r\nshel = \"allow\"\r\n");
     let ran = w.lev(&["run", "-t", "Do it.", "--wait"]);
     assert_eq!(ran.code, Some(0));
     assert_has(&ran.err, "config.toml:1: unknown key `colour`");

@@ -1,6 +1,7 @@
 //! A module for each command, and the options that several share.
 
 pub mod agent_client;
+pub mod backup;
 pub mod compact;
 pub mod completions;
 pub mod create;
@@ -29,6 +30,7 @@ pub mod setup;
 mod shelves;
 pub mod steer;
 pub mod takeover;
+pub mod trust;
 pub mod usage;
 pub mod validate;
 
@@ -58,12 +60,9 @@ fn absolute(path: &Path) -> Result<PathBuf, Error> {
     std::path::absolute(path).map_err(|error| usage(format!("cannot resolve {}: {error}", path.display())))
 }
 
-/// Whether an agent is given by its path. A folder here that merely shares an agent's name does not hide that agent.
+/// Whether an agent is given by its path. A bare name never is: a project could pass a folder off as `reviewer`.
 fn is_path(agent: &str) -> bool {
-    agent.contains('/')
-        || agent.starts_with('.')
-        || Path::new(agent).join(lev_blueprint::BLUEPRINT_FILE).exists()
-        || agent.ends_with(".leviath")
+    agent.contains('/') || agent.starts_with('.') || agent.ends_with(".leviath")
 }
 
 /// `word` as it must be typed in a shell, for a command in a hint.

@@ -17,8 +17,8 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use lev_protocol::{Error, ErrorCode, Home};
 
 use commands::{
-    agent_client, compact, completions, create, daemon, dash, demo, diff, doctor, events, export, forget, fork,
-    inspect, install, list, logs, mcp, models, ps, respond, result, run, serve, setup, steer, takeover, usage,
+    agent_client, backup, compact, completions, create, daemon, dash, demo, diff, doctor, events, export, forget, fork,
+    inspect, install, list, logs, mcp, models, ps, respond, result, run, serve, setup, steer, takeover, trust, usage,
     validate,
 };
 use terminal::progress;
@@ -54,7 +54,7 @@ enum Command {
     Cancel(steer::CancelArguments),
     /// Hold a run after its current step
     Pause(steer::Target),
-    /// Let a paused run go on, with a new budget if it needs one
+    /// Let a paused or failed run go on, with a new budget if it needs one
     Resume(steer::ResumeArguments),
     /// Print a run's submitted output, else its last reply
     Result(result::Arguments),
@@ -78,6 +78,10 @@ enum Command {
     Rm(forget::RemoveArguments),
     /// Delete the runs that ended long ago
     Prune(forget::PruneArguments),
+    /// Copy the journal to a file, also while runs work
+    Backup(backup::Arguments),
+    /// Let a project's own agent use the commands, scripts and servers that it brings
+    Trust(trust::Arguments),
     /// Print the event bus as JSON lines
     Events(events::Arguments),
     /// Start a new agent from a template
@@ -193,6 +197,8 @@ async fn dispatch(command: Command) -> Result<ExitCode, Error> {
         Command::Fork(arguments) => return fork::main(home, arguments).await,
         Command::Rm(arguments) => forget::remove(home, arguments).await,
         Command::Prune(arguments) => forget::prune(home, arguments).await,
+        Command::Backup(arguments) => backup::main(&home, &arguments),
+        Command::Trust(arguments) => trust::main(home, arguments).await,
         Command::Setup(arguments) => setup::main(home, arguments).await,
         Command::Export(arguments) => export::main(home, arguments).await,
         Command::Models(arguments) => models::main(home, arguments).await,

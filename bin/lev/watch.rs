@@ -12,8 +12,8 @@ use std::time::{Duration, Instant};
 use lev_client::{Client, Follower, Outline, Turn, Update, paused};
 use lev_protocol::text::{counted, excerpt};
 use lev_protocol::{
-    Answer, Cancel, Cursor, Env, Error, ErrorCode, EventKind, Interaction, InteractionKind, Message, MessageId,
-    Respond, RunId, RunStatus, Scope, Subscribe,
+    Answer, Cancel, Cursor, EndReason, Env, Error, ErrorCode, EventKind, Interaction, InteractionKind, Message,
+    MessageId, Respond, RunId, RunStatus, Scope, Subscribe,
 };
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc;
@@ -27,10 +27,6 @@ const REACTION_TIME: Duration = Duration::from_secs(2);
 pub fn interrupts() -> Result<Signal, Error> {
     signal(SignalKind::interrupt())
         .map_err(|error| Error::new(ErrorCode::Internal, format!("cannot listen for Ctrl-C: {error}")))
-}
-
-fn exit_code(status: RunStatus) -> ExitCode {
-    if status == RunStatus::Complete { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
 struct Typed {
@@ -56,6 +52,7 @@ pub struct Watch {
     /// When the request on the screen was last settled elsewhere.
     overtaken: Option<Instant>,
     status: RunStatus,
+    is_at_step_limit: bool,
     is_live: bool,
 }
 
@@ -73,6 +70,7 @@ impl Watch {
             asked: None,
             overtaken: None,
             status: RunStatus::Starting,
+            is_at_step_limit: false,
             is_live: false,
         }
     }
@@ -108,7 +106,8 @@ impl Watch {
                 typed = next_line(&mut self.typed) => self.take_line(typed).await,
                 update = follower.next() => {
                     if self.take_update(update?) {
-                        return Ok(exit_code(self.status));
+                        let has_succeeded = self.status == RunStatus::Complete && !self.is_at_step_limit;
+                        return Ok(if has_succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE });
                     }
                 }
             }
@@ -151,6 +150,9 @@ impl Watch {
         milestone.iter().filter(|_| was_begun).for_each(|milestone| self.transcript.mark(milestone));
         if let (EventKind::StatusChanged { status, .. }, true) = (&event.kind, is_root) {
             self.status = *status;
+        }
+        if let (EventKind::Completed { reason, .. }, true) = (&event.kind, is_root) {
+            self.is_at_step_limit = *reason == EndReason::MaxIterations;
         }
         if self.turn.is_none() && matches!(event.kind, EventKind::InteractionSettled { .. }) {
             return self.has_nothing_left();
@@ -307,9 +309,12 @@ pub async fn wait_for_all(
             terminal::aside(&paused(run, waiting_on.as_ref()));
         } else if let EventKind::Notice { text } = &event.kind {
             terminal::aside(&format!("{run}: {text}"));
-        } else if let (EventKind::Completed { status, error, .. }, true) = (&event.kind, ends) {
+        } else if let (EventKind::Completed { status, reason, error }, true) = (&event.kind, ends) {
             turns.remove(run);
-            if *status != RunStatus::Complete {
+            if *reason == EndReason::MaxIterations {
+                terminal::aside(&format!("{run}: {}", EndReason::AT_STEP_LIMIT));
+                code = ExitCode::FAILURE;
+            } else if *status != RunStatus::Complete {
                 terminal::aside(&format!("{run}: {}", error.as_deref().unwrap_or(status.as_str())));
                 code = ExitCode::FAILURE;
             }

@@ -8,6 +8,8 @@ from sandbox import TIMEOUT, Json
 
 REPLY = "Grüße from the mock."
 ESCALATE = " # outside the sandbox"
+# As a command, it has Claude Code start a sub-agent with this task.
+SIDE_TASK = "Count the side files."
 Events = list[Json]
 
 
@@ -22,6 +24,9 @@ def messages(command: str | None, number: int, request: Json) -> Events:
     if command:
         block = {"type": "tool_use", "id": f"toolu_{number}", "name": "Bash", "input": {}}
         delta = {"type": "input_json_delta", "partial_json": json.dumps({"command": command})}
+    if command == SIDE_TASK:
+        block["name"] = "Agent"
+        delta["partial_json"] = json.dumps({"description": "Count", "prompt": SIDE_TASK, "run_in_background": True})
     # A resumed conversation goes on with the model that its replies name.
     message = {"id": f"msg_{number}", "type": "message", "role": "assistant", "model": request["model"], "content": []}
     # Claude Code adds an aside to its cost in whichever turn it happens to end, so one uses no tokens.
@@ -86,6 +91,7 @@ class Model(ThreadingHTTPServer):
         self.bodies: list[str] = []
         self.may_reply = threading.Event()
         self.may_reply.set()
+        self.may_end_side_task = threading.Event()
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
 
@@ -105,7 +111,9 @@ class Handler(BaseHTTPRequestHandler):
             if not is_aside(request):
                 command, model.command = model.command, None
                 model.bodies.append(body)
-                if not command:
+                if SIDE_TASK in json.dumps(request.get("messages", [])[:1]):
+                    model.may_end_side_task.wait(TIMEOUT)
+                elif not command:
                     model.may_reply.wait(TIMEOUT)
             events = api(command, len(model.bodies), request)
             frames = (

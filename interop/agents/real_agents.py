@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
-from model_server import ESCALATE, REPLY, Model
+from model_server import ESCALATE, REPLY, SIDE_TASK, Model
 
 from sandbox import HERE, TIMEOUT, Json, Sandbox, call, say
 
@@ -261,6 +261,19 @@ def test_a_budget_pauses_a_turn_until_it_is_raised(host: Host, agent: str, flag:
     host.lev("resume", run, flag, "1000")
     host.model.may_reply.set()
     host.completes()
+    assert host.lev("result", run).strip() == REPLY
+
+
+def test_a_turn_lasts_until_claudes_sub_agent_has_reported(host: Host) -> None:
+    run = host.start("claude", "--yolo", command=SIDE_TASK)
+    host.event("reply_completed", text=REPLY)
+    # The second count comes with the first result.
+    host.event("tokens_used", 1)
+    host.model.may_end_side_task.set()
+    host.completes()
+    last = host.model.bodies[-1]
+    assert "--first words" in last
+    assert "task-notification" in last
     assert host.lev("result", run).strip() == REPLY
 
 

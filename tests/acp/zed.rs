@@ -160,6 +160,9 @@ fn what_was_typed_during_an_approval_is_not_overwritten() {
     let request = editor.asked(super::PERMISSION, 2);
     editor.choose(&request, "allow_once");
     serve(&mut editor, READ, 3, json!({"content": "old, and more"}));
+    let again = editor.asked(super::PERMISSION, 4);
+    assert_has(&again.to_string(), "old, and more");
+    editor.choose(&again, "reject_once");
     editor.stop_reason(&turn);
-    assert_has(&w.model.last().results()[0], "changed while this call waited");
+    assert_has(&w.model.last().results()[0], "declined");
 }

@@ -57,7 +57,8 @@ pub fn main(arguments: &Arguments) -> Result<(), Error> {
     std::fs::create_dir_all(folder).map_err(|error| failed(folder, error))?;
     write_new(folder, &file, &arguments.template.text(name)).map_err(|error| failed(&file, error))?;
 
-    let typed = shell_word(&folder.to_string_lossy());
+    let path = folder.to_string_lossy();
+    let typed = shell_word(&if super::is_path(&path) { path.into_owned() } else { format!("./{path}") });
     terminal::line(&format!("created {}\nedit it, and then:", file.display()));
     terminal::line(&format!("  lev validate {typed}\n  lev run {typed} -t 'a task'\n  lev add {typed}"));
     Ok(())

@@ -103,6 +103,8 @@ struct Row<'a> {
     unattended: bool,
     empty_output: bool,
     has_final_output: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    stopped_at_step_limit: bool,
     parent_run_id: Option<&'a RunId>,
     depth: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -141,6 +143,7 @@ fn row(run: &RunSummary, now: i64) -> Row<'_> {
         age_secs: (now - run.started_at).max(0),
         unattended: run.yolo,
         empty_output: run.flags.empty_output,
+        stopped_at_step_limit: run.flags.stopped_at_step_limit,
         has_final_output: run.final_output.is_some(),
         parent_run_id: run.parent_run_id.as_ref(),
         depth: run.depth,
@@ -181,6 +184,7 @@ fn print_table(runs: &[RunSummary], now: i64) {
             Some(WaitReason::Restored) => "restored",
             Some(WaitReason::Budget) => "at its budget",
             Some(WaitReason::ClientTool) => "waits for its client",
+            None if run.flags.stopped_at_step_limit => "at its step limit",
             None => run.status.as_str(),
         };
         let branch = level.checked_sub(1).map(|above| "  ".repeat(above) + "└ ").unwrap_or_default();
@@ -208,6 +212,11 @@ fn print_table(runs: &[RunSummary], now: i64) {
     };
     if runs.iter().filter_map(|run| run.waiting_on.as_ref()).any(|waiting| needs_a_person(waiting.reason)) {
         terminal::line("\n`lev respond` shows what is waiting for you");
+    }
+    for run in runs {
+        if let Some(why) = run.waiting_on.as_ref().and_then(|waiting| waiting.detail.as_ref()) {
+            terminal::aside(&format!("{}: {}", run.run_id, excerpt(why, 200)));
+        }
     }
 }
 

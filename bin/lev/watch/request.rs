@@ -1,5 +1,6 @@
 //! Shows a request in full, and reads a typed answer to it.
 
+use lev_protocol::text::revealed;
 use lev_protocol::{Answer, CallKind, Error, ErrorCode, FileChange, Interaction, InteractionKind, Scope};
 use similar::{ChangeTag, TextDiff};
 
@@ -21,6 +22,7 @@ pub fn body(request: &Interaction) -> Option<String> {
     command
         .or_else(|| request.preview.change.as_ref().map(diff))
         .or_else(|| is_foreign.then(|| format!("{:#}", request.arguments)))
+        .map(|text| revealed(&text).into_owned())
 }
 
 pub fn diff(change: &FileChange) -> String {
@@ -59,7 +61,7 @@ pub fn show(request: &Interaction) {
             terminal::write(style, &format!("  │ {line}\n"));
         }
     };
-    let one_line = |text: &str| text.replace('\n', "\\n");
+    let one_line = |text: &str| revealed(text).replace('\n', "\\n");
     if request.kind != InteractionKind::ToolApproval {
         let heading = match request.kind {
             _ if request.is_checkpoint() => format!("? Checkpoint after {}:\n", one_line(&request.stage)),
@@ -83,8 +85,13 @@ pub fn show(request: &Interaction) {
             .for_each(|(index, option)| quote(&format!("{index}) {}", one_line(option)), false));
         return;
     }
-    let is_command = request.preview.kind == CallKind::Execute;
-    let subject = if is_command { "Run this command".into() } else { one_line(&request.preview.title) };
+    let subject = if request.is_about_trust() {
+        "Let this project act".into()
+    } else if request.preview.kind == CallKind::Execute {
+        "Run this command".into()
+    } else {
+        one_line(&request.preview.title)
+    };
     terminal::write(NOTABLE, &format!("? {subject}? ({})\n", request.tool));
     body(request).iter().for_each(|body| quote(body, request.preview.change.is_some()));
     request.caution.iter().for_each(|caution| terminal::write(BAD, &format!("  {caution}\n")));

@@ -6,7 +6,8 @@ use anstyle::Style;
 use lev_client::{Addition, Milestone, ReplyText, paused};
 use lev_protocol::text::excerpt;
 use lev_protocol::{
-    CallId, CallKind, CallPreview, CallResult, CallStatus, EventKind, RunId, RunStatus, StepStatus, Usage, WaitReason,
+    CallId, CallKind, CallPreview, CallResult, CallStatus, EndReason, EventKind, RunId, RunStatus, StepStatus, Usage,
+    WaitReason,
 };
 
 use crate::terminal::{self, BAD, BOLD, DIM, GOOD, NOTABLE, PLAIN};
@@ -172,6 +173,9 @@ impl Transcript {
                 }
             }
             EventKind::Notice { text } => self.line(NOTABLE, text),
+            EventKind::Completed { reason: EndReason::MaxIterations, .. } => {
+                self.line(BAD, &format!("{}; `lev resume {}` lets it go on", EndReason::AT_STEP_LIMIT, self.run));
+            }
             EventKind::Completed { status, error, .. } => self.finish(*status, error.as_deref()),
             EventKind::Spawned { .. }
             | EventKind::StatusChanged { .. }

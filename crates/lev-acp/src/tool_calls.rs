@@ -3,6 +3,7 @@
 //! Invariant: the limits here add up to less than one line may hold.
 
 use agent_client_protocol_schema::v1::{self as acp, PermissionOptionKind, ToolCallContent};
+use lev_protocol::text::revealed;
 use lev_protocol::{Answer, CallId, CallKind, CallPreview, CallResult, CallStatus, Interaction, RunId, Scope};
 use serde_json::{Value, json};
 
@@ -112,6 +113,16 @@ pub(crate) fn finished(call: &CallKey, kind: CallKind, result: &CallResult) -> a
     acp::ToolCallUpdate::new(id(call), acp::ToolCallUpdateFields::new().status(status).content(content))
 }
 
+fn with_all_revealed(preview: &CallPreview) -> CallPreview {
+    let mut preview = preview.clone();
+    preview.title = revealed(&preview.title).into_owned();
+    if let Some(change) = &mut preview.change {
+        change.new_text = revealed(&change.new_text).into_owned();
+        change.old_text = change.old_text.as_deref().map(|text| revealed(text).into_owned());
+    }
+    preview
+}
+
 /// `preview` is the one under which the call was announced.
 pub(crate) fn permission(
     session: &RunId,
@@ -120,17 +131,22 @@ pub(crate) fn permission(
     request: &Interaction,
 ) -> acp::RequestPermissionRequest {
     let lasts = if call.child.is_some() { "for this child" } else { "in this session" };
-    let mut call = proposed(call, preview, Some(request.arguments.clone()));
+    let mut call = proposed(call, &with_all_revealed(preview), Some(request.arguments.clone()));
     let mut notes: Vec<_> =
         request.outside.iter().map(|path| format!("Outside the project: {}", path.display())).collect();
     notes.extend(request.caution.as_ref().map(|caution| format!("Take care: {caution}.")));
-    if encoded_bytes(&request.arguments).max(encoded_bytes(&request.preview.change)) > MAX_CONTENT_BYTES {
+    let sizes = [encoded_bytes(&request.arguments), encoded_bytes(&preview.change), encoded_bytes(&preview.title)];
+    if sizes.iter().any(|size| *size > MAX_CONTENT_BYTES) {
         notes.insert(0, "This is too large to show whole. `lev respond` shows all of it.".into());
     }
     if request.preview.kind == CallKind::Other {
-        call.content.push(verbatim(&format!("{:#}", request.arguments)));
+        call.content.push(verbatim(&revealed(&format!("{:#}", request.arguments))));
     }
-    call.content.extend((!notes.is_empty()).then(|| text(fit(&notes.join("\n\n"), MAX_NOTE_BYTES))));
+    if request.is_about_trust() {
+        call.title = fit(&revealed(preview.title.lines().next().unwrap_or_default()), MAX_TITLE_BYTES);
+        call.content = vec![verbatim(&revealed(&preview.title))];
+    }
+    call.content.extend((!notes.is_empty()).then(|| text(fit(&revealed(&notes.join("\n\n")), MAX_NOTE_BYTES))));
     let grants = request.grants.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
     let lasting = |id, verb, kind| {
         (!grants.is_empty()).then(|| {

@@ -9,8 +9,8 @@ use agent_client_protocol_schema::v1::{self as acp, SessionUpdate};
 use lev_client::{Addition, Milestone, Outline, ReplyText};
 use lev_protocol::text::excerpt;
 use lev_protocol::{
-    CallId, CallKind, CallPreview, CallResult, CallStatus, EventKind, Interaction, InteractionKind, PlanStep, RunId,
-    StepStatus, WorldEvent,
+    Answer, CallId, CallKind, CallPreview, CallResult, CallStatus, EventKind, Interaction, InteractionKind, PlanStep,
+    RunId, Settlement, StepStatus, WorldEvent,
 };
 use serde_json::Value;
 use tokio::time::Instant;
@@ -80,6 +80,10 @@ impl Transcript {
     /// The call that an approval is about, with a title that says whose it is.
     pub fn subject(&self, request: &Interaction) -> (CallKey, CallPreview) {
         let mut preview = request.preview.clone();
+        if request.is_about_trust() {
+            // It is no command, so it gets no terminal.
+            preview.kind = CallKind::Other;
+        }
         if let Some(child) = self.outline.child_name(&request.run_id) {
             preview.title = format!("{child}: {}", preview.title);
         }
@@ -119,6 +123,14 @@ impl Transcript {
             let (call, preview) = self.subject(request);
             if request.kind == InteractionKind::ToolApproval && !self.announced.contains_key(&call) {
                 self.announce(call, &preview, Some(request.arguments.clone())).await;
+            }
+        } else if let EventKind::InteractionSettled { call: Interaction::NO_CALL, settlement, .. } = event {
+            // The request to trust a project is shown as a call, and its answer is all the result there is.
+            let call = self.key(run, Interaction::NO_CALL);
+            if self.announced.contains_key(&call) {
+                let is_approved = matches!(settlement, Settlement::Answered { answer: Answer::Approve { .. }, .. });
+                let status = if is_approved { CallStatus::Completed } else { CallStatus::Denied };
+                self.finish(&call, &CallResult::new(status, settlement.to_string())).await;
             }
         } else if let EventKind::ToolCallStarted { call, .. } = event {
             let call = self.key(run, *call);

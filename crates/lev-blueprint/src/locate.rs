@@ -108,6 +108,10 @@ pub fn locate(agent: Option<&str>, workdir: &Path, own: &[PathBuf], others: &[Pa
     find(name, own, others).map(|(_, _, source)| source).unwrap_or_else(|| {
         let searched: Vec<_> = own.iter().chain(others).map(|folder| folder.display().to_string()).collect();
         let message = format!("no agent is called `{name}`, among the bundled ones or in {}", searched.join(", "));
+        if workdir.join(name).join(BLUEPRINT_FILE).exists() {
+            let hint = format!("a bare name never means a folder; write `./{name}` for the one here");
+            return Err(Error::new(ErrorCode::NotFound, message).with_hint(hint));
+        }
         let hint = did_you_mean(name, names(own, others).iter().map(String::as_str)).unwrap_or_else(|| {
             format!("name a folder that holds an {BLUEPRINT_FILE}, or an agent from `lev list`; a task goes after -t")
         });

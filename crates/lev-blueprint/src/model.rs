@@ -26,7 +26,7 @@ pub struct Blueprint {
     /// From the `tools` folders. One named `web_fetch` or `web_search` takes the place of the built-in tool.
     #[serde(skip)]
     pub scripts: Vec<Script>,
-    pub(crate) repetition_detection: Switch,
+    pub repetition_detection: RepetitionDetection,
     pub(crate) sandbox: Option<Sandbox>,
     pub(crate) security: Security,
 }
@@ -129,10 +129,23 @@ pub struct Script {
     pub source: String,
 }
 
-#[derive(Debug, Default, Deserialize)]
+/// What happens when the model makes the same call again and gets the same result.
+#[derive(Debug, Deserialize)]
 #[serde(default)]
-pub(crate) struct Switch {
+pub struct RepetitionDetection {
     pub enabled: bool,
+    /// From this many such calls on, the model is told.
+    pub max_repeat_calls: u32,
+    /// At this many, the run pauses. With 0 it never does.
+    pub pause_after_repeats: u32,
+    /// After this many calls in a row that only read, the model is told.
+    pub max_readonly_streak: Option<u32>,
+}
+
+impl Default for RepetitionDetection {
+    fn default() -> Self {
+        Self { enabled: true, max_repeat_calls: 3, pause_after_repeats: 10, max_readonly_streak: None }
+    }
 }
 
 #[derive(Debug, Default, Deserialize)]

@@ -131,7 +131,7 @@ impl Seed {
 
 impl Blueprint {
     /// Whether a stage lists the tool or a seed calls it.
-    pub(crate) fn uses(&self, tool: &str) -> bool {
+    pub fn uses(&self, tool: &str) -> bool {
         let mut calls = self.context.regions.values().flat_map(|region| &region.seed).flat_map(Seed::calls);
         self.stages.values().any(|stage| stage.offers(tool)) || calls.any(|call| call.name() == tool)
     }

@@ -102,7 +102,7 @@ fn a_key_that_does_nothing_is_named() {
         ("[stages.a.output_routing]", NotImplemented, "a:1: "),
         ("[stages.a]\noutput.validator = 'v.rhai'", NotImplemented, "a:2: "),
         ("[stages.a]\n[[transforms]]", NotImplemented, "a:2: "),
-        ("[stages.a]\n[repetition_detection]\nenabled = true", NotImplemented, "a:2: "),
+        ("[stages.a]\n[repetition_detection]\nenable = true", UnknownKey, "a:3: "),
         (&region("accepts = ['image/*']"), NotImplemented, "a:3: "),
         (&region("kind = 'custom'"), NotImplemented, "a:3: "),
         (&region("required = true, seed = { glob = '*.md' }"), NotImplemented, "a:3: "),

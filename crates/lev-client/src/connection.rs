@@ -71,7 +71,13 @@ impl Connection {
             Error::new(ErrorCode::Internal, "the daemon does not answer")
                 .with_hint("end its process; its runs are kept")
         };
-        let welcome = tokio::time::timeout(HELLO_TIMEOUT, connection.request(&hello.into())).await.map_err(mute)??;
+        let welcome: Welcome =
+            tokio::time::timeout(HELLO_TIMEOUT, connection.request(&hello.into())).await.map_err(mute)??;
+        // A copy of a home has the link to the original's socket.
+        let is_link = path != link.home.socket();
+        if is_link && welcome.home.is_some() && welcome.home != link.home.path().canonicalize().ok() {
+            return Err(not_running());
+        }
         Ok((connection, welcome))
     }
 

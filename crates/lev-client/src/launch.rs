@@ -9,7 +9,7 @@
 
 use std::fs::OpenOptions;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -61,7 +61,7 @@ async fn start_detached(home: &Home, socket: Option<&Path>) -> Result<(), Error>
         |why: &dyn std::fmt::Display| Error::new(ErrorCode::NoDaemon, format!("cannot start the daemon: {why}"));
     let see_log = format!("see {}", home.log().display());
     let log = open_log(home).map_err(|error| failed(&error).with_hint("LEV_HOME chooses lev's folder"))?;
-    let launcher = tokio::process::Command::new(std::env::current_exe().map_err(|error| failed(&error))?)
+    let launcher = tokio::process::Command::new(program().map_err(|error| failed(&error))?)
         .arg(SUBCOMMAND)
         .args(socket)
         .env_clear()
@@ -85,6 +85,17 @@ async fn start_detached(home: &Home, socket: Option<&Path>) -> Result<(), Error>
     }
 }
 
+/// This program's file. After an upgrade has replaced it, that is the new release.
+fn program() -> std::io::Result<PathBuf> {
+    let own = std::env::current_exe()?;
+    // Linux adds this to the path of a file that is no longer the one under that name.
+    match own.to_str().and_then(|path| path.strip_suffix(" (deleted)")).map(PathBuf::from) {
+        Some(replaced) if replaced.exists() => Ok(replaced),
+        Some(_) => Ok("/proc/self/exe".into()),
+        None => Ok(own),
+    }
+}
+
 /// `daemon.log`, for appending. It creates the home if need be.
 pub fn open_log(home: &Home) -> std::io::Result<std::fs::File> {
     let created = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(home.path());
@@ -96,7 +107,7 @@ pub fn open_log(home: &Home) -> std::io::Result<std::fs::File> {
 pub fn detach(socket: Option<&Path>) -> std::io::Result<()> {
     rustix::process::setsid()?;
     close_fds::set_fds_cloexec(3, &[]);
-    let mut daemon = std::process::Command::new(std::env::current_exe()?);
+    let mut daemon = std::process::Command::new(program()?);
     daemon.args(["daemon", "--detached"]);
     if let Some(socket) = socket {
         daemon.arg("--socket").arg(socket);

@@ -181,6 +181,9 @@ fn make_resendable(request: &mut Request) -> bool {
         | Request::Delete(_)
         | Request::Erase(_)
         | Request::Prune(_)
+        | Request::Trust(_)
+        | Request::Revoke(_)
+        | Request::Trusted(_)
         | Request::Inspect(_)
         | Request::Takeover(_) => return true,
         Request::Status(_) | Request::Stop(_) | Request::Compact(_) | Request::Provide(_) | Request::Fulfil(_) => {

@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 
 use lev_protocol::text::excerpt;
-use lev_protocol::{CallId, CallStatus, EventKind, RunId, RunStatus, Waiting, WorldEvent};
+use lev_protocol::{CallId, CallStatus, EndReason, EventKind, RunId, RunStatus, Waiting, WorldEvent};
 
 const SUBMIT_OUTPUT: &str = "submit_output";
 const MAX_LABEL_CHARS: usize = 60;
@@ -86,10 +86,13 @@ impl Outline {
         // A child that an agent's own command started is not announced by its parent.
         if let EventKind::MessageQueued { prompt, .. } = event {
             self.introduce(child, &prompt.text)
-        } else if let EventKind::Completed { status, error, .. } = event {
+        } else if let EventKind::Completed { status, reason, error } = event {
             let name = self.child_name(child)?;
             Some(match error {
                 Some(error) => Milestone::Setback(format!("{name} failed: {}", excerpt(error, 300))),
+                None if *reason == EndReason::MaxIterations => {
+                    Milestone::Setback(format!("{name} {}", EndReason::AT_STEP_LIMIT))
+                }
                 None if *status == RunStatus::Complete => Milestone::Step(format!("{name} is complete")),
                 None => Milestone::Setback(format!("{name} ended: {status}")),
             })

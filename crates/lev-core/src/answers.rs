@@ -20,7 +20,7 @@ impl Event {
 }
 
 impl Run {
-    /// Without a call it is a checkpoint.
+    /// Without a call it is a checkpoint, or about trust.
     pub(crate) fn request(
         &self,
         call: Option<&ToolCall>,
@@ -72,8 +72,13 @@ impl Run {
             }
             _ => CallResult::failed("unanswered: no one replied in time, so nothing was done"),
         };
-        let rest =
-            if request.is_checkpoint() { self.expire_checkpoint() } else { vec![Event::answered(request, result)] };
+        let rest = if request.is_about_trust() {
+            Vec::new()
+        } else if request.is_checkpoint() {
+            self.expire_checkpoint()
+        } else {
+            vec![Event::answered(request, result)]
+        };
         Step::Emit([vec![Event::settled(request, Settlement::Expired, None)], rest].concat())
     }
 
@@ -87,7 +92,10 @@ impl Run {
         let Some(request) = self.open_requests().find(|open| open.id == *request) else {
             return Err(Error::new(ErrorCode::AlreadyAnswered, format!("request {request} is no longer open")));
         };
-        let rest = if request.is_checkpoint() {
+        let rest = if request.is_about_trust() {
+            result_of(request, &answer)?;
+            Vec::new()
+        } else if request.is_checkpoint() {
             self.judge_checkpoint(request, &answer)?
         } else {
             result_of(request, &answer)?.map(|result| Event::answered(request, result)).into_iter().collect()

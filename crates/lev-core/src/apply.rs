@@ -4,7 +4,7 @@ use lev_blueprint::tools::ToolClass;
 use lev_blueprint::{CONVERSATION, Condition, FINAL_OUTPUT};
 use lev_protocol::text::excerpt;
 use lev_protocol::{
-    Answer, CallId, CallStatus, EndReason, InteractionKind, MessageId, Prompt, RunMode, RunStatus, Scope, Settlement,
+    Answer, CallId, CallResult, CallStatus, EndReason, InteractionKind, MessageId, Prompt, RunMode, Scope, Settlement,
     WaitReason, Waiting,
 };
 
@@ -24,12 +24,7 @@ const READY: Phase = Phase::Ready { retry: None };
 
 impl Run {
     pub fn apply(&mut self, event: &Event, at_ms: i64) {
-        // What comes before the first event of a recovery is time in which there was no daemon.
-        let is_recovery = matches!(event, Event::ReplyAbandoned { counted: false, .. } | Event::CallInterrupted { .. })
-            || matches!(event, Event::CallFinished { result, .. } if result.status == CallStatus::OutcomeUnknown);
-        if self.announced.0 == RunStatus::Running && !is_recovery {
-            self.visit.worked_ms += (at_ms - self.updated_at_ms).max(0);
-        }
+        self.count_time(event, at_ms);
         self.updated_at_ms = at_ms;
         self.outputs.apply(event, at_ms);
         if self.via().is_some() && self.apply_hosted(event) {
@@ -41,6 +36,7 @@ impl Run {
                 self.started_at_ms = at_ms;
                 self.mode = if launch.yolo { RunMode::Yolo } else { RunMode::Ask };
                 self.budget = launch.budget;
+                self.owes_seeds = launch.owes_seeds;
                 self.refusals.extend(launch.refusals.iter().cloned());
             }
             Event::Forked(heritage) => self.inherit((**heritage).clone()),
@@ -92,12 +88,14 @@ impl Run {
             }
             Event::RouteAnswered { to, .. } => {
                 (self.visit.routing, self.visit.route) = (None, Some(to.clone()));
-                (self.routes, self.turn.failures) = (self.routes + 1, 0);
+                self.routes += 1;
+                self.end_trouble();
                 self.phase = Phase::Replied(Stop::Finished);
             }
             Event::StageLeft(departure) => {
                 self.turn.failed_stages += usize::from(departure.condition != Condition::Always);
-                (self.visit.routing, self.turn.failures) = (None, 0);
+                self.visit.routing = None;
+                self.end_trouble();
                 (self.departure, self.phase) = (Some((**departure).clone()), READY);
             }
             Event::ModelsPlanned(plan) => self.plan = (**plan).clone(),
@@ -106,11 +104,21 @@ impl Run {
                 self.gauge = Gauge::default();
             }
             Event::FailedOver => (self.visit.failovers, self.turn.failures) = (self.visit.failovers + 1, 0),
+            Event::OutageLasted(outage) => {
+                self.turn.outage = Some(outage.clone());
+                if self.summary.is_none() {
+                    self.visit.failovers = 0;
+                }
+            }
             Event::TurnStarted(settings) => self.start_turn(settings),
+            Event::SettingsRenewed(settings) => self.turn.settings = (**settings).clone(),
+            Event::SeedsPaid => self.owes_seeds = false,
+            Event::SeedCut { region, .. } => drop(self.cut_seeds.insert(region.clone())),
             Event::MessageQueued { message, key, prompt } => self.queue(*message, key.as_ref(), prompt),
             Event::MessageDelivered { .. } => {
                 if let Some((_, prompt)) = self.inbox.pop_front() {
                     self.add_prompt(Entry::User(prompt));
+                    self.visit.repetition = Default::default();
                 }
             }
             Event::Reminded { text, objection } => {
@@ -121,7 +129,14 @@ impl Run {
                 self.add_prompt(Entry::Note(text.clone()));
             }
             Event::Noted { text } => self.conversation.push(Entry::Note(text.clone())),
+            Event::RepetitionNoted { text } => {
+                self.conversation.push(Entry::Note(text.clone()));
+                self.visit.repetition.note_told();
+            }
+            Event::KeptMessagesDropped { dropped } => self.conversation.drop_kept_messages(dropped),
+            Event::ImagesDropped => self.conversation.drop_newest_images(),
             Event::ContextTrimmed { dropped } => {
+                self.conversation.keep_user_messages(dropped, false);
                 self.drop_entries(dropped);
                 self.conversation.has_gap = true;
             }
@@ -130,6 +145,7 @@ impl Run {
             Event::ReasoningDropped => self.conversation.drop_signatures(),
             Event::ReplyStarted { message, attempt, estimate_tokens, tool_bytes } => {
                 self.messages = self.messages.max(message.0);
+                self.answering_model = self.called_model().cloned();
                 if self.summary.is_none() {
                     (self.gauge.last_estimate_tokens, self.gauge.tool_bytes) = (*estimate_tokens, *tool_bytes);
                     self.author = self.model.as_ref().map(ModelChoice::name).unwrap_or_default();
@@ -149,8 +165,10 @@ impl Run {
                 self.usage = *total;
                 let totals = &mut self.totals[self.stage_index];
                 totals.usage = totals.usage + *call;
-                if self.summary.is_none() {
-                    let estimate = self.gauge.last_estimate_tokens.max(1);
+                // A call that broke off has no true count, and a new model has no estimate to compare one with.
+                let has_broken_off = matches!(self.phase, Phase::Ready { retry: Some(_) });
+                let estimate = self.gauge.last_estimate_tokens;
+                if self.summary.is_none() && !has_broken_off && estimate > 0 {
                     self.gauge.per_mille = call.prompt_tokens.saturating_mul(1000) / estimate;
                 }
             }
@@ -168,7 +186,7 @@ impl Run {
                 if let Some((_, place)) = self.conversation.result_mut(*call) {
                     *place = Some(result.clone());
                 }
-                self.finish_call(*call, result.status);
+                self.finish_call(*call, result);
             }
             Event::FilesSeen { sightings } => {
                 let seen_files = std::sync::Arc::make_mut(&mut self.seen_files);
@@ -176,7 +194,7 @@ impl Run {
                     seen_files.add(sighting);
                 }
             }
-            Event::RequestOpened(request) if request.is_checkpoint() => self.phase = Phase::Checkpoint(request.clone()),
+            Event::RequestOpened(request) if !request.has_call() => self.phase = Phase::Checkpoint(request.clone()),
             Event::RequestOpened(request) => self.set_progress(request.call, Progress::Asking(request.clone())),
             Event::RequestSettled { call, settlement, .. } => self.settle(*call, settlement),
             Event::OutputSubmitted { .. } => self.visit.has_submitted = true,
@@ -206,7 +224,13 @@ impl Run {
                 let waiting = problem.clone().map(|problem| Waiting { reason, detail: Some(problem), limit: *limit });
                 self.hold = Some(Hold::Paused(waiting));
             }
-            Event::Resumed => self.hold = None,
+            Event::Resumed => {
+                self.hold = None;
+                self.visit.repetition = Default::default();
+                if self.turn.outage.is_some() {
+                    self.end_trouble();
+                }
+            }
             Event::ModeChanged { mode } => self.mode = *mode,
             Event::PlanModeNoted { on } => {
                 (self.plan_mode_noted, self.plan_mode_note) = (*on, self.conversation.next_number());
@@ -223,7 +247,9 @@ impl Run {
             Event::SummaryBegun(job) => (self.summary, self.phase) = (Some((**job).clone()), READY),
             Event::Summarised { text, .. } => self.add_summary(text),
             Event::SummaryAbandoned => {
-                (self.summary, self.phase, self.turn.failures) = (None, READY, 0);
+                self.summary = None;
+                self.phase = READY;
+                self.end_trouble();
                 (self.visit.summary_failed, self.wants_compaction) = (true, false);
             }
             Event::Deleted => self.deleted = true,
@@ -232,6 +258,22 @@ impl Run {
             Event::TurnEnded { reason, error, .. } => self.end_turn(Ending { reason: *reason, error: error.clone() }),
             Event::PlanUpdated { .. } | Event::ContextMeasured { .. } | Event::Noticed { .. } => {}
         }
+    }
+
+    /// Only the time of work in flight counts. A run that waits, for a slot, a retry or a daemon, is not stuck.
+    fn count_time(&mut self, event: &Event, at_ms: i64) {
+        // What comes before the first event of a recovery is time in which there was no daemon.
+        let is_recovery = matches!(event, Event::ReplyAbandoned { counted: false, .. } | Event::CallInterrupted { .. })
+            || matches!(event, Event::CallFinished { result, .. } if result.status == CallStatus::OutcomeUnknown);
+        if self.has_work_in_flight() && !is_recovery {
+            self.visit.worked_ms += (at_ms - self.updated_at_ms).max(0);
+        }
+    }
+
+    /// The model has answered, so its failures are forgotten.
+    fn end_trouble(&mut self) {
+        self.turn.failures = 0;
+        self.turn.outage = None;
     }
 
     fn start_turn(&mut self, settings: &Settings) {
@@ -262,6 +304,7 @@ impl Run {
             self.plan_mode_noted = false;
         }
         (self.hold, self.summary, self.crew, self.visit.routing) = (None, None, None, None);
+        self.turn.outage = None;
         let interlude = self.turn.interlude.take();
         self.wants_compaction &= interlude.is_none();
         self.phase = Phase::Ended(interlude.unwrap_or(ending));
@@ -336,6 +379,7 @@ impl Run {
         self.regions.remove(region, |_| true);
         if region == CONVERSATION {
             self.drop_entries(&self.conversation.settled().map(|(number, _)| *number).collect::<Vec<_>>());
+            self.conversation.kept_messages.clear();
         }
         self.conversation.drop_signatures();
     }
@@ -358,8 +402,10 @@ impl Run {
         let Some(job) = self.summary.take() else { return };
         self.regions.remove(&job.region, |item| job.items.contains(&item.id));
         self.regions.add(&job.into, None, text.to_owned(), Origin::Summary, self.replies);
+        self.conversation.keep_user_messages(&job.entries, true);
         self.drop_entries(&job.entries);
-        (self.phase, self.turn.failures) = (READY, 0);
+        self.phase = READY;
+        self.end_trouble();
     }
 
     /// Adds something for the model to answer.
@@ -391,11 +437,14 @@ impl Run {
         let totals = &mut self.totals[self.stage_index];
         (totals.iterations, totals.tool_calls) = (totals.iterations + 1, totals.tool_calls + calls);
         (self.visit.iterations, self.visit.tool_calls) = (self.visit.iterations + 1, self.visit.tool_calls + calls);
-        (self.turn.has_reply, self.turn.failures, self.turn.failed_stages) = (true, 0, 0);
+        self.turn.has_reply = true;
+        self.turn.failed_stages = 0;
+        self.end_trouble();
         self.replies += 1;
         if let Some(last) = pending.last() {
             self.calls = last.call.id.0;
             self.visit.objections.remove(&Objection::CutShort);
+            self.visit.objections.remove(&Objection::Unusable);
             self.phase = Phase::Tools(pending);
         } else if reply.stop == Stop::Unfinished {
             self.phase = READY;
@@ -415,7 +464,8 @@ impl Run {
         }
     }
 
-    fn finish_call(&mut self, call: CallId, status: CallStatus) {
+    fn finish_call(&mut self, call: CallId, result: &CallResult) {
+        let status = result.status;
         if let Some((child, Contact::Tell { .. })) =
             self.contact(call).filter(|it| !self.unreported.contains(&it.0) && !self.is_errand(call))
         {
@@ -426,6 +476,8 @@ impl Run {
         if pending.is_empty() {
             self.phase = READY;
         }
+        let only_reads = self.only_reads(&done.call.tool);
+        self.visit.repetition.add(&done.call, result, only_reads);
         if status == CallStatus::Completed && self.class_of(&done.call.tool) == Some(ToolClass::Writes) {
             for path in &done.paths {
                 let file = path.strip_prefix(&self.launch.workdir).unwrap_or(path).display().to_string();
@@ -440,8 +492,10 @@ impl Run {
 
     /// Only an approval clears a call. What follows from any other settlement is in the same commit.
     fn settle(&mut self, call: CallId, settlement: &Settlement) {
-        if let Phase::Checkpoint(_) = self.phase {
-            self.phase = Phase::Replied(Stop::Finished);
+        match &self.phase {
+            Phase::Checkpoint(request) if request.is_about_trust() => self.settle_trust(settlement),
+            Phase::Checkpoint(_) => self.phase = Phase::Replied(Stop::Finished),
+            _ => {}
         }
         let Some(pending) = self.pending_mut(call) else { return };
         let asked = std::mem::replace(&mut pending.progress, Progress::Unreviewed);

@@ -166,6 +166,17 @@ pub(crate) struct Conversation {
     turn_start: u32,
     /// Entries were dropped with no summary in their place.
     pub has_gap: bool,
+    /// What the user said in entries that have left, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub kept_messages: Vec<KeptMessage>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct KeptMessage {
+    pub number: u32,
+    pub text: String,
+    /// A summary has taken it in, though not word for word.
+    pub is_summarised: bool,
 }
 
 impl Conversation {
@@ -239,6 +250,40 @@ impl Conversation {
     /// `dropped` is in order.
     pub fn drop_entries(&mut self, dropped: &[u32]) {
         self.entries.retain(|(number, _)| dropped.binary_search(number).is_err());
+        self.drop_signatures();
+    }
+
+    /// For entries that are about to leave.
+    pub fn keep_user_messages(&mut self, leaving: &[u32], is_summarised: bool) {
+        for (number, entry) in self.entries.iter().filter(|(number, _)| leaving.binary_search(number).is_ok()) {
+            if let Entry::User(prompt) = entry {
+                self.kept_messages.retain(|kept| kept.text != prompt.text);
+                self.kept_messages.push(KeptMessage { number: *number, text: prompt.text.clone(), is_summarised });
+            }
+        }
+    }
+
+    pub fn drop_kept_messages(&mut self, dropped: &[u32]) {
+        self.kept_messages.retain(|kept| !dropped.contains(&kept.number));
+        self.drop_signatures();
+    }
+
+    /// The size of all images as they are sent.
+    pub fn image_data_bytes(&self) -> Option<usize> {
+        let prompts = self.entries().filter_map(|entry| if let Entry::User(it) = entry { Some(it) } else { None });
+        prompts.flat_map(|prompt| &prompt.images).map(|image| image.data.len()).reduce(|all, one| all + one)
+    }
+
+    pub fn drop_newest_images(&mut self) {
+        for (_, entry) in self.entries.iter_mut().rev() {
+            if let Entry::User(prompt) = entry
+                && !prompt.images.is_empty()
+            {
+                prompt.images.clear();
+                prompt.text.push_str("\n[System] The provider refused an image here, so you cannot see it.");
+                break;
+            }
+        }
         self.drop_signatures();
     }
 

@@ -31,6 +31,12 @@ pub struct Launch {
     pub origin: String,
     /// The blueprint came with the project that it works on, so its name and its wishes are not trusted.
     pub from_project: bool,
+    /// The user named it by its path, and so vouches for it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_named_by_user: bool,
+    /// Its seed commands and seed tools wait for the project to be trusted.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub owes_seeds: bool,
     /// The digest under which the blueprint's text is stored.
     pub blueprint: String,
     /// Absolute, with links resolved.
@@ -101,6 +107,12 @@ pub struct Settings {
     /// The other agents that are installed, if the run may delegate.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub delegates: Vec<String>,
+    /// Absent if the blueprint needs none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trust: Option<crate::ProjectTrust>,
+    /// They only stand in until the config has been read again, and nothing starts before that.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_stale: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -185,7 +197,18 @@ pub enum Event {
     ModelChosen(ModelChoice),
     /// The visit goes on with the next model on its list.
     FailedOver,
+    /// The next try waits for a provider that is in trouble, and begins with the visit's first model again.
+    OutageLasted(crate::failures::Outage),
     TurnStarted(Box<Settings>),
+    /// In place of stale ones.
+    SettingsRenewed(Box<Settings>),
+    /// The seeds that were held back have run.
+    SeedsPaid,
+    /// The user is told that the model sees only the start of a region's seed.
+    SeedCut {
+        region: String,
+        text: String,
+    },
     MessageQueued {
         message: MessageId,
         key: Option<String>,
@@ -204,6 +227,16 @@ pub enum Event {
     Noted {
         text: String,
     },
+    /// The model is told that it repeats itself.
+    RepetitionNoted {
+        text: String,
+    },
+    /// Messages of the user's that had outlasted their place in the conversation go too, by their numbers.
+    KeptMessagesDropped {
+        dropped: Vec<u32>,
+    },
+    /// The newest message that has images loses them.
+    ImagesDropped,
     /// Entries left the conversation, by their numbers.
     ContextTrimmed {
         dropped: Vec<u32>,

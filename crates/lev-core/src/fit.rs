@@ -1,10 +1,10 @@
 //! Keeps each region inside its budget, and the prompt inside the model's window.
 //!
-//! Invariant: pinned content is never touched, and nothing is dropped before the model has read it. Trimming takes
-//! more than it must, so that the provider's cache is lost rarely.
+//! Invariant: pinned content is never touched, and nothing is dropped before the model has read it. The user's own
+//! messages go last. Trimming takes more than it must, so that the provider's cache is lost rarely.
 
 use lev_blueprint::{CONVERSATION, Region, RegionKind, Strategy};
-use lev_protocol::text::{counted, head_and_tail};
+use lev_protocol::text::{counted, excerpt, head_and_tail};
 
 use crate::regions::{Item, Origin, View};
 use crate::{Entry, Event, Run};
@@ -180,7 +180,8 @@ impl Run {
             let stale: usize = self.stale(view).map(|item| view.bytes_of(item)).sum();
             stale + beyond_cut(view.used_bytes() - stale)
         });
-        droppable.chain(newest.map(|result| beyond_cut(result.text.len()))).chain(regions).sum()
+        let kept = self.conversation.kept_messages.iter().map(|message| message.text.len());
+        droppable.chain(newest.map(|result| beyond_cut(result.text.len()))).chain(regions).chain(kept).sum()
     }
 
     /// A smaller limit after an overflow, or `None` if the prompt cannot get smaller.
@@ -201,6 +202,7 @@ impl Run {
         // Nothing is given up for a prompt that can never fit.
         check(size.estimate_tokens().saturating_sub(tokens(self.spare_bytes())))?;
         let step = (self.views().filter(|view| !view.keeps_all()).find_map(|view| self.fit_region(view)))
+            .or_else(|| self.drop_kept_messages(true, self.room_bytes() / 8))
             .or_else(|| self.make_room(size))
             .or_else(|| self.fit_conversation(size))
             .or_else(|| self.last_resort(size));
@@ -276,6 +278,12 @@ impl Run {
         let candidates = self.conversation.droppable().map(|(number, entry)| (*number, entry.bytes(), entry.items()));
         let chosen = oldest(candidates, wanted, items);
         if chosen.is_empty() {
+            // Without room for its newest results, the model cannot work at all.
+            if used > limit
+                && let Some(events) = self.drop_kept_messages(false, self.room_bytes() / 2)
+            {
+                return Some(events);
+            }
             let newest = self.conversation.last_exchange()?.results.iter().flatten();
             let max_bytes = cut_length(newest.map(|result| result.text.len()), used.saturating_sub(limit))?;
             return Some(vec![Event::ResultsCut { max_bytes }]);
@@ -301,6 +309,29 @@ impl Run {
         (self.yielding().find_map(|view| self.thin_out(view, wanted)))
             .or_else(|| cut(false))
             .or_else(|| Some([vec![Event::Noticed { text }], cut(true)?].concat()))
+            .or_else(|| {
+                let kept: usize = self.conversation.kept_messages.iter().map(|message| message.text.len()).sum();
+                self.drop_kept_messages(false, kept.saturating_sub(wanted))
+            })
+    }
+
+    /// Brings the user's kept messages, or only those that a summary holds too, under `limit_bytes`. The longest go
+    /// first: a rule is short, and what was pasted is long.
+    fn drop_kept_messages(&self, only_summarised: bool, limit_bytes: usize) -> Option<Vec<Event>> {
+        let kept = self.conversation.kept_messages.iter();
+        let mut candidates: Vec<_> = kept.filter(|message| message.is_summarised || !only_summarised).collect();
+        candidates.sort_by_key(|message| (!message.is_summarised, std::cmp::Reverse(message.text.len())));
+        let used: usize = candidates.iter().map(|message| message.text.len()).sum();
+        let sized = candidates.iter().map(|message| (message.number, message.text.len(), 0));
+        let dropped = oldest(sized, used.saturating_sub(limit_bytes), 0);
+        if dropped.is_empty() {
+            return None;
+        }
+        let lost = candidates[..dropped.len()].iter().filter(|message| !message.is_summarised);
+        let notice = |text: &str| format!("dropped your message \"{}\" to fit the context", excerpt(text, 60));
+        let mut events: Vec<_> = lost.map(|message| Event::Noticed { text: notice(&message.text) }).collect();
+        events.push(Event::KeptMessagesDropped { dropped });
+        Some(events)
     }
 }
 

@@ -73,6 +73,7 @@ impl Run {
             tags: BTreeMap::new(),
             budget: Budget::default(),
             worktree: None,
+            owes_seeds: self.owes_seeds,
             ..own
         }
     }

@@ -272,6 +272,7 @@ impl Run {
             _ if self.is_between_turns() => Step::Wait,
             Some(Hold::Paused { .. }) => self.await_answer(tick),
             None if turn.request.is_some() => self.await_answer(tick),
+            None if self.needs_opening() => Step::Need(Need::Opening),
             None => match turn.asks.front() {
                 Some(ask) => Step::Emit(self.see_to(ask, tick)),
                 None if turn.process.is_some() => Step::Wait,

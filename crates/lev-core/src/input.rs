@@ -21,6 +21,12 @@ pub enum Input {
     Message(Message, Option<Opening>),
     /// As for a message.
     Compact(Option<Opening>),
+    /// What the turn goes on with and what to warn of, or why it cannot go on. The seeds are those that the run owed.
+    Reopened {
+        opening: Result<Opening, String>,
+        seeds: Option<Vec<(String, String)>>,
+        warnings: Vec<String>,
+    },
     Configure {
         mode: Option<RunMode>,
         model: Option<ModelChoice>,
@@ -120,6 +126,8 @@ pub enum Step {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Need {
+    /// Met by [`Input::Reopened`].
+    Opening,
     /// Met by [`Input::ModelSlotGranted`].
     ModelSlot,
     /// Met by [`Input::Reviewed`].
@@ -162,6 +170,8 @@ pub enum FailureKind {
     /// The provider rejected an optional parameter, which the next request leaves out.
     ParameterDropped,
     StaleReasoning,
+    /// lev stopped the call, because the time budget ran out.
+    Overtime,
     Overflow,
     /// Only a person can help, with credit or with the config. The run pauses.
     NeedsSetup,

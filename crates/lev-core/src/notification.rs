@@ -1,7 +1,7 @@
 //! Which events a user wants to be told of when they are not watching.
 
 use lev_protocol::text::excerpt;
-use lev_protocol::{InteractionKind, Notification, Occasion, RunStatus, RunSummary};
+use lev_protocol::{EndReason, InteractionKind, Notification, Occasion, RunStatus, RunSummary};
 
 use crate::Event;
 
@@ -24,6 +24,7 @@ impl Event {
             text: lev_protocol::text::inert(&format!("{} {}", run.run_id, excerpt(&what, 200))).into_owned(),
             request: None,
             waiting_on: None,
+            reason: None,
             error: None,
             result: None,
         };
@@ -36,11 +37,20 @@ impl Event {
             let what = format!("is paused: {}", waiting.detail.as_deref().unwrap_or_default());
             Some(Notification { waiting_on: Some(waiting.clone()), ..about(Occasion::Parked, RunStatus::Paused, what) })
         } else if let (Self::TurnEnded { reason, error, standing: None }, true) = (self, is_root) {
-            let what = error.as_ref().map_or_else(|| format!("is {}", reason.status()), |why| format!("failed: {why}"));
+            let what = match error {
+                Some(why) => format!("failed: {why}"),
+                None if *reason == EndReason::MaxIterations => EndReason::AT_STEP_LIMIT.to_owned(),
+                None => format!("is {}", reason.status()),
+            };
             let result = result
                 .filter(|_| reason.status() == RunStatus::Complete)
                 .map(|text| text[..text.floor_char_boundary(MAX_RESULT_BYTES)].to_owned());
-            Some(Notification { error: error.clone(), result, ..about(Occasion::Ended, reason.status(), what) })
+            Some(Notification {
+                reason: Some(*reason),
+                error: error.clone(),
+                result,
+                ..about(Occasion::Ended, reason.status(), what)
+            })
         } else {
             None
         }

@@ -3,6 +3,8 @@
 //! Invariant: nothing lifts `deny`, and nothing but an approval of that very call reaches outside the workdir or
 //! the sandbox.
 
+use std::collections::BTreeSet;
+
 use lev_blueprint::tools::{self, Policies, Policy, READ_FILE, SHELL, ToolClass, WEB_FETCH, WEB_SEARCH, WRITE_FILE};
 use lev_protocol::{Grant, RunMode};
 
@@ -19,6 +21,13 @@ pub(crate) enum Verdict {
     Deny(String),
 }
 
+impl Settings {
+    fn lets_blueprint_loosen(&self, tool: &str) -> bool {
+        let is_open = self.allow_blueprint_permissions || [WEB_FETCH, WEB_SEARCH].contains(&tool);
+        is_open && self.permissions.get(tool).is_none()
+    }
+}
+
 /// The refusal of what only a person could approve, when no one is there.
 pub(crate) fn unattended(why: &str) -> String {
     format!("{why}. That needs a person's approval, and this run is unattended")
@@ -27,19 +36,27 @@ pub(crate) fn unattended(why: &str) -> String {
 impl Run {
     /// From the config and the blueprint alone.
     fn written_policy(&self, tool: &str) -> Policy {
-        let settings = &self.turn.settings;
         let wished = self.stage().tool_permissions.get(tool).or(self.blueprint.tool_permissions.get(tool));
-        // Of a project that is not trusted, only the restrictions count.
-        let wished = wished.filter(|wished| !self.is_distrusted || *wished > Policy::Allow);
+        let settings = &self.turn.settings;
         let inherited = tools::sibling_of(tool).map_or(Policy::Allow, |sibling| self.written_policy(sibling));
-        match (settings.permissions.get(tool), wished) {
-            (None, Some(wished)) if settings.allow_blueprint_permissions || [WEB_FETCH, WEB_SEARCH].contains(&tool) => {
-                wished
-            }
-            (own, wished) => {
-                own.unwrap_or(tools::default_policy(tool).max(inherited)).max(wished.unwrap_or(Policy::Allow))
-            }
+        let own = settings.permissions.get(tool).unwrap_or(tools::default_policy(tool).max(inherited));
+        match wished {
+            Some(wished) if settings.lets_blueprint_loosen(tool) && !self.is_distrusted() => wished,
+            Some(wished) => own.max(wished),
+            None => own,
         }
+    }
+
+    /// The blueprint's policies that are looser than the user's, and that these settings let it have.
+    pub fn loosened_policies(&self, settings: &Settings) -> BTreeSet<(&str, Policy)> {
+        let stages = self.blueprint.stages.values().map(|stage| &stage.tool_permissions);
+        let wishes = stages.chain([&self.blueprint.tool_permissions]).flat_map(Policies::iter);
+        let loosens = |(tool, wished): &(&str, Policy)| {
+            let inherited = tools::sibling_of(tool).and_then(|sibling| settings.permissions.get(sibling));
+            let own = tools::default_policy(tool).max(inherited.unwrap_or(Policy::Allow));
+            settings.lets_blueprint_loosen(tool) && *wished < own
+        };
+        wishes.filter(loosens).collect()
     }
 
     /// Before `--yolo` and `--allow`. A child gets those separately, so that a change of mode can take them back.

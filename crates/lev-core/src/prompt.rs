@@ -15,6 +15,7 @@ use crate::{Entry, ModelChoice, Run};
 
 const GAP_NOTE: &str = "[System] Earlier messages were removed to fit the context. Read again what you still need.";
 const SUMMARY_NOTE: &str = "[System] The conversation since the first message, in summary:";
+const KEPT_NOTE: &str = "[System] The user said earlier:";
 const ROUTE_TOKENS: u64 = 256;
 /// Asked for even when the prompt seems to fill the window, since its size is only an estimate.
 const MIN_REPLY_TOKENS: u64 = 64;
@@ -79,7 +80,8 @@ impl Run {
     /// The notes that stand where entries have left the conversation.
     pub(crate) fn stand_ins(&self) -> impl Iterator<Item = String> {
         let summaries = self.regions.items(CONVERSATION).iter().map(|item| format!("{SUMMARY_NOTE}\n{}", item.text));
-        summaries.chain(self.conversation.has_gap.then(|| GAP_NOTE.to_owned()))
+        let kept = self.conversation.kept_messages.iter().map(|message| format!("{KEPT_NOTE}\n{}", message.text));
+        summaries.chain(kept).chain(self.conversation.has_gap.then(|| GAP_NOTE.to_owned()))
     }
 
     /// With no one there to answer, an unattended run is offered no questions.
@@ -93,7 +95,8 @@ impl Run {
         let own = listed.chain(self.caller_wants_output().then_some(SUBMIT_OUTPUT));
         let own = own
             .filter(|tool| *tool != tools::DELEGATE || self.class_of(tool).is_none() || !self.delegates().is_empty());
-        own.filter(|tool| !self.is_client_tool(tool)).chain(self.client_tools().iter().map(|tool| &*tool.name))
+        own.filter(|tool| !self.is_client_tool(tool) && !self.is_withheld(tool))
+            .chain(self.client_tools().iter().map(|tool| &*tool.name))
     }
 
     /// The `--output-*` flags ask for a submission from an agent that makes none, so its last stage has to.

@@ -52,7 +52,7 @@ impl Event {
                 EventKind::InteractionSettled { request_id: request, call, settlement }
             }
             Self::StatusChanged { status, waiting_on } => EventKind::StatusChanged { status, waiting_on },
-            Self::Noticed { text } => EventKind::Notice { text },
+            Self::Noticed { text } | Self::SeedCut { text, .. } => EventKind::Notice { text },
             Self::TurnEnded { reason, error, standing } => {
                 EventKind::Completed { status: standing.unwrap_or(reason.status()), reason, error }
             }
@@ -87,6 +87,12 @@ impl Event {
             | Self::RoutingBegun { .. }
             | Self::ModelsPlanned(_)
             | Self::FailedOver
+            | Self::OutageLasted(_)
+            | Self::SettingsRenewed(_)
+            | Self::SeedsPaid
+            | Self::RepetitionNoted { .. }
+            | Self::KeptMessagesDropped { .. }
+            | Self::ImagesDropped
             | Self::DocumentKept { .. }
             | Self::TimeUsed { .. }
             | Self::BudgetSet(_)

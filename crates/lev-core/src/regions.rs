@@ -5,11 +5,12 @@
 use std::fmt::Write;
 
 use indexmap::IndexMap;
-use lev_blueprint::{Admission, CONVERSATION, Region, RegionKind, TASK};
+use lev_blueprint::{Admission, CONVERSATION, Region, RegionKind, Seed, TASK};
+use lev_protocol::text::excerpt;
 use serde::{Deserialize, Serialize};
 
-use crate::Run;
 use crate::fit::bytes;
+use crate::{Event, Run};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Origin {
@@ -152,6 +153,27 @@ impl Run {
     pub(crate) fn views(&self) -> impl Iterator<Item = View<'_>> {
         let filled = self.regions.0.iter().filter(|(name, shelf)| *name != CONVERSATION && !shelf.items.is_empty());
         filled.filter_map(|(name, _)| self.view(name)).filter(|view| view.prompted().next().is_some())
+    }
+
+    /// Tells the user, once, of a text of theirs that the model sees only the start of.
+    pub(crate) fn report_cut_seed(&self) -> Option<Event> {
+        let mut untold = self.views().filter(|view| !self.cut_seeds.contains(view.name));
+        untold.find_map(|view| {
+            // A listing by a command or a tool is meant to fill whatever room there is.
+            if view.region.seed.as_ref().is_some_and(Seed::acts) {
+                return None;
+            }
+            let item = view.prompted().find(|item| view.shown(item).len() < item.text.len())?;
+            let text = format!(
+                "the model sees only the first {} of {} bytes in the region `{}`, which start with \"{}\"; shorten \
+                 the text, raise that region's budget or use a model with a larger window",
+                view.shown(item).len(),
+                item.text.len(),
+                view.name,
+                excerpt(&item.text, 60),
+            );
+            Some(Event::SeedCut { region: view.name.to_owned(), text })
+        })
     }
 
     pub(crate) fn is_filled(&self, region: &str) -> bool {

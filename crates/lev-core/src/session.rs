@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use lev_protocol::{CallResult, CallStatus, Error, ErrorCode, InteractionKind, RunMode, Settlement};
+use lev_protocol::{CallResult, CallStatus, Error, ErrorCode, InteractionKind, RunMode, Settlement, WaitReason};
 
 use crate::state::Progress;
 use crate::{Event, ModelChoice, ModelPlan, Opening, Run};
@@ -31,6 +31,41 @@ impl Run {
         events.extend((tools != self.mcp_tools).then_some(Event::ToolsListed { tools }));
         events.push(Event::TurnStarted(Box::new(settings)));
         Ok(events)
+    }
+
+    /// Whether the turn must be opened again before it goes on.
+    pub fn needs_opening(&self) -> bool {
+        self.turn.settings.is_stale || (self.owes_seeds && !self.is_distrusted())
+    }
+
+    /// For a turn that a waiting message has started, or whose project the user has just answered for.
+    pub(crate) fn reopen_turn(
+        &self,
+        opening: Result<Opening, String>,
+        seeds: Option<Vec<(String, String)>>,
+        warnings: Vec<String>,
+    ) -> Vec<Event> {
+        let priced = opening.and_then(|opening| {
+            let models = opening.plan.models().chain([&opening.model]);
+            self.check_prices(self.budget, models).map_err(|error| error.sentence())?;
+            Ok(opening)
+        });
+        let Opening { mut settings, model, plan, tools } = match priced {
+            Ok(opening) => opening,
+            Err(why) => return vec![Event::paused(WaitReason::NeedsSetup, why)],
+        };
+        settings.client_tools.clone_from(&self.turn.settings.client_tools);
+        settings.lease_ms = self.turn.settings.lease_ms;
+
+        let mut events: Vec<_> = warnings.into_iter().map(|text| Event::Noticed { text }).collect();
+        events.extend(self.use_models(plan, &model));
+        events.extend((tools != self.mcp_tools).then_some(Event::ToolsListed { tools }));
+        events.push(Event::SettingsRenewed(Box::new(settings)));
+        if let Some(seeds) = seeds {
+            events.extend(seeds.into_iter().map(|(region, text)| Event::RegionSeeded { region, text }));
+            events.push(Event::SeedsPaid);
+        }
+        events
     }
 
     /// A model that the user picks does everything from then on.

@@ -7,7 +7,8 @@ use lev_blueprint::{CONVERSATION, Mode};
 use lev_protocol::EndReason;
 use serde::{Deserialize, Serialize};
 
-use crate::{Event, Need, Run, Step, Stop, Tick};
+use crate::written_calls::has_written_call;
+use crate::{Entry, Event, Need, Run, Step, Stop, Tick};
 
 /// How often one objection sends the model back, unless the blueprint says otherwise.
 pub(crate) const DEFAULT_TRIES: u32 = 3;
@@ -20,6 +21,8 @@ pub enum Objection {
     #[default]
     CutShort,
     NoCall,
+    /// The reply is empty, or has a call written as text.
+    Unusable,
     Regions,
     Output,
     FanOut,
@@ -76,14 +79,19 @@ impl Run {
             }
             Some(Ok(())) | None => {}
         }
-        self.leave_if_stuck().or_else(|| {
-            let (stage, limit) = (self.stage_name(), self.max_iterations());
-            let text = match self.blueprint.stages.len() {
-                1 => format!("stopped at the limit of {limit} model calls; a message continues the run"),
-                _ => format!("stage `{stage}` has reached its limit of {limit} model calls"),
-            };
-            (!self.has_calls_left()).then(|| vec![Event::Noticed { text }, Event::StageCapped])
-        })
+        self.leave_if_stuck().or_else(|| self.cap_stage()).or_else(|| self.break_repetition())
+    }
+
+    fn cap_stage(&self) -> Option<Vec<Event>> {
+        if self.has_calls_left() {
+            return None;
+        }
+        let (stage, limit) = (self.stage_name(), self.max_iterations());
+        let text = match self.blueprint.stages.len() {
+            1 => format!("stopped at the limit of {limit} model calls; a message continues the run"),
+            _ => format!("stage `{stage}` has reached its limit of {limit} model calls"),
+        };
+        Some(vec![Event::Noticed { text }, Event::StageCapped])
     }
 
     pub(crate) fn after_reply(&self, stop: Stop, tick: Tick) -> Step {
@@ -104,7 +112,8 @@ impl Run {
                 self.fail_stage(EndReason::MaxTokens, error.into())
             }
             Stop::Refusal => self.fail_stage(EndReason::Refusal, "the model refused to go on".into()),
-            Stop::Finished | Stop::Unfinished | Stop::Cancelled => (self.nudge())
+            Stop::Finished | Stop::Unfinished | Stop::Cancelled => (self.reject_unusable())
+                .or_else(|| self.nudge())
                 .or_else(|| self.demand_regions())
                 .or_else(|| self.demand_output())
                 .or_else(|| self.demand_fan_out())
@@ -112,6 +121,33 @@ impl Run {
                 .or_else(|| self.next_checkpoint(tick))
                 .unwrap_or_else(|| self.route()),
         })
+    }
+
+    /// A reply that says nothing, or whose call never ran, is no sign that the work is done.
+    fn reject_unusable(&self) -> Option<Vec<Event>> {
+        let mut newest_first = self.conversation.entries().rev();
+        let reply = &newest_first.next()?.exchange()?.reply;
+        if reply.calls().next().is_some() || self.visit.has_submitted {
+            return None;
+        }
+        let text = reply.text();
+        let previous = newest_first.find_map(Entry::exchange).map(|exchange| &exchange.reply);
+        let ends_a_cut_reply = previous.is_some_and(|it| it.stop == Stop::MaxTokens && !it.text().trim().is_empty());
+        let (plea, fault) = if text.trim().is_empty() && !ends_a_cut_reply {
+            ("Your reply was empty. Go on with the work, or if it is done, say what you did.", "its reply was empty")
+        } else if has_written_call(&text, &self.offered_tools().collect::<Vec<_>>()) {
+            let plea = "Your reply has a tool call written as text, so nothing ran. Make the call through the tool \
+                        interface. If it was only an example, put it in a code block and end with a sentence.";
+            (plea, "it wrote a tool call as text; check that the server reads this model's calls")
+        } else {
+            return None;
+        };
+        if self.times(Objection::Unusable) < DEFAULT_TRIES {
+            return Some(vec![Objection::Unusable.raise(plea)]);
+        }
+        Some(
+            self.fail_stage(EndReason::Failed, format!("the model was asked again {DEFAULT_TRIES} times, and {fault}")),
+        )
     }
 
     fn times(&self, objection: Objection) -> u32 {

@@ -15,11 +15,13 @@ use serde::{Deserialize, Serialize};
 use crate::checkpoints::Checkpoints;
 use crate::children::Crew;
 use crate::conversation::Conversation;
+use crate::failures::Outage;
 use crate::regions::Regions;
+use crate::repetition::Repetition;
 use crate::routes::Departure;
 use crate::stage_end::Objection;
 use crate::summaries::SummaryJob;
-use crate::{Launch, ModelChoice, ModelPlan, Outputs, SeenFiles, Settings, Stop, ToolCall};
+use crate::{Launch, ModelChoice, ModelPlan, Outputs, SeenFiles, Settings, Stop, ToolCall, TrustAnswer};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Phase {
@@ -37,6 +39,7 @@ pub(crate) enum Phase {
     Tools(Vec<Pending>),
     /// The stage is at its end, unless something sends the model back.
     Replied(Stop),
+    /// At a request that belongs to no call.
     Checkpoint(Box<Interaction>),
     Ended(Ending),
 }
@@ -105,12 +108,15 @@ pub(crate) struct Turn {
     pub interlude: Option<Ending>,
     /// The messages that were waiting when the turn began.
     pub unread_at_start: usize,
+    /// Set from the end of a model call's quick tries until a reply comes.
+    pub outage: Option<Outage>,
+    pub trust_answer: Option<TrustAnswer>,
 }
 
 /// What starts afresh when a stage is entered, and with each turn.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Visit {
-    /// Without the time in which the run waited for a person.
+    /// The time in which a model call or a tool call was in flight.
     pub worked_ms: i64,
     pub iterations: u32,
     pub tool_calls: u32,
@@ -140,6 +146,7 @@ pub(crate) struct Visit {
     pub has_submitted: bool,
     pub failovers: usize,
     pub summary_failed: bool,
+    pub repetition: Repetition,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -223,8 +230,11 @@ pub struct Run {
     pub(crate) budget: Budget,
     pub(crate) modified_files: BTreeSet<String>,
     pub(crate) seen_files: Arc<SeenFiles>,
-    /// The user has declined to trust the project that the blueprint came with.
-    pub(crate) is_distrusted: bool,
+    pub(crate) owes_seeds: bool,
+    /// The regions whose seed the user knows to be cut.
+    pub(crate) cut_seeds: BTreeSet<String>,
+    /// The model of the call in flight, which the user may have replaced since.
+    pub(crate) answering_model: Option<ModelChoice>,
     pub(crate) started_at_ms: i64,
     pub(crate) updated_at_ms: i64,
 }
@@ -281,7 +291,9 @@ impl Run {
             budget: Budget::default(),
             modified_files: BTreeSet::new(),
             seen_files: Arc::default(),
-            is_distrusted: false,
+            owes_seeds: false,
+            cut_seeds: BTreeSet::new(),
+            answering_model: None,
             started_at_ms: 0,
             updated_at_ms: 0,
         }

@@ -11,7 +11,7 @@ use lev_protocol::EndReason;
 use serde::{Deserialize, Serialize};
 
 use crate::fit::{bytes, cut, tokens};
-use crate::regions::{Origin, View};
+use crate::regions::{Item, Origin, View};
 use crate::routes::Departure;
 use crate::{Entry, Event, ModelRequest, Reply, Run, Stop};
 
@@ -21,6 +21,8 @@ const SYSTEM_PROMPT: &str = "You condense the working notes of an agent, which w
 /// For the instructions and the headings around the material.
 const FRAME_BYTES: usize = 512;
 const MIN_SUMMARY_TOKENS: u64 = 64;
+/// How often a summary that failed, was empty or was cut is tried again. Each try has four times the room.
+const MAX_RETRIES: u32 = 2;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SummaryJob {
@@ -32,6 +34,11 @@ pub struct SummaryJob {
     pub(crate) into: String,
     /// The edge's `compact_prompt`.
     pub(crate) prompt: Option<String>,
+    #[serde(default)]
+    pub(crate) retries: u32,
+    /// Those of the tries that the provider found too long. Each halves the material.
+    #[serde(default)]
+    pub(crate) overflows: u32,
 }
 
 /// An entry as plain text, for a reader that has no tools.
@@ -49,8 +56,14 @@ pub(crate) fn transcribe(entry: &Entry) -> String {
     }
 }
 
+/// A summary that stays in its region takes in the one before it.
+fn earlier_summaries<'a>(view: View<'a>, into: &str) -> impl Iterator<Item = &'a Item> + use<'a> {
+    let stays = into == view.name;
+    view.items.iter().filter(move |item| stays && item.origin == Origin::Summary)
+}
+
 impl Run {
-    /// Whether lev summarises of its own accord. After one failure it does without for the rest of the visit.
+    /// Whether lev summarises of its own accord. After one that it had to give up, it does without for the rest of the visit.
     pub(crate) fn can_summarise(&self) -> bool {
         self.blueprint.compaction.is_some() && !self.visit.summary_failed
     }
@@ -59,19 +72,22 @@ impl Run {
         self.blueprint.compaction.as_ref().map_or_else(|| read(&Compaction::default()), &read)
     }
 
-    fn summary_tokens(&self) -> u64 {
+    /// A model that thinks first spends a part of this before it writes a word.
+    fn summary_tokens(&self, job: &SummaryJob) -> u64 {
         let fitting = (tokens(self.room_bytes()) / 8).max(MIN_SUMMARY_TOKENS);
         let most = self.summariser().map_or(0, |model| model.max_output_tokens.min(model.window_tokens / 4));
-        self.compaction(|it| it.max_summary_tokens).min(fitting).min(most).max(1)
+        let first = self.compaction(|it| it.max_summary_tokens).min(fitting);
+        first.saturating_mul(4_u64.pow(job.retries - job.overflows)).min(most).max(1)
     }
 
     /// How much the summariser can read in one call. A quarter is left for errors in the estimate.
-    fn material_bytes(&self, prompt: Option<&str>) -> usize {
+    fn material_bytes(&self, job: &SummaryJob) -> usize {
         let window = self.summariser().map_or(0, |model| model.window_tokens);
-        let room = bytes(window.saturating_sub(self.summary_tokens()));
+        let room = bytes(window.saturating_sub(self.summary_tokens(job)));
         let room = if self.plan.summariser.is_some() { room } else { room.min(self.room_bytes()) };
         let system = self.compaction(|it| it.system_prompt.as_deref().unwrap_or(SYSTEM_PROMPT).len());
-        (room / 4 * 3).saturating_sub(system + prompt.map_or(0, str::len) + FRAME_BYTES)
+        let frame = system + job.prompt.as_ref().map_or(0, String::len) + FRAME_BYTES;
+        (room / 4 * 3).saturating_sub(frame) >> job.overflows
     }
 
     /// Begins the summary of as many of `chosen` as one call can read. They are entries if the region is the
@@ -83,19 +99,28 @@ impl Run {
         });
         let into = history.map_or(view.name, |(name, _)| name).to_owned();
         let prompt = edge.and_then(|edge| edge.compact_prompt.clone());
-        // A summary that stays in its region takes in the one before it.
-        let earlier = || view.items.iter().filter(|item| item.origin == Origin::Summary && into == view.name);
-        let mut left = self.material_bytes(prompt.as_deref()).saturating_sub(earlier().map(|it| it.text.len()).sum());
-        let size_of = |number: &u32| match view.name {
-            CONVERSATION => self.conversation.numbered().iter().find(|it| it.0 == *number).map(|it| it.1.bytes()),
-            _ => view.items.iter().find(|item| item.id == *number).map(|item| view.bytes_of(item)),
-        };
-        let fits = |number: &&u32| left.checked_sub(size_of(number).unwrap_or(0)).map(|rest| left = rest).is_some();
-        chosen.truncate(chosen.iter().take_while(fits).count().max(1));
         let entries = if view.name == CONVERSATION { std::mem::take(&mut chosen) } else { Vec::new() };
-        let items = earlier().map(|item| item.id).filter(|id| !chosen.contains(id)).chain(chosen.iter().copied());
-        let items = items.collect();
-        Event::SummaryBegun(Box::new(SummaryJob { region: view.name.to_owned(), items, entries, into, prompt }))
+        let earlier = earlier_summaries(view, &into).map(|item| item.id).filter(|id| !chosen.contains(id));
+        let items = earlier.chain(chosen.iter().copied()).collect();
+        let job = SummaryJob { region: view.name.to_owned(), items, entries, into, prompt, retries: 0, overflows: 0 };
+        self.begin_summary(view, job)
+    }
+
+    /// Leaves out of the job what one call cannot read, but for its first piece.
+    fn begin_summary(&self, view: View<'_>, mut job: SummaryJob) -> Event {
+        let earlier: Vec<_> = earlier_summaries(view, &job.into).collect();
+        let room = self.material_bytes(&job).saturating_sub(earlier.iter().map(|item| item.text.len()).sum());
+        let mut used = 0;
+        let mut fits = |size: Option<usize>| {
+            let is_first = used == 0;
+            used += size.unwrap_or(0);
+            is_first || used <= room
+        };
+        let item_bytes = |id: &u32| view.items.iter().find(|item| item.id == *id).map(|item| view.bytes_of(item));
+        job.items.retain(|id| earlier.iter().any(|item| item.id == *id) || fits(item_bytes(id)));
+        let entries = self.conversation.numbered();
+        job.entries.retain(|number| fits(entries.iter().find(|it| it.0 == *number).map(|it| it.1.bytes())));
+        Event::SummaryBegun(Box::new(job))
     }
 
     /// The next summary that it takes to leave nothing else in the region.
@@ -114,7 +139,7 @@ impl Run {
         let entries = self.conversation.numbered().iter().filter(|(number, _)| job.entries.contains(number));
         let parts = [items].into_iter().chain(entries.map(|(_, entry)| transcribe(entry)));
         let mut material = parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n");
-        cut(&mut material, self.material_bytes(job.prompt.as_deref()));
+        cut(&mut material, self.material_bytes(job));
         let task = lev_protocol::text::excerpt(self.task.as_deref().unwrap_or_default(), 200);
         let wish = job.prompt.as_deref().unwrap_or("Summarise these notes.").trim();
         let text = format!("The agent's task: {task}\n\nIts notes in `{}`:\n\n{material}\n\n---\n{wish}", job.region);
@@ -125,15 +150,26 @@ impl Run {
             may_call_tools: false,
             temperature: Some(self.compaction(|it| it.temperature)),
             entries: vec![Cow::Owned(Entry::Note(text))],
-            max_output_tokens: self.summary_tokens(),
+            max_output_tokens: self.summary_tokens(job),
             position: None,
         })
     }
 
     pub(crate) fn take_summary(&self, job: &SummaryJob, reply: &Reply) -> Vec<Event> {
         match reply.text().trim() {
-            text if text.is_empty() || reply.stop == Stop::Refusal => self.abandon_summary(job, "the model wrote none"),
+            text if text.is_empty() || reply.stop == Stop::Refusal => self.retry_summary(job, "the model wrote none"),
+            _ if reply.stop != Stop::Finished => self.retry_summary(job, "the summary was cut at the output limit"),
             text => vec![Event::Summarised { region: job.region.clone(), text: text.to_owned() }],
+        }
+    }
+
+    /// Tries again with more room, a bounded number of times.
+    pub(crate) fn retry_summary(&self, job: &SummaryJob, why: &str) -> Vec<Event> {
+        match self.any_view(&job.region) {
+            Some(view) if job.retries < MAX_RETRIES => {
+                vec![self.begin_summary(view, SummaryJob { retries: job.retries + 1, ..job.clone() })]
+            }
+            Some(_) | None => self.abandon_summary(job, why),
         }
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use lev_protocol::{
-    Budget, InteractionKind, RunFlags, RunMode, RunStatus, RunSummary, WaitReason, Waiting, text::excerpt,
+    Budget, EndReason, InteractionKind, RunFlags, RunMode, RunStatus, RunSummary, WaitReason, Waiting, text::excerpt,
 };
 
 use crate::state::{Hold, Phase};
@@ -32,6 +32,10 @@ impl Run {
         if let Some(reason) = self.crew.as_ref().and_then(crate::children::Crew::wait_reason) {
             return (RunStatus::WaitingInput, Some(reason.into()));
         }
+        if let Some(outage) = &self.turn.outage {
+            let waiting = Waiting { reason: WaitReason::Provider, detail: Some(outage.why.clone()), limit: None };
+            return (RunStatus::Running, Some(waiting));
+        }
         let status = match &self.phase {
             Phase::Idle => RunStatus::Starting,
             Phase::Ready { .. } | Phase::Calling { .. } | Phase::Tools(_) | Phase::Replied(_) => RunStatus::Running,
@@ -53,7 +57,15 @@ impl Run {
             return Outcome { status: self.status().0, text: self.guest_report(error) };
         }
         let result = self.outputs.latest().filter(|_| self.is_between_turns());
-        Outcome { status: self.status().0, text: error.or(result).unwrap_or_default() }
+        let mut text = error.or(result).unwrap_or_default();
+        if self.has_stopped_at_step_limit() {
+            text = format!("[it {}]\n\n{text}", EndReason::AT_STEP_LIMIT);
+        }
+        Outcome { status: self.status().0, text }
+    }
+
+    fn has_stopped_at_step_limit(&self) -> bool {
+        matches!(&self.phase, Phase::Ended(ending) if ending.reason == EndReason::MaxIterations)
     }
 
     pub fn outputs(&self) -> &Outputs {
@@ -94,6 +106,7 @@ impl Run {
             flags: RunFlags {
                 modified_files: self.modified_files.iter().cloned().collect(),
                 empty_output: status == RunStatus::Complete && final_output.is_none(),
+                stopped_at_step_limit: self.has_stopped_at_step_limit(),
                 produced_output: self.outputs.is_submitted(),
                 ..self.flags.clone()
             },

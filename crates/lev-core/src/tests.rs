@@ -64,6 +64,10 @@ impl Rig {
                     self.handle(Input::Reviewed { call, review: Review::Action(Action::default()) })
                 }
                 Step::Need(Need::Admission(call)) => self.handle(Input::CallAdmitted { call }),
+                Step::Need(Need::Opening) => {
+                    let opening = Ok(opening(Settings::default()));
+                    self.handle(Input::Reopened { opening, seeds: None, warnings: Vec::new() })
+                }
                 Step::Need(Need::Time { .. }) => Vec::new(),
                 Step::Need(Need::Hiring | Need::Guest | Need::News { .. }) | Step::Wait => return,
             };
@@ -92,7 +96,7 @@ impl Rig {
     }
 }
 
-fn message(text: &str, settings: Settings) -> Input {
+fn opening(settings: Settings) -> Opening {
     let model = ModelChoice {
         provider: "p".into(),
         model: "m".into(),
@@ -102,9 +106,12 @@ fn message(text: &str, settings: Settings) -> Input {
         price: None,
     };
     let settings = Settings { model_attempts: 3, ..settings };
-    let opening = Opening { settings, model, plan: ModelPlan::default(), tools: Vec::new() };
+    Opening { settings, model, plan: ModelPlan::default(), tools: Vec::new() }
+}
+
+fn message(text: &str, settings: Settings) -> Input {
     let prompt = Prompt { text: text.into(), images: Vec::new() };
-    Input::Message(Message { prompt, ..Message::default() }, Some(opening))
+    Input::Message(Message { prompt, ..Message::default() }, Some(opening(settings)))
 }
 
 fn reply(tools: &[&str]) -> Input {
@@ -140,6 +147,36 @@ fn a_restart_does_not_use_up_a_model_calls_tries() {
     let mut rig = Rig::working();
     (0..5).for_each(|_| rig.feed(Input::Recover));
     assert_eq!(rig.run.phase, Phase::Calling { message: MessageId(2), attempt: 6 });
+}
+
+#[test]
+fn a_change_of_model_during_a_reply_costs_neither_room_nor_the_right_price() {
+    let mut rig = Rig::working();
+    let room = rig.run.room_bytes();
+    let other = ModelChoice { model: "other".into(), ..opening(Settings::default()).model };
+    rig.feed(Input::Configure { mode: None, model: Some(other) });
+    let Input::Replied { reply, .. } = reply(&["read_file"]) else { unreachable!() };
+    rig.feed(Input::Replied { reply, usage: Usage { prompt_tokens: 150, ..Usage::default() } });
+    assert_eq!(rig.run.room_bytes(), room);
+    assert!(rig.journal.iter().any(|event| matches!(event, Event::TokensUsed { model, .. } if model == "p/m")));
+}
+
+#[test]
+fn time_without_a_daemon_does_not_make_a_stage_stuck() {
+    let mut run = Rig::working().run;
+    let abandoned = |counted| Event::ReplyAbandoned {
+        message: MessageId(2),
+        attempt: 1,
+        reason: String::new(),
+        retry_at_ms: None,
+        counted,
+    };
+    let started = Event::ReplyStarted { message: MessageId(2), attempt: 2, estimate_tokens: 1, tool_bytes: 0 };
+    // The daemon is away once between two calls, and once during a call.
+    for (event, at_ms) in [(&abandoned(true), 7), (&started, 900_000), (&abandoned(false), 2_000_000)] {
+        run.apply(event, at_ms);
+    }
+    assert_eq!(run.visit.worked_ms, 7);
 }
 
 #[test]

@@ -6,7 +6,7 @@
 
 use lev_blueprint::CONVERSATION;
 use lev_blueprint::tools::{Policy, ToolClass};
-use lev_protocol::text::excerpt;
+use lev_protocol::text::{excerpt, revealed};
 use lev_protocol::{
     CallId, CallPreview, CallResult, CallStatus, Interaction, InteractionKind, MAX_JSON_DEPTH, is_too_deep,
 };
@@ -111,7 +111,7 @@ impl Run {
                 }
                 Verdict::Ask(grants) => {
                     let caution = action.caution.as_ref().map(|caution| format!(" ({caution})")).unwrap_or_default();
-                    let prompt = format!("Allow {}{caution}: {}", call.tool, action.preview.title);
+                    let prompt = format!("Allow {}{caution}: {}", call.tool, revealed(&action.preview.title));
                     let request =
                         self.request(Some(call), InteractionKind::ToolApproval, prompt, &action.preview, tick);
                     let request = Interaction { grants, outside: action.outside, caution: action.caution, ..request };

@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use lev_protocol::{CallResult, CallStatus, EndReason, Error, ErrorCode, MessageId, Prompt, Settlement, WaitReason};
 
 use crate::state::{Hold, Pending, Phase, Progress};
-use crate::{Event, Input, Launch, Message, Need, Opening, Part, Reply, Run, Step, Stop, Tick};
+use crate::{Event, Input, Launch, Message, Need, Opening, Part, Reply, Run, Settings, Step, Stop, Tick};
 
 /// Messages that may wait for the next model call. More are refused.
 const MAX_QUEUED_MESSAGES: usize = 1000;
@@ -43,6 +43,10 @@ impl Run {
             _ if self.deleted => return Err(Error::new(ErrorCode::NotFound, format!("run {} was deleted", self.id))),
             Input::Message(message, opening) => self.take_message(message, opening)?,
             Input::Compact(opening) => self.compact(opening)?,
+            Input::Reopened { opening, seeds, warnings } if self.advance(tick) == Step::Need(Need::Opening) => {
+                self.reopen_turn(opening, seeds, warnings)
+            }
+            Input::Reopened { .. } => Vec::new(),
             Input::Configure { mode, model } => {
                 self.check_prices(self.budget, &model)?;
                 self.configure(mode, model)
@@ -103,6 +107,8 @@ impl Run {
             (Some(Hold::Cancelling), _) => self.wind_down(),
             (Some(Hold::Paused { .. }), _) | (None, Phase::Checkpoint(_)) => self.await_answer(tick),
             (None, Phase::Idle | Phase::Calling { .. } | Phase::Ended(_)) => Step::Wait,
+            (None, Phase::Ready { .. }) if self.needs_opening() => Step::Need(Need::Opening),
+            (None, Phase::Ready { .. }) if let Some(request) = self.ask_for_trust(tick) => Step::Emit(request),
             (None, Phase::Ready { retry }) => self.before_reply(retry.map_or(0, |retry| retry.at_ms), tick),
             (None, Phase::Tools(pending)) => self.next_call(pending, tick),
             (None, Phase::Replied(stop)) => self.after_reply(*stop, tick),
@@ -116,14 +122,25 @@ impl Run {
 
     /// When a daemon that has only the journal must look at this run: 0 for at once, `None` for not until asked.
     pub fn wake_at_ms(&self, tick: Tick) -> Option<i64> {
-        let in_flight = matches!(self.phase, Phase::Calling { .. })
-            || self.is_guest_running()
-            || self.pending().iter().any(|it| self.is_in_flight(it));
+        let in_flight = self.has_work_in_flight();
         match self.advance(tick) {
             Step::Wait if !in_flight => None,
             Step::Need(Need::Time { at_ms }) if !in_flight => Some(at_ms),
             Step::Wait | Step::Need(_) | Step::Emit(_) => Some(0),
         }
+    }
+
+    pub(crate) fn has_work_in_flight(&self) -> bool {
+        matches!(self.phase, Phase::Calling { .. })
+            || self.is_guest_running()
+            || self.pending().iter().any(|it| self.is_in_flight(it))
+    }
+
+    /// Whether the last turn stopped short of its end in a way that another try may get past.
+    pub fn can_be_retried(&self) -> bool {
+        let is_retriable =
+            |reason| matches!(reason, EndReason::Failed | EndReason::MaxTokens | EndReason::MaxIterations);
+        matches!(&self.phase, Phase::Ended(ending) if is_retriable(ending.reason))
     }
 
     /// Whether the world is carrying the call out, and will report on it.
@@ -193,6 +210,7 @@ impl Run {
             events.push(Event::finished(&errand.call, result));
         }
         if let Phase::Calling { message, attempt } = self.phase {
+            let begun = self.usage_of_cancelled(&partial).map(|usage| self.spend(usage));
             // The user has read this text, so it stays in the conversation.
             events.push(if partial.trim().is_empty() {
                 Event::ReplyAbandoned {
@@ -206,6 +224,7 @@ impl Run {
                 let reply = Reply { parts: vec![Part::Text(partial)], stop: Stop::Cancelled };
                 Event::ReplyReceived { message, attempt, reply }
             });
+            events.extend(begun);
         }
         events
     }
@@ -292,7 +311,7 @@ impl Run {
         if self.inbox.len() > waiting && reason != EndReason::Cancelled {
             let first = self.first_model(self.stage_index).filter(|_| reason == EndReason::Failed);
             events.extend(first.and_then(|model| self.switch_to(model)));
-            events.push(Event::TurnStarted(Box::new(self.turn.settings.clone())));
+            events.push(Event::TurnStarted(Box::new(Settings { is_stale: true, ..self.turn.settings.clone() })));
             if let Some(Hold::Paused(waiting)) = &self.hold {
                 events.push(Event::Paused {
                     problem: waiting.as_ref().and_then(|waiting| waiting.detail.clone()),

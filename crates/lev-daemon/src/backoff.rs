@@ -42,7 +42,11 @@ impl Backoff {
         let known = troubles.get(&model.provider).filter(|it| now < it.until_ms + MEMORY_MS);
         let (until_ms, pauses) = known.map_or((0, 0), |it| (it.until_ms, it.pauses));
         match failure {
-            Some(Failure { kind: FailureKind::Transient { retry_after_ms }, message, .. }) => {
+            Some(Failure {
+                kind: kind @ (FailureKind::Transient { .. } | FailureKind::Unreachable), message, ..
+            }) => {
+                let retry_after_ms =
+                    if let FailureKind::Transient { retry_after_ms } = kind { *retry_after_ms } else { None };
                 let own = (FIRST_PAUSE_MS << pauses.min(16)).min(MAX_PAUSE_MS);
                 let asked = retry_after_ms.map(|asked| asked.min(MAX_ASKED_PAUSE_MS.cast_unsigned()).cast_signed());
                 let is_new = now >= until_ms;

@@ -25,15 +25,15 @@ fn forbidden(message: String) -> Error {
 
 impl Caller {
     pub fn of(world: &World, pid: Option<i32>) -> Self {
-        // A peer has no pid here only if it is outside our namespace, which no descendant is.
-        match pid
-            .and_then(|pid| u32::try_from(pid).ok())
-            .filter(|pid| *pid > 0)
-            .map(|pid| world.supervisors.run_of(pid))
-        {
-            None | Some(Ok(None)) => Self::User,
-            Some(Ok(Some(run))) => Self::Agent(run),
-            Some(Err(_)) => Self::Untraced,
+        match pid.map(u32::try_from) {
+            // It is outside our namespace, which no descendant is.
+            Some(Ok(0)) => Self::User,
+            Some(Ok(pid)) => match world.supervisors.run_of(pid) {
+                Ok(None) => Self::User,
+                Ok(Some(run)) => Self::Agent(run),
+                Err(_) => Self::Untraced,
+            },
+            Some(Err(_)) | None => Self::Untraced,
         }
     }
 

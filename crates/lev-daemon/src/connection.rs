@@ -7,7 +7,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use interprocess::local_socket::tokio::Stream;
-use interprocess::local_socket::traits::StreamCommon as _;
 use lev_protocol::lines::{Line, LineReader};
 use lev_protocol::text::excerpt;
 use lev_protocol::{
@@ -24,7 +23,7 @@ use crate::bus::Encoded;
 use crate::caller::Caller;
 use crate::guests::takeover;
 use crate::leases::{LEASE, Provider};
-use crate::operations::{erase, query, spawn, steer};
+use crate::operations::{erase, query, spawn, steer, trust};
 use crate::subscription::Subscription;
 use crate::world::World;
 
@@ -104,10 +103,12 @@ pub(crate) async fn turn_away(stream: Stream) {
 
 /// A client that `is_surplus` may ask and go, so that a crowded daemon can still be steered and stopped.
 pub(crate) async fn serve(world: Arc<World>, stream: Stream, is_surplus: bool) {
-    let peer = stream.peer_creds().ok();
+    let Stream::UdSocket(socket) = &stream;
+    // Tokio knows the peer's pid on macOS too.
+    let peer = socket.inner().peer_cred().ok();
     let stream = Arc::new(stream);
     let outbox = Outbox(Arc::new(tokio::sync::Mutex::new(Arc::clone(&stream))));
-    if peer.as_ref().and_then(|peer| peer.euid()) != Some(rustix::process::geteuid().as_raw()) {
+    if peer.map(|peer| peer.uid()) != Some(rustix::process::geteuid().as_raw()) {
         let _ = outbox.reply(None, Err(Error::new(ErrorCode::Forbidden, "this daemon belongs to another user"))).await;
         return;
     }
@@ -174,6 +175,9 @@ impl Connection {
             (Ok(Request::Delete(request)), _) => encode(steer::delete(world, caller, request).await),
             (Ok(Request::Erase(request)), _) => encode(erase::erase(world, caller, request).await),
             (Ok(Request::Prune(request)), _) => encode(erase::prune(world, caller, request).await),
+            (Ok(Request::Trust(request)), Some(client)) => encode(trust::trust(world, caller, client, request).await),
+            (Ok(Request::Revoke(request)), _) => encode(trust::revoke(world, caller, request).await),
+            (Ok(Request::Trusted(_)), _) => encode(trust::list(world).await),
             (Ok(Request::Takeover(request)), _) => encode(takeover::hand_over(world, caller, request).await),
             (Ok(Request::Fulfil(request)), _) => encode(world.leases.fulfil(request)),
             (Ok(Request::Subscribe(_) | Request::Provide(_)), _) if self.subscriptions.len() >= MAX_SUBSCRIPTIONS => {
@@ -203,7 +207,8 @@ impl Connection {
         }
         self.client = Some(if hello.client.trim().is_empty() { "a script".into() } else { excerpt(&hello.client, 60) });
         let store = self.world.store.id().to_string();
-        Ok(Welcome { protocol: hello.protocol.min(PROTOCOL_VERSION), release: RELEASE.into(), store })
+        let home = self.world.home.path().to_str().map(Into::into);
+        Ok(Welcome { protocol: hello.protocol.min(PROTOCOL_VERSION), release: RELEASE.into(), store, home })
     }
 
     async fn provide(&mut self, id: Option<Value>, request: lev_protocol::Provide) -> Result<(), Error> {

@@ -15,7 +15,8 @@ use futures_util::FutureExt;
 use futures_util::future::OptionFuture;
 use lev_core::{Event, Input, Message, Run};
 use lev_protocol::{
-    Answer, Budget, Env, Error, ErrorCode, MessageId, RequestId, RunId, RunMode, RunStatus, WaitReason,
+    Answer, Budget, Env, Error, ErrorCode, Interaction, MessageId, RequestId, RunId, RunMode, RunStatus, Settlement,
+    WaitReason,
 };
 use lev_store::{Append, Surroundings};
 use tokio::sync::{mpsc, oneshot, watch};
@@ -24,7 +25,7 @@ use crate::draft::Draft;
 use crate::effects::Effects;
 use crate::gates::{Gate, Slot};
 use crate::world::{World, now_ms};
-use crate::{family, guests, mcp, opening, sandbox};
+use crate::{family, guests, mcp, opening, sandbox, trust};
 
 /// The wait before the journal is tried again, after it could not be written or read.
 const STORAGE_RETRY: Duration = Duration::from_secs(2);
@@ -190,12 +191,27 @@ impl Driver {
                 }
             }
             let kept_until = self.effects.kept_slot.as_ref().map(|(_, until)| *until);
+            let time_left = self.effects.time_left();
             tokio::select! {
                 biased;
                 mail = self.incoming.recv() => next = mail,
                 Some(report) = self.effects.next_report() => self.take_report(report).await,
                 Some(()) = OptionFuture::from(kept_until.map(tokio::time::sleep_until)) => self.effects.kept_slot = None,
+                Some(()) = OptionFuture::from(time_left.map(tokio::time::sleep)) => self.heed_time_limit().await,
             }
+        }
+    }
+
+    /// Pauses the run and stops what it has in flight, if the time budget has run out.
+    async fn heed_time_limit(&mut self) {
+        let Some(purse) = self.effects.purse.clone() else { return };
+        // The limit may have been raised meanwhile.
+        if purse.time_left() != Some(Duration::ZERO) {
+            return;
+        }
+        self.effects.stop_for_time();
+        if let Some((limit, why)) = purse.reached(Budget::default()) {
+            self.take_reports(Input::OverBudget(limit, why)).await;
         }
     }
 
@@ -284,8 +300,10 @@ impl Driver {
                     message = earlier;
                 } else if run.is_between_turns() {
                     let mut opened = opening::for_turn(&self.world, run, &surroundings.env, &mut warnings).await?;
-                    let listing = mcp::list(&self.world, run, &surroundings, &mut warnings);
-                    opened.tools = unless_cancelled(&self.cancel_waits, listing).await.unwrap_or(opened.tools);
+                    let listing = mcp::list(&self.world, run, &surroundings, &opened.settings, &mut warnings);
+                    if let Some(tools) = unless_cancelled(&self.cancel_waits, listing).await {
+                        opened.tools = tools;
+                    }
                     (opening, new_env) = (Some(opened), Some(surroundings));
                 }
                 Input::Message(said, opening)
@@ -305,6 +323,9 @@ impl Driver {
             }
         };
         let changed = self.draft.feed(input)?;
+        if is_cancel && let Some(purse) = &self.effects.purse {
+            self.draft.uncommitted_usage().for_each(|(usage, cost_usd)| purse.pay(usage, cost_usd));
+        }
         if changed {
             // Another agent's command is settled before the commit, from the environment of this turn.
             new_env.iter().filter(|_| self.draft.run.via().is_some()).for_each(|env| self.effects.use_env(env.clone()));
@@ -385,6 +406,11 @@ impl Driver {
                 self.effects.call_model(world, run, (*message, *attempt), slot_at(Gate::of_model(run))).await;
             } else if let Event::CallStarted { call, .. } = event {
                 self.effects.call_tool(world, run, *call, Gate::of_call(run, *call).and_then(&mut slot_at)).await;
+            } else if let Event::RequestSettled { settlement: Settlement::Answered { by, .. }, call, .. } = event {
+                let is_about_trust = *call == Interaction::NO_CALL && run.needs_opening();
+                if is_about_trust && let Err(error) = trust::remember_answer(world, run, by).await {
+                    tracing::warn!("cannot remember the answer about {}: {error}", run.launch().origin);
+                }
             } else if let Event::CancelRequested = event {
                 self.effects.stop();
             } else if let Event::TurnEnded { .. } | Event::Paused { limit: Some(_), .. } = event {

@@ -25,6 +25,7 @@ use crate::{opening, tools};
 
 /// Enough for a slow local model to read a long prompt.
 const DEFAULT_PATIENCE_SECS: u64 = 600;
+const OVERTIME: &str = "it was stopped at the run's time limit";
 /// How long a model's slot may lie unused while the run reads.
 const SLOT_GRACE: Duration = Duration::from_millis(250);
 
@@ -36,6 +37,8 @@ pub(crate) struct Effects {
     model_call: Option<AbortHandle>,
     /// Dropping the sender stops the call.
     tool_calls: HashMap<task::Id, (CallId, Option<oneshot::Sender<()>>)>,
+    /// What is in flight was stopped at the time limit.
+    is_overtime: bool,
     env: Option<Arc<Surroundings>>,
     /// Set before a call starts, if the run's tree has a budget or could be given one.
     pub purse: Option<Arc<Purse>>,
@@ -72,6 +75,19 @@ impl Effects {
         self.tool_calls.values_mut().for_each(|(_, stop)| *stop = None);
     }
 
+    /// How long the calls in flight may go on. Another agent's turn keeps its own clock.
+    pub fn time_left(&self) -> Option<Duration> {
+        if self.tasks.is_empty() || self.is_overtime {
+            return None;
+        }
+        self.purse.as_ref()?.time_left()
+    }
+
+    pub fn stop_for_time(&mut self) {
+        self.is_overtime = true;
+        self.stop();
+    }
+
     /// `None` when nothing is in flight. Safe to cancel.
     pub async fn next_report(&mut self) -> Option<Input> {
         if let Some(visit) = &mut self.visit {
@@ -91,8 +107,21 @@ impl Effects {
     fn report_of(&mut self, ended: Result<(task::Id, (Input, Option<Slot>)), JoinError>) -> Input {
         let call = self.tool_calls.remove(&ended.as_ref().map_or_else(JoinError::id, |(id, _)| *id));
         let broke = "lev broke down during this call; daemon.log has the details";
+        let is_overtime = self.is_overtime;
+        self.is_overtime &= !self.tasks.is_empty();
         match (ended, call) {
-            (Ok((_, (report, slot))), _) => {
+            (Err(error), None) if is_overtime && error.is_cancelled() => {
+                Input::ModelFailed(Failure::new(FailureKind::Overtime, OVERTIME))
+            }
+            (Ok((_, (mut report, slot))), _) => {
+                if let Input::CallReturned { result, .. } = &mut report
+                    && is_overtime
+                    && result.status == CallStatus::Cancelled
+                {
+                    // The first line blames the user, and the rest is the output so far.
+                    let output = result.text.split_once('\n').map_or("", |(_, output)| output);
+                    *result = CallResult::new(CallStatus::Cancelled, format!("{OVERTIME}\n{output}").trim_end());
+                }
                 self.kept_slot = slot.map(|slot| (slot, Instant::now() + SLOT_GRACE)).or(self.kept_slot.take());
                 report
             }
@@ -113,8 +142,8 @@ impl Effects {
         let (world, id) = (Arc::clone(world), run.id().clone());
         let (model, purse) = (run.called_model().cloned(), self.purse.clone());
         let is_limited = purse.as_ref().is_some_and(|purse| !purse.budget().is_empty());
-        let estimate =
-            request.filter(|_| is_limited).map(|it| it.estimate_tokens() + tools::definition_bytes(run) as u64 / 4);
+        let tool_tokens = if is_limited { tools::definition_bytes(run) as u64 / 4 } else { 0 };
+        let prompt_estimate = request.map_or(0, |request| request.estimate_tokens() + tool_tokens);
         let call = async move {
             let _busy = purse.as_ref().map(Purse::start_clock);
             let mut show = |piece: Piece<'_>| world.bus.publish_piece(&id, reply, piece);
@@ -124,12 +153,22 @@ impl Effects {
                 Err(failure) => Err(failure),
             };
             model.iter().for_each(|model| world.backoff.note(model, outcome.as_ref().err()));
-            if let (Ok((reply, usage)), Some(purse)) = (&mut outcome, &purse) {
-                // A server that reports no counts must not slip past a budget.
-                if let Some(prompt_tokens) = estimate.filter(|_| *usage == Usage::default()) {
-                    *usage = Usage { prompt_tokens, completion_tokens: reply.estimate_tokens(), ..*usage };
+            // Neither a server that reports no counts nor a reply that breaks off may slip past a budget.
+            let usage = match &mut outcome {
+                Ok((reply, usage)) if is_limited && *usage == Usage::default() => {
+                    usage.prompt_tokens = prompt_estimate;
+                    usage.completion_tokens = reply.estimate_tokens();
+                    Some(*usage)
                 }
-                purse.pay(*usage, model.and_then(|model| model.price).map(|price| price.of(*usage)));
+                Err(Failure { usage: Some(usage), .. }) if usage.prompt_tokens == 0 => {
+                    usage.prompt_tokens = prompt_estimate;
+                    Some(*usage)
+                }
+                Ok((_, usage)) => Some(*usage),
+                Err(failure) => failure.usage,
+            };
+            if let (Some(usage), Some(purse)) = (usage, &purse) {
+                purse.pay(usage, model.and_then(|model| model.price).map(|price| price.of(usage)));
             }
             let goes_on = outcome.as_ref().is_ok_and(|(reply, _)| reply.calls().next().is_some());
             let report = outcome.map_or_else(Input::ModelFailed, |(reply, usage)| Input::Replied { reply, usage });

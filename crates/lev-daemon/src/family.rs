@@ -84,7 +84,7 @@ pub(crate) async fn hire(
             read(world, parent, &found.ok_or_else(missing)?).await?
         }
     };
-    sandbox::heed(&template.blueprint, None, &mut template.launch, &mut template.warnings);
+    sandbox::heed(&template.blueprint, None, false, &mut template.launch, &mut template.warnings);
     parent.endow(&mut template.launch);
     template.launch.budget = budget;
     template.heed_depth();

@@ -30,6 +30,7 @@ mod socket;
 mod subscription;
 mod template;
 mod tools;
+mod trust;
 mod world;
 
 use std::path::PathBuf;
@@ -45,7 +46,7 @@ use tokio::task::JoinSet;
 pub use checkup::{Checkup, checkup};
 use draft::Draft;
 pub use lev_models::{ProviderReport, Reach};
-pub use lev_store::check_journal;
+pub use lev_store::{back_up, check_journal};
 use world::World;
 
 /// How long clients get to hear that the daemon is stopping. One that misses it may start a new daemon.
@@ -73,6 +74,10 @@ pub async fn serve(home: &Home, socket_path: Option<PathBuf>, on_ready: impl FnO
     resources::raise_descriptor_limit();
     let socket_path = socket::choose_path(&home, socket_path)?;
     let world = World::open(home, socket_path)?;
+    if world.store.is_copy() {
+        hold_copied_runs(&world).await?;
+    }
+    renew_seal(&world).await;
     let listener = socket::bind(&world.home, &world.socket_path)?;
     let _watcher = config::watch(&world);
     for (at_ms, run) in world.store.read(|journal| Ok(journal.runs_to_wake()?)).await? {
@@ -111,10 +116,36 @@ pub async fn serve(home: &Home, socket_path: Option<PathBuf>, on_ready: impl FnO
     socket::remove(&world.home, &world.socket_path);
     chores.shutdown().await;
     world.stopping.send_replace(true);
+    renew_seal(&world).await;
     world.store.close().await;
     let _ = tokio::time::timeout(FAREWELL, connections.join_all()).await;
     tracing::info!("stopped");
     Ok(())
+}
+
+/// What a copy shows as a run's next step, the original may have taken long ago.
+async fn hold_copied_runs(world: &Arc<World>) -> Result<(), Error> {
+    tracing::warn!("the journal is a copy, so the runs that were at work in it wait for `lev resume`");
+    world.store.clear_outbox().await?;
+    for (_, id) in world.store.read(|journal| Ok(journal.runs_to_wake()?)).await? {
+        // One that cannot be loaded cannot go on either.
+        let Ok(run) = world.load(&id).await else { continue };
+        let mut draft = Draft::new(run);
+        draft.report(Input::Recover);
+        draft.report(Input::Restored);
+        draft.proceed();
+        if !draft.is_committed() {
+            world.store.commit(draft.take_commit(None)).await?;
+        }
+    }
+    Ok(())
+}
+
+/// A full disk must not keep the daemon from starting or stopping. The old seal then stays good.
+async fn renew_seal(world: &World) {
+    if let Err(error) = world.store.seal().await {
+        tracing::warn!("cannot renew the journal's seal: {error}");
+    }
 }
 
 /// Cancels a run in the journal while no daemon is running, so that the next one does not take it up.

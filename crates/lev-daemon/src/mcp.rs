@@ -5,18 +5,19 @@
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use lev_core::{Action, Review, Run, ToolCall};
-use lev_protocol::{CallPreview, CallResult, McpServer, McpTool, RunMode};
+use lev_core::{Action, Review, Run, Settings, ToolCall};
+use lev_protocol::{CallPreview, CallResult, McpServer, McpTool};
 use lev_store::Surroundings;
 use lev_tools::mcp::Access;
 use tokio::task::JoinSet;
 
 use crate::config::Config;
+use crate::trust;
 use crate::world::World;
 
 /// The servers of the blueprint, the config and the caller. Of two with one name, the later counts.
-fn servers(config: &Config, run: &Run, surroundings: &Surroundings) -> Vec<Access> {
-    let wished = run.blueprint().mcp_servers.iter().filter(|_| may_start_own(config, run));
+fn servers(config: &Config, run: &Run, surroundings: &Surroundings, is_trusted: bool) -> Vec<Access> {
+    let wished = run.blueprint().mcp_servers.iter().filter(|_| is_trusted && may_start_own(config, run));
     let all = wished.chain(&config.mcp_servers).chain(&surroundings.mcp_servers);
     let by_name: IndexMap<&str, &McpServer> = all.map(|server| (&*server.name, server)).collect();
     let access = |server: &McpServer| Access {
@@ -27,11 +28,9 @@ fn servers(config: &Config, run: &Run, surroundings: &Surroundings) -> Vec<Acces
     by_name.into_values().map(access).collect()
 }
 
-/// Starting a server runs a command that no one is asked about, so a project or an agent cannot bring its own.
+/// Starting a server runs a command that no one is asked about, so an agent that a model chose cannot bring its own.
 fn may_start_own(config: &Config, run: &Run) -> bool {
-    let launch = run.launch();
-    let is_trusted = launch.ancestors.is_empty() && (!launch.from_project || run.mode() == RunMode::Yolo);
-    is_trusted || config.settings(launch).allow_blueprint_permissions
+    run.launch().ancestors.is_empty() || config.settings(run.launch()).allow_blueprint_permissions
 }
 
 /// Asks all the servers at once. One that fails costs only its own tools, and a warning.
@@ -39,16 +38,18 @@ pub(crate) async fn list(
     world: &World,
     run: &Run,
     surroundings: &Surroundings,
+    settings: &Settings,
     warnings: &mut Vec<String>,
 ) -> Vec<McpTool> {
     // Another agent has servers of its own.
     let (Ok(config), None) = (&world.config.last_good(), run.via()) else { return Vec::new() };
     if !run.blueprint().mcp_servers.is_empty() && !may_start_own(config, run) {
-        let why = "it came with the project or from an agent";
-        warnings.push(format!("the blueprint's MCP servers were not started, because {why}; use `lev mcp add`"));
+        warnings
+            .push("the blueprint's MCP servers were not started, because an agent chose it; use `lev mcp add`".into());
     }
+    let is_trusted = trust::is_granted(settings.trust.as_ref());
     let mut asked = JoinSet::new();
-    for (position, access) in servers(config, run, surroundings).into_iter().enumerate() {
+    for (position, access) in servers(config, run, surroundings, is_trusted).into_iter().enumerate() {
         let pool = Arc::clone(&world.mcp);
         asked.spawn(async move { (position, pool.tools(&access).await) });
     }
@@ -83,7 +84,9 @@ pub(crate) fn review(tool: &McpTool, call: &ToolCall) -> Review {
 /// The server of `tool`, as it is defined now.
 pub(crate) fn access(world: &World, run: &Run, surroundings: &Surroundings, tool: &McpTool) -> Option<Access> {
     let config = world.config.last_good().ok()?;
-    servers(&config, run, surroundings).into_iter().find(|access| access.server.name == tool.server)
+    servers(&config, run, surroundings, !run.is_distrusted())
+        .into_iter()
+        .find(|access| access.server.name == tool.server)
 }
 
 pub(crate) async fn call(

@@ -6,10 +6,11 @@ use std::path::PathBuf;
 
 use indexmap::IndexMap;
 use lev_blueprint::{ModelEntry, ModelTable};
-use lev_core::{Event, ModelChoice, ModelPlan, Opening, Part, Reply, Run, Stop};
+use lev_core::{Event, ModelChoice, ModelPlan, Opening, Part, ProjectTrust, Reply, Run, Stop};
 use lev_models::{Chosen, Wish, replay};
 use lev_protocol::{Env, Error, ErrorCode};
 
+use crate::trust;
 use crate::world::{World, blocking};
 
 /// The run keeps the MCP tools that it has. `warnings` gets what the caller should see.
@@ -24,6 +25,10 @@ pub(crate) async fn for_turn(
     let mut settings = config.settings(run.launch());
     if run.via().is_some() {
         return crate::guests::opening(world, run, env, settings).await;
+    }
+    settings.trust = trust::standing(world, run, &settings).await?;
+    if settings.trust == Some(ProjectTrust::Declined) {
+        warnings.push(trust::declined_warning(run));
     }
     if run.blueprint().stages.values().any(|stage| stage.offers(lev_blueprint::tools::DELEGATE)) {
         let (config, env) = (config.clone(), env.clone());

@@ -5,6 +5,7 @@ mod fork;
 pub(crate) mod query;
 pub(crate) mod spawn;
 pub(crate) mod steer;
+pub(crate) mod trust;
 
 use lev_protocol::{Error, ErrorCode};
 

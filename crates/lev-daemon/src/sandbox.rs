@@ -16,11 +16,12 @@ use crate::world::{World, blocking};
 pub(crate) fn heed(
     blueprint: &Blueprint,
     config: Option<&Config>,
+    is_trusted: bool,
     launch: &mut Launch,
     warnings: &mut Vec<String>,
 ) -> bool {
     let Some(network) = blueprint.wants_sandbox() else { return false };
-    let may_loosen = config.is_some_and(|config| config.settings(launch).allow_blueprint_permissions);
+    let may_loosen = is_trusted && config.is_some_and(|config| config.settings(launch).allow_blueprint_permissions);
     launch.sandbox = true;
     if network == Some(false) || may_loosen {
         launch.network = network.or(launch.network);

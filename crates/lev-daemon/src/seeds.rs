@@ -39,12 +39,13 @@ struct Gap {
     is_usual: bool,
 }
 
-/// Each seeded region and its text. A part that fails is passed over, unless its region is required.
+/// Each region with a `wanted` seed, and its text. A part that fails is passed over, unless its region is required.
 pub(crate) async fn gather(
     world: &Arc<World>,
     run: &Run,
     folder: Option<&Path>,
     env: &Env,
+    wanted: impl Fn(&Seed) -> bool,
     warnings: &mut Vec<String>,
 ) -> Result<Vec<(String, String)>, Error> {
     let settings = world.config.last_good().map(|config| config.settings(run.launch())).unwrap_or_default();
@@ -56,7 +57,7 @@ pub(crate) async fn gather(
     let mut seeds = Vec::new();
     for (name, region) in &run.blueprint().context.regions {
         let mut text = String::new();
-        for part in sower.sow(region.seed.as_ref(), folder).await? {
+        for part in sower.sow(region.seed.as_ref().filter(|seed| wanted(seed)), folder).await? {
             let Gap { what, why, is_usual } = match part {
                 Ok(part) => {
                     text.push_str(&part.text);

@@ -5,14 +5,14 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use lev_blueprint::{Blueprint, Probes, Source};
+use lev_blueprint::{Blueprint, Probes, Seed, Source};
 use lev_core::{Heritage, Input, Launch, Message, Opening, Run};
 use lev_protocol::{Env, Error, ErrorCode, RunId, RunMode, Worktree};
 use lev_store::{Append, Birth, Surroundings};
 
 use crate::draft::{self, Draft};
 use crate::world::{World, blocking, digest, now_ms};
-use crate::{mcp, opening, sandbox, seeds};
+use crate::{mcp, opening, sandbox, seeds, trust};
 
 pub(crate) struct Template {
     pub launch: Launch,
@@ -89,9 +89,18 @@ impl Template {
 
     /// For a worker that runs a stage of its parent's blueprint, as the parent has it and with the parent's seeds.
     pub async fn of_stage(world: &World, parent: &Run, stage: &str) -> Result<Self, Error> {
-        let Launch { agent, origin, from_project, blueprint, workdir, .. } = parent.launch().clone();
+        let Launch { agent, origin, from_project, is_named_by_user, blueprint, workdir, .. } = parent.launch().clone();
         let worker_stage = Some(stage.to_owned());
-        let launch = Launch { agent, origin, from_project, blueprint, workdir, worker_stage, ..Launch::default() };
+        let launch = Launch {
+            agent,
+            origin,
+            from_project,
+            is_named_by_user,
+            blueprint,
+            workdir,
+            worker_stage,
+            ..Launch::default()
+        };
         Ok(Self { seeds: parent.seeds(), ..Self::like(world, parent, launch).await? })
     }
 
@@ -153,16 +162,27 @@ impl Template {
             sandbox::require(world, &self.launch.workdir, env).await?;
         }
         if self.launch.worker_stage.is_none() && self.heritage.is_none() {
-            self.seeds = seeds::gather(world, &run, self.folder.as_deref(), env, &mut self.warnings).await?;
+            let is_trusted = self.is_trusted(world).await?;
+            let wanted = |seed: &Seed| is_trusted || !seed.acts();
+            self.seeds = seeds::gather(world, &run, self.folder.as_deref(), env, wanted, &mut self.warnings).await?;
+            let mut all_seeds = self.blueprint.context.regions.values().flat_map(|region| &region.seed);
+            self.launch.owes_seeds = !all_seeds.all(wanted);
         }
         Ok(())
+    }
+
+    /// Whether what the blueprint brings may act at once.
+    pub async fn is_trusted(&self, world: &World) -> Result<bool, Error> {
+        let run = self.sample()?;
+        let settings = world.config.last_good()?.settings(&self.launch);
+        Ok(trust::is_granted(trust::standing(world, &run, &settings).await?.as_ref()))
     }
 
     /// Settles what the first turn starts with.
     pub async fn open(&mut self, world: &World, surroundings: Arc<Surroundings>) -> Result<(), Error> {
         let run = self.newborn(self.new_id(), self.launch.clone())?.run;
         let mut opening = opening::for_turn(world, &run, &surroundings.env, &mut self.warnings).await?;
-        opening.tools = mcp::list(world, &run, &surroundings, &mut self.warnings).await;
+        opening.tools = mcp::list(world, &run, &surroundings, &opening.settings, &mut self.warnings).await;
         self.first_turn = Some((opening, surroundings));
         Ok(())
     }

@@ -9,8 +9,8 @@ use std::collections::VecDeque;
 use lev_client::{Addition, Milestone, Outline, ReplyText, paused};
 use lev_protocol::text::{excerpt, head_and_tail};
 use lev_protocol::{
-    CallId, CallKind, CallResult, CallStatus, EventKind, Interaction, MessageId, RequestId, RunId, RunStatus,
-    StepStatus, WorldEvent,
+    CallId, CallKind, CallResult, CallStatus, EndReason, EventKind, Interaction, MessageId, RequestId, RunId,
+    RunStatus, StepStatus, WorldEvent,
 };
 use ratatui::style::Style;
 use ratatui::text::Line;
@@ -207,6 +207,9 @@ impl Transcript {
             EventKind::Notice { text } => self.note("! ", NOTABLE, text),
             EventKind::Completed { status, error: Some(error), .. } => {
                 self.note("■ ", BAD, &format!("{status}: {error}"))
+            }
+            EventKind::Completed { reason: EndReason::MaxIterations, .. } => {
+                self.note("■ ", BAD, EndReason::AT_STEP_LIMIT);
             }
             EventKind::Completed { status, .. } => {
                 self.note("■ ", if *status == RunStatus::Complete { GOOD } else { BAD }, status.as_str());

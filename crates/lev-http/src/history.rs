@@ -140,9 +140,9 @@ impl History {
         format!("call-{}-{call}", self.root.tail())
     }
 
-    /// `None` for a checkpoint, and for a child's call, which no client was told of.
+    /// `None` for a request without a call, and for a child's call, which no client was told of.
     pub fn call_of(&self, request: &Interaction) -> Option<String> {
-        (request.run_id == self.root && !request.is_checkpoint()).then(|| self.call_id(request.call))
+        (request.run_id == self.root && request.has_call()).then(|| self.call_id(request.call))
     }
 
     pub fn request(&self, id: &str) -> Option<&Request> {
@@ -294,7 +294,10 @@ impl History {
             End::Failed { code: code.to_owned(), message }
         };
         let end = match reason {
-            EndReason::Done | EndReason::MaxIterations => End::Done,
+            EndReason::Done => End::Done,
+            EndReason::MaxIterations => {
+                End::Failed { code: "max_iterations".into(), message: format!("the run {}", EndReason::AT_STEP_LIMIT) }
+            }
             EndReason::Cancelled => End::Cancelled,
             EndReason::MaxTokens => failed("max_tokens"),
             EndReason::Refusal => failed("refusal"),

@@ -27,6 +27,8 @@ const NO_CREDIT: &[&str] = &[
     "credits are depleted",
     "billing_hard_limit_reached",
 ];
+/// llama-server says this with a 500, and OpenRouter with a 404.
+const NO_IMAGES: &[&str] = &["image input"];
 /// Errors inside a stream that would come again.
 const FINAL_IN_STREAM: &[&str] = &[
     "invalid_request_error",
@@ -132,10 +134,14 @@ impl Rejection {
             || self.blames_daily_quota()
         {
             FailureKind::NeedsSetup
+        } else if self.says(NO_IMAGES) {
+            FailureKind::Rejected
         } else if self.should_retry.unwrap_or(passing) {
             FailureKind::Transient { retry_after_ms: self.retry_after_ms }
         } else if self.blames_signature() {
             FailureKind::StaleReasoning
+        } else if matches!(self.status, None | Some(400 | 415 | 422)) && !self.blames_key() {
+            FailureKind::Rejected
         } else {
             FailureKind::Fatal
         };

@@ -8,7 +8,7 @@ use lev_core::{Failure, FailureKind, ModelRequest, Reply, Stop};
 use lev_protocol::Usage;
 use reqwest::{Client, Method, RequestBuilder, Response};
 use serde_json::{Map, Value};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::catalog::Dialect;
 use crate::failure::Rejection;
@@ -19,6 +19,8 @@ use crate::{Endpoint, ToolDefinition};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 /// How long the end of the body may lag the last event. Reading it lets the connection be used again.
 const DRAIN_TIMEOUT: Duration = Duration::from_millis(200);
+/// Keeps a deadline within what the clock can hold.
+const MAX_PATIENCE: Duration = Duration::from_secs(365 * 24 * 3600);
 /// The most that is read of a reply that is not a stream.
 const MAX_BODY_BYTES: usize = 4 << 20;
 
@@ -43,7 +45,7 @@ pub struct CallOptions<'a> {
     pub parameters: &'a Map<String, Value>,
     /// Groups the calls that share a prefix.
     pub cache_key: &'a str,
-    /// The longest silence that is waited out.
+    /// The longest silence that is waited out. Keep-alives do not break it.
     pub patience: Duration,
 }
 
@@ -134,7 +136,7 @@ impl Call {
     pub async fn stream(self, mut sink: impl FnMut(Piece<'_>) + Send) -> Result<(Reply, Usage), Failure> {
         let (endpoint, cut_at_tokens) = (self.endpoint.clone(), self.cut_at_tokens);
         let outcome = self.exchange(&mut sink).await;
-        let (mut reply, usage) = outcome.map_err(|it| Failure::new(it.kind, endpoint.redact(&it.message)))?;
+        let (mut reply, usage) = outcome.map_err(|it| Failure { message: endpoint.redact(&it.message), ..it })?;
         if reply.stop == Stop::Finished && cut_at_tokens.is_some_and(|limit| usage.completion_tokens >= limit) {
             reply.stop = Stop::MaxTokens;
         }
@@ -143,21 +145,29 @@ impl Call {
 
     async fn exchange(self, sink: crate::stream::Sink<'_>) -> Result<(Reply, Usage), Failure> {
         let server = self.endpoint.label();
-        let silent = |_| {
+        let silent = || {
             let seconds = self.patience.as_secs();
             interrupted(format!("{server} sent nothing for {seconds} s; request_timeout_secs sets this limit"))
         };
-        let mut response = timeout(self.patience, self.request.send()).await.map_err(silent)?.map_err(|error| {
-            if error.is_builder() {
-                return Failure::new(FailureKind::Fatal, format!("the key or a header of {server} is not valid text"));
-            }
-            interrupted(format!("cannot reach {server}: {}", cause(error)))
-        })?;
+        let mut response =
+            timeout(self.patience, self.request.send()).await.map_err(|_| silent())?.map_err(|error| {
+                if error.is_builder() {
+                    return Failure::new(
+                        FailureKind::Fatal,
+                        format!("the key or a header of {server} is not valid text"),
+                    );
+                }
+                let kind = match error.is_connect() {
+                    true => FailureKind::Unreachable,
+                    false => FailureKind::Transient { retry_after_ms: None },
+                };
+                Failure::new(kind, format!("cannot reach {server}: {}", cause(error)))
+            })?;
         let (status, headers) = (response.status(), response.headers());
         let kind = headers.get("content-type").and_then(|kind| kind.to_str().ok()).unwrap_or_default();
         if !status.is_success() || kind.starts_with("application/json") || kind.starts_with("text/html") {
             let headers = headers.clone();
-            let body = timeout(self.patience, bounded_text(response)).await.map_err(silent)?;
+            let body = timeout(self.patience, bounded_text(response)).await.map_err(|_| silent())?;
             // Ollama itself answers 404 for a model that it lacks, and names the model.
             let lacks_route = self.endpoint.dialect == Dialect::Ollama
                 && matches!(status.as_u16(), 404 | 405)
@@ -173,13 +183,25 @@ impl Call {
             return Err(Failure::new(FailureKind::ParameterDropped, format!("{server} does not take `{parameter}`")));
         }
         let mut decoder = Decoder::new(self.endpoint.dialect.format(), server.clone());
+        let mut last_progress = Instant::now();
         loop {
-            match timeout(if decoder.ended { DRAIN_TIMEOUT } else { self.patience }, response.chunk()).await {
-                Ok(Ok(Some(chunk))) if !decoder.ended => decoder.feed(&chunk, sink)?,
+            let patience = if decoder.ended { DRAIN_TIMEOUT } else { self.patience.min(MAX_PATIENCE) };
+            match timeout_at(last_progress + patience, response.chunk()).await {
+                Ok(Ok(Some(chunk))) if !decoder.ended => {
+                    let progress = decoder.progress;
+                    if let Err(failure) = decoder.feed(&chunk, sink) {
+                        return Err(decoder.abandon(failure));
+                    }
+                    if decoder.progress > progress {
+                        last_progress = Instant::now();
+                    } else if last_progress.elapsed() > patience {
+                        return decoder.finish_or(silent);
+                    }
+                }
                 Ok(Err(error)) => {
                     return decoder.finish_or(|| interrupted(format!("{server} broke off: {}", cause(error))));
                 }
-                Err(elapsed) => return decoder.finish_or(|| silent(elapsed)),
+                Err(_) => return decoder.finish_or(silent),
                 Ok(Ok(_)) => return decoder.finish(),
             }
         }

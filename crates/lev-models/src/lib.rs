@@ -21,6 +21,7 @@ mod responses;
 mod sizing;
 mod stream;
 mod survey;
+mod think_tags;
 
 pub use capabilities::{Capabilities, UsdPerMillion};
 pub use catalog::secret_variables;

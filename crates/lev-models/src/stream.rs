@@ -4,19 +4,22 @@
 
 use std::num::NonZeroUsize;
 
-use lev_core::{Failure, FailureKind, Reply};
+use lev_core::{Failure, FailureKind, Reply, Stop};
 use lev_protocol::{MAX_FRAME_BYTES, Usage};
 use serde_json::Value;
 use sse_core::{SseDecoder, SseEvent};
 
 use crate::failure::Rejection;
 use crate::format::Format;
+use crate::think_tags::{self, Splitter};
 use crate::{anthropic, gemini, ollama, openai, responses};
 
 /// The limit on all the events of one reply, which stops a server that never ends it.
 const MAX_STREAM_BYTES: usize = 256 << 20;
 const MAX_STRAY_BYTES: usize = 16 << 10;
 const LARGE_EVENT: &str = "an event over the limit of 32 MiB";
+/// The stop reason of what had come of a reply when its stream ended too soon.
+pub(crate) const BROKEN_OFF: Stop = Stop::Cancelled;
 
 /// A piece of a reply, as it arrives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +54,9 @@ pub(crate) struct Decoder {
     assembly: Assembly,
     server: String,
     bytes: usize,
+    splitter: Splitter,
+    /// The events so far, less those that only keep the connection open.
+    pub progress: usize,
     pub ended: bool,
 }
 
@@ -64,7 +70,17 @@ impl Decoder {
             Format::Ollama => Assembly::Ollama(Default::default()),
         };
         let events = SseDecoder::with_limit(NonZeroUsize::new(MAX_FRAME_BYTES).expect("the limit is positive"));
-        Self { events, line: Vec::new(), stray: Vec::new(), assembly, server, bytes: 0, ended: false }
+        Self {
+            events,
+            line: Vec::new(),
+            stray: Vec::new(),
+            assembly,
+            server,
+            bytes: 0,
+            splitter: Splitter::default(),
+            progress: 0,
+            ended: false,
+        }
     }
 
     pub fn feed(&mut self, bytes: &[u8], sink: Sink<'_>) -> Result<(), Failure> {
@@ -109,6 +125,14 @@ impl Decoder {
     }
 
     fn take(&mut self, kind: &str, data: &str, sink: Sink<'_>) -> Result<(), Failure> {
+        if !is_keep_alive(kind, data) {
+            self.progress += 1;
+        }
+        let splitter = &mut self.splitter;
+        let sink: Sink<'_> = &mut |piece| match piece {
+            Piece::Text(text) => splitter.push(text, sink),
+            Piece::Thinking(_) => sink(piece),
+        };
         let flow = match &mut self.assembly {
             _ if data.trim().is_empty() => Ok(Flow::More),
             Assembly::Messages(assembly) => assembly.take(data, sink),
@@ -140,20 +164,52 @@ impl Decoder {
 
     /// `broken` is the failure of an incomplete reply for which the server gave no reason.
     pub fn finish_or(self, broken: impl FnOnce() -> Failure) -> Result<(Reply, Usage), Failure> {
-        let reply = match self.assembly {
-            Assembly::Messages(assembly) => assembly.finish(),
-            Assembly::Chat(assembly) => assembly.finish(),
-            Assembly::Responses(assembly) => assembly.finish(),
-            Assembly::Gemini(assembly) => assembly.finish(),
-            Assembly::Ollama(assembly) => assembly.finish(),
-        };
-        reply.ok_or_else(|| {
-            // Gemini ends a stream that fails with a plain error body, outside any event.
-            let body: Value = serde_json::from_slice(&self.stray).unwrap_or_default();
-            let error = body.get(0).unwrap_or(&body).get("error");
-            error.map_or_else(broken, |error| Rejection::in_stream(error).failure(&self.server))
-        })
+        let is_chat = matches!(self.assembly, Assembly::Chat(_));
+        let (mut reply, usage) = self.assembly.finish();
+        if reply.stop != BROKEN_OFF {
+            think_tags::separate(&mut reply, is_chat);
+            return Ok((reply, usage));
+        }
+        // Gemini ends a stream that fails with a plain error body, outside any event.
+        let body: Value = serde_json::from_slice(&self.stray).unwrap_or_default();
+        let error = body.get(0).unwrap_or(&body).get("error");
+        let failure = error.map_or_else(broken, |error| Rejection::in_stream(error).failure(&self.server));
+        Err(Failure { usage: billed(&reply, usage), ..failure })
     }
+
+    /// Adds to `failure` what the reply had used by then.
+    pub fn abandon(self, failure: Failure) -> Failure {
+        let (reply, usage) = self.assembly.finish();
+        Failure { usage: billed(&reply, usage), ..failure }
+    }
+}
+
+impl Assembly {
+    fn finish(self) -> (Reply, Usage) {
+        match self {
+            Self::Messages(assembly) => assembly.finish(),
+            Self::Chat(assembly) => assembly.finish(),
+            Self::Responses(assembly) => assembly.finish(),
+            Self::Gemini(assembly) => assembly.finish(),
+            Self::Ollama(assembly) => assembly.finish(),
+        }
+    }
+}
+
+/// The usage of a reply that broke off, if it had begun. Most servers count the output only at its end.
+fn billed(begun: &Reply, reported: Usage) -> Option<Usage> {
+    let usage = Usage { completion_tokens: reported.completion_tokens.max(begun.estimate_tokens()), ..reported };
+    (usage != Usage::default()).then_some(usage)
+}
+
+fn is_keep_alive(kind: &str, data: &str) -> bool {
+    #[derive(serde::Deserialize)]
+    struct Typed<'a> {
+        r#type: &'a str,
+    }
+    let is_named = |name: &str| ["ping", "keepalive", "keep-alive", "heartbeat"].contains(&name);
+    let is_typed = || data.len() < 100 && serde_json::from_str::<Typed<'_>>(data).is_ok_and(|it| is_named(it.r#type));
+    data.trim().is_empty() || is_named(kind) || is_typed()
 }
 
 /// What a call would make of a body that comes in these chunks.

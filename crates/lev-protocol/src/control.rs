@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Answer, Budget, ClientTool, Cursor, Env, Image, Inspection, Interaction, McpServer, MessageId, OutputSpec,
-    RequestId, RunId, RunMeta, RunMode, RunStatus, RunSummary, Spending,
+    RequestId, Revoke, RunId, RunMeta, RunMode, RunStatus, RunSummary, Spending, Trust, TrustRecord, Trusted,
 };
 
 /// Ties a request to the type of its reply.
@@ -54,6 +54,9 @@ operations! {
     Delete -> Changed,
     Erase -> Erased,
     Prune -> Erased,
+    Trust -> TrustRecord,
+    Revoke -> Vec<TrustRecord>,
+    Trusted -> Vec<TrustRecord>,
     Takeover -> Handover,
     Provide -> Lease,
     Fulfil -> Fulfilled,
@@ -84,6 +87,9 @@ pub struct Welcome {
     pub protocol: u32,
     pub release: String,
     pub store: String,
+    /// With links resolved.
+    #[serde(default)]
+    pub home: Option<PathBuf>,
 }
 
 /// Optional fields are left out when unset, so that an older daemon takes what it can honour.

@@ -72,11 +72,21 @@ pub struct Interaction {
 }
 
 impl Interaction {
-    /// The `call` of a checkpoint.
+    /// The `call` of a checkpoint, and of the request to trust a project.
     pub const NO_CALL: CallId = CallId(0);
+    /// The `tool` of the request to trust a project.
+    pub const TRUST_PROJECT: &str = "trust_project";
+
+    pub fn has_call(&self) -> bool {
+        self.call != Self::NO_CALL
+    }
 
     pub fn is_checkpoint(&self) -> bool {
-        self.call == Self::NO_CALL
+        !self.has_call() && !self.is_about_trust()
+    }
+
+    pub fn is_about_trust(&self) -> bool {
+        !self.has_call() && self.tool == Self::TRUST_PROJECT
     }
 
     /// The command line that answers this request.

@@ -20,6 +20,7 @@ mod notification;
 mod output;
 mod run;
 pub mod text;
+mod trust;
 
 pub use budget::*;
 pub use call::*;
@@ -36,6 +37,7 @@ pub use mcp::*;
 pub use notification::*;
 pub use output::*;
 pub use run::*;
+pub use trust::*;
 
 /// The newest version of the control protocol that this build speaks.
 pub const PROTOCOL_VERSION: u32 = 1;

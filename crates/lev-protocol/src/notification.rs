@@ -32,6 +32,9 @@ pub struct Notification {
     pub request: Option<Box<Interaction>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waiting_on: Option<Waiting>,
+    /// Why the turn ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<crate::EndReason>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
     /// The start of the run's result.

@@ -138,6 +138,9 @@ pub enum EndReason {
 }
 
 impl EndReason {
+    /// How every front end words [`Self::MaxIterations`].
+    pub const AT_STEP_LIMIT: &str = "stopped at its step limit, so the work may be unfinished";
+
     pub fn status(self) -> RunStatus {
         match self {
             Self::Done | Self::MaxIterations => RunStatus::Complete,
@@ -201,6 +204,9 @@ pub struct RunFlags {
     pub empty_output: bool,
     pub produced_output: bool,
     pub max_iterations_hit: bool,
+    /// The last turn ended for that reason.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub stopped_at_step_limit: bool,
     pub gates_forced: u32,
     pub output_forced: bool,
     pub splits_degraded: u32,

@@ -10,12 +10,33 @@ pub fn acts_on_terminal(c: char) -> bool {
 
 /// Spells out every character that a terminal would act on. It keeps no state, so it is safe on pieces of a stream.
 pub fn inert(text: &str) -> Cow<'_, str> {
-    if !text.contains(acts_on_terminal) {
+    spell_out(text, acts_on_terminal)
+}
+
+/// For what a person is to approve: it also spells out the characters that show as nothing, or pass for a space.
+pub fn revealed(text: &str) -> Cow<'_, str> {
+    spell_out(text, |c| is_invisible(c) || (acts_on_terminal(c) && c != '\r'))
+}
+
+/// Unicode's default-ignorable characters but the one that asks for an emoji, and the blanks beyond ASCII.
+fn is_invisible(c: char) -> bool {
+    let is_ignorable = matches!(
+        c,
+        '\u{ad}' | '\u{34f}' | '\u{61c}' | '\u{115f}' | '\u{1160}' | '\u{17b4}' | '\u{17b5}' | '\u{180b}'..='\u{180f}'
+            | '\u{200b}'..='\u{200f}' | '\u{2060}'..='\u{206f}' | '\u{2800}' | '\u{3164}' | '\u{fe00}'..='\u{fe0e}'
+            | '\u{feff}' | '\u{ffa0}' | '\u{fff0}'..='\u{fffb}' | '\u{1bca0}'..='\u{1bca3}'
+            | '\u{1d173}'..='\u{1d17a}' | '\u{e0000}'..='\u{e0fff}'
+    );
+    is_ignorable || (c.is_whitespace() && !c.is_ascii())
+}
+
+fn spell_out(text: &str, is_hidden: impl Fn(char) -> bool) -> Cow<'_, str> {
+    if !text.contains(&is_hidden) {
         return Cow::Borrowed(text);
     }
     let mut shown = String::with_capacity(text.len() + 16);
     for c in text.chars() {
-        if acts_on_terminal(c) {
+        if is_hidden(c) {
             let _ = write!(shown, "{}", c.escape_default());
         } else {
             shown.push(c);
@@ -55,6 +76,11 @@ mod tests {
     #[test]
     fn controls_are_spelled_out_and_other_text_is_kept() {
         assert_eq!(inert("é\t漢\n\x1b[2J\r\u{9b}\u{202e}\x07"), "é\t漢\n\\u{1b}[2J\\r\\u{9b}\\u{202e}\\u{7}");
+    }
+
+    #[test]
+    fn an_approval_hides_no_character() {
+        assert_eq!(revealed("rm\u{a0}a\u{200b} é\u{e0041}\r\n"), "rm\\u{a0}a\\u{200b} é\\u{e0041}\r\n");
     }
 
     #[test]

@@ -5,8 +5,8 @@
 use std::fmt::Write;
 
 use lev_core::Event;
-use lev_protocol::CallStatus;
 use lev_protocol::text::{counted, excerpt, inert};
+use lev_protocol::{CallStatus, EndReason};
 
 #[derive(Default)]
 pub(crate) struct StageLogs {
@@ -39,7 +39,10 @@ fn describe(event: &Event) -> Option<(&'static str, String)> {
         Event::StageEntered { stage, .. } => ("stage", stage.clone()),
         Event::ModelChosen(model) => ("model", model.name()),
         Event::MessageQueued { prompt, .. } => ("user", prompt.text.clone()),
-        Event::Reminded { text, .. } | Event::Noticed { text } => ("lev", text.clone()),
+        Event::Reminded { text, .. }
+        | Event::Noticed { text }
+        | Event::SeedCut { text, .. }
+        | Event::RepetitionNoted { text } => ("lev", text.clone()),
         Event::ReplyReceived { reply, .. } => ("agent", reply.text()),
         Event::ReplyAbandoned { reason, retry_at_ms: Some(_), .. } => ("retry", reason.clone()),
         Event::CallProposed { call, tool, preview, .. } => ("call", format!("#{call} {tool}: {}", preview.title)),
@@ -68,6 +71,7 @@ fn describe(event: &Event) -> Option<(&'static str, String)> {
         Event::ChildEnded { child, outcome } => ("child", format!("{child} {}", outcome.status)),
         Event::Forked(heritage) => ("notice", heritage.notice()),
         Event::Resumed => ("status", "resumed".into()),
+        Event::TurnEnded { reason: EndReason::MaxIterations, .. } => ("status", EndReason::AT_STEP_LIMIT.into()),
         Event::TurnEnded { reason, error: None, standing } => {
             ("status", standing.unwrap_or(reason.status()).to_string())
         }
@@ -92,6 +96,11 @@ fn describe(event: &Event) -> Option<(&'static str, String)> {
         | Event::RoutingBegun { .. }
         | Event::ModelsPlanned(_)
         | Event::FailedOver
+        | Event::OutageLasted(_)
+        | Event::SettingsRenewed(_)
+        | Event::SeedsPaid
+        | Event::KeptMessagesDropped { .. }
+        | Event::ImagesDropped
         | Event::DocumentKept { .. }
         | Event::TimeUsed { .. }
         | Event::BudgetSet(_)

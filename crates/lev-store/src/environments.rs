@@ -31,16 +31,19 @@ pub(crate) fn save<'a>(home: &Home, appends: impl Iterator<Item = &'a Append>) -
         let Some(env) = &append.env else { continue };
         let run = append.summary.run_id.as_str();
         let path = home.environments().join(run);
-        remove(home, run);
-        if last
+        // The file that is there stays until the new one is whole. A crash leaves the draft to `remove_stale`.
+        let draft_name = format!("new-{run}");
+        let draft = home.environments().join(&draft_name);
+        remove(home, &draft_name);
+        let is_linked = last
             .as_ref()
-            .is_some_and(|(saved, original)| Arc::ptr_eq(saved, env) && fs::hard_link(original, &path).is_ok())
-        {
-            continue;
+            .is_some_and(|(saved, original)| Arc::ptr_eq(saved, env) && fs::hard_link(original, &draft).is_ok());
+        if !is_linked {
+            let json = serde_json::to_vec(&**env)?;
+            let created = fs::OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft);
+            created.and_then(|mut file| file.write_all(&json).and_then(|()| file.sync_data())).map_err(at(&draft))?;
         }
-        let json = serde_json::to_vec(&**env)?;
-        let created = fs::OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path);
-        created.and_then(|mut file| file.write_all(&json).and_then(|()| file.sync_data())).map_err(at(&path))?;
+        fs::rename(&draft, &path).map_err(at(&path))?;
         last = Some((env, path));
     }
     if last.is_some() {

@@ -4,6 +4,7 @@
 
 mod activity;
 mod condition;
+mod copies;
 mod environments;
 mod erasure;
 pub mod faults;
@@ -14,6 +15,7 @@ mod projection;
 mod schema;
 mod snapshots;
 mod spending;
+mod trust;
 mod writer;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -24,6 +26,7 @@ use lev_core::Event;
 use lev_protocol::{Error, ErrorCode, Home, RunId, RunMeta, RunSummary};
 use tokio::sync::oneshot;
 
+pub use copies::back_up;
 pub use environments::Surroundings;
 pub use erasure::Member;
 pub use journal::{Filter, Journal, RequestRecord, Stored};
@@ -119,6 +122,7 @@ type Query = Box<dyn FnOnce(&Journal) + Send>;
 pub struct Store {
     id: Arc<str>,
     head_at_open: u64,
+    is_copy: bool,
     home: Home,
     condition: Arc<Condition>,
     jobs: mpsc::Sender<writer::Job>,
@@ -146,6 +150,7 @@ impl Store {
         let (connection, world) = schema::open_for_writing(home)?;
         let condition = Arc::new(Condition::default());
         let (id, head_at_open) = (world.store_id.as_str().into(), world.head);
+        let is_copy = copies::is_copy(home, world.seal.as_deref());
         let (queries, waiting) = mpsc::channel::<Query>();
         let waiting = Arc::new(Mutex::new(waiting));
         for _ in 0..READER_THREADS {
@@ -161,7 +166,7 @@ impl Store {
             std::thread::Builder::new().name("journal-reader".into()).spawn(serve).map_err(at(home.database()))?;
         }
         let jobs = writer::start(home, Journal::new(connection, Arc::clone(&condition)), world, on_commit, channels)?;
-        Ok(Self { id, head_at_open, home: home.clone(), condition, jobs, queries })
+        Ok(Self { id, head_at_open, is_copy, home: home.clone(), condition, jobs, queries })
     }
 
     /// Tells this journal's cursors from those of any other.

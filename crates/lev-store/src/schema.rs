@@ -105,6 +105,14 @@ const MIGRATIONS: &[&str] = &["
         build TEXT NOT NULL,    -- the only one that may read it
         state TEXT NOT NULL
     ) STRICT;
+", "
+    -- Names the file in the home by which this journal tells itself from a copy.
+    ALTER TABLE world ADD COLUMN seal TEXT;
+    CREATE TABLE trust (
+        blueprint TEXT PRIMARY KEY, -- the path of its file
+        digest    TEXT NOT NULL,
+        trusted   INTEGER NOT NULL
+    ) STRICT;
 "];
 
 /// The one row of the `world` table.
@@ -113,6 +121,7 @@ pub(crate) struct World {
     pub head: u64,
     pub projected: u64,
     pub boot_id: String,
+    pub seal: Option<String>,
 }
 
 /// Fails for a database that this release must not use.
@@ -158,7 +167,7 @@ pub(crate) fn open_for_writing(home: &Home) -> Result<(Connection, World), Store
     std::fs::OpenOptions::new().append(true).create(true).mode(0o600).open(path).map_err(at(path))?;
     let mut connection = Connection::open(path)?;
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
-    let (found, known) = (format_of(&connection)?, MIGRATIONS.len() as u32);
+    format_of(&connection)?;
     if size == 0 {
         // There is nothing to roll back to, so no second file has to be made and synced.
         connection.execute_batch("PRAGMA journal_mode = MEMORY; PRAGMA auto_vacuum = INCREMENTAL")?;
@@ -169,24 +178,37 @@ pub(crate) fn open_for_writing(home: &Home) -> Result<(Connection, World), Store
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
          PRAGMA journal_size_limit = 8388608; PRAGMA secure_delete = ON;",
     )?;
-    if found < known {
-        let migration = connection.transaction()?;
-        for step in &MIGRATIONS[found as usize..] {
-            migration.execute_batch(step)?;
-        }
-        if found == 0 {
-            let store_id = uuid::Uuid::new_v4().simple().to_string();
-            migration.execute("INSERT INTO world VALUES (?1, 0, 0, '')", [&store_id[20..]])?;
-            migration.pragma_update(None, "application_id", APPLICATION_ID)?;
-        }
-        migration.pragma_update(None, "user_version", known)?;
-        migration.commit()?;
-    }
-    let world = connection.query_row("SELECT store_id, head, projected, boot_id FROM world", [], |row| {
+    migrate(&mut connection)?;
+    let world = connection.query_row("SELECT store_id, head, projected, boot_id, seal FROM world", [], |row| {
         let (head, projected): (i64, i64) = (row.get(1)?, row.get(2)?);
-        Ok(World { store_id: row.get(0)?, head: head as u64, projected: projected as u64, boot_id: row.get(3)? })
+        Ok(World {
+            store_id: row.get(0)?,
+            head: head as u64,
+            projected: projected as u64,
+            boot_id: row.get(3)?,
+            seal: row.get(4)?,
+        })
     })?;
     Ok((connection, world))
+}
+
+pub(crate) fn migrate(connection: &mut Connection) -> Result<(), StoreError> {
+    let (found, known) = (format_of(connection)?, MIGRATIONS.len() as u32);
+    if found == known {
+        return Ok(());
+    }
+    let migration = connection.transaction()?;
+    for step in &MIGRATIONS[found as usize..] {
+        migration.execute_batch(step)?;
+    }
+    if found == 0 {
+        let store_id = uuid::Uuid::new_v4().simple().to_string();
+        let sql = "INSERT INTO world (store_id, head, projected, boot_id) VALUES (?1, 0, 0, '')";
+        migration.execute(sql, [&store_id[20..]])?;
+        migration.pragma_update(None, "application_id", APPLICATION_ID)?;
+    }
+    migration.pragma_update(None, "user_version", known)?;
+    Ok(migration.commit()?)
 }
 
 pub(crate) fn open_for_reading(path: &Path) -> Result<Connection, StoreError> {

@@ -70,8 +70,7 @@ fn show_lines(job: &Job, place: &Place, lines: RangeInclusive<usize>, capture: &
         capture.push(EMPTY_FILE.as_bytes());
         return Ok(());
     }
-    let room = capture.room().saturating_sub(NOTE_BYTES).max(capture.room() / 2);
-    let page = read_page(BufReader::new(start.as_slice().chain(source)), &lines, room)?;
+    let page = read_page(BufReader::new(start.as_slice().chain(source)), &lines, capture.room())?;
     capture.push(&page.text);
     if !page.text.is_utf8() {
         capture.line(&format!("[{NOT_UTF8}; edit_file keeps them]"));
@@ -107,7 +106,8 @@ fn read_page(mut reader: impl BufRead, lines: &RangeInclusive<usize>, room: usiz
     }
     let is_cut = text.len() > room;
     if is_cut {
-        let line_end = text[..room].rfind_byte(b'\n').map(|at| at + 1);
+        text.truncate(room.saturating_sub(NOTE_BYTES).max(room / 2));
+        let line_end = text.rfind_byte(b'\n').map(|at| at + 1);
         let last_char_start = text.char_indices().next_back().map_or(0, |(start, _, _)| start);
         text.truncate(line_end.unwrap_or(last_char_start));
     }

@@ -6,7 +6,7 @@
 use std::fmt::Display;
 
 use lev_protocol::text::inert;
-use lev_protocol::{Answer, EventKind, InteractionKind, Settlement, Usage};
+use lev_protocol::{Answer, EndReason, EventKind, InteractionKind, Settlement, Usage};
 use serde_json::{Value, json};
 
 use super::record::{Call, Entry, Item, Record, Request};
@@ -125,6 +125,9 @@ impl Page {
             EventKind::StatusChanged { status, waiting_on } => {
                 let why = waiting_on.iter().filter_map(|it| Some(format!(": {}", span(it.detail.as_ref()?))));
                 self.add(format!("The run was {status}{}", why.collect::<String>()));
+            }
+            EventKind::Completed { reason: EndReason::MaxIterations, .. } => {
+                self.add(format!("**The run {}**", EndReason::AT_STEP_LIMIT));
             }
             EventKind::Completed { status, reason, error } => {
                 self.add(format!("**The turn ended: {status}** ({})", word(reason)));

@@ -61,6 +61,7 @@ impl Table {
             ["agent"] => Self::of::<Agent>(AGENT),
             ["compaction"] => Self::of::<Compaction>(&[]),
             ["context"] => Self::of::<Context>(CONTEXT),
+            ["repetition_detection"] => Self::of::<RepetitionDetection>(&[]),
             ["security"] => Self::of::<Security>(&[]),
             ["mcp_servers", _] => Self::of::<McpServer>(&[]),
             ["context", "regions", _] | ["stages", _, "context", "regions", _] => Self::of::<Region>(REGION),
@@ -111,9 +112,7 @@ impl Checker<'_> {
     fn unread_key(&mut self, key: &Path<'_>) {
         let Some((name, path)) = key.split_last() else { return };
         let table = Table::at(path);
-        if path == ["repetition_detection"] {
-            self.not_implemented(key, "repeated calls are not detected");
-        } else if let Some((_, outcome)) = table.unimplemented.iter().find(|(known, _)| known == name) {
+        if let Some((_, outcome)) = table.unimplemented.iter().find(|(known, _)| known == name) {
             self.not_implemented(key, outcome);
         } else {
             let names = table.known.iter().copied().chain(table.unimplemented.iter().map(|(name, _)| *name));
@@ -147,9 +146,6 @@ impl Checker<'_> {
                 Some(SandboxKind::None) => self.misplaced(&key, &["image", "mounts", "network"], "there is no sandbox"),
                 Some(SandboxKind::Namespace) | None => {}
             }
-        }
-        if blueprint.repetition_detection.enabled {
-            self.not_implemented(&["repetition_detection"], "repeated calls are not detected");
         }
     }
 }

@@ -187,6 +187,13 @@ pub enum SeedCall {
     },
 }
 
+impl Seed {
+    /// Whether it runs a command or calls a tool.
+    pub fn acts(&self) -> bool {
+        matches!(self, Self::Command { .. } | Self::Tools { .. } | Self::Tool { .. })
+    }
+}
+
 impl SeedCall {
     pub fn name(&self) -> &str {
         let (Self::Name(name) | Self::WithArguments { name, .. }) = self;

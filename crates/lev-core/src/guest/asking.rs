@@ -3,6 +3,7 @@
 //! Invariant: it has full permissions only in yolo mode, and only if that overrides no denial of the user's.
 
 use lev_blueprint::tools::{EDIT_FILE, Policy, READ_FILE, SHELL, WEB_FETCH, WEB_SEARCH, WRITE_FILE};
+use lev_protocol::text::revealed;
 use lev_protocol::{
     Answer, CallKind, CallPreview, CallResult, CallStatus, Grant, Interaction, InteractionKind, RunMode, Scope,
     Settlement,
@@ -193,7 +194,7 @@ impl Run {
                 let GuestCall { tool, arguments, preview, .. } = ask.about.clone();
                 let caution = ask.caution.clone().or(ask.about.caution.clone());
                 let reason = caution.as_ref().map(|caution| format!(" ({caution})")).unwrap_or_default();
-                let prompt = format!("Allow {tool}{reason}: {}", preview.title);
+                let prompt = format!("Allow {tool}{reason}: {}", revealed(&preview.title));
                 let request = self.request(Some(call), InteractionKind::ToolApproval, prompt, &preview, tick);
                 let grants = ask.grant().into_iter().collect();
                 vec![Event::RequestOpened(Box::new(Interaction { arguments, grants, caution, ..request }))]

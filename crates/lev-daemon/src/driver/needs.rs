@@ -2,6 +2,7 @@
 //!
 //! Invariant: nothing here has an effect outside the run, except on what the journal already shows.
 
+use lev_blueprint::Seed;
 use lev_core::{Event, Input, Need, Review};
 use lev_protocol::{Budget, CallId, Error, ErrorCode, Limit, RunId};
 
@@ -9,7 +10,7 @@ use super::{Driver, Mail, Order, STORAGE_RETRY, unless_cancelled};
 use crate::backoff::Advice;
 use crate::gates::Gate;
 use crate::world::now_ms;
-use crate::{family, tools};
+use crate::{family, mcp, opening, seeds, tools, trust};
 
 /// A run that another's failure holds back for longer than this says so.
 const NOTABLE_WAIT_MS: i64 = 3000;
@@ -65,6 +66,9 @@ impl Driver {
         }
         Ok(match need {
             Need::Time { at_ms } => Supply::Later(Some(at_ms)),
+            // Seeds and servers act, so the word that lets them is stored first.
+            Need::Opening if !self.draft.is_committed() => self.after_the_commit(),
+            Need::Opening => Box::pin(self.reopen()).await,
             Need::ModelSlot => self.admit_model_call(),
             Need::Guest => Box::pin(self.admit_guest()).await,
             Need::Admission(call) => self.admit_call(call).await,
@@ -90,6 +94,30 @@ impl Driver {
             }
             Need::News { dismiss } => Box::pin(self.hear_news(dismiss)).await?,
         })
+    }
+
+    fn after_the_commit(&self) -> Supply {
+        self.world.post(self.draft.run.id(), Mail::wake());
+        Supply::Later(None)
+    }
+
+    /// Reads the config again, lists the servers' tools, and runs the seeds that have waited for trust.
+    async fn reopen(&mut self) -> Supply {
+        let (world, run) = (&self.world, &self.draft.run);
+        let mut warnings = Vec::new();
+        let mut seeds = None;
+        let opening = async {
+            let surroundings = self.effects.env(world, run).await?;
+            let env = &surroundings.env;
+            let mut opening = opening::for_turn(world, run, env, &mut warnings).await?;
+            opening.tools = mcp::list(world, run, &surroundings, &opening.settings, &mut warnings).await;
+            if run.owes_seeds() && trust::is_granted(opening.settings.trust.as_ref()) {
+                seeds = Some(seeds::gather(world, run, None, env, Seed::acts, &mut warnings).await?);
+            }
+            Ok::<_, Error>(opening)
+        };
+        let Some(opening) = unless_cancelled(&self.cancel_waits, opening).await else { return Supply::PutOff };
+        Supply::Given(Input::Reopened { opening: opening.map_err(|error| error.sentence()), seeds, warnings })
     }
 
     /// `None` if a cancel came first.
@@ -160,8 +188,7 @@ impl Driver {
     async fn hear_news(&mut self, dismiss: bool) -> Result<Supply, Error> {
         if dismiss && !self.draft.is_committed() {
             // The others' end follows from the failure, so that is stored first.
-            self.world.post(self.draft.run.id(), Mail::wake());
-            return Ok(Supply::Later(None));
+            return Ok(self.after_the_commit());
         }
         let is_stored = |child: &&RunId| self.draft.births.iter().all(|birth| birth.summary.run_id != **child);
         let awaited: Vec<_> = self.draft.run.awaited().filter(is_stored).cloned().collect();

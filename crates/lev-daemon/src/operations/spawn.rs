@@ -172,7 +172,17 @@ async fn prepare(
             Template::of_guest(world, lev_core::Via { agent, effort, timeout_secs: None }, request.workdir).await?
         }
         (None, Some(_)) => return refused("--effort is for another agent, so it needs --via"),
-        (None, None) => Template::read(world, request.agent, request.workdir).await?,
+        (None, None) => {
+            let is_path = request.agent.as_ref().is_some_and(|agent| agent.starts_with('/'));
+            let mut template = Template::read(world, request.agent, request.workdir).await?;
+            if is_path && matches!(caller, Caller::User) {
+                template.launch.is_named_by_user = true;
+            } else if is_path {
+                // An agent's command may have written it anywhere.
+                template.launch.from_project = true;
+            }
+            template
+        }
     };
     template.gets_worktree = request.worktree;
     let allow: Vec<String> = request.allow.iter().map(|tool| tools::canonical(tool).to_owned()).collect();
@@ -203,7 +213,9 @@ async fn prepare(
     launch.budget = request.budget.check()?.over(config.budget);
     launch.network = request.sandbox_network.then_some(true).or(launch.network);
     let is_asked_for = request.sandbox.unwrap_or(config.sandbox.enabled);
-    let is_wished_for = sandbox::heed(&template.blueprint, Some(&config), launch, &mut template.warnings);
+    let is_trusted = template.blueprint.wants_sandbox().is_none() || template.is_trusted(world).await?;
+    let launch = &mut template.launch;
+    let is_wished_for = sandbox::heed(&template.blueprint, Some(&config), is_trusted, launch, &mut template.warnings);
     launch.sandbox |= is_asked_for;
     template.mode = template.mode.or(((is_asked_for || is_wished_for) && !launch.yolo).then_some(RunMode::Auto));
     let env = caller.confine(world, &mut template).await?.unwrap_or(request.env);

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use chrono::TimeZone;
 use lev_core::Event;
 use lev_protocol::{
-    Answer, Answered, Cancel, Changed, Compact, Configure, Delete, Error, ErrorCode, Health, Message, Options, Pause,
-    Prompt, Queued, RequestId, Respond, Resume, RunStatus, Settlement, only_match,
+    Answer, Answered, Cancel, Changed, Compact, Configure, Delete, Env, Error, ErrorCode, Health, Message, Options,
+    Pause, Prompt, Queued, RequestId, Respond, Resume, RunId, RunStatus, Settlement, only_match,
 };
 use lev_store::{RequestRecord, Surroundings};
 
@@ -41,28 +41,41 @@ pub(crate) async fn pause(world: &Arc<World>, caller: &Caller, request: Pause) -
 }
 
 pub(crate) async fn resume(world: &Arc<World>, caller: &Caller, request: Resume) -> Result<Changed, Error> {
-    let (budget, order) =
-        (request.budget.check()?, Order::Resume { env: request.env.filter(|_| matches!(caller, Caller::User)) });
+    let budget = request.budget.check()?;
     let run = world.load(&world.find_run(request.run).await?).await?;
     caller.require_authority(world, run.id()).await?;
     let (root, purse) = (run.root(), world.purses.of(world, run.root()).await?);
     purse.refill(world, root).await?;
-    if let Some((limit, why)) = purse.reached(budget).filter(|_| !run.is_between_turns() || !budget.is_empty()) {
+    let would_work = !run.is_between_turns() || run.can_be_retried() || !budget.is_empty();
+    if let Some((limit, why)) = purse.reached(budget).filter(|_| would_work) {
         let error = Error::new(ErrorCode::OverBudget, format!("run {root} cannot go on: {why}"));
         return Err(error.with_hint(format!("give a higher total with `lev resume {root} {}`", limit.flag())));
     }
-    if budget.is_empty() {
-        return change(world, caller, run.id().to_string(), order).await;
+    let mut set = None;
+    if !budget.is_empty() {
+        caller.require_user("change a budget")?;
+        family::check_prices(world, root, budget).await?;
+        set = Some(world.order(root, Order::SetBudget(budget)).await?);
+        purse.refill(world, root).await?;
     }
-    caller.require_user("change a budget")?;
-    family::check_prices(world, root, budget).await?;
-    let set = world.order(root, Order::SetBudget(budget)).await?;
-    purse.refill(world, root).await?;
-    // A new limit is worth having for a run that is not paused, too.
-    change(world, caller, root.to_string(), order).await.or_else(|error| match error.code {
-        ErrorCode::WrongState => Ok(Changed { run_id: root.clone(), status: set.status, changed: true }),
-        _ => Err(error),
-    })
+    let env = request.env.filter(|_| matches!(caller, Caller::User));
+    let resumed = if set.is_some() { root } else { run.id() };
+    let outcome = change(world, caller, resumed.to_string(), Order::Resume { env: env.clone() }).await;
+    match (outcome, set) {
+        (Err(error), _) if error.code != ErrorCode::WrongState => Err(error),
+        _ if run.can_be_retried() => retry(world, caller, run.id(), env.unwrap_or_default()).await,
+        // A new limit is worth having for a run that is not paused, too.
+        (Err(_), Some(set)) => Ok(Changed { run_id: root.clone(), status: set.status, changed: true }),
+        (outcome, _) => outcome,
+    }
+}
+
+/// Starts another turn of a run that failed or stopped at its step limit.
+async fn retry(world: &Arc<World>, caller: &Caller, run: &RunId, env: Env) -> Result<Changed, Error> {
+    let text = "Go on from where you stopped.".to_owned();
+    let request = Message { run: run.to_string(), text, env, if_working: Some(false), ..Message::default() };
+    let queued = message(world, caller, request).await?;
+    Ok(Changed { run_id: queued.run_id, status: queued.status, changed: true })
 }
 
 pub(crate) async fn compact(world: &Arc<World>, caller: &Caller, request: Compact) -> Result<Changed, Error> {

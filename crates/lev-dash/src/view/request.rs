@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use lev_protocol::text::revealed;
 use lev_protocol::{CallKind, FileChange, Grant, Interaction, InteractionKind};
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
@@ -19,12 +20,14 @@ const DIFF_TIME: Duration = Duration::from_millis(200);
 struct Sheet {
     rows: Vec<Row>,
     width: usize,
+    is_approval: bool,
 }
 
 impl Sheet {
     fn write(&mut self, margins: [Span<'static>; 2], line: &str, style: Style, how: Break) {
         let [first, later] = margins;
         let mut wrapper = Wrapper::new(first, later, self.width);
+        let line = if self.is_approval { revealed(line) } else { line.into() };
         wrapper.push(&line.replace('\n', "\\n"), style, how);
         self.rows.extend(wrapper.finish());
     }
@@ -74,7 +77,13 @@ impl Sheet {
 
     fn approval(&mut self, request: &Interaction) {
         let preview = &request.preview;
-        let subject = if preview.kind == CallKind::Execute { "Run this command" } else { &preview.title };
+        let subject = if request.is_about_trust() {
+            "Let this project act"
+        } else if preview.kind == CallKind::Execute {
+            "Run this command"
+        } else {
+            &preview.title
+        };
         self.say(&format!("{subject}? ({})", request.tool), NOTABLE);
         match (preview.kind, &preview.change) {
             (CallKind::Execute, _) => self.quote(&preview.title, BOLD, Break::Anywhere),
@@ -121,8 +130,8 @@ impl Sheet {
 }
 
 pub fn rows(request: &Interaction, width: usize) -> Vec<Row> {
-    let mut sheet = Sheet { rows: Vec::new(), width };
-    if request.kind == InteractionKind::ToolApproval {
+    let mut sheet = Sheet { rows: Vec::new(), width, is_approval: request.kind == InteractionKind::ToolApproval };
+    if sheet.is_approval {
         sheet.approval(request);
     } else {
         sheet.question(request);

@@ -9,6 +9,9 @@ use super::{Dialect, MAX_OPEN, Out, call_id, content, counts, describe, items, l
 
 /// It would try a refused key ten times, for minutes. The first tries may be renewing a token.
 const MAX_SIGN_IN_RETRIES: u64 = 3;
+/// A command in the background is not among them, since a server never ends.
+const AWAITED_TASKS: &[&str] = &["local_agent", "local_workflow"];
+const FINAL_TASK_STATES: &[&str] = &["completed", "failed", "stopped", "killed"];
 
 #[derive(Default)]
 pub(super) struct Claude {
@@ -23,6 +26,8 @@ pub(super) struct Claude {
     reply_usage: Value,
     /// The part of the turn's usage that has been reported.
     reported: Usage,
+    /// The sub-agents that are at work. A result does not end the turn while there are any: another follows.
+    open_tasks: HashSet<String>,
 }
 
 impl Claude {
@@ -47,6 +52,14 @@ impl Claude {
                 } else {
                     out.notice(&format!("{why}; trying again"));
                 }
+            }
+            "task_started" if AWAITED_TASKS.contains(&text(&event["task_type"])) => {
+                self.open_tasks.insert(call_id(&event["task_id"]));
+                out.check_open(self.open_tasks.len());
+            }
+            "task_notification" => drop(self.open_tasks.remove(&call_id(&event["task_id"]))),
+            "task_updated" if FINAL_TASK_STATES.contains(&text(&event["patch"]["status"])) => {
+                self.open_tasks.remove(&call_id(&event["task_id"]));
             }
             "permission_denied" if self.denied.len() < MAX_OPEN => {
                 self.denied.insert(call_id(&event["tool_use_id"]));
@@ -90,6 +103,23 @@ impl Claude {
         }
     }
 
+    /// `subtype` says `success` even after a failure.
+    fn result(&mut self, event: &Value, out: &mut Out) {
+        out.flush();
+        if event["usage"].is_object() {
+            let cost = event["total_cost_usd"].as_f64().map(|total| out.cost_since(total));
+            out.used(less(usage(&event["usage"]), std::mem::take(&mut self.reported)), cost);
+        }
+        out.is_out_of_money = event["subtype"] == "error_max_budget_usd";
+        if event["is_error"] == true {
+            let reasons = [&event["result"], &event["error"], &event["errors"][0], &event["subtype"]];
+            let why = reasons.into_iter().map(text).find(|why| !why.is_empty()).unwrap_or("it gave no reason");
+            out.finish(Err(why.to_owned()));
+        } else if self.open_tasks.is_empty() {
+            out.finish(Ok(()));
+        }
+    }
+
     fn control(&mut self, event: &Value, out: &mut Out) {
         let (id, request) = (&event["request_id"], &event["request"]);
         if request["subtype"] == "can_use_tool" {
@@ -111,19 +141,6 @@ fn is_own(event: &Value) -> bool {
 fn usage(usage: &Value) -> Usage {
     let names = ["input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"];
     with_cache(counts(usage, names))
-}
-
-/// `subtype` says `success` even after a failure.
-fn finish(event: &Value, reported: Usage, out: &mut Out) {
-    out.flush();
-    if event["usage"].is_object() {
-        let cost = event["total_cost_usd"].as_f64().map(|total| out.cost_since(total));
-        out.used(less(usage(&event["usage"]), reported), cost);
-    }
-    out.is_out_of_money = event["subtype"] == "error_max_budget_usd";
-    let reasons = [&event["result"], &event["error"], &event["errors"][0], &event["subtype"]];
-    let why = reasons.into_iter().map(text).find(|why| !why.is_empty()).unwrap_or("it gave no reason");
-    out.finish(if event["is_error"] == true { Err(why.to_owned()) } else { Ok(()) });
 }
 
 /// Cursor's calls are events of their own, such as `{"readToolCall": {"args": …, "result": …}}`.
@@ -157,7 +174,7 @@ impl Dialect for Claude {
             }
             "control_request" if self.is_claude => self.control(event, out),
             "tool_call" => cursor_call(event, out),
-            "result" => finish(event, self.reported, out),
+            "result" => self.result(event, out),
             _ => {}
         }
     }

@@ -55,6 +55,20 @@ fn play(agent: &str, wishes: &Wishes, lines: &str, refusal: Option<&str>, out: &
     log
 }
 
+#[test]
+fn claudes_turn_ends_with_the_result_that_leaves_no_sub_agent_at_work() {
+    let task = |subtype, id, kind| json!({ "type": "system", "subtype": subtype, "task_id": id, "task_type": kind });
+    let result = json!({ "type": "result", "subtype": "success" });
+    let outcome_after = |events: &[Value]| {
+        let (mut dialect, mut out) = (claude::Claude::default(), Out::default());
+        events.iter().for_each(|event| dialect.read(event, &mut out));
+        out.outcome
+    };
+    let begun = [task("task_started", "a", "local_agent"), task("task_started", "b", "local_bash"), result.clone()];
+    assert_eq!(outcome_after(&begun), None);
+    assert_eq!(outcome_after(&[&begun[..], &[task("task_notification", "a", ""), result]].concat()), Some(Ok(())));
+}
+
 fn recording(name: &str) -> String {
     std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("recordings").join(name)).unwrap()
 }

@@ -7,7 +7,7 @@ use lev_protocol::{CallId, Usage};
 use serde_json::{Value, json};
 
 use crate::failure::Rejection;
-use crate::stream::{Flow, Piece, Sink, string};
+use crate::stream::{BROKEN_OFF, Flow, Piece, Sink, string};
 
 #[derive(Default)]
 pub(crate) struct Assembly {
@@ -80,10 +80,10 @@ impl Assembly {
         }
     }
 
-    pub fn finish(self) -> Option<(Reply, Usage)> {
+    pub fn finish(self) -> (Reply, Usage) {
         let cached = self.usage.cached_tokens.saturating_add(self.usage.cache_write_tokens);
         let usage = Usage { prompt_tokens: self.uncached_tokens.saturating_add(cached), ..self.usage };
-        Some((Reply { parts: self.blocks.into_values().collect(), stop: self.stop? }, usage))
+        (Reply { parts: self.blocks.into_values().collect(), stop: self.stop.unwrap_or(BROKEN_OFF) }, usage)
     }
 }
 

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::SIGNED_CALLS;
 use crate::failure::Rejection;
-use crate::stream::{Flow, Piece, Sink, count, list, string};
+use crate::stream::{BROKEN_OFF, Flow, Piece, Sink, count, list, string};
 
 const REFUSALS: &[&str] = &["SAFETY", "RECITATION", "LANGUAGE", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII"];
 
@@ -81,7 +81,7 @@ impl Assembly {
         }
     }
 
-    pub fn finish(mut self) -> Option<(Reply, Usage)> {
+    pub fn finish(mut self) -> (Reply, Usage) {
         self.parts.extend(self.has_signed_call.then(|| Part::Sealed(json!({ SIGNED_CALLS: true }))));
         let total = |name| self.counts.get(name).map_or(0, count);
         let usage = Usage {
@@ -90,6 +90,6 @@ impl Assembly {
             cached_tokens: total("cachedContentTokenCount"),
             cache_write_tokens: 0,
         };
-        Some((Reply { parts: self.parts, stop: self.stop? }, usage))
+        (Reply { parts: self.parts, stop: self.stop.unwrap_or(BROKEN_OFF) }, usage)
     }
 }

@@ -5,7 +5,7 @@ use lev_protocol::{CallId, Usage};
 use serde_json::Value;
 
 use crate::failure::Rejection;
-use crate::stream::{Flow, Piece, Sink, count, list, string};
+use crate::stream::{BROKEN_OFF, Flow, Piece, Sink, count, list, string};
 
 #[derive(Default)]
 pub(crate) struct Assembly {
@@ -47,10 +47,10 @@ impl Assembly {
         Ok(Flow::End)
     }
 
-    pub fn finish(self) -> Option<(Reply, Usage)> {
+    pub fn finish(self) -> (Reply, Usage) {
         let thinking = (!self.thinking.is_empty()).then_some(Part::Thinking { text: self.thinking, signature: None });
         let text = (!self.text.is_empty()).then_some(Part::Text(self.text));
         let parts = thinking.into_iter().chain(text).chain(self.calls).collect();
-        Some((Reply { parts, stop: self.stop? }, self.usage))
+        (Reply { parts, stop: self.stop.unwrap_or(BROKEN_OFF) }, self.usage)
     }
 }

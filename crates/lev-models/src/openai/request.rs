@@ -187,7 +187,7 @@ fn assistant<'a>(exchange: &'a Exchange, own: bool, dialect: Dialect, model: &st
     let reasoning_content = if model.starts_with("deepseek-") && !tool_calls.is_empty() {
         Some(own.then(thinking).flatten().unwrap_or_default())
     } else {
-        with_reasoning.then(thinking).flatten()
+        (with_reasoning && !crate::think_tags::were_used(reply)).then(thinking).flatten()
     };
     let content = Some(reply.text()).filter(|text| !text.is_empty());
     Message::Assistant { content, reasoning_content, reasoning_details, tool_calls }

@@ -5,7 +5,7 @@ use lev_protocol::{CallId, Usage};
 use serde_json::{Value, json};
 
 use crate::failure::Rejection;
-use crate::stream::{Flow, Piece, Sink, count};
+use crate::stream::{BROKEN_OFF, Flow, Piece, Sink, count};
 
 #[derive(Default)]
 pub(crate) struct Assembly {
@@ -38,14 +38,11 @@ impl Assembly {
         }
         let delta = &choice["delta"];
         if let Some(text) = filled(&delta["reasoning_content"]).or(filled(&delta["reasoning"])) {
-            self.thinking.push_str(text);
-            sink(Piece::Thinking(text));
+            self.add_content(&text.into(), true, sink);
         }
         self.refused |= filled(&delta["refusal"]).is_some();
-        for text in [&delta["content"], &delta["refusal"]].into_iter().filter_map(filled) {
-            self.text.push_str(text);
-            sink(Piece::Text(text));
-        }
+        self.add_content(&delta["content"], false, sink);
+        self.add_content(&delta["refusal"], false, sink);
         delta["reasoning_details"].as_array().into_iter().flatten().for_each(|detail| self.add_detail(detail));
         delta["tool_calls"].as_array().into_iter().flatten().for_each(|piece| self.add_to_call(piece));
         match filled(&choice["finish_reason"]) {
@@ -66,6 +63,30 @@ impl Assembly {
             };
         }
         Ok(Flow::More)
+    }
+
+    /// Content is a string, or a list of typed pieces that may hold lists themselves.
+    fn add_content(&mut self, content: &Value, is_thinking: bool, sink: Sink<'_>) {
+        match content {
+            Value::String(text) if text.is_empty() => {}
+            Value::String(text) if is_thinking => {
+                self.thinking.push_str(text);
+                sink(Piece::Thinking(text));
+            }
+            Value::String(text) => {
+                self.text.push_str(text);
+                sink(Piece::Text(text));
+            }
+            Value::Array(pieces) => pieces.iter().for_each(|piece| self.add_content(piece, is_thinking, sink)),
+            Value::Object(_) => {
+                let is_thinking = is_thinking || content["type"] == "thinking" || content["type"] == "reasoning";
+                self.refused |= filled(&content["refusal"]).is_some();
+                for field in ["thinking", "summary", "text", "refusal"] {
+                    self.add_content(&content[field], is_thinking, sink);
+                }
+            }
+            Value::Null | Value::Bool(_) | Value::Number(_) => {}
+        }
     }
 
     /// Some servers give parallel calls one index, or none, so a new id also starts a call.
@@ -118,11 +139,11 @@ impl Assembly {
         }
     }
 
-    pub fn finish(self) -> Option<(Reply, Usage)> {
+    pub fn finish(self) -> (Reply, Usage) {
         let thinking = (!self.thinking.is_empty()).then_some(Part::Thinking { text: self.thinking, signature: None });
         let text = (!self.text.is_empty()).then_some(Part::Text(self.text));
         let parts = thinking.into_iter().chain(self.details.into_iter().map(Part::Sealed)).chain(text);
         let parts = parts.chain(self.calls.into_iter().map(|(_, call)| Part::Call(call))).collect();
-        Some((Reply { parts, stop: self.stop? }, self.usage))
+        (Reply { parts, stop: self.stop.unwrap_or(BROKEN_OFF) }, self.usage)
     }
 }

@@ -5,7 +5,7 @@ use lev_protocol::{CallId, Usage};
 use serde_json::{Value, json};
 
 use crate::failure::Rejection;
-use crate::stream::{Flow, Piece, Sink, count, list, string};
+use crate::stream::{BROKEN_OFF, Flow, Piece, Sink, count, list, string};
 
 #[derive(Default)]
 pub(crate) struct Assembly {
@@ -75,10 +75,10 @@ impl Assembly {
         };
     }
 
-    pub fn finish(self) -> Option<(Reply, Usage)> {
+    pub fn finish(self) -> (Reply, Usage) {
         let open = (!self.open_text.is_empty()).then_some(Part::Text(self.open_text));
         let parts = self.items.into_iter().flat_map(parts_of).flatten().chain(open).collect();
-        Some((Reply { parts, stop: self.stop? }, self.usage))
+        (Reply { parts, stop: self.stop.unwrap_or(BROKEN_OFF) }, self.usage)
     }
 }
 

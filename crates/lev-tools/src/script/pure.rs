@@ -24,6 +24,10 @@ pub(super) fn register(engine: &mut Engine) {
         .register_fn("html_to_text", |html: &str| html_to_text(html, Links::Dropped).map_err(Thrown::from))
         .register_fn("encode_base64", |text: &str| STANDARD.encode(text))
         .register_fn("decode_base64", decode_base64)
+        .register_fn("join", join)
+        .register_fn("is_json", |text: &str| parse_json(text).is_ok())
+        .register_fn("is_markdown", is_markdown)
+        .register_fn("is_mermaid", is_mermaid)
         .register_fn("count_tokens", |text: &str| text.len().div_ceil(4) as INT);
     // Rhai keeps a constant from a function only if that is marked as changing its argument.
     let changing = |name| FuncRegistration::new(name).with_purity(false);
@@ -31,8 +35,47 @@ pub(super) fn register(engine: &mut Engine) {
     changing("replace").register_into_engine(engine, |text: &mut ImmutableString, old: char, new: &str| {
         replace(text, old.encode_utf8(&mut [0; 4]), new)
     });
+    // Rhai's own gives no value. This one also trims a variable in place, as that does.
+    engine.register_fn("trim", |text: &mut ImmutableString| {
+        *text = text.trim().into();
+        text.clone()
+    });
     changing("pad").register_into_engine(engine, pad_text);
     changing("pad").register_into_engine(engine, pad_array);
+}
+
+fn join(items: Array, separator: &str) -> Result<String, Thrown> {
+    if items.len().saturating_mul(separator.len()) > MAX_STRING_BYTES {
+        return Err(too_large("Length of string"));
+    }
+    let text = |item: &Dynamic| if item.is_string() || item.is_char() { Ok(item.to_string()) } else { to_json(item) };
+    Ok(items.iter().map(text).collect::<Result<Vec<_>, _>>()?.join(separator))
+}
+
+/// Whether it has a heading, a list, a quote, a fence, bold text or a link.
+fn is_markdown(text: &str) -> bool {
+    let opens_block = |line: &str| {
+        let line = line.trim_start();
+        let is_heading = line.starts_with('#') && line.trim_start_matches('#').starts_with(' ');
+        is_heading || ["- ", "* ", "1. ", "> ", "```"].iter().any(|mark| line.starts_with(mark))
+    };
+    text.lines().any(opens_block) || text.contains("**") || text.contains("](")
+}
+
+/// Whether a line of it opens a diagram.
+fn is_mermaid(text: &str) -> bool {
+    text.lines().any(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        ["graph" | "flowchart", direction, ..] => {
+            ["TB", "TD", "BT", "LR", "RL"].contains(&direction.trim_end_matches(';'))
+        }
+        ["```mermaid" | "gantt" | "pie" | "journey" | "mindmap" | "timeline" | "gitGraph"] | ["pie", "title", ..] => {
+            true
+        }
+        [first, ..] => {
+            ["sequence", "class", "state", "er"].iter().any(|kind| first.starts_with(&format!("{kind}Diagram")))
+        }
+        [] => false,
+    })
 }
 
 fn parse_json(text: &str) -> Result<Dynamic, Thrown> {

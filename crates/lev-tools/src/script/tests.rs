@@ -274,6 +274,20 @@ async fn variables_that_look_secret_must_be_listed() {
 }
 
 #[tokio::test]
+async fn trim_gives_a_value_and_text_can_be_joined_and_told_apart() {
+    let bench = Bench::new();
+    let cases = [
+        (r#"let a = " x "; a.trim(); const B = " y "; a + B.trim() + " z ".trim().to_upper()"#, "xyZ"),
+        (r#"join(["a", 1], ", ") + ["b", "c"].join("")"#, "a, 1bc"),
+        (r#"[is_json("[1]"), is_json("a"), is_markdown("- a"), is_markdown("a")]"#, "[true,false,true,false]"),
+        (r#"[is_mermaid("graph TD\na-->b"), is_mermaid("a graph of pie")]"#, "[true,false]"),
+    ];
+    for (source, expected) in cases {
+        assert_eq!(bench.text(source).await, expected);
+    }
+}
+
+#[tokio::test]
 async fn an_endless_loop_is_ended() {
     fails(&[("try { loop {} } catch { return 1 }", "over the limit of 5000000 operations")]).await;
 }

@@ -38,6 +38,7 @@ const DESTRUCTIVE: &[&str] = &[
 ];
 /// Subcommands and targets with which any program is likely to discard something, as in `hg revert`.
 const DESTRUCTIVE_WORDS: &[&str] = &[
+    "--allow-dirty",
     "abandon",
     "checkout",
     "clean",
@@ -68,20 +69,8 @@ const DESTRUCTIVE_WORDS: &[&str] = &[
 
 /// Flags that commonly turn a subcommand into one that deletes, overwrites or runs something.
 const DRASTIC_SHORT_FLAGS: &str = "DMcdfox";
-const DRASTIC_LONG_FLAGS: &[&str] = &[
-    "allow-dirty",
-    "clean",
-    "config",
-    "delete",
-    "exec",
-    "force",
-    "hard",
-    "mirror",
-    "output",
-    "overwrite",
-    "prune",
-    "remove",
-];
+const DRASTIC_LONG_FLAGS: &[&str] =
+    &["clean", "config", "delete", "exec", "force", "hard", "mirror", "output", "overwrite", "prune", "remove"];
 
 /// A long flag may be abbreviated, or be a variant such as `--force-with-lease`.
 pub(super) fn is_flag_among(word: &str, short_flags: &str, long_flags: &[&str]) -> bool {

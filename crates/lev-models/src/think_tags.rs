@@ -1,0 +1,150 @@
+//! Reasoning that a server leaves in the reply's text, between `<think>` tags.
+//!
+//! Invariant: only reasoning that leads the reply counts, so an answer can speak of the tags.
+
+use lev_core::{Part, Reply};
+use serde_json::json;
+
+use crate::stream::{Piece, Sink};
+
+const TAGS: [(&str, &str); 2] = [("<think>", "</think>"), ("[THINK]", "[/THINK]")];
+/// The key of the sealed part that marks a reply whose reasoning came this way.
+const MARK: &str = "think_tags";
+
+#[derive(Clone, Copy, Default)]
+enum State {
+    #[default]
+    Start,
+    Thinking {
+        closing_tag: &'static str,
+    },
+    /// The blank lines after the closing tag.
+    Gap,
+    Answer,
+}
+
+/// Tells reasoning from the answer while the text comes in.
+#[derive(Default)]
+pub(crate) struct Splitter {
+    state: State,
+    /// It may be the start of a tag.
+    held_back: String,
+}
+
+impl Splitter {
+    pub fn push(&mut self, text: &str, sink: Sink<'_>) {
+        self.held_back.push_str(text);
+        while self.step(sink) {}
+    }
+
+    /// Passes on what can be told by now. Returns whether the state has changed.
+    fn step(&mut self, sink: Sink<'_>) -> bool {
+        let text = std::mem::take(&mut self.held_back);
+        let trimmed = text.trim_start();
+        match self.state {
+            State::Start => {
+                if let Some((opening_tag, closing_tag)) = TAGS.iter().find(|(tag, _)| trimmed.starts_with(tag)) {
+                    self.held_back = trimmed[opening_tag.len()..].to_owned();
+                    self.state = State::Thinking { closing_tag };
+                    return true;
+                }
+                let may_be_tag = TAGS.iter().any(|(tag, _)| tag.starts_with(trimmed));
+                self.state = if may_be_tag { State::Start } else { State::Answer };
+                self.held_back = text;
+                !may_be_tag
+            }
+            State::Thinking { closing_tag } => {
+                if let Some((thinking, rest)) = text.split_once(closing_tag) {
+                    sink(Piece::Thinking(thinking));
+                    self.held_back = rest.to_owned();
+                    self.state = State::Gap;
+                    return true;
+                }
+                let begun = (1..closing_tag.len()).rfind(|length| text.ends_with(&closing_tag[..*length]));
+                let (thinking, rest) = text.split_at(text.len() - begun.unwrap_or(0));
+                sink(Piece::Thinking(thinking));
+                self.held_back = rest.to_owned();
+                false
+            }
+            State::Gap if trimmed.is_empty() => false,
+            State::Gap => {
+                self.state = State::Answer;
+                sink(Piece::Text(trimmed));
+                false
+            }
+            State::Answer => {
+                sink(Piece::Text(&text));
+                false
+            }
+        }
+    }
+}
+
+/// The reasoning and the answer in a whole text, if it has reasoning.
+fn split(text: &str) -> Option<(&str, &str)> {
+    for (opening_tag, closing_tag) in TAGS {
+        if let Some(rest) = text.trim_start().strip_prefix(opening_tag) {
+            return Some(rest.split_once(closing_tag).unwrap_or((rest, "")));
+        }
+    }
+    // Some chat templates put the opening tag in the prompt.
+    let (thinking, answer) = text.split_once("</think>\n")?;
+    let is_quoted = thinking.contains("<think>") || thinking.matches("```").count() % 2 == 1;
+    (!is_quoted).then_some((thinking, answer))
+}
+
+/// Moves such reasoning out of the reply's text. `marks` leaves a sign of that for [`were_used`].
+pub(crate) fn separate(reply: &mut Reply, marks: bool) {
+    let Some(position) = reply.parts.iter().position(|part| matches!(part, Part::Text(_))) else { return };
+    let Part::Text(text) = &reply.parts[position] else { return };
+    let Some((thinking, answer)) = split(text) else { return };
+    let thinking = Part::Thinking { text: thinking.to_owned(), signature: None };
+    let answer = Part::Text(answer.trim_start().to_owned());
+    reply.parts.splice(position..=position, [thinking, answer]);
+    if marks {
+        reply.parts.push(Part::Sealed(json!({ MARK: true })));
+    }
+}
+
+/// A server that sends reasoning this way has no field in which to take it back.
+pub(crate) fn were_used(reply: &Reply) -> bool {
+    reply.parts.iter().any(|part| matches!(part, Part::Sealed(sealed) if sealed[MARK] == true))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_stream_and_the_whole_text_agree_wherever_the_text_is_parted() {
+        let cases = [
+            ("\n<think>ship? no</think>\n\nrepair", "ship? no", "repair"),
+            ("[THINK]a < b[/THINK]ok", "a < b", "ok"),
+            ("<think>cut short", "cut short", ""),
+            ("Write <think>a</think>\nthere.", "", "Write <think>a</think>\nthere."),
+            ("<table>", "", "<table>"),
+        ];
+        for (text, thinking, answer) in cases {
+            for size in 1..=text.len() {
+                let mut shown = (String::new(), String::new());
+                let mut splitter = Splitter::default();
+                for piece in text.as_bytes().chunks(size) {
+                    splitter.push(str::from_utf8(piece).unwrap(), &mut |piece| match piece {
+                        Piece::Thinking(text) => shown.0.push_str(text),
+                        Piece::Text(text) => shown.1.push_str(text),
+                    });
+                }
+                assert_eq!((&*shown.0, &*shown.1), (thinking, answer));
+            }
+            let mut reply = Reply { parts: vec![Part::Text(text.into())], stop: lev_core::Stop::Finished };
+            separate(&mut reply, true);
+            assert_eq!((&*reply.thinking(), &*reply.text()), (thinking, answer));
+        }
+    }
+
+    #[test]
+    fn a_closing_tag_alone_ends_reasoning_that_the_prompt_began() {
+        assert_eq!(split("ship? no\n</think>\n\nrepair"), Some(("ship? no\n", "\nrepair")));
+        assert_eq!(split("```\n</think>\n```"), None);
+    }
+}

@@ -1,0 +1,97 @@
+//! Makes a copy of the journal, and tells a copy from the journal that the last daemon wrote.
+//!
+//! The journal names an empty file in the home, its seal, with the time at which that file was made. No copy or restore
+//! can keep that time, and an older journal names a seal that has gone.
+//!
+//! Invariant: a new seal is on disk before the journal names it, and the old one goes only after that. So a crash never
+//! makes the journal look like a copy.
+
+use std::fs::{self, File};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::Path;
+
+use lev_protocol::{Error, ErrorCode, Home};
+use rusqlite::Connection;
+
+use crate::{Store, StoreError, at, schema};
+
+const SEAL_PREFIX: &str = "seal-";
+/// What a backup has for a seal. No file matches it.
+const BACKUP_SEAL: &str = "backup";
+
+/// The file's name and its time of last change, which no program can set.
+fn describe_seal(home: &Home, name: &str) -> std::io::Result<String> {
+    let file = home.path().join(name).metadata()?;
+    Ok(format!("{name} {}.{:09}", file.ctime(), file.ctime_nsec()))
+}
+
+/// A journal that has never had a seal counts as the original.
+pub(crate) fn is_copy(home: &Home, seal: Option<&str>) -> bool {
+    let Some(seal) = seal else { return false };
+    let name = seal.split(' ').next().unwrap_or_default();
+    describe_seal(home, name).ok().as_deref() != Some(seal)
+}
+
+fn make_seal(home: &Home, name: &str) -> std::io::Result<String> {
+    File::create_new(home.path().join(name))?.sync_all()?;
+    File::open(home.path())?.sync_all()?;
+    describe_seal(home, name)
+}
+
+impl Store {
+    /// Whether the journal was a copy when it was opened.
+    pub fn is_copy(&self) -> bool {
+        self.is_copy
+    }
+
+    /// Makes the journal this home's own, and every copy that was made of it before a copy.
+    pub async fn seal(&self) -> Result<(), Error> {
+        let name = format!("{SEAL_PREFIX}{}", uuid::Uuid::new_v4().simple());
+        let seal = make_seal(&self.home, &name).map_err(at(self.home.path().join(&name)))?;
+        self.change(move |connection| connection.execute("UPDATE world SET seal = ?1", [seal])).await?;
+        for entry in fs::read_dir(self.home.path()).into_iter().flatten().flatten() {
+            let other = entry.file_name().to_string_lossy().into_owned();
+            if other.starts_with(SEAL_PREFIX) && other.len() == name.len() && other != name {
+                let _ = fs::remove_file(entry.path());
+            }
+        }
+        Ok(())
+    }
+
+    /// Drops the notifications that are due, which the original has sent or will send.
+    pub async fn clear_outbox(&self) -> Result<(), Error> {
+        self.change(|connection| connection.execute("DELETE FROM outbox", [])).await.map(drop)
+    }
+}
+
+/// Writes the journal, as it is at one moment, to a new file. A daemon may be at work meanwhile.
+pub fn back_up(home: &Home, file: &Path) -> Result<(), Error> {
+    let refused = |code, why: &str| Error::new(code, format!("cannot back up to {}: {why}", file.display()));
+    if !home.database().exists() {
+        let why = format!("{} has no journal yet", home.path().display());
+        return Err(refused(ErrorCode::NotFound, &why).with_hint("LEV_HOME chooses lev's folder"));
+    }
+    if file.symlink_metadata().is_ok() {
+        return Err(refused(ErrorCode::BadArgument, "it exists").with_hint("name a new file, or remove that one first"));
+    }
+    let draft = file.with_file_name(format!(".lev-{}", uuid::Uuid::new_v4().simple()));
+    let written = write_backup(home, &draft).and_then(|()| fs::rename(&draft, file).map_err(at(file)));
+    written.map_err(|error| {
+        let _ = fs::remove_file(&draft);
+        let why = if let StoreError::File { source, .. } = &error { source.to_string() } else { error.to_string() };
+        refused(ErrorCode::Storage, &why).with_hint("choose a folder that exists and has room")
+    })
+}
+
+fn write_backup(home: &Home, draft: &Path) -> Result<(), StoreError> {
+    let file = fs::OpenOptions::new().write(true).create_new(true).mode(0o600).open(draft).map_err(at(draft))?;
+    // SQLite takes the bytes of a blob for the name, so the path need not be UTF-8.
+    let name = draft.as_os_str().as_encoded_bytes();
+    schema::open_for_reading(&home.database())?.execute("VACUUM INTO CAST(?1 AS TEXT)", [name])?;
+    let mut copy = Connection::open(draft)?;
+    schema::migrate(&mut copy)?;
+    // It comes without the runs' files, so all of them are to be rebuilt.
+    copy.execute("UPDATE world SET seal = ?1, projected = 0", [BACKUP_SEAL])?;
+    copy.close().map_err(|(_, error)| error)?;
+    file.sync_all().map_err(at(draft))
+}
