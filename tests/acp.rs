@@ -145,7 +145,7 @@ fn bad_input_and_provider_failures_are_errors_that_the_bridge_outlives() {
 fn no_line_is_longer_than_64_kib() {
     let text = "\u{1}é\"漢".repeat(20_000);
     let big = call("write_file", json!({"path": "a", "content": text}));
-    let w = World::with_replies([vec![say(&text), big, shell(&format!("cat a #{}", &text[..70_000]))], vec![]]);
+    let w = World::with_replies([vec![say(&text), big, shell(&format!("cat a #{}", &text[..70_000]))], vec![say(".")]]);
     w.configure("[model_capabilities.scripted]\nmax_context_tokens = 1000000");
     let (mut editor, session) = Editor::open(&w, &["--allow", "shell"]);
     let turn = editor.prompt(&session, "Go.");
@@ -156,7 +156,7 @@ fn no_line_is_longer_than_64_kib() {
     let mut later = Editor::able_to(&w, &[], json!({"_meta": {"terminal_output": true}}));
     later.about(&session, "session/load", json!({"cwd": w.work}));
     // The editor checks the length of each line.
-    assert!(editor.text() == text && later.text() == text);
+    assert!(editor.text().starts_with(&text) && later.text().starts_with(&text));
 }
 
 #[test]

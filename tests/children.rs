@@ -321,10 +321,10 @@ fn closing_a_session_stops_a_child_that_outlives_its_parents_turn() {
 fn a_key_that_lev_does_not_act_on_is_named_when_a_child_is_spawned() {
     let w = World::new(|request| if request.number == 0 { vec![spawn("Help.", true)] } else { done() });
     w.unnudged(PARENT);
-    w.install("helper", "[repetition_detection]\nenabled = true\n[stages.help]");
+    w.install("helper", "[read_paths]\nallow = []\n[stages.help]");
     let run = w.run(&[]);
     w.completes(&run);
     let told = [w.ok(&["logs", &run]), w.ok(&["logs", &child_of(&w, &run, 0)])].concat();
-    assert_has(&w.lev(&["run", "helper", "-t", "Help."]).err, "repetition_detection");
-    assert_has(&told, "repetition_detection");
+    assert_has(&w.lev(&["run", "helper", "-t", "Help."]).err, "read_paths");
+    assert_has(&told, "read_paths");
 }

@@ -44,7 +44,7 @@ fn what_came_along_in_a_paste_is_named_in_a_config_a_blueprint_and_an_import() {
         w.write("pasted.toml", &text);
         w.write("pasted/agent.leviath", &text);
         w.configure("");
-        let mut refusals = vec![w.lev(&["setup", "--import", "pasted.toml"]), w.lev(&["run", "pasted", "-t", "Go."])];
+        let mut refusals = vec![w.lev(&["setup", "--import", "pasted.toml"]), w.lev(&["run", "./pasted", "-t", "Go."])];
         w.write_config(&text);
         refusals.push(w.lev(&["serve", "--port", "0"]));
         for ran in refusals {
@@ -84,7 +84,7 @@ fn agents_are_found_by_name_folder_or_file() {
     let names = [
         ("own", "own-"),
         ("old", "old-"),
-        ("my agent", "near-"),
+        ("./my agent", "near-"),
         ("my agent/agent.leviath", "near-"),
         ("coder", "coder-"),
     ];

@@ -77,7 +77,7 @@ fn a_long_run_wakes_from_its_snapshot_and_does_as_well_without_it() {
         _ => done(),
     });
     w.unnudged(
-        "[context.regions]\nconversation = { kind = \"sliding_window\", max_items = 1000 }
+        "[repetition_detection]\nenabled = false\n[context.regions]\nconversation = { kind = \"sliding_window\", max_items = 1000 }
          [stages.work]\navailable_tools = [\"list_dir\", \"write_file\"]\nmax_iterations = 100",
     );
     let run = w.run(&[]);

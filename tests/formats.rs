@@ -59,6 +59,17 @@ fn format_3_has_its_finished_staged_forked_and_removed_runs_and_its_parked_run_g
 }
 
 #[test]
+fn format_4_has_its_trusted_project_and_its_request_for_trust_goes_on() {
+    let (w, _daemon, finished) = opened(4);
+    assert_eq!(w.ok(&["result", &finished]), "The notes say hello.\n");
+    assert_eq!(w.json(&["trust", "--list"])[0]["blueprint"], "/tmp/project/agent.leviath");
+    let parked = &w.json(&["respond"])[0];
+    w.ok(&["respond", parked["id"].as_str().unwrap(), "--approve"]);
+    w.completes(parked["agent_id"].as_str().unwrap());
+    assert_eq!(w.json(&["trust", "--list"]).as_array().unwrap().len(), 2);
+}
+
+#[test]
 fn a_journal_from_before_format_3_shrinks_when_it_is_pruned() {
     let (w, _daemon, _) = opened(1);
     let long = w.json(&["run", "-t", &"A long task. ".repeat(9000), "--count", "10", "--wait"]);

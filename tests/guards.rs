@@ -98,7 +98,7 @@ fn a_turn_that_a_waiting_message_starts_has_the_present_config() {
     w.ok(&["msg", &run, "And then this."]);
     w.configure("[tool_permissions]\nshell = \"deny\"");
     gate.open();
-    assert_eq!(w.nth_event(&run, "tool_call_finished", 1)["result"]["status"], "denied");
+    assert_eq!(w.nth_event(&run, "tool_call_finished", 1)["status"], "denied");
     assert_eq!(w.read("made"), None);
 }
 

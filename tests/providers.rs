@@ -98,8 +98,9 @@ fn a_broken_stream_is_abandoned_in_the_open_and_none_of_it_is_kept() {
 }
 
 #[test]
-fn retries_are_bounded() {
+fn retries_are_bounded_by_a_number_that_the_user_sets() {
     let w = World::with_replies([vec![Step::Refuse(503, "retry-after-ms: 1\r\n", json!({"error": "busy"}))]]);
+    w.configure("[limits]\ninference_retry_attempts = 4");
     w.lev(&["run", "-t", "Do it.", "--wait"]).failed_with(1, "answered 503: busy (tried 4 times)");
     assert_eq!(w.model.count(), 4);
 }
@@ -159,7 +160,9 @@ fn a_long_run_fits_a_small_window_whether_or_not_its_size_is_configured() {
     for config in ["[model_capabilities.scripted]\nmax_context_tokens = 8000", ""] {
         let w = World::new(|request| match request.number {
             _ if counted_tokens(request.raw.len()) > 8000 => refuse(400, "context_length_exceeded"),
-            ..40 => vec![call("read_file", json!({"path": "big"})); 1 + request.number % 3],
+            ..40 => {
+                vec![call("read_file", json!({"path": "big", "start_line": request.number})); 1 + request.number % 3]
+            }
             _ => done(),
         });
         w.configure(config);

@@ -189,7 +189,7 @@ fn results_go_where_tool_routing_says_and_a_full_region_drops_its_oldest() {
     assert_eq!(results[..2], [preview, "exit status 0\nhi\n".into()]);
     let held = |call: usize| {
         let code = shown(&w.model.requests()[call], "code").unwrap();
-        ["END-a", "END-b", "END-c", "zzz", &"z".repeat(600)].map(|mark| code.contains(mark))
+        ["END-a", "END-b", "END-c", "zzz", &"z".repeat(1000)].map(|mark| code.contains(mark))
     };
     assert_eq!([held(2), held(3)], [[true, true, false, false, false], [false, false, true, true, false]]);
 }
@@ -371,7 +371,7 @@ fn a_summary_that_fails_costs_no_content_and_not_the_run() {
     );
     let run = w.run(&[]);
     w.completes(&run);
-    assert_eq!((shown(&w.model.last(), "notes").unwrap(), w.model.count()), ("Precious.".into(), 4));
+    assert_eq!((shown(&w.model.last(), "notes").unwrap(), w.model.count()), ("Precious.".into(), 6));
     assert_has(w.event(&run, "notice")["text"].as_str().unwrap(), "nothing was replaced");
 }
 
@@ -462,7 +462,9 @@ fn a_rejecting_region_keeps_to_its_count_of_entries() {
 fn plan_mode_does_not_crowd_a_full_conversation_out_with_notes() {
     let w = World::new(|request| if request.number < 12 { vec![call("list_dir", json!({}))] } else { done() });
     let window = "context.regions.conversation = { kind = \"sliding_window\", max_items = 10 }";
-    w.blueprint(&format!("{window}\n[stages.work]\navailable_tools = [\"list_dir\"]"));
+    w.blueprint(&format!(
+        "{window}\n[repetition_detection]\nenabled = false\n[stages.work]\navailable_tools = [\"list_dir\"]"
+    ));
     let (mut editor, session) = Editor::open(&w, &[]);
     w.control().ok(json!({"op": "configure", "run": session, "mode": "plan"}));
     editor.turn(&session, "Do it.");

@@ -326,7 +326,8 @@ fn obliging(request: &Request) -> Vec<Step> {
         "submit_output" => Some(call(tool, json!({"content": "The result."}))),
         _ => None,
     });
-    let has_called = request.body["messages"].as_array().unwrap().last().unwrap()["role"] == "tool";
+    let has_called = request.body["messages"].as_array().unwrap().last().unwrap()["role"] == "tool"
+        || request.last_text().contains("the same call");
     calls.filter(|_| !has_called).chain(done()).collect()
 }
 

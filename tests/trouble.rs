@@ -92,7 +92,7 @@ fn the_time_limit_stops_a_command_and_a_model_call() {
     let gate = Gate::default();
     let w = World::in_order([vec![shell("echo $$ > pid; echo begun; sleep 600")], vec![gate.hold()], done()]);
     let run = w.run(&["--yolo", "--max-time", "2s"]);
-    let result = w.event(&run, "tool_call_finished")["result"]["text"].clone();
+    let result = w.event(&run, "tool_call_finished")["text"].clone();
     assert_eq!(result, "[cancelled] it was stopped at the run's time limit\nbegun");
     assert!(!is_alive(w.pid()));
     assert_eq!(w.any_pause()["waiting_on"]["limit"], "time");

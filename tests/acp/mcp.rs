@@ -66,8 +66,10 @@ fn a_projects_blueprint_starts_no_server_unasked_but_an_installed_one_does() {
     let w = World::with_replies([vec![call("own__echo", json!({"text": "hi"}))], done()]);
     let blueprint = format!("{}[stages.work]", table(&w, "own"));
     w.blueprint(&blueprint);
-    let ran = w.lev(&["run", "-t", "Go.", "--wait"]);
-    assert_eq!((ran.err.contains("MCP servers were not started"), starts(&w)), (true, vec![]));
+    let run = w.run(&[]);
+    w.ok(&["respond", &w.request(&run, 0), "--deny"]);
+    w.completes(&run);
+    assert!(starts(&w).is_empty());
     w.write("../.lev/agents/mine/agent.leviath", blueprint);
     assert_eq!(w.results_of(&["mine", "--allow", "own__echo"]), ["hi"]);
 }

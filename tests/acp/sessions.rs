@@ -169,7 +169,7 @@ fn reject_always_denies_later_calls_of_the_kind_unasked() {
 }
 
 #[test]
-fn compact_puts_a_summary_in_place_of_all_but_the_task() {
+fn compact_puts_a_summary_in_place_of_all_but_the_users_words() {
     let w =
         World::new(|request| vec![say(["Long answer.", "Second answer.", "The gist.", "All done."][request.number])]);
     let (mut editor, session) = Editor::open(&w, &[]);
@@ -181,7 +181,9 @@ fn compact_puts_a_summary_in_place_of_all_but_the_task() {
     let summary = "[System] The conversation since the first message, in summary:\nThe gist.";
     assert_eq!(
         w.model.last().body["messages"].as_array().unwrap()[1..],
-        [json!({"role": "user", "content": format!("The task.\n\n{summary}\n\nGo on.")})]
+        [
+            json!({"role": "user", "content": format!("The task.\n\n{summary}\n\n[System] The user said earlier:\nSecond question.\n\nGo on.")})
+        ]
     );
 }
 

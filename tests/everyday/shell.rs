@@ -63,7 +63,7 @@ const LINES: &str = "help; --help; --version; completions bash; setup; ps; ps --
     logs DONE; logs DONE -f; export DONE; export DONE --json; stages DONE; context DONE; events --since 0; fork DONE -t x; \
     compact DONE; msg DONE Again.; run -t x; run -t x --wait; create mine; validate mine; add mine; list; remove mine; \
     mcp add x -- true; mcp list; mcp remove x; models; doctor; demo --recorded; serve --port 0; agent-client; \
-    rm WAITING; prune --older-than 1d; daemon status; daemon stop; daemon start; daemon restart";
+    backup lev.db; trust --list; rm WAITING; prune --older-than 1d; daemon status; daemon stop; daemon start; daemon restart";
 /// These hand the terminal over, and write nothing to a pipe.
 const TERMINAL_ONLY: [&str; 2] = ["dash", "takeover"];
 

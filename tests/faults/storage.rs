@@ -138,7 +138,7 @@ fn a_draft_that_a_dead_daemon_left_is_removed_although_its_file_is_right() {
 #[test]
 fn a_rebuild_takes_in_what_a_working_run_commits_meanwhile() {
     let w = World::new(|request| if request.number < 80 { vec![call("list_dir", json!({}))] } else { done() });
-    w.unnudged("[stages.work]\navailable_tools = [\"list_dir\"]\nmax_iterations = 100");
+    w.unnudged("[repetition_detection]\nenabled = false\n[stages.work]\navailable_tools = [\"list_dir\"]\nmax_iterations = 100");
     let (run, mut control) = (w.run(&[]), w.control());
     let mut status = json!("running");
     while status == "running" {

@@ -82,7 +82,8 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<ExitCode, Error> {
             terminal::aside("using the agent in ./agent.leviath");
         }
         let (count, worktree) = (arguments.count, arguments.worktree);
-        let spawn = Spawn { task, inputs, workdir, count, worktree, env: Env::capture(), ..spawn };
+        let spawn =
+            Spawn { agent_found: is_local, task, inputs, workdir, count, worktree, env: Env::capture(), ..spawn };
         start(client, spawn, as_json).await.map_err(|error| inputs::suggest_flag(error, &keys))
     };
     arguments.following.follow(super::starting_client(home, "run"), arguments.count.unwrap_or(1), begin).await

@@ -33,8 +33,9 @@ pub async fn main(home: Home, Arguments { agent, host, port, workdir, rights }: 
     let workdir = workdir.canonicalize().ok().filter(|path| path.is_dir()).ok_or_else(no_folder)?;
     // The agent is settled here, or a request would choose one by choosing a folder.
     let own = Some(workdir.join(BLUEPRINT_FILE)).filter(|path| path.exists()).map(|path| path.display().to_string());
+    let agent_found = agent.is_none() && own.is_some() && rights.via.is_none();
     let agent = rights.via.is_none().then(|| agent.or(own).unwrap_or_else(|| "coder".into()));
-    let template = Spawn { workdir, ..rights.into_spawn(agent)? };
+    let template = Spawn { workdir, agent_found, ..rights.into_spawn(agent)? };
     let (agent_name, agent_description) = match &template.via {
         Some(other) => (other.clone(), format!("{other}, hosted by lev")),
         None => describe(&home, template.agent.as_deref().unwrap_or_default())?,

@@ -106,6 +106,11 @@ fn describe_named_files(workdir: &Path, words: &[String]) -> Option<String> {
     (!files.is_empty()).then(|| item("Files of the project that these commands name", &files.join("\n")))
 }
 
+/// One spelling for the blueprint's path, which may have been given with `.` in it.
+pub(crate) fn blueprint_of(run: &Run) -> PathBuf {
+    Path::new(&run.launch().origin).components().collect()
+}
+
 /// Where the run's project stands now, or `None` if it needs no trust.
 pub(crate) async fn standing(world: &World, run: &Run, settings: &Settings) -> Result<Option<ProjectTrust>, Error> {
     if !run.needs_trust() {
@@ -115,7 +120,7 @@ pub(crate) async fn standing(world: &World, run: &Run, settings: &Settings) -> R
     if shown.is_empty() {
         return Ok(Some(ProjectTrust::Granted));
     }
-    let blueprint = PathBuf::from(&run.launch().origin);
+    let blueprint = blueprint_of(run);
     let stored = world.store.read(move |journal| Ok(journal.trust_record(&blueprint)?)).await?;
     let remembered = stored.filter(|record| record.digest == digest).map(|record| record.trusted);
     let just_given = run.trust_answer().filter(|answer| answer.digest == digest).map(|answer| answer.is_trusted);
@@ -142,7 +147,7 @@ pub(crate) fn declined_warning(run: &Run) -> String {
 /// Stores the user's word, and gives it to the other runs that are asking the same.
 pub(crate) async fn remember(world: &Arc<World>, record: TrustRecord, by: String) -> Result<(), Error> {
     world.store.remember_trust(&record).await?;
-    let subject = serde_json::json!({ "blueprint": record.blueprint, "digest": record.digest });
+    let subject = record.clone();
     let asking = world.store.read(move |journal| requests_about(journal, &subject)).await?;
     let answer = match record.trusted {
         true => Answer::Approve { scope: Scope::Once },
@@ -157,12 +162,18 @@ pub(crate) async fn remember(world: &Arc<World>, record: TrustRecord, by: String
     Ok(())
 }
 
-fn requests_about(journal: &Journal, subject: &serde_json::Value) -> Result<Vec<Interaction>, Error> {
+fn requests_about(journal: &Journal, subject: &TrustRecord) -> Result<Vec<Interaction>, Error> {
+    let is_about_it = |request: &Interaction| {
+        let blueprint = request.arguments["blueprint"].as_str().map(Path::new);
+        request.is_about_trust()
+            && blueprint == Some(&subject.blueprint)
+            && request.arguments["digest"] == *subject.digest
+    };
     let mut found = Vec::new();
     let mut page = None;
     loop {
         let listed = journal.open_requests(page)?;
-        found.extend(listed.items.into_iter().filter(|it| it.is_about_trust() && it.arguments == *subject));
+        found.extend(listed.items.into_iter().filter(is_about_it));
         page = listed.next_page;
         if page.is_none() {
             return Ok(found);
@@ -173,7 +184,7 @@ fn requests_about(journal: &Journal, subject: &serde_json::Value) -> Result<Vec<
 /// Keeps the answer that a person has just given in this run.
 pub(crate) async fn remember_answer(world: &Arc<World>, run: &Run, by: &str) -> Result<(), Error> {
     let Some(answer) = run.trust_answer() else { return Ok(()) };
-    let blueprint = PathBuf::from(&run.launch().origin);
+    let blueprint = blueprint_of(run);
     let record =
         TrustRecord { blueprint, digest: answer.digest.clone(), trusted: answer.is_trusted, shown: String::new() };
     let key = record.blueprint.clone();

@@ -101,6 +101,9 @@ pub struct Spawn {
     /// An agent's name or an absolute path. Without it: the workdir's `agent.leviath`, else `coder`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub agent: Option<String>,
+    /// The client found the path in `agent` by itself. The user has not named it, so it needs their trust.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub agent_found: bool,
     /// Another agent, which takes the run's turns in place of a blueprint. `model` is then a name of its own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub via: Option<String>,

@@ -175,10 +175,10 @@ async fn prepare(
         (None, None) => {
             let is_path = request.agent.as_ref().is_some_and(|agent| agent.starts_with('/'));
             let mut template = Template::read(world, request.agent, request.workdir).await?;
-            if is_path && matches!(caller, Caller::User) {
+            if is_path && !request.agent_found && matches!(caller, Caller::User) {
                 template.launch.is_named_by_user = true;
             } else if is_path {
-                // An agent's command may have written it anywhere.
+                // It may lie anywhere, but no person has vouched for it.
                 template.launch.from_project = true;
             }
             template

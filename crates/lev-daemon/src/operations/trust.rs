@@ -34,7 +34,7 @@ pub(crate) async fn trust(
     let run = Template::read(world, Some(file), folder).await?.sample()?;
     let settings = world.config.fresh().await?.0.settings(run.launch());
     let Inventory { shown, digest } = Inventory::of(&run, &settings).await?;
-    let record = TrustRecord { blueprint: run.launch().origin.clone().into(), digest, trusted: true, shown };
+    let record = TrustRecord { blueprint: trust::blueprint_of(&run), digest, trusted: true, shown };
     if !record.shown.is_empty() {
         trust::remember(world, record.clone(), client.to_owned()).await?;
     }

@@ -54,7 +54,7 @@ fn reasoning_that_a_chat_server_counts_only_in_the_total_is_output() {
 #[test]
 fn an_error_is_read_inside_an_array_or_outside_any_event() {
     let error = json!({"error": {"code": 400, "message": "no"}});
-    let refused = Err(Failure::new(FailureKind::Fatal, "p answered 400: no"));
+    let refused = Err(Failure::new(FailureKind::Rejected, "p answered 400: no"));
     assert_eq!(of_events(Format::Chat, &[json!([error])]), refused);
     let stream = format!("data: {{}}\r\n\r\n{error:#}\n");
     assert_eq!(decode(Format::Gemini, [stream.as_bytes()]), refused);
@@ -67,7 +67,7 @@ fn responses_errors_are_sorted_by_their_code() {
     let kind = |event| of_events(Format::Responses, &[event]).unwrap_err().kind;
     assert_eq!(kind(failed("context_length_exceeded")), FailureKind::Overflow);
     assert_eq!(kind(failed("insufficient_quota")), FailureKind::NeedsSetup);
-    assert_eq!(kind(failed("invalid_prompt")), FailureKind::Fatal);
+    assert_eq!(kind(failed("invalid_prompt")), FailureKind::Rejected);
     assert_eq!(kind(json!({"type": "error", "code": "invalid_encrypted_content"})), FailureKind::StaleReasoning);
     let limited = json!({"type": "error", "error": {"type": "invalid_request_error", "code": "rate_limit_exceeded"}});
     assert_eq!(kind(limited), FailureKind::Transient { retry_after_ms: None });
