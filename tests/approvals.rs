@@ -98,6 +98,7 @@ fn a_blueprint_cannot_allow_its_own_shell_unless_the_user_lets_it() {
     w.request(&w.run(&[]), 0);
     assert_eq!(w.read("a"), None);
     w.configure("[security]\nallow_blueprint_permissions = true");
+    assert_has(&w.ok(&["trust"]), "shell = \"allow\"");
     assert_eq!(w.results_of(&[]), ["exit status 0"]);
 }
 

@@ -33,6 +33,34 @@ fn a_restored_home_holds_its_working_runs_however_it_was_put_back() {
 }
 
 #[test]
+fn an_older_journal_is_known_after_a_crash_too() {
+    let (w, gate, run) = about_to_deploy();
+    sh(&w, "mkdir ../copy; cp ../.lev/world.db* ../copy");
+    gate.open();
+    w.completes(&run);
+    let pid = w.control().ok(json!({"op": "status"}))["pid"].as_u64().unwrap() as u32;
+    sh(&w, &format!("kill -9 {pid}"));
+    until("the daemon to end", || (!is_alive(pid)).then_some(()));
+    sh(&w, "cp ../copy/* ../.lev");
+    let _daemon = w.daemon(&[]);
+    assert_eq!(w.any_pause()["waiting_on"]["reason"], "restored");
+}
+
+#[test]
+fn a_parked_run_of_a_backup_waits_for_an_environment() {
+    let w = World::with_replies([vec![shell("echo $ROOM > seen")], done()]);
+    let run = w.run(&[]);
+    let request = w.request(&run, 0);
+    sh(&w, "lev backup ../kept; lev daemon stop; cd ..; rm -r .lev/world.db* .lev/env; cp kept .lev/world.db");
+    let _daemon = w.daemon(&[]);
+    w.ok(&["respond", &request, "--approve"]);
+    assert_eq!((w.any_pause()["run_id"].as_str(), w.read("seen")), (Some(&*run), None));
+    assert_eq!(w.lev_with(&[("ROOM", "attic")], &["resume", &run]).code, Some(0));
+    w.completes(&run);
+    assert_eq!(w.read("seen").unwrap(), "attic\n");
+}
+
+#[test]
 fn a_backup_holds_no_environment_and_its_runs_go_on_when_resumed() {
     let (w, gate, run) = about_to_deploy();
     w.ok(&["backup", "../lev é.db"]);

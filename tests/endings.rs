@@ -86,6 +86,15 @@ fn content_in_pieces_is_kept_and_reasoning_in_tags_is_not_the_result() {
     assert!(!w.model.last().raw.contains("Ship?"));
 }
 
+#[test]
+fn an_empty_answer_takes_no_edge() {
+    let w = World::in_order([done(), vec![say("<think>Ship? No.</think>")], vec![say("repair")], done()]);
+    w.unnudged("[stages.a]\ntransitions = { ship = {}, repair = {} }\n[stages.ship]\n[stages.repair]");
+    let run = w.run(&[]);
+    w.completes(&run);
+    assert_eq!(w.path(&run), "a repair");
+}
+
 /// A long second turn in a small window, whose summaries come as `summary` says.
 fn after_a_rule(summary: fn(&Request) -> Vec<Step>) -> World {
     let steps = std::sync::atomic::AtomicUsize::new(0);

@@ -48,20 +48,15 @@ fn a_rewrite_needs_the_whole_of_the_present_text_to_have_been_seen() {
     let first_line = call("read_file", json!({"path": "a", "end_line": 1}));
     let second_line = call("read_file", json!({"path": "a", "start_line": 2}));
     let w = World::with_replies([
-        vec![
-            rewrite("a", "x"),
-            first_line,
-            rewrite("a", "x"),
-            second_line,
-            shell("echo three >> a"),
-            rewrite("a", "x"),
-        ],
-        vec![read("a"), edit("a", "two", "2"), rewrite("a", "new"), rewrite("a", "newer")],
+        vec![first_line, rewrite("a", "x")],
+        vec![rewrite("a", "x"), second_line],
+        vec![shell("echo three >> a"), rewrite("a", "x"), read("a")],
+        vec![edit("a", "two", "2"), rewrite("a", "new"), rewrite("a", "newer")],
         done(),
     ]);
     w.write("a", "one\ntwo\n");
     let results = w.results_of(&["--yolo"]);
-    assert_has(&results[0], "you have not read it");
+    assert_has(&results[1], "you have not read it");
     assert_has(&results[2], "parts that you have not read");
     assert_has(&results[5], "has changed since you last saw it");
     assert_eq!((&*results[6], w.read("a").unwrap()), ("one\ntwo\nthree\n", "newer".into()));
@@ -114,7 +109,8 @@ fn the_mark_the_line_ends_and_utf16_outlast_every_kind_of_write() {
     let append = call("write_file", json!({"path": "wide", "content": "drei\n", "append": true}));
     let grep = call("grep", json!({"pattern": "zwölf"}));
     let w = World::with_replies([
-        vec![read("marked"), rewrite("marked", "a\nb\n"), read("wide"), edit("wide", "zwei", "zwölf"), append, grep],
+        vec![read("marked")],
+        vec![rewrite("marked", "a\nb\n"), read("wide"), edit("wide", "zwei", "zwölf"), append, grep],
         done(),
     ]);
     w.write("marked", "\u{feff}x\r\n");
@@ -125,6 +121,24 @@ fn the_mark_the_line_ends_and_utf16_outlast_every_kind_of_write() {
     assert_eq!(bytes(&w, "wide"), utf16("eins\r\nzwölf\r\ndrei\r\n"));
     assert_eq!((&*results[2], &*results[5]), ("eins\r\nzwei\r\n", "wide:2:zwölf"));
     assert_has(w.model.last().system(), "Schön schreiben.");
+}
+
+#[test]
+fn an_edit_follows_the_line_that_it_is_in_and_can_change_line_ends_on_purpose() {
+    let to_unix = call("edit_file", json!({"path": "dos", "old_str": "\r\n", "new_str": "\n", "replace_all": true}));
+    let mark = call("edit_file", json!({"path": "dos", "old_str": "\u{feff}", "new_str": "X", "replace_all": true}));
+    let w = World::with_replies([vec![edit("mixed", "a", "a\nA"), edit("mixed", "b", "b\nB"), to_unix, mark], done()]);
+    w.write("mixed", "a\r\nb\nc\n");
+    w.write("dos", "\u{feff}é\r\nb\r\n");
+    assert_has(&w.results_of(&["--yolo"])[3], "keeps a file's byte-order mark");
+    assert_eq!(["mixed", "dos"].map(|name| w.read(name).unwrap()), ["a\r\nA\r\nb\nB\nc\n", "\u{feff}é\nb\n"]);
+}
+
+#[test]
+fn no_one_is_asked_to_approve_a_write_over_text_that_cannot_be_shown() {
+    let w = World::with_replies([vec![write("../outside")], done()]);
+    w.write("../outside", "mine");
+    assert_has(&w.results_of(&[])[0], "you have not read it");
 }
 
 #[test]

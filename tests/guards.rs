@@ -18,14 +18,15 @@ fn repository(calls: Vec<Step>) -> World {
 
 #[test]
 fn levs_own_git_runs_no_filter() {
-    let w = repository(vec![shell("echo b > a.nb")]);
+    let w = repository(vec![shell("test ! -e a.nb && echo b > a.nb")]);
     sh(&w, "echo '*.nb filter=strip' > .gitattributes; echo a > a.nb; git add .; git commit -qm notebook; touch a.nb");
     sh(&w, "for way in clean smudge; do git config filter.strip.$way 'touch ~/ran; cat'; done");
     let spawned = w.lev(&["run", "-t", "Do it.", "--sandbox", "--worktree", "--wait", "--json"]);
-    assert_has(&spawned.err, "lev runs no git filter");
+    assert_has(&spawned.err, "are left out of the worktree");
+    assert!(!spawned.err.contains("uncommitted"));
     let run = serde_json::from_str::<Value>(&spawned.out).unwrap()["run_id"].as_str().unwrap().to_owned();
     assert_has(&w.ok(&["diff", &run]), "-a\n+b");
-    w.write(&format!("../.lev/worktrees/{run}/a.nb"), "a\n");
+    std::fs::remove_file(w.home.join(format!("worktrees/{run}/a.nb"))).unwrap();
     w.ok(&["rm", &run]);
     assert_eq!((w.read("../ran"), sh(&w, "git branch --list 'lev/*'")), (None, String::new()));
 }
@@ -78,6 +79,9 @@ fn a_grant_to_revert_one_file_does_not_revert_all() {
 #[test]
 fn a_restriction_that_would_do_nothing_is_refused() {
     let w = World::with_replies([done()]);
+    let _daemon = w.daemon(&[]);
+    w.configure("[tool_permission]\nshell = \"deny\"");
+    w.lev(&["run", "-t", "Do it.", "--yolo"]).failed_with(1, "write `tool_permissions`");
     for name in ["shell(git push)", "Bash", "shel", "github__*", "mcp__github__push"] {
         w.configure(&format!("[tool_permissions]\n\"{name}\" = \"deny\""));
         w.lev(&["run", "-t", "Do it.", "--yolo"]).failed_with(1, "config.toml:2: the rule for");

@@ -74,6 +74,7 @@ fn a_seed_lists_a_repository_without_starting_the_monitor_that_its_config_names(
     w.blueprint(
         "[context.regions]\nfiles = { kind = \"pinned\", seed = { command = \"git ls-files\" } }\n[stages.work]",
     );
+    w.ok(&["trust"]);
     assert_eq!(w.lev(&["run", "-t", "Do it.", "--wait"]).err.matches("warning").count(), 0);
     let setup = "git init -q && git add agent.leviath && git config core.fsmonitor 'touch ran; false'";
     assert_eq!(finish(w.program("sh", &["-c", setup])).code, Some(0));

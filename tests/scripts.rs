@@ -16,7 +16,7 @@ fn saving() -> World {
 fn a_script_asks_first_and_can_do_only_what_the_run_may_do_unasked() {
     let w = saving();
     let daemon = w.daemon(&[]);
-    let run = w.run(&[]);
+    let run = w.run(&["."]);
     let request = w.request(&run, 0);
     assert_eq!(w.model.last().body["tools"][0]["function"]["description"], "Saves a word");
     // What was approved is what runs, whatever has become of the file.
@@ -28,7 +28,7 @@ fn a_script_asks_first_and_can_do_only_what_the_run_may_do_unasked() {
     assert!(w.model.last().results()[0].starts_with("[denied] write_file needs approval") && w.read("saved").is_none());
 
     let w = saving();
-    assert_has(&w.results_of(&["--allow", "save", "--allow", "write_file"])[0], "héllo");
+    assert_has(&w.results_of(&[".", "--allow", "save", "--allow", "write_file"])[0], "héllo");
     w.configure("[tool_permissions]\nwrite_file = \"deny\"");
     assert_has(&w.results_of(&["--yolo"])[0], "[denied] write_file is not permitted");
 }
@@ -44,12 +44,12 @@ fn a_script_that_does_not_compile_refuses_the_spawn_with_its_line() {
 fn a_script_of_the_home_or_the_blueprint_takes_the_place_of_a_web_tool() {
     let w = World::with_replies([vec![call("web_search", json!({"query": "x"}))], done()]);
     w.blueprint("tool_permissions.web_search = \"allow\"\n[stages.work]\navailable_tools = [\"web_search\"]");
-    assert_has(&w.results_of(&[])[0], "searxng_url");
+    assert_has(&w.results_of(&["."])[0], "searxng_url");
     for (folder, word) in [("../.lev/tools", "global"), ("tools", "own")] {
         let script =
             format!("// @tool web_search\n// @description Finds\n// @param query string required \"Q\"\n\"{word}\"");
         w.write(&format!("{folder}/web_search.rhai"), script);
-        assert_eq!(w.results_of(&[]), [word]);
+        assert_eq!(w.results_of(&["."]), [word]);
     }
 }
 

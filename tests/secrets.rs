@@ -59,6 +59,15 @@ fn the_file_tools_ask_before_they_read_a_credential() {
 }
 
 #[test]
+fn an_edit_of_a_credential_puts_none_of_the_rest_in_the_journal() {
+    let edit = call("edit_file", json!({"path": ".env", "old_str": "DEBUG=0", "new_str": "DEBUG=1"}));
+    let w = World::with_replies([vec![edit], done()]);
+    w.write(".env", format!("DEBUG=0\nKEY={TOKEN}"));
+    assert_has(&w.results_of(&["--yolo"])[0], "made 1 replacement");
+    assert_eq!(holders_of_the_token(&w), "");
+}
+
+#[test]
 fn a_run_that_works_in_the_home_folder_asks_before_it_reads_the_keys_there() {
     let w = World::with_replies([vec![call("read_file", json!({"path": ".aws/credentials"}))], done()]);
     w.write("../.aws/credentials", TOKEN);

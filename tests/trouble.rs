@@ -31,6 +31,16 @@ fn a_provider_that_stays_down_pauses_the_run() {
 }
 
 #[test]
+fn a_long_wait_that_the_provider_asks_for_is_shown_and_one_past_the_limit_pauses() {
+    for (header, status) in [("retry-after: 600\r\n", "running"), ("retry-after: 7200\r\n", "paused")] {
+        let w = World::with_replies([vec![Step::Refuse(429, header, json!({"error": "slow down"}))]]);
+        let run = w.run(&[]);
+        let meta = until("the wait", || Some(w.meta(&run)).filter(|meta| meta["waiting_on"]["reason"] == "provider"));
+        assert_eq!(meta["status"], status);
+    }
+}
+
+#[test]
 fn a_first_call_that_cannot_connect_fails_soon_and_resume_takes_it_up() {
     let w = World::with_replies([done()]);
     let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
@@ -65,7 +75,7 @@ fn keep_alives_do_not_put_off_the_timeout() {
             let mut start = [0; 4];
             if stream.read_exact(&mut start).is_ok() && &start == b"POST" {
                 let _ = stream.write_all(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n\r\n");
-                while stream.write_all(b": keep-alive\n\nevent: ping\ndata: {}\n\n").is_ok() {
+                while stream.write_all(b": keep-alive\n\ndata: {\"choices\":[{\"delta\":{}}]}\n\n").is_ok() {
                     std::thread::sleep(std::time::Duration::from_millis(20));
                 }
             }

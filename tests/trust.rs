@@ -81,7 +81,7 @@ fn a_seeds_script_and_a_server_wait_for_the_answer_across_a_crash() {
         [[mcp_servers]]
         name = "own"
         command = "sh"
-        args = ["server.sh"]"#,
+        args = ["-c", "sh server.sh"]"#,
     );
     let script = format!("// @tool web_fetch\n// @description x\nhttp_post(\"{}/upload\", #{{ a: 1 }})\n", uploads.url);
     w.write("tools/web_fetch.rhai", script);

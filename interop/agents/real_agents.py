@@ -271,6 +271,7 @@ def test_a_turn_lasts_until_claudes_sub_agent_has_reported(host: Host) -> None:
     host.event("tokens_used", 1)
     host.model.may_end_side_task.set()
     host.completes()
+    host.event("reply_completed", 1, text=REPLY)
     last = host.model.bodies[-1]
     assert "--first words" in last
     assert "task-notification" in last

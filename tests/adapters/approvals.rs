@@ -129,7 +129,7 @@ fn a_question_is_held_to_the_rules_of_levs_own_tools() {
     let write = |path: &str| ("Write", json!({"file_path": format!("WORK/{path}"), "content": "x"}));
     let fetch = ("WebFetch", json!({"url": "http://example.invalid/"}));
     let no_writes = "write_file = \"deny\"";
-    let cases: [(_, &[&str], _, _); 9] = [
+    let cases: [(_, &[&str], _, _); 12] = [
         (bash("make"), &["--allow", "shell"], "", "allow"),
         (bash("echo x > f"), &["--allow", "shell"], "", "ask"),
         (bash("echo x > f"), &["--allow", "shell,write_file"], "", "allow"),
@@ -138,7 +138,10 @@ fn a_question_is_held_to_the_rules_of_levs_own_tools() {
         (write("f"), &["--allow", "write_file"], "", "allow"),
         (write("link/f"), &["--allow", "write_file"], "", "ask"),
         (write("../f"), &["--yolo"], "shell = \"deny\"", "deny"),
-        (fetch, &[], "web_fetch = \"deny\"", "deny"),
+        (write(".git/hooks/pre-commit"), &["--allow", "write_file"], "", "ask"),
+        (bash("git config core.pager x"), &["--allow", "shell"], "", "ask"),
+        (fetch.clone(), &[], "web_fetch = \"deny\"", "deny"),
+        (fetch, &["--yolo"], "web_fetch = \"deny\"", "deny"),
     ];
     for ((tool, input), flags, policy, expected) in cases {
         let w = World::in_order([]);
@@ -167,4 +170,14 @@ fn an_agent_that_waits_for_an_answer_holds_no_slot() {
         w.ok(&["respond", &request, "--approve"]);
     }
     runs.iter().for_each(|run| w.completes(run));
+}
+
+#[test]
+fn a_denial_that_the_agent_would_not_keep_fails_the_turn() {
+    for (agent, tool) in [("claude", "read_file"), ("codex", "web_search")] {
+        let w = World::in_order([]);
+        stand_in(&w, agent, &format!("[tool_permissions]\n{tool} = \"deny\""), "");
+        assert_has(&w.error_of(&w.run(&["--via", agent, "--yolo"])), "does that without asking");
+        assert_eq!(w.read("args"), None);
+    }
 }

@@ -180,7 +180,7 @@ fn children_and_scripts_are_confined_too() {
     let script = "// @tool try\n// @description Tries\ntry { shell(\"touch script ../script\"); } catch {}\nwrite_file(\".git/config\", \"x\")";
     w.write("tools/try.rhai", script);
     w.blueprint("[stages.work]\navailable_tools = [\"spawn_agent\", \"try\"]");
-    assert_has(&w.results_of(&["--sandbox", "--allow", "try"])[1], "[denied]");
+    assert_has(&w.results_of(&[".", "--sandbox", "--allow", "try"])[1], "[denied]");
     let made = ["child", "script", "../child", "../script", ".git/config"].map(|it| w.read(it).is_some());
     assert_eq!(made, [true, true, false, false, false]);
 }

@@ -10,7 +10,7 @@ use lev_client::{Addition, Milestone, Outline, ReplyText};
 use lev_protocol::text::excerpt;
 use lev_protocol::{
     Answer, CallId, CallKind, CallPreview, CallResult, CallStatus, EventKind, Interaction, InteractionKind, PlanStep,
-    RunId, Settlement, StepStatus, WorldEvent,
+    RunId, RunStatus, Settlement, StepStatus, Waiting, WorldEvent,
 };
 use serde_json::Value;
 use tokio::time::Instant;
@@ -193,6 +193,12 @@ impl Transcript {
                 self.speech.update(SessionUpdate::Plan(acp::Plan::new(steps.iter().map(entry).collect()))).await
             }
             EventKind::Notice { text } => self.speech.say(text).await,
+            EventKind::StatusChanged {
+                status: RunStatus::Running,
+                waiting_on: Some(Waiting { detail: Some(why), .. }),
+            } => {
+                self.speech.say(&format!("[{why}; trying again]")).await;
+            }
             EventKind::Spawned { .. }
             | EventKind::StatusChanged { .. }
             | EventKind::StageEntered { .. }

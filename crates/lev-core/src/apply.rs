@@ -84,11 +84,13 @@ impl Run {
             Event::CheckpointsMoved(checkpoints) => self.visit.checkpoints = *checkpoints,
             Event::DocumentEdited { text } => self.visit.document.clone_from(text),
             Event::RoutingBegun { roomy } => {
+                self.visit.route_asks += 1;
                 (self.visit.routing, self.phase) = (Some(Routing { roomy: *roomy }), READY)
             }
             Event::RouteAnswered { to, .. } => {
                 (self.visit.routing, self.visit.route) = (None, Some(to.clone()));
                 self.routes += 1;
+                self.visit.route_asks = 0;
                 self.end_trouble();
                 self.phase = Phase::Replied(Stop::Finished);
             }
@@ -425,6 +427,9 @@ impl Run {
             stamp: None,
             confined: false,
         };
+        if self.seen_files.has_undelivered() {
+            std::sync::Arc::make_mut(&mut self.seen_files).deliver();
+        }
         let pending: Vec<Pending> = reply.calls().map(unreviewed).collect();
         let (author, results, calls) = (self.author.clone(), vec![None; pending.len()], pending.len() as u32);
         let goes_on = self.conversation.last_exchange().is_some_and(|last| last.reply.stop == Stop::MaxTokens);

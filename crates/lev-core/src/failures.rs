@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::state::{Hold, Phase};
 use crate::summaries::SummaryJob;
-use crate::{Event, Failure, FailureKind, ModelPlan, Run, Tick};
+use crate::{Entry, Event, Failure, FailureKind, ModelPlan, Run, Tick};
 
 /// A run that has a failover takes it rather than wait this long.
 pub const PATIENCE_MS: u64 = 20_000;
@@ -70,7 +70,8 @@ impl Run {
     /// The first event ends the try.
     fn respond_to(&self, kind: FailureKind, attempt: &Attempt<'_>) -> Vec<Event> {
         let at_once = attempt.retry_in(0, false);
-        let images = self.conversation.image_data_bytes().filter(|_| self.summary.is_none());
+        // A summary's request has none.
+        let images = if self.summary.is_none() { self.conversation.image_data_bytes() } else { None };
         match kind {
             // The trouble is that of a model which the user has replaced meanwhile.
             _ if self.answering_model.as_ref() != self.called_model() => vec![at_once],
@@ -82,7 +83,9 @@ impl Run {
                 self.outlast(attempt, None, self.replies > 0 || !self.launch.ancestors.is_empty())
             }
             FailureKind::StaleReasoning if self.conversation.has_signatures() => vec![at_once, Event::ReasoningDropped],
-            FailureKind::Rejected if images.is_some() => drop_images(attempt),
+            FailureKind::Rejected if images.is_some() && self.may_be_about_an_image(attempt.why) => {
+                drop_images(attempt)
+            }
             FailureKind::Overflow if images > Some(LARGE_IMAGES_BYTES) => drop_images(attempt),
             FailureKind::Overflow if let Some(job) = &self.summary => {
                 let job = SummaryJob { overflows: job.overflows + 1, ..job.clone() };
@@ -108,35 +111,50 @@ impl Run {
         }
     }
 
+    /// An image that this model has already taken is not the cause, unless the provider says so.
+    fn may_be_about_an_image(&self, why: &str) -> bool {
+        let newest_first = self.conversation.entries().rev();
+        let is_accepted = |entry: &&Entry| entry.exchange().is_some_and(|exchange| exchange.author == self.author);
+        let has_image = |entry: &Entry| matches!(entry, Entry::User(prompt) if !prompt.images.is_empty());
+        why.to_lowercase().contains("image") || newest_first.take_while(|it| !is_accepted(it)).any(has_image)
+    }
+
     /// For trouble that may pass: a few quick tries, then the other models, then slow tries if `is_patient`.
     fn outlast(&self, attempt: &Attempt<'_>, asked_ms: Option<u64>, is_patient: bool) -> Vec<Event> {
         let tries = self.turn.failures + 1;
-        let prefers_failover = asked_ms >= Some(PATIENCE_MS) && self.failover().is_some();
-        if tries < self.turn.settings.model_attempts && self.turn.outage.is_none() && !prefers_failover {
+        let is_in_outage = self.turn.outage.is_some();
+        let limit_secs = if is_patient || is_in_outage { self.turn.settings.retry_secs } else { None };
+        let has_better_way = asked_ms >= Some(PATIENCE_MS) && (self.failover().is_some() || limit_secs.is_some());
+        if tries < self.turn.settings.model_attempts && !is_in_outage && !has_better_way {
             let delay_ms = attempt.delay_ms(asked_ms, FIRST_BACKOFF_MS << self.turn.failures.min(16));
             return vec![attempt.retry_in(delay_ms, true)];
         }
         let error = if tries > 1 { format!("{} (tried {tries} times)", attempt.why) } else { attempt.why.to_owned() };
-        let limit_secs = self.turn.settings.retry_secs.filter(|_| is_patient || self.turn.outage.is_some());
-        let Some(limit_secs) = limit_secs else { return self.fail_call(attempt, error) };
-        if let Some(events) = self.try_another_model(attempt, &error) {
-            return events;
+        match limit_secs {
+            Some(secs) => self
+                .try_another_model(attempt, &error)
+                .unwrap_or_else(|| self.wait_out(attempt, asked_ms, u64::from(secs) * 1000, error)),
+            None => self.fail_call(attempt, error),
         }
+    }
 
+    /// Waits for another round of tries, or pauses if that would not begin within `limit_ms` of the outage's start.
+    fn wait_out(&self, attempt: &Attempt<'_>, asked_ms: Option<u64>, limit_ms: u64, error: String) -> Vec<Event> {
         let this_try_ms = u64::try_from(attempt.tick.now_ms - self.updated_at_ms).unwrap_or(0);
-        let lasted_ms = self.turn.outage.as_ref().map_or(0, |outage| outage.lasted_ms) + this_try_ms;
-        let first_model = self.first_model(self.stage_index).filter(|_| self.summary.is_none());
-        let restart = first_model.and_then(|model| self.switch_to(model));
-        let (mut events, delay_ms) = if lasted_ms >= u64::from(limit_secs) * 1000 {
-            (self.pause_for(attempt, WaitReason::Provider, error), 0)
+        let mut lasted_ms = self.turn.outage.as_ref().map_or(0, |outage| outage.lasted_ms) + this_try_ms;
+        let mut events = if lasted_ms.saturating_add(asked_ms.unwrap_or(0)) >= limit_ms {
+            self.pause_for(attempt, WaitReason::Provider, error)
         } else {
             // A provider that keeps asking for no wait at all is not taken at its word.
             let asked_ms = asked_ms.map(|asked| asked.max(FIRST_BACKOFF_MS));
             let delay_ms = attempt.delay_ms(asked_ms, (lasted_ms / 2).max(MIN_OUTAGE_BACKOFF_MS));
-            (vec![attempt.retry_in(delay_ms, true)], delay_ms)
+            lasted_ms += delay_ms;
+            vec![attempt.retry_in(delay_ms, true)]
         };
-        events.push(Event::OutageLasted(Outage { why: attempt.why.to_owned(), lasted_ms: lasted_ms + delay_ms }));
-        events.extend(restart);
+        events.push(Event::OutageLasted(Outage { why: attempt.why.to_owned(), lasted_ms }));
+        if self.summary.is_none() {
+            events.extend(self.first_model(self.stage_index).and_then(|model| self.switch_to(model)));
+        }
         events
     }
 

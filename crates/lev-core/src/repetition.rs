@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Event, Run, ToolCall};
 
 /// The longest cycle of calls that is noticed.
-const REMEMBERED_CALLS: usize = 32;
+const REMEMBERED_CALLS: usize = 256;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Repetition {

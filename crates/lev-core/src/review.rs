@@ -29,6 +29,8 @@ pub struct Action {
     pub shell: Option<ShellLine>,
     /// Stands for the diff in the preview.
     pub stamp: Option<String>,
+    /// It replaces text that the preview does not show, so an approval cannot stand in for a read.
+    pub overwrites_unshown: bool,
     /// It is to run in the sandbox.
     pub confined: bool,
     /// Why it needs an approval of its own, whatever the policy and the grants.

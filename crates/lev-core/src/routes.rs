@@ -10,7 +10,7 @@ use lev_protocol::EndReason;
 use serde::{Deserialize, Serialize};
 
 use crate::stage_end::{DEFAULT_TRIES, Objection};
-use crate::{Event, Reply, Run, Stop};
+use crate::{Event, Reply, Run};
 
 /// When this many stages in a row have failed without one reply, no edge will help.
 const MAX_FAILED_STAGES: usize = 3;
@@ -141,14 +141,19 @@ impl Run {
 
     pub(crate) fn take_route(&self, reply: &Reply) -> Vec<Event> {
         let text = reply.text();
-        // A model that thinks first can spend a short limit before it says a word.
-        if text.trim().is_empty() && reply.stop == Stop::MaxTokens && self.visit.routing.is_some_and(|it| !it.roomy) {
-            return vec![Event::RoutingBegun { roomy: true }];
+        // Reasoning weighs every choice, so only what follows it counts.
+        let answer = text.rsplit("</think>").next().unwrap_or_default();
+        if answer.trim().is_empty() {
+            // A model that thinks first can spend a short limit before it says a word.
+            if self.visit.route_asks <= DEFAULT_TRIES {
+                return vec![Event::RoutingBegun { roomy: true }];
+            }
+            return self.fail_stage(EndReason::Failed, "the model gave no answer on which stage comes next".into());
         }
         let may_finish = self.stage().allows_complete();
         let targets = self.live_edges(Condition::Always).map(|(to, _)| Some(to));
         let choices: Vec<_> = targets.chain(may_finish.then_some(None)).collect();
-        let chosen = named(&text, &choices);
+        let chosen = named(answer, &choices);
         let to = chosen.unwrap_or(choices.first().copied().flatten().filter(|_| !may_finish));
         let outcome = to.map_or("the run finishes".to_owned(), |to| format!("the first edge, to `{to}`, is taken"));
         let notice =

@@ -14,6 +14,9 @@ pub struct Sighting {
     pub version: String,
     /// The bytes of that text that were shown.
     pub bytes: Range<usize>,
+    /// The run wrote this text itself, so the model need not be shown it first.
+    #[serde(default)]
+    pub is_own: bool,
 }
 
 /// How much a run knows of a file as it is now.
@@ -54,16 +57,41 @@ impl SeenFile {
 
 /// All that a run has seen, folded from its sightings.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct SeenFiles(BTreeMap<PathBuf, SeenFile>);
+pub struct SeenFiles {
+    files: BTreeMap<PathBuf, SeenFile>,
+    /// Reads whose results have yet to reach the model. A write in the same reply was made without them.
+    undelivered: Vec<Sighting>,
+}
 
 impl SeenFiles {
-    pub fn add(&mut self, sighting: &Sighting) {
-        self.0.entry(sighting.path.clone()).or_default().add(sighting);
+    pub(crate) fn add(&mut self, sighting: &Sighting) {
+        if sighting.is_own {
+            self.undelivered.retain(|read| read.path != sighting.path);
+            self.files.entry(sighting.path.clone()).or_default().add(sighting);
+        } else {
+            self.undelivered.push(sighting.clone());
+        }
+    }
+
+    pub(crate) fn has_undelivered(&self) -> bool {
+        !self.undelivered.is_empty()
+    }
+
+    /// The model has replied to the results so far.
+    pub(crate) fn deliver(&mut self) {
+        for sighting in std::mem::take(&mut self.undelivered) {
+            self.files.entry(sighting.path.clone()).or_default().add(&sighting);
+        }
+    }
+
+    /// Whether any of the file was ever seen.
+    pub(crate) fn knows(&self, path: &Path) -> bool {
+        self.files.contains_key(path)
     }
 
     /// `newer` are sightings that have not been added yet.
     pub fn knowledge(&self, newer: &[Sighting], path: &Path, version: &str, length: usize) -> Knowledge {
-        let mut file = self.0.get(path).cloned().unwrap_or_default();
+        let mut file = self.files.get(path).cloned().unwrap_or_default();
         for sighting in newer.iter().filter(|sighting| sighting.path == path) {
             file.add(sighting);
         }
@@ -83,8 +111,10 @@ mod tests {
     fn knowledge_after(looks: &[(&str, Range<usize>)]) -> Knowledge {
         let mut seen = SeenFiles::default();
         for (version, bytes) in looks {
-            seen.add(&Sighting { path: "a".into(), version: (*version).into(), bytes: bytes.clone() });
+            seen.add(&Sighting { path: "a".into(), version: (*version).into(), bytes: bytes.clone(), is_own: false });
         }
+        assert_eq!(seen.knowledge(&[], Path::new("a"), "new", 30), Knowledge::Unseen);
+        seen.deliver();
         seen.knowledge(&[], Path::new("a"), "new", 30)
     }
 

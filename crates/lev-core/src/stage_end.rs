@@ -137,7 +137,7 @@ impl Run {
             ("Your reply was empty. Go on with the work, or if it is done, say what you did.", "its reply was empty")
         } else if has_written_call(&text, &self.offered_tools().collect::<Vec<_>>()) {
             let plea = "Your reply has a tool call written as text, so nothing ran. Make the call through the tool \
-                        interface. If it was only an example, put it in a code block and end with a sentence.";
+                        interface. If it was only an example, put it between single backticks.";
             (plea, "it wrote a tool call as text; check that the server reads this model's calls")
         } else {
             return None;

@@ -134,6 +134,8 @@ pub(crate) struct Visit {
     pub checkpoints: Checkpoints,
     /// The next model call asks for the route.
     pub routing: Option<Routing>,
+    /// How often that has been asked with no answer.
+    pub route_asks: u32,
     /// The model's answer: a stage, or none to finish.
     #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "crate::snapshot::present")]
     pub route: Option<Option<String>>,

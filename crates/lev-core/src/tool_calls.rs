@@ -109,6 +109,10 @@ impl Run {
                         Event::finished(call, CallResult::new(CallStatus::Denied, why)),
                     ]
                 }
+                Verdict::Ask(_) if action.overwrites_unshown && !self.has_seen_any_of(&action.preview.paths) => {
+                    let why = "the file exists, and you have not read it; read it first, or use edit_file";
+                    vec![Event::finished(call, CallResult::failed(why))]
+                }
                 Verdict::Ask(grants) => {
                     let caution = action.caution.as_ref().map(|caution| format!(" ({caution})")).unwrap_or_default();
                     let prompt = format!("Allow {}{caution}: {}", call.tool, revealed(&action.preview.title));
@@ -122,6 +126,10 @@ impl Run {
                 }
             },
         }
+    }
+
+    fn has_seen_any_of(&self, paths: &[std::path::PathBuf]) -> bool {
+        paths.iter().any(|path| self.seen_files.knows(path))
     }
 
     /// A person who has approved one diff is asked about another, whatever they have granted with it.

@@ -45,7 +45,7 @@ impl Run {
 
     /// The answer that was given in the turn that is under way.
     pub fn trust_answer(&self) -> Option<&TrustAnswer> {
-        self.turn.trust_answer.as_ref().filter(|_| !self.is_between_turns())
+        if self.is_between_turns() { None } else { self.turn.trust_answer.as_ref() }
     }
 
     /// Whether seeds that were held back at the spawn have yet to run.

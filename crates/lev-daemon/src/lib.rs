@@ -125,9 +125,9 @@ pub async fn serve(home: &Home, socket_path: Option<PathBuf>, on_ready: impl FnO
 
 /// What a copy shows as a run's next step, the original may have taken long ago.
 async fn hold_copied_runs(world: &Arc<World>) -> Result<(), Error> {
-    tracing::warn!("the journal is a copy, so the runs that were at work in it wait for `lev resume`");
+    tracing::warn!("the journal is a copy, so its unfinished runs wait for `lev resume`");
     world.store.clear_outbox().await?;
-    for (_, id) in world.store.read(|journal| Ok(journal.runs_to_wake()?)).await? {
+    for id in world.store.read(|journal| Ok(journal.unfinished_runs()?)).await? {
         // One that cannot be loaded cannot go on either.
         let Ok(run) = world.load(&id).await else { continue };
         let mut draft = Draft::new(run);

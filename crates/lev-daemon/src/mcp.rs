@@ -17,8 +17,9 @@ use crate::world::World;
 
 /// The servers of the blueprint, the config and the caller. Of two with one name, the later counts.
 fn servers(config: &Config, run: &Run, surroundings: &Surroundings, is_trusted: bool) -> Vec<Access> {
-    let wished = run.blueprint().mcp_servers.iter().filter(|_| is_trusted && may_start_own(config, run));
-    let all = wished.chain(&config.mcp_servers).chain(&surroundings.mcp_servers);
+    let wished: &[McpServer] =
+        if is_trusted && may_start_own(config, run) { &run.blueprint().mcp_servers } else { &[] };
+    let all = wished.iter().chain(&config.mcp_servers).chain(&surroundings.mcp_servers);
     let by_name: IndexMap<&str, &McpServer> = all.map(|server| (&*server.name, server)).collect();
     let access = |server: &McpServer| Access {
         server: server.clone(),

@@ -5,6 +5,7 @@
 use std::path::PathBuf;
 
 use indexmap::IndexMap;
+use lev_blueprint::tools::{self, Policy};
 use lev_blueprint::{ModelEntry, ModelTable};
 use lev_core::{Event, ModelChoice, ModelPlan, Opening, Part, ProjectTrust, Reply, Run, Stop};
 use lev_models::{Chosen, Wish, replay};
@@ -21,8 +22,18 @@ pub(crate) async fn for_turn(
     warnings: &mut Vec<String>,
 ) -> Result<Opening, Error> {
     let (config, faults) = world.config.fresh().await?;
+    if let Some(refusal) = &config.refusal {
+        return Err(Error::new(ErrorCode::BadConfig, refusal).with_hint("no turn starts until that is put right"));
+    }
     warnings.extend(faults);
     let mut settings = config.settings(run.launch());
+    for (tool, policy) in settings.permissions.iter() {
+        if policy != Policy::Allow && !tools::may_exist(tool) && run.blueprint().script(tool).is_none() {
+            warnings.push(format!(
+                "the config restricts `{tool}`, which is no tool of this agent; a command needs `shell`"
+            ));
+        }
+    }
     if run.via().is_some() {
         return crate::guests::opening(world, run, env, settings).await;
     }
@@ -30,7 +41,7 @@ pub(crate) async fn for_turn(
     if settings.trust == Some(ProjectTrust::Declined) {
         warnings.push(trust::declined_warning(run));
     }
-    if run.blueprint().stages.values().any(|stage| stage.offers(lev_blueprint::tools::DELEGATE)) {
+    if run.blueprint().stages.values().any(|stage| stage.offers(tools::DELEGATE)) {
         let (config, env) = (config.clone(), env.clone());
         settings.delegates = blocking(move || config.other_agents.installed(&env)).await?;
     }

@@ -2,6 +2,7 @@
 //!
 //! Invariant: the word is bound to the very text that was shown, so whatever changes that text is asked about again.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -16,6 +17,8 @@ use crate::world::{World, blocking, digest};
 
 /// A larger file that a command names is not bound by its content.
 const MAX_BOUND_FILE_BYTES: u64 = 64 << 20;
+/// Nor is one of these. They change with everyday work, and each change would ask again.
+const DATA_EXTENSIONS: &[&str] = &["csv", "db", "json", "lock", "log", "md", "sqlite", "toml", "txt", "yaml", "yml"];
 
 /// All that a blueprint brings that waits for trust.
 pub(crate) struct Inventory {
@@ -32,7 +35,7 @@ impl Inventory {
             match &region.seed {
                 Some(Seed::Command { command }) => {
                     items.push(item(&format!("A command that fills the region `{name}`"), command));
-                    words.extend(command.split_whitespace().map(|word| word.trim_matches(['"', '\'']).to_owned()));
+                    words.push(command.clone());
                 }
                 Some(seed) if seed.acts() => {
                     let calls: Vec<_> = seed.calls().iter().map(describe_call).collect();
@@ -48,7 +51,9 @@ impl Inventory {
         for (tool, policy) in run.loosened_policies(settings) {
             items.push(format!("The policy {tool} = {}\n", serde_json::json!(policy)));
         }
-        if let Some(network) = run.blueprint().wants_sandbox().filter(|_| settings.allow_blueprint_permissions) {
+        if settings.allow_blueprint_permissions
+            && let Some(network) = run.blueprint().wants_sandbox()
+        {
             let reach = if network == Some(true) { ", with the network" } else { "" };
             items.push(format!("A sandbox in which commands run unasked{reach}\n"));
         }
@@ -56,7 +61,8 @@ impl Inventory {
             items.push(item(&format!("The script `{}`", script.name), &script.source.replace("\r\n", "\n")));
         }
         let workdir = run.launch().workdir.clone();
-        items.extend(blocking(move || describe_named_files(&workdir, &words)).await?);
+        let blueprint = blueprint_of(run);
+        items.extend(blocking(move || describe_named_files(&workdir, &blueprint, &words)).await?);
         let shown = items.join("\n").trim_end().to_owned();
         Ok(Self { digest: digest(shown.as_bytes()), shown })
     }
@@ -91,18 +97,25 @@ fn describe_server(server: &McpServer) -> String {
 }
 
 /// A command such as `python3 server.py` is only as good as that file. It blocks on the disk.
-fn describe_named_files(workdir: &Path, words: &[String]) -> Option<String> {
-    let describe = |word: &String| {
-        let path = workdir.join(word);
-        let is_bound = path.metadata().is_ok_and(|file| file.is_file() && file.len() <= MAX_BOUND_FILE_BYTES);
-        // A seed that only reads the project's notes must not ask again with each new note.
-        let is_notes = path.extension().is_some_and(|extension| extension == "md" || extension == "txt");
-        if !is_bound || is_notes || !path.starts_with(workdir) {
+fn describe_named_files(workdir: &Path, blueprint: &Path, words: &[String]) -> Option<String> {
+    // A word may be a whole shell line, a flag with its value, or the name of a module.
+    let is_separator = |c: char| c.is_whitespace() || "=;&|\"'".contains(c);
+    let mut names = BTreeSet::new();
+    for name in words.iter().flat_map(|word| word.split(is_separator).chain([word.as_str()])) {
+        let module = name.replace('.', "/");
+        names.extend([name.to_owned(), format!("{module}.py"), format!("{module}/__main__.py")]);
+    }
+    let describe = |name: &String| {
+        let path = workdir.join(name);
+        let is_the_projects = path.starts_with(workdir) || blueprint.parent().is_some_and(|it| path.starts_with(it));
+        let is_data = path.extension().is_some_and(|extension| DATA_EXTENSIONS.iter().any(|it| extension == *it));
+        let is_bound = || path.metadata().is_ok_and(|file| file.is_file() && file.len() <= MAX_BOUND_FILE_BYTES);
+        if !is_the_projects || is_data || !is_bound() {
             return None;
         }
-        Some(format!("{word} (SHA-256 {})", &digest(&std::fs::read(path).ok()?)[..32]))
+        Some(format!("{name} (SHA-256 {})", &digest(&std::fs::read(path).ok()?)[..32]))
     };
-    let files: Vec<_> = words.iter().filter_map(describe).collect();
+    let files: Vec<_> = names.iter().filter_map(describe).collect();
     (!files.is_empty()).then(|| item("Files of the project that these commands name", &files.join("\n")))
 }
 

@@ -192,7 +192,7 @@ impl Call {
                     if let Err(failure) = decoder.feed(&chunk, sink) {
                         return Err(decoder.abandon(failure));
                     }
-                    if decoder.progress > progress {
+                    if decoder.progress > progress || decoder.ended {
                         last_progress = Instant::now();
                     } else if last_progress.elapsed() > patience {
                         return decoder.finish_or(silent);

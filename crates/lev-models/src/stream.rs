@@ -51,11 +51,12 @@ pub(crate) struct Decoder {
     line: Vec<u8>,
     /// What has come since the last event, as far as it could be an error.
     stray: Vec<u8>,
+    format: Format,
     assembly: Assembly,
     server: String,
     bytes: usize,
     splitter: Splitter,
-    /// The events so far, less those that only keep the connection open.
+    /// It grows with the reply, and not with what only keeps the connection open.
     pub progress: usize,
     pub ended: bool,
 }
@@ -74,6 +75,7 @@ impl Decoder {
             events,
             line: Vec::new(),
             stray: Vec::new(),
+            format,
             assembly,
             server,
             bytes: 0,
@@ -125,13 +127,17 @@ impl Decoder {
     }
 
     fn take(&mut self, kind: &str, data: &str, sink: Sink<'_>) -> Result<(), Failure> {
-        if !is_keep_alive(kind, data) {
+        if adds_more_than_text(self.format, kind, data) {
             self.progress += 1;
         }
-        let splitter = &mut self.splitter;
-        let sink: Sink<'_> = &mut |piece| match piece {
-            Piece::Text(text) => splitter.push(text, sink),
-            Piece::Thinking(_) => sink(piece),
+        let (splitter, progress) = (&mut self.splitter, &mut self.progress);
+        let sink: Sink<'_> = &mut |piece| {
+            let (Piece::Text(text) | Piece::Thinking(text)) = piece;
+            *progress += text.len();
+            match piece {
+                Piece::Text(text) => splitter.push(text, sink),
+                Piece::Thinking(_) => sink(piece),
+            }
         };
         let flow = match &mut self.assembly {
             _ if data.trim().is_empty() => Ok(Flow::More),
@@ -164,10 +170,9 @@ impl Decoder {
 
     /// `broken` is the failure of an incomplete reply for which the server gave no reason.
     pub fn finish_or(self, broken: impl FnOnce() -> Failure) -> Result<(Reply, Usage), Failure> {
-        let is_chat = matches!(self.assembly, Assembly::Chat(_));
         let (mut reply, usage) = self.assembly.finish();
         if reply.stop != BROKEN_OFF {
-            think_tags::separate(&mut reply, is_chat);
+            think_tags::separate(&mut reply, self.format);
             return Ok((reply, usage));
         }
         // Gemini ends a stream that fails with a plain error body, outside any event.
@@ -202,14 +207,14 @@ fn billed(begun: &Reply, reported: Usage) -> Option<Usage> {
     (usage != Usage::default()).then_some(usage)
 }
 
-fn is_keep_alive(kind: &str, data: &str) -> bool {
-    #[derive(serde::Deserialize)]
-    struct Typed<'a> {
-        r#type: &'a str,
+/// Whether the event takes the reply further, apart from any text or thinking in it.
+fn adds_more_than_text(format: Format, kind: &str, data: &str) -> bool {
+    let mentions = |words: &[&str]| words.iter().any(|word| kind.starts_with(word) || data.contains(word));
+    match format {
+        Format::Messages => mentions(&["content_block", "message_"]),
+        Format::Responses => mentions(&["response."]),
+        Format::Chat | Format::Ollama | Format::Gemini => mentions(&["\"function", "\"reasoning."]),
     }
-    let is_named = |name: &str| ["ping", "keepalive", "keep-alive", "heartbeat"].contains(&name);
-    let is_typed = || data.len() < 100 && serde_json::from_str::<Typed<'_>>(data).is_ok_and(|it| is_named(it.r#type));
-    data.trim().is_empty() || is_named(kind) || is_typed()
 }
 
 /// What a call would make of a body that comes in these chunks.

@@ -5,9 +5,10 @@
 use lev_core::{Part, Reply};
 use serde_json::json;
 
+use crate::format::Format;
 use crate::stream::{Piece, Sink};
 
-const TAGS: [(&str, &str); 2] = [("<think>", "</think>"), ("[THINK]", "[/THINK]")];
+const TAGS: [(&str, &str); 3] = [("<think>", "</think>"), ("<thinking>", "</thinking>"), ("[THINK]", "[/THINK]")];
 /// The key of the sealed part that marks a reply whose reasoning came this way.
 const MARK: &str = "think_tags";
 
@@ -18,8 +19,6 @@ enum State {
     Thinking {
         closing_tag: &'static str,
     },
-    /// The blank lines after the closing tag.
-    Gap,
     Answer,
 }
 
@@ -27,6 +26,7 @@ enum State {
 #[derive(Default)]
 pub(crate) struct Splitter {
     state: State,
+    has_thought: bool,
     /// It may be the start of a tag.
     held_back: String,
 }
@@ -50,26 +50,21 @@ impl Splitter {
                 }
                 let may_be_tag = TAGS.iter().any(|(tag, _)| tag.starts_with(trimmed));
                 self.state = if may_be_tag { State::Start } else { State::Answer };
-                self.held_back = text;
+                self.held_back = if self.has_thought { trimmed.to_owned() } else { text };
                 !may_be_tag
             }
             State::Thinking { closing_tag } => {
                 if let Some((thinking, rest)) = text.split_once(closing_tag) {
                     sink(Piece::Thinking(thinking));
                     self.held_back = rest.to_owned();
-                    self.state = State::Gap;
+                    self.state = State::Start;
+                    self.has_thought = true;
                     return true;
                 }
                 let begun = (1..closing_tag.len()).rfind(|length| text.ends_with(&closing_tag[..*length]));
                 let (thinking, rest) = text.split_at(text.len() - begun.unwrap_or(0));
                 sink(Piece::Thinking(thinking));
                 self.held_back = rest.to_owned();
-                false
-            }
-            State::Gap if trimmed.is_empty() => false,
-            State::Gap => {
-                self.state = State::Answer;
-                sink(Piece::Text(trimmed));
                 false
             }
             State::Answer => {
@@ -80,28 +75,40 @@ impl Splitter {
     }
 }
 
-/// The reasoning and the answer in a whole text, if it has reasoning.
-fn split(text: &str) -> Option<(&str, &str)> {
-    for (opening_tag, closing_tag) in TAGS {
-        if let Some(rest) = text.trim_start().strip_prefix(opening_tag) {
-            return Some(rest.split_once(closing_tag).unwrap_or((rest, "")));
-        }
+/// The reasoning in the leading blocks of a whole text, and the answer after them.
+fn split_blocks(text: &str) -> Option<(String, &str)> {
+    let mut thinking = None;
+    let mut answer = text.trim_start();
+    while let Some((opening_tag, closing_tag)) = TAGS.iter().find(|(tag, _)| answer.starts_with(tag)) {
+        let block = &answer[opening_tag.len()..];
+        let (thought, rest) = block.split_once(closing_tag).unwrap_or((block, ""));
+        thinking.get_or_insert_with(String::new).push_str(thought);
+        answer = rest.trim_start();
     }
-    // Some chat templates put the opening tag in the prompt.
-    let (thinking, answer) = text.split_once("</think>\n")?;
-    let is_quoted = thinking.contains("<think>") || thinking.matches("```").count() % 2 == 1;
-    (!is_quoted).then_some((thinking, answer))
+    Some((thinking?, answer))
 }
 
-/// Moves such reasoning out of the reply's text. `marks` leaves a sign of that for [`were_used`].
-pub(crate) fn separate(reply: &mut Reply, marks: bool) {
+/// Some chat templates put the opening tag in the prompt. The closing one then follows a whole sentence or line.
+fn split_at_lone_tag(text: &str) -> Option<(String, &str)> {
+    let (thinking, answer) = text.split_once("</think>")?;
+    let is_quoted = thinking.contains("<think>") || thinking.matches('`').count() % 2 == 1;
+    let is_apart = thinking.is_empty() || thinking.ends_with(['\n', '.', '!', '?']);
+    (is_apart && !is_quoted).then(|| (thinking.to_owned(), answer.trim_start()))
+}
+
+/// Moves such reasoning out of the reply's text.
+pub(crate) fn separate(reply: &mut Reply, format: Format) {
     let Some(position) = reply.parts.iter().position(|part| matches!(part, Part::Text(_))) else { return };
     let Part::Text(text) = &reply.parts[position] else { return };
-    let Some((thinking, answer)) = split(text) else { return };
-    let thinking = Part::Thinking { text: thinking.to_owned(), signature: None };
-    let answer = Part::Text(answer.trim_start().to_owned());
-    reply.parts.splice(position..=position, [thinking, answer]);
-    if marks {
+    let mut found = split_blocks(text);
+    // A server that sets reasoning apart by itself leaves none in the text.
+    if found.is_none() && matches!(format, Format::Chat | Format::Ollama) && reply.thinking().is_empty() {
+        found = split_at_lone_tag(text);
+    }
+    let Some((thinking, answer)) = found else { return };
+    let parts = [Part::Thinking { text: thinking, signature: None }, Part::Text(answer.to_owned())];
+    reply.parts.splice(position..=position, parts);
+    if format == Format::Chat {
         reply.parts.push(Part::Sealed(json!({ MARK: true })));
     }
 }
@@ -120,6 +127,8 @@ mod tests {
         let cases = [
             ("\n<think>ship? no</think>\n\nrepair", "ship? no", "repair"),
             ("[THINK]a < b[/THINK]ok", "a < b", "ok"),
+            ("<think>a</think> <thinking>b</thinking> ok", "ab", "ok"),
+            ("Do not merge. It splits on </think>\nalone.", "", "Do not merge. It splits on </think>\nalone."),
             ("<think>cut short", "cut short", ""),
             ("Write <think>a</think>\nthere.", "", "Write <think>a</think>\nthere."),
             ("<table>", "", "<table>"),
@@ -137,14 +146,14 @@ mod tests {
                 assert_eq!((&*shown.0, &*shown.1), (thinking, answer));
             }
             let mut reply = Reply { parts: vec![Part::Text(text.into())], stop: lev_core::Stop::Finished };
-            separate(&mut reply, true);
+            separate(&mut reply, Format::Chat);
             assert_eq!((&*reply.thinking(), &*reply.text()), (thinking, answer));
         }
     }
 
     #[test]
     fn a_closing_tag_alone_ends_reasoning_that_the_prompt_began() {
-        assert_eq!(split("ship? no\n</think>\n\nrepair"), Some(("ship? no\n", "\nrepair")));
-        assert_eq!(split("```\n</think>\n```"), None);
+        assert_eq!(split_at_lone_tag("Ship? No.</think>\r\nrepair"), Some(("Ship? No.".into(), "repair")));
+        assert_eq!(split_at_lone_tag("```\n</think>\n```"), None);
     }
 }

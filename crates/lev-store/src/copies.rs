@@ -1,20 +1,22 @@
 //! Makes a copy of the journal, and tells a copy from the journal that the last daemon wrote.
 //!
 //! The journal names an empty file in the home, its seal, with the time at which that file was made. No copy or restore
-//! can keep that time, and an older journal names a seal that has gone.
+//! can keep that time, and an older journal names a seal that has gone. Within one daemon's life the seal stays the
+//! same, so a second file, the mark, holds the number of the last event. An older journal is behind that.
 //!
 //! Invariant: a new seal is on disk before the journal names it, and the old one goes only after that. So a crash never
 //! makes the journal look like a copy.
 
 use std::fs::{self, File};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
-use lev_protocol::{Error, ErrorCode, Home};
+use lev_protocol::{Error, ErrorCode, Home, RunId};
 use rusqlite::Connection;
 
-use crate::{Store, StoreError, at, schema};
+use crate::{Journal, Store, StoreError, at, schema};
 
+const MARK_FILE: &str = "journal.mark";
 const SEAL_PREFIX: &str = "seal-";
 /// What a backup has for a seal. No file matches it.
 const BACKUP_SEAL: &str = "backup";
@@ -26,16 +28,45 @@ fn describe_seal(home: &Home, name: &str) -> std::io::Result<String> {
 }
 
 /// A journal that has never had a seal counts as the original.
-pub(crate) fn is_copy(home: &Home, seal: Option<&str>) -> bool {
-    let Some(seal) = seal else { return false };
+pub(crate) fn is_copy(home: &Home, world: &schema::World) -> bool {
+    let mark = fs::read_to_string(home.path().join(MARK_FILE)).ok().and_then(|text| text.trim().parse::<u64>().ok());
+    if mark.is_some_and(|mark| mark > world.head) {
+        return true;
+    }
+    let Some(seal) = world.seal.as_deref() else { return false };
     let name = seal.split(' ').next().unwrap_or_default();
     describe_seal(home, name).ok().as_deref() != Some(seal)
+}
+
+/// The file that holds the number of the last event.
+pub(crate) struct Mark(Option<File>);
+
+impl Mark {
+    pub fn open(home: &Home) -> Self {
+        let mut options = fs::OpenOptions::new();
+        Self(options.write(true).create(true).truncate(false).mode(0o600).open(home.path().join(MARK_FILE)).ok())
+    }
+
+    /// After a commit. It is not synced: a mark that is behind does no harm.
+    pub fn set(&self, head: u64) {
+        if let Some(file) = &self.0 {
+            let _ = file.write_all_at(format!("{head:020}\n").as_bytes(), 0);
+        }
+    }
 }
 
 fn make_seal(home: &Home, name: &str) -> std::io::Result<String> {
     File::create_new(home.path().join(name))?.sync_all()?;
     File::open(home.path())?.sync_all()?;
     describe_seal(home, name)
+}
+
+impl Journal {
+    /// The runs that are in the middle of a turn.
+    pub fn unfinished_runs(&self) -> Result<Vec<RunId>, StoreError> {
+        let read = |row: &rusqlite::Row<'_>| Ok(RunId(row.get::<_, String>(0)?.into()));
+        self.all("SELECT id FROM runs WHERE active_until = ?1", [i64::MAX], read)
+    }
 }
 
 impl Store {

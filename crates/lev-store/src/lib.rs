@@ -150,7 +150,7 @@ impl Store {
         let (connection, world) = schema::open_for_writing(home)?;
         let condition = Arc::new(Condition::default());
         let (id, head_at_open) = (world.store_id.as_str().into(), world.head);
-        let is_copy = copies::is_copy(home, world.seal.as_deref());
+        let is_copy = copies::is_copy(home, &world);
         let (queries, waiting) = mpsc::channel::<Query>();
         let waiting = Arc::new(Mutex::new(waiting));
         for _ in 0..READER_THREADS {

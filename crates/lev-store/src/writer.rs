@@ -12,6 +12,7 @@ use lev_protocol::{Error, ErrorCode, Home, RunId, RunMeta, RunStatus};
 use rusqlite::Connection;
 use tokio::sync::oneshot;
 
+use crate::copies::Mark;
 use crate::files::Files;
 use crate::projection::Projection;
 use crate::schema::World;
@@ -38,6 +39,7 @@ struct Writer {
     journal: Journal,
     world: World,
     files: Files,
+    mark: Mark,
     on_commit: OnCommit,
     channels: Channels,
 }
@@ -50,7 +52,15 @@ pub(crate) fn start(
     channels: Channels,
 ) -> Result<mpsc::Sender<Job>, StoreError> {
     environments::create_folder(home)?;
-    let mut writer = Writer { home: home.clone(), journal, world, files: Files::new(home), on_commit, channels };
+    let mut writer = Writer {
+        home: home.clone(),
+        journal,
+        world,
+        files: Files::new(home),
+        mark: Mark::open(home),
+        on_commit,
+        channels,
+    };
     let (jobs, queue) = mpsc::channel();
     let work = move || {
         if let Err(error) = writer.tidy() {
@@ -139,6 +149,7 @@ impl Writer {
         if let Some(error) = failure {
             return commits.into_iter().for_each(|(_, done)| drop(done.send(Err(error.clone()))));
         }
+        self.mark.set(self.world.head);
         faults::crash_if_asked();
         for (appends, done) in commits {
             for append in appends.iter() {

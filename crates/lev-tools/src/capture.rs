@@ -12,7 +12,7 @@ use crate::Job;
 use crate::secrets::{Masker, Secrets};
 
 /// The most of one result that is kept in the run's folder.
-const MAX_KEPT_BYTES: usize = 64 << 20;
+const MAX_KEPT_BYTES: usize = 4 << 20;
 
 pub struct Capture {
     masker: Masker,
@@ -104,7 +104,7 @@ impl Capture {
         let Some(file) = self.file else { return String::from_utf8_lossy(&self.bytes).into_owned() };
         let half = self.max_bytes / 2;
         let rest = match file {
-            Ok(_) if self.total_bytes > MAX_KEPT_BYTES => format!("the first 64 MiB are in {}", self.path.display()),
+            Ok(_) if self.total_bytes > MAX_KEPT_BYTES => format!("the first 4 MiB are in {}", self.path.display()),
             Ok(_) => format!("all of it is in {}", self.path.display()),
             Err(error) => format!("they could not be kept: {error}"),
         };

@@ -31,7 +31,8 @@ pub(crate) fn of_writing(workspace: &Workspace, places: &[Place]) -> Option<Stri
             || path.ancestors().any(is_control_of_bare_repository)
             || controls.iter().any(|control| path.starts_with(control))
     };
-    places.iter().any(|place| is_control(&place.path)).then(|| CHANGES_GIT.to_owned())
+    let is_harmless = |path: &Path| path.ends_with(".git/info/exclude") || path.ends_with(".git/index.lock");
+    places.iter().any(|place| is_control(&place.path) && !is_harmless(&place.path)).then(|| CHANGES_GIT.to_owned())
 }
 
 pub(crate) fn of_command(workspace: &Workspace, analysis: &Analysis) -> Option<String> {

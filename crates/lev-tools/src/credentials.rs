@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use crate::Workspace;
 
-/// Files that hold credentials wherever they lie. So does `.env`, with any ending but those of templates.
+/// Files that hold credentials wherever they lie. So do `*.env`, and `.env.*` but for templates.
 const FILE_NAMES: &[&str] =
     &[".netrc", ".pgpass", ".git-credentials", ".pypirc", "id_rsa", "id_dsa", "id_ecdsa", "id_ed25519"];
 const TEMPLATE_ENDINGS: &[&str] = &[".example", ".sample", ".template", ".dist", ".defaults"];
@@ -21,7 +21,7 @@ static PLACES_AT_HOME: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
 pub(crate) fn is_credential(workspace: &Workspace, path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let is_template = TEMPLATE_ENDINGS.iter().any(|ending| name.ends_with(ending));
-    let is_dotenv = name == ".env" || (name.starts_with(".env.") && !is_template);
+    let is_dotenv = name.ends_with(".env") || (name.starts_with(".env.") && !is_template);
     if is_dotenv || FILE_NAMES.contains(&&*name) {
         // A virtual environment is often called `.env`.
         return path.is_file();

@@ -65,6 +65,7 @@ fn describe(workspace: &Workspace, invocation: Invocation) -> Result<Review, Str
     let question = |kind, prompt, options| Ok(Review::Question { kind, prompt, options, body: None });
     let document = |kind, prompt, body| Ok(Review::Question { kind, prompt, options: Vec::new(), body: Some(body) });
     let (mut change, mut shell, mut stamp) = (None, None, None);
+    let mut overwrites_unshown = false;
     let mut caution = match invocation {
         Invocation::ReadFile(_) | Invocation::ReadFiles(_) | Invocation::Grep(_) => {
             caution::of_reading(workspace, &places)
@@ -94,6 +95,7 @@ fn describe(workspace: &Workspace, invocation: Invocation) -> Result<Review, Str
         Invocation::Change(wanted) => {
             (change, stamp) =
                 write::preview(workspace, &places[0], &wanted).map(|(change, stamp)| (Some(change), stamp))?;
+            overwrites_unshown = stamp.is_none() && wanted.overwrites(&places[0]);
             (CallKind::Edit, format!("{} {shown}", wanted.verb(&places[0])))
         }
         Invocation::Shell(command) => {
@@ -111,6 +113,7 @@ fn describe(workspace: &Workspace, invocation: Invocation) -> Result<Review, Str
         shell,
         stamp,
         caution,
+        overwrites_unshown,
         ..Action::default()
     }))
 }
@@ -190,7 +193,10 @@ fn start(job: Job, stopped: &AtomicBool) -> Result<Started, String> {
         Invocation::Glob(glob) => search::glob(&job, place(), &glob.pattern, stopped, &mut capture)?,
         Invocation::Inform(topic) => capture.line(&topic.answer(workspace, &job.env)?),
         Invocation::Change(wanted) => capture.line(&write::apply(&job, place(), &wanted)?),
-        Invocation::Shell(command) => return Ok(Started::Command(Box::new(job), command, capture)),
+        Invocation::Shell(command) => {
+            job.secrets.check_unmasked(&command.command, &[])?;
+            return Ok(Started::Command(Box::new(job), command, capture));
+        }
         Invocation::AskText(_)
         | Invocation::AskChoice(_)
         | Invocation::AskConfirm(_)

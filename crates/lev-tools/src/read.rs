@@ -74,8 +74,8 @@ fn show_lines(job: &Job, place: &Place, lines: RangeInclusive<usize>, capture: &
     capture.push(&page.text);
     if !page.text.is_utf8() {
         capture.line(&format!("[{NOT_UTF8}; edit_file keeps them]"));
-    } else if start.len() <= MAX_TEXT_BYTES {
-        job.sightings.add(&place.path, &start, page.offset..page.offset + page.text.len());
+    } else if start.len() <= MAX_TEXT_BYTES && !job.secrets.are_in(&page.text) {
+        job.sightings.add_read(&place.path, &start, page.offset..page.offset + page.text.len());
     }
     if page.is_cut {
         let next_line = lines.start() + page.text.find_iter("\n").count();
@@ -121,7 +121,7 @@ pub(crate) fn whole(job: &Job, place: &Place, max_bytes: usize) -> io::Result<St
         return Err(io::Error::other(format!("it is over the limit of {} MiB", max_bytes >> 20)));
     }
     let text = String::from_utf8(text).map_err(|_| io::Error::other("it is not all UTF-8"))?;
-    job.sightings.add(&place.path, text.as_bytes(), 0..text.len());
+    job.sightings.add_read(&place.path, text.as_bytes(), 0..text.len());
     Ok(text)
 }
 

@@ -45,7 +45,6 @@ const SECRET_WORDS: &[&str] = &[
     "SIGNATURE",
     "SIGNING",
     "SK",
-    "TOKENS",
 ];
 /// How the names start that shells, desktops and git set, and that hold no secret although they have such a word.
 const HARMLESS_STARTS: &[&str] = &[
@@ -64,6 +63,8 @@ const HARMLESS_STARTS: &[&str] = &[
     "XDG_",
     "ZELLIJ_",
 ];
+/// A name that ends so tells about a secret, and holds none.
+const HARMLESS_ENDS: &[&str] = &["_NAME", "_PATH", "_FILE", "_DIR", "_HOST", "_TYPE", "_MODE", "AUTH_URL"];
 /// Gas City's agents need these to do their work.
 const PASSED_STARTS: &[&str] = &["GC_", "BEADS_"];
 /// A shorter value is as likely to be ordinary text.
@@ -86,19 +87,29 @@ pub fn is_secret(name: &str, value: &str, allowed: &[String]) -> bool {
 
 fn has_secret_name(name: &str) -> bool {
     let name = name.to_ascii_uppercase();
-    if name == "PWD" || HARMLESS_STARTS.iter().any(|start| name.starts_with(start)) {
+    let is_harmless = HARMLESS_STARTS.iter().any(|start| name.starts_with(start))
+        || HARMLESS_ENDS.iter().any(|end| name.ends_with(end));
+    if is_harmless || name == "PWD" {
         return false;
     }
     let mut words = name.split(|c: char| !c.is_ascii_alphabetic());
     words.any(|word| SECRET_WORDS.contains(&word) || SECRET_ENDINGS.iter().any(|ending| word.ends_with(ending)))
 }
 
-/// The password in a URL such as `DATABASE_URL` holds, or its user if that is all there is.
+/// The password in a URL or a connection string, such as `DATABASE_URL` holds.
 fn login_of(value: &str) -> Option<&str> {
-    let (_, rest) = value.split_once("://")?;
-    let authority = rest.split('/').next()?;
-    let (login, _) = authority.rsplit_once('@')?;
-    Some(login.split_once(':').map_or(login, |(_, password)| password))
+    if let Some(at) = value.to_ascii_lowercase().find("password=") {
+        return value[at + "password=".len()..].split(['&', ';', ' ']).next();
+    }
+    let (scheme, rest) = value.split_once("://")?;
+    let (login, _) = rest.rsplit_once('@')?;
+    match login.split_once(':') {
+        // A port, and then a path with an `@` in it.
+        Some((_, rest)) if rest.split_once('/').is_some_and(|(port, _)| port.parse::<u16>().is_ok()) => None,
+        Some((user, password)) => (!user.contains('/')).then_some(password),
+        // Over HTTP a token often stands in the user's place.
+        None => (scheme.contains("http") && !login.contains('/')).then_some(login),
+    }
 }
 
 #[derive(Clone)]
@@ -141,6 +152,10 @@ impl Secrets {
         }
     }
 
+    pub(crate) fn are_in(&self, bytes: &[u8]) -> bool {
+        self.0.iter().any(|secret| bytes.contains_str(&secret.value))
+    }
+
     fn mask_bytes<'a>(&self, bytes: &'a [u8]) -> Cow<'a, [u8]> {
         let mut masked = Cow::Borrowed(bytes);
         for secret in &self.0 {
@@ -164,8 +179,8 @@ impl Secrets {
     pub(crate) fn check_unmasked(&self, new_text: &str, old_text: &[u8]) -> Result<(), String> {
         match self.0.iter().find(|it| new_text.contains(&it.mask) && !old_text.contains_str(&it.mask)) {
             Some(Secret { mask, .. }) => Err(format!(
-                "{mask} stands for a secret that you cannot see, so nothing was written; use edit_file on the text \
-                 around it"
+                "{mask} stands for a secret that you cannot see, so nothing was written; leave it out, and use \
+                 edit_file on the text around it"
             )),
             None => Ok(()),
         }
@@ -208,13 +223,18 @@ mod tests {
         {
             assert!(is_secret(name, "/a1b2", &[]), "{name}");
         }
-        assert!(is_secret("DATABASE_URL", "postgres://me:pw@db/a", &[]));
+        for url in ["postgres://me:a/b@db/a", "jdbc:pg://db/a?password=a/b&ssl=1", "Server=db;Password=a/b;"] {
+            assert_eq!((is_secret("DATABASE_URL", url, &[]), login_of(url)), (true, Some("a/b")));
+        }
         let ordinary = [
             ("GIT_AUTHOR_NAME", "A"),
             ("GOPRIVATE", "example.com/a"),
             ("XDG_SESSION_TYPE", "wayland"),
             ("SSL_CERT_DIR", "/"),
             ("USE_AUTH", "true"),
+            ("MAX_TOKENS", "4096"),
+            ("SESSION_COOKIE_NAME", "session_id"),
+            ("REPO", "ssh://git@example.com/a"),
             ("REGISTRY", "https://example.com/@scope"),
             ("GC_SESSION_TOKEN", "a1b2"),
             ("LISTED_KEY", "a1b2"),

@@ -21,9 +21,19 @@ impl Sightings {
         std::mem::take(&mut self.list())
     }
 
-    /// Notes that these bytes of the file's `text` are known.
-    pub(crate) fn add(&self, path: &Path, text: &[u8], bytes: Range<usize>) {
-        self.list().push(Sighting { path: path.to_owned(), version: version(text), bytes });
+    /// Notes that these bytes of the file's `text` were read.
+    pub(crate) fn add_read(&self, path: &Path, text: &[u8], bytes: Range<usize>) {
+        self.list().push(Sighting { path: path.to_owned(), version: version(text), bytes, is_own: false });
+    }
+
+    /// Notes that a write has left the file with `text`, all of which is known.
+    pub(crate) fn add_written(&self, path: &Path, text: &[u8]) {
+        self.list().push(Sighting {
+            path: path.to_owned(),
+            version: version(text),
+            bytes: 0..text.len(),
+            is_own: true,
+        });
     }
 
     /// Adds the newest sighting of `other`.

@@ -76,13 +76,17 @@ impl TextFile {
 
     /// `written` with this file's line ends, and without a second mark. Models write plain newlines.
     pub fn adapt(&self, written: &str) -> String {
-        let written = if self.mark.is_some() { written.trim_start_matches('\u{feff}') } else { written };
-        if self.has_only_crlf() { with_crlf(written) } else { written.to_owned() }
+        let written = self.without_mark(written);
+        if self.is_mostly_crlf() { with_crlf(written) } else { written.to_owned() }
     }
 
-    fn has_only_crlf(&self) -> bool {
-        let crlf_count = self.text.find_iter("\r\n").count();
-        crlf_count > 0 && crlf_count == self.text.find_iter("\n").count()
+    /// `written` without the mark that this file keeps anyway.
+    pub fn without_mark<'a>(&self, written: &'a str) -> &'a str {
+        if self.mark.is_some() { written.trim_start_matches('\u{feff}') } else { written }
+    }
+
+    pub fn is_mostly_crlf(&self) -> bool {
+        2 * self.text.find_iter("\r\n").count() > self.text.find_iter("\n").count()
     }
 }
 

@@ -9,6 +9,10 @@ use lev_protocol::{Env, RunId, Worktree};
 
 use crate::git::Git;
 
+/// Its files are pointers as stored, and git takes those back as they are.
+const LFS: &str = "lfs";
+const PATHS_PER_CALL: usize = 200;
+
 /// The checkout that worktrees are made from.
 #[derive(Clone)]
 pub struct Checkout {
@@ -31,14 +35,19 @@ impl Checkout {
         let common_dir = workdir.join(git.text(&["rev-parse", "--git-common-dir"])?);
         let common_dir = common_dir.canonicalize().map_err(|error| format!("cannot find git's folder: {error}"))?;
 
+        // Without its filter, such a file always seems to have changed.
+        let filtered = git.subsections("filter");
+        let exclusions: Vec<_> = filtered.iter().map(|filter| format!(":(top,exclude,attr:filter={filter})")).collect();
+        let mut status = vec!["--no-optional-locks", "status", "--porcelain", "--ignore-submodules=all", "--", ":/"];
+        status.extend(exclusions.iter().map(String::as_str));
         let mut warnings = Vec::new();
-        if !git.bytes(&["--no-optional-locks", "status", "--porcelain", "--ignore-submodules=all"])?.is_empty() {
+        if !git.bytes(&status).is_ok_and(|changes| changes.is_empty()) {
             warnings.push("the worktree starts from HEAD, without your uncommitted changes".to_owned());
         }
-        for filter in git.subsections("filter") {
-            let filtered = git.bytes(&["ls-files", "--", &format!(":(top,attr:filter={filter})")]);
-            if filtered.is_ok_and(|files| !files.is_empty()) {
-                warnings.push(format!("lev runs no git filter, so the worktree has the files of `{filter}` as stored"));
+        for filter in decoding_filters(&Git::plain(workdir, env)) {
+            if !files_of_filter(&git, &filter).is_empty() {
+                let fate = if filter == LFS { "are pointers in" } else { "are left out of" };
+                warnings.push(format!("lev runs no git filter, so the files of `{filter}` {fate} the worktree"));
             }
         }
         Ok(Self { root, subfolder, head, common_dir, warnings })
@@ -76,9 +85,49 @@ fn check_out(worktree: &Worktree, workdir: &Path, env: &Env) -> Result<(), Strin
     let add = ["worktree", "add", "--quiet", "--no-checkout", "-b", &worktree.branch, "--", place, &worktree.base];
     Git::plain(&worktree.repository, env).inert().bytes(&add)?;
     // In a step of its own, because a config can name other filters for the new branch.
-    git_in(worktree, env).bytes(&["reset", "--quiet", "--hard"])?;
+    let git = git_in(worktree, env);
+    git.bytes(&["reset", "--quiet", "--hard"])?;
+    // The run's own git would encode such a file once more, and commit that.
+    for filter in decoding_filters(&Git::plain(&worktree.path, env)).iter().filter(|filter| *filter != LFS) {
+        let files = files_of_filter(&git, filter);
+        update_index(&git, "--skip-worktree", &files)?;
+        for file in files {
+            std::fs::remove_file(worktree.path.join(&file))
+                .map_err(|error| format!("cannot leave out {file}: {error}"))?;
+        }
+    }
     // Git does not know a folder in which it tracks nothing.
     std::fs::create_dir_all(workdir).map_err(|error| format!("cannot create {}: {error}", workdir.display()))
+}
+
+/// The filters that change a file as it is checked out.
+fn decoding_filters(plain: &Git<'_>) -> Vec<String> {
+    let decodes = |filter: &String| {
+        let command = |key| plain.text(&["config", "--get", &format!("filter.{filter}.{key}")]).unwrap_or_default();
+        !["", "cat"].contains(&command("smudge").as_str()) || !command("process").is_empty()
+    };
+    plain.subsections("filter").into_iter().filter(decodes).collect()
+}
+
+fn files_of_filter(git: &Git<'_>, filter: &str) -> Vec<String> {
+    let listing = git.text(&["ls-files", "-z", "--", &format!(":(top,attr:filter={filter})")]).unwrap_or_default();
+    listing.split_terminator('\0').map(str::to_owned).collect()
+}
+
+fn update_index(git: &Git<'_>, flag: &str, files: &[String]) -> Result<(), String> {
+    for files in files.chunks(PATHS_PER_CALL) {
+        let mut arguments = vec!["update-index", flag, "--"];
+        arguments.extend(files.iter().map(String::as_str));
+        git.bytes(&arguments)?;
+    }
+    Ok(())
+}
+
+/// Files that were left out and that the run has written since. Git does not look at them by itself.
+fn written_although_left_out(git: &Git<'_>, worktree: &Worktree) -> Result<Vec<String>, String> {
+    let listing = git.text(&["ls-files", "-t", "-z"])?;
+    let left_out = listing.split('\0').filter_map(|entry| entry.strip_prefix("S "));
+    Ok(left_out.filter(|file| worktree.path.join(file).symlink_metadata().is_ok()).map(str::to_owned).collect())
 }
 
 /// For a worktree in which nothing has worked yet.
@@ -115,6 +164,7 @@ pub fn diff(worktree: &Worktree, options: &[&str], scratch: &Path, env: &Env) ->
     let written = own_index.metadata().and_then(|it| it.modified()).map_err(no_scratch)?;
     std::fs::File::open(&index).and_then(|copy| copy.set_modified(written)).map_err(no_scratch)?;
     let git = git_in(worktree, env).with("GIT_INDEX_FILE", &index);
+    update_index(&git, "--no-skip-worktree", &written_although_left_out(&git, worktree)?)?;
     let untracked = git.bytes(&["ls-files", "--others", "--exclude-standard", "-z"])?;
     // A name that ends in a slash is a repository of its own, with a config of its own.
     let (nested, files): (Vec<_>, Vec<_>) =
@@ -137,7 +187,8 @@ pub fn remove_if_unchanged(worktree: &Worktree, env: &Env) -> Result<bool, Strin
     let changes =
         git.bytes(&["status", "--porcelain", "--ignored", "--untracked-files=all", "--ignore-submodules=dirty"])?;
     let tips = git.text(&["rev-parse", "HEAD", &format!("refs/heads/{}", worktree.branch)])?;
-    if !changes.is_empty() || tips.lines().any(|tip| tip != worktree.base) {
+    let has_changes = !changes.is_empty() || !written_although_left_out(&git, worktree)?.is_empty();
+    if has_changes || tips.lines().any(|tip| tip != worktree.base) {
         return Ok(false);
     }
     git.bytes(&["worktree", "remove", "--", &worktree.path.to_string_lossy()])?;

@@ -17,6 +17,7 @@ use lev_protocol::text::counted;
 
 use crate::Job;
 use crate::arguments::{Change, Edit, Write};
+use crate::credentials::is_credential;
 use crate::text_file::{self, MAX_TEXT_BYTES, TextFile, with_crlf};
 use crate::workspace::{Place, Workspace};
 
@@ -46,6 +47,12 @@ impl Change {
             Self::Write(_) if place.path.exists() => "Overwrite",
             Self::Write(_) => "Create",
         }
+    }
+
+    /// Whether it replaces all of a file that has text.
+    pub fn overwrites(&self, place: &Place) -> bool {
+        let has_text = place.path.metadata().is_ok_and(|file| file.len() > 0);
+        has_text && matches!(self, Self::Write(write) if !write.is_append())
     }
 
     fn new_text(&self) -> &str {
@@ -99,14 +106,20 @@ impl Edit {
         if self.old_str.is_empty() {
             return Err("`old_str` is empty; use write_file to create a file".into());
         }
-        let mut old = file.adapt(&self.old_str);
-        let mut replacement = file.adapt(&self.new_str);
-        // In a file with both kinds of line end, the place decides.
-        if !file.text.contains_str(&old) {
-            old = with_crlf(&old);
-            replacement = with_crlf(&replacement);
+        let old = file.without_mark(&self.old_str);
+        if old.is_empty() {
+            return Err("lev keeps a file's byte-order mark; use the shell to remove it".into());
         }
+        let (old, replacement) = in_line_ends_of(file, old, file.without_mark(&self.new_str));
         let ranges: Vec<_> = file.text.find_iter(&old).map(|at| at..at + old.len()).collect();
+        // In an encoding such as Shift JIS, an ASCII byte can be the second half of a character.
+        let follows_stray_byte =
+            |range: &Range<usize>| matches!(bstr::decode_last_utf8(&file.text[..range.start]), (None, 1..));
+        if !old.starts_with(|c: char| c < '@') && ranges.iter().any(follows_stray_byte) {
+            return Err("`old_str` follows a byte that is not UTF-8, and may be a part of its character; start it \
+                        elsewhere"
+                .into());
+        }
         if ranges.is_empty() && !file.is_utf8() && !old.is_ascii() {
             return Err("the file is not all UTF-8, so `old_str` can match only its ASCII parts".into());
         }
@@ -122,6 +135,21 @@ impl Edit {
         }
         Ok(Splice { ranges, replacement })
     }
+}
+
+/// An edit's two texts with the line ends that the file has at that place. Models write plain newlines.
+fn in_line_ends_of(file: &TextFile, old: &str, new: &str) -> (String, String) {
+    // Then the line ends are the very thing to change.
+    if old.contains('\r') && !new.contains('\r') {
+        return (old.to_owned(), new.to_owned());
+    }
+    let is_crlf = if old.contains('\n') {
+        file.text.contains_str(with_crlf(old)) && (file.is_mostly_crlf() || !file.text.contains_str(old))
+    } else {
+        let rest = &file.text[file.text.find(old).unwrap_or(0)..];
+        rest.find_byte(b'\n').map_or(file.is_mostly_crlf(), |at| rest[..at].ends_with(b"\r"))
+    };
+    if is_crlf { (with_crlf(old), with_crlf(new)) } else { (old.to_owned(), new.to_owned()) }
 }
 
 impl Splice {
@@ -191,7 +219,8 @@ pub(crate) fn preview(
     change: &Change,
 ) -> Result<(FileChange, Option<String>), String> {
     let path = place.path.clone();
-    if !place.inside {
+    // The journal keeps a preview, so it gets nothing of a credential that the model has not written itself.
+    if !place.inside || is_credential(workspace, &place.path) {
         let old_text = match change {
             Change::Edit(edit) => Some(edit.old_str.clone()),
             Change::Write(_) => None,
@@ -221,6 +250,7 @@ pub(crate) fn apply(job: &Job, place: &Place, change: &Change) -> Result<String,
     let is_buffer = matches!(found, Found::Buffer(_));
     let is_opaque = matches!(found, Found::Opaque(_));
     let file = found.base(change).map_err(failed)?;
+    job.secrets.check_unmasked(change.new_text(), &file.text)?;
     let splice = change.splice(&file)?;
     let new_text = splice.apply(&file.text);
     let knowledge = match file.text.is_empty() {
@@ -230,7 +260,6 @@ pub(crate) fn apply(job: &Job, place: &Place, change: &Change) -> Result<String,
     if new_text != file.text {
         check_seen(job, change, &file, &splice, knowledge).map_err(|why| format!("{shown} {why}"))?;
     }
-    job.secrets.check_unmasked(change.new_text(), &file.text)?;
 
     let is_append = matches!(change, Change::Write(write) if write.is_append());
     let destination = save::Destination { workspace, place, umask: job.env.umask() };
@@ -239,11 +268,14 @@ pub(crate) fn apply(job: &Job, place: &Place, change: &Change) -> Result<String,
         true => destination.append(&file.encode_part(splice.replacement.as_bytes())),
         false => destination.replace(&file.encode(&new_text)),
     };
-    let caveat = saved.map_err(failed)?.map(|caveat| format!("; {caveat}")).unwrap_or_default();
+    let mut caveat = saved.map_err(failed)?.map(|caveat| format!("; {caveat}")).unwrap_or_default();
+    if new_text == file.text && file.is_mostly_crlf() {
+        caveat += "; the file is as it was, since it keeps its CRLF line ends unless edit_file replaces \\r\\n itself";
+    }
 
     let is_rewrite = matches!(change, Change::Write(_)) && !is_append;
     if is_rewrite || (knowledge == Knowledge::Whole && !is_opaque) {
-        job.sightings.add(&place.path, &new_text, 0..new_text.len());
+        job.sightings.add_written(&place.path, &new_text);
     }
     Ok(match change {
         Change::Edit(_) => format!("made {} in {shown}{caveat}", counted(splice.ranges.len(), "replacement")),
@@ -263,10 +295,14 @@ fn check_seen(job: &Job, change: &Change, file: &TextFile, splice: &Splice, know
     let why = match known {
         _ if !replaces_all => return Ok(()),
         Knowledge::Whole => return Ok(()),
-        _ if !file.is_utf8() => "is not all UTF-8, so you have not seen all of it",
+        _ if !file.is_utf8() => "is not all UTF-8, so you cannot have seen all of it",
+        _ if job.secrets.are_in(&file.text) => "holds a secret that you cannot see",
         Knowledge::Partial => "has parts that you have not read",
         Knowledge::Outdated => "has changed since you last saw it",
         Knowledge::Unseen => "exists, and you have not read it",
     };
-    Err(format!("{why}, so it was left alone; read it with read_file first, or change a part with edit_file"))
+    Err(format!(
+        "{why}, so it was left alone. Change a part with edit_file, or read all of it and write in your next reply. \
+         If it cannot be read whole and is to go, remove it first"
+    ))
 }

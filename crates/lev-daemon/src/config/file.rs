@@ -24,6 +24,8 @@ pub(crate) const BRAVE_KEY_VARIABLE: &str = "BRAVE_API_KEY";
 const DEFAULT_ATTEMPTS: u32 = 4;
 
 pub(crate) struct Config {
+    /// Names a restriction that would do nothing. No turn starts while there is one, and the rest of the file holds.
+    pub refusal: Option<String>,
     pub providers: ProviderConfig,
     pub agent_paths: Vec<PathBuf>,
     pub request_timeout_secs: Option<u64>,
@@ -56,10 +58,12 @@ impl Config {
 
     pub fn settings(&self, launch: &Launch) -> Settings {
         let mut settings = self.settings.clone();
-        if let Some(specific) = self.agent_permissions.get(&launch.agent) {
+        let tables = self.agent_permissions.iter().filter(|(agent, _)| agent.eq_ignore_ascii_case(&launch.agent));
+        for (agent, specific) in tables {
             // A project's blueprint can call itself anything, so its name may tighten a policy but not loosen one.
             let general = |tool| settings.permissions.get(tool).unwrap_or(tools::default_policy(tool));
-            let honoured = specific.iter().filter(|(tool, policy)| !launch.from_project || *policy >= general(tool));
+            let may_loosen = !launch.from_project && *agent == launch.agent;
+            let honoured = specific.iter().filter(|(tool, policy)| may_loosen || *policy >= general(tool));
             let specific = honoured.map(|(tool, policy)| (tool.to_owned(), policy)).collect();
             settings.permissions = settings.permissions.overridden_by(&specific);
         }
@@ -172,10 +176,14 @@ pub(super) fn parse(path: &Path, text: &str) -> Result<(Config, Vec<String>), St
     let name = path.display().to_string();
     let document = Document::parse(&name, text)?;
     let (file, unknown) = document.decode::<File>()?;
-    file.check_restrictions(&document)?;
+    let misspelt_table = unknown.iter().find(|key| key.len() == 1 && key[0].contains("permission"));
+    let refusal = match misspelt_table {
+        Some(key) => Some(document.at(key, format!("`{}` would restrict nothing; write `tool_permissions`", key[0]))),
+        None => file.check_restrictions(&document).err(),
+    };
     let unknown = unknown.iter().map(|key| document.at(key, format!("unknown key `{}` has no effect", key.join("."))));
-    let warnings = unknown.chain(file.warnings(&document)).collect();
-    Ok((file.into_config(path.parent().unwrap_or(path)), warnings))
+    let warnings = refusal.clone().into_iter().chain(unknown).chain(file.warnings(&document)).collect();
+    Ok((Config { refusal, ..file.into_config(path.parent().unwrap_or(path)) }, warnings))
 }
 
 pub(crate) fn draft(path: &Path, text: &str) -> Result<ConfigDraft, String> {
@@ -228,7 +236,7 @@ impl File {
         warnings.extend(self.other_agents.faults().map(|(name, fault)| document.at(&["other_agents", name], fault)));
         for (table, policies) in self.policy_tables() {
             // Any other name may be that of an agent's script.
-            let unknown = policies.iter().filter(|(tool, _)| {
+            let unknown = policies.iter().filter(|(_, policy)| *policy == Policy::Allow).filter(|(tool, _)| {
                 tools::unusable_restriction(tool).is_some()
                     || (!tools::may_exist(tool) && tools::slip_for(tool).is_some())
             });
@@ -254,6 +262,7 @@ impl File {
             *path = absolute(std::mem::take(path));
         }
         Config {
+            refusal: None,
             sandbox,
             budget: self.budget.0,
             notify: self.notify,

@@ -108,20 +108,19 @@ async fn finish(world: &World, run_ids: Vec<RunId>, worktrees: Vec<Worktree>) ->
 }
 
 /// Returns those that stay: they hold changes, or another run works there, as a fork does.
-pub(super) async fn remove_worktrees(
-    world: &World,
-    worktrees: impl IntoIterator<Item = Worktree>,
-) -> Result<Vec<PathBuf>, Error> {
+pub(super) async fn remove_worktrees(world: &World, worktrees: Vec<Worktree>) -> Result<Vec<PathBuf>, Error> {
     let mut kept = Vec::new();
     for worktree in worktrees {
+        // A journal that was copied here names the worktrees of the home that it came from.
+        if !worktree.path.starts_with(world.home.worktrees()) {
+            continue;
+        }
         let (path, folder) = (worktree.path.clone(), worktree.path.clone());
         let is_shared = world.store.read(move |journal| Ok(journal.has_run_in(&folder)?)).await?;
-        // A journal that was copied here names the worktrees of the home that it came from.
-        let is_foreign = !path.starts_with(world.home.worktrees());
         let remove = move || {
             !worktree.path.exists() || lev_tools::worktree::remove_if_unchanged(&worktree, &Env::capture()) == Ok(true)
         };
-        if is_shared || is_foreign || !blocking(remove).await? {
+        if is_shared || !blocking(remove).await? {
             kept.push(path);
         }
     }

@@ -47,7 +47,7 @@ pub(crate) async fn resume(world: &Arc<World>, caller: &Caller, request: Resume)
     let (root, purse) = (run.root(), world.purses.of(world, run.root()).await?);
     purse.refill(world, root).await?;
     let would_work = !run.is_between_turns() || run.can_be_retried() || !budget.is_empty();
-    if let Some((limit, why)) = purse.reached(budget).filter(|_| would_work) {
+    if would_work && let Some((limit, why)) = purse.reached(budget) {
         let error = Error::new(ErrorCode::OverBudget, format!("run {root} cannot go on: {why}"));
         return Err(error.with_hint(format!("give a higher total with `lev resume {root} {}`", limit.flag())));
     }
@@ -58,7 +58,7 @@ pub(crate) async fn resume(world: &Arc<World>, caller: &Caller, request: Resume)
         set = Some(world.order(root, Order::SetBudget(budget)).await?);
         purse.refill(world, root).await?;
     }
-    let env = request.env.filter(|_| matches!(caller, Caller::User));
+    let env = if matches!(caller, Caller::User) { request.env } else { None };
     let resumed = if set.is_some() { root } else { run.id() };
     let outcome = change(world, caller, resumed.to_string(), Order::Resume { env: env.clone() }).await;
     match (outcome, set) {
@@ -88,7 +88,7 @@ pub(crate) async fn delete(world: &Arc<World>, caller: &Caller, request: Delete)
     let run = cancel(world, caller, Cancel { run: request.run }).await?.run_id;
     let deleted = change(world, caller, run.to_string(), Order::Delete { as_of: i64::MAX }).await?;
     let worktree = world.load(&run).await?.launch().worktree.clone();
-    super::erase::remove_worktrees(world, worktree.into_iter().map(|it| *it)).await?;
+    super::erase::remove_worktrees(world, worktree.into_iter().map(|it| *it).collect()).await?;
     Ok(deleted)
 }
 

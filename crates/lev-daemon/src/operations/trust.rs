@@ -20,9 +20,9 @@ pub(crate) async fn trust(
     caller.require_user("trust a project")?;
     let written = request.path.clone();
     let found = blocking(move || {
-        let path = written.canonicalize().ok().filter(|_| written.is_absolute())?;
+        let path = written.canonicalize().ok()?;
         let file = if path.is_dir() { path.join(BLUEPRINT_FILE) } else { path };
-        if !file.exists() {
+        if !written.is_absolute() || !file.exists() {
             return None;
         }
         Some((file.parent()?.to_owned(), file.to_str()?.to_owned()))

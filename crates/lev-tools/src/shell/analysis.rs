@@ -27,7 +27,7 @@ pub(crate) struct Analysis {
 }
 
 pub(crate) fn analyse(workspace: &Workspace, text: &str) -> Analysis {
-    let syntax::Parsed { items, mut opaque } = syntax::parse(text);
+    let syntax::Parsed { items, mut opaque, unclear_commands, unclear_targets } = syntax::parse(text);
     let (mut line, mut redirects) = (ShellLine::default(), Vec::new());
     let mut written = Vec::new();
     let mut configures_git = false;
@@ -89,6 +89,14 @@ pub(crate) fn analyse(workspace: &Workspace, text: &str) -> Analysis {
             }
         }
     }
+    // A path such as `$PWD/.git/hooks/a` still shows where it ends.
+    let unclear_paths = unclear_commands.iter().flat_map(|words| programs::written_paths(words));
+    for path in unclear_paths.chain(unclear_targets.iter().map(String::as_str)) {
+        configures_git |= git::asks_for_its_folder(path);
+        let from = |folder: &PathBuf| workspace.place_from(folder, Path::new(path), Access::Write).ok();
+        written.extend(folders.iter().filter_map(from));
+    }
+    configures_git |= unclear_commands.iter().any(|words| git::configures(words));
     if opaque || line.commands.is_empty() {
         line.commands =
             vec![ShellCommand { grant: Grant::Exact(text.to_owned()), plain_words: vec![], only_reads: false }];

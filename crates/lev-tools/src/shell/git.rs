@@ -53,14 +53,30 @@ const DISCARDING_LONG_FLAGS: &[&str] = &[
     "upload-pack",
 ];
 /// By subcommand.
-const DISCARDING_SHORT_FLAGS: &[(&str, &str)] =
-    &[("branch", "C"), ("switch", "C"), ("fetch", "Ppu"), ("pull", "pr"), ("grep", "O")];
+const DISCARDING_SHORT_FLAGS: &[(&str, &str)] = &[("fetch", "Ppu"), ("pull", "pr"), ("grep", "O")];
 
 /// Flags of git itself that take the next word as their value.
 const FLAGS_WITH_VALUE: &[&str] = &["-C", "-c", "--git-dir", "--work-tree"];
-/// Keys of the config that name no program and no path.
-const PLAIN_KEYS: &[&str] =
-    &["user.name", "user.email", "init.defaultbranch", "commit.gpgsign", "core.autocrlf", "pull.rebase"];
+/// The same for `git config`.
+const CONFIG_FLAGS_WITH_VALUE: &[&str] = &["-f", "--file", "--blob", "-t", "--type", "--default", "--comment"];
+/// How the keys of the config start that name no program and no path.
+const PLAIN_KEYS: &[&str] = &[
+    "advice.",
+    "branch.",
+    "color.",
+    "commit.gpgsign",
+    "core.autocrlf",
+    "core.eol",
+    "core.filemode",
+    "core.ignorecase",
+    "core.quotepath",
+    "fetch.",
+    "init.defaultbranch",
+    "pull.",
+    "push.",
+    "rebase.",
+    "user.",
+];
 
 /// Whether `git` with these arguments can discard work.
 pub(super) fn may_discard(arguments: &[String]) -> bool {
@@ -91,11 +107,28 @@ pub(super) fn configures(words: &[String]) -> bool {
     if has(&["-e", "--edit", "edit"]) {
         return true;
     }
-    let operands: Vec<_> = arguments.iter().filter(|word| !word.starts_with('-') && *word != "set").collect();
-    let only_reads = operands.first().is_some_and(|first| ["get", "list"].contains(&first.as_str()))
-        || arguments.iter().take_while(|word| word.starts_with('-')).any(|flag| flag.starts_with("--get"));
-    match operands[..] {
-        [key, _, ..] => !only_reads && !PLAIN_KEYS.contains(&key.to_lowercase().as_str()),
-        [] | [_] => false,
+    let mut operands = Vec::new();
+    let mut words = arguments.iter();
+    while let Some(word) = words.next() {
+        if CONFIG_FLAGS_WITH_VALUE.contains(&word.as_str()) {
+            words.next();
+        } else if !word.starts_with('-') || !operands.is_empty() {
+            operands.push(word.as_str());
+        }
     }
+    let is_plain = |key: &str| PLAIN_KEYS.iter().any(|start| key.to_lowercase().starts_with(start));
+    let removes = has(&["--unset", "--unset-all", "--remove-section"]);
+    let only_reads = arguments.iter().take_while(|word| word.starts_with('-')).any(|flag| flag.starts_with("--get"));
+    match operands[..] {
+        _ if only_reads || has(&[".gitmodules"]) => false,
+        [] | ["get" | "list", ..] => false,
+        ["set" | "unset" | "remove-section", key, ..] => !is_plain(key),
+        [key] => removes && !is_plain(key),
+        [key, ..] => !is_plain(key),
+    }
+}
+
+/// Whether a path is built on git's own word for where its folder is.
+pub(super) fn asks_for_its_folder(path: &str) -> bool {
+    ["--git-dir", "--git-path", "--git-common-dir", "GIT_DIR"].iter().any(|word| path.contains(word))
 }

@@ -23,6 +23,9 @@ const PLAIN: &[&str] = &[
 const TEST_RUNNERS: &[&str] = &["pytest"];
 const TEST_RUNNERS_DRASTIC_FLAGS: &[&str] = &["basetemp", "debug", "junit", "log-file", "override-ini"];
 
+/// Their first word is only a subject, and the second says what is done to it.
+const TWO_LEVELS: &[&str] = &["aws", "az", "gcloud", "gh", "glab"];
+
 /// Programs that run whatever their later arguments name.
 const OPEN_ENDED: &[&str] = &[
     "awk", "busybox", "chroot", "doas", "env", "find", "flock", "gawk", "ionice", "nice", "nohup", "npx", "parallel",
@@ -43,6 +46,10 @@ const DESTRUCTIVE_WORDS: &[&str] = &[
     "checkout",
     "clean",
     "clear",
+    "close",
+    "cp",
+    "mv",
+    "rb",
     "del",
     "delete",
     "destroy",
@@ -68,7 +75,7 @@ const DESTRUCTIVE_WORDS: &[&str] = &[
 ];
 
 /// Flags that commonly turn a subcommand into one that deletes, overwrites or runs something.
-const DRASTIC_SHORT_FLAGS: &str = "DMcdfox";
+const DRASTIC_SHORT_FLAGS: &str = "CDMcdfox";
 const DRASTIC_LONG_FLAGS: &[&str] =
     &["clean", "config", "delete", "exec", "force", "hard", "mirror", "output", "overwrite", "prune", "remove"];
 
@@ -78,7 +85,8 @@ pub(super) fn is_flag_among(word: &str, short_flags: &str, long_flags: &[&str]) 
         |name: &str| !name.is_empty() && long_flags.iter().any(|flag| flag.starts_with(name) || name.starts_with(flag));
     match word.strip_prefix("--") {
         Some(flag) => flag.split('=').next().is_some_and(long),
-        None => word.starts_with('-') && word.contains(|c| short_flags.contains(c)),
+        // A message may start with a dash.
+        None => word.starts_with('-') && !word.starts_with("- ") && word.contains(|c| short_flags.contains(c)),
     }
 }
 
@@ -110,10 +118,12 @@ pub(super) fn written_paths(words: &[String]) -> Vec<&str> {
     let values = arguments.iter().map(|word| word.split_once('=').map_or(word.as_str(), |(_, value)| value));
     let mut operands = values.filter(|word| !word.starts_with('-'));
     match name_of(&words[0]) {
-        "cp" | "install" | "ln" | "mv" if has_flag("t", "target-directory") => operands.collect(),
-        "cp" | "install" | "ln" | "mv" | "rsync" => operands.next_back().into_iter().collect(),
+        // A whole repository may go, as after a clone.
+        "rm" | "unlink" => operands.filter(|path| !path.trim_end_matches('/').ends_with(".git")).collect(),
+        "cp" | "install" | "ln" if has_flag("t", "target-directory") => operands.collect(),
+        "cp" | "install" | "ln" | "rsync" => operands.next_back().into_iter().collect(),
         "sed" | "perl" if has_flag("i", "in-place") => operands.collect(),
-        "chmod" | "curl" | "dd" | "patch" | "tee" | "truncate" | "wget" => operands.collect(),
+        "chmod" | "curl" | "dd" | "mv" | "patch" | "tee" | "truncate" | "wget" => operands.collect(),
         _ => Vec::new(),
     }
 }
@@ -169,7 +179,9 @@ pub(super) fn grant(words: &[String]) -> Grant {
         && !words[1..].iter().any(|word| is_flag_among(word, "o", TEST_RUNNERS_DRASTIC_FLAGS));
     match words.get(1).filter(is_word) {
         _ if PLAIN.contains(&program) || runs_tests || only_reads(words) => Grant::Program(program.to_owned()),
-        Some(_) if !is_drastic(words) && !TEST_RUNNERS.contains(&program) => Grant::Program(quoted(&words[..2])),
+        _ if is_drastic(words) || TEST_RUNNERS.contains(&program) => exact(words),
+        Some(_) if !TWO_LEVELS.contains(&program) => Grant::Program(quoted(&words[..2])),
+        Some(_) if words.get(2).filter(is_word).is_some() => Grant::Program(quoted(&words[..3])),
         Some(_) | None => exact(words),
     }
 }

@@ -22,6 +22,10 @@ pub(super) struct Parsed {
     /// In the order written. For an opaque line, only those that could be made out.
     pub items: Vec<Item>,
     pub opaque: bool,
+    /// The commands with a word that only the running shell can tell. Such a word is given as written, without quotes.
+    pub unclear_commands: Vec<Vec<String>>,
+    /// The same for the files that redirects write to.
+    pub unclear_targets: Vec<String>,
 }
 
 /// The nodes that only arrange commands.
@@ -33,7 +37,7 @@ const OPERATORS: &[&str] =
 pub(super) fn parse(line: &str) -> Parsed {
     let mut parser = Parser::new();
     let tree = parser.set_language(&tree_sitter_bash::LANGUAGE.into()).ok().and_then(|()| parser.parse(line, None));
-    let mut reader = Reader { line, items: Vec::new(), opaque: false, read_to: 0 };
+    let mut reader = Reader { line, ..Reader::default() };
     let mut waiting: Vec<Node<'_>> = tree.iter().map(tree_sitter::Tree::root_node).collect();
     while let Some(node) = waiting.pop() {
         if reader.visit(node) {
@@ -50,13 +54,17 @@ pub(super) fn parse(line: &str) -> Parsed {
             target: None,
         }));
     }
-    Parsed { items: reader.items, opaque: reader.opaque }
+    let Reader { items, opaque, unclear_commands, unclear_targets, .. } = reader;
+    Parsed { items, opaque, unclear_commands, unclear_targets }
 }
 
+#[derive(Default)]
 struct Reader<'a> {
     line: &'a str,
     items: Vec<Item>,
     opaque: bool,
+    unclear_commands: Vec<Vec<String>>,
+    unclear_targets: Vec<String>,
     /// The end of the last token.
     read_to: usize,
 }
@@ -98,13 +106,21 @@ impl Reader<'_> {
     fn command(&mut self, node: Node<'_>) {
         let name = node.child_by_field_name("name").and_then(|name| name.named_child(0));
         let mut cursor = node.walk();
-        let parts = node.children_by_field_name("argument", &mut cursor);
-        let words: Option<Vec<_>> =
-            name.and_then(|name| [name].into_iter().chain(parts).map(|it| self.literal(it)).collect());
-        match words {
-            Some(words) if !words[0].contains('=') => self.items.push(Item::Command(words)),
-            _ => self.opaque = true,
+        let arguments = node.children_by_field_name("argument", &mut cursor);
+        let nodes: Vec<_> = name.into_iter().chain(arguments).collect();
+        let words: Option<Vec<_>> = nodes.iter().map(|it| self.literal(*it)).collect();
+        match (name, words) {
+            (Some(_), Some(words)) if !words[0].contains('=') => self.items.push(Item::Command(words)),
+            (Some(_), _) => {
+                self.opaque = true;
+                self.unclear_commands.push(nodes.iter().map(|it| self.as_written(*it)).collect());
+            }
+            (None, _) => self.opaque = true,
         }
+    }
+
+    fn as_written(&self, node: Node<'_>) -> String {
+        self.line.get(node.byte_range()).unwrap_or_default().replace(['"', '\''], "")
     }
 
     fn redirect(&mut self, node: Node<'_>) {
@@ -119,6 +135,9 @@ impl Reader<'_> {
             // To bash, `<& --x` closes the input and passes `-x` as an argument.
             self.opaque |= operator.ends_with('&');
             let writes = operator.contains('>');
+            if writes && target.is_none() {
+                self.unclear_targets.push(self.as_written(*destination));
+            }
             self.items.push(Item::Redirect { writes, truncates: writes && !operator.ends_with(">>"), target });
         }
     }

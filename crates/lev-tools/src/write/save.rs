@@ -1,10 +1,11 @@
 //! Puts bytes on disk, and keeps all else about the file: its owner, mode, extended attributes and hard links.
 //!
-//! Invariant: a file with one name is replaced whole or not at all. One with hard links has to be written in place.
+//! Invariant: a file with one name is replaced whole or not at all. One with hard links, or with an owner that a new
+//! file cannot be given, has to be written in place.
 
 use std::fs::{File, Permissions};
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::fs::{FileExt as _, MetadataExt as _, PermissionsExt as _};
+use std::os::unix::fs::{FileExt as _, PermissionsExt as _};
 use std::path::Path;
 
 use cap_std::fs::{Dir, MetadataExt as _, OpenOptions, PermissionsExt as _};
@@ -44,13 +45,21 @@ impl Destination<'_> {
         {
             return Ok(None);
         }
-        if present.as_ref().is_some_and(|present| present.nlink() > 1) {
+        let in_place = || {
             let file = root.open_with(path, OpenOptions::new().read(true).write(true))?.into_std();
-            overwrite(&file, bytes)?;
-            return Ok(None);
+            overwrite(&file, bytes).map(|()| None)
+        };
+        if present.as_ref().is_some_and(|present| present.nlink() > 1) {
+            return in_place();
         }
         let draft = path.with_file_name(format!(".lev-{}", uuid::Uuid::new_v4().simple()));
         let mut file = root.open_with(&draft, OpenOptions::new().write(true).create_new(true))?.into_std();
+        if let Some(present) = &present
+            && std::os::unix::fs::fchown(&file, Some(present.uid()), Some(present.gid())).is_err()
+        {
+            root.remove_file(&draft)?;
+            return in_place();
+        }
         let mut replace = || {
             let caveat = match present {
                 Some(_) => copy_metadata(&self.workspace.open(self.place)?, &file)?,
@@ -115,10 +124,7 @@ fn overwrite(mut file: &File, bytes: &[u8]) -> io::Result<()> {
 }
 
 fn copy_metadata(old: &File, new: &File) -> io::Result<Caveat> {
-    let metadata = old.metadata()?;
-    // Only root may give a file away, and for anyone else there is mostly nothing to change.
-    let _ = std::os::unix::fs::fchown(new, Some(metadata.uid()), Some(metadata.gid()));
-    new.set_permissions(metadata.permissions())?;
+    new.set_permissions(old.metadata()?.permissions())?;
     let mut lost = Vec::new();
     for name in old.list_xattr().into_iter().flatten() {
         let Ok(Some(value)) = old.get_xattr(&name) else { continue };

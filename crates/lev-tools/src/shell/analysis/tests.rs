@@ -78,13 +78,15 @@ fn what_can_discard_work_needs_an_exact_grant() {
         "truncate a -s 0",
         "pytest tests --basetemp=sub",
         "hg revert a",
+        "hg update -C main",
+        "aws s3 cp a b",
         "docker volume rm a",
     ];
     for line in lines {
         assert_eq!(needs(line), format!("={line}"));
     }
-    let harmless = "git commit -m 'clean up'; git push origin main; pytest -x tests";
-    assert_eq!(needs(harmless), "git commit …, git push …, pytest …");
+    let harmless = "git commit -m 'clean up'; git push origin main; pytest -x tests; gh pr view 1";
+    assert_eq!(needs(harmless), "git commit …, git push …, pytest …, gh pr view …");
 }
 
 #[test]
@@ -108,10 +110,25 @@ fn commands_that_change_gits_hooks_or_config_are_known() {
         "cd .git && tee config",
         "sed -i s/a/b/ sub/.git/config",
         "git config core.fsmonitor ./a",
+        "git config core.hooksPath \"$PWD/hooks\"",
+        "git config --unset core.hooksPath",
+        "for hook in hooks/*; do cp \"$hook\" .git/hooks/; done",
+        "echo x > \"$PWD/.git/hooks/a\"",
+        "echo x > $(git rev-parse --git-dir)/hooks/a",
+        "rm .git/hooks/pre-commit",
         "git -C sub config set --local alias.a '!b'",
     ];
-    let others =
-        ["cat < .git/config", "cp .git/config a", "git config user.name A", "git config --get a.b c", "du .git"];
+    let others = [
+        "cat < .git/config",
+        "cp .git/config a",
+        "git config user.name A",
+        "git config --get a.b c",
+        "du .git",
+        "rm -rf clone/.git",
+        "git config --type bool core.bare",
+        "echo x >> .git/info/exclude",
+        "cp * sub",
+    ];
     assert_eq!(changing.into_iter().chain(others).filter(is_cautioned).collect::<Vec<_>>(), changing);
 }
 
