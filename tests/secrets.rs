@@ -59,6 +59,23 @@ fn the_file_tools_ask_before_they_read_a_credential() {
 }
 
 #[test]
+fn a_linked_dotenv_a_private_key_and_a_token_for_npm_ask_too_and_their_harmless_twins_do_not() {
+    let names = [".env", "tls.pem", "a/.npmrc", "ca.pem", "b/.npmrc"];
+    let reads = names.map(|name| call("read_file", json!({"path": name})));
+    let w = World::with_replies([reads.into(), done()]);
+    w.write("local.conf", format!("KEY={TOKEN}"));
+    std::os::unix::fs::symlink("local.conf", w.work.join(".env")).unwrap();
+    w.write("tls.pem", format!("-----BEGIN CERTIFICATE-----\n-----BEGIN EC PRIVATE KEY-----\n{TOKEN}"));
+    w.write("a/.npmrc", format!("//example.com/:_authToken={TOKEN}"));
+    w.write("ca.pem", "-----BEGIN CERTIFICATE-----");
+    w.write("b/.npmrc", "//example.com/:_authToken=${NPM_TOKEN}");
+    let results = w.results_of(&["--yolo"]);
+    let refused: Vec<bool> = results.iter().map(|result| result.contains("holds credentials")).collect();
+    assert_eq!(refused, [true, true, true, false, false]);
+    assert_eq!(holders_of_the_token(&w), "");
+}
+
+#[test]
 fn an_edit_of_a_credential_puts_none_of_the_rest_in_the_journal() {
     let edit = call("edit_file", json!({"path": ".env", "old_str": "DEBUG=0", "new_str": "DEBUG=1"}));
     let w = World::with_replies([vec![edit], done()]);

@@ -47,7 +47,7 @@ pub async fn end(process: Process<'_>, grace: Duration) -> Exit {
 /// Finds what a call that the agent asks about would reach, as for lev's own tools. It blocks on the disk.
 pub fn examine(workspace: &Workspace, call: &mut GuestCall) {
     let resolve = |path: &PathBuf| {
-        let unknown = |_| Place { path: path.clone(), inside: false };
+        let unknown = |_| Place { path: path.clone(), inside: false, is_credential: false };
         workspace.place_from(&workspace.workdir, path, Access::Write).unwrap_or_else(unknown)
     };
     let mut places: Vec<_> = call.preview.paths.iter().map(resolve).collect();

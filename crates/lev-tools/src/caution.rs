@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 
 use lev_protocol::Env;
 
-use crate::credentials::is_credential;
 use crate::git::Git;
 use crate::shell::Analysis;
 use crate::workspace::{Place, Workspace, resolve};
@@ -15,7 +14,7 @@ const GIT_NAMES: [&str; 4] = [".git", ".githooks", ".husky", ".gitconfig"];
 const CHANGES_GIT: &str = "it would change git's hooks or config, which can run programs later";
 
 pub(crate) fn of_reading(workspace: &Workspace, places: &[Place]) -> Option<String> {
-    let place = places.iter().find(|place| is_credential(workspace, &place.path))?;
+    let place = places.iter().find(|place| place.is_credential)?;
     Some(format!("{} holds credentials", workspace.shown(place)))
 }
 

@@ -1,14 +1,20 @@
 //! The well-known places of credentials. Every sandbox hides them, and the file tools ask before they read one.
 
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
+
+use bstr::ByteSlice;
 
 use crate::Workspace;
 
 /// Files that hold credentials wherever they lie. So do `*.env`, and `.env.*` but for templates.
 const FILE_NAMES: &[&str] =
-    &[".netrc", ".pgpass", ".git-credentials", ".pypirc", "id_rsa", "id_dsa", "id_ecdsa", "id_ed25519"];
+    &[".netrc", ".pgpass", ".git-credentials", ".pypirc", "master.key", "id_rsa", "id_dsa", "id_ecdsa", "id_ed25519"];
 const TEMPLATE_ENDINGS: &[&str] = &[".example", ".sample", ".template", ".dist", ".defaults"];
+/// Enough for a key that follows a chain of certificates.
+const MAX_JUDGED_BYTES: u64 = 64 << 10;
 
 /// [`IN_THE_HOME`], with links resolved.
 static PLACES_AT_HOME: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
@@ -17,7 +23,6 @@ static PLACES_AT_HOME: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
     IN_THE_HOME.iter().filter_map(resolve).collect()
 });
 
-/// `path` has its links resolved.
 pub(crate) fn is_credential(workspace: &Workspace, path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let is_template = TEMPLATE_ENDINGS.iter().any(|ending| name.ends_with(ending));
@@ -26,9 +31,30 @@ pub(crate) fn is_credential(workspace: &Workspace, path: &Path) -> bool {
         // A virtual environment is often called `.env`.
         return path.is_file();
     }
+    if holds_login(path, &name) {
+        return true;
+    }
     // Whoever starts a run inside such a folder means it to work there. lev's home has a rule of its own.
     let holds_path = |place: &PathBuf| path.starts_with(place) && !workspace.workdir.starts_with(place);
     !path.starts_with(&workspace.lev_home) && PLACES_AT_HOME.iter().any(holds_path)
+}
+
+/// Files of these names are as often harmless, such as a certificate, so their text decides.
+fn holds_login(path: &Path, name: &str) -> bool {
+    let is_login: fn(&[u8]) -> bool = if name.ends_with(".pem") || name.ends_with(".key") {
+        |line| line.starts_with(b"-----BEGIN") && line.contains_str("PRIVATE KEY")
+    } else if name == ".npmrc" {
+        |line| (line.contains_str("_auth") || line.contains_str("_password")) && !line.contains_str("${")
+    } else {
+        return false;
+    };
+    // Opening a pipe could block.
+    if !path.is_file() {
+        return false;
+    }
+    let mut start = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(MAX_JUDGED_BYTES).read_to_end(&mut start));
+    read.is_ok() && start.lines().any(is_login)
 }
 
 /// Devices hold the user's terminals and, for root, the disks. The other two hold logins and mounted secrets.

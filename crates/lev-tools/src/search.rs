@@ -42,14 +42,15 @@ pub(crate) fn grep(
     let mut hits = 0;
     let mut credentials_skipped = 0;
     // A person has approved a search of a credential itself.
-    let is_approved = credentials::is_credential(&job.workspace, &place.path);
+    let is_approved = place.is_credential;
     for path in files(job, place, grep.glob.as_deref(), stopped)? {
-        if !is_approved && credentials::is_credential(&job.workspace, &path) {
+        let is_credential = credentials::is_credential(&job.workspace, &path);
+        if is_credential && !is_approved {
             credentials_skipped += 1;
             continue;
         }
         let shown = job.workspace.relative(&path);
-        let Ok(file) = job.workspace.open(&Place { path, inside: place.inside }) else { continue };
+        let Ok(file) = job.workspace.open(&Place { path, inside: place.inside, is_credential }) else { continue };
         let sink = Lossy(|number, line: &str| {
             hits += 1;
             // Before the cut, which could leave the start of a secret.

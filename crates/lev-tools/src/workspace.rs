@@ -12,7 +12,7 @@ use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
 use lev_protocol::{CallId, ClientOutcome, Home, READ_TEXT_FILE, WRITE_TEXT_FILE};
 use serde_json::{Value, json};
 
-use crate::credentials;
+use crate::credentials::is_credential;
 use crate::text_file::{self, NOT_UTF8};
 
 const MAX_LINKS: usize = 40;
@@ -42,6 +42,8 @@ pub(crate) enum Access {
 pub(crate) struct Place {
     pub path: PathBuf,
     pub inside: bool,
+    /// Judged by the name that led here too, since `.env` is often a link.
+    pub is_credential: bool,
 }
 
 impl Workspace {
@@ -62,7 +64,8 @@ impl Workspace {
                 format!("{} leads into a loop of links, or to a name that is not UTF-8", written.display())
             })?;
         let own_result = access == Access::Read && path.starts_with(&self.results);
-        Ok(Place { inside: own_result || self.holds(&path), path })
+        let is_credential = is_credential(self, &path) || is_credential(self, &base.join(written));
+        Ok(Place { inside: own_result || self.holds(&path), is_credential, path })
     }
 
     pub fn result_file(&self, call: CallId) -> PathBuf {
@@ -147,7 +150,7 @@ impl Workspace {
             return Err(io::Error::other("it leads outside the folder"));
         }
         let file = self.open(&place)?;
-        if credentials::is_credential(self, &place.path) {
+        if place.is_credential {
             return Err(io::Error::other("it holds credentials, and a seed cannot ask for them"));
         }
         let mut bytes = Vec::new();

@@ -17,7 +17,6 @@ use lev_protocol::text::counted;
 
 use crate::Job;
 use crate::arguments::{Change, Edit, Write};
-use crate::credentials::is_credential;
 use crate::text_file::{self, MAX_TEXT_BYTES, TextFile, with_crlf};
 use crate::workspace::{Place, Workspace};
 
@@ -220,7 +219,7 @@ pub(crate) fn preview(
 ) -> Result<(FileChange, Option<String>), String> {
     let path = place.path.clone();
     // The journal keeps a preview, so it gets nothing of a credential that the model has not written itself.
-    if !place.inside || is_credential(workspace, &place.path) {
+    if !place.inside || place.is_credential {
         let old_text = match change {
             Change::Edit(edit) => Some(edit.old_str.clone()),
             Change::Write(_) => None,

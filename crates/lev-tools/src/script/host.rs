@@ -142,7 +142,7 @@ impl Bridge {
 
     fn read_file(&self, path: &str) -> Result<String, Thrown> {
         let mut paths = self.clear(&self.call(READ_FILE, &json!({ "path": path })))?.preview.paths;
-        let place = Place { path: paths.remove(0), inside: true };
+        let place = Place { path: paths.remove(0), inside: true, is_credential: false };
         let text = read::whole(&self.job, &place, MAX_DATA_BYTES);
         Ok(text.map_err(|error| format!("cannot read {}: {error}", self.job.workspace.shown(&place)))?)
     }

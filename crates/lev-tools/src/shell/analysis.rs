@@ -9,7 +9,6 @@ use lev_protocol::Grant;
 
 use super::syntax::{self, Item};
 use super::{git, programs};
-use crate::credentials::is_credential;
 use crate::workspace::{Access, Place, Workspace};
 
 /// Redirect targets that are not files.
@@ -35,9 +34,7 @@ pub(crate) fn analyse(workspace: &Workspace, text: &str) -> Analysis {
     let mut folders = vec![workspace.workdir.clone()];
     let inside = |folders: &[PathBuf], path: &str| {
         let from = |folder: &PathBuf| workspace.place_from(folder, Path::new(path), Access::Write);
-        folders
-            .iter()
-            .all(|folder| from(folder).is_ok_and(|place| place.inside && !is_credential(workspace, &place.path)))
+        folders.iter().all(|folder| from(folder).is_ok_and(|place| place.inside && !place.is_credential))
     };
     for item in items {
         match item {
