@@ -88,3 +88,26 @@ fn the_web_tools_ask_and_reach_a_local_address_only_where_the_config_says() {
     let results = w.results_of(&["--yolo"]);
     assert!(results[0].contains("Title") && !results[0].contains("hidden"), "{results:?}");
 }
+
+#[test]
+fn a_script_keeps_its_name_against_an_mcp_tool() {
+    let w = World::with_replies([done()]);
+    let offered = |start: &str| -> Vec<String> {
+        let request = w.model.last();
+        let tools = request.body["tools"].as_array().unwrap();
+        let names = tools.iter().map(|tool| tool["function"]["name"].as_str().unwrap().to_owned());
+        names.filter(|name| name.starts_with(start)).collect()
+    };
+    // A script's name cannot hold `__`, so it can only meet a name that was cut short of that.
+    let server = "s".repeat(60);
+    w.configure(&format!("[[mcp_servers]]\nname = {server:?}\ncommand = {:?}", mcp::stdio_server(&w)));
+    w.results_of(&[]);
+    let name = offered("sss").remove(0);
+
+    w.write("tools/twin.rhai", format!("// @tool {name}\n// @description The script\n1"));
+    w.blueprint(&format!("[stages.work]\navailable_tools = [{name:?}]"));
+    let ran = w.lev(&["run", "-t", "Do it.", "--yolo", "--wait"]);
+    assert_has(&ran.err, &format!("a script is named {name}"));
+    assert_eq!(offered(&name), [name]);
+    assert_has(&w.model.last().raw, "The script");
+}
