@@ -64,7 +64,8 @@ impl Workspace {
                 format!("{} leads into a loop of links, or to a name that is not UTF-8", written.display())
             })?;
         let own_result = access == Access::Read && path.starts_with(&self.results);
-        let is_credential = is_credential(self, &path) || is_credential(self, &base.join(written));
+        let named = base.join(written);
+        let is_credential = is_credential(self, &path) || (named != path && is_credential(self, &named));
         Ok(Place { inside: own_result || self.holds(&path), is_credential, path })
     }
 

@@ -50,8 +50,11 @@ impl Change {
 
     /// Whether it replaces all of a file that has text.
     pub fn overwrites(&self, place: &Place) -> bool {
-        let has_text = place.path.metadata().is_ok_and(|file| file.len() > 0);
-        has_text && matches!(self, Self::Write(write) if !write.is_append())
+        self.is_rewrite() && place.path.metadata().is_ok_and(|file| file.len() > 0)
+    }
+
+    fn is_rewrite(&self) -> bool {
+        matches!(self, Self::Write(write) if !write.is_append())
     }
 
     fn new_text(&self) -> &str {
@@ -272,8 +275,7 @@ pub(crate) fn apply(job: &Job, place: &Place, change: &Change) -> Result<String,
         caveat += "; the file is as it was, since it keeps its CRLF line ends unless edit_file replaces \\r\\n itself";
     }
 
-    let is_rewrite = matches!(change, Change::Write(_)) && !is_append;
-    if is_rewrite || (knowledge == Knowledge::Whole && !is_opaque) {
+    if change.is_rewrite() || (knowledge == Knowledge::Whole && !is_opaque) {
         job.sightings.add_written(&place.path, &new_text);
     }
     Ok(match change {
@@ -290,9 +292,8 @@ fn check_seen(job: &Job, change: &Change, file: &TextFile, splice: &Splice, know
         }
         return Err("changed after this call was approved, so it was left alone; read it again".into());
     }
-    let replaces_all = matches!(change, Change::Write(write) if !write.is_append());
     let why = match known {
-        _ if !replaces_all => return Ok(()),
+        _ if !change.is_rewrite() => return Ok(()),
         Knowledge::Whole => return Ok(()),
         _ if !file.is_utf8() => "is not all UTF-8, so you cannot have seen all of it",
         _ if job.secrets.are_in(&file.text) => "holds a secret that you cannot see",

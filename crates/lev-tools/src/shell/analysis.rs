@@ -64,8 +64,7 @@ pub(crate) fn analyse(workspace: &Workspace, text: &str) -> Analysis {
                 opaque |= programs::redefines(&words);
                 configures_git |= git::configures(&words);
                 for path in programs::written_paths(&words) {
-                    let from = |folder: &PathBuf| workspace.place_from(folder, Path::new(path), Access::Write).ok();
-                    written.extend(folders.iter().filter_map(from));
+                    written.extend(places_to_write(workspace, &folders, path));
                 }
                 if words[0] == "cd" {
                     // bash resolves `..` by name and not through links, so only a plain descent can be followed.
@@ -90,8 +89,7 @@ pub(crate) fn analyse(workspace: &Workspace, text: &str) -> Analysis {
     let unclear_paths = unclear_commands.iter().flat_map(|words| programs::written_paths(words));
     for path in unclear_paths.chain(unclear_targets.iter().map(String::as_str)) {
         configures_git |= git::asks_for_its_folder(path);
-        let from = |folder: &PathBuf| workspace.place_from(folder, Path::new(path), Access::Write).ok();
-        written.extend(folders.iter().filter_map(from));
+        written.extend(places_to_write(workspace, &folders, path));
     }
     configures_git |= unclear_commands.iter().any(|words| git::configures(words));
     if opaque || line.commands.is_empty() {
@@ -99,6 +97,12 @@ pub(crate) fn analyse(workspace: &Workspace, text: &str) -> Analysis {
             vec![ShellCommand { grant: Grant::Exact(text.to_owned()), plain_words: vec![], only_reads: false }];
     }
     Analysis { line, redirects, written, configures_git }
+}
+
+/// Where `path` leads from each of the folders that the line may be in.
+fn places_to_write(workspace: &Workspace, folders: &[PathBuf], path: &str) -> Vec<Place> {
+    let from = |folder: &PathBuf| workspace.place_from(folder, Path::new(path), Access::Write).ok();
+    folders.iter().filter_map(from).collect()
 }
 
 #[cfg(test)]
