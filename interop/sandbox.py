@@ -4,10 +4,13 @@ import json
 import os
 import shutil
 import subprocess
+import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 Json = dict[str, Any]
+T = TypeVar("T")
 
 HERE = Path(__file__).resolve().parent
 NODE_BIN = HERE.parent / "target/interop/npm/node_modules/.bin"
@@ -23,6 +26,15 @@ def node() -> str:
 
 
 NODE = node()
+
+
+def until(what: str, find: Callable[[], T | None], seconds: float = TIMEOUT) -> T:
+    """Waits until `find` gives something that is true."""
+    deadline = time.monotonic() + seconds
+    while not (found := find()):
+        assert time.monotonic() < deadline, f"waited in vain for {what}"
+        time.sleep(0.05)
+    return found
 
 
 def say(text: str) -> Json:

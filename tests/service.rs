@@ -72,6 +72,19 @@ fn every_way_of_starting_goes_through_the_service() {
 }
 
 #[test]
+fn a_service_that_has_failed_is_named() {
+    let w = World::with_replies([done()]);
+    let host = Host::new(&w);
+    host.ok(&SYSTEMD);
+    host.ok(&["daemon", "stop"]);
+    assert_has(&host.ok(&["daemon", "status"]), "service: lev.service is installed");
+    host.set(|manager| manager.has_failed = true);
+    assert_has(&host.ok(&["daemon", "status"]), "service: lev.service has failed (start-limit-hit)");
+    let status: Value = serde_json::from_str(&host.ok(&["daemon", "status", "--json"])).unwrap();
+    assert_eq!(status["service"]["failure"], "start-limit-hit");
+}
+
+#[test]
 fn with_no_manager_nothing_is_installed_and_the_daemon_is_left_alone() {
     let w = World::with_replies([done()]);
     let host = Host::new(&w);

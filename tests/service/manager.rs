@@ -45,6 +45,7 @@ impl Notices {
 pub struct Manager {
     pub calls: Vec<String>,
     pub is_away: bool,
+    pub has_failed: bool,
     /// A verb that fails.
     pub refuses: &'static str,
     /// The unit that was enabled, or the agent that is loaded.
@@ -133,6 +134,10 @@ impl Manager {
         match *words {
             _ if self.is_away => return Err("Failed to connect to bus: No medium found"),
             _ if words.contains(&self.refuses) => return Err("Refused."),
+            ["--user", "show", "--property=ActiveState,SubState,Result", _] => {
+                let state = if self.has_failed { "failed" } else { "inactive" };
+                return Ok(format!("ActiveState={state}\\nSubState=dead\\nResult=start-limit-hit"));
+            }
             ["--user", "show", _, name] => {
                 let file = Some(self.units.join(name)).filter(|file| file.exists()).unwrap_or_default();
                 return Ok(format!("MainPID={}\\nFragmentPath={}", self.pid().unwrap_or(0), file.display()));
@@ -181,7 +186,16 @@ impl<'a> Host<'a> {
         mkfifoat(CWD, folder.join("calls"), Mode::RWXU).unwrap();
         let calls = std::fs::File::options().read(true).write(true).open(folder.join("calls")).unwrap();
         let (notices, units) = (Notices::at(&folder.join("notify")), world.root.join(".config/systemd/user"));
-        let manager = Manager { calls: vec![], is_away: false, refuses: "", file: None, daemon: None, notices, units };
+        let manager = Manager {
+            calls: vec![],
+            is_away: false,
+            has_failed: false,
+            refuses: "",
+            file: None,
+            daemon: None,
+            notices,
+            units,
+        };
         let manager = Arc::new(Mutex::new(manager));
         let (shared, replies) = (Arc::clone(&manager), folder.clone());
         std::thread::spawn(move || {

@@ -2,11 +2,15 @@
 //!
 //! An installed [service](crate::service) does that if it can. Otherwise a client runs `lev __launch`, which starts a
 //! session, starts `lev daemon` in it and exits. So the daemon is nobody's child and can never gain a terminal. It
-//! reports on its standard output, a pipe to the client, and closes it.
+//! reports on its standard output, a pipe to the client, and closes it. Where the client is in a systemd
+//! service, all this happens in a [`scope`] of its own.
 //!
 //! Invariant: the daemon gets none of the caller's descriptors, and of its variables only those listed here. Hosts end
 //! whatever carries their marks.
 
+mod scope;
+
+use std::ffi::OsString;
 use std::fs::OpenOptions;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -14,6 +18,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use lev_protocol::{Error, ErrorCode, Home};
+use tokio::process::Command;
 
 use crate::service::Service;
 use crate::warnings;
@@ -23,7 +28,7 @@ pub const SUBCOMMAND: &str = "__launch";
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 const STOP_TIMEOUT: Duration = Duration::from_secs(30);
 /// What the daemon needs to find its files and reach a provider.
-pub(crate) const KEPT_VARIABLES: &[&str] = &[
+const KEPT_VARIABLES: &[&str] = &[
     "HOME",
     "LANG",
     "TZ",
@@ -56,33 +61,59 @@ pub async fn start(home: &Home, socket: Option<&Path>) -> Result<(), Error> {
     Ok(())
 }
 
+fn failed(why: impl std::fmt::Display) -> Error {
+    Error::new(ErrorCode::NoDaemon, format!("cannot start the daemon: {why}"))
+}
+
 async fn start_detached(home: &Home, socket: Option<&Path>) -> Result<(), Error> {
-    let failed =
-        |why: &dyn std::fmt::Display| Error::new(ErrorCode::NoDaemon, format!("cannot start the daemon: {why}"));
+    let program = program().map_err(failed)?;
+    let mut missed_scope = false;
+    if let Some(scoped) = scope::command(&program) {
+        if launch(scoped, home, socket).await.is_ok() {
+            return Ok(());
+        }
+        missed_scope = true;
+    }
+    let mut direct = Command::new(program);
+    direct.env_clear();
+    launch(direct, home, socket).await?;
+    if missed_scope {
+        let warning = "systemd-run could not take the daemon out of the service that started it, so it ends with that \
+                       service; `lev daemon install` gives it its own";
+        warnings::give(warning.into());
+    }
+    Ok(())
+}
+
+/// `launcher` runs this program, and is given its arguments here.
+async fn launch(mut launcher: Command, home: &Home, socket: Option<&Path>) -> Result<(), Error> {
     let see_log = format!("see {}", home.log().display());
-    let log = open_log(home).map_err(|error| failed(&error).with_hint("LEV_HOME chooses lev's folder"))?;
-    let launcher = tokio::process::Command::new(program().map_err(|error| failed(&error))?)
+    let log = open_log(home).map_err(|error| failed(error).with_hint("LEV_HOME chooses lev's folder"))?;
+    let launcher = launcher
         .arg(SUBCOMMAND)
         .args(socket)
-        .env_clear()
-        .envs(KEPT_VARIABLES.iter().filter_map(|name| Some((name, std::env::var_os(name)?))))
+        .envs(kept_variables())
         .env("LEV_HOME", home.path())
         .current_dir("/")
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
         .stderr(log)
         .spawn()
-        .map_err(|error| failed(&error))?;
+        .map_err(failed)?;
     let output = tokio::time::timeout(START_TIMEOUT, launcher.wait_with_output()).await;
-    let output =
-        output.map_err(|_| failed(&"it did not get ready").with_hint(&see_log))?.map_err(|error| failed(&error))?;
+    let output = output.map_err(|_| failed("it did not get ready").with_hint(&see_log))?.map_err(failed)?;
     match serde_json::from_slice::<Result<(), Error>>(&output.stdout) {
         Ok(Err(error)) if error.code != ErrorCode::WrongState => {
             Err(Error { hint: error.hint.clone(), ..failed(&error) })
         }
         Ok(_) => Ok(()),
-        Err(_) => Err(failed(&"it exited").with_hint(see_log)),
+        Err(_) => Err(failed("it exited").with_hint(see_log)),
     }
+}
+
+/// Those of [`KEPT_VARIABLES`] that this process has.
+pub(crate) fn kept_variables() -> impl Iterator<Item = (&'static str, OsString)> {
+    KEPT_VARIABLES.iter().filter_map(|name| Some((*name, std::env::var_os(name)?)))
 }
 
 /// This program's file. After an upgrade has replaced it, that is the new release.
@@ -109,6 +140,9 @@ pub fn detach(socket: Option<&Path>) -> std::io::Result<()> {
     close_fds::set_fds_cloexec(3, &[]);
     let mut daemon = std::process::Command::new(program()?);
     daemon.args(["daemon", "--detached"]);
+    // `systemd-run` needs variables of its own, and adds more.
+    daemon.env_clear().envs(kept_variables());
+    daemon.envs(std::env::var_os("LEV_HOME").map(|home| ("LEV_HOME", home)));
     if let Some(socket) = socket {
         daemon.arg("--socket").arg(socket);
     }

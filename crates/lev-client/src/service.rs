@@ -153,6 +153,14 @@ impl Service {
         }
     }
 
+    /// The manager's word for how it has failed, while it is down for that reason. launchd gives none.
+    pub async fn failure(&self) -> Option<String> {
+        match self.manager {
+            Manager::Systemd => systemd::failure(self).await,
+            Manager::Launchd => None,
+        }
+    }
+
     /// Returns once a daemon serves the home.
     pub async fn start(&self) -> Result<(), Error> {
         match self.manager {

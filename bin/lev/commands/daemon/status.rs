@@ -11,14 +11,14 @@ use crate::terminal;
 pub async fn main(home: &Home, json: bool) -> Result<(), Error> {
     let health = health(home).await?;
     let service = match Service::installed(home) {
-        Some(service) => Some((service.pid().await, service)),
+        Some(service) => Some((service.pid().await, service.failure().await, service)),
         None => None,
     };
     if json {
-        let service = service.map(|(pid, service)| {
+        let service = service.map(|(pid, failure, service)| {
             json!({
                 "manager": service.manager().as_str(), "name": service.name(), "file": service.file().to_string_lossy(),
-                "pid": pid.as_ref().ok(), "error": pid.as_ref().err().map(|error| &error.message),
+                "pid": pid.as_ref().ok(), "error": pid.as_ref().err().map(|error| &error.message), "failure": failure,
             })
         });
         terminal::json(&json!({ "running": health.is_some(), "health": health, "service": service }));
@@ -28,12 +28,16 @@ pub async fn main(home: &Home, json: bool) -> Result<(), Error> {
         Some(health) => describe("running", health),
         None => terminal::line("the daemon is not running; `lev daemon start` starts it"),
     }
-    if let Some((pid, service)) = service {
-        let state = match (pid, health.map(|health| health.pid)) {
-            (Err(error), _) => format!("is installed, but: {error}"),
-            (Ok(_), None) => "is installed".into(),
-            (Ok(managed), own) if managed == own => "runs it".into(),
-            (Ok(_), Some(_)) => {
+    if let Some((pid, failure, service)) = service {
+        let state = match (pid, failure, health.map(|health| health.pid)) {
+            (Err(error), _, _) => format!("is installed, but: {error}"),
+            (Ok(_), Some(failure), _) => {
+                let log = home.log();
+                format!("has failed ({failure}); see {}, and `lev daemon restart` starts it again", log.display())
+            }
+            (Ok(_), None, None) => "is installed".into(),
+            (Ok(managed), None, own) if managed == own => "runs it".into(),
+            (Ok(_), None, Some(_)) => {
                 "is installed, but the daemon runs outside it; `lev daemon restart` hands it over".into()
             }
         };

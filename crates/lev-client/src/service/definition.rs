@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use lev_protocol::{Error, ErrorCode, Home};
 
-use crate::launch::KEPT_VARIABLES;
+use crate::launch::kept_variables;
 
 /// How long the manager waits for the daemon to get ready, or to exit.
 pub(super) const PATIENCE_SECS: u64 = 30;
@@ -54,7 +54,7 @@ impl Definition {
         if let Some(socket) = socket {
             definition.arguments.extend(["--socket".into(), plain_path(socket)?]);
         }
-        for (name, value) in KEPT_VARIABLES.iter().filter_map(|name| Some((*name, std::env::var_os(name)?))) {
+        for (name, value) in kept_variables() {
             let has_password = |value: &String| name.to_lowercase().ends_with("_proxy") && value.contains('@');
             match plain(&value).filter(|value| !has_password(value)) {
                 Some(value) => definition.variables.push((name, value)),

@@ -40,12 +40,15 @@ pub(super) fn unit(definition: &Definition) -> String {
 # {MARK} Make changes with `systemctl --user edit`.
 [Unit]
 Description=lev, a host for LLM agents
+# However often it has failed, it is started again.
+StartLimitIntervalSec=0
 
 [Service]
 Type=notify
 ExecStart={command}
 {variables}WorkingDirectory=/
 Restart=on-failure
+RestartSec=1
 TimeoutSec={PATIENCE_SECS}
 # Only the daemon is signalled: a command that died first would be recorded as having failed.
 # When the daemon is gone, its supervisors end every command, with time to clean up.
@@ -81,6 +84,13 @@ pub(super) async fn pid(service: &Service) -> Result<Option<u32>, Error> {
     Ok(pid.parse().ok().filter(|pid| *pid != 0))
 }
 
+pub(super) async fn failure(service: &Service) -> Option<String> {
+    let shown = systemctl(&["show", "--property=ActiveState,SubState,Result", &service.name]).await.ok()?;
+    let has_failed = control::field(&shown, "ActiveState")? == "failed";
+    let is_restarting = control::field(&shown, "SubState")?.starts_with("auto-restart");
+    if has_failed || is_restarting { control::field(&shown, "Result").map(str::to_owned) } else { None }
+}
+
 pub(super) async fn enable(service: &Service) -> Result<(), Error> {
     // By its path, because the manager may not share this shell's XDG_CONFIG_HOME. This also reloads the unit.
     systemctl(&["enable", &service.file.to_string_lossy()]).await.map(drop)
@@ -99,7 +109,7 @@ pub(super) async fn remove(service: &Service) -> std::io::Result<()> {
 
 pub(super) async fn start(service: &Service) -> Result<(), Error> {
     pid(service).await?;
-    // systemd refuses a sixth start within ten seconds, even one that was asked for.
+    // A unit with a limit on starts refuses even one that was asked for.
     let _ = systemctl(&["reset-failed", &service.name]).await;
     systemctl(&["start", &service.name]).await.map(drop)
 }
