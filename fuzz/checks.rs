@@ -96,7 +96,7 @@ fn shell_lines(input: &[u8]) {
         workdir: folder.clone(),
         lev_home: "/none".into(),
         results: "/none".into(),
-        client: None,
+        editor: None,
     };
     let arguments = json!({ "command": line }).to_string();
     let call = ToolCall { id: CallId(1), wire_id: String::new(), tool: "shell".into(), arguments, sealed: None };

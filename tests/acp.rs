@@ -1,5 +1,6 @@
 //! `lev agent-client`.
 
+mod buffers;
 mod conformance;
 mod gas_city;
 mod mcp;

@@ -1,7 +1,7 @@
 //! `lev dash`, on a terminal. Its views and its guard are tested key by key in `lev-dash`.
 
 mod tmux;
-mod window;
+pub mod window;
 
 use rustix::process::Signal;
 

@@ -45,10 +45,13 @@ fn a_run_from_the_terminal_is_picked_up_with_its_open_request_and_followed_live(
     let mut second = Editor::able_to(&w, &[], json!({}));
     second.about(&run, "session/load", json!({"cwd": w.work}));
     gate.open();
-    for editor in [&mut first, &mut second] {
-        editor.expect_text("done.");
-        assert_eq!(editor.text(), "Nearly done.");
-    }
+    first.expect_text("done.");
+    assert_eq!(first.text(), "Nearly done.");
+    second.expect_text("The run has finished.");
+    let text = second.text();
+    let paragraphs: Vec<_> = text.lines().filter(|line| !line.is_empty()).collect();
+    assert_has(paragraphs[0], "This run is still at work.");
+    assert_eq!(paragraphs[1..], ["Nearly done.", "The run has finished."]);
 }
 
 #[test]

@@ -15,6 +15,8 @@ pub struct Editor {
     pub frames: Vec<Value>,
     /// Early Gas City needs a field that the schema lacks.
     pub checks_schema: bool,
+    /// Only Zed is sent a line of over 64 KiB.
+    takes_long_lines: bool,
     methods: HashMap<Value, String>,
     lines: Receiver<String>,
     requests: u64,
@@ -22,15 +24,19 @@ pub struct Editor {
 
 impl Editor {
     pub fn start(world: &World, flags: &[&str]) -> Self {
+        Self::start_with(world, &[("GC_AGENT", "builder")], flags)
+    }
+
+    pub fn start_with(world: &World, env: &[(&str, &str)], flags: &[&str]) -> Self {
         let mut command = world.command(&[&["agent-client"], flags].concat());
-        let mut child =
-            command.env("GC_AGENT", "builder").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let mut child = command.envs(env.to_vec()).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let ((sender, lines), output) = (channel(), BufReader::new(child.stdout.take().unwrap()));
         std::thread::spawn(move || output.lines().map(Result::unwrap).try_for_each(|line| sender.send(line)));
         Self {
             process: Process(child),
             frames: Vec::new(),
             checks_schema: true,
+            takes_long_lines: false,
             methods: HashMap::new(),
             lines,
             requests: 0,
@@ -42,8 +48,20 @@ impl Editor {
         let mut editor = Self::start(world, flags);
         editor.call(
             "initialize",
-            json!({"protocolVersion": 1, "clientCapabilities": capabilities, "clientInfo": {"name": "zed"}}),
+            json!({"protocolVersion": 1, "clientCapabilities": capabilities, "clientInfo": {"name": "editor"}}),
         );
+        editor
+    }
+
+    /// Shakes hands as Zed 0.226.4 does, but for the version.
+    pub fn zed(world: &World, flags: &[&str], version: &str) -> Self {
+        let mut editor = Self::start(world, flags);
+        editor.takes_long_lines = true;
+        let files = json!({"readTextFile": true, "writeTextFile": true});
+        let capabilities = json!({"fs": files, "terminal": true, "_meta": {"terminal_output": true}});
+        let info = json!({"name": "zed", "title": "Zed", "version": version});
+        editor
+            .call("initialize", json!({"protocolVersion": 1, "clientCapabilities": capabilities, "clientInfo": info}));
         editor
     }
 
@@ -112,7 +130,7 @@ impl Editor {
         while !self.frames.iter().any(&matches) {
             let line =
                 self.lines.recv_timeout(DEADLINE).unwrap_or_else(|_| panic!("no such frame in {:?}", self.frames));
-            assert!(line.len() < 65_536, "a line of {} bytes", line.len());
+            assert!(self.takes_long_lines || line.len() < 65_536, "a line of {} bytes", line.len());
             let frame: Value = serde_json::from_str(&line).unwrap();
             // Taking the method out makes a second reply to one request a failure.
             let answers = if frame["method"].is_null() { self.methods.remove(&frame["id"]) } else { None };

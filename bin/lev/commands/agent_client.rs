@@ -1,6 +1,8 @@
 //! `lev agent-client`.
 
-use lev_protocol::{Error, Home};
+use std::io::IsTerminal;
+
+use lev_protocol::{Error, ErrorCode, Home};
 
 use super::Rights;
 
@@ -14,5 +16,18 @@ pub struct Arguments {
 }
 
 pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
+    if std::io::stdin().is_terminal() {
+        return Err(started_on_a_terminal());
+    }
     lev_acp::serve(home, arguments.rights.into_spawn(arguments.agent)?).await
+}
+
+fn started_on_a_terminal() -> Error {
+    let message = "`lev agent-client` speaks the Agent Client Protocol to a program, but its input is a terminal";
+    let hint = if std::env::var_os("GC_AGENT").is_some() {
+        "Gas City has started it in tmux; put `provider = \"acp\"` under `[session]` in city.toml"
+    } else {
+        "have an editor or Gas City start it; in a terminal, use `lev run`"
+    };
+    Error::new(ErrorCode::BadArgument, message).with_hint(hint)
 }

@@ -87,7 +87,12 @@ pub async fn pause(home: Home, target: Target) -> Result<(), Error> {
 
 pub async fn resume(home: Home, arguments: ResumeArguments) -> Result<(), Error> {
     client(home, "resume")
-        .call(Resume { run: arguments.id, env: Some(Env::capture()), budget: arguments.limits.budget()? })
+        .call(Resume {
+            run: arguments.id,
+            env: Some(Env::capture()),
+            budget: arguments.limits.budget()?,
+            replace_env: false,
+        })
         .await
         .map(|outcome| confirm(if outcome.status.is_finished() { "updated" } else { "resumed" }, &outcome))
 }

@@ -1,6 +1,6 @@
 //! Answers the client's requests, or hands them to their session.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 
 use agent_client_protocol_schema::ProtocolVersion;
@@ -8,13 +8,14 @@ use agent_client_protocol_schema::v1 as acp;
 use lev_client::Client;
 use lev_protocol::lines::Line;
 use lev_protocol::text::excerpt;
-use lev_protocol::{Delete, ErrorCode, Get, Home, RELEASE, RunId, RunSummary, Spawn};
+use lev_protocol::{Delete, Env, Error, ErrorCode, Get, Home, RELEASE, RunId, RunSummary, Spawn};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-use crate::host::{self, Host};
+use crate::gas_city::Identity;
+use crate::host::{self, Host, HostKind};
 use crate::session::{Command, Opening, Session, Setting};
 use crate::wire::{self, INTERNAL_ERROR, INVALID_PARAMS, INVALID_REQUEST, Incoming, METHOD_NOT_FOUND, NOT_FOUND, Peer};
 use crate::{listing, prompt};
@@ -24,6 +25,8 @@ pub(crate) struct Bridge {
     template: Spawn,
     peer: Peer,
     host: Option<Host>,
+    /// The folders in which sessions have been opened.
+    folders: BTreeSet<PathBuf>,
     /// A session takes each command at once, and bounds the prompts that it holds.
     sessions: HashMap<String, mpsc::UnboundedSender<Command>>,
     tasks: JoinSet<()>,
@@ -53,14 +56,25 @@ async fn find(client: &mut Client, id: &str) -> Result<Option<RunSummary>, acp::
 
 impl Bridge {
     pub fn new(home: Home, template: Spawn, peer: Peer) -> Self {
-        Self { home, template, peer, host: None, sessions: HashMap::new(), tasks: JoinSet::new() }
+        Self {
+            home,
+            template,
+            peer,
+            host: None,
+            folders: BTreeSet::new(),
+            sessions: HashMap::new(),
+            tasks: JoinSet::new(),
+        }
     }
 
     pub async fn take(&mut self, line: Line) {
         while self.tasks.try_join_next().is_some() {}
         match wire::decode(line) {
             Incoming::Request { id, method, params } => {
-                if let Err(error) = self.request(id.clone(), &method, params).await {
+                if let Err(mut error) = self.request(id.clone(), &method, params).await {
+                    if self.host.as_ref().is_some_and(|host| host.kind == HostKind::Zed) {
+                        error.data = None;
+                    }
                     self.peer.reply(id, Err::<(), _>(error)).await;
                 }
             }
@@ -112,9 +126,9 @@ impl Bridge {
         match verb {
             "new" => {
                 let spawn = Spawn { workdir: text(&params, "cwd")?.into(), ..self.template.clone() };
-                let mut spawned = client.call(spawn).await.map_err(|error| wire::from_lev(&error))?;
-                let run = spawned.run_ids.swap_remove(0);
-                self.open(run, client, host, (id, Opening::New { warnings: spawned.warnings }), &params);
+                let started = self.start(&mut client, &host, spawn).await;
+                let (run, opening) = started.map_err(|error| wire::from_lev(&error))?;
+                self.open(run, client, host, (id, opening), &params);
             }
             "load" | "resume" => {
                 let (session, cwd) = (text(&params, "sessionId")?, PathBuf::from(text(&params, "cwd")?));
@@ -127,6 +141,7 @@ impl Bridge {
                     );
                     return Err(wire::error(INVALID_PARAMS, &message));
                 }
+                self.folders.insert(run.workdir);
                 let opening = if verb == "load" { Opening::Load } else { Opening::Resume };
                 self.open(run.run_id, client, host, (id, opening), &params);
             }
@@ -140,14 +155,44 @@ impl Bridge {
                 self.tell(&params, Command::Set(id, Setting::Option { option, value }))?;
             }
             "list" => {
-                let page =
-                    listing::page(&mut client, typed(params)?, |run| self.sessions.contains_key(run.as_str())).await?;
+                let request: acp::ListSessionsRequest = typed(params)?;
+                let folders = self.listed_folders(&host, request.cwd);
+                let is_open = |run: &RunId| self.sessions.contains_key(run.as_str());
+                let page = listing::page(&mut client, folders, request.cursor.as_deref(), is_open).await?;
                 self.peer.reply(id, Ok(page)).await;
             }
             "close" | "delete" => self.close(id, text(&params, "sessionId")?.to_owned(), client, verb == "delete"),
             _ => return Err(no_method()),
         }
         Ok(())
+    }
+
+    /// Makes the run of a new session, unless Gas City has restarted a session that has one.
+    async fn start(&mut self, client: &mut Client, host: &Host, mut spawn: Spawn) -> Result<(RunId, Opening), Error> {
+        if host.is_gas_city()
+            && self.folders.is_empty()
+            && let Some(identity) = Identity::of(&spawn, &Env::capture())
+        {
+            if let Some(run) = identity.take_over(client).await? {
+                self.folders.insert(run.workdir);
+                return Ok((run.run_id, Opening::Restart));
+            }
+            spawn.tags = identity.tags();
+        }
+        let mut spawned = client.call(spawn).await?;
+        self.folders.insert(spawned.workdir);
+        Ok((spawned.run_ids.swap_remove(0), Opening::New { warnings: spawned.warnings }))
+    }
+
+    /// The folders whose runs are listed, or `None` for all.
+    fn listed_folders(&self, host: &Host, cwd: Option<PathBuf>) -> Option<BTreeSet<PathBuf>> {
+        match cwd {
+            Some(cwd) => Some(BTreeSet::from([cwd.canonicalize().unwrap_or(cwd)])),
+            None if host.kind != HostKind::Zed => None,
+            // Zed names no folder, and can open only the runs of its project. It starts the bridge there.
+            None if self.folders.is_empty() => Some(std::env::current_dir().into_iter().collect()),
+            None => Some(self.folders.clone()),
+        }
     }
 
     fn open(&mut self, run: RunId, client: Client, host: Host, (id, opening): (Value, Opening), params: &Value) {

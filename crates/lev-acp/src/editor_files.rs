@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use crate::host::Host;
 use crate::wire::{self, Peer};
 
-/// A longer request would not fit one line, so that file is written to the disk.
+/// A longer request would not fit a line of 64 KiB. For a host with that limit, the daemon writes the disk.
 const MAX_PARAMS_BYTES: usize = 65_000;
 
 /// While `cancels` is true, calls are aborted, those that the editor has not answered included.
@@ -21,9 +21,10 @@ pub(crate) async fn offer(
     cancels: &watch::Sender<bool>,
 ) -> Result<Provider, Error> {
     let offer = Provide { run: run.to_string(), tools: host.file_tools.clone() };
+    let max_bytes = if host.takes_long_lines() { usize::MAX } else { MAX_PARAMS_BYTES };
     let (peer, run, cancels) = (peer.clone(), run.clone(), cancels.clone());
     Provider::start(&host.link, offer, move |call, time| {
-        carry_out(peer.clone(), run.clone(), call, time, cancels.subscribe())
+        carry_out(peer.clone(), run.clone(), call, time, max_bytes, cancels.subscribe())
     })
     .await
 }
@@ -33,6 +34,7 @@ async fn carry_out(
     run: RunId,
     call: ClientCall,
     time: Duration,
+    max_bytes: usize,
     mut cancelled: watch::Receiver<bool>,
 ) -> ClientOutcome {
     if *cancelled.borrow() {
@@ -40,7 +42,7 @@ async fn carry_out(
     }
     let mut params = call.arguments;
     params["sessionId"] = json!(run);
-    if wire::encoded_bytes(&params) > MAX_PARAMS_BYTES {
+    if wire::encoded_bytes(&params) > max_bytes {
         return ClientOutcome::Passed;
     }
     let method = if call.tool == WRITE_TEXT_FILE { "fs/write_text_file" } else { "fs/read_text_file" };

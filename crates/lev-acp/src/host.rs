@@ -1,12 +1,28 @@
 //! What the client said of itself, and how its requests differ from the schema's.
 
 use lev_client::Link;
-use lev_protocol::{Home, McpServer, READ_TEXT_FILE, WRITE_TEXT_FILE};
+use lev_protocol::{CallKind, Home, McpServer, READ_TEXT_FILE, WRITE_TEXT_FILE};
 use serde_json::{Value, json};
+
+/// Later sources of Zed escape an edit's title themselves.
+const LAST_ZED_WITH_MARKDOWN_EDIT_TITLES: [u32; 2] = [0, 226];
+
+/// The hosts whose ways are known, by the name that they give.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum HostKind {
+    /// It takes lines of any length, reads titles as Markdown, and shows an error's data to the user.
+    Zed,
+    /// It keeps a buffer of plain lines, ignores errors, and restarts an agent that is silent for long.
+    GasCity,
+    Other,
+}
 
 #[derive(Clone)]
 pub(crate) struct Host {
     pub link: Link,
+    pub kind: HostKind,
+    /// Major and minor.
+    version: Vec<u32>,
     /// A host that states no capabilities may never answer a request, so it is sent none.
     pub answers_requests: bool,
     pub shows_forms: bool,
@@ -14,8 +30,6 @@ pub(crate) struct Host {
     pub shows_terminals: bool,
     /// The client-side tools that it can back.
     pub file_tools: Vec<String>,
-    /// It keeps a buffer of lines, ignores errors, and restarts an agent that is silent for long.
-    pub is_gas_city: bool,
     /// Gas City before it sent a protocol version.
     pub is_early: bool,
 }
@@ -24,11 +38,16 @@ impl Host {
     /// From the parameters of `initialize`.
     pub fn new(home: Home, hello: &Value) -> Self {
         let (name, can) = (hello["clientInfo"]["name"].as_str(), &hello["clientCapabilities"]);
-        let is_gas_city = name == Some("gc");
+        let kind = match name {
+            Some("zed") => HostKind::Zed,
+            Some("gc") => HostKind::GasCity,
+            Some(_) | None => HostKind::Other,
+        };
+        let version = hello["clientInfo"]["version"].as_str().unwrap_or_default();
         let backed = [("readTextFile", READ_TEXT_FILE), ("writeTextFile", WRITE_TEXT_FILE)];
         Self {
             link: Link { home, name: format!("{} (ACP)", name.unwrap_or("an editor")), may_start: true },
-            answers_requests: can.as_object().is_some_and(|can| !(is_gas_city && can.is_empty())),
+            answers_requests: can.as_object().is_some_and(|can| !(kind == HostKind::GasCity && can.is_empty())),
             shows_forms: can["elicitation"]["form"].is_object(),
             shows_terminals: can["_meta"]["terminal_output"] == true,
             file_tools: backed
@@ -36,9 +55,29 @@ impl Host {
                 .filter(|(flag, _)| can["fs"][flag] == true)
                 .map(|(_, tool)| (*tool).into())
                 .collect(),
-            is_gas_city,
+            kind,
+            version: version.split('.').take(2).map_while(|number| number.parse().ok()).collect(),
             is_early: hello["protocolVersion"].is_null(),
         }
+    }
+
+    pub fn is_gas_city(&self) -> bool {
+        self.kind == HostKind::GasCity
+    }
+
+    /// Some clients' readers stop for good at a line of over 64 KiB, and a client cannot say whether it is one of them.
+    pub fn takes_long_lines(&self) -> bool {
+        self.kind == HostKind::Zed
+    }
+
+    /// Whether the title of such a call is read as Markdown.
+    pub fn has_markdown_title(&self, call: CallKind) -> bool {
+        let is_markdown_in_zed = match call {
+            CallKind::Execute => false,
+            CallKind::Edit => self.version[..] <= LAST_ZED_WITH_MARKDOWN_EDIT_TITLES[..],
+            CallKind::Read | CallKind::Search | CallKind::Other => true,
+        };
+        self.kind == HostKind::Zed && is_markdown_in_zed
     }
 
     /// Fills in what real hosts leave out, so that the schema's types can read the rest.

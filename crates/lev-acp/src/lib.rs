@@ -2,10 +2,13 @@
 //!
 //! A session is a run, and has its id. The bridge keeps nothing that the daemon lacks, so a run outlives it.
 //!
-//! Invariant: every line on standard output is one JSON-RPC message of at most 64 KiB.
+//! Invariant: every line on standard output is one JSON-RPC message, of at most 64 KiB unless the host is known to
+//! take longer ones.
 
 mod bridge;
 mod editor_files;
+mod escapes;
+mod gas_city;
 mod host;
 mod listing;
 mod prompt;
@@ -14,6 +17,7 @@ mod speech;
 mod tool_calls;
 mod transcript;
 mod wire;
+mod wording;
 
 use std::time::Duration;
 

@@ -1,5 +1,8 @@
 //! `session/list`: every run that is no other run's child, however it was started.
 
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
 use agent_client_protocol_schema::v1 as acp;
 use lev_client::Client;
 use lev_protocol::{List, RunId, RunStatus, RunSummary};
@@ -20,19 +23,19 @@ fn place(run: &RunSummary) -> (i64, &str) {
 /// The most recently active come first. One that was never prompted is listed only while it is open.
 pub(crate) async fn page(
     client: &mut Client,
-    request: acp::ListSessionsRequest,
+    folders: Option<BTreeSet<PathBuf>>,
+    cursor: Option<&str>,
     is_open: impl Fn(&RunId) -> bool,
 ) -> Result<acp::ListSessionsResponse, acp::Error> {
     let read = |cursor: &'_ str| {
         cursor.split_once('/').and_then(|(time, run)| Some((time.parse::<i64>().ok()?, run.to_owned())))
     };
     let made_up = || wire::error(INVALID_PARAMS, "`cursor` must be the `nextCursor` of an earlier page");
-    let after = request.cursor.as_deref().map(|cursor| read(cursor).ok_or_else(made_up)).transpose()?;
-    let cwd = request.cwd.map(|cwd| cwd.canonicalize().unwrap_or(cwd));
+    let after = cursor.map(|cursor| read(cursor).ok_or_else(made_up)).transpose()?;
     let mut runs = client.runs(List::default()).await.map_err(|error| wire::from_lev(&error))?;
     runs.retain(|run| {
         run.parent_run_id.is_none()
-            && cwd.as_ref().is_none_or(|cwd| *cwd == run.workdir)
+            && folders.as_ref().is_none_or(|folders| folders.contains(&run.workdir))
             && (run.status != RunStatus::Starting || is_open(&run.run_id))
             && after.as_ref().is_none_or(|(time, id)| place(run) < (*time, id))
     });

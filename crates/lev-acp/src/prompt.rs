@@ -1,4 +1,4 @@
-//! Turns a prompt's content blocks into one message, or a command.
+//! Turns a prompt's content blocks into one message, or a command, and a stored message back into what the user typed.
 
 use std::collections::BTreeMap;
 
@@ -6,6 +6,13 @@ use agent_client_protocol_schema::v1::{self as acp, ContentBlock, EmbeddedResour
 use lev_protocol::{Image, Prompt};
 
 use crate::wire::{self, INVALID_PARAMS};
+
+/// An embedded file's text follows a heading, which has its URI between these two.
+const HEADING_START: &str = "\n\n--- ";
+const HEADING_END: &str = " ---\n";
+const MAX_URI_BYTES: usize = 4096;
+/// Those beyond it are replayed as their URIs.
+const MAX_MENTIONS: usize = 100;
 
 pub(crate) enum Said {
     Message { prompt: Prompt, inputs: BTreeMap<String, String> },
@@ -33,7 +40,7 @@ pub(crate) fn read(blocks: Vec<ContentBlock>) -> Result<Said, acp::Error> {
             }
             ContentBlock::Resource(embedded) => match embedded.resource {
                 Resource::TextResourceContents(file) => {
-                    attached += &format!("\n\n--- {} ---\n{}", file.uri, file.text);
+                    attached += &format!("{HEADING_START}{}{HEADING_END}{}", file.uri, file.text);
                     file.uri
                 }
                 Resource::BlobResourceContents(blob) => {
@@ -64,6 +71,35 @@ pub(crate) fn read(blocks: Vec<ContentBlock>) -> Result<Said, acp::Error> {
     let (task, inputs) = split_inputs(&prompt.text);
     prompt.text = task + &attached;
     Ok(Said::Message { prompt, inputs })
+}
+
+/// A piece of a message as the user typed it.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Typed<'a> {
+    Text(&'a str),
+    /// The URI of a file that was embedded.
+    Mention(&'a str),
+}
+
+/// Undoes [`read`] for a replay: the embedded files' text is left out, and their mentions are found.
+pub(crate) fn as_typed(message: &str) -> Vec<Typed<'_>> {
+    let headings = message.match_indices(HEADING_START).filter_map(|(at, _)| {
+        let rest = &message[at + HEADING_START.len()..];
+        let uri = rest.split_inclusive('\n').next()?.strip_suffix(HEADING_END)?;
+        (uri.contains("://") && uri.len() <= MAX_URI_BYTES).then_some((at, uri))
+    });
+    let mut headings = headings.take(MAX_MENTIONS).skip_while(|(at, uri)| !message[..*at].contains(uri)).peekable();
+    let mut typed = headings.peek().map_or(message, |(at, _)| &message[..*at]);
+    let mut pieces = Vec::new();
+    // Files follow in the order of their mentions. A heading with no mention is a line of some file.
+    for (_, uri) in headings {
+        if let Some((before, after)) = typed.split_once(uri) {
+            pieces.extend([Typed::Text(before), Typed::Mention(uri)]);
+            typed = after;
+        }
+    }
+    pieces.push(Typed::Text(typed));
+    pieces
 }
 
 /// The task, and the value after each `---region:NAME---` line. What follows `---end-regions---` is dropped.

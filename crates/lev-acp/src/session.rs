@@ -17,12 +17,11 @@ use lev_protocol::{
 };
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, watch};
-use tokio::time::sleep_until;
+use tokio::time::{Instant, sleep_until};
 
 use crate::editor_files;
-use crate::host::Host;
+use crate::host::{Host, HostKind};
 use crate::prompt::Said;
-use crate::speech::Voice;
 use crate::transcript::Transcript;
 use crate::wire::{self, Peer};
 pub(crate) use options::Setting;
@@ -30,6 +29,16 @@ use requests::Open;
 
 /// Well inside the 30 s for which a host may take silence as life.
 const HEARTBEAT: Duration = Duration::from_secs(15);
+
+/// Zed drops the list of commands until it has drawn a loaded thread, and does not say when that is. So the list is
+/// sent again after each of these times.
+const COMMANDS_REPEATED_AFTER: [Duration; 5] = [
+    Duration::from_millis(250),
+    Duration::from_secs(1),
+    Duration::from_secs(3),
+    Duration::from_secs(10),
+    Duration::from_secs(30),
+];
 
 pub(crate) enum Command {
     Open {
@@ -49,7 +58,11 @@ pub(crate) enum Command {
 }
 
 pub(crate) enum Opening {
-    New { warnings: Vec<String> },
+    New {
+        warnings: Vec<String>,
+    },
+    /// Gas City asks for a new session, and gets the run that it had before.
+    Restart,
     Load,
     Resume,
 }
@@ -82,8 +95,7 @@ pub(crate) struct Session {
     mcp_servers: Vec<McpServer>,
     options: Options,
     status: RunStatus,
-    /// The limit at which the run is paused.
-    limit: Option<lev_protocol::Limit>,
+    waiting_on: Option<lev_protocol::Waiting>,
     active: Option<Active>,
     waiting: VecDeque<Waiting>,
     commands: mpsc::UnboundedReceiver<Command>,
@@ -91,6 +103,12 @@ pub(crate) struct Session {
     put_off: VecDeque<Command>,
     /// Closing the session leaves its run working.
     is_detached: bool,
+    /// The next prompt may be Gas City's start-up prompt, which answers no question.
+    is_restarted: bool,
+    /// The client was told that the run is at work, with no prompt whose reply would tell of its end.
+    owes_ending: bool,
+    /// When to send the list of commands again.
+    commands_due: VecDeque<Instant>,
     /// Messages that the client sent itself, and so is not shown.
     own_messages: HashSet<MessageId>,
     /// The tree's open requests, oldest first.
@@ -122,12 +140,15 @@ impl Session {
             mcp_servers: Vec::new(),
             options: Options::default(),
             status: RunStatus::Starting,
-            limit: None,
+            waiting_on: None,
             active: None,
             waiting: VecDeque::new(),
             commands,
             put_off: VecDeque::new(),
             is_detached: false,
+            is_restarted: false,
+            owes_ending: false,
+            commands_due: VecDeque::new(),
             own_messages: HashSet::new(),
             open: Vec::new(),
             warnings: Vec::new(),
@@ -136,9 +157,10 @@ impl Session {
 
     pub async fn serve(mut self) {
         loop {
-            let beats = self.host.is_gas_city && self.is_working();
+            let beats = self.host.is_gas_city() && self.is_working();
             let heartbeat_at = self.transcript.speech.last_sent + HEARTBEAT;
             let output_at = self.transcript.output_due.as_ref().map(|(at, _)| *at);
+            let commands_at = self.commands_due.front().copied();
             let (put_off, commands) = (self.put_off.pop_front(), &mut self.commands);
             let command = async { if put_off.is_some() { put_off } else { commands.recv().await } };
             tokio::select! {
@@ -157,6 +179,10 @@ impl Session {
                 },
                 (request, reply) = requests::next_reply(&mut self.open) => self.take_reply(&request, reply).await,
                 () = maybe(output_at.map(sleep_until)) => self.transcript.send_due_output().await,
+                () = maybe(commands_at.map(sleep_until)) => {
+                    self.commands_due.pop_front();
+                    self.announce_commands().await;
+                }
                 () = sleep_until(heartbeat_at), if beats => self.transcript.speech.heartbeat().await,
                 update = maybe(self.follower.as_mut().map(Follower::next)) => self.take_update(update).await,
             }
@@ -182,16 +208,19 @@ impl Session {
 
     async fn open(&mut self, id: Value, opening: Opening) {
         let mut result = json!({});
-        let replayed = match opening {
+        let is_load = matches!(opening, Opening::Load);
+        match opening {
             Opening::New { warnings } => {
                 self.warnings = warnings.into_iter().map(|warning| (warning, false)).collect();
                 result["sessionId"] = json!(self.run);
-                self.replay(false).await
             }
-            Opening::Load => self.replay(true).await,
-            Opening::Resume => self.replay(false).await,
-        };
-        if let Err(error) = replayed {
+            Opening::Restart => {
+                self.is_restarted = true;
+                result["sessionId"] = json!(self.run);
+            }
+            Opening::Load | Opening::Resume => {}
+        }
+        if let Err(error) = self.replay(is_load).await {
             self.follower = None;
             return self.peer.reply(id, Err::<(), _>(wire::from_lev(&error))).await;
         }
@@ -199,10 +228,42 @@ impl Session {
         result["configOptions"] = json!(self.config_options());
         self.peer.reply(id, Ok(result)).await;
         // An editor drops updates that come before the result.
-        let commands = acp::AvailableCommandsUpdate::new(crate::prompt::commands());
-        self.transcript.speech.update(SessionUpdate::AvailableCommandsUpdate(commands)).await;
+        self.announce_commands().await;
+        if is_load && self.host.kind == HostKind::Zed {
+            self.commands_due = COMMANDS_REPEATED_AFTER.iter().map(|wait| Instant::now() + *wait).collect();
+        }
+        if is_load && self.active.is_none() {
+            self.say_if_unfinished().await;
+        }
+        if self.is_restarted {
+            self.transcript.speech.say(&format!("[going on with run {}]", self.run)).await;
+        }
         self.transcript.show_open_calls().await;
         self.ask().await;
+    }
+
+    async fn announce_commands(&mut self) {
+        let commands = acp::AvailableCommandsUpdate::new(crate::prompt::commands());
+        self.transcript.speech.update_aside(SessionUpdate::AvailableCommandsUpdate(commands)).await;
+    }
+
+    /// A client shows a session as busy only during its own prompt, so a loaded run would look finished.
+    async fn say_if_unfinished(&mut self) {
+        let text = match self.status {
+            RunStatus::Running => {
+                format!(
+                    "This run is still at work. A message steers it, and `lev cancel {}` stops it.",
+                    self.run.tail()
+                )
+            }
+            RunStatus::Paused => format!("This run is {}.", lev_client::paused(&self.run, self.waiting_on.as_ref())),
+            // The request that it waits for is about to be shown.
+            RunStatus::WaitingInput if !self.open.is_empty() => return,
+            RunStatus::WaitingInput => "This run is still at work, and waits for others.".into(),
+            RunStatus::Starting | RunStatus::Complete | RunStatus::Error | RunStatus::Cancelled => return,
+        };
+        self.owes_ending = true;
+        self.transcript.speech.say(&text).await;
     }
 
     /// Reads the run's past, and shows it or not. Requests in it are not asked again.
@@ -242,7 +303,7 @@ impl Session {
         } else if let EventKind::Completed { error: Some(error), .. } = &event.kind
             && event.run_id == self.run
         {
-            self.transcript.speech.say(&format!("Error: {error}")).await;
+            self.transcript.speech.say_error(error).await;
         }
     }
 
@@ -256,8 +317,7 @@ impl Session {
             && is_root
             && !self.own_messages.remove(message)
         {
-            let text = prompt.text.clone() + &"\n[image]".repeat(prompt.images.len());
-            self.transcript.speech.text(Voice::User, &text).await;
+            self.transcript.show_message(prompt).await;
         } else if let EventKind::InteractionOpened { request } = &event.kind {
             // The client that declared a tool answers its calls.
             let is_for_a_person = request.kind != lev_protocol::InteractionKind::ClientTool;
@@ -265,7 +325,8 @@ impl Session {
         } else if let EventKind::InteractionSettled { request_id, .. } = &event.kind {
             self.forget(request_id).await;
         } else if let (EventKind::StatusChanged { status, waiting_on }, true) = (&event.kind, is_root) {
-            (self.status, self.limit) = (*status, waiting_on.as_ref().and_then(|waiting| waiting.limit));
+            self.status = *status;
+            self.waiting_on.clone_from(waiting_on);
         }
         self.transcript.show(event).await;
     }
@@ -293,7 +354,7 @@ impl Session {
     /// The host has gone. Gas City means "stop" by that; an editor may only have been closed.
     async fn leave(&mut self) {
         self.hand_over_waiting_prompts().await;
-        if self.host.is_gas_city && self.is_working() && !self.is_detached {
+        if self.host.is_gas_city() && self.is_working() && !self.is_detached {
             let _ = self.client.call(Pause { run: self.run.to_string() }).await;
         }
     }

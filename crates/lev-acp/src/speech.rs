@@ -1,12 +1,16 @@
 //! Sends a session's updates in the form that its host can read.
 
+use std::borrow::Cow;
+
 use agent_client_protocol_schema::v1::{self as acp, ContentChunk, SessionUpdate};
 use lev_protocol::RunId;
+use lev_protocol::text::inert;
 use serde_json::json;
 use tokio::time::Instant;
 
 use crate::host::Host;
 use crate::wire::Peer;
+use crate::wording::sentence;
 
 /// JSON may spell a byte with six, and this many still fit one line.
 const MAX_CHUNK_BYTES: usize = 10_000;
@@ -21,7 +25,7 @@ pub(crate) enum Voice {
 pub(crate) struct Speech {
     run: RunId,
     peer: Peer,
-    /// Gas City starts a line with each chunk, so it gets whole lines.
+    /// Gas City starts a line with each chunk and at each newline, so it gets whole lines without the last line end.
     whole_lines: bool,
     /// Early Gas City reads text only from `params.content`.
     copies_text: bool,
@@ -32,19 +36,30 @@ pub(crate) struct Speech {
 
 impl Speech {
     pub fn new(run: RunId, peer: Peer, host: &Host) -> Self {
-        let (whole_lines, copies_text) = (host.is_gas_city, host.is_early);
+        let whole_lines = host.is_gas_city();
+        let copies_text = host.is_early;
         Self { run, peer, whole_lines, copies_text, unfinished_line: None, is_muted: false, last_sent: Instant::now() }
     }
 
     pub async fn update(&mut self, update: SessionUpdate) {
+        self.update_with_line(update, None).await;
+    }
+
+    /// `line` stands for the update in a host that reads only text.
+    pub async fn update_with_line(&mut self, update: SessionUpdate, line: Option<&str>) {
         self.flush().await;
+        self.send(update, line).await;
+    }
+
+    /// For an update that is no part of the transcript. It leaves a line that is being written unbroken.
+    pub async fn update_aside(&mut self, update: SessionUpdate) {
         self.send(update, None).await;
     }
 
-    /// Shows that the agent is alive, and leaves a line that is being written unbroken.
+    /// Shows that the agent is alive.
     pub async fn heartbeat(&mut self) {
         let now = crate::listing::timestamp(chrono::Utc::now().timestamp());
-        self.send(SessionUpdate::SessionInfoUpdate(acp::SessionInfoUpdate::new().updated_at(now)), None).await;
+        self.update_aside(SessionUpdate::SessionInfoUpdate(acp::SessionInfoUpdate::new().updated_at(now))).await;
     }
 
     async fn send(&mut self, update: SessionUpdate, text: Option<&str>) {
@@ -82,18 +97,32 @@ impl Speech {
         self.chunks(Voice::Agent, &format!("{gap}{text}\n{gap}")).await;
     }
 
+    pub async fn say_error(&mut self, message: &str) {
+        self.say(&format!("Error: {}", sentence(message))).await;
+    }
+
     pub async fn flush(&mut self) {
         if let Some((voice, line)) = self.unfinished_line.take() {
             self.chunks(voice, &line).await;
         }
     }
 
-    async fn chunks(&mut self, voice: Voice, mut text: &str) {
+    async fn chunks(&mut self, voice: Voice, text: &str) {
+        // Gas City prints its lines to a terminal.
+        let text =
+            if self.whole_lines { Cow::Owned(inert(&text.replace("\r\n", "\n")).into_owned()) } else { text.into() };
+        let mut text = &*text;
         let max_bytes = if self.copies_text { MAX_CHUNK_BYTES / 2 } else { MAX_CHUNK_BYTES };
         while !text.is_empty() {
             let fits = text.floor_char_boundary(max_bytes);
             let line_end = text[..fits].rfind('\n').filter(|_| fits < text.len());
             let (piece, rest) = text.split_at(line_end.map_or(fits, |last| last + 1));
+            let piece = match piece.strip_suffix('\n') {
+                // Gas City drops an empty chunk.
+                Some("") if self.whole_lines => " ",
+                Some(lines) if self.whole_lines => lines,
+                Some(_) | None => piece,
+            };
             let chunk = ContentChunk::new(piece.into());
             let update = match voice {
                 Voice::User => SessionUpdate::UserMessageChunk(chunk),

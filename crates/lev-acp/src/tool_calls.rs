@@ -1,19 +1,24 @@
 //! Tool calls and approvals in the protocol's terms.
 //!
-//! Invariant: the limits here add up to less than one line may hold.
+//! Invariant: the limits here add up to less than a line of 64 KiB may hold.
 
 use agent_client_protocol_schema::v1::{self as acp, PermissionOptionKind, ToolCallContent};
-use lev_protocol::text::revealed;
+use lev_protocol::text::{excerpt, inert, revealed};
 use lev_protocol::{Answer, CallId, CallKind, CallPreview, CallResult, CallStatus, Interaction, RunId, Scope};
+use serde::Serialize;
 use serde_json::{Value, json};
 
+use crate::escapes;
+use crate::host::Host;
 use crate::wire::{encoded_bytes, fit};
+use crate::wording::{as_markdown, sentence};
 
 const MAX_TITLE_BYTES: usize = 4000;
 const MAX_CONTENT_BYTES: usize = 32_000;
 const MAX_LOCATIONS_BYTES: usize = 8000;
 const MAX_INPUT_BYTES: usize = 8000;
 const MAX_NOTE_BYTES: usize = 2000;
+const GAS_CITY_OUTPUT_LINES: usize = 10;
 
 const ONCE: &str = "allow_once";
 const ALWAYS: &str = "allow_always";
@@ -41,9 +46,50 @@ fn verbatim(content: &str) -> ToolCallContent {
     text(format!("{fence}\n{}\n{fence}", fit(content.trim_end(), MAX_CONTENT_BYTES)))
 }
 
-fn content(preview: &CallPreview) -> Vec<ToolCallContent> {
+/// Text that is to be shown as it is, with no colours.
+fn quoted(host: &Host, content: &str) -> ToolCallContent {
+    let content = escapes::plain(content);
+    if host.is_gas_city() { text(last_lines(&content)) } else { verbatim(&content) }
+}
+
+/// Gas City's buffer is for the whole session, and holds 1,000 lines.
+fn last_lines(output: &str) -> String {
+    let output = output.trim_end();
+    let start = output.rmatch_indices('\n').nth(GAS_CITY_OUTPUT_LINES - 1).map_or(0, |(at, _)| at + 1);
+    fit(&output[start..], MAX_NOTE_BYTES)
+}
+
+fn fits(host: &Host, content: &impl Serialize) -> bool {
+    host.takes_long_lines() || encoded_bytes(content) <= MAX_CONTENT_BYTES
+}
+
+fn title(host: &Host, kind: CallKind, title: &str) -> String {
+    let title = fit(&inert(title), MAX_TITLE_BYTES);
+    if host.has_markdown_title(kind) { as_markdown(&title) } else { title }
+}
+
+/// For a call that failed before the daemon could say what it would do.
+pub(crate) fn preview_of_invalid(tool: &str, arguments: Option<&Value>) -> CallPreview {
+    let (kind, verb) = match tool {
+        "edit_file" => (CallKind::Edit, "Edit"),
+        "write_file" => (CallKind::Edit, "Write"),
+        "read_file" | "read_files" => (CallKind::Read, "Read"),
+        "list_dir" => (CallKind::Read, "List"),
+        "grep" | "glob" => (CallKind::Search, "Search"),
+        "shell" => (CallKind::Other, "Run a command"),
+        _ => return CallPreview { title: format!("Call {}", excerpt(tool, 100)), ..CallPreview::default() },
+    };
+    let title = match arguments.and_then(|arguments| arguments["path"].as_str()) {
+        Some(path) => format!("{verb} {}", excerpt(path, 200)),
+        None => verb.to_owned(),
+    };
+    CallPreview { kind, title, ..CallPreview::default() }
+}
+
+fn content(host: &Host, preview: &CallPreview) -> Vec<ToolCallContent> {
     match &preview.change {
-        Some(change) if encoded_bytes(change) <= MAX_CONTENT_BYTES => {
+        _ if host.is_gas_city() => Vec::new(),
+        Some(change) if fits(host, change) => {
             vec![acp::Diff::new(&change.path, &change.new_text).old_text(change.old_text.clone()).into()]
         }
         Some(change) => vec![verbatim(&change.new_text)],
@@ -52,7 +98,7 @@ fn content(preview: &CallPreview) -> Vec<ToolCallContent> {
     }
 }
 
-pub(crate) fn proposed(call: &CallKey, preview: &CallPreview, arguments: Option<Value>) -> acp::ToolCall {
+pub(crate) fn proposed(host: &Host, call: &CallKey, preview: &CallPreview, arguments: Option<Value>) -> acp::ToolCall {
     let kind = match preview.kind {
         CallKind::Read => acp::ToolKind::Read,
         CallKind::Search => acp::ToolKind::Search,
@@ -65,9 +111,9 @@ pub(crate) fn proposed(call: &CallKey, preview: &CallPreview, arguments: Option<
         bytes += encoded_bytes(path) + 16;
         bytes <= MAX_LOCATIONS_BYTES
     });
-    acp::ToolCall::new(id(call), fit(&preview.title, MAX_TITLE_BYTES))
+    acp::ToolCall::new(id(call), title(host, preview.kind, &preview.title))
         .kind(kind)
-        .content(content(preview))
+        .content(content(host, preview))
         .locations(paths.map(acp::ToolCallLocation::new).collect())
         .raw_input(arguments.filter(|arguments| encoded_bytes(arguments) <= MAX_INPUT_BYTES))
 }
@@ -87,9 +133,8 @@ pub(crate) fn with_terminal(mut call: acp::ToolCall) -> acp::ToolCall {
     call.meta(meta("terminal_info", json!({ "terminal_id": terminal })))
 }
 
+/// `data` has been through an [`escapes::EscapeFilter`], so that a command cannot act on the editor's terminal.
 pub(crate) fn terminal_output(call: &CallKey, data: &str) -> acp::ToolCallUpdate {
-    // Colours would be welcome there, but a command must not be able to act on the editor's terminal.
-    let data = lev_protocol::text::inert(&data.replace("\r\n", "\n").replace('\r', "\n")).into_owned();
     let update = acp::ToolCallUpdate::new(id(call), acp::ToolCallUpdateFields::new());
     update.meta(meta("terminal_output", json!({ "terminal_id": id(call), "data": data })))
 }
@@ -106,11 +151,44 @@ pub(crate) fn output(call: &CallKey, tail: &str) -> acp::ToolCallUpdate {
 }
 
 /// A change that was made keeps its diff.
-pub(crate) fn finished(call: &CallKey, kind: CallKind, result: &CallResult) -> acp::ToolCallUpdate {
+pub(crate) fn finished(host: &Host, call: &CallKey, kind: CallKind, result: &CallResult) -> acp::ToolCallUpdate {
     let completed = result.status == CallStatus::Completed;
     let status = if completed { acp::ToolCallStatus::Completed } else { acp::ToolCallStatus::Failed };
-    let content = (!completed || kind != CallKind::Edit).then(|| vec![verbatim(&result.text)]);
+    let content = match kind {
+        _ if !completed && result.exit_code.is_none() => Some(failure(host, result)),
+        CallKind::Edit => None,
+        CallKind::Read | CallKind::Search | CallKind::Other if host.is_gas_city() => None,
+        CallKind::Read | CallKind::Search | CallKind::Other | CallKind::Execute => {
+            Some(quoted(host, result.unmarked()))
+        }
+    };
+    let content = content.map(|content| vec![content]);
     acp::ToolCallUpdate::new(id(call), acp::ToolCallUpdateFields::new().status(status).content(content))
+}
+
+/// Why a call failed. A reason that runs over several lines is a program's output.
+fn failure(host: &Host, result: &CallResult) -> ToolCallContent {
+    let why = result.unmarked().trim_end();
+    if why.contains('\n') {
+        return quoted(host, why);
+    }
+    let why = fit(&sentence(&escapes::plain(why)), MAX_NOTE_BYTES);
+    text(if host.is_gas_city() { why } else { as_markdown(&why) })
+}
+
+/// What Gas City shows of a new call, for the releases that read only text.
+pub(crate) fn line_of_call(call: &acp::ToolCall) -> String {
+    format!("[tool: {}]", excerpt(&call.title, 200))
+}
+
+/// The same for a call's result.
+pub(crate) fn line_of_result(update: &acp::ToolCallUpdate) -> Option<String> {
+    match update.fields.content.as_deref()? {
+        [ToolCallContent::Content(acp::Content { content: acp::ContentBlock::Text(shown), .. })] => {
+            Some(fit(&shown.text, MAX_NOTE_BYTES))
+        }
+        _ => None,
+    }
 }
 
 fn with_all_revealed(preview: &CallPreview) -> CallPreview {
@@ -125,28 +203,32 @@ fn with_all_revealed(preview: &CallPreview) -> CallPreview {
 
 /// `preview` is the one under which the call was announced.
 pub(crate) fn permission(
+    host: &Host,
     session: &RunId,
     call: &CallKey,
     preview: &CallPreview,
     request: &Interaction,
 ) -> acp::RequestPermissionRequest {
     let lasts = if call.child.is_some() { "for this child" } else { "in this session" };
-    let mut call = proposed(call, &with_all_revealed(preview), Some(request.arguments.clone()));
-    let mut notes: Vec<_> =
-        request.outside.iter().map(|path| format!("Outside the project: {}", path.display())).collect();
-    notes.extend(request.caution.as_ref().map(|caution| format!("Take care: {caution}.")));
-    let sizes = [encoded_bytes(&request.arguments), encoded_bytes(&preview.change), encoded_bytes(&preview.title)];
-    if sizes.iter().any(|size| *size > MAX_CONTENT_BYTES) {
+    let mut call = proposed(host, call, &with_all_revealed(preview), Some(request.arguments.clone()));
+    let outside = request.outside.iter().map(|path| format!("Outside the project: {}", path.display()));
+    let caution = request.caution.as_ref().map(|caution| format!("Take care: {caution}."));
+    let mut notes: Vec<_> = outside.chain(caution).map(|note| as_markdown(&revealed(&note))).collect();
+    let is_cut = match &preview.change {
+        Some(change) => !fits(host, change) || !fits(host, &request.arguments),
+        None => encoded_bytes(&request.arguments).max(encoded_bytes(&preview.title)) > MAX_CONTENT_BYTES,
+    };
+    if is_cut {
         notes.insert(0, "This is too large to show whole. `lev respond` shows all of it.".into());
     }
     if request.preview.kind == CallKind::Other {
         call.content.push(verbatim(&revealed(&format!("{:#}", request.arguments))));
     }
     if request.is_about_trust() {
-        call.title = fit(&revealed(preview.title.lines().next().unwrap_or_default()), MAX_TITLE_BYTES);
+        call.title = title(host, preview.kind, &revealed(preview.title.lines().next().unwrap_or_default()));
         call.content = vec![verbatim(&revealed(&preview.title))];
     }
-    call.content.extend((!notes.is_empty()).then(|| text(fit(&revealed(&notes.join("\n\n")), MAX_NOTE_BYTES))));
+    call.content.extend((!notes.is_empty()).then(|| text(fit(&notes.join("\n\n"), MAX_NOTE_BYTES))));
     let grants = request.grants.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
     let lasting = |id, verb, kind| {
         (!grants.is_empty()).then(|| {

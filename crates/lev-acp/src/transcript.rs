@@ -10,15 +10,18 @@ use lev_client::{Addition, Milestone, Outline, ReplyText};
 use lev_protocol::text::excerpt;
 use lev_protocol::{
     Answer, CallId, CallKind, CallPreview, CallResult, CallStatus, EventKind, Interaction, InteractionKind, PlanStep,
-    RunId, RunStatus, Settlement, StepStatus, Waiting, WorldEvent,
+    Prompt, RunId, RunStatus, Settlement, StepStatus, Waiting, WorldEvent,
 };
 use serde_json::Value;
 use tokio::time::Instant;
 
+use crate::escapes::{self, EscapeFilter};
 use crate::host::Host;
+use crate::prompt::{self, Typed};
 use crate::speech::{Speech, Voice};
 use crate::tool_calls::{self, CallKey};
 use crate::wire::{Peer, fit};
+use crate::wording::sentence;
 
 /// Without a terminal, each update replaces the call's content, so updates are short and not too frequent.
 const OUTPUT_TAIL_BYTES: usize = 4000;
@@ -26,7 +29,6 @@ const OUTPUT_EVERY: Duration = Duration::from_millis(100);
 /// A plan has at most 100 steps.
 const MAX_STEP_BYTES: usize = 500;
 
-#[derive(Default)]
 struct OpenCall {
     preview: CallPreview,
     /// Until it is first shown.
@@ -34,8 +36,18 @@ struct OpenCall {
     /// The client has been told of it, and has not been told that it failed.
     is_shown: bool,
     has_terminal: bool,
+    /// It keeps colours if the call has a terminal.
+    filter: EscapeFilter,
     /// The end of its output so far.
     tail: String,
+}
+
+impl OpenCall {
+    fn new(host: &Host, preview: CallPreview, arguments: Option<Value>) -> Self {
+        let has_terminal = host.shows_terminals && preview.kind == CallKind::Execute;
+        let filter = if has_terminal { EscapeFilter::keeping_colours() } else { EscapeFilter::default() };
+        Self { preview, arguments, is_shown: false, has_terminal, filter, tail: String::new() }
+    }
 }
 
 pub(crate) struct Transcript {
@@ -44,9 +56,7 @@ pub(crate) struct Transcript {
     root: RunId,
     /// The user has asked for a summary, so the next one is shown whole.
     pub awaits_summary: bool,
-    shows_terminals: bool,
-    /// Gas City would add each update to its buffer, not replace the last.
-    shows_output: bool,
+    host: Host,
     text: ReplyText,
     thinking: ReplyText,
     /// Of the last reply's calls, until each is announced.
@@ -63,8 +73,7 @@ impl Transcript {
             outline: Outline::new(root.clone()),
             root: root.clone(),
             awaits_summary: false,
-            shows_terminals: host.shows_terminals,
-            shows_output: !host.is_gas_city,
+            host: host.clone(),
             text: ReplyText::default(),
             thinking: ReplyText::default(),
             arguments: HashMap::new(),
@@ -115,6 +124,21 @@ impl Transcript {
             Some(Milestone::Output(text)) => self.speech.say(&text).await,
             None => {}
         }
+    }
+
+    /// Shows a message that this client has not just sent.
+    pub async fn show_message(&mut self, message: &Prompt) {
+        for piece in prompt::as_typed(&message.text) {
+            match piece {
+                Typed::Text(text) => self.speech.text(Voice::User, text).await,
+                Typed::Mention(uri) => {
+                    let link = acp::ResourceLink::new(uri.rsplit('/').next().unwrap_or(uri), uri);
+                    let chunk = acp::ContentChunk::new(acp::ContentBlock::ResourceLink(link));
+                    self.speech.update(SessionUpdate::UserMessageChunk(chunk)).await;
+                }
+            }
+        }
+        self.speech.text(Voice::User, &"\n[image]".repeat(message.images.len())).await;
     }
 
     /// For the calls of any run in the tree.
@@ -175,8 +199,8 @@ impl Transcript {
             EventKind::ToolCallFinished { call, tool, result } => {
                 let (arguments, call) = (self.arguments.remove(call), self.key(&self.root, *call));
                 if !self.announced.contains_key(&call) && result.status != CallStatus::Completed {
-                    self.announce(call, &CallPreview { title: tool.clone(), ..CallPreview::default() }, arguments)
-                        .await;
+                    let preview = tool_calls::preview_of_invalid(tool, arguments.as_ref());
+                    self.announce(call, &preview, arguments).await;
                 }
             }
             EventKind::Completed { .. } => self.awaits_summary = false,
@@ -223,9 +247,7 @@ impl Transcript {
     }
 
     async fn announce(&mut self, call: CallKey, preview: &CallPreview, arguments: Option<Value>) {
-        let has_terminal = self.shows_terminals && preview.kind == CallKind::Execute;
-        self.announced
-            .insert(call, OpenCall { preview: preview.clone(), arguments, has_terminal, ..OpenCall::default() });
+        self.announced.insert(call, OpenCall::new(&self.host, preview.clone(), arguments));
         self.show_open_calls().await;
     }
 
@@ -234,14 +256,20 @@ impl Transcript {
         let is_muted = self.speech.is_muted;
         for (call, open) in self.announced.iter_mut().filter(|(_, open)| !open.is_shown && !is_muted) {
             open.is_shown = true;
-            let proposed = tool_calls::proposed(call, &open.preview, open.arguments.take());
+            let proposed = tool_calls::proposed(&self.host, call, &open.preview, open.arguments.take());
             let proposed = if open.has_terminal { tool_calls::with_terminal(proposed) } else { proposed };
-            self.speech.update(SessionUpdate::ToolCall(proposed)).await;
+            let line = tool_calls::line_of_call(&proposed);
+            self.speech.update_with_line(SessionUpdate::ToolCall(proposed), Some(&line)).await;
         }
     }
 
     async fn add_output(&mut self, call: &CallKey, text: &str) {
-        let Some(open) = self.announced.get_mut(call).filter(|_| self.shows_output) else { return };
+        // Gas City would add each update to its buffer, not replace the last.
+        if self.host.is_gas_city() {
+            return;
+        }
+        let Some(open) = self.announced.get_mut(call) else { return };
+        let text = &open.filter.push(text);
         open.tail.push_str(text);
         open.tail.drain(..open.tail.ceil_char_boundary(open.tail.len().saturating_sub(OUTPUT_TAIL_BYTES)));
         if open.has_terminal {
@@ -268,27 +296,33 @@ impl Transcript {
     }
 
     async fn finish(&mut self, call: &CallKey, result: &CallResult) {
-        let Some(open) = self.announced.remove(call) else { return };
+        let Some(mut open) = self.announced.remove(call) else { return };
         self.output_due.take_if(|(_, due)| due == call);
-        let mut finished = tool_calls::finished(call, open.preview.kind, result);
+        let mut finished = tool_calls::finished(&self.host, call, open.preview.kind, result);
         if open.has_terminal {
             // The first line says how the command ended. The rest is output, which a replay has not shown yet.
-            let (ending, output) = result.text.split_once('\n').unwrap_or((&result.text, ""));
-            self.send_to_terminal(call, if open.tail.is_empty() { output } else { "" }).await;
-            self.send_to_terminal(call, if result.exit_code.is_none() { ending } else { "" }).await;
+            let (ending, output) = result.unmarked().split_once('\n').unwrap_or((result.unmarked(), ""));
+            if open.tail.is_empty() {
+                open.tail = open.filter.push(output);
+                self.send_to_terminal(call, &open.tail).await;
+            }
+            if result.exit_code.is_none() {
+                let gap = if open.tail.is_empty() || open.tail.ends_with('\n') { "" } else { "\n" };
+                self.send_to_terminal(call, &format!("{gap}{}", sentence(&escapes::plain(ending)))).await;
+            }
             finished = tool_calls::with_terminal_exit(finished, result.exit_code);
         }
-        self.speech.update(SessionUpdate::ToolCallUpdate(finished)).await;
+        let line = tool_calls::line_of_result(&finished);
+        self.speech.update_with_line(SessionUpdate::ToolCallUpdate(finished), line.as_deref()).await;
     }
 
     /// For a turn that ends here without the daemon's word on its calls.
     pub async fn fail_open_calls(&mut self, why: &str) {
         let shown = self.announced.iter().filter(|(_, open)| open.is_shown);
         for (call, preview) in shown.map(|(call, open)| (call.clone(), open.preview.clone())).collect::<Vec<_>>() {
-            let has_terminal = self.announced[&call].has_terminal;
             self.finish(&call, &CallResult::failed(why)).await;
             // The daemon still has it, so it is announced again if the run goes on.
-            self.announced.insert(call, OpenCall { preview, has_terminal, ..OpenCall::default() });
+            self.announced.insert(call, OpenCall::new(&self.host, preview, None));
         }
         self.speech.flush().await;
     }

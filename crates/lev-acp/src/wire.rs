@@ -12,6 +12,8 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 
+use crate::wording::sentence;
+
 pub(crate) const PARSE_ERROR: i32 = -32700;
 pub(crate) const INVALID_REQUEST: i32 = -32600;
 pub(crate) const METHOD_NOT_FOUND: i32 = -32601;
@@ -34,12 +36,12 @@ pub(crate) enum Incoming {
 }
 
 pub(crate) fn error(code: i32, message: &str) -> acp::Error {
-    acp::Error::new(code, excerpt(&message.replace(['\n', '\r'], " "), 2000))
+    acp::Error::new(code, sentence(&excerpt(&message.replace(['\n', '\r'], " "), 2000)))
 }
 
 pub(crate) fn from_lev(cause: &lev_protocol::Error) -> acp::Error {
     let code = if cause.code == ErrorCode::BadArgument { INVALID_PARAMS } else { INTERNAL_ERROR };
-    error(code, &cause.sentence()).data(json!({ "code": cause.code }))
+    error(code, &cause.sentence())
 }
 
 pub(crate) fn decode(line: Line) -> Incoming {

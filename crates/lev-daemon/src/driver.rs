@@ -71,6 +71,7 @@ pub(crate) enum Order {
     Pause,
     Resume {
         env: Option<Env>,
+        replace_env: bool,
     },
     SetBudget(Budget),
 }
@@ -315,8 +316,10 @@ impl Driver {
             }
             Order::SetBudget(budget) => Input::SetBudget(budget),
             Order::Pause => Input::Pause,
-            Order::Resume { env } => {
-                if let Some(env) = env.filter(|env| is_mended_by(&self.world, run, env)) {
+            Order::Resume { env, replace_env } => {
+                if let Some(env) = env
+                    && (replace_env || is_mended_by(&self.world, run, &env))
+                {
                     new_env = Some(Arc::new(Surroundings { env, ..self.world.store.environment(run.id()).await? }));
                 }
                 Input::Resume

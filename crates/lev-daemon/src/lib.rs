@@ -12,6 +12,7 @@ mod config;
 mod connection;
 mod draft;
 mod driver;
+mod editors;
 mod effects;
 mod family;
 mod gates;

@@ -50,7 +50,7 @@ pub(crate) async fn gather(
 ) -> Result<Vec<(String, String)>, Error> {
     let settings = world.config.last_good().map(|config| config.settings(run.launch())).unwrap_or_default();
     // There is no run yet in whose folder a long result could be kept.
-    let workspace = Workspace { results: PathBuf::from("/dev/null"), client: None, ..world.workspace(run) };
+    let workspace = Workspace { results: PathBuf::from("/dev/null"), editor: None, ..world.workspace(run) };
     let sandbox = run.is_confined().then(|| crate::sandbox::confinement(world, run, env)).transpose()?;
     let sower = Sower { sandbox, world, run, env, rights: Arc::new(run.rights(Some(&settings))), workspace };
     let secrets = crate::secrets::of(world, env);

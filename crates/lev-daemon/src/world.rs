@@ -13,7 +13,7 @@ use lev_models::Models;
 use lev_protocol::{Error, ErrorCode, Home, RunId, only_match};
 use lev_store::{Blueprints, Journal, Store};
 use lev_tools::mcp::Pool;
-use lev_tools::{Supervisors, Workspace};
+use lev_tools::{Bases, Supervisors, Workspace};
 use sha2::{Digest, Sha256};
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 
@@ -23,9 +23,9 @@ use crate::bus::Bus;
 use crate::config::LiveConfig;
 use crate::driver::{self, Mail, Order, Receipt};
 use crate::gates::Gates;
-use crate::leases::{self, Leases};
+use crate::leases::Leases;
 use crate::purses::Purses;
-use crate::{notifier, resources};
+use crate::{editors, notifier, resources};
 
 /// Parsed blueprints that are kept. When there are more, the cache starts afresh.
 const MAX_CACHED_BLUEPRINTS: usize = 64;
@@ -46,6 +46,7 @@ pub(crate) struct World {
     pub letters: watch::Sender<()>,
     pub alarms: Alarms,
     pub leases: Leases,
+    pub editor_bases: Arc<Bases>,
     pub takeovers: crate::guests::takeover::Takeovers,
     pub mcp: Arc<Pool>,
     pub supervisors: Arc<Supervisors>,
@@ -122,6 +123,7 @@ impl World {
             models: Models::default(),
             alarms: Alarms::default(),
             leases: Leases::default(),
+            editor_bases: Arc::default(),
             takeovers: Default::default(),
             mcp: Arc::new(Pool::new(Arc::clone(&supervisors))),
             supervisors,
@@ -204,7 +206,7 @@ impl World {
             workdir: run.launch().workdir.clone(),
             lev_home: self.home.path().to_owned(),
             results: self.home.run(run.id()).results(),
-            client: leases::client_tools(self, run.id()),
+            editor: editors::of(self, run),
         }
     }
 }

@@ -93,19 +93,31 @@ pub struct CallResult {
     pub exit_code: Option<i32>,
 }
 
+impl CallStatus {
+    fn marker(self) -> &'static str {
+        match self {
+            Self::Completed => "",
+            Self::Denied => "[denied] ",
+            Self::Cancelled => "[cancelled] ",
+            Self::OutcomeUnknown | Self::Failed => "[error] ",
+        }
+    }
+}
+
 impl CallResult {
     /// Starts the text with the marker that tells the model how the call ended.
     pub fn new(status: CallStatus, text: impl Into<String>) -> Self {
-        let marker = match status {
-            CallStatus::Completed => "",
-            CallStatus::Denied => "[denied] ",
-            CallStatus::Cancelled => "[cancelled] ",
-            CallStatus::OutcomeUnknown => "[error] outcome unknown: ",
-            CallStatus::Failed => "[error] ",
-        };
         let mut text = text.into();
-        text.insert_str(0, marker);
+        if status == CallStatus::OutcomeUnknown {
+            text.insert_str(0, "outcome unknown: ");
+        }
+        text.insert_str(0, status.marker());
         Self { status, text, exit_code: None }
+    }
+
+    /// The text for a person, who is shown the status in another way.
+    pub fn unmarked(&self) -> &str {
+        self.text.strip_prefix(self.status.marker()).unwrap_or(&self.text)
     }
 
     pub fn completed(text: impl Into<String>) -> Self {

@@ -370,6 +370,9 @@ pub struct Resume {
     /// Replaces the environment of a run that is paused for want of a key or credit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub env: Option<Env>,
+    /// `env` replaces the environment whatever the run is paused for.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub replace_env: bool,
     /// New totals for the run's whole tree. A limit that is unset stays as it is.
     #[serde(default, skip_serializing_if = "Budget::is_empty")]
     pub budget: Budget,

@@ -32,7 +32,7 @@ impl Project {
         let root = tempfile::tempdir().unwrap();
         let at = |name| root.path().canonicalize().unwrap().join(name);
         let workspace =
-            Workspace { workdir: at("work"), lev_home: at("home"), results: at("home/results"), client: None };
+            Workspace { workdir: at("work"), lev_home: at("home"), results: at("home/results"), editor: None };
         std::fs::create_dir(&workspace.workdir).unwrap();
         Self { workspace, _root: root }
     }

@@ -10,6 +10,7 @@ mod capture;
 mod caution;
 mod credentials;
 mod definitions;
+mod editor;
 #[cfg(test)]
 mod fixtures;
 pub mod git;
@@ -44,13 +45,14 @@ use lev_protocol::{CallKind, CallPreview, CallResult, CallStatus, Env, Interacti
 use arguments::Invocation;
 pub use capture::Capture;
 pub use definitions::{Definition, definition};
+pub use editor::{Bases, ClientTools, Editor};
 use secrets::Secrets;
 pub use shell::Supervisors;
 pub use sightings::Sightings;
 use workers::Worker;
 pub use workers::blocking;
 use workspace::Place;
-pub use workspace::{ClientTools, SeedText, Workspace};
+pub use workspace::{SeedText, Workspace};
 
 const MAX_PLAN_STEPS: usize = 100;
 

@@ -10,8 +10,9 @@ use lev_protocol::text::counted;
 
 use crate::Job;
 use crate::capture::Capture;
+use crate::editor::{self, Source};
 use crate::text_file::{self, MAX_TEXT_BYTES, NOT_UTF8};
-use crate::workspace::{Place, Workspace};
+use crate::workspace::{Access, Place, Workspace};
 
 const EMPTY_FILE: &str = "[the file is empty]";
 /// Kept free for the notes after a file's text.
@@ -45,12 +46,14 @@ pub(crate) fn file(
 }
 
 /// The text of the editor's buffer, or else of the file.
-fn open(workspace: &Workspace, place: &Place) -> io::Result<impl Read> {
-    let source: Box<dyn Read> = match workspace.in_editor(place)? {
-        Some(buffer) => Box::new(io::Cursor::new(buffer)),
-        None => Box::new(workspace.open(place)?),
-    };
-    Ok(text_file::decoded(source))
+fn open(workspace: &Workspace, place: &Place, source: Source) -> io::Result<Box<dyn Read>> {
+    match source {
+        Source::Editor(buffer) => {
+            let file = buffer.file.ok_or(rustix::io::Errno::NOENT)?;
+            Ok(Box::new(io::Cursor::new(file.text)))
+        }
+        Source::Disk | Source::Conflict => Ok(Box::new(text_file::decoded(workspace.open(place)?))),
+    }
 }
 
 /// The start of a text, which is all of it if it is no longer than `max_bytes`.
@@ -64,13 +67,18 @@ fn read_start(source: &mut impl Read, max_bytes: usize) -> io::Result<Vec<u8>> {
 }
 
 fn show_lines(job: &Job, place: &Place, lines: RangeInclusive<usize>, capture: &mut Capture) -> io::Result<()> {
-    let mut source = open(&job.workspace, place)?;
-    let start = read_start(&mut source, MAX_TEXT_BYTES)?;
+    let source = editor::source(&job.workspace, place, Access::Read)?;
+    let is_conflict = matches!(source, Source::Conflict);
+    let mut reader = open(&job.workspace, place, source)?;
+    let start = read_start(&mut reader, MAX_TEXT_BYTES)?;
+    if is_conflict {
+        capture.line(&format!("[{}]\n", editor::CONFLICT));
+    }
     if start.is_empty() {
         capture.push(EMPTY_FILE.as_bytes());
         return Ok(());
     }
-    let page = read_page(BufReader::new(start.as_slice().chain(source)), &lines, capture.room())?;
+    let page = read_page(BufReader::new(start.as_slice().chain(reader)), &lines, capture.room())?;
     capture.push(&page.text);
     if !page.text.is_utf8() {
         capture.line(&format!("[{NOT_UTF8}; edit_file keeps them]"));
@@ -116,7 +124,8 @@ fn read_page(mut reader: impl BufRead, lines: &RangeInclusive<usize>, room: usiz
 
 /// For a script, which gets a file exactly or not at all.
 pub(crate) fn whole(job: &Job, place: &Place, max_bytes: usize) -> io::Result<String> {
-    let text = read_start(&mut open(&job.workspace, place)?, max_bytes)?;
+    let source = editor::source(&job.workspace, place, Access::Read)?;
+    let text = read_start(&mut open(&job.workspace, place, source)?, max_bytes)?;
     if text.len() > max_bytes {
         return Err(io::Error::other(format!("it is over the limit of {} MiB", max_bytes >> 20)));
     }

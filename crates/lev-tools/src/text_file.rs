@@ -14,7 +14,7 @@ use sha2::{Digest, Sha256};
 pub(crate) const MAX_TEXT_BYTES: usize = 16 << 20;
 pub(crate) const NOT_UTF8: &str = "it is not all UTF-8, and \u{fffd} stands for the bytes that did not decode";
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct TextFile {
     /// Without the byte-order mark, and as UTF-8 if the file is UTF-16.
     pub text: Vec<u8>,
@@ -52,6 +52,11 @@ impl TextFile {
             return Err(invalid("it is binary, or neither UTF-8 nor UTF-16 with a byte-order mark"));
         }
         Ok(file)
+    }
+
+    /// This file with another text, which gets its line ends.
+    pub fn holding(&self, text: &str) -> Self {
+        Self { text: self.adapt(text).into_bytes(), mark: self.mark }
     }
 
     pub fn is_utf8(&self) -> bool {

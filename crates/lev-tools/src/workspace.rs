@@ -6,20 +6,15 @@
 use std::io::{self, ErrorKind, Read};
 use std::path::{Component, Path, PathBuf};
 
-use std::sync::Arc;
-
 use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
-use lev_protocol::{CallId, ClientOutcome, Home, READ_TEXT_FILE, WRITE_TEXT_FILE};
-use serde_json::{Value, json};
+use lev_protocol::{CallId, Home};
 
 use crate::credentials::is_credential;
+use crate::editor::Editor;
 use crate::text_file::{self, NOT_UTF8};
 
 const MAX_LINKS: usize = 40;
 const MAX_PATH_BYTES: usize = 4096;
-
-/// Has a client carry out a tool, and blocks until it has. With no such client it gives [`ClientOutcome::Passed`].
-pub type ClientTools = Arc<dyn Fn(&str, Value) -> ClientOutcome + Send + Sync>;
 
 /// All three paths are absolute, with links resolved.
 #[derive(Clone)]
@@ -29,7 +24,7 @@ pub struct Workspace {
     pub lev_home: PathBuf,
     /// Where this run's long results are kept. The run may read them.
     pub results: PathBuf,
-    pub client: Option<ClientTools>,
+    pub editor: Option<Editor>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -113,33 +108,6 @@ impl Workspace {
             kind if kind.is_file() => Ok(file),
             kind if kind.is_dir() => Err(ErrorKind::IsADirectory.into()),
             _ => Err(io::Error::other("not a regular file")),
-        }
-    }
-
-    /// An editor knows only the files of its project.
-    fn ask_editor(&self, place: &Place, tool: &str, arguments: impl FnOnce() -> Value) -> ClientOutcome {
-        let client = self.client.as_ref().filter(|_| place.inside && place.path.starts_with(&self.workdir));
-        client.map_or(ClientOutcome::Passed, |client| client(tool, arguments()))
-    }
-
-    /// The file as an editor has it, unsaved changes included. If it has no such file, the disk decides.
-    pub(crate) fn in_editor(&self, place: &Place) -> io::Result<Option<String>> {
-        match self.ask_editor(place, READ_TEXT_FILE, || json!({ "path": place.path })) {
-            ClientOutcome::Result(result) => Ok(result["content"].as_str().map(str::to_owned)),
-            ClientOutcome::Error(_) | ClientOutcome::Passed => Ok(None),
-            ClientOutcome::Aborted => Err(io::Error::other("the turn was cancelled")),
-        }
-    }
-
-    /// Returns whether an editor wrote the file. One that refuses is not gone around.
-    pub(crate) fn write_in_editor(&self, place: &Place, text: &str) -> io::Result<bool> {
-        match self.ask_editor(place, WRITE_TEXT_FILE, || json!({ "path": place.path, "content": text })) {
-            ClientOutcome::Result(_) => Ok(true),
-            ClientOutcome::Error(why) => Err(io::Error::other(why)),
-            ClientOutcome::Aborted => {
-                Err(io::Error::other("the turn was cancelled before the editor answered, so the outcome is unknown"))
-            }
-            ClientOutcome::Passed => Ok(false),
         }
     }
 

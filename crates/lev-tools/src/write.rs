@@ -17,8 +17,9 @@ use lev_protocol::text::counted;
 
 use crate::Job;
 use crate::arguments::{Change, Edit, Write};
+use crate::editor::{self, Source};
 use crate::text_file::{self, MAX_TEXT_BYTES, TextFile, with_crlf};
-use crate::workspace::{Place, Workspace};
+use crate::workspace::{Access, Place, Workspace};
 
 /// How much of a line around an edit must be as the approver saw it.
 const STAMPED_CONTEXT_BYTES: usize = 200;
@@ -26,7 +27,6 @@ const STAMPED_CONTEXT_BYTES: usize = 200;
 /// What a write finds at its path.
 enum Found {
     Nothing,
-    Buffer(TextFile),
     File(TextFile),
     /// A file that is too large or is not text, for the reason given.
     Opaque(io::Error),
@@ -182,12 +182,11 @@ impl Splice {
     }
 }
 
-fn find(workspace: &Workspace, place: &Place) -> io::Result<Found> {
-    let found = match workspace.in_editor(place)? {
-        Some(buffer) => TextFile::read(buffer.as_bytes()).map(Found::Buffer),
-        None => workspace.open(place).and_then(TextFile::read).map(Found::File),
-    };
-    match found {
+fn find(workspace: &Workspace, place: &Place, source: &Source) -> io::Result<Found> {
+    if let Source::Editor(buffer) = source {
+        return Ok(buffer.file.clone().map_or(Found::Nothing, Found::File));
+    }
+    match workspace.open(place).and_then(TextFile::read).map(Found::File) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(Found::Nothing),
         Err(error) if error.kind() == ErrorKind::InvalidData => Ok(Found::Opaque(error)),
         found => found,
@@ -198,7 +197,7 @@ impl Found {
     /// The text that `change` starts from. Only an append can do without the text of a file that is there.
     fn base(self, change: &Change) -> io::Result<TextFile> {
         match (self, change) {
-            (Self::Buffer(file) | Self::File(file), _) => Ok(file),
+            (Self::File(file), _) => Ok(file),
             (Self::Nothing, Change::Write(_)) => Ok(TextFile::default()),
             (Self::Nothing, Change::Edit(_)) => Err(rustix::io::Errno::NOENT.into()),
             (Self::Opaque(_), Change::Write(write)) if write.is_append() => Ok(TextFile::default()),
@@ -230,8 +229,9 @@ pub(crate) fn preview(
         return Ok((FileChange { path, old_text, new_text: change.new_text().into(), first_line: 1 }, None));
     }
     let failed = |error: io::Error| failure(workspace, place, &error);
-    let found = find(workspace, place).map_err(failed)?;
-    let has_text = matches!(found, Found::Buffer(_) | Found::File(_));
+    let source = editor::source(workspace, place, Access::Read).map_err(failed)?;
+    let found = find(workspace, place, &source).map_err(failed)?;
+    let has_text = matches!(found, Found::File(_));
     let file = found.base(change).map_err(failed)?;
     let splice = change.splice(&file)?;
     let diff = preview::diff(&file.text, &splice);
@@ -248,8 +248,8 @@ pub(crate) fn apply(job: &Job, place: &Place, change: &Change) -> Result<String,
     let failed = |error: io::Error| failure(workspace, place, &error);
 
     let _lock = lock::acquire(&place.path);
-    let found = find(workspace, place).map_err(failed)?;
-    let is_buffer = matches!(found, Found::Buffer(_));
+    let source = editor::source(workspace, place, Access::Write).map_err(failed)?;
+    let found = find(workspace, place, &source).map_err(failed)?;
     let is_opaque = matches!(found, Found::Opaque(_));
     let file = found.base(change).map_err(failed)?;
     job.secrets.check_unmasked(change.new_text(), &file.text)?;
@@ -265,12 +265,17 @@ pub(crate) fn apply(job: &Job, place: &Place, change: &Change) -> Result<String,
 
     let is_append = matches!(change, Change::Write(write) if write.is_append());
     let destination = save::Destination { workspace, place, umask: job.env.umask() };
-    // An append to the file on disk would be lost when the editor saves its buffer.
-    let saved = match is_append && !is_buffer {
-        true => destination.append(&file.encode_part(splice.replacement.as_bytes())),
-        false => destination.replace(&file.encode(&new_text)),
+    let saved = match &source {
+        Source::Editor(buffer) => destination.replace_buffer(buffer, &file, &new_text),
+        Source::Disk | Source::Conflict if is_append => {
+            destination.append(&file.encode_part(splice.replacement.as_bytes()))
+        }
+        Source::Disk | Source::Conflict => destination.replace(&file.encode(&new_text)),
     };
     let mut caveat = saved.map_err(failed)?.map(|caveat| format!("; {caveat}")).unwrap_or_default();
+    if let Source::Conflict = source {
+        caveat += &format!("; {}", editor::CONFLICT);
+    }
     if new_text == file.text && file.is_mostly_crlf() {
         caveat += "; the file is as it was, since it keeps its CRLF line ends unless edit_file replaces \\r\\n itself";
     }

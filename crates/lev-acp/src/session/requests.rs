@@ -15,6 +15,7 @@ use super::{Session, questions};
 use crate::speech::Voice;
 use crate::tool_calls;
 use crate::wire::{self, Response};
+use crate::wording::sentence;
 
 /// A larger form would not fit one line, so that question is put as text.
 const MAX_FORM_BYTES: usize = 60_000;
@@ -84,6 +85,10 @@ impl Session {
         for at in 0..self.open.len() {
             if let Put::NotYet = self.open[at].put {
                 self.open[at].put = self.send_request(at).await;
+                // Gas City holds a request where its user may never look, or leaves it unanswered.
+                if self.host.is_gas_city() && self.open[at].is_sent() {
+                    self.show_as_text(at).await;
+                }
             }
             if !self.open[at].is_question() && matches!(self.open[at].put, Put::DueAsText) {
                 self.ask_in_text(at).await;
@@ -122,7 +127,10 @@ impl Session {
         } else if self.host.answers_requests {
             let (call, preview) = self.transcript.subject(request);
             self.transcript.show_open_calls().await;
-            ("session/request_permission", json!(tool_calls::permission(&self.run, &call, &preview, request)))
+            (
+                "session/request_permission",
+                json!(tool_calls::permission(&self.host, &self.run, &call, &preview, request)),
+            )
         } else {
             return Put::DueAsText;
         };
@@ -148,10 +156,15 @@ impl Session {
 
     async fn ask_in_text(&mut self, at: usize) {
         self.open[at].put = Put::AsText;
+        self.show_as_text(at).await;
+    }
+
+    async fn show_as_text(&mut self, at: usize) {
         self.show_body(at).await;
         let request = &self.open[at].request;
+        let with_command = self.host.is_gas_city() || !self.host.answers_requests;
         let text = if self.open[at].is_question() {
-            self.wording(request) + &questions::how_to_answer(request, !self.host.answers_requests)
+            self.wording(request) + &questions::how_to_answer(request, with_command)
         } else {
             format!("Waiting for approval. {}\n{}", self.wording(request), request.respond_line())
         };
@@ -181,7 +194,7 @@ impl Session {
             Some(answer) => match self.respond(request, answer).await {
                 Ok(()) => true,
                 Err(error) => {
-                    self.transcript.speech.say(&error.sentence()).await;
+                    self.transcript.speech.say(&sentence(&error.sentence())).await;
                     error.code == ErrorCode::AlreadyAnswered
                 }
             },

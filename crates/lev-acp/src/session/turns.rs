@@ -13,6 +13,7 @@ use serde_json::Value;
 use super::{Active, Command, Session, Waiting};
 use crate::prompt::Said;
 use crate::wire::{self, INTERNAL_ERROR};
+use crate::wording::sentence;
 
 /// Prompts that may wait behind the current turn. More are refused.
 const MAX_WAITING_PROMPTS: usize = 100;
@@ -35,14 +36,17 @@ impl Session {
             )
             .await;
         } else {
-            let saw = self.question_in_view();
+            let may_answer = !std::mem::take(&mut self.is_restarted);
+            let saw = if may_answer { self.question_in_view() } else { None };
             self.waiting.push_back(Waiting { id, said, saw });
         }
     }
 
     async fn reply(&mut self, id: Value, outcome: Result<StopReason, acp::Error>) {
-        if let Some(error) = outcome.as_ref().err().filter(|_| self.host.is_gas_city) {
-            self.transcript.speech.say(&format!("Error: {}", error.message)).await;
+        if self.host.is_gas_city()
+            && let Err(error) = &outcome
+        {
+            self.transcript.speech.say_error(&error.message).await;
         }
         self.peer.reply(id, outcome.map(acp::PromptResponse::new)).await;
     }
@@ -55,11 +59,13 @@ impl Session {
                 Ok(turn) => self.active = Some(Active { id, turn, cancelled: false }),
                 Err(error) if error.code == ErrorCode::OverBudget => {
                     self.transcript.speech.say(&format!("Your message is kept, but {}.", error.sentence())).await;
-                    self.reply(id, Ok(at_limit(self.limit.unwrap_or(Limit::Cost)))).await;
+                    let limit = self.waiting_on.as_ref().and_then(|waiting| waiting.limit);
+                    self.reply(id, Ok(at_limit(limit.unwrap_or(Limit::Cost)))).await;
                 }
                 Err(error) => self.reply(id, Err(wire::from_lev(&error))).await,
             }
             if self.active.is_some() {
+                self.owes_ending = false;
                 self.ask_again().await;
             }
         }
@@ -118,7 +124,7 @@ impl Session {
             let stop = async {
                 if cancels {
                     let _ = aside.call(Cancel { run: run.clone() }).await;
-                } else if self.host.is_gas_city && !self.is_detached {
+                } else if self.host.is_gas_city() && !self.is_detached {
                     let _ = aside.call(Pause { run: run.clone() }).await;
                 }
             };
@@ -148,7 +154,7 @@ impl Session {
         }
         for (warning, shown) in self.warnings.iter_mut().filter(|(_, shown)| !shown) {
             *shown = true;
-            self.transcript.speech.say(&format!("Warning: {warning}")).await;
+            self.transcript.speech.say(&format!("Warning: {}", sentence(warning))).await;
         }
     }
 
@@ -168,9 +174,11 @@ impl Session {
                 _ => self.transcript.speech.say(&format!("The run is {words}.")).await,
             }
         } else if let EventKind::Completed { reason, error, .. } = event {
+            let owes_ending = std::mem::take(&mut self.owes_ending);
             match error {
                 _ if ends => self.end(stop_reason(reason, error)).await,
-                Some(error) => self.transcript.speech.say(&format!("Error: {error}")).await,
+                Some(error) => self.transcript.speech.say_error(&error).await,
+                None if owes_ending => self.transcript.speech.say(&ending(reason)).await,
                 None => {}
             }
         }
@@ -179,7 +187,7 @@ impl Session {
     /// A run that is only being followed has no prompt to fail, so the failure is put as text.
     pub(super) async fn fail(&mut self, why: String) {
         if self.active.is_none() && self.is_working() {
-            self.transcript.speech.say(&format!("Error: {why}")).await;
+            self.transcript.speech.say_error(&why).await;
         }
         self.end(Err(why)).await;
     }
@@ -244,6 +252,18 @@ impl Session {
         self.withdraw().await;
         self.end(Ok(StopReason::Cancelled)).await;
     }
+}
+
+fn ending(reason: EndReason) -> String {
+    let what = match reason {
+        EndReason::Done => "has finished",
+        EndReason::MaxIterations => EndReason::AT_STEP_LIMIT,
+        EndReason::MaxTokens => "stopped at the model's output limit",
+        EndReason::Refusal => "ended, because the model refused",
+        EndReason::Cancelled => "was cancelled",
+        EndReason::Failed => "has failed",
+    };
+    format!("The run {what}.")
 }
 
 /// The protocol has no reason for money or time. Cost is a matter of tokens, and time one of how long a turn may go on.

@@ -60,7 +60,8 @@ pub(crate) async fn resume(world: &Arc<World>, caller: &Caller, request: Resume)
     }
     let env = if matches!(caller, Caller::User) { request.env } else { None };
     let resumed = if set.is_some() { root } else { run.id() };
-    let outcome = change(world, caller, resumed.to_string(), Order::Resume { env: env.clone() }).await;
+    let order = Order::Resume { env: env.clone(), replace_env: request.replace_env };
+    let outcome = change(world, caller, resumed.to_string(), order).await;
     match (outcome, set) {
         (Err(error), _) if error.code != ErrorCode::WrongState => Err(error),
         _ if run.can_be_retried() => retry(world, caller, run.id(), env.unwrap_or_default()).await,

@@ -11,6 +11,8 @@ use std::path::Path;
 use cap_std::fs::{Dir, MetadataExt as _, OpenOptions, PermissionsExt as _};
 use xattr::FileExt as _;
 
+use crate::editor::Buffer;
+use crate::text_file::TextFile;
 use crate::workspace::{Place, Workspace};
 
 pub(super) struct Destination<'a> {
@@ -36,15 +38,21 @@ impl Destination<'_> {
         Ok(None)
     }
 
+    /// Gives `file` a new text through its editor, or on disk if the editor cannot take it.
+    pub fn replace_buffer(&self, buffer: &Buffer, file: &TextFile, text: &[u8]) -> io::Result<Caveat> {
+        let (root, path) = self.workspace.anchor(self.place)?;
+        self.prepare(&root, path)?;
+        if buffer.write(text)? {
+            return Ok(None);
+        }
+        let caveat = self.replace(&file.encode(text))?;
+        buffer.note_written_to_disk();
+        Ok(caveat)
+    }
+
     pub fn replace(&self, bytes: &[u8]) -> io::Result<Caveat> {
         let (root, path) = self.workspace.anchor(self.place)?;
         let present = self.prepare(&root, path)?;
-        // An editor takes only text.
-        if let Ok(text) = str::from_utf8(bytes)
-            && self.workspace.write_in_editor(self.place, text)?
-        {
-            return Ok(None);
-        }
         let in_place = || {
             let file = root.open_with(path, OpenOptions::new().read(true).write(true))?.into_std();
             overwrite(&file, bytes).map(|()| None)

@@ -12,7 +12,7 @@ fn workspace() -> (tempfile::TempDir, Workspace) {
         workdir: root.join("work"),
         lev_home: root.join("home"),
         results: root.join("home/results"),
-        client: None,
+        editor: None,
     };
     std::fs::create_dir_all(workspace.workdir.join("sub")).unwrap();
     symlink("../..", workspace.workdir.join("sub/out")).unwrap();
