@@ -247,3 +247,14 @@ fn zeds_history_has_only_the_runs_of_its_project() {
     assert_eq!(listed(Editor::zed(&w, &[], ZED)), [json!(own)]);
     assert!(listed(Editor::able_to(&w, &[], json!({}))).contains(&json!(other)));
 }
+
+#[test]
+fn the_diff_of_a_crlf_file_has_plain_line_ends_in_zed() {
+    let w =
+        World::with_replies([vec![call("edit_file", json!({"path": "a", "old_str": "one", "new_str": "1"}))], done()]);
+    w.write("a", "one\r\ntwo\r\n");
+    let zed = turn_in_zed(&w, ZED);
+    let diff = &zed.updates("tool_call")[0]["content"][0];
+    assert_eq!([&diff["oldText"], &diff["newText"]], ["one\ntwo\n", "1\ntwo\n"]);
+    assert_eq!(w.read("a").unwrap(), "1\r\ntwo\r\n");
+}

@@ -4,12 +4,14 @@
 
 use agent_client_protocol_schema::v1::{self as acp, PermissionOptionKind, ToolCallContent};
 use lev_protocol::text::{excerpt, inert, revealed};
-use lev_protocol::{Answer, CallId, CallKind, CallPreview, CallResult, CallStatus, Interaction, RunId, Scope};
+use lev_protocol::{
+    Answer, CallId, CallKind, CallPreview, CallResult, CallStatus, FileChange, Interaction, RunId, Scope,
+};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::escapes;
-use crate::host::Host;
+use crate::host::{Host, HostKind};
 use crate::wire::{encoded_bytes, fit};
 use crate::wording::{as_markdown, sentence};
 
@@ -86,12 +88,24 @@ pub(crate) fn preview_of_invalid(tool: &str, arguments: Option<&Value>) -> CallP
     CallPreview { kind, title, ..CallPreview::default() }
 }
 
+fn diff(host: &Host, change: &FileChange) -> acp::Diff {
+    let is_crlf = |text: &str| text.matches("\r\n").count() == text.matches('\n').count();
+    // Zed drops the carriage returns of only one side, and would show every line as changed.
+    if host.kind == HostKind::Zed
+        && let Some(old_text) = &change.old_text
+        && is_crlf(old_text)
+        && is_crlf(&change.new_text)
+    {
+        let new_text = change.new_text.replace("\r\n", "\n");
+        return acp::Diff::new(&change.path, new_text).old_text(old_text.replace("\r\n", "\n"));
+    }
+    acp::Diff::new(&change.path, &change.new_text).old_text(change.old_text.clone())
+}
+
 fn content(host: &Host, preview: &CallPreview) -> Vec<ToolCallContent> {
     match &preview.change {
         _ if host.is_gas_city() => Vec::new(),
-        Some(change) if fits(host, change) => {
-            vec![acp::Diff::new(&change.path, &change.new_text).old_text(change.old_text.clone()).into()]
-        }
+        Some(change) if fits(host, change) => vec![diff(host, change).into()],
         Some(change) => vec![verbatim(&change.new_text)],
         None if encoded_bytes(&preview.title) > MAX_TITLE_BYTES => vec![verbatim(&preview.title)],
         None => Vec::new(),

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use agent_client_protocol_schema::v1::{self as acp, SessionUpdate};
 use lev_client::{Addition, Milestone, Outline, ReplyText};
-use lev_protocol::text::excerpt;
+use lev_protocol::text::title_of;
 use lev_protocol::{
     Answer, CallId, CallKind, CallPreview, CallResult, CallStatus, EventKind, Interaction, InteractionKind, PlanStep,
     Prompt, RunId, RunStatus, Settlement, StepStatus, Waiting, WorldEvent,
@@ -132,7 +132,7 @@ impl Transcript {
             match piece {
                 Typed::Text(text) => self.speech.text(Voice::User, text).await,
                 Typed::Mention(uri) => {
-                    let link = acp::ResourceLink::new(uri.rsplit('/').next().unwrap_or(uri), uri);
+                    let link = acp::ResourceLink::new(title_of(uri), uri);
                     let chunk = acp::ContentChunk::new(acp::ContentBlock::ResourceLink(link));
                     self.speech.update(SessionUpdate::UserMessageChunk(chunk)).await;
                 }
@@ -210,7 +210,7 @@ impl Transcript {
                     .await;
             }
             EventKind::MessageQueued { message, prompt } if message.0 == 1 && !prompt.is_blank() => {
-                let title = acp::SessionInfoUpdate::new().title(excerpt(&prompt.text, 80));
+                let title = acp::SessionInfoUpdate::new().title(title_of(&prompt.text));
                 self.speech.update(SessionUpdate::SessionInfoUpdate(title)).await;
             }
             EventKind::PlanUpdated { steps } => {

@@ -59,6 +59,28 @@ pub(crate) fn plain(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
+/// How a call's title starts. Its region or agent follows.
+fn verb_of(tool: &str) -> &str {
+    match tool {
+        "context_write" => "Write the region",
+        "context_append" => "Add to the region",
+        "context_read" => "Read the region",
+        "context_delete" => "Delete from the region",
+        "context_list" => "List the context",
+        "todo_add" => "Add a task to",
+        "todo_done" => "Tick off a task in",
+        "todo_note" => "Note on a task in",
+        "runtime_info" => "Look at the run's state",
+        "spawn_agent" => "Start",
+        "wait_for_agent" => "Wait for",
+        "check_agent" => "Check on",
+        "kill_agent" => "Stop",
+        "send_to_agent" => "Send a message to",
+        FAN_OUT => "Fan out",
+        other => other,
+    }
+}
+
 impl Run {
     /// `None` if the tool is not one of these.
     fn deed(&self, call: &ToolCall) -> Option<Result<Deed, String>> {
@@ -96,7 +118,7 @@ impl Run {
         }
         let arguments = call.arguments_value();
         let subject = ["region", "blueprint", "agent_id"].iter().find_map(|name| arguments[name].as_str());
-        let mut title = format!("{} {}", call.tool, excerpt(subject.unwrap_or_default(), 80));
+        let mut title = format!("{} {}", verb_of(&call.tool), excerpt(subject.unwrap_or_default(), 80));
         match self.deed(call)? {
             Err(why) => return Some(Review::Invalid(why)),
             Ok(_) if call.tool == DELEGATE => return None,

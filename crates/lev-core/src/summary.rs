@@ -3,17 +3,11 @@
 use std::sync::Arc;
 
 use lev_protocol::{
-    Budget, EndReason, InteractionKind, RunFlags, RunMode, RunStatus, RunSummary, WaitReason, Waiting, text::excerpt,
+    Budget, EndReason, InteractionKind, RunFlags, RunMode, RunStatus, RunSummary, WaitReason, Waiting, text::title_of,
 };
 
 use crate::state::{Hold, Phase};
 use crate::{ModelChoice, Outcome, Outputs, Run};
-
-const TITLE_CHARS: usize = 80;
-
-fn title_of(task: &str) -> String {
-    excerpt(task, TITLE_CHARS)
-}
 
 impl Run {
     pub fn status(&self) -> (RunStatus, Option<Waiting>) {

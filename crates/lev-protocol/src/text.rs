@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::fmt::Write;
 
+use percent_encoding::percent_decode_str;
+
 /// Controls that move the cursor or start a sequence, and marks that reorder a line.
 pub fn acts_on_terminal(c: char) -> bool {
     (c.is_control() && c != '\n' && c != '\t') || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
@@ -55,6 +57,21 @@ pub fn excerpt(text: &str, max_chars: usize) -> String {
     short
 }
 
+/// A run's title, from its task. A file that an editor mentions by its URI is called by its name.
+pub fn title_of(task: &str) -> String {
+    const MAX_CHARS: usize = 80;
+    const READ_CHARS: usize = 1000;
+    let start = excerpt(task, READ_CHARS);
+    let mut words = Vec::new();
+    for word in start.split(' ') {
+        match word.strip_prefix("file://").and_then(|path| path.rsplit_once('/')) {
+            Some((_, name)) => words.push(percent_decode_str(name).decode_utf8_lossy()),
+            None => words.push(word.into()),
+        }
+    }
+    excerpt(&words.join(" "), MAX_CHARS)
+}
+
 /// The start and the end of `text`, `max_bytes` in all, or `None` if it fits.
 pub fn head_and_tail(text: &str, max_bytes: usize) -> Option<(&str, &str)> {
     (text.len() > max_bytes).then(|| {
@@ -81,6 +98,12 @@ mod tests {
     #[test]
     fn an_approval_hides_no_character() {
         assert_eq!(revealed("rm\u{a0}a\u{200b} é\u{e0041}\r\n"), "rm\\u{a0}a\\u{200b} é\\u{e0041}\r\n");
+    }
+
+    #[test]
+    fn a_title_has_the_name_of_a_mentioned_file() {
+        assert_eq!(title_of("Fix file:///home/a/my%20caf%C3%A9.py now\nmore"), "Fix my café.py now…");
+        assert_eq!(title_of(&"a".repeat(2000)), "a".repeat(80) + "…");
     }
 
     #[test]
