@@ -10,11 +10,15 @@ demo:
 test filter="":
     cargo test --workspace -- {{ quote(filter) }}
 
-# Test against real ACP, chat, A2A and AG-UI clients, a real MCP server and real agent CLIs
+# Test against real ACP, chat, A2A and AG-UI clients, a real MCP server, real agent CLIs and systemd
 interop:
     interop/run
     interop/http/run
     interop/agents/run
+
+# Drive the real Zed through edits, approvals and a loaded thread
+zed *arguments:
+    interop/zed/run {{ arguments }}
 
 # Run the fault tests, the long ones included. LEV_SEED seeds them
 soak:

@@ -19,6 +19,19 @@ cd "$root/interop" || exit
 
 # Each install ends by recording its pins, so it is repeated only if they change or it was cut short.
 
+# install_debian PACKAGE...: installs those that are missing.
+install_debian() {
+    local package missing=() as_root=()
+    for package in "$@"; do
+        [ "$(dpkg-query --show --showformat='${db:Status-Status}' "$package" 2>/dev/null)" = installed ] ||
+            missing+=("$package")
+    done
+    [ ${#missing[@]} -gt 0 ] || return 0
+    [ "$(id -u)" = 0 ] || as_root=(sudo)
+    "${as_root[@]}" apt-get update -qq
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "${missing[@]}" >/dev/null
+}
+
 # install_conda FOLDER PACKAGE WHY: fetches a program that the machine lacks. WHY is said if that cannot be done.
 install_conda() {
     echo "$2" | cmp -s - "$1/pins" && return

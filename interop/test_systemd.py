@@ -14,7 +14,11 @@ from sandbox import TIMEOUT, until
 MANAGER = "/lib/systemd/systemd"
 # The manager sees its cgroup as the root, and a system that was booted with systemd.
 IN_NAMESPACES = f"""
-mount -t cgroup2 none /sys/fs/cgroup && mount -t tmpfs none /run && mkdir -p /run/systemd/system && exec {MANAGER} --user
+set -e
+mount -t cgroup2 none /sys/fs/cgroup
+mount -t tmpfs none /run
+mkdir -p /run/systemd/system
+exec {MANAGER} --user
 """
 
 
