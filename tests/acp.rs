@@ -161,6 +161,14 @@ fn no_line_is_longer_than_64_kib() {
 }
 
 #[test]
+fn an_approval_that_is_cut_only_once_its_hidden_characters_are_spelled_out_says_so() {
+    let w = World::with_replies([vec![call("write_file", json!({"path": "a", "content": "\u{200b}".repeat(9000)}))]]);
+    let (mut editor, session) = Editor::open(&w, &[]);
+    editor.prompt(&session, "Go.");
+    assert_has(&editor.asked(PERMISSION, 1).to_string(), "too large to show whole");
+}
+
+#[test]
 fn links_files_and_images_reach_the_model() {
     let w = World::with_replies([done()]);
     let (mut editor, session) = Editor::open(&w, &[]);

@@ -1,15 +1,18 @@
 """The real Zed on a screen of its own, with lev as its agent and a record of what passes between the two."""
 
 import json
-import os
 import shlex
+import shutil
 import subprocess
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 from sandbox import EVERYTHING, HERE, NODE, TIMEOUT, Json, Sandbox, Wire, until
 
+INSTALL = HERE.parent / "target/interop/zed/editor"
 SCREENSHOTS = HERE.parent / "target/interop/zed/screenshots"
+LOGS = HERE.parent / "target/interop/zed/logs"
 # How many seconds Zed gets to act on a key.
 PATIENCE = 5
 ALLOW = "F2"
@@ -23,6 +26,7 @@ SETTINGS: Json = {
     "auto_update": False,
     "auto_install_extensions": {"html": False},
     "enable_language_server": False,
+    "languages": {"Markdown": {"prettier": {"allowed": False}}},
     "session": {"trust_all_worktrees": True},
     "cursor_blink": False,
     "soft_wrap": "editor_width",
@@ -45,11 +49,11 @@ tee "$log.zed" | {lev} "$@" | tee "$log.lev"
 class Zed:
     def __init__(self, box: Sandbox) -> None:
         self.box = box
-        self.logs = box.home / "wire"
         self.processes: list[subprocess.Popen[bytes]] = []
         self.env = box.env | {"ZED_ALLOW_ROOT": "true", "ZED_ALLOW_EMULATED_GPU": "1", "LANG": "C.UTF-8"}
 
     def start(self) -> None:
+        shutil.rmtree(LOGS, ignore_errors=True)
         self.write_settings()
         # With the Composite extension, Zed's window stays black.
         options = ["-screen", "0", "1280x900x24", "-nolisten", "tcp", "-extension", "Composite"]
@@ -58,32 +62,35 @@ class Zed:
         assert server.stdout
         self.env["DISPLAY"] = f":{int(server.stdout.readline())}"
         self.spawn("openbox")
-        self.spawn(os.environ["ZED_BIN"], str(self.box.project))
+        self.spawn(str(INSTALL / "lib/zed/zed-editor"), str(self.box.project))
         until("Zed's window", self.title)
 
     def write_settings(self) -> None:
         config = self.box.home / ".config/zed"
         programs = self.box.home / "bin"
         runtime = self.box.home / "run"
-        for folder in (config, programs, runtime, self.logs):
+        for folder in (config, programs, runtime, LOGS):
             folder.mkdir(mode=0o700, parents=True)
         self.env["XDG_RUNTIME_DIR"] = str(runtime)
         (config / "settings.json").write_text(json.dumps(SETTINGS))
         (config / "keymap.json").write_text(json.dumps([{"bindings": KEYS}]))
         tap = programs / "lev"
-        tap.write_text(TAP.format(folder=shlex.quote(str(self.logs)), lev=shlex.quote(self.box.binary)))
+        tap.write_text(TAP.format(folder=shlex.quote(str(LOGS)), lev=shlex.quote(self.box.binary)))
         tap.chmod(0o755)
         # Zed takes its PATH from a login shell.
         (self.box.home / ".profile").write_text('PATH="$HOME/bin:$PATH"\n')
 
     def spawn(self, *command: str) -> None:
-        with (self.box.home / "desktop.log").open("ab") as log:
+        with (LOGS / "desktop.log").open("ab") as log:
             self.processes.append(subprocess.Popen(command, env=self.env, stdout=log, stderr=log))
 
     def close(self) -> None:
         for process in reversed(self.processes):
             process.terminate()
             process.wait()
+        for log in (".lev/daemon.log", ".local/share/zed/logs/Zed.log"):
+            if (self.box.home / log).exists():
+                shutil.copy(self.box.home / log, LOGS)
 
     def xdotool(self, *arguments: str) -> str:
         return subprocess.run(["xdotool", *arguments], env=self.env, capture_output=True, text=True).stdout.strip()
@@ -107,7 +114,7 @@ class Zed:
 
     def frames(self, side: str) -> Wire:
         """What `zed` or `lev` has sent on the newest connection."""
-        logs = sorted(self.logs.glob(f"*.{side}"))
+        logs = sorted(LOGS.glob(f"*.{side}"))
         whole_lines = logs[-1].read_bytes().split(b"\n")[:-1] if logs else []
         return Wire(json.loads(line) for line in whole_lines)
 
@@ -138,42 +145,34 @@ class Zed:
 
     def new_thread(self) -> str:
         """Returns the session's id. Zed starts a new bridge for each thread."""
-        bridges = len(list(self.logs.glob("*.zed")))
-        self.repeat("start a thread", lambda: self.press("F1"), lambda: len(list(self.logs.glob("*.zed"))) > bridges)
+        bridges = len(list(LOGS.glob("*.zed")))
+        self.repeat("start a thread", lambda: self.press("F1"), lambda: len(list(LOGS.glob("*.zed"))) > bridges)
         (request,) = until("session/new", lambda: self.requests("zed", "session/new"))
         session: str = until("the session", lambda: self.reply("lev", request))["result"]["sessionId"]
         self.settle()
         return session
 
-    def load_thread(self, title: str) -> str:
-        """Opens a thread from the history by words of its title, and returns its id."""
+    def load_last_thread(self) -> str:
+        """Opens the thread that follows the present one in the history, and returns its id."""
         self.press("ctrl+shift+h")
         self.settle()
-        self.press("ctrl+a")
-        self.type(title)
-        self.settle()
-        self.press("Return")
+        self.press("Down", "Return")
         (request,) = until("session/load", lambda: self.requests("zed", "session/load"))
         assert "result" in until("the thread", lambda: self.reply("lev", request))
         self.settle()
         return str(request["params"]["sessionId"])
 
     def open_file(self, path: str) -> None:
-        def find() -> None:
-            self.press("Escape", "ctrl+p")
-            self.settle()
-            self.type(path)
-            self.settle()
-            self.press("Return")
+        subprocess.run([INSTALL / "bin/zed", self.box.project / path], env=self.env, check=True, timeout=TIMEOUT)
+        until(f"Zed to open {path}", lambda: self.title().endswith(Path(path).name))
+        self.settle()
 
-        self.repeat(f"open {path}", find, lambda: self.title().endswith(path.split("/")[-1]))
-
-    def mention(self, name: str) -> None:
-        self.settle()
-        self.type(f"@{name}")
-        self.settle()
-        self.press("Return")
-        self.settle()
+    def mention(self, letter: str) -> None:
+        """Mentions the one file whose name has this letter."""
+        # On two cores, Zed can hang for good when a key interrupts a search for files.
+        for key in ("at", letter, "Return"):
+            self.press(key)
+            self.settle()
 
     def choose_mode(self, mode: str) -> None:
         def chosen() -> list[str]:

@@ -234,19 +234,19 @@ def test_a_childs_approval_is_asked_in_its_parents_thread(zed: Zed, model: Model
 
 def test_a_thread_that_was_left_goes_on_and_says_so_when_it_is_loaded(zed: Zed, model: Model) -> None:
     goes_on = threading.Event()
-    (zed.box.project / "mentioned.txt").write_text("the text of the mentioned file\n")
+    (zed.box.project / "quiz.txt").write_text("the text of the mentioned file\n")
     model.script([goes_on, "Finished while you were away."])
     run = zed.new_thread()
-    zed.mention("mentioned.txt")
+    zed.mention("q")
     zed.type("needs a look.")
     zed.press("Return")
     until("the model's call", lambda: model.requests)
     assert "the text of the mentioned file" in model.requests[0]["messages"][-1]["content"]
     zed.new_thread()
-    assert zed.load_thread("needs a look") == run
+    assert zed.load_last_thread() == run
     until("the word that it is at work", lambda: "still at work" in zed.frames("lev").text())
     replayed = [chunk["content"] for chunk in zed.frames("lev").updates("user_message_chunk")]
-    assert [block.get("name") or block["text"] for block in replayed] == ["mentioned.txt", " needs a look."]
+    assert [block.get("name") or block["text"] for block in replayed] == ["quiz.txt", " needs a look."]
     goes_on.set()
     until("its end", lambda: "The run has finished." in zed.frames("lev").text())
     assert status(zed, run) == "complete"
@@ -265,7 +265,7 @@ def test_a_long_run_from_a_terminal_is_loaded_with_its_commands(zed: Zed, model:
     (listing, *_) = until("the history", lambda: zed.requests("zed", "session/list"))
     sessions = until("the history", lambda: zed.reply("lev", listing))["result"]["sessions"]
     assert {session["cwd"] for session in sessions} == {str(zed.box.project)}
-    assert zed.load_thread("Count far") == run
+    assert zed.load_last_thread() == run
     assert len(zed.frames("lev").calls()) == 72
     # Zed sends no command that it has not been told of.
     assert stop_reason(zed, zed.say("/compact ")) == "end_turn"

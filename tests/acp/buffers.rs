@@ -10,6 +10,8 @@ use crate::harness::*;
 #[derive(Default)]
 pub struct Buffers {
     texts: HashMap<PathBuf, String>,
+    /// The files that had CRLF line ends when they were loaded.
+    crlf: Vec<PathBuf>,
     writes: usize,
     served: Vec<Value>,
     /// It loads a file again once it has given the old text.
@@ -46,6 +48,9 @@ impl Buffers {
     fn read(&mut self, path: PathBuf) -> Value {
         let on_disk = std::fs::read_to_string(&path).unwrap_or_default();
         let loaded = on_disk.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        if on_disk.contains("\r\n") {
+            self.crlf.push(path.clone());
+        }
         let buffer = self.texts.entry(path).or_insert(loaded.clone());
         let result = json!({"content": buffer});
         if self.reloads {
@@ -57,7 +62,7 @@ impl Buffers {
     fn write(&mut self, path: PathBuf, content: &str) -> Value {
         let on_disk = std::fs::read_to_string(&path).unwrap_or_default();
         let mark = if on_disk.starts_with('\u{feff}') { "\u{feff}" } else { "" };
-        let lines = if on_disk.contains("\r\n") { content.replace('\n', "\r\n") } else { content.into() };
+        let lines = if self.crlf.contains(&path) { content.replace('\n', "\r\n") } else { content.into() };
         std::fs::write(&path, format!("{mark}{lines}")).unwrap();
         self.texts.insert(path, content.into());
         self.writes += 1;
@@ -76,6 +81,16 @@ fn in_zed(w: &World, buffers: &mut Buffers) -> Vec<String> {
     let (mut zed, session) = zed(w);
     buffers.serve_turn(&mut zed, &session);
     w.model.last().results()
+}
+
+/// Saves the file `a` as the user would, after the first turn.
+fn save(w: &World, session: &str, text: &str) {
+    let turn_ended_ms = w.event(session, "completed")["at_ms"].as_u64().unwrap();
+    until("the file's clock to pass the turn's end", || {
+        w.write("a", text);
+        let saved_at = w.work.join("a").metadata().unwrap().modified().unwrap();
+        (saved_at > UNIX_EPOCH + Duration::from_millis(turn_ended_ms + 1)).then_some(())
+    });
 }
 
 fn read(path: &str) -> Step {
@@ -180,14 +195,30 @@ fn a_file_that_the_user_saved_after_a_command_ran_is_still_read_from_its_buffer(
     let mut buffers = Buffers::with_unsaved(&w, "a", "saved\nunsaved\n");
     let (mut zed, session) = zed(&w);
     buffers.serve_turn(&mut zed, &session);
-    let command_ended_ms = w.event(&session, "tool_call_finished")["at_ms"].as_u64().unwrap();
-    until("the file's clock to pass the command's end", || {
-        w.write("a", "saved\n");
-        let saved_at = w.work.join("a").metadata().unwrap().modified().unwrap();
-        (saved_at > UNIX_EPOCH + Duration::from_millis(command_ended_ms + 1)).then_some(())
-    });
+    save(&w, &session, "saved\n");
     buffers.serve_turn(&mut zed, &session);
     assert_eq!(w.model.last().results()[1], "saved\nunsaved\n");
+}
+
+#[test]
+fn text_that_was_saved_and_then_removed_by_a_command_does_not_come_back() {
+    let w = World::in_order([vec![read("a")], done(), vec![shell("echo one > a"), read("a")], done()]);
+    w.write("a", "one\n");
+    let mut buffers = Buffers::with_unsaved(&w, "a", "debug\none\n");
+    let (mut zed, session) = zed(&w);
+    buffers.serve_turn(&mut zed, &session);
+    save(&w, &session, "debug\none\n");
+    buffers.serve_turn(&mut zed, &session);
+    let results = w.model.last().results();
+    assert_eq!([&results[0], &results[2]], ["debug\none\n", "one\n"]);
+}
+
+#[test]
+fn line_ends_that_a_command_changed_are_not_changed_back() {
+    let w = World::with_replies([vec![read("a"), shell(r"printf 'one\ntwo\n' > a"), edit("a", "one", "1")], done()]);
+    w.write("a", "one\r\ntwo\r\n");
+    in_zed(&w, &mut Buffers::default());
+    assert_eq!(w.read("a").unwrap(), "1\ntwo\n");
 }
 
 #[test]

@@ -256,6 +256,17 @@ fn a_fresh_conversation_closes_the_old_run_and_another_agent_leaves_it_alone() {
 }
 
 #[test]
+fn a_restart_after_the_blueprint_was_edited_starts_a_new_run() {
+    let w = World::with_replies([done()]);
+    w.unnudged("[stages.work]");
+    let first = City::start(&w, Release::Newer, 1, &[], &[]).kill(Signal::TERM);
+    assert_eq!(City::start(&w, Release::Newer, 2, &[], &[]).kill(Signal::TERM), first);
+    let later = std::time::SystemTime::now() + std::time::Duration::from_secs(2);
+    std::fs::File::open(w.work.join("agent.leviath")).unwrap().set_modified(later).unwrap();
+    assert_ne!(City::start(&w, Release::Newer, 3, &[], &[]).session, first);
+}
+
+#[test]
 fn a_gas_city_with_capabilities_gets_the_request_and_the_line_to_answer_it() {
     let w = World::with_replies([vec![write("a"), write("b")], done()]);
     let mut city = City::start(&w, Release::WithCapabilities, 1, &[], &[]);

@@ -6,9 +6,10 @@
 //! Invariant: of the runs of one gc agent, only the newest can be unfinished, so no other has a request open.
 
 use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
 
 use lev_client::Client;
-use lev_protocol::{Cancel, Env, Error, List, Pause, Resume, RunStatus, RunSummary, Spawn};
+use lev_protocol::{Cancel, Env, Error, ErrorCode, List, Pause, Resume, RunStatus, RunSummary, Spawn};
 use sha2::{Digest, Sha256};
 
 const AGENT_TAG: &str = "gc.agent";
@@ -31,6 +32,11 @@ pub(crate) struct Identity {
 fn digest(parts: &impl serde::Serialize) -> String {
     let json = serde_json::to_vec(parts).unwrap_or_default();
     Sha256::digest(json)[..12].iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// A run keeps the blueprint that it began with, and a user who restarts an agent after an edit expects the new one.
+fn has_new_blueprint(run: &RunSummary) -> bool {
+    std::fs::metadata(&run.agent_path).is_ok_and(|file| file.is_file() && file.mtime() > run.started_at)
 }
 
 impl Identity {
@@ -70,16 +76,20 @@ impl Identity {
         let tagged = List { tag: Some((AGENT_TAG.into(), self.agent.clone())), ..List::default() };
         let Some(last) = client.call(tagged).await?.items.into_iter().next() else { return Ok(None) };
         let run = last.run_id.to_string();
-        if !self.continues(&last) {
+        if !self.continues(&last) || has_new_blueprint(&last) {
             client.call(Cancel { run }).await?;
             return Ok(None);
         }
         if !last.status.is_finished() && last.status != RunStatus::Starting {
             // Its commands need this start's variables, which only a paused run takes. It may be paused already.
             let _ = client.call(Pause { run: run.clone() }).await;
-            // A run at its budget stays paused, and the next prompt says so.
-            let _ =
-                client.call(Resume { run, env: Some(Env::capture()), replace_env: true, ..Resume::default() }).await;
+            let resume = Resume { run, env: Some(Env::capture()), replace_env: true, ..Resume::default() };
+            // It may have finished meanwhile. One at its budget stays paused, and the next prompt says so.
+            if let Err(error) = client.call(resume).await
+                && !matches!(error.code, ErrorCode::WrongState | ErrorCode::OverBudget)
+            {
+                return Err(error);
+            }
         }
         Ok(Some(last))
     }

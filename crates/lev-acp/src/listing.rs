@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use agent_client_protocol_schema::v1 as acp;
 use lev_client::Client;
+use lev_protocol::text::inert;
 use lev_protocol::{List, RunId, RunStatus, RunSummary};
 
 use crate::wire::{self, INVALID_PARAMS};
@@ -43,7 +44,7 @@ pub(crate) async fn page(
     let (mut sessions, mut bytes) = (Vec::new(), 0);
     for run in &runs {
         let info = acp::SessionInfo::new(run.run_id.to_string(), &run.workdir)
-            .title(run.title.clone())
+            .title(run.title.as_deref().map(|title| inert(title).into_owned()))
             .updated_at(timestamp(run.updated_at));
         bytes += wire::encoded_bytes(&info) + 1;
         if bytes > PAGE_BYTES {

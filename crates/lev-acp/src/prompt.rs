@@ -86,7 +86,8 @@ pub(crate) fn as_typed(message: &str) -> Vec<Typed<'_>> {
     let headings = message.match_indices(HEADING_START).filter_map(|(at, _)| {
         let rest = &message[at + HEADING_START.len()..];
         let uri = rest.split_inclusive('\n').next()?.strip_suffix(HEADING_END)?;
-        (uri.contains("://") && uri.len() <= MAX_URI_BYTES).then_some((at, uri))
+        let is_an_editors = uri.starts_with("file://") || uri.starts_with("zed://");
+        (is_an_editors && uri.len() <= MAX_URI_BYTES).then_some((at, uri))
     });
     let mut headings = headings.take(MAX_MENTIONS).skip_while(|(at, uri)| !message[..*at].contains(uri)).peekable();
     let mut typed = headings.peek().map_or(message, |(at, _)| &message[..*at]);

@@ -224,23 +224,25 @@ pub(crate) fn permission(
     request: &Interaction,
 ) -> acp::RequestPermissionRequest {
     let lasts = if call.child.is_some() { "for this child" } else { "in this session" };
-    let mut call = proposed(host, call, &with_all_revealed(preview), Some(request.arguments.clone()));
+    let preview = &with_all_revealed(preview);
+    let arguments = revealed(&format!("{:#}", request.arguments)).into_owned();
+    let mut call = proposed(host, call, preview, Some(request.arguments.clone()));
     let outside = request.outside.iter().map(|path| format!("Outside the project: {}", path.display()));
     let caution = request.caution.as_ref().map(|caution| format!("Take care: {caution}."));
     let mut notes: Vec<_> = outside.chain(caution).map(|note| as_markdown(&revealed(&note))).collect();
     let is_cut = match &preview.change {
         Some(change) => !fits(host, change) || !fits(host, &request.arguments),
-        None => encoded_bytes(&request.arguments).max(encoded_bytes(&preview.title)) > MAX_CONTENT_BYTES,
+        None => encoded_bytes(&arguments).max(encoded_bytes(&preview.title)) > MAX_CONTENT_BYTES,
     };
     if is_cut {
         notes.insert(0, "This is too large to show whole. `lev respond` shows all of it.".into());
     }
     if request.preview.kind == CallKind::Other {
-        call.content.push(verbatim(&revealed(&format!("{:#}", request.arguments))));
+        call.content.push(verbatim(&arguments));
     }
     if request.is_about_trust() {
-        call.title = title(host, preview.kind, &revealed(preview.title.lines().next().unwrap_or_default()));
-        call.content = vec![verbatim(&revealed(&preview.title))];
+        call.title = title(host, preview.kind, preview.title.lines().next().unwrap_or_default());
+        call.content = vec![verbatim(&preview.title)];
     }
     call.content.extend((!notes.is_empty()).then(|| text(fit(&notes.join("\n\n"), MAX_NOTE_BYTES))));
     let grants = request.grants.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");

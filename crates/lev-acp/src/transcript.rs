@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use agent_client_protocol_schema::v1::{self as acp, SessionUpdate};
 use lev_client::{Addition, Milestone, Outline, ReplyText};
-use lev_protocol::text::title_of;
+use lev_protocol::text::{inert, title_of};
 use lev_protocol::{
     Answer, CallId, CallKind, CallPreview, CallResult, CallStatus, EventKind, Interaction, InteractionKind, PlanStep,
     Prompt, RunId, RunStatus, Settlement, StepStatus, Waiting, WorldEvent,
@@ -210,7 +210,7 @@ impl Transcript {
                     .await;
             }
             EventKind::MessageQueued { message, prompt } if message.0 == 1 && !prompt.is_blank() => {
-                let title = acp::SessionInfoUpdate::new().title(title_of(&prompt.text));
+                let title = acp::SessionInfoUpdate::new().title(inert(&title_of(&prompt.text)).into_owned());
                 self.speech.update(SessionUpdate::SessionInfoUpdate(title)).await;
             }
             EventKind::PlanUpdated { steps } => {

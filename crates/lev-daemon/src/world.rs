@@ -13,7 +13,7 @@ use lev_models::Models;
 use lev_protocol::{Error, ErrorCode, Home, RunId, only_match};
 use lev_store::{Blueprints, Journal, Store};
 use lev_tools::mcp::Pool;
-use lev_tools::{Bases, Supervisors, Workspace};
+use lev_tools::{FileMemories, Supervisors, Workspace};
 use sha2::{Digest, Sha256};
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 
@@ -46,7 +46,7 @@ pub(crate) struct World {
     pub letters: watch::Sender<()>,
     pub alarms: Alarms,
     pub leases: Leases,
-    pub editor_bases: Arc<Bases>,
+    pub file_memories: Arc<FileMemories>,
     pub takeovers: crate::guests::takeover::Takeovers,
     pub mcp: Arc<Pool>,
     pub supervisors: Arc<Supervisors>,
@@ -123,7 +123,7 @@ impl World {
             models: Models::default(),
             alarms: Alarms::default(),
             leases: Leases::default(),
-            editor_bases: Arc::default(),
+            file_memories: Arc::default(),
             takeovers: Default::default(),
             mcp: Arc::new(Pool::new(Arc::clone(&supervisors))),
             supervisors,

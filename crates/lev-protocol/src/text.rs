@@ -64,8 +64,8 @@ pub fn title_of(task: &str) -> String {
     let start = excerpt(task, READ_CHARS);
     let mut words = Vec::new();
     for word in start.split(' ') {
-        match word.strip_prefix("file://").and_then(|path| path.rsplit_once('/')) {
-            Some((_, name)) => words.push(percent_decode_str(name).decode_utf8_lossy()),
+        match word.strip_prefix("file://").and_then(|path| path.trim_end_matches('/').rsplit_once('/')) {
+            Some((_, name)) => words.push(inert(&percent_decode_str(name).decode_utf8_lossy()).into_owned()),
             None => words.push(word.into()),
         }
     }
@@ -103,6 +103,7 @@ mod tests {
     #[test]
     fn a_title_has_the_name_of_a_mentioned_file() {
         assert_eq!(title_of("Fix file:///home/a/my%20caf%C3%A9.py now\nmore"), "Fix my café.py now…");
+        assert_eq!(title_of("file:///a/src/ file:///a/%1b"), "src \\u{1b}");
         assert_eq!(title_of(&"a".repeat(2000)), "a".repeat(80) + "…");
     }
 

@@ -5,7 +5,7 @@
 //!
 //! Invariant: unsaved text is never overwritten, and the model never gets text older than its run's last change.
 
-mod bases;
+mod memories;
 mod rule;
 
 use std::io::{self, ErrorKind};
@@ -14,13 +14,14 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use bstr::ByteSlice;
 use lev_protocol::{ClientOutcome, READ_TEXT_FILE, RunId, WRITE_TEXT_FILE};
 use serde_json::{Value, json};
 
 use crate::text_file::{TextFile, with_crlf};
 use crate::workspace::{Access, Place, Workspace};
-pub use bases::Bases;
-use rule::{Base, Choice, Disk};
+pub use memories::FileMemories;
+use rule::{Choice, Disk, Memory};
 
 /// How long after a file's change its editor is given to reload it.
 const RELOAD_TIME: Duration = Duration::from_secs(2);
@@ -41,7 +42,7 @@ pub struct Editor {
     pub run: RunId,
     pub tools: ClientTools,
     pub history: CallHistory,
-    pub bases: Arc<Bases>,
+    pub memories: Arc<FileMemories>,
 }
 
 /// Where a file's present text is.
@@ -92,9 +93,23 @@ pub(crate) fn source<'a>(workspace: &'a Workspace, place: &'a Place, access: Acc
     }
 }
 
+/// Looks for saves of the buffers that had unsaved text. After a command, they could not be told from its changes.
+pub(crate) fn before_command(workspace: &Workspace) {
+    let Some(editor) = &workspace.editor else { return };
+    for path in editor.memories.unsaved(&editor.run) {
+        let place = Place { path, inside: true, is_credential: false };
+        let view = View { editor, workspace, place: &place };
+        if let Some((_, disk)) = view.read_disk() {
+            let mut memory = view.memory();
+            memory.before_command(&disk, || view.is_own_change(&disk));
+            view.remember(memory);
+        }
+    }
+}
+
 impl<'a> View<'a> {
     fn source(self, access: Access) -> io::Result<Source<'a>> {
-        let base = self.editor.bases.get(&self.editor.run, &self.place.path);
+        let mut memory = self.memory();
         let deadline = std::time::Instant::now() + RELOAD_TIME;
         loop {
             let Some((file, disk)) = self.read_disk() else { return Ok(Source::Disk) };
@@ -105,21 +120,17 @@ impl<'a> View<'a> {
                 None => return Ok(Source::Disk),
             };
             let text = normalised(&given);
-            if std::time::Instant::now() < deadline && is_worth_waiting(&text, &disk, base.as_deref(), access) {
+            if std::time::Instant::now() < deadline && is_worth_waiting(&text, &disk, &memory, access) {
                 std::thread::sleep(RELOAD_POLL);
                 continue;
             }
-            let file = match rule::choose(&text, &disk, base.as_deref(), || self.is_own_change(&disk)) {
+            let choice = memory.choose(&text, &disk, || self.is_own_change(&disk));
+            self.remember(memory);
+            let file = match choice {
                 Choice::Behind => return Ok(Source::Disk),
                 Choice::Conflict => return Ok(Source::Conflict),
-                Choice::Same => {
-                    self.remember(Base::of(&disk, false));
-                    file
-                }
-                Choice::Unsaved => {
-                    self.remember(Base::of(&disk, true));
-                    Some(file.unwrap_or_default().holding(&text))
-                }
+                Choice::Same => file,
+                Choice::Unsaved => Some(file.unwrap_or_default().holding(&text)),
                 Choice::Merged(merged) => Some(file.unwrap_or_default().holding(&merged)),
             };
             return Ok(Source::Editor(Buffer { file, given, disk, view: self }));
@@ -157,27 +168,30 @@ impl<'a> View<'a> {
         (self.editor.history)(earliest..=disk.changed_at)
     }
 
-    fn remember(self, base: Base) {
-        self.editor.bases.put(&self.editor.run, &self.place.path, base);
+    fn memory(self) -> Memory {
+        self.editor.memories.get(&self.editor.run, &self.place.path)
+    }
+
+    fn remember(self, memory: Memory) {
+        self.editor.memories.put(&self.editor.run, &self.place.path, memory);
     }
 }
 
 /// Whether the editor may be about to reload the file, and something would be gained if it did.
-fn is_worth_waiting(buffer: &str, disk: &Disk, base: Option<&Base>, access: Access) -> bool {
+fn is_worth_waiting(buffer: &str, disk: &Disk, memory: &Memory, access: Access) -> bool {
     let is_recent = disk.changed_at.elapsed().is_ok_and(|age| age < RELOAD_TIME);
-    if buffer == disk.text || !disk.exists || !is_recent {
+    if buffer == disk.text || !disk.exists || !is_recent || memory.is_untouched(disk) {
         return false;
     }
-    let Some(base) = base else { return true };
-    if base.has_unsaved || base.changed_at == Some(disk.changed_at) {
-        return false;
+    if memory.is_base(buffer) {
+        // A read can do without a buffer that is behind. A write is better made where the user can review it.
+        return access == Access::Write && memory.unsaved.is_none();
     }
-    // A read can do without a buffer that is known to be behind. A write is better made where the user can review it.
-    buffer != base.text || access == Access::Write
+    true
 }
 
 impl Buffer<'_> {
-    /// Returns whether the editor took `text`. One that refuses is not gone around.
+    /// Returns whether the editor took `text`, and else the disk is to be written. One that refuses is not gone around.
     pub fn write(&self, text: &[u8]) -> io::Result<bool> {
         let Some(content) = self.as_the_editor_has_it(text) else { return Ok(false) };
         let arguments = json!({ "path": self.view.place.path, "content": content });
@@ -190,20 +204,21 @@ impl Buffer<'_> {
                 return Err(io::Error::other(why));
             }
         }
-        // An editor may format what it saves, or not save at all.
-        match self.view.read_disk() {
-            Some((_, disk)) if disk.text != self.disk.text => self.view.remember(Base::of(&disk, false)),
-            Some((_, disk)) => self.view.remember(Base::of(&disk, normalised(&content) != disk.text)),
-            None => {}
+        let Some((saved, disk)) = self.view.read_disk() else { return Ok(true) };
+        // An editor may not save at all, or may format what it saves.
+        if disk.changed_at == self.disk.changed_at && disk.text == self.disk.text {
+            self.view.remember(Memory::of(&normalised(&content), &disk));
+            return Ok(true);
         }
-        Ok(true)
+        self.view.remember(Memory::of(&disk.text, &disk));
+        // It may also save with the line ends that the file had before a command changed them.
+        let keeps_line_ends = saved.is_none_or(|saved| saved.is_mostly_crlf() == text.contains_str("\r\n"));
+        Ok(keeps_line_ends || !text.contains(&b'\n'))
     }
 
     /// Notes that the disk was written in the editor's place, and so has all that the buffer had.
     pub fn note_written_to_disk(&self) {
-        let text = normalised(&self.given);
-        let has_unsaved = text != self.disk.text;
-        self.view.remember(Base { text, changed_at: None, has_unsaved });
+        self.view.remember(Memory::of_absorbed(&normalised(&self.given), &self.disk));
     }
 
     /// `None` if `text` has line ends that the editor would not keep.

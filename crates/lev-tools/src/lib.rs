@@ -45,7 +45,7 @@ use lev_protocol::{CallKind, CallPreview, CallResult, CallStatus, Env, Interacti
 use arguments::Invocation;
 pub use capture::Capture;
 pub use definitions::{Definition, definition};
-pub use editor::{Bases, ClientTools, Editor};
+pub use editor::{ClientTools, Editor, FileMemories};
 use secrets::Secrets;
 pub use shell::Supervisors;
 pub use sightings::Sightings;
@@ -197,6 +197,7 @@ fn start(job: Job, stopped: &AtomicBool) -> Result<Started, String> {
         Invocation::Change(wanted) => capture.line(&write::apply(&job, place(), &wanted)?),
         Invocation::Shell(command) => {
             job.secrets.check_unmasked(&command.command, &[])?;
+            editor::before_command(workspace);
             return Ok(Started::Command(Box::new(job), command, capture));
         }
         Invocation::AskText(_)

@@ -69,7 +69,11 @@ fn read_start(source: &mut impl Read, max_bytes: usize) -> io::Result<Vec<u8>> {
 fn show_lines(job: &Job, place: &Place, lines: RangeInclusive<usize>, capture: &mut Capture) -> io::Result<()> {
     let source = editor::source(&job.workspace, place, Access::Read)?;
     let is_conflict = matches!(source, Source::Conflict);
-    let mut reader = open(&job.workspace, place, source)?;
+    let opened = open(&job.workspace, place, source);
+    if is_conflict && let Err(error) = &opened {
+        return Err(io::Error::other(format!("{error}; {}", editor::CONFLICT)));
+    }
+    let mut reader = opened?;
     let start = read_start(&mut reader, MAX_TEXT_BYTES)?;
     if is_conflict {
         capture.line(&format!("[{}]\n", editor::CONFLICT));
