@@ -2,29 +2,24 @@
 //!
 //! Invariant: the limits here add up to less than a line of 64 KiB may hold.
 
-use agent_client_protocol_schema::v1::{self as acp, PermissionOptionKind, ToolCallContent};
-use lev_protocol::text::{excerpt, inert, revealed};
-use lev_protocol::{
-    Answer, CallId, CallKind, CallPreview, CallResult, CallStatus, FileChange, Interaction, RunId, Scope,
-};
-use serde::Serialize;
+mod approval;
+mod content;
+
+use agent_client_protocol_schema::v1::{self as acp, ToolCallContent};
+use lev_protocol::text::excerpt;
+use lev_protocol::{CallId, CallKind, CallPreview, CallResult, CallStatus, RunId};
 use serde_json::{Value, json};
 
-use crate::escapes;
-use crate::host::{Host, HostKind};
+use crate::host::Host;
 use crate::wire::{encoded_bytes, fit};
-use crate::wording::{as_markdown, sentence};
+pub(crate) use approval::{answer, permission};
+use content::{failure, quoted, title, verbatim};
 
 const MAX_TITLE_BYTES: usize = 4000;
 const MAX_CONTENT_BYTES: usize = 32_000;
 const MAX_LOCATIONS_BYTES: usize = 8000;
 const MAX_INPUT_BYTES: usize = 8000;
 const MAX_NOTE_BYTES: usize = 2000;
-const GAS_CITY_OUTPUT_LINES: usize = 10;
-
-const ONCE: &str = "allow_once";
-const ALWAYS: &str = "allow_always";
-const NEVER: &str = "reject_always";
 
 /// Each run counts its own calls, so a descendant's are told apart by its id.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,39 +30,6 @@ pub(crate) struct CallKey {
 
 fn id(CallKey { child, call }: &CallKey) -> String {
     child.as_ref().map_or_else(|| format!("call-{call}"), |child| format!("{child}-call-{call}"))
-}
-
-fn text(text: String) -> ToolCallContent {
-    acp::ContentBlock::from(text).into()
-}
-
-/// Fenced, so that the editor shows it as it is and not as Markdown.
-fn verbatim(content: &str) -> ToolCallContent {
-    let longest_run = content.split(|c| c != '`').map(str::len).max().unwrap_or(0);
-    let fence = "`".repeat(longest_run.clamp(2, 500) + 1);
-    text(format!("{fence}\n{}\n{fence}", fit(content.trim_end(), MAX_CONTENT_BYTES)))
-}
-
-/// Text that is to be shown as it is, with no colours.
-fn quoted(host: &Host, content: &str) -> ToolCallContent {
-    let content = escapes::plain(content);
-    if host.is_gas_city() { text(last_lines(&content)) } else { verbatim(&content) }
-}
-
-/// Gas City's buffer is for the whole session, and holds 1,000 lines.
-fn last_lines(output: &str) -> String {
-    let output = output.trim_end();
-    let start = output.rmatch_indices('\n').nth(GAS_CITY_OUTPUT_LINES - 1).map_or(0, |(at, _)| at + 1);
-    fit(&output[start..], MAX_NOTE_BYTES)
-}
-
-fn fits(host: &Host, content: &impl Serialize) -> bool {
-    host.takes_long_lines() || encoded_bytes(content) <= MAX_CONTENT_BYTES
-}
-
-fn title(host: &Host, kind: CallKind, title: &str) -> String {
-    let title = fit(&inert(title), MAX_TITLE_BYTES);
-    if host.has_markdown_title(kind) { as_markdown(&title) } else { title }
 }
 
 /// For a call that failed before the daemon could say what it would do.
@@ -88,30 +50,6 @@ pub(crate) fn preview_of_invalid(tool: &str, arguments: Option<&Value>) -> CallP
     CallPreview { kind, title, ..CallPreview::default() }
 }
 
-fn diff(host: &Host, change: &FileChange) -> acp::Diff {
-    let is_crlf = |text: &str| text.matches("\r\n").count() == text.matches('\n').count();
-    // Zed drops the carriage returns of only one side, and would show every line as changed.
-    if host.kind == HostKind::Zed
-        && let Some(old_text) = &change.old_text
-        && is_crlf(old_text)
-        && is_crlf(&change.new_text)
-    {
-        let new_text = change.new_text.replace("\r\n", "\n");
-        return acp::Diff::new(&change.path, new_text).old_text(old_text.replace("\r\n", "\n"));
-    }
-    acp::Diff::new(&change.path, &change.new_text).old_text(change.old_text.clone())
-}
-
-fn content(host: &Host, preview: &CallPreview) -> Vec<ToolCallContent> {
-    match &preview.change {
-        _ if host.is_gas_city() => Vec::new(),
-        Some(change) if fits(host, change) => vec![diff(host, change).into()],
-        Some(change) => vec![verbatim(&change.new_text)],
-        None if encoded_bytes(&preview.title) > MAX_TITLE_BYTES => vec![verbatim(&preview.title)],
-        None => Vec::new(),
-    }
-}
-
 pub(crate) fn proposed(host: &Host, call: &CallKey, preview: &CallPreview, arguments: Option<Value>) -> acp::ToolCall {
     let kind = match preview.kind {
         CallKind::Read => acp::ToolKind::Read,
@@ -127,7 +65,7 @@ pub(crate) fn proposed(host: &Host, call: &CallKey, preview: &CallPreview, argum
     });
     acp::ToolCall::new(id(call), title(host, preview.kind, &preview.title))
         .kind(kind)
-        .content(content(host, preview))
+        .content(content::of_preview(host, preview))
         .locations(paths.map(acp::ToolCallLocation::new).collect())
         .raw_input(arguments.filter(|arguments| encoded_bytes(arguments) <= MAX_INPUT_BYTES))
 }
@@ -147,7 +85,7 @@ pub(crate) fn with_terminal(mut call: acp::ToolCall) -> acp::ToolCall {
     call.meta(meta("terminal_info", json!({ "terminal_id": terminal })))
 }
 
-/// `data` has been through an [`escapes::EscapeFilter`], so that a command cannot act on the editor's terminal.
+/// `data` has been through an [`crate::escapes::EscapeFilter`], so that a command cannot act on the editor's terminal.
 pub(crate) fn terminal_output(call: &CallKey, data: &str) -> acp::ToolCallUpdate {
     let update = acp::ToolCallUpdate::new(id(call), acp::ToolCallUpdateFields::new());
     update.meta(meta("terminal_output", json!({ "terminal_id": id(call), "data": data })))
@@ -180,16 +118,6 @@ pub(crate) fn finished(host: &Host, call: &CallKey, kind: CallKind, result: &Cal
     acp::ToolCallUpdate::new(id(call), acp::ToolCallUpdateFields::new().status(status).content(content))
 }
 
-/// Why a call failed. A reason that runs over several lines is a program's output.
-fn failure(host: &Host, result: &CallResult) -> ToolCallContent {
-    let why = result.unmarked().trim_end();
-    if why.contains('\n') {
-        return quoted(host, why);
-    }
-    let why = fit(&sentence(&escapes::plain(why)), MAX_NOTE_BYTES);
-    text(if host.is_gas_city() { why } else { as_markdown(&why) })
-}
-
 /// What Gas City shows of a new call, for the releases that read only text.
 pub(crate) fn line_of_call(call: &acp::ToolCall) -> String {
     format!("[tool: {}]", excerpt(&call.title, 200))
@@ -203,77 +131,4 @@ pub(crate) fn line_of_result(update: &acp::ToolCallUpdate) -> Option<String> {
         }
         _ => None,
     }
-}
-
-fn with_all_revealed(preview: &CallPreview) -> CallPreview {
-    let mut preview = preview.clone();
-    preview.title = revealed(&preview.title).into_owned();
-    if let Some(change) = &mut preview.change {
-        change.new_text = revealed(&change.new_text).into_owned();
-        change.old_text = change.old_text.as_deref().map(|text| revealed(text).into_owned());
-    }
-    preview
-}
-
-/// `preview` is the one under which the call was announced.
-pub(crate) fn permission(
-    host: &Host,
-    session: &RunId,
-    call: &CallKey,
-    preview: &CallPreview,
-    request: &Interaction,
-) -> acp::RequestPermissionRequest {
-    let lasts = if call.child.is_some() { "for this child" } else { "in this session" };
-    let preview = &with_all_revealed(preview);
-    let arguments = revealed(&format!("{:#}", request.arguments)).into_owned();
-    let mut call = proposed(host, call, preview, Some(request.arguments.clone()));
-    let outside = request.outside.iter().map(|path| format!("Outside the project: {}", path.display()));
-    let caution = request.caution.as_ref().map(|caution| format!("Take care: {caution}."));
-    let mut notes: Vec<_> = outside.chain(caution).map(|note| as_markdown(&revealed(&note))).collect();
-    let is_cut = match &preview.change {
-        Some(change) => !fits(host, change) || !fits(host, &request.arguments),
-        None => encoded_bytes(&arguments).max(encoded_bytes(&preview.title)) > MAX_CONTENT_BYTES,
-    };
-    if is_cut {
-        notes.insert(0, "This is too large to show whole. `lev respond` shows all of it.".into());
-    }
-    if request.preview.kind == CallKind::Other {
-        call.content.push(verbatim(&arguments));
-    }
-    if request.is_about_trust() {
-        call.title = title(host, preview.kind, preview.title.lines().next().unwrap_or_default());
-        call.content = vec![verbatim(&preview.title)];
-    }
-    call.content.extend((!notes.is_empty()).then(|| text(fit(&notes.join("\n\n"), MAX_NOTE_BYTES))));
-    let grants = request.grants.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
-    let lasting = |id, verb, kind| {
-        (!grants.is_empty()).then(|| {
-            acp::PermissionOption::new(id, format!("Always {verb} {} {lasts}", fit(&grants, MAX_NOTE_BYTES)), kind)
-        })
-    };
-    let options = [
-        Some(acp::PermissionOption::new(ONCE, "Allow", PermissionOptionKind::AllowOnce)),
-        lasting(ALWAYS, "allow", PermissionOptionKind::AllowAlways),
-        Some(acp::PermissionOption::new("reject_once", "Reject", PermissionOptionKind::RejectOnce)),
-        lasting(NEVER, "reject", PermissionOptionKind::RejectAlways),
-    ];
-    let mut update = acp::ToolCallUpdate::from(call);
-    // An empty list would replace the terminal that the call may have.
-    update.fields.content.take_if(|content| content.is_empty());
-    acp::RequestPermissionRequest::new(session.to_string(), update, options.into_iter().flatten().collect())
-}
-
-/// An option that was not offered denies. A reply that picks none is no answer at all.
-pub(crate) fn answer(request: &Interaction, reply: Value) -> Option<Answer> {
-    let acp::RequestPermissionOutcome::Selected(chosen) =
-        serde_json::from_value::<acp::RequestPermissionResponse>(reply).ok()?.outcome
-    else {
-        return None;
-    };
-    Some(match &*chosen.option_id.0 {
-        ONCE => Answer::Approve { scope: Scope::Once },
-        ALWAYS if !request.grants.is_empty() => Answer::Approve { scope: Scope::Run },
-        NEVER => Answer::Deny { feedback: None, scope: Scope::Run },
-        _ => Answer::Deny { feedback: None, scope: Scope::Once },
-    })
 }

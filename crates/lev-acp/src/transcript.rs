@@ -256,7 +256,11 @@ impl Transcript {
         let is_muted = self.speech.is_muted;
         for (call, open) in self.announced.iter_mut().filter(|(_, open)| !open.is_shown && !is_muted) {
             open.is_shown = true;
-            let proposed = tool_calls::proposed(&self.host, call, &open.preview, open.arguments.take());
+            let mut proposed = tool_calls::proposed(&self.host, call, &open.preview, open.arguments.take());
+            if self.host.is_gas_city() {
+                // It would print a large change whole.
+                proposed.content.clear();
+            }
             let proposed = if open.has_terminal { tool_calls::with_terminal(proposed) } else { proposed };
             let line = tool_calls::line_of_call(&proposed);
             self.speech.update_with_line(SessionUpdate::ToolCall(proposed), Some(&line)).await;

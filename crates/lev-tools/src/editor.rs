@@ -213,7 +213,8 @@ impl Buffer<'_> {
         self.view.remember(Memory::of(&disk.text, &disk));
         // It may also save with the line ends that the file had before a command changed them.
         let keeps_line_ends = saved.is_none_or(|saved| saved.is_mostly_crlf() == text.contains_str("\r\n"));
-        Ok(keeps_line_ends || !text.contains(&b'\n'))
+        let had_line_ends = self.disk.text.contains('\n') && text.contains(&b'\n');
+        Ok(keeps_line_ends || !had_line_ends)
     }
 
     /// Notes that the disk was written in the editor's place, and so has all that the buffer had.
