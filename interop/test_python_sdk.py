@@ -113,7 +113,8 @@ async def test_a_read_sees_an_unsaved_buffer(box):
     async with open_editor(box, fs={"readTextFile": True}) as editor:
         editor.buffers[str(note)] = "in the buffer\n"
         assert await editor.prompt(await editor.new_session()) == "end_turn"
-    assert [params["path"] for params in editor.wire.params("fs/read_text_file")] == [str(note)]
+    # The file has only just changed, so lev asks again in case the editor is about to reload it.
+    assert {params["path"] for params in editor.wire.params("fs/read_text_file")} == {str(note)}
     (result,) = box.results()
     assert "in the buffer" in result["text"]
     assert note.read_text() == "on the disk\n"
