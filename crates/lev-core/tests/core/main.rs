@@ -1,0 +1,3 @@
+//! The core's tests, with a module for each subject.
+
+mod stored;
