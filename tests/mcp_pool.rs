@@ -4,8 +4,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use lev_process::Supervisors;
 use lev_protocol::{CallResult, CallStatus, Env, McpServer, McpTool};
-use lev_tools::Supervisors;
 use lev_tools::mcp::{Access, Pool};
 
 use crate::harness::mcp::*;

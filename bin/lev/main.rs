@@ -110,7 +110,7 @@ enum Command {
     Demo(demo::Arguments),
     /// Print the script that has your shell complete these commands
     Completions(completions::Arguments),
-    #[command(name = lev_tools::supervisor::SUBCOMMAND, hide = true)]
+    #[command(name = lev_process::supervisor::SUBCOMMAND, hide = true)]
     Supervise,
     #[command(name = lev_client::launch::SUBCOMMAND, hide = true)]
     Launch { socket: Option<PathBuf> },
@@ -119,7 +119,7 @@ enum Command {
 fn main() -> ExitCode {
     let internal = |error: std::io::Error| Error::new(ErrorCode::Internal, error.to_string());
     let outcome = match parse().command {
-        Command::Supervise => lev_tools::supervisor::main().map(|()| ExitCode::SUCCESS).map_err(internal),
+        Command::Supervise => lev_process::supervisor::main().map(|()| ExitCode::SUCCESS).map_err(internal),
         Command::Launch { socket } => {
             lev_client::launch::detach(socket.as_deref()).map(|()| ExitCode::SUCCESS).map_err(internal)
         }

@@ -35,7 +35,7 @@ pub fn is_interactive() -> bool {
 
 fn is_in_background(terminal: impl std::os::fd::AsFd) -> bool {
     let foreground = rustix::termios::tcgetpgrp(terminal).map(|group| group.as_raw_pid().cast_unsigned());
-    foreground.is_ok_and(|group| lev_tools::processes::own_group().is_ok_and(|own| own != group))
+    foreground.is_ok_and(|group| lev_process::tree::own_group().is_ok_and(|own| own != group))
 }
 
 /// The terminal has echoed a newline.

@@ -9,9 +9,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use lev_core::{Clearance, Review, ToolCall};
+use lev_process::Supervisors;
+use lev_process::sandbox::{self, Confinement};
 use lev_protocol::{CallResult, CallStatus, Env, RunId};
-use lev_tools::sandbox::{self, Confinement};
-use lev_tools::{Job, Supervisors, Workspace};
+use lev_tools::{Job, Workspace};
 
 use crate::harness::*;
 

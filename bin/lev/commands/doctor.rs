@@ -140,7 +140,7 @@ fn check_providers(checkup: &Checkup) -> Vec<Check> {
 
 /// It fails only for a user whose runs all need it.
 fn check_sandbox(checkup: &Checkup) -> Check {
-    let Err(why) = &checkup.sandbox else { return Check::passed("sandbox", lev_tools::sandbox::describe_support()) };
+    let Err(why) = &checkup.sandbox else { return Check::passed("sandbox", lev_process::sandbox::describe_support()) };
     let status = if checkup.is_sandbox_default { Verdict::Failed } else { Verdict::Warning };
     let (cause, fix) = why.rsplit_once("; ").unwrap_or((why, "run with --no-sandbox"));
     Check::faulted("sandbox", status, format!("a run in this folder cannot be confined: {cause}"), fix)

@@ -48,7 +48,7 @@ pub async fn checkup(home: &Home, workdir: &Path, env: &Env) -> Result<Checkup, 
         warnings,
         providers,
         model: chosen.map(|chosen| chosen.model.name()),
-        sandbox: lev_tools::sandbox::check(&confinement),
+        sandbox: lev_process::sandbox::check(&confinement),
         is_sandbox_default: config.sandbox.enabled,
     })
 }

@@ -10,10 +10,10 @@ use std::time::Duration;
 
 use lev_core::{ModelChoice, ModelPlan, Opening, Readiness, Run};
 use lev_delegate::{Adapter, Turn, Wishes};
+use lev_process::AgentCommand;
+use lev_process::sandbox::Confinement;
 use lev_protocol::{Env, Error, ErrorCode, Price};
 use lev_store::Journal;
-use lev_tools::agent::Agent;
-use lev_tools::sandbox::Confinement;
 
 use crate::world::{World, blocking};
 use crate::{sandbox, secrets};
@@ -132,7 +132,7 @@ pub(crate) async fn prepare(world: &World, run: &Run, env: &Env) -> Result<(Turn
     let find = move || {
         let program = adapter.program(&own_env)?;
         let unconfinable = |why| Error::new(ErrorCode::NoSandbox, format!("cannot confine {}: {why}", adapter.name));
-        confinement.as_deref().map(lev_tools::sandbox::check).transpose().map_err(unconfinable)?;
+        confinement.as_deref().map(lev_process::sandbox::check).transpose().map_err(unconfinable)?;
         let mode = adapter.mode(wishes.access);
         let words = [quoted(&program.to_string_lossy())].into_iter().chain(args.iter().map(|word| quoted(word)));
         let shown = format!(
@@ -145,7 +145,7 @@ pub(crate) async fn prepare(world: &World, run: &Run, env: &Env) -> Result<(Turn
         let hooks = adapter.hooks_in(&wishes.workdir, &own_env);
         let hooks = hooks.iter().map(|file| file.display().to_string()).reduce(|all, file| format!("{all}, {file}"));
         let ready = Readiness { shown, is_unguarded: mode.is_none(), can_ask: adapter.can_ask(), hooks };
-        let agent = Agent { program, args, env: own_env.0, confinement, run_folder };
+        let agent = AgentCommand { program, args, env: own_env.0, confinement, run_folder };
         Ok((Turn { run, adapter, wishes, agent, meter, timeout }, ready))
     };
     blocking(find).await?

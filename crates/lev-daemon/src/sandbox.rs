@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use lev_blueprint::Blueprint;
 use lev_core::{Launch, Run};
+use lev_process::sandbox::Confinement;
 use lev_protocol::{Env, Error, ErrorCode, Home};
-use lev_tools::sandbox::Confinement;
 
 use crate::config::Config;
 use crate::world::{World, blocking};
@@ -64,6 +64,6 @@ pub(crate) fn confinement(world: &World, run: &Run, env: &Env) -> Result<Confine
 /// Fails unless a run in this workdir can be confined exactly as the config says.
 pub(crate) async fn require(world: &World, workdir: &Path, env: &Env) -> Result<(), Error> {
     let confinement = in_this_world(world, workdir, env)?;
-    let checked = blocking(move || lev_tools::sandbox::check(&confinement)).await?;
+    let checked = blocking(move || lev_process::sandbox::check(&confinement)).await?;
     checked.map_err(|why| Error::new(ErrorCode::NoSandbox, format!("cannot confine the run: {why}")))
 }

@@ -9,9 +9,9 @@ use std::time::Duration;
 use lev_blueprint::tools::SHELL;
 use lev_blueprint::{Seed, SeedCall};
 use lev_core::{Action, Clearance, Review, Rights, Run, ToolCall};
+use lev_process::sandbox::Confinement;
 use lev_protocol::text::excerpt;
 use lev_protocol::{CallId, CallStatus, Env, Error, ErrorCode};
-use lev_tools::sandbox::Confinement;
 use lev_tools::{Job, SeedText, Workspace};
 use serde_json::{Value, json};
 

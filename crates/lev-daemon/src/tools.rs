@@ -6,8 +6,9 @@ use lev_blueprint::Script;
 use lev_blueprint::tools::{DELEGATE, READ_FILE, SUBMIT_OUTPUT, ToolClass, WEB_FETCH};
 use lev_core::{Action, Clearance, Review, Rights, Run, ToolCall};
 use lev_models::ToolDefinition;
+use lev_process::sandbox::Confinement;
 use lev_protocol::{CallId, CallResult, Env};
-use lev_tools::sandbox::{Confinement, confine};
+use lev_tools::sandbox::confine;
 use lev_tools::script::{HTTP_POST, Host};
 use lev_tools::{Job, Sightings, Workspace, blocking};
 

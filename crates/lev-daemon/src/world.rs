@@ -10,10 +10,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use lev_blueprint::Blueprint;
 use lev_core::{Event, Run};
 use lev_models::Models;
+use lev_process::Supervisors;
 use lev_protocol::{Error, ErrorCode, Home, RunId, only_match};
 use lev_store::{Blueprints, Journal, Store};
 use lev_tools::mcp::Pool;
-use lev_tools::{FileMemories, Supervisors, Workspace};
+use lev_tools::{FileMemories, Workspace};
 use sha2::{Digest, Sha256};
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 
@@ -106,7 +107,7 @@ impl World {
         };
         let store = Store::open(&home, Box::new(on_commit), Box::new(channels))?;
         bus.start_at(store.id(), store.head_at_open());
-        let binary = lev_tools::processes::own_binary()
+        let binary = lev_process::tree::own_binary()
             .map_err(|error| Error::new(ErrorCode::Internal, format!("cannot find lev's own binary: {error}")))?;
         let supervisors = Arc::new(Supervisors::new(binary));
         Ok(Arc::new_cyclic(|world| Self {

@@ -1,8 +1,8 @@
 //! Words a failed turn for the user, with the fix where the failure shows one.
 
 use lev_core::Heard;
+use lev_process::{ProcessEnding, ProcessExit};
 use lev_protocol::text::head_and_tail;
-use lev_tools::agent::Exit;
 
 use crate::dialect::Out;
 use crate::{Adapter, Wishes};
@@ -22,13 +22,13 @@ const SIGNS_OF_LOSS: &[&str] = &[
 ];
 
 /// Reports how the turn has ended. Standard error is heeded only if the stream gave no outcome.
-pub(crate) fn report(adapter: &Adapter, wishes: &Wishes, exit: &Exit, out: &mut Out) {
+pub(crate) fn report(adapter: &Adapter, wishes: &Wishes, exit: &ProcessExit, out: &mut Out) {
     let name = &adapter.name;
     let why = match out.outcome.take() {
         Some(Ok(())) => return out.heard.push(Heard::Ended(Ok(()))),
         Some(Err(why)) => format!("{name} failed: {why}"),
-        None if exit.diagnostics.is_empty() => format!("{name} {} before it finished its turn", exit.how),
-        None => format!("{name} {} before it finished its turn; it said: {}", exit.how, exit.diagnostics),
+        None if exit.diagnostics.is_empty() => format!("{name} {} before it finished its turn", describe(&exit.ending)),
+        None => format!("{name} {} before it finished its turn; it said: {}", describe(&exit.ending), exit.diagnostics),
     };
     let lower = why.to_lowercase();
     let shows = |signs: &[&str]| signs.iter().any(|sign| has_words(&lower, sign));
@@ -40,6 +40,16 @@ pub(crate) fn report(adapter: &Adapter, wishes: &Wishes, exit: &Exit, out: &mut 
         error += &format!("; to sign in, {}", adapter.sign_in.as_deref().unwrap_or("run that agent by itself"));
     }
     out.heard.push(if out.is_out_of_money { Heard::OutOfMoney(error) } else { Heard::Ended(Err(error)) });
+}
+
+fn describe(ending: &ProcessEnding) -> String {
+    match ending {
+        ProcessEnding::Exited(code) => format!("exited with status {code}"),
+        ProcessEnding::Signalled(signal) => format!("was ended by signal {signal}"),
+        ProcessEnding::NotStarted(why) => format!("could not be started: {why}"),
+        ProcessEnding::Stopped | ProcessEnding::TimedOut => "was stopped".into(),
+        ProcessEnding::Lost => "was ended from outside".into(),
+    }
 }
 
 /// Whether a word of `text` starts with `sign` and has no digit next, so that `401` is not found in an id or a count.

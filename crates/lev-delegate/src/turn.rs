@@ -7,10 +7,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use lev_core::{Heard, Meter};
+use lev_process::{AgentCommand, PipedProcess, Pipes, Supervisors};
 use lev_protocol::lines::{Line, LineReader};
 use lev_protocol::{MAX_FRAME_BYTES, RunId};
-use lev_tools::Supervisors;
-use lev_tools::agent::{self, Agent, Process};
 use tokio::io::AsyncWriteExt;
 use tokio::process::{ChildStdin, ChildStdout};
 use tokio::sync::mpsc;
@@ -44,7 +43,7 @@ pub struct Turn {
     pub run: RunId,
     pub adapter: Adapter,
     pub wishes: Wishes,
-    pub agent: Agent,
+    pub agent: AgentCommand,
     pub meter: Meter,
     /// The clock stands while a question is open or the agent is frozen.
     pub timeout: Option<Duration>,
@@ -73,8 +72,8 @@ impl Turn {
     ) {
         let (mut channels, mut out) = (Channels { orders, reports }, Out::new(self.meter));
         let rollout = self.rollout().await;
-        match agent::start(supervisors, &self.run, &self.wishes.workdir, self.agent.clone()).await {
-            Ok((mut process, input, output)) => {
+        match supervisors.start_agent(&self.run, &self.wishes.workdir, self.agent.clone()).await {
+            Ok((mut process, Pipes { input, output })) => {
                 let mut lines = LineReader::new(output, MAX_FRAME_BYTES);
                 self.converse(&mut process, input, &mut lines, rollout, &mut channels, &mut out).await;
                 out.flush();
@@ -85,7 +84,7 @@ impl Turn {
                     while let Ok(Some(_)) = lines.next().await {}
                     std::future::pending().await
                 };
-                let exit = tokio::select! { exit = agent::end(process, grace) => exit, exit = draining => exit };
+                let exit = tokio::select! { exit = process.end(grace) => exit, exit = draining => exit };
                 outcome::report(&self.adapter, &self.wishes, &exit, &mut out);
             }
             Err(error) => {
@@ -109,7 +108,7 @@ impl Turn {
     /// Returns when the turn has an outcome, or the agent has closed its output.
     async fn converse(
         &self,
-        process: &mut Process<'_>,
+        process: &mut PipedProcess<'_>,
         input: ChildStdin,
         lines: &mut LineReader<ChildStdout>,
         mut rollout: Option<Rollout>,
@@ -136,7 +135,7 @@ impl Turn {
                     }
                     Some(Order::Freeze(wanted)) => {
                         is_frozen = wanted;
-                        process.freeze(wanted).await;
+                        process.set_frozen(wanted).await;
                     }
                     Some(Order::Halt(why)) => out.halt(why),
                     None => out.halt("its run has gone".into()),
@@ -163,7 +162,7 @@ impl Turn {
         }
         // It had finished before it was frozen, and has yet to save its conversation.
         if is_frozen && !out.is_halted {
-            process.freeze(false).await;
+            process.set_frozen(false).await;
         }
         let patience = Instant::now() + EXIT_GRACE;
         while rollout.is_some() && out.outcome == Some(Ok(())) {

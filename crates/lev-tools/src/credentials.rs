@@ -1,4 +1,4 @@
-//! The well-known places of credentials. Every sandbox hides them, and the file tools ask before they read one.
+//! Tells whether a file holds credentials. The file tools ask before they read such a file.
 
 use std::fs::File;
 use std::io::Read;
@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use bstr::ByteSlice;
+use lev_process::sandbox::credentials::IN_THE_HOME;
 
 use crate::Workspace;
 
@@ -56,82 +57,3 @@ fn holds_login(path: &Path, name: &str) -> bool {
     let read = File::open(path).and_then(|file| file.take(MAX_JUDGED_BYTES).read_to_end(&mut start));
     read.is_ok() && start.lines().any(is_login)
 }
-
-/// Devices hold the user's terminals and, for root, the disks. The other two hold logins and mounted secrets.
-pub(crate) const OF_THE_SYSTEM: &[&str] = &["/dev", "/run/user", "/run/secrets"];
-
-/// Relative to the caller's home. Where a folder also holds a toolchain, only its credentials are named.
-pub(crate) const IN_THE_HOME: &[&str] = &[
-    // Keys and passwords.
-    ".ssh",
-    ".gnupg",
-    ".netrc",
-    ".pgpass",
-    ".my.cnf",
-    ".pki",
-    ".password-store",
-    ".vault-token",
-    ".Xauthority",
-    ".config/op",
-    ".config/sops",
-    ".local/share/keyrings",
-    ".local/share/kwalletd",
-    // Forges.
-    ".git-credentials",
-    ".config/git/credentials",
-    ".config/gh",
-    ".config/glab-cli",
-    ".config/hub",
-    // Clouds and containers.
-    ".aws",
-    ".azure",
-    ".oci",
-    ".kube",
-    ".s3cfg",
-    ".config/gcloud",
-    ".config/doctl",
-    ".config/rclone",
-    ".config/containers/auth.json",
-    ".docker/config.json",
-    ".terraform.d/credentials.tfrc.json",
-    // Tokens for publishing.
-    ".cargo/credentials",
-    ".cargo/credentials.toml",
-    ".gem/credentials",
-    ".npmrc",
-    ".pypirc",
-    ".cache/huggingface/token",
-    ".cache/huggingface/stored_tokens",
-    // Agents.
-    ".lev",
-    ".leviath",
-    ".claude",
-    ".claude.json",
-    ".codex",
-    ".copilot",
-    ".gemini",
-    ".qwen",
-    ".pi",
-    ".aider.conf.yml",
-    ".config/cursor",
-    ".config/github-copilot",
-    ".config/goose",
-    ".config/opencode",
-    ".local/share/amp",
-    ".local/share/opencode",
-    // Browsers and mail.
-    ".mozilla",
-    ".thunderbird",
-    ".config/mozilla",
-    ".config/google-chrome",
-    ".config/chromium",
-    ".config/microsoft-edge",
-    ".config/BraveSoftware",
-    // What was typed.
-    ".bash_history",
-    ".zsh_history",
-    ".python_history",
-    ".psql_history",
-    ".mysql_history",
-    ".local/share/fish/fish_history",
-];

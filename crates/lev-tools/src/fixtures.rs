@@ -6,12 +6,13 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use lev_core::{Clearance, ToolCall};
+use lev_process::supervisor::SUBCOMMAND;
+use lev_process::{ProcessEnding, ProcessExit, Supervisors};
 use lev_protocol::{CallId, Env, RunId};
 use serde_json::Value;
 use tokio::sync::oneshot;
 
-use crate::supervisor::{Ending, Report, SUBCOMMAND};
-use crate::{Job, Supervisors, Workspace};
+use crate::{Job, Workspace};
 
 pub fn call(tool: &str, arguments: Value) -> ToolCall {
     let arguments = arguments.to_string();
@@ -61,9 +62,7 @@ impl Project {
     /// Has every command of `job` print `output` and exit with `code`. The real supervisor is in the `lev` binary, so
     /// `sh` stands in for it, and takes the subcommand for the name of a file to run.
     pub fn play_command(&self, job: &mut Job, output: &str, code: i32) {
-        let report =
-            serde_json::to_string(&Report { ending: Ending::Exited(code), leftovers: 0, diagnostics: String::new() })
-                .unwrap();
+        let report = serde_json::to_string(&ProcessExit::new(ProcessEnding::Exited(code))).unwrap();
         self.write(SUBCOMMAND, format!("read order; printf %s '{output}'; echo '{report}' >&2"));
         job.supervisors = Arc::new(Supervisors::new("/bin/sh".into()));
     }

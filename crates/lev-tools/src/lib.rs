@@ -1,4 +1,4 @@
-//! The file, shell, web and script tools, and the supervisor that commands run under.
+//! The file, shell, web and script tools, and the MCP client.
 //!
 //! A call is first reviewed, which changes nothing, and later run.
 //!
@@ -17,7 +17,6 @@ pub mod git;
 mod information;
 pub mod mcp;
 pub mod output;
-pub mod processes;
 mod read;
 pub mod sandbox;
 mod schema;
@@ -27,7 +26,6 @@ pub mod secrets;
 mod shell;
 mod sightings;
 mod stack;
-pub mod supervisor;
 mod text_file;
 pub mod web;
 mod workers;
@@ -39,6 +37,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use lev_core::{Action, Clearance, Review, ToolCall};
+use lev_process::Supervisors;
+use lev_process::sandbox::Confinement;
 use lev_protocol::text::{counted, excerpt};
 use lev_protocol::{CallKind, CallPreview, CallResult, CallStatus, Env, InteractionKind, RunId};
 
@@ -47,7 +47,7 @@ pub use capture::Capture;
 pub use definitions::{Definition, definition};
 pub use editor::{ClientTools, Editor, FileMemories};
 use secrets::Secrets;
-pub use shell::Supervisors;
+pub use shell::{CommandEnding, CommandResult};
 pub use sightings::Sightings;
 use workers::Worker;
 pub use workers::blocking;
@@ -131,21 +131,44 @@ pub struct Job {
     pub supervisors: Arc<Supervisors>,
     pub max_result_bytes: usize,
     /// What a command is confined to.
-    pub sandbox: Option<sandbox::Confinement>,
+    pub sandbox: Option<Confinement>,
     /// What its result may not show.
     pub secrets: Secrets,
     /// It gets what the call sees of files.
     pub sightings: Sightings,
 }
 
+/// How far a call has come once its blocking work is done.
 enum Started {
     Done(CallResult),
-    Command(Box<Job>, arguments::Shell, Capture),
+    /// The call's command has been checked, and is yet to run.
+    Command(Box<Job>, arguments::Shell),
 }
 
-/// Runs the call until it ends or `stop` completes. `on_output` gets a command's output as it comes.
+/// Runs a call of a built-in tool until it ends or `stop` completes. `on_output` gets a command's output as it comes.
 pub async fn run(job: Job, stop: impl Future<Output = ()>, on_output: impl FnMut(&str)) -> CallResult {
-    let cancelled = || CallResult::new(CallStatus::Cancelled, "the user cancelled the turn");
+    match run_command(job, stop, on_output).await {
+        Ok(command) => command.to_call_result(),
+        Err(result) => result,
+    }
+}
+
+/// Like [`run`], for a caller that needs a command's ending and output apart. If the call ran no command, the error is
+/// its result.
+pub async fn run_command(
+    job: Job,
+    stop: impl Future<Output = ()>,
+    on_output: impl FnMut(&str),
+) -> Result<CommandResult, CallResult> {
+    let mut stop = std::pin::pin!(stop);
+    match start_on_worker(job, &mut stop).await {
+        Started::Done(result) => Err(result),
+        Started::Command(job, command) => shell::run(&job, command, stop, on_output).await,
+    }
+}
+
+async fn start_on_worker(job: Job, stop: impl Future<Output = ()>) -> Started {
+    let cancelled = || Started::Done(CallResult::new(CallStatus::Cancelled, "the user cancelled the turn"));
     let mut stop = std::pin::pin!(stop);
     let is_search = matches!(&*job.clearance.call.tool, "grep" | "glob");
     let worker = tokio::select! {
@@ -167,11 +190,11 @@ pub async fn run(job: Job, stop: impl Future<Output = ()>, on_output: impl FnMut
         started = &mut work => started,
     };
     match started {
-        Ok(Ok(Started::Done(result))) => result,
+        Ok(Ok(done @ Started::Done(_))) => done,
         Ok(_) if stopped.load(Ordering::Relaxed) => cancelled(),
-        Ok(Ok(Started::Command(job, command, capture))) => shell::run(*job, command, capture, stop, on_output).await,
-        Ok(Err(why)) => CallResult::failed(why),
-        Err(_) => CallResult::new(CallStatus::OutcomeUnknown, "the tool broke down"),
+        Ok(Ok(command)) => command,
+        Ok(Err(why)) => Started::Done(CallResult::failed(why)),
+        Err(_) => Started::Done(CallResult::new(CallStatus::OutcomeUnknown, "the tool broke down")),
     }
 }
 
@@ -198,7 +221,7 @@ fn start(job: Job, stopped: &AtomicBool) -> Result<Started, String> {
         Invocation::Shell(command) => {
             job.secrets.check_unmasked(&command.command, &[])?;
             editor::before_command(workspace);
-            return Ok(Started::Command(Box::new(job), command, capture));
+            return Ok(Started::Command(Box::new(job), command));
         }
         Invocation::AskText(_)
         | Invocation::AskChoice(_)

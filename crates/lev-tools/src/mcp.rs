@@ -13,6 +13,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use lev_process::Supervisors;
 use lev_protocol::text::excerpt;
 use lev_protocol::{CallResult, CallStatus, Env, McpServer, McpTool};
 use rmcp::model::{CallToolRequest, CallToolRequestParams, ClientRequest};
@@ -20,7 +21,6 @@ use rmcp::service::{PeerRequestOptions, ServiceError};
 use serde_json::{Map, Value};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use crate::Supervisors;
 use crate::capture::Capture;
 use fault::Fault;
 use server::{Lease, Servers};

@@ -14,9 +14,9 @@ use lev_protocol::text::counted;
 
 use crate::arguments::Grep;
 use crate::capture::Capture;
-use crate::sandbox::Confinement;
 use crate::workspace::Place;
 use crate::{Job, credentials};
+use lev_process::sandbox::Confinement;
 
 const MAX_HITS: usize = 1000;
 const MAX_HIT_BYTES: usize = 400;

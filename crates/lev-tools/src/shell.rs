@@ -7,5 +7,5 @@ mod programs;
 mod syntax;
 
 pub(crate) use analysis::{Analysis, analyse};
-pub use command::Supervisors;
-pub(crate) use command::{Registration, run};
+pub(crate) use command::run;
+pub use command::{CommandEnding, CommandResult};

@@ -10,6 +10,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
+use lev_process::Supervisors;
 use lev_protocol::text::excerpt;
 use lev_protocol::{McpServer, McpTool};
 use rmcp::RoleClient;
@@ -20,7 +21,6 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::fault::Fault;
 use super::{Access, Peer, START_LIMIT, TOO_SLOW, http, stdio};
-use crate::Supervisors;
 
 /// How long a failure to start or to list is repeated without another try.
 const FAILURE_MEMORY: Duration = Duration::from_secs(30);

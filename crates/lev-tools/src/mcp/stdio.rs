@@ -4,6 +4,7 @@
 
 use std::time::Duration;
 
+use lev_process::{PipedProcess, ProcessEnding, ServerCommand, Supervisors};
 use lev_protocol::MAX_FRAME_BYTES;
 use lev_protocol::text::excerpt;
 use rmcp::RoleClient;
@@ -12,8 +13,6 @@ use tokio::process::{ChildStdin, ChildStdout};
 use tokio::time::timeout;
 
 use super::{Access, START_LIMIT};
-use crate::Supervisors;
-use crate::supervisor::{Ending, Order, piped};
 
 /// How long a server gets to exit by itself once its input is closed.
 const EXIT_GRACE: Duration = Duration::from_millis(300);
@@ -26,7 +25,7 @@ const PROXIES: [&str; 4] = ["http_proxy", "https_proxy", "all_proxy", "no_proxy"
 type Pipes = AsyncRwTransport<RoleClient, ChildStdout, ChildStdin>;
 
 pub(super) struct Process<'a> {
-    tree: piped::Process<'a>,
+    tree: PipedProcess<'a>,
     program: String,
 }
 
@@ -43,21 +42,21 @@ async fn spawn<'a>(supervisors: &'a Supervisors, access: &Access) -> std::io::Re
     let inherited = access.env.0.iter().filter(|(name, _)| is_inherited(name));
     let env = inherited.chain(&access.server.env).map(|(name, value)| (name.clone(), value.clone())).collect();
     let program = access.server.command.clone().unwrap_or_default();
-    let order = Order::Server { program: program.clone(), args: access.server.args.clone(), env };
-    let (tree, input, output) = piped::start(supervisors, None, &access.workdir, &order).await?;
-    let pipes = AsyncRwTransport::new(output, input).with_max_line_length(MAX_FRAME_BYTES);
+    let command = ServerCommand { program: program.clone(), args: access.server.args.clone(), env };
+    let (tree, pipes) = supervisors.start_server(&access.workdir, command).await?;
+    let pipes = AsyncRwTransport::new(pipes.output, pipes.input).with_max_line_length(MAX_FRAME_BYTES);
     Ok((Process { tree, program }, pipes))
 }
 
 impl Process<'_> {
     /// Ends the whole tree. Says how the server ended, unless that was by this call.
     pub async fn end(self) -> Option<String> {
-        match self.tree.end(EXIT_GRACE).await.map(|report| report.ending) {
-            Some(Ending::Exited(code)) => Some(format!("it exited with status {code}")),
-            Some(Ending::Signalled(signal)) => Some(format!("it was ended by signal {signal}")),
-            Some(Ending::NotStarted(why)) => Some(format!("cannot run `{}`: {why}", excerpt(&self.program, 200))),
-            Some(Ending::Stopped | Ending::TimedOut) => None,
-            None => Some("it was ended from outside".into()),
+        match self.tree.end(EXIT_GRACE).await.ending {
+            ProcessEnding::Exited(code) => Some(format!("it exited with status {code}")),
+            ProcessEnding::Signalled(signal) => Some(format!("it was ended by signal {signal}")),
+            ProcessEnding::NotStarted(why) => Some(format!("cannot run `{}`: {why}", excerpt(&self.program, 200))),
+            ProcessEnding::Stopped | ProcessEnding::TimedOut => None,
+            ProcessEnding::Lost => Some("it was ended from outside".into()),
         }
     }
 }

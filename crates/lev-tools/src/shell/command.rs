@@ -1,202 +1,178 @@
-//! Runs one command under a supervisor, from the daemon's side.
+//! Runs the command of a `shell` call, and words its result.
 
-use std::collections::{BTreeMap, HashMap};
-use std::path::PathBuf;
-use std::process::Stdio;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use lev_process::{ProcessEnding, RunningCommand, ShellCommand};
 use lev_protocol::text::counted;
-use lev_protocol::{CallResult, CallStatus, RunId};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use lev_protocol::{CallResult, CallStatus};
 
 use crate::capture::Capture;
-use crate::sandbox::scratch;
-use crate::supervisor::{self, ConfinedCommand, Ending, Order, Report};
-use crate::{Job, arguments, processes};
+use crate::{Job, arguments};
 
 const DEFAULT_TIMEOUT_SECS: f64 = 120.0;
 const MAX_TIMEOUT_SECS: f64 = 24.0 * 3600.0;
 /// How much of a command's output is sent to watchers as it comes.
 const MAX_LIVE_BYTES: usize = 4 << 20;
-/// How long output may go on after the supervisor has gone. Only a process that escaped it can hold the pipe open.
-const DRAIN_TIMEOUT: Duration = Duration::from_millis(250);
 
-/// The supervisors that are alive, and the run of each. One that holds an MCP server has no run, because runs share it.
-pub struct Supervisors {
-    /// The `lev` binary.
-    program: PathBuf,
-    running: Mutex<HashMap<u32, Option<RunId>>>,
+/// How a command ended, and what it printed.
+#[derive(Debug)]
+pub struct CommandResult {
+    pub ending: CommandEnding,
+    /// Its standard output and error, masked and cut to size. A note follows if the sandbox may have stopped it.
+    pub output: String,
 }
 
-impl Supervisors {
-    pub fn new(program: PathBuf) -> Self {
-        Self { program, running: Mutex::default() }
-    }
+/// The reason why the command of a `shell` call no longer runs.
+#[derive(Debug, PartialEq)]
+pub enum CommandEnding {
+    /// It exited with status `code`, and lev ended the `leftovers` programs that it had left in the background.
+    Exited {
+        code: i32,
+        leftovers: usize,
+    },
+    Signalled(i32),
+    TimedOut {
+        after_secs: f64,
+    },
+    /// The shell could not be started, for this reason.
+    NotStarted(String),
+    Cancelled,
+    /// Something other than lev ended it or its supervisor.
+    EndedFromOutside,
+}
 
-    fn running(&self) -> MutexGuard<'_, HashMap<u32, Option<RunId>>> {
-        self.running.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// The run whose command `pid` descends from. It fails if that cannot be told, as for a process that is gone
-    /// or one that descends from an MCP server.
-    pub fn run_of(&self, pid: u32) -> std::io::Result<Option<RunId>> {
-        if self.running().is_empty() {
-            return Ok(None);
+impl CommandEnding {
+    pub fn status(&self) -> CallStatus {
+        match self {
+            Self::Exited { code: 0, .. } => CallStatus::Completed,
+            Self::Exited { .. } | Self::Signalled(_) | Self::TimedOut { .. } | Self::NotStarted(_) => {
+                CallStatus::Failed
+            }
+            Self::Cancelled => CallStatus::Cancelled,
+            Self::EndedFromOutside => CallStatus::OutcomeUnknown,
         }
-        let lineage = processes::lineage(pid)?;
-        let running = self.running();
-        match lineage.iter().find_map(|ancestor| running.get(ancestor)) {
-            Some(None) => Err(std::io::Error::other("the process descends from an MCP server")),
-            run => Ok(run.cloned().flatten()),
+    }
+
+    fn summary(&self) -> String {
+        match self {
+            Self::Exited { code, leftovers: 0 } => format!("exit status {code}"),
+            Self::Exited { code, leftovers } => {
+                format!("exit status {code}; lev ended {} left in the background", counted(*leftovers, "program"))
+            }
+            Self::Signalled(signal) => format!("ended by signal {signal}"),
+            Self::TimedOut { after_secs } => format!("timed out after {after_secs} s and was ended"),
+            Self::NotStarted(why) => format!("cannot start the shell: {why}"),
+            Self::Cancelled => "the user cancelled it".into(),
+            Self::EndedFromOutside => "it was ended from outside".into(),
         }
     }
+}
 
-    /// A supervisor with an empty environment, yet to be started.
-    pub(crate) fn command(&self) -> tokio::process::Command {
-        let mut command = tokio::process::Command::new(&self.program);
-        command.arg0("lev").arg(supervisor::SUBCOMMAND).env_clear();
-        command
-    }
-
-    /// Call this before the supervisor gets its order, so that no descendant is ever alive and unregistered.
-    pub(crate) fn register(&self, pid: u32, run: Option<RunId>) -> Registration<'_> {
-        self.running().insert(pid, run);
-        Registration(self, pid)
+impl CommandResult {
+    /// The result as the model sees it: a line on the ending, and then the output.
+    pub fn to_call_result(&self) -> CallResult {
+        let mut text = self.ending.summary();
+        if !self.output.is_empty() {
+            text.push('\n');
+            text.push_str(&self.output);
+        }
+        let mut result = CallResult::new(self.ending.status(), text);
+        if let CommandEnding::Exited { code, .. } = self.ending {
+            result.exit_code = Some(code);
+        }
+        result
     }
 }
 
-pub(crate) struct Registration<'a>(&'a Supervisors, u32);
-
-impl Drop for Registration<'_> {
-    fn drop(&mut self) {
-        self.0.running().remove(&self.1);
-    }
-}
-
+/// Runs the command until it ends or `stop` completes. An error is the call's result if no supervisor could start.
 pub(crate) async fn run(
-    job: Job,
+    job: &Job,
     shell: arguments::Shell,
-    mut capture: Capture,
     stop: impl Future<Output = ()>,
     on_output: impl FnMut(&str),
-) -> CallResult {
+) -> Result<CommandResult, CallResult> {
     let timeout_secs = shell.timeout_secs.unwrap_or(DEFAULT_TIMEOUT_SECS).min(MAX_TIMEOUT_SECS);
-    // Its status is only that of its last part.
-    let may_hide_failure = shell.command.contains(['|', ';', '\n']);
-    let (line, timeout_ms) = (shell.command.clone(), (timeout_secs * 1000.0) as u64);
+    let workdir = &job.workspace.workdir;
     let mut env = job.env.0.clone();
     // With it, `cd sub` could lead anywhere, and the line was judged without it.
     env.remove("CDPATH");
-    env.insert("PWD".into(), job.workspace.workdir.to_string_lossy().into_owned());
-    let order = match job.sandbox.clone().map(Box::new) {
-        Some(confinement) => {
-            let command = ConfinedCommand { line, env: std::mem::take(&mut env), confinement };
-            Order::Confined { command, timeout_ms }
-        }
-        None => Order::Command { line, timeout_ms },
+    env.insert("PWD".into(), workdir.to_string_lossy().into_owned());
+    let command = ShellCommand {
+        line: shell.command.clone(),
+        workdir: workdir.clone(),
+        env,
+        timeout: Duration::from_millis((timeout_secs * 1000.0) as u64),
+        confinement: job.sandbox.clone(),
     };
-    let (report, stopped) = match supervise(&job, &order, env, &mut capture, stop, on_output).await {
-        Ok(outcome) => outcome,
-        Err(error) => {
-            return CallResult::failed(format!(
-                "cannot start a command in {}: {error}",
-                job.workspace.workdir.display()
-            ));
-        }
+
+    let started = job.supervisors.start_command(&job.run, command).await;
+    let mut running = started
+        .map_err(|error| CallResult::failed(format!("cannot start a command in {}: {error}", workdir.display())))?;
+    let mut capture = Capture::of(job);
+    let was_stopped = read_output(&mut running, &mut capture, stop, on_output).await;
+    let exit = running.wait().await;
+
+    let ending = match exit.ending {
+        ProcessEnding::Exited(code) => CommandEnding::Exited { code, leftovers: exit.leftovers },
+        ProcessEnding::Signalled(signal) => CommandEnding::Signalled(signal),
+        ProcessEnding::TimedOut => CommandEnding::TimedOut { after_secs: timeout_secs },
+        ProcessEnding::NotStarted(why) => CommandEnding::NotStarted(why),
+        ProcessEnding::Stopped | ProcessEnding::Lost if was_stopped => CommandEnding::Cancelled,
+        ProcessEnding::Stopped | ProcessEnding::Lost => CommandEnding::EndedFromOutside,
     };
-    let (status, summary, exit_code) = match report.as_ref().map(|report| &report.ending) {
-        Some(Ending::Exited(0)) => (CallStatus::Completed, "exit status 0".into(), Some(0)),
-        Some(Ending::Exited(code)) => (CallStatus::Failed, format!("exit status {code}"), Some(*code)),
-        Some(Ending::Signalled(signal)) => (CallStatus::Failed, format!("ended by signal {signal}"), None),
-        Some(Ending::TimedOut) => (CallStatus::Failed, format!("timed out after {timeout_secs} s and was ended"), None),
-        Some(Ending::NotStarted(why)) => (CallStatus::Failed, format!("cannot start the shell: {why}"), None),
-        Some(Ending::Stopped) | None if stopped => (CallStatus::Cancelled, "the user cancelled it".into(), None),
-        Some(Ending::Stopped) | None => (CallStatus::OutcomeUnknown, "it was ended from outside".into(), None),
-    };
-    let mut text = summary;
-    if let Some(Report { ending: Ending::Exited(_), leftovers: leftovers @ 1.., .. }) = report {
-        text += &format!("; lev ended {} left in the background", counted(leftovers, "program"));
-    }
-    let output = capture.finish();
-    if !output.is_empty() {
-        text = format!("{text}\n{output}");
-    }
-    let has_failed = status == CallStatus::Failed;
-    let sandbox = job.sandbox.filter(|_| has_failed || may_hide_failure);
-    if let Some(note) = sandbox.and_then(|sandbox| sandbox.explain(&shell.command, &output, has_failed)) {
-        text = format!("{}\n{note}", text.trim_end_matches('\n'));
-    }
-    CallResult { exit_code, ..CallResult::new(status, text) }
+    let mut result = CommandResult { ending, output: capture.finish() };
+    add_sandbox_note(job, &shell.command, &mut result);
+    Ok(result)
 }
 
-/// Returns the supervisor's report, and whether `stop` completed. `env` is the supervisor's own.
-async fn supervise(
-    job: &Job,
-    order: &Order,
-    env: BTreeMap<String, String>,
+/// Tells the model if the sandbox may be why the command failed.
+fn add_sandbox_note(job: &Job, line: &str, result: &mut CommandResult) {
+    let Some(confinement) = &job.sandbox else { return };
+    let has_failed = result.ending.status() == CallStatus::Failed;
+    // The status of such a line is only that of its last part.
+    let may_hide_failure = line.contains(['|', ';', '\n']);
+    if !has_failed && !may_hide_failure {
+        return;
+    }
+    let Some(note) = confinement.explain(line, &result.output, has_failed) else { return };
+    let output = result.output.trim_end_matches('\n');
+    result.output = if output.is_empty() { note } else { format!("{output}\n{note}") };
+}
+
+/// Reads all of the command's output into `capture`. Returns whether `stop` completed meanwhile.
+async fn read_output(
+    command: &mut RunningCommand<'_>,
     capture: &mut Capture,
     stop: impl Future<Output = ()>,
     mut on_output: impl FnMut(&str),
-) -> std::io::Result<(Option<Report>, bool)> {
-    let mut child = job
-        .supervisors
-        .command()
-        .envs(env)
-        .current_dir(&job.workspace.workdir)
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .spawn()?;
-    let (Some(pid), Some(mut lifeline), Some(mut output), Some(mut reports)) =
-        (child.id(), child.stdin.take(), child.stdout.take(), child.stderr.take())
-    else {
-        return Err(std::io::Error::other("the supervisor has no pipes"));
-    };
-    let _registration = job.supervisors.register(pid, Some(job.run.clone()));
-    lifeline.write_all(&[serde_json::to_vec(order)?, b"\n".to_vec()].concat()).await?;
-
-    let (mut lifeline, mut stop) = (Some(lifeline), std::pin::pin!(stop));
-    let (mut report, mut reported, mut drained) = (Vec::new(), false, false);
-    let mut deadline = std::pin::pin!(tokio::time::sleep(Duration::MAX));
-    let (mut buffer, mut unsent) = (vec![0; 32 << 10], Vec::new());
-    while !(reported && drained) {
+) -> bool {
+    let mut stop = std::pin::pin!(stop);
+    let mut was_stopped = false;
+    let mut unsent = Vec::new();
+    loop {
         tokio::select! {
-            read = output.read(&mut buffer), if !drained => match read {
-                Ok(0) | Err(_) => drained = true,
-                Ok(count) => {
-                    let is_live = capture.total_bytes() < MAX_LIVE_BYTES;
-                    let masked = capture.stream(&buffer[..count]);
-                    if is_live {
-                        unsent.extend(masked);
-                        on_output(&take_text(&mut unsent));
-                    }
+            piece = command.read() => {
+                let Some(piece) = piece else { break };
+                let is_live = capture.total_bytes() < MAX_LIVE_BYTES;
+                let masked = capture.stream(piece);
+                if is_live {
+                    unsent.extend(masked);
+                    on_output(&take_text(&mut unsent));
                 }
-            },
-            read = reports.read_buf(&mut report), if !reported => if !matches!(read, Ok(1..)) {
-                reported = true;
-                deadline.as_mut().reset(tokio::time::Instant::now() + DRAIN_TIMEOUT);
-            },
-            () = &mut stop, if lifeline.is_some() => lifeline = None,
-            () = &mut deadline => break,
+            }
+            () = &mut stop, if !was_stopped => {
+                was_stopped = true;
+                command.stop();
+            }
         }
     }
+
     let rest = capture.end_stream();
     if !rest.is_empty() && capture.total_bytes() < MAX_LIVE_BYTES {
         unsent.extend(rest);
         on_output(&take_text(&mut unsent));
     }
-    let report = Report::parse(&report);
-    if report.is_none() {
-        // The supervisor was killed. Until it is waited for, its pid can name no other session than its own.
-        processes::kill_session(pid);
-    }
-    let _ = child.wait().await;
-    if let (None, Some(sandbox)) = (&report, &job.sandbox) {
-        let lev_home = sandbox.lev_home.clone();
-        let _ = crate::blocking(move || scratch::sweep(&lev_home)).await;
-    }
-    Ok((report, lifeline.is_none()))
+    was_stopped
 }
 
 /// Takes all of `bytes` as text, but for a character whose end has not arrived.

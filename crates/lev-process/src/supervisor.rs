@@ -11,8 +11,7 @@
 //!
 //! Invariant: when it exits, no descendant of the command is left that it may signal.
 
-pub(crate) mod agent;
-pub(crate) mod piped;
+mod agent;
 
 use std::collections::{BTreeMap, HashSet};
 use std::io::{self, BufRead, ErrorKind, Read, Write};
@@ -29,9 +28,9 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::signal::unix::{self, SignalKind};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::processes;
 use crate::sandbox::scratch::Scratch;
 use crate::sandbox::{self, Confinement};
+use crate::{AgentCommand, ProcessEnding, ProcessExit, ServerCommand, tree};
 
 /// The hidden subcommand of `lev` that calls [`main`].
 pub const SUBCOMMAND: &str = "__supervise";
@@ -40,11 +39,11 @@ const GRACE: Duration = Duration::from_millis(400);
 /// How long SIGKILL is tried. It fails on a process of another user, or one that is stuck in the kernel.
 const PERSISTENCE: Duration = Duration::from_millis(1000);
 /// What the daemon may say after its order. Anything else ends the tree.
-const FREEZE: u8 = b'z';
-const THAW: u8 = b'c';
+pub(crate) const FREEZE: u8 = b'z';
+pub(crate) const THAW: u8 = b'c';
 
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Order {
+pub(crate) enum StartRequest {
     Command {
         line: String,
         timeout_ms: u64,
@@ -53,17 +52,12 @@ pub(crate) enum Order {
         command: ConfinedCommand,
         timeout_ms: u64,
     },
-    /// `env` is all that the server gets. It travels here so that it cannot act on the supervisor.
-    Server {
-        program: String,
-        args: Vec<String>,
-        env: BTreeMap<String, String>,
-    },
+    Server(ServerCommand),
     /// Another agent, which has its pipes as a server has.
-    Agent(agent::Agent),
+    Agent(AgentCommand),
 }
 
-impl Order {
+impl StartRequest {
     /// That of the user who started the run.
     fn umask(&self) -> Option<u32> {
         let variables = match self {
@@ -71,7 +65,7 @@ impl Order {
                 std::env::var(Env::UMASK_VARIABLE).map(|mask| (Env::UMASK_VARIABLE.into(), mask)).into_iter().collect()
             }
             Self::Confined { command, .. } => command.env.clone(),
-            Self::Server { env, .. } => env.clone(),
+            Self::Server(server) => server.env.clone(),
             Self::Agent(agent) => agent.env.clone(),
         };
         Env(variables).umask()
@@ -97,35 +91,8 @@ struct Entry {
 #[derive(Deserialize)]
 #[serde(untagged)]
 enum Input {
-    Order(Order),
+    StartRequest(StartRequest),
     Entry(Entry),
-}
-
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Report {
-    pub ending: Ending,
-    /// The processes that had to be ended.
-    pub leftovers: usize,
-    /// The end of what an agent wrote to standard error.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub diagnostics: String,
-}
-
-impl Report {
-    /// Reads it from the supervisor's standard error, where the loader may have written warnings first.
-    pub fn parse(errors: &[u8]) -> Option<Self> {
-        serde_json::from_slice(errors.trim_ascii_end().rsplit(|byte| *byte == b'\n').next()?).ok()
-    }
-}
-
-#[derive(Serialize, Deserialize)]
-pub(crate) enum Ending {
-    Exited(i32),
-    Signalled(i32),
-    TimedOut,
-    /// The pipe from the daemon closed, or the supervisor was told to end.
-    Stopped,
-    NotStarted(String),
 }
 
 pub fn main() -> io::Result<()> {
@@ -137,10 +104,10 @@ pub fn main() -> io::Result<()> {
     let mut line = String::new();
     io::stdin().lock().read_line(&mut line)?;
     let order = match serde_json::from_str(&line)? {
-        Input::Order(order) => order,
+        Input::StartRequest(order) => order,
         Input::Entry(entry) => return become_confined_shell(&entry),
     };
-    processes::adopt_orphans()?;
+    tree::adopt_orphans()?;
     if let Some(mask) = order.umask() {
         rustix::process::umask(rustix::fs::Mode::from_bits_truncate(mask as rustix::fs::RawMode));
     }
@@ -149,7 +116,7 @@ pub fn main() -> io::Result<()> {
     io::stderr().write_all(&serde_json::to_vec(&report)?)
 }
 
-async fn watch(order: &Order) -> io::Result<Report> {
+async fn watch(order: &StartRequest) -> io::Result<ProcessExit> {
     let mut exits = unix::signal(SignalKind::child())?;
     let mut terminate = unix::signal(SignalKind::terminate())?;
     let mut interrupt = unix::signal(SignalKind::interrupt())?;
@@ -163,27 +130,27 @@ async fn watch(order: &Order) -> io::Result<Report> {
         tokio::net::UnixStream::from_std(socket)
     };
     let (mut lifeline, started, limit): (Box<dyn AsyncRead + Unpin>, _, _) = match order {
-        Order::Command { line, timeout_ms } => {
+        StartRequest::Command { line, timeout_ms } => {
             // A group of its own keeps `kill 0` away from the supervisor.
             let started = with_shell(line, |shell| Ok(Pid::from_child(&shell.process_group(0).spawn()?)));
             (Box::new(pipe()?), started, Duration::from_millis(*timeout_ms))
         }
-        Order::Confined { command, timeout_ms } => {
+        StartRequest::Confined { command, timeout_ms } => {
             let lifeline = Box::new(pipe()?);
             let started = Confined::start(command).map(|started| confined.insert(started).shell);
             (lifeline, started, Duration::from_millis(*timeout_ms))
         }
-        Order::Server { program, args, env } => (Box::new(socket()?), start_server(program, args, env), Duration::MAX),
-        Order::Agent(wanted) => (Box::new(socket()?), wanted.start().map(|it| agent.insert(it).pid), Duration::MAX),
+        StartRequest::Server(ServerCommand { program, args, env }) => {
+            (Box::new(socket()?), start_server(program, args, env), Duration::MAX)
+        }
+        StartRequest::Agent(wanted) => {
+            (Box::new(socket()?), wanted.start().map(|it| agent.insert(it).pid), Duration::MAX)
+        }
     };
     let mut tree = match started {
         Ok(shell) => Tree { shell, ending: None, is_frozen: false },
         Err(error) => {
-            return Ok(Report {
-                ending: Ending::NotStarted(error.to_string()),
-                leftovers: 0,
-                diagnostics: String::new(),
-            });
+            return Ok(ProcessExit::new(ProcessEnding::NotStarted(error.to_string())));
         }
     };
     let mut deadline = std::pin::pin!(sleep(limit));
@@ -196,21 +163,21 @@ async fn watch(order: &Order) -> io::Result<Report> {
                     break ending;
                 }
             }
-            () = &mut deadline => break Ending::TimedOut,
+            () = &mut deadline => break ProcessEnding::TimedOut,
             said = lifeline.read_u8() => match said {
                 Ok(FREEZE) => tree.freeze(),
                 Ok(THAW) => tree.thaw(),
-                Ok(_) | Err(_) => break Ending::Stopped,
+                Ok(_) | Err(_) => break ProcessEnding::Stopped,
             },
-            _ = terminate.recv() => break Ending::Stopped,
-            _ = interrupt.recv() => break Ending::Stopped,
-            _ = hangup.recv() => break Ending::Stopped,
+            _ = terminate.recv() => break ProcessEnding::Stopped,
+            _ = interrupt.recv() => break ProcessEnding::Stopped,
+            _ = hangup.recv() => break ProcessEnding::Stopped,
         }
     };
     let leftovers = tree.end(&mut exits).await;
     let diagnostics = agent.map(agent::Running::finish).unwrap_or_default();
-    Ok(Report {
-        ending: confined.and_then(Confined::finish).map_or(ending, Ending::NotStarted),
+    Ok(ProcessExit {
+        ending: confined.and_then(Confined::finish).map_or(ending, ProcessEnding::NotStarted),
         leftovers,
         diagnostics,
     })
@@ -238,9 +205,9 @@ impl Confined {
         let scratch = Scratch::create(lev_home).map_err(|error| {
             io::Error::other(format!("cannot make a temporary folder in {}: {error}", lev_home.display()))
         })?;
-        let entry = Entry { command: command.clone(), scratch: scratch.path.clone(), spared: processes::keepers() };
+        let entry = Entry { command: command.clone(), scratch: scratch.path.clone(), spared: tree::keepers() };
         let entry = serde_json::to_vec(&entry)?;
-        let mut copy = Command::new(processes::own_binary()?);
+        let mut copy = Command::new(tree::own_binary()?);
         copy.arg0("lev").arg(SUBCOMMAND).stdin(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
         let mut child = copy.spawn()?;
         let (Some(mut input), Some(complaints)) = (child.stdin.take(), child.stderr.take()) else {
@@ -290,7 +257,7 @@ fn start_server(program: &str, args: &[String], env: &BTreeMap<String, String>) 
 
 struct Tree {
     shell: Pid,
-    ending: Option<Ending>,
+    ending: Option<ProcessEnding>,
     is_frozen: bool,
 }
 
@@ -319,8 +286,8 @@ impl Tree {
         loop {
             match rustix::process::wait(WaitOptions::NOHANG) {
                 Ok(Some((pid, status))) if pid == self.shell => {
-                    let signalled = || Ending::Signalled(status.terminating_signal().unwrap_or(0));
-                    self.ending = Some(status.exit_status().map_or_else(signalled, Ending::Exited));
+                    let signalled = || ProcessEnding::Signalled(status.terminating_signal().unwrap_or(0));
+                    self.ending = Some(status.exit_status().map_or_else(signalled, ProcessEnding::Exited));
                 }
                 Ok(Some(_)) | Err(rustix::io::Errno::INTR) => {}
                 Ok(None) => return true,
@@ -350,7 +317,7 @@ impl Tree {
 
 /// Parents come before their children.
 fn descendants() -> Vec<Pid> {
-    processes::descendants(std::process::id()).into_iter().filter_map(|pid| Pid::from_raw(pid.cast_signed())).collect()
+    tree::descendants(std::process::id()).into_iter().filter_map(|pid| Pid::from_raw(pid.cast_signed())).collect()
 }
 
 /// Returns how many it reached.

@@ -3,7 +3,6 @@
 //! Its standard error is a socket, of which the supervisor keeps the end. A confined agent starts as a second copy of
 //! this program, which reads its order from that socket, because standard input already belongs to the agent.
 
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
@@ -14,26 +13,14 @@ use std::process::Command;
 use std::sync::mpsc;
 
 use rustix::process::Pid;
-use serde::{Deserialize, Serialize};
 
-use crate::processes;
+use crate::sandbox;
 use crate::sandbox::scratch::Scratch;
-use crate::sandbox::{self, Confinement};
+use crate::{AgentCommand, tree};
 
 /// Set for the second copy alone. A supervisor's own environment is empty.
 const SECOND_COPY: &str = "LEV_CONFINE_AGENT";
 const DIAGNOSTICS_BYTES: usize = 2048;
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Agent {
-    pub program: PathBuf,
-    pub args: Vec<String>,
-    /// All that it gets.
-    pub env: BTreeMap<String, String>,
-    pub confinement: Option<Box<Confinement>>,
-    /// Locked while the agent's tree lives, so that a new daemon's agent waits for the end of a dead daemon's.
-    pub run_folder: PathBuf,
-}
 
 pub(super) struct Running {
     pub pid: Pid,
@@ -43,7 +30,7 @@ pub(super) struct Running {
     _lock: Option<File>,
 }
 
-impl Agent {
+impl AgentCommand {
     fn command(&self) -> Command {
         let mut command = Command::new(&self.program);
         command.args(&self.args).env_clear().envs(&self.env);
@@ -55,14 +42,14 @@ impl Agent {
         let scratch = self.confinement.as_ref().map(|it| Scratch::create(&it.lev_home)).transpose()?;
         let mut command = self.command();
         if scratch.is_some() {
-            command = Command::new(processes::own_binary()?);
+            command = Command::new(tree::own_binary()?);
             command.arg0("lev").arg(super::SUBCOMMAND).env(SECOND_COPY, "1");
         }
         let ((input, output, _), (mut errors, theirs)) = (super::give_up_pipes()?, UnixStream::pair()?);
         let child = command.stdin(input).stdout(output).stderr(OwnedFd::from(theirs)).process_group(0).spawn()?;
         drop(command);
         if let Some(scratch) = &scratch {
-            errors.write_all(&serde_json::to_vec(&(self, &scratch.path, processes::keepers()))?)?;
+            errors.write_all(&serde_json::to_vec(&(self, &scratch.path, tree::keepers()))?)?;
         }
         errors.shutdown(std::net::Shutdown::Write)?;
         let ((done, tail), source) = (mpsc::sync_channel(1), errors.try_clone()?);
@@ -101,7 +88,7 @@ pub(super) fn is_second_copy() -> bool {
 /// Returns only if that failed.
 pub(super) fn become_confined() -> io::Result<()> {
     let order = io::BufReader::new(UnixStream::from(io::stderr().as_fd().try_clone_to_owned()?));
-    let (agent, scratch, spared): (Agent, PathBuf, Vec<i32>) = serde_json::from_reader(order)?;
+    let (agent, scratch, spared): (AgentCommand, PathBuf, Vec<i32>) = serde_json::from_reader(order)?;
     let confinement = agent.confinement.as_ref().ok_or_else(|| io::Error::other("the order names no sandbox"))?;
     sandbox::enter(confinement, &scratch, &spared).map_err(io::Error::other)?;
     Err(agent.command().envs(["TMPDIR", "TMP", "TEMP"].map(|name| (name, &scratch))).exec())

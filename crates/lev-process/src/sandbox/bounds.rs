@@ -10,8 +10,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
-use super::Confinement;
-use crate::credentials;
+use super::{Confinement, credentials};
 
 const MAX_LINKS: usize = 40;
 /// The one folder of lev's home whose subfolders may be written.

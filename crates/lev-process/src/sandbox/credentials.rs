@@ -1,0 +1,80 @@
+//! The well-known places of credentials. Every sandbox hides them, and the file tools ask before they read one.
+
+/// Devices hold the user's terminals and, for root, the disks. The other two hold logins and mounted secrets.
+pub const OF_THE_SYSTEM: &[&str] = &["/dev", "/run/user", "/run/secrets"];
+
+/// Relative to the caller's home. Where a folder also holds a toolchain, only its credentials are named.
+pub const IN_THE_HOME: &[&str] = &[
+    // Keys and passwords.
+    ".ssh",
+    ".gnupg",
+    ".netrc",
+    ".pgpass",
+    ".my.cnf",
+    ".pki",
+    ".password-store",
+    ".vault-token",
+    ".Xauthority",
+    ".config/op",
+    ".config/sops",
+    ".local/share/keyrings",
+    ".local/share/kwalletd",
+    // Forges.
+    ".git-credentials",
+    ".config/git/credentials",
+    ".config/gh",
+    ".config/glab-cli",
+    ".config/hub",
+    // Clouds and containers.
+    ".aws",
+    ".azure",
+    ".oci",
+    ".kube",
+    ".s3cfg",
+    ".config/gcloud",
+    ".config/doctl",
+    ".config/rclone",
+    ".config/containers/auth.json",
+    ".docker/config.json",
+    ".terraform.d/credentials.tfrc.json",
+    // Tokens for publishing.
+    ".cargo/credentials",
+    ".cargo/credentials.toml",
+    ".gem/credentials",
+    ".npmrc",
+    ".pypirc",
+    ".cache/huggingface/token",
+    ".cache/huggingface/stored_tokens",
+    // Agents.
+    ".lev",
+    ".leviath",
+    ".claude",
+    ".claude.json",
+    ".codex",
+    ".copilot",
+    ".gemini",
+    ".qwen",
+    ".pi",
+    ".aider.conf.yml",
+    ".config/cursor",
+    ".config/github-copilot",
+    ".config/goose",
+    ".config/opencode",
+    ".local/share/amp",
+    ".local/share/opencode",
+    // Browsers and mail.
+    ".mozilla",
+    ".thunderbird",
+    ".config/mozilla",
+    ".config/google-chrome",
+    ".config/chromium",
+    ".config/microsoft-edge",
+    ".config/BraveSoftware",
+    // What was typed.
+    ".bash_history",
+    ".zsh_history",
+    ".python_history",
+    ".psql_history",
+    ".mysql_history",
+    ".local/share/fish/fish_history",
+];
