@@ -5,7 +5,7 @@ use std::io::IsTerminal;
 
 use lev_client::{Follower, Update};
 use lev_protocol::{CallStatus, Cursor, Env, Error, ErrorCode, EventKind, Home, RunSummary, Subscribe, Worktree};
-use lev_tools::worktree::Diff;
+use lev_tools::git::worktree::Diff;
 
 use super::{one_line, usage};
 use crate::terminal::{self, BAD, BOLD, DIM, GOOD, PLAIN};
@@ -66,7 +66,7 @@ fn show_worktree(worktree: &Worktree, stat: bool) -> Result<bool, Error> {
     };
     let scratch = tempfile::tempdir().map_err(|error| failed(error.to_string()))?;
     let Diff { patch: diff, left_out } =
-        lev_tools::worktree::diff(worktree, &[option], scratch.path(), &Env::capture()).map_err(failed)?;
+        lev_tools::git::worktree::diff(worktree, &[option], scratch.path(), &Env::capture()).map_err(failed)?;
     if is_terminal {
         print(&String::from_utf8_lossy(&diff));
     } else {

@@ -9,7 +9,7 @@ use chrono::{DateTime, Utc};
 use lev_core::{Event, Run};
 use lev_protocol::{CallKind, Error, RunId};
 use lev_store::{Filter, Journal};
-use lev_tools::Editor;
+use lev_tools::files::Editor;
 
 use crate::leases;
 use crate::world::World;

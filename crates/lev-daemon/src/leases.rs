@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use lev_protocol::{ClientCall, ClientOutcome, Error, ErrorCode, Frame, Fulfil, Fulfilled, RunId};
-use lev_tools::ClientTools;
+use lev_tools::files::ClientTools;
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 

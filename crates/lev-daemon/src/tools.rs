@@ -8,9 +8,9 @@ use lev_core::{Action, Clearance, Review, Rights, Run, ToolCall};
 use lev_models::ToolDefinition;
 use lev_process::sandbox::Confinement;
 use lev_protocol::{CallId, CallResult, Env};
-use lev_tools::sandbox::confine;
+use lev_tools::files::Sightings;
 use lev_tools::script::{HTTP_POST, Host};
-use lev_tools::{Job, Sightings, Workspace, blocking};
+use lev_tools::{Job, Workspace, apply_sandbox, blocking};
 
 use crate::world::World;
 use crate::{mcp, sandbox, secrets};
@@ -37,7 +37,7 @@ impl Tool {
 
     pub async fn review(self, workspace: Workspace, sandbox: Option<Confinement>, call: ToolCall) -> Review {
         let review = move || match self {
-            Self::Local => confine(sandbox.as_ref(), &call, lev_tools::review(&workspace, &call)),
+            Self::Local => apply_sandbox(sandbox.as_ref(), &call, lev_tools::review(&workspace, &call)),
             Self::Web => lev_tools::web::review(&call),
             Self::Script(script) => lev_tools::script::review(&script, &call),
         };

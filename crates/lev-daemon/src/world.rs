@@ -13,8 +13,9 @@ use lev_models::Models;
 use lev_process::Supervisors;
 use lev_protocol::{Error, ErrorCode, Home, RunId, only_match};
 use lev_store::{Blueprints, Journal, Store};
+use lev_tools::Workspace;
+use lev_tools::files::FileMemories;
 use lev_tools::mcp::Pool;
-use lev_tools::{FileMemories, Workspace};
 use sha2::{Digest, Sha256};
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 

@@ -3,6 +3,8 @@
 //! Invariant: the caller's `GIT_` variables cannot point it at another repository, and it starts no program that a
 //! config names. A run or a clone may have written that config, or the script behind it.
 
+pub mod worktree;
+
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::Path;

@@ -9,9 +9,9 @@ use std::path::{Component, Path, PathBuf};
 use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
 use lev_protocol::{CallId, Home};
 
-use crate::credentials::is_credential;
-use crate::editor::Editor;
-use crate::text_file::{self, NOT_UTF8};
+use crate::files::credentials::is_credential;
+use crate::files::editor::Editor;
+use crate::files::text_file::{self, NOT_UTF8};
 
 const MAX_LINKS: usize = 40;
 const MAX_PATH_BYTES: usize = 4096;

@@ -53,7 +53,7 @@ impl Driver {
             Heard::Asked { ask, mut call } => {
                 let workspace = self.world.workspace(&self.draft.run);
                 let examined = blocking(move || {
-                    lev_tools::agent::examine(&workspace, &mut call);
+                    lev_tools::review_external_call(&workspace, &mut call);
                     call
                 });
                 match examined.await {

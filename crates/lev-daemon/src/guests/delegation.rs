@@ -8,7 +8,7 @@ use std::sync::Arc;
 use lev_core::{Action, Contact, Delegation, Message, Review, Run, Via};
 use lev_protocol::{CallId, CallKind, CallPreview, Env, Error, Prompt, RunId};
 use lev_store::{Append, Surroundings};
-use lev_tools::worktree::{self, Checkout};
+use lev_tools::git::worktree::{self, Checkout};
 
 use super::{prepare, refused};
 use crate::sandbox;

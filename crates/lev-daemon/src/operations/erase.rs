@@ -118,7 +118,8 @@ pub(super) async fn remove_worktrees(world: &World, worktrees: Vec<Worktree>) ->
         let (path, folder) = (worktree.path.clone(), worktree.path.clone());
         let is_shared = world.store.read(move |journal| Ok(journal.has_run_in(&folder)?)).await?;
         let remove = move || {
-            !worktree.path.exists() || lev_tools::worktree::remove_if_unchanged(&worktree, &Env::capture()) == Ok(true)
+            !worktree.path.exists()
+                || lev_tools::git::worktree::remove_if_unchanged(&worktree, &Env::capture()) == Ok(true)
         };
         if is_shared || !blocking(remove).await? {
             kept.push(path);

@@ -12,7 +12,7 @@ use lev_blueprint::{Blueprint, tools};
 use lev_core::Message;
 use lev_protocol::{Env, Error, ErrorCode, MAX_SPAWN_COUNT, Prompt, RunId, RunMode, RunSummary, Spawn, Spawned};
 use lev_store::{Append, Journal, Surroundings};
-use lev_tools::worktree::{self, Checkout};
+use lev_tools::git::worktree::{self, Checkout};
 
 use crate::caller::Caller;
 use crate::sandbox;

@@ -15,10 +15,11 @@ use tokio::sync::watch;
 
 use super::engine::Thrown;
 use super::{HTTP_POST, Host, pure};
+use crate::Job;
+use crate::files::{Sightings, read};
 use crate::secrets::{self, Secrets};
 use crate::web::{self, Fault, Guard, Request};
 use crate::workspace::Place;
-use crate::{Job, Sightings, read};
 
 pub(super) const DENIED: &str = "[denied] ";
 const MAX_DATA_BYTES: usize = web::MAX_BODY_BYTES;
@@ -110,7 +111,7 @@ impl Bridge {
     /// What a call of a built-in tool would do, if it may.
     fn clear(&self, call: &ToolCall) -> Result<Action, Thrown> {
         let review = crate::review(&self.job.workspace, call);
-        self.permitted(&call.tool, crate::sandbox::confine(self.job.sandbox.as_ref(), call, review))
+        self.permitted(&call.tool, crate::apply_sandbox(self.job.sandbox.as_ref(), call, review))
     }
 
     /// Runs a built-in tool, and gives its text.

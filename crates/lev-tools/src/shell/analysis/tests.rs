@@ -103,7 +103,8 @@ fn a_redirect_that_empties_a_file_and_a_read_of_a_credential_need_an_exact_grant
 #[test]
 fn commands_that_change_gits_hooks_or_config_are_known() {
     let (_folder, workspace) = workspace();
-    let is_cautioned = |line: &&str| crate::caution::of_command(&workspace, &analyse(&workspace, line)).is_some();
+    let is_cautioned =
+        |line: &&str| crate::review::caution::of_command(&workspace, &analyse(&workspace, line)).is_some();
     let changing = [
         "echo x >> .git/config",
         "cp a .git/hooks/pre-commit",

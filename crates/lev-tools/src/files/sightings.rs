@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use lev_core::{Knowledge, SeenFiles, Sighting};
 
-use crate::text_file::version;
+use crate::files::text_file::version;
 
 /// Its clones share one list.
 #[derive(Clone, Default)]

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use similar::TextMerge;
 
-use crate::text_file::version;
+use crate::files::text_file::version;
 
 /// A file on disk. One that is missing has no text, and the change time of its folder.
 pub(super) struct Disk {

@@ -17,8 +17,8 @@ use lev_protocol::text::counted;
 
 use crate::Job;
 use crate::arguments::{Change, Edit, Write};
-use crate::editor::{self, Source};
-use crate::text_file::{self, MAX_TEXT_BYTES, TextFile, with_crlf};
+use crate::files::editor::{self, Source};
+use crate::files::text_file::{self, MAX_TEXT_BYTES, TextFile, with_crlf};
 use crate::workspace::{Access, Place, Workspace};
 
 /// How much of a line around an edit must be as the approver saw it.

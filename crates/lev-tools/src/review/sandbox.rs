@@ -9,7 +9,7 @@ use lev_protocol::CallKind;
 use crate::arguments::Invocation;
 
 /// Turns the review of a call into one for a run with this confinement. It blocks on the disk.
-pub fn confine(confinement: Option<&Confinement>, call: &ToolCall, review: Review) -> Review {
+pub fn apply_sandbox(confinement: Option<&Confinement>, call: &ToolCall, review: Review) -> Review {
     let (Some(confinement), Review::Action(action)) = (confinement, &review) else { return review };
     let mut action = action.clone();
     if matches!(Invocation::parse(call), Ok(Invocation::Shell(shell)) if shell.outside_sandbox == Some(true)) {

@@ -18,7 +18,7 @@ use bstr::ByteSlice;
 use lev_protocol::{ClientOutcome, READ_TEXT_FILE, RunId, WRITE_TEXT_FILE};
 use serde_json::{Value, json};
 
-use crate::text_file::{TextFile, with_crlf};
+use crate::files::text_file::{TextFile, with_crlf};
 use crate::workspace::{Access, Place, Workspace};
 pub use memories::FileMemories;
 use rule::{Choice, Disk, Memory};

@@ -5,11 +5,12 @@ use std::path::PathBuf;
 use lev_core::GuestCall;
 use lev_protocol::CallKind;
 
+use super::caution;
 use crate::workspace::{Access, Place};
-use crate::{Workspace, caution, shell};
+use crate::{Workspace, shell};
 
 /// Finds what a call that the agent asks about would reach, as for lev's own tools. It blocks on the disk.
-pub fn examine(workspace: &Workspace, call: &mut GuestCall) {
+pub fn review_external_call(workspace: &Workspace, call: &mut GuestCall) {
     let resolve = |path: &PathBuf| {
         let unknown = |_| Place { path: path.clone(), inside: false, is_credential: false };
         workspace.place_from(&workspace.workdir, path, Access::Write).unwrap_or_else(unknown)

@@ -11,8 +11,8 @@ use std::path::Path;
 use cap_std::fs::{Dir, MetadataExt as _, OpenOptions, PermissionsExt as _};
 use xattr::FileExt as _;
 
-use crate::editor::Buffer;
-use crate::text_file::TextFile;
+use crate::files::editor::Buffer;
+use crate::files::text_file::TextFile;
 use crate::workspace::{Place, Workspace};
 
 pub(super) struct Destination<'a> {

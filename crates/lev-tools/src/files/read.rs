@@ -10,8 +10,8 @@ use lev_protocol::text::counted;
 
 use crate::Job;
 use crate::capture::Capture;
-use crate::editor::{self, Source};
-use crate::text_file::{self, MAX_TEXT_BYTES, NOT_UTF8};
+use crate::files::editor::{self, Source};
+use crate::files::text_file::{self, MAX_TEXT_BYTES, NOT_UTF8};
 use crate::workspace::{Access, Place, Workspace};
 
 const EMPTY_FILE: &str = "[the file is empty]";

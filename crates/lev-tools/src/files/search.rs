@@ -12,10 +12,11 @@ use grep_searcher::sinks::Lossy;
 use grep_searcher::{BinaryDetection, SearcherBuilder};
 use lev_protocol::text::counted;
 
+use super::credentials;
+use crate::Job;
 use crate::arguments::Grep;
 use crate::capture::Capture;
 use crate::workspace::Place;
-use crate::{Job, credentials};
 use lev_process::sandbox::Confinement;
 
 const MAX_HITS: usize = 1000;

@@ -1,0 +1,131 @@
+//! Runs a permitted call of a built-in tool.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use lev_core::Clearance;
+use lev_process::Supervisors;
+use lev_process::sandbox::Confinement;
+use lev_protocol::{CallResult, CallStatus, Env, RunId};
+
+use crate::arguments::{self, Invocation};
+use crate::files::{Sightings, editor, read, search, write};
+use crate::secrets::Secrets;
+use crate::workers::Worker;
+use crate::workspace::Place;
+use crate::{Capture, CommandResult, Workspace, shell};
+
+/// A call that may run, and all that it runs with.
+#[derive(Clone)]
+pub struct Job {
+    pub run: RunId,
+    pub workspace: Workspace,
+    pub clearance: Clearance,
+    /// What a command gets.
+    pub env: Env,
+    pub supervisors: Arc<Supervisors>,
+    pub max_result_bytes: usize,
+    /// What a command is confined to.
+    pub sandbox: Option<Confinement>,
+    /// What its result may not show.
+    pub secrets: Secrets,
+    /// It gets what the call sees of files.
+    pub sightings: Sightings,
+}
+
+/// How far a call has come once its blocking work is done.
+enum Started {
+    Done(CallResult),
+    /// The call's command has been checked, and is yet to run.
+    Command(Box<Job>, arguments::Shell),
+}
+
+/// Runs a call of a built-in tool until it ends or `stop` completes. `on_output` gets a command's output as it comes.
+pub async fn run(job: Job, stop: impl Future<Output = ()>, on_output: impl FnMut(&str)) -> CallResult {
+    match run_command(job, stop, on_output).await {
+        Ok(command) => command.to_call_result(),
+        Err(result) => result,
+    }
+}
+
+/// Like [`run`], for a caller that needs a command's ending and output apart. If the call ran no command, the error is
+/// its result.
+pub async fn run_command(
+    job: Job,
+    stop: impl Future<Output = ()>,
+    on_output: impl FnMut(&str),
+) -> Result<CommandResult, CallResult> {
+    let mut stop = std::pin::pin!(stop);
+    match start_on_worker(job, &mut stop).await {
+        Started::Done(result) => Err(result),
+        Started::Command(job, command) => shell::run(&job, command, stop, on_output).await,
+    }
+}
+
+async fn start_on_worker(job: Job, stop: impl Future<Output = ()>) -> Started {
+    let cancelled = || Started::Done(CallResult::new(CallStatus::Cancelled, "the user cancelled the turn"));
+    let mut stop = std::pin::pin!(stop);
+    let is_search = matches!(&*job.clearance.call.tool, "grep" | "glob");
+    let worker = tokio::select! {
+        biased;
+        () = &mut stop => return cancelled(),
+        worker = Worker::for_search(), if is_search => worker,
+        worker = Worker::for_files(), if !is_search => worker,
+    };
+    let stopped = Arc::new(AtomicBool::new(false));
+    let flag = Arc::clone(&stopped);
+    let mut work = worker.start(move || start(job, &flag));
+    let started = tokio::select! {
+        biased;
+        () = &mut stop => {
+            stopped.store(true, Ordering::Relaxed);
+            // A write cannot be taken back, so its true result is waited for.
+            work.await
+        }
+        started = &mut work => started,
+    };
+    match started {
+        Ok(Ok(done @ Started::Done(_))) => done,
+        Ok(_) if stopped.load(Ordering::Relaxed) => cancelled(),
+        Ok(Ok(command)) => command,
+        Ok(Err(why)) => Started::Done(CallResult::failed(why)),
+        Err(_) => Started::Done(CallResult::new(CallStatus::OutcomeUnknown, "the tool broke down")),
+    }
+}
+
+fn start(job: Job, stopped: &AtomicBool) -> Result<Started, String> {
+    let (workspace, call) = (&job.workspace, &job.clearance.call);
+    let invocation = Invocation::parse(call)?;
+    let places = invocation.places(workspace)?;
+    if let Some(moved) = places.iter().find(|place| !job.clearance.paths.contains(&place.path)) {
+        return Err(format!(
+            "a link changed after this call was checked, and it now leads to {}",
+            moved.path.display()
+        ));
+    }
+    let mut capture = Capture::of(&job);
+    let place = || -> &Place { &places[0] };
+    match invocation {
+        Invocation::ReadFile(range) => read::file(&job, place(), range.start_line, range.end_line, &mut capture)?,
+        Invocation::ReadFiles(_) => read::files(&job, &places, &mut capture),
+        Invocation::ListDir(_) => read::folder(workspace, place(), &mut capture)?,
+        Invocation::Grep(grep) => search::grep(&job, place(), &grep, stopped, &mut capture)?,
+        Invocation::Glob(glob) => search::glob(&job, place(), &glob.pattern, stopped, &mut capture)?,
+        Invocation::Inform(topic) => capture.line(&topic.answer(workspace, &job.env)?),
+        Invocation::Change(wanted) => capture.line(&write::apply(&job, place(), &wanted)?),
+        Invocation::Shell(command) => {
+            job.secrets.check_unmasked(&command.command, &[])?;
+            editor::before_command(workspace);
+            return Ok(Started::Command(Box::new(job), command));
+        }
+        Invocation::AskText(_)
+        | Invocation::AskChoice(_)
+        | Invocation::AskConfirm(_)
+        | Invocation::EditDocument(_)
+        | Invocation::Present(_)
+        | Invocation::Plan(_) => {
+            return Err("this call has nothing to run".into());
+        }
+    }
+    Ok(Started::Done(CallResult::completed(capture.finish())))
+}

@@ -1,0 +1,12 @@
+//! The tools that read, search and change files, on the disk or through an editor.
+
+pub(crate) mod credentials;
+pub(crate) mod editor;
+pub(crate) mod read;
+pub(crate) mod search;
+mod sightings;
+pub(crate) mod text_file;
+pub(crate) mod write;
+
+pub use editor::{ClientTools, Editor, FileMemories};
+pub use sightings::Sightings;
