@@ -11,7 +11,7 @@ use lev_blueprint::{Seed, SeedCall};
 use lev_core::{Action, Clearance, Review, Rights, Run, ToolCall};
 use lev_process::sandbox::Confinement;
 use lev_protocol::text::excerpt;
-use lev_protocol::{CallId, CallStatus, Env, Error, ErrorCode};
+use lev_protocol::{CallId, CallResult, CallStatus, Env, Error, ErrorCode};
 use lev_tools::{Job, SeedText, Workspace};
 use serde_json::{Value, json};
 
@@ -133,9 +133,23 @@ impl Sower<'_> {
         self.rights.seed_command(&action).map_err(|why| gap(why, false))?;
         let quiet = call(SHELL, &json!({ "command": format!("exec 2>/dev/null\n{command}") }));
         // `git ls-files` fails wherever there is no repository.
-        let text = self.carry_out(quiet, action).await.map_err(|why| gap(why, true))?;
-        // The first line is the exit status.
-        Ok(text.split_once('\n').map(|(_, output)| output.to_owned()).unwrap_or_default())
+        self.output_of(quiet, action).await.map_err(|why| gap(why, true))
+    }
+
+    /// Runs a permitted `shell` call, and gives what its command printed.
+    async fn output_of(&self, call: ToolCall, action: Action) -> Result<String, String> {
+        let workdir = self.workspace.workdir.clone();
+        let own_env = self.env.clone();
+        let inert = blocking(move || lev_tools::git::inert_variables(&workdir, &own_env)).await;
+        let mut env = self.env.clone();
+        env.0.extend(inert.map_err(|error| error.message)?);
+
+        let job = self.prepare(call, action, &env);
+        match lev_tools::run_command(job, tokio::time::sleep(TIMEOUT), |_| {}).await {
+            Ok(command) if command.ending.status() == CallStatus::Completed => Ok(command.output),
+            Ok(command) => Err(describe_failure(&command.to_call_result())),
+            Err(not_run) => Err(describe_failure(&not_run)),
+        }
     }
 
     async fn call_tool(&self, wanted: &SeedCall) -> Result<String, String> {
@@ -162,28 +176,29 @@ impl Sower<'_> {
     }
 
     async fn carry_out(&self, call: ToolCall, action: Action) -> Result<String, String> {
-        let mut env = self.env.clone();
-        if call.tool == SHELL {
-            let workdir = self.workspace.workdir.clone();
-            let own_env = env.clone();
-            let inert = blocking(move || lev_tools::git::inert_variables(&workdir, &own_env)).await;
-            env.0.extend(inert.map_err(|error| error.message)?);
-        }
         let tool = Tool::of(self.run, &call.tool);
-        let clearance = Clearance { call, paths: action.preview.paths, stamp: None, seen_files: Arc::default() };
-        let job = Job {
-            workspace: self.workspace.clone(),
-            max_result_bytes: MAX_SEED_BYTES,
-            ..tools::job(self.world, self.run, clearance, &env, self.sandbox.clone())
-        };
+        let job = self.prepare(call, action, self.env);
         let host = tools::host(self.world, self.env, Arc::clone(&self.rights), true);
         let result = tool.run(job, host, tokio::time::sleep(TIMEOUT), |_| {}).await;
-        match result.status {
-            CallStatus::Completed => Ok(result.text),
-            CallStatus::Cancelled => Err(format!("it took over {} s", TIMEOUT.as_secs())),
-            _ => Err(excerpt(&result.text, 200)),
+        if result.status == CallStatus::Completed { Ok(result.text) } else { Err(describe_failure(&result)) }
+    }
+
+    fn prepare(&self, call: ToolCall, action: Action, env: &Env) -> Job {
+        let clearance = Clearance { call, paths: action.preview.paths, stamp: None, seen_files: Arc::default() };
+        Job {
+            workspace: self.workspace.clone(),
+            max_result_bytes: MAX_SEED_BYTES,
+            ..tools::job(self.world, self.run, clearance, env, self.sandbox.clone())
         }
     }
+}
+
+fn describe_failure(result: &CallResult) -> String {
+    // Only the time limit cancels a seed's call.
+    if result.status == CallStatus::Cancelled {
+        return format!("it took over {} s", TIMEOUT.as_secs());
+    }
+    excerpt(&result.text, 200)
 }
 
 fn call(tool: &str, arguments: &Value) -> ToolCall {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use lev_blueprint::tools::{READ_FILE, SHELL, WEB_FETCH, WRITE_FILE};
 use lev_core::{Action, Clearance, Review, ToolCall};
 use lev_protocol::text::{counted, excerpt};
-use lev_protocol::{CallKind, CallStatus};
+use lev_protocol::{CallKind, CallResult, CallStatus};
 use rhai::{Dynamic, Engine, EvalAltResult, FLOAT, INT, Map, Position};
 use serde_json::{Value, json};
 use tokio::sync::watch;
@@ -114,14 +114,17 @@ impl Bridge {
         self.permitted(&call.tool, crate::apply_sandbox(self.job.sandbox.as_ref(), call, review))
     }
 
-    /// Runs a built-in tool, and gives its text.
-    fn run(&self, tool: &str, arguments: &Value) -> Result<String, Thrown> {
+    /// A call of a built-in tool that is ready to run, if it is permitted.
+    fn prepare(&self, tool: &str, arguments: &Value) -> Result<Job, Thrown> {
         let call = self.call(tool, arguments);
         let paths = self.clear(&call)?.preview.paths;
         let clearance = Clearance { call, paths, stamp: None, ..self.job.clearance.clone() };
         // With this margin, a result that was cut is sure to be over the limit.
-        let job = Job { clearance, max_result_bytes: MAX_DATA_BYTES + 1024, ..self.job.clone() };
-        let result = self.runtime.block_on(crate::run(job, self.until_halted(), |_| {}));
+        Ok(Job { clearance, max_result_bytes: MAX_DATA_BYTES + 1024, ..self.job.clone() })
+    }
+
+    /// The text of a call that has completed. Any other result is thrown.
+    fn completed_text(&self, tool: &str, result: CallResult) -> Result<String, Thrown> {
         if result.text.len() > MAX_DATA_BYTES {
             let _ = std::fs::remove_file(self.job.workspace.result_file(self.job.clearance.call.id));
             return Err(format!("the result of {tool} is over the limit of 8 MiB").into());
@@ -136,9 +139,14 @@ impl Bridge {
     }
 
     fn shell(&self, command: &str) -> Result<String, Thrown> {
-        let text = self.run(SHELL, &json!({ "command": command }))?;
-        // The first line gives the exit status.
-        Ok(text.split_once('\n').map_or("", |(_, output)| output).into())
+        let job = self.prepare(SHELL, &json!({ "command": command }))?;
+        match self.runtime.block_on(crate::run_command(job, self.until_halted(), |_| {})) {
+            Ok(command) => {
+                self.completed_text(SHELL, command.to_call_result())?;
+                Ok(command.output)
+            }
+            Err(not_run) => self.completed_text(SHELL, not_run),
+        }
     }
 
     fn read_file(&self, path: &str) -> Result<String, Thrown> {
@@ -149,7 +157,9 @@ impl Bridge {
     }
 
     fn write_file(&self, path: &str, text: &str) -> Result<String, Thrown> {
-        let said = self.run(WRITE_FILE, &json!({ "path": path, "content": text }))?;
+        let job = self.prepare(WRITE_FILE, &json!({ "path": path, "content": text }))?;
+        let result = self.runtime.block_on(crate::run(job, self.until_halted(), |_| {}));
+        let said = self.completed_text(WRITE_FILE, result)?;
         self.sightings.add_newest_of(&self.job.sightings);
         Ok(said)
     }
