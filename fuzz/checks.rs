@@ -73,7 +73,7 @@ fn provider_streams(input: &[u8]) {
 /// Nothing that an agent prints can become a flag on its next command line, or make its cost negative.
 fn agent_streams(input: &[u8]) {
     for agent in ["claude", "codex", "gemini", "pi", "amp", "gemini-acp"] {
-        for heard in lev_delegate::hear(&lev_delegate::Adapters::default().get(agent).unwrap(), input) {
+        for heard in lev_delegate::replay(&lev_delegate::Adapters::default().get(agent).unwrap(), input) {
             if let lev_core::Heard::Session(Some(id)) = &heard {
                 assert!(id.starts_with(|first: char| first.is_alphanumeric()), "{agent}: {id}");
             } else if let lev_core::Heard::Used { cost_usd: Some(cost), .. } = heard {

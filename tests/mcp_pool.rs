@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use lev_process::Supervisors;
 use lev_protocol::{CallResult, CallStatus, Env, McpServer, McpTool};
-use lev_tools::mcp::{Access, Pool};
+use lev_tools::mcp::{McpPool, McpTarget};
 
 use crate::harness::mcp::*;
 use crate::harness::*;
@@ -19,19 +19,19 @@ fn supervisors() -> Arc<Supervisors> {
     Arc::new(Supervisors::new(env!("CARGO_BIN_EXE_lev").into()))
 }
 
-fn access(w: &World, server: Value) -> Access {
+fn target(w: &World, server: Value) -> McpTarget {
     let mut server = server;
     server["name"] = json!("s");
     let env = [("PATH", "/usr/bin:/bin"), ("SECRET", "the caller's")].map(|(name, text)| (name.into(), text.into()));
-    Access {
+    McpTarget {
         server: serde_json::from_value::<McpServer>(server).unwrap(),
         workdir: w.work.clone(),
         env: Env(env.into()),
     }
 }
 
-fn stdio(w: &World) -> Access {
-    access(w, json!({"command": stdio_server(w)}))
+fn stdio(w: &World) -> McpTarget {
+    target(w, json!({"command": stdio_server(w)}))
 }
 
 fn noted(w: &World, suffix: &str) -> String {
@@ -51,8 +51,8 @@ fn sendable<T: Send>(future: T) -> T {
 }
 
 async fn call_until(
-    pool: &Pool,
-    access: &Access,
+    pool: &McpPool,
+    target: &McpTarget,
     name: &str,
     text: &str,
     stop: impl Future<Output = ()> + Send,
@@ -62,34 +62,34 @@ async fn call_until(
         McpTool { name: format!("s__{name}"), server: "s".into(), own_name, description: String::new(), parameters };
     let arguments = [("text".to_owned(), json!(text))].into_iter().collect();
     let call = sendable(pool.call(
-        access,
+        target,
         &tool,
         arguments,
-        lev_tools::Capture::new(1000, access.workdir.join("spill"), Default::default()),
+        lev_tools::Capture::new(1000, target.workdir.join("spill"), Default::default()),
         stop,
     ));
     tokio::time::timeout(DEADLINE, call).await.unwrap()
 }
 
-async fn call(pool: &Pool, access: &Access, name: &str, text: &str) -> CallResult {
-    call_until(pool, access, name, text, std::future::pending()).await
+async fn call(pool: &McpPool, target: &McpTarget, name: &str, text: &str) -> CallResult {
+    call_until(pool, target, name, text, std::future::pending()).await
 }
 
-async fn names(pool: &Pool, access: &Access) -> Vec<String> {
-    sendable(pool.tools(access)).await.unwrap().into_iter().map(|tool| tool.name).collect()
+async fn names(pool: &McpPool, target: &McpTarget) -> Vec<String> {
+    sendable(pool.tools(target)).await.unwrap().into_iter().map(|tool| tool.name).collect()
 }
 
 #[tokio::test]
 async fn equal_definitions_share_one_process() {
-    let (w, pool) = (world(), Pool::new(supervisors()));
-    let access = stdio(&w);
-    let (listed, echoed) = tokio::join!(names(&pool, &access), call(&pool, &access, "echo", "a \"b\" é"));
+    let (w, pool) = (world(), McpPool::new(supervisors()));
+    let target = stdio(&w);
+    let (listed, echoed) = tokio::join!(names(&pool, &target), call(&pool, &target, "echo", "a \"b\" é"));
     assert_eq!(listed, ["s__die", "s__echo", "s__fail", "s__hang", "s__secret"]);
     assert_eq!(echoed, CallResult::completed("a \"b\" é"));
-    assert_eq!(call(&pool, &access, "fail", "").await, CallResult::failed("it went wrong"));
-    assert_has(&call(&pool, &access, "echo", &"x".repeat(5000)).await.text, "4000 bytes were cut");
+    assert_eq!(call(&pool, &target, "fail", "").await, CallResult::failed("it went wrong"));
+    assert_has(&call(&pool, &target, "echo", &"x".repeat(5000)).await.text, "4000 bytes were cut");
     assert_eq!((w.read("spill").unwrap().len(), pids(&w, "starts").len()), (5000, 1));
-    names(&pool, &Access { workdir: w.root.clone(), ..access }).await;
+    names(&pool, &McpTarget { workdir: w.root.clone(), ..target }).await;
     assert_eq!(pids(&w, "starts").len(), 2);
     drop(pool);
     pids(&w, "starts").into_iter().for_each(ends);
@@ -97,15 +97,15 @@ async fn equal_definitions_share_one_process() {
 
 #[tokio::test]
 async fn a_server_gets_its_own_variables_and_not_the_callers_keys() {
-    let (w, pool) = (world(), Pool::new(supervisors()));
+    let (w, pool) = (world(), McpPool::new(supervisors()));
     assert_eq!(call(&pool, &stdio(&w), "secret", "").await, CallResult::completed("[no content]"));
-    let own = access(&w, json!({"command": stdio_server(&w), "env": {"SECRET": "its own"}}));
+    let own = target(&w, json!({"command": stdio_server(&w), "env": {"SECRET": "its own"}}));
     assert_eq!(call(&pool, &own, "secret", "").await, CallResult::completed("its own"));
 }
 
 #[tokio::test]
 async fn an_idle_server_stops_and_the_next_call_starts_it() {
-    let (w, pool) = (world(), Pool::with_idle_time(supervisors(), Duration::from_millis(100)));
+    let (w, pool) = (world(), McpPool::with_idle_time(supervisors(), Duration::from_millis(100)));
     names(&pool, &stdio(&w)).await;
     ends(pids(&w, "starts")[0]);
     assert_eq!(call(&pool, &stdio(&w), "echo", "again").await, CallResult::completed("again"));
@@ -114,7 +114,7 @@ async fn an_idle_server_stops_and_the_next_call_starts_it() {
 
 #[tokio::test]
 async fn a_call_that_kills_its_server_is_not_sent_again() {
-    let (w, pool) = (world(), Pool::new(supervisors()));
+    let (w, pool) = (world(), McpPool::new(supervisors()));
     let why = "the MCP server `s` gave no result: it exited with status 3";
     assert_eq!(call(&pool, &stdio(&w), "die", "").await, CallResult::new(CallStatus::OutcomeUnknown, why));
     assert_eq!(call(&pool, &stdio(&w), "echo", "back").await, CallResult::completed("back"));
@@ -124,7 +124,7 @@ async fn a_call_that_kills_its_server_is_not_sent_again() {
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn a_cancel_reaches_the_server_whose_children_are_untraced_and_end_with_it() {
     let (w, supervisors) = (world(), supervisors());
-    let pool = Pool::new(Arc::clone(&supervisors));
+    let pool = McpPool::new(Arc::clone(&supervisors));
     let hangs = format!("{}.hangs", stdio_server(&w).display());
     let hanging = tokio::task::spawn_blocking(move || {
         until("the call", || std::fs::read_to_string(&hangs).ok().filter(|pids| !pids.is_empty()))
@@ -141,7 +141,7 @@ async fn a_cancel_reaches_the_server_whose_children_are_untraced_and_end_with_it
 
 #[tokio::test]
 async fn a_server_that_cannot_be_used_is_named_with_the_cause() {
-    let (w, pool) = (world(), Pool::new(supervisors()));
+    let (w, pool) = (world(), McpPool::new(supervisors()));
     // Bound and not listening, so that it refuses and no other test can take it.
     let closed = tokio::net::TcpSocket::new_v4().unwrap();
     closed.bind("127.0.0.1:0".parse().unwrap()).unwrap();
@@ -157,7 +157,7 @@ async fn a_server_that_cannot_be_used_is_named_with_the_cause() {
         (json!({"url": "hunter2"}), "`url` is not valid"),
         (json!({"url": url, "headers": {"K": "hunter2\n"}}), "header `k` is not valid"),
     ] {
-        let warning = pool.tools(&access(&w, server)).await.unwrap_err();
+        let warning = pool.tools(&target(&w, server)).await.unwrap_err();
         assert_has(&warning, cause);
         assert!(warning.contains("`s`") && !warning.contains("hunter2") && !warning.contains('\n'), "{warning}");
     }
@@ -166,8 +166,8 @@ async fn a_server_that_cannot_be_used_is_named_with_the_cause() {
 
 #[tokio::test]
 async fn a_slow_server_is_ended_and_costs_its_time_once() {
-    let (w, pool) = (world(), Pool::new(supervisors()));
-    let slow = access(&w, json!({"command": "sh", "args": ["-c", "echo $$ > pid; exec sleep 600"]}));
+    let (w, pool) = (world(), McpPool::new(supervisors()));
+    let slow = target(&w, json!({"command": "sh", "args": ["-c", "echo $$ > pid; exec sleep 600"]}));
     assert_has(&pool.tools(&slow).await.unwrap_err(), "within 10 s");
     let began = Instant::now();
     assert_has(&pool.tools(&slow).await.unwrap_err(), "within 10 s");
@@ -177,16 +177,16 @@ async fn a_slow_server_is_ended_and_costs_its_time_once() {
 
 #[tokio::test]
 async fn an_http_server_gets_its_headers_and_no_call_twice() {
-    let (w, pool, (url, requests)) = (world(), Pool::new(supervisors()), recorded_http_server());
-    assert_eq!(names(&pool, &access(&w, json!({"url": http_server()}))).await, ["s__echo"]);
-    let access = access(&w, json!({"url": url, "headers": {"Authorization": "Bearer k"}}));
+    let (w, pool, (url, requests)) = (world(), McpPool::new(supervisors()), recorded_http_server());
+    assert_eq!(names(&pool, &target(&w, json!({"url": http_server()}))).await, ["s__echo"]);
+    let target = target(&w, json!({"url": url, "headers": {"Authorization": "Bearer k"}}));
     let count = |words: &str| requests.lock().unwrap().iter().filter(|request| request.contains(words)).count();
-    assert_eq!(call(&pool, &access, "image", "").await, CallResult::completed("[not shown: image, image/png]"));
-    names(&pool, &Access { workdir: w.root.clone(), ..access.clone() }).await;
+    assert_eq!(call(&pool, &target, "image", "").await, CallResult::completed("[not shown: image, image/png]"));
+    names(&pool, &McpTarget { workdir: w.root.clone(), ..target.clone() }).await;
     assert_eq!(count("\"initialize\""), 1);
-    assert_eq!(call(&pool, &access, "die", "").await.status, CallStatus::OutcomeUnknown);
-    assert_has(&call(&pool, &access, "expire", "").await.text, "the call did not run");
-    assert_eq!(call(&pool, &access, "echo", "hello").await, CallResult::completed("hello"));
+    assert_eq!(call(&pool, &target, "die", "").await.status, CallStatus::OutcomeUnknown);
+    assert_has(&call(&pool, &target, "expire", "").await.text, "the call did not run");
+    assert_eq!(call(&pool, &target, "echo", "hello").await, CallResult::completed("hello"));
     assert_eq!((count("\"die\""), count("\"expire\"")), (1, 1));
     assert!(requests.lock().unwrap().iter().all(|request| request.contains("authorization: Bearer k")));
 }

@@ -12,7 +12,7 @@ use lev_core::{Clearance, Review, ToolCall};
 use lev_process::Supervisors;
 use lev_process::sandbox::{self, Confinement};
 use lev_protocol::{CallResult, CallStatus, Env, RunId};
-use lev_tools::{Job, Workspace};
+use lev_tools::{PreparedCall, Workspace};
 
 use crate::harness::*;
 
@@ -91,13 +91,13 @@ impl Site {
         self.program = program;
     }
 
-    fn job(&self, arguments: Value, confined: bool) -> Job {
+    fn prepare(&self, arguments: Value, confined: bool) -> PreparedCall {
         let call = json!({"id": 1, "wire_id": "1", "tool": "shell", "arguments": arguments.to_string()});
         let call: ToolCall = serde_json::from_value(call).unwrap();
         let Confinement { workdir, lev_home, .. } = self.rules.clone();
         let workspace = Workspace { workdir, results: lev_home.join("results"), lev_home, editor: None };
         let Review::Action(action) = lev_tools::review(&workspace, &call) else { panic!("{arguments} is invalid") };
-        Job {
+        PreparedCall {
             secrets: Default::default(),
             sightings: Default::default(),
             run: RunId::new("test", 0, 0),
@@ -111,7 +111,7 @@ impl Site {
     }
 
     fn run(&self, line: &str, confined: bool) -> CallResult {
-        block_on(lev_tools::run(self.job(json!({"command": line}), confined), std::future::pending(), |_| {}))
+        block_on(lev_tools::run(self.prepare(json!({"command": line}), confined), std::future::pending(), |_| {}))
     }
 
     /// Returns the output.

@@ -5,7 +5,7 @@ use std::io::IsTerminal;
 
 use lev_client::{Follower, Update};
 use lev_protocol::{CallStatus, Cursor, Env, Error, ErrorCode, EventKind, Home, RunSummary, Subscribe, Worktree};
-use lev_tools::git::worktree::Diff;
+use lev_tools::git::worktree::WorktreeDiff;
 
 use super::{one_line, usage};
 use crate::terminal::{self, BAD, BOLD, DIM, GOOD, PLAIN};
@@ -65,7 +65,7 @@ fn show_worktree(worktree: &Worktree, stat: bool) -> Result<bool, Error> {
         "--binary"
     };
     let scratch = tempfile::tempdir().map_err(|error| failed(error.to_string()))?;
-    let Diff { patch: diff, left_out } =
+    let WorktreeDiff { patch: diff, left_out } =
         lev_tools::git::worktree::diff(worktree, &[option], scratch.path(), &Env::capture()).map_err(failed)?;
     if is_terminal {
         print(&String::from_utf8_lossy(&diff));

@@ -20,7 +20,7 @@ const FILE_CLOCK_LAG_MS: i64 = 20;
 /// `None` while no client offers anything to the run.
 pub(crate) fn of(world: &Arc<World>, run: &Run) -> Option<Editor> {
     let tools = leases::client_tools(world, run.id())?;
-    let memories = Arc::clone(&world.file_memories);
+    let buffer_states = Arc::clone(&world.buffer_states);
     let world = Arc::clone(world);
     let root = run.root().clone();
     let runtime = tokio::runtime::Handle::current();
@@ -30,7 +30,7 @@ pub(crate) fn of(world: &Arc<World>, run: &Run) -> Option<Editor> {
         // In doubt the change counts as the run's own, since then nothing is overwritten.
         runtime.block_on(query).unwrap_or(true)
     };
-    Some(Editor { run: run.id().clone(), tools, history: Arc::new(history), memories })
+    Some(Editor { run: run.id().clone(), tools, history: Arc::new(history), buffer_states })
 }
 
 /// Whether a run of the tree had a call under way, at one of these times, that does more than read.

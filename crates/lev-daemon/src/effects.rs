@@ -44,7 +44,7 @@ pub(crate) struct Effects {
     pub purse: Option<Arc<Purse>>,
     /// The turn of another agent that is in flight, and the one that the draft starts.
     pub visit: Option<Visit>,
-    pub next_visit: Option<lev_delegate::Turn>,
+    pub next_visit: Option<lev_delegate::AgentTurn>,
 }
 
 enum Source {

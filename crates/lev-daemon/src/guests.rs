@@ -9,7 +9,7 @@ pub(crate) mod visit;
 use std::time::Duration;
 
 use lev_core::{ModelChoice, ModelPlan, Opening, Readiness, Run};
-use lev_delegate::{Adapter, Turn, Wishes};
+use lev_delegate::{Adapter, AgentTurn, TurnOptions};
 use lev_process::AgentCommand;
 use lev_process::sandbox::Confinement;
 use lev_protocol::{Env, Error, ErrorCode, Price};
@@ -41,8 +41,8 @@ fn environment(world: &World, run: &Run, adapter: &Adapter, env: &Env) -> Env {
     own
 }
 
-fn wishes(run: &Run, model: Option<&str>) -> Wishes {
-    Wishes {
+fn options(run: &Run, model: Option<&str>) -> TurnOptions {
+    TurnOptions {
         prompt: run.guest_prompt(),
         access: run.access(),
         model: (model.or(run.model().map(|it| &*it.model)).or(run.launch().model.as_deref()))
@@ -72,10 +72,10 @@ async fn cost_left_usd(world: &World, run: &Run) -> Result<Option<f64>, Error> {
 pub(crate) fn model(world: &World, run: &Run, name: Option<&str>) -> Result<ModelChoice, Error> {
     let adapter = adapter(world, run)?;
     let name = name.map(|name| name.strip_prefix(&format!("{}/", adapter.name)).unwrap_or(name));
-    let wishes = wishes(run, name);
-    adapter.args(&wishes).map_err(refused)?;
+    let options = options(run, name);
+    adapter.args(&options).map_err(refused)?;
     Ok(ModelChoice {
-        model: wishes.model.unwrap_or(OWN_MODEL.into()),
+        model: options.model.unwrap_or(OWN_MODEL.into()),
         window_tokens: 0,
         max_output_tokens: 0,
         is_output_limit_guessed: false,
@@ -112,17 +112,17 @@ pub(crate) fn quoted(word: &str) -> String {
 }
 
 /// The run's next turn, as things are now.
-pub(crate) async fn prepare(world: &World, run: &Run, env: &Env) -> Result<(Turn, Readiness), Error> {
-    let (adapter, mut wishes) = (adapter(world, run)?, wishes(run, None));
+pub(crate) async fn prepare(world: &World, run: &Run, env: &Env) -> Result<(AgentTurn, Readiness), Error> {
+    let (adapter, mut options) = (adapter(world, run)?, options(run, None));
     if adapter.takes_max_cost() {
-        wishes.cost_left_usd = cost_left_usd(world, run).await?;
+        options.cost_left_usd = cost_left_usd(world, run).await?;
     }
     let depth: u32 = env.get(DEPTH_VARIABLE).and_then(|depth| depth.parse().ok()).unwrap_or(0);
     if depth >= MAX_NESTING {
         let error = refused(format!("{MAX_NESTING} agents already run inside each other here, which is the limit"));
         return Err(error.with_hint("do the work without another agent"));
     }
-    let args = adapter.args(&wishes).map_err(refused)?;
+    let args = adapter.args(&options).map_err(refused)?;
     let mut own_env = environment(world, run, &adapter, env);
     own_env.0.insert(DEPTH_VARIABLE.into(), (depth + 1).to_string());
     let confinement = run.is_confined().then(|| confinement(world, run, env, &adapter).map(Box::new)).transpose()?;
@@ -133,20 +133,20 @@ pub(crate) async fn prepare(world: &World, run: &Run, env: &Env) -> Result<(Turn
         let program = adapter.program(&own_env)?;
         let unconfinable = |why| Error::new(ErrorCode::NoSandbox, format!("cannot confine {}: {why}", adapter.name));
         confinement.as_deref().map(lev_process::sandbox::check).transpose().map_err(unconfinable)?;
-        let mode = adapter.mode(wishes.access);
+        let mode = adapter.mode(options.access);
         let words = [quoted(&program.to_string_lossy())].into_iter().chain(args.iter().map(|word| quoted(word)));
         let shown = format!(
             "{}\npermission mode: {}{}\nfolder: {}",
             words.collect::<Vec<_>>().join(" "),
             mode.map_or("none", |mode| mode.name.as_deref().unwrap_or("the agent's own")),
             if confinement.is_some() { ", in lev's sandbox with the network" } else { "" },
-            wishes.workdir.display(),
+            options.workdir.display(),
         );
-        let hooks = adapter.hooks_in(&wishes.workdir, &own_env);
+        let hooks = adapter.hooks_in(&options.workdir, &own_env);
         let hooks = hooks.iter().map(|file| file.display().to_string()).reduce(|all, file| format!("{all}, {file}"));
         let ready = Readiness { shown, is_unguarded: mode.is_none(), can_ask: adapter.can_ask(), hooks };
-        let agent = AgentCommand { program, args, env: own_env.0, confinement, run_folder };
-        Ok((Turn { run, adapter, wishes, agent, meter, timeout }, ready))
+        let command = AgentCommand { program, args, env: own_env.0, confinement, run_folder };
+        Ok((AgentTurn { run, adapter, options, command, meter, timeout }, ready))
     };
     blocking(find).await?
 }

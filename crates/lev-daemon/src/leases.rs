@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use lev_protocol::{ClientCall, ClientOutcome, Error, ErrorCode, Frame, Fulfil, Fulfilled, RunId};
-use lev_tools::files::ClientTools;
+use lev_tools::files::ClientToolCaller;
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 
@@ -99,7 +99,7 @@ impl Leases {
 }
 
 /// For the file tools, which run on threads that may block. `None` while no client offers anything to the run.
-pub(crate) fn client_tools(world: &Arc<World>, run: &RunId) -> Option<ClientTools> {
+pub(crate) fn client_tools(world: &Arc<World>, run: &RunId) -> Option<ClientToolCaller> {
     locked(&world.leases.offers).get(run)?;
     let (world, run, runtime) = (Arc::clone(world), run.clone(), tokio::runtime::Handle::current());
     // Text that was read from the disk for want of an answer must not then be written over the client's own.

@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use lev_core::{Action, Review, Run, Settings, ToolCall};
 use lev_protocol::{CallPreview, CallResult, McpServer, McpTool};
 use lev_store::Surroundings;
-use lev_tools::mcp::Access;
+use lev_tools::mcp::McpTarget;
 use tokio::task::JoinSet;
 
 use crate::config::Config;
@@ -16,12 +16,12 @@ use crate::trust;
 use crate::world::World;
 
 /// The servers of the blueprint, the config and the caller. Of two with one name, the later counts.
-fn servers(config: &Config, run: &Run, surroundings: &Surroundings, is_trusted: bool) -> Vec<Access> {
+fn servers(config: &Config, run: &Run, surroundings: &Surroundings, is_trusted: bool) -> Vec<McpTarget> {
     let wished: &[McpServer] =
         if is_trusted && may_start_own(config, run) { &run.blueprint().mcp_servers } else { &[] };
     let all = wished.iter().chain(&config.mcp_servers).chain(&surroundings.mcp_servers);
     let by_name: IndexMap<&str, &McpServer> = all.map(|server| (&*server.name, server)).collect();
-    let access = |server: &McpServer| Access {
+    let access = |server: &McpServer| McpTarget {
         server: server.clone(),
         workdir: run.launch().workdir.clone(),
         env: surroundings.env.clone(),
@@ -83,7 +83,7 @@ pub(crate) fn review(tool: &McpTool, call: &ToolCall) -> Review {
 }
 
 /// The server of `tool`, as it is defined now.
-pub(crate) fn access(world: &World, run: &Run, surroundings: &Surroundings, tool: &McpTool) -> Option<Access> {
+pub(crate) fn access(world: &World, run: &Run, surroundings: &Surroundings, tool: &McpTool) -> Option<McpTarget> {
     let config = world.config.last_good().ok()?;
     servers(&config, run, surroundings, !run.is_distrusted())
         .into_iter()
@@ -92,17 +92,17 @@ pub(crate) fn access(world: &World, run: &Run, surroundings: &Surroundings, tool
 
 pub(crate) async fn call(
     world: &World,
-    access: Option<Access>,
+    access: Option<McpTarget>,
     tool: &McpTool,
-    job: lev_tools::Job,
+    prepared: lev_tools::PreparedCall,
     stop: impl Future<Output = ()>,
 ) -> CallResult {
     let Some(access) = access else {
         return CallResult::failed(format!("the server `{}` has been removed", tool.server));
     };
-    let call = &job.clearance.call;
+    let call = &prepared.clearance.call;
     match call.fields() {
-        Ok(arguments) => world.mcp.call(&access, tool, arguments, lev_tools::Capture::of(&job), stop).await,
+        Ok(arguments) => world.mcp.call(&access, tool, arguments, lev_tools::Capture::of(&prepared), stop).await,
         Err(why) => CallResult::failed(why),
     }
 }

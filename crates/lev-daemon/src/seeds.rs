@@ -12,7 +12,7 @@ use lev_core::{Action, Clearance, Review, Rights, Run, ToolCall};
 use lev_process::sandbox::Confinement;
 use lev_protocol::text::excerpt;
 use lev_protocol::{CallId, CallResult, CallStatus, Env, Error, ErrorCode};
-use lev_tools::{Job, SeedText, Workspace};
+use lev_tools::{PreparedCall, SeedText, Workspace};
 use serde_json::{Value, json};
 
 use crate::tools::{self, Tool};
@@ -144,8 +144,8 @@ impl Sower<'_> {
         let mut env = self.env.clone();
         env.0.extend(inert.map_err(|error| error.message)?);
 
-        let job = self.prepare(call, action, &env);
-        match lev_tools::run_command(job, tokio::time::sleep(TIMEOUT), |_| {}).await {
+        let prepared = self.prepare(call, action, &env);
+        match lev_tools::run_command(prepared, tokio::time::sleep(TIMEOUT), |_| {}).await {
             Ok(command) if command.ending.status() == CallStatus::Completed => Ok(command.output),
             Ok(command) => Err(describe_failure(&command.to_call_result())),
             Err(not_run) => Err(describe_failure(&not_run)),
@@ -177,18 +177,18 @@ impl Sower<'_> {
 
     async fn carry_out(&self, call: ToolCall, action: Action) -> Result<String, String> {
         let tool = Tool::of(self.run, &call.tool);
-        let job = self.prepare(call, action, self.env);
+        let prepared = self.prepare(call, action, self.env);
         let host = tools::host(self.world, self.env, Arc::clone(&self.rights), true);
-        let result = tool.run(job, host, tokio::time::sleep(TIMEOUT), |_| {}).await;
+        let result = tool.run(prepared, host, tokio::time::sleep(TIMEOUT), |_| {}).await;
         if result.status == CallStatus::Completed { Ok(result.text) } else { Err(describe_failure(&result)) }
     }
 
-    fn prepare(&self, call: ToolCall, action: Action, env: &Env) -> Job {
+    fn prepare(&self, call: ToolCall, action: Action, env: &Env) -> PreparedCall {
         let clearance = Clearance { call, paths: action.preview.paths, stamp: None, seen_files: Arc::default() };
-        Job {
+        PreparedCall {
             workspace: self.workspace.clone(),
             max_result_bytes: MAX_SEED_BYTES,
-            ..tools::job(self.world, self.run, clearance, env, self.sandbox.clone())
+            ..tools::prepare(self.world, self.run, clearance, env, self.sandbox.clone())
         }
     }
 }

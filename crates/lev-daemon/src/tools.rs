@@ -8,9 +8,9 @@ use lev_core::{Action, Clearance, Review, Rights, Run, ToolCall};
 use lev_models::ToolDefinition;
 use lev_process::sandbox::Confinement;
 use lev_protocol::{CallId, CallResult, Env};
-use lev_tools::files::Sightings;
-use lev_tools::script::{HTTP_POST, Host};
-use lev_tools::{Job, Workspace, apply_sandbox, blocking};
+use lev_tools::files::SightingLog;
+use lev_tools::script::{HTTP_POST, ScriptHost};
+use lev_tools::{PreparedCall, Workspace, apply_sandbox, blocking};
 
 use crate::world::World;
 use crate::{mcp, sandbox, secrets};
@@ -44,11 +44,17 @@ impl Tool {
         blocking(review).await.unwrap_or_else(unchecked)
     }
 
-    pub async fn run(self, job: Job, host: Host, stop: impl Future<Output = ()>, show: impl FnMut(&str)) -> CallResult {
+    pub async fn run(
+        self,
+        prepared: PreparedCall,
+        host: ScriptHost,
+        stop: impl Future<Output = ()>,
+        show: impl FnMut(&str),
+    ) -> CallResult {
         match self {
-            Self::Local => lev_tools::run(job, stop, show).await,
-            Self::Web => lev_tools::web::run(&job, &host.web, stop).await,
-            Self::Script(script) => lev_tools::script::run(job, *script, host, stop).await,
+            Self::Local => lev_tools::run(prepared, stop, show).await,
+            Self::Web => lev_tools::web::run(&prepared, &host.web, stop).await,
+            Self::Script(script) => lev_tools::script::run(prepared, *script, host, stop).await,
         }
     }
 }
@@ -76,27 +82,33 @@ pub(crate) async fn review(world: &Arc<World>, run: &Run, env: &Env, call: CallI
         };
     }
     let (spec, folder) = (run.output_spec(), world.home.run(run.id()).artifacts());
-    let submission = blocking(move || lev_tools::output::submission(&workspace, &spec, &folder, &call)).await;
+    let submission = blocking(move || lev_tools::output::check_submission(&workspace, &spec, &folder, &call)).await;
     submission.map_or_else(unchecked, |it| it.map_or_else(Review::Invalid, |(text, files)| Review::Output(text, files)))
 }
 
 /// A call of `run` with all that it runs with. `env` is the caller's whole environment.
-pub(crate) fn job(world: &Arc<World>, run: &Run, clearance: Clearance, env: &Env, sandbox: Option<Confinement>) -> Job {
-    Job {
+pub(crate) fn prepare(
+    world: &Arc<World>,
+    run: &Run,
+    clearance: Clearance,
+    env: &Env,
+    sandbox: Option<Confinement>,
+) -> PreparedCall {
+    PreparedCall {
         run: run.id().clone(),
         workspace: world.workspace(run),
         max_result_bytes: run.max_result_bytes(&clearance.call.tool),
         clearance,
         env: secrets::withhold(world, env, sandbox.is_some()),
         secrets: secrets::of(world, env),
-        sightings: Sightings::default(),
+        sightings: SightingLog::default(),
         supervisors: Arc::clone(&world.supervisors),
         sandbox,
     }
 }
 
 /// What a script or a web tool may reach. A seed's script may only read.
-pub(crate) fn host(world: &World, env: &Env, rights: Arc<Rights>, is_seed: bool) -> Host {
+pub(crate) fn host(world: &World, env: &Env, rights: Arc<Rights>, is_seed: bool) -> ScriptHost {
     let permit = move |tool: &str, action: &Action| match tool {
         _ if is_seed && ![READ_FILE, WEB_FETCH].contains(&tool) => Err(format!("a seed cannot use {tool}")),
         // Reaching the web is what a script is approved for, so only a denial stops it.
@@ -104,7 +116,7 @@ pub(crate) fn host(world: &World, env: &Env, rights: Arc<Rights>, is_seed: bool)
         _ => rights.unasked(tool, action),
     };
     let config = world.config.last_good().ok();
-    Host {
+    ScriptHost {
         web: config.as_ref().map(|config| config.web(env)).unwrap_or_default(),
         allow_env_vars: config.map(|config| config.allow_env_vars.clone()).unwrap_or_default(),
         permit: Arc::new(permit),

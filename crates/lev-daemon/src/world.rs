@@ -14,8 +14,8 @@ use lev_process::Supervisors;
 use lev_protocol::{Error, ErrorCode, Home, RunId, only_match};
 use lev_store::{Blueprints, Journal, Store};
 use lev_tools::Workspace;
-use lev_tools::files::FileMemories;
-use lev_tools::mcp::Pool;
+use lev_tools::files::BufferStates;
+use lev_tools::mcp::McpPool;
 use sha2::{Digest, Sha256};
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 
@@ -48,9 +48,9 @@ pub(crate) struct World {
     pub letters: watch::Sender<()>,
     pub alarms: Alarms,
     pub leases: Leases,
-    pub file_memories: Arc<FileMemories>,
+    pub buffer_states: Arc<BufferStates>,
     pub takeovers: crate::guests::takeover::Takeovers,
-    pub mcp: Arc<Pool>,
+    pub mcp: Arc<McpPool>,
     pub supervisors: Arc<Supervisors>,
     /// Told when a burst of work may be over.
     pub lull: Notify,
@@ -125,9 +125,9 @@ impl World {
             models: Models::default(),
             alarms: Alarms::default(),
             leases: Leases::default(),
-            file_memories: Arc::default(),
+            buffer_states: Arc::default(),
             takeovers: Default::default(),
-            mcp: Arc::new(Pool::new(Arc::clone(&supervisors))),
+            mcp: Arc::new(McpPool::new(Arc::clone(&supervisors))),
             supervisors,
             lull: Notify::new(),
             stopping: watch::Sender::new(false),

@@ -25,7 +25,7 @@ static BUILT_IN: LazyLock<Tables> =
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Format {
+pub enum StreamFormat {
     Claude,
     /// Claude Code's events, with a plain prompt, no questions and no report of the mode.
     ClaudeLike,
@@ -38,7 +38,7 @@ pub enum Format {
 /// One of an agent's permission modes.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Mode {
+pub struct PermissionMode {
     /// What the agent calls it.
     pub name: Option<String>,
     args: Vec<String>,
@@ -50,7 +50,7 @@ pub struct Adapter {
     #[serde(skip)]
     pub name: String,
     command: String,
-    pub format: Format,
+    pub format: StreamFormat,
     #[serde(default)]
     args: Vec<String>,
     /// In these five, `{}` stands for the value.
@@ -61,9 +61,9 @@ pub struct Adapter {
     max_cost: Option<Vec<String>>,
     #[serde(default)]
     no_shell: Vec<String>,
-    ask: Option<Mode>,
-    plan: Option<Mode>,
-    full: Option<Mode>,
+    ask: Option<PermissionMode>,
+    plan: Option<PermissionMode>,
+    full: Option<PermissionMode>,
     #[serde(default)]
     project_hooks: Vec<String>,
     /// The provider keys that it gets of the caller's.
@@ -77,7 +77,7 @@ pub struct Adapter {
 
 /// What varies from turn to turn.
 #[derive(Clone, Debug)]
-pub struct Wishes {
+pub struct TurnOptions {
     pub prompt: String,
     pub access: Access,
     pub model: Option<String>,
@@ -169,7 +169,7 @@ impl Adapter {
     }
 
     /// `None` if it has no permission modes.
-    pub fn mode(&self, access: Access) -> Option<&Mode> {
+    pub fn mode(&self, access: Access) -> Option<&PermissionMode> {
         match access {
             Access::Ask => self.ask.as_ref(),
             Access::Plan => self.plan.as_ref(),
@@ -182,7 +182,7 @@ impl Adapter {
     }
 
     pub fn can_ask(&self) -> bool {
-        matches!(self.format, Format::Claude | Format::Acp)
+        matches!(self.format, StreamFormat::Claude | StreamFormat::Acp)
     }
 
     /// Whether it can be told what is left of a limit on cost.
@@ -191,7 +191,7 @@ impl Adapter {
     }
 
     pub fn reports_cost(&self) -> bool {
-        matches!(self.format, Format::Claude | Format::Pi)
+        matches!(self.format, StreamFormat::Claude | StreamFormat::Pi)
     }
 
     pub(crate) fn reads_prompt(&self) -> bool {
@@ -199,8 +199,11 @@ impl Adapter {
     }
 
     /// The model and the effort that an ACP agent has no flag for.
-    pub(crate) fn options(&self, wishes: &Wishes) -> [Option<String>; 2] {
-        [wishes.model.clone().filter(|_| self.model.is_none()), wishes.effort.clone().filter(|_| self.effort.is_none())]
+    pub(crate) fn session_settings(&self, options: &TurnOptions) -> [Option<String>; 2] {
+        [
+            options.model.clone().filter(|_| self.model.is_none()),
+            options.effort.clone().filter(|_| self.effort.is_none()),
+        ]
     }
 
     /// The files of the project from which the agent would run commands. Agents look in the folders above too, but what
@@ -213,42 +216,42 @@ impl Adapter {
         found.map(|file| file.strip_prefix(workdir).unwrap_or(&file).to_owned()).collect()
     }
 
-    pub fn args(&self, wishes: &Wishes) -> Result<Vec<String>, String> {
+    pub fn args(&self, options: &TurnOptions) -> Result<Vec<String>, String> {
         let name = &self.name;
         let fragment = |what: &str, fragment: &Option<Vec<String>>, value: &Option<String>| {
             let Some(value) = value else { return Ok(Vec::new()) };
             check_word(what, value)?;
             match fragment {
                 Some(fragment) => Ok(filled(fragment, value)),
-                None if self.format == Format::Acp => Ok(Vec::new()),
+                None if self.format == StreamFormat::Acp => Ok(Vec::new()),
                 None => Err(format!("{name} has no way to be given the {what}; start a run without one")),
             }
         };
-        if wishes.access == Access::Plan && self.plan.is_none() {
+        if options.access == Access::Plan && self.plan.is_none() {
             return Err(format!("{name} has no plan mode; choose another mode"));
         }
-        if !self.reads_prompt() && (wishes.prompt.len() > MAX_PROMPT_ARGUMENT_BYTES || wishes.prompt.contains('\0')) {
+        if !self.reads_prompt() && (options.prompt.len() > MAX_PROMPT_ARGUMENT_BYTES || options.prompt.contains('\0')) {
             return Err(format!("{name} takes a prompt of at most 120 KiB, with no NUL; put the rest in a file"));
         }
-        let mut rights = self.mode(wishes.access).map(|mode| mode.args.clone()).unwrap_or_default();
-        if wishes.is_shell_ruled_out {
+        let mut rights = self.mode(options.access).map(|mode| mode.args.clone()).unwrap_or_default();
+        if options.is_shell_ruled_out {
             rights.extend_from_slice(&self.no_shell);
         }
-        if let (Some(fragment), Some(dollars)) = (&self.max_cost, wishes.cost_left_usd) {
+        if let (Some(fragment), Some(dollars)) = (&self.max_cost, options.cost_left_usd) {
             rights.extend(filled(fragment, &dollars.to_string()));
         }
         let mut slots = vec![
             ("{mode}", rights),
-            ("{model}", fragment("model", &self.model, &wishes.model)?),
-            ("{effort}", fragment("effort", &self.effort, &wishes.effort)?),
-            ("{resume}", fragment("conversation", &self.resume, &wishes.session)?),
+            ("{model}", fragment("model", &self.model, &options.model)?),
+            ("{effort}", fragment("effort", &self.effort, &options.effort)?),
+            ("{resume}", fragment("conversation", &self.resume, &options.session)?),
         ];
         let mut args = Vec::new();
         for word in &self.args {
             match slots.iter().position(|(slot, _)| slot == word) {
                 Some(index) => args.extend(slots.remove(index).1),
                 // With the space it is neither a flag nor a subcommand.
-                None if word == PROMPT => args.push(format!(" {}", wishes.prompt)),
+                None if word == PROMPT => args.push(format!(" {}", options.prompt)),
                 None => args.push(word.clone()),
             }
         }

@@ -20,7 +20,7 @@ use serde_json::Value;
 
 pub(crate) use self::json::parse;
 use crate::adapter::check_word;
-use crate::{Adapter, Format, Wishes};
+use crate::{Adapter, StreamFormat, TurnOptions};
 
 /// A longer reply is stored as several.
 const MAX_REPLY_BYTES: usize = 16 << 20;
@@ -36,28 +36,29 @@ pub(crate) trait Dialect: Send {
 }
 
 /// The dialect, which has said its first words to `out`.
-pub(crate) fn open(adapter: &Adapter, wishes: &Wishes, out: &mut Out) -> Box<dyn Dialect> {
+pub(crate) fn open(adapter: &Adapter, options: &TurnOptions, out: &mut Out) -> Box<dyn Dialect> {
     if !adapter.can_ask() && adapter.reads_prompt() {
-        out.input.clone_from(&wishes.prompt);
+        out.input.clone_from(&options.prompt);
     }
-    out.mode = adapter.mode_name(wishes.access).map(str::to_owned);
+    out.mode = adapter.mode_name(options.access).map(str::to_owned);
     out.narrow_modes = [Access::Ask, Access::Plan].map(|access| adapter.mode_name(access).map(str::to_owned));
-    if let (Some(mode), Access::Ask, false, None) = (&out.mode, wishes.access, adapter.can_ask(), &wishes.session) {
+    if let (Some(mode), Access::Ask, false, None) = (&out.mode, options.access, adapter.can_ask(), &options.session) {
         let name = &adapter.name;
         out.notice(&format!(
             "{name} cannot ask for approvals, so it can do only what its mode `{mode}` allows; \
              for more, use --yolo or an agent that asks"
         ));
     }
-    let is_checked = out.mode.is_some() && matches!(adapter.format, Format::Claude | Format::Codex | Format::Acp);
+    let is_checked =
+        out.mode.is_some() && matches!(adapter.format, StreamFormat::Claude | StreamFormat::Codex | StreamFormat::Acp);
     out.heard.extend((!is_checked).then_some(Heard::Unverified));
     match adapter.format {
-        Format::Claude => Box::new(claude::Claude::open(&wishes.prompt, out)),
-        Format::ClaudeLike => Box::new(claude::Claude::default()),
-        Format::Codex => Box::new(codex::Codex),
-        Format::Gemini => Box::new(gemini::Gemini),
-        Format::Pi => Box::new(pi::Pi::default()),
-        Format::Acp => Box::new(acp::Acp::open(adapter, wishes, out)),
+        StreamFormat::Claude => Box::new(claude::Claude::open(&options.prompt, out)),
+        StreamFormat::ClaudeLike => Box::new(claude::Claude::default()),
+        StreamFormat::Codex => Box::new(codex::Codex),
+        StreamFormat::Gemini => Box::new(gemini::Gemini),
+        StreamFormat::Pi => Box::new(pi::Pi::default()),
+        StreamFormat::Acp => Box::new(acp::Acp::open(adapter, options, out)),
     }
 }
 

@@ -1,16 +1,16 @@
 //! Other agents as lev's workers: how each is started, and what it means by what it prints.
 //!
-//! An [`Adapter`] is data. A dialect reads one stream format and does no I/O. [`Turn::take`] joins the two to a process.
+//! An [`Adapter`] is data. A dialect reads one stream format and does no I/O. [`AgentTurn::run`] joins the two to a process.
 //!
 //! Invariant: a turn's outcome comes from the agent's stream, never from its exit status or its standard error.
 
 mod adapter;
 mod dialect;
 mod outcome;
-mod rehearsal;
+mod replay;
 mod rollout;
 mod turn;
 
-pub use adapter::{Adapter, Adapters, Format, Mode, Wishes};
-pub use rehearsal::hear;
-pub use turn::{Order, Turn};
+pub use adapter::{Adapter, Adapters, PermissionMode, StreamFormat, TurnOptions};
+pub use replay::replay;
+pub use turn::{AgentTurn, TurnCommand};

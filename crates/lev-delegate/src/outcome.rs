@@ -5,7 +5,7 @@ use lev_process::{ProcessEnding, ProcessExit};
 use lev_protocol::text::head_and_tail;
 
 use crate::dialect::Out;
-use crate::{Adapter, Wishes};
+use crate::{Adapter, TurnOptions};
 
 const MAX_ERROR_BYTES: usize = 3000;
 /// These two are in lower case.
@@ -22,7 +22,7 @@ const SIGNS_OF_LOSS: &[&str] = &[
 ];
 
 /// Reports how the turn has ended. Standard error is heeded only if the stream gave no outcome.
-pub(crate) fn report(adapter: &Adapter, wishes: &Wishes, exit: &ProcessExit, out: &mut Out) {
+pub(crate) fn report(adapter: &Adapter, options: &TurnOptions, exit: &ProcessExit, out: &mut Out) {
     let name = &adapter.name;
     let why = match out.outcome.take() {
         Some(Ok(())) => return out.heard.push(Heard::Ended(Ok(()))),
@@ -33,7 +33,7 @@ pub(crate) fn report(adapter: &Adapter, wishes: &Wishes, exit: &ProcessExit, out
     let lower = why.to_lowercase();
     let shows = |signs: &[&str]| signs.iter().any(|sign| has_words(&lower, sign));
     let mut error = head_and_tail(&why, MAX_ERROR_BYTES).map_or(why.clone(), |(head, tail)| format!("{head} … {tail}"));
-    if wishes.session.is_some() && out.session.is_none() && shows(SIGNS_OF_LOSS) {
+    if options.session.is_some() && out.session.is_none() && shows(SIGNS_OF_LOSS) {
         out.heard.push(Heard::Session(None));
         error += "; the next message starts a new conversation";
     } else if shows(SIGNS_OF_NO_SIGN_IN) {

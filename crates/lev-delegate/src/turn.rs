@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::dialect::{self, Out};
 use crate::rollout::Rollout;
-use crate::{Adapter, Format, Wishes, outcome};
+use crate::{Adapter, StreamFormat, TurnOptions, outcome};
 
 /// How long an agent gets to save its conversation and exit, once its turn is over.
 const EXIT_GRACE: Duration = Duration::from_secs(3);
@@ -28,7 +28,7 @@ const MODE_REPORT_LIMIT: Duration = Duration::from_secs(30);
 const MAX_UNREAD_BYTES: usize = 8 * MAX_FRAME_BYTES;
 
 /// What the run tells a turn. Closing the channel stops it too.
-pub enum Order {
+pub enum TurnCommand {
     Answer {
         ask: String,
         refusal: Option<String>,
@@ -39,18 +39,18 @@ pub enum Order {
     Halt(String),
 }
 
-pub struct Turn {
+pub struct AgentTurn {
     pub run: RunId,
     pub adapter: Adapter,
-    pub wishes: Wishes,
-    pub agent: AgentCommand,
+    pub options: TurnOptions,
+    pub command: AgentCommand,
     pub meter: Meter,
     /// The clock stands while a question is open or the agent is frozen.
     pub timeout: Option<Duration>,
 }
 
 struct Channels {
-    orders: mpsc::UnboundedReceiver<Order>,
+    orders: mpsc::UnboundedReceiver<TurnCommand>,
     reports: mpsc::Sender<Heard>,
 }
 
@@ -63,16 +63,16 @@ impl Channels {
     }
 }
 
-impl Turn {
-    pub async fn take(
+impl AgentTurn {
+    pub async fn run(
         self,
         supervisors: &Supervisors,
-        orders: mpsc::UnboundedReceiver<Order>,
+        orders: mpsc::UnboundedReceiver<TurnCommand>,
         reports: mpsc::Sender<Heard>,
     ) {
         let (mut channels, mut out) = (Channels { orders, reports }, Out::new(self.meter));
         let rollout = self.rollout().await;
-        match supervisors.start_agent(&self.run, &self.wishes.workdir, self.agent.clone()).await {
+        match supervisors.start_agent(&self.run, &self.options.workdir, self.command.clone()).await {
             Ok((mut process, Pipes { input, output })) => {
                 let mut lines = LineReader::new(output, MAX_FRAME_BYTES);
                 self.converse(&mut process, input, &mut lines, rollout, &mut channels, &mut out).await;
@@ -85,10 +85,10 @@ impl Turn {
                     std::future::pending().await
                 };
                 let exit = tokio::select! { exit = process.end(grace) => exit, exit = draining => exit };
-                outcome::report(&self.adapter, &self.wishes, &exit, &mut out);
+                outcome::report(&self.adapter, &self.options, &exit, &mut out);
             }
             Err(error) => {
-                let (name, folder) = (&self.adapter.name, self.wishes.workdir.display());
+                let (name, folder) = (&self.adapter.name, self.options.workdir.display());
                 out.heard.push(Heard::Ended(Err(format!("cannot start {name} in {folder}: {error}"))));
             }
         }
@@ -96,11 +96,11 @@ impl Turn {
     }
 
     async fn rollout(&self) -> Option<Rollout> {
-        self.adapter.mode_name(self.wishes.access).filter(|_| self.adapter.format == Format::Codex)?;
-        let variable = |name: &str| self.agent.env.get(name).filter(|it| !it.is_empty()).map(PathBuf::from);
+        self.adapter.mode_name(self.options.access).filter(|_| self.adapter.format == StreamFormat::Codex)?;
+        let variable = |name: &str| self.command.env.get(name).filter(|it| !it.is_empty()).map(PathBuf::from);
         let home =
             variable("CODEX_HOME").or_else(|| Some(variable("HOME").or_else(std::env::home_dir)?.join(".codex")));
-        let (home, thread) = (self.wishes.workdir.join(home.unwrap_or_default()), self.wishes.session.clone());
+        let (home, thread) = (self.options.workdir.join(home.unwrap_or_default()), self.options.session.clone());
         let before = tokio::task::spawn_blocking(move || Rollout::before(&home, thread.as_deref()));
         Some(before.await.expect("reading a folder does not panic"))
     }
@@ -115,7 +115,7 @@ impl Turn {
         channels: &mut Channels,
         out: &mut Out,
     ) {
-        let mut dialect = dialect::open(&self.adapter, &self.wishes, out);
+        let mut dialect = dialect::open(&self.adapter, &self.options, out);
         let mut input = Input { pipe: Some(input), stays_open: self.adapter.can_ask(), unsent: VecDeque::new() };
         let (mut worked, mut named_after, mut is_frozen) = (Duration::ZERO, None, false);
         let mut next_look = std::pin::pin!(sleep(Duration::ZERO));
@@ -129,15 +129,15 @@ impl Turn {
             tokio::select! {
                 biased;
                 order = channels.orders.recv() => match order {
-                    Some(Order::Answer { ask, refusal }) => {
+                    Some(TurnCommand::Answer { ask, refusal }) => {
                         out.open_asks = out.open_asks.saturating_sub(1);
                         dialect.answer(&ask, refusal.as_deref(), out);
                     }
-                    Some(Order::Freeze(wanted)) => {
+                    Some(TurnCommand::Freeze(wanted)) => {
                         is_frozen = wanted;
                         process.set_frozen(wanted).await;
                     }
-                    Some(Order::Halt(why)) => out.halt(why),
+                    Some(TurnCommand::Halt(why)) => out.halt(why),
                     None => out.halt("its run has gone".into()),
                 },
                 () = sleep_until(began + time_left.unwrap_or_default()), if time_left.is_some() => {}

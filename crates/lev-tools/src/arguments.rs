@@ -6,7 +6,7 @@ use lev_core::ToolCall;
 use serde::Deserialize;
 
 use crate::information::Topic;
-use crate::workspace::{Access, Place, Workspace};
+use crate::workspace::{FileAccess, Place, Workspace};
 
 /// Linux takes no longer argument than 128 KiB.
 const MAX_COMMAND_BYTES: usize = 120 << 10;
@@ -92,18 +92,18 @@ impl Invocation {
     pub fn places(&self, workspace: &Workspace) -> Result<Vec<Place>, String> {
         let one = |path: &str, access| Ok(vec![workspace.place(path, access)?]);
         match self {
-            Self::ReadFile(ReadFile { path, .. }) => one(path, Access::Read),
+            Self::ReadFile(ReadFile { path, .. }) => one(path, FileAccess::Read),
             Self::ReadFiles(ReadFiles { paths }) if !(1..=MAX_PATHS).contains(&paths.len()) => {
                 Err(format!("`paths` must hold 1 to {MAX_PATHS} paths"))
             }
             Self::ReadFiles(ReadFiles { paths }) => {
-                paths.iter().map(|path| workspace.place(path, Access::Read)).collect()
+                paths.iter().map(|path| workspace.place(path, FileAccess::Read)).collect()
             }
             Self::ListDir(ListDir { path }) | Self::Grep(Grep { path, .. }) | Self::Glob(Glob { path, .. }) => {
-                one(path.as_deref().unwrap_or("."), Access::Read)
+                one(path.as_deref().unwrap_or("."), FileAccess::Read)
             }
             Self::Change(Change::Write(Write { path, .. }) | Change::Edit(Edit { path, .. })) => {
-                one(path, Access::Write)
+                one(path, FileAccess::Write)
             }
             Self::Shell(shell) => Ok(crate::shell::analyse(workspace, &shell.command).redirects),
             Self::Inform(_) => Ok(Vec::new()),

@@ -9,7 +9,7 @@ use lev_process::sandbox::Confinement;
 use lev_protocol::{CallResult, CallStatus, Env, RunId};
 
 use crate::arguments::{self, Invocation};
-use crate::files::{Sightings, editor, read, search, write};
+use crate::files::{SightingLog, editor, read, search, write};
 use crate::secrets::Secrets;
 use crate::workers::Worker;
 use crate::workspace::Place;
@@ -17,7 +17,7 @@ use crate::{Capture, CommandResult, Workspace, shell};
 
 /// A call that may run, and all that it runs with.
 #[derive(Clone)]
-pub struct Job {
+pub struct PreparedCall {
     pub run: RunId,
     pub workspace: Workspace,
     pub clearance: Clearance,
@@ -30,19 +30,19 @@ pub struct Job {
     /// What its result may not show.
     pub secrets: Secrets,
     /// It gets what the call sees of files.
-    pub sightings: Sightings,
+    pub sightings: SightingLog,
 }
 
 /// How far a call has come once its blocking work is done.
 enum Started {
     Done(CallResult),
     /// The call's command has been checked, and is yet to run.
-    Command(Box<Job>, arguments::Shell),
+    Command(Box<PreparedCall>, arguments::Shell),
 }
 
 /// Runs a call of a built-in tool until it ends or `stop` completes. `on_output` gets a command's output as it comes.
-pub async fn run(job: Job, stop: impl Future<Output = ()>, on_output: impl FnMut(&str)) -> CallResult {
-    match run_command(job, stop, on_output).await {
+pub async fn run(prepared: PreparedCall, stop: impl Future<Output = ()>, on_output: impl FnMut(&str)) -> CallResult {
+    match run_command(prepared, stop, on_output).await {
         Ok(command) => command.to_call_result(),
         Err(result) => result,
     }
@@ -51,21 +51,21 @@ pub async fn run(job: Job, stop: impl Future<Output = ()>, on_output: impl FnMut
 /// Like [`run`], for a caller that needs a command's ending and output apart. If the call ran no command, the error is
 /// its result.
 pub async fn run_command(
-    job: Job,
+    prepared: PreparedCall,
     stop: impl Future<Output = ()>,
     on_output: impl FnMut(&str),
 ) -> Result<CommandResult, CallResult> {
     let mut stop = std::pin::pin!(stop);
-    match start_on_worker(job, &mut stop).await {
+    match start_on_worker(prepared, &mut stop).await {
         Started::Done(result) => Err(result),
-        Started::Command(job, command) => shell::run(&job, command, stop, on_output).await,
+        Started::Command(prepared, command) => shell::run(&prepared, command, stop, on_output).await,
     }
 }
 
-async fn start_on_worker(job: Job, stop: impl Future<Output = ()>) -> Started {
+async fn start_on_worker(prepared: PreparedCall, stop: impl Future<Output = ()>) -> Started {
     let cancelled = || Started::Done(CallResult::new(CallStatus::Cancelled, "the user cancelled the turn"));
     let mut stop = std::pin::pin!(stop);
-    let is_search = matches!(&*job.clearance.call.tool, "grep" | "glob");
+    let is_search = matches!(&*prepared.clearance.call.tool, "grep" | "glob");
     let worker = tokio::select! {
         biased;
         () = &mut stop => return cancelled(),
@@ -74,7 +74,7 @@ async fn start_on_worker(job: Job, stop: impl Future<Output = ()>) -> Started {
     };
     let stopped = Arc::new(AtomicBool::new(false));
     let flag = Arc::clone(&stopped);
-    let mut work = worker.start(move || start(job, &flag));
+    let mut work = worker.start(move || start(prepared, &flag));
     let started = tokio::select! {
         biased;
         () = &mut stop => {
@@ -93,30 +93,30 @@ async fn start_on_worker(job: Job, stop: impl Future<Output = ()>) -> Started {
     }
 }
 
-fn start(job: Job, stopped: &AtomicBool) -> Result<Started, String> {
-    let (workspace, call) = (&job.workspace, &job.clearance.call);
+fn start(prepared: PreparedCall, stopped: &AtomicBool) -> Result<Started, String> {
+    let (workspace, call) = (&prepared.workspace, &prepared.clearance.call);
     let invocation = Invocation::parse(call)?;
     let places = invocation.places(workspace)?;
-    if let Some(moved) = places.iter().find(|place| !job.clearance.paths.contains(&place.path)) {
+    if let Some(moved) = places.iter().find(|place| !prepared.clearance.paths.contains(&place.path)) {
         return Err(format!(
             "a link changed after this call was checked, and it now leads to {}",
             moved.path.display()
         ));
     }
-    let mut capture = Capture::of(&job);
+    let mut capture = Capture::of(&prepared);
     let place = || -> &Place { &places[0] };
     match invocation {
-        Invocation::ReadFile(range) => read::file(&job, place(), range.start_line, range.end_line, &mut capture)?,
-        Invocation::ReadFiles(_) => read::files(&job, &places, &mut capture),
+        Invocation::ReadFile(range) => read::file(&prepared, place(), range.start_line, range.end_line, &mut capture)?,
+        Invocation::ReadFiles(_) => read::files(&prepared, &places, &mut capture),
         Invocation::ListDir(_) => read::folder(workspace, place(), &mut capture)?,
-        Invocation::Grep(grep) => search::grep(&job, place(), &grep, stopped, &mut capture)?,
-        Invocation::Glob(glob) => search::glob(&job, place(), &glob.pattern, stopped, &mut capture)?,
-        Invocation::Inform(topic) => capture.line(&topic.answer(workspace, &job.env)?),
-        Invocation::Change(wanted) => capture.line(&write::apply(&job, place(), &wanted)?),
+        Invocation::Grep(grep) => search::grep(&prepared, place(), &grep, stopped, &mut capture)?,
+        Invocation::Glob(glob) => search::glob(&prepared, place(), &glob.pattern, stopped, &mut capture)?,
+        Invocation::Inform(topic) => capture.line(&topic.answer(workspace, &prepared.env)?),
+        Invocation::Change(wanted) => capture.line(&write::apply(&prepared, place(), &wanted)?),
         Invocation::Shell(command) => {
-            job.secrets.check_unmasked(&command.command, &[])?;
+            prepared.secrets.check_unmasked(&command.command, &[])?;
             editor::before_command(workspace);
-            return Ok(Started::Command(Box::new(job), command));
+            return Ok(Started::Command(Box::new(prepared), command));
         }
         Invocation::AskText(_)
         | Invocation::AskChoice(_)

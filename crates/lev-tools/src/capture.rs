@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use lev_protocol::{CallResult, CallStatus};
 
-use crate::Job;
+use crate::PreparedCall;
 use crate::secrets::{Masker, Secrets};
 
 /// The most of one result that is kept in the run's folder.
@@ -30,13 +30,17 @@ impl Capture {
         Self { masker: Masker::new(secrets), max_bytes, bytes: Vec::new(), total_bytes: 0, path, file: None }
     }
 
-    pub fn of(job: &Job) -> Self {
-        Self::new(job.max_result_bytes, job.workspace.result_file(job.clearance.call.id), job.secrets.clone())
+    pub fn of(prepared: &PreparedCall) -> Self {
+        Self::new(
+            prepared.max_result_bytes,
+            prepared.workspace.result_file(prepared.clearance.call.id),
+            prepared.secrets.clone(),
+        )
     }
 
-    /// The job's result, for a text that is already whole.
-    pub(crate) async fn result(job: &Job, status: CallStatus, text: String) -> CallResult {
-        let mut capture = Self::of(job);
+    /// The call's result, for a text that is already whole.
+    pub(crate) async fn result(prepared: &PreparedCall, status: CallStatus, text: String) -> CallResult {
+        let mut capture = Self::of(prepared);
         let cut = crate::blocking(move || {
             capture.push(text.as_bytes());
             CallResult::new(status, capture.finish())

@@ -10,13 +10,13 @@ use serde_json::{Value, json};
 
 const CONFINED_SHELL: &str = "confined shell";
 
-pub struct Definition {
+pub struct BuiltInDefinition {
     pub description: String,
     /// A JSON Schema.
     pub parameters: Box<RawValue>,
 }
 
-static DEFINITIONS: LazyLock<HashMap<String, Definition>> = LazyLock::new(|| {
+static DEFINITIONS: LazyLock<HashMap<String, BuiltInDefinition>> = LazyLock::new(|| {
     #[derive(Clone, Deserialize)]
     struct Written {
         description: String,
@@ -30,14 +30,14 @@ static DEFINITIONS: LazyLock<HashMap<String, Definition>> = LazyLock::new(|| {
     confined.parameters["properties"]["outside_sandbox"] =
         json!({ "type": "boolean", "description": "Ask the user to run it unconfined, if the sandbox has stopped it" });
     written.insert(CONFINED_SHELL.into(), confined);
-    let compact = |tool: Written| Definition {
+    let compact = |tool: Written| BuiltInDefinition {
         description: tool.description,
         parameters: to_raw_value(&tool.parameters).expect("a JSON value can be written"),
     };
     written.into_iter().map(|(name, tool)| (name, compact(tool))).collect()
 });
 
-pub fn definition(tool: &str, is_confined: bool) -> Option<&'static Definition> {
+pub fn definition(tool: &str, is_confined: bool) -> Option<&'static BuiltInDefinition> {
     DEFINITIONS.get(if is_confined && tool == SHELL { CONFINED_SHELL } else { tool })
 }
 

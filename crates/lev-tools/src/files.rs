@@ -8,5 +8,5 @@ mod sightings;
 pub(crate) mod text_file;
 pub(crate) mod write;
 
-pub use editor::{ClientTools, Editor, FileMemories};
-pub use sightings::Sightings;
+pub use editor::{BufferStates, ClientToolCaller, Editor};
+pub use sightings::SightingLog;

@@ -12,7 +12,7 @@ use lev_protocol::{CallId, Env, RunId};
 use serde_json::Value;
 use tokio::sync::oneshot;
 
-use crate::{Job, Workspace};
+use crate::{PreparedCall, Workspace};
 
 pub fn call(tool: &str, arguments: Value) -> ToolCall {
     let arguments = arguments.to_string();
@@ -45,8 +45,8 @@ impl Project {
         path
     }
 
-    pub fn job(&self, call: ToolCall) -> Job {
-        Job {
+    pub fn prepare(&self, call: ToolCall) -> PreparedCall {
+        PreparedCall {
             sandbox: None,
             run: RunId::new("test", 1, 1),
             workspace: self.workspace.clone(),
@@ -59,12 +59,12 @@ impl Project {
         }
     }
 
-    /// Has every command of `job` print `output` and exit with `code`. The real supervisor is in the `lev` binary, so
+    /// Has every command of `prepared` print `output` and exit with `code`. The real supervisor is in the `lev` binary, so
     /// `sh` stands in for it, and takes the subcommand for the name of a file to run.
-    pub fn play_command(&self, job: &mut Job, output: &str, code: i32) {
+    pub fn play_command(&self, prepared: &mut PreparedCall, output: &str, code: i32) {
         let report = serde_json::to_string(&ProcessExit::new(ProcessEnding::Exited(code))).unwrap();
         self.write(SUBCOMMAND, format!("read order; printf %s '{output}'; echo '{report}' >&2"));
-        job.supervisors = Arc::new(Supervisors::new("/bin/sh".into()));
+        prepared.supervisors = Arc::new(Supervisors::new("/bin/sh".into()));
     }
 }
 

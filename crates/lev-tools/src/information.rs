@@ -152,9 +152,9 @@ mod tests {
     async fn ask(project: &Project, tool: &str, arguments: Value, variables: &[(&str, &str)]) -> String {
         let call = call(tool, arguments);
         assert!(matches!(crate::review(&project.workspace, &call), Review::Action(_)));
-        let mut job = project.job(call);
-        job.env = env(variables);
-        crate::run(job, std::future::pending(), |_| {}).await.text
+        let mut prepared = project.prepare(call);
+        prepared.env = env(variables);
+        crate::run(prepared, std::future::pending(), |_| {}).await.text
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! The built-in tools, the tools written in Rhai, and the MCP client.
 //!
 //! A call is first put to [`review`], which changes nothing and says what the call would do. Once it is permitted, it
-//! becomes a [`Job`] and is given to [`run`].
+//! becomes a [`PreparedCall`] and is given to [`run`].
 //!
 //! Invariant: a call touches only the paths that its review showed. If a link has moved in between, it fails.
 
@@ -26,9 +26,9 @@ pub mod web;
 mod workers;
 mod workspace;
 
-pub use call::{Job, run, run_command};
+pub use call::{PreparedCall, run, run_command};
 pub use capture::Capture;
-pub use definitions::{Definition, definition};
+pub use definitions::{BuiltInDefinition, definition};
 pub use review::{apply_sandbox, review, review_external_call};
 pub use shell::{CommandEnding, CommandResult};
 pub use workers::blocking;

@@ -37,7 +37,7 @@ type Peer = rmcp::Peer<rmcp::RoleClient>;
 
 /// A server, and who wants it.
 #[derive(Clone, Debug)]
-pub struct Access {
+pub struct McpTarget {
     pub server: McpServer,
     pub workdir: PathBuf,
     /// The caller's.
@@ -45,11 +45,11 @@ pub struct Access {
 }
 
 /// The servers that are in use. Dropping it stops them.
-pub struct Pool {
+pub struct McpPool {
     servers: Arc<Servers>,
 }
 
-impl Pool {
+impl McpPool {
     pub fn new(supervisors: Arc<Supervisors>) -> Self {
         Self::with_idle_time(supervisors, IDLE_TIME)
     }
@@ -59,23 +59,23 @@ impl Pool {
     }
 
     /// The server's tools in the order of their own names, or a warning of one line.
-    pub async fn tools(&self, access: &Access) -> Result<Vec<McpTool>, String> {
+    pub async fn tools(&self, target: &McpTarget) -> Result<Vec<McpTool>, String> {
         let deadline = Instant::now() + START_LIMIT;
-        let listed = match self.list(access, deadline).await {
+        let listed = match self.list(target, deadline).await {
             // The connection may have gone stale while it was idle, and a listing is safe to repeat.
-            Err(Unlisted::Stale(_)) => self.list(access, deadline).await,
+            Err(Unlisted::Stale(_)) => self.list(target, deadline).await,
             listed => listed,
         };
-        listed.map_err(|(Unlisted::Stale(why) | Unlisted::Failed(why))| unavailable(access, &why))
+        listed.map_err(|(Unlisted::Stale(why) | Unlisted::Failed(why))| unavailable(target, &why))
     }
 
-    async fn list(&self, access: &Access, deadline: Instant) -> Result<Vec<McpTool>, Unlisted> {
-        let lease = self.servers.lease(access).map_err(Unlisted::Failed)?;
+    async fn list(&self, target: &McpTarget, deadline: Instant) -> Result<Vec<McpTool>, Unlisted> {
+        let lease = self.servers.lease(target).map_err(Unlisted::Failed)?;
         let peer = lease.peer().await.map_err(Unlisted::Failed)?;
         if let Some(known) = lease.known_listing() {
             return known.map_err(Unlisted::Failed);
         }
-        let listed = match timeout_at(deadline, listing::list(&peer, &access.server.name)).await {
+        let listed = match timeout_at(deadline, listing::list(&peer, &target.server.name)).await {
             Ok(Ok(tools)) => Ok(tools),
             Ok(Err(Fault::Refused(why))) => Err(why),
             Ok(Err(fault)) => {
@@ -95,7 +95,7 @@ impl Pool {
     /// Runs the call until it ends or `stop` completes.
     pub async fn call(
         &self,
-        access: &Access,
+        target: &McpTarget,
         tool: &McpTool,
         arguments: Map<String, Value>,
         capture: Capture,
@@ -104,7 +104,7 @@ impl Pool {
         let cancelled = || CallResult::new(CallStatus::Cancelled, "the user cancelled it");
         let params = CallToolRequestParams::new(tool.own_name.clone()).with_arguments(arguments);
         let send = async {
-            let lease = self.servers.lease(access)?;
+            let lease = self.servers.lease(target)?;
             let request = ClientRequest::CallToolRequest(CallToolRequest::new(params));
             let sent = lease.peer().await?.send_cancellable_request(request, PeerRequestOptions::no_options()).await;
             sent.map(|request| (lease, request)).map_err(|_| "it has just stopped; try again".to_owned())
@@ -115,17 +115,17 @@ impl Pool {
             () = &mut stop => return cancelled(),
             sent = send => match sent {
                 Ok(sent) => sent,
-                Err(why) => return CallResult::failed(unavailable(access, &why)),
+                Err(why) => return CallResult::failed(unavailable(target, &why)),
             },
         };
         let given_up = tokio::select! {
             biased;
             answer = &mut request.rx => {
                 let answer = answer.unwrap_or(Err(ServiceError::TransportClosed));
-                return conclude(access, &lease, answer, capture).await;
+                return conclude(target, &lease, answer, capture).await;
             }
             () = &mut stop => cancelled(),
-            () = sleep(CALL_LIMIT) => unknown(access, "it took over 10 minutes, and the call was cancelled"),
+            () = sleep(CALL_LIMIT) => unknown(target, "it took over 10 minutes, and the call was cancelled"),
         };
         // The lease keeps the server alive until it has been told.
         tokio::spawn(async move {
@@ -143,7 +143,7 @@ enum Unlisted {
 }
 
 async fn conclude(
-    access: &Access,
+    target: &McpTarget,
     lease: &Lease,
     answer: Result<rmcp::model::ServerResult, ServiceError>,
     mut capture: Capture,
@@ -161,23 +161,23 @@ async fn conclude(
             }
             return match fault {
                 Fault::Undelivered(why) => {
-                    CallResult::failed(unavailable(access, &format!("{why}; the call did not run")))
+                    CallResult::failed(unavailable(target, &format!("{why}; the call did not run")))
                 }
-                fault => unknown(access, &lease.explain(fault).await),
+                fault => unknown(target, &lease.explain(fault).await),
             };
         }
     };
     CallResult::new(status, capture.finish())
 }
 
-fn shown(access: &Access) -> String {
-    format!("the MCP server `{}`", excerpt(&access.server.name, 80))
+fn shown(target: &McpTarget) -> String {
+    format!("the MCP server `{}`", excerpt(&target.server.name, 80))
 }
 
-fn unavailable(access: &Access, why: &str) -> String {
-    format!("{} is not available: {why}", shown(access))
+fn unavailable(target: &McpTarget, why: &str) -> String {
+    format!("{} is not available: {why}", shown(target))
 }
 
-fn unknown(access: &Access, why: &str) -> CallResult {
-    CallResult::new(CallStatus::OutcomeUnknown, format!("{} gave no result: {why}", shown(access)))
+fn unknown(target: &McpTarget, why: &str) -> CallResult {
+    CallResult::new(CallStatus::OutcomeUnknown, format!("{} gave no result: {why}", shown(target)))
 }

@@ -33,7 +33,7 @@ impl Submission {
 }
 
 /// The content as it is to be kept, and the copies of its artifacts. It blocks on the disk, and may be repeated.
-pub fn submission(
+pub fn check_submission(
     workspace: &Workspace,
     spec: &OutputSpec,
     artifacts_folder: &Path,

@@ -20,9 +20,9 @@ use tokio::sync::{oneshot, watch};
 
 use crate::capture::Capture;
 use crate::web::WebConfig;
-use crate::{Job, schema, stack};
+use crate::{PreparedCall, schema, stack};
 
-/// The name under which a script's `http_post` is put to [`Host::permit`].
+/// The name under which a script's `http_post` is put to [`ScriptHost::permit`].
 pub const HTTP_POST: &str = "http_post";
 
 const TIMEOUT: Duration = Duration::from_secs(300);
@@ -30,15 +30,15 @@ const TIMEOUT: Duration = Duration::from_secs(300);
 const GRACE: Duration = Duration::from_secs(10);
 
 /// Says whether a script may do this as the named tool, or why not. It is called on the script's thread and may block.
-pub type Permit = Arc<dyn Fn(&str, &Action) -> Result<(), String> + Send + Sync>;
+pub type PermissionCheck = Arc<dyn Fn(&str, &Action) -> Result<(), String> + Send + Sync>;
 
 /// What a script may reach.
 #[derive(Clone)]
-pub struct Host {
+pub struct ScriptHost {
     pub web: WebConfig,
     /// Variables that `env_var` gives although their names look secret.
     pub allow_env_vars: Vec<String>,
-    pub permit: Permit,
+    pub permit: PermissionCheck,
 }
 
 /// Checks the script's syntax and its schema, and runs nothing.
@@ -71,24 +71,29 @@ fn arguments(script: &Script, call: &ToolCall) -> Result<Value, String> {
     if faults.is_empty() { Ok(arguments) } else { Err(format!("bad arguments:\n{}", faults.join("\n"))) }
 }
 
-/// Runs the job's call until the script ends, reaches a limit or `stop` completes.
-pub async fn run(job: Job, script: Script, host: Host, stop: impl Future<Output = ()>) -> CallResult {
-    run_within(TIMEOUT, job, script, host, stop).await
+/// Runs the call until the script ends, reaches a limit or `stop` completes.
+pub async fn run(
+    prepared: PreparedCall,
+    script: Script,
+    host: ScriptHost,
+    stop: impl Future<Output = ()>,
+) -> CallResult {
+    run_within(TIMEOUT, prepared, script, host, stop).await
 }
 
 async fn run_within(
     timeout: Duration,
-    job: Job,
+    prepared: PreparedCall,
     script: Script,
-    host: Host,
+    host: ScriptHost,
     stop: impl Future<Output = ()>,
 ) -> CallResult {
     // Dropping the sender halts the script, so it cannot outlive this future.
     let (lifeline, halt) = watch::channel(());
     let (finish, mut finished) = oneshot::channel();
-    let bridge = host::Bridge::new(&job, host, halt);
+    let bridge = host::Bridge::new(&prepared, host, halt);
     let thread = std::thread::Builder::new().name("script".into()).stack_size(engine::STACK_BYTES).spawn(move || {
-        let _ = finish.send(match arguments(&script, &bridge.job.clearance.call) {
+        let _ = finish.send(match arguments(&script, &bridge.prepared.clearance.call) {
             Ok(arguments) => engine::evaluate(&script, arguments, bridge),
             Err(why) => Some((CallStatus::Failed, why)),
         });
@@ -103,13 +108,13 @@ async fn run_within(
             CallResult::failed(format!("the script timed out after {} s and was ended", timeout.as_secs()))
         }
         outcome = &mut finished => return match outcome {
-            Ok(Some((status, text))) => Capture::result(&job, status, text).await,
+            Ok(Some((status, text))) => Capture::result(&prepared, status, text).await,
             Ok(None) | Err(_) => CallResult::new(CallStatus::OutcomeUnknown, "the script broke down"),
         },
     };
     drop(lifeline);
     match tokio::time::timeout(GRACE, finished).await {
-        Ok(Ok(Some((status, text)))) => Capture::result(&job, status, text).await,
+        Ok(Ok(Some((status, text)))) => Capture::result(&prepared, status, text).await,
         Ok(Ok(None) | Err(_)) => halted,
         Err(_) => CallResult::new(CallStatus::OutcomeUnknown, "the script was halted, and its last step has not ended"),
     }

@@ -17,7 +17,7 @@ use lev_core::{Action, Review, ToolCall};
 use lev_protocol::{CallKind, CallPreview, CallResult, CallStatus};
 use serde::Deserialize;
 
-use crate::Job;
+use crate::PreparedCall;
 use crate::capture::Capture;
 pub(crate) use address::Guard;
 pub(crate) use content::{Links, html_to_text};
@@ -83,10 +83,10 @@ pub fn review(call: &ToolCall) -> Review {
     described.map_or_else(Review::Invalid, Review::Action)
 }
 
-/// Runs the job's call until it ends or `stop` completes.
-pub async fn run(job: &Job, config: &WebConfig, stop: impl Future<Output = ()>) -> CallResult {
+/// Runs the call until it ends or `stop` completes.
+pub async fn run(prepared: &PreparedCall, config: &WebConfig, stop: impl Future<Output = ()>) -> CallResult {
     let answer = async {
-        match Wanted::parse(&job.clearance.call)? {
+        match Wanted::parse(&prepared.clearance.call)? {
             Wanted::Fetch(Fetch { url }) => fetch(&url, &Guard::of(config)).await,
             Wanted::Search(query) => search::run(config.search.as_ref(), &query).await,
         }
@@ -101,7 +101,7 @@ pub async fn run(job: &Job, config: &WebConfig, stop: impl Future<Output = ()>) 
         Err(Fault::Refused(why)) => (CallStatus::Denied, why),
         Err(Fault::Failed(why)) => (CallStatus::Failed, why),
     };
-    Capture::result(job, status, text).await
+    Capture::result(prepared, status, text).await
 }
 
 async fn fetch(url: &str, guard: &Guard) -> Result<String, Fault> {

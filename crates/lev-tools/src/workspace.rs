@@ -28,7 +28,7 @@ pub struct Workspace {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Access {
+pub(crate) enum FileAccess {
     Read,
     Write,
 }
@@ -42,14 +42,14 @@ pub(crate) struct Place {
 }
 
 impl Workspace {
-    pub(crate) fn place(&self, written: &str, access: Access) -> Result<Place, String> {
+    pub(crate) fn place(&self, written: &str, access: FileAccess) -> Result<Place, String> {
         if written == "~" || written.starts_with("~/") {
             return Err("`~` is not expanded here; write the path in full".into());
         }
         self.place_from(&self.workdir, Path::new(written), access)
     }
 
-    pub(crate) fn place_from(&self, base: &Path, written: &Path, access: Access) -> Result<Place, String> {
+    pub(crate) fn place_from(&self, base: &Path, written: &Path, access: FileAccess) -> Result<Place, String> {
         if written.as_os_str().len() > MAX_PATH_BYTES {
             return Err("the path is over the limit of 4096 bytes".into());
         }
@@ -58,7 +58,7 @@ impl Workspace {
             resolve(base.to_owned(), written, &mut links).filter(|path| path.to_str().is_some()).ok_or_else(|| {
                 format!("{} leads into a loop of links, or to a name that is not UTF-8", written.display())
             })?;
-        let own_result = access == Access::Read && path.starts_with(&self.results);
+        let own_result = access == FileAccess::Read && path.starts_with(&self.results);
         let named = base.join(written);
         let is_credential = is_credential(self, &path) || (named != path && is_credential(self, &named));
         Ok(Place { inside: own_result || self.holds(&path), is_credential, path })
@@ -114,7 +114,7 @@ impl Workspace {
     /// The start of a file in the workdir, for a region's seed.
     pub fn read_seed(&self, written: &str, max_bytes: usize) -> io::Result<SeedText> {
         // As for a write: the folder of results, which only reads may enter, has no part in this.
-        let place = self.place(written, Access::Write).map_err(io::Error::other)?;
+        let place = self.place(written, FileAccess::Write).map_err(io::Error::other)?;
         if !place.inside {
             return Err(io::Error::other("it leads outside the folder"));
         }

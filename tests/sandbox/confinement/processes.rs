@@ -8,9 +8,9 @@ use super::*;
 /// `meanwhile` has the call dropped, which closes its pipes as the death of the daemon does.
 fn while_running(site: &Site, line: &str, meanwhile: impl FnOnce(&Path, &[u32]) -> bool) -> Option<CallResult> {
     let (tell, mut told) = tokio::sync::mpsc::unbounded_channel();
-    let job = site.job(json!({"command": line}), true);
+    let prepared = site.prepare(json!({"command": line}), true);
     block_on(async {
-        let call = lev_tools::run(job, std::future::pending(), |text| drop(tell.send(text.to_owned())));
+        let call = lev_tools::run(prepared, std::future::pending(), |text| drop(tell.send(text.to_owned())));
         let (mut call, mut output) = (std::pin::pin!(call), String::new());
         while output.matches('\n').count() < 2 {
             tokio::select! {
@@ -76,8 +76,8 @@ fn the_environment_reaches_the_command_and_not_the_supervisor() {
 #[test]
 fn the_supervisor_still_times_out_and_ends_the_tree() {
     for site in at_each_abi() {
-        let job = site.job(json!({"command": "sleep 600", "timeout_secs": 0.001}), true);
-        assert_has(&block_on(lev_tools::run(job, std::future::pending(), |_| {})).text, "timed out");
+        let prepared = site.prepare(json!({"command": "sleep 600", "timeout_secs": 0.001}), true);
+        assert_has(&block_on(lev_tools::run(prepared, std::future::pending(), |_| {})).text, "timed out");
         let pid = site.allows("setsid sleep 600 & echo $!").parse().unwrap();
         assert!(!is_alive(pid));
         assert_eq!(site.temporary_folders(), 0);

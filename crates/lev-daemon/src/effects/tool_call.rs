@@ -37,7 +37,7 @@ impl Effects {
             mcp::tool_of(run, &clearance.call).map(|it| (it.clone(), mcp::access(world, run, &surroundings, it)));
         let host = (!matches!(tool, Tool::Local))
             .then(|| tools::host(world, &surroundings.env, Arc::new(run.rights(None)), false));
-        let job = tools::job(world, run, clearance, &surroundings.env, sandbox);
+        let prepared = tools::prepare(world, run, clearance, &surroundings.env, sandbox);
         let (stop, stopped) = oneshot::channel::<()>();
         let (bus, id, ancestors) = (Arc::clone(&world.bus), run.id().clone(), run.launch().ancestors.clone());
         let mut offset = 0;
@@ -49,16 +49,16 @@ impl Effects {
         let task = self.tasks.spawn(async move {
             let _busy = busy;
             let stop = async { drop(stopped.await) };
-            let secrets = job.secrets.clone();
-            let sightings = job.sightings.clone();
+            let secrets = prepared.secrets.clone();
+            let sightings = prepared.sightings.clone();
             let mut result = match (contact, served) {
                 (Some(contact), _) => {
-                    Box::pin(family::contact(&world, contact, format!("{}:{call}", job.run), surroundings)).await
+                    Box::pin(family::contact(&world, contact, format!("{}:{call}", prepared.run), surroundings)).await
                 }
-                (None, Some((served, access))) => Box::pin(mcp::call(&world, access, &served, job, stop)).await,
+                (None, Some((served, access))) => Box::pin(mcp::call(&world, access, &served, prepared, stop)).await,
                 (None, None) => match host {
-                    Some(host) => Box::pin(tool.run(job, host, stop, show)).await,
-                    None => lev_tools::run(job, stop, show).await,
+                    Some(host) => Box::pin(tool.run(prepared, host, stop, show)).await,
+                    None => lev_tools::run(prepared, stop, show).await,
                 },
             };
             drop(slot);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lev_core::{Access, Heard, Run};
-use lev_delegate::{Order, Turn};
+use lev_delegate::{AgentTurn, TurnCommand};
 use lev_protocol::RunStatus;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
@@ -20,7 +20,7 @@ const MAX_REPORTS: usize = 16;
 
 pub(crate) struct Visit {
     /// Holds at most an answer for each open question, a freeze or a thaw for each commit, and a halt.
-    orders: mpsc::UnboundedSender<Order>,
+    orders: mpsc::UnboundedSender<TurnCommand>,
     reports: mpsc::Receiver<Heard>,
     access: Access,
     is_confined: bool,
@@ -33,11 +33,11 @@ pub(crate) struct Visit {
 }
 
 impl Visit {
-    pub fn begin(world: &Arc<World>, turn: Turn, slot: Option<Slot>, purse: Option<Arc<Purse>>) -> Self {
+    pub fn begin(world: &Arc<World>, turn: AgentTurn, slot: Option<Slot>, purse: Option<Arc<Purse>>) -> Self {
         let ((orders, inbox), (outbox, reports)) = (mpsc::unbounded_channel(), mpsc::channel(MAX_REPORTS));
-        let (access, is_confined) = (turn.wishes.access, turn.agent.confinement.is_some());
+        let (access, is_confined) = (turn.options.access, turn.command.confinement.is_some());
         let supervisors = Arc::clone(&world.supervisors);
-        tokio::spawn(async move { turn.take(&supervisors, inbox, outbox).await });
+        tokio::spawn(async move { turn.run(&supervisors, inbox, outbox).await });
         Self { orders, reports, access, is_confined, is_halted: false, is_frozen: false, purse, busy: None, slot }
     }
 
@@ -55,12 +55,12 @@ impl Visit {
     }
 
     pub fn answer(&self, ask: String, refusal: Option<String>) {
-        let _ = self.orders.send(Order::Answer { ask, refusal });
+        let _ = self.orders.send(TurnCommand::Answer { ask, refusal });
     }
 
     pub fn halt(&mut self, why: String) {
         if !std::mem::replace(&mut self.is_halted, true) {
-            let _ = self.orders.send(Order::Halt(why));
+            let _ = self.orders.send(TurnCommand::Halt(why));
         }
     }
 
@@ -73,7 +73,7 @@ impl Visit {
         let status = run.status().0;
         let is_paused = status == RunStatus::Paused;
         if std::mem::replace(&mut self.is_frozen, is_paused) != is_paused {
-            let _ = self.orders.send(Order::Freeze(is_paused));
+            let _ = self.orders.send(TurnCommand::Freeze(is_paused));
         }
         if is_paused || status == RunStatus::WaitingInput {
             // A person may take hours, for which neither the budget nor other runs should pay.

@@ -11,15 +11,15 @@ use lev_protocol::{CallKind, CallPreview, FileChange, Usage};
 use serde_json::{Value, json};
 
 use super::{Dialect, Out, call_id, counts, items, status, text, with_cache};
-use crate::{Adapter, Wishes};
+use crate::{Adapter, TurnOptions};
 
 const METHOD_NOT_FOUND: i64 = -32601;
 const PROMPT: &str = "session/prompt";
 
 pub(super) struct Acp {
-    wishes: Wishes,
+    options: TurnOptions,
     /// The model and the effort, unless flags have set them.
-    options: [Option<String>; 2],
+    settings: [Option<String>; 2],
     /// The request that awaits its response.
     sent: (u64, &'static str),
     queued: Option<(&'static str, Value)>,
@@ -34,10 +34,10 @@ pub(super) struct Acp {
 }
 
 impl Acp {
-    pub fn open(adapter: &Adapter, wishes: &Wishes, out: &mut Out) -> Self {
+    pub fn open(adapter: &Adapter, options: &TurnOptions, out: &mut Out) -> Self {
         let mut acp = Self {
-            wishes: wishes.clone(),
-            options: adapter.options(wishes),
+            options: options.clone(),
+            settings: adapter.session_settings(options),
             sent: (0, ""),
             queued: None,
             offered: Value::Null,
@@ -78,27 +78,28 @@ impl Acp {
         if result["protocolVersion"] != 1 {
             return Err(format!("it speaks version {} of ACP, and lev speaks 1", result["protocolVersion"]));
         }
-        let (can, mut params) = (&result["agentCapabilities"], json!({ "cwd": self.wishes.workdir, "mcpServers": [] }));
-        let method = match &self.wishes.session {
+        let (can, mut params) =
+            (&result["agentCapabilities"], json!({ "cwd": self.options.workdir, "mcpServers": [] }));
+        let method = match &self.options.session {
             None => "session/new",
             Some(_) if can["sessionCapabilities"]["resume"].is_object() => "session/resume",
             Some(_) if can["loadSession"] == true => "session/load",
-            Some(_) if self.wishes.is_continuing => {
+            Some(_) if self.options.is_continuing => {
                 return Err("it cannot resume the turn that was interrupted; check what it has done".into());
             }
             Some(_) => {
                 out.notice("this agent cannot resume a conversation, so it starts a new one");
-                self.wishes.session = None;
+                self.options.session = None;
                 "session/new"
             }
         };
-        self.wishes.session.iter().for_each(|session| params["sessionId"] = session.as_str().into());
+        self.options.session.iter().for_each(|session| params["sessionId"] = session.as_str().into());
         self.queued = Some((method, params));
         Ok(())
     }
 
     fn set_up(&mut self, result: &Value, out: &mut Out) -> Result<(), String> {
-        out.session(&self.wishes.session.as_deref().map_or_else(|| result["sessionId"].clone(), Value::from));
+        out.session(&self.options.session.as_deref().map_or_else(|| result["sessionId"].clone(), Value::from));
         let session = out.session.clone().ok_or("it gave the conversation no usable id")?;
         if let Some(mode) = out.mode.as_ref().filter(|mode| result["modes"]["currentModeId"] != **mode) {
             let offered: Vec<_> = items(&result["modes"]["availableModes"]).iter().map(|it| text(&it["id"])).collect();
@@ -116,7 +117,7 @@ impl Acp {
 
     /// The next option to set, or else the prompt. The choice of effort depends on the model, so they go in turn.
     fn next_step(&mut self, out: &mut Out) -> Result<(&'static str, Value), String> {
-        for (value, (category, what)) in self.options.iter_mut().zip([("model", "model"), ("thought_level", "effort")])
+        for (value, (category, what)) in self.settings.iter_mut().zip([("model", "model"), ("thought_level", "effort")])
         {
             let Some(value) = value.take() else { continue };
             match items(&self.offered).iter().find(|option| option["category"] == category) {
@@ -124,13 +125,13 @@ impl Acp {
                     let params = json!({ "sessionId": out.session, "configId": option["id"], "value": value });
                     return Ok(("session/set_config_option", params));
                 }
-                None if self.wishes.session.is_some() => {
+                None if self.options.session.is_some() => {
                     out.notice(&format!("the agent offers no choice of {what} in this turn, and uses its own"))
                 }
                 None => return Err(format!("it offers no choice of {what}; start a run without one")),
             }
         }
-        let prompt = json!([{ "type": "text", "text": std::mem::take(&mut self.wishes.prompt) }]);
+        let prompt = json!([{ "type": "text", "text": std::mem::take(&mut self.options.prompt) }]);
         Ok((PROMPT, json!({ "sessionId": out.session, "prompt": prompt })))
     }
 

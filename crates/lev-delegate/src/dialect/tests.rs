@@ -7,9 +7,9 @@ use serde_json::json;
 use super::*;
 use crate::Adapters;
 
-fn wishes() -> Wishes {
+fn options() -> TurnOptions {
     let (prompt, workdir) = ("Hi.".into(), "/home/user/project".into());
-    Wishes {
+    TurnOptions {
         prompt,
         access: Access::Ask,
         model: None,
@@ -36,8 +36,8 @@ fn shown(heard: &Heard) -> String {
 }
 
 /// All that is heard and sent. Questions are approved, unless `refusal` is given.
-fn play(agent: &str, wishes: &Wishes, lines: &str, refusal: Option<&str>, out: &mut Out) -> Vec<String> {
-    let (mut dialect, mut log) = (open(&Adapters::default().get(agent).unwrap(), wishes, out), Vec::new());
+fn play(agent: &str, options: &TurnOptions, lines: &str, refusal: Option<&str>, out: &mut Out) -> Vec<String> {
+    let (mut dialect, mut log) = (open(&Adapters::default().get(agent).unwrap(), options, out), Vec::new());
     for line in [""].into_iter().chain(lines.lines()) {
         if out.outcome.is_none() {
             dialect.read(&parse(line.as_bytes()), out);
@@ -84,12 +84,12 @@ fn every_recording_parses_to_the_expected_events() {
         let (lines, cli) = (recording(name), name.split('-').next().unwrap());
         let agent = if name.contains("-acp-") { format!("{cli}-acp") } else { cli.to_owned() };
         let is_full = lines.contains(r#""permissionMode":"bypassPermissions""#);
-        let wishes = Wishes { access: if is_full { Access::Full } else { Access::Ask }, ..wishes() };
+        let options = TurnOptions { access: if is_full { Access::Full } else { Access::Ask }, ..options() };
         let mut out = Out::default();
         if let Some(cli) = name.strip_suffix("-resume.jsonl") {
-            play(cli, &wishes, &recording(&format!("{cli}-text.jsonl")), None, &mut out);
+            play(cli, &options, &recording(&format!("{cli}-text.jsonl")), None, &mut out);
         }
-        let log = play(&agent, &wishes, &lines, name.contains("reject").then_some("no"), &mut Out::new(out.meter));
+        let log = play(&agent, &options, &lines, name.contains("reject").then_some("no"), &mut Out::new(out.meter));
         writeln!(all, "{name}\n  {}", log.join("\n  ")).unwrap();
     }
     if std::env::var_os("LEV_UPDATE_EXPECTED").is_some() {
@@ -114,7 +114,7 @@ fn cursor_events_as_its_documentation_gives_them_are_read() {
         json!({"type": "result", "is_error": false}),
     ];
     assert_eq!(
-        play("cursor", &wishes(), &lines(&events), None, &mut Out::default())[1..],
+        play("cursor", &options(), &lines(&events), None, &mut Out::default())[1..],
         ["Unverified", r#"Called read Read "read a""#, r#"Returned Completed "{\"success\":1}""#, "Some(Ok(()))"]
     );
 }
@@ -145,7 +145,7 @@ fn an_agent_is_halted_when_it_breaks_a_guarantee() {
     ];
     for (agent, lines, words) in cases {
         let mut out = Out::default();
-        let log = play(agent, &wishes(), &lines, None, &mut out);
+        let log = play(agent, &options(), &lines, None, &mut out);
         assert!(out.is_halted && log.last().unwrap().contains(words), "{log:?}");
     }
 }
@@ -159,17 +159,17 @@ fn a_line_with_half_an_emoji_or_broken_utf8_is_still_read() {
 
 #[test]
 fn an_acp_agent_that_cannot_resume_is_not_given_an_interrupted_turn_afresh() {
-    let wishes = Wishes { session: Some("s".into()), is_continuing: true, ..wishes() };
+    let options = TurnOptions { session: Some("s".into()), is_continuing: true, ..options() };
     let started = lines(&[json!({"id": 1, "result": {"protocolVersion": 1}})]);
-    let log = play("gemini-acp", &wishes, &started, None, &mut Out::default());
+    let log = play("gemini-acp", &options, &started, None, &mut Out::default());
     assert_eq!(log[1..], [r#"Some(Err("it cannot resume the turn that was interrupted; check what it has done"))"#]);
 }
 
 #[test]
 fn a_prompt_that_is_an_argument_cannot_be_a_flag() {
-    let wishes = Wishes { prompt: "--dangerously-allow-all".into(), session: Some("T-1".into()), ..wishes() };
+    let options = TurnOptions { prompt: "--dangerously-allow-all".into(), session: Some("T-1".into()), ..options() };
     assert_eq!(
-        Adapters::default().get("amp").unwrap().args(&wishes).unwrap(),
+        Adapters::default().get("amp").unwrap().args(&options).unwrap(),
         ["threads", "continue", "T-1", "-x", " --dangerously-allow-all", "--stream-json"]
     );
 }

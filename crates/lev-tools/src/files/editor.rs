@@ -5,8 +5,8 @@
 //!
 //! Invariant: unsaved text is never overwritten, and the model never gets text older than its run's last change.
 
-mod memories;
 mod rule;
+mod states;
 
 use std::io::{self, ErrorKind};
 use std::ops::RangeInclusive;
@@ -19,9 +19,9 @@ use lev_protocol::{ClientOutcome, READ_TEXT_FILE, RunId, WRITE_TEXT_FILE};
 use serde_json::{Value, json};
 
 use crate::files::text_file::{TextFile, with_crlf};
-use crate::workspace::{Access, Place, Workspace};
-pub use memories::FileMemories;
+use crate::workspace::{FileAccess, Place, Workspace};
 use rule::{Choice, Disk, Memory};
+pub use states::BufferStates;
 
 /// How long after a file's change its editor is given to reload it.
 const RELOAD_TIME: Duration = Duration::from_secs(2);
@@ -31,7 +31,7 @@ pub(crate) const CONFLICT: &str = "the user's editor has other text for this fil
                                    alone and the file on disk was used; tell the user";
 
 /// Has a client carry out a tool, and blocks until it has. With no such client it gives [`ClientOutcome::Passed`].
-pub type ClientTools = Arc<dyn Fn(&str, Value) -> ClientOutcome + Send + Sync>;
+pub type ClientToolCaller = Arc<dyn Fn(&str, Value) -> ClientOutcome + Send + Sync>;
 
 /// Says whether the run's tree had a call under way, at some time in the range, that can change files. It blocks.
 pub type CallHistory = Arc<dyn Fn(RangeInclusive<SystemTime>) -> bool + Send + Sync>;
@@ -40,9 +40,9 @@ pub type CallHistory = Arc<dyn Fn(RangeInclusive<SystemTime>) -> bool + Send + S
 #[derive(Clone)]
 pub struct Editor {
     pub run: RunId,
-    pub tools: ClientTools,
+    pub tools: ClientToolCaller,
     pub history: CallHistory,
-    pub memories: Arc<FileMemories>,
+    pub buffer_states: Arc<BufferStates>,
 }
 
 /// Where a file's present text is.
@@ -84,7 +84,7 @@ fn changed_at(file: &std::fs::Metadata) -> SystemTime {
 }
 
 /// Finds the file's present text. It blocks on the editor.
-pub(crate) fn source<'a>(workspace: &'a Workspace, place: &'a Place, access: Access) -> io::Result<Source<'a>> {
+pub(crate) fn source<'a>(workspace: &'a Workspace, place: &'a Place, access: FileAccess) -> io::Result<Source<'a>> {
     // An editor knows only the files of its project.
     let is_in_project = place.inside && place.path.starts_with(&workspace.workdir);
     match &workspace.editor {
@@ -96,7 +96,7 @@ pub(crate) fn source<'a>(workspace: &'a Workspace, place: &'a Place, access: Acc
 /// Looks for saves of the buffers that had unsaved text. After a command, they could not be told from its changes.
 pub(crate) fn before_command(workspace: &Workspace) {
     let Some(editor) = &workspace.editor else { return };
-    for path in editor.memories.unsaved(&editor.run) {
+    for path in editor.buffer_states.unsaved(&editor.run) {
         let place = Place { path, inside: true, is_credential: false };
         let view = View { editor, workspace, place: &place };
         if let Some((_, disk)) = view.read_disk() {
@@ -108,7 +108,7 @@ pub(crate) fn before_command(workspace: &Workspace) {
 }
 
 impl<'a> View<'a> {
-    fn source(self, access: Access) -> io::Result<Source<'a>> {
+    fn source(self, access: FileAccess) -> io::Result<Source<'a>> {
         let mut memory = self.memory();
         let deadline = std::time::Instant::now() + RELOAD_TIME;
         loop {
@@ -169,23 +169,23 @@ impl<'a> View<'a> {
     }
 
     fn memory(self) -> Memory {
-        self.editor.memories.get(&self.editor.run, &self.place.path)
+        self.editor.buffer_states.get(&self.editor.run, &self.place.path)
     }
 
     fn remember(self, memory: Memory) {
-        self.editor.memories.put(&self.editor.run, &self.place.path, memory);
+        self.editor.buffer_states.put(&self.editor.run, &self.place.path, memory);
     }
 }
 
 /// Whether the editor may be about to reload the file, and something would be gained if it did.
-fn is_worth_waiting(buffer: &str, disk: &Disk, memory: &Memory, access: Access) -> bool {
+fn is_worth_waiting(buffer: &str, disk: &Disk, memory: &Memory, access: FileAccess) -> bool {
     let is_recent = disk.changed_at.elapsed().is_ok_and(|age| age < RELOAD_TIME);
     if buffer == disk.text || !disk.exists || !is_recent || memory.is_untouched(disk) {
         return false;
     }
     if memory.is_base(buffer) {
         // A read can do without a buffer that is behind. A write is better made where the user can review it.
-        return access == Access::Write && memory.unsaved.is_none();
+        return access == FileAccess::Write && memory.unsaved.is_none();
     }
     true
 }

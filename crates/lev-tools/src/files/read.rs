@@ -8,11 +8,11 @@ use std::ops::RangeInclusive;
 use bstr::ByteSlice;
 use lev_protocol::text::counted;
 
-use crate::Job;
+use crate::PreparedCall;
 use crate::capture::Capture;
 use crate::files::editor::{self, Source};
 use crate::files::text_file::{self, MAX_TEXT_BYTES, NOT_UTF8};
-use crate::workspace::{Access, Place, Workspace};
+use crate::workspace::{FileAccess, Place, Workspace};
 
 const EMPTY_FILE: &str = "[the file is empty]";
 /// Kept free for the notes after a file's text.
@@ -30,7 +30,7 @@ struct Page {
 }
 
 pub(crate) fn file(
-    job: &Job,
+    prepared: &PreparedCall,
     place: &Place,
     start_line: Option<usize>,
     end_line: Option<usize>,
@@ -41,8 +41,8 @@ pub(crate) fn file(
     if last < first {
         return Err(format!("`end_line` is {last}, which is before line {first}"));
     }
-    let shown = show_lines(job, place, first..=last, capture);
-    shown.map_err(|error| format!("cannot read {}: {error}", job.workspace.shown(place)))
+    let shown = show_lines(prepared, place, first..=last, capture);
+    shown.map_err(|error| format!("cannot read {}: {error}", prepared.workspace.shown(place)))
 }
 
 /// The text of the editor's buffer, or else of the file.
@@ -66,10 +66,15 @@ fn read_start(source: &mut impl Read, max_bytes: usize) -> io::Result<Vec<u8>> {
     Ok(start)
 }
 
-fn show_lines(job: &Job, place: &Place, lines: RangeInclusive<usize>, capture: &mut Capture) -> io::Result<()> {
-    let source = editor::source(&job.workspace, place, Access::Read)?;
+fn show_lines(
+    prepared: &PreparedCall,
+    place: &Place,
+    lines: RangeInclusive<usize>,
+    capture: &mut Capture,
+) -> io::Result<()> {
+    let source = editor::source(&prepared.workspace, place, FileAccess::Read)?;
     let is_conflict = matches!(source, Source::Conflict);
-    let opened = open(&job.workspace, place, source);
+    let opened = open(&prepared.workspace, place, source);
     if is_conflict && let Err(error) = &opened {
         return Err(io::Error::other(format!("{error}; {}", editor::CONFLICT)));
     }
@@ -86,8 +91,8 @@ fn show_lines(job: &Job, place: &Place, lines: RangeInclusive<usize>, capture: &
     capture.push(&page.text);
     if !page.text.is_utf8() {
         capture.line(&format!("[{NOT_UTF8}; edit_file keeps them]"));
-    } else if start.len() <= MAX_TEXT_BYTES && !job.secrets.are_in(&page.text) {
-        job.sightings.add_read(&place.path, &start, page.offset..page.offset + page.text.len());
+    } else if start.len() <= MAX_TEXT_BYTES && !prepared.secrets.are_in(&page.text) {
+        prepared.sightings.add_read(&place.path, &start, page.offset..page.offset + page.text.len());
     }
     if page.is_cut {
         let next_line = lines.start() + page.text.find_iter("\n").count();
@@ -127,27 +132,27 @@ fn read_page(mut reader: impl BufRead, lines: &RangeInclusive<usize>, room: usiz
 }
 
 /// For a script, which gets a file exactly or not at all.
-pub(crate) fn whole(job: &Job, place: &Place, max_bytes: usize) -> io::Result<String> {
-    let source = editor::source(&job.workspace, place, Access::Read)?;
-    let text = read_start(&mut open(&job.workspace, place, source)?, max_bytes)?;
+pub(crate) fn whole(prepared: &PreparedCall, place: &Place, max_bytes: usize) -> io::Result<String> {
+    let source = editor::source(&prepared.workspace, place, FileAccess::Read)?;
+    let text = read_start(&mut open(&prepared.workspace, place, source)?, max_bytes)?;
     if text.len() > max_bytes {
         return Err(io::Error::other(format!("it is over the limit of {} MiB", max_bytes >> 20)));
     }
     let text = String::from_utf8(text).map_err(|_| io::Error::other("it is not all UTF-8"))?;
-    job.sightings.add_read(&place.path, text.as_bytes(), 0..text.len());
+    prepared.sightings.add_read(&place.path, text.as_bytes(), 0..text.len());
     Ok(text)
 }
 
 /// One file that cannot be read does not cost the others.
-pub(crate) fn files(job: &Job, places: &[Place], capture: &mut Capture) {
+pub(crate) fn files(prepared: &PreparedCall, places: &[Place], capture: &mut Capture) {
     for (position, place) in places.iter().enumerate() {
         if position > 0 && capture.room() < 2 * NOTE_BYTES {
             let rest = counted(places.len() - position, "file");
-            capture.line(&format!("[{rest} did not fit, from {} on]", job.workspace.shown(place)));
+            capture.line(&format!("[{rest} did not fit, from {} on]", prepared.workspace.shown(place)));
             return;
         }
-        capture.line(&format!("--- {} ---\n", job.workspace.shown(place)));
-        if let Err(why) = file(job, place, None, None, capture) {
+        capture.line(&format!("--- {} ---\n", prepared.workspace.shown(place)));
+        if let Err(why) = file(prepared, place, None, None, capture) {
             capture.line(&format!("[error] {why}"));
         }
     }

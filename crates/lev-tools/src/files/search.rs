@@ -13,7 +13,7 @@ use grep_searcher::{BinaryDetection, SearcherBuilder};
 use lev_protocol::text::counted;
 
 use super::credentials;
-use crate::Job;
+use crate::PreparedCall;
 use crate::arguments::Grep;
 use crate::capture::Capture;
 use crate::workspace::Place;
@@ -25,7 +25,7 @@ const MAX_HIT_BYTES: usize = 400;
 const MAX_LINE_BYTES: usize = 16 << 20;
 
 pub(crate) fn grep(
-    job: &Job,
+    prepared: &PreparedCall,
     place: &Place,
     grep: &Grep,
     stopped: &AtomicBool,
@@ -44,19 +44,19 @@ pub(crate) fn grep(
     let mut credentials_skipped = 0;
     // A person has approved a search of a credential itself.
     let is_approved = place.is_credential;
-    for path in files(job, place, grep.glob.as_deref(), stopped)? {
-        let is_credential = credentials::is_credential(&job.workspace, &path);
+    for path in files(prepared, place, grep.glob.as_deref(), stopped)? {
+        let is_credential = credentials::is_credential(&prepared.workspace, &path);
         if is_credential && !is_approved {
             credentials_skipped += 1;
             continue;
         }
-        let shown = job.workspace.relative(&path);
-        let Ok(file) = job.workspace.open(&Place { path, inside: place.inside, is_credential }) else { continue };
+        let shown = prepared.workspace.relative(&path);
+        let Ok(file) = prepared.workspace.open(&Place { path, inside: place.inside, is_credential }) else { continue };
         let sink = Lossy(|number, line: &str| {
             hits += 1;
             // Before the cut, which could leave the start of a secret.
             let mut line = line.trim_end().to_owned();
-            job.secrets.mask(&mut line);
+            prepared.secrets.mask(&mut line);
             let kept = line.floor_char_boundary(MAX_HIT_BYTES);
             if hits <= MAX_HITS {
                 capture.line(&format!(
@@ -95,14 +95,14 @@ impl Read for Stoppable<'_> {
 }
 
 pub(crate) fn glob(
-    job: &Job,
+    prepared: &PreparedCall,
     place: &Place,
     pattern: &str,
     stopped: &AtomicBool,
     capture: &mut Capture,
 ) -> Result<(), String> {
-    let found: Vec<_> = files(job, place, Some(pattern), stopped)?.take(MAX_HITS + 1).collect();
-    found.iter().take(MAX_HITS).for_each(|path| capture.line(&job.workspace.relative(path)));
+    let found: Vec<_> = files(prepared, place, Some(pattern), stopped)?.take(MAX_HITS + 1).collect();
+    found.iter().take(MAX_HITS).for_each(|path| capture.line(&prepared.workspace.relative(path)));
     conclude(found.len(), stopped, capture)
 }
 
@@ -120,15 +120,16 @@ fn conclude(hits: usize, stopped: &AtomicBool, capture: &mut Capture) -> Result<
 
 /// The regular files under `place`, in order of name.
 fn files<'a>(
-    job: &Job,
+    prepared: &PreparedCall,
     place: &'a Place,
     pattern: Option<&str>,
     stopped: &'a AtomicBool,
 ) -> Result<impl Iterator<Item = PathBuf> + use<'a>, String> {
-    std::fs::metadata(&place.path).map_err(|error| format!("cannot search {}: {error}", job.workspace.shown(place)))?;
+    std::fs::metadata(&place.path)
+        .map_err(|error| format!("cannot search {}: {error}", prepared.workspace.shown(place)))?;
     let wanted = pattern.map(matcher).transpose()?;
-    let (workspace, in_home) = (job.workspace.clone(), job.workspace.hides(&place.path));
-    let bounds = job.sandbox.as_ref().map(Confinement::bounds).transpose()?;
+    let (workspace, in_home) = (prepared.workspace.clone(), prepared.workspace.hides(&place.path));
+    let bounds = prepared.sandbox.as_ref().map(Confinement::bounds).transpose()?;
     let is_open =
         move |path: &Path| (in_home || !workspace.hides(path)) && bounds.as_ref().is_none_or(|it| it.may_read(path));
     let in_repository = place.path.ancestors().any(|folder| folder.join(".git").exists());

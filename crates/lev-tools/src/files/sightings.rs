@@ -10,9 +10,9 @@ use crate::files::text_file::version;
 
 /// Its clones share one list.
 #[derive(Clone, Default)]
-pub struct Sightings(Arc<Mutex<Vec<Sighting>>>);
+pub struct SightingLog(Arc<Mutex<Vec<Sighting>>>);
 
-impl Sightings {
+impl SightingLog {
     fn list(&self) -> MutexGuard<'_, Vec<Sighting>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }

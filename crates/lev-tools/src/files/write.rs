@@ -15,11 +15,11 @@ use lev_core::Knowledge;
 use lev_protocol::FileChange;
 use lev_protocol::text::counted;
 
-use crate::Job;
+use crate::PreparedCall;
 use crate::arguments::{Change, Edit, Write};
 use crate::files::editor::{self, Source};
 use crate::files::text_file::{self, MAX_TEXT_BYTES, TextFile, with_crlf};
-use crate::workspace::{Access, Place, Workspace};
+use crate::workspace::{FileAccess, Place, Workspace};
 
 /// How much of a line around an edit must be as the approver saw it.
 const STAMPED_CONTEXT_BYTES: usize = 200;
@@ -229,7 +229,7 @@ pub(crate) fn preview(
         return Ok((FileChange { path, old_text, new_text: change.new_text().into(), first_line: 1 }, None));
     }
     let failed = |error: io::Error| failure(workspace, place, &error);
-    let source = editor::source(workspace, place, Access::Read).map_err(failed)?;
+    let source = editor::source(workspace, place, FileAccess::Read).map_err(failed)?;
     let found = find(workspace, place, &source).map_err(failed)?;
     let has_text = matches!(found, Found::File(_));
     let file = found.base(change).map_err(failed)?;
@@ -242,29 +242,29 @@ pub(crate) fn preview(
 }
 
 /// Makes the change and says what was done.
-pub(crate) fn apply(job: &Job, place: &Place, change: &Change) -> Result<String, String> {
-    let workspace = &job.workspace;
+pub(crate) fn apply(prepared: &PreparedCall, place: &Place, change: &Change) -> Result<String, String> {
+    let workspace = &prepared.workspace;
     let shown = workspace.shown(place);
     let failed = |error: io::Error| failure(workspace, place, &error);
 
     let _lock = lock::acquire(&place.path);
-    let source = editor::source(workspace, place, Access::Write).map_err(failed)?;
+    let source = editor::source(workspace, place, FileAccess::Write).map_err(failed)?;
     let found = find(workspace, place, &source).map_err(failed)?;
     let is_opaque = matches!(found, Found::Opaque(_));
     let file = found.base(change).map_err(failed)?;
-    job.secrets.check_unmasked(change.new_text(), &file.text)?;
+    prepared.secrets.check_unmasked(change.new_text(), &file.text)?;
     let splice = change.splice(&file)?;
     let new_text = splice.apply(&file.text);
     let knowledge = match file.text.is_empty() {
         true => Knowledge::Whole,
-        false => job.sightings.knowledge(&job.clearance.seen_files, &place.path, &file.text),
+        false => prepared.sightings.knowledge(&prepared.clearance.seen_files, &place.path, &file.text),
     };
     if new_text != file.text {
-        check_seen(job, change, &file, &splice, knowledge).map_err(|why| format!("{shown} {why}"))?;
+        check_seen(prepared, change, &file, &splice, knowledge).map_err(|why| format!("{shown} {why}"))?;
     }
 
     let is_append = matches!(change, Change::Write(write) if write.is_append());
-    let destination = save::Destination { workspace, place, umask: job.env.umask() };
+    let destination = save::Destination { workspace, place, umask: prepared.env.umask() };
     let saved = match &source {
         Source::Editor(buffer) => destination.replace_buffer(buffer, &file, &new_text),
         Source::Disk | Source::Conflict if is_append => {
@@ -281,7 +281,7 @@ pub(crate) fn apply(job: &Job, place: &Place, change: &Change) -> Result<String,
     }
 
     if change.is_rewrite() || (knowledge == Knowledge::Whole && !is_opaque) {
-        job.sightings.add_written(&place.path, &new_text);
+        prepared.sightings.add_written(&place.path, &new_text);
     }
     Ok(match change {
         Change::Edit(_) => format!("made {} in {shown}{caveat}", counted(splice.ranges.len(), "replacement")),
@@ -290,8 +290,14 @@ pub(crate) fn apply(job: &Job, place: &Place, change: &Change) -> Result<String,
 }
 
 /// Fails unless the approver or the model has seen all that the change replaces. An edit names that text itself.
-fn check_seen(job: &Job, change: &Change, file: &TextFile, splice: &Splice, known: Knowledge) -> Result<(), String> {
-    if let Some(approved) = &job.clearance.stamp {
+fn check_seen(
+    prepared: &PreparedCall,
+    change: &Change,
+    file: &TextFile,
+    splice: &Splice,
+    known: Knowledge,
+) -> Result<(), String> {
+    if let Some(approved) = &prepared.clearance.stamp {
         if *approved == change.stamp(file, splice) {
             return Ok(());
         }
@@ -301,7 +307,7 @@ fn check_seen(job: &Job, change: &Change, file: &TextFile, splice: &Splice, know
         _ if !change.is_rewrite() => return Ok(()),
         Knowledge::Whole => return Ok(()),
         _ if !file.is_utf8() => "is not all UTF-8, so you cannot have seen all of it",
-        _ if job.secrets.are_in(&file.text) => "holds a secret that you cannot see",
+        _ if prepared.secrets.are_in(&file.text) => "holds a secret that you cannot see",
         Knowledge::Partial => "has parts that you have not read",
         Knowledge::Outdated => "has changed since you last saw it",
         Knowledge::Unseen => "exists, and you have not read it",

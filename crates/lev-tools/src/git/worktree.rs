@@ -148,14 +148,14 @@ fn git_in<'a>(worktree: &'a Worktree, env: &'a Env) -> Git<'a> {
     Git::plain(&worktree.path, env).with("GIT_DIR", &worktree.git_dir).with("GIT_WORK_TREE", &worktree.path).inert()
 }
 
-pub struct Diff {
+pub struct WorktreeDiff {
     pub patch: Vec<u8>,
     /// New folders that are repositories of their own. The patch has nothing of them.
     pub left_out: Vec<String>,
 }
 
 /// All that differs from the base, committed or not, new files included. `scratch` is an empty folder.
-pub fn diff(worktree: &Worktree, options: &[&str], scratch: &Path, env: &Env) -> Result<Diff, String> {
+pub fn diff(worktree: &Worktree, options: &[&str], scratch: &Path, env: &Env) -> Result<WorktreeDiff, String> {
     let (index, list) = (scratch.join("index"), scratch.join("new"));
     let no_scratch = |error: std::io::Error| format!("cannot prepare the comparison: {error}");
     let own_index = worktree.git_dir.join("index");
@@ -178,7 +178,7 @@ pub fn diff(worktree: &Worktree, options: &[&str], scratch: &Path, env: &Env) ->
     let patch =
         git.bytes(&[&fixed[..], &["--src-prefix=a/", "--dst-prefix=b/"], options, &[&worktree.base, "--"]].concat())?;
     let left_out = nested.into_iter().map(|name| String::from_utf8_lossy(&name[..name.len() - 1]).into_owned());
-    Ok(Diff { patch, left_out: left_out.collect() })
+    Ok(WorktreeDiff { patch, left_out: left_out.collect() })
 }
 
 /// Removes the worktree and its branch if both are as they were made. Returns whether it did.

@@ -20,7 +20,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::fault::Fault;
-use super::{Access, Peer, START_LIMIT, TOO_SLOW, http, stdio};
+use super::{McpTarget, Peer, START_LIMIT, TOO_SLOW, http, stdio};
 
 /// How long a failure to start or to list is repeated without another try.
 const FAILURE_MEMORY: Duration = Duration::from_secs(30);
@@ -55,8 +55,8 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn key(access: &Access) -> Result<Key, String> {
-    let server = &access.server;
+fn key(target: &McpTarget) -> Result<Key, String> {
+    let server = &target.server;
     let is_process = match (server.transport.as_deref(), server.command.is_some(), server.url.is_some()) {
         (Some("stdio"), true, _) | (None, true, false) => true,
         (Some("http"), _, true) | (None, false, true) => false,
@@ -70,7 +70,7 @@ fn key(access: &Access) -> Result<Key, String> {
             return Err(format!("the transport `{}` is not supported; use stdio or http", excerpt(other, 40)));
         }
     };
-    Ok((server.clone(), is_process.then(|| access.workdir.clone())))
+    Ok((server.clone(), is_process.then(|| target.workdir.clone())))
 }
 
 impl Servers {
@@ -79,28 +79,28 @@ impl Servers {
     }
 
     /// Starts the server unless it is running or has just failed to start.
-    pub fn lease(self: &Arc<Self>, access: &Access) -> Result<Lease, String> {
-        let key = key(access)?;
+    pub fn lease(self: &Arc<Self>, target: &McpTarget) -> Result<Lease, String> {
+        let key = key(target)?;
         let mut slots = lock(&self.slots);
         let slot = match slots.get(&key).filter(|slot| slot.is_current()) {
             Some(slot) => Arc::clone(slot),
-            None => self.start(&key, access).map_err(|error| format!("cannot start a thread for it: {error}"))?,
+            None => self.start(&key, target).map_err(|error| format!("cannot start a thread for it: {error}"))?,
         };
         slots.insert(key.clone(), Arc::clone(&slot));
         slot.leases.send_modify(|count| *count += 1);
         Ok(Lease { place: Place { servers: Arc::downgrade(self), key, slot: Arc::downgrade(&slot) }, slot })
     }
 
-    fn start(self: &Arc<Self>, key: &Key, access: &Access) -> std::io::Result<Arc<Slot>> {
+    fn start(self: &Arc<Self>, key: &Key, target: &McpTarget) -> std::io::Result<Arc<Slot>> {
         let (phase, leases) = (watch::Sender::new(Phase::Starting), watch::Sender::new(0));
         let slot = Arc::new(Slot { phase: phase.subscribe(), leases, listing: Mutex::default() });
         let place = Place { servers: Arc::downgrade(self), key: key.clone(), slot: Arc::downgrade(&slot) };
         let keeper = Keeper { place, phase, leases: slot.leases.subscribe(), idle_time: self.idle_time };
-        let (supervisors, access) = (Arc::clone(&self.supervisors), access.clone());
+        let (supervisors, target) = (Arc::clone(&self.supervisors), target.clone());
         std::thread::Builder::new().name("mcp".into()).spawn(move || {
             let _silence = tracing::subscriber::set_default(tracing::subscriber::NoSubscriber::new());
             match tokio::runtime::Builder::new_current_thread().enable_all().build() {
-                Ok(runtime) => runtime.block_on(keeper.keep(&supervisors, &access)),
+                Ok(runtime) => runtime.block_on(keeper.keep(&supervisors, &target)),
                 Err(error) => drop(keeper.phase.send_replace(Phase::NotStarted(error.to_string()))),
             }
         })?;
@@ -211,11 +211,11 @@ struct Keeper {
 }
 
 impl Keeper {
-    async fn keep(mut self, supervisors: &Supervisors, access: &Access) {
+    async fn keep(mut self, supervisors: &Supervisors, target: &McpTarget) {
         let served = if self.place.key.1.is_some() {
-            self.serve_process(supervisors, access).await
+            self.serve_process(supervisors, target).await
         } else {
-            self.serve_url(access).await
+            self.serve_url(target).await
         };
         let lingers = served.is_err() || self.place.slot.upgrade().is_none_or(|slot| lock(&slot.listing).is_none());
         self.phase.send_replace(served.map_or_else(Phase::NotStarted, Phase::Ended));
@@ -227,8 +227,8 @@ impl Keeper {
     }
 
     /// Says how it ended, or why it did not start.
-    async fn serve_process(&mut self, supervisors: &Supervisors, access: &Access) -> Result<String, String> {
-        let (process, transport) = stdio::start(supervisors, access).await?;
+    async fn serve_process(&mut self, supervisors: &Supervisors, target: &McpTarget) -> Result<String, String> {
+        let (process, transport) = stdio::start(supervisors, target).await?;
         let served = self.serve(transport).await;
         let ending = process.end().await;
         match served {
@@ -240,8 +240,8 @@ impl Keeper {
         }
     }
 
-    async fn serve_url(&mut self, access: &Access) -> Result<String, String> {
-        self.serve(http::transport(&access.server)?).await.map_err(Fault::into_words)?;
+    async fn serve_url(&mut self, target: &McpTarget) -> Result<String, String> {
+        self.serve(http::transport(&target.server)?).await.map_err(Fault::into_words)?;
         Ok(Fault::Closed.into_words())
     }
 

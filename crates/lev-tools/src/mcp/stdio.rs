@@ -12,7 +12,7 @@ use rmcp::transport::async_rw::AsyncRwTransport;
 use tokio::process::{ChildStdin, ChildStdout};
 use tokio::time::timeout;
 
-use super::{Access, START_LIMIT};
+use super::{McpTarget, START_LIMIT};
 
 /// How long a server gets to exit by itself once its input is closed.
 const EXIT_GRACE: Duration = Duration::from_millis(300);
@@ -29,21 +29,24 @@ pub(super) struct Process<'a> {
     program: String,
 }
 
-pub(super) async fn start<'a>(supervisors: &'a Supervisors, access: &Access) -> Result<(Process<'a>, Pipes), String> {
-    let started = timeout(START_LIMIT, spawn(supervisors, access)).await.unwrap_or_else(|late| Err(late.into()));
-    started.map_err(|error| format!("cannot start it in {}: {error}", access.workdir.display()))
+pub(super) async fn start<'a>(
+    supervisors: &'a Supervisors,
+    target: &McpTarget,
+) -> Result<(Process<'a>, Pipes), String> {
+    let started = timeout(START_LIMIT, spawn(supervisors, target)).await.unwrap_or_else(|late| Err(late.into()));
+    started.map_err(|error| format!("cannot start it in {}: {error}", target.workdir.display()))
 }
 
 fn is_inherited(name: &str) -> bool {
     INHERITED.split(' ').any(|known| known == name) || PROXIES.iter().any(|known| known.eq_ignore_ascii_case(name))
 }
 
-async fn spawn<'a>(supervisors: &'a Supervisors, access: &Access) -> std::io::Result<(Process<'a>, Pipes)> {
-    let inherited = access.env.0.iter().filter(|(name, _)| is_inherited(name));
-    let env = inherited.chain(&access.server.env).map(|(name, value)| (name.clone(), value.clone())).collect();
-    let program = access.server.command.clone().unwrap_or_default();
-    let command = ServerCommand { program: program.clone(), args: access.server.args.clone(), env };
-    let (tree, pipes) = supervisors.start_server(&access.workdir, command).await?;
+async fn spawn<'a>(supervisors: &'a Supervisors, target: &McpTarget) -> std::io::Result<(Process<'a>, Pipes)> {
+    let inherited = target.env.0.iter().filter(|(name, _)| is_inherited(name));
+    let env = inherited.chain(&target.server.env).map(|(name, value)| (name.clone(), value.clone())).collect();
+    let program = target.server.command.clone().unwrap_or_default();
+    let command = ServerCommand { program: program.clone(), args: target.server.args.clone(), env };
+    let (tree, pipes) = supervisors.start_server(&target.workdir, command).await?;
     let pipes = AsyncRwTransport::new(pipes.output, pipes.input).with_max_line_length(MAX_FRAME_BYTES);
     Ok((Process { tree, program }, pipes))
 }

@@ -11,7 +11,7 @@ use lev_protocol::{Artifact, ArtifactSpec};
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
-use crate::workspace::{Access, Workspace};
+use crate::workspace::{FileAccess, Workspace};
 
 const MAX_ARTIFACTS: usize = 32;
 const MAX_ARTIFACT_BYTES: u64 = 64 << 20;
@@ -71,7 +71,7 @@ fn open(workspace: &Workspace, wanted: &[ArtifactSpec], offer: Offer) -> Result<
     };
     let unusable = |why: &str| format!("cannot use {} as an artifact: {why}", excerpt(&written, 200));
     // As for a write: the folder of results, which only reads may enter, has no part in this.
-    let place = workspace.place(&written, Access::Write).map_err(|why| unusable(&why))?;
+    let place = workspace.place(&written, FileAccess::Write).map_err(|why| unusable(&why))?;
     if !place.inside {
         return Err(unusable("it is outside the working folder"));
     }

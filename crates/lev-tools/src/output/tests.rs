@@ -7,7 +7,7 @@ const SHA256_OF_ABC: &str = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb41
 
 fn submit(project: &Project, spec: Value, arguments: Value) -> Result<(String, Vec<Artifact>), String> {
     let (spec, folder) = (serde_json::from_value(spec).unwrap(), project.workspace.lev_home.join("artifacts"));
-    submission(&project.workspace, &spec, &folder, &call("submit_output", arguments))
+    check_submission(&project.workspace, &spec, &folder, &call("submit_output", arguments))
 }
 
 fn kept(spec: Value, content: impl Into<Value>) -> Result<String, String> {

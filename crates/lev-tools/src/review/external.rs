@@ -6,14 +6,14 @@ use lev_core::GuestCall;
 use lev_protocol::CallKind;
 
 use super::caution;
-use crate::workspace::{Access, Place};
+use crate::workspace::{FileAccess, Place};
 use crate::{Workspace, shell};
 
 /// Finds what a call that the agent asks about would reach, as for lev's own tools. It blocks on the disk.
 pub fn review_external_call(workspace: &Workspace, call: &mut GuestCall) {
     let resolve = |path: &PathBuf| {
         let unknown = |_| Place { path: path.clone(), inside: false, is_credential: false };
-        workspace.place_from(&workspace.workdir, path, Access::Write).unwrap_or_else(unknown)
+        workspace.place_from(&workspace.workdir, path, FileAccess::Write).unwrap_or_else(unknown)
     };
     let mut places: Vec<_> = call.preview.paths.iter().map(resolve).collect();
     call.preview.paths = places.iter().map(|place| place.path.clone()).collect();

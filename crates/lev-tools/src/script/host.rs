@@ -14,9 +14,9 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use super::engine::Thrown;
-use super::{HTTP_POST, Host, pure};
-use crate::Job;
-use crate::files::{Sightings, read};
+use super::{HTTP_POST, ScriptHost, pure};
+use crate::PreparedCall;
+use crate::files::{SightingLog, read};
 use crate::secrets::{self, Secrets};
 use crate::web::{self, Fault, Guard, Request};
 use crate::workspace::Place;
@@ -26,10 +26,10 @@ const MAX_DATA_BYTES: usize = web::MAX_BODY_BYTES;
 
 pub(super) struct Bridge {
     /// What the script itself works with: nothing is masked for it, and what it reads is not what the model has seen.
-    pub job: Job,
+    pub prepared: PreparedCall,
     /// The run's.
-    pub sightings: Sightings,
-    pub host: Host,
+    pub sightings: SightingLog,
+    pub host: ScriptHost,
     /// Closed to halt the script.
     pub halt: watch::Receiver<()>,
     pub runtime: tokio::runtime::Handle,
@@ -67,9 +67,16 @@ fn halted() -> Thrown {
 }
 
 impl Bridge {
-    pub fn new(job: &Job, host: Host, halt: watch::Receiver<()>) -> Self {
-        let own_job = Job { secrets: Secrets::default(), sightings: Sightings::default(), ..job.clone() };
-        Self { job: own_job, sightings: job.sightings.clone(), host, halt, runtime: tokio::runtime::Handle::current() }
+    pub fn new(prepared: &PreparedCall, host: ScriptHost, halt: watch::Receiver<()>) -> Self {
+        let own_call =
+            PreparedCall { secrets: Secrets::default(), sightings: SightingLog::default(), ..prepared.clone() };
+        Self {
+            prepared: own_call,
+            sightings: prepared.sightings.clone(),
+            host,
+            halt,
+            runtime: tokio::runtime::Handle::current(),
+        }
     }
 
     pub fn is_halted(&self) -> bool {
@@ -91,7 +98,7 @@ impl Bridge {
     }
 
     fn call(&self, tool: &str, arguments: &Value) -> ToolCall {
-        ToolCall { tool: tool.into(), arguments: arguments.to_string(), ..self.job.clearance.call.clone() }
+        ToolCall { tool: tool.into(), arguments: arguments.to_string(), ..self.prepared.clearance.call.clone() }
     }
 
     fn permitted(&self, tool: &str, review: Review) -> Result<Action, Thrown> {
@@ -110,23 +117,23 @@ impl Bridge {
 
     /// What a call of a built-in tool would do, if it may.
     fn clear(&self, call: &ToolCall) -> Result<Action, Thrown> {
-        let review = crate::review(&self.job.workspace, call);
-        self.permitted(&call.tool, crate::apply_sandbox(self.job.sandbox.as_ref(), call, review))
+        let review = crate::review(&self.prepared.workspace, call);
+        self.permitted(&call.tool, crate::apply_sandbox(self.prepared.sandbox.as_ref(), call, review))
     }
 
     /// A call of a built-in tool that is ready to run, if it is permitted.
-    fn prepare(&self, tool: &str, arguments: &Value) -> Result<Job, Thrown> {
+    fn prepare(&self, tool: &str, arguments: &Value) -> Result<PreparedCall, Thrown> {
         let call = self.call(tool, arguments);
         let paths = self.clear(&call)?.preview.paths;
-        let clearance = Clearance { call, paths, stamp: None, ..self.job.clearance.clone() };
+        let clearance = Clearance { call, paths, stamp: None, ..self.prepared.clearance.clone() };
         // With this margin, a result that was cut is sure to be over the limit.
-        Ok(Job { clearance, max_result_bytes: MAX_DATA_BYTES + 1024, ..self.job.clone() })
+        Ok(PreparedCall { clearance, max_result_bytes: MAX_DATA_BYTES + 1024, ..self.prepared.clone() })
     }
 
     /// The text of a call that has completed. Any other result is thrown.
     fn completed_text(&self, tool: &str, result: CallResult) -> Result<String, Thrown> {
         if result.text.len() > MAX_DATA_BYTES {
-            let _ = std::fs::remove_file(self.job.workspace.result_file(self.job.clearance.call.id));
+            let _ = std::fs::remove_file(self.prepared.workspace.result_file(self.prepared.clearance.call.id));
             return Err(format!("the result of {tool} is over the limit of 8 MiB").into());
         }
         match result.status {
@@ -139,8 +146,8 @@ impl Bridge {
     }
 
     fn shell(&self, command: &str) -> Result<String, Thrown> {
-        let job = self.prepare(SHELL, &json!({ "command": command }))?;
-        match self.runtime.block_on(crate::run_command(job, self.until_halted(), |_| {})) {
+        let prepared = self.prepare(SHELL, &json!({ "command": command }))?;
+        match self.runtime.block_on(crate::run_command(prepared, self.until_halted(), |_| {})) {
             Ok(command) => {
                 self.completed_text(SHELL, command.to_call_result())?;
                 Ok(command.output)
@@ -152,15 +159,15 @@ impl Bridge {
     fn read_file(&self, path: &str) -> Result<String, Thrown> {
         let mut paths = self.clear(&self.call(READ_FILE, &json!({ "path": path })))?.preview.paths;
         let place = Place { path: paths.remove(0), inside: true, is_credential: false };
-        let text = read::whole(&self.job, &place, MAX_DATA_BYTES);
-        Ok(text.map_err(|error| format!("cannot read {}: {error}", self.job.workspace.shown(&place)))?)
+        let text = read::whole(&self.prepared, &place, MAX_DATA_BYTES);
+        Ok(text.map_err(|error| format!("cannot read {}: {error}", self.prepared.workspace.shown(&place)))?)
     }
 
     fn write_file(&self, path: &str, text: &str) -> Result<String, Thrown> {
-        let job = self.prepare(WRITE_FILE, &json!({ "path": path, "content": text }))?;
-        let result = self.runtime.block_on(crate::run(job, self.until_halted(), |_| {}));
+        let prepared = self.prepare(WRITE_FILE, &json!({ "path": path, "content": text }))?;
+        let result = self.runtime.block_on(crate::run(prepared, self.until_halted(), |_| {}));
         let said = self.completed_text(WRITE_FILE, result)?;
-        self.sightings.add_newest_of(&self.job.sightings);
+        self.sightings.add_newest_of(&self.prepared.sightings);
         Ok(said)
     }
 
@@ -193,7 +200,7 @@ impl Bridge {
     }
 
     fn env_var(&self, name: &str) -> Result<String, Thrown> {
-        let (value, shown) = (self.job.env.0.get(name), excerpt(name, 80));
+        let (value, shown) = (self.prepared.env.0.get(name), excerpt(name, 80));
         if secrets::is_secret(name, value.map_or("", String::as_str), &self.host.allow_env_vars) {
             return Err(denied(format!("`{shown}` looks like a secret; the user can list it in `allow_env_vars`")));
         }

@@ -19,8 +19,8 @@ fn script(source: &str) -> Script {
 
 struct Bench {
     project: Project,
-    job: Job,
-    host: Host,
+    prepared: PreparedCall,
+    host: ScriptHost,
     /// The tool and the title of all that was put to the permit.
     asked: Arc<Mutex<Vec<String>>>,
 }
@@ -29,17 +29,17 @@ impl Bench {
     fn new() -> Self {
         let (project, asked) = (Project::new(), Arc::<Mutex<Vec<String>>>::default());
         let record = Arc::clone(&asked);
-        let permit: Permit = Arc::new(move |tool, action| {
+        let permit: PermissionCheck = Arc::new(move |tool, action| {
             record.lock().unwrap().push(format!("{tool}: {}", action.preview.title));
             Ok(())
         });
         let web = WebConfig { allow_local_network: true, search: None };
-        let job = project.job(call("probe", json!({})));
-        Self { project, job, host: Host { web, allow_env_vars: Vec::new(), permit }, asked }
+        let prepared = project.prepare(call("probe", json!({})));
+        Self { project, prepared, host: ScriptHost { web, allow_env_vars: Vec::new(), permit }, asked }
     }
 
     async fn until(&self, source: &str, stop: impl Future<Output = ()>) -> CallResult {
-        run(self.job.clone(), script(source), self.host.clone(), stop).await
+        run(self.prepared.clone(), script(source), self.host.clone(), stop).await
     }
 
     async fn text(&self, source: &str) -> String {
@@ -83,7 +83,7 @@ async fn arguments_arrive_with_their_declared_types() {
         (json!({"text": "a", "count": 2.0, "list": null}), r#"["string","i64","()","()","()","()"]"#),
         (json!({}), "[error] bad arguments:\n- \"text\" is a required property"),
     ] {
-        bench.job = bench.project.job(call("probe", arguments));
+        bench.prepared = bench.project.prepare(call("probe", arguments));
         assert_eq!(bench.text(PARAMETERS).await, expected);
     }
 }
@@ -165,7 +165,7 @@ async fn a_file_arrives_whole_or_not_at_all() {
     bench.project.write("more", vec![b'x'; 9 << 20]);
     assert_eq!(bench.text(r#"read_file("most").bytes()"#).await, (8 << 20).to_string());
     assert!(bench.text(r#"read_file("more")"#).await.ends_with("is over the limit of 8 MiB"));
-    assert!(!bench.project.workspace.result_file(bench.job.clearance.call.id).exists());
+    assert!(!bench.project.workspace.result_file(bench.prepared.clearance.call.id).exists());
 }
 
 #[tokio::test]
@@ -184,11 +184,11 @@ async fn nothing_outside_the_workdir_is_reached_whatever_the_permit_says() {
 #[tokio::test]
 async fn a_command_gives_its_output_and_throws_when_it_fails() {
     let mut bench = Bench::new();
-    bench.project.play_command(&mut bench.job, "one\ntwo\n", 0);
+    bench.project.play_command(&mut bench.prepared, "one\ntwo\n", 0);
     assert_eq!(bench.text(r#"shell("make all")"#).await, "one\ntwo\n");
-    bench.project.play_command(&mut bench.job, "", 0);
+    bench.project.play_command(&mut bench.prepared, "", 0);
     assert_eq!(bench.text(r#"shell("true")"#).await, "");
-    bench.project.play_command(&mut bench.job, "no rule", 2);
+    bench.project.play_command(&mut bench.prepared, "no rule", 2);
     assert_eq!(bench.text(r#"try { shell("make") } catch (why) { return why }"#).await, "exit status 2\nno rule");
     assert_eq!(bench.asked(), ["shell: make all", "shell: true", "shell: make"]);
 }
@@ -229,7 +229,7 @@ async fn requests_carry_their_headers_and_bodies() {
     assert!(json.contains("content-type: application/json\r\n") && json.ends_with(r#"{"a":1}"#), "{json}");
     assert!(text.starts_with("POST") && text.contains("content-type: text/plain\r\n") && text.ends_with("\na=1"));
     assert_eq!(bench.asked()[..2], [format!("web_fetch: Fetch {url}"), format!("http_post: Post 7 bytes to {url}")]);
-    assert!(bench.text(&format!("http_get(`{url}`, #{{ Host: `a` }})")).await.contains("is set by lev"));
+    assert!(bench.text(&format!("http_get(`{url}`, #{{ ScriptHost: `a` }})")).await.contains("is set by lev"));
 }
 
 #[tokio::test]
@@ -260,7 +260,7 @@ async fn variables_that_look_secret_must_be_listed() {
     let mut bench = Bench::new();
     let secrets = [("MY_API_KEY", "s3"), ("github_pat", "s3"), ("PGPASSWORD", "s3"), ("DB_URL", "pg://me:s3@db/a")];
     let plain = [("PATH", "/bin"), ("PWD", "/work"), ("SITE", "https://a.example/"), ("LISTED_TOKEN", "t")];
-    bench.job.env = env(&[secrets, plain].concat());
+    bench.prepared.env = env(&[secrets, plain].concat());
     bench.host.allow_env_vars = vec!["LISTED_TOKEN".into()];
     for (name, value) in plain {
         assert_eq!(bench.text(&format!("env_var(`{name}`)")).await, value);
@@ -335,7 +335,7 @@ async fn a_stop_halts_the_script_wherever_it_is() {
 #[tokio::test]
 async fn a_script_that_takes_too_long_is_ended() {
     let bench = Bench::new();
-    let result = run_within(Duration::ZERO, bench.job, script("sleep(1000)"), bench.host, pending()).await;
+    let result = run_within(Duration::ZERO, bench.prepared, script("sleep(1000)"), bench.host, pending()).await;
     assert_eq!(result, CallResult::failed("the script timed out after 0 s and was ended"));
 }
 
@@ -345,6 +345,6 @@ async fn the_example_in_the_docs_works() {
     let example = docs.split("// @tool count_lines\n").nth(1).unwrap().split("```").next().unwrap();
     let mut bench = Bench::new();
     bench.project.write("notes", "TODO a\nb\nc TODO\n");
-    bench.job = bench.project.job(call("probe", json!({"path": "notes"})));
+    bench.prepared = bench.project.prepare(call("probe", json!({"path": "notes"})));
     assert_eq!(bench.text(example).await, "2");
 }

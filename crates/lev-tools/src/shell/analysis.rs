@@ -9,7 +9,7 @@ use lev_protocol::Grant;
 
 use super::syntax::{self, Item};
 use super::{git, programs};
-use crate::workspace::{Access, Place, Workspace};
+use crate::workspace::{FileAccess, Place, Workspace};
 
 /// Redirect targets that are not files.
 const DEVICES: &[&str] =
@@ -33,7 +33,7 @@ pub(crate) fn analyse(workspace: &Workspace, text: &str) -> Analysis {
     // A `cd` may fail or stand in a subshell, so every folder on the way stays possible. The last is the likely one.
     let mut folders = vec![workspace.workdir.clone()];
     let inside = |folders: &[PathBuf], path: &str| {
-        let from = |folder: &PathBuf| workspace.place_from(folder, Path::new(path), Access::Write);
+        let from = |folder: &PathBuf| workspace.place_from(folder, Path::new(path), FileAccess::Write);
         folders.iter().all(|folder| from(folder).is_ok_and(|place| place.inside && !place.is_credential))
     };
     for item in items {
@@ -42,7 +42,7 @@ pub(crate) fn analyse(workspace: &Workspace, text: &str) -> Analysis {
             Item::Redirect { writes, truncates, target } => {
                 line.writes |= writes;
                 opaque |= target.as_ref().is_none_or(|target| !inside(&folders, target));
-                let access = if writes { Access::Write } else { Access::Read };
+                let access = if writes { FileAccess::Write } else { FileAccess::Read };
                 let from = |folder: &PathBuf| workspace.place_from(folder, Path::new(target.as_ref()?), access).ok();
                 let places: Vec<_> = folders.iter().rev().filter_map(from).collect();
                 redirects.extend(places.iter().find(|place| !place.inside).or(places.first()).cloned());
@@ -70,7 +70,8 @@ pub(crate) fn analyse(workspace: &Workspace, text: &str) -> Analysis {
                     // bash resolves `..` by name and not through links, so only a plain descent can be followed.
                     let target = words.get(1).filter(|_| words.len() == 2 && folders.len() < MAX_FOLDERS);
                     opaque |= !plain || target.is_none_or(|it| it.starts_with('-') || it.contains(".."));
-                    let enter = |folder: &PathBuf| workspace.place_from(folder, Path::new(target?), Access::Read).ok();
+                    let enter =
+                        |folder: &PathBuf| workspace.place_from(folder, Path::new(target?), FileAccess::Read).ok();
                     let entered: Vec<_> = folders.iter().filter_map(enter).map(|place| place.path).collect();
                     folders.extend(entered);
                 }
@@ -101,7 +102,7 @@ pub(crate) fn analyse(workspace: &Workspace, text: &str) -> Analysis {
 
 /// Where `path` leads from each of the folders that the line may be in.
 fn places_to_write(workspace: &Workspace, folders: &[PathBuf], path: &str) -> Vec<Place> {
-    let from = |folder: &PathBuf| workspace.place_from(folder, Path::new(path), Access::Write).ok();
+    let from = |folder: &PathBuf| workspace.place_from(folder, Path::new(path), FileAccess::Write).ok();
     folders.iter().filter_map(from).collect()
 }
 

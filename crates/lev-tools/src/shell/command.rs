@@ -7,7 +7,7 @@ use lev_protocol::text::counted;
 use lev_protocol::{CallResult, CallStatus};
 
 use crate::capture::Capture;
-use crate::{Job, arguments};
+use crate::{PreparedCall, arguments};
 
 const DEFAULT_TIMEOUT_SECS: f64 = 120.0;
 const MAX_TIMEOUT_SECS: f64 = 24.0 * 3600.0;
@@ -86,14 +86,14 @@ impl CommandResult {
 
 /// Runs the command until it ends or `stop` completes. An error is the call's result if no supervisor could start.
 pub(crate) async fn run(
-    job: &Job,
+    prepared: &PreparedCall,
     shell: arguments::Shell,
     stop: impl Future<Output = ()>,
     on_output: impl FnMut(&str),
 ) -> Result<CommandResult, CallResult> {
     let timeout_secs = shell.timeout_secs.unwrap_or(DEFAULT_TIMEOUT_SECS).min(MAX_TIMEOUT_SECS);
-    let workdir = &job.workspace.workdir;
-    let mut env = job.env.0.clone();
+    let workdir = &prepared.workspace.workdir;
+    let mut env = prepared.env.0.clone();
     // With it, `cd sub` could lead anywhere, and the line was judged without it.
     env.remove("CDPATH");
     env.insert("PWD".into(), workdir.to_string_lossy().into_owned());
@@ -102,13 +102,13 @@ pub(crate) async fn run(
         workdir: workdir.clone(),
         env,
         timeout: Duration::from_millis((timeout_secs * 1000.0) as u64),
-        confinement: job.sandbox.clone(),
+        confinement: prepared.sandbox.clone(),
     };
 
-    let started = job.supervisors.start_command(&job.run, command).await;
+    let started = prepared.supervisors.start_command(&prepared.run, command).await;
     let mut running = started
         .map_err(|error| CallResult::failed(format!("cannot start a command in {}: {error}", workdir.display())))?;
-    let mut capture = Capture::of(job);
+    let mut capture = Capture::of(prepared);
     let was_stopped = read_output(&mut running, &mut capture, stop, on_output).await;
     let exit = running.wait().await;
 
@@ -121,13 +121,13 @@ pub(crate) async fn run(
         ProcessEnding::Stopped | ProcessEnding::Lost => CommandEnding::EndedFromOutside,
     };
     let mut result = CommandResult { ending, output: capture.finish() };
-    add_sandbox_note(job, &shell.command, &mut result);
+    add_sandbox_note(prepared, &shell.command, &mut result);
     Ok(result)
 }
 
 /// Tells the model if the sandbox may be why the command failed.
-fn add_sandbox_note(job: &Job, line: &str, result: &mut CommandResult) {
-    let Some(confinement) = &job.sandbox else { return };
+fn add_sandbox_note(prepared: &PreparedCall, line: &str, result: &mut CommandResult) {
+    let Some(confinement) = &prepared.sandbox else { return };
     let has_failed = result.ending.status() == CallStatus::Failed;
     // The status of such a line is only that of its last part.
     let may_hide_failure = line.contains(['|', ';', '\n']);

@@ -11,7 +11,7 @@ const KEY: &str = "made-up-key";
 
 async fn answer(config: &WebConfig, tool: &str, arguments: Value) -> String {
     let project = Project::new();
-    run(&project.job(call(tool, arguments)), config, std::future::pending()).await.text
+    run(&project.prepare(call(tool, arguments)), config, std::future::pending()).await.text
 }
 
 async fn fetched(reply: Vec<u8>) -> String {
@@ -231,7 +231,7 @@ async fn a_page_that_is_nested_too_deeply_is_refused() {
 #[tokio::test]
 async fn a_server_that_never_answers_is_left_on_a_stop_or_a_timeout() {
     let (project, (url, asked)) = (Project::new(), silent_server());
-    let result = run(&project.job(call(WEB_FETCH, json!({ "url": url }))), &LOCAL, asked).await;
+    let result = run(&project.prepare(call(WEB_FETCH, json!({ "url": url }))), &LOCAL, asked).await;
     assert_eq!(result.status, CallStatus::Cancelled);
 
     let mut request = Request::get(parse_url(&silent_server().0).unwrap());

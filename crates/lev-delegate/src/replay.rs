@@ -3,11 +3,11 @@
 use lev_core::{Access, Heard};
 
 use crate::dialect::{self, Out};
-use crate::{Adapter, Wishes};
+use crate::{Adapter, TurnOptions};
 
 /// What a run would hear of a turn in which the agent printed `output` and had every question approved.
-pub fn hear(adapter: &Adapter, output: &[u8]) -> Vec<Heard> {
-    let wishes = Wishes {
+pub fn replay(adapter: &Adapter, output: &[u8]) -> Vec<Heard> {
+    let options = TurnOptions {
         prompt: "Work.".into(),
         access: Access::Ask,
         model: None,
@@ -19,7 +19,7 @@ pub fn hear(adapter: &Adapter, output: &[u8]) -> Vec<Heard> {
         cost_left_usd: None,
     };
     let (mut out, mut all) = (Out::default(), Vec::new());
-    let (mut dialect, mut lines) = (dialect::open(adapter, &wishes, &mut out), output.split(|byte| *byte == b'\n'));
+    let (mut dialect, mut lines) = (dialect::open(adapter, &options, &mut out), output.split(|byte| *byte == b'\n'));
     while let Some(line) = lines.next().filter(|_| out.outcome.is_none()) {
         dialect.read(&dialect::parse(line), &mut out);
         for heard in std::mem::take(&mut out.heard) {

@@ -16,7 +16,7 @@ const MAX_BYTES: usize = 16 << 20;
 const ENTRY_BYTES: usize = 512;
 
 /// One for the whole daemon, so that it outlasts an editor's connection.
-pub struct FileMemories(Mutex<Cache>);
+pub struct BufferStates(Mutex<Cache>);
 
 struct Cache {
     entries: LruCache<(RunId, PathBuf), Memory>,
@@ -27,13 +27,13 @@ fn size(memory: &Memory) -> usize {
     memory.base.as_ref().map_or(0, |base| base.text.len()) + ENTRY_BYTES
 }
 
-impl Default for FileMemories {
+impl Default for BufferStates {
     fn default() -> Self {
         Self(Mutex::new(Cache { entries: LruCache::unbounded(), bytes: 0 }))
     }
 }
 
-impl FileMemories {
+impl BufferStates {
     fn cache(&self) -> MutexGuard<'_, Cache> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
