@@ -335,7 +335,7 @@ fn obliging(request: &Request) -> Vec<Step> {
 fn the_bundled_agents_the_template_and_the_manuals_example_run_to_their_ends() {
     let w = World::new(obliging);
     w.ok(&["create", "mine", "-t", "coder"]);
-    let manual = include_str!("../docs/blueprints.md");
+    let manual = include_str!("../docs/reference/blueprints.md");
     w.write("fixer/agent.leviath", manual.split("```toml\n").nth(1).unwrap().split("```").next().unwrap());
     for (agent, last) in
         [("reviewer", "report"), ("researcher", "answer"), ("./mine", ""), ("./fixer", "plan fix report")]

@@ -1,4 +1,4 @@
-//! Keeps `docs/commands.md` in step with the command line, in both directions.
+//! Keeps `docs/reference/commands.md` in step with the command line, in both directions.
 //!
 //! A command has a row in the page's first table, which links to its section. That section names each of its
 //! subcommands and flags. A flag that is the same as one of `lev run` may be left to a link to that section.
@@ -142,7 +142,7 @@ impl Page {
 }
 
 fn page() -> String {
-    std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/commands.md")).unwrap()
+    std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/reference/commands.md")).unwrap()
 }
 
 fn faults(text: &str) -> Vec<String> {
@@ -153,7 +153,7 @@ fn faults(text: &str) -> Vec<String> {
 #[test]
 fn every_command_and_flag_is_in_the_reference_and_nothing_in_it_is_gone() {
     let faults = faults(&page());
-    assert!(faults.is_empty(), "docs/commands.md is out of step:\n{}", faults.join("\n"));
+    assert!(faults.is_empty(), "docs/reference/commands.md is out of step:\n{}", faults.join("\n"));
 }
 
 #[test]

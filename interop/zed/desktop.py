@@ -18,7 +18,7 @@ PATIENCE = 5
 ALLOW = "F2"
 REJECT = "F3"
 
-# `agent_servers` is as docs/zed.md has it. Besides an MCP server, the rest keeps Zed quiet.
+# `agent_servers` is as docs/guides/zed.md has it. Besides an MCP server, the rest keeps Zed quiet.
 SETTINGS: Json = {
     "agent_servers": {"lev": {"type": "custom", "command": "lev", "args": ["agent-client"], "env": {}}},
     "context_servers": {"every": {"command": NODE, "args": [EVERYTHING, "stdio"], "env": {}}},

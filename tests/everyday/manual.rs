@@ -14,6 +14,11 @@ fn pages_in(folder: &str) -> BTreeSet<PathBuf> {
     files.filter(|path| path.extension().is_some_and(|it| it == "md")).collect()
 }
 
+/// The pages under `docs/`, in all of its folders.
+fn manual_pages() -> BTreeSet<PathBuf> {
+    ["docs", "docs/guides", "docs/reference", "docs/internals"].into_iter().flat_map(pages_in).collect()
+}
+
 fn links(text: &str) -> Vec<String> {
     let target = |event| match event {
         Event::Start(Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. }) => Some(dest_url.to_string()),
@@ -48,7 +53,7 @@ fn read(path: impl AsRef<Path>) -> String {
 #[test]
 fn every_relative_link_and_anchor_resolves() {
     let (mut broken, mut count) = (Vec::new(), 0);
-    for page in ["", "docs", "runs"].into_iter().flat_map(pages_in) {
+    for page in ["", "runs"].into_iter().flat_map(pages_in).chain(manual_pages()) {
         for link in links(&read(&page)) {
             let (file, anchor) = link.split_once('#').map_or((&*link, None), |(file, anchor)| (file, Some(anchor)));
             let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
@@ -65,7 +70,7 @@ fn every_relative_link_and_anchor_resolves() {
 fn the_readmes_table_lists_every_page() {
     let listed = links(read("README.md").split_once("\n## Manual\n").unwrap().1);
     let listed = listed.iter().map(|link| root().join(link)).collect();
-    let missing = &pages_in("docs") - &listed;
+    let missing = &manual_pages() - &listed;
     assert!(missing.is_empty(), "the README's table lacks {missing:?}");
 }
 
@@ -74,7 +79,7 @@ fn the_readmes_table_lists_every_page() {
 fn the_reference_has_the_keys_that_the_server_reads() {
     let source = read("crates/lev-http/src/config.rs");
     let fields = source.lines().filter_map(|line| Some(line.strip_prefix("    pub ")?.split_once(": ")?.0));
-    let reference = read("docs/config.md");
+    let reference = read("docs/reference/config.md");
     let row = reference.lines().find_map(|line| line.strip_prefix("| `[serve]` |")).unwrap();
     let keys: BTreeSet<_> = fields.filter(|name| !name.contains(' ')).collect();
     assert_eq!(row.split('`').skip(1).step_by(2).collect::<BTreeSet<_>>(), keys);

@@ -58,7 +58,7 @@ fn every_route_is_in_the_manual_and_needs_a_token_unless_the_openapi_document_sa
     for (path, operations) in document["paths"].as_object().unwrap() {
         for (method, operation) in operations.as_object().unwrap() {
             let method = method.to_uppercase();
-            assert_has(include_str!("../../docs/http.md"), &format!("`{method} {path}`"));
+            assert_has(include_str!("../../docs/reference/http.md"), &format!("`{method} {path}`"));
             let status = s.with_token("").send(&method, &path.replace(['{', '}'], ""), &[], "").status;
             assert_eq!(status, if operation["security"] == json!([]) { 200 } else { 401 }, "{method} {path}");
         }

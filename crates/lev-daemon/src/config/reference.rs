@@ -1,4 +1,4 @@
-//! Keeps `docs/config.md` in step with the keys that the config's types take, in both directions.
+//! Keeps `docs/reference/config.md` in step with the keys that the config's types take, in both directions.
 
 use std::collections::BTreeSet;
 use std::iter::once;
@@ -73,7 +73,7 @@ fn keys_below<T: DeserializeOwned>(path: &[&str]) -> BTreeSet<String> {
 
 /// The code in the first column of each table that is headed `Key`, or ``Key under `[table]` ``.
 fn documented(page: &str) -> BTreeSet<String> {
-    let text = std::fs::read_to_string(format!("{}/../../docs/{page}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+    let text = std::fs::read_to_string(format!("{}/../../docs/reference/{page}", env!("CARGO_MANIFEST_DIR"))).unwrap();
     let code = |row: &str| row.split('|').nth(1).unwrap().split('`').skip(1).step_by(2).map(str::to_owned).collect();
     let mut keys = BTreeSet::new();
     for table in text.split("\n\n").filter(|block| block.starts_with("| Key ")) {
@@ -92,7 +92,7 @@ fn documented(page: &str) -> BTreeSet<String> {
 fn assert_in_step(page: &str, keys: &BTreeSet<String>) {
     let documented = documented(page);
     let (missing, gone) = (Vec::from_iter(keys.difference(&documented)), Vec::from_iter(documented.difference(keys)));
-    assert!(missing.is_empty() && gone.is_empty(), "docs/{page} lacks {missing:?}, and lev lacks {gone:?}");
+    assert!(missing.is_empty() && gone.is_empty(), "docs/reference/{page} lacks {missing:?}, and lev lacks {gone:?}");
 }
 
 #[test]

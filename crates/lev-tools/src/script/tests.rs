@@ -341,7 +341,7 @@ async fn a_script_that_takes_too_long_is_ended() {
 
 #[tokio::test]
 async fn the_example_in_the_docs_works() {
-    let docs = include_str!("../../../../docs/tools.md");
+    let docs = include_str!("../../../../docs/reference/tools.md");
     let example = docs.split("// @tool count_lines\n").nth(1).unwrap().split("```").next().unwrap();
     let mut bench = Bench::new();
     bench.project.write("notes", "TODO a\nb\nc TODO\n");
