@@ -6,6 +6,7 @@ mod progress;
 mod respond;
 mod setup;
 mod shell;
+mod tutorial;
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;

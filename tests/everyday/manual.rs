@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 
 use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
 
+use crate::harness::*;
+
 fn root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).canonicalize().unwrap()
 }
@@ -27,9 +29,10 @@ fn links(text: &str) -> Vec<String> {
     Parser::new_ext(text, Options::ENABLE_TABLES).filter_map(target).filter(|link| !link.contains(':')).collect()
 }
 
-/// As GitHub makes them.
+/// The anchors of the page's headings, as GitHub makes them.
 fn anchors(text: &str) -> BTreeSet<String> {
-    let (mut anchors, mut title) = (BTreeSet::new(), String::new());
+    let mut anchors = BTreeSet::new();
+    let mut title = String::new();
     for event in Parser::new(text) {
         match event {
             Event::Start(Tag::Heading { .. }) => title.clear(),
@@ -52,10 +55,14 @@ fn read(path: impl AsRef<Path>) -> String {
 
 #[test]
 fn every_relative_link_and_anchor_resolves() {
-    let (mut broken, mut count) = (Vec::new(), 0);
+    let mut broken = Vec::new();
+    let mut count = 0;
     for page in ["", "runs"].into_iter().flat_map(pages_in).chain(manual_pages()) {
         for link in links(&read(&page)) {
-            let (file, anchor) = link.split_once('#').map_or((&*link, None), |(file, anchor)| (file, Some(anchor)));
+            let (file, anchor) = match link.split_once('#') {
+                Some((file, anchor)) => (file, Some(anchor)),
+                None => (link.as_str(), None),
+            };
             let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
             count += 1;
             if !target.exists() || anchor.is_some_and(|anchor| !anchors(&read(&target)).contains(anchor)) {
@@ -83,4 +90,37 @@ fn the_reference_has_the_keys_that_the_server_reads() {
     let row = reference.lines().find_map(|line| line.strip_prefix("| `[serve]` |")).unwrap();
     let keys: BTreeSet<_> = fields.filter(|name| !name.contains(' ')).collect();
     assert_eq!(row.split('`').skip(1).step_by(2).collect::<BTreeSet<_>>(), keys);
+}
+
+#[test]
+fn the_blueprint_in_the_guide_loops_and_hands_in_a_checked_result() {
+    let guide = read("docs/guides/writing-an-agent.md");
+    let pieces = guide.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap());
+    let edit = |old: &str, new: &str| vec![call("edit_file", json!({"path": "code", "old_str": old, "new_str": new}))];
+    let submit = |content: &str| vec![call("submit_output", json!({"content": content}))];
+    let w = World::in_order([
+        edit("one", "two"),
+        done(),
+        vec![shell("grep three code")],
+        vec![say("A test fails.")],
+        vec![say("fix")],
+        edit("two", "three"),
+        done(),
+        vec![shell("grep three code")],
+        vec![say("The tests pass.")],
+        vec![say("report")],
+        submit("{}"),
+        submit(r#"{"passes":true}"#),
+        done(),
+    ]);
+    w.write("fixer/agent.leviath", pieces.collect::<String>());
+    w.write("code", "one\n");
+    w.ok(&["validate", "./fixer", "--deny-warnings"]);
+
+    let run = w.run(&["./fixer", "--yolo", "--ticket", "It should say three."]);
+    w.completes(&run);
+
+    assert_eq!(w.path(&run), "fix test fix test report");
+    assert_eq!(w.ok(&["result", &run]).trim(), r#"{"passes":true}"#);
+    assert_has(w.model.last().system(), "It should say three.");
 }
