@@ -2,6 +2,7 @@
 
 pub mod agent_client;
 pub mod backup;
+mod catalog;
 pub mod compact;
 pub mod completions;
 pub mod create;
@@ -27,7 +28,6 @@ mod rights;
 pub mod run;
 pub mod serve;
 pub mod setup;
-mod shelves;
 pub mod steer;
 pub mod takeover;
 pub mod trust;

@@ -1,7 +1,6 @@
 //! The `lev` binary: arguments in, terminal output out.
 
 mod commands;
-mod config_file;
 mod examples;
 #[cfg(test)]
 mod reference;

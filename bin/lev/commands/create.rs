@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use lev_blueprint::BLUEPRINT_FILE;
 use lev_protocol::{Error, ErrorCode};
 
-use super::{shell_word, shelves, usage};
+use super::{catalog, shell_word, usage};
 use crate::terminal;
 
 #[derive(clap::Args)]
@@ -46,7 +46,7 @@ pub fn main(arguments: &Arguments) -> Result<(), Error> {
     let hint = "choose a name such as `release-notes`";
     let name = whole.file_name().and_then(|name| name.to_str());
     let name = name.ok_or_else(|| usage(format!("`{}` cannot name an agent", folder.display())).with_hint(hint))?;
-    shelves::check_name(name).map_err(|error| error.with_hint(hint))?;
+    catalog::check_name(name).map_err(|error| error.with_hint(hint))?;
 
     let file = folder.join(BLUEPRINT_FILE);
     let failed = |path: &Path, error: std::io::Error| match error.kind() {

@@ -2,7 +2,8 @@
 
 use std::process::ExitCode;
 
-use lev_daemon::{Checkup, Reach};
+use lev_config::Diagnostics;
+use lev_models::Reach;
 use lev_protocol::{Env, Error, ErrorCode, Home, RELEASE, Status};
 use serde::Serialize;
 use serde_json::json;
@@ -46,11 +47,11 @@ impl Check {
 
 pub async fn main(home: Home, arguments: Arguments) -> Result<ExitCode, Error> {
     let (workdir, env) = (super::absolute(".".as_ref())?, Env::capture());
-    let (checkup, daemon) = tokio::join!(lev_daemon::checkup(&home, &workdir, &env), check_daemon(&home));
-    let mut checks = check_config(&home, checkup.as_ref());
+    let (diagnostics, daemon) = tokio::join!(Diagnostics::gather(&home, &workdir, &env), check_daemon(&home));
+    let mut checks = check_config(&home, diagnostics.as_ref());
     checks.push(daemon);
-    checks.extend(checkup.iter().flat_map(check_providers));
-    checks.extend(checkup.iter().map(check_sandbox));
+    checks.extend(diagnostics.iter().flat_map(check_providers));
+    checks.extend(diagnostics.iter().map(check_sandbox));
     let is_well = checks.iter().all(|check| check.status != Verdict::Failed);
     if arguments.json {
         terminal::json(&json!({ "ok": is_well, "checks": checks }));
@@ -71,14 +72,14 @@ fn print(check: &Check) {
     check.fix.iter().for_each(|fix| terminal::write(DIM, &format!("        fix: {}\n", one_line(fix))));
 }
 
-fn check_config(home: &Home, checkup: Result<&Checkup, &Error>) -> Vec<Check> {
+fn check_config(home: &Home, diagnostics: Result<&Diagnostics, &Error>) -> Vec<Check> {
     let path = home.config().display().to_string();
-    match checkup {
+    match diagnostics {
         Err(error) => {
             let fix = "correct the file, and run this again to check the providers and the sandbox";
             vec![Check::faulted("config", Verdict::Failed, &error.message, fix)]
         }
-        Ok(Checkup { warnings, .. }) if !warnings.is_empty() => warnings
+        Ok(Diagnostics { warnings, .. }) if !warnings.is_empty() => warnings
             .iter()
             .map(|it| Check::faulted("config", Verdict::Warning, it, "correct or remove that line"))
             .collect(),
@@ -114,8 +115,8 @@ async fn check_daemon(home: &Home) -> Check {
     }
 }
 
-fn check_providers(checkup: &Checkup) -> Vec<Check> {
-    let set_up = checkup.providers.iter().filter(|report| report.state != Reach::NotSetUp);
+fn check_providers(diagnostics: &Diagnostics) -> Vec<Check> {
+    let set_up = diagnostics.providers.iter().filter(|report| report.state != Reach::NotSetUp);
     let checks = set_up.map(|report| {
         let name = format!("provider {}", report.provider);
         let status = if report.state == Reach::Failed { Verdict::Failed } else { Verdict::Warning };
@@ -127,7 +128,7 @@ fn check_providers(checkup: &Checkup) -> Vec<Check> {
             }
         }
     });
-    let model = match &checkup.model {
+    let model = match &diagnostics.model {
         Ok(model) => Check::passed("default model", model),
         Err(error) => {
             let fix =
@@ -139,9 +140,11 @@ fn check_providers(checkup: &Checkup) -> Vec<Check> {
 }
 
 /// It fails only for a user whose runs all need it.
-fn check_sandbox(checkup: &Checkup) -> Check {
-    let Err(why) = &checkup.sandbox else { return Check::passed("sandbox", lev_process::sandbox::describe_support()) };
-    let status = if checkup.is_sandbox_default { Verdict::Failed } else { Verdict::Warning };
+fn check_sandbox(diagnostics: &Diagnostics) -> Check {
+    let Err(why) = &diagnostics.sandbox else {
+        return Check::passed("sandbox", lev_process::sandbox::describe_support());
+    };
+    let status = if diagnostics.is_sandbox_default { Verdict::Failed } else { Verdict::Warning };
     let (cause, fix) = why.rsplit_once("; ").unwrap_or((why, "run with --no-sandbox"));
     Check::faulted("sandbox", status, format!("a run in this folder cannot be confined: {cause}"), fix)
 }

@@ -12,7 +12,7 @@ use lev_blueprint::{Agent, BLUEPRINT_FILE, Installed, Shelf};
 use lev_protocol::{Error, ErrorCode, Home};
 use tempfile::TempDir;
 
-use super::shelves::{Shelves, check_name};
+use super::catalog::{AgentCatalog, check_name};
 use super::{one_line, shell_word, usage, validate};
 use crate::terminal;
 use contents::Contents;
@@ -35,8 +35,8 @@ pub struct RemoveArguments {
 pub fn add(home: &Home, arguments: &AddArguments) -> Result<(), Error> {
     let folder = folder_of(&arguments.path)?;
     let source = validate::read(folder)?;
-    let (shelves, origin) = (Shelves::read(home), source.origin.clone());
-    let report = shelves.examine(source);
+    let (catalog, origin) = (AgentCatalog::read(home), source.origin.clone());
+    let report = catalog.examine(source);
     validate::show(&report.findings);
     validate::verdict(&origin, &report.findings, false).map_err(|error| error.with_hint("nothing was installed"))?;
     let agent = report.blueprint.expect("only an error withholds the blueprint").agent;
@@ -73,7 +73,7 @@ pub fn add(home: &Home, arguments: &AddArguments) -> Result<(), Error> {
     })?;
 
     terminal::line(&one_line(&format!("added {name} {} as {}", agent.version, target.display())));
-    if let Ok(hidden) = shelves.named(&name) {
+    if let Ok(hidden) = catalog.named(&name) {
         terminal::line(&format!("it takes the place of {}, until you remove it", described(hidden)));
     }
     Ok(())
@@ -81,9 +81,9 @@ pub fn add(home: &Home, arguments: &AddArguments) -> Result<(), Error> {
 
 pub fn remove(home: &Home, arguments: &RemoveArguments) -> Result<(), Error> {
     let name = &arguments.name;
-    let shelves = Shelves::read(home);
-    // Only a name that was read from a shelf gets past this, so it is one folder there.
-    let agent = shelves.named(name)?;
+    let catalog = AgentCatalog::read(home);
+    // Only a name that was read from an agent path gets past this, so it is one folder there.
+    let agent = catalog.named(name)?;
     let not_ours =
         |whose: &str| Error::new(ErrorCode::WrongState, format!("cannot remove {}: {whose}", described(agent)));
     match agent.source {
@@ -107,7 +107,7 @@ pub fn remove(home: &Home, arguments: &RemoveArguments) -> Result<(), Error> {
         terminal::warn(&[format!("some of its files are left in {}: {error}", leftover.display())]);
     }
     terminal::line(&one_line(&format!("removed {}", target.display())));
-    if let Ok(revealed) = shelves.reread().named(name) {
+    if let Ok(revealed) = catalog.reread().named(name) {
         terminal::line(&format!("the name now means {}", described(revealed)));
     }
     Ok(())

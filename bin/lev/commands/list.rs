@@ -5,7 +5,7 @@ use lev_protocol::text::excerpt;
 use lev_protocol::{Error, Home};
 use serde_json::{Value, json};
 
-use super::shelves::Shelves;
+use super::catalog::AgentCatalog;
 use crate::terminal;
 
 #[derive(clap::Args)]
@@ -30,16 +30,16 @@ enum Filter {
 }
 
 pub fn main(home: &Home, arguments: &Arguments) -> Result<(), Error> {
-    let shelves = Shelves::read(home);
+    let catalog = AgentCatalog::read(home);
     let is_wanted = |agent: &&Installed| match arguments.filter {
         Filter::All => true,
         Filter::Agents => agent.source != Shelf::Bundled,
         Filter::Blueprints => agent.source == Shelf::Bundled,
     };
-    let agents: Vec<_> = shelves.agents.iter().filter(is_wanted).collect();
+    let agents: Vec<_> = catalog.agents.iter().filter(is_wanted).collect();
     if arguments.json {
         let agents: Value = agents.into_iter().map(object).collect();
-        let folders: Value = shelves.folders().map(|folder| folder.to_string_lossy()).collect();
+        let folders: Value = catalog.paths.folders().map(|folder| folder.to_string_lossy()).collect();
         terminal::json(&json!({ "agents": agents, "search_paths": folders }));
     } else if agents.is_empty() {
         terminal::aside("no such agents; `lev create` starts one, and `lev add` installs it");

@@ -2,12 +2,12 @@
 //!
 //! Invariant: no value of `env` or `headers` is ever printed.
 
+use lev_config::ConfigFile;
 use lev_protocol::{Error, ErrorCode, Home, McpServer};
 use serde_json::json;
 use toml_edit::{Array, DocumentMut, InlineTable, Item, Table, Value, value};
 
 use super::usage;
-use crate::config_file::{ConfigFile, lock};
 use crate::terminal;
 
 const KEY: &str = "mcp_servers";
@@ -63,7 +63,10 @@ struct Addition {
 pub fn main(home: &Home, arguments: Arguments) -> Result<(), Error> {
     match arguments.action {
         Action::Add(addition) => add(home, addition),
-        Action::List { json } => read(home).map(|(_, servers)| list(&servers, json)),
+        Action::List { json } => {
+            list(&ConfigFile::read(home)?.mcp_servers()?, json);
+            Ok(())
+        }
         Action::Remove { name } => remove(home, &name),
     }
 }
@@ -71,8 +74,9 @@ pub fn main(home: &Home, arguments: Arguments) -> Result<(), Error> {
 fn add(home: &Home, addition: Addition) -> Result<(), Error> {
     let name = addition.name.clone();
     let entry = addition.into_table()?;
-    let _lock = lock(home)?;
-    let (mut config, servers) = read(home)?;
+    let _lock = ConfigFile::lock(home)?;
+    let mut config = ConfigFile::read(home)?;
+    let servers = config.mcp_servers()?;
     if servers.iter().any(|server| server.name == name) {
         return Err(Error::new(ErrorCode::WrongState, format!("there is already an MCP server named `{name}`"))
             .with_hint(format!("choose another name, or run `lev mcp remove {name}` first")));
@@ -123,18 +127,19 @@ fn pairs(typed: &[String], split: impl Fn(&str) -> Option<(&str, &str)>) -> Opti
 }
 
 fn remove(home: &Home, name: &str) -> Result<(), Error> {
-    let _lock = lock(home)?;
-    let (mut config, servers) = read(home)?;
+    let _lock = ConfigFile::lock(home)?;
+    let mut config = ConfigFile::read(home)?;
+    let servers = config.mcp_servers()?;
     if !servers.iter().any(|server| server.name == name) {
         return Err(Error::new(ErrorCode::NotFound, format!("there is no MCP server named `{name}`"))
             .with_hint("`lev mcp list` shows the names"));
     }
-    let (unfit, document) = (config.unfit(KEY), &mut config.document);
+    let (cannot_edit, document) = (config.cannot_edit(KEY), &mut config.document);
     for (index, _) in servers.iter().enumerate().rev().filter(|(_, server)| server.name == name) {
         match &mut document[KEY] {
             Item::Value(Value::Array(inline)) => drop(inline.remove(index)),
-            Item::ArrayOfTables(_) => *document = without_table(document, index).ok_or(unfit.clone())?,
-            _ => return Err(unfit),
+            Item::ArrayOfTables(_) => *document = without_table(document, index).ok_or(cannot_edit.clone())?,
+            _ => return Err(cannot_edit),
         }
     }
     config.write()?;
@@ -193,15 +198,4 @@ fn origin(url: &str) -> String {
     let Some((scheme, rest)) = url.split_once("://") else { return "…".into() };
     let authority = rest.split(['/', '?', '#']).next().unwrap_or_default();
     format!("{scheme}://{}", authority.rsplit('@').next().unwrap_or_default())
-}
-
-fn read(home: &Home) -> Result<(ConfigFile, Vec<McpServer>), Error> {
-    #[derive(serde::Deserialize)]
-    struct Servers {
-        #[serde(default)]
-        mcp_servers: Vec<McpServer>,
-    }
-    let config = ConfigFile::read(home)?;
-    let Servers { mcp_servers } = config.decode()?;
-    Ok((config, mcp_servers))
 }

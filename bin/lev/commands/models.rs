@@ -1,6 +1,7 @@
 //! `lev models`.
 
-use lev_daemon::Reach;
+use lev_config::Diagnostics;
+use lev_models::Reach;
 use lev_protocol::{Env, Error, Home};
 use serde_json::json;
 
@@ -18,25 +19,25 @@ pub struct Arguments {
 }
 
 pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
-    let mut checkup = lev_daemon::checkup(&home, &super::absolute(".".as_ref())?, &Env::capture()).await?;
+    let mut diagnostics = Diagnostics::gather(&home, &super::absolute(".".as_ref())?, &Env::capture()).await?;
     let filter = arguments.filter.filter(|filter| filter != "list").unwrap_or_default().to_lowercase();
-    for report in &mut checkup.providers {
+    for report in &mut diagnostics.providers {
         report.models.retain(|model| model.name().to_lowercase().contains(&filter));
     }
     if arguments.json {
-        terminal::json(&json!({ "default": checkup.model.ok(), "providers": checkup.providers }));
+        terminal::json(&json!({ "default": diagnostics.model.ok(), "providers": diagnostics.providers }));
         return Ok(());
     }
-    for report in checkup.providers.iter().filter(|report| report.state != Reach::NotSetUp) {
+    for report in diagnostics.providers.iter().filter(|report| report.state != Reach::NotSetUp) {
         let said: Vec<_> = report.detail.iter().chain(&report.fix).map(String::as_str).collect();
         terminal::warn(&Vec::from_iter((!said.is_empty()).then(|| one_line(&said.join("; ")))));
     }
-    let models: Vec<_> = checkup.providers.iter().flat_map(|report| &report.models).collect();
+    let models: Vec<_> = diagnostics.providers.iter().flat_map(|report| &report.models).collect();
     if models.is_empty() {
-        return checkup.model.map(|_| terminal::line("no such model is reachable"));
+        return diagnostics.model.map(|_| terminal::line("no such model is reachable"));
     }
     let rows = models.into_iter().map(|model| {
-        let mark = if checkup.model.as_ref().is_ok_and(|name| *name == model.name()) { "*" } else { " " };
+        let mark = if diagnostics.model.as_ref().is_ok_and(|name| *name == model.name()) { "*" } else { " " };
         let [input, output] = [model.price.map(|it| it.input), model.price.map(|it| it.output)]
             .map(|price| price.map_or("unknown".into(), |price| price.to_string()));
         [format!("{mark} {}", one_line(&model.name())), model.window_tokens.to_string(), input, output]

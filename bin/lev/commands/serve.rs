@@ -6,7 +6,7 @@ use lev_blueprint::{BLUEPRINT_FILE, Source};
 use lev_http::{Options, Server};
 use lev_protocol::{Error, Home, Spawn};
 
-use super::shelves::Shelves;
+use super::catalog::AgentCatalog;
 use super::{Rights, usage};
 use crate::terminal;
 
@@ -54,7 +54,7 @@ pub async fn main(home: Home, Arguments { agent, host, port, workdir, rights }: 
 /// A blueprint's name and description. One that does not load stops the server before it listens.
 fn describe(home: &Home, agent: &str) -> Result<(String, String), Error> {
     let path = Path::new(agent);
-    let source = if path.is_absolute() { Source::read(path)? } else { Shelves::read(home).source(agent)? };
+    let source = if path.is_absolute() { Source::read(path)? } else { AgentCatalog::read(home).source(agent)? };
     let (blueprint, _) = lev_blueprint::load(&source.with_global_tools(&home.tools()))?;
     Ok((blueprint.agent.name, blueprint.agent.description))
 }

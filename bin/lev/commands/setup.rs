@@ -9,11 +9,11 @@ mod plan;
 use std::io::IsTerminal;
 use std::path::PathBuf;
 
+use lev_config::ConfigFile;
 use lev_models::{KnownProvider, Models};
 use lev_protocol::{Env, Error, ErrorCode, Home};
 
 use super::usage;
-use crate::config_file::{self, ConfigFile};
 use crate::terminal::{self, GOOD, progress};
 use crate::text_input;
 use import::Import;
@@ -79,7 +79,7 @@ struct Setup {
 
 pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
     let file = ConfigFile::read(&home)?;
-    plan::providers_of(&file)?;
+    file.providers()?;
     let setup = Setup { home, file, env: Env::capture(), models: Models::default(), verifies: !arguments.no_verify };
     let may_ask = !arguments.non_interactive && terminal::is_interactive();
     let mut plan = plan_of(arguments, may_ask).await?;
@@ -204,10 +204,10 @@ impl Setup {
             return Ok(());
         }
         // The file may have changed during the questions and the calls.
-        let lock = config_file::lock(&self.home)?;
+        let lock = ConfigFile::lock(&self.home)?;
         let mut file = ConfigFile::read(&self.home)?;
         let report = plan.apply(&mut file)?;
-        let config = plan::providers_of(&file)?;
+        let config = file.providers()?;
         file.write()?;
         drop(lock);
         tell_proofs();

@@ -12,8 +12,8 @@ use lev_protocol::text::counted;
 use lev_protocol::{Error, ErrorCode, Home};
 use serde_json::{Value, json};
 
+use super::catalog::AgentCatalog;
 use super::one_line;
-use super::shelves::Shelves;
 use crate::terminal;
 
 #[derive(clap::Args)]
@@ -33,11 +33,11 @@ pub struct Arguments {
 }
 
 pub fn main(home: &Home, arguments: &Arguments) -> Result<(), Error> {
-    let shelves = Shelves::read(home);
-    let (Report { blueprint, findings }, verdict) = match find(&shelves, &arguments.agent) {
+    let catalog = AgentCatalog::read(home);
+    let (Report { blueprint, findings }, verdict) = match find(&catalog, &arguments.agent) {
         Ok(source) => {
             let origin = source.origin.clone();
-            let report = shelves.examine(source);
+            let report = catalog.examine(source);
             let verdict = verdict(&origin, &report.findings, arguments.deny_warnings);
             (report, verdict)
         }
@@ -75,9 +75,9 @@ pub fn main(home: &Home, arguments: &Arguments) -> Result<(), Error> {
 }
 
 /// What `lev run` would take `typed` for. Failing that, any file or folder of that name.
-fn find(shelves: &Shelves, typed: &Path) -> Result<Source, Error> {
+fn find(catalog: &AgentCatalog, typed: &Path) -> Result<Source, Error> {
     match typed.to_str().filter(|typed| !super::is_path(typed)) {
-        Some(name) if shelves.named(name).is_ok() || !typed.exists() => shelves.source(name),
+        Some(name) if catalog.named(name).is_ok() || !typed.exists() => catalog.source(name),
         _ => read(typed),
     }
 }

@@ -14,7 +14,7 @@ use tokio::task::JoinSet;
 use crate::driver::{Order, Receipt};
 use crate::guests::delegation;
 use crate::sandbox;
-use crate::template::{Shelves, Template};
+use crate::template::{Template, agent_paths};
 use crate::world::{World, blocking};
 
 pub(crate) async fn children(world: &World, run: RunId) -> Result<Vec<RunId>, Error> {
@@ -78,8 +78,8 @@ pub(crate) async fn hire(
         Recruit::Stage(stage) => Template::of_stage(world, parent, stage).await?,
         Recruit::Agent(agent) => read(world, parent, agent).await?,
         Recruit::Query(query) => {
-            let (shelves, wanted) = (Shelves::of(world).await, query.clone());
-            let found = blocking(move || lev_blueprint::find_by_query(&wanted, &shelves.own, &shelves.others)).await?;
+            let (paths, wanted) = (agent_paths(world).await, query.clone());
+            let found = blocking(move || paths.find_by_query(&wanted)).await?;
             let missing = || Error::new(ErrorCode::NotFound, format!("no installed agent matches `{query}`"));
             read(world, parent, &found.ok_or_else(missing)?).await?
         }
@@ -97,7 +97,7 @@ pub(crate) async fn hire(
     });
     let births = births.collect::<Result<_, _>>()?;
     // What holds for the parent too has been said at its own spawn.
-    let (model, faults) = (parent.model().map(|it| it.name()), world.config.fresh().await?.1);
+    let (model, faults) = (parent.model().map(|it| it.name()), crate::config::fresh(&world.config).await?.1);
     let is_news = |warning: &&String| {
         template.launch.worker_stage.is_none()
             && !faults.contains(warning)

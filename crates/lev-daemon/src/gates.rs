@@ -11,9 +11,9 @@ use lev_blueprint::tools::ToolClass;
 use lev_core::{ModelChoice, Run};
 use lev_protocol::{CallId, RunId};
 
-use crate::config::Limits;
 use crate::driver::Mail;
 use crate::world::{World, locked};
+use lev_config::ConcurrencyLimits;
 
 /// For this long a run may use its slot again without getting in line. Each trip through the line costs a load from
 /// the journal, and lets the provider's cache of the prompt grow cold.
@@ -59,10 +59,10 @@ impl Gate {
         }
     }
 
-    fn limit(&self, limits: &Limits) -> usize {
+    fn limit(&self, limits: &ConcurrencyLimits) -> usize {
         match self {
-            Self::Model(_) => limits.max_concurrent_inferences.get(),
-            Self::Commands(_) => limits.max_concurrent_tools.get(),
+            Self::Model(_) => limits.inferences.get(),
+            Self::Commands(_) => limits.tools.get(),
             Self::Web => MAX_WEB_CALLS,
         }
     }
@@ -78,7 +78,7 @@ struct Line {
 
 impl Line {
     /// Takes a slot and its descriptors, if there are both.
-    fn take(&mut self, gate: &Gate, limits: &Limits, spare_descriptors: &mut isize) -> bool {
+    fn take(&mut self, gate: &Gate, limits: &ConcurrencyLimits, spare_descriptors: &mut isize) -> bool {
         let needed = gate.descriptors() as isize;
         let has_room = self.in_use == 0 || (self.in_use < gate.limit(limits) && *spare_descriptors >= needed);
         if has_room {

@@ -7,7 +7,6 @@ mod alarms;
 mod backoff;
 mod bus;
 mod caller;
-mod checkup;
 mod config;
 mod connection;
 mod draft;
@@ -44,9 +43,7 @@ use lev_protocol::{Changed, Error, ErrorCode, Home, RunStatus};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 
-pub use checkup::{Checkup, checkup};
 use draft::Draft;
-pub use lev_models::{ProviderReport, Reach};
 pub use lev_store::{back_up, check_journal};
 use world::World;
 

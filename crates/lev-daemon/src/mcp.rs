@@ -11,9 +11,9 @@ use lev_store::Surroundings;
 use lev_tools::mcp::McpTarget;
 use tokio::task::JoinSet;
 
-use crate::config::Config;
 use crate::trust;
 use crate::world::World;
+use lev_config::Config;
 
 /// The servers of the blueprint, the config and the caller. Of two with one name, the later counts.
 fn servers(config: &Config, run: &Run, surroundings: &Surroundings, is_trusted: bool) -> Vec<McpTarget> {

@@ -15,8 +15,8 @@ use lev_store::Letter;
 use rustix::process::{Pid, Signal};
 use tokio::io::AsyncWriteExt;
 
-use crate::config::{Config, Webhook};
 use crate::world::{World, now_ms};
+use lev_config::{Config, Webhook};
 
 const COMMAND: &str = "command";
 const WEBHOOK: &str = "webhook";

@@ -21,7 +21,7 @@ pub(crate) async fn for_turn(
     env: &Env,
     warnings: &mut Vec<String>,
 ) -> Result<Opening, Error> {
-    let (config, faults) = world.config.fresh().await?;
+    let (config, faults) = crate::config::fresh(&world.config).await?;
     if let Some(refusal) = &config.refusal {
         return Err(Error::new(ErrorCode::BadConfig, refusal).with_hint("no turn starts until that is put right"));
     }

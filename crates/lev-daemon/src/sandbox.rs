@@ -2,15 +2,15 @@
 //!
 //! Invariant: only the user opens the network or lets a project's own blueprint run commands unasked.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use lev_blueprint::Blueprint;
 use lev_core::{Launch, Run};
 use lev_process::sandbox::Confinement;
-use lev_protocol::{Env, Error, ErrorCode, Home};
+use lev_protocol::{Env, Error, ErrorCode};
 
-use crate::config::Config;
 use crate::world::{World, blocking};
+use lev_config::Config;
 
 /// Gives `launch` the sandbox that its blueprint asks for. Returns whether that lets it run commands unasked.
 pub(crate) fn heed(
@@ -31,26 +31,8 @@ pub(crate) fn heed(
     may_loosen || !launch.from_project
 }
 
-/// The confinement that the config describes.
-pub(crate) fn by_config(config: &Config, home: &Home, workdir: PathBuf, env: &Env) -> Confinement {
-    let mut own = config.sandbox.clone();
-    own.readable.extend(home.worktree_of(&workdir).map(Path::to_owned));
-    let users_home = env.get("HOME").map(Into::into).or_else(std::env::home_dir);
-    Confinement {
-        workdir,
-        lev_home: home.path().to_owned(),
-        socket: home.socket(),
-        home: users_home.unwrap_or_else(|| home.path().to_owned()),
-        writable: own.writable,
-        readable: own.readable,
-        hidden: own.hidden,
-        network: own.network,
-        max_abi: None,
-    }
-}
-
 fn in_this_world(world: &World, workdir: &Path, env: &Env) -> Result<Confinement, Error> {
-    let own = by_config(&*world.config.last_good()?, &world.home, workdir.to_owned(), env);
+    let own = world.config.last_good()?.confinement(&world.home, workdir.to_owned(), env);
     Ok(Confinement { socket: world.socket_path.clone(), ..own })
 }
 

@@ -3,8 +3,8 @@
 use lev_protocol::{CallPreview, Env};
 use lev_tools::secrets::{Secrets, is_secret};
 
-use crate::config::BRAVE_KEY_VARIABLE;
 use crate::world::World;
+use lev_config::BRAVE_KEY_VARIABLE;
 
 fn allowed_variables(world: &World) -> Vec<String> {
     world.config.last_good().map(|config| config.allow_env_vars.clone()).unwrap_or_default()

@@ -5,7 +5,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use lev_blueprint::{Blueprint, Probes, Seed, Source};
+use lev_blueprint::{Blueprint, Seed, Source};
 use lev_core::{Heritage, Input, Launch, Message, Opening, Run};
 use lev_protocol::{Env, Error, ErrorCode, RunId, RunMode, Worktree};
 use lev_store::{Append, Birth, Surroundings};
@@ -32,45 +32,21 @@ pub(crate) struct Template {
     first_turn: Option<(Opening, Arc<Surroundings>)>,
 }
 
-/// The folders in which agents are kept by name.
-pub(crate) struct Shelves {
-    pub own: Vec<PathBuf>,
-    pub others: Vec<PathBuf>,
-}
-
-impl Shelves {
-    /// The config's faults are reported when a turn opens.
-    pub async fn of(world: &World) -> Self {
-        let configured = world.config.fresh().await.map(|(config, _)| config.agent_paths.clone()).unwrap_or_default();
-        let others = std::env::home_dir().map(|home| home.join(".leviath/agents")).into_iter().collect();
-        Self { own: [world.home.agents()].into_iter().chain(configured).collect(), others }
-    }
-
-    fn load(&self, source: &Source) -> Result<(Blueprint, Vec<String>), Error> {
-        let (mut blueprint, mut findings) = lev_blueprint::load(source)?;
-        let stages = || blueprint.stages.values();
-        let has_schema = stages().map(|it| &it.output).chain([&blueprint.agent.output]).any(|it| it.schema.is_some());
-        let has_workers = stages().any(|stage| stage.worker_agent.is_some() || stage.worker_query.is_some());
-        // These checks cost more, and most blueprints give them nothing to do.
-        if has_schema || has_workers || !blueprint.scripts.is_empty() {
-            let agents = if has_workers { lev_blueprint::installed(&self.own, &self.others) } else { Vec::new() };
-            let (script, schema) = (lev_tools::script::check, lev_tools::output::check_schema);
-            (blueprint, findings) =
-                lev_blueprint::examine_with(source, &Probes { script, schema, agents: &agents }).into_result()?;
-        }
-        Ok((blueprint, findings.iter().map(ToString::to_string).collect()))
-    }
+/// The config's faults are reported when a turn opens.
+pub(crate) async fn agent_paths(world: &World) -> lev_config::AgentPaths {
+    let loaded = crate::config::fresh(&world.config).await;
+    lev_config::AgentPaths::new(&world.home, loaded.map(|(config, _)| config.agent_paths.clone()).unwrap_or_default())
 }
 
 impl Template {
     /// `agent` is a name or an absolute path.
     pub async fn read(world: &World, agent: Option<String>, workdir: PathBuf) -> Result<Self, Error> {
-        let (shelves, scripts) = (Shelves::of(world).await, world.home.tools());
+        let (paths, scripts) = (agent_paths(world).await, world.home.tools());
         let read = move || {
             let workdir = real_folder(&workdir)?;
-            let source = lev_blueprint::locate(agent.as_deref(), &workdir, &shelves.own, &shelves.others)?;
+            let source = paths.locate(agent.as_deref(), &workdir)?;
             let source = source.with_global_tools(&scripts);
-            let (blueprint, warnings) = shelves.load(&source)?;
+            let (blueprint, warnings) = paths.load(&source)?;
             let (stored, folder) = (source.stored(), source.folder.and_then(|folder| folder.canonicalize().ok()));
             let is_named = agent.is_some_and(|agent| !agent.starts_with('/'));
             let is_near = folder.as_ref().is_some_and(|it| it.starts_with(&workdir) || workdir.starts_with(it));
@@ -118,7 +94,7 @@ impl Template {
 
     /// For a run whose turns another agent takes. Its blueprint is one stage, with nothing in it.
     pub async fn of_guest(world: &World, via: lev_core::Via, workdir: PathBuf) -> Result<Self, Error> {
-        world.config.fresh().await?.0.other_agents.get(&via.agent)?;
+        crate::config::fresh(&world.config).await?.0.other_agents.get(&via.agent)?;
         let (agent, origin) = (via.agent.clone(), format!("via:{}", via.agent));
         let source = Source::from_text(&origin, "[agent]\nname = \"guest\"\n[stages.work]\n");
         let (blueprint, stored) = (lev_blueprint::load(&source)?.0, source.stored());

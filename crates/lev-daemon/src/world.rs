@@ -22,12 +22,12 @@ use tokio::sync::{Notify, mpsc, oneshot, watch};
 use crate::alarms::Alarms;
 use crate::backoff::Backoff;
 use crate::bus::Bus;
-use crate::config::LiveConfig;
 use crate::driver::{self, Mail, Order, Receipt};
 use crate::gates::Gates;
 use crate::leases::Leases;
 use crate::purses::Purses;
 use crate::{editors, notifier, resources};
+use lev_config::LiveConfig;
 
 /// Parsed blueprints that are kept. When there are more, the cache starts afresh.
 const MAX_CACHED_BLUEPRINTS: usize = 64;

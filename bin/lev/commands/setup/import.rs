@@ -6,13 +6,12 @@
 use std::path::{Path, PathBuf};
 
 use lev_blueprint::toml_file::{self, Document};
-use lev_daemon::Checkup;
+use lev_config::{ConfigCheck, ConfigFile};
 use lev_models::KnownProvider;
 use lev_protocol::{Error, ErrorCode};
 use toml::{Table, Value};
 
 use super::plan::spelled;
-use crate::config_file::ConfigFile;
 
 const SERVERS: &str = "mcp_servers";
 /// Tables whose keys are valid only together.
@@ -132,7 +131,7 @@ impl Setting<'_> {
             why if why.starts_with("unknown field") => UNKNOWN.to_owned(),
             why => why.to_owned(),
         };
-        let draft = Checkup::of_draft(Path::new(""), &text).map_err(|fault| reason(&fault))?;
+        let draft = ConfigCheck::of(Path::new(""), &text).map_err(|fault| reason(&fault))?;
         if draft.unknown.iter().any(|key| key.len() <= self.key.len()) {
             return Err(UNKNOWN.into());
         }
@@ -174,8 +173,8 @@ impl Setting<'_> {
     }
 
     fn write(&self, file: &mut ConfigFile) -> Result<(), Error> {
-        let unfit = file.unfit(&self.name());
-        match self.value.to_string().parse().map_err(|_| unfit)? {
+        let cannot_edit = file.cannot_edit(&self.name());
+        match self.value.to_string().parse().map_err(|_| cannot_edit)? {
             toml_edit::Value::InlineTable(table) if self.is_server() => file.push(SERVERS, table.into_table()),
             toml_edit::Value::InlineTable(table) => table.into_iter().try_for_each(|(name, value)| {
                 file.set(&[&self.key[..], &[name.as_str()]].concat(), value.decorated(" ", ""))

@@ -1,12 +1,11 @@
 //! What `lev setup` is to change, and where in the config that goes.
 
-use lev_daemon::Checkup;
+use lev_config::ConfigFile;
 use lev_models::{KnownProvider, ProviderConfig};
 use lev_protocol::Error;
 
 use super::import::Import;
 use crate::commands::usage;
-use crate::config_file::{self, ConfigFile};
 
 /// Keys that mean the same. Of two in one file the first counts, and the last is the one to write.
 const SPELLINGS: [[&[&str]; 2]; 3] = [
@@ -35,11 +34,6 @@ pub struct Plan {
     pub proved: Vec<String>,
 }
 
-/// Fails if the daemon would refuse the file.
-pub fn providers_of(file: &ConfigFile) -> Result<ProviderConfig, Error> {
-    Ok(Checkup::of_draft(&file.path, &file.document.to_string()).map_err(config_file::broken)?.providers)
-}
-
 /// The spelling of `key` that the file has, if it has any.
 pub fn spelled<'a>(file: &ConfigFile, key: &'a [&'a str]) -> &'a [&'a str] {
     match SPELLINGS.iter().find(|spellings| spellings.contains(&key)) {
@@ -57,14 +51,14 @@ impl Plan {
     pub fn providers_after(&self, file: &ConfigFile) -> Result<ProviderConfig, Error> {
         let mut draft = file.clone();
         self.apply(&mut draft)?;
-        providers_of(&draft)
+        draft.providers()
     }
 
     /// Returns what there is to tell.
     pub fn apply(&self, file: &mut ConfigFile) -> Result<Vec<String>, Error> {
         let mut report = self.import.as_ref().map(|import| import.apply(file)).transpose()?.unwrap_or_default();
         self.providers.iter().try_for_each(|provider| provider.apply(file))?;
-        let config = providers_of(file)?;
+        let config = file.providers()?;
         let has_default = config.default_provider.is_some() || config.fallback_model.is_some();
         let Some(default) = self.providers.first().filter(|_| self.first_is_default || !has_default) else {
             return Ok(report);
@@ -126,7 +120,7 @@ impl Provider {
                 value.iter().try_for_each(|value| set(file, &["model_providers", name, key], value))?;
             }
         }
-        match providers_of(file)?.fault(name) {
+        match file.providers()?.fault(name) {
             Some(fault) => Err(usage(format!("cannot use {name}: {fault}"))
                 .with_hint("an address looks like http://localhost:8000/v1; `lev setup --help` lists the kinds")),
             None => Ok(()),

@@ -57,7 +57,7 @@ pub(crate) async fn hand_over(world: &Arc<World>, caller: &Caller, request: Take
     let id = world.find_run(request.run).await?;
     // An order that changes nothing, after which the journal shows any turn that began before the lock was taken.
     world.order(&id, Order::Configure { mode: None, model: None, env: Env::default() }).await?;
-    let (run, _) = (world.load(&id).await?, world.config.fresh().await?);
+    let (run, _) = (world.load(&id).await?, crate::config::fresh(&world.config).await?);
     let adapter = adapter(world, &run)?;
     let name = adapter.name.clone();
     let not_now = |why: &str, hint: String| {

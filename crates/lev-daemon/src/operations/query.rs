@@ -37,7 +37,8 @@ pub(crate) async fn requests(world: &World, request: Requests) -> Result<Page<In
 }
 
 pub(crate) async fn health(world: &World) -> Health {
-    let faults = world.config.fresh().await.map_or_else(|error| vec![error.message], |(_, warnings)| warnings);
+    let faults =
+        crate::config::fresh(&world.config).await.map_or_else(|error| vec![error.message], |(_, warnings)| warnings);
     Health {
         pid: std::process::id(),
         release: RELEASE.into(),

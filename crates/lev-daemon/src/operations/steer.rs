@@ -96,7 +96,7 @@ pub(crate) async fn delete(world: &Arc<World>, caller: &Caller, request: Delete)
 pub(crate) async fn configure(world: &Arc<World>, caller: &Caller, request: Configure) -> Result<Options, Error> {
     let Configure { run, mode, model, env } = request;
     let run_id = world.find_run(run).await?;
-    let config = world.config.fresh().await.ok();
+    let config = crate::config::fresh(&world.config).await.ok();
     if mode.is_some() || model.is_some() {
         caller.require_user("change a run's mode or model")?;
         world.order(&run_id, Order::Configure { mode, model, env: env.clone() }).await?;

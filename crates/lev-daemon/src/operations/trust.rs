@@ -32,7 +32,7 @@ pub(crate) async fn trust(
         return Err(error.with_hint(format!("name a folder that holds an {BLUEPRINT_FILE}; others need no trust")));
     };
     let run = Template::read(world, Some(file), folder).await?.sample()?;
-    let settings = world.config.fresh().await?.0.settings(run.launch());
+    let settings = crate::config::fresh(&world.config).await?.0.settings(run.launch());
     let Inventory { shown, digest } = Inventory::of(&run, &settings).await?;
     let record = TrustRecord { blueprint: trust::blueprint_of(&run), digest, trusted: true, shown };
     if !record.shown.is_empty() {

@@ -8,9 +8,10 @@ use base64::Engine;
 use lev_protocol::Budget;
 use serde::Deserialize;
 
+/// The `[sandbox]` table. In a loaded config its paths are absolute.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct Sandbox {
+pub struct SandboxConfig {
     pub enabled: bool,
     pub network: bool,
     pub writable: Vec<PathBuf>,
@@ -26,9 +27,10 @@ struct WrittenBudget {
     max_time: Option<String>,
 }
 
+/// The `[budget]` table, which holds for each run that is given no limits of its own.
 #[derive(Default, Deserialize)]
 #[serde(try_from = "WrittenBudget")]
-pub(super) struct DefaultBudget(pub Budget);
+pub(crate) struct DefaultBudget(pub Budget);
 
 impl TryFrom<WrittenBudget> for DefaultBudget {
     type Error = String;
@@ -49,20 +51,22 @@ struct WrittenNotify {
     webhook_secret: Option<String>,
 }
 
+/// The `[notify]` table, which says whom to tell when a run waits or ends.
 #[derive(Default, Deserialize)]
 #[serde(try_from = "WrittenNotify")]
-pub(crate) struct Notify {
+pub struct NotifyConfig {
     /// A shell line.
     pub command: Option<String>,
     pub webhook: Option<Webhook>,
 }
 
-pub(crate) struct Webhook {
+/// An address to post notifications to, and the key that signs them.
+pub struct Webhook {
     pub url: reqwest::Url,
     pub key: Vec<u8>,
 }
 
-impl TryFrom<WrittenNotify> for Notify {
+impl TryFrom<WrittenNotify> for NotifyConfig {
     type Error = String;
 
     fn try_from(WrittenNotify { command, webhook_url, webhook_secret }: WrittenNotify) -> Result<Self, String> {
@@ -74,16 +78,18 @@ impl TryFrom<WrittenNotify> for Notify {
 impl Webhook {
     /// Its errors show neither value, since a URL can be a secret too.
     fn new(url: &str, secret: &str) -> Result<Self, String> {
-        let url = reqwest::Url::parse(url).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
-        let key = match secret.strip_prefix("whsec_") {
-            Some(encoded) => base64::prelude::BASE64_STANDARD.decode(encoded).ok(),
-            None => Some(secret.into()),
+        let url = match reqwest::Url::parse(url) {
+            Ok(url) if ["http", "https"].contains(&url.scheme()) => url,
+            _ => return Err("`webhook_url` is not an http or https URL".into()),
         };
-        Ok(Self {
-            url: url.ok_or("`webhook_url` is not an http or https URL")?,
-            key: key
-                .filter(|key| !key.is_empty())
-                .ok_or("a webhook needs a `webhook_secret` to sign with: any text, or `whsec_` and a key in Base64")?,
-        })
+        let key = match secret.strip_prefix("whsec_") {
+            Some(encoded) => base64::prelude::BASE64_STANDARD.decode(encoded).unwrap_or_default(),
+            None => secret.into(),
+        };
+        if key.is_empty() {
+            let why = "a webhook needs a `webhook_secret` to sign with: any text, or `whsec_` and a key in Base64";
+            return Err(why.into());
+        }
+        Ok(Self { url, key })
     }
 }

@@ -91,13 +91,14 @@ fn documented(page: &str) -> BTreeSet<String> {
 #[track_caller]
 fn assert_in_step(page: &str, keys: &BTreeSet<String>) {
     let documented = documented(page);
-    let (missing, gone) = (Vec::from_iter(keys.difference(&documented)), Vec::from_iter(documented.difference(keys)));
+    let missing = Vec::from_iter(keys.difference(&documented));
+    let gone = Vec::from_iter(documented.difference(keys));
     assert!(missing.is_empty() && gone.is_empty(), "docs/reference/{page} lacks {missing:?}, and lev lacks {gone:?}");
 }
 
 #[test]
 fn every_key_is_in_the_reference_and_nothing_in_it_is_gone() {
-    assert_in_step("config.md", &keys_below::<super::file::File>(&[]));
+    assert_in_step("config.md", &keys_below::<crate::file::File>(&[]));
 }
 
 #[test]

@@ -8,8 +8,11 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use lev_blueprint::toml_file::{self, Document};
-use lev_protocol::{Error, ErrorCode, Home};
+use lev_models::ProviderConfig;
+use lev_protocol::{Error, ErrorCode, Home, McpServer};
 use toml_edit::{ArrayOfTables, DocumentMut, Item, Table, TableLike, Value};
+
+use crate::file::ConfigCheck;
 
 const BOM: &str = "\u{feff}";
 /// As many as Linux follows.
@@ -19,20 +22,14 @@ fn storage(path: &Path, error: &std::io::Error) -> Error {
     Error::new(ErrorCode::Storage, format!("cannot write {}: {error}", path.display()))
 }
 
-pub fn broken(why: String) -> Error {
+fn broken(why: String) -> Error {
     Error::new(ErrorCode::BadConfig, why).with_hint("correct the config, and try again")
 }
 
-/// Keeps two edits from losing one another. It is on the folder, because the file is replaced.
-pub fn lock(home: &Home) -> Result<std::fs::File, Error> {
-    let created = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(home.path());
-    let folder = created.and_then(|()| std::fs::File::open(home.path()));
-    folder.and_then(|folder| folder.lock().map(|()| folder)).map_err(|error| storage(home.path(), &error))
-}
-
+/// The config as a document that can be edited, with its comments and layout.
 #[derive(Clone)]
 pub struct ConfigFile {
-    /// Where the links lead.
+    /// The file's real place, with links followed.
     pub path: PathBuf,
     pub document: DocumentMut,
     has_bom: bool,
@@ -40,6 +37,16 @@ pub struct ConfigFile {
 }
 
 impl ConfigFile {
+    /// Keeps two edits from losing one another. The lock is on the folder, because the file is replaced.
+    pub fn lock(home: &Home) -> Result<std::fs::File, Error> {
+        let failed = |error| storage(home.path(), &error);
+        std::fs::DirBuilder::new().recursive(true).mode(0o700).create(home.path()).map_err(failed)?;
+        let folder = std::fs::File::open(home.path()).map_err(failed)?;
+        folder.lock().map_err(failed)?;
+        Ok(folder)
+    }
+
+    /// Fails only if the file is not TOML. A missing file gives an empty document.
     pub fn read(home: &Home) -> Result<Self, Error> {
         let follow = |path: &PathBuf| Some(path.parent()?.join(path.read_link().ok()?));
         let path = std::iter::successors(Some(home.config()), follow).take(MAX_LINKS).last().unwrap_or(home.config());
@@ -54,11 +61,32 @@ impl ConfigFile {
     }
 
     pub fn decode<T: serde::de::DeserializeOwned>(&self) -> Result<T, Error> {
-        let (name, text) = (self.path.display().to_string(), self.document.to_string());
-        Document::parse(&name, &text).and_then(|file| file.decode()).map(|(value, _)| value).map_err(broken)
+        let name = self.path.display().to_string();
+        let text = self.document.to_string();
+        let document = Document::parse(&name, &text).map_err(broken)?;
+        let (value, _unknown_keys) = document.decode().map_err(broken)?;
+        Ok(value)
     }
 
-    pub fn unfit(&self, key: &str) -> Error {
+    /// Decodes only `mcp_servers`, so a wrong value elsewhere in the config does no harm.
+    pub fn mcp_servers(&self) -> Result<Vec<McpServer>, Error> {
+        #[derive(serde::Deserialize)]
+        struct File {
+            #[serde(default)]
+            mcp_servers: Vec<McpServer>,
+        }
+
+        Ok(self.decode::<File>()?.mcp_servers)
+    }
+
+    /// The providers that the document sets up. Fails if the daemon would refuse the file.
+    pub fn providers(&self) -> Result<ProviderConfig, Error> {
+        let check = ConfigCheck::of(&self.path, &self.document.to_string()).map_err(broken)?;
+        Ok(check.providers)
+    }
+
+    /// The error for a key that is written in a way that lev cannot edit.
+    pub fn cannot_edit(&self, key: &str) -> Error {
         Error::new(ErrorCode::BadConfig, format!("cannot edit `{key}` in {}", self.path.display()))
             .with_hint("edit it yourself")
     }
@@ -67,7 +95,7 @@ impl ConfigFile {
         key.iter().try_fold(self.document.as_item(), |item, part| item.get(part.as_ref()))
     }
 
-    /// A value that is replaced leaves its place and its comments to the new one.
+    /// Sets a key. A value that is replaced leaves its place and its comments to the new one.
     pub fn set(&mut self, key: &[impl AsRef<str>], mut value: Value) -> Result<(), Error> {
         let key: Vec<_> = key.iter().map(AsRef::as_ref).collect();
         let (name, tables) = key.split_last().expect("a key has a name");
@@ -76,21 +104,23 @@ impl ConfigFile {
         let is_open = above.all(|item| item.as_table().is_some_and(|table| !table.is_dotted()));
         if !tables.is_empty() && is_open && self.get(tables).is_none_or(lacks_heading) {
             let mut addition = DocumentMut::new();
-            table_at(&mut addition, tables).ok_or_else(|| self.unfit(name))?.insert(name, value.into());
+            table_at(&mut addition, tables).ok_or_else(|| self.cannot_edit(name))?.insert(name, value.into());
             return self.append(&addition, name);
         }
         if tables.is_empty() && self.document.get_values().is_empty() && !self.document.is_empty() {
             // The first plain key comes to stand above the tables, and a blank line should part them.
-            self.document = format!("\n{}", self.document).parse().map_err(|_| self.unfit(name))?;
+            self.document = format!("\n{}", self.document).parse().map_err(|_| self.cannot_edit(name))?;
         }
-        let unfit = self.unfit(name);
-        let table = table_at(&mut self.document, tables).ok_or(unfit)?;
+        let cannot_edit = self.cannot_edit(name);
+        let table = table_at(&mut self.document, tables).ok_or(cannot_edit)?;
         match table.get_mut(name).and_then(Item::as_value_mut) {
             Some(old) => {
                 *value.decor_mut() = old.decor().clone();
                 *old = value;
             }
-            None => drop(table.insert(name, value.into())),
+            None => {
+                table.insert(name, value.into());
+            }
         }
         Ok(())
     }
@@ -106,7 +136,7 @@ impl ConfigFile {
         self.append(&addition, key)
     }
 
-    /// As text, it lands below the comments that end the file.
+    /// Adds to the end of the file. It is added as text, so that it lands below the comments that end the file.
     fn append(&mut self, addition: &DocumentMut, key: &str) -> Result<(), Error> {
         let old = self.document.to_string();
         let gap = if old.is_empty() || old.ends_with("\n\n") {
@@ -116,7 +146,7 @@ impl ConfigFile {
         } else {
             "\n\n"
         };
-        self.document = format!("{old}{gap}{addition}").parse().map_err(|_| self.unfit(key))?;
+        self.document = format!("{old}{gap}{addition}").parse().map_err(|_| self.cannot_edit(key))?;
         Ok(())
     }
 
@@ -149,6 +179,7 @@ fn table_at<'a>(document: &'a mut DocumentMut, key: &[&str]) -> Option<&'a mut d
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -166,7 +197,7 @@ mod tests {
         [&["top"], &["a", "n"], &["a", "b", "c"], &["a", "b", "d"], &["a", "x y", "c"], &["q", "c"]];
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
         #[test]
         fn an_edit_changes_its_key_and_nothing_else(

@@ -1,0 +1,42 @@
+//! What a daemon in this home would find, worked out without one.
+
+use std::path::Path;
+
+use lev_blueprint::ModelTable;
+use lev_models::{Models, ProviderReport, Wish};
+use lev_protocol::{Env, Error, Home};
+
+use crate::live::{LiveConfig, LoadedConfig};
+
+/// The state of the config, the providers and the sandbox, for `lev doctor` and `lev models`.
+pub struct Diagnostics {
+    /// What is odd about a config that loads.
+    pub warnings: Vec<String>,
+    pub providers: Vec<ProviderReport>,
+    /// The model that an agent gets if it names none, as `provider/model`.
+    pub model: Result<String, Error>,
+    /// Whether `--sandbox` would work in the workdir.
+    pub sandbox: Result<(), String>,
+    pub is_sandbox_default: bool,
+}
+
+impl Diagnostics {
+    /// Asks the providers for their models. Fails only if the config does not load.
+    pub async fn gather(home: &Home, workdir: &Path, env: &Env) -> Result<Self, Error> {
+        let LoadedConfig { config, warnings } = LiveConfig::new(home.config()).loaded()?;
+        let models = Models::default();
+        let table = ModelTable::default();
+        let (providers, chosen) = tokio::join!(
+            models.survey(&config.providers, env),
+            models.choose(&config.providers, env, Wish { demanded: None, table: &table })
+        );
+        let confinement = config.confinement(home, workdir.to_owned(), env);
+        Ok(Self {
+            warnings,
+            providers,
+            model: chosen.map(|chosen| chosen.model.name()),
+            sandbox: lev_process::sandbox::check(&confinement),
+            is_sandbox_default: config.sandbox.enabled,
+        })
+    }
+}

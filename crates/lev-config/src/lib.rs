@@ -1,0 +1,22 @@
+//! Reads, checks and edits `config.toml`. No other crate decodes that file.
+//!
+//! The daemon needs the whole file to be right ([`LiveConfig`]). A command that needs one table decodes only that table,
+//! so that a fault elsewhere in the file does not stop it.
+
+mod agent_paths;
+mod config;
+mod diagnostics;
+mod edit;
+mod file;
+mod live;
+#[cfg(test)]
+mod reference;
+mod safety;
+
+pub use agent_paths::AgentPaths;
+pub use config::{BRAVE_KEY_VARIABLE, ConcurrencyLimits, Config};
+pub use diagnostics::Diagnostics;
+pub use edit::ConfigFile;
+pub use file::ConfigCheck;
+pub use live::{LiveConfig, LoadedConfig};
+pub use safety::{NotifyConfig, SandboxConfig, Webhook};
