@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use lev_blueprint::{BLUEPRINT_FILE, Source};
-use lev_http::{Options, Server};
+use lev_config::{ServeTable, TokenTable};
+use lev_http::{Options, Server, TokenEntry};
 use lev_protocol::{Error, Home, Spawn};
 
 use super::catalog::AgentCatalog;
@@ -40,7 +41,8 @@ pub async fn main(home: Home, Arguments { agent, host, port, workdir, rights }: 
         Some(other) => (other.clone(), format!("{other}, hosted by lev")),
         None => describe(&home, template.agent.as_deref().unwrap_or_default())?,
     };
-    let server = Server::bind(home, Options { host, port, template, agent_name, agent_description }).await?;
+    let config = read_config(&home)?;
+    let server = Server::bind(home, Options { host, port, template, agent_name, agent_description }, config).await?;
     if !server.address.ip().is_loopback() {
         terminal::warn(&["tokens cross the network in the clear; put a proxy with TLS in front".into()]);
     }
@@ -49,6 +51,32 @@ pub async fn main(home: Home, Arguments { agent, host, port, workdir, rights }: 
     }
     terminal::line(&format!("listening on http://{}", server.address));
     server.run().await
+}
+
+/// Reads `[serve]` for the server, which as a front end does not read the config itself.
+fn read_config(home: &Home) -> Result<lev_http::Config, Error> {
+    let ServeTable {
+        tokens,
+        approvals,
+        allowed_hosts,
+        allowed_origins,
+        public_url,
+        lease_secs,
+        keep_alive_secs,
+        idle_secs,
+    } = ServeTable::read(home).map_err(lev_http::bad_config)?;
+    let entry = |TokenTable { name, roles, token, token_env }| TokenEntry { name, roles, token, token_env };
+    let tokens = tokens.into_iter().map(entry).collect();
+    Ok(lev_http::Config {
+        tokens,
+        approvals,
+        allowed_hosts,
+        allowed_origins,
+        public_url,
+        lease_secs,
+        keep_alive_secs,
+        idle_secs,
+    })
 }
 
 /// A blueprint's name and description. One that does not load stops the server before it listens.

@@ -12,6 +12,7 @@ mod live;
 #[cfg(test)]
 mod reference;
 mod safety;
+mod serve;
 
 pub use agent_paths::AgentPaths;
 pub use config::{BRAVE_KEY_VARIABLE, ConcurrencyLimits, Config};
@@ -20,3 +21,4 @@ pub use edit::ConfigFile;
 pub use file::ConfigCheck;
 pub use live::{LiveConfig, LoadedConfig};
 pub use safety::{NotifyConfig, SandboxConfig, Webhook};
+pub use serve::{ServeTable, TokenTable};

@@ -1,26 +1,10 @@
-//! The `[serve]` table of `config.toml`.
-//!
-//! Invariant: an unknown key is an error, so that a restriction is never dropped in silence.
+//! The server's settings. Whoever starts the server has read them from `[serve]` in `config.toml`, and checked them.
 
 use std::collections::BTreeMap;
 
-use axum::http::Uri;
-use lev_blueprint::toml_file::{self, Document};
-use lev_blueprint::tools;
-use lev_protocol::{Error, ErrorCode, Home};
-use serde::Deserialize;
+use lev_protocol::{Error, ErrorCode};
 
-const MAX_NAME_BYTES: usize = 64;
-const WEEK_SECS: f64 = 7.0 * 24.0 * 3600.0;
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct File {
-    serve: Config,
-}
-
-#[derive(Deserialize)]
-#[serde(default)]
+/// Who may call the server, from where, and how long it waits.
 pub struct Config {
     pub tokens: Vec<TokenEntry>,
     /// For each tool, the roles of which one must approve its calls.
@@ -33,101 +17,22 @@ pub struct Config {
     pub idle_secs: f64,
 }
 
-impl Default for Config {
-    fn default() -> Self {
-        Self {
-            tokens: Vec::new(),
-            approvals: BTreeMap::new(),
-            allowed_hosts: Vec::new(),
-            allowed_origins: Vec::new(),
-            public_url: None,
-            lease_secs: 1800.0,
-            keep_alive_secs: 15.0,
-            idle_secs: 120.0,
-        }
-    }
-}
-
-#[derive(Deserialize)]
+/// A named caller, and where its token is found.
 pub struct TokenEntry {
     pub name: String,
-    #[serde(default)]
     pub roles: Vec<String>,
-    /// Any type is taken and checked later, because the parser's complaint would quote the value.
+    /// The value as it was written. The server refuses any but a string.
     pub token: Option<serde_json::Value>,
     pub token_env: Option<String>,
 }
 
+/// The error for a fault in the server's settings.
 pub fn bad_config(message: impl Into<String>) -> Error {
-    Error::new(ErrorCode::BadConfig, message).with_hint("docs/http.md describes the [serve] table")
+    Error::new(ErrorCode::BadConfig, message).with_hint("docs/reference/http.md describes the [serve] table")
 }
 
 impl Config {
-    pub fn read(home: &Home) -> Result<Self, Error> {
-        let path = home.config();
-        if matches!(path.try_exists(), Ok(false)) {
-            return Ok(Self::default());
-        }
-        let (name, text) = (path.display().to_string(), toml_file::read(&path).map_err(bad_config)?);
-        let document = Document::parse(&name, &text).map_err(bad_config)?;
-        let (File { serve: mut config }, unknown) = document.decode().map_err(|why| {
-            // The complaint about a string in the wrong place quotes it, and here it may be a token.
-            bad_config(match (why.find("string \""), why.rfind('"')) {
-                (Some(start), Some(end)) => format!("{}a string{}", &why[..start], &why[end + 1..]),
-                _ => why,
-            })
-        })?;
-        if let Some(key) = unknown.iter().find(|key| key.len() > 1 && key[0] == "serve") {
-            return Err(bad_config(document.at(key, format!("unknown key `{}`", key.join(".")))));
-        }
-        config.check().map_err(|(key, why)| bad_config(document.at(&["serve", key], why)))?;
-        config.approvals =
-            config.approvals.into_iter().map(|(tool, roles)| (tools::canonical(&tool).to_owned(), roles)).collect();
-        let public_host = config.public_url.as_deref().and_then(|url| Some(web_address(url)?.host()?.to_owned()));
-        config.allowed_hosts.extend(public_host);
-        Ok(config)
-    }
-
-    fn check(&self) -> Result<(), (&'static str, String)> {
-        if let Some(entry) = self.tokens.iter().find(|it| !(1..=MAX_NAME_BYTES).contains(&it.name.len())) {
-            return Err(("tokens", format!("the name `{}` is not 1 to {MAX_NAME_BYTES} bytes long", entry.name)));
-        }
-        for (tool, roles) in &self.approvals {
-            if roles.is_empty() {
-                return Err(("approvals", format!("`{tool}` lists no role, so nobody could approve it")));
-            }
-            if tools::never_asks(tool) {
-                return Err(("approvals", format!("`{tool}` only speaks to the user, and is never approved")));
-            }
-            if let Some(meant) = tools::slip_for(tool).filter(|_| !tools::may_exist(tools::canonical(tool))) {
-                return Err(("approvals", format!("there is no tool `{tool}`; did you mean `{meant}`?")));
-            }
-        }
-        let is_origin = |text: &&String| web_address(text).is_some_and(|url| url.path() == "/") && !text.ends_with('/');
-        if let Some(origin) = self.allowed_origins.iter().find(|it| !is_origin(it)) {
-            return Err(("allowed_origins", format!("`{origin}` is not an origin, such as https://app.example.com")));
-        }
-        if let Some(host) = self.allowed_hosts.iter().find(|it| it.is_empty() || it.contains([':', '/', '*'])) {
-            return Err(("allowed_hosts", format!("`{host}` is not a host name; give no scheme, port or wildcard")));
-        }
-        if self.public_url.as_deref().is_some_and(|url| web_address(url).is_none()) {
-            return Err(("public_url", "`public_url` is not an http or https URL".into()));
-        }
-        let times =
-            [("lease_secs", self.lease_secs), ("keep_alive_secs", self.keep_alive_secs), ("idle_secs", self.idle_secs)];
-        for (key, secs) in times {
-            if !(0.01..=WEEK_SECS).contains(&secs) {
-                return Err((key, format!("`{key}` is {secs}; it must be 0.01 to {WEEK_SECS}")));
-            }
-        }
-        Ok(())
-    }
-
-    pub fn lease_ms(&self) -> u32 {
+    pub(crate) fn lease_ms(&self) -> u32 {
         (self.lease_secs * 1000.0) as u32
     }
-}
-
-fn web_address(text: &str) -> Option<Uri> {
-    text.parse::<Uri>().ok().filter(|url| matches!(url.scheme_str(), Some("http" | "https")))
 }

@@ -40,7 +40,7 @@ use lev_protocol::{Env, Error, ErrorCode, Home, Spawn, Status, Subscribe};
 use tokio::net::TcpListener;
 
 use callers::{Caller, Tokens};
-use config::Config;
+pub use config::{Config, TokenEntry, bad_config};
 
 /// A daemon can die between taking a connection and taking the subscription on it.
 const SUBSCRIBE_TRIES: usize = 3;
@@ -106,8 +106,8 @@ pub struct Server {
 }
 
 impl Server {
-    pub async fn bind(home: Home, mut options: Options) -> Result<Self, Error> {
-        let (config, mut env) = (Config::read(&home)?, Env::capture());
+    pub async fn bind(home: Home, mut options: Options, config: Config) -> Result<Self, Error> {
+        let mut env = Env::capture();
         let (tokens, token_file) = Tokens::gather(&home, &config, &mut env)?;
         options.template.always_ask = config.approvals.keys().cloned().collect();
         let failed = |error: std::io::Error| {
