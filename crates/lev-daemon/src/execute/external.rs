@@ -1,0 +1,199 @@
+//! Settles how an external agent, such as Claude Code, is started: for a run, for `delegate`, and for a takeover.
+//!
+//! Invariant: what a person is shown and what is started come from the same [`prepare_turn`].
+
+pub(crate) mod process;
+
+use std::path::Path;
+use std::time::Duration;
+
+use lev_config::LiveConfig;
+use lev_core::{ModelChoice, ModelPlan, Opening, Readiness, Run, Settings};
+use lev_delegate::{Adapter, AgentTurn, TurnOptions};
+use lev_process::AgentCommand;
+use lev_process::sandbox::Confinement;
+use lev_protocol::{Env, Error, ErrorCode, Price};
+use lev_store::{Journal, Store};
+
+use super::secrets;
+use crate::services::Services;
+use crate::services::sandbox::Sandbox;
+use crate::services::threads::blocking;
+
+/// Counts the external agents above a process. It reaches a lev with another home, which the run tree does not.
+const DEPTH_VARIABLE: &str = "LEV_AGENT_DEPTH";
+const MAX_NESTING: u32 = 3;
+/// Stands for the model that the agent picks by itself.
+const OWN_MODEL: &str = "default";
+
+/// An external agent's next turn, and what a person is told of it before it starts.
+pub(crate) struct PreparedTurn {
+    pub turn: AgentTurn,
+    pub readiness: Readiness,
+}
+
+fn refused(message: impl Into<String>) -> Error {
+    Error::new(ErrorCode::BadArgument, message)
+}
+
+/// How the config says that the run's agent is started.
+pub(crate) fn adapter(config: &LiveConfig, run: &Run) -> Result<Adapter, Error> {
+    let via = run.via().ok_or_else(|| refused(format!("run {} is lev's own, and no other agent's", run.id())))?;
+    config.last_good()?.other_agents.get(&via.agent)
+}
+
+/// The agent's environment. It is the caller's, with no other keys than the agent's own.
+pub(crate) fn environment(config: &LiveConfig, run: &Run, adapter: &Adapter, env: &Env) -> Env {
+    let mut own = secrets::withhold(config, env, run.is_confined());
+    for name in &adapter.keys {
+        if let Some(key) = env.get(name) {
+            own.0.insert(name.clone(), key.to_owned());
+        }
+    }
+    own.0.insert("PWD".into(), run.launch().workdir.display().to_string());
+    own
+}
+
+fn turn_options(run: &Run, new_model: Option<&str>) -> TurnOptions {
+    let current_model = run.model().map(|model| model.model.as_str());
+    let model = new_model.or(current_model).or(run.launch().model.as_deref());
+    TurnOptions {
+        prompt: run.guest_prompt(),
+        access: run.access(),
+        model: model.filter(|model| *model != OWN_MODEL).map(str::to_owned),
+        effort: run.via().and_then(|via| via.effort.clone()),
+        session: run.guest_session().map(str::to_owned),
+        workdir: run.launch().workdir.clone(),
+        is_continuing: run.is_guest_continuing(),
+        is_shell_ruled_out: run.is_shell_ruled_out(),
+        cost_left_usd: None,
+    }
+}
+
+/// What the run's tree may still spend. `None` also if that is nothing, since no turn starts then.
+async fn cost_left_usd(store: &Store, run: &Run) -> Result<Option<f64>, Error> {
+    let root = run.root().clone();
+    let own_budget = run.budget();
+    let read = move |journal: &Journal| {
+        let budget = journal.summary(&root)?.map_or(own_budget, |root| root.budget);
+        let Some(limit) = budget.max_cost_usd else { return Ok(None) };
+        let left = limit - journal.spent(&root)?.cost_usd;
+        Ok(if left > 0.0 { Some(left) } else { None })
+    };
+    store.read(read).await
+}
+
+/// The agent's model. `name` is the agent's own name for it, or the one that lev shows. Without it the run keeps its
+/// model.
+pub(crate) fn choose_model(config: &LiveConfig, run: &Run, name: Option<&str>) -> Result<ModelChoice, Error> {
+    let adapter = adapter(config, run)?;
+    let name = name.map(|name| name.strip_prefix(&format!("{}/", adapter.name)).unwrap_or(name));
+    let options = turn_options(run, name);
+    adapter.args(&options).map_err(refused)?;
+    Ok(ModelChoice {
+        model: options.model.unwrap_or(OWN_MODEL.into()),
+        window_tokens: 0,
+        max_output_tokens: 0,
+        is_output_limit_guessed: false,
+        // The agent does the pricing, so this says only that a cost will be known.
+        price: if adapter.reports_cost() { Some(Price::default()) } else { None },
+        provider: adapter.name,
+    })
+}
+
+/// What the agent's turn starts with. It refuses a turn whose agent could not start.
+pub(super) async fn turn_setup(
+    services: &Services,
+    run: &Run,
+    env: &Env,
+    settings: Settings,
+) -> Result<Opening, Error> {
+    let model = choose_model(&services.config, run, None)?;
+    prepare_turn(services, run, env).await?;
+    Ok(Opening { settings, model, plan: ModelPlan::default(), tools: Vec::new() })
+}
+
+/// The agent needs its model and its sign-in, so it has the network and its own folders.
+fn confinement(sandbox: &Sandbox, run: &Run, env: &Env, adapter: &Adapter) -> Result<Confinement, Error> {
+    let mut confinement = Confinement { network: true, ..sandbox.confinement(run, env)? };
+    for path in &adapter.state {
+        let path = confinement.home.join(path);
+        if path.exists() {
+            confinement.writable.push(path.clone());
+        }
+        confinement.readable.push(path);
+    }
+    Ok(confinement)
+}
+
+/// Prepares the run's next turn, as things are now.
+pub(crate) async fn prepare_turn(services: &Services, run: &Run, env: &Env) -> Result<PreparedTurn, Error> {
+    let adapter = adapter(&services.config, run)?;
+    let mut options = turn_options(run, None);
+    if adapter.takes_max_cost() {
+        options.cost_left_usd = cost_left_usd(&services.store, run).await?;
+    }
+    let depth: u32 = env.get(DEPTH_VARIABLE).and_then(|depth| depth.parse().ok()).unwrap_or(0);
+    if depth >= MAX_NESTING {
+        let error = refused(format!("{MAX_NESTING} agents already run inside each other here, which is the limit"));
+        return Err(error.with_hint("do the work without another agent"));
+    }
+
+    let args = adapter.args(&options).map_err(refused)?;
+    let mut own_env = environment(&services.config, run, &adapter, env);
+    own_env.0.insert(DEPTH_VARIABLE.into(), (depth + 1).to_string());
+    let confinement =
+        if run.is_confined() { Some(Box::new(confinement(&services.sandbox, run, env, &adapter)?)) } else { None };
+    let timeout = run.via().and_then(|via| via.timeout_secs).map(|secs| Duration::from_secs(secs.into()));
+    let run_folder = services.home.run(run.id()).path().to_owned();
+    let meter = run.guest_meter();
+    let run = run.id().clone();
+
+    // Finding the program and its hooks, and trying the sandbox, wait for the disk.
+    let finish = move || {
+        let program = adapter.program(&own_env)?;
+        if let Some(confinement) = &confinement {
+            lev_process::sandbox::check(confinement)
+                .map_err(|why| Error::new(ErrorCode::NoSandbox, format!("cannot confine {}: {why}", adapter.name)))?;
+        }
+        let readiness = Readiness {
+            shown: describe_start(&adapter, &options, &program, &args, confinement.is_some()),
+            is_unguarded: adapter.mode(options.access).is_none(),
+            can_ask: adapter.can_ask(),
+            hooks: describe_hooks(&adapter, &options.workdir, &own_env),
+        };
+        let command = AgentCommand { program, args, env: own_env.0, confinement, run_folder };
+        Ok(PreparedTurn { turn: AgentTurn { run, adapter, options, command, meter, timeout }, readiness })
+    };
+    blocking(finish).await?
+}
+
+/// The command line, the permission mode and the folder, as a person is shown them.
+fn describe_start(
+    adapter: &Adapter,
+    options: &TurnOptions,
+    program: &Path,
+    args: &[String],
+    is_confined: bool,
+) -> String {
+    let mut words = vec![shell_quoted(&program.to_string_lossy())];
+    words.extend(args.iter().map(|word| shell_quoted(word)));
+    let mode = match adapter.mode(options.access) {
+        Some(mode) => mode.name.as_deref().unwrap_or("the agent's own"),
+        None => "none",
+    };
+    let sandbox = if is_confined { ", in lev's sandbox with the network" } else { "" };
+    format!("{}\npermission mode: {mode}{sandbox}\nfolder: {}", words.join(" "), options.workdir.display())
+}
+
+/// The files whose hooks the agent would run, if there are any.
+fn describe_hooks(adapter: &Adapter, workdir: &Path, env: &Env) -> Option<String> {
+    let files: Vec<_> = adapter.hooks_in(workdir, env).iter().map(|file| file.display().to_string()).collect();
+    if files.is_empty() { None } else { Some(files.join(", ")) }
+}
+
+/// `word` as it must be typed in a shell.
+pub(super) fn shell_quoted(word: &str) -> String {
+    let is_plain = !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "_-./:=,".contains(c));
+    if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}

@@ -1,0 +1,244 @@
+//! Keeps track of the model calls and tool calls that one run has in flight.
+//!
+//! Invariant: each call ends in exactly one report, except a model call that was cancelled.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use lev_blueprint::tools::ToolClass;
+use lev_core::{Failure, FailureKind, Heard, Input, Run};
+use lev_delegate::AgentTurn;
+use lev_protocol::{Budget, CallId, CallResult, CallStatus, Error, Limit};
+use lev_store::{Store, Surroundings};
+use tokio::sync::oneshot;
+use tokio::task::{self, AbortHandle, JoinError, JoinSet};
+use tokio::time::Instant;
+
+use super::children::ChildControl;
+use super::external::process::AgentProcess;
+use super::model_call::ModelCall;
+use super::tool_call::ToolTask;
+use crate::services::Services;
+use crate::services::budgets::BudgetTracker;
+use crate::services::bus::ReplyAttempt;
+use crate::services::limiter::Permit;
+
+const OVERTIME: &str = "it was stopped at the run's time limit";
+const PANICKED: &str = "lev broke down during this call; daemon.log has the details";
+/// How long a model's permit may lie unused while the run reads.
+const PERMIT_GRACE: Duration = Duration::from_millis(250);
+
+/// The calls of one run that have started and not yet been reported, with what they share.
+#[derive(Default)]
+pub(crate) struct InFlight {
+    tasks: JoinSet<FinishedCall>,
+    model_call: Option<AbortHandle>,
+    tool_calls: HashMap<task::Id, RunningToolCall>,
+    /// What is in flight was stopped at the time limit.
+    is_overtime: bool,
+    /// The caller's environment for this turn, once it has been needed.
+    surroundings: Option<Arc<Surroundings>>,
+    pub kept_permit: Option<KeptPermit>,
+    /// Set before a call starts, if the run's tree has a budget or could be given one.
+    pub tracker: Option<Arc<BudgetTracker>>,
+    /// The external agent that is working on the run's turn.
+    pub agent: Option<AgentProcess>,
+    /// The external agent's turn that starts after the next commit.
+    pub next_agent_turn: Option<AgentTurn>,
+}
+
+/// The permit of the last model call. It is kept for the next one while the run only reads.
+pub(crate) struct KeptPermit {
+    pub permit: Permit,
+    pub until: Instant,
+}
+
+struct RunningToolCall {
+    call: CallId,
+    /// Dropping the sender stops the call.
+    stop: Option<oneshot::Sender<()>>,
+}
+
+struct FinishedCall {
+    report: Input,
+    /// A model's permit that the run may use again.
+    permit: Option<Permit>,
+}
+
+impl InFlight {
+    pub fn is_idle(&self) -> bool {
+        self.tasks.is_empty() && self.agent.is_none()
+    }
+
+    pub fn set_surroundings(&mut self, surroundings: Arc<Surroundings>) {
+        self.surroundings = Some(surroundings);
+    }
+
+    /// The caller's environment for this turn. It is read from the store at its first use.
+    pub async fn surroundings(&mut self, store: &Store, run: &Run) -> Result<Arc<Surroundings>, Error> {
+        if let Some(surroundings) = &self.surroundings {
+            return Ok(Arc::clone(surroundings));
+        }
+        let surroundings = Arc::new(store.environment(run.id()).await?);
+        self.surroundings = Some(Arc::clone(&surroundings));
+        Ok(surroundings)
+    }
+
+    /// The budget of the run's tree, which is empty while there is no tracker.
+    pub fn budget(&self) -> Budget {
+        self.tracker.as_ref().map(|tracker| tracker.budget()).unwrap_or_default()
+    }
+
+    pub fn limit_reached(&self) -> Option<(Limit, String)> {
+        self.tracker.as_ref()?.reached()
+    }
+
+    /// How long the calls in flight may go on. An external agent keeps its own clock.
+    pub fn time_left(&self) -> Option<Duration> {
+        if self.tasks.is_empty() || self.is_overtime {
+            return None;
+        }
+        self.tracker.as_ref()?.time_left()
+    }
+
+    /// Starts a model call that the journal shows as started.
+    pub async fn call_model(
+        &mut self,
+        services: &Arc<Services>,
+        run: &Run,
+        attempt: ReplyAttempt,
+        permit: Option<Permit>,
+    ) {
+        let surroundings = self.surroundings(&services.store, run).await;
+        let call = ModelCall::prepare(services, run, surroundings, attempt, self.tracker.clone());
+        let task = self.tasks.spawn(async move {
+            let report = call.run().await;
+            let calls_tools = matches!(&report, Input::Replied { reply, .. } if reply.calls().next().is_some());
+            FinishedCall { report, permit: permit.filter(|permit| calls_tools && permit.has_time_left()) }
+        });
+        self.model_call = Some(task);
+    }
+
+    /// Starts a tool call that the journal shows as started.
+    pub async fn call_tool(
+        &mut self,
+        services: &Arc<Services>,
+        child_control: &ChildControl,
+        run: &Run,
+        call: CallId,
+        permit: Option<Permit>,
+    ) {
+        // The run itself sees through a call that spawns children and waits for them.
+        if run.is_errand(call) {
+            return;
+        }
+        let Some(clearance) = run.clearance(call) else { return };
+        if run.class_of(&clearance.call.tool) != Some(ToolClass::Reads) {
+            self.kept_permit = None;
+        }
+
+        let surroundings = self.surroundings(&services.store, run).await;
+        let prepare = |surroundings| ToolTask::prepare(services, child_control, run, call, clearance, surroundings);
+        let tool_task = match surroundings.and_then(prepare) {
+            Ok(tool_task) => tool_task,
+            Err(error) => {
+                let result = CallResult::failed(format!("the call did not start: {error}"));
+                let report = Input::CallReturned { call, result, sightings: Vec::new() };
+                self.tasks.spawn(async move { FinishedCall { report, permit: None } });
+                return;
+            }
+        };
+
+        let (stop, stopped) = oneshot::channel();
+        let clock = self.tracker.as_ref().map(BudgetTracker::start_clock);
+        // Boxed, because an async block would hold its large state twice.
+        let running = Box::pin(tool_task.run(stopped, permit));
+        let task = self.tasks.spawn(async move {
+            let _clock = clock;
+            FinishedCall { report: running.await, permit: None }
+        });
+        self.tool_calls.insert(task.id(), RunningToolCall { call, stop: Some(stop) });
+    }
+
+    /// Tells everything in flight to stop. Each call still reports.
+    pub fn stop(&mut self) {
+        if let Some(agent) = &mut self.agent {
+            agent.halt("the user cancelled the turn".into());
+        }
+        if let Some(model_call) = &self.model_call {
+            model_call.abort();
+        }
+        for tool_call in self.tool_calls.values_mut() {
+            tool_call.stop = None;
+        }
+    }
+
+    pub fn stop_at_time_limit(&mut self) {
+        self.is_overtime = true;
+        self.stop();
+    }
+
+    /// Waits for the next report. `None` when nothing is in flight. It is safe to cancel.
+    pub async fn next_report(&mut self) -> Option<Input> {
+        if let Some(agent) = &mut self.agent {
+            let report = agent.next_report().await;
+            if matches!(report, Heard::Ended(_)) {
+                self.agent = None;
+            }
+            return Some(Input::Heard(report));
+        }
+        let ended = self.tasks.join_next_with_id().await?;
+        Some(self.report_of(ended))
+    }
+
+    /// The report of a call that has already ended, if there is one.
+    pub fn ready_report(&mut self) -> Option<Input> {
+        let ended = self.tasks.try_join_next_with_id()?;
+        Some(self.report_of(ended))
+    }
+
+    fn report_of(&mut self, ended: Result<(task::Id, FinishedCall), JoinError>) -> Input {
+        let task = match &ended {
+            Ok((task, _)) => *task,
+            Err(error) => error.id(),
+        };
+        let tool_call = self.tool_calls.remove(&task);
+        let was_overtime = self.is_overtime;
+        if self.tasks.is_empty() {
+            self.is_overtime = false;
+        }
+
+        match (ended, tool_call) {
+            (Ok((_, FinishedCall { mut report, permit })), _) => {
+                if was_overtime {
+                    blame_time_limit(&mut report);
+                }
+                if let Some(permit) = permit {
+                    self.kept_permit = Some(KeptPermit { permit, until: Instant::now() + PERMIT_GRACE });
+                }
+                report
+            }
+            (Err(_), Some(RunningToolCall { call, .. })) => {
+                let result = CallResult::new(CallStatus::OutcomeUnknown, PANICKED);
+                Input::CallReturned { call, result, sightings: Vec::new() }
+            }
+            (Err(error), None) if was_overtime && error.is_cancelled() => {
+                Input::ModelFailed(Failure::new(FailureKind::Overtime, OVERTIME))
+            }
+            // A run that has cancelled its model call ignores this.
+            (Err(_), None) => Input::ModelFailed(Failure::new(FailureKind::Fatal, PANICKED)),
+        }
+    }
+}
+
+/// Rewords the result of a tool call that was stopped at the time limit.
+fn blame_time_limit(report: &mut Input) {
+    if let Input::CallReturned { result, .. } = report
+        && result.status == CallStatus::Cancelled
+    {
+        // The first line blames the user, and the rest is the output so far.
+        let output = result.text.split_once('\n').map_or("", |(_, output)| output);
+        *result = CallResult::new(CallStatus::Cancelled, format!("{OVERTIME}\n{output}").trim_end());
+    }
+}

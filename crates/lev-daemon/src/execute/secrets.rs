@@ -1,0 +1,47 @@
+//! What tools do not get of the caller's environment, and what their results may not show.
+
+use lev_config::{BRAVE_KEY_VARIABLE, LiveConfig};
+use lev_protocol::{CallPreview, Env};
+use lev_tools::secrets::{Secrets, is_secret};
+
+fn allowed_variables(config: &LiveConfig) -> Vec<String> {
+    config.last_good().map(|config| config.allow_env_vars.clone()).unwrap_or_default()
+}
+
+/// A command's environment. No command gets the providers' keys, and a confined one gets nothing that looks secret.
+pub(super) fn withhold(config: &LiveConfig, env: &Env, is_confined: bool) -> Env {
+    let allowed = allowed_variables(config);
+    let mut env = env.clone();
+    for name in lev_models::secret_variables().chain([BRAVE_KEY_VARIABLE]) {
+        if !allowed.iter().any(|it| it == name) {
+            env.0.remove(name);
+        }
+    }
+    if is_confined {
+        env.0.retain(|name, value| !is_secret(name, value, &allowed));
+    }
+    env.0.retain(|name, value| !name.is_empty() && !name.contains(['=', '\0']) && !value.contains('\0'));
+    env
+}
+
+/// The secrets in the caller's environment, and the keys in the config.
+pub(crate) fn of(config: &LiveConfig, env: &Env) -> Secrets {
+    let mut secrets = Secrets::of(env, &allowed_variables(config));
+    let Ok(config) = config.last_good() else { return secrets };
+    for (provider, key) in &config.providers.keys {
+        secrets.add(&format!("the key for {provider}"), key);
+    }
+    for (provider, custom) in &config.providers.custom {
+        secrets.add(&format!("the key for {provider}"), custom.api_key.as_deref().unwrap_or_default());
+    }
+    secrets
+}
+
+/// Masks the secrets in a call's diff, because the journal keeps the diff and with it a part of the file.
+pub(crate) fn mask_diff(secrets: &Secrets, preview: &mut CallPreview) {
+    let Some(change) = &mut preview.change else { return };
+    secrets.mask(&mut change.new_text);
+    if let Some(old_text) = &mut change.old_text {
+        secrets.mask(old_text);
+    }
+}

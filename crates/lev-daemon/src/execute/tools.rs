@@ -1,0 +1,146 @@
+//! Reviews a tool call before it is approved, and gives it what it may use.
+
+use std::sync::Arc;
+
+use lev_blueprint::Script;
+use lev_blueprint::tools::{READ_FILE, SUBMIT_OUTPUT, ToolClass, WEB_FETCH};
+use lev_config::LiveConfig;
+use lev_core::{Action, Clearance, Review, Rights, Run, ToolCall};
+use lev_process::sandbox::Confinement;
+use lev_protocol::{CallId, CallResult, Env};
+use lev_tools::files::SightingLog;
+use lev_tools::script::{HTTP_POST, ScriptHost};
+use lev_tools::{PreparedCall, Workspace, apply_sandbox, blocking};
+
+use super::{mcp, secrets};
+use crate::services::Services;
+
+/// A tool that lev's own code carries out, as opposed to an MCP server or a child.
+pub(super) enum OwnTool {
+    /// A file tool or the shell.
+    Local,
+    Web,
+    Script(Box<Script>),
+}
+
+impl OwnTool {
+    pub fn of(run: &Run, name: &str) -> Self {
+        match run.blueprint().script(name) {
+            Some(script) => Self::Script(Box::new(script.clone())),
+            None if run.class_of(name) == Some(ToolClass::Web) => Self::Web,
+            None => Self::Local,
+        }
+    }
+
+    pub async fn review(self, workspace: Workspace, sandbox: Option<Confinement>, call: ToolCall) -> Review {
+        let review = move || match self {
+            Self::Local => apply_sandbox(sandbox.as_ref(), &call, lev_tools::review(&workspace, &call)),
+            Self::Web => lev_tools::web::review(&call),
+            Self::Script(script) => lev_tools::script::review(&script, &call),
+        };
+        blocking(review).await.unwrap_or_else(unchecked)
+    }
+
+    pub async fn run(
+        self,
+        prepared: PreparedCall,
+        host: ScriptHost,
+        stop: impl Future<Output = ()>,
+        show: impl FnMut(&str),
+    ) -> CallResult {
+        match self {
+            Self::Local => lev_tools::run(prepared, stop, show).await,
+            Self::Web => lev_tools::web::run(&prepared, &host.web, stop).await,
+            Self::Script(script) => lev_tools::script::run(prepared, *script, host, stop).await,
+        }
+    }
+}
+
+fn unchecked() -> Review {
+    Review::Invalid("lev could not check this call".into())
+}
+
+/// Works out what a call would do, so that the run can decide whether to ask. It is not for `delegate`.
+pub(crate) async fn review(services: &Services, run: &Run, env: &Env, call: CallId) -> Review {
+    let Some(Clearance { call, .. }) = run.clearance(call) else { return unchecked() };
+    if let Some(tool) = mcp::tool_of(run, &call.tool) {
+        mcp::review(tool, &call)
+    } else if call.tool == SUBMIT_OUTPUT {
+        review_submission(services, run, call).await
+    } else {
+        review_own_tool(services, run, env, call).await
+    }
+}
+
+async fn review_own_tool(services: &Services, run: &Run, env: &Env, call: ToolCall) -> Review {
+    let confinement = match services.sandbox.confinement_if_any(run, env) {
+        Ok(confinement) => confinement,
+        Err(error) => return Review::Invalid(format!("the sandbox cannot be set up: {error}")),
+    };
+    let mut review = OwnTool::of(run, &call.tool).review(services.workspaces.of(run), confinement, call).await;
+    if let Review::Action(action) = &mut review {
+        secrets::mask_diff(&secrets::of(&services.config, env), &mut action.preview);
+    }
+    review
+}
+
+async fn review_submission(services: &Services, run: &Run, call: ToolCall) -> Review {
+    let workspace = services.workspaces.of(run);
+    let spec = run.output_spec();
+    let folder = services.home.run(run.id()).artifacts();
+    match blocking(move || lev_tools::output::check_submission(&workspace, &spec, &folder, &call)).await {
+        Some(Ok((text, files))) => Review::Output(text, files),
+        Some(Err(why)) => Review::Invalid(why),
+        None => unchecked(),
+    }
+}
+
+/// Puts a call of `run` together with all that it runs with. `env` is the caller's whole environment.
+pub(super) fn prepare(
+    services: &Services,
+    run: &Run,
+    clearance: Clearance,
+    env: &Env,
+    sandbox: Option<Confinement>,
+) -> PreparedCall {
+    PreparedCall {
+        run: run.id().clone(),
+        workspace: services.workspaces.of(run),
+        max_result_bytes: run.max_result_bytes(&clearance.call.tool),
+        clearance,
+        env: secrets::withhold(&services.config, env, sandbox.is_some()),
+        secrets: secrets::of(&services.config, env),
+        sightings: SightingLog::default(),
+        supervisors: Arc::clone(&services.supervisors),
+        sandbox,
+    }
+}
+
+/// What a script is run for.
+#[derive(PartialEq)]
+pub(super) enum HostUse {
+    /// A call by the model.
+    Call,
+    /// A seed, which may only read.
+    Seed,
+}
+
+/// What a script or a web tool may reach.
+pub(super) fn script_host(config: &LiveConfig, env: &Env, rights: Arc<Rights>, host_use: HostUse) -> ScriptHost {
+    let permit = move |tool: &str, action: &Action| {
+        if host_use == HostUse::Seed && ![READ_FILE, WEB_FETCH].contains(&tool) {
+            return Err(format!("a seed cannot use {tool}"));
+        }
+        match tool {
+            // Reaching the web is what a script is approved for, so only a denial stops it.
+            WEB_FETCH | HTTP_POST => rights.unless_denied(WEB_FETCH),
+            _ => rights.unasked(tool, action),
+        }
+    };
+    let config = config.last_good().ok();
+    ScriptHost {
+        web: config.as_ref().map(|config| config.web(env)).unwrap_or_default(),
+        allow_env_vars: config.map(|config| config.allow_env_vars.clone()).unwrap_or_default(),
+        permit: Arc::new(permit),
+    }
+}

@@ -1,0 +1,6 @@
+//! Drives runs. Each run that has work has a driver, and the only way to change a run is a message to that driver.
+
+mod driver;
+pub(crate) mod message;
+pub(crate) mod trust;
+pub(crate) mod world;

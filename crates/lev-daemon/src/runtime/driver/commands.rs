@@ -1,0 +1,174 @@
+//! Carries out a command from a client or a parent.
+//!
+//! Invariant: a command whose commit fails is refused and taken back. It is not held, as the result of a call is.
+
+use std::sync::Arc;
+
+use lev_core::{Input, Message};
+use lev_protocol::{Env, Error, ErrorCode, MessageId, RunMode, WaitReason};
+use lev_store::Surroundings;
+
+use super::{Driver, unless_cancelled};
+use crate::execute::{external, mcp, turn_setup};
+use crate::runtime::message::{Command, Receipt};
+
+/// A command as an input for the run, with what goes along with it.
+struct PreparedCommand {
+    input: Input,
+    /// Replaces the run's saved environment.
+    new_surroundings: Option<Arc<Surroundings>>,
+    /// The id of a message that has been sent before under the same key.
+    resent_message: Option<MessageId>,
+    warnings: Vec<String>,
+}
+
+impl From<Input> for PreparedCommand {
+    fn from(input: Input) -> Self {
+        Self { input, new_surroundings: None, resent_message: None, warnings: Vec::new() }
+    }
+}
+
+impl Driver {
+    pub(super) async fn execute(&mut self, command: Command) -> Result<Receipt, Error> {
+        let is_cancel = matches!(command, Command::Cancel);
+        let next_message = self.transaction.run.next_message();
+        let PreparedCommand { input, new_surroundings, resent_message, warnings } = self.prepare(command).await?;
+
+        let changed = self.transaction.handle(input)?;
+        if is_cancel && let Some(tracker) = &self.in_flight.tracker {
+            self.transaction.count_uncommitted_usage(tracker);
+        }
+        if changed {
+            self.commit_command(new_surroundings).await?;
+        }
+        if is_cancel {
+            // A cancel is acknowledged only when the run's commands are gone. No other message is read until then.
+            while let Some(report) = self.in_flight.next_report().await {
+                self.handle_report(report).await;
+            }
+        }
+        let message = resent_message.unwrap_or(next_message);
+        Ok(Receipt { message, warnings, ..Receipt::of(&self.transaction.run, changed) })
+    }
+
+    async fn commit_command(&mut self, new_surroundings: Option<Arc<Surroundings>>) -> Result<(), Error> {
+        // An external agent's command line is settled before the commit, from the environment of this turn.
+        if self.transaction.run.via().is_some()
+            && let Some(surroundings) = &new_surroundings
+        {
+            self.in_flight.set_surroundings(Arc::clone(surroundings));
+        }
+        self.meet_needs().await;
+
+        let commit = self.transaction.take_commit(new_surroundings.clone());
+        if let Err(error) = self.world.services.store.commit(Arc::clone(&commit)).await {
+            self.is_stale = true;
+            return Err(error);
+        }
+
+        if let Some(surroundings) = new_surroundings {
+            self.in_flight.set_surroundings(surroundings);
+        }
+        self.act(&commit).await;
+        Ok(())
+    }
+
+    async fn prepare(&self, command: Command) -> Result<PreparedCommand, Error> {
+        let run = &self.transaction.run;
+        let input = match command {
+            Command::Message(message, surroundings) => return self.prepare_message(message, surroundings).await,
+            Command::Compact { env } => return self.prepare_compaction(env).await,
+            Command::Resume { env, replace_env } => return self.prepare_resume(env, replace_env).await,
+            Command::Configure { mode, model, env } => self.configure_input(mode, model, &env).await?,
+            Command::Delete { as_of } if run.summary().updated_at > as_of => {
+                return Err(Error::new(ErrorCode::WrongState, format!("run {} has just been continued", run.id())));
+            }
+            Command::Delete { .. } => Input::Delete,
+            Command::Answer { key, request, answer, by } => Input::Answer { key, request, answer, by },
+            Command::Cancel => {
+                self.cancel_pending.send_replace(false);
+                Input::Cancel { partial: self.world.services.bus.seal_reply(run.id()) }
+            }
+            Command::SetBudget(budget) => Input::SetBudget(budget),
+            Command::Pause => Input::Pause,
+        };
+        Ok(input.into())
+    }
+
+    /// A message that starts a turn brings that turn's setup and environment.
+    async fn prepare_message(
+        &self,
+        message: Message,
+        surroundings: Arc<Surroundings>,
+    ) -> Result<PreparedCommand, Error> {
+        let services = &self.world.services;
+        let run = &self.transaction.run;
+        let resent_message = run.queued_under(message.key.as_deref(), &message.prompt)?;
+        if resent_message.is_some() || !run.is_between_turns() {
+            return Ok(PreparedCommand { resent_message, ..Input::Message(message, None).into() });
+        }
+
+        let mut warnings = Vec::new();
+        let mut setup = turn_setup::with_known_tools(services, run, &surroundings.env, &mut warnings).await?;
+        let listing =
+            mcp::list_tools(&services.config, &services.mcp, run, &surroundings, &setup.settings, &mut warnings);
+        if let Some(tools) = unless_cancelled(&self.cancel_pending, listing).await {
+            setup.tools = tools;
+        }
+        let input = Input::Message(message, Some(setup));
+        Ok(PreparedCommand { input, new_surroundings: Some(surroundings), resent_message: None, warnings })
+    }
+
+    /// Between turns, a compaction is a turn of its own.
+    async fn prepare_compaction(&self, env: Env) -> Result<PreparedCommand, Error> {
+        let run = &self.transaction.run;
+        if !run.is_between_turns() {
+            return Ok(Input::Compact(None).into());
+        }
+        let mut warnings = Vec::new();
+        let setup = turn_setup::with_known_tools(&self.world.services, run, &env, &mut warnings).await?;
+        let new_surroundings = Some(Arc::new(Surroundings { env, mcp_servers: Vec::new() }));
+        Ok(PreparedCommand { input: Input::Compact(Some(setup)), new_surroundings, resent_message: None, warnings })
+    }
+
+    async fn prepare_resume(&self, env: Option<Env>, replace_env: bool) -> Result<PreparedCommand, Error> {
+        let mut prepared = PreparedCommand::from(Input::Resume);
+        if let Some(env) = env
+            && (replace_env || self.pause_is_mended_by(&env))
+        {
+            let saved = self.world.services.store.environment(self.transaction.run.id()).await?;
+            prepared.new_surroundings = Some(Arc::new(Surroundings { env, ..saved }));
+        }
+        Ok(prepared)
+    }
+
+    /// Whether the run is paused for a reason that a new environment may mend, and `env` has what its provider needs.
+    fn pause_is_mended_by(&self, env: &Env) -> bool {
+        let run = &self.transaction.run;
+        let (_, waiting) = run.status();
+        let reason = waiting.map(|waiting| waiting.reason);
+        if reason == Some(WaitReason::Restored) {
+            // A backup holds no environments.
+            return true;
+        }
+        if !matches!(reason, Some(WaitReason::NeedsSetup | WaitReason::Provider)) {
+            return false;
+        }
+        let Ok(config) = self.world.services.config.last_good() else { return false };
+        run.model().is_some_and(|model| config.providers.endpoint(&model.provider, env).is_ok())
+    }
+
+    async fn configure_input(&self, mode: Option<RunMode>, model: Option<String>, env: &Env) -> Result<Input, Error> {
+        let services = &self.world.services;
+        let run = &self.transaction.run;
+        if mode == Some(RunMode::Auto) {
+            services.sandbox.require(&run.launch().workdir, env).await?;
+        }
+        let model = match model {
+            None => None,
+            Some(name) if run.via().is_some() => Some(external::choose_model(&services.config, run, Some(&name))?),
+            Some(name) => Some(turn_setup::choose_model(services, Some(&name), &run.stage().model, env).await?.model),
+        };
+        Ok(Input::Configure { mode, model })
+    }
+}

@@ -1,0 +1,177 @@
+//! Keeps the drivers of all working runs, and delivers messages to them.
+//!
+//! Invariant: a run has at most one driver. A message is sent, and a driver retires, under one lock, so no message is
+//! left in a mailbox that nobody reads.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, Weak};
+
+use lev_protocol::{Error, ErrorCode, Home, RunId};
+use tokio::sync::{Notify, mpsc, oneshot, watch};
+use tokio::task::JoinSet;
+
+use super::driver;
+use super::message::{Command, DriverMessage, Receipt};
+use crate::execute::children::{ChildCommand, ChildControl};
+use crate::services::Services;
+use crate::services::budgets::Budgets;
+use crate::services::clock::now_ms;
+use crate::services::limiter::{Limiter, Permit};
+use crate::services::takeovers::Takeovers;
+use crate::services::threads::{locked, panicked};
+use crate::spawn::spawner::Spawner;
+
+/// The running daemon: its drivers, and all that they and the connections share.
+pub(crate) struct World {
+    pub services: Arc<Services>,
+    pub spawner: Spawner,
+    pub limiter: Arc<Limiter>,
+    pub budgets: Budgets,
+    pub takeovers: Takeovers,
+    pub socket_path: PathBuf,
+    pub started_at: i64,
+    /// Notified when a burst of work may be over.
+    pub work_ended: Notify,
+    pub stopping: watch::Sender<bool>,
+    pub(super) child_control: ChildControl,
+    drivers: Mutex<HashMap<RunId, DriverHandle>>,
+}
+
+struct DriverHandle {
+    /// Holds at most one command for each connection, one permit, one wake by a timer, and one by each child.
+    mailbox: mpsc::UnboundedSender<DriverMessage>,
+    cancel_pending: watch::Sender<bool>,
+}
+
+impl World {
+    /// The caller must hold the home's lock. `descriptors` is how many all calls together may hold open.
+    pub fn open(home: Home, socket_path: PathBuf, descriptors: usize) -> Result<Arc<Self>, Error> {
+        let services = Arc::new(Services::open(home, socket_path.clone())?);
+        let stopping = watch::Sender::new(false);
+        Ok(Arc::new_cyclic(|world: &Weak<Self>| {
+            let for_permits = world.clone();
+            let deliver = move |run: &RunId, permit: Permit| {
+                if let Some(world) = for_permits.upgrade() {
+                    world.send(run, DriverMessage::Permit(permit));
+                }
+            };
+            let limiter = Limiter::new(services.config.clone(), descriptors, stopping.subscribe(), Box::new(deliver));
+            Self {
+                spawner: Spawner::new(Arc::clone(&services)),
+                limiter: Arc::new(limiter),
+                budgets: Budgets::default(),
+                takeovers: Takeovers::new(services.home.clone()),
+                socket_path,
+                started_at: now_ms() / 1000,
+                work_ended: Notify::new(),
+                stopping,
+                child_control: child_control(world.clone()),
+                drivers: Mutex::default(),
+                services,
+            }
+        }))
+    }
+
+    /// Has the run look again at what it waits for. The channel closes once it has done what it can.
+    pub fn wake(self: &Arc<Self>, run: &RunId) -> oneshot::Receiver<()> {
+        let (done, finished) = oneshot::channel();
+        self.send(run, DriverMessage::Wake(done));
+        finished
+    }
+
+    /// Has the run's driver carry out a command, and waits until that is committed.
+    pub async fn execute(self: &Arc<Self>, run: &RunId, command: Command) -> Result<Receipt, Error> {
+        let (done, receipt) = oneshot::channel();
+        self.send(run, DriverMessage::Command(command, done));
+        receipt.await.map_err(|_| panicked())?
+    }
+
+    /// Gives a command to a run and then to all below it, so that none is left to start a child that escapes it. A run
+    /// whose state does not suit the command is passed over. That is an error only if it suits none.
+    pub async fn execute_on_tree(self: &Arc<Self>, root: &RunId, command: Command) -> Result<Receipt, Error> {
+        let at_root = match self.execute(root, command.clone()).await {
+            Err(error) if error.code != ErrorCode::WrongState => return Err(error),
+            outcome => outcome,
+        };
+        let changed_below = self.execute_below(root, command).await?;
+        match at_root {
+            Ok(receipt) => Ok(Receipt { changed: receipt.changed || changed_below, ..receipt }),
+            Err(_) if changed_below => Ok(Receipt::of(&self.services.runs.load(root).await?, true)),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Returns whether any descendant has changed. Siblings get the command at the same time.
+    async fn execute_below(self: &Arc<Self>, root: &RunId, command: Command) -> Result<bool, Error> {
+        let mut parents = vec![root.clone()];
+        let mut changed = false;
+        while let Some(parent) = parents.pop() {
+            let mut siblings = JoinSet::new();
+            for child in self.services.runs.children(parent).await? {
+                parents.push(child.clone());
+                let world = Arc::clone(self);
+                let command = command.clone();
+                siblings.spawn(async move { world.execute(&child, command).await });
+            }
+            for outcome in siblings.join_all().await {
+                match outcome {
+                    Ok(receipt) => changed |= receipt.changed,
+                    Err(error) if error.code == ErrorCode::WrongState => {}
+                    Err(error) => return Err(error),
+                }
+            }
+        }
+        Ok(changed)
+    }
+
+    /// The number of runs that have a driver.
+    pub fn live_runs(&self) -> usize {
+        locked(&self.drivers).len()
+    }
+
+    /// Hands a message to the run's driver, and starts one if there is none.
+    fn send(self: &Arc<Self>, run: &RunId, mut message: DriverMessage) {
+        let mut drivers = locked(&self.drivers);
+        if let Some(DriverHandle { mailbox, cancel_pending }) = drivers.get(run) {
+            if let DriverMessage::Command(Command::Cancel, _) = message {
+                cancel_pending.send_replace(true);
+            }
+            match mailbox.send(message) {
+                Ok(()) => return,
+                // That driver panicked again as it failed its run. A new one recovers the run as after a crash.
+                Err(unsent) => message = unsent.0,
+            }
+        }
+        let (sender, mailbox) = mpsc::unbounded_channel();
+        let cancel_pending = watch::Sender::new(false);
+        drivers.insert(run.clone(), DriverHandle { mailbox: sender, cancel_pending: cancel_pending.clone() });
+        drop(drivers);
+        tokio::spawn(driver::drive(Arc::clone(self), run.clone(), message, mailbox, cancel_pending));
+    }
+
+    /// Lets a driver go, unless a message has come for it. Returns whether it may end.
+    pub(super) fn retire(&self, run: &RunId, mailbox: &mpsc::UnboundedReceiver<DriverMessage>) -> bool {
+        let mut drivers = locked(&self.drivers);
+        let has_retired = mailbox.is_empty() && drivers.remove(run).is_some();
+        self.work_ended.notify_one();
+        has_retired
+    }
+}
+
+/// The handle by which a parent's tools reach its children.
+fn child_control(world: Weak<World>) -> ChildControl {
+    Arc::new(move |child, command| {
+        let world = world.upgrade();
+        Box::pin(async move {
+            let world = world.ok_or_else(panicked)?;
+            let receipt = match command {
+                ChildCommand::Cancel => world.execute_on_tree(&child, Command::Cancel).await?,
+                ChildCommand::Message(message, surroundings) => {
+                    world.execute(&child, Command::Message(*message, surroundings)).await?
+                }
+            };
+            Ok(receipt.into_changed(child))
+        })
+    })
+}

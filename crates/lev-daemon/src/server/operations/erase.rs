@@ -1,0 +1,118 @@
+//! Requests that free the history and files of finished runs.
+//!
+//! Invariant: a run is deleted by its own driver, which refuses during a turn, and a tree is erased only when all of it
+//! is deleted. What a crash leaves between the two is taken by the next prune.
+
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use lev_protocol::{Erase, Erased, Error, ErrorCode, Prune, RunId, Worktree};
+use lev_store::{Journal, Member};
+
+use crate::runtime::message::Command;
+use crate::runtime::world::World;
+use crate::services::clock::now_ms;
+use crate::services::requester::Requester;
+use crate::spawn::worktrees::remove_unused;
+
+/// Trees that are erased together, so that they share their commits.
+const TREES_AT_ONCE: usize = 64;
+
+pub(crate) async fn erase(world: &Arc<World>, requester: &Requester, request: Erase) -> Result<Erased, Error> {
+    requester.require_user("remove a run")?;
+    let id = world.services.runs.find(request.run).await?;
+    let refused = |why: String| Error::new(ErrorCode::WrongState, format!("cannot remove run {id}: {why}"));
+    let root = id.clone();
+    let read = move |journal: &Journal| {
+        // A child whose parent has gone may go by itself.
+        let parent = match journal.summary(&root)?.and_then(|run| run.parent_run_id) {
+            Some(parent) => journal.summary(&parent)?,
+            None => None,
+        };
+        Ok((parent, journal.tree(&root)?))
+    };
+    let (parent, tree) = world.services.store.read(read).await?;
+
+    if let Some(parent) = parent.map(|parent| parent.run_id) {
+        return Err(refused(format!("it is a child of {parent}")).with_hint(format!("`lev rm {parent}` removes both")));
+    }
+    if let Some(Member { summary, .. }) = tree.iter().find(|member| is_in_use(world, member)) {
+        let who = if summary.run_id == id { "it".into() } else { format!("its child {}", summary.run_id) };
+        if summary.status.is_finished() {
+            return Err(refused(format!("{who} is taken over")).with_hint("leave `lev takeover` first"));
+        }
+        return Err(refused(format!("{who} is {}", summary.status)).with_hint(format!("`lev cancel {id}` ends it")));
+    }
+
+    delete(world, &tree).await?;
+    world.services.store.erase(ids(&tree).collect()).await?;
+    free_space(world, ids(&tree).collect(), worktrees(&tree).collect()).await
+}
+
+pub(crate) async fn prune(world: &Arc<World>, requester: &Requester, request: Prune) -> Result<Erased, Error> {
+    requester.require_user("remove runs")?;
+    let before = (now_ms() / 1000).saturating_sub_unsigned(request.older_than_secs);
+    let is_old = |it: &Member| it.is_deleted || (it.summary.updated_at <= before && !is_in_use(world, it));
+    let old_roots = world.services.store.read(move |journal| Ok(journal.roots_ended(before)?)).await?;
+
+    let mut run_ids = Vec::new();
+    let mut left_worktrees = Vec::new();
+    for roots in old_roots.chunks(TREES_AT_ONCE) {
+        let roots = roots.to_vec();
+        let read =
+            move |journal: &Journal| Ok(roots.iter().map(|root| journal.tree(root)).collect::<Result<_, _>>()?);
+        let mut trees: Vec<Vec<Member>> = world.services.store.read(read).await?;
+        trees.retain(|tree| tree.iter().all(is_old));
+        let gone =
+            if request.dry_run { trees.into_iter().flatten().collect() } else { erase_trees(world, trees).await? };
+        run_ids.extend(ids(&gone));
+        left_worktrees.extend(worktrees(&gone));
+    }
+    if request.dry_run {
+        Ok(Erased { run_ids, ..Erased::default() })
+    } else {
+        free_space(world, run_ids, left_worktrees).await
+    }
+}
+
+fn is_in_use(world: &World, Member { summary, is_deleted }: &Member) -> bool {
+    !is_deleted && (!summary.status.is_finished() || world.takeovers.is_taken(&summary.run_id))
+}
+
+fn ids(members: &[Member]) -> impl Iterator<Item = RunId> {
+    members.iter().map(|member| member.summary.run_id.clone())
+}
+
+fn worktrees(members: &[Member]) -> impl Iterator<Item = Worktree> {
+    members.iter().filter_map(|member| member.summary.worktree.as_deref().cloned())
+}
+
+/// Deletes and erases each tree that is still unused, and returns the runs that went.
+async fn erase_trees(world: &Arc<World>, trees: Vec<Vec<Member>>) -> Result<Vec<Member>, Error> {
+    let mut gone = Vec::new();
+    let outcomes = join_all(trees.iter().map(|tree| delete(world, tree))).await;
+    for (outcome, tree) in outcomes.into_iter().zip(trees) {
+        match outcome {
+            Ok(()) => gone.extend(tree),
+            // It has just got a message, or another client has removed it.
+            Err(error) if matches!(error.code, ErrorCode::WrongState | ErrorCode::NotFound) => {}
+            Err(error) => return Err(error),
+        }
+    }
+    world.services.store.erase(ids(&gone).collect()).await?;
+    Ok(gone)
+}
+
+/// Marks a tree as deleted. It goes from the root down, because a deleted run takes no message, and so cannot come to need its children again.
+async fn delete(world: &Arc<World>, tree: &[Member]) -> Result<(), Error> {
+    for Member { summary, .. } in tree.iter().filter(|member| !member.is_deleted) {
+        world.execute(&summary.run_id, Command::Delete { as_of: summary.updated_at }).await?;
+    }
+    Ok(())
+}
+
+async fn free_space(world: &World, run_ids: Vec<RunId>, worktrees: Vec<Worktree>) -> Result<Erased, Error> {
+    let kept_worktrees = remove_unused(&world.services.home, &world.services.store, worktrees).await?;
+    world.services.store.shrink().await?;
+    Ok(Erased { run_ids, kept_worktrees })
+}

@@ -1,0 +1,134 @@
+//! Feeds one subscriber: the past from the store, then the present from the bus.
+//!
+//! Invariant: the store is read up to the very event after which the bus's queue begins, so nothing is sent twice or
+//! skipped. Where events have been erased under the cursor, that is an error.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use lev_protocol::{Cursor, Error, ErrorCode, Frame, Subscribe};
+use lev_store::{Filter, Journal};
+use serde_json::Value;
+
+use super::frames::FrameWriter;
+use crate::services::Services;
+use crate::services::bus::{BusReceiver, EncodedEvent};
+
+/// A subscriber that reads nothing for this long gives up its place on the bus, and with it the events held for it.
+const STALL_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// One client's stream of events, and how far it has got.
+pub(super) struct Subscription {
+    services: Arc<Services>,
+    filter: Filter,
+    /// Every event up to this one has been sent or did not match.
+    seq: u64,
+    /// What had been erased when it began, which it does not expect.
+    erased_through: u64,
+}
+
+impl Subscription {
+    pub async fn new(services: &Arc<Services>, request: Subscribe) -> Result<Self, Error> {
+        let filter = match request.run {
+            None => Filter::All,
+            Some(run) if request.tree => Filter::Tree(services.runs.find(run).await?),
+            Some(run) => Filter::Run(services.runs.find(run).await?),
+        };
+        let head = services.bus.head();
+        let since = request.since.unwrap_or(Cursor { store: None, seq: head });
+        if since.seq > head || since.store.as_ref().is_some_and(|store| store != services.store.id()) {
+            let message =
+                format!("cursor {since} is not in this journal, which ends at {}:{head}", services.store.id());
+            return Err(Error::new(ErrorCode::BadCursor, message).with_hint("start again from cursor 0"));
+        }
+        // A run that can be found has all its events, and nothing is erased after the head.
+        let mut erased_through = 0;
+        if filter == Filter::All && since.seq < head {
+            erased_through = services.store.read(|journal| Ok(journal.erased_through(&Filter::All)?)).await?;
+        }
+        if (1..erased_through).contains(&since.seq) {
+            return Err(too_old(&since));
+        }
+        Ok(Self { services: Arc::clone(services), filter, seq: since.seq, erased_through })
+    }
+
+    pub fn cursor(&self) -> Cursor {
+        self.cursor_at(self.seq)
+    }
+
+    fn cursor_at(&self, seq: u64) -> Cursor {
+        Cursor { store: Some(Arc::clone(self.services.store.id())), seq }
+    }
+
+    /// Runs until the connection fails. `id` is that of the `subscribe` request.
+    pub async fn feed(mut self, writer: FrameWriter, id: Option<Value>) {
+        if let Err(error) = self.send_forever(&writer, &id).await {
+            let _ = writer.reply(id, Err(error)).await;
+        }
+    }
+
+    async fn send_forever(&mut self, writer: &FrameWriter, id: &Option<Value>) -> Result<(), Error> {
+        let mut has_caught_up = false;
+        // Each round catches up from the store and then follows the bus, until the subscriber falls behind.
+        loop {
+            let receiver = self.services.bus.subscribe(self.filter.clone());
+            let head = receiver.head;
+            let mut receiver = Some(receiver);
+            while self.seq < head {
+                let page = self.next_page(head).await?;
+                send(writer, id, &page, &mut receiver).await?;
+            }
+
+            if !has_caught_up {
+                has_caught_up = true;
+                writer.send(Frame { id: id.clone(), caught_up: Some(self.cursor()), ..Frame::default() }).await?;
+            }
+
+            while let Some(live) = &mut receiver
+                && let Some(events) = live.next().await
+            {
+                if let Some(seq) = events.iter().rev().find_map(|event| event.seq) {
+                    self.seq = seq;
+                }
+                send(writer, id, &events, &mut receiver).await?;
+            }
+        }
+    }
+
+    async fn next_page(&mut self, through: u64) -> Result<Vec<EncodedEvent>, Error> {
+        let filter = self.filter.clone();
+        let after = self.seq;
+        let read =
+            move |journal: &Journal| Ok((journal.events(&filter, after, through)?, journal.erased_through(&filter)?));
+        let _catching_up = self.services.bus.catching_up.lock().await;
+        let (page, erased_through) = self.services.store.read(read).await?;
+        if erased_through > after.max(self.erased_through) {
+            return Err(too_old(&self.cursor()));
+        }
+        self.seq = page.last().map_or(through, |stored| stored.seq);
+        let encode = |it: lev_store::Stored| {
+            EncodedEvent::new(Some(self.cursor_at(it.seq)), &it.run, it.at_ms, it.event.published()?)
+        };
+        Ok(page.into_iter().filter_map(encode).collect())
+    }
+}
+
+fn too_old(cursor: &Cursor) -> Error {
+    Error::new(ErrorCode::BadCursor, format!("events after cursor {cursor} have been removed, with their runs"))
+        .with_hint("start again from cursor 0")
+}
+
+/// Sends events. If that stalls, the subscriber's place on the bus is given up meanwhile.
+async fn send(
+    writer: &FrameWriter,
+    id: &Option<Value>,
+    events: &[EncodedEvent],
+    receiver: &mut Option<BusReceiver>,
+) -> Result<(), Error> {
+    let mut sending = std::pin::pin!(writer.send_events(id.as_ref(), events));
+    if let Ok(sent) = tokio::time::timeout(STALL_TIMEOUT, &mut sending).await {
+        return sent;
+    }
+    *receiver = None;
+    sending.await
+}

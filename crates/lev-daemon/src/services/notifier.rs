@@ -1,0 +1,215 @@
+//! Tells the user's command and webhook when a run waits for a person or ends.
+//!
+//! The store puts each notification in its outbox, in the commit of the event. This empties the outbox.
+//!
+//! Invariant: a notification is delivered at least once, always with the same id, and never holds up a run. Text from a
+//! run travels only as JSON, on standard input or in the body.
+
+use std::process::Stdio;
+use std::time::Duration;
+
+use base64::Engine;
+use hmac::{KeyInit, Mac};
+use lev_config::{LiveConfig, Webhook};
+use lev_core::Event;
+use lev_models::cause;
+use lev_protocol::{Error, Home, Notification};
+use lev_store::{Append, Letter, Store};
+use rustix::process::{Pid, Signal};
+use tokio::io::AsyncWriteExt;
+use tokio::sync::watch;
+
+use super::clock::now_ms;
+
+const COMMAND: &str = "command";
+const WEBHOOK: &str = "webhook";
+pub(crate) const CHANNELS: [&str; 2] = [COMMAND, WEBHOOK];
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+const FIRST_RETRY_MS: i64 = 1000;
+const MAX_RETRY_MS: i64 = 3_600_000;
+/// With the waits between them, these take about three days.
+const MAX_ATTEMPTS: u32 = 84;
+
+/// Delivers the notifications in the store's outbox. Clones share their state.
+#[derive(Clone)]
+pub(crate) struct Notifier {
+    home: Home,
+    config: LiveConfig,
+    /// Changes when there may be something new to deliver.
+    woken: watch::Sender<()>,
+}
+
+impl Notifier {
+    pub fn new(home: Home, config: LiveConfig) -> Self {
+        Self { home, config, woken: watch::Sender::new(()) }
+    }
+
+    /// The channels for which notifications are to be stored.
+    pub fn channels(&self) -> Vec<&'static str> {
+        // A broken config may name either. What it turns out not to name is dropped later.
+        let Ok(config) = self.config.last_good() else { return CHANNELS.into() };
+        let mut channels = Vec::new();
+        if config.notify.command.is_some() {
+            channels.push(COMMAND);
+        }
+        if config.notify.webhook.is_some() {
+            channels.push(WEBHOOK);
+        }
+        channels
+    }
+
+    /// Has the outbox looked at again.
+    pub fn wake(&self) {
+        self.woken.send_replace(());
+    }
+
+    /// Wakes delivery if the commit may have put something in the outbox.
+    pub fn on_commit(&self, append: &Append) {
+        let may_notify =
+            |event: &Event| matches!(event, Event::RequestOpened(_) | Event::TurnEnded { .. } | Event::Paused { .. });
+        if append.events.iter().any(|(_, event)| may_notify(event)) && !self.channels().is_empty() {
+            self.wake();
+        }
+    }
+
+    /// Delivers a channel's notifications one at a time, and never returns. With none to deliver, it does not wake.
+    pub async fn deliver(&self, store: &Store, channel: &'static str) {
+        let mut woken = self.woken.subscribe();
+        let mut client = None;
+        loop {
+            woken.mark_unchanged();
+            let wait = self.deliver_next(store, channel, &mut client).await.unwrap_or_else(|error| {
+                tracing::warn!("cannot deliver notifications: {error}");
+                TIMEOUT
+            });
+            let _ = tokio::time::timeout(wait, woken.changed()).await;
+        }
+    }
+
+    /// Delivers one notification if one is due. Returns how long to wait before looking again.
+    async fn deliver_next(
+        &self,
+        store: &Store,
+        channel: &'static str,
+        client: &mut Option<reqwest::Client>,
+    ) -> Result<Duration, Error> {
+        let Some(entry) = store.read(move |journal| Ok(journal.next_letter(channel)?)).await? else {
+            return Ok(Duration::MAX);
+        };
+        let wait_ms = entry.due_at_ms - now_ms();
+        if wait_ms > 0 {
+            return Ok(Duration::from_millis(wait_ms.cast_unsigned()));
+        }
+
+        let config = self.config.last_good()?;
+        let outcome = match (serde_json::from_str(&entry.body), &config.notify.command, &config.notify.webhook) {
+            (Ok(notification), Some(line), _) if channel == COMMAND => {
+                run_command(&self.home, line, &notification, &entry.body).await
+            }
+            (Ok(notification), _, Some(webhook)) if channel == WEBHOOK => {
+                post(client, webhook, &notification, &entry.body).await
+            }
+            // The user has taken the channel out of the config.
+            _ => Ok(()),
+        };
+
+        let retry_at_ms = match outcome {
+            Ok(()) => None,
+            Err(why) if entry.attempts + 1 >= MAX_ATTEMPTS => {
+                tracing::warn!("the notify {channel} failed: {why}; giving up");
+                None
+            }
+            Err(why) => {
+                tracing::warn!("the notify {channel} failed: {why}; it is tried again");
+                Some(now_ms() + retry_delay_ms(&entry))
+            }
+        };
+        store.settle_letter(entry, retry_at_ms).await?;
+        Ok(Duration::ZERO)
+    }
+}
+
+fn retry_delay_ms(entry: &Letter) -> i64 {
+    (FIRST_RETRY_MS << entry.attempts.min(16)).min(MAX_RETRY_MS)
+}
+
+async fn run_command(home: &Home, line: &str, notification: &Notification, body: &str) -> Result<(), String> {
+    let event = serde_json::json!(notification.event);
+    let child = tokio::process::Command::new("/bin/sh")
+        .args(["-c", line])
+        .env("LEV_DELIVERY_ID", &notification.delivery_id)
+        .env("LEV_EVENT", event.as_str().unwrap_or_default())
+        .env("LEV_RUN_ID", notification.run_id.as_str())
+        .env("LEV_HOME", home.path())
+        .current_dir(home.path())
+        .stdin(Stdio::piped())
+        .stdout(Stdio::null())
+        .process_group(0)
+        .spawn()
+        .map_err(|error| format!("cannot start it: {error}"))?;
+    let mut group = ProcessGroup(child);
+
+    let input = group.0.stdin.take();
+    let write_body = async {
+        if let Some(mut input) = input {
+            // A command need not read it.
+            let _ = input.write_all(format!("{body}\n").as_bytes()).await;
+        }
+    };
+    let exit = async {
+        let ((), status) = tokio::join!(write_body, group.0.wait());
+        status
+    };
+    match tokio::time::timeout(TIMEOUT, exit).await {
+        Ok(Ok(status)) if status.success() => Ok(()),
+        Ok(Ok(status)) => Err(status.to_string()),
+        Ok(Err(error)) => Err(error.to_string()),
+        Err(_) => Err(format!("it did not end within {} s", TIMEOUT.as_secs())),
+    }
+}
+
+/// A command that leads a process group. If it is still running when this is dropped, the group is killed.
+struct ProcessGroup(tokio::process::Child);
+
+impl Drop for ProcessGroup {
+    fn drop(&mut self) {
+        // There is an id only until the process has been waited for, so it can name no other.
+        if let Some(leader) = self.0.id().and_then(|id| Pid::from_raw(id.cast_signed())) {
+            let _ = rustix::process::kill_process_group(leader, Signal::KILL);
+        }
+    }
+}
+
+/// Signs a body as the Standard Webhooks specification describes.
+fn signature(key: &[u8], id: &str, seconds: i64, body: &str) -> String {
+    let mut mac = hmac::Hmac::<sha2::Sha256>::new_from_slice(key).expect("HMAC takes a key of any length");
+    mac.update(format!("{id}.{seconds}.{body}").as_bytes());
+    format!("v1,{}", base64::prelude::BASE64_STANDARD.encode(mac.finalize().into_bytes()))
+}
+
+/// `client` is built at its first use, and then kept.
+async fn post(
+    client: &mut Option<reqwest::Client>,
+    webhook: &Webhook,
+    notification: &Notification,
+    body: &str,
+) -> Result<(), String> {
+    let client = match client {
+        Some(client) => client,
+        None => {
+            let builder = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).timeout(TIMEOUT);
+            client.insert(builder.build().map_err(cause)?)
+        }
+    };
+    let seconds = now_ms() / 1000;
+    let request = client
+        .post(webhook.url.clone())
+        .body(body.to_owned())
+        .header("content-type", "application/json")
+        .header("webhook-id", &notification.delivery_id)
+        .header("webhook-timestamp", seconds)
+        .header("webhook-signature", signature(&webhook.key, &notification.delivery_id, seconds, body));
+    let status = request.send().await.map_err(cause)?.status();
+    if status.is_success() { Ok(()) } else { Err(format!("it answered {status}")) }
+}

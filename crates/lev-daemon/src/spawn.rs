@@ -1,0 +1,12 @@
+//! Builds new runs: for a request, as a fork, or as the children of a run.
+//!
+//! A spawn needs no connection and no driver. A run that has work gets a timer that is due at once, and the runtime
+//! takes it up from there.
+
+pub(crate) mod builder;
+pub(crate) mod children;
+pub(crate) mod delegation;
+mod fork;
+mod request;
+pub(crate) mod spawner;
+pub(crate) mod worktrees;

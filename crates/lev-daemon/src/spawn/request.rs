@@ -1,0 +1,225 @@
+//! Checks a spawn request, and turns it into a builder of runs.
+//!
+//! Invariant: a run that an agent's command asks for is that agent's child, and has no wider rights than it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use lev_blueprint::{Blueprint, tools};
+use lev_config::Config;
+use lev_core::{Launch, Message, Run, Via};
+use lev_protocol::{Env, Error, ErrorCode, Prompt, RunId, RunMode, Spawn};
+use lev_store::Surroundings;
+
+use super::builder::RunBuilder;
+use super::fork;
+use crate::services::Services;
+use crate::services::requester::{Requester, forbidden};
+use crate::services::threads::blocking;
+
+const MAX_TAGS: usize = 16;
+const MAX_TAG_BYTES: usize = 512;
+const DEFAULT_MAX_DEPTH: usize = 3;
+
+/// A request that has been accepted, and whose runs are ready to be stored.
+pub(super) struct PreparedSpawn {
+    pub builder: RunBuilder,
+    /// `None` without a task or inputs. No turn starts yet then.
+    pub first_message: Option<Message>,
+}
+
+fn refused(message: impl Into<String>) -> Error {
+    Error::new(ErrorCode::BadArgument, message)
+}
+
+pub(super) async fn prepare(
+    services: &Services,
+    requester: &Requester,
+    mut request: Spawn,
+) -> Result<PreparedSpawn, Error> {
+    let mut builder = match request.fork.take() {
+        Some(source) => fork::builder(services, requester, &source, &mut request).await?,
+        None => builder_for_agent(services, requester, &request).await?,
+    };
+    if let Some(schema) = request.output.schema.clone() {
+        let checked = blocking(move || lev_tools::output::check_schema(&schema)).await?;
+        checked.map_err(|why| refused(format!("cannot use the output schema: {why}")))?;
+    }
+    let first_message = first_message(&builder.blueprint, request.task.take(), std::mem::take(&mut request.inputs))?;
+    check_tags(&request)?;
+    if request.worktree || request.sandbox_network || !request.budget.is_empty() || !request.tags.is_empty() {
+        requester.require_user("give a run a worktree, the network, tags or a budget of its own")?;
+    }
+
+    // With no good config no turn starts, and a run that began now would lack the defaults for good.
+    let config = services.config.last_good()?;
+    apply_flags(&mut builder, &request, &config)?;
+    settle_sandbox(services, &mut builder, &request, &config).await?;
+
+    let env = match requester.acting_run("start a run")? {
+        Some(parent) => make_child_of(services, parent, &mut builder).await?,
+        None => request.env,
+    };
+    if builder.launch.via.is_some() && builder.launch.sandbox {
+        builder.warnings.push(format!("{} keeps the network in the sandbox, to reach its model", builder.launch.agent));
+    }
+
+    builder.load_seeds(services, &env).await?;
+    if first_message.is_some() {
+        builder.set_up_first_turn(services, Arc::new(Surroundings { env, mcp_servers: Vec::new() })).await?;
+    }
+    Ok(PreparedSpawn { builder, first_message })
+}
+
+/// A builder for the blueprint or the external agent that the request names.
+async fn builder_for_agent(services: &Services, requester: &Requester, request: &Spawn) -> Result<RunBuilder, Error> {
+    let workdir = request.workdir.clone();
+    if let Some(agent) = &request.via {
+        if request.agent.is_some() || !request.output.is_empty() {
+            return Err(refused("--via names the agent, so it cannot go with a blueprint or the --output flags"));
+        }
+        let via = Via { agent: agent.clone(), effort: request.effort.clone(), timeout_secs: None };
+        return RunBuilder::for_external_agent(services, via, workdir).await;
+    }
+    if request.effort.is_some() {
+        return Err(refused("--effort is for another agent, so it needs --via"));
+    }
+
+    let mut builder = RunBuilder::for_blueprint(services, request.agent.clone(), workdir).await?;
+    let is_path = request.agent.as_ref().is_some_and(|agent| agent.starts_with('/'));
+    if is_path && !request.agent_found && requester.is_user() {
+        builder.launch.is_named_by_user = true;
+    } else if is_path {
+        // It may lie anywhere, but no person has vouched for it.
+        builder.launch.from_project = true;
+    }
+    Ok(builder)
+}
+
+fn check_tags(request: &Spawn) -> Result<(), Error> {
+    let has_long_tag = request.tags.iter().any(|(name, value)| name.len() + value.len() > MAX_TAG_BYTES);
+    if request.tags.len() > MAX_TAGS || has_long_tag {
+        let message = format!("a run has a limit of {MAX_TAGS} tags, of {MAX_TAG_BYTES} bytes each");
+        return Err(Error::new(ErrorCode::TooLarge, message));
+    }
+    Ok(())
+}
+
+/// Copies the request's flags into the launch, over the defaults of the blueprint and the config.
+fn apply_flags(builder: &mut RunBuilder, request: &Spawn, config: &Config) -> Result<(), Error> {
+    let canonical = |tool: &String| tools::canonical(tool).to_owned();
+    builder.gets_worktree = request.worktree;
+
+    let launch = &mut builder.launch;
+    launch.model.clone_from(&request.model);
+    launch.yolo = request.yolo;
+    launch.allow = request.allow.iter().map(canonical).collect();
+    launch.always_ask.extend(request.always_ask.iter().map(canonical));
+    launch.output.clone_from(&request.output);
+    launch.tags.clone_from(&request.tags);
+    launch.no_seed_commands = request.no_seed_commands;
+    launch.max_depth = request.max_depth.or(builder.blueprint.agent.max_child_depth).unwrap_or(DEFAULT_MAX_DEPTH);
+    launch.budget = request.budget.check()?.over(config.budget);
+    if request.sandbox_network {
+        launch.network = Some(true);
+    }
+
+    for tool in &launch.allow {
+        if !tools::may_exist(tool) && builder.blueprint.script(tool).is_none() {
+            builder.warnings.push(format!("--allow has no effect: {}", tools::describe_unknown(tool)));
+        }
+    }
+    Ok(())
+}
+
+/// Confines the run if the request, the config or the blueprint asks for it, and then lets its commands run unasked.
+async fn settle_sandbox(
+    services: &Services,
+    builder: &mut RunBuilder,
+    request: &Spawn,
+    config: &Config,
+) -> Result<(), Error> {
+    let user_wants_it = request.sandbox.unwrap_or(config.sandbox.enabled);
+    let is_trusted = builder.blueprint.wants_sandbox().is_none() || builder.is_trusted(services).await?;
+    let blueprint_may_run_unasked = builder.apply_blueprint_sandbox(Some(config), is_trusted);
+    builder.launch.sandbox |= user_wants_it;
+    if builder.mode.is_none() && (user_wants_it || blueprint_may_run_unasked) && !builder.launch.yolo {
+        builder.mode = Some(RunMode::Auto);
+    }
+    Ok(())
+}
+
+/// Makes the run a child of the one whose command asks for it, and returns the parent's environment for it. The
+/// command's own environment lacks the keys, and could point them at another server.
+async fn make_child_of(services: &Services, parent_id: &RunId, builder: &mut RunBuilder) -> Result<Env, Error> {
+    let parent = services.runs.load(parent_id).await?;
+    if let Some(right) = wider_right(services, &parent, &builder.launch) {
+        return Err(forbidden(format!(
+            "a command of run {parent_id} cannot start a run with wider rights than its own: {right}"
+        )));
+    }
+    parent.confine(&mut builder.launch);
+    // A sandbox lets commands run unasked, which the parent may not be able to do.
+    if !matches!(parent.mode(), RunMode::Auto | RunMode::Yolo) {
+        builder.mode = None;
+    }
+    builder.limit_depth();
+    Ok(services.store.environment(parent_id).await?.env)
+}
+
+/// Names the first right that `launch` asks for and the parent lacks.
+fn wider_right(services: &Services, parent: &Run, launch: &Launch) -> Option<String> {
+    let own = parent.launch();
+    if parent.mode() != RunMode::Yolo {
+        if launch.yolo {
+            return Some("--yolo".into());
+        }
+        if let Some(tool) = launch.allow.iter().find(|tool| !own.allow.contains(tool)) {
+            return Some(format!("--allow {tool}"));
+        }
+    }
+    if !services.workspaces.of(parent).holds(&launch.workdir) {
+        return Some(format!("the workdir {}", launch.workdir.display()));
+    }
+    if own.ancestors.len() >= own.max_depth {
+        return Some(format!("a depth of more than {}", own.max_depth));
+    }
+    None
+}
+
+fn first_message(
+    blueprint: &Blueprint,
+    task: Option<String>,
+    inputs: BTreeMap<String, String>,
+) -> Result<Option<Message>, Error> {
+    check_input_keys(blueprint, &inputs)?;
+    let task_region =
+        blueprint.context.regions.iter().find(|(name, region)| region.required && region.takes_task(name));
+    let no_task = |fault: &str| {
+        let message = match task_region.and_then(|(name, region)| region.plea(name)) {
+            Some(plea) => format!("{fault}: {plea}"),
+            None => fault.to_owned(),
+        };
+        refused(message).with_hint("say what to do with -t")
+    };
+    let text = match task {
+        Some(task) if task.trim().is_empty() => return Err(no_task("the task is empty")),
+        Some(task) => task,
+        None if inputs.is_empty() => return Ok(None),
+        None if task_region.is_some() => return Err(no_task("the agent needs a task")),
+        None => "Do your work on the inputs that you were given.".to_owned(),
+    };
+    Ok(Some(Message { prompt: Prompt { text, images: Vec::new() }, inputs, ..Message::default() }))
+}
+
+fn check_input_keys(blueprint: &Blueprint, inputs: &BTreeMap<String, String>) -> Result<(), Error> {
+    let keys = || blueprint.inputs().map(|(key, _, _)| key);
+    let Some(unknown) = inputs.keys().find(|given| keys().all(|key| key != *given)) else { return Ok(()) };
+    let flags: Vec<_> = keys().map(|key| format!("--{key}")).collect();
+    let hint = match lev_blueprint::did_you_mean(unknown, keys()) {
+        Some(suggestion) => suggestion,
+        None if flags.is_empty() => "it takes only a task, after -t".to_owned(),
+        None => format!("its inputs are {}", flags.join(", ")),
+    };
+    Err(refused(format!("the agent `{}` has no input `{unknown}`", blueprint.agent.name)).with_hint(hint))
+}

@@ -1,0 +1,191 @@
+//! Stores the runs that a spawn request asks for.
+//!
+//! Invariant: each run of a keyed spawn is stored under that key and its own number, so a resend returns the runs that
+//! exist and starts only those that do not.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use lev_protocol::{Env, Error, ErrorCode, MAX_SPAWN_COUNT, RunId, RunSummary, Spawn, Spawned};
+use lev_store::{Append, Journal};
+use lev_tools::git::worktree::Checkout;
+use tokio::sync::Mutex;
+
+use super::builder::SpawnKey;
+use super::request::{self, PreparedSpawn};
+use super::worktrees::{self, PlannedWorktree, WantedBy};
+use crate::services::Services;
+use crate::services::digest::digest;
+use crate::services::requester::Requester;
+
+/// Keeps each commit short enough that other runs are not held up.
+const RUNS_PER_COMMIT: usize = 100;
+const KEY_LOCKS: usize = 256;
+
+/// Starts runs that have no parent, or whose parent asks through a command.
+pub(crate) struct Spawner {
+    services: Arc<Services>,
+    /// Spawns with one key take the same lock, so a resend waits for the original.
+    key_locks: Vec<Mutex<()>>,
+}
+
+/// What the reply tells of one run.
+struct StartedRun {
+    id: RunId,
+    blueprint_path: String,
+    workdir: PathBuf,
+    has_worktree: bool,
+}
+
+impl From<&RunSummary> for StartedRun {
+    fn from(run: &RunSummary) -> Self {
+        Self {
+            id: run.run_id.clone(),
+            blueprint_path: run.agent_path.clone(),
+            workdir: run.workdir.clone(),
+            has_worktree: run.worktree.is_some(),
+        }
+    }
+}
+
+impl Spawner {
+    pub fn new(services: Arc<Services>) -> Self {
+        Self { services, key_locks: (0..KEY_LOCKS).map(|_| Mutex::default()).collect() }
+    }
+
+    pub async fn spawn(&self, requester: &Requester, request: Spawn) -> Result<Spawned, Error> {
+        let count = checked_count(&request)?;
+        let key = request.key.clone().map(|key| SpawnKey { key, fingerprint: fingerprint(&request) });
+        let mut runs = Vec::new();
+        let _key_lock;
+        if let Some(key) = &key {
+            _key_lock = self.lock_for(&key.key).lock().await;
+            runs = self.earlier_runs(key.clone()).await?;
+        }
+        if runs.len() >= count {
+            return Ok(reply(runs, Vec::new()));
+        }
+
+        let env = request.env.clone();
+        let mut prepared = request::prepare(&self.services, requester, request).await?;
+        let mut checkout = None;
+        if prepared.builder.gets_worktree {
+            let found = worktrees::find_checkout(&prepared.builder.launch.workdir, &env, WantedBy::Flag).await?;
+            prepared.builder.warnings.extend_from_slice(&found.warnings);
+            checkout = Some(found);
+        }
+
+        while runs.len() < count {
+            let key_for = |number| key.as_ref().map(|key| key.for_run(number));
+            let first = runs.len();
+            let stored = match &checkout {
+                // Each worktree is recorded as soon as it is made.
+                Some(checkout) => self.store_in_worktree(&prepared, key_for(first), checkout, &env).await,
+                None => {
+                    let keys = (first..count.min(first + RUNS_PER_COMMIT)).map(key_for).collect();
+                    self.store_batch(&prepared, keys).await
+                }
+            };
+            match stored {
+                Ok(started) => runs.extend(started),
+                Err(error) if first == 0 => return Err(error),
+                Err(error) => {
+                    return Err(
+                        error.with_hint(format!("{first} of the {count} runs were started; `lev ps` lists them"))
+                    );
+                }
+            }
+        }
+        Ok(reply(runs, prepared.builder.warnings))
+    }
+
+    fn lock_for(&self, key: &str) -> &Mutex<()> {
+        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(key) as usize;
+        &self.key_locks[hash % self.key_locks.len()]
+    }
+
+    /// The runs that were started under a key.
+    async fn earlier_runs(&self, key: SpawnKey) -> Result<Vec<StartedRun>, Error> {
+        let read = move |journal: &Journal| {
+            let mut runs = Vec::new();
+            while let Some((run, fingerprint)) = journal.spawned_under(&key.for_run(runs.len()).key)? {
+                if fingerprint != key.fingerprint {
+                    let message = format!("this key already started run {}, with a different request", run.run_id);
+                    return Err(Error::new(ErrorCode::KeyReused, message).with_hint("give each spawn a key of its own"));
+                }
+                runs.push(StartedRun::from(&run));
+            }
+            Ok(runs)
+        };
+        self.services.store.read(read).await
+    }
+
+    /// Stores a run for each key, in one commit.
+    async fn store_batch(
+        &self,
+        prepared: &PreparedSpawn,
+        keys: Vec<Option<SpawnKey>>,
+    ) -> Result<Vec<StartedRun>, Error> {
+        let PreparedSpawn { builder, first_message } = prepared;
+        let mut appends = Vec::with_capacity(keys.len());
+        for key in keys {
+            appends.push(builder.build(builder.new_id(), key, None, first_message.clone())?);
+        }
+        self.commit(appends.into()).await
+    }
+
+    /// Makes a worktree, and stores one run that works in it.
+    async fn store_in_worktree(
+        &self,
+        prepared: &PreparedSpawn,
+        key: Option<SpawnKey>,
+        checkout: &Checkout,
+        env: &Env,
+    ) -> Result<Vec<StartedRun>, Error> {
+        let PreparedSpawn { builder, first_message } = prepared;
+        let id = builder.new_id();
+        let planned = PlannedWorktree::new(checkout, &self.services.home, &id);
+        let store_run = async {
+            if builder.launch.sandbox {
+                self.services.sandbox.require(&planned.workdir, env).await?;
+            }
+            let append = builder.build(id, key, Some(planned.clone()), first_message.clone())?;
+            self.commit(Arc::new([append])).await
+        };
+        worktrees::create_and_record(&planned, env, WantedBy::Flag, store_run).await
+    }
+
+    async fn commit(&self, appends: Arc<[Append]>) -> Result<Vec<StartedRun>, Error> {
+        self.services.store.commit(Arc::clone(&appends)).await?;
+        for append in appends.iter().filter(|append| append.wake_at_ms.is_some()) {
+            self.services.timers.set(&append.summary.run_id, append.wake_at_ms);
+        }
+        Ok(appends.iter().map(|append| StartedRun::from(&append.summary)).collect())
+    }
+}
+
+fn checked_count(request: &Spawn) -> Result<usize, Error> {
+    let count = request.count.unwrap_or(1);
+    if !(1..=MAX_SPAWN_COUNT).contains(&count) {
+        let message = format!("the count is {count}; it must be 1 to {MAX_SPAWN_COUNT}");
+        return Err(Error::new(ErrorCode::BadArgument, message));
+    }
+    Ok(count as usize)
+}
+
+/// A hash of all that the request asks for. The environment is left out, because the journal must not tell of it.
+fn fingerprint(request: &Spawn) -> String {
+    digest(serde_json::json!(Spawn { env: Env::default(), ..request.clone() }).to_string().as_bytes())
+}
+
+/// There is at least one run.
+fn reply(runs: Vec<StartedRun>, warnings: Vec<String>) -> Spawned {
+    Spawned {
+        blueprint_path: runs[0].blueprint_path.clone(),
+        workdir: runs[0].workdir.clone(),
+        workdirs: runs.iter().filter(|run| run.has_worktree).map(|run| run.workdir.clone()).collect(),
+        run_ids: runs.into_iter().map(|run| run.id).collect(),
+        warnings,
+    }
+}

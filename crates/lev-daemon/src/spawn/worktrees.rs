@@ -1,0 +1,93 @@
+//! Makes and removes the git worktrees in which runs work.
+//!
+//! Invariant: a worktree that no stored run knows of is removed again, and one that holds changes never is.
+
+use std::path::{Path, PathBuf};
+
+use lev_protocol::{Env, Error, ErrorCode, Home, RunId, Worktree};
+use lev_store::Store;
+use lev_tools::git::worktree::{self, Checkout};
+
+use crate::services::threads::blocking;
+
+/// A worktree whose place and branch are settled, and which may not exist yet.
+#[derive(Clone)]
+pub(super) struct PlannedWorktree {
+    pub worktree: Worktree,
+    /// The run's workdir inside it.
+    pub workdir: PathBuf,
+}
+
+impl PlannedWorktree {
+    pub fn new(checkout: &Checkout, home: &Home, run: &RunId) -> Self {
+        let (worktree, workdir) = checkout.plan(&home.worktrees(), run);
+        Self { worktree, workdir }
+    }
+}
+
+/// Who has asked for a worktree, and so reads the error if there can be none.
+#[derive(Clone, Copy)]
+pub(super) enum WantedBy {
+    /// A person, with `--worktree`.
+    Flag,
+    /// A model, in a call of `delegate`.
+    Delegation,
+}
+
+impl WantedBy {
+    fn error(self, why: String) -> Error {
+        let error = Error::new(ErrorCode::BadArgument, format!("cannot make a worktree: {why}"));
+        match self {
+            Self::Flag => error.with_hint("--worktree needs git, and a workdir in a repository that has a commit"),
+            Self::Delegation => error,
+        }
+    }
+}
+
+/// The repository and commit from which worktrees of `workdir` are made.
+pub(super) async fn find_checkout(workdir: &Path, env: &Env, wanted_by: WantedBy) -> Result<Checkout, Error> {
+    let workdir = workdir.to_owned();
+    let env = env.clone();
+    blocking(move || Checkout::of(&workdir, &env)).await?.map_err(|why| wanted_by.error(why))
+}
+
+/// Makes a worktree unless it has been made, and then has `record` store its run. If that fails, it is removed again.
+pub(super) async fn create_and_record<T>(
+    planned: &PlannedWorktree,
+    env: &Env,
+    wanted_by: WantedBy,
+    record: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
+    let PlannedWorktree { worktree, workdir } = planned.clone();
+    let git_env = env.clone();
+    blocking(move || worktree::create(&worktree, &workdir, &git_env)).await?.map_err(|why| wanted_by.error(why))?;
+
+    let recorded = record.await;
+    if recorded.is_err() {
+        let unused = planned.worktree.clone();
+        let git_env = env.clone();
+        let _ = blocking(move || worktree::remove_if_unchanged(&unused, &git_env)).await;
+    }
+    recorded
+}
+
+/// Removes the worktrees of deleted runs. Returns those that stay, because they hold changes or another run works
+/// there, as a fork does.
+pub(crate) async fn remove_unused(home: &Home, store: &Store, worktrees: Vec<Worktree>) -> Result<Vec<PathBuf>, Error> {
+    let mut kept = Vec::new();
+    for worktree in worktrees {
+        // A journal that was copied here names the worktrees of the home that it came from.
+        if !worktree.path.starts_with(home.worktrees()) {
+            continue;
+        }
+        let path = worktree.path.clone();
+        let folder = worktree.path.clone();
+        let is_shared = store.read(move |journal| Ok(journal.has_run_in(&folder)?)).await?;
+        let remove =
+            move || !worktree.path.exists() || worktree::remove_if_unchanged(&worktree, &Env::capture()) == Ok(true);
+        if is_shared || !blocking(remove).await? {
+            kept.push(path);
+        }
+    }
+    Ok(kept)
+}
