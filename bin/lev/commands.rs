@@ -11,9 +11,9 @@ pub mod dash;
 pub mod demo;
 pub mod diff;
 pub mod doctor;
+pub mod erase;
 pub mod events;
 pub mod export;
-pub mod forget;
 pub mod fork;
 pub mod inspect;
 pub mod install;
@@ -24,8 +24,8 @@ pub mod models;
 pub mod ps;
 pub mod respond;
 pub mod result;
-mod rights;
 pub mod run;
+mod run_flags;
 pub mod serve;
 pub mod setup;
 pub mod steer;
@@ -40,22 +40,24 @@ use std::path::{Path, PathBuf};
 use lev_client::{Client, Link, files};
 use lev_protocol::{Error, ErrorCode, Get, Home, RunMeta, RunSummary};
 
-use rights::{Limits, Rights};
+use run_flags::{BudgetFlags, RunFlags};
 
-/// For a command that needs a daemon and does not start one.
+/// A client for a command that needs a daemon and does not start one.
 fn client(home: Home, command: &str) -> Client {
     Client::new(Link { home, name: format!("lev {command}"), may_start: false })
 }
 
+/// A client that starts the daemon if none is running.
 fn starting_client(home: Home, command: &str) -> Client {
     Client::new(Link { home, name: format!("lev {command}"), may_start: true })
 }
 
+/// The error for a command line that is wrong. It exits with status 2.
 fn usage(message: impl Into<String>) -> Error {
     Error::new(ErrorCode::BadArgument, message)
 }
 
-/// The daemon does not share this process's folder.
+/// Makes a path absolute, because the daemon does not share this process's folder.
 fn absolute(path: &Path) -> Result<PathBuf, Error> {
     std::path::absolute(path).map_err(|error| usage(format!("cannot resolve {}: {error}", path.display())))
 }
@@ -81,11 +83,14 @@ fn one_line(text: &str) -> String {
 
 /// Reads a run's files. If they are damaged and a daemon is running, it has them rebuilt first.
 async fn read_run<T>(home: &Home, typed: &str, read: impl Fn(RunMeta) -> Result<T, Error>) -> Result<T, Error> {
-    match files::find_run(home, typed).and_then(|run| files::meta(home, &run)).and_then(&read) {
-        Err(error) if matches!(error.code, ErrorCode::Storage | ErrorCode::NotFound) => {
-            client(home.clone(), "files").call(Get { run: typed.to_owned() }).await.map_or(Err(error), read)
-        }
-        outcome => outcome,
+    let from_files = files::find_run(home, typed).and_then(|run| files::meta(home, &run)).and_then(&read);
+    let error = match from_files {
+        Err(error) if matches!(error.code, ErrorCode::Storage | ErrorCode::NotFound) => error,
+        outcome => return outcome,
+    };
+    match client(home.clone(), "files").call(Get { run: typed.to_owned() }).await {
+        Ok(meta) => read(meta),
+        Err(_) => Err(error),
     }
 }
 

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use clap::Command;
 
-/// What each does, and its line. A command shows the lines in which it is run.
+/// Each example is what it does, and its command line. A command shows the lines in which it is run.
 const EXAMPLES: &[(&str, &str)] = &[
     ("Answer a few questions", "lev setup"),
     ("With flags alone", "lev setup --provider anthropic --key @key.txt"),
@@ -83,12 +83,12 @@ const EXAMPLES: &[(&str, &str)] = &[
 /// `lev --help` shows the first example of each of these.
 const FIRST_STEPS: [&str; 4] = ["setup", "run", "respond", "dash"];
 
-/// From `lev` to where the shell takes over.
+/// The part of a line from `lev` to where the shell takes over.
 fn invocation(line: &str) -> &str {
     line[line.find("lev ").unwrap_or(0)..].split(['|', '>', ')']).next().unwrap_or_default().trim_end()
 }
 
-/// `path` is such as `lev mcp add`.
+/// The examples of one command. `path` is such as `lev mcp add`.
 fn of(path: &str) -> Vec<&'static (&'static str, &'static str)> {
     if path == "lev" {
         return FIRST_STEPS.iter().filter_map(|name| of(&format!("lev {name}")).first().copied()).collect();
@@ -121,8 +121,11 @@ mod tests {
         let fault = |(_, line): &(&str, &str)| {
             let words = shlex::split(invocation(line)).unwrap().into_iter().map(Into::into);
             let parsed = crate::Arguments::try_parse_from(crate::run::spell_out_inputs(words));
-            let fault = parsed.err().map(|error| error.kind().to_string());
-            Some(format!("{line}: {}", fault.or((line.len() > 76).then(|| "it is too long".into()))?))
+            match parsed {
+                Err(error) => Some(format!("{line}: {}", error.kind())),
+                Ok(_) if line.len() > 76 => Some(format!("{line}: it is too long")),
+                Ok(_) => None,
+            }
         };
         assert_eq!(EXAMPLES.iter().filter_map(fault).collect::<Vec<_>>(), [""; 0]);
     }

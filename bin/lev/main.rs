@@ -16,7 +16,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use lev_protocol::{Error, ErrorCode, Home};
 
 use commands::{
-    agent_client, backup, compact, completions, create, daemon, dash, demo, diff, doctor, events, export, forget, fork,
+    agent_client, backup, compact, completions, create, daemon, dash, demo, diff, doctor, erase, events, export, fork,
     inspect, install, list, logs, mcp, models, ps, respond, result, run, serve, setup, steer, takeover, trust, usage,
     validate,
 };
@@ -74,9 +74,9 @@ enum Command {
     /// Start a new run from a past one's history
     Fork(fork::Arguments),
     /// Delete finished runs, with their history and files
-    Rm(forget::RemoveArguments),
+    Rm(erase::RemoveArguments),
     /// Delete the runs that ended long ago
-    Prune(forget::PruneArguments),
+    Prune(erase::PruneArguments),
     /// Copy the journal to a file, also while runs work
     Backup(backup::Arguments),
     /// Let a project's own agent use the commands, scripts and servers that it brings
@@ -171,10 +171,34 @@ fn first_wait(command: &Command) -> Option<&'static str> {
         | Command::Stages(_)
         | Command::Usage(_) => "waiting for the daemon",
         // The others ask questions, hand the terminal over, go on for good or have nothing to wait for.
-        _ => return None,
+        Command::Add(_)
+        | Command::AgentClient(_)
+        | Command::Backup(_)
+        | Command::Completions(_)
+        | Command::Create(_)
+        | Command::Daemon(_)
+        | Command::Dash(_)
+        | Command::Events(_)
+        | Command::List(_)
+        | Command::Logs(_)
+        | Command::Mcp(_)
+        | Command::Prune(_)
+        | Command::Remove(_)
+        | Command::Respond(_)
+        | Command::Result(_)
+        | Command::Rm(_)
+        | Command::Run(_)
+        | Command::Serve(_)
+        | Command::Setup(_)
+        | Command::Takeover(_)
+        | Command::Trust(_)
+        | Command::Validate(_)
+        | Command::Launch { .. }
+        | Command::Supervise => return None,
     })
 }
 
+/// Only the daemon gets more than one thread.
 fn runtime(command: &Command) -> std::io::Result<tokio::runtime::Runtime> {
     let serves = matches!(command, Command::Daemon(arguments) if arguments.serves());
     let mut builder = if serves {
@@ -194,8 +218,8 @@ async fn dispatch(command: Command) -> Result<ExitCode, Error> {
         Command::Demo(arguments) => return demo::main(home, arguments).await,
         Command::Doctor(arguments) => return doctor::main(home, arguments).await,
         Command::Fork(arguments) => return fork::main(home, arguments).await,
-        Command::Rm(arguments) => forget::remove(home, arguments).await,
-        Command::Prune(arguments) => forget::prune(home, arguments).await,
+        Command::Rm(arguments) => erase::remove(home, arguments).await,
+        Command::Prune(arguments) => erase::prune(home, arguments).await,
         Command::Backup(arguments) => backup::main(&home, &arguments),
         Command::Trust(arguments) => trust::main(home, arguments).await,
         Command::Setup(arguments) => setup::main(home, arguments).await,

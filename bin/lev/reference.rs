@@ -49,7 +49,10 @@ struct Page {
 impl Page {
     fn parse(text: &str) -> Self {
         let mut page = Self { rows: BTreeMap::new(), sections: BTreeMap::new() };
-        let (mut anchor, mut link, mut in_heading, mut in_example) = (String::new(), None, false, false);
+        let mut anchor = String::new();
+        let mut link = None;
+        let mut in_heading = false;
+        let mut in_example = false;
         for event in Parser::new_ext(text, Options::ENABLE_TABLES) {
             let section = page.sections.entry(anchor.clone()).or_default();
             match event {
@@ -65,9 +68,12 @@ impl Page {
                     link = Some(dest_url.to_string());
                 }
                 Event::End(TagEnd::Link) => link = None,
-                Event::Code(code) => match link.clone().filter(|_| anchor.is_empty()) {
-                    Some(link) => drop(page.rows.insert(code.to_string(), link)),
-                    None => section.code.push(code.to_string()),
+                Event::Code(code) => match link.clone() {
+                    // Before the first section, a link is a row of the table.
+                    Some(link) if anchor.is_empty() => {
+                        page.rows.insert(code.to_string(), link);
+                    }
+                    _ => section.code.push(code.to_string()),
                 },
                 _ => {}
             }
@@ -119,7 +125,9 @@ impl Page {
                         let action =
                             rest.first().filter(|it| is_name(it) && command.is_some_and(Command::has_subcommands));
                         let path = ["lev", name].iter().chain(action).copied().collect::<Vec<_>>().join(" ");
-                        faults.extend(find(&path).is_none().then(|| format!("there is no `{path}`")));
+                        if find(&path).is_none() {
+                            faults.push(format!("there is no `{path}`"));
+                        }
                         (vec![name], name == "run" && rest.first().is_some_and(|agent| is_name(agent)))
                     }
                     [name, ..] if find(&format!("lev {name}")).is_some() => (vec![name], false),
@@ -146,7 +154,8 @@ fn page() -> String {
 }
 
 fn faults(text: &str) -> Vec<String> {
-    let (page, commands) = (Page::parse(text), commands());
+    let page = Page::parse(text);
+    let commands = commands();
     [page.missing(&commands), page.gone(&commands)].concat()
 }
 
@@ -158,7 +167,8 @@ fn every_command_and_flag_is_in_the_reference_and_nothing_in_it_is_gone() {
 
 #[test]
 fn a_reference_that_has_drifted_is_found_out() {
-    let (before, drifted) = (faults(&page()), page().replace("--no-follow", "--once").replace("mcp list", "mcp show"));
+    let before = faults(&page());
+    let drifted = page().replace("--no-follow", "--once").replace("mcp list", "mcp show");
     let found: BTreeSet<_> = faults(&drifted).into_iter().filter(|fault| !before.contains(fault)).collect();
     let expected = [
         "#lev-events names `--once`, which its command does not have",

@@ -38,7 +38,7 @@ fn is_in_background(terminal: impl std::os::fd::AsFd) -> bool {
     foreground.is_ok_and(|group| lev_process::tree::own_group().is_ok_and(|own| own != group))
 }
 
-/// The terminal has echoed a newline.
+/// Notes that the terminal has echoed a newline.
 pub fn line_was_typed() {
     progress::make_way(b"\n");
 }
@@ -63,21 +63,24 @@ fn send(bytes: &[u8]) {
 
 pub fn write(style: Style, text: &str) {
     let text = inert(text);
-    let styled = (*HAS_COLOUR && style != PLAIN).then(|| format!("{style}{text}{style:#}"));
     progress::make_way(text.as_bytes());
-    send(styled.as_deref().unwrap_or(&text).as_bytes());
+    if *HAS_COLOUR && style != PLAIN {
+        send(format!("{style}{text}{style:#}").as_bytes());
+    } else {
+        send(text.as_bytes());
+    }
 }
 
 pub fn line(text: &str) {
     write(PLAIN, &format!("{text}\n"));
 }
 
-/// Text of any number of lines, however they end.
+/// Prints text of any number of lines, however they end.
 pub fn document(text: &str) {
     line(text.replace("\r\n", "\n").trim_end_matches('\n'));
 }
 
-/// Columns as wide as their cells. A cell stays on its line.
+/// Prints a table with columns as wide as their cells. A cell stays on its line.
 pub fn table<const N: usize>(heading: [&str; N], rows: impl Iterator<Item = [String; N]>) {
     let rows = rows.map(|row| row.map(|cell| inert(&cell).replace(['\n', '\t'], " ")));
     let table: Vec<_> = [heading.map(String::from)].into_iter().chain(rows).collect();
@@ -88,29 +91,34 @@ pub fn table<const N: usize>(heading: [&str; N], rows: impl Iterator<Item = [Str
     line(&table.iter().map(|row| padded(row).trim_end().to_owned()).collect::<Vec<_>>().join("\n"));
 }
 
-/// A line on standard error.
+/// Prints a line on standard error.
 pub fn aside(text: &str) {
     progress::make_way(b"\n");
     let _ = writeln!(std::io::stderr(), "{}", inert(text));
 }
 
 pub fn warn(warnings: &[String]) {
-    warnings.iter().for_each(|warning| aside(&format!("warning: {warning}")));
+    for warning in warnings {
+        aside(&format!("warning: {warning}"));
+    }
 }
 
 pub fn report(error: &Error) {
     aside(&format!("error: {error}"));
-    error.hint.iter().for_each(|hint| aside(&format!("hint: {hint}")));
+    if let Some(hint) = &error.hint {
+        aside(&format!("hint: {hint}"));
+    }
 }
 
-/// One line of JSON.
+/// Prints one line of JSON.
 pub fn json(value: &impl std::fmt::Display) {
     write_raw(inert_json(&value.to_string()).as_bytes());
 }
 
-/// JSON itself lets some controls through, so those are escaped too, which changes no value. It ends with a newline.
+/// Escapes the control characters that JSON itself lets through, which changes no value, and adds a newline.
 pub fn inert_json(json: &str) -> String {
-    let (mut line, mut rest) = (String::with_capacity(json.len() + 1), json);
+    let mut line = String::with_capacity(json.len() + 1);
+    let mut rest = json;
     while let Some((at, c)) = rest.char_indices().find(|(_, c)| !matches!(c, ' '..='~') && acts_on_terminal(*c)) {
         let _ = write!(line, "{}\\u{:04x}", &rest[..at], u32::from(c));
         rest = &rest[at + c.len_utf8()..];

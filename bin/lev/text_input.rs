@@ -34,7 +34,8 @@ pub fn value_or_file(value: &str) -> Result<String, Error> {
 fn text_of(name: &str, source: std::io::Result<impl Read>) -> Result<String, Error> {
     let mut bytes = Vec::new();
     let read = source.and_then(|source| source.take(MAX_FRAME_BYTES as u64 + 1).read_to_end(&mut bytes));
-    if read.map_err(|error| refusal(format!("cannot read {name}: {error}")))? > MAX_FRAME_BYTES {
+    let length = read.map_err(|error| refusal(format!("cannot read {name}: {error}")))?;
+    if length > MAX_FRAME_BYTES {
         return Err(refusal(format!("{name} is over the limit of 32 MiB"))
             .with_hint("name it in the task, and let the agent read it"));
     }
@@ -46,7 +47,7 @@ fn text_of(name: &str, source: std::io::Result<impl Read>) -> Result<String, Err
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
 }
 
-/// Blocks until the editor exits.
+/// Has the user edit `start` in their editor, and returns the result. It blocks until the editor exits.
 pub fn from_editor(start: &str) -> Result<String, Error> {
     let chosen =
         ["VISUAL", "EDITOR"].iter().find_map(|name| std::env::var(name).ok().filter(|editor| !editor.is_empty()));

@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 
 use lev_protocol::{Error, ErrorCode, Home};
 
-use super::Rights;
+use super::RunFlags;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -12,14 +12,14 @@ pub struct Arguments {
     #[arg(long)]
     agent: Option<String>,
     #[command(flatten)]
-    rights: Rights,
+    run_flags: RunFlags,
 }
 
 pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
     if std::io::stdin().is_terminal() {
         return Err(started_on_a_terminal());
     }
-    lev_acp::serve(home, arguments.rights.into_spawn(arguments.agent)?).await
+    lev_acp::serve(home, arguments.run_flags.into_spawn(arguments.agent)?).await
 }
 
 fn started_on_a_terminal() -> Error {

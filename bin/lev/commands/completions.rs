@@ -18,7 +18,7 @@ pub fn main(lev: &Command, arguments: &Arguments) {
     terminal::write_raw(&script);
 }
 
-/// The generator offers hidden commands and flags like any others.
+/// A copy of the command without what is hidden. The generator offers hidden commands and flags like any others.
 fn visible(command: &Command) -> Command {
     Command::new(&*command.get_name().to_owned().leak())
         .about(command.get_about().cloned().unwrap_or_default())

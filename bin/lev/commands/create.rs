@@ -58,7 +58,7 @@ pub fn main(arguments: &Arguments) -> Result<(), Error> {
     write_new(folder, &file, &arguments.template.text(name)).map_err(|error| failed(&file, error))?;
 
     let path = folder.to_string_lossy();
-    let typed = shell_word(&if super::is_path(&path) { path.into_owned() } else { format!("./{path}") });
+    let typed = if super::is_path(&path) { shell_word(&path) } else { shell_word(&format!("./{path}")) };
     terminal::line(&format!("created {}\nedit it, and then:", file.display()));
     terminal::line(&format!("  lev validate {typed}\n  lev run {typed} -t 'a task'\n  lev add {typed}"));
     Ok(())
@@ -68,5 +68,6 @@ fn write_new(folder: &Path, path: &Path, text: &str) -> std::io::Result<()> {
     // The umask narrows this, as for any file of the user's.
     let mut file = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o666)).tempfile_in(folder)?;
     file.write_all(text.as_bytes())?;
-    file.persist_noclobber(path).map(drop).map_err(|failure| failure.error)
+    file.persist_noclobber(path)?;
+    Ok(())
 }

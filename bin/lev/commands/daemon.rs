@@ -50,6 +50,7 @@ enum Action {
 }
 
 impl Arguments {
+    /// Whether this process is to be the daemon, and not to manage it.
     pub fn serves(&self) -> bool {
         self.action.is_none()
     }
@@ -83,11 +84,12 @@ async fn start(home: &Home, socket: Option<&Path>) -> Result<(), Error> {
 }
 
 async fn stop(home: &Home) -> Result<(), Error> {
-    terminal::line(if halt(home).await? { "the daemon has stopped" } else { "the daemon is not running" });
+    let was_running = halt(home).await?;
+    terminal::line(if was_running { "the daemon has stopped" } else { "the daemon is not running" });
     Ok(())
 }
 
-/// Returns whether a daemon was running. It is asked itself even under a service, so that it can refuse an agent.
+/// Stops the daemon, and returns whether one was running. It is asked itself even under a service, so that it can refuse an agent.
 async fn halt(home: &Home) -> Result<bool, Error> {
     let asked = match super::client(home.clone(), "daemon").stop_daemon().await {
         Ok(()) => Ok(true),

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use lev_client::Link;
 use lev_protocol::{Env, Error, Home, Spawn};
 
-use super::Rights;
+use super::RunFlags;
 
 #[derive(clap::Args)]
 #[command(
@@ -23,7 +23,7 @@ pub struct Arguments {
     #[arg(long)]
     worktree: bool,
     #[command(flatten)]
-    rights: Rights,
+    run_flags: RunFlags,
 }
 
 pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
@@ -31,7 +31,7 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
         workdir: super::absolute(&arguments.workdir.unwrap_or_else(|| ".".into()))?,
         worktree: arguments.worktree,
         env: Env::capture(),
-        ..arguments.rights.into_spawn(arguments.agent)?
+        ..arguments.run_flags.into_spawn(arguments.agent)?
     };
     lev_dash::run(Link { home, name: "lev dash".into(), may_start: true }, template).await
 }

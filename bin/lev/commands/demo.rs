@@ -30,7 +30,9 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<ExitCode, Error> {
     let folder = tempfile::Builder::new().prefix("lev-demo-").tempdir().map_err(failed)?.keep();
     let project = folder.join("project");
     std::fs::create_dir(&project).map_err(failed)?;
-    FILES.iter().try_for_each(|(name, content)| std::fs::write(folder.join(name), content)).map_err(failed)?;
+    for (name, content) in FILES {
+        std::fs::write(folder.join(name), content).map_err(failed)?;
+    }
     terminal::line(&format!("A small project with a failing test is in {}", project.display()));
 
     let interrupts = watch::interrupts()?;
@@ -54,8 +56,13 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<ExitCode, Error> {
 }
 
 async fn spawn(client: &mut Client, folder: &Path, recorded: bool) -> Result<Spawned, Error> {
-    let (agent, task) = (Some("coder".into()), Some(TASK.into()));
-    let spawn = Spawn { agent, task, workdir: folder.join("project"), env: Env::capture(), ..Spawn::default() };
+    let spawn = Spawn {
+        agent: Some("coder".into()),
+        task: Some(TASK.into()),
+        workdir: folder.join("project"),
+        env: Env::capture(),
+        ..Spawn::default()
+    };
     if !recorded {
         match client.call(spawn.clone()).await {
             Err(error) if error.code == ErrorCode::NoProvider => {

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::io::IsTerminal;
 
+use lev_blueprint::tools::{self, ToolClass};
 use lev_client::{Follower, Update};
 use lev_protocol::{CallStatus, Cursor, Env, Error, ErrorCode, EventKind, Home, RunSummary, Subscribe, Worktree};
 use lev_tools::git::worktree::WorktreeDiff;
@@ -49,6 +50,7 @@ fn print(diff: &str) {
     }
 }
 
+/// Prints the worktree's patch, and returns whether anything has changed.
 fn show_worktree(worktree: &Worktree, stat: bool) -> Result<bool, Error> {
     let failed =
         |why: String| Error::new(ErrorCode::Storage, format!("cannot compare {}: {why}", worktree.path.display()));
@@ -78,19 +80,24 @@ fn show_worktree(worktree: &Worktree, stat: bool) -> Result<bool, Error> {
     Ok(!diff.is_empty() || !left_out.is_empty())
 }
 
+/// Prints each change that the file tools made, and returns whether anything may have changed.
 async fn show_edits(home: Home, run: &RunSummary) -> Result<bool, Error> {
     let request = Subscribe { since: Some(Cursor::default()), run: Some(run.run_id.to_string()), tree: true };
     let mut events = Follower::start(super::starting_client(home, "diff").link(), request).await?;
-    let (mut proposed, mut has_changes, mut has_commands) = (HashMap::new(), false, false);
+    let mut proposed = HashMap::new();
+    let mut has_changes = false;
+    let mut has_commands = false;
     while let Update::Event(event, _) = events.next().await? {
         if let EventKind::ToolCallProposed { call, preview, .. } = &event.kind {
-            proposed.extend(preview.change.clone().map(|change| ((event.run_id.clone(), *call), change)));
+            if let Some(change) = &preview.change {
+                proposed.insert((event.run_id.clone(), *call), change.clone());
+            }
         } else if let EventKind::ToolCallStarted { tool, .. } = &event.kind {
-            has_commands |=
-                matches!(lev_blueprint::tools::class_of(tool), Some(lev_blueprint::tools::ToolClass::Command) | None);
+            // A tool that is not built in, such as a script, may run commands too.
+            has_commands |= matches!(tools::class_of(tool), Some(ToolClass::Command) | None);
         } else if let EventKind::ToolCallFinished { call, result, .. } = event.kind
-            && let Some(change) =
-                proposed.remove(&(event.run_id, call)).filter(|_| result.status == CallStatus::Completed)
+            && let Some(change) = proposed.remove(&(event.run_id, call))
+            && result.status == CallStatus::Completed
         {
             let path = change.path.strip_prefix(&run.workdir).unwrap_or(&change.path).display().to_string();
             terminal::write(BOLD, &format!("=== {}\n", one_line(&path)));

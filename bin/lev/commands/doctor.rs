@@ -27,6 +27,7 @@ enum Verdict {
     Failed,
 }
 
+/// One line of the report.
 #[derive(Serialize)]
 struct Check {
     name: String,
@@ -46,17 +47,23 @@ impl Check {
 }
 
 pub async fn main(home: Home, arguments: Arguments) -> Result<ExitCode, Error> {
-    let (workdir, env) = (super::absolute(".".as_ref())?, Env::capture());
+    let workdir = super::absolute(".".as_ref())?;
+    let env = Env::capture();
     let (diagnostics, daemon) = tokio::join!(Diagnostics::gather(&home, &workdir, &env), check_daemon(&home));
     let mut checks = check_config(&home, diagnostics.as_ref());
     checks.push(daemon);
-    checks.extend(diagnostics.iter().flat_map(check_providers));
-    checks.extend(diagnostics.iter().map(check_sandbox));
+    if let Ok(diagnostics) = &diagnostics {
+        checks.extend(check_providers(diagnostics));
+        checks.push(check_sandbox(diagnostics));
+    }
+
     let is_well = checks.iter().all(|check| check.status != Verdict::Failed);
     if arguments.json {
         terminal::json(&json!({ "ok": is_well, "checks": checks }));
     } else {
-        checks.iter().for_each(print);
+        for check in &checks {
+            print(check);
+        }
     }
     Ok(if is_well { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
@@ -69,7 +76,9 @@ fn print(check: &Check) {
     };
     terminal::write(style, &format!("{word:8}"));
     terminal::write(PLAIN, &format!("{}: {}\n", one_line(&check.name), one_line(&check.detail)));
-    check.fix.iter().for_each(|fix| terminal::write(DIM, &format!("        fix: {}\n", one_line(fix))));
+    if let Some(fix) = &check.fix {
+        terminal::write(DIM, &format!("        fix: {}\n", one_line(fix)));
+    }
 }
 
 fn check_config(home: &Home, diagnostics: Result<&Diagnostics, &Error>) -> Vec<Check> {
@@ -139,7 +148,7 @@ fn check_providers(diagnostics: &Diagnostics) -> Vec<Check> {
     checks.chain([model]).collect()
 }
 
-/// It fails only for a user whose runs all need it.
+/// A sandbox that does not work is a failure only for a user whose runs all need it.
 fn check_sandbox(diagnostics: &Diagnostics) -> Check {
     let Err(why) = &diagnostics.sandbox else {
         return Check::passed("sandbox", lev_process::sandbox::describe_support());

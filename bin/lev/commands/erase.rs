@@ -28,24 +28,35 @@ pub struct PruneArguments {
     json: bool,
 }
 
-/// A bare number is refused: taken as seconds where days were meant, it would remove nearly everything.
+/// Parses `--older-than`. A bare number is refused: taken as seconds where days were meant, it would remove nearly everything.
 fn age(text: &str) -> Result<Duration, String> {
     humantime::parse_duration(text).map_err(|error| format!("{error}; write it like 30d or 12h"))
 }
 
-/// One that cannot be removed does not keep the others.
+/// Removes each run. One that cannot be removed does not keep the others from going.
 pub async fn remove(home: Home, arguments: RemoveArguments) -> Result<(), Error> {
-    let (mut client, mut failure) = (super::starting_client(home, "rm"), None);
+    let mut client = super::starting_client(home, "rm");
+    let mut last_failure = None;
     for run in arguments.ids {
         match client.call(Erase { run }).await {
             Ok(erased) => {
-                erased.run_ids.iter().for_each(|run| terminal::line(&format!("removed {run}")));
+                for run in &erased.run_ids {
+                    terminal::line(&format!("removed {run}"));
+                }
                 tell_of_worktrees(&erased);
             }
-            Err(error) => failure.replace(error).iter().for_each(terminal::report),
+            // The last failure is returned, and so reported by `main`.
+            Err(error) => {
+                if let Some(earlier) = last_failure.replace(error) {
+                    terminal::report(&earlier);
+                }
+            }
         }
     }
-    failure.map_or(Ok(()), Err)
+    match last_failure {
+        Some(error) => Err(error),
+        None => Ok(()),
+    }
 }
 
 pub async fn prune(home: Home, arguments: PruneArguments) -> Result<(), Error> {
@@ -56,7 +67,9 @@ pub async fn prune(home: Home, arguments: PruneArguments) -> Result<(), Error> {
     if arguments.json {
         terminal::json(&json!(erased));
     } else if arguments.dry_run {
-        erased.run_ids.iter().for_each(|run| terminal::line(run.as_str()));
+        for run in &erased.run_ids {
+            terminal::line(run.as_str());
+        }
         terminal::aside(&format!("would remove {runs}"));
     } else {
         terminal::line(&format!("removed {runs}"));

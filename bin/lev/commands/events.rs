@@ -25,7 +25,10 @@ pub struct Arguments {
 }
 
 pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
-    let since = arguments.since.or(arguments.no_follow.then(Cursor::default));
+    let since = match arguments.since {
+        None if arguments.no_follow => Some(Cursor::default()),
+        since => since,
+    };
     let request = Subscribe { since, run: arguments.run, tree: arguments.tree };
     let mut follower = Follower::start(super::client(home, "events").link(), request).await?;
     loop {

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use lev_protocol::{Env, Error, Fork, Get, Home, Spawn};
 
 use super::run::following::Following;
-use super::{Rights, run};
+use super::{RunFlags, run};
 use crate::terminal;
 
 #[derive(clap::Args)]
@@ -27,14 +27,15 @@ pub struct Arguments {
     #[arg(long)]
     worktree: bool,
     #[command(flatten)]
-    rights: Rights,
+    run_flags: RunFlags,
     #[command(flatten)]
     following: Following,
 }
 
 pub async fn main(home: Home, arguments: Arguments) -> Result<ExitCode, Error> {
-    let task = arguments.task.map(|task| run::task::read(Some(task), &[], false)).transpose()?.flatten();
-    let spawn = Spawn { task, worktree: arguments.worktree, env: Env::capture(), ..arguments.rights.into_spawn(None)? };
+    let task = if arguments.task.is_some() { run::task::read(arguments.task, &[], false)? } else { None };
+    let spawn =
+        Spawn { task, worktree: arguments.worktree, env: Env::capture(), ..arguments.run_flags.into_spawn(None)? };
     let mut client = super::starting_client(home, "fork");
     let source = client.call(Get { run: arguments.id }).await?.summary;
     let fork = Some(Box::new(Fork { run: source.run_id.to_string(), turn: arguments.turn }));

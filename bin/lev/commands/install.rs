@@ -35,7 +35,8 @@ pub struct RemoveArguments {
 pub fn add(home: &Home, arguments: &AddArguments) -> Result<(), Error> {
     let folder = folder_of(&arguments.path)?;
     let source = validate::read(folder)?;
-    let (catalog, origin) = (AgentCatalog::read(home), source.origin.clone());
+    let catalog = AgentCatalog::read(home);
+    let origin = source.origin.clone();
     let report = catalog.examine(source);
     validate::show(&report.findings);
     validate::verdict(&origin, &report.findings, false).map_err(|error| error.with_hint("nothing was installed"))?;
@@ -48,7 +49,8 @@ pub fn add(home: &Home, arguments: &AddArguments) -> Result<(), Error> {
         None => agent.name,
     };
     check_name(&name).map_err(|error| error.with_hint("give another with --name"))?;
-    let (target, typed) = (home.agents().join(&name), shell_word(&name));
+    let target = home.agents().join(&name);
+    let typed = shell_word(&name);
     let taken = || {
         let hint = if target.canonicalize().is_ok_and(|installed| installed == real) {
             "this is the installed copy, so edits to it already count".into()
@@ -100,7 +102,8 @@ pub fn remove(home: &Home, arguments: &RemoveArguments) -> Result<(), Error> {
         }
     }
     // Of a link, only the link goes.
-    let (target, staging) = (home.agents().join(name), staging(home)?);
+    let target = home.agents().join(name);
+    let staging = staging(home)?;
     let leftover = staging.path().to_owned();
     std::fs::rename(&target, leftover.join(name)).map_err(|error| failed("remove", &target, &error))?;
     if let Err(error) = staging.close() {

@@ -49,7 +49,7 @@ pub fn main(home: &Home, arguments: &Arguments) -> Result<(), Error> {
     Ok(())
 }
 
-/// Not by `Serialize`, which fails on a path that is not UTF-8.
+/// An agent as JSON. This does not use `Serialize`, which fails on a path that is not UTF-8.
 fn object(agent: &Installed) -> Value {
     let mut object = json!({
         "name": agent.name, "version": agent.version, "description": agent.description, "source": agent.source,

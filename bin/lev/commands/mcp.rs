@@ -115,13 +115,17 @@ impl Addition {
         let env = pairs(&self.env, |pair| pair.split_once('=')).ok_or_else(|| usage("--env takes NAME=VALUE"))?;
         let headers = pairs(&self.header, |pair| pair.split_once(':').map(|(name, text)| (name.trim(), text.trim())))
             .ok_or_else(|| usage("--header takes 'NAME: VALUE'"))?;
-        for (key, pairs) in [("env", env), ("headers", headers)].into_iter().filter(|(_, pairs)| !pairs.is_empty()) {
-            table[key] = value(pairs);
+        if !env.is_empty() {
+            table["env"] = value(env);
+        }
+        if !headers.is_empty() {
+            table["headers"] = value(headers);
         }
         Ok(table)
     }
 }
 
+/// Splits each text into a name and a value. `None` if any has no proper name.
 fn pairs(typed: &[String], split: impl Fn(&str) -> Option<(&str, &str)>) -> Option<InlineTable> {
     typed.iter().map(|pair| split(pair).filter(|(name, _)| !name.is_empty() && !name.contains(' '))).collect()
 }
@@ -134,10 +138,14 @@ fn remove(home: &Home, name: &str) -> Result<(), Error> {
         return Err(Error::new(ErrorCode::NotFound, format!("there is no MCP server named `{name}`"))
             .with_hint("`lev mcp list` shows the names"));
     }
-    let (cannot_edit, document) = (config.cannot_edit(KEY), &mut config.document);
+
+    let cannot_edit = config.cannot_edit(KEY);
+    let document = &mut config.document;
     for (index, _) in servers.iter().enumerate().rev().filter(|(_, server)| server.name == name) {
         match &mut document[KEY] {
-            Item::Value(Value::Array(inline)) => drop(inline.remove(index)),
+            Item::Value(Value::Array(inline)) => {
+                inline.remove(index);
+            }
             Item::ArrayOfTables(_) => *document = without_table(document, index).ok_or(cannot_edit.clone())?,
             _ => return Err(cannot_edit),
         }
@@ -147,15 +155,20 @@ fn remove(home: &Home, name: &str) -> Result<(), Error> {
     Ok(())
 }
 
+/// The document without one server's table.
+///
 /// toml_edit drops the comments above a table with it, though they may be about anything. So they are put back.
 fn without_table(document: &DocumentMut, index: usize) -> Option<DocumentMut> {
     let mut changed = document.clone();
     let tables = changed[KEY].as_array_of_tables_mut()?;
     let above = tables.get(index)?.decor().prefix().and_then(|prefix| prefix.as_str()).unwrap_or_default().to_owned();
+
+    // A mark in a second copy shows where in the text the table stood.
     let mut marked = document.clone();
     let mark = "# lev mcp remove \0";
     marked[KEY].as_array_of_tables_mut()?.get_mut(index)?.decor_mut().set_prefix(mark);
     let offset = marked.to_string().find(mark)?;
+
     tables.remove(index);
     let mut text = changed.to_string();
     if above.contains('#') && text.is_char_boundary(offset) {
@@ -184,16 +197,20 @@ fn list(servers: &[McpServer], as_json: bool) {
     let width = servers.iter().map(|server| server.name.chars().count()).max().unwrap_or(0);
     for server in servers {
         let mut words: Vec<_> = server.command.iter().chain(&server.args).cloned().collect();
-        words.extend(server.url.as_deref().map(origin));
+        if let Some(url) = &server.url {
+            words.push(origin(url));
+        }
         for (label, pairs) in [("env", &server.env), ("headers", &server.headers)] {
             let names: Vec<_> = pairs.keys().map(String::as_str).collect();
-            words.extend((!names.is_empty()).then(|| format!("({label}: {})", names.join(", "))));
+            if !names.is_empty() {
+                words.push(format!("({label}: {})", names.join(", ")));
+            }
         }
         terminal::line(&format!("{:width$}  {:5}  {}", server.name, transport(server), words.join(" ")));
     }
 }
 
-/// Only the scheme, host and port. Hosted servers put keys in every other part.
+/// A URL's scheme, host and port. Hosted servers put keys in every other part.
 fn origin(url: &str) -> String {
     let Some((scheme, rest)) = url.split_once("://") else { return "…".into() };
     let authority = rest.split(['/', '?', '#']).next().unwrap_or_default();

@@ -30,16 +30,23 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
     }
     for report in diagnostics.providers.iter().filter(|report| report.state != Reach::NotSetUp) {
         let said: Vec<_> = report.detail.iter().chain(&report.fix).map(String::as_str).collect();
-        terminal::warn(&Vec::from_iter((!said.is_empty()).then(|| one_line(&said.join("; ")))));
+        if !said.is_empty() {
+            terminal::warn(&[one_line(&said.join("; "))]);
+        }
     }
     let models: Vec<_> = diagnostics.providers.iter().flat_map(|report| &report.models).collect();
     if models.is_empty() {
-        return diagnostics.model.map(|_| terminal::line("no such model is reachable"));
+        // With no provider at all, the error about the default model says what to do.
+        diagnostics.model?;
+        terminal::line("no such model is reachable");
+        return Ok(());
     }
     let rows = models.into_iter().map(|model| {
         let mark = if diagnostics.model.as_ref().is_ok_and(|name| *name == model.name()) { "*" } else { " " };
-        let [input, output] = [model.price.map(|it| it.input), model.price.map(|it| it.output)]
-            .map(|price| price.map_or("unknown".into(), |price| price.to_string()));
+        let (input, output) = match model.price {
+            Some(price) => (price.input.to_string(), price.output.to_string()),
+            None => ("unknown".into(), "unknown".into()),
+        };
         [format!("{mark} {}", one_line(&model.name())), model.window_tokens.to_string(), input, output]
     });
     terminal::table(["  MODEL", "WINDOW", "$ IN", "$ OUT"], rows);

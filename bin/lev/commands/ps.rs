@@ -27,7 +27,8 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
     let mut client = super::client(home.clone(), "ps");
     let (health, mut runs) = match client.call(Status {}).await {
         Ok(health) => {
-            let filter = List { ended_within_secs: (!arguments.all).then_some(RECENT_SECS), ..List::default() };
+            let ended_within_secs = if arguments.all { None } else { Some(RECENT_SECS) };
+            let filter = List { ended_within_secs, ..List::default() };
             (Some(health), client.runs(filter).await?)
         }
         Err(error) if error.code == ErrorCode::NoDaemon && arguments.all => (None, from_disk(&home)),
@@ -35,46 +36,60 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
     };
     runs.reverse();
     let now = chrono::Utc::now().timestamp();
-    if !arguments.json {
-        match &health {
-            Some(health) => {
-                terminal::warn(&health.warnings);
-                super::add_ancestors(&mut client, &mut runs).await?;
-                runs.sort_by_key(|run| run.started_at);
-            }
-            None => terminal::aside("the daemon is not running; unfinished runs go on after `lev daemon start`"),
-        }
-        print_table(&runs, now);
-        return Ok(());
+    if arguments.json {
+        return print_json(&runs, health, arguments.all, now);
     }
-    let is_old = |run: &&RunSummary| run.status.is_finished() && now - run.updated_at > i64::from(RECENT_SECS);
-    let (stored, listed): (Vec<_>, Vec<_>) =
-        runs.iter().partition(|run| arguments.all && (health.is_none() || is_old(run)));
-    let rows =
-        |finished| listed.iter().filter(|run| run.status.is_finished() == finished).map(|run| row(run, now)).collect();
-    let briefly = |run: &&RunSummary| {
-        json!({
-            "run_id": run.run_id,
-            "status": run.status,
-            "abandoned": !run.status.is_finished(),
-            "title": run.title,
-            "parent_run_id": run.parent_run_id,
-            "depth": run.depth,
-        })
-    };
-    let listing = Listing {
-        runs: rows(false),
-        finished: rows(true),
-        daemon_reachable: arguments.all.then_some(health.is_some()),
-        not_running: arguments.all.then(|| stored.iter().map(briefly).collect()),
-        health,
-    };
-    terminal::json(
-        &serde_json::to_string(&listing).map_err(|error| Error::new(ErrorCode::Internal, error.to_string()))?,
-    );
+
+    match &health {
+        Some(health) => {
+            terminal::warn(&health.warnings);
+            super::add_ancestors(&mut client, &mut runs).await?;
+            runs.sort_by_key(|run| run.started_at);
+        }
+        None => terminal::aside("the daemon is not running; unfinished runs go on after `lev daemon start`"),
+    }
+    print_table(&runs, now);
     Ok(())
 }
 
+fn print_json(runs: &[RunSummary], health: Option<Health>, all: bool, now: i64) -> Result<(), Error> {
+    let has_daemon = health.is_some();
+    let mut listing =
+        Listing { runs: Vec::new(), finished: Vec::new(), health, daemon_reachable: None, not_running: None };
+    let mut not_running = Vec::new();
+    for run in runs {
+        let is_finished = run.status.is_finished();
+        let is_old = is_finished && now - run.updated_at > i64::from(RECENT_SECS);
+        if all && (is_old || !has_daemon) {
+            not_running.push(brief_row(run));
+        } else if is_finished {
+            listing.finished.push(row(run, now));
+        } else {
+            listing.runs.push(row(run, now));
+        }
+    }
+    if all {
+        listing.daemon_reachable = Some(has_daemon);
+        listing.not_running = Some(not_running);
+    }
+
+    let json = serde_json::to_string(&listing).map_err(|error| Error::new(ErrorCode::Internal, error.to_string()))?;
+    terminal::json(&json);
+    Ok(())
+}
+
+fn brief_row(run: &RunSummary) -> Value {
+    json!({
+        "run_id": run.run_id,
+        "status": run.status,
+        "abandoned": !run.status.is_finished(),
+        "title": run.title,
+        "parent_run_id": run.parent_run_id,
+        "depth": run.depth,
+    })
+}
+
+/// The output of `lev ps --json`. The last two fields come with `--all`.
 #[derive(Serialize)]
 struct Listing<'a> {
     runs: Vec<Row<'a>>,
@@ -86,7 +101,7 @@ struct Listing<'a> {
     not_running: Option<Vec<Value>>,
 }
 
-/// It borrows from the run, since there may be many thousands.
+/// One run in the JSON. It borrows from the run, since there may be many thousands.
 #[derive(Serialize)]
 struct Row<'a> {
     run_id: &'a RunId,
@@ -111,7 +126,7 @@ struct Row<'a> {
     wait_reason: Option<&'a Waiting>,
 }
 
-/// Newest first, as from the daemon.
+/// Reads the runs from their files, newest first, as the daemon lists them.
 fn from_disk(home: &Home) -> Vec<RunSummary> {
     let read = |run| files::meta(home, &run).inspect_err(|error| terminal::warn(&[error.to_string()])).ok();
     let mut runs: Vec<_> = files::run_ids(home).into_iter().filter_map(read).map(|meta| meta.summary).collect();
@@ -156,13 +171,18 @@ fn as_tree(runs: &[RunSummary]) -> Vec<(usize, &RunSummary)> {
     let listed: HashSet<_> = runs.iter().map(|run| &run.run_id).collect();
     let mut children = HashMap::<_, Vec<_>>::new();
     for run in runs.iter().rev() {
-        children.entry(run.parent_run_id.as_ref().filter(|parent| listed.contains(parent))).or_default().push(run);
+        // A run whose parent is not listed stands at the top.
+        let parent = run.parent_run_id.as_ref().filter(|parent| listed.contains(parent));
+        children.entry(parent).or_default().push(run);
     }
-    let mut below = |parent, level| children.remove(&parent).into_iter().flatten().map(move |run| (level, run));
-    let (mut ordered, mut ahead) = (Vec::new(), below(None, 0).collect::<Vec<_>>());
-    while let Some((level, run)) = ahead.pop() {
+
+    let mut ordered = Vec::new();
+    let mut stack: Vec<_> = children.remove(&None).unwrap_or_default().into_iter().map(|run| (0, run)).collect();
+    while let Some((level, run)) = stack.pop() {
         ordered.push((level, run));
-        ahead.extend(below(Some(&run.run_id), level + 1));
+        for child in children.remove(&Some(&run.run_id)).unwrap_or_default() {
+            stack.push((level + 1, child));
+        }
     }
     ordered
 }
@@ -171,35 +191,55 @@ fn print_table(runs: &[RunSummary], now: i64) {
     if runs.is_empty() {
         return terminal::line("no runs; `lev run -t TASK` starts one, and `lev ps --all` shows older ones");
     }
-    let cells = |(level, run): (usize, &RunSummary)| {
-        let status = match run.waiting_on.as_ref().map(|waiting| waiting.reason) {
-            Some(WaitReason::ToolApproval) => "needs approval",
-            Some(WaitReason::UserPrompt) => "needs an answer",
-            Some(WaitReason::InteractionPoint) => "at a checkpoint",
-            Some(WaitReason::FanOutWorkers) => "waits for workers",
-            Some(WaitReason::Children) => "waits for children",
-            Some(WaitReason::NeedsSetup) => "needs setup",
-            Some(WaitReason::Provider) => "provider down",
-            Some(WaitReason::Repetition) => "repeating",
-            Some(WaitReason::Restored) => "restored",
-            Some(WaitReason::Budget) => "at its budget",
-            Some(WaitReason::ClientTool) => "waits for its client",
-            None if run.flags.stopped_at_step_limit => "at its step limit",
-            None => run.status.as_str(),
-        };
-        let branch = level.checked_sub(1).map(|above| "  ".repeat(above) + "└ ").unwrap_or_default();
-        let place = (run.num_stages > 1).then(|| format!(" {}/{}", run.stage_index + 1, run.num_stages));
-        [
-            format!("{branch}{}", run.run_id),
-            status.into(),
-            excerpt(&run.current_stage, 20) + place.unwrap_or_default().as_str(),
-            run.iteration.to_string(),
-            age(now - run.started_at),
-            excerpt(run.title.as_deref().unwrap_or_default(), 48),
-        ]
-    };
-    terminal::table(["RUN", "STATUS", "STAGE", "STEPS", "AGE", "TASK"], as_tree(runs).into_iter().map(cells));
-    let needs_a_person = |reason| match reason {
+    let rows = as_tree(runs).into_iter().map(|(level, run)| cells(run, level, now));
+    terminal::table(["RUN", "STATUS", "STAGE", "STEPS", "AGE", "TASK"], rows);
+
+    if runs.iter().filter_map(|run| run.waiting_on.as_ref()).any(|waiting| needs_a_person(waiting.reason)) {
+        terminal::line("\n`lev respond` shows what is waiting for you");
+    }
+    for run in runs {
+        if let Some(why) = run.waiting_on.as_ref().and_then(|waiting| waiting.detail.as_ref()) {
+            terminal::aside(&format!("{}: {}", run.run_id, excerpt(why, 200)));
+        }
+    }
+}
+
+fn cells(run: &RunSummary, level: usize, now: i64) -> [String; 6] {
+    let branch = if level == 0 { String::new() } else { "  ".repeat(level - 1) + "└ " };
+    let mut stage = excerpt(&run.current_stage, 20);
+    if run.num_stages > 1 {
+        stage.push_str(&format!(" {}/{}", run.stage_index + 1, run.num_stages));
+    }
+    [
+        format!("{branch}{}", run.run_id),
+        status_text(run).into(),
+        stage,
+        run.iteration.to_string(),
+        age(now - run.started_at),
+        excerpt(run.title.as_deref().unwrap_or_default(), 48),
+    ]
+}
+
+fn status_text(run: &RunSummary) -> &'static str {
+    match run.waiting_on.as_ref().map(|waiting| waiting.reason) {
+        Some(WaitReason::ToolApproval) => "needs approval",
+        Some(WaitReason::UserPrompt) => "needs an answer",
+        Some(WaitReason::InteractionPoint) => "at a checkpoint",
+        Some(WaitReason::FanOutWorkers) => "waits for workers",
+        Some(WaitReason::Children) => "waits for children",
+        Some(WaitReason::NeedsSetup) => "needs setup",
+        Some(WaitReason::Provider) => "provider down",
+        Some(WaitReason::Repetition) => "repeating",
+        Some(WaitReason::Restored) => "restored",
+        Some(WaitReason::Budget) => "at its budget",
+        Some(WaitReason::ClientTool) => "waits for its client",
+        None if run.flags.stopped_at_step_limit => "at its step limit",
+        None => run.status.as_str(),
+    }
+}
+
+fn needs_a_person(reason: WaitReason) -> bool {
+    match reason {
         WaitReason::ToolApproval | WaitReason::UserPrompt | WaitReason::InteractionPoint => true,
         WaitReason::FanOutWorkers
         | WaitReason::Children
@@ -209,14 +249,6 @@ fn print_table(runs: &[RunSummary], now: i64) {
         | WaitReason::Restored
         | WaitReason::Budget
         | WaitReason::ClientTool => false,
-    };
-    if runs.iter().filter_map(|run| run.waiting_on.as_ref()).any(|waiting| needs_a_person(waiting.reason)) {
-        terminal::line("\n`lev respond` shows what is waiting for you");
-    }
-    for run in runs {
-        if let Some(why) = run.waiting_on.as_ref().and_then(|waiting| waiting.detail.as_ref()) {
-            terminal::aside(&format!("{}: {}", run.run_id, excerpt(why, 200)));
-        }
     }
 }
 

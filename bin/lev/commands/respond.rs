@@ -67,50 +67,59 @@ impl Arguments {
         } else {
             Scope::Once
         };
-        let approval = self.approve.then_some(Answer::Approve { scope });
-        approval
-            .or(self.deny.then(|| Answer::Deny { feedback: self.feedback.clone(), scope: Scope::Once }))
-            .or(self.choice.map(|index| Answer::Choice { index }))
-            .or(self.value.clone().map(|text| Answer::Text { text }))
+        if self.approve {
+            Some(Answer::Approve { scope })
+        } else if self.deny {
+            Some(Answer::Deny { feedback: self.feedback.clone(), scope: Scope::Once })
+        } else if let Some(index) = self.choice {
+            Some(Answer::Choice { index })
+        } else {
+            self.value.clone().map(|text| Answer::Text { text })
+        }
     }
 }
 
 pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
     let mut client = super::client(home, "respond");
-    let (answer, request) = match (&arguments.request, &arguments.file) {
-        (Some(typed), _) if arguments.edit => {
-            let open = find(&mut client, typed).await?;
-            (Some(request::answer_in_editor(&open)?), Some(open.id.to_string()))
-        }
-        (_, Some(path)) => {
-            let text = if path.as_os_str() == "-" { text_input::standard_input()? } else { text_input::file(path)? };
-            (Some(Answer::Text { text }), arguments.request)
-        }
-        (_, None) => (arguments.answer(), arguments.request),
+    let Some(mut request) = arguments.request.clone() else {
+        return show_open_requests(&mut client, &arguments).await;
     };
-    match (answer, request) {
-        (Some(answer), Some(request)) => {
-            let answered = client.call(Respond { key: None, request, answer }).await?;
-            if arguments.json {
-                terminal::json(&json!({ "answered": true, "request_id": answered.request_id }));
-            } else {
-                terminal::line(&format!("answered request {} of run {}", answered.request_id, answered.run_id));
-            }
-        }
-        (None, Some(request)) => {
-            let error = super::usage(format!("there is no answer for request {request}"));
-            return Err(error
-                .with_hint("add --approve, --deny, --choice N, --edit or the text; `lev respond` shows the request"));
-        }
-        (_, None) if arguments.json => {
-            terminal::json(&client.open_requests().await?.iter().map(row).collect::<Value>())
-        }
-        (_, None) if !arguments.list && terminal::is_interactive() => walk::main(&mut client).await?,
-        (_, None) => list(&mut client).await?,
+
+    let answer = if arguments.edit {
+        let open = find(&mut client, &request).await?;
+        request = open.id.to_string();
+        request::answer_in_editor(&open)?
+    } else if let Some(path) = &arguments.file {
+        let text = if path.as_os_str() == "-" { text_input::standard_input()? } else { text_input::file(path)? };
+        Answer::Text { text }
+    } else if let Some(answer) = arguments.answer() {
+        answer
+    } else {
+        let hint = "add --approve, --deny, --choice N, --edit or the text; `lev respond` shows the request";
+        return Err(super::usage(format!("there is no answer for request {request}")).with_hint(hint));
+    };
+
+    let answered = client.call(Respond { key: None, request, answer }).await?;
+    if arguments.json {
+        terminal::json(&json!({ "answered": true, "request_id": answered.request_id }));
+    } else {
+        terminal::line(&format!("answered request {} of run {}", answered.request_id, answered.run_id));
     }
     Ok(())
 }
 
+async fn show_open_requests(client: &mut Client, arguments: &Arguments) -> Result<(), Error> {
+    if arguments.json {
+        terminal::json(&client.open_requests().await?.iter().map(row).collect::<Value>());
+        Ok(())
+    } else if !arguments.list && terminal::is_interactive() {
+        walk::main(client).await
+    } else {
+        list(client).await
+    }
+}
+
+/// The one open request whose id starts with what was typed.
 async fn find(client: &mut Client, typed: &str) -> Result<Interaction, Error> {
     let mut matches: HashMap<RequestId, _> =
         client.open_requests().await?.into_iter().map(|open| (open.id.clone(), open)).collect();

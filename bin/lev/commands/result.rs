@@ -33,7 +33,8 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
     let read = |RunMeta { summary: run, .. }| {
         let info = run.final_output.clone().ok_or_else(|| no_result(&run))?;
         let path = home.run(&run.run_id).final_output();
-        Ok((std::fs::read_to_string(&path).map_err(|error| files::unreadable(&path, &error))?, info, run))
+        let content = std::fs::read_to_string(&path).map_err(|error| files::unreadable(&path, &error))?;
+        Ok((content, info, run))
     };
     let (content, info, run) = super::read_run(&home, &arguments.id, read).await?;
     if run.status != RunStatus::Complete {
@@ -72,7 +73,7 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
 }
 
 fn no_result(run: &RunSummary) -> Error {
-    let (id, status) = (&run.run_id, run.status);
+    let RunSummary { run_id: id, status, .. } = run;
     let why = run.error.as_ref().map(|error| format!(" ({error})")).unwrap_or_default();
     let hint = if status.is_finished() {
         format!("`lev logs {id}` shows what it did")

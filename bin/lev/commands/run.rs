@@ -11,7 +11,7 @@ use lev_client::Client;
 use lev_protocol::{Env, Error, Get, Home, MAX_SPAWN_COUNT, Message, MessageId, RunId, Spawn};
 use serde_json::{Value, json};
 
-use super::Rights;
+use super::RunFlags;
 use crate::terminal;
 use following::Following;
 pub use inputs::spell_out as spell_out_inputs;
@@ -43,7 +43,7 @@ pub struct Arguments {
     #[arg(long)]
     worktree: bool,
     #[command(flatten)]
-    rights: Rights,
+    run_flags: RunFlags,
     /// Start this many runs of the task
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_SPAWN_COUNT)))]
     count: Option<u32>,
@@ -58,21 +58,16 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<ExitCode, Error> {
     let inputs = inputs::read(&arguments.inputs)?;
     let keys: Vec<_> = inputs.keys().cloned().collect();
     if arguments.continued.is_some() {
-        let hint = "start a new run for that";
-        if arguments.rights != Rights::default() {
-            return Err(
-                super::usage("--continue cannot change a run's model, rights, budget or output").with_hint(hint)
-            );
-        }
-        if let Some(key) = keys.first() {
-            let error = super::usage(format!("--{key} is not a flag, and --continue takes no inputs"));
-            return Err(inputs::suggest_flag(error.with_hint(hint), &keys));
-        }
+        check_continuation(&arguments.run_flags, &keys)?;
     }
-    let is_local = arguments.agent.is_none() && arguments.rights.via.is_none() && Path::new("agent.leviath").exists();
-    let spawn = arguments.rights.into_spawn(arguments.agent.or(is_local.then(|| ".".into())))?;
+
+    let is_local =
+        arguments.agent.is_none() && arguments.run_flags.via.is_none() && Path::new("agent.leviath").exists();
+    let agent = if is_local { Some(".".into()) } else { arguments.agent };
+    let spawn = arguments.run_flags.into_spawn(agent)?;
     let task = task::read(arguments.task, &arguments.file, !inputs.is_empty())?;
     let as_json = arguments.following.json;
+
     let begin = async |client: &mut Client| {
         if let Some(run) = arguments.continued {
             return continue_run(client, run, task.unwrap_or_default(), as_json).await;
@@ -81,31 +76,64 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<ExitCode, Error> {
         if is_local {
             terminal::aside("using the agent in ./agent.leviath");
         }
-        let (count, worktree) = (arguments.count, arguments.worktree);
-        let spawn =
-            Spawn { agent_found: is_local, task, inputs, workdir, count, worktree, env: Env::capture(), ..spawn };
+        let spawn = Spawn {
+            agent_found: is_local,
+            task,
+            inputs,
+            workdir,
+            count: arguments.count,
+            worktree: arguments.worktree,
+            env: Env::capture(),
+            ..spawn
+        };
         start(client, spawn, as_json).await.map_err(|error| inputs::suggest_flag(error, &keys))
     };
     arguments.following.follow(super::starting_client(home, "run"), arguments.count.unwrap_or(1), begin).await
+}
+
+/// A run that is continued keeps its flags and takes no inputs.
+fn check_continuation(run_flags: &RunFlags, input_keys: &[String]) -> Result<(), Error> {
+    let hint = "start a new run for that";
+    if *run_flags != RunFlags::default() {
+        return Err(super::usage("--continue cannot change a run's model, rights, budget or output").with_hint(hint));
+    }
+    if let Some(key) = input_keys.first() {
+        let error = super::usage(format!("--{key} is not a flag, and --continue takes no inputs"));
+        return Err(inputs::suggest_flag(error.with_hint(hint), input_keys));
+    }
+    Ok(())
 }
 
 fn row(run: &RunId, blueprint_path: &str, workdir: &Path, yolo: bool) -> Value {
     json!({ "run_id": run, "blueprint_path": blueprint_path, "workdir": workdir, "yolo": yolo })
 }
 
+/// Spawns the runs and prints their ids. Returns those, and the message that their first turn answers.
 pub(super) async fn start(client: &mut Client, spawn: Spawn, as_json: bool) -> Result<(Vec<RunId>, MessageId), Error> {
     let yolo = spawn.yolo;
     let spawned = client.call(spawn).await?;
     terminal::warn(&spawned.warnings);
-    let workdirs = spawned.workdirs.iter().chain(std::iter::repeat(&spawned.workdir));
-    let rows = spawned.run_ids.iter().zip(workdirs).map(|(run, dir)| row(run, &spawned.blueprint_path, dir, yolo));
-    match &spawned.run_ids[..] {
-        [_] if as_json => rows.for_each(|row| terminal::json(&row)),
-        _ if as_json => terminal::json(&rows.collect::<Value>()),
-        runs => runs.iter().for_each(|run| terminal::line(&format!("spawned {run}"))),
-    }
-    for (run, workdir) in spawned.run_ids.iter().zip(&spawned.workdirs).filter(|_| !as_json) {
-        terminal::aside(&format!("working in {}, on the branch lev/{run}", workdir.display()));
+
+    if as_json {
+        // Only runs with a worktree have a workdir of their own.
+        let workdirs = spawned.workdirs.iter().chain(std::iter::repeat(&spawned.workdir));
+        let rows: Vec<_> = spawned
+            .run_ids
+            .iter()
+            .zip(workdirs)
+            .map(|(run, dir)| row(run, &spawned.blueprint_path, dir, yolo))
+            .collect();
+        match &rows[..] {
+            [only] => terminal::json(only),
+            _ => terminal::json(&Value::Array(rows)),
+        }
+    } else {
+        for run in &spawned.run_ids {
+            terminal::line(&format!("spawned {run}"));
+        }
+        for (run, workdir) in spawned.run_ids.iter().zip(&spawned.workdirs) {
+            terminal::aside(&format!("working in {}, on the branch lev/{run}", workdir.display()));
+        }
     }
     Ok((spawned.run_ids, MessageId(1)))
 }

@@ -10,7 +10,7 @@ use crate::text_input;
 
 /// Totals for a run and all its children.
 #[derive(clap::Args, Default, PartialEq)]
-pub struct Limits {
+pub struct BudgetFlags {
     /// Pause once the run and its children have cost this many US dollars
     #[arg(long, value_name = "USD")]
     max_cost: Option<f64>,
@@ -22,12 +22,12 @@ pub struct Limits {
     max_time: Option<Duration>,
 }
 
-/// A bare number counts seconds.
+/// Parses `--max-time`. A bare number counts seconds.
 fn duration(text: &str) -> Result<Duration, humantime::DurationError> {
     text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text))
 }
 
-impl Limits {
+impl BudgetFlags {
     pub fn budget(&self) -> Result<Budget, Error> {
         let max_time_ms = self.max_time.map(|time| u64::try_from(time.as_millis()).unwrap_or(u64::MAX));
         Budget { max_cost_usd: self.max_cost, max_tokens: self.max_tokens, max_time_ms }.check()
@@ -36,7 +36,7 @@ impl Limits {
 
 /// What a new run may do, with which model, and what it must hand in.
 #[derive(clap::Args, Default, PartialEq)]
-pub struct Rights {
+pub struct RunFlags {
     /// The model, as [provider/]id. `replay/<run or file>` plays recorded replies
     #[arg(short, long)]
     model: Option<String>,
@@ -62,7 +62,7 @@ pub struct Rights {
     #[arg(long)]
     no_sandbox: bool,
     #[command(flatten)]
-    limits: Limits,
+    limits: BudgetFlags,
     /// How many levels of runs may be started below this one
     #[arg(long, value_name = "N")]
     max_depth: Option<usize>,
@@ -80,7 +80,7 @@ pub struct Rights {
     output_schema: Option<String>,
 }
 
-impl Rights {
+impl RunFlags {
     /// A spawn with no task, workdir or environment yet.
     pub fn into_spawn(self, agent: Option<String>) -> Result<Spawn, Error> {
         if let Some(Some(profile)) = &self.yolo {
@@ -93,15 +93,24 @@ impl Rights {
             schema: self.output_schema.as_deref().map(read_schema).transpose()?,
             ..OutputSpec::default()
         });
-        let in_full = |path: &str| Ok::<_, Error>(absolute(Path::new(path))?.display().to_string());
-        let agent = agent.map(|agent| if is_path(&agent) { in_full(&agent) } else { Ok(agent) }).transpose()?;
+        let agent = match agent {
+            Some(path) if is_path(&path) => Some(absolute_text(&path)?),
+            name => name,
+        };
         let model = match self.model.as_deref().and_then(|model| model.strip_prefix("replay/")) {
             Some(file) if file.contains(['/', '.']) || Path::new(file).is_file() => {
-                Some(format!("replay/{}", in_full(file)?))
+                Some(format!("replay/{}", absolute_text(file)?))
             }
             _ => self.model,
         };
-        let Self { yolo, allow, max_depth, no_seed_commands, sandbox, sandbox_network, no_sandbox, limits, .. } = self;
+        let sandbox = if self.no_sandbox {
+            Some(false)
+        } else if self.sandbox || self.sandbox_network {
+            Some(true)
+        } else {
+            None
+        };
+        let Self { yolo, allow, max_depth, no_seed_commands, sandbox_network, limits, .. } = self;
         Ok(Spawn {
             agent,
             model,
@@ -112,12 +121,16 @@ impl Rights {
             allow,
             max_depth,
             no_seed_commands,
-            sandbox: (sandbox || sandbox_network || no_sandbox).then_some(!no_sandbox),
+            sandbox,
             sandbox_network,
             budget: limits.budget()?,
             ..Spawn::default()
         })
     }
+}
+
+fn absolute_text(path: &str) -> Result<String, Error> {
+    Ok(absolute(Path::new(path))?.display().to_string())
 }
 
 fn read_schema(value: &str) -> Result<serde_json::Value, Error> {

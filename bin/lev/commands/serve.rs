@@ -8,7 +8,7 @@ use lev_http::{Options, Server, TokenEntry};
 use lev_protocol::{Error, Home, Spawn};
 
 use super::catalog::AgentCatalog;
-use super::{Rights, usage};
+use super::{RunFlags, usage};
 use crate::terminal;
 
 #[derive(clap::Args)]
@@ -26,21 +26,28 @@ pub struct Arguments {
     #[arg(long, value_name = "DIR", default_value = ".")]
     workdir: PathBuf,
     #[command(flatten)]
-    rights: Rights,
+    run_flags: RunFlags,
 }
 
-pub async fn main(home: Home, Arguments { agent, host, port, workdir, rights }: Arguments) -> Result<(), Error> {
+pub async fn main(home: Home, Arguments { agent, host, port, workdir, run_flags }: Arguments) -> Result<(), Error> {
     let no_folder = || usage(format!("{} is not a folder", workdir.display())).with_hint("--workdir must exist");
     let workdir = workdir.canonicalize().ok().filter(|path| path.is_dir()).ok_or_else(no_folder)?;
     // The agent is settled here, or a request would choose one by choosing a folder.
-    let own = Some(workdir.join(BLUEPRINT_FILE)).filter(|path| path.exists()).map(|path| path.display().to_string());
-    let agent_found = agent.is_none() && own.is_some() && rights.via.is_none();
-    let agent = rights.via.is_none().then(|| agent.or(own).unwrap_or_else(|| "coder".into()));
-    let template = Spawn { workdir, agent_found, ..rights.into_spawn(agent)? };
+    let own_blueprint = workdir.join(BLUEPRINT_FILE);
+    let agent_found = agent.is_none() && run_flags.via.is_none() && own_blueprint.exists();
+    let agent = if run_flags.via.is_some() {
+        None
+    } else if agent_found {
+        Some(own_blueprint.display().to_string())
+    } else {
+        Some(agent.unwrap_or_else(|| "coder".into()))
+    };
+    let template = Spawn { workdir, agent_found, ..run_flags.into_spawn(agent)? };
     let (agent_name, agent_description) = match &template.via {
         Some(other) => (other.clone(), format!("{other}, hosted by lev")),
         None => describe(&home, template.agent.as_deref().unwrap_or_default())?,
     };
+
     let config = read_config(&home)?;
     let server = Server::bind(home, Options { host, port, template, agent_name, agent_description }, config).await?;
     if !server.address.ip().is_loopback() {

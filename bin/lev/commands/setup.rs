@@ -1,6 +1,6 @@
 //! `lev setup`.
 //!
-//! Invariant: the config is written once, after every proof has passed, and no key is ever printed.
+//! Invariant: the config is written once, after every provider has answered, and no key is ever printed.
 
 mod dialogue;
 mod import;
@@ -10,14 +10,14 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use lev_config::ConfigFile;
-use lev_models::{KnownProvider, Models};
+use lev_models::{KnownProvider, Models, ProviderConfig};
 use lev_protocol::{Env, Error, ErrorCode, Home};
 
 use super::usage;
 use crate::terminal::{self, GOOD, progress};
 use crate::text_input;
 use import::Import;
-use plan::{Plan, Provider};
+use plan::{Plan, ProviderChange};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -68,9 +68,10 @@ pub struct Arguments {
     install_agents: bool,
 }
 
+/// What the steps of one `lev setup` share.
 struct Setup {
     home: Home,
-    /// As it was at the start.
+    /// The config as it was at the start.
     file: ConfigFile,
     env: Env,
     models: Models,
@@ -89,15 +90,22 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
     if may_ask && plan.first_is_default {
         dialogue::ask_access(&setup, &mut plan, false).await?;
     }
-    setup.prove(&mut plan).await?;
+    setup.verify(&mut plan).await?;
     setup.save(&plan)
 }
 
+/// Collects what the flags ask for, and reads the keys that they point to.
 async fn plan_of(arguments: Arguments, may_ask: bool) -> Result<Plan, Error> {
     let Arguments { provider, key, base_url, kind, model, import, .. } = arguments;
-    let import = import.map(|path| Import::read(&path.unwrap_or_else(import::usual_path))).transpose()?;
+    let import = match import {
+        Some(path) => Some(Import::read(&path.unwrap_or_else(import::usual_path))?),
+        None => None,
+    };
     let mut plan = Plan { import, first_is_default: provider.is_some(), ..Plan::default() };
-    plan.providers.extend(provider.map(|name| Provider { name, key, base_url, kind, model: None }));
+    if let Some(name) = provider {
+        plan.providers.push(ProviderChange { name, key, base_url, kind, model: None });
+    }
+
     let added = [
         ("anthropic", arguments.anthropic_key, None),
         ("openai", arguments.openai_key, None),
@@ -112,14 +120,24 @@ async fn plan_of(arguments: Arguments, may_ask: bool) -> Result<Plan, Error> {
             {
                 return Err(usage(format!("two flags give the same setting of {name}")).with_hint("leave one out"));
             }
-            Some(given) => (given.key, given.base_url) = (given.key.take().or(key), given.base_url.take().or(base_url)),
-            None => plan.providers.push(Provider { name: name.into(), key, base_url, ..Provider::default() }),
+            Some(given) => {
+                given.key = given.key.take().or(key);
+                given.base_url = given.base_url.take().or(base_url);
+            }
+            None => {
+                plan.providers.push(ProviderChange { name: name.into(), key, base_url, ..ProviderChange::default() })
+            }
         }
     }
+
     if model.is_some() {
-        let nobody = || usage("--model needs a provider").with_hint("add --provider NAME");
-        (plan.providers.first_mut().ok_or_else(nobody)?.model, plan.first_is_default) = (model, true);
+        let Some(first) = plan.providers.first_mut() else {
+            return Err(usage("--model needs a provider").with_hint("add --provider NAME"));
+        };
+        first.model = model;
+        plan.first_is_default = true;
     }
+
     for provider in &mut plan.providers {
         provider.key = match provider.key.as_deref() {
             Some("-") if may_ask => Some(dialogue::secret(&format!("Key for {}: ", provider.name)).await?),
@@ -139,12 +157,12 @@ async fn plan_of(arguments: Arguments, may_ask: bool) -> Result<Plan, Error> {
 
 impl Setup {
     /// Calls each provider of the plan, or with none the model that a run would get. It settles the plan's models.
-    async fn prove(&self, plan: &mut Plan) -> Result<(), Error> {
+    async fn verify(&self, plan: &mut Plan) -> Result<(), Error> {
         let config = plan.providers_after(&self.file)?;
         if !self.verifies {
             return Ok(());
         }
-        let unproved = |error: Error, fix: &str| {
+        let unverified = |error: Error, fix: &str| {
             Error::new(ErrorCode::NoProvider, format!("{error}; nothing was written"))
                 .with_hint(format!("{fix}; --no-verify saves without a call"))
         };
@@ -156,7 +174,7 @@ impl Setup {
         };
         if plan.providers.is_empty() {
             let fix = "name a provider with --provider and its key with --key, or run `lev setup` on a terminal";
-            plan.proved.push(call(None).await.map_err(|error| unproved(error, fix))?);
+            plan.verified.push(call(None).await.map_err(|error| unverified(error, fix))?);
         }
         for provider in &mut plan.providers {
             let fix = match KnownProvider::named(&provider.name).and_then(|known| known.key_variable) {
@@ -169,17 +187,17 @@ impl Setup {
             };
             let model = match provider.model.take() {
                 Some(model) => model,
-                None => self.offers(&config, &provider.name).await.map_err(|error| unproved(error, fix))?.remove(0),
+                None => self.offers(&config, &provider.name).await.map_err(|error| unverified(error, fix))?.remove(0),
             };
             let name = provider.model_name(&model);
             provider.model = Some(model);
-            plan.proved.push(call(Some(&name)).await.map_err(|error| unproved(error, fix))?);
+            plan.verified.push(call(Some(&name)).await.map_err(|error| unverified(error, fix))?);
         }
         Ok(())
     }
 
     /// The ids of the provider's models, of which there is at least one. The one in use comes first.
-    async fn offers(&self, config: &lev_models::ProviderConfig, provider: &str) -> Result<Vec<String>, Error> {
+    async fn offers(&self, config: &ProviderConfig, provider: &str) -> Result<Vec<String>, Error> {
         let in_use = config.fallback_model.iter().filter_map(|name| name.strip_prefix(&format!("{provider}/")));
         let mut models: Vec<_> = in_use.map(str::to_owned).collect();
         match progress::during(&format!("asking {provider}"), self.models.on_offer(config, &self.env, provider)).await {
@@ -193,16 +211,20 @@ impl Setup {
         Ok(models)
     }
 
+    /// Writes the plan to the config, and says what has changed.
     fn save(&self, plan: &Plan) -> Result<(), Error> {
         // Nothing is printed before the file is written, since a reader that has gone would end the process.
-        let tell_proofs = || {
-            plan.proved.iter().for_each(|model| terminal::write(GOOD, &format!("{} answers\n", super::one_line(model))))
+        let show_verified = || {
+            for model in &plan.verified {
+                terminal::write(GOOD, &format!("{} answers\n", super::one_line(model)));
+            }
         };
         if plan.import.is_none() && plan.providers.is_empty() {
-            tell_proofs();
+            show_verified();
             terminal::line("there was nothing to save; `lev setup --help` shows what can be set");
             return Ok(());
         }
+
         // The file may have changed during the questions and the calls.
         let lock = ConfigFile::lock(&self.home)?;
         let mut file = ConfigFile::read(&self.home)?;
@@ -210,27 +232,37 @@ impl Setup {
         let config = file.providers()?;
         file.write()?;
         drop(lock);
-        tell_proofs();
-        report.iter().for_each(|line| terminal::line(&super::one_line(line)));
+
+        show_verified();
+        for line in &report {
+            terminal::line(&super::one_line(line));
+        }
         terminal::line(&format!("saved {}, which only you can read", file.path.display()));
         for provider in &plan.providers {
             let variable = KnownProvider::named(&provider.name).and_then(|known| known.key_variable);
-            if let Some(variable) = variable.filter(|_| !config.keys.contains_key(&*provider.name)) {
+            if let Some(variable) = variable
+                && !config.keys.contains_key(&*provider.name)
+            {
                 terminal::line(&format!("no key is saved for {}, so each run takes it from {variable}", provider.name));
             }
         }
-        if let Some(default) = plan.providers.first().filter(|_| plan.first_is_default) {
-            let settings = [("override_model", config.override_model), ("fallback_model", config.fallback_model)];
-            for (key, model) in settings.iter().filter_map(|(key, model)| Some((key, model.as_ref()?))) {
-                if !model.starts_with(&format!("{}/", default.name)) {
-                    terminal::warn(&[format!(
-                        "`{key}` is {model}, which goes before the default model of {}",
-                        default.name
-                    )]);
-                }
-            }
+        if plan.first_is_default
+            && let Some(default) = plan.providers.first()
+        {
+            warn_of_other_models(&config, &default.name);
         }
         terminal::line("try `lev demo`, or `lev run -t TASK` in your project");
         Ok(())
+    }
+}
+
+/// Warns of each setting that makes runs use another provider's model than the default provider's.
+fn warn_of_other_models(config: &ProviderConfig, provider: &str) {
+    for (key, model) in [("override_model", &config.override_model), ("fallback_model", &config.fallback_model)] {
+        if let Some(model) = model
+            && !model.starts_with(&format!("{provider}/"))
+        {
+            terminal::warn(&[format!("`{key}` is {model}, which goes before the default model of {provider}")]);
+        }
     }
 }

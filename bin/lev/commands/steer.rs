@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use lev_protocol::{Cancel, Changed, Env, Error, ErrorCode, Get, Home, Message, Pause, Queued, Resume, RunStatus};
 
-use super::{Limits, client};
+use super::{BudgetFlags, client};
 use crate::terminal;
 use crate::watch::{self, Watch};
 
@@ -29,7 +29,7 @@ pub struct ResumeArguments {
     /// The run
     id: String,
     #[command(flatten)]
-    limits: Limits,
+    limits: BudgetFlags,
 }
 
 #[derive(clap::Args)]
@@ -50,6 +50,7 @@ pub async fn message(home: Home, arguments: MessageArguments) -> Result<(), Erro
     Ok(())
 }
 
+/// Says why the run does not read the message at once, if it does not.
 pub fn say_if_held(queued: &Queued) {
     match queued.status {
         RunStatus::WaitingInput => {
@@ -78,29 +79,29 @@ pub async fn cancel(home: Home, arguments: CancelArguments) -> Result<(), Error>
         }
         outcome => outcome,
     };
-    outcome.map(|outcome| confirm("cancelled", &outcome))
+    confirm("cancelled", &outcome?);
+    Ok(())
 }
 
 pub async fn pause(home: Home, target: Target) -> Result<(), Error> {
-    client(home, "pause").call(Pause { run: target.id }).await.map(|outcome| confirm("paused", &outcome))
+    let outcome = client(home, "pause").call(Pause { run: target.id }).await?;
+    confirm("paused", &outcome);
+    Ok(())
 }
 
 pub async fn resume(home: Home, arguments: ResumeArguments) -> Result<(), Error> {
-    client(home, "resume")
-        .call(Resume {
-            run: arguments.id,
-            env: Some(Env::capture()),
-            budget: arguments.limits.budget()?,
-            replace_env: false,
-        })
-        .await
-        .map(|outcome| confirm(if outcome.status.is_finished() { "updated" } else { "resumed" }, &outcome))
+    let budget = arguments.limits.budget()?;
+    let request = Resume { run: arguments.id, env: Some(Env::capture()), budget, replace_env: false };
+    let outcome = client(home, "resume").call(request).await?;
+    let verb = if outcome.status.is_finished() { "updated" } else { "resumed" };
+    confirm(verb, &outcome);
+    Ok(())
 }
 
 fn confirm(verb: &str, Changed { run_id, status, changed }: &Changed) {
-    terminal::line(&if *changed {
-        format!("{verb} {run_id}")
+    if *changed {
+        terminal::line(&format!("{verb} {run_id}"));
     } else {
-        format!("{run_id} had already ended: {status}")
-    });
+        terminal::line(&format!("{run_id} had already ended: {status}"));
+    }
 }

@@ -23,6 +23,7 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<ExitCode, Error> {
     let Handover { program, args, workdir, env } =
         client.call(Takeover { run: run.to_string(), env: Env::capture() }).await?;
     terminal::aside(&format!("run {run} starts no turn until you leave {}", program.display()));
+
     let failed = |error| Error::new(ErrorCode::Internal, format!("cannot run {}: {error}", program.display()));
     // The terminal's keys are meant for the agent, and lev has to outlive it.
     let _keys = [signal(SignalKind::interrupt()).map_err(failed)?, signal(SignalKind::quit()).map_err(failed)?];
@@ -30,6 +31,7 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<ExitCode, Error> {
     let mut hangup = signal(SignalKind::hangup()).map_err(failed)?;
     let mut command = tokio::process::Command::new(&program);
     let mut agent = command.args(args).current_dir(workdir).env_clear().envs(env.0).spawn().map_err(failed)?;
+
     let status = loop {
         let passed_on = tokio::select! {
             status = agent.wait() => break status.map_err(failed)?,
@@ -46,6 +48,7 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<ExitCode, Error> {
     Ok(ExitCode::from(code.and_then(|code| u8::try_from(code).ok()).unwrap_or(1)))
 }
 
+/// Locks the run's takeover file, which keeps the daemon from starting a turn.
 fn lock(home: &Home, run: &RunId) -> Result<File, Error> {
     let path = home.takeover_lock(run);
     let failed = |error| Error::new(ErrorCode::Storage, format!("cannot lock {}: {error}", path.display()));

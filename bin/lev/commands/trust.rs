@@ -41,9 +41,13 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
     } else if arguments.revoke && records.is_empty() {
         terminal::line(&format!("no answer is remembered for {}", path.display()));
     } else if arguments.revoke {
-        records.iter().for_each(|record| terminal::line(&format!("revoked {}", record.blueprint.display())));
+        for record in &records {
+            terminal::line(&format!("revoked {}", record.blueprint.display()));
+        }
     } else {
-        records.iter().for_each(print_trusted);
+        for record in &records {
+            print_trusted(record);
+        }
     }
     Ok(())
 }

@@ -37,10 +37,21 @@ struct Sum {
     unpriced_calls: u64,
 }
 
+#[derive(serde::Serialize)]
+struct JsonRow<'a> {
+    day: Option<&'a str>,
+    model: Option<&'a str>,
+    agent: Option<&'a str>,
+    #[serde(flatten)]
+    sum: &'a Sum,
+}
+
 impl Sum {
     fn add(&mut self, row: &Spending) {
-        (self.calls, self.unpriced_calls) = (self.calls + row.calls, self.unpriced_calls + row.unpriced_calls);
-        (self.usage, self.cost_usd) = (self.usage + row.usage, self.cost_usd + row.cost_usd);
+        self.calls += row.calls;
+        self.unpriced_calls += row.unpriced_calls;
+        self.usage = self.usage + row.usage;
+        self.cost_usd += row.cost_usd;
     }
 
     fn cells(&self, [day, model, agent]: [&str; 3]) -> [String; 8] {
@@ -59,21 +70,20 @@ impl Sum {
 pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
     let first_day = |days: u16| (chrono::Utc::now().date_naive() - chrono::Days::new(u64::from(days) - 1)).to_string();
     let rows = super::starting_client(home, "usage").call(Ledger { since: arguments.days.map(first_day) }).await?;
-    let (mut sums, mut total) = (BTreeMap::<[Option<&str>; 3], Sum>::new(), Sum::default());
+
+    // The key is the day, the model and the agent. `None` stands for one that is not summed by.
+    let mut sums = BTreeMap::<[Option<&str>; 3], Sum>::new();
+    let mut total = Sum::default();
     for row in &rows {
         let facets = [(Facet::Day, &row.day), (Facet::Model, &row.model), (Facet::Agent, &row.agent)];
-        sums.entry(facets.map(|(facet, value)| arguments.by.contains(&facet).then_some(&**value)))
-            .or_default()
-            .add(row);
+        let key = facets.map(|(facet, value)| if arguments.by.contains(&facet) { Some(value.as_str()) } else { None });
+        sums.entry(key).or_default().add(row);
         total.add(row);
     }
+
     if arguments.json {
-        let row = |([day, model, agent], sum): (&[Option<&str>; 3], &Sum)| {
-            let mut row = json!({ "day": day, "model": model, "agent": agent });
-            json!(sum).as_object().into_iter().flatten().for_each(|(name, value)| row[name] = value.clone());
-            row
-        };
-        terminal::json(&json!({ "rows": sums.iter().map(row).collect::<Vec<_>>(), "total": total }));
+        let rows: Vec<_> = sums.iter().map(|(&[day, model, agent], sum)| JsonRow { day, model, agent, sum }).collect();
+        terminal::json(&json!({ "rows": rows, "total": total }));
     } else if sums.is_empty() {
         terminal::line("no model has been called");
     } else {

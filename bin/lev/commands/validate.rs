@@ -104,7 +104,9 @@ pub(super) fn show(findings: &[Finding]) {
     for finding in findings {
         let severity = if finding.is_error() { "error" } else { "warning" };
         terminal::aside(&format!("{severity}: {}", one_line(&finding.message)));
-        finding.fix.iter().for_each(|fix| terminal::aside(&format!("  hint: {}", one_line(fix))));
+        if let Some(fix) = &finding.fix {
+            terminal::aside(&format!("  hint: {}", one_line(fix)));
+        }
     }
 }
 
@@ -116,7 +118,9 @@ fn summary(blueprint: &Blueprint, warnings: usize) -> String {
             parts.push(part);
         }
     }
-    parts.extend((warnings > 0).then(|| counted(warnings, "warning")));
+    if warnings > 0 {
+        parts.push(counted(warnings, "warning"));
+    }
     format!("{} {} is valid: {}", blueprint.agent.name, blueprint.agent.version, parts.join(", "))
 }
 

@@ -25,9 +25,10 @@ pub async fn ask(prompt: &str) -> Option<String> {
     typed
 }
 
-/// With no buffer, which could hold a line that was typed ahead.
+/// Reads a line byte by byte, because a buffer could hold a line that was typed ahead.
 fn read_line() -> Option<String> {
-    let (mut bytes, mut byte) = (Vec::new(), [0]);
+    let mut bytes = Vec::new();
+    let mut byte = [0];
     while rustix::io::retry_on_intr(|| rustix::io::read(stdin(), &mut byte)).ok()? > 0 {
         if byte == *b"\n" {
             return Some(String::from_utf8_lossy(&bytes).trim().to_owned());
@@ -37,9 +38,10 @@ fn read_line() -> Option<String> {
     None
 }
 
-struct Hidden(Termios);
+/// Puts the terminal's settings back when it is dropped.
+struct RestoreTerminal(Termios);
 
-impl Drop for Hidden {
+impl Drop for RestoreTerminal {
     fn drop(&mut self) {
         let _ = termios::tcsetattr(stdin(), OptionalActions::Now, &self.0);
     }
@@ -48,15 +50,15 @@ impl Drop for Hidden {
 /// As [`ask`], without echo. Ctrl-C ends the process, once the echo is back.
 pub async fn ask_secret(prompt: &str) -> std::io::Result<Option<String>> {
     let mut interrupts = signal(SignalKind::interrupt())?;
-    let hidden = Hidden(termios::tcgetattr(stdin())?);
-    let mut quiet = hidden.0.clone();
+    let restore = RestoreTerminal(termios::tcgetattr(stdin())?);
+    let mut quiet = restore.0.clone();
     quiet.local_modes = (quiet.local_modes - LocalModes::ECHO) | LocalModes::ECHONL;
     termios::tcsetattr(stdin(), OptionalActions::Now, &quiet)?;
-    let before = hidden.0.clone();
+    let before = restore.0.clone();
     // A signal that was once listened for no longer ends the process, so this lasts as long as the process does.
     tokio::spawn(async move {
         interrupts.recv().await;
-        drop(Hidden(before));
+        drop(RestoreTerminal(before));
         line("");
         std::process::exit(super::INTERRUPTED.into());
     });

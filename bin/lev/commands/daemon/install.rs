@@ -18,23 +18,26 @@ pub struct Arguments {
     print: bool,
     /// The kind of service [default: launchd on macOS, else systemd]
     #[arg(long, value_enum)]
-    manager: Option<Kind>,
+    manager: Option<ManagerKind>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Kind {
+enum ManagerKind {
     Systemd,
     Launchd,
 }
 
 pub async fn install(home: &Home, socket: Option<&Path>, arguments: &Arguments) -> Result<(), Error> {
     let manager = match arguments.manager {
-        Some(Kind::Systemd) => Manager::Systemd,
-        Some(Kind::Launchd) => Manager::Launchd,
+        Some(ManagerKind::Systemd) => Manager::Systemd,
+        Some(ManagerKind::Launchd) => Manager::Launchd,
         None => Manager::NATIVE,
     };
-    let (service, definition) = (Service::of(manager, home)?, Definition::new(home, socket)?);
-    let (text, name, file) = (service.text(&definition), service.name(), service.file().display());
+    let service = Service::of(manager, home)?;
+    let definition = Definition::new(home, socket)?;
+    let text = service.text(&definition);
+    let name = service.name();
+    let file = service.file().display();
     for variable in &definition.left_out {
         let why = "it holds a password, or characters that the file cannot";
         terminal::warn(&[format!("the service does not get {variable}: {why}; set it in {}", manager.as_str())]);
@@ -44,9 +47,12 @@ pub async fn install(home: &Home, socket: Option<&Path>, arguments: &Arguments) 
         terminal::aside(&format!("without --print, this is written to {file}"));
         return Ok(());
     }
-    let (managed, before, running) = (service.pid().await?, service.read()?, status::health(home).await?);
+
+    let managed_pid = service.pid().await?;
+    let before = service.read()?;
+    let running = status::health(home).await?;
     let is_in_place = before.as_ref() == Some(&text)
-        && running.as_ref().is_some_and(|health| Some(health.pid) == managed && health.release == RELEASE);
+        && running.as_ref().is_some_and(|health| Some(health.pid) == managed_pid && health.release == RELEASE);
     let mut outcome = service.enable(&text).await;
     if outcome.is_ok() && !is_in_place {
         outcome = hand_over(home, &service).await;
@@ -56,6 +62,7 @@ pub async fn install(home: &Home, socket: Option<&Path>, arguments: &Arguments) 
         let hint = error.hint.unwrap_or_else(|| format!("see {}", home.log().display()));
         return Err(Error::new(error.code, format!("cannot install {name}: {}", error.message)).with_hint(hint));
     }
+
     terminal::line(&format!("installed {name}: {file}"));
     if running.is_some() && !is_in_place {
         terminal::line("the service took over from the daemon that was running; unfinished runs go on");
@@ -68,6 +75,7 @@ pub async fn install(home: &Home, socket: Option<&Path>, arguments: &Arguments) 
     Ok(())
 }
 
+/// Replaces the daemon that is running, if any, by the service's.
 async fn hand_over(home: &Home, service: &Service) -> Result<(), Error> {
     halt(home).await?;
     let started = service.start().await;
@@ -78,10 +86,10 @@ async fn hand_over(home: &Home, service: &Service) -> Result<(), Error> {
     started
 }
 
-/// `socket` is that of the daemon that was running.
+/// Puts back the service's file as it was `before`, and the daemon. `socket` is that of the daemon that was running.
 async fn undo(home: &Home, service: &Service, before: Option<String>, socket: Option<PathBuf>) {
     // A service that is put back has its socket in its file.
-    let own_socket = socket.as_deref().filter(|_| before.is_none());
+    let own_socket = if before.is_none() { socket.as_deref() } else { None };
     let restored = match before {
         Some(text) => service.enable(&text).await,
         None if service.file().exists() => service.remove().await,

@@ -26,12 +26,13 @@ struct Log {
     in_foreground: bool,
 }
 
-/// In the foreground, standard error stays as it is and gets a copy.
+/// Starts logging to `daemon.log`. In the foreground, standard error stays as it is and gets a copy.
 pub fn begin(home: &Home, in_foreground: bool) {
     let log = open_log(home).map(|file| Arc::new(Log { home: home.clone(), file: Mutex::new(file), in_foreground }));
     let writer = match log {
         Ok(log) if in_foreground => {
-            let (copy, report_panic) = (Arc::clone(&log), std::panic::take_hook());
+            let copy = Arc::clone(&log);
+            let report_panic = std::panic::take_hook();
             std::panic::set_hook(Box::new(move |panic| {
                 let _ = (&*copy).write_all(format!("{panic}\n").as_bytes());
                 report_panic(panic);
@@ -65,7 +66,8 @@ impl Log {
 
     /// Moves on to a new file if this one is full, or if someone has moved or removed it.
     fn renew(&self, file: &mut File) -> io::Result<()> {
-        let (path, open) = (self.home.log(), file.metadata()?);
+        let path = self.home.log();
+        let open = file.metadata()?;
         let numbered = |number: usize| path.with_added_extension(number.to_string());
         match fs::metadata(&path) {
             Ok(named) if named.ino() == open.ino() && open.len() < MAX_BYTES => return Ok(()),
@@ -79,7 +81,8 @@ impl Log {
             _ if !self.home.path().exists() => return Ok(()),
             _ => {}
         }
-        self.reopen().map(|new| *file = new)
+        *file = self.reopen()?;
+        Ok(())
     }
 }
 
@@ -87,7 +90,8 @@ impl Write for &Log {
     fn write(&mut self, entry: &[u8]) -> io::Result<usize> {
         let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
         let _ = self.renew(&mut file);
-        file.write_all(entry).map(|()| entry.len())
+        file.write_all(entry)?;
+        Ok(entry.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {

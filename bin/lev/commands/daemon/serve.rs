@@ -8,6 +8,7 @@ use lev_protocol::{Error, ErrorCode, Home};
 
 use super::log;
 
+/// Who has started the daemon: a person in a terminal, another command of lev, or the service manager.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Starter {
     Person,
@@ -26,12 +27,14 @@ pub async fn main(home: &Home, socket: Option<PathBuf>, starter: Starter) -> Res
         report(Ok(()));
         readiness::ready("serving");
     };
-    match lev_daemon::serve(home, socket, on_ready).await.inspect_err(|error| report(Err(error))) {
-        // Another daemon came first. That is nothing to log, and no failure for a manager to try again.
-        Err(error) if error.code == ErrorCode::WrongState && starter != Starter::Person => {
-            readiness::ready("a daemon runs outside the service; `lev daemon restart` hands it over");
-            Ok(())
-        }
-        outcome => outcome.inspect_err(readiness::failed),
+    let Err(error) = lev_daemon::serve(home, socket, on_ready).await else { return Ok(()) };
+
+    report(Err(&error));
+    // Another daemon came first. That is nothing to log, and no failure for a manager to try again.
+    if error.code == ErrorCode::WrongState && starter != Starter::Person {
+        readiness::ready("a daemon runs outside the service; `lev daemon restart` hands it over");
+        return Ok(());
     }
+    readiness::failed(&error);
+    Err(error)
 }

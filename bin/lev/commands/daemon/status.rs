@@ -46,6 +46,7 @@ pub async fn main(home: &Home, json: bool) -> Result<(), Error> {
     Ok(())
 }
 
+/// `None` if no daemon is running.
 pub async fn health(home: &Home) -> Result<Option<Health>, Error> {
     match client(home.clone(), "daemon").call(Status {}).await {
         Err(error) if error.code == ErrorCode::NoDaemon => Ok(None),
@@ -60,8 +61,11 @@ pub async fn confirm(home: &Home) -> Result<(), Error> {
 }
 
 pub fn describe(state: &str, health: &Health) {
-    let (pid, release, at_work) = (health.pid, &health.release, counted(health.live_runs, "run"));
+    let Health { pid, release, .. } = health;
+    let at_work = counted(health.live_runs, "run");
     terminal::line(&format!("the daemon is {state}: lev {release}, pid {pid}, {at_work} at work"));
     terminal::line(&format!("socket: {}", health.socket.display()));
-    health.warnings.iter().for_each(|warning| terminal::line(&format!("warning: {warning}")));
+    for warning in &health.warnings {
+        terminal::line(&format!("warning: {warning}"));
+    }
 }

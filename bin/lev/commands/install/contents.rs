@@ -13,19 +13,20 @@ use super::failed;
 const MAX_ENTRIES: usize = 2000;
 const MAX_BYTES: u64 = 64 << 20;
 
-/// Paths are relative to the agent's folder.
+/// The folders and files to copy, with paths that are relative to the agent's folder.
 pub struct Contents {
-    /// Each after its parent.
+    /// Each folder comes after its parent.
     folders: Vec<PathBuf>,
-    /// Each with the place where it really is.
+    /// Each file comes with the place where it really is.
     files: Vec<(PathBuf, PathBuf)>,
 }
 
 impl Contents {
-    /// `root` has no links in its path.
+    /// Lists the folder `root`, which must have no links in its path.
     pub fn of(root: &Path) -> Result<Self, Error> {
         let mut contents = Self { folders: Vec::new(), files: Vec::new() };
-        let (mut waiting, mut bytes) = (vec![PathBuf::new()], 0);
+        let mut waiting = vec![PathBuf::new()];
+        let mut bytes = 0;
         while let Some(folder) = waiting.pop() {
             let place = root.join(&folder);
             let unread = |error| failed("read", &place, &error);

@@ -21,37 +21,42 @@ enum Next {
 
 pub async fn main(client: &mut Client) -> Result<(), Error> {
     let mut events = Follower::start(client.link(), Subscribe::default()).await?;
-    let (mut seen, mut next) = (HashSet::new(), Next::Continue);
+    let mut seen = HashSet::new();
+    let mut next = Next::Continue;
     loop {
         // Asked for anew each time, since requests come and go while a person reads.
         let open = client.open_requests().await?;
         // The client that declared a tool answers its calls.
         let ahead: Vec<_> =
             open.iter().filter(|it| it.kind != InteractionKind::ClientTool && !seen.contains(&it.id)).collect();
-        let Some(request) = ahead.first().filter(|_| next == Next::Continue) else {
+        if next == Next::Quit || ahead.is_empty() {
             terminal::line(&match open.len() {
                 0 if seen.is_empty() => "nothing is waiting for you".into(),
                 0 => "nothing else is waiting for you".into(),
                 count => format!("{} still open; `lev respond --list` shows what waits", counted(count, "request")),
             });
             return Ok(());
-        };
+        }
+
+        let request = ahead[0];
         if seen.is_empty() {
             terminal::write(DIM, &format!("{WAYS_OUT}.\n\n"));
         }
         seen.insert(request.id.clone());
         let run = client.call(Get { run: request.run_id.to_string() }).await?.summary;
         let parent = run.parent_run_id.map(|parent| format!(", below {parent}")).unwrap_or_default();
-        let (place, title) = (seen.len(), excerpt(run.title.as_deref().unwrap_or_default(), 60));
+        let title = excerpt(run.title.as_deref().unwrap_or_default(), 60);
+        let place = seen.len();
         let total = place + ahead.len() - 1;
         terminal::write(DIM, &format!("[{place}/{total}] run {}{parent}: {title}\n", run.run_id));
         request::show(request);
-        next = put(client, &mut events, request).await?;
+        next = ask(client, &mut events, request).await?;
         terminal::line("");
     }
 }
 
-async fn put(client: &mut Client, events: &mut Follower, open: &Interaction) -> Result<Next, Error> {
+/// Asks until the request is answered or skipped, here or elsewhere.
+async fn ask(client: &mut Client, events: &mut Follower, open: &Interaction) -> Result<Next, Error> {
     let prompt = request::prompt(open);
     loop {
         question::forget_typed();
@@ -99,6 +104,7 @@ fn is_quit(line: &str) -> bool {
     line.eq_ignore_ascii_case("q")
 }
 
+/// Completes when someone else settles the request.
 async fn settled(events: &mut Follower, open: &Interaction) -> Result<Settlement, Error> {
     loop {
         if let Update::Event(event, _) = events.next().await?

@@ -15,7 +15,7 @@ use crate::terminal;
 
 const MAX_NAME_BYTES: usize = 200;
 
-/// The one called `name`, or all.
+/// The artifact called `name`, or without a name all of them.
 pub fn select<'a>(all: &'a [Artifact], name: Option<&str>) -> Result<Vec<&'a Artifact>, Error> {
     let chosen: Vec<_> = all.iter().filter(|artifact| name.is_none_or(|name| artifact.name == name)).collect();
     match name {
@@ -71,17 +71,21 @@ pub fn copy(artifacts: &[&Artifact], folder: &Path) -> Result<(), Error> {
     Ok(())
 }
 
-/// The model chose the name, so it is kept from being a path, a hidden file or a flag.
+/// A name for the copy that is not yet `taken`. The model chose the name, so it is kept from being a path, a hidden file or a flag.
 fn file_name(artifact: &Artifact, taken: &mut HashSet<String>) -> String {
     let mut name = artifact.name.clone();
-    if let Some(extension) = artifact.path.extension().filter(|_| Path::new(&name).extension().is_none()) {
+    if Path::new(&name).extension().is_none()
+        && let Some(extension) = artifact.path.extension()
+    {
         name = format!("{name}.{}", extension.to_string_lossy());
     }
     let name = name.replace(|c: char| !c.is_alphanumeric() && !".-_ ".contains(c), "_");
     let name = &name[name.ceil_char_boundary(name.len().saturating_sub(MAX_NAME_BYTES))..];
-    let name =
-        Some(name.trim_start_matches(['.', '-', '_', ' '])).filter(|name| !name.is_empty()).unwrap_or("artifact");
-    let (mut unique, mut number) = (name.to_owned(), 1);
+    let name = name.trim_start_matches(['.', '-', '_', ' ']);
+    let name = if name.is_empty() { "artifact" } else { name };
+
+    let mut unique = name.to_owned();
+    let mut number = 1;
     while !taken.insert(unique.to_lowercase()) {
         number += 1;
         unique = format!("{number}-{name}");

@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
+use std::iter::Peekable;
 
 use clap::error::{ContextKind, ContextValue};
 use clap::{Arg, Args, Command};
@@ -29,23 +30,15 @@ pub fn spell_out(arguments: impl Iterator<Item = OsString>) -> Vec<OsString> {
         let command = command();
         while let Some(word) = rest.next_if(|word| word != "--") {
             let text = word.to_string_lossy().into_owned();
-            let long = text.strip_prefix("--").map(|long| long.split('=').next().unwrap_or(long));
-            match long.filter(|key| is_key(key) && long_flag(&command, key).is_none()) {
-                Some(key) => {
-                    let mut input = OsString::from(format!("--{FLAG}="));
-                    if let Some(pair) = word.to_str().filter(|word| word.contains('=')) {
-                        input.push(&pair[2..]);
-                    } else if let Some(value) = rest.next_if(|next| !text.contains('=') && !is_flag(next)) {
-                        input.extend([OsStr::new(key), OsStr::new("="), &value]);
-                    } else {
-                        input = word;
-                    }
-                    spelled.push(input);
-                }
-                None => {
-                    spelled.push(word);
-                    spelled.extend(rest.next_if(|_| awaits_value(&command, &text)));
-                }
+            if let Some(key) = input_key(&command, &text) {
+                spelled.push(spell_out_one(word, key, &mut rest));
+                continue;
+            }
+            spelled.push(word);
+            if awaits_value(&command, &text)
+                && let Some(value) = rest.next()
+            {
+                spelled.push(value);
             }
         }
     }
@@ -53,11 +46,30 @@ pub fn spell_out(arguments: impl Iterator<Item = OsString>) -> Vec<OsString> {
     spelled
 }
 
+/// The key in `--key` or `--key=VALUE`, unless that is a flag of `lev run`.
+fn input_key<'a>(command: &Command, word: &'a str) -> Option<&'a str> {
+    let key = word.strip_prefix("--")?.split('=').next()?;
+    if is_key(key) && long_flag(command, key).is_none() { Some(key) } else { None }
+}
+
+/// Turns `--key=VALUE`, or `--key` and the value that it takes from `rest`, into one word of the long form.
+fn spell_out_one(word: OsString, key: &str, rest: &mut Peekable<impl Iterator<Item = OsString>>) -> OsString {
+    let mut spelled = OsString::from(format!("--{FLAG}="));
+    if word.to_string_lossy().contains('=') {
+        let Some(pair) = word.to_str() else { return word };
+        spelled.push(&pair[2..]);
+    } else {
+        let Some(value) = rest.next_if(|next| !is_flag(next)) else { return word };
+        spelled.extend([OsStr::new(key), OsStr::new("="), &value]);
+    }
+    spelled
+}
+
 fn is_key(name: &str) -> bool {
     name.starts_with(|c: char| c.is_alphanumeric() || c == '_') && !name.contains(char::is_whitespace)
 }
 
-/// A list, a diff and a negative number start with a dash too, and are values.
+/// Whether a word is a flag. A list, a diff and a negative number start with a dash too, and are values.
 fn is_flag(word: &OsStr) -> bool {
     let word = word.to_string_lossy();
     let name = word.split('=').next().and_then(|name| name.strip_prefix("--").or(name.strip_prefix('-')));
@@ -83,7 +95,7 @@ fn awaits_value(command: &Command, word: &str) -> bool {
     letters.find(has_value).is_some_and(|at| at + 1 == letters.len())
 }
 
-/// From the values of the flag, each `KEY=TEXT` or `KEY=@FILE`.
+/// Reads the inputs from the values of the flag, each `KEY=TEXT` or `KEY=@FILE`.
 pub fn read(pairs: &[String]) -> Result<BTreeMap<String, String>, Error> {
     let mut inputs = BTreeMap::new();
     for pair in pairs {

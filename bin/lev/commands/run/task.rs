@@ -8,7 +8,7 @@ use lev_protocol::Error;
 use crate::commands::usage;
 use crate::text_input::{self, file};
 
-/// A run that has inputs needs no task.
+/// Reads the task, with the attached files after it. `None` for a run that has inputs and so needs no task.
 pub fn read(task: Option<String>, files: &[PathBuf], has_inputs: bool) -> Result<Option<String>, Error> {
     let (mut text, attached) = match (task.as_deref(), files) {
         (Some("-"), _) => (text_input::standard_input()?, files),

@@ -5,7 +5,7 @@ use lev_protocol::{Error, ErrorCode};
 
 use super::Setup;
 use super::import::{self, Import};
-use super::plan::{Plan, Provider};
+use super::plan::{Plan, ProviderChange};
 use crate::commands::one_line;
 use crate::terminal::{self, question};
 
@@ -17,13 +17,16 @@ fn stopped() -> Error {
         .with_hint("run `lev setup` again")
 }
 
-/// An empty line takes `usual`, if there is one.
+/// Asks until there is an answer. An empty line takes `usual`, if there is one.
 async fn ask(what: &str, usual: Option<&str>) -> Result<String, Error> {
     let prompt = format!("{what}{}: ", usual.map(|usual| format!(" [{}]", one_line(usual))).unwrap_or_default());
     loop {
         let line = question::ask(&prompt).await.ok_or_else(stopped)?;
-        if let Some(answer) = Some(line).filter(|line| !line.is_empty()).or(usual.map(str::to_owned)) {
-            return Ok(answer);
+        if !line.is_empty() {
+            return Ok(line);
+        }
+        if let Some(usual) = usual {
+            return Ok(usual.to_owned());
         }
     }
 }
@@ -46,23 +49,30 @@ pub async fn secret(prompt: &str) -> Result<String, Error> {
 }
 
 fn menu<'a>(options: impl Iterator<Item = &'a str>) {
-    options.zip(1..).for_each(|(option, number)| terminal::line(&format!("  {number}) {}", one_line(option))));
+    for (option, number) in options.zip(1..) {
+        terminal::line(&format!("  {number}) {}", one_line(option)));
+    }
 }
 
 /// The option with that number, else the answer itself.
 fn picked(answer: String, options: &[String]) -> String {
-    answer.parse::<usize>().ok().and_then(|number| options.get(number.checked_sub(1)?)).cloned().unwrap_or(answer)
+    match answer.parse::<usize>() {
+        Ok(number) if (1..=options.len()).contains(&number) => options[number - 1].clone(),
+        _ => answer,
+    }
 }
 
+/// Asks for everything, when the flags name no provider.
 pub async fn from_the_start(setup: &Setup) -> Result<(), Error> {
-    let (mut base, old) = (Plan::default(), import::usual_path());
+    let mut base = Plan::default();
+    let old = import::usual_path();
     // Someone who already has a provider here has been asked before, or has chosen for themselves.
     let is_new = base.providers_after(&setup.file)?.default_provider.is_none();
     if is_new && old.is_file() && confirm(&format!("Take over Leviath's settings from {}?", old.display())).await? {
         base.import = Import::read(&old).inspect_err(terminal::report).ok();
     }
     if base.import.is_some() {
-        match setup.prove(&mut base).await {
+        match setup.verify(&mut base).await {
             Ok(()) => return setup.save(&base),
             Err(error) => terminal::aside(&format!("with those settings, {error}")),
         }
@@ -73,7 +83,7 @@ pub async fn from_the_start(setup: &Setup) -> Result<(), Error> {
         let attempt = async {
             ask_access(setup, &mut plan, true).await?;
             ask_model(setup, &mut plan).await?;
-            setup.prove(&mut plan).await
+            setup.verify(&mut plan).await
         };
         match attempt.await {
             Ok(()) => return setup.save(&plan),
@@ -87,7 +97,7 @@ pub async fn from_the_start(setup: &Setup) -> Result<(), Error> {
     }
 }
 
-async fn choose_provider(setup: &Setup, config: &ProviderConfig) -> Result<Provider, Error> {
+async fn choose_provider(setup: &Setup, config: &ProviderConfig) -> Result<ProviderChange, Error> {
     let known = KnownProvider::all().map(|known| known.name.to_owned()).filter(|it| !config.custom.contains_key(it));
     let names: Vec<_> = known.chain(config.custom.keys().cloned()).chain([OWN_SERVER.into()]).collect();
     let has_key = |known: &KnownProvider| known.key_variable.is_some_and(|variable| setup.env.get(variable).is_some());
@@ -98,15 +108,15 @@ async fn choose_provider(setup: &Setup, config: &ProviderConfig) -> Result<Provi
         let answer = picked(ask("Number or name", usual).await?, &names);
         match names.iter().find(|name| name.eq_ignore_ascii_case(&answer)) {
             Some(name) if name == OWN_SERVER => {
-                let unused = Some("local").filter(|name| !config.custom.contains_key(*name));
+                let unused = if config.custom.contains_key("local") { None } else { Some("local") };
                 let mut name = ask("A name for it", unused).await?;
                 while names.contains(&name) {
                     name = ask("That name is taken. Another", None).await?;
                 }
                 let base_url = Some(ask("Its address, such as http://localhost:8000/v1", None).await?);
-                return Ok(Provider { name, base_url, ..Provider::default() });
+                return Ok(ProviderChange { name, base_url, ..ProviderChange::default() });
             }
-            Some(name) => return Ok(Provider { name: name.clone(), ..Provider::default() }),
+            Some(name) => return Ok(ProviderChange { name: name.clone(), ..ProviderChange::default() }),
             None => terminal::line(&format!("  choose a number from 1 to {}", names.len())),
         }
     }
@@ -116,27 +126,45 @@ async fn choose_provider(setup: &Setup, config: &ProviderConfig) -> Result<Provi
 pub async fn ask_access(setup: &Setup, plan: &mut Plan, asks_all: bool) -> Result<(), Error> {
     let config = plan.providers_after(&setup.file)?;
     let provider = &mut plan.providers[0];
-    let (name, own) = (provider.name.clone(), config.custom.get(&provider.name));
-    let known = KnownProvider::named(&name).filter(|_| own.is_none());
-    if let Some(known) = known.filter(|known| known.key_variable.is_none()) {
+    let name = provider.name.clone();
+    let own = config.custom.get(&name);
+    let known = if own.is_some() { None } else { KnownProvider::named(&name) };
+
+    // A local server has an address, and no key.
+    if let Some(known) = known
+        && known.key_variable.is_none()
+    {
         if asks_all && provider.base_url.is_none() {
             let usual = config.origin(&name, &setup.env).unwrap_or(known.base_url.into());
-            provider.base_url = Some(ask("Its address", Some(&usual)).await?).filter(|typed| *typed != usual);
+            let typed = ask("Its address", Some(&usual)).await?;
+            if typed != usual {
+                provider.base_url = Some(typed);
+            }
         }
         return Ok(());
     }
-    let without = match known.and_then(|known| known.key_variable) {
-        _ if config.keys.contains_key(&*name) || own.is_some_and(|own| own.api_key.is_some()) => {
-            Some("keeps the saved one".into())
-        }
-        Some(variable) if setup.env.get(variable).is_some() => Some(format!("uses {variable}")),
-        _ => config.endpoint(&name, &setup.env).ok().map(|_| "for none".into()),
+
+    // What an empty line means, if the provider can do without a new key.
+    let has_saved_key = config.keys.contains_key(&*name) || own.is_some_and(|own| own.api_key.is_some());
+    let on_enter = if has_saved_key {
+        Some("keeps the saved one".to_owned())
+    } else if let Some(variable) = known.and_then(|known| known.key_variable)
+        && setup.env.get(variable).is_some()
+    {
+        Some(format!("uses {variable}"))
+    } else if config.endpoint(&name, &setup.env).is_ok() {
+        Some("for none".to_owned())
+    } else {
+        None
     };
-    let note = without.as_ref().map(|without| format!("; Enter {without}")).unwrap_or_default();
-    while provider.key.is_none() && (asks_all || without.is_none()) {
-        provider.key =
-            Some(secret(&format!("Key for {name} (not shown{note}): ")).await?).filter(|key| !key.is_empty());
-        if without.is_some() {
+    let needs_key = on_enter.is_none();
+    let note = on_enter.map(|meaning| format!("; Enter {meaning}")).unwrap_or_default();
+
+    while provider.key.is_none() && (asks_all || needs_key) {
+        let key = secret(&format!("Key for {name} (not shown{note}): ")).await?;
+        if !key.is_empty() {
+            provider.key = Some(key);
+        } else if !needs_key {
             break;
         }
     }
@@ -152,7 +180,10 @@ async fn ask_model(setup: &Setup, plan: &mut Plan) -> Result<(), Error> {
         Err(error) => {
             terminal::warn(&[error.to_string()]);
             let model = question::ask("Model (Enter to go back): ").await.ok_or_else(stopped)?;
-            provider.model = Some(Some(model).filter(|model| !model.is_empty()).ok_or(error)?);
+            if model.is_empty() {
+                return Err(error);
+            }
+            provider.model = Some(model);
             return Ok(());
         }
     };

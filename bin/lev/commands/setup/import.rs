@@ -26,6 +26,7 @@ pub fn usual_path() -> PathBuf {
     variable("LEVIATH_CONFIG_PATH").unwrap_or_else(|| home.join(".leviath/config.toml"))
 }
 
+/// The settings in Leviath's config.
 #[derive(Clone)]
 pub struct Import {
     path: PathBuf,
@@ -48,18 +49,20 @@ impl Import {
         Ok(Self { path: path.into(), table })
     }
 
-    /// Returns a line for each setting.
+    /// Writes each setting that can be carried over to `file`. Returns a line of report for every setting.
     pub fn apply(&self, file: &mut ConfigFile) -> Result<Vec<String>, Error> {
-        let (mut carried, mut left) = (Vec::new(), Vec::new());
+        let mut carried = Vec::new();
+        let mut left = Vec::new();
         // The default provider can be judged only once the providers are in, and the models only after that.
         let mut settings: Vec<_> = self.settings().collect();
         settings.sort_by_key(|it| (it.is_model(), it.key == ["default_provider"]));
         for mut setting in settings {
             let name = setting.name();
-            let outcome = setting
-                .obstacle(file)
-                .or_else(|| self.lacks_provider(&setting, file))
-                .map_or_else(|| setting.fit(), Err);
+            let obstacle = setting.obstacle(file).or_else(|| self.lacks_provider(&setting, file));
+            let outcome = match obstacle {
+                Some(why) => Err(why),
+                None => setting.drop_unknown_keys(),
+            };
             match outcome {
                 Ok(dropped) => {
                     setting.write(file)?;
@@ -74,16 +77,19 @@ impl Import {
         Ok([vec![heading], carried, left].concat())
     }
 
-    /// A model means something only with the provider that it had.
+    /// Why a model is not carried over, if it is not. A model means something only with the provider that it had.
     fn lacks_provider(&self, setting: &Setting<'_>, file: &ConfigFile) -> Option<String> {
-        let model = setting.value.as_str().filter(|_| setting.is_model())?;
+        if !setting.is_model() {
+            return None;
+        }
+        let model = setting.value.as_str()?;
         let is_theirs = |name: &&str| self.table.get("model_providers").is_some_and(|it| it.get(name).is_some());
         let prefix = model.split_once('/').map(|(name, _)| name);
         let is_lost = match prefix.filter(|name| is_theirs(name) || is_provider(file, name)) {
             Some(provider) => !is_provider(file, provider),
             None => file.decode::<Table>().ok()?.get("default_provider") != Some(self.table.get("default_provider")?),
         };
-        is_lost.then(|| "its provider is not carried over".into())
+        if is_lost { Some("its provider is not carried over".into()) } else { None }
     }
 
     fn settings(&self) -> impl Iterator<Item = Setting<'_>> {
@@ -116,32 +122,40 @@ impl Setting<'_> {
     }
 
     fn name(&self) -> String {
-        let server = self.value.get("name").and_then(Value::as_str).filter(|_| self.is_server());
-        self.key.iter().copied().chain(server).collect::<Vec<_>>().join(".")
+        let mut parts = self.key.clone();
+        if self.is_server()
+            && let Some(server) = self.value.get("name").and_then(Value::as_str)
+        {
+            parts.push(server);
+        }
+        parts.join(".")
     }
 
     /// Has the daemon's own reader judge a config of this setting alone. Takes out the keys inside it that lev lacks,
     /// and returns those.
-    fn fit(&mut self) -> Result<Vec<String>, String> {
+    fn drop_unknown_keys(&mut self) -> Result<Vec<String>, String> {
         let value = if self.is_server() { Value::Array(vec![self.value.clone()]) } else { self.value.clone() };
         let nested = |inner, part: &&str| Value::Table(Table::from_iter([((*part).to_owned(), inner)]));
         let text = toml::to_string(&self.key.iter().rev().fold(value, nested)).map_err(|error| error.to_string())?;
-        // The lines that it names are those of this scrap.
+        // The lines that it names are those of this one setting.
         let reason = |fault: &str| match fault.split_once(": ").map_or(fault, |(_, why)| why) {
             why if why.starts_with("unknown field") => UNKNOWN.to_owned(),
             why => why.to_owned(),
         };
-        let draft = ConfigCheck::of(Path::new(""), &text).map_err(|fault| reason(&fault))?;
-        if draft.unknown.iter().any(|key| key.len() <= self.key.len()) {
+        let check = ConfigCheck::of(Path::new(""), &text).map_err(|fault| reason(&fault))?;
+        if check.unknown.iter().any(|key| key.len() <= self.key.len()) {
             return Err(UNKNOWN.into());
         }
-        if let Some(warning) = draft.warnings.first() {
+        if let Some(warning) = check.warnings.first() {
             return Err(reason(warning));
         }
-        let inner: Vec<_> = draft.unknown.iter().map(|key| &key[self.key.len()..]).collect();
+
+        let inner: Vec<_> = check.unknown.iter().map(|key| &key[self.key.len()..]).collect();
         for (name, tables) in inner.iter().filter_map(|key| key.split_last()) {
             let table = tables.iter().try_fold(&mut self.value, |value, part| value.get_mut(part));
-            table.and_then(Value::as_table_mut).and_then(|table| table.remove(name));
+            if let Some(table) = table.and_then(Value::as_table_mut) {
+                table.remove(name);
+            }
         }
         if !inner.is_empty() && self.value.as_table().is_some_and(Table::is_empty) {
             return Err("lev has none of its keys".into());
@@ -176,9 +190,13 @@ impl Setting<'_> {
         let cannot_edit = file.cannot_edit(&self.name());
         match self.value.to_string().parse().map_err(|_| cannot_edit)? {
             toml_edit::Value::InlineTable(table) if self.is_server() => file.push(SERVERS, table.into_table()),
-            toml_edit::Value::InlineTable(table) => table.into_iter().try_for_each(|(name, value)| {
-                file.set(&[&self.key[..], &[name.as_str()]].concat(), value.decorated(" ", ""))
-            }),
+            toml_edit::Value::InlineTable(table) => {
+                for (name, value) in table {
+                    let key = [&self.key[..], &[name.as_str()]].concat();
+                    file.set(&key, value.decorated(" ", ""))?;
+                }
+                Ok(())
+            }
             value => file.set(spelled(file, &self.key), value),
         }
     }

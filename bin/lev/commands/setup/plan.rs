@@ -14,9 +14,9 @@ const SPELLINGS: [[&[&str]; 2]; 3] = [
     [&["ollama_base_url"], &["providers", "ollama_base_url"]],
 ];
 
-/// It has no `Debug`, because it holds a key.
+/// What is to be set for one provider. It has no `Debug`, because it holds a key.
 #[derive(Clone, Default)]
-pub struct Provider {
+pub struct ProviderChange {
     pub name: String,
     pub key: Option<String>,
     pub base_url: Option<String>,
@@ -24,14 +24,15 @@ pub struct Provider {
     pub model: Option<String>,
 }
 
+/// The changes to the config that have been asked for.
 #[derive(Clone, Default)]
 pub struct Plan {
     pub import: Option<Import>,
-    pub providers: Vec<Provider>,
+    pub providers: Vec<ProviderChange>,
     /// Without this, the first provider becomes the default only in a config that has none.
     pub first_is_default: bool,
     /// The models that have answered.
-    pub proved: Vec<String>,
+    pub verified: Vec<String>,
 }
 
 /// The spelling of `key` that the file has, if it has any.
@@ -48,26 +49,35 @@ fn set(file: &mut ConfigFile, key: &[&str], value: &str) -> Result<(), Error> {
 }
 
 impl Plan {
+    /// The providers that the config would have after these changes.
     pub fn providers_after(&self, file: &ConfigFile) -> Result<ProviderConfig, Error> {
         let mut draft = file.clone();
         self.apply(&mut draft)?;
         draft.providers()
     }
 
-    /// Returns what there is to tell.
+    /// Makes the changes in `file`, and returns the lines that tell of them.
     pub fn apply(&self, file: &mut ConfigFile) -> Result<Vec<String>, Error> {
-        let mut report = self.import.as_ref().map(|import| import.apply(file)).transpose()?.unwrap_or_default();
-        self.providers.iter().try_for_each(|provider| provider.apply(file))?;
+        let mut report = match &self.import {
+            Some(import) => import.apply(file)?,
+            None => Vec::new(),
+        };
+        for provider in &self.providers {
+            provider.apply(file)?;
+        }
+
         let config = file.providers()?;
         let has_default = config.default_provider.is_some() || config.fallback_model.is_some();
-        let Some(default) = self.providers.first().filter(|_| self.first_is_default || !has_default) else {
+        if has_default && !self.first_is_default {
             return Ok(report);
-        };
+        }
+        let Some(default) = self.providers.first() else { return Ok(report) };
         set(file, &["default_provider"], &default.name)?;
         report.push(format!("the default provider is {}", default.name));
         // lev's own default is not written down, so that a newer lev can move on from it.
         let usual = KnownProvider::named(&default.name).and_then(|known| known.default_model);
-        if let Some(model) = default.model.as_deref().filter(|it| Some(*it) != usual || config.fallback_model.is_some())
+        if let Some(model) = default.model.as_deref()
+            && (Some(model) != usual || config.fallback_model.is_some())
         {
             let name = default.model_name(model);
             set(file, &["fallback_model"], &name)?;
@@ -78,7 +88,7 @@ impl Plan {
     }
 }
 
-impl Provider {
+impl ProviderChange {
     /// `provider/id`, from the id or from that.
     pub fn model_name(&self, model: &str) -> String {
         let prefix = format!("{}/", self.name);
@@ -92,19 +102,16 @@ impl Provider {
         if self.model.as_ref().is_some_and(|model| self.model_name(model).ends_with('/')) {
             return Err(usage("the model has no name").with_hint("give its id, or leave --model out"));
         }
-        if self
-            .key
-            .as_deref()
-            .map(str::trim)
-            .is_some_and(|key| key.is_empty() || !key.chars().all(|c| c.is_ascii_graphic()))
-        {
+        let is_malformed = |key: &str| key.is_empty() || !key.chars().all(|c| c.is_ascii_graphic());
+        if self.key.as_ref().is_some_and(|key| is_malformed(key.trim())) {
             return Err(usage(format!(
                 "the key for {name} is empty, or has a space, a second line or a character beyond ASCII"
             ))
             .with_hint("give the key alone, as the provider shows it"));
         }
+
         let is_own = file.get(&["model_providers", name]).is_some();
-        if let Some(known) = KnownProvider::named(name).filter(|_| !is_own) {
+        if !is_own && let Some(known) = KnownProvider::named(name) {
             if self.kind.is_some() || (self.key.is_some() && known.key_variable.is_none()) {
                 let flag = if self.kind.is_some() { "--kind" } else { "key" };
                 return Err(usage(format!("{name} takes no {flag}"))
@@ -112,12 +119,18 @@ impl Provider {
             }
             for (suffix, value) in [("api_key", &self.key), ("base_url", &self.base_url)] {
                 let key = format!("{}_{suffix}", name.replace('-', "_"));
-                value.iter().try_for_each(|value| set(file, &["providers", &key], value))?;
+                if let Some(value) = value {
+                    set(file, &["providers", &key], value)?;
+                }
             }
         } else {
-            self.check_new(is_own)?;
+            if !is_own {
+                self.check_new()?;
+            }
             for (key, value) in [("base_url", &self.base_url), ("kind", &self.kind), ("api_key", &self.key)] {
-                value.iter().try_for_each(|value| set(file, &["model_providers", name, key], value))?;
+                if let Some(value) = value {
+                    set(file, &["model_providers", name, key], value)?;
+                }
             }
         }
         match file.providers()?.fault(name) {
@@ -127,11 +140,10 @@ impl Provider {
         }
     }
 
-    fn check_new(&self, exists: bool) -> Result<(), Error> {
+    /// Checks a server of the user's own that the config does not have yet.
+    fn check_new(&self) -> Result<(), Error> {
         let name = &self.name;
-        if exists {
-            Ok(())
-        } else if self.base_url.is_none() {
+        if self.base_url.is_none() {
             let known = || KnownProvider::all().map(|known| known.name);
             let all = format!("choose one of {}", known().collect::<Vec<_>>().join(", "));
             let hint = lev_blueprint::did_you_mean(name, known()).unwrap_or(all);

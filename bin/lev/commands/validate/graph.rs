@@ -5,17 +5,18 @@ use serde::Serialize;
 
 use crate::terminal;
 
+/// One way out of a stage.
 #[derive(Serialize)]
 pub struct Edge<'a> {
     from: &'a str,
-    /// None is the end of the run.
+    /// `None` is the end of the run.
     to: Option<&'a str>,
     /// An edge's condition, or `merge`, `worker_stage`, `worker_agent` or `worker_query`.
     when: &'static str,
     gated: bool,
 }
 
-/// By stage, in file order.
+/// All edges, by stage and in the order of the file.
 pub fn edges(blueprint: &Blueprint) -> Vec<Edge<'_>> {
     let mut edges = Vec::new();
     for (index, (from, stage)) in blueprint.stages.iter().enumerate() {
@@ -33,7 +34,9 @@ pub fn edges(blueprint: &Blueprint) -> Vec<Edge<'_>> {
             let gated = edge.gate.is_some() && edge.condition == Condition::Always;
             edges.push(Edge { gated, ..plain(edge.condition.as_str(), Some(to)) });
         }
-        edges.extend(blueprint.may_end_at(index).then(|| plain(always, None)));
+        if blueprint.may_end_at(index) {
+            edges.push(plain(always, None));
+        }
     }
     edges
 }
