@@ -229,7 +229,7 @@ async fn requests_carry_their_headers_and_bodies() {
     assert!(json.contains("content-type: application/json\r\n") && json.ends_with(r#"{"a":1}"#), "{json}");
     assert!(text.starts_with("POST") && text.contains("content-type: text/plain\r\n") && text.ends_with("\na=1"));
     assert_eq!(bench.asked()[..2], [format!("web_fetch: Fetch {url}"), format!("http_post: Post 7 bytes to {url}")]);
-    assert!(bench.text(&format!("http_get(`{url}`, #{{ ScriptHost: `a` }})")).await.contains("is set by lev"));
+    assert!(bench.text(&format!("http_get(`{url}`, #{{ Host: `a` }})")).await.contains("is set by lev"));
 }
 
 #[tokio::test]
