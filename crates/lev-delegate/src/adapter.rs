@@ -23,6 +23,7 @@ const PROMPT: &str = "{prompt}";
 static BUILT_IN: LazyLock<Tables> =
     LazyLock::new(|| toml::from_str(include_str!("../agents.toml")).expect("agents.toml is valid"));
 
+/// The format in which an agent prints its events.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum StreamFormat {
@@ -35,6 +36,13 @@ pub enum StreamFormat {
     Acp,
 }
 
+impl StreamFormat {
+    /// Whether lev can learn which permission mode such an agent is really in.
+    pub(crate) fn reports_mode(self) -> bool {
+        matches!(self, Self::Claude | Self::Codex | Self::Acp)
+    }
+}
+
 /// One of an agent's permission modes.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -44,6 +52,7 @@ pub struct PermissionMode {
     args: Vec<String>,
 }
 
+/// How one agent is started, and what it can do. It is one table of `agents.toml` or `[other_agents]`.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Adapter {
@@ -53,7 +62,7 @@ pub struct Adapter {
     pub format: StreamFormat,
     #[serde(default)]
     args: Vec<String>,
-    /// In these five, `{}` stands for the value.
+    /// The arguments that set the model. In this field and the next four, `{}` stands for the value.
     model: Option<Vec<String>>,
     effort: Option<Vec<String>>,
     resume: Option<Vec<String>>,
@@ -75,7 +84,7 @@ pub struct Adapter {
     pub(crate) sign_in: Option<String>,
 }
 
-/// What varies from turn to turn.
+/// What varies in an agent's command line and prompt from turn to turn.
 #[derive(Clone, Debug)]
 pub struct TurnOptions {
     pub prompt: String,
@@ -84,13 +93,13 @@ pub struct TurnOptions {
     pub effort: Option<String>,
     pub session: Option<String>,
     pub workdir: PathBuf,
-    /// An earlier process has done a part of the turn, so it must not start afresh.
+    /// Whether an earlier process has done a part of the turn, which then must not start afresh.
     pub is_continuing: bool,
     pub is_shell_ruled_out: bool,
     pub cost_left_usd: Option<f64>,
 }
 
-/// The tables under `[other_agents]`.
+/// All agents that lev knows: the built-in ones, and the tables under `[other_agents]`.
 #[derive(Clone, Default, Deserialize)]
 #[serde(transparent)]
 pub struct Adapters(Tables);
@@ -115,8 +124,10 @@ impl Adapters {
         check_word("name", name).map_err(unusable)?;
         let mut own = self.0.get(name).cloned().unwrap_or_default();
         let mut table = match own.remove("like") {
-            Some(like) => (like.as_str().and_then(|like| BUILT_IN.get(like)).cloned())
-                .ok_or_else(|| unusable(format!("`like` is {like}, which is not a built-in agent")))?,
+            Some(like) => match like.as_str().and_then(|like| BUILT_IN.get(like)) {
+                Some(built_in) => built_in.clone(),
+                None => return Err(unusable(format!("`like` is {like}, which is not a built-in agent"))),
+            },
             None => BUILT_IN.get(name).cloned().unwrap_or_default(),
         };
         table.extend(own);
@@ -124,37 +135,41 @@ impl Adapters {
         Ok(Adapter { name: name.to_owned(), ..adapter })
     }
 
-    /// Each of the config's own that cannot be used, and why.
+    /// Each agent of the config that cannot be used, and why.
     pub fn faults(&self) -> impl Iterator<Item = (&str, String)> {
         self.0.keys().filter_map(|name| Some((name.as_str(), self.get(name).err()?.message)))
     }
 
-    /// It blocks on the disk.
+    /// The names of the agents whose programs are found. It blocks on the disk.
     pub fn installed(&self, env: &Env) -> Vec<String> {
         let is_installed = |name: &&str| self.get(name).and_then(|adapter| adapter.program(env)).is_ok();
         self.names().filter(is_installed).map(str::to_owned).collect()
     }
 }
 
-/// Such a word is no flag, and cannot leave the quotes of a setting.
+/// Checks that a word cannot be read as a flag, and cannot leave the quotes of a setting.
 pub(crate) fn check_word(what: &str, word: &str) -> Result<(), String> {
     let is_plain = word.starts_with(|c: char| c.is_ascii_alphanumeric())
         && word.len() <= MAX_WORD_BYTES
         && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:/@+[]".contains(c));
-    is_plain.then_some(()).ok_or_else(|| {
-        format!(
-            "the {what} `{}` must start with a letter or digit, and hold only those and -_.:/@+[]",
-            excerpt(word, 80)
-        )
-    })
+    if is_plain {
+        return Ok(());
+    }
+    Err(format!(
+        "the {what} `{}` must start with a letter or digit, and hold only those and -_.:/@+[]",
+        excerpt(word, 80)
+    ))
 }
 
-fn filled(fragment: &[String], value: &str) -> Vec<String> {
-    fragment.iter().map(|word| word.replace("{}", value)).collect()
+/// `template` with `value` in the place of each `{}`.
+fn filled(template: &[String], value: &str) -> Vec<String> {
+    template.iter().map(|word| word.replace("{}", value)).collect()
 }
 
 impl Adapter {
-    /// A relative folder on `PATH` is passed over, since it would let a project supply the agent. It blocks on the disk.
+    /// Finds the agent's program. It blocks on the disk.
+    ///
+    /// A relative folder on `PATH` is passed over, since it would let a project supply the agent.
     pub fn program(&self, env: &Env) -> Result<PathBuf, Error> {
         let is_program = |path: &PathBuf| {
             path.is_absolute() && path.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
@@ -168,7 +183,7 @@ impl Adapter {
         })
     }
 
-    /// `None` if it has no permission modes.
+    /// The agent's mode for this access, or `None` if it has no permission modes.
     pub fn mode(&self, access: Access) -> Option<&PermissionMode> {
         match access {
             Access::Ask => self.ask.as_ref(),
@@ -198,12 +213,12 @@ impl Adapter {
         !self.args.iter().any(|word| word == PROMPT)
     }
 
-    /// The model and the effort that an ACP agent has no flag for.
-    pub(crate) fn session_settings(&self, options: &TurnOptions) -> [Option<String>; 2] {
-        [
-            options.model.clone().filter(|_| self.model.is_none()),
-            options.effort.clone().filter(|_| self.effort.is_none()),
-        ]
+    pub(crate) fn has_model_flag(&self) -> bool {
+        self.model.is_some()
+    }
+
+    pub(crate) fn has_effort_flag(&self) -> bool {
+        self.effort.is_some()
     }
 
     /// The files of the project from which the agent would run commands. Agents look in the folders above too, but what
@@ -216,50 +231,66 @@ impl Adapter {
         found.map(|file| file.strip_prefix(workdir).unwrap_or(&file).to_owned()).collect()
     }
 
+    /// The arguments for one turn. Those for which the table's `args` have no placeholder come last.
     pub fn args(&self, options: &TurnOptions) -> Result<Vec<String>, String> {
         let name = &self.name;
-        let fragment = |what: &str, fragment: &Option<Vec<String>>, value: &Option<String>| {
-            let Some(value) = value else { return Ok(Vec::new()) };
-            check_word(what, value)?;
-            match fragment {
-                Some(fragment) => Ok(filled(fragment, value)),
-                None if self.format == StreamFormat::Acp => Ok(Vec::new()),
-                None => Err(format!("{name} has no way to be given the {what}; start a run without one")),
-            }
-        };
         if options.access == Access::Plan && self.plan.is_none() {
             return Err(format!("{name} has no plan mode; choose another mode"));
         }
-        if !self.reads_prompt() && (options.prompt.len() > MAX_PROMPT_ARGUMENT_BYTES || options.prompt.contains('\0')) {
+        let fits_in_argument = options.prompt.len() <= MAX_PROMPT_ARGUMENT_BYTES && !options.prompt.contains('\0');
+        if !self.reads_prompt() && !fits_in_argument {
             return Err(format!("{name} takes a prompt of at most 120 KiB, with no NUL; put the rest in a file"));
         }
-        let mut rights = self.mode(options.access).map(|mode| mode.args.clone()).unwrap_or_default();
-        if options.is_shell_ruled_out {
-            rights.extend_from_slice(&self.no_shell);
-        }
-        if let (Some(fragment), Some(dollars)) = (&self.max_cost, options.cost_left_usd) {
-            rights.extend(filled(fragment, &dollars.to_string()));
-        }
-        let mut slots = vec![
-            ("{mode}", rights),
-            ("{model}", fragment("model", &self.model, &options.model)?),
-            ("{effort}", fragment("effort", &self.effort, &options.effort)?),
-            ("{resume}", fragment("conversation", &self.resume, &options.session)?),
+
+        let mut unplaced = vec![
+            ("{mode}", self.limit_args(options)),
+            ("{model}", self.choice_args("model", self.model.as_deref(), options.model.as_deref())?),
+            ("{effort}", self.choice_args("effort", self.effort.as_deref(), options.effort.as_deref())?),
+            ("{resume}", self.choice_args("conversation", self.resume.as_deref(), options.session.as_deref())?),
         ];
         let mut args = Vec::new();
         for word in &self.args {
-            match slots.iter().position(|(slot, _)| slot == word) {
-                Some(index) => args.extend(slots.remove(index).1),
+            if let Some(index) = unplaced.iter().position(|(placeholder, _)| placeholder == word) {
+                let (_, words) = unplaced.remove(index);
+                args.extend(words);
+            } else if word == PROMPT {
                 // With the space it is neither a flag nor a subcommand.
-                None if word == PROMPT => args.push(format!(" {}", options.prompt)),
-                None => args.push(word.clone()),
+                args.push(format!(" {}", options.prompt));
+            } else {
+                args.push(word.clone());
             }
         }
-        args.extend(slots.into_iter().flat_map(|(_, words)| words));
+        args.extend(unplaced.into_iter().flat_map(|(_, words)| words));
         Ok(args)
     }
 
-    /// `None` if lev knows of no terminal interface.
+    /// The arguments that limit what the agent may do and spend.
+    fn limit_args(&self, options: &TurnOptions) -> Vec<String> {
+        let mut args = self.mode(options.access).map(|mode| mode.args.clone()).unwrap_or_default();
+        if options.is_shell_ruled_out {
+            args.extend_from_slice(&self.no_shell);
+        }
+        if let Some(template) = &self.max_cost
+            && let Some(dollars) = options.cost_left_usd
+        {
+            args.extend(filled(template, &dollars.to_string()));
+        }
+        args
+    }
+
+    /// The arguments that give the agent `value`, if there is one, as its `what`.
+    fn choice_args(&self, what: &str, template: Option<&[String]>, value: Option<&str>) -> Result<Vec<String>, String> {
+        let Some(value) = value else { return Ok(Vec::new()) };
+        check_word(what, value)?;
+        match template {
+            Some(template) => Ok(filled(template, value)),
+            // It is told in its session instead.
+            None if self.format == StreamFormat::Acp => Ok(Vec::new()),
+            None => Err(format!("{} has no way to be given the {what}; start a run without one", self.name)),
+        }
+    }
+
+    /// The arguments that open the conversation in the agent's own terminal interface, if lev knows of one.
     pub fn takeover_args(&self, session: &str) -> Option<Vec<String>> {
         Some(filled(self.takeover.as_ref()?, session))
     }

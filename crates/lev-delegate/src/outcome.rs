@@ -4,14 +4,15 @@ use lev_core::Heard;
 use lev_process::{ProcessEnding, ProcessExit};
 use lev_protocol::text::head_and_tail;
 
-use crate::dialect::Out;
+use crate::state::TurnState;
 use crate::{Adapter, TurnOptions};
 
 const MAX_ERROR_BYTES: usize = 3000;
-/// These two are in lower case.
+/// What an agent says when it is not signed in, in lower case.
 const SIGNS_OF_NO_SIGN_IN: &[&str] =
     &["401", "unauthor", "authenticat", "api key", "api_key", "auth method", "login", "log in"];
-const SIGNS_OF_LOSS: &[&str] = &[
+/// What an agent says when it has lost the conversation that it was to resume, in lower case.
+const SIGNS_OF_LOST_SESSION: &[&str] = &[
     "no conversation found",
     "no rollout found",
     "no session found",
@@ -22,24 +23,32 @@ const SIGNS_OF_LOSS: &[&str] = &[
 ];
 
 /// Reports how the turn has ended. Standard error is heeded only if the stream gave no outcome.
-pub(crate) fn report(adapter: &Adapter, options: &TurnOptions, exit: &ProcessExit, out: &mut Out) {
+pub(crate) fn report(adapter: &Adapter, options: &TurnOptions, exit: &ProcessExit, turn: &mut TurnState) {
     let name = &adapter.name;
-    let why = match out.outcome.take() {
-        Some(Ok(())) => return out.heard.push(Heard::Ended(Ok(()))),
+    let ending = describe(&exit.ending);
+    let why = match turn.outcome.take() {
+        Some(Ok(())) => return turn.reports.push(Heard::Ended(Ok(()))),
         Some(Err(why)) => format!("{name} failed: {why}"),
-        None if exit.diagnostics.is_empty() => format!("{name} {} before it finished its turn", describe(&exit.ending)),
-        None => format!("{name} {} before it finished its turn; it said: {}", describe(&exit.ending), exit.diagnostics),
+        None if exit.diagnostics.is_empty() => format!("{name} {ending} before it finished its turn"),
+        None => format!("{name} {ending} before it finished its turn; it said: {}", exit.diagnostics),
     };
-    let lower = why.to_lowercase();
-    let shows = |signs: &[&str]| signs.iter().any(|sign| has_words(&lower, sign));
-    let mut error = head_and_tail(&why, MAX_ERROR_BYTES).map_or(why.clone(), |(head, tail)| format!("{head} … {tail}"));
-    if options.session.is_some() && out.session.is_none() && shows(SIGNS_OF_LOSS) {
-        out.heard.push(Heard::Session(None));
+    let mut error = match head_and_tail(&why, MAX_ERROR_BYTES) {
+        Some((head, tail)) => format!("{head} … {tail}"),
+        None => why.clone(),
+    };
+
+    let lower_case = why.to_lowercase();
+    let shows = |signs: &[&str]| signs.iter().any(|sign| has_words(&lower_case, sign));
+    let failed_to_resume = options.session.is_some() && turn.session.is_none();
+    if failed_to_resume && shows(SIGNS_OF_LOST_SESSION) {
+        turn.reports.push(Heard::Session(None));
         error += "; the next message starts a new conversation";
     } else if shows(SIGNS_OF_NO_SIGN_IN) {
         error += &format!("; to sign in, {}", adapter.sign_in.as_deref().unwrap_or("run that agent by itself"));
     }
-    out.heard.push(if out.is_out_of_money { Heard::OutOfMoney(error) } else { Heard::Ended(Err(error)) });
+
+    let end = if turn.is_out_of_money { Heard::OutOfMoney(error) } else { Heard::Ended(Err(error)) };
+    turn.reports.push(end);
 }
 
 fn describe(ending: &ProcessEnding) -> String {

@@ -2,10 +2,10 @@
 
 use lev_core::{Access, Heard};
 
-use crate::dialect::{self, Out};
-use crate::{Adapter, TurnOptions};
+use crate::state::TurnState;
+use crate::{Adapter, TurnOptions, dialect, json};
 
-/// What a run would hear of a turn in which the agent printed `output` and had every question approved.
+/// What a run would be told of a turn in which the agent printed `output` and had every question approved.
 pub fn replay(adapter: &Adapter, output: &[u8]) -> Vec<Heard> {
     let options = TurnOptions {
         prompt: "Work.".into(),
@@ -18,18 +18,22 @@ pub fn replay(adapter: &Adapter, output: &[u8]) -> Vec<Heard> {
         is_shell_ruled_out: false,
         cost_left_usd: None,
     };
-    let (mut out, mut all) = (Out::default(), Vec::new());
-    let (mut dialect, mut lines) = (dialect::open(adapter, &options, &mut out), output.split(|byte| *byte == b'\n'));
-    while let Some(line) = lines.next().filter(|_| out.outcome.is_none()) {
-        dialect.read(&dialect::parse(line), &mut out);
-        for heard in std::mem::take(&mut out.heard) {
-            if let Heard::Asked { ask, .. } = &heard {
-                dialect.answer(ask, None, &mut out);
+    let mut turn = TurnState::default();
+    let mut dialect = dialect::open(adapter, &options, &mut turn);
+    let mut all = Vec::new();
+    for line in output.split(|byte| *byte == b'\n') {
+        if turn.outcome.is_some() {
+            break;
+        }
+        dialect.read(&json::parse_line(line), &mut turn);
+        for report in std::mem::take(&mut turn.reports) {
+            if let Heard::Asked { ask, .. } = &report {
+                dialect.answer(ask, None, &mut turn);
             }
-            all.push(heard);
+            all.push(report);
         }
     }
-    out.flush();
-    all.extend(out.heard);
+    turn.end_reply();
+    all.extend(turn.reports);
     all
 }

@@ -6,11 +6,31 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
+use lev_protocol::MAX_FRAME_BYTES;
 
-/// Year, month and day.
+use crate::json::lenient_structs;
+
+/// Rollouts lie in folders by year, month and day.
 const FOLDER_LEVELS: usize = 3;
 
+lenient_structs! {
+    struct RolloutRecord {
+        #[serde(rename = "type")]
+        kind: String,
+        payload: TurnContext,
+    }
+
+    struct TurnContext {
+        sandbox_policy: SandboxPolicy,
+    }
+
+    struct SandboxPolicy {
+        #[serde(rename = "type")]
+        mode: Option<String>,
+    }
+}
+
+/// The file in which Codex records a thread, and how far it has been read.
 #[derive(Clone)]
 pub(crate) struct Rollout {
     sessions: PathBuf,
@@ -19,7 +39,7 @@ pub(crate) struct Rollout {
 }
 
 impl Rollout {
-    /// Call this before Codex starts.
+    /// Notes where the file ends now. Call this before Codex starts.
     pub fn before(codex_home: &Path, thread: Option<&str>) -> Self {
         let sessions = codex_home.join("sessions");
         let file = thread.and_then(|thread| find(&sessions, thread, FOLDER_LEVELS));
@@ -27,32 +47,36 @@ impl Rollout {
         Self { sessions, file, read_bytes }
     }
 
-    /// `None` until Codex has written it.
+    /// The mode of the present turn. It is `None` until Codex has written it.
     pub fn mode(&mut self, thread: &str) -> Option<String> {
-        self.file = self.file.take().or_else(|| find(&self.sessions, thread, FOLDER_LEVELS));
+        if self.file.is_none() {
+            self.file = find(&self.sessions, thread, FOLDER_LEVELS);
+        }
         let mut file = BufReader::new(File::open(self.file.as_ref()?).ok()?);
         file.seek(SeekFrom::Start(self.read_bytes)).ok()?;
         loop {
-            let (mut line, limit) = (Vec::new(), lev_protocol::MAX_FRAME_BYTES);
-            let count = file.by_ref().take(limit as u64).read_until(b'\n', &mut line).ok()?;
-            if !line.ends_with(b"\n") && count < limit {
+            let mut line = Vec::new();
+            let count = file.by_ref().take(MAX_FRAME_BYTES as u64).read_until(b'\n', &mut line).ok()?;
+            if !line.ends_with(b"\n") && count < MAX_FRAME_BYTES {
                 return None;
             }
             self.read_bytes += count as u64;
-            let record: Value = serde_json::from_slice(&line).unwrap_or_default();
-            if record["type"] == "turn_context" {
-                return record["payload"]["sandbox_policy"]["type"].as_str().map(str::to_owned);
+            let record: RolloutRecord = serde_json::from_slice(&line).unwrap_or_default();
+            if record.kind == "turn_context" {
+                return record.payload.sandbox_policy.mode;
             }
         }
     }
 }
 
-/// Looks at the newest days first.
+/// Finds the thread's file, looking at the newest days first.
 fn find(folder: &Path, thread: &str, levels: usize) -> Option<PathBuf> {
     let mut entries: Vec<_> = std::fs::read_dir(folder).ok()?.flatten().map(|entry| entry.path()).collect();
     entries.sort();
-    entries.into_iter().rev().find_map(|path| match levels {
-        0 => (path.to_str()?.ends_with(&format!("-{thread}.jsonl")) && path.is_file()).then_some(path),
-        _ => find(&path, thread, levels - 1),
-    })
+    let mut newest_first = entries.into_iter().rev();
+    if levels > 0 {
+        return newest_first.find_map(|subfolder| find(&subfolder, thread, levels - 1));
+    }
+    let ending = format!("-{thread}.jsonl");
+    newest_first.find(|path| path.to_str().is_some_and(|name| name.ends_with(&ending)) && path.is_file())
 }

@@ -15,197 +15,263 @@ use tokio::process::{ChildStdin, ChildStdout};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::dialect::{self, Out};
+use crate::dialect::{self, Dialect};
 use crate::rollout::Rollout;
-use crate::{Adapter, StreamFormat, TurnOptions, outcome};
+use crate::state::TurnState;
+use crate::{Adapter, StreamFormat, TurnOptions, json, outcome};
 
 /// How long an agent gets to save its conversation and exit, once its turn is over.
 const EXIT_GRACE: Duration = Duration::from_secs(3);
-/// Codex's file may not exist yet, nor its folder, so it is looked at, not watched, and only until it tells.
-const LOOK_EVERY: Duration = Duration::from_millis(25);
+/// Codex's rollout may not exist yet, nor its folder, so it is polled until it gives the mode.
+const ROLLOUT_POLL_INTERVAL: Duration = Duration::from_millis(25);
+/// How long Codex may work, once it has named its thread, without recording its mode.
 const MODE_REPORT_LIMIT: Duration = Duration::from_secs(30);
 /// An agent that leaves more than this unread is stopped.
 const MAX_UNREAD_BYTES: usize = 8 * MAX_FRAME_BYTES;
 
 /// What the run tells a turn. Closing the channel stops it too.
 pub enum TurnCommand {
-    Answer {
-        ask: String,
-        refusal: Option<String>,
-    },
+    /// Answers the question `ask`. Without a `refusal`, the call is allowed.
+    Answer { ask: String, refusal: Option<String> },
     /// Suspends the agent and all that it has started, or lets them go on.
     Freeze(bool),
-    /// The reason becomes the turn's error.
+    /// Stops the agent. The reason becomes the turn's error.
     Halt(String),
 }
 
+/// One turn of another agent, ready to run.
 pub struct AgentTurn {
     pub run: RunId,
     pub adapter: Adapter,
     pub options: TurnOptions,
     pub command: AgentCommand,
+    /// The running totals that the agent gave in its earlier turns.
     pub meter: Meter,
-    /// The clock stands while a question is open or the agent is frozen.
+    /// How long the agent may work. The clock stands while a question is open or the agent is frozen.
     pub timeout: Option<Duration>,
 }
 
-struct Channels {
-    orders: mpsc::UnboundedReceiver<TurnCommand>,
-    reports: mpsc::Sender<Heard>,
-}
-
-impl Channels {
-    /// A run that is slow to store them holds the agent back.
-    async fn report(&self, out: &mut Out) {
-        for heard in std::mem::take(&mut out.heard) {
-            let _ = self.reports.send(heard).await;
-        }
-    }
-}
-
 impl AgentTurn {
+    /// Runs the agent until its turn is over and its processes have ended. The last report is the turn's end.
     pub async fn run(
         self,
         supervisors: &Supervisors,
-        orders: mpsc::UnboundedReceiver<TurnCommand>,
+        commands: mpsc::UnboundedReceiver<TurnCommand>,
         reports: mpsc::Sender<Heard>,
     ) {
-        let (mut channels, mut out) = (Channels { orders, reports }, Out::new(self.meter));
         let rollout = self.rollout().await;
-        match supervisors.start_agent(&self.run, &self.options.workdir, self.command.clone()).await {
-            Ok((mut process, Pipes { input, output })) => {
-                let mut lines = LineReader::new(output, MAX_FRAME_BYTES);
-                self.converse(&mut process, input, &mut lines, rollout, &mut channels, &mut out).await;
-                out.flush();
-                channels.report(&mut out).await;
-                let grace = if out.is_halted { Duration::ZERO } else { EXIT_GRACE };
-                // Its last words must neither block it nor break its pipe.
-                let draining = async {
-                    while let Ok(Some(_)) = lines.next().await {}
-                    std::future::pending().await
-                };
-                let exit = tokio::select! { exit = process.end(grace) => exit, exit = draining => exit };
-                outcome::report(&self.adapter, &self.options, &exit, &mut out);
-            }
+        let started = supervisors.start_agent(&self.run, &self.options.workdir, self.command.clone()).await;
+        let (process, Pipes { input, output }) = match started {
+            Ok(started) => started,
             Err(error) => {
-                let (name, folder) = (&self.adapter.name, self.options.workdir.display());
-                out.heard.push(Heard::Ended(Err(format!("cannot start {name} in {folder}: {error}"))));
+                let why = format!("cannot start {} in {}: {error}", self.adapter.name, self.options.workdir.display());
+                let _ = reports.send(Heard::Ended(Err(why))).await;
+                return;
             }
-        }
-        channels.report(&mut out).await;
+        };
+
+        let mut state = TurnState::new(self.meter);
+        let dialect = dialect::open(&self.adapter, &self.options, &mut state);
+        let mut running = RunningTurn {
+            process,
+            lines: LineReader::new(output, MAX_FRAME_BYTES),
+            dialect,
+            state,
+            commands,
+            reports,
+            rollout,
+            is_frozen: false,
+        };
+        let input = AgentInput { pipe: Some(input), stays_open: self.adapter.can_ask(), unsent: VecDeque::new() };
+        running.converse(input, self.timeout).await;
+        running.end(&self).await;
     }
 
+    /// The file in which Codex will record its mode, if the agent is Codex and must be in one.
     async fn rollout(&self) -> Option<Rollout> {
-        self.adapter.mode_name(self.options.access).filter(|_| self.adapter.format == StreamFormat::Codex)?;
-        let variable = |name: &str| self.command.env.get(name).filter(|it| !it.is_empty()).map(PathBuf::from);
-        let home =
-            variable("CODEX_HOME").or_else(|| Some(variable("HOME").or_else(std::env::home_dir)?.join(".codex")));
-        let (home, thread) = (self.options.workdir.join(home.unwrap_or_default()), self.options.session.clone());
-        let before = tokio::task::spawn_blocking(move || Rollout::before(&home, thread.as_deref()));
-        Some(before.await.expect("reading a folder does not panic"))
+        if self.adapter.format != StreamFormat::Codex || self.adapter.mode_name(self.options.access).is_none() {
+            return None;
+        }
+        let home = self.options.workdir.join(self.codex_home().unwrap_or_default());
+        let thread = self.options.session.clone();
+        let rollout = tokio::task::spawn_blocking(move || Rollout::before(&home, thread.as_deref()));
+        Some(rollout.await.expect("reading a folder does not panic"))
     }
 
-    /// Returns when the turn has an outcome, or the agent has closed its output.
-    async fn converse(
-        &self,
-        process: &mut PipedProcess<'_>,
-        input: ChildStdin,
-        lines: &mut LineReader<ChildStdout>,
-        mut rollout: Option<Rollout>,
-        channels: &mut Channels,
-        out: &mut Out,
-    ) {
-        let mut dialect = dialect::open(&self.adapter, &self.options, out);
-        let mut input = Input { pipe: Some(input), stays_open: self.adapter.can_ask(), unsent: VecDeque::new() };
-        let (mut worked, mut named_after, mut is_frozen) = (Duration::ZERO, None, false);
-        let mut next_look = std::pin::pin!(sleep(Duration::ZERO));
-        while out.outcome.is_none() {
-            let (began, is_working) = (Instant::now(), out.open_asks == 0 && !is_frozen);
-            channels.report(out).await;
-            if let Err(why) = input.queue(&std::mem::take(&mut out.input)) {
-                return out.halt(why);
-            }
-            let time_left = self.timeout.filter(|_| is_working).map(|timeout| timeout.saturating_sub(worked));
-            tokio::select! {
-                biased;
-                order = channels.orders.recv() => match order {
-                    Some(TurnCommand::Answer { ask, refusal }) => {
-                        out.open_asks = out.open_asks.saturating_sub(1);
-                        dialect.answer(&ask, refusal.as_deref(), out);
-                    }
-                    Some(TurnCommand::Freeze(wanted)) => {
-                        is_frozen = wanted;
-                        process.set_frozen(wanted).await;
-                    }
-                    Some(TurnCommand::Halt(why)) => out.halt(why),
-                    None => out.halt("its run has gone".into()),
-                },
-                () = sleep_until(began + time_left.unwrap_or_default()), if time_left.is_some() => {}
-                () = &mut next_look, if rollout.is_some() && out.session.is_some() && !is_frozen => {
-                    look(&mut rollout, worked - *named_after.get_or_insert(worked) > MODE_REPORT_LIMIT, out).await;
-                    next_look.as_mut().reset(Instant::now() + LOOK_EVERY);
-                }
-                () = input.send_some(), if !input.unsent.is_empty() => {}
-                line = lines.next() => match line {
-                    Ok(Some(Line::Whole(line))) => dialect.read(&dialect::parse(&line), out),
-                    Ok(Some(Line::TooLong)) => out.notice("a line of the agent's output was over 32 MiB, and was skipped"),
-                    Ok(None) | Err(_) => break,
-                },
-            }
-            if is_working {
-                worked += began.elapsed();
-            }
-            if let Some(timeout) = self.timeout.filter(|timeout| worked >= *timeout && out.outcome.is_none()) {
-                let secs = timeout.as_secs();
-                out.halt(format!("it was stopped at its time limit of {secs} s; another message continues it"));
-            }
+    fn codex_home(&self) -> Option<PathBuf> {
+        let variable = |name: &str| self.command.env.get(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        if let Some(codex_home) = variable("CODEX_HOME") {
+            return Some(codex_home);
         }
-        // It had finished before it was frozen, and has yet to save its conversation.
-        if is_frozen && !out.is_halted {
-            process.set_frozen(false).await;
-        }
-        let patience = Instant::now() + EXIT_GRACE;
-        while rollout.is_some() && out.outcome == Some(Ok(())) {
-            next_look.as_mut().await;
-            look(&mut rollout, Instant::now() > patience, out).await;
-            next_look.as_mut().reset(Instant::now() + LOOK_EVERY);
-        }
+        let home = variable("HOME").or_else(std::env::home_dir)?;
+        Some(home.join(".codex"))
     }
 }
 
-/// The agent's standard input.
-struct Input {
+/// A turn whose process has started.
+struct RunningTurn<'a> {
+    process: PipedProcess<'a>,
+    lines: LineReader<ChildStdout>,
+    dialect: Box<dyn Dialect>,
+    state: TurnState,
+    commands: mpsc::UnboundedReceiver<TurnCommand>,
+    reports: mpsc::Sender<Heard>,
+    /// It is there until Codex's mode has been checked.
+    rollout: Option<Rollout>,
+    is_frozen: bool,
+}
+
+impl RunningTurn<'_> {
+    /// Returns when the turn has an outcome, or the agent has closed its output. It then closes the agent's input.
+    async fn converse(&mut self, mut input: AgentInput, time_limit: Option<Duration>) {
+        let mut time_worked = Duration::ZERO;
+        let mut time_worked_at_first_poll = None;
+        let mut next_poll = std::pin::pin!(sleep(Duration::ZERO));
+
+        while self.state.outcome.is_none() {
+            let began = Instant::now();
+            let is_working = self.state.open_asks == 0 && !self.is_frozen;
+            send_reports(&self.reports, &mut self.state).await;
+            if let Err(why) = input.queue(&std::mem::take(&mut self.state.input)) {
+                return self.state.halt(why);
+            }
+
+            let is_timed = is_working && time_limit.is_some();
+            let time_left = time_limit.unwrap_or_default().saturating_sub(time_worked);
+            let should_poll = self.rollout.is_some() && self.state.session.is_some() && !self.is_frozen;
+            tokio::select! {
+                biased;
+                command = self.commands.recv() => match command {
+                    Some(command) => self.execute(command).await,
+                    None => self.state.halt("its run has gone".into()),
+                },
+                () = sleep_until(began + time_left), if is_timed => {}
+                () = &mut next_poll, if should_poll => {
+                    let waited = time_worked - *time_worked_at_first_poll.get_or_insert(time_worked);
+                    self.poll_rollout(waited > MODE_REPORT_LIMIT).await;
+                    next_poll.as_mut().reset(Instant::now() + ROLLOUT_POLL_INTERVAL);
+                }
+                () = input.send_some(), if !input.unsent.is_empty() => {}
+                line = self.lines.next() => match line {
+                    Ok(Some(Line::Whole(line))) => self.dialect.read(&json::parse_line(&line), &mut self.state),
+                    Ok(Some(Line::TooLong)) => {
+                        self.state.notice("a line of the agent's output was over 32 MiB, and was skipped");
+                    }
+                    Ok(None) | Err(_) => break,
+                },
+            }
+
+            if is_working {
+                time_worked += began.elapsed();
+            }
+            if let Some(limit) = time_limit
+                && time_worked >= limit
+                && self.state.outcome.is_none()
+            {
+                let secs = limit.as_secs();
+                self.state.halt(format!("it was stopped at its time limit of {secs} s; another message continues it"));
+            }
+        }
+
+        // It had finished before it was frozen, and has yet to save its conversation.
+        if self.is_frozen && !self.state.is_halted {
+            self.process.set_frozen(false).await;
+        }
+        // A turn does not count as a success until its mode has been checked.
+        let deadline = Instant::now() + EXIT_GRACE;
+        while self.rollout.is_some() && self.state.outcome == Some(Ok(())) {
+            next_poll.as_mut().await;
+            self.poll_rollout(Instant::now() > deadline).await;
+            next_poll.as_mut().reset(Instant::now() + ROLLOUT_POLL_INTERVAL);
+        }
+    }
+
+    async fn execute(&mut self, command: TurnCommand) {
+        match command {
+            TurnCommand::Answer { ask, refusal } => {
+                self.state.open_asks = self.state.open_asks.saturating_sub(1);
+                self.dialect.answer(&ask, refusal.as_deref(), &mut self.state);
+            }
+            TurnCommand::Freeze(is_frozen) => {
+                self.is_frozen = is_frozen;
+                self.process.set_frozen(is_frozen).await;
+            }
+            TurnCommand::Halt(why) => self.state.halt(why),
+        }
+    }
+
+    /// Checks Codex's mode if it has recorded it by now, or if this is the last poll. No poll follows a check.
+    async fn poll_rollout(&mut self, is_last: bool) {
+        let Some(mut rollout) = self.rollout.take() else { return };
+        let thread = self.state.session.clone();
+        let read = tokio::task::spawn_blocking(move || {
+            let mode = thread.and_then(|thread| rollout.mode(&thread));
+            (mode, rollout)
+        });
+        match read.await {
+            Ok((None, rollout)) if !is_last => self.rollout = Some(rollout),
+            Ok((mode, _)) => self.state.check_mode(mode.as_deref()),
+            Err(_) => self.state.check_mode(None),
+        }
+    }
+
+    /// Ends the agent's processes, and then reports how the turn has ended.
+    async fn end(mut self, turn: &AgentTurn) {
+        self.state.end_reply();
+        send_reports(&self.reports, &mut self.state).await;
+
+        let grace = if self.state.is_halted { Duration::ZERO } else { EXIT_GRACE };
+        // Its last words must neither block it nor break its pipe.
+        let drain = async {
+            while let Ok(Some(_)) = self.lines.next().await {}
+            std::future::pending().await
+        };
+        let exit = tokio::select! {
+            exit = self.process.end(grace) => exit,
+            never = drain => never,
+        };
+        outcome::report(&turn.adapter, &turn.options, &exit, &mut self.state);
+        send_reports(&self.reports, &mut self.state).await;
+    }
+}
+
+/// Passes on what the run has not been told yet. A run that is slow to store it holds the agent back.
+async fn send_reports(reports: &mpsc::Sender<Heard>, state: &mut TurnState) {
+    for report in std::mem::take(&mut state.reports) {
+        let _ = reports.send(report).await;
+    }
+}
+
+/// The agent's standard input, with what has yet to be written to it.
+struct AgentInput {
     pipe: Option<ChildStdin>,
-    /// An agent that asks nothing reads its prompt up to the end of its input.
+    /// An agent that asks nothing reads its prompt up to the end of its input, so its pipe must close.
     stays_open: bool,
     unsent: VecDeque<u8>,
 }
 
-impl Input {
+impl AgentInput {
     fn queue(&mut self, text: &str) -> Result<(), String> {
         self.unsent.extend(text.as_bytes());
         if self.unsent.is_empty() && !self.stays_open {
             self.pipe = None;
         }
-        if self.unsent.len() > MAX_UNREAD_BYTES { Err("it does not read its input".into()) } else { Ok(()) }
+        if self.unsent.len() > MAX_UNREAD_BYTES {
+            return Err("it does not read its input".into());
+        }
+        Ok(())
     }
 
-    /// Safe to cancel. If the agent has closed its input, what it prints tells why.
+    /// Writes as much as the pipe takes. It is safe to cancel.
     async fn send_some(&mut self) {
-        let sent = match &mut self.pipe {
-            Some(pipe) => pipe.write(self.unsent.as_slices().0).await.ok(),
-            None => None,
-        };
-        self.unsent.drain(..sent.unwrap_or(self.unsent.len()));
-    }
-}
-
-/// Checks Codex's mode if it has told it by now, or if this is the last look. The rollout is then taken.
-async fn look(rollout: &mut Option<Rollout>, is_last: bool, out: &mut Out) {
-    let (Some(mut file), thread) = (rollout.take(), out.session.clone()) else { return };
-    let read = tokio::task::spawn_blocking(move || (thread.and_then(|thread| file.mode(&thread)), file));
-    match read.await {
-        Ok((None, file)) if !is_last => *rollout = Some(file),
-        read => out.check_mode(read.ok().and_then(|(mode, _)| mode).as_deref()),
+        let (next_bytes, _) = self.unsent.as_slices();
+        if let Some(pipe) = &mut self.pipe
+            && let Ok(count) = pipe.write(next_bytes).await
+        {
+            self.unsent.drain(..count);
+        } else {
+            // The agent has closed its input, and what it prints tells why.
+            self.unsent.clear();
+        }
     }
 }

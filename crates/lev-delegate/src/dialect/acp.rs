@@ -1,279 +1,395 @@
 //! lev as the client of an Agent Client Protocol agent, for one turn.
 //!
+//! It sends one request at a time: it initializes, opens the session, sets the mode, the model and the effort, and
+//! then sends the prompt.
+//!
 //! Invariant: the prompt is sent only once the agent has accepted its permission mode, and an approval holds for one
 //! call alone.
 
-use std::collections::{BTreeSet, HashMap};
+mod messages;
+
+use std::collections::{BTreeSet, HashMap, VecDeque};
 
 use lev_core::{GuestCall, Heard};
 use lev_protocol::text::excerpt;
 use lev_protocol::{CallKind, CallPreview, FileChange, Usage};
 use serde_json::{Value, json};
 
-use super::{Dialect, Out, call_id, counts, items, status, text, with_cache};
+use super::calls::{call_status, joined_text};
+use super::usage::with_cache;
+use super::{Dialect, MAX_PLAN_STEPS};
+use crate::json::{self, List};
+use crate::state::{TurnState, bounded_id};
 use crate::{Adapter, TurnOptions};
+use messages::{
+    AcpCall, AcpUpdate, CallFields, ConfigOption, ConfigOptions, InitializeResult, PermissionParams, PromptResult,
+    RpcFailure, RpcMessage, SessionResult, UpdateParams,
+};
 
 const METHOD_NOT_FOUND: i64 = -32601;
-const PROMPT: &str = "session/prompt";
+/// The fields of a call that are kept from one update to the next.
+const CALL_FIELDS: &[&str] =
+    &["toolCallId", "name", "title", "kind", "status", "content", "locations", "rawInput", "rawOutput"];
+
+/// The requests that lev sends.
+#[derive(Clone, Copy, PartialEq)]
+enum AcpMethod {
+    Initialize,
+    NewSession,
+    LoadSession,
+    ResumeSession,
+    SetMode,
+    SetConfigOption,
+    Prompt,
+}
+
+impl AcpMethod {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Initialize => "initialize",
+            Self::NewSession => "session/new",
+            Self::LoadSession => "session/load",
+            Self::ResumeSession => "session/resume",
+            Self::SetMode => "session/set_mode",
+            Self::SetConfigOption => "session/set_config_option",
+            Self::Prompt => "session/prompt",
+        }
+    }
+}
+
+struct AcpRequest {
+    method: AcpMethod,
+    params: Value,
+}
+
+/// A choice of the user's that has to be set in the session, because the agent has no flag for it.
+struct SessionSetting {
+    /// ACP's name for it.
+    category: &'static str,
+    /// lev's name for it.
+    label: &'static str,
+    value: String,
+}
+
+/// The ids of the options with which one question can be answered.
+struct AnswerIds {
+    allow: Option<Value>,
+    reject: Option<Value>,
+}
 
 pub(super) struct Acp {
     options: TurnOptions,
-    /// The model and the effort, unless flags have set them.
-    settings: [Option<String>; 2],
-    /// The request that awaits its response.
-    sent: (u64, &'static str),
-    queued: Option<(&'static str, Value)>,
+    /// What has yet to be set. The choice of effort depends on the model, so they go in turn.
+    settings: VecDeque<SessionSetting>,
+    /// The id and the method of the request that awaits its response.
+    request_id: u64,
+    awaited: AcpMethod,
     /// The agent's `configOptions`, as it last gave them.
-    offered: Value,
+    offered: List<ConfigOption>,
     /// All that has been said of each open call.
-    calls: HashMap<String, Value>,
-    /// For each question, the options that allow and that reject.
-    asked: HashMap<String, [Option<Value>; 2]>,
-    message: Value,
-    cost_total: Option<f64>,
+    calls: HashMap<String, CallFields>,
+    asked: HashMap<String, AnswerIds>,
+    /// The id of the message that is being written.
+    message_id: Value,
+    total_cost_usd: Option<f64>,
 }
 
 impl Acp {
-    pub fn open(adapter: &Adapter, options: &TurnOptions, out: &mut Out) -> Self {
+    pub fn open(adapter: &Adapter, options: &TurnOptions, turn: &mut TurnState) -> Self {
+        let mut settings = VecDeque::new();
+        if !adapter.has_model_flag()
+            && let Some(model) = &options.model
+        {
+            settings.push_back(SessionSetting { category: "model", label: "model", value: model.clone() });
+        }
+        if !adapter.has_effort_flag()
+            && let Some(effort) = &options.effort
+        {
+            settings.push_back(SessionSetting { category: "thought_level", label: "effort", value: effort.clone() });
+        }
+
         let mut acp = Self {
             options: options.clone(),
-            settings: adapter.session_settings(options),
-            sent: (0, ""),
-            queued: None,
-            offered: Value::Null,
+            settings,
+            request_id: 0,
+            awaited: AcpMethod::Initialize,
+            offered: List::default(),
             calls: HashMap::new(),
             asked: HashMap::new(),
-            message: Value::Null,
-            cost_total: None,
+            message_id: Value::Null,
+            total_cost_usd: None,
         };
         let client = json!({ "name": "lev", "version": lev_protocol::RELEASE });
-        acp.request("initialize", json!({ "protocolVersion": 1, "clientCapabilities": {}, "clientInfo": client }), out);
+        let params = json!({ "protocolVersion": 1, "clientCapabilities": {}, "clientInfo": client });
+        acp.send(AcpRequest { method: AcpMethod::Initialize, params }, turn);
         acp
     }
 
-    fn request(&mut self, method: &'static str, params: Value, out: &mut Out) {
-        self.sent = (self.sent.0 + 1, method);
-        out.send(&json!({ "jsonrpc": "2.0", "id": self.sent.0, "method": method, "params": params }));
+    fn send(&mut self, AcpRequest { method, params }: AcpRequest, turn: &mut TurnState) {
+        self.request_id += 1;
+        self.awaited = method;
+        turn.send(&json!({ "jsonrpc": "2.0", "id": self.request_id, "method": method.name(), "params": params }));
     }
 
-    fn take_result(&mut self, result: &Value, out: &mut Out) -> Result<(), String> {
-        match self.sent.1 {
-            "initialize" => self.open_session(result, out)?,
-            "session/new" | "session/load" | "session/resume" => self.set_up(result, out)?,
-            PROMPT => {
-                self.finish(result, out);
+    /// Takes the result of the awaited request, and sends the next request.
+    fn read_result(&mut self, result: &Value, turn: &mut TurnState) -> Result<(), String> {
+        let follow_up = match self.awaited {
+            AcpMethod::Initialize => Some(self.session_request(json::read(result), turn)?),
+            AcpMethod::NewSession | AcpMethod::LoadSession | AcpMethod::ResumeSession => {
+                self.mode_request(json::read(result), turn)?
+            }
+            AcpMethod::SetMode | AcpMethod::SetConfigOption => None,
+            AcpMethod::Prompt => {
+                self.finish(json::read(result), turn);
                 return Ok(());
             }
-            _ => {}
+        };
+        if let Some(offered) = json::read::<ConfigOptions>(result).config_options {
+            self.offered = offered;
         }
-        if result["configOptions"].is_array() {
-            self.offered = result["configOptions"].clone();
-        }
-        let (method, params) = self.queued.take().map_or_else(|| self.next_step(out), Ok)?;
-        self.request(method, params, out);
+        let request = match follow_up {
+            Some(request) => request,
+            None => self.setting_or_prompt_request(turn)?,
+        };
+        self.send(request, turn);
         Ok(())
     }
 
-    fn open_session(&mut self, result: &Value, out: &mut Out) -> Result<(), String> {
-        if result["protocolVersion"] != 1 {
-            return Err(format!("it speaks version {} of ACP, and lev speaks 1", result["protocolVersion"]));
+    /// The request that opens the session, in the best way that the agent offers.
+    fn session_request(&mut self, result: InitializeResult, turn: &mut TurnState) -> Result<AcpRequest, String> {
+        if result.protocol_version != 1 {
+            return Err(format!("it speaks version {} of ACP, and lev speaks 1", result.protocol_version));
         }
-        let (can, mut params) =
-            (&result["agentCapabilities"], json!({ "cwd": self.options.workdir, "mcpServers": [] }));
+        let capabilities = result.agent_capabilities;
         let method = match &self.options.session {
-            None => "session/new",
-            Some(_) if can["sessionCapabilities"]["resume"].is_object() => "session/resume",
-            Some(_) if can["loadSession"] == true => "session/load",
+            None => AcpMethod::NewSession,
+            Some(_) if capabilities.session_capabilities.resume.is_some() => AcpMethod::ResumeSession,
+            Some(_) if capabilities.load_session => AcpMethod::LoadSession,
             Some(_) if self.options.is_continuing => {
                 return Err("it cannot resume the turn that was interrupted; check what it has done".into());
             }
             Some(_) => {
-                out.notice("this agent cannot resume a conversation, so it starts a new one");
+                turn.notice("this agent cannot resume a conversation, so it starts a new one");
                 self.options.session = None;
-                "session/new"
+                AcpMethod::NewSession
             }
         };
-        self.options.session.iter().for_each(|session| params["sessionId"] = session.as_str().into());
-        self.queued = Some((method, params));
-        Ok(())
-    }
-
-    fn set_up(&mut self, result: &Value, out: &mut Out) -> Result<(), String> {
-        out.session(&self.options.session.as_deref().map_or_else(|| result["sessionId"].clone(), Value::from));
-        let session = out.session.clone().ok_or("it gave the conversation no usable id")?;
-        if let Some(mode) = out.mode.as_ref().filter(|mode| result["modes"]["currentModeId"] != **mode) {
-            let offered: Vec<_> = items(&result["modes"]["availableModes"]).iter().map(|it| text(&it["id"])).collect();
-            if !offered.contains(&mode.as_str()) {
-                return Err(format!(
-                    "it offers no permission mode `{mode}` to this user, only [{}]; run it in another mode, or correct \
-                     its modes under [other_agents]",
-                    offered.join(", ")
-                ));
-            }
-            self.queued = Some(("session/set_mode", json!({ "sessionId": session, "modeId": mode })));
+        let mut params = json!({ "cwd": self.options.workdir, "mcpServers": [] });
+        if let Some(session) = &self.options.session {
+            params["sessionId"] = session.as_str().into();
         }
-        Ok(())
+        Ok(AcpRequest { method, params })
     }
 
-    /// The next option to set, or else the prompt. The choice of effort depends on the model, so they go in turn.
-    fn next_step(&mut self, out: &mut Out) -> Result<(&'static str, Value), String> {
-        for (value, (category, what)) in self.settings.iter_mut().zip([("model", "model"), ("thought_level", "effort")])
-        {
-            let Some(value) = value.take() else { continue };
-            match items(&self.offered).iter().find(|option| option["category"] == category) {
-                Some(option) => {
-                    let params = json!({ "sessionId": out.session, "configId": option["id"], "value": value });
-                    return Ok(("session/set_config_option", params));
-                }
-                None if self.options.session.is_some() => {
-                    out.notice(&format!("the agent offers no choice of {what} in this turn, and uses its own"))
-                }
-                None => return Err(format!("it offers no choice of {what}; start a run without one")),
+    /// Notes the session that has been opened, and gives the request that sets its mode if that is needed.
+    fn mode_request(&self, result: SessionResult, turn: &mut TurnState) -> Result<Option<AcpRequest>, String> {
+        turn.set_session(self.options.session.clone().or(result.session_id));
+        let session = turn.session.as_ref().ok_or("it gave the conversation no usable id")?;
+        let Some(mode) = &turn.mode else { return Ok(None) };
+        if result.modes.current_mode_id.as_ref() == Some(mode) {
+            return Ok(None);
+        }
+        let offered: Vec<_> = result.modes.available_modes.iter().map(|offered| offered.id.as_str()).collect();
+        if !offered.contains(&mode.as_str()) {
+            return Err(format!(
+                "it offers no permission mode `{mode}` to this user, only [{}]; run it in another mode, or correct \
+                 its modes under [other_agents]",
+                offered.join(", ")
+            ));
+        }
+        Ok(Some(AcpRequest { method: AcpMethod::SetMode, params: json!({ "sessionId": session, "modeId": mode }) }))
+    }
+
+    /// The request for the next setting, or the prompt once all are set.
+    fn setting_or_prompt_request(&mut self, turn: &mut TurnState) -> Result<AcpRequest, String> {
+        while let Some(SessionSetting { category, label, value }) = self.settings.pop_front() {
+            if let Some(option) = self.offered.iter().find(|option| option.category == category) {
+                let params = json!({ "sessionId": turn.session, "configId": option.id, "value": value });
+                return Ok(AcpRequest { method: AcpMethod::SetConfigOption, params });
             }
+            if self.options.session.is_none() {
+                return Err(format!("it offers no choice of {label}; start a run without one"));
+            }
+            turn.notice(&format!("the agent offers no choice of {label} in this turn, and uses its own"));
         }
         let prompt = json!([{ "type": "text", "text": std::mem::take(&mut self.options.prompt) }]);
-        Ok((PROMPT, json!({ "sessionId": out.session, "prompt": prompt })))
+        Ok(AcpRequest { method: AcpMethod::Prompt, params: json!({ "sessionId": turn.session, "prompt": prompt }) })
     }
 
-    fn finish(&mut self, result: &Value, out: &mut Out) {
-        out.flush();
-        let own = counts(&result["usage"], ["inputTokens", "outputTokens", "cachedReadTokens", "cachedWriteTokens"]);
+    fn finish(&mut self, result: PromptResult, turn: &mut TurnState) {
+        turn.end_reply();
+
+        let given = result.usage.usage();
         // Agents differ in whether the input count holds the cache. The total tells.
-        let holds_cache = result["usage"]["totalTokens"] == own.prompt_tokens + own.completion_tokens;
-        let cost = self.cost_total.map(|total| out.cost_since(total));
-        if own != Usage::default() || cost.is_some() {
-            out.used(if holds_cache { own } else { with_cache(own) }, cost);
+        let holds_cache = result.usage.total_tokens == Some(given.prompt_tokens + given.completion_tokens);
+        let usage = if holds_cache { given } else { with_cache(given) };
+        let cost = self.total_cost_usd.map(|total| turn.cost_since(total));
+        if given != Usage::default() || cost.is_some() {
+            turn.report_usage(usage, cost);
         }
-        match text(&result["stopReason"]) {
-            "end_turn" => {}
+
+        let outcome = match result.stop_reason.as_str() {
+            "end_turn" => Ok(()),
             // Codex does this when a call is rejected.
-            "cancelled" => out.notice("the agent ended its turn early"),
-            reason => out.finish(Err(format!("it stopped for the reason `{reason}`"))),
-        }
-        out.finish(Ok(()));
+            "cancelled" => {
+                turn.notice("the agent ended its turn early");
+                Ok(())
+            }
+            reason => Err(format!("it stopped for the reason `{reason}`")),
+        };
+        turn.finish(outcome);
     }
 
-    fn update(&mut self, update: &Value, out: &mut Out) {
-        match text(&update["sessionUpdate"]) {
-            "agent_message_chunk" => {
-                if std::mem::replace(&mut self.message, update["messageId"].clone()) != self.message && out.has_text() {
-                    out.flush();
+    fn read_update(&mut self, update: AcpUpdate, turn: &mut TurnState) {
+        match update {
+            AcpUpdate::AgentMessageChunk(chunk) => {
+                if chunk.message_id != self.message_id && turn.has_text() {
+                    turn.end_reply();
                 }
-                out.text(text(&update["content"]["text"]));
+                self.message_id = chunk.message_id;
+                turn.add_text(&chunk.content.text.unwrap_or_default());
             }
-            "agent_thought_chunk" => out.thinking(text(&update["content"]["text"])),
-            "tool_call" => self.update_call(update, out),
-            "tool_call_update" if self.calls.contains_key(&call_id(&update["toolCallId"])) => {
-                self.update_call(update, out)
+            AcpUpdate::AgentThoughtChunk(chunk) => turn.add_thinking(&chunk.content.text.unwrap_or_default()),
+            AcpUpdate::ToolCall(fields) => self.update_call(fields, turn),
+            AcpUpdate::ToolCallUpdate(fields) if self.calls.contains_key(&call_id(&fields)) => {
+                self.update_call(fields, turn);
             }
-            "plan" => {
-                let steps = items(&update["entries"]).iter().take(100);
-                out.heard.push(Heard::Plan(steps.filter_map(|it| serde_json::from_value(it.clone()).ok()).collect()));
+            AcpUpdate::Plan(plan) => {
+                let steps = plan.entries.iter().take(MAX_PLAN_STEPS).flatten();
+                turn.reports.push(Heard::Plan(steps.cloned().collect()));
             }
-            "usage_update" if update["cost"]["currency"] == "USD" => {
-                self.cost_total = update["cost"]["amount"].as_f64()
+            AcpUpdate::UsageUpdate(usage) if usage.cost.currency == "USD" => self.total_cost_usd = usage.cost.amount,
+            AcpUpdate::CurrentModeUpdate(update) => turn.check_new_mode(&update.current_mode_id),
+            AcpUpdate::ConfigOptionUpdate(update) => {
+                for option in update.config_options.unwrap_or_default().iter() {
+                    if option.category == "mode"
+                        && let Some(mode) = &option.current_value
+                    {
+                        turn.check_new_mode(mode);
+                    }
+                }
             }
-            "current_mode_update" => out.mode_changed(text(&update["currentModeId"])),
-            "config_option_update" => {
-                let modes = items(&update["configOptions"]).iter().filter(|option| option["category"] == "mode");
-                modes.filter_map(|option| option["currentValue"].as_str()).for_each(|mode| out.mode_changed(mode));
-            }
-            _ => {}
+            AcpUpdate::ToolCallUpdate(_) | AcpUpdate::UsageUpdate(_) | AcpUpdate::Unknown => {}
         }
     }
 
-    fn merge(&mut self, update: &Value, out: &mut Out) -> Value {
-        const FIELDS: &str = "toolCallId name title kind status content locations rawInput rawOutput";
-        out.check_open(self.calls.len() + 1);
-        let call = self.calls.entry(call_id(&update["toolCallId"])).or_default();
-        FIELDS.split(' ').filter(|it| !update[it].is_null()).for_each(|field| call[field] = update[field].clone());
-        call.clone()
+    /// Adds `update` to what is known of its call, and returns the whole.
+    fn merge_call(&mut self, update: CallFields, turn: &mut TurnState) -> AcpCall {
+        turn.check_open_count(self.calls.len() + 1);
+        let known = self.calls.entry(call_id(&update)).or_default();
+        for (name, value) in update {
+            if CALL_FIELDS.contains(&name.as_str()) && !value.is_null() {
+                known.insert(name, value);
+            }
+        }
+        json::read(&Value::Object(known.clone()))
     }
 
-    fn update_call(&mut self, update: &Value, out: &mut Out) {
-        let call = self.merge(update, out);
-        let state = call["status"].as_str().unwrap_or("pending");
+    fn update_call(&mut self, update: CallFields, turn: &mut TurnState) {
+        let call = self.merge_call(update, turn);
+        let status = call.status.as_deref().unwrap_or("pending");
         // Until its input has been written, a call has only a stand-in for a title.
-        if state != "pending" || call["rawInput"].as_object().is_some_and(|input| !input.is_empty()) {
-            out.call(describe(&call));
+        if status != "pending" || !call.raw_input.is_empty() {
+            turn.start_call(describe_call(&call));
         }
-        if matches!(state, "completed" | "failed") {
-            let blocks = items(&call["content"]).iter().filter_map(|block| block["content"]["text"].as_str());
-            let output =
-                call["rawOutput"].as_str().map_or_else(|| blocks.collect::<Vec<_>>().join("\n"), str::to_owned);
-            out.result(&call["toolCallId"], status(state == "failed"), &output, &Value::Null);
-            self.calls.remove(&call_id(&call["toolCallId"]));
+        if matches!(status, "completed" | "failed") {
+            let output = match call.raw_output {
+                Some(output) => output,
+                None => joined_text(call.content.iter().map(|block| &block.content)),
+            };
+            turn.end_call(&call.tool_call_id, call_status(status == "failed"), &output, None);
+            self.calls.remove(&bounded_id(&call.tool_call_id));
         }
     }
 
-    fn ask(&mut self, id: &Value, params: &Value, out: &mut Out) {
-        let option = |kind: &str| items(&params["options"]).iter().find(|it| it["kind"] == kind);
-        let options = ["allow_once", "reject_once"].map(|kind| option(kind).map(|it| it["optionId"].clone()));
-        self.asked.insert(id.to_string(), options);
-        let call = self.merge(&params["toolCall"], out);
-        out.ask(id, describe(&call));
+    fn read_question(&mut self, id: &Value, params: PermissionParams, turn: &mut TurnState) {
+        let id_of = |kind: &str| {
+            let option = params.options.iter().find(|option| option.kind == kind)?;
+            Some(option.option_id.clone())
+        };
+        self.asked.insert(id.to_string(), AnswerIds { allow: id_of("allow_once"), reject: id_of("reject_once") });
+        let call = self.merge_call(params.tool_call, turn);
+        turn.ask(id, describe_call(&call));
+    }
+
+    fn describe_failure(&self, error: &RpcFailure) -> String {
+        let summary = format!("{}: {}", self.awaited.name(), error.message);
+        if error.data.is_null() { summary } else { format!("{summary} {}", error.data) }
     }
 }
 
-fn describe(call: &Value) -> GuestCall {
-    let kind = match text(&call["kind"]) {
-        "execute" => CallKind::Execute,
-        "edit" | "delete" | "move" => CallKind::Edit,
-        "read" => CallKind::Read,
-        "search" => CallKind::Search,
-        _ => CallKind::Other,
+fn call_id(fields: &CallFields) -> String {
+    bounded_id(fields.get("toolCallId").and_then(Value::as_str).unwrap_or_default())
+}
+
+fn describe_call(call: &AcpCall) -> GuestCall {
+    let kind = match call.kind.as_deref() {
+        Some("execute") => CallKind::Execute,
+        Some("edit" | "delete" | "move") => CallKind::Edit,
+        Some("read") => CallKind::Read,
+        Some("search") => CallKind::Search,
+        Some(_) | None => CallKind::Other,
     };
-    let command = call["rawInput"]["command"].as_str().filter(|_| kind == CallKind::Execute);
-    let change = items(&call["content"]).iter().find(|block| block["type"] == "diff").map(|diff| FileChange {
-        path: text(&diff["path"]).into(),
-        old_text: diff["oldText"].as_str().map(str::to_owned),
-        new_text: text(&diff["newText"]).to_owned(),
+    let title = match call.raw_input.get("command") {
+        Some(Value::String(command)) if kind == CallKind::Execute => command.clone(),
+        Some(_) | None => call.title.clone(),
+    };
+    let change = call.content.iter().find(|block| block.kind == "diff").map(|diff| FileChange {
+        path: diff.path.clone().unwrap_or_default().into(),
+        old_text: diff.old_text.clone(),
+        new_text: diff.new_text.clone(),
         first_line: 1,
     });
-    let places = items(&call["locations"]).iter().chain(items(&call["content"]));
-    let paths: BTreeSet<_> = places.filter_map(|place| place["path"].as_str()).collect();
-    let paths = paths.into_iter().map(Into::into).collect();
+
+    let mut paths = BTreeSet::new();
+    paths.extend(call.locations.iter().filter_map(|location| location.path.as_deref()));
+    paths.extend(call.content.iter().filter_map(|block| block.path.as_deref()));
+
     GuestCall {
-        id: call_id(&call["toolCallId"]),
-        tool: excerpt(call["name"].as_str().or(call["kind"].as_str()).unwrap_or("tool"), 80),
-        arguments: Some(call["rawInput"].clone()).filter(Value::is_object).unwrap_or_else(|| json!({})),
-        preview: CallPreview { kind, title: command.unwrap_or(text(&call["title"])).to_owned(), paths, change },
+        id: bounded_id(&call.tool_call_id),
+        tool: excerpt(call.name.as_deref().or(call.kind.as_deref()).unwrap_or("tool"), 80),
+        arguments: Value::Object(call.raw_input.clone()),
+        preview: CallPreview { kind, title, paths: paths.into_iter().map(Into::into).collect(), change },
         ..GuestCall::default()
     }
 }
 
 impl Dialect for Acp {
-    fn read(&mut self, message: &Value, out: &mut Out) {
-        let (id, params, error) = (&message["id"], &message["params"], &message["error"]);
-        match message["method"].as_str() {
+    fn read(&mut self, message: &Value, turn: &mut TurnState) {
+        let RpcMessage { id, method, params, result, error, .. } = json::read(message);
+        match method.as_deref() {
             // What comes before the prompt is the replay of earlier turns.
-            Some("session/update") if self.sent.1 == PROMPT => self.update(&params["update"], out),
+            Some("session/update") if self.awaited == AcpMethod::Prompt => {
+                self.read_update(json::read::<UpdateParams>(&params).update, turn);
+            }
             Some(_) if id.is_null() => {}
-            Some("session/request_permission") => self.ask(id, params, out),
+            Some("session/request_permission") => self.read_question(&id, json::read(&params), turn),
             Some(_) => {
                 let error = json!({ "code": METHOD_NOT_FOUND, "message": "lev does not offer this method" });
-                out.send(&json!({ "jsonrpc": "2.0", "id": id, "error": error }));
+                turn.send(&json!({ "jsonrpc": "2.0", "id": id, "error": error }));
             }
-            None if *id != self.sent.0 => {}
-            None if error.is_object() => {
-                let data = Some(&error["data"]).filter(|data| !data.is_null()).map(|data| format!(" {data}"));
-                out.finish(Err(format!("{}: {}{}", self.sent.1, text(&error["message"]), data.unwrap_or_default())));
+            None if id != self.request_id => {}
+            None => {
+                if let Some(error) = error {
+                    turn.finish(Err(self.describe_failure(&error)));
+                } else if let Err(why) = self.read_result(&result, turn) {
+                    turn.halt(why);
+                }
             }
-            None => self.take_result(&message["result"], out).unwrap_or_else(|why| out.halt(why)),
         }
     }
 
-    fn answer(&mut self, ask: &str, refusal: Option<&str>, out: &mut Out) {
-        let (Some([allow, reject]), Ok(id)) = (self.asked.remove(ask), serde_json::from_str::<Value>(ask)) else {
-            return;
-        };
+    fn answer(&mut self, ask: &str, refusal: Option<&str>, turn: &mut TurnState) {
+        let Some(AnswerIds { allow, reject }) = self.asked.remove(ask) else { return };
+        let Ok(id) = serde_json::from_str::<Value>(ask) else { return };
         if refusal.is_none() && allow.is_none() {
-            out.notice("the agent offers no way to allow this call alone, so it was not allowed");
+            turn.notice("the agent offers no way to allow this call alone, so it was not allowed");
         }
-        let outcome = match if refusal.is_some() { reject } else { allow } {
+        let chosen = if refusal.is_some() { reject } else { allow };
+        let outcome = match chosen {
             Some(option) => json!({ "outcome": "selected", "optionId": option }),
             None => json!({ "outcome": "cancelled" }),
         };
-        out.send(&json!({ "jsonrpc": "2.0", "id": id, "result": { "outcome": outcome } }));
+        turn.send(&json!({ "jsonrpc": "2.0", "id": id, "result": { "outcome": outcome } }));
     }
 }

@@ -1,21 +1,23 @@
 use std::fmt::Write;
 use std::path::Path;
 
-use lev_core::Access;
+use lev_core::GuestCall;
+use lev_protocol::text::excerpt;
 use serde_json::json;
 
 use super::*;
 use crate::Adapters;
+use crate::json::parse_line;
+use crate::state::MAX_OPEN;
 
 fn options() -> TurnOptions {
-    let (prompt, workdir) = ("Hi.".into(), "/home/user/project".into());
     TurnOptions {
-        prompt,
+        prompt: "Hi.".into(),
         access: Access::Ask,
         model: None,
         effort: None,
         session: None,
-        workdir,
+        workdir: "/home/user/project".into(),
         is_continuing: false,
         is_shell_ruled_out: false,
         cost_left_usd: None,
@@ -29,29 +31,29 @@ fn shown(heard: &Heard) -> String {
         Heard::Asked { call: about, .. } => format!("Asked {}", call(about)),
         Heard::Returned { result, .. } => format!("Returned {:?} {:?}", result.status, excerpt(&result.text, 70)),
         Heard::Used { usage, cost_usd, .. } => {
-            format!("Used {} in, {} out, {cost_usd:.4?}", usage.prompt_tokens, usage.completion_tokens)
+            format!("Used {} in, {} turn, {cost_usd:.4?}", usage.prompt_tokens, usage.completion_tokens)
         }
         heard => excerpt(&format!("{heard:?}"), 110),
     }
 }
 
 /// All that is heard and sent. Questions are approved, unless `refusal` is given.
-fn play(agent: &str, options: &TurnOptions, lines: &str, refusal: Option<&str>, out: &mut Out) -> Vec<String> {
-    let (mut dialect, mut log) = (open(&Adapters::default().get(agent).unwrap(), options, out), Vec::new());
+fn play(agent: &str, options: &TurnOptions, lines: &str, refusal: Option<&str>, turn: &mut TurnState) -> Vec<String> {
+    let (mut dialect, mut log) = (open(&Adapters::default().get(agent).unwrap(), options, turn), Vec::new());
     for line in [""].into_iter().chain(lines.lines()) {
-        if out.outcome.is_none() {
-            dialect.read(&parse(line.as_bytes()), out);
+        if turn.outcome.is_none() {
+            dialect.read(&parse_line(line.as_bytes()), turn);
         }
-        for heard in std::mem::take(&mut out.heard) {
+        for heard in std::mem::take(&mut turn.reports) {
             log.push(shown(&heard));
             if let Heard::Asked { ask, .. } = heard {
-                dialect.answer(&ask, refusal, out);
+                dialect.answer(&ask, refusal, turn);
             }
         }
-        let sent = std::mem::take(&mut out.input).replace(lev_protocol::RELEASE, "RELEASE");
+        let sent = std::mem::take(&mut turn.input).replace(lev_protocol::RELEASE, "RELEASE");
         log.extend(sent.lines().map(|line| format!("> {line}")));
     }
-    log.push(format!("{:?}", out.outcome));
+    log.push(format!("{:?}", turn.outcome));
     log
 }
 
@@ -60,9 +62,11 @@ fn claudes_turn_ends_with_the_result_that_leaves_no_sub_agent_at_work() {
     let task = |subtype, id, kind| json!({ "type": "system", "subtype": subtype, "task_id": id, "task_type": kind });
     let result = json!({ "type": "result", "subtype": "success" });
     let outcome_after = |events: &[Value]| {
-        let (mut dialect, mut out) = (claude::Claude::default(), Out::default());
-        events.iter().for_each(|event| dialect.read(event, &mut out));
-        out.outcome
+        let (mut dialect, mut turn) = (claude::Claude::default(), TurnState::default());
+        for event in events {
+            dialect.read(event, &mut turn);
+        }
+        turn.outcome
     };
     let begun = [task("task_started", "a", "local_agent"), task("task_started", "b", "local_bash"), result.clone()];
     assert_eq!(outcome_after(&begun), None);
@@ -85,11 +89,12 @@ fn every_recording_parses_to_the_expected_events() {
         let agent = if name.contains("-acp-") { format!("{cli}-acp") } else { cli.to_owned() };
         let is_full = lines.contains(r#""permissionMode":"bypassPermissions""#);
         let options = TurnOptions { access: if is_full { Access::Full } else { Access::Ask }, ..options() };
-        let mut out = Out::default();
+        let mut turn = TurnState::default();
         if let Some(cli) = name.strip_suffix("-resume.jsonl") {
-            play(cli, &options, &recording(&format!("{cli}-text.jsonl")), None, &mut out);
+            play(cli, &options, &recording(&format!("{cli}-text.jsonl")), None, &mut turn);
         }
-        let log = play(&agent, &options, &lines, name.contains("reject").then_some("no"), &mut Out::new(out.meter));
+        let log =
+            play(&agent, &options, &lines, name.contains("reject").then_some("no"), &mut TurnState::new(turn.meter));
         writeln!(all, "{name}\n  {}", log.join("\n  ")).unwrap();
     }
     if std::env::var_os("LEV_UPDATE_EXPECTED").is_some() {
@@ -114,7 +119,7 @@ fn cursor_events_as_its_documentation_gives_them_are_read() {
         json!({"type": "result", "is_error": false}),
     ];
     assert_eq!(
-        play("cursor", &options(), &lines(&events), None, &mut Out::default())[1..],
+        play("cursor", &options(), &lines(&events), None, &mut TurnState::default())[1..],
         ["Unverified", r#"Called read Read "read a""#, r#"Returned Completed "{\"success\":1}""#, "Some(Ok(()))"]
     );
 }
@@ -144,24 +149,17 @@ fn an_agent_is_halted_when_it_breaks_a_guarantee() {
         ("gemini-acp", lines(&changed), "is in `yolo`"),
     ];
     for (agent, lines, words) in cases {
-        let mut out = Out::default();
-        let log = play(agent, &options(), &lines, None, &mut out);
-        assert!(out.is_halted && log.last().unwrap().contains(words), "{log:?}");
+        let mut turn = TurnState::default();
+        let log = play(agent, &options(), &lines, None, &mut turn);
+        assert!(turn.is_halted && log.last().unwrap().contains(words), "{log:?}");
     }
-}
-
-#[test]
-fn a_line_with_half_an_emoji_or_broken_utf8_is_still_read() {
-    let line = [br#"["a\ud83d", "\ude00\ud83d\ude00", "\\ud83d\n", ""#.as_slice(), b"\xff\"]"].concat();
-    assert_eq!(parse(&line), json!(["a\u{FFFD}", "\u{FFFD}😀", "\\ud83d\n", "\u{FFFD}"]));
-    assert_eq!(parse(r"noise \é\ud8".as_bytes()), Value::Null);
 }
 
 #[test]
 fn an_acp_agent_that_cannot_resume_is_not_given_an_interrupted_turn_afresh() {
     let options = TurnOptions { session: Some("s".into()), is_continuing: true, ..options() };
     let started = lines(&[json!({"id": 1, "result": {"protocolVersion": 1}})]);
-    let log = play("gemini-acp", &options, &started, None, &mut Out::default());
+    let log = play("gemini-acp", &options, &started, None, &mut TurnState::default());
     assert_eq!(log[1..], [r#"Some(Err("it cannot resume the turn that was interrupted; check what it has done"))"#]);
 }
 
