@@ -34,7 +34,7 @@ impl ProcessExit {
         Self { ending, leftovers: 0, diagnostics: String::new() }
     }
 
-    /// Reads the last line of a supervisor's standard error. The loader may have written warnings before it.
+    /// Reads the last line of a supervisor's standard error. The dynamic loader may have written warnings before it.
     pub(crate) fn parse(errors: &[u8]) -> Self {
         let last_line = errors.trim_ascii_end().rsplit(|byte| *byte == b'\n').next().unwrap_or_default();
         serde_json::from_slice(last_line).unwrap_or_else(|_| Self::new(ProcessEnding::Lost))

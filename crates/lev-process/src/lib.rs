@@ -8,6 +8,7 @@
 
 mod command;
 mod exit;
+pub mod links;
 mod piped;
 pub mod sandbox;
 pub mod supervisor;

@@ -80,6 +80,7 @@ impl Confinement {
         Bounds::of(self)
     }
 
+    /// The Landlock ABI that a command gets.
     fn abi(&self) -> Result<u32, String> {
         match kernel::abi()?.min(self.max_abi.unwrap_or(u32::MAX)) {
             0 => Err("the Landlock ABI is limited to 0, which confines nothing; raise the limit".into()),
@@ -94,15 +95,17 @@ impl Confinement {
         // Git cannot write its own folder from a worktree, and some of its commands then fail without a word.
         let in_worktree = lev_protocol::Home::at(&self.lev_home).worktree_of(&self.workdir).is_some();
         let is_git_barred = has_failed && in_worktree && line.contains("git ") && output.trim().is_empty();
-        (is_git_barred || signs.iter().any(|sign| output.contains(sign))).then(|| {
-            let writable: String = self.writable.iter().map(|path| format!(", {}", path.display())).collect();
-            let network = if self.network { "can use the network" } else { "has no network, not even localhost" };
-            format!(
-                "[This command ran in a sandbox, which may be why it failed. It can write only to the workdir\
-                 {writable} and $TMPDIR, cannot read credentials or lev's home, cannot reach Unix sockets outside, \
-                 and {network}. If it needs more, call shell again with `outside_sandbox: true` to ask the user.]"
-            )
-        })
+        if !is_git_barred && !signs.iter().any(|sign| output.contains(sign)) {
+            return None;
+        }
+
+        let writable: String = self.writable.iter().map(|path| format!(", {}", path.display())).collect();
+        let network = if self.network { "can use the network" } else { "has no network, not even localhost" };
+        Some(format!(
+            "[This command ran in a sandbox, which may be why it failed. It can write only to the workdir\
+             {writable} and $TMPDIR, cannot read credentials or lev's home, cannot reach Unix sockets outside, \
+             and {network}. If it needs more, call shell again with `outside_sandbox: true` to ask the user.]"
+        ))
     }
 }
 

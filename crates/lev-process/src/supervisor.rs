@@ -1,49 +1,54 @@
-//! The small process between the daemon and a command.
+//! The small process between the daemon and a program that it runs.
 //!
-//! It reads one order from standard input, passes the command's output to standard output, and writes one report to
-//! standard error. As a subreaper it inherits every orphan of the command, however it detached.
+//! It reads one request from standard input, passes the program's output to standard output, and writes one report to
+//! standard error. As a subreaper it inherits every orphan of the program, however it detached. It ends them all when
+//! its lifeline to the daemon closes.
 //!
-//! An MCP server or an agent needs standard input for itself. So its supervisor has a socket as standard error, says
-//! there when it has read the order, and takes the end of that socket, not of standard input, as the end of the daemon.
+//! For a shell command the lifeline is standard input. An MCP server or an agent needs that for itself, so its
+//! supervisor has a socket as standard error, and that socket is the lifeline.
 //!
-//! A confined command starts as a second copy of this program, which confines itself and then becomes the shell. A
-//! confined thread would not do: the command could trace it, and it shares the supervisor's memory.
+//! A confined program starts as a second copy of `lev`, which confines itself and then becomes the program. A confined
+//! thread would not do: the program could trace it, and it shares the supervisor's memory.
 //!
-//! Invariant: when it exits, no descendant of the command is left that it may signal.
+//! Invariant: when it exits, no descendant of the program is left that it may signal.
 
 mod agent;
+mod descendants;
+mod shell;
 
-use std::collections::{BTreeMap, HashSet};
-use std::io::{self, BufRead, ErrorKind, Read, Write};
-use std::os::fd::AsFd;
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, BufRead, Write};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
-use std::process::{ChildStderr, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use lev_protocol::Env;
-use rustix::process::{Pid, Signal, WaitOptions};
+use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt};
-use tokio::signal::unix::{self, SignalKind};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::sleep;
 
-use crate::sandbox::scratch::Scratch;
-use crate::sandbox::{self, Confinement};
 use crate::{AgentCommand, ProcessEnding, ProcessExit, ServerCommand, tree};
+use agent::StartedAgent;
+use descendants::Descendants;
+pub(crate) use shell::ConfinedCommand;
+use shell::{ConfineRequest, ConfinedShell};
 
 /// The hidden subcommand of `lev` that calls [`main`].
 pub const SUBCOMMAND: &str = "__supervise";
-/// How long processes get to clean up after SIGTERM.
-const GRACE: Duration = Duration::from_millis(400);
-/// How long SIGKILL is tried. It fails on a process of another user, or one that is stuck in the kernel.
-const PERSISTENCE: Duration = Duration::from_millis(1000);
-/// What the daemon may say after its order. Anything else ends the tree.
+/// The two bytes that the daemon may send over the lifeline. Anything else ends the program.
 pub(crate) const FREEZE: u8 = b'z';
 pub(crate) const THAW: u8 = b'c';
+/// The variables that name a confined program's temporary folder.
+const TEMPORARY_FOLDER_VARIABLES: [&str; 3] = ["TMPDIR", "TMP", "TEMP"];
 
+/// What the daemon asks a supervisor to start.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum StartRequest {
+    /// A shell command, which inherits the supervisor's environment.
     Command {
         line: String,
         timeout_ms: u64,
@@ -53,16 +58,16 @@ pub(crate) enum StartRequest {
         timeout_ms: u64,
     },
     Server(ServerCommand),
-    /// Another agent, which has its pipes as a server has.
     Agent(AgentCommand),
 }
 
 impl StartRequest {
-    /// That of the user who started the run.
+    /// The umask of the user who started the run, which travels in the program's environment.
     fn umask(&self) -> Option<u32> {
         let variables = match self {
             Self::Command { .. } => {
-                std::env::var(Env::UMASK_VARIABLE).map(|mask| (Env::UMASK_VARIABLE.into(), mask)).into_iter().collect()
+                let mask = std::env::var(Env::UMASK_VARIABLE).ok()?;
+                BTreeMap::from([(Env::UMASK_VARIABLE.to_owned(), mask)])
             }
             Self::Confined { command, .. } => command.env.clone(),
             Self::Server(server) => server.env.clone(),
@@ -70,103 +75,127 @@ impl StartRequest {
         };
         Env(variables).umask()
     }
+
+    fn timeout(&self) -> Duration {
+        match self {
+            Self::Command { timeout_ms, .. } | Self::Confined { timeout_ms, .. } => Duration::from_millis(*timeout_ms),
+            Self::Server(_) | Self::Agent(_) => Duration::MAX,
+        }
+    }
+
+    /// Opens the stream whose end tells that the daemon has gone, or wants the program ended.
+    fn open_lifeline(&self) -> io::Result<Box<dyn AsyncRead + Unpin>> {
+        match self {
+            Self::Command { .. } | Self::Confined { .. } => {
+                Ok(Box::new(tokio::net::unix::pipe::Receiver::from_owned_fd(duplicate(io::stdin())?)?))
+            }
+            Self::Server(_) | Self::Agent(_) => {
+                // This tells the daemon that the request has been read, and standard input is free for the program.
+                io::stderr().write_all(b"\0\n")?;
+                let socket = std::os::unix::net::UnixStream::from(duplicate(io::stderr())?);
+                socket.set_nonblocking(true)?;
+                Ok(Box::new(tokio::net::UnixStream::from_std(socket)?))
+            }
+        }
+    }
+
+    fn start(&self) -> io::Result<StartedProgram> {
+        Ok(match self {
+            Self::Command { line, .. } => StartedProgram::Plain(shell::start(line)?),
+            Self::Confined { command, .. } => StartedProgram::Confined(ConfinedShell::start(command)?),
+            Self::Server(server) => StartedProgram::Plain(start_server(server)?),
+            Self::Agent(agent) => StartedProgram::Agent(StartedAgent::start(agent)?),
+        })
+    }
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct ConfinedCommand {
-    pub line: String,
-    /// It travels here so that it cannot act on the supervisor, as a library path into the workdir would.
-    pub env: BTreeMap<String, String>,
-    pub confinement: Box<Confinement>,
-}
-
-/// From a supervisor to its second copy.
-#[derive(Serialize, Deserialize)]
-struct Entry {
-    command: ConfinedCommand,
-    scratch: PathBuf,
-    spared: Vec<i32>,
-}
-
+/// The first line of standard input, which tells a supervisor from the second copy that becomes a confined shell.
 #[derive(Deserialize)]
 #[serde(untagged)]
-enum Input {
-    StartRequest(StartRequest),
-    Entry(Entry),
+enum FirstLine {
+    Start(StartRequest),
+    Confine(ConfineRequest),
 }
 
+/// A program that has been started, with what must be cleared up after it.
+enum StartedProgram {
+    Plain(Pid),
+    Confined(ConfinedShell),
+    Agent(StartedAgent),
+}
+
+impl StartedProgram {
+    fn pid(&self) -> Pid {
+        match self {
+            Self::Plain(pid) => *pid,
+            Self::Confined(shell) => shell.pid,
+            Self::Agent(agent) => agent.pid,
+        }
+    }
+
+    /// Clears up after the program, and adds to `exit` what is known only now.
+    fn finish(self, exit: &mut ProcessExit) {
+        match self {
+            Self::Plain(_) => {}
+            Self::Confined(shell) => {
+                if let Some(why) = shell.finish() {
+                    exit.ending = ProcessEnding::NotStarted(why);
+                }
+            }
+            Self::Agent(agent) => exit.diagnostics = agent.finish(),
+        }
+    }
+}
+
+/// The whole life of a supervisor, or of its second copy.
 pub fn main() -> io::Result<()> {
     if agent::is_second_copy() {
         return agent::become_confined();
     }
     // Leaves the daemon's terminal, so that neither its signals nor a prompt for a password reach across.
     let _ = rustix::process::setsid();
+
     let mut line = String::new();
     io::stdin().lock().read_line(&mut line)?;
-    let order = match serde_json::from_str(&line)? {
-        Input::StartRequest(order) => order,
-        Input::Entry(entry) => return become_confined_shell(&entry),
+    let request = match serde_json::from_str(&line)? {
+        FirstLine::Start(request) => request,
+        FirstLine::Confine(request) => return shell::become_confined(&request),
     };
+
     tree::adopt_orphans()?;
-    if let Some(mask) = order.umask() {
+    if let Some(mask) = request.umask() {
         rustix::process::umask(rustix::fs::Mode::from_bits_truncate(mask as rustix::fs::RawMode));
     }
-    let report = tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(watch(&order))?;
+    let exit = tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(supervise(&request))?;
     // In one piece, because many small writes would fill a socket that does not block.
-    io::stderr().write_all(&serde_json::to_vec(&report)?)
+    io::stderr().write_all(&serde_json::to_vec(&exit)?)
 }
 
-async fn watch(order: &StartRequest) -> io::Result<ProcessExit> {
-    let mut exits = unix::signal(SignalKind::child())?;
-    let mut terminate = unix::signal(SignalKind::terminate())?;
-    let mut interrupt = unix::signal(SignalKind::interrupt())?;
-    let mut hangup = unix::signal(SignalKind::hangup())?;
-    let pipe = || tokio::net::unix::pipe::Receiver::from_owned_fd(io::stdin().as_fd().try_clone_to_owned()?);
-    let (mut confined, mut agent) = (None, None);
-    let socket = || {
-        io::stderr().write_all(b"\0\n")?;
-        let socket = std::os::unix::net::UnixStream::from(io::stderr().as_fd().try_clone_to_owned()?);
-        socket.set_nonblocking(true)?;
-        tokio::net::UnixStream::from_std(socket)
+async fn supervise(request: &StartRequest) -> io::Result<ProcessExit> {
+    let mut child_exits = signal(SignalKind::child())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut hangup = signal(SignalKind::hangup())?;
+    let mut lifeline = request.open_lifeline()?;
+
+    let program = match request.start() {
+        Ok(program) => program,
+        Err(error) => return Ok(ProcessExit::new(ProcessEnding::NotStarted(error.to_string()))),
     };
-    let (mut lifeline, started, limit): (Box<dyn AsyncRead + Unpin>, _, _) = match order {
-        StartRequest::Command { line, timeout_ms } => {
-            // A group of its own keeps `kill 0` away from the supervisor.
-            let started = with_shell(line, |shell| Ok(Pid::from_child(&shell.process_group(0).spawn()?)));
-            (Box::new(pipe()?), started, Duration::from_millis(*timeout_ms))
-        }
-        StartRequest::Confined { command, timeout_ms } => {
-            let lifeline = Box::new(pipe()?);
-            let started = Confined::start(command).map(|started| confined.insert(started).shell);
-            (lifeline, started, Duration::from_millis(*timeout_ms))
-        }
-        StartRequest::Server(ServerCommand { program, args, env }) => {
-            (Box::new(socket()?), start_server(program, args, env), Duration::MAX)
-        }
-        StartRequest::Agent(wanted) => {
-            (Box::new(socket()?), wanted.start().map(|it| agent.insert(it).pid), Duration::MAX)
-        }
-    };
-    let mut tree = match started {
-        Ok(shell) => Tree { shell, ending: None, is_frozen: false },
-        Err(error) => {
-            return Ok(ProcessExit::new(ProcessEnding::NotStarted(error.to_string())));
-        }
-    };
-    let mut deadline = std::pin::pin!(sleep(limit));
+    let mut descendants = Descendants::new(program.pid());
+    let mut deadline = std::pin::pin!(sleep(request.timeout()));
     let ending = loop {
         tokio::select! {
             biased;
-            _ = exits.recv() => {
-                tree.reap();
-                if let Some(ending) = tree.ending.take() {
+            _ = child_exits.recv() => {
+                if let Some(ending) = descendants.program_ending() {
                     break ending;
                 }
             }
             () = &mut deadline => break ProcessEnding::TimedOut,
-            said = lifeline.read_u8() => match said {
-                Ok(FREEZE) => tree.freeze(),
-                Ok(THAW) => tree.thaw(),
+            message = lifeline.read_u8() => match message {
+                Ok(FREEZE) => descendants.freeze(),
+                Ok(THAW) => descendants.thaw(),
                 Ok(_) | Err(_) => break ProcessEnding::Stopped,
             },
             _ = terminate.recv() => break ProcessEnding::Stopped,
@@ -174,153 +203,38 @@ async fn watch(order: &StartRequest) -> io::Result<ProcessExit> {
             _ = hangup.recv() => break ProcessEnding::Stopped,
         }
     };
-    let leftovers = tree.end(&mut exits).await;
-    let diagnostics = agent.map(agent::Running::finish).unwrap_or_default();
-    Ok(ProcessExit {
-        ending: confined.and_then(Confined::finish).map_or(ending, ProcessEnding::NotStarted),
-        leftovers,
-        diagnostics,
-    })
+
+    let mut exit = ProcessExit::new(ending);
+    exit.leftovers = descendants.end_all(&mut child_exits).await;
+    program.finish(&mut exit);
+    Ok(exit)
 }
 
-/// Has `start` start bash on `line`, or the system's shell if there is no bash.
-fn with_shell<T>(line: &str, start: impl Fn(&mut Command) -> io::Result<T>) -> io::Result<T> {
-    let attempt = |shell| {
-        let errors = io::stdout().as_fd().try_clone_to_owned()?;
-        start(Command::new(shell).args(["-c", "--", line]).stdin(Stdio::null()).stderr(errors))
-    };
-    attempt("bash").or_else(|error| if error.kind() == ErrorKind::NotFound { attempt("/bin/sh") } else { Err(error) })
-}
-
-struct Confined {
-    shell: Pid,
-    /// Says why the shell did not start. It closes when the shell does start, so the command cannot write here.
-    complaints: ChildStderr,
-    _scratch: Scratch,
-}
-
-impl Confined {
-    fn start(command: &ConfinedCommand) -> io::Result<Self> {
-        let lev_home = &command.confinement.lev_home;
-        let scratch = Scratch::create(lev_home).map_err(|error| {
-            io::Error::other(format!("cannot make a temporary folder in {}: {error}", lev_home.display()))
-        })?;
-        let entry = Entry { command: command.clone(), scratch: scratch.path.clone(), spared: tree::keepers() };
-        let entry = serde_json::to_vec(&entry)?;
-        let mut copy = Command::new(tree::own_binary()?);
-        copy.arg0("lev").arg(SUBCOMMAND).stdin(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
-        let mut child = copy.spawn()?;
-        let (Some(mut input), Some(complaints)) = (child.stdin.take(), child.stderr.take()) else {
-            return Err(io::Error::other("the sandbox's process has no pipes"));
-        };
-        rustix::io::ioctl_fionbio(&complaints, true)?;
-        input.write_all(&entry)?;
-        Ok(Self { shell: Pid::from_child(&child), complaints, _scratch: scratch })
-    }
-
-    /// Removes the temporary folder, and returns why the shell did not start, if it did not.
-    fn finish(mut self) -> Option<String> {
-        let mut why = Vec::new();
-        let _ = self.complaints.read_to_end(&mut why);
-        (!why.is_empty()).then(|| String::from_utf8_lossy(&why).trim().to_owned())
-    }
-}
-
-/// Returns only if that failed, and has then said why on standard error.
-fn become_confined_shell(Entry { command, scratch, spared }: &Entry) -> io::Result<()> {
-    // An `exec` that fails has already replaced standard error.
-    let mut complaints = std::fs::File::from(io::stderr().as_fd().try_clone_to_owned()?);
-    let temporary = ["TMPDIR", "TMP", "TEMP"].map(|name| (name, scratch));
-    let Err(why) = sandbox::enter(&command.confinement, scratch, spared).and_then(|()| {
-        let exec = |shell: &mut Command| Err(shell.env_clear().envs(&command.env).envs(temporary).exec());
-        with_shell::<std::convert::Infallible>(&command.line, exec).map_err(|error| error.to_string())
-    });
-    complaints.write_all(why.as_bytes())
-}
-
-/// Standard input and output, and the null device that has taken their place.
-fn give_up_pipes() -> io::Result<(std::os::fd::OwnedFd, std::os::fd::OwnedFd, std::fs::File)> {
-    let (input, output) = (io::stdin().as_fd().try_clone_to_owned()?, io::stdout().as_fd().try_clone_to_owned()?);
-    // The server is left as the only holder of its pipes, so that the daemon sees when it closes them.
-    let null = std::fs::File::options().read(true).write(true).open("/dev/null")?;
-    rustix::stdio::dup2_stdin(&null)?;
-    rustix::stdio::dup2_stdout(&null)?;
-    Ok((input, output, null))
-}
-
-fn start_server(program: &str, args: &[String], env: &BTreeMap<String, String>) -> io::Result<Pid> {
-    let (input, output, null) = give_up_pipes()?;
-    let mut command = Command::new(program);
-    command.args(args).env_clear().envs(env).stdin(input).stdout(output).stderr(null).process_group(0);
+fn start_server(server: &ServerCommand) -> io::Result<Pid> {
+    let mut command = Command::new(&server.program);
+    command.args(&server.args).env_clear().envs(&server.env).stderr(Stdio::null()).process_group(0);
+    hand_over_pipes(&mut command)?;
     Ok(Pid::from_child(&command.spawn()?))
 }
 
-struct Tree {
-    shell: Pid,
-    ending: Option<ProcessEnding>,
-    is_frozen: bool,
+/// Gives standard input and output to `command`, and puts the null device in their place here.
+///
+/// The program is left as the only holder of its pipes, so that the daemon sees when it closes them.
+fn hand_over_pipes(command: &mut Command) -> io::Result<()> {
+    command.stdin(duplicate(io::stdin())?).stdout(duplicate(io::stdout())?);
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    rustix::stdio::dup2_stdin(&null)?;
+    rustix::stdio::dup2_stdout(&null)?;
+    Ok(())
 }
 
-impl Tree {
-    fn freeze(&mut self) {
-        let (began, mut seen) = (Instant::now(), HashSet::new());
-        // Listing again catches what was forked since the last round.
-        while began.elapsed() < PERSISTENCE {
-            let new: Vec<_> = descendants().into_iter().filter(|pid| seen.insert(*pid)).collect();
-            if signal_each(new, Signal::STOP) == 0 {
-                break;
-            }
-        }
-        self.is_frozen = true;
-    }
-
-    /// Children first, so that no parent finds its child stopped.
-    fn thaw(&mut self) {
-        if std::mem::take(&mut self.is_frozen) {
-            signal_each(descendants().into_iter().rev(), Signal::CONT);
-        }
-    }
-
-    /// Collects the children that have exited, and returns whether any is left.
-    fn reap(&mut self) -> bool {
-        loop {
-            match rustix::process::wait(WaitOptions::NOHANG) {
-                Ok(Some((pid, status))) if pid == self.shell => {
-                    let signalled = || ProcessEnding::Signalled(status.terminating_signal().unwrap_or(0));
-                    self.ending = Some(status.exit_status().map_or_else(signalled, ProcessEnding::Exited));
-                }
-                Ok(Some(_)) | Err(rustix::io::Errno::INTR) => {}
-                Ok(None) => return true,
-                Err(_) => return false,
-            }
-        }
-    }
-
-    /// Ends whatever is left, and returns how many processes that was.
-    async fn end(&mut self, exits: &mut unix::Signal) -> usize {
-        if !self.reap() {
-            return 0;
-        }
-        let count = signal_each(descendants(), Signal::TERM);
-        self.thaw();
-        let began = Instant::now();
-        while self.reap() && began.elapsed() < GRACE + PERSISTENCE {
-            // Listing again each time catches what was forked since the last round.
-            if began.elapsed() >= GRACE {
-                signal_each(descendants(), Signal::KILL);
-            }
-            let _ = timeout(GRACE.saturating_sub(began.elapsed()).max(Duration::from_millis(20)), exits.recv()).await;
-        }
-        count
-    }
+/// The command that starts a second copy of this program.
+fn second_copy() -> io::Result<Command> {
+    let mut command = Command::new(tree::own_binary()?);
+    command.arg0("lev").arg(SUBCOMMAND);
+    Ok(command)
 }
 
-/// Parents come before their children.
-fn descendants() -> Vec<Pid> {
-    tree::descendants(std::process::id()).into_iter().filter_map(|pid| Pid::from_raw(pid.cast_signed())).collect()
-}
-
-/// Returns how many it reached.
-fn signal_each(pids: impl IntoIterator<Item = Pid>, signal: Signal) -> usize {
-    pids.into_iter().filter(|pid| rustix::process::kill_process(*pid, signal).is_ok()).count()
+fn duplicate(stream: impl AsFd) -> io::Result<OwnedFd> {
+    stream.as_fd().try_clone_to_owned()
 }

@@ -3,32 +3,49 @@
 use std::collections::HashMap;
 use std::io;
 
+use rustix::process::{Pid, Signal, getpid, getppid, kill_process};
+
 /// Deeper than any real tree. It ends a walk that pid reuse has bent into a loop.
 const MAX_DEPTH: usize = 4096;
+
+/// One line of the system's list of processes.
+struct ListedProcess {
+    pid: u32,
+    parent: u32,
+}
 
 /// `pid` and its ancestors, nearest first.
 pub(crate) fn lineage(pid: u32) -> io::Result<Vec<u32>> {
     let mut lineage = vec![pid];
-    while let Some(&last) = lineage.last().filter(|last| **last > 1 && lineage.len() < MAX_DEPTH) {
+    while let Some(&last) = lineage.last()
+        && last > 1
+        && lineage.len() < MAX_DEPTH
+    {
         match platform::parent(last) {
             Ok(parent) => lineage.push(parent),
             Err(error) if last == pid => return Err(error),
-            // The ancestor has just exited, and its children have a new parent.
-            Err(_) if platform::parent(lineage[lineage.len() - 2]).ok() != Some(last) => drop(lineage.pop()),
-            // It is another user's and hidden from us, so nothing above it is a supervisor of ours.
-            Err(_) => break,
+            Err(_) => {
+                let child = lineage[lineage.len() - 2];
+                if platform::parent(child).ok() == Some(last) {
+                    // It is another user's and hidden from us, so nothing above it is a supervisor of ours.
+                    break;
+                }
+                // The ancestor has just exited, and its children have a new parent.
+                lineage.pop();
+            }
         }
     }
     Ok(lineage)
 }
 
-/// Parents come before their children.
+/// All processes below `root`. Parents come before their children.
 pub(crate) fn descendants(root: u32) -> Vec<u32> {
     let mut children = HashMap::<u32, Vec<u32>>::new();
-    for (pid, parent) in platform::all() {
-        children.entry(parent).or_default().push(pid);
+    for process in platform::all() {
+        children.entry(process.parent).or_default().push(process.pid);
     }
-    let (mut found, mut next) = (children.remove(&root).unwrap_or_default(), 0);
+    let mut found = children.remove(&root).unwrap_or_default();
+    let mut next = 0;
     while let Some(pid) = found.get(next) {
         found.extend(children.remove(pid).unwrap_or_default());
         next += 1;
@@ -38,18 +55,26 @@ pub(crate) fn descendants(root: u32) -> Vec<u32> {
 
 /// Kills every process in the session that `leader` started.
 pub(crate) fn kill_session(leader: u32) {
-    use rustix::process::{Pid, Signal, kill_process};
-    let pids = platform::all().into_iter().filter_map(|(pid, _)| Pid::from_raw(pid.cast_signed()));
-    for pid in pids.filter(|pid| platform::session(*pid) == Some(leader)) {
-        let _ = kill_process(pid, Signal::KILL);
+    for process in platform::all() {
+        if let Some(pid) = Pid::from_raw(process.pid.cast_signed())
+            && platform::session(pid) == Some(leader)
+        {
+            let _ = kill_process(pid, Signal::KILL);
+        }
     }
 }
 
-/// This process and its parent, and their groups as negative numbers, the way `kill` names them.
-pub(crate) fn keepers() -> Vec<i32> {
-    let pids = [Some(rustix::process::getpid()), rustix::process::getppid()].into_iter().flatten();
-    let group = |pid: rustix::process::Pid| platform::group(pid).filter(|group| *group > 0).map(|id| -id.cast_signed());
-    pids.flat_map(|pid| [Some(pid.as_raw_pid()), group(pid)]).flatten().collect()
+/// What a confined program must not signal: this process and its parent, and their groups. A group is a negative
+/// number, the way `kill` names it.
+pub(crate) fn protected_targets() -> Vec<i32> {
+    let mut targets = Vec::new();
+    for pid in [Some(getpid()), getppid()].into_iter().flatten() {
+        targets.push(pid.as_raw_pid());
+        if let Some(group @ 1..) = platform::group(pid) {
+            targets.push(-group.cast_signed());
+        }
+    }
+    targets
 }
 
 pub(crate) use platform::adopt_orphans;
@@ -59,14 +84,21 @@ pub use platform::{own_binary, own_group};
 mod platform {
     use std::io;
 
-    /// Still this very build after an upgrade has replaced the file.
+    use super::ListedProcess;
+
+    /// The fields of `/proc/PID/stat`, counted from the one after the program's name.
+    const PARENT_FIELD: usize = 1;
+    const GROUP_FIELD: usize = 2;
+    const SESSION_FIELD: usize = 3;
+
+    /// The path of the running program. It leads to this very build even after an upgrade has replaced the file.
     pub fn own_binary() -> io::Result<std::path::PathBuf> {
         Ok("/proc/self/exe".into())
     }
 
-    /// It is 0 if the group's leader is outside our namespace, a value that `getpgrp` cannot return.
+    /// This process's group. It is 0 if the leader is outside our namespace, which `getpgrp` cannot return.
     pub fn own_group() -> io::Result<u32> {
-        stat_field(std::process::id(), 2)
+        stat_field(std::process::id(), GROUP_FIELD)
     }
 
     pub fn adopt_orphans() -> io::Result<()> {
@@ -74,19 +106,18 @@ mod platform {
     }
 
     pub fn parent(pid: u32) -> io::Result<u32> {
-        stat_field(pid, 1)
+        stat_field(pid, PARENT_FIELD)
     }
 
     pub fn session(pid: rustix::process::Pid) -> Option<u32> {
-        stat_field(pid.as_raw_pid().cast_unsigned(), 3).ok()
+        stat_field(pid.as_raw_pid().cast_unsigned(), SESSION_FIELD).ok()
     }
 
     /// It is 0 for a group whose leader is outside our namespace.
     pub fn group(pid: rustix::process::Pid) -> Option<u32> {
-        stat_field(pid.as_raw_pid().cast_unsigned(), 2).ok()
+        stat_field(pid.as_raw_pid().cast_unsigned(), GROUP_FIELD).ok()
     }
 
-    /// Counted from the field after the program's name.
     fn stat_field(pid: u32, index: usize) -> io::Result<u32> {
         let stat = std::fs::read(format!("/proc/{pid}/stat"))?;
         // The program's name comes first, in brackets, and may hold any byte.
@@ -98,10 +129,10 @@ mod platform {
             .ok_or(io::ErrorKind::InvalidData.into())
     }
 
-    pub fn all() -> Vec<(u32, u32)> {
+    pub fn all() -> Vec<ListedProcess> {
         let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
         let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-        pids.filter_map(|pid| Some((pid, parent(pid).ok()?))).collect()
+        pids.filter_map(|pid| Some(ListedProcess { pid, parent: parent(pid).ok()? })).collect()
     }
 }
 
@@ -109,6 +140,8 @@ mod platform {
 #[cfg(not(target_os = "linux"))]
 mod platform {
     use std::io;
+
+    use super::ListedProcess;
 
     pub fn own_binary() -> io::Result<std::path::PathBuf> {
         std::env::current_exe()
@@ -133,18 +166,18 @@ mod platform {
     pub fn parent(pid: u32) -> io::Result<u32> {
         all()
             .into_iter()
-            .find(|(listed, _)| *listed == pid)
-            .map(|(_, parent)| parent)
+            .find(|process| process.pid == pid)
+            .map(|process| process.parent)
             .ok_or(io::ErrorKind::NotFound.into())
     }
 
-    pub fn all() -> Vec<(u32, u32)> {
+    pub fn all() -> Vec<ListedProcess> {
         let listing = std::process::Command::new("/bin/ps").args(["-axo", "pid=,ppid="]).output();
         let listing = listing.map(|listing| String::from_utf8_lossy(&listing.stdout).into_owned()).unwrap_or_default();
-        let pair = |line: &str| {
+        let parse = |line: &str| {
             let mut fields = line.split_whitespace().map(str::parse);
-            Some((fields.next()?.ok()?, fields.next()?.ok()?))
+            Some(ListedProcess { pid: fields.next()?.ok()?, parent: fields.next()?.ok()? })
         };
-        listing.lines().filter_map(pair).collect()
+        listing.lines().filter_map(parse).collect()
     }
 }

@@ -6,13 +6,14 @@
 //! Invariant: no path here was reached through a link that a confined command can change.
 
 use std::collections::BTreeSet;
-use std::io;
+use std::fs::Metadata;
+use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 use super::{Confinement, credentials};
+use crate::links::LinkWalk;
 
-const MAX_LINKS: usize = 40;
 /// The one folder of lev's home whose subfolders may be written.
 const WORKTREES: &str = "worktrees";
 
@@ -25,8 +26,9 @@ pub struct Bounds {
     hidden: BTreeSet<PathBuf>,
 }
 
+/// How much of a path may be read.
 #[cfg(target_os = "linux")]
-pub(super) enum Reading {
+pub(super) enum ReadRight {
     Everything,
     /// Only the names in a folder and below it.
     Names,
@@ -35,167 +37,208 @@ pub(super) enum Reading {
 impl Bounds {
     pub(super) fn of(wanted: &Confinement) -> Result<Self, String> {
         let mut links = Vec::new();
-        let mut follow = |path: &PathBuf| locate(path, &mut links);
-        let (lev_home, socket, home) = (follow(&wanted.lev_home)?, follow(&wanted.socket)?, follow(&wanted.home)?);
-        let writable: Vec<_> =
-            [&wanted.workdir].into_iter().chain(&wanted.writable).map(&mut follow).collect::<Result<_, _>>()?;
-        let readable: Vec<_> = wanted.readable.iter().map(&mut follow).collect::<Result<_, _>>()?;
-        let mut hidden: BTreeSet<_> = wanted.hidden.iter().map(&mut follow).collect::<Result<_, _>>()?;
+        let lev_home = locate(&wanted.lev_home, &mut links)?;
+        let socket = locate(&wanted.socket, &mut links)?;
+        let home = locate(&wanted.home, &mut links)?;
+        let mut writable = vec![locate(&wanted.workdir, &mut links)?];
+        writable.extend(locate_each(&wanted.writable, &mut links)?);
+        let readable = locate_each(&wanted.readable, &mut links)?;
+
+        let mut hidden = BTreeSet::from_iter(locate_each(&wanted.hidden, &mut links)?);
         // The config is often a link into a repository of dotfiles.
-        hidden.extend([follow(&lev_home.join("config.toml"))?, lev_home.clone()]);
+        hidden.insert(locate(&lev_home.join("config.toml"), &mut links)?);
+        hidden.insert(lev_home.clone());
         if let Some(both) = readable.iter().find(|path| hidden.contains(*path)) {
             return Err(format!("{} is hidden and cannot also be readable; name a path inside it", both.display()));
         }
-        let known = credentials::IN_THE_HOME.iter().map(|name| home.join(name));
-        let known = known.chain(credentials::OF_THE_SYSTEM.iter().map(PathBuf::from));
-        let known: Vec<_> = known.map(|path| follow(&path)).collect::<Result<_, _>>()?;
-        hidden.extend(known.into_iter().filter(|path| !readable.contains(path)));
+        for credential in locate_each(&credentials::all_places(&home), &mut links)? {
+            if !readable.contains(&credential) {
+                hidden.insert(credential);
+            }
+        }
 
         let mut bounds = Self { writable, readable, hidden };
         bounds.check_writable(&lev_home, &socket, &links)?;
-        let mut linked = Vec::new();
-        for folder in
-            bounds.hidden.iter().filter(|folder| !credentials::OF_THE_SYSTEM.iter().any(|own| *folder == *own))
-        {
-            linked.extend(files_linked_from(folder)?);
-        }
-        linked.retain(|file| !bounds.may_write(file) && !bounds.readable.contains(file));
-        bounds.hidden.extend(linked);
+        bounds.hide_linked_files()?;
         Ok(bounds)
     }
 
+    /// Fails if a writable path holds something that the sandbox must guard.
     fn check_writable(&self, lev_home: &Path, socket: &Path, links: &[PathBuf]) -> Result<(), String> {
+        let mut guarded = vec![("lev's home", lev_home), ("the control socket", socket)];
+        guarded.extend(self.hidden.iter().map(|path| ("the hidden path", path.as_path())));
+
         for (index, root) in self.writable.iter().enumerate() {
             let (what, fix) = match index {
                 0 => ("the workdir", "work in a folder that does not hold it"),
                 _ => ("the writable path", "make only the folders beside it writable"),
             };
-            let root_is = format!("{what} {}", root.display());
-            let guarded = [("lev's home", lev_home), ("the control socket", socket)].into_iter();
-            let mut guarded = guarded.chain(self.hidden.iter().map(|path| ("the hidden path", path.as_path())));
-            if let Some((name, path)) = guarded.find(|(_, path)| path.starts_with(root)) {
+            let shown = format!("{what} {}", root.display());
+            if let Some((name, path)) = guarded.iter().find(|(_, path)| path.starts_with(root)) {
                 let path = path.display();
-                return Err(format!("{name} {path} lies in {root_is}, where the sandbox cannot guard it; {fix}"));
+                return Err(format!("{name} {path} lies in {shown}, where the sandbox cannot guard it; {fix}"));
             }
-            if root.starts_with(lev_home) && !root.parent().is_some_and(|up| up.starts_with(lev_home.join(WORKTREES))) {
-                return Err(format!("{root_is} is part of lev's home, which the sandbox guards; choose one outside"));
+            let is_in_worktree = root.parent().is_some_and(|parent| parent.starts_with(lev_home.join(WORKTREES)));
+            if root.starts_with(lev_home) && !is_in_worktree {
+                return Err(format!("{shown} is part of lev's home, which the sandbox guards; choose one outside"));
             }
             if let Some(link) = links.iter().find(|link| link.starts_with(root)) {
                 return Err(format!(
-                    "the link {} lies in {root_is}, so a command could change where the sandbox's paths lead; \
+                    "the link {} lies in {shown}, so a command could change where the sandbox's paths lead; \
                      name its target instead",
                     link.display()
                 ));
             }
-            let covered = self.writable.iter().any(|other| other != root && root.starts_with(other));
-            if let (Err(error), false) = (std::fs::metadata(root), covered) {
-                return Err(format!("cannot open {root_is}: {error}; create it first"));
+            let is_covered = self.writable.iter().any(|other| other != root && root.starts_with(other));
+            if !is_covered && let Err(error) = std::fs::metadata(root) {
+                return Err(format!("cannot open {shown}: {error}; create it first"));
             }
         }
         Ok(())
     }
 
-    /// For a reader that is not itself confined, so `/proc` is out too: there it would see the daemon's own secrets.
+    /// Also hides the files that links in a hidden folder lead to. Managers of dotfiles keep a folder such as `~/.aws`
+    /// real and link each file in it.
+    fn hide_linked_files(&mut self) -> Result<(), String> {
+        let mut linked = Vec::new();
+        for folder in &self.hidden {
+            let is_of_the_system = credentials::OF_THE_SYSTEM.iter().any(|path| folder == Path::new(path));
+            if !is_of_the_system {
+                linked.extend(files_linked_from(folder)?);
+            }
+        }
+        linked.retain(|file| !self.may_write(file) && !self.readable.contains(file));
+        self.hidden.extend(linked);
+        Ok(())
+    }
+
+    /// Whether lev may read this path for a confined run. `/proc` is out, because it shows the daemon's own secrets.
     pub fn may_read(&self, path: &Path) -> bool {
-        let opened = |folder: &Path| self.readable.iter().chain(&self.writable).any(|root| root == folder);
-        let closed = |folder: &Path| self.hidden.contains(folder) || folder == Path::new("/proc");
+        if !is_normalised(path) {
+            return false;
+        }
         // The nearest rule decides.
-        is_plain(path) && path.ancestors().find(|folder| opened(folder) || closed(folder)).is_none_or(opened)
+        for folder in path.ancestors() {
+            if self.readable.iter().chain(&self.writable).any(|root| root == folder) {
+                return true;
+            }
+            if self.hidden.contains(folder) || folder == Path::new("/proc") {
+                return false;
+            }
+        }
+        true
     }
 
     pub fn may_write(&self, path: &Path) -> bool {
-        is_plain(path) && self.writable.iter().any(|root| path.starts_with(root))
+        is_normalised(path) && self.writable.iter().any(|root| path.starts_with(root))
     }
 
     /// Paths that together cover all that may be read. Some may be links or missing, and those grant nothing.
     #[cfg(target_os = "linux")]
-    pub(super) fn readings(&self) -> Vec<(PathBuf, Reading)> {
-        let (mut readings, mut open) = (Vec::new(), [&[PathBuf::from("/")], &self.readable[..]].concat());
-        while let Some(path) = open.pop() {
-            let below: Vec<_> = self.hidden.iter().filter(|hidden| hidden.starts_with(&path)).collect();
-            if below.is_empty() {
-                readings.push((path, Reading::Everything));
-            } else if !self.hidden.contains(&path) {
-                let listed = std::fs::read_dir(&path).into_iter().flatten().flatten().map(|entry| entry.path());
-                // A folder that cannot be listed can still be crossed on the way to the home.
-                let crossed = below.iter().filter_map(|end| end.ancestors().find(|step| step.parent() == Some(&path)));
-                open.extend(listed.chain(crossed.map(Path::to_owned)).collect::<BTreeSet<_>>());
-                let may_be_folder = |path: &Path| path.metadata().map_or_else(|why| is_denial(&why), |it| it.is_dir());
-                if !below.iter().any(|hidden| may_be_folder(hidden)) {
-                    readings.push((path, Reading::Names));
+    pub(super) fn read_rights(&self) -> Vec<(PathBuf, ReadRight)> {
+        let mut rights = Vec::new();
+        let mut waiting = vec![PathBuf::from("/")];
+        waiting.extend_from_slice(&self.readable);
+        while let Some(path) = waiting.pop() {
+            let hidden_below: Vec<_> = self.hidden.iter().filter(|hidden| hidden.starts_with(&path)).collect();
+            if hidden_below.is_empty() {
+                rights.push((path, ReadRight::Everything));
+                continue;
+            }
+            if self.hidden.contains(&path) {
+                continue;
+            }
+
+            let entries = std::fs::read_dir(&path).into_iter().flatten().flatten();
+            let mut children: BTreeSet<_> = entries.map(|entry| entry.path()).collect();
+            // A folder that cannot be listed can still be crossed on the way to the home.
+            for hidden in &hidden_below {
+                if let Some(child) = hidden.ancestors().find(|step| step.parent() == Some(&path)) {
+                    children.insert(child.to_owned());
                 }
             }
+            waiting.extend(children);
+
+            // The right to list a folder also holds for those below it.
+            if !hidden_below.iter().any(|hidden| may_be(hidden, Metadata::is_dir)) {
+                rights.push((path, ReadRight::Names));
+            }
         }
-        readings
+        rights
     }
 }
 
-fn is_plain(path: &Path) -> bool {
+fn is_normalised(path: &Path) -> bool {
     path.is_absolute() && !path.components().any(|part| part == Component::ParentDir)
 }
 
-/// Managers of dotfiles keep a folder such as `~/.aws` real and link each file in it.
+/// Whether the path is of this kind, or cannot be looked at. It may have been locked away just now.
+fn may_be(path: &Path, is_kind: fn(&Metadata) -> bool) -> bool {
+    match path.metadata() {
+        Ok(metadata) => is_kind(&metadata),
+        Err(error) => error.kind() == ErrorKind::PermissionDenied,
+    }
+}
+
 fn files_linked_from(folder: &Path) -> Result<Vec<PathBuf>, String> {
     let entries = match std::fs::read_dir(folder) {
         Ok(entries) => entries.flatten(),
-        Err(error) => return not_shut(folder, &error).map(|()| Vec::new()),
+        Err(error) => {
+            if error.kind() == ErrorKind::PermissionDenied {
+                check_denied_folder(folder)?;
+            }
+            return Ok(Vec::new());
+        }
     };
     let mut files = Vec::new();
     for link in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink())) {
-        let target = walk(PathBuf::new(), &link.path(), &mut Vec::new(), MAX_LINKS)?;
-        // A target that cannot be looked at may have been shut away just now.
-        let may_be_file = |path: &PathBuf| path.metadata().map_or_else(|error| is_denial(&error), |it| it.is_file());
-        files.extend(target.filter(may_be_file));
+        if let Some(target) = follow(&link.path(), &mut Vec::new())?
+            && may_be(&target, Metadata::is_file)
+        {
+            files.push(target);
+        }
     }
     Ok(files)
 }
 
-fn is_denial(error: &io::Error) -> bool {
-    error.kind() == io::ErrorKind::PermissionDenied
-}
-
+/// Fails if it is the user's own folder that lev may not look into.
+///
 /// A command can change modes. It could shut a folder to keep a link in it from being seen, and open it again later.
-fn not_shut(folder: &Path, error: &io::Error) -> Result<(), String> {
-    let is_foreign = |folder: &Path| folder.metadata().ok().map(|it| it.uid() != rustix::process::geteuid().as_raw());
+fn check_denied_folder(denied: &Path) -> Result<(), String> {
     // The nearest folder that can be looked at is the one that bars the way.
-    match folder.ancestors().filter(|_| is_denial(error)).find_map(|folder| Some((folder, is_foreign(folder)?))) {
-        Some((shut, false)) => {
-            Err(format!("cannot look into {} to see what to hide; open it with `chmod u+rx`", shut.display()))
+    for folder in denied.ancestors() {
+        let Ok(metadata) = folder.metadata() else { continue };
+        if metadata.uid() == rustix::process::geteuid().as_raw() {
+            return Err(format!(
+                "cannot look into {} to see what to hide; open it with `chmod u+rx`",
+                folder.display()
+            ));
         }
-        Some((_, true)) | None => Ok(()),
+        break;
     }
+    Ok(())
 }
 
-/// Where `path` leads, though it need not exist. The links on the way are added to `links`.
+fn locate_each(paths: &[PathBuf], links: &mut Vec<PathBuf>) -> Result<Vec<PathBuf>, String> {
+    paths.iter().map(|path| locate(path, links)).collect()
+}
+
+/// Where one of the sandbox's paths leads, though it need not exist. The links on the way are added to `links`.
 fn locate(path: &Path, links: &mut Vec<PathBuf>) -> Result<PathBuf, String> {
     if !path.is_absolute() || path.to_str().is_none() {
         return Err(format!("the sandbox cannot use the path `{}`; give an absolute one in UTF-8", path.display()));
     }
-    let limit = links.len() + MAX_LINKS;
-    walk(PathBuf::new(), path, links, limit)?
+    follow(path, links)?
         .ok_or_else(|| format!("the sandbox's path {} leads into a loop of links; repair it", path.display()))
 }
 
-/// Gives `None` for a loop.
-fn walk(mut at: PathBuf, path: &Path, links: &mut Vec<PathBuf>, limit: usize) -> Result<Option<PathBuf>, String> {
-    for component in path.components() {
-        match component {
-            Component::RootDir | Component::Prefix(_) => at = PathBuf::from("/"),
-            Component::CurDir => {}
-            Component::ParentDir => drop(at.pop()),
-            Component::Normal(name) => match std::fs::read_link(at.join(name)) {
-                Ok(_) if links.len() == limit => return Ok(None),
-                Ok(target) => {
-                    links.push(at.join(name));
-                    let Some(end) = walk(at, &target, links, limit)? else { return Ok(None) };
-                    at = end;
-                }
-                Err(error) => {
-                    not_shut(&at, &error)?;
-                    at.push(name);
-                }
-            },
-        }
+/// Like [`locate`], for any absolute path. It gives `None` for a loop.
+fn follow(path: &Path, links: &mut Vec<PathBuf>) -> Result<Option<PathBuf>, String> {
+    let mut walk = LinkWalk::default();
+    let target = walk.follow(PathBuf::new(), path);
+    for folder in &walk.denied {
+        check_denied_folder(folder)?;
     }
-    Ok(Some(at))
+    links.extend(walk.links);
+    Ok(target)
 }

@@ -1,9 +1,18 @@
 //! The well-known places of credentials. Every sandbox hides them, and the file tools ask before they read one.
 
-/// Devices hold the user's terminals and, for root, the disks. The other two hold logins and mounted secrets.
-pub const OF_THE_SYSTEM: &[&str] = &["/dev", "/run/user", "/run/secrets"];
+use std::path::{Path, PathBuf};
 
-/// Relative to the caller's home. Where a folder also holds a toolchain, only its credentials are named.
+/// Every well-known place, for a user with this home.
+pub(super) fn all_places(home: &Path) -> Vec<PathBuf> {
+    let in_the_home = IN_THE_HOME.iter().map(|name| home.join(name));
+    in_the_home.chain(OF_THE_SYSTEM.iter().map(PathBuf::from)).collect()
+}
+
+/// The places outside the home. Devices hold the user's terminals and, for root, the disks. The other two
+/// hold logins and mounted secrets.
+pub(super) const OF_THE_SYSTEM: &[&str] = &["/dev", "/run/user", "/run/secrets"];
+
+/// The places in the caller's home. Where a folder also holds a toolchain, only its credentials are named.
 pub const IN_THE_HOME: &[&str] = &[
     // Keys and passwords.
     ".ssh",

@@ -14,7 +14,7 @@ use seccompiler::{
 
 use super::{ABI_SIGNALS, ABI_TRUNCATION, ABI_UNIX_SOCKETS};
 
-type Outcome = Result<(), Box<dyn Error>>;
+type FilterResult = Result<(), Box<dyn Error>>;
 
 // Calls this new have one number on every architecture.
 const SYS_FCHMODAT2: c_long = 452;
@@ -29,35 +29,41 @@ const SIOCSPGRP: i32 = 0x8902;
 const FS_IOC_FSSETXATTR: i32 = 0x401c_5820;
 const FS_IOC_ENABLE_VERITY: i32 = 0x4080_6685;
 
-/// An argument's index, and how it compares with a value.
+/// A comparison of one argument of a system call with a value.
 #[derive(Clone)]
-struct Test(u8, SeccompCmpArgLen, SeccompCmpOp, u64);
-
-/// The kernel reads only the lower half of an `int`, so the upper half must not sway the filter.
-fn int(index: u8, comparison: SeccompCmpOp, value: i32) -> Test {
-    Test(index, SeccompCmpArgLen::Dword, comparison, value.cast_unsigned().into())
+struct ArgumentTest {
+    index: u8,
+    size: SeccompCmpArgLen,
+    comparison: SeccompCmpOp,
+    value: u64,
 }
 
-/// A call is refused if it passes all the tests of any one entry.
-#[derive(Default)]
-struct Refusals(Vec<(c_long, Vec<Test>)>);
+/// A test of an `int`. The kernel reads only its lower half, so the upper half must not sway the filter.
+fn int(index: u8, comparison: SeccompCmpOp, value: i32) -> ArgumentTest {
+    ArgumentTest { index, size: SeccompCmpArgLen::Dword, comparison, value: value.cast_unsigned().into() }
+}
 
-impl Refusals {
+/// System calls that fail with one error. A call is refused if it passes all the tests of any one entry.
+#[derive(Default)]
+struct RefusedCalls(Vec<(c_long, Vec<ArgumentTest>)>);
+
+impl RefusedCalls {
     fn always(&mut self, calls: &[c_long]) {
         self.0.extend(calls.iter().map(|call| (*call, Vec::new())));
     }
 
-    fn when(&mut self, call: c_long, tests: impl IntoIterator<Item = Test>) {
+    fn when(&mut self, call: c_long, tests: impl IntoIterator<Item = ArgumentTest>) {
         self.0.push((call, tests.into_iter().collect()));
     }
 
-    /// The filter also ends a process that makes a call of another architecture, such as 32-bit x86.
-    fn apply(self, errno: i32) -> Outcome {
+    /// Installs the filter. It also ends a process that makes a call of another architecture, such as 32-bit x86.
+    fn apply(self, errno: i32) -> FilterResult {
         let mut rules = BTreeMap::<_, Vec<_>>::new();
         for (call, tests) in self.0 {
             let of_call = rules.entry(call).or_default();
             if !tests.is_empty() {
-                let condition = |Test(index, size, how, value)| SeccompCondition::new(index, size, how, value);
+                let condition =
+                    |test: ArgumentTest| SeccompCondition::new(test.index, test.size, test.comparison, test.value);
                 of_call.push(SeccompRule::new(tests.into_iter().map(condition).collect::<Result<_, _>>()?)?);
             }
         }
@@ -73,14 +79,17 @@ fn architecture() -> Result<TargetArch, String> {
 }
 
 /// Filters the calling thread a little, to learn whether it can be filtered.
-pub(super) fn try_out() -> Outcome {
+pub(super) fn try_out() -> FilterResult {
     architecture()?;
     refuse_x32()
 }
 
-pub(super) fn apply(abi: u32, network: bool, spared: &[i32]) -> Outcome {
+pub(super) fn apply(abi: u32, network: bool, protected: &[i32]) -> FilterResult {
+    let mut denied = RefusedCalls::default();
     // Programs have a fallback for a call that is missing, and for a file system without attributes.
-    let (mut denied, mut missing, mut unsupported) = <(Refusals, Refusals, Refusals)>::default();
+    let mut missing = RefusedCalls::default();
+    let mut unsupported = RefusedCalls::default();
+
     sockets(&mut denied, abi, network);
     // A ring opens sockets with no system call for a filter to see.
     missing.always(&[libc::SYS_io_uring_setup, libc::SYS_io_uring_enter, libc::SYS_io_uring_register]);
@@ -90,15 +99,16 @@ pub(super) fn apply(abi: u32, network: bool, spared: &[i32]) -> Outcome {
         truncation(&mut denied, &mut missing);
     }
     if abi < ABI_SIGNALS {
-        signals(&mut denied, &mut missing, spared);
+        signals(&mut denied, &mut missing, protected);
     }
+
     refuse_x32()?;
     denied.apply(libc::EPERM)?;
     missing.apply(libc::ENOSYS)?;
     unsupported.apply(libc::EOPNOTSUPP)
 }
 
-fn sockets(denied: &mut Refusals, abi: u32, network: bool) {
+fn sockets(denied: &mut RefusedCalls, abi: u32, network: bool) {
     let mut families = Vec::new();
     if network {
         families.extend([libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK]);
@@ -109,17 +119,18 @@ fn sockets(denied: &mut Refusals, abi: u32, network: bool) {
         families.push(libc::AF_UNIX);
     } else {
         // One end of a datagram pair can send to any address. The other two kinds stay with their peer.
-        for kind in (0..=SOCK_TYPE_MASK as i32).filter(|kind| ![libc::SOCK_STREAM, libc::SOCK_SEQPACKET].contains(kind))
-        {
-            denied.when(libc::SYS_socketpair, [int(1, MaskedEq(SOCK_TYPE_MASK), kind)]);
+        for kind in 0..=SOCK_TYPE_MASK as i32 {
+            if kind != libc::SOCK_STREAM && kind != libc::SOCK_SEQPACKET {
+                denied.when(libc::SYS_socketpair, [int(1, MaskedEq(SOCK_TYPE_MASK), kind)]);
+            }
         }
     }
     denied.when(libc::SYS_socket, families.into_iter().map(|family| int(0, Ne, family)));
     denied.when(libc::SYS_socketpair, [int(0, Ne, libc::AF_UNIX)]);
 }
 
-/// What processes of one user share without a file: keyrings, System V objects, queues, terminal input and limits.
-fn other_processes(denied: &mut Refusals) {
+/// Refuses what one user's processes share without a file: keyrings, System V objects, queues, terminal input and limits.
+fn other_processes(denied: &mut RefusedCalls) {
     denied.always(&[libc::SYS_keyctl, libc::SYS_add_key, libc::SYS_request_key]);
     denied.always(&[libc::SYS_shmget, libc::SYS_shmat, libc::SYS_shmctl]);
     denied.always(&[libc::SYS_msgget, libc::SYS_msgsnd, libc::SYS_msgrcv, libc::SYS_msgctl]);
@@ -129,11 +140,13 @@ fn other_processes(denied: &mut Refusals) {
         denied.when(libc::SYS_ioctl, [int(1, Eq, request as i32)]);
     }
     // A lowered limit ends or cripples the supervisor as surely as a signal.
-    denied.when(libc::SYS_prlimit64, [int(0, Ne, 0), Test(2, SeccompCmpArgLen::Qword, Ne, 0)]);
+    let sets_limit = ArgumentTest { index: 2, size: SeccompCmpArgLen::Qword, comparison: Ne, value: 0 };
+    denied.when(libc::SYS_prlimit64, [int(0, Ne, 0), sets_limit]);
 }
 
-/// Landlock does not judge these, and a filter cannot see the path. So what ordinary work can spare goes everywhere.
-fn attributes(denied: &mut Refusals, unsupported: &mut Refusals) {
+/// Refuses the changes of attributes that ordinary work can do without. Landlock does not judge these, and a filter
+/// cannot see the path, so they are refused everywhere.
+fn attributes(denied: &mut RefusedCalls, unsupported: &mut RefusedCalls) {
     unsupported.always(&[libc::SYS_setxattr, libc::SYS_lsetxattr, libc::SYS_fsetxattr, SYS_SETXATTRAT]);
     unsupported.always(&[libc::SYS_removexattr, libc::SYS_lremovexattr, libc::SYS_fremovexattr, SYS_REMOVEXATTRAT]);
     unsupported.always(&[SYS_FILE_SETATTR]);
@@ -153,7 +166,7 @@ fn attributes(denied: &mut Refusals, unsupported: &mut Refusals) {
 }
 
 /// Leaves only the ways to truncate that need the file open for writing, which Landlock does judge.
-fn truncation(denied: &mut Refusals, missing: &mut Refusals) {
+fn truncation(denied: &mut RefusedCalls, missing: &mut RefusedCalls) {
     denied.always(&[libc::SYS_truncate]);
     // Its flags are behind a pointer.
     missing.always(&[libc::SYS_openat2]);
@@ -172,11 +185,11 @@ fn truncation(denied: &mut Refusals, missing: &mut Refusals) {
 }
 
 /// A filter cannot tell the command's own processes from others, so it guards those that it knows by number.
-fn signals(denied: &mut Refusals, missing: &mut Refusals, spared: &[i32]) {
+fn signals(denied: &mut RefusedCalls, missing: &mut RefusedCalls, protected: &[i32]) {
     let senders =
         [libc::SYS_kill, libc::SYS_tkill, libc::SYS_tgkill, libc::SYS_rt_sigqueueinfo, libc::SYS_rt_tgsigqueueinfo];
     denied.when(libc::SYS_kill, [int(0, Eq, -1)]);
-    for &target in spared {
+    for &target in protected {
         for call in senders {
             denied.when(call, [int(0, Eq, target)]);
         }
@@ -195,7 +208,7 @@ fn signals(denied: &mut Refusals, missing: &mut Refusals, spared: &[i32]) {
 }
 
 /// x32 calls pass for x86-64 but have other numbers, so the rules above would miss them. seccompiler has no ranges.
-fn refuse_x32() -> Outcome {
+fn refuse_x32() -> FilterResult {
     let step = |code: u32, k, jf| sock_filter { code: code as u16, jt: 0, jf, k };
     Ok(seccompiler::apply_filter(&[
         // The call's number is the first word of the filter's input.

@@ -13,51 +13,56 @@ use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use rustix::thread::{CapabilitySet, CapabilitySets};
 
-use super::bounds::{Bounds, Reading};
+use super::bounds::{Bounds, ReadRight};
 use super::{ABI_SIGNALS, ABI_UNIX_SOCKETS, Confinement, filter};
 
-/// A command has no terminal, so `/dev/tty` gives it the same error as outside the sandbox.
+/// The devices that stay open. A command has no terminal, so `/dev/tty`
+/// gives it the same error as outside the sandbox.
 const HARMLESS_DEVICES: [&str; 6] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
 
 /// The kernel's Landlock ABI, if both Landlock and seccomp work. A thread that ends at once tries them on itself.
 pub fn abi() -> Result<u32, String> {
-    let trial = std::thread::Builder::new().spawn(|| {
-        let status = Ruleset::default()
-            .handle_access(AccessFs::Execute)
-            .and_then(Ruleset::create)
-            .and_then(|ruleset| ruleset.restrict_self())
-            .map_err(|error| format!("the kernel refuses Landlock rules ({error}); run without the sandbox"))?;
-        let abi = match status.landlock {
-            LandlockStatus::Available { effective_abi, kernel_abi } => {
-                kernel_abi.map_or(effective_abi as u32, i32::cast_unsigned)
-            }
-            LandlockStatus::NotEnabled => {
-                return Err("Landlock is turned off; add `landlock` to the kernel's `lsm=` boot parameter".into());
-            }
-            LandlockStatus::NotImplemented => {
-                return Err("this system has no Landlock; use Linux 5.13 or newer with CONFIG_SECURITY_LANDLOCK, \
-                            and in a container allow the landlock system calls"
-                    .into());
-            }
-        };
-        filter::try_out().map_err(|error| format!("seccomp does not work here ({error}); run without the sandbox"))?;
-        Ok(abi)
-    });
+    let trial = std::thread::Builder::new().spawn(try_on_this_thread);
     let trial = trial.map_err(|error| format!("cannot start a thread to try the sandbox: {error}; try again"))?;
     trial.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
+fn try_on_this_thread() -> Result<u32, String> {
+    let status = Ruleset::default()
+        .handle_access(AccessFs::Execute)
+        .and_then(Ruleset::create)
+        .and_then(|ruleset| ruleset.restrict_self())
+        .map_err(|error| format!("the kernel refuses Landlock rules ({error}); run without the sandbox"))?;
+    let abi = match status.landlock {
+        LandlockStatus::Available { effective_abi, kernel_abi } => {
+            kernel_abi.map_or(effective_abi as u32, i32::cast_unsigned)
+        }
+        LandlockStatus::NotEnabled => {
+            return Err("Landlock is turned off; add `landlock` to the kernel's `lsm=` boot parameter".into());
+        }
+        LandlockStatus::NotImplemented => {
+            return Err("this system has no Landlock; use Linux 5.13 or newer with CONFIG_SECURITY_LANDLOCK, \
+                            and in a container allow the landlock system calls"
+                .into());
+        }
+    };
+    filter::try_out().map_err(|error| format!("seccomp does not work here ({error}); run without the sandbox"))?;
+    Ok(abi)
+}
+
 /// Confines the calling thread for good, and so the program that it becomes. After an error, run nothing.
 ///
-/// `spared` holds the processes, and negated the groups, to keep signals from where Landlock cannot.
-pub fn enter(confinement: &Confinement, scratch: &Path, spared: &[i32]) -> Result<(), String> {
+/// `protected` holds the processes, and negated the groups, to keep signals from where Landlock cannot.
+pub fn enter(confinement: &Confinement, scratch: &Path, protected: &[i32]) -> Result<(), String> {
     // Rights of later ABIs stay unhandled until they are understood here.
-    let (abi, bounds) = (confinement.abi()?.min(ABI_UNIX_SOCKETS), confinement.bounds()?);
+    let abi = confinement.abi()?.min(ABI_UNIX_SOCKETS);
+    let bounds = confinement.bounds()?;
     // A descriptor that the daemon inherited would be a way out that no rule sees.
     close_fds::set_fds_cloexec(3, &[]);
     restrict_files(&bounds, scratch, abi).map_err(|error| format!("cannot apply the Landlock rules: {error}"))?;
     drop_capabilities().map_err(|error| format!("cannot drop capabilities: {error}"))?;
-    filter::apply(abi, confinement.network, spared).map_err(|error| format!("cannot apply the seccomp filter: {error}"))
+    filter::apply(abi, confinement.network, protected)
+        .map_err(|error| format!("cannot apply the seccomp filter: {error}"))
 }
 
 fn restrict_files(bounds: &Bounds, scratch: &Path, abi: u32) -> Result<(), Box<dyn Error>> {
@@ -76,8 +81,8 @@ fn restrict_files(bounds: &Bounds, scratch: &Path, abi: u32) -> Result<(), Box<d
             // It is a link, gone, or out of the user's reach. Leaving it out only grants less.
             Err(_) => return Ok(()),
         };
-        let Ok(about) = rustix::fs::fstat(&handle) else { return Ok(()) };
-        let is_folder = FileType::from_raw_mode(about.st_mode).is_dir();
+        let Ok(status) = rustix::fs::fstat(&handle) else { return Ok(()) };
+        let is_folder = FileType::from_raw_mode(status.st_mode).is_dir();
         let rights = if is_folder { rights } else { rights & AccessFs::from_file(level) };
         if !rights.is_empty() {
             // The kernel takes no rule on a few special mounts, and leaving one out only grants less.
@@ -85,10 +90,10 @@ fn restrict_files(bounds: &Bounds, scratch: &Path, abi: u32) -> Result<(), Box<d
         }
         Ok(())
     };
-    for (path, reading) in bounds.readings() {
-        match reading {
-            Reading::Everything => grant(&path, AccessFs::from_read(level))?,
-            Reading::Names => grant(&path, AccessFs::ReadDir.into())?,
+    for (path, right) in bounds.read_rights() {
+        match right {
+            ReadRight::Everything => grant(&path, AccessFs::from_read(level))?,
+            ReadRight::Names => grant(&path, AccessFs::ReadDir.into())?,
         }
     }
     let own = all & !(AccessFs::MakeChar | AccessFs::MakeBlock);
@@ -106,7 +111,7 @@ fn restrict_files(bounds: &Bounds, scratch: &Path, abi: u32) -> Result<(), Box<d
     }
 }
 
-/// `no_new_privs` keeps the next program from getting them back.
+/// Gives up root's powers. `no_new_privs` keeps the next program from getting them back.
 fn drop_capabilities() -> rustix::io::Result<()> {
     // Root in a container often works in a folder of another user. Landlock binds it all the same.
     let kept = rustix::thread::capabilities(None)?.permitted & CapabilitySet::DAC_OVERRIDE;

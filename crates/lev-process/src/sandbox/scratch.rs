@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 const FOLDER: &str = "tmp";
 
+/// A temporary folder, which is removed when this is dropped.
 pub(crate) struct Scratch {
     pub path: PathBuf,
     _lock: File,
@@ -20,8 +21,7 @@ impl Scratch {
         let parent = lev_home.canonicalize()?.join(FOLDER);
         DirBuilder::new().mode(0o700).recursive(true).create(&parent)?;
         // Keeps a sweep from finding the new folder before it is locked.
-        let turn = File::open(&parent)?;
-        turn.lock()?;
+        let _parent_lock = lock(&parent)?;
         // A short name leaves room for the path of a socket.
         let path = parent.join(&uuid::Uuid::new_v4().simple().to_string()[..12]);
         DirBuilder::new().mode(0o700).create(&path)?;
@@ -53,14 +53,21 @@ impl Drop for Scratch {
 /// Removes the folders of supervisors that were killed, or lost with the machine.
 pub(crate) fn sweep(lev_home: &Path) {
     let parent = lev_home.join(FOLDER);
-    let Ok(turn) = File::open(&parent).and_then(|turn| turn.lock().map(|()| turn)) else { return };
+    let Ok(parent_lock) = lock(&parent) else { return };
     let left_over: Vec<_> = subfolders(&parent).filter_map(|folder| Scratch::claim(folder).ok()).collect();
-    // Removing can take long, and others are waiting for their turn.
-    drop(turn);
+    // Removing can take long, and others are waiting for the lock.
+    drop(parent_lock);
     drop(left_over);
 }
 
-/// Links are not followed.
+/// Waits for the lock on a folder, which is held until the handle is dropped.
+pub(crate) fn lock(folder: &Path) -> io::Result<File> {
+    let handle = File::open(folder)?;
+    handle.lock()?;
+    Ok(handle)
+}
+
+/// The folders in `folder`, without those that links lead to.
 fn subfolders(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
     entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path())
