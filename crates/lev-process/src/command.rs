@@ -21,7 +21,7 @@ const DRAIN_TIMEOUT: Duration = Duration::from_millis(250);
 const READ_BYTES: usize = 32 << 10;
 
 /// A line for the shell, and the conditions under which it runs.
-pub struct ShellCommand {
+pub struct CommandSpec {
     pub line: String,
     pub workdir: PathBuf,
     /// Its whole environment.
@@ -49,8 +49,8 @@ pub struct RunningCommand<'a> {
 
 impl Supervisors {
     /// Starts a command. Whatever descends from it counts as a command of `run`.
-    pub async fn start_command(&self, run: &RunId, command: ShellCommand) -> io::Result<RunningCommand<'_>> {
-        let ShellCommand { line, workdir, env, timeout, confinement } = command;
+    pub async fn start_command(&self, run: &RunId, command: CommandSpec) -> io::Result<RunningCommand<'_>> {
+        let CommandSpec { line, workdir, env, timeout, confinement } = command;
         let timeout_ms = timeout.as_millis() as u64;
         let scratch_home = confinement.as_ref().map(|confinement| confinement.lev_home.clone());
 

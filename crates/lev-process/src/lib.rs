@@ -15,7 +15,7 @@ pub mod supervisor;
 mod supervisors;
 pub mod tree;
 
-pub use command::{RunningCommand, ShellCommand};
+pub use command::{CommandSpec, RunningCommand};
 pub use exit::{ProcessEnding, ProcessExit};
 pub use piped::{AgentCommand, PipedProcess, Pipes, ServerCommand};
 pub use supervisors::Supervisors;

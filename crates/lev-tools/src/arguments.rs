@@ -5,22 +5,28 @@
 use lev_core::ToolCall;
 use serde::Deserialize;
 
-use crate::information::Topic;
-use crate::workspace::{FileAccess, Place, Workspace};
+use crate::information::InfoTopic;
+use crate::workspace::{FileAccess, ResolvedPath, Workspace};
 
 /// Linux takes no longer argument than 128 KiB.
 const MAX_COMMAND_BYTES: usize = 120 << 10;
 const MAX_PATHS: usize = 100;
 
-pub(crate) enum Invocation {
+/// A call of a built-in tool, with its arguments read.
+pub(crate) enum BuiltInCall {
     ReadFile(ReadFile),
     ReadFiles(ReadFiles),
     ListDir(ListDir),
     Grep(Grep),
     Glob(Glob),
-    Inform(Topic),
-    Change(Change),
+    Inform(InfoTopic),
+    Change(ChangeRequest),
     Shell(Shell),
+    Interact(UserInteraction),
+}
+
+/// A call that asks or shows the user something. The run handles it, so it has nothing to run here.
+pub(crate) enum UserInteraction {
     AskText(Ask),
     AskChoice(AskChoice),
     AskConfirm(Ask),
@@ -29,11 +35,13 @@ pub(crate) enum Invocation {
     Plan(Plan),
 }
 
-pub(crate) enum Change {
+/// A call that changes a file.
+pub(crate) enum ChangeRequest {
     Write(Write),
     Edit(Edit),
 }
 
+/// Declares the arguments of each tool as a struct that refuses unknown fields.
 macro_rules! arguments {
     ($($name:ident { $($(#[$meta:meta])* $field:ident: $kind:ty),* })*) => {$(
         #[derive(Deserialize)]
@@ -62,7 +70,7 @@ arguments! {
     Plan { steps: Vec<lev_protocol::PlanStep> }
 }
 
-impl Invocation {
+impl BuiltInCall {
     pub fn parse(call: &ToolCall) -> Result<Self, String> {
         Ok(match call.tool.as_str() {
             "read_file" => Self::ReadFile(call.parse()?),
@@ -70,49 +78,43 @@ impl Invocation {
             "list_dir" => Self::ListDir(call.parse()?),
             "grep" => Self::Grep(call.parse()?),
             "glob" => Self::Glob(call.parse()?),
-            "current_time" => call.parse().map(|Nothing {}| Self::Inform(Topic::Time))?,
-            "locale_info" => call.parse().map(|Nothing {}| Self::Inform(Topic::Locale))?,
-            "system_info" => call.parse().map(|Nothing {}| Self::Inform(Topic::System))?,
-            "environment_info" => call.parse().map(|Nothing {}| Self::Inform(Topic::Environment))?,
-            "which_command" => Self::Inform(Topic::Command(call.parse::<Which>()?.command)),
-            "write_file" => Self::Change(Change::Write(call.parse()?)),
-            "edit_file" => Self::Change(Change::Edit(call.parse()?)),
+            "current_time" => call.parse().map(|Nothing {}| Self::Inform(InfoTopic::Time))?,
+            "locale_info" => call.parse().map(|Nothing {}| Self::Inform(InfoTopic::Locale))?,
+            "system_info" => call.parse().map(|Nothing {}| Self::Inform(InfoTopic::System))?,
+            "environment_info" => call.parse().map(|Nothing {}| Self::Inform(InfoTopic::Environment))?,
+            "which_command" => Self::Inform(InfoTopic::Command(call.parse::<Which>()?.command)),
+            "write_file" => Self::Change(ChangeRequest::Write(call.parse()?)),
+            "edit_file" => Self::Change(ChangeRequest::Edit(call.parse()?)),
             "shell" => Self::Shell(call.parse::<Shell>()?.checked()?),
-            "ask_user_text" => Self::AskText(call.parse()?),
-            "ask_user_choice" => Self::AskChoice(call.parse()?),
-            "ask_user_confirm" => Self::AskConfirm(call.parse()?),
-            "update_plan" => Self::Plan(call.parse()?),
-            "edit_document" => Self::EditDocument(call.parse()?),
-            "present_for_review" => Self::Present(call.parse()?),
+            "ask_user_text" => Self::Interact(UserInteraction::AskText(call.parse()?)),
+            "ask_user_choice" => Self::Interact(UserInteraction::AskChoice(call.parse()?)),
+            "ask_user_confirm" => Self::Interact(UserInteraction::AskConfirm(call.parse()?)),
+            "update_plan" => Self::Interact(UserInteraction::Plan(call.parse()?)),
+            "edit_document" => Self::Interact(UserInteraction::EditDocument(call.parse()?)),
+            "present_for_review" => Self::Interact(UserInteraction::Present(call.parse()?)),
             other => return call.fields().and(Err(lev_blueprint::tools::describe_unknown(other))),
         })
     }
 
     /// Every path that the call is known to touch.
-    pub fn places(&self, workspace: &Workspace) -> Result<Vec<Place>, String> {
-        let one = |path: &str, access| Ok(vec![workspace.place(path, access)?]);
+    pub fn places(&self, workspace: &Workspace) -> Result<Vec<ResolvedPath>, String> {
+        let one = |path: &str, access| Ok(vec![workspace.resolve(path, access)?]);
         match self {
             Self::ReadFile(ReadFile { path, .. }) => one(path, FileAccess::Read),
             Self::ReadFiles(ReadFiles { paths }) if !(1..=MAX_PATHS).contains(&paths.len()) => {
                 Err(format!("`paths` must hold 1 to {MAX_PATHS} paths"))
             }
             Self::ReadFiles(ReadFiles { paths }) => {
-                paths.iter().map(|path| workspace.place(path, FileAccess::Read)).collect()
+                paths.iter().map(|path| workspace.resolve(path, FileAccess::Read)).collect()
             }
             Self::ListDir(ListDir { path }) | Self::Grep(Grep { path, .. }) | Self::Glob(Glob { path, .. }) => {
                 one(path.as_deref().unwrap_or("."), FileAccess::Read)
             }
-            Self::Change(Change::Write(Write { path, .. }) | Change::Edit(Edit { path, .. })) => {
+            Self::Change(ChangeRequest::Write(Write { path, .. }) | ChangeRequest::Edit(Edit { path, .. })) => {
                 one(path, FileAccess::Write)
             }
             Self::Shell(shell) => Ok(crate::shell::analyse(workspace, &shell.command).redirects),
-            Self::Inform(_) => Ok(Vec::new()),
-            Self::AskText(_)
-            | Self::AskChoice(_)
-            | Self::AskConfirm(_)
-            | Self::EditDocument(_)
-            | Self::Present(_)
-            | Self::Plan(_) => Ok(Vec::new()),
+            Self::Inform(_) | Self::Interact(_) => Ok(Vec::new()),
         }
     }
 }

@@ -8,11 +8,10 @@ use lev_process::Supervisors;
 use lev_process::sandbox::Confinement;
 use lev_protocol::{CallResult, CallStatus, Env, RunId};
 
-use crate::arguments::{self, Invocation};
+use crate::arguments::{self, BuiltInCall};
 use crate::files::{SightingLog, editor, read, search, write};
 use crate::secrets::Secrets;
 use crate::workers::Worker;
-use crate::workspace::Place;
 use crate::{Capture, CommandResult, Workspace, shell};
 
 /// A call that may run, and all that it runs with.
@@ -21,7 +20,7 @@ pub struct PreparedCall {
     pub run: RunId,
     pub workspace: Workspace,
     pub clearance: Clearance,
-    /// What a command gets.
+    /// The environment that a command gets.
     pub env: Env,
     pub supervisors: Arc<Supervisors>,
     pub max_result_bytes: usize,
@@ -29,12 +28,12 @@ pub struct PreparedCall {
     pub sandbox: Option<Confinement>,
     /// What its result may not show.
     pub secrets: Secrets,
-    /// It gets what the call sees of files.
+    /// It collects what the call shows of files and writes to them.
     pub sightings: SightingLog,
 }
 
 /// How far a call has come once its blocking work is done.
-enum Started {
+enum CallProgress {
     Done(CallResult),
     /// The call's command has been checked, and is yet to run.
     Command(Box<PreparedCall>, arguments::Shell),
@@ -57,13 +56,14 @@ pub async fn run_command(
 ) -> Result<CommandResult, CallResult> {
     let mut stop = std::pin::pin!(stop);
     match start_on_worker(prepared, &mut stop).await {
-        Started::Done(result) => Err(result),
-        Started::Command(prepared, command) => shell::run(&prepared, command, stop, on_output).await,
+        CallProgress::Done(result) => Err(result),
+        CallProgress::Command(prepared, command) => shell::run(&prepared, command, stop, on_output).await,
     }
 }
 
-async fn start_on_worker(prepared: PreparedCall, stop: impl Future<Output = ()>) -> Started {
-    let cancelled = || Started::Done(CallResult::new(CallStatus::Cancelled, "the user cancelled the turn"));
+/// Waits for a free thread, and calls [`start`] on it.
+async fn start_on_worker(prepared: PreparedCall, stop: impl Future<Output = ()>) -> CallProgress {
+    let cancelled = || CallProgress::Done(CallResult::new(CallStatus::Cancelled, "the user cancelled the turn"));
     let mut stop = std::pin::pin!(stop);
     let is_search = matches!(&*prepared.clearance.call.tool, "grep" | "glob");
     let worker = tokio::select! {
@@ -72,6 +72,7 @@ async fn start_on_worker(prepared: PreparedCall, stop: impl Future<Output = ()>)
         worker = Worker::for_search(), if is_search => worker,
         worker = Worker::for_files(), if !is_search => worker,
     };
+
     let stopped = Arc::new(AtomicBool::new(false));
     let flag = Arc::clone(&stopped);
     let mut work = worker.start(move || start(prepared, &flag));
@@ -84,48 +85,45 @@ async fn start_on_worker(prepared: PreparedCall, stop: impl Future<Output = ()>)
         }
         started = &mut work => started,
     };
+
     match started {
-        Ok(Ok(done @ Started::Done(_))) => done,
+        Ok(Ok(done @ CallProgress::Done(_))) => done,
         Ok(_) if stopped.load(Ordering::Relaxed) => cancelled(),
         Ok(Ok(command)) => command,
-        Ok(Err(why)) => Started::Done(CallResult::failed(why)),
-        Err(_) => Started::Done(CallResult::new(CallStatus::OutcomeUnknown, "the tool broke down")),
+        Ok(Err(why)) => CallProgress::Done(CallResult::failed(why)),
+        Err(_) => CallProgress::Done(CallResult::new(CallStatus::OutcomeUnknown, "the tool broke down")),
     }
 }
 
-fn start(prepared: PreparedCall, stopped: &AtomicBool) -> Result<Started, String> {
-    let (workspace, call) = (&prepared.workspace, &prepared.clearance.call);
-    let invocation = Invocation::parse(call)?;
-    let places = invocation.places(workspace)?;
+/// Does the blocking part of a call, which is all of it unless it is a command.
+fn start(prepared: PreparedCall, stopped: &AtomicBool) -> Result<CallProgress, String> {
+    let workspace = &prepared.workspace;
+    let built_in = BuiltInCall::parse(&prepared.clearance.call)?;
+    let places = built_in.places(workspace)?;
     if let Some(moved) = places.iter().find(|place| !prepared.clearance.paths.contains(&place.path)) {
         return Err(format!(
             "a link changed after this call was checked, and it now leads to {}",
             moved.path.display()
         ));
     }
+
     let mut capture = Capture::of(&prepared);
-    let place = || -> &Place { &places[0] };
-    match invocation {
-        Invocation::ReadFile(range) => read::file(&prepared, place(), range.start_line, range.end_line, &mut capture)?,
-        Invocation::ReadFiles(_) => read::files(&prepared, &places, &mut capture),
-        Invocation::ListDir(_) => read::folder(workspace, place(), &mut capture)?,
-        Invocation::Grep(grep) => search::grep(&prepared, place(), &grep, stopped, &mut capture)?,
-        Invocation::Glob(glob) => search::glob(&prepared, place(), &glob.pattern, stopped, &mut capture)?,
-        Invocation::Inform(topic) => capture.line(&topic.answer(workspace, &prepared.env)?),
-        Invocation::Change(wanted) => capture.line(&write::apply(&prepared, place(), &wanted)?),
-        Invocation::Shell(command) => {
+    match built_in {
+        BuiltInCall::ReadFile(range) => {
+            read::file(&prepared, &places[0], range.start_line, range.end_line, &mut capture)?
+        }
+        BuiltInCall::ReadFiles(_) => read::files(&prepared, &places, &mut capture),
+        BuiltInCall::ListDir(_) => read::folder(workspace, &places[0], &mut capture)?,
+        BuiltInCall::Grep(grep) => search::grep(&prepared, &places[0], &grep, stopped, &mut capture)?,
+        BuiltInCall::Glob(glob) => search::glob(&prepared, &places[0], &glob.pattern, stopped, &mut capture)?,
+        BuiltInCall::Inform(topic) => capture.line(&topic.answer(workspace, &prepared.env)?),
+        BuiltInCall::Change(wanted) => capture.line(&write::apply(&prepared, &places[0], &wanted)?),
+        BuiltInCall::Shell(command) => {
             prepared.secrets.check_unmasked(&command.command, &[])?;
             editor::before_command(workspace);
-            return Ok(Started::Command(Box::new(prepared), command));
+            return Ok(CallProgress::Command(Box::new(prepared), command));
         }
-        Invocation::AskText(_)
-        | Invocation::AskChoice(_)
-        | Invocation::AskConfirm(_)
-        | Invocation::EditDocument(_)
-        | Invocation::Present(_)
-        | Invocation::Plan(_) => {
-            return Err("this call has nothing to run".into());
-        }
+        BuiltInCall::Interact(_) => return Err("this call has nothing to run".into()),
     }
-    Ok(Started::Done(CallResult::completed(capture.finish())))
+    Ok(CallProgress::Done(CallResult::completed(capture.finish())))
 }

@@ -3,7 +3,7 @@
 //! Invariant: when anything is left out, the text says how much and where the rest is. Neither holds a secret.
 
 use std::fs::File;
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::PathBuf;
 
 use lev_protocol::{CallResult, CallStatus};
@@ -14,22 +14,40 @@ use crate::secrets::{Masker, Secrets};
 /// The most of one result that is kept in the run's folder.
 const MAX_KEPT_BYTES: usize = 4 << 20;
 
+/// The text of one result as it is being made. It masks secrets, and cuts the middle out of a text that is too long.
 pub struct Capture {
     masker: Masker,
     max_bytes: usize,
-    /// Everything, until there is too much. Then the head, and after it at least half of `max_bytes` of the tail.
+    /// It holds everything until there is too much, and from then on the head and at least
+    /// half of `max_bytes` of the tail.
     bytes: Vec<u8>,
     total_bytes: usize,
     path: PathBuf,
-    file: Option<std::io::Result<File>>,
+    overflow: Overflow,
+}
+
+/// The state of the file that keeps the whole of a long result.
+enum Overflow {
+    /// The result fits so far.
+    NotNeeded,
+    Open(File),
+    Failed(io::Error),
 }
 
 impl Capture {
     /// A result over `max_bytes` is kept whole at `path`.
     pub fn new(max_bytes: usize, path: PathBuf, secrets: Secrets) -> Self {
-        Self { masker: Masker::new(secrets), max_bytes, bytes: Vec::new(), total_bytes: 0, path, file: None }
+        Self {
+            masker: Masker::new(secrets),
+            max_bytes,
+            bytes: Vec::new(),
+            total_bytes: 0,
+            path,
+            overflow: Overflow::NotNeeded,
+        }
     }
 
+    /// The capture for the result of this call.
     pub fn of(prepared: &PreparedCall) -> Self {
         Self::new(
             prepared.max_result_bytes,
@@ -57,6 +75,7 @@ impl Capture {
         self.max_bytes.saturating_sub(self.total_bytes)
     }
 
+    /// Adds a text that starts on a new line.
     pub(crate) fn line(&mut self, text: &str) {
         if self.bytes.last().is_some_and(|last| *last != b'\n') {
             self.push(b"\n");
@@ -64,7 +83,7 @@ impl Capture {
         self.push(text.as_bytes());
     }
 
-    /// Adds a piece that parts no secret.
+    /// Adds a piece that does not end in the middle of a secret.
     pub(crate) fn push(&mut self, more: &[u8]) {
         self.stream(more);
         self.end_stream();
@@ -85,17 +104,16 @@ impl Capture {
     }
 
     fn keep(&mut self, more: &[u8]) {
-        if self.file.is_none() && self.total_bytes + more.len() > self.max_bytes {
-            let folder = self.path.parent().map_or(Ok(()), std::fs::create_dir_all);
-            let file = folder.and_then(|()| File::create(&self.path));
-            self.file = Some(file.and_then(|mut file| file.write_all(&self.bytes).map(|()| file)));
+        if matches!(self.overflow, Overflow::NotNeeded) && self.total_bytes + more.len() > self.max_bytes {
+            self.overflow = self.create_file().map_or_else(Overflow::Failed, Overflow::Open);
         }
-        if let Some(Ok(file)) = &mut self.file {
+        if let Overflow::Open(file) = &mut self.overflow {
             let room = MAX_KEPT_BYTES.saturating_sub(self.total_bytes);
             if let Err(error) = file.write_all(&more[..more.len().min(room)]) {
-                self.file = Some(Err(error));
+                self.overflow = Overflow::Failed(error);
             }
         }
+
         self.total_bytes += more.len();
         self.bytes.extend_from_slice(more);
         if self.bytes.len() > 2 * self.max_bytes {
@@ -104,15 +122,27 @@ impl Capture {
         }
     }
 
+    /// Creates the overflow file, with all that has been kept so far.
+    fn create_file(&self) -> io::Result<File> {
+        if let Some(folder) = self.path.parent() {
+            std::fs::create_dir_all(folder)?;
+        }
+        let mut file = File::create(&self.path)?;
+        file.write_all(&self.bytes)?;
+        Ok(file)
+    }
+
     pub(crate) fn finish(self) -> String {
-        let Some(file) = self.file else { return String::from_utf8_lossy(&self.bytes).into_owned() };
-        let half = self.max_bytes / 2;
-        let rest = match file {
-            Ok(_) if self.total_bytes > MAX_KEPT_BYTES => format!("the first 4 MiB are in {}", self.path.display()),
-            Ok(_) => format!("all of it is in {}", self.path.display()),
-            Err(error) => format!("they could not be kept: {error}"),
+        let path = self.path.display();
+        let rest = match &self.overflow {
+            Overflow::NotNeeded => return String::from_utf8_lossy(&self.bytes).into_owned(),
+            Overflow::Open(_) if self.total_bytes > MAX_KEPT_BYTES => format!("the first 4 MiB are in {path}"),
+            Overflow::Open(_) => format!("all of it is in {path}"),
+            Overflow::Failed(error) => format!("they could not be kept: {error}"),
         };
-        let (head, tail) = (&self.bytes[..half], &self.bytes[self.bytes.len() - half..]);
+        let half = self.max_bytes / 2;
+        let head = &self.bytes[..half];
+        let tail = &self.bytes[self.bytes.len() - half..];
         format!(
             "{}\n[{} bytes were cut here, from line {}; {rest}]\n{}",
             String::from_utf8_lossy(head).trim_end_matches('\u{fffd}'),

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 const CONFINED_SHELL: &str = "confined shell";
 
+/// What the model is told of one built-in tool.
 pub struct BuiltInDefinition {
     pub description: String,
     /// A JSON Schema.
@@ -18,25 +19,28 @@ pub struct BuiltInDefinition {
 
 static DEFINITIONS: LazyLock<HashMap<String, BuiltInDefinition>> = LazyLock::new(|| {
     #[derive(Clone, Deserialize)]
-    struct Written {
+    struct JsonDefinition {
         description: String,
         parameters: Value,
     }
-    let mut written: HashMap<String, Written> =
+    let mut written: HashMap<String, JsonDefinition> =
         serde_json::from_str(include_str!("../tools.json")).expect("tools.json is valid");
+
     let mut confined = written[SHELL].clone();
     confined.description +=
         " It runs in a sandbox: it can write only to the working folder and $TMPDIR, and may have no network.";
     confined.parameters["properties"]["outside_sandbox"] =
         json!({ "type": "boolean", "description": "Ask the user to run it unconfined, if the sandbox has stopped it" });
     written.insert(CONFINED_SHELL.into(), confined);
-    let compact = |tool: Written| BuiltInDefinition {
+
+    let compact = |tool: JsonDefinition| BuiltInDefinition {
         description: tool.description,
         parameters: to_raw_value(&tool.parameters).expect("a JSON value can be written"),
     };
     written.into_iter().map(|(name, tool)| (name, compact(tool))).collect()
 });
 
+/// The definition of a built-in tool. A confined run's `shell` has one of its own.
 pub fn definition(tool: &str, is_confined: bool) -> Option<&'static BuiltInDefinition> {
     DEFINITIONS.get(if is_confined && tool == SHELL { CONFINED_SHELL } else { tool })
 }
@@ -44,11 +48,10 @@ pub fn definition(tool: &str, is_confined: bool) -> Option<&'static BuiltInDefin
 #[cfg(test)]
 mod tests {
     use lev_blueprint::tools::{BUILT_IN, SUBMIT_OUTPUT, ToolClass};
-    use lev_core::ToolCall;
     use serde_json::Map;
 
     use super::*;
-    use crate::arguments::Invocation;
+    use crate::arguments::BuiltInCall;
 
     #[test]
     fn every_built_in_tool_takes_the_arguments_that_its_schema_offers() {
@@ -70,12 +73,11 @@ mod tests {
             };
             let properties = schema["properties"].as_object().unwrap();
             let all: Map<_, _> = properties.iter().map(|(name, property)| (name.clone(), sample(property))).collect();
-            let (id, arguments) = (lev_protocol::CallId(1), Value::Object(all).to_string());
-            let call = ToolCall { id, wire_id: String::new(), tool: (*tool).into(), arguments, sealed: None };
+            let call = crate::fixtures::call(tool, Value::Object(all));
             let error = match *tool {
                 SUBMIT_OUTPUT => crate::output::Submission::parse(&call).err(),
-                _ if *class == ToolClass::Web => crate::web::Wanted::parse(&call).err(),
-                _ => Invocation::parse(&call).err(),
+                _ if *class == ToolClass::Web => crate::web::WebCall::parse(&call).err(),
+                _ => BuiltInCall::parse(&call).err(),
             };
             assert_eq!(error, None, "{tool}");
         }

@@ -13,8 +13,9 @@ use std::process::{Command, Stdio};
 use lev_protocol::Env;
 use lev_protocol::text::excerpt;
 
-/// These name config files, which the user may have moved.
+/// The `GIT_` variables that are passed on. They name config files, which the user may have moved.
 const PASSED: [&str; 3] = ["GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM"];
+/// The settings that keep git from starting other programs.
 const INERT_CONFIG: [(&str, &str); 6] = [
     ("core.hooksPath", "/dev/null"),
     ("core.fsmonitor", "false"),
@@ -27,6 +28,7 @@ const INERT_CONFIG: [(&str, &str); 6] = [
 /// A fetch of a missing object would run the config's transport and credential helpers.
 const NO_FETCH: [(&str, &str); 2] = [("GIT_NO_LAZY_FETCH", "1"), ("GIT_ALLOW_PROTOCOL", "none")];
 
+/// How git is to be run: in which folder, and with which variables.
 #[derive(Clone)]
 pub(crate) struct Git<'a> {
     folder: &'a Path,
@@ -40,12 +42,12 @@ pub fn inert_variables(folder: &Path, env: &Env) -> Vec<(String, String)> {
 }
 
 impl<'a> Git<'a> {
-    /// For asking about the config as it is, which runs nothing.
+    /// Git with the config as it is. Use it only to ask about the config, which runs nothing.
     pub fn plain(folder: &'a Path, env: &'a Env) -> Self {
         Self { folder, env, variables: Vec::new() }
     }
 
-    /// It starts no hook, filter or file monitor of the repository that it points at by now.
+    /// Turns off the hooks, filters and file monitor of the repository that it points at by now.
     #[must_use]
     pub fn inert(mut self) -> Self {
         let variables = self.inert_variables();
@@ -63,7 +65,11 @@ impl<'a> Git<'a> {
     pub fn subsections(&self, section: &str) -> BTreeSet<String> {
         let pattern = format!("^{section}\\.");
         let keys = self.bytes(&["config", "--null", "--name-only", "--get-regexp", &pattern]).unwrap_or_default();
-        let name = |key: &str| Some(key.split_once('.')?.1.rsplit_once('.')?.0.to_owned());
+        let name = |key: &str| {
+            let (_section, rest) = key.split_once('.')?;
+            let (subsection, _setting) = rest.rsplit_once('.')?;
+            Some(subsection.to_owned())
+        };
         String::from_utf8_lossy(&keys).split('\0').filter_map(name).collect()
     }
 
@@ -88,14 +94,17 @@ impl<'a> Git<'a> {
         variables
     }
 
-    /// The standard output, or what went wrong.
+    /// Runs git, and gives its standard output or what went wrong.
     pub fn bytes(&self, arguments: &[&str]) -> Result<Vec<u8>, String> {
         let inherited =
             self.env.0.iter().filter(|(name, _)| !name.starts_with("GIT_") || PASSED.contains(&name.as_str()));
         let mut command = Command::new("git");
         command.env_clear().envs(inherited).envs(self.variables.iter().cloned()).current_dir(self.folder);
-        let output =
-            command.args(arguments).stdin(Stdio::null()).output().map_err(|it| format!("cannot run git: {it}"))?;
+        let output = command
+            .args(arguments)
+            .stdin(Stdio::null())
+            .output()
+            .map_err(|error| format!("cannot run git: {error}"))?;
         if output.status.success() {
             return Ok(output.stdout);
         }
@@ -103,7 +112,7 @@ impl<'a> Git<'a> {
         Err(excerpt(said.lines().find_map(|line| line.strip_prefix("fatal: ")).unwrap_or(&said), 300))
     }
 
-    /// Without the last line's end.
+    /// Like [`Self::bytes`], as text without the last line's end.
     pub fn text(&self, arguments: &[&str]) -> Result<String, String> {
         Ok(String::from_utf8_lossy(&self.bytes(arguments)?).trim_end_matches('\n').to_owned())
     }

@@ -16,7 +16,8 @@ use crate::Workspace;
 const SHOWN_VARIABLES: &[&str] = &["HOME", "USER", "SHELL", "TERM", "TMPDIR"];
 const LOCALE_CATEGORIES: &[&str] = &["LC_COLLATE", "LC_CTYPE", "LC_MONETARY", "LC_NUMERIC", "LC_TIME"];
 
-pub(crate) enum Topic {
+/// What one of these tools is asked about.
+pub(crate) enum InfoTopic {
     Time,
     Locale,
     System,
@@ -24,7 +25,7 @@ pub(crate) enum Topic {
     Command(String),
 }
 
-impl Topic {
+impl InfoTopic {
     pub fn title(&self) -> String {
         match self {
             Self::Time => "Look up the time".into(),
@@ -58,20 +59,22 @@ fn time(env: &Env, now: DateTime<Utc>) -> Value {
     })
 }
 
-/// A library reads `TZ` only from its own process, so the caller's is put to `date`.
+/// The caller's offset from UTC. A library reads `TZ` only from its own process, so the caller's is put to `date`.
 fn offset(env: &Env) -> Option<FixedOffset> {
-    let zone = match env.get("TZ") {
-        None if std::env::var_os("TZ").is_none() => return Some(*Local::now().offset()),
-        zone => zone.map(|zone| ("TZ", zone)),
-    };
+    let zone = env.get("TZ").map(|zone| ("TZ", zone));
+    if zone.is_none() && std::env::var_os("TZ").is_none() {
+        return Some(*Local::now().offset());
+    }
     let ask = |date| Command::new(date).arg("+%z").env_clear().envs(zone).stdin(Stdio::null()).output().ok();
     let answer = ["/bin/date", "/usr/bin/date", "/run/current-system/sw/bin/date"].into_iter().find_map(ask)?;
     String::from_utf8_lossy(&answer.stdout).trim().parse().ok()
 }
 
 fn zone(env: &Env) -> Option<String> {
-    let of_machine = || Some(std::fs::read_link("/etc/localtime").ok()?.to_str()?.to_owned());
-    let name = env.get("TZ").map(|zone| zone.trim_start_matches(':').to_owned()).or_else(of_machine)?;
+    let name = match env.get("TZ") {
+        Some(zone) => zone.trim_start_matches(':').to_owned(),
+        None => std::fs::read_link("/etc/localtime").ok()?.to_str()?.to_owned(),
+    };
     name.rsplit("zoneinfo/").next().map(str::to_owned)
 }
 
@@ -79,7 +82,10 @@ fn locale(env: &Env) -> Value {
     let of = |category| ["LC_ALL", category, "LANG"].into_iter().find_map(|name| env.get(name)).unwrap_or("C");
     let locale = of("LC_MESSAGES");
     let plain = locale.split('@').next().unwrap_or_default();
-    let (name, encoding) = plain.split_once('.').map_or((plain, None), |(name, encoding)| (name, Some(encoding)));
+    let (name, encoding) = match plain.split_once('.') {
+        Some((name, encoding)) => (name, Some(encoding)),
+        None => (plain, None),
+    };
     let mut parts = name.split(['_', '-']).filter(|part| !matches!(*part, "C" | "POSIX"));
     let differing = LOCALE_CATEGORIES.iter().filter(|category| of(category) != locale);
     let overrides: Map<_, _> = differing.map(|category| ((*category).to_owned(), of(category).into())).collect();
@@ -94,7 +100,7 @@ fn locale(env: &Env) -> Value {
 }
 
 /// What follows `key` on the line of a system file that starts with it.
-pub(crate) fn system_field(path: &str, key: &str) -> Option<String> {
+fn system_field(path: &str, key: &str) -> Option<String> {
     let text = std::fs::read_to_string(path).ok()?;
     text.lines().find_map(|line| line.strip_prefix(key)).map(|value| value.trim().trim_matches('"').to_owned())
 }

@@ -14,6 +14,7 @@ pub mod files;
 mod fixtures;
 pub mod git;
 mod information;
+mod json;
 pub mod mcp;
 pub mod output;
 mod review;

@@ -22,31 +22,31 @@ use serde_json::{Map, Value};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::capture::Capture;
-use fault::Fault;
-use server::{Lease, Servers};
+use fault::McpFault;
+use server::{ServerLease, ServerTable};
 
 const IDLE_TIME: Duration = Duration::from_secs(60);
-/// For starting a server and listing its tools, together.
+/// The time for starting a server and listing its tools, together.
 const START_LIMIT: Duration = Duration::from_secs(10);
 const CALL_LIMIT: Duration = Duration::from_secs(600);
 /// How long a server that does not read gets to take a cancellation.
 const CANCEL_LIMIT: Duration = Duration::from_secs(5);
 const TOO_SLOW: &str = "it did not start and list its tools within 10 s; check that it works outside lev";
 
-type Peer = rmcp::Peer<rmcp::RoleClient>;
+type McpPeer = rmcp::Peer<rmcp::RoleClient>;
 
-/// A server, and who wants it.
+/// A server's definition, and the circumstances of the run that wants it.
 #[derive(Clone, Debug)]
 pub struct McpTarget {
     pub server: McpServer,
     pub workdir: PathBuf,
-    /// The caller's.
+    /// The caller's environment.
     pub env: Env,
 }
 
 /// The servers that are in use. Dropping it stops them.
 pub struct McpPool {
-    servers: Arc<Servers>,
+    servers: Arc<ServerTable>,
 }
 
 impl McpPool {
@@ -55,7 +55,7 @@ impl McpPool {
     }
 
     pub fn with_idle_time(supervisors: Arc<Supervisors>, idle_time: Duration) -> Self {
-        Self { servers: Arc::new(Servers::new(supervisors, idle_time)) }
+        Self { servers: Arc::new(ServerTable::new(supervisors, idle_time)) }
     }
 
     /// The server's tools in the order of their own names, or a warning of one line.
@@ -63,33 +63,34 @@ impl McpPool {
         let deadline = Instant::now() + START_LIMIT;
         let listed = match self.list(target, deadline).await {
             // The connection may have gone stale while it was idle, and a listing is safe to repeat.
-            Err(Unlisted::Stale(_)) => self.list(target, deadline).await,
+            Err(ListingError::Stale(_)) => self.list(target, deadline).await,
             listed => listed,
         };
-        listed.map_err(|(Unlisted::Stale(why) | Unlisted::Failed(why))| unavailable(target, &why))
+        listed.map_err(|(ListingError::Stale(why) | ListingError::Failed(why))| unavailable(target, &why))
     }
 
-    async fn list(&self, target: &McpTarget, deadline: Instant) -> Result<Vec<McpTool>, Unlisted> {
-        let lease = self.servers.lease(target).map_err(Unlisted::Failed)?;
-        let peer = lease.peer().await.map_err(Unlisted::Failed)?;
+    async fn list(&self, target: &McpTarget, deadline: Instant) -> Result<Vec<McpTool>, ListingError> {
+        let lease = self.servers.lease(target).map_err(ListingError::Failed)?;
+        let peer = lease.peer().await.map_err(ListingError::Failed)?;
         if let Some(known) = lease.known_listing() {
-            return known.map_err(Unlisted::Failed);
+            return known.map_err(ListingError::Failed);
         }
+
         let listed = match timeout_at(deadline, listing::list(&peer, &target.server.name)).await {
             Ok(Ok(tools)) => Ok(tools),
-            Ok(Err(Fault::Refused(why))) => Err(why),
+            Ok(Err(McpFault::Refused(why))) => Err(why),
             Ok(Err(fault)) => {
                 let why = lease.explain(fault).await;
                 if lease.was_listed() {
                     lease.retire();
-                    return Err(Unlisted::Stale(why));
+                    return Err(ListingError::Stale(why));
                 }
                 Err(why)
             }
             Err(_) => Err(TOO_SLOW.to_owned()),
         };
         lease.remember(listed.clone());
-        listed.map_err(Unlisted::Failed)
+        listed.map_err(ListingError::Failed)
     }
 
     /// Runs the call until it ends or `stop` completes.
@@ -118,6 +119,7 @@ impl McpPool {
                 Err(why) => return CallResult::failed(unavailable(target, &why)),
             },
         };
+
         let given_up = tokio::select! {
             biased;
             answer = &mut request.rx => {
@@ -136,15 +138,17 @@ impl McpPool {
     }
 }
 
-enum Unlisted {
+/// Why a server's tools could not be listed.
+enum ListingError {
     /// A connection that once worked no longer does.
     Stale(String),
     Failed(String),
 }
 
+/// Turns the server's answer, or the lack of one, into the call's result.
 async fn conclude(
     target: &McpTarget,
-    lease: &Lease,
+    lease: &ServerLease,
     answer: Result<rmcp::model::ServerResult, ServiceError>,
     mut capture: Capture,
 ) -> CallResult {
@@ -155,12 +159,12 @@ async fn conclude(
             CallStatus::Failed
         }
         Err(error) => {
-            let fault = Fault::of(&error);
-            if matches!(fault, Fault::Undelivered(_) | Fault::Closed) {
+            let fault = McpFault::of(&error);
+            if matches!(fault, McpFault::Undelivered(_) | McpFault::Closed) {
                 lease.retire();
             }
             return match fault {
-                Fault::Undelivered(why) => {
+                McpFault::Undelivered(why) => {
                     CallResult::failed(unavailable(target, &format!("{why}; the call did not run")))
                 }
                 fault => unknown(target, &lease.explain(fault).await),

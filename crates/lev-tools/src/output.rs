@@ -19,11 +19,12 @@ use crate::{Workspace, schema, stack};
 
 const MAX_OUTPUT_BYTES: usize = 256 << 10;
 
+/// The arguments of `submit_output`.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Submission {
     content: Value,
-    artifacts: Option<Vec<artifacts::Offer>>,
+    artifacts: Option<Vec<artifacts::SubmittedArtifact>>,
 }
 
 impl Submission {
@@ -32,7 +33,8 @@ impl Submission {
     }
 }
 
-/// The content as it is to be kept, and the copies of its artifacts. It blocks on the disk, and may be repeated.
+/// Checks a call of `submit_output`, and gives the content as it is to be kept and the copies of its artifacts. It
+/// blocks on the disk, and may be repeated.
 pub fn check_submission(
     workspace: &Workspace,
     spec: &OutputSpec,

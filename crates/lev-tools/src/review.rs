@@ -8,8 +8,9 @@ use lev_core::{Action, Review, ToolCall};
 use lev_protocol::text::{counted, excerpt};
 use lev_protocol::{CallKind, CallPreview, InteractionKind};
 
-use crate::arguments::Invocation;
+use crate::arguments::{BuiltInCall, ChangeRequest, UserInteraction};
 use crate::files::write;
+use crate::workspace::ResolvedPath;
 use crate::{Workspace, shell};
 pub use external::review_external_call;
 pub use sandbox::apply_sandbox;
@@ -18,64 +19,72 @@ const MAX_PLAN_STEPS: usize = 100;
 
 /// Reads the call's arguments and says what it would do. It blocks on the disk.
 pub fn review(workspace: &Workspace, call: &ToolCall) -> Review {
-    Invocation::parse(call).and_then(|invocation| describe(workspace, invocation)).unwrap_or_else(Review::Invalid)
+    BuiltInCall::parse(call).and_then(|built_in| describe(workspace, built_in)).unwrap_or_else(Review::Invalid)
 }
 
-fn describe(workspace: &Workspace, invocation: Invocation) -> Result<Review, String> {
-    let places = invocation.places(workspace)?;
+fn describe(workspace: &Workspace, built_in: BuiltInCall) -> Result<Review, String> {
+    let places = built_in.places(workspace)?;
     let shown = places.first().map(|place| workspace.shown(place)).unwrap_or_default();
-    let question = |kind, prompt, options| Ok(Review::Question { kind, prompt, options, body: None });
-    let document = |kind, prompt, body| Ok(Review::Question { kind, prompt, options: Vec::new(), body: Some(body) });
-    let (mut change, mut shell, mut stamp) = (None, None, None);
-    let mut overwrites_unshown = false;
-    let mut caution = match invocation {
-        Invocation::ReadFile(_) | Invocation::ReadFiles(_) | Invocation::Grep(_) => {
-            caution::of_reading(workspace, &places)
+    let reading = |kind, title| Action { caution: caution::of_reading(workspace, &places), ..action(kind, title) };
+
+    let mut action = match built_in {
+        BuiltInCall::ReadFile(_) => reading(CallKind::Read, format!("Read {shown}")),
+        BuiltInCall::ReadFiles(_) => reading(CallKind::Read, format!("Read {}", counted(places.len(), "file"))),
+        BuiltInCall::Grep(grep) => {
+            reading(CallKind::Search, format!("Search {shown} for {}", excerpt(&grep.pattern, 80)))
         }
-        Invocation::Change(_) => caution::of_writing(workspace, &places),
-        _ => None,
+        BuiltInCall::ListDir(_) => action(CallKind::Read, format!("List {shown}")),
+        BuiltInCall::Glob(glob) => action(CallKind::Search, format!("Find {} in {shown}", excerpt(&glob.pattern, 80))),
+        BuiltInCall::Inform(topic) => action(CallKind::Read, topic.title()),
+        BuiltInCall::Change(change) => describe_change(workspace, &places[0], &change)?,
+        BuiltInCall::Shell(shell) => describe_command(workspace, shell.command),
+        BuiltInCall::Interact(interaction) => return describe_interaction(interaction),
     };
-    let (kind, title) = match invocation {
-        Invocation::AskText(ask) => return question(InteractionKind::FreeText, ask.prompt, Vec::new()),
-        Invocation::AskConfirm(ask) => return question(InteractionKind::Confirm, ask.prompt, Vec::new()),
-        Invocation::AskChoice(ask) if ask.options.is_empty() => return Err("`options` is empty".into()),
-        Invocation::AskChoice(ask) => return question(InteractionKind::MultipleChoice, ask.prompt, ask.options),
-        Invocation::EditDocument(it) => {
-            return document(InteractionKind::EditText, it.prompt.unwrap_or("Edit the text".into()), it.content);
+    for place in places {
+        if !place.inside {
+            action.outside.push(place.path.clone());
         }
-        Invocation::Present(it) => return document(InteractionKind::FreeText, it.title, it.markdown),
-        Invocation::Plan(plan) if plan.steps.len() > MAX_PLAN_STEPS => {
+        action.preview.paths.push(place.path);
+    }
+    Ok(Review::Action(action))
+}
+
+/// An action that has only a kind and a title.
+pub(crate) fn action(kind: CallKind, title: String) -> Action {
+    Action { preview: CallPreview { kind, title, ..CallPreview::default() }, ..Action::default() }
+}
+
+fn describe_change(workspace: &Workspace, place: &ResolvedPath, change: &ChangeRequest) -> Result<Action, String> {
+    let (diff, stamp) = write::preview(workspace, place, change)?;
+    let mut action = action(CallKind::Edit, format!("{} {}", change.verb(place), workspace.shown(place)));
+    action.preview.change = Some(diff);
+    action.caution = caution::of_writing(workspace, std::slice::from_ref(place));
+    action.overwrites_unshown = stamp.is_none() && change.overwrites(place);
+    action.stamp = stamp;
+    Ok(action)
+}
+
+fn describe_command(workspace: &Workspace, command: String) -> Action {
+    let analysis = shell::analyse(workspace, &command);
+    let caution = caution::of_command(workspace, &analysis);
+    Action { caution, shell: Some(analysis.line), ..action(CallKind::Execute, command) }
+}
+
+fn describe_interaction(interaction: UserInteraction) -> Result<Review, String> {
+    let question = |kind, prompt, options| Review::Question { kind, prompt, options, body: None };
+    let document = |kind, prompt, body| Review::Question { kind, prompt, options: Vec::new(), body: Some(body) };
+    Ok(match interaction {
+        UserInteraction::AskText(ask) => question(InteractionKind::FreeText, ask.prompt, Vec::new()),
+        UserInteraction::AskConfirm(ask) => question(InteractionKind::Confirm, ask.prompt, Vec::new()),
+        UserInteraction::AskChoice(ask) if ask.options.is_empty() => return Err("`options` is empty".into()),
+        UserInteraction::AskChoice(ask) => question(InteractionKind::MultipleChoice, ask.prompt, ask.options),
+        UserInteraction::EditDocument(edit) => {
+            document(InteractionKind::EditText, edit.prompt.unwrap_or("Edit the text".into()), edit.content)
+        }
+        UserInteraction::Present(shown) => document(InteractionKind::FreeText, shown.title, shown.markdown),
+        UserInteraction::Plan(plan) if plan.steps.len() > MAX_PLAN_STEPS => {
             return Err(format!("a plan has at most {MAX_PLAN_STEPS} steps"));
         }
-        Invocation::Plan(plan) => return Ok(Review::Plan(plan.steps)),
-        Invocation::ReadFile(_) => (CallKind::Read, format!("Read {shown}")),
-        Invocation::ReadFiles(_) => (CallKind::Read, format!("Read {}", counted(places.len(), "file"))),
-        Invocation::ListDir(_) => (CallKind::Read, format!("List {shown}")),
-        Invocation::Grep(grep) => (CallKind::Search, format!("Search {shown} for {}", excerpt(&grep.pattern, 80))),
-        Invocation::Glob(glob) => (CallKind::Search, format!("Find {} in {shown}", excerpt(&glob.pattern, 80))),
-        Invocation::Inform(topic) => (CallKind::Read, topic.title()),
-        Invocation::Change(wanted) => {
-            (change, stamp) =
-                write::preview(workspace, &places[0], &wanted).map(|(change, stamp)| (Some(change), stamp))?;
-            overwrites_unshown = stamp.is_none() && wanted.overwrites(&places[0]);
-            (CallKind::Edit, format!("{} {shown}", wanted.verb(&places[0])))
-        }
-        Invocation::Shell(command) => {
-            let analysis = shell::analyse(workspace, &command.command);
-            caution = caution::of_command(workspace, &analysis);
-            shell = Some(analysis.line);
-            (CallKind::Execute, command.command)
-        }
-    };
-    let outside = places.iter().filter(|place| !place.inside).map(|place| place.path.clone()).collect();
-    let paths = places.into_iter().map(|place| place.path).collect();
-    Ok(Review::Action(Action {
-        preview: CallPreview { kind, title, paths, change },
-        outside,
-        shell,
-        stamp,
-        caution,
-        overwrites_unshown,
-        ..Action::default()
-    }))
+        UserInteraction::Plan(plan) => Review::Plan(plan.steps),
+    })
 }

@@ -16,8 +16,9 @@ pub(crate) fn compile(schema: &Value) -> Result<jsonschema::Validator, String> {
 pub(crate) fn faults(schema: &Value, value: &Value) -> Result<Vec<String>, String> {
     let describe = |error: jsonschema::ValidationError| {
         // A message starts with the value, which would crowd out the reason.
-        let short = error.instance().to_string().len() <= 80;
-        let why = excerpt(&if short { error.to_string() } else { error.masked().to_string() }, 400);
+        let is_short = error.instance().to_string().len() <= 80;
+        let message = if is_short { error.to_string() } else { error.masked().to_string() };
+        let why = excerpt(&message, 400);
         match error.instance_path().as_str() {
             "" => format!("- {why}"),
             path => format!("- at {}: {why}", excerpt(path, 200)),

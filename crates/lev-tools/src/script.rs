@@ -19,8 +19,10 @@ use serde_json::Value;
 use tokio::sync::{oneshot, watch};
 
 use crate::capture::Capture;
+use crate::review::action;
 use crate::web::WebConfig;
 use crate::{PreparedCall, schema, stack};
+use engine::ScriptEnding;
 
 /// The name under which a script's `http_post` is put to [`ScriptHost::permit`].
 pub const HTTP_POST: &str = "http_post";
@@ -49,26 +51,39 @@ pub fn check(script: &Script) -> Result<(), String> {
     })
 }
 
-/// The title holds the arguments whole, because they are all that the user has to go by.
+/// Checks a call's arguments. The title holds them whole, because they are all that the user has to go by.
 pub fn review(script: &Script, call: &ToolCall) -> Review {
-    let action = |arguments| crate::web::action(CallKind::Other, format!("{} {arguments}", script.name));
-    arguments(script, call).map(action).map_or_else(Review::Invalid, Review::Action)
+    match arguments(script, call) {
+        Ok(arguments) => Review::Action(action(CallKind::Other, format!("{} {arguments}", script.name))),
+        Err(why) => Review::Invalid(why),
+    }
 }
 
+/// The call's arguments as the script gets them, if they fit its schema.
 fn arguments(script: &Script, call: &ToolCall) -> Result<Value, String> {
     let mut arguments = call.fields()?;
     // Models write `null` for an argument that they leave out.
     arguments.retain(|_, value| !value.is_null());
     let parameters = &script.parameters;
     // JSON Schema takes `2.0` for an integer, and Rhai does not.
-    for (_, value) in arguments.iter_mut().filter(|(name, _)| parameters["properties"][name]["type"] == "integer") {
-        if let Some(number) = value.as_f64().filter(|number| value.is_f64() && (*number as i64) as f64 == *number) {
-            *value = (number as i64).into();
+    for (name, value) in &mut arguments {
+        if parameters["properties"][name]["type"] == "integer"
+            && let Some(integer) = whole_float(value)
+        {
+            *value = integer.into();
         }
     }
+
     let arguments = Value::Object(arguments);
     let faults = stack::with_room(|| schema::faults(parameters, &arguments))?;
     if faults.is_empty() { Ok(arguments) } else { Err(format!("bad arguments:\n{}", faults.join("\n"))) }
+}
+
+/// The value of a float that has no fraction.
+fn whole_float(value: &Value) -> Option<i64> {
+    let number = value.as_f64()?;
+    let integer = number as i64;
+    if value.is_f64() && integer as f64 == number { Some(integer) } else { None }
 }
 
 /// Runs the call until the script ends, reaches a limit or `stop` completes.
@@ -91,16 +106,18 @@ async fn run_within(
     // Dropping the sender halts the script, so it cannot outlive this future.
     let (lifeline, halt) = watch::channel(());
     let (finish, mut finished) = oneshot::channel();
-    let bridge = host::Bridge::new(&prepared, host, halt);
+    let bridge = host::ScriptBridge::new(&prepared, host, halt);
     let thread = std::thread::Builder::new().name("script".into()).stack_size(engine::STACK_BYTES).spawn(move || {
-        let _ = finish.send(match arguments(&script, &bridge.prepared.clearance.call) {
+        let ending = match arguments(&script, &bridge.prepared.clearance.call) {
             Ok(arguments) => engine::evaluate(&script, arguments, bridge),
-            Err(why) => Some((CallStatus::Failed, why)),
-        });
+            Err(why) => ScriptEnding::Finished(CallStatus::Failed, why),
+        };
+        let _ = finish.send(ending);
     });
     if let Err(error) = thread {
         return CallResult::failed(format!("cannot start the script: {error}"));
     }
+
     let halted = tokio::select! {
         biased;
         () = stop => CallResult::new(CallStatus::Cancelled, "the user cancelled the turn"),
@@ -108,14 +125,15 @@ async fn run_within(
             CallResult::failed(format!("the script timed out after {} s and was ended", timeout.as_secs()))
         }
         outcome = &mut finished => return match outcome {
-            Ok(Some((status, text))) => Capture::result(&prepared, status, text).await,
-            Ok(None) | Err(_) => CallResult::new(CallStatus::OutcomeUnknown, "the script broke down"),
+            Ok(ScriptEnding::Finished(status, text)) => Capture::result(&prepared, status, text).await,
+            Ok(ScriptEnding::Halted) | Err(_) => CallResult::new(CallStatus::OutcomeUnknown, "the script broke down"),
         },
     };
+
     drop(lifeline);
     match tokio::time::timeout(GRACE, finished).await {
-        Ok(Ok(Some((status, text)))) => Capture::result(&prepared, status, text).await,
-        Ok(Ok(None) | Err(_)) => halted,
+        Ok(Ok(ScriptEnding::Finished(status, text))) => Capture::result(&prepared, status, text).await,
+        Ok(Ok(ScriptEnding::Halted) | Err(_)) => halted,
         Err(_) => CallResult::new(CallStatus::OutcomeUnknown, "the script was halted, and its last step has not ended"),
     }
 }

@@ -77,7 +77,7 @@ pub fn is_secret(name: &str, value: &str, allowed: &[String]) -> bool {
     if allowed.iter().any(|it| it == name) || PASSED_STARTS.iter().any(|start| name.starts_with(start)) {
         return false;
     }
-    if login_of(value).is_some() {
+    if password_in(value).is_some() {
         return true;
     }
     let is_switch = ["0", "1", "true", "false"].contains(&value);
@@ -97,7 +97,7 @@ fn has_secret_name(name: &str) -> bool {
 }
 
 /// The password in a URL or a connection string, such as `DATABASE_URL` holds.
-fn login_of(value: &str) -> Option<&str> {
+fn password_in(value: &str) -> Option<&str> {
     if let Some(at) = value.to_ascii_lowercase().find("password=") {
         return value[at + "password=".len()..].split(['&', ';', ' ']).next();
     }
@@ -106,9 +106,16 @@ fn login_of(value: &str) -> Option<&str> {
     match login.split_once(':') {
         // A port, and then a path with an `@` in it.
         Some((_, rest)) if rest.split_once('/').is_some_and(|(port, _)| port.parse::<u16>().is_ok()) => None,
-        Some((user, password)) => (!user.contains('/')).then_some(password),
+        Some((user, password)) => {
+            if user.contains('/') {
+                None
+            } else {
+                Some(password)
+            }
+        }
         // Over HTTP a token often stands in the user's place.
-        None => (scheme.contains("http") && !login.contains('/')).then_some(login),
+        None if scheme.contains("http") && !login.contains('/') => Some(login),
+        None => None,
     }
 }
 
@@ -123,15 +130,16 @@ struct Secret {
 pub struct Secrets(Vec<Secret>);
 
 impl Secrets {
+    /// The values of the variables in `env` that look secret.
     pub fn of(env: &Env, allowed: &[String]) -> Self {
         let mut secrets = Self::default();
         for (name, value) in env.0.iter().filter(|(name, value)| is_secret(name, value, allowed)) {
-            secrets.add(name, login_of(value).unwrap_or(value));
+            secrets.add(name, password_in(value).unwrap_or(value));
         }
         secrets
     }
 
-    /// Each line counts by itself, so that a key of several lines is also masked where only a part is shown.
+    /// Adds a value. Each line counts by itself, so that a key of several lines is masked where only a part is shown.
     pub fn add(&mut self, name: &str, value: &str) {
         for line in value.lines().map(str::trim) {
             let is_word = line.len() <= MAX_WORD_BYTES && line.bytes().all(|byte| byte.is_ascii_lowercase());
@@ -177,7 +185,7 @@ impl Secrets {
 
     /// Fails if writing `new_text` would put a mask where a value belongs.
     pub(crate) fn check_unmasked(&self, new_text: &str, old_text: &[u8]) -> Result<(), String> {
-        match self.0.iter().find(|it| new_text.contains(&it.mask) && !old_text.contains_str(&it.mask)) {
+        match self.0.iter().find(|secret| new_text.contains(&secret.mask) && !old_text.contains_str(&secret.mask)) {
             Some(Secret { mask, .. }) => Err(format!(
                 "{mask} stands for a secret that you cannot see, so nothing was written; leave it out, and use \
                  edit_file on the text around it"
@@ -187,7 +195,7 @@ impl Secrets {
     }
 }
 
-/// Masks output that comes in pieces, which may part a value.
+/// Masks output that comes in pieces, which may split a value.
 pub(crate) struct Masker {
     secrets: Secrets,
     held_back: Vec<u8>,
@@ -198,7 +206,7 @@ impl Masker {
         Self { secrets, held_back: Vec::new() }
     }
 
-    /// What can be shown by now.
+    /// Takes the next piece, and returns what can be shown by now.
     pub fn push(&mut self, piece: &[u8]) -> Vec<u8> {
         self.held_back.extend_from_slice(piece);
         let mut masked = self.secrets.mask_bytes(&self.held_back).into_owned();
@@ -224,7 +232,7 @@ mod tests {
             assert!(is_secret(name, "/a1b2", &[]), "{name}");
         }
         for url in ["postgres://me:a/b@db/a", "jdbc:pg://db/a?password=a/b&ssl=1", "Server=db;Password=a/b;"] {
-            assert_eq!((is_secret("DATABASE_URL", url, &[]), login_of(url)), (true, Some("a/b")));
+            assert_eq!((is_secret("DATABASE_URL", url, &[]), password_in(url)), (true, Some("a/b")));
         }
         let ordinary = [
             ("GIT_AUTHOR_NAME", "A"),

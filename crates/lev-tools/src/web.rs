@@ -14,32 +14,34 @@ use std::fmt;
 
 use lev_blueprint::tools::{WEB_FETCH, WEB_SEARCH};
 use lev_core::{Action, Review, ToolCall};
-use lev_protocol::{CallKind, CallPreview, CallResult, CallStatus};
+use lev_protocol::{CallKind, CallResult, CallStatus};
 use serde::Deserialize;
 
 use crate::PreparedCall;
 use crate::capture::Capture;
-pub(crate) use address::Guard;
+use crate::review::action;
+pub(crate) use address::AddressGuard;
 pub(crate) use content::{Links, html_to_text};
-pub(crate) use http::{Fault, MAX_BODY_BYTES, Request, parse_url};
+pub(crate) use http::{HttpRequest, MAX_BODY_BYTES, RequestError, parse_url};
 
 /// Where Brave's own service is.
 pub const BRAVE_URL: &str = "https://api.search.brave.com";
 
+/// The config's settings for the web tools.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct WebConfig {
     pub allow_local_network: bool,
     pub search: Option<SearchEndpoint>,
 }
 
-/// A `url` is the service's root, or its search address in full.
+/// The service that `web_search` asks. A `url` is the service's root, or its search address in full.
 #[derive(Clone, PartialEq, Eq)]
 pub enum SearchEndpoint {
     SearXNG { url: String },
     Brave { url: String, api_key: String },
 }
 
-/// Leaves out the URL too, which may hold a password.
+/// Leaves out the key, and the URL too, which may hold a password.
 impl fmt::Debug for SearchEndpoint {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(match self {
@@ -55,40 +57,40 @@ pub(crate) struct Fetch {
     url: String,
 }
 
-pub(crate) enum Wanted {
+/// A call of a web tool, with its arguments read.
+pub(crate) enum WebCall {
     Fetch(Fetch),
-    Search(search::Query),
+    Search(search::SearchQuery),
 }
 
-impl Wanted {
+impl WebCall {
     pub fn parse(call: &ToolCall) -> Result<Self, String> {
         match call.tool.as_str() {
             WEB_FETCH => Ok(Self::Fetch(call.parse()?)),
-            WEB_SEARCH => Ok(Self::Search(call.parse::<search::Query>()?.checked()?)),
+            WEB_SEARCH => Ok(Self::Search(call.parse::<search::SearchQuery>()?.checked()?)),
             other => call.fields().and(Err(lev_blueprint::tools::describe_unknown(other))),
         }
     }
 }
 
-pub(crate) fn action(kind: CallKind, title: String) -> Action {
-    Action { preview: CallPreview { kind, title, ..CallPreview::default() }, ..Action::default() }
+/// Says what the call would do. The title holds the whole URL or query, because that is what leaves the machine.
+pub fn review(call: &ToolCall) -> Review {
+    describe(call).map_or_else(Review::Invalid, Review::Action)
 }
 
-/// The title holds the whole URL or query, because that is what leaves the machine.
-pub fn review(call: &ToolCall) -> Review {
-    let described = Wanted::parse(call).and_then(|wanted| match wanted {
-        Wanted::Fetch(fetch) => Ok(action(CallKind::Read, format!("Fetch {}", parse_url(&fetch.url)?))),
-        Wanted::Search(query) => Ok(action(CallKind::Search, format!("Search the web for {}", query.query))),
-    });
-    described.map_or_else(Review::Invalid, Review::Action)
+fn describe(call: &ToolCall) -> Result<Action, String> {
+    Ok(match WebCall::parse(call)? {
+        WebCall::Fetch(fetch) => action(CallKind::Read, format!("Fetch {}", parse_url(&fetch.url)?)),
+        WebCall::Search(query) => action(CallKind::Search, format!("Search the web for {}", query.query)),
+    })
 }
 
 /// Runs the call until it ends or `stop` completes.
 pub async fn run(prepared: &PreparedCall, config: &WebConfig, stop: impl Future<Output = ()>) -> CallResult {
     let answer = async {
-        match Wanted::parse(&prepared.clearance.call)? {
-            Wanted::Fetch(Fetch { url }) => fetch(&url, &Guard::of(config)).await,
-            Wanted::Search(query) => search::run(config.search.as_ref(), &query).await,
+        match WebCall::parse(&prepared.clearance.call)? {
+            WebCall::Fetch(Fetch { url }) => fetch(&url, &AddressGuard::of(config)).await,
+            WebCall::Search(query) => search::run(config.search.as_ref(), &query).await,
         }
     };
     let answer = tokio::select! {
@@ -98,15 +100,15 @@ pub async fn run(prepared: &PreparedCall, config: &WebConfig, stop: impl Future<
     };
     let (status, text) = match answer {
         Ok(text) => (CallStatus::Completed, text),
-        Err(Fault::Refused(why)) => (CallStatus::Denied, why),
-        Err(Fault::Failed(why)) => (CallStatus::Failed, why),
+        Err(RequestError::Refused(why)) => (CallStatus::Denied, why),
+        Err(RequestError::Failed(why)) => (CallStatus::Failed, why),
     };
     Capture::result(prepared, status, text).await
 }
 
-async fn fetch(url: &str, guard: &Guard) -> Result<String, Fault> {
+async fn fetch(url: &str, guard: &AddressGuard) -> Result<String, RequestError> {
     let url = parse_url(url)?;
-    let reply = Request::get(url.clone()).send(guard).await?;
+    let reply = HttpRequest::get(url.clone()).send(guard).await?;
     let describe = move || {
         let mut text = content::readable(&reply)?;
         if !reply.status.is_success() {
@@ -115,7 +117,7 @@ async fn fetch(url: &str, guard: &Guard) -> Result<String, Fault> {
         if reply.url != url {
             text.insert_str(0, &format!("[redirected to {}]\n", reply.url));
         }
-        if reply.cut {
+        if reply.is_cut {
             text += "\n[the download stopped at the limit of 8 MiB]";
         }
         Ok(text)

@@ -4,8 +4,9 @@
 
 use tokio::sync::{Semaphore, SemaphorePermit};
 
+/// The threads for work that waits for the disk.
 static FILES: Semaphore = Semaphore::const_new(16);
-/// A search keeps a processor busy for as long as it takes.
+/// The threads for searches. There are fewer, because a search keeps a processor busy for as long as it takes.
 static SEARCHES: Semaphore = Semaphore::const_new(4);
 
 /// The right to one thread.
@@ -20,7 +21,7 @@ impl Worker {
         Self(SEARCHES.acquire().await.expect("it is never closed"))
     }
 
-    /// The work goes on if the handle is dropped.
+    /// Starts the work on that thread. It goes on if the handle is dropped.
     pub fn start<T: Send + 'static>(self, work: impl FnOnce() -> T + Send + 'static) -> tokio::task::JoinHandle<T> {
         tokio::task::spawn_blocking(move || {
             let Self(_permit) = self;

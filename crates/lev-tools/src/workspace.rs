@@ -16,7 +16,7 @@ use crate::files::text_file::{self, NOT_UTF8};
 const MAX_LINKS: usize = 40;
 const MAX_PATH_BYTES: usize = 4096;
 
-/// All three paths are absolute, with links resolved.
+/// The folders that a run's tools work with. All three paths are absolute, with links resolved.
 #[derive(Clone)]
 pub struct Workspace {
     pub workdir: PathBuf,
@@ -33,23 +33,26 @@ pub(crate) enum FileAccess {
     Write,
 }
 
+/// Where a path in a call really leads.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Place {
+pub(crate) struct ResolvedPath {
+    /// It is absolute, with links resolved.
     pub path: PathBuf,
+    /// Whether it may be used without an approval for leaving the workdir.
     pub inside: bool,
-    /// Judged by the name that led here too, since `.env` is often a link.
+    /// This is judged by the name that led here too, since `.env` is often a link.
     pub is_credential: bool,
 }
 
 impl Workspace {
-    pub(crate) fn place(&self, written: &str, access: FileAccess) -> Result<Place, String> {
+    pub(crate) fn resolve(&self, written: &str, access: FileAccess) -> Result<ResolvedPath, String> {
         if written == "~" || written.starts_with("~/") {
             return Err("`~` is not expanded here; write the path in full".into());
         }
-        self.place_from(&self.workdir, Path::new(written), access)
+        self.resolve_from(&self.workdir, Path::new(written), access)
     }
 
-    pub(crate) fn place_from(&self, base: &Path, written: &Path, access: FileAccess) -> Result<Place, String> {
+    pub(crate) fn resolve_from(&self, base: &Path, written: &Path, access: FileAccess) -> Result<ResolvedPath, String> {
         if written.as_os_str().len() > MAX_PATH_BYTES {
             return Err("the path is over the limit of 4096 bytes".into());
         }
@@ -61,7 +64,7 @@ impl Workspace {
         let own_result = access == FileAccess::Read && path.starts_with(&self.results);
         let named = base.join(written);
         let is_credential = is_credential(self, &path) || (named != path && is_credential(self, &named));
-        Ok(Place { inside: own_result || self.holds(&path), is_credential, path })
+        Ok(ResolvedPath { inside: own_result || self.holds(&path), is_credential, path })
     }
 
     pub fn result_file(&self, call: CallId) -> PathBuf {
@@ -73,6 +76,7 @@ impl Workspace {
         path.starts_with(&self.workdir) && !self.hides(path)
     }
 
+    /// Whether the path is in the part of lev's home that is not the run's own.
     pub(crate) fn hides(&self, path: &Path) -> bool {
         // Of lev's home, a run that works in it has its own folder, or the whole of its worktree.
         let own = Home::at(&self.lev_home).worktree_of(&self.workdir).unwrap_or(&self.workdir);
@@ -80,7 +84,8 @@ impl Workspace {
         path.starts_with(&self.lev_home) && !is_own
     }
 
-    pub(crate) fn shown(&self, place: &Place) -> String {
+    /// The path as the model and the user are shown it.
+    pub(crate) fn shown(&self, place: &ResolvedPath) -> String {
         self.relative(&place.path)
     }
 
@@ -93,14 +98,14 @@ impl Workspace {
     }
 
     /// The folder that confines `place`, and the path from there.
-    pub(crate) fn anchor<'a>(&self, place: &'a Place) -> io::Result<(Dir, &'a Path)> {
+    pub(crate) fn anchor<'a>(&self, place: &'a ResolvedPath) -> io::Result<(Dir, &'a Path)> {
         let root = if place.path.starts_with(&self.workdir) { &self.workdir } else { Path::new("/") };
         let rest = place.path.strip_prefix(root).ok().filter(|rest| !rest.as_os_str().is_empty());
         Ok((Dir::open_ambient_dir(root, cap_std::ambient_authority())?, rest.unwrap_or(Path::new("."))))
     }
 
     /// Opens a regular file. A pipe or a device could block for ever.
-    pub(crate) fn open(&self, place: &Place) -> io::Result<std::fs::File> {
+    pub(crate) fn open(&self, place: &ResolvedPath) -> io::Result<std::fs::File> {
         let (folder, path) = self.anchor(place)?;
         let no_wait = rustix::fs::OFlags::NONBLOCK.bits().cast_signed();
         let file = folder.open_with(path, OpenOptions::new().read(true).custom_flags(no_wait))?.into_std();
@@ -114,7 +119,7 @@ impl Workspace {
     /// The start of a file in the workdir, for a region's seed.
     pub fn read_seed(&self, written: &str, max_bytes: usize) -> io::Result<SeedText> {
         // As for a write: the folder of results, which only reads may enter, has no part in this.
-        let place = self.place(written, FileAccess::Write).map_err(io::Error::other)?;
+        let place = self.resolve(written, FileAccess::Write).map_err(io::Error::other)?;
         if !place.inside {
             return Err(io::Error::other("it leads outside the folder"));
         }
@@ -122,6 +127,7 @@ impl Workspace {
         if place.is_credential {
             return Err(io::Error::other("it holds credentials, and a seed cannot ask for them"));
         }
+
         let mut bytes = Vec::new();
         text_file::decoded(file).take(max_bytes as u64 + 1).read_to_end(&mut bytes)?;
         if bytes.contains(&0) {
@@ -129,16 +135,19 @@ impl Workspace {
         }
         let flaw = if bytes.len() > max_bytes {
             Some(format!("only its first {} KiB were read", max_bytes >> 10))
+        } else if str::from_utf8(&bytes).is_err() {
+            Some(format!("{NOT_UTF8}; save it as UTF-8"))
         } else {
-            str::from_utf8(&bytes).is_err().then(|| format!("{NOT_UTF8}; save it as UTF-8"))
+            None
         };
         Ok(SeedText { text: String::from_utf8_lossy(&bytes).replace("\r\n", "\n"), flaw })
     }
 }
 
+/// The text of a file, as a region is seeded with it.
 pub struct SeedText {
     pub text: String,
-    /// How it differs from the file.
+    /// How it differs from the file, if it does.
     pub flaw: Option<String>,
 }
 

@@ -14,7 +14,7 @@ use crate::Workspace;
 const FILE_NAMES: &[&str] =
     &[".netrc", ".pgpass", ".git-credentials", ".pypirc", "master.key", "id_rsa", "id_dsa", "id_ecdsa", "id_ed25519"];
 const TEMPLATE_ENDINGS: &[&str] = &[".example", ".sample", ".template", ".dist", ".defaults"];
-/// Enough for a key that follows a chain of certificates.
+/// How much of a file is read to judge it. It is enough for a key that follows a chain of certificates.
 const MAX_JUDGED_BYTES: u64 = 64 << 10;
 
 /// [`IN_THE_HOME`], with links resolved.
@@ -40,7 +40,7 @@ pub(crate) fn is_credential(workspace: &Workspace, path: &Path) -> bool {
     !path.starts_with(&workspace.lev_home) && PLACES_AT_HOME.iter().any(holds_path)
 }
 
-/// Files of these names are as often harmless, such as a certificate, so their text decides.
+/// Whether the text holds a key or a login, for a file whose name is as often that of a harmless one.
 fn holds_login(path: &Path, name: &str) -> bool {
     let is_login: fn(&[u8]) -> bool = if name.ends_with(".pem") || name.ends_with(".key") {
         |line| line.starts_with(b"-----BEGIN") && line.contains_str("PRIVATE KEY")

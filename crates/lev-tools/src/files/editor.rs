@@ -16,11 +16,12 @@ use std::time::{Duration, SystemTime};
 
 use bstr::ByteSlice;
 use lev_protocol::{ClientOutcome, READ_TEXT_FILE, RunId, WRITE_TEXT_FILE};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::files::text_file::{TextFile, with_crlf};
-use crate::workspace::{FileAccess, Place, Workspace};
-use rule::{Choice, Disk, Memory};
+use crate::workspace::{FileAccess, ResolvedPath, Workspace};
+use rule::{BufferStanding, BufferState, Disk};
 pub use states::BufferStates;
 
 /// How long after a file's change its editor is given to reload it.
@@ -46,7 +47,7 @@ pub struct Editor {
 }
 
 /// Where a file's present text is.
-pub(crate) enum Source<'a> {
+pub(crate) enum TextSource<'a> {
     Disk,
     /// On the disk, while the editor has text that cannot be combined with it.
     Conflict,
@@ -55,21 +56,27 @@ pub(crate) enum Source<'a> {
 
 /// A file as its editor has it.
 pub(crate) struct Buffer<'a> {
-    /// With the line ends and the encoding that the file has on disk. It is absent if there is no such file.
+    /// Its text, with the line ends and the encoding that it has on disk. It is absent if there is no such file.
     pub file: Option<TextFile>,
     /// What the editor gave.
     given: String,
     /// The disk at the same moment.
     disk: Disk,
-    view: View<'a>,
+    view: EditorFile<'a>,
+}
+
+/// An editor's answer to a read.
+#[derive(Deserialize)]
+struct BufferText {
+    content: String,
 }
 
 /// One file, with the means to look at it from both sides.
 #[derive(Clone, Copy)]
-struct View<'a> {
+struct EditorFile<'a> {
     editor: &'a Editor,
     workspace: &'a Workspace,
-    place: &'a Place,
+    place: &'a ResolvedPath,
 }
 
 /// A text without what editors change as they load it: the byte-order mark and the kind of line end.
@@ -84,12 +91,16 @@ fn changed_at(file: &std::fs::Metadata) -> SystemTime {
 }
 
 /// Finds the file's present text. It blocks on the editor.
-pub(crate) fn source<'a>(workspace: &'a Workspace, place: &'a Place, access: FileAccess) -> io::Result<Source<'a>> {
+pub(crate) fn source<'a>(
+    workspace: &'a Workspace,
+    place: &'a ResolvedPath,
+    access: FileAccess,
+) -> io::Result<TextSource<'a>> {
     // An editor knows only the files of its project.
     let is_in_project = place.inside && place.path.starts_with(&workspace.workdir);
     match &workspace.editor {
-        Some(editor) if is_in_project => View { editor, workspace, place }.source(access),
-        Some(_) | None => Ok(Source::Disk),
+        Some(editor) if is_in_project => EditorFile { editor, workspace, place }.source(access),
+        Some(_) | None => Ok(TextSource::Disk),
     }
 }
 
@@ -97,47 +108,48 @@ pub(crate) fn source<'a>(workspace: &'a Workspace, place: &'a Place, access: Fil
 pub(crate) fn before_command(workspace: &Workspace) {
     let Some(editor) = &workspace.editor else { return };
     for path in editor.buffer_states.unsaved(&editor.run) {
-        let place = Place { path, inside: true, is_credential: false };
-        let view = View { editor, workspace, place: &place };
+        let place = ResolvedPath { path, inside: true, is_credential: false };
+        let view = EditorFile { editor, workspace, place: &place };
         if let Some((_, disk)) = view.read_disk() {
-            let mut memory = view.memory();
-            memory.before_command(&disk, || view.is_own_change(&disk));
-            view.remember(memory);
+            let mut state = view.state();
+            state.before_command(&disk, || view.is_own_change(&disk));
+            view.remember(state);
         }
     }
 }
 
-impl<'a> View<'a> {
-    fn source(self, access: FileAccess) -> io::Result<Source<'a>> {
-        let mut memory = self.memory();
+impl<'a> EditorFile<'a> {
+    fn source(self, access: FileAccess) -> io::Result<TextSource<'a>> {
+        let mut state = self.state();
         let deadline = std::time::Instant::now() + RELOAD_TIME;
         loop {
-            let Some((file, disk)) = self.read_disk() else { return Ok(Source::Disk) };
+            let Some((file, disk)) = self.read_disk() else { return Ok(TextSource::Disk) };
             let given = match self.read_buffer()? {
                 Some(given) => given,
                 // Nothing can be lost, so the editor may create the file.
                 None if file.is_none() => String::new(),
-                None => return Ok(Source::Disk),
+                None => return Ok(TextSource::Disk),
             };
             let text = normalised(&given);
-            if std::time::Instant::now() < deadline && is_worth_waiting(&text, &disk, &memory, access) {
+            if std::time::Instant::now() < deadline && is_worth_waiting(&text, &disk, &state, access) {
                 std::thread::sleep(RELOAD_POLL);
                 continue;
             }
-            let choice = memory.choose(&text, &disk, || self.is_own_change(&disk));
-            self.remember(memory);
+            let choice = state.choose(&text, &disk, || self.is_own_change(&disk));
+            self.remember(state);
             let file = match choice {
-                Choice::Behind => return Ok(Source::Disk),
-                Choice::Conflict => return Ok(Source::Conflict),
-                Choice::Same => file,
-                Choice::Unsaved => Some(file.unwrap_or_default().holding(&text)),
-                Choice::Merged(merged) => Some(file.unwrap_or_default().holding(&merged)),
+                BufferStanding::Behind => return Ok(TextSource::Disk),
+                BufferStanding::Conflict => return Ok(TextSource::Conflict),
+                BufferStanding::Same => file,
+                BufferStanding::Unsaved => Some(file.unwrap_or_default().holding(&text)),
+                BufferStanding::Merged(merged) => Some(file.unwrap_or_default().holding(&merged)),
             };
-            return Ok(Source::Editor(Buffer { file, given, disk, view: self }));
+            return Ok(TextSource::Editor(Buffer { file, given, disk, view: self }));
         }
     }
 
-    /// `None` for a file that an editor could not give back as it is: one that is too large, or is not Unicode.
+    /// The file on disk, if it exists, and its state. The whole is `None` for a file that an editor could not give back
+    /// as it is: one that is too large, or is not Unicode.
     fn read_disk(self) -> Option<(Option<TextFile>, Disk)> {
         match self.workspace.open(self.place) {
             Ok(opened) => {
@@ -156,7 +168,9 @@ impl<'a> View<'a> {
 
     fn read_buffer(self) -> io::Result<Option<String>> {
         match (self.editor.tools)(READ_TEXT_FILE, json!({ "path": self.place.path })) {
-            ClientOutcome::Result(result) => Ok(result["content"].as_str().map(str::to_owned)),
+            ClientOutcome::Result(result) => {
+                Ok(serde_json::from_value(result).ok().map(|BufferText { content }| content))
+            }
             ClientOutcome::Error(_) | ClientOutcome::Passed => Ok(None),
             ClientOutcome::Aborted => Err(io::Error::other("the turn was cancelled")),
         }
@@ -168,30 +182,31 @@ impl<'a> View<'a> {
         (self.editor.history)(earliest..=disk.changed_at)
     }
 
-    fn memory(self) -> Memory {
+    fn state(self) -> BufferState {
         self.editor.buffer_states.get(&self.editor.run, &self.place.path)
     }
 
-    fn remember(self, memory: Memory) {
-        self.editor.buffer_states.put(&self.editor.run, &self.place.path, memory);
+    fn remember(self, state: BufferState) {
+        self.editor.buffer_states.put(&self.editor.run, &self.place.path, state);
     }
 }
 
 /// Whether the editor may be about to reload the file, and something would be gained if it did.
-fn is_worth_waiting(buffer: &str, disk: &Disk, memory: &Memory, access: FileAccess) -> bool {
+fn is_worth_waiting(buffer: &str, disk: &Disk, state: &BufferState, access: FileAccess) -> bool {
     let is_recent = disk.changed_at.elapsed().is_ok_and(|age| age < RELOAD_TIME);
-    if buffer == disk.text || !disk.exists || !is_recent || memory.is_untouched(disk) {
+    if buffer == disk.text || !disk.exists || !is_recent || state.is_untouched(disk) {
         return false;
     }
-    if memory.is_base(buffer) {
+    if state.is_base(buffer) {
         // A read can do without a buffer that is behind. A write is better made where the user can review it.
-        return access == FileAccess::Write && memory.unsaved.is_none();
+        return access == FileAccess::Write && state.unsaved.is_none();
     }
     true
 }
 
 impl Buffer<'_> {
-    /// Returns whether the editor took `text`, and else the disk is to be written. One that refuses is not gone around.
+    /// Offers `text` to the editor, and returns whether it took it. If not, the disk is to be written. A refusal is an
+    /// error, so that the editor is not gone around.
     pub fn write(&self, text: &[u8]) -> io::Result<bool> {
         let Some(content) = self.as_the_editor_has_it(text) else { return Ok(false) };
         let arguments = json!({ "path": self.view.place.path, "content": content });
@@ -207,10 +222,10 @@ impl Buffer<'_> {
         let Some((saved, disk)) = self.view.read_disk() else { return Ok(true) };
         // An editor may not save at all, or may format what it saves.
         if disk.changed_at == self.disk.changed_at && disk.text == self.disk.text {
-            self.view.remember(Memory::of(&normalised(&content), &disk));
+            self.view.remember(BufferState::of(&normalised(&content), &disk));
             return Ok(true);
         }
-        self.view.remember(Memory::of(&disk.text, &disk));
+        self.view.remember(BufferState::of(&disk.text, &disk));
         // It may also save with the line ends that the file had before a command changed them.
         let keeps_line_ends = saved.is_none_or(|saved| saved.is_mostly_crlf() == text.contains_str("\r\n"));
         let had_line_ends = self.disk.text.contains('\n') && text.contains(&b'\n');
@@ -219,10 +234,10 @@ impl Buffer<'_> {
 
     /// Notes that the disk was written in the editor's place, and so has all that the buffer had.
     pub fn note_written_to_disk(&self) {
-        self.view.remember(Memory::of_absorbed(&normalised(&self.given), &self.disk));
+        self.view.remember(BufferState::of_absorbed(&normalised(&self.given), &self.disk));
     }
 
-    /// `None` if `text` has line ends that the editor would not keep.
+    /// `text` in the editor's own form, or `None` if it has line ends that the editor would not keep.
     fn as_the_editor_has_it(&self, text: &[u8]) -> Option<String> {
         let plain = normalised(str::from_utf8(text).ok()?);
         let is_crlf = self.file.as_ref().is_some_and(TextFile::is_mostly_crlf);

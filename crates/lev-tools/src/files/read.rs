@@ -10,28 +10,29 @@ use lev_protocol::text::counted;
 
 use crate::PreparedCall;
 use crate::capture::Capture;
-use crate::files::editor::{self, Source};
+use crate::files::editor::{self, TextSource};
 use crate::files::text_file::{self, MAX_TEXT_BYTES, NOT_UTF8};
-use crate::workspace::{FileAccess, Place, Workspace};
+use crate::workspace::{FileAccess, ResolvedPath, Workspace};
 
 const EMPTY_FILE: &str = "[the file is empty]";
-/// Kept free for the notes after a file's text.
+/// The room that is kept free for the notes after a file's text.
 const NOTE_BYTES: usize = 256;
 /// How far into a file a NUL marks it as binary.
 const SNIFFED_BYTES: usize = 32 << 10;
 
 /// The lines that a read shows.
-struct Page {
+struct LinePage {
     text: Vec<u8>,
     /// Where it starts in the file's text.
     offset: usize,
-    /// Not all the lines that were asked for did fit.
+    /// Whether some of the lines that were asked for did not fit.
     is_cut: bool,
 }
 
+/// Carries out `read_file`.
 pub(crate) fn file(
     prepared: &PreparedCall,
-    place: &Place,
+    place: &ResolvedPath,
     start_line: Option<usize>,
     end_line: Option<usize>,
     capture: &mut Capture,
@@ -46,13 +47,13 @@ pub(crate) fn file(
 }
 
 /// The text of the editor's buffer, or else of the file.
-fn open(workspace: &Workspace, place: &Place, source: Source) -> io::Result<Box<dyn Read>> {
+fn open(workspace: &Workspace, place: &ResolvedPath, source: TextSource) -> io::Result<Box<dyn Read>> {
     match source {
-        Source::Editor(buffer) => {
+        TextSource::Editor(buffer) => {
             let file = buffer.file.ok_or(rustix::io::Errno::NOENT)?;
             Ok(Box::new(io::Cursor::new(file.text)))
         }
-        Source::Disk | Source::Conflict => Ok(Box::new(text_file::decoded(workspace.open(place)?))),
+        TextSource::Disk | TextSource::Conflict => Ok(Box::new(text_file::decoded(workspace.open(place)?))),
     }
 }
 
@@ -68,12 +69,12 @@ fn read_start(source: &mut impl Read, max_bytes: usize) -> io::Result<Vec<u8>> {
 
 fn show_lines(
     prepared: &PreparedCall,
-    place: &Place,
+    place: &ResolvedPath,
     lines: RangeInclusive<usize>,
     capture: &mut Capture,
 ) -> io::Result<()> {
     let source = editor::source(&prepared.workspace, place, FileAccess::Read)?;
-    let is_conflict = matches!(source, Source::Conflict);
+    let is_conflict = matches!(source, TextSource::Conflict);
     let opened = open(&prepared.workspace, place, source);
     if is_conflict && let Err(error) = &opened {
         return Err(io::Error::other(format!("{error}; {}", editor::CONFLICT)));
@@ -87,6 +88,7 @@ fn show_lines(
         capture.push(EMPTY_FILE.as_bytes());
         return Ok(());
     }
+
     let page = read_page(BufReader::new(start.as_slice().chain(reader)), &lines, capture.room())?;
     capture.push(&page.text);
     if !page.text.is_utf8() {
@@ -96,17 +98,18 @@ fn show_lines(
     }
     if page.is_cut {
         let next_line = lines.start() + page.text.find_iter("\n").count();
-        capture.line(&if next_line == *lines.start() {
+        let note = if next_line == *lines.start() {
             format!("[line {next_line} is too long to show whole; use grep or the shell for the rest of it]")
         } else {
             format!("[the rest did not fit; read on with start_line {next_line}]")
-        });
+        };
+        capture.line(&note);
     }
     Ok(())
 }
 
 /// As many whole lines as fit in `room`, or else the start of the first.
-fn read_page(mut reader: impl BufRead, lines: &RangeInclusive<usize>, room: usize) -> io::Result<Page> {
+fn read_page(mut reader: impl BufRead, lines: &RangeInclusive<usize>, room: usize) -> io::Result<LinePage> {
     let mut offset = 0;
     for skipped in 1..*lines.start() {
         offset += reader.skip_until(b'\n')?;
@@ -114,6 +117,7 @@ fn read_page(mut reader: impl BufRead, lines: &RangeInclusive<usize>, room: usiz
             return Err(io::Error::other(format!("it has only {}", counted(skipped, "line"))));
         }
     }
+
     let mut text = Vec::new();
     let mut reader = reader.take(room as u64 + 1);
     for _ in lines.clone() {
@@ -121,6 +125,7 @@ fn read_page(mut reader: impl BufRead, lines: &RangeInclusive<usize>, room: usiz
             break;
         }
     }
+
     let is_cut = text.len() > room;
     if is_cut {
         text.truncate(room.saturating_sub(NOTE_BYTES).max(room / 2));
@@ -128,11 +133,11 @@ fn read_page(mut reader: impl BufRead, lines: &RangeInclusive<usize>, room: usiz
         let last_char_start = text.char_indices().next_back().map_or(0, |(start, _, _)| start);
         text.truncate(line_end.unwrap_or(last_char_start));
     }
-    Ok(Page { text, offset, is_cut })
+    Ok(LinePage { text, offset, is_cut })
 }
 
-/// For a script, which gets a file exactly or not at all.
-pub(crate) fn whole(prepared: &PreparedCall, place: &Place, max_bytes: usize) -> io::Result<String> {
+/// Reads a file for a script, which gets it exactly or not at all.
+pub(crate) fn whole(prepared: &PreparedCall, place: &ResolvedPath, max_bytes: usize) -> io::Result<String> {
     let source = editor::source(&prepared.workspace, place, FileAccess::Read)?;
     let text = read_start(&mut open(&prepared.workspace, place, source)?, max_bytes)?;
     if text.len() > max_bytes {
@@ -143,8 +148,8 @@ pub(crate) fn whole(prepared: &PreparedCall, place: &Place, max_bytes: usize) ->
     Ok(text)
 }
 
-/// One file that cannot be read does not cost the others.
-pub(crate) fn files(prepared: &PreparedCall, places: &[Place], capture: &mut Capture) {
+/// Carries out `read_files`. One file that cannot be read does not cost the others.
+pub(crate) fn files(prepared: &PreparedCall, places: &[ResolvedPath], capture: &mut Capture) {
     for (position, place) in places.iter().enumerate() {
         if position > 0 && capture.room() < 2 * NOTE_BYTES {
             let rest = counted(places.len() - position, "file");
@@ -158,7 +163,8 @@ pub(crate) fn files(prepared: &PreparedCall, places: &[Place], capture: &mut Cap
     }
 }
 
-pub(crate) fn folder(workspace: &Workspace, place: &Place, capture: &mut Capture) -> Result<(), String> {
+/// Carries out `list_dir`.
+pub(crate) fn folder(workspace: &Workspace, place: &ResolvedPath, capture: &mut Capture) -> Result<(), String> {
     let describe = |entry: io::Result<cap_std::fs::DirEntry>| {
         let entry = entry?;
         let kind = entry.file_type()?;
@@ -177,6 +183,8 @@ pub(crate) fn folder(workspace: &Workspace, place: &Place, capture: &mut Capture
     if names.is_empty() {
         capture.line("[the folder is empty]");
     }
-    names.iter().for_each(|name| capture.line(name));
+    for name in &names {
+        capture.line(name);
+    }
     Ok(())
 }

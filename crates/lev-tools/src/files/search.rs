@@ -10,14 +10,15 @@ use globset::{GlobBuilder, GlobMatcher};
 use grep_regex::RegexMatcherBuilder;
 use grep_searcher::sinks::Lossy;
 use grep_searcher::{BinaryDetection, SearcherBuilder};
+use lev_process::sandbox::Confinement;
 use lev_protocol::text::counted;
 
 use super::credentials;
 use crate::PreparedCall;
 use crate::arguments::Grep;
 use crate::capture::Capture;
-use crate::workspace::Place;
-use lev_process::sandbox::Confinement;
+use crate::secrets::Secrets;
+use crate::workspace::ResolvedPath;
 
 const MAX_HITS: usize = 1000;
 const MAX_HIT_BYTES: usize = 400;
@@ -26,7 +27,7 @@ const MAX_LINE_BYTES: usize = 16 << 20;
 
 pub(crate) fn grep(
     prepared: &PreparedCall,
-    place: &Place,
+    place: &ResolvedPath,
     grep: &Grep,
     stopped: &AtomicBool,
     capture: &mut Capture,
@@ -40,6 +41,7 @@ pub(crate) fn grep(
         .map_err(|error| format!("bad pattern: {error}"))?;
     let mut searcher =
         SearcherBuilder::new().binary_detection(BinaryDetection::quit(0)).heap_limit(Some(MAX_LINE_BYTES)).build();
+
     let mut hits = 0;
     let mut credentials_skipped = 0;
     // A person has approved a search of a credential itself.
@@ -51,19 +53,13 @@ pub(crate) fn grep(
             continue;
         }
         let shown = prepared.workspace.relative(&path);
-        let Ok(file) = prepared.workspace.open(&Place { path, inside: place.inside, is_credential }) else { continue };
+        let Ok(file) = prepared.workspace.open(&ResolvedPath { path, inside: place.inside, is_credential }) else {
+            continue;
+        };
         let sink = Lossy(|number, line: &str| {
             hits += 1;
-            // Before the cut, which could leave the start of a secret.
-            let mut line = line.trim_end().to_owned();
-            prepared.secrets.mask(&mut line);
-            let kept = line.floor_char_boundary(MAX_HIT_BYTES);
             if hits <= MAX_HITS {
-                capture.line(&format!(
-                    "{shown}:{number}:{}{}",
-                    &line[..kept],
-                    if kept < line.len() { "…" } else { "" }
-                ));
+                capture.line(&format!("{shown}:{number}:{}", shown_line(line, &prepared.secrets)));
             }
             Ok(hits <= MAX_HITS)
         });
@@ -74,12 +70,25 @@ pub(crate) fn grep(
             break;
         }
     }
+
     conclude(hits, stopped, capture)?;
     if credentials_skipped > 0 {
         let files = counted(credentials_skipped, "file");
         capture.line(&format!("[{files} with credentials not searched; name one in `path` to ask the user]"));
     }
     Ok(())
+}
+
+/// A matching line, masked and cut to size.
+fn shown_line(line: &str, secrets: &Secrets) -> String {
+    let mut line = line.trim_end().to_owned();
+    // This comes before the cut, which could leave the start of a secret.
+    secrets.mask(&mut line);
+    if line.len() > MAX_HIT_BYTES {
+        line.truncate(line.floor_char_boundary(MAX_HIT_BYTES));
+        line.push('…');
+    }
+    line
 }
 
 /// Ends the search of a large file when the call is stopped.
@@ -96,16 +105,19 @@ impl Read for Stoppable<'_> {
 
 pub(crate) fn glob(
     prepared: &PreparedCall,
-    place: &Place,
+    place: &ResolvedPath,
     pattern: &str,
     stopped: &AtomicBool,
     capture: &mut Capture,
 ) -> Result<(), String> {
     let found: Vec<_> = files(prepared, place, Some(pattern), stopped)?.take(MAX_HITS + 1).collect();
-    found.iter().take(MAX_HITS).for_each(|path| capture.line(&prepared.workspace.relative(path)));
+    for path in found.iter().take(MAX_HITS) {
+        capture.line(&prepared.workspace.relative(path));
+    }
     conclude(found.len(), stopped, capture)
 }
 
+/// Adds the note that a search needs at its end, if any.
 fn conclude(hits: usize, stopped: &AtomicBool, capture: &mut Capture) -> Result<(), String> {
     if stopped.load(Ordering::Relaxed) {
         return Err("the search was stopped".into());
@@ -121,17 +133,22 @@ fn conclude(hits: usize, stopped: &AtomicBool, capture: &mut Capture) -> Result<
 /// The regular files under `place`, in order of name.
 fn files<'a>(
     prepared: &PreparedCall,
-    place: &'a Place,
+    place: &'a ResolvedPath,
     pattern: Option<&str>,
     stopped: &'a AtomicBool,
 ) -> Result<impl Iterator<Item = PathBuf> + use<'a>, String> {
     std::fs::metadata(&place.path)
         .map_err(|error| format!("cannot search {}: {error}", prepared.workspace.shown(place)))?;
     let wanted = pattern.map(matcher).transpose()?;
-    let (workspace, in_home) = (prepared.workspace.clone(), prepared.workspace.hides(&place.path));
+
+    let workspace = prepared.workspace.clone();
+    // A search that starts in lev's home has been approved for it.
+    let in_home = workspace.hides(&place.path);
     let bounds = prepared.sandbox.as_ref().map(Confinement::bounds).transpose()?;
-    let is_open =
-        move |path: &Path| (in_home || !workspace.hides(path)) && bounds.as_ref().is_none_or(|it| it.may_read(path));
+    let may_enter = move |path: &Path| {
+        (in_home || !workspace.hides(path)) && bounds.as_ref().is_none_or(|bounds| bounds.may_read(path))
+    };
+
     let in_repository = place.path.ancestors().any(|folder| folder.join(".git").exists());
     let walk = ignore::WalkBuilder::new(&place.path)
         .hidden(false)
@@ -139,14 +156,18 @@ fn files<'a>(
         // Outside a repository, a `.gitignore` further up belongs to something else.
         .parents(in_repository)
         .sort_by_file_name(Ord::cmp)
-        .filter_entry(move |entry| entry.file_name() != ".git" && is_open(entry.path()))
+        .filter_entry(move |entry| entry.file_name() != ".git" && may_enter(entry.path()))
         .build();
     let entries = walk.take_while(|_| !stopped.load(Ordering::Relaxed)).flatten();
     let paths =
         entries.filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file())).map(ignore::DirEntry::into_path);
     Ok(paths.filter(move |path| {
-        let below = path.strip_prefix(&place.path).ok().filter(|below| *below != Path::new(""));
-        wanted.as_ref().is_none_or(|wanted| wanted.is_match(below.unwrap_or(path)))
+        let Some(wanted) = &wanted else { return true };
+        match path.strip_prefix(&place.path) {
+            Ok(below) if below != Path::new("") => wanted.is_match(below),
+            // The search names a single file.
+            Ok(_) | Err(_) => wanted.is_match(path),
+        }
     }))
 }
 

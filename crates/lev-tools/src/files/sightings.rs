@@ -8,7 +8,7 @@ use lev_core::{Knowledge, SeenFiles, Sighting};
 
 use crate::files::text_file::version;
 
-/// Its clones share one list.
+/// The parts of files that one call has read or written. Its clones share one list.
 #[derive(Clone, Default)]
 pub struct SightingLog(Arc<Mutex<Vec<Sighting>>>);
 
@@ -38,8 +38,8 @@ impl SightingLog {
 
     /// Adds the newest sighting of `other`.
     pub(crate) fn add_newest_of(&self, other: &Self) {
-        let newest = other.list().last().cloned();
-        self.list().extend(newest);
+        let Some(newest) = other.list().last().cloned() else { return };
+        self.list().push(newest);
     }
 
     /// How much of the file's present `text` is known, from this call and from those `before` it.

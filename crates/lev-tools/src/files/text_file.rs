@@ -14,9 +14,10 @@ use sha2::{Digest, Sha256};
 pub(crate) const MAX_TEXT_BYTES: usize = 16 << 20;
 pub(crate) const NOT_UTF8: &str = "it is not all UTF-8, and \u{fffd} stands for the bytes that did not decode";
 
+/// A file's text, and what is needed to write it back in the same encoding.
 #[derive(Clone, Default)]
 pub(crate) struct TextFile {
-    /// Without the byte-order mark, and as UTF-8 if the file is UTF-16.
+    /// The content without the byte-order mark, and as UTF-8 if the file is UTF-16.
     pub text: Vec<u8>,
     /// What the file's byte-order mark says, if it has one.
     mark: Option<&'static Encoding>,
@@ -27,7 +28,7 @@ pub(crate) fn decoded(file: impl Read) -> impl Read {
     DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file)
 }
 
-/// Stands for a text. It is stored, so it must be the same in every release.
+/// A hash that identifies a text. It is stored, so it must be the same in every release.
 pub(crate) fn version(text: &[u8]) -> String {
     Sha256::digest(text)[..16].iter().map(|byte| format!("{byte:02x}")).collect()
 }

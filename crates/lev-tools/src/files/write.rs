@@ -16,16 +16,16 @@ use lev_protocol::FileChange;
 use lev_protocol::text::counted;
 
 use crate::PreparedCall;
-use crate::arguments::{Change, Edit, Write};
-use crate::files::editor::{self, Source};
+use crate::arguments::{ChangeRequest, Edit, Write};
+use crate::files::editor::{self, TextSource};
 use crate::files::text_file::{self, MAX_TEXT_BYTES, TextFile, with_crlf};
-use crate::workspace::{FileAccess, Place, Workspace};
+use crate::workspace::{FileAccess, ResolvedPath, Workspace};
 
 /// How much of a line around an edit must be as the approver saw it.
 const STAMPED_CONTEXT_BYTES: usize = 200;
 
 /// What a write finds at its path.
-enum Found {
+enum ExistingFile {
     Nothing,
     File(TextFile),
     /// A file that is too large or is not text, for the reason given.
@@ -38,8 +38,9 @@ struct Splice {
     replacement: String,
 }
 
-impl Change {
-    pub fn verb(&self, place: &Place) -> &'static str {
+impl ChangeRequest {
+    /// The first word of the call's title.
+    pub fn verb(&self, place: &ResolvedPath) -> &'static str {
         match self {
             Self::Edit(_) => "Edit",
             Self::Write(write) if write.is_append() => "Append to",
@@ -49,7 +50,7 @@ impl Change {
     }
 
     /// Whether it replaces all of a file that has text.
-    pub fn overwrites(&self, place: &Place) -> bool {
+    pub fn overwrites(&self, place: &ResolvedPath) -> bool {
         self.is_rewrite() && place.path.metadata().is_ok_and(|file| file.len() > 0)
     }
 
@@ -77,7 +78,7 @@ impl Change {
         Ok(splice)
     }
 
-    /// Stands for the diff. What others change elsewhere in the file does not alter that of an edit or an append.
+    /// A hash of the old text that the diff shows. For an edit or an append, changes elsewhere do not alter it.
     fn stamp(&self, file: &TextFile, splice: &Splice) -> String {
         let mut shown = Vec::new();
         match self {
@@ -114,6 +115,7 @@ impl Edit {
         }
         let (old, replacement) = in_line_ends_of(file, old, file.without_mark(&self.new_str));
         let ranges: Vec<_> = file.text.find_iter(&old).map(|at| at..at + old.len()).collect();
+
         // In an encoding such as Shift JIS, an ASCII byte can be the second half of a character.
         let follows_stray_byte =
             |range: &Range<usize>| matches!(bstr::decode_last_utf8(&file.text[..range.start]), (None, 1..));
@@ -128,7 +130,9 @@ impl Edit {
         if ranges.is_empty() {
             return Err("`old_str` is not in the file; read the file again and copy the text exactly".into());
         }
-        if file.text.find(&old) != file.text.rfind(&old) && self.replace_all != Some(true) {
+        // Unlike `ranges`, this also sees two occurrences that overlap.
+        let is_ambiguous = file.text.find(&old) != file.text.rfind(&old);
+        if is_ambiguous && self.replace_all != Some(true) {
             let count = ranges.len().max(2);
             return Err(format!("`old_str` occurs {count} times; add the lines around it, or set replace_all"));
         }
@@ -155,7 +159,8 @@ fn in_line_ends_of(file: &TextFile, old: &str, new: &str) -> (String, String) {
 }
 
 impl Splice {
-    /// Characters beyond ASCII would be in another encoding than the rest of the file, or stand for its lost bytes.
+    /// Refuses characters beyond ASCII in a file that is not UTF-8. They would be in another encoding than the rest of
+    /// the file, or stand for its lost bytes.
     fn check_encoding(&self, file: &TextFile) -> Result<(), String> {
         if file.is_utf8() || self.replacement.is_ascii() {
             return Ok(());
@@ -182,67 +187,68 @@ impl Splice {
     }
 }
 
-fn find(workspace: &Workspace, place: &Place, source: &Source) -> io::Result<Found> {
-    if let Source::Editor(buffer) = source {
-        return Ok(buffer.file.clone().map_or(Found::Nothing, Found::File));
+fn find(workspace: &Workspace, place: &ResolvedPath, source: &TextSource) -> io::Result<ExistingFile> {
+    if let TextSource::Editor(buffer) = source {
+        return Ok(buffer.file.clone().map_or(ExistingFile::Nothing, ExistingFile::File));
     }
-    match workspace.open(place).and_then(TextFile::read).map(Found::File) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Found::Nothing),
-        Err(error) if error.kind() == ErrorKind::InvalidData => Ok(Found::Opaque(error)),
+    match workspace.open(place).and_then(TextFile::read).map(ExistingFile::File) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(ExistingFile::Nothing),
+        Err(error) if error.kind() == ErrorKind::InvalidData => Ok(ExistingFile::Opaque(error)),
         found => found,
     }
 }
 
-impl Found {
+impl ExistingFile {
     /// The text that `change` starts from. Only an append can do without the text of a file that is there.
-    fn base(self, change: &Change) -> io::Result<TextFile> {
+    fn base(self, change: &ChangeRequest) -> io::Result<TextFile> {
         match (self, change) {
             (Self::File(file), _) => Ok(file),
-            (Self::Nothing, Change::Write(_)) => Ok(TextFile::default()),
-            (Self::Nothing, Change::Edit(_)) => Err(rustix::io::Errno::NOENT.into()),
-            (Self::Opaque(_), Change::Write(write)) if write.is_append() => Ok(TextFile::default()),
-            (Self::Opaque(why), Change::Write(_)) => {
+            (Self::Nothing, ChangeRequest::Write(_)) => Ok(TextFile::default()),
+            (Self::Nothing, ChangeRequest::Edit(_)) => Err(rustix::io::Errno::NOENT.into()),
+            (Self::Opaque(_), ChangeRequest::Write(write)) if write.is_append() => Ok(TextFile::default()),
+            (Self::Opaque(why), ChangeRequest::Write(_)) => {
                 Err(io::Error::other(format!("{why}; to replace it unseen, remove it first")))
             }
-            (Self::Opaque(why), Change::Edit(_)) => Err(why),
+            (Self::Opaque(why), ChangeRequest::Edit(_)) => Err(why),
         }
     }
 }
 
-fn failure(workspace: &Workspace, place: &Place, error: &io::Error) -> String {
+fn failure(workspace: &Workspace, place: &ResolvedPath, error: &io::Error) -> String {
     format!("cannot change {}: {error}", workspace.shown(place))
 }
 
 /// The change, and its stamp if the preview shows all that it replaces.
 pub(crate) fn preview(
     workspace: &Workspace,
-    place: &Place,
-    change: &Change,
+    place: &ResolvedPath,
+    change: &ChangeRequest,
 ) -> Result<(FileChange, Option<String>), String> {
     let path = place.path.clone();
     // The journal keeps a preview, so it gets nothing of a credential that the model has not written itself.
     if !place.inside || place.is_credential {
         let old_text = match change {
-            Change::Edit(edit) => Some(edit.old_str.clone()),
-            Change::Write(_) => None,
+            ChangeRequest::Edit(edit) => Some(edit.old_str.clone()),
+            ChangeRequest::Write(_) => None,
         };
         return Ok((FileChange { path, old_text, new_text: change.new_text().into(), first_line: 1 }, None));
     }
+
     let failed = |error: io::Error| failure(workspace, place, &error);
     let source = editor::source(workspace, place, FileAccess::Read).map_err(failed)?;
     let found = find(workspace, place, &source).map_err(failed)?;
-    let has_text = matches!(found, Found::File(_));
+    let has_text = matches!(found, ExistingFile::File(_));
     let file = found.base(change).map_err(failed)?;
     let splice = change.splice(&file)?;
     let diff = preview::diff(&file.text, &splice);
-    let is_stamped = diff.is_whole || matches!(change, Change::Edit(_));
-    let stamp = is_stamped.then(|| change.stamp(&file, &splice));
-    let old_text = has_text.then_some(diff.old_text);
+    let is_stamped = diff.is_whole || matches!(change, ChangeRequest::Edit(_));
+    let stamp = if is_stamped { Some(change.stamp(&file, &splice)) } else { None };
+    let old_text = if has_text { Some(diff.old_text) } else { None };
     Ok((FileChange { path, old_text, new_text: diff.new_text, first_line: diff.first_line }, stamp))
 }
 
 /// Makes the change and says what was done.
-pub(crate) fn apply(prepared: &PreparedCall, place: &Place, change: &Change) -> Result<String, String> {
+pub(crate) fn apply(prepared: &PreparedCall, place: &ResolvedPath, change: &ChangeRequest) -> Result<String, String> {
     let workspace = &prepared.workspace;
     let shown = workspace.shown(place);
     let failed = |error: io::Error| failure(workspace, place, &error);
@@ -250,30 +256,32 @@ pub(crate) fn apply(prepared: &PreparedCall, place: &Place, change: &Change) -> 
     let _lock = lock::acquire(&place.path);
     let source = editor::source(workspace, place, FileAccess::Write).map_err(failed)?;
     let found = find(workspace, place, &source).map_err(failed)?;
-    let is_opaque = matches!(found, Found::Opaque(_));
+    let is_opaque = matches!(found, ExistingFile::Opaque(_));
     let file = found.base(change).map_err(failed)?;
     prepared.secrets.check_unmasked(change.new_text(), &file.text)?;
     let splice = change.splice(&file)?;
     let new_text = splice.apply(&file.text);
-    let knowledge = match file.text.is_empty() {
-        true => Knowledge::Whole,
-        false => prepared.sightings.knowledge(&prepared.clearance.seen_files, &place.path, &file.text),
+    let knowledge = if file.text.is_empty() {
+        Knowledge::Whole
+    } else {
+        prepared.sightings.knowledge(&prepared.clearance.seen_files, &place.path, &file.text)
     };
     if new_text != file.text {
         check_seen(prepared, change, &file, &splice, knowledge).map_err(|why| format!("{shown} {why}"))?;
     }
 
-    let is_append = matches!(change, Change::Write(write) if write.is_append());
+    let is_append = matches!(change, ChangeRequest::Write(write) if write.is_append());
     let destination = save::Destination { workspace, place, umask: prepared.env.umask() };
     let saved = match &source {
-        Source::Editor(buffer) => destination.replace_buffer(buffer, &file, &new_text),
-        Source::Disk | Source::Conflict if is_append => {
+        TextSource::Editor(buffer) => destination.replace_buffer(buffer, &file, &new_text),
+        TextSource::Disk | TextSource::Conflict if is_append => {
             destination.append(&file.encode_part(splice.replacement.as_bytes()))
         }
-        Source::Disk | Source::Conflict => destination.replace(&file.encode(&new_text)),
+        TextSource::Disk | TextSource::Conflict => destination.replace(&file.encode(&new_text)),
     };
+
     let mut caveat = saved.map_err(failed)?.map(|caveat| format!("; {caveat}")).unwrap_or_default();
-    if let Source::Conflict = source {
+    if let TextSource::Conflict = source {
         caveat += &format!("; {}", editor::CONFLICT);
     }
     if new_text == file.text && file.is_mostly_crlf() {
@@ -284,15 +292,15 @@ pub(crate) fn apply(prepared: &PreparedCall, place: &Place, change: &Change) -> 
         prepared.sightings.add_written(&place.path, &new_text);
     }
     Ok(match change {
-        Change::Edit(_) => format!("made {} in {shown}{caveat}", counted(splice.ranges.len(), "replacement")),
-        Change::Write(write) => format!("wrote {} to {shown}{caveat}", counted(write.content.len(), "byte")),
+        ChangeRequest::Edit(_) => format!("made {} in {shown}{caveat}", counted(splice.ranges.len(), "replacement")),
+        ChangeRequest::Write(write) => format!("wrote {} to {shown}{caveat}", counted(write.content.len(), "byte")),
     })
 }
 
 /// Fails unless the approver or the model has seen all that the change replaces. An edit names that text itself.
 fn check_seen(
     prepared: &PreparedCall,
-    change: &Change,
+    change: &ChangeRequest,
     file: &TextFile,
     splice: &Splice,
     known: Knowledge,
@@ -303,8 +311,10 @@ fn check_seen(
         }
         return Err("changed after this call was approved, so it was left alone; read it again".into());
     }
+    if !change.is_rewrite() {
+        return Ok(());
+    }
     let why = match known {
-        _ if !change.is_rewrite() => return Ok(()),
         Knowledge::Whole => return Ok(()),
         _ if !file.is_utf8() => "is not all UTF-8, so you cannot have seen all of it",
         _ if prepared.secrets.are_in(&file.text) => "holds a secret that you cannot see",

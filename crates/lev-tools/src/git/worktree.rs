@@ -9,7 +9,7 @@ use lev_protocol::{Env, RunId, Worktree};
 
 use crate::git::Git;
 
-/// Its files are pointers as stored, and git takes those back as they are.
+/// The name of Git LFS's filter. Its files are pointers as stored, and git takes those back as they are.
 const LFS: &str = "lfs";
 const PATHS_PER_CALL: usize = 200;
 
@@ -17,7 +17,7 @@ const PATHS_PER_CALL: usize = 200;
 #[derive(Clone)]
 pub struct Checkout {
     root: PathBuf,
-    /// From there to the workdir.
+    /// The path from the root to the workdir.
     subfolder: String,
     head: String,
     /// The folder that its worktrees share.
@@ -27,6 +27,7 @@ pub struct Checkout {
 }
 
 impl Checkout {
+    /// The checkout that `workdir` lies in.
     pub fn of(workdir: &Path, env: &Env) -> Result<Self, String> {
         let git = Git::plain(workdir, env).inert();
         let root = git.text(&["rev-parse", "--show-toplevel"])?.into();
@@ -77,7 +78,11 @@ pub fn create(worktree: &Worktree, workdir: &Path, env: &Env) -> Result<(), Stri
     if worktree.path.exists() {
         discard(worktree, env);
     }
-    check_out(worktree, workdir, env).inspect_err(|_| discard(worktree, env))
+    let checked_out = check_out(worktree, workdir, env);
+    if checked_out.is_err() {
+        discard(worktree, env);
+    }
+    checked_out
 }
 
 fn check_out(worktree: &Worktree, workdir: &Path, env: &Env) -> Result<(), String> {
@@ -130,7 +135,7 @@ fn written_although_left_out(git: &Git<'_>, worktree: &Worktree) -> Result<Vec<S
     Ok(left_out.filter(|file| worktree.path.join(file).symlink_metadata().is_ok()).map(str::to_owned).collect())
 }
 
-/// For a worktree in which nothing has worked yet.
+/// Removes a worktree in which nothing has worked yet.
 fn discard(worktree: &Worktree, env: &Env) {
     for folder in [&worktree.path, &worktree.git_dir] {
         let _ = std::fs::remove_dir_all(folder);
@@ -138,7 +143,7 @@ fn discard(worktree: &Worktree, env: &Env) {
     let _ = delete_branch(worktree, env);
 }
 
-/// Fails if the branch has moved.
+/// Deletes the worktree's branch. It fails if the branch has moved.
 fn delete_branch(worktree: &Worktree, env: &Env) -> Result<(), String> {
     let branch = format!("refs/heads/{}", worktree.branch);
     Git::plain(&worktree.repository, env).inert().bytes(&["update-ref", "-d", &branch, &worktree.base]).map(drop)
@@ -148,6 +153,7 @@ fn git_in<'a>(worktree: &'a Worktree, env: &'a Env) -> Git<'a> {
     Git::plain(&worktree.path, env).with("GIT_DIR", &worktree.git_dir).with("GIT_WORK_TREE", &worktree.path).inert()
 }
 
+/// A worktree's changes since it was made.
 pub struct WorktreeDiff {
     pub patch: Vec<u8>,
     /// New folders that are repositories of their own. The patch has nothing of them.
@@ -156,29 +162,36 @@ pub struct WorktreeDiff {
 
 /// All that differs from the base, committed or not, new files included. `scratch` is an empty folder.
 pub fn diff(worktree: &Worktree, options: &[&str], scratch: &Path, env: &Env) -> Result<WorktreeDiff, String> {
-    let (index, list) = (scratch.join("index"), scratch.join("new"));
     let no_scratch = |error: std::io::Error| format!("cannot prepare the comparison: {error}");
-    let own_index = worktree.git_dir.join("index");
-    std::fs::copy(&own_index, &index).map_err(no_scratch)?;
-    // Git distrusts an entry that is as new as its index, so the copy must be no newer than the original.
-    let written = own_index.metadata().and_then(|it| it.modified()).map_err(no_scratch)?;
-    std::fs::File::open(&index).and_then(|copy| copy.set_modified(written)).map_err(no_scratch)?;
+    let index = scratch.join("index");
+    copy_index(&worktree.git_dir.join("index"), &index).map_err(no_scratch)?;
     let git = git_in(worktree, env).with("GIT_INDEX_FILE", &index);
     update_index(&git, "--no-skip-worktree", &written_although_left_out(&git, worktree)?)?;
+
     let untracked = git.bytes(&["ls-files", "--others", "--exclude-standard", "-z"])?;
     // A name that ends in a slash is a repository of its own, with a config of its own.
     let (nested, files): (Vec<_>, Vec<_>) =
         untracked.split_inclusive(|byte| *byte == 0).partition(|name| name.ends_with(b"/\0"));
     if !files.is_empty() {
+        let list = scratch.join("new");
         std::fs::write(&list, files.concat()).map_err(no_scratch)?;
         let from = format!("--pathspec-from-file={}", list.display());
         git.bytes(&["--literal-pathspecs", "add", "--intent-to-add", &from, "--pathspec-file-nul"])?;
     }
-    let fixed = ["diff", "--no-ext-diff", "--no-textconv", "--no-color", "--ignore-submodules=dirty"];
-    let patch =
-        git.bytes(&[&fixed[..], &["--src-prefix=a/", "--dst-prefix=b/"], options, &[&worktree.base, "--"]].concat())?;
+
+    let mut arguments = vec!["diff", "--no-ext-diff", "--no-textconv", "--no-color", "--ignore-submodules=dirty"];
+    arguments.extend(["--src-prefix=a/", "--dst-prefix=b/"]);
+    arguments.extend(options);
+    arguments.extend([&worktree.base, "--"]);
+    let patch = git.bytes(&arguments)?;
     let left_out = nested.into_iter().map(|name| String::from_utf8_lossy(&name[..name.len() - 1]).into_owned());
     Ok(WorktreeDiff { patch, left_out: left_out.collect() })
+}
+
+fn copy_index(original: &Path, copy: &Path) -> std::io::Result<()> {
+    std::fs::copy(original, copy)?;
+    // Git distrusts an entry that is as new as its index, so the copy must be no newer than the original.
+    std::fs::File::open(copy)?.set_modified(original.metadata()?.modified()?)
 }
 
 /// Removes the worktree and its branch if both are as they were made. Returns whether it did.
@@ -192,5 +205,6 @@ pub fn remove_if_unchanged(worktree: &Worktree, env: &Env) -> Result<bool, Strin
         return Ok(false);
     }
     git.bytes(&["worktree", "remove", "--", &worktree.path.to_string_lossy()])?;
-    delete_branch(worktree, env).map(|()| true)
+    delete_branch(worktree, env)?;
+    Ok(true)
 }

@@ -4,37 +4,71 @@
 
 use lev_protocol::CallStatus;
 use lev_protocol::text::excerpt;
+use serde::Deserialize;
 use serde_json::Value;
 
 use crate::capture::Capture;
+use crate::json::{object_or_default, or_default};
 
-/// It reads plain JSON, so that a kind of part that rmcp does not know costs only that part.
-pub(super) fn render(result: &Value, capture: &mut Capture) -> CallStatus {
-    if result["resultType"].as_str().is_some_and(|kind| kind != "complete") || !result.is_object() {
+/// A tool's result. rmcp's own type would refuse all of it for one kind of part that it does not know.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct McpResult {
+    #[serde(deserialize_with = "or_default")]
+    result_type: Option<String>,
+    #[serde(deserialize_with = "or_default")]
+    content: Vec<Value>,
+    structured_content: Value,
+    #[serde(deserialize_with = "or_default")]
+    is_error: bool,
+}
+
+/// One part of a result, or the resource that is embedded in it.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ResultPart {
+    #[serde(rename = "type", deserialize_with = "or_default")]
+    kind: Option<String>,
+    #[serde(deserialize_with = "or_default")]
+    text: Option<String>,
+    #[serde(deserialize_with = "or_default")]
+    mime_type: Option<String>,
+    #[serde(deserialize_with = "or_default")]
+    uri: Option<String>,
+    resource: Value,
+}
+
+/// Writes the result to `capture`, and says how the call ended.
+pub(super) fn render(answer: &Value, capture: &mut Capture) -> CallStatus {
+    let result: McpResult = object_or_default(answer);
+    if !answer.is_object() || result.result_type.is_some_and(|kind| kind != "complete") {
         capture.line("the server answered with something other than a result");
         return CallStatus::OutcomeUnknown;
     }
+
     let mut has_text = false;
-    for part in result["content"].as_array().into_iter().flatten() {
-        let text = part["text"].as_str().or(part["resource"]["text"].as_str());
-        has_text |= text.is_some();
-        match text {
-            Some(text) => capture.line(text),
-            None => capture.line(&note(part)),
+    for part in &result.content {
+        let part: ResultPart = object_or_default(part);
+        let resource: ResultPart = object_or_default(&part.resource);
+        if let Some(text) = part.text.as_ref().or(resource.text.as_ref()) {
+            has_text = true;
+            capture.line(text);
+        } else {
+            capture.line(&note(part, resource));
         }
     }
-    if !has_text && !result["structuredContent"].is_null() {
-        capture.line(&result["structuredContent"].to_string());
+    if !has_text && !result.structured_content.is_null() {
+        capture.line(&result.structured_content.to_string());
     }
     if capture.total_bytes() == 0 {
         capture.line("[no content]");
     }
-    if result["isError"] == true { CallStatus::Failed } else { CallStatus::Completed }
+    if result.is_error { CallStatus::Failed } else { CallStatus::Completed }
 }
 
-fn note(part: &Value) -> String {
-    let field = |name: &str| part[name].as_str().or(part["resource"][name].as_str());
-    let facts: Vec<_> =
-        ["type", "mimeType", "uri"].into_iter().filter_map(field).map(|fact| excerpt(fact, 500)).collect();
+/// What stands in the place of a part that is not text.
+fn note(part: ResultPart, resource: ResultPart) -> String {
+    let facts = [part.kind.or(resource.kind), part.mime_type.or(resource.mime_type), part.uri.or(resource.uri)];
+    let facts: Vec<_> = facts.iter().flatten().map(|fact| excerpt(fact, 500)).collect();
     format!("[not shown: {}]", facts.join(", "))
 }

@@ -10,7 +10,8 @@ use rmcp::transport::streamable_http_client::StreamableHttpError;
 const NOT_MCP: &str = "its answer is not valid MCP";
 const TOO_LARGE: &str = "its answer is over the limit of 32 MiB";
 
-pub(super) enum Fault {
+/// Why an exchange with a server failed.
+pub(super) enum McpFault {
     /// The request was not taken, and the connection is of no more use.
     Undelivered(String),
     /// The server answered, but not with what was asked for.
@@ -21,7 +22,7 @@ pub(super) enum Fault {
     Broken(String),
 }
 
-impl Fault {
+impl McpFault {
     pub fn of(error: &ServiceError) -> Self {
         match error {
             ServiceError::McpError(error) if is_lost_session(error) => Self::Closed,
@@ -72,9 +73,10 @@ impl Fault {
             Http::HttpStatus(error) => Self::Broken(format!("it answered with HTTP status {}", error.status)),
             Http::UnexpectedServerResponse(text) => {
                 let status = text.strip_prefix("HTTP ").and_then(|rest| rest.get(..3)?.parse::<u16>().ok());
-                Self::Broken(status.map_or(NOT_MCP.into(), |status| {
-                    format!("it answered with HTTP status {status}; check its `url` and `headers`")
-                }))
+                Self::Broken(match status {
+                    Some(status) => format!("it answered with HTTP status {status}; check its `url` and `headers`"),
+                    None => NOT_MCP.into(),
+                })
             }
             Http::ResponseBodyTooLarge { .. } => Self::Refused(TOO_LARGE.into()),
             Http::UnexpectedContentType(_) | Http::Deserialize(_) => Self::Refused(NOT_MCP.into()),
@@ -82,7 +84,7 @@ impl Fault {
         }
     }
 
-    pub fn into_words(self) -> String {
+    pub fn into_message(self) -> String {
         match self {
             Self::Undelivered(why) | Self::Refused(why) | Self::Broken(why) => why,
             Self::Closed => "it closed the connection".into(),
@@ -90,7 +92,7 @@ impl Fault {
     }
 }
 
-/// rmcp makes up this answer when the session ends while a request is open.
+/// Whether this is the answer that rmcp makes up when the session ends while a request is open.
 pub(super) fn is_lost_session(error: &ErrorData) -> bool {
     error.message == "Session expired (HTTP 404)"
 }

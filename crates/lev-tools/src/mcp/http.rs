@@ -16,13 +16,14 @@ use super::fault::cause;
 
 /// How often a broken event stream is resumed. That is a GET, and repeats no call.
 const MAX_RESUMES: usize = 2;
-/// Further requests wait. It is high so that slow calls do not hold up those of other runs.
+/// The most requests in flight; more have to wait. It is high so that slow calls do not hold up those of other runs.
 const MAX_OPEN_POSTS: usize = 256;
 
 pub(super) fn transport(server: &McpServer) -> Result<StreamableHttpClientTransport<Client>, String> {
-    let url = server.url.as_deref().and_then(|url| Url::parse(url).ok());
-    let url = url.filter(|url| matches!(url.scheme(), "http" | "https"));
-    let url = url.ok_or("its `url` is not valid; write it in full, from http:// or https://")?;
+    let url = match Url::parse(server.url.as_deref().unwrap_or_default()) {
+        Ok(url) if matches!(url.scheme(), "http" | "https") => url,
+        Ok(_) | Err(_) => return Err("its `url` is not valid; write it in full, from http:// or https://".into()),
+    };
     let header = |(name, value): (&String, &String)| {
         let name = HeaderName::try_from(name).map_err(|_| "the name of one of its `headers` is not valid")?;
         let mut value = HeaderValue::try_from(value)
@@ -30,6 +31,7 @@ pub(super) fn transport(server: &McpServer) -> Result<StreamableHttpClientTransp
         value.set_sensitive(true);
         Ok::<_, String>((name, value))
     };
+
     let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str())
         .custom_headers(server.headers.iter().map(header).collect::<Result<_, _>>()?)
         .reinit_on_expired_session(false)

@@ -9,8 +9,8 @@ use rmcp::model::{PaginatedRequestParams, Tool};
 use rmcp::service::ServiceError;
 use serde_json::{Value, json};
 
-use super::Peer;
-use super::fault::Fault;
+use super::McpPeer;
+use super::fault::McpFault;
 
 const MAX_TOOLS: usize = 512;
 const MAX_PAGES: usize = 1024;
@@ -19,29 +19,33 @@ const MAX_LISTING_BYTES: usize = 2 << 20;
 const MAX_DESCRIPTION_BYTES: usize = 8 << 10;
 const MAX_NAME_BYTES: usize = 63;
 
-pub(super) async fn list(peer: &Peer, server: &str) -> Result<Vec<McpTool>, Fault> {
-    let (mut tools, mut cursor, mut total_bytes) = (BTreeMap::new(), None, 0);
+pub(super) async fn list(peer: &McpPeer, server: &str) -> Result<Vec<McpTool>, McpFault> {
+    let mut tools = BTreeMap::new();
+    let mut cursor = None;
+    let mut total_bytes = 0;
     for _ in 0..MAX_PAGES {
         let page = match peer.list_tools(Some(PaginatedRequestParams::default().with_cursor(cursor))).await {
             // A server that has only prompts or resources.
             Err(ServiceError::McpError(error)) if error.code == rmcp::model::ErrorCode::METHOD_NOT_FOUND => {
                 return Ok(Vec::new());
             }
-            page => page.map_err(|error| Fault::of(&error))?,
+            page => page.map_err(|error| McpFault::of(&error))?,
         };
         for tool in page.tools.into_iter().map(|tool| describe(server, &tool)) {
             total_bytes += tool.own_name.len() + tool.description.len() + tool.parameters.to_string().len();
             tools.entry(tool.own_name.clone()).or_insert(tool);
         }
         if tools.len() > MAX_TOOLS || total_bytes > MAX_LISTING_BYTES {
-            return Err(Fault::Refused("its tools are over the limit of 512, or of 2 MiB; have it offer fewer".into()));
+            return Err(McpFault::Refused(
+                "its tools are over the limit of 512, or of 2 MiB; have it offer fewer".into(),
+            ));
         }
         cursor = page.next_cursor.filter(|cursor| !cursor.is_empty());
         if cursor.is_none() {
             return Ok(named(tools.into_values().collect()));
         }
     }
-    Err(Fault::Refused("its list of tools does not end".into()))
+    Err(McpFault::Refused("its list of tools does not end".into()))
 }
 
 fn describe(server: &str, tool: &Tool) -> McpTool {
@@ -59,12 +63,15 @@ fn describe(server: &str, tool: &Tool) -> McpTool {
     }
 }
 
+/// Gives each tool a unique name that every provider takes.
+///
 /// A name that is portable as it stands is never given to another tool, so a permission for it means that tool.
 fn named(mut tools: Vec<McpTool>) -> Vec<McpTool> {
     let is_portable = |name: &str| name.len() <= MAX_NAME_BYTES && portable(name) == name;
     let mut taken: HashSet<_> = tools.iter().map(|tool| tool.name.clone()).filter(|name| is_portable(name)).collect();
     for tool in tools.iter_mut().filter(|tool| !is_portable(&tool.name)) {
-        let (plain, mut hash) = (portable(&tool.name), fnv(&tool.name));
+        let plain = portable(&tool.name);
+        let mut hash = fnv(&tool.name);
         tool.name.clone_from(&plain);
         while tool.name.len() > MAX_NAME_BYTES || !taken.insert(tool.name.clone()) {
             tool.name = format!("{}_{hash:08x}", &plain[..plain.len().min(MAX_NAME_BYTES - 9)]);
@@ -75,11 +82,14 @@ fn named(mut tools: Vec<McpTool>) -> Vec<McpTool> {
 }
 
 fn portable(name: &str) -> String {
-    let start = name.starts_with(|c: char| c.is_ascii_digit() || c == '-').then_some('_');
-    start.into_iter().chain(name.chars().map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' })).collect()
+    let mut portable = name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
+    if portable.starts_with(|c: char| c.is_ascii_digit() || c == '-') {
+        portable.insert(0, '_');
+    }
+    portable
 }
 
-/// Unlike the standard hasher, it is the same in every build.
+/// The FNV-1a hash. Unlike the standard hasher, it is the same in every build.
 fn fnv(text: &str) -> u32 {
     text.bytes().fold(0x811c_9dc5, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))
 }

@@ -1,6 +1,6 @@
 //! Runs a server as a process under a supervisor, from the daemon's side.
 //!
-//! Invariant: the server's environment travels only in the supervisor's order, and its standard error is never read.
+//! Invariant: the server's environment travels only in the supervisor's request, and its standard error is never read.
 
 use std::time::Duration;
 
@@ -19,12 +19,13 @@ const EXIT_GRACE: Duration = Duration::from_millis(300);
 /// What a server gets of the caller's environment, besides the proxies.
 const INHERITED: &str = "PATH HOME USER LOGNAME LANG LC_ALL TMPDIR TERM SHELL TZ \
     SSL_CERT_FILE SSL_CERT_DIR NODE_EXTRA_CA_CERTS REQUESTS_CA_BUNDLE CURL_CA_BUNDLE";
-/// In either case.
+/// The variables for proxies, which count in upper and lower case.
 const PROXIES: [&str; 4] = ["http_proxy", "https_proxy", "all_proxy", "no_proxy"];
 
 type Pipes = AsyncRwTransport<RoleClient, ChildStdout, ChildStdin>;
 
-pub(super) struct Process<'a> {
+/// A server that runs as a process.
+pub(super) struct ServerProcess<'a> {
     tree: PipedProcess<'a>,
     program: String,
 }
@@ -32,7 +33,7 @@ pub(super) struct Process<'a> {
 pub(super) async fn start<'a>(
     supervisors: &'a Supervisors,
     target: &McpTarget,
-) -> Result<(Process<'a>, Pipes), String> {
+) -> Result<(ServerProcess<'a>, Pipes), String> {
     let started = timeout(START_LIMIT, spawn(supervisors, target)).await.unwrap_or_else(|late| Err(late.into()));
     started.map_err(|error| format!("cannot start it in {}: {error}", target.workdir.display()))
 }
@@ -41,17 +42,17 @@ fn is_inherited(name: &str) -> bool {
     INHERITED.split(' ').any(|known| known == name) || PROXIES.iter().any(|known| known.eq_ignore_ascii_case(name))
 }
 
-async fn spawn<'a>(supervisors: &'a Supervisors, target: &McpTarget) -> std::io::Result<(Process<'a>, Pipes)> {
+async fn spawn<'a>(supervisors: &'a Supervisors, target: &McpTarget) -> std::io::Result<(ServerProcess<'a>, Pipes)> {
     let inherited = target.env.0.iter().filter(|(name, _)| is_inherited(name));
     let env = inherited.chain(&target.server.env).map(|(name, value)| (name.clone(), value.clone())).collect();
     let program = target.server.command.clone().unwrap_or_default();
     let command = ServerCommand { program: program.clone(), args: target.server.args.clone(), env };
     let (tree, pipes) = supervisors.start_server(&target.workdir, command).await?;
     let pipes = AsyncRwTransport::new(pipes.output, pipes.input).with_max_line_length(MAX_FRAME_BYTES);
-    Ok((Process { tree, program }, pipes))
+    Ok((ServerProcess { tree, program }, pipes))
 }
 
-impl Process<'_> {
+impl ServerProcess<'_> {
     /// Ends the whole tree. Says how the server ended, unless that was by this call.
     pub async fn end(self) -> Option<String> {
         match self.tree.end(EXIT_GRACE).await.ending {

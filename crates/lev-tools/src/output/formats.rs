@@ -8,7 +8,7 @@ use super::yaml;
 use crate::schema;
 
 #[derive(Clone, Copy)]
-enum Format {
+enum ContentFormat {
     Json,
     Yaml,
     Toml,
@@ -16,7 +16,7 @@ enum Format {
     Csv,
 }
 
-impl Format {
+impl ContentFormat {
     fn of(spec: &OutputSpec) -> Option<Self> {
         match spec.format.as_deref().unwrap_or_default().trim().to_ascii_lowercase().as_str() {
             "json" => Some(Self::Json),
@@ -29,27 +29,41 @@ impl Format {
         }
     }
 
-    /// Its name, and the documents in `text` if a schema can apply to them.
-    fn read(self, text: &str) -> (&'static str, Result<Vec<Value>, String>) {
+    fn name(self) -> &'static str {
         match self {
-            Self::Json => ("JSON", serde_json::from_str(text).map(|value| vec![value]).map_err(|it| it.to_string())),
-            Self::Yaml => ("YAML", yaml::read(text)),
-            Self::Toml => ("TOML", read_toml(text).map(|value| vec![value])),
-            Self::Xml => ("XML", read_xml(text).map(|()| Vec::new())),
-            Self::Csv => ("CSV", read_csv(text).map(|()| Vec::new())),
+            Self::Json => "JSON",
+            Self::Yaml => "YAML",
+            Self::Toml => "TOML",
+            Self::Xml => "XML",
+            Self::Csv => "CSV",
+        }
+    }
+
+    /// Parses `text`, and gives its documents if a schema can apply to them.
+    fn read(self, text: &str) -> Result<Vec<Value>, String> {
+        if text.trim().is_empty() {
+            return Err("it is empty".into());
+        }
+        match self {
+            Self::Json => Ok(vec![serde_json::from_str(text).map_err(|error| error.to_string())?]),
+            Self::Yaml => yaml::read(text),
+            Self::Toml => Ok(vec![read_toml(text)?]),
+            Self::Xml => read_xml(text).map(|()| Vec::new()),
+            Self::Csv => read_csv(text).map(|()| Vec::new()),
         }
     }
 }
 
-/// The content as it is to be kept.
+/// Checks the content, and gives it as it is to be kept.
 pub(super) fn checked(spec: &OutputSpec, content: &str) -> Result<String, String> {
-    let Some(format) = Format::of(spec) else { return Ok(content.into()) };
-    let content = unfenced(content.trim_start_matches('\u{feff}'));
+    let Some(format) = ContentFormat::of(spec) else { return Ok(content.into()) };
+    let content = content.trim_start_matches('\u{feff}');
+    let content = inside_fence(content).unwrap_or(content);
     // An XML declaration must come first.
-    let content = if matches!(format, Format::Xml) { content.trim_start() } else { content };
-    let (name, documents) = format.read(content);
-    let documents = if content.trim().is_empty() { Err("it is empty".into()) } else { documents };
-    let documents = documents.map_err(|why| {
+    let content = if matches!(format, ContentFormat::Xml) { content.trim_start() } else { content };
+
+    let name = format.name();
+    let documents = format.read(content).map_err(|why| {
         format!("`content` is not valid {name}: {}; submit it again as {name} alone", excerpt(&why, 300))
     })?;
     if let Some(schema) = &spec.schema {
@@ -67,16 +81,16 @@ pub(super) fn checked(spec: &OutputSpec, content: &str) -> Result<String, String
     Ok(content.into())
 }
 
-/// What is inside a Markdown code fence that surrounds the whole text.
-fn unfenced(text: &str) -> &str {
-    let inside = || {
-        let (first, rest) = text.trim().split_once('\n')?;
-        let mark = first.chars().next().filter(|mark| matches!(mark, '`' | '~'))?;
-        let fence = &first[..first.len() - first.trim_start_matches(mark).len()];
-        let body = rest.strip_suffix(fence).filter(|_| fence.len() >= 3)?.trim_end_matches([mark, ' ']);
-        Some(body.strip_suffix("\r\n").or_else(|| body.strip_suffix('\n')).unwrap_or(body))
-    };
-    inside().unwrap_or(text)
+/// What is inside a Markdown code fence, if one surrounds the whole text.
+fn inside_fence(text: &str) -> Option<&str> {
+    let (first, rest) = text.trim().split_once('\n')?;
+    let mark = first.chars().next()?;
+    let fence = &first[..first.len() - first.trim_start_matches(mark).len()];
+    if !matches!(mark, '`' | '~') || fence.len() < 3 {
+        return None;
+    }
+    let body = rest.strip_suffix(fence)?.trim_end_matches([mark, ' ']);
+    Some(body.strip_suffix("\r\n").or_else(|| body.strip_suffix('\n')).unwrap_or(body))
 }
 
 fn read_toml(text: &str) -> Result<Value, String> {

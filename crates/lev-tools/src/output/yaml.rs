@@ -18,38 +18,54 @@ pub(super) fn read(text: &str) -> Result<Vec<Value>, String> {
     Ok(YamlLoader::load_from_str(text).map_err(|error| error.to_string())?.into_iter().map(json).collect())
 }
 
+/// The size and the depth of a node, with its aliases expanded.
 #[derive(Clone, Copy, Default)]
 struct Extent {
     bytes: usize,
     depth: usize,
 }
 
+#[derive(Default)]
+struct MeasuredNode {
+    /// The id of its anchor, or 0 if it has none.
+    anchor: usize,
+    extent: Extent,
+}
+
+/// Fails if the text is over a limit once its aliases are expanded. It builds nothing.
 fn measure(text: &str) -> Result<(), String> {
-    let (mut parser, mut total_bytes) = (Parser::new_from_str(text), 0);
-    let (mut open, mut anchors) = (Vec::<(usize, Extent)>::new(), HashMap::<usize, Extent>::new());
+    let mut parser = Parser::new_from_str(text);
+    let mut total_bytes = 0;
+    let mut open = Vec::<MeasuredNode>::new();
+    let mut anchors = HashMap::<usize, Extent>::new();
     let too_deep = || Err(format!("it is nested more than {MAX_DEPTH} levels deep"));
     loop {
-        let (anchor, extent, added_bytes) = match parser.next_token().map_err(|error| error.to_string())?.0 {
+        let (event, _position) = parser.next_token().map_err(|error| error.to_string())?;
+        let MeasuredNode { anchor, extent } = match event {
             Event::StreamEnd => return Ok(()),
             Event::SequenceStart(..) | Event::MappingStart(..) if open.len() == MAX_DEPTH => return too_deep(),
             Event::SequenceStart(anchor, ..) | Event::MappingStart(anchor, ..) => {
-                open.push((anchor, Extent { bytes: NODE_BYTES, depth: 1 }));
+                open.push(MeasuredNode { anchor, extent: Extent { bytes: NODE_BYTES, depth: 1 } });
                 continue;
             }
             Event::SequenceEnd | Event::MappingEnd => {
-                let (anchor, extent) = open.pop().unwrap_or_default();
-                (anchor, extent, NODE_BYTES)
+                // Its children have been counted already.
+                total_bytes += NODE_BYTES;
+                open.pop().unwrap_or_default()
             }
             Event::Scalar(text, _, anchor, ..) => {
-                (anchor, Extent { bytes: NODE_BYTES + text.len(), depth: 0 }, NODE_BYTES + text.len())
+                let bytes = NODE_BYTES + text.len();
+                total_bytes += bytes;
+                MeasuredNode { anchor, extent: Extent { bytes, depth: 0 } }
             }
             Event::Alias(anchor) => {
                 let extent = *anchors.get(&anchor).ok_or("an alias refers to the node that holds it")?;
-                (0, extent, extent.bytes)
+                total_bytes += extent.bytes;
+                MeasuredNode { anchor: 0, extent }
             }
             _ => continue,
         };
-        total_bytes += added_bytes;
+
         if anchor != 0 {
             // The loader keeps a copy of it.
             total_bytes += extent.bytes;
@@ -61,8 +77,9 @@ fn measure(text: &str) -> Result<(), String> {
         if open.len() + extent.depth > MAX_DEPTH {
             return too_deep();
         }
-        if let Some((_, parent)) = open.last_mut() {
-            *parent = Extent { bytes: parent.bytes + extent.bytes, depth: parent.depth.max(extent.depth + 1) };
+        if let Some(parent) = open.last_mut() {
+            parent.extent.bytes += extent.bytes;
+            parent.extent.depth = parent.extent.depth.max(extent.depth + 1);
         }
     }
 }
@@ -77,17 +94,25 @@ fn json(yaml: Yaml) -> Value {
         Yaml::Hash(entries) => {
             let mut fields = Map::new();
             for (key, value) in entries {
-                match (json(key), json(value)) {
-                    (Value::String(key), merged) if key == "<<" => merge(&mut fields, merged),
-                    (Value::String(key), value) => drop(fields.insert(key, value)),
-                    // Written out, the quotes of keys within keys would double at each level.
-                    (Value::Array(_) | Value::Object(_), value) => drop(fields.insert("?".into(), value)),
-                    (key, value) => drop(fields.insert(key.to_string(), value)),
+                match field_name(json(key)) {
+                    name if name == "<<" => merge(&mut fields, json(value)),
+                    name => {
+                        fields.insert(name, json(value));
+                    }
                 }
             }
             fields.into()
         }
         Yaml::Alias(_) | Yaml::Null | Yaml::BadValue => Value::Null,
+    }
+}
+
+fn field_name(key: Value) -> String {
+    match key {
+        Value::String(name) => name,
+        // Written out, the quotes of keys within keys would double at each level.
+        Value::Array(_) | Value::Object(_) => "?".into(),
+        Value::Null | Value::Bool(_) | Value::Number(_) => key.to_string(),
     }
 }
 
@@ -99,7 +124,11 @@ fn merge(fields: &mut Map<String, Value>, merged: Value) {
                 fields.entry(key).or_insert(value);
             }
         }
-        Value::Array(several) => several.into_iter().for_each(|merged| merge(fields, merged)),
+        Value::Array(several) => {
+            for merged in several {
+                merge(fields, merged);
+            }
+        }
         Value::Null | Value::Bool(_) | Value::Number(_) | Value::String(_) => {}
     }
 }

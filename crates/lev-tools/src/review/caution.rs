@@ -7,18 +7,20 @@ use lev_protocol::Env;
 
 use crate::git::Git;
 use crate::shell::Analysis;
-use crate::workspace::{Place, Workspace, resolve};
+use crate::workspace::{ResolvedPath, Workspace, resolve};
 
 /// What git reads as config or runs as hooks, by default or by a common convention.
 const GIT_NAMES: [&str; 4] = [".git", ".githooks", ".husky", ".gitconfig"];
 const CHANGES_GIT: &str = "it would change git's hooks or config, which can run programs later";
 
-pub(crate) fn of_reading(workspace: &Workspace, places: &[Place]) -> Option<String> {
+/// Why reading these paths needs an approval of its own, if it does.
+pub(crate) fn of_reading(workspace: &Workspace, places: &[ResolvedPath]) -> Option<String> {
     let place = places.iter().find(|place| place.is_credential)?;
     Some(format!("{} holds credentials", workspace.shown(place)))
 }
 
-pub(crate) fn of_writing(workspace: &Workspace, places: &[Place]) -> Option<String> {
+/// Why writing these paths needs an approval of its own, if it does.
+pub(crate) fn of_writing(workspace: &Workspace, places: &[ResolvedPath]) -> Option<String> {
     if places.is_empty() {
         return None;
     }
@@ -31,9 +33,11 @@ pub(crate) fn of_writing(workspace: &Workspace, places: &[Place]) -> Option<Stri
             || controls.iter().any(|control| path.starts_with(control))
     };
     let is_harmless = |path: &Path| path.ends_with(".git/info/exclude") || path.ends_with(".git/index.lock");
-    places.iter().any(|place| is_control(&place.path) && !is_harmless(&place.path)).then(|| CHANGES_GIT.to_owned())
+    let changes_git = places.iter().any(|place| is_control(&place.path) && !is_harmless(&place.path));
+    if changes_git { Some(CHANGES_GIT.to_owned()) } else { None }
 }
 
+/// Why this shell line needs an approval of its own, if it does.
 pub(crate) fn of_command(workspace: &Workspace, analysis: &Analysis) -> Option<String> {
     if analysis.configures_git {
         return Some(CHANGES_GIT.to_owned());
@@ -41,7 +45,7 @@ pub(crate) fn of_command(workspace: &Workspace, analysis: &Analysis) -> Option<S
     of_writing(workspace, &analysis.written)
 }
 
-/// Git takes any folder with these entries for a repository.
+/// Whether this is the config or the hooks of a folder that git would take for a repository.
 fn is_control_of_bare_repository(path: &Path) -> bool {
     let is_repository = |folder: &Path| folder.join("HEAD").is_file() && folder.join("objects").is_dir();
     (path.ends_with("config") || path.ends_with("hooks")) && path.parent().is_some_and(is_repository)
@@ -67,8 +71,9 @@ fn git_controls(workdir: &Path) -> Vec<PathBuf> {
         if let Some((key, included)) = entry.split_once('\n')
             && key.starts_with("include")
             && key.ends_with(".path")
+            && let Some(folder) = file.parent()
         {
-            controls.extend(file.parent().map(|folder| folder.join(included)));
+            controls.push(folder.join(included));
         }
     }
     controls.dedup();

@@ -6,14 +6,15 @@ use lev_core::GuestCall;
 use lev_protocol::CallKind;
 
 use super::caution;
-use crate::workspace::{FileAccess, Place};
+use crate::workspace::{FileAccess, ResolvedPath};
 use crate::{Workspace, shell};
 
 /// Finds what a call that the agent asks about would reach, as for lev's own tools. It blocks on the disk.
 pub fn review_external_call(workspace: &Workspace, call: &mut GuestCall) {
-    let resolve = |path: &PathBuf| {
-        let unknown = |_| Place { path: path.clone(), inside: false, is_credential: false };
-        workspace.place_from(&workspace.workdir, path, FileAccess::Write).unwrap_or_else(unknown)
+    let resolve = |path: &PathBuf| match workspace.resolve_from(&workspace.workdir, path, FileAccess::Write) {
+        Ok(place) => place,
+        // A path that cannot be resolved counts as outside.
+        Err(_) => ResolvedPath { path: path.clone(), inside: false, is_credential: false },
     };
     let mut places: Vec<_> = call.preview.paths.iter().map(resolve).collect();
     call.preview.paths = places.iter().map(|place| place.path.clone()).collect();

@@ -6,16 +6,17 @@ use lev_core::{Review, ToolCall};
 use lev_process::sandbox::Confinement;
 use lev_protocol::CallKind;
 
-use crate::arguments::Invocation;
+use crate::arguments::BuiltInCall;
 
 /// Turns the review of a call into one for a run with this confinement. It blocks on the disk.
 pub fn apply_sandbox(confinement: Option<&Confinement>, call: &ToolCall, review: Review) -> Review {
-    let (Some(confinement), Review::Action(action)) = (confinement, &review) else { return review };
-    let mut action = action.clone();
-    if matches!(Invocation::parse(call), Ok(Invocation::Shell(shell)) if shell.outside_sandbox == Some(true)) {
+    let Some(confinement) = confinement else { return review };
+    let Review::Action(mut action) = review else { return review };
+    if matches!(BuiltInCall::parse(call), Ok(BuiltInCall::Shell(shell)) if shell.outside_sandbox == Some(true)) {
         action.caution = Some("it would run outside the sandbox".into());
         return Review::Action(action);
     }
+
     action.confined = true;
     if action.preview.kind == CallKind::Execute {
         // The kernel judges where a command writes.

@@ -12,23 +12,24 @@ use rhai::module_resolvers::DummyModuleResolver;
 use rhai::{AST, Dynamic, Engine, EvalAltResult, OptimizationLevel, Position, Scope};
 use serde_json::Value;
 
-use super::host::{self, Bridge, DENIED};
+use super::host::{self, DENIED, ScriptBridge};
 use super::pure;
 use crate::stack::Growth;
 
-/// Address space only: a page costs memory once it is used.
+/// The size of a script's stack. It is address space only: a page costs memory once it is used.
 pub(super) const STACK_BYTES: usize = 1 << 30;
-/// The rest is for dropping values, which nothing can interrupt.
+/// How much of that a running script may use. The rest is for dropping values, which nothing can interrupt.
 const MAX_USED_STACK_BYTES: usize = 64 << 20;
 pub(super) const MAX_STRING_BYTES: usize = 16 << 20;
-/// Nested ones count toward the value that holds them.
+/// The most items of an array or a map. Nested ones count toward the value that holds them.
 pub(super) const MAX_ITEMS: usize = 100_000;
 const MAX_OPERATIONS: u64 = 5_000_000;
 const MAX_CALL_LEVELS: usize = 64;
 const MAX_EXPRESSION_DEPTH: usize = 128;
 const MAX_VARIABLES: usize = 1000;
 
-pub(super) type Thrown = Box<EvalAltResult>;
+/// An error as a script throws or catches it.
+pub(super) type ScriptError = Box<EvalAltResult>;
 
 /// An engine that can reach nothing outside itself.
 pub(super) fn confined() -> Engine {
@@ -64,56 +65,61 @@ fn located(script: &Script, position: Position, what: impl std::fmt::Display) ->
     }
 }
 
-/// How the script ended, or `None` if it was halted first.
-pub(super) fn evaluate(script: &Script, arguments: Value, bridge: Bridge) -> Option<(CallStatus, String)> {
-    let (mut engine, bridge) = (confined(), Arc::new(bridge));
+pub(super) enum ScriptEnding {
+    /// It returned or failed, with this text as its result.
+    Finished(CallStatus, String),
+    Halted,
+}
+
+/// Runs the script on this thread.
+pub(super) fn evaluate(script: &Script, arguments: Value, bridge: ScriptBridge) -> ScriptEnding {
+    let bridge = Arc::new(bridge);
+    let mut engine = confined();
     pure::register(&mut engine);
     host::register(&mut engine, &bridge);
     watch(&mut engine, Arc::clone(&bridge));
+
     let ast = match compile(&engine, script) {
         Ok(ast) => ast,
-        Err(why) => return Some((CallStatus::Failed, why)),
+        Err(why) => return ScriptEnding::Finished(CallStatus::Failed, why),
     };
-    let value = rhai::serde::to_dynamic(arguments)
-        .and_then(|params| engine.eval_ast_with_scope::<Dynamic>(Scope::new().push_dynamic("params", params), &ast));
-    let text = value.and_then(|value| match value.flatten() {
-        value if value.is_unit() => Ok(String::new()),
-        value if value.is_string() => Ok(value.to_string()),
-        value => pure::to_json(&value),
-    });
-    match text {
-        Ok(text) => Some((CallStatus::Completed, text)),
-        Err(_) if bridge.is_halted() => None,
-        Err(error) => Some(describe(script, *error)),
+    match result_text(&engine, &ast, arguments) {
+        Ok(text) => ScriptEnding::Finished(CallStatus::Completed, text),
+        Err(_) if bridge.is_halted() => ScriptEnding::Halted,
+        Err(error) => describe_error(script, *error),
     }
 }
 
-fn describe(script: &Script, mut error: EvalAltResult) -> (CallStatus, String) {
+/// Evaluates the script. A string is its result as it is, and any other value is written as JSON.
+fn result_text(engine: &Engine, ast: &AST, arguments: Value) -> Result<String, ScriptError> {
+    let params = rhai::serde::to_dynamic(arguments)?;
+    let value = engine.eval_ast_with_scope::<Dynamic>(Scope::new().push_dynamic("params", params), ast)?.flatten();
+    if value.is_unit() { Ok(String::new()) } else { pure::to_text(&value) }
+}
+
+fn describe_error(script: &Script, mut error: EvalAltResult) -> ScriptEnding {
     while let EvalAltResult::ErrorInFunctionCall(.., inner, _) = error {
         error = *inner;
     }
     let position = error.take_position();
     let what = match error {
         EvalAltResult::ErrorRuntime(thrown, _) | EvalAltResult::ErrorTerminated(thrown, _) => {
-            if thrown.is_string() {
-                thrown.to_string()
-            } else {
-                pure::to_json(&thrown).unwrap_or_else(|_| format!("a {} was thrown", thrown.type_name()))
-            }
+            pure::to_text(&thrown).unwrap_or_else(|_| format!("a {} was thrown", thrown.type_name()))
         }
         EvalAltResult::ErrorStackOverflow(_) => format!("it went over the limit of {MAX_CALL_LEVELS} nested calls"),
         other => other.to_string(),
     };
     match what.strip_prefix(DENIED) {
-        Some(why) => (CallStatus::Denied, why.into()),
-        None => (CallStatus::Failed, located(script, position, what)),
+        Some(why) => ScriptEnding::Finished(CallStatus::Denied, why.into()),
+        None => ScriptEnding::Finished(CallStatus::Failed, located(script, position, what)),
     }
 }
 
 /// Ends the script once it is halted, or takes too many operations or too much stack or memory. Rhai limits each value
 /// but not their sum.
-fn watch(engine: &mut Engine, bridge: Arc<Bridge>) {
-    let (base, growth) = (stack_position(), Growth::from_now());
+fn watch(engine: &mut Engine, bridge: Arc<ScriptBridge>) {
+    let base = stack_position();
+    let growth = Growth::from_now();
     // Rhai's own count forgets what a callback of `map` or `sort` did.
     let operations = AtomicU64::new(0);
     engine.on_progress(move |_| {

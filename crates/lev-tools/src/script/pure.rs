@@ -8,7 +8,7 @@ use rhai::{
 };
 use serde_json::Value;
 
-use super::engine::{MAX_ITEMS, MAX_STRING_BYTES, Thrown};
+use super::engine::{MAX_ITEMS, MAX_STRING_BYTES, ScriptError};
 use crate::web::{Links, html_to_text};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
@@ -21,7 +21,7 @@ pub(super) fn register(engine: &mut Engine) {
         // Rhai has its own for maps, which would be chosen first and does not write strict JSON.
         .register_fn("to_json", |map: Map| to_json(&map.into()))
         .register_fn("encode_uri", |text: &str| utf8_percent_encode(text, RESERVED).to_string())
-        .register_fn("html_to_text", |html: &str| html_to_text(html, Links::Dropped).map_err(Thrown::from))
+        .register_fn("html_to_text", |html: &str| html_to_text(html, Links::Dropped).map_err(ScriptError::from))
         .register_fn("encode_base64", |text: &str| STANDARD.encode(text))
         .register_fn("decode_base64", decode_base64)
         .register_fn("join", join)
@@ -44,11 +44,11 @@ pub(super) fn register(engine: &mut Engine) {
     changing("pad").register_into_engine(engine, pad_array);
 }
 
-fn join(items: Array, separator: &str) -> Result<String, Thrown> {
+fn join(items: Array, separator: &str) -> Result<String, ScriptError> {
     if items.len().saturating_mul(separator.len()) > MAX_STRING_BYTES {
         return Err(too_large("Length of string"));
     }
-    let text = |item: &Dynamic| if item.is_string() || item.is_char() { Ok(item.to_string()) } else { to_json(item) };
+    let text = |item: &Dynamic| if item.is_char() { Ok(item.to_string()) } else { to_text(item) };
     Ok(items.iter().map(text).collect::<Result<Vec<_>, _>>()?.join(separator))
 }
 
@@ -78,16 +78,21 @@ fn is_mermaid(text: &str) -> bool {
     })
 }
 
-fn parse_json(text: &str) -> Result<Dynamic, Thrown> {
+fn parse_json(text: &str) -> Result<Dynamic, ScriptError> {
     let value = serde_json::from_str::<Value>(text.trim_start_matches('\u{feff}'));
     rhai::serde::to_dynamic(value.map_err(|error| format!("the text is not valid JSON: {error}"))?)
 }
 
-pub(super) fn to_json(value: &Dynamic) -> Result<String, Thrown> {
+/// A string as it is, and any other value as JSON.
+pub(super) fn to_text(value: &Dynamic) -> Result<String, ScriptError> {
+    if value.is_string() { Ok(value.to_string()) } else { to_json(value) }
+}
+
+pub(super) fn to_json(value: &Dynamic) -> Result<String, ScriptError> {
     Ok(json(value, 0)?.to_string())
 }
 
-fn json(value: &Dynamic, depth: usize) -> Result<Value, Thrown> {
+fn json(value: &Dynamic, depth: usize) -> Result<Value, ScriptError> {
     if depth > MAX_JSON_DEPTH {
         return Err(format!("the value is nested more than {MAX_JSON_DEPTH} levels deep").into());
     }
@@ -103,15 +108,15 @@ fn json(value: &Dynamic, depth: usize) -> Result<Value, Thrown> {
     serde_json::to_value(value).map_err(|error| error.to_string().into())
 }
 
-/// Takes either alphabet, with or without padding and line breaks.
-fn decode_base64(text: &str) -> Result<String, Thrown> {
+/// Decodes either alphabet, with or without padding and line breaks.
+fn decode_base64(text: &str) -> Result<String, ScriptError> {
     let plain = text.split_whitespace().collect::<String>().replace('-', "+").replace('_', "/");
     let bytes = STANDARD_NO_PAD.decode(plain.trim_end_matches('=')).map_err(|_| "the text is not valid base64")?;
     Ok(String::from_utf8(bytes).map_err(|_| "the decoded bytes are not UTF-8 text")?)
 }
 
-/// Rhai's own checks the size only afterwards, when the allocation may already have aborted the process.
-fn replace(text: &mut ImmutableString, old: &str, new: &str) -> Result<(), Thrown> {
+/// Stands in for Rhai's `replace`, which checks the size only after an allocation that may abort the process.
+fn replace(text: &mut ImmutableString, old: &str, new: &str) -> Result<(), ScriptError> {
     if text.matches(old).count().saturating_mul(new.len()) > MAX_STRING_BYTES {
         return Err(too_large("Length of string"));
     }
@@ -121,8 +126,8 @@ fn replace(text: &mut ImmutableString, old: &str, new: &str) -> Result<(), Throw
     Ok(())
 }
 
-/// Rhai's own never returns if `padding` is empty, and cannot be interrupted.
-fn pad_text(text: &mut ImmutableString, length: INT, padding: &str) -> Result<(), Thrown> {
+/// Stands in for Rhai's `pad` of a string, which never returns if `padding` is empty and cannot be interrupted.
+fn pad_text(text: &mut ImmutableString, length: INT, padding: &str) -> Result<(), ScriptError> {
     let missing = usize::try_from(length).unwrap_or(0).saturating_sub(text.chars().count());
     if missing > MAX_STRING_BYTES {
         return Err(too_large("Length of string"));
@@ -131,8 +136,8 @@ fn pad_text(text: &mut ImmutableString, length: INT, padding: &str) -> Result<()
     Ok(())
 }
 
-/// Rhai's own check of the size can overflow, and the allocation then aborts the process.
-fn pad_array(context: NativeCallContext, items: &mut Array, length: INT, item: Dynamic) -> Result<(), Thrown> {
+/// Stands in for Rhai's `pad` of an array, whose check of the size can overflow and so abort the process.
+fn pad_array(context: NativeCallContext, items: &mut Array, length: INT, item: Dynamic) -> Result<(), ScriptError> {
     let missing = usize::try_from(length).unwrap_or(0).saturating_sub(items.len());
     if missing > MAX_ITEMS {
         return Err(too_large("Size of array"));
@@ -149,6 +154,6 @@ fn pad_array(context: NativeCallContext, items: &mut Array, length: INT, item: D
     Ok(())
 }
 
-fn too_large(what: &str) -> Thrown {
+fn too_large(what: &str) -> ScriptError {
     EvalAltResult::ErrorDataTooLarge(what.into(), Position::NONE).into()
 }

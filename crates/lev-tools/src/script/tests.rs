@@ -92,7 +92,7 @@ async fn arguments_arrive_with_their_declared_types() {
 fn a_review_checks_the_arguments_and_shows_them() {
     let (script, title) = (script(PARAMETERS), r#"probe {"text":"a"}"#.into());
     let reviewed = |arguments| review(&script, &call("probe", arguments));
-    assert_eq!(reviewed(json!({"text": "a"})), Review::Action(crate::web::action(CallKind::Other, title)));
+    assert_eq!(reviewed(json!({"text": "a"})), Review::Action(action(CallKind::Other, title)));
     for (arguments, reason) in [(json!({"text": 1}), "at /text"), (json!({"text": "a", "other": 1}), "'other'")] {
         assert!(matches!(reviewed(arguments), Review::Invalid(why) if why.contains(reason)), "{reason}");
     }

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use lev_core::{ShellCommand, ShellLine};
 use lev_protocol::Grant;
 
-use super::syntax::{self, Item};
+use super::syntax::{self, LinePart, Redirect};
 use super::{git, programs};
-use crate::workspace::{FileAccess, Place, Workspace};
+use crate::workspace::{FileAccess, ResolvedPath, Workspace};
 
 /// Redirect targets that are not files.
 const DEVICES: &[&str] =
@@ -17,93 +17,152 @@ const DEVICES: &[&str] =
 /// Each `cd` doubles the folders that a later command may be in. A line with more is opaque.
 const MAX_FOLDERS: usize = 64;
 
+/// What the text of a shell line shows of its effects.
+#[derive(Default)]
 pub(crate) struct Analysis {
     pub line: ShellLine,
-    pub redirects: Vec<Place>,
+    pub redirects: Vec<ResolvedPath>,
     /// What its redirects and the common programs for files would change, as far as its text shows.
-    pub written: Vec<Place>,
+    pub written: Vec<ResolvedPath>,
     pub configures_git: bool,
 }
 
 pub(crate) fn analyse(workspace: &Workspace, text: &str) -> Analysis {
-    let syntax::Parsed { items, mut opaque, unclear_commands, unclear_targets } = syntax::parse(text);
-    let (mut line, mut redirects) = (ShellLine::default(), Vec::new());
-    let mut written = Vec::new();
-    let mut configures_git = false;
-    // A `cd` may fail or stand in a subshell, so every folder on the way stays possible. The last is the likely one.
-    let mut folders = vec![workspace.workdir.clone()];
-    let inside = |folders: &[PathBuf], path: &str| {
-        let from = |folder: &PathBuf| workspace.place_from(folder, Path::new(path), FileAccess::Write);
-        folders.iter().all(|folder| from(folder).is_ok_and(|place| place.inside && !place.is_credential))
+    let parsed = syntax::parse(text);
+    let mut analyser = LineAnalyser {
+        workspace,
+        folders: vec![workspace.workdir.clone()],
+        is_opaque: parsed.opaque,
+        found: Analysis::default(),
     };
-    for item in items {
+    for item in parsed.items {
         match item {
-            Item::Redirect { target: Some(target), .. } if DEVICES.contains(&&*target) => {}
-            Item::Redirect { writes, truncates, target } => {
-                line.writes |= writes;
-                opaque |= target.as_ref().is_none_or(|target| !inside(&folders, target));
-                let access = if writes { FileAccess::Write } else { FileAccess::Read };
-                let from = |folder: &PathBuf| workspace.place_from(folder, Path::new(target.as_ref()?), access).ok();
-                let places: Vec<_> = folders.iter().rev().filter_map(from).collect();
-                redirects.extend(places.iter().find(|place| !place.inside).or(places.first()).cloned());
-                let has_content = |place: &Place| place.path.metadata().is_ok_and(|file| file.len() > 0);
-                opaque |= truncates && places.iter().any(has_content);
-                if writes {
-                    written.extend(places);
-                }
-            }
-            Item::Command(words) => {
-                // A path may hide in a flag, as in `--out=PATH` or `-oPATH`.
-                let stays_inside = |word: &String| {
-                    let values = word.split_once('=').map(|(_, value)| value).into_iter().chain([word.as_str()]);
-                    let glued =
-                        word.starts_with('-') && !word.contains('=') && (word.contains('/') || word.contains(".."));
-                    !glued && values.into_iter().all(|value| inside(&folders, value))
-                };
-                let plain = words[1..].iter().all(stays_inside);
-                opaque |= programs::redefines(&words);
-                configures_git |= git::configures(&words);
-                for path in programs::written_paths(&words) {
-                    written.extend(places_to_write(workspace, &folders, path));
-                }
-                if words[0] == "cd" {
-                    // bash resolves `..` by name and not through links, so only a plain descent can be followed.
-                    let target = words.get(1).filter(|_| words.len() == 2 && folders.len() < MAX_FOLDERS);
-                    opaque |= !plain || target.is_none_or(|it| it.starts_with('-') || it.contains(".."));
-                    let enter =
-                        |folder: &PathBuf| workspace.place_from(folder, Path::new(target?), FileAccess::Read).ok();
-                    let entered: Vec<_> = folders.iter().filter_map(enter).map(|place| place.path).collect();
-                    folders.extend(entered);
-                }
-                let grant = if plain { programs::grant(&words) } else { programs::exact(&words) };
-                // The same words mean something else in another folder.
-                opaque |= folders.len() > 1 && matches!(grant, Grant::Exact(_));
-                line.commands.push(ShellCommand {
-                    grant,
-                    only_reads: plain && programs::only_reads(&words),
-                    plain_words: if plain { words } else { Vec::new() },
-                });
-            }
+            LinePart::Redirect(redirect) => analyser.add_redirect(redirect),
+            LinePart::Command(words) => analyser.add_command(words),
         }
     }
-    // A path such as `$PWD/.git/hooks/a` still shows where it ends.
-    let unclear_paths = unclear_commands.iter().flat_map(|words| programs::written_paths(words));
-    for path in unclear_paths.chain(unclear_targets.iter().map(String::as_str)) {
-        configures_git |= git::asks_for_its_folder(path);
-        written.extend(places_to_write(workspace, &folders, path));
+    for words in &parsed.unclear_commands {
+        analyser.found.configures_git |= git::configures(words);
+        for path in programs::written_paths(words) {
+            analyser.add_unclear_write(path);
+        }
     }
-    configures_git |= unclear_commands.iter().any(|words| git::configures(words));
-    if opaque || line.commands.is_empty() {
-        line.commands =
-            vec![ShellCommand { grant: Grant::Exact(text.to_owned()), plain_words: vec![], only_reads: false }];
+    for path in &parsed.unclear_targets {
+        analyser.add_unclear_write(path);
     }
-    Analysis { line, redirects, written, configures_git }
+
+    let mut analysis = analyser.found;
+    if analyser.is_opaque || analysis.line.commands.is_empty() {
+        let whole_line = ShellCommand { grant: Grant::Exact(text.to_owned()), plain_words: vec![], only_reads: false };
+        analysis.line.commands = vec![whole_line];
+    }
+    analysis
 }
 
-/// Where `path` leads from each of the folders that the line may be in.
-fn places_to_write(workspace: &Workspace, folders: &[PathBuf], path: &str) -> Vec<Place> {
-    let from = |folder: &PathBuf| workspace.place_from(folder, Path::new(path), FileAccess::Write).ok();
-    folders.iter().filter_map(from).collect()
+/// Goes through the commands and redirects of one line, in order.
+struct LineAnalyser<'a> {
+    workspace: &'a Workspace,
+    /// The folders that the line may be in by now, with the likely one last. A `cd` may fail or stand in a subshell,
+    /// so every folder on the way stays possible.
+    folders: Vec<PathBuf>,
+    /// Whether the line cannot be judged command by command.
+    is_opaque: bool,
+    found: Analysis,
+}
+
+impl LineAnalyser<'_> {
+    fn add_redirect(&mut self, Redirect { writes, truncates, target }: Redirect) {
+        if target.as_deref().is_some_and(|target| DEVICES.contains(&target)) {
+            return;
+        }
+        self.found.line.writes |= writes;
+        let Some(target) = target else {
+            self.is_opaque = true;
+            return;
+        };
+
+        let access = if writes { FileAccess::Write } else { FileAccess::Read };
+        let mut places = self.places(&target, access);
+        places.reverse();
+        let has_content = |place: &ResolvedPath| place.path.metadata().is_ok_and(|file| file.len() > 0);
+        if !self.stays_inside(&target) || (truncates && places.iter().any(has_content)) {
+            self.is_opaque = true;
+        }
+
+        // The approver is shown a place outside if there may be one, and else the likely place.
+        if let Some(shown) = places.iter().find(|place| !place.inside).or(places.first()) {
+            self.found.redirects.push(shown.clone());
+        }
+        if writes {
+            self.found.written.extend(places);
+        }
+    }
+
+    fn add_command(&mut self, words: Vec<String>) {
+        let is_plain = words[1..].iter().all(|word| self.argument_stays_inside(word));
+        self.is_opaque |= programs::redefines(&words);
+        self.found.configures_git |= git::configures(&words);
+        for path in programs::written_paths(&words) {
+            self.found.written.extend(self.places(path, FileAccess::Write));
+        }
+        if words[0] == "cd" {
+            self.change_folder(&words, is_plain);
+        }
+
+        let grant = if is_plain { programs::grant(&words) } else { programs::exact(&words) };
+        // The same words mean something else in another folder.
+        if self.folders.len() > 1 && matches!(grant, Grant::Exact(_)) {
+            self.is_opaque = true;
+        }
+        self.found.line.commands.push(ShellCommand {
+            grant,
+            only_reads: is_plain && programs::only_reads(&words),
+            plain_words: if is_plain { words } else { Vec::new() },
+        });
+    }
+
+    fn change_folder(&mut self, words: &[String], is_plain: bool) {
+        if words.len() != 2 || self.folders.len() >= MAX_FOLDERS {
+            self.is_opaque = true;
+            return;
+        }
+        let target = &words[1];
+        // bash resolves `..` by name and not through links, so only a plain descent can be followed.
+        if !is_plain || target.starts_with('-') || target.contains("..") {
+            self.is_opaque = true;
+        }
+        let entered = self.places(target, FileAccess::Read);
+        self.folders.extend(entered.into_iter().map(|place| place.path));
+    }
+
+    /// Notes a write to a path that the shell has yet to expand. `$PWD/.git/hooks/a` still shows where it ends.
+    fn add_unclear_write(&mut self, path: &str) {
+        self.found.configures_git |= git::asks_for_its_folder(path);
+        self.found.written.extend(self.places(path, FileAccess::Write));
+    }
+
+    /// Where `path` leads from each of the folders that the line may be in.
+    fn places(&self, path: &str, access: FileAccess) -> Vec<ResolvedPath> {
+        let from = |folder: &PathBuf| self.workspace.resolve_from(folder, Path::new(path), access).ok();
+        self.folders.iter().filter_map(from).collect()
+    }
+
+    /// Whether `path` is inside the workdir and no credential, from whichever folder it starts.
+    fn stays_inside(&self, path: &str) -> bool {
+        self.folders.iter().all(|folder| {
+            let place = self.workspace.resolve_from(folder, Path::new(path), FileAccess::Write);
+            place.is_ok_and(|place| place.inside && !place.is_credential)
+        })
+    }
+
+    /// The same for an argument, in which a path may hide as in `--out=PATH` or `-oPATH`.
+    fn argument_stays_inside(&self, word: &str) -> bool {
+        if let Some((_, value)) = word.split_once('=') {
+            return self.stays_inside(value) && self.stays_inside(word);
+        }
+        let may_hold_path = word.starts_with('-') && (word.contains('/') || word.contains(".."));
+        !may_hold_path && self.stays_inside(word)
+    }
 }
 
 #[cfg(test)]

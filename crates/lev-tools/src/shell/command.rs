@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use lev_process::{ProcessEnding, RunningCommand, ShellCommand};
+use lev_process::{CommandSpec, ProcessEnding, RunningCommand};
 use lev_protocol::text::counted;
 use lev_protocol::{CallResult, CallStatus};
 
@@ -97,7 +97,7 @@ pub(crate) async fn run(
     // With it, `cd sub` could lead anywhere, and the line was judged without it.
     env.remove("CDPATH");
     env.insert("PWD".into(), workdir.to_string_lossy().into_owned());
-    let command = ShellCommand {
+    let command = CommandSpec {
         line: shell.command.clone(),
         workdir: workdir.clone(),
         env,

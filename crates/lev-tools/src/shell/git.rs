@@ -1,6 +1,6 @@
 //! What is known about git's subcommands.
 
-/// These lose nothing, unless a flag or a refspec says so. Any other may be an alias.
+/// The subcommands that lose nothing, unless a flag or a refspec says so. Any other may be an alias.
 const HARMLESS: &[&str] = &[
     "add",
     "blame",
@@ -37,7 +37,7 @@ const HARMLESS: &[&str] = &[
     "tag",
     "version",
 ];
-/// Besides the flags that are drastic for any program.
+/// The long flags that can discard work, besides those that are drastic for any program.
 const DISCARDING_LONG_FLAGS: &[&str] = &[
     "abort",
     "amend",
@@ -52,7 +52,7 @@ const DISCARDING_LONG_FLAGS: &[&str] = &[
     "update-head-ok",
     "upload-pack",
 ];
-/// By subcommand.
+/// The short flags that can discard work, by subcommand.
 const DISCARDING_SHORT_FLAGS: &[(&str, &str)] = &[("fetch", "Ppu"), ("pull", "pr"), ("grep", "O")];
 
 /// Flags of git itself that take the next word as their value.
@@ -81,7 +81,8 @@ const PLAIN_KEYS: &[&str] = &[
 /// Whether `git` with these arguments can discard work.
 pub(super) fn may_discard(arguments: &[String]) -> bool {
     let Some((subcommand, rest)) = arguments.split_first() else { return false };
-    let short_flags = DISCARDING_SHORT_FLAGS.iter().find(|(known, _)| known == subcommand).map_or("", |(_, it)| it);
+    let short_flags =
+        DISCARDING_SHORT_FLAGS.iter().find(|(known, _)| known == subcommand).map_or("", |(_, flags)| flags);
     let moves_refs = ["push", "fetch", "pull"].contains(&subcommand.as_str());
     let discards = |word: &String| {
         super::programs::is_flag_among(word, short_flags, DISCARDING_LONG_FLAGS)
@@ -95,18 +96,46 @@ pub(super) fn configures(words: &[String]) -> bool {
     if super::programs::name_of(&words[0]) != "git" {
         return false;
     }
-    let mut rest = &words[1..];
-    while let Some(flag) = rest.first().filter(|word| word.starts_with('-')) {
-        let count = if FLAGS_WITH_VALUE.contains(&flag.as_str()) { 2 } else { 1 };
-        rest = rest.get(count..).unwrap_or_default();
+    match without_own_flags(&words[1..]).split_first() {
+        Some((subcommand, arguments)) if subcommand == "config" => config_may_set_program(arguments),
+        Some(_) | None => false,
     }
-    let Some((_, arguments)) = rest.split_first().filter(|(subcommand, _)| *subcommand == "config") else {
-        return false;
-    };
+}
+
+/// Git's arguments from the subcommand on.
+fn without_own_flags(mut arguments: &[String]) -> &[String] {
+    while let Some(flag) = arguments.first()
+        && flag.starts_with('-')
+    {
+        let count = if FLAGS_WITH_VALUE.contains(&flag.as_str()) { 2 } else { 1 };
+        arguments = arguments.get(count..).unwrap_or_default();
+    }
+    arguments
+}
+
+/// Whether `git config` with these arguments changes a key that may name a program.
+fn config_may_set_program(arguments: &[String]) -> bool {
     let has = |wanted: &[&str]| arguments.iter().any(|word| wanted.contains(&word.as_str()));
     if has(&["-e", "--edit", "edit"]) {
         return true;
     }
+    let only_reads = arguments.iter().take_while(|word| word.starts_with('-')).any(|flag| flag.starts_with("--get"));
+    if only_reads || has(&[".gitmodules"]) {
+        return false;
+    }
+
+    let is_plain = |key: &str| PLAIN_KEYS.iter().any(|start| key.to_lowercase().starts_with(start));
+    let removes = has(&["--unset", "--unset-all", "--remove-section"]);
+    match config_operands(arguments)[..] {
+        [] | ["get" | "list", ..] => false,
+        ["set" | "unset" | "remove-section", key, ..] => !is_plain(key),
+        [key] => removes && !is_plain(key),
+        [key, ..] => !is_plain(key),
+    }
+}
+
+/// The arguments of `git config` that are neither its flags nor their values.
+fn config_operands(arguments: &[String]) -> Vec<&str> {
     let mut operands = Vec::new();
     let mut words = arguments.iter();
     while let Some(word) = words.next() {
@@ -116,16 +145,7 @@ pub(super) fn configures(words: &[String]) -> bool {
             operands.push(word.as_str());
         }
     }
-    let is_plain = |key: &str| PLAIN_KEYS.iter().any(|start| key.to_lowercase().starts_with(start));
-    let removes = has(&["--unset", "--unset-all", "--remove-section"]);
-    let only_reads = arguments.iter().take_while(|word| word.starts_with('-')).any(|flag| flag.starts_with("--get"));
-    match operands[..] {
-        _ if only_reads || has(&[".gitmodules"]) => false,
-        [] | ["get" | "list", ..] => false,
-        ["set" | "unset" | "remove-section", key, ..] => !is_plain(key),
-        [key] => removes && !is_plain(key),
-        [key, ..] => !is_plain(key),
-    }
+    operands
 }
 
 /// Whether a path is built on git's own word for where its folder is.

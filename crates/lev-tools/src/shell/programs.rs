@@ -23,7 +23,7 @@ const PLAIN: &[&str] = &[
 const TEST_RUNNERS: &[&str] = &["pytest"];
 const TEST_RUNNERS_DRASTIC_FLAGS: &[&str] = &["basetemp", "debug", "junit", "log-file", "override-ini"];
 
-/// Their first word is only a subject, and the second says what is done to it.
+/// Programs whose first argument is only a subject, and the second says what is done to it.
 const TWO_LEVELS: &[&str] = &["aws", "az", "gcloud", "gh", "glab"];
 
 /// Programs that run whatever their later arguments name.
@@ -79,7 +79,7 @@ const DRASTIC_SHORT_FLAGS: &str = "CDMcdfox";
 const DRASTIC_LONG_FLAGS: &[&str] =
     &["clean", "config", "delete", "exec", "force", "hard", "mirror", "output", "overwrite", "prune", "remove"];
 
-/// A long flag may be abbreviated, or be a variant such as `--force-with-lease`.
+/// Whether `word` is one of the flags. A long one may be abbreviated, or be a variant such as `--force-with-lease`.
 pub(super) fn is_flag_among(word: &str, short_flags: &str, long_flags: &[&str]) -> bool {
     let long =
         |name: &str| !name.is_empty() && long_flags.iter().any(|flag| flag.starts_with(name) || name.starts_with(flag));
@@ -166,22 +166,29 @@ pub(super) fn redefines(words: &[String]) -> bool {
 }
 
 pub(super) fn only_reads(words: &[String]) -> bool {
-    READERS.iter().find(|(reader, _)| *reader == words[0]).is_some_and(|(_, allowed)| {
-        let mut flags = words[1..].iter().filter_map(|word| word.strip_prefix('-')).flat_map(str::chars);
-        flags.all(|flag| flag.is_ascii_digit() || allowed.contains(flag))
-    })
+    let Some((_, allowed)) = READERS.iter().find(|(reader, _)| *reader == words[0]) else { return false };
+    let mut flags = words[1..].iter().filter_map(|word| word.strip_prefix('-')).flat_map(str::chars);
+    flags.all(|flag| flag.is_ascii_digit() || allowed.contains(flag))
 }
 
+/// The widest grant that is safe for a command whose paths all lie in the workdir.
 pub(super) fn grant(words: &[String]) -> Grant {
     let program = words[0].as_str();
-    let is_word = |word: &&String| !word.is_empty() && !word.starts_with(['-', '+']) && !word.contains([' ', '=']);
-    let runs_tests = TEST_RUNNERS.contains(&program)
-        && !words[1..].iter().any(|word| is_flag_among(word, "o", TEST_RUNNERS_DRASTIC_FLAGS));
-    match words.get(1).filter(is_word) {
-        _ if PLAIN.contains(&program) || runs_tests || only_reads(words) => Grant::Program(program.to_owned()),
-        _ if is_drastic(words) || TEST_RUNNERS.contains(&program) => exact(words),
-        Some(_) if !TWO_LEVELS.contains(&program) => Grant::Program(quoted(&words[..2])),
-        Some(_) if words.get(2).filter(is_word).is_some() => Grant::Program(quoted(&words[..3])),
+    if PLAIN.contains(&program) || only_reads(words) {
+        return Grant::Program(program.to_owned());
+    }
+    if TEST_RUNNERS.contains(&program) {
+        let has_drastic_flag = words[1..].iter().any(|word| is_flag_among(word, "o", TEST_RUNNERS_DRASTIC_FLAGS));
+        return if has_drastic_flag { exact(words) } else { Grant::Program(program.to_owned()) };
+    }
+    if is_drastic(words) {
+        return exact(words);
+    }
+
+    let last = if TWO_LEVELS.contains(&program) { 2 } else { 1 };
+    let is_subcommand = |word: &String| !word.is_empty() && !word.starts_with(['-', '+']) && !word.contains([' ', '=']);
+    match words.get(1..=last) {
+        Some(subcommands) if subcommands.iter().all(is_subcommand) => Grant::Program(quoted(&words[..=last])),
         Some(_) | None => exact(words),
     }
 }

@@ -5,22 +5,27 @@
 
 use tree_sitter::{Node, Parser};
 
+/// One part of a line: a command as its words, or a redirect.
 #[derive(Debug, PartialEq)]
-pub(super) enum Item {
+pub(super) enum LinePart {
     Command(Vec<String>),
-    /// `target` is absent when only the running shell can tell what it is.
-    Redirect {
-        writes: bool,
-        /// It empties the file first.
-        truncates: bool,
-        target: Option<String>,
-    },
+    Redirect(Redirect),
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) struct Redirect {
+    pub writes: bool,
+    /// Whether it empties the file first.
+    pub truncates: bool,
+    /// It is absent when only the running shell can tell what it is.
+    pub target: Option<String>,
 }
 
 #[derive(Debug, PartialEq)]
 pub(super) struct Parsed {
-    /// In the order written. For an opaque line, only those that could be made out.
-    pub items: Vec<Item>,
+    /// The parts in the order written. An opaque line has only those that could be made out.
+    pub items: Vec<LinePart>,
+    /// Whether some of the line was not understood.
     pub opaque: bool,
     /// The commands with a word that only the running shell can tell. Such a word is given as written, without quotes.
     pub unclear_commands: Vec<Vec<String>>,
@@ -37,31 +42,32 @@ const OPERATORS: &[&str] =
 pub(super) fn parse(line: &str) -> Parsed {
     let mut parser = Parser::new();
     let tree = parser.set_language(&tree_sitter_bash::LANGUAGE.into()).ok().and_then(|()| parser.parse(line, None));
-    let mut reader = Reader { line, ..Reader::default() };
+
+    let mut walker = SyntaxWalker { line, ..SyntaxWalker::default() };
     let mut waiting: Vec<Node<'_>> = tree.iter().map(tree_sitter::Tree::root_node).collect();
     while let Some(node) = waiting.pop() {
-        if reader.visit(node) {
+        if walker.visit(node) {
             let children: Vec<_> = node.children(&mut node.walk()).collect();
             waiting.extend(children.into_iter().rev());
         }
     }
-    reader.pass_gap(line.len(), true);
+    walker.pass_gap(line.len(), true);
+
     if tree.as_ref().is_none_or(|tree| tree.root_node().has_error()) {
-        reader.opaque = true;
-        reader.items.extend(line.contains('>').then_some(Item::Redirect {
-            writes: true,
-            truncates: true,
-            target: None,
-        }));
+        walker.opaque = true;
+        if line.contains('>') {
+            walker.items.push(LinePart::Redirect(Redirect { writes: true, truncates: true, target: None }));
+        }
     }
-    let Reader { items, opaque, unclear_commands, unclear_targets, .. } = reader;
+    let SyntaxWalker { items, opaque, unclear_commands, unclear_targets, .. } = walker;
     Parsed { items, opaque, unclear_commands, unclear_targets }
 }
 
+/// Collects a line's parts from the nodes of its syntax tree.
 #[derive(Default)]
-struct Reader<'a> {
+struct SyntaxWalker<'a> {
     line: &'a str,
-    items: Vec<Item>,
+    items: Vec<LinePart>,
     opaque: bool,
     unclear_commands: Vec<Vec<String>>,
     unclear_targets: Vec<String>,
@@ -69,7 +75,7 @@ struct Reader<'a> {
     read_to: usize,
 }
 
-impl Reader<'_> {
+impl SyntaxWalker<'_> {
     /// Returns whether the node's children need a visit.
     fn visit(&mut self, node: Node<'_>) -> bool {
         let kind = node.kind();
@@ -96,7 +102,7 @@ impl Reader<'_> {
         self.line.as_bytes()[..at].last().is_none_or(|byte| b" \t\n;&|(<>".contains(byte))
     }
 
-    /// Between tokens there may be only blanks, and a newline only where a command can start.
+    /// Skips to the next token. There may be only blanks on the way, and a newline only where a command can start.
     fn pass_gap(&mut self, to: usize, may_break: bool) {
         let gap = self.line.as_bytes().get(self.read_to..to).unwrap_or_default();
         self.opaque |= !gap.iter().all(|byte| matches!(byte, b' ' | b'\t') || (may_break && *byte == b'\n'));
@@ -108,12 +114,12 @@ impl Reader<'_> {
         let mut cursor = node.walk();
         let arguments = node.children_by_field_name("argument", &mut cursor);
         let nodes: Vec<_> = name.into_iter().chain(arguments).collect();
-        let words: Option<Vec<_>> = nodes.iter().map(|it| self.literal(*it)).collect();
+        let words: Option<Vec<_>> = nodes.iter().map(|word| self.literal(*word)).collect();
         match (name, words) {
-            (Some(_), Some(words)) if !words[0].contains('=') => self.items.push(Item::Command(words)),
+            (Some(_), Some(words)) if !words[0].contains('=') => self.items.push(LinePart::Command(words)),
             (Some(_), _) => {
                 self.opaque = true;
-                self.unclear_commands.push(nodes.iter().map(|it| self.as_written(*it)).collect());
+                self.unclear_commands.push(nodes.iter().map(|word| self.as_written(*word)).collect());
             }
             (None, _) => self.opaque = true,
         }
@@ -124,24 +130,33 @@ impl Reader<'_> {
     }
 
     fn redirect(&mut self, node: Node<'_>) {
-        let operator = node.children(&mut node.walk()).find(|child| !child.is_named()).map_or("", |it| it.kind());
+        let operator = node.children(&mut node.walk()).find(|child| !child.is_named()).map_or("", |child| child.kind());
         // The grammar takes the words after a target for more targets. To bash they are arguments.
         let destinations: Vec<_> = node.children_by_field_name("destination", &mut node.walk()).collect();
         self.opaque |= destinations.len() != 1;
-        let Some(destination) = destinations.first().filter(|it| it.kind() != "process_substitution") else { return };
-        let target = self.literal(*destination).or_else(|| self.under_home(*destination));
-        let is_descriptor = |target: &String| target == "-" || target.bytes().all(|byte| byte.is_ascii_digit());
-        if !(operator.ends_with('&') && target.as_ref().is_some_and(is_descriptor)) {
-            // To bash, `<& --x` closes the input and passes `-x` as an argument.
-            self.opaque |= operator.ends_with('&');
-            let writes = operator.contains('>');
-            if writes && target.is_none() {
-                self.unclear_targets.push(self.as_written(*destination));
-            }
-            self.items.push(Item::Redirect { writes, truncates: writes && !operator.ends_with(">>"), target });
+        let Some(&destination) = destinations.first() else { return };
+        if destination.kind() == "process_substitution" {
+            return;
         }
+
+        let target = self.literal(destination).or_else(|| self.under_home(destination));
+        if operator.ends_with('&') {
+            let is_descriptor = |target: &str| target == "-" || target.bytes().all(|byte| byte.is_ascii_digit());
+            if target.as_deref().is_some_and(is_descriptor) {
+                return;
+            }
+            // To bash, `<& --x` closes the input and passes `-x` as an argument.
+            self.opaque = true;
+        }
+        let writes = operator.contains('>');
+        if writes && target.is_none() {
+            self.unclear_targets.push(self.as_written(destination));
+        }
+        let truncates = writes && !operator.ends_with(">>");
+        self.items.push(LinePart::Redirect(Redirect { writes, truncates, target }));
     }
 
+    /// The path of a word that starts with `~/` or `$HOME/`.
     fn under_home(&self, node: Node<'_>) -> Option<String> {
         let text = self.line.get(node.byte_range())?.replace('"', "");
         let rest = ["~/", "$HOME/", "${HOME}/"].iter().find_map(|prefix| text.strip_prefix(prefix))?;
@@ -151,18 +166,23 @@ impl Reader<'_> {
     /// The word as the program receives it, if nothing in it is expanded.
     fn literal(&self, node: Node<'_>) -> Option<String> {
         let mut chars = self.line.get(node.byte_range()).filter(|text| !text.is_empty())?.chars();
-        let (mut word, mut quote) = (String::new(), None);
+        let mut word = String::new();
+        let mut quote = None;
         while let Some(c) = chars.next() {
             match (quote, c) {
                 (Some(open), _) if c == open => quote = None,
                 (None, '\'' | '"') => quote = Some(c),
                 (Some('"'), '$' | '`') => return None,
-                (Some('"'), '\\') => word.extend(['\\', chars.next().filter(|next| !"$`\"\\\n".contains(*next))?]),
+                (Some('"'), '\\') => match chars.next()? {
+                    '$' | '`' | '"' | '\\' | '\n' => return None,
+                    // Before any other character, the backslash stands for itself.
+                    next => word.extend(['\\', next]),
+                },
                 (Some(_), _) => word.push(c),
                 (None, _) if c.is_alphanumeric() || "_-./:=,+@%".contains(c) => word.push(c),
                 (None, _) => return None,
             }
         }
-        quote.is_none().then_some(word)
+        if quote.is_none() { Some(word) } else { None }
     }
 }

@@ -10,7 +10,7 @@ use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 
 use super::WebConfig;
 
-/// Networks and their prefix lengths.
+/// The IPv4 networks that are not public, with their prefix lengths.
 const RESERVED: &[([u8; 4], u32)] = &[
     ([0, 0, 0, 0], 8),
     ([10, 0, 0, 0], 8),
@@ -56,52 +56,60 @@ fn is_public_v6(ip: Ipv6Addr) -> bool {
 
 /// Says whether an address may be reached.
 #[derive(Clone)]
-pub(crate) struct Guard(pub(super) Arc<dyn Fn(SocketAddr) -> bool + Send + Sync>);
+pub(crate) struct AddressGuard(pub(super) Arc<dyn Fn(SocketAddr) -> bool + Send + Sync>);
 
 /// A host that the guard does not let through.
 #[derive(Debug)]
-pub(super) struct Refusal(String);
+pub(super) struct BlockedHost(String);
 
-impl std::fmt::Display for Refusal {
+impl std::fmt::Display for BlockedHost {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(formatter, "{} is not a public address; the user can allow it with `allow_local_network`", self.0)
     }
 }
 
-impl std::error::Error for Refusal {}
+impl std::error::Error for BlockedHost {}
 
-impl Guard {
+impl AddressGuard {
     pub fn of(config: &WebConfig) -> Self {
         if config.allow_local_network { Self::open() } else { Self(Arc::new(|address| is_public(address.ip()))) }
     }
 
+    /// A guard that allows every address.
     pub(super) fn open() -> Self {
         Self(Arc::new(|_| true))
     }
 
+    fn allows(&self, address: SocketAddr) -> bool {
+        self.0(address)
+    }
+
     /// Checks a literal address, which is never looked up, and gives the resolver that checks a name. The URL parser
     /// has already brought every spelling of a literal to one form.
-    pub(super) fn admit(&self, url: &Url) -> Result<Resolver, Refusal> {
-        let (host, port) = (url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or_default());
+    pub(super) fn admit(&self, url: &Url) -> Result<GuardedResolver, BlockedHost> {
+        let host = url.host_str().unwrap_or_default();
+        let port = url.port_or_known_default().unwrap_or_default();
         match host.trim_matches(['[', ']']).parse() {
-            Ok(ip) if !self.0(SocketAddr::new(ip, port)) => Err(Refusal(host.into())),
-            Ok(_) | Err(_) => Ok(Resolver { guard: self.clone(), port }),
+            Ok(ip) if !self.allows(SocketAddr::new(ip, port)) => Err(BlockedHost(host.into())),
+            Ok(_) | Err(_) => Ok(GuardedResolver { guard: self.clone(), port }),
         }
     }
 }
 
-pub(super) struct Resolver {
-    guard: Guard,
+/// Looks up a name, and refuses it unless the guard allows all of its addresses.
+pub(super) struct GuardedResolver {
+    guard: AddressGuard,
     port: u16,
 }
 
-impl Resolve for Resolver {
+impl Resolve for GuardedResolver {
     fn resolve(&self, name: Name) -> Resolving {
-        let (guard, port) = (self.guard.clone(), self.port);
+        let guard = self.guard.clone();
+        let port = self.port;
         Box::pin(async move {
             let found: Vec<_> = tokio::net::lookup_host((name.as_str(), port)).await?.collect();
-            if !found.iter().all(|address| guard.0(*address)) {
-                return Err(Refusal(name.as_str().into()).into());
+            if !found.iter().all(|address| guard.allows(*address)) {
+                return Err(BlockedHost(name.as_str().into()).into());
             }
             Ok(Box::new(found.into_iter()) as Addrs)
         })

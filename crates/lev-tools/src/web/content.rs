@@ -8,7 +8,7 @@ use html2text::render::{TextDecorator, TrivialDecorator};
 use lev_protocol::text::{counted, excerpt};
 use reqwest::Url;
 
-use super::http::Reply;
+use super::http::HttpResponse;
 use super::markup::Simplifier;
 use crate::stack::{self, Growth};
 
@@ -19,7 +19,7 @@ const SNIFFED_BYTES: usize = 1024;
 const STEP_BYTES: usize = 128;
 const PARSE_TIMEOUT: Duration = Duration::from_secs(10);
 
-impl Reply {
+impl HttpResponse {
     fn media_type(&self) -> &str {
         self.content_type.split(';').next().unwrap_or_default().trim()
     }
@@ -48,7 +48,8 @@ impl Reply {
         let marked = Encoding::for_bom(&self.body).map(|(encoding, _)| encoding);
         let declared = marked.or_else(|| labelled(&self.content_type, "charset=")).or_else(in_page);
         // A body that was cut may end in the middle of a character.
-        let is_utf8 = std::str::from_utf8(&self.body).err().is_none_or(|error| self.cut && error.error_len().is_none());
+        let is_utf8 =
+            std::str::from_utf8(&self.body).err().is_none_or(|error| self.is_cut && error.error_len().is_none());
         let textual = media_type.starts_with("text/") || media_type.ends_with("json") || media_type.ends_with("xml");
         let text = declared.unwrap_or(if is_utf8 { UTF_8 } else { WINDOWS_1252 }).decode(&self.body).0;
         if text.contains('\0') || text.starts_with("%PDF-") || !(textual || is_utf8) {
@@ -64,7 +65,7 @@ fn labelled(text: &str, key: &str) -> Option<&'static Encoding> {
     Encoding::for_label(label.split(['"', '\'', ';', ' ', '>', '/']).next()?.as_bytes())
 }
 
-pub(super) fn readable(reply: &Reply) -> Result<String, String> {
+pub(super) fn readable(reply: &HttpResponse) -> Result<String, String> {
     let text = match reply.text() {
         Ok(html) if reply.is_html() => html_to_text(&html, Links::Listed(&reply.url))?,
         Ok(text) => text,

@@ -9,7 +9,7 @@ use lev_protocol::text::excerpt;
 use reqwest::header::{ACCEPT_ENCODING, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, LOCATION};
 use reqwest::{Client, Response, StatusCode, Url};
 
-use super::address::{Guard, Refusal};
+use super::address::{AddressGuard, BlockedHost};
 
 pub(crate) const MAX_BODY_BYTES: usize = 8 << 20;
 const MAX_URL_BYTES: usize = 8 << 10;
@@ -17,14 +17,15 @@ const MAX_REDIRECTS: usize = 10;
 const MAX_FAILURE_BYTES: usize = 1000;
 const TIMEOUT: Duration = Duration::from_secs(30);
 
+/// Why a request gave no response.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Fault {
-    /// By the guard.
+pub(crate) enum RequestError {
+    /// The guard does not allow the address.
     Refused(String),
     Failed(String),
 }
 
-impl From<String> for Fault {
+impl From<String> for RequestError {
     fn from(why: String) -> Self {
         Self::Failed(why)
     }
@@ -38,7 +39,7 @@ pub(crate) fn parse_url(written: &str) -> Result<Url, String> {
     }
 }
 
-pub(crate) struct Request {
+pub(crate) struct HttpRequest {
     url: Url,
     headers: HeaderMap,
     /// With one, the request is a POST.
@@ -46,18 +47,18 @@ pub(crate) struct Request {
     pub(super) timeout: Duration,
 }
 
-pub(crate) struct Reply {
+pub(crate) struct HttpResponse {
     /// Where the redirects ended.
     pub url: Url,
     pub status: StatusCode,
-    /// In lower case, with its parameters.
+    /// The header's value in lower case, with its parameters.
     pub content_type: String,
     pub body: Vec<u8>,
-    /// There was more than `body`.
-    pub cut: bool,
+    /// Whether there was more than `body`.
+    pub is_cut: bool,
 }
 
-impl Reply {
+impl HttpResponse {
     /// Tells of a status that is no success. The URL is left out, because it may hold a key.
     pub fn failure(&self, text: &str) -> String {
         let start = &text[..text.floor_char_boundary(MAX_FAILURE_BYTES)];
@@ -66,7 +67,7 @@ impl Reply {
     }
 }
 
-impl Request {
+impl HttpRequest {
     pub fn get(url: Url) -> Self {
         Self { url, headers: HeaderMap::new(), body: None, timeout: TIMEOUT }
     }
@@ -91,38 +92,50 @@ impl Request {
         Ok(self)
     }
 
-    pub async fn send(self, guard: &Guard) -> Result<Reply, Fault> {
-        let timeout = self.timeout;
-        let late = |_| Err(format!("the request timed out after {} s", timeout.as_secs()).into());
-        tokio::time::timeout(timeout, self.follow(guard)).await.unwrap_or_else(late)
+    pub async fn send(self, guard: &AddressGuard) -> Result<HttpResponse, RequestError> {
+        let limit = self.timeout;
+        match tokio::time::timeout(limit, self.follow_redirects(guard)).await {
+            Ok(reply) => reply,
+            Err(_) => Err(format!("the request timed out after {} s", limit.as_secs()).into()),
+        }
     }
 
-    async fn follow(mut self, guard: &Guard) -> Result<Reply, Fault> {
+    async fn follow_redirects(mut self, guard: &AddressGuard) -> Result<HttpResponse, RequestError> {
         for _ in 0..=MAX_REDIRECTS {
             let response = self.hop(guard).await?;
             let status = response.status().as_u16();
-            let location = response.headers().get(LOCATION).filter(|_| matches!(status, 301..=303 | 307 | 308));
-            let Some(location) = location else { return self.read(response).await };
-            let location = String::from_utf8_lossy(location.as_bytes());
-            let next = self.url.join(&location).map_err(|error| error.to_string());
-            let next = next.and_then(|next| parse_url(next.as_str()));
-            let next = next.map_err(|why| format!("cannot follow a redirect: {why}"))?;
-            if status <= 303 {
-                self.body = None;
+            match response.headers().get(LOCATION) {
+                Some(location) if matches!(status, 301..=303 | 307 | 308) => self.redirect(status, location)?,
+                Some(_) | None => return self.read(response).await,
             }
-            if next.origin() != self.url.origin() {
-                if self.body.is_some() {
-                    return Err(format!("the post was redirected to another site, {next}; post there instead").into());
-                }
-                self.headers.clear();
-            }
-            self.url = next;
         }
         Err(format!("there were more than {MAX_REDIRECTS} redirects").into())
     }
 
-    async fn hop(&self, guard: &Guard) -> Result<Response, Fault> {
-        let resolver = guard.admit(&self.url).map_err(|refusal| Fault::Refused(refusal.to_string()))?;
+    /// Points the request at `location`, and drops what may not go there.
+    fn redirect(&mut self, status: u16, location: &HeaderValue) -> Result<(), String> {
+        let unusable = |why: String| format!("cannot follow a redirect: {why}");
+        let location = String::from_utf8_lossy(location.as_bytes());
+        let next = self.url.join(&location).map_err(|error| unusable(error.to_string()))?;
+        let next = parse_url(next.as_str()).map_err(unusable)?;
+
+        // Only 307 and 308 repeat a post.
+        if status <= 303 {
+            self.body = None;
+        }
+        if next.origin() != self.url.origin() {
+            if self.body.is_some() {
+                return Err(format!("the post was redirected to another site, {next}; post there instead"));
+            }
+            self.headers.clear();
+        }
+        self.url = next;
+        Ok(())
+    }
+
+    /// Sends the request once.
+    async fn hop(&self, guard: &AddressGuard) -> Result<Response, RequestError> {
+        let resolver = guard.admit(&self.url).map_err(|refusal| RequestError::Refused(refusal.to_string()))?;
         let mut builder = Client::builder()
             .user_agent(concat!("lev/", env!("CARGO_PKG_VERSION")))
             .redirect(reqwest::redirect::Policy::none())
@@ -141,28 +154,29 @@ impl Request {
         request.headers(self.headers.clone()).send().await.map_err(|error| self.fault(error))
     }
 
-    async fn read(self, mut response: Response) -> Result<Reply, Fault> {
+    async fn read(self, mut response: Response) -> Result<HttpResponse, RequestError> {
         let content_type = response.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
-        let (content_type, mut body) = (content_type.unwrap_or_default().to_ascii_lowercase(), Vec::new());
+        let content_type = content_type.unwrap_or_default().to_ascii_lowercase();
+        let mut body = Vec::new();
         while body.len() <= MAX_BODY_BYTES
             && let Some(chunk) = response.chunk().await.map_err(|error| self.fault(error))?
         {
             body.extend_from_slice(&chunk);
         }
-        let cut = body.len() > MAX_BODY_BYTES;
+        let is_cut = body.len() > MAX_BODY_BYTES;
         body.truncate(MAX_BODY_BYTES);
-        Ok(Reply { url: self.url, status: response.status(), content_type, body, cut })
+        Ok(HttpResponse { url: self.url, status: response.status(), content_type, body, is_cut })
     }
 
-    fn fault(&self, error: reqwest::Error) -> Fault {
+    fn fault(&self, error: reqwest::Error) -> RequestError {
         let error = error.without_url();
         let mut cause: &dyn Error = &error;
         while let Some(deeper) = cause.source() {
-            if let Some(refusal) = deeper.downcast_ref::<Refusal>() {
-                return Fault::Refused(refusal.to_string());
+            if let Some(refusal) = deeper.downcast_ref::<BlockedHost>() {
+                return RequestError::Refused(refusal.to_string());
             }
             cause = deeper;
         }
-        Fault::Failed(format!("the request to {} failed: {cause}", self.url.host_str().unwrap_or_default()))
+        RequestError::Failed(format!("the request to {} failed: {cause}", self.url.host_str().unwrap_or_default()))
     }
 }

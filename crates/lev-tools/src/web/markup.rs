@@ -12,13 +12,13 @@ use reqwest::Url;
 
 use super::parse_url;
 
-/// The library does not export its name.
+/// A node of a parsed page. The library does not export its name.
 type Node = <Handle as Deref>::Target;
 
 const MAX_DEPTH: usize = 512;
-/// Each of these levels puts a prefix on every line within it.
+/// The most levels of lists, quotes and headings. Each puts a prefix on every line within it.
 const MAX_INDENTS: usize = 12;
-/// A link that is made absolute repeats the page's address.
+/// The most that absolute links may take in all, since each repeats the page's address.
 const MAX_LINK_BYTES: usize = 8 << 20;
 
 pub(super) struct Simplifier {
@@ -34,20 +34,30 @@ impl Simplifier {
         Self { base, separator, link_bytes: 0 }
     }
 
+    /// Rewrites the children of `node`, and all below them.
     pub fn simplify(&mut self, node: &Handle, depth: usize, indents: usize) -> Result<(), String> {
         if depth > MAX_DEPTH {
             return Err(format!("it is nested more than {MAX_DEPTH} levels deep"));
         }
-        let (mut children, mut has_cell) = (Vec::new(), false);
+        let mut children = Vec::new();
+        let mut has_cell = false;
         for child in node.children.take() {
-            let (mut indents, mut stand_in) = (indents, None);
+            let mut indents = indents;
+            let mut stand_in = None;
             match name(&child) {
                 "svg" | "iframe" => continue,
-                "base" => self.base = self.resolved(&child).or(self.base.take()),
+                "base" => {
+                    if let Some(base) = self.resolved(&child) {
+                        self.base = Some(base);
+                    }
+                }
                 "a" => self.make_absolute(&child),
                 "td" | "th" => {
-                    children.extend(has_cell.then(|| self.separator.clone()));
-                    (has_cell, stand_in) = (true, Some("span"));
+                    if has_cell {
+                        children.push(self.separator.clone());
+                    }
+                    has_cell = true;
+                    stand_in = Some("span");
                 }
                 "table" => stand_in = Some("p"),
                 "thead" | "tbody" | "tfoot" | "caption" | "tr" | "dl" | "dt" | "dd" | "address" | "article"
@@ -75,41 +85,47 @@ impl Simplifier {
     }
 
     fn resolved(&self, node: &Handle) -> Option<Url> {
-        parse_url(self.base.as_ref()?.join(&target(node)?).ok()?.as_str()).ok()
+        let url = self.base.as_ref()?.join(&target(node)?).ok()?;
+        parse_url(url.as_str()).ok()
     }
 
-    /// A link within the page, or to a script, becomes plain text.
+    /// Makes a link's target absolute. A link within the page, or to a script, becomes plain text.
     fn make_absolute(&mut self, link: &Handle) {
-        let (Element { attrs, .. }, Some(written)) = (&link.data, target(link)) else { return };
+        let Element { attrs, .. } = &link.data else { return };
+        let Some(written) = target(link) else { return };
         if written.starts_with('#') || written.starts_with("javascript:") {
             attrs.take();
         } else if self.link_bytes < MAX_LINK_BYTES
             && let Some(url) = self.resolved(link)
         {
             self.link_bytes += url.as_str().len();
-            for attribute in attrs.borrow_mut().iter_mut().filter(|it| &it.name.local == "href") {
+            for attribute in attrs.borrow_mut().iter_mut().filter(|attribute| &attribute.name.local == "href") {
                 attribute.value = url.as_str().into();
             }
         }
     }
 }
 
-/// Empty for what is not an element.
+/// An element's name. It is empty for any other node.
 fn name(node: &Handle) -> &str {
     if let Element { name, .. } = &node.data { &name.local } else { "" }
 }
 
 fn target(node: &Handle) -> Option<String> {
     let Element { attrs, .. } = &node.data else { return None };
-    attrs.borrow().iter().find(|it| &it.name.local == "href").map(|it| it.value.trim().to_owned())
+    attrs.borrow().iter().find(|attribute| &attribute.name.local == "href").map(|href| href.value.trim().to_owned())
 }
 
 fn renamed(node: Handle, local: &str) -> Handle {
     let Element { name, .. } = &node.data else { return node };
     let mut name = name.clone();
     name.local = local.into();
-    let (attrs, template_contents) = Default::default();
-    let new = Node::new(Element { name, attrs, template_contents, mathml_annotation_xml_integration_point: false });
+    let new = Node::new(Element {
+        name,
+        attrs: Default::default(),
+        template_contents: Default::default(),
+        mathml_annotation_xml_integration_point: false,
+    });
     new.children.swap(&node.children);
     new
 }

@@ -100,8 +100,8 @@ async fn every_redirect_passes_the_guard() {
     let private = Server::new(|_| page("text/plain", "private"));
     for host in ["127.0.0.1", "localhost"] {
         let public = Server::new(move |_| redirect(302, &format!("http://{host}:{}/", private.port)));
-        let guard = Guard(Arc::new(move |address| address.port() == public.port));
-        assert_eq!(fetch(&public.url("/"), &guard).await, Err(Fault::Refused(refusal(host))));
+        let guard = AddressGuard(Arc::new(move |address| address.port() == public.port));
+        assert_eq!(fetch(&public.url("/"), &guard).await, Err(RequestError::Refused(refusal(host))));
         assert_eq!(targets(&public), ["GET /"]);
     }
     assert_eq!(private.requests(), [""; 0]);
@@ -114,7 +114,7 @@ async fn redirects_are_followed_within_limits() {
         false => page("text/plain", "here"),
     });
     let expected = format!("[redirected to {}]\nhere", server.url("/a/new?b"));
-    assert_eq!(fetch(&server.url("/a/old"), &Guard::open()).await, Ok(expected));
+    assert_eq!(fetch(&server.url("/a/old"), &AddressGuard::open()).await, Ok(expected));
     assert_eq!(fetched(redirect(307, "/again")).await, "[error] there were more than 10 redirects");
     assert!(fetched(redirect(302, "file:///notes.txt")).await.starts_with("[error] cannot follow a redirect"));
 }
@@ -129,11 +129,14 @@ async fn headers_and_a_body_stay_with_their_origin() {
         _ => redirect(307, &elsewhere),
     });
     let post = async |path| {
-        let request = Request::post(parse_url(&first.url(path)).unwrap(), "data".into()).header("x-key", KEY).unwrap();
-        request.send(&Guard::open()).await.map(|reply| reply.url.to_string())
+        let request =
+            HttpRequest::post(parse_url(&first.url(path)).unwrap(), "data".into()).header("x-key", KEY).unwrap();
+        request.send(&AddressGuard::open()).await.map(|reply| reply.url.to_string())
     };
     assert_eq!(post("/start").await, Ok(other.url("/there")));
-    assert!(matches!(post("/repeat").await, Err(Fault::Failed(why)) if why.contains("redirected to another site")));
+    assert!(
+        matches!(post("/repeat").await, Err(RequestError::Failed(why)) if why.contains("redirected to another site"))
+    );
     assert_eq!(targets(&first), ["POST /start", "POST /see", "POST /repeat"]);
     assert!(first.requests().iter().all(|request| request.contains(KEY) && request.ends_with("data")));
     assert_eq!(targets(&other), ["GET /there"]);
@@ -234,9 +237,12 @@ async fn a_server_that_never_answers_is_left_on_a_stop_or_a_timeout() {
     let result = run(&project.prepare(call(WEB_FETCH, json!({ "url": url }))), &LOCAL, asked).await;
     assert_eq!(result.status, CallStatus::Cancelled);
 
-    let mut request = Request::get(parse_url(&silent_server().0).unwrap());
+    let mut request = HttpRequest::get(parse_url(&silent_server().0).unwrap());
     request.timeout = Duration::from_millis(1);
-    assert_eq!(request.send(&Guard::open()).await.err(), Some(Fault::Failed("the request timed out after 0 s".into())));
+    assert_eq!(
+        request.send(&AddressGuard::open()).await.err(),
+        Some(RequestError::Failed("the request timed out after 0 s".into()))
+    );
 }
 
 #[tokio::test]

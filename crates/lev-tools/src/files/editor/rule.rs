@@ -16,7 +16,7 @@ pub(super) struct Disk {
 
 /// What earlier looks at a file have shown.
 #[derive(Clone, Default)]
-pub(super) struct Memory {
+pub(super) struct BufferState {
     pub base: Option<Base>,
     /// The version of the buffer, if it had unsaved text. An editor does not reload such a buffer, so all that has
     /// changed in it since is the user's work.
@@ -35,8 +35,9 @@ pub(super) struct Base {
     pub changed_at: Option<SystemTime>,
 }
 
+/// How a buffer stands to the disk.
 #[derive(Debug, PartialEq)]
-pub(super) enum Choice {
+pub(super) enum BufferStanding {
     Same,
     /// The buffer has nothing that the disk has not had.
     Behind,
@@ -48,15 +49,15 @@ pub(super) enum Choice {
     Conflict,
 }
 
-impl Memory {
-    /// For a buffer that has all that the disk has.
+impl BufferState {
+    /// The state of a buffer that has all that the disk has.
     pub fn of(buffer: &str, disk: &Disk) -> Self {
         let base = Base { text: disk.text.as_str().into(), changed_at: Some(disk.changed_at) };
-        let unsaved = (buffer != disk.text).then(|| version(buffer.as_bytes()));
+        let unsaved = if buffer == disk.text { None } else { Some(version(buffer.as_bytes())) };
         Self { base: Some(base), unsaved, may_be_saved: false, own: None }
     }
 
-    /// For a buffer whose text has gone into a write to the disk. `disk` is what was there before.
+    /// The state of a buffer whose text has gone into a write to the disk. `disk` is what was there before.
     pub fn of_absorbed(buffer: &str, disk: &Disk) -> Self {
         Self { base: Some(Base { text: buffer.into(), changed_at: None }), ..Self::of(buffer, disk) }
     }
@@ -70,28 +71,30 @@ impl Memory {
         self.is_base(&disk.text) && self.base.as_ref().is_some_and(|base| base.changed_at == Some(disk.changed_at))
     }
 
+    /// Judges the buffer against the disk, and notes what that has shown.
+    ///
     /// `was_at_work` says whether the run may have made the disk's last change. It is costly, and seldom needed.
-    pub fn choose(&mut self, buffer: &str, disk: &Disk, was_at_work: impl FnOnce() -> bool) -> Choice {
+    pub fn choose(&mut self, buffer: &str, disk: &Disk, was_at_work: impl FnOnce() -> bool) -> BufferStanding {
         if buffer == disk.text {
             *self = Self::of(buffer, disk);
-            return Choice::Same;
+            return BufferStanding::Same;
         }
         if self.is_base(buffer) {
-            return Choice::Behind;
+            return BufferStanding::Behind;
         }
         // The user may have saved and typed on, unless the run changed the disk or the buffer is as it was.
         let is_as_it_was = self.unsaved.as_deref() == Some(&version(buffer.as_bytes()));
         if self.is_untouched(disk) || !(is_as_it_was || self.is_own(disk, was_at_work)) {
             *self = Self::of(buffer, disk);
-            return Choice::Unsaved;
+            return BufferStanding::Unsaved;
         }
         self.own = Some(version(disk.text.as_bytes()));
         // A buffer that was saved may since have loaded a state of the disk that the run has then changed again.
         let is_still_unsaved = is_as_it_was || (self.unsaved.is_some() && !self.may_be_saved);
         if !is_still_unsaved {
-            return Choice::Conflict;
+            return BufferStanding::Conflict;
         }
-        self.merge(buffer, disk).map_or(Choice::Conflict, Choice::Merged)
+        self.merge(buffer, disk).map_or(BufferStanding::Conflict, BufferStanding::Merged)
     }
 
     /// Notices a save while it can still be told from what the run's next command does to the file.
@@ -119,7 +122,7 @@ impl Memory {
             return None;
         }
         let merge = TextMerge::from_lines(&*base.text, buffer, disk.text.as_str());
-        (!merge.is_conflicted()).then(|| merge.to_string())
+        if merge.is_conflicted() { None } else { Some(merge.to_string()) }
     }
 }
 

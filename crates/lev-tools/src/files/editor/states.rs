@@ -8,23 +8,25 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use lev_protocol::RunId;
 use lru::LruCache;
 
-use super::rule::Memory;
+use super::rule::BufferState;
 
 /// Beyond this, the least recently used are forgotten.
 const MAX_BYTES: usize = 16 << 20;
 /// What an entry is taken to need besides its text.
 const ENTRY_BYTES: usize = 512;
 
-/// One for the whole daemon, so that it outlasts an editor's connection.
+/// The states of all buffers that runs have looked at.
+///
+/// There is one for the whole daemon, so that it outlasts an editor's connection.
 pub struct BufferStates(Mutex<Cache>);
 
 struct Cache {
-    entries: LruCache<(RunId, PathBuf), Memory>,
+    entries: LruCache<(RunId, PathBuf), BufferState>,
     bytes: usize,
 }
 
-fn size(memory: &Memory) -> usize {
-    memory.base.as_ref().map_or(0, |base| base.text.len()) + ENTRY_BYTES
+fn size(state: &BufferState) -> usize {
+    state.base.as_ref().map_or(0, |base| base.text.len()) + ENTRY_BYTES
 }
 
 impl Default for BufferStates {
@@ -38,21 +40,21 @@ impl BufferStates {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(super) fn get(&self, run: &RunId, path: &Path) -> Memory {
+    pub(super) fn get(&self, run: &RunId, path: &Path) -> BufferState {
         self.cache().entries.get(&(run.clone(), path.to_owned())).cloned().unwrap_or_default()
     }
 
     /// The files in whose buffers the run has seen unsaved text.
     pub(super) fn unsaved(&self, run: &RunId) -> Vec<PathBuf> {
         let cache = self.cache();
-        let entries = cache.entries.iter().filter(|((of, _), memory)| of == run && memory.unsaved.is_some());
+        let entries = cache.entries.iter().filter(|((of, _), state)| of == run && state.unsaved.is_some());
         entries.map(|((_, path), _)| path.clone()).collect()
     }
 
-    pub(super) fn put(&self, run: &RunId, path: &Path, memory: Memory) {
+    pub(super) fn put(&self, run: &RunId, path: &Path, state: BufferState) {
         let mut cache = self.cache();
-        cache.bytes += size(&memory);
-        if let Some(replaced) = cache.entries.put((run.clone(), path.to_owned()), memory) {
+        cache.bytes += size(&state);
+        if let Some(replaced) = cache.entries.put((run.clone(), path.to_owned()), state) {
             cache.bytes -= size(&replaced);
         }
         while cache.bytes > MAX_BYTES

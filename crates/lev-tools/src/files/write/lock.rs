@@ -8,6 +8,8 @@ use std::sync::{Condvar, Mutex, PoisonError};
 static LOCKED: Mutex<BTreeSet<FileId>> = Mutex::new(BTreeSet::new());
 static RELEASED: Condvar = Condvar::new();
 
+/// What identifies a file across writes.
+///
 /// A file with one name gets a new inode with each write. One with hard links keeps it, and has several paths.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum FileId {
@@ -15,6 +17,7 @@ enum FileId {
     Inode { device: u64, number: u64 },
 }
 
+/// The right to change one file, until it is dropped.
 pub(super) struct FileLock(FileId);
 
 /// Blocks until the file is free. `path` has its links resolved.

@@ -16,18 +16,18 @@ const MAX_CONTEXT_BYTES: usize = 1000;
 /// The most of the old text that a preview holds, unless the new text is longer still.
 const MAX_OLD_BYTES: usize = 256 << 10;
 
-pub(super) struct Diff {
+pub(super) struct PreviewDiff {
     pub old_text: String,
     pub new_text: String,
     pub first_line: usize,
-    /// It shows all that is replaced.
+    /// Whether it shows all that is replaced.
     pub is_whole: bool,
 }
 
-pub(super) fn diff(text: &[u8], splice: &Splice) -> Diff {
+pub(super) fn diff(text: &[u8], splice: &Splice) -> PreviewDiff {
     if text.len() <= WHOLE_FILE_BYTES && splice.ranges.len() * splice.replacement.len() <= MAX_OLD_BYTES {
         let new_text = splice.apply(text).to_str_lossy().into_owned();
-        return Diff { old_text: text.to_str_lossy().into_owned(), new_text, first_line: 1, is_whole: true };
+        return PreviewDiff { old_text: text.to_str_lossy().into_owned(), new_text, first_line: 1, is_whole: true };
     }
     let (ranges, replacement) = without_common_ends(text, splice);
     let start = widen(text, &ranges[0], CONTEXT_LINES, MAX_CONTEXT_BYTES).start;
@@ -52,7 +52,7 @@ pub(super) fn diff(text: &[u8], splice: &Splice) -> Diff {
     old.extend_from_slice(&text[shown_to..end]);
     new.extend_from_slice(&text[shown_to..end]);
 
-    let mut diff = Diff {
+    let mut diff = PreviewDiff {
         old_text: old.to_str_lossy().into_owned(),
         new_text: new.to_str_lossy().into_owned(),
         first_line: text[..start].find_iter("\n").count() + 1,
@@ -69,7 +69,7 @@ pub(super) fn diff(text: &[u8], splice: &Splice) -> Diff {
     diff
 }
 
-/// A rewrite replaces the whole text, and mostly by the same.
+/// The splice without what its old and new text share at each end. A rewrite leaves most of a file as it was.
 fn without_common_ends<'a>(text: &[u8], splice: &'a Splice) -> (Vec<Range<usize>>, &'a [u8]) {
     let new = splice.replacement.as_bytes();
     let [range] = &splice.ranges[..] else { return (splice.ranges.clone(), new) };
@@ -114,7 +114,7 @@ fn char_start(text: &[u8], at: usize) -> usize {
 mod tests {
     use super::*;
 
-    fn diff_of(text: &str, old: &str, new: &str) -> Diff {
+    fn diff_of(text: &str, old: &str, new: &str) -> PreviewDiff {
         let ranges = text.match_indices(old).map(|(at, _)| at..at + old.len()).collect();
         diff(text.as_bytes(), &Splice { ranges, replacement: new.into() })
     }

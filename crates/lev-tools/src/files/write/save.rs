@@ -13,12 +13,13 @@ use xattr::FileExt as _;
 
 use crate::files::editor::Buffer;
 use crate::files::text_file::TextFile;
-use crate::workspace::{Place, Workspace};
+use crate::workspace::{ResolvedPath, Workspace};
 
+/// The file that a write goes to.
 pub(super) struct Destination<'a> {
     pub workspace: &'a Workspace,
-    pub place: &'a Place,
-    /// The caller's. Without it the daemon's holds.
+    pub place: &'a ResolvedPath,
+    /// The caller's umask. Without it the daemon's holds.
     pub umask: Option<u32>,
 }
 
@@ -60,14 +61,16 @@ impl Destination<'_> {
         if present.as_ref().is_some_and(|present| present.nlink() > 1) {
             return in_place();
         }
-        let draft = path.with_file_name(format!(".lev-{}", uuid::Uuid::new_v4().simple()));
-        let mut file = root.open_with(&draft, OpenOptions::new().write(true).create_new(true))?.into_std();
+
+        let temporary = path.with_file_name(format!(".lev-{}", uuid::Uuid::new_v4().simple()));
+        let mut file = root.open_with(&temporary, OpenOptions::new().write(true).create_new(true))?.into_std();
         if let Some(present) = &present
             && std::os::unix::fs::fchown(&file, Some(present.uid()), Some(present.gid())).is_err()
         {
-            root.remove_file(&draft)?;
+            root.remove_file(&temporary)?;
             return in_place();
         }
+
         let mut replace = || {
             let caveat = match present {
                 Some(_) => copy_metadata(&self.workspace.open(self.place)?, &file)?,
@@ -78,10 +81,14 @@ impl Destination<'_> {
             };
             file.write_all(bytes)?;
             file.sync_data()?;
-            root.rename(&draft, &root, path)?;
+            root.rename(&temporary, &root, path)?;
             Ok(caveat)
         };
-        replace().inspect_err(|_| drop(root.remove_file(&draft)))
+        let replaced = replace();
+        if replaced.is_err() {
+            let _ = root.remove_file(&temporary);
+        }
+        replaced
     }
 
     /// The file that is there, if it may be written. For a new one, the folders are made.
@@ -95,9 +102,10 @@ impl Destination<'_> {
     }
 
     fn create_parent(&self, root: &Dir, path: &Path) -> io::Result<()> {
-        let Some(folder) = path.parent().filter(|folder| *folder != Path::new("") && !root.exists(folder)) else {
+        let Some(folder) = path.parent() else { return Ok(()) };
+        if folder == Path::new("") || root.exists(folder) {
             return Ok(());
-        };
+        }
         self.create_parent(root, folder)?;
         match root.create_dir(folder) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => return Ok(()),
@@ -111,7 +119,7 @@ impl Destination<'_> {
         Ok(())
     }
 
-    /// Some file systems have no modes, which is no reason to fail.
+    /// Applies the caller's umask to a new file. Some file systems have no modes, which is no reason to fail.
     fn set_new_mode(&self, file: &File) {
         if let Some(umask) = self.umask {
             let _ = file.set_permissions(Permissions::from_mode(0o666 & !umask));
@@ -119,7 +127,7 @@ impl Destination<'_> {
     }
 }
 
-/// If the new bytes cannot be written, as on a full disk, the old ones are put back.
+/// Writes in place. If the new bytes cannot be written, as on a full disk, the old ones are put back.
 fn overwrite(mut file: &File, bytes: &[u8]) -> io::Result<()> {
     let mut old = Vec::new();
     file.read_to_end(&mut old)?;
@@ -128,7 +136,11 @@ fn overwrite(mut file: &File, bytes: &[u8]) -> io::Result<()> {
         file.set_len(bytes.len() as u64)?;
         file.sync_data()
     };
-    fill(bytes).inspect_err(|_| drop(fill(&old)))
+    let written = fill(bytes);
+    if written.is_err() {
+        let _ = fill(&old);
+    }
+    written
 }
 
 fn copy_metadata(old: &File, new: &File) -> io::Result<Caveat> {
@@ -141,5 +153,8 @@ fn copy_metadata(old: &File, new: &File) -> io::Result<Caveat> {
             lost.push(name.to_string_lossy().into_owned());
         }
     }
-    Ok((!lost.is_empty()).then(|| format!("these extended attributes could not be kept: {}", lost.join(", "))))
+    if lost.is_empty() {
+        return Ok(None);
+    }
+    Ok(Some(format!("these extended attributes could not be kept: {}", lost.join(", "))))
 }

@@ -15,45 +15,45 @@ fn disk(text: &str, seconds: u64) -> Disk {
 
 #[test]
 fn the_side_that_has_changed_wins_and_the_runs_own_change_is_never_passed_over() {
-    let unseen = Memory::default();
-    let saved = Memory::of("a\nb\nc\n", &disk("a\nb\nc\n", 1));
-    let unsaved = Memory::of("A\nb\nc\n", &disk("a\nb\nc\n", 1));
+    let unseen = BufferState::default();
+    let saved = BufferState::of("a\nb\nc\n", &disk("a\nb\nc\n", 1));
+    let unsaved = BufferState::of("A\nb\nc\n", &disk("a\nb\nc\n", 1));
     let removed = Disk { exists: false, ..disk("", 2) };
     let cases = [
-        ("x\n", disk("x\n", 2), &unseen, OWN, Choice::Same),
-        ("typed\n", disk("x\n", 2), &unseen, THEIRS, Choice::Unsaved),
-        ("old or typed\n", disk("x\n", 2), &unseen, OWN, Choice::Conflict),
-        ("a\nb\nc\n", disk("a\nb\nc\nd\n", 2), &saved, OWN, Choice::Behind),
-        ("A\nb\nc\n", disk("a\nb\nc\n", 1), &saved, OWN, Choice::Unsaved),
+        ("x\n", disk("x\n", 2), &unseen, OWN, BufferStanding::Same),
+        ("typed\n", disk("x\n", 2), &unseen, THEIRS, BufferStanding::Unsaved),
+        ("old or typed\n", disk("x\n", 2), &unseen, OWN, BufferStanding::Conflict),
+        ("a\nb\nc\n", disk("a\nb\nc\nd\n", 2), &saved, OWN, BufferStanding::Behind),
+        ("A\nb\nc\n", disk("a\nb\nc\n", 1), &saved, OWN, BufferStanding::Unsaved),
         // The run changed the file and changed it back, and the editor has loaded only the first of the two.
-        ("A\nb\nc\n", disk("a\nb\nc\n", 2), &saved, OWN, Choice::Conflict),
+        ("A\nb\nc\n", disk("a\nb\nc\n", 2), &saved, OWN, BufferStanding::Conflict),
         // The user saved a new line, took it out again, and typed elsewhere.
-        ("a\nb\nC\n", disk("new\na\nb\nc\n", 2), &saved, THEIRS, Choice::Unsaved),
-        ("AA\nb\nc\n", disk("a\nb\nC\n", 2), &unsaved, OWN, Choice::Merged("AA\nb\nC\n".into())),
+        ("a\nb\nC\n", disk("new\na\nb\nc\n", 2), &saved, THEIRS, BufferStanding::Unsaved),
+        ("AA\nb\nc\n", disk("a\nb\nC\n", 2), &unsaved, OWN, BufferStanding::Merged("AA\nb\nC\n".into())),
         // Another program changed the file, since a save would have written the buffer.
-        ("A\nb\nc\n", disk("a\nb\nC\n", 2), &unsaved, THEIRS, Choice::Merged("A\nb\nC\n".into())),
-        ("AA\nb\nc\n", disk("B\nb\nc\n", 2), &unsaved, OWN, Choice::Conflict),
-        ("AA\nb\nc\n", disk("A\nb\nc\n", 2), &unsaved, THEIRS, Choice::Unsaved),
-        ("a\nb\nc\nd\n", removed, &unsaved, OWN, Choice::Conflict),
+        ("A\nb\nc\n", disk("a\nb\nC\n", 2), &unsaved, THEIRS, BufferStanding::Merged("A\nb\nC\n".into())),
+        ("AA\nb\nc\n", disk("B\nb\nc\n", 2), &unsaved, OWN, BufferStanding::Conflict),
+        ("AA\nb\nc\n", disk("A\nb\nc\n", 2), &unsaved, THEIRS, BufferStanding::Unsaved),
+        ("a\nb\nc\nd\n", removed, &unsaved, OWN, BufferStanding::Conflict),
     ];
-    for (buffer, disk, memory, is_own, expected) in cases {
-        assert_eq!(memory.clone().choose(buffer, &disk, || is_own), expected, "{buffer:?} against {:?}", disk.text);
+    for (buffer, disk, state, is_own, expected) in cases {
+        assert_eq!(state.clone().choose(buffer, &disk, || is_own), expected, "{buffer:?} against {:?}", disk.text);
     }
 }
 
 #[test]
 fn a_change_stays_the_runs_own_when_the_files_time_moves() {
-    let mut memory = Memory::default();
-    assert_eq!(memory.choose("typed\n", &disk("own\n", 1), || OWN), Choice::Conflict);
-    assert_eq!(memory.choose("typed\n", &disk("own\n", 2), || THEIRS), Choice::Conflict);
+    let mut state = BufferState::default();
+    assert_eq!(state.choose("typed\n", &disk("own\n", 1), || OWN), BufferStanding::Conflict);
+    assert_eq!(state.choose("typed\n", &disk("own\n", 2), || THEIRS), BufferStanding::Conflict);
 }
 
 #[test]
 fn another_programs_change_is_still_merged_after_a_command() {
-    let mut memory = Memory::of("A\nb\nc\n", &disk("a\nb\nc\n", 1));
+    let mut state = BufferState::of("A\nb\nc\n", &disk("a\nb\nc\n", 1));
     let pulled = disk("a\nb\nC\n", 2);
-    memory.before_command(&pulled, || THEIRS);
-    assert_eq!(memory.choose("A\nb\nc\n", &pulled, || THEIRS), Choice::Merged("A\nb\nC\n".into()));
+    state.before_command(&pulled, || THEIRS);
+    assert_eq!(state.choose("A\nb\nc\n", &pulled, || THEIRS), BufferStanding::Merged("A\nb\nC\n".into()));
 }
 
 #[derive(Clone, Debug)]
@@ -92,7 +92,7 @@ proptest! {
         let mut loaded = first.clone();
         let mut now = disk(&first.concat(), 0);
         let mut is_own = false;
-        let mut memory = Memory::default();
+        let mut state = BufferState::default();
         for (time, step) in (1..).zip(steps) {
             match step {
                 Step::Type(line) => in_buffer[line] = format!("typed {time}\n"),
@@ -108,8 +108,8 @@ proptest! {
                 }
                 Step::Reload => {}
                 Step::Command(line) | Step::Revert(line) => {
-                    if memory.unsaved.is_some() {
-                        memory.before_command(&now, || is_own);
+                    if state.unsaved.is_some() {
+                        state.before_command(&now, || is_own);
                     }
                     let is_revert = matches!(step, Step::Revert(_));
                     on_disk[line] = if is_revert { first[line].clone() } else { format!("command {time}\n") };
@@ -117,14 +117,14 @@ proptest! {
                     is_own = true;
                 }
                 Step::Look => {
-                    let chosen = match memory.choose(&in_buffer.concat(), &now, || is_own) {
-                        Choice::Same | Choice::Conflict => continue,
-                        Choice::Behind => {
+                    let chosen = match state.choose(&in_buffer.concat(), &now, || is_own) {
+                        BufferStanding::Same | BufferStanding::Conflict => continue,
+                        BufferStanding::Behind => {
                             prop_assert_eq!(&in_buffer, &loaded);
                             continue;
                         }
-                        Choice::Unsaved => in_buffer.concat(),
-                        Choice::Merged(merged) => merged,
+                        BufferStanding::Unsaved => in_buffer.concat(),
+                        BufferStanding::Merged(merged) => merged,
                     };
                     let newest = |line: usize| if in_buffer[line] == loaded[line] { &*on_disk[line] } else { &*in_buffer[line] };
                     prop_assert_eq!(chosen, (0..LINES).map(newest).collect::<String>());
