@@ -4,16 +4,16 @@
 //! afterwards cannot lead it out.
 
 use std::io::{self, ErrorKind, Read};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
+use lev_process::links;
 use lev_protocol::{CallId, Home};
 
 use crate::files::credentials::is_credential;
 use crate::files::editor::Editor;
 use crate::files::text_file::{self, NOT_UTF8};
 
-const MAX_LINKS: usize = 40;
 const MAX_PATH_BYTES: usize = 4096;
 
 /// The folders that a run's tools work with. All three paths are absolute, with links resolved.
@@ -56,11 +56,9 @@ impl Workspace {
         if written.as_os_str().len() > MAX_PATH_BYTES {
             return Err("the path is over the limit of 4096 bytes".into());
         }
-        let mut links = 0;
-        let path =
-            resolve(base.to_owned(), written, &mut links).filter(|path| path.to_str().is_some()).ok_or_else(|| {
-                format!("{} leads into a loop of links, or to a name that is not UTF-8", written.display())
-            })?;
+        let path = links::resolve(base, written).filter(|path| path.to_str().is_some()).ok_or_else(|| {
+            format!("{} leads into a loop of links, or to a name that is not UTF-8", written.display())
+        })?;
         let own_result = access == FileAccess::Read && path.starts_with(&self.results);
         let named = base.join(written);
         let is_credential = is_credential(self, &path) || (named != path && is_credential(self, &named));
@@ -149,24 +147,4 @@ pub struct SeedText {
     pub text: String,
     /// How it differs from the file, if it does.
     pub flaw: Option<String>,
-}
-
-/// Like `canonicalize`, but the path need not exist, and a link to nothing is followed too.
-pub(crate) fn resolve(mut at: PathBuf, path: &Path, links: &mut usize) -> Option<PathBuf> {
-    for component in path.components() {
-        match component {
-            Component::RootDir | Component::Prefix(_) => at = PathBuf::from("/"),
-            Component::CurDir => {}
-            Component::ParentDir => drop(at.pop()),
-            Component::Normal(name) => match std::fs::read_link(at.join(name)) {
-                Ok(_) if *links == MAX_LINKS => return None,
-                Ok(target) => {
-                    *links += 1;
-                    at = resolve(at, &target, links)?;
-                }
-                Err(_) => at.push(name),
-            },
-        }
-    }
-    Some(at)
 }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use bstr::ByteSlice;
+use lev_process::links;
 use lev_process::sandbox::credentials::IN_THE_HOME;
 
 use crate::Workspace;
@@ -20,7 +21,7 @@ const MAX_JUDGED_BYTES: u64 = 64 << 10;
 /// [`IN_THE_HOME`], with links resolved.
 static PLACES_AT_HOME: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
     let Some(home) = std::env::home_dir() else { return Vec::new() };
-    let resolve = |name: &&str| crate::workspace::resolve(PathBuf::new(), &home.join(name), &mut 0);
+    let resolve = |name: &&str| links::resolve(Path::new(""), &home.join(name));
     IN_THE_HOME.iter().filter_map(resolve).collect()
 });
 

@@ -3,11 +3,12 @@
 
 use std::path::{Path, PathBuf};
 
+use lev_process::links;
 use lev_protocol::Env;
 
 use crate::git::Git;
 use crate::shell::Analysis;
-use crate::workspace::{ResolvedPath, Workspace, resolve};
+use crate::workspace::{ResolvedPath, Workspace};
 
 /// What git reads as config or runs as hooks, by default or by a common convention.
 const GIT_NAMES: [&str; 4] = [".git", ".githooks", ".husky", ".gitconfig"];
@@ -77,5 +78,5 @@ fn git_controls(workdir: &Path) -> Vec<PathBuf> {
         }
     }
     controls.dedup();
-    controls.iter().filter_map(|path| resolve(workdir.to_owned(), path, &mut 0)).collect()
+    controls.iter().filter_map(|path| links::resolve(workdir, path)).collect()
 }
