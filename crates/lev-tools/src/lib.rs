@@ -13,6 +13,7 @@ pub mod files;
 #[cfg(test)]
 mod fixtures;
 pub mod git;
+mod http_client;
 mod information;
 mod json;
 pub mod mcp;

@@ -7,6 +7,8 @@ use rmcp::service::{ClientInitializeError, ServiceError};
 use rmcp::transport::DynamicTransportError;
 use rmcp::transport::streamable_http_client::StreamableHttpError;
 
+use crate::http_client;
+
 const NOT_MCP: &str = "its answer is not valid MCP";
 const TOO_LARGE: &str = "its answer is over the limit of 32 MiB";
 
@@ -97,8 +99,7 @@ pub(super) fn is_lost_session(error: &ErrorData) -> bool {
     error.message == "Session expired (HTTP 404)"
 }
 
-/// The innermost reason. The outermost is left out, because it quotes the URL.
+/// The reason for an error, without its URL.
 pub(super) fn cause(error: &reqwest::Error) -> String {
-    let reasons = std::iter::successors(std::error::Error::source(error), |error| error.source());
-    reasons.last().map_or_else(|| "no reason was given".into(), ToString::to_string)
+    http_client::root_cause(error).map_or_else(|| "no reason was given".into(), ToString::to_string)
 }

@@ -13,6 +13,7 @@ use rmcp::transport::common::client_side_sse::ExponentialBackoff;
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
 
 use super::fault::cause;
+use crate::http_client;
 
 /// How often a broken event stream is resumed. That is a GET, and repeats no call.
 const MAX_RESUMES: usize = 2;
@@ -45,15 +46,8 @@ pub(super) fn transport(server: &McpServer) -> Result<StreamableHttpClientTransp
 }
 
 fn client(url: &Url) -> Result<Client, String> {
-    let mut builder = Client::builder()
-        .user_agent(concat!("lev/", env!("CARGO_PKG_VERSION")))
-        .redirect(reqwest::redirect::Policy::none())
-        .retry(reqwest::retry::never())
-        // A kept connection that the server has just closed would leave a call's outcome unknown.
-        .pool_max_idle_per_host(0);
-    if url.scheme() == "http" {
-        builder = builder.tls_certs_only([]);
-    }
+    // A kept connection that the server has just closed would leave a call's outcome unknown.
+    let mut builder = http_client::builder(url).pool_max_idle_per_host(0);
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
     if host == "localhost" || host.parse::<std::net::IpAddr>().is_ok_and(|ip| ip.is_loopback() || ip.is_unspecified()) {
         builder = builder.no_proxy();

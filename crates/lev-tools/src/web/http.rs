@@ -2,14 +2,14 @@
 //!
 //! Invariant: every hop passes the guard, and headers and a body go to no other origin than the first.
 
-use std::error::Error;
 use std::time::Duration;
 
 use lev_protocol::text::excerpt;
 use reqwest::header::{ACCEPT_ENCODING, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, LOCATION};
-use reqwest::{Client, Response, StatusCode, Url};
+use reqwest::{Response, StatusCode, Url};
 
 use super::address::{AddressGuard, BlockedHost};
+use crate::http_client;
 
 pub(crate) const MAX_BODY_BYTES: usize = 8 << 20;
 const MAX_URL_BYTES: usize = 8 << 10;
@@ -136,22 +136,14 @@ impl HttpRequest {
     /// Sends the request once.
     async fn hop(&self, guard: &AddressGuard) -> Result<Response, RequestError> {
         let resolver = guard.admit(&self.url).map_err(|refusal| RequestError::Refused(refusal.to_string()))?;
-        let mut builder = Client::builder()
-            .user_agent(concat!("lev/", env!("CARGO_PKG_VERSION")))
-            .redirect(reqwest::redirect::Policy::none())
-            .retry(reqwest::retry::never())
-            // A proxy would look the name up itself, unchecked.
-            .no_proxy()
-            .dns_resolver(resolver);
-        if self.url.scheme() == "http" {
-            builder = builder.tls_certs_only([]);
-        }
-        let client = builder.build().map_err(|error| self.fault(error))?;
+        // A proxy would look the name up itself, unchecked.
+        let builder = http_client::builder(&self.url).no_proxy().dns_resolver(resolver);
+        let client = builder.build().map_err(|error| self.describe_error(error))?;
         let request = match &self.body {
             Some(body) => client.post(self.url.clone()).body(body.clone()),
             None => client.get(self.url.clone()),
         };
-        request.headers(self.headers.clone()).send().await.map_err(|error| self.fault(error))
+        request.headers(self.headers.clone()).send().await.map_err(|error| self.describe_error(error))
     }
 
     async fn read(self, mut response: Response) -> Result<HttpResponse, RequestError> {
@@ -159,7 +151,7 @@ impl HttpRequest {
         let content_type = content_type.unwrap_or_default().to_ascii_lowercase();
         let mut body = Vec::new();
         while body.len() <= MAX_BODY_BYTES
-            && let Some(chunk) = response.chunk().await.map_err(|error| self.fault(error))?
+            && let Some(chunk) = response.chunk().await.map_err(|error| self.describe_error(error))?
         {
             body.extend_from_slice(&chunk);
         }
@@ -168,14 +160,11 @@ impl HttpRequest {
         Ok(HttpResponse { url: self.url, status: response.status(), content_type, body, is_cut })
     }
 
-    fn fault(&self, error: reqwest::Error) -> RequestError {
+    fn describe_error(&self, error: reqwest::Error) -> RequestError {
         let error = error.without_url();
-        let mut cause: &dyn Error = &error;
-        while let Some(deeper) = cause.source() {
-            if let Some(refusal) = deeper.downcast_ref::<BlockedHost>() {
-                return RequestError::Refused(refusal.to_string());
-            }
-            cause = deeper;
+        let cause = http_client::root_cause(&error).unwrap_or(&error);
+        if cause.is::<BlockedHost>() {
+            return RequestError::Refused(cause.to_string());
         }
         RequestError::Failed(format!("the request to {} failed: {cause}", self.url.host_str().unwrap_or_default()))
     }
