@@ -3,17 +3,19 @@
 use std::io::{self, Read};
 use std::time::{Duration, Instant};
 
-use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
+use encoding_rs::{Encoding, UTF_8};
 use html2text::render::{TextDecorator, TrivialDecorator};
 use lev_protocol::text::{counted, excerpt};
+use mime_guess::mime::{CHARSET, Mime};
 use reqwest::Url;
 
 use super::http::HttpResponse;
 use super::markup::Simplifier;
 use crate::stack::{self, Growth};
 
-/// Wide enough that a paragraph stays one line.
+/// The width of the text. It is so wide that a paragraph stays one line.
 const WIDTH: usize = 10_000;
+/// How much of a body with no stated type is looked at, to tell whether it is HTML.
 const SNIFFED_BYTES: usize = 1024;
 /// How much is parsed between two looks at the limits.
 const STEP_BYTES: usize = 128;
@@ -24,47 +26,52 @@ impl HttpResponse {
         self.content_type.split(';').next().unwrap_or_default().trim()
     }
 
-    fn start(&self) -> String {
-        String::from_utf8_lossy(&self.body[..self.body.len().min(SNIFFED_BYTES)]).to_ascii_lowercase()
-    }
-
     fn is_html(&self) -> bool {
-        match self.media_type() {
-            "" => ["<!doctype html", "<html"].iter().any(|tag| self.start().trim_start().starts_with(tag)),
-            media_type => matches!(media_type, "text/html" | "application/xhtml+xml"),
+        if !self.media_type().is_empty() {
+            return matches!(self.media_type(), "text/html" | "application/xhtml+xml");
         }
+        let start = String::from_utf8_lossy(&self.body[..self.body.len().min(SNIFFED_BYTES)]).to_ascii_lowercase();
+        ["<!doctype html", "<html"].iter().any(|tag| start.trim_start().starts_with(tag))
     }
 
-    /// The body decoded, or if it is not text, what it is.
+    /// The encoding that the `Content-Type` header names.
+    fn charset(&self) -> Option<&'static Encoding> {
+        let media_type: Mime = self.content_type.parse().ok()?;
+        Encoding::for_label(media_type.get_param(CHARSET)?.as_str().as_bytes())
+    }
+
+    /// The body as text, or if it is binary, a description of it.
     pub fn text(&self) -> Result<String, String> {
-        let media_type = self.media_type();
-        let in_page = || {
-            let start = self.start();
-            let declaration = start.strip_prefix("<?xml").and_then(|rest| rest.split("?>").next());
-            let in_xml = declaration.and_then(|declaration| labelled(declaration, "encoding="));
-            // Text in which the label can be read is not UTF-16, whatever the label says.
-            in_xml.or_else(|| labelled(&start, "charset=").filter(|_| self.is_html())).map(Encoding::output_encoding)
-        };
-        let marked = Encoding::for_bom(&self.body).map(|(encoding, _)| encoding);
-        let declared = marked.or_else(|| labelled(&self.content_type, "charset=")).or_else(in_page);
-        // A body that was cut may end in the middle of a character.
-        let is_utf8 =
-            std::str::from_utf8(&self.body).err().is_none_or(|error| self.is_cut && error.error_len().is_none());
-        let textual = media_type.starts_with("text/") || media_type.ends_with("json") || media_type.ends_with("xml");
-        let text = declared.unwrap_or(if is_utf8 { UTF_8 } else { WINDOWS_1252 }).decode(&self.body).0;
-        if text.contains('\0') || text.starts_with("%PDF-") || !(textual || is_utf8) {
+        // A byte-order mark overrides the encoding, and bytes that do not decode become U+FFFD.
+        let (text, _encoding, _had_errors) = self.charset().unwrap_or(UTF_8).decode(&self.body);
+        if self.is_binary(&text) {
+            let media_type = self.media_type();
             let kind = if media_type.is_empty() { "of no stated type".into() } else { excerpt(media_type, 100) };
             return Err(format!("binary content, {kind}, {}", counted(self.body.len(), "byte")));
         }
         Ok(text.into_owned())
     }
+
+    fn is_binary(&self, text: &str) -> bool {
+        if text.contains('\0') || text.starts_with("%PDF-") {
+            return true;
+        }
+        let media_type = self.media_type();
+        if media_type.starts_with("text/") || media_type.ends_with("json") || media_type.ends_with("xml") {
+            return false;
+        }
+        // Servers give text many other types, so such a body counts as text if it is UTF-8.
+        match str::from_utf8(&self.body) {
+            Ok(_) => false,
+            Err(error) => {
+                let was_cut_in_character = self.is_cut && error.error_len().is_none();
+                !was_cut_in_character
+            }
+        }
+    }
 }
 
-fn labelled(text: &str, key: &str) -> Option<&'static Encoding> {
-    let label = text.split_once(key)?.1.trim_start_matches(['"', '\'']);
-    Encoding::for_label(label.split(['"', '\'', ';', ' ', '>', '/']).next()?.as_bytes())
-}
-
+/// The body as the model is shown it.
 pub(super) fn readable(reply: &HttpResponse) -> Result<String, String> {
     let text = match reply.text() {
         Ok(html) if reply.is_html() => html_to_text(&html, Links::Listed(&reply.url))?,
@@ -74,9 +81,10 @@ pub(super) fn readable(reply: &HttpResponse) -> Result<String, String> {
     Ok(if text.trim().is_empty() { "[there is no text]".into() } else { text })
 }
 
+/// What becomes of a page's links.
 #[derive(Clone, Copy)]
 pub(crate) enum Links<'a> {
-    /// As notes at the end, made absolute from the page's address. Headings and lists are marked as in Markdown.
+    /// They are notes at the end, made absolute from the page's address. Headings and lists are marked as in Markdown.
     Listed(&'a Url),
     Dropped,
 }

@@ -192,16 +192,18 @@ fn a_page_cannot_multiply_its_size() {
 }
 
 #[tokio::test]
-async fn text_is_decoded_by_its_mark_its_header_or_its_own_word() {
+async fn text_is_decoded_by_its_mark_or_its_header_and_otherwise_as_utf8() {
     for (media_type, body, expected) in [
         ("text/plain", "é".as_bytes(), "é"),
-        ("text/plain", b"caf\xe9 \x80", "café €"),
+        ("text/plain", b"caf\xe9 \x80", "caf\u{fffd} \u{fffd}"),
+        ("text/plain;charset=latin1", b"caf\xe9 \x80", "café €"),
         ("text/plain; charset=\"KOI8-R\"", b"\xc4\xc1", "да"),
         ("text/plain; charset=latin1", b"\xff\xfeh\0i\0", "hi"),
-        ("text/html", b"<meta charset='Shift_JIS'>\x93\xfa\x96\x7b", "日本"),
+        ("text/html; charset=Shift_JIS", b"<p>\x93\xfa\x96\x7b", "日本"),
+        ("text/html", b"<meta charset=koi8-r>\xc4\xc1", "\u{fffd}\u{fffd}"),
         ("text/html; charset=utf-8", "<meta charset=koi8-r>é".as_bytes(), "é"),
         ("text/html", "<meta charset=utf-16>é".as_bytes(), "é"),
-        ("application/rss+xml", b"<?xml encoding='koi8-r'?>\xc4\xc1", "<?xml encoding='koi8-r'?>да"),
+        ("application/rss+xml; charset=koi8-r", b"<?xml encoding='koi8-r'?>\xc4\xc1", "<?xml encoding='koi8-r'?>да"),
         ("application/octet-stream", b"plain", "plain"),
         ("image/png", b"\x89PNG", "[binary content, image/png, 4 bytes; it is not shown]"),
         ("application/pdf", b"%PDF-1.7", "[binary content, application/pdf, 8 bytes; it is not shown]"),
