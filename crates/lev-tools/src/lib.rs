@@ -17,6 +17,7 @@ mod http_client;
 mod information;
 mod json;
 pub mod mcp;
+mod memory;
 pub mod output;
 mod review;
 mod schema;

@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use super::host::{self, DENIED, ScriptBridge};
 use super::pure;
-use crate::stack::Growth;
+use crate::memory::MemoryLimit;
 
 /// The size of a script's stack. It is address space only: a page costs memory once it is used.
 pub(super) const STACK_BYTES: usize = 1 << 30;
@@ -119,7 +119,7 @@ fn describe_error(script: &Script, mut error: EvalAltResult) -> ScriptEnding {
 /// but not their sum.
 fn watch(engine: &mut Engine, bridge: Arc<ScriptBridge>) {
     let base = stack_position();
-    let growth = Growth::from_now();
+    let memory = MemoryLimit::from_now();
     // Rhai's own count forgets what a callback of `map` or `sort` did.
     let operations = AtomicU64::new(0);
     engine.on_progress(move |_| {
@@ -132,7 +132,7 @@ fn watch(engine: &mut Engine, bridge: Arc<ScriptBridge>) {
         if base.abs_diff(stack_position()) > MAX_USED_STACK_BYTES {
             return Some("a value is nested too deeply".into());
         }
-        growth.check().err().map(Into::into)
+        memory.check().err().map(Into::into)
     });
 }
 

@@ -315,6 +315,22 @@ async fn recursion_and_growth_are_ended() {
     .await;
 }
 
+/// This is why `MemoryLimit` exists. With more items, either script would exhaust the machine's memory.
+#[test]
+fn rhais_own_limits_do_not_bound_the_memory_of_a_script() {
+    let start = r#"let text = "x"; for step in 0..23 { text += text }"#;
+    let held_bytes = |rest: &str| engine::confined().eval::<rhai::INT>(&format!("{start} {rest}"));
+    let in_one_value = "let all = [text + 1, text + 2, text + 3]; 0";
+    let in_variables = "let a = text + 1; let b = text + 2; let c = text + 3; a.bytes() + b.bytes() + c.bytes()";
+    let in_closures = "let all = []; for step in 0..3 { let own = text + step; all.push(|| own.bytes()) } \
+        all[0].call() + all[1].call() + all[2].call()";
+
+    assert!(held_bytes(in_one_value).unwrap_err().to_string().contains("too large"));
+    for source in [in_variables, in_closures] {
+        assert!(held_bytes(source).unwrap() > engine::MAX_STRING_BYTES as rhai::INT, "{source}");
+    }
+}
+
 #[tokio::test]
 async fn a_stop_halts_the_script_wherever_it_is() {
     for rest in ["sleep(1000)", "sleep(1e30)", "loop { [1].map(|it| sleep(0.01)) }", "loop {}"] {

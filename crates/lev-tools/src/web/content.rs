@@ -11,7 +11,8 @@ use reqwest::Url;
 
 use super::http::HttpResponse;
 use super::markup::Simplifier;
-use crate::stack::{self, Growth};
+use crate::memory::MemoryLimit;
+use crate::stack;
 
 /// The width of the text. It is so wide that a paragraph stays one line.
 const WIDTH: usize = 10_000;
@@ -103,7 +104,11 @@ fn render<D: TextDecorator>(
     base: Option<&Url>,
 ) -> Result<String, String> {
     let config = config.allow_width_overflow();
-    let input = Metered { rest: html.as_bytes(), deadline: Instant::now() + PARSE_TIMEOUT, growth: Growth::from_now() };
+    let input = LimitedInput {
+        rest: html.as_bytes(),
+        deadline: Instant::now() + PARSE_TIMEOUT,
+        memory: MemoryLimit::from_now(),
+    };
     let dom = config.parse_html(input).map_err(|_| "it takes too much time or memory to parse")?;
     // The library offers no other way to make a text node. The path leads through `html`, `body` and `p`.
     let spare = config.parse_html(&b"<p> | "[..]).map_err(|error| error.to_string())?;
@@ -113,20 +118,20 @@ fn render<D: TextDecorator>(
     text.map_err(|error| error.to_string())
 }
 
-/// Input that gives out at a limit. Parsing takes quadratic time on some pages, and quadratic memory on those that
-/// leave many formatting elements open, since each paragraph gets a copy of them all.
-struct Metered<'a> {
+/// Input that fails at a limit of time or memory. Parsing takes quadratic time on some pages,
+/// and quadratic memory on those that leave many formatting elements open, since each paragraph gets a copy of them all.
+struct LimitedInput<'a> {
     rest: &'a [u8],
     deadline: Instant,
-    growth: Growth,
+    memory: MemoryLimit,
 }
 
-impl Read for Metered<'_> {
+impl Read for LimitedInput<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if Instant::now() > self.deadline {
             return Err(io::ErrorKind::TimedOut.into());
         }
-        self.growth.check().map_err(io::Error::other)?;
+        self.memory.check().map_err(io::Error::other)?;
         (&mut self.rest).take(STEP_BYTES as u64).read(buffer)
     }
 }
