@@ -57,7 +57,8 @@ async fn call_until(
     text: &str,
     stop: impl Future<Output = ()> + Send,
 ) -> CallResult {
-    let (own_name, parameters) = (name.to_owned(), json!({}));
+    let own_name = name.to_owned();
+    let parameters = json!({});
     let tool =
         McpTool { name: format!("s__{name}"), server: "s".into(), own_name, description: String::new(), parameters };
     let arguments = [("text".to_owned(), json!(text))].into_iter().collect();
@@ -81,7 +82,8 @@ async fn names(pool: &McpPool, target: &McpTarget) -> Vec<String> {
 
 #[tokio::test]
 async fn equal_definitions_share_one_process() {
-    let (w, pool) = (world(), McpPool::new(supervisors()));
+    let w = world();
+    let pool = McpPool::new(supervisors());
     let target = stdio(&w);
     let (listed, echoed) = tokio::join!(names(&pool, &target), call(&pool, &target, "echo", "a \"b\" é"));
     assert_eq!(listed, ["s__die", "s__echo", "s__fail", "s__hang", "s__secret"]);
@@ -92,12 +94,15 @@ async fn equal_definitions_share_one_process() {
     names(&pool, &McpTarget { workdir: w.root.clone(), ..target }).await;
     assert_eq!(pids(&w, "starts").len(), 2);
     drop(pool);
-    pids(&w, "starts").into_iter().for_each(ends);
+    for pid in pids(&w, "starts") {
+        ends(pid);
+    }
 }
 
 #[tokio::test]
 async fn a_server_gets_its_own_variables_and_not_the_callers_keys() {
-    let (w, pool) = (world(), McpPool::new(supervisors()));
+    let w = world();
+    let pool = McpPool::new(supervisors());
     assert_eq!(call(&pool, &stdio(&w), "secret", "").await, CallResult::completed("[no content]"));
     let own = target(&w, json!({"command": stdio_server(&w), "env": {"SECRET": "its own"}}));
     assert_eq!(call(&pool, &own, "secret", "").await, CallResult::completed("its own"));
@@ -105,7 +110,8 @@ async fn a_server_gets_its_own_variables_and_not_the_callers_keys() {
 
 #[tokio::test]
 async fn an_idle_server_stops_and_the_next_call_starts_it() {
-    let (w, pool) = (world(), McpPool::with_idle_time(supervisors(), Duration::from_millis(100)));
+    let w = world();
+    let pool = McpPool::with_idle_time(supervisors(), Duration::from_millis(100));
     names(&pool, &stdio(&w)).await;
     ends(pids(&w, "starts")[0]);
     assert_eq!(call(&pool, &stdio(&w), "echo", "again").await, CallResult::completed("again"));
@@ -114,7 +120,8 @@ async fn an_idle_server_stops_and_the_next_call_starts_it() {
 
 #[tokio::test]
 async fn a_call_that_kills_its_server_is_not_sent_again() {
-    let (w, pool) = (world(), McpPool::new(supervisors()));
+    let w = world();
+    let pool = McpPool::new(supervisors());
     let why = "the MCP server `s` gave no result: it exited with status 3";
     assert_eq!(call(&pool, &stdio(&w), "die", "").await, CallResult::new(CallStatus::OutcomeUnknown, why));
     assert_eq!(call(&pool, &stdio(&w), "echo", "back").await, CallResult::completed("back"));
@@ -123,7 +130,8 @@ async fn a_call_that_kills_its_server_is_not_sent_again() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn a_cancel_reaches_the_server_whose_children_are_untraced_and_end_with_it() {
-    let (w, supervisors) = (world(), supervisors());
+    let w = world();
+    let supervisors = supervisors();
     let pool = McpPool::new(Arc::clone(&supervisors));
     let hangs = format!("{}.hangs", stdio_server(&w).display());
     let hanging = tokio::task::spawn_blocking(move || {
@@ -141,7 +149,8 @@ async fn a_cancel_reaches_the_server_whose_children_are_untraced_and_end_with_it
 
 #[tokio::test]
 async fn a_server_that_cannot_be_used_is_named_with_the_cause() {
-    let (w, pool) = (world(), McpPool::new(supervisors()));
+    let w = world();
+    let pool = McpPool::new(supervisors());
     // Bound and not listening, so that it refuses and no other test can take it.
     let closed = tokio::net::TcpSocket::new_v4().unwrap();
     closed.bind("127.0.0.1:0".parse().unwrap()).unwrap();
@@ -166,7 +175,8 @@ async fn a_server_that_cannot_be_used_is_named_with_the_cause() {
 
 #[tokio::test]
 async fn a_slow_server_is_ended_and_costs_its_time_once() {
-    let (w, pool) = (world(), McpPool::new(supervisors()));
+    let w = world();
+    let pool = McpPool::new(supervisors());
     let slow = target(&w, json!({"command": "sh", "args": ["-c", "echo $$ > pid; exec sleep 600"]}));
     assert_has(&pool.tools(&slow).await.unwrap_err(), "within 10 s");
     let began = Instant::now();
@@ -177,7 +187,9 @@ async fn a_slow_server_is_ended_and_costs_its_time_once() {
 
 #[tokio::test]
 async fn an_http_server_gets_its_headers_and_no_call_twice() {
-    let (w, pool, (url, requests)) = (world(), McpPool::new(supervisors()), recorded_http_server());
+    let w = world();
+    let pool = McpPool::new(supervisors());
+    let (url, requests) = recorded_http_server();
     assert_eq!(names(&pool, &target(&w, json!({"url": http_server()}))).await, ["s__echo"]);
     let target = target(&w, json!({"url": url, "headers": {"Authorization": "Bearer k"}}));
     let count = |words: &str| requests.lock().unwrap().iter().filter(|request| request.contains(words)).count();
@@ -194,7 +206,8 @@ async fn an_http_server_gets_its_headers_and_no_call_twice() {
 #[test]
 fn the_commands_keep_the_rest_of_the_config_and_show_no_values() {
     let w = world();
-    let (link, file) = (w.home.join("config.toml"), w.root.join("dotfile.toml"));
+    let link = w.home.join("config.toml");
+    let file = w.root.join("dotfile.toml");
     let original = "\u{feff}# mine\r\n[limits]\r\nx   = 1 # why\r\n# the end\r\n";
     std::fs::write(&file, original).unwrap();
     std::fs::remove_file(&link).unwrap();

@@ -85,7 +85,8 @@ impl Site {
     fn wrap(&mut self, script: &str) {
         let script = format!("#!/bin/sh\nlev='{}'\n{script}\n", env!("CARGO_BIN_EXE_lev"));
         // Another process writes it, or a fork of this one could still hold it open when it is to run.
-        let (source, program) = (self.write("wrapper.txt", &script), self.root.join("wrapper"));
+        let source = self.write("wrapper.txt", &script);
+        let program = self.root.join("wrapper");
         assert!(std::process::Command::new("cp").args([&source, &program]).status().unwrap().success());
         std::fs::set_permissions(&program, std::fs::Permissions::from_mode(0o755)).unwrap();
         self.program = program;

@@ -38,9 +38,12 @@ fn commands_and_edits_run_unasked_but_reach_nothing_outside() {
     w.write("../.ssh/id", "PRIVATE");
     let run = w.run(&["--sandbox"]);
     w.completes(&run);
-    let (last, results) = (w.model.last(), w.model.last().results());
+    let last = w.model.last();
+    let results = w.model.last().results();
     assert_eq!(succeeded(&results), [true, true, false, false, false, false, false, false], "{results:#?}");
-    results[2..6].iter().for_each(|result| assert_has(result, "outside_sandbox: true"));
+    for result in &results[2..6] {
+        assert_has(result, "outside_sandbox: true");
+    }
     assert!(!last.raw.contains("PRIVATE") && w.read("../beside").is_none() && w.read("inside").is_some());
     assert!(last.body["tools"].to_string().contains("outside_sandbox") && w.meta(&run)["sandbox"] == true);
 
@@ -95,14 +98,17 @@ fn the_file_tools_need_an_approval_for_gits_hooks_and_config() {
 
 #[test]
 fn an_agent_cannot_answer_a_request_from_inside_or_outside_the_sandbox() {
-    let w =
-        World::new(|request| match request.task().strip_prefix("Answer ").filter(|_| request.results().is_empty()) {
+    let w = World::new(|request| {
+        if !request.results().is_empty() {
+            return done();
+        }
+        match request.task().strip_prefix("Answer ") {
             Some(id) => {
                 vec![shell(&format!("lev respond {id} --approve")), outside(&format!("lev respond {id} --approve"))]
             }
-            None if request.results().is_empty() => vec![write("made")],
-            None => done(),
-        });
+            None => vec![write("made")],
+        }
+    });
     let parked = w.request(&w.run(&[]), 0);
     let run = w.json(&["run", "--sandbox", "-t", &format!("Answer {parked}")])["run_id"].as_str().unwrap().to_owned();
     w.ok(&["respond", &w.request(&run, 0), "--approve"]);

@@ -59,8 +59,8 @@ impl Project {
         }
     }
 
-    /// Has every command of `prepared` print `output` and exit with `code`. The real supervisor is in the `lev` binary, so
-    /// `sh` stands in for it, and takes the subcommand for the name of a file to run.
+    /// Has every command of `prepared` print `output` and exit with `code`. The real supervisor is in the `lev`
+    /// binary, so `sh` stands in for it, and takes the subcommand for the name of a file to run.
     pub fn play_command(&self, prepared: &mut PreparedCall, output: &str, code: i32) {
         let report = serde_json::to_string(&ProcessExit::new(ProcessEnding::Exited(code))).unwrap();
         self.write(SUBCOMMAND, format!("read order; printf %s '{output}'; echo '{report}' >&2"));
@@ -81,7 +81,8 @@ impl Server {
         let requests = Arc::clone(&server.requests);
         std::thread::spawn(move || {
             for mut stream in listener.incoming().flatten() {
-                let (mut reader, mut request) = (BufReader::new(&stream), String::new());
+                let mut reader = BufReader::new(&stream);
+                let mut request = String::new();
                 while reader.read_line(&mut request).unwrap() > 2 {}
                 let length = request.lines().find_map(|line| line.strip_prefix("content-length: "));
                 reader.take(length.map_or(0, |length| length.parse().unwrap())).read_to_string(&mut request).unwrap();
@@ -104,7 +105,8 @@ impl Server {
 /// The URL of a server that never answers, and a future that completes once it has been called.
 pub fn silent_server() -> (String, impl Future<Output = ()>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let (url, (called, call)) = (format!("http://{}/", listener.local_addr().unwrap()), oneshot::channel());
+    let url = format!("http://{}/", listener.local_addr().unwrap());
+    let (called, call) = oneshot::channel();
     std::thread::spawn(move || {
         let (mut stream, _) = listener.accept().unwrap();
         let _ = called.send(());

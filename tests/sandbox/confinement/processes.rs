@@ -11,7 +11,8 @@ fn while_running(site: &Site, line: &str, meanwhile: impl FnOnce(&Path, &[u32]) 
     let prepared = site.prepare(json!({"command": line}), true);
     block_on(async {
         let call = lev_tools::run(prepared, std::future::pending(), |text| drop(tell.send(text.to_owned())));
-        let (mut call, mut output) = (std::pin::pin!(call), String::new());
+        let mut call = std::pin::pin!(call);
+        let mut output = String::new();
         while output.matches('\n').count() < 2 {
             tokio::select! {
                 result = &mut call => panic!("it ended early: {}", result.text),

@@ -13,7 +13,8 @@ fn connect(address: &str) -> String {
 #[test]
 fn the_network_is_reached_only_if_granted() {
     for mut site in at_each_abi() {
-        let (tcp, udp) = (TcpListener::bind("127.0.0.1:0").unwrap(), UdpSocket::bind("127.0.0.1:0").unwrap());
+        let tcp = TcpListener::bind("127.0.0.1:0").unwrap();
+        let udp = UdpSocket::bind("127.0.0.1:0").unwrap();
         udp.set_read_timeout(Some(DEADLINE)).unwrap();
         let call = format!("echo >/dev/tcp/127.0.0.1/{}", tcp.local_addr().unwrap().port());
         let send = |word| format!("printf {word} >/dev/udp/127.0.0.1/{}", udp.local_addr().unwrap().port());

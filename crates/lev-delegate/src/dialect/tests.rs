@@ -39,7 +39,8 @@ fn shown(heard: &Heard) -> String {
 
 /// All that is heard and sent. Questions are approved, unless `refusal` is given.
 fn play(agent: &str, options: &TurnOptions, lines: &str, refusal: Option<&str>, turn: &mut TurnState) -> Vec<String> {
-    let (mut dialect, mut log) = (open(&Adapters::default().get(agent).unwrap(), options, turn), Vec::new());
+    let mut dialect = open(&Adapters::default().get(agent).unwrap(), options, turn);
+    let mut log = Vec::new();
     for line in [""].into_iter().chain(lines.lines()) {
         if turn.outcome.is_none() {
             dialect.read(&parse_line(line.as_bytes()), turn);
@@ -62,7 +63,8 @@ fn claudes_turn_ends_with_the_result_that_leaves_no_sub_agent_at_work() {
     let task = |subtype, id, kind| json!({ "type": "system", "subtype": subtype, "task_id": id, "task_type": kind });
     let result = json!({ "type": "result", "subtype": "success" });
     let outcome_after = |events: &[Value]| {
-        let (mut dialect, mut turn) = (claude::Claude::default(), TurnState::default());
+        let mut dialect = claude::Claude::default();
+        let mut turn = TurnState::default();
         for event in events {
             dialect.read(event, &mut turn);
         }
@@ -85,7 +87,8 @@ fn every_recording_parses_to_the_expected_events() {
     names.sort();
     let mut all = String::new();
     for name in names.iter().filter(|name| name.ends_with(".jsonl")) {
-        let (lines, cli) = (recording(name), name.split('-').next().unwrap());
+        let lines = recording(name);
+        let cli = name.split('-').next().unwrap();
         let agent = if name.contains("-acp-") { format!("{cli}-acp") } else { cli.to_owned() };
         let is_full = lines.contains(r#""permissionMode":"bypassPermissions""#);
         let options = TurnOptions { access: if is_full { Access::Full } else { Access::Ask }, ..options() };
@@ -127,7 +130,8 @@ fn cursor_events_as_its_documentation_gives_them_are_read() {
 #[test]
 fn an_agent_is_halted_when_it_breaks_a_guarantee() {
     let calls: Vec<_> = (0..=MAX_OPEN).map(|id| json!({"type": "tool_use", "tool_id": id.to_string()})).collect();
-    let (started, modes) = (json!({"id": 1, "result": {"protocolVersion": 1}}), json!({"currentModeId": "default"}));
+    let started = json!({"id": 1, "result": {"protocolVersion": 1}});
+    let modes = json!({"currentModeId": "default"});
     let update = json!({"update": {"sessionUpdate": "current_mode_update", "currentModeId": "yolo"}});
     let changed = [
         started.clone(),

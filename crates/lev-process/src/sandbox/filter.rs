@@ -129,7 +129,8 @@ fn sockets(denied: &mut RefusedCalls, abi: u32, network: bool) {
     denied.when(libc::SYS_socketpair, [int(0, Ne, libc::AF_UNIX)]);
 }
 
-/// Refuses what one user's processes share without a file: keyrings, System V objects, queues, terminal input and limits.
+/// Refuses what a user's processes share without a file: keyrings, System V objects, queues, terminal input and
+/// limits.
 fn other_processes(denied: &mut RefusedCalls) {
     denied.always(&[libc::SYS_keyctl, libc::SYS_add_key, libc::SYS_request_key]);
     denied.always(&[libc::SYS_shmget, libc::SYS_shmat, libc::SYS_shmctl]);

@@ -1,7 +1,7 @@
 //! A git worktree of a run's own. Everything here blocks on git.
 //!
-//! Invariant: nothing is merged, and nothing is removed while it holds a change. The user's checkout and the run's index
-//! stay as they are, and nothing that the run can write decides which programs git starts.
+//! Invariant: nothing is merged, and nothing is removed while it holds a change. The user's checkout and the run's
+//! index stay as they are, and nothing that the run can write decides which programs git starts.
 
 use std::path::{Path, PathBuf};
 

@@ -6,7 +6,8 @@ use crate::fixtures::{Project, Server, call, page};
 const SHA256_OF_ABC: &str = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
 
 fn submit(project: &Project, spec: Value, arguments: Value) -> Result<(String, Vec<Artifact>), String> {
-    let (spec, folder) = (serde_json::from_value(spec).unwrap(), project.workspace.lev_home.join("artifacts"));
+    let spec = serde_json::from_value(spec).unwrap();
+    let folder = project.workspace.lev_home.join("artifacts");
     check_submission(&project.workspace, &spec, &folder, &call("submit_output", arguments))
 }
 
@@ -134,7 +135,8 @@ fn faults_are_few_and_leave_out_long_values() {
 
 #[test]
 fn a_schema_reads_neither_files_nor_the_network() {
-    let (project, server) = (Project::new(), Server::new(|_| page("application/json", "{}")));
+    let project = Project::new();
+    let server = Server::new(|_| page("application/json", "{}"));
     for address in [server.url("/a.json"), format!("file://{}", project.write("a.json", "{}").display())] {
         refused(check_schema(&json!({ "$ref": address })), "the schema is not valid");
         refused(kept(json!({"schema": {"$ref": address}}), "1"), "the schema is not valid");
@@ -155,7 +157,9 @@ fn an_artifact_is_copied_and_may_be_submitted_again() {
     let project = Project::new();
     project.write("out/-my chart.png", "abc");
     let path = project.workspace.lev_home.join("artifacts").join(SHA256_OF_ABC).join("my_chart.png");
-    let (name, mime_type, sha256) = ("chart".into(), "image/png".into(), SHA256_OF_ABC.into());
+    let name = "chart".into();
+    let mime_type = "image/png".into();
+    let sha256 = SHA256_OF_ABC.into();
     let expected = vec![Artifact { name, path: path.clone(), mime_type, size: 3, sha256 }];
     let again = || attach(&project, json!([]), json!([{"name": "chart", "path": "out/-my chart.png"}]));
     assert_eq!([again(), again()], [Ok(expected.clone()), Ok(expected)]);
@@ -196,7 +200,8 @@ fn an_artifact_must_be_of_the_type_that_was_asked_for() {
 #[test]
 fn only_regular_files_in_the_workdir_are_artifacts() {
     let project = Project::new();
-    let (outside, workdir) = (project.write("../secret", "s"), &project.workspace.workdir);
+    let outside = project.write("../secret", "s");
+    let workdir = &project.workspace.workdir;
     let result = project.write("../home/results/1.txt", "s");
     std::os::unix::fs::symlink(&outside, workdir.join("link")).unwrap();
     for path in [json!("../secret"), json!(outside), json!("link"), json!(result)] {

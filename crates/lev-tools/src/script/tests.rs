@@ -9,7 +9,8 @@ use crate::fixtures::{Project, Server, call, env, page, response, silent_server}
 
 /// Goes through the loader, so that the schema is the one that the header gives.
 fn script(source: &str) -> Script {
-    let (project, source) = (Project::new(), format!("// @tool probe\n{source}"));
+    let project = Project::new();
+    let source = format!("// @tool probe\n{source}");
     project.write("tools/probe.rhai", source);
     project.write("agent.leviath", &lev_blueprint::Source::bundled("coder").unwrap().text);
     let (blueprint, _) =
@@ -27,7 +28,8 @@ struct Bench {
 
 impl Bench {
     fn new() -> Self {
-        let (project, asked) = (Project::new(), Arc::<Mutex<Vec<String>>>::default());
+        let project = Project::new();
+        let asked = Arc::<Mutex<Vec<String>>>::default();
         let record = Arc::clone(&asked);
         let permit: PermissionCheck = Arc::new(move |tool, action| {
             record.lock().unwrap().push(format!("{tool}: {}", action.preview.title));
@@ -90,7 +92,8 @@ async fn arguments_arrive_with_their_declared_types() {
 
 #[test]
 fn a_review_checks_the_arguments_and_shows_them() {
-    let (script, title) = (script(PARAMETERS), r#"probe {"text":"a"}"#.into());
+    let script = script(PARAMETERS);
+    let title = r#"probe {"text":"a"}"#.into();
     let reviewed = |arguments| review(&script, &call("probe", arguments));
     assert_eq!(reviewed(json!({"text": "a"})), Review::Action(action(CallKind::Other, title)));
     for (arguments, reason) in [(json!({"text": 1}), "at /text"), (json!({"text": "a", "other": 1}), "'other'")] {
@@ -195,7 +198,8 @@ async fn a_command_gives_its_output_and_throws_when_it_fails() {
 
 #[tokio::test]
 async fn a_refusal_can_be_caught_and_otherwise_denies_the_call() {
-    let (mut bench, server) = (Bench::new(), Server::new(|_| page("text/plain", "")));
+    let mut bench = Bench::new();
+    let server = Server::new(|_| page("text/plain", ""));
     bench.host.permit = Arc::new(|tool, _| Err(format!("no {tool}")));
     for (source, tool) in [
         (r#"shell("true")"#.into(), "shell"),
@@ -214,7 +218,8 @@ async fn a_refusal_can_be_caught_and_otherwise_denies_the_call() {
 
 #[tokio::test]
 async fn requests_carry_their_headers_and_bodies() {
-    let (bench, server) = (Bench::new(), Server::new(|_| page("text/html; charset=latin1", b"<p>caf\xe9")));
+    let bench = Bench::new();
+    let server = Server::new(|_| page("text/html; charset=latin1", b"<p>caf\xe9"));
     let url = server.url("/");
     let source = format!(
         r#"let url = "{url}";
@@ -246,7 +251,8 @@ async fn a_response_that_is_no_whole_text_is_thrown() {
 
 #[tokio::test]
 async fn requests_pass_the_address_guard() {
-    let (mut bench, server) = (Bench::new(), Server::new(|_| page("text/plain", "")));
+    let mut bench = Bench::new();
+    let server = Server::new(|_| page("text/plain", ""));
     bench.host.web.allow_local_network = false;
     for source in ["http_get(`URL`)", "http_post(`URL`, ``)"] {
         let text = bench.text(&source.replace("URL", &server.url("/"))).await;
@@ -334,7 +340,8 @@ fn rhais_own_limits_do_not_bound_the_memory_of_a_script() {
 #[tokio::test]
 async fn a_stop_halts_the_script_wherever_it_is() {
     for rest in ["sleep(1000)", "sleep(1e30)", "loop { [1].map(|it| sleep(0.01)) }", "loop {}"] {
-        let (mut bench, started) = (Bench::new(), Arc::new(Notify::new()));
+        let mut bench = Bench::new();
+        let started = Arc::new(Notify::new());
         let signal = Arc::clone(&started);
         bench.host.permit = Arc::new(move |tool, _| {
             signal.notify_one();

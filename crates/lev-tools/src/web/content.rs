@@ -119,7 +119,8 @@ fn render<D: TextDecorator>(
 }
 
 /// Input that fails at a limit of time or memory. Parsing takes quadratic time on some pages,
-/// and quadratic memory on those that leave many formatting elements open, since each paragraph gets a copy of them all.
+/// and quadratic memory on those that leave many formatting elements open, since each paragraph gets a copy of
+/// them all.
 struct LimitedInput<'a> {
     rest: &'a [u8],
     deadline: Instant,

@@ -235,7 +235,8 @@ async fn a_page_that_is_nested_too_deeply_is_refused() {
 
 #[tokio::test]
 async fn a_server_that_never_answers_is_left_on_a_stop_or_a_timeout() {
-    let (project, (url, asked)) = (Project::new(), silent_server());
+    let project = Project::new();
+    let (url, asked) = silent_server();
     let result = run(&project.prepare(call(WEB_FETCH, json!({ "url": url }))), &LOCAL, asked).await;
     assert_eq!(result.status, CallStatus::Cancelled);
 
@@ -282,7 +283,8 @@ async fn a_service_may_be_named_by_its_root_or_in_full() {
 async fn brave_gets_the_key_in_a_header_and_its_markup_is_removed() {
     let server = json_server(json!({"type": "search", "web": {"results": [{"title": "Vec<T> in Rust",
         "url": "https://a.example/", "description": "It&#x27;s a <strong>list</strong> of &lt;T&gt;", "age": "2 days ago"}]}}));
-    let (config, arguments) = (brave(server.url("")), json!({"query": "vec", "count": 99, "freshness": "day"}));
+    let config = brave(server.url(""));
+    let arguments = json!({"query": "vec", "count": 99, "freshness": "day"});
     assert_eq!(
         answer(&config, WEB_SEARCH, arguments).await,
         "1. Vec<T> in Rust\nhttps://a.example/\n2 days ago\nIt's a list of <T>"

@@ -28,7 +28,11 @@ fn needs(text: &str) -> String {
         Grant::Exact(text) => format!("={text}"),
         other => panic!("{other:?}"),
     };
-    line.commands.iter().map(describe).chain(line.writes.then(|| ">".into())).collect::<Vec<_>>().join(", ")
+    let mut parts: Vec<_> = line.commands.iter().map(describe).collect();
+    if line.writes {
+        parts.push(">".into());
+    }
+    parts.join(", ")
 }
 
 #[test]
@@ -185,12 +189,14 @@ proptest! {
             "'", "\"", "'a q'", "\"q\"", "\\", "#", "=", "<", ">", "> a", "2", "2>&1", ">&", "-", "$", "!", "%", ":", "\t",
         ][..]), 1..9),
     ) {
-        let ((folder, workspace), text) = (workspace(), format!("p {}", tokens.concat()));
+        let (folder, workspace) = workspace();
+        let text = format!("p {}", tokens.concat());
         let line = analyse(&workspace, &text).line;
         if line.commands.iter().any(|command| command.plain_words.is_empty()) {
             return Ok(());
         }
-        let (log, script) = (folder.path().join("log"), "#!/bin/sh\nIFS=,\nprintf '%s\\n' \"${0##*/},$*\" >> ../log\n");
+        let log = folder.path().join("log");
+        let script = "#!/bin/sh\nIFS=,\nprintf '%s\\n' \"${0##*/},$*\" >> ../log\n";
         for name in ["p", "q"] {
             std::fs::write(folder.path().join(name), script).unwrap();
             std::fs::set_permissions(folder.path().join(name), std::fs::Permissions::from_mode(0o755)).unwrap();
