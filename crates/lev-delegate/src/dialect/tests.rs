@@ -31,7 +31,7 @@ fn shown(heard: &Heard) -> String {
         Heard::Asked { call: about, .. } => format!("Asked {}", call(about)),
         Heard::Returned { result, .. } => format!("Returned {:?} {:?}", result.status, excerpt(&result.text, 70)),
         Heard::Used { usage, cost_usd, .. } => {
-            format!("Used {} in, {} turn, {cost_usd:.4?}", usage.prompt_tokens, usage.completion_tokens)
+            format!("Used {} in, {} out, {cost_usd:.4?}", usage.prompt_tokens, usage.completion_tokens)
         }
         heard => excerpt(&format!("{heard:?}"), 110),
     }
