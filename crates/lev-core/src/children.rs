@@ -3,12 +3,15 @@
 //! Invariant: an assignment is used up by the event that records its child, and the two are committed together. So a
 //! crash neither loses a child nor starts one twice. A child's rights are never wider than its parent's.
 
+pub(crate) mod delegation;
+pub(crate) mod fan_out;
+
 use lev_blueprint::OnWorkerFailure;
 use lev_protocol::text::excerpt;
 use lev_protocol::{CallId, CallResult, Interaction, RunId, RunMode, RunStatus, WaitReason};
 use serde::{Deserialize, Serialize};
 
-use crate::own_tools::Spawn;
+use crate::calls::own_tools::Spawn;
 use crate::{Event, Launch, Need, Run, Step};
 
 /// The most children of one run.
@@ -236,7 +239,7 @@ impl Run {
             None => format!("started agent {}", member.child),
         });
         let mut text = reports.collect::<Vec<_>>().join("\n\n");
-        crate::fit::cut(&mut text, self.room_bytes() / 3);
+        crate::context::window::cut(&mut text, self.room_bytes() / 3);
         Step::Emit(match crew.errand.purpose {
             Purpose::FanOut { left_out } => self.report_fan_out(crew, left_out, None),
             Purpose::StageEnd => {

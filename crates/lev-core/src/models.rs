@@ -1,10 +1,13 @@
 //! Which model each call goes to.
 
+pub(crate) mod call;
+pub(crate) mod failures;
+
 use lev_blueprint::ModelTable;
 use lev_protocol::{Budget, EndReason, Error, ErrorCode};
 use serde::{Deserialize, Serialize};
 
-use crate::state::Phase;
+use crate::run::Phase;
 use crate::{Event, Run};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -10,7 +10,7 @@ use lev_protocol::{Answer, CallId, CallResult, CallStatus, MessageId, Prompt, Ru
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use crate::state::{Phase, Progress};
+use crate::run::{Phase, Progress};
 use crate::*;
 
 const BLUEPRINT: &str = "[stages.work]\navailable_tools = [\"read_file\", \"write_file\"]\nmax_iterations = 1000";

@@ -86,7 +86,7 @@ fn pinned(journal: &[Event]) -> Vec<&str> {
 
 /// From the request itself, not from the run's own measure.
 fn request_tokens(request: &ModelRequest<'_>, tool_bytes: usize) -> u64 {
-    let entries: usize = request.entries.iter().map(|entry| crate::summaries::transcribe(entry).len()).sum();
+    let entries: usize = request.entries.iter().map(|entry| crate::context::compaction::transcribe(entry).len()).sum();
     (request.system.len() + entries + tool_bytes).div_ceil(4) as u64
 }
 

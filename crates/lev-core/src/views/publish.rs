@@ -1,0 +1,123 @@
+//! What subscribers are told of each stored event.
+//!
+//! Invariant: this depends on the event alone, so the bus reads the same live and from the store.
+
+use lev_protocol::{EventKind, RequestedCall};
+
+use crate::models::call::NO_MESSAGE;
+use crate::{Event, Stop, ToolCall};
+
+impl Event {
+    pub fn published(&self) -> Option<EventKind> {
+        Some(match self.clone() {
+            Self::Spawned(launch) => EventKind::Spawned {
+                parent: launch.ancestors.last().cloned(),
+                agent: launch.agent,
+                workdir: launch.workdir,
+                yolo: launch.yolo,
+            },
+            Self::StageEntered { stage, index } => EventKind::StageEntered { stage, index },
+            Self::ModelChosen(model) => {
+                EventKind::ModelChosen { model: model.name(), window_tokens: model.window_tokens }
+            }
+            Self::MessageQueued { message, prompt, .. } => EventKind::MessageQueued { message, prompt },
+            Self::MessageDelivered { message } => EventKind::MessageDelivered { message },
+            Self::ReplyAbandoned { message: NO_MESSAGE, reason, retry_at_ms: Some(_), counted: true, .. } => {
+                EventKind::Notice { text: format!("{reason}; trying again") }
+            }
+            Self::ReplyStarted { message: NO_MESSAGE, .. } | Self::ReplyAbandoned { message: NO_MESSAGE, .. } => {
+                return None;
+            }
+            Self::ReplyStarted { message, attempt, .. } => EventKind::ReplyStarted { message, attempt },
+            Self::ReplyAbandoned { message, attempt, reason, retry_at_ms, .. } => {
+                EventKind::ReplyAbandoned { message, attempt, reason, retry_at_ms }
+            }
+            Self::ReplyReceived { message, attempt, reply } => EventKind::ReplyCompleted {
+                message,
+                attempt,
+                text: reply.text(),
+                thinking: reply.thinking(),
+                calls: reply.calls().map(requested).collect(),
+                cut: matches!(reply.stop, Stop::MaxTokens | Stop::Cancelled),
+            },
+            Self::TokensUsed { call, total, cost_usd, .. } => EventKind::TokensUsed { call, total, cost_usd },
+            Self::ContextMeasured { used_tokens, window_tokens } => {
+                EventKind::ContextUsed { used_tokens, window_tokens }
+            }
+            Self::CallProposed { call, tool, preview, .. } => EventKind::ToolCallProposed { call, tool, preview },
+            Self::CallStarted { call, tool } => EventKind::ToolCallStarted { call, tool },
+            Self::CallFinished { call, tool, result } => EventKind::ToolCallFinished { call, tool, result },
+            Self::RequestOpened(request) => EventKind::InteractionOpened { request },
+            Self::RequestSettled { request, call, settlement, .. } => {
+                EventKind::InteractionSettled { request_id: request, call, settlement }
+            }
+            Self::StatusChanged { status, waiting_on } => EventKind::StatusChanged { status, waiting_on },
+            Self::Noticed { text } | Self::SeedCut { text, .. } => EventKind::Notice { text },
+            Self::TurnEnded { reason, error, standing } => {
+                EventKind::Completed { status: standing.unwrap_or(reason.status()), reason, error }
+            }
+            Self::ModeChanged { mode } => EventKind::ModeChanged { mode },
+            Self::PlanUpdated { steps } => EventKind::PlanUpdated { steps },
+            Self::RouteAnswered { text, .. } => EventKind::RouteAnswered { text },
+            Self::StageLeft(edge) => {
+                EventKind::StageLeft { stage: edge.stage, to: edge.to, condition: edge.condition.as_str().into() }
+            }
+            Self::Summarised { region, text } => EventKind::Summarised { region, text },
+            Self::ChildSpawned { call, child, label } => EventKind::ChildSpawned { call, child, label },
+            Self::Forked(heritage) => EventKind::Notice { text: heritage.notice() },
+            Self::Deleted => EventKind::Deleted,
+            Self::PlanModeNoted { .. }
+            | Self::ToolsListed { .. }
+            | Self::CompactionRequested { .. }
+            | Self::CompactionFinished
+            | Self::SummaryBegun(_)
+            | Self::SummaryAbandoned
+            | Self::RegionWritten { .. }
+            | Self::RegionDeposited { .. }
+            | Self::RegionTrimmed { .. }
+            | Self::RegionCleared { .. }
+            | Self::ItemCut { .. }
+            | Self::ItemMarked { .. }
+            | Self::ResultRouted { .. }
+            | Self::StageCapped
+            | Self::StageConcluded
+            | Self::Waived { .. }
+            | Self::CheckpointsMoved(_)
+            | Self::DocumentEdited { .. }
+            | Self::RoutingBegun { .. }
+            | Self::ModelsPlanned(_)
+            | Self::FailedOver
+            | Self::OutageLasted(_)
+            | Self::SettingsRenewed(_)
+            | Self::SeedsPaid
+            | Self::RepetitionNoted { .. }
+            | Self::KeptMessagesDropped { .. }
+            | Self::ImagesDropped
+            | Self::DocumentKept { .. }
+            | Self::TimeUsed { .. }
+            | Self::BudgetSet(_)
+            | Self::Noted { .. }
+            | Self::ErrandBegun(_)
+            | Self::ChildEnded { .. }
+            | Self::ErrandEnded { .. }
+            | Self::RegionSeeded { .. }
+            | Self::TurnStarted(_)
+            | Self::Reminded { .. }
+            | Self::ContextTrimmed { .. }
+            | Self::ResultsCut { .. }
+            | Self::WindowNarrowed { .. }
+            | Self::ReasoningDropped
+            | Self::CallInterrupted { .. }
+            | Self::FilesSeen { .. }
+            | Self::OutputSubmitted { .. }
+            | Self::Paused { .. }
+            | Self::Resumed
+            | Self::Hosted(_)
+            | Self::CancelRequested => return None,
+        })
+    }
+}
+
+fn requested(call: &ToolCall) -> RequestedCall {
+    RequestedCall { call: call.id, tool: call.tool.clone(), arguments: call.arguments_value() }
+}
