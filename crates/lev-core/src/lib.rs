@@ -14,8 +14,6 @@ mod models;
 mod permissions;
 mod run;
 mod stages;
-#[cfg(test)]
-mod tests;
 mod views;
 
 pub use calls::own_tools::Contact;

@@ -1,3 +1,19 @@
 //! The core's tests, with a module for each subject.
+//!
+//! A test gives a run a history and an input, and checks the events that follow:
+//!
+//! ```text
+//! let mut run = agent().then(read("a")).start();
+//! run.check(restart(), &["call_interrupted call=1", "call_started call=1 tool=read_file"]);
+//! ```
+//!
+//! `harness/setup.rs` builds the history, `harness/inputs/` the inputs, and `harness/lines.rs` the events' lines.
 
+mod external_permissions;
+mod harness;
+mod permissions;
+mod properties;
+mod recovery;
 mod stored;
+mod tool_names;
+mod trust;

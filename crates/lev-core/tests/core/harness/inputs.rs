@@ -1,0 +1,54 @@
+//! Builds what a user, a model, a tool, a child or another agent tells a run.
+
+mod calls;
+mod children;
+mod external;
+mod model;
+mod user;
+
+use lev_core::{Input, Message, Reply, Review};
+use lev_protocol::{Answer, Usage};
+use serde_json::Value;
+
+pub use calls::*;
+pub use children::*;
+pub use external::*;
+pub use model::*;
+pub use user::*;
+
+/// An input, less the parts that [`super::TestRun`] fills in from the run's state.
+#[derive(Clone)]
+pub enum TestInput {
+    Complete(Box<Input>),
+    Message(Box<Message>),
+    Compact,
+    /// The config is read again, and these settings differ.
+    Reopen {
+        settings: Value,
+        seeds: Option<Vec<(String, String)>>,
+    },
+    /// `reviews` has one for each of the reply's calls.
+    Reply {
+        reply: Reply,
+        usage: Usage,
+        reviews: Vec<Review>,
+    },
+    /// Without a call, it is for the newest request.
+    Answer {
+        call: Option<u32>,
+        answer: Answer,
+    },
+    Wait {
+        ms: i64,
+    },
+    Restart,
+    LoadSnapshot,
+    BreakDown,
+    SetSlotsFree(bool),
+}
+
+impl From<Input> for TestInput {
+    fn from(input: Input) -> Self {
+        Self::Complete(Box::new(input))
+    }
+}

@@ -1,0 +1,485 @@
+//! Drives a run as the daemon does, and shows what can be seen of it from outside.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use lev_blueprint::Blueprint;
+use lev_core::{Event, Input, Launch, Need, Opening, Review, Run, Step, Tick};
+use lev_protocol::{CallId, Error, Grant, Inspection, RequestId, RunId, RunSummary};
+use serde_json::{Value, json};
+
+use super::lines::{brief_line, full_line, line};
+use super::setup::from_stored;
+use super::{Call, Setup, TestInput, with};
+
+/// The size of the tools' definitions in every model call.
+pub const TOOL_BYTES: usize = 400;
+
+/// A run with its journal and a clock, which starts at 0 and moves only by [`super::wait_ms`].
+///
+/// After each input it grants slots and reviews calls until the run waits for something else.
+pub struct TestRun {
+    setup: Setup,
+    blueprint: Arc<Blueprint>,
+    run: Run,
+    /// Each event in its stored form, with its time.
+    journal: Vec<(i64, Value)>,
+    now_ms: i64,
+    requests: Vec<(CallId, RequestId)>,
+    reviews: BTreeMap<CallId, Review>,
+    are_slots_free: bool,
+}
+
+/// What followed from an input.
+struct Effects {
+    events: Vec<Value>,
+    /// The input's refusal, or what the run now needs.
+    last_line: Option<String>,
+}
+
+/// The request that goes to the model.
+pub struct Prompt {
+    pub model: String,
+    pub system: String,
+    /// The start of `system` that the provider is to cache.
+    pub steady_system: String,
+    pub messages: Vec<String>,
+    pub may_call_tools: bool,
+    pub temperature: Option<f64>,
+    pub max_output_tokens: u64,
+    /// Without the tools' definitions.
+    pub estimate_tokens: u64,
+    pub calls_without_result: usize,
+}
+
+impl TestRun {
+    fn empty(id: &str, setup: Setup) -> Self {
+        let blueprint = setup.load_blueprint();
+        Self {
+            run: Run::new(RunId(id.into()), Arc::clone(&blueprint)),
+            setup,
+            blueprint,
+            journal: Vec::new(),
+            now_ms: 0,
+            requests: Vec::new(),
+            reviews: BTreeMap::new(),
+            are_slots_free: true,
+        }
+    }
+
+    pub(super) fn spawn(setup: Setup) -> Self {
+        let mut this = Self::empty("run", setup);
+        let events = this.run.spawn(from_stored(&this.setup.launch), &this.setup.seeds);
+        this.record(events);
+        this
+    }
+
+    /// Adds an input to the history. The run must accept it.
+    #[track_caller]
+    pub fn feed(&mut self, input: impl Into<TestInput>) -> &mut Self {
+        let events = self.handle(input.into()).expect("the run refuses an input of its history");
+        self.record(events);
+        self.advance();
+        self
+    }
+
+    /// Adds an input to the history, unless the run refuses it.
+    pub fn try_feed(&mut self, input: impl Into<TestInput>) {
+        self.effects_of(input.into());
+    }
+
+    /// Checks the events that follow from an input, less the bookkeeping, and then what the run needs.
+    #[track_caller]
+    pub fn check(&mut self, input: impl Into<TestInput>, expected: &[&str]) -> &mut Self {
+        let effects = self.effects_of(input.into());
+        let mut lines: Vec<String> = effects.events.iter().filter_map(brief_line).collect();
+        lines.extend(effects.last_line);
+        assert_eq!(lines, expected);
+        self.check_reloads();
+        self
+    }
+
+    /// As [`Self::check`], with every event and every field.
+    #[track_caller]
+    pub fn check_in_full(&mut self, input: impl Into<TestInput>, expected: &[&str]) -> &mut Self {
+        let effects = self.effects_of(input.into());
+        let mut lines: Vec<String> = effects.events.iter().map(full_line).collect();
+        lines.extend(effects.last_line);
+        assert_eq!(lines, expected);
+        self.check_reloads();
+        self
+    }
+
+    /// Checks the messages of the model call that is under way.
+    #[track_caller]
+    pub fn check_messages(&mut self, expected: &[&str]) -> &mut Self {
+        assert_eq!(self.prompt().messages, expected);
+        self
+    }
+
+    /// Checks that the journal, and a snapshot, each give the state that the run has.
+    #[track_caller]
+    pub fn check_reloads(&self) {
+        let state = format!("{:?}", self.run);
+        assert_eq!(format!("{:?}", self.replayed()), state, "the journal gives another state");
+        if let Some(restored) = self.restored() {
+            assert_eq!(format!("{restored:?}"), state, "the snapshot gives another state");
+        }
+    }
+
+    /// What first becomes of a call: `runs`, `asks`, `asks, offering GRANTS`, or else its result or the input's error.
+    pub fn verdict(&mut self, input: impl Into<TestInput>) -> String {
+        let effects = self.effects_of(input.into());
+        for event in &effects.events {
+            if event.get("call_started").is_some() {
+                return "runs".into();
+            }
+            if let Some(finished) = event.get("call_finished") {
+                return finished["result"]["text"].as_str().unwrap().into();
+            }
+            if let Some(request) = event.get("request_opened") {
+                let Some(grants) = request.get("grants") else { return "asks".into() };
+                let grants: Vec<Grant> = serde_json::from_value(grants.clone()).unwrap();
+                let grants: Vec<String> = grants.iter().map(Grant::to_string).collect();
+                return format!("asks, offering {}", grants.join(" and "));
+            }
+        }
+        effects.last_line.unwrap_or("nothing".into())
+    }
+
+    fn effects_of(&mut self, input: TestInput) -> Effects {
+        let start = self.journal.len();
+        let last_line = match self.handle(input) {
+            Ok(events) => {
+                self.record(events);
+                self.advance()
+            }
+            Err(error) => Some(refusal_line(&error)),
+        };
+        Effects { events: self.events().skip(start).cloned().collect(), last_line }
+    }
+
+    /// The random number is 0 until a request has been opened, which makes each backoff its shortest.
+    fn tick(&self) -> Tick {
+        Tick { now_ms: self.now_ms, random: self.requests.len() as u64 }
+    }
+
+    fn turn_setup(&self, settings: Value) -> Opening {
+        let model = match self.run.next_turns_model() {
+            Some(model) => model.clone(),
+            None => from_stored(&self.setup.model),
+        };
+        Opening {
+            settings: from_stored(&with(self.setup.settings.clone(), settings)),
+            model,
+            plan: from_stored(&self.setup.model_plan),
+            tools: self.setup.mcp_tools.iter().map(from_stored).collect(),
+        }
+    }
+
+    fn handle(&mut self, input: TestInput) -> Result<Vec<Event>, Error> {
+        let input = match input {
+            TestInput::Complete(input) => *input,
+            TestInput::Message(message) => Input::Message(*message, Some(self.turn_setup(json!({})))),
+            TestInput::Compact => Input::Compact(Some(self.turn_setup(json!({})))),
+            TestInput::Reopen { settings, seeds } => {
+                Input::Reopened { opening: Ok(self.turn_setup(settings)), seeds, warnings: Vec::new() }
+            }
+            TestInput::Reply { reply, usage, reviews } => {
+                let numbers = self.summary().tool_calls + 1..;
+                self.reviews.extend(numbers.map(CallId).zip(reviews));
+                Input::Replied { reply, usage }
+            }
+            TestInput::Answer { call, answer } => {
+                let found = self.requests.iter().rfind(|(asked, _)| call.is_none_or(|call| asked.0 == call));
+                let request = found.map_or(RequestId("none".into()), |(_, request)| request.clone());
+                Input::Answer { key: None, request, answer, by: "test".into() }
+            }
+            TestInput::Restart => {
+                self.run = self.replayed();
+                Input::Recover
+            }
+            TestInput::LoadSnapshot => {
+                self.run = self.restored().unwrap();
+                return Ok(Vec::new());
+            }
+            TestInput::BreakDown => return Ok(self.run.break_down("a fault in lev")),
+            TestInput::Wait { ms } => {
+                self.now_ms += ms;
+                return Ok(Vec::new());
+            }
+            TestInput::SetSlotsFree(are_free) => {
+                self.are_slots_free = are_free;
+                return Ok(Vec::new());
+            }
+        };
+        self.run.handle(input, self.tick())
+    }
+
+    fn record(&mut self, events: Vec<Event>) {
+        for event in events {
+            self.run.apply(&event, self.now_ms);
+            let stored = json!(event);
+            if let Some(request) = stored.get("request_opened") {
+                self.requests.push(serde_json::from_value(json!([request["call"], request["id"]])).unwrap());
+            }
+            self.journal.push((self.now_ms, stored));
+        }
+    }
+
+    /// Goes on until the run waits, and says what it needs then.
+    fn advance(&mut self) -> Option<String> {
+        for _ in 0..1000 {
+            let input = match self.run.advance(self.tick()) {
+                Step::Wait => return None,
+                Step::Emit(events) => {
+                    self.record(events);
+                    continue;
+                }
+                Step::Need(need) => match self.meet(need) {
+                    Ok(input) => input,
+                    Err(unmet) => return Some(format!("needs {unmet}")),
+                },
+            };
+            let events = self.run.handle(input, self.tick()).unwrap();
+            self.record(events);
+        }
+        panic!("the run never comes to rest: {:?}", self.journal.last());
+    }
+
+    /// The input that meets a need, or else the need in words.
+    fn meet(&self, need: Need) -> Result<Input, String> {
+        match need {
+            Need::Review(call) => Ok(Input::Reviewed { call, review: self.reviews[&call].clone() }),
+            Need::ModelSlot if self.are_slots_free => Ok(Input::ModelSlotGranted { tool_bytes: TOOL_BYTES }),
+            Need::Admission(call) if self.are_slots_free => Ok(Input::CallAdmitted { call }),
+            Need::ModelSlot => Err("a slot for the model".into()),
+            Need::Admission(call) => Err(format!("a slot for call {call}")),
+            Need::Opening => Err("the config".into()),
+            Need::Time { at_ms } => Err(format!("to wait {} ms", at_ms - self.now_ms)),
+            Need::Hiring => {
+                let (_, assignments) = self.run.vacancies().unwrap();
+                let labels: Vec<&str> = assignments.iter().map(|assignment| assignment.label.as_str()).collect();
+                Err(format!("children for {}", labels.join(", ")))
+            }
+            Need::News { dismiss } => {
+                let children: Vec<&str> = self.run.awaited().map(RunId::as_str).collect();
+                let verb = if dismiss { "cancel" } else { "wait for" };
+                Err(format!("to {verb} {}", children.join(", ")))
+            }
+            Need::Guest => Err("the agent".into()),
+        }
+    }
+
+    fn replayed(&self) -> Run {
+        let mut run = Run::new(self.summary().run_id, Arc::clone(&self.blueprint));
+        for (at_ms, stored) in &self.journal {
+            run.apply(&serde_json::from_str(&stored.to_string()).unwrap(), *at_ms);
+        }
+        run
+    }
+
+    fn restored(&self) -> Option<Run> {
+        let snapshot = self.run.snapshot()?;
+        Some(Run::restore(&snapshot, |_| Some(Arc::clone(&self.blueprint))).unwrap())
+    }
+}
+
+/// What can be seen of the run.
+impl TestRun {
+    /// The journal, with each event in its stored form.
+    pub fn events(&self) -> impl DoubleEndedIterator<Item = &Value> {
+        self.journal.iter().map(|(_, event)| event)
+    }
+
+    pub fn summary(&self) -> RunSummary {
+        self.run.summary()
+    }
+
+    /// The status, and after a colon what the run waits on.
+    pub fn status(&self) -> String {
+        let summary = self.summary();
+        match summary.waiting_on {
+            Some(waiting) => format!("{}: {}", summary.status, json!(waiting.reason).as_str().unwrap()),
+            None => summary.status.to_string(),
+        }
+    }
+
+    pub fn inspect(&self) -> Inspection {
+        self.run.inspect(true)
+    }
+
+    /// The names of the stages that the run has entered.
+    pub fn path(&self) -> String {
+        let inspection = self.inspect();
+        let names: Vec<&str> = inspection.path.iter().map(|index| inspection.stages[*index].name.as_str()).collect();
+        names.join(" ")
+    }
+
+    /// What the run's parent is told of it.
+    pub fn outcome(&self) -> String {
+        self.run.outcome().describe(&self.summary().run_id)
+    }
+
+    /// When a daemon that has only the journal must look at the run.
+    pub fn wake_at_ms(&self) -> Option<i64> {
+        self.run.wake_at_ms(self.tick())
+    }
+
+    pub fn offered_tools(&self) -> Vec<&str> {
+        self.run.offered_tools().collect()
+    }
+
+    pub fn max_result_bytes(&self, tool: &str) -> usize {
+        self.run.max_result_bytes(tool)
+    }
+
+    /// The tool and the arguments with which the daemon carries a call out.
+    pub fn carried_out_as(&self, call: u32) -> String {
+        let call = self.run.clearance(CallId(call)).unwrap().call;
+        format!("{} {}", call.tool, call.arguments)
+    }
+
+    pub fn runs_confined(&self, call: u32) -> bool {
+        self.run.runs_confined(CallId(call))
+    }
+
+    /// How much an open call is told that the model knows of the file `a`, which now has this version and length.
+    pub fn knowledge(&self, call: u32, version: &str, length: usize) -> String {
+        let seen_files = self.run.clearance(CallId(call)).unwrap().seen_files;
+        format!("{:?}", seen_files.knowledge(&[], Path::new("/project/a"), version, length))
+    }
+
+    /// The permission mode in which another agent would be started.
+    pub fn agent_access(&self) -> String {
+        format!("{:?}", self.run.access())
+    }
+
+    /// What another agent would be started with.
+    pub fn agent_prompt(&self) -> String {
+        self.run.guest_prompt()
+    }
+
+    /// Whether a script may make this call.
+    pub fn script_may(&self, call: &Call) -> Result<(), String> {
+        let (tool, action) = call.action();
+        self.run.rights(None).unasked(tool, action)
+    }
+
+    pub fn seed_may_run(&self, call: &Call) -> Result<(), String> {
+        let (_, action) = call.action();
+        self.run.rights(None).seed_command(action)
+    }
+
+    pub fn seed_may_read(&self) -> Result<(), String> {
+        self.run.rights(None).seed_files()
+    }
+
+    /// `child`, as this run would start it by a tool.
+    pub fn child(&self, mut child: Setup) -> Setup {
+        let mut launch: Launch = from_stored(&child.launch);
+        self.run.endow(&mut launch);
+        child.launch = json!(launch);
+        child.seeds.extend(self.run.seeds());
+        child
+    }
+
+    /// `child`, as a command of this run would start it with `lev run`.
+    pub fn child_of_command(&self, mut child: Setup) -> Setup {
+        let mut launch: Launch = from_stored(&child.launch);
+        self.run.confine(&mut launch);
+        child.launch = json!(launch);
+        child
+    }
+
+    /// A fork of this run, before its first message. `None` if there is nothing to fork.
+    pub fn fork(&self) -> Option<Self> {
+        let state = self.run.heritage()?;
+        let mut fork = Self::empty("fork", self.setup.clone());
+        let events = fork.run.spawn_fork(self.run.launch_of_fork(), &state);
+        fork.record(events);
+        Some(fork)
+    }
+
+    /// The stored form of the run's launch.
+    pub fn launch(&self) -> &Value {
+        &self.journal[0].1["spawned"]
+    }
+
+    /// The notifications for the run's events, with its present summary.
+    pub fn notifications(&self, result: &str) -> Vec<Value> {
+        let mut notifications = Vec::new();
+        for (at_ms, stored) in &self.journal {
+            let event: Event = serde_json::from_value(stored.clone()).unwrap();
+            if let Some(notification) = event.notification("id".into(), *at_ms, &self.summary(), Some(result)) {
+                notifications.push(json!(notification));
+            }
+        }
+        notifications
+    }
+
+    /// The request of the model call that is under way.
+    pub fn prompt(&self) -> Prompt {
+        let request = self.run.model_request().unwrap();
+        let entries: Vec<Value> = request.entries.iter().map(|entry| json!(entry)).collect();
+        let results = entries.iter().filter_map(|entry| entry["Exchange"]["results"].as_array()).flatten();
+        Prompt {
+            model: request.model.model.clone(),
+            steady_system: request.system[..request.steady_bytes].to_owned(),
+            messages: entries.iter().map(transcribe).collect(),
+            may_call_tools: request.may_call_tools,
+            temperature: request.temperature,
+            max_output_tokens: request.max_output_tokens,
+            estimate_tokens: request.estimate_tokens(),
+            calls_without_result: results.filter(|result| result.is_null()).count(),
+            system: request.system,
+        }
+    }
+}
+
+impl Prompt {
+    /// What the system prompt shows under a region's name. It is empty if the region is not there.
+    pub fn region(&self, name: &str) -> &str {
+        let Some((_, rest)) = self.system.split_once(&format!("\n## {name}\n")) else { return "" };
+        rest.split("\n\n## ").next().unwrap()
+    }
+}
+
+/// What subscribers are told of a stored event, in its form on the wire.
+pub fn published(stored: Value) -> Option<Value> {
+    let event: Event = serde_json::from_value(stored).unwrap();
+    event.published().map(|kind| json!(kind))
+}
+
+fn refusal_line(error: &Error) -> String {
+    let fields = json!({"code": error.code, "text": error.sentence()});
+    line("refused", fields.as_object().unwrap().clone())
+}
+
+/// An entry of the conversation as text, from its stored form.
+fn transcribe(entry: &Value) -> String {
+    let text_of = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+    if let Some(note) = entry.get("Note") {
+        return text_of(note);
+    }
+    if let Some(prompt) = entry.get("User") {
+        let image = if prompt.get("images").is_some() { " (image)" } else { "" };
+        return format!("User: {}{image}", text_of(&prompt["text"]));
+    }
+
+    let exchange = &entry["Exchange"];
+    let mut results = exchange["results"].as_array().unwrap().iter();
+    let mut text = "Agent: ".to_owned();
+    for part in exchange["reply"]["parts"].as_array().unwrap() {
+        if let Some(call) = part.get("call") {
+            let result = text_of(&results.next().unwrap()["text"]);
+            text += &format!("\nCall: {} {}\nResult: {result}", text_of(&call["tool"]), text_of(&call["arguments"]));
+        } else if part.get("thinking").is_some() {
+            text += "(reasoning) ";
+        } else {
+            text += &text_of(&part["text"]);
+        }
+    }
+    text
+}
