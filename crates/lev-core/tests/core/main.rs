@@ -9,11 +9,17 @@
 //!
 //! `harness/setup.rs` builds the history, `harness/inputs/` the inputs, and `harness/lines.rs` the events' lines.
 
+mod answers;
+mod budgets;
+mod calls;
 mod external_permissions;
+mod failures;
 mod harness;
 mod permissions;
 mod properties;
 mod recovery;
+mod seen_files;
+mod steering;
 mod stored;
 mod tool_names;
 mod trust;
