@@ -12,13 +12,17 @@
 mod answers;
 mod budgets;
 mod calls;
+mod checkpoints;
 mod external_permissions;
 mod failures;
 mod harness;
 mod permissions;
 mod properties;
 mod recovery;
+mod repetition;
+mod routes;
 mod seen_files;
+mod stage_ends;
 mod steering;
 mod stored;
 mod tool_names;
