@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 /// Every kind of event, and every variant and field of the types inside them.
-const EVENTS: &str = include_str!("golden/events.jsonl");
+pub const EVENTS: &str = include_str!("golden/events.jsonl");
 
 fn rewritten<T: Serialize + DeserializeOwned>(json: &str) -> String {
     match serde_json::from_str::<T>(json) {
