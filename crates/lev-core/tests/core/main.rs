@@ -31,6 +31,7 @@ mod repetition;
 mod routes;
 mod seen_files;
 mod stage_ends;
+mod status;
 mod steering;
 mod stored;
 mod tool_names;
