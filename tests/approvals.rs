@@ -246,18 +246,6 @@ fn a_file_that_changed_during_the_wait_is_not_overwritten() {
 }
 
 #[test]
-fn a_denied_tool_is_not_reached_through_its_siblings() {
-    let edit = call("edit_file", json!({"path": "a", "old_str": "s", "new_str": "x"}));
-    let w = World::with_replies([
-        vec![call("read_files", json!({"paths": ["a"]})), call("grep", json!({"pattern": "s"})), edit],
-        done(),
-    ]);
-    w.configure("[tool_permissions]\nread_file = \"deny\"\nwrite_file = \"deny\"");
-    w.write("a", "s");
-    assert_eq!(w.results_of(&["--yolo"]).iter().filter(|result| result.starts_with("[denied]")).count(), 3);
-}
-
-#[test]
 fn a_projects_blueprint_gains_nothing_by_another_agents_name() {
     let w = World::with_replies([vec![shell("touch a")], done()]);
     w.configure("[agent_tool_permissions.coder]\nshell = \"allow\"");

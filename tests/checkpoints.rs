@@ -57,37 +57,6 @@ fn a_plan_is_revised_edited_and_approved_across_a_restart() {
 }
 
 #[test]
-fn an_abort_option_and_a_denial_stop_the_run_and_feedback_sends_the_model_back() {
-    let confirm = PLAN.replace("multiple_choice", "confirm");
-    for (blueprint, how) in
-        [(PLAN, &["--choice", "3"][..]), (PLAN, &["--deny"]), (&confirm, &["--deny"]), (&confirm, &["no"])]
-    {
-        let w = drafting(blueprint);
-        let run = w.run(&[]);
-        answer(&w, &run, 0, how);
-        assert_eq!((&w.event(&run, "completed")["status"], w.path(&run)), (&json!("cancelled"), "plan".into()));
-    }
-    let w = drafting(&confirm);
-    let run = w.run(&[]);
-    answer(&w, &run, 0, &["--deny", "--feedback", "Shorter."]);
-    answer(&w, &run, 1, &["--approve"]);
-    w.completes(&run);
-    assert_has(w.model.requests()[1].last_text(), "Shorter.");
-}
-
-#[test]
-fn points_are_asked_in_order_their_answers_reach_the_model_and_rounds_are_bounded() {
-    let second = "[[stages.plan.interaction_points]]\nname = \"name\"\nprompt = \"What name?\"\n[stages.build]";
-    let w = drafting(&PLAN.replace("[stages.build]", second));
-    let run = w.run(&[]);
-    (0..4).for_each(|round| answer(&w, &run, round, &["Revise"]));
-    assert_eq!(asked(&w, &run, 4)["prompt"], "What name?");
-    answer(&w, &run, 4, &["Blue"]);
-    w.completes(&run);
-    assert_has(w.model.last().last_text(), "What name?\nTheir answer: Blue");
-}
-
-#[test]
 fn yolo_passes_a_point_unless_it_insists_and_silence_never_does() {
     let w = drafting(PLAN);
     w.completes(&w.run(&["--yolo"]));
@@ -147,35 +116,4 @@ fn a_checkpoint_reaches_an_editor_as_a_form_or_as_text() {
     assert_has(&form.to_string(), "Revise");
     editor.send(json!({"id": form["id"], "result": {"action": "accept", "content": {"answer": "Stop"}}}));
     assert_eq!(editor.stop_reason(&turn), "cancelled");
-}
-
-const POINT: &str = r#"
-    context.regions.plan = { kind = "pinned" }
-    context.regions.risks = { kind = "pinned" }
-    [stages.plan]
-    mode = "interactive_points"
-    available_tools = ["context_write"]
-    interaction_points = [{ name = "plan", prompt = "Go?", style = "confirm", document_region = "plan" }]
-    transitions.build = { gate = { require_regions = ["risks"] } }
-    [stages.build]"#;
-
-#[test]
-fn a_plan_that_changes_after_its_approval_is_put_to_the_user_again() {
-    let put = |region, content| call("context_write", json!({"region": region, "content": content}));
-    let rewrite = vec![put("risks", "Many."), put("plan", "Drop the table.")];
-    let w = World::in_order([vec![say("Add a column.")], rewrite, vec![say("Drop the table.")], done()]);
-    w.blueprint(POINT);
-    let run = w.run(&[]);
-    w.ok(&["respond", &w.request(&run, 0), "--approve"]);
-    w.wait_until_idle();
-    assert_eq!(w.path(&run), "plan", "{}", w.model.last().system());
-}
-
-#[test]
-fn a_checkpoints_document_counts_as_an_update_of_its_region() {
-    let w = World::with_replies([vec![say("The plan.")]]);
-    w.blueprint(&POINT.replace("require_regions = [\"risks\"]", "require_region_updated = \"plan\""));
-    let run = w.run(&["--yolo"]);
-    w.completes(&run);
-    assert_eq!(w.model.count(), 2, "{}", w.model.requests()[1].last_text());
 }

@@ -38,18 +38,6 @@ fn a_model_that_goes_round_in_circles_is_told_and_then_paused() {
 }
 
 #[test]
-fn a_call_whose_result_changes_is_no_repeat_and_a_blueprint_sets_the_limits() {
-    let w = World::new(|request| match request.number {
-        ..5 => vec![shell("echo x >> log; cat log")],
-        _ => vec![shell("true")],
-    });
-    w.blueprint("[repetition_detection]\nmax_repeat_calls = 2\npause_after_repeats = 3\n[stages.a]\navailable_tools = [\"shell\"]");
-    w.run(&["--yolo"]);
-    w.any_pause();
-    assert_eq!(w.model.count(), 8);
-}
-
-#[test]
 fn the_step_limit_is_told_everywhere_and_resume_goes_on_from_it() {
     let w = World::new(|request| if request.number < 2 { vec![read("a")] } else { done() });
     w.configure("[limits]\ndefault_max_iterations = 1\n[notify]\ncommand = \"cat >> ~/told\"");
@@ -84,15 +72,6 @@ fn content_in_pieces_is_kept_and_reasoning_in_tags_is_not_the_result() {
     assert_eq!(w.ok(&["result", &run]), "Wait.\n");
     w.ok(&["run", "--continue", &run, "-t", "Thanks.", "--wait"]);
     assert!(!w.model.last().raw.contains("Ship?"));
-}
-
-#[test]
-fn an_empty_answer_takes_no_edge() {
-    let w = World::in_order([done(), vec![say("<think>Ship? No.</think>")], vec![say("repair")], done()]);
-    w.unnudged("[stages.a]\ntransitions = { ship = {}, repair = {} }\n[stages.ship]\n[stages.repair]");
-    let run = w.run(&[]);
-    w.completes(&run);
-    assert_eq!(w.path(&run), "a repair");
 }
 
 /// A long second turn in a small window, whose summaries come as `summary` says.

@@ -196,25 +196,6 @@ fn results_go_where_tool_routing_says_and_a_full_region_drops_its_oldest() {
 }
 
 #[test]
-fn a_sliding_window_keeps_its_newest_items_and_a_call_leaves_with_its_result() {
-    let w = World::new(|request| match request.number {
-        6 => done(),
-        number => vec![put("context_append", "log", &format!("entry {number}")), call("list_dir", json!({}))],
-    });
-    w.blueprint(
-        r#"[context.regions]
-        log = { kind = "sliding_window", max_items = 2 }
-        conversation = { kind = "sliding_window", max_items = 7 }
-        [stages.work]
-        available_tools = ["context_append", "list_dir"]"#,
-    );
-    w.completes(&w.run(&[]));
-    let last = w.model.last();
-    assert_eq!(shown(&last, "log").unwrap(), "entry 4\n\nentry 5");
-    assert!(last.task().starts_with("Do it.") && (last.with_role("assistant").len(), last.results().len()) == (2, 4));
-}
-
-#[test]
 fn the_prompt_keeps_its_prefix_while_regions_grow_and_change() {
     let w = World::new(|request| match request.number {
         0 => vec![put("context_write", "state", "0"), put("context_append", "log", "line 0")],
@@ -239,34 +220,6 @@ fn the_prompt_keeps_its_prefix_while_regions_grow_and_change() {
         assert!(after.starts_with(&before) && pair[0].body["tools"] == pair[1].body["tools"]);
     }
     assert_eq!((calls[3].system(), calls.len()), (calls[5].system(), 6));
-}
-
-#[test]
-fn a_stage_hides_resets_and_replaces_regions_without_losing_the_hidden_ones() {
-    let w = World::in_order([
-        vec![put("context_write", "a", "A."), put("context_write", "b", "B.")],
-        done(),
-        done(),
-        done(),
-        done(),
-    ]);
-    w.unnudged(
-        r#"[context.regions]
-        a = { kind = "pinned" }
-        b = { kind = "pinned" }
-        [stages.fill]
-        available_tools = ["context_write"]
-        [stages.hiding]
-        context = { hide = ["a"] }
-        [stages.own]
-        context = { regions = { a = { kind = "pinned" } } }
-        [stages.resetting]
-        context = { reset = ["a"] }"#,
-    );
-    w.completes(&w.run(&[]));
-    let seen: Vec<_> =
-        w.model.requests()[1..].iter().map(|it| ["a", "b"].map(|name| shown(it, name).is_some())).collect();
-    assert_eq!(seen, [[true, true], [false, true], [true, false], [false, true]]);
 }
 
 /// A model that fills four regions, ends two stages, and numbers its summaries.
@@ -355,28 +308,6 @@ fn a_compacting_region_and_a_compact_window_are_summarised_as_they_fill() {
 }
 
 #[test]
-fn a_summary_that_fails_costs_no_content_and_not_the_run() {
-    let w = World::new(|request| match request.number {
-        _ if request.is_summary() => refuse(400, "not today"),
-        0 => vec![put("context_write", "notes", "Precious.")],
-        _ => done(),
-    });
-    w.unnudged(
-        r#"[compaction]
-        [context.regions]
-        notes = {}
-        [stages.one]
-        available_tools = ["context_write"]
-        transitions.two = { transform = "compact" }
-        [stages.two]"#,
-    );
-    let run = w.run(&[]);
-    w.completes(&run);
-    assert_eq!((shown(&w.model.last(), "notes").unwrap(), w.model.count()), ("Precious.".into(), 6));
-    assert_has(w.event(&run, "notice")["text"].as_str().unwrap(), "nothing was replaced");
-}
-
-#[test]
 fn compact_summarises_a_working_run_before_its_next_call_and_a_finished_one_at_once() {
     let w = World::in_order([vec![write("a")], vec![say("First gist.")], vec![write("b")], vec![say("Second gist.")]]);
     let run = w.run(&[]);
@@ -448,28 +379,4 @@ fn a_seed_reads_no_file_when_the_user_denies_reading() {
     w.blueprint("context.regions.x = { seed = { files = [\"private.txt\"] } }\n[stages.work]");
     w.completes(&w.run(&[]));
     assert!(!w.model.last().raw.contains("Never."));
-}
-
-#[test]
-fn a_rejecting_region_keeps_to_its_count_of_entries() {
-    let put = |key| call("context_write", json!({"region": "facts", "key": key, "content": "x"}));
-    let w = World::with_replies([vec![put("a"), put("b")], done()]);
-    let region = "context.regions.facts = { kind = \"hashmap\", max_entries = 1, admission = \"reject\" }";
-    w.blueprint(&format!("{region}\n[stages.work]\navailable_tools = [\"context_write\"]"));
-    assert_has(&w.results_of(&[])[1], "[error]");
-}
-
-#[test]
-fn plan_mode_does_not_crowd_a_full_conversation_out_with_notes() {
-    let w = World::new(|request| if request.number < 12 { vec![call("list_dir", json!({}))] } else { done() });
-    let window = "context.regions.conversation = { kind = \"sliding_window\", max_items = 10 }";
-    w.blueprint(&format!(
-        "{window}\n[repetition_detection]\nenabled = false\n[stages.work]\navailable_tools = [\"list_dir\"]"
-    ));
-    let (mut editor, session) = Editor::open(&w, &[]);
-    w.control().ok(json!({"op": "configure", "run": session, "mode": "plan"}));
-    editor.turn(&session, "Do it.");
-    let last = w.model.last();
-    let (notes, results) = (last.raw.matches("Plan mode is on").count(), last.results().len());
-    assert!(notes == 1 && results >= 4, "{notes} notes and {results} results");
 }

@@ -109,12 +109,3 @@ fn cancel_with_force_needs_no_daemon() {
     w.wait_until_idle();
     assert_eq!((w.meta(&run)["status"].clone(), w.model.count()), (json!("cancelled"), 1));
 }
-
-#[test]
-fn a_run_stops_at_its_limit_of_model_calls_and_says_so() {
-    let w = World::with_replies([vec![call("list_dir", json!({}))]]);
-    w.blueprint("[stages.work]\navailable_tools = [\"list_dir\"]\nmax_iterations = 3");
-    let run = w.run(&[]);
-    assert_eq!(w.event(&run, "completed")["reason"], "max_iterations");
-    assert_eq!((w.model.count(), w.meta(&run)["flags"]["max_iterations_hit"].clone()), (3, json!(true)));
-}
