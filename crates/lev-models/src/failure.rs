@@ -217,6 +217,17 @@ mod tests {
     }
 
     #[test]
+    fn an_error_of_any_shape_gives_a_message() {
+        let message = |body: &str| Rejection::of_response(400, &HeaderMap::new(), body.into()).message();
+        assert_eq!(message(r#"{"error":{"message":"no","code":"x","param":7,"details":{"a":1}}}"#), "no");
+        assert_eq!(message(r#"{"message":"no","details":[null,{"violations":7,"retryDelay":7}]}"#), "no");
+        assert_eq!(message(r#"{"error":"no"}"#), "no");
+        for body in [r#"{"error":{"message":["no"]}}"#, r#"{"error":null,"message":"no"}"#, "<html>", "[]"] {
+            assert_eq!(message(body), body);
+        }
+    }
+
+    #[test]
     fn the_message_is_found_inside_an_array() {
         let rejection = Rejection::of_response(400, &HeaderMap::new(), r#"[{"error":{"message":"no\nway"}}]"#.into());
         assert_eq!(rejection.failure("p").message, "p answered 400: no way");

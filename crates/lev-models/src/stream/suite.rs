@@ -219,6 +219,76 @@ fn a_reply_that_hits_the_limit_says_so_and_keeps_its_text() {
     }
 }
 
+/// The JSON pointers of all that is inside `value`.
+fn pointers(value: &Value) -> Vec<String> {
+    let children: Vec<(String, &Value)> = match value {
+        Value::Object(fields) => fields.iter().map(|(name, child)| (name.clone(), child)).collect(),
+        Value::Array(items) => items.iter().enumerate().map(|(index, child)| (index.to_string(), child)).collect(),
+        _ => Vec::new(),
+    };
+    let mut found = Vec::new();
+    for (name, child) in children {
+        found.push(format!("/{name}"));
+        found.extend(pointers(child).iter().map(|inner| format!("/{name}{inner}")));
+    }
+    found
+}
+
+/// Decodes a list of events, and keeps all but the parts that are stored just as they came.
+fn readable_outcome(format: Format, events: &Value) -> Result<impl PartialEq + std::fmt::Debug + use<>, Failure> {
+    let (reply, usage) = decode(format, [&*wire(format, events.as_array().unwrap())])?;
+    Ok((reply.thinking(), reply.text(), calls(&reply), reply.stop, usage))
+}
+
+#[test]
+fn a_field_that_is_null_or_of_another_type_counts_as_missing() {
+    let odd_values = [json!(null), json!(true), json!(-1.5), json!("x"), json!([]), json!([7]), json!({})];
+    for format in FORMATS {
+        let Sample { body, ending, .. } = sample(format);
+        let events = Value::from([body, ending].concat());
+        for pointer in pointers(&events) {
+            let (parent, name) = pointer.rsplit_once('/').unwrap();
+            let is_in_arguments = pointer.contains("/arg");
+            let is_call_name = format == Format::Responses && matches!(name, "call_id" | "name");
+            // These take a value of any type.
+            if parent.is_empty() || name == "error" || is_in_arguments || is_call_name {
+                continue;
+            }
+            // A count of another type wipes out the one before it.
+            if parent.ends_with("usageMetadata") {
+                continue;
+            }
+
+            let mut without = events.clone();
+            *without.pointer_mut(&pointer).unwrap() = Value::Null;
+            if let Some(Value::Object(fields)) = without.pointer_mut(parent) {
+                fields.shift_remove(name);
+            }
+            let wanted = readable_outcome(format, &without);
+
+            for odd in &odd_values {
+                let mut changed = events.clone();
+                let field = changed.pointer_mut(&pointer).unwrap();
+                let is_usual_type = std::mem::discriminant(field) == std::mem::discriminant(odd) && !odd.is_number();
+                if !is_usual_type {
+                    *field = odd.clone();
+                    assert_eq!(readable_outcome(format, &changed), wanted, "{format:?} with {odd} at {pointer}");
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn an_event_that_is_json_of_another_shape_is_passed_over() {
+    let odd_events = [json!(null), json!(7), json!("\"text\""), json!([]), json!([7]), json!({"new": {"text": "x"}})];
+    for format in FORMATS {
+        let Sample { body, ending, .. } = sample(format);
+        let events = body.iter().chain(&odd_events).chain(&ending);
+        assert_whole(format, &decode(format, [&*wire(format, events)]).unwrap().0);
+    }
+}
+
 #[test]
 fn an_event_over_the_limit_is_refused_by_name() {
     let long = vec![b'x'; MAX_FRAME_BYTES + 1];

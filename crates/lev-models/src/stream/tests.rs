@@ -35,6 +35,49 @@ fn parallel_calls_are_told_apart_however_the_server_numbers_them() {
 }
 
 #[test]
+fn chat_content_may_be_a_list_of_typed_pieces() {
+    let reply = chat(&[
+        r#"{"content":[{"type":"thinking","thinking":[{"type":"text","text":"a"}]},7,null]}"#,
+        r#"{"content":{"type":"reasoning","summary":["b"]},"reasoning_content":null,"reasoning":"c"}"#,
+        r#"{"content":[{"type":"text","text":"d"},"e"]}"#,
+    ]);
+    assert_eq!((&*reply.thinking(), &*reply.text(), reply.stop), ("acb", "de", Stop::Finished));
+    for refusal in [r#"{"refusal":"no"}"#, r#"{"content":[{"type":"refusal","refusal":"no"}]}"#] {
+        let reply = chat(&[refusal]);
+        assert_eq!((&*reply.text(), reply.stop), ("no", Stop::Refusal));
+    }
+}
+
+#[test]
+fn the_last_of_two_fields_with_one_name_counts() {
+    assert_eq!(chat(&[r#"{"content":null,"content":"a"}"#]).text(), "a");
+}
+
+#[test]
+fn arguments_may_come_as_an_object_or_not_at_all() {
+    let reply = chat(&[
+        r#"{"tool_calls":[{"id":"a","function":{"name":"t","arguments":{"n":1}}}]}"#,
+        r#"{"tool_calls":[{"id":"b","function":{"name":"u","arguments":null}}]}"#,
+    ]);
+    assert_eq!(calls(&reply), [r#"a t {"n":1}"#, "b u "]);
+
+    let output = json!([{"type": "function_call", "call_id": 7, "name": "t", "arguments": {"n": 1}}]);
+    let end = json!({"type": "response.completed", "response": {"output": output}});
+    assert_eq!(calls(&of_events(Format::Responses, &[end]).unwrap().0), [r#"7 t {"n":1}"#]);
+}
+
+#[test]
+fn a_later_report_without_a_count_keeps_the_earlier_count() {
+    let start = json!({"type": "message_start", "message": {"usage": {"input_tokens": 9}}});
+    let end = json!({"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": {"input_tokens": "0"}});
+    assert_eq!(of_events(Format::Messages, &[start, end]).unwrap().1.prompt_tokens, 9);
+
+    let end = json!({"choices": [{"finish_reason": "stop"}], "usage": {"prompt_tokens": 9}});
+    let events = [end, json!({"usage": null}), json!({"usage": []})];
+    assert_eq!(of_events(Format::Chat, &events).unwrap().1.prompt_tokens, 9);
+}
+
+#[test]
 fn signed_reasoning_details_are_joined() {
     let reply = chat(&[
         r#"{"reasoning_details":[{"type":"reasoning.text","index":0,"text":"a","signature":""}]}"#,

@@ -131,6 +131,27 @@ async fn each_failure_comes_with_its_fix_and_without_a_credential() {
     assert!(!shown.contains("password") && !shown.contains("made-up-key"), "{shown}");
 }
 
+#[tokio::test]
+async fn odd_listings_and_odd_entries_in_them_are_tolerated() {
+    let (address, _) = server(|target| match target {
+        "/bare/models" => (200, json!([{"id": "a"}, null, {"id": 7}, "b", {"id": "c", "name": null}])),
+        "/anthropic/v1/models?limit=1000" => (200, json!({"data": [{"id": "claude-new", "max_input_tokens": "7"}]})),
+        "/ollama/v1/models" => (200, json!({"data": null})),
+        "/ollama/api/version" => (200, json!({"version": 1})),
+        "/llama-server/v1/models" => (200, json!({"data": [{"id": "d"}], "models": 7})),
+        "/llama-server/props" => {
+            (200, json!({"default_generation_settings": {"n_ctx": 0}, "chat_template_caps": {"supports_tools": 0}}))
+        }
+        _ => (404, json!({})),
+    });
+    let reports = survey(&config(&address, &["anthropic"], &format!("bare.base_url = 'http://{address}/bare'"))).await;
+    assert_eq!(models(&reports["bare"]), [("a", 128_000, None), ("c", 128_000, None)]);
+    assert_eq!(models(&reports["anthropic"]), [("claude-new", 200_000, None)]);
+    assert_eq!(reports["ollama"].fix.as_deref(), Some("fetch one with `ollama pull`"));
+    assert_eq!(models(&reports["llama-server"]), [("d", 128_000, Some(0.0))]);
+    assert_eq!(reports["llama-server"].detail, None);
+}
+
 /// The default ports are not the test's to call, so this asks the rule and not a server.
 #[test]
 fn only_a_local_default_that_nobody_asked_for_may_be_absent() {
