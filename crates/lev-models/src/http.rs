@@ -10,9 +10,9 @@ use reqwest::{Client, Method, RequestBuilder, Response};
 use serde_json::{Map, Value};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use crate::catalog::Dialect;
-use crate::failure::Rejection;
-use crate::format::{self, Format};
+use crate::formats::{self, Format};
+use crate::providers::catalog::Dialect;
+use crate::rejection::Rejection;
 use crate::stream::{Decoder, Piece, interrupted};
 use crate::{Endpoint, ToolDefinition};
 
@@ -33,7 +33,7 @@ pub struct Models {
     /// loading certificates takes longer than a whole turn with a local model.
     clients: [[OnceLock<Result<Client, String>>; 2]; 2],
     rejected: Rejected,
-    pub(crate) probes: crate::probes::Probes,
+    pub(crate) probes: crate::providers::probes::Probes,
 }
 
 /// A server at Ollama's address that rejects this is some other program, and gets Chat Completions.
@@ -98,7 +98,7 @@ impl Models {
         }
         let fatal = |why: String| Failure::new(FailureKind::Fatal, format!("cannot call {}: {why}", endpoint.label()));
         let written =
-            format::write(endpoint.dialect, request, options, &rejected).map_err(|it| fatal(it.to_string()))?;
+            formats::write(endpoint.dialect, request, options, &rejected).map_err(|it| fatal(it.to_string()))?;
         let post = self.request(&endpoint, Method::POST, &written.route).map_err(fatal)?;
         let accept =
             if endpoint.dialect.format() == Format::Ollama { "application/x-ndjson" } else { "text/event-stream" };

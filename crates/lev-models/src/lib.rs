@@ -1,37 +1,28 @@
 //! Model providers behind one streaming interface.
 //!
+//! `providers/` knows where each provider is and whether it answers, and `selection/` picks a run's model. A call is
+//! written by `formats/`, sent by `http` and read by `stream`. `rejection` sorts the errors.
+//!
 //! Invariant: a provider's format exists only here, and a key never appears in a failure's text.
 
-mod anthropic;
-mod capabilities;
-mod catalog;
-mod choice;
-mod config;
-mod failure;
-mod format;
-mod gemini;
-mod history;
+mod formats;
 mod http;
-mod ollama;
-mod openai;
-mod prices;
-mod probes;
+mod providers;
+mod rejection;
 pub mod replay;
-mod responses;
-mod sizing;
+mod selection;
 mod stream;
-mod survey;
-mod think_tags;
 
-pub use capabilities::{Capabilities, UsdPerMillion};
-pub use catalog::secret_variables;
-pub use choice::{Chosen, Wish};
-pub use config::{CustomProvider, Endpoint, ProviderConfig};
-pub use format::Format;
+pub use formats::Format;
 pub use http::{Call, CallOptions, Models, cause};
-pub use prices::price_source;
+pub use providers::catalog::secret_variables;
+pub use providers::config::{CustomProvider, Endpoint, ProviderConfig};
+pub use providers::proof::KnownProvider;
+pub use providers::survey::{ProviderReport, Reach};
+pub use selection::capabilities::{Capabilities, UsdPerMillion};
+pub use selection::choice::{Chosen, Wish};
+pub use selection::prices::price_source;
 pub use stream::{Piece, decode};
-pub use survey::{KnownProvider, ProviderReport, Reach};
 
 /// A tool as the model is told of it.
 #[derive(Debug, serde::Serialize)]

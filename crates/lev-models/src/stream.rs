@@ -2,6 +2,8 @@
 //!
 //! Invariant: a stream that ends before its stop reason gives no reply at all.
 
+pub(crate) mod think_tags;
+
 use std::num::NonZeroUsize;
 
 use lev_core::{Failure, FailureKind, Reply, Stop};
@@ -9,10 +11,10 @@ use lev_protocol::{MAX_FRAME_BYTES, Usage};
 use serde_json::Value;
 use sse_core::{SseDecoder, SseEvent};
 
-use crate::failure::Rejection;
-use crate::format::Format;
-use crate::think_tags::{self, Splitter};
-use crate::{anthropic, gemini, ollama, openai, responses};
+use crate::formats::Format;
+use crate::formats::{anthropic, gemini, ollama, openai, responses};
+use crate::rejection::Rejection;
+use think_tags::Splitter;
 
 /// The limit on all the events of one reply, which stops a server that never ends it.
 const MAX_STREAM_BYTES: usize = 256 << 20;

@@ -9,8 +9,9 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
-use crate::history::{self, Turn};
-use crate::{ToolDefinition, catalog};
+use crate::ToolDefinition;
+use crate::formats::history::{self, Turn};
+use crate::providers::catalog;
 
 /// Under this limit, thinking could use up the whole reply.
 const MIN_THINKING_OUTPUT_TOKENS: u64 = 4096;

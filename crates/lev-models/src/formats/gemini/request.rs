@@ -8,8 +8,8 @@ use serde_json::{Map, Value, json};
 
 use super::{NO_SIGNATURE, SIGNED_CALLS, needs_signatures};
 use crate::ToolDefinition;
-use crate::format::{flatten, nest, rename};
-use crate::history::{self, Turn};
+use crate::formats::history::{self, Turn};
+use crate::formats::{flatten, nest, rename};
 
 /// The parameters that do not belong in `generationConfig`.
 const OUTER: &[&str] = &["toolConfig", "safetySettings", "cachedContent", "serviceTier", "labels"];

@@ -8,7 +8,7 @@ use std::time::Duration;
 use lev_core::{Entry, FailureKind, ModelChoice, ModelRequest};
 use lev_protocol::{Env, Error, ErrorCode, Prompt};
 
-use crate::catalog::CATALOG;
+use crate::providers::catalog::CATALOG;
 use crate::{CallOptions, Models, ProviderConfig, Wish};
 
 const REPLY_TOKENS: u64 = 64;

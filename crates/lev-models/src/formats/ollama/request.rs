@@ -6,9 +6,9 @@ use serde_json::{Map, Value, json};
 
 use super::DEFAULT_WINDOW_TOKENS;
 use crate::ToolDefinition;
-use crate::format::{flatten, nest, rename};
-use crate::history::{self, Turn};
-use crate::openai::Function;
+use crate::formats::history::{self, Turn};
+use crate::formats::openai::Function;
+use crate::formats::{flatten, nest, rename};
 
 /// The parameters that do not belong in `options`.
 const OUTER: &[&str] = &["think", "format", "keep_alive"];

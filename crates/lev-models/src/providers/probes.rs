@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
-use crate::catalog::Dialect;
-use crate::failure::Rejection;
+use crate::providers::catalog::Dialect;
+use crate::rejection::Rejection;
 use crate::stream::list;
 use crate::{Endpoint, Models, http};
 

@@ -5,7 +5,7 @@
 use lev_core::{Part, Reply};
 use serde_json::json;
 
-use crate::format::Format;
+use crate::formats::Format;
 use crate::stream::{Piece, Sink};
 
 const TAGS: [(&str, &str); 3] = [("<think>", "</think>"), ("<thinking>", "</thinking>"), ("[THINK]", "[/THINK]")];

@@ -1,12 +1,19 @@
 //! The wire formats, and what each makes of a request.
 
+pub(crate) mod anthropic;
+pub(crate) mod gemini;
+mod history;
+pub(crate) mod ollama;
+pub(crate) mod openai;
+pub(crate) mod responses;
+
 use std::collections::HashSet;
 
 use lev_core::ModelRequest;
 use serde_json::{Map, Value, json};
 
-use crate::catalog::Dialect;
-use crate::{CallOptions, anthropic, gemini, ollama, openai, responses};
+use crate::CallOptions;
+use crate::providers::catalog::Dialect;
 
 /// What a blueprint's `parameters` cannot replace.
 const RESERVED: &[&str] = &[

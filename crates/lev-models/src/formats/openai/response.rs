@@ -4,7 +4,7 @@ use lev_core::{Part, Reply, Stop, ToolCall};
 use lev_protocol::{CallId, Usage};
 use serde_json::{Value, json};
 
-use crate::failure::Rejection;
+use crate::rejection::Rejection;
 use crate::stream::{BROKEN_OFF, Flow, Piece, Sink, count};
 
 #[derive(Default)]

@@ -4,9 +4,10 @@ use lev_core::{Exchange, ModelRequest, Part};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use crate::format::{flatten, nest, rename};
-use crate::history::{self, Turn};
-use crate::{ToolDefinition, openai};
+use crate::ToolDefinition;
+use crate::formats::history::{self, Turn};
+use crate::formats::openai;
+use crate::formats::{flatten, nest, rename};
 
 /// OpenAI refuses a smaller limit.
 const MIN_OUTPUT_TOKENS: u64 = 16;

@@ -4,7 +4,7 @@ use lev_blueprint::{ModelEntry, ModelTable};
 use lev_core::ModelChoice;
 use lev_protocol::{Env, Error, ErrorCode};
 
-use crate::catalog::{CATALOG, Dialect};
+use crate::providers::catalog::{CATALOG, Dialect};
 use crate::{Endpoint, Models, ProviderConfig, replay};
 
 pub struct Wish<'a> {

@@ -59,7 +59,7 @@ pub(crate) struct Catalog {
 }
 
 pub(crate) static CATALOG: LazyLock<Catalog> =
-    LazyLock::new(|| toml::from_str(include_str!("../models.toml")).expect("models.toml is valid"));
+    LazyLock::new(|| toml::from_str(include_str!("../../models.toml")).expect("models.toml is valid"));
 
 pub(crate) fn family(model: &str) -> &'static Family {
     let name = model.rsplit('/').next().unwrap_or(model);

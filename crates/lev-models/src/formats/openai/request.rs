@@ -8,9 +8,10 @@ use lev_protocol::Image;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use crate::catalog::Dialect;
-use crate::history::{self, Turn};
-use crate::{ToolDefinition, gemini};
+use crate::ToolDefinition;
+use crate::formats::gemini;
+use crate::formats::history::{self, Turn};
+use crate::providers::catalog::Dialect;
 
 #[derive(Serialize)]
 struct Body<'a> {
@@ -187,7 +188,7 @@ fn assistant<'a>(exchange: &'a Exchange, own: bool, dialect: Dialect, model: &st
     let reasoning_content = if model.starts_with("deepseek-") && !tool_calls.is_empty() {
         Some(own.then(thinking).flatten().unwrap_or_default())
     } else {
-        (with_reasoning && !crate::think_tags::were_used(reply)).then(thinking).flatten()
+        (with_reasoning && !crate::stream::think_tags::were_used(reply)).then(thinking).flatten()
     };
     let content = Some(reply.text()).filter(|text| !text.is_empty());
     Message::Assistant { content, reasoning_content, reasoning_details, tool_calls }

@@ -2,8 +2,6 @@
 //!
 //! Invariant: no tokens are spent, and a hosted provider that has no key is not contacted.
 
-mod proof;
-
 use std::pin::Pin;
 use std::task::Poll;
 
@@ -12,11 +10,10 @@ use lev_core::ModelChoice;
 use lev_protocol::Env;
 use serde::Serialize;
 
-use crate::catalog::{CATALOG, Dialect};
-use crate::probes::{Fault, Listed, Unanswered};
-use crate::sizing::Sizing;
+use crate::providers::catalog::{CATALOG, Dialect};
+use crate::providers::probes::{Fault, Listed, Unanswered};
+use crate::selection::sizing::Sizing;
 use crate::{Endpoint, Models, ProviderConfig};
-pub use proof::KnownProvider;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct ProviderReport {
@@ -60,7 +57,7 @@ impl Models {
         all(config.providers().into_iter().map(|provider| self.report(config, env, provider))).await
     }
 
-    async fn report(&self, config: &ProviderConfig, env: &Env, provider: &str) -> ProviderReport {
+    pub(super) async fn report(&self, config: &ProviderConfig, env: &Env, provider: &str) -> ProviderReport {
         let address = config.address(provider, env);
         let report = ProviderReport {
             provider: provider.to_owned(),

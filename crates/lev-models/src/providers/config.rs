@@ -8,7 +8,7 @@ use reqwest::Url;
 use serde::Deserialize;
 
 use crate::Capabilities;
-use crate::catalog::{CATALOG, Dialect, Known};
+use crate::providers::catalog::{CATALOG, Dialect, Known};
 
 /// The values of a provider's `kind`, the default first.
 const KINDS: [(&str, Dialect); 5] = [

@@ -6,9 +6,9 @@ use lev_core::ModelChoice;
 use lev_protocol::Price;
 use serde_json::Value;
 
-use crate::catalog::{self, Dialect};
-use crate::ollama::DEFAULT_WINDOW_TOKENS;
-use crate::prices::{self, Rates};
+use crate::formats::ollama::DEFAULT_WINDOW_TOKENS;
+use crate::providers::catalog::{self, Dialect};
+use crate::selection::prices::{self, Rates};
 use crate::stream::{list, string};
 use crate::{Capabilities, Endpoint, Models, ProviderConfig};
 

@@ -55,7 +55,7 @@ impl Rates {
 }
 
 static TABLE: LazyLock<Table> =
-    LazyLock::new(|| toml::from_str(include_str!("../prices.toml")).expect("prices.toml is valid"));
+    LazyLock::new(|| toml::from_str(include_str!("../../prices.toml")).expect("prices.toml is valid"));
 
 /// Where the built-in prices come from, and the day on which they were read there.
 pub fn price_source() -> (&'static str, &'static str) {
@@ -81,7 +81,7 @@ fn undated(model: &str) -> Option<&str> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::catalog::CATALOG;
+    use crate::providers::catalog::CATALOG;
 
     fn price(provider: &str, model: &str) -> Option<Price> {
         Some(find(provider, model, &TABLE.read_on)?.1.price)

@@ -5,7 +5,7 @@ use lev_protocol::{CallId, Usage};
 use serde_json::{Map, Value, json};
 
 use super::SIGNED_CALLS;
-use crate::failure::Rejection;
+use crate::rejection::Rejection;
 use crate::stream::{BROKEN_OFF, Flow, Piece, Sink, count, list, string};
 
 const REFUSALS: &[&str] = &["SAFETY", "RECITATION", "LANGUAGE", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII"];
