@@ -254,10 +254,6 @@ fn a_field_that_is_null_or_of_another_type_counts_as_missing() {
             if parent.is_empty() || name == "error" || is_in_arguments || is_call_name {
                 continue;
             }
-            // A count of another type wipes out the one before it.
-            if parent.ends_with("usageMetadata") {
-                continue;
-            }
 
             let mut without = events.clone();
             *without.pointer_mut(&pointer).unwrap() = Value::Null;

@@ -75,6 +75,10 @@ fn a_later_report_without_a_count_keeps_the_earlier_count() {
     let end = json!({"choices": [{"finish_reason": "stop"}], "usage": {"prompt_tokens": 9}});
     let events = [end, json!({"usage": null}), json!({"usage": []})];
     assert_eq!(of_events(Format::Chat, &events).unwrap().1.prompt_tokens, 9);
+
+    let end = json!({"candidates": [{"finishReason": "STOP"}], "usageMetadata": {"promptTokenCount": 9}});
+    let events = [end, json!({"usageMetadata": {"promptTokenCount": null}})];
+    assert_eq!(of_events(Format::Gemini, &events).unwrap().1.prompt_tokens, 9);
 }
 
 #[test]

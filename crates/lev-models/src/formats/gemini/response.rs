@@ -32,7 +32,8 @@ impl Assembly {
         }
         let candidate = &chunk["candidates"][0];
         list(&candidate["content"]["parts"]).iter().for_each(|part| self.add(part, sink));
-        self.counts.extend(chunk["usageMetadata"].as_object().cloned().unwrap_or_default());
+        let counts = chunk["usageMetadata"].as_object().cloned().unwrap_or_default();
+        self.counts.extend(counts.into_iter().filter(|(_, count)| count.is_u64()));
         self.stop = match string(&candidate["finishReason"]) {
             _ if chunk["promptFeedback"]["blockReason"].is_string() => Some(Stop::Refusal),
             "" | "FINISH_REASON_UNSPECIFIED" => self.stop,
