@@ -33,7 +33,7 @@ pub struct Models {
     /// loading certificates takes longer than a whole turn with a local model.
     clients: [[OnceLock<Result<Client, String>>; 2]; 2],
     rejected: Rejected,
-    pub(crate) probes: crate::providers::probes::Probes,
+    pub(crate) probes: crate::providers::probes::ProbeCache,
 }
 
 /// A server at Ollama's address that rejects this is some other program, and gets Chat Completions.

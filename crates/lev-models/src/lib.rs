@@ -7,6 +7,7 @@
 
 mod formats;
 mod http;
+mod lenient;
 mod providers;
 mod rejection;
 pub mod replay;

@@ -4,6 +4,8 @@
 
 pub(crate) mod catalog;
 pub(crate) mod config;
+pub(crate) mod limits;
+pub(crate) mod listing;
 pub(crate) mod probes;
 pub(crate) mod proof;
 pub(crate) mod survey;

@@ -3,10 +3,12 @@
 use lev_core::{Failure, FailureKind};
 use lev_protocol::text::excerpt;
 use reqwest::header::HeaderMap;
+use serde::Deserialize;
 use serde_json::Value;
 
-use crate::stream::{list, string};
+use crate::lenient::{self, optional};
 
+/// Phrases that say that the prompt does not fit the window. Like all below, they are matched in lower case.
 const OVERFLOW: &[&str] = &[
     "prompt is too long",
     "context_length_exceeded",
@@ -19,6 +21,7 @@ const OVERFLOW: &[&str] = &[
     "exceeds the context length",
     "exceeds the available context size",
 ];
+/// Phrases that say that the account has no credit left.
 const NO_CREDIT: &[&str] = &[
     "insufficient_quota",
     "credit balance",
@@ -27,7 +30,7 @@ const NO_CREDIT: &[&str] = &[
     "credits are depleted",
     "billing_hard_limit_reached",
 ];
-/// llama-server says this with a 500, and OpenRouter with a 404.
+/// Phrases that say that the model takes no images. llama-server says so with a 500, and OpenRouter with a 404.
 const NO_IMAGES: &[&str] = &["image input"];
 /// Errors inside a stream that would come again.
 const FINAL_IN_STREAM: &[&str] = &[
@@ -40,6 +43,7 @@ const FINAL_IN_STREAM: &[&str] = &[
 ];
 /// Errors inside a stream that pass, whatever type they come under.
 const PASSING_IN_STREAM: &[&str] = &["server_is_overloaded", "rate_limit_exceeded", "slow_down"];
+/// Phrases that say that the signed reasoning in the prompt is no longer accepted.
 const STALE_REASONING: &[&str] = &[
     "signature",
     "blocks in the latest assistant message",
@@ -48,44 +52,90 @@ const STALE_REASONING: &[&str] = &[
     "item with id 'rs_",
 ];
 
+/// The fields that lev reads of a provider's error.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ErrorObject {
+    #[serde(deserialize_with = "optional")]
+    message: Option<String>,
+    /// An HTTP status. Many providers put a word here, which reads as 0.
+    code: u64,
+    /// The parameter at fault.
+    #[serde(deserialize_with = "optional")]
+    param: Option<String>,
+    details: Vec<ErrorDetail>,
+}
+
+/// A detail of one of Google's errors.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ErrorDetail {
+    /// The time to wait, such as "36.4s".
+    #[serde(deserialize_with = "optional")]
+    retry_delay: Option<String>,
+    violations: Vec<QuotaViolation>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct QuotaViolation {
+    quota_id: String,
+}
+
+impl ErrorObject {
+    /// Reads a body that is the error, or has it under `error`. The error may be just a string.
+    fn in_body(body: &str) -> Self {
+        let parsed: Value = serde_json::from_str(body).unwrap_or_default();
+        let outer = lenient::unwrap_array(&parsed);
+        match outer.get("error").unwrap_or(outer) {
+            Value::String(message) => Self { message: Some(message.clone()), ..Self::default() },
+            error => lenient::read(error),
+        }
+    }
+
+    fn retry_delay_ms(&self) -> Option<u64> {
+        let delay = self.details.iter().find_map(|detail| detail.retry_delay.as_deref())?;
+        let seconds = parse_non_negative(delay.strip_suffix('s')?)?;
+        Some((seconds * 1000.0).round() as u64)
+    }
+}
+
 /// An error reply, or an error event inside a stream.
 pub(crate) struct Rejection {
-    /// Absent for an event that carries no status.
-    pub status: Option<u16>,
-    pub body: String,
-    pub retry_after_ms: Option<u64>,
-    pub should_retry: Option<bool>,
+    /// The HTTP status. An event may carry none.
+    status: Option<u16>,
+    body: String,
+    error: ErrorObject,
+    retry_after_ms: Option<u64>,
+    /// The server's own advice, from the header `x-should-retry`.
+    should_retry: Option<bool>,
 }
 
 impl Rejection {
     pub fn of_response(status: u16, headers: &HeaderMap, body: String) -> Self {
-        let header = |name| headers.get(name)?.to_str().ok().map(str::trim);
-        let number = |name| header(name)?.parse::<f64>().ok().filter(|value| value.is_finite() && *value >= 0.0);
-        let until_date = || {
-            let date = chrono::DateTime::parse_from_rfc2822(header("retry-after")?).ok()?;
-            Some((date.timestamp_millis() - chrono::Utc::now().timestamp_millis()).max(0) as f64)
+        let error = ErrorObject::in_body(&body);
+        let retry_after_ms = retry_after_ms(headers).or_else(|| error.retry_delay_ms());
+        let should_retry = header(headers, "x-should-retry").and_then(|value| value.parse().ok());
+        Self { status: Some(status), body, error, retry_after_ms, should_retry }
+    }
+
+    pub fn in_stream(raw_error: &Value) -> Self {
+        let outer: ErrorObject = lenient::read(raw_error);
+        let status = match outer.code {
+            code @ 400..600 => Some(code as u16),
+            _ => None,
         };
-        let wait_ms = number("retry-after-ms").or_else(|| Some(number("retry-after")? * 1000.0)).or_else(until_date);
-        let wait_ms = wait_ms.or_else(|| retry_delay_ms(&error_in(&body)));
-        let should_retry = header("x-should-retry").and_then(|value| value.parse().ok());
-        Self { status: Some(status), body, retry_after_ms: wait_ms.map(|ms| ms as u64), should_retry }
+        let body = raw_error.to_string();
+        // A proxy may pass on the provider's whole body as its error, so the message may lie deeper.
+        let error = ErrorObject::in_body(&body);
+        Self { status, body, error, retry_after_ms: outer.retry_delay_ms(), should_retry: None }
     }
 
-    pub fn in_stream(error: &Value) -> Self {
-        let status = error["code"].as_u64().filter(|code| (400..600).contains(code)).map(|code| code as u16);
-        Self {
-            status,
-            body: error.to_string(),
-            retry_after_ms: retry_delay_ms(error).map(|ms| ms as u64),
-            should_retry: None,
-        }
-    }
-
-    /// The provider's own words, wherever it puts them.
+    /// The provider's own words, on one line. They are the whole body if that has no message.
     pub fn message(&self) -> String {
-        let error = error_in(&self.body);
-        let said = error["message"].as_str().or(error.as_str()).unwrap_or(&self.body);
-        excerpt(&said.split_whitespace().collect::<Vec<_>>().join(" "), 400)
+        let message = self.error.message.as_ref().unwrap_or(&self.body);
+        let words: Vec<&str> = message.split_whitespace().collect();
+        excerpt(&words.join(" "), 400)
     }
 
     fn says(&self, phrases: &[&str]) -> bool {
@@ -93,16 +143,22 @@ impl Rejection {
         phrases.iter().any(|phrase| body.contains(phrase))
     }
 
-    /// The first of `optional` that a refusal of the request names.
+    /// The first of the `optional` parameters that a refusal of the request names.
     pub fn blamed<'a>(&self, optional: &'a [String]) -> Option<&'a String> {
-        let refused = matches!(self.status, Some(400 | 422)) && !self.says(OVERFLOW) && !self.blames_signature();
+        let is_bad_request = matches!(self.status, Some(400 | 422));
+        if !is_bad_request || self.says(OVERFLOW) || self.blames_signature() {
+            return None;
+        }
+
         // Where the error has a field for it, a word in the message proves nothing. LiteLLM fills it with `None`.
-        let error = error_in(&self.body);
-        let named = error["param"].as_str().filter(|name| !["", "None"].contains(name)).unwrap_or(&self.body);
+        let text = match self.error.param.as_deref() {
+            None | Some("" | "None") => &self.body,
+            Some(param) => param,
+        };
         // Google names `topK` as `top_k`.
-        let plain = |name: &str| name.replace('_', "").to_lowercase();
-        let words: Vec<_> = named.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').map(plain).collect();
-        optional.iter().find(|name| refused && words.contains(&plain(name)))
+        let normalise = |name: &str| name.replace('_', "").to_lowercase();
+        let words: Vec<_> = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').map(normalise).collect();
+        optional.iter().find(|name| words.contains(&normalise(name)))
     }
 
     pub fn blames_key(&self) -> bool {
@@ -113,30 +169,50 @@ impl Rejection {
         matches!(self.status, None | Some(400 | 404)) && self.says(STALE_REASONING)
     }
 
-    /// Gemini asks for a retry in seconds even when the quota that ran out is the day's.
-    fn blames_daily_quota(&self) -> bool {
-        let error = error_in(&self.body);
-        let mut violations = list(&error["details"]).iter().flat_map(|detail| list(&detail["violations"]));
-        violations.any(|violation| string(&violation["quotaId"]).contains("PerDay"))
+    fn blames_window(&self) -> bool {
+        match self.status {
+            Some(413) => true,
+            // A rate limit may speak of the token count too.
+            Some(429) => false,
+            _ => self.says(OVERFLOW),
+        }
     }
 
-    pub fn failure(&self, server: &str) -> Failure {
-        let passing = match self.status {
-            Some(status) => {
-                matches!(status, 408 | 409 | 429 | 500..) || (status == 402 && self.retry_after_ms.is_some())
-            }
-            None => self.says(PASSING_IN_STREAM) || !(self.says(FINAL_IN_STREAM) || self.blames_signature()),
-        };
-        let kind = if self.status == Some(413) || (self.status != Some(429) && self.says(OVERFLOW)) {
+    fn blames_credit(&self) -> bool {
+        match self.status {
+            // With a time to wait, it passes by itself.
+            Some(402) => self.retry_after_ms.is_none(),
+            _ => self.says(NO_CREDIT),
+        }
+    }
+
+    /// Whether the day's quota has run out. Gemini asks for a retry in seconds even then.
+    fn blames_daily_quota(&self) -> bool {
+        let mut violations = self.error.details.iter().flat_map(|detail| &detail.violations);
+        violations.any(|violation| violation.quota_id.contains("PerDay"))
+    }
+
+    fn is_transient(&self) -> bool {
+        if let Some(should_retry) = self.should_retry {
+            return should_retry;
+        }
+        match self.status {
+            Some(408 | 409 | 429 | 500..) => true,
+            Some(402) => self.retry_after_ms.is_some(),
+            Some(_) => false,
+            None if self.says(PASSING_IN_STREAM) => true,
+            None => !self.says(FINAL_IN_STREAM) && !self.blames_signature(),
+        }
+    }
+
+    fn kind(&self) -> FailureKind {
+        if self.blames_window() {
             FailureKind::Overflow
-        } else if self.retry_after_ms.is_none() && self.status == Some(402)
-            || self.status != Some(402) && self.says(NO_CREDIT)
-            || self.blames_daily_quota()
-        {
+        } else if self.blames_credit() || self.blames_daily_quota() {
             FailureKind::NeedsSetup
         } else if self.says(NO_IMAGES) {
             FailureKind::Rejected
-        } else if self.should_retry.unwrap_or(passing) {
+        } else if self.is_transient() {
             FailureKind::Transient { retry_after_ms: self.retry_after_ms }
         } else if self.blames_signature() {
             FailureKind::StaleReasoning
@@ -144,25 +220,39 @@ impl Rejection {
             FailureKind::Rejected
         } else {
             FailureKind::Fatal
+        }
+    }
+
+    pub fn failure(&self, server: &str) -> Failure {
+        let what = match self.status {
+            Some(status) => format!("answered {status}"),
+            None => "broke off its reply".into(),
         };
-        let what = self.status.map_or("broke off its reply".into(), |status| format!("answered {status}"));
         let advice = if self.blames_key() { "; check the API key" } else { "" };
-        Failure::new(kind, format!("{server} {what}: {}{advice}", self.message()))
+        Failure::new(self.kind(), format!("{server} {what}: {}{advice}", self.message()))
     }
 }
 
-/// The error object of a body, which may be wrapped in an array.
-fn error_in(body: &str) -> Value {
-    let parsed: Value = serde_json::from_str(body).unwrap_or_default();
-    let body = parsed.get(0).unwrap_or(&parsed);
-    body.get("error").unwrap_or(body).clone()
+fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name)?.to_str().ok().map(str::trim)
 }
 
-/// Gemini's `retryDelay`, such as "36.4s".
-fn retry_delay_ms(error: &Value) -> Option<f64> {
-    let delay = list(&error["details"]).iter().find_map(|detail| detail["retryDelay"].as_str())?;
-    let seconds: f64 = delay.strip_suffix('s')?.parse().ok()?;
-    (seconds.is_finite() && seconds >= 0.0).then_some((seconds * 1000.0).round())
+/// The wait that the headers ask for, which they give in milliseconds, in seconds or as a date.
+fn retry_after_ms(headers: &HeaderMap) -> Option<u64> {
+    if let Some(ms) = header(headers, "retry-after-ms").and_then(parse_non_negative) {
+        return Some(ms as u64);
+    }
+    let retry_after = header(headers, "retry-after")?;
+    if let Some(seconds) = parse_non_negative(retry_after) {
+        return Some((seconds * 1000.0) as u64);
+    }
+    let date = chrono::DateTime::parse_from_rfc2822(retry_after).ok()?;
+    let wait_ms = date.timestamp_millis() - chrono::Utc::now().timestamp_millis();
+    Some(wait_ms.max(0) as u64)
+}
+
+fn parse_non_negative(text: &str) -> Option<f64> {
+    text.parse().ok().filter(|number: &f64| number.is_finite() && *number >= 0.0)
 }
 
 #[cfg(test)]

@@ -3,10 +3,11 @@
 use std::io::BufRead;
 use std::path::Path;
 
-use lev_core::{ModelChoice, Part, Reply, Stop, ToolCall};
-use lev_protocol::CallId;
+use lev_core::{ModelChoice, Part, Reply, Stop};
 use serde::Deserialize;
 use serde_json::Value;
+
+use crate::stream::{json_to_text, tool_call};
 
 pub const PROVIDER: &str = "replay";
 const MAX_RECORDING_BYTES: u64 = 256 << 20;
@@ -47,48 +48,52 @@ pub(crate) fn choice(source: &str) -> ModelChoice {
     }
 }
 
-/// The replies in a file of JSON lines. Events of other types are passed over, so `lev events` writes one.
+/// Reads the replies in a file of JSON lines. Other events are passed over, so the output of `lev events` will do.
 pub fn read_file(path: &Path) -> Result<Vec<Reply>, String> {
     let shown = path.display();
     let unreadable = |error| format!("cannot read the recording {shown}: {error}");
-    let facts = std::fs::metadata(path).map_err(unreadable)?;
-    if !facts.is_file() || facts.len() > MAX_RECORDING_BYTES {
+    let metadata = std::fs::metadata(path).map_err(unreadable)?;
+    if !metadata.is_file() || metadata.len() > MAX_RECORDING_BYTES {
         return Err(format!("the recording {shown} is not a regular file within the limit of 256 MiB"));
     }
+
+    let file = std::fs::File::open(path).map_err(unreadable)?;
     let mut replies = Vec::new();
-    for (line, number) in std::io::BufReader::new(std::fs::File::open(path).map_err(unreadable)?).lines().zip(1..) {
-        let wrong = |why: &dyn std::fmt::Display| format!("{shown}:{number}: not a recorded reply: {why}");
-        let line = line.map_err(|error| wrong(&error))?;
-        let line = line.trim_start_matches('\u{feff}').trim();
-        if line.is_empty() {
-            continue;
+    for (line, number) in std::io::BufReader::new(file).lines().zip(1..) {
+        let not_a_reply = |why: String| format!("{shown}:{number}: not a recorded reply: {why}");
+        let line = line.map_err(|error| not_a_reply(error.to_string()))?;
+        if let Some(recorded) = read_line(&line).map_err(not_a_reply)? {
+            replies.push(recorded.into());
         }
-        let value: Value = serde_json::from_str(line).map_err(|error| wrong(&error))?;
-        if value.get("type").is_some_and(|kind| kind != "reply_completed" && kind != "route_answered") {
-            continue;
-        }
-        if value.get("text").or(value.get("calls")).is_none() {
-            return Err(wrong(&"it has neither `text` nor `calls`"));
-        }
-        replies.push(serde_json::from_value::<Recorded>(value).map_err(|error| wrong(&error))?.into());
     }
     Ok(replies)
 }
 
+/// Reads one line of a recording. A blank line or another event gives `None`.
+fn read_line(line: &str) -> Result<Option<Recorded>, String> {
+    let line = line.trim_start_matches('\u{feff}').trim();
+    if line.is_empty() {
+        return Ok(None);
+    }
+
+    // The type comes first, because another event may have a `text` or `calls` of another shape.
+    let event: Value = serde_json::from_str(line).map_err(|error| error.to_string())?;
+    if event.get("type").is_some_and(|kind| kind != "reply_completed" && kind != "route_answered") {
+        return Ok(None);
+    }
+    if event.get("text").is_none() && event.get("calls").is_none() {
+        return Err("it has neither `text` nor `calls`".into());
+    }
+    serde_json::from_value(event).map(Some).map_err(|error| error.to_string())
+}
+
 impl From<Recorded> for Reply {
     fn from(recorded: Recorded) -> Self {
-        let calls = recorded.calls.into_iter().map(|call| {
-            let arguments = match call.arguments {
-                Value::Null => String::new(),
-                Value::String(written) => written,
-                parsed => parsed.to_string(),
-            };
-            Part::Call(ToolCall { id: CallId(0), wire_id: String::new(), tool: call.tool, arguments, sealed: None })
-        });
-        let said = [Part::Thinking { text: recorded.thinking, signature: None }, Part::Text(recorded.text)];
-        Self {
-            parts: said.into_iter().chain(calls).collect(),
-            stop: if recorded.cut { Stop::MaxTokens } else { Stop::Finished },
+        let mut parts = vec![Part::Thinking { text: recorded.thinking, signature: None }, Part::Text(recorded.text)];
+        for call in recorded.calls {
+            parts.push(Part::Call(tool_call("", &call.tool, json_to_text(call.arguments))));
         }
+        let stop = if recorded.cut { Stop::MaxTokens } else { Stop::Finished };
+        Self { parts, stop }
     }
 }

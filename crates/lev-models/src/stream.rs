@@ -6,19 +6,23 @@ pub(crate) mod think_tags;
 
 use std::num::NonZeroUsize;
 
-use lev_core::{Failure, FailureKind, Reply, Stop};
-use lev_protocol::{MAX_FRAME_BYTES, Usage};
+use lev_core::{Failure, FailureKind, Reply, Stop, ToolCall};
+use lev_protocol::{CallId, MAX_FRAME_BYTES, Usage};
 use serde_json::Value;
 use sse_core::{SseDecoder, SseEvent};
 
 use crate::formats::Format;
 use crate::formats::{anthropic, gemini, ollama, openai, responses};
+use crate::lenient;
 use crate::rejection::Rejection;
 use think_tags::Splitter;
 
 /// The limit on all the events of one reply, which stops a server that never ends it.
 const MAX_STREAM_BYTES: usize = 256 << 20;
+/// The most that is kept of what a server sends outside any event.
 const MAX_STRAY_BYTES: usize = 16 << 10;
+/// How the names start of the events that must hold JSON. An event of any other name may hold anything.
+const KNOWN_EVENTS: [&str; 4] = ["message", "error", "content_block", "response."];
 const LARGE_EVENT: &str = "an event over the limit of 32 MiB";
 /// The stop reason of what had come of a reply when its stream ended too soon.
 pub(crate) const BROKEN_OFF: Stop = Stop::Cancelled;
@@ -30,57 +34,88 @@ pub enum Piece<'a> {
     Thinking(&'a str),
 }
 
+/// Receives the pieces of a reply.
 pub(crate) type Sink<'a> = &'a mut (dyn FnMut(Piece<'_>) + Send);
 
+/// What an event means for the stream.
 pub(crate) enum Flow {
     More,
-    /// The provider's last event.
+    /// It was the provider's last event.
     End,
-    Failed(Rejection),
+    /// It voids the reply. This holds the provider's error object, or a message.
+    Failed(Value),
 }
 
-enum Assembly {
-    Messages(anthropic::Assembly),
-    Chat(openai::Assembly),
-    Responses(responses::Assembly),
-    Gemini(gemini::Assembly),
-    Ollama(ollama::Assembly),
+/// The reply so far, in the builder of its format.
+enum ReplyBuilder {
+    Messages(anthropic::ReplyBuilder),
+    Chat(openai::ReplyBuilder),
+    Responses(responses::ReplyBuilder),
+    Gemini(gemini::ReplyBuilder),
+    Ollama(ollama::ReplyBuilder),
 }
 
+impl ReplyBuilder {
+    fn new(format: Format) -> Self {
+        match format {
+            Format::Messages => Self::Messages(Default::default()),
+            Format::Chat => Self::Chat(Default::default()),
+            Format::Responses => Self::Responses(Default::default()),
+            Format::Gemini => Self::Gemini(Default::default()),
+            Format::Ollama => Self::Ollama(Default::default()),
+        }
+    }
+
+    fn add_event(&mut self, event: &Value, sink: Sink<'_>) -> Flow {
+        match self {
+            Self::Messages(builder) => builder.add_event(event, sink),
+            Self::Chat(builder) => builder.add_event(event, sink),
+            Self::Responses(builder) => builder.add_event(event, sink),
+            Self::Gemini(builder) => builder.add_event(event, sink),
+            Self::Ollama(builder) => builder.add_event(event, sink),
+        }
+    }
+
+    fn finish(self) -> (Reply, Usage) {
+        match self {
+            Self::Messages(builder) => builder.finish(),
+            Self::Chat(builder) => builder.finish(),
+            Self::Responses(builder) => builder.finish(),
+            Self::Gemini(builder) => builder.finish(),
+            Self::Ollama(builder) => builder.finish(),
+        }
+    }
+}
+
+/// Splits one response body into events, and builds the reply from them.
 pub(crate) struct Decoder {
     events: SseDecoder,
     /// The unfinished line of a format that has no events.
     line: Vec<u8>,
-    /// What has come since the last event, as far as it could be an error.
+    /// The first bytes that have come since the last event. They may be an error body.
     stray: Vec<u8>,
     format: Format,
-    assembly: Assembly,
+    builder: ReplyBuilder,
+    /// The server's name in failures.
     server: String,
-    bytes: usize,
+    received_bytes: usize,
     splitter: Splitter,
-    /// It grows with the reply, and not with what only keeps the connection open.
+    /// A number that grows with the reply, and not with what only keeps the connection open.
     pub progress: usize,
     pub ended: bool,
 }
 
 impl Decoder {
     pub fn new(format: Format, server: String) -> Self {
-        let assembly = match format {
-            Format::Messages => Assembly::Messages(Default::default()),
-            Format::Chat => Assembly::Chat(Default::default()),
-            Format::Responses => Assembly::Responses(Default::default()),
-            Format::Gemini => Assembly::Gemini(Default::default()),
-            Format::Ollama => Assembly::Ollama(Default::default()),
-        };
         let events = SseDecoder::with_limit(NonZeroUsize::new(MAX_FRAME_BYTES).expect("the limit is positive"));
         Self {
             events,
             line: Vec::new(),
             stray: Vec::new(),
             format,
-            assembly,
+            builder: ReplyBuilder::new(format),
             server,
-            bytes: 0,
+            received_bytes: 0,
             splitter: Splitter::default(),
             progress: 0,
             ended: false,
@@ -88,15 +123,11 @@ impl Decoder {
     }
 
     pub fn feed(&mut self, bytes: &[u8], sink: Sink<'_>) -> Result<(), Failure> {
-        self.bytes += bytes.len();
-        if self.bytes > MAX_STREAM_BYTES {
+        self.received_bytes += bytes.len();
+        if self.received_bytes > MAX_STREAM_BYTES {
             return Err(self.too_large("a reply over the limit of 256 MiB"));
         }
-        if matches!(self.assembly, Assembly::Ollama(_)) {
-            self.feed_lines(bytes, sink)
-        } else {
-            self.feed_events(bytes, sink)
-        }
+        if self.format == Format::Ollama { self.feed_lines(bytes, sink) } else { self.feed_events(bytes, sink) }
     }
 
     fn feed_events(&mut self, mut bytes: &[u8], sink: Sink<'_>) -> Result<(), Failure> {
@@ -108,7 +139,7 @@ impl Decoder {
             };
             self.stray.clear();
             if let SseEvent::Message(event) = event.map_err(|_| self.too_large(LARGE_EVENT))? {
-                self.take(&event.event, &event.data, sink)?;
+                self.handle_event(&event.event, &event.data, sink)?;
             }
         }
         Ok(())
@@ -122,41 +153,47 @@ impl Decoder {
             }
             if piece.ends_with(b"\n") && !self.ended {
                 let line = std::mem::take(&mut self.line);
-                self.take("message", &String::from_utf8_lossy(&line), sink)?;
+                self.handle_event("message", &String::from_utf8_lossy(&line), sink)?;
             }
         }
         Ok(())
     }
 
-    fn take(&mut self, kind: &str, data: &str, sink: Sink<'_>) -> Result<(), Failure> {
-        if adds_more_than_text(self.format, kind, data) {
+    fn handle_event(&mut self, name: &str, data: &str, sink: Sink<'_>) -> Result<(), Failure> {
+        if adds_more_than_text(self.format, name, data) {
             self.progress += 1;
         }
-        let (splitter, progress) = (&mut self.splitter, &mut self.progress);
-        let sink: Sink<'_> = &mut |piece| {
-            let (Piece::Text(text) | Piece::Thinking(text)) = piece;
-            *progress += text.len();
-            match piece {
-                Piece::Text(text) => splitter.push(text, sink),
-                Piece::Thinking(_) => sink(piece),
-            }
-        };
-        let flow = match &mut self.assembly {
-            _ if data.trim().is_empty() => Ok(Flow::More),
-            Assembly::Messages(assembly) => assembly.take(data, sink),
-            Assembly::Chat(assembly) => assembly.take(data, sink),
-            Assembly::Responses(assembly) => assembly.take(data, sink),
-            Assembly::Gemini(assembly) => assembly.take(data, sink),
-            Assembly::Ollama(assembly) => assembly.take(data, sink),
-        };
-        match flow {
-            Ok(Flow::More) => {}
-            Ok(Flow::End) => self.ended = true,
-            Ok(Flow::Failed(rejection)) => return Err(rejection.failure(&self.server)),
-            // An event of a kind that we do not know may hold anything.
-            Err(_) if !["message", "error", "content_block", "response."].iter().any(|it| kind.starts_with(it)) => {}
+        if data.trim().is_empty() {
+            return Ok(());
+        }
+        if data.trim() == "[DONE]" && may_end_with_done(self.format) {
+            self.ended = true;
+            return Ok(());
+        }
+
+        let event = match serde_json::from_str(data) {
+            Ok(event) => event,
             // Skipping it could drop a piece out of a command.
-            Err(error) => return Err(interrupted(format!("{} sent an unreadable event: {error}", self.server))),
+            Err(error) if KNOWN_EVENTS.iter().any(|known| name.starts_with(known)) => {
+                return Err(interrupted(format!("{} sent an unreadable event: {error}", self.server)));
+            }
+            Err(_) => return Ok(()),
+        };
+
+        let flow = self.builder.add_event(&event, &mut |piece| match piece {
+            Piece::Text(text) => {
+                self.progress += text.len();
+                self.splitter.push(text, sink);
+            }
+            Piece::Thinking(text) => {
+                self.progress += text.len();
+                sink(piece);
+            }
+        });
+        match flow {
+            Flow::More => {}
+            Flow::End => self.ended = true,
+            Flow::Failed(error) => return Err(Rejection::in_stream(&error).failure(&self.server)),
         }
         Ok(())
     }
@@ -170,48 +207,47 @@ impl Decoder {
         self.finish_or(|| interrupted(message))
     }
 
-    /// `broken` is the failure of an incomplete reply for which the server gave no reason.
+    /// Returns the reply if it is complete. Otherwise it fails with the server's reason, or else with `broken`.
     pub fn finish_or(self, broken: impl FnOnce() -> Failure) -> Result<(Reply, Usage), Failure> {
-        let (mut reply, usage) = self.assembly.finish();
+        let (mut reply, usage) = self.builder.finish();
         if reply.stop != BROKEN_OFF {
             think_tags::separate(&mut reply, self.format);
             return Ok((reply, usage));
         }
+
         // Gemini ends a stream that fails with a plain error body, outside any event.
         let body: Value = serde_json::from_slice(&self.stray).unwrap_or_default();
-        let error = body.get(0).unwrap_or(&body).get("error");
-        let failure = error.map_or_else(broken, |error| Rejection::in_stream(error).failure(&self.server));
-        Err(Failure { usage: billed(&reply, usage), ..failure })
+        let failure = match lenient::unwrap_array(&body).get("error") {
+            Some(error) => Rejection::in_stream(error).failure(&self.server),
+            None => broken(),
+        };
+        Err(Failure { usage: billed_usage(&reply, usage), ..failure })
     }
 
     /// Adds to `failure` what the reply had used by then.
     pub fn abandon(self, failure: Failure) -> Failure {
-        let (reply, usage) = self.assembly.finish();
-        Failure { usage: billed(&reply, usage), ..failure }
-    }
-}
-
-impl Assembly {
-    fn finish(self) -> (Reply, Usage) {
-        match self {
-            Self::Messages(assembly) => assembly.finish(),
-            Self::Chat(assembly) => assembly.finish(),
-            Self::Responses(assembly) => assembly.finish(),
-            Self::Gemini(assembly) => assembly.finish(),
-            Self::Ollama(assembly) => assembly.finish(),
-        }
+        let (reply, usage) = self.builder.finish();
+        Failure { usage: billed_usage(&reply, usage), ..failure }
     }
 }
 
 /// The usage of a reply that broke off, if it had begun. Most servers count the output only at its end.
-fn billed(begun: &Reply, reported: Usage) -> Option<Usage> {
-    let usage = Usage { completion_tokens: reported.completion_tokens.max(begun.estimate_tokens()), ..reported };
-    (usage != Usage::default()).then_some(usage)
+fn billed_usage(partial: &Reply, reported: Usage) -> Option<Usage> {
+    let usage = Usage { completion_tokens: reported.completion_tokens.max(partial.estimate_tokens()), ..reported };
+    if usage == Usage::default() { None } else { Some(usage) }
+}
+
+/// Whether a server may close the stream with the event `[DONE]`, which is not JSON.
+fn may_end_with_done(format: Format) -> bool {
+    match format {
+        Format::Chat | Format::Responses | Format::Gemini => true,
+        Format::Messages | Format::Ollama => false,
+    }
 }
 
 /// Whether the event takes the reply further, apart from any text or thinking in it.
-fn adds_more_than_text(format: Format, kind: &str, data: &str) -> bool {
-    let mentions = |words: &[&str]| words.iter().any(|word| kind.starts_with(word) || data.contains(word));
+fn adds_more_than_text(format: Format, name: &str, data: &str) -> bool {
+    let mentions = |words: &[&str]| words.iter().any(|word| name.starts_with(word) || data.contains(word));
     match format {
         Format::Messages => mentions(&["content_block", "message_"]),
         Format::Responses => mentions(&["response."]),
@@ -219,25 +255,30 @@ fn adds_more_than_text(format: Format, kind: &str, data: &str) -> bool {
     }
 }
 
-/// What a call would make of a body that comes in these chunks.
+/// Decodes a response body that comes in these chunks, as a call would.
 pub fn decode<'a>(format: Format, chunks: impl IntoIterator<Item = &'a [u8]>) -> Result<(Reply, Usage), Failure> {
     let mut decoder = Decoder::new(format, "p".into());
-    chunks.into_iter().try_for_each(|chunk| decoder.feed(chunk, &mut |_| {}))?;
+    for chunk in chunks {
+        decoder.feed(chunk, &mut |_| {})?;
+    }
     decoder.finish()
 }
 
-pub(crate) fn string(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
+/// A call as the model wrote it. The run numbers it when the reply arrives.
+pub(crate) fn tool_call(wire_id: &str, tool: &str, arguments: String) -> ToolCall {
+    ToolCall { id: CallId(0), wire_id: wire_id.into(), tool: tool.into(), arguments, sealed: None }
 }
 
-pub(crate) fn count(value: &Value) -> u64 {
-    value.as_u64().unwrap_or(0)
+/// The text of a field that should be a string. Null is empty, and any other value is written as JSON.
+pub(crate) fn json_to_text(value: Value) -> String {
+    match value {
+        Value::String(text) => text,
+        Value::Null => String::new(),
+        other => other.to_string(),
+    }
 }
 
-pub(crate) fn list(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
-}
-
+/// A failure that another try may mend.
 pub(crate) fn interrupted(message: String) -> Failure {
     Failure::new(FailureKind::Transient { retry_after_ms: None }, message)
 }

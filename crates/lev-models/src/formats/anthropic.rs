@@ -4,4 +4,4 @@ mod request;
 mod response;
 
 pub(crate) use request::{body, settle_thinking};
-pub(crate) use response::Assembly;
+pub(crate) use response::ReplyBuilder;

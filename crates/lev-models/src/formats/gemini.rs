@@ -7,7 +7,7 @@ mod request;
 mod response;
 
 pub(crate) use request::{body, parameters, route};
-pub(crate) use response::Assembly;
+pub(crate) use response::ReplyBuilder;
 
 /// Stands in for the signature of a call that Gemini did not write, or whose signature is void.
 pub(crate) const NO_SIGNATURE: &str = "skip_thought_signature_validator";

@@ -7,7 +7,8 @@ mod request;
 mod response;
 
 pub(crate) use request::{body, parameters};
-pub(crate) use response::Assembly;
+pub(crate) use response::ReplyBuilder;
 
+pub(crate) const DEFAULT_PORT: u16 = 11434;
 /// Ollama's window on most machines, unless its server is told otherwise.
 pub(crate) const DEFAULT_WINDOW_TOKENS: u64 = 4096;

@@ -4,4 +4,4 @@ mod request;
 mod response;
 
 pub(crate) use request::{Function, body, parameters, short_cache_key};
-pub(crate) use response::Assembly;
+pub(crate) use response::{CacheCounts, ReplyBuilder};

@@ -7,4 +7,4 @@ mod request;
 mod response;
 
 pub(crate) use request::{body, parameters};
-pub(crate) use response::Assembly;
+pub(crate) use response::ReplyBuilder;

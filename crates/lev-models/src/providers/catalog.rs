@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use indexmap::IndexMap;
 use serde::Deserialize;
 
+/// A kind of server: its wire format, together with its quirks and the routes on which it tells about itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Dialect {
@@ -28,24 +29,32 @@ impl Dialect {
     }
 }
 
+/// A provider's entry in `models.toml`.
 #[derive(Debug, Deserialize)]
-pub(crate) struct Known {
+pub(crate) struct CatalogEntry {
     pub dialect: Dialect,
     pub base_url: String,
-    /// Absent for a local server.
+    /// The environment variable that holds the key. A local server has none.
     pub key_variable: Option<String>,
     pub url_variable: String,
     pub default_model: Option<String>,
     /// How the names of its models start.
     #[serde(default)]
-    pub serves: Vec<String>,
+    serves: Vec<String>,
 }
 
+impl CatalogEntry {
+    pub fn serves_model(&self, name: &str) -> bool {
+        self.serves.iter().any(|prefix| name.starts_with(prefix))
+    }
+}
+
+/// The defaults for the models whose names start with one prefix.
 #[derive(Debug, Deserialize)]
 pub(crate) struct Family {
     prefix: String,
     pub window_tokens: u64,
-    /// Set where the listed windows include room that only the reply may use.
+    /// The longest prompt. It is set where the listed windows include room that only the reply may use.
     pub max_prompt_tokens: Option<u64>,
     pub max_output_tokens: u64,
     #[serde(default)]
@@ -54,8 +63,20 @@ pub(crate) struct Family {
 
 #[derive(Debug, Deserialize)]
 pub(crate) struct Catalog {
-    pub providers: IndexMap<String, Known>,
+    pub providers: IndexMap<String, CatalogEntry>,
     families: Vec<Family>,
+}
+
+impl Catalog {
+    pub fn key_variables(&self) -> impl Iterator<Item = &str> {
+        self.providers.values().filter_map(|provider| provider.key_variable.as_deref())
+    }
+
+    /// The provider whose own models have names like this one.
+    pub fn maker_of(&self, model: &str) -> Option<&str> {
+        let (name, _) = self.providers.iter().find(|(_, provider)| provider.serves_model(model))?;
+        Some(name)
+    }
 }
 
 pub(crate) static CATALOG: LazyLock<Catalog> =
@@ -68,6 +89,5 @@ pub(crate) fn family(model: &str) -> &'static Family {
 
 /// The variables that pay for a model or open lev itself. Tools do not get them.
 pub fn secret_variables() -> impl Iterator<Item = &'static str> {
-    let keys = CATALOG.providers.values().filter_map(|provider| provider.key_variable.as_deref());
-    keys.chain(["ANTHROPIC_AUTH_TOKEN", "GEMINI_API_KEY", "LEV_API_TOKEN", "LEVIATH_API_TOKEN"])
+    CATALOG.key_variables().chain(["ANTHROPIC_AUTH_TOKEN", "GEMINI_API_KEY", "LEV_API_TOKEN", "LEVIATH_API_TOKEN"])
 }

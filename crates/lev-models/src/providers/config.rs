@@ -2,13 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use lev_protocol::Env;
 use reqwest::Url;
 use serde::Deserialize;
 
 use crate::Capabilities;
-use crate::providers::catalog::{CATALOG, Dialect, Known};
+use crate::formats::ollama;
+use crate::providers::catalog::{CATALOG, CatalogEntry, Dialect};
+
+/// A shorter word in a key or a header, such as `Bearer`, is not taken for a secret.
+const MIN_SECRET_BYTES: usize = 8;
 
 /// The values of a provider's `kind`, the default first.
 const KINDS: [(&str, Dialect); 5] = [
@@ -26,13 +30,14 @@ pub struct ProviderConfig {
     pub override_model: Option<String>,
     pub fallback_model: Option<String>,
     pub provider_order: Vec<String>,
-    /// By the name of a known provider.
+    /// The API keys, by the name of a built-in provider.
     pub keys: BTreeMap<&'static str, String>,
     pub base_urls: BTreeMap<&'static str, String>,
     pub custom: IndexMap<String, CustomProvider>,
     pub capabilities: BTreeMap<String, Capabilities>,
 }
 
+/// A provider that the user describes under `[model_providers]`.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct CustomProvider {
@@ -44,23 +49,24 @@ pub struct CustomProvider {
 }
 
 impl CustomProvider {
-    /// Why lev cannot call it.
+    /// Why lev cannot call the provider, if it cannot.
     pub fn fault(&self) -> Option<String> {
         self.address().err()
     }
 
     fn address(&self) -> Result<(Dialect, Url), String> {
-        let kind = self.kind.as_deref().unwrap_or(KINDS[0].0);
+        let (default_kind, _) = KINDS[0];
+        let kind = self.kind.as_deref().unwrap_or(default_kind);
         let Some((_, dialect)) = KINDS.into_iter().find(|(name, _)| *name == kind) else {
-            return Err(format!(
-                "its `kind` is not one of {}",
-                KINDS.map(|(name, _)| format!("\"{name}\"")).join(", ")
-            ));
+            let names = KINDS.map(|(name, _)| format!("\"{name}\""));
+            return Err(format!("its `kind` is not one of {}", names.join(", ")));
         };
-        Ok((dialect, base_url(self.base_url.as_deref().ok_or("it has no `base_url`")?, dialect)?))
+        let written = self.base_url.as_deref().ok_or("it has no `base_url`")?;
+        Ok((dialect, base_url(written, dialect)?))
     }
 }
 
+/// All that is needed to call a provider. It has no `Debug`, because it holds the key.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Endpoint {
     pub(crate) provider: String,
@@ -73,11 +79,18 @@ pub struct Endpoint {
 impl Endpoint {
     /// The address of `route`, which may have a query, under the base, with the base's query kept.
     pub(crate) fn url(&self, route: &str) -> Url {
-        let (path, query) = route.split_once('?').map_or((route, None), |(path, query)| (path, Some(query)));
+        let mut queries = Vec::from_iter(self.base_url.query());
+        let mut path = route;
+        if let Some((before_query, query)) = route.split_once('?') {
+            path = before_query;
+            queries.push(query);
+        }
+
         let mut url = self.base_url.clone();
         url.set_path(&format!("{}/{path}", self.base_url.path().trim_end_matches('/')));
-        let queries: Vec<_> = self.base_url.query().into_iter().chain(query).collect();
-        url.set_query((!queries.is_empty()).then(|| queries.join("&")).as_deref());
+        if !queries.is_empty() {
+            url.set_query(Some(&queries.join("&")));
+        }
         url
     }
 
@@ -86,53 +99,78 @@ impl Endpoint {
         format!("{} at {}", self.provider, self.base_url.origin().ascii_serialization())
     }
 
-    /// Servers quote the key that they reject.
+    /// Takes the key and the headers' values out of `text`, because servers quote the key that they reject.
     pub(crate) fn redact(&self, text: &str) -> String {
-        let secrets = self.key.iter().chain(self.headers.values()).flat_map(|value| value.split(' '));
-        secrets.filter(|secret| secret.len() >= 8).fold(text.to_owned(), |text, secret| text.replace(secret, "[key]"))
+        let mut text = text.to_owned();
+        for value in self.key.iter().chain(self.headers.values()) {
+            for secret in value.split(' ').filter(|word| word.len() >= MIN_SECRET_BYTES) {
+                text = text.replace(secret, "[key]");
+            }
+        }
+        text
     }
 }
 
 impl ProviderConfig {
-    /// Every provider, the user's own first.
+    /// Every provider in the order of trying: those that the config names, those that it sets up, and then the rest.
     pub(crate) fn providers(&self) -> Vec<&str> {
-        let configured = self.keys.keys().chain(self.base_urls.keys()).copied().collect::<Vec<_>>();
-        let known = || CATALOG.providers.keys().map(String::as_str);
-        let preferred = self.default_provider.iter().chain(&self.provider_order).chain(self.custom.keys());
-        let all = preferred.map(String::as_str).chain(known().filter(|name| configured.contains(name))).chain(known());
-        all.collect::<indexmap::IndexSet<_>>().into_iter().collect()
+        let built_in = || CATALOG.providers.keys().map(String::as_str);
+        let is_set_up = |name: &&str| self.keys.contains_key(name) || self.base_urls.contains_key(name);
+
+        let mut providers: IndexSet<&str> = self.named_providers().collect();
+        providers.extend(built_in().filter(is_set_up));
+        providers.extend(built_in());
+        providers.into_iter().collect()
     }
 
-    pub(crate) fn knows(&self, provider: &str) -> bool {
+    /// The providers that the config asks for by name, or describes.
+    pub(crate) fn named_providers(&self) -> impl Iterator<Item = &str> {
+        self.default_provider.iter().chain(&self.provider_order).chain(self.custom.keys()).map(String::as_str)
+    }
+
+    /// The provider's entry in the catalog, unless the config describes one of the same name.
+    pub(crate) fn built_in(&self, provider: &str) -> Option<&'static CatalogEntry> {
+        if self.custom.contains_key(provider) { None } else { CATALOG.providers.get(provider) }
+    }
+
+    fn knows(&self, provider: &str) -> bool {
         self.custom.contains_key(provider) || CATALOG.providers.contains_key(provider)
     }
 
     /// Why lev cannot call the provider at the address, or in the format, that the config itself gives it.
     pub fn fault(&self, provider: &str) -> Option<String> {
-        match self.custom.get(provider) {
-            Some(custom) => custom.fault(),
-            None => base_url(self.base_urls.get(provider)?, CATALOG.providers.get(provider)?.dialect).err(),
+        if let Some(custom) = self.custom.get(provider) {
+            return custom.fault();
         }
+        let written = self.base_urls.get(provider)?;
+        base_url(written, CATALOG.providers.get(provider)?.dialect).err()
     }
 
     /// The provider's scheme, host and port. Any other part of its address may hold a credential.
     pub fn origin(&self, provider: &str, env: &Env) -> Option<String> {
-        Some(self.address(provider, env).ok()?.1.origin().ascii_serialization())
+        let (_, url) = self.address(provider, env).ok()?;
+        Some(url.origin().ascii_serialization())
     }
 
-    /// The error says what to set.
+    /// Finds how to call the provider. The error says what to set.
     pub fn endpoint(&self, provider: &str, env: &Env) -> Result<Endpoint, String> {
         let (dialect, base_url) = self.address(provider, env)?;
-        let custom = self.custom.get(provider);
-        let variable =
-            CATALOG.providers.get(provider).filter(|_| custom.is_none()).and_then(|it| it.key_variable.as_ref());
-        let own_key = custom.map_or(self.keys.get(provider), |custom| custom.api_key.as_ref());
-        let key = own_key.map(|key| key.trim()).filter(|key| !key.is_empty()).or_else(|| env.get(variable?));
-        // A server of the user's own that speaks OpenAI's format often takes no key.
-        if let Some(variable) = variable.filter(|_| key.is_none() && dialect != Dialect::Openai) {
-            return Err(format!("{provider} has no key; set {variable}, or {provider}_api_key in config.toml"));
+        let (configured_key, headers) = match self.custom.get(provider) {
+            Some(custom) => (custom.api_key.as_ref(), custom.headers.clone()),
+            None => (self.keys.get(provider), BTreeMap::new()),
+        };
+
+        let mut key = configured_key.map(|key| key.trim()).filter(|key| !key.is_empty());
+        if key.is_none()
+            && let Some(entry) = self.built_in(provider)
+            && let Some(variable) = &entry.key_variable
+        {
+            key = env.get(variable);
+            // A server of the user's own that speaks OpenAI's format often takes no key.
+            if key.is_none() && dialect != Dialect::Openai {
+                return Err(format!("{provider} has no key; set {variable}, or {provider}_api_key in config.toml"));
+            }
         }
-        let headers = custom.map(|custom| custom.headers.clone()).unwrap_or_default();
         Ok(Endpoint { provider: provider.to_owned(), dialect, base_url, key: key.map(str::to_owned), headers })
     }
 
@@ -140,21 +178,23 @@ impl ProviderConfig {
         if let Some(custom) = self.custom.get(provider) {
             return custom.address().map_err(|fault| format!("cannot use [model_providers.{provider}]: {fault}"));
         }
-        let Some(known) = CATALOG.providers.get(provider) else {
+        let Some(entry) = CATALOG.providers.get(provider) else {
             let names: Vec<_> = self.providers().into_iter().filter(|name| self.knows(name)).collect();
             return Err(format!("there is no provider `{provider}`; there are {}", names.join(", ")));
         };
-        let url = base_url(self.own_url(provider, known, env).unwrap_or(&known.base_url), known.dialect)
-            .map_err(|fault| format!("cannot use {provider}: {fault}; check config.toml and {}", known.url_variable))?;
-        Ok((dialect_at(&url, known.dialect), url))
+        let written = self.users_url(provider, entry, env).unwrap_or(&entry.base_url);
+        let url = base_url(written, entry.dialect)
+            .map_err(|fault| format!("cannot use {provider}: {fault}; check config.toml and {}", entry.url_variable))?;
+        Ok((dialect_at(&url, entry.dialect), url))
     }
 
-    pub(crate) fn own_url<'a>(&'a self, provider: &str, known: &Known, env: &'a Env) -> Option<&'a str> {
-        self.base_urls.get(provider).map(String::as_str).or(env.get(&known.url_variable))
+    /// The address that the config or the environment gives a built-in provider.
+    pub(crate) fn users_url<'a>(&'a self, provider: &str, entry: &CatalogEntry, env: &'a Env) -> Option<&'a str> {
+        self.base_urls.get(provider).map(String::as_str).or(env.get(&entry.url_variable))
     }
 }
 
-/// A known provider speaks Chat Completions at an address where its `usual` dialect is not to be expected.
+/// The dialect of a built-in provider at `url`. It is Chat Completions where the `usual` one is not to be expected.
 fn dialect_at(url: &Url, usual: Dialect) -> Dialect {
     let is_openai = url.host_str().is_some_and(|host| host == "api.openai.com" || host.ends_with(".api.openai.com"));
     if usual == Dialect::Responses && !is_openai {
@@ -169,19 +209,21 @@ fn dialect_at(url: &Url, usual: Dialect) -> Dialect {
 /// Takes an address the way that the provider's own tools do.
 fn base_url(written: &str, dialect: Dialect) -> Result<Url, String> {
     let written = written.trim();
-    let bare_host = dialect == Dialect::Ollama && !written.contains("://");
-    let parsed = Url::parse(&if bare_host { format!("http://{written}") } else { written.to_owned() });
-    let mut url = parsed
-        .ok()
-        .filter(|url| matches!(url.scheme(), "http" | "https"))
-        .ok_or("its base URL does not start with http:// or https://")?;
-    if bare_host && url.port().is_none() {
-        let _ = url.set_port(Some(11434));
+    let is_bare_host = dialect == Dialect::Ollama && !written.contains("://");
+    let with_scheme = if is_bare_host { format!("http://{written}") } else { written.to_owned() };
+    let mut url = match Url::parse(&with_scheme) {
+        Ok(url) if matches!(url.scheme(), "http" | "https") => url,
+        _ => return Err("its base URL does not start with http:// or https://".into()),
+    };
+    if is_bare_host && url.port().is_none() {
+        let _ = url.set_port(Some(ollama::DEFAULT_PORT));
     }
+
     let path = url.path().trim_end_matches('/');
+    let always_has_v1 = matches!(dialect, Dialect::Anthropic | Dialect::Ollama);
     if path.is_empty() && dialect == Dialect::Gemini {
         url.set_path("/v1beta");
-    } else if path.is_empty() || (matches!(dialect, Dialect::Anthropic | Dialect::Ollama) && !path.ends_with("/v1")) {
+    } else if path.is_empty() || (always_has_v1 && !path.ends_with("/v1")) {
         url.set_path(&format!("{path}/v1"));
     }
     Ok(url)

@@ -1,4 +1,4 @@
-//! Asks a server about itself and its models, which costs no tokens.
+//! Asks a server about itself, which costs no tokens, and keeps the answers for a moment.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -7,127 +7,108 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
-use crate::providers::catalog::Dialect;
 use crate::rejection::Rejection;
-use crate::stream::list;
 use crate::{Endpoint, Models, http};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
-/// Long enough to choose a model for every stage of a blueprint, and too short for a person to start a server.
+/// How long an answer is kept: enough to choose a model for every stage, and too short for a person to start a server.
 const PROBE_LIFETIME: Duration = Duration::from_secs(2);
-/// How the names of models go that do not chat.
-const OTHER_KINDS: &[&str] =
-    &["embed", "whisper", "tts", "dall-e", "moderation", "transcribe", "realtime", "gpt-image", "sora-"];
 
-type Answer = Result<Arc<Value>, Unanswered>;
-
-/// What a server said, and until when that holds.
-type Outcome = Arc<OnceCell<(Answer, Instant)>>;
+/// The JSON that a server answered with, or why it gave none.
+type ProbeResult = Result<Arc<Value>, ProbeError>;
 
 #[derive(Clone)]
-pub(crate) struct Unanswered {
-    pub fault: Fault,
-    pub why: String,
+pub(crate) struct ProbeError {
+    pub kind: ProbeErrorKind,
+    pub message: String,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Fault {
-    Silent,
-    Key,
-    /// Something answers there, but not this question.
+pub(crate) enum ProbeErrorKind {
+    Unreachable,
+    BadKey,
+    /// Something answers at the address, but not on this route.
     NoRoute,
     Refused,
 }
 
-pub(crate) struct Listed {
-    pub model: String,
-    pub window_tokens: Option<u64>,
-}
+impl ProbeError {
+    fn new(kind: ProbeErrorKind, endpoint: &Endpoint, what: &str) -> Self {
+        Self { kind, message: format!("{} {what}", endpoint.label()) }
+    }
 
-impl Listed {
-    pub fn may_chat(&self) -> bool {
-        !OTHER_KINDS.iter().any(|kind| self.model.contains(kind))
+    pub fn not_a_model_server(endpoint: &Endpoint) -> Self {
+        Self::new(ProbeErrorKind::NoRoute, endpoint, "is not a model server")
     }
 }
 
-/// Recent questions to servers. Callers that ask the same at once share one request.
+struct CachedProbe {
+    result: ProbeResult,
+    expires_at: Instant,
+}
+
+/// A probe's place in the cache. It is empty while the request is in flight.
+type CacheEntry = Arc<OnceCell<CachedProbe>>;
+
+/// The recent probes, by endpoint and route. Callers that ask the same at once share one request.
 #[derive(Default)]
-pub(crate) struct Probes(Mutex<HashMap<(Endpoint, String), Outcome>>);
+pub(crate) struct ProbeCache(Mutex<HashMap<(Endpoint, String), CacheEntry>>);
+
+impl ProbeCache {
+    fn entry(&self, endpoint: &Endpoint, route: &str) -> CacheEntry {
+        let mut entries = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        entries.retain(|_, entry| match entry.get() {
+            Some(probe) => Instant::now() < probe.expires_at,
+            // It stays for as long as a caller waits for it.
+            None => Arc::strong_count(entry) > 1,
+        });
+        Arc::clone(entries.entry((endpoint.clone(), route.to_owned())).or_default())
+    }
+}
 
 impl Models {
-    /// `route` is relative to the endpoint's base.
-    pub(crate) async fn probe(&self, endpoint: &Endpoint, route: &str) -> Answer {
-        let outcome = {
-            let mut probes = self.probes.0.lock().unwrap_or_else(PoisonError::into_inner);
-            probes.retain(|_, it| it.get().map_or(Arc::strong_count(it) > 1, |(_, until)| Instant::now() < *until));
-            Arc::clone(probes.entry((endpoint.clone(), route.to_owned())).or_default())
-        };
-        let ask = || async {
+    /// Gets the JSON at `route`, which is relative to the endpoint's base.
+    pub(crate) async fn probe(&self, endpoint: &Endpoint, route: &str) -> ProbeResult {
+        let fetch = || async {
             let start = Instant::now();
-            let answer = self.fetch(endpoint, route).await;
-            // A slow outcome lasts longer, or it would lapse while the next slow server is being asked.
-            (answer, Instant::now() + PROBE_LIFETIME + 2 * start.elapsed())
+            let result = self.fetch(endpoint, route).await;
+            // A slow result lasts longer, or it would expire while the next slow server is being asked.
+            CachedProbe { result, expires_at: Instant::now() + PROBE_LIFETIME + 2 * start.elapsed() }
         };
-        outcome.get_or_init(ask).await.0.clone()
+        let entry = self.probes.entry(endpoint, route);
+        entry.get_or_init(fetch).await.result.clone()
     }
 
-    async fn fetch(&self, endpoint: &Endpoint, route: &str) -> Answer {
-        let unanswered = |fault, what: String| Unanswered { fault, why: format!("{} {what}", endpoint.label()) };
-        let silent = |cause| unanswered(Fault::Silent, format!("does not answer: {cause}"));
-        let request = self.request(endpoint, reqwest::Method::GET, route).map_err(silent)?;
-        let response = request.timeout(PROBE_TIMEOUT).send().await.map_err(|error| {
-            if error.is_builder() {
-                return unanswered(Fault::Key, "has a key or a header that is not valid text".into());
+    async fn fetch(&self, endpoint: &Endpoint, route: &str) -> ProbeResult {
+        let unreachable =
+            |cause| ProbeError::new(ProbeErrorKind::Unreachable, endpoint, &format!("does not answer: {cause}"));
+        let request = self.request(endpoint, reqwest::Method::GET, route).map_err(unreachable)?;
+        let response = match request.timeout(PROBE_TIMEOUT).send().await {
+            Ok(response) => response,
+            Err(error) if error.is_builder() => {
+                let what = "has a key or a header that is not valid text";
+                return Err(ProbeError::new(ProbeErrorKind::BadKey, endpoint, what));
             }
-            silent(http::cause(error))
-        })?;
-        let (status, headers) = (response.status(), response.headers().clone());
+            Err(error) => return Err(unreachable(http::cause(error))),
+        };
+
+        let status = response.status();
+        let headers = response.headers().clone();
         let body = http::bounded_text(response).await;
         if status.is_success() {
-            return serde_json::from_str(&body).map(Arc::new).map_err(|_| no_model_server(endpoint));
+            return serde_json::from_str(&body).map(Arc::new).map_err(|_| ProbeError::not_a_model_server(endpoint));
         }
-        let rejection = Rejection::of_response(status.as_u16(), &headers, endpoint.redact(&body));
-        let fault = match status.as_u16() {
-            _ if rejection.blames_key() => Fault::Key,
-            300..400 | 404 | 405 | 501 => Fault::NoRoute,
-            _ => Fault::Refused,
-        };
-        // A page about a missing route says nothing of use, and may quote a path that holds a credential.
-        let said = if fault == Fault::NoRoute { "it lists no models".into() } else { rejection.message() };
-        Err(unanswered(fault, format!("answered {}: {said}", status.as_u16())))
-    }
 
-    pub(crate) async fn listing(&self, endpoint: &Endpoint) -> Result<Vec<Listed>, Unanswered> {
-        // The route, and the keys of the list, of a model's name and of its window.
-        let (route, all, name, window) = match endpoint.dialect {
-            Dialect::Anthropic => ("models?limit=1000", "data", "id", Some("max_input_tokens")),
-            Dialect::Gemini => ("models?pageSize=1000", "models", "name", Some("inputTokenLimit")),
-            Dialect::Openrouter => ("models", "data", "id", Some("context_length")),
-            Dialect::Responses | Dialect::Openai | Dialect::Ollama | Dialect::LlamaServer | Dialect::Compatible => {
-                ("models", "data", "id", None)
-            }
+        let status = status.as_u16();
+        let rejection = Rejection::of_response(status, &headers, endpoint.redact(&body));
+        let (kind, reason) = if rejection.blames_key() {
+            (ProbeErrorKind::BadKey, rejection.message())
+        } else if matches!(status, 300..400 | 404 | 405 | 501) {
+            // A page about a missing route says nothing of use, and may quote a path that holds a credential.
+            (ProbeErrorKind::NoRoute, "it lists no models".into())
+        } else {
+            (ProbeErrorKind::Refused, rejection.message())
         };
-        let answer = self.probe(endpoint, route).await?;
-        // Together sends the bare list. Ollama sends null for an empty one.
-        let all = answer.get(all).or(answer.is_array().then_some(&answer)).ok_or_else(|| no_model_server(endpoint))?;
-        let generates = |it: &&Value| {
-            it["supportedGenerationMethods"].as_array().is_none_or(|all| all.iter().any(|it| it == "generateContent"))
-        };
-        let listed = list(all).iter().filter(generates).filter_map(|it| {
-            let name = it[name].as_str()?;
-            let bare = name.strip_prefix("models/").filter(|_| endpoint.dialect == Dialect::Gemini);
-            let window_tokens = window.and_then(|key| it[key].as_u64()).filter(|tokens| *tokens > 0);
-            Some(Listed { model: bare.unwrap_or(name).to_owned(), window_tokens })
-        });
-        Ok(listed.collect())
+        Err(ProbeError::new(kind, endpoint, &format!("answered {status}: {reason}")))
     }
-
-    pub(crate) async fn listed(&self, endpoint: &Endpoint) -> Result<Vec<String>, String> {
-        let listed = self.listing(endpoint).await.map_err(|unanswered| unanswered.why)?;
-        Ok(listed.into_iter().map(|it| it.model).collect())
-    }
-}
-
-fn no_model_server(endpoint: &Endpoint) -> Unanswered {
-    Unanswered { fault: Fault::NoRoute, why: format!("{} is not a model server", endpoint.label()) }
 }

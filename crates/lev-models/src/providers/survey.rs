@@ -2,31 +2,33 @@
 //!
 //! Invariant: no tokens are spent, and a hosted provider that has no key is not contacted.
 
-use std::pin::Pin;
-use std::task::Poll;
-
+use futures_util::future::join_all;
 use indexmap::IndexMap;
 use lev_core::ModelChoice;
 use lev_protocol::Env;
 use serde::Serialize;
 
-use crate::providers::catalog::{CATALOG, Dialect};
-use crate::providers::probes::{Fault, Listed, Unanswered};
+use crate::providers::catalog::Dialect;
+use crate::providers::limits::ServerWarning;
+use crate::providers::listing::ListedModel;
+use crate::providers::probes::{ProbeError, ProbeErrorKind};
 use crate::selection::sizing::Sizing;
 use crate::{Endpoint, Models, ProviderConfig};
 
+/// What the survey found out about one provider.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct ProviderReport {
     pub provider: String,
-    /// Scheme, host and port, since any other part may hold a credential. Empty when it is not valid.
+    /// The scheme, host and port, since any other part may hold a credential. It is empty when it is not valid.
     pub address: String,
     pub state: Reach,
-    /// The cause. A reachable provider has one too when something about it deserves a warning.
+    /// The cause of the state. A reachable provider has one too when something about it deserves a warning.
     pub detail: Option<String>,
     pub fix: Option<String>,
     pub models: Vec<ModelChoice>,
 }
 
+/// Whether a provider can be used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Reach {
@@ -36,30 +38,68 @@ pub enum Reach {
 }
 
 impl ProviderReport {
-    fn with(self, state: Reach, detail: String, fix: impl Into<String>) -> Self {
-        Self { state, detail: Some(detail), fix: Some(fix.into()), ..self }
+    fn with_problem(self, state: Reach, detail: String, fix: String) -> Self {
+        Self { state, detail: Some(detail), fix: Some(fix), ..self }
     }
 }
 
 impl ProviderConfig {
     /// Whether this is a local server that is looked for only on the off chance. Its port may belong to something else.
     fn may_be_absent(&self, provider: &str, env: &Env) -> bool {
-        let is_named =
-            self.default_provider.iter().chain(&self.provider_order).chain(self.custom.keys()).any(|it| it == provider);
-        let known = CATALOG.providers.get(provider).filter(|_| !is_named);
-        known.is_some_and(|known| known.dialect.is_local() && self.own_url(provider, known, env).is_none())
+        if self.named_providers().any(|name| name == provider) {
+            return false;
+        }
+        let Some(entry) = self.built_in(provider) else { return false };
+        entry.dialect.is_local() && self.users_url(provider, entry, env).is_none()
+    }
+
+    /// Where the user sets the provider's address, in words.
+    fn address_setting(&self, provider: &str) -> String {
+        if let Some(entry) = self.built_in(provider) {
+            format!("{}_base_url in config.toml and {}", provider.replace('-', "_"), entry.url_variable)
+        } else if self.custom.contains_key(provider) {
+            format!("[model_providers.{provider}] in config.toml")
+        } else {
+            "default_provider and provider_order in config.toml".into()
+        }
+    }
+
+    /// Where the user sets the provider's key, in words.
+    fn key_setting(&self, provider: &str) -> String {
+        match self.built_in(provider).and_then(|entry| entry.key_variable.as_ref()) {
+            Some(variable) => format!("{variable}, or {provider}_api_key in config.toml"),
+            None => format!("api_key under [model_providers.{provider}] in config.toml"),
+        }
+    }
+
+    /// Completes the report of a provider that did not list its models.
+    fn report_failed_probe(&self, report: ProviderReport, env: &Env, error: ProbeError) -> ProviderReport {
+        let provider = &report.provider;
+        let address_setting = self.address_setting(provider);
+        if self.may_be_absent(provider, env) {
+            let fix = format!("start {provider}, or check {address_setting}");
+            return report.with_problem(Reach::NotSetUp, error.message, fix);
+        }
+        let fix = match error.kind {
+            ProbeErrorKind::BadKey => format!("set a valid key in {}", self.key_setting(provider)),
+            ProbeErrorKind::Unreachable => {
+                format!("see that the server is up and within reach, and check {address_setting}")
+            }
+            ProbeErrorKind::NoRoute => format!("check {address_setting}"),
+            ProbeErrorKind::Refused => "try again later, or look at the server's log or your account".into(),
+        };
+        report.with_problem(Reach::Failed, error.message, fix)
     }
 }
 
 impl Models {
-    /// One report for each provider, in the order in which they are tried.
+    /// Asks all providers at once. The reports are in the order in which the providers are tried.
     pub async fn survey(&self, config: &ProviderConfig, env: &Env) -> Vec<ProviderReport> {
-        all(config.providers().into_iter().map(|provider| self.report(config, env, provider))).await
+        join_all(config.providers().into_iter().map(|provider| self.report(config, env, provider))).await
     }
 
     pub(super) async fn report(&self, config: &ProviderConfig, env: &Env, provider: &str) -> ProviderReport {
-        let address = config.address(provider, env);
-        let report = ProviderReport {
+        let mut report = ProviderReport {
             provider: provider.to_owned(),
             address: config.origin(provider, env).unwrap_or_default(),
             state: Reach::Reachable,
@@ -67,98 +107,73 @@ impl Models {
             fix: None,
             models: Vec::new(),
         };
-        let (custom, known) = (config.custom.get(provider), CATALOG.providers.get(provider));
-        let known = known.filter(|_| custom.is_none());
-        let address_setting = match known {
-            Some(known) => format!("{}_base_url in config.toml and {}", provider.replace('-', "_"), known.url_variable),
-            None if custom.is_some() => format!("[model_providers.{provider}] in config.toml"),
-            None => "default_provider and provider_order in config.toml".into(),
+        if let Err(why) = config.address(provider, env) {
+            return report.with_problem(Reach::Failed, why, format!("check {}", config.address_setting(provider)));
+        }
+        let Ok(endpoint) = config.endpoint(provider, env) else {
+            let fix = format!("set {}", config.key_setting(provider));
+            return report.with_problem(Reach::NotSetUp, format!("{provider} has no key"), fix);
         };
-        let key_setting = match known.and_then(|known| known.key_variable.as_ref()) {
-            Some(variable) => format!("{variable}, or {provider}_api_key in config.toml"),
-            None => format!("api_key under [model_providers.{provider}] in config.toml"),
+
+        let declared: &[String] = match config.custom.get(provider) {
+            Some(custom) => &custom.models,
+            None => &[],
         };
-        let endpoint = match (address, config.endpoint(provider, env)) {
-            (_, Ok(endpoint)) => endpoint,
-            (Err(why), _) => return report.with(Reach::Failed, why, format!("check {address_setting}")),
-            (Ok(_), Err(_)) => {
-                return report.with(Reach::NotSetUp, format!("{provider} has no key"), format!("set {key_setting}"));
-            }
-        };
-        let declared = custom.map_or(&[][..], |custom| &custom.models);
-        let (listed, warning) = match self.signed_in_listing(&endpoint).await {
-            Ok(listed) => (listed, self.shortcoming(&endpoint).await),
+        let (listed, mut warning) = match self.list_models_and_check_key(&endpoint).await {
+            Ok(listed) => (listed, self.server_warning(&endpoint).await),
             // Such a server is there, and the config says what it has.
-            Err(Unanswered { fault: Fault::NoRoute, why }) if !declared.is_empty() => {
-                (Vec::new(), Some((why, "if calls fail too, check the path of its base_url")))
+            Err(error) if error.kind == ProbeErrorKind::NoRoute && !declared.is_empty() => {
+                let fix = "if calls fail too, check the path of its base_url";
+                (Vec::new(), Some(ServerWarning { problem: error.message, fix }))
             }
-            Err(Unanswered { fault, why }) => {
-                if config.may_be_absent(provider, env) {
-                    return report.with(Reach::NotSetUp, why, format!("start {provider}, or check {address_setting}"));
-                }
-                let fix = match fault {
-                    Fault::Key => format!("set a valid key in {key_setting}"),
-                    Fault::Silent => format!("see that the server is up and within reach, and check {address_setting}"),
-                    Fault::NoRoute => format!("check {address_setting}"),
-                    Fault::Refused => "try again later, or look at the server's log or your account".into(),
-                };
-                return report.with(Reach::Failed, why, fix);
-            }
+            Err(error) => return config.report_failed_probe(report, env, error),
         };
-        let models = self.described(config, &endpoint, declared, listed).await;
-        let empty = (models.is_empty() && endpoint.dialect == Dialect::Ollama)
-            .then(|| (format!("{} has no model", endpoint.label()), "fetch one with `ollama pull`"));
-        let report = ProviderReport { models, ..report };
-        match empty.or(warning) {
-            Some((what, fix)) => report.with(Reach::Reachable, what, fix),
+
+        report.models = self.describe_all(config, &endpoint, declared, listed).await;
+        if report.models.is_empty() && endpoint.dialect == Dialect::Ollama {
+            let problem = format!("{} has no model", endpoint.label());
+            warning = Some(ServerWarning { problem, fix: "fetch one with `ollama pull`" });
+        }
+        match warning {
+            Some(warning) => report.with_problem(Reach::Reachable, warning.problem, warning.fix.into()),
             None => report,
         }
     }
 
-    async fn signed_in_listing(&self, endpoint: &Endpoint) -> Result<Vec<Listed>, Unanswered> {
+    async fn list_models_and_check_key(&self, endpoint: &Endpoint) -> Result<Vec<ListedModel>, ProbeError> {
+        if endpoint.dialect != Dialect::Openrouter {
+            return self.list_models(endpoint).await;
+        }
         // OpenRouter lists its models to anyone, so the key takes a question of its own.
-        let key =
-            async { (endpoint.dialect == Dialect::Openrouter).then_some(self.probe(endpoint, "key"))?.await.err() };
-        match tokio::join!(self.listing(endpoint), key) {
-            (_, Some(refusal)) if refusal.fault == Fault::Key => Err(refusal),
-            (listed, _) => listed,
+        let (listed, key_check) = tokio::join!(self.list_models(endpoint), self.probe(endpoint, "key"));
+        match key_check {
+            Err(error) if error.kind == ProbeErrorKind::BadKey => Err(error),
+            _ => listed,
         }
     }
 
-    /// Each as a run would get it.
-    async fn described(
+    /// Describes each model that the config declares or the server lists, as a run would get it.
+    async fn describe_all(
         &self,
         config: &ProviderConfig,
         endpoint: &Endpoint,
         declared: &[String],
-        listed: Vec<Listed>,
+        listed: Vec<ListedModel>,
     ) -> Vec<ModelChoice> {
         let mut windows: IndexMap<_, _> = declared.iter().map(|model| (model.clone(), None)).collect();
-        windows.extend(listed.into_iter().filter(Listed::may_chat).map(|it| (it.model, it.window_tokens)));
+        for model in listed.into_iter().filter(ListedModel::may_chat) {
+            windows.insert(model.id, model.window_tokens);
+        }
+
         let mut models = Vec::new();
-        for (model, mut served) in windows {
+        for (model, mut served_tokens) in windows {
             if endpoint.dialect.is_local() {
-                served = self.served_window(endpoint, &model, &mut Vec::new()).await;
+                served_tokens = self.served_window(endpoint, &model, &mut Vec::new()).await;
             }
-            models.push(Sizing::new(config, endpoint, model).settle(served));
+            models.push(Sizing::new(config, endpoint, model).settle(served_tokens));
         }
         models
     }
-}
-
-/// Runs the futures side by side, and keeps their order.
-async fn all<F: Future>(futures: impl Iterator<Item = F>) -> Vec<F::Output> {
-    let mut slots: Vec<(Pin<Box<F>>, _)> = futures.map(|future| (Box::pin(future), None)).collect();
-    std::future::poll_fn(|context| {
-        for (future, output) in slots.iter_mut().filter(|(_, output)| output.is_none()) {
-            if let Poll::Ready(ready) = future.as_mut().poll(context) {
-                *output = Some(ready);
-            }
-        }
-        if slots.iter().all(|(_, output)| output.is_some()) { Poll::Ready(()) } else { Poll::Pending }
-    })
-    .await;
-    slots.into_iter().filter_map(|(_, output)| output).collect()
 }
 
 #[cfg(test)]

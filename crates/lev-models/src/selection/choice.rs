@@ -7,12 +7,14 @@ use lev_protocol::{Env, Error, ErrorCode};
 use crate::providers::catalog::{CATALOG, Dialect};
 use crate::{Endpoint, Models, ProviderConfig, replay};
 
+/// What the caller and the blueprint say about the model to use.
 pub struct Wish<'a> {
-    /// `--model`. When it cannot be had, nothing takes its place.
+    /// The model named by `--model`. When it cannot be had, nothing takes its place.
     pub demanded: Option<&'a str>,
     pub table: &'a ModelTable,
 }
 
+/// The model that was picked, and those that may replace it.
 #[derive(Clone)]
 pub struct Chosen {
     pub model: ModelChoice,
@@ -22,6 +24,19 @@ pub struct Chosen {
     pub notices: Vec<String>,
 }
 
+/// A model at a provider that can be called.
+struct Candidate {
+    endpoint: Endpoint,
+    model: String,
+}
+
+impl Candidate {
+    fn is(&self, choice: &ModelChoice) -> bool {
+        choice.provider == self.endpoint.provider && choice.model == self.model
+    }
+}
+
+/// Looks for candidates among the providers that one config and one caller's environment give.
 struct Search<'a> {
     models: &'a Models,
     config: &'a ProviderConfig,
@@ -33,22 +48,22 @@ impl Models {
         if let Some(source) = wish.demanded.and_then(replay::source_of) {
             return Ok(Chosen { model: replay::choice(source), failovers: Vec::new(), notices: Vec::new() });
         }
+
         let search = Search { models: self, config, env };
-        let ((first, mut notices), later) = match wish.demanded {
-            Some(name) => ((search.named(name).await.map_err(|why| no_provider(&why))?, Vec::new()), Vec::new()),
-            None => {
-                let mut listed = search.usable(wish.table).await?.into_iter();
-                match listed.next() {
-                    Some(first) => ((first, Vec::new()), listed.chain(search.last_resort(wish.table).await).collect()),
-                    None => (search.stand_in(wish.table).await?, Vec::new()),
-                }
-            }
+        let mut notices = Vec::new();
+        let mut candidates = match wish.demanded {
+            Some(name) => vec![search.by_name(name).await.map_err(|why| no_provider(&why))?],
+            None => search.for_table(wish.table, &mut notices).await?,
         };
-        let model = self.sized(config, first, &mut notices).await;
-        let mut failovers = Vec::<ModelChoice>::new();
-        for (endpoint, id) in later {
-            if !failovers.iter().chain([&model]).any(|it| it.provider == endpoint.provider && it.model == id) {
-                failovers.push(self.sized(config, (endpoint, id), &mut Vec::new()).await);
+
+        let first = candidates.remove(0);
+        let model = self.describe_model(config, &first.endpoint, first.model, &mut notices).await;
+        let mut failovers = Vec::new();
+        for candidate in candidates {
+            let is_repeated = candidate.is(&model) || failovers.iter().any(|failover| candidate.is(failover));
+            if !is_repeated {
+                failovers
+                    .push(self.describe_model(config, &candidate.endpoint, candidate.model, &mut Vec::new()).await);
             }
         }
         Ok(Chosen { model, failovers, notices })
@@ -58,20 +73,27 @@ impl Models {
 impl ProviderConfig {
     /// The models that the caller could pick, as far as that is known without asking any server.
     pub fn offered_models(&self, env: &Env) -> Vec<String> {
-        let usable = self.providers().into_iter().filter_map(|provider| self.endpoint(provider, env).ok());
-        let of = |endpoint: Endpoint| {
-            let models = match self.custom.get(&endpoint.provider) {
-                Some(custom) => custom.models.clone(),
-                None => CATALOG.providers[&endpoint.provider]
-                    .default_model
-                    .clone()
-                    .filter(|_| endpoint.key.is_some())
-                    .into_iter()
-                    .collect(),
-            };
-            models.into_iter().map(move |model| format!("{}/{model}", endpoint.provider))
-        };
-        usable.flat_map(of).collect()
+        let mut offered = Vec::new();
+        for endpoint in self.usable_endpoints(env) {
+            for model in self.fixed_models(&endpoint) {
+                offered.push(format!("{}/{model}", endpoint.provider));
+            }
+        }
+        offered
+    }
+
+    fn usable_endpoints(&self, env: &Env) -> impl Iterator<Item = Endpoint> {
+        self.providers().into_iter().filter_map(|provider| self.endpoint(provider, env).ok())
+    }
+
+    /// The provider's models that the config or the catalog names, the default first.
+    fn fixed_models(&self, endpoint: &Endpoint) -> &[String] {
+        match self.custom.get(&endpoint.provider) {
+            Some(custom) => &custom.models,
+            // Without a key this is not the provider itself, so its default model means nothing there.
+            None if endpoint.key.is_none() => &[],
+            None => CATALOG.providers[&endpoint.provider].default_model.as_slice(),
+        }
     }
 }
 
@@ -80,61 +102,74 @@ fn no_provider(why: &str) -> Error {
 }
 
 impl Search<'_> {
-    /// `override_model`, then every entry of the table that can be had.
-    async fn usable(&self, table: &ModelTable) -> Result<Vec<(Endpoint, String)>, Error> {
-        let mut usable = Vec::new();
-        if let Some(name) = self.config.override_model.as_ref().filter(|_| table.allow_user_default != Some(false)) {
-            let found = self.named(name).await;
-            usable.push(found.map_err(|why| no_provider(&format!("cannot use override_model: {why}")))?);
+    /// The candidates for a blueprint's table, best first. There is at least one.
+    async fn for_table(&self, table: &ModelTable, notices: &mut Vec<String>) -> Result<Vec<Candidate>, Error> {
+        let allows_users_models = table.allow_user_default != Some(false);
+        let mut candidates = Vec::new();
+        if allows_users_models && let Some(name) = &self.config.override_model {
+            match self.by_name(name).await {
+                Ok(candidate) => candidates.push(candidate),
+                Err(why) => return Err(no_provider(&format!("cannot use override_model: {why}"))),
+            }
         }
+
         for entry in &table.models {
-            usable.extend(match entry {
-                ModelEntry::Pinned { provider, model } => self.at(provider, model).await.ok(),
-                ModelEntry::Name(name) => self.served(name).await,
-            });
+            let found = match entry {
+                ModelEntry::Pinned { provider, model } => self.at_provider(provider, model).await.ok(),
+                ModelEntry::Name(name) => self.at_any_provider(name).await,
+            };
+            if let Some(candidate) = found {
+                candidates.push(candidate);
+            }
         }
-        Ok(usable)
+        if candidates.is_empty() {
+            return Ok(vec![self.substitute(table, notices).await?]);
+        }
+
+        if allows_users_models
+            && let Some(name) = &self.config.fallback_model
+            && let Ok(candidate) = self.by_name(name).await
+        {
+            candidates.push(candidate);
+        }
+        Ok(candidates)
     }
 
-    async fn last_resort(&self, table: &ModelTable) -> Option<(Endpoint, String)> {
-        let name = self.config.fallback_model.as_ref().filter(|_| table.allow_user_default != Some(false))?;
-        self.named(name).await.ok()
-    }
-
-    /// For a table of which nothing can be had.
-    async fn stand_in(&self, table: &ModelTable) -> Result<((Endpoint, String), Vec<String>), Error> {
+    /// The model for a table of which no entry can be had.
+    async fn substitute(&self, table: &ModelTable, notices: &mut Vec<String>) -> Result<Candidate, Error> {
         if table.allow_user_default == Some(false) && !table.models.is_empty() {
             let error = no_provider("none of the blueprint's models is reachable, and it allows no other");
             return Err(error.with_hint("set the key of one of its providers, or choose a model with -m"));
         }
-        let (found, mut notices) = self.users_default().await?;
+        let found = self.users_default(notices).await?;
         if !table.models.is_empty() {
-            let (provider, model) = (&found.0.provider, &found.1);
-            notices.push(format!("none of the blueprint's models is reachable, so {provider}/{model} is used"));
+            let name = format!("{}/{}", found.endpoint.provider, found.model);
+            notices.push(format!("none of the blueprint's models is reachable, so {name} is used"));
         }
-        Ok((found, notices))
+        Ok(found)
     }
 
-    async fn users_default(&self) -> Result<((Endpoint, String), Vec<String>), Error> {
-        let mut notices = Vec::new();
+    async fn users_default(&self, notices: &mut Vec<String>) -> Result<Candidate, Error> {
         if let Some(name) = &self.config.fallback_model {
-            match self.named(name).await {
-                Ok(found) => return Ok((found, notices)),
+            match self.by_name(name).await {
+                Ok(found) => return Ok(found),
                 Err(why) => notices.push(format!("cannot use fallback_model: {why}")),
             }
         }
         self.first_provider(notices).await
     }
 
-    async fn first_provider(&self, mut notices: Vec<String>) -> Result<((Endpoint, String), Vec<String>), Error> {
+    /// The default model of the first provider that can be used. If there is none, the error holds the `notices`.
+    async fn first_provider(&self, notices: &mut Vec<String>) -> Result<Candidate, Error> {
         for provider in self.config.providers() {
             match self.default_of(provider).await {
-                Ok(found) => return Ok((found, notices)),
-                Err(why) if self.was_chosen(provider) => notices.push(why),
+                Ok(found) => return Ok(found),
+                Err(why) if self.is_users_choice(provider) => notices.push(why),
                 Err(_) => {}
             }
         }
-        let keys: Vec<_> = CATALOG.providers.values().filter_map(|known| known.key_variable.as_deref()).collect();
+
+        let keys: Vec<_> = CATALOG.key_variables().collect();
         let hint = format!(
             "run `lev setup`; or set one of {}; or start Ollama or llama-server; or add [model_providers.NAME] with a base_url to config.toml",
             keys.join(", ")
@@ -143,89 +178,94 @@ impl Search<'_> {
         Err(no_provider(&notices.join(": ")).with_hint(hint))
     }
 
-    fn was_chosen(&self, provider: &str) -> bool {
+    fn is_users_choice(&self, provider: &str) -> bool {
         self.config.default_provider.as_deref() == Some(provider) || self.config.custom.contains_key(provider)
     }
 
-    async fn default_of(&self, provider: &str) -> Result<(Endpoint, String), String> {
+    async fn default_of(&self, provider: &str) -> Result<Candidate, String> {
         let endpoint = self.config.endpoint(provider, self.env)?;
-        let fixed = match self.config.custom.get(provider) {
-            Some(custom) => custom.models.first(),
-            // Without a key this is not the provider itself, so its default model means nothing there.
-            None => CATALOG.providers[provider].default_model.as_ref().filter(|_| endpoint.key.is_some()),
-        };
-        let model = match fixed {
-            Some(model) => model.clone(),
-            None => {
-                let mut listed = self.models.listed(&endpoint).await?.into_iter();
-                listed.find(|model| !model.contains("embed")).ok_or(format!("{} has no model", endpoint.label()))?
-            }
-        };
-        Ok((endpoint, model))
+        if let Some(model) = self.config.fixed_models(&endpoint).first() {
+            return Ok(Candidate { endpoint, model: model.clone() });
+        }
+        let listed = self.models.list_model_ids(&endpoint).await?;
+        match listed.into_iter().find(|model| !model.contains("embed")) {
+            Some(model) => Ok(Candidate { endpoint, model }),
+            None => Err(format!("{} has no model", endpoint.label())),
+        }
     }
 
-    /// A local server counts only while it answers.
-    async fn at(&self, provider: &str, model: &str) -> Result<(Endpoint, String), String> {
+    /// The model at this provider. A local server counts only while it answers.
+    async fn at_provider(&self, provider: &str, model: &str) -> Result<Candidate, String> {
         let endpoint = self.config.endpoint(provider, self.env)?;
         if endpoint.dialect.is_local() {
-            let listed = self.models.listed(&endpoint).await?;
-            if endpoint.dialect == Dialect::Ollama && !lists(&listed, model) {
+            let listed = self.models.list_model_ids(&endpoint).await?;
+            if endpoint.dialect == Dialect::Ollama && !contains_model(&listed, model) {
                 return Err(format!("{} has no model `{model}`; fetch it with `ollama pull`", endpoint.label()));
             }
         }
-        Ok((endpoint, model.to_owned()))
+        Ok(Candidate { endpoint, model: model.to_owned() })
     }
 
-    /// The first usable provider that is known to have a model of this name.
-    async fn served(&self, name: &str) -> Option<(Endpoint, String)> {
-        let providers = self.config.providers();
-        let usable = || providers.iter().filter_map(|provider| self.config.endpoint(provider, self.env).ok());
-        let declares = |endpoint: &Endpoint| match self.config.custom.get(&endpoint.provider) {
-            Some(custom) => lists(&custom.models, name),
-            None => CATALOG.providers[&endpoint.provider].serves.iter().any(|prefix| name.starts_with(prefix)),
-        };
-        if let Some(endpoint) = usable().find(declares) {
-            return Some((endpoint, name.to_owned()));
+    /// The model at the first usable provider that is known to have one of this name.
+    async fn at_any_provider(&self, name: &str) -> Option<Candidate> {
+        for endpoint in self.config.usable_endpoints(self.env) {
+            let has_it = match self.config.custom.get(&endpoint.provider) {
+                Some(custom) => contains_model(&custom.models, name),
+                None => CATALOG.providers[&endpoint.provider].serves_model(name),
+            };
+            if has_it {
+                return Some(Candidate { endpoint, model: name.to_owned() });
+            }
         }
+
         if let Some((provider, model)) = name.split_once('/') {
-            return self.at(provider, model).await.ok();
+            return self.at_provider(provider, model).await.ok();
         }
-        for endpoint in usable().filter(|endpoint| endpoint.dialect.is_local()) {
-            if self.models.listed(&endpoint).await.is_ok_and(|listed| lists(&listed, name)) {
-                return Some((endpoint, name.to_owned()));
+
+        for endpoint in self.config.usable_endpoints(self.env) {
+            if endpoint.dialect.is_local()
+                && let Ok(listed) = self.models.list_model_ids(&endpoint).await
+                && contains_model(&listed, name)
+            {
+                return Some(Candidate { endpoint, model: name.to_owned() });
             }
         }
         None
     }
 
     /// A model that the user named, as `provider/id` or as a bare id.
-    async fn named(&self, name: &str) -> Result<(Endpoint, String), String> {
-        let declared = self.config.custom.values().any(|custom| lists(&custom.models, name));
-        match name.split_once('/') {
-            _ if name.trim().is_empty() || name.ends_with('/') => {
-                return Err(format!("`{name}` is not a model's name"));
-            }
-            Some((provider, model)) if !declared => return self.at(provider, model).await,
-            _ => {}
+    async fn by_name(&self, name: &str) -> Result<Candidate, String> {
+        if name.trim().is_empty() || name.ends_with('/') {
+            return Err(format!("`{name}` is not a model's name"));
         }
-        let default = self.config.default_provider.as_deref();
-        let maker = CATALOG.providers.iter().find(|(_, known)| known.serves.iter().any(|it| name.starts_with(it)));
+        let is_declared = self.config.custom.values().any(|custom| contains_model(&custom.models, name));
+        if !is_declared && let Some((provider, model)) = name.split_once('/') {
+            return self.at_provider(provider, model).await;
+        }
+
+        let default_provider = self.config.default_provider.as_deref();
+        let maker = CATALOG.maker_of(name);
         // A provider of the user's own may serve any name, so there is no need to look further.
-        if let Some(own) = default.filter(|own| self.config.custom.contains_key(*own) && maker.is_none() && !declared) {
-            return self.at(own, name).await;
+        if let Some(provider) = default_provider
+            && self.config.custom.contains_key(provider)
+            && maker.is_none()
+            && !is_declared
+        {
+            return self.at_provider(provider, name).await;
         }
-        match (self.served(name).await, default, maker) {
-            (Some(found), _, _) => Ok(found),
-            (None, Some(provider), _) => self.at(provider, name).await,
-            (None, None, Some((provider, _))) => self.at(provider, name).await,
-            (None, None, None) => {
-                let ((endpoint, _), _) = self.first_provider(Vec::new()).await.map_err(|error| error.sentence())?;
-                self.at(&endpoint.provider, name).await
-            }
+
+        if let Some(found) = self.at_any_provider(name).await {
+            return Ok(found);
         }
+        if let Some(provider) = default_provider.or(maker) {
+            return self.at_provider(provider, name).await;
+        }
+        let first = self.first_provider(&mut Vec::new()).await.map_err(|error| error.sentence())?;
+        self.at_provider(&first.endpoint.provider, name).await
     }
 }
 
-fn lists(models: &[String], name: &str) -> bool {
+/// Whether `name` is among `models`, with or without Ollama's `:latest`.
+fn contains_model(models: &[String], name: &str) -> bool {
     models.iter().any(|model| model == name || model.strip_suffix(":latest") == Some(name))
 }

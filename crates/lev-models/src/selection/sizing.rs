@@ -1,138 +1,94 @@
-//! Settles a model's window, longest reply and price: from the config, else the price table, else its server.
+//! Works out a model's window, longest reply and price: from the config, else the price table, else its server.
 
 use std::num::NonZero;
 
 use lev_core::ModelChoice;
 use lev_protocol::Price;
-use serde_json::Value;
 
-use crate::formats::ollama::DEFAULT_WINDOW_TOKENS;
-use crate::providers::catalog::{self, Dialect};
+use crate::providers::catalog;
 use crate::selection::prices::{self, Rates};
-use crate::stream::{list, string};
 use crate::{Capabilities, Endpoint, Models, ProviderConfig};
-
-/// From this version on, Ollama is known to refuse a prompt that it is told not to shorten.
-const STRICT_OLLAMA: [u64; 2] = [0, 13];
 
 /// What is known of a model without asking its server.
 pub(crate) struct Sizing<'a> {
     endpoint: &'a Endpoint,
     model: String,
-    own: Capabilities,
-    is_built_in: bool,
+    /// What the config says of it.
+    configured: Capabilities,
+    /// Whether it runs on a local server that lev knows by name, and so costs nothing.
+    is_free: bool,
+    /// Its window in the price table.
     listed_tokens: Option<u64>,
     rates: Option<Rates>,
 }
 
 impl<'a> Sizing<'a> {
     pub fn new(config: &ProviderConfig, endpoint: &'a Endpoint, model: String) -> Self {
-        let table = |name: &str| config.capabilities.get(name).copied().unwrap_or_default();
-        let own = table(&format!("{}/{model}", endpoint.provider)).over(table(&model));
+        let capabilities = |name: &str| config.capabilities.get(name).copied().unwrap_or_default();
+        let configured = capabilities(&format!("{}/{model}", endpoint.provider)).over(capabilities(&model));
+
         let is_built_in = !config.custom.contains_key(&endpoint.provider);
-        let find = || prices::find(&endpoint.provider, &model, &chrono::Utc::now().date_naive().to_string());
-        let (listed_tokens, rates) = (is_built_in && !endpoint.dialect.is_local()).then(find).flatten().unzip();
-        Self { endpoint, model, own, is_built_in, listed_tokens: listed_tokens.flatten(), rates }
+        let is_free = is_built_in && endpoint.dialect.is_local();
+        let mut sizing = Self { endpoint, model, configured, is_free, listed_tokens: None, rates: None };
+        if is_built_in && !is_free {
+            let today = chrono::Utc::now().date_naive().to_string();
+            if let Some((window_tokens, rates)) = prices::find(&endpoint.provider, &sizing.model, &today) {
+                sizing.listed_tokens = window_tokens;
+                sizing.rates = Some(rates);
+            }
+        }
+        sizing
     }
 
-    pub fn lacks_window(&self) -> bool {
-        self.own.max_context_tokens.is_none() && self.listed_tokens.is_none()
+    fn lacks_window(&self) -> bool {
+        self.configured.max_context_tokens.is_none() && self.listed_tokens.is_none()
     }
 
-    /// `served_tokens` is the window that the server states.
+    /// Completes the model's description with `served_tokens`, the window that its server states.
     pub fn settle(self, served_tokens: Option<u64>) -> ModelChoice {
         let family = catalog::family(&self.model);
-        let found = match self.listed_tokens {
+        let full_window = match self.listed_tokens {
             Some(tokens) => tokens.min(family.max_prompt_tokens.unwrap_or(u64::MAX)),
             None => served_tokens.unwrap_or(family.window_tokens),
         };
         // A long prompt can double the price of every token, so it takes the user's word to send one.
-        let ordinary = found.min(self.rates.map_or(u64::MAX, Rates::ordinary_tokens));
-        let window_tokens = self.own.max_context_tokens.map_or(ordinary, NonZero::get);
-        let free = (self.is_built_in && self.endpoint.dialect.is_local()).then(Price::default);
+        let ordinary_window = full_window.min(self.rates.map_or(u64::MAX, Rates::ordinary_tokens));
+        let window_tokens = self.configured.max_context_tokens.map_or(ordinary_window, NonZero::get);
+
+        let usual_price = match self.rates {
+            Some(rates) => Some(rates.price_within(window_tokens)),
+            None if self.is_free => Some(Price::default()),
+            None => None,
+        };
         ModelChoice {
             provider: self.endpoint.provider.clone(),
             model: self.model,
             window_tokens,
-            max_output_tokens: self.own.max_output_tokens.map_or(family.max_output_tokens, NonZero::get),
-            is_output_limit_guessed: self.own.max_output_tokens.is_none() && self.listed_tokens.is_none(),
-            price: self.own.price(self.rates.map(|rates| rates.price_within(window_tokens)).or(free)),
+            max_output_tokens: self.configured.max_output_tokens.map_or(family.max_output_tokens, NonZero::get),
+            is_output_limit_guessed: self.configured.max_output_tokens.is_none() && self.listed_tokens.is_none(),
+            price: self.configured.price(usual_price),
         }
     }
 }
 
 impl Models {
-    pub(crate) async fn sized(
+    /// Describes a model for a run, and adds to `notices` what the user should know of its server.
+    pub(crate) async fn describe_model(
         &self,
         config: &ProviderConfig,
-        (endpoint, model): (Endpoint, String),
+        endpoint: &Endpoint,
+        model: String,
         notices: &mut Vec<String>,
     ) -> ModelChoice {
-        let sizing = Sizing::new(config, &endpoint, model);
-        notices.extend(self.shortcoming(&endpoint).await.map(|(what, fix)| format!("{what}; {fix}")));
-        let served =
-            if sizing.lacks_window() { self.served_window(&endpoint, &sizing.model, notices).await } else { None };
-        sizing.settle(served)
-    }
-
-    /// A way in which the server drops part of a request in silence, and the fix.
-    pub(crate) async fn shortcoming(&self, endpoint: &Endpoint) -> Option<(String, &'static str)> {
-        let server = endpoint.label();
-        match endpoint.dialect {
-            Dialect::LlamaServer => {
-                let props = self.probe(endpoint, "../props").await.ok()?;
-                let fix = "start it with --jinja and a template that has them";
-                (props["chat_template_caps"]["supports_tools"] == false)
-                    .then(|| (format!("the chat template of {server} drops tools"), fix))
-            }
-            Dialect::Ollama => {
-                let answer = self.probe(endpoint, "../api/version").await.ok()?;
-                let version = string(&answer["version"]);
-                let mut numbers = version.split('.').map(|number| number.parse::<u64>().ok());
-                ([numbers.next()??, numbers.next()??] < STRICT_OLLAMA).then(|| {
-                    let what = format!("{server} is version {version}, which may cut long prompts in silence");
-                    (what, "update Ollama to 0.13 or later")
-                })
-            }
-            Dialect::Anthropic | Dialect::Responses | Dialect::Openai | Dialect::Compatible => {
-                (endpoint.base_url.port() == Some(11434)).then(|| {
-                    let what = format!("{server} looks like Ollama, which cuts long prompts in silence on this route");
-                    (what, "use the provider `ollama`, or kind = \"ollama\"")
-                })
-            }
-            Dialect::Gemini | Dialect::Openrouter => None,
+        let sizing = Sizing::new(config, endpoint, model);
+        if let Some(warning) = self.server_warning(endpoint).await {
+            notices.push(format!("{}; {}", warning.problem, warning.fix));
         }
-    }
-
-    pub(crate) async fn served_window(
-        &self,
-        endpoint: &Endpoint,
-        model: &str,
-        notices: &mut Vec<String>,
-    ) -> Option<u64> {
-        let positive = |tokens: &Value| tokens.as_u64().filter(|tokens| *tokens > 0);
-        match endpoint.dialect {
-            Dialect::LlamaServer => {
-                positive(&self.probe(endpoint, "../props").await.ok()?["default_generation_settings"]["n_ctx"])
-            }
-            Dialect::Ollama => {
-                let loaded = self.probe(endpoint, "../api/ps").await.unwrap_or_default();
-                let named =
-                    |it: &&Value| string(&it["name"]).trim_end_matches(":latest") == model.trim_end_matches(":latest");
-                let window = list(&loaded["models"]).iter().find(named).and_then(|it| positive(&it["context_length"]));
-                if window.is_none() {
-                    notices.push(format!(
-                        "Ollama has not loaded {model}, so lev assumes a window of {DEFAULT_WINDOW_TOKENS} tokens; \
-                         to raise it, set max_context_tokens under [model_capabilities] in config.toml"
-                    ));
-                }
-                window.or(Some(DEFAULT_WINDOW_TOKENS))
-            }
-            Dialect::Anthropic | Dialect::Gemini | Dialect::Openrouter => {
-                self.listing(endpoint).await.ok()?.into_iter().find(|it| it.model == model)?.window_tokens
-            }
-            Dialect::Responses | Dialect::Openai | Dialect::Compatible => None,
+        if !sizing.lacks_window() {
+            return sizing.settle(None);
         }
+        let served_tokens = self.served_window(endpoint, &sizing.model, notices).await;
+        sizing.settle(served_tokens)
     }
 }
 

@@ -2,103 +2,145 @@
 
 use std::collections::BTreeMap;
 
-use lev_core::{Part, Reply, Stop, ToolCall};
-use lev_protocol::{CallId, Usage};
-use serde_json::{Value, json};
+use lev_core::{Part, Reply, Stop};
+use lev_protocol::Usage;
+use serde::Deserialize;
+use serde_json::Value;
 
-use crate::rejection::Rejection;
-use crate::stream::{BROKEN_OFF, Flow, Piece, Sink, string};
+use crate::lenient::{self, optional};
+use crate::stream::{BROKEN_OFF, Flow, Piece, Sink, tool_call};
 
+/// An event of any type. Each type fills only some of the fields.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Event<'a> {
+    r#type: &'a str,
+    /// The number of the content block that the event is about.
+    index: u64,
+    message: Message,
+    /// A [`Block`], as it came, because redacted thinking goes back unchanged.
+    content_block: Value,
+    delta: Block<'a>,
+    usage: TokenCounts,
+    error: Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Message {
+    usage: TokenCounts,
+}
+
+/// The start of a content block, or a delta to a block or to the message.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Block<'a> {
+    r#type: &'a str,
+    id: &'a str,
+    name: &'a str,
+    text: &'a str,
+    thinking: &'a str,
+    signature: &'a str,
+    partial_json: &'a str,
+    stop_reason: &'a str,
+}
+
+/// The totals so far. A report may leave some out.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct TokenCounts {
+    #[serde(deserialize_with = "optional")]
+    input_tokens: Option<u64>,
+    #[serde(deserialize_with = "optional")]
+    output_tokens: Option<u64>,
+    #[serde(deserialize_with = "optional")]
+    cache_read_input_tokens: Option<u64>,
+    #[serde(deserialize_with = "optional")]
+    cache_creation_input_tokens: Option<u64>,
+}
+
+/// What has come of a reply so far.
 #[derive(Default)]
-pub(crate) struct Assembly {
+pub(crate) struct ReplyBuilder {
     blocks: BTreeMap<u64, Part>,
     stop: Option<Stop>,
-    /// Unlike other providers' count, this leaves out what was read from or written to the cache.
+    /// Anthropic's count of input tokens. Unlike other providers' it leaves out what the cache read or wrote.
     uncached_tokens: u64,
     usage: Usage,
 }
 
-impl Assembly {
-    pub fn take(&mut self, data: &str, sink: Sink<'_>) -> serde_json::Result<Flow> {
-        let event: Value = serde_json::from_str(data)?;
-        let index = event["index"].as_u64().unwrap_or(0);
-        match string(&event["type"]) {
-            "message_start" => self.count(&event["message"]["usage"]),
-            "content_block_start" => {
-                self.blocks.extend(empty_part(&event["content_block"]).map(|part| (index, part)));
-                self.extend(index, &event["content_block"], sink);
-            }
-            "content_block_delta" => self.extend(index, &event["delta"], sink),
+impl ReplyBuilder {
+    pub fn add_event(&mut self, event: &Value, sink: Sink<'_>) -> Flow {
+        let event: Event = lenient::read(event);
+        match event.r#type {
+            "message_start" => self.update_usage(&event.message.usage),
+            "content_block_start" => self.start_block(event.index, &event.content_block, sink),
+            "content_block_delta" => self.extend_block(event.index, &event.delta, sink),
             "message_delta" => {
-                self.count(&event["usage"]);
-                self.stop = match string(&event["delta"]["stop_reason"]) {
+                self.update_usage(&event.usage);
+                self.stop = match event.delta.stop_reason {
                     "" => self.stop,
                     "max_tokens" => Some(Stop::MaxTokens),
                     "refusal" => Some(Stop::Refusal),
                     "pause_turn" => Some(Stop::Unfinished),
                     "model_context_window_exceeded" => {
-                        return Ok(Flow::Failed(Rejection::in_stream(&json!("the reply exceeds the context window"))));
+                        return Flow::Failed("the reply exceeds the context window".into());
                     }
                     _ => Some(Stop::Finished),
                 };
             }
-            "message_stop" => return Ok(Flow::End),
-            "error" => return Ok(Flow::Failed(Rejection::in_stream(&event["error"]))),
+            "message_stop" => return Flow::End,
+            "error" => return Flow::Failed(event.error),
             _ => {}
         }
-        Ok(Flow::More)
+        Flow::More
     }
 
-    fn extend(&mut self, index: u64, delta: &Value, sink: Sink<'_>) {
+    fn start_block(&mut self, index: u64, raw_block: &Value, sink: Sink<'_>) {
+        let block: Block = lenient::read(raw_block);
+        let part = match block.r#type {
+            "text" => Some(Part::Text(String::new())),
+            "thinking" => Some(Part::Thinking { text: String::new(), signature: None }),
+            "redacted_thinking" => Some(Part::Sealed(raw_block.clone())),
+            "tool_use" => Some(Part::Call(tool_call(block.id, block.name, String::new()))),
+            _ => None,
+        };
+        if let Some(part) = part {
+            self.blocks.insert(index, part);
+        }
+        self.extend_block(index, &block, sink);
+    }
+
+    fn extend_block(&mut self, index: u64, delta: &Block<'_>, sink: Sink<'_>) {
         match self.blocks.get_mut(&index) {
             Some(Part::Text(text)) => {
-                text.push_str(string(&delta["text"]));
-                sink(Piece::Text(string(&delta["text"])));
+                text.push_str(delta.text);
+                sink(Piece::Text(delta.text));
             }
             Some(Part::Thinking { text, signature }) => {
-                text.push_str(string(&delta["thinking"]));
-                sink(Piece::Thinking(string(&delta["thinking"])));
-                if !string(&delta["signature"]).is_empty() {
-                    signature.get_or_insert_default().push_str(string(&delta["signature"]));
+                text.push_str(delta.thinking);
+                sink(Piece::Thinking(delta.thinking));
+                if !delta.signature.is_empty() {
+                    signature.get_or_insert_default().push_str(delta.signature);
                 }
             }
-            Some(Part::Call(call)) => call.arguments.push_str(string(&delta["partial_json"])),
+            Some(Part::Call(call)) => call.arguments.push_str(delta.partial_json),
             Some(Part::Sealed(_)) | None => {}
         }
     }
 
-    /// Each report states totals so far, and may leave some out.
-    fn count(&mut self, usage: &Value) {
-        let totals = [
-            ("input_tokens", &mut self.uncached_tokens),
-            ("output_tokens", &mut self.usage.completion_tokens),
-            ("cache_read_input_tokens", &mut self.usage.cached_tokens),
-            ("cache_creation_input_tokens", &mut self.usage.cache_write_tokens),
-        ];
-        for (name, total) in totals {
-            *total = usage[name].as_u64().unwrap_or(*total);
-        }
+    fn update_usage(&mut self, counts: &TokenCounts) {
+        let usage = &mut self.usage;
+        self.uncached_tokens = counts.input_tokens.unwrap_or(self.uncached_tokens);
+        usage.completion_tokens = counts.output_tokens.unwrap_or(usage.completion_tokens);
+        usage.cached_tokens = counts.cache_read_input_tokens.unwrap_or(usage.cached_tokens);
+        usage.cache_write_tokens = counts.cache_creation_input_tokens.unwrap_or(usage.cache_write_tokens);
     }
 
     pub fn finish(self) -> (Reply, Usage) {
-        let cached = self.usage.cached_tokens.saturating_add(self.usage.cache_write_tokens);
-        let usage = Usage { prompt_tokens: self.uncached_tokens.saturating_add(cached), ..self.usage };
-        (Reply { parts: self.blocks.into_values().collect(), stop: self.stop.unwrap_or(BROKEN_OFF) }, usage)
+        let cache_tokens = self.usage.cached_tokens.saturating_add(self.usage.cache_write_tokens);
+        let usage = Usage { prompt_tokens: self.uncached_tokens.saturating_add(cache_tokens), ..self.usage };
+        let reply = Reply { parts: self.blocks.into_values().collect(), stop: self.stop.unwrap_or(BROKEN_OFF) };
+        (reply, usage)
     }
-}
-
-fn empty_part(block: &Value) -> Option<Part> {
-    Some(match string(&block["type"]) {
-        "text" => Part::Text(String::new()),
-        "thinking" => Part::Thinking { text: String::new(), signature: None },
-        "redacted_thinking" => Part::Sealed(block.clone()),
-        "tool_use" => Part::Call(ToolCall {
-            id: CallId(0),
-            wire_id: string(&block["id"]).into(),
-            tool: string(&block["name"]).into(),
-            arguments: String::new(),
-            sealed: None,
-        }),
-        _ => return None,
-    })
 }

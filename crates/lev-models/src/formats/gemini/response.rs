@@ -1,96 +1,189 @@
 //! Puts a Gemini reply together from its chunks.
 
-use lev_core::{Part, Reply, Stop, ToolCall};
-use lev_protocol::{CallId, Usage};
+use lev_core::{Part, Reply, Stop};
+use lev_protocol::Usage;
+use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::SIGNED_CALLS;
-use crate::rejection::Rejection;
-use crate::stream::{BROKEN_OFF, Flow, Piece, Sink, count, list, string};
+use crate::lenient::{self, optional};
+use crate::stream::{BROKEN_OFF, Flow, Piece, Sink, tool_call};
 
+/// The finish reasons that mean a refusal. Each may also come with `IMAGE_` before it.
 const REFUSALS: &[&str] = &["SAFETY", "RECITATION", "LANGUAGE", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII"];
 
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Chunk<'a> {
+    #[serde(borrow)]
+    candidates: Vec<Candidate<'a>>,
+    prompt_feedback: PromptFeedback,
+    usage_metadata: TokenCounts,
+    error: Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Candidate<'a> {
+    content: Content,
+    finish_reason: &'a str,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Content {
+    /// Each a [`ContentPart`], as it came, because a signed one goes back unchanged.
+    parts: Vec<Value>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ContentPart<'a> {
+    text: &'a str,
+    thought: bool,
+    thought_signature: &'a str,
+    #[serde(deserialize_with = "optional")]
+    function_call: Option<FunctionCall<'a>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct FunctionCall<'a> {
+    id: &'a str,
+    name: &'a str,
+    args: Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PromptFeedback {
+    #[serde(deserialize_with = "optional")]
+    block_reason: Option<String>,
+}
+
+/// The totals so far. A report may leave some out.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct TokenCounts {
+    #[serde(deserialize_with = "optional")]
+    prompt_token_count: Option<u64>,
+    #[serde(deserialize_with = "optional")]
+    candidates_token_count: Option<u64>,
+    #[serde(deserialize_with = "optional")]
+    thoughts_token_count: Option<u64>,
+    #[serde(deserialize_with = "optional")]
+    cached_content_token_count: Option<u64>,
+}
+
+/// What has come of a reply so far.
 #[derive(Default)]
-pub(crate) struct Assembly {
+pub(crate) struct ReplyBuilder {
     parts: Vec<Part>,
     has_signed_call: bool,
     stop: Option<Stop>,
-    /// Each report states totals so far, and may leave some out.
-    counts: Map<String, Value>,
+    /// The tokens of reasoning, which Gemini counts apart from the rest of the output.
+    thinking_tokens: u64,
+    usage: Usage,
 }
 
-impl Assembly {
-    /// There is no last event: the usage may follow the stop reason.
-    pub fn take(&mut self, data: &str, sink: Sink<'_>) -> serde_json::Result<Flow> {
-        if data.trim() == "[DONE]" {
-            return Ok(Flow::End);
+impl ReplyBuilder {
+    /// Adds a chunk. None of them ends the stream, because the usage may follow the stop reason.
+    pub fn add_event(&mut self, chunk: &Value, sink: Sink<'_>) -> Flow {
+        let chunk: Chunk = lenient::read(lenient::unwrap_array(chunk));
+        if !chunk.error.is_null() {
+            return Flow::Failed(chunk.error);
         }
-        let chunk: Value = serde_json::from_str(data)?;
-        let chunk = chunk.get(0).unwrap_or(&chunk);
-        if !chunk["error"].is_null() {
-            return Ok(Flow::Failed(Rejection::in_stream(&chunk["error"])));
+
+        let candidate = chunk.candidates.into_iter().next().unwrap_or_default();
+        for part in &candidate.content.parts {
+            self.add_part(part, sink);
         }
-        let candidate = &chunk["candidates"][0];
-        list(&candidate["content"]["parts"]).iter().for_each(|part| self.add(part, sink));
-        let counts = chunk["usageMetadata"].as_object().cloned().unwrap_or_default();
-        self.counts.extend(counts.into_iter().filter(|(_, count)| count.is_u64()));
-        self.stop = match string(&candidate["finishReason"]) {
-            _ if chunk["promptFeedback"]["blockReason"].is_string() => Some(Stop::Refusal),
+        self.update_usage(&chunk.usage_metadata);
+
+        if chunk.prompt_feedback.block_reason.is_some() {
+            self.stop = Some(Stop::Refusal);
+            return Flow::More;
+        }
+        self.stop = match candidate.finish_reason {
             "" | "FINISH_REASON_UNSPECIFIED" => self.stop,
             "STOP" => Some(Stop::Finished),
             "MAX_TOKENS" => Some(Stop::MaxTokens),
             reason if REFUSALS.contains(&reason.trim_start_matches("IMAGE_")) => Some(Stop::Refusal),
             // Such as MALFORMED_FUNCTION_CALL, which another try often mends.
-            reason => {
-                return Ok(Flow::Failed(Rejection::in_stream(&json!(format!("the model stopped with {reason}")))));
-            }
+            reason => return Flow::Failed(format!("the model stopped with {reason}").into()),
         };
-        Ok(Flow::More)
+        Flow::More
     }
 
-    fn add(&mut self, part: &Value, sink: Sink<'_>) {
-        let signature = part["thoughtSignature"].as_str().filter(|signature| !signature.is_empty());
-        if let Some(call) = part.get("functionCall").filter(|call| call.is_object()) {
-            let id = call["id"].as_str().filter(|id| !id.is_empty());
-            let signed = signature.map(|it| ("google".to_owned(), json!({ "thought_signature": it })));
-            let sealed: Map<_, _> = signed.into_iter().chain(id.map(|id| ("id".to_owned(), id.into()))).collect();
-            self.has_signed_call |= signature.is_some();
-            return self.parts.push(Part::Call(ToolCall {
-                id: CallId(0),
-                wire_id: id.unwrap_or_default().into(),
-                tool: string(&call["name"]).into(),
-                arguments: if call["args"].is_null() { String::new() } else { call["args"].to_string() },
-                sealed: (!sealed.is_empty()).then(|| sealed.into()),
-            }));
+    fn add_part(&mut self, raw_part: &Value, sink: Sink<'_>) {
+        let part: ContentPart = lenient::read(raw_part);
+        if let Some(call) = &part.function_call {
+            self.add_call(call, part.thought_signature);
+            return;
         }
-        let (more, is_thought) = (string(&part["text"]), part["thought"] == true);
-        if !more.is_empty() {
-            sink(if is_thought { Piece::Thinking(more) } else { Piece::Text(more) });
-            match (self.parts.last_mut().filter(|_| signature.is_none()), is_thought) {
-                (Some(Part::Thinking { text, .. }), true) | (Some(Part::Text(text)), false) => text.push_str(more),
-                (_, true) => self.parts.push(Part::Thinking { text: more.into(), signature: None }),
-                (_, false) => self.parts.push(Part::Text(more.into())),
-            }
+
+        if !part.text.is_empty() {
+            self.add_text(&part, sink);
         }
-        if signature.is_some() {
-            let mut whole = part.clone();
+        if !part.thought_signature.is_empty() {
+            let mut sealed = raw_part.clone();
             // A part with a signature and nothing else is refused on its way back.
-            if part.get("inlineData").is_none() {
-                whole["text"] = more.into();
+            if sealed.get("inlineData").is_none() {
+                sealed["text"] = part.text.into();
             }
-            self.parts.push(Part::Sealed(whole));
+            self.parts.push(Part::Sealed(sealed));
         }
+    }
+
+    /// Appends to the last part if that is of the same kind. A signed text starts a part of its own.
+    fn add_text(&mut self, part: &ContentPart<'_>, sink: Sink<'_>) {
+        let may_append = part.thought_signature.is_empty();
+        if part.thought {
+            sink(Piece::Thinking(part.text));
+            match self.parts.last_mut() {
+                Some(Part::Thinking { text, .. }) if may_append => text.push_str(part.text),
+                _ => self.parts.push(Part::Thinking { text: part.text.into(), signature: None }),
+            }
+        } else {
+            sink(Piece::Text(part.text));
+            match self.parts.last_mut() {
+                Some(Part::Text(text)) if may_append => text.push_str(part.text),
+                _ => self.parts.push(Part::Text(part.text.into())),
+            }
+        }
+    }
+
+    fn add_call(&mut self, function: &FunctionCall<'_>, signature: &str) {
+        let mut sealed = Map::new();
+        if !signature.is_empty() {
+            sealed.insert("google".into(), json!({ "thought_signature": signature }));
+            self.has_signed_call = true;
+        }
+        if !function.id.is_empty() {
+            sealed.insert("id".into(), function.id.into());
+        }
+
+        let arguments = if function.args.is_null() { String::new() } else { function.args.to_string() };
+        let mut call = tool_call(function.id, function.name, arguments);
+        if !sealed.is_empty() {
+            call.sealed = Some(sealed.into());
+        }
+        self.parts.push(Part::Call(call));
+    }
+
+    fn update_usage(&mut self, counts: &TokenCounts) {
+        let usage = &mut self.usage;
+        usage.prompt_tokens = counts.prompt_token_count.unwrap_or(usage.prompt_tokens);
+        usage.completion_tokens = counts.candidates_token_count.unwrap_or(usage.completion_tokens);
+        usage.cached_tokens = counts.cached_content_token_count.unwrap_or(usage.cached_tokens);
+        self.thinking_tokens = counts.thoughts_token_count.unwrap_or(self.thinking_tokens);
     }
 
     pub fn finish(mut self) -> (Reply, Usage) {
-        self.parts.extend(self.has_signed_call.then(|| Part::Sealed(json!({ SIGNED_CALLS: true }))));
-        let total = |name| self.counts.get(name).map_or(0, count);
-        let usage = Usage {
-            prompt_tokens: total("promptTokenCount"),
-            completion_tokens: total("candidatesTokenCount").saturating_add(total("thoughtsTokenCount")),
-            cached_tokens: total("cachedContentTokenCount"),
-            cache_write_tokens: 0,
-        };
-        (Reply { parts: self.parts, stop: self.stop.unwrap_or(BROKEN_OFF) }, usage)
+        if self.has_signed_call {
+            self.parts.push(Part::Sealed(json!({ SIGNED_CALLS: true })));
+        }
+        self.usage.completion_tokens = self.usage.completion_tokens.saturating_add(self.thinking_tokens);
+        (Reply { parts: self.parts, stop: self.stop.unwrap_or(BROKEN_OFF) }, self.usage)
     }
 }

@@ -1,14 +1,50 @@
 //! Puts Ollama's reply together from its lines.
 
-use lev_core::{Part, Reply, Stop, ToolCall};
-use lev_protocol::{CallId, Usage};
+use lev_core::{Part, Reply, Stop};
+use lev_protocol::Usage;
+use serde::Deserialize;
 use serde_json::Value;
 
-use crate::rejection::Rejection;
-use crate::stream::{BROKEN_OFF, Flow, Piece, Sink, count, list, string};
+use crate::lenient;
+use crate::stream::{BROKEN_OFF, Flow, Piece, Sink, tool_call};
 
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Line<'a> {
+    message: Message<'a>,
+    done: bool,
+    done_reason: &'a str,
+    prompt_eval_count: u64,
+    eval_count: u64,
+    error: Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Message<'a> {
+    content: &'a str,
+    thinking: &'a str,
+    tool_calls: Vec<WholeCall<'a>>,
+}
+
+/// A tool call, which Ollama never sends in pieces.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct WholeCall<'a> {
+    id: &'a str,
+    function: FunctionCall<'a>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct FunctionCall<'a> {
+    name: &'a str,
+    arguments: Value,
+}
+
+/// What has come of a reply so far.
 #[derive(Default)]
-pub(crate) struct Assembly {
+pub(crate) struct ReplyBuilder {
     text: String,
     thinking: String,
     calls: Vec<Part>,
@@ -16,41 +52,48 @@ pub(crate) struct Assembly {
     usage: Usage,
 }
 
-impl Assembly {
-    pub fn take(&mut self, data: &str, sink: Sink<'_>) -> serde_json::Result<Flow> {
-        let line: Value = serde_json::from_str(data)?;
-        if !line["error"].is_null() {
-            return Ok(Flow::Failed(Rejection::in_stream(&line["error"])));
+impl ReplyBuilder {
+    pub fn add_event(&mut self, line: &Value, sink: Sink<'_>) -> Flow {
+        let line: Line = lenient::read(line);
+        if !line.error.is_null() {
+            return Flow::Failed(line.error);
         }
-        let message = &line["message"];
-        let (thinking, text) = (string(&message["thinking"]), string(&message["content"]));
-        if !thinking.is_empty() {
-            self.thinking.push_str(thinking);
-            sink(Piece::Thinking(thinking));
+
+        self.add_message(line.message, sink);
+        if !line.done {
+            return Flow::More;
         }
-        if !text.is_empty() {
-            self.text.push_str(text);
-            sink(Piece::Text(text));
+
+        self.stop = Some(if line.done_reason == "length" { Stop::MaxTokens } else { Stop::Finished });
+        self.usage.prompt_tokens = line.prompt_eval_count;
+        self.usage.completion_tokens = line.eval_count;
+        Flow::End
+    }
+
+    fn add_message(&mut self, message: Message<'_>, sink: Sink<'_>) {
+        if !message.thinking.is_empty() {
+            self.thinking.push_str(message.thinking);
+            sink(Piece::Thinking(message.thinking));
         }
-        for call in list(&message["tool_calls"]) {
-            let (wire_id, tool) = (string(&call["id"]).into(), string(&call["function"]["name"]).into());
-            let arguments = &call["function"]["arguments"];
-            let arguments = if arguments.is_null() { String::new() } else { arguments.to_string() };
-            self.calls.push(Part::Call(ToolCall { id: CallId(0), wire_id, tool, arguments, sealed: None }));
+        if !message.content.is_empty() {
+            self.text.push_str(message.content);
+            sink(Piece::Text(message.content));
         }
-        if line["done"] != true {
-            return Ok(Flow::More);
+        for WholeCall { id, function } in message.tool_calls {
+            let arguments = if function.arguments.is_null() { String::new() } else { function.arguments.to_string() };
+            self.calls.push(Part::Call(tool_call(id, function.name, arguments)));
         }
-        self.stop = Some(if line["done_reason"] == "length" { Stop::MaxTokens } else { Stop::Finished });
-        self.usage.prompt_tokens = count(&line["prompt_eval_count"]);
-        self.usage.completion_tokens = count(&line["eval_count"]);
-        Ok(Flow::End)
     }
 
     pub fn finish(self) -> (Reply, Usage) {
-        let thinking = (!self.thinking.is_empty()).then_some(Part::Thinking { text: self.thinking, signature: None });
-        let text = (!self.text.is_empty()).then_some(Part::Text(self.text));
-        let parts = thinking.into_iter().chain(text).chain(self.calls).collect();
+        let mut parts = Vec::new();
+        if !self.thinking.is_empty() {
+            parts.push(Part::Thinking { text: self.thinking, signature: None });
+        }
+        if !self.text.is_empty() {
+            parts.push(Part::Text(self.text));
+        }
+        parts.extend(self.calls);
         (Reply { parts, stop: self.stop.unwrap_or(BROKEN_OFF) }, self.usage)
     }
 }

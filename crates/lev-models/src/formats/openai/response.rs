@@ -1,149 +1,303 @@
 //! Puts a Chat Completions reply together from its chunks.
 
 use lev_core::{Part, Reply, Stop, ToolCall};
-use lev_protocol::{CallId, Usage};
-use serde_json::{Value, json};
+use lev_protocol::Usage;
+use serde::Deserialize;
+use serde_json::{Map, Value};
 
-use crate::rejection::Rejection;
-use crate::stream::{BROKEN_OFF, Flow, Piece, Sink, count};
+use crate::lenient::{self, optional};
+use crate::stream::{BROKEN_OFF, Flow, Piece, Sink, tool_call};
 
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Chunk<'a> {
+    #[serde(borrow)]
+    choices: Vec<Choice<'a>>,
+    #[serde(deserialize_with = "optional")]
+    usage: Option<TokenCounts>,
+    error: Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Choice<'a> {
+    delta: Delta<'a>,
+    finish_reason: &'a str,
+    error: Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Delta<'a> {
+    /// A string, a [`ContentPart`], or a list of either. So is `refusal`.
+    content: Value,
+    refusal: Value,
+    reasoning_content: &'a str,
+    /// Some servers' name for `reasoning_content`.
+    reasoning: &'a str,
+    /// OpenRouter's signed reasoning: each a [`ReasoningDetail`], as it came.
+    reasoning_details: Vec<Value>,
+    tool_calls: Vec<CallDelta<'a>>,
+}
+
+/// A typed piece of content. Its fields are content again.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ContentPart<'a> {
+    r#type: &'a str,
+    thinking: Value,
+    summary: Value,
+    text: Value,
+    refusal: Value,
+}
+
+/// The fields that tell whether one reasoning detail continues another.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ReasoningDetail {
+    r#type: Value,
+    index: Value,
+    /// Encrypted reasoning, which always comes whole.
+    data: Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct CallDelta<'a> {
+    #[serde(deserialize_with = "optional")]
+    index: Option<u64>,
+    id: &'a str,
+    function: FunctionDelta<'a>,
+    /// Google's signature of the call.
+    extra_content: Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct FunctionDelta<'a> {
+    name: &'a str,
+    /// A piece of the arguments' text or, from some servers, the whole object.
+    arguments: Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct TokenCounts {
+    prompt_tokens: u64,
+    completion_tokens: u64,
+    total_tokens: u64,
+    prompt_tokens_details: CacheCounts,
+}
+
+/// How much of a prompt the cache read and wrote. The Responses format reports it in the same way.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct CacheCounts {
+    pub cached_tokens: u64,
+    pub cache_write_tokens: u64,
+}
+
+impl From<TokenCounts> for Usage {
+    fn from(counts: TokenCounts) -> Self {
+        // Gemini counts its reasoning, which is billed as output, only in the total.
+        let beyond_prompt = counts.total_tokens.saturating_sub(counts.prompt_tokens);
+        Self {
+            prompt_tokens: counts.prompt_tokens,
+            completion_tokens: counts.completion_tokens.max(beyond_prompt),
+            cached_tokens: counts.prompt_tokens_details.cached_tokens,
+            cache_write_tokens: counts.prompt_tokens_details.cache_write_tokens,
+        }
+    }
+}
+
+/// A tool call whose pieces are still arriving.
+struct PartialCall {
+    /// The index that the server gave it.
+    index: Option<u64>,
+    call: ToolCall,
+}
+
+impl PartialCall {
+    /// Whether neither the index nor the id of `delta` names another call.
+    fn matches(&self, delta: &CallDelta<'_>) -> bool {
+        let index_matches = delta.index.is_none() || delta.index == self.index;
+        let id_matches = delta.id.is_empty() || self.call.wire_id.is_empty() || delta.id == self.call.wire_id;
+        index_matches && id_matches
+    }
+
+    /// Whether `delta` begins the next call. With no ids at all, a name after whole arguments is the only sign of that.
+    fn is_ended_by(&self, delta: &CallDelta<'_>) -> bool {
+        !delta.function.name.is_empty() && self.call.wire_id.is_empty() && self.call.arguments_value().is_object()
+    }
+}
+
+/// What has come of a reply so far.
 #[derive(Default)]
-pub(crate) struct Assembly {
+pub(crate) struct ReplyBuilder {
     text: String,
     thinking: String,
-    /// OpenRouter's `reasoning_details`.
-    details: Vec<Value>,
-    /// Each with the index that the server gave it.
-    calls: Vec<(Option<u64>, ToolCall)>,
-    refused: bool,
+    reasoning_details: Vec<Value>,
+    calls: Vec<PartialCall>,
+    has_refused: bool,
     stop: Option<Stop>,
     usage: Usage,
 }
 
-fn filled(value: &Value) -> Option<&str> {
-    value.as_str().filter(|text| !text.is_empty())
-}
+impl ReplyBuilder {
+    pub fn add_event(&mut self, chunk: &Value, sink: Sink<'_>) -> Flow {
+        let chunk: Chunk = lenient::read(lenient::unwrap_array(chunk));
+        if !chunk.error.is_null() {
+            return Flow::Failed(chunk.error);
+        }
 
-impl Assembly {
-    pub fn take(&mut self, data: &str, sink: Sink<'_>) -> serde_json::Result<Flow> {
-        if data.trim() == "[DONE]" {
-            return Ok(Flow::End);
-        }
-        let chunk: Value = serde_json::from_str(data)?;
-        // Gemini may wrap an error in an array.
-        let chunk = chunk.get(0).unwrap_or(&chunk);
-        let choice = &chunk["choices"][0];
-        if let Some(error) = [&chunk["error"], &choice["error"]].into_iter().find(|error| !error.is_null()) {
-            return Ok(Flow::Failed(Rejection::in_stream(error)));
-        }
-        let delta = &choice["delta"];
-        if let Some(text) = filled(&delta["reasoning_content"]).or(filled(&delta["reasoning"])) {
-            self.add_content(&text.into(), true, sink);
-        }
-        self.refused |= filled(&delta["refusal"]).is_some();
-        self.add_content(&delta["content"], false, sink);
-        self.add_content(&delta["refusal"], false, sink);
-        delta["reasoning_details"].as_array().into_iter().flatten().for_each(|detail| self.add_detail(detail));
-        delta["tool_calls"].as_array().into_iter().flatten().for_each(|piece| self.add_to_call(piece));
-        match filled(&choice["finish_reason"]) {
-            Some("error") => return Ok(Flow::Failed(Rejection::in_stream(&json!("the model failed")))),
-            Some("length") => self.stop = Some(Stop::MaxTokens),
-            Some("content_filter") => self.stop = Some(Stop::Refusal),
-            Some(_) => self.stop = self.stop.or(Some(if self.refused { Stop::Refusal } else { Stop::Finished })),
-            None => {}
-        }
-        if let usage @ Value::Object(_) = &chunk["usage"] {
-            // Gemini counts its reasoning, which is billed as output, only in the total.
-            let beyond_prompt = count(&usage["total_tokens"]).saturating_sub(count(&usage["prompt_tokens"]));
-            self.usage = Usage {
-                prompt_tokens: count(&usage["prompt_tokens"]),
-                completion_tokens: count(&usage["completion_tokens"]).max(beyond_prompt),
-                cached_tokens: count(&usage["prompt_tokens_details"]["cached_tokens"]),
-                cache_write_tokens: count(&usage["prompt_tokens_details"]["cache_write_tokens"]),
+        if let Some(choice) = chunk.choices.into_iter().next() {
+            if !choice.error.is_null() {
+                return Flow::Failed(choice.error);
+            }
+            self.add_delta(choice.delta, sink);
+            self.stop = match choice.finish_reason {
+                "" => self.stop,
+                "error" => return Flow::Failed("the model failed".into()),
+                "length" => Some(Stop::MaxTokens),
+                "content_filter" => Some(Stop::Refusal),
+                _ if self.stop.is_some() => self.stop,
+                _ if self.has_refused => Some(Stop::Refusal),
+                _ => Some(Stop::Finished),
             };
         }
-        Ok(Flow::More)
+
+        if let Some(counts) = chunk.usage {
+            self.usage = counts.into();
+        }
+        Flow::More
     }
 
-    /// Content is a string, or a list of typed pieces that may hold lists themselves.
+    fn add_delta(&mut self, delta: Delta<'_>, sink: Sink<'_>) {
+        let reasoning = if delta.reasoning_content.is_empty() { delta.reasoning } else { delta.reasoning_content };
+        self.add_text(reasoning, true, sink);
+        self.add_content(&delta.content, false, sink);
+        self.add_refusal(&delta.refusal, false, sink);
+        for detail in delta.reasoning_details {
+            self.add_reasoning_detail(detail);
+        }
+        for call in delta.tool_calls {
+            self.add_to_call(call);
+        }
+    }
+
+    fn add_text(&mut self, text: &str, is_thinking: bool, sink: Sink<'_>) {
+        if text.is_empty() {
+            return;
+        }
+        if is_thinking {
+            self.thinking.push_str(text);
+            sink(Piece::Thinking(text));
+        } else {
+            self.text.push_str(text);
+            sink(Piece::Text(text));
+        }
+    }
+
     fn add_content(&mut self, content: &Value, is_thinking: bool, sink: Sink<'_>) {
         match content {
-            Value::String(text) if text.is_empty() => {}
-            Value::String(text) if is_thinking => {
-                self.thinking.push_str(text);
-                sink(Piece::Thinking(text));
-            }
-            Value::String(text) => {
-                self.text.push_str(text);
-                sink(Piece::Text(text));
-            }
-            Value::Array(pieces) => pieces.iter().for_each(|piece| self.add_content(piece, is_thinking, sink)),
-            Value::Object(_) => {
-                let is_thinking = is_thinking || content["type"] == "thinking" || content["type"] == "reasoning";
-                self.refused |= filled(&content["refusal"]).is_some();
-                for field in ["thinking", "summary", "text", "refusal"] {
-                    self.add_content(&content[field], is_thinking, sink);
+            Value::String(text) => self.add_text(text, is_thinking, sink),
+            Value::Array(parts) => {
+                for part in parts {
+                    self.add_content(part, is_thinking, sink);
                 }
+            }
+            Value::Object(_) => {
+                let part: ContentPart = lenient::read(content);
+                let is_thinking = is_thinking || matches!(part.r#type, "thinking" | "reasoning");
+                self.add_content(&part.thinking, is_thinking, sink);
+                self.add_content(&part.summary, is_thinking, sink);
+                self.add_content(&part.text, is_thinking, sink);
+                self.add_refusal(&part.refusal, is_thinking, sink);
             }
             Value::Null | Value::Bool(_) | Value::Number(_) => {}
         }
     }
 
-    /// Some servers give parallel calls one index, or none, so a new id also starts a call.
-    fn add_to_call(&mut self, piece: &Value) {
-        let (index, id, function) = (piece["index"].as_u64(), filled(&piece["id"]), &piece["function"]);
-        let name = filled(&function["name"]);
-        let fits = |(at, call): &(Option<u64>, ToolCall)| {
-            (index.is_none() || *at == index) && id.is_none_or(|id| call.wire_id.is_empty() || call.wire_id == id)
-        };
-        // With no ids at all, a name after whole arguments is the only sign of a second call.
-        let is_over = |call: &ToolCall| name.is_some() && call.wire_id.is_empty() && call.arguments_value().is_object();
-        let open = self.calls.iter().rposition(fits).filter(|position| !is_over(&self.calls[*position].1));
-        let position = open.unwrap_or_else(|| {
-            let (wire_id, tool, arguments) = Default::default();
-            self.calls.push((index, ToolCall { id: CallId(0), wire_id, tool, arguments, sealed: None }));
-            self.calls.len() - 1
-        });
-        let call = &mut self.calls[position].1;
-        if let Some(id) = id {
-            id.clone_into(&mut call.wire_id);
+    fn add_refusal(&mut self, refusal: &Value, is_thinking: bool, sink: Sink<'_>) {
+        if refusal.as_str().is_some_and(|text| !text.is_empty()) {
+            self.has_refused = true;
         }
-        if let Some(name) = name {
-            name.clone_into(&mut call.tool);
+        self.add_content(refusal, is_thinking, sink);
+    }
+
+    fn add_to_call(&mut self, delta: CallDelta<'_>) {
+        let call = self.call_for(&delta);
+        if !delta.id.is_empty() {
+            delta.id.clone_into(&mut call.wire_id);
         }
-        match &function["arguments"] {
+        if !delta.function.name.is_empty() {
+            delta.function.name.clone_into(&mut call.tool);
+        }
+        match delta.function.arguments {
             Value::Null => {}
-            Value::String(text) => call.arguments.push_str(text),
+            Value::String(text) => call.arguments.push_str(&text),
             whole => call.arguments = whole.to_string(),
         }
-        if !piece["extra_content"].is_null() {
-            call.sealed = Some(piece["extra_content"].clone());
+        if !delta.extra_content.is_null() {
+            call.sealed = Some(delta.extra_content);
         }
     }
 
-    /// Pieces of one text or summary are joined, because its signature covers the whole.
-    fn add_detail(&mut self, detail: &Value) {
-        let same = |last: &&mut Value| last["type"] == detail["type"] && last["index"] == detail["index"];
-        let last = self.details.last_mut().filter(same).filter(|_| detail["data"].is_null());
-        let (Some(Value::Object(last)), Value::Object(fields)) = (last, detail) else {
-            return self.details.push(detail.clone());
-        };
-        for (name, value) in fields {
-            match (last.get_mut(name), value) {
-                (Some(Value::String(text)), Value::String(more)) if name == "text" || name == "summary" => {
-                    text.push_str(more)
-                }
-                (Some(_), value) if value.is_null() || value == "" => {}
-                _ => drop(last.insert(name.clone(), value.clone())),
-            }
+    /// The call that `delta` continues, or a new one. Some servers give parallel calls one index, or none.
+    fn call_for(&mut self, delta: &CallDelta<'_>) -> &mut ToolCall {
+        if let Some(position) = self.calls.iter().rposition(|call| call.matches(delta))
+            && !self.calls[position].is_ended_by(delta)
+        {
+            return &mut self.calls[position].call;
+        }
+        let new_call = PartialCall { index: delta.index, call: tool_call("", "", String::new()) };
+        &mut self.calls.push_mut(new_call).call
+    }
+
+    /// Joins the pieces of one text or summary, because its signature covers the whole.
+    fn add_reasoning_detail(&mut self, detail: Value) {
+        if let Some(last) = self.reasoning_details.last_mut()
+            && continues(&detail, last)
+            && let Some(joined) = last.as_object_mut()
+            && let Some(fields) = detail.as_object()
+        {
+            merge_detail(joined, fields);
+        } else {
+            self.reasoning_details.push(detail);
         }
     }
 
     pub fn finish(self) -> (Reply, Usage) {
-        let thinking = (!self.thinking.is_empty()).then_some(Part::Thinking { text: self.thinking, signature: None });
-        let text = (!self.text.is_empty()).then_some(Part::Text(self.text));
-        let parts = thinking.into_iter().chain(self.details.into_iter().map(Part::Sealed)).chain(text);
-        let parts = parts.chain(self.calls.into_iter().map(|(_, call)| Part::Call(call))).collect();
+        let mut parts = Vec::new();
+        if !self.thinking.is_empty() {
+            parts.push(Part::Thinking { text: self.thinking, signature: None });
+        }
+        parts.extend(self.reasoning_details.into_iter().map(Part::Sealed));
+        if !self.text.is_empty() {
+            parts.push(Part::Text(self.text));
+        }
+        parts.extend(self.calls.into_iter().map(|partial| Part::Call(partial.call)));
         (Reply { parts, stop: self.stop.unwrap_or(BROKEN_OFF) }, self.usage)
+    }
+}
+
+fn continues(detail: &Value, last: &Value) -> bool {
+    let detail: ReasoningDetail = lenient::read(detail);
+    let last: ReasoningDetail = lenient::read(last);
+    detail.data.is_null() && detail.r#type == last.r#type && detail.index == last.index
+}
+
+/// Appends the texts of `fields` to those in `joined`. Any other field replaces the earlier one, unless it is empty.
+fn merge_detail(joined: &mut Map<String, Value>, fields: &Map<String, Value>) {
+    for (name, value) in fields {
+        match (joined.get_mut(name), value) {
+            (Some(Value::String(text)), Value::String(more)) if name == "text" || name == "summary" => {
+                text.push_str(more);
+            }
+            (Some(_), _) if value.is_null() || value == "" => {}
+            _ => {
+                joined.insert(name.clone(), value.clone());
+            }
+        }
     }
 }

@@ -5,15 +5,19 @@ use std::sync::{Arc, Barrier, Mutex};
 use serde_json::{Value, json};
 
 use super::*;
+use crate::providers::catalog::CATALOG;
 
 /// A server on loopback that answers by the request's target, and the heads of the requests that it got.
 fn server(answer: impl Fn(&str) -> (u16, Value) + Send + Sync + 'static) -> (String, Arc<Mutex<Vec<String>>>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let (address, heads) = (listener.local_addr().unwrap().to_string(), Arc::<Mutex<Vec<_>>>::default());
-    let (seen, answer) = (Arc::clone(&heads), Arc::new(answer));
+    let address = listener.local_addr().unwrap().to_string();
+    let heads = Arc::<Mutex<Vec<_>>>::default();
+    let seen = Arc::clone(&heads);
+    let answer = Arc::new(answer);
     std::thread::spawn(move || {
         for mut stream in listener.incoming().flatten() {
-            let (seen, answer) = (Arc::clone(&seen), Arc::clone(&answer));
+            let seen = Arc::clone(&seen);
+            let answer = Arc::clone(&answer);
             std::thread::spawn(move || {
                 let lines = BufReader::new(&stream).lines().map_while(Result::ok);
                 let head = lines.take_while(|line| !line.is_empty()).collect::<Vec<_>>().join("\n");
@@ -155,7 +159,8 @@ async fn odd_listings_and_odd_entries_in_them_are_tolerated() {
 /// The default ports are not the test's to call, so this asks the rule and not a server.
 #[test]
 fn only_a_local_default_that_nobody_asked_for_may_be_absent() {
-    let (config, env) = (ProviderConfig::default(), Env(Default::default()));
+    let config = ProviderConfig::default();
+    let env = Env(Default::default());
     assert_eq!(["ollama", "llama-server", "openai"].map(|it| config.may_be_absent(it, &env)), [true, true, false]);
     assert!(!config.may_be_absent("ollama", &Env([("OLLAMA_HOST".to_owned(), "box".to_owned())].into())));
     assert!(!ProviderConfig { default_provider: Some("ollama".into()), ..config }.may_be_absent("ollama", &env));
