@@ -188,7 +188,9 @@ fn calls_to_one_model_share_a_limit_and_runs_in_line_are_not_in_memory() {
     w.configure("[limits]\nmax_concurrent_inferences = 5");
     w.model.wait_for(5);
     gate.open();
-    runs.as_array().unwrap().iter().for_each(|run| w.completes(run["run_id"].as_str().unwrap()));
+    for run in runs.as_array().unwrap() {
+        w.completes(run["run_id"].as_str().unwrap());
+    }
 }
 
 fn anthropic_reply(blocks: &[(Value, Vec<Value>)], stop_reason: &str) -> Vec<Step> {
@@ -225,7 +227,8 @@ fn anthropic_gets_cache_marks_and_its_signed_thinking_back_after_a_restart() {
     let run = w.run_with(&[("ANTHROPIC_API_KEY", "made-up-key"), ("ANTHROPIC_BASE_URL", &w.model.url)], &[]);
     restart_and_approve(&w, &run);
 
-    let (second, mark) = (&w.model.requests()[1], json!({"type": "ephemeral"}));
+    let second = &w.model.requests()[1];
+    let mark = json!({"type": "ephemeral"});
     assert_eq!((&*second.path, &*second.headers["x-api-key"]), ("/v1/messages", "made-up-key"));
     assert_eq!(
         (&second.body["system"][0]["cache_control"], &second.body["thinking"]["type"]),
@@ -258,7 +261,8 @@ fn with_no_config_and_no_key_a_local_server_is_found() {
     let w = World::with_replies([done()]);
     w.write_config("");
     let chosen = |variable| w.event(&w.run_with(&[(variable, &w.model.url)], &[]), "model_chosen");
-    let (ollama, llama) = (chosen("OLLAMA_HOST"), chosen("LLAMA_SERVER_BASE_URL"));
+    let ollama = chosen("OLLAMA_HOST");
+    let llama = chosen("LLAMA_SERVER_BASE_URL");
     assert_eq!((&ollama["model"], &ollama["window_tokens"]), (&json!("ollama/listed:latest"), &json!(4096)));
     assert_eq!((&llama["model"], &llama["window_tokens"]), (&json!("llama-server/listed:latest"), &json!(6000)));
 }

@@ -14,7 +14,9 @@ fn five_hundred_streams_to_one_host_are_open_at_once() {
     // No stream can end before the gate opens.
     w.model.wait_for(500);
     gate.open();
-    runs.as_array().unwrap().iter().for_each(|run| w.completes(run["run_id"].as_str().unwrap()));
+    for run in runs.as_array().unwrap() {
+        w.completes(run["run_id"].as_str().unwrap());
+    }
     // One that had been dropped would have been tried again.
     assert_eq!(w.model.count(), 500);
 }

@@ -1,21 +1,27 @@
-//! The wire formats, and what each makes of a request.
+//! The wire formats. Each has a folder in which `request.rs` writes a call and `response.rs` reads its reply.
+//!
+//! To add one, give it a [`Format`] and a `Dialect`. The compiler then points to every place that has to know it.
+//!
+//! Invariant: the same conversation gives the same bytes, key order included, because prompt caches depend on that.
 
 pub(crate) mod anthropic;
 pub(crate) mod gemini;
 mod history;
 pub(crate) mod ollama;
 pub(crate) mod openai;
+mod parameters;
 pub(crate) mod responses;
 
 use std::collections::HashSet;
 
 use lev_core::ModelRequest;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use crate::CallOptions;
 use crate::providers::catalog::Dialect;
+use parameters::Parameters;
 
-/// What a blueprint's `parameters` cannot replace.
+/// The fields of a request that a blueprint's `parameters` cannot replace.
 const RESERVED: &[&str] = &[
     "model",
     "messages",
@@ -30,10 +36,14 @@ const RESERVED: &[&str] = &[
     "system_instruction",
 ];
 
+/// A way of writing requests and streaming replies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
+    /// Anthropic's Messages.
     Messages,
+    /// OpenAI's Chat Completions.
     Chat,
+    /// OpenAI's Responses.
     Responses,
     Gemini,
     Ollama,
@@ -51,8 +61,9 @@ impl Dialect {
     }
 }
 
-pub(crate) struct Written {
-    /// Relative to the endpoint's base.
+/// A request in its provider's format.
+pub(crate) struct EncodedRequest {
+    /// The route, relative to the endpoint's base.
     pub route: String,
     pub body: Vec<u8>,
     /// The parameters in the body that it can do without.
@@ -61,76 +72,71 @@ pub(crate) struct Written {
     pub cut_at_tokens: Option<u64>,
 }
 
-/// Leaves out the parameters that the model has `rejected`.
-pub(crate) fn write(
+/// Writes a request, without the parameters that the model has `rejected` before.
+pub(crate) fn encode(
     dialect: Dialect,
     request: &ModelRequest<'_>,
     options: &CallOptions<'_>,
     rejected: &HashSet<String>,
-) -> serde_json::Result<Written> {
-    let (format, tools) = (dialect.format(), options.tools);
-    let own = options.parameters.iter().filter(|(name, _)| !RESERVED.contains(&name.as_str()));
-    let mut own: Map<_, _> = own.map(|(name, value)| (name.clone(), value.clone())).collect();
-    if tools.is_empty() {
-        own.shift_remove("tool_choice");
-    }
-    let mut parameters = match format {
-        Format::Messages => own,
-        Format::Chat => {
-            openai::parameters(dialect, request, options.cache_key, rejected).into_iter().chain(own).collect()
-        }
-        Format::Responses => responses::parameters(request, options.cache_key, own),
-        Format::Gemini => gemini::parameters(request, own),
-        Format::Ollama => ollama::parameters(request, own),
+) -> serde_json::Result<EncodedRequest> {
+    let parameters = all_parameters(dialect, request, options, rejected);
+    let optional = parameters.keys().cloned().collect();
+    let cut_at_tokens = parameters.get("max_output_tokens").and_then(Value::as_u64);
+
+    let tools = options.tools;
+    let (route, body) = match dialect.format() {
+        Format::Messages => ("messages".into(), anthropic::body(request, tools, &parameters)?),
+        Format::Chat => ("chat/completions".into(), openai::body(dialect, request, tools, parameters)?),
+        Format::Responses => ("responses".into(), responses::body(request, tools, parameters)?),
+        Format::Gemini => (gemini::route(&request.model.model), gemini::body(request, tools, parameters)?),
+        Format::Ollama => ("../api/chat".into(), ollama::body(request, tools, parameters)?),
     };
-    parameters.extend(request.temperature.map(|temperature| ("temperature".to_owned(), temperature.into())));
-    if !tools.is_empty() && !request.may_call_tools {
-        let ban = match format {
-            Format::Messages => Some(("tool_choice", json!({ "type": "none" }))),
-            Format::Chat | Format::Responses => Some(("tool_choice", "none".into())),
-            Format::Gemini => Some(("toolConfig", json!({ "functionCallingConfig": { "mode": "NONE" } }))),
-            // It has no such setting, so it gets no tools.
-            Format::Ollama => None,
-        };
-        parameters.extend(ban.map(|(name, value)| (name.to_owned(), value)));
+    Ok(EncodedRequest { route, body, optional, cut_at_tokens })
+}
+
+/// The parameters of the format, overridden by the blueprint's, and those by the ones that this call needs.
+fn all_parameters(
+    dialect: Dialect,
+    request: &ModelRequest<'_>,
+    options: &CallOptions<'_>,
+    rejected: &HashSet<String>,
+) -> Parameters {
+    let mut blueprint = options.parameters.clone();
+    blueprint.retain(|name, _| !RESERVED.contains(&name.as_str()));
+    if options.tools.is_empty() {
+        blueprint.shift_remove("tool_choice");
     }
+
+    let format = dialect.format();
+    let mut parameters = match format {
+        Format::Messages => blueprint,
+        Format::Chat => openai::parameters(dialect, request, options.cache_key, blueprint, rejected),
+        Format::Responses => responses::parameters(request, options.cache_key, blueprint),
+        Format::Gemini => gemini::parameters(request, blueprint),
+        Format::Ollama => ollama::parameters(request, blueprint),
+    };
+    if let Some(temperature) = request.temperature {
+        parameters.insert("temperature".into(), temperature.into());
+    }
+    if !options.tools.is_empty() && !request.may_call_tools {
+        forbid_calls(format, &mut parameters);
+    }
+
     parameters.retain(|name, _| !rejected.contains(name));
     if format == Format::Messages {
         anthropic::settle_thinking(request, &mut parameters, rejected);
     }
-    let optional = parameters.keys().cloned().collect();
-    let cut_at_tokens = parameters.get("max_output_tokens").and_then(Value::as_u64);
-    let (route, body) = match format {
-        Format::Messages => ("messages".into(), anthropic::body(request, tools, &parameters)),
-        Format::Chat => ("chat/completions".into(), openai::body(dialect, request, tools, parameters)),
-        Format::Responses => ("responses".into(), responses::body(request, tools, parameters)),
-        Format::Gemini => (gemini::route(&request.model.model), gemini::body(request, tools, parameters)),
-        Format::Ollama => ("../api/chat".into(), ollama::body(request, tools, parameters)),
+    parameters
+}
+
+/// Keeps the model from calling the tools that it is sent.
+fn forbid_calls(format: Format, parameters: &mut Parameters) {
+    let (name, value) = match format {
+        Format::Messages => ("tool_choice", json!({ "type": "none" })),
+        Format::Chat | Format::Responses => ("tool_choice", json!("none")),
+        Format::Gemini => ("toolConfig", json!({ "functionCallingConfig": { "mode": "NONE" } })),
+        // It has no such setting, so it gets no tools.
+        Format::Ollama => return,
     };
-    Ok(Written { route, body: body?, optional, cut_at_tokens })
-}
-
-/// Puts the fields of the table `name` among the other parameters, so that a server can reject each on its own.
-pub(crate) fn flatten(parameters: &mut Map<String, Value>, name: &str) {
-    if let Some(Value::Object(fields)) = parameters.shift_remove(name) {
-        parameters.extend(fields);
-    }
-}
-
-/// Lets a blueprint that was written for Chat Completions keep its meaning in another format.
-pub(crate) fn rename(parameters: &mut Map<String, Value>, names: &[&str], to: &str) {
-    for name in names {
-        if let Some(value) = parameters.shift_remove(*name) {
-            parameters.insert(to.into(), value);
-        }
-    }
-}
-
-/// Moves the parameters that `belongs` picks into a table of this name, if there are any.
-pub(crate) fn nest(parameters: Map<String, Value>, name: &str, belongs: impl Fn(&str) -> bool) -> Map<String, Value> {
-    let (inner, mut outer): (Map<_, _>, Map<_, _>) = parameters.into_iter().partition(|(name, _)| belongs(name));
-    if !inner.is_empty() {
-        outer.insert(name.into(), inner.into());
-    }
-    outer
+    parameters.insert(name.into(), value);
 }

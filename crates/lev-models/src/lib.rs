@@ -1,10 +1,11 @@
 //! Model providers behind one streaming interface.
 //!
 //! `providers/` knows where each provider is and whether it answers, and `selection/` picks a run's model. A call is
-//! written by `formats/`, sent by `http` and read by `stream`. `rejection` sorts the errors.
+//! written by `formats/`, sent by `call` and read by `stream`. `rejection` sorts the errors.
 //!
 //! Invariant: a provider's format exists only here, and a key never appears in a failure's text.
 
+mod call;
 mod formats;
 mod http;
 mod lenient;
@@ -14,8 +15,9 @@ pub mod replay;
 mod selection;
 mod stream;
 
+pub use call::{Call, CallOptions};
 pub use formats::Format;
-pub use http::{Call, CallOptions, Models, cause};
+pub use http::cause;
 pub use providers::catalog::secret_variables;
 pub use providers::config::{CustomProvider, Endpoint, ProviderConfig};
 pub use providers::proof::KnownProvider;
@@ -24,6 +26,14 @@ pub use selection::capabilities::{Capabilities, UsdPerMillion};
 pub use selection::choice::{Chosen, Wish};
 pub use selection::prices::price_source;
 pub use stream::{Piece, decode};
+
+/// The way to every provider. It holds the connections, and what has been learned about the servers.
+#[derive(Default)]
+pub struct Models {
+    clients: http::Clients,
+    rejected: call::RejectedParameters,
+    probes: providers::probes::ProbeCache,
+}
 
 /// A tool as the model is told of it.
 #[derive(Debug, serde::Serialize)]

@@ -17,6 +17,7 @@ const SIGNED_CALLS: &str = "signedCalls";
 
 /// Whether the model refuses a step whose first call has no signature, as all do since Gemini 3.
 pub(crate) fn needs_signatures(model: &str) -> bool {
-    let version = model.rsplit('/').next().and_then(|name| name.strip_prefix("gemini-"));
-    version.is_some_and(|version| !version.starts_with("1.") && !version.starts_with("2."))
+    let name = model.rsplit('/').next().unwrap_or(model);
+    let Some(version) = name.strip_prefix("gemini-") else { return false };
+    !version.starts_with("1.") && !version.starts_with("2.")
 }

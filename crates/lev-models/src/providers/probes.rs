@@ -82,7 +82,7 @@ impl Models {
     async fn fetch(&self, endpoint: &Endpoint, route: &str) -> ProbeResult {
         let unreachable =
             |cause| ProbeError::new(ProbeErrorKind::Unreachable, endpoint, &format!("does not answer: {cause}"));
-        let request = self.request(endpoint, reqwest::Method::GET, route).map_err(unreachable)?;
+        let request = self.clients.request(endpoint, reqwest::Method::GET, route).map_err(unreachable)?;
         let response = match request.timeout(PROBE_TIMEOUT).send().await {
             Ok(response) => response,
             Err(error) if error.is_builder() => {

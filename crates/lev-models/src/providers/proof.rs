@@ -12,7 +12,7 @@ use crate::providers::catalog::CATALOG;
 use crate::{CallOptions, Models, ProviderConfig, Wish};
 
 const REPLY_TOKENS: u64 = 64;
-/// A local server may first have to load the model.
+/// The wait for the reply. It is long, because a local server may first have to load the model.
 const PATIENCE: Duration = Duration::from_secs(120);
 
 /// A provider that lev knows by name.
@@ -20,8 +20,9 @@ const PATIENCE: Duration = Duration::from_secs(120);
 pub struct KnownProvider {
     pub name: &'static str,
     pub base_url: &'static str,
-    /// Absent for a local server, as is the next.
+    /// The environment variable that holds the key. A local server has none.
     pub key_variable: Option<&'static str>,
+    /// The model that a run gets if nothing names one. A local server has none.
     pub default_model: Option<&'static str>,
 }
 
@@ -43,17 +44,19 @@ impl KnownProvider {
 impl Models {
     /// The ids of one provider's models, the default first. The server is asked only if lev knows of none.
     pub async fn on_offer(&self, config: &ProviderConfig, env: &Env, provider: &str) -> Result<Vec<String>, Error> {
-        let (prefix, offered) = (format!("{provider}/"), config.offered_models(env));
-        let fixed: Vec<_> = offered.iter().filter_map(|name| Some(name.strip_prefix(&prefix)?.to_owned())).collect();
+        let prefix = format!("{provider}/");
+        let offered = config.offered_models(env);
+        let fixed: Vec<_> = offered.iter().filter_map(|name| name.strip_prefix(&prefix)).map(str::to_owned).collect();
         if !fixed.is_empty() {
             return Ok(fixed);
         }
+
         let report = self.report(config, env, provider).await;
         if report.models.is_empty() {
             let why = report.detail.unwrap_or_else(|| format!("{provider} at {} lists no model", report.address));
             return Err(Error::new(ErrorCode::NoProvider, why));
         }
-        Ok(report.models.into_iter().map(|it| it.model).collect())
+        Ok(report.models.into_iter().map(|choice| choice.model).collect())
     }
 
     /// Calls `model`, or else the one that a run would get. Returns it, with what the user should know of the choice.
@@ -66,6 +69,7 @@ impl Models {
         let chosen = self.choose(config, env, Wish { demanded: model, table: &Default::default() }).await?;
         let failed = |why: String| Error::new(ErrorCode::NoProvider, why);
         let endpoint = config.endpoint(&chosen.model.provider, env).map_err(failed)?;
+
         let request = ModelRequest {
             model: &chosen.model,
             system: "This is a test of the connection.".into(),
@@ -78,8 +82,9 @@ impl Models {
         };
         let options =
             CallOptions { tools: &[], parameters: &Default::default(), cache_key: "setup", patience: PATIENCE };
+
         loop {
-            let call = self.prepare(endpoint.clone(), &request, &options).map_err(|it| failed(it.message))?;
+            let call = self.prepare(endpoint.clone(), &request, &options).map_err(|failure| failed(failure.message))?;
             match call.stream(|_| {}).await {
                 Ok(_) => return Ok((chosen.model.clone(), chosen.notices)),
                 // Each parameter is dropped for good, so this ends.

@@ -5,6 +5,7 @@ use std::num::NonZeroU64;
 use lev_protocol::Price;
 use serde::Deserialize;
 
+/// A model's limits and prices, as far as the config gives them.
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(default)]
 pub struct Capabilities {
@@ -16,7 +17,7 @@ pub struct Capabilities {
     pub cache_write_price: Option<UsdPerMillion>,
 }
 
-/// Finite and not negative, or a budget could never be reached.
+/// The price of a million tokens. It is finite and not negative, or a budget could never be reached.
 #[derive(Clone, Copy, Deserialize)]
 #[serde(try_from = "f64")]
 pub struct UsdPerMillion(f64);
@@ -33,6 +34,7 @@ impl TryFrom<f64> for UsdPerMillion {
 }
 
 impl Capabilities {
+    /// These figures, with the gaps filled from `general`.
     pub(crate) fn over(self, general: Self) -> Self {
         Self {
             max_context_tokens: self.max_context_tokens.or(general.max_context_tokens),
@@ -44,14 +46,17 @@ impl Capabilities {
         }
     }
 
-    /// `usual` fills the gaps. Half a price is none.
+    /// The configured price, with the gaps filled from `usual`. There is none if a gap remains.
     pub(crate) fn price(self, usual: Option<Price>) -> Option<Price> {
-        let pick = |own: Option<UsdPerMillion>, field: fn(Price) -> f64| own.map(|usd| usd.0).or(usual.map(field));
+        let pick = |configured: Option<UsdPerMillion>, field: fn(Price) -> f64| match configured {
+            Some(UsdPerMillion(usd)) => Some(usd),
+            None => usual.map(field),
+        };
         Some(Price {
-            input: pick(self.input_price, |it| it.input)?,
-            output: pick(self.output_price, |it| it.output)?,
-            cache_read: pick(self.cache_read_price.or(self.input_price), |it| it.cache_read)?,
-            cache_write: pick(self.cache_write_price.or(self.input_price), |it| it.cache_write)?,
+            input: pick(self.input_price, |price| price.input)?,
+            output: pick(self.output_price, |price| price.output)?,
+            cache_read: pick(self.cache_read_price.or(self.input_price), |price| price.cache_read)?,
+            cache_write: pick(self.cache_write_price.or(self.input_price), |price| price.cache_write)?,
         })
     }
 }

@@ -23,13 +23,15 @@ struct Row {
     next: Option<Change>,
 }
 
+/// A change of price that has been announced.
 #[derive(Deserialize)]
 struct Change {
-    /// `YYYY-MM-DD`.
+    /// Its first day, as `YYYY-MM-DD`.
     from: String,
     rates: Rates,
 }
 
+/// A model's ordinary price, and the higher one for long prompts if it has one.
 #[derive(Clone, Copy, Deserialize)]
 pub(crate) struct Rates {
     price: Price,
@@ -50,7 +52,10 @@ impl Rates {
 
     /// The most that a call within this window can be billed at, so that a budget is never undercounted.
     pub fn price_within(self, window_tokens: u64) -> Price {
-        self.long.filter(|tier| window_tokens > tier.above_tokens).map_or(self.price, |tier| tier.price)
+        match self.long {
+            Some(tier) if window_tokens > tier.above_tokens => tier.price,
+            _ => self.price,
+        }
     }
 }
 
@@ -62,20 +67,33 @@ pub fn price_source() -> (&'static str, &'static str) {
     (&TABLE.source, &TABLE.read_on)
 }
 
-/// The model's window, and its rates on the day `today`.
-pub(crate) fn find(provider: &str, model: &str, today: &str) -> Option<(Option<u64>, Rates)> {
-    let (rows, model) = (TABLE.providers.get(provider)?, model.strip_prefix("models/").unwrap_or(model));
-    let row = rows.get(model).or_else(|| rows.get(undated(model)?))?;
-    let changed = row.next.as_ref().filter(|change| *change.from <= *today);
-    Some((row.window_tokens, changed.map_or(row.rates, |change| change.rates)))
+/// What the table says of a model on one day.
+pub(crate) struct PriceEntry {
+    pub window_tokens: Option<u64>,
+    pub rates: Rates,
 }
 
-fn undated(model: &str) -> Option<&str> {
-    ["-20######", "-20##-##-##"].into_iter().find_map(|form| {
-        let (name, end) = model.split_at_checked(model.len().checked_sub(form.len())?)?;
-        let fits = |(c, wanted): (u8, u8)| if wanted == b'#' { c.is_ascii_digit() } else { c == wanted };
-        end.bytes().zip(form.bytes()).all(fits).then_some(name)
-    })
+pub(crate) fn find(provider: &str, model: &str, today: &str) -> Option<PriceEntry> {
+    let rows = TABLE.providers.get(provider)?;
+    let model = model.strip_prefix("models/").unwrap_or(model);
+    let row = rows.get(model).or_else(|| rows.get(without_date(model)?))?;
+    let rates = match &row.next {
+        Some(change) if change.from.as_str() <= today => change.rates,
+        _ => row.rates,
+    };
+    Some(PriceEntry { window_tokens: row.window_tokens, rates })
+}
+
+/// The model's name without the date at its end, if it has one.
+fn without_date(model: &str) -> Option<&str> {
+    strip_pattern(model, "-20######").or_else(|| strip_pattern(model, "-20##-##-##"))
+}
+
+/// Strips a suffix that has the form of `pattern`, in which `#` stands for any digit.
+fn strip_pattern<'a>(text: &'a str, pattern: &str) -> Option<&'a str> {
+    let (start, suffix) = text.split_at_checked(text.len().checked_sub(pattern.len())?)?;
+    let matches = |(byte, wanted): (u8, u8)| if wanted == b'#' { byte.is_ascii_digit() } else { byte == wanted };
+    if suffix.bytes().zip(pattern.bytes()).all(matches) { Some(start) } else { None }
 }
 
 #[cfg(test)]
@@ -84,7 +102,7 @@ mod tests {
     use crate::providers::catalog::CATALOG;
 
     fn price(provider: &str, model: &str) -> Option<Price> {
-        Some(find(provider, model, &TABLE.read_on)?.1.price)
+        Some(find(provider, model, &TABLE.read_on)?.rates.price)
     }
 
     #[test]
@@ -110,7 +128,7 @@ mod tests {
 
     #[test]
     fn an_announced_price_holds_from_its_day() {
-        let input = |day| find("google", "gemini-3.8-flash", day).unwrap().1.price.input;
+        let input = |day| find("google", "gemini-3.8-flash", day).unwrap().rates.price.input;
         assert_eq!([input("2026-12-31"), input("2027-01-01")], [0.75, 1.5]);
     }
 }

@@ -32,9 +32,9 @@ impl<'a> Sizing<'a> {
         let mut sizing = Self { endpoint, model, configured, is_free, listed_tokens: None, rates: None };
         if is_built_in && !is_free {
             let today = chrono::Utc::now().date_naive().to_string();
-            if let Some((window_tokens, rates)) = prices::find(&endpoint.provider, &sizing.model, &today) {
-                sizing.listed_tokens = window_tokens;
-                sizing.rates = Some(rates);
+            if let Some(entry) = prices::find(&endpoint.provider, &sizing.model, &today) {
+                sizing.listed_tokens = entry.window_tokens;
+                sizing.rates = Some(entry.rates);
             }
         }
         sizing

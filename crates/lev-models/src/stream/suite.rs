@@ -139,7 +139,9 @@ fn assert_whole(format: Format, reply: &Reply) {
 fn check_in_chunks_of(size: usize) {
     for format in FORMATS {
         let Sample { body, ending, .. } = sample(format);
-        let (mut decoder, mut thought, mut said) = (Decoder::new(format, "p".into()), String::new(), String::new());
+        let mut decoder = Decoder::new(format, "p".into());
+        let mut thought = String::new();
+        let mut said = String::new();
         for chunk in wire(format, body.iter().chain(&ending)).chunks(size) {
             let mut show = |piece: Piece<'_>| match piece {
                 Piece::Thinking(text) => thought.push_str(text),

@@ -27,7 +27,7 @@ enum State {
 pub(crate) struct Splitter {
     state: State,
     has_thought: bool,
-    /// It may be the start of a tag.
+    /// Text that has not been passed on yet, because it may be the start of a tag.
     held_back: String,
 }
 
@@ -61,8 +61,9 @@ impl Splitter {
                     self.has_thought = true;
                     return true;
                 }
-                let begun = (1..closing_tag.len()).rfind(|length| text.ends_with(&closing_tag[..*length]));
-                let (thinking, rest) = text.split_at(text.len() - begun.unwrap_or(0));
+                // The text may end in the first bytes of the tag.
+                let tag_bytes = (1..closing_tag.len()).rfind(|length| text.ends_with(&closing_tag[..*length]));
+                let (thinking, rest) = text.split_at(text.len() - tag_bytes.unwrap_or(0));
                 sink(Piece::Thinking(thinking));
                 self.held_back = rest.to_owned();
                 false
@@ -88,24 +89,29 @@ fn split_blocks(text: &str) -> Option<(String, &str)> {
     Some((thinking?, answer))
 }
 
-/// Some chat templates put the opening tag in the prompt. The closing one then follows a whole sentence or line.
+/// Splits at a closing tag that follows a whole sentence or line. Some chat templates put the opening one in the prompt.
 fn split_at_lone_tag(text: &str) -> Option<(String, &str)> {
     let (thinking, answer) = text.split_once("</think>")?;
     let is_quoted = thinking.contains("<think>") || thinking.matches('`').count() % 2 == 1;
     let is_apart = thinking.is_empty() || thinking.ends_with(['\n', '.', '!', '?']);
-    (is_apart && !is_quoted).then(|| (thinking.to_owned(), answer.trim_start()))
+    if is_quoted || !is_apart {
+        return None;
+    }
+    Some((thinking.to_owned(), answer.trim_start()))
 }
 
 /// Moves such reasoning out of the reply's text.
 pub(crate) fn separate(reply: &mut Reply, format: Format) {
     let Some(position) = reply.parts.iter().position(|part| matches!(part, Part::Text(_))) else { return };
     let Part::Text(text) = &reply.parts[position] else { return };
+
     let mut found = split_blocks(text);
     // A server that sets reasoning apart by itself leaves none in the text.
     if found.is_none() && matches!(format, Format::Chat | Format::Ollama) && reply.thinking().is_empty() {
         found = split_at_lone_tag(text);
     }
     let Some((thinking, answer)) = found else { return };
+
     let parts = [Part::Thinking { text: thinking, signature: None }, Part::Text(answer.to_owned())];
     reply.parts.splice(position..=position, parts);
     if format == Format::Chat {
@@ -113,7 +119,7 @@ pub(crate) fn separate(reply: &mut Reply, format: Format) {
     }
 }
 
-/// A server that sends reasoning this way has no field in which to take it back.
+/// Whether the reply's reasoning came between tags. Its server then has no field in which to take it back.
 pub(crate) fn were_used(reply: &Reply) -> bool {
     reply.parts.iter().any(|part| matches!(part, Part::Sealed(sealed) if sealed[MARK] == true))
 }

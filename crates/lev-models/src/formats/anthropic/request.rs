@@ -5,12 +5,14 @@ use std::collections::HashSet;
 
 use lev_core::{Exchange, ModelRequest, Part, ToolCall};
 use lev_protocol::CallStatus;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use crate::ToolDefinition;
-use crate::formats::history::{self, Turn};
+use crate::formats::history::{self, HistoryEntry};
+use crate::formats::parameters::Parameters;
+use crate::lenient::{self, optional};
 use crate::providers::catalog;
 
 /// Under this limit, thinking could use up the whole reply.
@@ -23,7 +25,7 @@ struct Body<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     max_tokens: Option<u64>,
     #[serde(flatten)]
-    parameters: &'a Map<String, Value>,
+    parameters: &'a Parameters,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     tools: Vec<Tool<'a>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -44,6 +46,7 @@ struct Message<'a> {
     content: Vec<Marked<'a>>,
 }
 
+/// A content block, and whether the cache ends after it.
 #[derive(Serialize)]
 struct Marked<'a> {
     #[serde(flatten)]
@@ -74,68 +77,106 @@ struct Source<'a> {
     data: &'a str,
 }
 
-/// Thinking and a temperature are refused together. What was written goes before what lev would add.
-pub(crate) fn settle_thinking(
-    request: &ModelRequest<'_>,
-    parameters: &mut Map<String, Value>,
-    rejected: &HashSet<String>,
-) {
-    let limit = parameters.get("max_tokens").and_then(Value::as_u64).unwrap_or(request.max_output_tokens);
+/// What lev reads of the parameter `thinking`.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ThinkingSetting<'a> {
+    r#type: &'a str,
+    #[serde(deserialize_with = "optional")]
+    budget_tokens: Option<u64>,
+}
+
+/// Turns thinking on where the model has it, and then drops either thinking or the temperature, which are refused
+/// together. A temperature that was asked for keeps lev from adding thinking by itself.
+pub(crate) fn settle_thinking(request: &ModelRequest<'_>, parameters: &mut Parameters, rejected: &HashSet<String>) {
     let may_add = catalog::family(&request.model.model).adaptive_thinking && !rejected.contains("thinking");
     if may_add && !parameters.contains_key("temperature") {
         parameters.entry("thinking").or_insert(json!({ "type": "adaptive" }));
     }
-    let Some(thinking) = parameters.get("thinking").filter(|thinking| thinking["type"] != "disabled") else { return };
-    let fits = thinking["budget_tokens"].as_u64().map_or(limit >= MIN_THINKING_OUTPUT_TOKENS, |budget| budget < limit);
-    parameters.shift_remove(if fits { "temperature" } else { "thinking" });
-}
 
-/// The steady start has a mark of its own, so that its cache entry outlives a change to the rest.
-fn system<'a>(request: &'a ModelRequest<'_>) -> Vec<Marked<'a>> {
-    let halves = request.system.split_at_checked(request.steady_bytes);
-    let (steady, rest) = halves.filter(|(steady, _)| !steady.trim().is_empty()).unwrap_or((&request.system, ""));
-    let blocks = [steady, rest].into_iter().filter_map(|text| text_block(text.into()));
-    blocks.map(|block| Marked { block, cache_control: Some(CacheMark {}) }).collect()
+    let Some(thinking) = parameters.get("thinking") else { return };
+    let thinking: ThinkingSetting = lenient::read(thinking);
+    if thinking.r#type == "disabled" {
+        return;
+    }
+    let limit = parameters.get("max_tokens").and_then(Value::as_u64).unwrap_or(request.max_output_tokens);
+    let has_room_to_think = match thinking.budget_tokens {
+        Some(budget) => budget < limit,
+        None => limit >= MIN_THINKING_OUTPUT_TOKENS,
+    };
+    if has_room_to_think {
+        parameters.shift_remove("temperature");
+    } else {
+        parameters.shift_remove("thinking");
+    }
 }
 
 pub(crate) fn body(
     request: &ModelRequest<'_>,
     tools: &[ToolDefinition<'_>],
-    parameters: &Map<String, Value>,
+    parameters: &Parameters,
 ) -> serde_json::Result<Vec<u8>> {
-    let mut messages = Vec::new();
-    for turn in history::turns(request) {
-        match turn {
-            Turn::User { text, images } => {
-                let sources = images.iter().map(|image| Source { media_type: &image.media_type, data: &image.data });
-                add(&mut messages, "user", sources.map(|source| Block::Image { source }).chain(text_block(text)));
-            }
-            Turn::Model { exchange, own } => {
-                add(&mut messages, "assistant", exchange.reply.parts.iter().filter_map(|part| reply_block(part, own)));
-                add(&mut messages, "user", results(exchange));
-            }
-        }
-    }
-    // The newest mark writes the cache. The one before it finds the last call's entry, however many blocks lie between.
-    let newest = messages.iter_mut().rev().filter(|message| message.role == "user").take(2);
-    for block in newest.filter_map(|message| message.content.last_mut()) {
-        block.cache_control = Some(CacheMark {});
-    }
-    let tools = tools.iter().map(|it| Tool { name: it.name, description: it.description, input_schema: it.parameters });
+    let mut messages = messages(request);
+    mark_for_cache(&mut messages);
+    let max_tokens = if parameters.contains_key("max_tokens") { None } else { Some(request.max_output_tokens) };
+    let tools = tools
+        .iter()
+        .map(|tool| Tool { name: tool.name, description: tool.description, input_schema: tool.parameters })
+        .collect();
     serde_json::to_vec(&Body {
         model: &request.model.model,
         stream: true,
-        max_tokens: (!parameters.contains_key("max_tokens")).then_some(request.max_output_tokens),
+        max_tokens,
         parameters,
-        tools: tools.collect(),
+        tools,
         system: system(request),
         messages,
     })
 }
 
-/// Blocks of one role in a row make one message, so results lead the message that follows their calls.
-fn add<'a>(messages: &mut Vec<Message<'a>>, role: &'static str, blocks: impl Iterator<Item = Block<'a>>) {
-    for block in blocks.map(|block| Marked { block, cache_control: None }) {
+/// The system prompt. Its steady start has a mark of its own, so that its cache entry outlives a change to the rest.
+fn system<'a>(request: &'a ModelRequest<'_>) -> Vec<Marked<'a>> {
+    let texts = match request.system.split_at_checked(request.steady_bytes) {
+        Some((steady, rest)) if !steady.trim().is_empty() => vec![steady, rest],
+        _ => vec![request.system.as_str()],
+    };
+    let blocks = texts.into_iter().filter_map(|text| text_block(text.into()));
+    blocks.map(|block| Marked { block, cache_control: Some(CacheMark {}) }).collect()
+}
+
+fn messages<'a>(request: &'a ModelRequest<'_>) -> Vec<Message<'a>> {
+    let mut messages = Vec::new();
+    for entry in history::entries(request) {
+        match entry {
+            HistoryEntry::User { text, images } => {
+                let sources = images.iter().map(|image| Source { media_type: &image.media_type, data: &image.data });
+                add(&mut messages, "user", sources.map(|source| Block::Image { source }));
+                add(&mut messages, "user", text_block(text));
+            }
+            HistoryEntry::Model { exchange, is_own } => {
+                let blocks = exchange.reply.parts.iter().filter_map(|part| reply_block(part, is_own));
+                add(&mut messages, "assistant", blocks);
+                add(&mut messages, "user", results(exchange));
+            }
+        }
+    }
+    messages
+}
+
+/// Marks the ends of the user's last two messages. The newest mark writes the cache. The one before it finds the last
+/// call's entry, however many blocks lie between.
+fn mark_for_cache(messages: &mut [Message<'_>]) {
+    for message in messages.iter_mut().rev().filter(|message| message.role == "user").take(2) {
+        if let Some(block) = message.content.last_mut() {
+            block.cache_control = Some(CacheMark {});
+        }
+    }
+}
+
+/// Adds blocks to the last message if that has the same role. So results lead the message that follows their calls.
+fn add<'a>(messages: &mut Vec<Message<'a>>, role: &'static str, blocks: impl IntoIterator<Item = Block<'a>>) {
+    for block in blocks {
+        let block = Marked { block, cache_control: None };
         match messages.last_mut() {
             Some(last) if last.role == role => last.content.push(block),
             _ => messages.push(Message { role, content: vec![block] }),
@@ -143,20 +184,21 @@ fn add<'a>(messages: &mut Vec<Message<'a>>, role: &'static str, blocks: impl Ite
     }
 }
 
-/// Blank text is refused.
+/// A block for the text, unless it is blank, which Anthropic refuses.
 fn text_block(text: Cow<'_, str>) -> Option<Block<'_>> {
-    (!text.trim().is_empty()).then_some(Block::Text { text })
+    if text.trim().is_empty() { None } else { Some(Block::Text { text }) }
 }
 
-fn reply_block(part: &Part, own: bool) -> Option<Block<'_>> {
+fn reply_block(part: &Part, is_own: bool) -> Option<Block<'_>> {
     match part {
         Part::Text(text) => text_block(text.into()),
-        Part::Thinking { text, signature } => {
-            Some(Block::Thinking { thinking: text, signature: signature.as_ref().filter(|_| own)? })
+        Part::Thinking { text, signature: Some(signature) } if is_own => {
+            Some(Block::Thinking { thinking: text, signature })
         }
-        Part::Sealed(block) => {
-            (own && block["type"] == "redacted_thinking").then(|| Block::RedactedThinking { data: &block["data"] })
+        Part::Sealed(block) if is_own && history::type_of(block) == "redacted_thinking" => {
+            Some(Block::RedactedThinking { data: &block["data"] })
         }
+        Part::Thinking { .. } | Part::Sealed(_) => None,
         Part::Call(call) => {
             Some(Block::ToolUse { id: call_id(call), name: history::tool_name(call), input: history::arguments(call) })
         }
@@ -171,7 +213,7 @@ fn results(exchange: &Exchange) -> impl Iterator<Item = Block<'_>> {
     })
 }
 
-/// Another provider may have written the id, with characters that this one refuses.
+/// The call's id, without the characters that Anthropic refuses. Another provider may have written it.
 fn call_id(call: &ToolCall) -> String {
     call.wire_id.replace(|c| !history::is_portable(c), "_")
 }

@@ -1,15 +1,16 @@
 //! Writes a Gemini request.
 
 use lev_core::{Exchange, ModelRequest, Part, ToolCall};
-use lev_protocol::CallStatus;
-use serde::Serialize;
+use lev_protocol::{CallStatus, Image};
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::{NO_SIGNATURE, SIGNED_CALLS, needs_signatures};
 use crate::ToolDefinition;
-use crate::formats::history::{self, Turn};
-use crate::formats::{flatten, nest, rename};
+use crate::formats::history::{self, HistoryEntry};
+use crate::formats::parameters::{Parameters, flatten, nest, rename};
+use crate::lenient::{self, optional};
 
 /// The parameters that do not belong in `generationConfig`.
 const OUTER: &[&str] = &["toolConfig", "safetySettings", "cachedContent", "serviceTier", "labels"];
@@ -18,7 +19,7 @@ const OUTER: &[&str] = &["toolConfig", "safetySettings", "cachedContent", "servi
 #[serde(rename_all = "camelCase")]
 struct Body<'a> {
     #[serde(flatten)]
-    parameters: Map<String, Value>,
+    parameters: Parameters,
     #[serde(skip_serializing_if = "Option::is_none")]
     tools: Option<[Tools<'a>; 1]>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -46,125 +47,204 @@ struct Content {
     parts: Vec<Value>,
 }
 
-/// The model's name is escaped, so that a blueprint cannot steer the key to another route with it.
+/// What lev reads of a part that it kept as Gemini sent it.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct SealedPart<'a> {
+    #[serde(borrow, deserialize_with = "optional")]
+    text: Option<&'a str>,
+    #[serde(deserialize_with = "optional")]
+    thought_signature: Option<&'a str>,
+}
+
+/// What lev reads of the data that it kept with a call.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct SealedCall {
+    google: CallSignature,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct CallSignature {
+    #[serde(deserialize_with = "optional")]
+    thought_signature: Option<String>,
+}
+
+/// The route of a call to `model`. The name is escaped, so that a blueprint cannot steer the key to another route.
 pub(crate) fn route(model: &str) -> String {
     let escape = |byte: u8| match char::from(byte) {
         c if history::is_portable(c) || c == '.' => c.to_string(),
         _ => format!("%{byte:02X}"),
     };
-    let name: String = model.strip_prefix("models/").unwrap_or(model).bytes().map(escape).collect();
-    format!("models/{name}:streamGenerateContent?alt=sse")
+    let name = model.strip_prefix("models/").unwrap_or(model);
+    let escaped: String = name.bytes().map(escape).collect();
+    format!("models/{escaped}:streamGenerateContent?alt=sse")
 }
 
-/// What lev adds to a request, and then the blueprint's `own`.
-pub(crate) fn parameters(request: &ModelRequest<'_>, mut own: Map<String, Value>) -> Map<String, Value> {
-    let mut parameters = Map::new();
+/// The parameters that lev adds to a request, and then the `blueprint`'s.
+pub(crate) fn parameters(request: &ModelRequest<'_>, mut blueprint: Parameters) -> Parameters {
+    let mut parameters = Parameters::new();
     parameters.insert("maxOutputTokens".into(), request.max_output_tokens.into());
     let model = &request.model.model;
     if needs_signatures(model) || model.contains("gemini-2.5") {
         parameters.insert("thinkingConfig".into(), json!({ "includeThoughts": true }));
     }
-    flatten(&mut own, "generationConfig");
-    flatten(&mut own, "generation_config");
-    rename(&mut own, &["max_tokens", "max_completion_tokens"], "maxOutputTokens");
-    rename(&mut own, &["stop"], "stopSequences");
-    if let Some(level) = own.shift_remove("reasoning_effort") {
+
+    flatten(&mut blueprint, "generationConfig");
+    flatten(&mut blueprint, "generation_config");
+    rename(&mut blueprint, &["max_tokens", "max_completion_tokens"], "maxOutputTokens");
+    rename(&mut blueprint, &["stop"], "stopSequences");
+    if let Some(level) = blueprint.shift_remove("reasoning_effort") {
         parameters.insert("thinkingConfig".into(), json!({ "includeThoughts": true, "thinkingLevel": level }));
     }
     // Google takes either spelling, but not both at once.
-    parameters.extend(own.into_iter().map(|(name, value)| (camel_case(&name), value)));
+    for (name, value) in blueprint {
+        parameters.insert(camel_case(&name), value);
+    }
     parameters
 }
 
 fn camel_case(name: &str) -> String {
     let mut words = name.split('_');
-    let first = words.next().unwrap_or_default().to_owned();
-    words.fold(first, |name, word| {
+    let mut joined = words.next().unwrap_or_default().to_owned();
+    for word in words {
         let (initial, rest) = word.split_at_checked(1).unwrap_or(("", word));
-        name + &initial.to_uppercase() + rest
-    })
+        joined.push_str(&initial.to_uppercase());
+        joined.push_str(rest);
+    }
+    joined
 }
 
 pub(crate) fn body(
     request: &ModelRequest<'_>,
     tools: &[ToolDefinition<'_>],
-    parameters: Map<String, Value>,
+    parameters: Parameters,
 ) -> serde_json::Result<Vec<u8>> {
-    let mut contents = Vec::<Content>::new();
-    let mut add = |role, parts: Vec<Value>| match contents.last_mut() {
-        // A call must come in the turn right after the user's.
-        Some(last) if last.role == "model" && role == "model" => last.parts.extend(parts),
-        _ if parts.is_empty() => {}
-        _ => contents.push(Content { role, parts }),
-    };
-    for turn in history::turns(request) {
-        match turn {
-            Turn::User { text, images } => {
-                let images =
-                    images.iter().map(|it| json!({ "inlineData": { "mimeType": it.media_type, "data": it.data } }));
-                add("user", images.chain(text_part(&text)).collect());
-            }
-            Turn::Model { exchange, own } => {
-                add("model", reply_parts(exchange, own, needs_signatures(&request.model.model)));
-                let results = exchange.answered_calls().map(|(call, result)| {
-                    let key = if result.status == CallStatus::Completed { "output" } else { "error" };
-                    json!({ "functionResponse": about(call, own, "response", json!({ key: result.text })) })
-                });
-                add("user", results.collect());
+    let needs_signature = needs_signatures(&request.model.model);
+    let mut contents = Vec::new();
+    for entry in history::entries(request) {
+        match entry {
+            HistoryEntry::User { text, images } => add(&mut contents, "user", user_parts(&text, &images)),
+            HistoryEntry::Model { exchange, is_own } => {
+                add(&mut contents, "model", reply_parts(exchange, is_own, needs_signature));
+                add(&mut contents, "user", result_parts(exchange, is_own));
             }
         }
     }
-    let declarations = tools.iter().map(|it| Declaration {
-        name: it.name,
-        description: it.description,
-        parameters_json_schema: it.parameters,
-    });
+
     serde_json::to_vec(&Body {
         parameters: nest(parameters, "generationConfig", |name| !OUTER.contains(&name)),
-        tools: (!tools.is_empty()).then(|| [Tools { function_declarations: declarations.collect() }]),
+        tools: declare(tools),
         system_instruction: text_part(&request.system).map(|part| json!({ "parts": [part] })),
         contents,
     })
 }
 
-fn text_part(text: &str) -> Option<Value> {
-    (!text.trim().is_empty()).then(|| json!({ "text": text }))
-}
-
-/// A call or its result, with an id only if Gemini gave it one.
-fn about(call: &ToolCall, own: bool, key: &str, value: Value) -> Value {
-    let mut fields = json!({ "name": history::tool_name(call), key: value });
-    if let Some(id) = call.sealed.as_ref().filter(|_| own).and_then(|sealed| sealed.get("id")) {
-        fields["id"] = id.clone();
+fn declare<'a>(tools: &[ToolDefinition<'a>]) -> Option<[Tools<'a>; 1]> {
+    if tools.is_empty() {
+        return None;
     }
-    fields
+    let declarations = tools.iter().map(|tool| Declaration {
+        name: tool.name,
+        description: tool.description,
+        parameters_json_schema: tool.parameters,
+    });
+    Some([Tools { function_declarations: declarations.collect() }])
 }
 
-fn reply_parts(exchange: &Exchange, own: bool, needs_signature: bool) -> Vec<Value> {
-    let all = &exchange.reply.parts;
-    let is_vouched = own && all.iter().any(|part| matches!(part, Part::Sealed(it) if it[SIGNED_CALLS] == true));
-    let is_signed = |part: &Value| own && part["thoughtSignature"].is_string();
-    let mut stand_in = needs_signature.then_some(NO_SIGNATURE);
+/// Adds a message. The model's replies in a row are joined, because a call must come right after the user's turn.
+fn add(contents: &mut Vec<Content>, role: &'static str, parts: Vec<Value>) {
+    if let Some(last) = contents.last_mut()
+        && last.role == "model"
+        && role == "model"
+    {
+        last.parts.extend(parts);
+    } else if !parts.is_empty() {
+        contents.push(Content { role, parts });
+    }
+}
+
+fn text_part(text: &str) -> Option<Value> {
+    if text.trim().is_empty() { None } else { Some(json!({ "text": text })) }
+}
+
+fn user_parts(text: &str, images: &[&Image]) -> Vec<Value> {
     let mut parts = Vec::new();
-    for (index, part) in all.iter().enumerate() {
+    for image in images {
+        parts.push(json!({ "inlineData": { "mimeType": image.media_type, "data": image.data } }));
+    }
+    if let Some(part) = text_part(text) {
+        parts.push(part);
+    }
+    parts
+}
+
+fn reply_parts(exchange: &Exchange, is_own: bool, needs_signature: bool) -> Vec<Value> {
+    let reply = &exchange.reply.parts;
+    let has_valid_call_signatures = is_own && reply.iter().any(vouches_for_calls);
+    let mut is_first_call = true;
+    let mut parts = Vec::new();
+    for (index, part) in reply.iter().enumerate() {
         match part {
-            Part::Text(text) => match all.get(index + 1) {
-                Some(Part::Sealed(whole)) if is_signed(whole) && whole["text"] == **text => {}
-                _ => parts.extend(text_part(text)),
-            },
-            Part::Sealed(whole) if is_signed(whole) => parts.push(whole.clone()),
+            // The sealed part after it has the text too.
+            Part::Text(text) if is_own && is_signed_copy(reply.get(index + 1), text) => {}
+            Part::Text(text) => parts.extend(text_part(text)),
+            Part::Sealed(sealed) if is_own && is_signed(sealed) => parts.push(sealed.clone()),
             Part::Sealed(_) | Part::Thinking { .. } => {}
             Part::Call(call) => {
-                let arguments = serde_json::from_str(history::arguments(call).get()).unwrap_or_else(|_| json!({}));
-                let mut part = json!({ "functionCall": about(call, own, "args", arguments) });
-                let sealed = call.sealed.as_ref().filter(|_| is_vouched);
-                let signature = sealed.and_then(|it| it["google"]["thought_signature"].as_str());
-                if let Some(signature) = signature.or(stand_in.take()) {
+                let fields = json!({ "name": history::tool_name(call), "args": history::parsed_arguments(call) });
+                let mut part = json!({ "functionCall": with_call_id(fields, call, is_own) });
+                if has_valid_call_signatures && let Some(signature) = signature_of(call) {
                     part["thoughtSignature"] = signature.into();
+                } else if needs_signature && is_first_call {
+                    part["thoughtSignature"] = NO_SIGNATURE.into();
                 }
+                is_first_call = false;
                 parts.push(part);
             }
         }
     }
     parts
+}
+
+fn result_parts(exchange: &Exchange, is_own: bool) -> Vec<Value> {
+    let mut parts = Vec::new();
+    for (call, result) in exchange.answered_calls() {
+        let key = if result.status == CallStatus::Completed { "output" } else { "error" };
+        let fields = json!({ "name": history::tool_name(call), "response": { key: result.text } });
+        parts.push(json!({ "functionResponse": with_call_id(fields, call, is_own) }));
+    }
+    parts
+}
+
+/// Adds the call's id to the `fields` of the call or its result, but only if Gemini gave it one.
+fn with_call_id(mut fields: Value, call: &ToolCall, is_own: bool) -> Value {
+    if is_own
+        && let Some(sealed) = &call.sealed
+        && let Some(id) = sealed.get("id")
+    {
+        fields["id"] = id.clone();
+    }
+    fields
+}
+
+fn vouches_for_calls(part: &Part) -> bool {
+    matches!(part, Part::Sealed(sealed) if sealed[SIGNED_CALLS] == true)
+}
+
+fn is_signed(sealed: &Value) -> bool {
+    lenient::read::<SealedPart>(sealed).thought_signature.is_some()
+}
+
+/// Whether `part` is `text` again, with its signature.
+fn is_signed_copy(part: Option<&Part>, text: &str) -> bool {
+    let Some(Part::Sealed(sealed)) = part else { return false };
+    let sealed: SealedPart = lenient::read(sealed);
+    sealed.thought_signature.is_some() && sealed.text == Some(text)
+}
+
+fn signature_of(call: &ToolCall) -> Option<String> {
+    let sealed: SealedCall = lenient::read(call.sealed.as_ref()?);
+    sealed.google.thought_signature
 }

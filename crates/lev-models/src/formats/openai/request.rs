@@ -3,27 +3,33 @@
 use std::borrow::Cow;
 use std::collections::HashSet;
 
-use lev_core::{Exchange, ModelRequest, Part};
+use lev_core::{Exchange, ModelRequest, Part, Reply};
 use lev_protocol::Image;
 use serde::Serialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use crate::ToolDefinition;
 use crate::formats::gemini;
-use crate::formats::history::{self, Turn};
+use crate::formats::history::{self, HistoryEntry};
+use crate::formats::parameters::Parameters;
 use crate::providers::catalog::Dialect;
+use crate::stream::think_tags;
+
+/// The longest `prompt_cache_key` that OpenAI takes.
+const MAX_CACHE_KEY_BYTES: usize = 64;
 
 #[derive(Serialize)]
 struct Body<'a> {
     model: &'a str,
     stream: bool,
     #[serde(flatten)]
-    parameters: Map<String, Value>,
+    parameters: Parameters,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     tools: Vec<Function<'a>>,
     messages: Vec<Message<'a>>,
 }
 
+/// A tool that the model may call. Ollama takes it in the same form.
 #[derive(Serialize)]
 #[serde(tag = "type", rename = "function")]
 pub(crate) struct Function<'a> {
@@ -46,7 +52,7 @@ enum Message<'a> {
         #[serde(skip_serializing_if = "Vec::is_empty")]
         reasoning_details: Vec<&'a Value>,
         #[serde(skip_serializing_if = "Vec::is_empty")]
-        tool_calls: Vec<Call<'a>>,
+        tool_calls: Vec<FunctionCall<'a>>,
     },
     Tool {
         tool_call_id: Cow<'a, str>,
@@ -58,12 +64,30 @@ enum Message<'a> {
 #[serde(untagged)]
 enum Content<'a> {
     Text(Cow<'a, str>),
-    Parts(Vec<Value>),
+    Parts(Vec<ContentPart<'a>>),
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum ContentPart<'a> {
+    Text {
+        text: Cow<'a, str>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        cache_control: Option<Value>,
+    },
+    ImageUrl {
+        image_url: ImageUrl,
+    },
+}
+
+#[derive(Serialize)]
+struct ImageUrl {
+    url: String,
 }
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename = "function")]
-struct Call<'a> {
+struct FunctionCall<'a> {
     id: Cow<'a, str>,
     function: Invocation<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -76,54 +100,66 @@ struct Invocation<'a> {
     arguments: &'a str,
 }
 
-/// What lev adds to a request, and leaves out for a server that rejects it.
+/// The parameters that lev adds to a request, and then the `blueprint`'s.
 pub(crate) fn parameters(
     dialect: Dialect,
     request: &ModelRequest<'_>,
     cache_key: &str,
+    blueprint: Parameters,
     rejected: &HashSet<String>,
-) -> Map<String, Value> {
-    let mut parameters = Map::new();
+) -> Parameters {
+    let mut parameters = Parameters::new();
     parameters.insert("stream_options".into(), json!({ "include_usage": true }));
-    let mut names = ["max_tokens", "max_completion_tokens"];
     if dialect == Dialect::Openai {
-        names.reverse();
         parameters.insert("prompt_cache_key".into(), short_cache_key(cache_key).into());
     }
     if dialect == Dialect::Openrouter && request.model.model.starts_with("anthropic/") {
         parameters.insert("cache_control".into(), json!({ "type": "ephemeral" }));
     }
-    if let Some(limit) = names.into_iter().find(|name| !rejected.contains(*name)) {
-        parameters.insert(limit.into(), request.max_output_tokens.into());
+
+    // A server that rejects the limit under one name gets it under the other.
+    let limit_names = if dialect == Dialect::Openai {
+        ["max_completion_tokens", "max_tokens"]
+    } else {
+        ["max_tokens", "max_completion_tokens"]
+    };
+    if let Some(name) = limit_names.into_iter().find(|name| !rejected.contains(*name)) {
+        parameters.insert(name.into(), request.max_output_tokens.into());
     }
+
+    parameters.extend(blueprint);
     parameters
 }
 
-/// OpenAI takes at most 64 characters, and a run's id ends in what makes it unique.
+/// As much of the key's end as OpenAI takes. A run's id ends in what makes it unique.
 pub(crate) fn short_cache_key(key: &str) -> &str {
-    &key[key.ceil_char_boundary(key.len().saturating_sub(64))..]
+    let start = key.len().saturating_sub(MAX_CACHE_KEY_BYTES);
+    &key[key.ceil_char_boundary(start)..]
 }
 
 pub(crate) fn body(
     dialect: Dialect,
     request: &ModelRequest<'_>,
     tools: &[ToolDefinition<'_>],
-    mut parameters: Map<String, Value>,
+    mut parameters: Parameters,
 ) -> serde_json::Result<Vec<u8>> {
     let model = &request.model.model;
     let mut messages = vec![Message::System { content: Content::Text(request.system.as_str().into()) }];
-    for turn in history::turns(request) {
-        match turn {
-            Turn::User { text, images } => messages.push(Message::User { content: content(text, &images) }),
-            Turn::Model { exchange, own } => {
-                messages.push(assistant(exchange, own, dialect, model));
-                messages.extend(exchange.answered_calls().map(|(call, result)| Message::Tool {
-                    tool_call_id: history::call_id(call, own),
-                    content: Content::Text(result.text.as_str().into()),
-                }));
+    for entry in history::entries(request) {
+        match entry {
+            HistoryEntry::User { text, images } => {
+                messages.push(Message::User { content: user_content(text, &images) })
+            }
+            HistoryEntry::Model { exchange, is_own } => {
+                messages.push(assistant_message(exchange, is_own, dialect, model));
+                for (call, result) in exchange.answered_calls() {
+                    let content = Content::Text(result.text.as_str().into());
+                    messages.push(Message::Tool { tool_call_id: history::call_id(call, is_own), content });
+                }
             }
         }
     }
+
     if dialect == Dialect::Openrouter
         && let Some(mark) = parameters.shift_remove("cache_control")
     {
@@ -133,63 +169,108 @@ pub(crate) fn body(
     serde_json::to_vec(&Body { model, stream: true, parameters, tools, messages })
 }
 
-/// Marks the system prompt, the end of this call's prompt and the end of the last call's.
+/// Marks the system prompt, the end of the last call's prompt and the end of this call's.
 fn mark_for_cache(messages: &mut [Message<'_>], mark: &Value) {
     let last_reply = messages.iter().rposition(|message| matches!(message, Message::Assistant { .. }));
-    for index in [0, last_reply.unwrap_or(0).saturating_sub(1), messages.len() - 1] {
-        let (Message::System { content } | Message::User { content } | Message::Tool { content, .. }) =
-            &mut messages[index]
-        else {
-            continue;
-        };
-        if let Content::Text(text) = content
-            && !text.trim().is_empty()
-        {
-            *content = Content::Parts(vec![json!({ "type": "text", "text": text })]);
-        }
-        if let Content::Parts(parts) = content
-            && let Some(part) = parts.iter_mut().rfind(|part| part["type"] == "text")
-        {
-            part["cache_control"] = mark.clone();
+    let end_of_last_prompt = last_reply.unwrap_or(0).saturating_sub(1);
+    for index in [0, end_of_last_prompt, messages.len() - 1] {
+        match &mut messages[index] {
+            Message::System { content } | Message::User { content } | Message::Tool { content, .. } => {
+                mark_text(content, mark);
+            }
+            Message::Assistant { .. } => {}
         }
     }
 }
 
-fn content<'a>(text: Cow<'a, str>, images: &[&Image]) -> Content<'a> {
+/// Puts the mark on the content's text, if it has any. Only a part can carry a mark, so plain text becomes one.
+fn mark_text(content: &mut Content<'_>, mark: &Value) {
+    match content {
+        Content::Text(text) if text.trim().is_empty() => {}
+        Content::Text(text) => {
+            let part = ContentPart::Text { text: std::mem::take(text), cache_control: Some(mark.clone()) };
+            *content = Content::Parts(vec![part]);
+        }
+        Content::Parts(parts) => {
+            // The text stands before the images.
+            if let Some(ContentPart::Text { cache_control, .. }) = parts.first_mut() {
+                *cache_control = Some(mark.clone());
+            }
+        }
+    }
+}
+
+fn user_content<'a>(text: Cow<'a, str>, images: &[&Image]) -> Content<'a> {
     if images.is_empty() {
         return Content::Text(text);
     }
-    let images = images.iter().map(|it| json!({ "type": "image_url", "image_url": { "url": history::data_url(it) } }));
-    let text = (!text.trim().is_empty()).then(|| json!({ "type": "text", "text": text }));
-    Content::Parts(text.into_iter().chain(images).collect())
+    let mut parts = Vec::new();
+    if !text.trim().is_empty() {
+        parts.push(ContentPart::Text { text, cache_control: None });
+    }
+    for image in images {
+        parts.push(ContentPart::ImageUrl { image_url: ImageUrl { url: history::data_url(image) } });
+    }
+    Content::Parts(parts)
 }
 
-/// What the same model sealed while it was called in another format stays behind.
-fn assistant<'a>(exchange: &'a Exchange, own: bool, dialect: Dialect, model: &str) -> Message<'a> {
-    let (reply, with_reasoning) = (&exchange.reply, own && dialect != Dialect::Openai);
-    let sealed = reply.parts.iter().filter_map(|part| if let Part::Sealed(it) = part { Some(it) } else { None });
-    let is_detail = |it: &&Value| it["type"].as_str().is_some_and(|kind| kind.starts_with("reasoning."));
-    let reasoning_details: Vec<_> = sealed.filter(|it| with_reasoning && is_detail(it)).collect();
-    let calls = exchange.answered_calls().map(|(call, _)| Call {
-        id: history::call_id(call, own),
-        function: Invocation { name: history::tool_name(call), arguments: history::arguments(call).get() },
-        extra_content: call.sealed.as_ref().filter(|it| own && it.get("type").is_none()).map(Cow::Borrowed),
-    });
-    let mut tool_calls: Vec<_> = calls.collect();
-    if let Some(first) =
-        tool_calls.first_mut().filter(|_| dialect != Dialect::Openrouter && gemini::needs_signatures(model))
+fn assistant_message<'a>(exchange: &'a Exchange, is_own: bool, dialect: Dialect, model: &str) -> Message<'a> {
+    let reply = &exchange.reply;
+    let mut tool_calls = tool_calls(exchange, is_own);
+    if dialect != Dialect::Openrouter
+        && gemini::needs_signatures(model)
+        && let Some(first) = tool_calls.first_mut()
+        && first.extra_content.is_none()
     {
-        first
-            .extra_content
-            .get_or_insert(Cow::Owned(json!({ "google": { "thought_signature": gemini::NO_SIGNATURE } })));
+        first.extra_content = Some(Cow::Owned(json!({ "google": { "thought_signature": gemini::NO_SIGNATURE } })));
     }
-    let thinking = || Some(reply.thinking()).filter(|text| !text.is_empty() && reasoning_details.is_empty());
-    // DeepSeek refuses a call without the field, even one that another model made.
+
+    // OpenAI itself takes no reasoning back in this format.
+    let returns_reasoning = is_own && dialect != Dialect::Openai;
+    let reasoning_details = if returns_reasoning { reasoning_details(reply) } else { Vec::new() };
+    // The details hold the same reasoning, with its signature.
+    let thinking = if is_own && reasoning_details.is_empty() { reply.thinking() } else { String::new() };
     let reasoning_content = if model.starts_with("deepseek-") && !tool_calls.is_empty() {
-        Some(own.then(thinking).flatten().unwrap_or_default())
+        // DeepSeek refuses a call without the field, even one that another model made.
+        Some(thinking)
+    } else if returns_reasoning && !think_tags::were_used(reply) {
+        non_empty(thinking)
     } else {
-        (with_reasoning && !crate::stream::think_tags::were_used(reply)).then(thinking).flatten()
+        None
     };
-    let content = Some(reply.text()).filter(|text| !text.is_empty());
-    Message::Assistant { content, reasoning_content, reasoning_details, tool_calls }
+    Message::Assistant { content: non_empty(reply.text()), reasoning_content, reasoning_details, tool_calls }
+}
+
+fn tool_calls(exchange: &Exchange, is_own: bool) -> Vec<FunctionCall<'_>> {
+    let mut calls = Vec::new();
+    for (call, _) in exchange.answered_calls() {
+        let extra_content = match &call.sealed {
+            // One with a `type` was sealed while the model was called in the Responses format.
+            Some(sealed) if is_own && sealed.get("type").is_none() => Some(Cow::Borrowed(sealed)),
+            _ => None,
+        };
+        calls.push(FunctionCall {
+            id: history::call_id(call, is_own),
+            function: Invocation { name: history::tool_name(call), arguments: history::arguments(call).get() },
+            extra_content,
+        });
+    }
+    calls
+}
+
+/// The reply's signed reasoning. What the model sealed while it was called in another format stays behind.
+fn reasoning_details(reply: &Reply) -> Vec<&Value> {
+    let mut details = Vec::new();
+    for part in &reply.parts {
+        if let Part::Sealed(sealed) = part
+            && history::type_of(sealed).starts_with("reasoning.")
+        {
+            details.push(sealed);
+        }
+    }
+    details
+}
+
+fn non_empty(text: String) -> Option<String> {
+    if text.is_empty() { None } else { Some(text) }
 }

@@ -1,15 +1,16 @@
 //! Writes a Responses request.
 
-use lev_core::{Exchange, ModelRequest, Part};
+use lev_core::{Exchange, ModelRequest, Part, ToolCall};
+use lev_protocol::Image;
 use serde::Serialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use crate::ToolDefinition;
-use crate::formats::history::{self, Turn};
+use crate::formats::history::{self, HistoryEntry, type_of};
 use crate::formats::openai;
-use crate::formats::{flatten, nest, rename};
+use crate::formats::parameters::{Parameters, flatten, nest, rename};
 
-/// OpenAI refuses a smaller limit.
+/// The smallest limit on a reply that OpenAI takes.
 const MIN_OUTPUT_TOKENS: u64 = 16;
 
 #[derive(Serialize)]
@@ -17,7 +18,7 @@ struct Body<'a> {
     model: &'a str,
     stream: bool,
     #[serde(flatten)]
-    parameters: Map<String, Value>,
+    parameters: Parameters,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     tools: Vec<Function<'a>>,
     instructions: &'a str,
@@ -29,34 +30,37 @@ struct Body<'a> {
 struct Function<'a> {
     #[serde(flatten)]
     definition: &'a ToolDefinition<'a>,
-    /// A strict schema can have no optional argument.
+    /// Always false, because a strict schema can have no optional argument.
     strict: bool,
 }
 
-/// What lev adds to a request, and then the blueprint's `own`.
-pub(crate) fn parameters(
-    request: &ModelRequest<'_>,
-    cache_key: &str,
-    mut own: Map<String, Value>,
-) -> Map<String, Value> {
-    let mut parameters = Map::new();
+/// The parameters that lev adds to a request, and then the `blueprint`'s.
+pub(crate) fn parameters(request: &ModelRequest<'_>, cache_key: &str, mut blueprint: Parameters) -> Parameters {
+    let mut parameters = Parameters::new();
     parameters.insert("max_output_tokens".into(), request.max_output_tokens.max(MIN_OUTPUT_TOKENS).into());
     parameters.insert("prompt_cache_key".into(), openai::short_cache_key(cache_key).into());
-    if !["gpt-3", "gpt-4"].iter().any(|plain| request.model.model.starts_with(plain)) {
+    let model = &request.model.model;
+    let may_reason = !model.starts_with("gpt-3") && !model.starts_with("gpt-4");
+    if may_reason {
         parameters.insert("include".into(), json!(["reasoning.encrypted_content"]));
         parameters.insert("summary".into(), "auto".into());
     }
-    rename(&mut own, &["max_tokens", "max_completion_tokens"], "max_output_tokens");
-    rename(&mut own, &["reasoning_effort"], "effort");
-    // Only an organisation that OpenAI has verified gets summaries, and the others should not lose `effort` over it.
-    let is_plain = |table: &Map<_, _>| table.keys().all(|name: &String| is_about_reasoning(name));
-    if own.get("reasoning").and_then(Value::as_object).is_some_and(is_plain) {
-        flatten(&mut own, "reasoning");
-    } else if own.contains_key("reasoning") {
-        parameters.shift_remove("summary");
-        own.shift_remove("effort");
+
+    rename(&mut blueprint, &["max_tokens", "max_completion_tokens"], "max_output_tokens");
+    rename(&mut blueprint, &["reasoning_effort"], "effort");
+    match blueprint.get("reasoning") {
+        // Only an organisation that OpenAI has verified gets summaries, and the others should not lose `effort` over it.
+        Some(Value::Object(table)) if table.keys().all(|name| is_about_reasoning(name)) => {
+            flatten(&mut blueprint, "reasoning");
+        }
+        // A setting that lev does not know is sent as it was written.
+        Some(_) => {
+            parameters.shift_remove("summary");
+            blueprint.shift_remove("effort");
+        }
+        None => {}
     }
-    parameters.extend(own);
+    parameters.extend(blueprint);
     parameters
 }
 
@@ -67,63 +71,91 @@ fn is_about_reasoning(name: &str) -> bool {
 pub(crate) fn body(
     request: &ModelRequest<'_>,
     tools: &[ToolDefinition<'_>],
-    parameters: Map<String, Value>,
+    parameters: Parameters,
 ) -> serde_json::Result<Vec<u8>> {
     let mut input = Vec::new();
-    for turn in history::turns(request) {
-        match turn {
-            Turn::User { text, images } => {
-                let text = (!text.trim().is_empty()).then(|| json!({ "type": "input_text", "text": text }));
-                let image = |it| json!({ "type": "input_image", "image_url": history::data_url(it), "detail": "auto" });
-                let content: Vec<_> = text.into_iter().chain(images.into_iter().map(image)).collect();
-                input.push(json!({ "role": "user", "content": content }));
-            }
-            Turn::Model { exchange, own } => {
-                input.extend(reply_items(exchange, own));
-                input.extend(exchange.answered_calls().map(|(call, result)| {
-                    let id = history::call_id(call, own);
-                    json!({ "type": "function_call_output", "call_id": id, "output": result.text })
-                }));
+    for entry in history::entries(request) {
+        match entry {
+            HistoryEntry::User { text, images } => input.push(user_item(&text, &images)),
+            HistoryEntry::Model { exchange, is_own } => {
+                input.extend(reply_items(exchange, is_own));
+                for (call, result) in exchange.answered_calls() {
+                    let id = history::call_id(call, is_own);
+                    input.push(json!({ "type": "function_call_output", "call_id": id, "output": result.text }));
+                }
             }
         }
     }
+
     let mut parameters = nest(parameters, "reasoning", is_about_reasoning);
     parameters.entry("store").or_insert(false.into());
-    let tools = tools.iter().map(|definition| Function { definition, strict: false }).collect();
-    let (model, instructions) = (&request.model.model, &request.system);
-    serde_json::to_vec(&Body { model, stream: true, parameters, tools, instructions, input })
+    serde_json::to_vec(&Body {
+        model: &request.model.model,
+        stream: true,
+        parameters,
+        tools: tools.iter().map(|definition| Function { definition, strict: false }).collect(),
+        instructions: &request.system,
+        input,
+    })
 }
 
-fn reply_items(exchange: &Exchange, own: bool) -> Vec<Value> {
+fn user_item(text: &str, images: &[&Image]) -> Value {
+    let mut content = Vec::new();
+    if !text.trim().is_empty() {
+        content.push(json!({ "type": "input_text", "text": text }));
+    }
+    for image in images {
+        content.push(json!({ "type": "input_image", "image_url": history::data_url(image), "detail": "auto" }));
+    }
+    json!({ "role": "user", "content": content })
+}
+
+fn reply_items(exchange: &Exchange, is_own: bool) -> Vec<Value> {
     let mut items = Vec::new();
     let mut parts = exchange.reply.parts.iter().peekable();
     while let Some(part) = parts.next() {
         match part {
-            Part::Text(text) => match parts.peek() {
-                Some(Part::Sealed(item)) if own && item["type"] == "message" => items.push(item.clone()),
-                _ if text.trim().is_empty() => {}
-                _ => {
+            Part::Text(text) => {
+                if let Some(Part::Sealed(item)) = parts.peek()
+                    && is_own
+                    && type_of(item) == "message"
+                {
+                    items.push(item.clone());
+                } else if !text.trim().is_empty() {
                     let content = json!([{ "type": "output_text", "text": text }]);
                     items.push(json!({ "type": "message", "role": "assistant", "content": content }));
                 }
-            },
-            Part::Sealed(item) if own && item["type"] == "reasoning" => items.push(item.clone()),
-            Part::Sealed(_) | Part::Thinking { .. } => {}
-            Part::Call(call) => {
-                let kept = call.sealed.clone().filter(|item| own && item["type"] == "function_call");
-                let mut item = kept.unwrap_or_else(|| json!({ "type": "function_call" }));
-                item["call_id"] = history::call_id(call, own).into();
-                item["name"] = history::tool_name(call).into();
-                item["arguments"] = history::arguments(call).get().into();
-                items.push(item);
             }
+            Part::Sealed(item) if is_own && is_reasoning(item) => items.push(item.clone()),
+            Part::Sealed(_) | Part::Thinking { .. } => {}
+            Part::Call(call) => items.push(call_item(call, is_own)),
         }
     }
-    // OpenAI refuses reasoning without the item that followed it, and an item's id without the reasoning before it.
-    let is_reasoning = |item: &Value| item["type"] == "reasoning";
-    while items.pop_if(|item| is_reasoning(item)).is_some() {}
+
+    // OpenAI refuses reasoning without the item that followed it.
+    while items.last().is_some_and(is_reasoning) {
+        items.pop();
+    }
+    // It also refuses an item's id without the reasoning before it.
     if !items.iter().any(is_reasoning) {
-        items.iter_mut().filter_map(Value::as_object_mut).for_each(|item| drop(item.shift_remove("id")));
+        for item in items.iter_mut().filter_map(Value::as_object_mut) {
+            item.shift_remove("id");
+        }
     }
     items
+}
+
+fn is_reasoning(item: &Value) -> bool {
+    type_of(item) == "reasoning"
+}
+
+fn call_item(call: &ToolCall, is_own: bool) -> Value {
+    let mut item = match &call.sealed {
+        Some(item) if is_own && type_of(item) == "function_call" => item.clone(),
+        _ => json!({ "type": "function_call" }),
+    };
+    item["call_id"] = history::call_id(call, is_own).into();
+    item["name"] = history::tool_name(call).into();
+    item["arguments"] = history::arguments(call).get().into();
+    item
 }

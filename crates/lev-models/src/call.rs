@@ -1,0 +1,213 @@
+//! Makes one streamed call to a model.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use lev_core::{Failure, FailureKind, ModelRequest, Reply, Stop};
+use lev_protocol::Usage;
+use reqwest::{Method, RequestBuilder, Response};
+use serde_json::{Map, Value};
+use tokio::time::{Instant, timeout, timeout_at};
+
+use crate::formats::{self, Format};
+use crate::http::{bounded_text, cause};
+use crate::providers::catalog::Dialect;
+use crate::rejection::Rejection;
+use crate::stream::{Decoder, Piece, Sink, interrupted};
+use crate::{Endpoint, Models, ToolDefinition};
+
+/// How long the end of the body may lag the last event. Reading it lets the connection be used again.
+const DRAIN_TIMEOUT: Duration = Duration::from_millis(200);
+/// Keeps a deadline within what the clock can hold.
+const MAX_PATIENCE: Duration = Duration::from_secs(365 * 24 * 3600);
+/// Ollama's own route, which is remembered like a rejected parameter. A server at Ollama's address that lacks it is
+/// some other program, and gets Chat Completions.
+const OLLAMA_ROUTE: &str = "/api/chat";
+
+/// The parameters that each model has rejected, by server and model. Later calls leave them out.
+#[derive(Clone, Default)]
+pub(crate) struct RejectedParameters(Arc<Mutex<HashMap<String, HashSet<String>>>>);
+
+impl RejectedParameters {
+    fn of(&self, model_key: &str) -> HashSet<String> {
+        let rejected = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        rejected.get(model_key).cloned().unwrap_or_default()
+    }
+
+    fn add(&self, model_key: &str, parameter: &str) {
+        let mut rejected = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        rejected.entry(model_key.to_owned()).or_default().insert(parameter.to_owned());
+    }
+}
+
+/// What a call needs besides the conversation.
+pub struct CallOptions<'a> {
+    pub tools: &'a [ToolDefinition<'a>],
+    /// The blueprint's parameters for the model.
+    pub parameters: &'a Map<String, Value>,
+    /// A key that groups the calls that share a prefix, for the provider's cache.
+    pub cache_key: &'a str,
+    /// The longest silence that is waited out. Keep-alives do not break it.
+    pub patience: Duration,
+}
+
+/// A request that is ready to send, and borrows nothing from its run.
+pub struct Call {
+    request: RequestBuilder,
+    reader: ResponseReader,
+}
+
+/// What it takes to make sense of the response to one call.
+struct ResponseReader {
+    endpoint: Endpoint,
+    patience: Duration,
+    /// The parameters in the request that it can do without.
+    optional: Vec<String>,
+    cut_at_tokens: Option<u64>,
+    rejected: RejectedParameters,
+    /// The server and the model, as `rejected` knows them.
+    model_key: String,
+}
+
+impl Models {
+    pub fn prepare(
+        &self,
+        mut endpoint: Endpoint,
+        request: &ModelRequest<'_>,
+        options: &CallOptions<'_>,
+    ) -> Result<Call, Failure> {
+        let model_key = format!("{} {}", endpoint.label(), request.model.model);
+        let rejected = self.rejected.of(&model_key);
+        if rejected.contains(OLLAMA_ROUTE) {
+            endpoint.dialect = Dialect::Compatible;
+        }
+
+        let fatal = |why: String| Failure::new(FailureKind::Fatal, format!("cannot call {}: {why}", endpoint.label()));
+        let encoded =
+            formats::encode(endpoint.dialect, request, options, &rejected).map_err(|error| fatal(error.to_string()))?;
+        let accept = match endpoint.dialect.format() {
+            Format::Ollama => "application/x-ndjson",
+            Format::Messages | Format::Chat | Format::Responses | Format::Gemini => "text/event-stream",
+        };
+        let post = self.clients.request(&endpoint, Method::POST, &encoded.route).map_err(fatal)?;
+        Ok(Call {
+            request: post.header("content-type", "application/json").header("accept", accept).body(encoded.body),
+            reader: ResponseReader {
+                endpoint,
+                patience: options.patience,
+                optional: encoded.optional,
+                cut_at_tokens: encoded.cut_at_tokens,
+                rejected: self.rejected.clone(),
+                model_key,
+            },
+        })
+    }
+}
+
+impl Call {
+    /// Sends the request, shows `sink` each piece of the reply as it arrives, and returns the whole.
+    pub async fn stream(self, mut sink: impl FnMut(Piece<'_>) + Send) -> Result<(Reply, Usage), Failure> {
+        let Self { request, reader } = self;
+        let (mut reply, usage) = match reader.send_and_read(request, &mut sink).await {
+            Ok(outcome) => outcome,
+            Err(failure) => return Err(Failure { message: reader.endpoint.redact(&failure.message), ..failure }),
+        };
+        let has_reached_limit = reader.cut_at_tokens.is_some_and(|limit| usage.completion_tokens >= limit);
+        if reply.stop == Stop::Finished && has_reached_limit {
+            reply.stop = Stop::MaxTokens;
+        }
+        Ok((reply, usage))
+    }
+}
+
+impl ResponseReader {
+    async fn send_and_read(&self, request: RequestBuilder, sink: Sink<'_>) -> Result<(Reply, Usage), Failure> {
+        let response = match timeout(self.patience, request.send()).await {
+            Ok(Ok(response)) => response,
+            Ok(Err(error)) => return Err(self.not_sent(error)),
+            Err(_) => return Err(self.timed_out()),
+        };
+        if !is_stream(&response) {
+            return Err(self.read_refusal(response).await);
+        }
+        self.read_stream(response, sink).await
+    }
+
+    fn timed_out(&self) -> Failure {
+        let server = self.endpoint.label();
+        let seconds = self.patience.as_secs();
+        interrupted(format!("{server} sent nothing for {seconds} s; request_timeout_secs sets this limit"))
+    }
+
+    fn not_sent(&self, error: reqwest::Error) -> Failure {
+        let server = self.endpoint.label();
+        if error.is_builder() {
+            return Failure::new(FailureKind::Fatal, format!("the key or a header of {server} is not valid text"));
+        }
+        let kind =
+            if error.is_connect() { FailureKind::Unreachable } else { FailureKind::Transient { retry_after_ms: None } };
+        Failure::new(kind, format!("cannot reach {server}: {}", cause(error)))
+    }
+
+    /// Reads a response that is not a stream. If it blames a parameter, the next call goes without that.
+    async fn read_refusal(&self, response: Response) -> Failure {
+        let status = response.status();
+        let headers = response.headers().clone();
+        let Ok(body) = timeout(self.patience, bounded_text(response)).await else { return self.timed_out() };
+
+        // Ollama itself answers 404 for a model that it lacks, and names the model.
+        let is_missing_route = matches!(status.as_u16(), 404 | 405) && !body.contains("model");
+        if self.endpoint.dialect == Dialect::Ollama && is_missing_route {
+            return self.drop_parameter(OLLAMA_ROUTE);
+        }
+        let rejection = Rejection::of_response(status.as_u16(), &headers, self.endpoint.redact(&body));
+        if let Some(parameter) = rejection.blamed(&self.optional) {
+            return self.drop_parameter(parameter);
+        }
+
+        let mut server = self.endpoint.label();
+        if status.is_success() {
+            server.push_str(", which should stream,");
+        }
+        rejection.failure(&server)
+    }
+
+    fn drop_parameter(&self, parameter: &str) -> Failure {
+        self.rejected.add(&self.model_key, parameter);
+        Failure::new(FailureKind::ParameterDropped, format!("{} does not take `{parameter}`", self.endpoint.label()))
+    }
+
+    async fn read_stream(&self, mut response: Response, sink: Sink<'_>) -> Result<(Reply, Usage), Failure> {
+        let mut decoder = Decoder::new(self.endpoint.dialect.format(), self.endpoint.label());
+        let mut last_progress_at = Instant::now();
+        loop {
+            let patience = if decoder.ended { DRAIN_TIMEOUT } else { self.patience.min(MAX_PATIENCE) };
+            let chunk = match timeout_at(last_progress_at + patience, response.chunk()).await {
+                Ok(Ok(Some(chunk))) if !decoder.ended => chunk,
+                Ok(Ok(_)) => return decoder.finish(),
+                Ok(Err(error)) => {
+                    let server = self.endpoint.label();
+                    return decoder.finish_or(|| interrupted(format!("{server} broke off: {}", cause(error))));
+                }
+                Err(_) => return decoder.finish_or(|| self.timed_out()),
+            };
+
+            let progress_before = decoder.progress;
+            if let Err(failure) = decoder.feed(&chunk, sink) {
+                return Err(decoder.abandon(failure));
+            }
+            if decoder.progress > progress_before || decoder.ended {
+                last_progress_at = Instant::now();
+            } else if last_progress_at.elapsed() > patience {
+                return decoder.finish_or(|| self.timed_out());
+            }
+        }
+    }
+}
+
+fn is_stream(response: &Response) -> bool {
+    let content_type = response.headers().get("content-type").and_then(|value| value.to_str().ok()).unwrap_or_default();
+    let is_document = content_type.starts_with("application/json") || content_type.starts_with("text/html");
+    response.status().is_success() && !is_document
+}
