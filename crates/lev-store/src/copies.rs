@@ -14,7 +14,7 @@ use std::path::Path;
 use lev_protocol::{Error, ErrorCode, Home, RunId};
 use rusqlite::Connection;
 
-use crate::{Journal, Store, StoreError, at, schema};
+use crate::{Journal, Store, StoreError, file_error, schema};
 
 const MARK_FILE: &str = "journal.mark";
 const SEAL_PREFIX: &str = "seal-";
@@ -28,7 +28,7 @@ fn describe_seal(home: &Home, name: &str) -> std::io::Result<String> {
 }
 
 /// A journal that has never had a seal counts as the original.
-pub(crate) fn is_copy(home: &Home, world: &schema::World) -> bool {
+pub(crate) fn is_copy(home: &Home, world: &schema::WorldRow) -> bool {
     let mark = fs::read_to_string(home.path().join(MARK_FILE)).ok().and_then(|text| text.trim().parse::<u64>().ok());
     if mark.is_some_and(|mark| mark > world.head) {
         return true;
@@ -39,9 +39,9 @@ pub(crate) fn is_copy(home: &Home, world: &schema::World) -> bool {
 }
 
 /// The file that holds the number of the last event.
-pub(crate) struct Mark(Option<File>);
+pub(crate) struct MarkFile(Option<File>);
 
-impl Mark {
+impl MarkFile {
     pub fn open(home: &Home) -> Self {
         let mut options = fs::OpenOptions::new();
         Self(options.write(true).create(true).truncate(false).mode(0o600).open(home.path().join(MARK_FILE)).ok())
@@ -78,7 +78,7 @@ impl Store {
     /// Makes the journal this home's own, and every copy that was made of it before a copy.
     pub async fn seal(&self) -> Result<(), Error> {
         let name = format!("{SEAL_PREFIX}{}", uuid::Uuid::new_v4().simple());
-        let seal = make_seal(&self.home, &name).map_err(at(self.home.path().join(&name)))?;
+        let seal = make_seal(&self.home, &name).map_err(file_error(self.home.path().join(&name)))?;
         self.change(move |connection| connection.execute("UPDATE world SET seal = ?1", [seal])).await?;
         for entry in fs::read_dir(self.home.path()).into_iter().flatten().flatten() {
             let other = entry.file_name().to_string_lossy().into_owned();
@@ -106,7 +106,7 @@ pub fn back_up(home: &Home, file: &Path) -> Result<(), Error> {
         return Err(refused(ErrorCode::BadArgument, "it exists").with_hint("name a new file, or remove that one first"));
     }
     let draft = file.with_file_name(format!(".lev-{}", uuid::Uuid::new_v4().simple()));
-    let written = write_backup(home, &draft).and_then(|()| fs::rename(&draft, file).map_err(at(file)));
+    let written = write_backup(home, &draft).and_then(|()| fs::rename(&draft, file).map_err(file_error(file)));
     written.map_err(|error| {
         let _ = fs::remove_file(&draft);
         let why = if let StoreError::File { source, .. } = &error { source.to_string() } else { error.to_string() };
@@ -115,7 +115,8 @@ pub fn back_up(home: &Home, file: &Path) -> Result<(), Error> {
 }
 
 fn write_backup(home: &Home, draft: &Path) -> Result<(), StoreError> {
-    let file = fs::OpenOptions::new().write(true).create_new(true).mode(0o600).open(draft).map_err(at(draft))?;
+    let file =
+        fs::OpenOptions::new().write(true).create_new(true).mode(0o600).open(draft).map_err(file_error(draft))?;
     // SQLite takes the bytes of a blob for the name, so the path need not be UTF-8.
     let name = draft.as_os_str().as_encoded_bytes();
     schema::open_for_reading(&home.database())?.execute("VACUUM INTO CAST(?1 AS TEXT)", [name])?;
@@ -124,5 +125,5 @@ fn write_backup(home: &Home, draft: &Path) -> Result<(), StoreError> {
     // It comes without the runs' files, so all of them are to be rebuilt.
     copy.execute("UPDATE world SET seal = ?1, projected = 0", [BACKUP_SEAL])?;
     copy.close().map_err(|(_, error)| error)?;
-    file.sync_all().map_err(at(draft))
+    file.sync_all().map_err(file_error(draft))
 }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use lev_protocol::{Env, Home, McpServer};
 use serde::{Deserialize, Serialize};
 
-use crate::{Append, Journal, StoreError, at};
+use crate::{Append, Journal, StoreError, file_error};
 
 /// What a caller brings to a turn. Either part may hold keys.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -21,7 +21,11 @@ pub struct Surroundings {
 }
 
 pub(crate) fn create_folder(home: &Home) -> Result<(), StoreError> {
-    fs::DirBuilder::new().recursive(true).mode(0o700).create(home.environments()).map_err(at(home.environments()))
+    fs::DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(home.environments())
+        .map_err(file_error(home.environments()))
 }
 
 /// Runs that were spawned together share one file through hard links, which costs one sync for all of them.
@@ -41,13 +45,17 @@ pub(crate) fn save<'a>(home: &Home, appends: impl Iterator<Item = &'a Append>) -
         if !is_linked {
             let json = serde_json::to_vec(&**env)?;
             let created = fs::OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft);
-            created.and_then(|mut file| file.write_all(&json).and_then(|()| file.sync_data())).map_err(at(&draft))?;
+            created
+                .and_then(|mut file| file.write_all(&json).and_then(|()| file.sync_data()))
+                .map_err(file_error(&draft))?;
         }
-        fs::rename(&draft, &path).map_err(at(&path))?;
+        fs::rename(&draft, &path).map_err(file_error(&path))?;
         last = Some((env, path));
     }
     if last.is_some() {
-        File::open(home.environments()).and_then(|folder| folder.sync_all()).map_err(at(home.environments()))?;
+        File::open(home.environments())
+            .and_then(|folder| folder.sync_all())
+            .map_err(file_error(home.environments()))?;
     }
     Ok(())
 }
@@ -55,9 +63,9 @@ pub(crate) fn save<'a>(home: &Home, appends: impl Iterator<Item = &'a Append>) -
 /// A missing file gives an empty environment, so that a home copied without `env/` still opens.
 pub(crate) fn read(path: &Path) -> Result<Surroundings, StoreError> {
     match fs::read(path) {
-        Ok(json) => serde_json::from_slice(&json).map_err(|_| at(path)(ErrorKind::InvalidData.into())),
+        Ok(json) => serde_json::from_slice(&json).map_err(|_| file_error(path)(ErrorKind::InvalidData.into())),
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(Surroundings::default()),
-        Err(error) => Err(at(path)(error)),
+        Err(error) => Err(file_error(path)(error)),
     }
 }
 
@@ -72,7 +80,7 @@ pub(crate) fn remove(home: &Home, run: &str) {
 
 /// Removes what a crash left between a file and its commit.
 pub(crate) fn remove_stale(home: &Home, journal: &Journal) -> Result<(), StoreError> {
-    for entry in fs::read_dir(home.environments()).map_err(at(home.environments()))?.flatten() {
+    for entry in fs::read_dir(home.environments()).map_err(file_error(home.environments()))?.flatten() {
         let run = entry.file_name().to_string_lossy().into_owned();
         // The home may be a folder that had an `env/` of its own.
         let is_ours =

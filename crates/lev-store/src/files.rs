@@ -15,13 +15,13 @@ use lev_protocol::{Home, RunId, RunMeta, RunSummary};
 
 use crate::activity::StageLogs;
 use crate::projection::Projection;
-use crate::{Append, Journal, StoreError, at, faults, survive};
+use crate::{Append, Journal, StoreError, catch_panic, faults, file_error};
 
 /// How far the counters in a working run's `meta.json` may lag. Its status never does.
 const COUNTER_LAG: Duration = Duration::from_secs(2);
 const DRAFT_EXTENSION: &str = "new";
 
-pub(crate) struct Files {
+pub(crate) struct RunFiles {
     home: Home,
     /// Runs whose `meta.json` has old counters, with their tasks.
     lagging: HashMap<RunId, Arc<str>>,
@@ -30,7 +30,7 @@ pub(crate) struct Files {
     flush_at: Option<Instant>,
 }
 
-impl Files {
+impl RunFiles {
     pub fn new(home: &Home) -> Self {
         Self { home: home.clone(), lagging: HashMap::new(), broken: HashSet::new(), flush_at: None }
     }
@@ -45,7 +45,7 @@ impl Files {
 
     pub fn project(&mut self, journal: &Journal, append: &Append) {
         let run = &append.summary.run_id;
-        if append.deleted || self.broken.contains(run) || survive(|| self.extend(journal, append)).is_err() {
+        if append.deleted || self.broken.contains(run) || catch_panic(|| self.extend(journal, append)).is_err() {
             self.rebuild_or_defer(journal, run);
         }
     }
@@ -60,9 +60,9 @@ impl Files {
             if let Event::StageEntered { index, .. } = event {
                 stage = *index;
                 // The logs of an earlier visit are kept. If they are gone, `get` brings them back.
-                fs::create_dir_all(folder.stage(stage)).map_err(at(folder.stage(stage)))?;
+                fs::create_dir_all(folder.stage(stage)).map_err(file_error(folder.stage(stage)))?;
                 for log in [folder.output_log(stage), folder.activity_log(stage)] {
-                    fs::OpenOptions::new().append(true).create(true).open(&log).map_err(at(log))?;
+                    fs::OpenOptions::new().append(true).create(true).open(&log).map_err(file_error(log))?;
                 }
             }
             stages.entry(stage).or_default().add(*at_ms, event);
@@ -115,7 +115,7 @@ impl Files {
     }
 
     pub fn rebuild_or_defer(&mut self, journal: &Journal, run: &RunId) {
-        if let Err(error) = survive(|| self.rebuild(journal, run, Projection::default())) {
+        if let Err(error) = catch_panic(|| self.rebuild(journal, run, Projection::default())) {
             if self.broken.insert(run.clone()) {
                 tracing::warn!("cannot write the files of run {run}, and will try again: {error}");
             }
@@ -123,12 +123,12 @@ impl Files {
         }
     }
 
-    /// Goes on from `begun`. A run that has been deleted loses its files, and gives `None`.
+    /// Goes on from `projection`. A run that has been deleted loses its files, and gives `None`.
     pub fn rebuild(
         &mut self,
         journal: &Journal,
         run: &RunId,
-        begun: Projection,
+        projection: Projection,
     ) -> Result<Option<RunMeta>, StoreError> {
         let folder = self.home.run(run);
         let Some(summary) = journal.summary(run)? else {
@@ -136,9 +136,9 @@ impl Files {
             let _ = fs::remove_dir_all(folder.path());
             return Ok(None);
         };
-        let Projection { stages, outputs, task, .. } = begun.caught_up(journal, run)?;
+        let Projection { stages, outputs, task, .. } = projection.caught_up(journal, run)?;
         for (index, logs) in stages {
-            fs::create_dir_all(folder.stage(index)).map_err(at(folder.stage(index)))?;
+            fs::create_dir_all(folder.stage(index)).map_err(file_error(folder.stage(index)))?;
             restore(&folder.output_log(index), logs.output.as_bytes())?;
             restore(&folder.activity_log(index), logs.activity.as_bytes())?;
         }
@@ -162,12 +162,16 @@ fn extend_log(path: &Path, text: &str) -> Result<(), StoreError> {
     if text.is_empty() {
         return Ok(());
     }
-    fs::OpenOptions::new().append(true).open(path).and_then(|mut log| log.write_all(text.as_bytes())).map_err(at(path))
+    fs::OpenOptions::new()
+        .append(true)
+        .open(path)
+        .and_then(|mut log| log.write_all(text.as_bytes()))
+        .map_err(file_error(path))
 }
 
 fn replace(path: &Path, content: &[u8]) -> Result<(), StoreError> {
     let draft = path.with_extension(DRAFT_EXTENSION);
-    fs::write(&draft, content).and_then(|()| fs::rename(&draft, path)).map_err(at(path))
+    fs::write(&draft, content).and_then(|()| fs::rename(&draft, path)).map_err(file_error(path))
 }
 
 fn restore(path: &Path, content: &[u8]) -> Result<(), StoreError> {

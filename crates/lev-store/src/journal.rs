@@ -9,7 +9,7 @@ use lev_protocol::{Interaction, Page, RequestId, RunId, RunSummary};
 use rusqlite::{Connection, Params, Row};
 
 use crate::StoreError;
-use crate::condition::Condition;
+use crate::health::JournalHealth;
 
 const EVENTS_PER_PAGE: usize = 256;
 const ROWS_PER_PAGE: usize = 2000;
@@ -21,7 +21,7 @@ const MATCHES: usize = 3;
 
 pub struct Journal {
     pub(crate) connection: Connection,
-    pub(crate) condition: Arc<Condition>,
+    pub(crate) health: Arc<JournalHealth>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -63,9 +63,9 @@ fn event(row: &Row<'_>, column: usize) -> Result<Event, StoreError> {
 }
 
 impl Journal {
-    pub(crate) fn new(connection: Connection, condition: Arc<Condition>) -> Self {
+    pub(crate) fn new(connection: Connection, health: Arc<JournalHealth>) -> Self {
         connection.set_prepared_statement_cache_capacity(32);
-        Self { connection, condition }
+        Self { connection, health }
     }
 
     /// Shows rows to `visit` until it returns false.
@@ -83,7 +83,7 @@ impl Journal {
             {}
             Ok(())
         };
-        scan().map_err(|error| self.condition.note(error))
+        scan().map_err(|error| self.health.note(error))
     }
 
     pub(crate) fn all<T>(

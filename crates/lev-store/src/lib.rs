@@ -3,12 +3,12 @@
 //! Invariant: a commit is on disk, then in the run's files, then on the bus, and only then acknowledged.
 
 mod activity;
-mod condition;
 mod copies;
 mod environments;
 mod erasure;
 pub mod faults;
 mod files;
+mod health;
 mod journal;
 mod outbox;
 mod projection;
@@ -33,7 +33,7 @@ pub use journal::{Filter, Journal, RequestRecord, Stored};
 pub use outbox::{Channels, Letter};
 pub use snapshots::Blueprints;
 
-use condition::Condition;
+use health::JournalHealth;
 use projection::Projection;
 
 const READER_THREADS: usize = 2;
@@ -76,12 +76,12 @@ impl From<StoreError> for Error {
 }
 
 /// Names the file that an I/O error is about.
-fn at(path: impl Into<PathBuf>) -> impl FnOnce(std::io::Error) -> StoreError {
+fn file_error(path: impl Into<PathBuf>) -> impl FnOnce(std::io::Error) -> StoreError {
     |source| StoreError::File { path: path.into(), source }
 }
 
 /// Turns a panic into an error, so that a fault over one run does not end the thread that all runs share.
-fn survive<T>(work: impl FnOnce() -> Result<T, StoreError>) -> Result<T, StoreError> {
+fn catch_panic<T>(work: impl FnOnce() -> Result<T, StoreError>) -> Result<T, StoreError> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or(Err(StoreError::BrokeDown))
 }
 
@@ -124,7 +124,7 @@ pub struct Store {
     head_at_open: u64,
     is_copy: bool,
     home: Home,
-    condition: Arc<Condition>,
+    health: Arc<JournalHealth>,
     jobs: mpsc::Sender<writer::Job>,
     queries: mpsc::Sender<Query>,
 }
@@ -148,13 +148,13 @@ impl Store {
 
     fn try_open(home: &Home, on_commit: OnCommit, channels: Channels) -> Result<Self, StoreError> {
         let (connection, world) = schema::open_for_writing(home)?;
-        let condition = Arc::new(Condition::default());
+        let health = Arc::new(JournalHealth::default());
         let (id, head_at_open) = (world.store_id.as_str().into(), world.head);
         let is_copy = copies::is_copy(home, &world);
         let (queries, waiting) = mpsc::channel::<Query>();
         let waiting = Arc::new(Mutex::new(waiting));
         for _ in 0..READER_THREADS {
-            let journal = Journal::new(schema::open_for_reading(&home.database())?, Arc::clone(&condition));
+            let journal = Journal::new(schema::open_for_reading(&home.database())?, Arc::clone(&health));
             let waiting = Arc::clone(&waiting);
             let next = move || waiting.lock().unwrap_or_else(PoisonError::into_inner).recv().ok();
             let serve = move || {
@@ -163,10 +163,13 @@ impl Store {
                     let _ = catch_unwind(AssertUnwindSafe(|| query(&journal)));
                 }
             };
-            std::thread::Builder::new().name("journal-reader".into()).spawn(serve).map_err(at(home.database()))?;
+            std::thread::Builder::new()
+                .name("journal-reader".into())
+                .spawn(serve)
+                .map_err(file_error(home.database()))?;
         }
-        let jobs = writer::start(home, Journal::new(connection, Arc::clone(&condition)), world, on_commit, channels)?;
-        Ok(Self { id, head_at_open, is_copy, home: home.clone(), condition, jobs, queries })
+        let jobs = writer::start(home, Journal::new(connection, Arc::clone(&health)), world, on_commit, channels)?;
+        Ok(Self { id, head_at_open, is_copy, home: home.clone(), health, jobs, queries })
     }
 
     /// Tells this journal's cursors from those of any other.
@@ -186,13 +189,13 @@ impl Store {
     /// Rewrites whichever of the run's files differ from the journal.
     pub async fn repair(&self, run: RunId) -> Result<RunMeta, Error> {
         let (id, gone) = (run.clone(), Error::new(ErrorCode::NotFound, format!("run {run} has just been removed")));
-        let begun = self.read(move |journal| Ok(Box::new(Projection::default().caught_up(journal, &id)?))).await?;
-        self.submit(|done| writer::Job::Repair(run, begun, done)).await??.ok_or(gone)
+        let projection = self.read(move |journal| Ok(Box::new(Projection::default().caught_up(journal, &id)?))).await?;
+        self.submit(|done| writer::Job::Repair(run, projection, done)).await??.ok_or(gone)
     }
 
     /// Why commits fail at present, if they do.
     pub fn trouble(&self) -> Option<String> {
-        self.condition.trouble()
+        self.health.trouble()
     }
 
     async fn change(

@@ -9,7 +9,7 @@ use lev_protocol::Home;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 
-use crate::{StoreError, at};
+use crate::{StoreError, file_error};
 
 /// "lev\0", in the file's header.
 const APPLICATION_ID: u32 = 0x6c65_7600;
@@ -116,7 +116,7 @@ const MIGRATIONS: &[&str] = &["
 "];
 
 /// The one row of the `world` table.
-pub(crate) struct World {
+pub(crate) struct WorldRow {
     pub store_id: String,
     pub head: u64,
     pub projected: u64,
@@ -161,10 +161,10 @@ fn size_of(home: &Home) -> Result<u64, StoreError> {
     }
 }
 
-pub(crate) fn open_for_writing(home: &Home) -> Result<(Connection, World), StoreError> {
+pub(crate) fn open_for_writing(home: &Home) -> Result<(Connection, WorldRow), StoreError> {
     let (path, size) = (&home.database(), size_of(home)?);
     // SQLite gives its side files the mode of this one.
-    std::fs::OpenOptions::new().append(true).create(true).mode(0o600).open(path).map_err(at(path))?;
+    std::fs::OpenOptions::new().append(true).create(true).mode(0o600).open(path).map_err(file_error(path))?;
     let mut connection = Connection::open(path)?;
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
     format_of(&connection)?;
@@ -181,7 +181,7 @@ pub(crate) fn open_for_writing(home: &Home) -> Result<(Connection, World), Store
     migrate(&mut connection)?;
     let world = connection.query_row("SELECT store_id, head, projected, boot_id, seal FROM world", [], |row| {
         let (head, projected): (i64, i64) = (row.get(1)?, row.get(2)?);
-        Ok(World {
+        Ok(WorldRow {
             store_id: row.get(0)?,
             head: head as u64,
             projected: projected as u64,

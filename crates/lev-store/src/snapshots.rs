@@ -26,14 +26,14 @@ static BUILD: LazyLock<String> = LazyLock::new(|| {
 pub trait Blueprints: Fn(&Journal, &str) -> Result<Arc<Blueprint>, Error> + Send + 'static {}
 impl<T: Fn(&Journal, &str) -> Result<Arc<Blueprint>, Error> + Send + 'static> Blueprints for T {}
 
-struct Loading<'a, B> {
+struct RunLoader<'a, B> {
     journal: &'a Journal,
     id: &'a RunId,
     blueprints: B,
     run: Result<Run, Error>,
 }
 
-impl<'a, B: Blueprints> Loading<'a, B> {
+impl<'a, B: Blueprints> RunLoader<'a, B> {
     fn new(journal: &'a Journal, id: &'a RunId, blueprints: B) -> Self {
         Self {
             journal,
@@ -70,14 +70,14 @@ impl Store {
     pub async fn load(&self, id: RunId, blueprints: impl Blueprints) -> Result<Run, Error> {
         let jobs = self.jobs.clone();
         let load = move |journal: &Journal| {
-            let mut loading = Loading::new(journal, &id, blueprints);
-            let (mut last, mut replayed) = (loading.restore()?, 0);
+            let mut loader = RunLoader::new(journal, &id, blueprints);
+            let (mut last, mut replayed) = (loader.restore()?, 0);
             journal.replay_after(&id, last, |seq, at_ms, event| {
-                loading.apply(&event, at_ms);
+                loader.apply(&event, at_ms);
                 (last, replayed) = (seq, replayed + 1);
                 true
             })?;
-            let run = loading.run?;
+            let run = loader.run?;
             if let Some(state) = (replayed > EVENTS_PER_SNAPSHOT).then(|| run.snapshot()).flatten() {
                 let sql = "INSERT OR REPLACE INTO snapshots SELECT n, ?2, ?3, ?4 FROM runs WHERE id = ?1 AND active_until >= 0";
                 let save = move |connection: &Connection| connection.execute(sql, (id.as_str(), last, &*BUILD, state));
@@ -91,14 +91,14 @@ impl Store {
     /// The run as it was when it had ended `turns` turns, with the number that it has ended by then.
     pub async fn load_past(&self, id: RunId, turns: u32, blueprints: impl Blueprints) -> Result<(Run, u32), Error> {
         let load = move |journal: &Journal| {
-            let (mut loading, mut ended) = (Loading::new(journal, &id, blueprints), 0);
+            let (mut loader, mut ended) = (RunLoader::new(journal, &id, blueprints), 0);
             journal.replay_after(&id, 0, |_, at_ms, event| {
-                loading.apply(&event, at_ms);
+                loader.apply(&event, at_ms);
                 // A turn that only summarised is not one that a user would count.
                 ended += u32::from(matches!(event, Event::TurnEnded { standing: None, .. }));
                 ended < turns
             })?;
-            Ok((loading.run?, ended))
+            Ok((loader.run?, ended))
         };
         self.read(load).await
     }

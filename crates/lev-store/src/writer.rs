@@ -12,11 +12,13 @@ use lev_protocol::{Error, ErrorCode, Home, RunId, RunMeta, RunStatus};
 use rusqlite::Connection;
 use tokio::sync::oneshot;
 
-use crate::copies::Mark;
-use crate::files::Files;
+use crate::copies::MarkFile;
+use crate::files::RunFiles;
 use crate::projection::Projection;
-use crate::schema::World;
-use crate::{Append, Channels, Journal, OnCommit, StoreError, at, environments, faults, outbox, spending, survive};
+use crate::schema::WorldRow;
+use crate::{
+    Append, Channels, Journal, OnCommit, StoreError, catch_panic, environments, faults, file_error, outbox, spending,
+};
 
 /// Keeps one transaction, and so the wait for it, short.
 const MAX_JOBS_PER_COMMIT: usize = 512;
@@ -37,9 +39,9 @@ pub(crate) enum Job {
 struct Writer {
     home: Home,
     journal: Journal,
-    world: World,
-    files: Files,
-    mark: Mark,
+    world: WorldRow,
+    files: RunFiles,
+    mark: MarkFile,
     on_commit: OnCommit,
     channels: Channels,
 }
@@ -47,7 +49,7 @@ struct Writer {
 pub(crate) fn start(
     home: &Home,
     journal: Journal,
-    world: World,
+    world: WorldRow,
     on_commit: OnCommit,
     channels: Channels,
 ) -> Result<mpsc::Sender<Job>, StoreError> {
@@ -56,8 +58,8 @@ pub(crate) fn start(
         home: home.clone(),
         journal,
         world,
-        files: Files::new(home),
-        mark: Mark::open(home),
+        files: RunFiles::new(home),
+        mark: MarkFile::open(home),
         on_commit,
         channels,
     };
@@ -68,7 +70,7 @@ pub(crate) fn start(
         }
         writer.serve(&queue);
     };
-    std::thread::Builder::new().name("journal-writer".into()).spawn(work).map_err(at(home.database()))?;
+    std::thread::Builder::new().name("journal-writer".into()).spawn(work).map_err(file_error(home.database()))?;
     Ok(jobs)
 }
 
@@ -98,9 +100,9 @@ impl Writer {
             for job in first.into_iter().chain(queue.try_iter()).take(MAX_JOBS_PER_COMMIT) {
                 match job {
                     Job::Commit(appends, done) => commits.push((appends, done)),
-                    Job::Repair(run, begun, done) => drop(
-                        done.send(survive(|| self.files.rebuild(&self.journal, &run, *begun)).map_err(Error::from)),
-                    ),
+                    Job::Repair(run, projection, done) => drop(done.send(
+                        catch_panic(|| self.files.rebuild(&self.journal, &run, *projection)).map_err(Error::from),
+                    )),
                     Job::Change(statement, done) => {
                         drop(done.send(self.write(|it| Ok(statement(&it.journal.connection)?)).map_err(Error::from)))
                     }
@@ -125,8 +127,8 @@ impl Writer {
     }
 
     fn write<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T, StoreError>) -> Result<T, StoreError> {
-        self.journal.condition.require_whole()?;
-        survive(|| work(self)).map_err(|error| self.journal.condition.note(error))
+        self.journal.health.require_undamaged()?;
+        catch_panic(|| work(self)).map_err(|error| self.journal.health.note(error))
     }
 
     fn commit(&mut self, commits: Vec<(Arc<[Append]>, Done<()>)>) {
@@ -144,7 +146,7 @@ impl Writer {
         let mut failure = stored.err().map(Error::from);
         match &mut failure {
             Some(error) if is_a_runs_fault => error.code = ErrorCode::Internal,
-            failure => self.journal.condition.record_commit(failure.as_ref()),
+            failure => self.journal.health.record_commit(failure.as_ref()),
         }
         if let Some(error) = failure {
             return commits.into_iter().for_each(|(_, done)| drop(done.send(Err(error.clone()))));

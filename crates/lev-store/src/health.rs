@@ -10,13 +10,13 @@ use rusqlite::ErrorCode;
 use crate::StoreError;
 
 #[derive(Default)]
-pub(crate) struct Condition {
+pub(crate) struct JournalHealth {
     damage: OnceLock<String>,
     /// Why the last commit failed, if it did.
     failure: Mutex<Option<String>>,
 }
 
-impl Condition {
+impl JournalHealth {
     /// Passes an error on, and remembers one that tells of damage.
     pub fn note(&self, error: StoreError) -> StoreError {
         let StoreError::Database(cause) = &error else { return error };
@@ -28,7 +28,7 @@ impl Condition {
         }
     }
 
-    pub fn require_whole(&self) -> Result<(), StoreError> {
+    pub fn require_undamaged(&self) -> Result<(), StoreError> {
         self.damage.get().map_or(Ok(()), |damage| Err(StoreError::Damaged(damage.clone())))
     }
 
@@ -45,7 +45,7 @@ impl Condition {
     }
 
     pub fn trouble(&self) -> Option<String> {
-        let damage = self.require_whole().err().map(|damage| Error::from(damage).sentence());
+        let damage = self.require_undamaged().err().map(|damage| Error::from(damage).sentence());
         let why = damage.or_else(|| self.failure.lock().unwrap_or_else(PoisonError::into_inner).clone())?;
         Some(format!("no run can go on: {why}"))
     }
