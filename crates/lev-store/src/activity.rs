@@ -8,6 +8,7 @@ use lev_core::Event;
 use lev_protocol::text::{counted, excerpt, inert};
 use lev_protocol::{CallStatus, EndReason};
 
+/// Text for a stage's `output.log` and `logs.log`.
 #[derive(Default)]
 pub(crate) struct StageLogs {
     /// The model's replies, as written.
@@ -25,7 +26,10 @@ impl StageLogs {
                 self.output.push('\n');
             }
         }
-        if let Some((label, text)) = describe(event).filter(|(_, text)| !text.trim().is_empty()) {
+
+        if let Some((label, text)) = describe(event)
+            && !text.trim().is_empty()
+        {
             let time = chrono::DateTime::from_timestamp_millis(at_ms).unwrap_or_default().format("%FT%TZ");
             // Indenting keeps a line of someone's text from passing for an entry.
             let text = inert(&text.trim().replace("\r\n", "\n")).replace('\n', "\n    ");
@@ -34,6 +38,7 @@ impl StageLogs {
     }
 }
 
+/// The label and the text of the event's entry in the activity log, if it has one.
 fn describe(event: &Event) -> Option<(&'static str, String)> {
     Some(match event {
         Event::StageEntered { stage, .. } => ("stage", stage.clone()),

@@ -14,6 +14,8 @@ use std::path::Path;
 use lev_protocol::{Error, ErrorCode, Home, RunId};
 use rusqlite::Connection;
 
+use crate::journal::run_id;
+use crate::schema::UNFINISHED;
 use crate::{Journal, Store, StoreError, file_error, schema};
 
 const MARK_FILE: &str = "journal.mark";
@@ -27,27 +29,33 @@ fn describe_seal(home: &Home, name: &str) -> std::io::Result<String> {
     Ok(format!("{name} {}.{:09}", file.ctime(), file.ctime_nsec()))
 }
 
-/// A journal that has never had a seal counts as the original.
+/// Whether the journal is a copy. One that has never had a seal counts as the original.
 pub(crate) fn is_copy(home: &Home, world: &schema::WorldRow) -> bool {
-    let mark = fs::read_to_string(home.path().join(MARK_FILE)).ok().and_then(|text| text.trim().parse::<u64>().ok());
-    if mark.is_some_and(|mark| mark > world.head) {
+    if MarkFile::read(home).is_some_and(|last_seq| last_seq > world.head) {
         return true;
     }
     let Some(seal) = world.seal.as_deref() else { return false };
     let name = seal.split(' ').next().unwrap_or_default();
-    describe_seal(home, name).ok().as_deref() != Some(seal)
+    let is_seal_in_place = describe_seal(home, name).is_ok_and(|found| found == seal);
+    !is_seal_in_place
 }
 
 /// The file that holds the number of the last event.
 pub(crate) struct MarkFile(Option<File>);
 
 impl MarkFile {
-    pub fn open(home: &Home) -> Self {
-        let mut options = fs::OpenOptions::new();
-        Self(options.write(true).create(true).truncate(false).mode(0o600).open(home.path().join(MARK_FILE)).ok())
+    fn read(home: &Home) -> Option<u64> {
+        let text = fs::read_to_string(home.path().join(MARK_FILE)).ok()?;
+        text.trim().parse().ok()
     }
 
-    /// After a commit. It is not synced: a mark that is behind does no harm.
+    pub fn open(home: &Home) -> Self {
+        let path = home.path().join(MARK_FILE);
+        let file = fs::OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(path);
+        Self(file.ok())
+    }
+
+    /// Records the last event of a commit. The file is not synced, because a mark that is behind does no harm.
     pub fn set(&self, head: u64) {
         if let Some(file) = &self.0 {
             let _ = file.write_all_at(format!("{head:020}\n").as_bytes(), 0);
@@ -61,11 +69,21 @@ fn make_seal(home: &Home, name: &str) -> std::io::Result<String> {
     describe_seal(home, name)
 }
 
+fn remove_other_seals(home: &Home, kept: &str) {
+    let Ok(entries) = fs::read_dir(home.path()) else { return };
+    for entry in entries.flatten() {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        let is_seal = name.starts_with(SEAL_PREFIX) && name.len() == kept.len();
+        if is_seal && name != kept {
+            let _ = fs::remove_file(entry.path());
+        }
+    }
+}
+
 impl Journal {
     /// The runs that are in the middle of a turn.
     pub fn unfinished_runs(&self) -> Result<Vec<RunId>, StoreError> {
-        let read = |row: &rusqlite::Row<'_>| Ok(RunId(row.get::<_, String>(0)?.into()));
-        self.all("SELECT id FROM runs WHERE active_until = ?1", [i64::MAX], read)
+        self.all("SELECT id FROM runs WHERE active_until = ?1", [UNFINISHED], |row| run_id(row, 0))
     }
 }
 
@@ -75,23 +93,19 @@ impl Store {
         self.is_copy
     }
 
-    /// Makes the journal this home's own, and every copy that was made of it before a copy.
+    /// Makes this journal the home's original. From then on, any earlier copy of it is known for a copy.
     pub async fn seal(&self) -> Result<(), Error> {
         let name = format!("{SEAL_PREFIX}{}", uuid::Uuid::new_v4().simple());
         let seal = make_seal(&self.home, &name).map_err(file_error(self.home.path().join(&name)))?;
         self.change(move |connection| connection.execute("UPDATE world SET seal = ?1", [seal])).await?;
-        for entry in fs::read_dir(self.home.path()).into_iter().flatten().flatten() {
-            let other = entry.file_name().to_string_lossy().into_owned();
-            if other.starts_with(SEAL_PREFIX) && other.len() == name.len() && other != name {
-                let _ = fs::remove_file(entry.path());
-            }
-        }
+        remove_other_seals(&self.home, &name);
         Ok(())
     }
 
     /// Drops the notifications that are due, which the original has sent or will send.
     pub async fn clear_outbox(&self) -> Result<(), Error> {
-        self.change(|connection| connection.execute("DELETE FROM outbox", [])).await.map(drop)
+        self.change(|connection| connection.execute("DELETE FROM outbox", [])).await?;
+        Ok(())
     }
 }
 
@@ -105,13 +119,15 @@ pub fn back_up(home: &Home, file: &Path) -> Result<(), Error> {
     if file.symlink_metadata().is_ok() {
         return Err(refused(ErrorCode::BadArgument, "it exists").with_hint("name a new file, or remove that one first"));
     }
+
     let draft = file.with_file_name(format!(".lev-{}", uuid::Uuid::new_v4().simple()));
     let written = write_backup(home, &draft).and_then(|()| fs::rename(&draft, file).map_err(file_error(file)));
-    written.map_err(|error| {
+    if let Err(error) = written {
         let _ = fs::remove_file(&draft);
         let why = if let StoreError::File { source, .. } = &error { source.to_string() } else { error.to_string() };
-        refused(ErrorCode::Storage, &why).with_hint("choose a folder that exists and has room")
-    })
+        return Err(refused(ErrorCode::Storage, &why).with_hint("choose a folder that exists and has room"));
+    }
+    Ok(())
 }
 
 fn write_backup(home: &Home, draft: &Path) -> Result<(), StoreError> {
@@ -120,6 +136,7 @@ fn write_backup(home: &Home, draft: &Path) -> Result<(), StoreError> {
     // SQLite takes the bytes of a blob for the name, so the path need not be UTF-8.
     let name = draft.as_os_str().as_encoded_bytes();
     schema::open_for_reading(&home.database())?.execute("VACUUM INTO CAST(?1 AS TEXT)", [name])?;
+
     let mut copy = Connection::open(draft)?;
     schema::migrate(&mut copy)?;
     // It comes without the runs' files, so all of them are to be rebuilt.

@@ -28,9 +28,10 @@ pub(crate) fn create_folder(home: &Home) -> Result<(), StoreError> {
         .map_err(file_error(home.environments()))
 }
 
-/// Runs that were spawned together share one file through hard links, which costs one sync for all of them.
+/// Saves the environments that come with `appends`. Runs that were spawned together share one file through hard links,
+/// which costs one sync for all of them.
 pub(crate) fn save<'a>(home: &Home, appends: impl Iterator<Item = &'a Append>) -> Result<(), StoreError> {
-    let mut last: Option<(&Arc<Surroundings>, PathBuf)> = None;
+    let mut last_saved: Option<(&Arc<Surroundings>, PathBuf)> = None;
     for append in appends {
         let Some(env) = &append.env else { continue };
         let run = append.summary.run_id.as_str();
@@ -39,20 +40,20 @@ pub(crate) fn save<'a>(home: &Home, appends: impl Iterator<Item = &'a Append>) -
         let draft_name = format!("new-{run}");
         let draft = home.environments().join(&draft_name);
         remove(home, &draft_name);
-        let is_linked = last
-            .as_ref()
-            .is_some_and(|(saved, original)| Arc::ptr_eq(saved, env) && fs::hard_link(original, &draft).is_ok());
+
+        let is_linked = match &last_saved {
+            Some((saved_env, saved_path)) if Arc::ptr_eq(saved_env, env) => fs::hard_link(saved_path, &draft).is_ok(),
+            _ => false,
+        };
         if !is_linked {
             let json = serde_json::to_vec(&**env)?;
-            let created = fs::OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft);
-            created
-                .and_then(|mut file| file.write_all(&json).and_then(|()| file.sync_data()))
-                .map_err(file_error(&draft))?;
+            write_private(&draft, &json).map_err(file_error(&draft))?;
         }
         fs::rename(&draft, &path).map_err(file_error(&path))?;
-        last = Some((env, path));
+        last_saved = Some((env, path));
     }
-    if last.is_some() {
+
+    if last_saved.is_some() {
         File::open(home.environments())
             .and_then(|folder| folder.sync_all())
             .map_err(file_error(home.environments()))?;
@@ -60,7 +61,13 @@ pub(crate) fn save<'a>(home: &Home, appends: impl Iterator<Item = &'a Append>) -
     Ok(())
 }
 
-/// A missing file gives an empty environment, so that a home copied without `env/` still opens.
+fn write_private(path: &Path, content: &[u8]) -> std::io::Result<()> {
+    let mut file = fs::OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)?;
+    file.write_all(content)?;
+    file.sync_data()
+}
+
+/// Reads a saved environment. A missing file gives an empty one, so that a home copied without `env/` still opens.
 pub(crate) fn read(path: &Path) -> Result<Surroundings, StoreError> {
     match fs::read(path) {
         Ok(json) => serde_json::from_slice(&json).map_err(|_| file_error(path)(ErrorKind::InvalidData.into())),
@@ -70,11 +77,10 @@ pub(crate) fn read(path: &Path) -> Result<Surroundings, StoreError> {
 }
 
 pub(crate) fn remove(home: &Home, run: &str) {
-    match fs::remove_file(home.environments().join(run)) {
-        Err(error) if error.kind() != ErrorKind::NotFound => {
-            tracing::warn!("cannot remove the environment of {run}: {error}")
-        }
-        _ => {}
+    if let Err(error) = fs::remove_file(home.environments().join(run))
+        && error.kind() != ErrorKind::NotFound
+    {
+        tracing::warn!("cannot remove the environment of {run}: {error}");
     }
 }
 
@@ -83,11 +89,14 @@ pub(crate) fn remove_stale(home: &Home, journal: &Journal) -> Result<(), StoreEr
     for entry in fs::read_dir(home.environments()).map_err(file_error(home.environments()))?.flatten() {
         let run = entry.file_name().to_string_lossy().into_owned();
         // The home may be a folder that had an `env/` of its own.
-        let is_ours =
-            run.rsplit_once('-').is_some_and(|(_, tail)| tail.len() == 12 && u64::from_str_radix(tail, 16).is_ok());
-        if is_ours && !journal.is_unfinished(&run)? {
+        if ends_like_a_run_id(&run) && !journal.is_unfinished(&run)? {
             remove(home, &run);
         }
     }
     Ok(())
+}
+
+fn ends_like_a_run_id(name: &str) -> bool {
+    let Some((_, tail)) = name.rsplit_once('-') else { return false };
+    tail.len() == 12 && u64::from_str_radix(tail, 16).is_ok()
 }

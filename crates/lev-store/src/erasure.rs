@@ -12,12 +12,12 @@ use rusqlite::types::Value;
 use crate::journal::{run_id, text};
 use crate::{Filter, Journal, Store, StoreError};
 
-/// Keeps each step short, because no run commits meanwhile.
+/// How many pages one step of shrinking frees. A step is short, because no run commits meanwhile.
 const PAGES_PER_STEP: i64 = 2048;
 /// What `PRAGMA auto_vacuum` says of a database that can give pages back.
 const INCREMENTAL: i64 = 2;
 
-/// With a plain join, SQLite reads every run to spare itself the sorting.
+/// The query for a run and all below it. With a plain join, SQLite reads every run to spare itself the sorting.
 const TREE: &str = "WITH RECURSIVE tree(n) AS (SELECT n FROM runs WHERE id = ?1
                     UNION ALL SELECT runs.n FROM runs JOIN tree ON parent = tree.n)
                     SELECT summary, active_until < 0 FROM runs WHERE n IN tree AND erased_through IS NULL ORDER BY n";
@@ -47,16 +47,16 @@ impl Journal {
     /// Whether a run that is not deleted works in this folder, or below it.
     pub fn has_run_in(&self, folder: &Path) -> Result<bool, StoreError> {
         let sql = "SELECT 1 FROM runs WHERE active_until >= 0 AND instr((summary ->> 'workdir') || '/', ?1 || '/') = 1 LIMIT 1";
-        Ok(!self.all(sql, [folder.to_string_lossy()], |_| Ok(()))?.is_empty())
+        self.exists(sql, [folder.to_string_lossy()])
     }
 
-    /// A cursor before this one may have missed events that are gone. It is 0 if none are.
+    /// The number of the last event that has been erased, or 0. A cursor before it may have missed events.
     pub fn erased_through(&self, filter: &Filter) -> Result<u64, StoreError> {
         let (sql, run) = match filter {
             Filter::All => ("SELECT max(erased_through) FROM runs WHERE erased_through IS NOT NULL AND ?1 = ''", ""),
             Filter::Run(run) | Filter::Tree(run) => ("SELECT erased_through FROM runs WHERE id = ?1", run.as_str()),
         };
-        let seq = self.all(sql, [run], |row| Ok(row.get::<_, Option<i64>>(0)?))?.pop().flatten();
+        let seq = self.one(sql, [run], |row| Ok(row.get::<_, Option<i64>>(0)?))?.flatten();
         Ok(seq.unwrap_or(0) as u64)
     }
 }
@@ -64,31 +64,46 @@ impl Journal {
 fn erase(connection: &Connection, runs: &[RunId]) -> rusqlite::Result<()> {
     let transaction = connection.unchecked_transaction()?;
     let sql = "SELECT n FROM runs WHERE active_until < 0 AND erased_through IS NULL AND id = ?1";
-    let (mut numbers, mut through) = (Vec::new(), 0);
+    let mut numbers = Vec::new();
     for run in runs {
         for number in transaction.prepare_cached(sql)?.query_map([run.as_str()], |row| row.get::<_, i64>(0))? {
             numbers.push(number?);
         }
     }
+
+    let mut erased_through = 0;
     for number in &numbers {
-        let sql =
-            "DELETE FROM events WHERE run = ?1 AND seq < (SELECT max(seq) FROM events WHERE run = ?1) RETURNING seq";
-        for seq in transaction.prepare_cached(sql)?.query_map([number], |row| row.get::<_, i64>(0))? {
-            through = seq?.max(through);
-        }
-        for table in ["requests", "tags", "snapshots"] {
-            transaction.prepare_cached(&format!("DELETE FROM {table} WHERE run = ?1"))?.execute([number])?;
-        }
+        let last_erased = delete_history(&transaction, *number)?;
+        erased_through = erased_through.max(last_erased);
     }
     for number in numbers {
-        // SQLite merges pages after a deletion, and not after an update that makes a row smaller.
-        let sql = "DELETE FROM runs WHERE n = ?1 RETURNING id, tail, parent, spawn_key, spawn_digest";
-        let (id, tail, parent, key, digest): (Value, Value, Value, Value, Value) =
-            transaction.prepare_cached(sql)?.query_row([number], |row| row.try_into())?;
-        let sql = "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, -1, NULL, 'null', ?7)";
-        transaction.prepare_cached(sql)?.execute((number, id, tail, parent, key, digest, through))?;
+        empty_row(&transaction, number, erased_through)?;
     }
     transaction.commit()
+}
+
+/// Deletes all of a run but its row and its last event. Returns the number of the last event that went, or 0.
+fn delete_history(connection: &Connection, run: i64) -> rusqlite::Result<i64> {
+    let sql = "DELETE FROM events WHERE run = ?1 AND seq < (SELECT max(seq) FROM events WHERE run = ?1) RETURNING seq";
+    let mut last_erased = 0;
+    for seq in connection.prepare_cached(sql)?.query_map([run], |row| row.get::<_, i64>(0))? {
+        last_erased = last_erased.max(seq?);
+    }
+    for table in ["requests", "tags", "snapshots"] {
+        connection.prepare_cached(&format!("DELETE FROM {table} WHERE run = ?1"))?.execute([run])?;
+    }
+    Ok(last_erased)
+}
+
+/// Replaces a run's row by one without its summary. SQLite merges pages after a deletion, and not after an update that
+/// makes a row smaller.
+fn empty_row(connection: &Connection, run: i64, erased_through: i64) -> rusqlite::Result<()> {
+    let sql = "DELETE FROM runs WHERE n = ?1 RETURNING id, tail, parent, spawn_key, spawn_digest";
+    let (id, tail, parent, key, digest): (Value, Value, Value, Value, Value) =
+        connection.prepare_cached(sql)?.query_row([run], |row| row.try_into())?;
+    let sql = "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, -1, NULL, 'null', ?7)";
+    connection.prepare_cached(sql)?.execute((run, id, tail, parent, key, digest, erased_through))?;
+    Ok(())
 }
 
 /// Gives some free pages back to the file system, and returns whether there may be more.
@@ -104,19 +119,24 @@ fn shrink(connection: &Connection) -> rusqlite::Result<bool> {
         // A journal from before format 3 has to be written afresh, once. That costs as much as is left of it.
         connection.execute_batch("PRAGMA auto_vacuum = INCREMENTAL; VACUUM")?;
     }
-    connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)").map(|()| false)
+    connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?;
+    Ok(false)
 }
 
 impl Store {
-    /// In one transaction. A run that has not been deleted is passed over.
+    /// Erases the history of these runs in one transaction. A run that has not been deleted is passed over.
     pub async fn erase(&self, runs: Vec<RunId>) -> Result<(), Error> {
-        self.change(move |connection| erase(connection, &runs).map(|()| 0)).await.map(drop)
+        self.change(move |connection| erase(connection, &runs)).await
     }
 
     /// Makes `world.db` as small as what it holds, and empties the write-ahead log, which has copies of what was erased.
     pub async fn shrink(&self) -> Result<(), Error> {
-        while self.change(|connection| shrink(connection).map(usize::from)).await? > 0 {}
-        Ok(())
+        loop {
+            let has_more = self.change(shrink).await?;
+            if !has_more {
+                return Ok(());
+            }
+        }
     }
 }
 

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use lev_core::Event;
-use lev_protocol::{Home, RunId, RunMeta, RunSummary};
+use lev_protocol::{Home, RunFolder, RunId, RunMeta, RunSummary};
 
 use crate::activity::StageLogs;
 use crate::projection::Projection;
@@ -21,6 +21,7 @@ use crate::{Append, Journal, StoreError, catch_panic, faults, file_error};
 const COUNTER_LAG: Duration = Duration::from_secs(2);
 const DRAFT_EXTENSION: &str = "new";
 
+/// Writes the files of all runs, and knows which of them are behind the journal.
 pub(crate) struct RunFiles {
     home: Home,
     /// Runs whose `meta.json` has old counters, with their tasks.
@@ -43,9 +44,15 @@ impl RunFiles {
         self.flush_at.map(|at| at.saturating_duration_since(Instant::now()))
     }
 
+    /// Brings the run's files up to date with a committed `append`.
     pub fn project(&mut self, journal: &Journal, append: &Append) {
         let run = &append.summary.run_id;
-        if append.deleted || self.broken.contains(run) || catch_panic(|| self.extend(journal, append)).is_err() {
+        if append.deleted || self.broken.contains(run) {
+            self.rebuild_or_defer(journal, run);
+            return;
+        }
+        let extended = catch_panic(|| self.extend(journal, append));
+        if extended.is_err() {
             self.rebuild_or_defer(journal, run);
         }
     }
@@ -54,33 +61,19 @@ impl RunFiles {
         let run = &append.summary.run_id;
         faults::panic_if_asked("files", &append.task);
         let folder = self.home.run(run);
+        extend_logs(&folder, append)?;
+
         let events = || append.events.iter().map(|(_, event)| event);
-        let (mut stages, mut stage) = (BTreeMap::<usize, StageLogs>::new(), append.first_stage);
-        for (at_ms, event) in &append.events {
-            if let Event::StageEntered { index, .. } = event {
-                stage = *index;
-                // The logs of an earlier visit are kept. If they are gone, `get` brings them back.
-                fs::create_dir_all(folder.stage(stage)).map_err(file_error(folder.stage(stage)))?;
-                for log in [folder.output_log(stage), folder.activity_log(stage)] {
-                    fs::OpenOptions::new().append(true).create(true).open(&log).map_err(file_error(log))?;
-                }
-            }
-            stages.entry(stage).or_default().add(*at_ms, event);
-        }
-        for (stage, logs) in stages {
-            extend_log(&folder.output_log(stage), &logs.output)?;
-            extend_log(&folder.activity_log(stage), &logs.activity)?;
-        }
         let has_result = events().any(|event| matches!(event, Event::OutputSubmitted { .. } | Event::TurnEnded { .. }));
-        if let Some(output) = append.output.as_ref().filter(|_| has_result) {
+        if has_result && let Some(output) = &append.output {
             replace(&folder.final_output(), output.as_bytes())?;
         }
-        if has_result
-            || append.wake_at_ms != Some(0)
-            || events().any(|event| {
-                matches!(event, Event::StatusChanged { .. } | Event::StageEntered { .. } | Event::ChildSpawned { .. })
-            })
-        {
+
+        let is_working = append.wake_at_ms == Some(0);
+        let changes_more_than_counters = events().any(|event| {
+            matches!(event, Event::StatusChanged { .. } | Event::StageEntered { .. } | Event::ChildSpawned { .. })
+        });
+        if has_result || changes_more_than_counters || !is_working {
             self.lagging.remove(run);
             return self.write_meta(journal, append.summary.clone(), &append.task);
         }
@@ -98,14 +91,21 @@ impl RunFiles {
         self.flush_at.get_or_insert_with(|| Instant::now() + COUNTER_LAG);
     }
 
-    /// Writes what was put off, when it is due or `now` is set.
-    pub fn flush(&mut self, journal: &Journal, now: bool) {
-        if self.flush_at.take_if(|at| now || *at <= Instant::now()).is_none() {
+    pub fn flush_if_due(&mut self, journal: &Journal) {
+        if self.flush_at.is_some_and(|at| at <= Instant::now()) {
+            self.flush(journal);
+        }
+    }
+
+    /// Writes what was put off.
+    pub fn flush(&mut self, journal: &Journal) {
+        if self.flush_at.is_none() {
             return;
         }
+        self.flush_at = None;
         for (run, task) in std::mem::take(&mut self.lagging) {
-            let summary = journal.summary(&run).ok().flatten();
-            if summary.is_some_and(|summary| self.write_meta(journal, summary, &task).is_err()) {
+            let Ok(Some(summary)) = journal.summary(&run) else { continue };
+            if self.write_meta(journal, summary, &task).is_err() {
                 self.broken.insert(run);
             }
         }
@@ -123,7 +123,8 @@ impl RunFiles {
         }
     }
 
-    /// Goes on from `projection`. A run that has been deleted loses its files, and gives `None`.
+    /// Rewrites the run's files that differ from the journal. `projection` may have taken in some of its events already.
+    /// A run that has been deleted loses its files, and gives `None`.
     pub fn rebuild(
         &mut self,
         journal: &Journal,
@@ -136,6 +137,7 @@ impl RunFiles {
             let _ = fs::remove_dir_all(folder.path());
             return Ok(None);
         };
+
         let Projection { stages, outputs, task, .. } = projection.caught_up(journal, run)?;
         for (index, logs) in stages {
             fs::create_dir_all(folder.stage(index)).map_err(file_error(folder.stage(index)))?;
@@ -147,6 +149,7 @@ impl RunFiles {
         }
         let meta = meta(journal, summary, &task.unwrap_or_default())?;
         restore(&folder.meta(), &serde_json::to_vec_pretty(&meta)?)?;
+
         self.lagging.remove(run);
         self.broken.remove(run);
         Ok(Some(meta))
@@ -157,16 +160,40 @@ fn meta(journal: &Journal, summary: RunSummary, task: &str) -> Result<RunMeta, S
     Ok(RunMeta { children: journal.children(&summary.run_id)?, summary, task: task.to_owned(), pid: 0 })
 }
 
-/// Fails if the log is gone, so that it is rebuilt whole.
+/// Appends the text of the new events to the logs of the stages in which they happened.
+fn extend_logs(folder: &RunFolder, append: &Append) -> Result<(), StoreError> {
+    let mut stages = BTreeMap::<usize, StageLogs>::new();
+    let mut stage = append.first_stage;
+    for (at_ms, event) in &append.events {
+        if let Event::StageEntered { index, .. } = event {
+            stage = *index;
+            create_logs(folder, stage)?;
+        }
+        stages.entry(stage).or_default().add(*at_ms, event);
+    }
+    for (stage, logs) in stages {
+        extend_log(&folder.output_log(stage), &logs.output)?;
+        extend_log(&folder.activity_log(stage), &logs.activity)?;
+    }
+    Ok(())
+}
+
+/// Creates a stage's logs. Those of an earlier visit are kept; if they are gone, `get` brings them back.
+fn create_logs(folder: &RunFolder, stage: usize) -> Result<(), StoreError> {
+    fs::create_dir_all(folder.stage(stage)).map_err(file_error(folder.stage(stage)))?;
+    for log in [folder.output_log(stage), folder.activity_log(stage)] {
+        fs::OpenOptions::new().append(true).create(true).open(&log).map_err(file_error(log))?;
+    }
+    Ok(())
+}
+
+/// Appends to a log. It fails if the log is gone, so that the log is rebuilt whole.
 fn extend_log(path: &Path, text: &str) -> Result<(), StoreError> {
     if text.is_empty() {
         return Ok(());
     }
-    fs::OpenOptions::new()
-        .append(true)
-        .open(path)
-        .and_then(|mut log| log.write_all(text.as_bytes()))
-        .map_err(file_error(path))
+    let mut log = fs::OpenOptions::new().append(true).open(path).map_err(file_error(path))?;
+    log.write_all(text.as_bytes()).map_err(file_error(path))
 }
 
 fn replace(path: &Path, content: &[u8]) -> Result<(), StoreError> {
@@ -174,8 +201,10 @@ fn replace(path: &Path, content: &[u8]) -> Result<(), StoreError> {
     fs::write(&draft, content).and_then(|()| fs::rename(&draft, path)).map_err(file_error(path))
 }
 
+/// Replaces a file, unless it has this content already.
 fn restore(path: &Path, content: &[u8]) -> Result<(), StoreError> {
-    if !fs::read(path).is_ok_and(|present| present == content) {
+    let is_current = fs::read(path).is_ok_and(|present| present == content);
+    if !is_current {
         return replace(path, content);
     }
     // A daemon that died while it replaced the file with an equal one has left its draft.

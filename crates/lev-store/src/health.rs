@@ -9,8 +9,10 @@ use rusqlite::ErrorCode;
 
 use crate::StoreError;
 
+/// What all connections to the journal know of its faults.
 #[derive(Default)]
 pub(crate) struct JournalHealth {
+    /// SQLite's words on the first damage that was met.
     damage: OnceLock<String>,
     /// Why the last commit failed, if it did.
     failure: Mutex<Option<String>>,
@@ -29,24 +31,32 @@ impl JournalHealth {
     }
 
     pub fn require_undamaged(&self) -> Result<(), StoreError> {
-        self.damage.get().map_or(Ok(()), |damage| Err(StoreError::Damaged(damage.clone())))
+        match self.damage.get() {
+            Some(damage) => Err(StoreError::Damaged(damage.clone())),
+            None => Ok(()),
+        }
     }
 
-    /// Logs only a change, because every waiting run tries again and again.
+    /// Remembers how a commit went. It logs only a change, because every waiting run tries again and again.
     pub fn record_commit(&self, failure: Option<&Error>) {
         let failure = failure.map(Error::sentence);
         let mut last = self.failure.lock().unwrap_or_else(PoisonError::into_inner);
+        if *last == failure {
+            return;
+        }
         match &failure {
-            _ if *last == failure => {}
             Some(failure) => tracing::error!("{failure}"),
             None => tracing::info!("the journal can be written again"),
         }
         *last = failure;
     }
 
+    /// Why commits fail at present, if they do.
     pub fn trouble(&self) -> Option<String> {
-        let damage = self.require_undamaged().err().map(|damage| Error::from(damage).sentence());
-        let why = damage.or_else(|| self.failure.lock().unwrap_or_else(PoisonError::into_inner).clone())?;
+        let why = match self.require_undamaged() {
+            Err(damage) => Error::from(damage).sentence(),
+            Ok(()) => self.failure.lock().unwrap_or_else(PoisonError::into_inner).clone()?,
+        };
         Some(format!("no run can go on: {why}"))
     }
 }

@@ -2,6 +2,8 @@
 //!
 //! Invariant: each read is one short statement, so that none holds back the write-ahead log.
 
+use std::collections::BTreeSet;
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use lev_core::{EVENT_VERSION, Event};
@@ -10,6 +12,7 @@ use rusqlite::{Connection, Params, Row};
 
 use crate::StoreError;
 use crate::health::JournalHealth;
+use crate::schema::UNFINISHED;
 
 const EVENTS_PER_PAGE: usize = 256;
 const ROWS_PER_PAGE: usize = 2000;
@@ -19,18 +22,22 @@ const ROW_PAGE_BYTES: usize = 4 << 20;
 /// Enough matches of a prefix to show that it is ambiguous.
 const MATCHES: usize = 3;
 
+/// One connection to `world.db`, with the queries on it.
 pub struct Journal {
     pub(crate) connection: Connection,
     pub(crate) health: Arc<JournalHealth>,
 }
 
+/// The runs whose events are wanted.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Filter {
     All,
     Run(RunId),
+    /// A run and all below it.
     Tree(RunId),
 }
 
+/// An event, with its place in the journal.
 #[derive(Debug)]
 pub struct Stored {
     pub seq: u64,
@@ -39,6 +46,7 @@ pub struct Stored {
     pub event: Event,
 }
 
+/// What the journal knows of a request to a person.
 #[derive(Debug)]
 pub struct RequestRecord {
     pub run: RunId,
@@ -56,10 +64,15 @@ pub(crate) fn run_id(row: &Row<'_>, column: usize) -> Result<RunId, StoreError> 
 
 /// Reads the body in `column` and the version after it.
 fn event(row: &Row<'_>, column: usize) -> Result<Event, StoreError> {
-    match row.get(column + 1)? {
-        found if found > EVENT_VERSION => Err(StoreError::Newer { found, known: EVENT_VERSION }),
-        _ => Ok(serde_json::from_str(text(row, column)?)?),
+    let version = row.get(column + 1)?;
+    if version > EVENT_VERSION {
+        return Err(StoreError::Newer { found: version, known: EVENT_VERSION });
     }
+    Ok(serde_json::from_str(text(row, column)?)?)
+}
+
+fn summary(row: &Row<'_>, column: usize) -> Result<RunSummary, StoreError> {
+    Ok(serde_json::from_str(text(row, column)?)?)
 }
 
 impl Journal {
@@ -68,19 +81,21 @@ impl Journal {
         Self { connection, health }
     }
 
-    /// Shows rows to `visit` until it returns false.
+    /// Shows rows to `visit` until it breaks off.
     fn scan(
         &self,
         sql: &str,
         params: impl Params,
-        mut visit: impl FnMut(&Row<'_>) -> Result<bool, StoreError>,
+        mut visit: impl FnMut(&Row<'_>) -> Result<ControlFlow<()>, StoreError>,
     ) -> Result<(), StoreError> {
         let scan = || {
             let mut statement = self.connection.prepare_cached(sql)?;
             let mut rows = statement.query(params)?;
-            while let Some(row) = rows.next()?
-                && visit(row)?
-            {}
+            while let Some(row) = rows.next()? {
+                if visit(row)?.is_break() {
+                    break;
+                }
+            }
             Ok(())
         };
         scan().map_err(|error| self.health.note(error))
@@ -93,25 +108,46 @@ impl Journal {
         read: impl Fn(&Row<'_>) -> Result<T, StoreError>,
     ) -> Result<Vec<T>, StoreError> {
         let mut items = Vec::new();
-        self.scan(sql, params, |row| read(row).map(|item| items.push(item)).map(|()| true))?;
+        self.scan(sql, params, |row| {
+            items.push(read(row)?);
+            Ok(ControlFlow::Continue(()))
+        })?;
         Ok(items)
     }
 
-    /// Rows of a position and a text, until the page is full.
+    /// Reads the result of a query that gives at most one row.
+    pub(crate) fn one<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        read: impl Fn(&Row<'_>) -> Result<T, StoreError>,
+    ) -> Result<Option<T>, StoreError> {
+        Ok(self.all(sql, params, read)?.pop())
+    }
+
+    pub(crate) fn exists(&self, sql: &str, params: impl Params) -> Result<bool, StoreError> {
+        Ok(self.one(sql, params, |_| Ok(()))?.is_some())
+    }
+
+    /// Reads rows until a page is full. Each row starts with its position, and then a text that counts as its size.
     fn page<T>(
         &self,
         sql: &str,
         params: impl Params,
         read: impl Fn(&Row<'_>) -> Result<Option<T>, StoreError>,
     ) -> Result<Page<T>, StoreError> {
-        let (mut page, mut bytes) = (Page { items: Vec::new(), next_page: None }, 0);
+        let mut page = Page { items: Vec::new(), next_page: None };
+        let mut bytes = 0;
         self.scan(sql, params, |row| {
-            page.items.extend(read(row)?);
+            if let Some(item) = read(row)? {
+                page.items.push(item);
+            }
             bytes += text(row, 1)?.len();
             if page.items.len() >= ROWS_PER_PAGE || bytes >= ROW_PAGE_BYTES {
                 page.next_page = Some(row.get(0)?);
+                return Ok(ControlFlow::Break(()));
             }
-            Ok(page.next_page.is_none())
+            Ok(ControlFlow::Continue(()))
         })?;
         Ok(page)
     }
@@ -120,23 +156,23 @@ impl Journal {
     pub fn replay(&self, run: &RunId, mut visit: impl FnMut(i64, Event)) -> Result<(), StoreError> {
         self.replay_after(run, 0, |_, at_ms, event| {
             visit(at_ms, event);
-            true
+            ControlFlow::Continue(())
         })
     }
 
-    /// Shows `visit` the later events of a run, with their numbers and times, until it returns false.
+    /// Shows `visit` a run's events after `seq`, with their numbers and times, until it breaks off.
     pub(crate) fn replay_after(
         &self,
         run: &RunId,
         seq: i64,
-        mut visit: impl FnMut(i64, i64, Event) -> bool,
+        mut visit: impl FnMut(i64, i64, Event) -> ControlFlow<()>,
     ) -> Result<(), StoreError> {
         let sql = "SELECT seq, at_ms, body, version FROM events
                    WHERE run = (SELECT n FROM runs WHERE id = ?1) AND seq > ?2 ORDER BY seq";
         self.scan(sql, (run.as_str(), seq), |row| Ok(visit(row.get(0)?, row.get(1)?, event(row, 2)?)))
     }
 
-    /// The first few events with `after < seq <= through`. None means that there are no more.
+    /// The first few events with `after < seq <= through`. An empty list means that there are no more.
     pub fn events(&self, filter: &Filter, after: u64, through: u64) -> Result<Vec<Stored>, StoreError> {
         let (run, wanted) = match filter {
             Filter::All => ("", "?3 = ''"),
@@ -152,32 +188,39 @@ impl Journal {
              (SELECT seq FROM events WHERE {wanted} AND seq > ?1 AND seq <= ?2 ORDER BY seq LIMIT {EVENTS_PER_PAGE})
              ORDER BY seq"
         );
-        let (mut page, mut bytes) = (Vec::new(), 0);
+
+        let mut page = Vec::new();
+        let mut bytes = 0;
         self.scan(&sql, (after as i64, through as i64, run), |row| {
             let seq = row.get::<_, i64>(0)? as u64;
             page.push(Stored { seq, run: run_id(row, 1)?, at_ms: row.get(2)?, event: event(row, 3)? });
             bytes += text(row, 3)?.len();
-            Ok(bytes < EVENT_PAGE_BYTES)
+            if bytes >= EVENT_PAGE_BYTES {
+                return Ok(ControlFlow::Break(()));
+            }
+            Ok(ControlFlow::Continue(()))
         })?;
         Ok(page)
     }
 
     pub fn blueprint(&self, digest: &str) -> Result<Option<String>, StoreError> {
-        Ok(self.all("SELECT source FROM blueprints WHERE digest = ?1", [digest], |row| Ok(row.get(0)?))?.pop())
+        self.one("SELECT source FROM blueprints WHERE digest = ?1", [digest], |row| Ok(row.get(0)?))
     }
 
     /// The run with this id, else a few whose id, or its last part, starts so.
     pub fn runs_matching(&self, typed: &str) -> Result<Vec<RunId>, StoreError> {
+        let sql = "SELECT id FROM runs WHERE id = ?1 AND active_until >= 0";
+        if let Some(exact) = self.one(sql, [typed], |row| run_id(row, 0))? {
+            return Ok(vec![exact]);
+        }
         let sql = format!(
             "SELECT id FROM runs WHERE +active_until >= 0 AND ((id >= ?1 AND id < ?1 || char(1114111))
              OR (tail >= ?1 AND tail < ?1 || char(1114111))) LIMIT {MATCHES}"
         );
-        let exact =
-            self.all("SELECT id FROM runs WHERE id = ?1 AND active_until >= 0", [typed], |row| run_id(row, 0))?;
-        if exact.is_empty() { self.all(&sql, [typed], |row| run_id(row, 0)) } else { Ok(exact) }
+        self.all(&sql, [typed], |row| run_id(row, 0))
     }
 
-    /// Settled requests match too, so that a prefix typed for one of them never reaches a newer one.
+    /// A few requests whose id starts so. Settled ones match too, so that a prefix for one never reaches a newer one.
     pub fn requests_matching(&self, typed: &str) -> Result<Vec<RequestId>, StoreError> {
         let sql = format!("SELECT id FROM requests WHERE id >= ?1 AND id < ?1 || char(1114111) LIMIT {MATCHES}");
         self.all(&sql, [typed], |row| Ok(RequestId(text(row, 0)?.into())))
@@ -186,18 +229,21 @@ impl Journal {
     pub fn request(&self, request: &RequestId) -> Result<Option<RequestRecord>, StoreError> {
         let sql = "SELECT runs.id, at_ms, body, version FROM requests JOIN runs ON n = requests.run
                    LEFT JOIN events ON seq = settled WHERE requests.id = ?1";
-        let read = |row: &Row<'_>| {
-            let settled = row.get::<_, Option<i64>>(1)?.map(|at_ms| event(row, 2).map(|event| (at_ms, event)));
-            Ok(RequestRecord { run: run_id(row, 0)?, settled: settled.transpose()? })
-        };
-        Ok(self.all(sql, [request.as_str()], read)?.pop())
+        self.one(sql, [request.as_str()], |row| {
+            let settled = match row.get::<_, Option<i64>>(1)? {
+                Some(at_ms) => Some((at_ms, event(row, 2)?)),
+                None => None,
+            };
+            Ok(RequestRecord { run: run_id(row, 0)?, settled })
+        })
     }
 
     pub fn open_requests(&self, page: Option<i64>) -> Result<Page<Interaction>, StoreError> {
         let sql = "SELECT opened, body, version FROM requests INDEXED BY open_requests JOIN events ON seq = opened
                    WHERE settled IS NULL AND opened > ?1 ORDER BY opened";
         self.page(sql, [page.unwrap_or(0)], |row| {
-            Ok(if let Event::RequestOpened(request) = event(row, 1)? { Some(*request) } else { None })
+            let Event::RequestOpened(request) = event(row, 1)? else { return Ok(None) };
+            Ok(Some(*request))
         })
     }
 
@@ -210,19 +256,19 @@ impl Journal {
             }
             None => "SELECT n, summary FROM runs WHERE n < ?1 AND ?2 IS NULL AND +active_until >= 0 ORDER BY n DESC",
         };
-        self.page(sql, (page.unwrap_or(i64::MAX), active_since), |row| Ok(Some(serde_json::from_str(text(row, 1)?)?)))
+        self.page(sql, (page.unwrap_or(i64::MAX), active_since), |row| summary(row, 1).map(Some))
     }
 
-    /// Newest first.
+    /// The runs with this tag, newest first.
     pub fn runs_tagged(&self, name: &str, value: &str, page: Option<i64>) -> Result<Page<RunSummary>, StoreError> {
         let sql = "SELECT n, summary FROM tags JOIN runs ON n = run
                    WHERE name = ?2 AND value = ?3 AND run < ?1 AND active_until >= 0 ORDER BY run DESC";
-        self.page(sql, (page.unwrap_or(i64::MAX), name, value), |row| Ok(Some(serde_json::from_str(text(row, 1)?)?)))
+        self.page(sql, (page.unwrap_or(i64::MAX), name, value), |row| summary(row, 1).map(Some))
     }
 
     pub fn summary(&self, run: &RunId) -> Result<Option<RunSummary>, StoreError> {
         let sql = "SELECT summary FROM runs WHERE id = ?1 AND active_until >= 0";
-        Ok(self.all(sql, [run.as_str()], |row| Ok(serde_json::from_str(text(row, 0)?)?))?.pop())
+        self.one(sql, [run.as_str()], |row| summary(row, 0))
     }
 
     /// The run that was spawned under an idempotency key, and the digest of that request.
@@ -232,7 +278,7 @@ impl Journal {
             Some(summary) => Ok((summary, row.get(1)?)),
             None => Err(StoreError::Erased(run_id(row, 2)?)),
         };
-        Ok(self.all(sql, [key], read)?.pop())
+        self.one(sql, [key], read)
     }
 
     /// The runs that were working or waiting for a time, with that time.
@@ -249,19 +295,23 @@ impl Journal {
 
     pub(crate) fn is_unfinished(&self, run: &str) -> Result<bool, StoreError> {
         let sql = "SELECT 1 FROM runs WHERE id = ?1 AND active_until = ?2";
-        Ok(!self.all(sql, (run, i64::MAX), |_| Ok(()))?.is_empty())
+        self.exists(sql, (run, UNFINISHED))
     }
 
     /// The runs with an event after `seq`, or less than `margin_ms` before the last event of all.
     pub(crate) fn runs_changed_lately(&self, seq: u64, margin_ms: i64) -> Result<Vec<RunId>, StoreError> {
-        let (mut runs, mut last_ms) = (std::collections::BTreeSet::new(), None);
+        let mut runs = BTreeSet::new();
+        let mut last_ms = None;
         self.scan("SELECT seq, at_ms, id FROM events JOIN runs ON n = run ORDER BY seq DESC", [], |row| {
             let at_ms: i64 = row.get(1)?;
-            let late = row.get::<_, i64>(0)? as u64 > seq || (*last_ms.get_or_insert(at_ms) - at_ms).abs() < margin_ms;
-            if late {
-                runs.insert(run_id(row, 2)?);
+            let last_ms = *last_ms.get_or_insert(at_ms);
+            let is_after_seq = row.get::<_, i64>(0)? as u64 > seq;
+            let is_within_margin = (last_ms - at_ms).abs() < margin_ms;
+            if !is_after_seq && !is_within_margin {
+                return Ok(ControlFlow::Break(()));
             }
-            Ok(late)
+            runs.insert(run_id(row, 2)?);
+            Ok(ControlFlow::Continue(()))
         })?;
         Ok(runs.into_iter().collect())
     }

@@ -37,7 +37,7 @@ use health::JournalHealth;
 use projection::Projection;
 
 const READER_THREADS: usize = 2;
-/// A write-ahead log that stayed behind would be applied to the copy, and damage that too.
+/// What to do about a damaged journal. A write-ahead log that stayed behind would damage the restored copy too.
 const RECOVERY: &str = "move world.db, world.db-wal and world.db-shm aside, then restore a copy or start with no runs";
 
 #[derive(Debug, thiserror::Error)]
@@ -69,7 +69,12 @@ impl From<StoreError> for Error {
             StoreError::Erased(_) => Self::new(ErrorCode::KeyReused, error.to_string()),
             StoreError::Damaged(_) => Self::new(ErrorCode::Storage, format!("cannot use the journal: {error}"))
                 .with_hint(format!("lev writes no more to world.db; stop the daemon, {RECOVERY}")),
-            _ => Self::new(ErrorCode::Storage, format!("cannot use the journal: {error}"))
+            StoreError::Database(_)
+            | StoreError::File { .. }
+            | StoreError::Record(_)
+            | StoreError::Newer { .. }
+            | StoreError::BrokeDown
+            | StoreError::Foreign => Self::new(ErrorCode::Storage, format!("cannot use the journal: {error}"))
                 .with_hint("check the free space and the permissions of lev's home"),
         }
     }
@@ -88,7 +93,7 @@ fn catch_panic<T>(work: impl FnOnce() -> Result<T, StoreError>) -> Result<T, Sto
 /// New events of one run, with the run's state after them.
 #[derive(Debug)]
 pub struct Append {
-    /// Each with its time in milliseconds.
+    /// The events, each with its time in milliseconds.
     pub events: Vec<(i64, Event)>,
     /// The stage that the run was in before them.
     pub first_stage: usize,
@@ -101,10 +106,11 @@ pub struct Append {
     /// Replaces the run's environment. It is kept beside the journal, never in it.
     pub env: Option<Arc<Surroundings>>,
     pub deleted: bool,
-    /// Set with the run's first events.
+    /// This is set with the run's first events.
     pub birth: Option<Birth>,
 }
 
+/// What is stored once for a run, when it is spawned.
 #[derive(Debug)]
 pub struct Birth {
     /// The idempotency key, and a digest of the request that came with it.
@@ -113,11 +119,14 @@ pub struct Birth {
     pub blueprint_text: Arc<str>,
 }
 
-/// Called on the writer's thread, in journal order, with the sequence number of the first event.
+/// A callback for each committed append, with the sequence number of its first event. It runs on the writer's thread,
+/// in journal order.
 pub type OnCommit = Box<dyn Fn(&Append, u64) + Send>;
 
 type Query = Box<dyn FnOnce(&Journal) + Send>;
 
+/// The handle to the journal. It queues writes for the one writer thread, and queries for the reader threads.
+///
 /// Both queues hold at most one entry for each task that awaits the store, and those tasks are bounded.
 pub struct Store {
     id: Arc<str>,
@@ -129,7 +138,7 @@ pub struct Store {
     queries: mpsc::Sender<Query>,
 }
 
-fn unopened(home: &Home, error: &StoreError) -> Error {
+fn cannot_open(home: &Home, error: &StoreError) -> Error {
     let message = format!("cannot open {}: {error}", home.database().display());
     let hint = format!("lev has not changed it; {RECOVERY}");
     Error::new(ErrorCode::Storage, message).with_hint(hint)
@@ -137,42 +146,54 @@ fn unopened(home: &Home, error: &StoreError) -> Error {
 
 /// Whether the home's journal, if there is one, is whole and of a format that a daemon takes. It changes nothing in it.
 pub fn check_journal(home: &Home) -> Result<(), Error> {
-    if home.database().exists() { schema::check(home).map_err(|error| unopened(home, &error)) } else { Ok(()) }
+    if !home.database().exists() {
+        return Ok(());
+    }
+    schema::check(home).map_err(|error| cannot_open(home, &error))
+}
+
+/// Starts the threads that answer queries, and returns their queue.
+fn start_readers(home: &Home, health: &Arc<JournalHealth>) -> Result<mpsc::Sender<Query>, StoreError> {
+    let (queries, queue) = mpsc::channel();
+    let queue = Arc::new(Mutex::new(queue));
+    for _ in 0..READER_THREADS {
+        let journal = Journal::new(schema::open_for_reading(&home.database())?, Arc::clone(health));
+        let queue = Arc::clone(&queue);
+        let thread = std::thread::Builder::new().name("journal-reader".into());
+        thread.spawn(move || answer_queries(&journal, &queue)).map_err(file_error(home.database()))?;
+    }
+    Ok(queries)
+}
+
+fn answer_queries(journal: &Journal, queue: &Mutex<mpsc::Receiver<Query>>) {
+    loop {
+        // The lock is held only for the wait, and not while the query runs.
+        let next = queue.lock().unwrap_or_else(PoisonError::into_inner).recv();
+        let Ok(query) = next else { return };
+        // A run that cannot be replayed fails its own caller, not every later one.
+        let _ = catch_unwind(AssertUnwindSafe(|| query(journal)));
+    }
 }
 
 impl Store {
-    /// The caller must hold the home's lock.
+    /// Opens the home's journal, or creates it. The caller must hold the home's lock.
     pub fn open(home: &Home, on_commit: OnCommit, channels: Channels) -> Result<Self, Error> {
-        Self::try_open(home, on_commit, channels).map_err(|error| unopened(home, &error))
+        Self::try_open(home, on_commit, channels).map_err(|error| cannot_open(home, &error))
     }
 
     fn try_open(home: &Home, on_commit: OnCommit, channels: Channels) -> Result<Self, StoreError> {
         let (connection, world) = schema::open_for_writing(home)?;
         let health = Arc::new(JournalHealth::default());
-        let (id, head_at_open) = (world.store_id.as_str().into(), world.head);
+        let id = world.store_id.as_str().into();
+        let head_at_open = world.head;
         let is_copy = copies::is_copy(home, &world);
-        let (queries, waiting) = mpsc::channel::<Query>();
-        let waiting = Arc::new(Mutex::new(waiting));
-        for _ in 0..READER_THREADS {
-            let journal = Journal::new(schema::open_for_reading(&home.database())?, Arc::clone(&health));
-            let waiting = Arc::clone(&waiting);
-            let next = move || waiting.lock().unwrap_or_else(PoisonError::into_inner).recv().ok();
-            let serve = move || {
-                while let Some(query) = next() {
-                    // A run that cannot be replayed fails its own caller, not every later one.
-                    let _ = catch_unwind(AssertUnwindSafe(|| query(&journal)));
-                }
-            };
-            std::thread::Builder::new()
-                .name("journal-reader".into())
-                .spawn(serve)
-                .map_err(file_error(home.database()))?;
-        }
+
+        let queries = start_readers(home, &health)?;
         let jobs = writer::start(home, Journal::new(connection, Arc::clone(&health)), world, on_commit, channels)?;
         Ok(Self { id, head_at_open, is_copy, home: home.clone(), health, jobs, queries })
     }
 
-    /// Tells this journal's cursors from those of any other.
+    /// The journal's id, which tells its cursors from those of any other.
     pub fn id(&self) -> &Arc<str> {
         &self.id
     }
@@ -181,16 +202,18 @@ impl Store {
         self.head_at_open
     }
 
-    /// Stores all of `appends` or none. After `internal`, it is no use to try the same ones again.
+    /// Stores all of `appends` or none. After an error with the code `internal`, it is no use to try them again.
     pub async fn commit(&self, appends: Arc<[Append]>) -> Result<(), Error> {
-        self.submit(|done| writer::Job::Commit(appends, done)).await?
+        self.submit(|done| writer::Job::Commit(writer::PendingCommit { appends, done })).await?
     }
 
     /// Rewrites whichever of the run's files differ from the journal.
     pub async fn repair(&self, run: RunId) -> Result<RunMeta, Error> {
-        let (id, gone) = (run.clone(), Error::new(ErrorCode::NotFound, format!("run {run} has just been removed")));
-        let projection = self.read(move |journal| Ok(Box::new(Projection::default().caught_up(journal, &id)?))).await?;
-        self.submit(|done| writer::Job::Repair(run, projection, done)).await??.ok_or(gone)
+        // A reader replays the history, so that the writer has only the newest events left to take in.
+        let id = run.clone();
+        let projection = self.read(move |journal| Ok(Projection::default().caught_up(journal, &id)?)).await?;
+        let meta = self.submit(|done| writer::Job::Repair(run.clone(), Box::new(projection), done)).await??;
+        meta.ok_or_else(|| Error::new(ErrorCode::NotFound, format!("run {run} has just been removed")))
     }
 
     /// Why commits fail at present, if they do.
@@ -198,11 +221,12 @@ impl Store {
         self.health.trouble()
     }
 
-    async fn change(
+    /// Runs statements on the writer's connection that add no events.
+    async fn change<T: Send + 'static>(
         &self,
-        statement: impl FnOnce(&rusqlite::Connection) -> rusqlite::Result<usize> + Send + 'static,
-    ) -> Result<usize, Error> {
-        self.submit(|done| writer::Job::Change(Box::new(statement), done)).await?
+        statements: impl FnOnce(&rusqlite::Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T, Error> {
+        self.submit(|done| writer::Job::change(statements, done)).await?
     }
 
     /// Finishes what is queued and takes no more.
@@ -216,12 +240,16 @@ impl Store {
         outcome.await.map_err(|_| StoreError::Closed)
     }
 
+    /// Runs `query` on one of the reader threads.
     pub async fn read<T: Send + 'static>(
         &self,
         query: impl FnOnce(&Journal) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
         let (done, outcome) = oneshot::channel();
-        self.queries.send(Box::new(move |journal| drop(done.send(query(journal))))).map_err(|_| StoreError::Closed)?;
+        let answer = move |journal: &Journal| {
+            let _ = done.send(query(journal));
+        };
+        self.queries.send(Box::new(answer)).map_err(|_| StoreError::Closed)?;
         outcome.await.map_err(|_| Error::new(ErrorCode::Internal, "reading the journal failed; see daemon.log"))?
     }
 

@@ -5,11 +5,13 @@
 use lev_core::Event;
 use rusqlite::{Connection, Row};
 
+use crate::schema::UNFINISHED;
 use crate::{Append, Journal, Store, StoreError};
 
 /// Names the channels to which a new notification goes. It is called on the writer's thread.
 pub type Channels = Box<dyn Fn() -> Vec<&'static str> + Send>;
 
+/// A notification that waits for its delivery on one channel.
 #[derive(Debug)]
 pub struct Letter {
     pub channel: &'static str,
@@ -20,23 +22,33 @@ pub struct Letter {
     pub body: String,
 }
 
-pub(crate) fn post(
+/// Queues the notification that an event calls for, if any, on each of the `channels`.
+pub(crate) fn enqueue(
     connection: &Connection,
     channels: &[&str],
-    (store, seq): (&str, i64),
+    store_id: &str,
     append: &Append,
-    (at_ms, event): &(i64, Event),
+    seq: i64,
+    at_ms: i64,
+    event: &Event,
 ) -> Result<(), StoreError> {
-    let tell = || event.notification(format!("{store}-{seq}"), *at_ms, &append.summary, append.output.as_deref());
-    let Some(notification) = (!channels.is_empty()).then(tell).flatten() else { return Ok(()) };
+    if channels.is_empty() {
+        return Ok(());
+    }
+    let delivery_id = format!("{store_id}-{seq}");
+    let Some(notification) = event.notification(delivery_id, at_ms, &append.summary, append.output.as_deref()) else {
+        return Ok(());
+    };
+
     // A root that is still under way pauses at the same limit, and that is told once.
     let is_at_limit = notification.waiting_on.as_ref().is_some_and(|waiting| waiting.limit.is_some());
-    if let Some(root) = append.ancestors.first().filter(|_| is_at_limit) {
+    if is_at_limit && let Some(root) = append.ancestors.first() {
         let sql = "SELECT 1 FROM runs WHERE id = ?1 AND active_until = ?2";
-        if connection.prepare_cached(sql)?.exists((root.as_str(), i64::MAX))? {
+        if connection.prepare_cached(sql)?.exists((root.as_str(), UNFINISHED))? {
             return Ok(());
         }
     }
+
     let body = serde_json::to_string(&notification)?;
     for channel in channels {
         connection.prepare_cached("INSERT INTO outbox VALUES (?1, ?2, 0, 0, ?3)")?.execute((channel, seq, &body))?;
@@ -45,19 +57,19 @@ pub(crate) fn post(
 }
 
 impl Journal {
-    /// The one that is due first. New ones are due at once, in the order of their events.
+    /// The channel's notification that is due first. New ones are due at once, in the order of their events.
     pub fn next_letter(&self, channel: &'static str) -> Result<Option<Letter>, StoreError> {
         let sql =
             "SELECT seq, due_at_ms, attempts, body FROM outbox WHERE channel = ?1 ORDER BY due_at_ms, seq LIMIT 1";
         let read = |row: &Row<'_>| {
             Ok(Letter { channel, seq: row.get(0)?, due_at_ms: row.get(1)?, attempts: row.get(2)?, body: row.get(3)? })
         };
-        Ok(self.all(sql, [channel], read)?.pop())
+        self.one(sql, [channel], read)
     }
 }
 
 impl Store {
-    /// Removes the letter, or with a time keeps it for another attempt.
+    /// Removes the notification or, with `retry_at_ms`, keeps it for another attempt.
     pub async fn settle_letter(&self, letter: Letter, retry_at_ms: Option<i64>) -> Result<(), lev_protocol::Error> {
         let Letter { channel, seq, .. } = letter;
         let change = move |connection: &Connection| match retry_at_ms {
@@ -67,6 +79,7 @@ impl Store {
             }
             None => connection.execute("DELETE FROM outbox WHERE channel = ?1 AND seq = ?2", (channel, seq)),
         };
-        self.change(change).await.map(drop)
+        self.change(change).await?;
+        Ok(())
     }
 }

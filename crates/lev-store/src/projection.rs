@@ -3,6 +3,7 @@
 //! Invariant: it takes each event once and in order, so a reader can do the long part and the writer only the rest.
 
 use std::collections::BTreeMap;
+use std::ops::ControlFlow;
 
 use lev_core::{Event, Outputs};
 use lev_protocol::RunId;
@@ -21,6 +22,7 @@ pub(crate) struct Projection {
 }
 
 impl Projection {
+    /// Takes in the run's events that it has not seen yet.
     pub fn caught_up(mut self, journal: &Journal, run: &RunId) -> Result<Self, StoreError> {
         journal.replay_after(run, self.seq, |seq, at_ms, event| {
             self.seq = seq;
@@ -34,7 +36,7 @@ impl Projection {
             if let Some(logs) = self.stages.get_mut(&self.stage) {
                 logs.add(at_ms, &event);
             }
-            true
+            ControlFlow::Continue(())
         })?;
         Ok(self)
     }

@@ -14,8 +14,11 @@ use crate::{StoreError, file_error};
 /// "lev\0", in the file's header.
 const APPLICATION_ID: u32 = 0x6c65_7600;
 
-/// A larger journal is not searched for damage at each start, which would grow with it.
+/// The largest journal that is searched for damage at each start. The time that takes grows with the size.
 const CHECKED_AT_START_BYTES: u64 = 8 << 20;
+
+/// The value of `runs.active_until` for a run that is in the middle of a turn.
+pub(crate) const UNFINISHED: i64 = i64::MAX;
 
 /// Entry `n` takes the database from format `n` to `n + 1`. Released entries never change.
 const MIGRATIONS: &[&str] = &["
@@ -124,10 +127,11 @@ pub(crate) struct WorldRow {
     pub seal: Option<String>,
 }
 
-/// Fails for a database that this release must not use.
+/// The database's format. It fails for a database that this release must not use.
 fn format_of(connection: &Connection) -> Result<u32, StoreError> {
     let number = |pragma| connection.pragma_query_value(None, pragma, |row| row.get::<_, u32>(0));
-    let (found, known) = (number("user_version")?, MIGRATIONS.len() as u32);
+    let found = number("user_version")?;
+    let known = MIGRATIONS.len() as u32;
     if number("application_id")? != APPLICATION_ID && number("schema_version")? != 0 {
         return Err(StoreError::Foreign);
     }
@@ -139,34 +143,39 @@ fn format_of(connection: &Connection) -> Result<u32, StoreError> {
 
 /// Reads all of the journal, and changes nothing.
 pub(crate) fn check(home: &Home) -> Result<(), StoreError> {
-    size_of(home)?;
+    checked_size(home)?;
     let connection = open_for_reading(&home.database())?;
     format_of(&connection)?;
     check_pages(&connection)
 }
 
 fn check_pages(connection: &Connection) -> Result<(), StoreError> {
-    match connection.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0))? {
-        verdict if verdict == "ok" => Ok(()),
-        verdict => Err(StoreError::Damaged(verdict.lines().last().unwrap_or_default().to_owned())),
+    let verdict: String = connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
+    if verdict == "ok" {
+        return Ok(());
     }
+    Err(StoreError::Damaged(verdict.lines().last().unwrap_or_default().to_owned()))
 }
 
-/// SQLite would take an empty file for a new database, and throw its write-ahead log away.
-fn size_of(home: &Home) -> Result<u64, StoreError> {
+/// The size of the database's file, or 0 if there is none. An empty file in a home that has runs is refused, because
+/// SQLite would take it for a new database and throw its write-ahead log away.
+fn checked_size(home: &Home) -> Result<u64, StoreError> {
+    let Ok(file) = home.database().metadata() else { return Ok(0) };
     let has_runs = || std::fs::read_dir(home.runs()).is_ok_and(|mut runs| runs.next().is_some());
-    match home.database().metadata().map(|file| file.len()) {
-        Ok(0) if has_runs() => Err(StoreError::Damaged("the file is empty, although the home has runs".into())),
-        size => Ok(size.unwrap_or(0)),
+    if file.len() == 0 && has_runs() {
+        return Err(StoreError::Damaged("the file is empty, although the home has runs".into()));
     }
+    Ok(file.len())
 }
 
 pub(crate) fn open_for_writing(home: &Home) -> Result<(Connection, WorldRow), StoreError> {
-    let (path, size) = (&home.database(), size_of(home)?);
+    let path = &home.database();
+    let size = checked_size(home)?;
     // SQLite gives its side files the mode of this one.
     std::fs::OpenOptions::new().append(true).create(true).mode(0o600).open(path).map_err(file_error(path))?;
     let mut connection = Connection::open(path)?;
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+
     format_of(&connection)?;
     if size == 0 {
         // There is nothing to roll back to, so no second file has to be made and synced.
@@ -179,12 +188,12 @@ pub(crate) fn open_for_writing(home: &Home) -> Result<(Connection, WorldRow), St
          PRAGMA journal_size_limit = 8388608; PRAGMA secure_delete = ON;",
     )?;
     migrate(&mut connection)?;
+
     let world = connection.query_row("SELECT store_id, head, projected, boot_id, seal FROM world", [], |row| {
-        let (head, projected): (i64, i64) = (row.get(1)?, row.get(2)?);
         Ok(WorldRow {
             store_id: row.get(0)?,
-            head: head as u64,
-            projected: projected as u64,
+            head: row.get::<_, i64>(1)? as u64,
+            projected: row.get::<_, i64>(2)? as u64,
             boot_id: row.get(3)?,
             seal: row.get(4)?,
         })
@@ -193,10 +202,12 @@ pub(crate) fn open_for_writing(home: &Home) -> Result<(Connection, WorldRow), St
 }
 
 pub(crate) fn migrate(connection: &mut Connection) -> Result<(), StoreError> {
-    let (found, known) = (format_of(connection)?, MIGRATIONS.len() as u32);
+    let found = format_of(connection)?;
+    let known = MIGRATIONS.len() as u32;
     if found == known {
         return Ok(());
     }
+
     let migration = connection.transaction()?;
     for step in &MIGRATIONS[found as usize..] {
         migration.execute_batch(step)?;

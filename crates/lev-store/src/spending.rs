@@ -8,37 +8,51 @@ use rusqlite::{Connection, Row};
 
 use crate::{Append, Journal, StoreError};
 
-/// No sum of a provider's counts may overflow, whatever it reports.
+/// The most that one event adds to a count, so that no sum overflows, whatever a provider reports.
 const MAX_COUNT: u64 = 1 << 40;
 
+/// What one event adds to the totals.
+struct Charge<'a> {
+    model: &'a str,
+    calls: i64,
+    usage: Usage,
+    /// It is absent if the call's price is unknown.
+    cost_usd: Option<f64>,
+    time_ms: u64,
+}
+
+/// Adds what the event has spent, if anything, to the totals of the run's tree.
 pub(crate) fn record(connection: &Connection, append: &Append, at_ms: i64, event: &Event) -> Result<(), StoreError> {
     let run = &append.summary;
-    let (model, calls, usage, cost_usd, time_ms) = if let Event::TokensUsed { call, model, cost_usd, .. } = event {
-        (model.as_str(), 1, *call, *cost_usd, 0)
+    let charge = if let Event::TokensUsed { call, model, cost_usd, .. } = event {
+        Charge { model, calls: 1, usage: *call, cost_usd: *cost_usd, time_ms: 0 }
     } else if let Event::TimeUsed { ms } = event {
-        (run.model.as_deref().unwrap_or_default(), 0, Usage::default(), Some(0.0), *ms)
+        let model = run.model.as_deref().unwrap_or_default();
+        Charge { model, calls: 0, usage: Usage::default(), cost_usd: Some(0.0), time_ms: *ms }
     } else {
         return Ok(());
     };
+
     let sql = "INSERT INTO spending
                VALUES ((SELECT n FROM runs WHERE id = ?1), date(?2 / 1000, 'unixepoch'), ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12)
                ON CONFLICT DO UPDATE SET calls = calls + ?5, unpriced = unpriced + ?6, prompt = prompt + ?7,
                completion = completion + ?8, cached = cached + ?9, cache_write = cache_write + ?10,
                cost_usd = cost_usd + ?11, time_ms = time_ms + ?12";
-    let count = |count: u64| count.min(MAX_COUNT) as i64;
+    let root = append.ancestors.first().unwrap_or(&run.run_id);
+    let capped = |count: u64| count.min(MAX_COUNT) as i64;
     connection.prepare_cached(sql)?.execute((
-        append.ancestors.first().unwrap_or(&run.run_id).as_str(),
+        root.as_str(),
         at_ms,
-        model,
+        charge.model,
         &run.agent_name,
-        calls,
-        cost_usd.is_none(),
-        count(usage.prompt_tokens),
-        count(usage.completion_tokens),
-        count(usage.cached_tokens),
-        count(usage.cache_write_tokens),
-        cost_usd.unwrap_or(0.0),
-        count(time_ms),
+        charge.calls,
+        charge.cost_usd.is_none(),
+        capped(charge.usage.prompt_tokens),
+        capped(charge.usage.completion_tokens),
+        capped(charge.usage.cached_tokens),
+        capped(charge.usage.cache_write_tokens),
+        charge.cost_usd.unwrap_or(0.0),
+        capped(charge.time_ms),
     ))?;
     Ok(())
 }
@@ -48,15 +62,15 @@ fn count(row: &Row<'_>, column: usize) -> Result<u64, StoreError> {
 }
 
 impl Journal {
-    /// By the run and all below it.
+    /// What the run and all below it have spent.
     pub fn spent(&self, root: &RunId) -> Result<Spent, StoreError> {
         let sql = "SELECT total(cost_usd), total(prompt + completion), total(time_ms) FROM spending
                    WHERE root = (SELECT n FROM runs WHERE id = ?1)";
         let read = |row: &Row<'_>| Ok(Spent { cost_usd: row.get(0)?, tokens: count(row, 1)?, time_ms: count(row, 2)? });
-        Ok(self.all(sql, [root.as_str()], read)?.pop().unwrap_or_default())
+        Ok(self.one(sql, [root.as_str()], read)?.unwrap_or_default())
     }
 
-    /// From the day `since` on, oldest first.
+    /// The totals for each day, model and agent from the day `since` on, oldest first.
     pub fn spending(&self, since: &str) -> Result<Vec<Spending>, StoreError> {
         let sql = "SELECT day, model, agent, total(calls), total(unpriced), total(prompt), total(completion),
                    total(cached), total(cache_write), total(cost_usd) FROM spending WHERE day >= ?1 AND calls > 0
@@ -68,8 +82,15 @@ impl Journal {
                 cached_tokens: count(row, 7)?,
                 cache_write_tokens: count(row, 8)?,
             };
-            let (day, model, agent, cost_usd) = (row.get(0)?, row.get(1)?, row.get(2)?, row.get(9)?);
-            Ok(Spending { day, model, agent, calls: count(row, 3)?, unpriced_calls: count(row, 4)?, usage, cost_usd })
+            Ok(Spending {
+                day: row.get(0)?,
+                model: row.get(1)?,
+                agent: row.get(2)?,
+                calls: count(row, 3)?,
+                unpriced_calls: count(row, 4)?,
+                usage,
+                cost_usd: row.get(9)?,
+            })
         })
     }
 }

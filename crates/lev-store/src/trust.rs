@@ -1,4 +1,4 @@
-//! The user's word on each project's blueprint.
+//! Stores whether the user trusts each project's blueprint.
 
 use std::path::{Path, PathBuf};
 
@@ -19,19 +19,23 @@ impl Journal {
 
     pub fn trust_record(&self, blueprint: &Path) -> Result<Option<TrustRecord>, StoreError> {
         let sql = "SELECT blueprint, digest, trusted FROM trust WHERE blueprint = ?1";
-        Ok(self.all(sql, [blueprint.to_string_lossy()], record)?.pop())
+        self.one(sql, [blueprint.to_string_lossy()], record)
     }
 }
 
 impl Store {
-    /// In place of an earlier word on that blueprint.
+    /// Stores the user's answer, in place of an earlier one for that blueprint.
     pub async fn remember_trust(&self, record: &TrustRecord) -> Result<(), Error> {
         let values = (record.blueprint.to_string_lossy().into_owned(), record.digest.clone(), record.trusted);
-        self.change(move |it| it.execute("INSERT OR REPLACE INTO trust VALUES (?1, ?2, ?3)", values)).await.map(drop)
+        let sql = "INSERT OR REPLACE INTO trust VALUES (?1, ?2, ?3)";
+        self.change(move |connection| connection.execute(sql, values)).await?;
+        Ok(())
     }
 
     pub async fn forget_trust(&self, blueprint: &Path) -> Result<(), Error> {
         let blueprint = blueprint.to_string_lossy().into_owned();
-        self.change(move |it| it.execute("DELETE FROM trust WHERE blueprint = ?1", [blueprint])).await.map(drop)
+        let sql = "DELETE FROM trust WHERE blueprint = ?1";
+        self.change(move |connection| connection.execute(sql, [blueprint])).await?;
+        Ok(())
     }
 }

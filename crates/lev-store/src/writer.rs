@@ -15,28 +15,48 @@ use tokio::sync::oneshot;
 use crate::copies::MarkFile;
 use crate::files::RunFiles;
 use crate::projection::Projection;
-use crate::schema::WorldRow;
+use crate::schema::{UNFINISHED, WorldRow};
 use crate::{
-    Append, Channels, Journal, OnCommit, StoreError, catch_panic, environments, faults, file_error, outbox, spending,
+    Append, Birth, Channels, Journal, OnCommit, StoreError, catch_panic, environments, faults, file_error, outbox,
+    spending,
 };
 
 /// Keeps one transaction, and so the wait for it, short.
 const MAX_JOBS_PER_COMMIT: usize = 512;
-/// Run files are not synced. The kernel writes them out well within this time, unless the power fails.
+/// The time within which the kernel writes out the run files, which are not synced. A power failure can lose as much.
 const WRITEBACK_MS: i64 = 120_000;
 
-type Statement = Box<dyn FnOnce(&Connection) -> rusqlite::Result<usize> + Send>;
+/// Where the outcome of a job goes.
 type Done<T> = oneshot::Sender<Result<T, Error>>;
 
 pub(crate) enum Job {
-    Commit(Arc<[Append]>, Done<()>),
+    Commit(PendingCommit),
     Repair(RunId, Box<Projection>, Done<Option<RunMeta>>),
-    /// A statement that has nothing to do with any run's events.
-    Change(Statement, Done<usize>),
+    /// Statements that add no events, and the sending of their outcome.
+    Change(Box<dyn FnOnce(&mut Writer) + Send>),
     Close(oneshot::Sender<()>),
 }
 
-struct Writer {
+impl Job {
+    pub fn change<T: Send + 'static>(
+        statements: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+        done: Done<T>,
+    ) -> Self {
+        Self::Change(Box::new(|writer| {
+            let outcome = writer.write(|writer| Ok(statements(&writer.journal.connection)?));
+            let _ = done.send(outcome.map_err(Error::from));
+        }))
+    }
+}
+
+/// Appends that are stored together or not at all.
+pub(crate) struct PendingCommit {
+    pub appends: Arc<[Append]>,
+    pub done: Done<()>,
+}
+
+/// The state of the writer thread.
+pub(crate) struct Writer {
     home: Home,
     journal: Journal,
     world: WorldRow,
@@ -46,6 +66,7 @@ struct Writer {
     channels: Channels,
 }
 
+/// Starts the writer thread, and returns its queue.
 pub(crate) fn start(
     home: &Home,
     journal: Journal,
@@ -65,7 +86,7 @@ pub(crate) fn start(
     };
     let (jobs, queue) = mpsc::channel();
     let work = move || {
-        if let Err(error) = writer.tidy() {
+        if let Err(error) = writer.recover() {
             tracing::warn!("cannot check the run files: {error}");
         }
         writer.serve(&queue);
@@ -76,10 +97,11 @@ pub(crate) fn start(
 
 impl Writer {
     /// Finishes what the last daemon may have left half done.
-    fn tidy(&mut self) -> Result<(), StoreError> {
+    fn recover(&mut self) -> Result<(), StoreError> {
         // Where boots cannot be told apart, every start is taken for the first after one.
         let boot_id = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-        let margin_ms = if !boot_id.is_empty() && boot_id == self.world.boot_id { 0 } else { WRITEBACK_MS };
+        let is_same_boot = !boot_id.is_empty() && boot_id == self.world.boot_id;
+        let margin_ms = if is_same_boot { 0 } else { WRITEBACK_MS };
         for run in self.journal.runs_changed_lately(self.world.projected, margin_ms)? {
             self.files.rebuild_or_defer(&self.journal, &run);
         }
@@ -96,65 +118,75 @@ impl Writer {
             if matches!(first, Err(RecvTimeoutError::Disconnected)) {
                 return;
             }
-            let (mut commits, mut closing) = (Vec::new(), None);
+
+            let mut commits = Vec::new();
+            let mut closing = None;
             for job in first.into_iter().chain(queue.try_iter()).take(MAX_JOBS_PER_COMMIT) {
                 match job {
-                    Job::Commit(appends, done) => commits.push((appends, done)),
-                    Job::Repair(run, projection, done) => drop(done.send(
-                        catch_panic(|| self.files.rebuild(&self.journal, &run, *projection)).map_err(Error::from),
-                    )),
-                    Job::Change(statement, done) => {
-                        drop(done.send(self.write(|it| Ok(statement(&it.journal.connection)?)).map_err(Error::from)))
+                    Job::Commit(commit) => commits.push(commit),
+                    Job::Repair(run, projection, done) => {
+                        let outcome = catch_panic(|| self.files.rebuild(&self.journal, &run, *projection));
+                        let _ = done.send(outcome.map_err(Error::from));
                     }
+                    Job::Change(change) => change(self),
                     Job::Close(done) => closing = Some(done),
                 }
             }
             if !commits.is_empty() {
                 self.commit(commits);
             }
-            self.files.flush(&self.journal, closing.is_some());
+
             if let Some(done) = closing {
-                // After a clean stop, `world.db` alone is a whole copy.
-                let fold =
-                    |it: &mut Self| Ok(it.journal.connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?);
-                if let Err(error) = self.write(fold) {
-                    tracing::warn!("cannot fold world.db-wal into world.db: {error}");
-                }
+                self.close();
                 let _ = done.send(());
                 return;
             }
+            self.files.flush_if_due(&self.journal);
         }
     }
 
+    /// Writes what was put off, and empties the write-ahead log, so that `world.db` alone is a whole copy.
+    fn close(&mut self) {
+        self.files.flush(&self.journal);
+        let sql = "PRAGMA wal_checkpoint(TRUNCATE)";
+        if let Err(error) = self.write(|writer| Ok(writer.journal.connection.execute_batch(sql)?)) {
+            tracing::warn!("cannot fold world.db-wal into world.db: {error}");
+        }
+    }
+
+    /// Does `work` unless the journal is known to be damaged, and takes note of any damage that it meets.
     fn write<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T, StoreError>) -> Result<T, StoreError> {
         self.journal.health.require_undamaged()?;
         catch_panic(|| work(self)).map_err(|error| self.journal.health.note(error))
     }
 
-    fn commit(&mut self, commits: Vec<(Arc<[Append]>, Done<()>)>) {
-        let appends = || commits.iter().flat_map(|(appends, _)| appends.iter());
-        let mut seq = self.world.head + 1;
+    fn commit(&mut self, commits: Vec<PendingCommit>) {
+        let appends = || commits.iter().flat_map(|commit| commit.appends.iter());
+        let first_seq = self.world.head + 1;
         if self.files.are_current() {
             self.world.projected = self.world.head;
         }
-        let stored = self.write(|it| environments::save(&it.home, appends()).and_then(|()| it.store(appends())));
-        let is_a_runs_fault = matches!(stored, Err(StoreError::BrokeDown | StoreError::Record(_)));
-        if is_a_runs_fault && commits.len() > 1 {
-            // It must not hold the others back.
-            return commits.into_iter().for_each(|commit| self.commit(vec![commit]));
+        let stored = self.write(|writer| {
+            environments::save(&writer.home, appends())?;
+            writer.store(appends())
+        });
+
+        match stored {
+            Ok(()) => {
+                self.journal.health.record_commit(None);
+                self.mark.set(self.world.head);
+                faults::crash_if_asked();
+                self.publish(commits, first_seq);
+            }
+            Err(error) => self.fail(commits, error),
         }
-        let mut failure = stored.err().map(Error::from);
-        match &mut failure {
-            Some(error) if is_a_runs_fault => error.code = ErrorCode::Internal,
-            failure => self.journal.health.record_commit(failure.as_ref()),
-        }
-        if let Some(error) = failure {
-            return commits.into_iter().for_each(|(_, done)| drop(done.send(Err(error.clone()))));
-        }
-        self.mark.set(self.world.head);
-        faults::crash_if_asked();
-        for (appends, done) in commits {
-            for append in appends.iter() {
+    }
+
+    /// Updates the runs' files, tells the subscribers and then acknowledges, for each commit in turn.
+    fn publish(&mut self, commits: Vec<PendingCommit>, first_seq: u64) {
+        let mut seq = first_seq;
+        for commit in commits {
+            for append in commit.appends.iter() {
                 if append.summary.status.is_finished() {
                     environments::remove(&self.home, append.summary.run_id.as_str());
                 }
@@ -162,30 +194,50 @@ impl Writer {
                 let _ = catch_unwind(AssertUnwindSafe(|| (self.on_commit)(append, seq)));
                 seq += append.events.len() as u64;
             }
-            let _ = done.send(Ok(()));
+            let _ = commit.done.send(Ok(()));
+        }
+    }
+
+    fn fail(&mut self, commits: Vec<PendingCommit>, error: StoreError) {
+        let is_a_runs_fault = matches!(error, StoreError::BrokeDown | StoreError::Record(_));
+        if is_a_runs_fault && commits.len() > 1 {
+            // That run must not hold the others back, so each is tried alone.
+            for commit in commits {
+                self.commit(vec![commit]);
+            }
+            return;
+        }
+
+        let mut error = Error::from(error);
+        if is_a_runs_fault {
+            error.code = ErrorCode::Internal;
+        } else {
+            self.journal.health.record_commit(Some(&error));
+        }
+        for commit in commits {
+            let _ = commit.done.send(Err(error.clone()));
         }
     }
 
     fn store<'a>(&mut self, appends: impl Iterator<Item = &'a Append>) -> Result<(), StoreError> {
         let transaction = self.journal.connection.transaction()?;
-        let (mut head, channels) = (self.world.head as i64, (self.channels)());
+        let channels = (self.channels)();
+        let mut head = self.world.head as i64;
         for append in appends {
             let run = store_run(&transaction, append)?;
-            for timed @ (at_ms, event) in &append.events {
+            for (at_ms, event) in &append.events {
                 head += 1;
                 if matches!(event, Event::ReplyReceived { .. }) {
                     faults::panic_if_asked("commit", &append.task);
                 }
                 store_event(&transaction, head, run, *at_ms, event)?;
                 spending::record(&transaction, append, *at_ms, event)?;
-                outbox::post(&transaction, &channels, (&self.world.store_id, head), append, timed)?;
+                outbox::enqueue(&transaction, &channels, &self.world.store_id, append, head, *at_ms, event)?;
             }
         }
-        transaction.prepare_cached("UPDATE world SET head = ?1, projected = ?2, boot_id = ?3")?.execute((
-            head,
-            self.world.projected as i64,
-            &self.world.boot_id,
-        ))?;
+
+        let sql = "UPDATE world SET head = ?1, projected = ?2, boot_id = ?3";
+        transaction.prepare_cached(sql)?.execute((head, self.world.projected as i64, &self.world.boot_id))?;
         transaction.commit()?;
         self.world.head = head as u64;
         Ok(())
@@ -194,36 +246,59 @@ impl Writer {
 
 /// Writes the run's row and returns its number.
 fn store_run(connection: &Connection, append: &Append) -> Result<i64, StoreError> {
-    let summary = &append.summary;
-    let active_until = match summary.status {
-        _ if append.deleted => -1,
+    match &append.birth {
+        Some(birth) => insert_run(connection, append, birth),
+        None => update_run(connection, append),
+    }
+}
+
+/// The value for the column `active_until`, by which runs are found by their state and by when they ended.
+fn active_until(append: &Append) -> i64 {
+    if append.deleted {
+        return -1;
+    }
+    match append.summary.status {
         RunStatus::Starting => 0,
-        RunStatus::Running | RunStatus::WaitingInput | RunStatus::Paused => i64::MAX,
-        RunStatus::Complete | RunStatus::Error | RunStatus::Cancelled => summary.updated_at,
-    };
-    let (id, json) = (summary.run_id.as_str(), serde_json::to_string(summary)?);
-    let Some(birth) = &append.birth else {
-        let sql = "SELECT n, active_until = ?2 AND wake_at_ms IS ?3 FROM runs WHERE id = ?1";
-        let (run, is_as_indexed): (i64, bool) =
-            connection.prepare_cached(sql)?.query_row((id, active_until, append.wake_at_ms), |row| row.try_into())?;
-        connection.prepare_cached("UPDATE runs SET summary = ?2 WHERE n = ?1")?.execute((run, json))?;
-        // Setting a column rewrites its indexes, even to the same value.
-        if !is_as_indexed {
-            let sql = "UPDATE runs SET active_until = ?2, wake_at_ms = ?3 WHERE n = ?1";
-            connection.prepare_cached(sql)?.execute((run, active_until, append.wake_at_ms))?;
-        }
-        return Ok(run);
-    };
-    connection
-        .prepare_cached("INSERT OR IGNORE INTO blueprints VALUES (?1, ?2)")?
-        .execute((&birth.blueprint_digest, &*birth.blueprint_text))?;
+        RunStatus::Running | RunStatus::WaitingInput | RunStatus::Paused => UNFINISHED,
+        RunStatus::Complete | RunStatus::Error | RunStatus::Cancelled => append.summary.updated_at,
+    }
+}
+
+fn update_run(connection: &Connection, append: &Append) -> Result<i64, StoreError> {
+    let id = append.summary.run_id.as_str();
+    let json = serde_json::to_string(&append.summary)?;
+    let active_until = active_until(append);
+
+    let sql = "SELECT n, active_until = ?2 AND wake_at_ms IS ?3 FROM runs WHERE id = ?1";
+    let (run, is_as_indexed): (i64, bool) =
+        connection.prepare_cached(sql)?.query_row((id, active_until, append.wake_at_ms), |row| row.try_into())?;
+    connection.prepare_cached("UPDATE runs SET summary = ?2 WHERE n = ?1")?.execute((run, json))?;
+    // Setting a column rewrites its indexes, even to the same value.
+    if !is_as_indexed {
+        let sql = "UPDATE runs SET active_until = ?2, wake_at_ms = ?3 WHERE n = ?1";
+        connection.prepare_cached(sql)?.execute((run, active_until, append.wake_at_ms))?;
+    }
+    Ok(run)
+}
+
+fn insert_run(connection: &Connection, append: &Append, birth: &Birth) -> Result<i64, StoreError> {
+    let sql = "INSERT OR IGNORE INTO blueprints VALUES (?1, ?2)";
+    connection.prepare_cached(sql)?.execute((&birth.blueprint_digest, &*birth.blueprint_text))?;
+
+    let summary = &append.summary;
     let (key, digest) = birth.key.clone().unzip();
-    let parent = summary.parent_run_id.as_ref().map(RunId::as_str);
-    let run = connection
-        .prepare_cached(
-            "INSERT INTO runs VALUES (NULL, ?1, ?2, (SELECT n FROM runs WHERE id = ?3), ?4, ?5, ?6, ?7, ?8, NULL)",
-        )?
-        .insert((id, summary.run_id.tail(), parent, key, digest, active_until, append.wake_at_ms, json))?;
+    let sql = "INSERT INTO runs VALUES (NULL, ?1, ?2, (SELECT n FROM runs WHERE id = ?3), ?4, ?5, ?6, ?7, ?8, NULL)";
+    let run = connection.prepare_cached(sql)?.insert((
+        summary.run_id.as_str(),
+        summary.run_id.tail(),
+        summary.parent_run_id.as_ref().map(RunId::as_str),
+        key,
+        digest,
+        active_until(append),
+        append.wake_at_ms,
+        serde_json::to_string(summary)?,
+    ))?;
+
     for (name, value) in &summary.tags {
         connection.prepare_cached("INSERT INTO tags VALUES (?1, ?2, ?3)")?.execute((name, value, run))?;
     }
@@ -231,20 +306,16 @@ fn store_run(connection: &Connection, append: &Append) -> Result<i64, StoreError
 }
 
 fn store_event(connection: &Connection, seq: i64, run: i64, at_ms: i64, event: &Event) -> Result<(), StoreError> {
-    connection.prepare_cached("INSERT INTO events VALUES (?1, ?2, ?3, ?4, ?5)")?.execute((
-        seq,
-        run,
-        at_ms,
-        EVENT_VERSION,
-        serde_json::to_string(event)?,
-    ))?;
+    let body = serde_json::to_string(event)?;
+    let sql = "INSERT INTO events VALUES (?1, ?2, ?3, ?4, ?5)";
+    connection.prepare_cached(sql)?.execute((seq, run, at_ms, EVENT_VERSION, body))?;
+
     if let Event::RequestOpened(request) = event {
         let sql = "INSERT INTO requests VALUES (?1, NULL, ?2, ?3)";
         connection.prepare_cached(sql)?.execute((seq, request.id.as_str(), run))?;
     } else if let Event::RequestSettled { request, .. } = event {
-        connection
-            .prepare_cached("UPDATE requests SET settled = ?1 WHERE id = ?2")?
-            .execute((seq, request.as_str()))?;
+        let sql = "UPDATE requests SET settled = ?1 WHERE id = ?2";
+        connection.prepare_cached(sql)?.execute((seq, request.as_str()))?;
     }
     Ok(())
 }
