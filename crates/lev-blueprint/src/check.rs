@@ -16,8 +16,8 @@ use indexmap::IndexSet;
 pub use probes::Probes;
 
 use crate::finding::choose_from;
-use crate::toml_file::{Document, Fault};
-use crate::{Blueprint, Code, Finding, STANDING, Severity, Stage};
+use crate::toml_file::{Document, TomlError};
+use crate::{Blueprint, Code, Finding, IMPLICIT_REGIONS, Severity, Stage};
 
 /// Of each severity. Finding a line costs a pass over the text.
 const MAX_FINDINGS: usize = 200;
@@ -25,13 +25,13 @@ const MAX_FINDINGS: usize = 200;
 const MAX_CANDIDATES: usize = 100;
 
 /// The path of a key.
-type Path<'a> = [&'a str];
+type KeyPath<'a> = [&'a str];
 
-fn join<'a>(table: &Path<'a>, rest: &Path<'a>) -> Vec<&'a str> {
+fn join<'a>(table: &KeyPath<'a>, rest: &KeyPath<'a>) -> Vec<&'a str> {
     [table, rest].concat()
 }
 
-pub(crate) fn syntax_error(origin: &str, fault: &Fault) -> Finding {
+pub(crate) fn syntax_error(origin: &str, fault: &TomlError) -> Finding {
     Finding::error(Code::Syntax, format!("{origin}:{}: {}", fault.line, fault.message))
 }
 
@@ -47,7 +47,7 @@ pub(crate) struct Checker<'a> {
 }
 
 /// A stage under examination.
-struct Subject<'a> {
+struct CheckedStage<'a> {
     blueprint: &'a Blueprint,
     name: &'a str,
     stage: &'a Stage,
@@ -55,8 +55,8 @@ struct Subject<'a> {
     offered: IndexSet<String>,
 }
 
-impl<'a> Subject<'a> {
-    fn key<'k>(&self, rest: &Path<'k>) -> Vec<&'k str>
+impl<'a> CheckedStage<'a> {
+    fn key<'k>(&self, rest: &KeyPath<'k>) -> Vec<&'k str>
     where
         'a: 'k,
     {
@@ -78,7 +78,7 @@ impl<'a> Checker<'a> {
         let layouts = blueprint.stages.values().flat_map(|stage| &stage.context.regions);
         let declared =
             [&blueprint.context.regions].into_iter().chain(layouts).flat_map(|layout| layout.keys().cloned());
-        self.regions = declared.chain(STANDING.iter().map(|(name, _)| (*name).to_owned())).collect();
+        self.regions = declared.chain(IMPLICIT_REGIONS.iter().map(|(name, _)| (*name).to_owned())).collect();
 
         self.restrictions(blueprint);
         self.output(&["agent", "output"], &blueprint.agent.output);
@@ -87,11 +87,11 @@ impl<'a> Checker<'a> {
         self.summariser(blueprint);
         for (name, stage) in &blueprint.stages {
             let offered = crate::normalise::offered(stage, &blueprint.scripts);
-            let subject = Subject { blueprint, name, stage, offered };
-            self.stage(&subject);
-            self.stage_tools(&subject);
-            self.stage_regions(&subject);
-            self.edges(&subject);
+            let checked = CheckedStage { blueprint, name, stage, offered };
+            self.stage(&checked);
+            self.stage_tools(&checked);
+            self.stage_regions(&checked);
+            self.edges(&checked);
         }
         self.graph(blueprint);
     }
@@ -105,7 +105,7 @@ impl<'a> Checker<'a> {
     }
 
     /// `finding` has no place and no stage yet. It is put at `line`, or else at `key`.
-    fn report_at(&mut self, line: Option<usize>, key: &Path<'_>, mut finding: Finding) {
+    fn report_at(&mut self, line: Option<usize>, key: &KeyPath<'_>, mut finding: Finding) {
         let count = match finding.severity {
             Severity::Error => &mut self.errors,
             Severity::Warning => &mut self.warnings,
@@ -122,16 +122,16 @@ impl<'a> Checker<'a> {
         self.findings.push((line, finding));
     }
 
-    fn report(&mut self, key: &Path<'_>, finding: Finding) {
+    fn report(&mut self, key: &KeyPath<'_>, finding: Finding) {
         self.report_at(None, key, finding);
     }
 
-    fn no_effect(&mut self, key: &Path<'_>, why: &str) {
+    fn no_effect(&mut self, key: &KeyPath<'_>, why: &str) {
         self.report(key, Finding::warning(Code::NoEffect, format!("`{}` has no effect: {why}", key.join("."))));
     }
 
     /// Warns of each of `keys` that `table` has.
-    fn misplaced(&mut self, table: &Path<'_>, keys: &[&str], why: &str) {
+    fn no_effect_if_set(&mut self, table: &KeyPath<'_>, keys: &[&str], why: &str) {
         for key in keys.iter().map(|key| join(table, &[key])) {
             if self.document.has(&key) {
                 self.no_effect(&key, why);
@@ -139,12 +139,12 @@ impl<'a> Checker<'a> {
         }
     }
 
-    fn not_implemented(&mut self, key: &Path<'_>, outcome: &str) {
+    fn not_implemented(&mut self, key: &KeyPath<'_>, outcome: &str) {
         let message = format!("lev does not implement `{}`: {outcome}", key.join("."));
         self.report(key, Finding::warning(Code::NotImplemented, message));
     }
 
-    fn expect_stage<'b>(&mut self, blueprint: &'b Blueprint, key: &Path<'_>, name: &str) -> Option<&'b Stage> {
+    fn expect_stage<'b>(&mut self, blueprint: &'b Blueprint, key: &KeyPath<'_>, name: &str) -> Option<&'b Stage> {
         let stage = blueprint.stages.get(name);
         if stage.is_none() {
             let fix = choose_from(name, blueprint.stages.keys().map(String::as_str).take(MAX_CANDIDATES));
@@ -154,7 +154,7 @@ impl<'a> Checker<'a> {
     }
 
     /// Whether some stage has the region.
-    fn expect_region(&mut self, severity: Severity, key: &Path<'_>, name: &str) -> bool {
+    fn expect_region(&mut self, severity: Severity, key: &KeyPath<'_>, name: &str) -> bool {
         let exists = self.regions.contains(name);
         if !exists {
             let fix = choose_from(name, self.regions.iter().map(String::as_str).take(MAX_CANDIDATES));

@@ -30,7 +30,7 @@ pub fn examine_with(source: &Source, probes: &Probes<'_>) -> Report {
 }
 
 fn report(source: &Source, probes: Option<&Probes<'_>>) -> Report {
-    let document = match Document::parse_or_fault(&source.origin, &source.text) {
+    let document = match Document::try_parse(&source.origin, &source.text) {
         Ok(document) => document,
         Err(fault) => return Report { blueprint: None, findings: vec![check::syntax_error(&source.origin, &fault)] },
     };
@@ -109,7 +109,7 @@ pub fn load_stored(stored: &str) -> Result<Blueprint, Error> {
 
 /// A value that no longer fits its key takes the key's default.
 fn decode(text: &str, scripts: Vec<Script>) -> Result<Blueprint, String> {
-    let (decoded, _) = Document::parse("the stored blueprint", text)?.decode_past_faults::<Blueprint>();
+    let (decoded, _) = Document::parse("the stored blueprint", text)?.decode_leniently::<Blueprint>();
     let decoded = decoded.map(|(blueprint, _)| blueprint).filter(|blueprint| !blueprint.stages.is_empty());
     let mut blueprint = decoded.ok_or("the stored blueprint is damaged: it has no stage that can be read")?;
     blueprint.scripts = scripts;

@@ -56,10 +56,10 @@ impl Blueprint {
     /// The regions that a stage sees: its own layout or else the blueprint's, and then those that every stage has.
     pub fn layout<'a>(&'a self, stage: &'a Stage) -> impl Iterator<Item = (&'a str, &'a Region)> {
         let declared = stage.context.regions.as_ref().unwrap_or(&self.context.regions);
-        let shown = declared.iter().filter(|(name, _)| !stage.context.hide.contains(name) || is_standing(name));
-        let standing = STANDING.iter().filter(|(name, _)| !declared.contains_key(*name));
-        let standing = standing.map(|(name, region)| (*name, self.context.regions.get(*name).unwrap_or(region)));
-        shown.map(|(name, region)| (name.as_str(), region)).chain(standing)
+        let shown = declared.iter().filter(|(name, _)| !stage.context.hide.contains(name) || is_implicit(name));
+        let implicit = IMPLICIT_REGIONS.iter().filter(|(name, _)| !declared.contains_key(*name));
+        let implicit = implicit.map(|(name, region)| (*name, self.context.regions.get(*name).unwrap_or(region)));
+        shown.map(|(name, region)| (name.as_str(), region)).chain(implicit)
     }
 
     /// The region as `stage` has it, if that stage sees it.

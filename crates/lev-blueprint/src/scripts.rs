@@ -16,11 +16,11 @@ const MAX_SCRIPTS_PER_FOLDER: usize = 100;
 #[derive(Debug, Default)]
 pub(crate) struct Scripts {
     /// The blueprint's own come first.
-    files: Vec<File>,
+    files: Vec<ScriptFile>,
 }
 
 #[derive(Debug)]
-struct File {
+struct ScriptFile {
     /// The tool's name, or the file's if the header gives none.
     name: String,
     is_own: bool,
@@ -65,11 +65,11 @@ impl Scripts {
             paths.truncate(MAX_SCRIPTS_PER_FOLDER);
         }
         for path in paths {
-            let mut file = File::read(&path, is_own);
+            let mut file = ScriptFile::read(&path, is_own);
             // Even a broken script shadows a global one, so that a slip never swaps in other code.
             match self.files.iter().find(|other| other.name == file.name) {
                 Some(other) if other.is_own != is_own => continue,
-                Some(File { script: Some(other), .. }) if file.script.is_some() => {
+                Some(ScriptFile { script: Some(other), .. }) if file.script.is_some() => {
                     let message = format!("{}:1: {} already defines `{}`", path.display(), other.origin, file.name);
                     file.refuse(Finding::warning(Code::BadScript, message).with_fix("rename one of the two tools"));
                 }
@@ -81,7 +81,7 @@ impl Scripts {
 
     fn complain(&mut self, message: String) {
         let findings = vec![Finding::warning(Code::BadScript, message)];
-        self.files.push(File { name: String::new(), is_own: true, script: None, findings });
+        self.files.push(ScriptFile { name: String::new(), is_own: true, script: None, findings });
     }
 }
 
@@ -96,7 +96,7 @@ fn list(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-impl File {
+impl ScriptFile {
     fn read(path: &Path, is_own: bool) -> Self {
         let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
         let mut file = Self { name, is_own, script: None, findings: Vec::new() };

@@ -11,7 +11,7 @@ use toml::de::{DeTable, DeValue};
 
 pub const MAX_FILE_BYTES: u64 = 4 << 20;
 /// Each one costs another pass over the document.
-const MAX_FAULTS: usize = 20;
+const MAX_ERRORS: usize = 20;
 
 /// The file's text, with plain newlines and no byte-order mark.
 pub fn read(path: &Path) -> Result<String, String> {
@@ -52,11 +52,11 @@ pub struct Document<'a> {
 impl<'a> Document<'a> {
     /// `name` is the file's path, for messages.
     pub fn parse(name: &'a str, text: &'a str) -> Result<Self, String> {
-        Self::parse_or_fault(name, text).map_err(|Fault { line, message, .. }| format!("{name}:{line}: {message}"))
+        Self::try_parse(name, text).map_err(|TomlError { line, message, .. }| format!("{name}:{line}: {message}"))
     }
 
-    pub(crate) fn parse_or_fault(name: &'a str, text: &'a str) -> Result<Self, Fault> {
-        let table = DeTable::parse(text).map_err(|error| Fault::of_syntax(text, &error))?;
+    pub(crate) fn try_parse(name: &'a str, text: &'a str) -> Result<Self, TomlError> {
+        let table = DeTable::parse(text).map_err(|error| TomlError::of_syntax(text, &error))?;
         Ok(Self { name, text, table })
     }
 
@@ -70,9 +70,9 @@ impl<'a> Document<'a> {
 
     /// Like `decode`, but it drops a value that does not fit and goes on, so that one pass finds several faults. Keys
     /// include the indices of arrays.
-    pub(crate) fn decode_past_faults<T: DeserializeOwned>(&self) -> (Option<(T, Vec<Key>)>, Vec<Fault>) {
-        let (mut table, mut faults) = (self.table.clone(), Vec::<Fault>::new());
-        while faults.len() < MAX_FAULTS {
+    pub(crate) fn decode_leniently<T: DeserializeOwned>(&self) -> (Option<(T, Vec<Key>)>, Vec<TomlError>) {
+        let (mut table, mut faults) = (self.table.clone(), Vec::<TomlError>::new());
+        while faults.len() < MAX_ERRORS {
             let mut unknown = Vec::new();
             let source = toml::de::Deserializer::from(table.clone());
             let error = match serde_ignored::deserialize(source, |path| unknown.push(key_of(&path, true))) {
@@ -83,7 +83,7 @@ impl<'a> Document<'a> {
             let is_stuck = key.is_empty();
             // A table may now lack a field only because that field was dropped.
             if !faults.iter().any(|earlier| !is_stuck && earlier.key.starts_with(&key)) {
-                faults.push(Fault { key, ..Fault::of(self.text, &error) });
+                faults.push(TomlError { key, ..TomlError::of(self.text, &error) });
             }
             if is_stuck {
                 break;
@@ -135,14 +135,14 @@ impl<'a> Document<'a> {
 
 /// A value that does not fit its place, or text that is not TOML.
 #[derive(Debug)]
-pub(crate) struct Fault {
+pub(crate) struct TomlError {
     pub line: usize,
     /// Empty when the fault is at no key.
     pub key: Key,
     pub message: String,
 }
 
-impl Fault {
+impl TomlError {
     fn of(text: &str, error: &toml::de::Error) -> Self {
         let line = line_at(text.as_bytes(), error.span().map_or(0, |span| span.start));
         let message = error.message().trim();
@@ -178,7 +178,7 @@ fn left_by_a_paste(line: &str) -> Option<String> {
 }
 
 fn describe(name: &str, text: &str, error: &toml::de::Error) -> String {
-    let Fault { line, message, .. } = Fault::of(text, error);
+    let TomlError { line, message, .. } = TomlError::of(text, error);
     format!("{name}:{line}: {}", in_plain_words(&message))
 }
 

@@ -1,6 +1,6 @@
 //! Edges, their gates and transforms, and the graph that they make.
 
-use super::{Checker, Path, Subject, join};
+use super::{CheckedStage, Checker, KeyPath, join};
 use crate::tools::{self, EDIT_FILE, WRITE_FILE};
 use crate::{Blueprint, Code, Condition, Edge, Finding, Gate, RegionKind, Severity, Transform};
 
@@ -31,11 +31,11 @@ impl Checker<'_> {
         }
     }
 
-    pub(super) fn edges(&mut self, subject: &Subject<'_>) {
-        for (target, edge) in subject.stage.edges() {
-            let key = subject.key(&["transitions", target]);
-            self.expect_stage(subject.blueprint, &key, target);
-            if target == subject.name && subject.stage.max_revisits.is_none() {
+    pub(super) fn edges(&mut self, checked: &CheckedStage<'_>) {
+        for (target, edge) in checked.stage.edges() {
+            let key = checked.key(&["transitions", target]);
+            self.expect_stage(checked.blueprint, &key, target);
+            if target == checked.name && checked.stage.max_revisits.is_none() {
                 let finding =
                     Finding::error(Code::EndlessLoop, format!("stage `{target}` leads to itself without limit"));
                 self.report(&key, finding.with_fix("set the stage's `max_revisits`"));
@@ -44,7 +44,7 @@ impl Checker<'_> {
             self.transform(&join(&key, &["transform_config"]), edge);
             if let Some(gate) = &edge.gate {
                 let key = join(&key, &["gate"]);
-                self.gate(subject, &key, gate);
+                self.gate(checked, &key, gate);
                 if edge.condition != Condition::Always {
                     self.no_effect(&key, &format!("an edge on `{}` skips its gate", edge.condition.as_str()));
                 }
@@ -52,7 +52,7 @@ impl Checker<'_> {
         }
     }
 
-    fn thresholds(&mut self, key: &Path<'_>, edge: &Edge) {
+    fn thresholds(&mut self, key: &KeyPath<'_>, edge: &Edge) {
         let thresholds = [
             ("stuck_after_iterations", edge.stuck_after_iterations),
             ("stuck_after_minutes", edge.stuck_after_minutes),
@@ -78,7 +78,7 @@ impl Checker<'_> {
         }
     }
 
-    fn transform(&mut self, key: &Path<'_>, edge: &Edge) {
+    fn transform(&mut self, key: &KeyPath<'_>, edge: &Edge) {
         let config = &edge.transform_config;
         let lists = [("carry", &config.carry), ("compact", &config.compact), ("clear", &config.clear)];
         for (list, regions) in lists.into_iter().filter(|(_, regions)| !regions.is_empty()) {
@@ -92,13 +92,13 @@ impl Checker<'_> {
         }
         match edge.transform {
             Transform::Direct | Transform::Clear => {
-                self.misplaced(key, &["compact_prompt"], "the edge summarises nothing")
+                self.no_effect_if_set(key, &["compact_prompt"], "the edge summarises nothing")
             }
             Transform::Compact | Transform::Custom => {}
         }
     }
 
-    fn gate(&mut self, subject: &Subject<'_>, key: &Path<'_>, gate: &Gate) {
+    fn gate(&mut self, checked: &CheckedStage<'_>, key: &KeyPath<'_>, gate: &Gate) {
         let single = [
             ("region", gate.region.as_ref()),
             ("require_region_updated", gate.require_region_updated.as_ref()),
@@ -111,7 +111,7 @@ impl Checker<'_> {
             if !self.expect_region(Severity::Error, &key, region) {
                 continue;
             }
-            match (name, subject.blueprint.region(subject.stage, region)) {
+            match (name, checked.blueprint.region(checked.stage, region)) {
                 ("require_region_updated", None) => {
                     let message = format!("the gate waits for a change to `{region}`, which the stage cannot see");
                     self.report(&key, Finding::warning(Code::HiddenRegion, message));
@@ -123,17 +123,17 @@ impl Checker<'_> {
             }
         }
         if !gate.require_modifications {
-            return self.misplaced(key, &["tools", "region"], "only `require_modifications = true` reads it");
+            return self.no_effect_if_set(key, &["tools", "region"], "only `require_modifications = true` reads it");
         }
         for tool in &gate.tools {
-            self.expect_tool(subject.blueprint, &join(key, &["tools", tool]), tool);
+            self.expect_tool(checked.blueprint, &join(key, &["tools", tool]), tool);
         }
         // A listed tool that is missing here has a warning of its own.
         let is_listed =
-            |tool: &str| subject.offered.contains(tool) || subject.stage.offers(tool) || tool.contains("__");
+            |tool: &str| checked.offered.contains(tool) || checked.stage.offers(tool) || tool.contains("__");
         let mut modifying = gate.tools.iter().map(|tool| tools::canonical(tool)).chain([WRITE_FILE, EDIT_FILE]);
         if gate.region.is_none() && !modifying.any(is_listed) {
-            let message = format!("the gate requires modifications, and stage `{}` can make none", subject.name);
+            let message = format!("the gate requires modifications, and stage `{}` can make none", checked.name);
             let fix = "offer `write_file` or `edit_file`, or name one of the stage's tools in the gate's `tools`";
             self.report(
                 &join(key, &["require_modifications"]),

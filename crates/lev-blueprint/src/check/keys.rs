@@ -3,9 +3,9 @@
 use lev_protocol::{ArtifactSpec, McpServer, OutputSpec};
 use serde::de::{self, DeserializeOwned, Visitor};
 
-use super::{Checker, Path};
+use super::{Checker, KeyPath};
 use crate::finding::{choose_from, did_you_mean};
-use crate::toml_file::{Fault, in_plain_words};
+use crate::toml_file::{TomlError, in_plain_words};
 use crate::*;
 
 /// A kind of table. Each has its own keys.
@@ -55,7 +55,7 @@ impl Table {
         Self { is_strict: true, ..self }
     }
 
-    fn at(path: &Path<'_>) -> Self {
+    fn at(path: &KeyPath<'_>) -> Self {
         match path {
             [] => Self::of::<Blueprint>(TOP_LEVEL),
             ["agent"] => Self::of::<Agent>(AGENT),
@@ -86,7 +86,7 @@ impl Table {
 impl Checker<'_> {
     /// The blueprint as written, if every value fits its key.
     pub fn decode(&mut self) -> Option<Blueprint> {
-        let (decoded, faults) = self.document.decode_past_faults::<Blueprint>();
+        let (decoded, faults) = self.document.decode_leniently::<Blueprint>();
         for fault in &faults {
             self.bad_value(fault);
         }
@@ -97,7 +97,7 @@ impl Checker<'_> {
         faults.is_empty().then_some(blueprint)
     }
 
-    fn bad_value(&mut self, fault: &Fault) {
+    fn bad_value(&mut self, fault: &TomlError) {
         let key: Vec<_> = fault.key.iter().map(String::as_str).collect();
         let name = key.last().unwrap_or(&"blueprint");
         let variant = fault.message.strip_prefix("unknown variant `").and_then(|rest| rest.rsplit_once("`, expected"));
@@ -109,7 +109,7 @@ impl Checker<'_> {
         self.report_at(Some(fault.line), &key, finding);
     }
 
-    fn unread_key(&mut self, key: &Path<'_>) {
+    fn unread_key(&mut self, key: &KeyPath<'_>) {
         let Some((name, path)) = key.split_last() else { return };
         let table = Table::at(path);
         if let Some((_, outcome)) = table.unimplemented.iter().find(|(known, _)| known == name) {
@@ -120,7 +120,12 @@ impl Checker<'_> {
         }
     }
 
-    pub(super) fn unknown_key<'n>(&mut self, key: &Path<'_>, names: impl IntoIterator<Item = &'n str>, is_error: bool) {
+    pub(super) fn unknown_key<'n>(
+        &mut self,
+        key: &KeyPath<'_>,
+        names: impl IntoIterator<Item = &'n str>,
+        is_error: bool,
+    ) {
         let dotted = key.join(".");
         let finding = match is_error {
             true => Finding::error(Code::UnknownKey, format!("unknown key `{dotted}`")),
@@ -130,7 +135,7 @@ impl Checker<'_> {
         self.report(key, finding.with_fix(fix.unwrap_or_else(|| "remove it, or move it to its own table".into())));
     }
 
-    fn not_enforced(&mut self, key: &Path<'_>) {
+    fn not_enforced(&mut self, key: &KeyPath<'_>) {
         let finding = Finding::error(Code::NotEnforced, format!("lev cannot enforce `{}`", key.join(".")));
         self.report(key, finding.with_fix("remove it to run without that protection"));
     }
@@ -143,7 +148,9 @@ impl Checker<'_> {
         for (key, sandbox) in [(vec!["sandbox"], &blueprint.sandbox)].into_iter().chain(stages) {
             match sandbox.as_ref().map(Sandbox::kind) {
                 Some(SandboxKind::Container) => self.not_enforced(&key),
-                Some(SandboxKind::None) => self.misplaced(&key, &["image", "mounts", "network"], "there is no sandbox"),
+                Some(SandboxKind::None) => {
+                    self.no_effect_if_set(&key, &["image", "mounts", "network"], "there is no sandbox")
+                }
                 Some(SandboxKind::Namespace) | None => {}
             }
         }

@@ -1,6 +1,6 @@
 //! Regions, their seeds, and the keys of a stage that name them.
 
-use super::{Checker, Path, Subject, join};
+use super::{CheckedStage, Checker, KeyPath, join};
 use crate::normalise::SCRATCH;
 use crate::*;
 
@@ -18,12 +18,12 @@ impl Checker<'_> {
         }
     }
 
-    pub(super) fn stage_regions(&mut self, subject: &Subject<'_>) {
-        let context = &subject.stage.context;
+    pub(super) fn stage_regions(&mut self, checked: &CheckedStage<'_>) {
+        let context = &checked.stage.context;
         for (name, region) in context.regions.iter().flatten() {
-            let key = subject.key(&["context", "regions", name]);
+            let key = checked.key(&["context", "regions", name]);
             self.region(&key, name, region);
-            let top_level = subject.blueprint.context.regions.get(name);
+            let top_level = checked.blueprint.context.regions.get(name);
             let is_same =
                 top_level.is_some_and(|it| it.seed == region.seed || it.takes_task(name) && region.takes_task(name));
             if region.seed.is_some() && !is_same {
@@ -32,19 +32,19 @@ impl Checker<'_> {
         }
         for (list, names) in [("hide", &context.hide), ("reset", &context.reset)] {
             for name in names {
-                self.expect_region(Severity::Error, &subject.key(&["context", list, name]), name);
+                self.expect_region(Severity::Error, &checked.key(&["context", list, name]), name);
             }
         }
-        for name in context.hide.iter().filter(|name| is_standing(name)) {
-            self.no_effect(&subject.key(&["context", "hide", name]), "every stage sees that region");
+        for name in context.hide.iter().filter(|name| is_implicit(name)) {
+            self.no_effect(&checked.key(&["context", "hide", name]), "every stage sees that region");
         }
-        if let Some(routing) = &subject.stage.tool_routing {
-            self.routing(subject, routing);
+        if let Some(routing) = &checked.stage.tool_routing {
+            self.routing(checked, routing);
         }
     }
 
-    fn routing(&mut self, subject: &Subject<'_>, routing: &ToolRouting) {
-        let table = subject.key(&["tool_routing"]);
+    fn routing(&mut self, checked: &CheckedStage<'_>, routing: &ToolRouting) {
+        let table = checked.key(&["tool_routing"]);
         let overrides = routing.overrides.iter().filter_map(|(tool, route)| match route {
             Route::Region(region) | Route::Sized { region: Some(region), .. } => {
                 Some((vec!["overrides", tool], region))
@@ -53,14 +53,14 @@ impl Checker<'_> {
         });
         for (key, region) in routing.default_region.iter().map(|it| (vec!["default_region"], it)).chain(overrides) {
             let key = join(&table, &key);
-            if self.expect_region(Severity::Error, &key, region) && !subject.sees(region) {
-                let message = format!("tool results go to `{region}`, which stage `{}` cannot see", subject.name);
+            if self.expect_region(Severity::Error, &key, region) && !checked.sees(region) {
+                let message = format!("tool results go to `{region}`, which stage `{}` cannot see", checked.name);
                 let fix = "show the region in the stage's `context`, or route the results elsewhere";
                 self.report(&key, Finding::error(Code::HiddenRegion, message).with_fix(fix));
             }
         }
-        if routing.keep_results == Some(false) && !subject.sees(SCRATCH) {
-            self.misplaced(
+        if routing.keep_results == Some(false) && !checked.sees(SCRATCH) {
+            self.no_effect_if_set(
                 &table,
                 &["keep_results", "persist"],
                 "the stage has no region `scratch` to send results to",
@@ -68,14 +68,14 @@ impl Checker<'_> {
         }
     }
 
-    fn region(&mut self, key: &Path<'_>, name: &str, region: &Region) {
+    fn region(&mut self, key: &KeyPath<'_>, name: &str, region: &Region) {
         if region.kind == RegionKind::Custom {
             let message = format!("lev does not implement custom regions: `{name}` is kept like a pinned one");
             self.report(&join(key, &["kind"]), Finding::warning(Code::NotImplemented, message));
         }
         let mut kind = region.kind;
         if name == CONVERSATION && kind != RegionKind::SlidingWindow {
-            self.misplaced(key, &["kind"], "the conversation is always a sliding window");
+            self.no_effect_if_set(key, &["kind"], "the conversation is always a sliding window");
             kind = RegionKind::SlidingWindow;
         }
         let owners: [(RegionKind, &[&str]); 4] = [
@@ -85,24 +85,24 @@ impl Checker<'_> {
             (RegionKind::Hashmap, &["max_entries"]),
         ];
         for (owner, keys) in owners.into_iter().filter(|(owner, _)| *owner != kind) {
-            self.misplaced(key, keys, &format!("only a `{}` region reads it", owner.as_str()));
+            self.no_effect_if_set(key, keys, &format!("only a `{}` region reads it", owner.as_str()));
         }
         for (strategy, word, own) in
             [(Strategy::Bulk, "bulk", "overflow"), (Strategy::Compact, "compact", "compact_count")]
         {
             if kind == RegionKind::SlidingWindow && region.strategy != strategy {
-                self.misplaced(key, &[own], &format!("only `strategy = \"{word}\"` reads it"));
+                self.no_effect_if_set(key, &[own], &format!("only `strategy = \"{word}\"` reads it"));
             }
         }
         if let Some(source) = region.source_region.as_ref().filter(|_| kind == RegionKind::CompactHistory) {
             self.expect_region(Severity::Warning, &join(key, &["source_region"]), source);
         }
         if !region.required {
-            self.misplaced(key, &["required_message"], "the region is not `required`");
+            self.no_effect_if_set(key, &["required_message"], "the region is not `required`");
         }
     }
 
-    fn seed(&mut self, blueprint: &Blueprint, key: &Path<'_>, seed: &Seed) {
+    fn seed(&mut self, blueprint: &Blueprint, key: &KeyPath<'_>, seed: &Seed) {
         let chosen = match seed {
             Seed::Caller(_) => return,
             Seed::Named { .. } => Some("caller"),

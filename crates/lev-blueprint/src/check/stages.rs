@@ -2,7 +2,7 @@
 
 use lev_protocol::OutputSpec;
 
-use super::{Checker, Path, Subject, join};
+use super::{CheckedStage, Checker, KeyPath, join};
 use crate::finding::choose_from;
 use crate::{Code, Finding, InteractionPoint, Mode, Severity, Style};
 
@@ -20,48 +20,48 @@ const FAN_OUT_KEYS: [&str; 10] = [
 ];
 
 impl Checker<'_> {
-    pub(super) fn stage(&mut self, subject: &Subject<'_>) {
-        let (stage, key) = (subject.stage, subject.key(&[]));
-        self.models(subject);
-        self.output(&subject.key(&["output"]), &stage.output);
+    pub(super) fn stage(&mut self, checked: &CheckedStage<'_>) {
+        let (stage, key) = (checked.stage, checked.key(&[]));
+        self.models(checked);
+        self.output(&checked.key(&["output"]), &stage.output);
         if stage.mode == Mode::FanOut {
-            self.fan_out(subject);
+            self.fan_out(checked);
         } else {
-            self.misplaced(&key, &FAN_OUT_KEYS, "only `mode = \"fan_out\"` reads it");
+            self.no_effect_if_set(&key, &FAN_OUT_KEYS, "only `mode = \"fan_out\"` reads it");
         }
         if stage.mode == Mode::InteractivePoints {
             for (index, point) in stage.interaction_points.iter().enumerate() {
-                self.interaction_point(&subject.key(&["interaction_points", &index.to_string()]), point);
+                self.interaction_point(&checked.key(&["interaction_points", &index.to_string()]), point);
             }
         } else {
-            self.misplaced(&key, &["interaction_points"], "only `mode = \"interactive_points\"` reads it");
+            self.no_effect_if_set(&key, &["interaction_points"], "only `mode = \"interactive_points\"` reads it");
         }
     }
 
-    fn fan_out(&mut self, subject: &Subject<'_>) {
-        let stage = subject.stage;
+    fn fan_out(&mut self, checked: &CheckedStage<'_>) {
+        let stage = checked.stage;
         let sources = [&stage.worker_stage, &stage.worker_agent, &stage.worker_query].into_iter().flatten().count();
         if sources != 1 {
-            let message = format!("fan-out stage `{}` has {sources} sources of workers", subject.name);
+            let message = format!("fan-out stage `{}` has {sources} sources of workers", checked.name);
             let fix = "set exactly one of `worker_stage`, `worker_agent` and `worker_query`";
-            self.report(&subject.key(&["mode"]), Finding::error(Code::WorkerSource, message).with_fix(fix));
+            self.report(&checked.key(&["mode"]), Finding::error(Code::WorkerSource, message).with_fix(fix));
         }
         if let Some(name) = &stage.worker_stage {
-            let key = subject.key(&["worker_stage"]);
-            if self.expect_stage(subject.blueprint, &key, name).is_some_and(|worker| !worker.allow_as_worker) {
+            let key = checked.key(&["worker_stage"]);
+            if self.expect_stage(checked.blueprint, &key, name).is_some_and(|worker| !worker.allow_as_worker) {
                 let finding = Finding::error(Code::WorkerSource, format!("stage `{name}` may not run as a worker"));
                 self.report(&key, finding.with_fix("give that stage `allow_as_worker = true`"));
             }
         }
         if let Some(name) = &stage.merge_stage {
-            self.expect_stage(subject.blueprint, &subject.key(&["merge_stage"]), name);
+            self.expect_stage(checked.blueprint, &checked.key(&["merge_stage"]), name);
         }
         if let Some(region) = &stage.results_region {
-            self.expect_region(Severity::Error, &subject.key(&["results_region"]), region);
+            self.expect_region(Severity::Error, &checked.key(&["results_region"]), region);
         }
     }
 
-    fn interaction_point(&mut self, key: &Path<'_>, point: &InteractionPoint) {
+    fn interaction_point(&mut self, key: &KeyPath<'_>, point: &InteractionPoint) {
         if let Some(region) = &point.document_region {
             self.expect_region(Severity::Error, &join(key, &["document_region"]), region);
         }
@@ -87,10 +87,10 @@ impl Checker<'_> {
         }
     }
 
-    fn models(&mut self, subject: &Subject<'_>) {
-        let (table, key, document) = (&subject.stage.model, subject.key(&["model"]), self.document);
+    fn models(&mut self, checked: &CheckedStage<'_>) {
+        let (table, key, document) = (&checked.stage.model, checked.key(&["model"]), self.document);
         if table.model.is_none() {
-            self.misplaced(&key, &["provider"], "it needs a `model` beside it");
+            self.no_effect_if_set(&key, &["provider"], "it needs a `model` beside it");
         }
         for (list, entries) in [("models", &table.models), ("fallbacks", &table.fallbacks)] {
             for index in (0..entries.len()).map(|index| index.to_string()) {
@@ -100,14 +100,14 @@ impl Checker<'_> {
                 }
             }
         }
-        let budget_of = |region: &str| subject.sees(region).then_some(1 << 20);
+        let budget_of = |region: &str| checked.sees(region).then_some(1 << 20);
         if table.max_output_tokens(1 << 20, budget_of).is_none() {
             let why = "write a count above 0, \"40%\", or \"40% of <a region that the stage sees>\"";
-            self.misplaced(&join(&key, &["parameters"]), &["max_output_tokens"], why);
+            self.no_effect_if_set(&join(&key, &["parameters"]), &["max_output_tokens"], why);
         }
     }
 
-    pub(super) fn output(&mut self, key: &Path<'_>, output: &OutputSpec) {
+    pub(super) fn output(&mut self, key: &KeyPath<'_>, output: &OutputSpec) {
         let Some(serde_json::Value::String(text)) = &output.schema else { return };
         if let Err(error) = serde_json::from_str::<serde_json::Value>(text) {
             let finding = Finding::error(Code::BadSchema, format!("the output's `schema` is not JSON: {error}"));

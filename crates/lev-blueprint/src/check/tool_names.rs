@@ -1,7 +1,7 @@
 //! The names of tools, wherever they stand. One that does not exist is a warning: it may be a script that another
 //! machine has.
 
-use super::{Checker, Path, Subject, join};
+use super::{CheckedStage, Checker, KeyPath, join};
 use crate::finding::did_you_mean;
 use crate::normalise::GROUPS;
 use crate::tools::{self, BUILT_IN, Policies};
@@ -10,27 +10,27 @@ use crate::{Blueprint, Code, Finding};
 const UNIMPLEMENTED: [&str; 2] = ["install_self_tool", "install_global_tool"];
 
 impl Checker<'_> {
-    pub(super) fn stage_tools(&mut self, subject: &Subject<'_>) {
-        let Subject { blueprint, stage, .. } = subject;
+    pub(super) fn stage_tools(&mut self, checked: &CheckedStage<'_>) {
+        let CheckedStage { blueprint, stage, .. } = checked;
         for tool in stage.available_tools.iter().filter(|tool| !GROUPS.contains(&tool.as_str())) {
-            self.expect_tool(blueprint, &subject.key(&["available_tools", tool]), tool);
+            self.expect_tool(blueprint, &checked.key(&["available_tools", tool]), tool);
         }
         for tool in &stage.required_tools {
-            let key = subject.key(&["required_tools", tool]);
-            if self.expect_tool(blueprint, &key, tool) && !subject.offered.contains(tools::canonical(tool)) {
+            let key = checked.key(&["required_tools", tool]);
+            if self.expect_tool(blueprint, &key, tool) && !checked.offered.contains(tools::canonical(tool)) {
                 self.no_effect(&key, "the tool is not in `available_tools`");
             }
         }
-        self.policies(blueprint, &subject.key(&["tool_permissions"]), &stage.tool_permissions);
+        self.policies(blueprint, &checked.key(&["tool_permissions"]), &stage.tool_permissions);
         let Some(routing) = &stage.tool_routing else { return };
         let overrides = routing.overrides.keys().map(|tool| ("overrides", tool));
         let limits = routing.max_result_tokens_per_tool.keys().map(|tool| ("max_result_tokens_per_tool", tool));
         for (table, tool) in overrides.chain(limits) {
-            self.expect_tool(blueprint, &subject.key(&["tool_routing", table, tool]), tool);
+            self.expect_tool(blueprint, &checked.key(&["tool_routing", table, tool]), tool);
         }
     }
 
-    pub(super) fn policies(&mut self, blueprint: &Blueprint, table: &Path<'_>, policies: &Policies) {
+    pub(super) fn policies(&mut self, blueprint: &Blueprint, table: &KeyPath<'_>, policies: &Policies) {
         for (tool, policy) in policies.iter() {
             let is_restriction = policy != tools::Policy::Allow && blueprint.script(tool).is_none();
             if is_restriction && let Some(fix) = tools::unusable_restriction(tool) {
@@ -47,7 +47,7 @@ impl Checker<'_> {
     }
 
     /// Whether the tool may exist.
-    pub(super) fn expect_tool(&mut self, blueprint: &Blueprint, key: &Path<'_>, tool: &str) -> bool {
+    pub(super) fn expect_tool(&mut self, blueprint: &Blueprint, key: &KeyPath<'_>, tool: &str) -> bool {
         if tools::may_exist(tools::canonical(tool)) || blueprint.script(tool).is_some() {
             return true;
         }

@@ -16,7 +16,7 @@ pub const STAGE_INSTRUCTIONS: &str = "stage_instructions";
 pub const TASK: &str = "task";
 
 /// The regions that every stage has, as they are when no one declares them.
-pub(crate) static STANDING: LazyLock<[(&str, Region); 4]> = LazyLock::new(|| {
+pub(crate) static IMPLICIT_REGIONS: LazyLock<[(&str, Region); 4]> = LazyLock::new(|| {
     let sized = |kind, percent| Region { kind, budget: Some(Share(percent)), ..Region::default() };
     [
         (CONVERSATION, Region { max_items: Some(usize::MAX), ..sized(RegionKind::SlidingWindow, 100.0) }),
@@ -26,8 +26,8 @@ pub(crate) static STANDING: LazyLock<[(&str, Region); 4]> = LazyLock::new(|| {
     ]
 });
 
-pub(crate) fn is_standing(name: &str) -> bool {
-    STANDING.iter().any(|(standing, _)| *standing == name)
+pub(crate) fn is_implicit(name: &str) -> bool {
+    IMPLICIT_REGIONS.iter().any(|(implicit, _)| *implicit == name)
 }
 
 #[derive(Debug, Default, Deserialize)]
