@@ -19,7 +19,7 @@ use crate::finding::choose_from;
 use crate::toml_file::{Document, TomlError};
 use crate::{Blueprint, Code, Finding, IMPLICIT_REGIONS, Severity, Stage};
 
-/// Of each severity. Finding a line costs a pass over the text.
+/// The most findings of each severity that are reported. Finding the line of one costs a pass over the text.
 const MAX_FINDINGS: usize = 200;
 /// How many stages or regions a misspelt name is compared with, so that a huge file does not take quadratic time.
 const MAX_CANDIDATES: usize = 100;
@@ -31,14 +31,15 @@ fn join<'a>(table: &KeyPath<'a>, rest: &KeyPath<'a>) -> Vec<&'a str> {
     [table, rest].concat()
 }
 
-pub(crate) fn syntax_error(origin: &str, fault: &TomlError) -> Finding {
-    Finding::error(Code::Syntax, format!("{origin}:{}: {}", fault.line, fault.message))
+pub(crate) fn syntax_error(origin: &str, error: &TomlError) -> Finding {
+    Finding::error(Code::Syntax, format!("{origin}:{}: {}", error.line, error.message))
 }
 
+/// Collects the findings in one blueprint. The files under `check/` hold the checks, by subject.
 pub(crate) struct Checker<'a> {
     origin: &'a str,
     document: &'a Document<'a>,
-    /// With their lines.
+    /// The findings, each with its line.
     findings: Vec<(usize, Finding)>,
     errors: usize,
     warnings: usize,
@@ -73,12 +74,15 @@ impl<'a> Checker<'a> {
         Self { origin, document, findings: Vec::new(), errors: 0, warnings: 0, regions: IndexSet::new() }
     }
 
-    /// `blueprint` has its scripts, and has not been normalised.
+    /// Runs all checks on a blueprint that has its scripts, and has not been normalised.
     pub fn check(&mut self, blueprint: &Blueprint) {
-        let layouts = blueprint.stages.values().flat_map(|stage| &stage.context.regions);
-        let declared =
-            [&blueprint.context.regions].into_iter().chain(layouts).flat_map(|layout| layout.keys().cloned());
-        self.regions = declared.chain(IMPLICIT_REGIONS.iter().map(|(name, _)| (*name).to_owned())).collect();
+        self.regions.extend(blueprint.context.regions.keys().cloned());
+        for stage in blueprint.stages.values() {
+            if let Some(layout) = &stage.context.regions {
+                self.regions.extend(layout.keys().cloned());
+            }
+        }
+        self.regions.extend(IMPLICIT_REGIONS.iter().map(|(name, _)| (*name).to_owned()));
 
         self.restrictions(blueprint);
         self.output(&["agent", "output"], &blueprint.agent.output);
@@ -98,13 +102,16 @@ impl<'a> Checker<'a> {
 
     pub fn finish(mut self) -> Vec<Finding> {
         self.findings.sort_by_key(|(line, _)| *line);
-        let left_out = self.errors + self.warnings - self.findings.len();
-        let rest = format!("{}: {left_out} more findings are not shown", self.origin);
-        let rest = (left_out > 0).then(|| Finding::warning(Code::TooMany, rest));
-        self.findings.into_iter().map(|(_, finding)| finding).chain(rest).collect()
+        let mut findings: Vec<_> = self.findings.into_iter().map(|(_, finding)| finding).collect();
+        let left_out = self.errors + self.warnings - findings.len();
+        if left_out > 0 {
+            let message = format!("{}: {left_out} more findings are not shown", self.origin);
+            findings.push(Finding::warning(Code::TooMany, message));
+        }
+        findings
     }
 
-    /// `finding` has no place and no stage yet. It is put at `line`, or else at `key`.
+    /// Adds a finding, and gives it its stage and its place: `line`, or else the line of `key`.
     fn report_at(&mut self, line: Option<usize>, key: &KeyPath<'_>, mut finding: Finding) {
         let count = match finding.severity {
             Severity::Error => &mut self.errors,
@@ -114,6 +121,7 @@ impl<'a> Checker<'a> {
         if *count > MAX_FINDINGS {
             return;
         }
+
         let line = line.unwrap_or_else(|| self.document.line(key));
         finding.message = format!("{}:{line}: {}", self.origin, finding.message);
         if let ["stages", stage, ..] = key {
@@ -144,6 +152,7 @@ impl<'a> Checker<'a> {
         self.report(key, Finding::warning(Code::NotImplemented, message));
     }
 
+    /// Returns the stage, or reports that there is none of this name.
     fn expect_stage<'b>(&mut self, blueprint: &'b Blueprint, key: &KeyPath<'_>, name: &str) -> Option<&'b Stage> {
         let stage = blueprint.stages.get(name);
         if stage.is_none() {
@@ -153,7 +162,7 @@ impl<'a> Checker<'a> {
         stage
     }
 
-    /// Whether some stage has the region.
+    /// Reports a region that no stage has. Returns whether one has it.
     fn expect_region(&mut self, severity: Severity, key: &KeyPath<'_>, name: &str) -> bool {
         let exists = self.regions.contains(name);
         if !exists {

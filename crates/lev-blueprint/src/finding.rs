@@ -12,6 +12,7 @@ pub enum Severity {
     Warning,
 }
 
+/// The kind of a finding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Code {
@@ -45,12 +46,13 @@ pub enum Code {
     TooMany,
 }
 
+/// An error or a warning about a blueprint or one of its scripts.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Finding {
     pub severity: Severity,
     pub code: Code,
     pub stage: Option<String>,
-    /// Starts with `file:line: `, where there is a line to point at.
+    /// What is wrong. It starts with `file:line: `, where there is a line to point at.
     pub message: String,
     pub fix: Option<String>,
 }
@@ -77,26 +79,40 @@ impl Finding {
 impl std::fmt::Display for Finding {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&self.message.replace('\n', " "))?;
-        self.fix.iter().try_for_each(|fix| write!(f, "; {}", fix.replace('\n', " ")))
+        if let Some(fix) = &self.fix {
+            write!(f, "; {}", fix.replace('\n', " "))?;
+        }
+        Ok(())
     }
 }
 
-/// Proposes the nearest of `names`, if `written` looks like a slip for it.
+/// Proposes the nearest of `names`, if `written` looks like a typing error for it.
 pub fn did_you_mean<'a>(written: &str, names: impl IntoIterator<Item = &'a str>) -> Option<String> {
     // Distance is quadratic in length, and nobody mistypes a name this long.
-    let written = Some(written).filter(|written| written.len() <= 100)?.to_lowercase();
-    let reach = (written.len() / 3).clamp(1, 3);
-    let near = names.into_iter().filter(|name| name.len().abs_diff(written.len()) <= reach);
-    let distances = near.map(|name| (strsim::damerau_levenshtein(&written, &name.to_lowercase()), name));
-    let (distance, name) = distances.min_by_key(|(distance, _)| *distance)?;
-    (distance <= reach).then(|| format!("did you mean `{name}`?"))
+    if written.len() > 100 {
+        return None;
+    }
+    let written = written.to_lowercase();
+    let max_edits = (written.len() / 3).clamp(1, 3);
+
+    let (edits, name) = names
+        .into_iter()
+        .filter(|name| name.len().abs_diff(written.len()) <= max_edits)
+        .map(|name| (strsim::damerau_levenshtein(&written, &name.to_lowercase()), name))
+        .min_by_key(|(edits, _)| *edits)?;
+    if edits > max_edits {
+        return None;
+    }
+    Some(format!("did you mean `{name}`?"))
 }
 
-/// The nearest of `names`, or else the first dozen.
+/// Proposes the nearest of `names`, or else lists the first dozen.
 pub(crate) fn choose_from<'a>(written: &str, names: impl IntoIterator<Item = &'a str> + Clone) -> String {
-    did_you_mean(written, names.clone()).unwrap_or_else(|| {
-        let mut names = names.into_iter();
-        let shown: Vec<_> = names.by_ref().take(12).map(|name| format!("`{name}`")).collect();
-        format!("write one of {}{}", shown.join(", "), if names.next().is_some() { ", ..." } else { "" })
-    })
+    if let Some(suggestion) = did_you_mean(written, names.clone()) {
+        return suggestion;
+    }
+    let mut names = names.into_iter();
+    let shown: Vec<_> = names.by_ref().take(12).map(|name| format!("`{name}`")).collect();
+    let ellipsis = if names.next().is_some() { ", ..." } else { "" };
+    format!("write one of {}{ellipsis}", shown.join(", "))
 }

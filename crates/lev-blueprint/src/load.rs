@@ -11,15 +11,16 @@ use crate::normalise::normalise;
 use crate::toml_file::Document;
 use crate::{Blueprint, Finding, Probes, Script, Source, check};
 
-/// All that can be said of a source.
+/// The outcome of checking a source.
 #[derive(Debug)]
 pub struct Report {
-    /// Present when no finding is an error.
+    /// The blueprint, unless a finding is an error.
     pub blueprint: Option<Blueprint>,
-    /// The blueprint's by line, and then those of its scripts.
+    /// The findings in the blueprint by line, and then those in its scripts.
     pub findings: Vec<Finding>,
 }
 
+/// Checks a source as far as that is possible from its own files.
 pub fn examine(source: &Source) -> Report {
     report(source, None)
 }
@@ -32,23 +33,30 @@ pub fn examine_with(source: &Source, probes: &Probes<'_>) -> Report {
 fn report(source: &Source, probes: Option<&Probes<'_>>) -> Report {
     let document = match Document::try_parse(&source.origin, &source.text) {
         Ok(document) => document,
-        Err(fault) => return Report { blueprint: None, findings: vec![check::syntax_error(&source.origin, &fault)] },
+        Err(error) => return Report { blueprint: None, findings: vec![check::syntax_error(&source.origin, &error)] },
     };
     let mut checker = Checker::new(&source.origin, &document);
     let Some(mut blueprint) = checker.decode() else { return Report { blueprint: None, findings: checker.finish() } };
+
+    // These checks look at the blueprint as it was written.
     blueprint.scripts = source.scripts.all().cloned().collect();
     checker.check(&blueprint);
-    let headers: Vec<_> = source.scripts.findings(&blueprint).cloned().collect();
+    let mut script_findings: Vec<_> = source.scripts.findings(&blueprint).cloned().collect();
+
     normalise(&mut blueprint);
     let kept = source.scripts.all().filter(|script| source.scripts.is_own(script) || blueprint.uses(&script.name));
     blueprint.scripts = kept.cloned().collect();
     if let Some(probes) = probes {
         checker.probe(&blueprint, probes);
+        script_findings.extend(probes.script_findings(&blueprint));
     }
+
     let mut findings = checker.finish();
-    findings.extend(headers);
-    findings.extend(probes.into_iter().flat_map(|probes| probes.script_findings(&blueprint)));
-    Report { blueprint: (!findings.iter().any(Finding::is_error)).then_some(blueprint), findings }
+    findings.extend(script_findings);
+    if findings.iter().any(Finding::is_error) {
+        return Report { blueprint: None, findings };
+    }
+    Report { blueprint: Some(blueprint), findings }
 }
 
 /// The blueprint and its warnings, or its first error.
@@ -65,9 +73,15 @@ impl Report {
         }
         let mut errors = findings.into_iter().filter(Finding::is_error);
         let first = errors.next().expect("only an error withholds the blueprint");
-        let others = Some(errors.count()).filter(|count| *count > 0);
-        let others = others.map(|count| format!("(`lev validate` shows {})", counted(count, "more error")));
-        let hint = first.fix.into_iter().chain(others).reduce(|fix, others| format!("{fix} {others}"));
+        let mut hint = first.fix;
+        let more_errors = errors.count();
+        if more_errors > 0 {
+            let note = format!("(`lev validate` shows {})", counted(more_errors, "more error"));
+            hint = match hint {
+                Some(fix) => Some(format!("{fix} {note}")),
+                None => Some(note),
+            };
+        }
         Err(Error { code: ErrorCode::BadBlueprint, message: first.message, hint })
     }
 }
@@ -78,7 +92,8 @@ pub fn parse(name: &str, text: &str) -> Result<(Blueprint, Vec<String>), Error> 
     Ok((blueprint, findings.iter().map(Finding::to_string).collect()))
 }
 
-/// Kept as JSON. No TOML document starts with a brace, so the two forms cannot be confused.
+/// The stored form of a blueprint that uses scripts. It is JSON, and one without scripts is stored as its TOML. No TOML
+/// document starts with a brace, so the two forms cannot be confused.
 #[derive(Serialize, Deserialize)]
 struct Bundle {
     blueprint: String,
@@ -88,30 +103,41 @@ struct Bundle {
 impl Source {
     /// What a run keeps: the text, with the scripts that a stage or a seed uses if there are any.
     pub fn stored(&self) -> String {
+        let scripts = self.used_scripts();
+        if scripts.is_empty() {
+            return self.text.clone();
+        }
+        serde_json::json!(Bundle { blueprint: self.text.clone(), scripts }).to_string()
+    }
+
+    fn used_scripts(&self) -> Vec<Script> {
         let scripts: Vec<_> = self.scripts.all().cloned().collect();
-        let decoded = (!scripts.is_empty()).then(|| decode(&self.text, scripts).ok()).flatten();
-        let used = decoded.iter().flat_map(|it| it.scripts.iter().filter(|script| it.uses(&script.name)));
-        let bundle = Bundle { blueprint: self.text.clone(), scripts: used.cloned().collect() };
-        if bundle.scripts.is_empty() { bundle.blueprint } else { serde_json::json!(bundle).to_string() }
+        if scripts.is_empty() {
+            return scripts;
+        }
+        let Ok(blueprint) = decode(&self.text, scripts) else { return Vec::new() };
+        blueprint.scripts.iter().filter(|script| blueprint.uses(&script.name)).cloned().collect()
     }
 }
 
 /// Opens what [`Source::stored`] returned for a source that loaded.
 pub fn load_stored(stored: &str) -> Result<Blueprint, Error> {
-    let decoded = if stored.starts_with('{') {
-        let bundle = serde_json::from_str(stored).map_err(|error| format!("the stored blueprint is damaged: {error}"));
-        bundle.and_then(|Bundle { blueprint, scripts }| decode(&blueprint, scripts))
-    } else {
-        decode(stored, Vec::new())
-    };
-    decoded.map_err(|message| Error::new(ErrorCode::BadBlueprint, message))
+    let damaged = |message| Error::new(ErrorCode::BadBlueprint, message);
+    if !stored.starts_with('{') {
+        return decode(stored, Vec::new()).map_err(damaged);
+    }
+    let bundle: Bundle =
+        serde_json::from_str(stored).map_err(|error| damaged(format!("the stored blueprint is damaged: {error}")))?;
+    decode(&bundle.blueprint, bundle.scripts).map_err(damaged)
 }
 
-/// A value that no longer fits its key takes the key's default.
+/// Reads a blueprint without checking it. A value that no longer fits its key takes the key's default.
 fn decode(text: &str, scripts: Vec<Script>) -> Result<Blueprint, String> {
-    let (decoded, _) = Document::parse("the stored blueprint", text)?.decode_leniently::<Blueprint>();
-    let decoded = decoded.map(|(blueprint, _)| blueprint).filter(|blueprint| !blueprint.stages.is_empty());
-    let mut blueprint = decoded.ok_or("the stored blueprint is damaged: it has no stage that can be read")?;
+    let decoded = Document::parse("the stored blueprint", text)?.decode_leniently::<Blueprint>();
+    let mut blueprint = match decoded.value {
+        Some(blueprint) if !blueprint.stages.is_empty() => blueprint,
+        _ => return Err("the stored blueprint is damaged: it has no stage that can be read".into()),
+    };
     blueprint.scripts = scripts;
     normalise(&mut blueprint);
     Ok(blueprint)

@@ -42,7 +42,10 @@ impl Source {
         let file = if path.is_dir() { path.join(BLUEPRINT_FILE) } else { path.to_owned() };
         let text = toml_file::read(&file).map_err(|message| Error::new(ErrorCode::BadBlueprint, message))?;
         let folder = file.parent().map(Path::to_owned);
-        let scripts = folder.as_ref().map(|folder| Scripts::own(&folder.join("tools"))).unwrap_or_default();
+        let scripts = match &folder {
+            Some(folder) => Scripts::own(&folder.join("tools")),
+            None => Scripts::default(),
+        };
         Ok(Self { origin: file.display().to_string(), folder, text, scripts })
     }
 
@@ -83,6 +86,7 @@ impl Shelf {
     }
 }
 
+/// An agent that can be run by its name, as `lev list` shows it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Installed {
     /// The name to run it by, which is its folder's.
@@ -97,7 +101,8 @@ pub struct Installed {
     pub error: Option<String>,
 }
 
-/// `agent` is an absolute path or a name. A name is looked for in `own`, among the bundled agents, then in `others`.
+/// Reads the blueprint that `agent` means, which is an absolute path or a name. A name is looked for in `own`, among
+/// the bundled agents, and then in `others`.
 pub fn locate(agent: Option<&str>, workdir: &Path, own: &[PathBuf], others: &[PathBuf]) -> Result<Source, Error> {
     let name = match agent {
         Some(path) if Path::new(path).is_absolute() => return Source::read(Path::new(path)),
@@ -105,31 +110,48 @@ pub fn locate(agent: Option<&str>, workdir: &Path, own: &[PathBuf], others: &[Pa
         None if workdir.join(BLUEPRINT_FILE).exists() => return Source::read(workdir),
         None => DEFAULT_AGENT,
     };
-    find(name, own, others).map(|(_, _, source)| source).unwrap_or_else(|| {
-        let searched: Vec<_> = own.iter().chain(others).map(|folder| folder.display().to_string()).collect();
-        let message = format!("no agent is called `{name}`, among the bundled ones or in {}", searched.join(", "));
-        if workdir.join(name).join(BLUEPRINT_FILE).exists() {
-            let hint = format!("a bare name never means a folder; write `./{name}` for the one here");
-            return Err(Error::new(ErrorCode::NotFound, message).with_hint(hint));
-        }
-        let hint = did_you_mean(name, names(own, others).iter().map(String::as_str)).unwrap_or_else(|| {
-            format!("name a folder that holds an {BLUEPRINT_FILE}, or an agent from `lev list`; a task goes after -t")
-        });
-        Err(Error::new(ErrorCode::NotFound, message).with_hint(hint))
-    })
+    match find(name, own, others) {
+        Some(found) => found.source,
+        None => Err(not_found(name, workdir, own, others)),
+    }
+}
+
+fn not_found(name: &str, workdir: &Path, own: &[PathBuf], others: &[PathBuf]) -> Error {
+    let searched: Vec<_> = own.iter().chain(others).map(|folder| folder.display().to_string()).collect();
+    let message = format!("no agent is called `{name}`, among the bundled ones or in {}", searched.join(", "));
+    let hint = if workdir.join(name).join(BLUEPRINT_FILE).exists() {
+        format!("a bare name never means a folder; write `./{name}` for the one here")
+    } else if let Some(suggestion) = did_you_mean(name, names(own, others).iter().map(String::as_str)) {
+        suggestion
+    } else {
+        format!("name a folder that holds an {BLUEPRINT_FILE}, or an agent from `lev list`; a task goes after -t")
+    };
+    Error::new(ErrorCode::NotFound, message).with_hint(hint)
 }
 
 /// Every agent that has a name, in the order of the names.
 pub fn installed(own: &[PathBuf], others: &[PathBuf]) -> Vec<Installed> {
-    let describe = |name: String| {
-        let (source, path, read) = find(&name, own, others)?;
-        let (version, description, error) = match read.and_then(|read| crate::load(&read)) {
-            Ok((blueprint, _)) => (blueprint.agent.version, blueprint.agent.description, None),
-            Err(error) => (String::new(), String::new(), Some(error.message)),
+    let mut agents = Vec::new();
+    for name in names(own, others) {
+        let Some(found) = find(&name, own, others) else { continue };
+        let mut agent = Installed {
+            name,
+            version: String::new(),
+            description: String::new(),
+            source: found.shelf,
+            path: found.folder,
+            error: None,
         };
-        Some(Installed { name, version, description, source, path, error })
-    };
-    names(own, others).into_iter().filter_map(describe).collect()
+        match found.source.and_then(|source| crate::load(&source)) {
+            Ok((blueprint, _)) => {
+                agent.version = blueprint.agent.version;
+                agent.description = blueprint.agent.description;
+            }
+            Err(error) => agent.error = Some(error.message),
+        }
+        agents.push(agent);
+    }
+    agents
 }
 
 /// The agent that a `worker_query` means, ignoring case: the one of that name, else the first whose name holds the
@@ -139,38 +161,72 @@ pub fn find_by_query(query: &str, own: &[PathBuf], others: &[PathBuf]) -> Option
 }
 
 pub(crate) fn best_match<'a>(query: &str, agents: &'a [Installed]) -> Option<&'a str> {
-    let query = Some(query.trim().to_lowercase()).filter(|query| !query.is_empty())?;
-    let ranked = agents.iter().filter(|agent| agent.error.is_none()).filter_map(|agent| {
-        let name = agent.name.to_lowercase();
-        let matches = [name == query, name.contains(&query), agent.description.to_lowercase().contains(&query)];
-        Some((matches.iter().position(|matched| *matched)?, agent.name.as_str()))
-    });
-    ranked.min().map(|(_, name)| name)
+    let query = query.trim().to_lowercase();
+    if query.is_empty() {
+        return None;
+    }
+    let usable = agents.iter().filter(|agent| agent.error.is_none());
+    let (_, name) = usable.filter_map(|agent| Some((rank(agent, &query)?, agent.name.as_str()))).min()?;
+    Some(name)
 }
 
-/// A name with a leading dot is no agent's, so that `..` leads nowhere and a copy in progress is not seen.
-fn find(name: &str, own: &[PathBuf], others: &[PathBuf]) -> Option<(Shelf, Option<PathBuf>, Result<Source, Error>)> {
+/// How well the agent matches a query in lower case, if it does. Less is better.
+fn rank(agent: &Installed, query: &str) -> Option<u8> {
+    let name = agent.name.to_lowercase();
+    if name == query {
+        Some(0)
+    } else if name.contains(query) {
+        Some(1)
+    } else if agent.description.to_lowercase().contains(query) {
+        Some(2)
+    } else {
+        None
+    }
+}
+
+/// The blueprint that a name leads to. It may not be readable.
+struct FoundAgent {
+    shelf: Shelf,
+    folder: Option<PathBuf>,
+    source: Result<Source, Error>,
+}
+
+fn find(name: &str, own: &[PathBuf], others: &[PathBuf]) -> Option<FoundAgent> {
+    // A name with a leading dot is no agent's, so that `..` leads nowhere and a copy in progress is not seen.
     if name.is_empty() || name.starts_with('.') || name.contains('/') {
         return None;
     }
-    let among = |folders: &[PathBuf], shelf| {
-        let path = folders.iter().map(|folder| folder.join(name)).find(|path| path.join(BLUEPRINT_FILE).exists())?;
-        let source = Source::read(&path);
-        Some((shelf, Some(path), source))
-    };
-    let (home, configured) = own.split_at(own.len().min(1));
-    among(home, Shelf::Installed)
-        .or_else(|| among(configured, Shelf::Configured))
-        .or_else(|| Some((Shelf::Bundled, None, Ok(Source::bundled(name)?))))
-        .or_else(|| among(others, Shelf::Leviath))
+    let (installed, configured) = own.split_at(own.len().min(1));
+    find_in(installed, name, Shelf::Installed)
+        .or_else(|| find_in(configured, name, Shelf::Configured))
+        .or_else(|| find_bundled(name))
+        .or_else(|| find_in(others, name, Shelf::Leviath))
+}
+
+fn find_in(folders: &[PathBuf], name: &str, shelf: Shelf) -> Option<FoundAgent> {
+    let folder = folders.iter().map(|folder| folder.join(name)).find(|folder| folder.join(BLUEPRINT_FILE).exists())?;
+    Some(FoundAgent { shelf, source: Source::read(&folder), folder: Some(folder) })
+}
+
+fn find_bundled(name: &str) -> Option<FoundAgent> {
+    let source = Source::bundled(name)?;
+    Some(FoundAgent { shelf: Shelf::Bundled, folder: None, source: Ok(source) })
 }
 
 fn names(own: &[PathBuf], others: &[PathBuf]) -> BTreeSet<String> {
-    let entries = own.iter().chain(others).filter_map(|folder| folder.read_dir().ok()).flatten().flatten();
-    let found = entries.filter(|entry| entry.path().join(BLUEPRINT_FILE).exists());
-    let found = found.filter_map(|entry| entry.file_name().into_string().ok());
-    let found = found.filter(|name| !name.starts_with('.'));
-    found.chain(BUNDLED.iter().map(|(name, _)| (*name).to_owned())).collect()
+    let mut names: BTreeSet<String> = BUNDLED.iter().map(|(name, _)| (*name).to_owned()).collect();
+    for folder in own.iter().chain(others) {
+        let Ok(entries) = folder.read_dir() else { continue };
+        for entry in entries.flatten() {
+            if let Ok(name) = entry.file_name().into_string()
+                && !name.starts_with('.')
+                && entry.path().join(BLUEPRINT_FILE).exists()
+            {
+                names.insert(name);
+            }
+        }
+    }
+    names
 }
 
 #[cfg(test)]

@@ -12,18 +12,19 @@ pub use stage::*;
 
 use crate::tools::Policies;
 
+/// The definition of an agent: its stages, the regions of its context, its tools and their policies.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Blueprint {
     pub agent: Agent,
-    /// Without it, only `lev compact` summarises.
+    /// How summaries are made. Without it, only `lev compact` summarises.
     pub compaction: Option<Compaction>,
     pub tool_permissions: Policies,
     pub context: Context,
-    /// In file order.
+    /// The stages by name, in file order.
     pub stages: IndexMap<String, Stage>,
     pub mcp_servers: Vec<McpServer>,
-    /// From the `tools` folders. One named `web_fetch` or `web_search` takes the place of the built-in tool.
+    /// The scripts from the `tools` folders. One named `web_fetch` or `web_search` replaces the built-in tool.
     #[serde(skip)]
     pub scripts: Vec<Script>,
     pub repetition_detection: RepetitionDetection,
@@ -32,6 +33,7 @@ pub struct Blueprint {
 }
 
 impl Blueprint {
+    /// The index of the stage in which a run starts.
     pub fn entry_stage(&self) -> usize {
         self.agent.entry_stage.as_ref().and_then(|name| self.stages.get_index_of(name)).unwrap_or(0)
     }
@@ -46,11 +48,22 @@ impl Blueprint {
         self.scripts.iter().find(|script| script.name == name)
     }
 
-    /// Present if the agent or any stage asks for a sandbox. It holds the strictest `network` that they state.
+    /// Whether a stage lists the tool or a seed calls it.
+    pub fn uses(&self, tool: &str) -> bool {
+        let seeds = self.context.regions.values().filter_map(|region| region.seed.as_ref());
+        let mut seed_calls = seeds.flat_map(Seed::calls);
+        self.stages.values().any(|stage| stage.offers(tool)) || seed_calls.any(|call| call.name() == tool)
+    }
+
+    /// This is `Some` if the agent or any stage asks for a sandbox. It holds the strictest `network` that they state.
     pub fn wants_sandbox(&self) -> Option<Option<bool>> {
         let tables = self.sandbox.iter().chain(self.stages.values().flat_map(|stage| &stage.sandbox));
-        let mut asking = tables.filter(|sandbox| sandbox.kind() != SandboxKind::None).peekable();
-        asking.peek().is_some().then(|| asking.filter_map(|sandbox| sandbox.network).min())
+        let asking: Vec<&Sandbox> = tables.filter(|sandbox| sandbox.kind() != SandboxKind::None).collect();
+        if asking.is_empty() {
+            return None;
+        }
+        let strictest_network = asking.iter().filter_map(|sandbox| sandbox.network).min();
+        Some(strictest_network)
     }
 
     /// The regions that a stage sees: its own layout or else the blueprint's, and then those that every stage has.
@@ -64,16 +77,18 @@ impl Blueprint {
 
     /// The region as `stage` has it, if that stage sees it.
     pub fn region<'a>(&'a self, stage: &'a Stage, name: &str) -> Option<&'a Region> {
-        self.layout(stage).find_map(|(seen, region)| (seen == name).then_some(region))
+        let (_, region) = self.layout(stage).find(|(seen, _)| *seen == name)?;
+        Some(region)
     }
 
-    /// The names of the caller's inputs, besides the task, and the regions that they fill.
+    /// The caller's inputs besides the task, each as its name, the name of the region that it fills, and that region.
     pub fn inputs(&self) -> impl Iterator<Item = (&str, &str, &Region)> {
         let regions = self.context.regions.iter();
         regions.filter_map(|(name, region)| Some((region.input(name)?, name.as_str(), region)))
     }
 }
 
+/// The table `[agent]`: the agent's name, and the settings that hold for all its stages.
 #[derive(Debug, Deserialize)]
 #[serde(default)]
 pub struct Agent {
@@ -148,6 +163,7 @@ impl Default for RepetitionDetection {
     }
 }
 
+/// A `sandbox` table, of the blueprint or of a stage.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct Sandbox {

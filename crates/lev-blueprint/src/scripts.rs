@@ -13,6 +13,7 @@ use crate::{Blueprint, Code, Finding, Script, toml_file};
 const MAX_SCRIPT_BYTES: usize = 256 << 10;
 const MAX_SCRIPTS_PER_FOLDER: usize = 100;
 
+/// The script files that were found for a blueprint, usable or not.
 #[derive(Debug, Default)]
 pub(crate) struct Scripts {
     /// The blueprint's own come first.
@@ -23,7 +24,9 @@ pub(crate) struct Scripts {
 struct ScriptFile {
     /// The tool's name, or the file's if the header gives none.
     name: String,
+    /// Whether it lies beside the blueprint, and not in the global folder.
     is_own: bool,
+    /// The script, unless it cannot be used.
     script: Option<Script>,
     findings: Vec<Finding>,
 }
@@ -40,14 +43,15 @@ impl Scripts {
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Script> {
-        self.files.iter().flat_map(|file| &file.script)
+        self.files.iter().filter_map(|file| file.script.as_ref())
     }
 
     pub fn is_own(&self, script: &Script) -> bool {
         self.files.iter().any(|file| file.is_own && file.script.as_ref().is_some_and(|own| own.name == script.name))
     }
 
-    /// A global script concerns only the blueprints that ask for it. `written` has not been normalised.
+    /// The findings that concern a blueprint, which has not been normalised. Those in a global script concern it only
+    /// if it asks for that script.
     pub fn findings<'a>(&'a self, written: &'a Blueprint) -> impl Iterator<Item = &'a Finding> {
         let wants_all = written.uses("@all") || written.uses("@scripts");
         let wanted = self.files.iter().filter(move |file| file.is_own || wants_all || written.uses(&file.name));
@@ -57,13 +61,17 @@ impl Scripts {
     fn add(&mut self, folder: &Path, is_own: bool) {
         let mut paths = match list(folder) {
             Ok(paths) => paths,
-            Err(error) => return self.complain(format!("cannot read {}: {error}", folder.display())),
+            Err(error) => {
+                self.warn_of_folder(format!("cannot read {}: {error}", folder.display()));
+                return;
+            }
         };
         if let Some(first) = paths.get(MAX_SCRIPTS_PER_FOLDER) {
             let limit = format!("a folder holds at most {MAX_SCRIPTS_PER_FOLDER} scripts");
-            self.complain(format!("{} and the scripts after it are not read: {limit}", first.display()));
+            self.warn_of_folder(format!("{} and the scripts after it are not read: {limit}", first.display()));
             paths.truncate(MAX_SCRIPTS_PER_FOLDER);
         }
+
         for path in paths {
             let mut file = ScriptFile::read(&path, is_own);
             // Even a broken script shadows a global one, so that a slip never swaps in other code.
@@ -79,7 +87,7 @@ impl Scripts {
         }
     }
 
-    fn complain(&mut self, message: String) {
+    fn warn_of_folder(&mut self, message: String) {
         let findings = vec![Finding::warning(Code::BadScript, message)];
         self.files.push(ScriptFile { name: String::new(), is_own: true, script: None, findings });
     }
@@ -89,9 +97,15 @@ fn list(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
     if !folder.is_dir() {
         return Ok(Vec::new());
     }
-    let mut paths = folder.read_dir()?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
-    let is_hidden = |path: &Path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-    paths.retain(|path| path.extension().is_some_and(|extension| extension == "rhai") && !is_hidden(path));
+    let mut paths = Vec::new();
+    for entry in folder.read_dir()? {
+        let entry = entry?;
+        let path = entry.path();
+        let is_hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
+        if !is_hidden && path.extension().is_some_and(|extension| extension == "rhai") {
+            paths.push(path);
+        }
+    }
     paths.sort();
     Ok(paths)
 }
@@ -101,7 +115,10 @@ impl ScriptFile {
         let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
         let mut file = Self { name, is_own, script: None, findings: Vec::new() };
         match file.script_at(path) {
-            Ok(script) => (file.name, file.script) = (script.name.clone(), Some(script)),
+            Ok(script) => {
+                file.name = script.name.clone();
+                file.script = Some(script);
+            }
             Err(finding) => file.refuse(finding),
         }
         file
@@ -114,33 +131,41 @@ impl ScriptFile {
     }
 
     fn script_at(&mut self, path: &Path) -> Result<Script, Finding> {
-        let (origin, source) = (path.display().to_string(), read(path)?);
+        let origin = path.display().to_string();
+        let source = read(path)?;
         let sibling = path.with_extension("toml");
         let header = if sibling.exists() {
             header::from_toml(&sibling.display().to_string(), &read(&sibling)?, &mut self.findings)?
         } else {
             header::from_comments(&origin, &source, &mut self.findings)?
         };
-        let refusal = |why: &str, fix: &str| {
-            let message = format!("{}: the tool name `{}` {why}", header.place, header.name);
-            Err(Finding::warning(Code::BadScript, message).with_fix(fix))
-        };
-        let name = header.name.as_str();
-        let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c)) && !name.contains("__");
-        if !is_plain || !(1..=64).contains(&name.len()) {
-            return refusal("is not valid", "use up to 64 letters, digits, hyphens and single underscores");
-        }
-        if tools::class_of(tools::canonical(name)).is_some() && ![WEB_FETCH, WEB_SEARCH].contains(&name) {
-            return refusal("is built in", "rename it; a script can replace only `web_fetch` and `web_search`");
-        }
+        check_name(&header)?;
         Ok(Script { parameters: header.schema(), name: header.name, description: header.description, origin, source })
     }
 }
 
+fn check_name(header: &header::Header) -> Result<(), Finding> {
+    let name = header.name.as_str();
+    let refusal = |why: &str, fix: &str| {
+        let message = format!("{}: the tool name `{name}` {why}", header.place);
+        Err(Finding::warning(Code::BadScript, message).with_fix(fix))
+    };
+    let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c)) && !name.contains("__");
+    if !is_plain || !(1..=64).contains(&name.len()) {
+        return refusal("is not valid", "use up to 64 letters, digits, hyphens and single underscores");
+    }
+    let is_built_in = tools::class_of(tools::canonical(name)).is_some();
+    if is_built_in && ![WEB_FETCH, WEB_SEARCH].contains(&name) {
+        return refusal("is built in", "rename it; a script can replace only `web_fetch` and `web_search`");
+    }
+    Ok(())
+}
+
 fn read(path: &Path) -> Result<String, Finding> {
-    let text = toml_file::read(path).and_then(|text| match text.len() {
-        ..=MAX_SCRIPT_BYTES => Ok(text),
-        _ => Err(format!("{} is over the limit of {} KiB", path.display(), MAX_SCRIPT_BYTES >> 10)),
-    });
-    text.map_err(|message| Finding::warning(Code::BadScript, message))
+    let text = toml_file::read(path).map_err(|message| Finding::warning(Code::BadScript, message))?;
+    if text.len() > MAX_SCRIPT_BYTES {
+        let message = format!("{} is over the limit of {} KiB", path.display(), MAX_SCRIPT_BYTES >> 10);
+        return Err(Finding::warning(Code::BadScript, message));
+    }
+    Ok(text)
 }

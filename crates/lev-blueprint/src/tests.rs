@@ -155,8 +155,13 @@ fn connectors_narrow_the_mcp_tools_of_a_stage() {
     let offered = |keys: &str| {
         let blueprint = loaded(&format!("[stages.a]\n{keys}"));
         ["x", "y"].map(|server| {
-            let (name, server, blank) = (format!("{server}__t"), server.into(), String::new);
-            let tool = McpTool { name, server, own_name: blank(), description: blank(), parameters: json!({}) };
+            let tool = McpTool {
+                name: format!("{server}__t"),
+                server: server.into(),
+                own_name: String::new(),
+                description: String::new(),
+                parameters: json!({}),
+            };
             blueprint.stage(0).1.offers_mcp_tool(&tool)
         })
     };
@@ -193,7 +198,8 @@ fn a_stored_blueprint_holds_the_scripts_that_it_uses() {
     ]);
     let source = source_in(folder.path());
     drop(folder);
-    let ((blueprint, warnings), stored) = (load(&source).unwrap(), load_stored(&source.stored()).unwrap());
+    let (blueprint, warnings) = load(&source).unwrap();
+    let stored = load_stored(&source.stored()).unwrap();
     assert_eq!((warnings, &stored.scripts), (vec![], &blueprint.scripts));
     assert_eq!(stored.stage(0).1.available_tools, ["size", "add"]);
     assert_eq!(stored.scripts.iter().map(|it| it.source.lines().last().unwrap()).collect::<Vec<_>>(), ["1", "3"]);

@@ -7,10 +7,10 @@ use std::ops::Range;
 use std::path::Path;
 
 use serde::de::DeserializeOwned;
-use toml::de::{DeTable, DeValue};
+use toml::de::{DeArray, DeTable, DeValue};
 
 pub const MAX_FILE_BYTES: u64 = 4 << 20;
-/// Each one costs another pass over the document.
+/// The most bad values that are looked for. Each one costs another pass over the document.
 const MAX_ERRORS: usize = 20;
 
 /// The file's text, with plain newlines and no byte-order mark.
@@ -20,14 +20,17 @@ pub fn read(path: &Path) -> Result<String, String> {
     if !std::fs::metadata(path).map_err(failed)?.is_file() {
         return Err(format!("{shown} is not a regular file"));
     }
+
+    let file = std::fs::File::open(path).map_err(failed)?;
     let mut bytes = Vec::new();
-    std::fs::File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)).map_err(failed)?;
+    file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes).map_err(failed)?;
     if bytes.len() as u64 > MAX_FILE_BYTES {
         return Err(format!("{shown} is over the limit of 4 MiB"));
     }
+
     let text = String::from_utf8(bytes).map_err(|error| {
-        let good = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-        format!("{shown}:{}: the file is not UTF-8; save it as UTF-8", line_at(good, good.len()))
+        let line = line_at(error.as_bytes(), error.utf8_error().valid_up_to());
+        format!("{shown}:{line}: the file is not UTF-8; save it as UTF-8")
     })?;
     Ok(plain(&text))
 }
@@ -43,6 +46,24 @@ fn line_at(text: &[u8], offset: usize) -> usize {
 /// The path of a key, such as `["stages", "work", "mode"]`.
 pub type Key = Vec<String>;
 
+/// What came of decoding a document past its bad values.
+pub(crate) struct Decoded<T> {
+    /// The document without those values, unless dropping them did not help.
+    pub value: Option<T>,
+    /// The keys that `T` has no place for. They include the indices of arrays.
+    pub unknown_keys: Vec<Key>,
+    pub errors: Vec<TomlError>,
+}
+
+/// How far a key leads into a document.
+struct Lookup<'d, 'a> {
+    /// The offset of the key's last part that exists.
+    offset: usize,
+    /// The value, if all parts exist.
+    value: Option<&'d DeValue<'a>>,
+}
+
+/// A parsed TOML file that knows the line of each key.
 pub struct Document<'a> {
     name: &'a str,
     text: &'a str,
@@ -50,7 +71,7 @@ pub struct Document<'a> {
 }
 
 impl<'a> Document<'a> {
-    /// `name` is the file's path, for messages.
+    /// Parses `text`. `name` is the file's path, for messages.
     pub fn parse(name: &'a str, text: &'a str) -> Result<Self, String> {
         Self::try_parse(name, text).map_err(|TomlError { line, message, .. }| format!("{name}:{line}: {message}"))
     }
@@ -65,31 +86,34 @@ impl<'a> Document<'a> {
         let mut unknown = Vec::new();
         let source = toml::de::Deserializer::from(self.table.clone());
         let value = serde_ignored::deserialize(source, |path| unknown.push(key_of(&path, false)));
-        Ok((value.map_err(|error| describe(self.name, self.text, &error))?, unknown))
+        let value = value.map_err(|error| describe(self.name, self.text, &error))?;
+        Ok((value, unknown))
     }
 
-    /// Like `decode`, but it drops a value that does not fit and goes on, so that one pass finds several faults. Keys
-    /// include the indices of arrays.
-    pub(crate) fn decode_leniently<T: DeserializeOwned>(&self) -> (Option<(T, Vec<Key>)>, Vec<TomlError>) {
-        let (mut table, mut faults) = (self.table.clone(), Vec::<TomlError>::new());
-        while faults.len() < MAX_ERRORS {
-            let mut unknown = Vec::new();
+    /// Like `decode`, but it drops a value that does not fit and goes on, so that one call finds several errors.
+    pub(crate) fn decode_leniently<T: DeserializeOwned>(&self) -> Decoded<T> {
+        let mut table = self.table.clone();
+        let mut errors: Vec<TomlError> = Vec::new();
+        while errors.len() < MAX_ERRORS {
+            let mut unknown_keys = Vec::new();
             let source = toml::de::Deserializer::from(table.clone());
-            let error = match serde_ignored::deserialize(source, |path| unknown.push(key_of(&path, true))) {
-                Ok(value) => return (Some((value, unknown)), faults),
+            let error = match serde_ignored::deserialize(source, |path| unknown_keys.push(key_of(&path, true))) {
+                Ok(value) => return Decoded { value: Some(value), unknown_keys, errors },
                 Err(error) => error,
             };
-            let key = error.span().and_then(|span| remove(table.get_mut(), &span)).unwrap_or_default();
-            let is_stuck = key.is_empty();
-            // A table may now lack a field only because that field was dropped.
-            if !faults.iter().any(|earlier| !is_stuck && earlier.key.starts_with(&key)) {
-                faults.push(TomlError { key, ..TomlError::of(self.text, &error) });
-            }
-            if is_stuck {
+
+            let Some(key) = error.span().and_then(|span| remove(table.get_mut(), &span)) else {
+                // There is nothing to drop, so another pass would end the same.
+                errors.push(TomlError::of(self.text, &error));
                 break;
+            };
+            // A table may now lack a field only because that field was dropped.
+            let follows_from_earlier = errors.iter().any(|earlier| earlier.key.starts_with(&key));
+            if !follows_from_earlier {
+                errors.push(TomlError { key, ..TomlError::of(self.text, &error) });
             }
         }
-        (None, faults)
+        Decoded { value: None, unknown_keys: Vec::new(), errors }
     }
 
     /// `file:line: message`, at `key` or else at the nearest table above it.
@@ -98,46 +122,56 @@ impl<'a> Document<'a> {
     }
 
     pub(crate) fn line(&self, key: &[impl AsRef<str>]) -> usize {
-        line_at(self.text.as_bytes(), self.follow(key).0)
+        line_at(self.text.as_bytes(), self.look_up(key).offset)
     }
 
     pub(crate) fn has(&self, key: &[impl AsRef<str>]) -> bool {
-        self.follow(key).1.is_some()
+        self.look_up(key).value.is_some()
     }
 
     /// The keys of the table at `key`.
     pub(crate) fn keys(&self, key: &[impl AsRef<str>]) -> Vec<&str> {
-        let table = self.follow(key).1.and_then(DeValue::as_table);
-        table.into_iter().flatten().map(|(name, _)| name.get_ref().as_ref()).collect()
+        let Some(DeValue::Table(table)) = self.look_up(key).value else { return Vec::new() };
+        table.keys().map(|name| name.get_ref().as_ref()).collect()
     }
 
-    /// The offset of the last part of `key` that exists, and the value if all do. In an array, a part is an index or
-    /// one of the strings.
-    fn follow(&self, key: &[impl AsRef<str>]) -> (usize, Option<&DeValue<'a>>) {
-        let (mut value, mut offset): (Option<&DeValue<'a>>, _) = (None, 0);
+    fn look_up(&self, key: &[impl AsRef<str>]) -> Lookup<'_, 'a> {
+        let mut lookup = Lookup { offset: 0, value: None };
         for part in key.iter().map(AsRef::as_ref) {
-            let entry = |table| DeTable::get_key_value(table, part).map(|(name, value)| (name.span().start, value));
-            let found = match value {
-                None => entry(self.table.get_ref()),
-                Some(DeValue::Table(table)) => entry(table),
-                Some(DeValue::Array(items)) => {
-                    let named = items.iter().find(|item| item.get_ref().as_str() == Some(part));
-                    named.or_else(|| items.get(part.parse::<usize>().ok()?)).map(|item| (item.span().start, item))
-                }
+            let next = match lookup.value {
+                None => look_in_table(self.table.get_ref(), part),
+                Some(DeValue::Table(table)) => look_in_table(table, part),
+                Some(DeValue::Array(items)) => look_in_array(items, part),
                 Some(_) => None,
             };
-            let Some((start, inner)) = found else { return (offset, None) };
-            (offset, value) = (start, Some(inner.get_ref()));
+            match next {
+                Some(next) => lookup = next,
+                None => return Lookup { offset: lookup.offset, value: None },
+            }
         }
-        (offset, value)
+        lookup
     }
+}
+
+fn look_in_table<'d, 'a>(table: &'d DeTable<'a>, name: &str) -> Option<Lookup<'d, 'a>> {
+    let (name, value) = table.get_key_value(name)?;
+    Some(Lookup { offset: name.span().start, value: Some(value.get_ref()) })
+}
+
+/// Finds the item that is the string `part`, or else the one whose index that is.
+fn look_in_array<'d, 'a>(items: &'d DeArray<'a>, part: &str) -> Option<Lookup<'d, 'a>> {
+    let item = match items.iter().find(|item| item.get_ref().as_str() == Some(part)) {
+        Some(item) => item,
+        None => items.get(part.parse::<usize>().ok()?)?,
+    };
+    Some(Lookup { offset: item.span().start, value: Some(item.get_ref()) })
 }
 
 /// A value that does not fit its place, or text that is not TOML.
 #[derive(Debug)]
 pub(crate) struct TomlError {
     pub line: usize,
-    /// Empty when the fault is at no key.
+    /// The key of the bad value. It is empty when the error is at no key.
     pub key: Key,
     pub message: String,
 }
@@ -148,20 +182,24 @@ impl TomlError {
         let message = error.message().trim();
         // serde quotes a string that stands in the wrong place, and that string may be a key.
         let quoted = message.strip_prefix("invalid type: string \"").and_then(|rest| rest.rsplit_once("\", expected"));
-        let message = quoted.map_or(message.to_owned(), |(_, expected)| format!("found a string, expected{expected}"));
+        let message = match quoted {
+            Some((_, expected)) => format!("found a string, expected{expected}"),
+            None => message.to_owned(),
+        };
         Self { line, key: Key::new(), message }
     }
 
     fn of_syntax(text: &str, error: &toml::de::Error) -> Self {
-        let mut fault = Self::of(text, error);
-        if let Some(advice) = text.lines().nth(fault.line - 1).and_then(left_by_a_paste) {
-            fault.message = format!("{}; {advice}", fault.message);
+        let mut error = Self::of(text, error);
+        if let Some(advice) = text.lines().nth(error.line - 1).and_then(left_by_a_paste) {
+            error.message = format!("{}; {advice}", error.message);
         }
-        fault
+        error
     }
 }
 
-/// What a web page or a chat leaves in a line. It looks right on the screen, and the parser blames something else.
+/// Advice on what a web page or a chat has left in a line. Such a line looks right on the screen, and the parser blames
+/// something else.
 fn left_by_a_paste(line: &str) -> Option<String> {
     if line.trim_start().starts_with("```") {
         return Some("the line is a Markdown fence, so delete it".into());
@@ -182,7 +220,7 @@ fn describe(name: &str, text: &str, error: &toml::de::Error) -> String {
     format!("{name}:{line}: {}", in_plain_words(&message))
 }
 
-/// serde speaks of Rust's types, and the author wrote TOML.
+/// Rewords one of serde's messages, which speak of Rust's types, for an author who wrote TOML.
 pub(crate) fn in_plain_words(message: &str) -> String {
     let Some((found, expected)) = message.rsplit_once(", expected ") else { return message.to_owned() };
     let expected = match expected {
@@ -192,37 +230,50 @@ pub(crate) fn in_plain_words(message: &str) -> String {
         table if table == "a map" || table.starts_with("struct ") => "a table",
         other => other,
     };
-    let found = found.replace("invalid type:", "found").replace("invalid value:", "found");
-    format!(
-        "{}, expected {expected}",
-        found.replace("found sequence", "found a list").replace("found map", "found a table")
-    )
+    let found = found
+        .replace("invalid type:", "found")
+        .replace("invalid value:", "found")
+        .replace("found sequence", "found a list")
+        .replace("found map", "found a table");
+    format!("{found}, expected {expected}")
 }
 
 /// Takes out the innermost entry that holds `span`, and returns its key.
 fn remove(table: &mut DeTable<'_>, span: &Range<usize>) -> Option<Key> {
     let holds = |outer: Range<usize>| outer.start <= span.start && span.end <= outer.end;
-    let mut doomed = None;
+    let mut holder = None;
     for (name, value) in table.iter_mut() {
-        let mut is_here = holds(name.span()) || holds(value.span());
-        let inner = match value.get_mut() {
-            DeValue::Table(inner) => remove(inner, span),
-            DeValue::Array(items) => items.iter_mut().enumerate().find_map(|(index, item)| {
-                is_here |= holds(item.span());
-                let DeValue::Table(inner) = item.get_mut() else { return None };
-                Some([vec![index.to_string()], remove(inner, span)?].concat())
-            }),
-            _ => None,
-        };
-        if let Some(inner) = inner {
-            return Some([vec![name.get_ref().to_string()], inner].concat());
+        if let Some(mut key) = remove_inside(value.get_mut(), span) {
+            key.insert(0, name.get_ref().to_string());
+            return Some(key);
         }
-        if is_here {
-            doomed = Some(name.get_ref().to_string());
+        let is_in_an_item = value.get_ref().as_array().is_some_and(|items| items.iter().any(|item| holds(item.span())));
+        if holds(name.span()) || holds(value.span()) || is_in_an_item {
+            holder = Some(name.get_ref().to_string());
         }
     }
-    table.remove(doomed.as_deref()?);
-    doomed.map(|name| vec![name])
+    let name = holder?;
+    table.remove(name.as_str());
+    Some(vec![name])
+}
+
+/// Does the same as [`remove`] inside a value that is a table or an array of tables.
+fn remove_inside(value: &mut DeValue<'_>, span: &Range<usize>) -> Option<Key> {
+    match value {
+        DeValue::Table(table) => remove(table, span),
+        DeValue::Array(items) => {
+            for (index, item) in items.iter_mut().enumerate() {
+                if let DeValue::Table(table) = item.get_mut()
+                    && let Some(mut key) = remove(table, span)
+                {
+                    key.insert(0, index.to_string());
+                    return Some(key);
+                }
+            }
+            None
+        }
+        _ => None,
+    }
 }
 
 fn key_of(path: &serde_ignored::Path<'_>, with_indices: bool) -> Key {

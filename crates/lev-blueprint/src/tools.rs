@@ -1,8 +1,10 @@
 //! The tools that a blueprint or a config can name, and the policies that it can give them.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
-/// Ordered from the loosest to the strictest.
+/// Whether a tool's calls may run. The variants are ordered from the loosest to the strictest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Policy {
@@ -41,6 +43,7 @@ pub const WEB_SEARCH: &str = "web_search";
 pub const CONTEXT_WRITE: &str = "context_write";
 pub const CONTEXT_APPEND: &str = "context_append";
 
+/// Every built-in tool, with its class.
 pub const BUILT_IN: &[(&str, ToolClass)] = &[
     (READ_FILE, ToolClass::Reads),
     ("read_files", ToolClass::Reads),
@@ -113,17 +116,23 @@ pub fn never_asks(name: &str) -> bool {
 }
 
 pub fn default_policy(name: &str) -> Policy {
+    if name == DELEGATE {
+        return Policy::Ask;
+    }
     match class_of(name) {
-        _ if name == DELEGATE => Policy::Ask,
         Some(ToolClass::Reads | ToolClass::Question | ToolClass::Internal | ToolClass::Kin) => Policy::Allow,
         Some(ToolClass::Writes | ToolClass::Command | ToolClass::Web) | None => Policy::Ask,
     }
 }
 
-/// The built-in tool for which `name` looks like a slip.
+/// The built-in tool for which `name` looks like a typing error.
 pub fn slip_for(name: &str) -> Option<&'static str> {
-    let nearest = BUILT_IN.iter().map(|(tool, _)| (strsim::damerau_levenshtein(name, tool), *tool)).min();
-    nearest.filter(|(distance, _)| *distance <= 2).map(|(_, tool)| tool)
+    nearest_built_in(name, 2)
+}
+
+fn nearest_built_in(name: &str, max_edits: usize) -> Option<&'static str> {
+    let (edits, tool) = BUILT_IN.iter().map(|(tool, _)| (strsim::damerau_levenshtein(name, tool), *tool)).min()?;
+    if edits <= max_edits { Some(tool) } else { None }
 }
 
 /// What other agents call lev's tools.
@@ -148,25 +157,30 @@ pub fn unusable_restriction(name: &str) -> Option<String> {
             "a policy is for one whole tool, and takes no pattern; restrict the tool, as in `shell = \"ask\"`".into(),
         );
     }
-    if let Some(own) = name.strip_prefix("mcp__").filter(|rest| rest.contains("__")) {
-        return Some(format!("an MCP server's tool has no such prefix; write `{own}`"));
+    if let Some(unprefixed) = name.strip_prefix("mcp__")
+        && unprefixed.contains("__")
+    {
+        return Some(format!("an MCP server's tool has no such prefix; write `{unprefixed}`"));
     }
-    let foreign = FOREIGN_NAMES.iter().find(|(foreign, _)| *foreign == name).map(|(_, own)| *own);
-    let slip =
-        slip_for(&name.to_lowercase()).filter(|tool| strsim::damerau_levenshtein(&name.to_lowercase(), tool) < 2);
-    foreign.or(slip).map(|tool| format!("there is no such tool; write `{tool}`"))
+    let meant = match FOREIGN_NAMES.iter().find(|(foreign, _)| *foreign == name) {
+        Some((_, tool)) => tool,
+        None => nearest_built_in(&name.to_lowercase(), 1)?,
+    };
+    Some(format!("there is no such tool; write `{meant}`"))
 }
 
 /// Says that `name` is no tool.
 pub fn describe_unknown(name: &str) -> String {
-    let nearest = slip_for(name).map(|tool| format!(" (did you mean `{tool}`?)"));
-    format!("there is no tool `{name}`{}", nearest.unwrap_or_default())
+    match slip_for(name) {
+        Some(tool) => format!("there is no tool `{name}` (did you mean `{tool}`?)"),
+        None => format!("there is no tool `{name}`"),
+    }
 }
 
 /// Policies by tool. Aliases are folded in, and where two names collide the stricter policy wins.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(from = "std::collections::BTreeMap<String, Policy>")]
-pub struct Policies(std::collections::BTreeMap<String, Policy>);
+#[serde(from = "BTreeMap<String, Policy>")]
+pub struct Policies(BTreeMap<String, Policy>);
 
 impl Policies {
     pub fn get(&self, tool: &str) -> Option<Policy> {
@@ -180,7 +194,9 @@ impl Policies {
     /// These policies, with the entries of `specific` in their place where it has one.
     #[must_use]
     pub fn overridden_by(&self, specific: &Self) -> Self {
-        Self(self.0.iter().chain(&specific.0).map(|(tool, policy)| (tool.clone(), *policy)).collect())
+        let mut policies = self.clone();
+        policies.0.extend(specific.0.clone());
+        policies
     }
 }
 
@@ -195,8 +211,8 @@ impl FromIterator<(String, Policy)> for Policies {
     }
 }
 
-impl From<std::collections::BTreeMap<String, Policy>> for Policies {
-    fn from(entries: std::collections::BTreeMap<String, Policy>) -> Self {
+impl From<BTreeMap<String, Policy>> for Policies {
+    fn from(entries: BTreeMap<String, Policy>) -> Self {
         entries.into_iter().collect()
     }
 }

@@ -8,7 +8,8 @@ impl Checker<'_> {
     pub(super) fn graph(&mut self, blueprint: &Blueprint) {
         if blueprint.stages.is_empty() {
             let finding = Finding::error(Code::NoStages, "the blueprint has no stage");
-            return self.report(&["stages"], finding.with_fix("add a table such as [stages.work]"));
+            self.report(&["stages"], finding.with_fix("add a table such as [stages.work]"));
+            return;
         }
         if let Some(entry) = &blueprint.agent.entry_stage {
             self.expect_stage(blueprint, &["agent", "entry_stage"], entry);
@@ -17,17 +18,23 @@ impl Checker<'_> {
         if self.findings.iter().any(|(_, finding)| finding.code == Code::UnknownStage) {
             return;
         }
+
         let entry = blueprint.entry_stage();
         let reached = blueprint.reachable(entry, false);
-        if !reached.iter().enumerate().any(|(index, is_reached)| *is_reached && blueprint.may_end_at(index)) {
+        let can_end = (0..reached.len()).any(|index| reached[index] && blueprint.may_end_at(index));
+        if !can_end {
             let (name, _) = blueprint.stage(entry);
             let finding = Finding::error(Code::NoEnd, format!("no path from stage `{name}` leads to an end"));
             let fix = "give a stage an empty `transitions` table, or `allow_complete = true`";
             self.report(&["stages", name], finding.with_fix(fix));
         }
-        for (name, _) in blueprint.stages.keys().zip(blueprint.reachable(entry, true)).filter(|(_, reached)| !reached) {
-            let finding = Finding::warning(Code::UnreachableStage, format!("no path leads to stage `{name}`"));
-            self.report(&["stages", name], finding.with_fix("add an edge to it, or remove it"));
+
+        let reached_with_workers = blueprint.reachable(entry, true);
+        for (name, is_reached) in blueprint.stages.keys().zip(reached_with_workers) {
+            if !is_reached {
+                let finding = Finding::warning(Code::UnreachableStage, format!("no path leads to stage `{name}`"));
+                self.report(&["stages", name], finding.with_fix("add an edge to it, or remove it"));
+            }
         }
     }
 
@@ -63,8 +70,10 @@ impl Checker<'_> {
         if is_stuck && thresholds.iter().all(|(_, count)| count.unwrap_or(0) == 0) {
             let names = thresholds.map(|(name, _)| format!("`{name}`")).join(", ");
             let finding = Finding::error(Code::StuckThreshold, "a `stuck` edge needs a threshold above 0");
-            return self.report(key, finding.with_fix(format!("set one of {names}")));
+            self.report(key, finding.with_fix(format!("set one of {names}")));
+            return;
         }
+
         for (name, count) in thresholds {
             let key = join(key, &[name]);
             match count {
@@ -99,35 +108,49 @@ impl Checker<'_> {
     }
 
     fn gate(&mut self, checked: &CheckedStage<'_>, key: &KeyPath<'_>, gate: &Gate) {
-        let single = [
+        self.gate_regions(checked, key, gate);
+        if gate.require_modifications {
+            self.gate_modifications(checked, key, gate);
+        } else {
+            self.no_effect_if_set(key, &["tools", "region"], "only `require_modifications = true` reads it");
+        }
+    }
+
+    fn gate_regions(&mut self, checked: &CheckedStage<'_>, key: &KeyPath<'_>, gate: &Gate) {
+        // Each of the gate's keys that names a region, with that region.
+        let mut named = vec![
             ("region", gate.region.as_ref()),
             ("require_region_updated", gate.require_region_updated.as_ref()),
             ("require_region_entries", gate.require_region_entries.as_ref().map(|entries| &entries.region)),
             ("require_no_open_items", gate.require_no_open_items.as_ref()),
         ];
-        let single = single.into_iter().filter_map(|(name, region)| Some((name, region?)));
-        for (name, region) in single.chain(gate.require_regions.iter().map(|region| ("require_regions", region))) {
-            let key = join(key, &[name, region]);
-            if !self.expect_region(Severity::Error, &key, region) {
+        named.extend(gate.require_regions.iter().map(|region| ("require_regions", Some(region))));
+
+        for (name, region) in named {
+            let Some(region) = region else { continue };
+            let region_key = join(key, &[name, region]);
+            if !self.expect_region(Severity::Error, &region_key, region) {
                 continue;
             }
             match (name, checked.blueprint.region(checked.stage, region)) {
                 ("require_region_updated", None) => {
                     let message = format!("the gate waits for a change to `{region}`, which the stage cannot see");
-                    self.report(&key, Finding::warning(Code::HiddenRegion, message));
+                    self.report(&region_key, Finding::warning(Code::HiddenRegion, message));
                 }
                 ("require_no_open_items", Some(seen)) if seen.kind != RegionKind::Checklist => {
-                    self.no_effect(&key[..key.len() - 1], &format!("`{region}` is not a checklist"));
+                    self.no_effect(&join(key, &[name]), &format!("`{region}` is not a checklist"));
                 }
                 _ => {}
             }
         }
-        if !gate.require_modifications {
-            return self.no_effect_if_set(key, &["tools", "region"], "only `require_modifications = true` reads it");
-        }
+    }
+
+    /// Checks that the stage can make the modifications that its gate requires.
+    fn gate_modifications(&mut self, checked: &CheckedStage<'_>, key: &KeyPath<'_>, gate: &Gate) {
         for tool in &gate.tools {
             self.expect_tool(checked.blueprint, &join(key, &["tools", tool]), tool);
         }
+
         // A listed tool that is missing here has a warning of its own.
         let is_listed =
             |tool: &str| checked.offered.contains(tool) || checked.stage.offers(tool) || tool.contains("__");

@@ -8,14 +8,14 @@ use crate::finding::{choose_from, did_you_mean};
 use crate::toml_file::{TomlError, in_plain_words};
 use crate::*;
 
-/// A kind of table. Each has its own keys.
+/// The keys that one kind of table can have.
 struct Table {
     /// The keys that lev reads.
     known: &'static [&'static str],
     /// The keys of the format that it does not, each with what happens instead.
     unimplemented: &'static [(&'static str, &'static str)],
-    /// Whether the format makes any other key an error.
-    is_strict: bool,
+    /// How the format treats any other key.
+    unknown_keys: Severity,
 }
 
 const NO_HINT: &str = "no such hint is added to the prompt";
@@ -48,11 +48,11 @@ impl Table {
         let mut known: &'static [&'static str] = &[];
         // It fails on purpose, once it has been told the names.
         let _ = T::deserialize(FieldNames(&mut known));
-        Self { known, unimplemented, is_strict: false }
+        Self { known, unimplemented, unknown_keys: Severity::Warning }
     }
 
     fn strict(self) -> Self {
-        Self { is_strict: true, ..self }
+        Self { unknown_keys: Severity::Error, ..self }
     }
 
     fn at(path: &KeyPath<'_>) -> Self {
@@ -78,7 +78,7 @@ impl Table {
             [.., "output"] => Self::of::<OutputSpec>(OUTPUT),
             [.., "artifacts", _] => Self::of::<ArtifactSpec>(&[]),
             [.., "sandbox"] => Self::of::<Sandbox>(&[]),
-            _ => Self { known: &[], unimplemented: &[], is_strict: false },
+            _ => Self { known: &[], unimplemented: &[], unknown_keys: Severity::Warning },
         }
     }
 }
@@ -86,27 +86,31 @@ impl Table {
 impl Checker<'_> {
     /// The blueprint as written, if every value fits its key.
     pub fn decode(&mut self) -> Option<Blueprint> {
-        let (decoded, faults) = self.document.decode_leniently::<Blueprint>();
-        for fault in &faults {
-            self.bad_value(fault);
+        let decoded = self.document.decode_leniently::<Blueprint>();
+        for error in &decoded.errors {
+            self.bad_value(error);
         }
-        let (blueprint, unknown) = decoded?;
-        for key in &unknown {
-            self.unread_key(&key.iter().map(String::as_str).collect::<Vec<_>>());
+        for key in &decoded.unknown_keys {
+            let key: Vec<_> = key.iter().map(String::as_str).collect();
+            self.unread_key(&key);
         }
-        faults.is_empty().then_some(blueprint)
+        if decoded.errors.is_empty() { decoded.value } else { None }
     }
 
-    fn bad_value(&mut self, fault: &TomlError) {
-        let key: Vec<_> = fault.key.iter().map(String::as_str).collect();
+    fn bad_value(&mut self, error: &TomlError) {
+        let key: Vec<_> = error.key.iter().map(String::as_str).collect();
         let name = key.last().unwrap_or(&"blueprint");
-        let variant = fault.message.strip_prefix("unknown variant `").and_then(|rest| rest.rsplit_once("`, expected"));
+        let variant = error.message.strip_prefix("unknown variant `").and_then(|rest| rest.rsplit_once("`, expected"));
         let finding = match variant {
-            Some((written, expected)) => Finding::error(Code::BadValue, format!("`{name}` cannot be `{written}`"))
-                .with_fix(choose_from(written, expected.split('`').skip(1).step_by(2))),
-            None => Finding::error(Code::BadValue, format!("bad `{name}`: {}", in_plain_words(&fault.message))),
+            Some((written, expected)) => {
+                // serde lists the variants between backticks.
+                let variants = expected.split('`').skip(1).step_by(2);
+                let message = format!("`{name}` cannot be `{written}`");
+                Finding::error(Code::BadValue, message).with_fix(choose_from(written, variants))
+            }
+            None => Finding::error(Code::BadValue, format!("bad `{name}`: {}", in_plain_words(&error.message))),
         };
-        self.report_at(Some(fault.line), &key, finding);
+        self.report_at(Some(error.line), &key, finding);
     }
 
     fn unread_key(&mut self, key: &KeyPath<'_>) {
@@ -116,20 +120,21 @@ impl Checker<'_> {
             self.not_implemented(key, outcome);
         } else {
             let names = table.known.iter().copied().chain(table.unimplemented.iter().map(|(name, _)| *name));
-            self.unknown_key(key, names, table.is_strict);
+            self.unknown_key(key, names, table.unknown_keys);
         }
     }
 
+    /// Reports a key that lev does not know, and proposes the nearest of `names`.
     pub(super) fn unknown_key<'n>(
         &mut self,
         key: &KeyPath<'_>,
         names: impl IntoIterator<Item = &'n str>,
-        is_error: bool,
+        severity: Severity,
     ) {
         let dotted = key.join(".");
-        let finding = match is_error {
-            true => Finding::error(Code::UnknownKey, format!("unknown key `{dotted}`")),
-            false => Finding::warning(Code::UnknownKey, format!("unknown key `{dotted}` has no effect")),
+        let finding = match severity {
+            Severity::Error => Finding::error(Code::UnknownKey, format!("unknown key `{dotted}`")),
+            Severity::Warning => Finding::warning(Code::UnknownKey, format!("unknown key `{dotted}` has no effect")),
         };
         let fix = key.last().and_then(|name| did_you_mean(name, names));
         self.report(key, finding.with_fix(fix.unwrap_or_else(|| "remove it, or move it to its own table".into())));
@@ -144,15 +149,19 @@ impl Checker<'_> {
         if blueprint.security.taint_tracking {
             self.not_enforced(&["security", "taint_tracking"]);
         }
-        let stages = blueprint.stages.iter().map(|(name, stage)| (vec!["stages", name, "sandbox"], &stage.sandbox));
-        for (key, sandbox) in [(vec!["sandbox"], &blueprint.sandbox)].into_iter().chain(stages) {
-            match sandbox.as_ref().map(Sandbox::kind) {
-                Some(SandboxKind::Container) => self.not_enforced(&key),
-                Some(SandboxKind::None) => {
-                    self.no_effect_if_set(&key, &["image", "mounts", "network"], "there is no sandbox")
-                }
-                Some(SandboxKind::Namespace) | None => {}
+        self.sandbox(&["sandbox"], blueprint.sandbox.as_ref());
+        for (name, stage) in &blueprint.stages {
+            self.sandbox(&["stages", name, "sandbox"], stage.sandbox.as_ref());
+        }
+    }
+
+    fn sandbox(&mut self, key: &KeyPath<'_>, sandbox: Option<&Sandbox>) {
+        match sandbox.map(Sandbox::kind) {
+            Some(SandboxKind::Container) => self.not_enforced(key),
+            Some(SandboxKind::None) => {
+                self.no_effect_if_set(key, &["image", "mounts", "network"], "there is no sandbox")
             }
+            Some(SandboxKind::Namespace) | None => {}
         }
     }
 }

@@ -1,6 +1,8 @@
 //! The checks that need more than the blueprint's own files: a compiler, or the other agents on this machine.
 
-use super::{Checker, join};
+use lev_protocol::OutputSpec;
+
+use super::{Checker, KeyPath, join};
 use crate::finding::did_you_mean;
 use crate::locate::best_match;
 use crate::{Blueprint, Code, Finding, Installed, Script, Severity};
@@ -16,31 +18,34 @@ pub struct Probes<'a> {
 }
 
 impl Probes<'_> {
-    /// A script that nothing uses harms no run, so its fault is only a warning.
+    /// Compiles the blueprint's scripts. One that nothing uses harms no run, so its fault is only a warning.
     pub(crate) fn script_findings(&self, blueprint: &Blueprint) -> Vec<Finding> {
-        let finding = |script: &Script| {
-            let severity = if blueprint.uses(&script.name) { Severity::Error } else { Severity::Warning };
-            Some(Finding { severity, ..Finding::error(Code::BadScript, (self.script)(script).err()?) })
-        };
-        blueprint.scripts.iter().filter_map(finding).collect()
+        let mut findings = Vec::new();
+        for script in &blueprint.scripts {
+            if let Err(message) = (self.script)(script) {
+                let severity = if blueprint.uses(&script.name) { Severity::Error } else { Severity::Warning };
+                findings.push(Finding { severity, ..Finding::error(Code::BadScript, message) });
+            }
+        }
+        findings
     }
 }
 
 impl Checker<'_> {
-    /// `blueprint` has been normalised.
+    /// Checks the schemas and the workers of a blueprint that has been normalised.
     pub fn probe(&mut self, blueprint: &Blueprint, probes: &Probes<'_>) {
-        let stages = blueprint.stages.iter().map(|(name, stage)| (vec!["stages", name], &stage.output));
-        for (table, output) in [(vec!["agent"], &blueprint.agent.output)].into_iter().chain(stages) {
-            if let Some(Err(why)) = output.schema.as_ref().map(probes.schema) {
-                let fix = "write a JSON Schema that refers to nothing outside itself";
-                self.report(&join(&table, &["output", "schema"]), Finding::error(Code::BadSchema, why).with_fix(fix));
-            }
+        self.output_schema(&["agent"], &blueprint.agent.output, probes);
+        for (name, stage) in &blueprint.stages {
+            self.output_schema(&["stages", name], &stage.output, probes);
         }
+
         for (name, stage) in &blueprint.stages {
             if let Some(worker) = &stage.worker_agent {
                 self.worker_agent(name, worker, probes.agents);
             }
-            if let Some(query) = stage.worker_query.as_ref().filter(|it| best_match(it, probes.agents).is_none()) {
+            if let Some(query) = &stage.worker_query
+                && best_match(query, probes.agents).is_none()
+            {
                 let message = format!("no agent here has `{query}` in its name or description");
                 let finding = Finding::warning(Code::UnknownAgent, message).with_fix("install one with `lev add`");
                 self.report(&["stages", name, "worker_query"], finding);
@@ -48,7 +53,16 @@ impl Checker<'_> {
         }
     }
 
-    /// It only warns, because the worker may be installed later, or on the machine that runs the blueprint.
+    fn output_schema(&mut self, table: &KeyPath<'_>, output: &OutputSpec, probes: &Probes<'_>) {
+        if let Some(schema) = &output.schema
+            && let Err(why) = (probes.schema)(schema)
+        {
+            let fix = "write a JSON Schema that refers to nothing outside itself";
+            self.report(&join(table, &["output", "schema"]), Finding::error(Code::BadSchema, why).with_fix(fix));
+        }
+    }
+
+    /// Warns of a worker that cannot run. It is no error, because the worker may be installed later, or elsewhere.
     fn worker_agent(&mut self, stage: &str, worker: &str, agents: &[Installed]) {
         let (message, fix) = match agents.iter().find(|agent| agent.name == worker) {
             Some(Installed { error: None, .. }) => return,

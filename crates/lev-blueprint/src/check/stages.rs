@@ -6,6 +6,9 @@ use super::{CheckedStage, Checker, KeyPath, join};
 use crate::finding::choose_from;
 use crate::{Code, Finding, InteractionPoint, Mode, Severity, Style};
 
+/// The window, and the budget of each region, with which a share of either is tried out.
+const SAMPLE_TOKENS: u64 = 1 << 20;
+/// The keys of a stage that only `mode = "fan_out"` reads.
 const FAN_OUT_KEYS: [&str; 10] = [
     "worker_stage",
     "worker_agent",
@@ -21,7 +24,8 @@ const FAN_OUT_KEYS: [&str; 10] = [
 
 impl Checker<'_> {
     pub(super) fn stage(&mut self, checked: &CheckedStage<'_>) {
-        let (stage, key) = (checked.stage, checked.key(&[]));
+        let stage = checked.stage;
+        let key = checked.key(&[]);
         self.models(checked);
         self.output(&checked.key(&["output"]), &stage.output);
         if stage.mode == Mode::FanOut {
@@ -48,7 +52,9 @@ impl Checker<'_> {
         }
         if let Some(name) = &stage.worker_stage {
             let key = checked.key(&["worker_stage"]);
-            if self.expect_stage(checked.blueprint, &key, name).is_some_and(|worker| !worker.allow_as_worker) {
+            if let Some(worker) = self.expect_stage(checked.blueprint, &key, name)
+                && !worker.allow_as_worker
+            {
                 let finding = Finding::error(Code::WorkerSource, format!("stage `{name}` may not run as a worker"));
                 self.report(&key, finding.with_fix("give that stage `allow_as_worker = true`"));
             }
@@ -73,35 +79,52 @@ impl Checker<'_> {
                 self.report(&join(key, &["style"]), finding.with_fix("list the answers in `options`"));
             }
             Style::MultipleChoice => {
-                let aborts = point.abort_options.iter().map(|answer| ("abort_options", answer));
-                let edits = point.edit_options.iter().map(|answer| ("edit_options", answer));
-                let directives = point.directives.keys().map(|answer| ("directives", answer));
-                for (list, answer) in
-                    aborts.chain(edits).chain(directives).filter(|(_, it)| !point.options.contains(it))
-                {
-                    let message = format!("`{answer}` in `{list}` has no effect: it is not one of the options");
-                    let fix = choose_from(answer, point.options.iter().map(String::as_str));
-                    self.report(&join(key, &[list, answer]), Finding::warning(Code::NoEffect, message).with_fix(fix));
+                for answer in &point.abort_options {
+                    self.expect_option(key, point, "abort_options", answer);
+                }
+                for answer in &point.edit_options {
+                    self.expect_option(key, point, "edit_options", answer);
+                }
+                for answer in point.directives.keys() {
+                    self.expect_option(key, point, "directives", answer);
                 }
             }
         }
     }
 
+    /// Warns if `answer`, which stands in the point's `list`, is not one of its options.
+    fn expect_option(&mut self, key: &KeyPath<'_>, point: &InteractionPoint, list: &str, answer: &String) {
+        if point.options.contains(answer) {
+            return;
+        }
+        let message = format!("`{answer}` in `{list}` has no effect: it is not one of the options");
+        let fix = choose_from(answer, point.options.iter().map(String::as_str));
+        self.report(&join(key, &[list, answer]), Finding::warning(Code::NoEffect, message).with_fix(fix));
+    }
+
+    fn model_entry(&mut self, key: &KeyPath<'_>) {
+        let known = ["provider", "model"];
+        for written in self.document.keys(key) {
+            if !known.contains(&written) {
+                self.unknown_key(&join(key, &[written]), known, Severity::Warning);
+            }
+        }
+    }
+
     fn models(&mut self, checked: &CheckedStage<'_>) {
-        let (table, key, document) = (&checked.stage.model, checked.key(&["model"]), self.document);
+        let table = &checked.stage.model;
+        let key = checked.key(&["model"]);
         if table.model.is_none() {
             self.no_effect_if_set(&key, &["provider"], "it needs a `model` beside it");
         }
         for (list, entries) in [("models", &table.models), ("fallbacks", &table.fallbacks)] {
-            for index in (0..entries.len()).map(|index| index.to_string()) {
-                let (entry, known) = (join(&key, &[list, &index]), ["provider", "model"]);
-                for written in document.keys(&entry).into_iter().filter(|written| !known.contains(written)) {
-                    self.unknown_key(&join(&entry, &[written]), known, false);
-                }
+            for index in 0..entries.len() {
+                self.model_entry(&join(&key, &[list, &index.to_string()]));
             }
         }
-        let budget_of = |region: &str| checked.sees(region).then_some(1 << 20);
-        if table.max_output_tokens(1 << 20, budget_of).is_none() {
+
+        let budget_of = |region: &str| if checked.sees(region) { Some(SAMPLE_TOKENS) } else { None };
+        if table.max_output_tokens(SAMPLE_TOKENS, budget_of).is_none() {
             let why = "write a count above 0, \"40%\", or \"40% of <a region that the stage sees>\"";
             self.no_effect_if_set(&join(&key, &["parameters"]), &["max_output_tokens"], why);
         }

@@ -22,11 +22,13 @@ impl Checker<'_> {
             }
         }
         self.policies(blueprint, &checked.key(&["tool_permissions"]), &stage.tool_permissions);
+
         let Some(routing) = &stage.tool_routing else { return };
-        let overrides = routing.overrides.keys().map(|tool| ("overrides", tool));
-        let limits = routing.max_result_tokens_per_tool.keys().map(|tool| ("max_result_tokens_per_tool", tool));
-        for (table, tool) in overrides.chain(limits) {
-            self.expect_tool(blueprint, &checked.key(&["tool_routing", table, tool]), tool);
+        for tool in routing.overrides.keys() {
+            self.expect_tool(blueprint, &checked.key(&["tool_routing", "overrides", tool]), tool);
+        }
+        for tool in routing.max_result_tokens_per_tool.keys() {
+            self.expect_tool(blueprint, &checked.key(&["tool_routing", "max_result_tokens_per_tool", tool]), tool);
         }
     }
 
@@ -46,7 +48,7 @@ impl Checker<'_> {
         }
     }
 
-    /// Whether the tool may exist.
+    /// Warns of a tool that cannot exist. Returns whether it may.
     pub(super) fn expect_tool(&mut self, blueprint: &Blueprint, key: &KeyPath<'_>, tool: &str) -> bool {
         if tools::may_exist(tools::canonical(tool)) || blueprint.script(tool).is_some() {
             return true;
@@ -57,9 +59,12 @@ impl Checker<'_> {
                 format!("lev does not implement the tool `{tool}`: it is not offered"),
             )
         } else {
-            let scripts = blueprint.scripts.iter().map(|script| script.name.as_str());
-            let groups = GROUPS.into_iter().filter(|_| key.contains(&"available_tools"));
-            let fix = did_you_mean(tool, BUILT_IN.iter().map(|(name, _)| *name).chain(scripts).chain(groups));
+            let mut names: Vec<&str> = BUILT_IN.iter().map(|(name, _)| *name).collect();
+            names.extend(blueprint.scripts.iter().map(|script| script.name.as_str()));
+            if key.contains(&"available_tools") {
+                names.extend(GROUPS);
+            }
+            let fix = did_you_mean(tool, names);
             let fix = fix.unwrap_or_else(|| "remove it, or add a script of that name to `tools/`".into());
             Finding::warning(Code::UnknownTool, format!("there is no tool `{tool}`")).with_fix(fix)
         };

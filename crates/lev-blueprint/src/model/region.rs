@@ -9,11 +9,13 @@ use serde::de::IgnoredAny;
 /// The region that is sent as chat messages.
 pub const CONVERSATION: &str = "conversation";
 pub const TOOL_RESULTS: &str = "tool_results";
-/// What an earlier stage submitted.
+/// The region for what an earlier stage submitted.
 pub const FINAL_OUTPUT: &str = "final_output";
-/// Stands for the stage's `system_prompt`, which is never cut.
+/// The region that stands for the stage's `system_prompt`, which is never cut.
 pub const STAGE_INSTRUCTIONS: &str = "stage_instructions";
 pub const TASK: &str = "task";
+/// The region to which `keep_results = false` sends results.
+pub(crate) const SCRATCH: &str = "scratch";
 
 /// The regions that every stage has, as they are when no one declares them.
 pub(crate) static IMPLICIT_REGIONS: LazyLock<[(&str, Region); 4]> = LazyLock::new(|| {
@@ -30,12 +32,14 @@ pub(crate) fn is_implicit(name: &str) -> bool {
     IMPLICIT_REGIONS.iter().any(|(implicit, _)| *implicit == name)
 }
 
+/// The table `[context]`, with the regions of every stage that has no layout of its own.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Context {
     pub regions: IndexMap<String, Region>,
 }
 
+/// How a region keeps its items, and what happens to them when room runs out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum RegionKind {
@@ -70,6 +74,7 @@ impl RegionKind {
     }
 }
 
+/// How a sliding window gets rid of its oldest items.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Strategy {
@@ -98,6 +103,7 @@ pub enum Admission {
     Reject,
 }
 
+/// A named part of the model's context, with a budget of its own.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Region {
@@ -140,12 +146,13 @@ impl Region {
         }
     }
 
+    /// The name under which the caller fills the region that is called `name`, if the caller does.
     fn caller_key<'a>(&'a self, name: &'a str) -> Option<&'a str> {
-        match &self.seed {
-            Some(Seed::Caller(key) | Seed::Named { caller: key }) => Some(if key == "input" { name } else { key }),
-            None if name == TASK => Some(TASK),
-            _ => None,
+        if self.seed.is_none() && name == TASK {
+            return Some(TASK);
         }
+        let Some(Seed::Caller(key) | Seed::Named { caller: key }) = &self.seed else { return None };
+        if key == "input" { Some(name) } else { Some(key) }
     }
 
     pub fn takes_task(&self, name: &str) -> bool {
@@ -154,15 +161,16 @@ impl Region {
 
     /// The name of the caller's input that fills the region, unless that is the task.
     pub fn input<'a>(&'a self, name: &'a str) -> Option<&'a str> {
-        self.caller_key(name).filter(|_| !self.takes_task(name))
+        if self.takes_task(name) { None } else { self.caller_key(name) }
     }
 
-    /// `required_message`, for the region of this name.
+    /// The region's `required_message`, with its `name` filled in.
     pub fn plea(&self, name: &str) -> Option<String> {
         self.required_message.as_ref().map(|message| message.replace("{region}", name))
     }
 }
 
+/// What fills a region when the run starts.
 #[derive(Debug, PartialEq, Deserialize)]
 #[serde(untagged, expecting = "expected an input's name, or a table such as { files = [\"NOTES.md\"] }")]
 pub enum Seed {
@@ -176,6 +184,7 @@ pub enum Seed {
     Other(IndexMap<String, IgnoredAny>),
 }
 
+/// A tool call that a seed makes.
 #[derive(Debug, PartialEq, Deserialize)]
 #[serde(untagged, deny_unknown_fields)]
 pub enum SeedCall {
@@ -188,6 +197,20 @@ pub enum SeedCall {
 }
 
 impl Seed {
+    /// The tool calls that fill the region.
+    pub fn calls(&self) -> &[SeedCall] {
+        match self {
+            Self::Tools { tools } => tools,
+            Self::Tool { tool } => std::slice::from_ref(tool),
+            Self::Caller(_)
+            | Self::Named { .. }
+            | Self::Literal { .. }
+            | Self::Files { .. }
+            | Self::Command { .. }
+            | Self::Other(_) => &[],
+        }
+    }
+
     /// Whether it runs a command or calls a tool.
     pub fn acts(&self) -> bool {
         matches!(self, Self::Command { .. } | Self::Tools { .. } | Self::Tool { .. })

@@ -4,9 +4,10 @@ use indexmap::IndexMap;
 use lev_protocol::{McpTool, OutputSpec};
 use serde::Deserialize;
 
-use super::{Region, Sandbox, Share};
+use super::{Region, SCRATCH, Sandbox, Share, TOOL_RESULTS};
 use crate::tools::Policies;
 
+/// What a stage has to do before it can end.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Mode {
@@ -20,13 +21,15 @@ pub enum Mode {
     InteractivePoints,
 }
 
+/// One step of an agent's work, with its own prompt, tools and model.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Stage {
     pub mode: Mode,
     pub description: String,
     pub system_prompt: String,
-    /// After loading: the built-in tools and scripts under their own names, with those that the mode adds.
+    /// The tools on offer. After loading, these are the built-in tools and scripts under their own names, with those
+    /// that the mode adds.
     pub available_tools: Vec<String>,
     /// The MCP servers whose tools are offered. Without the key, and after loading with `@mcp` or `@all`, all are.
     pub(crate) available_connectors: Option<Vec<String>>,
@@ -40,14 +43,14 @@ pub struct Stage {
     pub transition_prompt: Option<String>,
     accepts_messages: Option<bool>,
     allow_complete: Option<bool>,
-    /// After loading it is also set in mode `output`.
+    /// Whether the stage must submit an output. After loading it is also set in mode `output`.
     pub require_output: bool,
     pub output: OutputSpec,
     pub nudge: Nudge,
     pub model: ModelTable,
     pub context: StageContext,
     pub tool_routing: Option<ToolRouting>,
-    /// By target, in file order. Without the table, the next stage in the file follows.
+    /// The edges by their targets, in file order. Without the table, the next stage in the file follows.
     pub transitions: Option<IndexMap<String, Edge>>,
     pub interaction_points: Vec<InteractionPoint>,
     /// The stage ends only when its children have.
@@ -60,7 +63,7 @@ pub struct Stage {
     pub merge_stage: Option<String>,
     pub results_region: Option<String>,
     pub max_workers: Option<usize>,
-    /// 0 is no limit.
+    /// The most work items of a fan-out, or 0 for no limit.
     pub max_items: usize,
     pub max_attempts: Option<u32>,
     pub on_worker_failure: OnWorkerFailure,
@@ -104,17 +107,18 @@ pub struct Nudge {
     pub text: Option<String>,
 }
 
+/// A stage's `model` table: the models that it asks for, and how to call them.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct ModelTable {
-    /// After loading it also holds the entries that `provider` and `model`, and `fallbacks`, spell.
+    /// The models, best first. After loading it also holds those from `provider`, `model` and `fallbacks`.
     pub models: Vec<ModelEntry>,
     pub(crate) provider: Option<String>,
     pub(crate) model: Option<String>,
     pub(crate) fallbacks: Vec<ModelEntry>,
     pub allow_user_default: Option<bool>,
     pub request_timeout_secs: Option<u64>,
-    /// Sent to the provider as written, except `max_output_tokens`.
+    /// Parameters that are sent to the provider as written, except `max_output_tokens`.
     pub parameters: serde_json::Map<String, serde_json::Value>,
 }
 
@@ -123,17 +127,20 @@ impl ModelTable {
         Self { models, ..Self::default() }
     }
 
-    /// `parameters.max_output_tokens`: a count, a share of the window, or a share of a region's budget.
+    /// Reads `parameters.max_output_tokens`, which is a count, a share of the window, or a share of a region's budget.
     pub fn max_output_tokens(&self, window_tokens: u64, budget_of: impl Fn(&str) -> Option<u64>) -> Option<u64> {
         let written = self.parameters.get("max_output_tokens")?;
-        let share = || {
-            let (share, whole) = match written.as_str()?.split_once(" of ") {
-                Some((share, region)) => (share, budget_of(region.trim())?),
-                None => (written.as_str()?, window_tokens),
-            };
-            Some(Share::try_from(share.to_owned()).ok()?.of(whole))
+        let tokens = match written.as_str() {
+            Some(text) => {
+                let (share, whole_tokens) = match text.split_once(" of ") {
+                    Some((share, region)) => (share, budget_of(region.trim())?),
+                    None => (text, window_tokens),
+                };
+                Share::try_from(share.to_owned()).ok()?.of(whole_tokens)
+            }
+            None => written.as_u64()?,
         };
-        written.as_u64().or_else(share).filter(|tokens| *tokens > 0)
+        if tokens > 0 { Some(tokens) } else { None }
     }
 }
 
@@ -144,22 +151,24 @@ pub enum ModelEntry {
     Pinned { provider: String, model: String },
 }
 
+/// How a stage's context differs from the blueprint's.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct StageContext {
-    /// In place of the blueprint's. Regions that it leaves out are hidden, not lost.
+    /// A layout in place of the blueprint's. Regions that it leaves out are hidden, not lost.
     pub regions: Option<IndexMap<String, Region>>,
     pub hide: Vec<String>,
-    /// Emptied when the stage is entered.
+    /// The regions that are emptied when the stage is entered.
     pub reset: Vec<String>,
 }
 
+/// Which region each tool's results go to, and how long they may be.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct ToolRouting {
     pub default_region: Option<String>,
     pub max_result_tokens: Option<u64>,
-    /// After loading, aliases in these two are resolved.
+    /// The routes of single tools. After loading, aliases are resolved here and in the next table.
     pub overrides: IndexMap<String, Route>,
     pub max_result_tokens_per_tool: IndexMap<String, u64>,
     /// False sends results to `scratch`.
@@ -170,11 +179,13 @@ pub struct ToolRouting {
 impl ToolRouting {
     /// The region that a tool's results go to.
     pub fn region_of(&self, tool: &str) -> &str {
-        match self.overrides.get(tool) {
-            Some(Route::Region(region) | Route::Sized { region: Some(region), .. }) => region,
-            _ if self.keep_results == Some(false) => "scratch",
-            _ => self.default_region.as_deref().unwrap_or(super::TOOL_RESULTS),
+        if let Some(region) = self.overrides.get(tool).and_then(Route::region) {
+            return region;
         }
+        if self.keep_results == Some(false) {
+            return SCRATCH;
+        }
+        self.default_region.as_deref().unwrap_or(TOOL_RESULTS)
     }
 
     pub fn max_tokens_of(&self, tool: &str) -> Option<u64> {
@@ -186,6 +197,7 @@ impl ToolRouting {
     }
 }
 
+/// Where one tool's results go.
 #[derive(Debug, Deserialize)]
 #[serde(untagged, deny_unknown_fields)]
 #[serde(expecting = "expected a region's name, or a table with `region` and `max_result_tokens`")]
@@ -194,6 +206,16 @@ pub enum Route {
     Sized { region: Option<String>, max_result_tokens: Option<u64> },
 }
 
+impl Route {
+    pub(crate) fn region(&self) -> Option<&str> {
+        match self {
+            Self::Region(region) => Some(region),
+            Self::Sized { region, .. } => region.as_deref(),
+        }
+    }
+}
+
+/// A transition from one stage to another.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Edge {
@@ -208,6 +230,7 @@ pub struct Edge {
     pub stuck_after_tool_calls: Option<u32>,
 }
 
+/// When an edge is taken.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Condition {
@@ -233,6 +256,7 @@ impl Condition {
     }
 }
 
+/// What happens to the context when an edge is taken.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Transform {
@@ -253,6 +277,7 @@ pub struct TransformConfig {
     pub compact_prompt: Option<String>,
 }
 
+/// What a stage must have done before it may leave by an edge.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Gate {
@@ -301,6 +326,7 @@ pub struct InteractionPoint {
     pub unattended: Unattended,
 }
 
+/// The kind of answer that a checkpoint takes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Style {
@@ -310,6 +336,7 @@ pub enum Style {
     Confirm,
 }
 
+/// What a checkpoint does in a run that nobody attends.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Unattended {

@@ -9,9 +9,10 @@ use crate::{Code, Finding};
 
 const TYPES: [&str; 6] = ["string", "integer", "number", "boolean", "array", "object"];
 const DIRECTIVES: [&str; 4] = ["@tool", "@description", "@param", "@requires"];
-/// Keeps a script that is full of other `@` comments from burying the rest of the report.
+/// The most warnings for one script, so that one that is full of other `@` comments does not bury the rest of a report.
 const MAX_WARNINGS: usize = 10;
 
+/// What a script declares about itself as a tool.
 #[derive(Default, Deserialize)]
 pub(super) struct Header {
     pub name: String,
@@ -39,17 +40,21 @@ struct Parameter {
 }
 
 impl Header {
+    /// The JSON Schema of the tool's arguments.
     pub fn schema(&self) -> Value {
-        let property = |it: &Parameter| {
-            let mut schema = json!({ "type": it.kind, "description": it.description });
+        let mut properties = serde_json::Map::new();
+        let mut required = Vec::new();
+        for parameter in &self.params {
+            let mut schema = json!({ "type": parameter.kind, "description": parameter.description });
             // Some providers refuse an array that does not say what it holds.
-            if it.kind == "array" {
+            if parameter.kind == "array" {
                 schema["items"] = json!({});
             }
-            (it.name.clone(), schema)
-        };
-        let properties: serde_json::Map<_, _> = self.params.iter().map(property).collect();
-        let required: Vec<_> = self.params.iter().filter(|it| it.required).map(|it| &it.name).collect();
+            properties.insert(parameter.name.clone(), schema);
+            if parameter.required {
+                required.push(&parameter.name);
+            }
+        }
         json!({ "type": "object", "properties": properties, "required": required, "additionalProperties": false })
     }
 
@@ -73,7 +78,10 @@ pub(super) fn from_comments(origin: &str, source: &str, warnings: &mut Vec<Findi
         let (directive, rest) = first_word(comment.trim_start_matches(['/', '!']));
         let place = format!("{origin}:{number}");
         match directive {
-            "@tool" if header.place.is_empty() => (header.name, header.place) = (rest.to_owned(), place),
+            "@tool" if header.place.is_empty() => {
+                header.name = rest.to_owned();
+                header.place = place;
+            }
             "@tool" => return Err(broken(&place, "a file defines one tool, and this is a second `@tool`")),
             "@description" => header.description = format!("{} {rest}", header.description).trim().to_owned(),
             "@param" => header.add(&place, parameter(&place, rest)?)?,
@@ -99,11 +107,14 @@ pub(super) fn from_toml(origin: &str, text: &str, warnings: &mut Vec<Finding>) -
     let document = Document::parse(origin, text).map_err(unreadable)?;
     let place = |key: &[&str]| format!("{origin}:{}", document.line(key));
     let (Manifest { tool: mut header }, unknown) = document.decode().map_err(unreadable)?;
+
     for key in unknown.iter().take(MAX_WARNINGS) {
         let key: Vec<_> = key.iter().map(String::as_str).collect();
         warnings.push(ignored(&place(&key), key.last().unwrap_or(&"")));
     }
+
     header.place = place(&["tool", "name"]);
+    // Adding the parameters again checks them.
     for (index, parameter) in std::mem::take(&mut header.params).into_iter().enumerate() {
         header.add(&place(&["tool", "params", &index.to_string()]), parameter)?;
     }
@@ -118,7 +129,7 @@ fn parameter(place: &str, text: &str) -> Result<Parameter, Finding> {
         let form = "write `// @param NAME TYPE required|optional \"DESCRIPTION\"`";
         return Err(broken(place, "this `@param` is neither `required` nor `optional`").with_fix(form));
     }
-    let description = description.strip_prefix('"').and_then(|it| it.strip_suffix('"')).unwrap_or(description);
+    let description = description.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(description);
     Ok(Parameter {
         name: name.into(),
         kind: kind.into(),
@@ -129,7 +140,10 @@ fn parameter(place: &str, text: &str) -> Result<Parameter, Finding> {
 
 fn first_word(text: &str) -> (&str, &str) {
     let text = text.trim();
-    text.split_once(char::is_whitespace).map_or((text, ""), |(word, rest)| (word, rest.trim_start()))
+    match text.split_once(char::is_whitespace) {
+        Some((word, rest)) => (word, rest.trim_start()),
+        None => (text, ""),
+    }
 }
 
 fn broken(place: &str, what: &str) -> Finding {
@@ -141,6 +155,9 @@ fn ignored(place: &str, key: &str) -> Finding {
         let message = format!("{place}: lev does not implement `{key}`: scripts take and return only text");
         return Finding::warning(Code::NotImplemented, message);
     }
-    let finding = Finding::warning(Code::UnknownKey, format!("{place}: unknown key `{key}` has no effect"));
-    Finding { fix: did_you_mean(key, DIRECTIVES).filter(|_| key.starts_with('@')), ..finding }
+    let mut finding = Finding::warning(Code::UnknownKey, format!("{place}: unknown key `{key}` has no effect"));
+    if key.starts_with('@') {
+        finding.fix = did_you_mean(key, DIRECTIVES);
+    }
+    finding
 }
