@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Error, ErrorCode, Usage};
 
+/// One of the three limits of a [`Budget`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Limit {
@@ -24,7 +25,7 @@ impl Limit {
     }
 }
 
-/// Totals for a run and all below it, over all their turns.
+/// The limits for a run and all below it together, over all their turns.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Budget {
@@ -74,11 +75,12 @@ impl Budget {
     }
 }
 
-/// Cents, or more places for an amount that they would hide.
+/// Writes an amount to the cent, or with more places if it is under a dollar.
 pub fn dollars(amount: f64) -> String {
     if amount >= 1.0 || amount == 0.0 { format!("${amount:.2}") } else { format!("${amount:.4}") }
 }
 
+/// What a run and all below it have used of their budget.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Spent {
     pub cost_usd: f64,
@@ -96,7 +98,7 @@ pub struct Spending {
     pub calls: u64,
     #[serde(flatten)]
     pub usage: Usage,
-    /// Of the calls whose price was known.
+    /// The cost of the calls whose price was known.
     pub cost_usd: f64,
     pub unpriced_calls: u64,
 }

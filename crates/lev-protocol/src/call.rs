@@ -20,10 +20,11 @@ impl Prompt {
     }
 }
 
+/// An image in a prompt.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Image {
     pub media_type: String,
-    /// Base64.
+    /// The content, in Base64.
     pub data: String,
 }
 
@@ -36,6 +37,7 @@ pub struct RequestedCall {
     pub arguments: serde_json::Value,
 }
 
+/// What sort of thing a call does, by which a front end chooses how to show it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum CallKind {
@@ -52,9 +54,9 @@ pub enum CallKind {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CallPreview {
     pub kind: CallKind,
-    /// For `execute`, the whole command.
+    /// One line on the call. For `execute` it is the whole command.
     pub title: String,
-    /// Absolute, with links resolved.
+    /// The files that it touches, as absolute paths with links resolved.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub paths: Vec<PathBuf>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -65,13 +67,14 @@ pub struct CallPreview {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FileChange {
     pub path: PathBuf,
-    /// Absent for a new file.
+    /// The text before the call. A new file has none.
     pub old_text: Option<String>,
     pub new_text: String,
     /// The line, from 1, at which both texts start.
     pub first_line: usize,
 }
 
+/// How a tool call ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum CallStatus {
@@ -84,6 +87,7 @@ pub enum CallStatus {
     Failed,
 }
 
+/// The outcome of a tool call.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CallResult {
     pub status: CallStatus,
@@ -105,7 +109,7 @@ impl CallStatus {
 }
 
 impl CallResult {
-    /// Starts the text with the marker that tells the model how the call ended.
+    /// Makes a result whose text starts with the marker that tells the model how the call ended.
     pub fn new(status: CallStatus, text: impl Into<String>) -> Self {
         let mut text = text.into();
         if status == CallStatus::OutcomeUnknown {

@@ -19,8 +19,10 @@ pub trait Operation: Into<Request> {
     type Reply: DeserializeOwned;
 }
 
+/// Declares [`Request`], and ties each of its variants to the type of its reply.
 macro_rules! operations {
     ($($name:ident -> $reply:ty),* $(,)?) => {
+        /// Any request that a client can make.
         #[derive(Clone, Debug, Serialize, Deserialize)]
         #[serde(tag = "op", rename_all = "snake_case")]
         pub enum Request {
@@ -76,22 +78,25 @@ operations! {
 pub struct Hello {
     /// The newest version that the client speaks.
     pub protocol: u32,
-    /// Shown to others when this client answers a request.
+    /// The client's name, which others are shown when it answers a request.
     #[serde(default)]
     pub client: String,
 }
 
+/// The reply to [`Hello`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Welcome {
     /// The version that both sides speak.
     pub protocol: u32,
     pub release: String,
     pub store: String,
-    /// With links resolved.
+    /// The daemon's home, with links resolved.
     #[serde(default)]
     pub home: Option<PathBuf>,
 }
 
+/// Starts one or more runs.
+///
 /// Optional fields are left out when unset, so that an older daemon takes what it can honour.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -113,7 +118,7 @@ pub struct Spawn {
     /// A run whose blueprint and history the new one takes, in place of `agent`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fork: Option<Box<Fork>>,
-    /// Without it or `inputs` the run waits for a message.
+    /// The first message. Without it or `inputs` the run waits for one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub task: Option<String>,
     /// Contents for the blueprint's regions, by the names that their seeds give. An unknown name is refused.
@@ -132,13 +137,13 @@ pub struct Spawn {
     pub max_depth: Option<usize>,
     #[serde(default)]
     pub no_seed_commands: bool,
-    /// Without it, the config decides. A blueprint that asks for a sandbox gets one either way.
+    /// Whether to confine the run. Without it, the config decides. A blueprint that asks for a sandbox always gets one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sandbox: Option<bool>,
     /// Lets confined commands use the network.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub sandbox_network: bool,
-    /// Where a limit is unset, the config's holds.
+    /// The tree's limits. Where one is unset, the config's holds.
     #[serde(default, skip_serializing_if = "Budget::is_empty")]
     pub budget: Budget,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -155,6 +160,7 @@ pub struct Spawn {
     pub env: Env,
 }
 
+/// The run, and the point in its history, from which a new run starts.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Fork {
@@ -164,6 +170,7 @@ pub struct Fork {
     pub turn: Option<std::num::NonZeroU32>,
 }
 
+/// The reply to [`Spawn`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Spawned {
     pub run_ids: Vec<RunId>,
@@ -175,6 +182,7 @@ pub struct Spawned {
     pub warnings: Vec<String>,
 }
 
+/// Sends a message to a run.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Message {
@@ -199,11 +207,12 @@ pub struct Message {
     /// Refuses the message with `wrong_state`, and stores nothing, unless a turn is (true) or is not (false) under way.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub if_working: Option<bool>,
-    /// Used when the message starts a turn. A working run keeps the one it has.
+    /// The environment for the turn that the message starts. A working run keeps the one it has.
     #[serde(default)]
     pub env: Env,
 }
 
+/// The reply to [`Message`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Queued {
     pub run_id: RunId,
@@ -212,6 +221,7 @@ pub struct Queued {
     pub warnings: Vec<String>,
 }
 
+/// Answers an open request.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Respond {
@@ -221,12 +231,14 @@ pub struct Respond {
     pub answer: Answer,
 }
 
+/// The reply to [`Respond`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Answered {
     pub request_id: RequestId,
     pub run_id: RunId,
 }
 
+/// Declares requests that take nothing but a run.
 macro_rules! about_one_run {
     ($($name:ident),*) => {$(
         #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -250,6 +262,7 @@ pub struct Prune {
     pub dry_run: bool,
 }
 
+/// The reply to [`Erase`] and [`Prune`].
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Erased {
     pub run_ids: Vec<RunId>,
@@ -257,6 +270,7 @@ pub struct Erased {
     pub kept_worktrees: Vec<PathBuf>,
 }
 
+/// Asks for a run's stages and regions.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Inspect {
@@ -266,7 +280,7 @@ pub struct Inspect {
     pub content: bool,
 }
 
-/// Changes what is given, and reports the options either way.
+/// Changes a run's mode or model if one is given, and reports the options either way.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Configure {
@@ -275,11 +289,12 @@ pub struct Configure {
     pub mode: Option<RunMode>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
-    /// For finding the models that the caller has a key for.
+    /// The caller's environment, for finding the models that it has a key for.
     #[serde(default)]
     pub env: Env,
 }
 
+/// The reply to [`Configure`].
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Options {
     pub mode: RunMode,
@@ -307,12 +322,13 @@ pub struct Takeover {
     pub env: Env,
 }
 
+/// The reply to [`Takeover`]: the command to run.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Handover {
     pub program: PathBuf,
     pub args: Vec<String>,
     pub workdir: PathBuf,
-    /// All that the command gets.
+    /// The command's whole environment.
     pub env: Env,
 }
 
@@ -329,12 +345,14 @@ pub struct Provide {
     pub tools: Vec<String>,
 }
 
+/// The reply to [`Provide`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Lease {
     /// How long each call waits for its result.
     pub lease_ms: u64,
 }
 
+/// A call that the daemon asks a client to carry out. The client answers with [`Fulfil`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ClientCall {
     pub lease: String,
@@ -342,6 +360,7 @@ pub struct ClientCall {
     pub arguments: serde_json::Value,
 }
 
+/// Gives the outcome of a [`ClientCall`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Fulfil {
@@ -349,6 +368,7 @@ pub struct Fulfil {
     pub outcome: ClientOutcome,
 }
 
+/// How a [`ClientCall`] went.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ClientOutcome {
@@ -363,6 +383,7 @@ pub enum ClientOutcome {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Fulfilled {}
 
+/// Lets a paused run go on.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Resume {
@@ -378,6 +399,7 @@ pub struct Resume {
     pub budget: Budget,
 }
 
+/// The reply to a request that may change the status of a run.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Changed {
     pub run_id: RunId,
@@ -386,7 +408,7 @@ pub struct Changed {
     pub changed: bool,
 }
 
-/// Runs, newest first.
+/// Lists runs, newest first.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct List {
@@ -400,7 +422,7 @@ pub struct List {
     pub page: Option<i64>,
 }
 
-/// What has been spent, by day, model and agent. Deleted runs count too.
+/// Lists what has been spent, by day, model and agent. Deleted runs count too.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Ledger {
@@ -409,7 +431,7 @@ pub struct Ledger {
     pub since: Option<String>,
 }
 
-/// Open requests, oldest first.
+/// Lists the open requests, oldest first.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Requests {
@@ -417,6 +439,7 @@ pub struct Requests {
     pub page: Option<i64>,
 }
 
+/// One part of a long list.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Page<T> {
     pub items: Vec<T>,
@@ -424,13 +447,14 @@ pub struct Page<T> {
     pub next_page: Option<i64>,
 }
 
+/// Asks for a stream of events on this connection.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Subscribe {
-    /// Events after this one. Without it, events from now on.
+    /// The stream starts after this event. Without it, it starts now.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub since: Option<Cursor>,
-    /// Without it, every run.
+    /// The run whose events are wanted. Without it, every run's are.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub run: Option<String>,
     /// Adds the descendants of `run`.
@@ -438,20 +462,24 @@ pub struct Subscribe {
     pub tree: bool,
 }
 
+/// The reply to [`Subscribe`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Subscribed {
     /// Where the subscription starts.
     pub cursor: Cursor,
 }
 
+/// Asks how the daemon is doing.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Status {}
 
+/// Asks the daemon to stop.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Stop {}
 
+/// The reply to [`Status`] and [`Stop`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Health {
     pub pid: u32,

@@ -19,7 +19,7 @@ static OWN_UMASK: LazyLock<Mode> = LazyLock::new(|| {
 });
 
 impl Env {
-    /// Carries the caller's umask, in octal.
+    /// The variable that carries the caller's umask, in octal.
     pub const UMASK_VARIABLE: &str = "LEV_UMASK";
 
     /// This process's variables, less any that are not Unicode, and its umask.
@@ -37,7 +37,7 @@ impl Env {
         Some(mask & 0o777)
     }
 
-    /// A blank variable counts as unset.
+    /// The variable's value, trimmed. A blank one counts as unset.
     pub fn get(&self, name: &str) -> Option<&str> {
         self.0.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
     }

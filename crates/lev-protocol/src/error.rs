@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-/// Clients match on this, never on the message.
+/// The kind of an error. Clients match on this, never on the message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ErrorCode {
@@ -38,6 +38,7 @@ pub enum ErrorCode {
     Internal,
 }
 
+/// An error with a stable code, and words for a person.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {

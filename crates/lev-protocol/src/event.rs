@@ -12,6 +12,7 @@ use crate::{
     RequestedCall, RunId, RunMode, RunStatus, Settlement, Usage, Waiting,
 };
 
+/// Something that happened to a run, as a subscriber gets it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct WorldEvent {
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -33,6 +34,7 @@ pub struct Delta {
     pub text: String,
 }
 
+/// What a [`WorldEvent`] tells of.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum EventKind {
@@ -42,7 +44,7 @@ pub enum EventKind {
         parent: Option<RunId>,
         yolo: bool,
     },
-    /// On the parent's stream. `label` is a work item's id, or the start of the task.
+    /// The run has started a child. `label` is a work item's id, or the start of the task.
     ChildSpawned {
         call: CallId,
         child: RunId,
@@ -116,7 +118,7 @@ pub enum EventKind {
     TokensUsed {
         call: Usage,
         total: Usage,
-        /// Of this call, if its price is known.
+        /// The cost of this call, if its price is known.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         cost_usd: Option<f64>,
     },

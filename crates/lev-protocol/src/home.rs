@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::{Error, ErrorCode, RunId};
 
+/// lev's folder, which belongs to one daemon.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Home(PathBuf);
 
@@ -85,6 +86,7 @@ impl Home {
     }
 }
 
+/// A run's folder under `runs/`.
 #[derive(Clone, Debug)]
 pub struct RunFolder(PathBuf);
 

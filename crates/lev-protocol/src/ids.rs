@@ -24,7 +24,7 @@ macro_rules! id_type {
 }
 
 id_type!(
-    /// `<agent>-<seconds>-<12 hex>`, safe to use as a folder name.
+    /// Names a run, as `<agent>-<seconds>-<12 hex>`. It is safe to use as a folder name.
     RunId(Arc<str>)
 );
 id_type!(

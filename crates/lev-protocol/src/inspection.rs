@@ -4,20 +4,22 @@ use serde::{Deserialize, Serialize};
 
 use crate::{RunId, Usage};
 
+/// The reply to [`crate::Inspect`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Inspection {
     pub run_id: RunId,
-    /// In file order.
+    /// The blueprint's stages, in file order.
     pub stages: Vec<StageReport>,
     /// The stages that were entered, in order, by their indexes. Only the last 1,000 are kept.
     pub path: Vec<usize>,
-    /// The conversation is among them.
+    /// The regions of the context. The conversation is among them.
     pub regions: Vec<RegionReport>,
     /// The estimate for the regions that the model sees, its instructions and the conversation.
     pub used_tokens: u64,
     pub window_tokens: u64,
 }
 
+/// A stage of a run, and what the run has done in it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StageReport {
     pub name: String,
@@ -31,7 +33,7 @@ pub struct StageReport {
     pub edges: Vec<EdgeReport>,
 }
 
-/// Over all of a stage's visits. Routing and summary calls count for the stage that made them.
+/// The totals over all of a stage's visits. Routing and summary calls count for the stage that made them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StageTotals {
     pub visits: u32,
@@ -44,21 +46,22 @@ pub struct StageTotals {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct EdgeReport {
     pub to: String,
-    /// As a blueprint writes it.
+    /// The edge's condition, as a blueprint writes it.
     pub condition: String,
 }
 
+/// A region of a run's context, and how full it is.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RegionReport {
     pub name: String,
-    /// As a blueprint writes it.
+    /// The region's kind, as a blueprint writes it.
     pub kind: String,
     /// The present stage does not show it to the model.
     pub hidden: bool,
     pub used_tokens: u64,
     pub budget_tokens: u64,
     pub entries: usize,
-    /// As the model reads it. Present when the request asked for content.
+    /// The text as the model reads it. It is present when the request asked for content.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub content: Option<String>,
 }

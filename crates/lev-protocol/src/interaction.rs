@@ -8,7 +8,7 @@ use crate::text::excerpt;
 use crate::{CallId, CallPreview, Error, ErrorCode, RequestId, RunId};
 
 const MAX_CLIENT_TOOLS: usize = 128;
-/// JSON is read back to a depth of 128, and the events that hold a value add levels of their own.
+/// The deepest value that an event may hold. JSON is read back to a depth of 128, and the event adds levels of its own.
 pub const MAX_JSON_DEPTH: usize = 64;
 
 /// Whether a value could be stored in an event and then not be read.
@@ -23,6 +23,7 @@ pub fn is_too_deep(value: &serde_json::Value) -> bool {
     depth(value) > MAX_JSON_DEPTH
 }
 
+/// What an [`Interaction`] asks for, which decides the answers that it takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum InteractionKind {
@@ -42,7 +43,7 @@ pub enum InteractionKind {
 pub struct Interaction {
     pub id: RequestId,
     pub run_id: RunId,
-    /// 0 at a checkpoint, where `tool` is empty.
+    /// The call that it is about. At a checkpoint this is 0, and `tool` is empty.
     pub call: CallId,
     pub kind: InteractionKind,
     pub stage: String,
@@ -139,6 +140,7 @@ pub enum Scope {
     Run,
 }
 
+/// An answer to an [`Interaction`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case", deny_unknown_fields)]
 pub enum Answer {
@@ -153,14 +155,14 @@ pub enum Answer {
         #[serde(default)]
         scope: Scope,
     },
-    /// Counted from 0.
+    /// One of the options, counted from 0.
     Choice {
         index: usize,
     },
     Text {
         text: String,
     },
-    /// Of a client's tool.
+    /// The result of a call to a client's tool.
     Result {
         text: String,
         #[serde(default)]

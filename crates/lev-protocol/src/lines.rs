@@ -8,6 +8,7 @@ use crate::{Error, ErrorCode, Request};
 
 const MAX_ID_BYTES: usize = 256;
 
+/// What a [`LineReader`] has read.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Line {
     Whole(Vec<u8>),
@@ -39,6 +40,7 @@ impl Line {
     }
 }
 
+/// Reads lines from a stream, and never holds more than `max_bytes` of one.
 pub struct LineReader<R> {
     source: BufReader<R>,
     line: Vec<u8>,

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-/// It has either a `command` or a `url`. `Debug` shows only the name, because the rest may hold keys.
+/// The definition of an MCP server, which has either a `command` or a `url`.
+///
+/// `Debug` shows only the name, because the rest may hold keys.
 #[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct McpServer {
     pub name: String,

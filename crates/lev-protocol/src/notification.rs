@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Interaction, RunId, RunStatus, Waiting};
 
+/// Why a notification is sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Occasion {
@@ -14,9 +15,10 @@ pub enum Occasion {
     Ended,
 }
 
+/// Tells the user that a run waits for them, or has ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Notification {
-    /// The same in every attempt to deliver it.
+    /// An id that is the same in every attempt to deliver it.
     pub delivery_id: String,
     pub event: Occasion,
     pub at_ms: i64,

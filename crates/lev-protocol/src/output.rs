@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-/// From a blueprint's `output` tables and the `--output-*` flags.
+/// What a run's result must look like. It comes from a blueprint's `output` tables and the `--output-*` flags.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct OutputSpec {
@@ -52,6 +52,7 @@ pub struct ArtifactSpec {
     pub description: String,
 }
 
+/// A file that came with an output.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Artifact {
     pub name: String,

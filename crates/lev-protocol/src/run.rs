@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Budget, Limit, OutputInfo, RunId};
 
+/// The state of a run, as front ends show it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum RunStatus {
@@ -45,6 +46,7 @@ impl std::fmt::Display for RunStatus {
     }
 }
 
+/// What a run waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum WaitReason {
@@ -66,6 +68,7 @@ pub enum WaitReason {
     UserPrompt,
 }
 
+/// What a run waits for, with the details.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Waiting {
     pub reason: WaitReason,
@@ -109,6 +112,7 @@ pub enum RunMode {
     Yolo,
 }
 
+/// A step of the plan that the model keeps.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PlanStep {
     pub content: String,
@@ -150,7 +154,7 @@ impl EndReason {
     }
 }
 
-/// `prompt_tokens` includes the two cache counts, whichever way the provider reports them.
+/// Counts of tokens. `prompt_tokens` includes the two cache counts, whichever way the provider reports them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Usage {
@@ -195,6 +199,7 @@ impl Price {
     }
 }
 
+/// Facts about how a run went, by which a script can judge its result.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RunFlags {
@@ -204,7 +209,7 @@ pub struct RunFlags {
     pub empty_output: bool,
     pub produced_output: bool,
     pub max_iterations_hit: bool,
-    /// The last turn ended for that reason.
+    /// The last turn ended at its step limit.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub stopped_at_step_limit: bool,
     pub gates_forced: u32,
@@ -216,7 +221,7 @@ pub struct RunFlags {
     pub unverified: bool,
 }
 
-/// Times are Unix seconds.
+/// The state and the totals of a run, as a list shows them. Times are Unix seconds.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RunSummary {
     pub run_id: RunId,
@@ -234,7 +239,7 @@ pub struct RunSummary {
     pub tool_calls: u32,
     #[serde(flatten)]
     pub usage: Usage,
-    /// Of this run alone. Null if any of its calls had no known price.
+    /// The cost of this run alone. It is null if any of its calls had no known price.
     pub cost_usd: Option<f64>,
     pub started_at: i64,
     pub updated_at: i64,
@@ -245,10 +250,10 @@ pub struct RunSummary {
     pub yolo: bool,
     #[serde(default)]
     pub sandbox: bool,
-    /// As given at the spawn.
+    /// The tags that were given at the spawn.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub tags: BTreeMap<String, String>,
-    /// Only a root has one.
+    /// The tree's limits. Only a root has them.
     #[serde(default, skip_serializing_if = "Budget::is_empty")]
     pub budget: Budget,
     #[serde(default, skip_serializing_if = "Option::is_none")]

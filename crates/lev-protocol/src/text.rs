@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use percent_encoding::percent_decode_str;
 
-/// Controls that move the cursor or start a sequence, and marks that reorder a line.
+/// Whether `c` is a control that moves the cursor or starts a sequence, or a mark that reorders a line.
 pub fn acts_on_terminal(c: char) -> bool {
     (c.is_control() && c != '\n' && c != '\t') || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
@@ -15,12 +15,12 @@ pub fn inert(text: &str) -> Cow<'_, str> {
     spell_out(text, acts_on_terminal)
 }
 
-/// For what a person is to approve: it also spells out the characters that show as nothing, or pass for a space.
+/// Like [`inert`], for what a person is to approve. It also spells out what shows as nothing, or passes for a space.
 pub fn revealed(text: &str) -> Cow<'_, str> {
     spell_out(text, |c| is_invisible(c) || (acts_on_terminal(c) && c != '\r'))
 }
 
-/// Unicode's default-ignorable characters but the one that asks for an emoji, and the blanks beyond ASCII.
+/// Whether `c` is a blank beyond ASCII, or default-ignorable in Unicode. The one that asks for an emoji does not count.
 fn is_invisible(c: char) -> bool {
     let is_ignorable = matches!(
         c,
@@ -81,7 +81,7 @@ pub fn head_and_tail(text: &str, max_bytes: usize) -> Option<(&str, &str)> {
     })
 }
 
-/// `1 run`, `2 runs`.
+/// A count with its noun, such as `1 run` or `2 runs`.
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

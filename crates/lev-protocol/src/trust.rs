@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Trust {
-    /// The project's folder, or a blueprint's file. Absolute.
+    /// The project's folder, or a blueprint's file, as an absolute path.
     pub path: PathBuf,
 }
 
@@ -24,12 +24,12 @@ pub struct Revoke {
 #[serde(deny_unknown_fields)]
 pub struct Trusted {}
 
-/// The user's word on one blueprint.
+/// Whether the user trusts one blueprint.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TrustRecord {
     /// The blueprint's file.
     pub blueprint: PathBuf,
-    /// Of what was shown. The word holds only while that stays the same.
+    /// The digest of what was shown. The answer holds only while that stays the same.
     pub digest: String,
     /// False if the user declined.
     pub trusted: bool,
