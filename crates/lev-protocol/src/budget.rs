@@ -65,13 +65,23 @@ impl Budget {
     /// The first limit that `spent` has reached, and a sentence on it.
     pub fn reached(self, spent: Spent) -> Option<(Limit, String)> {
         let seconds = |ms: u64| format!("{} s", (ms as f64 / 100.0).round() / 10.0);
-        let cost = self.max_cost_usd.filter(|most| spent.cost_usd >= *most);
-        let tokens = self.max_tokens.filter(|most| spent.tokens >= *most);
-        let time = self.max_time_ms.filter(|most| spent.time_ms >= *most);
-        let (limit, used, most) = (cost.map(|most| (Limit::Cost, dollars(spent.cost_usd), dollars(most))))
-            .or(tokens.map(|most| (Limit::Tokens, format!("{} tokens", spent.tokens), most.to_string())))
-            .or(time.map(|most| (Limit::Time, seconds(spent.time_ms), seconds(most))))?;
-        Some((limit, format!("it has used {used}, and its limit is {most}")))
+        let sentence = |used: String, most: String| format!("it has used {used}, and its limit is {most}");
+        if let Some(most) = self.max_cost_usd
+            && spent.cost_usd >= most
+        {
+            return Some((Limit::Cost, sentence(dollars(spent.cost_usd), dollars(most))));
+        }
+        if let Some(most) = self.max_tokens
+            && spent.tokens >= most
+        {
+            return Some((Limit::Tokens, sentence(format!("{} tokens", spent.tokens), most.to_string())));
+        }
+        if let Some(most) = self.max_time_ms
+            && spent.time_ms >= most
+        {
+            return Some((Limit::Time, sentence(seconds(spent.time_ms), seconds(most))));
+        }
+        None
     }
 }
 

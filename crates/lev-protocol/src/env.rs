@@ -24,9 +24,14 @@ impl Env {
 
     /// This process's variables, less any that are not Unicode, and its umask.
     pub fn capture() -> Self {
-        let pairs = std::env::vars_os();
-        let mut variables: BTreeMap<String, String> =
-            pairs.filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?))).collect();
+        let mut variables = BTreeMap::new();
+        for (name, value) in std::env::vars_os() {
+            if let Ok(name) = name.into_string()
+                && let Ok(value) = value.into_string()
+            {
+                variables.insert(name, value);
+            }
+        }
         variables.insert(Self::UMASK_VARIABLE.into(), format!("{:03o}", OWN_UMASK.bits()));
         Self(variables)
     }

@@ -15,12 +15,12 @@ impl Home {
 
     /// `$LEV_HOME`, else `~/.lev`.
     pub fn from_env() -> Result<Self, Error> {
-        let chosen = std::env::var_os("LEV_HOME").filter(|path| !path.is_empty()).map(PathBuf::from);
-        chosen
-            .or_else(|| Some(std::env::home_dir()?.join(".lev")))
-            .and_then(|path| std::path::absolute(path).ok())
-            .map(Self)
-            .ok_or_else(|| Error::new(ErrorCode::BadConfig, "cannot find a home folder").with_hint("set LEV_HOME"))
+        let no_home = || Error::new(ErrorCode::BadConfig, "cannot find a home folder").with_hint("set LEV_HOME");
+        let path = match std::env::var_os("LEV_HOME") {
+            Some(path) if !path.is_empty() => PathBuf::from(path),
+            _ => std::env::home_dir().ok_or_else(no_home)?.join(".lev"),
+        };
+        std::path::absolute(path).map(Self).map_err(|_| no_home())
     }
 
     pub fn path(&self) -> &Path {

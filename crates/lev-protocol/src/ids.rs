@@ -45,7 +45,10 @@ impl RunId {
     pub fn new(agent: &str, seconds: i64, random: u64) -> Self {
         let safe = |c: char| if c.is_ascii_alphanumeric() || c == '_' { c } else { '-' };
         let name: String = agent.chars().take(48).map(safe).collect();
-        let name = Some(name.trim_matches('-')).filter(|name| !name.is_empty()).unwrap_or("agent");
+        let name = match name.trim_matches('-') {
+            "" => "agent",
+            name => name,
+        };
         Self(format!("{name}-{seconds}-{:012x}", random & 0xffff_ffff_ffff).into())
     }
 
@@ -102,7 +105,10 @@ impl FromStr for Cursor {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (store, seq) = text.split_once(':').map_or((None, text), |(store, seq)| (Some(store.into()), seq));
+        let (store, seq) = match text.split_once(':') {
+            Some((store, seq)) => (Some(store.into()), seq),
+            None => (None, text),
+        };
         let hint = "use the `cursor` of an event, or 0 for the beginning";
         let seq = seq.parse().map_err(|_| format!("`{}` is not a cursor; {hint}", crate::text::excerpt(text, 80)))?;
         Ok(Self { store, seq })

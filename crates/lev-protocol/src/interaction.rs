@@ -189,23 +189,30 @@ impl ClientTool {
             let message = format!("a turn has a limit of {MAX_CLIENT_TOOLS} client tools");
             return Err(Error::new(ErrorCode::TooLarge, message).with_hint("offer fewer"));
         }
-        for (position, Self { name, parameters, .. }) in tools.iter().enumerate() {
-            let is_portable = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
-            let why = if !(1..64).contains(&name.len()) || !name.chars().all(is_portable) {
-                "a name is 1 to 63 letters, digits, `_` or `-`".to_owned()
-            } else if tools[..position].iter().any(|it| it.name == *name) || is_taken(name) {
-                "another tool has that name".to_owned()
-            } else if !parameters.is_object() && !parameters.is_null() {
-                "its `parameters` is not a JSON Schema".to_owned()
-            } else if is_too_deep(parameters) {
-                format!("its `parameters` has more than {MAX_JSON_DEPTH} levels")
-            } else {
-                continue;
-            };
-            let message = format!("cannot take the tool `{}`: {why}", excerpt(name, 80));
-            return Err(Error::new(ErrorCode::BadArgument, message));
+        for (position, tool) in tools.iter().enumerate() {
+            let is_repeated = tools[..position].iter().any(|earlier| earlier.name == tool.name);
+            if let Some(why) = tool.fault(|name| is_repeated || is_taken(name)) {
+                let message = format!("cannot take the tool `{}`: {why}", excerpt(&tool.name, 80));
+                return Err(Error::new(ErrorCode::BadArgument, message));
+            }
         }
         Ok(())
+    }
+
+    /// Why the tool cannot be offered, if it cannot.
+    fn fault(&self, is_taken: impl Fn(&str) -> bool) -> Option<String> {
+        let is_portable = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
+        if !(1..64).contains(&self.name.len()) || !self.name.chars().all(is_portable) {
+            Some("a name is 1 to 63 letters, digits, `_` or `-`".into())
+        } else if is_taken(&self.name) {
+            Some("another tool has that name".into())
+        } else if !self.parameters.is_object() && !self.parameters.is_null() {
+            Some("its `parameters` is not a JSON Schema".into())
+        } else if is_too_deep(&self.parameters) {
+            Some(format!("its `parameters` has more than {MAX_JSON_DEPTH} levels"))
+        } else {
+            None
+        }
     }
 }
 

@@ -12,7 +12,7 @@ const MAX_ID_BYTES: usize = 256;
 #[derive(Debug, PartialEq, Eq)]
 pub enum Line {
     Whole(Vec<u8>),
-    /// Reported as soon as the limit is passed. The rest of that line is dropped as it arrives.
+    /// A line over the limit. It is reported as soon as the limit is passed, and the rest is dropped as it arrives.
     TooLong,
 }
 
@@ -28,15 +28,13 @@ impl Line {
             Ok(_) => return (None, Err(bad("the frame is not a JSON object".into()))),
             Err(error) => return (None, Err(bad(format!("the frame is not JSON: {error}")))),
         };
+
         let id = fields.remove("id");
         if id.as_ref().is_some_and(|id| id.to_string().len() > MAX_ID_BYTES) {
             return (None, Err(bad(format!("`id` is over the limit of {MAX_ID_BYTES} bytes"))));
         }
-        (
-            id,
-            serde_json::from_value(Value::Object(fields))
-                .map_err(|error| bad(format!("the request is not valid: {error}"))),
-        )
+        let request = serde_json::from_value(Value::Object(fields));
+        (id, request.map_err(|error| bad(format!("the request is not valid: {error}"))))
     }
 }
 
@@ -45,41 +43,51 @@ pub struct LineReader<R> {
     source: BufReader<R>,
     line: Vec<u8>,
     max_bytes: usize,
-    dropping: bool,
+    /// Whether the rest of a line that was too long is still to come.
+    is_dropping: bool,
 }
 
 impl<R: AsyncRead + Unpin> LineReader<R> {
     pub fn new(source: R, max_bytes: usize) -> Self {
-        Self { source: BufReader::new(source), line: Vec::new(), max_bytes, dropping: false }
+        Self { source: BufReader::new(source), line: Vec::new(), max_bytes, is_dropping: false }
     }
 
     /// The next line that is not blank, or `None` at the end. Safe to cancel.
     pub async fn next(&mut self) -> std::io::Result<Option<Line>> {
         loop {
             let ready = self.source.fill_buf().await?;
-            let at_end = ready.is_empty();
-            let newline = ready.iter().position(|byte| *byte == b'\n');
-            let length = newline.unwrap_or(ready.len());
-            let overflows = !self.dropping && self.line.len() + length > self.max_bytes;
-            if !self.dropping && !overflows {
-                self.line.extend_from_slice(&ready[..length]);
+            if ready.is_empty() {
+                return Ok(self.take_line());
             }
-            self.source.consume(length + usize::from(newline.is_some()));
-            self.dropping = (self.dropping || overflows) && newline.is_none();
-            if overflows {
+            let newline = ready.iter().position(|byte| *byte == b'\n');
+            let ends_line = newline.is_some();
+            let piece = &ready[..newline.unwrap_or(ready.len())];
+            let read_bytes = if ends_line { piece.len() + 1 } else { piece.len() };
+
+            if self.is_dropping {
+                self.source.consume(read_bytes);
+                self.is_dropping = !ends_line;
+                continue;
+            }
+            if self.line.len() + piece.len() > self.max_bytes {
+                self.source.consume(read_bytes);
+                self.is_dropping = !ends_line;
                 self.line = Vec::new();
                 return Ok(Some(Line::TooLong));
             }
-            if newline.is_some() || at_end {
-                let line = std::mem::take(&mut self.line);
-                if !line.trim_ascii().is_empty() {
-                    return Ok(Some(Line::Whole(line)));
-                }
-                if at_end {
-                    return Ok(None);
-                }
+
+            self.line.extend_from_slice(piece);
+            self.source.consume(read_bytes);
+            if ends_line && let Some(line) = self.take_line() {
+                return Ok(Some(line));
             }
         }
+    }
+
+    /// Takes what has been gathered, and returns it unless it is blank.
+    fn take_line(&mut self) -> Option<Line> {
+        let line = std::mem::take(&mut self.line);
+        if line.trim_ascii().is_empty() { None } else { Some(Line::Whole(line)) }
     }
 }
 

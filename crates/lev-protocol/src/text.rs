@@ -64,9 +64,13 @@ pub fn title_of(task: &str) -> String {
     let start = excerpt(task, READ_CHARS);
     let mut words = Vec::new();
     for word in start.split(' ') {
-        match word.strip_prefix("file://").and_then(|path| path.trim_end_matches('/').rsplit_once('/')) {
-            Some((_, name)) => words.push(inert(&percent_decode_str(name).decode_utf8_lossy()).into_owned()),
-            None => words.push(word.into()),
+        if let Some(path) = word.strip_prefix("file://")
+            && let Some((_, name)) = path.trim_end_matches('/').rsplit_once('/')
+        {
+            let name = percent_decode_str(name).decode_utf8_lossy();
+            words.push(inert(&name).into_owned());
+        } else {
+            words.push(word.into());
         }
     }
     excerpt(&words.join(" "), MAX_CHARS)
@@ -74,11 +78,12 @@ pub fn title_of(task: &str) -> String {
 
 /// The start and the end of `text`, `max_bytes` in all, or `None` if it fits.
 pub fn head_and_tail(text: &str, max_bytes: usize) -> Option<(&str, &str)> {
-    (text.len() > max_bytes).then(|| {
-        let head = text.floor_char_boundary(max_bytes / 2);
-        let tail = text.ceil_char_boundary(text.len() - max_bytes / 2);
-        (&text[..head], &text[tail..])
-    })
+    if text.len() <= max_bytes {
+        return None;
+    }
+    let head_end = text.floor_char_boundary(max_bytes / 2);
+    let tail_start = text.ceil_char_boundary(text.len() - max_bytes / 2);
+    Some((&text[..head_end], &text[tail_start..]))
 }
 
 /// A count with its noun, such as `1 run` or `2 runs`.
