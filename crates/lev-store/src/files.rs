@@ -123,7 +123,7 @@ impl RunFiles {
         }
     }
 
-    /// Rewrites the run's files that differ from the journal. `projection` may have taken in some of its events already.
+    /// Rewrites the run's files that differ from the journal. `projection` may have taken in some events already.
     /// A run that has been deleted loses its files, and gives `None`.
     pub fn rebuild(
         &mut self,

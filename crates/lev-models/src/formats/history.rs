@@ -68,7 +68,7 @@ pub(crate) fn tool_name(call: &ToolCall) -> &str {
     if is_accepted { &call.tool } else { "unknown_tool" }
 }
 
-/// The call's id on the wire. Another model's gives way to nine letters and digits, the only form that all servers take.
+/// The call's id on the wire. Another model's gives way to nine letters and digits, which every server takes.
 pub(crate) fn call_id(call: &ToolCall, is_own: bool) -> Cow<'_, str> {
     if is_own { call.wire_id.as_str().into() } else { format!("lv{:07}", call.id.0).into() }
 }

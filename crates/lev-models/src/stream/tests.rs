@@ -27,8 +27,10 @@ fn parallel_calls_are_told_apart_however_the_server_numbers_them() {
         format!(r#"{{"tool_calls":[{{{fields}"function":{{"name":"{name}","arguments":"{arguments}"}}}}]}}"#)
     };
     let of = |pieces: &[String]| calls(&chat(&pieces.iter().map(String::as_str).collect::<Vec<_>>()));
-    let (zero, one) = (r#""index":0,"#, r#""index":1,"#);
-    let (a, b) = (r#""index":0,"id":"a","#, r#""index":0,"id":"b","#);
+    let zero = r#""index":0,"#;
+    let one = r#""index":1,"#;
+    let a = r#""index":0,"id":"a","#;
+    let b = r#""index":0,"id":"b","#;
     assert_eq!(of(&[piece(a, "x", "{}"), piece(b, "y", "{"), piece(r#""id":"","#, "", "}")]), ["a x {}", "b y {}"]);
     assert_eq!(of(&[piece(zero, "x", "{"), piece(one, "y", "{}"), piece(zero, "", "}")]), [" x {}", " y {}"]);
     assert_eq!(of(&[piece("", "x", "{}"), piece("", "x", "{}")]), [" x {}", " x {}"]);

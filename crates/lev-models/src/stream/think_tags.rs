@@ -89,7 +89,7 @@ fn split_blocks(text: &str) -> Option<(String, &str)> {
     Some((thinking?, answer))
 }
 
-/// Splits at a closing tag that follows a whole sentence or line. Some chat templates put the opening one in the prompt.
+/// Splits at a closing tag that follows a whole sentence or line. Some templates put the opening one in the prompt.
 fn split_at_lone_tag(text: &str) -> Option<(String, &str)> {
     let (thinking, answer) = text.split_once("</think>")?;
     let is_quoted = thinking.contains("<think>") || thinking.matches('`').count() % 2 == 1;

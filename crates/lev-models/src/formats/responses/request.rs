@@ -49,7 +49,7 @@ pub(crate) fn parameters(request: &ModelRequest<'_>, cache_key: &str, mut bluepr
     rename(&mut blueprint, &["max_tokens", "max_completion_tokens"], "max_output_tokens");
     rename(&mut blueprint, &["reasoning_effort"], "effort");
     match blueprint.get("reasoning") {
-        // Only an organisation that OpenAI has verified gets summaries, and the others should not lose `effort` over it.
+        // OpenAI gives summaries only to verified organisations, and the others should not lose `effort` over that.
         Some(Value::Object(table)) if table.keys().all(|name| is_about_reasoning(name)) => {
             flatten(&mut blueprint, "reasoning");
         }
