@@ -22,13 +22,6 @@ pub enum Milestone {
     Output(String),
 }
 
-/// Says that a run is paused, why, and what lets it go on.
-pub fn paused(run: &RunId, waiting: Option<&Waiting>) -> String {
-    let why = waiting.and_then(|waiting| waiting.detail.as_ref()).map(|why| format!(": {why}")).unwrap_or_default();
-    let flag = waiting.and_then(|waiting| waiting.limit).map(|limit| format!(" {}", limit.flag())).unwrap_or_default();
-    format!("paused{why}; `lev resume {run}{flag}` lets it go on")
-}
-
 pub struct Outline {
     root: RunId,
     labels: HashMap<RunId, String>,

@@ -6,6 +6,7 @@
 
 use lev_protocol::{Delta, MessageId};
 
+/// What a display has to add, after a piece of a reply has arrived.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Addition {
     /// It continues what was shown, and may be empty.
@@ -14,44 +15,58 @@ pub enum Addition {
     Restart(String),
 }
 
-/// One for a run's text and one for its thinking.
-#[derive(Default)]
+/// Compares what arrives of a reply's text, or of its thinking, with what has been shown of it.
+#[derive(Clone, Default)]
 pub struct ReplyText {
-    key: Option<(MessageId, u32)>,
+    message: Option<MessageId>,
+    attempt: u32,
     shown: String,
     /// How much of the current attempt has arrived. That much of `shown` agrees with it.
-    received: usize,
+    received_bytes: usize,
 }
 
 impl ReplyText {
+    /// Takes a streamed piece. One that comes after a gap adds nothing.
     pub fn delta(&mut self, delta: &Delta) -> Addition {
-        self.take(delta.message, delta.attempt, delta.offset, &delta.text)
+        self.switch_to(delta.message, delta.attempt);
+        self.receive(delta.offset, &delta.text)
     }
 
     /// Takes the committed text, which fills in whatever was missed.
     pub fn whole(&mut self, message: MessageId, attempt: u32, text: &str) -> Addition {
-        let addition = self.take(message, attempt, 0, text);
-        let was_longer = std::mem::take(self).shown.len() > text.len();
-        if was_longer { Addition::Restart(text.to_owned()) } else { addition }
+        self.switch_to(message, attempt);
+        let addition = self.receive(0, text);
+        let has_shown_too_much = self.shown.len() > text.len();
+        *self = Self::default();
+        if has_shown_too_much { Addition::Restart(text.to_owned()) } else { addition }
     }
 
-    fn take(&mut self, message: MessageId, attempt: u32, offset: usize, text: &str) -> Addition {
-        match self.key.replace((message, attempt)) {
-            Some(key) if key == (message, attempt) => {}
-            Some((earlier, _)) if earlier == message => self.received = 0,
-            _ => (self.shown, self.received) = (String::new(), 0),
+    fn switch_to(&mut self, message: MessageId, attempt: u32) {
+        if self.message != Some(message) {
+            *self = Self { message: Some(message), attempt, ..Self::default() };
+        } else if self.attempt != attempt {
+            self.attempt = attempt;
+            self.received_bytes = 0;
         }
-        let new = self.received.checked_sub(offset).and_then(|known| text.get(known..)).unwrap_or_default();
-        let ahead = &self.shown[self.received..];
-        let more = new.strip_prefix(ahead).or(ahead.starts_with(new).then_some(""));
-        let addition = if let Some(more) = more {
+    }
+
+    fn receive(&mut self, offset: usize, text: &str) -> Addition {
+        let new = match self.received_bytes.checked_sub(offset) {
+            Some(overlap_bytes) => text.get(overlap_bytes..).unwrap_or_default(),
+            None => "",
+        };
+
+        let from_earlier_attempt = &self.shown[self.received_bytes..];
+        let addition = if let Some(more) = new.strip_prefix(from_earlier_attempt) {
             self.shown.push_str(more);
             Addition::More(more.to_owned())
+        } else if from_earlier_attempt.starts_with(new) {
+            Addition::More(String::new())
         } else {
-            self.shown.replace_range(self.received.., new);
+            self.shown.replace_range(self.received_bytes.., new);
             Addition::Restart(self.shown.clone())
         };
-        self.received += new.len();
+        self.received_bytes += new.len();
         addition
     }
 }
@@ -74,10 +89,15 @@ mod tests {
         fn the_display_ends_with_the_committed_text(
             attempts in prop::collection::vec(prop::collection::vec(("[aé]{1,3}", 0..3usize), 0..6), 1..4),
         ) {
-            let (mut tracker, mut display, mut restarts) = (ReplyText::default(), String::new(), 0);
+            let mut tracker = ReplyText::default();
+            let mut display = String::new();
+            let mut restarts = 0;
             let mut show = |addition| match addition {
                 Addition::More(more) => display.push_str(&more),
-                Addition::Restart(text) => (display, restarts) = (text, restarts + 1),
+                Addition::Restart(text) => {
+                    display = text;
+                    restarts += 1;
+                }
             };
             let texts: Vec<String> = attempts.iter().map(|pieces| pieces.iter().map(|it| &*it.0).collect()).collect();
             for (pieces, attempt) in attempts.iter().zip(1..) {
