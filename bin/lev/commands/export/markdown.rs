@@ -5,9 +5,10 @@
 
 use std::fmt::Display;
 
+use lev_client::transcript::{CompletedReply, Ending, StageUpdate, TranscriptUpdate, UsageUpdate};
 use lev_protocol::text::inert;
-use lev_protocol::{Answer, EndReason, EventKind, InteractionKind, Settlement, Usage};
-use serde_json::{Value, json};
+use lev_protocol::{Answer, EndReason, InteractionKind, PlanStep, RunSummary, Settlement, Usage};
+use serde_json::json;
 
 use super::record::{Call, Entry, Item, Record, Request};
 use crate::commands::one_line;
@@ -42,147 +43,219 @@ fn time(at_ms: i64) -> impl Display {
 }
 
 fn tokens(usage: Usage, cost_usd: Option<f64>) -> String {
-    let cached = if usage.cached_tokens > 0 { format!(" ({} cached)", usage.cached_tokens) } else { String::new() };
-    let cost = cost_usd.map(|cost| format!(", ${cost:.4}")).unwrap_or_default();
-    format!("{} tokens in{cached}, {} out{cost}", usage.prompt_tokens, usage.completion_tokens)
+    let mut text = format!("{} tokens in", usage.prompt_tokens);
+    if usage.cached_tokens > 0 {
+        text += &format!(" ({} cached)", usage.cached_tokens);
+    }
+    text += &format!(", {} out", usage.completion_tokens);
+    if let Some(cost) = cost_usd {
+        text += &format!(", ${cost:.4}");
+    }
+    text
 }
 
-pub fn render(Record { run, entries, output }: &Record) -> String {
-    let run = &run.summary;
-    let facts = [
-        ("Agent", Some(span(&run.agent_name))),
-        ("Parent", run.parent_run_id.as_ref().map(span)),
-        ("Model", run.model.as_ref().map(span)),
-        ("Folder", Some(span(run.workdir.display()))),
-        ("Started", Some(time(run.started_at.saturating_mul(1000)).to_string())),
-        ("Status", Some(word(run.status))),
-        ("Usage", Some(tokens(run.usage, run.cost_usd))),
-    ];
-    let facts: Vec<_> = facts.into_iter().filter_map(|(name, fact)| Some(format!("- {name}: {}", fact?))).collect();
-    let mut page = Page(vec![format!("# Run {}", span(&run.run_id)), facts.join("\n")]);
-    for Entry { at_ms, item } in entries {
+/// The list that stands under a run's heading.
+fn facts(run: &RunSummary) -> String {
+    let mut facts = vec![format!("- Agent: {}", span(&run.agent_name))];
+    if let Some(parent) = &run.parent_run_id {
+        facts.push(format!("- Parent: {}", span(parent)));
+    }
+    if let Some(model) = &run.model {
+        facts.push(format!("- Model: {}", span(model)));
+    }
+    facts.push(format!("- Folder: {}", span(run.workdir.display())));
+    facts.push(format!("- Started: {}", time(run.started_at.saturating_mul(1000))));
+    facts.push(format!("- Status: {}", word(run.status)));
+    facts.push(format!("- Usage: {}", tokens(run.usage, run.cost_usd)));
+    facts.join("\n")
+}
+
+pub fn render(record: &Record) -> String {
+    let run = &record.run.summary;
+    let mut page = Page::default();
+    page.add(format!("# Run {}", span(&run.run_id)));
+    page.add(facts(run));
+
+    for Entry { at_ms, item } in &record.entries {
         match item {
             Item::ToolCall(call) => page.call(call),
             Item::Checkpoint(request) => {
                 page.add("### Checkpoint");
-                page.request(request, true);
+                page.question(request);
+                page.settlement(request);
             }
-            Item::Event(event) => page.event(*at_ms, event),
+            Item::Event { update, .. } => page.update(*at_ms, update),
         }
     }
-    if let Some(output) = output {
+
+    if let Some(output) = &record.output {
         page.quote("## Output", output);
     }
     for artifact in run.final_output.iter().flat_map(|info| &info.artifacts) {
         page.add(format!("Artifact {}: {}", span(&artifact.name), span(artifact.path.display())));
     }
-    page.0.join("\n\n") + "\n"
+    page.blocks.join("\n\n") + "\n"
 }
 
-/// Its blocks.
-struct Page(Vec<String>);
+/// A Markdown document that is being written.
+#[derive(Default)]
+struct Page {
+    blocks: Vec<String>,
+}
 
 impl Page {
     fn add(&mut self, block: impl Into<String>) {
-        self.0.push(block.into());
+        self.blocks.push(block.into());
+    }
+
+    fn verbatim(&mut self, text: &str) {
+        self.add(fenced("text", text));
     }
 
     fn quote(&mut self, lead: impl Into<String>, text: &str) {
-        self.0.extend([lead.into(), fenced("text", text)]);
+        self.add(lead);
+        self.verbatim(text);
     }
 
-    fn event(&mut self, at_ms: i64, event: &EventKind) {
-        match event {
-            EventKind::MessageQueued { prompt, .. } => {
+    fn update(&mut self, at_ms: i64, update: &TranscriptUpdate) {
+        match update {
+            TranscriptUpdate::MessageQueued { prompt, .. } => {
                 self.quote(format!("### User, {}", time(at_ms)), &prompt.text);
-                self.0.extend(prompt.images.iter().map(|image| format!("With an image: {}", span(&image.media_type))));
-            }
-            EventKind::ReplyCompleted { text, thinking, cut, .. } => {
-                self.add(format!("### Agent, {}", time(at_ms)));
-                if !thinking.is_empty() {
-                    self.quote("Thinking:", thinking);
-                    self.0.extend((!text.is_empty()).then(|| "Reply:".into()));
+                for image in &prompt.images {
+                    self.add(format!("With an image: {}", span(&image.media_type)));
                 }
-                self.0.extend((!text.is_empty()).then(|| fenced("text", text)));
-                self.0.extend(cut.then(|| "The reply was cut short.".into()));
             }
-            EventKind::StageEntered { stage, .. } => self.add(format!("## Stage {}", span(stage))),
-            EventKind::RouteAnswered { text } => self.quote("Asked which stage comes next, the model said:", text),
-            EventKind::StageLeft { to, condition, .. } => {
-                self.add(format!("On to {} ({}).", span(to), span(condition)))
+            TranscriptUpdate::ReplyCompleted(reply) => self.reply(at_ms, reply),
+            TranscriptUpdate::ReplyAbandoned { reason, .. } => {
+                self.add(format!("A reply was given up: {}", span(reason)));
             }
-            EventKind::Summarised { region, text } => self.quote(format!("### Summary of {}", span(region)), text),
-            EventKind::ModelChosen { model, .. } => self.add(format!("Model: {}", span(model))),
-            EventKind::ModeChanged { mode } => self.add(format!("Mode: {}", word(mode))),
-            EventKind::PlanUpdated { steps } => {
-                let steps = steps.iter().map(|step| format!("- {}: {}", word(step.status), span(&step.content)));
-                self.add(["Plan:".into()].into_iter().chain(steps).collect::<Vec<_>>().join("\n"));
+            TranscriptUpdate::Stage(StageUpdate::Entered { stage }) => self.add(format!("## Stage {}", span(stage))),
+            TranscriptUpdate::Stage(StageUpdate::RouteAnswered { text }) => {
+                self.quote("Asked which stage comes next, the model said:", text);
             }
-            EventKind::ChildSpawned { child, label, .. } => self.add(format!("Child {}: {}", span(child), span(label))),
-            EventKind::ReplyAbandoned { reason, .. } => self.add(format!("A reply was given up: {}", span(reason))),
-            EventKind::TokensUsed { call, cost_usd, .. } => self.add(format!("*{}*", tokens(*call, *cost_usd))),
-            EventKind::Notice { text } => self.add(format!("Notice: {}", span(text))),
-            EventKind::StatusChanged { status, waiting_on } => {
-                let why = waiting_on.iter().filter_map(|it| Some(format!(": {}", span(it.detail.as_ref()?))));
-                self.add(format!("The run was {status}{}", why.collect::<String>()));
+            TranscriptUpdate::Stage(StageUpdate::Left { to, condition }) => {
+                self.add(format!("On to {} ({}).", span(to), span(condition)));
             }
-            EventKind::Completed { reason: EndReason::MaxIterations, .. } => {
-                self.add(format!("**The run {}**", EndReason::AT_STEP_LIMIT));
+            TranscriptUpdate::Summarised(summary) => {
+                self.quote(format!("### Summary of {}", span(&summary.region)), &summary.text);
             }
-            EventKind::Completed { status, reason, error } => {
-                self.add(format!("**The turn ended: {status}** ({})", word(reason)));
-                self.0.extend(error.iter().map(|error| fenced("text", error)));
+            TranscriptUpdate::ChildSpawned { child, label } => {
+                self.add(format!("Child {}: {}", span(child), span(label)));
             }
+            TranscriptUpdate::StatusChanged { status, waiting_on } => {
+                match waiting_on.as_ref().and_then(|waiting| waiting.detail.as_ref()) {
+                    Some(why) => self.add(format!("The run was {status}: {}", span(why))),
+                    None => self.add(format!("The run was {status}")),
+                }
+            }
+            TranscriptUpdate::ModelChosen { model, .. } => self.add(format!("Model: {}", span(model))),
+            TranscriptUpdate::ModeChanged(mode) => self.add(format!("Mode: {}", word(mode))),
+            TranscriptUpdate::PlanUpdated(steps) => self.plan(steps),
+            TranscriptUpdate::Notice(text) => self.add(format!("Notice: {}", span(text))),
+            TranscriptUpdate::Usage(UsageUpdate::Tokens { call, cost_usd, .. }) => {
+                self.add(format!("*{}*", tokens(*call, *cost_usd)));
+            }
+            TranscriptUpdate::TurnEnded(ending) => self.ending(ending),
             // The record holds none of these.
-            EventKind::Spawned { .. }
-            | EventKind::MessageDelivered { .. }
-            | EventKind::ReplyStarted { .. }
-            | EventKind::TextDelta(_)
-            | EventKind::ThinkingDelta(_)
-            | EventKind::ContextUsed { .. }
-            | EventKind::ToolCallProposed { .. }
-            | EventKind::ToolCallStarted { .. }
-            | EventKind::ToolCallOutput { .. }
-            | EventKind::ToolCallFinished { .. }
-            | EventKind::InteractionOpened { .. }
-            | EventKind::InteractionSettled { .. }
-            | EventKind::Deleted
-            | EventKind::Unknown => {}
+            TranscriptUpdate::MessageDelivered(_)
+            | TranscriptUpdate::Text(_)
+            | TranscriptUpdate::Call(_)
+            | TranscriptUpdate::ChildCall(_)
+            | TranscriptUpdate::RequestOpened(_)
+            | TranscriptUpdate::RequestSettled { .. }
+            | TranscriptUpdate::OutputSubmitted(_)
+            | TranscriptUpdate::Milestone(_)
+            | TranscriptUpdate::Usage(_) => {}
+        }
+    }
+
+    fn reply(&mut self, at_ms: i64, reply: &CompletedReply) {
+        self.add(format!("### Agent, {}", time(at_ms)));
+        let has_thinking = !reply.thinking.is_empty();
+        if has_thinking {
+            self.quote("Thinking:", &reply.thinking);
+        }
+        if !reply.text.is_empty() {
+            if has_thinking {
+                self.add("Reply:");
+            }
+            self.verbatim(&reply.text);
+        }
+        if reply.is_cut {
+            self.add("The reply was cut short.");
+        }
+    }
+
+    fn plan(&mut self, steps: &[PlanStep]) {
+        let mut plan = String::from("Plan:");
+        for step in steps {
+            plan += &format!("\n- {}: {}", word(step.status), span(&step.content));
+        }
+        self.add(plan);
+    }
+
+    fn ending(&mut self, ending: &Ending) {
+        if ending.is_at_step_limit() {
+            self.add(format!("**The run {}**", EndReason::AT_STEP_LIMIT));
+            return;
+        }
+        self.add(format!("**The turn ended: {}** ({})", ending.status, word(ending.reason)));
+        if let Some(error) = &ending.error {
+            self.verbatim(error);
         }
     }
 
     fn call(&mut self, call: &Call) {
         self.add(format!("#### Call {}: {}", call.call.0, span(&call.tool)));
-        match &call.arguments {
-            Value::Null => self.0.extend(call.preview.iter().map(|preview| fenced("text", &preview.title))),
-            arguments => self.add(fenced("json", &format!("{arguments:#}"))),
+        if !call.arguments.is_null() {
+            self.add(fenced("json", &format!("{:#}", call.arguments)));
+        } else if let Some(preview) = &call.preview {
+            self.verbatim(&preview.title);
         }
-        self.0.extend(call.preview.iter().filter_map(|it| Some(fenced("diff", &diff(it.change.as_ref()?)))));
+        if let Some(change) = call.preview.as_ref().and_then(|preview| preview.change.as_ref()) {
+            self.add(fenced("diff", &diff(change)));
+        }
+
         for request in &call.requests {
-            self.request(request, request.kind != InteractionKind::ToolApproval);
+            if request.kind != InteractionKind::ToolApproval {
+                self.question(request);
+            }
+            self.settlement(request);
         }
+
         match &call.result {
             Some(result) => self.quote(format!("Result ({}):", word(result.status)), &result.text),
             None => self.add("No result yet."),
         }
     }
 
-    fn request(&mut self, request: &Request, is_question: bool) {
-        if is_question {
-            self.0.extend(request.body.iter().map(|body| fenced("text", body)));
-            let options = request.options.iter().enumerate().map(|(index, option)| format!("\n{index}) {option}"));
-            self.quote("Question:", &(request.prompt.clone() + options.collect::<String>().as_str()));
+    fn question(&mut self, request: &Request) {
+        if let Some(body) = &request.body {
+            self.verbatim(body);
         }
-        let lead = format!("**Request** {}:", span(&request.id));
-        self.add(format!("{lead} {}", request.settlement.as_ref().map_or("still open".into(), span)));
-        if let Some(Settlement::Answered { answer, .. }) = &request.settlement {
-            let words = match answer {
-                Answer::Approve { .. } | Answer::Result { .. } => None,
-                Answer::Deny { feedback, .. } => feedback.as_ref(),
-                Answer::Choice { index } => request.options.get(*index),
-                Answer::Text { text } => Some(text),
-            };
-            self.0.extend(words.map(|words| fenced("text", words)));
+        let mut question = request.prompt.clone();
+        for (index, option) in request.options.iter().enumerate() {
+            question += &format!("\n{index}) {option}");
+        }
+        self.quote("Question:", &question);
+    }
+
+    fn settlement(&mut self, request: &Request) {
+        let state = match &request.settlement {
+            Some(settlement) => span(settlement),
+            None => "still open".into(),
+        };
+        self.add(format!("**Request** {}: {state}", span(&request.id)));
+
+        let Some(Settlement::Answered { answer, .. }) = &request.settlement else { return };
+        let words = match answer {
+            Answer::Approve { .. } | Answer::Result { .. } => None,
+            Answer::Deny { feedback, .. } => feedback.as_ref(),
+            Answer::Choice { index } => request.options.get(*index),
+            Answer::Text { text } => Some(text),
+        };
+        if let Some(words) = words {
+            self.verbatim(words);
         }
     }
 }
@@ -199,7 +272,9 @@ mod tests {
     fn parsed(text: &str) -> (Vec<String>, String) {
         let page = format!("# A {} b\n\n{}\n\nEnd {}\n", span(text), fenced("text", text), span(text));
         assert!(!page.contains(acts_on_terminal), "{page:?}");
-        let (mut markup, mut code, mut is_code) = (Vec::new(), String::new(), false);
+        let mut markup = Vec::new();
+        let mut code = String::new();
+        let mut is_code = false;
         for event in Parser::new_ext(&page, Options::all()) {
             match event {
                 Event::Text(text) if is_code => code += &text,

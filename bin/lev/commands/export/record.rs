@@ -1,9 +1,10 @@
-//! Folds events into a transcript, in which a call stands together with its approval and its result.
+//! Arranges a transcript's updates as a record, in which a call stands together with its approval and its result.
 //!
 //! Invariant: only committed events count, so two exports of a finished run are the same.
 
 use std::collections::HashMap;
 
+use lev_client::transcript::{CallUpdate, Transcript, TranscriptUpdate, UsageUpdate};
 use lev_protocol::{
     CallId, CallPreview, CallResult, EventKind, Interaction, InteractionKind, RequestId, RunId, RunMeta, RunStatus,
     Settlement, WorldEvent,
@@ -11,6 +12,7 @@ use lev_protocol::{
 use serde::Serialize;
 use serde_json::Value;
 
+/// The export of one run.
 #[derive(Serialize)]
 pub struct Record {
     pub run: RunMeta,
@@ -31,16 +33,21 @@ pub struct Entry {
 pub enum Item {
     ToolCall(Call),
     Checkpoint(Request),
-    /// As on the bus.
+    /// Anything else. JSON has the event as it is on the bus, and Markdown renders its update.
     #[serde(untagged)]
-    Event(EventKind),
+    Event {
+        #[serde(flatten)]
+        event: EventKind,
+        #[serde(skip)]
+        update: TranscriptUpdate,
+    },
 }
 
 #[derive(Serialize)]
 pub struct Call {
     pub call: CallId,
     pub tool: String,
-    /// Null when a hosted agent does not tell them.
+    /// Null when an external agent does not tell them.
     pub arguments: Value,
     pub preview: Option<CallPreview>,
     pub requests: Vec<Request>,
@@ -59,115 +66,134 @@ pub struct Request {
     pub settlement: Option<Settlement>,
 }
 
-/// The transcripts of any number of runs.
+/// Collects the entries of any number of runs.
 #[derive(Default)]
 pub struct Recorder {
     order: Vec<RunId>,
-    runs: HashMap<RunId, Transcript>,
+    runs: HashMap<RunId, Recording>,
 }
 
 impl Recorder {
     pub fn take(&mut self, event: WorldEvent) {
-        if !self.runs.contains_key(&event.run_id) {
-            self.order.push(event.run_id.clone());
+        let recording = self.runs.entry(event.run_id.clone()).or_insert_with_key(|run| {
+            self.order.push(run.clone());
+            Recording { transcript: Transcript::new(run.clone()), entries: Vec::new(), call_entries: HashMap::new() }
+        });
+        for update in recording.transcript.apply(event.clone()) {
+            recording.add(&event, update);
         }
-        self.runs.entry(event.run_id).or_default().take(event.at_ms, event.kind);
     }
 
-    /// Those that have not been removed, the oldest first.
+    /// The runs that have not been removed, the oldest first.
     pub fn runs(&self) -> Vec<RunId> {
         self.order.iter().filter(|run| self.runs.contains_key(run)).cloned().collect()
     }
 
     pub fn remove(&mut self, run: &RunId) -> Vec<Entry> {
-        self.runs.remove(run).unwrap_or_default().entries
+        self.runs.remove(run).map(|recording| recording.entries).unwrap_or_default()
     }
 }
 
-#[derive(Default)]
-struct Transcript {
+/// The entries of one run so far. Each run is the root of its own transcript.
+struct Recording {
+    transcript: Transcript,
     entries: Vec<Entry>,
     /// The place in `entries` of each call.
-    calls: HashMap<CallId, usize>,
+    call_entries: HashMap<CallId, usize>,
 }
 
-impl Transcript {
-    fn take(&mut self, at_ms: i64, mut event: EventKind) {
-        match event {
-            EventKind::ReplyCompleted { ref mut calls, .. } => {
-                let calls = std::mem::take(calls);
-                self.entries.push(Entry { at_ms, item: Item::Event(event) });
-                for requested in calls {
-                    self.call(at_ms, requested.call, &requested.tool).arguments = requested.arguments;
+impl Recording {
+    fn add(&mut self, event: &WorldEvent, update: TranscriptUpdate) {
+        let at_ms = event.at_ms;
+        match update {
+            TranscriptUpdate::ReplyCompleted(mut reply) => {
+                let calls = std::mem::take(&mut reply.calls);
+                self.add_event(event, TranscriptUpdate::ReplyCompleted(reply));
+                for call in calls {
+                    self.call(at_ms, call.key.call, &call.tool).arguments = call.arguments().cloned().into();
                 }
             }
-            EventKind::ToolCallProposed { call, tool, preview } => {
-                self.call(at_ms, call, &tool).preview = Some(preview)
+            TranscriptUpdate::Call(CallUpdate::Proposed(call)) => {
+                self.call(at_ms, call.key.call, &call.tool).preview = call.preview.clone();
             }
-            EventKind::ToolCallFinished { call, tool, result } => self.call(at_ms, call, &tool).result = Some(result),
-            EventKind::InteractionOpened { request } => self.open(at_ms, *request),
-            EventKind::InteractionSettled { request_id, settlement, .. } => {
-                let mut requests = self.entries.iter_mut().rev().flat_map(|entry| match &mut entry.item {
-                    Item::ToolCall(call) => &mut call.requests[..],
-                    Item::Checkpoint(request) => std::slice::from_mut(request),
-                    Item::Event(_) => &mut [],
-                });
-                if let Some(request) = requests.find(|request| request.id == request_id) {
-                    request.settlement = Some(settlement);
-                }
+            TranscriptUpdate::Call(CallUpdate::Finished { call, result }) => {
+                self.call(at_ms, call.key.call, &call.tool).result = Some(result);
             }
-            EventKind::MessageQueued { ref prompt, .. } if prompt.is_blank() => {}
-            EventKind::MessageQueued { .. }
-            | EventKind::StageEntered { .. }
-            | EventKind::RouteAnswered { .. }
-            | EventKind::StageLeft { .. }
-            | EventKind::Summarised { .. }
-            | EventKind::ModelChosen { .. }
-            | EventKind::ModeChanged { .. }
-            | EventKind::PlanUpdated { .. }
-            | EventKind::ChildSpawned { .. }
-            | EventKind::ReplyAbandoned { .. }
-            | EventKind::TokensUsed { .. }
-            | EventKind::Notice { .. }
-            | EventKind::StatusChanged { status: RunStatus::Paused, .. }
-            | EventKind::Completed { .. } => self.entries.push(Entry { at_ms, item: Item::Event(event) }),
-            EventKind::Spawned { .. }
-            | EventKind::StatusChanged { .. }
-            | EventKind::MessageDelivered { .. }
-            | EventKind::ReplyStarted { .. }
-            | EventKind::TextDelta(_)
-            | EventKind::ThinkingDelta(_)
-            | EventKind::ContextUsed { .. }
-            | EventKind::ToolCallStarted { .. }
-            | EventKind::ToolCallOutput { .. }
-            | EventKind::Deleted
-            | EventKind::Unknown => {}
+            TranscriptUpdate::RequestOpened(request) => self.add_request(at_ms, &request),
+            TranscriptUpdate::RequestSettled { request, settlement } => self.settle(&request.id, settlement),
+            TranscriptUpdate::MessageQueued { prompt, .. } if prompt.is_blank() => {}
+            TranscriptUpdate::MessageQueued { .. }
+            | TranscriptUpdate::ReplyAbandoned { .. }
+            | TranscriptUpdate::Summarised(_)
+            | TranscriptUpdate::Stage(_)
+            | TranscriptUpdate::ChildSpawned { .. }
+            | TranscriptUpdate::StatusChanged { status: RunStatus::Paused, .. }
+            | TranscriptUpdate::ModelChosen { .. }
+            | TranscriptUpdate::ModeChanged(_)
+            | TranscriptUpdate::PlanUpdated(_)
+            | TranscriptUpdate::Notice(_)
+            | TranscriptUpdate::Usage(UsageUpdate::Tokens { .. })
+            | TranscriptUpdate::TurnEnded(_) => self.add_event(event, update),
+            TranscriptUpdate::MessageDelivered(_)
+            | TranscriptUpdate::Text(_)
+            | TranscriptUpdate::Call(_)
+            | TranscriptUpdate::ChildCall(_)
+            | TranscriptUpdate::OutputSubmitted(_)
+            | TranscriptUpdate::Milestone(_)
+            | TranscriptUpdate::StatusChanged { .. }
+            | TranscriptUpdate::Usage(_) => {}
         }
     }
 
-    fn open(&mut self, at_ms: i64, request: Interaction) {
-        let is_checkpoint = request.is_checkpoint();
-        let Interaction { id, call, kind, prompt, options, body, tool, arguments, .. } = request;
-        let request = Request { id, kind, prompt, options, body, settlement: None };
-        if is_checkpoint {
-            return self.entries.push(Entry { at_ms, item: Item::Checkpoint(request) });
+    fn add_event(&mut self, event: &WorldEvent, update: TranscriptUpdate) {
+        let mut kind = event.kind.clone();
+        if let EventKind::ReplyCompleted { calls, .. } = &mut kind {
+            // They have entries of their own.
+            calls.clear();
         }
-        let call = self.call(at_ms, call, &tool);
+        self.entries.push(Entry { at_ms: event.at_ms, item: Item::Event { event: kind, update } });
+    }
+
+    fn add_request(&mut self, at_ms: i64, opened: &Interaction) {
+        let Interaction { id, kind, prompt, options, body, .. } = opened.clone();
+        let request = Request { id, kind, prompt, options, body, settlement: None };
+        if opened.is_checkpoint() {
+            self.entries.push(Entry { at_ms, item: Item::Checkpoint(request) });
+            return;
+        }
+        let call = self.call(at_ms, opened.call, &opened.tool);
         call.requests.push(request);
         if call.arguments.is_null() {
-            call.arguments = arguments;
+            call.arguments = opened.arguments.clone();
         }
     }
 
-    /// Any event may be the first to speak of a call.
-    fn call(&mut self, at_ms: i64, call: CallId, tool: &str) -> &mut Call {
-        let place = *self.calls.entry(call).or_insert_with(|| {
-            let (arguments, preview, requests, result) = Default::default();
-            let item = Item::ToolCall(Call { call, tool: tool.into(), arguments, preview, requests, result });
-            self.entries.push(Entry { at_ms, item });
+    fn settle(&mut self, id: &RequestId, settlement: Settlement) {
+        let mut requests = self.entries.iter_mut().rev().flat_map(|entry| match &mut entry.item {
+            Item::ToolCall(call) => &mut call.requests[..],
+            Item::Checkpoint(request) => std::slice::from_mut(request),
+            Item::Event { .. } => &mut [],
+        });
+        if let Some(request) = requests.find(|request| request.id == *id) {
+            request.settlement = Some(settlement);
+        }
+    }
+
+    /// The entry of a call, which is added when the call is first spoken of.
+    fn call(&mut self, at_ms: i64, id: CallId, tool: &str) -> &mut Call {
+        let place = *self.call_entries.entry(id).or_insert_with(|| {
+            let call = Call {
+                call: id,
+                tool: tool.into(),
+                arguments: Value::Null,
+                preview: None,
+                requests: Vec::new(),
+                result: None,
+            };
+            self.entries.push(Entry { at_ms, item: Item::ToolCall(call) });
             self.entries.len() - 1
         });
-        let Item::ToolCall(call) = &mut self.entries[place].item else { unreachable!("`calls` points at calls") };
+        let Item::ToolCall(call) = &mut self.entries[place].item else { unreachable!("this place holds a call") };
         call
     }
 }
