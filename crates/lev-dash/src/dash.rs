@@ -8,7 +8,7 @@ use crate::inbox::Inbox;
 use crate::input::Input;
 use crate::runs::Runs;
 use crate::text::Row;
-use crate::transcript::Transcript;
+use crate::transcript::TranscriptView;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum View {
@@ -55,7 +55,7 @@ pub enum Notice {
 /// The run whose events are followed: the table's choice, or in the inbox the one that asks.
 pub struct Chosen {
     pub run: RunId,
-    pub transcript: Transcript,
+    pub transcript: TranscriptView,
     pub inspection: Option<Inspection>,
     /// The past has been replayed.
     pub is_live: bool,
@@ -68,7 +68,7 @@ pub struct Chosen {
 
 impl Chosen {
     fn new(run: RunId) -> Self {
-        let transcript = Transcript::new(run.clone());
+        let transcript = TranscriptView::new(run.clone());
         Self { run, transcript, inspection: None, is_live: false, trouble: None, top: 0, wrapped: None }
     }
 }
@@ -149,7 +149,7 @@ impl Dash {
         let Some(chosen) = &mut self.chosen else { return };
         match news {
             RunNews::Begun => *chosen = Chosen::new(chosen.run.clone()),
-            RunNews::Event(event) => chosen.transcript.take(&event),
+            RunNews::Event(event) => chosen.transcript.take(*event),
             RunNews::CaughtUp => chosen.is_live = true,
             RunNews::Inspected(inspection) => (chosen.inspection, chosen.trouble) = (Some(inspection), None),
             RunNews::Lost(error) => chosen.trouble = Some(error),

@@ -1,4 +1,4 @@
-//! One run's events as entries to read, and its open requests.
+//! Renders the updates of one run's transcript as entries to read.
 //!
 //! Invariant: only the newest entries are kept, each of a bounded size.
 
@@ -6,11 +6,13 @@ mod paging;
 
 use std::collections::VecDeque;
 
-use lev_client::{Addition, Milestone, Outline, ReplyText, paused};
-use lev_protocol::text::{excerpt, head_and_tail};
+use lev_client::transcript::{
+    CallUpdate, CommandResult, Ending, Milestone, TextPiece, Transcript, TranscriptUpdate, Voice, paused,
+};
+use lev_protocol::text::head_and_tail;
 use lev_protocol::{
-    CallId, CallKind, CallResult, CallStatus, EndReason, EventKind, Interaction, MessageId, RequestId, RunId,
-    RunStatus, StepStatus, WorldEvent,
+    CallId, EndReason, Interaction, InteractionKind, MessageId, PlanStep, RequestId, RunId, RunStatus, StepStatus,
+    WorldEvent,
 };
 use ratatui::style::Style;
 use ratatui::text::Line;
@@ -34,12 +36,10 @@ enum Form {
     Tail,
 }
 
-/// What later events find an entry by.
+/// What later updates find an entry by.
 #[derive(Clone, Copy, PartialEq)]
 enum Key {
-    Reply(MessageId),
-    Thinking(MessageId),
-    Call(CallId),
+    Reply(MessageId, Voice),
     /// Only a command has one.
     Output(CallId),
 }
@@ -61,6 +61,11 @@ impl Entry {
         }
     }
 
+    fn replace(&mut self, text: &str) {
+        self.text.clear();
+        self.append(text);
+    }
+
     fn rows(&self, width: usize) -> Vec<Row> {
         let text = self.text.replace("\r\n", "\n");
         match self.form {
@@ -77,28 +82,24 @@ impl Entry {
     }
 }
 
-pub struct Transcript {
-    run: RunId,
+/// The pane that shows a run's transcript.
+pub struct TranscriptView {
+    transcript: Transcript,
     entries: VecDeque<Entry>,
     dropped: usize,
-    outline: Outline,
-    text: ReplyText,
-    thinking: ReplyText,
-    requests: Vec<Interaction>,
     /// The last entry on show, counted from the run's first, and how many of its rows. Without it, the end is followed.
     anchor: Option<(usize, usize)>,
     /// Rows to move at the next frame, when the width is known.
     travel: isize,
 }
 
-impl Transcript {
+impl TranscriptView {
     pub fn new(run: RunId) -> Self {
-        let (outline, (entries, text, thinking, requests)) = (Outline::new(run.clone()), Default::default());
-        Self { run, entries, dropped: 0, outline, text, thinking, requests, anchor: None, travel: 0 }
+        Self { transcript: Transcript::new(run), entries: VecDeque::new(), dropped: 0, anchor: None, travel: 0 }
     }
 
     pub fn request(&self, id: &RequestId) -> Option<&Interaction> {
-        self.requests.iter().find(|request| request.id == *id)
+        self.transcript.open_request(id)
     }
 
     fn push(&mut self, key: Option<Key>, form: Form, text: &str) {
@@ -119,127 +120,130 @@ impl Transcript {
         self.entries.iter_mut().rev().find(|entry| entry.key == Some(key))
     }
 
-    fn add(&mut self, key: Key, form: Form, addition: Addition) {
-        match (self.find(key), addition) {
-            (Some(entry), Addition::More(text)) => entry.append(&text),
-            (Some(entry), Addition::Restart(text)) => {
-                entry.text.clear();
-                entry.append(&text);
-            }
-            (None, Addition::More(text) | Addition::Restart(text)) if text.is_empty() => {}
-            (None, Addition::More(text) | Addition::Restart(text)) => self.push(Some(key), form, &text),
+    pub fn take(&mut self, event: WorldEvent) {
+        for update in self.transcript.apply(event) {
+            self.render(update);
         }
     }
 
-    pub fn take(&mut self, event: &WorldEvent) {
-        self.take_kind(&event.kind);
-        match self.outline.take(event) {
-            Some(Milestone::Step(line)) => self.note("◆ ", ACCENT, &line),
-            Some(Milestone::Setback(line)) => self.note("◆ ", BAD, &line),
-            Some(Milestone::Summary { region, text, .. }) => {
-                self.note("◆ ", DIM, &format!("summarised {}: {}", excerpt(&region, 64), excerpt(&text, 80)));
+    fn render(&mut self, update: TranscriptUpdate) {
+        match update {
+            TranscriptUpdate::MessageQueued { prompt, .. } => self.note("> ", BOLD, &prompt.text),
+            TranscriptUpdate::Text(piece) => self.add_text(&piece),
+            TranscriptUpdate::ReplyCompleted(reply) => {
+                // A long entry is cut in the same place however it arrived.
+                self.replace(Key::Reply(reply.message, Voice::Thinking), &reply.thinking);
+                self.replace(Key::Reply(reply.message, Voice::Text), &reply.text);
             }
-            Some(Milestone::Output(text)) => self.push(None, Form::Markdown, &text),
-            None => {}
-        }
-    }
-
-    fn take_kind(&mut self, event: &EventKind) {
-        match event {
-            EventKind::MessageQueued { prompt, .. } => self.note("> ", BOLD, &prompt.text),
-            EventKind::ModelChosen { model, .. } => self.note("◆ ", DIM, &format!("model: {model}")),
-            EventKind::ThinkingDelta(delta) => {
-                let addition = self.thinking.delta(delta);
-                self.add(Key::Thinking(delta.message), Form::Tail, addition);
-            }
-            EventKind::TextDelta(delta) => {
-                let addition = self.text.delta(delta);
-                self.add(Key::Reply(delta.message), Form::Markdown, addition);
-            }
-            EventKind::ReplyCompleted { message, text, thinking, .. } => {
-                (self.text, self.thinking) = Default::default();
-                self.add(Key::Thinking(*message), Form::Tail, Addition::Restart(thinking.clone()));
-                self.add(Key::Reply(*message), Form::Markdown, Addition::Restart(text.clone()));
-            }
-            EventKind::ReplyAbandoned { message, reason, retry_at_ms, .. } => {
-                (self.text, self.thinking) = Default::default();
-                for key in [Key::Thinking(*message), Key::Reply(*message)] {
-                    self.find(key).into_iter().for_each(|void| (void.key, void.text) = Default::default());
-                }
-                retry_at_ms.iter().for_each(|_| self.note("! ", NOTABLE, &format!("{reason}; trying again")));
-            }
-            EventKind::ToolCallProposed { call, preview, .. } => {
-                let is_command = preview.kind == CallKind::Execute;
-                self.push(
-                    Some(Key::Call(*call)),
-                    Form::Marked(if is_command { "$ " } else { "● " }, BOLD),
-                    &preview.title,
-                );
-                if is_command {
-                    self.push(Some(Key::Output(*call)), Form::Tail, "");
+            TranscriptUpdate::ReplyAbandoned { message, reason, will_retry } => {
+                self.erase_reply(message);
+                if will_retry {
+                    self.note("! ", NOTABLE, &format!("{reason}; trying again"));
                 }
             }
-            EventKind::ToolCallOutput { call, text, .. } => {
-                self.find(Key::Output(*call)).into_iter().for_each(|output| output.append(text));
-            }
-            EventKind::ToolCallFinished { call, tool, result } => self.finish_call(*call, tool, result),
-            EventKind::InteractionOpened { request } => {
-                if let Some(item) = Item::of(request) {
-                    // An approval is about the call that stands just above it.
-                    item.summary.strip_prefix("? ").iter().for_each(|question| self.note("? ", NOTABLE, question));
-                    self.requests.push((**request).clone());
+            TranscriptUpdate::Call(update) => self.render_call(update),
+            TranscriptUpdate::RequestOpened(request) => {
+                // An approval is about the call that stands just above it, so only a question gets an entry.
+                if let Some(item) = Item::of(&request)
+                    && let Some(question) = item.summary.strip_prefix("? ")
+                {
+                    self.note("? ", NOTABLE, question);
                 }
             }
-            EventKind::InteractionSettled { request_id, settlement, .. } => {
-                if self.requests.extract_if(.., |request| request.id == *request_id).count() > 0 {
+            TranscriptUpdate::RequestSettled { request, settlement } => {
+                if request.kind != InteractionKind::ClientTool {
                     self.note("  ", DIM, &settlement.to_string());
                 }
             }
-            EventKind::StatusChanged { status: RunStatus::Paused, waiting_on } => {
-                self.note("! ", NOTABLE, &paused(&self.run, waiting_on.as_ref()));
+            TranscriptUpdate::OutputSubmitted(output) => self.push(None, Form::Markdown, &output.text),
+            TranscriptUpdate::Milestone(Milestone::Step(line)) => self.note("◆ ", ACCENT, &line),
+            TranscriptUpdate::Milestone(Milestone::Setback(line)) => self.note("◆ ", BAD, &line),
+            TranscriptUpdate::Summarised(summary) => self.note("◆ ", DIM, &summary.line()),
+            TranscriptUpdate::StatusChanged { status: RunStatus::Paused, waiting_on } => {
+                self.note("! ", NOTABLE, &paused(self.transcript.root(), waiting_on.as_ref()));
             }
-            EventKind::ModeChanged { mode } => self.note("! ", NOTABLE, &format!("mode: {mode:?}").to_lowercase()),
-            EventKind::PlanUpdated { steps } => steps.iter().for_each(|step| match step.status {
-                StepStatus::Pending => self.note("  [ ] ", DIM, &step.content),
-                StepStatus::InProgress => self.note("  [>] ", ACCENT, &step.content),
-                StepStatus::Completed => self.note("  [x] ", DIM, &step.content),
-            }),
-            EventKind::Notice { text } => self.note("! ", NOTABLE, text),
-            EventKind::Completed { status, error: Some(error), .. } => {
-                self.note("■ ", BAD, &format!("{status}: {error}"))
-            }
-            EventKind::Completed { reason: EndReason::MaxIterations, .. } => {
-                self.note("■ ", BAD, EndReason::AT_STEP_LIMIT);
-            }
-            EventKind::Completed { status, .. } => {
-                self.note("■ ", if *status == RunStatus::Complete { GOOD } else { BAD }, status.as_str());
-            }
-            EventKind::Spawned { .. }
-            | EventKind::ChildSpawned { .. }
-            | EventKind::StatusChanged { .. }
-            | EventKind::StageEntered { .. }
-            | EventKind::RouteAnswered { .. }
-            | EventKind::StageLeft { .. }
-            | EventKind::Summarised { .. }
-            | EventKind::MessageDelivered { .. }
-            | EventKind::ReplyStarted { .. }
-            | EventKind::TokensUsed { .. }
-            | EventKind::ContextUsed { .. }
-            | EventKind::ToolCallStarted { .. }
-            | EventKind::Deleted
-            | EventKind::Unknown => {}
+            TranscriptUpdate::ModelChosen { model, .. } => self.note("◆ ", DIM, &format!("model: {model}")),
+            TranscriptUpdate::ModeChanged(mode) => self.note("! ", NOTABLE, &format!("mode: {mode:?}").to_lowercase()),
+            TranscriptUpdate::PlanUpdated(steps) => self.render_plan(&steps),
+            TranscriptUpdate::Notice(text) => self.note("! ", NOTABLE, &text),
+            TranscriptUpdate::TurnEnded(ending) => self.render_ending(&ending),
+            TranscriptUpdate::MessageDelivered(_)
+            | TranscriptUpdate::ChildCall(_)
+            | TranscriptUpdate::Stage(_)
+            | TranscriptUpdate::ChildSpawned { .. }
+            | TranscriptUpdate::StatusChanged { .. }
+            | TranscriptUpdate::Usage(_) => {}
         }
     }
 
-    fn finish_call(&mut self, call: CallId, tool: &str, result: &CallResult) {
-        // A command's result is a line on how it ended, then its output.
-        let (first_line, rest) = result.text.split_once('\n').unwrap_or((&result.text, ""));
-        if let Some(output) = self.find(Key::Output(call)) {
-            output.text.clear();
-            output.append(rest);
+    fn replace(&mut self, key: Key, text: &str) {
+        if let Some(entry) = self.find(key) {
+            entry.replace(text);
         }
-        if result.status != CallStatus::Completed {
-            self.note("  ", BAD, &format!("{}: {}", excerpt(tool, 64), excerpt(first_line, 300)));
+    }
+
+    fn add_text(&mut self, piece: &TextPiece) {
+        let key = Key::Reply(piece.message, piece.voice);
+        let form = match piece.voice {
+            Voice::Text => Form::Markdown,
+            Voice::Thinking => Form::Tail,
+        };
+        match self.find(key) {
+            Some(entry) if piece.is_restart => entry.replace(&piece.text),
+            Some(entry) => entry.append(&piece.text),
+            None => self.push(Some(key), form, &piece.text),
+        }
+    }
+
+    fn erase_reply(&mut self, message: MessageId) {
+        for voice in [Voice::Thinking, Voice::Text] {
+            if let Some(entry) = self.find(Key::Reply(message, voice)) {
+                entry.key = None;
+                entry.text = String::new();
+            }
+        }
+        self.transcript.forget_partial_reply();
+    }
+
+    fn render_call(&mut self, update: CallUpdate) {
+        match update {
+            CallUpdate::Proposed(call) if call.is_command() => {
+                self.note("$ ", BOLD, call.title().unwrap_or_default());
+                self.push(Some(Key::Output(call.key.call)), Form::Tail, "");
+            }
+            CallUpdate::Proposed(call) => self.note("● ", BOLD, call.title().unwrap_or_default()),
+            CallUpdate::Output { key, text } => {
+                if let Some(output) = self.find(Key::Output(key.call)) {
+                    output.append(&text);
+                }
+            }
+            CallUpdate::Finished { call, result } => {
+                self.replace(Key::Output(call.key.call), CommandResult::of(&result).output);
+                if let Some(failure) = call.failure_line(&result) {
+                    self.note("  ", BAD, &failure);
+                }
+            }
+            CallUpdate::Dispatched { .. } | CallUpdate::Started(_) => {}
+        }
+    }
+
+    fn render_plan(&mut self, steps: &[PlanStep]) {
+        for step in steps {
+            match step.status {
+                StepStatus::Pending => self.note("  [ ] ", DIM, &step.content),
+                StepStatus::InProgress => self.note("  [>] ", ACCENT, &step.content),
+                StepStatus::Completed => self.note("  [x] ", DIM, &step.content),
+            }
+        }
+    }
+
+    fn render_ending(&mut self, ending: &Ending) {
+        let status = ending.status;
+        match &ending.error {
+            Some(error) => self.note("■ ", BAD, &format!("{status}: {error}")),
+            None if ending.is_at_step_limit() => self.note("■ ", BAD, EndReason::AT_STEP_LIMIT),
+            None if status == RunStatus::Complete => self.note("■ ", GOOD, status.as_str()),
+            None => self.note("■ ", BAD, status.as_str()),
         }
     }
 }

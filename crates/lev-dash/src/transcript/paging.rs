@@ -1,9 +1,9 @@
 //! Which rows of a transcript are on show. Only the entries around them are wrapped.
 
-use super::Transcript;
+use super::TranscriptView;
 use crate::text::{DIM, Row, marked};
 
-impl Transcript {
+impl TranscriptView {
     pub fn scroll(&mut self, rows: isize) {
         self.travel = self.travel.saturating_add(rows);
     }
