@@ -1,13 +1,9 @@
 //! What happens in a thread, in terms that each protocol words in its own way.
 
-use lev_protocol::{Interaction, MessageId};
+use lev_client::transcript::{Ending, Voice};
+use lev_protocol::text::inert;
+use lev_protocol::{EndReason, Interaction, MessageId};
 use serde_json::Value;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Voice {
-    Text,
-    Thinking,
-}
 
 #[derive(Debug, PartialEq)]
 pub enum Beat {
@@ -49,4 +45,23 @@ pub enum End {
     Done,
     Cancelled,
     Failed { code: String, message: String },
+}
+
+impl From<Ending> for End {
+    fn from(ending: Ending) -> Self {
+        let failed = |code: &str| {
+            let message = inert(ending.error.as_deref().unwrap_or("the run failed")).into_owned();
+            Self::Failed { code: code.to_owned(), message }
+        };
+        match ending.reason {
+            EndReason::Done => Self::Done,
+            EndReason::MaxIterations => {
+                Self::Failed { code: "max_iterations".into(), message: format!("the run {}", EndReason::AT_STEP_LIMIT) }
+            }
+            EndReason::Cancelled => Self::Cancelled,
+            EndReason::MaxTokens => failed("max_tokens"),
+            EndReason::Refusal => failed("refusal"),
+            EndReason::Failed => failed("run_failed"),
+        }
+    }
 }

@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
+use lev_client::transcript::Voice;
 use lev_protocol::{Delete, InteractionKind, Prompt};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -11,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::Shared;
 use crate::approvals::{Decision, approval_not_found};
-use crate::beats::{Beat, End, Voice};
+use crate::beats::{Beat, End};
 use crate::callers::Caller;
 use crate::extract::{Body, Path, Query};
 use crate::json::{reply, timestamp, without_nulls};

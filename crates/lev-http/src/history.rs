@@ -1,4 +1,4 @@
-//! Folds the events of a thread's tree into its state, and into beats.
+//! Turns the transcript of a thread's tree into the thread's turns and messages, and into beats.
 //!
 //! Invariant: a call is announced once, when it asks, starts or ends. So a client is told of a call of its own only
 //! after it is stored.
@@ -6,16 +6,19 @@
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use lev_client::{Addition, ReplyText};
+use lev_client::transcript::{
+    CallUpdate, CompletedReply, Ending, Submission, TextPiece, ToolCall, Transcript, TranscriptUpdate, UsageUpdate,
+    Voice, paused,
+};
 use lev_protocol::{
-    CallId, CallStatus, EndReason, EventKind, Interaction, InteractionKind, MessageId, RequestId, RequestedCall, RunId,
-    RunStatus, Settlement, Usage, WorldEvent,
+    CallId, CallResult, CallStatus, EndReason, Interaction, InteractionKind, MessageId, RunId, RunStatus, Settlement,
+    Usage, Waiting, WorldEvent,
 };
 use serde_json::{Value, json};
 
-use crate::beats::{Beat, End, Voice};
+use crate::beats::{Beat, End};
 
 #[derive(Clone)]
 pub enum Entry {
@@ -68,15 +71,9 @@ impl Request {
     }
 }
 
-#[derive(Default)]
-struct Speech {
-    text: ReplyText,
-    /// How often this reply has started over.
-    revision: u32,
-}
-
+#[derive(Clone)]
 pub struct History {
-    root: RunId,
+    transcript: Transcript,
     pub turns: Vec<Turn>,
     /// Of the whole tree, oldest first.
     pub requests: Vec<Request>,
@@ -92,15 +89,12 @@ pub struct History {
     has_untold_usage: bool,
     /// They start another turn when this one ends.
     unread: BTreeSet<MessageId>,
-    /// Unfinished calls, each with the id of its reply until it has been announced.
-    calls: BTreeMap<CallId, (RequestedCall, Option<String>)>,
-    speech: [Speech; 2],
 }
 
 impl History {
     pub fn new(root: RunId) -> Self {
         Self {
-            root,
+            transcript: Transcript::new(root),
             turns: Vec::new(),
             requests: Vec::new(),
             is_working: false,
@@ -112,37 +106,28 @@ impl History {
             summaries: 0,
             has_untold_usage: false,
             unread: BTreeSet::new(),
-            calls: BTreeMap::new(),
-            speech: Default::default(),
         }
     }
 
     /// A copy without the reply that is being written, which a new subscriber is sent from its start.
     pub fn committed(&self) -> Self {
-        Self {
-            root: self.root.clone(),
-            turns: self.turns.clone(),
-            requests: self.requests.clone(),
-            held: self.held.clone(),
-            unread: self.unread.clone(),
-            calls: self.calls.clone(),
-            speech: Default::default(),
-            ..*self
-        }
+        let mut copy = self.clone();
+        copy.transcript.forget_partial_reply();
+        copy
     }
 
     /// Ids hold the run's, because a client may carry messages from one thread into another.
     pub fn message_id(&self, message: MessageId) -> String {
-        format!("msg-{}-{message}", self.root.tail())
+        format!("msg-{}-{message}", self.transcript.root().tail())
     }
 
     pub fn call_id(&self, call: CallId) -> String {
-        format!("call-{}-{call}", self.root.tail())
+        format!("call-{}-{call}", self.transcript.root().tail())
     }
 
     /// `None` for a request without a call, and for a child's call, which no client was told of.
     pub fn call_of(&self, request: &Interaction) -> Option<String> {
-        (request.run_id == self.root && request.has_call()).then(|| self.call_id(request.call))
+        (request.run_id == *self.transcript.root() && request.has_call()).then(|| self.call_id(request.call))
     }
 
     pub fn request(&self, id: &str) -> Option<&Request> {
@@ -162,147 +147,180 @@ impl History {
     }
 
     pub fn apply(&mut self, event: WorldEvent, beats: &mut Vec<Beat>) {
-        let is_root = event.run_id == self.root;
-        if let Some(turn) = self.turns.last_mut().filter(|turn| turn.end.is_none()) {
-            turn.updated_at_ms = event.at_ms;
+        let at_ms = event.at_ms;
+        if let Some(turn) = self.turns.last_mut()
+            && turn.end.is_none()
+        {
+            turn.updated_at_ms = at_ms;
         }
-        match event.kind {
-            EventKind::InteractionOpened { request } => {
-                let request = Request { asked: *request, opened_at_ms: event.at_ms, settled: None };
-                if is_root {
-                    self.announce(request.asked.call, request.is_clients(), beats);
-                }
-                beats.push(Beat::Asked(Box::new(request.asked.clone())));
-                self.requests.push(request);
-            }
-            EventKind::InteractionSettled { request_id, settlement, .. } => self.settle(&request_id, settlement),
-            EventKind::TokensUsed { call, .. } => {
-                if let Some(turn) = self.turns.last_mut() {
-                    (turn.usage, turn.model_calls) = (turn.usage + call, turn.model_calls + 1);
-                }
-                self.has_untold_usage = true;
-            }
-            kind if is_root => self.apply_to_root(kind, event.at_ms, beats),
-            _ => {}
+        for update in self.transcript.apply(event) {
+            self.render(update, at_ms, beats);
         }
     }
 
-    fn settle(&mut self, id: &RequestId, settlement: Settlement) {
-        if let Some(request) = self.requests.iter_mut().rfind(|it| it.asked.id == *id) {
-            request.settled = Some(settlement);
-        }
-    }
-
-    fn apply_to_root(&mut self, kind: EventKind, at_ms: i64, beats: &mut Vec<Beat>) {
-        match kind {
-            EventKind::MessageQueued { message, prompt } => {
-                if self.turns.last().is_none_or(|turn| turn.end.is_some()) {
-                    let (entries, usage) = (Vec::new(), Usage::default());
-                    self.turns.push(Turn { message, entries, usage, model_calls: 0, end: None, updated_at_ms: at_ms });
-                    self.interrupted_at_ms = None;
-                }
-                self.begin(beats);
-                self.unread.insert(message);
-                self.last_message = message;
-                self.record(Entry::User { id: self.message_id(message), text: prompt.text });
-            }
-            EventKind::MessageDelivered { message } => {
+    fn render(&mut self, update: TranscriptUpdate, at_ms: i64, beats: &mut Vec<Beat>) {
+        match update {
+            TranscriptUpdate::MessageQueued { message, prompt } => self.queue(message, prompt.text, at_ms, beats),
+            TranscriptUpdate::MessageDelivered(message) => {
                 self.unread.remove(&message);
                 if self.turns.last().is_some_and(|turn| turn.message != message) {
                     beats.push(Beat::Delivered(message));
                 }
             }
-            EventKind::StatusChanged { status, waiting_on } => {
-                let is_held = status == RunStatus::Paused && waiting_on.as_ref().is_some_and(|it| it.detail.is_some());
-                self.held =
-                    is_held.then(|| format!("the run is {}", lev_client::paused(&self.root, waiting_on.as_ref())));
-                if !status.is_finished() && status != RunStatus::Starting {
-                    self.begin(beats);
+            TranscriptUpdate::Text(piece) => self.add_text(piece, beats),
+            TranscriptUpdate::ReplyCompleted(reply) => self.add_reply(reply, beats),
+            TranscriptUpdate::Call(CallUpdate::Dispatched { call, is_for_client }) => {
+                self.announce(&call, is_for_client, beats);
+            }
+            TranscriptUpdate::Call(CallUpdate::Finished { call, result }) => self.add_result(&call, result, beats),
+            TranscriptUpdate::RequestOpened(request) => {
+                beats.push(Beat::Asked(Box::new((*request).clone())));
+                self.requests.push(Request { asked: (*request).clone(), opened_at_ms: at_ms, settled: None });
+            }
+            TranscriptUpdate::RequestSettled { request, settlement } => {
+                if let Some(known) = self.requests.iter_mut().rfind(|known| known.asked.id == request.id) {
+                    known.settled = Some(settlement);
                 }
             }
-            EventKind::TextDelta(delta) => {
-                let addition = self.speech[Voice::Text as usize].text.delta(&delta);
-                self.speak(Voice::Text, delta.message, addition, beats);
-            }
-            EventKind::ThinkingDelta(delta) => {
-                let addition = self.speech[Voice::Thinking as usize].text.delta(&delta);
-                self.speak(Voice::Thinking, delta.message, addition, beats);
-            }
-            EventKind::ReplyCompleted { message, attempt, text, thinking, calls, .. } => {
-                for (voice, whole) in [(Voice::Thinking, &thinking), (Voice::Text, &text)] {
-                    let addition = self.speech[voice as usize].text.whole(message, attempt, whole);
-                    self.speak(voice, message, addition, beats);
-                }
-                beats.push(Beat::Said);
-                let parent = self.speech_id(Voice::Text, message);
-                self.speech = Default::default();
-                let shown =
-                    |it: &RequestedCall| json!({"id": self.call_id(it.call), "name": it.tool, "args": it.arguments});
-                let shown = calls.iter().map(shown).collect();
-                self.record(Entry::Assistant { id: self.message_id(message), text, calls: shown });
-                self.calls.extend(calls.into_iter().map(|call| (call.call, (call, Some(parent.clone())))));
-            }
-            EventKind::ToolCallStarted { call, .. } => self.announce(call, false, beats),
-            EventKind::ToolCallFinished { call, tool, result } => {
-                self.announce(call, false, beats);
-                let Some((requested, _)) = self.calls.remove(&call) else { return };
-                let (id, is_error) = (self.call_id(call), result.status != CallStatus::Completed);
-                self.record(Entry::Tool { call: id.clone(), tool: tool.clone(), text: result.text.clone(), is_error });
-                let is_output = !is_error && tool == lev_blueprint::tools::SUBMIT_OUTPUT;
-                beats.push(Beat::Result { id: id.clone(), tool, text: result.text, is_error });
-                // An agent that submits its result may say nothing else.
-                if let Some(text) = requested.arguments["content"].as_str().filter(|_| is_output) {
-                    let (id, text) = (format!("{id}-output"), text.to_owned());
-                    beats.extend([Beat::Say { voice: Voice::Text, id: id.clone(), text: text.clone() }, Beat::Said]);
-                    self.record(Entry::Assistant { id, text, calls: Vec::new() });
-                }
-            }
-            EventKind::ModelChosen { window_tokens, .. } => self.window_tokens = window_tokens,
-            EventKind::ContextUsed { used_tokens, window_tokens } => {
-                (self.context_tokens, self.window_tokens) = (used_tokens, window_tokens);
-                self.tell_usage(beats);
-            }
-            EventKind::Summarised { .. } => self.summaries += 1,
-            EventKind::Completed { reason, error, .. } => self.complete(reason, error, at_ms, beats),
-            _ => {}
+            TranscriptUpdate::OutputSubmitted(output) if !output.is_json => self.add_output(output, beats),
+            TranscriptUpdate::Summarised(_) => self.summaries += 1,
+            TranscriptUpdate::StatusChanged { status, waiting_on } => self.change_status(status, waiting_on, beats),
+            TranscriptUpdate::ModelChosen { window_tokens, .. } => self.window_tokens = window_tokens,
+            TranscriptUpdate::Usage(usage) => self.add_usage(usage, beats),
+            TranscriptUpdate::TurnEnded(ending) => self.complete(ending, at_ms, beats),
+            TranscriptUpdate::ReplyAbandoned { .. }
+            | TranscriptUpdate::Call(_)
+            | TranscriptUpdate::ChildCall(_)
+            | TranscriptUpdate::OutputSubmitted(_)
+            | TranscriptUpdate::Milestone(_)
+            | TranscriptUpdate::Stage(_)
+            | TranscriptUpdate::ChildSpawned { .. }
+            | TranscriptUpdate::ModeChanged(_)
+            | TranscriptUpdate::PlanUpdated(_)
+            | TranscriptUpdate::Notice(_) => {}
+        }
+    }
+
+    fn queue(&mut self, message: MessageId, text: String, at_ms: i64, beats: &mut Vec<Beat>) {
+        if self.turns.last().is_none_or(|turn| turn.end.is_some()) {
+            let usage = Usage::default();
+            self.turns.push(Turn { message, entries: vec![], usage, model_calls: 0, end: None, updated_at_ms: at_ms });
+            self.interrupted_at_ms = None;
+        }
+        self.begin(beats);
+        self.unread.insert(message);
+        self.last_message = message;
+        self.record(Entry::User { id: self.message_id(message), text });
+    }
+
+    fn change_status(&mut self, status: RunStatus, waiting_on: Option<Waiting>, beats: &mut Vec<Beat>) {
+        self.held = None;
+        if status == RunStatus::Paused && waiting_on.as_ref().is_some_and(|waiting| waiting.detail.is_some()) {
+            self.held = Some(format!("the run is {}", paused(self.transcript.root(), waiting_on.as_ref())));
+        }
+        if !status.is_finished() && status != RunStatus::Starting {
+            self.begin(beats);
         }
     }
 
     fn begin(&mut self, beats: &mut Vec<Beat>) {
-        if !std::mem::replace(&mut self.is_working, true) {
+        if !self.is_working {
+            self.is_working = true;
             beats.push(Beat::Began);
         }
     }
 
-    fn tell_usage(&mut self, beats: &mut Vec<Beat>) {
-        beats.extend(std::mem::take(&mut self.has_untold_usage).then_some(Beat::Used));
+    /// The id of a reply's text or thinking. It changes each time that a retry starts that text again.
+    fn text_id(&self, voice: Voice, message: MessageId, revision: u32) -> String {
+        let mut id = self.message_id(message);
+        if voice == Voice::Thinking {
+            id += "-thinking";
+        }
+        if revision > 0 {
+            id += &format!(".{revision}");
+        }
+        id
     }
 
-    fn complete(&mut self, reason: EndReason, error: Option<String>, at_ms: i64, beats: &mut Vec<Beat>) {
+    fn add_text(&self, piece: TextPiece, beats: &mut Vec<Beat>) {
+        let TextPiece { voice, message, revision, text, .. } = piece;
+        if piece.is_restart {
+            beats.push(Beat::Void { voice, id: self.text_id(voice, message, revision - 1) });
+        }
+        if !text.is_empty() {
+            beats.push(Beat::Say { voice, id: self.text_id(voice, message, revision), text });
+        }
+    }
+
+    fn add_reply(&mut self, reply: CompletedReply, beats: &mut Vec<Beat>) {
+        beats.push(Beat::Said);
+        let calls = reply.calls.iter();
+        let calls = calls.map(|it| json!({"id": self.call_id(it.key.call), "name": it.tool, "args": it.arguments()}));
+        self.record(Entry::Assistant { id: self.message_id(reply.message), text: reply.text, calls: calls.collect() });
+    }
+
+    fn announce(&self, call: &ToolCall, is_clients: bool, beats: &mut Vec<Beat>) {
+        let Some(origin) = &call.origin else { return };
+        let parent = self.text_id(Voice::Text, origin.message, origin.revision);
+        // A model may write arguments that are not JSON, and clients count on an object.
+        let arguments =
+            if origin.arguments.is_object() { origin.arguments.clone() } else { json!({"raw": origin.arguments}) };
+        let id = self.call_id(call.key.call);
+        beats.push(Beat::Call { id, parent, tool: call.tool.clone(), arguments, is_clients });
+    }
+
+    fn add_result(&mut self, call: &ToolCall, result: CallResult, beats: &mut Vec<Beat>) {
+        if call.origin.is_none() {
+            return;
+        }
+        let id = self.call_id(call.key.call);
+        let is_error = result.status != CallStatus::Completed;
+        self.record(Entry::Tool { call: id.clone(), tool: call.tool.clone(), text: result.text.clone(), is_error });
+        beats.push(Beat::Result { id, tool: call.tool.clone(), text: result.text, is_error });
+    }
+
+    /// An agent that submits its result may say nothing else, so the result becomes a message.
+    fn add_output(&mut self, output: Submission, beats: &mut Vec<Beat>) {
+        let id = format!("{}-output", self.call_id(output.call));
+        beats.push(Beat::Say { voice: Voice::Text, id: id.clone(), text: output.text.clone() });
+        beats.push(Beat::Said);
+        self.record(Entry::Assistant { id, text: output.text, calls: Vec::new() });
+    }
+
+    fn add_usage(&mut self, usage: UsageUpdate, beats: &mut Vec<Beat>) {
+        match usage {
+            UsageUpdate::Tokens { call, .. } | UsageUpdate::ChildTokens { call } => {
+                if let Some(turn) = self.turns.last_mut() {
+                    turn.usage = turn.usage + call;
+                    turn.model_calls += 1;
+                }
+                self.has_untold_usage = true;
+            }
+            UsageUpdate::Context { used_tokens, window_tokens } => {
+                self.context_tokens = used_tokens;
+                self.window_tokens = window_tokens;
+                self.tell_usage(beats);
+            }
+        }
+    }
+
+    fn tell_usage(&mut self, beats: &mut Vec<Beat>) {
+        if std::mem::take(&mut self.has_untold_usage) {
+            beats.push(Beat::Used);
+        }
+    }
+
+    fn complete(&mut self, ending: Ending, at_ms: i64, beats: &mut Vec<Beat>) {
         beats.push(Beat::Said);
         self.tell_usage(beats);
-        self.speech = Default::default();
-        if reason == EndReason::Cancelled {
+        if ending.reason == EndReason::Cancelled {
             self.unread.clear();
             self.interrupted_at_ms = Some(at_ms);
         }
         if !self.unread.is_empty() {
             return;
         }
-        let failed = |code: &str| {
-            let message = lev_protocol::text::inert(error.as_deref().unwrap_or("the run failed")).into_owned();
-            End::Failed { code: code.to_owned(), message }
-        };
-        let end = match reason {
-            EndReason::Done => End::Done,
-            EndReason::MaxIterations => {
-                End::Failed { code: "max_iterations".into(), message: format!("the run {}", EndReason::AT_STEP_LIMIT) }
-            }
-            EndReason::Cancelled => End::Cancelled,
-            EndReason::MaxTokens => failed("max_tokens"),
-            EndReason::Refusal => failed("refusal"),
-            EndReason::Failed => failed("run_failed"),
-        };
+        let end = End::from(ending);
         self.is_working = false;
         if let Some(turn) = self.turns.last_mut() {
             turn.end.get_or_insert(end.clone());
@@ -313,40 +331,6 @@ impl History {
     fn record(&mut self, entry: Entry) {
         if let Some(turn) = self.turns.last_mut() {
             turn.entries.push(entry);
-        }
-    }
-
-    fn announce(&mut self, call: CallId, is_clients: bool, beats: &mut Vec<Beat>) {
-        let id = self.call_id(call);
-        if let Some((call, unannounced)) = self.calls.get_mut(&call)
-            && let Some(parent) = unannounced.take()
-        {
-            // A model may write arguments that are not JSON, and clients count on an object.
-            let arguments =
-                if call.arguments.is_object() { call.arguments.clone() } else { json!({"raw": call.arguments}) };
-            beats.push(Beat::Call { id, parent, tool: call.tool.clone(), arguments, is_clients });
-        }
-    }
-
-    fn speech_id(&self, voice: Voice, message: MessageId) -> String {
-        let (id, suffix) = (self.message_id(message), if voice == Voice::Thinking { "-thinking" } else { "" });
-        match self.speech[voice as usize].revision {
-            0 => format!("{id}{suffix}"),
-            revision => format!("{id}{suffix}.{revision}"),
-        }
-    }
-
-    fn speak(&mut self, voice: Voice, message: MessageId, addition: Addition, beats: &mut Vec<Beat>) {
-        let text = match addition {
-            Addition::More(text) => text,
-            Addition::Restart(text) => {
-                beats.push(Beat::Void { voice, id: self.speech_id(voice, message) });
-                self.speech[voice as usize].revision += 1;
-                text
-            }
-        };
-        if !text.is_empty() {
-            beats.push(Beat::Say { voice, id: self.speech_id(voice, message), text });
         }
     }
 }

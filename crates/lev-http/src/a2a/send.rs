@@ -5,6 +5,7 @@ use ::a2a::{
     TaskArtifactUpdateEvent, TaskStatusUpdateEvent,
 };
 use axum::response::Response;
+use lev_client::transcript::Voice;
 use lev_protocol::{InteractionKind, Prompt};
 use serde::Deserialize;
 use serde_json::json;
@@ -13,7 +14,7 @@ use super::tasks::{ERROR_ARTIFACT, Held, artifact};
 use super::{failure, success};
 use crate::Shared;
 use crate::approvals::{Decision, Verdict};
-use crate::beats::{Beat, End, Voice};
+use crate::beats::{Beat, End};
 use crate::callers::Caller;
 use crate::messages::{add_paragraph, check_id, image, require_words};
 use crate::refusal::Refusal;

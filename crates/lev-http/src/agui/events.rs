@@ -2,11 +2,12 @@
 //!
 //! Invariant: content follows its start event, no message is open when the run ends, and no field is null.
 
+use lev_client::transcript::Voice;
 use lev_protocol::{Interaction, InteractionKind};
 use serde_json::{Value, json};
 
 use super::Taken;
-use crate::beats::{Beat, End, Voice};
+use crate::beats::{Beat, End};
 use crate::history::result_id;
 use crate::json::{timestamp, without_nulls};
 use crate::session::{Session, Stop};

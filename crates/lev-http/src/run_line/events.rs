@@ -1,10 +1,11 @@
 //! Words a thread as the run line's events.
 
+use lev_client::transcript::Voice;
 use lev_protocol::InteractionKind;
 use serde_json::{Value, json};
 
 use super::{pending_approvals, pending_calls, status, tokens};
-use crate::beats::{Beat, End, Voice};
+use crate::beats::{Beat, End};
 use crate::session::{Session, Stop};
 use crate::sse::Sink;
 
