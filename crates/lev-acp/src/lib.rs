@@ -12,10 +12,10 @@ mod gas_city;
 mod host;
 mod listing;
 mod prompt;
+mod renderer;
 mod session;
 mod speech;
 mod tool_calls;
-mod transcript;
 mod wire;
 mod wording;
 

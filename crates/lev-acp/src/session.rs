@@ -8,12 +8,15 @@ mod requests;
 mod turns;
 
 use std::collections::{HashSet, VecDeque};
+use std::sync::Arc;
 use std::time::Duration;
 
 use agent_client_protocol_schema::v1::{self as acp, SessionUpdate};
+use lev_client::transcript::{Transcript, TranscriptUpdate, paused};
 use lev_client::{Client, Follower, Provider, Turn, Update};
 use lev_protocol::{
-    Cursor, Error, EventKind, McpServer, MessageId, Options, Pause, RequestId, RunId, RunStatus, Subscribe, WorldEvent,
+    Cursor, Error, InteractionKind, McpServer, MessageId, Options, Pause, RequestId, RunId, RunStatus, Subscribe,
+    WorldEvent,
 };
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, watch};
@@ -22,7 +25,7 @@ use tokio::time::{Instant, sleep_until};
 use crate::editor_files;
 use crate::host::{Host, HostKind};
 use crate::prompt::Said;
-use crate::transcript::Transcript;
+use crate::renderer::Renderer;
 use crate::wire::{self, Peer};
 pub(crate) use options::Setting;
 use requests::Open;
@@ -88,14 +91,13 @@ pub(crate) struct Session {
     host: Host,
     peer: Peer,
     transcript: Transcript,
+    renderer: Renderer,
     follower: Option<Follower>,
     cursor: Cursor,
     files: Option<Provider>,
     cancels: watch::Sender<bool>,
     mcp_servers: Vec<McpServer>,
     options: Options,
-    status: RunStatus,
-    waiting_on: Option<lev_protocol::Waiting>,
     active: Option<Active>,
     waiting: VecDeque<Waiting>,
     commands: mpsc::UnboundedReceiver<Command>,
@@ -128,7 +130,8 @@ async fn maybe<T>(future: Option<impl Future<Output = T>>) -> T {
 impl Session {
     pub fn new(run: RunId, client: Client, host: Host, peer: Peer, commands: mpsc::UnboundedReceiver<Command>) -> Self {
         Self {
-            transcript: Transcript::new(&run, &peer, &host),
+            transcript: Transcript::new(run.clone()),
+            renderer: Renderer::new(&run, &peer, &host),
             run,
             client,
             host,
@@ -139,8 +142,6 @@ impl Session {
             cancels: watch::Sender::new(false),
             mcp_servers: Vec::new(),
             options: Options::default(),
-            status: RunStatus::Starting,
-            waiting_on: None,
             active: None,
             waiting: VecDeque::new(),
             commands,
@@ -158,8 +159,8 @@ impl Session {
     pub async fn serve(mut self) {
         loop {
             let beats = self.host.is_gas_city() && self.is_working();
-            let heartbeat_at = self.transcript.speech.last_sent + HEARTBEAT;
-            let output_at = self.transcript.output_due.as_ref().map(|(at, _)| *at);
+            let heartbeat_at = self.renderer.speech.last_sent + HEARTBEAT;
+            let output_at = self.renderer.output_due_at();
             let commands_at = self.commands_due.front().copied();
             let (put_off, commands) = (self.put_off.pop_front(), &mut self.commands);
             let command = async { if put_off.is_some() { put_off } else { commands.recv().await } };
@@ -178,12 +179,12 @@ impl Session {
                     None => return self.leave().await,
                 },
                 (request, reply) = requests::next_reply(&mut self.open) => self.take_reply(&request, reply).await,
-                () = maybe(output_at.map(sleep_until)) => self.transcript.send_due_output().await,
+                () = maybe(output_at.map(sleep_until)) => self.renderer.send_due_output().await,
                 () = maybe(commands_at.map(sleep_until)) => {
                     self.commands_due.pop_front();
                     self.announce_commands().await;
                 }
-                () = sleep_until(heartbeat_at), if beats => self.transcript.speech.heartbeat().await,
+                () = sleep_until(heartbeat_at), if beats => self.renderer.speech.heartbeat().await,
                 update = maybe(self.follower.as_mut().map(Follower::next)) => self.take_update(update).await,
             }
             self.begin_waiting_prompts().await;
@@ -191,7 +192,8 @@ impl Session {
     }
 
     fn is_working(&self) -> bool {
-        self.active.is_some() || !(self.status.is_finished() || self.status == RunStatus::Starting)
+        let status = self.transcript.status();
+        self.active.is_some() || !(status.is_finished() || status == RunStatus::Starting)
     }
 
     /// Makes sure of the subscription and of the offer of the editor's files, which a stopped daemon ends.
@@ -236,118 +238,128 @@ impl Session {
             self.say_if_unfinished().await;
         }
         if self.is_restarted {
-            self.transcript.speech.say(&format!("[going on with run {}]", self.run)).await;
+            self.renderer.speech.say(&format!("[going on with run {}]", self.run)).await;
         }
-        self.transcript.show_open_calls().await;
+        self.renderer.show_open_calls().await;
         self.ask().await;
     }
 
     async fn announce_commands(&mut self) {
         let commands = acp::AvailableCommandsUpdate::new(crate::prompt::commands());
-        self.transcript.speech.update_aside(SessionUpdate::AvailableCommandsUpdate(commands)).await;
+        self.renderer.speech.update_aside(SessionUpdate::AvailableCommandsUpdate(commands)).await;
     }
 
     /// A client shows a session as busy only during its own prompt, so a loaded run would look finished.
     async fn say_if_unfinished(&mut self) {
-        let text = match self.status {
+        let text = match self.transcript.status() {
             RunStatus::Running => {
                 format!(
                     "This run is still at work. A message steers it, and `lev cancel {}` stops it.",
                     self.run.tail()
                 )
             }
-            RunStatus::Paused => format!("This run is {}.", lev_client::paused(&self.run, self.waiting_on.as_ref())),
+            RunStatus::Paused => format!("This run is {}.", paused(&self.run, self.transcript.waiting_on())),
             // The request that it waits for is about to be shown.
             RunStatus::WaitingInput if !self.open.is_empty() => return,
             RunStatus::WaitingInput => "This run is still at work, and waits for others.".into(),
             RunStatus::Starting | RunStatus::Complete | RunStatus::Error | RunStatus::Cancelled => return,
         };
         self.owes_ending = true;
-        self.transcript.speech.say(&text).await;
+        self.renderer.speech.say(&text).await;
     }
 
     /// Reads the run's past, and shows it or not. Requests in it are not asked again.
-    async fn replay(&mut self, shown: bool) -> Result<(), Error> {
+    async fn replay(&mut self, is_shown: bool) -> Result<(), Error> {
         self.withdraw().await;
-        (self.follower, self.cursor, self.open) = (None, Cursor::default(), Vec::new());
-        self.transcript = Transcript::new(&self.run, &self.peer, &self.host);
+        self.follower = None;
+        self.cursor = Cursor::default();
+        self.transcript = Transcript::new(self.run.clone());
+        self.renderer = Renderer::new(&self.run, &self.peer, &self.host);
+        self.open.clear();
         self.own_messages.clear();
         self.connect().await?;
-        self.transcript.speech.is_muted = !shown;
-        let mut ending = None;
+
+        self.renderer.speech.is_muted = !is_shown;
         while let Some(follower) = &mut self.follower
             && let Update::Event(event, _) = follower.next().await?
         {
-            self.recall(&event).await;
-            self.observe(&event).await;
-            if event.run_id == self.run && matches!(event.kind, EventKind::Completed { .. }) {
-                ending = Some(event.kind);
+            for update in self.apply(*event) {
+                self.show_as_past(&update).await;
+                self.show(&update).await;
             }
         }
-        self.transcript.speech.is_muted = false;
-        // The session was already open, and its prompt's turn may have ended meanwhile.
-        match (&mut self.active, ending.filter(|_| self.status.is_finished())) {
-            (Some(_), Some(EventKind::Completed { reason, error, .. })) => {
-                self.end(turns::stop_reason(reason, error)).await
+        self.renderer.speech.is_muted = false;
+
+        // The session may have been open already, and its prompt's turn may have ended meanwhile.
+        if let Some(active) = &mut self.active {
+            match self.transcript.last_ending() {
+                Some(ending) if self.transcript.status().is_finished() => self.end(turns::stop_reason(ending)).await,
+                Some(_) | None => active.turn = Turn::under_way(),
             }
-            (Some(active), _) => active.turn = Turn::under_way(),
-            (None, _) => {}
         }
         self.configure(None, None).await
     }
 
-    /// Shows what the past holds in another form than the present: questions, their answers and failures.
-    async fn recall(&mut self, event: &WorldEvent) {
-        if let EventKind::InteractionSettled { request_id, settlement, .. } = &event.kind {
-            self.recall_question(request_id, settlement).await;
-        } else if let EventKind::Completed { error: Some(error), .. } = &event.kind
-            && event.run_id == self.run
-        {
-            self.transcript.speech.say_error(error).await;
-        }
-    }
-
-    /// Shows an event and keeps track of it, whether it is past or live.
-    async fn observe(&mut self, event: &WorldEvent) {
+    fn apply(&mut self, event: WorldEvent) -> Vec<TranscriptUpdate> {
         if let Some(cursor) = &event.cursor {
             self.cursor = cursor.clone();
         }
-        let is_root = event.run_id == self.run;
-        if let EventKind::MessageQueued { message, prompt } = &event.kind
-            && is_root
-            && !self.own_messages.remove(message)
+        self.transcript.apply(event)
+    }
+
+    /// Shows what the past holds in another form than the present: questions, their answers and failures.
+    async fn show_as_past(&mut self, update: &TranscriptUpdate) {
+        if let TranscriptUpdate::RequestSettled { request, settlement } = update {
+            self.recall_question(&request.id, settlement).await;
+        } else if let TranscriptUpdate::TurnEnded(ending) = update
+            && let Some(error) = &ending.error
         {
-            self.transcript.show_message(prompt).await;
-        } else if let EventKind::InteractionOpened { request } = &event.kind {
-            // The client that declared a tool answers its calls.
-            let is_for_a_person = request.kind != lev_protocol::InteractionKind::ClientTool;
-            self.open.extend(is_for_a_person.then(|| Open::new((**request).clone())));
-        } else if let EventKind::InteractionSettled { request_id, .. } = &event.kind {
-            self.forget(request_id).await;
-        } else if let (EventKind::StatusChanged { status, waiting_on }, true) = (&event.kind, is_root) {
-            self.status = *status;
-            self.waiting_on.clone_from(waiting_on);
+            self.renderer.speech.say_error(error).await;
         }
-        self.transcript.show(event).await;
+    }
+
+    /// Shows an update, whether it is past or live, and keeps the list of requests to put to the client.
+    async fn show(&mut self, update: &TranscriptUpdate) {
+        if let TranscriptUpdate::MessageQueued { message, prompt } = update {
+            let is_own = self.own_messages.remove(message);
+            if !is_own {
+                self.renderer.show_message(prompt).await;
+            }
+        } else if let TranscriptUpdate::RequestOpened(request) = update {
+            // The client that declared a tool answers its calls.
+            if request.kind != InteractionKind::ClientTool {
+                self.open.push(Open::new(Arc::clone(request)));
+            }
+        } else if let TranscriptUpdate::RequestSettled { request, .. } = update {
+            self.forget(&request.id).await;
+        }
+        self.renderer.render(&self.transcript, update).await;
     }
 
     async fn take_update(&mut self, update: Result<Update, Error>) {
-        let event = match update {
-            Ok(Update::Event(event, _)) => event,
-            Ok(Update::CaughtUp(_)) => return,
+        match update {
+            Ok(Update::Event(event, _)) => self.take_live_event(*event).await,
+            Ok(Update::CaughtUp(_)) => {}
             Err(error) => {
                 self.follower = None;
                 self.withdraw().await;
-                return self.fail(error.sentence()).await;
+                self.fail(error.sentence()).await;
             }
-        };
-        self.observe(&event).await;
-        if let EventKind::InteractionOpened { .. } | EventKind::InteractionSettled { .. } = event.kind {
-            self.ask().await;
         }
-        if event.run_id == self.run {
-            self.follow_options(&event.kind).await;
-            self.follow_turn(event.kind).await;
+    }
+
+    async fn take_live_event(&mut self, event: WorldEvent) {
+        let ends_turn = match &mut self.active {
+            Some(active) => event.run_id == self.run && active.turn.ends_with(&event.kind),
+            None => false,
+        };
+        for update in self.apply(event) {
+            self.show(&update).await;
+            if matches!(update, TranscriptUpdate::RequestOpened(_) | TranscriptUpdate::RequestSettled { .. }) {
+                self.ask().await;
+            }
+            self.follow_options(&update).await;
+            self.follow_turn(&update, ends_turn).await;
         }
     }
 

@@ -16,7 +16,7 @@ use crate::wording::sentence;
 const MAX_CHUNK_BYTES: usize = 10_000;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Voice {
+pub(crate) enum ChunkKind {
     User,
     Agent,
     Thought,
@@ -29,7 +29,7 @@ pub(crate) struct Speech {
     whole_lines: bool,
     /// Early Gas City reads text only from `params.content`.
     copies_text: bool,
-    unfinished_line: Option<(Voice, String)>,
+    unfinished_line: Option<(ChunkKind, String)>,
     pub is_muted: bool,
     pub last_sent: Instant,
 }
@@ -74,16 +74,16 @@ impl Speech {
         self.peer.notify("session/update", params).await;
     }
 
-    pub async fn text(&mut self, voice: Voice, text: &str) {
+    pub async fn text(&mut self, kind: ChunkKind, text: &str) {
         if !self.whole_lines || text.is_empty() {
-            return self.chunks(voice, text).await;
+            return self.chunks(kind, text).await;
         }
-        if self.unfinished_line.as_ref().is_some_and(|(speaking, _)| *speaking != voice) {
+        if self.unfinished_line.as_ref().is_some_and(|(speaking, _)| *speaking != kind) {
             self.flush().await;
         }
         let (lines, rest) = text.split_at(text.rfind('\n').map_or(0, |last| last + 1));
         for (part, is_whole) in [(lines, true), (rest, false)].into_iter().filter(|(part, _)| !part.is_empty()) {
-            self.unfinished_line.get_or_insert((voice, String::new())).1.push_str(part);
+            self.unfinished_line.get_or_insert((kind, String::new())).1.push_str(part);
             if is_whole {
                 self.flush().await;
             }
@@ -94,7 +94,7 @@ impl Speech {
     pub async fn say(&mut self, text: &str) {
         self.flush().await;
         let gap = if self.whole_lines { "" } else { "\n\n" };
-        self.chunks(Voice::Agent, &format!("{gap}{text}\n{gap}")).await;
+        self.chunks(ChunkKind::Agent, &format!("{gap}{text}\n{gap}")).await;
     }
 
     pub async fn say_error(&mut self, message: &str) {
@@ -102,12 +102,12 @@ impl Speech {
     }
 
     pub async fn flush(&mut self) {
-        if let Some((voice, line)) = self.unfinished_line.take() {
-            self.chunks(voice, &line).await;
+        if let Some((kind, line)) = self.unfinished_line.take() {
+            self.chunks(kind, &line).await;
         }
     }
 
-    async fn chunks(&mut self, voice: Voice, text: &str) {
+    async fn chunks(&mut self, kind: ChunkKind, text: &str) {
         // Gas City prints its lines to a terminal.
         let text =
             if self.whole_lines { Cow::Owned(inert(&text.replace("\r\n", "\n")).into_owned()) } else { text.into() };
@@ -124,12 +124,12 @@ impl Speech {
                 Some(_) | None => piece,
             };
             let chunk = ContentChunk::new(piece.into());
-            let update = match voice {
-                Voice::User => SessionUpdate::UserMessageChunk(chunk),
-                Voice::Agent => SessionUpdate::AgentMessageChunk(chunk),
-                Voice::Thought => SessionUpdate::AgentThoughtChunk(chunk),
+            let update = match kind {
+                ChunkKind::User => SessionUpdate::UserMessageChunk(chunk),
+                ChunkKind::Agent => SessionUpdate::AgentMessageChunk(chunk),
+                ChunkKind::Thought => SessionUpdate::AgentThoughtChunk(chunk),
             };
-            self.send(update, Some(piece).filter(|_| voice == Voice::Agent)).await;
+            self.send(update, Some(piece).filter(|_| kind == ChunkKind::Agent)).await;
             text = rest;
         }
     }

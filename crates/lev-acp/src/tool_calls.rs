@@ -6,8 +6,9 @@ mod approval;
 mod content;
 
 use agent_client_protocol_schema::v1::{self as acp, ToolCallContent};
+use lev_client::transcript::CallKey;
 use lev_protocol::text::excerpt;
-use lev_protocol::{CallId, CallKind, CallPreview, CallResult, CallStatus, RunId};
+use lev_protocol::{CallKind, CallPreview, CallResult, CallStatus};
 use serde_json::{Value, json};
 
 use crate::host::Host;
@@ -20,13 +21,6 @@ const MAX_CONTENT_BYTES: usize = 32_000;
 const MAX_LOCATIONS_BYTES: usize = 8000;
 const MAX_INPUT_BYTES: usize = 8000;
 const MAX_NOTE_BYTES: usize = 2000;
-
-/// Each run counts its own calls, so a descendant's are told apart by its id.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct CallKey {
-    pub child: Option<RunId>,
-    pub call: CallId,
-}
 
 fn id(CallKey { child, call }: &CallKey) -> String {
     child.as_ref().map_or_else(|| format!("call-{call}"), |child| format!("{child}-call-{call}"))

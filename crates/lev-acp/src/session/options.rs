@@ -1,7 +1,8 @@
 //! The session's mode and model, offered both as config options and as modes.
 
 use agent_client_protocol_schema::v1::{self as acp, SessionConfigOptionCategory as Category, SessionUpdate};
-use lev_protocol::{Configure, Env, Error, EventKind, RunMode};
+use lev_client::transcript::TranscriptUpdate;
+use lev_protocol::{Configure, Env, Error, RunMode};
 use serde_json::{Value, json};
 
 use super::Session;
@@ -85,9 +86,9 @@ impl Session {
     }
 
     /// Tells the client of a change that was made elsewhere.
-    pub(super) async fn follow_options(&mut self, event: &EventKind) {
-        let differs = matches!(event, EventKind::ModeChanged { mode } if *mode != self.options.mode)
-            || matches!(event, EventKind::ModelChosen { model, .. } if self.options.model.as_ref() != Some(model));
+    pub(super) async fn follow_options(&mut self, update: &TranscriptUpdate) {
+        let differs = matches!(update, TranscriptUpdate::ModeChanged(mode) if *mode != self.options.mode)
+            || matches!(update, TranscriptUpdate::ModelChosen { model, .. } if self.options.model.as_ref() != Some(model));
         // The event may be older than a change that this client has made since, so the daemon is asked.
         if differs && self.configure(None, None).await.is_ok() {
             self.announce_options().await;
@@ -97,7 +98,7 @@ impl Session {
     async fn announce_options(&mut self) {
         let (mode, options) =
             (acp::CurrentModeUpdate::new(self.mode_id()), acp::ConfigOptionUpdate::new(self.config_options()));
-        self.transcript.speech.update(SessionUpdate::CurrentModeUpdate(mode)).await;
-        self.transcript.speech.update(SessionUpdate::ConfigOptionUpdate(options)).await;
+        self.renderer.speech.update(SessionUpdate::CurrentModeUpdate(mode)).await;
+        self.renderer.speech.update(SessionUpdate::ConfigOptionUpdate(options)).await;
     }
 }

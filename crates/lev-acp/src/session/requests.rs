@@ -4,6 +4,7 @@
 //! it is clear what the next prompt answers.
 
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::Poll;
 
 use agent_client_protocol_schema::v1::StopReason;
@@ -12,7 +13,8 @@ use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
 use super::{Session, questions};
-use crate::speech::Voice;
+use crate::renderer::approval_subject;
+use crate::speech::ChunkKind;
 use crate::tool_calls;
 use crate::wire::{self, Response};
 use crate::wording::sentence;
@@ -21,7 +23,7 @@ use crate::wording::sentence;
 const MAX_FORM_BYTES: usize = 60_000;
 
 pub(super) struct Open {
-    request: Interaction,
+    request: Arc<Interaction>,
     put: Put,
     has_shown_body: bool,
 }
@@ -39,7 +41,7 @@ enum Put {
 }
 
 impl Open {
-    pub fn new(request: Interaction) -> Self {
+    pub fn new(request: Arc<Interaction>) -> Self {
         Self { request, put: Put::NotYet, has_shown_body: false }
     }
 
@@ -111,7 +113,7 @@ impl Session {
         }
         self.ask().await;
         if self.active.is_some() {
-            self.transcript.show_open_calls().await;
+            self.renderer.show_open_calls().await;
         }
     }
 
@@ -125,8 +127,8 @@ impl Session {
             self.show_body(at).await;
             ("elicitation/create", form)
         } else if self.host.answers_requests {
-            let (call, preview) = self.transcript.subject(request);
-            self.transcript.show_open_calls().await;
+            let (call, preview) = approval_subject(&self.transcript, request);
+            self.renderer.show_open_calls().await;
             (
                 "session/request_permission",
                 json!(tool_calls::permission(&self.host, &self.run, &call, &preview, request)),
@@ -134,23 +136,23 @@ impl Session {
         } else {
             return Put::DueAsText;
         };
-        self.transcript.speech.flush().await;
+        self.renderer.speech.flush().await;
         let (id, reply) = self.peer.request(method, params).await;
         Put::Sent(id, reply)
     }
 
     /// The request's prompt, with the name of the child that it is from.
     fn wording(&self, request: &Interaction) -> String {
-        let from = self.transcript.outline.child_name(&request.run_id).map(|child| format!("From {child}: "));
+        let from = self.transcript.child_name(&request.run_id).map(|child| format!("From {child}: "));
         from.unwrap_or_default() + &request.prompt
     }
 
     async fn show_body(&mut self, at: usize) {
         let open = &mut self.open[at];
         let is_new = !std::mem::replace(&mut open.has_shown_body, true);
-        let is_unseen = |body: &&str| !body.trim().is_empty() && !self.transcript.outline.has_just_said(body);
+        let is_unseen = |body: &&str| !body.trim().is_empty() && self.transcript.last_reply() != *body;
         if let Some(body) = open.request.body.as_deref().filter(|body| is_new && is_unseen(body)) {
-            self.transcript.speech.say(body).await;
+            self.renderer.speech.say(body).await;
         }
     }
 
@@ -168,7 +170,7 @@ impl Session {
         } else {
             format!("Waiting for approval. {}\n{}", self.wording(request), request.respond_line())
         };
-        self.transcript.speech.say(&text).await;
+        self.renderer.speech.say(&text).await;
     }
 
     /// Takes back every request that the client is showing. They are put again at the next prompt.
@@ -194,7 +196,7 @@ impl Session {
             Some(answer) => match self.respond(request, answer).await {
                 Ok(()) => true,
                 Err(error) => {
-                    self.transcript.speech.say(&sentence(&error.sentence())).await;
+                    self.renderer.speech.say(&sentence(&error.sentence())).await;
                     error.code == ErrorCode::AlreadyAnswered
                 }
             },
@@ -231,8 +233,8 @@ impl Session {
         self.show_body(at).await;
         let question = &self.open[at].request;
         let (asked, answer) = (self.wording(question), questions::answer_text(question, settlement));
-        self.transcript.speech.say(&asked).await;
-        self.transcript.speech.text(Voice::User, &answer).await;
+        self.renderer.speech.say(&asked).await;
+        self.renderer.speech.text(ChunkKind::User, &answer).await;
     }
 
     async fn respond(&mut self, request: &RequestId, answer: Answer) -> Result<(), Error> {

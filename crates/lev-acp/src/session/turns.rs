@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use agent_client_protocol_schema::v1::{self as acp, StopReason};
+use lev_client::transcript::{Ending, TranscriptUpdate, paused};
 use lev_client::{Client, Turn};
 use lev_protocol::{
-    Cancel, Compact, EndReason, Env, Error, ErrorCode, EventKind, Limit, Message, Pause, Prompt, Queued, RequestId,
-    Resume, RunStatus,
+    Cancel, Compact, EndReason, Env, Error, ErrorCode, Limit, Message, Pause, Prompt, Queued, RequestId, Resume,
+    RunStatus,
 };
 use serde_json::Value;
 
@@ -24,7 +25,7 @@ impl Session {
             self.is_detached = true;
             let text =
                 format!("Detached: closing this session leaves the run working. `lev attach {}` follows it.", self.run);
-            self.transcript.speech.say(&text).await;
+            self.renderer.speech.say(&text).await;
             self.reply(id, Ok(StopReason::EndTurn)).await;
         } else if self.waiting.len() >= MAX_WAITING_PROMPTS {
             self.reply(
@@ -46,7 +47,7 @@ impl Session {
         if self.host.is_gas_city()
             && let Err(error) = &outcome
         {
-            self.transcript.speech.say_error(&error.message).await;
+            self.renderer.speech.say_error(&error.message).await;
         }
         self.peer.reply(id, outcome.map(acp::PromptResponse::new)).await;
     }
@@ -58,8 +59,8 @@ impl Session {
             match self.begin(said, saw).await {
                 Ok(turn) => self.active = Some(Active { id, turn, cancelled: false }),
                 Err(error) if error.code == ErrorCode::OverBudget => {
-                    self.transcript.speech.say(&format!("Your message is kept, but {}.", error.sentence())).await;
-                    let limit = self.waiting_on.as_ref().and_then(|waiting| waiting.limit);
+                    self.renderer.speech.say(&format!("Your message is kept, but {}.", error.sentence())).await;
+                    let limit = self.transcript.waiting_on().and_then(|waiting| waiting.limit);
                     self.reply(id, Ok(at_limit(limit.unwrap_or(Limit::Cost)))).await;
                 }
                 Err(error) => self.reply(id, Err(wire::from_lev(&error))).await,
@@ -76,10 +77,10 @@ impl Session {
         let (run, env) = (self.run.to_string(), Env::capture());
         let Said::Message { mut prompt, inputs } = said else {
             self.client.call(Compact { run, env }).await?;
-            self.transcript.awaits_summary = true;
+            self.renderer.awaits_summary = true;
             return Ok(Turn::under_way());
         };
-        let (mut turn, mut is_paused) = (Turn::under_way(), self.status == RunStatus::Paused);
+        let (mut turn, mut is_paused) = (Turn::under_way(), self.transcript.status() == RunStatus::Paused);
         let is_answer = self.answer_question(saw.as_ref(), &prompt.text).await?;
         if is_answer {
             // An answer is only text, so its images and inputs follow as a message.
@@ -154,47 +155,53 @@ impl Session {
         }
         for (warning, shown) in self.warnings.iter_mut().filter(|(_, shown)| !shown) {
             *shown = true;
-            self.transcript.speech.say(&format!("Warning: {}", sentence(warning))).await;
+            self.renderer.speech.say(&format!("Warning: {}", sentence(warning))).await;
         }
     }
 
-    pub(super) async fn follow_turn(&mut self, event: EventKind) {
-        let ends = self.active.as_mut().is_some_and(|active| active.turn.ends_with(&event));
+    /// `ends_turn` says that the update's event ends the turn of the active prompt.
+    pub(super) async fn follow_turn(&mut self, update: &TranscriptUpdate, ends_turn: bool) {
         if self.active.as_ref().is_some_and(|active| !active.turn.has_begun()) {
             return;
         }
-        if let EventKind::StatusChanged { status: RunStatus::Paused, waiting_on } = event {
-            let words = lev_client::paused(&self.run, waiting_on.as_ref());
-            match waiting_on.map(|waiting| (waiting.limit, waiting.detail)) {
-                Some((Some(limit), _)) => {
-                    self.transcript.speech.say(&format!("The run is {words}.")).await;
-                    self.end(Ok(at_limit(limit))).await;
-                }
-                Some((None, Some(problem))) => self.fail(format!("{problem}; the next prompt tries again")).await,
-                _ => self.transcript.speech.say(&format!("The run is {words}.")).await,
-            }
-        } else if let EventKind::Completed { reason, error, .. } = event {
+        if let TranscriptUpdate::StatusChanged { status: RunStatus::Paused, waiting_on } = update {
+            self.report_pause(waiting_on.as_ref()).await;
+        } else if let TranscriptUpdate::TurnEnded(ending) = update {
             let owes_ending = std::mem::take(&mut self.owes_ending);
-            match error {
-                _ if ends => self.end(stop_reason(reason, error)).await,
-                Some(error) => self.transcript.speech.say_error(&error).await,
-                None if owes_ending => self.transcript.speech.say(&ending(reason)).await,
-                None => {}
+            if ends_turn {
+                self.end(stop_reason(ending)).await;
+            } else if let Some(error) = &ending.error {
+                self.renderer.speech.say_error(error).await;
+            } else if owes_ending {
+                self.renderer.speech.say(&ending_sentence(ending.reason)).await;
             }
+        }
+    }
+
+    /// A pause at a budget or over a problem ends the prompt. One that a person asked for does not.
+    async fn report_pause(&mut self, waiting_on: Option<&lev_protocol::Waiting>) {
+        let text = format!("The run is {}.", paused(&self.run, waiting_on));
+        if let Some(limit) = waiting_on.and_then(|waiting| waiting.limit) {
+            self.renderer.speech.say(&text).await;
+            self.end(Ok(at_limit(limit))).await;
+        } else if let Some(problem) = waiting_on.and_then(|waiting| waiting.detail.as_ref()) {
+            self.fail(format!("{problem}; the next prompt tries again")).await;
+        } else {
+            self.renderer.speech.say(&text).await;
         }
     }
 
     /// A run that is only being followed has no prompt to fail, so the failure is put as text.
     pub(super) async fn fail(&mut self, why: String) {
         if self.active.is_none() && self.is_working() {
-            self.transcript.speech.say_error(&why).await;
+            self.renderer.speech.say_error(&why).await;
         }
         self.end(Err(why)).await;
     }
 
     pub(super) async fn end(&mut self, outcome: Result<StopReason, String>) {
         let Some(Active { id, cancelled, .. }) = self.active.take() else { return };
-        self.transcript.fail_open_calls(outcome.as_ref().err().map_or("the turn has ended", String::as_str)).await;
+        self.renderer.fail_open_calls(outcome.as_ref().err().map_or("the turn has ended", String::as_str)).await;
         let outcome = if cancelled { Ok(StopReason::Cancelled) } else { outcome };
         self.reply(id, outcome.map_err(|why| wire::error(INTERNAL_ERROR, &why))).await;
     }
@@ -223,7 +230,7 @@ impl Session {
     /// Also for a run that was loaded while it worked, and so has no prompt here.
     async fn cancel_run(&mut self) {
         // A run that has finished is left as it is, but its children may still be at work.
-        if !self.is_working() && !self.transcript.outline.has_children() {
+        if !self.is_working() && !self.transcript.has_children() {
             return;
         }
         self.active.iter_mut().for_each(|active| active.cancelled = true);
@@ -231,7 +238,7 @@ impl Session {
         let cancelled = self.client.call(Cancel { run: self.run.to_string() }).await;
         self.cancels.send_replace(false);
         if let Err(error) = cancelled {
-            self.transcript.speech.say(&format!("The run could not be cancelled: {}", error.sentence())).await;
+            self.renderer.speech.say(&format!("The run could not be cancelled: {}", error.sentence())).await;
             self.follower = None;
             self.end(Err(error.sentence())).await;
         }
@@ -254,7 +261,7 @@ impl Session {
     }
 }
 
-fn ending(reason: EndReason) -> String {
+fn ending_sentence(reason: EndReason) -> String {
     let what = match reason {
         EndReason::Done => "has finished",
         EndReason::MaxIterations => EndReason::AT_STEP_LIMIT,
@@ -274,13 +281,13 @@ fn at_limit(limit: Limit) -> StopReason {
     }
 }
 
-pub(super) fn stop_reason(reason: EndReason, error: Option<String>) -> Result<StopReason, String> {
-    match reason {
+pub(super) fn stop_reason(ending: &Ending) -> Result<StopReason, String> {
+    match ending.reason {
         EndReason::Done => Ok(StopReason::EndTurn),
         EndReason::MaxIterations => Ok(StopReason::MaxTurnRequests),
         EndReason::MaxTokens => Ok(StopReason::MaxTokens),
         EndReason::Refusal => Ok(StopReason::Refusal),
         EndReason::Cancelled => Ok(StopReason::Cancelled),
-        EndReason::Failed => Err(error.unwrap_or_else(|| "the run failed".into())),
+        EndReason::Failed => Err(ending.error.clone().unwrap_or_else(|| "the run failed".into())),
     }
 }
