@@ -6,7 +6,6 @@ mod connection;
 pub mod files;
 mod follow;
 pub mod launch;
-mod outline;
 mod provide;
 pub mod service;
 pub mod transcript;
@@ -21,10 +20,8 @@ use lev_protocol::{Error, ErrorCode, Home, Interaction, List, Operation, Page, R
 use connection::Connection;
 pub use connection::not_running;
 pub use follow::{Follower, Turn, Update};
-pub use outline::{Milestone, Outline};
 pub use provide::Provider;
 pub use transcript::paused;
-pub use transcript::reply_text::{Addition, ReplyText};
 pub use watch::Watch;
 
 /// How long a service manager gets to bring back a daemon that died, before a client that may start one does so.

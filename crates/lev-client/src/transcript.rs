@@ -9,7 +9,7 @@
 mod calls;
 mod milestones;
 mod partial_reply;
-pub(crate) mod reply_text;
+mod reply_text;
 #[cfg(test)]
 mod tests;
 mod update;
