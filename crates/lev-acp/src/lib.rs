@@ -14,8 +14,8 @@ mod listing;
 mod prompt;
 mod renderer;
 mod session;
-mod speech;
 mod tool_calls;
+mod update_sender;
 mod wire;
 mod wording;
 

@@ -13,7 +13,7 @@ use lev_protocol::{MessageId, PlanStep, Prompt, RunId, RunStatus, StepStatus, Wa
 
 use crate::host::Host;
 use crate::prompt::{self, Typed};
-use crate::speech::{ChunkKind, Speech};
+use crate::update_sender::{ChunkKind, UpdateSender};
 use crate::wire::{Peer, fit};
 pub(crate) use calls::approval_subject;
 use calls::{CallDisplay, DueOutput};
@@ -24,7 +24,7 @@ const FIRST_MESSAGE: MessageId = MessageId(1);
 
 /// Shows a run tree to the client, and keeps track of what the client has on display.
 pub(crate) struct Renderer {
-    pub speech: Speech,
+    pub sender: UpdateSender,
     /// The user has asked for a summary, so the next one is shown whole.
     pub awaits_summary: bool,
     host: Host,
@@ -36,7 +36,7 @@ pub(crate) struct Renderer {
 impl Renderer {
     pub fn new(root: &RunId, peer: &Peer, host: &Host) -> Self {
         Self {
-            speech: Speech::new(root.clone(), peer.clone(), host),
+            sender: UpdateSender::new(root.clone(), peer.clone(), host),
             awaits_summary: false,
             host: host.clone(),
             calls: BTreeMap::new(),
@@ -48,10 +48,10 @@ impl Renderer {
         match update {
             TranscriptUpdate::MessageQueued { message: FIRST_MESSAGE, prompt } if !prompt.is_blank() => {
                 let title = acp::SessionInfoUpdate::new().title(inert(&title_of(&prompt.text)).into_owned());
-                self.speech.update(SessionUpdate::SessionInfoUpdate(title)).await;
+                self.sender.update(SessionUpdate::SessionInfoUpdate(title)).await;
             }
             TranscriptUpdate::Text(piece) => self.show_text(piece).await,
-            TranscriptUpdate::ReplyCompleted(_) => self.speech.flush().await,
+            TranscriptUpdate::ReplyCompleted(_) => self.sender.flush().await,
             TranscriptUpdate::Call(update) => {
                 self.announce_own_call(update).await;
                 self.update_call(update).await;
@@ -61,23 +61,23 @@ impl Renderer {
             TranscriptUpdate::RequestSettled { request, settlement } if !request.has_call() => {
                 self.finish_trust(&transcript.call_key(&request.run_id, request.call), settlement).await;
             }
-            TranscriptUpdate::OutputSubmitted(output) => self.speech.say(&output.text).await,
+            TranscriptUpdate::OutputSubmitted(output) => self.sender.say(&output.text).await,
             TranscriptUpdate::Milestone(Milestone::Step(line) | Milestone::Setback(line)) => {
-                self.speech.say(&format!("[{line}]")).await;
+                self.sender.say(&format!("[{line}]")).await;
             }
             TranscriptUpdate::Summarised(summary) => self.show_summary(summary).await,
             TranscriptUpdate::StatusChanged {
                 status: RunStatus::Running,
                 waiting_on: Some(Waiting { detail: Some(why), .. }),
-            } => self.speech.say(&format!("[{why}; trying again]")).await,
+            } => self.sender.say(&format!("[{why}; trying again]")).await,
             TranscriptUpdate::PlanUpdated(steps) => {
                 let plan = acp::Plan::new(steps.iter().map(plan_entry).collect());
-                self.speech.update(SessionUpdate::Plan(plan)).await;
+                self.sender.update(SessionUpdate::Plan(plan)).await;
             }
-            TranscriptUpdate::Notice(text) => self.speech.say(text).await,
+            TranscriptUpdate::Notice(text) => self.sender.say(text).await,
             TranscriptUpdate::Usage(UsageUpdate::Context { used_tokens, window_tokens }) => {
                 let usage = acp::UsageUpdate::new(*used_tokens, *window_tokens);
-                self.speech.update(SessionUpdate::UsageUpdate(usage)).await;
+                self.sender.update(SessionUpdate::UsageUpdate(usage)).await;
             }
             TranscriptUpdate::TurnEnded(_) => self.awaits_summary = false,
             TranscriptUpdate::MessageQueued { .. }
@@ -97,15 +97,15 @@ impl Renderer {
     pub async fn show_message(&mut self, message: &Prompt) {
         for piece in prompt::as_typed(&message.text) {
             match piece {
-                Typed::Text(text) => self.speech.text(ChunkKind::User, text).await,
+                Typed::Text(text) => self.sender.text(ChunkKind::User, text).await,
                 Typed::Mention(uri) => {
                     let link = acp::ResourceLink::new(title_of(uri), uri);
                     let chunk = acp::ContentChunk::new(acp::ContentBlock::ResourceLink(link));
-                    self.speech.update(SessionUpdate::UserMessageChunk(chunk)).await;
+                    self.sender.update(SessionUpdate::UserMessageChunk(chunk)).await;
                 }
             }
         }
-        self.speech.text(ChunkKind::User, &"\n[image]".repeat(message.images.len())).await;
+        self.sender.text(ChunkKind::User, &"\n[image]".repeat(message.images.len())).await;
     }
 
     async fn show_text(&mut self, piece: &TextPiece) {
@@ -116,9 +116,9 @@ impl Renderer {
             Voice::Thinking => ChunkKind::Thought,
         };
         if piece.is_restart {
-            self.speech.text(kind, &format!("\n\n[that was cut off, and starts again]\n\n{}", piece.text)).await;
+            self.sender.text(kind, &format!("\n\n[that was cut off, and starts again]\n\n{}", piece.text)).await;
         } else {
-            self.speech.text(kind, &piece.text).await;
+            self.sender.text(kind, &piece.text).await;
         }
     }
 
@@ -130,7 +130,7 @@ impl Renderer {
         if summary.region == "conversation" {
             self.awaits_summary = false;
         }
-        self.speech.say(&text).await;
+        self.sender.say(&text).await;
     }
 }
 

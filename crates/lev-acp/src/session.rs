@@ -159,7 +159,7 @@ impl Session {
     pub async fn serve(mut self) {
         loop {
             let beats = self.host.is_gas_city() && self.is_working();
-            let heartbeat_at = self.renderer.speech.last_sent + HEARTBEAT;
+            let heartbeat_at = self.renderer.sender.last_sent + HEARTBEAT;
             let output_at = self.renderer.output_due_at();
             let commands_at = self.commands_due.front().copied();
             let (put_off, commands) = (self.put_off.pop_front(), &mut self.commands);
@@ -184,7 +184,7 @@ impl Session {
                     self.commands_due.pop_front();
                     self.announce_commands().await;
                 }
-                () = sleep_until(heartbeat_at), if beats => self.renderer.speech.heartbeat().await,
+                () = sleep_until(heartbeat_at), if beats => self.renderer.sender.heartbeat().await,
                 update = maybe(self.follower.as_mut().map(Follower::next)) => self.take_update(update).await,
             }
             self.begin_waiting_prompts().await;
@@ -238,7 +238,7 @@ impl Session {
             self.say_if_unfinished().await;
         }
         if self.is_restarted {
-            self.renderer.speech.say(&format!("[going on with run {}]", self.run)).await;
+            self.renderer.sender.say(&format!("[going on with run {}]", self.run)).await;
         }
         self.renderer.show_open_calls().await;
         self.ask().await;
@@ -246,7 +246,7 @@ impl Session {
 
     async fn announce_commands(&mut self) {
         let commands = acp::AvailableCommandsUpdate::new(crate::prompt::commands());
-        self.renderer.speech.update_aside(SessionUpdate::AvailableCommandsUpdate(commands)).await;
+        self.renderer.sender.update_aside(SessionUpdate::AvailableCommandsUpdate(commands)).await;
     }
 
     /// A client shows a session as busy only during its own prompt, so a loaded run would look finished.
@@ -265,7 +265,7 @@ impl Session {
             RunStatus::Starting | RunStatus::Complete | RunStatus::Error | RunStatus::Cancelled => return,
         };
         self.owes_ending = true;
-        self.renderer.speech.say(&text).await;
+        self.renderer.sender.say(&text).await;
     }
 
     /// Reads the run's past, and shows it or not. Requests in it are not asked again.
@@ -279,7 +279,7 @@ impl Session {
         self.own_messages.clear();
         self.connect().await?;
 
-        self.renderer.speech.is_muted = !is_shown;
+        self.renderer.sender.is_muted = !is_shown;
         while let Some(follower) = &mut self.follower
             && let Update::Event(event, _) = follower.next().await?
         {
@@ -288,7 +288,7 @@ impl Session {
                 self.show(&update).await;
             }
         }
-        self.renderer.speech.is_muted = false;
+        self.renderer.sender.is_muted = false;
 
         // The session may have been open already, and its prompt's turn may have ended meanwhile.
         if let Some(active) = &mut self.active {
@@ -314,7 +314,7 @@ impl Session {
         } else if let TranscriptUpdate::TurnEnded(ending) = update
             && let Some(error) = &ending.error
         {
-            self.renderer.speech.say_error(error).await;
+            self.renderer.sender.say_error(error).await;
         }
     }
 

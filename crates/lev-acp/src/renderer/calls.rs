@@ -103,7 +103,7 @@ impl Renderer {
 
     /// Announces the calls under way that the client does not know, as after a resume.
     pub async fn show_open_calls(&mut self) {
-        if self.speech.is_muted {
+        if self.sender.is_muted {
             return;
         }
         for (call, display) in self.calls.iter_mut().filter(|(_, display)| !display.is_announced) {
@@ -117,7 +117,7 @@ impl Renderer {
                 proposed = tool_calls::with_terminal(proposed);
             }
             let line = tool_calls::line_of_call(&proposed);
-            self.speech.update_with_line(SessionUpdate::ToolCall(proposed), Some(&line)).await;
+            self.sender.update_with_line(SessionUpdate::ToolCall(proposed), Some(&line)).await;
         }
     }
 
@@ -125,7 +125,7 @@ impl Renderer {
     pub(super) async fn update_call(&mut self, update: &CallUpdate) {
         match update {
             CallUpdate::Started(call) if self.calls.contains_key(&call.key) => {
-                self.speech.update(SessionUpdate::ToolCallUpdate(tool_calls::started(&call.key))).await;
+                self.sender.update(SessionUpdate::ToolCallUpdate(tool_calls::started(&call.key))).await;
             }
             CallUpdate::Output { key, text } => self.add_output(key, text).await,
             CallUpdate::Finished { call, result } => self.finish(&call.key, result).await,
@@ -154,7 +154,7 @@ impl Renderer {
     async fn send_to_terminal(&mut self, call: &CallKey, mut text: &str) {
         while !text.is_empty() {
             let (piece, rest) = text.split_at(text.floor_char_boundary(OUTPUT_TAIL_BYTES));
-            self.speech.update(SessionUpdate::ToolCallUpdate(tool_calls::terminal_output(call, piece))).await;
+            self.sender.update(SessionUpdate::ToolCallUpdate(tool_calls::terminal_output(call, piece))).await;
             text = rest;
         }
     }
@@ -168,7 +168,7 @@ impl Renderer {
         if let Some(DueOutput { call, .. }) = self.due_output.take()
             && let Some(display) = self.calls.get(&call)
         {
-            self.speech.update(SessionUpdate::ToolCallUpdate(tool_calls::output(&call, &display.tail))).await;
+            self.sender.update(SessionUpdate::ToolCallUpdate(tool_calls::output(&call, &display.tail))).await;
         }
     }
 
@@ -188,7 +188,7 @@ impl Renderer {
             finished = tool_calls::with_terminal_exit(finished, result.exit_code);
         }
         let line = tool_calls::line_of_result(&finished);
-        self.speech.update_with_line(SessionUpdate::ToolCallUpdate(finished), line.as_deref()).await;
+        self.sender.update_with_line(SessionUpdate::ToolCallUpdate(finished), line.as_deref()).await;
     }
 
     /// Writes what the terminal lacks: the output in a replay, and how the command ended if no exit code says so.
@@ -213,6 +213,6 @@ impl Renderer {
             // The daemon still has it, so it is announced again if the run goes on.
             self.calls.insert(call, CallDisplay::new(&self.host, preview, None));
         }
-        self.speech.flush().await;
+        self.sender.flush().await;
     }
 }

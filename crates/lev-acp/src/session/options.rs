@@ -98,7 +98,7 @@ impl Session {
     async fn announce_options(&mut self) {
         let (mode, options) =
             (acp::CurrentModeUpdate::new(self.mode_id()), acp::ConfigOptionUpdate::new(self.config_options()));
-        self.renderer.speech.update(SessionUpdate::CurrentModeUpdate(mode)).await;
-        self.renderer.speech.update(SessionUpdate::ConfigOptionUpdate(options)).await;
+        self.renderer.sender.update(SessionUpdate::CurrentModeUpdate(mode)).await;
+        self.renderer.sender.update(SessionUpdate::ConfigOptionUpdate(options)).await;
     }
 }

@@ -14,8 +14,8 @@ use tokio::sync::oneshot;
 
 use super::{Session, questions};
 use crate::renderer::approval_subject;
-use crate::speech::ChunkKind;
 use crate::tool_calls;
+use crate::update_sender::ChunkKind;
 use crate::wire::{self, Response};
 use crate::wording::sentence;
 
@@ -136,7 +136,7 @@ impl Session {
         } else {
             return Put::DueAsText;
         };
-        self.renderer.speech.flush().await;
+        self.renderer.sender.flush().await;
         let (id, reply) = self.peer.request(method, params).await;
         Put::Sent(id, reply)
     }
@@ -152,7 +152,7 @@ impl Session {
         let is_new = !std::mem::replace(&mut open.has_shown_body, true);
         let is_unseen = |body: &&str| !body.trim().is_empty() && self.transcript.last_reply() != *body;
         if let Some(body) = open.request.body.as_deref().filter(|body| is_new && is_unseen(body)) {
-            self.renderer.speech.say(body).await;
+            self.renderer.sender.say(body).await;
         }
     }
 
@@ -170,7 +170,7 @@ impl Session {
         } else {
             format!("Waiting for approval. {}\n{}", self.wording(request), request.respond_line())
         };
-        self.renderer.speech.say(&text).await;
+        self.renderer.sender.say(&text).await;
     }
 
     /// Takes back every request that the client is showing. They are put again at the next prompt.
@@ -196,7 +196,7 @@ impl Session {
             Some(answer) => match self.respond(request, answer).await {
                 Ok(()) => true,
                 Err(error) => {
-                    self.renderer.speech.say(&sentence(&error.sentence())).await;
+                    self.renderer.sender.say(&sentence(&error.sentence())).await;
                     error.code == ErrorCode::AlreadyAnswered
                 }
             },
@@ -233,8 +233,8 @@ impl Session {
         self.show_body(at).await;
         let question = &self.open[at].request;
         let (asked, answer) = (self.wording(question), questions::answer_text(question, settlement));
-        self.renderer.speech.say(&asked).await;
-        self.renderer.speech.text(ChunkKind::User, &answer).await;
+        self.renderer.sender.say(&asked).await;
+        self.renderer.sender.text(ChunkKind::User, &answer).await;
     }
 
     async fn respond(&mut self, request: &RequestId, answer: Answer) -> Result<(), Error> {

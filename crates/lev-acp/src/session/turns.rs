@@ -25,7 +25,7 @@ impl Session {
             self.is_detached = true;
             let text =
                 format!("Detached: closing this session leaves the run working. `lev attach {}` follows it.", self.run);
-            self.renderer.speech.say(&text).await;
+            self.renderer.sender.say(&text).await;
             self.reply(id, Ok(StopReason::EndTurn)).await;
         } else if self.waiting.len() >= MAX_WAITING_PROMPTS {
             self.reply(
@@ -47,7 +47,7 @@ impl Session {
         if self.host.is_gas_city()
             && let Err(error) = &outcome
         {
-            self.renderer.speech.say_error(&error.message).await;
+            self.renderer.sender.say_error(&error.message).await;
         }
         self.peer.reply(id, outcome.map(acp::PromptResponse::new)).await;
     }
@@ -59,7 +59,7 @@ impl Session {
             match self.begin(said, saw).await {
                 Ok(turn) => self.active = Some(Active { id, turn, cancelled: false }),
                 Err(error) if error.code == ErrorCode::OverBudget => {
-                    self.renderer.speech.say(&format!("Your message is kept, but {}.", error.sentence())).await;
+                    self.renderer.sender.say(&format!("Your message is kept, but {}.", error.sentence())).await;
                     let limit = self.transcript.waiting_on().and_then(|waiting| waiting.limit);
                     self.reply(id, Ok(at_limit(limit.unwrap_or(Limit::Cost)))).await;
                 }
@@ -155,7 +155,7 @@ impl Session {
         }
         for (warning, shown) in self.warnings.iter_mut().filter(|(_, shown)| !shown) {
             *shown = true;
-            self.renderer.speech.say(&format!("Warning: {}", sentence(warning))).await;
+            self.renderer.sender.say(&format!("Warning: {}", sentence(warning))).await;
         }
     }
 
@@ -171,9 +171,9 @@ impl Session {
             if ends_turn {
                 self.end(stop_reason(ending)).await;
             } else if let Some(error) = &ending.error {
-                self.renderer.speech.say_error(error).await;
+                self.renderer.sender.say_error(error).await;
             } else if owes_ending {
-                self.renderer.speech.say(&ending_sentence(ending.reason)).await;
+                self.renderer.sender.say(&ending_sentence(ending.reason)).await;
             }
         }
     }
@@ -182,19 +182,19 @@ impl Session {
     async fn report_pause(&mut self, waiting_on: Option<&lev_protocol::Waiting>) {
         let text = format!("The run is {}.", paused(&self.run, waiting_on));
         if let Some(limit) = waiting_on.and_then(|waiting| waiting.limit) {
-            self.renderer.speech.say(&text).await;
+            self.renderer.sender.say(&text).await;
             self.end(Ok(at_limit(limit))).await;
         } else if let Some(problem) = waiting_on.and_then(|waiting| waiting.detail.as_ref()) {
             self.fail(format!("{problem}; the next prompt tries again")).await;
         } else {
-            self.renderer.speech.say(&text).await;
+            self.renderer.sender.say(&text).await;
         }
     }
 
     /// A run that is only being followed has no prompt to fail, so the failure is put as text.
     pub(super) async fn fail(&mut self, why: String) {
         if self.active.is_none() && self.is_working() {
-            self.renderer.speech.say_error(&why).await;
+            self.renderer.sender.say_error(&why).await;
         }
         self.end(Err(why)).await;
     }
@@ -238,7 +238,7 @@ impl Session {
         let cancelled = self.client.call(Cancel { run: self.run.to_string() }).await;
         self.cancels.send_replace(false);
         if let Err(error) = cancelled {
-            self.renderer.speech.say(&format!("The run could not be cancelled: {}", error.sentence())).await;
+            self.renderer.sender.say(&format!("The run could not be cancelled: {}", error.sentence())).await;
             self.follower = None;
             self.end(Err(error.sentence())).await;
         }

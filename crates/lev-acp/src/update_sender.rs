@@ -22,7 +22,7 @@ pub(crate) enum ChunkKind {
     Thought,
 }
 
-pub(crate) struct Speech {
+pub(crate) struct UpdateSender {
     run: RunId,
     peer: Peer,
     /// Gas City starts a line with each chunk and at each newline, so it gets whole lines without the last line end.
@@ -34,7 +34,7 @@ pub(crate) struct Speech {
     pub last_sent: Instant,
 }
 
-impl Speech {
+impl UpdateSender {
     pub fn new(run: RunId, peer: Peer, host: &Host) -> Self {
         let whole_lines = host.is_gas_city();
         let copies_text = host.is_early;
