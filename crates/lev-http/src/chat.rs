@@ -12,7 +12,6 @@ use serde_json::{Value, json};
 
 use crate::Shared;
 use crate::approvals::{Decision, approval_not_found};
-use crate::beats::{Beat, End};
 use crate::callers::Caller;
 use crate::extract::{Body, Path, Query};
 use crate::json::{reply, timestamp, without_nulls};
@@ -20,6 +19,7 @@ use crate::messages::{Settings, require_words};
 use crate::refusal::Handled;
 use crate::session::{Session, Stop};
 use crate::sse::Sink;
+use crate::thread_update::{End, ThreadUpdate};
 use crate::threads::{self, Thread, Wishes};
 
 #[derive(Deserialize, JsonSchema)]
@@ -56,16 +56,27 @@ pub async fn decide(
     Ok(stream.open(|sink| tell(session, sink)))
 }
 
-fn word(sink: &mut Sink, beat: Beat) {
-    let (name, data) = match beat {
-        Beat::Say { voice: Voice::Text, id, text } => ("message.delta", json!({"text": text, "message_id": id})),
-        Beat::Void { voice: Voice::Text, id } => ("message.void", json!({"message_id": id})),
-        Beat::Call { id, tool, arguments, .. } => ("tool.call", json!({"id": id, "name": tool, "args": arguments})),
-        Beat::Result { id, tool, text, is_error } => {
+fn word(sink: &mut Sink, update: ThreadUpdate) {
+    let (name, data) = match update {
+        ThreadUpdate::Text { voice: Voice::Text, id, text } => {
+            ("message.delta", json!({"text": text, "message_id": id}))
+        }
+        ThreadUpdate::TextVoided { voice: Voice::Text, id } => ("message.void", json!({"message_id": id})),
+        ThreadUpdate::Call { id, tool, arguments, .. } => {
+            ("tool.call", json!({"id": id, "name": tool, "args": arguments}))
+        }
+        ThreadUpdate::Result { id, tool, text, is_error } => {
             ("tool.result", json!({"id": id, "name": tool, "result": text, "is_error": is_error}))
         }
-        Beat::Say { voice: Voice::Thinking, .. } | Beat::Void { voice: Voice::Thinking, .. } => return,
-        Beat::Began | Beat::Said | Beat::Asked(_) | Beat::Delivered(_) | Beat::Used | Beat::Ended(_) => return,
+        ThreadUpdate::Text { voice: Voice::Thinking, .. } | ThreadUpdate::TextVoided { voice: Voice::Thinking, .. } => {
+            return;
+        }
+        ThreadUpdate::TurnStarted
+        | ThreadUpdate::TextEnded
+        | ThreadUpdate::RequestOpened(_)
+        | ThreadUpdate::MessageDelivered(_)
+        | ThreadUpdate::UsageChanged
+        | ThreadUpdate::TurnEnded(_) => return,
     };
     sink.named(name, data);
 }
@@ -76,9 +87,9 @@ async fn tell(mut session: Session, mut sink: Sink) {
     let may_read = session.thread.is_visible_to(&session.caller);
     sink.named("message.start", json!({"thread_id": thread_id, "run_id": run_id}));
     let stop = session
-        .tell_turn(&mut sink, true, |_, sink, beat| {
+        .tell_turn(&mut sink, true, |_, sink, update| {
             if may_read {
-                word(sink, beat);
+                word(sink, update);
             }
         })
         .await;

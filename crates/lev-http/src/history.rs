@@ -1,4 +1,4 @@
-//! Turns the transcript of a thread's tree into the thread's turns and messages, and into beats.
+//! Turns the transcript of a thread's tree into the thread's turns and messages, and into updates for its streams.
 //!
 //! Invariant: a call is announced once, when it asks, starts or ends. So a client is told of a call of its own only
 //! after it is stored.
@@ -18,7 +18,7 @@ use lev_protocol::{
 };
 use serde_json::{Value, json};
 
-use crate::beats::{Beat, End};
+use crate::thread_update::{End, ThreadUpdate};
 
 #[derive(Clone)]
 pub enum Entry {
@@ -146,7 +146,7 @@ impl History {
         self.turns.iter().flat_map(|turn| &turn.entries).map(Entry::to_json).collect()
     }
 
-    pub fn apply(&mut self, event: WorldEvent, beats: &mut Vec<Beat>) {
+    pub fn apply(&mut self, event: WorldEvent, updates: &mut Vec<ThreadUpdate>) {
         let at_ms = event.at_ms;
         if let Some(turn) = self.turns.last_mut()
             && turn.end.is_none()
@@ -154,27 +154,27 @@ impl History {
             turn.updated_at_ms = at_ms;
         }
         for update in self.transcript.apply(event) {
-            self.render(update, at_ms, beats);
+            self.render(update, at_ms, updates);
         }
     }
 
-    fn render(&mut self, update: TranscriptUpdate, at_ms: i64, beats: &mut Vec<Beat>) {
+    fn render(&mut self, update: TranscriptUpdate, at_ms: i64, updates: &mut Vec<ThreadUpdate>) {
         match update {
-            TranscriptUpdate::MessageQueued { message, prompt } => self.queue(message, prompt.text, at_ms, beats),
+            TranscriptUpdate::MessageQueued { message, prompt } => self.queue(message, prompt.text, at_ms, updates),
             TranscriptUpdate::MessageDelivered(message) => {
                 self.unread.remove(&message);
                 if self.turns.last().is_some_and(|turn| turn.message != message) {
-                    beats.push(Beat::Delivered(message));
+                    updates.push(ThreadUpdate::MessageDelivered(message));
                 }
             }
-            TranscriptUpdate::Text(piece) => self.add_text(piece, beats),
-            TranscriptUpdate::ReplyCompleted(reply) => self.add_reply(reply, beats),
+            TranscriptUpdate::Text(piece) => self.add_text(piece, updates),
+            TranscriptUpdate::ReplyCompleted(reply) => self.add_reply(reply, updates),
             TranscriptUpdate::Call(CallUpdate::Dispatched { call, is_for_client }) => {
-                self.announce(&call, is_for_client, beats);
+                self.announce(&call, is_for_client, updates);
             }
-            TranscriptUpdate::Call(CallUpdate::Finished { call, result }) => self.add_result(&call, result, beats),
+            TranscriptUpdate::Call(CallUpdate::Finished { call, result }) => self.add_result(&call, result, updates),
             TranscriptUpdate::RequestOpened(request) => {
-                beats.push(Beat::Asked(Box::new((*request).clone())));
+                updates.push(ThreadUpdate::RequestOpened(Box::new((*request).clone())));
                 self.requests.push(Request { asked: (*request).clone(), opened_at_ms: at_ms, settled: None });
             }
             TranscriptUpdate::RequestSettled { request, settlement } => {
@@ -182,12 +182,12 @@ impl History {
                     known.settled = Some(settlement);
                 }
             }
-            TranscriptUpdate::OutputSubmitted(output) if !output.is_json => self.add_output(output, beats),
+            TranscriptUpdate::OutputSubmitted(output) if !output.is_json => self.add_output(output, updates),
             TranscriptUpdate::Summarised(_) => self.summaries += 1,
-            TranscriptUpdate::StatusChanged { status, waiting_on } => self.change_status(status, waiting_on, beats),
+            TranscriptUpdate::StatusChanged { status, waiting_on } => self.change_status(status, waiting_on, updates),
             TranscriptUpdate::ModelChosen { window_tokens, .. } => self.window_tokens = window_tokens,
-            TranscriptUpdate::Usage(usage) => self.add_usage(usage, beats),
-            TranscriptUpdate::TurnEnded(ending) => self.complete(ending, at_ms, beats),
+            TranscriptUpdate::Usage(usage) => self.add_usage(usage, updates),
+            TranscriptUpdate::TurnEnded(ending) => self.complete(ending, at_ms, updates),
             TranscriptUpdate::ReplyAbandoned { .. }
             | TranscriptUpdate::Call(_)
             | TranscriptUpdate::ChildCall(_)
@@ -201,32 +201,32 @@ impl History {
         }
     }
 
-    fn queue(&mut self, message: MessageId, text: String, at_ms: i64, beats: &mut Vec<Beat>) {
+    fn queue(&mut self, message: MessageId, text: String, at_ms: i64, updates: &mut Vec<ThreadUpdate>) {
         if self.turns.last().is_none_or(|turn| turn.end.is_some()) {
             let usage = Usage::default();
             self.turns.push(Turn { message, entries: vec![], usage, model_calls: 0, end: None, updated_at_ms: at_ms });
             self.interrupted_at_ms = None;
         }
-        self.begin(beats);
+        self.begin(updates);
         self.unread.insert(message);
         self.last_message = message;
         self.record(Entry::User { id: self.message_id(message), text });
     }
 
-    fn change_status(&mut self, status: RunStatus, waiting_on: Option<Waiting>, beats: &mut Vec<Beat>) {
+    fn change_status(&mut self, status: RunStatus, waiting_on: Option<Waiting>, updates: &mut Vec<ThreadUpdate>) {
         self.held = None;
         if status == RunStatus::Paused && waiting_on.as_ref().is_some_and(|waiting| waiting.detail.is_some()) {
             self.held = Some(format!("the run is {}", paused(self.transcript.root(), waiting_on.as_ref())));
         }
         if !status.is_finished() && status != RunStatus::Starting {
-            self.begin(beats);
+            self.begin(updates);
         }
     }
 
-    fn begin(&mut self, beats: &mut Vec<Beat>) {
+    fn begin(&mut self, updates: &mut Vec<ThreadUpdate>) {
         if !self.is_working {
             self.is_working = true;
-            beats.push(Beat::Began);
+            updates.push(ThreadUpdate::TurnStarted);
         }
     }
 
@@ -242,52 +242,52 @@ impl History {
         id
     }
 
-    fn add_text(&self, piece: TextPiece, beats: &mut Vec<Beat>) {
+    fn add_text(&self, piece: TextPiece, updates: &mut Vec<ThreadUpdate>) {
         let TextPiece { voice, message, revision, text, .. } = piece;
         if piece.is_restart {
-            beats.push(Beat::Void { voice, id: self.text_id(voice, message, revision - 1) });
+            updates.push(ThreadUpdate::TextVoided { voice, id: self.text_id(voice, message, revision - 1) });
         }
         if !text.is_empty() {
-            beats.push(Beat::Say { voice, id: self.text_id(voice, message, revision), text });
+            updates.push(ThreadUpdate::Text { voice, id: self.text_id(voice, message, revision), text });
         }
     }
 
-    fn add_reply(&mut self, reply: CompletedReply, beats: &mut Vec<Beat>) {
-        beats.push(Beat::Said);
+    fn add_reply(&mut self, reply: CompletedReply, updates: &mut Vec<ThreadUpdate>) {
+        updates.push(ThreadUpdate::TextEnded);
         let calls = reply.calls.iter();
         let calls = calls.map(|it| json!({"id": self.call_id(it.key.call), "name": it.tool, "args": it.arguments()}));
         self.record(Entry::Assistant { id: self.message_id(reply.message), text: reply.text, calls: calls.collect() });
     }
 
-    fn announce(&self, call: &ToolCall, is_clients: bool, beats: &mut Vec<Beat>) {
+    fn announce(&self, call: &ToolCall, is_clients: bool, updates: &mut Vec<ThreadUpdate>) {
         let Some(origin) = &call.origin else { return };
         let parent = self.text_id(Voice::Text, origin.message, origin.revision);
         // A model may write arguments that are not JSON, and clients count on an object.
         let arguments =
             if origin.arguments.is_object() { origin.arguments.clone() } else { json!({"raw": origin.arguments}) };
         let id = self.call_id(call.key.call);
-        beats.push(Beat::Call { id, parent, tool: call.tool.clone(), arguments, is_clients });
+        updates.push(ThreadUpdate::Call { id, parent, tool: call.tool.clone(), arguments, is_clients });
     }
 
-    fn add_result(&mut self, call: &ToolCall, result: CallResult, beats: &mut Vec<Beat>) {
+    fn add_result(&mut self, call: &ToolCall, result: CallResult, updates: &mut Vec<ThreadUpdate>) {
         if call.origin.is_none() {
             return;
         }
         let id = self.call_id(call.key.call);
         let is_error = result.status != CallStatus::Completed;
         self.record(Entry::Tool { call: id.clone(), tool: call.tool.clone(), text: result.text.clone(), is_error });
-        beats.push(Beat::Result { id, tool: call.tool.clone(), text: result.text, is_error });
+        updates.push(ThreadUpdate::Result { id, tool: call.tool.clone(), text: result.text, is_error });
     }
 
     /// An agent that submits its result may say nothing else, so the result becomes a message.
-    fn add_output(&mut self, output: Submission, beats: &mut Vec<Beat>) {
+    fn add_output(&mut self, output: Submission, updates: &mut Vec<ThreadUpdate>) {
         let id = format!("{}-output", self.call_id(output.call));
-        beats.push(Beat::Say { voice: Voice::Text, id: id.clone(), text: output.text.clone() });
-        beats.push(Beat::Said);
+        updates.push(ThreadUpdate::Text { voice: Voice::Text, id: id.clone(), text: output.text.clone() });
+        updates.push(ThreadUpdate::TextEnded);
         self.record(Entry::Assistant { id, text: output.text, calls: Vec::new() });
     }
 
-    fn add_usage(&mut self, usage: UsageUpdate, beats: &mut Vec<Beat>) {
+    fn add_usage(&mut self, usage: UsageUpdate, updates: &mut Vec<ThreadUpdate>) {
         match usage {
             UsageUpdate::Tokens { call, .. } | UsageUpdate::ChildTokens { call } => {
                 if let Some(turn) = self.turns.last_mut() {
@@ -299,20 +299,20 @@ impl History {
             UsageUpdate::Context { used_tokens, window_tokens } => {
                 self.context_tokens = used_tokens;
                 self.window_tokens = window_tokens;
-                self.tell_usage(beats);
+                self.tell_usage(updates);
             }
         }
     }
 
-    fn tell_usage(&mut self, beats: &mut Vec<Beat>) {
+    fn tell_usage(&mut self, updates: &mut Vec<ThreadUpdate>) {
         if std::mem::take(&mut self.has_untold_usage) {
-            beats.push(Beat::Used);
+            updates.push(ThreadUpdate::UsageChanged);
         }
     }
 
-    fn complete(&mut self, ending: Ending, at_ms: i64, beats: &mut Vec<Beat>) {
-        beats.push(Beat::Said);
-        self.tell_usage(beats);
+    fn complete(&mut self, ending: Ending, at_ms: i64, updates: &mut Vec<ThreadUpdate>) {
+        updates.push(ThreadUpdate::TextEnded);
+        self.tell_usage(updates);
         if ending.reason == EndReason::Cancelled {
             self.unread.clear();
             self.interrupted_at_ms = Some(at_ms);
@@ -325,7 +325,7 @@ impl History {
         if let Some(turn) = self.turns.last_mut() {
             turn.end.get_or_insert(end.clone());
         }
-        beats.push(Beat::Ended(end));
+        updates.push(ThreadUpdate::TurnEnded(end));
     }
 
     fn record(&mut self, entry: Entry) {

@@ -6,7 +6,6 @@
 mod a2a;
 mod agui;
 mod approvals;
-mod beats;
 mod body;
 mod callers;
 mod chat;
@@ -24,6 +23,7 @@ mod routes;
 mod run_line;
 mod session;
 mod sse;
+mod thread_update;
 mod threads;
 
 use std::net::SocketAddr;

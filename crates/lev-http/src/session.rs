@@ -13,12 +13,12 @@ use lev_protocol::{
 };
 
 use crate::App;
-use crate::beats::{Beat, End};
 use crate::callers::Caller;
 use crate::history::History;
 use crate::recent::Bookmark;
 use crate::refusal::{Code, Refusal};
 use crate::sse::Sink;
+use crate::thread_update::{End, ThreadUpdate};
 use crate::threads::{self, Thread, Wishes};
 
 /// A request that had to read more than this leaves a bookmark for the next.
@@ -51,9 +51,9 @@ pub struct Session {
     cursor: Cursor,
     bytes: usize,
     is_caught_up: bool,
-    /// Beats before it are dropped.
+    /// Updates before it are dropped.
     start: Option<Start>,
-    beats: VecDeque<Beat>,
+    updates: VecDeque<ThreadUpdate>,
     /// Requests that this session has answered, though the history may not show it yet.
     answered: Vec<RequestId>,
 }
@@ -117,12 +117,12 @@ impl Session {
             is_new: false,
             is_caught_up: false,
             start: None,
-            beats: VecDeque::new(),
+            updates: VecDeque::new(),
             answered: Vec::new(),
         };
         while !session.is_caught_up {
             session.read_one().await?;
-            session.beats.clear();
+            session.updates.clear();
         }
         if session.bytes - bytes > BOOKMARK_BYTES {
             let (history, cursor) = (session.history.committed(), session.cursor.clone());
@@ -159,10 +159,10 @@ impl Session {
             _ => false,
         });
         let is_handed_out = matches!(&event.kind, EventKind::InteractionOpened { request } if request.kind == InteractionKind::ClientTool);
-        let mut beats = Vec::new();
-        self.history.apply(*event, &mut beats);
+        let mut updates = Vec::new();
+        self.history.apply(*event, &mut updates);
         if self.start.is_none() {
-            self.beats.extend(beats);
+            self.updates.extend(updates);
         }
         Ok(is_handed_out)
     }
@@ -200,7 +200,7 @@ impl Session {
                 Bookmark::at_start(&self.thread.run.run_id);
             self.subscribe().await?;
         }
-        self.beats.clear();
+        self.updates.clear();
         self.start = Some(start);
         while self.start.is_some() {
             self.read_one().await?;
@@ -208,23 +208,23 @@ impl Session {
         Ok(())
     }
 
-    /// The next beats, of this turn or a later one.
-    pub async fn beats(&mut self) -> Result<VecDeque<Beat>, Refusal> {
-        while self.beats.is_empty() {
+    /// The next updates, of this turn or a later one.
+    pub async fn next_updates(&mut self) -> Result<VecDeque<ThreadUpdate>, Refusal> {
+        while self.updates.is_empty() {
             self.read().await?;
         }
-        Ok(std::mem::take(&mut self.beats))
+        Ok(std::mem::take(&mut self.updates))
     }
 
-    /// Has `word` put each beat into the sink until the turn ends, or with `stops_to_ask` until a request is open.
+    /// Has `word` put each update into the sink until the turn ends, or with `stops_to_ask` until a request is open.
     pub async fn tell_turn(
         &mut self,
         sink: &mut Sink,
         stops_to_ask: bool,
-        mut word: impl FnMut(&Self, &mut Sink, Beat),
+        mut word: impl FnMut(&Self, &mut Sink, ThreadUpdate),
     ) -> Stop {
         loop {
-            if let Some(stop) = self.drain(stops_to_ask, |session, beat| word(session, sink, beat)) {
+            if let Some(stop) = self.drain(stops_to_ask, |session, update| word(session, sink, update)) {
                 return stop;
             }
             sink.flush().await;
@@ -246,11 +246,11 @@ impl Session {
         }
     }
 
-    fn drain(&mut self, stops_to_ask: bool, mut take: impl FnMut(&Self, Beat)) -> Option<Stop> {
-        while let Some(beat) = self.beats.pop_front() {
-            match beat {
-                Beat::Ended(end) => return Some(Stop::Ended(end)),
-                beat => take(self, beat),
+    fn drain(&mut self, stops_to_ask: bool, mut take: impl FnMut(&Self, ThreadUpdate)) -> Option<Stop> {
+        while let Some(update) = self.updates.pop_front() {
+            match update {
+                ThreadUpdate::TurnEnded(end) => return Some(Stop::Ended(end)),
+                update => take(self, update),
             }
         }
         self.is_caught_up.then(|| self.standstill(stops_to_ask))?

@@ -5,21 +5,22 @@ use lev_protocol::text::inert;
 use lev_protocol::{EndReason, Interaction, MessageId};
 use serde_json::Value;
 
+/// One thing for a stream to tell its client. It has the ids by which the client knows messages and calls.
 #[derive(Debug, PartialEq)]
-pub enum Beat {
-    Began,
-    Say {
+pub enum ThreadUpdate {
+    TurnStarted,
+    Text {
         voice: Voice,
         id: String,
         text: String,
     },
     /// A retry says something else, so what went out under this id is void.
-    Void {
+    TextVoided {
         voice: Voice,
         id: String,
     },
     /// The messages that were being written are whole.
-    Said,
+    TextEnded,
     Call {
         id: String,
         parent: String,
@@ -33,11 +34,11 @@ pub enum Beat {
         text: String,
         is_error: bool,
     },
-    Asked(Box<Interaction>),
-    Delivered(MessageId),
+    RequestOpened(Box<Interaction>),
+    MessageDelivered(MessageId),
     /// The turn has used more tokens.
-    Used,
-    Ended(End),
+    UsageChanged,
+    TurnEnded(End),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

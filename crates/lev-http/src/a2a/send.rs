@@ -14,12 +14,12 @@ use super::tasks::{ERROR_ARTIFACT, Held, artifact};
 use super::{failure, success};
 use crate::Shared;
 use crate::approvals::{Decision, Verdict};
-use crate::beats::{Beat, End};
 use crate::callers::Caller;
 use crate::messages::{add_paragraph, check_id, image, require_words};
 use crate::refusal::Refusal;
 use crate::session::{Session, Stop};
 use crate::sse::Sink;
+use crate::thread_update::{End, ThreadUpdate};
 use crate::threads::Wishes;
 
 #[derive(Deserialize)]
@@ -153,19 +153,24 @@ async fn tell(mut held: Held, id: JsonRpcId, first: Task, mut sink: Sink) {
     };
     sink.data(success(&id, StreamResponse::Task(first)));
     let mut open = None;
-    let word = |_: &Session, sink: &mut Sink, beat| match beat {
-        Beat::Say { voice: Voice::Text, id, text } => {
+    let word = |_: &Session, sink: &mut Sink, update| match update {
+        ThreadUpdate::Text { voice: Voice::Text, id, text } => {
             sink.data(chunk(&id, &text, open.as_ref() == Some(&id), false));
             open = Some(id);
         }
-        Beat::Void { voice: Voice::Text, id } => {
+        ThreadUpdate::TextVoided { voice: Voice::Text, id } => {
             open = None;
             sink.data(chunk(&id, "", false, true));
         }
-        Beat::Said => open.take().into_iter().for_each(|id| sink.data(chunk(&id, "", true, true))),
-        Beat::Say { voice: Voice::Thinking, .. } | Beat::Void { voice: Voice::Thinking, .. } => {}
-        Beat::Call { .. } | Beat::Result { .. } => {}
-        Beat::Began | Beat::Asked(_) | Beat::Delivered(_) | Beat::Used | Beat::Ended(_) => {}
+        ThreadUpdate::TextEnded => open.take().into_iter().for_each(|id| sink.data(chunk(&id, "", true, true))),
+        ThreadUpdate::Text { voice: Voice::Thinking, .. } | ThreadUpdate::TextVoided { voice: Voice::Thinking, .. } => {
+        }
+        ThreadUpdate::Call { .. } | ThreadUpdate::Result { .. } => {}
+        ThreadUpdate::TurnStarted
+        | ThreadUpdate::RequestOpened(_)
+        | ThreadUpdate::MessageDelivered(_)
+        | ThreadUpdate::UsageChanged
+        | ThreadUpdate::TurnEnded(_) => {}
     };
     let stop = held.session.tell_turn(&mut sink, true, word).await;
     if let Some(error) = lost(&held, &stop) {

@@ -9,11 +9,11 @@ use lev_protocol::text::excerpt;
 use lev_protocol::{InteractionKind, MessageId};
 use serde_json::json;
 
-use crate::beats::End;
 use crate::callers::Caller;
 use crate::history::{Entry, Turn};
 use crate::refusal::Code;
 use crate::session::{Session, Stop};
+use crate::thread_update::End;
 use crate::{Shared, threads};
 
 pub const ERROR_ARTIFACT: &str = "error";
@@ -131,7 +131,7 @@ pub async fn cancel(app: &Shared, caller: &Caller, request: CancelTaskRequest) -
         return Err(A2AError::task_not_cancelable(&request.id));
     }
     while !held.is_over() {
-        held.session.beats().await?;
+        held.session.next_updates().await?;
     }
     Ok(held.task(None))
 }

@@ -7,11 +7,11 @@ use lev_protocol::{Interaction, InteractionKind};
 use serde_json::{Value, json};
 
 use super::Taken;
-use crate::beats::{Beat, End};
 use crate::history::result_id;
 use crate::json::{timestamp, without_nulls};
 use crate::session::{Session, Stop};
 use crate::sse::Sink;
+use crate::thread_update::{End, ThreadUpdate};
 
 struct Writer {
     /// The messages that have started and not ended.
@@ -48,23 +48,27 @@ impl Writer {
         }
     }
 
-    fn word(&mut self, sink: &mut Sink, beat: Beat) {
-        match beat {
-            Beat::Say { voice, id, text } => self.say(sink, voice, id, text),
-            Beat::Said => self.close(sink),
-            Beat::Void { id, .. } => sink.data(custom("lev.message_void", json!({"messageId": id}))),
-            Beat::Call { id, parent, tool, arguments, .. } => {
+    fn word(&mut self, sink: &mut Sink, update: ThreadUpdate) {
+        match update {
+            ThreadUpdate::Text { voice, id, text } => self.say(sink, voice, id, text),
+            ThreadUpdate::TextEnded => self.close(sink),
+            ThreadUpdate::TextVoided { id, .. } => sink.data(custom("lev.message_void", json!({"messageId": id}))),
+            ThreadUpdate::Call { id, parent, tool, arguments, .. } => {
                 sink.data(json!({
                     "type": "TOOL_CALL_START", "toolCallId": id, "toolCallName": tool, "parentMessageId": parent,
                 }));
                 sink.data(json!({"type": "TOOL_CALL_ARGS", "toolCallId": id, "delta": arguments.to_string()}));
                 sink.data(json!({"type": "TOOL_CALL_END", "toolCallId": id}));
             }
-            Beat::Result { id, .. } if self.known_results.contains(&id) => {}
-            Beat::Result { id, text, .. } => sink.data(json!({
+            ThreadUpdate::Result { id, .. } if self.known_results.contains(&id) => {}
+            ThreadUpdate::Result { id, text, .. } => sink.data(json!({
                 "type": "TOOL_CALL_RESULT", "messageId": result_id(&id), "toolCallId": id, "content": text,
             })),
-            Beat::Began | Beat::Asked(_) | Beat::Delivered(_) | Beat::Used | Beat::Ended(_) => {}
+            ThreadUpdate::TurnStarted
+            | ThreadUpdate::RequestOpened(_)
+            | ThreadUpdate::MessageDelivered(_)
+            | ThreadUpdate::UsageChanged
+            | ThreadUpdate::TurnEnded(_) => {}
         }
     }
 }
@@ -77,7 +81,7 @@ pub async fn tell(mut session: Session, run_id: String, taken: Taken, mut sink: 
     }
     taken.unused.into_iter().for_each(|(name, value)| sink.data(custom(name, value)));
     let mut writer = Writer { open: Vec::new(), known_results: taken.known_results };
-    let stop = session.tell_turn(&mut sink, true, |_, sink, beat| writer.word(sink, beat)).await;
+    let stop = session.tell_turn(&mut sink, true, |_, sink, update| writer.word(sink, update)).await;
     writer.close(&mut sink);
     let outcome = match stop {
         Stop::Ended(End::Done) => json!({"type": "success"}),

@@ -66,10 +66,10 @@ fn course(call: usize, fate: usize) -> Vec<Value> {
     kinds
 }
 
-fn fold(history: &mut History, events: &[WorldEvent]) -> Vec<Beat> {
-    let mut beats = Vec::new();
-    events.iter().for_each(|event| history.apply(event.clone(), &mut beats));
-    beats
+fn fold(history: &mut History, events: &[WorldEvent]) -> Vec<ThreadUpdate> {
+    let mut updates = Vec::new();
+    events.iter().for_each(|event| history.apply(event.clone(), &mut updates));
+    updates
 }
 
 fn plots() -> impl Strategy<Value = Plot> {
@@ -84,13 +84,13 @@ proptest! {
     fn each_turn_ends_once_after_its_usage_and_each_call_is_announced_once_before_its_result(plot in plots()) {
         let mut history = History::new(RunId("r".into()));
         let (mut announced, mut unfinished, mut frames) = (BTreeSet::new(), BTreeSet::new(), String::new());
-        for beat in fold(&mut history, &events(&plot)) {
-            match beat {
-                Beat::Call { id, .. } => prop_assert!(announced.insert(id.clone()) && unfinished.insert(id)),
-                Beat::Result { id, .. } => prop_assert!(unfinished.remove(&id)),
-                Beat::Began => frames.push('('),
-                Beat::Used if !frames.ends_with('u') => frames.push('u'),
-                Beat::Ended(_) => frames.push(if unfinished.is_empty() { ')' } else { '!' }),
+        for update in fold(&mut history, &events(&plot)) {
+            match update {
+                ThreadUpdate::Call { id, .. } => prop_assert!(announced.insert(id.clone()) && unfinished.insert(id)),
+                ThreadUpdate::Result { id, .. } => prop_assert!(unfinished.remove(&id)),
+                ThreadUpdate::TurnStarted => frames.push('('),
+                ThreadUpdate::UsageChanged if !frames.ends_with('u') => frames.push('u'),
+                ThreadUpdate::TurnEnded(_) => frames.push(if unfinished.is_empty() { ')' } else { '!' }),
                 _ => {}
             }
         }

@@ -5,15 +5,15 @@ use lev_protocol::InteractionKind;
 use serde_json::{Value, json};
 
 use super::{pending_approvals, pending_calls, status, tokens};
-use crate::beats::{Beat, End};
 use crate::session::{Session, Stop};
 use crate::sse::Sink;
+use crate::thread_update::{End, ThreadUpdate};
 
 /// Until the turn is over, with any that a late steering message adds to it.
 pub async fn tell_turn(mut session: Session, mut sink: Sink) {
     let mut writer = Writer::default();
-    match session.tell_turn(&mut sink, false, |session, sink, beat| writer.word(session, sink, beat)).await {
-        Stop::Ended(end) => writer.word(&session, &mut sink, Beat::Ended(end)),
+    match session.tell_turn(&mut sink, false, |session, sink, update| writer.word(session, sink, update)).await {
+        Stop::Ended(end) => writer.word(&session, &mut sink, ThreadUpdate::TurnEnded(end)),
         Stop::Asking(_) => unreachable!("this stream does not stop to ask"),
     }
 }
@@ -29,9 +29,9 @@ pub async fn tell_thread(mut session: Session, mut sink: Sink) {
     let mut writer = Writer::default();
     loop {
         sink.flush().await;
-        match session.beats().await {
-            Ok(beats) => beats.into_iter().for_each(|beat| writer.word(&session, &mut sink, beat)),
-            Err(refusal) => return writer.word(&session, &mut sink, Beat::Ended(refusal.into())),
+        match session.next_updates().await {
+            Ok(updates) => updates.into_iter().for_each(|update| writer.word(&session, &mut sink, update)),
+            Err(refusal) => return writer.word(&session, &mut sink, ThreadUpdate::TurnEnded(refusal.into())),
         }
     }
 }
@@ -73,11 +73,13 @@ impl Writer {
         }
     }
 
-    fn word(&mut self, session: &Session, sink: &mut Sink, beat: Beat) {
-        let event = match beat {
-            Beat::Began => about_run(session, "RUN_STARTED"),
-            Beat::Say { voice: Voice::Thinking, text, .. } => json!({"type": "THINKING_CONTENT", "delta": text}),
-            Beat::Say { voice: Voice::Text, id, text } => {
+    fn word(&mut self, session: &Session, sink: &mut Sink, update: ThreadUpdate) {
+        let event = match update {
+            ThreadUpdate::TurnStarted => about_run(session, "RUN_STARTED"),
+            ThreadUpdate::Text { voice: Voice::Thinking, text, .. } => {
+                json!({"type": "THINKING_CONTENT", "delta": text})
+            }
+            ThreadUpdate::Text { voice: Voice::Text, id, text } => {
                 if self.open.as_ref() != Some(&id) {
                     self.close(sink);
                     sink.data(json!({"type": "TEXT_MESSAGE_START", "messageId": id, "role": "assistant"}));
@@ -85,27 +87,31 @@ impl Writer {
                 }
                 json!({"type": "TEXT_MESSAGE_CONTENT", "messageId": id, "delta": text})
             }
-            Beat::Void { voice: Voice::Thinking, .. } => return,
-            Beat::Void { voice: Voice::Text, id } => json!({"type": "TEXT_MESSAGE_VOID", "messageId": id}),
-            Beat::Said => return self.close(sink),
-            Beat::Call { id, tool, arguments, is_clients: true, .. } => json!({
+            ThreadUpdate::TextVoided { voice: Voice::Thinking, .. } => return,
+            ThreadUpdate::TextVoided { voice: Voice::Text, id } => {
+                json!({"type": "TEXT_MESSAGE_VOID", "messageId": id})
+            }
+            ThreadUpdate::TextEnded => return self.close(sink),
+            ThreadUpdate::Call { id, tool, arguments, is_clients: true, .. } => json!({
                 "type": "CUSTOM_TOOL_CALL", "toolCallId": id, "toolName": tool, "arguments": arguments.to_string(),
             }),
-            Beat::Call { id, tool, arguments, .. } => {
+            ThreadUpdate::Call { id, tool, arguments, .. } => {
                 sink.data(json!({"type": "TOOL_CALL_START", "toolCallId": id, "toolName": tool}));
                 sink.data(json!({"type": "TOOL_CALL_ARGS", "toolCallId": id, "delta": arguments.to_string()}));
                 json!({"type": "TOOL_CALL_END", "toolCallId": id})
             }
-            Beat::Result { id, tool, text, is_error } => json!({
+            ThreadUpdate::Result { id, tool, text, is_error } => json!({
                 "type": "TOOL_CALL_RESULT", "toolCallId": id, "toolName": tool, "result": text, "isError": is_error,
             }),
-            Beat::Asked(request) if request.kind == InteractionKind::ClientTool => return,
-            Beat::Asked(request) => json!({"type": "APPROVAL_REQUIRED", "approval": session.approval_of(&request)}),
-            Beat::Delivered(message) => {
+            ThreadUpdate::RequestOpened(request) if request.kind == InteractionKind::ClientTool => return,
+            ThreadUpdate::RequestOpened(request) => {
+                json!({"type": "APPROVAL_REQUIRED", "approval": session.approval_of(&request)})
+            }
+            ThreadUpdate::MessageDelivered(message) => {
                 json!({"type": "QUEUED_MESSAGE_DELIVERED", "messageId": session.history.message_id(message)})
             }
-            Beat::Used => usage(session),
-            Beat::Ended(end) => {
+            ThreadUpdate::UsageChanged => usage(session),
+            ThreadUpdate::TurnEnded(end) => {
                 self.close(sink);
                 ending(session, end)
             }
