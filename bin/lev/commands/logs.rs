@@ -5,7 +5,7 @@ mod merge;
 use std::io::{Read, Seek, SeekFrom};
 use std::path::PathBuf;
 
-use lev_client::{Watch, files};
+use lev_client::{FolderWatch, files};
 use lev_protocol::{Error, Home, RunMeta};
 
 use crate::terminal::{self, PLAIN};
@@ -30,7 +30,7 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
         path.metadata().map(|_| meta).map_err(|error| files::unreadable(&path, &error))
     };
     let run = super::read_run(&home, &arguments.id, present).await?.summary.run_id;
-    let watch = arguments.follow.then(|| Watch::tree(home.run(&run).path()));
+    let watch = arguments.follow.then(|| FolderWatch::tree(home.run(&run).path()));
     let watch = watch.transpose().map_err(|error| error.with_hint("try `lev attach`"))?;
     let (mut read_bytes, mut merge) = (Vec::new(), Merge::default());
     loop {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use lev_client::Provider;
+use lev_client::ToolProvider;
 use lev_protocol::{ClientCall, ClientOutcome, Error, Provide, RunId, WRITE_TEXT_FILE};
 use serde_json::json;
 use tokio::sync::watch;
@@ -19,11 +19,11 @@ pub(crate) async fn offer(
     peer: &Peer,
     run: &RunId,
     cancels: &watch::Sender<bool>,
-) -> Result<Provider, Error> {
+) -> Result<ToolProvider, Error> {
     let offer = Provide { run: run.to_string(), tools: host.file_tools.clone() };
     let max_bytes = if host.takes_long_lines() { usize::MAX } else { MAX_PARAMS_BYTES };
     let (peer, run, cancels) = (peer.clone(), run.clone(), cancels.clone());
-    Provider::start(&host.link, offer, move |call, time| {
+    ToolProvider::start(&host.link, offer, move |call, time| {
         carry_out(peer.clone(), run.clone(), call, time, max_bytes, cancels.subscribe())
     })
     .await

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use agent_client_protocol_schema::v1::{self as acp, SessionUpdate};
 use lev_client::transcript::{Transcript, TranscriptUpdate, paused};
-use lev_client::{Client, Follower, Provider, Turn, Update};
+use lev_client::{Client, Follower, ToolProvider, Turn, Update};
 use lev_protocol::{
     Cursor, Error, InteractionKind, McpServer, MessageId, Options, Pause, RequestId, RunId, RunStatus, Subscribe,
     WorldEvent,
@@ -94,7 +94,7 @@ pub(crate) struct Session {
     renderer: Renderer,
     follower: Option<Follower>,
     cursor: Cursor,
-    files: Option<Provider>,
+    files: Option<ToolProvider>,
     cancels: watch::Sender<bool>,
     mcp_servers: Vec<McpServer>,
     options: Options,
@@ -202,7 +202,7 @@ impl Session {
             let request = Subscribe { since: Some(self.cursor.clone()), run: Some(self.run.to_string()), tree: true };
             self.follower = Some(Follower::start(&self.host.link, request).await?);
         }
-        if !self.host.file_tools.is_empty() && !self.files.as_mut().is_some_and(Provider::is_standing) {
+        if !self.host.file_tools.is_empty() && !self.files.as_mut().is_some_and(ToolProvider::is_standing) {
             self.files = Some(editor_files::offer(&self.host, &self.peer, &self.run, &self.cancels).await?);
         }
         Ok(())

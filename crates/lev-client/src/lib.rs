@@ -4,14 +4,14 @@
 
 mod connection;
 pub mod files;
+mod folder_watch;
 mod follow;
 pub mod launch;
-mod provide;
 pub mod service;
+mod tool_provider;
 pub mod transcript;
 mod versions;
 pub mod warnings;
-mod watch;
 
 use std::time::{Duration, Instant};
 
@@ -19,10 +19,10 @@ use lev_protocol::{Error, ErrorCode, Home, Interaction, List, Operation, Page, R
 
 use connection::Connection;
 pub use connection::not_running;
+pub use folder_watch::FolderWatch;
 pub use follow::{Follower, Turn, Update};
-pub use provide::Provider;
+pub use tool_provider::ToolProvider;
 pub use transcript::paused;
-pub use watch::Watch;
 
 /// How long a service manager gets to bring back a daemon that died, before a client that may start one does so.
 const CRASH_GRACE: Duration = Duration::from_secs(1);
@@ -57,7 +57,7 @@ impl Link {
     pub async fn await_daemon(&self) {
         loop {
             // A daemon sets the mode of its socket once it listens, so one that comes later is noticed.
-            let watch = Watch::entries(self.home.path());
+            let watch = FolderWatch::entries(self.home.path());
             if !Connection::open(self).await.is_err_and(|error| error.code == ErrorCode::NoDaemon) {
                 return;
             }

@@ -7,12 +7,12 @@ use lev_protocol::{Error, ErrorCode};
 use notify::{EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 use tokio::sync::Notify;
 
-pub struct Watch {
+pub struct FolderWatch {
     _watcher: RecommendedWatcher,
     changed: Arc<Notify>,
 }
 
-impl Watch {
+impl FolderWatch {
     /// Of the files in `folder` itself.
     pub fn entries(folder: &Path) -> Result<Self, Error> {
         Self::new(folder, RecursiveMode::NonRecursive)

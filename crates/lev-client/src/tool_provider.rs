@@ -8,9 +8,9 @@ use tokio::task::JoinSet;
 use crate::{Client, Link};
 
 /// The offer stands until this is dropped.
-pub struct Provider(JoinSet<()>);
+pub struct ToolProvider(JoinSet<()>);
 
-impl Provider {
+impl ToolProvider {
     /// `carry_out` is told how long it has. It runs apart from the caller's own work, because the daemon may
     /// need a result before it can reply to one of the caller's requests.
     pub async fn start<Work: Future<Output = ClientOutcome> + Send + 'static>(
