@@ -1,6 +1,8 @@
 //! One connection to the control socket.
 
+use std::path::{Path, PathBuf};
 use std::task::Poll;
+use std::time::Duration;
 
 use interprocess::local_socket::tokio::Stream;
 use interprocess::local_socket::traits::StreamCommon as _;
@@ -17,10 +19,12 @@ use crate::{Link, versions};
 /// An event wraps a message or a reply that may itself be near its limit.
 const MAX_INCOMING_BYTES: usize = 16 * MAX_FRAME_BYTES;
 
-const HELLO_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(20);
+const HELLO_TIMEOUT: Duration = Duration::from_secs(20);
 
+/// A frame from the daemon, with its reply or event still as JSON.
 pub(crate) type Incoming = Frame<Box<RawValue>, Box<RawValue>>;
 
+/// A connection on which the daemon has answered `hello`.
 pub(crate) struct Connection {
     lines: LineReader<ReadHalf<Stream>>,
     outgoing: WriteHalf<Stream>,
@@ -38,27 +42,33 @@ fn lost() -> Error {
         .with_hint("`lev daemon status` says if it runs")
 }
 
-/// The home's own path may be too long to connect to, even as a link.
-pub(crate) fn socket_path(home: &Home) -> std::path::PathBuf {
+/// Where the daemon listens. The link is followed here, since the home's own path may be too long to connect to.
+pub(crate) fn socket_path(home: &Home) -> PathBuf {
     std::fs::read_link(home.socket()).unwrap_or(home.socket())
+}
+
+/// Refuses a socket that another user serves, because the caller's environment goes down it.
+async fn connect_to_own_daemon(path: &Path) -> Result<Stream, Error> {
+    let name = path.to_fs_name::<GenericFilePath>().map_err(|_| not_running())?;
+    let stream = Stream::connect(name).await.map_err(|_| not_running())?;
+    let peer_uid = stream.peer_creds().ok().and_then(|peer| peer.euid());
+    if peer_uid != Some(rustix::process::geteuid().as_raw()) {
+        return Err(Error::new(ErrorCode::Forbidden, format!("another user is serving {}", path.display())));
+    }
+    Ok(stream)
 }
 
 impl Connection {
     pub async fn open(link: &Link) -> Result<Self, Error> {
         let (connection, welcome) = Self::greet(link).await?;
-        versions::compare(&link.home, &welcome.release);
+        versions::warn_if_different(&link.home, &welcome.release);
         Ok(connection)
     }
 
+    /// Connects and says `hello`, with no warning about the daemon's release.
     pub async fn greet(link: &Link) -> Result<(Self, Welcome), Error> {
-        let absent = |_| not_running();
         let path = socket_path(&link.home);
-        let stream =
-            Stream::connect(path.as_path().to_fs_name::<GenericFilePath>().map_err(absent)?).await.map_err(absent)?;
-        // The caller's environment goes down this socket.
-        if stream.peer_creds().ok().and_then(|peer| peer.euid()) != Some(rustix::process::geteuid().as_raw()) {
-            return Err(Error::new(ErrorCode::Forbidden, format!("another user is serving {}", path.display())));
-        }
+        let stream = connect_to_own_daemon(&path).await?;
         let (incoming, outgoing) = tokio::io::split(stream);
         let mut connection = Self {
             lines: LineReader::new(incoming, MAX_INCOMING_BYTES),
@@ -66,13 +76,14 @@ impl Connection {
             home: link.home.clone(),
             was_stopped: false,
         };
-        let hello = Hello { protocol: PROTOCOL_VERSION, client: link.name.clone() };
-        let mute = |_| {
-            Error::new(ErrorCode::Internal, "the daemon does not answer")
-                .with_hint("end its process; its runs are kept")
+
+        let hello = Hello { protocol: PROTOCOL_VERSION, client: link.name.clone() }.into();
+        let Ok(reply) = tokio::time::timeout(HELLO_TIMEOUT, connection.request::<Welcome>(&hello)).await else {
+            let error = Error::new(ErrorCode::Internal, "the daemon does not answer");
+            return Err(error.with_hint("end its process; its runs are kept"));
         };
-        let welcome: Welcome =
-            tokio::time::timeout(HELLO_TIMEOUT, connection.request(&hello.into())).await.map_err(mute)??;
+        let welcome = reply?;
+
         // A copy of a home has the link to the original's socket.
         let is_link = path != link.home.socket();
         if is_link && welcome.home.is_some() && welcome.home != link.home.path().canonicalize().ok() {
@@ -81,13 +92,11 @@ impl Connection {
         Ok((connection, welcome))
     }
 
-    /// Between requests the daemon sends nothing, unless it is going away.
-    pub async fn if_alive(mut self) -> Option<Self> {
-        let quiet = {
-            let mut next = std::pin::pin!(self.lines.next());
-            std::future::poll_fn(|context| Poll::Ready(next.as_mut().poll(context).is_pending())).await
-        };
-        quiet.then_some(self)
+    /// Whether the connection can take another request. Between requests the daemon sends nothing, unless it is going
+    /// away.
+    pub async fn is_alive(&mut self) -> bool {
+        let mut next = std::pin::pin!(self.lines.next());
+        std::future::poll_fn(|context| Poll::Ready(next.as_mut().poll(context).is_pending())).await
     }
 
     pub async fn request<Reply: DeserializeOwned>(&mut self, request: &Request) -> Result<Reply, Error> {
@@ -110,9 +119,17 @@ impl Connection {
     /// The next frame. One that holds an error is returned as that error.
     pub async fn next(&mut self) -> Result<Incoming, Error> {
         let Ok(Some(Line::Whole(line))) = self.lines.next().await else { return Err(lost()) };
-        let mut frame: Incoming = serde_json::from_slice(&line)
-            .map_err(|error| if error.is_eof() { lost() } else { versions::garbled(&self.home, &error) })?;
-        self.was_stopped |= frame.stopping == Some(true);
-        frame.error.take().map_or(Ok(frame), |error| Err(versions::explain(&self.home, error)))
+        let mut frame: Incoming = match serde_json::from_slice(&line) {
+            Ok(frame) => frame,
+            Err(error) if error.is_eof() => return Err(lost()),
+            Err(error) => return Err(versions::garbled(&self.home, &error)),
+        };
+        if frame.stopping == Some(true) {
+            self.was_stopped = true;
+        }
+        match frame.error.take() {
+            Some(error) => Err(versions::explain(&self.home, error)),
+            None => Ok(frame),
+        }
     }
 }

@@ -1,24 +1,45 @@
 //! Follows the bus across restarts of the daemon.
 
-use lev_protocol::{Cursor, EndReason, Error, ErrorCode, EventKind, MessageId, Subscribe, Subscribed, WorldEvent};
+use lev_protocol::{Cursor, Error, ErrorCode, Subscribe, Subscribed, WorldEvent};
 use serde_json::value::RawValue;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
 
 use crate::Link;
-use crate::connection::Connection;
+use crate::connection::{Connection, Incoming};
 
 /// When it is full the socket is not read, and the daemon lets this subscriber catch up later.
 const QUEUED_UPDATES: usize = 64;
 
+/// What a subscription delivers.
 #[derive(Debug)]
 pub enum Update {
-    /// With the JSON that it came as, which may hold more than this build knows.
+    /// An event and the JSON that it came as, which may hold more than this build knows.
     Event(Box<WorldEvent>, Box<RawValue>),
     /// The past has been delivered. It comes again after each reconnection.
     CaughtUp(Cursor),
 }
 
+impl Update {
+    /// Returns `None` for a frame that this build cannot read, which is passed over.
+    fn of(frame: Incoming) -> Option<Self> {
+        if let Some(json) = frame.event
+            && let Ok(event) = serde_json::from_str(json.get())
+        {
+            return Some(Self::Event(event, json));
+        }
+        frame.caught_up.map(Self::CaughtUp)
+    }
+
+    fn cursor(&self) -> Option<&Cursor> {
+        match self {
+            Self::Event(event, _) => event.cursor.as_ref(),
+            Self::CaughtUp(cursor) => Some(cursor),
+        }
+    }
+}
+
+/// A subscription that goes on from its cursor when the daemon restarts. Dropping it ends the subscription.
 pub struct Follower {
     updates: mpsc::Receiver<Result<Update, Error>>,
     is_connected: watch::Receiver<bool>,
@@ -32,11 +53,13 @@ impl Drop for Follower {
 }
 
 impl Follower {
-    /// The subscription stands when this returns.
+    /// Subscribes. The subscription stands when this returns.
     pub async fn start(link: &Link, mut request: Subscribe) -> Result<Self, Error> {
         let mut connection = link.connect().await?;
         subscribe(&mut connection, &mut request).await?;
-        let (link, (sender, updates)) = (link.clone(), mpsc::channel(QUEUED_UPDATES));
+
+        let link = link.clone();
+        let (sender, updates) = mpsc::channel(QUEUED_UPDATES);
         let (state, is_connected) = watch::channel(true);
         let task = tokio::spawn(async move {
             if let Err(error) = relay(&link, connection, request, &sender, &state).await {
@@ -46,22 +69,24 @@ impl Follower {
         Ok(Self { updates, is_connected, task })
     }
 
-    /// It turns false while the daemon is waited for.
+    /// A flag that is false while the daemon is waited for.
     pub fn is_connected(&self) -> watch::Receiver<bool> {
         self.is_connected.clone()
     }
 
-    /// Safe to cancel. After an error there are no more updates.
+    /// The next update. It is safe to cancel, and after an error there are no more.
     pub async fn next(&mut self) -> Result<Update, Error> {
         self.updates.recv().await.unwrap_or_else(|| Err(Error::new(ErrorCode::NoDaemon, "the subscription has ended")))
     }
 }
 
 async fn subscribe(connection: &mut Connection, request: &mut Subscribe) -> Result<(), Error> {
-    request.since = Some(connection.request::<Subscribed>(&request.clone().into()).await?.cursor);
+    let subscribed: Subscribed = connection.request(&request.clone().into()).await?;
+    request.since = Some(subscribed.cursor);
     Ok(())
 }
 
+/// Passes updates on until no one takes them, and keeps `request` at the latest cursor for a reconnection.
 async fn relay(
     link: &Link,
     mut connection: Connection,
@@ -83,53 +108,13 @@ async fn relay(
             }
             Err(error) => return Err(error),
         };
-        let event =
-            frame.event.and_then(|json| Some((serde_json::from_str::<Box<WorldEvent>>(json.get()).ok()?, json)));
-        let (cursor, update) = match (event, frame.caught_up) {
-            (Some((event, json)), _) => (event.cursor.clone(), Update::Event(event, json)),
-            (None, Some(cursor)) => (Some(cursor.clone()), Update::CaughtUp(cursor)),
-            (None, None) => continue,
-        };
-        request.since = cursor.or(request.since.take());
+
+        let Some(update) = Update::of(frame) else { continue };
+        if let Some(cursor) = update.cursor() {
+            request.since = Some(cursor.clone());
+        }
         if updates.send(Ok(update)).await.is_err() {
             return Ok(());
         }
-    }
-}
-
-/// Finds the end of the turn that answers one message, among a run's events.
-#[derive(Clone, Copy, Debug)]
-pub struct Turn {
-    message: MessageId,
-    queued: bool,
-    delivered: bool,
-}
-
-impl Turn {
-    pub fn of(message: MessageId) -> Self {
-        Self { message, queued: false, delivered: false }
-    }
-
-    /// The turn that is going on now.
-    pub fn under_way() -> Self {
-        Self { message: MessageId(0), queued: true, delivered: true }
-    }
-
-    /// Waits instead for a later message that is already queued.
-    #[must_use]
-    pub fn extended_to(self, message: MessageId) -> Self {
-        Self { message, delivered: false, ..self }
-    }
-
-    pub fn has_begun(&self) -> bool {
-        self.queued
-    }
-
-    /// Whether `event` ends the turn. A turn that fails with the message unread is followed by one that reads it.
-    pub fn ends_with(&mut self, event: &EventKind) -> bool {
-        self.queued |= matches!(event, EventKind::MessageQueued { message, .. } if *message == self.message);
-        self.delivered |= matches!(event, EventKind::MessageDelivered { message } if *message == self.message);
-        let EventKind::Completed { reason, .. } = event else { return false };
-        self.delivered || (self.queued && *reason == EndReason::Cancelled)
     }
 }

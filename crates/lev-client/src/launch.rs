@@ -12,10 +12,11 @@ mod scope;
 
 use std::ffi::OsString;
 use std::fs::OpenOptions;
+use std::io::Write;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use lev_protocol::{Error, ErrorCode, Home};
 use tokio::process::Command;
@@ -45,7 +46,7 @@ const KEPT_VARIABLES: &[&str] = &[
     "no_proxy",
 ];
 
-/// Returns once a daemon serves the home, whether this one or one that another client started meanwhile.
+/// Starts a daemon, and returns once the home is served, whether by this one or by one that another client started.
 pub async fn start(home: &Home, socket: Option<&Path>) -> Result<(), Error> {
     let Some(service) = Service::installed(home) else { return start_detached(home, socket).await };
     let (why, remedy) = match socket {
@@ -67,17 +68,18 @@ fn failed(why: impl std::fmt::Display) -> Error {
 
 async fn start_detached(home: &Home, socket: Option<&Path>) -> Result<(), Error> {
     let program = program().map_err(failed)?;
-    let mut missed_scope = false;
-    if let Some(scoped) = scope::command(&program) {
-        if launch(scoped, home, socket).await.is_ok() {
-            return Ok(());
-        }
-        missed_scope = true;
+    let scoped = scope::command(&program);
+    let needs_scope = scoped.is_some();
+    if let Some(scoped) = scoped
+        && launch(scoped, home, socket).await.is_ok()
+    {
+        return Ok(());
     }
+
     let mut direct = Command::new(program);
     direct.env_clear();
     launch(direct, home, socket).await?;
-    if missed_scope {
+    if needs_scope {
         let warning = "systemd-run could not take the daemon out of the service that started it, so it ends with that \
                        service; `lev daemon install` gives it its own";
         warnings::give(warning.into());
@@ -85,7 +87,7 @@ async fn start_detached(home: &Home, socket: Option<&Path>) -> Result<(), Error>
     Ok(())
 }
 
-/// `launcher` runs this program, and is given its arguments here.
+/// Runs `lev __launch` and waits for the daemon's report. `launcher` runs this program, and gets its arguments here.
 async fn launch(mut launcher: Command, home: &Home, socket: Option<&Path>) -> Result<(), Error> {
     let see_log = format!("see {}", home.log().display());
     let log = open_log(home).map_err(|error| failed(error).with_hint("LEV_HOME chooses lev's folder"))?;
@@ -100,13 +102,16 @@ async fn launch(mut launcher: Command, home: &Home, socket: Option<&Path>) -> Re
         .stderr(log)
         .spawn()
         .map_err(failed)?;
-    let output = tokio::time::timeout(START_TIMEOUT, launcher.wait_with_output()).await;
-    let output = output.map_err(|_| failed("it did not get ready").with_hint(&see_log))?.map_err(failed)?;
+
+    let Ok(output) = tokio::time::timeout(START_TIMEOUT, launcher.wait_with_output()).await else {
+        return Err(failed("it did not get ready").with_hint(see_log));
+    };
+    let output = output.map_err(failed)?;
     match serde_json::from_slice::<Result<(), Error>>(&output.stdout) {
-        Ok(Err(error)) if error.code != ErrorCode::WrongState => {
-            Err(Error { hint: error.hint.clone(), ..failed(&error) })
-        }
-        Ok(_) => Ok(()),
+        Ok(Ok(())) => Ok(()),
+        // Another daemon has the home already.
+        Ok(Err(error)) if error.code == ErrorCode::WrongState => Ok(()),
+        Ok(Err(error)) => Err(Error { hint: error.hint.clone(), ..failed(&error) }),
         Err(_) => Err(failed("it exited").with_hint(see_log)),
     }
 }
@@ -127,14 +132,15 @@ fn program() -> std::io::Result<PathBuf> {
     }
 }
 
-/// `daemon.log`, for appending. It creates the home if need be.
+/// Opens `daemon.log` for appending. It creates the home if need be.
 pub fn open_log(home: &Home) -> std::io::Result<std::fs::File> {
-    let created = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(home.path());
-    let opened = created.and_then(|()| OpenOptions::new().append(true).create(true).mode(0o600).open(home.log()));
-    opened.map_err(|error| std::io::Error::new(error.kind(), format!("{}: {error}", home.log().display())))
+    let with_path =
+        |error: std::io::Error| std::io::Error::new(error.kind(), format!("{}: {error}", home.log().display()));
+    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(home.path()).map_err(with_path)?;
+    OpenOptions::new().append(true).create(true).mode(0o600).open(home.log()).map_err(with_path)
 }
 
-/// The work of the middle process. It must be the only thread.
+/// Starts the daemon in a new session, which is all that `lev __launch` does. The caller must be the only thread.
 pub fn detach(socket: Option<&Path>) -> std::io::Result<()> {
     rustix::process::setsid()?;
     close_fds::set_fds_cloexec(3, &[]);
@@ -142,7 +148,9 @@ pub fn detach(socket: Option<&Path>) -> std::io::Result<()> {
     daemon.args(["daemon", "--detached"]);
     // `systemd-run` needs variables of its own, and adds more.
     daemon.env_clear().envs(kept_variables());
-    daemon.envs(std::env::var_os("LEV_HOME").map(|home| ("LEV_HOME", home)));
+    if let Some(home) = std::env::var_os("LEV_HOME") {
+        daemon.env("LEV_HOME", home);
+    }
     if let Some(socket) = socket {
         daemon.arg("--socket").arg(socket);
     }
@@ -151,7 +159,6 @@ pub fn detach(socket: Option<&Path>) -> std::io::Result<()> {
 
 /// Tells the client that started this daemon how it went, and lets go of the pipe.
 pub fn report(outcome: Result<(), &Error>) {
-    use std::io::Write;
     let _ = serde_json::to_writer(std::io::stdout(), &outcome);
     let _ = std::io::stdout().flush();
     if let Ok(nowhere) = OpenOptions::new().write(true).open("/dev/null") {
@@ -162,14 +169,15 @@ pub fn report(outcome: Result<(), &Error>) {
 /// Waits until the home's lock is free, or a new daemon has taken it.
 pub(crate) async fn wait_for_exit(home: &Home) -> Result<(), Error> {
     let Ok(lock) = std::fs::File::open(home.lock()) else { return Ok(()) };
-    let (deadline, mut was_down) = (std::time::Instant::now() + STOP_TIMEOUT, false);
+    let deadline = Instant::now() + STOP_TIMEOUT;
+    let mut was_down = false;
     while lock.try_lock_shared().is_err() {
         let is_up = home.socket().exists();
         if is_up && was_down {
             break;
         }
         was_down |= !is_up;
-        if std::time::Instant::now() > deadline {
+        if Instant::now() > deadline {
             return Err(Error::new(ErrorCode::Internal, "the daemon has not exited").with_hint("see daemon.log"));
         }
         tokio::time::sleep(Duration::from_millis(2)).await;

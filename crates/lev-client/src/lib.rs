@@ -1,4 +1,4 @@
-//! Starts the daemon, connects and reconnects to it, and follows runs.
+//! Starts the daemon, connects and reconnects to it, follows runs, and folds their events into a [`transcript`].
 //!
 //! Invariant: a request is sent again only if doing so cannot act twice, and a follower resumes from its cursor.
 
@@ -10,6 +10,7 @@ pub mod launch;
 pub mod service;
 mod tool_provider;
 pub mod transcript;
+mod turn;
 mod versions;
 pub mod warnings;
 
@@ -20,16 +21,17 @@ use lev_protocol::{Error, ErrorCode, Home, Interaction, List, Operation, Page, R
 use connection::Connection;
 pub use connection::not_running;
 pub use folder_watch::FolderWatch;
-pub use follow::{Follower, Turn, Update};
+pub use follow::{Follower, Update};
 pub use tool_provider::ToolProvider;
 pub use transcript::paused;
+pub use turn::Turn;
 
 /// How long a service manager gets to bring back a daemon that died, before a client that may start one does so.
 const CRASH_GRACE: Duration = Duration::from_secs(1);
 /// How long a daemon that was stopped on purpose is waited for. No client undoes such a stop.
 const RESTART_GRACE: Duration = Duration::from_secs(10);
 const RECONNECT_EVERY: Duration = Duration::from_millis(25);
-/// Only for a home that cannot be watched, such as one that has been removed.
+/// How often a home that cannot be watched, such as one that has been removed, is tried for a daemon.
 const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(1);
 const MAX_RESENDS: usize = 3;
 
@@ -37,8 +39,9 @@ const MAX_RESENDS: usize = 3;
 #[derive(Clone, Debug)]
 pub struct Link {
     pub home: Home,
-    /// Shown to others when this client answers a request.
+    /// The name that others are shown when this client answers a request.
     pub name: String,
+    /// Whether this client starts a daemon when it finds none.
     pub may_start: bool,
 }
 
@@ -68,16 +71,16 @@ impl Link {
         }
     }
 
-    /// After a connection broke. `was_stopped` says that the daemon announced it.
+    /// Connects again after a connection broke. `was_stopped` says that the daemon announced its stop.
     async fn reconnect(&self, was_stopped: bool) -> Result<Connection, Error> {
-        let revives = self.may_start && !was_stopped;
-        let deadline = Instant::now() + if revives { CRASH_GRACE } else { RESTART_GRACE };
+        let may_restart = self.may_start && !was_stopped;
+        let deadline = Instant::now() + if may_restart { CRASH_GRACE } else { RESTART_GRACE };
         loop {
             tokio::time::sleep(RECONNECT_EVERY).await;
             match Connection::open(self).await {
                 Err(error) if error.code != ErrorCode::NoDaemon => return Err(error),
                 Err(_) if Instant::now() < deadline => {}
-                Err(_) if revives => return self.connect().await,
+                Err(_) if may_restart => return self.connect().await,
                 Err(_) => {
                     let error = Error::new(ErrorCode::NoDaemon, "the daemon stopped and has not come back");
                     return Err(error.with_hint("`lev daemon start` starts it, and unfinished runs then go on"));
@@ -103,18 +106,11 @@ impl Client {
         &self.link
     }
 
-    /// A spawn, message or answer gets an idempotency key here, and is sent again if the daemon dies on it.
+    /// Makes one request and returns its reply. If the daemon dies on it, it is sent again where that is safe.
     pub async fn call<O: Operation>(&mut self, operation: O) -> Result<O::Reply, Error> {
         let mut request = operation.into();
         let may_resend = make_resendable(&mut request);
-        let kept = match self.connection.take() {
-            Some(connection) => connection.if_alive().await,
-            None => None,
-        };
-        let mut connection = match kept {
-            Some(connection) => connection,
-            None => self.link.connect().await?,
-        };
+        let mut connection = self.take_connection().await?;
         for _ in 0..MAX_RESENDS {
             match connection.request(&request).await {
                 Err(error) if error.code == ErrorCode::NoDaemon && may_resend => {
@@ -132,10 +128,21 @@ impl Client {
         Err(Error::new(ErrorCode::NoDaemon, "the daemon keeps dying on this request").with_hint("see daemon.log"))
     }
 
+    /// The connection of the last request if it still stands, else a new one.
+    async fn take_connection(&mut self) -> Result<Connection, Error> {
+        if let Some(mut connection) = self.connection.take()
+            && connection.is_alive().await
+        {
+            return Ok(connection);
+        }
+        self.link.connect().await
+    }
+
     /// Stops the daemon and waits until it is gone.
     pub async fn stop_daemon(mut self) -> Result<(), Error> {
         // Its release no longer matters, so there is no warning about it.
-        self.connection = Some(Connection::greet(&self.link).await?.0);
+        let (connection, _) = Connection::greet(&self.link).await?;
+        self.connection = Some(connection);
         self.call(lev_protocol::Stop {}).await?;
         launch::wait_for_exit(&self.link.home).await
     }
@@ -148,13 +155,16 @@ impl Client {
         self.all_pages(|page, _| Requests { page }, Some).await
     }
 
+    /// Reads a list page by page.
+    ///
     /// `ask` gets the page to ask for, and how many items there are so far. Only what `keep` returns stays in memory.
     pub async fn all_pages<T, Kept, O: Operation<Reply = Page<T>>>(
         &mut self,
         ask: impl Fn(Option<i64>, usize) -> O,
         keep: impl Fn(T) -> Option<Kept>,
     ) -> Result<Vec<Kept>, Error> {
-        let (mut kept, mut page) = (Vec::new(), None);
+        let mut kept = Vec::new();
+        let mut page = None;
         loop {
             let listed = self.call(ask(page, kept.len())).await?;
             kept.extend(listed.items.into_iter().filter_map(&keep));
@@ -166,27 +176,35 @@ impl Client {
     }
 }
 
+/// Returns whether the request can be sent twice with no harm. A spawn, message or answer gets a key to that end.
 fn make_resendable(request: &mut Request) -> bool {
     let key = match request {
         Request::Spawn(spawn) => &mut spawn.key,
         Request::Message(message) => &mut message.key,
         Request::Respond(respond) => &mut respond.key,
-        Request::Cancel(_) | Request::Get(_) | Request::Ledger(_) | Request::List(_) | Request::Requests(_) => {
-            return true;
-        }
-        Request::Hello(_) | Request::Pause(_) | Request::Resume(_) | Request::Subscribe(_) => return false,
-        Request::Configure(_)
+        Request::Cancel(_)
+        | Request::Configure(_)
         | Request::Delete(_)
         | Request::Erase(_)
-        | Request::Prune(_)
-        | Request::Trust(_)
-        | Request::Revoke(_)
-        | Request::Trusted(_)
+        | Request::Get(_)
         | Request::Inspect(_)
-        | Request::Takeover(_) => return true,
-        Request::Status(_) | Request::Stop(_) | Request::Compact(_) | Request::Provide(_) | Request::Fulfil(_) => {
-            return false;
-        }
+        | Request::Ledger(_)
+        | Request::List(_)
+        | Request::Prune(_)
+        | Request::Requests(_)
+        | Request::Revoke(_)
+        | Request::Takeover(_)
+        | Request::Trust(_)
+        | Request::Trusted(_) => return true,
+        Request::Compact(_)
+        | Request::Fulfil(_)
+        | Request::Hello(_)
+        | Request::Pause(_)
+        | Request::Provide(_)
+        | Request::Resume(_)
+        | Request::Status(_)
+        | Request::Stop(_)
+        | Request::Subscribe(_) => return false,
     };
     key.get_or_insert_with(|| uuid::Uuid::new_v4().simple().to_string());
     true

@@ -9,7 +9,9 @@ mod launchd;
 pub mod readiness;
 mod systemd;
 
+use std::fs::Permissions;
 use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -24,6 +26,7 @@ const MARK: &str = "Written by `lev daemon install`, which replaces it.";
 /// launchd reports a start before the daemon listens.
 const LISTEN_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// A program that starts services and keeps them running.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Manager {
     Systemd,
@@ -50,32 +53,43 @@ pub struct Service {
     home: Home,
 }
 
-/// With links resolved, as far as the path exists.
+/// The path with its links resolved, as far as it exists.
 fn resolved(path: &Path) -> PathBuf {
-    path.canonicalize().unwrap_or_else(|_| match path.parent().zip(path.file_name()) {
-        Some((parent, name)) => resolved(parent).join(name),
-        None => path.to_owned(),
-    })
+    if let Ok(real) = path.canonicalize() {
+        return real;
+    }
+    match (path.parent(), path.file_name()) {
+        (Some(parent), Some(name)) => resolved(parent).join(name),
+        _ => path.to_owned(),
+    }
+}
+
+/// The part of a service's name that tells one home from another. It is `lev` for the default home.
+fn name_stem(user_folder: &Path, home: &Home) -> String {
+    let path = resolved(home.path());
+    if path == resolved(&user_folder.join(".lev")) {
+        return "lev".into();
+    }
+    let digest = Sha256::digest(path.as_os_str().as_encoded_bytes());
+    let hex: String = digest[..4].iter().map(|byte| format!("{byte:02x}")).collect();
+    format!("lev-{hex}")
 }
 
 impl Service {
-    /// Where it is installed, or else would be.
+    /// The home's service under `manager`, with its file where it is installed, or else would be.
     pub fn of(manager: Manager, home: &Home) -> Result<Self, Error> {
         let no_folder = || Error::new(ErrorCode::BadConfig, "cannot find your home folder").with_hint("set HOME");
-        let (user, path) = (std::env::home_dir().ok_or_else(no_folder)?, resolved(home.path()));
-        let digest = Sha256::digest(path.as_os_str().as_encoded_bytes());
-        let stem = match digest[..4].iter().map(|byte| format!("{byte:02x}")).collect::<String>() {
-            _ if path == resolved(&user.join(".lev")) => "lev".into(),
-            digest => format!("lev-{digest}"),
-        };
+        let user_folder = std::env::home_dir().ok_or_else(no_folder)?;
+        let stem = name_stem(&user_folder, home);
         let (name, files) = match manager {
-            Manager::Systemd => systemd::place(&user, &stem),
-            Manager::Launchd => launchd::place(&user, &stem),
+            Manager::Systemd => systemd::name_and_files(&user_folder, &stem),
+            Manager::Launchd => launchd::name_and_files(&user_folder, &stem),
         };
         let file = files.iter().find(|file| file.exists()).unwrap_or(&files[0]).clone();
         Ok(Self { manager, name, file, home: home.clone() })
     }
 
+    /// The home's service, if lev has installed one under either manager.
     pub fn installed(home: &Home) -> Option<Self> {
         let mut services = [Manager::Systemd, Manager::Launchd].into_iter().flat_map(|manager| Self::of(manager, home));
         services.find(|service| matches!(service.read(), Ok(Some(_))))
@@ -85,7 +99,7 @@ impl Service {
         self.manager
     }
 
-    /// As its manager knows it.
+    /// The name by which its manager knows it.
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -118,18 +132,20 @@ impl Service {
         }
     }
 
+    fn write(&self, text: &str) -> std::io::Result<()> {
+        let folder = self.file.parent().unwrap_or(Path::new("/"));
+        std::fs::create_dir_all(folder)?;
+        let mut new_file = tempfile::NamedTempFile::new_in(folder)?;
+        new_file.write_all(text.as_bytes())?;
+        new_file.as_file().set_permissions(Permissions::from_mode(0o644))?;
+        new_file.as_file().sync_all()?;
+        new_file.persist(&self.file)?;
+        Ok(())
+    }
+
     /// Writes the file in one step, and has the manager start it at each login.
     pub async fn enable(&self, text: &str) -> Result<(), Error> {
-        let write = || {
-            let folder = self.file.parent().unwrap_or(Path::new("/"));
-            std::fs::create_dir_all(folder)?;
-            let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-            draft.write_all(text.as_bytes())?;
-            draft.as_file().set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644))?;
-            draft.as_file().sync_all()?;
-            draft.persist(&self.file).map(drop).map_err(|refused| refused.error)
-        };
-        write().map_err(|error| self.cannot("write", &error))?;
+        self.write(text).map_err(|error| self.cannot("write", &error))?;
         match self.manager {
             Manager::Systemd => systemd::enable(self).await,
             Manager::Launchd => launchd::enable(self).await,
@@ -161,7 +177,7 @@ impl Service {
         }
     }
 
-    /// Returns once a daemon serves the home.
+    /// Starts the service, and returns once a daemon serves the home.
     pub async fn start(&self) -> Result<(), Error> {
         match self.manager {
             Manager::Systemd => systemd::start(self).await?,
@@ -177,7 +193,8 @@ impl Service {
         Ok(())
     }
 
-    /// Returns once the manager knows it as stopped, so that it neither starts it again nor ignores the next start.
+    /// Stops the service. It returns once the manager knows it as stopped, so that the manager neither starts it again
+    /// nor ignores the next start.
     pub async fn stop(&self) -> Result<(), Error> {
         match self.manager {
             Manager::Systemd => systemd::stop(self).await,

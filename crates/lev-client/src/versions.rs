@@ -10,11 +10,11 @@ use crate::warnings;
 
 fn remedy(home: &Home) -> String {
     // A service restarts the binary that it names, which need not be this one.
-    let if_moved = Service::installed(home).map_or("", |_| " (`lev daemon install` if lev has moved)");
+    let if_moved = if Service::installed(home).is_some() { " (`lev daemon install` if lev has moved)" } else { "" };
     format!("`lev daemon restart`{if_moved} replaces it with this version, and unfinished runs go on")
 }
 
-pub(crate) fn compare(home: &Home, release: &str) {
+pub(crate) fn warn_if_different(home: &Home, release: &str) {
     if release != RELEASE {
         warnings::give(format!("the daemon is lev {}, and this is {RELEASE}; {}", excerpt(release, 40), remedy(home)));
     }
@@ -33,6 +33,7 @@ pub(crate) fn explain(home: &Home, refusal: Error) -> Error {
     Error::new(refusal.code, message).with_hint(remedy(home))
 }
 
+/// The error for a frame or a reply that this build cannot read.
 pub(crate) fn garbled(home: &Home, error: &serde_json::Error) -> Error {
     Error::new(ErrorCode::Internal, format!("cannot understand the daemon: {error}")).with_hint(remedy(home))
 }

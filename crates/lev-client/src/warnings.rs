@@ -12,26 +12,32 @@ use tokio::sync::mpsc;
 /// When it is full, further warnings are dropped.
 const QUEUED_WARNINGS: usize = 16;
 
-struct Outlet {
+struct Warnings {
     given: BTreeSet<String>,
     diversion: Option<mpsc::Sender<String>>,
 }
 
-static OUTLET: Mutex<Outlet> = Mutex::new(Outlet { given: BTreeSet::new(), diversion: None });
+static WARNINGS: Mutex<Warnings> = Mutex::new(Warnings { given: BTreeSet::new(), diversion: None });
 
-/// For a front end that draws on the terminal. Warnings come here in place of standard error, until this is dropped.
+/// Sends warnings to the returned channel in place of standard error, until that is dropped. It is for a front end that
+/// draws on the terminal.
 pub fn divert() -> mpsc::Receiver<String> {
     let (sender, warnings) = mpsc::channel(QUEUED_WARNINGS);
-    OUTLET.lock().unwrap_or_else(PoisonError::into_inner).diversion = Some(sender);
+    WARNINGS.lock().unwrap_or_else(PoisonError::into_inner).diversion = Some(sender);
     warnings
 }
 
 pub(crate) fn give(warning: String) {
-    let mut outlet = OUTLET.lock().unwrap_or_else(PoisonError::into_inner);
-    if outlet.given.insert(warning.clone()) {
-        match outlet.diversion.as_ref().filter(|sender| !sender.is_closed()) {
-            Some(sender) => drop(sender.try_send(warning)),
-            None => drop(writeln!(std::io::stderr(), "warning: {}", inert(&warning))),
-        }
+    let mut warnings = WARNINGS.lock().unwrap_or_else(PoisonError::into_inner);
+    let is_new = warnings.given.insert(warning.clone());
+    if !is_new {
+        return;
+    }
+    if let Some(sender) = &warnings.diversion
+        && !sender.is_closed()
+    {
+        let _ = sender.try_send(warning);
+    } else {
+        let _ = writeln!(std::io::stderr(), "warning: {}", inert(&warning));
     }
 }

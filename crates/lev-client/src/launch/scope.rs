@@ -24,7 +24,9 @@ pub(super) fn command(program: &Path) -> Option<Command> {
     let mut command = Command::new("systemd-run");
     command.env_clear();
     for name in VARIABLES {
-        command.envs(std::env::var_os(name).map(|value| (name, value)));
+        if let Some(value) = std::env::var_os(name) {
+            command.env(name, value);
+        }
     }
     command.args(["--user", "--scope", "--quiet", "--collect", "--description=lev, a host for LLM agents"]);
     // Then a command that runs out of memory does not end the whole scope. Older systemd has no other way to say so.

@@ -10,8 +10,9 @@ use lev_protocol::{Error, ErrorCode, Home};
 use crate::launch::kept_variables;
 
 /// How long the manager waits for the daemon to get ready, or to exit.
-pub(super) const PATIENCE_SECS: u64 = 30;
+pub(super) const TIMEOUT_SECS: u64 = 30;
 
+/// The command line and the variables with which a manager starts the daemon.
 pub struct Definition {
     pub(super) program: String,
     pub(super) arguments: Vec<String>,
@@ -20,7 +21,7 @@ pub struct Definition {
     pub left_out: Vec<&'static str>,
 }
 
-/// Neither format can hold every byte.
+/// The text, if a service's file can hold it. Neither format can hold every byte.
 fn plain(text: &OsStr) -> Option<String> {
     text.to_str().filter(|text| !text.contains(char::is_control)).map(str::to_owned)
 }
@@ -34,9 +35,19 @@ fn plain_path(path: &Path) -> Result<String, Error> {
 
 /// This binary, by a link on `PATH` if there is one: a package manager keeps the link when it moves the file.
 fn own_path() -> std::io::Result<PathBuf> {
-    let (own, folders) = (std::env::current_exe()?.canonicalize()?, std::env::var_os("PATH").unwrap_or_default());
-    let mut names = std::env::split_paths(&folders).map(|folder| folder.join("lev"));
-    Ok(names.find(|name| name.is_absolute() && name.canonicalize().is_ok_and(|file| file == own)).unwrap_or(own))
+    let own = std::env::current_exe()?.canonicalize()?;
+    let folders = std::env::var_os("PATH").unwrap_or_default();
+    for folder in std::env::split_paths(&folders) {
+        let candidate = folder.join("lev");
+        if candidate.is_absolute() && candidate.canonicalize().is_ok_and(|file| file == own) {
+            return Ok(candidate);
+        }
+    }
+    Ok(own)
+}
+
+fn is_proxy_with_password(name: &str, value: &str) -> bool {
+    name.to_lowercase().ends_with("_proxy") && value.contains('@')
 }
 
 impl Definition {
@@ -55,12 +66,16 @@ impl Definition {
             definition.arguments.extend(["--socket".into(), plain_path(socket)?]);
         }
         for (name, value) in kept_variables() {
-            let has_password = |value: &String| name.to_lowercase().ends_with("_proxy") && value.contains('@');
-            match plain(&value).filter(|value| !has_password(value)) {
-                Some(value) => definition.variables.push((name, value)),
-                None => definition.left_out.push(name),
+            match plain(&value) {
+                Some(value) if !is_proxy_with_password(name, &value) => definition.variables.push((name, value)),
+                Some(_) | None => definition.left_out.push(name),
             }
         }
         Ok(definition)
+    }
+
+    /// The program, and then its arguments.
+    pub(super) fn words(&self) -> impl Iterator<Item = &str> {
+        std::iter::once(&self.program).chain(&self.arguments).map(String::as_str)
     }
 }

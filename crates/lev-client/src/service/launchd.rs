@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 
 use lev_protocol::Error;
 
-use super::definition::PATIENCE_SECS;
+use super::definition::TIMEOUT_SECS;
 use super::{Definition, MARK, Service, control};
 
-/// Its label, and its file.
-pub(super) fn place(user: &Path, stem: &str) -> (String, Vec<PathBuf>) {
+/// The agent's label, and the one file that it may be in.
+pub(super) fn name_and_files(user: &Path, stem: &str) -> (String, Vec<PathBuf>) {
     let label = format!("local.{stem}");
     let file = user.join(format!("Library/LaunchAgents/{label}.plist"));
     (label, vec![file])
@@ -18,10 +18,13 @@ fn string(text: &str) -> String {
     format!("<string>{}</string>", text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"))
 }
 
-pub(super) fn agent(label: &str, Definition { program, arguments, variables, .. }: &Definition) -> String {
-    let words: String = [program].into_iter().chain(arguments).map(|word| format!("    {}\n", string(word))).collect();
-    let variables: String =
-        variables.iter().map(|(name, value)| format!("    <key>{name}</key>{}\n", string(value))).collect();
+/// The text of the agent's property list.
+pub(super) fn agent(label: &str, definition: &Definition) -> String {
+    let words: String = definition.words().map(|word| format!("    {}\n", string(word))).collect();
+    let mut variables = String::new();
+    for (name, value) in &definition.variables {
+        variables += &format!("    <key>{name}</key>{}\n", string(value));
+    }
     format!(
         r#"<?xml version="1.0" encoding="UTF-8"?>
 <!DOCTYPE plist PUBLIC "-//Apple//DTD PLIST 1.0//EN" "http://www.apple.com/DTDs/PropertyList-1.0.dtd">
@@ -37,7 +40,7 @@ pub(super) fn agent(label: &str, Definition { program, arguments, variables, .. 
 {variables}  </dict>
   <key>RunAtLoad</key><true/>
   <key>KeepAlive</key><dict><key>SuccessfulExit</key><false/></dict>
-  <key>ExitTimeOut</key><integer>{PATIENCE_SECS}</integer>
+  <key>ExitTimeOut</key><integer>{TIMEOUT_SECS}</integer>
   <key>ProcessType</key><string>Interactive</string>
 </dict>
 </plist>
@@ -60,14 +63,16 @@ fn target(service: &Service) -> String {
 /// What launchd says of the agent, if it is loaded.
 async fn loaded(service: &Service) -> Result<Option<String>, Error> {
     let no_session = |error| control::unreachable("your launchd session", &error, "log in at the Mac's own screen");
-    match launchctl(&["print", &target(service)]).await {
-        Ok(facts) => Ok(Some(facts)),
-        Err(_) => launchctl(&["print", &domain()]).await.map(|_| None).map_err(no_session),
+    if let Ok(facts) = launchctl(&["print", &target(service)]).await {
+        return Ok(Some(facts));
     }
+    launchctl(&["print", &domain()]).await.map_err(no_session)?;
+    Ok(None)
 }
 
 pub(super) async fn pid(service: &Service) -> Result<Option<u32>, Error> {
-    Ok(loaded(service).await?.and_then(|facts| control::field(&facts, "pid")?.parse().ok()))
+    let Some(facts) = loaded(service).await? else { return Ok(None) };
+    Ok(control::field(&facts, "pid").and_then(|pid| pid.parse().ok()))
 }
 
 pub(super) async fn enable(service: &Service) -> Result<(), Error> {
@@ -81,7 +86,7 @@ pub(super) async fn start(service: &Service) -> Result<(), Error> {
     }
 }
 
-/// It unloads the agent until the next start or login, which then reads the file anew.
+/// Unloads the agent until the next start or login, which then reads the file anew.
 pub(super) async fn stop(service: &Service) -> Result<(), Error> {
     match loaded(service).await? {
         Some(_) => launchctl(&["bootout", &target(service)]).await.map(drop),

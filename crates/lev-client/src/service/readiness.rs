@@ -7,7 +7,7 @@ pub fn ready(status: &str) {
     let _ = notify(&[NotifyState::Ready, NotifyState::Status(status)]);
 }
 
-/// `systemctl --user status` shows it.
+/// Tells why the daemon could not start, for `systemctl --user status` to show.
 pub fn failed(error: &Error) {
     let _ = notify(&[NotifyState::Status(&error.sentence().replace('\n', " "))]);
 }

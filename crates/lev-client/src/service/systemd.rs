@@ -4,17 +4,22 @@ use std::path::{Path, PathBuf};
 
 use lev_protocol::{Error, ErrorCode};
 
-use super::definition::PATIENCE_SECS;
+use super::definition::TIMEOUT_SECS;
 use super::{Definition, MARK, Service, control, resolved};
 
 const TARGET: &str = "default.target";
 
-/// Its name, and the files that it may be in, best first. An editor or a cron job may lack the shell's variables.
-pub(super) fn place(user: &Path, stem: &str) -> (String, Vec<PathBuf>) {
+/// The unit's name, and the files that it may be in, best first. An editor or a cron job may lack the shell's variables.
+pub(super) fn name_and_files(user: &Path, stem: &str) -> (String, Vec<PathBuf>) {
     let name = format!("{stem}.service");
-    let chosen = std::env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
-    let folders = chosen.into_iter().chain([user.join(".config")]);
-    let files = folders.map(|folder| folder.join("systemd/user").join(&name)).collect();
+    let mut folders = Vec::new();
+    if let Some(chosen) = std::env::var_os("XDG_CONFIG_HOME").map(PathBuf::from)
+        && chosen.is_absolute()
+    {
+        folders.push(chosen);
+    }
+    folders.push(user.join(".config"));
+    let files = folders.iter().map(|folder| folder.join("systemd/user").join(&name)).collect();
     (name, files)
 }
 
@@ -22,19 +27,28 @@ fn quoted(word: &str) -> String {
     format!("\"{}\"", word.replace('\\', r"\\").replace('"', "\\\"").replace('%', "%%"))
 }
 
-fn command_line(Definition { program, arguments, .. }: &Definition) -> String {
-    // However they are escaped, systemd refuses or misreads these in a program's path. It takes them in an argument.
-    let needs_shell = program.contains(['"', '\'', '\\', '$', '*', '?', '[']);
-    let shell = ["/bin/sh", "-c", r#"exec "$0" "$@""#].into_iter().filter(|_| needs_shell);
-    let words = shell.chain([program].into_iter().chain(arguments).map(String::as_str));
-    let is_bare = |word: &str| word.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c));
-    let words = words.map(|word| if is_bare(word) { word.into() } else { quoted(&word.replace('$', "$$")) });
-    words.collect::<Vec<_>>().join(" ")
+fn command_word(word: &str) -> String {
+    let is_bare = word.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c));
+    if is_bare { word.into() } else { quoted(&word.replace('$', "$$")) }
 }
 
+fn command_line(definition: &Definition) -> String {
+    let mut words = Vec::new();
+    // However they are escaped, systemd refuses or misreads these in a program's path. It takes them in an argument.
+    if definition.program.contains(['"', '\'', '\\', '$', '*', '?', '[']) {
+        words.extend(["/bin/sh", "-c", r#"exec "$0" "$@""#]);
+    }
+    words.extend(definition.words());
+    words.into_iter().map(command_word).collect::<Vec<_>>().join(" ")
+}
+
+/// The text of the unit's file.
 pub(super) fn unit(definition: &Definition) -> String {
-    let setting = |(name, value): &(&str, String)| format!("Environment={}\n", quoted(&format!("{name}={value}")));
-    let (command, variables) = (command_line(definition), definition.variables.iter().map(setting).collect::<String>());
+    let command = command_line(definition);
+    let mut variables = String::new();
+    for (name, value) in &definition.variables {
+        variables += &format!("Environment={}\n", quoted(&format!("{name}={value}")));
+    }
     format!(
         "\
 # {MARK} Make changes with `systemctl --user edit`.
@@ -49,7 +63,7 @@ ExecStart={command}
 {variables}WorkingDirectory=/
 Restart=on-failure
 RestartSec=1
-TimeoutSec={PATIENCE_SECS}
+TimeoutSec={TIMEOUT_SECS}
 # Only the daemon is signalled: a command that died first would be recorded as having failed.
 # When the daemon is gone, its supervisors end every command, with time to clean up.
 KillMode=process
@@ -71,8 +85,8 @@ pub(super) async fn pid(service: &Service) -> Result<Option<u32>, Error> {
     let no_manager = |error| control::unreachable("a systemd user manager", &error, remedy);
     let shown = systemctl(&["show", "--property=MainPID,FragmentPath", &service.name]).await.map_err(no_manager)?;
     // In a chroot, systemctl does nothing and reports success.
-    let is_silent = || Error::new(ErrorCode::WrongState, "systemctl ignores commands here");
-    let pid = control::field(&shown, "MainPID").ok_or_else(|| no_manager(is_silent()))?;
+    let ignored = || Error::new(ErrorCode::WrongState, "systemctl ignores commands here");
+    let pid = control::field(&shown, "MainPID").ok_or_else(|| no_manager(ignored()))?;
     // It may be the unit of another home, which is the default under another HOME.
     if let Some(file) = control::field(&shown, "FragmentPath").map(Path::new)
         && file.exists()
@@ -97,10 +111,10 @@ pub(super) async fn enable(service: &Service) -> Result<(), Error> {
 }
 
 pub(super) async fn remove(service: &Service) -> std::io::Result<()> {
-    let is_heard = pid(service).await.is_ok() && systemctl(&["disable", &service.name]).await.is_ok();
+    let is_disabled = pid(service).await.is_ok() && systemctl(&["disable", &service.name]).await.is_ok();
     let _ = std::fs::remove_file(service.file.with_file_name(format!("{TARGET}.wants")).join(&service.name));
     std::fs::remove_file(&service.file)?;
-    if is_heard {
+    if is_disabled {
         let _ = systemctl(&["daemon-reload"]).await;
         let _ = systemctl(&["reset-failed", &service.name]).await;
     }
