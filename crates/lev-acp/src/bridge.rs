@@ -15,28 +15,31 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use crate::gas_city::Identity;
-use crate::host::{self, Host, HostKind};
-use crate::session::{Command, Opening, Session, Setting};
+use crate::host::{Host, HostKind};
+use crate::session::{OpenKind, Session, SessionCommand, Setting};
 use crate::wire::{self, INTERNAL_ERROR, INVALID_PARAMS, INVALID_REQUEST, Incoming, METHOD_NOT_FOUND, NOT_FOUND, Peer};
-use crate::{listing, prompt};
+use crate::{listing, mcp_servers, prompt};
 
+/// The agent's side of one connection, with all its sessions.
 pub(crate) struct Bridge {
     home: Home,
+    /// Each new session is spawned from it.
     template: Spawn,
     peer: Peer,
+    /// It is known once the client has sent `initialize`.
     host: Option<Host>,
     /// The folders in which sessions have been opened.
     folders: BTreeSet<PathBuf>,
     /// A session takes each command at once, and bounds the prompts that it holds.
-    sessions: HashMap<String, mpsc::UnboundedSender<Command>>,
+    sessions: HashMap<String, mpsc::UnboundedSender<SessionCommand>>,
     tasks: JoinSet<()>,
 }
 
-fn typed<T: DeserializeOwned>(params: Value) -> Result<T, acp::Error> {
+fn parse<T: DeserializeOwned>(params: Value) -> Result<T, acp::Error> {
     serde_json::from_value(params).map_err(|why| wire::error(INVALID_PARAMS, &format!("invalid params: {why}")))
 }
 
-fn text<'a>(params: &'a Value, name: &str) -> Result<&'a str, acp::Error> {
+fn required_string<'a>(params: &'a Value, name: &str) -> Result<&'a str, acp::Error> {
     params[name].as_str().ok_or_else(|| wire::error(INVALID_PARAMS, &format!("`{name}` must be a string")))
 }
 
@@ -52,6 +55,19 @@ async fn find(client: &mut Client, id: &str) -> Result<Option<RunSummary>, acp::
         Err(error) if matches!(error.code, ErrorCode::NotFound | ErrorCode::Ambiguous) => Ok(None),
         Err(error) => Err(wire::from_lev(&error)),
     }
+}
+
+/// The run of the session that is to be loaded or resumed, which must work in the folder that the client names.
+async fn find_in_folder(client: &mut Client, params: &Value) -> Result<RunSummary, acp::Error> {
+    let session = required_string(params, "sessionId")?;
+    let cwd = PathBuf::from(required_string(params, "cwd")?);
+    let run = find(client, session).await?.ok_or_else(|| unknown_session(session))?;
+    if cwd.is_absolute() && cwd.canonicalize().is_ok_and(|cwd| cwd == run.workdir) {
+        return Ok(run);
+    }
+    let message =
+        format!("the session works in {}, so it cannot be opened in {}", run.workdir.display(), cwd.display());
+    Err(wire::error(INVALID_PARAMS, &message))
 }
 
 impl Bridge {
@@ -75,21 +91,23 @@ impl Bridge {
                     if self.host.as_ref().is_some_and(|host| host.kind == HostKind::Zed) {
                         error.data = None;
                     }
-                    self.peer.reply(id, Err::<(), _>(error)).await;
+                    self.peer.reply_error(id, error).await;
                 }
             }
             Incoming::Notification { method, params } => match method.as_str() {
-                "session/cancel" => _ = self.tell(&params, Command::Cancel),
-                "$/cancel_request" => self.tell_all(|| Command::CancelRequest(params["requestId"].clone())),
+                "session/cancel" => {
+                    let _ = self.send_to_session(&params, SessionCommand::Cancel);
+                }
+                "$/cancel_request" => self.send_to_all(|| SessionCommand::CancelRequest(params["requestId"].clone())),
                 _ => {}
             },
             Incoming::Response { id, outcome } => self.peer.resolve(&id, outcome),
-            Incoming::Invalid { id, error } => self.peer.reply(id, Err::<(), _>(error)).await,
+            Incoming::Invalid { id, error } => self.peer.reply_error(id, error).await,
         }
     }
 
     pub fn interrupt(&self) {
-        self.tell_all(|| Command::Cancel);
+        self.send_to_all(|| SessionCommand::Cancel);
     }
 
     /// Lets each session finish what it was told, and part from its run.
@@ -99,21 +117,23 @@ impl Bridge {
         self.tasks.join_all().await;
     }
 
-    fn tell(&self, params: &Value, command: Command) -> Result<(), acp::Error> {
-        let id = text(params, "sessionId")?;
+    fn send_to_session(&self, params: &Value, command: SessionCommand) -> Result<(), acp::Error> {
+        let id = required_string(params, "sessionId")?;
         let session = self.sessions.get(id).ok_or_else(|| unknown_session(id))?;
         session.send(command).map_err(|_| wire::error(INTERNAL_ERROR, "the session broke down; load it again"))
     }
 
-    fn tell_all(&self, command: impl Fn() -> Command) {
-        self.sessions.values().for_each(|session| _ = session.send(command()));
+    fn send_to_all(&self, command: impl Fn() -> SessionCommand) {
+        for session in self.sessions.values() {
+            let _ = session.send(command());
+        }
     }
 
-    /// Unless this fails, the request has been answered or will be.
+    /// Carries out a request. Unless this fails, the request has been answered or will be.
     async fn request(&mut self, id: Value, method: &str, mut params: Value) -> Result<(), acp::Error> {
         if method == "initialize" {
             self.host = Some(Host::new(self.home.clone(), &params));
-            self.peer.reply(id, Ok(welcome())).await;
+            self.peer.reply(id, Ok(initialize_response())).await;
             return Ok(());
         }
         let no_method = || wire::error(METHOD_NOT_FOUND, &format!("there is no method `{}`", excerpt(method, 100)));
@@ -123,65 +143,65 @@ impl Bridge {
         if verb != "list" {
             host.normalise(&mut params);
         }
+
         match verb {
             "new" => {
-                let spawn = Spawn { workdir: text(&params, "cwd")?.into(), ..self.template.clone() };
+                let spawn = Spawn { workdir: required_string(&params, "cwd")?.into(), ..self.template.clone() };
                 let started = self.start(&mut client, &host, spawn).await;
-                let (run, opening) = started.map_err(|error| wire::from_lev(&error))?;
-                self.open(run, client, host, (id, opening), &params);
+                let (run, kind) = started.map_err(|error| wire::from_lev(&error))?;
+                let command = SessionCommand::Open { id, kind, mcp_servers: mcp_servers::read(&params) };
+                self.open(run, client, host, command);
             }
             "load" | "resume" => {
-                let (session, cwd) = (text(&params, "sessionId")?, PathBuf::from(text(&params, "cwd")?));
-                let run = find(&mut client, session).await?.ok_or_else(|| unknown_session(session))?;
-                if !cwd.is_absolute() || !cwd.canonicalize().is_ok_and(|cwd| cwd == run.workdir) {
-                    let message = format!(
-                        "the session works in {}, so it cannot be opened in {}",
-                        run.workdir.display(),
-                        cwd.display()
-                    );
-                    return Err(wire::error(INVALID_PARAMS, &message));
-                }
+                let run = find_in_folder(&mut client, &params).await?;
                 self.folders.insert(run.workdir);
-                let opening = if verb == "load" { Opening::Load } else { Opening::Resume };
-                self.open(run.run_id, client, host, (id, opening), &params);
+                let kind = if verb == "load" { OpenKind::Load } else { OpenKind::Resume };
+                let command = SessionCommand::Open { id, kind, mcp_servers: mcp_servers::read(&params) };
+                self.open(run.run_id, client, host, command);
             }
             "prompt" => {
-                let said = prompt::read(typed::<acp::PromptRequest>(params.clone())?.prompt)?;
-                self.tell(&params, Command::Prompt { id, said })?;
+                let input = prompt::read(parse::<acp::PromptRequest>(params.clone())?.prompt)?;
+                self.send_to_session(&params, SessionCommand::Prompt { id, input })?;
             }
-            "set_mode" => self.tell(&params, Command::Set(id, Setting::Mode(text(&params, "modeId")?.into())))?,
+            "set_mode" => {
+                let mode = required_string(&params, "modeId")?.into();
+                self.send_to_session(&params, SessionCommand::Set(id, Setting::Mode(mode)))?;
+            }
             "set_config_option" => {
-                let (option, value) = (text(&params, "configId")?.into(), text(&params, "value")?.into());
-                self.tell(&params, Command::Set(id, Setting::Option { option, value }))?;
+                let option = required_string(&params, "configId")?.into();
+                let value = required_string(&params, "value")?.into();
+                self.send_to_session(&params, SessionCommand::Set(id, Setting::Option { option, value }))?;
             }
             "list" => {
-                let request: acp::ListSessionsRequest = typed(params)?;
+                let request: acp::ListSessionsRequest = parse(params)?;
                 let folders = self.listed_folders(&host, request.cwd);
                 let is_open = |run: &RunId| self.sessions.contains_key(run.as_str());
                 let page = listing::page(&mut client, folders, request.cursor.as_deref(), is_open).await?;
                 self.peer.reply(id, Ok(page)).await;
             }
-            "close" | "delete" => self.close(id, text(&params, "sessionId")?.to_owned(), client, verb == "delete"),
+            "close" | "delete" => {
+                self.close(id, required_string(&params, "sessionId")?.to_owned(), client, verb == "delete")
+            }
             _ => return Err(no_method()),
         }
         Ok(())
     }
 
     /// Makes the run of a new session, unless Gas City has restarted a session that has one.
-    async fn start(&mut self, client: &mut Client, host: &Host, mut spawn: Spawn) -> Result<(RunId, Opening), Error> {
+    async fn start(&mut self, client: &mut Client, host: &Host, mut spawn: Spawn) -> Result<(RunId, OpenKind), Error> {
         if host.is_gas_city()
             && self.folders.is_empty()
             && let Some(identity) = Identity::of(&spawn, &Env::capture())
         {
             if let Some(run) = identity.take_over(client).await? {
                 self.folders.insert(run.workdir);
-                return Ok((run.run_id, Opening::Restart));
+                return Ok((run.run_id, OpenKind::Restart));
             }
             spawn.tags = identity.tags();
         }
         let mut spawned = client.call(spawn).await?;
         self.folders.insert(spawned.workdir);
-        Ok((spawned.run_ids.swap_remove(0), Opening::New { warnings: spawned.warnings }))
+        Ok((spawned.run_ids.swap_remove(0), OpenKind::New { warnings: spawned.warnings }))
     }
 
     /// The folders whose runs are listed, or `None` for all.
@@ -195,30 +215,35 @@ impl Bridge {
         }
     }
 
-    fn open(&mut self, run: RunId, client: Client, host: Host, (id, opening): (Value, Opening), params: &Value) {
-        let session = self.sessions.get(run.as_str()).filter(|session| !session.is_closed()).cloned();
-        let session = session.unwrap_or_else(|| {
-            let (commands, incoming) = mpsc::unbounded_channel();
-            self.sessions.insert(run.to_string(), commands.clone());
-            self.tasks.spawn(Session::new(run, client, host, self.peer.clone(), incoming).serve());
-            commands
-        });
-        let _ = session.send(Command::Open { id, opening, mcp_servers: host::mcp_servers(params) });
+    /// Gives `command` to the run's session, which is started first if need be.
+    fn open(&mut self, run: RunId, client: Client, host: Host, command: SessionCommand) {
+        if let Some(session) = self.sessions.get(run.as_str())
+            && !session.is_closed()
+        {
+            let _ = session.send(command);
+            return;
+        }
+        let (session, commands) = mpsc::unbounded_channel();
+        let _ = session.send(command);
+        self.sessions.insert(run.to_string(), session);
+        self.tasks.spawn(Session::new(run, client, host, self.peer.clone(), commands).serve());
     }
 
-    /// Closing or deleting what is not there succeeds.
+    /// Closes a session, and with `deletes` deletes its run. Either succeeds for what is not there.
     fn close(&mut self, id: Value, session: String, mut client: Client, deletes: bool) {
-        let (open, peer) = (self.sessions.remove(&session), self.peer.clone());
+        let open = self.sessions.remove(&session);
+        let peer = self.peer.clone();
         let closing = async move {
             if let Some(open) = open {
-                let _ = open.send(Command::Close);
+                let _ = open.send(SessionCommand::Close);
                 open.closed().await;
             }
-            if deletes && find(&mut client, &session).await?.is_some() {
-                match client.call(Delete { run: session }).await {
-                    Err(error) if error.code != ErrorCode::NotFound => return Err(wire::from_lev(&error)),
-                    _ => {}
-                }
+            if deletes
+                && find(&mut client, &session).await?.is_some()
+                && let Err(error) = client.call(Delete { run: session }).await
+                && error.code != ErrorCode::NotFound
+            {
+                return Err(wire::from_lev(&error));
             }
             Ok(json!({}))
         };
@@ -226,8 +251,8 @@ impl Bridge {
     }
 }
 
-/// Version 1 is the answer to any version.
-fn welcome() -> acp::InitializeResponse {
+/// What lev can do. Version 1 is the answer to any version.
+fn initialize_response() -> acp::InitializeResponse {
     let sessions = acp::SessionCapabilities::new()
         .list(acp::SessionListCapabilities::new())
         .resume(acp::SessionResumeCapabilities::new())

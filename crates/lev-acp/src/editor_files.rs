@@ -13,6 +13,8 @@ use crate::wire::{self, Peer};
 /// A longer request would not fit a line of 64 KiB. For a host with that limit, the daemon writes the disk.
 const MAX_PARAMS_BYTES: usize = 65_000;
 
+/// Offers the editor's file tools to a run.
+///
 /// While `cancels` is true, calls are aborted, those that the editor has not answered included.
 pub(crate) async fn offer(
     host: &Host,
@@ -22,13 +24,16 @@ pub(crate) async fn offer(
 ) -> Result<ToolProvider, Error> {
     let offer = Provide { run: run.to_string(), tools: host.file_tools.clone() };
     let max_bytes = if host.takes_long_lines() { usize::MAX } else { MAX_PARAMS_BYTES };
-    let (peer, run, cancels) = (peer.clone(), run.clone(), cancels.clone());
+    let peer = peer.clone();
+    let run = run.clone();
+    let cancels = cancels.clone();
     ToolProvider::start(&host.link, offer, move |call, time| {
         carry_out(peer.clone(), run.clone(), call, time, max_bytes, cancels.subscribe())
     })
     .await
 }
 
+/// Passes one call on to the editor. With the outcome `Passed`, the daemon uses the disk instead.
 async fn carry_out(
     peer: Peer,
     run: RunId,
@@ -45,6 +50,7 @@ async fn carry_out(
     if wire::encoded_bytes(&params) > max_bytes {
         return ClientOutcome::Passed;
     }
+
     let method = if call.tool == WRITE_TEXT_FILE { "fs/write_text_file" } else { "fs/read_text_file" };
     let (id, reply) = peer.request(method, params).await;
     let outcome = tokio::select! {

@@ -3,12 +3,14 @@
 use anstyle_parse::{Params, Parser, Perform};
 use lev_protocol::text::acts_on_terminal;
 
+/// A filter for one stream of output. By default it keeps no colours.
 #[derive(Default)]
 pub(crate) struct EscapeFilter {
     parser: Parser,
     output: Output,
 }
 
+/// Collects what the parser lets through.
 #[derive(Default)]
 struct Output {
     text: String,

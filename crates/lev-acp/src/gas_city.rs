@@ -34,13 +34,15 @@ fn digest(parts: &impl serde::Serialize) -> String {
     Sha256::digest(json)[..12].iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
+/// Whether the run's blueprint has been edited since the run began.
+///
 /// A run keeps the blueprint that it began with, and a user who restarts an agent after an edit expects the new one.
 fn has_new_blueprint(run: &RunSummary) -> bool {
     std::fs::metadata(&run.agent_path).is_ok_and(|file| file.is_file() && file.mtime() > run.started_at)
 }
 
 impl Identity {
-    /// `spawn` is what would start a new run. `None` if the variables name no session.
+    /// Reads gc's variables, and returns `None` if they name no session. `spawn` is what would start a new run.
     pub fn of(spawn: &Spawn, env: &Env) -> Option<Self> {
         let session = env.get("GC_SESSION_ID");
         let name = env.get("GC_SESSION_NAME").or(session)?;
@@ -63,6 +65,7 @@ impl Identity {
         ])
     }
 
+    /// Whether `run` holds the conversation that this session is to go on with.
     fn continues(&self, run: &RunSummary) -> bool {
         let first_start = run.tags.get(START_TAG).and_then(|start| start.parse().ok()).unwrap_or(0);
         // A city that was made anew in the same folder has the same ids again, but counts its starts from one.
@@ -71,7 +74,7 @@ impl Identity {
         is_same_city && run.tags.get(CONVERSATION_TAG) == Some(&self.conversation)
     }
 
-    /// The agent's last run, set going again, if this session goes on with it. Otherwise that run is cancelled.
+    /// Resumes and returns the agent's last run, if this session goes on with it. Otherwise it cancels that run.
     pub async fn take_over(&self, client: &mut Client) -> Result<Option<RunSummary>, Error> {
         let tagged = List { tag: Some((AGENT_TAG.into(), self.agent.clone())), ..List::default() };
         let Some(last) = client.call(tagged).await?.items.into_iter().next() else { return Ok(None) };
@@ -80,6 +83,7 @@ impl Identity {
             client.call(Cancel { run }).await?;
             return Ok(None);
         }
+
         if !last.status.is_finished() && last.status != RunStatus::Starting {
             // Its commands need this start's variables, which only a paused run takes. It may be paused already.
             let _ = client.call(Pause { run: run.clone() }).await;

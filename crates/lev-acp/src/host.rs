@@ -1,8 +1,11 @@
 //! What the client said of itself, and how its requests differ from the schema's.
 
 use lev_client::Link;
-use lev_protocol::{CallKind, Home, McpServer, READ_TEXT_FILE, WRITE_TEXT_FILE};
-use serde_json::{Value, json};
+use lev_protocol::{CallKind, Home, READ_TEXT_FILE, WRITE_TEXT_FILE};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use crate::lenient;
 
 /// Later sources of Zed escape an edit's title themselves.
 const LAST_ZED_WITH_MARKDOWN_EDIT_TITLES: [u32; 2] = [0, 226];
@@ -17,11 +20,68 @@ pub(crate) enum HostKind {
     Other,
 }
 
+/// The parameters of `initialize`, as far as lev reads them.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Initialize {
+    protocol_version: Value,
+    #[serde(deserialize_with = "lenient::object")]
+    client_info: ClientInfo,
+    /// It is read as [`Capabilities`], but whether it is absent or empty matters too.
+    client_capabilities: Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ClientInfo {
+    #[serde(deserialize_with = "lenient::or_default")]
+    name: Option<String>,
+    #[serde(deserialize_with = "lenient::or_default")]
+    version: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Capabilities {
+    #[serde(deserialize_with = "lenient::object")]
+    fs: FileCapabilities,
+    #[serde(deserialize_with = "lenient::object")]
+    elicitation: Elicitation,
+    #[serde(rename = "_meta", deserialize_with = "lenient::object")]
+    extensions: Extensions,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct FileCapabilities {
+    #[serde(deserialize_with = "lenient::or_default")]
+    read_text_file: bool,
+    #[serde(deserialize_with = "lenient::or_default")]
+    write_text_file: bool,
+}
+
+#[derive(Default, Deserialize)]
+struct Elicitation {
+    form: Option<Map<String, Value>>,
+}
+
+#[derive(Default, Deserialize)]
+struct Extensions {
+    terminal_output: bool,
+}
+
+/// A message in the `session/prompt` of early Gas City, which has `messages` in place of `prompt`.
+#[derive(Default, Deserialize)]
+struct EarlyMessage {
+    content: Vec<Value>,
+}
+
+/// The program at the other end, such as an editor, and what it can do.
 #[derive(Clone)]
 pub(crate) struct Host {
     pub link: Link,
     pub kind: HostKind,
-    /// Major and minor.
+    /// The major and the minor number of its version, as far as they can be read.
     version: Vec<u32>,
     /// A host that states no capabilities may never answer a request, so it is sent none.
     pub answers_requests: bool,
@@ -30,34 +90,44 @@ pub(crate) struct Host {
     pub shows_terminals: bool,
     /// The client-side tools that it can back.
     pub file_tools: Vec<String>,
-    /// Gas City before it sent a protocol version.
+    /// It speaks the dialect of early Gas City, which sends no protocol version.
     pub is_early: bool,
 }
 
 impl Host {
-    /// From the parameters of `initialize`.
-    pub fn new(home: Home, hello: &Value) -> Self {
-        let (name, can) = (hello["clientInfo"]["name"].as_str(), &hello["clientCapabilities"]);
+    /// Reads the parameters of `initialize`.
+    pub fn new(home: Home, params: &Value) -> Self {
+        let Initialize { protocol_version, client_info, client_capabilities } = lenient::from_object(params);
+        let name = client_info.name.as_deref();
         let kind = match name {
             Some("zed") => HostKind::Zed,
             Some("gc") => HostKind::GasCity,
             Some(_) | None => HostKind::Other,
         };
-        let version = hello["clientInfo"]["version"].as_str().unwrap_or_default();
-        let backed = [("readTextFile", READ_TEXT_FILE), ("writeTextFile", WRITE_TEXT_FILE)];
+        let answers_requests = match client_capabilities.as_object() {
+            Some(stated) if kind == HostKind::GasCity => !stated.is_empty(),
+            Some(_) => true,
+            None => false,
+        };
+
+        let capabilities: Capabilities = lenient::from_object(&client_capabilities);
+        let mut file_tools = Vec::new();
+        if capabilities.fs.read_text_file {
+            file_tools.push(READ_TEXT_FILE.into());
+        }
+        if capabilities.fs.write_text_file {
+            file_tools.push(WRITE_TEXT_FILE.into());
+        }
+
         Self {
             link: Link { home, name: format!("{} (ACP)", name.unwrap_or("an editor")), may_start: true },
-            answers_requests: can.as_object().is_some_and(|can| !(kind == HostKind::GasCity && can.is_empty())),
-            shows_forms: can["elicitation"]["form"].is_object(),
-            shows_terminals: can["_meta"]["terminal_output"] == true,
-            file_tools: backed
-                .iter()
-                .filter(|(flag, _)| can["fs"][flag] == true)
-                .map(|(_, tool)| (*tool).into())
-                .collect(),
             kind,
-            version: version.split('.').take(2).map_while(|number| number.parse().ok()).collect(),
-            is_early: hello["protocolVersion"].is_null(),
+            version: client_info.version.split('.').take(2).map_while(|number| number.parse().ok()).collect(),
+            answers_requests,
+            shows_forms: capabilities.elicitation.form.is_some(),
+            shows_terminals: capabilities.extensions.terminal_output,
+            file_tools,
+            is_early: protocol_version.is_null(),
         }
     }
 
@@ -85,12 +155,10 @@ impl Host {
         let Some(fields) = params.as_object_mut() else { return };
         fields.entry("mcpServers").or_insert(json!([]));
         if self.is_early {
-            fields.entry("cwd").or_insert_with(|| json!(std::env::current_dir().unwrap_or_default().to_string_lossy()));
-            let messages = fields.remove("messages").unwrap_or_default();
-            let blocks = messages.as_array().into_iter().flatten().filter_map(|message| message["content"].as_array());
-            fields.entry("prompt").or_insert_with(|| blocks.flatten().cloned().collect());
+            translate_early_dialect(fields);
         }
-        for block in fields.get_mut("prompt").and_then(Value::as_array_mut).into_iter().flatten() {
+        let Some(Value::Array(blocks)) = fields.get_mut("prompt") else { return };
+        for block in blocks {
             if block["type"] == "text" && block["text"].is_null() {
                 block["text"] = json!("");
             }
@@ -98,19 +166,13 @@ impl Host {
     }
 }
 
-/// Read by hand, because the schema's type drops an entry that it does not understand, and that deserves a warning.
-pub(crate) fn mcp_servers(params: &Value) -> Vec<McpServer> {
-    let text = |value: &Value| value.as_str().map(str::to_owned);
-    let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
-    let pairs = |value| list(value).iter().filter_map(|pair| text(&pair["name"]).zip(text(&pair["value"]))).collect();
-    let servers = params["mcpServers"].as_array().into_iter().flatten().map(|server| McpServer {
-        name: text(&server["name"]).unwrap_or_else(|| "unnamed".into()),
-        transport: text(&server["type"]),
-        command: text(&server["command"]),
-        args: list(&server["args"]).iter().filter_map(text).collect(),
-        env: pairs(&server["env"]),
-        url: text(&server["url"]),
-        headers: pairs(&server["headers"]),
-    });
-    servers.collect()
+fn translate_early_dialect(params: &mut Map<String, Value>) {
+    params.entry("cwd").or_insert_with(|| json!(std::env::current_dir().unwrap_or_default().to_string_lossy()));
+    let mut blocks = Vec::new();
+    if let Some(Value::Array(messages)) = params.remove("messages") {
+        for message in &messages {
+            blocks.extend(lenient::from_object::<EarlyMessage>(message).content);
+        }
+    }
+    params.entry("prompt").or_insert(Value::Array(blocks));
 }

@@ -10,7 +10,9 @@ mod editor_files;
 mod escapes;
 mod gas_city;
 mod host;
+mod lenient;
 mod listing;
+mod mcp_servers;
 mod prompt;
 mod renderer;
 mod session;
@@ -33,7 +35,9 @@ pub async fn serve(home: Home, template: Spawn) -> Result<(), Error> {
     let listen = |kind| {
         signal(kind).map_err(|error| Error::new(ErrorCode::Internal, format!("cannot listen for signals: {error}")))
     };
-    let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    let mut interrupt = listen(SignalKind::interrupt())?;
+    let mut terminate = listen(SignalKind::terminate())?;
+
     let (peer, written) = wire::Peer::on_stdout();
     let mut bridge = bridge::Bridge::new(home, template, peer);
     let mut lines = LineReader::new(tokio::io::stdin(), MAX_FRAME_BYTES);
@@ -47,6 +51,7 @@ pub async fn serve(home: Home, template: Spawn) -> Result<(), Error> {
             _ = terminate.recv() => break,
         }
     }
+
     let leaving = async {
         bridge.leave().await;
         written.await
@@ -58,13 +63,21 @@ pub async fn serve(home: Home, template: Spawn) -> Result<(), Error> {
 /// The lines that [`serve`] would write for this input.
 pub async fn converse(home: Home, template: Spawn, input: &[u8]) -> Vec<Vec<u8>> {
     let (peer, mut sent) = wire::Peer::in_memory();
-    let (mut bridge, mut lines) = (bridge::Bridge::new(home, template, peer), LineReader::new(input, MAX_FRAME_BYTES));
-    let (mut output, serving) = (Vec::new(), async move {
+    let mut bridge = bridge::Bridge::new(home, template, peer);
+    let mut lines = LineReader::new(input, MAX_FRAME_BYTES);
+    let serving = async move {
         while let Ok(Some(line)) = lines.next().await {
             bridge.take(line).await;
         }
         bridge.leave().await;
-    });
-    tokio::join!(serving, async { while sent.recv_many(&mut output, usize::MAX).await > 0 {} });
+    };
+
+    let mut output = Vec::new();
+    let collecting = async {
+        while let Some(line) = sent.recv().await {
+            output.push(line);
+        }
+    };
+    tokio::join!(serving, collecting);
     output
 }

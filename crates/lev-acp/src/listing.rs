@@ -16,43 +16,61 @@ pub(crate) fn timestamp(seconds: i64) -> String {
     chrono::DateTime::from_timestamp(seconds, 0).unwrap_or_default().to_rfc3339()
 }
 
-/// A cursor is the place in the order, so a page follows on even if its last session has since changed or gone.
-fn place(run: &RunSummary) -> (i64, &str) {
-    (run.updated_at, run.run_id.as_str())
+/// A run's place in the list. It serves as the cursor, so a page follows on even if the last session of the page before
+/// has since changed or gone.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Place<'a> {
+    updated_at: i64,
+    run: &'a str,
 }
 
-/// The most recently active come first. One that was never prompted is listed only while it is open.
+impl<'a> Place<'a> {
+    fn of(run: &'a RunSummary) -> Self {
+        Self { updated_at: run.updated_at, run: run.run_id.as_str() }
+    }
+
+    fn from_cursor(cursor: &'a str) -> Result<Self, acp::Error> {
+        let made_up = || wire::error(INVALID_PARAMS, "`cursor` must be the `nextCursor` of an earlier page");
+        let (time, run) = cursor.split_once('/').ok_or_else(made_up)?;
+        Ok(Self { updated_at: time.parse().map_err(|_| made_up())?, run })
+    }
+
+    fn to_cursor(&self) -> String {
+        format!("{}/{}", self.updated_at, self.run)
+    }
+}
+
+/// One page of sessions, the most recently active first. One that was never prompted is listed only while it is open.
 pub(crate) async fn page(
     client: &mut Client,
     folders: Option<BTreeSet<PathBuf>>,
     cursor: Option<&str>,
     is_open: impl Fn(&RunId) -> bool,
 ) -> Result<acp::ListSessionsResponse, acp::Error> {
-    let read = |cursor: &'_ str| {
-        cursor.split_once('/').and_then(|(time, run)| Some((time.parse::<i64>().ok()?, run.to_owned())))
-    };
-    let made_up = || wire::error(INVALID_PARAMS, "`cursor` must be the `nextCursor` of an earlier page");
-    let after = cursor.map(|cursor| read(cursor).ok_or_else(made_up)).transpose()?;
+    let after = cursor.map(Place::from_cursor).transpose()?;
     let mut runs = client.runs(List::default()).await.map_err(|error| wire::from_lev(&error))?;
     runs.retain(|run| {
         run.parent_run_id.is_none()
             && folders.as_ref().is_none_or(|folders| folders.contains(&run.workdir))
             && (run.status != RunStatus::Starting || is_open(&run.run_id))
-            && after.as_ref().is_none_or(|(time, id)| place(run) < (*time, id))
+            && after.as_ref().is_none_or(|after| Place::of(run) < *after)
     });
-    runs.sort_by(|a, b| place(b).cmp(&place(a)));
-    let (mut sessions, mut bytes) = (Vec::new(), 0);
+    runs.sort_by(|a, b| Place::of(b).cmp(&Place::of(a)));
+
+    let mut sessions = Vec::new();
+    let mut bytes = 0;
+    let mut last_listed: Option<Place> = None;
     for run in &runs {
         let info = acp::SessionInfo::new(run.run_id.to_string(), &run.workdir)
             .title(run.title.as_deref().map(|title| inert(title).into_owned()))
             .updated_at(timestamp(run.updated_at));
         bytes += wire::encoded_bytes(&info) + 1;
         if bytes > PAGE_BYTES {
-            let next =
-                sessions.len().checked_sub(1).map(|last| place(&runs[last])).map(|(time, run)| format!("{time}/{run}"));
-            return Ok(acp::ListSessionsResponse::new(sessions).next_cursor(next));
+            let next_cursor = last_listed.map(|place| place.to_cursor());
+            return Ok(acp::ListSessionsResponse::new(sessions).next_cursor(next_cursor));
         }
         sessions.push(info);
+        last_listed = Some(Place::of(run));
     }
     Ok(acp::ListSessionsResponse::new(sessions))
 }

@@ -11,10 +11,11 @@ use crate::wire::{self, INVALID_PARAMS};
 const HEADING_START: &str = "\n\n--- ";
 const HEADING_END: &str = " ---\n";
 const MAX_URI_BYTES: usize = 4096;
-/// Those beyond it are replayed as their URIs.
+/// Mentions beyond this number are replayed as their URIs.
 const MAX_MENTIONS: usize = 100;
 
-pub(crate) enum Said {
+/// What a prompt asks for: that the run gets a message, or one of the slash [`commands`].
+pub(crate) enum UserInput {
     Message { prompt: Prompt, inputs: BTreeMap<String, String> },
     Compact,
     Detach,
@@ -27,94 +28,134 @@ pub(crate) fn commands() -> Vec<acp::AvailableCommand> {
     ]
 }
 
+/// Reads a prompt.
+///
 /// Links stand where the user put them. Embedded files follow the text, so that they do not break up a sentence.
-pub(crate) fn read(blocks: Vec<ContentBlock>) -> Result<Said, acp::Error> {
-    let (mut prompt, mut attached) = (Prompt::default(), String::new());
+pub(crate) fn read(blocks: Vec<ContentBlock>) -> Result<UserInput, acp::Error> {
+    let mut message = MessageBuilder::default();
     for block in blocks {
-        let said = match block {
-            ContentBlock::Text(block) => block.text,
-            ContentBlock::ResourceLink(link) => format!("[{}]({})", link.name, link.uri),
-            ContentBlock::Image(image) => {
-                prompt.images.push(Image { media_type: image.mime_type, data: image.data });
-                continue;
-            }
-            ContentBlock::Resource(embedded) => match embedded.resource {
-                Resource::TextResourceContents(file) => {
-                    attached += &format!("{HEADING_START}{}{HEADING_END}{}", file.uri, file.text);
-                    file.uri
-                }
-                Resource::BlobResourceContents(blob) => {
-                    match blob.mime_type.filter(|kind| kind.starts_with("image/")) {
-                        Some(media_type) => {
-                            prompt.images.push(Image { media_type, data: blob.blob });
-                            blob.uri
-                        }
-                        None => format!("{} (binary, not shown)", blob.uri),
-                    }
-                }
-                _ => return Err(unsupported()),
-            },
-            _ => return Err(unsupported()),
-        };
-        let touches = !prompt.text.is_empty()
-            && !prompt.text.ends_with(char::is_whitespace)
-            && !said.starts_with(char::is_whitespace);
-        prompt.text += if touches { "\n" } else { "" };
-        prompt.text += &said;
+        message.add_block(block)?;
     }
-    match prompt.text.trim() {
-        "/compact" => return Ok(Said::Compact),
-        "/detach" => return Ok(Said::Detach),
+    match message.text.trim() {
+        "/compact" => return Ok(UserInput::Compact),
+        "/detach" => return Ok(UserInput::Detach),
         _ => {}
     }
     // A marker in an embedded file is that file's text, and no more.
-    let (task, inputs) = split_inputs(&prompt.text);
-    prompt.text = task + &attached;
-    Ok(Said::Message { prompt, inputs })
+    let (task, inputs) = split_inputs(&message.text);
+    let prompt = Prompt { text: task + &message.embedded_files, images: message.images };
+    Ok(UserInput::Message { prompt, inputs })
+}
+
+/// The parts of a message, from the blocks so far.
+#[derive(Default)]
+struct MessageBuilder {
+    text: String,
+    /// The text of each embedded file, under its heading.
+    embedded_files: String,
+    images: Vec<Image>,
+}
+
+impl MessageBuilder {
+    fn add_block(&mut self, block: ContentBlock) -> Result<(), acp::Error> {
+        match block {
+            ContentBlock::Text(block) => self.add_text(&block.text),
+            ContentBlock::ResourceLink(link) => self.add_text(&format!("[{}]({})", link.name, link.uri)),
+            ContentBlock::Image(image) => self.images.push(Image { media_type: image.mime_type, data: image.data }),
+            ContentBlock::Resource(embedded) => self.add_resource(embedded.resource)?,
+            _ => return Err(unsupported()),
+        }
+        Ok(())
+    }
+
+    fn add_resource(&mut self, resource: Resource) -> Result<(), acp::Error> {
+        match resource {
+            Resource::TextResourceContents(file) => {
+                self.embedded_files += &format!("{HEADING_START}{}{HEADING_END}{}", file.uri, file.text);
+                self.add_text(&file.uri);
+            }
+            Resource::BlobResourceContents(blob) => match blob.mime_type {
+                Some(media_type) if media_type.starts_with("image/") => {
+                    self.images.push(Image { media_type, data: blob.blob });
+                    self.add_text(&blob.uri);
+                }
+                Some(_) | None => self.add_text(&format!("{} (binary, not shown)", blob.uri)),
+            },
+            _ => return Err(unsupported()),
+        }
+        Ok(())
+    }
+
+    fn add_text(&mut self, text: &str) {
+        let would_run_together = !self.text.is_empty()
+            && !self.text.ends_with(char::is_whitespace)
+            && !text.starts_with(char::is_whitespace);
+        if would_run_together {
+            self.text.push('\n');
+        }
+        self.text += text;
+    }
 }
 
 /// A piece of a message as the user typed it.
 #[derive(Debug, PartialEq)]
-pub(crate) enum Typed<'a> {
+pub(crate) enum MessagePart<'a> {
     Text(&'a str),
     /// The URI of a file that was embedded.
     Mention(&'a str),
 }
 
 /// Undoes [`read`] for a replay: the embedded files' text is left out, and their mentions are found.
-pub(crate) fn as_typed(message: &str) -> Vec<Typed<'_>> {
-    let headings = message.match_indices(HEADING_START).filter_map(|(at, _)| {
-        let rest = &message[at + HEADING_START.len()..];
-        let uri = rest.split_inclusive('\n').next()?.strip_suffix(HEADING_END)?;
-        let is_an_editors = uri.starts_with("file://") || uri.starts_with("zed://");
-        (is_an_editors && uri.len() <= MAX_URI_BYTES).then_some((at, uri))
-    });
-    let mut headings = headings.take(MAX_MENTIONS).skip_while(|(at, uri)| !message[..*at].contains(uri)).peekable();
-    let mut typed = headings.peek().map_or(message, |(at, _)| &message[..*at]);
+pub(crate) fn as_typed(message: &str) -> Vec<MessagePart<'_>> {
+    let headings = message.match_indices(HEADING_START).filter_map(|(at, _)| Some((at, heading_uri(&message[at..])?)));
+    let headings: Vec<_> = headings.take(MAX_MENTIONS).collect();
+    // What the user typed ends at the first heading whose file is mentioned before it.
+    let Some(first) = headings.iter().position(|(at, uri)| message[..*at].contains(uri)) else {
+        return vec![MessagePart::Text(message)];
+    };
+    let (typed_end, _) = headings[first];
+
+    let mut typed = &message[..typed_end];
     let mut pieces = Vec::new();
     // Files follow in the order of their mentions. A heading with no mention is a line of some file.
-    for (_, uri) in headings {
+    for &(_, uri) in &headings[first..] {
         if let Some((before, after)) = typed.split_once(uri) {
-            pieces.extend([Typed::Text(before), Typed::Mention(uri)]);
+            pieces.extend([MessagePart::Text(before), MessagePart::Mention(uri)]);
             typed = after;
         }
     }
-    pieces.push(Typed::Text(typed));
+    pieces.push(MessagePart::Text(typed));
     pieces
+}
+
+/// The URI in the heading with which `text` starts, if it is one that an editor gives a file.
+fn heading_uri(text: &str) -> Option<&str> {
+    let line = text.strip_prefix(HEADING_START)?.split_inclusive('\n').next()?;
+    let uri = line.strip_suffix(HEADING_END)?;
+    let is_from_editor = uri.starts_with("file://") || uri.starts_with("zed://");
+    if is_from_editor && uri.len() <= MAX_URI_BYTES { Some(uri) } else { None }
 }
 
 /// The task, and the value after each `---region:NAME---` line. What follows `---end-regions---` is dropped.
 fn split_inputs(text: &str) -> (String, BTreeMap<String, String>) {
-    let (mut task, mut inputs, mut current) = (String::new(), BTreeMap::<String, String>::new(), None);
+    let mut task = String::new();
+    let mut inputs = BTreeMap::<String, String>::new();
+    let mut region = None;
     for line in text.split_inclusive('\n') {
-        match (line.trim().strip_prefix("---region:").and_then(|rest| rest.strip_suffix("---")), current) {
-            (Some(name), _) => current = Some(name.trim()),
-            (None, Some(_)) if line.trim() == "---end-regions---" => break,
-            (None, None | Some("task")) => task += line,
-            (None, Some(name)) => *inputs.entry(name.to_owned()).or_default() += line,
+        if let Some(name) = line.trim().strip_prefix("---region:").and_then(|rest| rest.strip_suffix("---")) {
+            region = Some(name.trim());
+            continue;
+        }
+        match region {
+            Some(_) if line.trim() == "---end-regions---" => break,
+            None | Some("task") => task += line,
+            Some(name) => *inputs.entry(name.to_owned()).or_default() += line,
         }
     }
-    (if current.is_none() { task } else { task.trim().into() }, inputs)
+    if region.is_some() {
+        task = task.trim().into();
+    }
+    (task, inputs)
 }
 
 fn unsupported() -> acp::Error {

@@ -12,7 +12,7 @@ use lev_protocol::text::{inert, title_of};
 use lev_protocol::{MessageId, PlanStep, Prompt, RunId, RunStatus, StepStatus, Waiting};
 
 use crate::host::Host;
-use crate::prompt::{self, Typed};
+use crate::prompt::{self, MessagePart};
 use crate::update_sender::{ChunkKind, UpdateSender};
 use crate::wire::{Peer, fit};
 pub(crate) use calls::approval_subject;
@@ -97,8 +97,8 @@ impl Renderer {
     pub async fn show_message(&mut self, message: &Prompt) {
         for piece in prompt::as_typed(&message.text) {
             match piece {
-                Typed::Text(text) => self.sender.text(ChunkKind::User, text).await,
-                Typed::Mention(uri) => {
+                MessagePart::Text(text) => self.sender.text(ChunkKind::User, text).await,
+                MessagePart::Mention(uri) => {
                     let link = acp::ResourceLink::new(title_of(uri), uri);
                     let chunk = acp::ContentChunk::new(acp::ContentBlock::ResourceLink(link));
                     self.sender.update(SessionUpdate::UserMessageChunk(chunk)).await;

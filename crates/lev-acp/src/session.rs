@@ -24,13 +24,13 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::editor_files;
 use crate::host::{Host, HostKind};
-use crate::prompt::Said;
+use crate::prompt::UserInput;
 use crate::renderer::Renderer;
 use crate::wire::{self, Peer};
 pub(crate) use options::Setting;
-use requests::Open;
+use requests::OpenRequest;
 
-/// Well inside the 30 s for which a host may take silence as life.
+/// The longest silence of a working session. A host may take an agent for dead after 30 s of it.
 const HEARTBEAT: Duration = Duration::from_secs(15);
 
 /// Zed drops the list of commands until it has drawn a loaded thread, and does not say when that is. So the list is
@@ -43,15 +43,16 @@ const COMMANDS_REPEATED_AFTER: [Duration; 5] = [
     Duration::from_secs(30),
 ];
 
-pub(crate) enum Command {
+/// What the bridge asks of a session. An `id` is that of the client's request, to which the session replies.
+pub(crate) enum SessionCommand {
     Open {
         id: Value,
-        opening: Opening,
+        kind: OpenKind,
         mcp_servers: Vec<McpServer>,
     },
     Prompt {
         id: Value,
-        said: Said,
+        input: UserInput,
     },
     Set(Value, Setting),
     Cancel,
@@ -60,31 +61,35 @@ pub(crate) enum Command {
     Close,
 }
 
-pub(crate) enum Opening {
+/// The way in which a session is opened.
+pub(crate) enum OpenKind {
     New {
         warnings: Vec<String>,
     },
     /// Gas City asks for a new session, and gets the run that it had before.
     Restart,
+    /// The client is shown the run's past.
     Load,
+    /// The client has the run's past already.
     Resume,
 }
 
 /// The prompt whose turn is under way.
-struct Active {
+struct ActivePrompt {
     id: Value,
     turn: Turn,
-    cancelled: bool,
+    is_cancelled: bool,
 }
 
 /// A prompt that has not been handed to the daemon.
-struct Waiting {
+struct WaitingPrompt {
     id: Value,
-    said: Said,
+    input: UserInput,
     /// The question that the user had before them when it came, and so the only one that it can be an answer to.
-    saw: Option<RequestId>,
+    question_in_view: Option<RequestId>,
 }
 
+/// The task that serves one session. It ends when the session is closed or the host leaves.
 pub(crate) struct Session {
     run: RunId,
     client: Client,
@@ -93,16 +98,19 @@ pub(crate) struct Session {
     transcript: Transcript,
     renderer: Renderer,
     follower: Option<Follower>,
+    /// How far `transcript` goes.
     cursor: Cursor,
+    /// The offer of the editor's buffers to the run's file tools.
     files: Option<ToolProvider>,
+    /// It is true while the run is being cancelled, which aborts the calls that wait for the editor.
     cancels: watch::Sender<bool>,
     mcp_servers: Vec<McpServer>,
     options: Options,
-    active: Option<Active>,
-    waiting: VecDeque<Waiting>,
-    commands: mpsc::UnboundedReceiver<Command>,
+    active: Option<ActivePrompt>,
+    waiting: VecDeque<WaitingPrompt>,
+    commands: mpsc::UnboundedReceiver<SessionCommand>,
     /// Commands that were read while a prompt was being handed over.
-    put_off: VecDeque<Command>,
+    deferred: VecDeque<SessionCommand>,
     /// Closing the session leaves its run working.
     is_detached: bool,
     /// The next prompt may be Gas City's start-up prompt, which answers no question.
@@ -114,12 +122,13 @@ pub(crate) struct Session {
     /// Messages that the client sent itself, and so is not shown.
     own_messages: HashSet<MessageId>,
     /// The tree's open requests, oldest first.
-    open: Vec<Open>,
-    /// Each is shown once, at the start of a turn.
-    warnings: Vec<(String, bool)>,
+    requests: Vec<OpenRequest>,
+    /// The daemon's warnings so far. Each is shown once, at the start of a turn.
+    warnings: Vec<String>,
+    shown_warnings: usize,
 }
 
-/// Never completes when there is nothing to wait for.
+/// Waits for `future`, or for ever if there is none.
 async fn maybe<T>(future: Option<impl Future<Output = T>>) -> T {
     match future {
         Some(future) => future.await,
@@ -127,8 +136,25 @@ async fn maybe<T>(future: Option<impl Future<Output = T>>) -> T {
     }
 }
 
+/// The next command, or `None` once the host has left. Safe to cancel.
+async fn next_command(
+    deferred: &mut VecDeque<SessionCommand>,
+    commands: &mut mpsc::UnboundedReceiver<SessionCommand>,
+) -> Option<SessionCommand> {
+    match deferred.pop_front() {
+        Some(command) => Some(command),
+        None => commands.recv().await,
+    }
+}
+
 impl Session {
-    pub fn new(run: RunId, client: Client, host: Host, peer: Peer, commands: mpsc::UnboundedReceiver<Command>) -> Self {
+    pub fn new(
+        run: RunId,
+        client: Client,
+        host: Host,
+        peer: Peer,
+        commands: mpsc::UnboundedReceiver<SessionCommand>,
+    ) -> Self {
         Self {
             transcript: Transcript::new(run.clone()),
             renderer: Renderer::new(&run, &peer, &host),
@@ -145,46 +171,46 @@ impl Session {
             active: None,
             waiting: VecDeque::new(),
             commands,
-            put_off: VecDeque::new(),
+            deferred: VecDeque::new(),
             is_detached: false,
             is_restarted: false,
             owes_ending: false,
             commands_due: VecDeque::new(),
             own_messages: HashSet::new(),
-            open: Vec::new(),
+            requests: Vec::new(),
             warnings: Vec::new(),
+            shown_warnings: 0,
         }
     }
 
     pub async fn serve(mut self) {
         loop {
-            let beats = self.host.is_gas_city() && self.is_working();
+            let needs_heartbeat = self.host.is_gas_city() && self.is_working();
             let heartbeat_at = self.renderer.sender.last_sent + HEARTBEAT;
             let output_at = self.renderer.output_due_at();
             let commands_at = self.commands_due.front().copied();
-            let (put_off, commands) = (self.put_off.pop_front(), &mut self.commands);
-            let command = async { if put_off.is_some() { put_off } else { commands.recv().await } };
+            let command = next_command(&mut self.deferred, &mut self.commands);
             tokio::select! {
                 biased;
                 command = command => match command {
-                    Some(Command::Open { id, opening, mcp_servers }) => {
+                    Some(SessionCommand::Open { id, kind, mcp_servers }) => {
                         self.mcp_servers = mcp_servers;
-                        self.open(id, opening).await;
+                        self.open(id, kind).await;
                     }
-                    Some(Command::Prompt { id, said }) => self.take_prompt(id, said).await,
-                    Some(Command::Set(id, setting)) => self.set(id, setting).await,
-                    Some(Command::Cancel) => self.cancel().await,
-                    Some(Command::CancelRequest(id)) => self.cancel_request(&id).await,
-                    Some(Command::Close) => return self.close().await,
+                    Some(SessionCommand::Prompt { id, input }) => self.take_prompt(id, input).await,
+                    Some(SessionCommand::Set(id, setting)) => self.set(id, setting).await,
+                    Some(SessionCommand::Cancel) => self.cancel().await,
+                    Some(SessionCommand::CancelRequest(id)) => self.cancel_request(&id).await,
+                    Some(SessionCommand::Close) => return self.close().await,
                     None => return self.leave().await,
                 },
-                (request, reply) = requests::next_reply(&mut self.open) => self.take_reply(&request, reply).await,
+                (request, reply) = requests::next_reply(&mut self.requests) => self.take_reply(&request, reply).await,
                 () = maybe(output_at.map(sleep_until)) => self.renderer.send_due_output().await,
                 () = maybe(commands_at.map(sleep_until)) => {
                     self.commands_due.pop_front();
                     self.announce_commands().await;
                 }
-                () = sleep_until(heartbeat_at), if beats => self.renderer.sender.heartbeat().await,
+                () = sleep_until(heartbeat_at), if needs_heartbeat => self.renderer.sender.heartbeat().await,
                 update = maybe(self.follower.as_mut().map(Follower::next)) => self.take_update(update).await,
             }
             self.begin_waiting_prompts().await;
@@ -208,27 +234,30 @@ impl Session {
         Ok(())
     }
 
-    async fn open(&mut self, id: Value, opening: Opening) {
+    async fn open(&mut self, id: Value, kind: OpenKind) {
         let mut result = json!({});
-        let is_load = matches!(opening, Opening::Load);
-        match opening {
-            Opening::New { warnings } => {
-                self.warnings = warnings.into_iter().map(|warning| (warning, false)).collect();
+        let is_load = matches!(kind, OpenKind::Load);
+        match kind {
+            OpenKind::New { warnings } => {
+                self.warnings = warnings;
+                self.shown_warnings = 0;
                 result["sessionId"] = json!(self.run);
             }
-            Opening::Restart => {
+            OpenKind::Restart => {
                 self.is_restarted = true;
                 result["sessionId"] = json!(self.run);
             }
-            Opening::Load | Opening::Resume => {}
+            OpenKind::Load | OpenKind::Resume => {}
         }
+
         if let Err(error) = self.replay(is_load).await {
             self.follower = None;
-            return self.peer.reply(id, Err::<(), _>(wire::from_lev(&error))).await;
+            return self.peer.reply_error(id, wire::from_lev(&error)).await;
         }
         result["modes"] = json!(self.modes());
         result["configOptions"] = json!(self.config_options());
         self.peer.reply(id, Ok(result)).await;
+
         // An editor drops updates that come before the result.
         self.announce_commands().await;
         if is_load && self.host.kind == HostKind::Zed {
@@ -249,7 +278,7 @@ impl Session {
         self.renderer.sender.update_aside(SessionUpdate::AvailableCommandsUpdate(commands)).await;
     }
 
-    /// A client shows a session as busy only during its own prompt, so a loaded run would look finished.
+    /// Says that a loaded run is unfinished. A client shows a session as busy only during its own prompt.
     async fn say_if_unfinished(&mut self) {
         let text = match self.transcript.status() {
             RunStatus::Running => {
@@ -260,7 +289,7 @@ impl Session {
             }
             RunStatus::Paused => format!("This run is {}.", paused(&self.run, self.transcript.waiting_on())),
             // The request that it waits for is about to be shown.
-            RunStatus::WaitingInput if !self.open.is_empty() => return,
+            RunStatus::WaitingInput if !self.requests.is_empty() => return,
             RunStatus::WaitingInput => "This run is still at work, and waits for others.".into(),
             RunStatus::Starting | RunStatus::Complete | RunStatus::Error | RunStatus::Cancelled => return,
         };
@@ -275,7 +304,7 @@ impl Session {
         self.cursor = Cursor::default();
         self.transcript = Transcript::new(self.run.clone());
         self.renderer = Renderer::new(&self.run, &self.peer, &self.host);
-        self.open.clear();
+        self.requests.clear();
         self.own_messages.clear();
         self.connect().await?;
 
@@ -328,7 +357,7 @@ impl Session {
         } else if let TranscriptUpdate::RequestOpened(request) = update {
             // The client that declared a tool answers its calls.
             if request.kind != InteractionKind::ClientTool {
-                self.open.push(Open::new(Arc::clone(request)));
+                self.requests.push(OpenRequest::new(Arc::clone(request)));
             }
         } else if let TranscriptUpdate::RequestSettled { request, .. } = update {
             self.forget(&request.id).await;
@@ -363,7 +392,7 @@ impl Session {
         }
     }
 
-    /// The host has gone. Gas City means "stop" by that; an editor may only have been closed.
+    /// Parts from the run after the host has gone. Gas City means "stop" by that, but an editor may only have been closed.
     async fn leave(&mut self) {
         self.hand_over_waiting_prompts().await;
         if self.host.is_gas_city() && self.is_working() && !self.is_detached {

@@ -8,10 +8,11 @@ use agent_client_protocol_schema::v1 as acp;
 use lev_protocol::ErrorCode;
 use lev_protocol::lines::Line;
 use lev_protocol::text::{excerpt, head_and_tail};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 
+use crate::lenient;
 use crate::wording::sentence;
 
 pub(crate) const PARSE_ERROR: i32 = -32700;
@@ -25,9 +26,10 @@ pub(crate) const NOT_FOUND: i32 = -32002;
 const QUEUED_LINES: usize = 64;
 const MAX_ID_BYTES: usize = 1024;
 
-/// The result, or the message of the error.
+/// The client's response to a request: its result, or the message of its error.
 pub(crate) type Response = Result<Value, String>;
 
+/// A line from the client.
 pub(crate) enum Incoming {
     Request { id: Value, method: String, params: Value },
     Notification { method: String, params: Value },
@@ -35,6 +37,13 @@ pub(crate) enum Incoming {
     Response { id: Value, outcome: Response },
 }
 
+/// The `error` of a response.
+#[derive(Default, Deserialize)]
+struct ErrorObject {
+    message: Option<String>,
+}
+
+/// An error for the client, with `message` as a sentence on one line.
 pub(crate) fn error(code: i32, message: &str) -> acp::Error {
     acp::Error::new(code, sentence(&excerpt(&message.replace(['\n', '\r'], " "), 2000)))
 }
@@ -53,19 +62,24 @@ pub(crate) fn decode(line: Line) -> Incoming {
         Err(why) => return invalid(PARSE_ERROR, &format!("the line is not JSON: {why}")),
     };
     let id = fields.remove("id");
-    let params = fields.remove("params").filter(|params| !params.is_null()).unwrap_or(json!({}));
     if id.as_ref().is_some_and(|id| id.is_object() || id.is_array() || id.to_string().len() > MAX_ID_BYTES) {
         return invalid(INVALID_REQUEST, "`id` must be a number or a short string");
     }
-    match (fields.remove("method"), id) {
-        (Some(Value::String(method)), Some(id)) => Incoming::Request { id, method, params },
-        (Some(Value::String(method)), None) => Incoming::Notification { method, params },
-        (None, Some(id)) if fields.contains_key("result") || fields.contains_key("error") => {
-            let why =
-                fields.get("error").map(|error| excerpt(error["message"].as_str().unwrap_or("no reason given"), 400));
-            Incoming::Response { id, outcome: fields.remove("result").ok_or(why.unwrap_or_default()) }
+    let params = match fields.remove("params") {
+        None | Some(Value::Null) => json!({}),
+        Some(params) => params,
+    };
+
+    match (fields.remove("method"), id, fields.remove("result"), fields.get("error")) {
+        (Some(Value::String(method)), Some(id), ..) => Incoming::Request { id, method, params },
+        (Some(Value::String(method)), None, ..) => Incoming::Notification { method, params },
+        (None, Some(id), Some(result), _) => Incoming::Response { id, outcome: Ok(result) },
+        (None, Some(id), None, Some(error)) => {
+            let ErrorObject { message } = lenient::from_object(error);
+            let why = excerpt(message.as_deref().unwrap_or("no reason given"), 400);
+            Incoming::Response { id, outcome: Err(why) }
         }
-        (_, id) => Incoming::Invalid {
+        (_, id, ..) => Incoming::Invalid {
             id: id.unwrap_or_default(),
             error: error(INVALID_REQUEST, "the message has no `method`"),
         },
@@ -80,10 +94,12 @@ pub(crate) fn encoded_bytes(value: &impl Serialize) -> usize {
 pub(crate) fn fit(text: &str, max_bytes: usize) -> String {
     let mut kept_bytes = max_bytes;
     loop {
-        let cut = |(head, tail): (&str, &str)| {
-            format!("{head}\n[{} bytes are not shown]\n{tail}", text.len() - head.len() - tail.len())
+        let shown = match head_and_tail(text, kept_bytes) {
+            Some((head, tail)) => {
+                format!("{head}\n[{} bytes are not shown]\n{tail}", text.len() - head.len() - tail.len())
+            }
+            None => text.to_owned(),
         };
-        let shown = head_and_tail(text, kept_bytes).map_or_else(|| text.to_owned(), cut);
         if encoded_bytes(&shown) <= max_bytes || kept_bytes == 0 {
             return shown;
         }
@@ -91,39 +107,42 @@ pub(crate) fn fit(text: &str, max_bytes: usize) -> String {
     }
 }
 
-/// The client. The output ends when the last copy is dropped.
+/// Sends messages to the client, and matches its responses to requests. The output ends when the last copy is dropped.
 #[derive(Clone)]
 pub(crate) struct Peer {
     lines: mpsc::Sender<Vec<u8>>,
-    asked: Arc<Mutex<Asked>>,
+    pending: Arc<Mutex<PendingRequests>>,
 }
 
+/// The requests that the client has not answered.
 #[derive(Default)]
-struct Asked {
-    count: i64,
+struct PendingRequests {
+    last_id: i64,
     has_hung_up: bool,
     open: HashMap<i64, oneshot::Sender<Response>>,
 }
 
 impl Peer {
-    /// Also returns a signal that everything has been written.
+    /// A peer that writes to standard output, and a signal that everything has been written.
     pub fn on_stdout() -> (Self, oneshot::Receiver<()>) {
-        let ((peer, mut queue), (done, written)) = (Self::in_memory(), oneshot::channel());
+        let (peer, mut queue) = Self::in_memory();
+        let (done, written) = oneshot::channel();
         std::thread::spawn(move || {
             let mut stdout = std::io::stdout().lock();
-            while queue
-                .blocking_recv()
-                .is_some_and(|line| stdout.write_all(&line).and_then(|()| stdout.flush()).is_ok())
-            {}
+            while let Some(line) = queue.blocking_recv() {
+                if stdout.write_all(&line).is_err() || stdout.flush().is_err() {
+                    break;
+                }
+            }
             let _ = done.send(());
         });
         (peer, written)
     }
 
-    /// Also returns the lines that are sent.
+    /// A peer that writes nowhere, and the lines that it sends.
     pub fn in_memory() -> (Self, mpsc::Receiver<Vec<u8>>) {
         let (lines, queue) = mpsc::channel(QUEUED_LINES);
-        (Self { lines, asked: Arc::default() }, queue)
+        (Self { lines, pending: Arc::default() }, queue)
     }
 
     async fn send(&self, message: Value) {
@@ -131,30 +150,34 @@ impl Peer {
     }
 
     pub async fn reply(&self, id: Value, outcome: Result<impl Serialize, acp::Error>) {
-        let message = match outcome {
-            Ok(result) => json!({ "jsonrpc": "2.0", "id": id, "result": result }),
-            Err(error) => json!({ "jsonrpc": "2.0", "id": id, "error": error }),
-        };
-        self.send(message).await;
+        match outcome {
+            Ok(result) => self.send(json!({ "jsonrpc": "2.0", "id": id, "result": result })).await,
+            Err(error) => self.reply_error(id, error).await,
+        }
+    }
+
+    pub async fn reply_error(&self, id: Value, error: acp::Error) {
+        self.send(json!({ "jsonrpc": "2.0", "id": id, "error": error })).await;
     }
 
     pub async fn notify(&self, method: &str, params: impl Serialize) {
         self.send(json!({ "jsonrpc": "2.0", "method": method, "params": params })).await;
     }
 
-    fn asked(&self) -> MutexGuard<'_, Asked> {
-        self.asked.lock().unwrap_or_else(PoisonError::into_inner)
+    fn pending(&self) -> MutexGuard<'_, PendingRequests> {
+        self.pending.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Ids are integers, because some hosts drop any other kind.
+    /// Sends a request, and returns its id and its future response. Ids are integers, because some hosts drop any
+    /// other kind.
     pub async fn request(&self, method: &str, params: impl Serialize) -> (i64, oneshot::Receiver<Response>) {
         let (done, result) = oneshot::channel();
         let id = {
-            let mut asked = self.asked();
-            asked.count += 1;
-            let id = asked.count;
-            if !asked.has_hung_up {
-                asked.open.insert(id, done);
+            let mut pending = self.pending();
+            pending.last_id += 1;
+            let id = pending.last_id;
+            if !pending.has_hung_up {
+                pending.open.insert(id, done);
             }
             id
         };
@@ -162,22 +185,23 @@ impl Peer {
         (id, result)
     }
 
+    /// Hands a response to whoever waits for it.
     pub fn resolve(&self, id: &Value, result: Response) {
-        if let Some(done) = id.as_i64().and_then(|id| self.asked().open.remove(&id)) {
+        if let Some(done) = id.as_i64().and_then(|id| self.pending().open.remove(&id)) {
             let _ = done.send(result);
         }
     }
 
-    /// The client has gone, so no request waits for it any longer.
+    /// Ends the wait of every request, now and later, because the client has gone.
     pub fn hang_up(&self) {
-        let mut asked = self.asked();
-        asked.has_hung_up = true;
-        asked.open.clear();
+        let mut pending = self.pending();
+        pending.has_hung_up = true;
+        pending.open.clear();
     }
 
     /// Takes back a request that the client has not answered.
     pub async fn withdraw(&self, id: i64) {
-        if self.asked().open.remove(&id).is_some() {
+        if self.pending().open.remove(&id).is_some() {
             self.notify("$/cancel_request", json!({ "requestId": id })).await;
         }
     }

@@ -10,13 +10,38 @@ use crate::wire::{self, INVALID_PARAMS};
 
 /// Keeps the list of options within one line.
 const MAX_MODELS_BYTES: usize = 20_000;
-const MODES: [(RunMode, &str, &str, &str); 4] = [
-    (RunMode::Ask, "ask", "Ask", "Asks before it changes a file or runs a command"),
-    (RunMode::Plan, "plan", "Plan", "Reads and searches, and changes nothing"),
-    (RunMode::Auto, "auto", "Auto", "Runs commands and edits files unasked, inside a sandbox"),
-    (RunMode::Yolo, "yolo", "Yolo", "Asks for nothing. What the config denies stays denied"),
+
+/// A mode as the client is offered it.
+struct ModeOffer {
+    mode: RunMode,
+    id: &'static str,
+    name: &'static str,
+    description: &'static str,
+}
+
+const MODES: [ModeOffer; 4] = [
+    ModeOffer {
+        mode: RunMode::Ask,
+        id: "ask",
+        name: "Ask",
+        description: "Asks before it changes a file or runs a command",
+    },
+    ModeOffer { mode: RunMode::Plan, id: "plan", name: "Plan", description: "Reads and searches, and changes nothing" },
+    ModeOffer {
+        mode: RunMode::Auto,
+        id: "auto",
+        name: "Auto",
+        description: "Runs commands and edits files unasked, inside a sandbox",
+    },
+    ModeOffer {
+        mode: RunMode::Yolo,
+        id: "yolo",
+        name: "Yolo",
+        description: "Asks for nothing. What the config denies stays denied",
+    },
 ];
 
+/// A change that the client asks for, by `session/set_mode` or by `session/set_config_option`.
 pub(crate) enum Setting {
     Mode(String),
     Option { option: String, value: String },
@@ -24,32 +49,40 @@ pub(crate) enum Setting {
 
 impl Session {
     fn mode_id(&self) -> &'static str {
-        MODES.iter().find(|(mode, ..)| *mode == self.options.mode).map_or("ask", |(_, id, ..)| id)
+        MODES.iter().find(|offer| offer.mode == self.options.mode).map_or("ask", |offer| offer.id)
     }
 
     pub(super) fn modes(&self) -> acp::SessionModeState {
-        let modes = MODES.map(|(_, id, name, description)| acp::SessionMode::new(id, name).description(description));
+        let modes = MODES.map(|offer| acp::SessionMode::new(offer.id, offer.name).description(offer.description));
         acp::SessionModeState::new(self.mode_id(), modes.into())
     }
 
     pub(super) fn config_options(&self) -> Vec<acp::SessionConfigOption> {
-        let modes = MODES
-            .map(|(_, id, name, description)| acp::SessionConfigSelectOption::new(id, name).description(description));
-        let mode =
-            acp::SessionConfigOption::select("mode", "Mode", self.mode_id(), modes.to_vec()).category(Category::Mode);
-        let model = self.options.model.clone().map(|current| {
-            let mut bytes = 0;
-            let fitting = self.options.models.iter().filter(|model| {
-                bytes += wire::encoded_bytes(model) + 16;
-                bytes <= MAX_MODELS_BYTES || **model == current
-            });
-            let models: Vec<_> =
-                fitting.map(|model| acp::SessionConfigSelectOption::new(model.clone(), model)).collect();
-            acp::SessionConfigOption::select("model", "Model", current, models).category(Category::Model)
-        });
-        [mode].into_iter().chain(model).collect()
+        let modes =
+            MODES.map(|offer| acp::SessionConfigSelectOption::new(offer.id, offer.name).description(offer.description));
+        let mode = acp::SessionConfigOption::select("mode", "Mode", self.mode_id(), modes.to_vec());
+        let mut options = vec![mode.category(Category::Mode)];
+        if let Some(current) = &self.options.model {
+            let model = acp::SessionConfigOption::select("model", "Model", current.clone(), self.models(current));
+            options.push(model.category(Category::Model));
+        }
+        options
     }
 
+    /// As many of the models as there is room for, and the current one in any case.
+    fn models(&self, current: &str) -> Vec<acp::SessionConfigSelectOption> {
+        let mut models = Vec::new();
+        let mut bytes = 0;
+        for model in &self.options.models {
+            bytes += wire::encoded_bytes(model) + 16;
+            if bytes <= MAX_MODELS_BYTES || model == current {
+                models.push(acp::SessionConfigSelectOption::new(model.clone(), model));
+            }
+        }
+        models
+    }
+
+    /// Changes the run's mode or model, if either is given, and reads its options.
     pub(super) async fn configure(&mut self, mode: Option<RunMode>, model: Option<String>) -> Result<(), Error> {
         let options =
             self.client.call(Configure { run: self.run.to_string(), mode, model, env: Env::capture() }).await?;
@@ -65,22 +98,26 @@ impl Session {
             Setting::Mode(mode) => ("mode", mode),
             Setting::Option { option, value } => (option.as_str(), value),
         };
-        let change = match option {
-            "mode" => MODES.iter().find(|(_, id, ..)| id == value).map(|(mode, ..)| (Some(*mode), None)),
-            "model" => self.options.models.contains(value).then(|| (None, Some(value.clone()))),
-            _ => None,
+        let offered_mode = MODES.iter().find(|offer| offer.id == value);
+        let outcome = match (option, offered_mode) {
+            ("mode", Some(offer)) => self.configure(Some(offer.mode), None).await,
+            ("model", _) if self.options.models.contains(value) => self.configure(None, Some(value.clone())).await,
+            _ => {
+                let why = format!("the option `{option}` with the value `{value}` is not on offer");
+                return self.peer.reply_error(id, wire::error(INVALID_PARAMS, &why)).await;
+            }
         };
-        let Some((mode, model)) = change else {
-            let error =
-                wire::error(INVALID_PARAMS, &format!("the option `{option}` with the value `{value}` is not on offer"));
-            return self.peer.reply(id, Err::<(), _>(error)).await;
+        if let Err(error) = outcome {
+            return self.peer.reply_error(id, wire::from_lev(&error)).await;
+        }
+
+        let result = match setting {
+            Setting::Mode(_) => json!({}),
+            Setting::Option { .. } => json!({ "configOptions": self.config_options() }),
         };
-        let outcome = self.configure(mode, model).await.map_err(|error| wire::from_lev(&error));
-        let echoes = outcome.is_ok() && mode.is_some();
-        let result =
-            if let Setting::Mode(_) = setting { json!({}) } else { json!({ "configOptions": self.config_options() }) };
-        self.peer.reply(id, outcome.map(|()| result)).await;
-        if echoes {
+        self.peer.reply(id, Ok(result)).await;
+        // The client has the mode in two forms, and has set only one of them.
+        if option == "mode" {
             self.announce_options().await;
         }
     }
@@ -96,8 +133,8 @@ impl Session {
     }
 
     async fn announce_options(&mut self) {
-        let (mode, options) =
-            (acp::CurrentModeUpdate::new(self.mode_id()), acp::ConfigOptionUpdate::new(self.config_options()));
+        let mode = acp::CurrentModeUpdate::new(self.mode_id());
+        let options = acp::ConfigOptionUpdate::new(self.config_options());
         self.renderer.sender.update(SessionUpdate::CurrentModeUpdate(mode)).await;
         self.renderer.sender.update(SessionUpdate::ConfigOptionUpdate(options)).await;
     }

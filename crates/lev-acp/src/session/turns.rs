@@ -7,12 +7,12 @@ use lev_client::transcript::{Ending, TranscriptUpdate, paused};
 use lev_client::{Client, Turn};
 use lev_protocol::{
     Cancel, Compact, EndReason, Env, Error, ErrorCode, Limit, Message, Pause, Prompt, Queued, RequestId, Resume,
-    RunStatus,
+    RunStatus, Waiting,
 };
 use serde_json::Value;
 
-use super::{Active, Command, Session, Waiting};
-use crate::prompt::Said;
+use super::{ActivePrompt, Session, SessionCommand, WaitingPrompt};
+use crate::prompt::UserInput;
 use crate::wire::{self, INTERNAL_ERROR};
 use crate::wording::sentence;
 
@@ -20,29 +20,24 @@ use crate::wording::sentence;
 const MAX_WAITING_PROMPTS: usize = 100;
 
 impl Session {
-    pub(super) async fn take_prompt(&mut self, id: Value, said: Said) {
-        if let Said::Detach = said {
+    pub(super) async fn take_prompt(&mut self, id: Value, input: UserInput) {
+        if let UserInput::Detach = input {
             self.is_detached = true;
             let text =
                 format!("Detached: closing this session leaves the run working. `lev attach {}` follows it.", self.run);
             self.renderer.sender.say(&text).await;
             self.reply(id, Ok(StopReason::EndTurn)).await;
         } else if self.waiting.len() >= MAX_WAITING_PROMPTS {
-            self.reply(
-                id,
-                Err(wire::error(
-                    INTERNAL_ERROR,
-                    &format!("{MAX_WAITING_PROMPTS} prompts are waiting, which is the limit"),
-                )),
-            )
-            .await;
+            let why = format!("{MAX_WAITING_PROMPTS} prompts are waiting, which is the limit");
+            self.reply(id, Err(wire::error(INTERNAL_ERROR, &why))).await;
         } else {
             let may_answer = !std::mem::take(&mut self.is_restarted);
-            let saw = if may_answer { self.question_in_view() } else { None };
-            self.waiting.push_back(Waiting { id, said, saw });
+            let question_in_view = if may_answer { self.question_in_view() } else { None };
+            self.waiting.push_back(WaitingPrompt { id, input, question_in_view });
         }
     }
 
+    /// Replies to a prompt. Gas City ignores errors, so it gets them as text too.
     async fn reply(&mut self, id: Value, outcome: Result<StopReason, acp::Error>) {
         if self.host.is_gas_city()
             && let Err(error) = &outcome
@@ -54,10 +49,10 @@ impl Session {
 
     pub(super) async fn begin_waiting_prompts(&mut self) {
         while self.active.is_none()
-            && let Some(Waiting { id, said, saw }) = self.waiting.pop_front()
+            && let Some(WaitingPrompt { id, input, question_in_view }) = self.waiting.pop_front()
         {
-            match self.begin(said, saw).await {
-                Ok(turn) => self.active = Some(Active { id, turn, cancelled: false }),
+            match self.begin(input, question_in_view).await {
+                Ok(turn) => self.active = Some(ActivePrompt { id, turn, is_cancelled: false }),
                 Err(error) if error.code == ErrorCode::OverBudget => {
                     self.renderer.sender.say(&format!("Your message is kept, but {}.", error.sentence())).await;
                     let limit = self.transcript.waiting_on().and_then(|waiting| waiting.limit);
@@ -72,16 +67,20 @@ impl Session {
         }
     }
 
-    async fn begin(&mut self, said: Said, saw: Option<RequestId>) -> Result<Turn, Error> {
+    /// Hands a prompt to the daemon, and returns the turn whose end answers it.
+    async fn begin(&mut self, input: UserInput, question_in_view: Option<RequestId>) -> Result<Turn, Error> {
         self.connect().await?;
-        let (run, env) = (self.run.to_string(), Env::capture());
-        let Said::Message { mut prompt, inputs } = said else {
+        let run = self.run.to_string();
+        let env = Env::capture();
+        let UserInput::Message { mut prompt, inputs } = input else {
             self.client.call(Compact { run, env }).await?;
             self.renderer.awaits_summary = true;
             return Ok(Turn::under_way());
         };
-        let (mut turn, mut is_paused) = (Turn::under_way(), self.transcript.status() == RunStatus::Paused);
-        let is_answer = self.answer_question(saw.as_ref(), &prompt.text).await?;
+
+        let mut turn = Turn::under_way();
+        let mut is_paused = self.transcript.status() == RunStatus::Paused;
+        let is_answer = self.answer_question(question_in_view.as_ref(), &prompt.text).await?;
         if is_answer {
             // An answer is only text, so its images and inputs follow as a message.
             prompt.text.clear();
@@ -89,9 +88,12 @@ impl Session {
         if !is_answer || !prompt.is_blank() || !inputs.is_empty() {
             let queued = self.send(prompt, inputs).await?;
             self.warn(queued.warnings).await;
-            (turn, is_paused) = (Turn::of(queued.message), queued.status == RunStatus::Paused);
+            turn = Turn::of(queued.message);
+            is_paused = queued.status == RunStatus::Paused;
         }
-        if is_paused && !self.commands.is_closed() {
+
+        let has_host_left = self.commands.is_closed();
+        if is_paused && !has_host_left {
             match self.client.call(Resume { run, env: Some(env), ..Resume::default() }).await {
                 Err(error) if error.code == ErrorCode::OverBudget => return Err(error),
                 // Someone else may have been quicker, which is as good.
@@ -101,64 +103,76 @@ impl Session {
         Ok(turn)
     }
 
+    /// Sends the run a message.
+    ///
     /// A turn may take seconds to start, while its MCP servers do. A stop that comes meanwhile is passed on at once,
     /// so that the daemon hears it before the turn acts.
-    async fn send(
-        &mut self,
-        Prompt { text, images }: Prompt,
-        inputs: BTreeMap<String, String>,
-    ) -> Result<Queued, Error> {
-        let (run, mcp_servers) = (self.run.to_string(), self.mcp_servers.clone());
-        let message =
-            Message { run: run.clone(), text, images, inputs, mcp_servers, env: Env::capture(), ..Message::default() };
+    async fn send(&mut self, prompt: Prompt, inputs: BTreeMap<String, String>) -> Result<Queued, Error> {
+        let run = self.run.to_string();
+        let message = Message {
+            run: run.clone(),
+            text: prompt.text,
+            images: prompt.images,
+            inputs,
+            mcp_servers: self.mcp_servers.clone(),
+            env: Env::capture(),
+            ..Message::default()
+        };
         let mut queueing = std::pin::pin!(self.client.call(message));
+        // The session's own connection is busy with the message.
+        let mut second_client = Client::new(self.host.link.clone());
+
         let queued = loop {
             let command = tokio::select! {
                 biased;
                 queued = &mut queueing => break queued,
                 command = self.commands.recv() => command,
             };
-            let cancels = matches!(command, Some(Command::Cancel))
-                || (matches!(command, Some(Command::Close)) && !self.is_detached);
-            let (has_left, mut aside) = (command.is_none(), Client::new(self.host.link.clone()));
-            self.put_off.extend(command);
-            let stop = async {
-                if cancels {
-                    let _ = aside.call(Cancel { run: run.clone() }).await;
-                } else if self.host.is_gas_city() && !self.is_detached {
-                    let _ = aside.call(Pause { run: run.clone() }).await;
+            let Some(command) = command else {
+                // The host has left.
+                if self.host.is_gas_city() && !self.is_detached {
+                    let (queued, _) = tokio::join!(&mut queueing, second_client.call(Pause { run }));
+                    break queued;
                 }
+                break queueing.await;
             };
-            if cancels || has_left {
-                break tokio::join!(&mut queueing, stop).0;
+            let cancels = matches!(command, SessionCommand::Cancel)
+                || (matches!(command, SessionCommand::Close) && !self.is_detached);
+            self.deferred.push_back(command);
+            if cancels {
+                let (queued, _) = tokio::join!(&mut queueing, second_client.call(Cancel { run }));
+                break queued;
             }
         }?;
         self.own_messages.insert(queued.message);
         Ok(queued)
     }
 
-    /// For a session that ends while its run goes on: the run reads them as it reads any message.
+    /// Sends the waiting prompts as plain messages, for a session that ends while its run goes on.
     pub(super) async fn hand_over_waiting_prompts(&mut self) {
-        while let Some(Waiting { id, said, .. }) = self.waiting.pop_front() {
-            if let Said::Message { prompt, inputs } = said {
+        while let Some(WaitingPrompt { id, input, .. }) = self.waiting.pop_front() {
+            if let UserInput::Message { prompt, inputs } = input {
                 let _ = self.send(prompt, inputs).await;
             }
             self.reply(id, Ok(StopReason::Cancelled)).await;
         }
     }
 
+    /// Shows those warnings, new or kept from the opening, that have not been shown.
     async fn warn(&mut self, new: Vec<String>) {
         for warning in new {
-            if !self.warnings.iter().any(|(known, _)| *known == warning) {
-                self.warnings.push((warning, false));
+            if !self.warnings.contains(&warning) {
+                self.warnings.push(warning);
             }
         }
-        for (warning, shown) in self.warnings.iter_mut().filter(|(_, shown)| !shown) {
-            *shown = true;
+        while let Some(warning) = self.warnings.get(self.shown_warnings) {
+            self.shown_warnings += 1;
             self.renderer.sender.say(&format!("Warning: {}", sentence(warning))).await;
         }
     }
 
+    /// Ends the active prompt at a pause or at its turn's end, or else tells of them as text.
+    ///
     /// `ends_turn` says that the update's event ends the turn of the active prompt.
     pub(super) async fn follow_turn(&mut self, update: &TranscriptUpdate, ends_turn: bool) {
         if self.active.as_ref().is_some_and(|active| !active.turn.has_begun()) {
@@ -179,7 +193,7 @@ impl Session {
     }
 
     /// A pause at a budget or over a problem ends the prompt. One that a person asked for does not.
-    async fn report_pause(&mut self, waiting_on: Option<&lev_protocol::Waiting>) {
+    async fn report_pause(&mut self, waiting_on: Option<&Waiting>) {
         let text = format!("The run is {}.", paused(&self.run, waiting_on));
         if let Some(limit) = waiting_on.and_then(|waiting| waiting.limit) {
             self.renderer.sender.say(&text).await;
@@ -191,7 +205,7 @@ impl Session {
         }
     }
 
-    /// A run that is only being followed has no prompt to fail, so the failure is put as text.
+    /// Fails the active prompt. A run that is only being followed has none, so the failure is put as text.
     pub(super) async fn fail(&mut self, why: String) {
         if self.active.is_none() && self.is_working() {
             self.renderer.sender.say_error(&why).await;
@@ -199,15 +213,20 @@ impl Session {
         self.end(Err(why)).await;
     }
 
+    /// Replies to the active prompt, if there is one.
     pub(super) async fn end(&mut self, outcome: Result<StopReason, String>) {
-        let Some(Active { id, cancelled, .. }) = self.active.take() else { return };
-        self.renderer.fail_open_calls(outcome.as_ref().err().map_or("the turn has ended", String::as_str)).await;
-        let outcome = if cancelled { Ok(StopReason::Cancelled) } else { outcome };
+        let Some(ActivePrompt { id, is_cancelled, .. }) = self.active.take() else { return };
+        let why = match &outcome {
+            Ok(_) => "the turn has ended",
+            Err(why) => why,
+        };
+        self.renderer.fail_open_calls(why).await;
+        let outcome = if is_cancelled { Ok(StopReason::Cancelled) } else { outcome };
         self.reply(id, outcome.map_err(|why| wire::error(INTERNAL_ERROR, &why))).await;
     }
 
     async fn drop_waiting_prompts(&mut self) {
-        for Waiting { id, .. } in std::mem::take(&mut self.waiting) {
+        for WaitingPrompt { id, .. } in std::mem::take(&mut self.waiting) {
             self.reply(id, Ok(StopReason::Cancelled)).await;
         }
     }
@@ -220,20 +239,22 @@ impl Session {
     pub(super) async fn cancel_request(&mut self, request: &Value) {
         if self.active.as_ref().is_some_and(|active| active.id == *request) {
             self.cancel_run().await;
-        } else if let Some(Waiting { id, .. }) =
-            self.waiting.iter().position(|waiting| waiting.id == *request).and_then(|at| self.waiting.remove(at))
+        } else if let Some(at) = self.waiting.iter().position(|waiting| waiting.id == *request)
+            && let Some(WaitingPrompt { id, .. }) = self.waiting.remove(at)
         {
             self.reply(id, Ok(StopReason::Cancelled)).await;
         }
     }
 
-    /// Also for a run that was loaded while it worked, and so has no prompt here.
+    /// Cancels the run, even one that was loaded while it worked and so has no prompt here.
     async fn cancel_run(&mut self) {
         // A run that has finished is left as it is, but its children may still be at work.
         if !self.is_working() && !self.transcript.has_children() {
             return;
         }
-        self.active.iter_mut().for_each(|active| active.cancelled = true);
+        if let Some(active) = &mut self.active {
+            active.is_cancelled = true;
+        }
         self.cancels.send_replace(true);
         let cancelled = self.client.call(Cancel { run: self.run.to_string() }).await;
         self.cancels.send_replace(false);
@@ -273,6 +294,8 @@ fn ending_sentence(reason: EndReason) -> String {
     format!("The run {what}.")
 }
 
+/// The stop reason for a run at its budget.
+///
 /// The protocol has no reason for money or time. Cost is a matter of tokens, and time one of how long a turn may go on.
 fn at_limit(limit: Limit) -> StopReason {
     match limit {

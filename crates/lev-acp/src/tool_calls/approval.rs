@@ -11,10 +11,12 @@ use crate::host::Host;
 use crate::wire::{encoded_bytes, fit};
 use crate::wording::as_markdown;
 
-const ONCE: &str = "allow_once";
-const ALWAYS: &str = "allow_always";
-const NEVER: &str = "reject_always";
+const ALLOW_ONCE: &str = "allow_once";
+const ALLOW_ALWAYS: &str = "allow_always";
+const REJECT_ONCE: &str = "reject_once";
+const REJECT_ALWAYS: &str = "reject_always";
 
+/// The preview with every invisible character spelled out.
 fn with_all_revealed(preview: &CallPreview) -> CallPreview {
     let mut preview = preview.clone();
     preview.title = revealed(&preview.title).into_owned();
@@ -25,7 +27,7 @@ fn with_all_revealed(preview: &CallPreview) -> CallPreview {
     preview
 }
 
-/// `preview` is the one under which the call was announced.
+/// The request for an approval. `preview` is the one under which the call was announced.
 pub(crate) fn permission(
     host: &Host,
     session: &RunId,
@@ -33,57 +35,78 @@ pub(crate) fn permission(
     preview: &CallPreview,
     request: &Interaction,
 ) -> acp::RequestPermissionRequest {
-    let lasts = if call.child.is_some() { "for this child" } else { "in this session" };
+    let options = options(call, request);
     let preview = &with_all_revealed(preview);
     let arguments = revealed(&format!("{:#}", request.arguments)).into_owned();
     let mut call = proposed(host, call, preview, Some(request.arguments.clone()));
-    let outside = request.outside.iter().map(|path| format!("Outside the project: {}", path.display()));
-    let caution = request.caution.as_ref().map(|caution| format!("Take care: {caution}."));
-    let mut notes: Vec<_> = outside.chain(caution).map(|note| as_markdown(&revealed(&note))).collect();
+    if request.is_about_trust() {
+        call.title = title(host, preview.kind, preview.title.lines().next().unwrap_or_default());
+        call.content = vec![verbatim(&preview.title)];
+    } else if request.preview.kind == CallKind::Other {
+        call.content.push(verbatim(&arguments));
+    }
+
     let is_cut = match &preview.change {
         Some(change) => !fits(host, change) || !fits(host, &request.arguments),
         None => encoded_bytes(&arguments).max(encoded_bytes(&preview.title)) > MAX_CONTENT_BYTES,
     };
-    if is_cut {
-        notes.insert(0, "This is too large to show whole. `lev respond` shows all of it.".into());
+    let notes = notes(request, is_cut);
+    if !notes.is_empty() {
+        call.content.push(text(fit(&notes.join("\n\n"), MAX_NOTE_BYTES)));
     }
-    if request.preview.kind == CallKind::Other {
-        call.content.push(verbatim(&arguments));
-    }
-    if request.is_about_trust() {
-        call.title = title(host, preview.kind, preview.title.lines().next().unwrap_or_default());
-        call.content = vec![verbatim(&preview.title)];
-    }
-    call.content.extend((!notes.is_empty()).then(|| text(fit(&notes.join("\n\n"), MAX_NOTE_BYTES))));
-    let grants = request.grants.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
-    let lasting = |id, verb, kind| {
-        (!grants.is_empty()).then(|| {
-            acp::PermissionOption::new(id, format!("Always {verb} {} {lasts}", fit(&grants, MAX_NOTE_BYTES)), kind)
-        })
-    };
-    let options = [
-        Some(acp::PermissionOption::new(ONCE, "Allow", PermissionOptionKind::AllowOnce)),
-        lasting(ALWAYS, "allow", PermissionOptionKind::AllowAlways),
-        Some(acp::PermissionOption::new("reject_once", "Reject", PermissionOptionKind::RejectOnce)),
-        lasting(NEVER, "reject", PermissionOptionKind::RejectAlways),
-    ];
+
     let mut update = acp::ToolCallUpdate::from(call);
     // An empty list would replace the terminal that the call may have.
     update.fields.content.take_if(|content| content.is_empty());
-    acp::RequestPermissionRequest::new(session.to_string(), update, options.into_iter().flatten().collect())
+    acp::RequestPermissionRequest::new(session.to_string(), update, options)
 }
 
-/// An option that was not offered denies. A reply that picks none is no answer at all.
+/// What the user should know before they approve, as paragraphs of Markdown.
+fn notes(request: &Interaction, is_cut: bool) -> Vec<String> {
+    let literal = |note: String| as_markdown(&revealed(&note));
+    let mut notes = Vec::new();
+    if is_cut {
+        notes.push("This is too large to show whole. `lev respond` shows all of it.".into());
+    }
+    for path in &request.outside {
+        notes.push(literal(format!("Outside the project: {}", path.display())));
+    }
+    if let Some(caution) = &request.caution {
+        notes.push(literal(format!("Take care: {caution}.")));
+    }
+    notes
+}
+
+/// The choices on offer. Those that last are offered only if the request says what they would cover.
+fn options(call: &CallKey, request: &Interaction) -> Vec<acp::PermissionOption> {
+    let allow = acp::PermissionOption::new(ALLOW_ONCE, "Allow", PermissionOptionKind::AllowOnce);
+    let reject = acp::PermissionOption::new(REJECT_ONCE, "Reject", PermissionOptionKind::RejectOnce);
+    let grants = request.grants.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+    if grants.is_empty() {
+        return vec![allow, reject];
+    }
+    let reach = if call.child.is_some() { "for this child" } else { "in this session" };
+    let covered = format!("{} {reach}", fit(&grants, MAX_NOTE_BYTES));
+    vec![
+        allow,
+        acp::PermissionOption::new(ALLOW_ALWAYS, format!("Always allow {covered}"), PermissionOptionKind::AllowAlways),
+        reject,
+        acp::PermissionOption::new(
+            REJECT_ALWAYS,
+            format!("Always reject {covered}"),
+            PermissionOptionKind::RejectAlways,
+        ),
+    ]
+}
+
+/// Reads the client's reply. An option that was not offered denies. A reply that picks none is no answer at all.
 pub(crate) fn answer(request: &Interaction, reply: Value) -> Option<Answer> {
-    let acp::RequestPermissionOutcome::Selected(chosen) =
-        serde_json::from_value::<acp::RequestPermissionResponse>(reply).ok()?.outcome
-    else {
-        return None;
-    };
+    let reply: acp::RequestPermissionResponse = serde_json::from_value(reply).ok()?;
+    let acp::RequestPermissionOutcome::Selected(chosen) = reply.outcome else { return None };
     Some(match &*chosen.option_id.0 {
-        ONCE => Answer::Approve { scope: Scope::Once },
-        ALWAYS if !request.grants.is_empty() => Answer::Approve { scope: Scope::Run },
-        NEVER => Answer::Deny { feedback: None, scope: Scope::Run },
+        ALLOW_ONCE => Answer::Approve { scope: Scope::Once },
+        ALLOW_ALWAYS if !request.grants.is_empty() => Answer::Approve { scope: Scope::Run },
+        REJECT_ALWAYS => Answer::Deny { feedback: None, scope: Scope::Run },
         _ => Answer::Deny { feedback: None, scope: Scope::Once },
     })
 }

@@ -17,7 +17,7 @@ pub(super) fn text(text: String) -> ToolCallContent {
     acp::ContentBlock::from(text).into()
 }
 
-/// Fenced, so that the editor shows it as it is and not as Markdown.
+/// Text in a code fence, so that the editor shows it as it is and not as Markdown.
 pub(super) fn verbatim(content: &str) -> ToolCallContent {
     let longest_run = content.split(|c| c != '`').map(str::len).max().unwrap_or(0);
     let fence = "`".repeat(longest_run.clamp(2, 500) + 1);
@@ -30,13 +30,14 @@ pub(super) fn quoted(host: &Host, content: &str) -> ToolCallContent {
     if host.is_gas_city() { text(last_lines(&content)) } else { verbatim(&content) }
 }
 
-/// Gas City's buffer is for the whole session, and holds 1,000 lines.
+/// The end of some output. Gas City's buffer is for the whole session, and holds 1,000 lines.
 fn last_lines(output: &str) -> String {
     let output = output.trim_end();
     let start = output.rmatch_indices('\n').nth(GAS_CITY_OUTPUT_LINES - 1).map_or(0, |(at, _)| at + 1);
     fit(&output[start..], MAX_NOTE_BYTES)
 }
 
+/// Whether `content` can be sent whole to this host.
 pub(super) fn fits(host: &Host, content: &impl Serialize) -> bool {
     host.takes_long_lines() || encoded_bytes(content) <= MAX_CONTENT_BYTES
 }
@@ -60,6 +61,7 @@ fn diff(host: &Host, change: &FileChange) -> acp::Diff {
     acp::Diff::new(&change.path, &change.new_text).old_text(change.old_text.clone())
 }
 
+/// The content of a new call: its diff, or else a title that is too long to stand whole as the title.
 pub(super) fn of_preview(host: &Host, preview: &CallPreview) -> Vec<ToolCallContent> {
     match &preview.change {
         Some(change) if fits(host, change) => vec![diff(host, change).into()],
