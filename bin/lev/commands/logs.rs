@@ -1,9 +1,13 @@
-//! `lev logs`.
+//! `lev logs`, which prints the activity logs of a run's stages as one.
+//!
+//! It reads the files and not the bus, because it works without a daemon, and because the logs hold entries, such as
+//! lev's reminders to the model, that are not published as events.
 
+mod entry;
 mod merge;
 
 use std::io::{Read, Seek, SeekFrom};
-use std::path::PathBuf;
+use std::path::Path;
 
 use lev_client::{FolderWatch, files};
 use lev_protocol::{Error, Home, RunMeta};
@@ -24,43 +28,68 @@ pub struct Arguments {
 }
 
 pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
-    let log = |meta: &RunMeta, stage| home.run(&meta.summary.run_id).activity_log(stage);
-    let present = |meta: RunMeta| {
-        let path = log(&meta, meta.summary.stage_index);
-        path.metadata().map(|_| meta).map_err(|error| files::unreadable(&path, &error))
-    };
-    let run = super::read_run(&home, &arguments.id, present).await?.summary.run_id;
-    let watch = arguments.follow.then(|| FolderWatch::tree(home.run(&run).path()));
-    let watch = watch.transpose().map_err(|error| error.with_hint("try `lev attach`"))?;
-    let (mut read_bytes, mut merge) = (Vec::new(), Merge::default());
+    let run = super::read_run(&home, &arguments.id, |meta| require_log(&home, meta)).await?.summary.run_id;
+    let folder = home.run(&run);
+    let mut watch = None;
+    if arguments.follow {
+        watch = Some(FolderWatch::tree(folder.path()).map_err(|error| error.with_hint("try `lev attach`"))?);
+    }
+
+    let mut offsets = Vec::new();
+    let mut merge = Merge::default();
     loop {
         // The status is written after the logs, so reading it first misses no last line.
-        let meta = files::meta(&home, &run)?;
-        read_bytes.resize(meta.summary.num_stages, 0);
-        for (stage, read) in read_bytes.iter_mut().enumerate() {
-            merge.add(stage, &read_from(log(&meta, stage), read)?);
+        let summary = files::meta(&home, &run)?.summary;
+        offsets.resize(summary.num_stages, 0);
+        for (stage, offset) in offsets.iter_mut().enumerate() {
+            merge.add(stage, &read_new_lines(&folder.activity_log(stage), offset)?);
         }
-        let is_last_pass = !arguments.follow || meta.summary.status.is_finished();
-        let entries = std::iter::from_fn(|| merge.next((!is_last_pass).then_some(meta.summary.stage_index)));
-        // A stage's `output.log` does not say which visit a reply is from, so replies are taken from here too.
-        let shown = entries.filter_map(|entry| if arguments.output { entry.reply() } else { Some(entry.lines) });
-        terminal::write(PLAIN, &shown.collect::<String>());
+
+        let is_last_pass = !arguments.follow || summary.status.is_finished();
+        let through_stage = if is_last_pass { None } else { Some(summary.stage_index) };
+        let mut text = String::new();
+        while let Some(entry) = merge.next(through_stage) {
+            if !arguments.output {
+                text += entry.lines();
+            } else if let Some(reply) = entry.reply() {
+                // A stage's `output.log` does not say which visit a reply is from, so replies are taken from here too.
+                text += &reply;
+            }
+        }
+        terminal::write(PLAIN, &text);
+
         match &watch {
             Some(watch) if !is_last_pass => watch.changed().await,
-            _ => return Ok(()),
+            Some(_) | None => return Ok(()),
         }
     }
 }
 
-/// The whole lines after `known` bytes. A stage that was never entered has no log.
-fn read_from(path: PathBuf, known: &mut u64) -> Result<String, Error> {
-    let mut new = Vec::new();
-    let read = std::fs::File::open(&path)
-        .and_then(|mut log| log.seek(SeekFrom::Start(*known)).and_then(|_| log.read_to_end(&mut new)));
-    match read {
-        Err(error) if error.kind() != std::io::ErrorKind::NotFound => return Err(files::unreadable(&path, &error)),
-        _ => new.truncate(new.iter().rposition(|byte| *byte == b'\n').map_or(0, |last| last + 1)),
-    }
-    *known += new.len() as u64;
-    Ok(String::from_utf8_lossy(&new).into_owned())
+/// Fails if the log of the run's current stage is missing, so that the run's files are rebuilt.
+fn require_log(home: &Home, meta: RunMeta) -> Result<RunMeta, Error> {
+    let path = home.run(&meta.summary.run_id).activity_log(meta.summary.stage_index);
+    path.metadata().map_err(|error| files::unreadable(&path, &error))?;
+    Ok(meta)
+}
+
+/// Reads the whole lines after `offset`, and moves it past them.
+fn read_new_lines(path: &Path, offset: &mut u64) -> Result<String, Error> {
+    let mut bytes = match read_from(path, *offset) {
+        Ok(bytes) => bytes,
+        // A stage that was never entered has no log.
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Vec::new(),
+        Err(error) => return Err(files::unreadable(path, &error)),
+    };
+    let whole_lines_end = bytes.iter().rposition(|byte| *byte == b'\n').map_or(0, |last| last + 1);
+    bytes.truncate(whole_lines_end);
+    *offset += bytes.len() as u64;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+fn read_from(path: &Path, offset: u64) -> std::io::Result<Vec<u8>> {
+    let mut file = std::fs::File::open(path)?;
+    file.seek(SeekFrom::Start(offset))?;
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes)?;
+    Ok(bytes)
 }

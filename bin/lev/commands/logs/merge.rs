@@ -4,89 +4,88 @@
 
 use std::collections::VecDeque;
 
-/// What a line starts with when it continues an entry.
-const INDENT: &str = "    ";
+use super::entry::{Entry, EntryKind};
 
-pub struct Entry {
-    /// Its lines, as in the log.
-    pub lines: String,
-}
-
-impl Entry {
-    /// UTC to the second, so it sorts as text.
-    fn time(&self) -> &str {
-        self.lines.split(' ').next().unwrap_or_default()
-    }
-
-    fn under(&self, label: &str) -> Option<&str> {
-        self.lines.split_once(' ')?.1.strip_prefix(label)?.strip_prefix(": ")
-    }
-
-    /// The stage whose visit this entry begins.
-    fn enters(&self) -> Option<&str> {
-        self.under("stage").map(str::trim_end)
-    }
-
-    /// The stage that this entry says comes next.
-    fn leaves_for(&self) -> Option<&str> {
-        self.under("next").map(str::trim_end)
-    }
-
-    pub fn reply(&self) -> Option<String> {
-        self.under("agent").map(|text| text.replace(&format!("\n{INDENT}"), "\n"))
-    }
-}
-
+/// Takes the logs as they grow, and gives out their entries visit by visit.
 #[derive(Default)]
 pub struct Merge {
     /// What has been read and not yet given out, by stage.
     pending: Vec<VecDeque<Entry>>,
     /// The stage whose visit is being given out.
     current: Option<usize>,
+    /// The name of the stage that this visit has said comes next.
     announced: Option<String>,
+}
+
+/// How well a stage's next visit fits as the next of the run. The least fits best, and earlier fields count first.
+///
+/// Several visits may begin within one second, so what the logs say of the route counts before their times.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Rank<'a> {
+    is_unannounced: bool,
+    time: &'a str,
+    /// The run's first visit is the one that holds the task.
+    lacks_task: bool,
+    /// How many stages lie between the current one and this, in the blueprint's order.
+    distance: usize,
+    stage: usize,
 }
 
 impl Merge {
     /// Takes whole lines from the end of a stage's log.
     pub fn add(&mut self, stage: usize, text: &str) {
-        self.pending.resize_with(self.pending.len().max(stage + 1), VecDeque::new);
+        if self.pending.len() <= stage {
+            self.pending.resize_with(stage + 1, VecDeque::new);
+        }
         let entries = &mut self.pending[stage];
         for line in text.split_inclusive('\n') {
-            match entries.back_mut().filter(|_| line.starts_with(INDENT)) {
-                Some(entry) => entry.lines.push_str(line),
-                None => entries.push_back(Entry { lines: line.into() }),
+            match entries.back_mut() {
+                Some(entry) if Entry::is_continuation(line) => entry.push_line(line),
+                Some(_) | None => entries.push_back(Entry::new(line)),
             }
         }
     }
 
+    /// The next entry in the order of writing.
+    ///
     /// While logs are being written, a later visit can be seen before the end of an earlier one. So nothing is given
     /// out beyond the last visit of `through`, the stage that the run was known to be in before they were read.
     pub fn next(&mut self, through: Option<usize>) -> Option<Entry> {
-        let goes_on = |stage: &usize| self.pending[*stage].front().is_some_and(|entry| entry.enters().is_none());
-        let stage = match self.current.filter(goes_on) {
-            Some(stage) => stage,
-            None if through.is_some_and(|stage| self.pending.get(stage).is_none_or(VecDeque::is_empty)) => return None,
-            None => self.next_visit()?,
+        let stage = match self.current {
+            Some(stage) if self.front(stage).is_some_and(|entry| !entry.begins_visit()) => stage,
+            _ if through.is_some_and(|stage| self.front(stage).is_none()) => return None,
+            _ => self.next_visit()?,
         };
         let entry = self.pending[stage].pop_front()?;
-        if entry.enters().is_some() || entry.leaves_for().is_some() {
-            self.announced = entry.leaves_for().map(Into::into);
+        match &entry.kind {
+            EntryKind::StageEntered(_) => self.announced = None,
+            EntryKind::StageLeftFor(next) => self.announced = Some(next.clone()),
+            EntryKind::UserMessage | EntryKind::Reply | EntryKind::Other => {}
         }
         self.current = Some(stage);
         Some(entry)
     }
 
-    /// Several visits may begin within one second, so what the logs say of the route counts before their times.
+    fn front(&self, stage: usize) -> Option<&Entry> {
+        self.pending.get(stage)?.front()
+    }
+
     fn next_visit(&self) -> Option<usize> {
+        let best = (0..self.pending.len()).filter_map(|stage| self.rank(stage)).min()?;
+        Some(best.stage)
+    }
+
+    fn rank(&self, stage: usize) -> Option<Rank<'_>> {
+        let first = self.front(stage)?;
+        let is_announced =
+            matches!(&first.kind, EntryKind::StageEntered(name) if Some(name) == self.announced.as_ref());
+        let mut visit = self.pending[stage].iter().skip(1).take_while(|entry| !entry.begins_visit());
+        let has_task = self.current.is_none() && visit.any(|entry| entry.kind == EntryKind::UserMessage);
         let count = self.pending.len();
-        let rank = |(stage, entries): (usize, &'_ VecDeque<Entry>)| {
-            let first = entries.front()?;
-            let is_announced = self.announced.is_some() && first.enters() == self.announced.as_deref();
-            let mut visit = entries.iter().skip(1).take_while(|entry| entry.enters().is_none());
-            let has_task = self.current.is_none() && visit.any(|entry| entry.under("user").is_some());
-            let distance = self.current.map_or(stage, |current| (stage + count - current - 1) % count);
-            Some((!is_announced, first.time().to_owned(), !has_task, distance, stage))
+        let distance = match self.current {
+            Some(current) => (stage + count - current - 1) % count,
+            None => stage,
         };
-        self.pending.iter().enumerate().filter_map(rank).min().map(|(.., stage)| stage)
+        Some(Rank { is_unannounced: !is_announced, time: first.time(), lacks_task: !has_task, distance, stage })
     }
 }
