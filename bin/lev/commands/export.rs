@@ -1,4 +1,4 @@
-//! `lev export`.
+//! `lev export`, which writes a run's whole transcript as Markdown or as JSON.
 
 mod markdown;
 mod record;
@@ -42,11 +42,12 @@ enum Format {
     Json,
 }
 
+/// The JSON form: the run's record, and with `--tree` those of its descendants.
 #[derive(Serialize)]
 struct Export {
     #[serde(flatten)]
     root: Record,
-    /// In the order in which they started.
+    /// They stand in the order in which they started.
     #[serde(skip_serializing_if = "Option::is_none")]
     descendants: Option<Vec<Record>>,
 }
@@ -54,9 +55,15 @@ struct Export {
 pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
     let export = read(super::starting_client(home, "export"), arguments.id, arguments.tree).await?;
     let file = arguments.output.filter(|path| path.as_os_str() != "-");
-    let is_json =
-        arguments.json || file.as_ref().and_then(|it| it.extension()).is_some_and(|it| it.eq_ignore_ascii_case("json"));
-    let text = match arguments.format.unwrap_or(if is_json { Format::Json } else { Format::Markdown }) {
+    let is_json_file =
+        file.as_ref().and_then(|path| path.extension()).is_some_and(|it| it.eq_ignore_ascii_case("json"));
+    let format = match arguments.format {
+        Some(format) => format,
+        None if arguments.json || is_json_file => Format::Json,
+        None => Format::Markdown,
+    };
+
+    let text = match format {
         Format::Json => terminal::inert_json(&format!("{:#}", serde_json::json!(export))),
         Format::Markdown => {
             let records = [&export.root].into_iter().chain(export.descendants.iter().flatten());
@@ -73,41 +80,51 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
 async fn read(mut client: Client, typed: String, tree: bool) -> Result<Export, Error> {
     let root = client.call(Get { run: typed }).await?.summary.run_id;
     let request = Subscribe { since: Some(Cursor::default()), run: Some(root.to_string()), tree };
-    let (mut events, mut recorder) = (Follower::start(client.link(), request).await?, Recorder::default());
+    let mut events = Follower::start(client.link(), request).await?;
+    let mut recorder = Recorder::default();
     while let Update::Event(event, _) = events.next().await? {
         recorder.take(*event);
     }
     drop(events);
-    let (root, mut descendants) = (finish(&mut client, &mut recorder, &root).await?, Vec::new());
+
+    let root = finish(&mut client, &mut recorder, &root).await?;
+    if !tree {
+        return Ok(Export { root, descendants: None });
+    }
+    let mut descendants = Vec::new();
     for run in recorder.runs() {
         match finish(&mut client, &mut recorder, &run).await {
             Err(error) if error.code == ErrorCode::NotFound => terminal::warn(&[format!("run {run} was deleted")]),
             record => descendants.push(record?),
         }
     }
-    Ok(Export { root, descendants: tree.then_some(descendants) })
+    Ok(Export { root, descendants: Some(descendants) })
 }
 
-/// The totals are read after the events, so that they are not behind them.
+/// Completes a run's record. Its totals are read after the events, so that they are not behind them.
 async fn finish(client: &mut Client, recorder: &mut Recorder, id: &RunId) -> Result<Record, Error> {
     let run = client.call(Get { run: id.to_string() }).await?;
-    let path = client.link().home.run(id).final_output();
-    let output = run.summary.final_output.as_ref().map(|_| std::fs::read_to_string(&path)).transpose();
-    let output = output.map_err(|error| files::unreadable(&path, &error))?;
+    let mut output = None;
+    if run.summary.final_output.is_some() {
+        let path = client.link().home.run(id).final_output();
+        output = Some(std::fs::read_to_string(&path).map_err(|error| files::unreadable(&path, &error))?);
+    }
     Ok(Record { run, entries: recorder.remove(id), output })
 }
 
-fn save(path: &Path, text: &str, replaces: bool) -> Result<(), Error> {
+/// Writes a file that only its owner can read, because a transcript holds whatever the agent read.
+fn write_privately(path: &Path, text: &str, replaces: bool) -> std::io::Result<()> {
     let mut options = std::fs::OpenOptions::new();
-    // A transcript holds whatever the agent read.
     options.write(true).create(true).truncate(true).create_new(!replaces).mode(0o600);
-    let write = |mut file: std::fs::File| {
-        if file.metadata()?.is_file() {
-            file.set_permissions(std::fs::Permissions::from_mode(0o600))?;
-        }
-        file.write_all(text.as_bytes())
-    };
-    options.open(path).and_then(write).map_err(|error| {
+    let mut file = options.open(path)?;
+    if file.metadata()?.is_file() {
+        file.set_permissions(std::fs::Permissions::from_mode(0o600))?;
+    }
+    file.write_all(text.as_bytes())
+}
+
+fn save(path: &Path, text: &str, replaces: bool) -> Result<(), Error> {
+    write_privately(path, text, replaces).map_err(|error| {
         let failed = |why: &str| Error::new(ErrorCode::Storage, format!("cannot write {}: {why}", path.display()));
         match error.kind() {
             ErrorKind::AlreadyExists if path.is_dir() => failed("it is a folder").with_hint("name a file in it"),

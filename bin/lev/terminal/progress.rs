@@ -17,6 +17,7 @@ const DELAY: Duration = Duration::from_millis(800);
 const FRAME: Duration = Duration::from_millis(120);
 const ERASE_BELOW: &str = "\x1b[J";
 
+/// What lev is waiting for, and since when.
 struct Wait {
     what: String,
     since: Instant,
@@ -24,6 +25,7 @@ struct Wait {
     is_below: bool,
 }
 
+/// The one spinner of the process, and what it must know of the output.
 struct State {
     wait: Option<Wait>,
     drawn: Option<ProgressBar>,
@@ -44,11 +46,12 @@ pub fn wait_for(what: Option<&str>) {
     replace(what, false);
 }
 
-/// The same for a command that leaves lines open, or that the user may type into meanwhile.
+/// Does as [`wait_for`], but draws below the cursor's line, which may be unfinished or hold what the user types.
 pub fn wait_below_for(what: Option<&str>) {
     replace(what, true);
 }
 
+/// Does `work`, and says meanwhile that `what` is being waited for.
 pub async fn during<T>(what: &str, work: impl Future<Output = T>) -> T {
     wait_for(Some(what));
     let outcome = work.await;
@@ -58,21 +61,29 @@ pub async fn during<T>(what: &str, work: impl Future<Output = T>) -> T {
 
 fn replace(what: Option<&str>, is_below: bool) {
     let mut state = state();
-    if state.wait.as_ref().map(|wait| (&*wait.what, wait.is_below)) != what.map(|what| (what, is_below)) {
-        state.erase();
-        state.wait = what.map(|what| Wait { what: what.into(), since: Instant::now(), is_below });
-        CHANGED.notify_one();
+    let is_unchanged = match &state.wait {
+        Some(wait) => what == Some(&wait.what) && is_below == wait.is_below,
+        None => what.is_none(),
+    };
+    if is_unchanged {
+        return;
     }
+    state.erase();
+    state.wait = what.map(|what| Wait { what: what.into(), since: Instant::now(), is_below });
+    CHANGED.notify_one();
 }
 
-/// Comes before all output.
+/// Erases the spinner, and notes where `output` will leave the cursor. It must be called before all output.
 pub(super) fn make_way(output: &[u8]) {
     let mut state = state();
     state.erase();
     state.last_output = Some(Instant::now());
     let last_line = output.rsplit(|byte| *byte == b'\n').next().unwrap_or_default();
-    let before = if last_line.len() < output.len() { 0 } else { state.open_columns };
-    state.open_columns = before + String::from_utf8_lossy(last_line).width();
+    let starts_new_line = last_line.len() < output.len();
+    if starts_new_line {
+        state.open_columns = 0;
+    }
+    state.open_columns += String::from_utf8_lossy(last_line).width();
 }
 
 /// Does `work`, and draws whatever it says that it waits for.
@@ -104,7 +115,7 @@ impl State {
 
     fn draw(&mut self) {
         let Some(wait) = &self.wait else { return };
-        let is_quiet = self.last_output.unwrap_or(wait.since).max(wait.since).elapsed() >= DELAY;
+        let is_quiet = wait.since.elapsed() >= DELAY && self.last_output.is_none_or(|at| at.elapsed() >= DELAY);
         // After a line that just fills the screen, moving the cursor would make the next letter replace the last.
         let is_at_margin = self.open_columns > 0 && self.open_columns.is_multiple_of(usize::from(width()));
         if !is_quiet || is_at_margin || super::is_in_background(io::stderr()) {
@@ -122,9 +133,14 @@ impl State {
 }
 
 fn width() -> u16 {
-    rustix::termios::tcgetwinsize(io::stderr()).ok().map(|size| size.ws_col).filter(|width| *width > 1).unwrap_or(80)
+    match rustix::termios::tcgetwinsize(io::stderr()) {
+        Ok(size) if size.ws_col > 1 => size.ws_col,
+        Ok(_) | Err(_) => 80,
+    }
 }
 
+/// The line on which indicatif draws.
+///
 /// indicatif's own target redraws the cursor's line, which would wipe out a half-typed message or an open reply.
 #[derive(Debug)]
 struct StatusLine {

@@ -1,5 +1,6 @@
 //! Shows a request in full, and reads a typed answer to it.
 
+use anstyle::Style;
 use lev_protocol::text::revealed;
 use lev_protocol::{Answer, CallKind, Error, ErrorCode, FileChange, Interaction, InteractionKind, Scope};
 use similar::{ChangeTag, TextDiff};
@@ -11,25 +12,27 @@ const CONTEXT_LINES: usize = 3;
 /// After this the diff is still right, though it may not be the shortest.
 const DIFF_TIME: std::time::Duration = std::time::Duration::from_millis(500);
 
-/// The document, the whole command, or the diff.
+/// What there is to read before answering: the document, the whole command, or the diff.
 pub fn body(request: &Interaction) -> Option<String> {
     if request.kind != InteractionKind::ToolApproval {
         return request.body.clone();
     }
-    let command = (request.preview.kind == CallKind::Execute).then(|| request.preview.title.clone());
-    // Of a tool that lev does not know, the arguments are all that there is to show.
-    let is_foreign = request.preview.kind == CallKind::Other;
-    command
-        .or_else(|| request.preview.change.as_ref().map(diff))
-        .or_else(|| is_foreign.then(|| format!("{:#}", request.arguments)))
-        .map(|text| revealed(&text).into_owned())
+    let text = match (request.preview.kind, &request.preview.change) {
+        (CallKind::Execute, _) => request.preview.title.clone(),
+        (_, Some(change)) => diff(change),
+        // Of a tool that lev does not know, the arguments are all that there is to show.
+        (CallKind::Other, None) => format!("{:#}", request.arguments),
+        (CallKind::Read | CallKind::Search | CallKind::Edit, None) => return None,
+    };
+    Some(revealed(&text).into_owned())
 }
 
+/// A change as hunks of lines, each hunk under its line number in the new file.
 pub fn diff(change: &FileChange) -> String {
     let old = change.old_text.as_deref().unwrap_or_default();
     let diff = TextDiff::configure().timeout(DIFF_TIME).diff_lines(old, &change.new_text);
     // Where both sides end their lines alike, the CR is only noise.
-    let same_endings = old.contains("\r\n") && change.new_text.contains("\r\n");
+    let both_are_crlf = old.contains("\r\n") && change.new_text.contains("\r\n");
     let mut text = String::new();
     for hunk in diff.grouped_ops(CONTEXT_LINES) {
         text += &format!("@@ line {} @@\n", change.first_line + hunk[0].new_range().start);
@@ -39,52 +42,46 @@ pub fn diff(change: &FileChange) -> String {
                 ChangeTag::Insert => '+',
                 ChangeTag::Equal => ' ',
             };
-            let value = line.value();
-            let value =
-                value.strip_suffix("\r\n").filter(|_| same_endings).or(value.strip_suffix('\n')).unwrap_or(value);
-            text += &format!("{sign}{value}\n");
+            let line = line.value();
+            let line_end = if both_are_crlf && line.ends_with("\r\n") { "\r\n" } else { "\n" };
+            text += &format!("{sign}{}\n", line.strip_suffix(line_end).unwrap_or(line));
         }
     }
     text
 }
 
-/// Every line of the model's text stands behind a bar, so none of it can pass for lev's.
+/// Prints a request in full.
 pub fn show(request: &Interaction) {
-    let quote = |text: &str, is_diff: bool| {
-        for line in text.strip_suffix('\n').unwrap_or(text).split('\n') {
-            let style = match line.chars().next().filter(|_| is_diff) {
-                Some('+') => GOOD,
-                Some('-') => BAD,
-                Some('@') => DIM,
-                _ => PLAIN,
-            };
-            terminal::write(style, &format!("  │ {line}\n"));
-        }
-    };
-    let one_line = |text: &str| revealed(text).replace('\n', "\\n");
-    if request.kind != InteractionKind::ToolApproval {
-        let heading = match request.kind {
-            _ if request.is_checkpoint() => format!("? Checkpoint after {}:\n", one_line(&request.stage)),
-            InteractionKind::EditText => "? The agent asks you to edit:\n".into(),
-            InteractionKind::FreeText
-            | InteractionKind::ClientTool
-            | InteractionKind::Confirm
-            | InteractionKind::MultipleChoice
-            | InteractionKind::ToolApproval => "? The agent asks:\n".into(),
-        };
-        terminal::write(NOTABLE, &heading);
-        if let Some(body) = request.body.as_deref().filter(|body| !body.trim().is_empty()) {
-            quote(&body.replace("\r\n", "\n"), false);
-            terminal::write(DIM, "  ├──\n");
-        }
-        quote(&request.prompt, false);
-        request
-            .options
-            .iter()
-            .enumerate()
-            .for_each(|(index, option)| quote(&format!("{index}) {}", one_line(option)), false));
-        return;
+    if request.kind == InteractionKind::ToolApproval {
+        show_approval(request);
+    } else {
+        show_question(request);
     }
+}
+
+fn show_question(request: &Interaction) {
+    let heading = if request.is_checkpoint() {
+        format!("? Checkpoint after {}:\n", one_line(&request.stage))
+    } else if request.kind == InteractionKind::EditText {
+        "? The agent asks you to edit:\n".into()
+    } else {
+        "? The agent asks:\n".into()
+    };
+    terminal::write(NOTABLE, &heading);
+
+    if let Some(body) = &request.body
+        && !body.trim().is_empty()
+    {
+        quote(&body.replace("\r\n", "\n"), |_| PLAIN);
+        terminal::write(DIM, "  ├──\n");
+    }
+    quote(&request.prompt, |_| PLAIN);
+    for (index, option) in request.options.iter().enumerate() {
+        quote(&format!("{index}) {}", one_line(option)), |_| PLAIN);
+    }
+}
+
+fn show_approval(request: &Interaction) {
     let subject = if request.is_about_trust() {
         "Let this project act".into()
     } else if request.preview.kind == CallKind::Execute {
@@ -93,8 +90,15 @@ pub fn show(request: &Interaction) {
         one_line(&request.preview.title)
     };
     terminal::write(NOTABLE, &format!("? {subject}? ({})\n", request.tool));
-    body(request).iter().for_each(|body| quote(body, request.preview.change.is_some()));
-    request.caution.iter().for_each(|caution| terminal::write(BAD, &format!("  {caution}\n")));
+
+    match body(request) {
+        Some(diff) if request.preview.change.is_some() => quote(&diff, diff_style),
+        Some(body) => quote(&body, |_| PLAIN),
+        None => {}
+    }
+    if let Some(caution) = &request.caution {
+        terminal::write(BAD, &format!("  {caution}\n"));
+    }
     for path in &request.outside {
         terminal::write(BAD, &format!("  outside the workdir: {}\n", one_line(&path.display().to_string())));
     }
@@ -104,11 +108,32 @@ pub fn show(request: &Interaction) {
     }
 }
 
+/// Prints the model's text with a bar before every line, so that none of it can pass for lev's.
+fn quote(text: &str, style_of: fn(&str) -> Style) {
+    for line in text.strip_suffix('\n').unwrap_or(text).split('\n') {
+        terminal::write(style_of(line), &format!("  │ {line}\n"));
+    }
+}
+
+fn diff_style(line: &str) -> Style {
+    match line.chars().next() {
+        Some('+') => GOOD,
+        Some('-') => BAD,
+        Some('@') => DIM,
+        _ => PLAIN,
+    }
+}
+
+fn one_line(text: &str) -> String {
+    revealed(text).replace('\n', "\\n")
+}
+
 /// Whether free text is about a document or a stage, which can also be approved or turned down.
 fn is_review(request: &Interaction) -> bool {
     request.is_checkpoint() || request.body.is_some()
 }
 
+/// The words before the cursor, which say what can be typed.
 pub fn prompt(request: &Interaction) -> String {
     let no = match (request.is_checkpoint(), request.optional) {
         (true, false) => "[n]o and what to change (n alone stops the run)",
@@ -128,34 +153,58 @@ pub fn prompt(request: &Interaction) -> String {
     }
 }
 
-/// `None` for anything that is not clearly an answer, an empty line above all.
+/// Reads a typed line. It returns `None` for anything that is not clearly an answer, an empty line above all.
 pub fn read_answer(request: &Interaction, line: &str) -> Option<Answer> {
-    let line = Some(line.trim()).filter(|line| !line.is_empty())?;
-    let named = request.options.iter().position(|option| option.eq_ignore_ascii_case(line));
-    let choice = line.parse().ok().filter(|index| *index < request.options.len()).or(named);
-    let verdict = yes_or_no(line).filter(|it| !matches!(it, Answer::Approve { scope: Scope::Stage | Scope::Run }));
-    let text = Answer::Text { text: line.into() };
-    choice.map(|index| Answer::Choice { index }).or(match request.kind {
+    let line = line.trim();
+    if line.is_empty() {
+        return None;
+    }
+    if let Some(index) = chosen_option(request, line) {
+        return Some(Answer::Choice { index });
+    }
+    match request.kind {
         InteractionKind::ToolApproval => yes_or_no(line),
-        InteractionKind::Confirm | InteractionKind::EditText => verdict,
-        InteractionKind::MultipleChoice => {
-            verdict.filter(|verdict| request.is_checkpoint() && matches!(verdict, Answer::Deny { .. }))
+        InteractionKind::Confirm | InteractionKind::EditText => verdict(line),
+        InteractionKind::MultipleChoice if request.is_checkpoint() => {
+            verdict(line).filter(|answer| matches!(answer, Answer::Deny { .. }))
         }
-        InteractionKind::FreeText | InteractionKind::ClientTool => match verdict.filter(|_| is_review(request)) {
-            // In a sentence such as "no tests yet", the first word is part of what is said.
-            Some(Answer::Deny { feedback: Some(_), scope }) if line.to_lowercase().starts_with("no ") => {
-                Some(Answer::Deny { feedback: Some(line.into()), scope })
-            }
-            verdict => verdict.or(Some(text)),
-        },
-    })
+        InteractionKind::MultipleChoice => None,
+        InteractionKind::FreeText | InteractionKind::ClientTool if is_review(request) => Some(review_answer(line)),
+        InteractionKind::FreeText | InteractionKind::ClientTool => Some(Answer::Text { text: line.into() }),
+    }
+}
+
+/// The option that `line` picks by its number, or else by its name.
+fn chosen_option(request: &Interaction, line: &str) -> Option<usize> {
+    if let Ok(index) = line.parse()
+        && index < request.options.len()
+    {
+        return Some(index);
+    }
+    request.options.iter().position(|option| option.eq_ignore_ascii_case(line))
+}
+
+/// A yes or a no to a question, which unlike an approval cannot last for a stage or a run.
+fn verdict(line: &str) -> Option<Answer> {
+    yes_or_no(line).filter(|answer| !matches!(answer, Answer::Approve { scope: Scope::Stage | Scope::Run }))
+}
+
+fn review_answer(line: &str) -> Answer {
+    match verdict(line) {
+        // In a sentence such as "no tests yet", the first word is part of what is said.
+        Some(Answer::Deny { feedback: Some(_), scope }) if line.to_lowercase().starts_with("no ") => {
+            Answer::Deny { feedback: Some(line.into()), scope }
+        }
+        Some(answer) => answer,
+        None => Answer::Text { text: line.into() },
+    }
 }
 
 pub fn asks_for_editor(line: &str) -> bool {
     ["e", "edit"].iter().any(|word| line.trim().eq_ignore_ascii_case(word))
 }
 
-/// An empty file is no answer, and a document that comes back as it was is kept.
+/// Takes an answer from the user's editor. An empty file is no answer, and a document that comes back as it was is kept.
 pub fn answer_in_editor(request: &Interaction) -> Result<Answer, Error> {
     let refusal = |why| Error::new(ErrorCode::BadArgument, why).with_hint(request.respond_line());
     let start = match request.kind {
@@ -165,24 +214,27 @@ pub fn answer_in_editor(request: &Interaction) -> Result<Answer, Error> {
             return Err(refusal("this request has no text to edit"));
         }
     };
-    match text_input::from_editor(start)? {
-        text if text.trim().is_empty() => Err(refusal("the text is empty, so the request stays open")),
-        text if text.trim_end() == start.replace("\r\n", "\n").trim_end() => Ok(Answer::Approve { scope: Scope::Once }),
-        text => Ok(Answer::Text { text }),
+    let text = text_input::from_editor(start)?;
+    if text.trim().is_empty() {
+        return Err(refusal("the text is empty, so the request stays open"));
     }
+    let is_unchanged = text.trim_end() == start.replace("\r\n", "\n").trim_end();
+    Ok(if is_unchanged { Answer::Approve { scope: Scope::Once } } else { Answer::Text { text } })
 }
 
+/// Whether the line is a bare yes or no.
 pub fn looks_like_an_approval(line: &str) -> bool {
     matches!(yes_or_no(line.trim()), Some(Answer::Approve { .. } | Answer::Deny { feedback: None, .. }))
 }
 
 fn yes_or_no(line: &str) -> Option<Answer> {
-    let (word, rest) = line.split_once([' ', ',', ':']).map_or((line, ""), |(word, rest)| (word, rest.trim()));
-    match (word.to_lowercase().as_str(), rest) {
+    let (word, rest) = line.split_once([' ', ',', ':']).unwrap_or((line, ""));
+    match (word.to_lowercase().as_str(), rest.trim()) {
         ("y" | "yes", "") => Some(Answer::Approve { scope: Scope::Once }),
         ("s", "") => Some(Answer::Approve { scope: Scope::Stage }),
         ("r", "") => Some(Answer::Approve { scope: Scope::Run }),
-        ("n" | "no", why) => Some(Answer::Deny { feedback: (!why.is_empty()).then(|| why.into()), scope: Scope::Once }),
+        ("n" | "no", "") => Some(Answer::Deny { feedback: None, scope: Scope::Once }),
+        ("n" | "no", why) => Some(Answer::Deny { feedback: Some(why.into()), scope: Scope::Once }),
         _ => None,
     }
 }

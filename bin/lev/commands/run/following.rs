@@ -5,8 +5,10 @@ use std::process::ExitCode;
 use lev_client::{Client, Follower, Turn};
 use lev_protocol::{Error, MessageId, RunId, Subscribe};
 
-use crate::terminal;
+use crate::terminal::{self, progress};
 use crate::watch::{self, Watch};
+
+const STARTING: &str = "starting the run";
 
 #[derive(clap::Args)]
 pub struct Following {
@@ -22,27 +24,34 @@ pub struct Following {
 }
 
 impl Following {
-    /// `begin` gives `count` runs a message, and returns them with its number.
+    /// Calls `begin`, and then stays if the flags and the terminal call for it.
+    ///
+    /// `begin` gives `count` runs a message, and returns them with that message's number.
     pub async fn follow(
         self,
         mut client: Client,
         count: u32,
         begin: impl AsyncFnOnce(&mut Client) -> Result<(Vec<RunId>, MessageId), Error>,
     ) -> Result<ExitCode, Error> {
-        let streams = !self.json && count == 1 && (self.wait || (!self.detach && terminal::is_interactive()));
+        let stays = self.wait || (!self.detach && terminal::is_interactive());
+        let prints_transcript = stays && !self.json && count == 1;
+        if !prints_transcript && !self.wait {
+            progress::wait_for(Some(STARTING));
+            begin(&mut client).await?;
+            return Ok(ExitCode::SUCCESS);
+        }
+
         // From here on Ctrl-C must cancel the run, even if it comes before the run's id.
-        let interrupts = (streams || self.wait).then(watch::interrupts).transpose()?;
-        terminal::progress::wait_for(Some("starting the run"));
-        let all_events = if self.wait && !streams {
-            Some(Follower::start(client.link(), Subscribe::default()).await?)
+        let interrupts = watch::interrupts()?;
+        progress::wait_for(Some(STARTING));
+        if prints_transcript {
+            let (runs, message) = begin(&mut client).await?;
+            Watch::turn(client, runs[0].clone(), Turn::of(message)).run(interrupts).await
         } else {
-            None
-        };
-        let (runs, message) = begin(&mut client).await?;
-        match (interrupts, all_events) {
-            (Some(interrupts), Some(events)) => watch::wait_for_all(client, events, &runs, message, interrupts).await,
-            (Some(interrupts), None) => Watch::turn(client, runs[0].clone(), Turn::of(message)).run(interrupts).await,
-            (None, _) => Ok(ExitCode::SUCCESS),
+            // The subscription stands before the runs start, so that it misses none of their events.
+            let events = Follower::start(client.link(), Subscribe::default()).await?;
+            let (runs, message) = begin(&mut client).await?;
+            watch::wait_for_all(client, events, &runs, message, interrupts).await
         }
     }
 }
