@@ -24,7 +24,7 @@ impl Entry {
     pub fn new(first_line: &str) -> Self {
         let kind = match label_and_text(first_line) {
             Some(("stage", stage)) => EntryKind::StageEntered(stage.trim_end().into()),
-            Some(("next", stage)) => EntryKind::StageLeftFor(stage.trim_end().into()),
+            Some(("next", edge)) => EntryKind::StageLeftFor(target_of(edge).into()),
             Some(("user", _)) => EntryKind::UserMessage,
             Some(("agent", _)) => EntryKind::Reply,
             Some(_) | None => EntryKind::Other,
@@ -67,4 +67,12 @@ impl Entry {
 fn label_and_text(lines: &str) -> Option<(&str, &str)> {
     let (_time, rest) = lines.split_once(' ')?;
     rest.split_once(": ")
+}
+
+/// The stage in `STAGE (CONDITION)`.
+fn target_of(edge: &str) -> &str {
+    match edge.rsplit_once(" (") {
+        Some((stage, _condition)) => stage,
+        None => edge.trim_end(),
+    }
 }

@@ -89,3 +89,27 @@ impl Merge {
         Some(Rank { is_unannounced: !is_announced, time: first.time(), lacks_task: !has_task, distance, stage })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn visits_within_one_second_follow_the_route_and_not_the_blueprints_order() {
+        let log =
+            |entries: &[&str]| entries.iter().map(|it| format!("2026-01-01T00:00:00Z {it}\n")).collect::<String>();
+        let plan = log(&["stage: plan", "user: Do it.", "next: review (always)"]);
+        let review = log(&["stage: review", "agent: Second.", "next: build (llm_choice)"]);
+        let build = log(&["stage: build", "agent: Third."]);
+
+        let mut merge = Merge::default();
+        for (stage, text) in [&plan, &build, &review].into_iter().enumerate() {
+            merge.add(stage, text);
+        }
+        let mut merged = String::new();
+        while let Some(entry) = merge.next(None) {
+            merged += entry.lines();
+        }
+        assert_eq!(merged, [plan, review, build].concat());
+    }
+}
