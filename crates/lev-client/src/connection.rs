@@ -86,7 +86,7 @@ impl Connection {
 
         // A copy of a home has the link to the original's socket.
         let is_link = path != link.home.socket();
-        if is_link && welcome.home.is_some() && welcome.home != link.home.path().canonicalize().ok() {
+        if is_link && welcome.home != link.home.path().canonicalize().ok() {
             return Err(not_running());
         }
         Ok((connection, welcome))
