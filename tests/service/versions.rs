@@ -81,10 +81,12 @@ fn an_operation_or_a_field_that_the_daemon_lacks_is_named_with_the_way_out() {
     let w = World::with_replies([done()]);
     start_older_daemon(&w, env!("CARGO_PKG_VERSION"));
     let run = w.run(&[]);
-    for (arguments, word) in [(&["run", "-t", "Do it.", "--via", "pi"][..], "via"), (&["takeover", &run], "takeover")] {
+    let unknown_field = (&["run", "-t", "Do it.", "--via", "pi"][..], "unknown field `via`");
+    let unknown_operation = (&["takeover", &run][..], "unknown variant `takeover`");
+    for (arguments, words) in [unknown_field, unknown_operation] {
         let ran = w.lev(arguments);
-        let message = format!("the daemon is older than this lev, and does not know `{word}`");
-        ran.failed_with(1, &format!("error: {message}\nhint: `lev daemon restart` replaces it"));
+        ran.failed_with(1, &format!("error: the daemon is another version of lev: the request is not valid: {words}"));
+        assert_has(&ran.err, "\nhint: `lev daemon restart` replaces it");
         assert_eq!(ran.out, "");
     }
 }

@@ -20,16 +20,14 @@ pub(crate) fn warn_if_different(home: &Home, release: &str) {
     }
 }
 
+/// Adds the cause and the remedy to a `bad_frame` error.
+///
 /// This client sends no malformed frame, so a daemon that refuses one does not know something in it.
 pub(crate) fn explain(home: &Home, refusal: Error) -> Error {
     if refusal.code != ErrorCode::BadFrame {
         return refusal;
     }
-    let unknown = refusal.message.split_once("unknown ").and_then(|(_, rest)| rest.split('`').nth(1));
-    let message = match unknown {
-        Some(name) => format!("the daemon is older than this lev, and does not know `{name}`"),
-        None => format!("the daemon is another version of lev: {}", refusal.message),
-    };
+    let message = format!("the daemon is another version of lev: {}", refusal.message);
     Error::new(refusal.code, message).with_hint(remedy(home))
 }
 
