@@ -204,7 +204,9 @@ pub fn asks_for_editor(line: &str) -> bool {
     ["e", "edit"].iter().any(|word| line.trim().eq_ignore_ascii_case(word))
 }
 
-/// Takes an answer from the user's editor. An empty file is no answer, and a document that comes back as it was is kept.
+/// Takes an answer from the user's editor.
+///
+/// An empty file is no answer, and a document that comes back as it was is kept.
 pub fn answer_in_editor(request: &Interaction) -> Result<Answer, Error> {
     let refusal = |why| Error::new(ErrorCode::BadArgument, why).with_hint(request.respond_line());
     let start = match request.kind {

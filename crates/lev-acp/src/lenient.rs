@@ -1,6 +1,8 @@
 //! Reads a host's JSON into types, and passes over whatever has another shape than expected.
 //!
-//! The schema's own types refuse a whole message, or drop a whole entry, over one odd field. Real hosts send such fields.
+//! The schema's own types refuse a whole message, or drop a whole entry, over one odd field.
+//!
+//! Real hosts send such fields.
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};

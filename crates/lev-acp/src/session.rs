@@ -392,7 +392,9 @@ impl Session {
         }
     }
 
-    /// Parts from the run after the host has gone. Gas City means "stop" by that, but an editor may only have been closed.
+    /// Parts from the run after the host has gone.
+    ///
+    /// Gas City means "stop" by that, but an editor may only have been closed.
     async fn leave(&mut self) {
         self.hand_over_waiting_prompts().await;
         if self.host.is_gas_city() && self.is_working() && !self.is_detached {

@@ -1,4 +1,6 @@
-//! Announces tool calls to the client and keeps them up to date. Of a descendant's calls, only those that ask are shown.
+//! Announces tool calls to the client and keeps them up to date.
+//!
+//! Of a descendant's calls, only those that ask are shown.
 //!
 //! Invariant: a call that was announced gets a final status before its turn's result.
 

@@ -124,8 +124,13 @@ impl Session {
 
     /// Tells the client of a change that was made elsewhere.
     pub(super) async fn follow_options(&mut self, update: &TranscriptUpdate) {
-        let differs = matches!(update, TranscriptUpdate::ModeChanged(mode) if *mode != self.options.mode)
-            || matches!(update, TranscriptUpdate::ModelChosen { model, .. } if self.options.model.as_ref() != Some(model));
+        let differs = if let TranscriptUpdate::ModeChanged(mode) = update {
+            *mode != self.options.mode
+        } else if let TranscriptUpdate::ModelChosen { model, .. } = update {
+            self.options.model.as_ref() != Some(model)
+        } else {
+            false
+        };
         // The event may be older than a change that this client has made since, so the daemon is asked.
         if differs && self.configure(None, None).await.is_ok() {
             self.announce_options().await;

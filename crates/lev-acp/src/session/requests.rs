@@ -107,7 +107,9 @@ impl Session {
         }
     }
 
-    /// Puts the open requests again at the start of a turn. They may have been withdrawn, or put before this prompt was.
+    /// Puts the open requests again at the start of a turn.
+    ///
+    /// They may have been withdrawn, or put before this prompt was.
     pub(super) async fn ask_again(&mut self) {
         for open in self.requests.iter_mut().filter(|open| matches!(open.presentation, Presentation::AsText)) {
             open.presentation = Presentation::NotYet;

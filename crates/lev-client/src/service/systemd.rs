@@ -9,7 +9,9 @@ use super::{Definition, MARK, Service, control, resolved};
 
 const TARGET: &str = "default.target";
 
-/// The unit's name, and the files that it may be in, best first. An editor or a cron job may lack the shell's variables.
+/// The unit's name, and the files that it may be in, best first.
+///
+/// An editor or a cron job may lack the shell's variables.
 pub(super) fn name_and_files(user: &Path, stem: &str) -> (String, Vec<PathBuf>) {
     let name = format!("{stem}.service");
     let mut folders = Vec::new();
