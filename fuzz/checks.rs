@@ -74,9 +74,9 @@ fn provider_streams(input: &[u8]) {
 fn agent_streams(input: &[u8]) {
     for agent in ["claude", "codex", "gemini", "pi", "amp", "gemini-acp"] {
         for heard in lev_delegate::replay(&lev_delegate::Adapters::default().get(agent).unwrap(), input) {
-            if let lev_core::Heard::Session(Some(id)) = &heard {
+            if let lev_core::AgentReport::Session(Some(id)) = &heard {
                 assert!(id.starts_with(|first: char| first.is_alphanumeric()), "{agent}: {id}");
-            } else if let lev_core::Heard::Used { cost_usd: Some(cost), .. } = heard {
+            } else if let lev_core::AgentReport::Used { cost_usd: Some(cost), .. } = heard {
                 assert!(cost.is_finite() && cost >= 0.0, "{agent}: {cost}");
             }
         }

@@ -1,7 +1,10 @@
 //! A run as a pure state machine.
 //!
-//! [`Run::handle`] turns an input into events, [`Run::advance`] says what follows by itself or what the run needs
-//! from outside, and [`Run::apply`] folds an event into the state.
+//! [`Run::handle`] turns an input into events, and [`Run::advance`] says what follows by itself or what the run needs
+//! from outside. [`Run::apply`] folds an event into the state, and [`Run::effects`] lists what the daemon must do once
+//! events are stored.
+//!
+//! Each folder holds one part of a run's state, with private fields, and the decisions that are about it.
 //!
 //! Invariant: there is no I/O, clock or randomness here, and `apply` decides nothing. Replaying a run's events gives
 //! the state that the run had.
@@ -16,21 +19,26 @@ mod run;
 mod stages;
 mod views;
 
-pub use calls::own_tools::Contact;
+pub use calls::Clearance;
+pub use calls::resolve::{ChildTool, ContextTool, RegionFileTool, ToolKind, Toolbox};
 pub use calls::review::{Action, Review, ShellCommand, ShellLine};
 pub use calls::seen_files::{Knowledge, SeenFiles, Sighting};
+pub use children::Children;
 pub use children::delegation::Delegation;
-pub use children::{Assignment, Errand, Outcome, Recruit};
-pub use context::conversation::{Entry, Exchange, Part, Reply, Stop, ToolCall};
+pub use children::task::{Assignment, ChildSource, ChildTask, Outcome};
+pub use children::tools::ChildRequest;
+pub use context::messages::{Entry, Exchange, Part, Reply, Stop, ToolCall};
 pub use context::prompt::ModelRequest;
-pub use external::{Access, GuestCall, Heard, Hosted, Meter, Readiness, Via};
+pub use external::ExternalAgent;
+pub use external::types::{AgentAccess, AgentCall, AgentReport, AgentStart, ExternalEvent, Meter, Via};
 pub use models::call::NO_MESSAGE;
-pub use models::failures::PATIENCE_MS;
-pub use models::{ModelChoice, ModelPlan};
-pub use permissions::Rights;
+pub use models::failures::{Failure, FailureKind, PATIENCE_MS};
+pub use models::{ModelChoice, ModelPlan, Models};
+pub use permissions::rights::Rights;
 pub use permissions::trust::{ProjectTrust, TrustAnswer};
-pub use run::event::{EVENT_VERSION, Event, Launch, Settings};
-pub use run::fork::Heritage;
-pub use run::input::{Failure, FailureKind, Input, Message, Need, Opening, Step, Tick};
-pub use run::{Clearance, Run};
+pub use run::event::{EVENT_VERSION, Event};
+pub use run::fork::ForkState;
+pub use run::input::{Input, Message, Need, Step, Tick, TurnSetup};
+pub use run::launch::{Launch, Settings};
+pub use run::{Effect, Run};
 pub use stages::output::Outputs;

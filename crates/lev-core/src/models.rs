@@ -1,15 +1,16 @@
-//! Which model each call goes to.
+//! Model calls: which model each goes to, how it starts and ends, and what follows a failure.
 
 pub(crate) mod call;
 pub(crate) mod failures;
 
 use lev_blueprint::ModelTable;
-use lev_protocol::{Budget, EndReason, Error, ErrorCode};
+use lev_protocol::{EndReason, Price};
 use serde::{Deserialize, Serialize};
 
-use crate::run::Phase;
 use crate::{Event, Run};
+use failures::Outage;
 
+/// A model at a provider, with its limits and its price.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ModelChoice {
     pub provider: String,
@@ -20,7 +21,7 @@ pub struct ModelChoice {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_output_limit_guessed: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub price: Option<lev_protocol::Price>,
+    pub price: Option<Price>,
 }
 
 impl ModelChoice {
@@ -30,13 +31,13 @@ impl ModelChoice {
     }
 }
 
-/// The models that could be had when the run began.
+/// The models that a run's stages are to use, out of those that could be had when the run began.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ModelPlan {
     /// For each stage, its model and then its failovers. Empty when one model does everything.
     pub stages: Vec<Vec<ModelChoice>>,
-    /// Without it, the stage's model writes the summaries.
+    /// The model that writes the summaries. Without it, the stage's model does.
     pub summariser: Option<ModelChoice>,
     /// A model that the user picked after the spawn. Like `--model`, it holds for children too.
     pub picked: Option<String>,
@@ -48,82 +49,168 @@ impl ModelPlan {
     }
 }
 
+/// The models of a run, and how its calls to them have gone.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Models {
+    plan: ModelPlan,
+    current: Option<ModelChoice>,
+    /// The model of the call in flight, which the user may have replaced since.
+    answering: Option<ModelChoice>,
+    /// The name of the model that the conversation was last sent to.
+    author: String,
+    /// How many models of the stage's list have been given up in this visit.
+    failovers: usize,
+    /// How many attempts of the current call have failed.
+    failures: u32,
+    /// Set from the end of a call's quick tries until a reply comes.
+    outage: Option<Outage>,
+}
+
+impl Models {
+    pub fn plan(&self) -> &ModelPlan {
+        &self.plan
+    }
+
+    /// The model that the stage is using.
+    pub fn current(&self) -> Option<&ModelChoice> {
+        self.current.as_ref()
+    }
+
+    pub(crate) fn author(&self) -> &str {
+        &self.author
+    }
+
+    pub(crate) fn outage(&self) -> Option<&Outage> {
+        self.outage.as_ref()
+    }
+
+    pub(crate) fn window_tokens(&self) -> u64 {
+        self.current().map_or(0, |model| model.window_tokens)
+    }
+
+    /// The model that writes summaries.
+    pub(crate) fn summariser(&self) -> Option<&ModelChoice> {
+        self.plan.summariser.as_ref().or(self.current())
+    }
+
+    /// The model with which a visit to this stage begins.
+    pub(crate) fn first_of(&self, stage: usize) -> Option<&ModelChoice> {
+        self.plan.stages.get(stage).and_then(|models| models.first()).or(self.current())
+    }
+
+    /// The event that makes `model` the current one, unless it is.
+    fn switch_to(&self, model: &ModelChoice) -> Option<Event> {
+        if self.current() == Some(model) { None } else { Some(Event::ModelChosen(model.clone())) }
+    }
+
+    /// The event that goes back to the first model of a stage, unless that is the current one.
+    pub(crate) fn switch_to_first(&self, stage: usize) -> Option<Event> {
+        self.switch_to(self.first_of(stage)?)
+    }
+
+    /// The events that put `plan` and `model` in the place of those that differ from them.
+    pub(crate) fn switch_plan(&self, plan: ModelPlan, model: &ModelChoice) -> Vec<Event> {
+        let mut events = Vec::new();
+        if plan != self.plan {
+            events.push(Event::ModelsPlanned(Box::new(plan)));
+        }
+        events.extend(self.switch_to(model));
+        events
+    }
+
+    pub(crate) fn set_plan(&mut self, plan: ModelPlan) {
+        self.plan = plan;
+    }
+
+    pub(crate) fn choose(&mut self, model: ModelChoice) {
+        self.current = Some(model);
+    }
+
+    pub(crate) fn start_call(&mut self, is_summary: bool) {
+        if is_summary {
+            self.answering = self.summariser().cloned();
+        } else {
+            self.answering = self.current.clone();
+            self.author = self.current().map(ModelChoice::name).unwrap_or_default();
+        }
+    }
+
+    pub(crate) fn count_failure(&mut self) {
+        self.failures += 1;
+    }
+
+    pub(crate) fn count_failover(&mut self) {
+        self.failovers += 1;
+        self.failures = 0;
+    }
+
+    /// The next round of tries begins with the stage's first model again, unless it is for a summary.
+    pub(crate) fn note_outage(&mut self, outage: Outage, is_summary: bool) {
+        self.outage = Some(outage);
+        if !is_summary {
+            self.failovers = 0;
+        }
+    }
+
+    pub(crate) fn forget_failures(&mut self) {
+        self.failures = 0;
+        self.outage = None;
+    }
+
+    /// A run that is resumed after an outage gets its quick tries again.
+    pub(crate) fn resume(&mut self) {
+        if self.outage.is_some() {
+            self.forget_failures();
+        }
+    }
+
+    pub(crate) fn enter_stage(&mut self) {
+        self.failovers = 0;
+    }
+
+    /// After a failed turn, the stage's list is tried from its start.
+    pub(crate) fn start_turn(&mut self, last_end: Option<EndReason>) {
+        self.forget_failures();
+        if last_end == Some(EndReason::Failed) {
+            self.failovers = 0;
+        }
+    }
+
+    pub(crate) fn end_turn(&mut self) {
+        self.outage = None;
+    }
+}
+
 impl Run {
-    /// A limit on cost cannot be kept with a model whose price is unknown.
-    pub fn check_prices<'a>(
-        &self,
-        budget: Budget,
-        models: impl IntoIterator<Item = &'a ModelChoice>,
-    ) -> Result<(), Error> {
-        let unpriced = models.into_iter().find(|model| model.price.is_none() && budget.max_cost_usd.is_some());
-        let Some(name) = unpriced.map(ModelChoice::name) else { return Ok(()) };
-        let hint = format!(
-            "set input_price and output_price under [model_capabilities.\"{name}\"] for new runs, or use --max-tokens"
-        );
-        let hint = if self.via().is_some() { "that agent reports no cost; use --max-tokens".into() } else { hint };
-        let message = format!("the price of {name} is not known, so a limit on cost cannot be kept");
-        Err(Error::new(ErrorCode::BadArgument, message).with_hint(hint))
-    }
-
-    pub fn model(&self) -> Option<&ModelChoice> {
-        self.model.as_ref()
-    }
-
     /// The model with which the next turn begins. After a failure, the stage's list is tried from its start.
     pub fn next_turns_model(&self) -> Option<&ModelChoice> {
-        let has_failed = matches!(&self.phase, Phase::Ended(ending) if ending.reason == EndReason::Failed);
-        if has_failed { self.first_model(self.stage_index) } else { self.model() }
-    }
-
-    pub fn model_plan(&self) -> &ModelPlan {
-        &self.plan
+        let has_failed = self.ending().is_some_and(|ending| ending.reason == EndReason::Failed);
+        if has_failed { self.models().first_of(self.stage_index()) } else { self.models().current() }
     }
 
     /// The model that the next call goes to.
     pub fn called_model(&self) -> Option<&ModelChoice> {
-        if self.summary.is_some() { self.summariser() } else { self.model() }
+        if self.context().is_summarising() { self.models().summariser() } else { self.models().current() }
     }
 
     /// The blueprint's settings for the next call. A summary takes none.
     pub fn called_table(&self) -> Option<&ModelTable> {
-        self.summary.is_none().then(|| &self.stage().model)
-    }
-
-    pub(crate) fn summariser(&self) -> Option<&ModelChoice> {
-        self.plan.summariser.as_ref().or(self.model())
-    }
-
-    /// The model with which a visit to this stage begins.
-    pub(crate) fn first_model(&self, stage: usize) -> Option<&ModelChoice> {
-        self.plan.stages.get(stage).and_then(|models| models.first()).or(self.model())
-    }
-
-    pub(crate) fn switch_to(&self, model: &ModelChoice) -> Option<Event> {
-        (self.model() != Some(model)).then(|| Event::ModelChosen(model.clone()))
+        if self.context().is_summarising() { None } else { Some(&self.stage().model) }
     }
 
     /// The model that takes over if the next call's fails. A summary has none.
     pub fn failover(&self) -> Option<&ModelChoice> {
-        self.plan.stages.get(self.stage_index).filter(|_| self.summary.is_none())?.get(self.visit.failovers + 1)
+        if self.context().is_summarising() {
+            return None;
+        }
+        let models = self.models();
+        models.plan.stages.get(self.stage_index())?.get(models.failovers + 1)
     }
 
     /// Turns to the stage's next model, if it has one.
-    pub(crate) fn fail_over(&self, why: &str) -> Option<[Event; 3]> {
+    pub(crate) fn fail_over(&self, why: &str) -> Option<Vec<Event>> {
         let next = self.failover()?;
-        let text = format!("{} failed, so {} takes over: {why}", self.model()?.name(), next.name());
-        Some([Event::Noticed { text }, Event::FailedOver, Event::ModelChosen(next.clone())])
-    }
-
-    pub(crate) fn window_tokens(&self) -> u64 {
-        self.model().map_or(0, |model| model.window_tokens)
-    }
-
-    /// The window of which a region's budget is a share: the smallest among the stages that see it.
-    pub(crate) fn window_of(&self, region: &str) -> u64 {
-        let own = self.window_tokens();
-        let windows = self.plan.stages.iter().filter_map(|models| Some(models.first()?.window_tokens));
-        let smaller = windows.zip(self.blueprint.stages.values()).filter(|(window, _)| *window < own);
-        let seeing = smaller.filter(|(_, stage)| self.blueprint.region(stage, region).is_some());
-        seeing.map(|(window, _)| window).min().unwrap_or(own)
+        let text = format!("{} failed, so {} takes over: {why}", self.models().current()?.name(), next.name());
+        Some(vec![Event::Noticed { text }, Event::FailedOver, Event::ModelChosen(next.clone())])
     }
 }

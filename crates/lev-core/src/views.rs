@@ -1,6 +1,6 @@
 //! What others are shown of a run and its events.
 
-pub(crate) mod inspection;
-pub(crate) mod notification;
-pub(crate) mod publish;
+mod inspection;
+mod notification;
+mod publish;
 pub(crate) mod status;

@@ -7,7 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use lev_core::Access;
+use lev_core::AgentAccess;
 use lev_protocol::text::excerpt;
 use lev_protocol::{Env, Error, ErrorCode};
 use serde::Deserialize;
@@ -88,7 +88,7 @@ pub struct Adapter {
 #[derive(Clone, Debug)]
 pub struct TurnOptions {
     pub prompt: String,
-    pub access: Access,
+    pub access: AgentAccess,
     pub model: Option<String>,
     pub effort: Option<String>,
     pub session: Option<String>,
@@ -184,15 +184,15 @@ impl Adapter {
     }
 
     /// The agent's mode for this access, or `None` if it has no permission modes.
-    pub fn mode(&self, access: Access) -> Option<&PermissionMode> {
+    pub fn mode(&self, access: AgentAccess) -> Option<&PermissionMode> {
         match access {
-            Access::Ask => self.ask.as_ref(),
-            Access::Plan => self.plan.as_ref(),
-            Access::Full => self.full.as_ref().or(self.ask.as_ref()),
+            AgentAccess::Ask => self.ask.as_ref(),
+            AgentAccess::Plan => self.plan.as_ref(),
+            AgentAccess::Full => self.full.as_ref().or(self.ask.as_ref()),
         }
     }
 
-    pub(crate) fn mode_name(&self, access: Access) -> Option<&str> {
+    pub(crate) fn mode_name(&self, access: AgentAccess) -> Option<&str> {
         self.mode(access)?.name.as_deref()
     }
 
@@ -234,7 +234,7 @@ impl Adapter {
     /// The arguments for one turn. Those for which the table's `args` have no placeholder come last.
     pub fn args(&self, options: &TurnOptions) -> Result<Vec<String>, String> {
         let name = &self.name;
-        if options.access == Access::Plan && self.plan.is_none() {
+        if options.access == AgentAccess::Plan && self.plan.is_none() {
             return Err(format!("{name} has no plan mode; choose another mode"));
         }
         let fits_in_argument = options.prompt.len() <= MAX_PROMPT_ARGUMENT_BYTES && !options.prompt.contains('\0');

@@ -12,7 +12,7 @@ mod pi;
 mod tests;
 mod usage;
 
-use lev_core::{Access, Heard};
+use lev_core::{AgentAccess, AgentReport};
 use serde_json::Value;
 
 use crate::state::TurnState;
@@ -38,11 +38,11 @@ pub(crate) fn open(adapter: &Adapter, options: &TurnOptions, turn: &mut TurnStat
 
     let mode = adapter.mode_name(options.access);
     turn.mode = mode.map(str::to_owned);
-    let narrow_modes = [Access::Ask, Access::Plan].into_iter().filter_map(|access| adapter.mode_name(access));
+    let narrow_modes = [AgentAccess::Ask, AgentAccess::Plan].into_iter().filter_map(|access| adapter.mode_name(access));
     turn.narrow_modes = narrow_modes.map(str::to_owned).collect();
 
     if let Some(mode) = mode
-        && options.access == Access::Ask
+        && options.access == AgentAccess::Ask
         && !adapter.can_ask()
         && options.session.is_none()
     {
@@ -53,7 +53,7 @@ pub(crate) fn open(adapter: &Adapter, options: &TurnOptions, turn: &mut TurnStat
         ));
     }
     if mode.is_none() || !adapter.format.reports_mode() {
-        turn.reports.push(Heard::Unverified);
+        turn.reports.push(AgentReport::Unverified);
     }
 
     match adapter.format {

@@ -1,6 +1,6 @@
 //! Words a failed turn for the user, with the fix where the failure shows one.
 
-use lev_core::Heard;
+use lev_core::AgentReport;
 use lev_process::{ProcessEnding, ProcessExit};
 use lev_protocol::text::head_and_tail;
 
@@ -27,7 +27,7 @@ pub(crate) fn report(adapter: &Adapter, options: &TurnOptions, exit: &ProcessExi
     let name = &adapter.name;
     let ending = describe(&exit.ending);
     let why = match turn.outcome.take() {
-        Some(Ok(())) => return turn.reports.push(Heard::Ended(Ok(()))),
+        Some(Ok(())) => return turn.reports.push(AgentReport::Ended(Ok(()))),
         Some(Err(why)) => format!("{name} failed: {why}"),
         None if exit.diagnostics.is_empty() => format!("{name} {ending} before it finished its turn"),
         None => format!("{name} {ending} before it finished its turn; it said: {}", exit.diagnostics),
@@ -41,13 +41,13 @@ pub(crate) fn report(adapter: &Adapter, options: &TurnOptions, exit: &ProcessExi
     let shows = |signs: &[&str]| signs.iter().any(|sign| has_words(&lower_case, sign));
     let failed_to_resume = options.session.is_some() && turn.session.is_none();
     if failed_to_resume && shows(SIGNS_OF_LOST_SESSION) {
-        turn.reports.push(Heard::Session(None));
+        turn.reports.push(AgentReport::Session(None));
         error += "; the next message starts a new conversation";
     } else if shows(SIGNS_OF_NO_SIGN_IN) {
         error += &format!("; to sign in, {}", adapter.sign_in.as_deref().unwrap_or("run that agent by itself"));
     }
 
-    let end = if turn.is_out_of_money { Heard::OutOfMoney(error) } else { Heard::Ended(Err(error)) };
+    let end = if turn.is_out_of_money { AgentReport::OutOfMoney(error) } else { AgentReport::Ended(Err(error)) };
     turn.reports.push(end);
 }
 

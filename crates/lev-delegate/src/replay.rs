@@ -1,15 +1,15 @@
 //! Reads an agent's output with no process behind it.
 
-use lev_core::{Access, Heard};
+use lev_core::{AgentAccess, AgentReport};
 
 use crate::state::TurnState;
 use crate::{Adapter, TurnOptions, dialect, json};
 
 /// What a run would be told of a turn in which the agent printed `output` and had every question approved.
-pub fn replay(adapter: &Adapter, output: &[u8]) -> Vec<Heard> {
+pub fn replay(adapter: &Adapter, output: &[u8]) -> Vec<AgentReport> {
     let options = TurnOptions {
         prompt: "Work.".into(),
-        access: Access::Ask,
+        access: AgentAccess::Ask,
         model: None,
         effort: None,
         session: None,
@@ -27,7 +27,7 @@ pub fn replay(adapter: &Adapter, output: &[u8]) -> Vec<Heard> {
         }
         dialect.read(&json::parse_line(line), &mut turn);
         for report in std::mem::take(&mut turn.reports) {
-            if let Heard::Asked { ask, .. } = &report {
+            if let AgentReport::Asked { ask, .. } = &report {
                 dialect.answer(ask, None, &mut turn);
             }
             all.push(report);

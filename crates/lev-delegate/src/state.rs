@@ -5,7 +5,7 @@
 use std::collections::HashSet;
 use std::mem::take;
 
-use lev_core::{GuestCall, Heard, Meter};
+use lev_core::{AgentCall, AgentReport, Meter};
 use lev_protocol::text::{excerpt, head_and_tail};
 use lev_protocol::{CallResult, CallStatus, Usage};
 use serde_json::Value;
@@ -23,7 +23,7 @@ pub(crate) const MAX_OPEN: usize = 256;
 #[derive(Default)]
 pub(crate) struct TurnState {
     /// What the run has not been told yet.
-    pub reports: Vec<Heard>,
+    pub reports: Vec<AgentReport>,
     /// What the agent has not been sent yet.
     pub input: String,
     /// It is set once the turn is over.
@@ -106,20 +106,20 @@ impl TurnState {
             return self.halt(why);
         }
         self.session = Some(id.clone());
-        self.reports.push(Heard::Session(Some(id)));
+        self.reports.push(AgentReport::Session(Some(id)));
     }
 
     pub fn add_text(&mut self, piece: &str) {
         self.text.push_str(piece);
-        self.report_piece(piece, Heard::Text);
+        self.report_piece(piece, AgentReport::Text);
     }
 
     pub fn add_thinking(&mut self, piece: &str) {
         self.thinking.push_str(piece);
-        self.report_piece(piece, Heard::Thinking);
+        self.report_piece(piece, AgentReport::Thinking);
     }
 
-    fn report_piece(&mut self, piece: &str, report: fn(String) -> Heard) {
+    fn report_piece(&mut self, piece: &str, report: fn(String) -> AgentReport) {
         if !piece.is_empty() {
             self.reports.push(report(piece.to_owned()));
         }
@@ -137,29 +137,29 @@ impl TurnState {
         if self.text.is_empty() && self.thinking.is_empty() {
             return;
         }
-        self.reports.push(Heard::Said { text: take(&mut self.text), thinking: take(&mut self.thinking) });
+        self.reports.push(AgentReport::Said { text: take(&mut self.text), thinking: take(&mut self.thinking) });
     }
 
     pub fn notice(&mut self, text: &str) {
-        self.reports.push(Heard::Notice(excerpt(text, 500)));
+        self.reports.push(AgentReport::Notice(excerpt(text, 500)));
     }
 
     /// Reports a call, unless it is open already.
-    pub fn start_call(&mut self, call: GuestCall) {
+    pub fn start_call(&mut self, call: AgentCall) {
         self.end_reply();
         let is_new = self.open_calls.insert(call.id.clone());
         if is_new {
-            self.reports.push(Heard::Called(call));
+            self.reports.push(AgentReport::Called(call));
         }
         self.check_open_count(self.open_calls.len());
     }
 
     /// Reports that the agent asks whether it may make a call.
-    pub fn ask(&mut self, request_id: &Value, call: GuestCall) {
+    pub fn ask(&mut self, request_id: &Value, call: AgentCall) {
         self.end_reply();
         self.open_asks += 1;
         self.open_calls.insert(call.id.clone());
-        self.reports.push(Heard::Asked { ask: request_id.to_string(), call });
+        self.reports.push(AgentReport::Asked { ask: request_id.to_string(), call });
         self.check_open_count(self.open_asks.max(self.open_calls.len()));
     }
 
@@ -178,12 +178,12 @@ impl TurnState {
             None => text.to_owned(),
         };
         let result = CallResult { exit_code, ..CallResult::new(status, text) };
-        self.reports.push(Heard::Returned { id, result });
+        self.reports.push(AgentReport::Returned { id, result });
     }
 
     pub fn report_usage(&mut self, usage: Usage, cost_usd: Option<f64>) {
         let cost_usd = cost_usd.map(|cost| cost.max(0.0));
-        self.reports.push(Heard::Used { usage, cost_usd, meter: self.meter });
+        self.reports.push(AgentReport::Used { usage, cost_usd, meter: self.meter });
     }
 
     /// What a running total has grown by. One that has shrunk has started again, unless it is 0, as after a failure.

@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use lev_core::{Heard, Meter};
+use lev_core::{AgentReport, Meter};
 use lev_process::{AgentCommand, PipedProcess, Pipes, Supervisors};
 use lev_protocol::lines::{Line, LineReader};
 use lev_protocol::{MAX_FRAME_BYTES, RunId};
@@ -57,7 +57,7 @@ impl AgentTurn {
         self,
         supervisors: &Supervisors,
         commands: mpsc::UnboundedReceiver<TurnCommand>,
-        reports: mpsc::Sender<Heard>,
+        reports: mpsc::Sender<AgentReport>,
     ) {
         let rollout = self.rollout().await;
         let started = supervisors.start_agent(&self.run, &self.options.workdir, self.command.clone()).await;
@@ -65,7 +65,7 @@ impl AgentTurn {
             Ok(started) => started,
             Err(error) => {
                 let why = format!("cannot start {} in {}: {error}", self.adapter.name, self.options.workdir.display());
-                let _ = reports.send(Heard::Ended(Err(why))).await;
+                let _ = reports.send(AgentReport::Ended(Err(why))).await;
                 return;
             }
         };
@@ -115,7 +115,7 @@ struct RunningTurn<'a> {
     dialect: Box<dyn Dialect>,
     state: TurnState,
     commands: mpsc::UnboundedReceiver<TurnCommand>,
-    reports: mpsc::Sender<Heard>,
+    reports: mpsc::Sender<AgentReport>,
     /// It is there until Codex's mode has been checked.
     rollout: Option<Rollout>,
     is_frozen: bool,
@@ -236,7 +236,7 @@ impl RunningTurn<'_> {
 }
 
 /// Passes on what the run has not been told yet. A run that is slow to store it holds the agent back.
-async fn send_reports(reports: &mpsc::Sender<Heard>, state: &mut TurnState) {
+async fn send_reports(reports: &mpsc::Sender<AgentReport>, state: &mut TurnState) {
     for report in std::mem::take(&mut state.reports) {
         let _ = reports.send(report).await;
     }

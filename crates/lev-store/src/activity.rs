@@ -103,15 +103,15 @@ fn describe(event: &Event) -> Option<(&'static str, String)> {
         | Event::FailedOver
         | Event::OutageLasted(_)
         | Event::SettingsRenewed(_)
-        | Event::SeedsPaid
+        | Event::DeferredSeedsLoaded
         | Event::KeptMessagesDropped { .. }
         | Event::ImagesDropped
         | Event::DocumentKept { .. }
         | Event::TimeUsed { .. }
         | Event::BudgetSet(_)
         | Event::Noted { .. }
-        | Event::ErrandBegun(_)
-        | Event::ErrandEnded { .. }
+        | Event::ChildTaskBegun(_)
+        | Event::ChildTaskEnded { .. }
         | Event::Deleted
         | Event::Spawned(_)
         | Event::RegionSeeded { .. }
@@ -124,7 +124,7 @@ fn describe(event: &Event) -> Option<(&'static str, String)> {
         | Event::ReplyStarted { .. }
         | Event::ReplyAbandoned { .. }
         | Event::TokensUsed { .. }
-        | Event::Hosted(_)
+        | Event::External(_)
         | Event::ContextMeasured { .. }
         | Event::CallStarted { .. }
         | Event::CallInterrupted { .. }

@@ -1,4 +1,4 @@
-//! What the world finds out about a call before it is judged.
+//! What the daemon finds out about a call before it is judged.
 
 use std::path::PathBuf;
 
@@ -9,6 +9,7 @@ use lev_protocol::{Artifact, CallPreview, Grant, InteractionKind, PlanStep};
 pub enum Review {
     /// The call cannot run, for a reason that the model is told.
     Invalid(String),
+    /// The call asks the user something.
     Question {
         kind: InteractionKind,
         prompt: String,
@@ -16,16 +17,21 @@ pub enum Review {
         /// A document to review or to edit.
         body: Option<String>,
     },
+    /// The call submits the run's output, with these files.
     Output(String, Vec<Artifact>),
+    /// The call replaces the plan that front ends show.
     Plan(Vec<PlanStep>),
+    /// The call does something, for which it needs permission.
     Action(Action),
 }
 
+/// What a call would do, in the detail that its permission depends on.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Action {
     pub preview: CallPreview,
     /// Those of the preview's paths that lie outside the workdir.
     pub outside: Vec<PathBuf>,
+    /// Set if the call runs a shell line.
     pub shell: Option<ShellLine>,
     /// Stands for the diff in the preview.
     pub stamp: Option<String>,
@@ -45,11 +51,12 @@ pub struct ShellLine {
     pub writes: bool,
 }
 
+/// One of the commands in a shell line.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ShellCommand {
     /// The grant that covers it.
     pub grant: Grant,
-    /// Empty unless every word is known in advance and none points outside the workdir.
+    /// Its words. They are empty unless every word is known in advance and none points outside the workdir.
     pub plain_words: Vec<String>,
     /// It does nothing that `read_file` and `list_dir` could not.
     pub only_reads: bool,

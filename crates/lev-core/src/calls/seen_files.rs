@@ -32,7 +32,7 @@ pub enum Knowledge {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 struct SeenFile {
     version: String,
-    /// In order, and with gaps between them.
+    /// The bytes that were seen, in order, and with gaps between them.
     ranges: Vec<Range<usize>>,
 }
 
@@ -89,7 +89,7 @@ impl SeenFiles {
         self.files.contains_key(path)
     }
 
-    /// `newer` are sightings that have not been added yet.
+    /// What is known of a file that has this version and length now. `newer` are sightings that have not been added yet.
     pub fn knowledge(&self, newer: &[Sighting], path: &Path, version: &str, length: usize) -> Knowledge {
         let mut file = self.files.get(path).cloned().unwrap_or_default();
         for sighting in newer.iter().filter(|sighting| sighting.path == path) {

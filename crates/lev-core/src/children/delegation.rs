@@ -2,16 +2,15 @@
 //!
 //! Invariant: a later turn is a keyed message and then a wait, so after a crash it is neither lost nor sent twice.
 
-use lev_blueprint::tools::DELEGATE;
 use lev_protocol::text::excerpt;
 use lev_protocol::{CallId, CallResult, CallStatus};
 use serde::{Deserialize, Serialize};
 
-use crate::calls::own_tools::Deed;
-use crate::children::Purpose;
-use crate::{Assignment, Contact, Errand, Event, Recruit, Run, ToolCall};
+use super::task::Purpose;
+use crate::calls::internal::ToolEffect;
+use crate::{Assignment, ChildRequest, ChildSource, ChildTask, Event, Run, ToolCall, ToolKind};
 
-/// The tool's arguments.
+/// The arguments of a call of `delegate`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Delegation {
@@ -21,54 +20,55 @@ pub struct Delegation {
     pub effort: Option<String>,
     pub folder: Option<String>,
     pub worktree: Option<bool>,
+    /// An earlier child, whose conversation the prompt continues.
     pub conversation: Option<String>,
     pub timeout_secs: Option<u32>,
 }
 
 impl Run {
-    /// The agents that `delegate` offers in this turn.
-    pub fn delegates(&self) -> &[String] {
-        &self.turn.settings.delegates
-    }
-
-    /// The arguments, if this is a sound call of `delegate`.
+    /// The arguments of a call with no result yet, if it is a sound call of `delegate`.
     pub fn delegation(&self, call: CallId) -> Option<Delegation> {
-        let call = &self.pending_call(call)?.call;
-        (call.tool == DELEGATE && self.class_of(DELEGATE).is_some()).then(|| call.parse().ok())?
+        let ToolKind::Delegate = self.resolve_call(call) else { return None };
+        self.pending_call(call)?.call.parse().ok()
     }
 
-    pub(crate) fn delegate(&self, call: CallId, wanted: Delegation) -> Result<Deed, String> {
-        if !self.delegates().contains(&wanted.agent) {
-            let (agent, installed) = (excerpt(&wanted.agent, 80), self.delegates().join(", "));
-            return Err(format!("`{agent}` is not an installed agent; you have: {installed}"));
+    /// What the call would do, or what to tell the model about its arguments.
+    pub(crate) fn delegate(&self, call: &ToolCall) -> Result<ToolEffect, String> {
+        let mut delegation: Delegation = call.parse()?;
+        let installed = &self.settings().delegates;
+        if !installed.contains(&delegation.agent) {
+            let agent = excerpt(&delegation.agent, 80);
+            return Err(format!("`{agent}` is not an installed agent; you have: {}", installed.join(", ")));
         }
-        if wanted.prompt.trim().is_empty() {
+        if delegation.prompt.trim().is_empty() {
             return Err("`prompt` is empty".into());
         }
-        if wanted.timeout_secs == Some(0) {
+        if delegation.timeout_secs == Some(0) {
             return Err("`timeout_secs` must be above 0".into());
         }
-        if let Some(handle) = &wanted.conversation {
-            return Ok(Deed::Contact(self.child(handle)?, Contact::Tell { message: wanted.prompt, region: None }));
+
+        // The prompt is stored once, as the message or the assignment.
+        let prompt = std::mem::take(&mut delegation.prompt);
+        if let Some(conversation) = &delegation.conversation {
+            let child = self.children().find(conversation)?;
+            return Ok(ToolEffect::ChildRequest(child, ChildRequest::Message { message: prompt, region: None }));
         }
-        self.may_hire(1)?;
-        Ok(Deed::Errand(Errand {
-            call,
-            purpose: Purpose::Result,
-            assignments: vec![Assignment { label: excerpt(&wanted.prompt, 40), task: wanted.prompt.clone() }],
-            recruit: Some(Recruit::Other(Box::new(Delegation { prompt: String::new(), ..wanted }))),
-            at_once: 1,
-            awaited: Vec::new(),
-        }))
+        self.check_child_limits(1)?;
+        let assignment = Assignment { label: excerpt(&prompt, 40), task: prompt };
+        let source = ChildSource::External(Box::new(delegation));
+        Ok(ToolEffect::ChildTask(ChildTask::single(call.id, Purpose::Result, source, assignment)))
     }
 
-    /// Once a conversation has its next prompt, the call goes on to wait for the reply.
-    pub(crate) fn await_delegate(&self, call: &ToolCall, sent: &CallResult) -> Option<Vec<Event>> {
-        let is_cancelled = self.hold == Some(crate::run::Hold::Cancelling);
-        let handle = self.delegation(call.id)?.conversation.filter(|_| sent.status == CallStatus::Completed)?;
-        Some(vec![match is_cancelled {
-            true => Event::finished(call, CallResult::new(CallStatus::Cancelled, "the user cancelled the turn")),
-            false => Event::ErrandBegun(Box::new(self.wait_for(call.id, &handle).ok()?)),
-        }])
+    /// Once a conversation has been sent its next prompt, the call goes on to wait for the reply.
+    pub(crate) fn await_delegate(&self, call: &ToolCall, sent: &CallResult) -> Option<Event> {
+        if sent.status != CallStatus::Completed {
+            return None;
+        }
+        let conversation = self.delegation(call.id)?.conversation?;
+        if self.is_cancelling() {
+            return Some(Event::finished(call, CallResult::new(CallStatus::Cancelled, "the user cancelled the turn")));
+        }
+        let child = self.children().find(&conversation).ok()?;
+        Some(Event::ChildTaskBegun(Box::new(ChildTask::waiting(call.id, Purpose::Result, vec![child]))))
     }
 }

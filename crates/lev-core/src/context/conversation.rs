@@ -1,178 +1,30 @@
-//! The messages that the model sees, in a form that belongs to no provider.
-//!
-//! Invariant: a reply and the results of its calls are one entry, so they stay or leave together.
+//! The conversation: its entries in order, and which of them may leave to make room.
 
-use lev_protocol::text::excerpt;
-use lev_protocol::{CallId, CallResult, Prompt};
-use serde::de::DeserializeOwned;
+use lev_protocol::{CallId, CallResult};
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
 
-/// What an image costs, in the bytes of text that would cost as much.
-const IMAGE_BYTES: usize = 6400;
-/// The markup around one message.
-const ENVELOPE_BYTES: usize = 32;
+use super::size::cut;
+use crate::{Entry, Exchange, Part, ToolCall};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Reply {
-    /// In the order in which the model wrote them.
-    pub parts: Vec<Part>,
-    pub stop: Stop,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Stop {
-    Finished,
-    MaxTokens,
-    Refusal,
-    /// The provider broke off a long turn and wants the conversation sent again.
-    Unfinished,
-    Cancelled,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Part {
-    Text(String),
-    Thinking {
-        text: String,
-        signature: Option<String>,
-    },
-    /// Reasoning that only its provider can read. It goes back unchanged.
-    Sealed(serde_json::Value),
-    Call(ToolCall),
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct ToolCall {
-    /// Given by the run when the reply arrives.
-    pub id: CallId,
-    /// The id on the wire. The run replaces one that is empty or already in use.
-    pub wire_id: String,
-    pub tool: String,
-    /// As written, which may not be JSON.
-    pub arguments: String,
-    /// Signed data that travels with the call.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub sealed: Option<serde_json::Value>,
-}
-
-impl ToolCall {
-    /// The arguments as JSON, or as a string when they are not.
-    pub fn arguments_value(&self) -> serde_json::Value {
-        serde_json::from_str(&self.arguments).unwrap_or_else(|_| self.arguments.as_str().into())
-    }
-
-    /// The arguments, or what to tell the model about them.
-    pub fn fields(&self) -> Result<Map<String, Value>, String> {
-        let written = || excerpt(&self.arguments, 200);
-        match serde_json::from_str(&self.arguments) {
-            Ok(Value::Object(fields)) => Ok(fields),
-            Ok(_) => Err(format!("the arguments must be a JSON object, and you sent: {}", written())),
-            Err(error) => Err(format!("the arguments are not valid JSON ({error}); you sent: {}", written())),
-        }
-    }
-
-    /// The arguments as a `T`, or what to tell the model about them.
-    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, String> {
-        let bad = |error: serde_json::Error| format!("bad arguments: {}", excerpt(&error.to_string(), 300));
-        serde_json::from_value(Value::Object(self.fields()?)).map_err(bad)
-    }
-}
-
-impl Reply {
-    pub fn estimate_tokens(&self) -> u64 {
-        let calls: usize = self.calls().map(|call| call.tool.len() + call.arguments.len()).sum();
-        crate::context::window::tokens(self.text().len() + self.thinking().len() + calls)
-    }
-
-    pub fn text(&self) -> String {
-        self.parts.iter().filter_map(|part| if let Part::Text(text) = part { Some(&**text) } else { None }).collect()
-    }
-
-    pub fn thinking(&self) -> String {
-        self.parts
-            .iter()
-            .filter_map(|part| if let Part::Thinking { text, .. } = part { Some(&**text) } else { None })
-            .collect()
-    }
-
-    pub fn calls(&self) -> impl Iterator<Item = &ToolCall> {
-        self.parts.iter().filter_map(|part| if let Part::Call(call) = part { Some(call) } else { None })
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Exchange {
-    /// `provider/model`. Reasoning goes back only to the model that wrote it.
-    pub author: String,
-    pub reply: Reply,
-    /// One for each call, in the calls' order. All are present by the next model call.
-    pub results: Vec<Option<CallResult>>,
-}
-
-impl Exchange {
-    pub fn answered_calls(&self) -> impl Iterator<Item = (&ToolCall, &CallResult)> {
-        self.reply.calls().zip(&self.results).filter_map(|(call, result)| Some((call, result.as_ref()?)))
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Entry {
-    User(Prompt),
-    /// From lev itself. It is sent in the user's role.
-    Note(String),
-    Exchange(Exchange),
-}
-
-impl Entry {
-    pub(crate) fn bytes(&self) -> usize {
-        let content = match self {
-            Self::User(prompt) => prompt.text.len() + prompt.images.len() * IMAGE_BYTES,
-            Self::Note(text) => text.len(),
-            Self::Exchange(exchange) => {
-                let parts = exchange.reply.parts.iter().map(|part| match part {
-                    Part::Text(text) | Part::Thinking { text, .. } => text.len(),
-                    Part::Sealed(_) => 0,
-                    Part::Call(call) => call.tool.len() + call.arguments.len() + ENVELOPE_BYTES,
-                });
-                parts.sum::<usize>() + self.result_bytes()
-            }
-        };
-        content + self.items() * ENVELOPE_BYTES
-    }
-
-    pub(crate) fn result_bytes(&self) -> usize {
-        self.exchange().map_or(0, |exchange| exchange.results.iter().flatten().map(|result| result.text.len()).sum())
-    }
-
-    /// The number of chat messages that it makes.
-    pub(crate) fn items(&self) -> usize {
-        1 + self.exchange().map_or(0, |exchange| exchange.results.len())
-    }
-
-    pub fn exchange(&self) -> Option<&Exchange> {
-        if let Self::Exchange(exchange) = self { Some(exchange) } else { None }
-    }
-}
-
+/// What the user, lev and the model have said, as far as it is still in the prompt.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Conversation {
-    /// Each with its number. The first is the task.
+    /// Each entry with its number. The first is the task.
     entries: Vec<(u32, Entry)>,
+    /// How many entries there have been, which is the number of the next.
     added: u32,
     /// The number of the first entry of this turn.
     turn_start: u32,
     /// Entries were dropped with no summary in their place.
-    pub has_gap: bool,
+    pub(super) has_gap: bool,
     /// What the user said in entries that have left, oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub kept_messages: Vec<KeptMessage>,
+    pub(super) kept_messages: Vec<KeptMessage>,
 }
 
+/// A message of the user's whose entry has left the conversation, and which the model is still shown.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct KeptMessage {
+pub(super) struct KeptMessage {
     pub number: u32,
     pub text: String,
     /// A summary has taken it in, though not word for word.
@@ -182,6 +34,30 @@ pub(crate) struct KeptMessage {
 impl Conversation {
     pub fn entries(&self) -> impl DoubleEndedIterator<Item = &Entry> {
         self.entries.iter().map(|(_, entry)| entry)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    /// An estimate of what all the entries add to a prompt.
+    pub fn bytes(&self) -> usize {
+        self.entries().map(Entry::bytes).sum()
+    }
+
+    /// The size of the first message, which never leaves.
+    pub fn task_bytes(&self) -> usize {
+        self.entries().next().map_or(0, Entry::bytes)
+    }
+
+    pub fn kept_bytes(&self) -> usize {
+        self.kept_messages.iter().map(|message| message.text.len()).sum()
+    }
+
+    /// The sizes of the results in the last exchange.
+    pub fn newest_result_sizes(&self) -> Vec<usize> {
+        let Some(exchange) = self.last_exchange() else { return Vec::new() };
+        exchange.results.iter().flatten().map(|result| result.text.len()).collect()
     }
 
     pub fn numbered(&self) -> &[(u32, Entry)] {
@@ -201,15 +77,19 @@ impl Conversation {
         self.turn_start = self.added;
     }
 
+    /// Takes out all that this turn has added.
     pub fn forget_turn(&mut self) {
         let kept = self.entries.iter().take_while(|(number, _)| *number < self.turn_start).count();
         self.entries.truncate(kept);
-        self.has_gap &= kept > 1;
+        if kept <= 1 {
+            self.has_gap = false;
+        }
     }
 
     /// Takes out the last reply if a call of it has no result.
     pub fn forget_open_exchange(&mut self) {
-        self.entries.retain(|(_, entry)| entry.exchange().is_none_or(|it| it.results.iter().all(Option::is_some)));
+        self.entries
+            .retain(|(_, entry)| entry.exchange().is_none_or(|exchange| exchange.results.iter().all(Option::is_some)));
     }
 
     pub fn last_exchange(&self) -> Option<&Exchange> {
@@ -217,7 +97,9 @@ impl Conversation {
     }
 
     fn exchanges_mut(&mut self) -> impl DoubleEndedIterator<Item = &mut Exchange> {
-        self.entries.iter_mut().filter_map(|(_, entry)| if let Entry::Exchange(it) = entry { Some(it) } else { None })
+        self.entries
+            .iter_mut()
+            .filter_map(|(_, entry)| if let Entry::Exchange(exchange) = entry { Some(exchange) } else { None })
     }
 
     /// The place for the result of a call of the last reply.
@@ -247,13 +129,13 @@ impl Conversation {
         self.settled().filter(move |(number, _)| *number < kept_from)
     }
 
-    /// `dropped` is in order.
+    /// Takes out the entries with these numbers, which must be in order.
     pub fn drop_entries(&mut self, dropped: &[u32]) {
         self.entries.retain(|(number, _)| dropped.binary_search(number).is_err());
         self.drop_signatures();
     }
 
-    /// For entries that are about to leave.
+    /// Keeps what the user said in the entries that are about to leave.
     pub fn keep_user_messages(&mut self, leaving: &[u32], is_summarised: bool) {
         for (number, entry) in self.entries.iter().filter(|(number, _)| leaving.binary_search(number).is_ok()) {
             if let Entry::User(prompt) = entry {
@@ -268,10 +150,15 @@ impl Conversation {
         self.drop_signatures();
     }
 
-    /// The size of all images as they are sent.
+    /// The size of all images as they are sent, or `None` if there are none.
     pub fn image_data_bytes(&self) -> Option<usize> {
-        let prompts = self.entries().filter_map(|entry| if let Entry::User(it) = entry { Some(it) } else { None });
-        prompts.flat_map(|prompt| &prompt.images).map(|image| image.data.len()).reduce(|all, one| all + one)
+        let mut sizes = Vec::new();
+        for entry in self.entries() {
+            if let Entry::User(prompt) = entry {
+                sizes.extend(prompt.images.iter().map(|image| image.data.len()));
+            }
+        }
+        if sizes.is_empty() { None } else { Some(sizes.iter().sum()) }
     }
 
     pub fn drop_newest_images(&mut self) {
@@ -288,8 +175,10 @@ impl Conversation {
     }
 
     pub fn cut_results(&mut self, max_bytes: usize) {
-        let results = self.exchanges_mut().next_back().into_iter().flat_map(|it| it.results.iter_mut().flatten());
-        results.for_each(|result| crate::context::window::cut(&mut result.text, max_bytes));
+        let Some(newest) = self.exchanges_mut().next_back() else { return };
+        for result in newest.results.iter_mut().flatten() {
+            cut(&mut result.text, max_bytes);
+        }
     }
 
     pub fn has_signatures(&self) -> bool {

@@ -3,60 +3,63 @@
 //! Invariant: pinned content is never touched, and nothing is dropped before the model has read it. The user's own
 //! messages go last. Trimming takes more than it must, so that the provider's cache is lost rarely.
 
-use lev_blueprint::{CONVERSATION, Region, RegionKind, Strategy};
-use lev_protocol::text::{counted, excerpt, head_and_tail};
+use std::cmp::Reverse;
 
-use crate::context::regions::{Item, Origin, View};
+use lev_blueprint::{CONVERSATION, Region, RegionKind, Strategy};
+use lev_protocol::text::{counted, excerpt};
+
+use super::regions::{Item, Origin, RegionView};
+use super::size::{CUT_NOTE_BYTES, MIN_CUT_BYTES, PromptSize, tokens};
 use crate::{Entry, Event, Run};
 
-const BYTES_PER_TOKEN: u64 = 4;
-/// The most of one tool result that the model sees, however large its window.
-const MAX_RESULT_BYTES: usize = 100_000;
-/// A text is never cut shorter than this.
-const MIN_CUT_BYTES: usize = 256;
-/// The most that the note about a cut adds to a text.
-const CUT_NOTE_BYTES: usize = 100;
 /// The defaults of `max_items`, `overflow` and `compact_count`.
 const DEFAULT_COUNT: usize = 10;
 
-#[derive(Clone, Copy)]
-pub(crate) struct Size {
-    /// The system prompt, the tools and lev's own notes.
-    fixed_bytes: usize,
-    conversation_bytes: usize,
+/// An amount of content, in both of the measures that a region can be limited by.
+#[derive(Clone, Copy, Default)]
+struct Amount {
+    bytes: usize,
+    items: usize,
 }
 
-impl Size {
-    fn total_bytes(self) -> usize {
-        self.fixed_bytes + self.conversation_bytes
+impl Amount {
+    fn of_bytes(bytes: usize) -> Self {
+        Self { bytes, items: 0 }
     }
 
-    pub fn estimate_tokens(self) -> u64 {
-        tokens(self.total_bytes())
-    }
-}
-
-pub(crate) fn tokens(bytes: usize) -> u64 {
-    (bytes as u64).div_ceil(BYTES_PER_TOKEN)
-}
-
-pub(crate) fn bytes(tokens: u64) -> usize {
-    usize::try_from(tokens.saturating_mul(BYTES_PER_TOKEN)).unwrap_or(usize::MAX)
-}
-
-/// Takes the middle out of a text that is longer than `max_bytes`, and says so in its place.
-pub(crate) fn cut(text: &mut String, max_bytes: usize) {
-    if let Some((head, tail)) = head_and_tail(text, max_bytes) {
-        let cut = text.len() - head.len() - tail.len();
-        *text = format!("{head}\n[{cut} bytes were cut to fit the context; ask for less at a time]\n{tail}");
+    fn of_items(items: usize) -> Self {
+        Self { bytes: 0, items }
     }
 }
 
-/// How far to cut each of these texts so that they lose `excess_bytes` in all, if any can get shorter.
-fn cut_length(sizes: impl Iterator<Item = usize> + Clone, excess_bytes: usize) -> Option<usize> {
-    let share = sizes.clone().sum::<usize>().saturating_sub(excess_bytes).checked_div(sizes.clone().count())?;
+/// The numbers of the first candidates that together free `wanted`, in both of its measures.
+fn first_to_free(candidates: impl Iterator<Item = (u32, Amount)>, mut wanted: Amount) -> Vec<u32> {
+    let mut chosen = Vec::new();
+    for (number, amount) in candidates {
+        if wanted.bytes == 0 && wanted.items == 0 {
+            break;
+        }
+        chosen.push(number);
+        wanted.bytes = wanted.bytes.saturating_sub(amount.bytes);
+        wanted.items = wanted.items.saturating_sub(amount.items);
+    }
+    chosen
+}
+
+/// How far to cut each of the texts of these sizes so that they lose `excess_bytes` in all, if any can get shorter.
+fn cut_length(sizes: &[usize], excess_bytes: usize) -> Option<usize> {
+    let longest = *sizes.iter().max()?;
+    let share = sizes.iter().sum::<usize>().saturating_sub(excess_bytes) / sizes.len();
     let max_bytes = share.saturating_sub(CUT_NOTE_BYTES).max(MIN_CUT_BYTES);
-    (excess_bytes > 0 && sizes.max()? > max_bytes + CUT_NOTE_BYTES).then_some(max_bytes)
+    if excess_bytes > 0 && longest > max_bytes + CUT_NOTE_BYTES { Some(max_bytes) } else { None }
+}
+
+/// Cuts the long ones among `items`, so that they lose `excess_bytes` in all.
+fn cut_items(view: RegionView<'_>, items: &[&Item], excess_bytes: usize) -> Option<Vec<Event>> {
+    let sizes: Vec<_> = items.iter().map(|item| view.bytes_of(item) - item.key_bytes()).collect();
+    let max_bytes = cut_length(&sizes, excess_bytes)?;
+    let long = items.iter().filter(|item| item.text.len() > max_bytes + CUT_NOTE_BYTES);
+    Some(long.map(|item| Event::ItemCut { region: view.name.to_owned(), item: item.id, max_bytes }).collect())
 }
 
 /// How much must go from `used` so that a quarter of `limit` is free, or 0 while it is within the limit.
@@ -64,277 +67,292 @@ fn excess(used: usize, limit: usize) -> usize {
     if used > limit { used - limit / 4 * 3 } else { 0 }
 }
 
-pub(crate) fn most_items(region: &Region) -> usize {
-    match region.kind {
-        RegionKind::Hashmap => region.max_entries.unwrap_or(usize::MAX),
-        RegionKind::SlidingWindow => region.max_items.unwrap_or(DEFAULT_COUNT),
-        _ => usize::MAX,
+/// How many items a region may hold.
+pub(super) fn max_items(region: &Region) -> usize {
+    if region.kind == RegionKind::Hashmap {
+        return region.max_entries.unwrap_or(usize::MAX);
     }
-}
-
-/// How many of a region's `items` must go.
-fn excess_items(region: &Region, items: usize) -> usize {
-    let excess = items.saturating_sub(most_items(region));
-    match (region.kind, region.strategy) {
-        (RegionKind::Hashmap, _) | (RegionKind::SlidingWindow, Strategy::PerItem) => excess,
-        (RegionKind::SlidingWindow, Strategy::Bulk) if excess > region.overflow.unwrap_or(DEFAULT_COUNT) => excess,
-        (RegionKind::SlidingWindow, Strategy::Compact) if excess > 0 => {
-            excess.max(region.compact_count.unwrap_or(DEFAULT_COUNT))
-        }
-        _ => 0,
+    if region.kind == RegionKind::SlidingWindow {
+        return region.max_items.unwrap_or(DEFAULT_COUNT);
     }
+    usize::MAX
 }
 
-/// The numbers of the first candidates, each given with its bytes and its items, that make up both amounts.
-fn oldest(candidates: impl Iterator<Item = (u32, usize, usize)>, mut bytes: usize, mut items: usize) -> Vec<u32> {
-    let wanted = candidates.map_while(|(number, own_bytes, own_items)| {
-        let is_needed = bytes > 0 || items > 0;
-        (bytes, items) = (bytes.saturating_sub(own_bytes), items.saturating_sub(own_items));
-        is_needed.then_some(number)
-    });
-    wanted.collect()
-}
-
-fn prefers_summary(region: &Region) -> bool {
-    region.kind == RegionKind::Compacting || region.strategy == Strategy::Compact
+/// How many items must go from a region that holds `count`.
+fn excess_items(region: &Region, count: usize) -> usize {
+    let excess = count.saturating_sub(max_items(region));
+    if excess == 0 || region.kind != RegionKind::SlidingWindow {
+        return excess;
+    }
+    match region.strategy {
+        Strategy::PerItem => excess,
+        Strategy::Bulk if excess > region.overflow.unwrap_or(DEFAULT_COUNT) => excess,
+        Strategy::Bulk => 0,
+        Strategy::Compact => excess.max(region.compact_count.unwrap_or(DEFAULT_COUNT)),
+    }
 }
 
 impl Run {
-    /// The part of the window that is kept free for the reply.
-    fn reserved_tokens(&self) -> u64 {
-        self.max_output_tokens().min(self.window_tokens() / 4)
-    }
+    /// The next events that bring the prompt toward its limits. There are none when it is as near as it can get, and
+    /// an error when that is still more than the window.
+    pub(crate) fn shrink(&self, size: PromptSize) -> Result<Option<Vec<Event>>, String> {
+        // Nothing is given up for a prompt that can never fit.
+        self.check_window(size.tokens().saturating_sub(tokens(self.spare_bytes())))?;
 
-    /// Never below 1,000: a provider that counts less may have truncated the prompt.
-    pub(crate) fn per_mille(&self) -> u64 {
-        self.gauge.per_mille.clamp(1000, 4000)
-    }
-
-    /// The size that a whole prompt is kept under.
-    pub(crate) fn room_bytes(&self) -> usize {
-        let window = self.window_tokens();
-        let room = (window - self.reserved_tokens().max(window / 10)).saturating_mul(1000) / self.per_mille();
-        bytes(room.min(self.gauge.narrowed_tokens.unwrap_or(u64::MAX)))
-    }
-
-    /// How much more can be pinned. The rest of the prompt is left three tenths of the room.
-    pub(crate) fn pinnable_bytes(&self) -> usize {
-        let kept = self.views().filter(|view| view.keeps_all()).map(|view| view.render(view.prompted()).len());
-        let task = self.conversation.entries().next().map_or(0, Entry::bytes);
-        let pinned = kept.sum::<usize>() + task + self.instructions().len() + self.gauge.tool_bytes;
-        (self.room_bytes() / 10 * 7).saturating_sub(pinned)
-    }
-
-    /// The most of one result of this tool that the model is shown.
-    pub fn max_result_bytes(&self, tool: &str) -> usize {
-        let routing = self.stage().tool_routing.as_ref();
-        let region = routing.map(|routing| routing.region_of(tool)).filter(|region| *region != CONVERSATION);
-        let fitting = match region.and_then(|region| self.view(region)) {
-            Some(view) => view.budget_bytes.saturating_sub(2 * MIN_CUT_BYTES).min(self.room_bytes() / 3),
-            None => self.conversation_limit_bytes(0) / 3,
-        };
-        let wished = routing.and_then(|routing| routing.max_tokens_of(tool)).map_or(usize::MAX, bytes);
-        fitting.clamp(4 * MIN_CUT_BYTES, MAX_RESULT_BYTES).min(wished.max(1))
-    }
-
-    pub(crate) fn measure(&self, tool_bytes: usize) -> Size {
-        let notes = self.stand_ins().chain(self.route_question()).map(|text| Entry::Note(text).bytes());
-        Size {
-            fixed_bytes: self.system_prompt().0.len() + tool_bytes + notes.sum::<usize>(),
-            conversation_bytes: self.conversation.entries().map(Entry::bytes).sum(),
+        // The least harmful step comes first.
+        let events = self
+            .fit_regions()
+            .or_else(|| self.drop_kept_messages(Kept::Summarised, self.room_bytes() / 8))
+            .or_else(|| self.make_room_in_regions(size))
+            .or_else(|| self.fit_conversation(size))
+            .or_else(|| self.last_resort(size));
+        match events {
+            Some(events) if events.is_empty() => Ok(None),
+            Some(events) => Ok(Some(events)),
+            None => self.check_window(size.tokens()).map(|()| None),
         }
     }
 
-    pub(crate) fn conversation_limit_bytes(&self, fixed_bytes: usize) -> usize {
-        // The task has a region of its own, so it does not count against the conversation's budget.
-        let task = self.conversation.entries().next().map_or(0, Entry::bytes);
-        let budget = self.view(CONVERSATION).map_or(usize::MAX, |view| self.limit_bytes(view));
-        self.room_bytes().saturating_sub(fixed_bytes).min(budget.saturating_add(task))
-    }
-
-    /// The size at which a region starts to lose its oldest content.
-    fn limit_bytes(&self, view: View<'_>) -> usize {
-        if view.region.kind == RegionKind::Compacting && self.can_summarise() {
-            return bytes(view.region.compaction_tokens(tokens(view.budget_bytes)));
+    fn check_window(&self, needed_tokens: u64) -> Result<(), String> {
+        let window_tokens = self.models().window_tokens();
+        if needed_tokens <= window_tokens {
+            return Ok(());
         }
-        view.budget_bytes
-    }
-
-    /// The regions that can give way, the conversation's summary included.
-    fn yielding(&self) -> impl Iterator<Item = View<'_>> {
-        self.views().filter(|view| !view.keeps_all()).chain(self.view(CONVERSATION))
-    }
-
-    /// What may leave a region, oldest first.
-    fn stale<'a>(&self, view: View<'a>) -> impl Iterator<Item = &'a Item> + use<'a> {
-        let replies = self.replies;
-        view.prompted().filter(move |item| item.origin != Origin::Summary && item.born < replies)
-    }
-
-    /// The bytes that trimming could free, if it went as far as it can.
-    fn spare_bytes(&self) -> usize {
-        let beyond_cut = |size: usize| size.saturating_sub(MIN_CUT_BYTES + CUT_NOTE_BYTES);
-        let droppable = self.conversation.droppable().map(|(_, entry)| entry.bytes());
-        let newest = self.conversation.last_exchange().into_iter().flat_map(|it| it.results.iter().flatten());
-        let regions = self.yielding().map(|view| {
-            let stale: usize = self.stale(view).map(|item| view.bytes_of(item)).sum();
-            stale + beyond_cut(view.used_bytes() - stale)
-        });
-        let kept = self.conversation.kept_messages.iter().map(|message| message.text.len());
-        droppable.chain(newest.map(|result| beyond_cut(result.text.len()))).chain(regions).chain(kept).sum()
+        Err(format!(
+            "the prompt needs about {needed_tokens} tokens and the model's window is {window_tokens}; send less, or set \
+             max_context_tokens under [model_capabilities] if the window is larger"
+        ))
     }
 
     /// A smaller limit after an overflow, or `None` if the prompt cannot get smaller.
     pub(crate) fn narrowed_estimate(&self) -> Option<u64> {
-        let narrowed = self.gauge.last_estimate_tokens * 3 / 4;
-        (self.spare_bytes() > 0 && self.gauge.narrowed_tokens != Some(narrowed)).then_some(narrowed)
+        let calibration = self.context().calibration();
+        let narrowed = calibration.last_estimate_tokens() * 3 / 4;
+        if self.spare_bytes() == 0 || calibration.narrowed_tokens() == Some(narrowed) {
+            return None;
+        }
+        Some(narrowed)
     }
 
-    /// The next events that bring the prompt toward its limits, or none when it is as near as it can get.
-    pub(crate) fn shrink(&self, size: Size) -> Result<Vec<Event>, String> {
-        let check = |needed: u64| match self.window_tokens() {
-            window if needed > window => Err(format!(
-                "the prompt needs about {needed} tokens and the model's window is {window}; send less, or set \
-                 max_context_tokens under [model_capabilities] if the window is larger"
-            )),
-            _ => Ok(Vec::new()),
-        };
-        // Nothing is given up for a prompt that can never fit.
-        check(size.estimate_tokens().saturating_sub(tokens(self.spare_bytes())))?;
-        let step = (self.views().filter(|view| !view.keeps_all()).find_map(|view| self.fit_region(view)))
-            .or_else(|| self.drop_kept_messages(true, self.room_bytes() / 8))
-            .or_else(|| self.make_room(size))
-            .or_else(|| self.fit_conversation(size))
-            .or_else(|| self.last_resort(size));
-        step.map_or_else(|| check(size.estimate_tokens()), Ok)
+    /// The regions that can give way, the conversation's summary included.
+    fn shrinkable_views(&self) -> impl Iterator<Item = RegionView<'_>> {
+        self.prompted_views().filter(|view| !view.keeps_all()).chain(self.view(CONVERSATION))
     }
 
-    /// Drops or summarises a region's oldest items.
-    fn thin_out(&self, view: View<'_>, bytes: usize) -> Option<Vec<Event>> {
-        self.give_up(view, oldest(self.stale(view).map(|item| (item.id, view.bytes_of(item), 1)), bytes, 0))
+    /// The items that may leave a region because the model has read them, oldest first.
+    fn read_items<'a>(&self, view: RegionView<'a>) -> impl Iterator<Item = &'a Item> + use<'a> {
+        let replies = self.context().replies;
+        view.prompted().filter(move |item| item.origin != Origin::Summary && item.replies_before < replies)
     }
 
-    fn give_up(&self, view: View<'_>, items: Vec<u32>) -> Option<Vec<Event>> {
+    /// Whether the region's content is summarised, rather than dropped, when it has to go.
+    fn is_summarised(&self, view: RegionView<'_>) -> bool {
+        let prefers_summary = view.region.kind == RegionKind::Compacting || view.region.strategy == Strategy::Compact;
+        prefers_summary && self.can_summarise()
+    }
+
+    /// The bytes that trimming could free, if it went as far as it can.
+    fn spare_bytes(&self) -> usize {
+        let cuttable = |bytes: usize| bytes.saturating_sub(MIN_CUT_BYTES + CUT_NOTE_BYTES);
+        let conversation = &self.context().conversation;
+        let mut spare = conversation.kept_bytes();
+        spare += conversation.droppable().map(|(_, entry)| entry.bytes()).sum::<usize>();
+        spare += conversation.newest_result_sizes().into_iter().map(cuttable).sum::<usize>();
+        for view in self.shrinkable_views() {
+            let read_bytes = view.total_bytes(self.read_items(view));
+            spare += read_bytes + cuttable(view.used_bytes() - read_bytes);
+        }
+        spare
+    }
+
+    /// Drops or summarises a region's oldest items, until `bytes` are free.
+    fn free_oldest(&self, view: RegionView<'_>, bytes: usize) -> Option<Vec<Event>> {
+        let candidates = self.read_items(view).map(|item| (item.id, Amount::of_bytes(view.bytes_of(item))));
+        self.remove_items(view, first_to_free(candidates, Amount::of_bytes(bytes)))
+    }
+
+    /// Frees `bytes` in the first region of this kind that has something to give.
+    fn free_in_kind(&self, kind: RegionKind, bytes: usize) -> Option<Vec<Event>> {
+        let mut views = self.shrinkable_views().filter(|view| view.region.kind == kind);
+        views.find_map(|view| self.free_oldest(view, bytes))
+    }
+
+    /// Frees `bytes` in the first region that has something to give.
+    fn free_anywhere(&self, bytes: usize) -> Option<Vec<Event>> {
+        self.shrinkable_views().find_map(|view| self.free_oldest(view, bytes))
+    }
+
+    fn remove_items(&self, view: RegionView<'_>, items: Vec<u32>) -> Option<Vec<Event>> {
         if items.is_empty() {
-            None
-        } else if prefers_summary(view.region) && self.can_summarise() {
-            Some(vec![self.summarise(view, items, None)])
-        } else {
-            Some(vec![Event::RegionTrimmed { region: view.name.to_owned(), dropped: items }])
+            return None;
         }
+        if self.is_summarised(view) {
+            return Some(vec![self.summarise(view, items, None)]);
+        }
+        Some(vec![Event::RegionTrimmed { region: view.name.to_owned(), dropped: items }])
     }
 
-    fn cut_items<'a>(
-        view: View<'a>,
-        items: impl Iterator<Item = &'a Item> + Clone,
-        excess_bytes: usize,
-    ) -> Option<Vec<Event>> {
-        let max_bytes = cut_length(items.clone().map(|item| view.bytes_of(item) - key_bytes(item)), excess_bytes)?;
-        let long = items.filter(|item| item.text.len() > max_bytes + CUT_NOTE_BYTES);
-        Some(long.map(|item| Event::ItemCut { region: view.name.to_owned(), item: item.id, max_bytes }).collect())
+    /// The next step for the first region that is over its own limits.
+    fn fit_regions(&self) -> Option<Vec<Event>> {
+        self.prompted_views().filter(|view| !view.keeps_all()).find_map(|view| self.fit_region(view))
     }
 
-    fn fit_region(&self, view: View<'_>) -> Option<Vec<Event>> {
-        let summaries: Vec<_> = view.items.iter().filter(|it| it.origin == Origin::Summary).map(|it| it.id).collect();
-        if summaries.len() > 1 && view.used_bytes() > view.budget_bytes && self.can_summarise() {
-            return Some(vec![self.summarise(view, summaries, None)]);
+    fn fit_region(&self, view: RegionView<'_>) -> Option<Vec<Event>> {
+        let summaries = view.items.iter().filter(|item| item.origin == Origin::Summary);
+        let summary_ids: Vec<_> = summaries.map(|item| item.id).collect();
+        if summary_ids.len() > 1 && view.used_bytes() > view.budget_bytes && self.can_summarise() {
+            return Some(vec![self.summarise(view, summary_ids, None)]);
         }
-        let plain = view.prompted().filter(|item| item.origin != Origin::Summary);
-        let used: usize = plain.clone().map(|item| view.bytes_of(item)).sum();
-        let wanted = match excess(used, self.limit_bytes(view)) {
+
+        // Too many items. The newest stays, and so does any that the model does not know yet.
+        let items: Vec<_> = view.prompted().filter(|item| item.origin != Origin::Summary).collect();
+        let older = &items[..items.len().saturating_sub(1)];
+        let replies = self.context().replies;
+        let known = older.iter().filter(|item| item.origin == Origin::Written || item.replies_before < replies);
+        let candidates = known.map(|item| (item.id, Amount::of_items(1)));
+        let surplus = first_to_free(candidates, Amount::of_items(excess_items(view.region, items.len())));
+        if let Some(events) = self.remove_items(view, surplus) {
+            return Some(events);
+        }
+
+        // Too many bytes.
+        let used_bytes = view.total_bytes(items.iter().copied());
+        let mut wanted_bytes = excess(used_bytes, self.limit_bytes(view));
+        if wanted_bytes > 0 && self.is_summarised(view) {
             // A summary costs a call, so it takes all that it can.
-            1.. if prefers_summary(view.region) && self.can_summarise() => used,
-            wanted => wanted,
-        };
-        let count = plain.clone().count();
-        let older = plain.clone().take(count.saturating_sub(1));
-        let known = older.filter(|item| item.origin == Origin::Written || item.born < self.replies);
-        (self.give_up(view, oldest(known.map(|item| (item.id, 0, 1)), 0, excess_items(view.region, count))))
-            .or_else(|| self.thin_out(view, wanted))
-            .or_else(|| Self::cut_items(view, plain, used.saturating_sub(view.budget_bytes)))
+            wanted_bytes = used_bytes;
+        }
+        if let Some(events) = self.free_oldest(view, wanted_bytes) {
+            return Some(events);
+        }
+        cut_items(view, &items, used_bytes.saturating_sub(view.budget_bytes))
     }
 
     /// When the whole prompt is too large, regions give way before the conversation does.
-    fn make_room(&self, size: Size) -> Option<Vec<Event>> {
-        let room = self.room_bytes();
-        let wanted = Some(excess(size.total_bytes(), room)).filter(|wanted| *wanted > 0)?;
-        let thin_out = |kind: Option<RegionKind>, bytes| {
-            let mut views = self.yielding().filter(|view| kind.is_none_or(|kind| view.region.kind == kind));
-            views.find_map(|view| self.thin_out(view, bytes))
-        };
-        thin_out(Some(RegionKind::Clearable), usize::MAX)
-            .or_else(|| thin_out(Some(RegionKind::Temporary), wanted))
-            .or_else(|| self.can_summarise().then(|| thin_out(Some(RegionKind::Compacting), usize::MAX))?)
-            .or_else(|| thin_out(None, excess(size.fixed_bytes, room / 4 * 3)))
+    fn make_room_in_regions(&self, size: PromptSize) -> Option<Vec<Event>> {
+        let room_bytes = self.room_bytes();
+        let wanted_bytes = excess(size.total_bytes(), room_bytes);
+        if wanted_bytes == 0 {
+            return None;
+        }
+        if let Some(events) = self.free_in_kind(RegionKind::Clearable, usize::MAX) {
+            return Some(events);
+        }
+        if let Some(events) = self.free_in_kind(RegionKind::Temporary, wanted_bytes) {
+            return Some(events);
+        }
+        if self.can_summarise()
+            && let Some(events) = self.free_in_kind(RegionKind::Compacting, usize::MAX)
+        {
+            return Some(events);
+        }
+        self.free_anywhere(excess(size.fixed_bytes, room_bytes / 4 * 3))
     }
 
-    fn fit_conversation(&self, size: Size) -> Option<Vec<Event>> {
+    fn fit_conversation(&self, size: PromptSize) -> Option<Vec<Event>> {
         let view = self.view(CONVERSATION)?;
-        let (used, limit) = (size.conversation_bytes, self.conversation_limit_bytes(size.fixed_bytes));
-        let is_pressed = size.total_bytes() > self.room_bytes() && view.region.summarizable != Some(false);
-        let summarises = self.can_summarise() && (prefers_summary(view.region) || is_pressed);
-        let wanted = if summarises && used > limit { used - limit / 4 } else { excess(used, limit) };
-        let items = excess_items(view.region, self.conversation.entries().skip(1).map(Entry::items).sum());
-        let candidates = self.conversation.droppable().map(|(number, entry)| (*number, entry.bytes(), entry.items()));
-        let chosen = oldest(candidates, wanted, items);
+        let conversation = &self.context().conversation;
+        let used_bytes = size.conversation_bytes;
+        let limit_bytes = self.conversation_limit_bytes(size.fixed_bytes);
+
+        let is_over_the_room = size.total_bytes() > self.room_bytes();
+        let may_summarise = self.can_summarise() && view.region.summarizable != Some(false);
+        let summarises = self.is_summarised(view) || (is_over_the_room && may_summarise);
+        let wanted_bytes = if summarises && used_bytes > limit_bytes {
+            used_bytes - limit_bytes / 4
+        } else {
+            excess(used_bytes, limit_bytes)
+        };
+        let messages = conversation.entries().skip(1).map(Entry::message_count).sum();
+        let wanted = Amount { bytes: wanted_bytes, items: excess_items(view.region, messages) };
+
+        let amount_of = |entry: &Entry| Amount { bytes: entry.bytes(), items: entry.message_count() };
+        let chosen = first_to_free(conversation.droppable().map(|(number, entry)| (*number, amount_of(entry))), wanted);
         if chosen.is_empty() {
-            // Without room for its newest results, the model cannot work at all.
-            if used > limit
-                && let Some(events) = self.drop_kept_messages(false, self.room_bytes() / 2)
-            {
-                return Some(events);
-            }
-            let newest = self.conversation.last_exchange()?.results.iter().flatten();
-            let max_bytes = cut_length(newest.map(|result| result.text.len()), used.saturating_sub(limit))?;
-            return Some(vec![Event::ResultsCut { max_bytes }]);
+            return self.fit_newest_results(used_bytes.saturating_sub(limit_bytes));
         }
         if summarises {
             return Some(vec![self.summarise(view, chosen, None)]);
         }
-        let text = format!("dropped {} to fit the context", counted(chosen.len(), "old message"));
-        let notice = (wanted > 0).then_some(Event::Noticed { text });
-        Some(notice.into_iter().chain([Event::ContextTrimmed { dropped: chosen }]).collect())
+        let mut events = Vec::new();
+        if wanted_bytes > 0 {
+            let text = format!("dropped {} to fit the context", counted(chosen.len(), "old message"));
+            events.push(Event::Noticed { text });
+        }
+        events.push(Event::ContextTrimmed { dropped: chosen });
+        Some(events)
+    }
+
+    /// The step for a conversation that is `excess_bytes` too large, and has no entry left that may go.
+    fn fit_newest_results(&self, excess_bytes: usize) -> Option<Vec<Event>> {
+        if excess_bytes == 0 {
+            return None;
+        }
+        // Without room for its newest results, the model cannot work at all.
+        if let Some(events) = self.drop_kept_messages(Kept::All, self.room_bytes() / 2) {
+            return Some(events);
+        }
+        let max_bytes = cut_length(&self.context().conversation.newest_result_sizes(), excess_bytes)?;
+        Some(vec![Event::ResultsCut { max_bytes }])
     }
 
     /// What the model has yet to read is cut, and summaries only after that.
-    fn last_resort(&self, size: Size) -> Option<Vec<Event>> {
-        let wanted = Some(size.total_bytes().saturating_sub(self.room_bytes())).filter(|wanted| *wanted > 0)?;
-        let cut = |summaries: bool| {
-            self.yielding().find_map(|view| {
-                let items = view.prompted().filter(move |item| (item.origin == Origin::Summary) == summaries);
-                Self::cut_items(view, items, wanted)
-            })
-        };
-        let text = "a summary was shortened to fit the context; the journal has it whole".to_owned();
-        (self.yielding().find_map(|view| self.thin_out(view, wanted)))
-            .or_else(|| cut(false))
-            .or_else(|| Some([vec![Event::Noticed { text }], cut(true)?].concat()))
-            .or_else(|| {
-                let kept: usize = self.conversation.kept_messages.iter().map(|message| message.text.len()).sum();
-                self.drop_kept_messages(false, kept.saturating_sub(wanted))
-            })
+    fn last_resort(&self, size: PromptSize) -> Option<Vec<Event>> {
+        let wanted_bytes = size.total_bytes().saturating_sub(self.room_bytes());
+        if wanted_bytes == 0 {
+            return None;
+        }
+        if let Some(events) = self.free_anywhere(wanted_bytes) {
+            return Some(events);
+        }
+        if let Some(events) = self.cut_anywhere(|item| item.origin != Origin::Summary, wanted_bytes) {
+            return Some(events);
+        }
+        if let Some(cuts) = self.cut_anywhere(|item| item.origin == Origin::Summary, wanted_bytes) {
+            let text = "a summary was shortened to fit the context; the journal has it whole".to_owned();
+            return Some([vec![Event::Noticed { text }], cuts].concat());
+        }
+        let kept_bytes = self.context().conversation.kept_bytes();
+        self.drop_kept_messages(Kept::All, kept_bytes.saturating_sub(wanted_bytes))
     }
 
-    /// Brings the user's kept messages, or only those that a summary holds too, under `limit_bytes`. The longest go
-    /// first: a rule is short, and what was pasted is long.
-    fn drop_kept_messages(&self, only_summarised: bool, limit_bytes: usize) -> Option<Vec<Event>> {
-        let kept = self.conversation.kept_messages.iter();
-        let mut candidates: Vec<_> = kept.filter(|message| message.is_summarised || !only_summarised).collect();
-        candidates.sort_by_key(|message| (!message.is_summarised, std::cmp::Reverse(message.text.len())));
-        let used: usize = candidates.iter().map(|message| message.text.len()).sum();
-        let sized = candidates.iter().map(|message| (message.number, message.text.len(), 0));
-        let dropped = oldest(sized, used.saturating_sub(limit_bytes), 0);
+    /// Cuts the items that `may_cut` picks, in the first region where that frees something.
+    fn cut_anywhere(&self, may_cut: impl Fn(&Item) -> bool, excess_bytes: usize) -> Option<Vec<Event>> {
+        self.shrinkable_views().find_map(|view| {
+            let items: Vec<_> = view.prompted().filter(|item| may_cut(item)).collect();
+            cut_items(view, &items, excess_bytes)
+        })
+    }
+
+    /// Brings the user's kept messages under `limit_bytes`. The longest go first: a rule is short, and what was pasted
+    /// is long.
+    fn drop_kept_messages(&self, which: Kept, limit_bytes: usize) -> Option<Vec<Event>> {
+        let kept = self.context().conversation.kept_messages.iter();
+        let mut candidates: Vec<_> = kept.filter(|message| which == Kept::All || message.is_summarised).collect();
+        candidates.sort_by_key(|message| (!message.is_summarised, Reverse(message.text.len())));
+        let used_bytes: usize = candidates.iter().map(|message| message.text.len()).sum();
+
+        let amounts = candidates.iter().map(|message| (message.number, Amount::of_bytes(message.text.len())));
+        let dropped = first_to_free(amounts, Amount::of_bytes(used_bytes.saturating_sub(limit_bytes)));
         if dropped.is_empty() {
             return None;
         }
-        let lost = candidates[..dropped.len()].iter().filter(|message| !message.is_summarised);
-        let notice = |text: &str| format!("dropped your message \"{}\" to fit the context", excerpt(text, 60));
-        let mut events: Vec<_> = lost.map(|message| Event::Noticed { text: notice(&message.text) }).collect();
+        let mut events = Vec::new();
+        for message in &candidates[..dropped.len()] {
+            if !message.is_summarised {
+                let text = format!("dropped your message \"{}\" to fit the context", excerpt(&message.text, 60));
+                events.push(Event::Noticed { text });
+            }
+        }
         events.push(Event::KeptMessagesDropped { dropped });
         Some(events)
     }
 }
 
-fn key_bytes(item: &Item) -> usize {
-    item.key.as_ref().map_or(0, String::len)
+/// Which of the user's kept messages may go.
+#[derive(Clone, Copy, PartialEq)]
+enum Kept {
+    /// Only those that a summary holds too.
+    Summarised,
+    All,
 }

@@ -7,13 +7,12 @@ use std::path::Path;
 
 use lev_blueprint::Script;
 use lev_protocol::text::revealed;
-use lev_protocol::{Answer, CallKind, CallPreview, Interaction, InteractionKind, RunMode, Settlement};
+use lev_protocol::{CallKind, CallPreview, Interaction, InteractionKind, RunMode};
 use serde::{Deserialize, Serialize};
 
-use crate::run::Phase;
-use crate::{Event, Run, Tick};
+use crate::{Event, Run, Settings, Tick};
 
-/// Where a project stands in one turn.
+/// Whether the user lets a project act, as that stands in one turn.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ProjectTrust {
@@ -26,67 +25,59 @@ pub enum ProjectTrust {
     },
 }
 
-/// How the request of this turn was settled.
+/// The user's word on a project, given in this turn for the content that `digest` stands for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TrustAnswer {
     pub digest: String,
     pub is_trusted: bool,
 }
 
+impl Settings {
+    pub(super) fn is_distrusted(&self) -> bool {
+        self.trust.as_ref().is_some_and(|trust| *trust != ProjectTrust::Granted)
+    }
+}
+
 impl Run {
-    /// Whether the blueprint's acts wait for the user's word.
+    /// Whether the blueprint's commands, scripts and servers wait for the user's word.
     pub fn needs_trust(&self) -> bool {
-        self.launch.from_project && !self.launch.is_named_by_user && self.mode != RunMode::Yolo
+        self.launch().from_project && !self.launch().is_named_by_user && self.mode() != RunMode::Yolo
     }
 
+    /// Whether the project needs trust and does not have it in this turn.
     pub fn is_distrusted(&self) -> bool {
-        self.turn.settings.trust.as_ref().is_some_and(|trust| *trust != ProjectTrust::Granted)
+        self.settings().is_distrusted()
     }
 
     /// The answer that was given in the turn that is under way.
     pub fn trust_answer(&self) -> Option<&TrustAnswer> {
-        if self.is_between_turns() { None } else { self.turn.trust_answer.as_ref() }
-    }
-
-    /// Whether seeds that were held back at the spawn have yet to run.
-    pub fn owes_seeds(&self) -> bool {
-        self.owes_seeds
+        if self.is_between_turns() { None } else { self.turn().trust_answer() }
     }
 
     /// The scripts that lie beside the blueprint, and not in the user's home.
     pub fn own_scripts(&self) -> impl Iterator<Item = &Script> {
-        let folder = Path::new(&self.launch.origin).with_file_name("tools");
-        self.blueprint.scripts.iter().filter(move |script| Path::new(&script.origin).parent() == Some(&folder))
+        let folder = Path::new(&self.launch().origin).with_file_name("tools");
+        self.blueprint().scripts.iter().filter(move |script| Path::new(&script.origin).parent() == Some(&folder))
     }
 
+    /// Whether the tool is a script of a project that is not trusted.
     pub(crate) fn is_withheld(&self, tool: &str) -> bool {
         self.is_distrusted() && self.own_scripts().any(|script| script.name == tool)
     }
 
-    /// Opens the request, if the turn cannot begin without it.
-    pub(crate) fn ask_for_trust(&self, tick: Tick) -> Option<Vec<Event>> {
-        let Some(ProjectTrust::Undecided { digest, shown }) = &self.turn.settings.trust else { return None };
-        let blueprint = &self.launch.origin;
+    /// Opens the request for trust, if the turn cannot begin without it.
+    pub(crate) fn ask_for_trust(&self, tick: Tick) -> Option<Event> {
+        let Some(ProjectTrust::Undecided { digest, shown }) = &self.settings().trust else { return None };
+        let blueprint = &self.launch().origin;
         let title = format!("Trust {blueprint}, which brings:\n\n{shown}");
+        let prompt = revealed(&title).into_owned();
         let preview = CallPreview { kind: CallKind::Execute, title, ..CallPreview::default() };
-        let prompt = revealed(&preview.title).into_owned();
-        let request = Interaction {
-            tool: Interaction::TRUST_PROJECT.into(),
-            arguments: serde_json::json!({ "blueprint": blueprint, "digest": digest }),
-            caution: Some(
-                "the answer is remembered until any of this changes; after a no, the run does without".into(),
-            ),
-            ..self.request(None, InteractionKind::ToolApproval, prompt, &preview, tick)
-        };
-        Some(vec![Event::RequestOpened(Box::new(request))])
-    }
 
-    /// The turn is opened again, now that it is known what the project may do.
-    pub(crate) fn settle_trust(&mut self, settlement: &Settlement) {
-        self.phase = Phase::Ready { retry: None };
-        let Some(ProjectTrust::Undecided { digest, .. }) = &self.turn.settings.trust else { return };
-        let is_trusted = matches!(settlement, Settlement::Answered { answer: Answer::Approve { .. }, .. });
-        self.turn.trust_answer = Some(TrustAnswer { digest: digest.clone(), is_trusted });
-        self.turn.settings.is_stale = true;
+        let mut request = self.new_request(None, InteractionKind::ToolApproval, prompt, &preview, tick);
+        request.tool = Interaction::TRUST_PROJECT.into();
+        request.arguments = serde_json::json!({ "blueprint": blueprint, "digest": digest });
+        request.caution =
+            Some("the answer is remembered until any of this changes; after a no, the run does without".into());
+        Some(Event::RequestOpened(Box::new(request)))
     }
 }

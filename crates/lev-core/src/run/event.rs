@@ -3,136 +3,43 @@
 //! Invariant: every event that a release wrote still loads and means the same. Add variants, and fields with
 //! defaults; any other change needs a new [`EVENT_VERSION`] and a migration.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
-
-use lev_blueprint::tools::Policies;
 use lev_protocol::{
-    Artifact, Budget, CallId, CallPreview, CallResult, ClientTool, EndReason, Grant, Interaction, Limit, McpTool,
-    MessageId, OutputSpec, PlanStep, Prompt, RequestId, RunId, RunMode, RunStatus, Settlement, Usage, Waiting,
-    Worktree,
+    Artifact, Budget, CallId, CallPreview, CallResult, EndReason, Interaction, Limit, McpTool, MessageId, PlanStep,
+    Prompt, RequestId, RunId, RunMode, RunStatus, Settlement, Usage, WaitReason, Waiting,
 };
 use serde::{Deserialize, Serialize};
 
 use crate::context::compaction::SummaryJob;
+use crate::models::failures::Outage;
 use crate::stages::checkpoints::Checkpoints;
-use crate::stages::end::Objection;
-use crate::stages::routes::Departure;
-use crate::{Errand, ModelChoice, ModelPlan, Outcome, Reply};
+use crate::stages::objections::Objection;
+use crate::stages::transition::Transition;
+use crate::{
+    ChildTask, ExternalEvent, ForkState, Launch, ModelChoice, ModelPlan, Outcome, Reply, Settings, Sighting, ToolCall,
+};
 
 pub const EVENT_VERSION: u32 = 1;
 
-/// What a run is given once, at its spawn.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Launch {
-    pub agent: String,
-    /// Where the blueprint was read from.
-    pub origin: String,
-    /// The blueprint came with the project that it works on, so its name and its wishes are not trusted.
-    pub from_project: bool,
-    /// The user named it by its path, and so vouches for it.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub is_named_by_user: bool,
-    /// Its seed commands and seed tools wait for the project to be trusted.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub owes_seeds: bool,
-    /// The digest under which the blueprint's text is stored.
-    pub blueprint: String,
-    /// Absolute, with links resolved.
-    pub workdir: PathBuf,
-    /// `--model`, as typed.
-    pub model: Option<String>,
-    pub yolo: bool,
-    pub allow: Vec<String>,
-    pub no_seed_commands: bool,
-    /// From the root of the tree to the parent.
-    pub ancestors: Vec<RunId>,
-    /// How deep the tree may grow, with the root at 0.
-    pub max_depth: usize,
-    /// The parent's policies. A child's are never looser.
-    pub ceiling: Policies,
-    /// The user wants the parent to ask even before a command that only reads.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub asks_before_reading: bool,
-    /// What the user had declined for good when the parent started this run.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub refusals: Vec<Grant>,
-    /// Set for a worker that runs a stage of its parent's blueprint.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub worker_stage: Option<String>,
-    /// The `--output-*` flags.
-    #[serde(skip_serializing_if = "OutputSpec::is_empty")]
-    pub output: OutputSpec,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub always_ask: Vec<String>,
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub tags: BTreeMap<String, String>,
-    /// Its commands are confined in every mode.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub sandbox: bool,
-    /// Whether confined commands have the network. Without it, the config decides.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub network: Option<bool>,
-    /// The tree's, as it was at this spawn.
-    #[serde(skip_serializing_if = "Budget::is_empty")]
-    pub budget: Budget,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub worktree: Option<Box<Worktree>>,
-    /// Set when another agent takes the turns.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub via: Option<Box<crate::Via>>,
-}
-
-/// The part of the user's config that a turn keeps from its start to its end.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Settings {
-    pub permissions: Policies,
-    pub allow_blueprint_permissions: bool,
-    /// Commands that run unasked, by their first words.
-    pub safe_commands: Vec<String>,
-    pub default_max_iterations: u32,
-    /// Tries of one model call, the first included.
-    pub model_attempts: u32,
-    /// How long a call goes on being tried after those, before the run pauses. Without it, the stage fails.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub retry_secs: Option<u32>,
-    pub interaction_timeout_secs: Option<u32>,
-    /// These two come from the client that started the turn.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub client_tools: Vec<ClientTool>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub lease_ms: Option<u32>,
-    /// The other agents that are installed, if the run may delegate.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub delegates: Vec<String>,
-    /// Absent if the blueprint needs none.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub trust: Option<crate::ProjectTrust>,
-    /// They only stand in until the config has been read again, and nothing starts before that.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub is_stale: bool,
-}
-
+/// One thing that has happened to a run. A run is its events, and nothing else.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Event {
     Spawned(Box<Launch>),
-    Forked(Box<crate::Heritage>),
-    /// In place of the region's last seed. What is over the budget is kept, but not shown.
+    Forked(Box<ForkState>),
+    /// A text takes the place of the region's last seed. What is over the budget is kept, but not shown.
     RegionSeeded {
         region: String,
         text: String,
     },
-    /// With a key it replaces or extends that entry. Without, it replaces all entries or adds one.
+    /// The model writes to a region. With a key, the text replaces or extends that entry. Without one, it replaces
+    /// all entries or adds one.
     RegionWritten {
         region: String,
         key: Option<String>,
         text: String,
         replaces: bool,
     },
-    /// From another run.
+    /// A text from another run is added to a region.
     RegionDeposited {
         region: String,
         text: String,
@@ -187,23 +94,24 @@ pub enum Event {
     RoutingBegun {
         roomy: bool,
     },
-    /// No `to` means that the run is to finish.
+    /// The model has chosen the next stage. No `to` means that the run is to finish.
     RouteAnswered {
         text: String,
         to: Option<String>,
     },
-    StageLeft(Box<Departure>),
+    StageLeft(Box<Transition>),
     ModelsPlanned(Box<ModelPlan>),
     ModelChosen(ModelChoice),
     /// The visit goes on with the next model on its list.
     FailedOver,
     /// The next try waits for a provider that is in trouble, and begins with the visit's first model again.
-    OutageLasted(crate::models::failures::Outage),
+    OutageLasted(Outage),
     TurnStarted(Box<Settings>),
-    /// In place of stale ones.
+    /// These settings take the place of stale ones.
     SettingsRenewed(Box<Settings>),
     /// The seeds that were held back have run.
-    SeedsPaid,
+    #[serde(rename = "seeds_paid")]
+    DeferredSeedsLoaded,
     /// The user is told that the model sees only the start of a region's seed.
     SeedCut {
         region: String,
@@ -251,7 +159,7 @@ pub enum Event {
     },
     /// The provider no longer accepts the signed reasoning in the conversation.
     ReasoningDropped,
-    /// A call for a route or a summary is no message, and has the number 0.
+    /// A model call begins. One for a route or a summary is no message, and has the number 0.
     ReplyStarted {
         message: MessageId,
         attempt: u32,
@@ -259,7 +167,7 @@ pub enum Event {
         #[serde(default)]
         tool_bytes: usize,
     },
-    /// `counted` says whether the attempt counts toward the limit on tries.
+    /// An attempt has ended without a reply. `counted` says whether it counts toward the limit on tries.
     ReplyAbandoned {
         message: MessageId,
         attempt: u32,
@@ -290,7 +198,7 @@ pub enum Event {
         used_tokens: u64,
         window_tokens: u64,
     },
-    /// `cleared` says that the call may start with no one asked.
+    /// A tool call has been reviewed. `cleared` says that it may start with no one asked.
     CallProposed {
         call: CallId,
         tool: String,
@@ -303,7 +211,7 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         confined: bool,
     },
-    /// Committed before the call runs.
+    /// A tool call begins. This is committed before the call runs.
     CallStarted {
         call: CallId,
         tool: String,
@@ -319,7 +227,7 @@ pub enum Event {
     },
     /// What a call showed the model of files, and what it wrote.
     FilesSeen {
-        sightings: Vec<crate::Sighting>,
+        sightings: Vec<Sighting>,
     },
     RequestOpened(Box<Interaction>),
     RequestSettled {
@@ -335,8 +243,10 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         artifacts: Vec<Artifact>,
     },
-    ErrandBegun(Box<Errand>),
-    /// Committed together with the child's first events.
+    /// A call begins to start children or to wait for them.
+    #[serde(rename = "errand_begun")]
+    ChildTaskBegun(Box<ChildTask>),
+    /// A child exists. This is committed together with the child's first events.
     ChildSpawned {
         call: CallId,
         child: RunId,
@@ -346,18 +256,19 @@ pub enum Event {
         child: RunId,
         outcome: Outcome,
     },
-    /// `error` is set when it fails the stage.
-    ErrandEnded {
+    /// The child task is over. `error` is set when it fails the stage.
+    #[serde(rename = "errand_ended")]
+    ChildTaskEnded {
         error: Option<String>,
     },
-    /// `problem` is set when it was not a person who stopped the run.
+    /// The run is paused. `problem` is set when it was not a person who stopped the run.
     Paused {
         problem: Option<String>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         limit: Option<Limit>,
         /// Without it, a `limit` means `budget` and a `problem` alone means `needs_setup`.
         #[serde(default, skip_serializing_if = "Option::is_none")]
-        reason: Option<lev_protocol::WaitReason>,
+        reason: Option<WaitReason>,
     },
     Resumed,
     ModeChanged {
@@ -386,9 +297,11 @@ pub enum Event {
         region: String,
         text: String,
     },
-    /// What it was to replace stays.
+    /// The summary is given up, and what it was to replace stays.
     SummaryAbandoned,
-    Hosted(crate::Hosted),
+    /// An event that only the run of another agent has.
+    #[serde(rename = "hosted")]
+    External(ExternalEvent),
     Deleted,
     CancelRequested,
     StatusChanged {
@@ -405,4 +318,35 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         standing: Option<RunStatus>,
     },
+}
+
+/// Short ways to write the events that several decisions lead to.
+impl Event {
+    /// lev itself pauses the run.
+    pub(crate) fn paused(reason: WaitReason, problem: String) -> Self {
+        Self::Paused { problem: Some(problem), limit: None, reason: Some(reason) }
+    }
+
+    /// An attempt of a model call ends, and none is to follow.
+    pub(crate) fn abandoned(message: MessageId, attempt: u32, reason: &str) -> Self {
+        Self::ReplyAbandoned { message, attempt, reason: reason.to_owned(), retry_at_ms: None, counted: false }
+    }
+
+    /// A call is shown to subscribers, and is not cleared to start.
+    pub(crate) fn proposed(call: &ToolCall, preview: CallPreview) -> Self {
+        let tool = call.tool.clone();
+        Self::CallProposed { call: call.id, tool, preview, cleared: false, stamp: None, confined: false }
+    }
+
+    pub(crate) fn started(call: &ToolCall) -> Self {
+        Self::CallStarted { call: call.id, tool: call.tool.clone() }
+    }
+
+    pub(crate) fn finished(call: &ToolCall, result: CallResult) -> Self {
+        Self::CallFinished { call: call.id, tool: call.tool.clone(), result }
+    }
+
+    pub(crate) fn settled(request: &Interaction, settlement: Settlement, key: Option<String>) -> Self {
+        Self::RequestSettled { request: request.id.clone(), call: request.call, settlement, key }
+    }
 }

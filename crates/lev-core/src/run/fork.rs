@@ -5,17 +5,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use lev_protocol::text::counted;
 use lev_protocol::{Budget, EndReason, RunId};
 use serde::{Deserialize, Serialize};
 
+use super::phase::Phase;
 use crate::context::conversation::Conversation;
 use crate::context::regions::Regions;
-use crate::run::Phase;
 use crate::{Event, Launch, ModelChoice, Run};
 
-/// It is stored in an event, so the types in it can only gain fields with defaults.
+/// The state that a fork starts with. It is stored in an event, so the types in it can only gain fields with defaults.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Heritage {
+pub struct ForkState {
     pub from: RunId,
     stage: usize,
     conversation: Conversation,
@@ -31,31 +32,34 @@ pub struct Heritage {
     end: Option<EndReason>,
 }
 
-impl Heritage {
+impl ForkState {
+    /// The line that tells the user where the fork comes from.
     pub fn notice(&self) -> String {
-        format!("forked from {}, after {}", self.from, lev_protocol::text::counted(self.replies as usize, "step"))
+        format!("forked from {}, after {}", self.from, counted(self.replies as usize, "step"))
     }
 }
 
 impl Run {
-    /// `None` if nothing has been said yet. A reply whose calls are still open is left out.
-    pub fn heritage(&self) -> Option<Heritage> {
-        let mut conversation = self.conversation.clone();
+    /// What a fork would start with now, unless nothing has been said yet. A reply with open calls is left out.
+    pub fn fork_state(&self) -> Option<ForkState> {
+        let mut conversation = self.context.conversation().clone();
         conversation.forget_open_exchange();
         conversation.drop_signatures();
-        conversation.entries().next()?;
-        Some(Heritage {
+        if conversation.is_empty() {
+            return None;
+        }
+        Some(ForkState {
             from: self.id.clone(),
-            stage: self.stage_index,
+            stage: self.stage_index(),
             conversation,
-            regions: self.regions.clone(),
-            seeds: self.seeds.clone(),
-            replies: self.replies,
-            routes: self.routes,
-            calls: self.calls,
-            used_tools: self.visit.used_tools.clone(),
-            updated_regions: self.visit.updated_regions.clone(),
-            plan_mode_note: self.plan_mode_noted.then_some(self.plan_mode_note),
+            regions: self.context.regions().clone(),
+            seeds: self.context.worker_seeds().clone(),
+            replies: self.context.replies(),
+            routes: self.stages.routes_answered(),
+            calls: self.calls.count(),
+            used_tools: self.stages.used_tools().clone(),
+            updated_regions: self.stages.updated_regions().clone(),
+            plan_mode_note: self.context.plan_mode_note(),
             end: self.last_end(),
         })
     }
@@ -65,7 +69,7 @@ impl Run {
         let own = self.launch.clone();
         Launch {
             model: self.next_turns_model().map(ModelChoice::name).or(own.model),
-            refusals: self.refusals.iter().cloned().collect(),
+            refusals: self.permissions.refusals(),
             max_depth: own.max_depth.saturating_sub(own.ancestors.len()),
             ancestors: Vec::new(),
             yolo: false,
@@ -73,31 +77,24 @@ impl Run {
             tags: BTreeMap::new(),
             budget: Budget::default(),
             worktree: None,
-            owes_seeds: self.owes_seeds,
+            has_deferred_seeds: self.has_deferred_seeds(),
             ..own
         }
     }
 
     /// The first events of a fork.
-    pub fn spawn_fork(&self, launch: Launch, heritage: &Heritage) -> Vec<Event> {
-        let entered =
-            Event::StageEntered { stage: self.blueprint.stage(heritage.stage).0.into(), index: heritage.stage };
-        vec![Event::Spawned(Box::new(launch)), entered, Event::Forked(Box::new(heritage.clone()))]
+    pub fn spawn_fork(&self, launch: Launch, state: &ForkState) -> Vec<Event> {
+        vec![
+            Event::Spawned(Box::new(launch)),
+            Event::StageEntered { stage: self.blueprint.stage(state.stage).0.into(), index: state.stage },
+            Event::Forked(Box::new(state.clone())),
+        ]
     }
 
-    pub(crate) fn inherit(&mut self, heritage: Heritage) {
-        (self.conversation, self.regions, self.seeds) = (heritage.conversation, heritage.regions, heritage.seeds);
-        (self.replies, self.routes, self.calls) = (heritage.replies, heritage.routes, heritage.calls);
-        (self.visit.used_tools, self.visit.updated_regions) = (heritage.used_tools, heritage.updated_regions);
-        self.plan_mode_noted = heritage.plan_mode_note.is_some();
-        (self.plan_mode_note, self.inherited_end) = (heritage.plan_mode_note.unwrap_or(0), heritage.end);
-    }
-
-    /// How the turn before the next one ended.
-    pub(crate) fn last_end(&self) -> Option<EndReason> {
-        match &self.phase {
-            Phase::Ended(ending) => Some(ending.reason),
-            phase => self.inherited_end.filter(|_| *phase == Phase::Idle),
-        }
+    pub(super) fn apply_fork(&mut self, state: ForkState) {
+        self.context.inherit(state.conversation, state.regions, state.seeds, state.replies, state.plan_mode_note);
+        self.stages.inherit(state.routes, state.used_tools, state.updated_regions);
+        self.calls.use_number(state.calls);
+        self.phase = Phase::Idle { inherited_end: state.end };
     }
 }

@@ -1,4 +1,4 @@
-//! What the world tells a run, and what a run asks of the world.
+//! What the daemon tells a run, and what a run asks of the daemon.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,9 @@ use lev_protocol::{
     Answer, Budget, CallId, CallResult, ClientTool, Limit, McpTool, Prompt, RequestId, RunId, RunMode, Usage,
 };
 
-use crate::{Event, ModelChoice, ModelPlan, Outcome, Reply, Review, Settings, Sighting};
+use crate::{
+    AgentReport, AgentStart, Event, Failure, ModelChoice, ModelPlan, Outcome, Reply, Review, Settings, Sighting,
+};
 
 /// The time and the randomness for one step. Each step gets a fresh one.
 #[derive(Clone, Copy, Debug)]
@@ -15,165 +17,134 @@ pub struct Tick {
     pub random: u64,
 }
 
+/// Something that reaches a run from outside: a user's command, what meets a [`Need`], or the result of an
+/// [`crate::Effect`].
 #[derive(Clone, Debug)]
 pub enum Input {
-    /// The opening must be given when [`crate::Run::is_between_turns`].
-    Message(Message, Option<Opening>),
-    /// As for a message.
-    Compact(Option<Opening>),
-    /// What the turn goes on with and what to warn of, or why it cannot go on. The seeds are those that the run owed.
-    Reopened {
-        opening: Result<Opening, String>,
-        seeds: Option<Vec<(String, String)>>,
-        warnings: Vec<String>,
-    },
-    Configure {
-        mode: Option<RunMode>,
-        model: Option<ModelChoice>,
-    },
-    Delete,
-    Answer {
-        key: Option<String>,
-        request: RequestId,
-        answer: Answer,
-        by: String,
-    },
-    /// `partial` is the text of the reply that is being written.
-    Cancel {
-        partial: String,
-    },
-    Pause,
-    Resume,
-    /// For a root. A limit that is unset stays as it is.
+    /// A message to the model. It starts a turn if none is under way, and then needs that turn's setup.
+    Message(Message, Option<TurnSetup>),
+    /// Summarise the conversation. Between turns this starts one, and needs its setup.
+    Compact(Option<TurnSetup>),
+    /// Change the mode, the model or both.
+    Configure { mode: Option<RunMode>, model: Option<ModelChoice> },
+    /// Change the budget of a root. A limit that is unset stays as it is.
     SetBudget(Budget),
-    /// The tree has reached a limit, for the reason given.
-    OverBudget(Limit, String),
-    Worked {
-        ms: u64,
-    },
-    /// Other runs have found that the model does not answer, for the reason given.
-    ModelDown(String),
+    /// The answer to an open request.
+    Answer { key: Option<String>, request: RequestId, answer: Answer, by: String },
+    /// Cancel the turn. `partial` is the text of the reply that is being written.
+    Cancel { partial: String },
+    /// Start nothing new until the run is resumed.
+    Pause,
+    /// Go on after a pause, whatever its reason.
+    Resume,
+    /// Mark a run that is between turns as deleted.
+    Delete,
+
+    /// Whatever was in flight died with an earlier daemon.
+    Recover,
+    /// lev itself has failed while it drove this run.
+    BrokeDown(String),
     /// The journal is a copy, so the run's next steps may have been taken already.
     Restored,
-    /// Whatever was in flight died with the daemon.
-    Recover,
-    /// `tool_bytes` is the size of the tool definitions that go with the prompt.
-    ModelSlotGranted {
-        tool_bytes: usize,
-    },
-    Replied {
-        reply: Reply,
-        usage: Usage,
-    },
-    ModelFailed(Failure),
-    Reviewed {
-        call: CallId,
-        review: Review,
-    },
+    /// The tree has reached a limit, for the reason given.
+    OverBudget(Limit, String),
+    /// The tree has worked for this long since any of its runs last recorded the time.
+    Worked { ms: u64 },
+    /// Something to tell the user.
+    Notice(String),
+
+    /// What the turn goes on with, or why it cannot go on. `seeds` are those that were deferred, if they have run.
+    SetupRenewed { setup: Result<TurnSetup, String>, seeds: Option<Vec<(String, String)>>, warnings: Vec<String> },
+    /// The model may be called. `tool_bytes` is the size of the tool definitions that go with the prompt.
+    ModelSlotGranted { tool_bytes: usize },
+    /// Other runs have found that the model does not answer, for the reason given.
+    ModelDown(String),
+    /// What a call would do.
+    Reviewed { call: CallId, review: Review },
     /// The call may start now.
-    CallAdmitted {
-        call: CallId,
-    },
-    CallReturned {
-        call: CallId,
-        result: CallResult,
-        /// What the call showed the model of files, and what it wrote.
-        sightings: Vec<Sighting>,
-    },
-    /// A child for each of the first assignments of [`crate::Run::vacancies`], or why there can be none.
-    /// Then what a user who had started them would have been warned of.
-    Hired(Result<Vec<RunId>, String>, Vec<String>),
-    ChildEnded {
-        child: RunId,
-        outcome: Outcome,
-    },
-    /// How the run's guest would start, or why it cannot.
-    GuestReady(Result<crate::Readiness, String>),
-    Heard(crate::Heard),
+    CallAdmitted { call: CallId },
+    /// A child for each assignment of [`crate::Run::children_to_spawn`], or why there can be none. The second part is
+    /// what a user who had started them would have been warned of.
+    ChildrenSpawned(Result<Vec<RunId>, String>, Vec<String>),
+    /// A child's turn has ended.
+    ChildEnded { child: RunId, outcome: Outcome },
+    /// How the other agent would start, or why it cannot.
+    AgentPrepared(Result<AgentStart, String>),
+
+    /// The model's whole reply.
+    Replied { reply: Reply, usage: Usage },
+    /// The model call has ended without a reply.
+    ModelFailed(Failure),
+    /// A tool call's result. `sightings` are what it showed the model of files, and what it wrote.
+    CallReturned { call: CallId, result: CallResult, sightings: Vec<Sighting> },
+    /// What the other agent has said or done.
+    AgentReported(AgentReport),
 }
 
+/// A message to a run, with what may come along with it.
 #[derive(Clone, Debug, Default)]
 pub struct Message {
+    /// The idempotency key.
     pub key: Option<String>,
     pub prompt: Prompt,
-    /// For the regions whose seeds name these keys.
+    /// Texts for the regions whose seeds name these keys.
     pub inputs: BTreeMap<String, String>,
     /// A region, and a text to add to it.
     pub deposit: Option<(String, String)>,
-    /// It is refused unless a turn is, or is not, under way.
+    /// If set, the message is refused unless a turn is (`true`) or is not (`false`) under way.
     pub if_working: Option<bool>,
-    /// For the turn that it starts.
+    /// The tools that the client carries out in the turn that this starts.
     pub client_tools: Vec<ClientTool>,
+    /// How long the client may take over a call of one.
     pub lease_ms: Option<u32>,
 }
 
-/// What a new turn starts with.
+/// What a turn starts with, as the daemon has found it in the config, at the providers and at the MCP servers.
 #[derive(Clone, Debug)]
-pub struct Opening {
+pub struct TurnSetup {
     pub settings: Settings,
     pub model: ModelChoice,
     pub plan: ModelPlan,
     pub tools: Vec<McpTool>,
 }
 
+impl TurnSetup {
+    /// Every model that the turn may call.
+    pub(super) fn models(&self) -> impl Iterator<Item = &ModelChoice> {
+        self.plan.models().chain([&self.model])
+    }
+}
+
+/// What a run does next if no input arrives.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
+    /// These events follow by themselves. Apply them, and advance again.
     Emit(Vec<Event>),
+    /// The run cannot go on without this.
     Need(Need),
     /// Nothing happens until an input arrives.
     Wait,
 }
 
+/// Something that a run must be given before it can go on. Unlike an [`crate::Effect`], meeting it changes nothing that
+/// would have to be stored first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Need {
-    /// Met by [`Input::Reopened`].
-    Opening,
-    /// Met by [`Input::ModelSlotGranted`].
+    /// Fresh settings, models and tools. Met by [`Input::SetupRenewed`].
+    TurnSetup,
+    /// Its turn at the model. Met by [`Input::ModelSlotGranted`].
     ModelSlot,
-    /// Met by [`Input::Reviewed`].
+    /// What a call would do. Met by [`Input::Reviewed`].
     Review(CallId),
-    /// Met by [`Input::CallAdmitted`], or by [`Input::Reviewed`] if the call no longer does what was approved.
+    /// Leave for a cleared call to start. Met by [`Input::CallAdmitted`], or by [`Input::Reviewed`] if the call no
+    /// longer does what was approved.
     Admission(CallId),
-    /// Met by [`Input::Hired`].
-    Hiring,
-    /// Met by [`Input::ChildEnded`], for any of [`crate::Run::awaited`]. `dismiss` asks to cancel them first.
-    News { dismiss: bool },
-    /// Met by [`Input::GuestReady`].
-    Guest,
+    /// New children. Met by [`Input::ChildrenSpawned`].
+    ChildSpawn,
+    /// The end of any of [`crate::Children::awaited`]. Met by [`Input::ChildEnded`]. `cancel` asks to cancel them first.
+    ChildOutcomes { cancel: bool },
+    /// How the other agent would start. Met by [`Input::AgentPrepared`].
+    AgentStart,
     /// Met by advancing again at that time.
     Time { at_ms: i64 },
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Failure {
-    pub kind: FailureKind,
-    pub message: String,
-    /// Set when the provider had begun to reply, and so bills the call. A count that it never gave is 0.
-    pub usage: Option<Usage>,
-}
-
-impl Failure {
-    pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), usage: None }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FailureKind {
-    Transient {
-        retry_after_ms: Option<u64>,
-    },
-    /// No connection could be made.
-    Unreachable,
-    /// The provider refused what the request holds, for a reason that lev does not know.
-    Rejected,
-    /// The provider rejected an optional parameter, which the next request leaves out.
-    ParameterDropped,
-    StaleReasoning,
-    /// lev stopped the call, because the time budget ran out.
-    Overtime,
-    Overflow,
-    /// Only a person can help, with credit or with the config. The run pauses.
-    NeedsSetup,
-    Fatal,
 }

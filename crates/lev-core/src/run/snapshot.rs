@@ -6,24 +6,22 @@
 use std::sync::Arc;
 
 use lev_blueprint::Blueprint;
-use serde::{Deserialize, Deserializer};
 
 use crate::Run;
 
 impl Run {
-    /// `None` for a run of another agent, which has no conversation to speak of and is always replayed.
+    /// The state as text. A run of another agent has none: it has no conversation to speak of, and is always replayed.
     pub fn snapshot(&self) -> Option<String> {
-        self.via().is_none().then(|| serde_json::to_string(self).ok())?
+        if self.is_external() {
+            return None;
+        }
+        serde_json::to_string(self).ok()
     }
 
-    /// `blueprint` finds one by its digest.
-    pub fn restore(snapshot: &str, blueprint: impl FnOnce(&str) -> Option<Arc<Blueprint>>) -> Option<Self> {
-        let run: Self = serde_json::from_str(snapshot).ok()?;
-        Some(Self { blueprint: blueprint(&run.launch.blueprint)?, ..run })
+    /// The run that `snapshot` holds. `find_blueprint` is given a blueprint's digest.
+    pub fn restore(snapshot: &str, find_blueprint: impl FnOnce(&str) -> Option<Arc<Blueprint>>) -> Option<Self> {
+        let mut run: Self = serde_json::from_str(snapshot).ok()?;
+        run.blueprint = find_blueprint(&run.launch.blueprint)?;
+        Some(run)
     }
-}
-
-/// Tells a field that is null from one that is absent.
-pub(crate) fn present<'de, T: Deserialize<'de>, D: Deserializer<'de>>(field: D) -> Result<Option<T>, D::Error> {
-    T::deserialize(field).map(Some)
 }

@@ -14,8 +14,9 @@ use crate::{Event, Run, ToolCall};
 /// The longest cycle of calls that is noticed.
 const REMEMBERED_CALLS: usize = 256;
 
+/// The calls that a visit has made lately, counted by how often each has come again.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Repetition {
+pub(super) struct Repetition {
     /// A hash of each recent call with its result, and how often that has come since anything new did.
     recent: VecDeque<(u64, u32)>,
     /// The tool that was repeated most since the model was last told, and its count.
@@ -39,13 +40,18 @@ impl Repetition {
             self.recent.pop_front();
         }
         self.recent.push_back((hash, 1));
-        self.recent.iter_mut().for_each(|(_, count)| *count = 1);
+        for (_, count) in &mut self.recent {
+            *count = 1;
+        }
         self.untold = None;
         self.was_told = false;
     }
 
     pub fn note_told(&mut self) {
-        self.was_told |= self.untold.take().is_some();
+        if self.untold.is_some() {
+            self.was_told = true;
+        }
+        self.untold = None;
         self.reads_in_a_row = 0;
     }
 }
@@ -55,15 +61,17 @@ fn fingerprint(call: &ToolCall, result: &CallResult) -> u64 {
     call.tool.hash(&mut hasher);
     call.arguments_value().hash(&mut hasher);
     // A long result names the file that holds the rest, which differs for each call.
-    result.text.split(&format!("results/{}.txt", call.id)).for_each(|part| part.hash(&mut hasher));
+    for part in result.text.split(&format!("results/{}.txt", call.id)) {
+        part.hash(&mut hasher);
+    }
     hasher.finish()
 }
 
 impl Run {
     /// The note or the pause that is due before the next model call.
-    pub(crate) fn break_repetition(&self) -> Option<Vec<Event>> {
-        let limits = &self.blueprint.repetition_detection;
-        let repetition = &self.visit.repetition;
+    pub(super) fn break_repetition(&self) -> Option<Vec<Event>> {
+        let limits = &self.blueprint().repetition_detection;
+        let repetition = &self.stages().visit.repetition;
         if !limits.enabled || self.takes_messages() {
             return None;
         }

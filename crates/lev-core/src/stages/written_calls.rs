@@ -27,15 +27,16 @@ const NAME_DISTANCE_BYTES: usize = 80;
 const MAX_CANDIDATES: usize = 50;
 
 /// Whether `text` holds a call of one of `tools`, other than as an example in an explanation.
-pub(crate) fn has_written_call(text: &str, tools: &[&str]) -> bool {
+pub(super) fn has_written_call(text: &str, tools: &[&str]) -> bool {
     let text = format!("\n{text}");
     // Prose and code blocks take turns.
     let pieces: Vec<_> = text.split("\n```").collect();
     let prose_bytes: usize = pieces.iter().step_by(2).map(|prose| prose.trim().len()).sum();
     let last = pieces.iter().rposition(|piece| !piece.trim().is_empty());
     pieces.iter().enumerate().any(|(position, piece)| {
-        let counts = position % 2 == 0 || prose_bytes < LITTLE_PROSE_BYTES || Some(position) == last;
-        counts && (has_markup(piece, tools) || has_json_call(piece, tools) || has_call_line(piece, tools))
+        let is_code = position % 2 == 1;
+        let is_example = is_code && prose_bytes >= LITTLE_PROSE_BYTES && Some(position) != last;
+        !is_example && (has_markup(piece, tools) || has_json_call(piece, tools) || has_call_line(piece, tools))
     })
 }
 

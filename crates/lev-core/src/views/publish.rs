@@ -8,6 +8,7 @@ use crate::models::call::NO_MESSAGE;
 use crate::{Event, Stop, ToolCall};
 
 impl Event {
+    /// The event as subscribers see it, or `None` if it is internal.
     pub fn published(&self) -> Option<EventKind> {
         Some(match self.clone() {
             Self::Spawned(launch) => EventKind::Spawned {
@@ -59,12 +60,14 @@ impl Event {
             Self::ModeChanged { mode } => EventKind::ModeChanged { mode },
             Self::PlanUpdated { steps } => EventKind::PlanUpdated { steps },
             Self::RouteAnswered { text, .. } => EventKind::RouteAnswered { text },
-            Self::StageLeft(edge) => {
-                EventKind::StageLeft { stage: edge.stage, to: edge.to, condition: edge.condition.as_str().into() }
-            }
+            Self::StageLeft(transition) => EventKind::StageLeft {
+                stage: transition.stage,
+                to: transition.to,
+                condition: transition.condition.as_str().into(),
+            },
             Self::Summarised { region, text } => EventKind::Summarised { region, text },
             Self::ChildSpawned { call, child, label } => EventKind::ChildSpawned { call, child, label },
-            Self::Forked(heritage) => EventKind::Notice { text: heritage.notice() },
+            Self::Forked(state) => EventKind::Notice { text: state.notice() },
             Self::Deleted => EventKind::Deleted,
             Self::PlanModeNoted { .. }
             | Self::ToolsListed { .. }
@@ -89,7 +92,7 @@ impl Event {
             | Self::FailedOver
             | Self::OutageLasted(_)
             | Self::SettingsRenewed(_)
-            | Self::SeedsPaid
+            | Self::DeferredSeedsLoaded
             | Self::RepetitionNoted { .. }
             | Self::KeptMessagesDropped { .. }
             | Self::ImagesDropped
@@ -97,9 +100,9 @@ impl Event {
             | Self::TimeUsed { .. }
             | Self::BudgetSet(_)
             | Self::Noted { .. }
-            | Self::ErrandBegun(_)
+            | Self::ChildTaskBegun(_)
             | Self::ChildEnded { .. }
-            | Self::ErrandEnded { .. }
+            | Self::ChildTaskEnded { .. }
             | Self::RegionSeeded { .. }
             | Self::TurnStarted(_)
             | Self::Reminded { .. }
@@ -112,7 +115,7 @@ impl Event {
             | Self::OutputSubmitted { .. }
             | Self::Paused { .. }
             | Self::Resumed
-            | Self::Hosted(_)
+            | Self::External(_)
             | Self::CancelRequested => return None,
         })
     }

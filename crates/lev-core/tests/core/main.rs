@@ -15,6 +15,7 @@ mod calls;
 mod checkpoints;
 mod children;
 mod compaction;
+mod effects;
 mod external_permissions;
 mod external_turns;
 mod failures;

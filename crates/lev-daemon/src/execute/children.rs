@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use lev_core::{Contact, Input, Message, Outcome};
+use lev_core::{ChildRequest, Input, Message, Outcome};
 use lev_protocol::{CallResult, Changed, Error, Prompt, RunId, RunStatus};
 use lev_store::{Journal, Store, Surroundings};
 
@@ -26,26 +26,26 @@ pub(crate) type ChildControl =
 /// A tool call that is aimed at one child.
 pub(crate) struct ChildCall {
     pub child: RunId,
-    pub contact: Contact,
+    pub request: ChildRequest,
     /// Makes a message safe to send again.
     pub key: String,
-    pub surroundings: Arc<Surroundings>,
     pub control: ChildControl,
 }
 
 impl ChildCall {
-    pub async fn run(self, runs: &StoredRuns) -> CallResult {
-        match self.try_run(runs).await {
+    /// A message that starts a turn of the child gives it `surroundings`.
+    pub async fn run(self, runs: &StoredRuns, surroundings: Arc<Surroundings>) -> CallResult {
+        match self.try_run(runs, surroundings).await {
             Ok(text) => CallResult::completed(text),
             Err(error) => CallResult::failed(error.message),
         }
     }
 
-    async fn try_run(self, runs: &StoredRuns) -> Result<String, Error> {
-        let Self { child, contact, key, surroundings, control } = self;
-        match contact {
-            Contact::Check => Ok(outcome(runs, &child).await?.describe(&child)),
-            Contact::Kill => {
+    async fn try_run(self, runs: &StoredRuns, surroundings: Arc<Surroundings>) -> Result<String, Error> {
+        let Self { child, request, key, control } = self;
+        match request {
+            ChildRequest::Check => Ok(outcome(runs, &child).await?.describe(&child)),
+            ChildRequest::Kill => {
                 let Changed { changed, status, .. } = control(child.clone(), ChildCommand::Cancel).await?;
                 if changed {
                     Ok(format!("agent {child} is cancelled"))
@@ -53,7 +53,7 @@ impl ChildCall {
                     Ok(format!("agent {child} had already ended: {status}"))
                 }
             }
-            Contact::Tell { message, region } => {
+            ChildRequest::Message { message, region } => {
                 let message = Box::new(message_to_child(message, region, key));
                 control(child.clone(), ChildCommand::Message(message, surroundings)).await?;
                 Ok(format!("sent to agent {child}"))

@@ -1,7 +1,7 @@
 //! The definitions of the tools that a model is offered.
 
 use lev_blueprint::tools::DELEGATE;
-use lev_core::Run;
+use lev_core::{Run, ToolKind};
 use lev_models::ToolDefinition;
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
@@ -18,7 +18,7 @@ pub(super) fn with_definitions<T>(run: &Run, use_them: impl FnOnce(&[ToolDefinit
     if run.called_table().is_none() {
         return use_them(&[]);
     }
-    let offered: Vec<_> = run.offered_tools().map(|name| (name, run_definition(run, name))).collect();
+    let offered: Vec<_> = run.offered_tools().into_iter().map(|name| (name, run_definition(run, name))).collect();
     let mut definitions = Vec::new();
     for (name, own) in &offered {
         if let Some(RunDefinition { description, parameters }) = own {
@@ -39,16 +39,18 @@ pub(crate) fn size_in_bytes(run: &Run) -> usize {
 
 /// `None` for a built-in tool with a fixed definition.
 fn run_definition<'a>(run: &'a Run, name: &str) -> Option<RunDefinition<'a>> {
-    if name == DELEGATE && run.class_of(name).is_some() {
-        delegate_definition(run)
-    } else if let Some(tool) = run.client_tools().iter().find(|tool| tool.name == name) {
-        declared_definition(&tool.description, &tool.parameters)
-    } else if let Some(script) = run.blueprint().script(name) {
-        declared_definition(&script.description, &script.parameters)
-    } else if let Some(tool) = super::mcp::tool_of(run, name) {
-        declared_definition(&tool.description, &tool.parameters)
-    } else {
-        None
+    match run.resolve(name) {
+        ToolKind::Delegate => delegate_definition(run),
+        ToolKind::Client(tool) => declared_definition(&tool.description, &tool.parameters),
+        ToolKind::Script(script) => declared_definition(&script.description, &script.parameters),
+        ToolKind::Mcp(tool) => declared_definition(&tool.description, &tool.parameters),
+        ToolKind::Local(_)
+        | ToolKind::Web
+        | ToolKind::SubmitOutput
+        | ToolKind::RegionFile(_)
+        | ToolKind::Context(_)
+        | ToolKind::Child(_)
+        | ToolKind::Unknown => None,
     }
 }
 
@@ -56,7 +58,7 @@ fn run_definition<'a>(run: &'a Run, name: &str) -> Option<RunDefinition<'a>> {
 fn delegate_definition(run: &Run) -> Option<RunDefinition<'static>> {
     let tool = lev_tools::definition(DELEGATE, false)?;
     let mut schema: Value = serde_json::from_str(tool.parameters.get()).ok()?;
-    schema["properties"]["agent"]["enum"] = run.delegates().into();
+    schema["properties"]["agent"]["enum"] = run.settings().delegates.clone().into();
     Some(RunDefinition { description: &tool.description, parameters: to_raw_value(&schema).ok()? })
 }
 

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use lev_config::LiveConfig;
-use lev_core::{ModelChoice, ModelPlan, Opening, Readiness, Run, Settings};
+use lev_core::{AgentStart, ModelChoice, ModelPlan, Run, Settings, TurnSetup};
 use lev_delegate::{Adapter, AgentTurn, TurnOptions};
 use lev_process::AgentCommand;
 use lev_process::sandbox::Confinement;
@@ -29,7 +29,7 @@ const OWN_MODEL: &str = "default";
 /// An external agent's next turn, and what a person is told of it before it starts.
 pub(crate) struct PreparedTurn {
     pub turn: AgentTurn,
-    pub readiness: Readiness,
+    pub start: AgentStart,
 }
 
 fn refused(message: impl Into<String>) -> Error {
@@ -55,16 +55,16 @@ pub(crate) fn environment(config: &LiveConfig, run: &Run, adapter: &Adapter, env
 }
 
 fn turn_options(run: &Run, new_model: Option<&str>) -> TurnOptions {
-    let current_model = run.model().map(|model| model.model.as_str());
+    let current_model = run.models().current().map(|model| model.model.as_str());
     let model = new_model.or(current_model).or(run.launch().model.as_deref());
     TurnOptions {
-        prompt: run.guest_prompt(),
-        access: run.access(),
+        prompt: run.external().prompt(),
+        access: run.agent_access(),
         model: model.filter(|model| *model != OWN_MODEL).map(str::to_owned),
         effort: run.via().and_then(|via| via.effort.clone()),
-        session: run.guest_session().map(str::to_owned),
+        session: run.external().session().map(str::to_owned),
         workdir: run.launch().workdir.clone(),
-        is_continuing: run.is_guest_continuing(),
+        is_continuing: run.external().is_continuing(),
         is_shell_ruled_out: run.is_shell_ruled_out(),
         cost_left_usd: None,
     }
@@ -107,10 +107,10 @@ pub(super) async fn turn_setup(
     run: &Run,
     env: &Env,
     settings: Settings,
-) -> Result<Opening, Error> {
+) -> Result<TurnSetup, Error> {
     let model = choose_model(&services.config, run, None)?;
     prepare_turn(services, run, env).await?;
-    Ok(Opening { settings, model, plan: ModelPlan::default(), tools: Vec::new() })
+    Ok(TurnSetup { settings, model, plan: ModelPlan::default(), tools: Vec::new() })
 }
 
 /// The agent needs its model and its sign-in, so it has the network and its own folders.
@@ -146,7 +146,7 @@ pub(crate) async fn prepare_turn(services: &Services, run: &Run, env: &Env) -> R
         if run.is_confined() { Some(Box::new(confinement(&services.sandbox, run, env, &adapter)?)) } else { None };
     let timeout = run.via().and_then(|via| via.timeout_secs).map(|secs| Duration::from_secs(secs.into()));
     let run_folder = services.home.run(run.id()).path().to_owned();
-    let meter = run.guest_meter();
+    let meter = run.external().meter();
     let run = run.id().clone();
 
     // Finding the program and its hooks, and trying the sandbox, wait for the disk.
@@ -156,14 +156,14 @@ pub(crate) async fn prepare_turn(services: &Services, run: &Run, env: &Env) -> R
             lev_process::sandbox::check(confinement)
                 .map_err(|why| Error::new(ErrorCode::NoSandbox, format!("cannot confine {}: {why}", adapter.name)))?;
         }
-        let readiness = Readiness {
+        let start = AgentStart {
             shown: describe_start(&adapter, &options, &program, &args, confinement.is_some()),
             is_unguarded: adapter.mode(options.access).is_none(),
             can_ask: adapter.can_ask(),
             hooks: describe_hooks(&adapter, &options.workdir, &own_env),
         };
         let command = AgentCommand { program, args, env: own_env.0, confinement, run_folder };
-        Ok(PreparedTurn { turn: AgentTurn { run, adapter, options, command, meter, timeout }, readiness })
+        Ok(PreparedTurn { turn: AgentTurn { run, adapter, options, command, meter, timeout }, start })
     };
     blocking(finish).await?
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lev_blueprint::tools::ToolClass;
-use lev_core::{Failure, FailureKind, Heard, Input, Run};
+use lev_core::{AgentReport, Failure, FailureKind, Input, Run};
 use lev_delegate::AgentTurn;
 use lev_protocol::{Budget, CallId, CallResult, CallStatus, Error, Limit};
 use lev_store::{Store, Surroundings};
@@ -15,9 +15,10 @@ use tokio::sync::oneshot;
 use tokio::task::{self, AbortHandle, JoinError, JoinSet};
 use tokio::time::Instant;
 
-use super::children::ChildControl;
+use super::children::ChildCall;
 use super::external::process::AgentProcess;
 use super::model_call::ModelCall;
+use super::secrets;
 use super::tool_call::ToolTask;
 use crate::services::Services;
 use crate::services::budgets::BudgetTracker;
@@ -121,44 +122,54 @@ impl InFlight {
     }
 
     /// Starts a tool call that the journal shows as started.
-    pub async fn call_tool(
-        &mut self,
-        services: &Arc<Services>,
-        child_control: &ChildControl,
-        run: &Run,
-        call: CallId,
-        permit: Option<Permit>,
-    ) {
-        // The run itself sees through a call that spawns children and waits for them.
-        if run.is_errand(call) {
-            return;
-        }
-        let Some(clearance) = run.clearance(call) else { return };
-        if run.class_of(&clearance.call.tool) != Some(ToolClass::Reads) {
+    pub async fn call_tool(&mut self, services: &Arc<Services>, run: &Run, call: CallId, permit: Option<Permit>) {
+        if run.resolve_call(call).class() != Some(ToolClass::Reads) {
             self.kept_permit = None;
         }
-
         let surroundings = self.surroundings(&services.store, run).await;
-        let prepare = |surroundings| ToolTask::prepare(services, child_control, run, call, clearance, surroundings);
-        let tool_task = match surroundings.and_then(prepare) {
+        let tool_task = match surroundings.and_then(|it| ToolTask::prepare(services, run, call, &it)) {
             Ok(tool_task) => tool_task,
-            Err(error) => {
-                let result = CallResult::failed(format!("the call did not start: {error}"));
-                let report = Input::CallReturned { call, result, sightings: Vec::new() };
-                self.tasks.spawn(async move { FinishedCall { report, permit: None } });
-                return;
-            }
+            Err(error) => return self.fail_to_start(call, &error),
         };
-
         let (stop, stopped) = oneshot::channel();
-        let clock = self.tracker.as_ref().map(BudgetTracker::start_clock);
         // Boxed, because an async block would hold its large state twice.
-        let running = Box::pin(tool_task.run(stopped, permit));
+        self.spawn_tool_call(call, Some(stop), Box::pin(tool_task.run(stopped, permit)));
+    }
+
+    /// Starts a tool call that puts a request to a child. It is short, so nothing stops it.
+    pub async fn contact_child(&mut self, services: &Arc<Services>, run: &Run, call: CallId, child_call: ChildCall) {
+        self.kept_permit = None;
+        let surroundings = match self.surroundings(&services.store, run).await {
+            Ok(surroundings) => surroundings,
+            Err(error) => return self.fail_to_start(call, &error),
+        };
+        let services = Arc::clone(services);
+        let secrets = secrets::of(&services.config, &surroundings.env);
+        self.spawn_tool_call(call, None, async move {
+            let mut result = child_call.run(&services.runs, surroundings).await;
+            secrets.mask(&mut result.text);
+            Input::CallReturned { call, result, sightings: Vec::new() }
+        });
+    }
+
+    fn spawn_tool_call(
+        &mut self,
+        call: CallId,
+        stop: Option<oneshot::Sender<()>>,
+        running: impl Future<Output = Input> + Send + 'static,
+    ) {
+        let clock = self.tracker.as_ref().map(BudgetTracker::start_clock);
         let task = self.tasks.spawn(async move {
             let _clock = clock;
             FinishedCall { report: running.await, permit: None }
         });
-        self.tool_calls.insert(task.id(), RunningToolCall { call, stop: Some(stop) });
+        self.tool_calls.insert(task.id(), RunningToolCall { call, stop });
+    }
+
+    fn fail_to_start(&mut self, call: CallId, error: &Error) {
+        let result = CallResult::failed(format!("the call did not start: {error}"));
+        let report = Input::CallReturned { call, result, sightings: Vec::new() };
+        self.tasks.spawn(async move { FinishedCall { report, permit: None } });
     }
 
     /// Tells everything in flight to stop. Each call still reports.
@@ -183,10 +194,10 @@ impl InFlight {
     pub async fn next_report(&mut self) -> Option<Input> {
         if let Some(agent) = &mut self.agent {
             let report = agent.next_report().await;
-            if matches!(report, Heard::Ended(_)) {
+            if matches!(report, AgentReport::Ended(_)) {
                 self.agent = None;
             }
-            return Some(Input::Heard(report));
+            return Some(Input::AgentReported(report));
         }
         let ended = self.tasks.join_next_with_id().await?;
         Some(self.report_of(ended))

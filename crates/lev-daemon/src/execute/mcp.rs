@@ -44,7 +44,7 @@ pub(crate) async fn list_tools(
     warnings: &mut Vec<String>,
 ) -> Vec<McpTool> {
     // An external agent has servers of its own.
-    if run.via().is_some() {
+    if run.is_external() {
         return Vec::new();
     }
     let Ok(config) = config.last_good() else { return Vec::new() };
@@ -80,11 +80,6 @@ pub(crate) async fn list_tools(
         }
     }
     tools.into_values().collect()
-}
-
-/// The MCP tool that the run knows by this name.
-pub(super) fn tool_of<'a>(run: &'a Run, name: &str) -> Option<&'a McpTool> {
-    run.mcp_tools().iter().find(|tool| tool.name == name)
 }
 
 /// Whatever a server says of its own tool, lev assumes that the call changes something.

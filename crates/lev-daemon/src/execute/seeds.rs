@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use lev_blueprint::tools::SHELL;
 use lev_blueprint::{Seed, SeedCall};
-use lev_core::{Action, Clearance, Review, Rights, Run, ToolCall};
+use lev_core::{Action, Clearance, Review, Rights, Run, ToolCall, ToolKind, Toolbox};
 use lev_process::sandbox::Confinement;
 use lev_protocol::text::excerpt;
 use lev_protocol::{CallId, CallResult, CallStatus, Env, Error, ErrorCode};
@@ -101,7 +101,7 @@ impl<'a> SeedLoader<'a> {
         // There is no run yet in whose folder a long result could be kept.
         let workspace = Workspace { results: PathBuf::from("/dev/null"), editor: None, ..services.workspaces.of(run) };
         let sandbox = services.sandbox.confinement_if_any(run, env)?;
-        Ok(Self { services, run, env, rights: Arc::new(run.rights(Some(&settings))), workspace, sandbox })
+        Ok(Self { services, run, env, rights: Arc::new(run.rights(&settings)), workspace, sandbox })
     }
 
     async fn load(&self, seed: &Seed, folder: Option<&Path>) -> Result<Vec<SeedPart>, Error> {
@@ -158,7 +158,7 @@ impl<'a> SeedLoader<'a> {
             return Err(missing("--no-seed-commands is set".into(), true));
         }
         let written = tool_call(SHELL, &json!({ "command": command }));
-        let action = self.review(written).await.map_err(|why| missing(why, false))?;
+        let action = self.review(OwnTool::Local, written).await.map_err(|why| missing(why, false))?;
         self.rights.seed_command(&action).map_err(|why| missing(why, false))?;
 
         let quiet = tool_call(SHELL, &json!({ "command": format!("exec 2>/dev/null\n{command}") }));
@@ -185,25 +185,28 @@ impl<'a> SeedLoader<'a> {
 
     async fn call_tool(&self, wanted: &SeedCall) -> Result<String, String> {
         let name = wanted.name();
-        if !self.run.only_reads(name) && self.run.blueprint().script(name).is_none() {
-            return Err("a seed can call only scripts and the built-in tools that read".into());
-        }
+        let kind = Toolbox::of_blueprint(self.run.blueprint()).resolve(name);
+        let is_for_seeds = kind.only_reads() || matches!(kind, ToolKind::Script(_));
+        let tool = match OwnTool::of(kind) {
+            Some(tool) if is_for_seeds => tool,
+            Some(_) | None => return Err("a seed can call only scripts and the built-in tools that read".into()),
+        };
         let arguments = match wanted {
             SeedCall::Name(_) => json!({}),
             SeedCall::WithArguments { args, .. } => Value::Object(args.clone()),
         };
         let call = tool_call(name, &arguments);
-        let action = self.review(call.clone()).await?;
+        let action = self.review(tool.clone(), call.clone()).await?;
         self.rights.unasked(name, &action)?;
 
         let prepared = self.prepare(call, action, self.env);
         let host = tools::script_host(&self.services.config, self.env, Arc::clone(&self.rights), HostUse::Seed);
-        let result = OwnTool::of(self.run, name).run(prepared, host, tokio::time::sleep(TIMEOUT), |_| {}).await;
+        let result = tool.run(prepared, host, tokio::time::sleep(TIMEOUT), |_| {}).await;
         if result.status == CallStatus::Completed { Ok(result.text) } else { Err(describe_failure(&result)) }
     }
 
-    async fn review(&self, call: ToolCall) -> Result<Action, String> {
-        match OwnTool::of(self.run, &call.tool).review(self.workspace.clone(), self.sandbox.clone(), call).await {
+    async fn review(&self, tool: OwnTool, call: ToolCall) -> Result<Action, String> {
+        match tool.review(self.workspace.clone(), self.sandbox.clone(), call).await {
             Review::Action(action) => Ok(action),
             Review::Invalid(why) => Err(why),
             Review::Question { .. } | Review::Output(..) | Review::Plan(_) => Err("it has nothing to give".into()),

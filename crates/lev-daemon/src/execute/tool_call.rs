@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
-use lev_core::{Clearance, Input, Run};
-use lev_protocol::{CallId, Error, McpTool, RunId};
+use lev_core::{Input, Run, ToolKind};
+use lev_protocol::{CallId, Error, ErrorCode, McpTool, RunId};
 use lev_store::Surroundings;
 use lev_tools::PreparedCall;
 use lev_tools::mcp::McpTarget;
 use lev_tools::script::ScriptHost;
 use tokio::sync::oneshot;
 
-use super::children::{ChildCall, ChildControl};
 use super::mcp;
 use super::tools::{self, HostUse, OwnTool};
 use crate::services::Services;
@@ -31,53 +30,41 @@ enum Executor {
     /// A file tool or the shell.
     Local,
     /// A web tool or a script.
-    Hosted(OwnTool, ScriptHost),
+    WithHost(OwnTool, ScriptHost),
     /// A tool of an MCP server. There is no target if the server has been removed.
     Mcp(McpTool, Option<Box<McpTarget>>),
-    Child(ChildCall),
 }
 
 impl Executor {
-    fn choose(
-        services: &Services,
-        child_control: &ChildControl,
-        run: &Run,
-        call: CallId,
-        tool: &str,
-        surroundings: &Arc<Surroundings>,
-    ) -> Self {
-        if let Some((child, contact)) = run.contact(call) {
-            return Self::Child(ChildCall {
-                child,
-                contact,
-                key: format!("{}:{call}", run.id()),
-                surroundings: Arc::clone(surroundings),
-                control: Arc::clone(child_control),
-            });
+    /// `None` for a tool that is not carried out here.
+    fn choose(services: &Services, run: &Run, call: CallId, surroundings: &Surroundings) -> Option<Self> {
+        let kind = run.resolve_call(call);
+        if let ToolKind::Mcp(tool) = kind {
+            let target = mcp::target_of(&services.config, run, surroundings, tool);
+            return Some(Self::Mcp(tool.clone(), target.map(Box::new)));
         }
-        if let Some(tool) = mcp::tool_of(run, tool) {
-            return Self::Mcp(tool.clone(), mcp::target_of(&services.config, run, surroundings, tool).map(Box::new));
-        }
-        match OwnTool::of(run, tool) {
-            OwnTool::Local => Self::Local,
+        match OwnTool::of(kind)? {
+            OwnTool::Local => Some(Self::Local),
             tool @ (OwnTool::Web | OwnTool::Script(_)) => {
-                let rights = Arc::new(run.rights(None));
-                Self::Hosted(tool, tools::script_host(&services.config, &surroundings.env, rights, HostUse::Call))
+                let rights = Arc::new(run.rights(run.settings()));
+                let host = tools::script_host(&services.config, &surroundings.env, rights, HostUse::Call);
+                Some(Self::WithHost(tool, host))
             }
         }
     }
 }
 
 impl ToolTask {
-    /// Fails if the call is to be confined and cannot be.
+    /// Fails if the call is to be confined and cannot be, or if its tool is gone.
     pub fn prepare(
         services: &Arc<Services>,
-        child_control: &ChildControl,
         run: &Run,
         call: CallId,
-        clearance: Clearance,
-        surroundings: Arc<Surroundings>,
+        surroundings: &Surroundings,
     ) -> Result<Self, Error> {
+        let no_tool = || Error::new(ErrorCode::NotFound, "the run no longer has this tool");
+        let clearance = run.clearance(call).ok_or_else(no_tool)?;
+        let executor = Executor::choose(services, run, call, surroundings).ok_or_else(no_tool)?;
         let env = &surroundings.env;
         let confinement = if run.runs_confined(call) { Some(services.sandbox.confinement(run, env)?) } else { None };
         Ok(Self {
@@ -85,7 +72,7 @@ impl ToolTask {
             run: run.id().clone(),
             ancestors: run.launch().ancestors.clone(),
             call,
-            executor: Executor::choose(services, child_control, run, call, &clearance.call.tool, &surroundings),
+            executor,
             prepared: tools::prepare(services, run, clearance, env, confinement),
         })
     }
@@ -107,11 +94,10 @@ impl ToolTask {
         // The rarer kinds are boxed, so that the common one does not carry their state.
         let mut result = match executor {
             Executor::Local => lev_tools::run(prepared, stop, show).await,
-            Executor::Hosted(tool, host) => Box::pin(tool.run(prepared, host, stop, show)).await,
+            Executor::WithHost(tool, host) => Box::pin(tool.run(prepared, host, stop, show)).await,
             Executor::Mcp(tool, target) => {
                 Box::pin(mcp::call(&services.mcp, target.as_deref(), &tool, prepared, stop)).await
             }
-            Executor::Child(child_call) => Box::pin(child_call.run(&services.runs)).await,
         };
         drop(permit);
 

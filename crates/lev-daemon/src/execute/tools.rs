@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use lev_blueprint::Script;
-use lev_blueprint::tools::{READ_FILE, SUBMIT_OUTPUT, ToolClass, WEB_FETCH};
+use lev_blueprint::tools::{READ_FILE, WEB_FETCH};
 use lev_config::LiveConfig;
-use lev_core::{Action, Clearance, Review, Rights, Run, ToolCall};
+use lev_core::{Action, Clearance, Review, Rights, Run, ToolCall, ToolKind};
 use lev_process::sandbox::Confinement;
 use lev_protocol::{CallId, CallResult, Env};
 use lev_tools::files::SightingLog;
@@ -16,6 +16,7 @@ use super::{mcp, secrets};
 use crate::services::Services;
 
 /// A tool that lev's own code carries out, as opposed to an MCP server or a child.
+#[derive(Clone)]
 pub(super) enum OwnTool {
     /// A file tool or the shell.
     Local,
@@ -24,11 +25,19 @@ pub(super) enum OwnTool {
 }
 
 impl OwnTool {
-    pub fn of(run: &Run, name: &str) -> Self {
-        match run.blueprint().script(name) {
-            Some(script) => Self::Script(Box::new(script.clone())),
-            None if run.class_of(name) == Some(ToolClass::Web) => Self::Web,
-            None => Self::Local,
+    /// `None` for a tool that something else carries out.
+    pub fn of(kind: ToolKind<'_>) -> Option<Self> {
+        match kind {
+            ToolKind::Local(_) | ToolKind::RegionFile(_) => Some(Self::Local),
+            ToolKind::Web => Some(Self::Web),
+            ToolKind::Script(script) => Some(Self::Script(Box::new(script.clone()))),
+            ToolKind::Mcp(_)
+            | ToolKind::Client(_)
+            | ToolKind::SubmitOutput
+            | ToolKind::Context(_)
+            | ToolKind::Child(_)
+            | ToolKind::Delegate
+            | ToolKind::Unknown => None,
         }
     }
 
@@ -62,22 +71,28 @@ fn unchecked() -> Review {
 
 /// Works out what a call would do, so that the run can decide whether to ask. It is not for `delegate`.
 pub(crate) async fn review(services: &Services, run: &Run, env: &Env, call: CallId) -> Review {
+    let kind = run.resolve_call(call);
     let Some(Clearance { call, .. }) = run.clearance(call) else { return unchecked() };
-    if let Some(tool) = mcp::tool_of(run, &call.tool) {
-        mcp::review(tool, &call)
-    } else if call.tool == SUBMIT_OUTPUT {
-        review_submission(services, run, call).await
-    } else {
-        review_own_tool(services, run, env, call).await
+    match kind {
+        ToolKind::Mcp(tool) => mcp::review(tool, &call),
+        ToolKind::SubmitOutput => review_submission(services, run, call).await,
+        ToolKind::Local(_) | ToolKind::RegionFile(_) | ToolKind::Web | ToolKind::Script(_) => {
+            review_own_tool(services, run, env, kind, call).await
+        }
+        // The run asks for no review of these.
+        ToolKind::Client(_) | ToolKind::Context(_) | ToolKind::Child(_) | ToolKind::Delegate | ToolKind::Unknown => {
+            unchecked()
+        }
     }
 }
 
-async fn review_own_tool(services: &Services, run: &Run, env: &Env, call: ToolCall) -> Review {
+async fn review_own_tool(services: &Services, run: &Run, env: &Env, kind: ToolKind<'_>, call: ToolCall) -> Review {
+    let Some(tool) = OwnTool::of(kind) else { return unchecked() };
     let confinement = match services.sandbox.confinement_if_any(run, env) {
         Ok(confinement) => confinement,
         Err(error) => return Review::Invalid(format!("the sandbox cannot be set up: {error}")),
     };
-    let mut review = OwnTool::of(run, &call.tool).review(services.workspaces.of(run), confinement, call).await;
+    let mut review = tool.review(services.workspaces.of(run), confinement, call).await;
     if let Review::Action(action) = &mut review {
         secrets::mask_diff(&secrets::of(&services.config, env), &mut action.preview);
     }

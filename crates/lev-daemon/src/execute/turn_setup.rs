@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 use lev_blueprint::tools::{self, Policy};
 use lev_blueprint::{ModelEntry, ModelTable};
 use lev_config::LoadedConfig;
-use lev_core::{Event, ModelChoice, ModelPlan, Opening, Part, ProjectTrust, Reply, Run, Settings, Stop};
+use lev_core::{Event, ModelChoice, ModelPlan, Part, ProjectTrust, Reply, Run, Settings, Stop, TurnSetup};
 use lev_models::{Chosen, Wish, replay};
 use lev_protocol::{Env, Error, ErrorCode};
 use lev_store::{Journal, Surroundings};
@@ -24,7 +24,7 @@ pub(crate) async fn with_fresh_tools(
     run: &Run,
     surroundings: &Surroundings,
     warnings: &mut Vec<String>,
-) -> Result<Opening, Error> {
+) -> Result<TurnSetup, Error> {
     let mut setup = with_known_tools(services, run, &surroundings.env, warnings).await?;
     setup.tools = mcp::list_tools(&services.config, &services.mcp, run, surroundings, &setup.settings, warnings).await;
     Ok(setup)
@@ -37,7 +37,7 @@ pub(crate) async fn with_known_tools(
     run: &Run,
     env: &Env,
     warnings: &mut Vec<String>,
-) -> Result<Opening, Error> {
+) -> Result<TurnSetup, Error> {
     let LoadedConfig { config, warnings: config_warnings } = services.fresh_config().await?;
     if let Some(refusal) = &config.refusal {
         return Err(Error::new(ErrorCode::BadConfig, refusal).with_hint("no turn starts until that is put right"));
@@ -45,7 +45,7 @@ pub(crate) async fn with_known_tools(
     warnings.extend(config_warnings);
     let mut settings = config.settings(run.launch());
     warn_of_idle_restrictions(run, &settings, warnings);
-    if run.via().is_some() {
+    if run.is_external() {
         return external::turn_setup(services, run, env, settings).await;
     }
 
@@ -60,7 +60,7 @@ pub(crate) async fn with_known_tools(
     }
 
     let (model, plan) = choose_models(services, run, env, warnings).await?;
-    Ok(Opening { settings, model, plan, tools: run.mcp_tools().to_vec() })
+    Ok(TurnSetup { settings, model, plan, tools: run.mcp_tools().to_vec() })
 }
 
 fn warn_of_idle_restrictions(run: &Run, settings: &Settings, warnings: &mut Vec<String>) {
@@ -84,14 +84,14 @@ async fn choose_models(
     let demanded = run.next_turns_model().map(ModelChoice::name).or(run.launch().model.clone());
     let chosen = choose_model(services, demanded.as_deref(), &run.stage().model, env).await?;
 
-    let mut plan = run.model_plan().clone();
+    let mut plan = run.models().plan().clone();
     if demanded.is_some() {
         warnings.extend(chosen.notices);
     } else {
         plan.stages = stage_models(services, run, &chosen, env, warnings).await?;
     }
 
-    let is_first_turn = run.model().is_none();
+    let is_first_turn = run.models().current().is_none();
     if is_first_turn {
         // `--model` also says who may see the conversation.
         let is_allowed = |summariser: &ModelChoice| demanded.is_none() || summariser.provider == chosen.model.provider;

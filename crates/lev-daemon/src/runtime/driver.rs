@@ -159,7 +159,7 @@ impl Driver {
     }
 
     async fn handle_report(&mut self, report: Input) {
-        if let Input::Heard(report) = report {
+        if let Input::AgentReported(report) = report {
             self.handle_agent_report(report).await;
         } else {
             self.report_and_step(report).await;
@@ -221,11 +221,11 @@ impl Driver {
         self.has_yielded = false;
         self.reload().await;
 
-        if self.transaction.run.via().is_some() {
+        if self.transaction.run.is_external() {
             self.transaction.report(Input::Recover);
         }
         let error = "lev broke down in this run; daemon.log has the details, and `lev msg` continues it";
-        self.transaction.record(self.transaction.run.break_down(error), now_ms());
+        self.transaction.report(Input::BrokeDown(error.into()));
         if self.transaction.is_committed() {
             return;
         }

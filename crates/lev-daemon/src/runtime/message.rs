@@ -74,7 +74,7 @@ pub(crate) struct Receipt {
 
 impl Receipt {
     pub fn of(run: &Run, changed: bool) -> Self {
-        let (status, _) = run.status();
+        let status = run.status();
         Self { status, changed, message: run.next_message(), warnings: Vec::new() }
     }
 

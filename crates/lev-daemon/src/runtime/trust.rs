@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use lev_core::Run;
+use lev_core::{Run, TrustAnswer};
 use lev_protocol::{Answer, Error, Interaction, Scope, TrustRecord};
 use lev_store::Journal;
 use serde::Deserialize;
@@ -38,11 +38,15 @@ pub(crate) async fn remember(world: &Arc<World>, record: TrustRecord, by: String
 }
 
 /// Stores the answer that a person has just given in this run, unless it is stored already.
-pub(super) async fn remember_answer(world: &Arc<World>, run: &Run, by: &str) -> Result<(), Error> {
-    let Some(answer) = run.trust_answer() else { return Ok(()) };
+pub(super) async fn remember_answer(
+    world: &Arc<World>,
+    run: &Run,
+    answer: TrustAnswer,
+    by: String,
+) -> Result<(), Error> {
     let record = TrustRecord {
         blueprint: blueprint_of(run),
-        digest: answer.digest.clone(),
+        digest: answer.digest,
         trusted: answer.is_trusted,
         shown: String::new(),
     };
@@ -51,7 +55,7 @@ pub(super) async fn remember_answer(world: &Arc<World>, run: &Run, by: &str) -> 
     if stored.as_ref() == Some(&record) {
         return Ok(());
     }
-    remember(world, record, by.to_owned()).await
+    remember(world, record, by).await
 }
 
 fn open_requests_about(journal: &Journal, record: &TrustRecord) -> Result<Vec<Interaction>, Error> {

@@ -26,7 +26,7 @@ pub async fn cancel_offline(home: &Home, run: String) -> Result<Changed, Error> 
             appends.push(transaction.take_append(None, None));
         }
         if id == run_id {
-            status = transaction.run.status().0;
+            status = transaction.run.status();
         }
         waiting.extend(services.runs.children(id).await?);
     }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use lev_blueprint::tools::ToolClass;
 use lev_config::{ConcurrencyLimits, LiveConfig};
-use lev_core::{ModelChoice, Run};
+use lev_core::{ModelChoice, Run, ToolKind};
 use lev_protocol::{CallId, RunId};
 use tokio::sync::watch;
 
@@ -42,15 +42,19 @@ impl Resource {
 
     /// What a tool call needs a permit for, if anything.
     pub fn of_call(run: &Run, call: CallId) -> Option<Self> {
-        let tool = run.clearance(call)?.call.tool;
-        // A script can run commands.
-        if run.blueprint().script(&tool).is_some() {
-            return Some(Self::of_commands(run));
-        }
-        match run.class_of(&tool)? {
-            ToolClass::Command => Some(Self::of_commands(run)),
-            ToolClass::Web => Some(Self::Web),
-            ToolClass::Reads | ToolClass::Writes | ToolClass::Question | ToolClass::Internal | ToolClass::Kin => None,
+        match run.resolve_call(call) {
+            // A script can run commands.
+            ToolKind::Local(ToolClass::Command) | ToolKind::Script(_) => Some(Self::of_commands(run)),
+            ToolKind::Web => Some(Self::Web),
+            ToolKind::Local(_)
+            | ToolKind::RegionFile(_)
+            | ToolKind::SubmitOutput
+            | ToolKind::Context(_)
+            | ToolKind::Child(_)
+            | ToolKind::Delegate
+            | ToolKind::Mcp(_)
+            | ToolKind::Client(_)
+            | ToolKind::Unknown => None,
         }
     }
 

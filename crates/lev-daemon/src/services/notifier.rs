@@ -11,7 +11,6 @@ use std::time::Duration;
 use base64::Engine;
 use hmac::{KeyInit, Mac};
 use lev_config::{LiveConfig, Webhook};
-use lev_core::Event;
 use lev_models::cause;
 use lev_protocol::{Error, Home, Notification};
 use lev_store::{Append, Letter, Store};
@@ -66,9 +65,7 @@ impl Notifier {
 
     /// Wakes delivery if the commit may have put something in the outbox.
     pub fn on_commit(&self, append: &Append) {
-        let may_notify =
-            |event: &Event| matches!(event, Event::RequestOpened(_) | Event::TurnEnded { .. } | Event::Paused { .. });
-        if append.events.iter().any(|(_, event)| may_notify(event)) && !self.channels().is_empty() {
+        if append.events.iter().any(|(_, event)| event.may_notify()) && !self.channels().is_empty() {
             self.wake();
         }
     }

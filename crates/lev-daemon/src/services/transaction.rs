@@ -34,8 +34,8 @@ impl RunTransaction {
     /// Adds the model calls among the uncommitted events to what the tree has spent.
     pub fn count_uncommitted_usage(&self, tracker: &BudgetTracker) {
         for (_, event) in &self.events {
-            if let Event::TokensUsed { call, cost_usd, .. } = event {
-                tracker.add_usage(*call, *cost_usd);
+            if let Some((usage, cost_usd)) = event.spent() {
+                tracker.add_usage(usage, cost_usd);
             }
         }
     }

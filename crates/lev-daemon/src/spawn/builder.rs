@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use lev_blueprint::{Blueprint, Seed, Source};
 use lev_config::Config;
-use lev_core::{Heritage, Input, Launch, Message, Opening, Run, Via};
+use lev_core::{ForkState, Input, Launch, Message, Run, TurnSetup, Via};
 use lev_protocol::{Env, Error, ErrorCode, RunId, RunMode};
 use lev_store::{Append, Birth, Store, Surroundings};
 
@@ -41,8 +41,8 @@ pub(crate) struct RunBuilder {
     /// The name and first text of each seeded region.
     seeds: Vec<(String, String)>,
     /// What a fork starts with, in place of the seeds.
-    fork_state: Option<Heritage>,
-    first_turn: Option<(Opening, Arc<Surroundings>)>,
+    fork_state: Option<ForkState>,
+    first_turn: Option<(TurnSetup, Arc<Surroundings>)>,
 }
 
 /// The idempotency key of a spawn, and a hash of what was asked for under it.
@@ -100,13 +100,13 @@ impl RunBuilder {
             ..Launch::default()
         };
         let builder = Self::with_blueprint_of(store, parent, launch).await?;
-        Ok(Self { seeds: parent.seeds(), ..builder })
+        Ok(Self { seeds: parent.worker_seeds(), ..builder })
     }
 
     pub(super) async fn for_fork(
         store: &Store,
         source: &Run,
-        state: Heritage,
+        state: ForkState,
         workdir: PathBuf,
     ) -> Result<Self, Error> {
         let workdir = blocking(move || real_folder(&workdir)).await??;
@@ -210,7 +210,7 @@ impl RunBuilder {
         let folder = self.blueprint_folder.as_deref();
         self.seeds = seeds::load(services, &run, folder, env, may_load, &mut self.warnings).await?;
         let mut all_seeds = self.blueprint.context.regions.values().flat_map(|region| &region.seed);
-        self.launch.owes_seeds = !all_seeds.all(may_load);
+        self.launch.has_deferred_seeds = !all_seeds.all(may_load);
         Ok(())
     }
 

@@ -5,7 +5,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use lev_core::{Message, Recruit, Run};
+use lev_core::{ChildSource, Message, Run};
 use lev_protocol::{Budget, Error, ErrorCode, Prompt};
 use lev_store::{Append, Surroundings};
 
@@ -29,19 +29,21 @@ pub(crate) async fn build(
     budget: Budget,
     surroundings: Arc<Surroundings>,
 ) -> Result<NewChildren, Error> {
-    let Some((source, assignments)) = parent.vacancies() else { return Ok(NewChildren::default()) };
+    let Some((source, assignments)) = parent.children_to_spawn() else { return Ok(NewChildren::default()) };
     let mut builder = match source {
-        Recruit::Other(wanted) => {
+        ChildSource::External(wanted) => {
             let child = delegation::build_child(services, parent, wanted, &assignments[0].task, surroundings).await?;
             return Ok(NewChildren { first_events: vec![child], warnings: Vec::new() });
         }
-        Recruit::Stage(stage) => RunBuilder::for_stage(&services.store, parent, stage).await?,
-        Recruit::Agent(agent) => builder_for_agent(services, parent, agent).await?,
-        Recruit::Query(query) => builder_for_agent(services, parent, &find_by_query(services, query).await?).await?,
+        ChildSource::Stage(stage) => RunBuilder::for_stage(&services.store, parent, stage).await?,
+        ChildSource::Agent(agent) => builder_for_agent(services, parent, agent).await?,
+        ChildSource::Query(query) => {
+            builder_for_agent(services, parent, &find_by_query(services, query).await?).await?
+        }
     };
 
     builder.apply_blueprint_sandbox(None, false);
-    parent.endow(&mut builder.launch);
+    parent.pass_rights_to_child(&mut builder.launch);
     builder.launch.budget = budget;
     builder.limit_depth();
     builder.mode = Some(parent.mode());
@@ -67,7 +69,7 @@ async fn own_warnings(services: &Services, parent: &Run, builder: &RunBuilder) -
     if builder.launch.worker_stage.is_some() {
         return Ok(Vec::new());
     }
-    let parents_model = parent.model().map(|model| model.name());
+    let parents_model = parent.models().current().map(|model| model.name());
     let mut warnings = Vec::new();
     for warning in &builder.warnings {
         let is_about_parents_model = parents_model.as_ref().is_some_and(|model| warning.contains(model));

@@ -5,7 +5,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use lev_core::{Action, Contact, Delegation, Message, Review, Run, Via};
+use lev_core::{Action, ChildRequest, Delegation, Message, Review, Run, Via};
 use lev_protocol::{CallId, CallKind, CallPreview, Env, Error, ErrorCode, Prompt, RunId};
 use lev_store::{Append, Surroundings};
 
@@ -39,16 +39,17 @@ async fn describe(
     call: CallId,
     wanted: &Delegation,
 ) -> Result<String, Error> {
-    let continued = match parent.contact(call) {
-        Some((child, Contact::Tell { .. })) => Some(child),
-        Some((_, Contact::Check | Contact::Kill)) | None => None,
+    let continued = match parent.child_request(call) {
+        Some((child, ChildRequest::Message { .. })) => Some(child),
+        Some((_, ChildRequest::Check | ChildRequest::Kill)) | None => None,
     };
-    let mut child = match &continued {
+    let child = match &continued {
         Some(child) => load_continued(services, parent, child, wanted).await?,
         None => builder(services, parent, wanted, env).await?.sample()?,
     };
-    child.imagine(&wanted.prompt, services.config.last_good()?.settings(child.launch()));
-    let shown = external::prepare_turn(services, &child, env).await?.readiness.shown;
+    let settings = services.config.last_good()?.settings(child.launch());
+    let child = child.preview_turn(&wanted.prompt, settings);
+    let shown = external::prepare_turn(services, &child, env).await?.start.shown;
     let place = if continued.is_none() && wanted.worktree == Some(true) { ", in a new worktree of it" } else { "" };
     Ok(format!("{shown}{place}\nprompt: {}", wanted.prompt))
 }
@@ -80,7 +81,7 @@ pub(super) async fn build_child(
 pub(crate) async fn create_worktree(run: &Run, env: &Env) -> Result<(), Error> {
     let launch = run.launch();
     let Some(worktree) = &launch.worktree else { return Ok(()) };
-    let has_worked = run.summary().iteration > 0 || run.guest_session().is_some();
+    let has_worked = run.summary().iteration > 0 || run.external().session().is_some();
     if has_worked {
         return Ok(());
     }
@@ -99,7 +100,7 @@ async fn builder(services: &Services, parent: &Run, wanted: &Delegation, env: &E
 
     let mut builder = RunBuilder::for_external_agent(services, via, workdir).await?;
     builder.launch.model.clone_from(&wanted.model);
-    parent.endow(&mut builder.launch);
+    parent.pass_rights_to_child(&mut builder.launch);
     builder.mode = Some(parent.mode());
     Ok(builder)
 }
@@ -113,7 +114,9 @@ async fn resolve_folder(services: &Services, parent: &Run, written: Option<&str>
 
     if let Some(path) = path {
         let owner = worktrees.and_then(|worktrees| worktree_owner(&worktrees, &path));
-        if services.workspaces.of(parent).holds(&path) || owner.is_some_and(|run| parent.is_parent_of(&run)) {
+        if services.workspaces.of(parent).holds(&path)
+            || owner.is_some_and(|run| parent.children().all().contains(&run))
+        {
             return Ok(path);
         }
     }

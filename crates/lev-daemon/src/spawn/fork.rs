@@ -3,7 +3,7 @@
 //! Invariant: the history may be that of an earlier turn, but the restrictions are those that the run has now. Only the
 //! spawn's own flags lift any.
 
-use lev_core::{Heritage, Run};
+use lev_core::{ForkState, Run};
 use lev_protocol::text::counted;
 use lev_protocol::{Error, ErrorCode, Fork, RunMode, Spawn};
 
@@ -46,7 +46,7 @@ pub(super) async fn builder(
 }
 
 /// The conversation and regions that the fork starts with.
-async fn fork_state(runs: &StoredRuns, source: &Run, fork: &Fork) -> Result<Heritage, Error> {
+async fn fork_state(runs: &StoredRuns, source: &Run, fork: &Fork) -> Result<ForkState, Error> {
     let id = source.id();
     let refused = |why: &str| Error::new(ErrorCode::WrongState, format!("cannot fork run {id}: {why}"));
     if let Some(via) = source.via() {
@@ -54,7 +54,7 @@ async fn fork_state(runs: &StoredRuns, source: &Run, fork: &Fork) -> Result<Heri
         return Err(refused(&format!("{} keeps its conversation", via.agent)).with_hint(hint));
     }
     let state = match fork.turn {
-        None => source.heritage(),
+        None => source.fork_state(),
         Some(turn) => {
             let (past, ended_turns) = runs.load_past(id, turn.get()).await?;
             if ended_turns != turn.get() {
@@ -63,7 +63,7 @@ async fn fork_state(runs: &StoredRuns, source: &Run, fork: &Fork) -> Result<Heri
                 let hint = "without --turn, the fork gets all the history";
                 return Err(Error::new(ErrorCode::BadArgument, message).with_hint(hint));
             }
-            past.heritage()
+            past.fork_state()
         }
     };
     state.ok_or_else(|| refused("it has no history yet").with_hint("`lev run` starts a new run"))

@@ -158,7 +158,7 @@ async fn make_child_of(services: &Services, parent_id: &RunId, builder: &mut Run
             "a command of run {parent_id} cannot start a run with wider rights than its own: {right}"
         )));
     }
-    parent.confine(&mut builder.launch);
+    parent.restrict_child(&mut builder.launch);
     // A sandbox lets commands run unasked, which the parent may not be able to do.
     if !matches!(parent.mode(), RunMode::Auto | RunMode::Yolo) {
         builder.mode = None;

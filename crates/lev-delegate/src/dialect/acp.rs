@@ -10,7 +10,7 @@ mod messages;
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 
-use lev_core::{GuestCall, Heard};
+use lev_core::{AgentCall, AgentReport};
 use lev_protocol::text::excerpt;
 use lev_protocol::{CallKind, CallPreview, FileChange, Usage};
 use serde_json::{Value, json};
@@ -256,7 +256,7 @@ impl Acp {
             }
             AcpUpdate::Plan(plan) => {
                 let steps = plan.entries.iter().take(MAX_PLAN_STEPS).flatten();
-                turn.reports.push(Heard::Plan(steps.cloned().collect()));
+                turn.reports.push(AgentReport::Plan(steps.cloned().collect()));
             }
             AcpUpdate::UsageUpdate(usage) if usage.cost.currency == "USD" => self.total_cost_usd = usage.cost.amount,
             AcpUpdate::CurrentModeUpdate(update) => turn.check_new_mode(&update.current_mode_id),
@@ -322,7 +322,7 @@ fn call_id(fields: &CallFields) -> String {
     bounded_id(fields.get("toolCallId").and_then(Value::as_str).unwrap_or_default())
 }
 
-fn describe_call(call: &AcpCall) -> GuestCall {
+fn describe_call(call: &AcpCall) -> AgentCall {
     let kind = match call.kind.as_deref() {
         Some("execute") => CallKind::Execute,
         Some("edit" | "delete" | "move") => CallKind::Edit,
@@ -345,12 +345,12 @@ fn describe_call(call: &AcpCall) -> GuestCall {
     paths.extend(call.locations.iter().filter_map(|location| location.path.as_deref()));
     paths.extend(call.content.iter().filter_map(|block| block.path.as_deref()));
 
-    GuestCall {
+    AgentCall {
         id: bounded_id(&call.tool_call_id),
         tool: excerpt(call.name.as_deref().or(call.kind.as_deref()).unwrap_or("tool"), 80),
         arguments: Value::Object(call.raw_input.clone()),
         preview: CallPreview { kind, title, paths: paths.into_iter().map(Into::into).collect(), change },
-        ..GuestCall::default()
+        ..AgentCall::default()
     }
 }
 

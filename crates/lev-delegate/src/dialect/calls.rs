@@ -1,6 +1,6 @@
 //! Tool calls and their results, in the shapes that several agents share.
 
-use lev_core::GuestCall;
+use lev_core::AgentCall;
 use lev_protocol::text::excerpt;
 use lev_protocol::{CallKind, CallPreview, CallStatus, FileChange};
 use serde::Deserialize;
@@ -77,7 +77,7 @@ fn kind_of(tool: &str) -> CallKind {
 }
 
 /// Describes a call by its tool's name and its arguments.
-pub(super) fn describe_call(id: &str, tool: &str, arguments: &Value) -> GuestCall {
+pub(super) fn describe_call(id: &str, tool: &str, arguments: &Value) -> AgentCall {
     let tool = excerpt(tool, 80);
     let kind = kind_of(&tool);
     let known: KnownArguments = json::read(arguments);
@@ -101,5 +101,5 @@ pub(super) fn describe_call(id: &str, tool: &str, arguments: &Value) -> GuestCal
             preview.paths.push(path.into());
         }
     }
-    GuestCall { id: bounded_id(id), tool, arguments: arguments.clone(), preview, ..GuestCall::default() }
+    AgentCall { id: bounded_id(id), tool, arguments: arguments.clone(), preview, ..AgentCall::default() }
 }

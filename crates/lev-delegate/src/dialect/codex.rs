@@ -1,6 +1,6 @@
 //! The events of `codex exec --json`. Its errors may be mere warnings, and only `turn.failed` ends a turn.
 
-use lev_core::{GuestCall, Heard};
+use lev_core::{AgentCall, AgentReport};
 use lev_protocol::{CallKind, CallStatus, PlanStep, StepStatus, Usage};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -148,7 +148,7 @@ fn read_item(item: &ThreadItem, is_done: bool, turn: &mut TurnState) {
         ItemKind::Error if is_done => turn.notice(&item.message),
         ItemKind::TodoList => {
             let steps = item.items.iter().take(MAX_PLAN_STEPS).map(plan_step);
-            turn.reports.push(Heard::Plan(steps.collect()));
+            turn.reports.push(AgentReport::Plan(steps.collect()));
         }
         ItemKind::CommandExecution => {
             let call = describe_call(&item.id, "shell", &json!({ "command": item.command }));
@@ -173,7 +173,7 @@ fn plan_step(todo: &Todo) -> PlanStep {
     PlanStep { content: todo.text.clone(), status }
 }
 
-fn describe_patch(item: &ThreadItem) -> GuestCall {
+fn describe_patch(item: &ThreadItem) -> AgentCall {
     let files: List<ChangedFile> = json::read(&item.changes);
     let paths: Vec<_> = files.iter().map(|file| file.path.as_str()).collect();
     let mut call = describe_call(&item.id, "apply_patch", &json!({ "changes": item.changes }));
@@ -182,7 +182,7 @@ fn describe_patch(item: &ThreadItem) -> GuestCall {
     call
 }
 
-fn report_call(item: &ThreadItem, call: GuestCall, output: &str, is_done: bool, turn: &mut TurnState) {
+fn report_call(item: &ThreadItem, call: AgentCall, output: &str, is_done: bool, turn: &mut TurnState) {
     turn.start_call(call);
     if !is_done {
         return;

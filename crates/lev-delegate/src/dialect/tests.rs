@@ -1,7 +1,7 @@
 use std::fmt::Write;
 use std::path::Path;
 
-use lev_core::GuestCall;
+use lev_core::AgentCall;
 use lev_protocol::text::excerpt;
 use serde_json::json;
 
@@ -13,7 +13,7 @@ use crate::state::MAX_OPEN;
 fn options() -> TurnOptions {
     TurnOptions {
         prompt: "Hi.".into(),
-        access: Access::Ask,
+        access: AgentAccess::Ask,
         model: None,
         effort: None,
         session: None,
@@ -24,13 +24,13 @@ fn options() -> TurnOptions {
     }
 }
 
-fn shown(heard: &Heard) -> String {
-    let call = |call: &GuestCall| format!("{} {:?} {:?}", call.tool, call.preview.kind, call.preview.title);
+fn shown(heard: &AgentReport) -> String {
+    let call = |call: &AgentCall| format!("{} {:?} {:?}", call.tool, call.preview.kind, call.preview.title);
     match heard {
-        Heard::Called(about) => format!("Called {}", call(about)),
-        Heard::Asked { call: about, .. } => format!("Asked {}", call(about)),
-        Heard::Returned { result, .. } => format!("Returned {:?} {:?}", result.status, excerpt(&result.text, 70)),
-        Heard::Used { usage, cost_usd, .. } => {
+        AgentReport::Called(about) => format!("Called {}", call(about)),
+        AgentReport::Asked { call: about, .. } => format!("Asked {}", call(about)),
+        AgentReport::Returned { result, .. } => format!("Returned {:?} {:?}", result.status, excerpt(&result.text, 70)),
+        AgentReport::Used { usage, cost_usd, .. } => {
             format!("Used {} in, {} out, {cost_usd:.4?}", usage.prompt_tokens, usage.completion_tokens)
         }
         heard => excerpt(&format!("{heard:?}"), 110),
@@ -47,7 +47,7 @@ fn play(agent: &str, options: &TurnOptions, lines: &str, refusal: Option<&str>, 
         }
         for heard in std::mem::take(&mut turn.reports) {
             log.push(shown(&heard));
-            if let Heard::Asked { ask, .. } = heard {
+            if let AgentReport::Asked { ask, .. } = heard {
                 dialect.answer(&ask, refusal, turn);
             }
         }
@@ -91,7 +91,7 @@ fn every_recording_parses_to_the_expected_events() {
         let cli = name.split('-').next().unwrap();
         let agent = if name.contains("-acp-") { format!("{cli}-acp") } else { cli.to_owned() };
         let is_full = lines.contains(r#""permissionMode":"bypassPermissions""#);
-        let options = TurnOptions { access: if is_full { Access::Full } else { Access::Ask }, ..options() };
+        let options = TurnOptions { access: if is_full { AgentAccess::Full } else { AgentAccess::Ask }, ..options() };
         let mut turn = TurnState::default();
         if let Some(cli) = name.strip_suffix("-resume.jsonl") {
             play(cli, &options, &recording(&format!("{cli}-text.jsonl")), None, &mut turn);

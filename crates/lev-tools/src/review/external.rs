@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use lev_core::GuestCall;
+use lev_core::AgentCall;
 use lev_protocol::CallKind;
 
 use super::caution;
@@ -10,7 +10,7 @@ use crate::workspace::{FileAccess, ResolvedPath};
 use crate::{Workspace, shell};
 
 /// Finds what a call that the agent asks about would reach, as for lev's own tools. It blocks on the disk.
-pub fn review_external_call(workspace: &Workspace, call: &mut GuestCall) {
+pub fn review_external_call(workspace: &Workspace, call: &mut AgentCall) {
     let resolve = |path: &PathBuf| match workspace.resolve_from(&workspace.workdir, path, FileAccess::Write) {
         Ok(place) => place,
         // A path that cannot be resolved counts as outside.

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use lev_blueprint::Blueprint;
-use lev_core::{Event, Input, Launch, Need, Opening, Review, Run, Step, Tick};
+use lev_core::{Effect, Event, Input, Launch, Need, Review, Run, Step, Tick, TurnSetup};
 use lev_protocol::{CallId, Error, Grant, Inspection, RequestId, RunId, RunSummary};
 use serde_json::{Value, json};
 
@@ -32,7 +32,7 @@ pub struct TestRun {
 }
 
 /// What followed from an input.
-struct Effects {
+struct Consequences {
     events: Vec<Value>,
     /// The input's refusal, or what the run now needs.
     last_line: Option<String>,
@@ -86,15 +86,15 @@ impl TestRun {
 
     /// Adds an input to the history, unless the run refuses it.
     pub fn try_feed(&mut self, input: impl Into<TestInput>) {
-        self.effects_of(input.into());
+        self.consequences_of(input.into());
     }
 
     /// Checks the events that follow from an input, less the bookkeeping, and then what the run needs.
     #[track_caller]
     pub fn check(&mut self, input: impl Into<TestInput>, expected: &[&str]) -> &mut Self {
-        let effects = self.effects_of(input.into());
-        let mut lines: Vec<String> = effects.events.iter().filter_map(brief_line).collect();
-        lines.extend(effects.last_line);
+        let consequences = self.consequences_of(input.into());
+        let mut lines: Vec<String> = consequences.events.iter().filter_map(brief_line).collect();
+        lines.extend(consequences.last_line);
         assert_eq!(lines, expected);
         self.check_reloads();
         self
@@ -103,11 +103,21 @@ impl TestRun {
     /// As [`Self::check`], with every event and every field.
     #[track_caller]
     pub fn check_in_full(&mut self, input: impl Into<TestInput>, expected: &[&str]) -> &mut Self {
-        let effects = self.effects_of(input.into());
-        let mut lines: Vec<String> = effects.events.iter().map(full_line).collect();
-        lines.extend(effects.last_line);
+        let consequences = self.consequences_of(input.into());
+        let mut lines: Vec<String> = consequences.events.iter().map(full_line).collect();
+        lines.extend(consequences.last_line);
         assert_eq!(lines, expected);
         self.check_reloads();
+        self
+    }
+
+    /// Checks what the daemon is to do once the events that follow from an input are stored.
+    #[track_caller]
+    pub fn check_effects(&mut self, input: impl Into<TestInput>, expected: &[&str]) -> &mut Self {
+        let stored = self.consequences_of(input.into()).events;
+        let events: Vec<Event> = serde_json::from_value(stored.into()).unwrap();
+        let effects: Vec<String> = self.run.effects(&events).iter().map(effect_line).collect();
+        assert_eq!(effects, expected);
         self
     }
 
@@ -130,8 +140,8 @@ impl TestRun {
 
     /// What first becomes of a call: `runs`, `asks`, `asks, offering GRANTS`, or else its result or the input's error.
     pub fn verdict(&mut self, input: impl Into<TestInput>) -> String {
-        let effects = self.effects_of(input.into());
-        for event in &effects.events {
+        let consequences = self.consequences_of(input.into());
+        for event in &consequences.events {
             if event.get("call_started").is_some() {
                 return "runs".into();
             }
@@ -145,10 +155,10 @@ impl TestRun {
                 return format!("asks, offering {}", grants.join(" and "));
             }
         }
-        effects.last_line.unwrap_or("nothing".into())
+        consequences.last_line.unwrap_or("nothing".into())
     }
 
-    fn effects_of(&mut self, input: TestInput) -> Effects {
+    fn consequences_of(&mut self, input: TestInput) -> Consequences {
         let start = self.journal.len();
         let last_line = match self.handle(input) {
             Ok(events) => {
@@ -157,7 +167,7 @@ impl TestRun {
             }
             Err(error) => Some(refusal_line(&error)),
         };
-        Effects { events: self.events().skip(start).cloned().collect(), last_line }
+        Consequences { events: self.events().skip(start).cloned().collect(), last_line }
     }
 
     /// The random number is 0 until a request has been opened, which makes each backoff its shortest.
@@ -165,12 +175,12 @@ impl TestRun {
         Tick { now_ms: self.now_ms, random: self.requests.len() as u64 }
     }
 
-    fn turn_setup(&self, settings: Value) -> Opening {
+    fn turn_setup(&self, settings: Value) -> TurnSetup {
         let model = match self.run.next_turns_model() {
             Some(model) => model.clone(),
             None => from_stored(&self.setup.model),
         };
-        Opening {
+        TurnSetup {
             settings: from_stored(&with(self.setup.settings.clone(), settings)),
             model,
             plan: from_stored(&self.setup.model_plan),
@@ -184,7 +194,7 @@ impl TestRun {
             TestInput::Message(message) => Input::Message(*message, Some(self.turn_setup(json!({})))),
             TestInput::Compact => Input::Compact(Some(self.turn_setup(json!({})))),
             TestInput::Reopen { settings, seeds } => {
-                Input::Reopened { opening: Ok(self.turn_setup(settings)), seeds, warnings: Vec::new() }
+                Input::SetupRenewed { setup: Ok(self.turn_setup(settings)), seeds, warnings: Vec::new() }
             }
             TestInput::Reply { reply, usage, reviews } => {
                 let numbers = self.summary().tool_calls + 1..;
@@ -204,7 +214,7 @@ impl TestRun {
                 self.run = self.restored().unwrap();
                 return Ok(Vec::new());
             }
-            TestInput::BreakDown => return Ok(self.run.break_down("a fault in lev")),
+            TestInput::BreakDown => Input::BrokeDown("a fault in lev".into()),
             TestInput::Wait { ms } => {
                 self.now_ms += ms;
                 return Ok(Vec::new());
@@ -256,19 +266,19 @@ impl TestRun {
             Need::Admission(call) if self.are_slots_free => Ok(Input::CallAdmitted { call }),
             Need::ModelSlot => Err("a slot for the model".into()),
             Need::Admission(call) => Err(format!("a slot for call {call}")),
-            Need::Opening => Err("the config".into()),
+            Need::TurnSetup => Err("the config".into()),
             Need::Time { at_ms } => Err(format!("to wait {} ms", at_ms - self.now_ms)),
-            Need::Hiring => {
-                let (_, assignments) = self.run.vacancies().unwrap();
+            Need::ChildSpawn => {
+                let (_, assignments) = self.run.children_to_spawn().unwrap();
                 let labels: Vec<&str> = assignments.iter().map(|assignment| assignment.label.as_str()).collect();
                 Err(format!("children for {}", labels.join(", ")))
             }
-            Need::News { dismiss } => {
-                let children: Vec<&str> = self.run.awaited().map(RunId::as_str).collect();
-                let verb = if dismiss { "cancel" } else { "wait for" };
+            Need::ChildOutcomes { cancel } => {
+                let children: Vec<&str> = self.run.children().awaited().map(RunId::as_str).collect();
+                let verb = if cancel { "cancel" } else { "wait for" };
                 Err(format!("to {verb} {}", children.join(", ")))
             }
-            Need::Guest => Err("the agent".into()),
+            Need::AgentStart => Err("the agent".into()),
         }
     }
 
@@ -328,7 +338,7 @@ impl TestRun {
     }
 
     pub fn offered_tools(&self) -> Vec<&str> {
-        self.run.offered_tools().collect()
+        self.run.offered_tools()
     }
 
     pub fn max_result_bytes(&self, tool: &str) -> usize {
@@ -353,49 +363,49 @@ impl TestRun {
 
     /// The permission mode in which another agent would be started.
     pub fn agent_access(&self) -> String {
-        format!("{:?}", self.run.access())
+        format!("{:?}", self.run.agent_access())
     }
 
     /// What another agent would be started with.
     pub fn agent_prompt(&self) -> String {
-        self.run.guest_prompt()
+        self.run.external().prompt()
     }
 
     /// Whether a script may make this call.
     pub fn script_may(&self, call: &Call) -> Result<(), String> {
         let (tool, action) = call.action();
-        self.run.rights(None).unasked(tool, action)
+        self.run.rights(self.run.settings()).unasked(tool, action)
     }
 
     pub fn seed_may_run(&self, call: &Call) -> Result<(), String> {
         let (_, action) = call.action();
-        self.run.rights(None).seed_command(action)
+        self.run.rights(self.run.settings()).seed_command(action)
     }
 
     pub fn seed_may_read(&self) -> Result<(), String> {
-        self.run.rights(None).seed_files()
+        self.run.rights(self.run.settings()).seed_files()
     }
 
     /// `child`, as this run would start it by a tool.
     pub fn child(&self, mut child: Setup) -> Setup {
         let mut launch: Launch = from_stored(&child.launch);
-        self.run.endow(&mut launch);
+        self.run.pass_rights_to_child(&mut launch);
         child.launch = json!(launch);
-        child.seeds.extend(self.run.seeds());
+        child.seeds.extend(self.run.worker_seeds());
         child
     }
 
     /// `child`, as a command of this run would start it with `lev run`.
     pub fn child_of_command(&self, mut child: Setup) -> Setup {
         let mut launch: Launch = from_stored(&child.launch);
-        self.run.confine(&mut launch);
+        self.run.restrict_child(&mut launch);
         child.launch = json!(launch);
         child
     }
 
     /// A fork of this run, before its first message. `None` if there is nothing to fork.
     pub fn fork(&self) -> Option<Self> {
-        let state = self.run.heritage()?;
+        let state = self.run.fork_state()?;
         let mut fork = Self::empty("fork", self.setup.clone());
         let events = fork.run.spawn_fork(self.run.launch_of_fork(), &state);
         fork.record(events);
@@ -450,6 +460,21 @@ impl Prompt {
 pub fn published(stored: Value) -> Option<Value> {
     let event: Event = serde_json::from_value(stored).unwrap();
     event.published().map(|kind| json!(kind))
+}
+
+fn effect_line(effect: &Effect) -> String {
+    match effect {
+        Effect::CallModel { message, attempt } => {
+            format!("call the model for message {}, attempt {attempt}", message.0)
+        }
+        Effect::CallTool { call } => format!("run call {call}"),
+        Effect::ContactChild { call, child, request } => format!("for call {call}, ask {child}: {request:?}"),
+        Effect::StopWork => "stop".into(),
+        Effect::WakeParent(parent) => format!("wake {parent}"),
+        Effect::RememberTrust { answer, by } => format!("remember {} as {} by {by}", answer.digest, answer.is_trusted),
+        Effect::StartAgent => "start the agent".into(),
+        Effect::AnswerAgent { ask, refusal } => format!("answer {ask}: {}", refusal.as_deref().unwrap_or("yes")),
+    }
 }
 
 fn refusal_line(error: &Error) -> String {

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use lev_core::{Access, Heard, Run};
+use lev_core::{AgentAccess, AgentReport, Run};
 use lev_delegate::{AgentTurn, TurnCommand};
 use lev_process::Supervisors;
 use lev_protocol::RunStatus;
@@ -21,9 +21,9 @@ const MAX_REPORTS: usize = 16;
 pub(crate) struct AgentProcess {
     /// Holds at most an answer for each open question, a freeze or a thaw for each commit, and a halt.
     commands: mpsc::UnboundedSender<TurnCommand>,
-    reports: mpsc::Receiver<Heard>,
+    reports: mpsc::Receiver<AgentReport>,
     /// What the agent was allowed when it started.
-    access: Access,
+    access: AgentAccess,
     is_confined: bool,
     is_halted: bool,
     is_frozen: bool,
@@ -58,17 +58,18 @@ impl AgentProcess {
     }
 
     /// Waits for the agent's next report, or for the run's time limit. It is safe to cancel.
-    pub async fn next_report(&mut self) -> Heard {
+    pub async fn next_report(&mut self) -> AgentReport {
         let report = match self.time_left() {
-            Some(Duration::ZERO) => return Heard::Overtime,
+            Some(Duration::ZERO) => return AgentReport::Overtime,
             Some(left) => match tokio::time::timeout(left, self.reports.recv()).await {
                 Ok(report) => report,
-                Err(_) => return Heard::Overtime,
+                Err(_) => return AgentReport::Overtime,
             },
             None => self.reports.recv().await,
         };
-        report
-            .unwrap_or_else(|| Heard::Ended(Err("lev broke down during this turn; daemon.log has the details".into())))
+        report.unwrap_or_else(|| {
+            AgentReport::Ended(Err("lev broke down during this turn; daemon.log has the details".into()))
+        })
     }
 
     fn time_left(&self) -> Option<Duration> {
@@ -93,12 +94,13 @@ impl AgentProcess {
     /// Brings the process in line with the run, after each commit. The agent cannot be told of a narrower mode or of a
     /// pause, so it is halted or frozen.
     pub fn follow(&mut self, run: &Run) {
-        let is_narrower = run.access() != self.access && (self.access == Access::Full || run.access() == Access::Plan);
+        let is_narrower = run.agent_access() != self.access
+            && (self.access == AgentAccess::Full || run.agent_access() == AgentAccess::Plan);
         if is_narrower || (run.is_confined() && !self.is_confined) {
             self.halt("it was stopped because the run's mode changed; another message continues it".into());
         }
 
-        let (status, _) = run.status();
+        let status = run.status();
         let is_paused = status == RunStatus::Paused;
         if self.is_frozen != is_paused {
             self.is_frozen = is_paused;

@@ -53,7 +53,7 @@ impl Driver {
 
     async fn commit_command(&mut self, new_surroundings: Option<Arc<Surroundings>>) -> Result<(), Error> {
         // An external agent's command line is settled before the commit, from the environment of this turn.
-        if self.transaction.run.via().is_some()
+        if self.transaction.run.is_external()
             && let Some(surroundings) = &new_surroundings
         {
             self.in_flight.set_surroundings(Arc::clone(surroundings));
@@ -145,8 +145,7 @@ impl Driver {
     /// Whether the run is paused for a reason that a new environment may mend, and `env` has what its provider needs.
     fn pause_is_mended_by(&self, env: &Env) -> bool {
         let run = &self.transaction.run;
-        let (_, waiting) = run.status();
-        let reason = waiting.map(|waiting| waiting.reason);
+        let reason = run.waiting_on().map(|waiting| waiting.reason);
         if reason == Some(WaitReason::Restored) {
             // A backup holds no environments.
             return true;
@@ -155,7 +154,7 @@ impl Driver {
             return false;
         }
         let Ok(config) = self.world.services.config.last_good() else { return false };
-        run.model().is_some_and(|model| config.providers.endpoint(&model.provider, env).is_ok())
+        run.models().current().is_some_and(|model| config.providers.endpoint(&model.provider, env).is_ok())
     }
 
     async fn configure_input(&self, mode: Option<RunMode>, model: Option<String>, env: &Env) -> Result<Input, Error> {
@@ -166,7 +165,7 @@ impl Driver {
         }
         let model = match model {
             None => None,
-            Some(name) if run.via().is_some() => Some(external::choose_model(&services.config, run, Some(&name))?),
+            Some(name) if run.is_external() => Some(external::choose_model(&services.config, run, Some(&name))?),
             Some(name) => Some(turn_setup::choose_model(services, Some(&name), &run.stage().model, env).await?.model),
         };
         Ok(Input::Configure { mode, model })

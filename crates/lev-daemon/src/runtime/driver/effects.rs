@@ -1,15 +1,15 @@
-//! Starts and stops what a commit calls for.
+//! Carries out the effects of a commit.
 //!
 //! Invariant: this is the only place where a model call, a tool call or an external agent starts, and it runs only after
 //! the commit that records the start.
 
 use std::sync::Arc;
 
-use lev_core::{Event, Hosted};
-use lev_protocol::{Interaction, Settlement};
+use lev_core::{Effect, TrustAnswer};
 use lev_store::Append;
 
 use super::Driver;
+use crate::execute::children::ChildCall;
 use crate::execute::external::process::AgentProcess;
 use crate::runtime::trust;
 use crate::services::bus::ReplyAttempt;
@@ -22,11 +22,9 @@ impl Driver {
         for child in children {
             self.world.services.timers.set(&child.summary.run_id, child.wake_at_ms);
         }
-        for (_, event) in &own.events {
-            self.act_on(event).await;
-        }
-        for (_, event) in &own.events {
-            self.act_for_external_agent(event);
+        let events = own.events.iter().map(|(_, event)| event);
+        for effect in self.transaction.run.effects(events) {
+            self.carry_out(effect).await;
         }
         if let Some(agent) = &mut self.in_flight.agent {
             agent.follow(&self.transaction.run);
@@ -34,39 +32,35 @@ impl Driver {
         self.permits.clear();
     }
 
-    /// Does what one committed event calls for. Most call for nothing.
-    async fn act_on(&mut self, event: &Event) {
+    async fn carry_out(&mut self, effect: Effect) {
         let run = &self.transaction.run;
-        let world = &self.world;
-        if let Event::ReplyStarted { message, attempt, .. } = event
-            && run.via().is_none()
-        {
-            let permit = take_permit(&mut self.permits, &Resource::of_model(run));
-            let attempt = ReplyAttempt { message: *message, attempt: *attempt };
-            self.in_flight.call_model(&world.services, run, attempt, permit).await;
-        } else if let Event::CallStarted { call, .. } = event {
-            let permit = Resource::of_call(run, *call).and_then(|resource| take_permit(&mut self.permits, &resource));
-            self.in_flight.call_tool(&world.services, &world.child_control, run, *call, permit).await;
-        } else if let Event::RequestSettled { settlement: Settlement::Answered { by, .. }, call, .. } = event {
-            let is_about_trust = *call == Interaction::NO_CALL && run.needs_opening();
-            if is_about_trust {
-                self.remember_trust_answer(by).await;
+        let services = &self.world.services;
+        match effect {
+            Effect::CallModel { message, attempt } => {
+                let permit = take_permit(&mut self.permits, &Resource::of_model(run));
+                self.in_flight.call_model(services, run, ReplyAttempt { message, attempt }, permit).await;
             }
-        } else if let Event::CancelRequested = event {
-            self.in_flight.stop();
-        } else if let Event::TurnEnded { .. } | Event::Paused { limit: Some(_), .. } = event {
-            self.wake_parent();
-        }
-    }
-
-    /// Does what one committed event calls for in a run of an external agent.
-    fn act_for_external_agent(&mut self, event: &Event) {
-        if let Event::Hosted(Hosted::Started { .. }) = event {
-            self.start_external_agent();
-        } else if let Event::Hosted(Hosted::Answered { ask, refusal }) = event
-            && let Some(agent) = &self.in_flight.agent
-        {
-            agent.answer(ask.clone(), refusal.clone());
+            Effect::CallTool { call } => {
+                let resource = Resource::of_call(run, call);
+                let permit = resource.and_then(|resource| take_permit(&mut self.permits, &resource));
+                self.in_flight.call_tool(services, run, call, permit).await;
+            }
+            Effect::ContactChild { call, child, request } => {
+                let control = Arc::clone(&self.world.child_control);
+                let key = format!("{}:{call}", run.id());
+                self.in_flight.contact_child(services, run, call, ChildCall { child, request, key, control }).await;
+            }
+            Effect::StopWork => self.in_flight.stop(),
+            Effect::WakeParent(parent) => {
+                self.world.wake(&parent);
+            }
+            Effect::RememberTrust { answer, by } => self.remember_trust_answer(answer, by).await,
+            Effect::StartAgent => self.start_external_agent(),
+            Effect::AnswerAgent { ask, refusal } => {
+                if let Some(agent) = &self.in_flight.agent {
+                    agent.answer(ask, refusal);
+                }
+            }
         }
     }
 
@@ -78,16 +72,10 @@ impl Driver {
         self.in_flight.agent = turn.map(|turn| AgentProcess::start(supervisors, turn, permit, tracker));
     }
 
-    async fn remember_trust_answer(&self, by: &str) {
+    async fn remember_trust_answer(&self, answer: TrustAnswer, by: String) {
         let run = &self.transaction.run;
-        if let Err(error) = trust::remember_answer(&self.world, run, by).await {
+        if let Err(error) = trust::remember_answer(&self.world, run, answer, by).await {
             tracing::warn!("cannot remember the answer about {}: {error}", run.launch().origin);
-        }
-    }
-
-    fn wake_parent(&self) {
-        if let Some(parent) = self.transaction.run.launch().ancestors.last() {
-            self.world.wake(parent);
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use lev_core::{Heard, Input, Readiness};
+use lev_core::{AgentReport, AgentStart, Input};
 use lev_models::Piece;
 use lev_protocol::{Error, Limit, RunId};
 
@@ -19,7 +19,7 @@ impl Driver {
     /// Prepares the agent's turn, once the budget, a takeover and the limiter allow it.
     pub(super) async fn admit_external_agent(&mut self) -> Supply {
         let run = &self.transaction.run;
-        if let Err(error) = run.check_prices(self.in_flight.budget(), run.model()) {
+        if let Err(error) = run.check_prices(self.in_flight.budget(), run.models().current()) {
             return Supply::Given(Input::OverBudget(Limit::Cost, error.message));
         }
 
@@ -32,7 +32,7 @@ impl Driver {
             TakeoverState::Free => {}
             TakeoverState::NewlyTaken => {
                 let text = "the conversation is taken over, so this turn waits until `lev takeover` exits";
-                return Supply::Given(Input::Heard(Heard::Notice(text.into())));
+                return Supply::Given(Input::Notice(text.into()));
             }
             TakeoverState::StillTaken => return Supply::AwaitMessage,
         }
@@ -40,11 +40,11 @@ impl Driver {
         if !self.hold_permit(Resource::of_commands(run)) {
             return Supply::AwaitMessage;
         }
-        let readiness = self.prepare_agent_turn().await;
-        Supply::Given(Input::GuestReady(readiness.map_err(|error| error.sentence())))
+        let start = self.prepare_agent_turn().await;
+        Supply::Given(Input::AgentPrepared(start.map_err(|error| error.sentence())))
     }
 
-    async fn prepare_agent_turn(&mut self) -> Result<Readiness, Error> {
+    async fn prepare_agent_turn(&mut self) -> Result<AgentStart, Error> {
         let services = &self.world.services;
         let run = &self.transaction.run;
         // A limit may be set during the turn, in which the run needs nothing that would fetch a tracker.
@@ -54,14 +54,14 @@ impl Driver {
         delegation::create_worktree(run, &surroundings.env).await?;
         let prepared = external::prepare_turn(services, run, &surroundings.env).await?;
         self.in_flight.next_agent_turn = Some(prepared.turn);
-        Ok(prepared.readiness)
+        Ok(prepared.start)
     }
 
     /// Does the daemon's part for one report of the agent, and then gives it to the run.
-    pub(super) async fn handle_agent_report(&mut self, mut report: Heard) {
+    pub(super) async fn handle_agent_report(&mut self, mut report: AgentReport) {
         match &mut report {
-            Heard::Text(_) | Heard::Thinking(_) => return self.show_piece(report).await,
-            Heard::Asked { call, .. } => {
+            AgentReport::Text(_) | AgentReport::Thinking(_) => return self.show_piece(report).await,
+            AgentReport::Asked { call, .. } => {
                 let workspace = self.world.services.workspaces.of(&self.transaction.run);
                 let mut reviewed = call.clone();
                 let review = blocking(move || {
@@ -78,35 +78,35 @@ impl Driver {
                     }
                 }
             }
-            Heard::Used { usage, cost_usd, .. } => {
+            AgentReport::Used { usage, cost_usd, .. } => {
                 if let Some(tracker) = &self.in_flight.tracker {
                     tracker.add_usage(*usage, *cost_usd);
                 }
             }
-            Heard::Returned { result, .. } => {
+            AgentReport::Returned { result, .. } => {
                 let services = &self.world.services;
                 let surroundings = self.in_flight.surroundings(&services.store, &self.transaction.run).await;
                 secrets::of(&services.config, &surroundings.unwrap_or_default().env).mask(&mut result.text);
                 // After a result the agent calls its model again, which is where any run pauses at a limit.
                 self.pause_if_over_budget();
             }
-            Heard::Overtime => self.pause_if_over_budget(),
-            Heard::OutOfMoney(error) => {
+            AgentReport::Overtime => self.pause_if_over_budget(),
+            AgentReport::OutOfMoney(error) => {
                 self.in_flight.agent = None;
                 // Unless the run pauses, it would start the agent again and again.
                 if self.in_flight.limit_reached().is_none() {
-                    report = Heard::Ended(Err(std::mem::take(error)));
+                    report = AgentReport::Ended(Err(std::mem::take(error)));
                 }
             }
-            Heard::Session(_)
-            | Heard::Said { .. }
-            | Heard::Called(_)
-            | Heard::Plan(_)
-            | Heard::Notice(_)
-            | Heard::Ended(_)
-            | Heard::Unverified => {}
+            AgentReport::Session(_)
+            | AgentReport::Said { .. }
+            | AgentReport::Called(_)
+            | AgentReport::Plan(_)
+            | AgentReport::Notice(_)
+            | AgentReport::Ended(_)
+            | AgentReport::Unverified => {}
         }
-        self.report_and_step(Input::Heard(report)).await;
+        self.report_and_step(Input::AgentReported(report)).await;
     }
 
     fn pause_if_over_budget(&mut self) {
@@ -116,16 +116,16 @@ impl Driver {
     }
 
     /// Publishes a piece of the agent's text or thinking, once the start of its reply is committed.
-    async fn show_piece(&mut self, report: Heard) {
-        if self.transaction.run.guest_reply().is_none() {
-            self.report_and_step(Input::Heard(report.clone())).await;
+    async fn show_piece(&mut self, report: AgentReport) {
+        if self.transaction.run.external().reply().is_none() {
+            self.report_and_step(Input::AgentReported(report.clone())).await;
         }
         let run = &self.transaction.run;
-        let Some(message) = run.guest_reply() else { return };
+        let Some(message) = run.external().reply() else { return };
         let attempt = ReplyAttempt { message, attempt: 1 };
-        if let Heard::Text(text) = &report {
+        if let AgentReport::Text(text) = &report {
             self.world.services.bus.publish_piece(run.id(), attempt, Piece::Text(text));
-        } else if let Heard::Thinking(text) = &report {
+        } else if let AgentReport::Thinking(text) = &report {
             self.world.services.bus.publish_piece(run.id(), attempt, Piece::Thinking(text));
         }
     }

@@ -3,7 +3,7 @@
 //! Invariant: nothing here has an effect outside the run, except on what the journal already shows.
 
 use lev_blueprint::Seed;
-use lev_core::{Event, Input, Need, Review, Run};
+use lev_core::{Input, Need, Review, Run};
 use lev_protocol::{CallId, Env, Error, ErrorCode, Limit, RunId};
 
 use super::{Driver, STORAGE_RETRY, unless_cancelled};
@@ -69,10 +69,10 @@ impl Driver {
     async fn supply(&mut self, need: Need) -> Result<Supply, Error> {
         self.fetch_tracker().await?;
         // The children may need the permit that this run has kept.
-        if matches!(need, Need::Hiring | Need::News { .. }) {
+        if matches!(need, Need::ChildSpawn | Need::ChildOutcomes { .. }) {
             self.in_flight.kept_permit = None;
         }
-        let would_spend = matches!(need, Need::ModelSlot | Need::Hiring | Need::Guest);
+        let would_spend = matches!(need, Need::ModelSlot | Need::ChildSpawn | Need::AgentStart);
         if would_spend && let Some((limit, why)) = self.in_flight.limit_reached() {
             return Ok(Supply::Given(Input::OverBudget(limit, why)));
         }
@@ -81,17 +81,17 @@ impl Driver {
         Ok(match need {
             Need::Time { at_ms } => Supply::AwaitTime { at_ms },
             // Seeds and servers act, so the answer that lets them is stored first.
-            Need::Opening if !self.transaction.is_committed() => self.after_the_commit(),
-            Need::Opening => Box::pin(self.set_up_turn_again()).await,
+            Need::TurnSetup if !self.transaction.is_committed() => self.after_the_commit(),
+            Need::TurnSetup => Box::pin(self.set_up_turn_again()).await,
             Need::ModelSlot => self.admit_model_call(),
-            Need::Guest => Box::pin(self.admit_external_agent()).await,
+            Need::AgentStart => Box::pin(self.admit_external_agent()).await,
             Need::Admission(call) => self.admit_tool_call(call).await,
             Need::Review(call) => match self.review(call).await {
                 Some(review) => Supply::Given(Input::Reviewed { call, review }),
                 None => Supply::PutOff,
             },
-            Need::Hiring => Box::pin(self.spawn_children()).await,
-            Need::News { dismiss } => Box::pin(self.collect_outcomes(dismiss)).await?,
+            Need::ChildSpawn => Box::pin(self.spawn_children()).await,
+            Need::ChildOutcomes { cancel } => Box::pin(self.collect_outcomes(cancel)).await?,
         })
     }
 
@@ -105,7 +105,7 @@ impl Driver {
     /// read of the journal.
     async fn fetch_tracker(&mut self) -> Result<(), Error> {
         let run = &self.transaction.run;
-        if self.in_flight.tracker.is_none() && (run.has_kin() || !run.budget().is_empty()) {
+        if self.in_flight.tracker.is_none() && (run.is_in_a_tree() || !run.budget().is_empty()) {
             let tracker = self.world.budgets.tracker(&self.world.services.store, run.root()).await?;
             // A call that began before there was a budget has been counted nowhere yet.
             self.transaction.count_uncommitted_usage(&tracker);
@@ -123,13 +123,13 @@ impl Driver {
         let set_up = async {
             let surroundings = self.in_flight.surroundings(&services.store, run).await?;
             let setup = turn_setup::with_fresh_tools(services, run, &surroundings, &mut warnings).await?;
-            if run.owes_seeds() && trust::is_granted(setup.settings.trust.as_ref()) {
+            if run.has_deferred_seeds() && trust::is_granted(setup.settings.trust.as_ref()) {
                 seeds = Some(seeds::load(services, run, None, &surroundings.env, Seed::acts, &mut warnings).await?);
             }
             Ok::<_, Error>(setup)
         };
         let Some(setup) = unless_cancelled(&self.cancel_pending, set_up).await else { return Supply::PutOff };
-        Supply::Given(Input::Reopened { opening: setup.map_err(|error| error.sentence()), seeds, warnings })
+        Supply::Given(Input::SetupRenewed { setup: setup.map_err(|error| error.sentence()), seeds, warnings })
     }
 
     /// Works out what a tool call would do. `None` if a cancel came first.
@@ -185,7 +185,7 @@ impl Driver {
         let is_new_wait = self.world.services.timers.due_at_ms(self.transaction.run.id()) != Some(until_ms);
         if is_new_wait && until_ms - now > NOTABLE_WAIT_MS {
             let text = format!("waiting {} s, with the provider's other runs: {why}", (until_ms - now) / 1000);
-            self.transaction.record(vec![Event::Noticed { text }], now);
+            self.transaction.report(Input::Notice(text));
         }
         Supply::AwaitTime { at_ms: until_ms }
     }
@@ -220,9 +220,9 @@ impl Driver {
             Some(Ok(NewChildren { first_events, warnings })) => {
                 let ids = first_events.iter().map(|child| child.summary.run_id.clone()).collect();
                 self.transaction.new_children.extend(first_events);
-                Supply::Given(Input::Hired(Ok(ids), warnings))
+                Supply::Given(Input::ChildrenSpawned(Ok(ids), warnings))
             }
-            Some(Err(error)) => Supply::Given(Input::Hired(Err(error.sentence()), Vec::new())),
+            Some(Err(error)) => Supply::Given(Input::ChildrenSpawned(Err(error.sentence()), Vec::new())),
         }
     }
 
@@ -233,7 +233,7 @@ impl Driver {
             return Ok(self.after_the_commit());
         }
         let is_stored = |id: &&RunId| self.transaction.new_children.iter().all(|child| child.summary.run_id != **id);
-        let awaited: Vec<_> = self.transaction.run.awaited().filter(is_stored).cloned().collect();
+        let awaited: Vec<_> = self.transaction.run.children().awaited().filter(is_stored).cloned().collect();
         if cancel_rest {
             for child in &awaited {
                 if let Err(error) = self.world.execute_on_tree(child, Command::Cancel).await

@@ -95,7 +95,7 @@ async fn check_prices(runs: &StoredRuns, root: &RunId, budget: Budget) -> Result
     while let Some(id) = waiting.pop() {
         let run = runs.load(&id).await?;
         if !run.is_between_turns() {
-            run.check_prices(budget, run.model_plan().models().chain(run.model()))?;
+            run.check_prices(budget, run.models().plan().models().chain(run.models().current()))?;
         }
         waiting.extend(runs.children(id).await?);
     }
@@ -165,10 +165,10 @@ pub(crate) async fn configure(world: &Arc<World>, requester: &Requester, request
 
 /// The model that the run has, or else the one that its first turn would get.
 async fn model_name(services: &Services, run: &Run, env: &Env) -> Option<String> {
-    if run.via().is_some() {
+    if run.is_external() {
         return Some(external::choose_model(&services.config, run, None).ok()?.name());
     }
-    if let Some(model) = run.model() {
+    if let Some(model) = run.models().current() {
         return Some(model.name());
     }
     let chosen = turn_setup::choose_model(services, run.launch().model.as_deref(), &run.stage().model, env).await;

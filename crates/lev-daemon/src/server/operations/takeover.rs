@@ -25,10 +25,10 @@ pub(crate) async fn hand_over(world: &Arc<World>, requester: &Requester, request
     let not_now = |why: &str, hint: String| {
         Error::new(ErrorCode::WrongState, format!("cannot take over run {id}: {name} {why}")).with_hint(hint)
     };
-    if run.is_guest_running() {
+    if run.external().is_running() {
         return Err(not_now("is in the middle of a turn", format!("wait for it, or end it with `lev cancel {id}`")));
     }
-    let Some(session) = run.guest_session() else {
+    let Some(session) = run.external().session() else {
         return Err(not_now("has no conversation for it", format!("`lev msg {id} TEXT` starts one")));
     };
     let Some(args) = adapter.takeover_args(session) else {

@@ -11,11 +11,11 @@ pub fn children_spawned(children: &[&str]) -> TestInput {
 
 pub fn children_spawned_with_warnings(children: &[&str], warnings: &[&str]) -> TestInput {
     let children = children.iter().map(|child| RunId((*child).into())).collect();
-    Input::Hired(Ok(children), warnings.iter().map(|warning| warning.to_string()).collect()).into()
+    Input::ChildrenSpawned(Ok(children), warnings.iter().map(|warning| warning.to_string()).collect()).into()
 }
 
 pub fn children_cannot_spawn(why: &str) -> TestInput {
-    Input::Hired(Err(why.into()), Vec::new()).into()
+    Input::ChildrenSpawned(Err(why.into()), Vec::new()).into()
 }
 
 pub fn child_ends(child: &str, status: RunStatus, text: &str) -> TestInput {

@@ -105,7 +105,7 @@ pub fn reopen_with_seed(settings: Value, region: &str, text: &str) -> TestInput 
 }
 
 pub fn reopen_fails(why: &str) -> TestInput {
-    Input::Reopened { opening: Err(why.into()), seeds: None, warnings: Vec::new() }.into()
+    Input::SetupRenewed { setup: Err(why.into()), seeds: None, warnings: Vec::new() }.into()
 }
 
 pub fn wait_ms(ms: i64) -> TestInput {

@@ -1,0 +1,188 @@
+//! What a tool's name means in a run.
+//!
+//! Invariant: this is the only place that decides it. The core and the daemon match on [`ToolKind`], so a new kind of
+//! tool does not compile until each of them says what to do with it.
+
+use lev_blueprint::tools::{self, CONTEXT_APPEND, CONTEXT_WRITE, DELEGATE, FAN_OUT, SUBMIT_OUTPUT, ToolClass};
+use lev_blueprint::{Blueprint, Script};
+use lev_protocol::{CallId, ClientTool, McpTool};
+
+use crate::Run;
+
+/// What stands behind a tool's name, and so who carries out its calls.
+#[derive(Clone, Copy, Debug)]
+pub enum ToolKind<'a> {
+    /// The client that started the turn declared it, and carries it out.
+    Client(&'a ClientTool),
+    /// A Rhai script.
+    Script(&'a Script),
+    /// A tool of an MCP server.
+    Mcp(&'a McpTool),
+    /// A built-in tool that `lev-tools` reads and runs: the file tools, `shell`, the questions and `update_plan`.
+    Local(ToolClass),
+    /// `web_fetch` or `web_search`.
+    Web,
+    /// `submit_output`, whose arguments the daemon checks.
+    SubmitOutput,
+    /// A tool that moves text between a region and a file. It reaches the disk as a file tool, under the same checks.
+    RegionFile(RegionFileTool),
+    /// A tool that only looks at the run or changes it, which the core does by itself.
+    Context(ContextTool),
+    /// A tool that starts child runs, waits for them or steers them.
+    Child(ChildTool),
+    /// `delegate`, which starts or continues a child whose turns another agent takes.
+    Delegate,
+    /// The run has no tool of this name.
+    Unknown,
+}
+
+/// `context_attach` or `context_export`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RegionFileTool {
+    Attach,
+    Export,
+}
+
+/// The other `context_*` tools, the `todo_*` tools and `runtime_info`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ContextTool {
+    Write,
+    Append,
+    Read,
+    Delete,
+    List,
+    TodoAdd,
+    TodoDone,
+    TodoNote,
+    RuntimeInfo,
+}
+
+/// `fan_out`, and the tools whose names end in `_agent`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ChildTool {
+    Spawn,
+    FanOut,
+    Wait,
+    Check,
+    Send,
+    Kill,
+}
+
+impl ToolKind<'_> {
+    /// What a call can do. A script, an MCP server's tool and a client's have no class, because they may do anything.
+    pub fn class(self) -> Option<ToolClass> {
+        match self {
+            Self::Local(class) => Some(class),
+            Self::Web => Some(ToolClass::Web),
+            Self::RegionFile(RegionFileTool::Attach) => Some(ToolClass::Reads),
+            Self::RegionFile(RegionFileTool::Export) => Some(ToolClass::Writes),
+            Self::SubmitOutput | Self::Context(_) => Some(ToolClass::Internal),
+            Self::Child(_) | Self::Delegate => Some(ToolClass::Kin),
+            Self::Client(_) | Self::Script(_) | Self::Mcp(_) | Self::Unknown => None,
+        }
+    }
+
+    /// Whether a call changes nothing. Such calls run beside each other, and again after a crash.
+    pub fn only_reads(self) -> bool {
+        matches!(self.class(), Some(ToolClass::Reads | ToolClass::Web))
+    }
+
+    /// Whether a call changes nothing outside the run and its children, which share its mode.
+    pub(crate) fn suits_plan_mode(self) -> bool {
+        self.only_reads() || matches!(self.class(), Some(ToolClass::Internal | ToolClass::Kin))
+    }
+}
+
+/// The tools that a name is looked up among, besides the built-in ones.
+#[derive(Clone, Copy)]
+pub struct Toolbox<'a> {
+    blueprint: &'a Blueprint,
+    client_tools: &'a [ClientTool],
+    mcp_tools: &'a [McpTool],
+}
+
+impl<'a> Toolbox<'a> {
+    pub(crate) fn new(blueprint: &'a Blueprint, client_tools: &'a [ClientTool], mcp_tools: &'a [McpTool]) -> Self {
+        Self { blueprint, client_tools, mcp_tools }
+    }
+
+    /// The built-in tools and the blueprint's scripts, which are all that a seed can name.
+    pub fn of_blueprint(blueprint: &'a Blueprint) -> Self {
+        Self::new(blueprint, &[], &[])
+    }
+
+    /// A client's tool replaces any other of its name, and a script replaces a built-in one.
+    pub fn resolve(self, name: &str) -> ToolKind<'a> {
+        if let Some(tool) = self.client_tools.iter().find(|tool| tool.name == name) {
+            return ToolKind::Client(tool);
+        }
+        if let Some(script) = self.blueprint.script(name) {
+            return ToolKind::Script(script);
+        }
+        if let Some(class) = tools::class_of(name) {
+            return built_in(name, class);
+        }
+        match self.mcp_tools.iter().find(|tool| tool.name == name) {
+            Some(tool) => ToolKind::Mcp(tool),
+            None => ToolKind::Unknown,
+        }
+    }
+}
+
+fn built_in(name: &str, class: ToolClass) -> ToolKind<'static> {
+    match name {
+        CONTEXT_WRITE => ToolKind::Context(ContextTool::Write),
+        CONTEXT_APPEND => ToolKind::Context(ContextTool::Append),
+        "context_read" => ToolKind::Context(ContextTool::Read),
+        "context_delete" => ToolKind::Context(ContextTool::Delete),
+        "context_list" => ToolKind::Context(ContextTool::List),
+        "todo_add" => ToolKind::Context(ContextTool::TodoAdd),
+        "todo_done" => ToolKind::Context(ContextTool::TodoDone),
+        "todo_note" => ToolKind::Context(ContextTool::TodoNote),
+        "runtime_info" => ToolKind::Context(ContextTool::RuntimeInfo),
+        "context_attach" => ToolKind::RegionFile(RegionFileTool::Attach),
+        "context_export" => ToolKind::RegionFile(RegionFileTool::Export),
+        "spawn_agent" => ToolKind::Child(ChildTool::Spawn),
+        FAN_OUT => ToolKind::Child(ChildTool::FanOut),
+        "wait_for_agent" => ToolKind::Child(ChildTool::Wait),
+        "check_agent" => ToolKind::Child(ChildTool::Check),
+        "send_to_agent" => ToolKind::Child(ChildTool::Send),
+        "kill_agent" => ToolKind::Child(ChildTool::Kill),
+        DELEGATE => ToolKind::Delegate,
+        SUBMIT_OUTPUT => ToolKind::SubmitOutput,
+        _ if class == ToolClass::Web => ToolKind::Web,
+        _ => ToolKind::Local(class),
+    }
+}
+
+impl Run {
+    pub(crate) fn toolbox(&self) -> Toolbox<'_> {
+        Toolbox::new(self.blueprint(), &self.settings().client_tools, self.mcp_tools())
+    }
+
+    /// What `name` means in this turn.
+    pub fn resolve(&self, name: &str) -> ToolKind<'_> {
+        self.toolbox().resolve(name)
+    }
+
+    /// What the tool of a call that has no result yet is.
+    pub fn resolve_call(&self, call: CallId) -> ToolKind<'_> {
+        match self.pending_call(call) {
+            Some(pending) => self.resolve(&pending.call.tool),
+            None => ToolKind::Unknown,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_built_in_tool_has_the_class_that_blueprints_are_checked_with() {
+        let blueprint = Blueprint::default();
+        for (name, class) in tools::BUILT_IN {
+            assert_eq!(Toolbox::of_blueprint(&blueprint).resolve(name).class(), Some(*class), "{name}");
+        }
+    }
+}

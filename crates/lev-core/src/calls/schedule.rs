@@ -1,0 +1,171 @@
+//! Takes the calls of one reply from their review, through an approval, to their start.
+//!
+//! Invariant: every call gets exactly one result. Read-only calls that stand together run together, and so do a
+//! client's; any other call is reviewed only when all before it are done, so that it is judged on the files as they
+//! then are.
+
+use lev_blueprint::tools::Policy;
+use lev_protocol::text::excerpt;
+use lev_protocol::{CallId, CallPreview, CallResult, CallStatus, MAX_JSON_DEPTH, is_too_deep};
+
+use crate::permissions::judge::{Verdict, not_permitted};
+use crate::run::phase::{PendingCall, Progress};
+use crate::{Action, Event, Need, Review, Run, Step, Tick, ToolCall, ToolKind};
+
+/// How many read-only calls of one run may be in flight. The rest wait their turn.
+const MAX_READS_AT_ONCE: usize = 16;
+
+impl Run {
+    /// The next step for the calls that have no result yet.
+    pub(crate) fn next_call(&self, pending: &[PendingCall], tick: Tick) -> Step {
+        if let Some(step) = self.next_child_step() {
+            return step;
+        }
+        // The loop only gets past reads that are in flight, so the position counts those.
+        for (reads_in_flight, next) in pending.iter().enumerate().take(MAX_READS_AT_ONCE) {
+            let only_reads = self.resolve(&next.call.tool).only_reads();
+            match &next.progress {
+                Progress::Started if only_reads => {}
+                Progress::Started => return Step::Wait,
+                Progress::Asking(_) => {
+                    return match self.next_for_client(pending) {
+                        Some(call) => self.review(call, tick),
+                        None => self.await_answer(tick),
+                    };
+                }
+                Progress::Unreviewed | Progress::Cleared if reads_in_flight > 0 && !only_reads => return Step::Wait,
+                Progress::Unreviewed => return self.review(&next.call, tick),
+                Progress::Cleared => {
+                    return match self.perform_internally(&next.call) {
+                        Some(events) => Step::Emit(events),
+                        None => Step::Need(Need::Admission(next.call.id)),
+                    };
+                }
+            }
+        }
+        Step::Wait
+    }
+
+    /// Reviews the call if the run can do that by itself, and otherwise asks the daemon to.
+    fn review(&self, call: &ToolCall, tick: Tick) -> Step {
+        if let Some(result) = self.refusal(call) {
+            return Step::Emit(vec![Event::finished(call, result)]);
+        }
+        let by_the_daemon = Step::Need(Need::Review(call.id));
+        let review = match self.resolve(&call.tool) {
+            ToolKind::Client(_) => return Step::Emit(self.hand_to_client(call, tick)),
+            ToolKind::Context(tool) => self.review_internal(call, tool.verb(), self.use_context_tool(tool, call)),
+            ToolKind::Child(tool) => self.review_internal(call, tool.verb(), self.use_child_tool(tool, call)),
+            ToolKind::RegionFile(tool) => match self.file_call_for(tool, call) {
+                Ok(_) => return by_the_daemon,
+                Err(why) => Review::Invalid(why),
+            },
+            ToolKind::Delegate => match self.delegate(call) {
+                Ok(_) => return by_the_daemon,
+                Err(why) => Review::Invalid(why),
+            },
+            ToolKind::Script(_)
+            | ToolKind::Mcp(_)
+            | ToolKind::Local(_)
+            | ToolKind::Web
+            | ToolKind::SubmitOutput
+            | ToolKind::Unknown => return by_the_daemon,
+        };
+        Step::Emit(self.take_review(call.id, review, tick))
+    }
+
+    /// The result of a call that cannot run, whatever a review would find.
+    fn refusal(&self, call: &ToolCall) -> Option<CallResult> {
+        let offered = self.offered_tools();
+        if !offered.contains(&call.tool.as_str()) {
+            let tool = excerpt(&call.tool, 80);
+            let offered = offered.join(", ");
+            return Some(CallResult::failed(format!("`{tool}` is not one of your tools, which are: {offered}")));
+        }
+        if self.rules().policy(&call.tool) == Policy::Deny {
+            return Some(CallResult::new(CallStatus::Denied, not_permitted(&call.tool)));
+        }
+        if is_too_deep(&call.arguments_value()) {
+            return Some(CallResult::failed(format!("the arguments have more than {MAX_JSON_DEPTH} levels")));
+        }
+        None
+    }
+
+    pub(crate) fn take_review(&self, call: CallId, review: Review, tick: Tick) -> Vec<Event> {
+        let Some(pending) = self.pending_call(call) else { return Vec::new() };
+        let call = &pending.call;
+        match review {
+            Review::Invalid(why) => vec![Event::finished(call, CallResult::failed(why))],
+            Review::Output(text, artifacts) => vec![
+                Event::proposed(call, titled("Submit the output")),
+                Event::OutputSubmitted { text, format: self.output_spec().format, artifacts },
+                Event::finished(call, CallResult::completed("the output is recorded")),
+            ],
+            Review::Plan(steps) => {
+                vec![Event::PlanUpdated { steps }, Event::finished(call, CallResult::completed("the plan is updated"))]
+            }
+            Review::Question { kind, prompt, options, body } => {
+                let preview = titled("Ask the user");
+                let mut request = self.new_request(Some(call), kind, prompt, &preview, tick);
+                request.options = options;
+                request.body = body;
+                vec![Event::proposed(call, preview), Event::RequestOpened(Box::new(request))]
+            }
+            Review::Action(action) => self.judge_call(pending, action, tick),
+        }
+    }
+
+    fn judge_call(&self, pending: &PendingCall, action: Action, tick: Tick) -> Vec<Event> {
+        let call = &pending.call;
+        let mut verdict = self.rules().judge_action(&call.tool, &action);
+        // A person who has approved one diff is asked about another, whatever they have granted with it.
+        if verdict == Verdict::Run && pending.stamp.is_some() {
+            verdict = Verdict::Ask(Vec::new());
+        }
+
+        let confined = action.confined;
+        let proposed = |preview, cleared, stamp| Event::CallProposed {
+            call: call.id,
+            tool: call.tool.clone(),
+            preview,
+            cleared,
+            stamp,
+            confined,
+        };
+        match verdict {
+            Verdict::Run => vec![proposed(action.preview, true, None)],
+            Verdict::Deny(why) => {
+                let denied = CallResult::new(CallStatus::Denied, why);
+                vec![proposed(action.preview, false, None), Event::finished(call, denied)]
+            }
+            Verdict::Ask(_) if self.overwrites_unseen(&action) => {
+                let why = "the file exists, and you have not read it; read it first, or use edit_file";
+                vec![Event::finished(call, CallResult::failed(why))]
+            }
+            Verdict::Ask(grants) => {
+                let mut request = self.new_approval(call, &call.tool, &action.preview, action.caution, tick);
+                request.grants = grants;
+                request.outside = action.outside;
+                vec![proposed(action.preview, false, action.stamp), Event::RequestOpened(Box::new(request))]
+            }
+        }
+    }
+
+    /// Whether the call replaces text that neither its preview shows nor the model has read.
+    fn overwrites_unseen(&self, action: &Action) -> bool {
+        let seen_files = &self.calls().seen_files;
+        action.overwrites_unshown && !action.preview.paths.iter().any(|path| seen_files.knows(path))
+    }
+
+    pub(crate) fn start_call(&self, call: CallId) -> Vec<Event> {
+        match self.pending_call(call) {
+            Some(pending) => vec![Event::started(&pending.call)],
+            None => Vec::new(),
+        }
+    }
+}
+
+/// A preview that has nothing but a title.
+pub(crate) fn titled(title: &str) -> CallPreview {
+    CallPreview { title: title.into(), ..CallPreview::default() }
+}

@@ -1,0 +1,167 @@
+//! The messages that the model sees, in a form that belongs to no provider.
+//!
+//! Invariant: a reply and the results of its calls are one entry, so they stay or leave together.
+
+use lev_protocol::text::excerpt;
+use lev_protocol::{CallId, CallResult, Prompt};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::size::tokens;
+
+/// What an image costs, in the bytes of text that would cost as much.
+const IMAGE_BYTES: usize = 6400;
+/// The markup around one message.
+const ENVELOPE_BYTES: usize = 32;
+
+/// What a model has answered to one call.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reply {
+    /// In the order in which the model wrote them.
+    pub parts: Vec<Part>,
+    pub stop: Stop,
+}
+
+/// Why a reply ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stop {
+    Finished,
+    MaxTokens,
+    Refusal,
+    /// The provider broke off a long turn and wants the conversation sent again.
+    Unfinished,
+    Cancelled,
+}
+
+/// One piece of a reply.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Part {
+    Text(String),
+    Thinking {
+        text: String,
+        signature: Option<String>,
+    },
+    /// Reasoning that only its provider can read. It goes back unchanged.
+    Sealed(serde_json::Value),
+    Call(ToolCall),
+}
+
+/// A model's request to use a tool.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ToolCall {
+    /// The run's own id for the call, which it gives when the reply arrives.
+    pub id: CallId,
+    /// The id on the wire. The run replaces one that is empty or already in use.
+    pub wire_id: String,
+    pub tool: String,
+    /// The arguments as the model wrote them, which may not be JSON.
+    pub arguments: String,
+    /// Signed data that travels with the call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sealed: Option<serde_json::Value>,
+}
+
+impl ToolCall {
+    /// The arguments as JSON, or as a string when they are not.
+    pub fn arguments_value(&self) -> serde_json::Value {
+        serde_json::from_str(&self.arguments).unwrap_or_else(|_| self.arguments.as_str().into())
+    }
+
+    /// The arguments, or what to tell the model about them.
+    pub fn fields(&self) -> Result<Map<String, Value>, String> {
+        let written = || excerpt(&self.arguments, 200);
+        match serde_json::from_str(&self.arguments) {
+            Ok(Value::Object(fields)) => Ok(fields),
+            Ok(_) => Err(format!("the arguments must be a JSON object, and you sent: {}", written())),
+            Err(error) => Err(format!("the arguments are not valid JSON ({error}); you sent: {}", written())),
+        }
+    }
+
+    /// The arguments as a `T`, or what to tell the model about them.
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, String> {
+        let bad = |error: serde_json::Error| format!("bad arguments: {}", excerpt(&error.to_string(), 300));
+        serde_json::from_value(Value::Object(self.fields()?)).map_err(bad)
+    }
+}
+
+impl Reply {
+    pub fn estimate_tokens(&self) -> u64 {
+        let calls: usize = self.calls().map(|call| call.tool.len() + call.arguments.len()).sum();
+        tokens(self.text().len() + self.thinking().len() + calls)
+    }
+
+    pub fn text(&self) -> String {
+        self.parts.iter().filter_map(|part| if let Part::Text(text) = part { Some(&**text) } else { None }).collect()
+    }
+
+    pub fn thinking(&self) -> String {
+        self.parts
+            .iter()
+            .filter_map(|part| if let Part::Thinking { text, .. } = part { Some(&**text) } else { None })
+            .collect()
+    }
+
+    pub fn calls(&self) -> impl Iterator<Item = &ToolCall> {
+        self.parts.iter().filter_map(|part| if let Part::Call(call) = part { Some(call) } else { None })
+    }
+}
+
+/// A reply, together with the results of its calls.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Exchange {
+    /// The model that wrote the reply, as `provider/model`. Reasoning goes back only to the model that wrote it.
+    pub author: String,
+    pub reply: Reply,
+    /// One for each call, in the calls' order. All are present by the next model call.
+    pub results: Vec<Option<CallResult>>,
+}
+
+impl Exchange {
+    pub fn answered_calls(&self) -> impl Iterator<Item = (&ToolCall, &CallResult)> {
+        self.reply.calls().zip(&self.results).filter_map(|(call, result)| Some((call, result.as_ref()?)))
+    }
+}
+
+/// One step of a conversation.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Entry {
+    User(Prompt),
+    /// A message from lev itself. It is sent in the user's role.
+    Note(String),
+    Exchange(Exchange),
+}
+
+impl Entry {
+    /// An estimate of what it adds to a prompt.
+    pub(crate) fn bytes(&self) -> usize {
+        let content = match self {
+            Self::User(prompt) => prompt.text.len() + prompt.images.len() * IMAGE_BYTES,
+            Self::Note(text) => text.len(),
+            Self::Exchange(exchange) => {
+                let parts = exchange.reply.parts.iter().map(|part| match part {
+                    Part::Text(text) | Part::Thinking { text, .. } => text.len(),
+                    Part::Sealed(_) => 0,
+                    Part::Call(call) => call.tool.len() + call.arguments.len() + ENVELOPE_BYTES,
+                });
+                parts.sum::<usize>() + self.result_bytes()
+            }
+        };
+        content + self.message_count() * ENVELOPE_BYTES
+    }
+
+    fn result_bytes(&self) -> usize {
+        self.exchange().map_or(0, |exchange| exchange.results.iter().flatten().map(|result| result.text.len()).sum())
+    }
+
+    /// The number of chat messages that it makes.
+    pub(crate) fn message_count(&self) -> usize {
+        1 + self.exchange().map_or(0, |exchange| exchange.results.len())
+    }
+
+    pub fn exchange(&self) -> Option<&Exchange> {
+        if let Self::Exchange(exchange) = self { Some(exchange) } else { None }
+    }
+}

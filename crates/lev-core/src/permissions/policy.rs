@@ -1,0 +1,130 @@
+//! The policy of a tool in a run, from the config, the blueprint, the parent, the flags and the mode.
+
+use std::collections::BTreeSet;
+
+use lev_blueprint::tools::{self, Policies, Policy, SHELL, ToolClass, WEB_FETCH, WEB_SEARCH};
+use lev_blueprint::{Blueprint, Stage};
+use lev_protocol::{Grant, RunMode};
+
+use super::Permissions;
+use crate::{Launch, Run, Settings, Toolbox};
+
+/// Everything that a permission depends on, borrowed from a run or from [`crate::Rights`].
+#[derive(Clone, Copy)]
+pub(crate) struct Rules<'a> {
+    pub(super) permissions: &'a Permissions,
+    pub(super) launch: &'a Launch,
+    pub(super) settings: &'a Settings,
+    pub(super) blueprint: &'a Blueprint,
+    pub(super) stage: &'a Stage,
+    pub(super) toolbox: Toolbox<'a>,
+}
+
+impl Settings {
+    /// Whether a blueprint may give this tool a looser policy than its default.
+    fn lets_blueprint_loosen(&self, tool: &str) -> bool {
+        let may_loosen = self.allow_blueprint_permissions || [WEB_FETCH, WEB_SEARCH].contains(&tool);
+        may_loosen && self.permissions.get(tool).is_none()
+    }
+}
+
+impl Rules<'_> {
+    /// The policy that holds for a call of `tool` now.
+    pub fn policy(&self, tool: &str) -> Policy {
+        let policy = self.inheritable_policy(tool);
+        if policy != Policy::Ask {
+            return policy;
+        }
+        let is_confinable = matches!(self.toolbox.resolve(tool).class(), Some(ToolClass::Writes | ToolClass::Command));
+        let is_left_to_sandbox = is_confinable && self.permissions.mode == RunMode::Auto;
+        if self.is_lifted(tool) || is_left_to_sandbox { Policy::Allow } else { Policy::Ask }
+    }
+
+    /// The policy before `--yolo` and `--allow`. A child gets those separately, so that a change of mode can take them
+    /// back.
+    fn inheritable_policy(&self, tool: &str) -> Policy {
+        let ceiling = self.launch.ceiling.get(tool).unwrap_or(Policy::Allow);
+        self.written_policy(tool).max(ceiling)
+    }
+
+    /// The policy from the config and the blueprint alone.
+    fn written_policy(&self, tool: &str) -> Policy {
+        let of_sibling = tools::sibling_of(tool).map_or(Policy::Allow, |sibling| self.written_policy(sibling));
+        let default = tools::default_policy(tool).max(of_sibling);
+        let of_user = self.settings.permissions.get(tool).unwrap_or(default);
+
+        let of_blueprint = self.stage.tool_permissions.get(tool).or(self.blueprint.tool_permissions.get(tool));
+        match of_blueprint {
+            Some(policy) if self.settings.lets_blueprint_loosen(tool) && !self.settings.is_distrusted() => policy,
+            Some(policy) => of_user.max(policy),
+            None => of_user,
+        }
+    }
+
+    /// Whether `--yolo` or `--allow` turns `ask` into `allow` for this tool.
+    pub(super) fn is_lifted(&self, tool: &str) -> bool {
+        self.permissions.mode == RunMode::Yolo || self.launch.allow.iter().any(|allowed| allowed == tool)
+    }
+
+    /// Whether a policy denies the tool, or the user has declined it for good.
+    pub fn is_ruled_out(&self, tool: &str) -> bool {
+        self.policy(tool) == Policy::Deny || self.permissions.is_refused(&Grant::Tool(tool.to_owned()))
+    }
+
+    /// Whether the run was launched with the rule that every call of this tool asks.
+    pub fn always_asks(&self, tool: &str) -> bool {
+        let sibling = tools::sibling_of(tool);
+        self.launch.always_ask.iter().any(|listed| listed == tool || Some(listed.as_str()) == sibling)
+    }
+
+    /// Whether even a command that only reads must ask, because the user has written `shell = "ask"`.
+    pub fn asks_before_reading(&self) -> bool {
+        self.launch.asks_before_reading || self.settings.permissions.get(SHELL) == Some(Policy::Ask)
+    }
+}
+
+impl Run {
+    pub(crate) fn rules(&self) -> Rules<'_> {
+        Rules {
+            permissions: self.permissions(),
+            launch: self.launch(),
+            settings: self.settings(),
+            blueprint: self.blueprint(),
+            stage: self.stage(),
+            toolbox: self.toolbox(),
+        }
+    }
+
+    /// The loosest policies that this run's children may have. They cover every tool that it has or has a policy for.
+    pub(crate) fn ceiling_for_children(&self) -> Policies {
+        let rules = self.rules();
+        let mut names: Vec<&str> = tools::BUILT_IN.iter().map(|(tool, _)| *tool).collect();
+        names.extend(self.mcp_tools().iter().map(|tool| tool.name.as_str()));
+        names.extend(rules.blueprint.scripts.iter().map(|script| script.name.as_str()));
+        let tables = [
+            &rules.stage.tool_permissions,
+            &rules.blueprint.tool_permissions,
+            &rules.settings.permissions,
+            &rules.launch.ceiling,
+        ];
+        for table in tables {
+            names.extend(table.iter().map(|(tool, _)| tool));
+        }
+        names.into_iter().map(|tool| (tool.to_owned(), rules.inheritable_policy(tool))).collect()
+    }
+
+    /// The blueprint's policies that are looser than the user's, and that these settings let it have.
+    pub fn loosened_policies(&self, settings: &Settings) -> BTreeSet<(&str, Policy)> {
+        let blueprint = self.blueprint();
+        let stage_tables = blueprint.stages.values().map(|stage| &stage.tool_permissions);
+        let mut loosened = BTreeSet::new();
+        for (tool, policy) in stage_tables.chain([&blueprint.tool_permissions]).flat_map(Policies::iter) {
+            let of_sibling = tools::sibling_of(tool).and_then(|sibling| settings.permissions.get(sibling));
+            let of_user = tools::default_policy(tool).max(of_sibling.unwrap_or(Policy::Allow));
+            if settings.lets_blueprint_loosen(tool) && policy < of_user {
+                loosened.insert((tool, policy));
+            }
+        }
+        loosened
+    }
+}

@@ -1,0 +1,107 @@
+//! What a run is given from outside: once at its spawn, and again for each turn.
+//!
+//! Invariant: both types are stored in events, so they can only gain fields with defaults.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use lev_blueprint::tools::Policies;
+use lev_protocol::{Budget, ClientTool, Grant, OutputSpec, RunId, Worktree};
+use serde::{Deserialize, Serialize};
+
+use crate::{ProjectTrust, Via};
+
+/// What a run is given once, at its spawn: its blueprint, its folder, its flags and its place in a tree.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Launch {
+    pub agent: String,
+    /// Where the blueprint was read from.
+    pub origin: String,
+    /// The blueprint came with the project that it works on, so its name and its wishes are not trusted.
+    pub from_project: bool,
+    /// The user named it by its path, and so vouches for it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_named_by_user: bool,
+    /// Its seed commands and seed tools wait for the project to be trusted.
+    #[serde(rename = "owes_seeds", skip_serializing_if = "std::ops::Not::not")]
+    pub has_deferred_seeds: bool,
+    /// The digest under which the blueprint's text is stored.
+    pub blueprint: String,
+    /// The working folder. It is absolute, with links resolved.
+    pub workdir: PathBuf,
+    /// `--model`, as typed.
+    pub model: Option<String>,
+    pub yolo: bool,
+    pub allow: Vec<String>,
+    pub no_seed_commands: bool,
+    /// The runs above this one, from the root of the tree to the parent.
+    pub ancestors: Vec<RunId>,
+    /// How deep the tree may grow, with the root at 0.
+    pub max_depth: usize,
+    /// The parent's policies. A child's are never looser.
+    pub ceiling: Policies,
+    /// The user wants the parent to ask even before a command that only reads.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub asks_before_reading: bool,
+    /// What the user had declined for good when the parent started this run.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub refusals: Vec<Grant>,
+    /// Set for a worker that runs a stage of its parent's blueprint.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub worker_stage: Option<String>,
+    /// The `--output-*` flags.
+    #[serde(skip_serializing_if = "OutputSpec::is_empty")]
+    pub output: OutputSpec,
+    /// The tools that ask before every call, whatever the mode and the grants.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub always_ask: Vec<String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub tags: BTreeMap<String, String>,
+    /// Its commands are confined in every mode.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub sandbox: bool,
+    /// Whether confined commands have the network. Without it, the config decides.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub network: Option<bool>,
+    /// The tree's budget, as it was at this spawn.
+    #[serde(skip_serializing_if = "Budget::is_empty")]
+    pub budget: Budget,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub worktree: Option<Box<Worktree>>,
+    /// Set when another agent takes the turns.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub via: Option<Box<Via>>,
+}
+
+/// The part of the user's config that a turn keeps from its start to its end.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Settings {
+    pub permissions: Policies,
+    pub allow_blueprint_permissions: bool,
+    /// Commands that run unasked, by their first words.
+    pub safe_commands: Vec<String>,
+    pub default_max_iterations: u32,
+    /// Tries of one model call, the first included.
+    pub model_attempts: u32,
+    /// How long a call goes on being tried after those, before the run pauses. Without it, the stage fails.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry_secs: Option<u32>,
+    pub interaction_timeout_secs: Option<u32>,
+    /// The tools that the client which started the turn carries out.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub client_tools: Vec<ClientTool>,
+    /// How long that client may take over a call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lease_ms: Option<u32>,
+    /// The other agents that are installed, if the run may delegate.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub delegates: Vec<String>,
+    /// Whether the project may act. It is absent if the blueprint needs no trust.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trust: Option<ProjectTrust>,
+    /// These settings only stand in until the config has been read again, and nothing starts before that.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_stale: bool,
+}
