@@ -4,7 +4,7 @@
 use std::process::{Command, Stdio};
 
 use lev_core::{Review, ToolCall};
-use lev_models::Format;
+use lev_models::WireFormat;
 use lev_protocol::lines::{Line, LineReader};
 use lev_protocol::{CallId, Home};
 use serde_json::{Value, json};
@@ -59,7 +59,9 @@ fn acp_loop(input: &[u8]) {
 
 /// A reply does not depend on where the network cuts its bytes, and can be stored.
 fn provider_streams(input: &[u8]) {
-    for format in [Format::Messages, Format::Chat, Format::Responses, Format::Gemini, Format::Ollama] {
+    for format in
+        [WireFormat::Messages, WireFormat::Chat, WireFormat::Responses, WireFormat::Gemini, WireFormat::Ollama]
+    {
         let whole = lev_models::decode(format, [input]).ok();
         assert_eq!(whole, lev_models::decode(format, input.chunks(1 + input.len() % 23)).ok(), "{format:?}");
         if let Some((reply, usage)) = whole {

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use lev_client::transcript::{Ending, ToolCall, Transcript, TranscriptUpdate};
-use lev_client::{Client, Follower, Turn, Update};
+use lev_client::{AwaitedTurn, Client, Follower, Update};
 use lev_protocol::text::excerpt;
 use lev_protocol::{
     Answer, Cancel, Cursor, Env, Error, ErrorCode, Interaction, InteractionKind, Message, Respond, RunId, RunStatus,
@@ -41,7 +41,7 @@ pub struct Watch {
     client: Client,
     run: RunId,
     /// The turn that this process asked for. Without one the whole run is shown, and Ctrl-C only detaches.
-    turn: Option<Turn>,
+    turn: Option<AwaitedTurn>,
     approves_by_itself: bool,
     transcript: Transcript,
     printer: Printer,
@@ -73,7 +73,7 @@ impl Watch {
         }
     }
 
-    pub fn turn(client: Client, run: RunId, turn: Turn) -> Self {
+    pub fn turn(client: Client, run: RunId, turn: AwaitedTurn) -> Self {
         Self { turn: Some(turn), ..Self::whole_run(client, run) }
     }
 

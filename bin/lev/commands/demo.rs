@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::{ExitCode, Stdio};
 
-use lev_client::{Client, Turn};
+use lev_client::{AwaitedTurn, Client};
 use lev_protocol::{Env, Error, ErrorCode, Home, MessageId, Spawn, Spawned};
 
 use crate::terminal::{self, BAD, GOOD};
@@ -41,7 +41,8 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<ExitCode, Error> {
     terminal::warn(&spawned.warnings);
     let run = spawned.run_ids[0].clone();
     terminal::line(&format!("Task: {TASK}\n"));
-    let ending = Watch::turn(client, run.clone(), Turn::of(MessageId(1))).approving_by_itself().run(interrupts).await?;
+    let ending =
+        Watch::turn(client, run.clone(), AwaitedTurn::of(MessageId(1))).approving_by_itself().run(interrupts).await?;
 
     // The model's word is not taken for it. The code that it wrote is run once more, under the test as given.
     let passes = ending == ExitCode::SUCCESS && test_passes(&project);

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use lev_config::Diagnostics;
-use lev_models::Reach;
+use lev_models::Reachability;
 use lev_protocol::{Env, Error, ErrorCode, Home, RELEASE, Status};
 use serde::Serialize;
 use serde_json::json;
@@ -125,10 +125,10 @@ async fn check_daemon(home: &Home) -> Check {
 }
 
 fn check_providers(diagnostics: &Diagnostics) -> Vec<Check> {
-    let set_up = diagnostics.providers.iter().filter(|report| report.state != Reach::NotSetUp);
+    let set_up = diagnostics.providers.iter().filter(|report| report.state != Reachability::NotSetUp);
     let checks = set_up.map(|report| {
         let name = format!("provider {}", report.provider);
-        let status = if report.state == Reach::Failed { Verdict::Failed } else { Verdict::Warning };
+        let status = if report.state == Reachability::Failed { Verdict::Failed } else { Verdict::Warning };
         match &report.detail {
             Some(detail) => Check::faulted(&name, status, detail, report.fix.clone().unwrap_or_default()),
             None => {

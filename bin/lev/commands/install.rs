@@ -8,7 +8,7 @@ use std::io::ErrorKind;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use lev_blueprint::{Agent, BLUEPRINT_FILE, Installed, Shelf};
+use lev_blueprint::{Agent, AgentLocation, BLUEPRINT_FILE, Installed};
 use lev_protocol::{Error, ErrorCode, Home};
 use tempfile::TempDir;
 
@@ -89,15 +89,15 @@ pub fn remove(home: &Home, arguments: &RemoveArguments) -> Result<(), Error> {
     let not_ours =
         |whose: &str| Error::new(ErrorCode::WrongState, format!("cannot remove {}: {whose}", described(agent)));
     match agent.source {
-        Shelf::Installed => {}
-        Shelf::Bundled => {
+        AgentLocation::Installed => {}
+        AgentLocation::Bundled => {
             return Err(not_ours("it is part of lev").with_hint("to replace it, `lev add` an agent of the same name"));
         }
-        Shelf::Configured => {
+        AgentLocation::Configured => {
             let hint = "delete that folder yourself, or take its parent out of `agent_paths` in the config";
             return Err(not_ours("lev did not install it").with_hint(hint));
         }
-        Shelf::Leviath => {
+        AgentLocation::Leviath => {
             return Err(not_ours("it belongs to Leviath").with_hint("remove it with Leviath, or delete that folder"));
         }
     }

@@ -1,6 +1,6 @@
 //! `lev list`.
 
-use lev_blueprint::{Installed, Shelf};
+use lev_blueprint::{AgentLocation, Installed};
 use lev_protocol::text::excerpt;
 use lev_protocol::{Error, Home};
 use serde_json::{Value, json};
@@ -33,8 +33,8 @@ pub fn main(home: &Home, arguments: &Arguments) -> Result<(), Error> {
     let catalog = AgentCatalog::read(home);
     let is_wanted = |agent: &&Installed| match arguments.filter {
         Filter::All => true,
-        Filter::Agents => agent.source != Shelf::Bundled,
-        Filter::Blueprints => agent.source == Shelf::Bundled,
+        Filter::Agents => agent.source != AgentLocation::Bundled,
+        Filter::Blueprints => agent.source == AgentLocation::Bundled,
     };
     let agents: Vec<_> = catalog.agents.iter().filter(is_wanted).collect();
     if arguments.json {

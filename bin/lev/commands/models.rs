@@ -1,7 +1,7 @@
 //! `lev models`.
 
 use lev_config::Diagnostics;
-use lev_models::Reach;
+use lev_models::Reachability;
 use lev_protocol::{Env, Error, Home};
 use serde_json::json;
 
@@ -28,7 +28,7 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
         terminal::json(&json!({ "default": diagnostics.model.ok(), "providers": diagnostics.providers }));
         return Ok(());
     }
-    for report in diagnostics.providers.iter().filter(|report| report.state != Reach::NotSetUp) {
+    for report in diagnostics.providers.iter().filter(|report| report.state != Reachability::NotSetUp) {
         let said: Vec<_> = report.detail.iter().chain(&report.fix).map(String::as_str).collect();
         if !said.is_empty() {
             terminal::warn(&[one_line(&said.join("; "))]);

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::process::ExitCode;
 
-use lev_client::{Client, Follower, Turn, Update, paused};
+use lev_client::{AwaitedTurn, Client, Follower, Update, paused};
 use lev_protocol::text::counted;
 use lev_protocol::{Cancel, EndReason, Error, EventKind, MessageId, RunId, RunStatus, WorldEvent};
 use tokio::signal::unix::Signal;
@@ -19,7 +19,7 @@ pub async fn wait_for_all(
     message: MessageId,
     mut interrupts: Signal,
 ) -> Result<ExitCode, Error> {
-    let mut turns: HashMap<&RunId, Turn> = runs.iter().map(|run| (run, Turn::of(message))).collect();
+    let mut turns: HashMap<&RunId, AwaitedTurn> = runs.iter().map(|run| (run, AwaitedTurn::of(message))).collect();
     let mut watched: HashSet<RunId> = runs.iter().cloned().collect();
     let mut code = ExitCode::SUCCESS;
     while !turns.is_empty() {

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use agent_client_protocol_schema::v1::{self as acp, SessionUpdate};
 use lev_client::transcript::{Transcript, TranscriptUpdate, paused};
-use lev_client::{Client, Follower, ToolProvider, Turn, Update};
+use lev_client::{AwaitedTurn, Client, Follower, ToolProvider, Update};
 use lev_protocol::{
     Cursor, Error, InteractionKind, McpServer, MessageId, Options, Pause, RequestId, RunId, RunStatus, Subscribe,
     WorldEvent,
@@ -77,7 +77,7 @@ pub(crate) enum OpenKind {
 /// The prompt whose turn is under way.
 struct ActivePrompt {
     id: Value,
-    turn: Turn,
+    turn: AwaitedTurn,
     is_cancelled: bool,
 }
 
@@ -323,7 +323,7 @@ impl Session {
         if let Some(active) = &mut self.active {
             match self.transcript.last_ending() {
                 Some(ending) if self.transcript.status().is_finished() => self.end(turns::stop_reason(ending)).await,
-                Some(_) | None => active.turn = Turn::under_way(),
+                Some(_) | None => active.turn = AwaitedTurn::under_way(),
             }
         }
         self.configure(None, None).await

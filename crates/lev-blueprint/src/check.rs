@@ -5,15 +5,15 @@
 //! names exists.
 
 mod edges;
+mod external;
 mod keys;
-mod probes;
 mod regions;
 mod stages;
 mod tool_names;
 
 use indexmap::IndexSet;
 
-pub use probes::Probes;
+pub use external::ExternalChecks;
 
 use crate::finding::choose_from;
 use crate::toml_file::{Document, TomlError};

@@ -17,8 +17,8 @@ mod tests;
 pub mod toml_file;
 pub mod tools;
 
-pub use check::Probes;
+pub use check::ExternalChecks;
 pub use finding::{Code, Finding, Severity, did_you_mean};
 pub use load::{Report, examine, examine_with, load, load_stored, parse};
-pub use locate::{BLUEPRINT_FILE, Installed, Shelf, Source, find_by_query, installed, locate};
+pub use locate::{AgentLocation, BLUEPRINT_FILE, Installed, Source, find_by_query, installed, locate};
 pub use model::*;

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::check::Checker;
 use crate::normalise::normalise;
 use crate::toml_file::Document;
-use crate::{Blueprint, Finding, Probes, Script, Source, check};
+use crate::{Blueprint, ExternalChecks, Finding, Script, Source, check};
 
 /// The outcome of checking a source.
 #[derive(Debug)]
@@ -26,11 +26,11 @@ pub fn examine(source: &Source) -> Report {
 }
 
 /// Like [`examine`], and it also compiles the scripts and schemas, and looks for the agents that workers run.
-pub fn examine_with(source: &Source, probes: &Probes<'_>) -> Report {
-    report(source, Some(probes))
+pub fn examine_with(source: &Source, external: &ExternalChecks<'_>) -> Report {
+    report(source, Some(external))
 }
 
-fn report(source: &Source, probes: Option<&Probes<'_>>) -> Report {
+fn report(source: &Source, external: Option<&ExternalChecks<'_>>) -> Report {
     let document = match Document::try_parse(&source.origin, &source.text) {
         Ok(document) => document,
         Err(error) => return Report { blueprint: None, findings: vec![check::syntax_error(&source.origin, &error)] },
@@ -46,9 +46,9 @@ fn report(source: &Source, probes: Option<&Probes<'_>>) -> Report {
     normalise(&mut blueprint);
     let kept = source.scripts.all().filter(|script| source.scripts.is_own(script) || blueprint.uses(&script.name));
     blueprint.scripts = kept.cloned().collect();
-    if let Some(probes) = probes {
-        checker.probe(&blueprint, probes);
-        script_findings.extend(probes.script_findings(&blueprint));
+    if let Some(external) = external {
+        checker.check_external(&blueprint, external);
+        script_findings.extend(external.script_findings(&blueprint));
     }
 
     let mut findings = checker.finish();

@@ -65,7 +65,7 @@ impl Source {
 /// Where an agent with a name is kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Shelf {
+pub enum AgentLocation {
     /// The first of the user's own folders, which `lev add` writes to.
     Installed,
     /// One of `agent_paths`.
@@ -75,7 +75,7 @@ pub enum Shelf {
     Leviath,
 }
 
-impl Shelf {
+impl AgentLocation {
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Installed => "installed",
@@ -93,7 +93,7 @@ pub struct Installed {
     pub name: String,
     pub version: String,
     pub description: String,
-    pub source: Shelf,
+    pub source: AgentLocation,
     /// Its folder. A bundled agent has none.
     pub path: Option<PathBuf>,
     /// Why it does not load.
@@ -138,7 +138,7 @@ pub fn installed(own: &[PathBuf], others: &[PathBuf]) -> Vec<Installed> {
             name,
             version: String::new(),
             description: String::new(),
-            source: found.shelf,
+            source: found.location,
             path: found.folder,
             error: None,
         };
@@ -186,7 +186,7 @@ fn rank(agent: &Installed, query: &str) -> Option<u8> {
 
 /// The blueprint that a name leads to. It may not be readable.
 struct FoundAgent {
-    shelf: Shelf,
+    location: AgentLocation,
     folder: Option<PathBuf>,
     source: Result<Source, Error>,
 }
@@ -197,20 +197,20 @@ fn find(name: &str, own: &[PathBuf], others: &[PathBuf]) -> Option<FoundAgent> {
         return None;
     }
     let (installed, configured) = own.split_at(own.len().min(1));
-    find_in(installed, name, Shelf::Installed)
-        .or_else(|| find_in(configured, name, Shelf::Configured))
+    find_in(installed, name, AgentLocation::Installed)
+        .or_else(|| find_in(configured, name, AgentLocation::Configured))
         .or_else(|| find_bundled(name))
-        .or_else(|| find_in(others, name, Shelf::Leviath))
+        .or_else(|| find_in(others, name, AgentLocation::Leviath))
 }
 
-fn find_in(folders: &[PathBuf], name: &str, shelf: Shelf) -> Option<FoundAgent> {
+fn find_in(folders: &[PathBuf], name: &str, location: AgentLocation) -> Option<FoundAgent> {
     let folder = folders.iter().map(|folder| folder.join(name)).find(|folder| folder.join(BLUEPRINT_FILE).exists())?;
-    Some(FoundAgent { shelf, source: Source::read(&folder), folder: Some(folder) })
+    Some(FoundAgent { location, source: Source::read(&folder), folder: Some(folder) })
 }
 
 fn find_bundled(name: &str) -> Option<FoundAgent> {
     let source = Source::bundled(name)?;
-    Some(FoundAgent { shelf: Shelf::Bundled, folder: None, source: Ok(source) })
+    Some(FoundAgent { location: AgentLocation::Bundled, folder: None, source: Ok(source) })
 }
 
 fn names(own: &[PathBuf], others: &[PathBuf]) -> BTreeSet<String> {

@@ -32,6 +32,13 @@ pub struct Blueprint {
     pub(crate) security: Security,
 }
 
+/// What the `[sandbox]` tables of a blueprint ask for together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct WantedSandbox {
+    /// The strictest `network` that a table states, if any does.
+    pub network: Option<bool>,
+}
+
 impl Blueprint {
     /// The index of the stage in which a run starts.
     pub fn entry_stage(&self) -> usize {
@@ -55,15 +62,15 @@ impl Blueprint {
         self.stages.values().any(|stage| stage.offers(tool)) || seed_calls.any(|call| call.name() == tool)
     }
 
-    /// This is `Some` if the agent or any stage asks for a sandbox. It holds the strictest `network` that they state.
-    pub fn wants_sandbox(&self) -> Option<Option<bool>> {
+    /// The sandbox that the agent or any of its stages asks for.
+    pub fn wanted_sandbox(&self) -> Option<WantedSandbox> {
         let tables = self.sandbox.iter().chain(self.stages.values().flat_map(|stage| &stage.sandbox));
         let asking: Vec<&Sandbox> = tables.filter(|sandbox| sandbox.kind() != SandboxKind::None).collect();
         if asking.is_empty() {
             return None;
         }
-        let strictest_network = asking.iter().filter_map(|sandbox| sandbox.network).min();
-        Some(strictest_network)
+        let network = asking.iter().filter_map(|sandbox| sandbox.network).min();
+        Some(WantedSandbox { network })
     }
 
     /// The regions that a stage sees: its own layout or else the blueprint's, and then those that every stage has.

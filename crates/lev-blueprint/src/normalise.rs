@@ -87,8 +87,8 @@ fn clear_fan_out_keys(stage: &mut Stage) {
 pub(crate) fn offered(stage: &Stage, scripts: &[Script]) -> IndexSet<String> {
     // These two end or split a stage, so no group grants them.
     let grantable = || BUILT_IN.iter().filter(|(tool, _)| ![SUBMIT_OUTPUT, FAN_OUT].contains(tool));
-    let ordinary_tools = || grantable().filter(|(_, class)| *class != ToolClass::Kin).map(|(tool, _)| *tool);
-    let subagent_tools = || grantable().filter(|(_, class)| *class == ToolClass::Kin).map(|(tool, _)| *tool);
+    let ordinary_tools = || grantable().filter(|(_, class)| *class != ToolClass::Subagent).map(|(tool, _)| *tool);
+    let subagent_tools = || grantable().filter(|(_, class)| *class == ToolClass::Subagent).map(|(tool, _)| *tool);
     let script_tools = || scripts.iter().map(|script| script.name.as_str());
 
     let mut names = Vec::new();

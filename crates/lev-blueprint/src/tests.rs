@@ -118,10 +118,13 @@ fn a_key_that_does_nothing_is_named() {
 
 #[test]
 fn the_strictest_sandbox_is_the_one_wanted() {
-    let wanted = |text: &str| load_stored(&format!("[stages.a]\n{text}")).unwrap().wants_sandbox();
+    let wanted = |text: &str| load_stored(&format!("[stages.a]\n{text}")).unwrap().wanted_sandbox();
     assert_eq!([wanted(""), wanted("[sandbox]"), wanted("[sandbox]\nkind = 'none'")], [None; 3]);
-    assert_eq!(wanted("[sandbox]\nkind = 'namespace'"), Some(None));
-    assert_eq!(wanted("sandbox.network = false\n[sandbox]\nkind = 'namespace'"), Some(Some(false)));
+    assert_eq!(wanted("[sandbox]\nkind = 'namespace'"), Some(WantedSandbox { network: None }));
+    assert_eq!(
+        wanted("sandbox.network = false\n[sandbox]\nkind = 'namespace'"),
+        Some(WantedSandbox { network: Some(false) })
+    );
 }
 
 #[test]

@@ -26,7 +26,7 @@ pub enum ToolClass {
     /// Changes only the run itself.
     Internal,
     /// Starts, asks after or steers a child run.
-    Kin,
+    Subagent,
     /// Reads from the network. It runs beside others and is retried after a crash, but it needs approval.
     Web,
 }
@@ -78,13 +78,13 @@ pub const BUILT_IN: &[(&str, ToolClass)] = &[
     ("todo_add", ToolClass::Internal),
     ("todo_done", ToolClass::Internal),
     ("todo_note", ToolClass::Internal),
-    ("spawn_agent", ToolClass::Kin),
-    ("check_agent", ToolClass::Kin),
-    ("wait_for_agent", ToolClass::Kin),
-    ("send_to_agent", ToolClass::Kin),
-    ("kill_agent", ToolClass::Kin),
-    (FAN_OUT, ToolClass::Kin),
-    (DELEGATE, ToolClass::Kin),
+    ("spawn_agent", ToolClass::Subagent),
+    ("check_agent", ToolClass::Subagent),
+    ("wait_for_agent", ToolClass::Subagent),
+    ("send_to_agent", ToolClass::Subagent),
+    ("kill_agent", ToolClass::Subagent),
+    (FAN_OUT, ToolClass::Subagent),
+    (DELEGATE, ToolClass::Subagent),
 ];
 
 /// The name that an alias stands for.
@@ -120,13 +120,13 @@ pub fn default_policy(name: &str) -> Policy {
         return Policy::Ask;
     }
     match class_of(name) {
-        Some(ToolClass::Reads | ToolClass::Question | ToolClass::Internal | ToolClass::Kin) => Policy::Allow,
+        Some(ToolClass::Reads | ToolClass::Question | ToolClass::Internal | ToolClass::Subagent) => Policy::Allow,
         Some(ToolClass::Writes | ToolClass::Command | ToolClass::Web) | None => Policy::Ask,
     }
 }
 
 /// The built-in tool for which `name` looks like a typing error.
-pub fn slip_for(name: &str) -> Option<&'static str> {
+pub fn typo_for(name: &str) -> Option<&'static str> {
     nearest_built_in(name, 2)
 }
 
@@ -171,7 +171,7 @@ pub fn unusable_restriction(name: &str) -> Option<String> {
 
 /// Says that `name` is no tool.
 pub fn describe_unknown(name: &str) -> String {
-    match slip_for(name) {
+    match typo_for(name) {
         Some(tool) => format!("there is no tool `{name}` (did you mean `{tool}`?)"),
         None => format!("there is no tool `{name}`"),
     }

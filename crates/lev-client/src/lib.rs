@@ -24,7 +24,7 @@ pub use folder_watch::FolderWatch;
 pub use follow::{Follower, Update};
 pub use tool_provider::ToolProvider;
 pub use transcript::paused;
-pub use turn::Turn;
+pub use turn::AwaitedTurn;
 
 /// How long a service manager gets to bring back a daemon that died, before a client that may start one does so.
 const CRASH_GRACE: Duration = Duration::from_secs(1);

@@ -4,13 +4,13 @@ use lev_protocol::{EndReason, EventKind, MessageId};
 
 /// The turn that a client waits for, known by the message that it answers.
 #[derive(Clone, Copy, Debug)]
-pub struct Turn {
+pub struct AwaitedTurn {
     message: MessageId,
     is_queued: bool,
     is_delivered: bool,
 }
 
-impl Turn {
+impl AwaitedTurn {
     pub fn of(message: MessageId) -> Self {
         Self { message, is_queued: false, is_delivered: false }
     }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use lev_blueprint::toml_file::{self, Document};
-use lev_blueprint::{Blueprint, Installed, Probes, Report, Source};
+use lev_blueprint::{Blueprint, ExternalChecks, Installed, Report, Source};
 use lev_protocol::{Error, Home};
 use serde::Deserialize;
 
@@ -81,7 +81,8 @@ impl AgentPaths {
 
     /// Runs every check there is on a blueprint. `agents` are those that it may name as workers.
     pub fn examine(source: &Source, agents: &[Installed]) -> Report {
-        let probes = Probes { script: lev_tools::script::check, schema: lev_tools::output::check_schema, agents };
-        lev_blueprint::examine_with(source, &probes)
+        let checks =
+            ExternalChecks { script: lev_tools::script::check, schema: lev_tools::output::check_schema, agents };
+        lev_blueprint::examine_with(source, &checks)
     }
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use lev_blueprint::ModelTable;
-use lev_models::{Models, ProviderReport, Wish};
+use lev_models::{ModelQuery, Models, ProviderReport};
 use lev_protocol::{Env, Error, Home};
 
 use crate::live::{LiveConfig, LoadedConfig};
@@ -28,7 +28,7 @@ impl Diagnostics {
         let table = ModelTable::default();
         let (providers, chosen) = tokio::join!(
             models.survey(&config.providers, env),
-            models.choose(&config.providers, env, Wish { demanded: None, table: &table })
+            models.choose(&config.providers, env, ModelQuery { demanded: None, table: &table })
         );
         let confinement = config.confinement(home, workdir.to_owned(), env);
         Ok(Self {

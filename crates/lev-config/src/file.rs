@@ -220,7 +220,7 @@ impl File {
                 continue;
             }
             // Any other unknown name may be that of an agent's script.
-            let is_typo = !tools::may_exist(tool) && tools::slip_for(tool).is_some();
+            let is_typo = !tools::may_exist(tool) && tools::typo_for(tool).is_some();
             if is_typo || tools::unusable_restriction(tool).is_some() {
                 warnings.push(document.at(&key, tools::describe_unknown(tool)));
             }

@@ -100,7 +100,7 @@ impl ServeTable {
                 return Err(("approvals", format!("`{tool}` only speaks to the user, and is never approved")));
             }
             if !tools::may_exist(tools::canonical(tool))
-                && let Some(meant) = tools::slip_for(tool)
+                && let Some(meant) = tools::typo_for(tool)
             {
                 return Err(("approvals", format!("there is no tool `{tool}`; did you mean `{meant}`?")));
             }

@@ -10,11 +10,11 @@ use reqwest::{Method, RequestBuilder, Response};
 use serde_json::{Map, Value};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use crate::formats::{self, Format};
+use crate::formats::{self, WireFormat};
 use crate::http::{bounded_text, cause};
 use crate::providers::catalog::Dialect;
 use crate::rejection::Rejection;
-use crate::stream::{Decoder, Piece, Sink, interrupted};
+use crate::stream::{Decoder, ReplyDelta, Sink, interrupted};
 use crate::{Endpoint, Models, ToolDefinition};
 
 /// How long the end of the body may lag the last event. Reading it lets the connection be used again.
@@ -53,7 +53,7 @@ pub struct CallOptions<'a> {
 }
 
 /// A request that is ready to send, and borrows nothing from its run.
-pub struct Call {
+pub struct ModelCall {
     request: RequestBuilder,
     reader: ResponseReader,
 }
@@ -76,7 +76,7 @@ impl Models {
         mut endpoint: Endpoint,
         request: &ModelRequest<'_>,
         options: &CallOptions<'_>,
-    ) -> Result<Call, Failure> {
+    ) -> Result<ModelCall, Failure> {
         let model_key = format!("{} {}", endpoint.label(), request.model.model);
         let rejected = self.rejected.of(&model_key);
         if rejected.contains(OLLAMA_ROUTE) {
@@ -87,11 +87,11 @@ impl Models {
         let encoded =
             formats::encode(endpoint.dialect, request, options, &rejected).map_err(|error| fatal(error.to_string()))?;
         let accept = match endpoint.dialect.format() {
-            Format::Ollama => "application/x-ndjson",
-            Format::Messages | Format::Chat | Format::Responses | Format::Gemini => "text/event-stream",
+            WireFormat::Ollama => "application/x-ndjson",
+            WireFormat::Messages | WireFormat::Chat | WireFormat::Responses | WireFormat::Gemini => "text/event-stream",
         };
         let post = self.clients.request(&endpoint, Method::POST, &encoded.route).map_err(fatal)?;
-        Ok(Call {
+        Ok(ModelCall {
             request: post.header("content-type", "application/json").header("accept", accept).body(encoded.body),
             reader: ResponseReader {
                 endpoint,
@@ -105,9 +105,9 @@ impl Models {
     }
 }
 
-impl Call {
+impl ModelCall {
     /// Sends the request, shows `sink` each piece of the reply as it arrives, and returns the whole.
-    pub async fn stream(self, mut sink: impl FnMut(Piece<'_>) + Send) -> Result<(Reply, Usage), Failure> {
+    pub async fn stream(self, mut sink: impl FnMut(ReplyDelta<'_>) + Send) -> Result<(Reply, Usage), Failure> {
         let Self { request, reader } = self;
         let (mut reply, usage) = match reader.send_and_read(request, &mut sink).await {
             Ok(outcome) => outcome,

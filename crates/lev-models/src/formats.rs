@@ -1,6 +1,6 @@
 //! The wire formats. Each has a folder in which `request.rs` writes a call and `response.rs` reads its reply.
 //!
-//! To add one, give it a [`Format`] and a `Dialect`. The compiler then points to every place that has to know it.
+//! To add one, give it a [`WireFormat`] and a `Dialect`. The compiler then points to every place that has to know it.
 //!
 //! Invariant: the same conversation gives the same bytes, key order included, because prompt caches depend on that.
 
@@ -38,7 +38,7 @@ const RESERVED: &[&str] = &[
 
 /// A way of writing requests and streaming replies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Format {
+pub enum WireFormat {
     /// Anthropic's Messages.
     Messages,
     /// OpenAI's Chat Completions.
@@ -50,13 +50,13 @@ pub enum Format {
 }
 
 impl Dialect {
-    pub fn format(self) -> Format {
+    pub fn format(self) -> WireFormat {
         match self {
-            Self::Anthropic => Format::Messages,
-            Self::Openai | Self::Openrouter | Self::LlamaServer | Self::Compatible => Format::Chat,
-            Self::Responses => Format::Responses,
-            Self::Gemini => Format::Gemini,
-            Self::Ollama => Format::Ollama,
+            Self::Anthropic => WireFormat::Messages,
+            Self::Openai | Self::Openrouter | Self::LlamaServer | Self::Compatible => WireFormat::Chat,
+            Self::Responses => WireFormat::Responses,
+            Self::Gemini => WireFormat::Gemini,
+            Self::Ollama => WireFormat::Ollama,
         }
     }
 }
@@ -85,11 +85,11 @@ pub(crate) fn encode(
 
     let tools = options.tools;
     let (route, body) = match dialect.format() {
-        Format::Messages => ("messages".into(), anthropic::body(request, tools, &parameters)?),
-        Format::Chat => ("chat/completions".into(), openai::body(dialect, request, tools, parameters)?),
-        Format::Responses => ("responses".into(), responses::body(request, tools, parameters)?),
-        Format::Gemini => (gemini::route(&request.model.model), gemini::body(request, tools, parameters)?),
-        Format::Ollama => ("../api/chat".into(), ollama::body(request, tools, parameters)?),
+        WireFormat::Messages => ("messages".into(), anthropic::body(request, tools, &parameters)?),
+        WireFormat::Chat => ("chat/completions".into(), openai::body(dialect, request, tools, parameters)?),
+        WireFormat::Responses => ("responses".into(), responses::body(request, tools, parameters)?),
+        WireFormat::Gemini => (gemini::route(&request.model.model), gemini::body(request, tools, parameters)?),
+        WireFormat::Ollama => ("../api/chat".into(), ollama::body(request, tools, parameters)?),
     };
     Ok(EncodedRequest { route, body, optional, cut_at_tokens })
 }
@@ -109,11 +109,11 @@ fn all_parameters(
 
     let format = dialect.format();
     let mut parameters = match format {
-        Format::Messages => blueprint,
-        Format::Chat => openai::parameters(dialect, request, options.cache_key, blueprint, rejected),
-        Format::Responses => responses::parameters(request, options.cache_key, blueprint),
-        Format::Gemini => gemini::parameters(request, blueprint),
-        Format::Ollama => ollama::parameters(request, blueprint),
+        WireFormat::Messages => blueprint,
+        WireFormat::Chat => openai::parameters(dialect, request, options.cache_key, blueprint, rejected),
+        WireFormat::Responses => responses::parameters(request, options.cache_key, blueprint),
+        WireFormat::Gemini => gemini::parameters(request, blueprint),
+        WireFormat::Ollama => ollama::parameters(request, blueprint),
     };
     if let Some(temperature) = request.temperature {
         parameters.insert("temperature".into(), temperature.into());
@@ -123,20 +123,20 @@ fn all_parameters(
     }
 
     parameters.retain(|name, _| !rejected.contains(name));
-    if format == Format::Messages {
+    if format == WireFormat::Messages {
         anthropic::settle_thinking(request, &mut parameters, rejected);
     }
     parameters
 }
 
 /// Keeps the model from calling the tools that it is sent.
-fn forbid_calls(format: Format, parameters: &mut Parameters) {
+fn forbid_calls(format: WireFormat, parameters: &mut Parameters) {
     let (name, value) = match format {
-        Format::Messages => ("tool_choice", json!({ "type": "none" })),
-        Format::Chat | Format::Responses => ("tool_choice", json!("none")),
-        Format::Gemini => ("toolConfig", json!({ "functionCallingConfig": { "mode": "NONE" } })),
+        WireFormat::Messages => ("tool_choice", json!({ "type": "none" })),
+        WireFormat::Chat | WireFormat::Responses => ("tool_choice", json!("none")),
+        WireFormat::Gemini => ("toolConfig", json!({ "functionCallingConfig": { "mode": "NONE" } })),
         // It has no such setting, so it gets no tools.
-        Format::Ollama => return,
+        WireFormat::Ollama => return,
     };
     parameters.insert(name.into(), value);
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use reqwest::{Client, Method, RequestBuilder, Response, Url};
 
 use crate::Endpoint;
-use crate::formats::Format;
+use crate::formats::WireFormat;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 /// The most that is read of a reply that is not a stream.
@@ -33,14 +33,14 @@ impl Clients {
 
         let format = endpoint.dialect.format();
         let sets_version = endpoint.headers.keys().any(|name| name.eq_ignore_ascii_case("anthropic-version"));
-        if format == Format::Messages && !sets_version {
+        if format == WireFormat::Messages && !sets_version {
             request = request.header("anthropic-version", "2023-06-01");
         }
         if let Some(key) = &endpoint.key {
             request = match format {
-                Format::Messages => request.header("x-api-key", key),
-                Format::Gemini => request.header("x-goog-api-key", key),
-                Format::Chat | Format::Responses | Format::Ollama => request.bearer_auth(key),
+                WireFormat::Messages => request.header("x-api-key", key),
+                WireFormat::Gemini => request.header("x-goog-api-key", key),
+                WireFormat::Chat | WireFormat::Responses | WireFormat::Ollama => request.bearer_auth(key),
             };
         }
         for (name, value) in &endpoint.headers {

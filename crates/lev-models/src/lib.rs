@@ -15,17 +15,17 @@ pub mod replay;
 mod selection;
 mod stream;
 
-pub use call::{Call, CallOptions};
-pub use formats::Format;
+pub use call::{CallOptions, ModelCall};
+pub use formats::WireFormat;
 pub use http::cause;
 pub use providers::catalog::secret_variables;
 pub use providers::config::{CustomProvider, Endpoint, ProviderConfig};
 pub use providers::proof::KnownProvider;
-pub use providers::survey::{ProviderReport, Reach};
+pub use providers::survey::{ProviderReport, Reachability};
 pub use selection::capabilities::{Capabilities, UsdPerMillion};
-pub use selection::choice::{Chosen, Wish};
+pub use selection::choice::{ModelQuery, ModelSelection};
 pub use selection::prices::price_source;
-pub use stream::{Piece, decode};
+pub use stream::{ReplyDelta, decode};
 
 /// The way to every provider. It holds the connections, and what has been learned about the servers.
 #[derive(Default)]

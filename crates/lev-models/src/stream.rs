@@ -11,7 +11,7 @@ use lev_protocol::{CallId, MAX_FRAME_BYTES, Usage};
 use serde_json::Value;
 use sse_core::{SseDecoder, SseEvent};
 
-use crate::formats::Format;
+use crate::formats::WireFormat;
 use crate::formats::{anthropic, gemini, ollama, openai, responses};
 use crate::lenient;
 use crate::rejection::Rejection;
@@ -29,13 +29,13 @@ pub(crate) const BROKEN_OFF: Stop = Stop::Cancelled;
 
 /// A piece of a reply, as it arrives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Piece<'a> {
+pub enum ReplyDelta<'a> {
     Text(&'a str),
     Thinking(&'a str),
 }
 
 /// Receives the pieces of a reply.
-pub(crate) type Sink<'a> = &'a mut (dyn FnMut(Piece<'_>) + Send);
+pub(crate) type Sink<'a> = &'a mut (dyn FnMut(ReplyDelta<'_>) + Send);
 
 /// What an event means for the stream.
 pub(crate) enum Flow {
@@ -56,13 +56,13 @@ enum ReplyBuilder {
 }
 
 impl ReplyBuilder {
-    fn new(format: Format) -> Self {
+    fn new(format: WireFormat) -> Self {
         match format {
-            Format::Messages => Self::Messages(Default::default()),
-            Format::Chat => Self::Chat(Default::default()),
-            Format::Responses => Self::Responses(Default::default()),
-            Format::Gemini => Self::Gemini(Default::default()),
-            Format::Ollama => Self::Ollama(Default::default()),
+            WireFormat::Messages => Self::Messages(Default::default()),
+            WireFormat::Chat => Self::Chat(Default::default()),
+            WireFormat::Responses => Self::Responses(Default::default()),
+            WireFormat::Gemini => Self::Gemini(Default::default()),
+            WireFormat::Ollama => Self::Ollama(Default::default()),
         }
     }
 
@@ -94,7 +94,7 @@ pub(crate) struct Decoder {
     line: Vec<u8>,
     /// The first bytes that have come since the last event. They may be an error body.
     stray: Vec<u8>,
-    format: Format,
+    format: WireFormat,
     builder: ReplyBuilder,
     /// The server's name in failures.
     server: String,
@@ -106,7 +106,7 @@ pub(crate) struct Decoder {
 }
 
 impl Decoder {
-    pub fn new(format: Format, server: String) -> Self {
+    pub fn new(format: WireFormat, server: String) -> Self {
         let events = SseDecoder::with_limit(NonZeroUsize::new(MAX_FRAME_BYTES).expect("the limit is positive"));
         Self {
             events,
@@ -127,7 +127,7 @@ impl Decoder {
         if self.received_bytes > MAX_STREAM_BYTES {
             return Err(self.too_large("a reply over the limit of 256 MiB"));
         }
-        if self.format == Format::Ollama { self.feed_lines(bytes, sink) } else { self.feed_events(bytes, sink) }
+        if self.format == WireFormat::Ollama { self.feed_lines(bytes, sink) } else { self.feed_events(bytes, sink) }
     }
 
     fn feed_events(&mut self, mut bytes: &[u8], sink: Sink<'_>) -> Result<(), Failure> {
@@ -181,11 +181,11 @@ impl Decoder {
         };
 
         let flow = self.builder.add_event(&event, &mut |piece| match piece {
-            Piece::Text(text) => {
+            ReplyDelta::Text(text) => {
                 self.progress += text.len();
                 self.splitter.push(text, sink);
             }
-            Piece::Thinking(text) => {
+            ReplyDelta::Thinking(text) => {
                 self.progress += text.len();
                 sink(piece);
             }
@@ -238,25 +238,25 @@ fn billed_usage(partial: &Reply, reported: Usage) -> Option<Usage> {
 }
 
 /// Whether a server may close the stream with the event `[DONE]`, which is not JSON.
-fn may_end_with_done(format: Format) -> bool {
+fn may_end_with_done(format: WireFormat) -> bool {
     match format {
-        Format::Chat | Format::Responses | Format::Gemini => true,
-        Format::Messages | Format::Ollama => false,
+        WireFormat::Chat | WireFormat::Responses | WireFormat::Gemini => true,
+        WireFormat::Messages | WireFormat::Ollama => false,
     }
 }
 
 /// Whether the event takes the reply further, apart from any text or thinking in it.
-fn adds_more_than_text(format: Format, name: &str, data: &str) -> bool {
+fn adds_more_than_text(format: WireFormat, name: &str, data: &str) -> bool {
     let mentions = |words: &[&str]| words.iter().any(|word| name.starts_with(word) || data.contains(word));
     match format {
-        Format::Messages => mentions(&["content_block", "message_"]),
-        Format::Responses => mentions(&["response."]),
-        Format::Chat | Format::Ollama | Format::Gemini => mentions(&["\"function", "\"reasoning."]),
+        WireFormat::Messages => mentions(&["content_block", "message_"]),
+        WireFormat::Responses => mentions(&["response."]),
+        WireFormat::Chat | WireFormat::Ollama | WireFormat::Gemini => mentions(&["\"function", "\"reasoning."]),
     }
 }
 
 /// Decodes a response body that comes in these chunks, as a call would.
-pub fn decode<'a>(format: Format, chunks: impl IntoIterator<Item = &'a [u8]>) -> Result<(Reply, Usage), Failure> {
+pub fn decode<'a>(format: WireFormat, chunks: impl IntoIterator<Item = &'a [u8]>) -> Result<(Reply, Usage), Failure> {
     let mut decoder = Decoder::new(format, "p".into());
     for chunk in chunks {
         decoder.feed(chunk, &mut |_| {})?;

@@ -15,7 +15,7 @@ use crate::{Append, Journal, StoreError, file_error};
 
 /// What a caller brings to a turn. Either part may hold keys.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Surroundings {
+pub struct CallerContext {
     pub env: Env,
     pub mcp_servers: Vec<McpServer>,
 }
@@ -31,7 +31,7 @@ pub(crate) fn create_folder(home: &Home) -> Result<(), StoreError> {
 /// Saves the environments that come with `appends`. Runs that were spawned together share one file through hard links,
 /// which costs one sync for all of them.
 pub(crate) fn save<'a>(home: &Home, appends: impl Iterator<Item = &'a Append>) -> Result<(), StoreError> {
-    let mut last_saved: Option<(&Arc<Surroundings>, PathBuf)> = None;
+    let mut last_saved: Option<(&Arc<CallerContext>, PathBuf)> = None;
     for append in appends {
         let Some(env) = &append.env else { continue };
         let run = append.summary.run_id.as_str();
@@ -68,10 +68,10 @@ fn write_private(path: &Path, content: &[u8]) -> std::io::Result<()> {
 }
 
 /// Reads a saved environment. A missing file gives an empty one, so that a home copied without `env/` still opens.
-pub(crate) fn read(path: &Path) -> Result<Surroundings, StoreError> {
+pub(crate) fn read(path: &Path) -> Result<CallerContext, StoreError> {
     match fs::read(path) {
         Ok(json) => serde_json::from_slice(&json).map_err(|_| file_error(path)(ErrorKind::InvalidData.into())),
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Surroundings::default()),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(CallerContext::default()),
         Err(error) => Err(file_error(path)(error)),
     }
 }

@@ -10,7 +10,7 @@ use rusqlite::Connection;
 use rusqlite::types::Value;
 
 use crate::journal::{run_id, text};
-use crate::{Filter, Journal, Store, StoreError};
+use crate::{EventFilter, Journal, Store, StoreError};
 
 /// How many pages one step of shrinking frees. A step is short, because no run commits meanwhile.
 const PAGES_PER_STEP: i64 = 2048;
@@ -24,16 +24,16 @@ const TREE: &str = "WITH RECURSIVE tree(n) AS (SELECT n FROM runs WHERE id = ?1
 
 /// A run that still has its history.
 #[derive(Debug)]
-pub struct Member {
+pub struct TreeMember {
     pub summary: RunSummary,
     pub is_deleted: bool,
 }
 
 impl Journal {
     /// The run and all below it, deleted ones included. Parents come before their children.
-    pub fn tree(&self, root: &RunId) -> Result<Vec<Member>, StoreError> {
+    pub fn tree(&self, root: &RunId) -> Result<Vec<TreeMember>, StoreError> {
         self.all(TREE, [root.as_str()], |row| {
-            Ok(Member { summary: serde_json::from_str(text(row, 0)?)?, is_deleted: row.get(1)? })
+            Ok(TreeMember { summary: serde_json::from_str(text(row, 0)?)?, is_deleted: row.get(1)? })
         })
     }
 
@@ -51,10 +51,14 @@ impl Journal {
     }
 
     /// The number of the last event that has been erased, or 0. A cursor before it may have missed events.
-    pub fn erased_through(&self, filter: &Filter) -> Result<u64, StoreError> {
+    pub fn erased_through(&self, filter: &EventFilter) -> Result<u64, StoreError> {
         let (sql, run) = match filter {
-            Filter::All => ("SELECT max(erased_through) FROM runs WHERE erased_through IS NOT NULL AND ?1 = ''", ""),
-            Filter::Run(run) | Filter::Tree(run) => ("SELECT erased_through FROM runs WHERE id = ?1", run.as_str()),
+            EventFilter::All => {
+                ("SELECT max(erased_through) FROM runs WHERE erased_through IS NOT NULL AND ?1 = ''", "")
+            }
+            EventFilter::Run(run) | EventFilter::Tree(run) => {
+                ("SELECT erased_through FROM runs WHERE id = ?1", run.as_str())
+            }
         };
         let seq = self.one(sql, [run], |row| Ok(row.get::<_, Option<i64>>(0)?))?.flatten();
         Ok(seq.unwrap_or(0) as u64)

@@ -30,7 +30,7 @@ pub struct Journal {
 
 /// The runs whose events are wanted.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Filter {
+pub enum EventFilter {
     All,
     Run(RunId),
     /// A run and all below it.
@@ -39,7 +39,7 @@ pub enum Filter {
 
 /// An event, with its place in the journal.
 #[derive(Debug)]
-pub struct Stored {
+pub struct StoredEvent {
     pub seq: u64,
     pub run: RunId,
     pub at_ms: i64,
@@ -173,11 +173,11 @@ impl Journal {
     }
 
     /// The first few events with `after < seq <= through`. An empty list means that there are no more.
-    pub fn events(&self, filter: &Filter, after: u64, through: u64) -> Result<Vec<Stored>, StoreError> {
+    pub fn events(&self, filter: &EventFilter, after: u64, through: u64) -> Result<Vec<StoredEvent>, StoreError> {
         let (run, wanted) = match filter {
-            Filter::All => ("", "?3 = ''"),
-            Filter::Run(run) => (run.as_str(), "run = (SELECT n FROM runs WHERE id = ?3)"),
-            Filter::Tree(root) => (
+            EventFilter::All => ("", "?3 = ''"),
+            EventFilter::Run(run) => (run.as_str(), "run = (SELECT n FROM runs WHERE id = ?3)"),
+            EventFilter::Tree(root) => (
                 root.as_str(),
                 "run IN (WITH RECURSIVE tree(n) AS (SELECT n FROM runs WHERE id = ?3
                          UNION SELECT runs.n FROM runs JOIN tree ON runs.parent = tree.n) SELECT n FROM tree)",
@@ -193,7 +193,7 @@ impl Journal {
         let mut bytes = 0;
         self.scan(&sql, (after as i64, through as i64, run), |row| {
             let seq = row.get::<_, i64>(0)? as u64;
-            page.push(Stored { seq, run: run_id(row, 1)?, at_ms: row.get(2)?, event: event(row, 3)? });
+            page.push(StoredEvent { seq, run: run_id(row, 1)?, at_ms: row.get(2)?, event: event(row, 3)? });
             bytes += text(row, 3)?.len();
             if bytes >= EVENT_PAGE_BYTES {
                 return Ok(ControlFlow::Break(()));

@@ -27,10 +27,10 @@ use lev_protocol::{Error, ErrorCode, Home, RunId, RunMeta, RunSummary};
 use tokio::sync::oneshot;
 
 pub use copies::back_up;
-pub use environments::Surroundings;
-pub use erasure::Member;
-pub use journal::{Filter, Journal, RequestRecord, Stored};
-pub use outbox::{Channels, Letter};
+pub use environments::CallerContext;
+pub use erasure::TreeMember;
+pub use journal::{EventFilter, Journal, RequestRecord, StoredEvent};
+pub use outbox::{Channels, OutboxEntry};
 pub use snapshots::Blueprints;
 
 use health::JournalHealth;
@@ -104,15 +104,15 @@ pub struct Append {
     /// When a daemon that starts must look at the run.
     pub wake_at_ms: Option<i64>,
     /// Replaces the run's environment. It is kept beside the journal, never in it.
-    pub env: Option<Arc<Surroundings>>,
+    pub env: Option<Arc<CallerContext>>,
     pub deleted: bool,
     /// This is set with the run's first events.
-    pub birth: Option<Birth>,
+    pub new_run: Option<NewRun>,
 }
 
 /// What is stored once for a run, when it is spawned.
 #[derive(Debug)]
-pub struct Birth {
+pub struct NewRun {
     /// The idempotency key, and a digest of the request that came with it.
     pub key: Option<(String, String)>,
     pub blueprint_digest: String,
@@ -254,7 +254,7 @@ impl Store {
     }
 
     /// The environment of an unfinished run.
-    pub async fn environment(&self, run: &RunId) -> Result<Surroundings, Error> {
+    pub async fn environment(&self, run: &RunId) -> Result<CallerContext, Error> {
         let path = self.home.environments().join(run.as_str());
         self.read(move |_| Ok(environments::read(&path)?)).await
     }

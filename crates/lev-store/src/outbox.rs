@@ -13,7 +13,7 @@ pub type Channels = Box<dyn Fn() -> Vec<&'static str> + Send>;
 
 /// A notification that waits for its delivery on one channel.
 #[derive(Debug)]
-pub struct Letter {
+pub struct OutboxEntry {
     pub channel: &'static str,
     seq: i64,
     pub due_at_ms: i64,
@@ -58,11 +58,17 @@ pub(crate) fn enqueue(
 
 impl Journal {
     /// The channel's notification that is due first. New ones are due at once, in the order of their events.
-    pub fn next_letter(&self, channel: &'static str) -> Result<Option<Letter>, StoreError> {
+    pub fn next_in_outbox(&self, channel: &'static str) -> Result<Option<OutboxEntry>, StoreError> {
         let sql =
             "SELECT seq, due_at_ms, attempts, body FROM outbox WHERE channel = ?1 ORDER BY due_at_ms, seq LIMIT 1";
         let read = |row: &Row<'_>| {
-            Ok(Letter { channel, seq: row.get(0)?, due_at_ms: row.get(1)?, attempts: row.get(2)?, body: row.get(3)? })
+            Ok(OutboxEntry {
+                channel,
+                seq: row.get(0)?,
+                due_at_ms: row.get(1)?,
+                attempts: row.get(2)?,
+                body: row.get(3)?,
+            })
         };
         self.one(sql, [channel], read)
     }
@@ -70,8 +76,12 @@ impl Journal {
 
 impl Store {
     /// Removes the notification or, with `retry_at_ms`, keeps it for another attempt.
-    pub async fn settle_letter(&self, letter: Letter, retry_at_ms: Option<i64>) -> Result<(), lev_protocol::Error> {
-        let Letter { channel, seq, .. } = letter;
+    pub async fn settle_outbox_entry(
+        &self,
+        entry: OutboxEntry,
+        retry_at_ms: Option<i64>,
+    ) -> Result<(), lev_protocol::Error> {
+        let OutboxEntry { channel, seq, .. } = entry;
         let change = move |connection: &Connection| match retry_at_ms {
             Some(at_ms) => {
                 let sql = "UPDATE outbox SET due_at_ms = ?3, attempts = attempts + 1 WHERE channel = ?1 AND seq = ?2";

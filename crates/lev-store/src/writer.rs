@@ -17,7 +17,7 @@ use crate::files::RunFiles;
 use crate::projection::Projection;
 use crate::schema::{UNFINISHED, WorldRow};
 use crate::{
-    Append, Birth, Channels, Journal, OnCommit, StoreError, catch_panic, environments, faults, file_error, outbox,
+    Append, Channels, Journal, NewRun, OnCommit, StoreError, catch_panic, environments, faults, file_error, outbox,
     spending,
 };
 
@@ -246,8 +246,8 @@ impl Writer {
 
 /// Writes the run's row and returns its number.
 fn store_run(connection: &Connection, append: &Append) -> Result<i64, StoreError> {
-    match &append.birth {
-        Some(birth) => insert_run(connection, append, birth),
+    match &append.new_run {
+        Some(new_run) => insert_run(connection, append, new_run),
         None => update_run(connection, append),
     }
 }
@@ -281,12 +281,12 @@ fn update_run(connection: &Connection, append: &Append) -> Result<i64, StoreErro
     Ok(run)
 }
 
-fn insert_run(connection: &Connection, append: &Append, birth: &Birth) -> Result<i64, StoreError> {
+fn insert_run(connection: &Connection, append: &Append, new_run: &NewRun) -> Result<i64, StoreError> {
     let sql = "INSERT OR IGNORE INTO blueprints VALUES (?1, ?2)";
-    connection.prepare_cached(sql)?.execute((&birth.blueprint_digest, &*birth.blueprint_text))?;
+    connection.prepare_cached(sql)?.execute((&new_run.blueprint_digest, &*new_run.blueprint_text))?;
 
     let summary = &append.summary;
-    let (key, digest) = birth.key.clone().unzip();
+    let (key, digest) = new_run.key.clone().unzip();
     let sql = "INSERT INTO runs VALUES (NULL, ?1, ?2, (SELECT n FROM runs WHERE id = ?3), ?4, ?5, ?6, ?7, ?8, NULL)";
     let run = connection.prepare_cached(sql)?.insert((
         summary.run_id.as_str(),

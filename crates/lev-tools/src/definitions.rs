@@ -57,7 +57,8 @@ mod tests {
     fn every_built_in_tool_takes_the_arguments_that_its_schema_offers() {
         for (tool, class) in BUILT_IN {
             let definition = definition(tool, true).unwrap_or_else(|| panic!("{tool} has no definition"));
-            if *class == ToolClass::Kin || ["context_", "todo_", "runtime_"].iter().any(|it| tool.starts_with(it)) {
+            if *class == ToolClass::Subagent || ["context_", "todo_", "runtime_"].iter().any(|it| tool.starts_with(it))
+            {
                 // The run reads these itself, and the end-to-end tests call each.
                 continue;
             }

@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use lev_client::{Client, Follower, Turn};
+use lev_client::{AwaitedTurn, Client, Follower};
 use lev_protocol::{Error, MessageId, RunId, Subscribe};
 
 use crate::terminal::{self, progress};
@@ -46,7 +46,7 @@ impl Following {
         progress::wait_for(Some(STARTING));
         if prints_transcript {
             let (runs, message) = begin(&mut client).await?;
-            Watch::turn(client, runs[0].clone(), Turn::of(message)).run(interrupts).await
+            Watch::turn(client, runs[0].clone(), AwaitedTurn::of(message)).run(interrupts).await
         } else {
             // The subscription stands before the runs start, so that it misses none of their events.
             let events = Follower::start(client.link(), Subscribe::default()).await?;

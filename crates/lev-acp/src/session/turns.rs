@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use agent_client_protocol_schema::v1::{self as acp, StopReason};
 use lev_client::transcript::{Ending, TranscriptUpdate, paused};
-use lev_client::{Client, Turn};
+use lev_client::{AwaitedTurn, Client};
 use lev_protocol::{
     Cancel, Compact, EndReason, Env, Error, ErrorCode, Limit, Message, Pause, Prompt, Queued, RequestId, Resume,
     RunStatus, Waiting,
@@ -68,17 +68,17 @@ impl Session {
     }
 
     /// Hands a prompt to the daemon, and returns the turn whose end answers it.
-    async fn begin(&mut self, input: UserInput, question_in_view: Option<RequestId>) -> Result<Turn, Error> {
+    async fn begin(&mut self, input: UserInput, question_in_view: Option<RequestId>) -> Result<AwaitedTurn, Error> {
         self.connect().await?;
         let run = self.run.to_string();
         let env = Env::capture();
         let UserInput::Message { mut prompt, inputs } = input else {
             self.client.call(Compact { run, env }).await?;
             self.renderer.awaits_summary = true;
-            return Ok(Turn::under_way());
+            return Ok(AwaitedTurn::under_way());
         };
 
-        let mut turn = Turn::under_way();
+        let mut turn = AwaitedTurn::under_way();
         let mut is_paused = self.transcript.status() == RunStatus::Paused;
         let is_answer = self.answer_question(question_in_view.as_ref(), &prompt.text).await?;
         if is_answer {
@@ -88,7 +88,7 @@ impl Session {
         if !is_answer || !prompt.is_blank() || !inputs.is_empty() {
             let queued = self.send(prompt, inputs).await?;
             self.warn(queued.warnings).await;
-            turn = Turn::of(queued.message);
+            turn = AwaitedTurn::of(queued.message);
             is_paused = queued.status == RunStatus::Paused;
         }
 

@@ -165,7 +165,7 @@ impl Region {
     }
 
     /// The region's `required_message`, with its `name` filled in.
-    pub fn plea(&self, name: &str) -> Option<String> {
+    pub fn required_message_for(&self, name: &str) -> Option<String> {
         self.required_message.as_ref().map(|message| message.replace("{region}", name))
     }
 }

@@ -77,7 +77,7 @@ impl ToolKind<'_> {
             Self::RegionFile(RegionFileTool::Attach) => Some(ToolClass::Reads),
             Self::RegionFile(RegionFileTool::Export) => Some(ToolClass::Writes),
             Self::SubmitOutput | Self::Context(_) => Some(ToolClass::Internal),
-            Self::Child(_) | Self::Delegate => Some(ToolClass::Kin),
+            Self::Child(_) | Self::Delegate => Some(ToolClass::Subagent),
             Self::Client(_) | Self::Script(_) | Self::Mcp(_) | Self::Unknown => None,
         }
     }
@@ -89,7 +89,7 @@ impl ToolKind<'_> {
 
     /// Whether a call changes nothing outside the run and its children, which share its mode.
     pub(crate) fn suits_plan_mode(self) -> bool {
-        self.only_reads() || matches!(self.class(), Some(ToolClass::Internal | ToolClass::Kin))
+        self.only_reads() || matches!(self.class(), Some(ToolClass::Internal | ToolClass::Subagent))
     }
 }
 

@@ -38,7 +38,7 @@ impl Run {
     fn routed_region(&self, call: &ToolCall, result: &CallResult) -> Option<String> {
         let region = self.stage().tool_routing.as_ref()?.region_of(&call.tool);
         let has_run = matches!(result.status, CallStatus::Completed | CallStatus::Failed);
-        let is_about_a_child = self.resolve(&call.tool).class() == Some(ToolClass::Kin);
+        let is_about_a_child = self.resolve(&call.tool).class() == Some(ToolClass::Subagent);
         if !has_run || is_about_a_child || region == CONVERSATION {
             return None;
         }

@@ -227,8 +227,9 @@ impl Run {
         cut(&mut material, self.material_bytes(job));
 
         let task = excerpt(self.inbox().task().unwrap_or_default(), 200);
-        let wish = job.prompt.as_deref().unwrap_or("Summarise these notes.").trim();
-        let text = format!("The agent's task: {task}\n\nIts notes in `{}`:\n\n{material}\n\n---\n{wish}", job.region);
+        let instruction = job.prompt.as_deref().unwrap_or("Summarise these notes.").trim();
+        let text =
+            format!("The agent's task: {task}\n\nIts notes in `{}`:\n\n{material}\n\n---\n{instruction}", job.region);
         let compaction = self.compaction();
         Some(ModelRequest {
             model: self.models().summariser()?,

@@ -110,8 +110,10 @@ impl Run {
             if !text.is_empty() {
                 events.push(Event::RegionSeeded { region: name.clone(), text: text.to_owned() });
             } else if region.required && self.inbox.task().is_none() && !self.context.is_filled(name) {
-                let plea = region.plea(name).map(|plea| format!(": {plea}")).unwrap_or_default();
-                let error = Error::new(ErrorCode::BadArgument, format!("the agent needs the input `{key}`{plea}"));
+                let explanation =
+                    region.required_message_for(name).map(|explanation| format!(": {explanation}")).unwrap_or_default();
+                let error =
+                    Error::new(ErrorCode::BadArgument, format!("the agent needs the input `{key}`{explanation}"));
                 return Err(error.with_hint(format!(
                     "give `--{key} TEXT` or `--{key} @FILE`; in an editor's prompt, put it after a line `---region:{key}---`"
                 )));

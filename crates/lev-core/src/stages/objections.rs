@@ -156,8 +156,8 @@ impl Run {
 
         let mut pleas = Vec::new();
         for name in &empty {
-            match self.blueprint().region(stage, name).and_then(|region| region.plea(name)) {
-                Some(plea) => pleas.push(plea),
+            match self.blueprint().region(stage, name).and_then(|region| region.required_message_for(name)) {
+                Some(explanation) => pleas.push(explanation),
                 None => {
                     pleas.push(format!("The region `{name}` is required and still empty. Fill it before you finish."))
                 }

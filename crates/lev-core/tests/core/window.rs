@@ -166,9 +166,9 @@ fn a_reply_may_be_as_long_as_the_blueprint_asks_and_the_model_can_write() {
         ("\"40%\"", true, 40_000),
         ("\"1% of tool_results\"", false, 50),
     ];
-    for (wish, is_guessed, tokens) in cases {
-        let setup = blueprint(&format!("[stages.work.model]\nparameters = {{ max_output_tokens = {wish} }}"));
+    for (wanted, is_guessed, tokens) in cases {
+        let setup = blueprint(&format!("[stages.work.model]\nparameters = {{ max_output_tokens = {wanted} }}"));
         let prompt = setup.model(json!({"is_output_limit_guessed": is_guessed})).start().prompt();
-        assert_eq!(prompt.max_output_tokens, tokens, "{wish}");
+        assert_eq!(prompt.max_output_tokens, tokens, "{wanted}");
     }
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use lev_core::{ChildRequest, Input, Message, Outcome};
 use lev_protocol::{CallResult, Changed, Error, Prompt, RunId, RunStatus};
-use lev_store::{Journal, Store, Surroundings};
+use lev_store::{CallerContext, Journal, Store};
 
 use crate::services::runs::StoredRuns;
 
@@ -16,7 +16,7 @@ use crate::services::runs::StoredRuns;
 pub(crate) enum ChildCommand {
     /// Cancels the child and all runs below it.
     Cancel,
-    Message(Box<Message>, Arc<Surroundings>),
+    Message(Box<Message>, Arc<CallerContext>),
 }
 
 /// Has a child's driver carry out a command. The runtime provides it.
@@ -33,15 +33,15 @@ pub(crate) struct ChildCall {
 }
 
 impl ChildCall {
-    /// A message that starts a turn of the child gives it `surroundings`.
-    pub async fn run(self, runs: &StoredRuns, surroundings: Arc<Surroundings>) -> CallResult {
-        match self.try_run(runs, surroundings).await {
+    /// A message that starts a turn of the child gives it `caller`.
+    pub async fn run(self, runs: &StoredRuns, caller: Arc<CallerContext>) -> CallResult {
+        match self.try_run(runs, caller).await {
             Ok(text) => CallResult::completed(text),
             Err(error) => CallResult::failed(error.message),
         }
     }
 
-    async fn try_run(self, runs: &StoredRuns, surroundings: Arc<Surroundings>) -> Result<String, Error> {
+    async fn try_run(self, runs: &StoredRuns, caller: Arc<CallerContext>) -> Result<String, Error> {
         let Self { child, request, key, control } = self;
         match request {
             ChildRequest::Check => Ok(outcome(runs, &child).await?.describe(&child)),
@@ -55,7 +55,7 @@ impl ChildCall {
             }
             ChildRequest::Message { message, region } => {
                 let message = Box::new(message_to_child(message, region, key));
-                control(child.clone(), ChildCommand::Message(message, surroundings)).await?;
+                control(child.clone(), ChildCommand::Message(message, caller)).await?;
                 Ok(format!("sent to agent {child}"))
             }
         }

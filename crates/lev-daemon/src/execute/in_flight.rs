@@ -10,14 +10,14 @@ use lev_blueprint::tools::ToolClass;
 use lev_core::{AgentReport, Failure, FailureKind, Input, Run};
 use lev_delegate::AgentTurn;
 use lev_protocol::{Budget, CallId, CallResult, CallStatus, Error, Limit};
-use lev_store::{Store, Surroundings};
+use lev_store::{CallerContext, Store};
 use tokio::sync::oneshot;
 use tokio::task::{self, AbortHandle, JoinError, JoinSet};
 use tokio::time::Instant;
 
 use super::children::ChildCall;
 use super::external::process::AgentProcess;
-use super::model_call::ModelCall;
+use super::model_call::ModelTask;
 use super::secrets;
 use super::tool_call::ToolTask;
 use crate::services::Services;
@@ -39,7 +39,7 @@ pub(crate) struct InFlight {
     /// What is in flight was stopped at the time limit.
     is_overtime: bool,
     /// The caller's environment for this turn, once it has been needed.
-    surroundings: Option<Arc<Surroundings>>,
+    caller: Option<Arc<CallerContext>>,
     pub kept_permit: Option<KeptPermit>,
     /// Set before a call starts, if the run's tree has a budget or could be given one.
     pub tracker: Option<Arc<BudgetTracker>>,
@@ -72,18 +72,18 @@ impl InFlight {
         self.tasks.is_empty() && self.agent.is_none()
     }
 
-    pub fn set_surroundings(&mut self, surroundings: Arc<Surroundings>) {
-        self.surroundings = Some(surroundings);
+    pub fn set_caller_context(&mut self, caller: Arc<CallerContext>) {
+        self.caller = Some(caller);
     }
 
     /// The caller's environment for this turn. It is read from the store at its first use.
-    pub async fn surroundings(&mut self, store: &Store, run: &Run) -> Result<Arc<Surroundings>, Error> {
-        if let Some(surroundings) = &self.surroundings {
-            return Ok(Arc::clone(surroundings));
+    pub async fn caller_context(&mut self, store: &Store, run: &Run) -> Result<Arc<CallerContext>, Error> {
+        if let Some(caller) = &self.caller {
+            return Ok(Arc::clone(caller));
         }
-        let surroundings = Arc::new(store.environment(run.id()).await?);
-        self.surroundings = Some(Arc::clone(&surroundings));
-        Ok(surroundings)
+        let caller = Arc::new(store.environment(run.id()).await?);
+        self.caller = Some(Arc::clone(&caller));
+        Ok(caller)
     }
 
     /// The budget of the run's tree, which is empty while there is no tracker.
@@ -111,8 +111,8 @@ impl InFlight {
         attempt: ReplyAttempt,
         permit: Option<Permit>,
     ) {
-        let surroundings = self.surroundings(&services.store, run).await;
-        let call = ModelCall::prepare(services, run, surroundings, attempt, self.tracker.clone());
+        let caller = self.caller_context(&services.store, run).await;
+        let call = ModelTask::prepare(services, run, caller, attempt, self.tracker.clone());
         let task = self.tasks.spawn(async move {
             let report = call.run().await;
             let calls_tools = matches!(&report, Input::Replied { reply, .. } if reply.calls().next().is_some());
@@ -126,8 +126,8 @@ impl InFlight {
         if run.resolve_call(call).class() != Some(ToolClass::Reads) {
             self.kept_permit = None;
         }
-        let surroundings = self.surroundings(&services.store, run).await;
-        let tool_task = match surroundings.and_then(|it| ToolTask::prepare(services, run, call, &it)) {
+        let caller = self.caller_context(&services.store, run).await;
+        let tool_task = match caller.and_then(|it| ToolTask::prepare(services, run, call, &it)) {
             Ok(tool_task) => tool_task,
             Err(error) => return self.fail_to_start(call, &error),
         };
@@ -139,14 +139,14 @@ impl InFlight {
     /// Starts a tool call that puts a request to a child. It is short, so nothing stops it.
     pub async fn contact_child(&mut self, services: &Arc<Services>, run: &Run, call: CallId, child_call: ChildCall) {
         self.kept_permit = None;
-        let surroundings = match self.surroundings(&services.store, run).await {
-            Ok(surroundings) => surroundings,
+        let caller = match self.caller_context(&services.store, run).await {
+            Ok(caller) => caller,
             Err(error) => return self.fail_to_start(call, &error),
         };
         let services = Arc::clone(services);
-        let secrets = secrets::of(&services.config, &surroundings.env);
+        let secrets = secrets::of(&services.config, &caller.env);
         self.spawn_tool_call(call, None, async move {
-            let mut result = child_call.run(&services.runs, surroundings).await;
+            let mut result = child_call.run(&services.runs, caller).await;
             secrets.mask(&mut result.text);
             Input::CallReturned { call, result, sightings: Vec::new() }
         });

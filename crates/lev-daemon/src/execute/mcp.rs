@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use lev_config::{Config, LiveConfig};
 use lev_core::{Action, Review, Run, Settings, ToolCall};
 use lev_protocol::{CallPreview, CallResult, McpServer, McpTool};
-use lev_store::Surroundings;
+use lev_store::CallerContext;
 use lev_tools::mcp::{McpPool, McpTarget};
 use lev_tools::{Capture, PreparedCall};
 use tokio::task::JoinSet;
@@ -16,15 +16,15 @@ use tokio::task::JoinSet;
 use super::trust;
 
 /// The servers of the blueprint, the config and the caller. Of two with one name, the later counts.
-fn targets(config: &Config, run: &Run, surroundings: &Surroundings, is_trusted: bool) -> Vec<McpTarget> {
+fn targets(config: &Config, run: &Run, caller: &CallerContext, is_trusted: bool) -> Vec<McpTarget> {
     let blueprints: &[McpServer] =
         if is_trusted && may_start_own(config, run) { &run.blueprint().mcp_servers } else { &[] };
-    let all = blueprints.iter().chain(&config.mcp_servers).chain(&surroundings.mcp_servers);
+    let all = blueprints.iter().chain(&config.mcp_servers).chain(&caller.mcp_servers);
     let by_name: IndexMap<&str, &McpServer> = all.map(|server| (&*server.name, server)).collect();
     let target = |server: &McpServer| McpTarget {
         server: server.clone(),
         workdir: run.launch().workdir.clone(),
-        env: surroundings.env.clone(),
+        env: caller.env.clone(),
     };
     by_name.into_values().map(target).collect()
 }
@@ -39,7 +39,7 @@ pub(crate) async fn list_tools(
     config: &LiveConfig,
     pool: &Arc<McpPool>,
     run: &Run,
-    surroundings: &Surroundings,
+    caller: &CallerContext,
     settings: &Settings,
     warnings: &mut Vec<String>,
 ) -> Vec<McpTool> {
@@ -55,7 +55,7 @@ pub(crate) async fn list_tools(
 
     let is_trusted = trust::is_granted(settings.trust.as_ref());
     let mut asked = JoinSet::new();
-    for (position, target) in targets(&config, run, surroundings, is_trusted).into_iter().enumerate() {
+    for (position, target) in targets(&config, run, caller, is_trusted).into_iter().enumerate() {
         let pool = Arc::clone(pool);
         asked.spawn(async move { (position, pool.tools(&target).await) });
     }
@@ -92,14 +92,9 @@ pub(super) fn review(tool: &McpTool, call: &ToolCall) -> Review {
 }
 
 /// The server of `tool`, as it is defined now.
-pub(super) fn target_of(
-    config: &LiveConfig,
-    run: &Run,
-    surroundings: &Surroundings,
-    tool: &McpTool,
-) -> Option<McpTarget> {
+pub(super) fn target_of(config: &LiveConfig, run: &Run, caller: &CallerContext, tool: &McpTool) -> Option<McpTarget> {
     let config = config.last_good().ok()?;
-    let targets = targets(&config, run, surroundings, !run.is_distrusted());
+    let targets = targets(&config, run, caller, !run.is_distrusted());
     targets.into_iter().find(|target| target.server.name == tool.server)
 }
 

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use lev_blueprint::ModelTable;
 use lev_core::{Failure, FailureKind, Input, ModelChoice, ModelRequest, Reply, Run};
-use lev_models::{Call, CallOptions, Piece, replay};
+use lev_models::{CallOptions, ModelCall, ReplyDelta, replay};
 use lev_protocol::{Env, Error, RunId, Usage};
-use lev_store::Surroundings;
+use lev_store::CallerContext;
 
 use super::{definitions, turn_setup};
 use crate::services::Services;
@@ -22,7 +22,7 @@ const BYTES_PER_TOKEN: u64 = 4;
 type CallOutcome = Result<(Reply, Usage), Failure>;
 
 /// A model call with all that it needs from its run, so that it can go on in a task of its own.
-pub(super) struct ModelCall {
+pub(super) struct ModelTask {
     services: Arc<Services>,
     run: RunId,
     attempt: ReplyAttempt,
@@ -35,7 +35,7 @@ pub(super) struct ModelCall {
 }
 
 enum ReplySource {
-    Provider(Box<Call>),
+    Provider(Box<ModelCall>),
     /// A past run or a file, of which `played` replies have been used.
     Recording {
         name: String,
@@ -43,20 +43,20 @@ enum ReplySource {
     },
 }
 
-impl ModelCall {
+impl ModelTask {
     /// A call that cannot be prepared fails when it is run.
     pub fn prepare(
         services: &Arc<Services>,
         run: &Run,
-        surroundings: Result<Arc<Surroundings>, Error>,
+        caller: Result<Arc<CallerContext>, Error>,
         attempt: ReplyAttempt,
         tracker: Option<Arc<BudgetTracker>>,
     ) -> Self {
         let request = run.model_request();
-        let source = match (surroundings, &request) {
+        let source = match (caller, &request) {
             (Err(error), _) => Err(needs_setup(error.sentence())),
             (Ok(_), None) => Err(fatal("the run has no model".into())),
-            (Ok(surroundings), Some(request)) => reply_source(services, run, request, &surroundings.env),
+            (Ok(caller), Some(request)) => reply_source(services, run, request, &caller.env),
         };
         let has_budget = tracker.as_ref().is_some_and(|tracker| !tracker.budget().is_empty());
         let tool_tokens = if has_budget { definitions::size_in_bytes(run) as u64 / BYTES_PER_TOKEN } else { 0 };
@@ -76,7 +76,7 @@ impl ModelCall {
     pub async fn run(self) -> Input {
         let services = &self.services;
         let _clock = self.tracker.as_ref().map(BudgetTracker::start_clock);
-        let mut show = |piece: Piece<'_>| services.bus.publish_piece(&self.run, self.attempt, piece);
+        let mut show = |piece: ReplyDelta<'_>| services.bus.publish_delta(&self.run, self.attempt, piece);
         let mut outcome = match self.source {
             Ok(ReplySource::Provider(call)) => call.stream(&mut show).await,
             Ok(ReplySource::Recording { name, played }) => play(services, &name, played, &mut show).await,
@@ -154,13 +154,13 @@ fn reply_source(services: &Services, run: &Run, request: &ModelRequest<'_>, env:
     Ok(ReplySource::Provider(Box::new(call)))
 }
 
-async fn play(services: &Services, name: &str, played: usize, show: &mut impl FnMut(Piece<'_>)) -> CallOutcome {
+async fn play(services: &Services, name: &str, played: usize, show: &mut impl FnMut(ReplyDelta<'_>)) -> CallOutcome {
     let recording = turn_setup::read_recording(services, name).await.map_err(|error| fatal(error.message))?;
     let count = lev_protocol::text::counted(recording.replies.len(), "message");
     let Some(reply) = recording.replies.into_iter().nth(played) else {
         return Err(fatal(format!("the recording {name} ends after {count}")));
     };
-    show(Piece::Thinking(&reply.thinking()));
-    show(Piece::Text(&reply.text()));
+    show(ReplyDelta::Thinking(&reply.thinking()));
+    show(ReplyDelta::Text(&reply.text()));
     Ok((reply, Usage::default()))
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use lev_core::{Input, Run, ToolKind};
 use lev_protocol::{CallId, Error, ErrorCode, McpTool, RunId};
-use lev_store::Surroundings;
+use lev_store::CallerContext;
 use lev_tools::PreparedCall;
 use lev_tools::mcp::McpTarget;
 use lev_tools::script::ScriptHost;
@@ -37,17 +37,17 @@ enum Executor {
 
 impl Executor {
     /// `None` for a tool that is not carried out here.
-    fn choose(services: &Services, run: &Run, call: CallId, surroundings: &Surroundings) -> Option<Self> {
+    fn choose(services: &Services, run: &Run, call: CallId, caller: &CallerContext) -> Option<Self> {
         let kind = run.resolve_call(call);
         if let ToolKind::Mcp(tool) = kind {
-            let target = mcp::target_of(&services.config, run, surroundings, tool);
+            let target = mcp::target_of(&services.config, run, caller, tool);
             return Some(Self::Mcp(tool.clone(), target.map(Box::new)));
         }
         match OwnTool::of(kind)? {
             OwnTool::Local => Some(Self::Local),
             tool @ (OwnTool::Web | OwnTool::Script(_)) => {
                 let rights = Arc::new(run.rights(run.settings()));
-                let host = tools::script_host(&services.config, &surroundings.env, rights, HostUse::Call);
+                let host = tools::script_host(&services.config, &caller.env, rights, HostUse::Call);
                 Some(Self::WithHost(tool, host))
             }
         }
@@ -56,16 +56,11 @@ impl Executor {
 
 impl ToolTask {
     /// Fails if the call is to be confined and cannot be, or if its tool is gone.
-    pub fn prepare(
-        services: &Arc<Services>,
-        run: &Run,
-        call: CallId,
-        surroundings: &Surroundings,
-    ) -> Result<Self, Error> {
+    pub fn prepare(services: &Arc<Services>, run: &Run, call: CallId, caller: &CallerContext) -> Result<Self, Error> {
         let no_tool = || Error::new(ErrorCode::NotFound, "the run no longer has this tool");
         let clearance = run.clearance(call).ok_or_else(no_tool)?;
-        let executor = Executor::choose(services, run, call, surroundings).ok_or_else(no_tool)?;
-        let env = &surroundings.env;
+        let executor = Executor::choose(services, run, call, caller).ok_or_else(no_tool)?;
+        let env = &caller.env;
         let confinement = if run.runs_confined(call) { Some(services.sandbox.confinement(run, env)?) } else { None };
         Ok(Self {
             services: Arc::clone(services),

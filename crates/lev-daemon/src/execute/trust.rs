@@ -52,9 +52,9 @@ impl TrustInventory {
             items.push(format!("The policy {tool} = {}\n", serde_json::json!(policy)));
         }
         if settings.allow_blueprint_permissions
-            && let Some(network) = run.blueprint().wants_sandbox()
+            && let Some(wanted) = run.blueprint().wanted_sandbox()
         {
-            let reach = if network == Some(true) { ", with the network" } else { "" };
+            let reach = if wanted.network == Some(true) { ", with the network" } else { "" };
             items.push(format!("A sandbox in which commands run unasked{reach}\n"));
         }
         for script in run.own_scripts().filter(|script| run.blueprint().uses(&script.name)) {

@@ -10,9 +10,9 @@ use lev_blueprint::tools::{self, Policy};
 use lev_blueprint::{ModelEntry, ModelTable};
 use lev_config::LoadedConfig;
 use lev_core::{Event, ModelChoice, ModelPlan, Part, ProjectTrust, Reply, Run, Settings, Stop, TurnSetup};
-use lev_models::{Chosen, Wish, replay};
+use lev_models::{ModelQuery, ModelSelection, replay};
 use lev_protocol::{Env, Error, ErrorCode};
-use lev_store::{Journal, Surroundings};
+use lev_store::{CallerContext, Journal};
 
 use super::{external, mcp, trust};
 use crate::services::Services;
@@ -22,11 +22,11 @@ use crate::services::threads::blocking;
 pub(crate) async fn with_fresh_tools(
     services: &Services,
     run: &Run,
-    surroundings: &Surroundings,
+    caller: &CallerContext,
     warnings: &mut Vec<String>,
 ) -> Result<TurnSetup, Error> {
-    let mut setup = with_known_tools(services, run, &surroundings.env, warnings).await?;
-    setup.tools = mcp::list_tools(&services.config, &services.mcp, run, surroundings, &setup.settings, warnings).await;
+    let mut setup = with_known_tools(services, run, &caller.env, warnings).await?;
+    setup.tools = mcp::list_tools(&services.config, &services.mcp, run, caller, &setup.settings, warnings).await;
     Ok(setup)
 }
 
@@ -104,7 +104,7 @@ async fn choose_models(
 async fn stage_models(
     services: &Services,
     run: &Run,
-    current: &Chosen,
+    current: &ModelSelection,
     env: &Env,
     warnings: &mut Vec<String>,
 ) -> Result<Vec<Vec<ModelChoice>>, Error> {
@@ -158,9 +158,9 @@ pub(crate) async fn choose_model(
     demanded: Option<&str>,
     table: &ModelTable,
     env: &Env,
-) -> Result<Chosen, Error> {
+) -> Result<ModelSelection, Error> {
     let config = services.config.last_good()?;
-    let mut chosen = services.models.choose(&config.providers, env, Wish { demanded, table }).await?;
+    let mut chosen = services.models.choose(&config.providers, env, ModelQuery { demanded, table }).await?;
     if chosen.model.provider == replay::PROVIDER {
         chosen.model.model = read_recording(services, &chosen.model.model).await?.full_name;
     }

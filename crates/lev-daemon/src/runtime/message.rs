@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use lev_core::{Message, Run};
 use lev_protocol::{Answer, Budget, Changed, Env, Error, MessageId, RequestId, RunId, RunMode, RunStatus};
-use lev_store::Surroundings;
+use lev_store::CallerContext;
 use tokio::sync::oneshot;
 
 use crate::services::limiter::Permit;
@@ -34,7 +34,7 @@ impl DriverMessage {
 /// What a client or a parent asks of a run.
 #[derive(Clone)]
 pub(crate) enum Command {
-    Message(Message, Arc<Surroundings>),
+    Message(Message, Arc<CallerContext>),
     Compact {
         env: Env,
     },

@@ -167,8 +167,8 @@ fn child_control(world: Weak<World>) -> ChildControl {
             let world = world.ok_or_else(panicked)?;
             let receipt = match command {
                 ChildCommand::Cancel => world.execute_on_tree(&child, Command::Cancel).await?,
-                ChildCommand::Message(message, surroundings) => {
-                    world.execute(&child, Command::Message(*message, surroundings)).await?
+                ChildCommand::Message(message, caller) => {
+                    world.execute(&child, Command::Message(*message, caller)).await?
                 }
             };
             Ok(receipt.into_changed(child))

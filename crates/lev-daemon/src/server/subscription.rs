@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lev_protocol::{Cursor, Error, ErrorCode, Frame, Subscribe};
-use lev_store::{Filter, Journal};
+use lev_store::{EventFilter, Journal};
 use serde_json::Value;
 
 use super::frames::FrameWriter;
@@ -20,7 +20,7 @@ const STALL_TIMEOUT: Duration = Duration::from_secs(2);
 /// One client's stream of events, and how far it has got.
 pub(super) struct Subscription {
     services: Arc<Services>,
-    filter: Filter,
+    filter: EventFilter,
     /// Every event up to this one has been sent or did not match.
     seq: u64,
     /// What had been erased when it began, which it does not expect.
@@ -30,9 +30,9 @@ pub(super) struct Subscription {
 impl Subscription {
     pub async fn new(services: &Arc<Services>, request: Subscribe) -> Result<Self, Error> {
         let filter = match request.run {
-            None => Filter::All,
-            Some(run) if request.tree => Filter::Tree(services.runs.find(run).await?),
-            Some(run) => Filter::Run(services.runs.find(run).await?),
+            None => EventFilter::All,
+            Some(run) if request.tree => EventFilter::Tree(services.runs.find(run).await?),
+            Some(run) => EventFilter::Run(services.runs.find(run).await?),
         };
         let head = services.bus.head();
         let since = request.since.unwrap_or(Cursor { store: None, seq: head });
@@ -43,8 +43,8 @@ impl Subscription {
         }
         // A run that can be found has all its events, and nothing is erased after the head.
         let mut erased_through = 0;
-        if filter == Filter::All && since.seq < head {
-            erased_through = services.store.read(|journal| Ok(journal.erased_through(&Filter::All)?)).await?;
+        if filter == EventFilter::All && since.seq < head {
+            erased_through = services.store.read(|journal| Ok(journal.erased_through(&EventFilter::All)?)).await?;
         }
         if (1..erased_through).contains(&since.seq) {
             return Err(too_old(&since));
@@ -106,7 +106,7 @@ impl Subscription {
             return Err(too_old(&self.cursor()));
         }
         self.seq = page.last().map_or(through, |stored| stored.seq);
-        let encode = |it: lev_store::Stored| {
+        let encode = |it: lev_store::StoredEvent| {
             EncodedEvent::new(Some(self.cursor_at(it.seq)), &it.run, it.at_ms, it.event.published()?)
         };
         Ok(page.into_iter().filter_map(encode).collect())

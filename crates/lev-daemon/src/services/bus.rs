@@ -9,9 +9,9 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use lev_core::Event;
-use lev_models::Piece;
+use lev_models::ReplyDelta;
 use lev_protocol::{CallId, Cursor, Delta, EventKind, MessageId, RunId, WorldEvent};
-use lev_store::{Append, Filter};
+use lev_store::{Append, EventFilter};
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::clock::now_ms;
@@ -31,7 +31,7 @@ struct BusState {
     store_id: Arc<str>,
     /// The number of the last event that was published.
     head: u64,
-    rings: HashMap<Filter, Arc<Ring>>,
+    rings: HashMap<EventFilter, Arc<Ring>>,
     /// Replies that are being written, so that a late subscriber gets their beginning.
     replies: HashMap<RunId, LiveReply>,
 }
@@ -75,11 +75,13 @@ impl EncodedEvent {
         run: &RunId,
         ReplyAttempt { message, attempt }: ReplyAttempt,
         offset: usize,
-        piece: Piece<'_>,
+        piece: ReplyDelta<'_>,
     ) -> Option<Self> {
         let kind = match piece {
-            Piece::Text(text) => EventKind::TextDelta(Delta { message, attempt, offset, text: text.into() }),
-            Piece::Thinking(text) => EventKind::ThinkingDelta(Delta { message, attempt, offset, text: text.into() }),
+            ReplyDelta::Text(text) => EventKind::TextDelta(Delta { message, attempt, offset, text: text.into() }),
+            ReplyDelta::Thinking(text) => {
+                EventKind::ThinkingDelta(Delta { message, attempt, offset, text: text.into() })
+            }
         };
         Self::new(None, run, now_ms(), kind)
     }
@@ -89,7 +91,7 @@ impl EncodedEvent {
 pub(crate) struct BusReceiver {
     pub head: u64,
     bus: Arc<Bus>,
-    filter: Filter,
+    filter: EventFilter,
     /// The replies that were being written when it came, as far as they had got.
     begun_replies: Vec<EncodedEvent>,
     reader: RingReader,
@@ -115,9 +117,9 @@ impl Drop for BusReceiver {
 }
 
 /// Every filter that the run's events match.
-fn filters_for<'a>(run: &'a RunId, ancestors: &'a [RunId]) -> impl Iterator<Item = Filter> + 'a {
-    let trees = ancestors.iter().chain([run]).cloned().map(Filter::Tree);
-    [Filter::All, Filter::Run(run.clone())].into_iter().chain(trees)
+fn filters_for<'a>(run: &'a RunId, ancestors: &'a [RunId]) -> impl Iterator<Item = EventFilter> + 'a {
+    let trees = ancestors.iter().chain([run]).cloned().map(EventFilter::Tree);
+    [EventFilter::All, EventFilter::Run(run.clone())].into_iter().chain(trees)
 }
 
 impl BusState {
@@ -137,17 +139,17 @@ impl BusState {
     }
 
     /// What has been written so far of each live reply that matches `filter`.
-    fn begun_replies(&self, filter: &Filter) -> Vec<EncodedEvent> {
+    fn begun_replies(&self, filter: &EventFilter) -> Vec<EncodedEvent> {
         let mut deltas = Vec::new();
         for (run, reply) in &self.replies {
             if !filters_for(run, &reply.ancestors).any(|matched| matched == *filter) {
                 continue;
             }
             if !reply.thinking.is_empty() {
-                deltas.extend(EncodedEvent::delta(run, reply.attempt, 0, Piece::Thinking(&reply.thinking)));
+                deltas.extend(EncodedEvent::delta(run, reply.attempt, 0, ReplyDelta::Thinking(&reply.thinking)));
             }
             if !reply.text.is_empty() {
-                deltas.extend(EncodedEvent::delta(run, reply.attempt, 0, Piece::Text(&reply.text)));
+                deltas.extend(EncodedEvent::delta(run, reply.attempt, 0, ReplyDelta::Text(&reply.text)));
             }
         }
         deltas
@@ -184,7 +186,7 @@ impl Bus {
         locked(&self.state).head
     }
 
-    pub fn subscribe(self: &Arc<Self>, filter: Filter) -> BusReceiver {
+    pub fn subscribe(self: &Arc<Self>, filter: EventFilter) -> BusReceiver {
         let mut state = locked(&self.state);
         let begun_replies = state.begun_replies(&filter);
         let reader = state.rings.entry(filter.clone()).or_default().join();
@@ -206,12 +208,12 @@ impl Bus {
     }
 
     /// Publishes a piece of a reply. A piece of an attempt that is over is dropped.
-    pub fn publish_piece(&self, run: &RunId, attempt: ReplyAttempt, piece: Piece<'_>) {
+    pub fn publish_delta(&self, run: &RunId, attempt: ReplyAttempt, piece: ReplyDelta<'_>) {
         let mut state = locked(&self.state);
         let Some(reply) = state.replies.get_mut(run).filter(|reply| reply.attempt == attempt) else { return };
         let (whole, text) = match piece {
-            Piece::Text(text) => (&mut reply.text, text),
-            Piece::Thinking(text) => (&mut reply.thinking, text),
+            ReplyDelta::Text(text) => (&mut reply.text, text),
+            ReplyDelta::Thinking(text) => (&mut reply.thinking, text),
         };
         let offset = whole.len();
         whole.push_str(text);

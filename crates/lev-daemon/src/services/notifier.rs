@@ -13,7 +13,7 @@ use hmac::{KeyInit, Mac};
 use lev_config::{LiveConfig, Webhook};
 use lev_models::cause;
 use lev_protocol::{Error, Home, Notification};
-use lev_store::{Append, Letter, Store};
+use lev_store::{Append, OutboxEntry, Store};
 use rustix::process::{Pid, Signal};
 use tokio::io::AsyncWriteExt;
 use tokio::sync::watch;
@@ -91,7 +91,7 @@ impl Notifier {
         channel: &'static str,
         client: &mut Option<reqwest::Client>,
     ) -> Result<Duration, Error> {
-        let Some(entry) = store.read(move |journal| Ok(journal.next_letter(channel)?)).await? else {
+        let Some(entry) = store.read(move |journal| Ok(journal.next_in_outbox(channel)?)).await? else {
             return Ok(Duration::MAX);
         };
         let wait_ms = entry.due_at_ms - now_ms();
@@ -122,12 +122,12 @@ impl Notifier {
                 Some(now_ms() + retry_delay_ms(&entry))
             }
         };
-        store.settle_letter(entry, retry_at_ms).await?;
+        store.settle_outbox_entry(entry, retry_at_ms).await?;
         Ok(Duration::ZERO)
     }
 }
 
-fn retry_delay_ms(entry: &Letter) -> i64 {
+fn retry_delay_ms(entry: &OutboxEntry) -> i64 {
     (FIRST_RETRY_MS << entry.attempts.min(16)).min(MAX_RETRY_MS)
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use lev_core::{Event, Input, Need, Run, Step};
 use lev_protocol::Error;
-use lev_store::{Append, Birth, Surroundings};
+use lev_store::{Append, CallerContext, NewRun};
 
 use super::budgets::BudgetTracker;
 use super::clock::tick;
@@ -77,14 +77,14 @@ impl RunTransaction {
     }
 
     /// Takes what must be stored in one commit: the run's events, and then its new children.
-    pub fn take_commit(&mut self, env: Option<Arc<Surroundings>>) -> Arc<[Append]> {
+    pub fn take_commit(&mut self, env: Option<Arc<CallerContext>>) -> Arc<[Append]> {
         let own = self.take_append(env, None);
         let children = std::mem::take(&mut self.new_children);
         [own].into_iter().chain(children).collect()
     }
 
-    /// Takes the run's own events. `env` replaces its saved environment, and `birth` is given for a new run.
-    pub fn take_append(&mut self, env: Option<Arc<Surroundings>>, birth: Option<Birth>) -> Append {
+    /// Takes the run's own events. `env` replaces its saved environment, and `new_run` is given for a new run.
+    pub fn take_append(&mut self, env: Option<Arc<CallerContext>>, new_run: Option<NewRun>) -> Append {
         Append {
             events: std::mem::take(&mut self.events),
             first_stage: std::mem::replace(&mut self.first_stage, self.run.stage_index()),
@@ -95,7 +95,7 @@ impl RunTransaction {
             wake_at_ms: self.run.wake_at_ms(tick()),
             deleted: self.run.is_deleted(),
             env,
-            birth,
+            new_run,
         }
     }
 }

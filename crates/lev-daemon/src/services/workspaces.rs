@@ -9,7 +9,7 @@ use std::time::SystemTime;
 use chrono::{DateTime, Utc};
 use lev_core::{Event, Run};
 use lev_protocol::{CallKind, Error, Home, RunId};
-use lev_store::{Filter, Journal, Store};
+use lev_store::{EventFilter, Journal, Store};
 use lev_tools::Workspace;
 use lev_tools::files::{BufferStates, Editor};
 
@@ -61,7 +61,7 @@ impl Workspaces {
 fn was_changing_files(journal: &Journal, root: RunId, times: &RangeInclusive<SystemTime>) -> Result<bool, Error> {
     let earliest_ms = DateTime::<Utc>::from(*times.start()).timestamp_millis();
     let latest_ms = DateTime::<Utc>::from(*times.end()).timestamp_millis() + FILE_CLOCK_LAG_MS;
-    let tree = Filter::Tree(root);
+    let tree = EventFilter::Tree(root);
     let mut proposed = HashSet::new();
     let mut running = HashSet::new();
     let mut seq = 0;

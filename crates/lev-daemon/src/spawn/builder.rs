@@ -9,7 +9,7 @@ use lev_blueprint::{Blueprint, Seed, Source};
 use lev_config::Config;
 use lev_core::{ForkState, Input, Launch, Message, Run, TurnSetup, Via};
 use lev_protocol::{Env, Error, ErrorCode, RunId, RunMode};
-use lev_store::{Append, Birth, Store, Surroundings};
+use lev_store::{Append, CallerContext, NewRun, Store};
 
 use super::worktrees::PlannedWorktree;
 use crate::execute::{seeds, trust, turn_setup};
@@ -42,7 +42,7 @@ pub(crate) struct RunBuilder {
     seeds: Vec<(String, String)>,
     /// What a fork starts with, in place of the seeds.
     fork_state: Option<ForkState>,
-    first_turn: Option<(TurnSetup, Arc<Surroundings>)>,
+    first_turn: Option<(TurnSetup, Arc<CallerContext>)>,
 }
 
 /// The idempotency key of a spawn, and a hash of what was asked for under it.
@@ -165,13 +165,13 @@ impl RunBuilder {
     /// Only the user opens the network, or lets a project's own blueprint run commands unasked. A child gets no
     /// `config`, since its parent's rights count and not the config's.
     pub(super) fn apply_blueprint_sandbox(&mut self, config: Option<&Config>, is_trusted: bool) -> bool {
-        let Some(wanted_network) = self.blueprint.wants_sandbox() else { return false };
+        let Some(wanted) = self.blueprint.wanted_sandbox() else { return false };
         let launch = &mut self.launch;
         let may_loosen = is_trusted && config.is_some_and(|config| config.settings(launch).allow_blueprint_permissions);
         let has_network = launch.network.unwrap_or(config.is_some_and(|config| config.sandbox.network));
 
         launch.sandbox = true;
-        match wanted_network {
+        match wanted.network {
             Some(false) => launch.network = Some(false),
             Some(true) if may_loosen => launch.network = Some(true),
             Some(true) if !has_network => {
@@ -226,11 +226,11 @@ impl RunBuilder {
     pub(super) async fn set_up_first_turn(
         &mut self,
         services: &Services,
-        surroundings: Arc<Surroundings>,
+        caller: Arc<CallerContext>,
     ) -> Result<(), Error> {
         let run = self.sample()?;
-        let setup = turn_setup::with_fresh_tools(services, &run, &surroundings, &mut self.warnings).await?;
-        self.first_turn = Some((setup, surroundings));
+        let setup = turn_setup::with_fresh_tools(services, &run, &caller, &mut self.warnings).await?;
+        self.first_turn = Some((setup, caller));
         Ok(())
     }
 
@@ -252,17 +252,17 @@ impl RunBuilder {
             launch.workdir = workdir;
         }
         let mut transaction = self.begin(id, launch)?;
-        let (setup, surroundings) = self.first_turn.clone().unzip();
+        let (setup, caller) = self.first_turn.clone().unzip();
         if let Some(message) = message {
             transaction.handle(Input::Message(message, setup))?;
             transaction.advance();
         }
-        let birth = Birth {
+        let new_run = NewRun {
             key: key.map(|SpawnKey { key, fingerprint }| (key, fingerprint)),
             blueprint_digest: self.launch.blueprint.clone(),
             blueprint_text: Arc::clone(&self.blueprint_text),
         };
-        Ok(transaction.take_append(surroundings, Some(birth)))
+        Ok(transaction.take_append(caller, Some(new_run)))
     }
 
     /// A run that has been spawned and has had no message.

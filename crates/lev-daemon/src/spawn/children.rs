@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use lev_core::{ChildSource, Message, Run};
 use lev_protocol::{Budget, Error, ErrorCode, Prompt};
-use lev_store::{Append, Surroundings};
+use lev_store::{Append, CallerContext};
 
 use super::builder::RunBuilder;
 use super::delegation;
@@ -27,12 +27,12 @@ pub(crate) async fn build(
     services: &Services,
     parent: &Run,
     budget: Budget,
-    surroundings: Arc<Surroundings>,
+    caller: Arc<CallerContext>,
 ) -> Result<NewChildren, Error> {
     let Some((source, assignments)) = parent.children_to_spawn() else { return Ok(NewChildren::default()) };
     let mut builder = match source {
         ChildSource::External(wanted) => {
-            let child = delegation::build_child(services, parent, wanted, &assignments[0].task, surroundings).await?;
+            let child = delegation::build_child(services, parent, wanted, &assignments[0].task, caller).await?;
             return Ok(NewChildren { first_events: vec![child], warnings: Vec::new() });
         }
         ChildSource::Stage(stage) => RunBuilder::for_stage(&services.store, parent, stage).await?,
@@ -47,8 +47,8 @@ pub(crate) async fn build(
     builder.launch.budget = budget;
     builder.limit_depth();
     builder.mode = Some(parent.mode());
-    builder.load_seeds(services, &surroundings.env).await?;
-    builder.set_up_first_turn(services, surroundings).await?;
+    builder.load_seeds(services, &caller.env).await?;
+    builder.set_up_first_turn(services, caller).await?;
 
     let mut first_events = Vec::new();
     for assignment in assignments {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use lev_core::{Action, ChildRequest, Delegation, Message, Review, Run, Via};
 use lev_protocol::{CallId, CallKind, CallPreview, Env, Error, ErrorCode, Prompt, RunId};
-use lev_store::{Append, Surroundings};
+use lev_store::{Append, CallerContext};
 
 use super::builder::RunBuilder;
 use super::worktrees::{self, PlannedWorktree, WantedBy};
@@ -60,11 +60,11 @@ pub(super) async fn build_child(
     parent: &Run,
     wanted: &Delegation,
     task: &str,
-    surroundings: Arc<Surroundings>,
+    caller: Arc<CallerContext>,
 ) -> Result<Append, Error> {
-    let env = &surroundings.env;
+    let env = &caller.env;
     let mut builder = builder(services, parent, wanted, env).await?;
-    builder.set_up_first_turn(services, Arc::clone(&surroundings)).await?;
+    builder.set_up_first_turn(services, Arc::clone(&caller)).await?;
 
     let id = builder.new_id();
     let mut worktree = None;

@@ -9,7 +9,7 @@ use lev_blueprint::{Blueprint, tools};
 use lev_config::Config;
 use lev_core::{Launch, Message, Run, Via};
 use lev_protocol::{Env, Error, ErrorCode, Prompt, RunId, RunMode, Spawn};
-use lev_store::Surroundings;
+use lev_store::CallerContext;
 
 use super::builder::RunBuilder;
 use super::fork;
@@ -66,7 +66,7 @@ pub(super) async fn prepare(
 
     builder.load_seeds(services, &env).await?;
     if first_message.is_some() {
-        builder.set_up_first_turn(services, Arc::new(Surroundings { env, mcp_servers: Vec::new() })).await?;
+        builder.set_up_first_turn(services, Arc::new(CallerContext { env, mcp_servers: Vec::new() })).await?;
     }
     Ok(PreparedSpawn { builder, first_message })
 }
@@ -140,7 +140,7 @@ async fn settle_sandbox(
     config: &Config,
 ) -> Result<(), Error> {
     let user_wants_it = request.sandbox.unwrap_or(config.sandbox.enabled);
-    let is_trusted = builder.blueprint.wants_sandbox().is_none() || builder.is_trusted(services).await?;
+    let is_trusted = builder.blueprint.wanted_sandbox().is_none() || builder.is_trusted(services).await?;
     let blueprint_may_run_unasked = builder.apply_blueprint_sandbox(Some(config), is_trusted);
     builder.launch.sandbox |= user_wants_it;
     if builder.mode.is_none() && (user_wants_it || blueprint_may_run_unasked) && !builder.launch.yolo {
@@ -196,8 +196,8 @@ fn first_message(
     let task_region =
         blueprint.context.regions.iter().find(|(name, region)| region.required && region.takes_task(name));
     let no_task = |fault: &str| {
-        let message = match task_region.and_then(|(name, region)| region.plea(name)) {
-            Some(plea) => format!("{fault}: {plea}"),
+        let message = match task_region.and_then(|(name, region)| region.required_message_for(name)) {
+            Some(explanation) => format!("{fault}: {explanation}"),
             None => fault.to_owned(),
         };
         refused(message).with_hint("say what to do with -t")

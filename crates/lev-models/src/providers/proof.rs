@@ -9,7 +9,7 @@ use lev_core::{Entry, FailureKind, ModelChoice, ModelRequest};
 use lev_protocol::{Env, Error, ErrorCode, Prompt};
 
 use crate::providers::catalog::CATALOG;
-use crate::{CallOptions, Models, ProviderConfig, Wish};
+use crate::{CallOptions, ModelQuery, Models, ProviderConfig};
 
 const REPLY_TOKENS: u64 = 64;
 /// The wait for the reply. It is long, because a local server may first have to load the model.
@@ -66,7 +66,7 @@ impl Models {
         env: &Env,
         model: Option<&str>,
     ) -> Result<(ModelChoice, Vec<String>), Error> {
-        let chosen = self.choose(config, env, Wish { demanded: model, table: &Default::default() }).await?;
+        let chosen = self.choose(config, env, ModelQuery { demanded: model, table: &Default::default() }).await?;
         let failed = |why: String| Error::new(ErrorCode::NoProvider, why);
         let endpoint = config.endpoint(&chosen.model.provider, env).map_err(failed)?;
 

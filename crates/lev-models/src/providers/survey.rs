@@ -21,7 +21,7 @@ pub struct ProviderReport {
     pub provider: String,
     /// The scheme, host and port, since any other part may hold a credential. It is empty when it is not valid.
     pub address: String,
-    pub state: Reach,
+    pub state: Reachability,
     /// The cause of the state. A reachable provider has one too when something about it deserves a warning.
     pub detail: Option<String>,
     pub fix: Option<String>,
@@ -31,14 +31,14 @@ pub struct ProviderReport {
 /// Whether a provider can be used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Reach {
+pub enum Reachability {
     Reachable,
     NotSetUp,
     Failed,
 }
 
 impl ProviderReport {
-    fn with_problem(self, state: Reach, detail: String, fix: String) -> Self {
+    fn with_problem(self, state: Reachability, detail: String, fix: String) -> Self {
         Self { state, detail: Some(detail), fix: Some(fix), ..self }
     }
 }
@@ -78,7 +78,7 @@ impl ProviderConfig {
         let address_setting = self.address_setting(provider);
         if self.may_be_absent(provider, env) {
             let fix = format!("start {provider}, or check {address_setting}");
-            return report.with_problem(Reach::NotSetUp, error.message, fix);
+            return report.with_problem(Reachability::NotSetUp, error.message, fix);
         }
         let fix = match error.kind {
             ProbeErrorKind::BadKey => format!("set a valid key in {}", self.key_setting(provider)),
@@ -88,7 +88,7 @@ impl ProviderConfig {
             ProbeErrorKind::NoRoute => format!("check {address_setting}"),
             ProbeErrorKind::Refused => "try again later, or look at the server's log or your account".into(),
         };
-        report.with_problem(Reach::Failed, error.message, fix)
+        report.with_problem(Reachability::Failed, error.message, fix)
     }
 }
 
@@ -102,17 +102,21 @@ impl Models {
         let mut report = ProviderReport {
             provider: provider.to_owned(),
             address: config.origin(provider, env).unwrap_or_default(),
-            state: Reach::Reachable,
+            state: Reachability::Reachable,
             detail: None,
             fix: None,
             models: Vec::new(),
         };
         if let Err(why) = config.address(provider, env) {
-            return report.with_problem(Reach::Failed, why, format!("check {}", config.address_setting(provider)));
+            return report.with_problem(
+                Reachability::Failed,
+                why,
+                format!("check {}", config.address_setting(provider)),
+            );
         }
         let Ok(endpoint) = config.endpoint(provider, env) else {
             let fix = format!("set {}", config.key_setting(provider));
-            return report.with_problem(Reach::NotSetUp, format!("{provider} has no key"), fix);
+            return report.with_problem(Reachability::NotSetUp, format!("{provider} has no key"), fix);
         };
 
         let declared: &[String] = match config.custom.get(provider) {
@@ -135,7 +139,7 @@ impl Models {
             warning = Some(ServerWarning { problem, fix: "fetch one with `ollama pull`" });
         }
         match warning {
-            Some(warning) => report.with_problem(Reach::Reachable, warning.problem, warning.fix.into()),
+            Some(warning) => report.with_problem(Reachability::Reachable, warning.problem, warning.fix.into()),
             None => report,
         }
     }

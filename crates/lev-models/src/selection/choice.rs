@@ -8,7 +8,7 @@ use crate::providers::catalog::{CATALOG, Dialect};
 use crate::{Endpoint, Models, ProviderConfig, replay};
 
 /// What the caller and the blueprint say about the model to use.
-pub struct Wish<'a> {
+pub struct ModelQuery<'a> {
     /// The model named by `--model`. When it cannot be had, nothing takes its place.
     pub demanded: Option<&'a str>,
     pub table: &'a ModelTable,
@@ -16,7 +16,7 @@ pub struct Wish<'a> {
 
 /// The model that was picked, and those that may replace it.
 #[derive(Clone)]
-pub struct Chosen {
+pub struct ModelSelection {
     pub model: ModelChoice,
     /// What to turn to, in order, when the model fails. No model appears twice.
     pub failovers: Vec<ModelChoice>,
@@ -44,16 +44,21 @@ struct Search<'a> {
 }
 
 impl Models {
-    pub async fn choose(&self, config: &ProviderConfig, env: &Env, wish: Wish<'_>) -> Result<Chosen, Error> {
-        if let Some(source) = wish.demanded.and_then(replay::source_of) {
-            return Ok(Chosen { model: replay::choice(source), failovers: Vec::new(), notices: Vec::new() });
+    pub async fn choose(
+        &self,
+        config: &ProviderConfig,
+        env: &Env,
+        query: ModelQuery<'_>,
+    ) -> Result<ModelSelection, Error> {
+        if let Some(source) = query.demanded.and_then(replay::source_of) {
+            return Ok(ModelSelection { model: replay::choice(source), failovers: Vec::new(), notices: Vec::new() });
         }
 
         let search = Search { models: self, config, env };
         let mut notices = Vec::new();
-        let mut candidates = match wish.demanded {
+        let mut candidates = match query.demanded {
             Some(name) => vec![search.by_name(name).await.map_err(|why| no_provider(&why))?],
-            None => search.for_table(wish.table, &mut notices).await?,
+            None => search.for_table(query.table, &mut notices).await?,
         };
 
         let first = candidates.remove(0);
@@ -66,7 +71,7 @@ impl Models {
                     .push(self.describe_model(config, &candidate.endpoint, candidate.model, &mut Vec::new()).await);
             }
         }
-        Ok(Chosen { model, failovers, notices })
+        Ok(ModelSelection { model, failovers, notices })
     }
 }
 

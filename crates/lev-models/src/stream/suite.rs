@@ -8,7 +8,8 @@ use serde_json::json;
 use super::tests::calls;
 use super::*;
 
-const FORMATS: [Format; 5] = [Format::Messages, Format::Chat, Format::Responses, Format::Gemini, Format::Ollama];
+const FORMATS: [WireFormat; 5] =
+    [WireFormat::Messages, WireFormat::Chat, WireFormat::Responses, WireFormat::Gemini, WireFormat::Ollama];
 const RETRY: FailureKind = FailureKind::Transient { retry_after_ms: None };
 
 struct Sample {
@@ -21,9 +22,9 @@ struct Sample {
     overloaded: Value,
 }
 
-fn sample(format: Format) -> Sample {
+fn sample(format: WireFormat) -> Sample {
     let sample = match format {
-        Format::Messages => {
+        WireFormat::Messages => {
             let start =
                 |index: u8, block| json!({"type": "content_block_start", "index": index, "content_block": block});
             let delta = |index: u8, delta| json!({"type": "content_block_delta", "index": index, "delta": delta});
@@ -46,7 +47,7 @@ fn sample(format: Format) -> Sample {
                 {"type": "error", "error": {"type": "overloaded_error", "message": "busy"}},
             ])
         }
-        Format::Chat => {
+        WireFormat::Chat => {
             let delta = |delta| json!({"choices": [{"delta": delta}], "usage": {"prompt_tokens": 1}});
             let usage =
                 json!({"prompt_tokens": 9, "completion_tokens": 2, "prompt_tokens_details": {"cached_tokens": 5}});
@@ -64,7 +65,7 @@ fn sample(format: Format) -> Sample {
                 {"error": {"code": 502, "message": "busy"}},
             ])
         }
-        Format::Responses => {
+        WireFormat::Responses => {
             let done = |item| json!({"type": "response.output_item.done", "item": item});
             let usage = json!({"input_tokens": 9, "output_tokens": 2, "input_tokens_details": {"cached_tokens": 5}});
             json!([
@@ -85,7 +86,7 @@ fn sample(format: Format) -> Sample {
                 {"type": "response.failed", "response": {"error": {"code": "server_is_overloaded", "message": "busy"}}},
             ])
         }
-        Format::Gemini => {
+        WireFormat::Gemini => {
             let counts = json!({"promptTokenCount": 9, "cachedContentTokenCount": 5, "candidatesTokenCount": 0});
             let part = |part| json!({"candidates": [{"content": {"parts": [part]}}], "usageMetadata": counts});
             json!([
@@ -101,7 +102,7 @@ fn sample(format: Format) -> Sample {
                 {"error": {"code": 503, "message": "busy", "status": "UNAVAILABLE"}},
             ])
         }
-        Format::Ollama => json!([
+        WireFormat::Ollama => json!([
             [
                 {"message": {"thinking": "Hm"}, "done": false},
                 {"message": {"content": "h"}, "done": false},
@@ -119,10 +120,10 @@ fn sample(format: Format) -> Sample {
 }
 
 /// A string is sent bare. Between events stands all that a reader has to pass over.
-fn wire<'a>(format: Format, events: impl IntoIterator<Item = &'a Value>) -> Vec<u8> {
+fn wire<'a>(format: WireFormat, events: impl IntoIterator<Item = &'a Value>) -> Vec<u8> {
     let frame = |event: &Value| {
         let data = event.as_str().map_or_else(|| event.to_string(), str::to_owned);
-        if format == Format::Ollama {
+        if format == WireFormat::Ollama {
             return format!("\n{data}\r\n");
         }
         format!(": keep-alive\n\nevent: unknown\ndata: not json\n\ndata: {data}\r\n\r\n")
@@ -131,7 +132,7 @@ fn wire<'a>(format: Format, events: impl IntoIterator<Item = &'a Value>) -> Vec<
 }
 
 #[track_caller]
-fn assert_whole(format: Format, reply: &Reply) {
+fn assert_whole(format: WireFormat, reply: &Reply) {
     let wanted = ("Hm".into(), "hé漢".into(), vec![r#"a t {"n":1}"#.into(), "b u {}".into()], Stop::Finished);
     assert_eq!((reply.thinking(), reply.text(), calls(reply), reply.stop), wanted, "{format:?}");
 }
@@ -143,15 +144,15 @@ fn check_in_chunks_of(size: usize) {
         let mut thought = String::new();
         let mut said = String::new();
         for chunk in wire(format, body.iter().chain(&ending)).chunks(size) {
-            let mut show = |piece: Piece<'_>| match piece {
-                Piece::Thinking(text) => thought.push_str(text),
-                Piece::Text(text) => said.push_str(text),
+            let mut show = |piece: ReplyDelta<'_>| match piece {
+                ReplyDelta::Thinking(text) => thought.push_str(text),
+                ReplyDelta::Text(text) => said.push_str(text),
             };
             decoder.feed(chunk, &mut show).unwrap();
         }
         let (reply, usage) = decoder.finish().unwrap();
         assert_whole(format, &reply);
-        let cached_tokens = if format == Format::Ollama { 0 } else { 5 };
+        let cached_tokens = if format == WireFormat::Ollama { 0 } else { 5 };
         let wanted = Usage { prompt_tokens: 9, completion_tokens: 2, cached_tokens, cache_write_tokens: 0 };
         assert_eq!((usage, &*thought, &*said), (wanted, "Hm", "hé漢"), "{format:?}");
     }
@@ -237,7 +238,7 @@ fn pointers(value: &Value) -> Vec<String> {
 }
 
 /// Decodes a list of events, and keeps all but the parts that are stored just as they came.
-fn readable_outcome(format: Format, events: &Value) -> Result<impl PartialEq + std::fmt::Debug + use<>, Failure> {
+fn readable_outcome(format: WireFormat, events: &Value) -> Result<impl PartialEq + std::fmt::Debug + use<>, Failure> {
     let (reply, usage) = decode(format, [&*wire(format, events.as_array().unwrap())])?;
     Ok((reply.thinking(), reply.text(), calls(&reply), reply.stop, usage))
 }
@@ -251,7 +252,7 @@ fn a_field_that_is_null_or_of_another_type_counts_as_missing() {
         for pointer in pointers(&events) {
             let (parent, name) = pointer.rsplit_once('/').unwrap();
             let is_in_arguments = pointer.contains("/arg");
-            let is_call_name = format == Format::Responses && matches!(name, "call_id" | "name");
+            let is_call_name = format == WireFormat::Responses && matches!(name, "call_id" | "name");
             // These take a value of any type.
             if parent.is_empty() || name == "error" || is_in_arguments || is_call_name {
                 continue;

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::*;
 
-fn of_events(format: Format, events: &[Value]) -> Result<(Reply, Usage), Failure> {
+fn of_events(format: WireFormat, events: &[Value]) -> Result<(Reply, Usage), Failure> {
     decode(format, [events.iter().map(|event| format!("data: {event}\n\n")).collect::<String>().as_bytes()])
 }
 
@@ -18,7 +18,7 @@ fn chat(deltas: &[&str]) -> Reply {
     let events: String =
         deltas.iter().map(|delta| format!("data: {{\"choices\":[{{\"delta\":{delta}}}]}}\n\n")).collect();
     let end = "data: {\"choices\":[{\"finish_reason\":\"stop\"}]}\n\n";
-    decode(Format::Chat, [events.as_bytes(), end.as_bytes()]).unwrap().0
+    decode(WireFormat::Chat, [events.as_bytes(), end.as_bytes()]).unwrap().0
 }
 
 #[test]
@@ -65,22 +65,22 @@ fn arguments_may_come_as_an_object_or_not_at_all() {
 
     let output = json!([{"type": "function_call", "call_id": 7, "name": "t", "arguments": {"n": 1}}]);
     let end = json!({"type": "response.completed", "response": {"output": output}});
-    assert_eq!(calls(&of_events(Format::Responses, &[end]).unwrap().0), [r#"7 t {"n":1}"#]);
+    assert_eq!(calls(&of_events(WireFormat::Responses, &[end]).unwrap().0), [r#"7 t {"n":1}"#]);
 }
 
 #[test]
 fn a_later_report_without_a_count_keeps_the_earlier_count() {
     let start = json!({"type": "message_start", "message": {"usage": {"input_tokens": 9}}});
     let end = json!({"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": {"input_tokens": "0"}});
-    assert_eq!(of_events(Format::Messages, &[start, end]).unwrap().1.prompt_tokens, 9);
+    assert_eq!(of_events(WireFormat::Messages, &[start, end]).unwrap().1.prompt_tokens, 9);
 
     let end = json!({"choices": [{"finish_reason": "stop"}], "usage": {"prompt_tokens": 9}});
     let events = [end, json!({"usage": null}), json!({"usage": []})];
-    assert_eq!(of_events(Format::Chat, &events).unwrap().1.prompt_tokens, 9);
+    assert_eq!(of_events(WireFormat::Chat, &events).unwrap().1.prompt_tokens, 9);
 
     let end = json!({"candidates": [{"finishReason": "STOP"}], "usageMetadata": {"promptTokenCount": 9}});
     let events = [end, json!({"usageMetadata": {"promptTokenCount": null}})];
-    assert_eq!(of_events(Format::Gemini, &events).unwrap().1.prompt_tokens, 9);
+    assert_eq!(of_events(WireFormat::Gemini, &events).unwrap().1.prompt_tokens, 9);
 }
 
 #[test]
@@ -97,23 +97,23 @@ fn signed_reasoning_details_are_joined() {
 fn reasoning_that_a_chat_server_counts_only_in_the_total_is_output() {
     let usage = json!({"prompt_tokens": 9, "completion_tokens": 2, "total_tokens": 50});
     let end = json!({"choices": [{"finish_reason": "stop"}], "usage": usage});
-    assert_eq!(of_events(Format::Chat, &[end]).unwrap().1.completion_tokens, 41);
+    assert_eq!(of_events(WireFormat::Chat, &[end]).unwrap().1.completion_tokens, 41);
 }
 
 #[test]
 fn an_error_is_read_inside_an_array_or_outside_any_event() {
     let error = json!({"error": {"code": 400, "message": "no"}});
     let refused = Err(Failure::new(FailureKind::Rejected, "p answered 400: no"));
-    assert_eq!(of_events(Format::Chat, &[json!([error])]), refused);
+    assert_eq!(of_events(WireFormat::Chat, &[json!([error])]), refused);
     let stream = format!("data: {{}}\r\n\r\n{error:#}\n");
-    assert_eq!(decode(Format::Gemini, [stream.as_bytes()]), refused);
-    assert_eq!(decode(Format::Gemini, stream.as_bytes().chunks(1)), refused);
+    assert_eq!(decode(WireFormat::Gemini, [stream.as_bytes()]), refused);
+    assert_eq!(decode(WireFormat::Gemini, stream.as_bytes().chunks(1)), refused);
 }
 
 #[test]
 fn responses_errors_are_sorted_by_their_code() {
     let failed = |code| json!({"type": "response.failed", "response": {"error": {"code": code, "message": "m"}}});
-    let kind = |event| of_events(Format::Responses, &[event]).unwrap_err().kind;
+    let kind = |event| of_events(WireFormat::Responses, &[event]).unwrap_err().kind;
     assert_eq!(kind(failed("context_length_exceeded")), FailureKind::Overflow);
     assert_eq!(kind(failed("insufficient_quota")), FailureKind::NeedsSetup);
     assert_eq!(kind(failed("invalid_prompt")), FailureKind::Rejected);
@@ -129,13 +129,14 @@ fn responses_items_may_come_only_at_the_end_and_reasoning_without_content_is_not
         {"type": "function_call", "call_id": "a", "name": "t", "arguments": "{}"},
     ]);
     let (reply, _) =
-        of_events(Format::Responses, &[json!({"type": "response.completed", "response": {"output": output}})]).unwrap();
+        of_events(WireFormat::Responses, &[json!({"type": "response.completed", "response": {"output": output}})])
+            .unwrap();
     assert_eq!((reply.parts.len(), calls(&reply)), (1, vec!["a t {}".into()]));
 }
 
 #[test]
 fn gemini_refuses_or_fumbles_by_its_finish_reason() {
-    let outcome = |event| of_events(Format::Gemini, &[event]).map(|(reply, _)| reply.stop).map_err(|it| it.kind);
+    let outcome = |event| of_events(WireFormat::Gemini, &[event]).map(|(reply, _)| reply.stop).map_err(|it| it.kind);
     let finish = |reason| json!({"candidates": [{"finishReason": reason}]});
     assert_eq!(outcome(finish("SAFETY")), Ok(Stop::Refusal));
     assert_eq!(outcome(json!({"promptFeedback": {"blockReason": "OTHER"}})), Ok(Stop::Refusal));

@@ -5,8 +5,8 @@
 use lev_core::{Part, Reply};
 use serde_json::json;
 
-use crate::formats::Format;
-use crate::stream::{Piece, Sink};
+use crate::formats::WireFormat;
+use crate::stream::{ReplyDelta, Sink};
 
 const TAGS: [(&str, &str); 3] = [("<think>", "</think>"), ("<thinking>", "</thinking>"), ("[THINK]", "[/THINK]")];
 /// The key of the sealed part that marks a reply whose reasoning came this way.
@@ -55,7 +55,7 @@ impl Splitter {
             }
             State::Thinking { closing_tag } => {
                 if let Some((thinking, rest)) = text.split_once(closing_tag) {
-                    sink(Piece::Thinking(thinking));
+                    sink(ReplyDelta::Thinking(thinking));
                     self.held_back = rest.to_owned();
                     self.state = State::Start;
                     self.has_thought = true;
@@ -64,12 +64,12 @@ impl Splitter {
                 // The text may end in the first bytes of the tag.
                 let tag_bytes = (1..closing_tag.len()).rfind(|length| text.ends_with(&closing_tag[..*length]));
                 let (thinking, rest) = text.split_at(text.len() - tag_bytes.unwrap_or(0));
-                sink(Piece::Thinking(thinking));
+                sink(ReplyDelta::Thinking(thinking));
                 self.held_back = rest.to_owned();
                 false
             }
             State::Answer => {
-                sink(Piece::Text(&text));
+                sink(ReplyDelta::Text(&text));
                 false
             }
         }
@@ -101,20 +101,20 @@ fn split_at_lone_tag(text: &str) -> Option<(String, &str)> {
 }
 
 /// Moves such reasoning out of the reply's text.
-pub(crate) fn separate(reply: &mut Reply, format: Format) {
+pub(crate) fn separate(reply: &mut Reply, format: WireFormat) {
     let Some(position) = reply.parts.iter().position(|part| matches!(part, Part::Text(_))) else { return };
     let Part::Text(text) = &reply.parts[position] else { return };
 
     let mut found = split_blocks(text);
     // A server that sets reasoning apart by itself leaves none in the text.
-    if found.is_none() && matches!(format, Format::Chat | Format::Ollama) && reply.thinking().is_empty() {
+    if found.is_none() && matches!(format, WireFormat::Chat | WireFormat::Ollama) && reply.thinking().is_empty() {
         found = split_at_lone_tag(text);
     }
     let Some((thinking, answer)) = found else { return };
 
     let parts = [Part::Thinking { text: thinking, signature: None }, Part::Text(answer.to_owned())];
     reply.parts.splice(position..=position, parts);
-    if format == Format::Chat {
+    if format == WireFormat::Chat {
         reply.parts.push(Part::Sealed(json!({ MARK: true })));
     }
 }
@@ -145,14 +145,14 @@ mod tests {
                 let mut splitter = Splitter::default();
                 for piece in text.as_bytes().chunks(size) {
                     splitter.push(str::from_utf8(piece).unwrap(), &mut |piece| match piece {
-                        Piece::Thinking(text) => shown.0.push_str(text),
-                        Piece::Text(text) => shown.1.push_str(text),
+                        ReplyDelta::Thinking(text) => shown.0.push_str(text),
+                        ReplyDelta::Text(text) => shown.1.push_str(text),
                     });
                 }
                 assert_eq!((&*shown.0, &*shown.1), (thinking, answer));
             }
             let mut reply = Reply { parts: vec![Part::Text(text.into())], stop: lev_core::Stop::Finished };
-            separate(&mut reply, Format::Chat);
+            separate(&mut reply, WireFormat::Chat);
             assert_eq!((&*reply.thinking(), &*reply.text()), (thinking, answer));
         }
     }

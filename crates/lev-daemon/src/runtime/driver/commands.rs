@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use lev_core::{Input, Message};
 use lev_protocol::{Env, Error, ErrorCode, MessageId, RunMode, WaitReason};
-use lev_store::Surroundings;
+use lev_store::CallerContext;
 
 use super::{Driver, unless_cancelled};
 use crate::execute::{external, mcp, turn_setup};
@@ -16,7 +16,7 @@ use crate::runtime::message::{Command, Receipt};
 struct PreparedCommand {
     input: Input,
     /// Replaces the run's saved environment.
-    new_surroundings: Option<Arc<Surroundings>>,
+    new_caller_context: Option<Arc<CallerContext>>,
     /// The id of a message that has been sent before under the same key.
     resent_message: Option<MessageId>,
     warnings: Vec<String>,
@@ -24,7 +24,7 @@ struct PreparedCommand {
 
 impl From<Input> for PreparedCommand {
     fn from(input: Input) -> Self {
-        Self { input, new_surroundings: None, resent_message: None, warnings: Vec::new() }
+        Self { input, new_caller_context: None, resent_message: None, warnings: Vec::new() }
     }
 }
 
@@ -32,14 +32,14 @@ impl Driver {
     pub(super) async fn execute(&mut self, command: Command) -> Result<Receipt, Error> {
         let is_cancel = matches!(command, Command::Cancel);
         let next_message = self.transaction.run.next_message();
-        let PreparedCommand { input, new_surroundings, resent_message, warnings } = self.prepare(command).await?;
+        let PreparedCommand { input, new_caller_context, resent_message, warnings } = self.prepare(command).await?;
 
         let changed = self.transaction.handle(input)?;
         if is_cancel && let Some(tracker) = &self.in_flight.tracker {
             self.transaction.count_uncommitted_usage(tracker);
         }
         if changed {
-            self.commit_command(new_surroundings).await?;
+            self.commit_command(new_caller_context).await?;
         }
         if is_cancel {
             // A cancel is acknowledged only when the run's commands are gone. No other message is read until then.
@@ -51,23 +51,23 @@ impl Driver {
         Ok(Receipt { message, warnings, ..Receipt::of(&self.transaction.run, changed) })
     }
 
-    async fn commit_command(&mut self, new_surroundings: Option<Arc<Surroundings>>) -> Result<(), Error> {
+    async fn commit_command(&mut self, new_caller_context: Option<Arc<CallerContext>>) -> Result<(), Error> {
         // An external agent's command line is settled before the commit, from the environment of this turn.
         if self.transaction.run.is_external()
-            && let Some(surroundings) = &new_surroundings
+            && let Some(caller) = &new_caller_context
         {
-            self.in_flight.set_surroundings(Arc::clone(surroundings));
+            self.in_flight.set_caller_context(Arc::clone(caller));
         }
         self.meet_needs().await;
 
-        let commit = self.transaction.take_commit(new_surroundings.clone());
+        let commit = self.transaction.take_commit(new_caller_context.clone());
         if let Err(error) = self.world.services.store.commit(Arc::clone(&commit)).await {
             self.is_stale = true;
             return Err(error);
         }
 
-        if let Some(surroundings) = new_surroundings {
-            self.in_flight.set_surroundings(surroundings);
+        if let Some(caller) = new_caller_context {
+            self.in_flight.set_caller_context(caller);
         }
         self.act(&commit).await;
         Ok(())
@@ -76,7 +76,7 @@ impl Driver {
     async fn prepare(&self, command: Command) -> Result<PreparedCommand, Error> {
         let run = &self.transaction.run;
         let input = match command {
-            Command::Message(message, surroundings) => return self.prepare_message(message, surroundings).await,
+            Command::Message(message, caller) => return self.prepare_message(message, caller).await,
             Command::Compact { env } => return self.prepare_compaction(env).await,
             Command::Resume { env, replace_env } => return self.prepare_resume(env, replace_env).await,
             Command::Configure { mode, model, env } => self.configure_input(mode, model, &env).await?,
@@ -96,11 +96,7 @@ impl Driver {
     }
 
     /// A message that starts a turn brings that turn's setup and environment.
-    async fn prepare_message(
-        &self,
-        message: Message,
-        surroundings: Arc<Surroundings>,
-    ) -> Result<PreparedCommand, Error> {
+    async fn prepare_message(&self, message: Message, caller: Arc<CallerContext>) -> Result<PreparedCommand, Error> {
         let services = &self.world.services;
         let run = &self.transaction.run;
         let resent_message = run.queued_under(message.key.as_deref(), &message.prompt)?;
@@ -109,14 +105,13 @@ impl Driver {
         }
 
         let mut warnings = Vec::new();
-        let mut setup = turn_setup::with_known_tools(services, run, &surroundings.env, &mut warnings).await?;
-        let listing =
-            mcp::list_tools(&services.config, &services.mcp, run, &surroundings, &setup.settings, &mut warnings);
+        let mut setup = turn_setup::with_known_tools(services, run, &caller.env, &mut warnings).await?;
+        let listing = mcp::list_tools(&services.config, &services.mcp, run, &caller, &setup.settings, &mut warnings);
         if let Some(tools) = unless_cancelled(&self.cancel_pending, listing).await {
             setup.tools = tools;
         }
         let input = Input::Message(message, Some(setup));
-        Ok(PreparedCommand { input, new_surroundings: Some(surroundings), resent_message: None, warnings })
+        Ok(PreparedCommand { input, new_caller_context: Some(caller), resent_message: None, warnings })
     }
 
     /// Between turns, a compaction is a turn of its own.
@@ -127,8 +122,8 @@ impl Driver {
         }
         let mut warnings = Vec::new();
         let setup = turn_setup::with_known_tools(&self.world.services, run, &env, &mut warnings).await?;
-        let new_surroundings = Some(Arc::new(Surroundings { env, mcp_servers: Vec::new() }));
-        Ok(PreparedCommand { input: Input::Compact(Some(setup)), new_surroundings, resent_message: None, warnings })
+        let new_caller_context = Some(Arc::new(CallerContext { env, mcp_servers: Vec::new() }));
+        Ok(PreparedCommand { input: Input::Compact(Some(setup)), new_caller_context, resent_message: None, warnings })
     }
 
     async fn prepare_resume(&self, env: Option<Env>, replace_env: bool) -> Result<PreparedCommand, Error> {
@@ -137,7 +132,7 @@ impl Driver {
             && (replace_env || self.pause_is_mended_by(&env))
         {
             let saved = self.world.services.store.environment(self.transaction.run.id()).await?;
-            prepared.new_surroundings = Some(Arc::new(Surroundings { env, ..saved }));
+            prepared.new_caller_context = Some(Arc::new(CallerContext { env, ..saved }));
         }
         Ok(prepared)
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use lev_core::{AgentReport, AgentStart, Input};
-use lev_models::Piece;
+use lev_models::ReplyDelta;
 use lev_protocol::{Error, Limit, RunId};
 
 use super::Driver;
@@ -50,9 +50,9 @@ impl Driver {
         // A limit may be set during the turn, in which the run needs nothing that would fetch a tracker.
         self.in_flight.tracker = Some(self.world.budgets.tracker(&services.store, run.root()).await?);
 
-        let surroundings = self.in_flight.surroundings(&services.store, run).await?;
-        delegation::create_worktree(run, &surroundings.env).await?;
-        let prepared = external::prepare_turn(services, run, &surroundings.env).await?;
+        let caller = self.in_flight.caller_context(&services.store, run).await?;
+        delegation::create_worktree(run, &caller.env).await?;
+        let prepared = external::prepare_turn(services, run, &caller.env).await?;
         self.in_flight.next_agent_turn = Some(prepared.turn);
         Ok(prepared.start)
     }
@@ -60,7 +60,7 @@ impl Driver {
     /// Does the daemon's part for one report of the agent, and then gives it to the run.
     pub(super) async fn handle_agent_report(&mut self, mut report: AgentReport) {
         match &mut report {
-            AgentReport::Text(_) | AgentReport::Thinking(_) => return self.show_piece(report).await,
+            AgentReport::Text(_) | AgentReport::Thinking(_) => return self.show_delta(report).await,
             AgentReport::Asked { call, .. } => {
                 let workspace = self.world.services.workspaces.of(&self.transaction.run);
                 let mut reviewed = call.clone();
@@ -85,8 +85,8 @@ impl Driver {
             }
             AgentReport::Returned { result, .. } => {
                 let services = &self.world.services;
-                let surroundings = self.in_flight.surroundings(&services.store, &self.transaction.run).await;
-                secrets::of(&services.config, &surroundings.unwrap_or_default().env).mask(&mut result.text);
+                let caller = self.in_flight.caller_context(&services.store, &self.transaction.run).await;
+                secrets::of(&services.config, &caller.unwrap_or_default().env).mask(&mut result.text);
                 // After a result the agent calls its model again, which is where any run pauses at a limit.
                 self.pause_if_over_budget();
             }
@@ -116,7 +116,7 @@ impl Driver {
     }
 
     /// Publishes a piece of the agent's text or thinking, once the start of its reply is committed.
-    async fn show_piece(&mut self, report: AgentReport) {
+    async fn show_delta(&mut self, report: AgentReport) {
         if self.transaction.run.external().reply().is_none() {
             self.report_and_step(Input::AgentReported(report.clone())).await;
         }
@@ -124,9 +124,9 @@ impl Driver {
         let Some(message) = run.external().reply() else { return };
         let attempt = ReplyAttempt { message, attempt: 1 };
         if let AgentReport::Text(text) = &report {
-            self.world.services.bus.publish_piece(run.id(), attempt, Piece::Text(text));
+            self.world.services.bus.publish_delta(run.id(), attempt, ReplyDelta::Text(text));
         } else if let AgentReport::Thinking(text) = &report {
-            self.world.services.bus.publish_piece(run.id(), attempt, Piece::Thinking(text));
+            self.world.services.bus.publish_delta(run.id(), attempt, ReplyDelta::Thinking(text));
         }
     }
 }

@@ -121,10 +121,10 @@ impl Driver {
         let mut warnings = Vec::new();
         let mut seeds = None;
         let set_up = async {
-            let surroundings = self.in_flight.surroundings(&services.store, run).await?;
-            let setup = turn_setup::with_fresh_tools(services, run, &surroundings, &mut warnings).await?;
+            let caller = self.in_flight.caller_context(&services.store, run).await?;
+            let setup = turn_setup::with_fresh_tools(services, run, &caller, &mut warnings).await?;
             if run.has_deferred_seeds() && trust::is_granted(setup.settings.trust.as_ref()) {
-                seeds = Some(seeds::load(services, run, None, &surroundings.env, Seed::acts, &mut warnings).await?);
+                seeds = Some(seeds::load(services, run, None, &caller.env, Seed::acts, &mut warnings).await?);
             }
             Ok::<_, Error>(setup)
         };
@@ -136,8 +136,8 @@ impl Driver {
     async fn review(&mut self, call: CallId) -> Option<Review> {
         let services = &self.world.services;
         let run = &self.transaction.run;
-        let surroundings = self.in_flight.surroundings(&services.store, run).await.unwrap_or_default();
-        let review = Box::pin(review_call(services, run, &surroundings.env, call));
+        let caller = self.in_flight.caller_context(&services.store, run).await.unwrap_or_default();
+        let review = Box::pin(review_call(services, run, &caller.env, call));
         unless_cancelled(&self.cancel_pending, review).await
     }
 
@@ -212,8 +212,8 @@ impl Driver {
         let run = &self.transaction.run;
         let budget = self.in_flight.budget();
         let build = async {
-            let surroundings = self.in_flight.surroundings(&services.store, run).await?;
-            spawn::children::build(services, run, budget, surroundings).await
+            let caller = self.in_flight.caller_context(&services.store, run).await?;
+            spawn::children::build(services, run, budget, caller).await
         };
         match unless_cancelled(&self.cancel_pending, build).await {
             None => Supply::PutOff,

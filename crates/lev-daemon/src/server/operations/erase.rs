@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 use lev_protocol::{Erase, Erased, Error, ErrorCode, Prune, RunId, Worktree};
-use lev_store::{Journal, Member};
+use lev_store::{Journal, TreeMember};
 
 use crate::runtime::message::Command;
 use crate::runtime::world::World;
@@ -36,7 +36,7 @@ pub(crate) async fn erase(world: &Arc<World>, requester: &Requester, request: Er
     if let Some(parent) = parent.map(|parent| parent.run_id) {
         return Err(refused(format!("it is a child of {parent}")).with_hint(format!("`lev rm {parent}` removes both")));
     }
-    if let Some(Member { summary, .. }) = tree.iter().find(|member| is_in_use(world, member)) {
+    if let Some(TreeMember { summary, .. }) = tree.iter().find(|member| is_in_use(world, member)) {
         let who = if summary.run_id == id { "it".into() } else { format!("its child {}", summary.run_id) };
         if summary.status.is_finished() {
             return Err(refused(format!("{who} is taken over")).with_hint("leave `lev takeover` first"));
@@ -52,7 +52,7 @@ pub(crate) async fn erase(world: &Arc<World>, requester: &Requester, request: Er
 pub(crate) async fn prune(world: &Arc<World>, requester: &Requester, request: Prune) -> Result<Erased, Error> {
     requester.require_user("remove runs")?;
     let before = (now_ms() / 1000).saturating_sub_unsigned(request.older_than_secs);
-    let is_old = |it: &Member| it.is_deleted || (it.summary.updated_at <= before && !is_in_use(world, it));
+    let is_old = |it: &TreeMember| it.is_deleted || (it.summary.updated_at <= before && !is_in_use(world, it));
     let old_roots = world.services.store.read(move |journal| Ok(journal.roots_ended(before)?)).await?;
 
     let mut run_ids = Vec::new();
@@ -61,7 +61,7 @@ pub(crate) async fn prune(world: &Arc<World>, requester: &Requester, request: Pr
         let roots = roots.to_vec();
         let read =
             move |journal: &Journal| Ok(roots.iter().map(|root| journal.tree(root)).collect::<Result<_, _>>()?);
-        let mut trees: Vec<Vec<Member>> = world.services.store.read(read).await?;
+        let mut trees: Vec<Vec<TreeMember>> = world.services.store.read(read).await?;
         trees.retain(|tree| tree.iter().all(is_old));
         let gone =
             if request.dry_run { trees.into_iter().flatten().collect() } else { erase_trees(world, trees).await? };
@@ -75,20 +75,20 @@ pub(crate) async fn prune(world: &Arc<World>, requester: &Requester, request: Pr
     }
 }
 
-fn is_in_use(world: &World, Member { summary, is_deleted }: &Member) -> bool {
+fn is_in_use(world: &World, TreeMember { summary, is_deleted }: &TreeMember) -> bool {
     !is_deleted && (!summary.status.is_finished() || world.takeovers.is_taken(&summary.run_id))
 }
 
-fn ids(members: &[Member]) -> impl Iterator<Item = RunId> {
+fn ids(members: &[TreeMember]) -> impl Iterator<Item = RunId> {
     members.iter().map(|member| member.summary.run_id.clone())
 }
 
-fn worktrees(members: &[Member]) -> impl Iterator<Item = Worktree> {
+fn worktrees(members: &[TreeMember]) -> impl Iterator<Item = Worktree> {
     members.iter().filter_map(|member| member.summary.worktree.as_deref().cloned())
 }
 
 /// Deletes and erases each tree that is still unused, and returns the runs that went.
-async fn erase_trees(world: &Arc<World>, trees: Vec<Vec<Member>>) -> Result<Vec<Member>, Error> {
+async fn erase_trees(world: &Arc<World>, trees: Vec<Vec<TreeMember>>) -> Result<Vec<TreeMember>, Error> {
     let mut gone = Vec::new();
     let outcomes = join_all(trees.iter().map(|tree| delete(world, tree))).await;
     for (outcome, tree) in outcomes.into_iter().zip(trees) {
@@ -104,8 +104,8 @@ async fn erase_trees(world: &Arc<World>, trees: Vec<Vec<Member>>) -> Result<Vec<
 }
 
 /// Marks a tree as deleted. It goes from the root down, because a deleted run takes no message, and so cannot come to need its children again.
-async fn delete(world: &Arc<World>, tree: &[Member]) -> Result<(), Error> {
-    for Member { summary, .. } in tree.iter().filter(|member| !member.is_deleted) {
+async fn delete(world: &Arc<World>, tree: &[TreeMember]) -> Result<(), Error> {
+    for TreeMember { summary, .. } in tree.iter().filter(|member| !member.is_deleted) {
         world.execute(&summary.run_id, Command::Delete { as_of: summary.updated_at }).await?;
     }
     Ok(())

@@ -7,7 +7,7 @@ use lev_protocol::{
     Budget, Cancel, Changed, Compact, Configure, Delete, Env, Error, ErrorCode, Health, Message, Options, Pause,
     Prompt, Queued, Resume, RunId,
 };
-use lev_store::Surroundings;
+use lev_store::CallerContext;
 
 use super::{check_key, query};
 use crate::execute::{external, turn_setup};
@@ -22,16 +22,16 @@ pub(crate) async fn message(world: &Arc<World>, requester: &Requester, request: 
     check_key(request.key.as_deref())?;
     let services = &world.services;
     let run_id = services.runs.find(request.run).await?;
-    let surroundings = match requester.require_authority(&services.runs, &run_id).await? {
+    let caller = match requester.require_authority(&services.runs, &run_id).await? {
         // An agent's message carries the environment of that agent's run, and not its command's.
-        Some(ancestor) => Surroundings { mcp_servers: Vec::new(), ..services.store.environment(ancestor).await? },
-        None => Surroundings { env: request.env, mcp_servers: request.mcp_servers },
+        Some(ancestor) => CallerContext { mcp_servers: Vec::new(), ..services.store.environment(ancestor).await? },
+        None => CallerContext { env: request.env, mcp_servers: request.mcp_servers },
     };
 
     let prompt = Prompt { text: request.text, images: request.images };
     let Message { key, inputs, if_working, client_tools, lease_ms, .. } = request;
     let message = lev_core::Message { key, prompt, inputs, deposit: None, if_working, client_tools, lease_ms };
-    let receipt = world.execute(&run_id, Command::Message(message, Arc::new(surroundings))).await?;
+    let receipt = world.execute(&run_id, Command::Message(message, Arc::new(caller))).await?;
     Ok(Queued { run_id, message: receipt.message, status: receipt.status, warnings: receipt.warnings })
 }
 

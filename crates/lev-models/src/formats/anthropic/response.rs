@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::lenient::{self, optional};
-use crate::stream::{BROKEN_OFF, Flow, Piece, Sink, tool_call};
+use crate::stream::{BROKEN_OFF, Flow, ReplyDelta, Sink, tool_call};
 
 /// An event of any type. Each type fills only some of the fields.
 #[derive(Default, Deserialize)]
@@ -115,11 +115,11 @@ impl ReplyBuilder {
         match self.blocks.get_mut(&index) {
             Some(Part::Text(text)) => {
                 text.push_str(delta.text);
-                sink(Piece::Text(delta.text));
+                sink(ReplyDelta::Text(delta.text));
             }
             Some(Part::Thinking { text, signature }) => {
                 text.push_str(delta.thinking);
-                sink(Piece::Thinking(delta.thinking));
+                sink(ReplyDelta::Thinking(delta.thinking));
                 if !delta.signature.is_empty() {
                     signature.get_or_insert_default().push_str(delta.signature);
                 }

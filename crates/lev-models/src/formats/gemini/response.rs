@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::SIGNED_CALLS;
 use crate::lenient::{self, optional};
-use crate::stream::{BROKEN_OFF, Flow, Piece, Sink, tool_call};
+use crate::stream::{BROKEN_OFF, Flow, ReplyDelta, Sink, tool_call};
 
 /// The finish reasons that mean a refusal. Each may also come with `IMAGE_` before it.
 const REFUSALS: &[&str] = &["SAFETY", "RECITATION", "LANGUAGE", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII"];
@@ -139,13 +139,13 @@ impl ReplyBuilder {
     fn add_text(&mut self, part: &ContentPart<'_>, sink: Sink<'_>) {
         let may_append = part.thought_signature.is_empty();
         if part.thought {
-            sink(Piece::Thinking(part.text));
+            sink(ReplyDelta::Thinking(part.text));
             match self.parts.last_mut() {
                 Some(Part::Thinking { text, .. }) if may_append => text.push_str(part.text),
                 _ => self.parts.push(Part::Thinking { text: part.text.into(), signature: None }),
             }
         } else {
-            sink(Piece::Text(part.text));
+            sink(ReplyDelta::Text(part.text));
             match self.parts.last_mut() {
                 Some(Part::Text(text)) if may_append => text.push_str(part.text),
                 _ => self.parts.push(Part::Text(part.text.into())),

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::lenient;
-use crate::stream::{BROKEN_OFF, Flow, Piece, Sink, tool_call};
+use crate::stream::{BROKEN_OFF, Flow, ReplyDelta, Sink, tool_call};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -73,11 +73,11 @@ impl ReplyBuilder {
     fn add_message(&mut self, message: Message<'_>, sink: Sink<'_>) {
         if !message.thinking.is_empty() {
             self.thinking.push_str(message.thinking);
-            sink(Piece::Thinking(message.thinking));
+            sink(ReplyDelta::Thinking(message.thinking));
         }
         if !message.content.is_empty() {
             self.text.push_str(message.content);
-            sink(Piece::Text(message.content));
+            sink(ReplyDelta::Text(message.content));
         }
         for WholeCall { id, function } in message.tool_calls {
             let arguments = if function.arguments.is_null() { String::new() } else { function.arguments.to_string() };

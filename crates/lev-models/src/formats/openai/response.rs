@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::lenient::{self, optional};
-use crate::stream::{BROKEN_OFF, Flow, Piece, Sink, tool_call};
+use crate::stream::{BROKEN_OFF, Flow, ReplyDelta, Sink, tool_call};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -191,10 +191,10 @@ impl ReplyBuilder {
         }
         if is_thinking {
             self.thinking.push_str(text);
-            sink(Piece::Thinking(text));
+            sink(ReplyDelta::Thinking(text));
         } else {
             self.text.push_str(text);
-            sink(Piece::Text(text));
+            sink(ReplyDelta::Text(text));
         }
     }
 

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::formats::openai::CacheCounts;
 use crate::lenient::{self, optional};
-use crate::stream::{BROKEN_OFF, Flow, Piece, Sink, json_to_text, tool_call};
+use crate::stream::{BROKEN_OFF, Flow, ReplyDelta, Sink, json_to_text, tool_call};
 
 /// An event of any type. Each type fills only some of the fields.
 #[derive(Default, Deserialize)]
@@ -92,10 +92,10 @@ impl ReplyBuilder {
         match kind {
             "output_text.delta" | "refusal.delta" => {
                 self.open_text.push_str(event.delta);
-                sink(Piece::Text(event.delta));
+                sink(ReplyDelta::Text(event.delta));
             }
-            "reasoning_summary_text.delta" | "reasoning_text.delta" => sink(Piece::Thinking(event.delta)),
-            "reasoning_summary_part.added" if event.summary_index > 0 => sink(Piece::Thinking("\n\n")),
+            "reasoning_summary_text.delta" | "reasoning_text.delta" => sink(ReplyDelta::Thinking(event.delta)),
+            "reasoning_summary_part.added" if event.summary_index > 0 => sink(ReplyDelta::Thinking("\n\n")),
             "output_item.done" => self.add_item(event.item),
             "completed" | "incomplete" => {
                 let is_incomplete = kind == "incomplete" || event.response.status == "incomplete";

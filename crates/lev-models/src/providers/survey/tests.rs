@@ -86,7 +86,10 @@ async fn each_provider_is_asked_in_its_own_way_and_all_at_once() {
     assert_eq!(models(&reports["openai"]), [("gpt-5-mini", 272_000, Some(0.25))]);
     assert_eq!(models(&reports["ollama"]), [("a:latest", 32768, Some(0.0)), ("b", 4096, Some(0.0))]);
     assert_eq!(reports["ollama"].fix.as_deref(), Some("update Ollama to 0.13 or later"));
-    assert_eq!([reports["ollama"].state, reports["llama-server"].state], [Reach::Reachable, Reach::Failed]);
+    assert_eq!(
+        [reports["ollama"].state, reports["llama-server"].state],
+        [Reachability::Reachable, Reachability::Failed]
+    );
     assert_eq!(
         serde_json::to_value(&reports["openrouter"]).unwrap(),
         json!({
@@ -117,7 +120,7 @@ async fn each_failure_comes_with_its_fix_and_without_a_credential() {
     config.default_provider = Some("nobody".into());
     let reports = survey(&config).await;
     let fixes = ["openrouter", "google", "site", "odd", "nobody"].map(|name| {
-        assert_eq!(reports[name].state, Reach::Failed, "{name}");
+        assert_eq!(reports[name].state, Reachability::Failed, "{name}");
         reports[name].fix.clone().unwrap()
     });
     assert_eq!(
@@ -130,7 +133,10 @@ async fn each_failure_comes_with_its_fix_and_without_a_credential() {
             "check default_provider and provider_order in config.toml",
         ]
     );
-    assert_eq!((reports["quiet"].state, models(&reports["quiet"])), (Reach::Reachable, vec![("m", 128_000, None)]));
+    assert_eq!(
+        (reports["quiet"].state, models(&reports["quiet"])),
+        (Reachability::Reachable, vec![("m", 128_000, None)])
+    );
     let shown = format!("{reports:?}");
     assert!(!shown.contains("password") && !shown.contains("made-up-key"), "{shown}");
 }

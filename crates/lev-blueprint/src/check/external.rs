@@ -8,7 +8,7 @@ use crate::locate::best_match;
 use crate::{Blueprint, Code, Finding, Installed, Script, Severity};
 
 /// What the caller lends to [`examine_with`](crate::examine_with).
-pub struct Probes<'a> {
+pub struct ExternalChecks<'a> {
     /// Compiles a script. Its error starts with the file and line.
     pub script: fn(&Script) -> Result<(), String>,
     /// Compiles a JSON Schema.
@@ -17,7 +17,7 @@ pub struct Probes<'a> {
     pub agents: &'a [Installed],
 }
 
-impl Probes<'_> {
+impl ExternalChecks<'_> {
     /// Compiles the blueprint's scripts. One that nothing uses harms no run, so its fault is only a warning.
     pub(crate) fn script_findings(&self, blueprint: &Blueprint) -> Vec<Finding> {
         let mut findings = Vec::new();
@@ -33,18 +33,18 @@ impl Probes<'_> {
 
 impl Checker<'_> {
     /// Checks the schemas and the workers of a blueprint that has been normalised.
-    pub fn probe(&mut self, blueprint: &Blueprint, probes: &Probes<'_>) {
-        self.output_schema(&["agent"], &blueprint.agent.output, probes);
+    pub fn check_external(&mut self, blueprint: &Blueprint, external: &ExternalChecks<'_>) {
+        self.output_schema(&["agent"], &blueprint.agent.output, external);
         for (name, stage) in &blueprint.stages {
-            self.output_schema(&["stages", name], &stage.output, probes);
+            self.output_schema(&["stages", name], &stage.output, external);
         }
 
         for (name, stage) in &blueprint.stages {
             if let Some(worker) = &stage.worker_agent {
-                self.worker_agent(name, worker, probes.agents);
+                self.worker_agent(name, worker, external.agents);
             }
             if let Some(query) = &stage.worker_query
-                && best_match(query, probes.agents).is_none()
+                && best_match(query, external.agents).is_none()
             {
                 let message = format!("no agent here has `{query}` in its name or description");
                 let finding = Finding::warning(Code::UnknownAgent, message).with_fix("install one with `lev add`");
@@ -53,9 +53,9 @@ impl Checker<'_> {
         }
     }
 
-    fn output_schema(&mut self, table: &KeyPath<'_>, output: &OutputSpec, probes: &Probes<'_>) {
+    fn output_schema(&mut self, table: &KeyPath<'_>, output: &OutputSpec, external: &ExternalChecks<'_>) {
         if let Some(schema) = &output.schema
-            && let Err(why) = (probes.schema)(schema)
+            && let Err(why) = (external.schema)(schema)
         {
             let fix = "write a JSON Schema that refers to nothing outside itself";
             self.report(&join(table, &["output", "schema"]), Finding::error(Code::BadSchema, why).with_fix(fix));
