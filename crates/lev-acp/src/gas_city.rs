@@ -31,7 +31,7 @@ pub(crate) struct Identity {
 
 fn digest(parts: &impl serde::Serialize) -> String {
     let json = serde_json::to_vec(parts).unwrap_or_default();
-    Sha256::digest(json)[..12].iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(&Sha256::digest(json)[..12])
 }
 
 /// Whether the run's blueprint has been edited since the run began.

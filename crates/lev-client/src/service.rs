@@ -71,8 +71,7 @@ fn name_stem(user_folder: &Path, home: &Home) -> String {
         return "lev".into();
     }
     let digest = Sha256::digest(path.as_os_str().as_encoded_bytes());
-    let hex: String = digest[..4].iter().map(|byte| format!("{byte:02x}")).collect();
-    format!("lev-{hex}")
+    format!("lev-{}", hex::encode(&digest[..4]))
 }
 
 impl Service {

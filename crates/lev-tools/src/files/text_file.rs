@@ -30,7 +30,7 @@ pub(crate) fn decoded(file: impl Read) -> impl Read {
 
 /// A hash that identifies a text. It is stored, so it must be the same in every release.
 pub(crate) fn version(text: &[u8]) -> String {
-    Sha256::digest(text)[..16].iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(&Sha256::digest(text)[..16])
 }
 
 fn invalid(why: &str) -> io::Error {

@@ -156,7 +156,7 @@ fn copy(opened: &CheckedArtifact, folder: &Path) -> io::Result<Artifact> {
     if size > MAX_ARTIFACT_BYTES {
         return Err(io::Error::other(TOO_LARGE));
     }
-    let sha256: String = Sha256::digest(&bytes).iter().map(|byte| format!("{byte:02x}")).collect();
+    let sha256 = hex::encode(Sha256::digest(&bytes));
 
     let subfolder = folder.join(&sha256);
     let path = subfolder.join(&opened.file_name);
