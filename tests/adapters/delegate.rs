@@ -43,6 +43,27 @@ fn the_approval_shows_the_command_and_the_handle_continues_the_conversation() {
 }
 
 #[test]
+fn what_the_user_has_declined_for_the_run_is_refused_to_a_delegate_even_under_yolo() {
+    let w = World::with_replies([
+        vec![call("shell", json!({"command": "echo hi > mine.txt"}))],
+        vec![call("shell", json!({"command": "make"}))],
+        vec![delegate(json!({"agent": "claude"}))],
+        done(),
+    ]);
+    stand_in(&w, "claude", "", ASKS);
+    let run = w.run(&[]);
+    let for_good = json!({"type": "deny", "scope": "run"});
+    w.control().ok(json!({"op": "respond", "request": w.request(&run, 0), "answer": for_good}));
+    let second = w.request(&run, 1);
+    w.control().ok(json!({"op": "configure", "run": run, "mode": "yolo"}));
+    w.ok(&["respond", &second, "--deny"]);
+    w.completes(&run);
+
+    assert_has(&lines(&w, "args")[0], "--permission-mode manual");
+    assert_has(&lines(&w, "heard")[1], "the user has declined `echo …` for the rest of this run");
+}
+
+#[test]
 fn only_installed_agents_are_offered_and_bad_calls_start_nothing() {
     let bad = [
         (json!({"agent": "amp"}), "not an installed agent"),

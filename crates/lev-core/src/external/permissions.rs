@@ -6,7 +6,7 @@ use lev_blueprint::tools::{EDIT_FILE, Policy, READ_FILE, SHELL, WEB_FETCH, WEB_S
 use lev_protocol::{CallKind, Grant, RunMode};
 
 use super::{Ask, Decision};
-use crate::permissions::judge::{Proposal, Requirement, Verdict, not_permitted, unattended};
+use crate::permissions::judge::{Proposal, Requirement, Verdict, declined_for_good, not_permitted, unattended};
 use crate::{AgentAccess, AgentStart, Run};
 
 /// What an agent uses without asking when it has full permissions.
@@ -52,11 +52,16 @@ impl Run {
     pub fn agent_access(&self) -> AgentAccess {
         match self.mode() {
             RunMode::Plan => AgentAccess::Plan,
-            RunMode::Yolo if self.first_ruled_out(TOOLS_THAT_ACT).is_none() && self.launch().always_ask.is_empty() => {
-                AgentAccess::Full
-            }
+            RunMode::Yolo if !self.restricts_any_action() => AgentAccess::Full,
             RunMode::Yolo | RunMode::Ask | RunMode::Auto => AgentAccess::Ask,
         }
+    }
+
+    /// Whether the user has set any limit that an agent with full permissions would pass unseen.
+    fn restricts_any_action(&self) -> bool {
+        self.first_ruled_out(TOOLS_THAT_ACT).is_some()
+            || self.rules().declined_command().is_some()
+            || !self.launch().always_ask.is_empty()
     }
 
     /// Whether the agent must be started without its shell tool, because it does not ask about every command.
@@ -75,6 +80,11 @@ impl Run {
             && let Some(tool) = self.first_ruled_out(TOOLS_THAT_ACT)
         {
             return Err(format!("{}, and {agent} never asks; use an agent that does", not_permitted(tool)));
+        }
+        if start.is_unguarded
+            && let Some(declined) = self.rules().declined_command()
+        {
+            return Err(format!("{}, and {agent} never asks; use an agent that does", declined_for_good(&declined)));
         }
         let mut used_unasked = TOOLS_THAT_READ.to_vec();
         // An agent that cannot ask has no switch for the web.
@@ -153,7 +163,7 @@ impl Run {
         Proposal {
             only_reads: ask.is_start() || matches!(call.preview.kind, CallKind::Read | CallKind::Search),
             counterparts: ask.counterparts(),
-            kinds: ask.grant().into_iter().collect(),
+            kinds: ask.grant().into_iter().chain(call.kinds.iter().cloned()).collect(),
             redirects: call.redirects,
             outside,
             caution: call.caution.as_deref(),

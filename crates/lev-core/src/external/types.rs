@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use lev_protocol::{CallId, CallPreview, CallResult, PlanStep, Usage};
+use lev_protocol::{CallId, CallPreview, CallResult, Grant, PlanStep, Usage};
 use serde::{Deserialize, Serialize};
 
 /// Which agent takes a run's turns, and how. It is what `--via` and its flags say.
@@ -46,6 +46,9 @@ pub struct AgentCall {
     /// Why it needs an approval of its own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub caution: Option<String>,
+    /// The kinds of call that a command belongs to, which the user may have declined for good.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub kinds: Vec<Grant>,
 }
 
 /// One thing that another agent has said or done, in a form that belongs to none of them.

@@ -59,6 +59,10 @@ pub(crate) fn not_permitted(tool: &str) -> String {
     format!("{tool} is not permitted in this run")
 }
 
+pub(crate) fn declined_for_good(kind: &Grant) -> String {
+    format!("the user has declined {kind} for the rest of this run")
+}
+
 impl Rules<'_> {
     /// Why the call must not run, even if a person has approved it.
     pub fn prohibition(&self, call: &Proposal<'_>) -> Option<String> {
@@ -69,7 +73,7 @@ impl Rules<'_> {
             return Some(not_permitted(tool));
         }
         if let Some(refused) = call.kinds.iter().find(|kind| self.permissions.is_refused(kind)) {
-            return Some(format!("the user has declined {refused} for the rest of this run"));
+            return Some(declined_for_good(refused));
         }
         if call.redirects && self.policy(WRITE_FILE) == Policy::Deny {
             return Some("this command redirects into a file, and writing files is not permitted".into());

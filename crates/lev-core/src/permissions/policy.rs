@@ -71,6 +71,11 @@ impl Rules<'_> {
         self.policy(tool) == Policy::Deny || self.permissions.is_refused(&Grant::Tool(tool.to_owned()))
     }
 
+    /// A kind of command that the user has declined for the rest of the run, if there is one.
+    pub fn declined_command(&self) -> Option<Grant> {
+        self.permissions.refusals.iter().find(|refusal| !matches!(refusal, Grant::Tool(_))).cloned()
+    }
+
     /// Whether the run was launched with the rule that every call of this tool asks.
     pub fn always_asks(&self, tool: &str) -> bool {
         let sibling = tools::sibling_of(tool);

@@ -31,6 +31,11 @@ fn always_asking(tool: &str) -> Setup {
     other().launch(json!({"always_ask": [tool]}))
 }
 
+/// The user has declined every `rm` for good, in this run or in one above it.
+fn declining_rm() -> Setup {
+    other().launch(json!({"refusals": [{"program": "rm"}]}))
+}
+
 fn make() -> Value {
     agent_command("make")
 }
@@ -64,6 +69,7 @@ fn the_agent_has_full_access_only_in_a_yolo_run_that_restricts_nothing() {
         (denying("web_search").yolo(), "Ask"),
         (always_asking("shell").yolo(), "Ask"),
         (other().yolo().launch(json!({"refusals": [{"tool": "write_file"}]})), "Ask"),
+        (declining_rm().yolo(), "Ask"),
     ];
     for (row, (setup, access)) in cases.into_iter().enumerate() {
         assert_eq!(setup.start().agent_access(), access, "in row {row}");
@@ -103,6 +109,23 @@ fn an_agent_that_would_ignore_a_denial_is_not_started() {
         silent_agent_ready(),
         &["turn_ended reason=failed: web_search is not permitted in this run, and other does that without \
              asking; use one of lev's own agents, or lift the rule under [agent_tool_permissions.other]"],
+    );
+}
+
+#[test]
+fn a_command_that_the_user_has_declined_for_good_is_refused_to_the_agent() {
+    const DECLINED: &str = "[denied] the user has declined `rm …` for the rest of this run";
+    let removal = || with(agent_command("rm a"), json!({"kinds": [{"program": "rm"}]}));
+    check_questions([
+        (declining_rm(), removal(), DECLINED),
+        (declining_rm().yolo(), removal(), DECLINED),
+        (declining_rm().policy("shell", "allow"), removal(), DECLINED),
+        (declining_rm().yolo(), make(), "runs"),
+    ]);
+    declining_rm().yolo().start().check(
+        unguarded_agent_ready(),
+        &["turn_ended reason=failed: the user has declined `rm …` for the rest of this run, and other never asks; use \
+           an agent that does"],
     );
 }
 

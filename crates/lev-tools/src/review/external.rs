@@ -26,6 +26,7 @@ pub fn review_external_call(workspace: &Workspace, call: &mut AgentCall) {
     if call.preview.kind == CallKind::Execute {
         let analysis = shell::analyse(workspace, &call.preview.title);
         call.caution = caution::of_command(workspace, &analysis);
+        call.kinds = analysis.line.kinds();
         call.redirects = analysis.line.writes;
         places.extend(analysis.redirects);
     }
