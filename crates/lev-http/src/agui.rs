@@ -8,13 +8,13 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::Shared;
-use crate::approvals::{Decision, Verdict, approval_not_found};
+use crate::approvals::{Decision, DecisionKind, approval_not_found};
 use crate::callers::Caller;
 use crate::extract::{self, Body};
-use crate::messages::{self, Role, Said, Tool, add_paragraph, check_id, require_words};
+use crate::messages::{self, ClientMessage, Role, Tool, add_paragraph, check_id, require_content};
 use crate::refusal::{Code, Handled, Refusal, quoted};
-use crate::session::{Session, Start};
-use crate::threads::Wishes;
+use crate::session::{StreamStart, ThreadSession};
+use crate::threads::ThreadOptions;
 
 /// Each costs a request to the daemon.
 const MAX_NEW_MESSAGES: usize = 100;
@@ -25,24 +25,26 @@ pub struct RunAgentInput {
     thread_id: String,
     run_id: String,
     /// The whole history.
-    messages: Vec<Said>,
+    messages: Vec<ClientMessage>,
     tools: Option<Vec<Tool>>,
-    context: Option<Vec<Context>>,
+    context: Option<Vec<ContextEntry>>,
     /// Its `workdir` is a folder inside the server's `--workdir`, for a new thread.
     #[serde(default)]
     forwarded_props: Value,
-    resume: Option<Vec<Resume>>,
+    resume: Option<Vec<ResumeEntry>>,
 }
 
 #[derive(Deserialize, JsonSchema)]
-struct Context {
+#[serde(expecting = "struct Context")]
+struct ContextEntry {
     description: String,
     value: String,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-struct Resume {
+#[serde(expecting = "struct Resume")]
+struct ResumeEntry {
     interrupt_id: String,
     status: ResumeStatus,
     payload: Option<Payload>,
@@ -63,7 +65,7 @@ struct Payload {
     comment: Option<String>,
 }
 
-impl Resume {
+impl ResumeEntry {
     fn decision(&self) -> Result<Decision, Refusal> {
         let approved = match self.payload.as_ref().and_then(|it| it.approved) {
             _ if self.status == ResumeStatus::Cancelled => false,
@@ -71,36 +73,36 @@ impl Resume {
             None => return Err(Refusal::bad("a resolved interrupt needs a `payload` with `approved`")),
         };
         let comment = self.payload.as_ref().and_then(|it| it.comment.clone());
-        Ok(Decision { decision: if approved { Verdict::Approve } else { Verdict::Reject }, comment })
+        Ok(Decision { decision: if approved { DecisionKind::Approve } else { DecisionKind::Reject }, comment })
     }
 }
 
 impl RunAgentInput {
     /// What follows the agent's last message. All before it, the agent has seen.
-    fn tail(&self) -> &[Said] {
+    fn tail(&self) -> &[ClientMessage] {
         &self.messages[self.messages.iter().rposition(|it| it.role == Role::Assistant).map_or(0, |last| last + 1)..]
     }
 
-    fn prompt<'a>(&self, said: impl IntoIterator<Item = &'a Said>) -> Result<Prompt, Refusal> {
-        let mut prompt = require_words(messages::join(said)?)?;
-        for Context { description, value } in self.context.iter().flatten() {
+    fn prompt<'a>(&self, message: impl IntoIterator<Item = &'a ClientMessage>) -> Result<Prompt, Refusal> {
+        let mut prompt = require_content(messages::join(message)?)?;
+        for ContextEntry { description, value } in self.context.iter().flatten() {
             add_paragraph(&mut prompt.text, &format!("<context>\n{description}: {value}\n</context>"));
         }
         Ok(prompt)
     }
 
     /// For a thread's first turn, which gets the history that the client brings along.
-    fn opening(&self) -> Result<Prompt, Refusal> {
+    fn first_prompt(&self) -> Result<Prompt, Refusal> {
         self.prompt(self.messages.iter().filter(|it| !matches!(it.role, Role::Activity | Role::Reasoning)))
     }
 }
 
-fn id_of(said: &Said) -> Result<&str, Refusal> {
-    check_id(said.id.as_deref().ok_or_else(|| Refusal::bad("every message needs an `id`"))?)
+fn id_of(message: &ClientMessage) -> Result<&str, Refusal> {
+    check_id(message.id.as_deref().ok_or_else(|| Refusal::bad("every message needs an `id`"))?)
 }
 
 pub async fn run(app: Shared, caller: Caller, Body(mut body): Body<Value>) -> Handled {
-    let mut input = RunAgentInput::deserialize(&body).map_err(|error| extract::unfit_body(&error))?;
+    let mut input = RunAgentInput::deserialize(&body).map_err(|error| extract::bad_body(&error))?;
     let tools = messages::client_tools(input.tools.take())?;
     let stream = app.streams.reserve()?;
     let inputs: Vec<_> = input.tail().iter().filter(|it| it.is_input()).collect();
@@ -109,23 +111,27 @@ pub async fn run(app: Shared, caller: Caller, Body(mut body): Body<Value>) -> Ha
     }
     inputs.iter().try_for_each(|it| id_of(it).map(drop))?;
     let mut session = if last_of_user(&inputs).is_none() {
-        Session::find(&app, &caller, &input.thread_id).await?
+        ThreadSession::find(&app, &caller, &input.thread_id).await?
     } else {
         input.prompt(inputs.iter().copied())?;
         let workdir = input.forwarded_props["workdir"].as_str().map(str::to_owned);
-        Session::find_or_make(&app, &caller, &Wishes { id: Some(input.thread_id.clone()), workdir, model: None })
-            .await?
+        ThreadSession::find_or_create(
+            &app,
+            &caller,
+            &ThreadOptions { id: Some(input.thread_id.clone()), workdir, model: None },
+        )
+        .await?
     };
     session.thread.require_owner(&caller)?;
-    match take(&mut session, &input, &inputs, tools).await {
-        Ok(mut taken) => {
+    match accept(&mut session, &input, &inputs, tools).await {
+        Ok(mut accepted) => {
             let resumes_a_call = input.resume.is_some_and(|it| !it.is_empty())
                 && body["messages"].as_array().is_some_and(|all| all.iter().any(|it| it["toolCalls"].is_array()));
-            taken.snapshot = resumes_a_call.then(|| body["messages"].take());
-            Ok(stream.open(|sink| events::tell(session, input.run_id, taken, sink)))
+            accepted.snapshot = resumes_a_call.then(|| body["messages"].take());
+            Ok(stream.open(|sink| events::stream_turn(session, input.run_id, accepted, sink)))
         }
         Err(refusal) => {
-            session.undo().await;
+            session.delete_if_unused().await;
             Err(refusal)
         }
     }
@@ -133,7 +139,7 @@ pub async fn run(app: Shared, caller: Caller, Body(mut body): Body<Value>) -> Ha
 
 /// What a request turned out to hold.
 #[derive(Default)]
-struct Taken {
+struct AcceptedInput {
     /// Calls whose results the client has already.
     known_results: Vec<String>,
     /// Custom events, as name and value, for results and answers that came too late to be used.
@@ -142,26 +148,26 @@ struct Taken {
     snapshot: Option<Value>,
 }
 
-async fn take(
-    session: &mut Session,
+async fn accept(
+    session: &mut ThreadSession,
     input: &RunAgentInput,
-    inputs: &[&Said],
+    inputs: &[&ClientMessage],
     tools: Vec<ClientTool>,
-) -> Result<Taken, Refusal> {
-    let mut taken = Taken::default();
+) -> Result<AcceptedInput, Refusal> {
+    let mut accepted = AcceptedInput::default();
     let (mut results, mut decisions) = (Vec::new(), Vec::<(&str, Decision)>::new());
     let mut settled = None;
     for (call, answer) in messages::results(input.tail())? {
-        taken.known_results.push(call.to_owned());
+        accepted.known_results.push(call.to_owned());
         let Some(request) = session.history.client_call(call) else { continue };
         match &request.settled {
-            None => results.push((request.asked.id.clone(), answer)),
+            None => results.push((request.interaction.id.clone(), answer)),
             Some(how) => {
                 // The message stays in the client's history, so a refusal would block the thread for good.
                 if !matches!(how, Settlement::Answered { .. }) {
-                    taken.unused.push(("lev.tool_call_expired", json!({"toolCallId": call})));
+                    accepted.unused.push(("lev.tool_call_expired", json!({"toolCallId": call})));
                 }
-                settled = Some(request.asked.id.clone());
+                settled = Some(request.interaction.id.clone());
             }
         }
     }
@@ -170,8 +176,8 @@ async fn take(
         let request = session.history.request(id).ok_or_else(|| approval_not_found(id))?;
         // A client cannot go on until it has answered, so an answer that comes second is no error.
         if request.settled.is_some() {
-            settled = Some(request.asked.id.clone());
-            taken
+            settled = Some(request.interaction.id.clone());
+            accepted
                 .unused
                 .push(("lev.already_settled", json!({"interruptId": id, "approval": session.approval(request)})));
         } else if decisions.iter().any(|(earlier, _)| *earlier == id) {
@@ -195,27 +201,30 @@ async fn take(
         }
     } else if id.is_some() {
         let is_first = session.history.turns.is_empty();
-        let prompt = if is_first { input.opening()? } else { input.prompt(new.iter().copied())? };
+        let prompt = if is_first { input.first_prompt()? } else { input.prompt(new.iter().copied())? };
         session.start_turn(id, prompt, tools).await?;
     } else if let Some(request) = settled {
-        session.start_at(Start::Settled(request)).await?;
+        session.start_at(StreamStart::Settled(request)).await?;
     } else if let Some(turn) = session.history.turns.last().filter(|_| last_of_user(inputs).is_some()) {
         // The client has no reply to its last message, so it lost the stream.
-        session.start_at(Start::Message(turn.message)).await?;
+        session.start_at(StreamStart::Message(turn.message)).await?;
     }
-    Ok(taken)
+    Ok(accepted)
 }
 
 /// Messages that arrive together are stored as one, under its id. Clients resend a system message under one id in
 /// every run, so that says nothing of what is new.
-fn last_of_user<'a>(inputs: &[&'a Said]) -> Option<&'a Said> {
+fn last_of_user<'a>(inputs: &[&'a ClientMessage]) -> Option<&'a ClientMessage> {
     inputs.iter().rfind(|it| it.role == Role::User).copied()
 }
 
-async fn new_inputs<'a, 'b>(session: &mut Session, inputs: &'a [&'b Said]) -> Result<&'a [&'b Said], Refusal> {
+async fn new_inputs<'a, 'b>(
+    session: &mut ThreadSession,
+    inputs: &'a [&'b ClientMessage],
+) -> Result<&'a [&'b ClientMessage], Refusal> {
     if !session.history.turns.is_empty() {
-        for (position, said) in inputs.iter().enumerate().rev() {
-            if said.role == Role::User && session.has_message(id_of(said)?).await? {
+        for (position, message) in inputs.iter().enumerate().rev() {
+            if message.role == Role::User && session.has_message(id_of(message)?).await? {
                 return Ok(&inputs[position + 1..]);
             }
         }

@@ -10,24 +10,24 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::history::Request;
+use crate::history::ThreadRequest;
 use crate::json::{timestamp, without_nulls};
 use crate::refusal::{Code, Refusal, quoted};
-use crate::session::Session;
+use crate::session::ThreadSession;
 
 /// The request to start another agent that will not ask about what it does.
 const START_AGENT: &str = "start_agent";
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Verdict {
+pub enum DecisionKind {
     Approve,
     Reject,
 }
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Decision {
-    pub decision: Verdict,
+    pub decision: DecisionKind,
     /// The reason for a rejection, which the model is told. With `approve`, the answer to a question.
     pub comment: Option<String>,
 }
@@ -36,30 +36,32 @@ impl Decision {
     fn into_answer(self, kind: InteractionKind) -> Answer {
         use InteractionKind::{EditText, FreeText, MultipleChoice};
         match (self.decision, self.comment.filter(|it| !it.trim().is_empty())) {
-            (Verdict::Reject, feedback) => Answer::Deny { feedback, scope: Scope::Once },
-            (Verdict::Approve, Some(text)) if matches!(kind, FreeText | MultipleChoice | EditText) => {
+            (DecisionKind::Reject, feedback) => Answer::Deny { feedback, scope: Scope::Once },
+            (DecisionKind::Approve, Some(text)) if matches!(kind, FreeText | MultipleChoice | EditText) => {
                 Answer::Text { text }
             }
-            (Verdict::Approve, _) => Answer::Approve { scope: Scope::Once },
+            (DecisionKind::Approve, _) => Answer::Approve { scope: Scope::Once },
         }
     }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Standing {
+pub enum ApprovalStatus {
     Pending,
     Approved,
     Rejected,
     Expired,
 }
 
-pub fn standing(request: &Request) -> Standing {
+pub fn approval_status(request: &ThreadRequest) -> ApprovalStatus {
     match &request.settled {
-        None => Standing::Pending,
-        Some(Settlement::Answered { answer: Answer::Deny { .. }, .. } | Settlement::Cancelled) => Standing::Rejected,
-        Some(Settlement::Answered { .. }) => Standing::Approved,
-        Some(Settlement::Expired) => Standing::Expired,
+        None => ApprovalStatus::Pending,
+        Some(Settlement::Answered { answer: Answer::Deny { .. }, .. } | Settlement::Cancelled) => {
+            ApprovalStatus::Rejected
+        }
+        Some(Settlement::Answered { .. }) => ApprovalStatus::Approved,
+        Some(Settlement::Expired) => ApprovalStatus::Expired,
     }
 }
 
@@ -82,7 +84,7 @@ fn counterparts(request: &Interaction) -> Vec<&'static str> {
     }
 }
 
-impl Session {
+impl ThreadSession {
     /// The roles of which one must approve. With none, the thread's owner decides.
     fn roles_for(&self, request: &Interaction) -> &[String] {
         let rules = &self.app.config.approvals;
@@ -97,41 +99,42 @@ impl Session {
         self.roles_for(request).iter().any(|role| self.caller.roles.contains(role))
     }
 
-    pub fn may_see(&self, request: &Request) -> bool {
-        !request.is_clients() && (self.thread.is_visible_to(&self.caller) || self.holds_role_for(&request.asked))
+    pub fn may_see(&self, request: &ThreadRequest) -> bool {
+        !request.is_client_tool()
+            && (self.thread.is_visible_to(&self.caller) || self.holds_role_for(&request.interaction))
     }
 
-    pub fn approval(&self, request: &Request) -> Value {
-        let asked = &request.asked;
-        let mut approvers: Vec<_> = self.roles_for(asked).iter().map(|role| format!("role:{role}")).collect();
+    pub fn approval(&self, request: &ThreadRequest) -> Value {
+        let interaction = &request.interaction;
+        let mut approvers: Vec<_> = self.roles_for(interaction).iter().map(|role| format!("role:{role}")).collect();
         if approvers.is_empty() {
             approvers.push("requester".into());
         }
-        let name = if asked.is_checkpoint() { "checkpoint" } else { &asked.tool };
+        let name = if interaction.is_checkpoint() { "checkpoint" } else { &interaction.tool };
         let decided_by = match &request.settled {
             Some(Settlement::Answered { by, .. }) => Some(by),
             Some(Settlement::Expired | Settlement::Cancelled) | None => None,
         };
         without_nulls(json!({
-            "approval_id": asked.id, "thread_id": self.thread.id, "run_id": asked.run_id, "status": standing(request),
-            "kind": asked.kind, "api": "lev", "method": "TOOL", "path": name, "operation_id": name,
-            "body": if asked.is_checkpoint() { json!({"document": asked.body}) } else { asked.arguments.clone() },
-            "reason": lev_protocol::text::inert(&asked.prompt),
-            "options": Some(&asked.options).filter(|it| !it.is_empty()),
-            "tool_call_id": self.history.call_of(asked),
+            "approval_id": interaction.id, "thread_id": self.thread.id, "run_id": interaction.run_id, "status": approval_status(request),
+            "kind": interaction.kind, "api": "lev", "method": "TOOL", "path": name, "operation_id": name,
+            "body": if interaction.is_checkpoint() { json!({"document": interaction.body}) } else { interaction.arguments.clone() },
+            "reason": lev_protocol::text::inert(&interaction.prompt),
+            "options": Some(&interaction.options).filter(|it| !it.is_empty()),
+            "tool_call_id": self.history.call_of(interaction),
             "requester": self.thread.owner, "approvers": approvers, "decided_by": decided_by,
-            "created_at": timestamp(request.opened_at_ms), "expires_at": asked.expires_at_ms.map(timestamp),
+            "created_at": timestamp(request.opened_at_ms), "expires_at": interaction.expires_at_ms.map(timestamp),
         }))
     }
 
     /// Null for a request that the caller may not see.
-    pub fn approval_of(&self, asked: &Interaction) -> Value {
-        let request = self.history.request(asked.id.as_str()).filter(|it| self.may_see(it));
+    pub fn approval_of(&self, interaction: &Interaction) -> Value {
+        let request = self.history.request(interaction.id.as_str()).filter(|it| self.may_see(it));
         request.map_or(Value::Null, |it| self.approval(it))
     }
 
     /// The request, if the caller may make this decision on it now.
-    pub fn check_decision(&self, id: &str, verdict: Verdict) -> Result<&Interaction, Refusal> {
+    pub fn check_decision(&self, id: &str, verdict: DecisionKind) -> Result<&Interaction, Refusal> {
         let request = self.history.request(id).filter(|it| self.may_see(it)).ok_or_else(|| approval_not_found(id))?;
         match &request.settled {
             Some(Settlement::Expired) => {
@@ -141,21 +144,21 @@ impl Session {
             Some(how) => return Err(Refusal::new(Code::ApprovalNotPending, format!("it was already {how}"))),
             None => {}
         }
-        let (asked, is_owner) = (&request.asked, self.thread.is_owned_by(&self.caller));
-        let why = match self.roles_for(asked) {
+        let (interaction, is_owner) = (&request.interaction, self.thread.is_owned_by(&self.caller));
+        let why = match self.roles_for(interaction) {
             // Whoever asked for a call can always do without it.
-            _ if is_owner && verdict == Verdict::Reject => return Ok(asked),
-            [] if is_owner => return self.thread.check_rights(&self.app).map(|()| asked),
+            _ if is_owner && verdict == DecisionKind::Reject => return Ok(interaction),
+            [] if is_owner => return self.thread.check_rights(&self.app).map(|()| interaction),
             [] => format!("only `{}`, who owns the thread, can decide this", self.thread.owner),
-            _ if !is_owner && self.holds_role_for(asked) => return Ok(asked),
+            _ if !is_owner && self.holds_role_for(interaction) => return Ok(interaction),
             roles => format!("this needs someone other than the requester, with the role {}", roles.join(" or ")),
         };
         Err(Refusal::new(Code::NotAnApprover, why))
     }
 
     pub async fn decide(&mut self, id: &str, decision: Decision) -> Result<(), Refusal> {
-        let asked = self.check_decision(id, decision.decision)?;
-        let (id, answer) = (asked.id.clone(), decision.into_answer(asked.kind));
+        let interaction = self.check_decision(id, decision.decision)?;
+        let (id, answer) = (interaction.id.clone(), decision.into_answer(interaction.kind));
         self.respond(&id, answer).await
     }
 }

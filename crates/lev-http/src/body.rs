@@ -14,7 +14,7 @@ use crate::refusal::{Code, Refusal};
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(120);
 /// The pause after which the rest of an unwanted body is given up.
-const LINGER: Duration = Duration::from_secs(5);
+const DISCARD_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Upload(BodyDataStream);
 
@@ -48,7 +48,8 @@ impl Drop for Upload {
     fn drop(&mut self) {
         if !self.0.is_end_stream() {
             let rest = std::mem::replace(&mut self.0, Body::empty().into_data_stream());
-            let discard = async { std::pin::pin!(rest.timeout(LINGER)).all(|it| matches!(it, Ok(Ok(_)))).await };
+            let discard =
+                async { std::pin::pin!(rest.timeout(DISCARD_TIMEOUT)).all(|it| matches!(it, Ok(Ok(_)))).await };
             tokio::spawn(timeout(BODY_TIMEOUT, discard));
         }
     }

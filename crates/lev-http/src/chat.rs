@@ -15,32 +15,32 @@ use crate::approvals::{Decision, approval_not_found};
 use crate::callers::Caller;
 use crate::extract::{Body, Path, Query};
 use crate::json::{reply, timestamp, without_nulls};
-use crate::messages::{Settings, require_words};
+use crate::messages::{ThreadMetadata, require_content};
 use crate::refusal::Handled;
-use crate::session::{Session, Stop};
-use crate::sse::Sink;
-use crate::thread_update::{End, ThreadUpdate};
-use crate::threads::{self, Thread, Wishes};
+use crate::session::{StreamStop, ThreadSession};
+use crate::sse::EventSink;
+use crate::thread_update::{ThreadUpdate, TurnEnd};
+use crate::threads::{self, Thread, ThreadOptions};
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Chat {
     message: String,
     /// An id that is not in use starts a thread. Without one, the server chooses.
     thread_id: Option<String>,
-    metadata: Option<Settings>,
+    metadata: Option<ThreadMetadata>,
 }
 
 pub async fn chat(app: Shared, caller: Caller, Body(chat): Body<Chat>) -> Handled {
-    let prompt = require_words(Prompt { text: chat.message, images: Vec::new() })?;
-    let wishes = Wishes { id: chat.thread_id, workdir: chat.metadata.and_then(|it| it.workdir), model: None };
+    let prompt = require_content(Prompt { text: chat.message, images: Vec::new() })?;
+    let options = ThreadOptions { id: chat.thread_id, workdir: chat.metadata.and_then(|it| it.workdir), model: None };
     let stream = app.streams.reserve()?;
-    let mut session = Session::find_or_make(&app, &caller, &wishes).await?;
+    let mut session = ThreadSession::find_or_create(&app, &caller, &options).await?;
     // A child may be asking although the root's turn is over.
     if session.history.open().next().is_some() {
         return Err(session.busy());
     }
     session.start_turn(None, prompt, Vec::new()).await?;
-    Ok(stream.open(|sink| tell(session, sink)))
+    Ok(stream.open(|sink| stream_turn(session, sink)))
 }
 
 pub async fn decide(
@@ -51,12 +51,12 @@ pub async fn decide(
 ) -> Handled {
     let thread = threads::find(&mut app.client(&caller), &thread).await?.ok_or_else(|| approval_not_found(&id))?;
     let stream = app.streams.reserve()?;
-    let mut session = Session::open(&app, &caller, thread).await?;
+    let mut session = ThreadSession::open(&app, &caller, thread).await?;
     session.decide(&id, decision).await?;
-    Ok(stream.open(|sink| tell(session, sink)))
+    Ok(stream.open(|sink| stream_turn(session, sink)))
 }
 
-fn word(sink: &mut Sink, update: ThreadUpdate) {
+fn write_update(sink: &mut EventSink, update: ThreadUpdate) {
     let (name, data) = match update {
         ThreadUpdate::Text { voice: Voice::Text, id, text } => {
             ("message.delta", json!({"text": text, "message_id": id}))
@@ -81,15 +81,15 @@ fn word(sink: &mut Sink, update: ThreadUpdate) {
     sink.named(name, data);
 }
 
-async fn tell(mut session: Session, mut sink: Sink) {
+async fn stream_turn(mut session: ThreadSession, mut sink: EventSink) {
     let (began, thread_id, run_id) = (Instant::now(), session.thread.id.clone(), session.thread.run_id());
     // An approver who may not read the thread learns only how the turn goes on.
     let may_read = session.thread.is_visible_to(&session.caller);
     sink.named("message.start", json!({"thread_id": thread_id, "run_id": run_id}));
     let stop = session
-        .tell_turn(&mut sink, true, |_, sink, update| {
+        .stream_turn(&mut sink, true, |_, sink, update| {
             if may_read {
-                word(sink, update);
+                write_update(sink, update);
             }
         })
         .await;
@@ -98,11 +98,13 @@ async fn tell(mut session: Session, mut sink: Sink) {
         json!({"code": code, "message": message, "run_id": run_id})
     };
     let (status, approval) = match stop {
-        Stop::Ended(End::Done) => ("ok", Value::Null),
+        StreamStop::Ended(TurnEnd::Done) => ("ok", Value::Null),
         // Clients take any `message.end` for a success.
-        Stop::Ended(End::Cancelled) => return sink.named("error", error("cancelled", "the run was cancelled")),
-        Stop::Ended(End::Failed { code, message }) => return sink.named("error", error(&code, &message)),
-        Stop::Asking(open) => match open.iter().find(|it| it.kind != InteractionKind::ClientTool) {
+        StreamStop::Ended(TurnEnd::Cancelled) => {
+            return sink.named("error", error("cancelled", "the run was cancelled"));
+        }
+        StreamStop::Ended(TurnEnd::Failed { code, message }) => return sink.named("error", error(&code, &message)),
+        StreamStop::Asking(open) => match open.iter().find(|it| it.kind != InteractionKind::ClientTool) {
             Some(request) => ("awaiting_approval", session.approval_of(request)),
             None => ("awaiting_client_tool", Value::Null),
         },
@@ -117,16 +119,15 @@ async fn tell(mut session: Session, mut sink: Sink) {
 }
 
 #[derive(Deserialize, JsonSchema)]
-pub struct Window {
+pub struct ThreadsQuery {
     /// 100 by default.
     limit: Option<u16>,
     offset: Option<u32>,
 }
 
-pub async fn list(app: Shared, caller: Caller, Query(window): Query<Window>) -> Handled {
-    let (owner, offset) =
-        ((!caller.is_operator()).then_some(caller.name.as_str()), window.offset.unwrap_or(0) as usize);
-    let count = offset + usize::from(window.limit.unwrap_or(100));
+pub async fn list(app: Shared, caller: Caller, Query(query): Query<ThreadsQuery>) -> Handled {
+    let (owner, offset) = ((!caller.is_operator()).then_some(caller.name.as_str()), query.offset.unwrap_or(0) as usize);
+    let count = offset + usize::from(query.limit.unwrap_or(100));
     let row = |Thread { id, owner, run }: &Thread| {
         json!({
             "thread_id": id, "owner": owner, "run_id": run.run_id, "status": run.status, "title": run.title,
@@ -138,7 +139,7 @@ pub async fn list(app: Shared, caller: Caller, Query(window): Query<Window>) -> 
 }
 
 pub async fn messages(app: Shared, caller: Caller, Path(id): Path<String>) -> Handled {
-    let session = Session::find(&app, &caller, &id).await?;
+    let session = ThreadSession::find(&app, &caller, &id).await?;
     Ok(reply(json!({"thread_id": id, "messages": session.history.transcript()})))
 }
 

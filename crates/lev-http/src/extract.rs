@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use crate::callers::Caller;
 use crate::refusal::{Code, Refusal};
 
-pub fn unfit_body(why: &dyn std::fmt::Display) -> Refusal {
+pub fn bad_body(why: &dyn std::fmt::Display) -> Refusal {
     Refusal::bad(format!("cannot read the body: {}; /openapi.json describes it", excerpt(&why.to_string(), 300)))
 }
 
@@ -19,12 +19,12 @@ impl<S: Sync + Send, T: DeserializeOwned> FromRequest<S> for Body<T> {
     type Rejection = Refusal;
 
     async fn from_request(request: Request, state: &S) -> Result<Self, Refusal> {
-        let bytes = Bytes::from_request(request, state).await.map_err(|error| unfit_body(&error))?;
+        let bytes = Bytes::from_request(request, state).await.map_err(|error| bad_body(&error))?;
         // serde would also fill a struct from an array.
         if !bytes.trim_ascii_start().starts_with(b"{") {
-            return Err(unfit_body(&"it is not a JSON object"));
+            return Err(bad_body(&"it is not a JSON object"));
         }
-        serde_json::from_slice(&bytes).map(Self).map_err(|error| unfit_body(&error))
+        serde_json::from_slice(&bytes).map(Self).map_err(|error| bad_body(&error))
     }
 }
 

@@ -42,7 +42,7 @@ pub async fn guard(app: Shared, request: Request, next: Next) -> Response {
     let headers = response.headers_mut();
     headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-    app.answers.count(response.status());
+    app.response_counts.count(response.status());
     response
 }
 

@@ -18,16 +18,16 @@ use lev_protocol::{
 };
 use serde_json::{Value, json};
 
-use crate::thread_update::{End, ThreadUpdate};
+use crate::thread_update::{ThreadUpdate, TurnEnd};
 
 #[derive(Clone)]
-pub enum Entry {
+pub enum ThreadMessage {
     User { id: String, text: String },
     Assistant { id: String, text: String, calls: Vec<Value> },
     Tool { call: String, tool: String, text: String, is_error: bool },
 }
 
-impl Entry {
+impl ThreadMessage {
     pub fn to_json(&self) -> Value {
         match self {
             Self::User { id, text } => json!({"id": id, "role": "user", "content": text}),
@@ -48,47 +48,47 @@ pub fn result_id(call: &str) -> String {
 
 /// From a message that finds the thread idle until it is idle again.
 #[derive(Clone)]
-pub struct Turn {
+pub struct ThreadTurn {
     pub message: MessageId,
-    pub entries: Vec<Entry>,
+    pub entries: Vec<ThreadMessage>,
     /// Of the whole tree.
     pub usage: Usage,
     pub model_calls: u32,
-    pub end: Option<End>,
+    pub end: Option<TurnEnd>,
     pub updated_at_ms: i64,
 }
 
 #[derive(Clone)]
-pub struct Request {
-    pub asked: Interaction,
+pub struct ThreadRequest {
+    pub interaction: Interaction,
     pub opened_at_ms: i64,
     pub settled: Option<Settlement>,
 }
 
-impl Request {
-    pub fn is_clients(&self) -> bool {
-        self.asked.kind == InteractionKind::ClientTool
+impl ThreadRequest {
+    pub fn is_client_tool(&self) -> bool {
+        self.interaction.kind == InteractionKind::ClientTool
     }
 }
 
 #[derive(Clone)]
 pub struct History {
     transcript: Transcript,
-    pub turns: Vec<Turn>,
+    pub turns: Vec<ThreadTurn>,
     /// Of the whole tree, oldest first.
-    pub requests: Vec<Request>,
+    pub requests: Vec<ThreadRequest>,
     pub is_working: bool,
     /// Why the run cannot go on by itself.
-    pub held: Option<String>,
+    pub pause_reason: Option<String>,
     pub interrupted_at_ms: Option<i64>,
     pub context_tokens: u64,
     pub window_tokens: u64,
     pub last_message: MessageId,
     pub summaries: u32,
     /// Tokens are told together with the size of the context, which comes after them.
-    has_untold_usage: bool,
+    has_unreported_usage: bool,
     /// They start another turn when this one ends.
-    unread: BTreeSet<MessageId>,
+    undelivered: BTreeSet<MessageId>,
 }
 
 impl History {
@@ -98,14 +98,14 @@ impl History {
             turns: Vec::new(),
             requests: Vec::new(),
             is_working: false,
-            held: None,
+            pause_reason: None,
             interrupted_at_ms: None,
             context_tokens: 0,
             window_tokens: 0,
             last_message: MessageId(0),
             summaries: 0,
-            has_untold_usage: false,
-            unread: BTreeSet::new(),
+            has_unreported_usage: false,
+            undelivered: BTreeSet::new(),
         }
     }
 
@@ -130,20 +130,20 @@ impl History {
         (request.run_id == *self.transcript.root() && request.has_call()).then(|| self.call_id(request.call))
     }
 
-    pub fn request(&self, id: &str) -> Option<&Request> {
-        self.requests.iter().rfind(|it| it.asked.id.as_str() == id)
+    pub fn request(&self, id: &str) -> Option<&ThreadRequest> {
+        self.requests.iter().rfind(|it| it.interaction.id.as_str() == id)
     }
 
-    pub fn client_call(&self, id: &str) -> Option<&Request> {
-        self.requests.iter().rfind(|it| it.is_clients() && self.call_id(it.asked.call) == id)
+    pub fn client_call(&self, id: &str) -> Option<&ThreadRequest> {
+        self.requests.iter().rfind(|it| it.is_client_tool() && self.call_id(it.interaction.call) == id)
     }
 
-    pub fn open(&self) -> impl Iterator<Item = &Request> {
+    pub fn open(&self) -> impl Iterator<Item = &ThreadRequest> {
         self.requests.iter().filter(|it| it.settled.is_none())
     }
 
     pub fn transcript(&self) -> Vec<Value> {
-        self.turns.iter().flat_map(|turn| &turn.entries).map(Entry::to_json).collect()
+        self.turns.iter().flat_map(|turn| &turn.entries).map(ThreadMessage::to_json).collect()
     }
 
     pub fn apply(&mut self, event: WorldEvent, updates: &mut Vec<ThreadUpdate>) {
@@ -162,7 +162,7 @@ impl History {
         match update {
             TranscriptUpdate::MessageQueued { message, prompt } => self.queue(message, prompt.text, at_ms, updates),
             TranscriptUpdate::MessageDelivered(message) => {
-                self.unread.remove(&message);
+                self.undelivered.remove(&message);
                 if self.turns.last().is_some_and(|turn| turn.message != message) {
                     updates.push(ThreadUpdate::MessageDelivered(message));
                 }
@@ -175,10 +175,14 @@ impl History {
             TranscriptUpdate::Call(CallUpdate::Finished { call, result }) => self.add_result(&call, result, updates),
             TranscriptUpdate::RequestOpened(request) => {
                 updates.push(ThreadUpdate::RequestOpened(Box::new((*request).clone())));
-                self.requests.push(Request { asked: (*request).clone(), opened_at_ms: at_ms, settled: None });
+                self.requests.push(ThreadRequest {
+                    interaction: (*request).clone(),
+                    opened_at_ms: at_ms,
+                    settled: None,
+                });
             }
             TranscriptUpdate::RequestSettled { request, settlement } => {
-                if let Some(known) = self.requests.iter_mut().rfind(|known| known.asked.id == request.id) {
+                if let Some(known) = self.requests.iter_mut().rfind(|known| known.interaction.id == request.id) {
                     known.settled = Some(settlement);
                 }
             }
@@ -204,26 +208,33 @@ impl History {
     fn queue(&mut self, message: MessageId, text: String, at_ms: i64, updates: &mut Vec<ThreadUpdate>) {
         if self.turns.last().is_none_or(|turn| turn.end.is_some()) {
             let usage = Usage::default();
-            self.turns.push(Turn { message, entries: vec![], usage, model_calls: 0, end: None, updated_at_ms: at_ms });
+            self.turns.push(ThreadTurn {
+                message,
+                entries: vec![],
+                usage,
+                model_calls: 0,
+                end: None,
+                updated_at_ms: at_ms,
+            });
             self.interrupted_at_ms = None;
         }
-        self.begin(updates);
-        self.unread.insert(message);
+        self.mark_working(updates);
+        self.undelivered.insert(message);
         self.last_message = message;
-        self.record(Entry::User { id: self.message_id(message), text });
+        self.record(ThreadMessage::User { id: self.message_id(message), text });
     }
 
     fn change_status(&mut self, status: RunStatus, waiting_on: Option<Waiting>, updates: &mut Vec<ThreadUpdate>) {
-        self.held = None;
+        self.pause_reason = None;
         if status == RunStatus::Paused && waiting_on.as_ref().is_some_and(|waiting| waiting.detail.is_some()) {
-            self.held = Some(format!("the run is {}", paused(self.transcript.root(), waiting_on.as_ref())));
+            self.pause_reason = Some(format!("the run is {}", paused(self.transcript.root(), waiting_on.as_ref())));
         }
         if !status.is_finished() && status != RunStatus::Starting {
-            self.begin(updates);
+            self.mark_working(updates);
         }
     }
 
-    fn begin(&mut self, updates: &mut Vec<ThreadUpdate>) {
+    fn mark_working(&mut self, updates: &mut Vec<ThreadUpdate>) {
         if !self.is_working {
             self.is_working = true;
             updates.push(ThreadUpdate::TurnStarted);
@@ -256,17 +267,21 @@ impl History {
         updates.push(ThreadUpdate::TextEnded);
         let calls = reply.calls.iter();
         let calls = calls.map(|it| json!({"id": self.call_id(it.key.call), "name": it.tool, "args": it.arguments()}));
-        self.record(Entry::Assistant { id: self.message_id(reply.message), text: reply.text, calls: calls.collect() });
+        self.record(ThreadMessage::Assistant {
+            id: self.message_id(reply.message),
+            text: reply.text,
+            calls: calls.collect(),
+        });
     }
 
-    fn announce(&self, call: &ToolCall, is_clients: bool, updates: &mut Vec<ThreadUpdate>) {
+    fn announce(&self, call: &ToolCall, is_client_tool: bool, updates: &mut Vec<ThreadUpdate>) {
         let Some(origin) = &call.origin else { return };
         let parent = self.text_id(Voice::Text, origin.message, origin.revision);
         // A model may write arguments that are not JSON, and clients count on an object.
         let arguments =
             if origin.arguments.is_object() { origin.arguments.clone() } else { json!({"raw": origin.arguments}) };
         let id = self.call_id(call.key.call);
-        updates.push(ThreadUpdate::Call { id, parent, tool: call.tool.clone(), arguments, is_clients });
+        updates.push(ThreadUpdate::Call { id, parent, tool: call.tool.clone(), arguments, is_client_tool });
     }
 
     fn add_result(&mut self, call: &ToolCall, result: CallResult, updates: &mut Vec<ThreadUpdate>) {
@@ -275,7 +290,12 @@ impl History {
         }
         let id = self.call_id(call.key.call);
         let is_error = result.status != CallStatus::Completed;
-        self.record(Entry::Tool { call: id.clone(), tool: call.tool.clone(), text: result.text.clone(), is_error });
+        self.record(ThreadMessage::Tool {
+            call: id.clone(),
+            tool: call.tool.clone(),
+            text: result.text.clone(),
+            is_error,
+        });
         updates.push(ThreadUpdate::Result { id, tool: call.tool.clone(), text: result.text, is_error });
     }
 
@@ -284,7 +304,7 @@ impl History {
         let id = format!("{}-output", self.call_id(output.call));
         updates.push(ThreadUpdate::Text { voice: Voice::Text, id: id.clone(), text: output.text.clone() });
         updates.push(ThreadUpdate::TextEnded);
-        self.record(Entry::Assistant { id, text: output.text, calls: Vec::new() });
+        self.record(ThreadMessage::Assistant { id, text: output.text, calls: Vec::new() });
     }
 
     fn add_usage(&mut self, usage: UsageUpdate, updates: &mut Vec<ThreadUpdate>) {
@@ -294,33 +314,33 @@ impl History {
                     turn.usage = turn.usage + call;
                     turn.model_calls += 1;
                 }
-                self.has_untold_usage = true;
+                self.has_unreported_usage = true;
             }
             UsageUpdate::Context { used_tokens, window_tokens } => {
                 self.context_tokens = used_tokens;
                 self.window_tokens = window_tokens;
-                self.tell_usage(updates);
+                self.report_usage(updates);
             }
         }
     }
 
-    fn tell_usage(&mut self, updates: &mut Vec<ThreadUpdate>) {
-        if std::mem::take(&mut self.has_untold_usage) {
+    fn report_usage(&mut self, updates: &mut Vec<ThreadUpdate>) {
+        if std::mem::take(&mut self.has_unreported_usage) {
             updates.push(ThreadUpdate::UsageChanged);
         }
     }
 
     fn complete(&mut self, ending: Ending, at_ms: i64, updates: &mut Vec<ThreadUpdate>) {
         updates.push(ThreadUpdate::TextEnded);
-        self.tell_usage(updates);
+        self.report_usage(updates);
         if ending.reason == EndReason::Cancelled {
-            self.unread.clear();
+            self.undelivered.clear();
             self.interrupted_at_ms = Some(at_ms);
         }
-        if !self.unread.is_empty() {
+        if !self.undelivered.is_empty() {
             return;
         }
-        let end = End::from(ending);
+        let end = TurnEnd::from(ending);
         self.is_working = false;
         if let Some(turn) = self.turns.last_mut() {
             turn.end.get_or_insert(end.clone());
@@ -328,7 +348,7 @@ impl History {
         updates.push(ThreadUpdate::TurnEnded(end));
     }
 
-    fn record(&mut self, entry: Entry) {
+    fn record(&mut self, entry: ThreadMessage) {
         if let Some(turn) = self.turns.last_mut() {
             turn.entries.push(entry);
         }

@@ -13,11 +13,11 @@ mod config;
 mod extract;
 mod guard;
 mod history;
+mod history_cache;
 mod json;
 mod messages;
 mod metrics;
 mod operator;
-mod recent;
 mod refusal;
 mod routes;
 mod run_line;
@@ -64,8 +64,8 @@ struct App {
     /// For runs. It holds no token.
     env: Env,
     streams: sse::Streams,
-    recent: recent::Recent,
-    answers: metrics::Answers,
+    history_cache: history_cache::HistoryCache,
+    response_counts: metrics::ResponseCounts,
 }
 
 type Shared = axum::extract::State<Arc<App>>;
@@ -118,8 +118,9 @@ impl Server {
             TcpListener::bind((options.host.trim_matches(['[', ']']), options.port)).await.map_err(failed)?;
         let address = listener.local_addr().map_err(failed)?;
         Client::new(Link { home: home.clone(), name: "lev serve".into(), may_start: true }).call(Status {}).await?;
-        let (streams, recent, answers) = (sse::Streams::new(&config), Default::default(), Default::default());
-        let app = App { home, options, config, tokens, env, streams, recent, answers };
+        let (streams, history_cache, response_counts) =
+            (sse::Streams::new(&config), Default::default(), Default::default());
+        let app = App { home, options, config, tokens, env, streams, history_cache, response_counts };
         Ok(Self { app: Arc::new(app), listener, address, token_file })
     }
 

@@ -16,7 +16,8 @@ pub const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "ima
 
 /// Other fields are the client's own business, and are passed over.
 #[derive(Deserialize, JsonSchema)]
-pub struct Settings {
+#[serde(expecting = "struct Settings")]
+pub struct ThreadMetadata {
     /// A folder inside the server's `--workdir`, for a new thread.
     pub workdir: Option<String>,
 }
@@ -35,7 +36,8 @@ pub enum Role {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Said {
+#[serde(expecting = "struct Said")]
+pub struct ClientMessage {
     pub id: Option<String>,
     pub role: Role,
     /// A string, or a list of text and image parts.
@@ -70,7 +72,7 @@ pub fn client_tools(tools: Option<Vec<Tool>>) -> Result<Vec<ClientTool>, Refusal
     Ok(tools)
 }
 
-pub fn require_words(prompt: Prompt) -> Result<Prompt, Refusal> {
+pub fn require_content(prompt: Prompt) -> Result<Prompt, Refusal> {
     if prompt.is_blank() { Err(Refusal::bad("the message is empty; say what to do")) } else { Ok(prompt) }
 }
 
@@ -109,7 +111,7 @@ fn image_part(part: &Value) -> Result<Image, Refusal> {
     image(media_type, data)
 }
 
-impl Said {
+impl ClientMessage {
     pub fn is_input(&self) -> bool {
         matches!(self.role, Role::System | Role::Developer | Role::User)
     }
@@ -146,7 +148,7 @@ impl Said {
 }
 
 /// Each call that the tool messages answer, and its result.
-pub fn results(messages: &[Said]) -> Result<Vec<(&str, Answer)>, Refusal> {
+pub fn results(messages: &[ClientMessage]) -> Result<Vec<(&str, Answer)>, Refusal> {
     let (mut results, mut calls) = (Vec::new(), BTreeSet::new());
     for message in messages.iter().filter(|it| it.role == Role::Tool) {
         let (call, answer) = message.result()?;
@@ -160,7 +162,7 @@ pub fn results(messages: &[Said]) -> Result<Vec<(&str, Answer)>, Refusal> {
 
 /// Several messages as one, so that one model call sees them all. The blueprint alone writes the system prompt, so a
 /// client's is passed on as the user's words.
-pub fn join<'a>(messages: impl IntoIterator<Item = &'a Said>) -> Result<Prompt, Refusal> {
+pub fn join<'a>(messages: impl IntoIterator<Item = &'a ClientMessage>) -> Result<Prompt, Refusal> {
     let mut joined = Prompt::default();
     for message in messages {
         let (text, images) = message.split()?;

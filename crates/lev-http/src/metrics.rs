@@ -14,18 +14,18 @@ use crate::{App, Shared};
 
 /// How many responses had each status.
 #[derive(Default)]
-pub struct Answers(Mutex<BTreeMap<u16, u64>>);
+pub struct ResponseCounts(Mutex<BTreeMap<u16, u64>>);
 
-impl Answers {
+impl ResponseCounts {
     pub fn count(&self, status: StatusCode) {
         *self.0.lock().unwrap_or_else(PoisonError::into_inner).entry(status.as_u16()).or_default() += 1;
     }
 }
 
 #[derive(Default)]
-struct Page(String);
+struct MetricsText(String);
 
-impl Page {
+impl MetricsText {
     /// Each sample has its labels, in braces, or none.
     fn family<V: Display>(&mut self, name: &str, help: &str, samples: impl IntoIterator<Item = (String, V)>) {
         let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
@@ -42,17 +42,18 @@ impl Page {
 
 pub async fn metrics(app: Shared, caller: Caller) -> Handled {
     caller.require_operator()?;
-    let mut page = Page::default();
-    let answers = app.answers.0.lock().unwrap_or_else(PoisonError::into_inner).clone();
-    let answers = answers.into_iter().map(|(status, count)| (format!("{{status=\"{status}\"}}"), count));
-    page.family("lev_http_responses_total", "Responses since this server started.", answers);
+    let mut page = MetricsText::default();
+    let response_counts = app.response_counts.0.lock().unwrap_or_else(PoisonError::into_inner).clone();
+    let response_counts =
+        response_counts.into_iter().map(|(status, count)| (format!("{{status=\"{status}\"}}"), count));
+    page.family("lev_http_responses_total", "Responses since this server started.", response_counts);
     page.single("lev_http_streams", "Open streams.", app.streams.count());
     let is_up = of_daemon(&app, &mut page).await.is_ok();
     page.single("lev_daemon_up", "Whether the daemon answers.", is_up.into());
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page.0).into_response())
 }
 
-async fn of_daemon(app: &App, page: &mut Page) -> Result<(), Error> {
+async fn of_daemon(app: &App, page: &mut MetricsText) -> Result<(), Error> {
     let mut client = app.probe();
     page.single("lev_live_runs", "Runs in the daemon's memory.", client.call(Status {}).await?.live_runs);
     page.single("lev_open_requests", "Approvals, questions and client calls.", client.open_requests().await?.len());

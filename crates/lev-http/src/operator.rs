@@ -12,7 +12,7 @@ use crate::callers::Caller;
 use crate::extract::{Path, Query};
 use crate::json::reply;
 use crate::refusal::{Code, Handled, Refusal};
-use crate::sse::Sink;
+use crate::sse::EventSink;
 
 /// It needs no token, so it says nothing of the machine.
 pub async fn health(app: Shared) -> Handled {
@@ -22,49 +22,49 @@ pub async fn health(app: Shared) -> Handled {
 }
 
 #[derive(Deserialize, JsonSchema)]
-pub struct Paging {
+pub struct RunsQuery {
     /// The `next_page` of the answer before.
     page: Option<i64>,
 }
 
-pub async fn runs(app: Shared, caller: Caller, Query(Paging { page }): Query<Paging>) -> Handled {
+pub async fn runs(app: Shared, caller: Caller, Query(RunsQuery { page }): Query<RunsQuery>) -> Handled {
     caller.require_operator()?;
     Ok(reply(json!(app.client(&caller).call(List { page, ..List::default() }).await?)))
 }
 
 #[derive(Deserialize, JsonSchema)]
-pub struct Depth {
+pub struct RunQuery {
     /// Adds the text of each context region.
     content: Option<bool>,
 }
 
-pub async fn run(app: Shared, caller: Caller, Path(run): Path<String>, Query(depth): Query<Depth>) -> Handled {
+pub async fn run(app: Shared, caller: Caller, Path(run): Path<String>, Query(query): Query<RunQuery>) -> Handled {
     caller.require_operator()?;
     let mut client = app.client(&caller);
     let meta = client.call(Get { run }).await?;
-    let inspect = Inspect { run: meta.summary.run_id.to_string(), content: depth.content == Some(true) };
+    let inspect = Inspect { run: meta.summary.run_id.to_string(), content: query.content == Some(true) };
     Ok(reply(json!({"run": meta, "inspection": client.call(inspect).await?})))
 }
 
 #[derive(Deserialize, JsonSchema)]
-pub struct Watch {
+pub struct EventsQuery {
     /// A cursor, or 0 for the beginning. The `Last-Event-ID` header overrides it.
     since: Option<String>,
     /// Only this run and those below it.
     run: Option<String>,
 }
 
-pub async fn events(app: Shared, caller: Caller, headers: HeaderMap, Query(watch): Query<Watch>) -> Handled {
+pub async fn events(app: Shared, caller: Caller, headers: HeaderMap, Query(query): Query<EventsQuery>) -> Handled {
     caller.require_operator()?;
     let last = headers.get("last-event-id").map(|id| String::from_utf8_lossy(id.as_bytes()).into_owned());
-    let since = last.filter(|id| !id.is_empty()).or(watch.since).map(|text| text.parse::<Cursor>()).transpose();
+    let since = last.filter(|id| !id.is_empty()).or(query.since).map(|text| text.parse::<Cursor>()).transpose();
     let since = since.map_err(|why| Refusal::new(Code::BadCursor, why))?;
     let stream = app.streams.reserve()?;
-    let follower = app.follow(&caller, Subscribe { since, run: watch.run, tree: true }).await?;
+    let follower = app.follow(&caller, Subscribe { since, run: query.run, tree: true }).await?;
     Ok(stream.open(|sink| relay(follower, sink)))
 }
 
-async fn relay(mut follower: Follower, mut sink: Sink) {
+async fn relay(mut follower: Follower, mut sink: EventSink) {
     loop {
         match follower.next().await {
             Ok(Update::Event(event, json)) => {

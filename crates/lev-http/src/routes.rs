@@ -33,7 +33,7 @@ struct Route {
     body: Option<fn() -> Value>,
     query: Option<fn() -> Value>,
     /// The media types of a success. With none, it is 204.
-    gives: &'static [&'static str],
+    media_types: &'static [&'static str],
 }
 
 fn route<T: 'static>(
@@ -43,7 +43,7 @@ fn route<T: 'static>(
     summary: &'static str,
 ) -> Route {
     let handler = on(MethodFilter::try_from(method.clone()).expect("a standard method"), handler);
-    Route { method, path, summary, handler, body: None, query: None, gives: &[JSON] }
+    Route { method, path, summary, handler, body: None, query: None, media_types: &[JSON] }
 }
 
 fn schema<T: JsonSchema>() -> Value {
@@ -60,8 +60,8 @@ impl Route {
         Self { query: Some(schema::<T>), ..self }
     }
 
-    fn gives(self, gives: &'static [&'static str]) -> Self {
-        Self { gives, ..self }
+    fn media_types(self, media_types: &'static [&'static str]) -> Self {
+        Self { media_types, ..self }
     }
 
     fn operation(&self) -> Value {
@@ -74,10 +74,10 @@ impl Route {
         parameters.extend(fields.map(|(name, schema)| json!({"name": name, "in": "query", "schema": schema})));
         let refusal = json!({JSON: {"schema": {"$ref": "#/components/schemas/Refusal"}}});
         let mut responses = json!({"default": {"description": "A refusal", "content": refusal}});
-        if self.gives.is_empty() {
+        if self.media_types.is_empty() {
             responses["204"] = json!({"description": "Done"});
         } else {
-            let content: Value = self.gives.iter().map(|kind| (*kind, json!({}))).collect();
+            let content: Value = self.media_types.iter().map(|kind| (*kind, json!({}))).collect();
             responses["200"] = json!({"description": "Success", "content": content});
         }
         let mut operation = json!({"summary": self.summary, "parameters": parameters, "responses": responses});
@@ -94,34 +94,36 @@ impl Route {
 fn table() -> Vec<Route> {
     use Method as M;
     vec![
-        route(M::POST, "/chat", chat::chat, "Start a turn").body::<chat::Chat>().gives(&[SSE]),
-        route(M::GET, "/threads", chat::list, "List threads, newest first").query::<chat::Window>(),
-        route(M::DELETE, "/threads/{thread}", chat::delete, "Cancel and delete a thread").gives(&[]),
+        route(M::POST, "/chat", chat::chat, "Start a turn").body::<chat::Chat>().media_types(&[SSE]),
+        route(M::GET, "/threads", chat::list, "List threads, newest first").query::<chat::ThreadsQuery>(),
+        route(M::DELETE, "/threads/{thread}", chat::delete, "Cancel and delete a thread").media_types(&[]),
         route(M::GET, "/threads/{thread}/messages", chat::messages, "Read a thread"),
         route(M::GET, "/threads/{thread}/approvals", listing::of_thread, "List a thread's approvals")
-            .query::<listing::Filter>(),
+            .query::<listing::ApprovalQuery>(),
         route(M::POST, "/threads/{thread}/approvals/{id}", chat::decide, "Decide, and follow the rest of the turn")
             .body::<approvals::Decision>()
-            .gives(&[SSE]),
-        route(M::GET, "/approvals", listing::of_all, "List approvals, newest first").query::<listing::Filter>(),
+            .media_types(&[SSE]),
+        route(M::GET, "/approvals", listing::of_all, "List approvals, newest first").query::<listing::ApprovalQuery>(),
         route(M::GET, CARD, a2a::card, "The A2A agent card"),
         route(M::POST, "/a2a", a2a::call, "A2A 1.0, as JSON-RPC")
             .body::<serde_json::Map<String, Value>>()
-            .gives(&[JSON, SSE]),
-        route(M::POST, "/agui", agui::run, "An AG-UI 1.0 run").body::<agui::RunAgentInput>().gives(&[SSE]),
-        route(M::POST, "/v1/runs", run_line::run, "Start a turn on an open line").body::<run_line::Run>().gives(&[SSE]),
+            .media_types(&[JSON, SSE]),
+        route(M::POST, "/agui", agui::run, "An AG-UI 1.0 run").body::<agui::RunAgentInput>().media_types(&[SSE]),
+        route(M::POST, "/v1/runs", run_line::run, "Start a turn on an open line")
+            .body::<run_line::RunRequest>()
+            .media_types(&[SSE]),
         route(M::POST, "/v1/runs/{thread}/messages", run_line::submit, "Send tool results, or steer")
             .body::<run_line::Batch>(),
         route(M::GET, "/v1/sessions/{thread}", run_line::session, "A thread's status, pending calls and usage"),
-        route(M::GET, "/v1/sessions/{thread}/events", run_line::events, "Follow a thread").gives(&[SSE]),
+        route(M::GET, "/v1/sessions/{thread}/events", run_line::events, "Follow a thread").media_types(&[SSE]),
         route(M::POST, "/v1/sessions/{thread}/stop", run_line::stop, "Cancel the turn"),
         route(M::POST, "/v1/sessions/{thread}/compact", run_line::compact, "Summarise the conversation"),
-        route(M::GET, "/runs", operator::runs, "List all runs (operators)").query::<operator::Paging>(),
-        route(M::GET, "/runs/{run}", operator::run, "Inspect a run (operators)").query::<operator::Depth>(),
+        route(M::GET, "/runs", operator::runs, "List all runs (operators)").query::<operator::RunsQuery>(),
+        route(M::GET, "/runs/{run}", operator::run, "Inspect a run (operators)").query::<operator::RunQuery>(),
         route(M::GET, "/events", operator::events, "Follow the bus (operators)")
-            .query::<operator::Watch>()
-            .gives(&[SSE]),
-        route(M::GET, "/metrics", metrics::metrics, "Prometheus metrics (operators)").gives(&["text/plain"]),
+            .query::<operator::EventsQuery>()
+            .media_types(&[SSE]),
+        route(M::GET, "/metrics", metrics::metrics, "Prometheus metrics (operators)").media_types(&["text/plain"]),
         route(M::GET, HEALTH, operator::health, "Whether the daemon answers"),
         route(M::GET, "/openapi.json", openapi, "This document"),
     ]

@@ -15,18 +15,19 @@ use crate::callers::Caller;
 use crate::extract::{Body, Path};
 use crate::history::History;
 use crate::json::reply;
-use crate::messages::{self, Role, Said, Tool, check_id, require_words};
+use crate::messages::{self, ClientMessage, Role, Tool, check_id, require_content};
 use crate::refusal::{Code, Handled, Refusal, quoted};
-use crate::session::Session;
-use crate::threads::{self, Wishes};
+use crate::session::ThreadSession;
+use crate::threads::{self, ThreadOptions};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Run {
+#[schemars(rename = "Run")]
+pub struct RunRequest {
     /// An id that is not in use starts a thread. Without one, the server chooses.
     thread_id: Option<String>,
     /// Only what is new: user and system messages.
-    messages: Vec<Said>,
+    messages: Vec<ClientMessage>,
     tools: Option<Vec<Tool>>,
     /// The thread's first run fixes it.
     model: Option<String>,
@@ -37,27 +38,27 @@ pub struct Run {
 #[derive(Deserialize, JsonSchema)]
 pub struct Batch {
     /// Tool results, and user or system messages that steer.
-    messages: Vec<Said>,
+    messages: Vec<ClientMessage>,
 }
 
 /// A resend under the same id is stored once.
-fn last_id<'a>(messages: impl Iterator<Item = &'a Said>) -> Result<Option<&'a str>, Refusal> {
+fn last_id<'a>(messages: impl Iterator<Item = &'a ClientMessage>) -> Result<Option<&'a str>, Refusal> {
     messages.last().and_then(|it| it.id.as_deref()).map(check_id).transpose()
 }
 
-pub async fn run(app: Shared, caller: Caller, Body(run): Body<Run>) -> Handled {
-    if !run.messages.iter().all(Said::is_input) {
+pub async fn run(app: Shared, caller: Caller, Body(run): Body<RunRequest>) -> Handled {
+    if !run.messages.iter().all(ClientMessage::is_input) {
         return Err(Refusal::bad(
             "a run takes only user and system messages; results go to /v1/runs/{thread}/messages",
         ));
     }
-    let (id, prompt) = (last_id(run.messages.iter())?, require_words(messages::join(&run.messages)?)?);
-    let wishes = Wishes { id: run.thread_id, workdir: run.workdir, model: run.model };
+    let (id, prompt) = (last_id(run.messages.iter())?, require_content(messages::join(&run.messages)?)?);
+    let options = ThreadOptions { id: run.thread_id, workdir: run.workdir, model: run.model };
     let (tools, stream) = (messages::client_tools(run.tools)?, app.streams.reserve()?);
-    let mut session = Session::find_or_make(&app, &caller, &wishes).await?;
+    let mut session = ThreadSession::find_or_create(&app, &caller, &options).await?;
     session.start_turn(id, prompt, tools).await?;
     let thread = HeaderValue::from_str(&session.thread.id);
-    let mut response = stream.open(|sink| events::tell_turn(session, sink));
+    let mut response = stream.open(|sink| events::stream_turn(session, sink));
     if let Ok(thread) = thread {
         response.headers_mut().insert("x-thread-id", thread);
     }
@@ -69,9 +70,9 @@ pub async fn submit(app: Shared, caller: Caller, Path(thread): Path<String>, Bod
         return Err(Refusal::bad("`messages` must hold at least one message, each from `tool`, `user` or `system`"));
     }
     let inputs = || batch.messages.iter().filter(|it| it.is_input());
-    let steering = inputs().next().map(|_| require_words(messages::join(inputs())?)).transpose()?;
+    let steering = inputs().next().map(|_| require_content(messages::join(inputs())?)).transpose()?;
     let (id, results) = (last_id(inputs())?, messages::results(&batch.messages)?);
-    let mut session = Session::find(&app, &caller, &thread).await?;
+    let mut session = ThreadSession::find(&app, &caller, &thread).await?;
     session.thread.require_owner(&caller)?;
     let awaited = awaited(&session.history, &results)?;
     let calls: Vec<_> = results.iter().map(|(call, _)| call).collect();
@@ -103,7 +104,7 @@ fn awaited(history: &History, results: &[(&str, Answer)]) -> Result<Vec<(Request
             Refusal::new(Code::UnknownToolCall, why)
         })?;
         match &request.settled {
-            None => awaited.push((request.asked.id.clone(), answer.clone())),
+            None => awaited.push((request.interaction.id.clone(), answer.clone())),
             Some(Settlement::Expired | Settlement::Cancelled) => expired.push(call),
             Some(Settlement::Answered { answer: given, .. }) if given == answer => {}
             Some(how) => {
@@ -127,7 +128,7 @@ fn status(history: &History) -> &'static str {
 }
 
 fn pending_calls(history: &History) -> Vec<Value> {
-    let calls = history.open().filter(|it| it.is_clients()).map(|it| &it.asked);
+    let calls = history.open().filter(|it| it.is_client_tool()).map(|it| &it.interaction);
     calls
         .map(|it| {
             let (id, arguments) = (history.call_id(it.call), it.arguments.to_string());
@@ -136,8 +137,8 @@ fn pending_calls(history: &History) -> Vec<Value> {
         .collect()
 }
 
-fn pending_approvals(session: &Session) -> Vec<Value> {
-    session.history.open().filter(|it| !it.is_clients()).map(|it| session.approval(it)).collect()
+fn pending_approvals(session: &ThreadSession) -> Vec<Value> {
+    session.history.open().filter(|it| !it.is_client_tool()).map(|it| session.approval(it)).collect()
 }
 
 /// `input` leaves out the two cache counts, so the four add up to the total.
@@ -150,7 +151,7 @@ fn tokens(usage: Usage, model_calls: u32) -> Value {
 }
 
 pub async fn session(app: Shared, caller: Caller, Path(thread): Path<String>) -> Handled {
-    let session = Session::find(&app, &caller, &thread).await?;
+    let session = ThreadSession::find(&app, &caller, &thread).await?;
     let history = &session.history;
     let (usage, model_calls) =
         history.turns.iter().fold((Usage::default(), 0), |sum, turn| (sum.0 + turn.usage, sum.1 + turn.model_calls));
@@ -166,8 +167,8 @@ pub async fn session(app: Shared, caller: Caller, Path(thread): Path<String>) ->
 }
 
 pub async fn events(app: Shared, caller: Caller, Path(thread): Path<String>) -> Handled {
-    let session = Session::find(&app, &caller, &thread).await?;
-    Ok(app.streams.reserve()?.open(|sink| events::tell_thread(session, sink)))
+    let session = ThreadSession::find(&app, &caller, &thread).await?;
+    Ok(app.streams.reserve()?.open(|sink| events::stream_thread(session, sink)))
 }
 
 pub async fn stop(app: Shared, caller: Caller, Path(thread): Path<String>) -> Handled {
@@ -178,6 +179,6 @@ pub async fn stop(app: Shared, caller: Caller, Path(thread): Path<String>) -> Ha
 }
 
 pub async fn compact(app: Shared, caller: Caller, Path(thread): Path<String>) -> Handled {
-    let compacted = Session::find(&app, &caller, &thread).await?.compact().await?;
+    let compacted = ThreadSession::find(&app, &caller, &thread).await?.compact().await?;
     Ok(reply(json!({"thread_id": thread, "compacted": compacted})))
 }

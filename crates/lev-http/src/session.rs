@@ -15,17 +15,17 @@ use lev_protocol::{
 use crate::App;
 use crate::callers::Caller;
 use crate::history::History;
-use crate::recent::Bookmark;
+use crate::history_cache::CachedHistory;
 use crate::refusal::{Code, Refusal};
-use crate::sse::Sink;
-use crate::thread_update::{End, ThreadUpdate};
-use crate::threads::{self, Thread, Wishes};
+use crate::sse::EventSink;
+use crate::thread_update::{ThreadUpdate, TurnEnd};
+use crate::threads::{self, Thread, ThreadOptions};
 
 /// A request that had to read more than this leaves a bookmark for the next.
-const BOOKMARK_BYTES: usize = 32 << 10;
+const MIN_CACHED_BYTES: usize = 32 << 10;
 
 /// The event at which a stream starts.
-pub enum Start {
+pub enum StreamStart {
     Message(MessageId),
     Settled(RequestId),
     /// The next change of status.
@@ -33,13 +33,13 @@ pub enum Start {
 }
 
 /// Why a stream that ends at a request has ended.
-pub enum Stop {
-    Ended(End),
+pub enum StreamStop {
+    Ended(TurnEnd),
     /// Oldest first, and never empty.
     Asking(Vec<Interaction>),
 }
 
-pub struct Session {
+pub struct ThreadSession {
     pub app: Arc<App>,
     pub caller: Caller,
     pub thread: Thread,
@@ -52,7 +52,7 @@ pub struct Session {
     bytes: usize,
     is_caught_up: bool,
     /// Updates before it are dropped.
-    start: Option<Start>,
+    start: Option<StreamStart>,
     updates: VecDeque<ThreadUpdate>,
     /// Requests that this session has answered, though the history may not show it yet.
     answered: Vec<RequestId>,
@@ -71,20 +71,20 @@ async fn follow(app: &App, caller: &Caller, thread: &Thread, since: &Cursor) -> 
     app.follow(caller, request).await.map_err(unless_deleted)
 }
 
-impl Session {
+impl ThreadSession {
     /// For a thread that the caller may see.
     pub async fn find(app: &Arc<App>, caller: &Caller, id: &str) -> Result<Self, Refusal> {
         Self::open(app, caller, threads::visible(&mut app.client(caller), caller, id).await?).await
     }
 
     /// For a thread of the caller's own.
-    pub async fn find_or_make(app: &Arc<App>, caller: &Caller, wishes: &Wishes) -> Result<Self, Refusal> {
-        let (thread, is_new) = threads::find_or_make(app, caller, wishes).await?;
+    pub async fn find_or_create(app: &Arc<App>, caller: &Caller, options: &ThreadOptions) -> Result<Self, Refusal> {
+        let (thread, is_new) = threads::find_or_create(app, caller, options).await?;
         Ok(Self { is_new, ..Self::open(app, caller, thread).await? })
     }
 
     /// For listings, which pass over a thread that has just been deleted. It checks no access.
-    pub async fn open_if_there(app: &Arc<App>, caller: &Caller, thread: Thread) -> Result<Option<Self>, Refusal> {
+    pub async fn open_if_exists(app: &Arc<App>, caller: &Caller, thread: Thread) -> Result<Option<Self>, Refusal> {
         match Self::open(app, caller, thread).await {
             Err(refusal) if refusal.code == Code::ThreadNotFound => Ok(None),
             session => session.map(Some),
@@ -94,18 +94,18 @@ impl Session {
     /// It checks no access.
     pub async fn open(app: &Arc<App>, caller: &Caller, thread: Thread) -> Result<Self, Refusal> {
         let run = &thread.run.run_id;
-        if let Some(bookmark) = app.recent.get(run) {
-            match Self::open_at(app, caller, thread.clone(), bookmark).await {
+        if let Some(cached) = app.history_cache.get(run) {
+            match Self::open_at(app, caller, thread.clone(), cached).await {
                 // Events of other runs have been pruned since.
                 Err(refusal) if refusal.code == Code::BadCursor => {}
                 session => return session,
             }
         }
-        Self::open_at(app, caller, thread.clone(), Bookmark::at_start(run)).await
+        Self::open_at(app, caller, thread.clone(), CachedHistory::at_start(run)).await
     }
 
-    async fn open_at(app: &Arc<App>, caller: &Caller, thread: Thread, bookmark: Bookmark) -> Result<Self, Refusal> {
-        let Bookmark { history, cursor, bytes } = bookmark;
+    async fn open_at(app: &Arc<App>, caller: &Caller, thread: Thread, cached: CachedHistory) -> Result<Self, Refusal> {
+        let CachedHistory { history, cursor, bytes } = cached;
         let mut session = Self {
             app: Arc::clone(app),
             caller: caller.clone(),
@@ -124,9 +124,9 @@ impl Session {
             session.read_one().await?;
             session.updates.clear();
         }
-        if session.bytes - bytes > BOOKMARK_BYTES {
+        if session.bytes - bytes > MIN_CACHED_BYTES {
             let (history, cursor) = (session.history.committed(), session.cursor.clone());
-            app.recent.keep(&session.thread.run.run_id, Bookmark { history, cursor, bytes: session.bytes });
+            app.history_cache.keep(&session.thread.run.run_id, CachedHistory { history, cursor, bytes: session.bytes });
         }
         Ok(session)
     }
@@ -153,9 +153,9 @@ impl Session {
             return Err(deleted());
         }
         self.start.take_if(|start| match (start, &event.kind) {
-            (Start::Message(wanted), EventKind::MessageQueued { message, .. }) => is_root && wanted == message,
-            (Start::Settled(wanted), EventKind::InteractionSettled { request_id, .. }) => wanted == request_id,
-            (Start::Status, EventKind::StatusChanged { .. }) => is_root,
+            (StreamStart::Message(wanted), EventKind::MessageQueued { message, .. }) => is_root && wanted == message,
+            (StreamStart::Settled(wanted), EventKind::InteractionSettled { request_id, .. }) => wanted == request_id,
+            (StreamStart::Status, EventKind::StatusChanged { .. }) => is_root,
             _ => false,
         });
         let is_handed_out = matches!(&event.kind, EventKind::InteractionOpened { request } if request.kind == InteractionKind::ClientTool);
@@ -189,15 +189,15 @@ impl Session {
     }
 
     /// Reads up to `start`. If it is in the past, the stream tells again what has happened since.
-    pub async fn start_at(&mut self, start: Start) -> Result<(), Refusal> {
+    pub async fn start_at(&mut self, start: StreamStart) -> Result<(), Refusal> {
         let is_past = match &start {
-            Start::Message(message) => *message <= self.history.last_message,
-            Start::Settled(id) => self.history.request(id.as_str()).is_some_and(|it| it.settled.is_some()),
-            Start::Status => false,
+            StreamStart::Message(message) => *message <= self.history.last_message,
+            StreamStart::Settled(id) => self.history.request(id.as_str()).is_some_and(|it| it.settled.is_some()),
+            StreamStart::Status => false,
         };
         if is_past {
-            Bookmark { history: self.history, cursor: self.cursor, bytes: self.bytes } =
-                Bookmark::at_start(&self.thread.run.run_id);
+            CachedHistory { history: self.history, cursor: self.cursor, bytes: self.bytes } =
+                CachedHistory::at_start(&self.thread.run.run_id);
             self.subscribe().await?;
         }
         self.updates.clear();
@@ -217,62 +217,64 @@ impl Session {
     }
 
     /// Has `word` put each update into the sink until the turn ends, or with `stops_to_ask` until a request is open.
-    pub async fn tell_turn(
+    pub async fn stream_turn(
         &mut self,
-        sink: &mut Sink,
+        sink: &mut EventSink,
         stops_to_ask: bool,
-        mut word: impl FnMut(&Self, &mut Sink, ThreadUpdate),
-    ) -> Stop {
+        mut write_update: impl FnMut(&Self, &mut EventSink, ThreadUpdate),
+    ) -> StreamStop {
         loop {
-            if let Some(stop) = self.drain(stops_to_ask, |session, update| word(session, sink, update)) {
+            if let Some(stop) = self.drain(stops_to_ask, |session, update| write_update(session, sink, update)) {
                 return stop;
             }
             sink.flush().await;
             if let Err(refusal) = self.read().await {
-                return Stop::Ended(refusal.into());
+                return StreamStop::Ended(refusal.into());
             }
         }
     }
 
     /// Until the turn ends or asks.
-    pub async fn wait_for_stop(&mut self) -> Stop {
+    pub async fn wait_for_stop(&mut self) -> StreamStop {
         loop {
             if let Some(stop) = self.drain(true, |_, _| {}) {
                 return stop;
             }
             if let Err(refusal) = self.read().await {
-                return Stop::Ended(refusal.into());
+                return StreamStop::Ended(refusal.into());
             }
         }
     }
 
-    fn drain(&mut self, stops_to_ask: bool, mut take: impl FnMut(&Self, ThreadUpdate)) -> Option<Stop> {
+    fn drain(&mut self, stops_to_ask: bool, mut take: impl FnMut(&Self, ThreadUpdate)) -> Option<StreamStop> {
         while let Some(update) = self.updates.pop_front() {
             match update {
-                ThreadUpdate::TurnEnded(end) => return Some(Stop::Ended(end)),
+                ThreadUpdate::TurnEnded(end) => return Some(StreamStop::Ended(end)),
                 update => take(self, update),
             }
         }
-        self.is_caught_up.then(|| self.standstill(stops_to_ask))?
+        self.is_caught_up.then(|| self.stop_reason(stops_to_ask))?
     }
 
     /// Why nothing more will happen by itself, if so.
-    pub fn standstill(&self, stops_to_ask: bool) -> Option<Stop> {
-        let open = self.history.open().filter(|it| stops_to_ask && !self.answered.contains(&it.asked.id));
-        let open: Vec<_> = open.map(|it| it.asked.clone()).collect();
+    pub fn stop_reason(&self, stops_to_ask: bool) -> Option<StreamStop> {
+        let open = self.history.open().filter(|it| stops_to_ask && !self.answered.contains(&it.interaction.id));
+        let open: Vec<_> = open.map(|it| it.interaction.clone()).collect();
         if !open.is_empty() {
-            Some(Stop::Asking(open))
-        } else if let Some(why) = &self.history.held {
-            Some(Stop::Ended(End::Failed { code: "run_paused".into(), message: why.clone() }))
+            Some(StreamStop::Asking(open))
+        } else if let Some(why) = &self.history.pause_reason {
+            Some(StreamStop::Ended(TurnEnd::Failed { code: "run_paused".into(), message: why.clone() }))
         } else if self.history.is_working {
             None
         } else {
-            Some(Stop::Ended(self.history.turns.last().and_then(|turn| turn.end.clone()).unwrap_or(End::Done)))
+            Some(StreamStop::Ended(
+                self.history.turns.last().and_then(|turn| turn.end.clone()).unwrap_or(TurnEnd::Done),
+            ))
         }
     }
 }
 
-impl From<Refusal> for End {
+impl From<Refusal> for TurnEnd {
     fn from(refusal: Refusal) -> Self {
         Self::Failed { code: refusal.code.name(), message: refusal.detail }
     }

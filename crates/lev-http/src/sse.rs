@@ -59,10 +59,10 @@ pub struct Stream {
 }
 
 impl Stream {
-    pub fn open<F: Future<Output = ()> + Send + 'static>(self, write: impl FnOnce(Sink) -> F) -> Response {
+    pub fn open<F: Future<Output = ()> + Send + 'static>(self, write: impl FnOnce(EventSink) -> F) -> Response {
         let (sender, pieces) = mpsc::channel(QUEUED_PIECES);
         let last = sender.clone().try_reserve_owned().ok();
-        let writing = write(Sink { sender: sender.clone(), unsent: String::new(), last });
+        let writing = write(EventSink { sender: sender.clone(), unsent: String::new(), last });
         tokio::spawn(async move {
             let _permit = self.permit;
             tokio::select! {
@@ -79,14 +79,14 @@ impl Stream {
 }
 
 /// No value that it is given may hold a line break, and compact JSON holds none.
-pub struct Sink {
+pub struct EventSink {
     sender: mpsc::Sender<String>,
     unsent: String,
     /// Room in the queue for what is unsent when the writer ends.
     last: Option<mpsc::OwnedPermit<String>>,
 }
 
-impl Sink {
+impl EventSink {
     /// Adds a field to the next event.
     pub fn field(&mut self, name: &str, value: impl Display) {
         let _ = writeln!(self.unsent, "{name}: {value}");
@@ -110,7 +110,7 @@ impl Sink {
     }
 }
 
-impl Drop for Sink {
+impl Drop for EventSink {
     fn drop(&mut self) {
         if let Some(room) = self.last.take() {
             room.send(std::mem::take(&mut self.unsent));

@@ -26,7 +26,7 @@ pub enum ThreadUpdate {
         parent: String,
         tool: String,
         arguments: Value,
-        is_clients: bool,
+        is_client_tool: bool,
     },
     Result {
         id: String,
@@ -38,17 +38,17 @@ pub enum ThreadUpdate {
     MessageDelivered(MessageId),
     /// The turn has used more tokens.
     UsageChanged,
-    TurnEnded(End),
+    TurnEnded(TurnEnd),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum End {
+pub enum TurnEnd {
     Done,
     Cancelled,
     Failed { code: String, message: String },
 }
 
-impl From<Ending> for End {
+impl From<Ending> for TurnEnd {
     fn from(ending: Ending) -> Self {
         let failed = |code: &str| {
             let message = inert(ending.error.as_deref().unwrap_or("the run failed")).into_owned();

@@ -16,11 +16,11 @@ use crate::App;
 use crate::callers::Caller;
 use crate::refusal::{Code, Refusal, quoted};
 
-const ID: &str = "http.thread";
-const OWNER: &str = "http.owner";
-const MODEL: &str = "http.model";
+const ID_TAG: &str = "http.thread";
+const OWNER_TAG: &str = "http.owner";
+const MODEL_TAG: &str = "http.model";
 /// On every thread, so that all can be listed.
-const MARK: (&str, &str) = ("front_end", "http");
+const FRONT_END_TAG: (&str, &str) = ("front_end", "http");
 const MAX_ID_BYTES: usize = 128;
 /// How often one id can be deleted and used again.
 const MAX_GENERATIONS: usize = 1000;
@@ -36,7 +36,7 @@ pub struct Thread {
 
 /// What a request may choose for a thread. The first request fixes it.
 #[derive(Default)]
-pub struct Wishes {
+pub struct ThreadOptions {
     pub id: Option<String>,
     pub workdir: Option<String>,
     pub model: Option<String>,
@@ -44,7 +44,7 @@ pub struct Wishes {
 
 impl Thread {
     fn of(run: RunSummary) -> Option<Self> {
-        Some(Self { id: run.tags.get(ID)?.clone(), owner: run.tags.get(OWNER)?.clone(), run })
+        Some(Self { id: run.tags.get(ID_TAG)?.clone(), owner: run.tags.get(OWNER_TAG)?.clone(), run })
     }
 
     pub fn run_id(&self) -> String {
@@ -72,7 +72,7 @@ impl Thread {
 
     /// Whether the request that made the thread chose its model.
     pub fn has_own_model(&self) -> bool {
-        self.run.tags.contains_key(MODEL)
+        self.run.tags.contains_key(MODEL_TAG)
     }
 
     pub fn check_rights(&self, app: &App) -> Result<(), Refusal> {
@@ -83,13 +83,14 @@ impl Thread {
         Err(Refusal::new(Code::RightsChanged, why))
     }
 
-    fn check_wishes(&self, app: &App, wishes: &Wishes) -> Result<(), Refusal> {
-        let is_its_model = |model: &&String| [self.run.tags.get(MODEL), self.run.model.as_ref()].contains(&Some(model));
-        if let Some(model) = wishes.model.as_ref().filter(|model| !is_its_model(model)) {
+    fn check_options(&self, app: &App, options: &ThreadOptions) -> Result<(), Refusal> {
+        let is_its_model =
+            |model: &&String| [self.run.tags.get(MODEL_TAG), self.run.model.as_ref()].contains(&Some(model));
+        if let Some(model) = options.model.as_ref().filter(|model| !is_its_model(model)) {
             let why = format!("this thread's model is fixed; start a new thread to use {}", quoted(model));
             return Err(Refusal::new(Code::ModelMismatch, why));
         }
-        if wishes.workdir.is_some() && workdir(app, wishes.workdir.as_deref())? != self.run.workdir {
+        if options.workdir.is_some() && workdir(app, options.workdir.as_deref())? != self.run.workdir {
             return Err(Refusal::bad("this thread's workdir is fixed; start a new thread to use another"));
         }
         Ok(())
@@ -102,7 +103,7 @@ pub fn not_found(id: &str) -> Refusal {
 }
 
 pub async fn find(client: &mut Client, id: &str) -> Result<Option<Thread>, Refusal> {
-    let page = client.call(List { tag: Some((ID.into(), id.into())), ..List::default() }).await?;
+    let page = client.call(List { tag: Some((ID_TAG.into(), id.into())), ..List::default() }).await?;
     Ok(page.items.into_iter().find_map(Thread::of))
 }
 
@@ -139,7 +140,7 @@ pub async fn asking(client: &mut Client) -> Result<Vec<Thread>, Refusal> {
 
 /// The newest `count` threads of one owner, or of all.
 pub async fn newest(client: &mut Client, owner: Option<&str>, count: usize) -> Result<Vec<Thread>, Refusal> {
-    let (name, value) = owner.map_or(MARK, |owner| (OWNER, owner));
+    let (name, value) = owner.map_or(FRONT_END_TAG, |owner| (OWNER_TAG, owner));
     let (mut threads, mut page) = (Vec::new(), None);
     loop {
         let listed = client.call(List { tag: Some((name.into(), value.into())), page, ..List::default() }).await?;
@@ -153,8 +154,8 @@ pub async fn newest(client: &mut Client, owner: Option<&str>, count: usize) -> R
 }
 
 /// The caller's thread of that id, and whether it had to be made.
-pub async fn find_or_make(app: &App, caller: &Caller, wishes: &Wishes) -> Result<(Thread, bool), Refusal> {
-    let id = wishes.id.clone().unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
+pub async fn find_or_create(app: &App, caller: &Caller, options: &ThreadOptions) -> Result<(Thread, bool), Refusal> {
+    let id = options.id.clone().unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_.:-".contains(&byte);
     if !(1..=MAX_ID_BYTES).contains(&id.len()) || !id.bytes().all(is_plain) || id == "." || id == ".." {
         let rule = format!("use 1 to {MAX_ID_BYTES} letters, digits or `_.:-`");
@@ -165,10 +166,10 @@ pub async fn find_or_make(app: &App, caller: &Caller, wishes: &Wishes) -> Result
     for generation in 0..MAX_GENERATIONS {
         if let Some(thread) = find(&mut client, &id).await? {
             thread.require_owner(caller)?;
-            thread.check_wishes(app, wishes)?;
+            thread.check_options(app, options)?;
             return Ok((thread, generation > 0));
         }
-        let spawn = Spawn { key: Some(format!("http:{generation}:{id}")), ..spawn(app, caller, &id, wishes)? };
+        let spawn = Spawn { key: Some(format!("http:{generation}:{id}")), ..spawn(app, caller, &id, options)? };
         match client.call(spawn).await {
             // What a request chooses has been checked, so the rest is the server's doing.
             Err(error) if matches!(error.code, ErrorCode::NotFound | ErrorCode::BadArgument) => {
@@ -181,33 +182,35 @@ pub async fn find_or_make(app: &App, caller: &Caller, wishes: &Wishes) -> Result
     Err(Refusal::new(Code::IdReused, format!("thread {} was deleted too often; choose another id", quoted(&id))))
 }
 
-fn spawn(app: &App, caller: &Caller, id: &str, wishes: &Wishes) -> Result<Spawn, Refusal> {
+fn spawn(app: &App, caller: &Caller, id: &str, options: &ThreadOptions) -> Result<Spawn, Refusal> {
     let template = &app.options.template;
-    let model = match (&template.model, &wishes.model) {
-        (Some(fixed), Some(wished)) if fixed != wished => {
+    let model = match (&template.model, &options.model) {
+        (Some(fixed), Some(requested)) if fixed != requested => {
             return Err(Refusal::new(Code::ModelMismatch, "the server fixes the model; leave `model` out"));
         }
-        (None, Some(wished)) if wished.trim().is_empty() => {
+        (None, Some(requested)) if requested.trim().is_empty() => {
             return Err(Refusal::bad("`model` is empty; name one, or leave it out"));
         }
         // It would read a file, or another caller's run.
-        (None, Some(wished)) if wished.trim().to_lowercase().starts_with("replay") => {
+        (None, Some(requested)) if requested.trim().to_lowercase().starts_with("replay") => {
             return Err(Refusal::bad("a request cannot choose a replay; give it to `lev serve --model`"));
         }
-        (fixed, wished) => fixed.clone().or(wished.clone()),
+        (fixed, requested) => fixed.clone().or(requested.clone()),
     };
-    let tags = [(ID, id), (OWNER, &caller.name), MARK].into_iter().chain(wishes.model.as_deref().map(|it| (MODEL, it)));
+    let tags = [(ID_TAG, id), (OWNER_TAG, &caller.name), FRONT_END_TAG]
+        .into_iter()
+        .chain(options.model.as_deref().map(|it| (MODEL_TAG, it)));
     let tags = tags.map(|(name, value)| (name, value.to_owned())).chain(rights::tags(&app.options));
     let tags = tags.filter(|(_, value)| !value.is_empty()).map(|(name, value)| (name.to_owned(), value)).collect();
-    let workdir = workdir(app, wishes.workdir.as_deref())?;
+    let workdir = workdir(app, options.workdir.as_deref())?;
     Ok(Spawn { workdir, model, tags, env: app.env.clone(), ..template.clone() })
 }
 
 /// A run may use all of its workdir. So a request cannot choose one in lev's home, which holds every caller's runs and
 /// keys, nor in a hidden folder such as `.git`, which has protections of its own.
-fn workdir(app: &App, wished: Option<&str>) -> Result<PathBuf, Refusal> {
+fn workdir(app: &App, requested: Option<&str>) -> Result<PathBuf, Refusal> {
     let root = &app.options.template.workdir;
-    let Some(wished) = wished else { return Ok(root.clone()) };
+    let Some(requested) = requested else { return Ok(root.clone()) };
     let home = app.home.path().canonicalize().ok().filter(|home| home.starts_with(root));
     let is_allowed = |path: &PathBuf| {
         let is_hidden = |name: &OsStr| name.as_encoded_bytes().starts_with(b".");
@@ -215,8 +218,8 @@ fn workdir(app: &App, wished: Option<&str>) -> Result<PathBuf, Refusal> {
             && path.strip_prefix(root).is_ok_and(|below| !below.iter().any(is_hidden))
             && home.as_ref().is_none_or(|home| !path.starts_with(home))
     };
-    root.join(wished).canonicalize().ok().filter(is_allowed).ok_or_else(|| {
+    root.join(requested).canonicalize().ok().filter(is_allowed).ok_or_else(|| {
         let rule = "name a folder inside the server's --workdir that is neither hidden nor in lev's home";
-        Refusal::new(Code::WorkdirNotAllowed, format!("cannot work in {}; {rule}", quoted(wished)))
+        Refusal::new(Code::WorkdirNotAllowed, format!("cannot work in {}; {rule}", quoted(requested)))
     })
 }

@@ -10,17 +10,17 @@ use lev_protocol::{InteractionKind, Prompt};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::tasks::{ERROR_ARTIFACT, Held, artifact};
+use super::tasks::{ERROR_ARTIFACT, ThreadTask, artifact};
 use super::{failure, success};
 use crate::Shared;
-use crate::approvals::{Decision, Verdict};
+use crate::approvals::{Decision, DecisionKind};
 use crate::callers::Caller;
-use crate::messages::{add_paragraph, check_id, image, require_words};
+use crate::messages::{add_paragraph, check_id, image, require_content};
 use crate::refusal::Refusal;
-use crate::session::{Session, Stop};
-use crate::sse::Sink;
-use crate::thread_update::{End, ThreadUpdate};
-use crate::threads::Wishes;
+use crate::session::{StreamStop, ThreadSession};
+use crate::sse::EventSink;
+use crate::thread_update::{ThreadUpdate, TurnEnd};
+use crate::threads::ThreadOptions;
 
 #[derive(Deserialize)]
 struct DecisionPart {
@@ -49,7 +49,7 @@ fn read(message: &Message) -> Result<(Prompt, Option<DecisionPart>), A2AError> {
     Ok((prompt, decision))
 }
 
-async fn take(app: &Shared, caller: &Caller, request: SendMessageRequest) -> Result<Held, A2AError> {
+async fn accept(app: &Shared, caller: &Caller, request: SendMessageRequest) -> Result<ThreadTask, A2AError> {
     let SendMessageRequest { message, configuration, .. } = request;
     if configuration.is_some_and(|it| it.task_push_notification_config.is_some()) {
         return Err(A2AError::push_notification_not_supported());
@@ -59,42 +59,46 @@ async fn take(app: &Shared, caller: &Caller, request: SendMessageRequest) -> Res
     }
     let (id, (prompt, decision)) = (check_id(&message.message_id)?, read(&message)?);
     let context = message.context_id.clone().filter(|it| !it.is_empty());
-    let mut held = match (message.task_id.as_deref().filter(|it| !it.is_empty()), &context, &decision) {
-        (Some(task), ..) => Held::find(app, caller, task).await?,
-        (None, Some(context), Some(_)) => Held::latest(Session::find(app, caller, context).await?),
+    let mut task = match (message.task_id.as_deref().filter(|it| !it.is_empty()), &context, &decision) {
+        (Some(task), ..) => ThreadTask::find(app, caller, task).await?,
+        (None, Some(context), Some(_)) => ThreadTask::latest(ThreadSession::find(app, caller, context).await?),
         (None, None, Some(_)) => return Err(A2AError::invalid_params("a decision needs the `taskId` that asked")),
         (None, _, None) => {
-            let prompt = require_words(prompt)?;
+            let prompt = require_content(prompt)?;
             let workdir = message.metadata.as_ref().and_then(|it| Some(it.get("workdir")?.as_str()?.to_owned()));
-            let mut session = Session::find_or_make(app, caller, &Wishes { id: context, workdir, model: None }).await?;
+            let mut session =
+                ThreadSession::find_or_create(app, caller, &ThreadOptions { id: context, workdir, model: None })
+                    .await?;
             session.start_turn(Some(id), prompt, Vec::new()).await?;
-            return Ok(Held::latest(session));
+            return Ok(ThreadTask::latest(session));
         }
     };
-    if context.is_some_and(|context| context != held.session.thread.id) {
+    if context.is_some_and(|context| context != task.session.thread.id) {
         return Err(A2AError::invalid_params("the task is not in that context; leave `contextId` out"));
     }
     if let Some(DecisionPart { approval_id, mut decision }) = decision {
         decision.comment = decision.comment.or(Some(prompt.text));
-        held.session.decide(&approval_id, decision).await?;
+        task.session.decide(&approval_id, decision).await?;
         // What follows a decision is the turn at work, whichever task was named.
-        held = Held::latest(held.session);
-    } else if held.is_over() {
+        task = ThreadTask::latest(task.session);
+    } else if task.is_over() {
         return Err(A2AError::unsupported_operation("the task is over; send its `contextId` alone to start another"));
     } else {
-        add_words(&mut held.session, id, require_words(prompt)?).await?;
+        answer_or_steer(&mut task.session, id, require_content(prompt)?).await?;
     }
-    Ok(held)
+    Ok(task)
 }
 
 /// They answer a question, or steer a task at work. They are never taken for an approval.
-async fn add_words(session: &mut Session, id: &str, prompt: Prompt) -> Result<(), Refusal> {
+async fn answer_or_steer(session: &mut ThreadSession, id: &str, prompt: Prompt) -> Result<(), Refusal> {
     use InteractionKind::{EditText, FreeText, MultipleChoice};
-    let open = session.history.open().next().map(|it| (it.asked.id.clone(), it.asked.kind));
+    let open = session.history.open().next().map(|it| (it.interaction.id.clone(), it.interaction.kind));
     match open {
         None => session.steer(Some(id), prompt).await.map(drop),
         Some((request, FreeText | MultipleChoice | EditText)) if prompt.images.is_empty() => {
-            session.decide(request.as_str(), Decision { decision: Verdict::Approve, comment: Some(prompt.text) }).await
+            session
+                .decide(request.as_str(), Decision { decision: DecisionKind::Approve, comment: Some(prompt.text) })
+                .await
         }
         Some(_) => Err(session.busy()),
     }
@@ -103,18 +107,19 @@ async fn add_words(session: &mut Session, id: &str, prompt: Prompt) -> Result<()
 pub async fn blocking(app: &Shared, caller: &Caller, request: SendMessageRequest) -> Result<Task, A2AError> {
     let options = request.configuration.as_ref().map(|it| (it.history_length, it.return_immediately));
     let (history_length, returns_immediately) = options.unwrap_or_default();
-    let mut held = take(app, caller, request).await?;
+    let mut task = accept(app, caller, request).await?;
     if returns_immediately != Some(true) {
-        let stop = held.session.wait_for_stop().await;
-        lost(&held, &stop).map_or(Ok(()), Err)?;
+        let stop = task.session.wait_for_stop().await;
+        stream_error(&task, &stop).map_or(Ok(()), Err)?;
     }
-    Ok(held.task(history_length))
+    Ok(task.to_task(history_length))
 }
 
 /// The stream broke, which says nothing about the task.
-fn lost(held: &Held, stop: &Stop) -> Option<A2AError> {
-    let Stop::Ended(End::Failed { code, message }) = stop else { return None };
-    (!held.is_over() && held.session.history.held.is_none()).then(|| A2AError::internal(format!("{code}: {message}")))
+fn stream_error(task: &ThreadTask, stop: &StreamStop) -> Option<A2AError> {
+    let StreamStop::Ended(TurnEnd::Failed { code, message }) = stop else { return None };
+    (!task.is_over() && task.session.history.pause_reason.is_none())
+        .then(|| A2AError::internal(format!("{code}: {message}")))
 }
 
 pub async fn streaming(
@@ -124,9 +129,9 @@ pub async fn streaming(
     request: SendMessageRequest,
 ) -> Result<Response, A2AError> {
     let stream = app.streams.reserve()?;
-    let held = take(app, caller, request).await?;
-    let first = held.bare();
-    Ok(stream.open(|sink| tell(held, id, first, sink)))
+    let task = accept(app, caller, request).await?;
+    let first = task.to_empty_task();
+    Ok(stream.open(|sink| stream_turn(task, id, first, sink)))
 }
 
 pub async fn subscribe(
@@ -135,15 +140,15 @@ pub async fn subscribe(
     id: JsonRpcId,
     request: SubscribeToTaskRequest,
 ) -> Result<Response, A2AError> {
-    let held = Held::find(app, caller, &request.id).await?;
-    if held.is_over() {
+    let task = ThreadTask::find(app, caller, &request.id).await?;
+    if task.is_over() {
         return Err(A2AError::unsupported_operation("the task is over; GetTask has its result"));
     }
-    let first = held.task(None);
-    Ok(app.streams.reserve()?.open(|sink| tell(held, id, first, sink)))
+    let first = task.to_task(None);
+    Ok(app.streams.reserve()?.open(|sink| stream_turn(task, id, first, sink)))
 }
 
-async fn tell(mut held: Held, id: JsonRpcId, first: Task, mut sink: Sink) {
+async fn stream_turn(mut task: ThreadTask, id: JsonRpcId, first: Task, mut sink: EventSink) {
     let (task_id, context_id) = (first.id.clone(), first.context_id.clone());
     let chunk = |name: &str, text: &str, append, last_chunk| {
         let (task_id, context_id, artifact) = (task_id.clone(), context_id.clone(), artifact(name, text));
@@ -153,7 +158,7 @@ async fn tell(mut held: Held, id: JsonRpcId, first: Task, mut sink: Sink) {
     };
     sink.data(success(&id, StreamResponse::Task(first)));
     let mut open = None;
-    let word = |_: &Session, sink: &mut Sink, update| match update {
+    let write_update = |_: &ThreadSession, sink: &mut EventSink, update| match update {
         ThreadUpdate::Text { voice: Voice::Text, id, text } => {
             sink.data(chunk(&id, &text, open.as_ref() == Some(&id), false));
             open = Some(id);
@@ -172,14 +177,14 @@ async fn tell(mut held: Held, id: JsonRpcId, first: Task, mut sink: Sink) {
         | ThreadUpdate::UsageChanged
         | ThreadUpdate::TurnEnded(_) => {}
     };
-    let stop = held.session.tell_turn(&mut sink, true, word).await;
-    if let Some(error) = lost(&held, &stop) {
+    let stop = task.session.stream_turn(&mut sink, true, write_update).await;
+    if let Some(error) = stream_error(&task, &stop) {
         return sink.data(failure(id, &error));
     }
     // Some clients show artifacts only.
-    if let Stop::Ended(End::Failed { message, .. }) = &stop {
+    if let StreamStop::Ended(TurnEnd::Failed { message, .. }) = &stop {
         sink.data(chunk(ERROR_ARTIFACT, message, false, true));
     }
-    let update = TaskStatusUpdateEvent { task_id, context_id, status: held.status(Some(&stop)), metadata: None };
+    let update = TaskStatusUpdateEvent { task_id, context_id, status: task.status(Some(&stop)), metadata: None };
     sink.data(success(&id, StreamResponse::StatusUpdate(update)));
 }

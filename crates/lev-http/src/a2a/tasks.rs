@@ -10,10 +10,10 @@ use lev_protocol::{InteractionKind, MessageId};
 use serde_json::json;
 
 use crate::callers::Caller;
-use crate::history::{Entry, Turn};
+use crate::history::{ThreadMessage, ThreadTurn};
 use crate::refusal::Code;
-use crate::session::{Session, Stop};
-use crate::thread_update::End;
+use crate::session::{StreamStop, ThreadSession};
+use crate::thread_update::TurnEnd;
 use crate::{Shared, threads};
 
 pub const ERROR_ARTIFACT: &str = "error";
@@ -24,25 +24,25 @@ pub fn artifact(id: &str, text: &str) -> Artifact {
 }
 
 /// One task of a thread.
-pub struct Held {
-    pub session: Session,
+pub struct ThreadTask {
+    pub session: ThreadSession,
     pub first: MessageId,
 }
 
-impl Held {
+impl ThreadTask {
     pub async fn find(app: &Shared, caller: &Caller, id: &str) -> Result<Self, A2AError> {
         let missing = || A2AError::task_not_found(&excerpt(id, 140));
         let (thread, number) = id.rsplit_once(':').ok_or_else(missing)?;
         let first = MessageId(number.parse().map_err(|_| missing())?);
-        let session = match Session::find(app, caller, thread).await {
+        let session = match ThreadSession::find(app, caller, thread).await {
             Err(refusal) if refusal.code == Code::ThreadNotFound => return Err(missing()),
             session => session?,
         };
-        Some(Self { session, first }).filter(|held| held.turn().is_some()).ok_or_else(missing)
+        Some(Self { session, first }).filter(|task| task.turn().is_some()).ok_or_else(missing)
     }
 
     /// The task that the session has reached.
-    pub fn latest(session: Session) -> Self {
+    pub fn latest(session: ThreadSession) -> Self {
         Self { first: session.history.turns.last().map_or(MessageId(0), |turn| turn.message), session }
     }
 
@@ -50,7 +50,7 @@ impl Held {
         format!("{}:{}", self.session.thread.id, self.first)
     }
 
-    fn turn(&self) -> Option<&Turn> {
+    fn turn(&self) -> Option<&ThreadTurn> {
         self.session.history.turns.iter().rfind(|turn| turn.message == self.first)
     }
 
@@ -63,17 +63,17 @@ impl Held {
         Message { message_id: id, context_id, task_id, ..Message::new(role, parts) }
     }
 
-    pub fn status(&self, stop: Option<&Stop>) -> TaskStatus {
+    pub fn status(&self, stop: Option<&StreamStop>) -> TaskStatus {
         let (state, parts) = match stop {
             None => (TaskState::Working, Vec::new()),
-            Some(Stop::Ended(End::Done)) => (TaskState::Completed, Vec::new()),
-            Some(Stop::Ended(End::Cancelled)) => (TaskState::Canceled, Vec::new()),
+            Some(StreamStop::Ended(TurnEnd::Done)) => (TaskState::Completed, Vec::new()),
+            Some(StreamStop::Ended(TurnEnd::Cancelled)) => (TaskState::Canceled, Vec::new()),
             // A paused run can be resumed, and a failed task never changes again.
-            Some(Stop::Ended(End::Failed { message, .. })) if !self.is_over() => {
+            Some(StreamStop::Ended(TurnEnd::Failed { message, .. })) if !self.is_over() => {
                 (TaskState::InputRequired, vec![Part::text(message)])
             }
-            Some(Stop::Ended(End::Failed { message, .. })) => (TaskState::Failed, vec![Part::text(message)]),
-            Some(Stop::Asking(open)) => {
+            Some(StreamStop::Ended(TurnEnd::Failed { message, .. })) => (TaskState::Failed, vec![Part::text(message)]),
+            Some(StreamStop::Asking(open)) => {
                 let mut parts: Vec<_> = open.iter().map(|it| Part::text(&it.prompt)).collect();
                 let approvals = open.iter().filter(|it| it.kind != InteractionKind::ClientTool);
                 parts.extend(approvals.map(|it| {
@@ -88,26 +88,31 @@ impl Held {
     }
 
     /// With no content, for the start of a stream that is about to bring it.
-    pub fn bare(&self) -> Task {
+    pub fn to_empty_task(&self) -> Task {
         let (id, context_id) = (self.id(), self.session.thread.id.clone());
         Task { id, context_id, status: self.status(None), artifacts: None, history: None, metadata: None }
     }
 
-    pub fn task(&self, history_length: Option<i32>) -> Task {
-        let stop =
-            self.turn().and_then(|turn| turn.end.clone()).map(Stop::Ended).or_else(|| self.session.standstill(true));
+    pub fn to_task(&self, history_length: Option<i32>) -> Task {
+        let stop = self
+            .turn()
+            .and_then(|turn| turn.end.clone())
+            .map(StreamStop::Ended)
+            .or_else(|| self.session.stop_reason(true));
         let (mut artifacts, mut history) = (Vec::new(), Vec::new());
         for entry in self.turn().iter().flat_map(|turn| &turn.entries) {
             match entry {
-                Entry::User { id, text } => history.push(self.message(id.clone(), Role::User, vec![Part::text(text)])),
-                Entry::Assistant { id, text, .. } if !text.is_empty() => {
+                ThreadMessage::User { id, text } => {
+                    history.push(self.message(id.clone(), Role::User, vec![Part::text(text)]))
+                }
+                ThreadMessage::Assistant { id, text, .. } if !text.is_empty() => {
                     artifacts.push(artifact(id, text));
                     history.push(self.message(id.clone(), Role::Agent, vec![Part::text(text)]));
                 }
-                Entry::Assistant { .. } | Entry::Tool { .. } => {}
+                ThreadMessage::Assistant { .. } | ThreadMessage::Tool { .. } => {}
             }
         }
-        if let Some(Stop::Ended(End::Failed { message, .. })) = &stop {
+        if let Some(StreamStop::Ended(TurnEnd::Failed { message, .. })) = &stop {
             artifacts.push(artifact(ERROR_ARTIFACT, message));
         }
         let kept = history_length.map_or(usize::MAX, |length| usize::try_from(length).unwrap_or(0));
@@ -116,24 +121,24 @@ impl Held {
             status: self.status(stop.as_ref()),
             artifacts: Some(artifacts).filter(|it| !it.is_empty()),
             history: Some(history).filter(|it| !it.is_empty()),
-            ..self.bare()
+            ..self.to_empty_task()
         }
     }
 }
 
 pub async fn get(app: &Shared, caller: &Caller, request: GetTaskRequest) -> Result<Task, A2AError> {
-    Ok(Held::find(app, caller, &request.id).await?.task(request.history_length))
+    Ok(ThreadTask::find(app, caller, &request.id).await?.to_task(request.history_length))
 }
 
 pub async fn cancel(app: &Shared, caller: &Caller, request: CancelTaskRequest) -> Result<Task, A2AError> {
-    let mut held = Held::find(app, caller, &request.id).await?;
-    if held.is_over() || !held.session.cancel().await?.changed {
+    let mut task = ThreadTask::find(app, caller, &request.id).await?;
+    if task.is_over() || !task.session.cancel().await?.changed {
         return Err(A2AError::task_not_cancelable(&request.id));
     }
-    while !held.is_over() {
-        held.session.next_updates().await?;
+    while !task.is_over() {
+        task.session.next_updates().await?;
     }
-    Ok(held.task(None))
+    Ok(task.to_task(None))
 }
 
 pub async fn list(app: &Shared, caller: &Caller, request: ListTasksRequest) -> Result<ListTasksResponse, A2AError> {
@@ -150,10 +155,12 @@ pub async fn list(app: &Shared, caller: &Caller, request: ListTasksRequest) -> R
     };
     let mut tasks = Vec::new();
     for thread in found {
-        let Some(mut held) = Session::open_if_there(app, caller, thread).await?.map(Held::latest) else { continue };
-        for position in (0..held.session.history.turns.len()).rev() {
-            held.first = held.session.history.turns[position].message;
-            let mut task = held.task(request.history_length.or(Some(0)));
+        let Some(mut task) = ThreadSession::open_if_exists(app, caller, thread).await?.map(ThreadTask::latest) else {
+            continue;
+        };
+        for position in (0..task.session.history.turns.len()).rev() {
+            task.first = task.session.history.turns[position].message;
+            let mut task = task.to_task(request.history_length.or(Some(0)));
             task.artifacts.take_if(|_| request.include_artifacts != Some(true));
             tasks.push(task);
         }

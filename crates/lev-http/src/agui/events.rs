@@ -6,14 +6,14 @@ use lev_client::transcript::Voice;
 use lev_protocol::{Interaction, InteractionKind};
 use serde_json::{Value, json};
 
-use super::Taken;
+use super::AcceptedInput;
 use crate::history::result_id;
 use crate::json::{timestamp, without_nulls};
-use crate::session::{Session, Stop};
-use crate::sse::Sink;
-use crate::thread_update::{End, ThreadUpdate};
+use crate::session::{StreamStop, ThreadSession};
+use crate::sse::EventSink;
+use crate::thread_update::{ThreadUpdate, TurnEnd};
 
-struct Writer {
+struct AguiWriter {
     /// The messages that have started and not ended.
     open: Vec<(Voice, String)>,
     known_results: Vec<String>,
@@ -23,8 +23,8 @@ fn custom(name: &str, value: Value) -> Value {
     json!({"type": "CUSTOM", "name": name, "value": value})
 }
 
-impl Writer {
-    fn say(&mut self, sink: &mut Sink, voice: Voice, id: String, text: String) {
+impl AguiWriter {
+    fn write_text(&mut self, sink: &mut EventSink, voice: Voice, id: String, text: String) {
         if !self.open.iter().any(|(_, open)| *open == id) {
             if voice == Voice::Thinking {
                 sink.data(json!({"type": "REASONING_START", "messageId": id}));
@@ -38,7 +38,7 @@ impl Writer {
         sink.data(json!({"type": kind, "messageId": id, "delta": text}));
     }
 
-    fn close(&mut self, sink: &mut Sink) {
+    fn close(&mut self, sink: &mut EventSink) {
         for (voice, id) in std::mem::take(&mut self.open) {
             let kinds: &[_] = match voice {
                 Voice::Text => &["TEXT_MESSAGE_END"],
@@ -48,9 +48,9 @@ impl Writer {
         }
     }
 
-    fn word(&mut self, sink: &mut Sink, update: ThreadUpdate) {
+    fn write_update(&mut self, sink: &mut EventSink, update: ThreadUpdate) {
         match update {
-            ThreadUpdate::Text { voice, id, text } => self.say(sink, voice, id, text),
+            ThreadUpdate::Text { voice, id, text } => self.write_text(sink, voice, id, text),
             ThreadUpdate::TextEnded => self.close(sink),
             ThreadUpdate::TextVoided { id, .. } => sink.data(custom("lev.message_void", json!({"messageId": id}))),
             ThreadUpdate::Call { id, parent, tool, arguments, .. } => {
@@ -73,23 +73,23 @@ impl Writer {
     }
 }
 
-pub async fn tell(mut session: Session, run_id: String, taken: Taken, mut sink: Sink) {
+pub async fn stream_turn(mut session: ThreadSession, run_id: String, accepted: AcceptedInput, mut sink: EventSink) {
     let thread_id = session.thread.id.clone();
     sink.data(json!({"type": "RUN_STARTED", "threadId": thread_id, "runId": run_id}));
-    if let Some(messages) = taken.snapshot {
+    if let Some(messages) = accepted.snapshot {
         sink.data(json!({"type": "MESSAGES_SNAPSHOT", "messages": messages}));
     }
-    taken.unused.into_iter().for_each(|(name, value)| sink.data(custom(name, value)));
-    let mut writer = Writer { open: Vec::new(), known_results: taken.known_results };
-    let stop = session.tell_turn(&mut sink, true, |_, sink, update| writer.word(sink, update)).await;
+    accepted.unused.into_iter().for_each(|(name, value)| sink.data(custom(name, value)));
+    let mut writer = AguiWriter { open: Vec::new(), known_results: accepted.known_results };
+    let stop = session.stream_turn(&mut sink, true, |_, sink, update| writer.write_update(sink, update)).await;
     writer.close(&mut sink);
     let outcome = match stop {
-        Stop::Ended(End::Done) => json!({"type": "success"}),
-        Stop::Ended(End::Cancelled) => json!({"type": "cancelled"}),
-        Stop::Ended(End::Failed { code, message }) => {
+        StreamStop::Ended(TurnEnd::Done) => json!({"type": "success"}),
+        StreamStop::Ended(TurnEnd::Cancelled) => json!({"type": "cancelled"}),
+        StreamStop::Ended(TurnEnd::Failed { code, message }) => {
             return sink.data(json!({"type": "RUN_ERROR", "code": code, "message": message}));
         }
-        Stop::Asking(open) => {
+        StreamStop::Asking(open) => {
             let (calls, questions): (Vec<_>, Vec<_>) =
                 open.iter().partition(|it| it.kind == InteractionKind::ClientTool);
             if questions.is_empty() {
@@ -104,7 +104,7 @@ pub async fn tell(mut session: Session, run_id: String, taken: Taken, mut sink: 
     sink.data(json!({"type": "RUN_FINISHED", "threadId": thread_id, "runId": run_id, "outcome": outcome}));
 }
 
-fn interrupt(session: &Session, request: &Interaction) -> Value {
+fn interrupt(session: &ThreadSession, request: &Interaction) -> Value {
     let call = session.history.call_of(request);
     let reason = match request.kind {
         InteractionKind::ToolApproval if call.is_some() => "tool_call",

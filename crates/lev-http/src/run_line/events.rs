@@ -5,42 +5,45 @@ use lev_protocol::InteractionKind;
 use serde_json::{Value, json};
 
 use super::{pending_approvals, pending_calls, status, tokens};
-use crate::session::{Session, Stop};
-use crate::sse::Sink;
-use crate::thread_update::{End, ThreadUpdate};
+use crate::session::{StreamStop, ThreadSession};
+use crate::sse::EventSink;
+use crate::thread_update::{ThreadUpdate, TurnEnd};
 
 /// Until the turn is over, with any that a late steering message adds to it.
-pub async fn tell_turn(mut session: Session, mut sink: Sink) {
-    let mut writer = Writer::default();
-    match session.tell_turn(&mut sink, false, |session, sink, update| writer.word(session, sink, update)).await {
-        Stop::Ended(end) => writer.word(&session, &mut sink, ThreadUpdate::TurnEnded(end)),
-        Stop::Asking(_) => unreachable!("this stream does not stop to ask"),
+pub async fn stream_turn(mut session: ThreadSession, mut sink: EventSink) {
+    let mut writer = RunLineWriter::default();
+    match session
+        .stream_turn(&mut sink, false, |session, sink, update| writer.write_update(session, sink, update))
+        .await
+    {
+        StreamStop::Ended(end) => writer.write_update(&session, &mut sink, ThreadUpdate::TurnEnded(end)),
+        StreamStop::Asking(_) => unreachable!("this stream does not stop to ask"),
     }
 }
 
 /// The state so far, and then every turn until the client leaves.
-pub async fn tell_thread(mut session: Session, mut sink: Sink) {
+pub async fn stream_thread(mut session: ThreadSession, mut sink: EventSink) {
     let history = &session.history;
     sink.data(json!({
         "type": "MESSAGES_SNAPSHOT", "threadId": session.thread.id, "status": status(history),
         "lastRunInterruptedAt": history.interrupted_at_ms, "messages": history.transcript(),
         "pendingToolCalls": pending_calls(history), "pendingApprovals": pending_approvals(&session),
     }));
-    let mut writer = Writer::default();
+    let mut writer = RunLineWriter::default();
     loop {
         sink.flush().await;
         match session.next_updates().await {
-            Ok(updates) => updates.into_iter().for_each(|update| writer.word(&session, &mut sink, update)),
-            Err(refusal) => return writer.word(&session, &mut sink, ThreadUpdate::TurnEnded(refusal.into())),
+            Ok(updates) => updates.into_iter().for_each(|update| writer.write_update(&session, &mut sink, update)),
+            Err(refusal) => return writer.write_update(&session, &mut sink, ThreadUpdate::TurnEnded(refusal.into())),
         }
     }
 }
 
-fn about_run(session: &Session, kind: &str) -> Value {
+fn run_event(session: &ThreadSession, kind: &str) -> Value {
     json!({"type": kind, "threadId": session.thread.id, "runId": session.thread.run_id()})
 }
 
-fn usage(session: &Session) -> Value {
+fn usage(session: &ThreadSession) -> Value {
     let history = &session.history;
     let (usage, model_calls) = history.turns.last().map(|turn| (turn.usage, turn.model_calls)).unwrap_or_default();
     json!({
@@ -49,33 +52,33 @@ fn usage(session: &Session) -> Value {
     })
 }
 
-fn ending(session: &Session, end: End) -> Value {
+fn ending(session: &ThreadSession, end: TurnEnd) -> Value {
     let outcome = match end {
-        End::Done => "success",
-        End::Cancelled => "cancelled",
-        End::Failed { code, message } => return json!({"type": "RUN_ERROR", "code": code, "message": message}),
+        TurnEnd::Done => "success",
+        TurnEnd::Cancelled => "cancelled",
+        TurnEnd::Failed { code, message } => return json!({"type": "RUN_ERROR", "code": code, "message": message}),
     };
-    let mut finished = about_run(session, "RUN_FINISHED");
+    let mut finished = run_event(session, "RUN_FINISHED");
     finished["outcome"] = json!({"type": outcome});
     finished
 }
 
 #[derive(Default)]
-struct Writer {
+struct RunLineWriter {
     /// The text message that has started and not ended.
     open: Option<String>,
 }
 
-impl Writer {
-    fn close(&mut self, sink: &mut Sink) {
+impl RunLineWriter {
+    fn close(&mut self, sink: &mut EventSink) {
         if let Some(id) = self.open.take() {
             sink.data(json!({"type": "TEXT_MESSAGE_END", "messageId": id}));
         }
     }
 
-    fn word(&mut self, session: &Session, sink: &mut Sink, update: ThreadUpdate) {
+    fn write_update(&mut self, session: &ThreadSession, sink: &mut EventSink, update: ThreadUpdate) {
         let event = match update {
-            ThreadUpdate::TurnStarted => about_run(session, "RUN_STARTED"),
+            ThreadUpdate::TurnStarted => run_event(session, "RUN_STARTED"),
             ThreadUpdate::Text { voice: Voice::Thinking, text, .. } => {
                 json!({"type": "THINKING_CONTENT", "delta": text})
             }
@@ -92,7 +95,7 @@ impl Writer {
                 json!({"type": "TEXT_MESSAGE_VOID", "messageId": id})
             }
             ThreadUpdate::TextEnded => return self.close(sink),
-            ThreadUpdate::Call { id, tool, arguments, is_clients: true, .. } => json!({
+            ThreadUpdate::Call { id, tool, arguments, is_client_tool: true, .. } => json!({
                 "type": "CUSTOM_TOOL_CALL", "toolCallId": id, "toolName": tool, "arguments": arguments.to_string(),
             }),
             ThreadUpdate::Call { id, tool, arguments, .. } => {

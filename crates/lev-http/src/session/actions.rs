@@ -5,10 +5,10 @@ use lev_protocol::{
     Respond, RunStatus,
 };
 
-use super::{Session, Start, unless_deleted};
+use super::{StreamStart, ThreadSession, unless_deleted};
 use crate::refusal::{Code, Refusal};
 
-impl Session {
+impl ThreadSession {
     /// Starts a turn, and the stream with it. `id` is the client's for the message: a resend tells the turn again.
     pub async fn start_turn(
         &mut self,
@@ -20,18 +20,18 @@ impl Session {
         let lease_ms = Some(self.app.config.lease_ms());
         let message = Message { client_tools: tools, lease_ms, if_working: Some(false), ..self.message(id, prompt) };
         match self.client().call(message).await {
-            Ok(queued) => self.start_at(Start::Message(queued.message)).await.map(|()| queued.message),
+            Ok(queued) => self.start_at(StreamStart::Message(queued.message)).await.map(|()| queued.message),
             Err(error) if error.code == ErrorCode::WrongState => Err(self.busy()),
             Err(error) => {
-                let refusal = self.blame(error).await;
-                self.undo().await;
+                let refusal = self.start_refusal(error).await;
+                self.delete_if_unused().await;
                 Err(refusal)
             }
         }
     }
 
     /// Tells the request's faults from the server's, when a turn could not start.
-    async fn blame(&self, error: Error) -> Refusal {
+    async fn start_refusal(&self, error: Error) -> Refusal {
         match error.code {
             ErrorCode::NoProvider if self.is_new && self.thread.has_own_model() => Refusal::bad(error.sentence()),
             ErrorCode::NotFound => match self.client().call(Get { run: self.thread.run_id() }).await {
@@ -70,7 +70,7 @@ impl Session {
     }
 
     /// A refused request leaves no empty thread behind.
-    pub async fn undo(&mut self) {
+    pub async fn delete_if_unused(&mut self) {
         let run = self.thread.run_id();
         if self.is_new
             && self
@@ -85,12 +85,13 @@ impl Session {
 
     /// Why the thread takes no new turn.
     pub fn busy(&self) -> Refusal {
-        let approvals: Vec<_> = self.history.open().filter(|it| !it.is_clients()).map(|it| self.approval(it)).collect();
+        let approvals: Vec<_> =
+            self.history.open().filter(|it| !it.is_client_tool()).map(|it| self.approval(it)).collect();
         if !approvals.is_empty() {
             let why = "the thread waits for a decision; approve or reject it first";
             return Refusal::new(Code::ApprovalPending, why).with("approvals", approvals.into());
         }
-        let state = self.history.held.as_deref().unwrap_or("a turn is under way");
+        let state = self.history.pause_reason.as_deref().unwrap_or("a turn is under way");
         let id = &self.thread.id;
         Refusal::new(Code::ThreadBusy, format!("{state}; wait for its end, or POST /v1/sessions/{id}/stop"))
     }
@@ -117,7 +118,7 @@ impl Session {
         let compact = Compact { run: self.thread.run_id(), env: self.app.env.clone() };
         self.client().call(compact).await.map_err(unless_deleted)?;
         if !was_working {
-            self.start_at(Start::Status).await?;
+            self.start_at(StreamStart::Status).await?;
             self.wait_for_stop().await;
         }
         Ok(self.history.summaries > summaries)

@@ -7,11 +7,11 @@ use sha2::{Digest, Sha256};
 
 use crate::Options;
 
-const LIBERTIES: &str = "http.liberties";
-const RESTRAINTS: &str = "http.restraints";
+const PERMISSIONS_TAG: &str = "http.liberties";
+const RESTRICTIONS_TAG: &str = "http.restraints";
 
 /// What the server lets through: its agent, the flags that widen rights, and the tools of `--allow`.
-fn liberties(options: &Options) -> BTreeSet<String> {
+fn permissions(options: &Options) -> BTreeSet<String> {
     let spawn = &options.template;
     let flags = [
         ("--yolo", spawn.yolo),
@@ -26,7 +26,7 @@ fn liberties(options: &Options) -> BTreeSet<String> {
 }
 
 /// What it holds back: the sandbox, and the tools that need a role.
-fn restraints(options: &Options) -> BTreeSet<String> {
+fn restrictions(options: &Options) -> BTreeSet<String> {
     let sandbox = (options.template.sandbox == Some(true)).then_some("--sandbox");
     options.template.always_ask.iter().map(String::as_str).chain(sandbox).map(digest).collect()
 }
@@ -37,7 +37,7 @@ fn digest(name: &str) -> String {
 }
 
 pub fn tags(options: &Options) -> [(&'static str, String); 2] {
-    [(LIBERTIES, liberties(options)), (RESTRAINTS, restraints(options))]
+    [(PERMISSIONS_TAG, permissions(options)), (RESTRICTIONS_TAG, restrictions(options))]
         .map(|(name, digests)| (name, Vec::from_iter(digests).join(" ")))
 }
 
@@ -46,7 +46,7 @@ pub fn are_given(run: &RunSummary, options: &Options) -> bool {
     let noted = |name| -> BTreeSet<String> {
         run.tags.get(name).into_iter().flat_map(|it| it.split_whitespace()).map(str::to_owned).collect()
     };
-    noted(LIBERTIES).is_subset(&liberties(options))
-        && noted(RESTRAINTS).is_superset(&restraints(options))
+    noted(PERMISSIONS_TAG).is_subset(&permissions(options))
+        && noted(RESTRICTIONS_TAG).is_superset(&restrictions(options))
         && run.workdir.starts_with(&options.template.workdir)
 }

@@ -12,14 +12,14 @@ use crate::history::History;
 /// Beyond it, the bookmarks that were used longest ago are dropped.
 const MAX_BYTES: usize = 128 << 20;
 
-pub struct Bookmark {
+pub struct CachedHistory {
     pub history: History,
     pub cursor: Cursor,
     /// The size of the events up to the cursor, which is more than the history keeps of them.
     pub bytes: usize,
 }
 
-impl Bookmark {
+impl CachedHistory {
     pub fn at_start(run: &RunId) -> Self {
         Self { history: History::new(run.clone()), cursor: Cursor::default(), bytes: 0 }
     }
@@ -31,25 +31,25 @@ impl Bookmark {
 
 /// The one that was used last comes first.
 #[derive(Default)]
-pub struct Recent(Mutex<VecDeque<(RunId, Bookmark)>>);
+pub struct HistoryCache(Mutex<VecDeque<(RunId, CachedHistory)>>);
 
-impl Recent {
-    pub fn get(&self, run: &RunId) -> Option<Bookmark> {
+impl HistoryCache {
+    pub fn get(&self, run: &RunId) -> Option<CachedHistory> {
         let mut kept = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let position = kept.iter().position(|(id, _)| id == run)?;
         kept.make_contiguous()[..=position].rotate_right(1);
         Some(kept[0].1.copy())
     }
 
-    pub fn keep(&self, run: &RunId, bookmark: Bookmark) {
+    pub fn keep(&self, run: &RunId, cached: CachedHistory) {
         let mut kept = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         kept.retain(|(id, _)| id != run);
-        if bookmark.bytes <= MAX_BYTES {
-            kept.push_front((run.clone(), bookmark));
+        if cached.bytes <= MAX_BYTES {
+            kept.push_front((run.clone(), cached));
         }
         let mut total = 0;
-        kept.retain(|(_, bookmark)| {
-            total += bookmark.bytes;
+        kept.retain(|(_, cached)| {
+            total += cached.bytes;
             total <= MAX_BYTES
         });
     }
