@@ -28,7 +28,7 @@ impl<W: Write> Canvas<W> {
     }
 
     /// The next frame is drawn whole.
-    pub fn forget(&mut self) {
+    pub fn invalidate(&mut self) {
         self.shown = Buffer::default();
     }
 

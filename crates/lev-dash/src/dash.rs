@@ -2,16 +2,16 @@
 
 use lev_protocol::{Error, Inspection, Interaction, RequestId, RunId, Spawn};
 
-use crate::errands::{Errand, Report};
-use crate::feed::{News, RunNews};
+use crate::commands::{CommandOutcome, DaemonCommand};
+use crate::feed::{FeedUpdate, RunFeedUpdate};
 use crate::inbox::Inbox;
-use crate::input::Input;
+use crate::input::TextInput;
 use crate::runs::Runs;
 use crate::text::Row;
 use crate::transcript::TranscriptView;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum View {
+pub enum DashView {
     #[default]
     Runs,
     /// The chosen run, without the table.
@@ -28,7 +28,7 @@ pub enum Pane {
 }
 
 /// What a typed text is for. It names its target, so nothing that happens meanwhile can redirect it.
-pub enum Purpose {
+pub enum PromptPurpose {
     Filter,
     Start,
     Message(RunId),
@@ -42,7 +42,7 @@ pub enum Dialog {
     /// With its first row on show.
     Help(usize),
     Cancel(RunId),
-    Prompt(Purpose, Input),
+    Prompt(PromptPurpose, TextInput),
 }
 
 /// A line for the user, until the next key.
@@ -53,23 +53,23 @@ pub enum Notice {
 }
 
 /// The run whose events are followed: the table's choice, or in the inbox the one that asks.
-pub struct Chosen {
+pub struct SelectedRun {
     pub run: RunId,
     pub transcript: TranscriptView,
     pub inspection: Option<Inspection>,
     /// The past has been replayed.
     pub is_live: bool,
-    pub trouble: Option<Error>,
+    pub error: Option<Error>,
     /// The first row on show of the stages or the context.
     pub top: usize,
     /// A request as it was last wrapped, and the width.
     pub wrapped: Option<(RequestId, usize, Vec<Row>)>,
 }
 
-impl Chosen {
+impl SelectedRun {
     fn new(run: RunId) -> Self {
         let transcript = TranscriptView::new(run.clone());
-        Self { run, transcript, inspection: None, is_live: false, trouble: None, top: 0, wrapped: None }
+        Self { run, transcript, inspection: None, is_live: false, error: None, top: 0, wrapped: None }
     }
 }
 
@@ -77,8 +77,8 @@ impl Chosen {
 pub struct Dash {
     pub runs: Runs,
     pub inbox: Inbox,
-    pub chosen: Option<Chosen>,
-    pub view: View,
+    pub selected: Option<SelectedRun>,
+    pub view: DashView,
     pub pane: Pane,
     pub dialog: Option<Dialog>,
     pub notice: Option<Notice>,
@@ -95,10 +95,10 @@ pub struct Dash {
     pub help_rows: usize,
     pub template: Spawn,
     /// For the loop to take away.
-    pub errands: Vec<Errand>,
-    pub is_over: bool,
+    pub commands: Vec<DaemonCommand>,
+    pub should_quit: bool,
     /// The last frame had no room for a view, so keys would act unseen.
-    pub is_cramped: bool,
+    pub is_too_small: bool,
 }
 
 impl Dash {
@@ -107,64 +107,64 @@ impl Dash {
     }
 
     /// Gets ready for a frame. Returns whether another run is to be followed.
-    pub fn settle(&mut self) -> bool {
+    pub fn prepare_frame(&mut self) -> bool {
         self.runs.arrange();
         let wanted = match self.view {
-            View::Runs | View::Run => self.runs.chosen().map(|row| &row.id),
-            View::Inbox => {
+            DashView::Runs | DashView::Run => self.runs.selected().map(|row| &row.id),
+            DashView::Inbox => {
                 self.inbox.fill();
-                self.inbox.chosen().map(|item| &item.run)
+                self.inbox.selected().map(|item| &item.run)
             }
         };
-        let is_other = wanted != self.chosen.as_ref().map(|chosen| &chosen.run);
+        let is_other = wanted != self.selected.as_ref().map(|selected| &selected.run);
         if is_other {
-            self.chosen = wanted.cloned().map(Chosen::new);
+            self.selected = wanted.cloned().map(SelectedRun::new);
         }
         is_other
     }
 
     /// The whole of the inbox's chosen request, once it has arrived.
     pub fn request(&self) -> Option<&Interaction> {
-        self.chosen.as_ref()?.transcript.request(&self.inbox.chosen()?.id)
+        self.selected.as_ref()?.transcript.request(&self.inbox.selected()?.id)
     }
 
-    pub fn take_news(&mut self, news: News) {
-        match news {
-            News::Listed(rows, items) => {
+    pub fn apply_update(&mut self, update: FeedUpdate) {
+        match update {
+            FeedUpdate::Listed(rows, items) => {
                 self.runs.replace(rows);
                 self.inbox.replace(items);
                 (self.is_listed, self.outage) = (true, None);
             }
-            News::Event(event) => {
-                self.inbox.take(&event.kind);
-                if self.runs.take(&event) {
-                    self.errands.push(Errand::Describe(event.run_id));
+            FeedUpdate::Event(event) => {
+                self.inbox.apply(&event.kind);
+                if self.runs.apply(&event) {
+                    self.commands.push(DaemonCommand::Describe(event.run_id));
                 }
             }
-            News::Outage(outage) => self.outage = outage,
+            FeedUpdate::Outage(outage) => self.outage = outage,
         }
     }
 
-    pub fn take_run_news(&mut self, news: RunNews) {
-        let Some(chosen) = &mut self.chosen else { return };
-        match news {
-            RunNews::Begun => *chosen = Chosen::new(chosen.run.clone()),
-            RunNews::Event(event) => chosen.transcript.take(*event),
-            RunNews::CaughtUp => chosen.is_live = true,
-            RunNews::Inspected(inspection) => (chosen.inspection, chosen.trouble) = (Some(inspection), None),
-            RunNews::Lost(error) => chosen.trouble = Some(error),
+    pub fn apply_run_update(&mut self, update: RunFeedUpdate) {
+        let Some(selected) = &mut self.selected else { return };
+        match update {
+            RunFeedUpdate::Restarted => *selected = SelectedRun::new(selected.run.clone()),
+            RunFeedUpdate::Event(event) => selected.transcript.apply(*event),
+            RunFeedUpdate::CaughtUp => selected.is_live = true,
+            RunFeedUpdate::Inspected(inspection) => (selected.inspection, selected.error) = (Some(inspection), None),
+            RunFeedUpdate::Failed(error) => selected.error = Some(error),
         }
     }
 
-    pub fn take_report(&mut self, report: Report) {
-        match report {
-            Report::Done(words) => self.notice = Some(Notice::Done(words)),
-            Report::Started(run, warnings) => {
-                self.runs.choose(&run);
+    pub fn apply_outcome(&mut self, outcome: CommandOutcome) {
+        match outcome {
+            CommandOutcome::Done(words) => self.notice = Some(Notice::Done(words)),
+            CommandOutcome::Started(run, warnings) => {
+                self.runs.select(&run);
                 self.notice = Some(Notice::Done([vec![format!("started {run}")], warnings].concat().join("; ")));
             }
-            Report::Described(row) => row.into_iter().for_each(|row| self.runs.describe(row)),
-            Report::Failed(error, request) => {
+            CommandOutcome::Described(row) => row.into_iter().for_each(|row| self.runs.describe(row)),
+            CommandOutcome::Failed(error, request) => {
                 request.iter().for_each(|request| self.inbox.set_answered(request, false));
                 self.notice = Some(Notice::Failed(error.sentence()));
             }

@@ -5,14 +5,14 @@ use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 pub const MAX_INPUT_BYTES: usize = 64 << 10;
 
 #[derive(Default)]
-pub struct Input {
+pub struct TextInput {
     text: String,
     /// In bytes, between two characters.
     cursor: usize,
 }
 
-impl Input {
-    pub fn holding(text: &str) -> Self {
+impl TextInput {
+    pub fn with_text(text: &str) -> Self {
         Self { text: text.to_owned(), cursor: text.len() }
     }
 
@@ -21,7 +21,7 @@ impl Input {
     }
 
     /// What is before the cursor, and the rest.
-    pub fn halves(&self) -> (&str, &str) {
+    pub fn split_at_cursor(&self) -> (&str, &str) {
         self.text.split_at(self.cursor)
     }
 
@@ -37,7 +37,7 @@ impl Input {
 
     /// Returns false if the key would take the text past the limit.
     pub fn edit(&mut self, key: KeyEvent) -> bool {
-        let (before, after) = self.halves();
+        let (before, after) = self.split_at_cursor();
         let left = self.text.floor_char_boundary(self.cursor.saturating_sub(1));
         let right = self.text.ceil_char_boundary(self.cursor + 1);
         let start = before.rfind('\n').map_or(0, |at| at + 1);

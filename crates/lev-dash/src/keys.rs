@@ -7,17 +7,17 @@ use std::time::Instant;
 use lev_protocol::{Answer, Scope, Spawn};
 use ratatui::crossterm::event::{Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
 
-use crate::dash::{Dash, Dialog, Notice, Pane, Purpose, View};
-use crate::errands::Errand;
-use crate::input::{Input, MAX_INPUT_BYTES};
-pub use answers::Offer;
+use crate::commands::DaemonCommand;
+use crate::dash::{Dash, DashView, Dialog, Notice, Pane, PromptPurpose};
+use crate::input::{MAX_INPUT_BYTES, TextInput};
+pub use answers::AnswerAction;
 use answers::{answer, answer_with};
 
 /// `at` is when the event was read from the terminal.
-pub fn take(dash: &mut Dash, event: Event, at: Instant) {
+pub fn handle(dash: &mut Dash, event: Event, at: Instant) {
     match event {
         Event::Key(key) if key.kind == KeyEventKind::Press => press(dash, key, at),
-        Event::Paste(text) if !dash.is_cramped => paste(dash, &text),
+        Event::Paste(text) if !dash.is_too_small => paste(dash, &text),
         _ => {}
     }
 }
@@ -26,15 +26,15 @@ pub fn take(dash: &mut Dash, event: Event, at: Instant) {
 fn paste(dash: &mut Dash, text: &str) {
     if let Some(Dialog::Prompt(purpose, input)) = &mut dash.dialog {
         let fits = input.insert(&text.replace("\r\n", "\n").replace('\r', "\n"));
-        if let Purpose::Filter = purpose {
+        if let PromptPurpose::Filter = purpose {
             dash.runs.set_filter(input.text());
         }
         dash.notice = (!fits).then(too_long);
     }
 }
 
-fn prompt(purpose: Purpose, text: &str) -> Option<Dialog> {
-    Some(Dialog::Prompt(purpose, Input::holding(text)))
+fn prompt(purpose: PromptPurpose, text: &str) -> Option<Dialog> {
+    Some(Dialog::Prompt(purpose, TextInput::with_text(text)))
 }
 
 fn too_long() -> Notice {
@@ -46,19 +46,19 @@ fn press(dash: &mut Dash, key: KeyEvent, at: Instant) {
     dash.notice = None;
     let is_interrupt = key.code == KeyCode::Char('c') && key.modifiers == KeyModifiers::CONTROL;
     let is_plain = (key.modifiers - KeyModifiers::SHIFT).is_empty();
-    if dash.is_cramped {
-        dash.is_over = is_interrupt || (is_plain && key.code == KeyCode::Char('q'));
+    if dash.is_too_small {
+        dash.should_quit = is_interrupt || (is_plain && key.code == KeyCode::Char('q'));
         return;
     }
     match dash.dialog.take() {
-        Some(Dialog::Prompt(Purpose::Filter, _)) if is_interrupt || key.code == KeyCode::Esc => {
+        Some(Dialog::Prompt(PromptPurpose::Filter, _)) if is_interrupt || key.code == KeyCode::Esc => {
             dash.runs.set_filter("");
         }
         Some(Dialog::Prompt(..)) if is_interrupt || key.code == KeyCode::Esc => {}
         Some(Dialog::Prompt(purpose, input)) if is_plain && key.code == KeyCode::Enter => submit(dash, purpose, input),
         Some(Dialog::Prompt(purpose, input)) => type_into(dash, purpose, input, key),
         Some(Dialog::Cancel(run)) if is_plain && key.code == KeyCode::Char('y') => {
-            dash.errands.push(Errand::Cancel(run));
+            dash.commands.push(DaemonCommand::Cancel(run));
         }
         Some(Dialog::Cancel(_)) => {}
         Some(Dialog::Help(top)) => {
@@ -66,23 +66,23 @@ fn press(dash: &mut Dash, key: KeyEvent, at: Instant) {
             let next = top + dash.page_rows;
             dash.dialog = (key.code == KeyCode::Char(' ') && dash.help_rows > next).then_some(Dialog::Help(next));
         }
-        None if is_interrupt => dash.is_over = true,
+        None if is_interrupt => dash.should_quit = true,
         None if !is_plain => {}
         None => match (key.code, dash.view) {
-            (KeyCode::Char('q'), _) => dash.is_over = true,
+            (KeyCode::Char('q'), _) => dash.should_quit = true,
             (KeyCode::Char('?'), _) => dash.dialog = Some(Dialog::Help(0)),
-            (code, View::Inbox) => in_inbox(dash, code, at),
-            (code, View::Runs | View::Run) => in_runs(dash, code),
+            (code, DashView::Inbox) => press_in_inbox(dash, code, at),
+            (code, DashView::Runs | DashView::Run) => press_in_runs(dash, code),
         },
     }
 }
 
-fn type_into(dash: &mut Dash, purpose: Purpose, mut input: Input, key: KeyEvent) {
-    let is_filter = matches!(purpose, Purpose::Filter);
+fn type_into(dash: &mut Dash, purpose: PromptPurpose, mut input: TextInput, key: KeyEvent) {
+    let is_filter = matches!(purpose, PromptPurpose::Filter);
     match key.code {
         KeyCode::Up if is_filter => dash.runs.step(-1),
         KeyCode::Down if is_filter => dash.runs.step(1),
-        KeyCode::Up if input.text().is_empty() => input = Input::holding(&dash.last_text),
+        KeyCode::Up if input.text().is_empty() => input = TextInput::with_text(&dash.last_text),
         _ => dash.notice = (!input.edit(key)).then(too_long),
     }
     if is_filter {
@@ -91,22 +91,22 @@ fn type_into(dash: &mut Dash, purpose: Purpose, mut input: Input, key: KeyEvent)
     dash.dialog = Some(Dialog::Prompt(purpose, input));
 }
 
-fn submit(dash: &mut Dash, purpose: Purpose, input: Input) {
+fn submit(dash: &mut Dash, purpose: PromptPurpose, input: TextInput) {
     let text = input.text().to_owned();
     match purpose {
-        Purpose::Filter => return,
+        PromptPurpose::Filter => return,
         _ if text.trim().is_empty() => return dash.dialog = Some(Dialog::Prompt(purpose, input)),
-        Purpose::Start => {
+        PromptPurpose::Start => {
             let named = text.strip_prefix('@').and_then(|rest| rest.split_once(char::is_whitespace));
             let agent = named.map(|(agent, _)| agent.to_owned()).or(dash.template.agent.clone());
             let task = Some(named.map_or(&*text, |(_, task)| task).to_owned());
-            dash.errands.push(Errand::Start(Box::new(Spawn { agent, task, ..dash.template.clone() })));
+            dash.commands.push(DaemonCommand::Start(Box::new(Spawn { agent, task, ..dash.template.clone() })));
         }
-        Purpose::Message(run) => dash.errands.push(Errand::Message(run, text.clone())),
-        Purpose::Deny(request) => {
+        PromptPurpose::Message(run) => dash.commands.push(DaemonCommand::Message(run, text.clone())),
+        PromptPurpose::Deny(request) => {
             answer(dash, request, Answer::Deny { feedback: Some(text.clone()), scope: Scope::Once });
         }
-        Purpose::Answer(request, options) => {
+        PromptPurpose::Answer(request, options) => {
             let index = text.trim().parse().ok().filter(|index| *index < options);
             answer(dash, request, index.map_or(Answer::Text { text: text.clone() }, |index| Answer::Choice { index }));
         }
@@ -115,7 +115,7 @@ fn submit(dash: &mut Dash, purpose: Purpose, input: Input) {
 }
 
 /// Rows down a list.
-fn step_of(key: KeyCode) -> Option<isize> {
+fn rows_stepped(key: KeyCode) -> Option<isize> {
     Some(match key {
         KeyCode::Up | KeyCode::Char('k') => -1,
         KeyCode::Down | KeyCode::Char('j') => 1,
@@ -126,7 +126,7 @@ fn step_of(key: KeyCode) -> Option<isize> {
 }
 
 /// Rows down a text.
-fn page_of(dash: &Dash, key: KeyCode) -> Option<isize> {
+fn rows_paged(dash: &Dash, key: KeyCode) -> Option<isize> {
     let page = dash.page_rows.saturating_sub(1).max(1).cast_signed();
     match key {
         KeyCode::PageUp | KeyCode::Char('b') => Some(-page),
@@ -135,49 +135,51 @@ fn page_of(dash: &Dash, key: KeyCode) -> Option<isize> {
     }
 }
 
-fn in_runs(dash: &mut Dash, key: KeyCode) {
-    if let Some(rows) = page_of(dash, key).or(step_of(key).filter(|_| dash.view == View::Run)) {
-        match (&mut dash.chosen, dash.pane) {
-            (Some(chosen), Pane::Transcript) => chosen.transcript.scroll(rows),
-            (Some(chosen), Pane::Stages | Pane::Context) => chosen.top = chosen.top.saturating_add_signed(rows),
+fn press_in_runs(dash: &mut Dash, key: KeyCode) {
+    if let Some(rows) = rows_paged(dash, key).or(rows_stepped(key).filter(|_| dash.view == DashView::Run)) {
+        match (&mut dash.selected, dash.pane) {
+            (Some(selected), Pane::Transcript) => selected.transcript.scroll(rows),
+            (Some(selected), Pane::Stages | Pane::Context) => selected.top = selected.top.saturating_add_signed(rows),
             (None, _) => {}
         }
         return;
-    } else if let Some(rows) = step_of(key) {
+    } else if let Some(rows) = rows_stepped(key) {
         return dash.runs.step(rows);
     }
-    match (key, dash.runs.chosen().map(|row| row.id.clone())) {
+    match (key, dash.runs.selected().map(|row| row.id.clone())) {
         (KeyCode::Tab | KeyCode::Char('i'), run) => {
             dash.inbox.open_at(run.as_ref());
-            dash.view = View::Inbox;
+            dash.view = DashView::Inbox;
         }
-        (KeyCode::Enter | KeyCode::Esc, _) if dash.view == View::Run => dash.view = View::Runs,
-        (KeyCode::Enter, Some(_)) => dash.view = View::Run,
+        (KeyCode::Enter | KeyCode::Esc, _) if dash.view == DashView::Run => dash.view = DashView::Runs,
+        (KeyCode::Enter, Some(_)) => dash.view = DashView::Run,
         (KeyCode::Esc, _) => dash.runs.set_filter(""),
-        (KeyCode::Char('/'), _) => (dash.view, dash.dialog) = (View::Runs, prompt(Purpose::Filter, dash.runs.filter())),
+        (KeyCode::Char('/'), _) => {
+            (dash.view, dash.dialog) = (DashView::Runs, prompt(PromptPurpose::Filter, dash.runs.filter()))
+        }
         (KeyCode::Char('1'), _) => dash.pane = Pane::Transcript,
         (KeyCode::Char('2'), _) => dash.pane = Pane::Stages,
         (KeyCode::Char('3'), _) => dash.pane = Pane::Context,
-        (KeyCode::Char('s'), _) => dash.dialog = prompt(Purpose::Start, ""),
-        (KeyCode::Char('m'), Some(run)) => dash.dialog = prompt(Purpose::Message(run), ""),
-        (KeyCode::Char('p'), Some(run)) => dash.errands.push(Errand::Pause(run)),
-        (KeyCode::Char('r'), Some(run)) => dash.errands.push(Errand::Resume(run)),
+        (KeyCode::Char('s'), _) => dash.dialog = prompt(PromptPurpose::Start, ""),
+        (KeyCode::Char('m'), Some(run)) => dash.dialog = prompt(PromptPurpose::Message(run), ""),
+        (KeyCode::Char('p'), Some(run)) => dash.commands.push(DaemonCommand::Pause(run)),
+        (KeyCode::Char('r'), Some(run)) => dash.commands.push(DaemonCommand::Resume(run)),
         (KeyCode::Char('x'), Some(run)) => dash.dialog = Some(Dialog::Cancel(run)),
         _ => {}
     }
 }
 
-fn in_inbox(dash: &mut Dash, key: KeyCode, at: Instant) {
-    if let Some(rows) = page_of(dash, key) {
+fn press_in_inbox(dash: &mut Dash, key: KeyCode, at: Instant) {
+    if let Some(rows) = rows_paged(dash, key) {
         return dash.inbox.scroll(rows);
-    } else if let Some(rows) = step_of(key) {
+    } else if let Some(rows) = rows_stepped(key) {
         return dash.inbox.step(rows);
     }
-    match (key, dash.inbox.chosen()) {
-        (KeyCode::Tab | KeyCode::Esc, _) => dash.view = View::Runs,
+    match (key, dash.inbox.selected()) {
+        (KeyCode::Tab | KeyCode::Esc, _) => dash.view = DashView::Runs,
         (KeyCode::Enter, Some(item)) => {
-            dash.runs.choose(&item.run);
-            (dash.view, dash.pane) = (View::Run, Pane::Transcript);
+            dash.runs.select(&item.run);
+            (dash.view, dash.pane) = (DashView::Run, Pane::Transcript);
         }
         (KeyCode::Char(key), Some(_)) => answer_with(dash, key, at),
         _ => {}

@@ -6,8 +6,8 @@
 //! Invariant: the loop never waits for the daemon, and with nothing happening it sleeps with no timer set.
 
 mod canvas;
+mod commands;
 mod dash;
-mod errands;
 mod feed;
 mod inbox;
 mod input;
@@ -26,8 +26,8 @@ use std::time::{Duration, Instant};
 use lev_client::{Client, Link};
 use lev_protocol::{Error, Spawn, Status};
 
+use commands::CommandQueue;
 use dash::{Dash, Notice};
-use errands::Errands;
 use feed::Feed;
 use terminal::Screen;
 
@@ -41,15 +41,15 @@ pub async fn run(link: Link, template: Spawn) -> Result<(), Error> {
     // A daemon that cannot start is reported on the ordinary screen.
     Client::new(link.clone()).call(Status {}).await?;
     let mut screen = Screen::open()?;
-    let mut world = feed::world(link.clone());
-    let mut errands = Errands::start(&link, template.env.clone());
-    let mut chosen = None;
+    let mut all_runs = feed::all_runs(link.clone());
+    let mut commands = CommandQueue::start(&link, template.env.clone());
+    let mut selected = None;
     let mut dash = Dash::new(template);
     let (mut drawn_at, mut due) = (Instant::now(), Some(Instant::now()));
-    while !dash.is_over {
+    while !dash.should_quit {
         if due.is_some_and(|due| due <= Instant::now()) {
-            if dash.settle() {
-                chosen = dash.chosen.as_ref().map(|chosen| feed::one_run(&link, chosen.run.clone()));
+            if dash.prepare_frame() {
+                selected = dash.selected.as_ref().map(|selected| feed::one_run(&link, selected.run.clone()));
             }
             let begun = Instant::now();
             screen.draw(|buffer| view::draw(&mut dash, buffer, begun))?;
@@ -63,24 +63,24 @@ pub async fn run(link: Link, template: Spawn) -> Result<(), Error> {
             biased;
             input = screen.next() => {
                 let Some((event, at)) = input else { break };
-                if screen.takes(&event)? {
+                if screen.handle_own_event(&event)? {
                     dash.inbox.hide();
                 } else {
-                    keys::take(&mut dash, event, at);
+                    keys::handle(&mut dash, event, at);
                 }
                 Some(drawn_at)
             }
             () = sleep_until(due) => due,
             Some(warning) = warnings.recv() => { dash.notice = Some(Notice::Warning(warning)); soon }
-            report = errands.next() => { dash.take_report(report); soon }
-            news = Feed::next_of(&mut chosen) => { dash.take_run_news(news); soon }
-            news = world.next() => { dash.take_news(news); soon }
+            outcome = commands.next() => { dash.apply_outcome(outcome); soon }
+            update = Feed::next_of(&mut selected) => { dash.apply_run_update(update); soon }
+            update = all_runs.next() => { dash.apply_update(update); soon }
         };
-        for errand in std::mem::take(&mut dash.errands) {
-            errands.send(errand).unwrap_or_else(|report| dash.take_report(*report));
+        for command in std::mem::take(&mut dash.commands) {
+            commands.send(command).unwrap_or_else(|outcome| dash.apply_outcome(*outcome));
         }
     }
-    errands.finish().await;
+    commands.finish().await;
     Ok(())
 }
 

@@ -10,15 +10,15 @@ use crate::text::{ACCENT, BOLD, Break, DIM, PLAIN, Row, Wrapper, fit};
 const MARGIN: &str = "  ";
 
 pub fn render(source: &str, width: usize) -> Vec<Row> {
-    let mut page = Page { width, ..Page::default() };
+    let mut renderer = MarkdownRenderer { width, ..MarkdownRenderer::default() };
     let options = Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH | Options::ENABLE_TASKLISTS;
-    Parser::new_ext(source, options).for_each(|event| page.take(event));
-    page.end_block();
-    page.rows
+    Parser::new_ext(source, options).for_each(|event| renderer.apply(event));
+    renderer.end_block();
+    renderer.rows
 }
 
 #[derive(Default)]
-struct Page {
+struct MarkdownRenderer {
     width: usize,
     rows: Vec<Row>,
     block: Option<Wrapper>,
@@ -34,7 +34,7 @@ struct Page {
     table: Option<Vec<Vec<String>>>,
 }
 
-impl Page {
+impl MarkdownRenderer {
     fn style(&self) -> Style {
         self.styles.last().copied().unwrap_or(PLAIN)
     }
@@ -71,7 +71,7 @@ impl Page {
         }
     }
 
-    fn take(&mut self, event: Event) {
+    fn apply(&mut self, event: Event) {
         match event {
             Event::Start(tag) => self.begin(tag),
             Event::End(tag) => self.end(tag),

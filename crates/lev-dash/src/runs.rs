@@ -20,7 +20,7 @@ pub enum Urgency {
 }
 
 #[derive(Clone, Debug)]
-pub struct Row {
+pub struct RunRow {
     pub id: RunId,
     pub parent: Option<RunId>,
     pub title: String,
@@ -36,7 +36,7 @@ pub fn tokens(usage: Usage) -> u64 {
     usage.prompt_tokens.saturating_add(usage.completion_tokens)
 }
 
-impl From<RunSummary> for Row {
+impl From<RunSummary> for RunRow {
     fn from(run: RunSummary) -> Self {
         Self {
             id: run.run_id,
@@ -52,7 +52,7 @@ impl From<RunSummary> for Row {
     }
 }
 
-impl Row {
+impl RunRow {
     fn new(id: RunId, parent: Option<RunId>) -> Self {
         let (title, stage) = Default::default();
         Self { id, parent, title, status: RunStatus::Starting, reason: None, stage, tokens: 0, cost_usd: Some(0.0) }
@@ -99,8 +99,8 @@ impl Row {
 #[derive(Default)]
 pub struct Runs {
     /// Oldest first, so a parent stands before its children. A deleted run leaves a gap until the next arrangement.
-    rows: Vec<Option<Row>>,
-    places: HashMap<RunId, usize>,
+    rows: Vec<Option<RunRow>>,
+    indexes: HashMap<RunId, usize>,
     filter: String,
     /// What is on show: places in `rows`, each with its depth in the tree.
     order: Vec<(usize, usize)>,
@@ -108,47 +108,47 @@ pub struct Runs {
     /// By [`Urgency`], whatever the filter.
     counts: [usize; 3],
     /// The choice follows its run when the order changes.
-    chosen: Option<RunId>,
+    selected: Option<RunId>,
     cursor: usize,
 }
 
 impl Runs {
-    pub fn replace(&mut self, rows: Vec<Row>) {
-        self.places = rows.iter().enumerate().map(|(place, row)| (row.id.clone(), place)).collect();
+    pub fn replace(&mut self, rows: Vec<RunRow>) {
+        self.indexes = rows.iter().enumerate().map(|(index, row)| (row.id.clone(), index)).collect();
         self.rows = rows.into_iter().map(Some).collect();
         self.order.clear();
         self.is_arranged = false;
     }
 
-    pub fn get(&self, run: &RunId) -> Option<&Row> {
-        self.rows[*self.places.get(run)?].as_ref()
+    pub fn get(&self, run: &RunId) -> Option<&RunRow> {
+        self.rows[*self.indexes.get(run)?].as_ref()
     }
 
-    fn get_mut(&mut self, run: &RunId) -> Option<&mut Row> {
-        self.rows[*self.places.get(run)?].as_mut()
+    fn get_mut(&mut self, run: &RunId) -> Option<&mut RunRow> {
+        self.rows[*self.indexes.get(run)?].as_mut()
     }
 
     /// Returns whether the run was unknown.
     fn add(&mut self, run: &RunId, parent: Option<RunId>) -> bool {
-        let is_new = !self.places.contains_key(run);
+        let is_new = !self.indexes.contains_key(run);
         if is_new {
-            self.places.insert(run.clone(), self.rows.len());
-            self.rows.push(Some(Row::new(run.clone(), parent)));
+            self.indexes.insert(run.clone(), self.rows.len());
+            self.rows.push(Some(RunRow::new(run.clone(), parent)));
             self.is_arranged = false;
         }
         is_new
     }
 
     /// Fills in a row that an event began. Its status stays, because events may have overtaken the description.
-    pub fn describe(&mut self, described: Row) {
+    pub fn describe(&mut self, described: RunRow) {
         if let Some(row) = self.get_mut(&described.id) {
-            *row = Row { status: row.status, reason: row.reason, ..described };
+            *row = RunRow { status: row.status, reason: row.reason, ..described };
             self.is_arranged = false;
         }
     }
 
     /// Returns whether the event brought up an old run, which needs describing.
-    pub fn take(&mut self, event: &WorldEvent) -> bool {
+    pub fn apply(&mut self, event: &WorldEvent) -> bool {
         let (run, kind) = (&event.run_id, &event.kind);
         if let EventKind::Spawned { parent, .. } = kind {
             self.add(run, parent.clone());
@@ -162,7 +162,7 @@ impl Runs {
         } else if let (EventKind::MessageQueued { prompt, .. }, true) = (kind, row.title.is_empty()) {
             row.title = excerpt(&prompt.text, TITLE_CHARS);
         } else if let EventKind::Deleted = kind {
-            self.places.remove(run).into_iter().for_each(|place| self.rows[place] = None);
+            self.indexes.remove(run).into_iter().for_each(|index| self.rows[index] = None);
         } else {
             if let EventKind::TokensUsed { total, cost_usd, .. } = kind
                 && tokens(*total) > row.tokens
@@ -187,15 +187,15 @@ impl Runs {
     }
 
     /// Chooses a run, even one whose first event is still on its way.
-    pub fn choose(&mut self, run: &RunId) {
+    pub fn select(&mut self, run: &RunId) {
         if self.add(run, None) || !self.shown(0).any(|(row, _)| row.id == *run) {
             self.set_filter("");
         }
-        (self.chosen, self.is_arranged) = (Some(run.clone()), false);
+        (self.selected, self.is_arranged) = (Some(run.clone()), false);
     }
 
-    pub fn chosen(&self) -> Option<&Row> {
-        self.get(self.chosen.as_ref()?)
+    pub fn selected(&self) -> Option<&RunRow> {
+        self.get(self.selected.as_ref()?)
     }
 
     pub fn cursor(&self) -> usize {
@@ -204,8 +204,8 @@ impl Runs {
 
     pub fn step(&mut self, rows: isize) {
         self.cursor = self.cursor.saturating_add_signed(rows).min(self.order.len().saturating_sub(1));
-        let chosen = self.shown(self.cursor).next().map(|(row, _)| row.id.clone());
-        self.chosen = chosen;
+        let selected = self.shown(self.cursor).next().map(|(row, _)| row.id.clone());
+        self.selected = selected;
     }
 
     pub fn count(&self, urgency: Urgency) -> usize {
@@ -217,8 +217,8 @@ impl Runs {
     }
 
     /// The rows on show from this position on, each with its depth.
-    pub fn shown(&self, from: usize) -> impl Iterator<Item = (&Row, usize)> {
-        self.order.iter().skip(from).filter_map(|(place, depth)| Some((self.rows[*place].as_ref()?, *depth)))
+    pub fn shown(&self, from: usize) -> impl Iterator<Item = (&RunRow, usize)> {
+        self.order.iter().skip(from).filter_map(|(index, depth)| Some((self.rows[*index].as_ref()?, *depth)))
     }
 
     /// Brings the order up to date. However many events came, this is paid once a frame.
@@ -226,47 +226,47 @@ impl Runs {
         if self.is_arranged {
             return;
         }
-        self.forget();
-        let rows: Vec<&Row> = self.rows.iter().flatten().collect();
+        self.compact();
+        let rows: Vec<&RunRow> = self.rows.iter().flatten().collect();
         let words: Vec<_> = self.filter.split_whitespace().map(str::to_lowercase).collect();
         // A run is as urgent as the most urgent match at or below it. One with none is left out.
         let mut ranks: Vec<_> = rows.iter().map(|row| row.matches(&words).then(|| row.urgency())).collect();
         let (mut roots, mut children) = (Vec::new(), HashMap::<usize, Vec<usize>>::new());
-        for (place, row) in rows.iter().enumerate().rev() {
-            let Some(rank) = ranks[place] else { continue };
-            match row.parent.as_ref().and_then(|parent| self.places.get(parent)).filter(|parent| **parent < place) {
+        for (index, row) in rows.iter().enumerate().rev() {
+            let Some(rank) = ranks[index] else { continue };
+            match row.parent.as_ref().and_then(|parent| self.indexes.get(parent)).filter(|parent| **parent < index) {
                 Some(&parent) => {
                     ranks[parent] = Some(ranks[parent].map_or(rank, |own| own.min(rank)));
-                    children.entry(parent).or_default().push(place);
+                    children.entry(parent).or_default().push(index);
                 }
-                None => roots.push(place),
+                None => roots.push(index),
             }
         }
-        roots.sort_by_key(|place| ranks[*place]);
-        let mut ahead: Vec<_> = roots.into_iter().rev().map(|place| (place, 0)).collect();
+        roots.sort_by_key(|index| ranks[*index]);
+        let mut ahead: Vec<_> = roots.into_iter().rev().map(|index| (index, 0)).collect();
         self.order.clear();
-        while let Some((place, depth)) = ahead.pop() {
-            self.order.push((place, depth));
-            let mut below = children.remove(&place).unwrap_or_default();
+        while let Some((index, depth)) = ahead.pop() {
+            self.order.push((index, depth));
+            let mut below = children.remove(&index).unwrap_or_default();
             below.sort_by_key(|child| (ranks[*child], *child));
             ahead.extend(below.into_iter().rev().map(|child| (child, depth + 1)));
         }
         self.counts = [0; 3];
         rows.iter().for_each(|row| self.counts[row.urgency() as usize] += 1);
-        let chosen = self.chosen.as_ref().and_then(|run| self.places.get(run));
-        self.cursor = self.order.iter().position(|(place, _)| Some(place) == chosen).unwrap_or(self.cursor);
+        let selected = self.selected.as_ref().and_then(|run| self.indexes.get(run));
+        self.cursor = self.order.iter().position(|(index, _)| Some(index) == selected).unwrap_or(self.cursor);
         self.step(0);
         self.is_arranged = true;
     }
 
     /// Closes the gaps, and drops the oldest finished runs beyond the limit.
-    fn forget(&mut self) {
+    fn compact(&mut self) {
         let finished = self.rows.iter().flatten().filter(|row| row.status.is_finished()).count();
         let mut excess = finished.saturating_sub(MAX_FINISHED_RUNS);
-        if excess > 0 || self.rows.len() > self.places.len() {
+        if excess > 0 || self.rows.len() > self.indexes.len() {
             let mut rows: Vec<_> = self.rows.drain(..).flatten().collect();
             rows.retain(|row| {
-                let goes = excess > 0 && row.status.is_finished() && self.chosen.as_ref() != Some(&row.id);
+                let goes = excess > 0 && row.status.is_finished() && self.selected.as_ref() != Some(&row.id);
                 excess -= usize::from(goes);
                 !goes
             });

@@ -99,7 +99,7 @@ impl Screen {
     }
 
     /// Deals with an event that is for the terminal and no view, and returns whether this was one.
-    pub fn takes(&mut self, event: &Event) -> Result<bool, Error> {
+    pub fn handle_own_event(&mut self, event: &Event) -> Result<bool, Error> {
         let key = event.as_key_press_event().filter(|key| key.modifiers == KeyModifiers::CONTROL);
         match key.map(|key| key.code) {
             Some(KeyCode::Char('z')) => {
@@ -113,7 +113,7 @@ impl Screen {
             _ if event.is_resize() => {}
             _ => return Ok(false),
         }
-        self.canvas.forget();
+        self.canvas.invalidate();
         Ok(true)
     }
 

@@ -15,13 +15,13 @@ use ratatui::layout::Rect;
 use ratatui::style::Color;
 use serde_json::{Value, json};
 
+use crate::commands::DaemonCommand;
 use crate::dash::Dash;
-use crate::errands::Errand;
-use crate::feed::{News, RunNews};
+use crate::feed::{FeedUpdate, RunFeedUpdate};
 use crate::inbox::REACTION_TIME;
 use crate::{keys, view};
 
-struct Bench {
+struct TestDash {
     dash: Dash,
     now: Instant,
     buffer: Buffer,
@@ -36,11 +36,11 @@ fn command(line: &str) -> Value {
     json!({"kind": "tool_approval", "tool": "shell", "preview": {"kind": "execute", "title": line}})
 }
 
-impl Bench {
+impl TestDash {
     fn new() -> Self {
         let dash = Dash::new(Spawn { workdir: "/project".into(), ..Spawn::default() });
         let mut bench = Self { dash, now: Instant::now(), buffer: Buffer::default(), journal: Vec::new() };
-        bench.dash.take_news(News::Listed(Vec::new(), Vec::new()));
+        bench.dash.apply_update(FeedUpdate::Listed(Vec::new(), Vec::new()));
         bench.resize(80, 24);
         bench
     }
@@ -52,13 +52,13 @@ impl Bench {
 
     /// Plays the part of the chosen run's feed too.
     fn draw(&mut self) {
-        if self.dash.settle()
-            && let Some(run) = self.dash.chosen.as_ref().map(|chosen| chosen.run.clone())
+        if self.dash.prepare_frame()
+            && let Some(run) = self.dash.selected.as_ref().map(|selected| selected.run.clone())
         {
             for event in self.journal.iter().filter(|event| event.run_id == run) {
-                self.dash.take_run_news(RunNews::Event(Box::new(event.clone())));
+                self.dash.apply_run_update(RunFeedUpdate::Event(Box::new(event.clone())));
             }
-            self.dash.take_run_news(RunNews::CaughtUp);
+            self.dash.apply_run_update(RunFeedUpdate::CaughtUp);
         }
         self.buffer.reset();
         view::draw(&mut self.dash, &mut self.buffer, self.now);
@@ -68,9 +68,9 @@ impl Bench {
     fn event(&mut self, run: &str, kind: Value) {
         let kind = serde_json::from_value(kind).unwrap();
         let event = WorldEvent { seq: None, cursor: None, run_id: id(run), at_ms: 0, kind };
-        self.dash.take_news(News::Event(Box::new(event.clone())));
-        if self.dash.chosen.as_ref().is_some_and(|chosen| chosen.run == event.run_id) {
-            self.dash.take_run_news(RunNews::Event(Box::new(event.clone())));
+        self.dash.apply_update(FeedUpdate::Event(Box::new(event.clone())));
+        if self.dash.selected.as_ref().is_some_and(|selected| selected.run == event.run_id) {
+            self.dash.apply_run_update(RunFeedUpdate::Event(Box::new(event.clone())));
         }
         self.journal.push(event);
     }
@@ -112,7 +112,7 @@ impl Bench {
     }
 
     fn key(&mut self, code: KeyCode) {
-        keys::take(&mut self.dash, Event::Key(code.into()), self.now);
+        keys::handle(&mut self.dash, Event::Key(code.into()), self.now);
         self.draw();
     }
 
@@ -133,11 +133,11 @@ impl Bench {
 
     /// The answers given since the last call, each after its request.
     fn answers(&mut self) -> Value {
-        let answer = |errand| match errand {
-            Errand::Answer(request, answer) => json!([request, answer]),
+        let answer = |command| match command {
+            DaemonCommand::Answer(request, answer) => json!([request, answer]),
             other => panic!("{other:?} is no answer"),
         };
-        self.dash.errands.drain(..).map(answer).collect()
+        self.dash.commands.drain(..).map(answer).collect()
     }
 
     fn screen(&mut self) -> String {

@@ -15,11 +15,11 @@ pub type Row = Line<'static>;
 pub const PLAIN: Style = Style::new();
 pub const DIM: Style = PLAIN.add_modifier(Modifier::DIM);
 pub const BOLD: Style = PLAIN.add_modifier(Modifier::BOLD);
-pub const CHOSEN: Style = PLAIN.add_modifier(Modifier::REVERSED);
+pub const SELECTED: Style = PLAIN.add_modifier(Modifier::REVERSED);
 pub const GOOD: Style = PLAIN.fg(Color::Green);
 pub const BAD: Style = PLAIN.fg(Color::Red);
 pub const ACCENT: Style = PLAIN.fg(Color::Cyan);
-pub const NOTABLE: Style = BOLD.fg(Color::Yellow);
+pub const ATTENTION: Style = BOLD.fg(Color::Yellow);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Break {
@@ -76,29 +76,29 @@ pub struct Wrapper {
     margin: Span<'static>,
     row: Vec<Span<'static>>,
     used: usize,
-    is_bare: bool,
+    is_row_empty: bool,
 }
 
 impl Wrapper {
     /// `first` and `margin` are lev's own.
     pub fn new(first: Span<'static>, margin: Span<'static>, width: usize) -> Self {
-        Self { rows: Vec::new(), width, margin, used: first.width(), row: vec![first], is_bare: true }
+        Self { rows: Vec::new(), width, margin, used: first.width(), row: vec![first], is_row_empty: true }
     }
 
     fn end_row(&mut self) {
         self.rows.push(Line::from(std::mem::replace(&mut self.row, vec![self.margin.clone()])));
-        (self.used, self.is_bare) = (self.margin.width(), true);
+        (self.used, self.is_row_empty) = (self.margin.width(), true);
     }
 
     fn put(&mut self, piece: &str, cells: usize, style: Style) {
-        if self.used + cells > self.width && !self.is_bare {
+        if self.used + cells > self.width && !self.is_row_empty {
             self.end_row();
         }
         match self.row.last_mut().filter(|last| last.style == style) {
             Some(last) => last.content.to_mut().push_str(piece),
             None => self.row.push(Span::styled(piece.to_owned(), style)),
         }
-        (self.used, self.is_bare) = (self.used + cells, false);
+        (self.used, self.is_row_empty) = (self.used + cells, false);
     }
 
     /// The row that is being filled.
@@ -121,7 +121,11 @@ impl Wrapper {
     fn push_word(&mut self, word: &str, style: Style) {
         let (letters, mut width) = (word.trim_end_matches(' '), 0);
         cells(letters, Break::AtWords, |_, cells| width += cells);
-        if width > 0 && self.used + width > self.width && self.margin.width() + width <= self.width && !self.is_bare {
+        if width > 0
+            && self.used + width > self.width
+            && self.margin.width() + width <= self.width
+            && !self.is_row_empty
+        {
             self.end_row();
         }
         cells(letters, Break::AtWords, |piece, cells| self.put(piece, cells, style));

@@ -17,9 +17,9 @@ use lev_protocol::{
 use ratatui::style::Style;
 use ratatui::text::Line;
 
-use crate::inbox::Item;
+use crate::inbox::InboxItem;
 use crate::markdown;
-use crate::text::{ACCENT, BAD, BOLD, DIM, GOOD, NOTABLE, Row, marked};
+use crate::text::{ACCENT, ATTENTION, BAD, BOLD, DIM, GOOD, Row, marked};
 
 const MAX_ENTRIES: usize = 1000;
 const MAX_ENTRY_BYTES: usize = 32 << 10;
@@ -28,7 +28,7 @@ const TAIL_LINES: usize = 8;
 const TAIL_BYTES: usize = 2 << 10;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Form {
+enum EntryFormat {
     Markdown,
     /// Plain text after a mark.
     Marked(&'static str, Style),
@@ -38,22 +38,22 @@ enum Form {
 
 /// What later updates find an entry by.
 #[derive(Clone, Copy, PartialEq)]
-enum Key {
+enum EntryKey {
     Reply(MessageId, Voice),
     /// Only a command has one.
     Output(CallId),
 }
 
-struct Entry {
-    key: Option<Key>,
-    form: Form,
+struct TranscriptEntry {
+    key: Option<EntryKey>,
+    format: EntryFormat,
     text: String,
 }
 
-impl Entry {
+impl TranscriptEntry {
     fn append(&mut self, more: &str) {
         self.text.push_str(more);
-        if self.form == Form::Tail {
+        if self.format == EntryFormat::Tail {
             self.text.drain(..self.text.ceil_char_boundary(self.text.len().saturating_sub(TAIL_BYTES)));
             self.text.shrink_to(2 * TAIL_BYTES);
         } else if let Some((head, tail)) = head_and_tail(&self.text, MAX_ENTRY_BYTES) {
@@ -68,11 +68,11 @@ impl Entry {
 
     fn rows(&self, width: usize) -> Vec<Row> {
         let text = self.text.replace("\r\n", "\n");
-        match self.form {
+        match self.format {
             _ if text.trim().is_empty() => Vec::new(),
-            Form::Markdown => [vec![Line::default()], markdown::render(&text, width)].concat(),
-            Form::Marked(mark, style) => marked(mark, text.trim_end(), style, width),
-            Form::Tail => {
+            EntryFormat::Markdown => [vec![Line::default()], markdown::render(&text, width)].concat(),
+            EntryFormat::Marked(mark, style) => marked(mark, text.trim_end(), style, width),
+            EntryFormat::Tail => {
                 // A progress bar that redraws its line becomes one line for each state.
                 let mut lines: Vec<_> = text.trim_end().rsplit(['\n', '\r']).take(TAIL_LINES + 1).collect();
                 lines.iter_mut().skip(TAIL_LINES).for_each(|line| *line = "…");
@@ -85,42 +85,42 @@ impl Entry {
 /// The pane that shows a run's transcript.
 pub struct TranscriptView {
     transcript: Transcript,
-    entries: VecDeque<Entry>,
+    entries: VecDeque<TranscriptEntry>,
     dropped: usize,
     /// The last entry on show, counted from the run's first, and how many of its rows. Without it, the end is followed.
     anchor: Option<(usize, usize)>,
     /// Rows to move at the next frame, when the width is known.
-    travel: isize,
+    pending_scroll: isize,
 }
 
 impl TranscriptView {
     pub fn new(run: RunId) -> Self {
-        Self { transcript: Transcript::new(run), entries: VecDeque::new(), dropped: 0, anchor: None, travel: 0 }
+        Self { transcript: Transcript::new(run), entries: VecDeque::new(), dropped: 0, anchor: None, pending_scroll: 0 }
     }
 
     pub fn request(&self, id: &RequestId) -> Option<&Interaction> {
         self.transcript.open_request(id)
     }
 
-    fn push(&mut self, key: Option<Key>, form: Form, text: &str) {
+    fn push(&mut self, key: Option<EntryKey>, format: EntryFormat, text: &str) {
         if self.entries.len() == MAX_ENTRIES {
             self.entries.pop_front();
             self.dropped += 1;
         }
-        let mut entry = Entry { key, form, text: String::new() };
+        let mut entry = TranscriptEntry { key, format, text: String::new() };
         entry.append(text);
         self.entries.push_back(entry);
     }
 
     fn note(&mut self, mark: &'static str, style: Style, text: &str) {
-        self.push(None, Form::Marked(mark, style), text);
+        self.push(None, EntryFormat::Marked(mark, style), text);
     }
 
-    fn find(&mut self, key: Key) -> Option<&mut Entry> {
+    fn find(&mut self, key: EntryKey) -> Option<&mut TranscriptEntry> {
         self.entries.iter_mut().rev().find(|entry| entry.key == Some(key))
     }
 
-    pub fn take(&mut self, event: WorldEvent) {
+    pub fn apply(&mut self, event: WorldEvent) {
         for update in self.transcript.apply(event) {
             self.render(update);
         }
@@ -132,22 +132,22 @@ impl TranscriptView {
             TranscriptUpdate::Text(piece) => self.add_text(&piece),
             TranscriptUpdate::ReplyCompleted(reply) => {
                 // A long entry is cut in the same place however it arrived.
-                self.replace(Key::Reply(reply.message, Voice::Thinking), &reply.thinking);
-                self.replace(Key::Reply(reply.message, Voice::Text), &reply.text);
+                self.replace(EntryKey::Reply(reply.message, Voice::Thinking), &reply.thinking);
+                self.replace(EntryKey::Reply(reply.message, Voice::Text), &reply.text);
             }
             TranscriptUpdate::ReplyAbandoned { message, reason, will_retry } => {
                 self.erase_reply(message);
                 if will_retry {
-                    self.note("! ", NOTABLE, &format!("{reason}; trying again"));
+                    self.note("! ", ATTENTION, &format!("{reason}; trying again"));
                 }
             }
             TranscriptUpdate::Call(update) => self.render_call(update),
             TranscriptUpdate::RequestOpened(request) => {
                 // An approval is about the call that stands just above it, so only a question gets an entry.
-                if let Some(item) = Item::of(&request)
+                if let Some(item) = InboxItem::of(&request)
                     && let Some(question) = item.summary.strip_prefix("? ")
                 {
-                    self.note("? ", NOTABLE, question);
+                    self.note("? ", ATTENTION, question);
                 }
             }
             TranscriptUpdate::RequestSettled { request, settlement } => {
@@ -155,17 +155,19 @@ impl TranscriptView {
                     self.note("  ", DIM, &settlement.to_string());
                 }
             }
-            TranscriptUpdate::OutputSubmitted(output) => self.push(None, Form::Markdown, &output.text),
+            TranscriptUpdate::OutputSubmitted(output) => self.push(None, EntryFormat::Markdown, &output.text),
             TranscriptUpdate::Milestone(Milestone::Step(line)) => self.note("◆ ", ACCENT, &line),
             TranscriptUpdate::Milestone(Milestone::Setback(line)) => self.note("◆ ", BAD, &line),
             TranscriptUpdate::Summarised(summary) => self.note("◆ ", DIM, &summary.line()),
             TranscriptUpdate::StatusChanged { status: RunStatus::Paused, waiting_on } => {
-                self.note("! ", NOTABLE, &paused(self.transcript.root(), waiting_on.as_ref()));
+                self.note("! ", ATTENTION, &paused(self.transcript.root(), waiting_on.as_ref()));
             }
             TranscriptUpdate::ModelChosen { model, .. } => self.note("◆ ", DIM, &format!("model: {model}")),
-            TranscriptUpdate::ModeChanged(mode) => self.note("! ", NOTABLE, &format!("mode: {mode:?}").to_lowercase()),
+            TranscriptUpdate::ModeChanged(mode) => {
+                self.note("! ", ATTENTION, &format!("mode: {mode:?}").to_lowercase())
+            }
             TranscriptUpdate::PlanUpdated(steps) => self.render_plan(&steps),
-            TranscriptUpdate::Notice(text) => self.note("! ", NOTABLE, &text),
+            TranscriptUpdate::Notice(text) => self.note("! ", ATTENTION, &text),
             TranscriptUpdate::TurnEnded(ending) => self.render_ending(&ending),
             TranscriptUpdate::MessageDelivered(_)
             | TranscriptUpdate::ChildCall(_)
@@ -176,28 +178,28 @@ impl TranscriptView {
         }
     }
 
-    fn replace(&mut self, key: Key, text: &str) {
+    fn replace(&mut self, key: EntryKey, text: &str) {
         if let Some(entry) = self.find(key) {
             entry.replace(text);
         }
     }
 
     fn add_text(&mut self, piece: &TextPiece) {
-        let key = Key::Reply(piece.message, piece.voice);
-        let form = match piece.voice {
-            Voice::Text => Form::Markdown,
-            Voice::Thinking => Form::Tail,
+        let key = EntryKey::Reply(piece.message, piece.voice);
+        let format = match piece.voice {
+            Voice::Text => EntryFormat::Markdown,
+            Voice::Thinking => EntryFormat::Tail,
         };
         match self.find(key) {
             Some(entry) if piece.is_restart => entry.replace(&piece.text),
             Some(entry) => entry.append(&piece.text),
-            None => self.push(Some(key), form, &piece.text),
+            None => self.push(Some(key), format, &piece.text),
         }
     }
 
     fn erase_reply(&mut self, message: MessageId) {
         for voice in [Voice::Thinking, Voice::Text] {
-            if let Some(entry) = self.find(Key::Reply(message, voice)) {
+            if let Some(entry) = self.find(EntryKey::Reply(message, voice)) {
                 entry.key = None;
                 entry.text = String::new();
             }
@@ -209,16 +211,16 @@ impl TranscriptView {
         match update {
             CallUpdate::Proposed(call) if call.is_command() => {
                 self.note("$ ", BOLD, call.title().unwrap_or_default());
-                self.push(Some(Key::Output(call.key.call)), Form::Tail, "");
+                self.push(Some(EntryKey::Output(call.key.call)), EntryFormat::Tail, "");
             }
             CallUpdate::Proposed(call) => self.note("● ", BOLD, call.title().unwrap_or_default()),
             CallUpdate::Output { key, text } => {
-                if let Some(output) = self.find(Key::Output(key.call)) {
+                if let Some(output) = self.find(EntryKey::Output(key.call)) {
                     output.append(&text);
                 }
             }
             CallUpdate::Finished { call, result } => {
-                self.replace(Key::Output(call.key.call), CommandResult::of(&result).output);
+                self.replace(EntryKey::Output(call.key.call), CommandResult::of(&result).output);
                 if let Some(failure) = call.failure_line(&result) {
                     self.note("  ", BAD, &failure);
                 }

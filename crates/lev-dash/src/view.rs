@@ -15,9 +15,9 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
-use crate::dash::{Dash, Dialog, View};
+use crate::dash::{Dash, DashView, Dialog};
 use crate::runs::Urgency;
-use crate::text::{BOLD, CHOSEN, DIM, NOTABLE, PLAIN, Row, fit, marked};
+use crate::text::{ATTENTION, BOLD, DIM, PLAIN, Row, SELECTED, fit, marked};
 
 const MIN_WIDTH: u16 = 50;
 const MIN_HEIGHT: u16 = 14;
@@ -27,8 +27,8 @@ const SHORT_ID_CHARS: usize = 6;
 pub fn draw(dash: &mut Dash, buffer: &mut Buffer, now: Instant) {
     let mut area = buffer.area;
     let width = usize::from(area.width);
-    dash.is_cramped = area.width < MIN_WIDTH || area.height < MIN_HEIGHT;
-    if dash.is_cramped {
+    dash.is_too_small = area.width < MIN_WIDTH || area.height < MIN_HEIGHT;
+    if dash.is_too_small {
         dash.inbox.hide();
         let words = format!("lev dash needs {MIN_WIDTH}×{MIN_HEIGHT}: enlarge the window, or press q");
         return paint(buffer, area, &marked("", &words, PLAIN, width));
@@ -38,15 +38,15 @@ pub fn draw(dash: &mut Dash, buffer: &mut Buffer, now: Instant) {
     let dialog = footer::dialog(dash, width, usize::from(area.height) / 3);
     paint(buffer, take_bottom(&mut area, dialog.len()), &dialog);
     let notice = footer::notice(dash, width);
-    if dash.view != View::Inbox {
+    if dash.view != DashView::Inbox {
         paint(buffer, take_bottom(&mut area, notice.len()), &notice);
     }
     let mut shows_request = false;
     match (&dash.dialog, dash.view) {
         (&Some(Dialog::Help(top)), _) => help::draw(dash, top, buffer, area),
-        (_, View::Inbox) => shows_request = inbox::draw(dash, buffer, area, &notice, now),
-        (_, View::Run) => run::draw(dash, buffer, area),
-        (_, View::Runs) => {
+        (_, DashView::Inbox) => shows_request = inbox::draw(dash, buffer, area, &notice, now),
+        (_, DashView::Run) => run::draw(dash, buffer, area),
+        (_, DashView::Runs) => {
             let rows = (dash.runs.shown_count() + 1).clamp(2, usize::from(area.height) * 2 / 5);
             table::draw(dash, buffer, take_top(&mut area, rows));
             run::draw(dash, buffer, area);
@@ -59,12 +59,12 @@ pub fn draw(dash: &mut Dash, buffer: &mut Buffer, now: Instant) {
 }
 
 fn header(dash: &Dash, width: usize) -> Row {
-    let (in_inbox, requests) = (dash.view == View::Inbox, dash.inbox.items().len());
-    let inbox_style = if requests > 0 { NOTABLE } else { PLAIN };
+    let (in_inbox, requests) = (dash.view == DashView::Inbox, dash.inbox.items().len());
+    let inbox_style = if requests > 0 { ATTENTION } else { PLAIN };
     let mut line = Line::from(vec![
         Span::styled(" lev ", BOLD),
-        Span::styled(" Runs ", if in_inbox { PLAIN } else { CHOSEN }),
-        Span::styled(format!(" Inbox {requests} "), if in_inbox { inbox_style.patch(CHOSEN) } else { inbox_style }),
+        Span::styled(" Runs ", if in_inbox { PLAIN } else { SELECTED }),
+        Span::styled(format!(" Inbox {requests} "), if in_inbox { inbox_style.patch(SELECTED) } else { inbox_style }),
     ]);
     let [waiting, unfinished, finished] =
         [Urgency::NeedsPerson, Urgency::Unfinished, Urgency::Finished].map(|urgency| dash.runs.count(urgency));

@@ -6,8 +6,8 @@ fn approval_of(request: &str) -> Value {
     json!([[request, {"type": "approve", "scope": "once"}]])
 }
 
-fn inbox_with(requests: &[(&str, Value)]) -> Bench {
-    let mut b = Bench::new();
+fn inbox_with(requests: &[(&str, Value)]) -> TestDash {
+    let mut b = TestDash::new();
     b.press("\t");
     requests.iter().for_each(|(run, fields)| b.ask(run, fields.clone()));
     b
@@ -32,7 +32,7 @@ fn a_key_counts_from_when_it_was_read_however_late_it_is_handled() {
     let mut b = inbox_with(&[("a", command("ls"))]);
     let typed_at = b.now;
     b.read();
-    keys::take(&mut b.dash, Event::Key(KeyCode::Char('y').into()), typed_at);
+    keys::handle(&mut b.dash, Event::Key(KeyCode::Char('y').into()), typed_at);
     assert_eq!(b.answers(), json!([]));
 }
 
@@ -118,7 +118,7 @@ fn time_behind_the_help_or_in_a_tiny_window_does_not_count() {
 fn pasted_text_is_never_keys() {
     let mut b = inbox_with(&[("a", command("ls"))]);
     b.read();
-    keys::take(&mut b.dash, Event::Paste("y".into()), b.now);
+    keys::handle(&mut b.dash, Event::Paste("y".into()), b.now);
     assert_eq!(b.answers(), json!([]));
 }
 
@@ -182,7 +182,7 @@ fn a_wrapped_command_loses_no_character() {
 fn a_fresh_listing_does_not_fill_the_place_of_a_request_that_was_settled_elsewhere() {
     let mut b = inbox_with(&[("a", command("ls")), ("b", command("rm -r data"))]);
     b.settle("a", "Zed");
-    b.dash.take_news(News::Listed(Vec::new(), b.dash.inbox.items().cloned().collect()));
+    b.dash.apply_update(FeedUpdate::Listed(Vec::new(), b.dash.inbox.items().cloned().collect()));
     b.shows("That request was approved by Zed. Press j for the next.");
 }
 

@@ -3,14 +3,14 @@
 use super::*;
 use crate::runs::{MAX_FINISHED_RUNS, Urgency};
 
-fn order(b: &mut Bench) -> String {
+fn order(b: &mut TestDash) -> String {
     b.draw();
     let rows = b.dash.runs.shown(0).map(|(row, depth)| format!("{}{}", ">".repeat(depth), row.id.tail()));
     rows.collect::<Vec<_>>().join(" ")
 }
 
-fn family() -> Bench {
-    let mut b = Bench::new();
+fn family() -> TestDash {
+    let mut b = TestDash::new();
     b.spawn("a", None, "Lead");
     b.spawn("b", Some("a"), "Parse dates");
     b.spawn("c", Some("a"), "Parse names");
@@ -53,7 +53,7 @@ fn a_cancel_goes_to_the_run_that_was_named_and_only_on_a_yes() {
     b.event("d", json!({"type": "deleted"}));
     b.draw();
     b.press("y");
-    assert!(matches!(&b.dash.errands[..], [Errand::Cancel(run)] if *run == id("d")), "{:?}", b.dash.errands);
+    assert!(matches!(&b.dash.commands[..], [DaemonCommand::Cancel(run)] if *run == id("d")), "{:?}", b.dash.commands);
 }
 
 #[test]
@@ -70,24 +70,24 @@ fn the_oldest_finished_runs_are_forgotten_and_asked_for_if_they_come_back() {
     let mut b = family();
     b.draw();
     (0..=MAX_FINISHED_RUNS).for_each(|run| b.status(&run.to_string(), "complete", None));
-    b.dash.errands.clear();
+    b.dash.commands.clear();
     b.draw();
     let counts = [Urgency::Unfinished, Urgency::Finished].map(|urgency| b.dash.runs.count(urgency));
     assert_eq!(counts, [4, MAX_FINISHED_RUNS]);
     ["0", "1"].iter().for_each(|run| b.status(run, "running", None));
-    assert!(matches!(&b.dash.errands[..], [Errand::Describe(run)] if *run == id("0")), "{:?}", b.dash.errands);
+    assert!(matches!(&b.dash.commands[..], [DaemonCommand::Describe(run)] if *run == id("0")), "{:?}", b.dash.commands);
 }
 
 #[test]
 fn a_prompt_is_edited_by_characters_and_can_name_an_agent() {
-    let mut b = Bench::new();
+    let mut b = TestDash::new();
     b.press("s@reviewer é漢x");
     [KeyCode::Left, KeyCode::Backspace, KeyCode::Delete].into_iter().for_each(|key| b.key(key));
-    keys::take(&mut b.dash, Event::Paste("ab\rcd".into()), b.now);
+    keys::handle(&mut b.dash, Event::Paste("ab\rcd".into()), b.now);
     b.key(KeyCode::Up);
     b.key(KeyCode::End);
     b.press("!\n");
-    let [Errand::Start(spawn)] = &b.dash.errands[..] else { panic!("{:?}", b.dash.errands) };
+    let [DaemonCommand::Start(spawn)] = &b.dash.commands[..] else { panic!("{:?}", b.dash.commands) };
     assert_eq!((spawn.agent.as_deref(), spawn.task.as_deref()), (Some("reviewer"), Some("éab!\ncd")));
 }
 
@@ -98,10 +98,10 @@ fn in_a_window_too_small_to_show_them_keys_do_nothing_but_quit() {
     b.press("sHalf a task");
     b.resize(30, 5);
     b.press("\n\x1bpxy");
-    assert!(b.dash.errands.is_empty() && !b.dash.is_over, "{:?}", b.dash.errands);
+    assert!(b.dash.commands.is_empty() && !b.dash.should_quit, "{:?}", b.dash.commands);
     b.resize(80, 24);
     b.shows("> Half a task\n");
     b.resize(30, 5);
     b.press("q");
-    assert!(b.dash.is_over);
+    assert!(b.dash.should_quit);
 }

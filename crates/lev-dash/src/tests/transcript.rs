@@ -2,8 +2,8 @@
 
 use super::*;
 
-fn with_replies(count: usize) -> Bench {
-    let mut b = Bench::new();
+fn with_replies(count: usize) -> TestDash {
+    let mut b = TestDash::new();
     b.spawn("a", None, "Count");
     (1..=count).for_each(|number| b.reply("a", number, &format!("reply {number}.")));
     b.draw();

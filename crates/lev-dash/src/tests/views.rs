@@ -25,8 +25,8 @@ let zone = offset.unwrap_or(UTC);
 | date.rs | 12 |
 ";
 
-fn busy() -> Bench {
-    let mut b = Bench::new();
+fn busy() -> TestDash {
+    let mut b = TestDash::new();
     b.spawn("0e11aa", None, "Rename the config keys");
     b.status("0e11aa", "complete", None);
     b.spawn("7f3a21", None, "Fix the date parser, which fails on the build machine");
@@ -66,7 +66,7 @@ fn busy() -> Bench {
             region("conversation", "sliding_window", false, 40_000, 100_000),
         ],
     });
-    b.dash.take_run_news(RunNews::Inspected(serde_json::from_value(inspection).unwrap()));
+    b.dash.apply_run_update(RunFeedUpdate::Inspected(serde_json::from_value(inspection).unwrap()));
     b.draw();
     b
 }
@@ -77,7 +77,7 @@ fn after(keys: &str) -> String {
     b.screen()
 }
 
-fn asking(fields: Value) -> Bench {
+fn asking(fields: Value) -> TestDash {
     let mut b = busy();
     b.ask("5a5a5a", command("make deploy"));
     b.ask("9d2c41", fields);
@@ -88,7 +88,7 @@ fn asking(fields: Value) -> Bench {
 
 #[test]
 fn the_views_of_runs() {
-    assert_snapshot!("empty", Bench::new().screen());
+    assert_snapshot!("empty", TestDash::new().screen());
     assert_snapshot!("runs", after(""));
     assert_snapshot!("stages", after("2"));
     assert_snapshot!("context", after("3"));
@@ -117,7 +117,7 @@ fn markdown_is_rendered() {
 #[test]
 fn an_outage_is_said() {
     let mut b = busy();
-    b.dash.take_news(News::Outage(Some(
+    b.dash.apply_update(FeedUpdate::Outage(Some(
         Error::new(ErrorCode::NoDaemon, "the daemon is not running").with_hint("start it"),
     )));
     assert_snapshot!("outage", b.screen());
@@ -150,7 +150,7 @@ fn every_view_is_drawn_at_every_size() {
         let mut b = busy();
         b.reply("7f3a21", 3, REPORT);
         b.ask("5a5a5a", command("make deploy"));
-        b.dash.take_news(News::Outage(Some(Error::new(ErrorCode::NoDaemon, "gone ".repeat(80)))));
+        b.dash.apply_update(FeedUpdate::Outage(Some(Error::new(ErrorCode::NoDaemon, "gone ".repeat(80)))));
         b.press(keys);
         for width in [0, 1, 49, 50, 69, 70, 72, 109, 110, 300] {
             for height in [0, 1, 13, 14, 15, 70] {
@@ -180,7 +180,7 @@ fn a_change_that_no_letter_shows_is_spelled_out() {
 
 #[test]
 fn a_small_window_pages_through_all_of_the_help() {
-    let mut b = Bench::new();
+    let mut b = TestDash::new();
     b.resize(50, 14);
     b.press("?");
     let mut pages = String::new();

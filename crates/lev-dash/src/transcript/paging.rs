@@ -5,7 +5,7 @@ use crate::text::{DIM, Row, marked};
 
 impl TranscriptView {
     pub fn scroll(&mut self, rows: isize) {
-        self.travel = self.travel.saturating_add(rows);
+        self.pending_scroll = self.pending_scroll.saturating_add(rows);
     }
 
     pub fn follows_the_end(&self) -> bool {
@@ -43,7 +43,7 @@ impl TranscriptView {
     pub fn page(&mut self, width: usize, height: usize) -> Vec<Row> {
         let Some(last) = self.entries.len().checked_sub(1) else { return Vec::new() };
         let mut place = self.anchor.map(|(number, shown)| (number.saturating_sub(self.dropped), shown));
-        place = match std::mem::take(&mut self.travel) {
+        place = match std::mem::take(&mut self.pending_scroll) {
             0 => place,
             isize::MIN => Some((0, 0)),
             isize::MAX => None,

@@ -6,11 +6,11 @@ use lev_protocol::Scope;
 use ratatui::text::{Line, Span};
 
 use super::short_id;
-use crate::dash::{Dash, Dialog, Notice, Purpose, View};
-use crate::inbox::Lock;
-use crate::input::Input;
-use crate::keys::Offer;
-use crate::text::{ACCENT, BAD, BOLD, Break, CHOSEN, DIM, GOOD, NOTABLE, PLAIN, Row, Wrapper, fit, marked};
+use crate::dash::{Dash, DashView, Dialog, Notice, PromptPurpose};
+use crate::inbox::AnswerLock;
+use crate::input::TextInput;
+use crate::keys::AnswerAction;
+use crate::text::{ACCENT, ATTENTION, BAD, BOLD, Break, DIM, GOOD, PLAIN, Row, SELECTED, Wrapper, fit, marked};
 
 pub const MAX_NOTICE_ROWS: usize = 3;
 
@@ -18,7 +18,7 @@ pub fn notice(dash: &Dash, width: usize) -> Vec<Row> {
     let mut rows = match (&dash.notice, &dash.outage) {
         (Some(Notice::Failed(words)), _) => marked("! ", words, BAD, width),
         (_, Some(error)) => marked("! ", &format!("not live: {}", error.sentence()), BAD, width),
-        (Some(Notice::Warning(words)), None) => marked("! ", words, NOTABLE, width),
+        (Some(Notice::Warning(words)), None) => marked("! ", words, ATTENTION, width),
         (Some(Notice::Done(words)), None) => marked("✓ ", words, GOOD, width),
         (None, None) => Vec::new(),
     };
@@ -32,21 +32,21 @@ pub fn dialog(dash: &Dash, width: usize, height: usize) -> Vec<Row> {
     let name = |run| format!("{} {}", short_id(run), dash.runs.get(run).map_or("", |row| &row.title));
     match &dash.dialog {
         Some(Dialog::Cancel(run)) => {
-            rows.push(Line::styled(fit(&format!("Cancel, with the runs below it: {}", name(run)), width), NOTABLE));
+            rows.push(Line::styled(fit(&format!("Cancel, with the runs below it: {}", name(run)), width), ATTENTION));
         }
         Some(Dialog::Prompt(purpose, input)) => {
             let label = match purpose {
-                Purpose::Filter => "Filter by id, agent, task, status or stage".into(),
-                Purpose::Start => {
+                PromptPurpose::Filter => "Filter by id, agent, task, status or stage".into(),
+                PromptPurpose::Start => {
                     let (agent, folder) = (dash.template.agent.as_deref(), dash.template.workdir.display());
                     format!("Task for {}, in {folder}", agent.unwrap_or("the default agent"))
                 }
-                Purpose::Message(run) => format!("Message to {}", name(run)),
-                Purpose::Deny(_) => "Deny, and tell the agent why".into(),
-                Purpose::Answer(_, 0) => "Your answer".into(),
-                Purpose::Answer(..) => "The number of your choice".into(),
+                PromptPurpose::Message(run) => format!("Message to {}", name(run)),
+                PromptPurpose::Deny(_) => "Deny, and tell the agent why".into(),
+                PromptPurpose::Answer(_, 0) => "Your answer".into(),
+                PromptPurpose::Answer(..) => "The number of your choice".into(),
             };
-            rows.push(Line::styled(fit(&label, width), NOTABLE));
+            rows.push(Line::styled(fit(&label, width), ATTENTION));
             rows.extend(typed(input, width, height.saturating_sub(rows.len())));
         }
         Some(Dialog::Help(_)) | None => {}
@@ -55,12 +55,12 @@ pub fn dialog(dash: &Dash, width: usize, height: usize) -> Vec<Row> {
 }
 
 /// The rows around the cursor.
-fn typed(input: &Input, width: usize, height: usize) -> Vec<Row> {
-    let (before, after) = input.halves();
+fn typed(input: &TextInput, width: usize, height: usize) -> Vec<Row> {
+    let (before, after) = input.split_at_cursor();
     let (under, after) = after.split_at(after.chars().next().filter(|c| *c != '\n').map_or(0, char::len_utf8));
     let mut wrapper = Wrapper::new(Span::styled("> ", BOLD), Span::raw("  "), width);
     wrapper.push(before, PLAIN, Break::Anywhere);
-    wrapper.push(if under.is_empty() { " " } else { under }, CHOSEN, Break::Anywhere);
+    wrapper.push(if under.is_empty() { " " } else { under }, SELECTED, Break::Anywhere);
     let top = (wrapper.row_number() + 1).saturating_sub(height);
     wrapper.push(after, PLAIN, Break::Anywhere);
     wrapper.finish().into_iter().skip(top).take(height).collect()
@@ -76,14 +76,18 @@ pub fn keys(dash: &Dash, width: usize, now: Instant) -> Row {
         }
         (Some(Dialog::Help(_)), _) => vec![("any key", "closes this")],
         (Some(Dialog::Cancel(_)), _) => vec![("y", "cancel it"), ("any other key", "keep it")],
-        (Some(Dialog::Prompt(Purpose::Filter, _)), _) => vec![("enter", "keep"), ("↑↓", "choose"), ("esc", "clear")],
-        (Some(Dialog::Prompt(Purpose::Start, _)), _) => {
+        (Some(Dialog::Prompt(PromptPurpose::Filter, _)), _) => {
+            vec![("enter", "keep"), ("↑↓", "choose"), ("esc", "clear")]
+        }
+        (Some(Dialog::Prompt(PromptPurpose::Start, _)), _) => {
             vec![("enter", "start"), ("ctrl-j", "new line"), ("@NAME", "first picks an agent"), back]
         }
         (Some(Dialog::Prompt(..)), _) => vec![("enter", "send"), ("ctrl-j", "new line"), back],
-        (None, View::Runs) => [&[("tab", "inbox"), ("/", "filter"), ("s", "start")], &steering[..], &[help]].concat(),
-        (None, View::Run) => [&[back, ("↑↓", "scroll"), ("tab", "inbox")], &steering[..], &[help]].concat(),
-        (None, View::Inbox) => [answers(dash, now), vec![("↑↓", "choose"), ("tab", "runs"), help]].concat(),
+        (None, DashView::Runs) => {
+            [&[("tab", "inbox"), ("/", "filter"), ("s", "start")], &steering[..], &[help]].concat()
+        }
+        (None, DashView::Run) => [&[back, ("↑↓", "scroll"), ("tab", "inbox")], &steering[..], &[help]].concat(),
+        (None, DashView::Inbox) => [answers(dash, now), vec![("↑↓", "choose"), ("tab", "runs"), help]].concat(),
     };
     let cells = |(key, does): &(&str, &str)| key.chars().count() + does.len() + 3;
     while keys.len() > 1 && keys.iter().map(cells).sum::<usize>() > width + 2 {
@@ -95,15 +99,15 @@ pub fn keys(dash: &Dash, width: usize, now: Instant) -> Row {
 
 fn answers(dash: &Dash, now: Instant) -> Vec<(&'static str, &'static str)> {
     let (Some(request), lock) = (dash.request(), dash.inbox.lock(now)) else { return Vec::new() };
-    let offers = Offer::all(request, lock).into_iter().map(|offer| match offer {
-        Offer::Approve(Scope::Once) => ("y", "approve"),
-        Offer::Approve(Scope::Stage) => ("S", "for the stage"),
-        Offer::Approve(Scope::Run) => ("R", "for the run"),
-        Offer::Choose => ("0-9", "pick"),
-        Offer::Write => ("t", "type an answer"),
-        Offer::Edit => ("e", "edit"),
-        Offer::Deny => ("n", "deny"),
-        Offer::DenyWithReason => ("d", "deny with why"),
+    let actions = AnswerAction::all(request, lock).into_iter().map(|action| match action {
+        AnswerAction::Approve(Scope::Once) => ("y", "approve"),
+        AnswerAction::Approve(Scope::Stage) => ("S", "for the stage"),
+        AnswerAction::Approve(Scope::Run) => ("R", "for the run"),
+        AnswerAction::Choose => ("0-9", "pick"),
+        AnswerAction::Write => ("t", "type an answer"),
+        AnswerAction::Edit => ("e", "edit"),
+        AnswerAction::Deny => ("n", "deny"),
+        AnswerAction::DenyWithReason => ("d", "deny with why"),
     });
-    (lock == Lock::Unread).then_some(("space", "read on")).into_iter().chain(offers).collect()
+    (lock == AnswerLock::Unread).then_some(("space", "read on")).into_iter().chain(actions).collect()
 }

@@ -11,19 +11,19 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 use similar::{ChangeTag, TextDiff};
 
-use crate::text::{BAD, BOLD, Break, DIM, GOOD, NOTABLE, PLAIN, Row, Wrapper};
+use crate::text::{ATTENTION, BAD, BOLD, Break, DIM, GOOD, PLAIN, Row, Wrapper};
 
 const CONTEXT_LINES: usize = 3;
 /// After this the diff is still right, though it may not be the shortest.
 const DIFF_TIME: Duration = Duration::from_millis(200);
 
-struct Sheet {
+struct RequestRenderer {
     rows: Vec<Row>,
     width: usize,
     is_approval: bool,
 }
 
-impl Sheet {
+impl RequestRenderer {
     fn write(&mut self, margins: [Span<'static>; 2], line: &str, style: Style, how: Break) {
         let [first, later] = margins;
         let mut wrapper = Wrapper::new(first, later, self.width);
@@ -33,7 +33,7 @@ impl Sheet {
     }
 
     /// A line of lev's own, which may name something foreign.
-    fn say(&mut self, line: &str, style: Style) {
+    fn own_line(&mut self, line: &str, style: Style) {
         self.write([Span::raw(""), Span::raw("  ")], line, style, Break::AtWords);
     }
 
@@ -52,7 +52,10 @@ impl Sheet {
         let same_endings = is_crlf(old) && is_crlf(&change.new_text);
         let hunks = diff.grouped_ops(CONTEXT_LINES);
         if hunks.is_empty() {
-            self.say(if change.old_text.is_some() { "The text stays as it is." } else { "The file is empty." }, DIM);
+            self.own_line(
+                if change.old_text.is_some() { "The text stays as it is." } else { "The file is empty." },
+                DIM,
+            );
         }
         // Otherwise two lines that differ only in this would look the same.
         let ends_differ = !old.is_empty() && old.ends_with('\n') != change.new_text.ends_with('\n');
@@ -69,7 +72,7 @@ impl Sheet {
                 let value = value.strip_suffix('\n').unwrap_or(value);
                 self.write(margins, &format!("{sign}{value}"), style, Break::Anywhere);
                 if ends_differ && line.missing_newline() {
-                    self.say("(no line break at the end)", DIM);
+                    self.own_line("(no line break at the end)", DIM);
                 }
             }
         }
@@ -84,7 +87,7 @@ impl Sheet {
         } else {
             &preview.title
         };
-        self.say(&format!("{subject}? ({})", request.tool), NOTABLE);
+        self.own_line(&format!("{subject}? ({})", request.tool), ATTENTION);
         match (preview.kind, &preview.change) {
             (CallKind::Execute, _) => self.quote(&preview.title, BOLD, Break::Anywhere),
             (_, Some(change)) => self.diff(change),
@@ -93,11 +96,11 @@ impl Sheet {
                 self.quote(&format!("{:#}", request.arguments), PLAIN, Break::Anywhere);
             }
         }
-        request.caution.iter().for_each(|caution| self.say(caution, BAD));
-        request.outside.iter().for_each(|path| self.say(&format!("outside the workdir: {}", path.display()), BAD));
+        request.caution.iter().for_each(|caution| self.own_line(caution, BAD));
+        request.outside.iter().for_each(|path| self.own_line(&format!("outside the workdir: {}", path.display()), BAD));
         if !request.grants.is_empty() {
             let grants: Vec<_> = request.grants.iter().map(Grant::to_string).collect();
-            self.say(&format!("S and R also allow, from now on: {}", grants.join(", ")), DIM);
+            self.own_line(&format!("S and R also allow, from now on: {}", grants.join(", ")), DIM);
         }
     }
 
@@ -107,7 +110,7 @@ impl Sheet {
             true => "The agent asks you to edit:".into(),
             false => "The agent asks:".into(),
         };
-        self.say(&heading, NOTABLE);
+        self.own_line(&heading, ATTENTION);
         // As its source: rendering would hide comments and unused link targets.
         if let Some(body) = request.body.as_deref().filter(|body| !body.trim().is_empty()) {
             self.quote(&body.replace("\r\n", "\n"), PLAIN, Break::AtWords);
@@ -116,7 +119,7 @@ impl Sheet {
         self.quote(&request.prompt, BOLD, Break::AtWords);
         for (index, option) in request.options.iter().enumerate() {
             self.write(
-                [Span::styled(format!("{index}) "), NOTABLE), Span::styled("┆  ", DIM)],
+                [Span::styled(format!("{index}) "), ATTENTION), Span::styled("┆  ", DIM)],
                 option,
                 PLAIN,
                 Break::AtWords,
@@ -124,17 +127,18 @@ impl Sheet {
         }
         if request.is_checkpoint() {
             let alone = if request.optional { "skips this" } else { "stops the run" };
-            self.say(&format!("d sends the stage back with what to change; n {alone}"), DIM);
+            self.own_line(&format!("d sends the stage back with what to change; n {alone}"), DIM);
         }
     }
 }
 
 pub fn rows(request: &Interaction, width: usize) -> Vec<Row> {
-    let mut sheet = Sheet { rows: Vec::new(), width, is_approval: request.kind == InteractionKind::ToolApproval };
-    if sheet.is_approval {
-        sheet.approval(request);
+    let mut renderer =
+        RequestRenderer { rows: Vec::new(), width, is_approval: request.kind == InteractionKind::ToolApproval };
+    if renderer.is_approval {
+        renderer.approval(request);
     } else {
-        sheet.question(request);
+        renderer.question(request);
     }
-    sheet.rows
+    renderer.rows
 }

@@ -8,8 +8,8 @@ use ratatui::text::{Line, Span};
 
 use super::{paint, short_id};
 use crate::dash::Dash;
-use crate::runs::{Row, Urgency};
-use crate::text::{self, ACCENT, BAD, CHOSEN, DIM, GOOD, NOTABLE, PLAIN, amount, fit};
+use crate::runs::{RunRow, Urgency};
+use crate::text::{ACCENT, ATTENTION, BAD, DIM, GOOD, PLAIN, Row, SELECTED, amount, fit};
 
 /// Below this width the stage and the totals make way for the task.
 const FULL_WIDTH: usize = 72;
@@ -34,9 +34,9 @@ pub fn draw(dash: &mut Dash, buffer: &mut Buffer, area: Rect) {
     paint(buffer, area, &rows);
 }
 
-pub fn style_of(run: &Row) -> Style {
+pub fn style_of(run: &RunRow) -> Style {
     match run.status {
-        _ if run.urgency() == Urgency::NeedsPerson => NOTABLE,
+        _ if run.urgency() == Urgency::NeedsPerson => ATTENTION,
         RunStatus::Running | RunStatus::WaitingInput => ACCENT,
         RunStatus::Complete => GOOD,
         RunStatus::Error => BAD,
@@ -44,19 +44,19 @@ pub fn style_of(run: &Row) -> Style {
     }
 }
 
-fn row(run: &Row, depth: usize, is_chosen: bool, width: usize) -> text::Row {
+fn row(run: &RunRow, depth: usize, is_selected: bool, width: usize) -> Row {
     let branch = depth.checked_sub(1).map(|above| "  ".repeat(above.min(MAX_INDENTS)) + "└ ").unwrap_or_default();
     let agent = run.id.as_str().rsplitn(3, '-').last().unwrap_or_default();
     let (task, cost) = (branch + &run.title, run.cost_usd.map_or("?".into(), dollars));
     let cells = [&*short_id(&run.id), agent, &task, run.state(), &run.stage, &amount(run.tokens), &cost];
-    if is_chosen {
-        columns("›", cells, PLAIN, width).style(CHOSEN)
+    if is_selected {
+        columns("›", cells, PLAIN, width).style(SELECTED)
     } else {
         columns(" ", cells, style_of(run), width)
     }
 }
 
-fn columns(mark: &str, cells: [&str; 7], state_style: Style, width: usize) -> text::Row {
+fn columns(mark: &str, cells: [&str; 7], state_style: Style, width: usize) -> Row {
     let [id, agent, task, state, stage, tokens, cost] = cells;
     let agent = if width >= AGENT_WIDTH { fit(agent, 12) + " " } else { String::new() };
     let start = Span::raw(format!("{mark} {id:6} {agent}"));
