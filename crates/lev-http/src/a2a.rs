@@ -1,4 +1,4 @@
-//! A2A 1.0 over JSON-RPC. A context is a thread, and a task is one of its turns.
+//! Serves A2A 1.0 over JSON-RPC. A context is a thread, and a task is one of its turns.
 
 mod send;
 mod tasks;
@@ -21,8 +21,10 @@ use crate::json::reply;
 use crate::messages::IMAGE_TYPES;
 use crate::refusal::Refusal;
 
+/// Answers with the agent card, which tells a client what this server can do.
 pub async fn card(app: Shared, Extension(BaseUrl(base)): Extension<BaseUrl>) -> Response {
-    let (name, description) = (&app.options.agent_name, &app.options.agent_description);
+    let name = &app.options.agent_name;
+    let description = &app.options.agent_description;
     let input_modes = [&["text/plain", "application/json"], &IMAGE_TYPES[..]].concat();
     reply(json!({
         "name": name, "description": description, "version": RELEASE,
@@ -58,15 +60,32 @@ fn failure(id: JsonRpcId, error: &A2AError) -> Value {
     json!(JsonRpcResponse::error(id, error.to_jsonrpc_error()))
 }
 
-/// What is no call at all is refused as on any route, in a body that is a JSON-RPC error too.
+/// Refuses a body that is not a JSON-RPC request. The response is an ordinary refusal and a JSON-RPC error too.
 fn malformed(error: &A2AError) -> Response {
     let refusal = Refusal::bad(&error.message).with("jsonrpc", "2.0".into()).with("id", Value::Null);
     refusal.with("error", json!(error.to_jsonrpc_error())).into_response()
 }
 
 fn params<T: DeserializeOwned>(params: Option<Value>) -> Result<T, A2AError> {
-    let unfit = |error: serde_json::Error| format!("cannot read `params`: {}", excerpt(&error.to_string(), 300));
-    serde_json::from_value(params.unwrap_or(json!({}))).map_err(|error| Refusal::bad(unfit(error)).into())
+    serde_json::from_value(params.unwrap_or(json!({}))).map_err(|error| {
+        let why = format!("cannot read `params`: {}", excerpt(&error.to_string(), 300));
+        Refusal::bad(why).into()
+    })
+}
+
+fn check_version(headers: &HeaderMap) -> Result<(), A2AError> {
+    // No header means 0.3, but that version has other method names, so it cannot be mistaken for this one.
+    let Some(header) = headers.get("a2a-version") else { return Ok(()) };
+    let version = String::from_utf8_lossy(header.as_bytes());
+    if version != ::a2a::VERSION && !version.starts_with("1.0.") {
+        return Err(A2AError::version_not_supported(&excerpt(&version, 20)));
+    }
+    Ok(())
+}
+
+/// Reads an optional text field. A2A comes from protobuf, where an empty string means that the field is absent.
+fn non_empty(field: Option<&str>) -> Option<&str> {
+    field.filter(|text| !text.is_empty())
 }
 
 pub async fn call(app: Shared, caller: Caller, headers: HeaderMap, body: Bytes) -> Response {
@@ -76,7 +95,10 @@ pub async fn call(app: Shared, caller: Caller, headers: HeaderMap, body: Bytes) 
         _ => return malformed(&A2AError::invalid_request("send one JSON-RPC 2.0 request, with `id` and `method`")),
     };
     let id = request.id.clone();
-    dispatch(&app, &caller, &headers, request).await.unwrap_or_else(|error| reply(failure(id, &error)))
+    match dispatch(&app, &caller, &headers, request).await {
+        Ok(response) => response,
+        Err(error) => reply(failure(id, &error)),
+    }
 }
 
 async fn dispatch(
@@ -85,11 +107,7 @@ async fn dispatch(
     headers: &HeaderMap,
     request: JsonRpcRequest,
 ) -> Result<Response, A2AError> {
-    // No header means 0.3, but that version has other method names, so it cannot be mistaken for this one.
-    let version = headers.get("a2a-version").map(|it| String::from_utf8_lossy(it.as_bytes()));
-    if let Some(version) = version.filter(|it| it != ::a2a::VERSION && !it.starts_with("1.0.")) {
-        return Err(A2AError::version_not_supported(&excerpt(&version, 20)));
-    }
+    check_version(headers)?;
     let JsonRpcRequest { id, method, params: given, .. } = request;
     let result = match method.as_str() {
         methods::SEND_STREAMING_MESSAGE => return send::streaming(app, caller, id, params(given)?).await,

@@ -1,4 +1,4 @@
-//! Requests to a person, as HTTP clients see them, and who may decide each.
+//! Presents a thread's requests to a person as approvals, and says who may decide each.
 //!
 //! Invariant: a call that needs a role is never approved by the owner of its thread, whatever roles the owner has.
 
@@ -32,14 +32,17 @@ pub struct Decision {
     pub comment: Option<String>,
 }
 
+/// Whether a request of this kind is answered with a text.
+pub fn takes_text(kind: InteractionKind) -> bool {
+    matches!(kind, InteractionKind::FreeText | InteractionKind::MultipleChoice | InteractionKind::EditText)
+}
+
 impl Decision {
     fn into_answer(self, kind: InteractionKind) -> Answer {
-        use InteractionKind::{EditText, FreeText, MultipleChoice};
-        match (self.decision, self.comment.filter(|it| !it.trim().is_empty())) {
+        let comment = self.comment.filter(|it| !it.trim().is_empty());
+        match (self.decision, comment) {
             (DecisionKind::Reject, feedback) => Answer::Deny { feedback, scope: Scope::Once },
-            (DecisionKind::Approve, Some(text)) if matches!(kind, FreeText | MultipleChoice | EditText) => {
-                Answer::Text { text }
-            }
+            (DecisionKind::Approve, Some(text)) if takes_text(kind) => Answer::Text { text },
             (DecisionKind::Approve, _) => Answer::Approve { scope: Scope::Once },
         }
     }
@@ -74,9 +77,11 @@ fn counterparts(request: &Interaction) -> Vec<&'static str> {
     if tools::class_of(&request.tool).is_some() {
         return tools::sibling_of(&request.tool).into_iter().collect();
     }
+    if request.tool == START_AGENT {
+        return vec![SHELL, WRITE_FILE, EDIT_FILE];
+    }
     // Another agent has names of its own for its tools.
     match request.preview.kind {
-        _ if request.tool == START_AGENT => vec![SHELL, WRITE_FILE, EDIT_FILE],
         CallKind::Execute => vec![SHELL],
         CallKind::Edit => vec![WRITE_FILE, EDIT_FILE],
         CallKind::Read | CallKind::Search => vec![READ_FILE],
@@ -87,12 +92,25 @@ fn counterparts(request: &Interaction) -> Vec<&'static str> {
 impl ThreadSession {
     /// The roles of which one must approve. With none, the thread's owner decides.
     fn roles_for(&self, request: &Interaction) -> &[String] {
+        if request.kind != InteractionKind::ToolApproval {
+            return &[];
+        }
         let rules = &self.app.config.approvals;
-        let rule = rules
-            .get(&request.tool)
-            .or_else(|| counterparts(request).into_iter().find_map(|tool| rules.get(tool)))
-            .or_else(|| rules.values().next().filter(|_| request.tool == START_AGENT));
-        rule.filter(|_| request.kind == InteractionKind::ToolApproval).map_or(&[], Vec::as_slice)
+        if let Some(roles) = rules.get(&request.tool) {
+            return roles;
+        }
+        for tool in counterparts(request) {
+            if let Some(roles) = rules.get(tool) {
+                return roles;
+            }
+        }
+        // The agent could call any tool unasked, so any rule holds for starting it.
+        if request.tool == START_AGENT
+            && let Some(roles) = rules.values().next()
+        {
+            return roles;
+        }
+        &[]
     }
 
     fn holds_role_for(&self, request: &Interaction) -> bool {
@@ -104,6 +122,7 @@ impl ThreadSession {
             && (self.thread.is_visible_to(&self.caller) || self.holds_role_for(&request.interaction))
     }
 
+    /// The request as the approval object that every protocol sends. It checks no access.
     pub fn approval(&self, request: &ThreadRequest) -> Value {
         let interaction = &request.interaction;
         let mut approvers: Vec<_> = self.roles_for(interaction).iter().map(|role| format!("role:{role}")).collect();
@@ -115,26 +134,33 @@ impl ThreadSession {
             Some(Settlement::Answered { by, .. }) => Some(by),
             Some(Settlement::Expired | Settlement::Cancelled) | None => None,
         };
+        let body = if interaction.is_checkpoint() {
+            json!({"document": interaction.body})
+        } else {
+            interaction.arguments.clone()
+        };
+        let options = if interaction.options.is_empty() { None } else { Some(&interaction.options) };
         without_nulls(json!({
-            "approval_id": interaction.id, "thread_id": self.thread.id, "run_id": interaction.run_id, "status": approval_status(request),
-            "kind": interaction.kind, "api": "lev", "method": "TOOL", "path": name, "operation_id": name,
-            "body": if interaction.is_checkpoint() { json!({"document": interaction.body}) } else { interaction.arguments.clone() },
-            "reason": lev_protocol::text::inert(&interaction.prompt),
-            "options": Some(&interaction.options).filter(|it| !it.is_empty()),
+            "approval_id": interaction.id, "thread_id": self.thread.id, "run_id": interaction.run_id,
+            "status": approval_status(request), "kind": interaction.kind,
+            "api": "lev", "method": "TOOL", "path": name, "operation_id": name, "body": body,
+            "reason": lev_protocol::text::inert(&interaction.prompt), "options": options,
             "tool_call_id": self.history.call_of(interaction),
             "requester": self.thread.owner, "approvers": approvers, "decided_by": decided_by,
             "created_at": timestamp(request.opened_at_ms), "expires_at": interaction.expires_at_ms.map(timestamp),
         }))
     }
 
-    /// Null for a request that the caller may not see.
+    /// The approval object of a request, or null if the caller may not see it.
     pub fn approval_of(&self, interaction: &Interaction) -> Value {
-        let request = self.history.request(interaction.id.as_str()).filter(|it| self.may_see(it));
-        request.map_or(Value::Null, |it| self.approval(it))
+        match self.history.request(interaction.id.as_str()) {
+            Some(request) if self.may_see(request) => self.approval(request),
+            _ => Value::Null,
+        }
     }
 
-    /// The request, if the caller may make this decision on it now.
-    pub fn check_decision(&self, id: &str, verdict: DecisionKind) -> Result<&Interaction, Refusal> {
+    /// Returns the request, if the caller may make this decision on it now.
+    pub fn check_decision(&self, id: &str, decision: DecisionKind) -> Result<&Interaction, Refusal> {
         let request = self.history.request(id).filter(|it| self.may_see(it)).ok_or_else(|| approval_not_found(id))?;
         match &request.settled {
             Some(Settlement::Expired) => {
@@ -144,21 +170,35 @@ impl ThreadSession {
             Some(how) => return Err(Refusal::new(Code::ApprovalNotPending, format!("it was already {how}"))),
             None => {}
         }
-        let (interaction, is_owner) = (&request.interaction, self.thread.is_owned_by(&self.caller));
-        let why = match self.roles_for(interaction) {
-            // Whoever asked for a call can always do without it.
-            _ if is_owner && verdict == DecisionKind::Reject => return Ok(interaction),
-            [] if is_owner => return self.thread.check_rights(&self.app).map(|()| interaction),
-            [] => format!("only `{}`, who owns the thread, can decide this", self.thread.owner),
-            _ if !is_owner && self.holds_role_for(interaction) => return Ok(interaction),
-            roles => format!("this needs someone other than the requester, with the role {}", roles.join(" or ")),
-        };
+        self.check_approver(&request.interaction, decision)?;
+        Ok(&request.interaction)
+    }
+
+    fn check_approver(&self, request: &Interaction, decision: DecisionKind) -> Result<(), Refusal> {
+        let is_owner = self.thread.is_owned_by(&self.caller);
+        // Whoever asked for a call can always do without it.
+        if is_owner && decision == DecisionKind::Reject {
+            return Ok(());
+        }
+        let roles = self.roles_for(request);
+        if roles.is_empty() {
+            if is_owner {
+                return self.thread.check_rights(&self.app);
+            }
+            let why = format!("only `{}`, who owns the thread, can decide this", self.thread.owner);
+            return Err(Refusal::new(Code::NotAnApprover, why));
+        }
+        if !is_owner && self.holds_role_for(request) {
+            return Ok(());
+        }
+        let why = format!("this needs someone other than the requester, with the role {}", roles.join(" or "));
         Err(Refusal::new(Code::NotAnApprover, why))
     }
 
     pub async fn decide(&mut self, id: &str, decision: Decision) -> Result<(), Refusal> {
         let interaction = self.check_decision(id, decision.decision)?;
-        let (id, answer) = (interaction.id.clone(), decision.into_answer(interaction.kind));
+        let id = interaction.id.clone();
+        let answer = decision.into_answer(interaction.kind);
         self.respond(&id, answer).await
     }
 }

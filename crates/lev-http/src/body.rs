@@ -16,6 +16,7 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(120);
 /// The pause after which the rest of an unwanted body is given up.
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// The body of a request as it arrives. When it is dropped, a task reads and discards the rest.
 pub struct Upload(BodyDataStream);
 
 impl Upload {
@@ -24,16 +25,18 @@ impl Upload {
     }
 
     pub async fn read(mut self) -> Result<Body, Refusal> {
-        let late = |_| Refusal::new(Code::RequestTimeout, "the body did not arrive in two minutes; send it again");
-        timeout(BODY_TIMEOUT, self.collect()).await.map_err(late)?.map(Body::from)
+        let Ok(collected) = timeout(BODY_TIMEOUT, self.collect()).await else {
+            return Err(Refusal::new(Code::RequestTimeout, "the body did not arrive in two minutes; send it again"));
+        };
+        Ok(Body::from(collected?))
     }
 
     async fn collect(&mut self) -> Result<Vec<u8>, Refusal> {
         let mut whole = Vec::new();
         while self.announced_bytes().saturating_add(whole.len() as u64) <= MAX_FRAME_BYTES as u64 {
             let Some(piece) = self.0.next().await else { return Ok(whole) };
-            let broken = |error| Refusal::bad(format!("the body broke off: {error}; send it again"));
-            whole.extend_from_slice(&piece.map_err(broken)?);
+            let piece = piece.map_err(|error| Refusal::bad(format!("the body broke off: {error}; send it again")))?;
+            whole.extend_from_slice(&piece);
         }
         Err(Refusal::new(Code::TooLarge, "the body is over the limit of 32 MiB; send less at a time"))
     }
@@ -48,9 +51,13 @@ impl Drop for Upload {
     fn drop(&mut self) {
         if !self.0.is_end_stream() {
             let rest = std::mem::replace(&mut self.0, Body::empty().into_data_stream());
-            let discard =
-                async { std::pin::pin!(rest.timeout(DISCARD_TIMEOUT)).all(|it| matches!(it, Ok(Ok(_)))).await };
-            tokio::spawn(timeout(BODY_TIMEOUT, discard));
+            tokio::spawn(timeout(BODY_TIMEOUT, discard(rest)));
         }
     }
+}
+
+/// Reads a body until it ends, breaks off or stalls.
+async fn discard(rest: BodyDataStream) {
+    let mut pieces = std::pin::pin!(rest.timeout(DISCARD_TIMEOUT));
+    while let Some(Ok(Ok(_))) = pieces.next().await {}
 }

@@ -1,4 +1,4 @@
-//! The chat protocol: a message or a decision goes in, and the turn comes back until it ends or asks.
+//! Serves the chat protocol: a message or a decision goes in, and the turn comes back until it ends or asks.
 
 use std::time::Instant;
 
@@ -17,7 +17,7 @@ use crate::extract::{Body, Path, Query};
 use crate::json::{reply, timestamp, without_nulls};
 use crate::messages::{ThreadMetadata, require_content};
 use crate::refusal::Handled;
-use crate::session::{StreamStop, ThreadSession};
+use crate::session::{OnRequest, StreamStop, ThreadSession};
 use crate::sse::EventSink;
 use crate::thread_update::{ThreadUpdate, TurnEnd};
 use crate::threads::{self, Thread, ThreadOptions};
@@ -36,7 +36,7 @@ pub async fn chat(app: Shared, caller: Caller, Body(chat): Body<Chat>) -> Handle
     let stream = app.streams.reserve()?;
     let mut session = ThreadSession::find_or_create(&app, &caller, &options).await?;
     // A child may be asking although the root's turn is over.
-    if session.history.open().next().is_some() {
+    if session.history.open_requests().next().is_some() {
         return Err(session.busy());
     }
     session.start_turn(None, prompt, Vec::new()).await?;
@@ -82,12 +82,14 @@ fn write_update(sink: &mut EventSink, update: ThreadUpdate) {
 }
 
 async fn stream_turn(mut session: ThreadSession, mut sink: EventSink) {
-    let (began, thread_id, run_id) = (Instant::now(), session.thread.id.clone(), session.thread.run_id());
+    let began = Instant::now();
+    let thread_id = session.thread.id.clone();
+    let run_id = session.thread.run_id();
     // An approver who may not read the thread learns only how the turn goes on.
     let may_read = session.thread.is_visible_to(&session.caller);
     sink.named("message.start", json!({"thread_id": thread_id, "run_id": run_id}));
     let stop = session
-        .stream_turn(&mut sink, true, |_, sink, update| {
+        .stream_turn(&mut sink, OnRequest::Stop, |_, sink, update| {
             if may_read {
                 write_update(sink, update);
             }
@@ -101,9 +103,13 @@ async fn stream_turn(mut session: ThreadSession, mut sink: EventSink) {
         StreamStop::Ended(TurnEnd::Done) => ("ok", Value::Null),
         // Clients take any `message.end` for a success.
         StreamStop::Ended(TurnEnd::Cancelled) => {
-            return sink.named("error", error("cancelled", "the run was cancelled"));
+            sink.named("error", error("cancelled", "the run was cancelled"));
+            return;
         }
-        StreamStop::Ended(TurnEnd::Failed { code, message }) => return sink.named("error", error(&code, &message)),
+        StreamStop::Ended(TurnEnd::Failed { code, message }) => {
+            sink.named("error", error(&code, &message));
+            return;
+        }
         StreamStop::Asking(open) => match open.iter().find(|it| it.kind != InteractionKind::ClientTool) {
             Some(request) => ("awaiting_approval", session.approval_of(request)),
             None => ("awaiting_client_tool", Value::Null),
@@ -126,21 +132,24 @@ pub struct ThreadsQuery {
 }
 
 pub async fn list(app: Shared, caller: Caller, Query(query): Query<ThreadsQuery>) -> Handled {
-    let (owner, offset) = ((!caller.is_operator()).then_some(caller.name.as_str()), query.offset.unwrap_or(0) as usize);
-    let count = offset + usize::from(query.limit.unwrap_or(100));
-    let row = |Thread { id, owner, run }: &Thread| {
-        json!({
-            "thread_id": id, "owner": owner, "run_id": run.run_id, "status": run.status, "title": run.title,
-            "created_at": timestamp(run.started_at * 1000), "updated_at": timestamp(run.updated_at * 1000),
-        })
-    };
-    let threads = threads::newest(&mut app.client(&caller), owner, count).await?;
-    Ok(reply(json!({"threads": threads.iter().skip(offset).map(row).collect::<Vec<_>>()})))
+    let offset = query.offset.unwrap_or(0) as usize;
+    let limit = usize::from(query.limit.unwrap_or(100));
+    let threads = threads::newest(&mut app.client(&caller), caller.owner_filter(), offset + limit).await?;
+    let page: Vec<_> = threads.iter().skip(offset).map(thread_json).collect();
+    Ok(reply(json!({"threads": page})))
+}
+
+fn thread_json(thread: &Thread) -> Value {
+    let Thread { id, owner, run } = thread;
+    json!({
+        "thread_id": id, "owner": owner, "run_id": run.run_id, "status": run.status, "title": run.title,
+        "created_at": timestamp(run.started_at * 1000), "updated_at": timestamp(run.updated_at * 1000),
+    })
 }
 
 pub async fn messages(app: Shared, caller: Caller, Path(id): Path<String>) -> Handled {
     let session = ThreadSession::find(&app, &caller, &id).await?;
-    Ok(reply(json!({"thread_id": id, "messages": session.history.transcript()})))
+    Ok(reply(json!({"thread_id": id, "messages": session.history.messages_json()})))
 }
 
 pub async fn delete(app: Shared, caller: Caller, Path(id): Path<String>) -> Handled {

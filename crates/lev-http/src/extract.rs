@@ -13,6 +13,7 @@ pub fn bad_body(why: &dyn std::fmt::Display) -> Refusal {
     Refusal::bad(format!("cannot read the body: {}; /openapi.json describes it", excerpt(&why.to_string(), 300)))
 }
 
+/// A request's body, read from a JSON object.
 pub struct Body<T>(pub T);
 
 impl<S: Sync + Send, T: DeserializeOwned> FromRequest<S> for Body<T> {
@@ -28,6 +29,7 @@ impl<S: Sync + Send, T: DeserializeOwned> FromRequest<S> for Body<T> {
     }
 }
 
+/// The parameters in a request's path.
 pub struct Path<T>(pub T);
 
 impl<S: Sync + Send, T: DeserializeOwned + Send> FromRequestParts<S> for Path<T> {
@@ -39,6 +41,7 @@ impl<S: Sync + Send, T: DeserializeOwned + Send> FromRequestParts<S> for Path<T>
     }
 }
 
+/// The parameters in a request's query string.
 pub struct Query<T>(pub T);
 
 impl<S: Sync + Send, T: DeserializeOwned> FromRequestParts<S> for Query<T> {

@@ -1,4 +1,4 @@
-//! What every request passes before a handler sees it: `Host`, `Origin`, the token and the size of its body.
+//! Checks every request before a handler sees it: its `Host`, its `Origin`, its token and the size of its body.
 
 use std::net::IpAddr;
 
@@ -20,12 +20,10 @@ pub struct BaseUrl(pub String);
 
 pub async fn guard(app: Shared, request: Request, next: Next) -> Response {
     let (head, body) = request.into_parts();
-    let (origin, upload) = (head.headers.get(header::ORIGIN).cloned(), Upload::new(body));
-    let is_allowed = |origin: &HeaderValue| {
-        app.config.allowed_origins.iter().any(|it| it.as_bytes().eq_ignore_ascii_case(origin.as_bytes()))
-    };
+    let origin = head.headers.get(header::ORIGIN).cloned();
+    let upload = Upload::new(body);
     let mut response = match origin {
-        Some(origin) if !is_allowed(&origin) => {
+        Some(origin) if !is_allowed_origin(&app, &origin) => {
             let origin = quoted(&String::from_utf8_lossy(origin.as_bytes()));
             let why = format!("pages from {origin} may not call this server; `allowed_origins` in [serve] lets them");
             Refusal::new(Code::OriginNotAllowed, why).into_response()
@@ -46,6 +44,11 @@ pub async fn guard(app: Shared, request: Request, next: Next) -> Response {
     response
 }
 
+fn is_allowed_origin(app: &App, origin: &HeaderValue) -> bool {
+    app.config.allowed_origins.iter().any(|it| it.as_bytes().eq_ignore_ascii_case(origin.as_bytes()))
+}
+
+/// Checks the host and the token, reads the body, and calls the handler. It answers a CORS preflight itself.
 async fn admit(app: &App, mut head: Parts, upload: Upload, next: Next) -> Handled {
     let base = base_url(app, &head.headers)?;
     if head.method == Method::OPTIONS && head.headers.contains_key(header::ORIGIN) {
@@ -69,21 +72,34 @@ async fn admit(app: &App, mut head: Parts, upload: Upload, next: Next) -> Handle
 }
 
 fn bearer(headers: &HeaderMap) -> Option<&str> {
-    let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+    let authorization = headers.get(header::AUTHORIZATION)?.to_str().ok()?;
+    let (scheme, token) = authorization.split_once(' ')?;
+    if !scheme.eq_ignore_ascii_case("bearer") {
+        return None;
+    }
+    Some(token.trim())
 }
 
-/// Any IP address passes, because only a name can be pointed at this server by someone else's DNS.
+/// Whether the server answers to this host. Any IP address passes, because only a name can be pointed at this server by
+/// someone else's DNS.
+fn is_allowed_host(app: &App, host: &str) -> bool {
+    if host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok() {
+        return true;
+    }
+    let mut names = app.config.allowed_hosts.iter().map(String::as_str).chain(["localhost", &app.options.host]);
+    names.any(|name| name.eq_ignore_ascii_case(host))
+}
+
+/// Checks the `Host` header, and returns the address that links to this server start with.
 fn base_url(app: &App, headers: &HeaderMap) -> Result<BaseUrl, Refusal> {
     let given = headers.get(header::HOST).and_then(|host| host.to_str().ok()).unwrap_or_default();
-    let is_known = |host: &str| {
-        let mut names = app.config.allowed_hosts.iter().map(String::as_str).chain(["localhost", &app.options.host]);
-        host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok() || names.any(|name| name.eq_ignore_ascii_case(host))
-    };
-    if given.contains('@') || !given.parse::<Authority>().is_ok_and(|it| is_known(it.host())) {
+    let is_allowed = given.parse::<Authority>().is_ok_and(|authority| is_allowed_host(app, authority.host()));
+    if given.contains('@') || !is_allowed {
         let why = format!("this server does not answer to {}; `allowed_hosts` in [serve] adds a name", quoted(given));
         return Err(Refusal::new(Code::HostNotAllowed, why));
     }
-    let public = app.config.public_url.as_deref().map(|url| url.trim_end_matches('/').to_owned());
-    Ok(BaseUrl(public.unwrap_or_else(|| format!("http://{given}"))))
+    match &app.config.public_url {
+        Some(url) => Ok(BaseUrl(url.trim_end_matches('/').to_owned())),
+        None => Ok(BaseUrl(format!("http://{given}"))),
+    }
 }

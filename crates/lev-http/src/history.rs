@@ -20,6 +20,7 @@ use serde_json::{Value, json};
 
 use crate::thread_update::{ThreadUpdate, TurnEnd};
 
+/// A message of a thread, with the ids by which clients know it.
 #[derive(Clone)]
 pub enum ThreadMessage {
     User { id: String, text: String },
@@ -42,22 +43,25 @@ impl ThreadMessage {
     }
 }
 
+/// The id of the message that holds a call's result.
 pub fn result_id(call: &str) -> String {
     format!("{call}-result")
 }
 
-/// From a message that finds the thread idle until it is idle again.
+/// One turn of a thread. It lasts from a message that finds the thread idle until the thread is idle again.
 #[derive(Clone)]
 pub struct ThreadTurn {
+    /// The message that started the turn.
     pub message: MessageId,
     pub entries: Vec<ThreadMessage>,
-    /// Of the whole tree.
+    /// The tokens that the whole tree used during the turn.
     pub usage: Usage,
     pub model_calls: u32,
     pub end: Option<TurnEnd>,
     pub updated_at_ms: i64,
 }
 
+/// A request that a run in the thread's tree has opened, to a person or to the client's tools.
 #[derive(Clone)]
 pub struct ThreadRequest {
     pub interaction: Interaction,
@@ -71,11 +75,12 @@ impl ThreadRequest {
     }
 }
 
+/// All that is known of a thread after the events so far.
 #[derive(Clone)]
 pub struct History {
     transcript: Transcript,
     pub turns: Vec<ThreadTurn>,
-    /// Of the whole tree, oldest first.
+    /// The requests of the whole tree, oldest first.
     pub requests: Vec<ThreadRequest>,
     pub is_working: bool,
     /// Why the run cannot go on by itself.
@@ -85,9 +90,9 @@ pub struct History {
     pub window_tokens: u64,
     pub last_message: MessageId,
     pub summaries: u32,
-    /// Tokens are told together with the size of the context, which comes after them.
+    /// Tokens were used that no update has reported. They wait for the size of the context, which comes after them.
     has_unreported_usage: bool,
-    /// They start another turn when this one ends.
+    /// The messages that the agent has not read yet. They start another turn of the run when this one ends.
     undelivered: BTreeSet<MessageId>,
 }
 
@@ -116,7 +121,8 @@ impl History {
         copy
     }
 
-    /// Ids hold the run's, because a client may carry messages from one thread into another.
+    /// The id by which clients know a message. It includes the run's, because a client may carry messages from one
+    /// thread into another.
     pub fn message_id(&self, message: MessageId) -> String {
         format!("msg-{}-{message}", self.transcript.root().tail())
     }
@@ -125,27 +131,33 @@ impl History {
         format!("call-{}-{call}", self.transcript.root().tail())
     }
 
-    /// `None` for a request without a call, and for a child's call, which no client was told of.
+    /// The id of the call that a request is about. A child's call has none, because no client was told of it.
     pub fn call_of(&self, request: &Interaction) -> Option<String> {
-        (request.run_id == *self.transcript.root() && request.has_call()).then(|| self.call_id(request.call))
+        if request.run_id != *self.transcript.root() || !request.has_call() {
+            return None;
+        }
+        Some(self.call_id(request.call))
     }
 
     pub fn request(&self, id: &str) -> Option<&ThreadRequest> {
         self.requests.iter().rfind(|it| it.interaction.id.as_str() == id)
     }
 
+    /// The request that handed the call with this id to the client.
     pub fn client_call(&self, id: &str) -> Option<&ThreadRequest> {
         self.requests.iter().rfind(|it| it.is_client_tool() && self.call_id(it.interaction.call) == id)
     }
 
-    pub fn open(&self) -> impl Iterator<Item = &ThreadRequest> {
+    pub fn open_requests(&self) -> impl Iterator<Item = &ThreadRequest> {
         self.requests.iter().filter(|it| it.settled.is_none())
     }
 
-    pub fn transcript(&self) -> Vec<Value> {
+    /// The messages of every turn, as clients are sent them.
+    pub fn messages_json(&self) -> Vec<Value> {
         self.turns.iter().flat_map(|turn| &turn.entries).map(ThreadMessage::to_json).collect()
     }
 
+    /// Takes in the next event, and adds to `updates` what streams should tell of it.
     pub fn apply(&mut self, event: WorldEvent, updates: &mut Vec<ThreadUpdate>) {
         let at_ms = event.at_ms;
         if let Some(turn) = self.turns.last_mut()
@@ -174,12 +186,9 @@ impl History {
             }
             TranscriptUpdate::Call(CallUpdate::Finished { call, result }) => self.add_result(&call, result, updates),
             TranscriptUpdate::RequestOpened(request) => {
-                updates.push(ThreadUpdate::RequestOpened(Box::new((*request).clone())));
-                self.requests.push(ThreadRequest {
-                    interaction: (*request).clone(),
-                    opened_at_ms: at_ms,
-                    settled: None,
-                });
+                let interaction = (*request).clone();
+                updates.push(ThreadUpdate::RequestOpened(Box::new(interaction.clone())));
+                self.requests.push(ThreadRequest { interaction, opened_at_ms: at_ms, settled: None });
             }
             TranscriptUpdate::RequestSettled { request, settlement } => {
                 if let Some(known) = self.requests.iter_mut().rfind(|known| known.interaction.id == request.id) {
@@ -265,13 +274,11 @@ impl History {
 
     fn add_reply(&mut self, reply: CompletedReply, updates: &mut Vec<ThreadUpdate>) {
         updates.push(ThreadUpdate::TextEnded);
-        let calls = reply.calls.iter();
-        let calls = calls.map(|it| json!({"id": self.call_id(it.key.call), "name": it.tool, "args": it.arguments()}));
-        self.record(ThreadMessage::Assistant {
-            id: self.message_id(reply.message),
-            text: reply.text,
-            calls: calls.collect(),
-        });
+        let mut calls = Vec::new();
+        for call in &reply.calls {
+            calls.push(json!({"id": self.call_id(call.key.call), "name": call.tool, "args": call.arguments()}));
+        }
+        self.record(ThreadMessage::Assistant { id: self.message_id(reply.message), text: reply.text, calls });
     }
 
     fn announce(&self, call: &ToolCall, is_client_tool: bool, updates: &mut Vec<ThreadUpdate>) {
@@ -299,7 +306,7 @@ impl History {
         updates.push(ThreadUpdate::Result { id, tool: call.tool.clone(), text: result.text, is_error });
     }
 
-    /// An agent that submits its result may say nothing else, so the result becomes a message.
+    /// Adds a submitted result as a message, because an agent that submits one may say nothing else.
     fn add_output(&mut self, output: Submission, updates: &mut Vec<ThreadUpdate>) {
         let id = format!("{}-output", self.call_id(output.call));
         updates.push(ThreadUpdate::Text { voice: Voice::Text, id: id.clone(), text: output.text.clone() });
@@ -325,7 +332,8 @@ impl History {
     }
 
     fn report_usage(&mut self, updates: &mut Vec<ThreadUpdate>) {
-        if std::mem::take(&mut self.has_unreported_usage) {
+        if self.has_unreported_usage {
+            self.has_unreported_usage = false;
             updates.push(ThreadUpdate::UsageChanged);
         }
     }
@@ -342,8 +350,10 @@ impl History {
         }
         let end = TurnEnd::from(ending);
         self.is_working = false;
-        if let Some(turn) = self.turns.last_mut() {
-            turn.end.get_or_insert(end.clone());
+        if let Some(turn) = self.turns.last_mut()
+            && turn.end.is_none()
+        {
+            turn.end = Some(end.clone());
         }
         updates.push(ThreadUpdate::TurnEnded(end));
     }

@@ -1,6 +1,6 @@
-//! The histories of long threads as they were last read, so that a request reads only what has happened since.
+//! Keeps the histories of long threads as they were last read, so that a request reads only what has happened since.
 //!
-//! Invariant: a bookmark only saves time. Its reader still asks the daemon for the thread, and for all later events.
+//! Invariant: the cache only saves time. Its reader still asks the daemon for the thread, and for all later events.
 
 use std::collections::VecDeque;
 use std::sync::{Mutex, PoisonError};
@@ -9,9 +9,10 @@ use lev_protocol::{Cursor, RunId};
 
 use crate::history::History;
 
-/// Beyond it, the bookmarks that were used longest ago are dropped.
+/// The size of the cache. Beyond it, the histories that were used longest ago are dropped.
 const MAX_BYTES: usize = 128 << 20;
 
+/// A thread's history up to a cursor, from which a subscription can go on.
 pub struct CachedHistory {
     pub history: History,
     pub cursor: Cursor,
@@ -29,7 +30,7 @@ impl CachedHistory {
     }
 }
 
-/// The one that was used last comes first.
+/// The cached history of each root run. The one that was used last comes first.
 #[derive(Default)]
 pub struct HistoryCache(Mutex<VecDeque<(RunId, CachedHistory)>>);
 
@@ -37,8 +38,10 @@ impl HistoryCache {
     pub fn get(&self, run: &RunId) -> Option<CachedHistory> {
         let mut kept = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let position = kept.iter().position(|(id, _)| id == run)?;
-        kept.make_contiguous()[..=position].rotate_right(1);
-        Some(kept[0].1.copy())
+        let (id, cached) = kept.remove(position)?;
+        let copy = cached.copy();
+        kept.push_front((id, cached));
+        Some(copy)
     }
 
     pub fn keep(&self, run: &RunId, cached: CachedHistory) {
@@ -47,10 +50,11 @@ impl HistoryCache {
         if cached.bytes <= MAX_BYTES {
             kept.push_front((run.clone(), cached));
         }
-        let mut total = 0;
-        kept.retain(|(_, cached)| {
-            total += cached.bytes;
-            total <= MAX_BYTES
-        });
+        let mut total: usize = kept.iter().map(|(_, cached)| cached.bytes).sum();
+        while total > MAX_BYTES
+            && let Some((_, oldest)) = kept.pop_back()
+        {
+            total -= oldest.bytes;
+        }
     }
 }

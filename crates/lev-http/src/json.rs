@@ -1,4 +1,4 @@
-//! The forms that values take in responses.
+//! Writes JSON responses and the values in them.
 
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
@@ -13,7 +13,7 @@ pub fn timestamp(ms: i64) -> String {
     DateTime::from_timestamp_millis(ms).unwrap_or_default().to_rfc3339_opts(SecondsFormat::Millis, true)
 }
 
-/// Clients tell an absent field from a null one.
+/// Removes an object's null fields, because clients tell an absent field from a null one.
 pub fn without_nulls(mut object: Value) -> Value {
     if let Some(fields) = object.as_object_mut() {
         fields.retain(|_, value| !value.is_null());

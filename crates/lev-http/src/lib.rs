@@ -1,4 +1,4 @@
-//! lev over HTTP: chat, A2A, AG-UI and the run line.
+//! Serves lev over HTTP, in four protocols: chat, A2A, AG-UI and the run line.
 //!
 //! Invariant: the server knows nothing of a thread that the daemon does not. Each request reads what it needs from the
 //! journal, so the server can be restarted, or run twice, at any time.
@@ -42,26 +42,27 @@ use tokio::net::TcpListener;
 use callers::{Caller, Tokens};
 pub use config::{Config, TokenEntry, bad_config};
 
-/// A daemon can die between taking a connection and taking the subscription on it.
+/// How often a subscription is tried. A daemon can die between taking a connection and taking the subscription on it.
 const SUBSCRIBE_TRIES: usize = 3;
 
+/// What the command line chooses for the server.
 pub struct Options {
     pub host: String,
     pub port: u16,
     /// What every thread starts from. Its `workdir` has no links in it, and is the root of the allowed ones.
     pub template: Spawn,
-    /// For the A2A agent card.
+    /// The agent's name on the A2A agent card.
     pub agent_name: String,
     pub agent_description: String,
 }
 
-/// What all requests share.
+/// The state that all requests share.
 struct App {
     home: Home,
     options: Options,
     config: Config,
     tokens: Tokens,
-    /// For runs. It holds no token.
+    /// The environment that runs are given. It holds no token.
     env: Env,
     streams: sse::Streams,
     history_cache: history_cache::HistoryCache,
@@ -90,7 +91,7 @@ impl App {
         Follower::start(&link, request).await
     }
 
-    /// For probes, which report on the daemon and must not start it.
+    /// A client for the routes that report on the daemon, which must not start it.
     fn probe(&self) -> Client {
         Client::new(Link { home: self.home.clone(), name: "lev serve".into(), may_start: false })
     }
@@ -114,13 +115,22 @@ impl Server {
             Error::new(ErrorCode::BadConfig, format!("cannot listen on {}:{}: {error}", options.host, options.port))
                 .with_hint("choose another --host or --port; --port 0 takes any free one")
         };
-        let listener =
-            TcpListener::bind((options.host.trim_matches(['[', ']']), options.port)).await.map_err(failed)?;
+        let host = options.host.trim_matches(['[', ']']);
+        let listener = TcpListener::bind((host, options.port)).await.map_err(failed)?;
         let address = listener.local_addr().map_err(failed)?;
-        Client::new(Link { home: home.clone(), name: "lev serve".into(), may_start: true }).call(Status {}).await?;
-        let (streams, history_cache, response_counts) =
-            (sse::Streams::new(&config), Default::default(), Default::default());
-        let app = App { home, options, config, tokens, env, streams, history_cache, response_counts };
+        // This starts the daemon if none is running.
+        let link = Link { home: home.clone(), name: "lev serve".into(), may_start: true };
+        Client::new(link).call(Status {}).await?;
+        let app = App {
+            streams: sse::Streams::new(&config),
+            history_cache: history_cache::HistoryCache::default(),
+            response_counts: metrics::ResponseCounts::default(),
+            home,
+            options,
+            config,
+            tokens,
+            env,
+        };
         Ok(Self { app: Arc::new(app), listener, address, token_file })
     }
 

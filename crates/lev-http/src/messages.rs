@@ -1,4 +1,4 @@
-//! What clients send: messages and tools in the shapes that AG-UI and the run line share.
+//! Reads the messages and tools that clients send, in the shapes that AG-UI and the run line share.
 
 use std::collections::BTreeSet;
 
@@ -10,13 +10,13 @@ use serde_json::Value;
 
 use crate::refusal::{Refusal, quoted};
 
-/// Leaves room for a prefix in the daemon's key.
+/// The longest id that a client may give a message. It leaves room for a prefix in the daemon's key.
 const MAX_ID_BYTES: usize = 200;
 pub const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 
 /// Other fields are the client's own business, and are passed over.
 #[derive(Deserialize, JsonSchema)]
-#[serde(expecting = "struct Settings")]
+#[serde(expecting = "struct Settings")] // A refusal of a bad body quotes this to the client.
 pub struct ThreadMetadata {
     /// A folder inside the server's `--workdir`, for a new thread.
     pub workdir: Option<String>,
@@ -36,7 +36,7 @@ pub enum Role {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[serde(expecting = "struct Said")]
+#[serde(expecting = "struct Said")] // A refusal of a bad body quotes this to the client.
 pub struct ClientMessage {
     pub id: Option<String>,
     pub role: Role,
@@ -60,16 +60,15 @@ pub struct Tool {
     parameters: Value,
 }
 
+/// Converts and checks the tools that a client declares.
 pub fn client_tools(tools: Option<Vec<Tool>>) -> Result<Vec<ClientTool>, Refusal> {
-    let declare = |it: Tool| ClientTool {
-        name: it.name,
-        description: it.description.unwrap_or_default(),
-        parameters: it.parameters,
-    };
-    let tools: Vec<_> = tools.into_iter().flatten().map(declare).collect();
+    let mut declared = Vec::new();
+    for Tool { name, description, parameters } in tools.unwrap_or_default() {
+        declared.push(ClientTool { name, description: description.unwrap_or_default(), parameters });
+    }
     // The daemon checks too, but by then there is a thread.
-    ClientTool::check_all(&tools, |_| false)?;
-    Ok(tools)
+    ClientTool::check_all(&declared, |_| false)?;
+    Ok(declared)
 }
 
 pub fn require_content(prompt: Prompt) -> Result<Prompt, Refusal> {
@@ -77,8 +76,10 @@ pub fn require_content(prompt: Prompt) -> Result<Prompt, Refusal> {
 }
 
 pub fn check_id(id: &str) -> Result<&str, Refusal> {
-    let why = || format!("the message id {} is not 1 to {MAX_ID_BYTES} bytes long", quoted(id));
-    if (1..=MAX_ID_BYTES).contains(&id.len()) { Ok(id) } else { Err(Refusal::bad(why())) }
+    if !(1..=MAX_ID_BYTES).contains(&id.len()) {
+        return Err(Refusal::bad(format!("the message id {} is not 1 to {MAX_ID_BYTES} bytes long", quoted(id))));
+    }
+    Ok(id)
 }
 
 pub fn add_paragraph(text: &mut String, more: &str) {
@@ -88,7 +89,8 @@ pub fn add_paragraph(text: &mut String, more: &str) {
     text.push_str(more);
 }
 
-/// An image stays in the conversation, so one that providers refuse would fail every later turn.
+/// Checks an image's type and encoding. An image stays in the conversation, so one that providers refuse would fail
+/// every later turn.
 pub fn image(media_type: &str, data: &str) -> Result<Image, Refusal> {
     if !IMAGE_TYPES.contains(&media_type) {
         let known = IMAGE_TYPES.join(", ");
@@ -112,13 +114,15 @@ fn image_part(part: &Value) -> Result<Image, Refusal> {
 }
 
 impl ClientMessage {
+    /// Whether the message is for the agent to read as a prompt.
     pub fn is_input(&self) -> bool {
         matches!(self.role, Role::System | Role::Developer | Role::User)
     }
 
-    /// Its text, and the parts that are not text.
+    /// Splits the message into its text and the parts that are not text.
     fn split(&self) -> Result<(String, Vec<&Value>), Refusal> {
-        let (mut text, mut others) = (String::new(), Vec::from_iter(self.images.iter().flatten()));
+        let mut text = String::new();
+        let mut others: Vec<_> = self.images.iter().flatten().collect();
         match &self.content {
             Value::Null => {}
             Value::String(whole) => text.clone_from(whole),
@@ -143,13 +147,15 @@ impl ClientMessage {
         if !images.is_empty() {
             add_paragraph(&mut text, &format!("[{} left out]", lev_protocol::text::counted(images.len(), "image")));
         }
-        Ok((call, Answer::Result { text, is_error: self.is_error == Some(true) || self.error.is_some() }))
+        let is_error = self.is_error == Some(true) || self.error.is_some();
+        Ok((call, Answer::Result { text, is_error }))
     }
 }
 
 /// Each call that the tool messages answer, and its result.
 pub fn results(messages: &[ClientMessage]) -> Result<Vec<(&str, Answer)>, Refusal> {
-    let (mut results, mut calls) = (Vec::new(), BTreeSet::new());
+    let mut results = Vec::new();
+    let mut calls = BTreeSet::new();
     for message in messages.iter().filter(|it| it.role == Role::Tool) {
         let (call, answer) = message.result()?;
         if !calls.insert(call) {
@@ -160,24 +166,29 @@ pub fn results(messages: &[ClientMessage]) -> Result<Vec<(&str, Answer)>, Refusa
     Ok(results)
 }
 
-/// Several messages as one, so that one model call sees them all. The blueprint alone writes the system prompt, so a
-/// client's is passed on as the user's words.
+/// Joins several messages into one prompt, so that one model call sees them all. The blueprint alone writes the system
+/// prompt, so a client's is passed on as the user's words.
 pub fn join<'a>(messages: impl IntoIterator<Item = &'a ClientMessage>) -> Result<Prompt, Refusal> {
     let mut joined = Prompt::default();
     for message in messages {
         let (text, images) = message.split()?;
-        let text = match message.role {
-            _ if text.trim().is_empty() => String::new(),
-            Role::User => text,
-            Role::System | Role::Developer => format!("<instructions>\n{text}\n</instructions>"),
-            Role::Assistant => format!("<your_earlier_reply>\n{text}\n</your_earlier_reply>"),
-            Role::Tool => format!("<earlier_tool_result>\n{text}\n</earlier_tool_result>"),
-            Role::Activity | Role::Reasoning => String::new(),
-        };
-        add_paragraph(&mut joined.text, &text);
+        if !text.trim().is_empty() {
+            add_paragraph(&mut joined.text, &tag_with_role(message.role, text));
+        }
         for part in images {
             joined.images.push(image_part(part)?);
         }
     }
     Ok(joined)
+}
+
+/// Wraps a text in a tag that tells the model who wrote it. It is empty for a role whose text the model is not shown.
+fn tag_with_role(role: Role, text: String) -> String {
+    match role {
+        Role::User => text,
+        Role::System | Role::Developer => format!("<instructions>\n{text}\n</instructions>"),
+        Role::Assistant => format!("<your_earlier_reply>\n{text}\n</your_earlier_reply>"),
+        Role::Tool => format!("<earlier_tool_result>\n{text}\n</earlier_tool_result>"),
+        Role::Activity | Role::Reasoning => String::new(),
+    }
 }

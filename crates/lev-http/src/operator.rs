@@ -1,4 +1,4 @@
-//! Routes that look at the whole daemon, whichever front end started its runs.
+//! Handles the routes that look at the whole daemon, whichever front end started its runs.
 
 use axum::http::HeaderMap;
 use lev_client::{Follower, Update};
@@ -14,10 +14,11 @@ use crate::json::reply;
 use crate::refusal::{Code, Handled, Refusal};
 use crate::sse::EventSink;
 
-/// It needs no token, so it says nothing of the machine.
+/// Says whether the daemon answers. The route needs no token, so it says nothing of the machine.
 pub async fn health(app: Shared) -> Handled {
-    let down = |_| Refusal::new(Code::NoDaemon, "the daemon does not answer; `lev daemon start` starts it");
-    app.probe().call(Status {}).await.map_err(down)?;
+    if app.probe().call(Status {}).await.is_err() {
+        return Err(Refusal::new(Code::NoDaemon, "the daemon does not answer; `lev daemon start` starts it"));
+    }
     Ok(reply(json!({"status": "ok", "release": RELEASE})))
 }
 
@@ -29,7 +30,8 @@ pub struct RunsQuery {
 
 pub async fn runs(app: Shared, caller: Caller, Query(RunsQuery { page }): Query<RunsQuery>) -> Handled {
     caller.require_operator()?;
-    Ok(reply(json!(app.client(&caller).call(List { page, ..List::default() }).await?)))
+    let listed = app.client(&caller).call(List { page, ..List::default() }).await?;
+    Ok(reply(json!(listed)))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -43,7 +45,8 @@ pub async fn run(app: Shared, caller: Caller, Path(run): Path<String>, Query(que
     let mut client = app.client(&caller);
     let meta = client.call(Get { run }).await?;
     let inspect = Inspect { run: meta.summary.run_id.to_string(), content: query.content == Some(true) };
-    Ok(reply(json!({"run": meta, "inspection": client.call(inspect).await?})))
+    let inspection = client.call(inspect).await?;
+    Ok(reply(json!({"run": meta, "inspection": inspection})))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -56,26 +59,40 @@ pub struct EventsQuery {
 
 pub async fn events(app: Shared, caller: Caller, headers: HeaderMap, Query(query): Query<EventsQuery>) -> Handled {
     caller.require_operator()?;
-    let last = headers.get("last-event-id").map(|id| String::from_utf8_lossy(id.as_bytes()).into_owned());
-    let since = last.filter(|id| !id.is_empty()).or(query.since).map(|text| text.parse::<Cursor>()).transpose();
-    let since = since.map_err(|why| Refusal::new(Code::BadCursor, why))?;
+    let since = start_cursor(&headers, query.since)?;
     let stream = app.streams.reserve()?;
     let follower = app.follow(&caller, Subscribe { since, run: query.run, tree: true }).await?;
     Ok(stream.open(|sink| relay(follower, sink)))
+}
+
+/// The cursor after which the events start. A `Last-Event-ID` header overrides the query's `since`.
+fn start_cursor(headers: &HeaderMap, since: Option<String>) -> Result<Option<Cursor>, Refusal> {
+    let text = match (headers.get("last-event-id"), since) {
+        (Some(id), _) if !id.is_empty() => String::from_utf8_lossy(id.as_bytes()).into_owned(),
+        (_, Some(since)) => since,
+        (_, None) => return Ok(None),
+    };
+    let cursor = text.parse::<Cursor>().map_err(|why| Refusal::new(Code::BadCursor, why))?;
+    Ok(Some(cursor))
 }
 
 async fn relay(mut follower: Follower, mut sink: EventSink) {
     loop {
         match follower.next().await {
             Ok(Update::Event(event, json)) => {
-                event.cursor.into_iter().for_each(|cursor| sink.field("id", cursor));
+                if let Some(cursor) = event.cursor {
+                    sink.field("id", cursor);
+                }
                 sink.data(json);
             }
             Ok(Update::CaughtUp(cursor)) => {
                 sink.field("id", &cursor);
                 sink.named("caught_up", json!({"cursor": cursor}));
             }
-            Err(error) => return sink.named("error", json!(Refusal::from(error))),
+            Err(error) => {
+                sink.named("error", json!(Refusal::from(error)));
+                return;
+            }
         }
         sink.flush().await;
     }

@@ -1,4 +1,4 @@
-//! Why a request was not carried out, as a status and a stable code.
+//! A refusal says why a request was not carried out, with a status and a stable code.
 
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
@@ -92,7 +92,8 @@ pub struct Refusal {
 }
 
 impl Refusal {
-    /// Clients print the detail, which may quote a request or a provider.
+    /// Makes a refusal. Control characters in the detail are escaped, because clients print it and it may quote a
+    /// request or a provider.
     pub fn new(code: Code, detail: impl AsRef<str>) -> Self {
         Self { code, detail: inert(detail.as_ref()).into_owned(), extra: Box::default() }
     }
@@ -101,6 +102,7 @@ impl Refusal {
         Self::new(Code::BadRequest, detail)
     }
 
+    /// Adds a field to the body.
     #[must_use]
     pub fn with(mut self, name: &str, value: Value) -> Self {
         self.extra.insert(name.to_owned(), value);
@@ -108,7 +110,7 @@ impl Refusal {
     }
 }
 
-/// A client's value, for a detail.
+/// Shortens and quotes a client's value for use in a detail.
 pub fn quoted(value: &str) -> String {
     format!("`{}`", excerpt(value, 140))
 }

@@ -1,4 +1,6 @@
-//! The table of routes, from which both the router and the OpenAPI document are made.
+//! Holds the table of routes, from which both the router and the OpenAPI document are made.
+//!
+//! Doc comments on the types that the table names, and on the types inside them, become descriptions in that document.
 
 use std::sync::Arc;
 
@@ -25,6 +27,7 @@ pub const PUBLIC: [&str; 2] = [HEALTH, CARD];
 const JSON: &str = "application/json";
 const SSE: &str = "text/event-stream";
 
+/// One method and path, with its handler and what the OpenAPI document says of it.
 struct Route {
     method: Method,
     path: &'static str,
@@ -47,7 +50,9 @@ fn route<T: 'static>(
 }
 
 fn schema<T: JsonSchema>() -> Value {
-    let settings = SchemaSettings::draft2020_12().with(|it| (it.inline_subschemas, it.meta_schema) = (true, None));
+    let mut settings = SchemaSettings::draft2020_12();
+    settings.inline_subschemas = true;
+    settings.meta_schema = None;
     settings.into_generator().into_root_schema_for::<T>().to_value()
 }
 
@@ -64,14 +69,24 @@ impl Route {
         Self { media_types, ..self }
     }
 
-    fn operation(&self) -> Value {
-        let names = self.path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
-        let mut parameters: Vec<_> = names
-            .map(|name| json!({"name": name, "in": "path", "required": true, "schema": {"type": "string"}}))
-            .collect();
-        let query = self.query.map(|schema| schema()).unwrap_or_default();
-        let fields = query["properties"].as_object().into_iter().flatten();
-        parameters.extend(fields.map(|(name, schema)| json!({"name": name, "in": "query", "schema": schema})));
+    fn parameters(&self) -> Vec<Value> {
+        let mut parameters = Vec::new();
+        for segment in self.path.split('/') {
+            if let Some(name) = segment.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')) {
+                parameters.push(json!({"name": name, "in": "path", "required": true, "schema": {"type": "string"}}));
+            }
+        }
+        if let Some(query_schema) = self.query
+            && let Some(fields) = query_schema()["properties"].as_object()
+        {
+            for (name, schema) in fields {
+                parameters.push(json!({"name": name, "in": "query", "schema": schema}));
+            }
+        }
+        parameters
+    }
+
+    fn responses(&self) -> Value {
         let refusal = json!({JSON: {"schema": {"$ref": "#/components/schemas/Refusal"}}});
         let mut responses = json!({"default": {"description": "A refusal", "content": refusal}});
         if self.media_types.is_empty() {
@@ -80,7 +95,13 @@ impl Route {
             let content: Value = self.media_types.iter().map(|kind| (*kind, json!({}))).collect();
             responses["200"] = json!({"description": "Success", "content": content});
         }
-        let mut operation = json!({"summary": self.summary, "parameters": parameters, "responses": responses});
+        responses
+    }
+
+    /// The route as an OpenAPI operation object.
+    fn operation(&self) -> Value {
+        let mut operation =
+            json!({"summary": self.summary, "parameters": self.parameters(), "responses": self.responses()});
         if let Some(schema) = self.body {
             operation["requestBody"] = json!({"required": true, "content": {JSON: {"schema": schema()}}});
         }
@@ -147,9 +168,11 @@ async fn openapi() -> Response {
 }
 
 pub fn router(app: Arc<App>) -> Router {
-    table()
-        .into_iter()
-        .fold(Router::new(), |router, route| router.route(route.path, route.handler))
+    let mut router = Router::new();
+    for route in table() {
+        router = router.route(route.path, route.handler);
+    }
+    router
         .fallback(|| async { refuse_route(Code::NotFound, "there is no such route") })
         .method_not_allowed_fallback(|| async {
             refuse_route(Code::MethodNotAllowed, "the route takes another method")

@@ -1,4 +1,4 @@
-//! The open run line: the stream stays open while the client runs its own tools and steers.
+//! Serves the run line, a protocol whose stream stays open while the client runs its own tools and steers.
 //!
 //! Invariant: a batch is checked as a whole before any of it is stored.
 
@@ -22,7 +22,7 @@ use crate::threads::{self, ThreadOptions};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[schemars(rename = "Run")]
+#[schemars(rename = "Run")] // This is its title in the OpenAPI document.
 pub struct RunRequest {
     /// An id that is not in use starts a thread. Without one, the server chooses.
     thread_id: Option<String>,
@@ -41,9 +41,12 @@ pub struct Batch {
     messages: Vec<ClientMessage>,
 }
 
-/// A resend under the same id is stored once.
+/// The id of the last message, under which all of them are stored. A resend under the same id is stored once.
 fn last_id<'a>(messages: impl Iterator<Item = &'a ClientMessage>) -> Result<Option<&'a str>, Refusal> {
-    messages.last().and_then(|it| it.id.as_deref()).map(check_id).transpose()
+    match messages.last().and_then(|it| it.id.as_deref()) {
+        Some(id) => Ok(Some(check_id(id)?)),
+        None => Ok(None),
+    }
 }
 
 pub async fn run(app: Shared, caller: Caller, Body(run): Body<RunRequest>) -> Handled {
@@ -52,9 +55,11 @@ pub async fn run(app: Shared, caller: Caller, Body(run): Body<RunRequest>) -> Ha
             "a run takes only user and system messages; results go to /v1/runs/{thread}/messages",
         ));
     }
-    let (id, prompt) = (last_id(run.messages.iter())?, require_content(messages::join(&run.messages)?)?);
+    let id = last_id(run.messages.iter())?;
+    let prompt = require_content(messages::join(&run.messages)?)?;
     let options = ThreadOptions { id: run.thread_id, workdir: run.workdir, model: run.model };
-    let (tools, stream) = (messages::client_tools(run.tools)?, app.streams.reserve()?);
+    let tools = messages::client_tools(run.tools)?;
+    let stream = app.streams.reserve()?;
     let mut session = ThreadSession::find_or_create(&app, &caller, &options).await?;
     session.start_turn(id, prompt, tools).await?;
     let thread = HeaderValue::from_str(&session.thread.id);
@@ -69,12 +74,16 @@ pub async fn submit(app: Shared, caller: Caller, Path(thread): Path<String>, Bod
     if batch.messages.is_empty() || batch.messages.iter().any(|it| !it.is_input() && it.role != Role::Tool) {
         return Err(Refusal::bad("`messages` must hold at least one message, each from `tool`, `user` or `system`"));
     }
-    let inputs = || batch.messages.iter().filter(|it| it.is_input());
-    let steering = inputs().next().map(|_| require_content(messages::join(inputs())?)).transpose()?;
-    let (id, results) = (last_id(inputs())?, messages::results(&batch.messages)?);
+    let inputs: Vec<_> = batch.messages.iter().filter(|it| it.is_input()).collect();
+    let mut steering = None;
+    if !inputs.is_empty() {
+        steering = Some(require_content(messages::join(inputs.iter().copied())?)?);
+    }
+    let id = last_id(inputs.into_iter())?;
+    let results = messages::results(&batch.messages)?;
     let mut session = ThreadSession::find(&app, &caller, &thread).await?;
     session.thread.require_owner(&caller)?;
-    let awaited = awaited(&session.history, &results)?;
+    let awaited = awaited_results(&session.history, &results)?;
     let calls: Vec<_> = results.iter().map(|(call, _)| call).collect();
     let mut accepted = json!({"type": "INPUT_ACCEPTED", "threadId": thread, "toolCallIds": calls});
     // Steering goes first, so that the model call which the result sets off holds it.
@@ -87,7 +96,7 @@ pub async fn submit(app: Shared, caller: Caller, Path(thread): Path<String>, Bod
             // It was settled just now, and the journal says how.
             Err(refusal) if refusal.code == Code::ApprovalNotPending => {
                 session.catch_up().await?;
-                self::awaited(&session.history, &results)?;
+                awaited_results(&session.history, &results)?;
             }
             outcome => outcome?,
         }
@@ -96,8 +105,9 @@ pub async fn submit(app: Shared, caller: Caller, Path(thread): Path<String>, Bod
 }
 
 /// The results that the run still waits for. One that repeats what was stored is passed over.
-fn awaited(history: &History, results: &[(&str, Answer)]) -> Result<Vec<(RequestId, Answer)>, Refusal> {
-    let (mut awaited, mut expired) = (Vec::new(), Vec::new());
+fn awaited_results(history: &History, results: &[(&str, Answer)]) -> Result<Vec<(RequestId, Answer)>, Refusal> {
+    let mut awaited = Vec::new();
+    let mut expired = Vec::new();
     for (call, answer) in results {
         let request = history.client_call(call).ok_or_else(|| {
             let why = format!("{} is not a call of your tools; GET /v1/sessions/{{thread}} lists them", quoted(call));
@@ -120,28 +130,32 @@ fn awaited(history: &History, results: &[(&str, Answer)]) -> Result<Vec<(Request
 }
 
 fn status(history: &History) -> &'static str {
-    match (history.is_working, history.interrupted_at_ms) {
-        (true, _) => "running",
-        (false, Some(_)) => "interrupted",
-        (false, None) => "idle",
+    if history.is_working {
+        "running"
+    } else if history.interrupted_at_ms.is_some() {
+        "interrupted"
+    } else {
+        "idle"
     }
 }
 
 fn pending_calls(history: &History) -> Vec<Value> {
-    let calls = history.open().filter(|it| it.is_client_tool()).map(|it| &it.interaction);
+    let mut calls = Vec::new();
+    for request in history.open_requests().filter(|it| it.is_client_tool()) {
+        let call = &request.interaction;
+        calls.push(json!({
+            "id": history.call_id(call.call), "name": call.tool,
+            "arguments": call.arguments.to_string(), "expires_at": call.expires_at_ms,
+        }));
+    }
     calls
-        .map(|it| {
-            let (id, arguments) = (history.call_id(it.call), it.arguments.to_string());
-            json!({"id": id, "name": it.tool, "arguments": arguments, "expires_at": it.expires_at_ms})
-        })
-        .collect()
 }
 
 fn pending_approvals(session: &ThreadSession) -> Vec<Value> {
-    session.history.open().filter(|it| !it.is_client_tool()).map(|it| session.approval(it)).collect()
+    session.history.open_requests().filter(|it| !it.is_client_tool()).map(|it| session.approval(it)).collect()
 }
 
-/// `input` leaves out the two cache counts, so the four add up to the total.
+/// Token counts as the run line reports them. `input` leaves out the two cache counts, so the four add up to the total.
 fn tokens(usage: Usage, model_calls: u32) -> Value {
     json!({
         "input": usage.prompt_tokens.saturating_sub(usage.cached_tokens + usage.cache_write_tokens),
@@ -153,8 +167,12 @@ fn tokens(usage: Usage, model_calls: u32) -> Value {
 pub async fn session(app: Shared, caller: Caller, Path(thread): Path<String>) -> Handled {
     let session = ThreadSession::find(&app, &caller, &thread).await?;
     let history = &session.history;
-    let (usage, model_calls) =
-        history.turns.iter().fold((Usage::default(), 0), |sum, turn| (sum.0 + turn.usage, sum.1 + turn.model_calls));
+    let mut usage = Usage::default();
+    let mut model_calls = 0;
+    for turn in &history.turns {
+        usage = usage + turn.usage;
+        model_calls += turn.model_calls;
+    }
     Ok(reply(json!({
         "thread_id": thread, "run_id": session.thread.run_id(), "status": status(history),
         "model": session.thread.run.model, "last_run_interrupted_at": history.interrupted_at_ms,
@@ -179,6 +197,7 @@ pub async fn stop(app: Shared, caller: Caller, Path(thread): Path<String>) -> Ha
 }
 
 pub async fn compact(app: Shared, caller: Caller, Path(thread): Path<String>) -> Handled {
-    let compacted = ThreadSession::find(&app, &caller, &thread).await?.compact().await?;
+    let mut session = ThreadSession::find(&app, &caller, &thread).await?;
+    let compacted = session.compact().await?;
     Ok(reply(json!({"thread_id": thread, "compacted": compacted})))
 }

@@ -1,4 +1,4 @@
-//! One request's hold on a thread: its past, and a subscription to its future.
+//! A session is one request's view of a thread: the history so far, and a subscription to what follows.
 //!
 //! Invariant: the subscription stands before anything is sent, so a stream misses nothing that its request causes.
 
@@ -21,7 +21,7 @@ use crate::sse::EventSink;
 use crate::thread_update::{ThreadUpdate, TurnEnd};
 use crate::threads::{self, Thread, ThreadOptions};
 
-/// A request that had to read more than this leaves a bookmark for the next.
+/// A request that had to read more bytes of events than this caches the history for the next.
 const MIN_CACHED_BYTES: usize = 32 << 10;
 
 /// The event at which a stream starts.
@@ -32,13 +32,23 @@ pub enum StreamStart {
     Status,
 }
 
-/// Why a stream that ends at a request has ended.
+/// What a stream does when a run in the thread opens a request.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum OnRequest {
+    /// It ends, and the client's answer opens a new stream.
+    Stop,
+    /// It stays open, and the client answers on another connection.
+    Continue,
+}
+
+/// Why a stream has ended.
 pub enum StreamStop {
     Ended(TurnEnd),
-    /// Oldest first, and never empty.
+    /// These requests are open, oldest first. There is at least one.
     Asking(Vec<Interaction>),
 }
 
+/// A thread as one caller's request reads it and acts on it.
 pub struct ThreadSession {
     pub app: Arc<App>,
     pub caller: Caller,
@@ -47,21 +57,40 @@ pub struct ThreadSession {
     /// This request made the thread.
     is_new: bool,
     follower: Follower,
-    /// How far `history` goes, and the size of the events up to there.
+    /// How far `history` goes.
     cursor: Cursor,
+    /// The size of the events up to `cursor`.
     bytes: usize,
     is_caught_up: bool,
-    /// Updates before it are dropped.
+    /// The event at which the stream starts, until it has been read. Updates before it are dropped.
     start: Option<StreamStart>,
+    /// The updates that have been read and not yet taken.
     updates: VecDeque<ThreadUpdate>,
     /// Requests that this session has answered, though the history may not show it yet.
     answered: Vec<RequestId>,
+}
+
+impl StreamStart {
+    /// Whether this is the event. `is_root` says that it belongs to the thread's root run.
+    fn matches(&self, event: &EventKind, is_root: bool) -> bool {
+        match (self, event) {
+            (Self::Message(wanted), EventKind::MessageQueued { message, .. }) => is_root && wanted == message,
+            (Self::Settled(wanted), EventKind::InteractionSettled { request_id, .. }) => wanted == request_id,
+            (Self::Status, EventKind::StatusChanged { .. }) => is_root,
+            _ => false,
+        }
+    }
+}
+
+fn is_client_call(event: &EventKind) -> bool {
+    matches!(event, EventKind::InteractionOpened { request } if request.kind == InteractionKind::ClientTool)
 }
 
 fn deleted() -> Refusal {
     Refusal::new(Code::ThreadNotFound, "the thread was deleted; a message with its id starts a new one")
 }
 
+/// Converts an error about the thread's run. If the daemon cannot find that run, the thread was deleted.
 fn unless_deleted(error: Error) -> Refusal {
     if error.code == ErrorCode::NotFound { deleted() } else { error.into() }
 }
@@ -72,18 +101,21 @@ async fn follow(app: &App, caller: &Caller, thread: &Thread, since: &Cursor) -> 
 }
 
 impl ThreadSession {
-    /// For a thread that the caller may see.
+    /// Opens a thread that the caller may see.
     pub async fn find(app: &Arc<App>, caller: &Caller, id: &str) -> Result<Self, Refusal> {
-        Self::open(app, caller, threads::visible(&mut app.client(caller), caller, id).await?).await
+        let thread = threads::visible(&mut app.client(caller), caller, id).await?;
+        Self::open(app, caller, thread).await
     }
 
-    /// For a thread of the caller's own.
+    /// Opens a thread of the caller's own, which is created if it does not exist.
     pub async fn find_or_create(app: &Arc<App>, caller: &Caller, options: &ThreadOptions) -> Result<Self, Refusal> {
         let (thread, is_new) = threads::find_or_create(app, caller, options).await?;
-        Ok(Self { is_new, ..Self::open(app, caller, thread).await? })
+        let mut session = Self::open(app, caller, thread).await?;
+        session.is_new = is_new;
+        Ok(session)
     }
 
-    /// For listings, which pass over a thread that has just been deleted. It checks no access.
+    /// Opens a thread for a listing, which passes over one that has just been deleted. It checks no access.
     pub async fn open_if_exists(app: &Arc<App>, caller: &Caller, thread: Thread) -> Result<Option<Self>, Refusal> {
         match Self::open(app, caller, thread).await {
             Err(refusal) if refusal.code == Code::ThreadNotFound => Ok(None),
@@ -91,7 +123,7 @@ impl ThreadSession {
         }
     }
 
-    /// It checks no access.
+    /// Opens a thread and reads its history. It checks no access.
     pub async fn open(app: &Arc<App>, caller: &Caller, thread: Thread) -> Result<Self, Refusal> {
         let run = &thread.run.run_id;
         if let Some(cached) = app.history_cache.get(run) {
@@ -125,8 +157,12 @@ impl ThreadSession {
             session.updates.clear();
         }
         if session.bytes - bytes > MIN_CACHED_BYTES {
-            let (history, cursor) = (session.history.committed(), session.cursor.clone());
-            app.history_cache.keep(&session.thread.run.run_id, CachedHistory { history, cursor, bytes: session.bytes });
+            let cached = CachedHistory {
+                history: session.history.committed(),
+                cursor: session.cursor.clone(),
+                bytes: session.bytes,
+            };
+            app.history_cache.keep(&session.thread.run.run_id, cached);
         }
         Ok(session)
     }
@@ -136,29 +172,28 @@ impl ThreadSession {
         self.app.client(&self.caller)
     }
 
-    /// Returns whether the event hands a call to the client.
+    /// Reads one event, and returns whether it hands a call to the client.
     async fn read_one(&mut self) -> Result<bool, Refusal> {
         let (event, json) = match self.follower.next().await.map_err(unless_deleted)? {
             Update::Event(event, json) => (event, json),
             Update::CaughtUp(cursor) => {
-                (self.cursor, self.is_caught_up) = (cursor, true);
+                self.cursor = cursor;
+                self.is_caught_up = true;
                 return Ok(false);
             }
         };
         if let Some(cursor) = &event.cursor {
-            (self.cursor, self.bytes) = (cursor.clone(), self.bytes + json.get().len());
+            self.cursor = cursor.clone();
+            self.bytes += json.get().len();
         }
         let is_root = event.run_id == self.thread.run.run_id;
         if is_root && event.kind == EventKind::Deleted {
             return Err(deleted());
         }
-        self.start.take_if(|start| match (start, &event.kind) {
-            (StreamStart::Message(wanted), EventKind::MessageQueued { message, .. }) => is_root && wanted == message,
-            (StreamStart::Settled(wanted), EventKind::InteractionSettled { request_id, .. }) => wanted == request_id,
-            (StreamStart::Status, EventKind::StatusChanged { .. }) => is_root,
-            _ => false,
-        });
-        let is_handed_out = matches!(&event.kind, EventKind::InteractionOpened { request } if request.kind == InteractionKind::ClientTool);
+        if self.start.as_ref().is_some_and(|start| start.matches(&event.kind, is_root)) {
+            self.start = None;
+        }
+        let is_handed_out = is_client_call(&event.kind);
         let mut updates = Vec::new();
         self.history.apply(*event, &mut updates);
         if self.start.is_none() {
@@ -170,7 +205,10 @@ impl ThreadSession {
     /// Reads one event, or all the client's calls that were handed out together.
     async fn read(&mut self) -> Result<(), Refusal> {
         let is_handed_out = self.read_one().await?;
-        if is_handed_out && self.is_caught_up { self.catch_up().await } else { Ok(()) }
+        if is_handed_out && self.is_caught_up {
+            self.catch_up().await?;
+        }
+        Ok(())
     }
 
     /// Reads all that is committed by now. Only a new subscription says where that ends.
@@ -196,8 +234,9 @@ impl ThreadSession {
             StreamStart::Status => false,
         };
         if is_past {
-            CachedHistory { history: self.history, cursor: self.cursor, bytes: self.bytes } =
-                CachedHistory::at_start(&self.thread.run.run_id);
+            self.history = History::new(self.thread.run.run_id.clone());
+            self.cursor = Cursor::default();
+            self.bytes = 0;
             self.subscribe().await?;
         }
         self.updates.clear();
@@ -208,7 +247,7 @@ impl ThreadSession {
         Ok(())
     }
 
-    /// The next updates, of this turn or a later one.
+    /// Waits for the next updates, of this turn or a later one.
     pub async fn next_updates(&mut self) -> Result<VecDeque<ThreadUpdate>, Refusal> {
         while self.updates.is_empty() {
             self.read().await?;
@@ -216,15 +255,15 @@ impl ThreadSession {
         Ok(std::mem::take(&mut self.updates))
     }
 
-    /// Has `word` put each update into the sink until the turn ends, or with `stops_to_ask` until a request is open.
+    /// Has `write_update` put each update into the sink, until the turn ends or `on_request` stops the stream.
     pub async fn stream_turn(
         &mut self,
         sink: &mut EventSink,
-        stops_to_ask: bool,
+        on_request: OnRequest,
         mut write_update: impl FnMut(&Self, &mut EventSink, ThreadUpdate),
     ) -> StreamStop {
         loop {
-            if let Some(stop) = self.drain(stops_to_ask, |session, update| write_update(session, sink, update)) {
+            if let Some(stop) = self.drain(on_request, |session, update| write_update(session, sink, update)) {
                 return stop;
             }
             sink.flush().await;
@@ -234,10 +273,10 @@ impl ThreadSession {
         }
     }
 
-    /// Until the turn ends or asks.
+    /// Reads and drops updates until the turn ends or asks.
     pub async fn wait_for_stop(&mut self) -> StreamStop {
         loop {
-            if let Some(stop) = self.drain(true, |_, _| {}) {
+            if let Some(stop) = self.drain(OnRequest::Stop, |_, _| {}) {
                 return stop;
             }
             if let Err(refusal) = self.read().await {
@@ -246,31 +285,41 @@ impl ThreadSession {
         }
     }
 
-    fn drain(&mut self, stops_to_ask: bool, mut take: impl FnMut(&Self, ThreadUpdate)) -> Option<StreamStop> {
+    /// Gives `take` the updates that have been read, and returns why the stream stops, if it does.
+    fn drain(&mut self, on_request: OnRequest, mut take: impl FnMut(&Self, ThreadUpdate)) -> Option<StreamStop> {
         while let Some(update) = self.updates.pop_front() {
             match update {
                 ThreadUpdate::TurnEnded(end) => return Some(StreamStop::Ended(end)),
                 update => take(self, update),
             }
         }
-        self.is_caught_up.then(|| self.stop_reason(stops_to_ask))?
+        if !self.is_caught_up {
+            return None;
+        }
+        self.stop_reason(on_request)
     }
 
-    /// Why nothing more will happen by itself, if so.
-    pub fn stop_reason(&self, stops_to_ask: bool) -> Option<StreamStop> {
-        let open = self.history.open().filter(|it| stops_to_ask && !self.answered.contains(&it.interaction.id));
-        let open: Vec<_> = open.map(|it| it.interaction.clone()).collect();
-        if !open.is_empty() {
-            Some(StreamStop::Asking(open))
-        } else if let Some(why) = &self.history.pause_reason {
-            Some(StreamStop::Ended(TurnEnd::Failed { code: "run_paused".into(), message: why.clone() }))
-        } else if self.history.is_working {
-            None
-        } else {
-            Some(StreamStop::Ended(
-                self.history.turns.last().and_then(|turn| turn.end.clone()).unwrap_or(TurnEnd::Done),
-            ))
+    /// Says why nothing more will happen by itself, or returns `None` while the thread is at work.
+    pub fn stop_reason(&self, on_request: OnRequest) -> Option<StreamStop> {
+        if on_request == OnRequest::Stop {
+            let unanswered = self.unanswered_requests();
+            if !unanswered.is_empty() {
+                return Some(StreamStop::Asking(unanswered));
+            }
         }
+        if let Some(why) = &self.history.pause_reason {
+            return Some(StreamStop::Ended(TurnEnd::Failed { code: "run_paused".into(), message: why.clone() }));
+        }
+        if self.history.is_working {
+            return None;
+        }
+        let last_end = self.history.turns.last().and_then(|turn| turn.end.clone());
+        Some(StreamStop::Ended(last_end.unwrap_or(TurnEnd::Done)))
+    }
+
+    fn unanswered_requests(&self) -> Vec<Interaction> {
+        let open = self.history.open_requests().map(|request| &request.interaction);
+        open.filter(|request| !self.answered.contains(&request.id)).cloned().collect()
     }
 }
 

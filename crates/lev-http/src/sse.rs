@@ -1,4 +1,4 @@
-//! Server-sent events, written by a task that lasts as long as its reader.
+//! Sends server-sent events, which are written by a task that lasts as long as its reader.
 //!
 //! Invariant: a full queue holds up only that task. The daemon lets its subscription catch up from the journal. What
 //! lies between two flushes leaves in one piece.
@@ -20,9 +20,11 @@ use crate::refusal::{Code, Refusal};
 
 const QUEUED_PIECES: usize = 16;
 const KEEP_ALIVE: &str = ":\n\n";
-/// Left for requests that are not streams, such as the results that open streams wait for.
+/// The file descriptors that are left for requests that are not streams, such as the results that open streams wait
+/// for.
 const SPARE_DESCRIPTORS: u64 = 224;
 
+/// Limits the number of open streams to what the process has file descriptors for.
 pub struct Streams {
     limit: usize,
     free: Arc<Semaphore>,
@@ -42,23 +44,24 @@ impl Streams {
         self.limit - self.free.available_permits()
     }
 
-    /// Call it before anything is stored, so that a refusal changes nothing.
-    pub fn reserve(&self) -> Result<Stream, Refusal> {
+    /// Takes a permit for one stream. Call it before anything is stored, so that a refusal changes nothing.
+    pub fn reserve(&self) -> Result<StreamPermit, Refusal> {
         let permit = Arc::clone(&self.free).try_acquire_owned().map_err(|_| {
             let why = format!("{} streams are open; try again later, or raise the server's `ulimit -n`", self.limit);
             Refusal::new(Code::TooManyStreams, why)
         })?;
-        Ok(Stream { permit, keep_alive: self.keep_alive })
+        Ok(StreamPermit { permit, keep_alive: self.keep_alive })
     }
 }
 
 /// The right to answer with a stream.
-pub struct Stream {
+pub struct StreamPermit {
     permit: OwnedSemaphorePermit,
     keep_alive: Duration,
 }
 
-impl Stream {
+impl StreamPermit {
+    /// Runs `write` in a task, and returns the response that carries what it writes.
     pub fn open<F: Future<Output = ()> + Send + 'static>(self, write: impl FnOnce(EventSink) -> F) -> Response {
         let (sender, pieces) = mpsc::channel(QUEUED_PIECES);
         let last = sender.clone().try_reserve_owned().ok();
@@ -70,15 +73,22 @@ impl Stream {
                 () = sender.closed() => {}
             }
         });
-        let silences = tokio::time::interval_at(tokio::time::Instant::now() + self.keep_alive, self.keep_alive);
-        let pieces = ReceiverStream::new(pieces).timeout_repeating(silences);
-        let body = Body::from_stream(pieces.map(|it| Ok::<_, Infallible>(it.unwrap_or_else(|_| KEEP_ALIVE.into()))));
+        let body = body_with_keep_alive(pieces, self.keep_alive);
         // The second header keeps nginx from holding events back.
         ([("content-type", "text/event-stream"), ("x-accel-buffering", "no")], body).into_response()
     }
 }
 
-/// No value that it is given may hold a line break, and compact JSON holds none.
+/// A body of these pieces, with an SSE comment after each `period` in which none came.
+fn body_with_keep_alive(pieces: mpsc::Receiver<String>, period: Duration) -> Body {
+    let interval = tokio::time::interval_at(tokio::time::Instant::now() + period, period);
+    let pieces = ReceiverStream::new(pieces).timeout_repeating(interval);
+    let pieces = pieces.map(|piece| piece.unwrap_or_else(|_| KEEP_ALIVE.to_owned()));
+    Body::from_stream(pieces.map(Ok::<_, Infallible>))
+}
+
+/// Collects events and sends them at each flush. No value that it is given may hold a line break, and compact JSON
+/// holds none.
 pub struct EventSink {
     sender: mpsc::Sender<String>,
     unsent: String,

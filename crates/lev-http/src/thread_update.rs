@@ -1,4 +1,4 @@
-//! What happens in a thread, in terms that each protocol words in its own way.
+//! Describes what happens in a thread, in terms that each protocol writes in its own way.
 
 use lev_client::transcript::{Ending, Voice};
 use lev_protocol::text::inert;
@@ -41,6 +41,7 @@ pub enum ThreadUpdate {
     TurnEnded(TurnEnd),
 }
 
+/// How a turn ended, as clients are told.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum TurnEnd {
     Done,

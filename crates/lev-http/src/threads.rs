@@ -1,4 +1,4 @@
-//! Threads: root runs that carry their id and owner as tags.
+//! Finds and creates threads. A thread is a root run that carries its id and owner as tags.
 //!
 //! Invariant: a request chooses none of a run's rights, and a thread with more rights than this server gives takes no
 //! message through it.
@@ -6,8 +6,7 @@
 mod rights;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsStr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use lev_client::Client;
 use lev_protocol::{ErrorCode, Get, InteractionKind, List, RunId, RunSummary, Spawn};
@@ -19,14 +18,15 @@ use crate::refusal::{Code, Refusal, quoted};
 const ID_TAG: &str = "http.thread";
 const OWNER_TAG: &str = "http.owner";
 const MODEL_TAG: &str = "http.model";
-/// On every thread, so that all can be listed.
+/// The tag that every thread has, so that all can be listed.
 const FRONT_END_TAG: (&str, &str) = ("front_end", "http");
 const MAX_ID_BYTES: usize = 128;
 /// How often one id can be deleted and used again.
 const MAX_GENERATIONS: usize = 1000;
-/// A listing reads each thread's journal, so it looks this far back for what is over.
+/// How many of the newest threads a listing searches for what is over. It has to read the journal of each.
 pub const MAX_SCANNED: usize = 200;
 
+/// A conversation that one caller owns, and the root run that holds it.
 #[derive(Clone)]
 pub struct Thread {
     pub id: String,
@@ -43,8 +43,11 @@ pub struct ThreadOptions {
 }
 
 impl Thread {
+    /// Returns `None` for a run that is not a thread.
     fn of(run: RunSummary) -> Option<Self> {
-        Some(Self { id: run.tags.get(ID_TAG)?.clone(), owner: run.tags.get(OWNER_TAG)?.clone(), run })
+        let id = run.tags.get(ID_TAG)?.clone();
+        let owner = run.tags.get(OWNER_TAG)?.clone();
+        Some(Self { id, owner, run })
     }
 
     pub fn run_id(&self) -> String {
@@ -59,7 +62,8 @@ impl Thread {
         self.is_owned_by(caller) || caller.is_operator()
     }
 
-    /// Only the owner speaks in a thread, so the owner is the requester of every call in it.
+    /// Refuses any caller but the owner. Only the owner writes to a thread, and so is the requester of every call in
+    /// it.
     pub fn require_owner(&self, caller: &Caller) -> Result<(), Refusal> {
         if self.is_owned_by(caller) {
             Ok(())
@@ -83,10 +87,16 @@ impl Thread {
         Err(Refusal::new(Code::RightsChanged, why))
     }
 
+    /// Whether the thread's model goes by this name, as it was requested or as the daemon resolved it.
+    fn has_model(&self, model: &String) -> bool {
+        self.run.tags.get(MODEL_TAG) == Some(model) || self.run.model.as_ref() == Some(model)
+    }
+
+    /// Refuses options that differ from those that the thread was created with.
     fn check_options(&self, app: &App, options: &ThreadOptions) -> Result<(), Refusal> {
-        let is_its_model =
-            |model: &&String| [self.run.tags.get(MODEL_TAG), self.run.model.as_ref()].contains(&Some(model));
-        if let Some(model) = options.model.as_ref().filter(|model| !is_its_model(model)) {
+        if let Some(model) = &options.model
+            && !self.has_model(model)
+        {
             let why = format!("this thread's model is fixed; start a new thread to use {}", quoted(model));
             return Err(Refusal::new(Code::ModelMismatch, why));
         }
@@ -97,7 +107,7 @@ impl Thread {
     }
 }
 
-/// Another caller's thread gets the same answer as one that does not exist.
+/// The refusal for a thread that does not exist. Another caller's thread gets the same one.
 pub fn not_found(id: &str) -> Refusal {
     Refusal::new(Code::ThreadNotFound, format!("you have no thread {}; GET /threads lists yours", quoted(id)))
 }
@@ -107,8 +117,12 @@ pub async fn find(client: &mut Client, id: &str) -> Result<Option<Thread>, Refus
     Ok(page.items.into_iter().find_map(Thread::of))
 }
 
+/// Finds a thread that the caller may see.
 pub async fn visible(client: &mut Client, caller: &Caller, id: &str) -> Result<Thread, Refusal> {
-    find(client, id).await?.filter(|thread| thread.is_visible_to(caller)).ok_or_else(|| not_found(id))
+    match find(client, id).await? {
+        Some(thread) if thread.is_visible_to(caller) => Ok(thread),
+        _ => Err(not_found(id)),
+    }
 }
 
 /// The threads in whose tree a person is being asked.
@@ -117,7 +131,8 @@ pub async fn asking(client: &mut Client) -> Result<Vec<Thread>, Refusal> {
     let mut wanted: Vec<RunId> = requests.map(|it| it.run_id).collect();
     let unfinished = client.runs(List { ended_within_secs: Some(0), ..List::default() }).await?;
     let mut unfinished: BTreeMap<_, _> = unfinished.into_iter().map(|run| (run.run_id.clone(), run)).collect();
-    let (mut seen, mut threads) = (BTreeSet::new(), Vec::new());
+    let mut seen = BTreeSet::new();
+    let mut threads = Vec::new();
     while let Some(id) = wanted.pop() {
         if !seen.insert(id.clone()) {
             continue;
@@ -140,8 +155,12 @@ pub async fn asking(client: &mut Client) -> Result<Vec<Thread>, Refusal> {
 
 /// The newest `count` threads of one owner, or of all.
 pub async fn newest(client: &mut Client, owner: Option<&str>, count: usize) -> Result<Vec<Thread>, Refusal> {
-    let (name, value) = owner.map_or(FRONT_END_TAG, |owner| (OWNER_TAG, owner));
-    let (mut threads, mut page) = (Vec::new(), None);
+    let (name, value) = match owner {
+        Some(owner) => (OWNER_TAG, owner),
+        None => FRONT_END_TAG,
+    };
+    let mut threads = Vec::new();
+    let mut page = None;
     loop {
         let listed = client.call(List { tag: Some((name.into(), value.into())), page, ..List::default() }).await?;
         threads.extend(listed.items.into_iter().filter_map(Thread::of));
@@ -156,11 +175,7 @@ pub async fn newest(client: &mut Client, owner: Option<&str>, count: usize) -> R
 /// The caller's thread of that id, and whether it had to be made.
 pub async fn find_or_create(app: &App, caller: &Caller, options: &ThreadOptions) -> Result<(Thread, bool), Refusal> {
     let id = options.id.clone().unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
-    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_.:-".contains(&byte);
-    if !(1..=MAX_ID_BYTES).contains(&id.len()) || !id.bytes().all(is_plain) || id == "." || id == ".." {
-        let rule = format!("use 1 to {MAX_ID_BYTES} letters, digits or `_.:-`");
-        return Err(Refusal::bad(format!("{} is not a thread id; {rule}", quoted(&id))));
-    }
+    check_thread_id(&id)?;
     let mut client = app.client(caller);
     // Racing requests share a key, so one run comes of them. A deleted run keeps its key, so the next is tried.
     for generation in 0..MAX_GENERATIONS {
@@ -169,7 +184,8 @@ pub async fn find_or_create(app: &App, caller: &Caller, options: &ThreadOptions)
             thread.check_options(app, options)?;
             return Ok((thread, generation > 0));
         }
-        let spawn = Spawn { key: Some(format!("http:{generation}:{id}")), ..spawn(app, caller, &id, options)? };
+        let mut spawn = spawn_request(app, caller, &id, options)?;
+        spawn.key = Some(format!("http:{generation}:{id}"));
         match client.call(spawn).await {
             // What a request chooses has been checked, so the rest is the server's doing.
             Err(error) if matches!(error.code, ErrorCode::NotFound | ErrorCode::BadArgument) => {
@@ -182,44 +198,83 @@ pub async fn find_or_create(app: &App, caller: &Caller, options: &ThreadOptions)
     Err(Refusal::new(Code::IdReused, format!("thread {} was deleted too often; choose another id", quoted(&id))))
 }
 
-fn spawn(app: &App, caller: &Caller, id: &str, options: &ThreadOptions) -> Result<Spawn, Refusal> {
+fn check_thread_id(id: &str) -> Result<(), Refusal> {
+    let has_valid_length = (1..=MAX_ID_BYTES).contains(&id.len());
+    let has_valid_bytes = id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.:-".contains(&byte));
+    if !has_valid_length || !has_valid_bytes || id == "." || id == ".." {
+        let rule = format!("use 1 to {MAX_ID_BYTES} letters, digits or `_.:-`");
+        return Err(Refusal::bad(format!("{} is not a thread id; {rule}", quoted(id))));
+    }
+    Ok(())
+}
+
+/// The request that creates the root run of a new thread.
+fn spawn_request(app: &App, caller: &Caller, id: &str, options: &ThreadOptions) -> Result<Spawn, Refusal> {
     let template = &app.options.template;
-    let model = match (&template.model, &options.model) {
-        (Some(fixed), Some(requested)) if fixed != requested => {
-            return Err(Refusal::new(Code::ModelMismatch, "the server fixes the model; leave `model` out"));
-        }
-        (None, Some(requested)) if requested.trim().is_empty() => {
-            return Err(Refusal::bad("`model` is empty; name one, or leave it out"));
-        }
-        // It would read a file, or another caller's run.
-        (None, Some(requested)) if requested.trim().to_lowercase().starts_with("replay") => {
-            return Err(Refusal::bad("a request cannot choose a replay; give it to `lev serve --model`"));
-        }
-        (fixed, requested) => fixed.clone().or(requested.clone()),
-    };
-    let tags = [(ID_TAG, id), (OWNER_TAG, &caller.name), FRONT_END_TAG]
-        .into_iter()
-        .chain(options.model.as_deref().map(|it| (MODEL_TAG, it)));
-    let tags = tags.map(|(name, value)| (name, value.to_owned())).chain(rights::tags(&app.options));
-    let tags = tags.filter(|(_, value)| !value.is_empty()).map(|(name, value)| (name.to_owned(), value)).collect();
+    let model = choose_model(template.model.as_deref(), options.model.as_deref())?;
     let workdir = workdir(app, options.workdir.as_deref())?;
+    let tags = tags(app, caller, id, options);
     Ok(Spawn { workdir, model, tags, env: app.env.clone(), ..template.clone() })
 }
 
-/// A run may use all of its workdir. So a request cannot choose one in lev's home, which holds every caller's runs and
-/// keys, nor in a hidden folder such as `.git`, which has protections of its own.
+/// The model of a new thread: the one that the server fixes, or else the one that the request names.
+fn choose_model(fixed: Option<&str>, requested: Option<&str>) -> Result<Option<String>, Refusal> {
+    match (fixed, requested) {
+        (Some(fixed), Some(requested)) if fixed != requested => {
+            Err(Refusal::new(Code::ModelMismatch, "the server fixes the model; leave `model` out"))
+        }
+        (None, Some(requested)) if requested.trim().is_empty() => {
+            Err(Refusal::bad("`model` is empty; name one, or leave it out"))
+        }
+        // It would read a file, or another caller's run.
+        (None, Some(requested)) if requested.trim().to_lowercase().starts_with("replay") => {
+            Err(Refusal::bad("a request cannot choose a replay; give it to `lev serve --model`"))
+        }
+        _ => Ok(fixed.or(requested).map(str::to_owned)),
+    }
+}
+
+/// The tags of a new thread's run. One with an empty value is left out.
+fn tags(app: &App, caller: &Caller, id: &str, options: &ThreadOptions) -> BTreeMap<String, String> {
+    let (front_end_tag, front_end) = FRONT_END_TAG;
+    let mut tags = BTreeMap::new();
+    tags.insert(ID_TAG.to_owned(), id.to_owned());
+    tags.insert(OWNER_TAG.to_owned(), caller.name.clone());
+    tags.insert(front_end_tag.to_owned(), front_end.to_owned());
+    if let Some(model) = &options.model {
+        tags.insert(MODEL_TAG.to_owned(), model.clone());
+    }
+    for (name, value) in rights::tags(&app.options) {
+        tags.insert(name.to_owned(), value);
+    }
+    tags.retain(|_, value| !value.is_empty());
+    tags
+}
+
+/// The workdir that a request names, or else the server's.
 fn workdir(app: &App, requested: Option<&str>) -> Result<PathBuf, Refusal> {
     let root = &app.options.template.workdir;
     let Some(requested) = requested else { return Ok(root.clone()) };
-    let home = app.home.path().canonicalize().ok().filter(|home| home.starts_with(root));
-    let is_allowed = |path: &PathBuf| {
-        let is_hidden = |name: &OsStr| name.as_encoded_bytes().starts_with(b".");
-        path.is_dir()
-            && path.strip_prefix(root).is_ok_and(|below| !below.iter().any(is_hidden))
-            && home.as_ref().is_none_or(|home| !path.starts_with(home))
+    if let Ok(path) = root.join(requested).canonicalize()
+        && is_allowed_workdir(app, &path)
+    {
+        return Ok(path);
+    }
+    let rule = "name a folder inside the server's --workdir that is neither hidden nor in lev's home";
+    Err(Refusal::new(Code::WorkdirNotAllowed, format!("cannot work in {}; {rule}", quoted(requested))))
+}
+
+/// Whether a request may choose this canonical path as a workdir.
+///
+/// A run may use all of its workdir. So a request cannot choose one in lev's home, which holds every caller's runs and
+/// keys, nor in a hidden folder such as `.git`, which has protections of its own.
+fn is_allowed_workdir(app: &App, path: &Path) -> bool {
+    let root = &app.options.template.workdir;
+    let Ok(below_root) = path.strip_prefix(root) else { return false };
+    let is_hidden = below_root.iter().any(|name| name.as_encoded_bytes().starts_with(b"."));
+    let is_in_home = match app.home.path().canonicalize() {
+        Ok(home) => home.starts_with(root) && path.starts_with(&home),
+        Err(_) => false,
     };
-    root.join(requested).canonicalize().ok().filter(is_allowed).ok_or_else(|| {
-        let rule = "name a folder inside the server's --workdir that is neither hidden nor in lev's home";
-        Refusal::new(Code::WorkdirNotAllowed, format!("cannot work in {}; {rule}", quoted(requested)))
-    })
+    path.is_dir() && !is_hidden && !is_in_home
 }

@@ -2,26 +2,27 @@
 
 use ::a2a::{
     A2AError, JsonRpcId, Message, PartContent, Role, SendMessageRequest, StreamResponse, SubscribeToTaskRequest, Task,
-    TaskArtifactUpdateEvent, TaskStatusUpdateEvent,
+    TaskArtifactUpdateEvent, TaskStatus, TaskStatusUpdateEvent,
 };
 use axum::response::Response;
 use lev_client::transcript::Voice;
-use lev_protocol::{InteractionKind, Prompt};
+use lev_protocol::Prompt;
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::tasks::{ERROR_ARTIFACT, ThreadTask, artifact};
-use super::{failure, success};
+use super::{failure, non_empty, success};
 use crate::Shared;
-use crate::approvals::{Decision, DecisionKind};
+use crate::approvals::{Decision, DecisionKind, takes_text};
 use crate::callers::Caller;
 use crate::messages::{add_paragraph, check_id, image, require_content};
 use crate::refusal::Refusal;
-use crate::session::{StreamStop, ThreadSession};
+use crate::session::{OnRequest, StreamStop, ThreadSession};
 use crate::sse::EventSink;
 use crate::thread_update::{ThreadUpdate, TurnEnd};
 use crate::threads::ThreadOptions;
 
+/// A data part of a message that decides an approval.
 #[derive(Deserialize)]
 struct DecisionPart {
     approval_id: String,
@@ -29,15 +30,19 @@ struct DecisionPart {
     decision: Decision,
 }
 
-fn read(message: &Message) -> Result<(Prompt, Option<DecisionPart>), A2AError> {
-    let (mut prompt, mut decision) = (Prompt::default(), None);
+/// Splits a message into the prompt for the agent and the decision, if it holds one.
+fn read_parts(message: &Message) -> Result<(Prompt, Option<DecisionPart>), A2AError> {
+    let mut prompt = Prompt::default();
+    let mut decision = None;
     for part in &message.parts {
         match (&part.content, part.media_type.as_deref()) {
             (PartContent::Text(text), _) => add_paragraph(&mut prompt.text, text),
             (PartContent::Data(data), _) if data.get("approval_id").is_some() => {
-                if decision.replace(super::params(Some(data.clone()))?).is_some() {
+                let given: DecisionPart = super::params(Some(data.clone()))?;
+                if decision.is_some() {
                     return Err(A2AError::invalid_params("send one decision in each message"));
                 }
+                decision = Some(given);
             }
             (PartContent::Data(data), _) => add_paragraph(&mut prompt.text, &data.to_string()),
             (PartContent::Raw(_), Some(kind)) if kind.starts_with("image/") => {
@@ -49,6 +54,7 @@ fn read(message: &Message) -> Result<(Prompt, Option<DecisionPart>), A2AError> {
     Ok((prompt, decision))
 }
 
+/// Passes a message on to its thread, and returns the task that it starts or continues.
 async fn accept(app: &Shared, caller: &Caller, request: SendMessageRequest) -> Result<ThreadTask, A2AError> {
     let SendMessageRequest { message, configuration, .. } = request;
     if configuration.is_some_and(|it| it.task_push_notification_config.is_some()) {
@@ -57,71 +63,87 @@ async fn accept(app: &Shared, caller: &Caller, request: SendMessageRequest) -> R
     if message.role == Role::Agent {
         return Err(A2AError::invalid_params("the message's `role` must be ROLE_USER"));
     }
-    let (id, (prompt, decision)) = (check_id(&message.message_id)?, read(&message)?);
-    let context = message.context_id.clone().filter(|it| !it.is_empty());
-    let mut task = match (message.task_id.as_deref().filter(|it| !it.is_empty()), &context, &decision) {
-        (Some(task), ..) => ThreadTask::find(app, caller, task).await?,
-        (None, Some(context), Some(_)) => ThreadTask::latest(ThreadSession::find(app, caller, context).await?),
-        (None, None, Some(_)) => return Err(A2AError::invalid_params("a decision needs the `taskId` that asked")),
-        (None, _, None) => {
-            let prompt = require_content(prompt)?;
-            let workdir = message.metadata.as_ref().and_then(|it| Some(it.get("workdir")?.as_str()?.to_owned()));
-            let mut session =
-                ThreadSession::find_or_create(app, caller, &ThreadOptions { id: context, workdir, model: None })
-                    .await?;
-            session.start_turn(Some(id), prompt, Vec::new()).await?;
-            return Ok(ThreadTask::latest(session));
-        }
+    let id = check_id(&message.message_id)?;
+    let (prompt, decision) = read_parts(&message)?;
+    let context_id = non_empty(message.context_id.as_deref());
+    let mut task = if let Some(task_id) = non_empty(message.task_id.as_deref()) {
+        ThreadTask::find(app, caller, task_id).await?
+    } else if decision.is_none() {
+        return start_task(app, caller, &message, prompt).await;
+    } else if let Some(context_id) = context_id {
+        ThreadTask::latest(ThreadSession::find(app, caller, context_id).await?)
+    } else {
+        return Err(A2AError::invalid_params("a decision needs the `taskId` that asked"));
     };
-    if context.is_some_and(|context| context != task.session.thread.id) {
+    if context_id.is_some_and(|context_id| context_id != task.session.thread.id) {
         return Err(A2AError::invalid_params("the task is not in that context; leave `contextId` out"));
     }
     if let Some(DecisionPart { approval_id, mut decision }) = decision {
-        decision.comment = decision.comment.or(Some(prompt.text));
+        if decision.comment.is_none() {
+            decision.comment = Some(prompt.text);
+        }
         task.session.decide(&approval_id, decision).await?;
         // What follows a decision is the turn at work, whichever task was named.
-        task = ThreadTask::latest(task.session);
-    } else if task.is_over() {
-        return Err(A2AError::unsupported_operation("the task is over; send its `contextId` alone to start another"));
-    } else {
-        answer_or_steer(&mut task.session, id, require_content(prompt)?).await?;
+        return Ok(ThreadTask::latest(task.session));
     }
+    if task.is_over() {
+        return Err(A2AError::unsupported_operation("the task is over; send its `contextId` alone to start another"));
+    }
+    answer_or_steer(&mut task.session, id, require_content(prompt)?).await?;
     Ok(task)
 }
 
-/// They answer a question, or steer a task at work. They are never taken for an approval.
-async fn answer_or_steer(session: &mut ThreadSession, id: &str, prompt: Prompt) -> Result<(), Refusal> {
-    use InteractionKind::{EditText, FreeText, MultipleChoice};
-    let open = session.history.open().next().map(|it| (it.interaction.id.clone(), it.interaction.kind));
-    match open {
-        None => session.steer(Some(id), prompt).await.map(drop),
-        Some((request, FreeText | MultipleChoice | EditText)) if prompt.images.is_empty() => {
-            session
-                .decide(request.as_str(), Decision { decision: DecisionKind::Approve, comment: Some(prompt.text) })
-                .await
-        }
-        Some(_) => Err(session.busy()),
-    }
+/// Starts a turn in the message's context, which is created if it does not exist.
+async fn start_task(app: &Shared, caller: &Caller, message: &Message, prompt: Prompt) -> Result<ThreadTask, A2AError> {
+    let prompt = require_content(prompt)?;
+    let id = non_empty(message.context_id.as_deref()).map(str::to_owned);
+    let workdir = message.metadata.as_ref().and_then(|metadata| metadata.get("workdir"));
+    let workdir = workdir.and_then(Value::as_str).map(str::to_owned);
+    let options = ThreadOptions { id, workdir, model: None };
+    let mut session = ThreadSession::find_or_create(app, caller, &options).await?;
+    session.start_turn(Some(&message.message_id), prompt, Vec::new()).await?;
+    Ok(ThreadTask::latest(session))
 }
 
+/// Uses a prompt to answer the open question, or else to steer the task. A prompt is never taken for an approval.
+async fn answer_or_steer(session: &mut ThreadSession, id: &str, prompt: Prompt) -> Result<(), Refusal> {
+    let Some(open) = session.history.open_requests().next() else {
+        session.steer(Some(id), prompt).await?;
+        return Ok(());
+    };
+    if !takes_text(open.interaction.kind) || !prompt.images.is_empty() {
+        return Err(session.busy());
+    }
+    let request = open.interaction.id.clone();
+    let answer = Decision { decision: DecisionKind::Approve, comment: Some(prompt.text) };
+    session.decide(request.as_str(), answer).await
+}
+
+/// Handles `SendMessage`, which waits until the task ends or asks, unless the client says otherwise.
 pub async fn blocking(app: &Shared, caller: &Caller, request: SendMessageRequest) -> Result<Task, A2AError> {
-    let options = request.configuration.as_ref().map(|it| (it.history_length, it.return_immediately));
-    let (history_length, returns_immediately) = options.unwrap_or_default();
+    let configuration = request.configuration.as_ref();
+    let history_length = configuration.and_then(|it| it.history_length);
+    let returns_immediately = configuration.is_some_and(|it| it.return_immediately == Some(true));
     let mut task = accept(app, caller, request).await?;
-    if returns_immediately != Some(true) {
+    if !returns_immediately {
         let stop = task.session.wait_for_stop().await;
-        stream_error(&task, &stop).map_or(Ok(()), Err)?;
+        if let Some(error) = stream_error(&task, &stop) {
+            return Err(error);
+        }
     }
     Ok(task.to_task(history_length))
 }
 
-/// The stream broke, which says nothing about the task.
+/// Returns an error if it was the stream that failed, which says nothing about the task.
 fn stream_error(task: &ThreadTask, stop: &StreamStop) -> Option<A2AError> {
     let StreamStop::Ended(TurnEnd::Failed { code, message }) = stop else { return None };
-    (!task.is_over() && task.session.history.pause_reason.is_none())
-        .then(|| A2AError::internal(format!("{code}: {message}")))
+    if task.is_over() || task.session.history.pause_reason.is_some() {
+        return None;
+    }
+    Some(A2AError::internal(format!("{code}: {message}")))
 }
 
+/// Handles `SendStreamingMessage`.
 pub async fn streaming(
     app: &Shared,
     caller: &Caller,
@@ -134,6 +156,7 @@ pub async fn streaming(
     Ok(stream.open(|sink| stream_turn(task, id, first, sink)))
 }
 
+/// Handles `SubscribeToTask`.
 pub async fn subscribe(
     app: &Shared,
     caller: &Caller,
@@ -149,42 +172,85 @@ pub async fn subscribe(
 }
 
 async fn stream_turn(mut task: ThreadTask, id: JsonRpcId, first: Task, mut sink: EventSink) {
-    let (task_id, context_id) = (first.id.clone(), first.context_id.clone());
-    let chunk = |name: &str, text: &str, append, last_chunk| {
-        let (task_id, context_id, artifact) = (task_id.clone(), context_id.clone(), artifact(name, text));
-        let (append, last_chunk) = (Some(append), Some(last_chunk));
-        let update = TaskArtifactUpdateEvent { task_id, context_id, artifact, append, last_chunk, metadata: None };
-        success(&id, StreamResponse::ArtifactUpdate(update))
-    };
-    sink.data(success(&id, StreamResponse::Task(first)));
-    let mut open = None;
-    let write_update = |_: &ThreadSession, sink: &mut EventSink, update| match update {
-        ThreadUpdate::Text { voice: Voice::Text, id, text } => {
-            sink.data(chunk(&id, &text, open.as_ref() == Some(&id), false));
-            open = Some(id);
-        }
-        ThreadUpdate::TextVoided { voice: Voice::Text, id } => {
-            open = None;
-            sink.data(chunk(&id, "", false, true));
-        }
-        ThreadUpdate::TextEnded => open.take().into_iter().for_each(|id| sink.data(chunk(&id, "", true, true))),
-        ThreadUpdate::Text { voice: Voice::Thinking, .. } | ThreadUpdate::TextVoided { voice: Voice::Thinking, .. } => {
-        }
-        ThreadUpdate::Call { .. } | ThreadUpdate::Result { .. } => {}
-        ThreadUpdate::TurnStarted
-        | ThreadUpdate::RequestOpened(_)
-        | ThreadUpdate::MessageDelivered(_)
-        | ThreadUpdate::UsageChanged
-        | ThreadUpdate::TurnEnded(_) => {}
-    };
-    let stop = task.session.stream_turn(&mut sink, true, write_update).await;
+    let mut writer =
+        TaskWriter { request_id: id, task_id: first.id.clone(), context_id: first.context_id.clone(), open: None };
+    sink.data(success(&writer.request_id, StreamResponse::Task(first)));
+    let write_update = |_: &ThreadSession, sink: &mut EventSink, update| writer.write_update(sink, update);
+    let stop = task.session.stream_turn(&mut sink, OnRequest::Stop, write_update).await;
     if let Some(error) = stream_error(&task, &stop) {
-        return sink.data(failure(id, &error));
+        sink.data(failure(writer.request_id, &error));
+        return;
     }
     // Some clients show artifacts only.
     if let StreamStop::Ended(TurnEnd::Failed { message, .. }) = &stop {
-        sink.data(chunk(ERROR_ARTIFACT, message, false, true));
+        writer.write_chunk(&mut sink, ERROR_ARTIFACT, message, Chunk::Whole);
     }
-    let update = TaskStatusUpdateEvent { task_id, context_id, status: task.status(Some(&stop)), metadata: None };
-    sink.data(success(&id, StreamResponse::StatusUpdate(update)));
+    writer.write_status(&mut sink, task.status(Some(&stop)));
+}
+
+/// Which part of an artifact an update holds.
+#[derive(Clone, Copy)]
+enum Chunk {
+    First,
+    Middle,
+    Last,
+    /// All of it, in place of whatever was sent under its id.
+    Whole,
+}
+
+/// Writes a turn's updates as the events of one task. Each of the agent's messages is an artifact.
+struct TaskWriter {
+    request_id: JsonRpcId,
+    task_id: String,
+    context_id: String,
+    /// The artifact that has started and not ended.
+    open: Option<String>,
+}
+
+impl TaskWriter {
+    fn write_update(&mut self, sink: &mut EventSink, update: ThreadUpdate) {
+        match update {
+            ThreadUpdate::Text { voice: Voice::Text, id, text } => {
+                let chunk = if self.open.as_ref() == Some(&id) { Chunk::Middle } else { Chunk::First };
+                self.write_chunk(sink, &id, &text, chunk);
+                self.open = Some(id);
+            }
+            ThreadUpdate::TextVoided { voice: Voice::Text, id } => {
+                self.open = None;
+                self.write_chunk(sink, &id, "", Chunk::Whole);
+            }
+            ThreadUpdate::TextEnded => {
+                if let Some(id) = self.open.take() {
+                    self.write_chunk(sink, &id, "", Chunk::Last);
+                }
+            }
+            ThreadUpdate::Text { voice: Voice::Thinking, .. }
+            | ThreadUpdate::TextVoided { voice: Voice::Thinking, .. }
+            | ThreadUpdate::Call { .. }
+            | ThreadUpdate::Result { .. }
+            | ThreadUpdate::TurnStarted
+            | ThreadUpdate::RequestOpened(_)
+            | ThreadUpdate::MessageDelivered(_)
+            | ThreadUpdate::UsageChanged
+            | ThreadUpdate::TurnEnded(_) => {}
+        }
+    }
+
+    fn write_chunk(&self, sink: &mut EventSink, artifact_id: &str, text: &str, chunk: Chunk) {
+        let update = TaskArtifactUpdateEvent {
+            task_id: self.task_id.clone(),
+            context_id: self.context_id.clone(),
+            artifact: artifact(artifact_id, text),
+            append: Some(matches!(chunk, Chunk::Middle | Chunk::Last)),
+            last_chunk: Some(matches!(chunk, Chunk::Last | Chunk::Whole)),
+            metadata: None,
+        };
+        sink.data(success(&self.request_id, StreamResponse::ArtifactUpdate(update)));
+    }
+
+    fn write_status(self, sink: &mut EventSink, status: TaskStatus) {
+        let update =
+            TaskStatusUpdateEvent { task_id: self.task_id, context_id: self.context_id, status, metadata: None };
+        sink.data(success(&self.request_id, StreamResponse::StatusUpdate(update)));
+    }
 }

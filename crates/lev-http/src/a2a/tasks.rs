@@ -1,4 +1,4 @@
-//! A thread's turns as A2A tasks. A task's id is `<thread>:<number of the turn's first message>`.
+//! Presents a thread's turns as A2A tasks. A task's id is `<thread>:<number of the turn's first message>`.
 
 use ::a2a::{
     A2AError, Artifact, CancelTaskRequest, GetTaskRequest, ListTasksRequest, ListTasksResponse, Message, Part, Role,
@@ -6,26 +6,30 @@ use ::a2a::{
 };
 use chrono::DateTime;
 use lev_protocol::text::excerpt;
-use lev_protocol::{InteractionKind, MessageId};
+use lev_protocol::{Interaction, InteractionKind, MessageId};
 use serde_json::json;
 
+use super::non_empty;
 use crate::callers::Caller;
 use crate::history::{ThreadMessage, ThreadTurn};
 use crate::refusal::Code;
-use crate::session::{StreamStop, ThreadSession};
+use crate::session::{OnRequest, StreamStop, ThreadSession};
 use crate::thread_update::TurnEnd;
+use crate::threads::Thread;
 use crate::{Shared, threads};
 
+/// The id of the artifact that says why a task failed.
 pub const ERROR_ARTIFACT: &str = "error";
 
 pub fn artifact(id: &str, text: &str) -> Artifact {
-    let (artifact_id, parts) = (id.to_owned(), vec![Part::text(text)]);
-    Artifact { artifact_id, name: None, description: None, parts, metadata: None, extensions: None }
+    let parts = vec![Part::text(text)];
+    Artifact { artifact_id: id.to_owned(), name: None, description: None, parts, metadata: None, extensions: None }
 }
 
 /// One task of a thread.
 pub struct ThreadTask {
     pub session: ThreadSession,
+    /// The message that started the task's turn.
     pub first: MessageId,
 }
 
@@ -38,12 +42,17 @@ impl ThreadTask {
             Err(refusal) if refusal.code == Code::ThreadNotFound => return Err(missing()),
             session => session?,
         };
-        Some(Self { session, first }).filter(|task| task.turn().is_some()).ok_or_else(missing)
+        let task = Self { session, first };
+        if task.turn().is_none() {
+            return Err(missing());
+        }
+        Ok(task)
     }
 
     /// The task that the session has reached.
     pub fn latest(session: ThreadSession) -> Self {
-        Self { first: session.history.turns.last().map_or(MessageId(0), |turn| turn.message), session }
+        let first = session.history.turns.last().map_or(MessageId(0), |turn| turn.message);
+        Self { session, first }
     }
 
     pub fn id(&self) -> String {
@@ -59,8 +68,24 @@ impl ThreadTask {
     }
 
     fn message(&self, id: String, role: Role, parts: Vec<Part>) -> Message {
-        let (context_id, task_id) = (Some(self.session.thread.id.clone()), Some(self.id()));
-        Message { message_id: id, context_id, task_id, ..Message::new(role, parts) }
+        Message {
+            message_id: id,
+            context_id: Some(self.session.thread.id.clone()),
+            task_id: Some(self.id()),
+            ..Message::new(role, parts)
+        }
+    }
+
+    /// The prompt of each open request, followed by the approval of each one that is for a person.
+    fn request_parts(&self, open: &[Interaction]) -> Vec<Part> {
+        let mut parts: Vec<_> = open.iter().map(|request| Part::text(&request.prompt)).collect();
+        for request in open {
+            if request.kind != InteractionKind::ClientTool {
+                let approval = self.session.approval_of(request);
+                parts.push(Part::data(json!({"type": "approval_request", "approval": approval})));
+            }
+        }
+        parts
     }
 
     pub fn status(&self, stop: Option<&StreamStop>) -> TaskStatus {
@@ -73,33 +98,37 @@ impl ThreadTask {
                 (TaskState::InputRequired, vec![Part::text(message)])
             }
             Some(StreamStop::Ended(TurnEnd::Failed { message, .. })) => (TaskState::Failed, vec![Part::text(message)]),
-            Some(StreamStop::Asking(open)) => {
-                let mut parts: Vec<_> = open.iter().map(|it| Part::text(&it.prompt)).collect();
-                let approvals = open.iter().filter(|it| it.kind != InteractionKind::ClientTool);
-                parts.extend(approvals.map(|it| {
-                    Part::data(json!({"type": "approval_request", "approval": self.session.approval_of(it)}))
-                }));
-                (TaskState::InputRequired, parts)
-            }
+            Some(StreamStop::Asking(open)) => (TaskState::InputRequired, self.request_parts(open)),
         };
         let updated_at_ms = self.turn().map_or(0, |turn| turn.updated_at_ms);
-        let message = (!parts.is_empty()).then(|| self.message(format!("status-{updated_at_ms}"), Role::Agent, parts));
+        let message = if parts.is_empty() {
+            None
+        } else {
+            Some(self.message(format!("status-{updated_at_ms}"), Role::Agent, parts))
+        };
         TaskStatus { state, message, timestamp: DateTime::from_timestamp_millis(updated_at_ms) }
     }
 
-    /// With no content, for the start of a stream that is about to bring it.
+    /// The task without its content, for the start of a stream that is about to bring it.
     pub fn to_empty_task(&self) -> Task {
-        let (id, context_id) = (self.id(), self.session.thread.id.clone());
-        Task { id, context_id, status: self.status(None), artifacts: None, history: None, metadata: None }
+        Task {
+            id: self.id(),
+            context_id: self.session.thread.id.clone(),
+            status: self.status(None),
+            artifacts: None,
+            history: None,
+            metadata: None,
+        }
     }
 
+    /// The task as it stands, with at most the last `history_length` of its messages.
     pub fn to_task(&self, history_length: Option<i32>) -> Task {
-        let stop = self
-            .turn()
-            .and_then(|turn| turn.end.clone())
-            .map(StreamStop::Ended)
-            .or_else(|| self.session.stop_reason(true));
-        let (mut artifacts, mut history) = (Vec::new(), Vec::new());
+        let stop = match self.turn().and_then(|turn| turn.end.clone()) {
+            Some(end) => Some(StreamStop::Ended(end)),
+            None => self.session.stop_reason(OnRequest::Stop),
+        };
+        let mut artifacts = Vec::new();
+        let mut history = Vec::new();
         for entry in self.turn().iter().flat_map(|turn| &turn.entries) {
             match entry {
                 ThreadMessage::User { id, text } => {
@@ -115,12 +144,14 @@ impl ThreadTask {
         if let Some(StreamStop::Ended(TurnEnd::Failed { message, .. })) = &stop {
             artifacts.push(artifact(ERROR_ARTIFACT, message));
         }
-        let kept = history_length.map_or(usize::MAX, |length| usize::try_from(length).unwrap_or(0));
-        history.drain(..history.len().saturating_sub(kept));
+        if let Some(length) = history_length {
+            let kept = usize::try_from(length).unwrap_or(0);
+            history.drain(..history.len().saturating_sub(kept));
+        }
         Task {
             status: self.status(stop.as_ref()),
-            artifacts: Some(artifacts).filter(|it| !it.is_empty()),
-            history: Some(history).filter(|it| !it.is_empty()),
+            artifacts: if artifacts.is_empty() { None } else { Some(artifacts) },
+            history: if history.is_empty() { None } else { Some(history) },
             ..self.to_empty_task()
         }
     }
@@ -146,36 +177,62 @@ pub async fn list(app: &Shared, caller: &Caller, request: ListTasksRequest) -> R
     if !(1..=100).contains(&page_size) {
         return Err(A2AError::invalid_params("`pageSize` must be 1 to 100"));
     }
-    let offset = request.page_token.as_deref().filter(|it| !it.is_empty()).map_or(Ok(0), str::parse::<u32>);
-    let offset = offset.map_err(|_| A2AError::invalid_params("`pageToken` must be a `nextPageToken`"))? as usize;
-    let (mut client, owner) = (app.client(caller), (!caller.is_operator()).then_some(caller.name.as_str()));
-    let found = match request.context_id.as_deref().filter(|it| !it.is_empty()) {
-        Some(id) => threads::find(&mut client, id).await?.into_iter().filter(|it| it.is_visible_to(caller)).collect(),
-        None => threads::newest(&mut client, owner, threads::MAX_SCANNED).await?,
-    };
+    let offset = page_offset(request.page_token.as_deref())?;
     let mut tasks = Vec::new();
-    for thread in found {
-        let Some(mut task) = ThreadSession::open_if_exists(app, caller, thread).await?.map(ThreadTask::latest) else {
-            continue;
-        };
-        for position in (0..task.session.history.turns.len()).rev() {
-            task.first = task.session.history.turns[position].message;
-            let mut task = task.to_task(request.history_length.or(Some(0)));
-            task.artifacts.take_if(|_| request.include_artifacts != Some(true));
-            tasks.push(task);
+    for thread in threads_to_list(app, caller, request.context_id.as_deref()).await? {
+        if let Some(session) = ThreadSession::open_if_exists(app, caller, thread).await? {
+            tasks.extend(tasks_of(session, &request));
         }
     }
-    let state = request.status.filter(|it| *it != TaskState::Unspecified);
-    tasks.retain(|it| {
-        state.as_ref().is_none_or(|state| it.status.state == *state)
-            && it.status.timestamp >= request.status_timestamp_after
-    });
-    tasks.sort_by_key(|it| std::cmp::Reverse(it.status.timestamp));
-    let (total, end) = (tasks.len(), offset + page_size as usize);
+    if let Some(state) = request.status
+        && state != TaskState::Unspecified
+    {
+        tasks.retain(|task| task.status.state == state);
+    }
+    tasks.retain(|task| task.status.timestamp >= request.status_timestamp_after);
+    tasks.sort_by_key(|task| std::cmp::Reverse(task.status.timestamp));
+    let total = tasks.len();
+    let end = offset + page_size as usize;
     Ok(ListTasksResponse {
         tasks: tasks.into_iter().take(end).skip(offset).collect(),
         next_page_token: if end < total { end.to_string() } else { String::new() },
         page_size,
         total_size: total as i32,
     })
+}
+
+/// Reads a page token, which is the number of tasks on the earlier pages.
+fn page_offset(token: Option<&str>) -> Result<usize, A2AError> {
+    let Some(token) = non_empty(token) else { return Ok(0) };
+    let offset: u32 = token.parse().map_err(|_| A2AError::invalid_params("`pageToken` must be a `nextPageToken`"))?;
+    Ok(offset as usize)
+}
+
+/// The thread of the given context, or else the newest threads that the caller may see.
+async fn threads_to_list(app: &Shared, caller: &Caller, context_id: Option<&str>) -> Result<Vec<Thread>, A2AError> {
+    let mut client = app.client(caller);
+    let Some(id) = non_empty(context_id) else {
+        return Ok(threads::newest(&mut client, caller.owner_filter(), threads::MAX_SCANNED).await?);
+    };
+    match threads::find(&mut client, id).await? {
+        Some(thread) if thread.is_visible_to(caller) => Ok(vec![thread]),
+        _ => Ok(Vec::new()),
+    }
+}
+
+/// Every task of a thread, newest first, with as much content as the request asks for.
+fn tasks_of(session: ThreadSession, request: &ListTasksRequest) -> Vec<Task> {
+    let history_length = request.history_length.unwrap_or(0);
+    let first_messages: Vec<_> = session.history.turns.iter().rev().map(|turn| turn.message).collect();
+    let mut current = ThreadTask::latest(session);
+    let mut tasks = Vec::new();
+    for first in first_messages {
+        current.first = first;
+        let mut task = current.to_task(Some(history_length));
+        if request.include_artifacts != Some(true) {
+            task.artifacts = None;
+        }
+        tasks.push(task);
+    }
+    tasks
 }

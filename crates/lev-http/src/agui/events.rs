@@ -1,4 +1,4 @@
-//! Words a turn as AG-UI events.
+//! Writes a turn as AG-UI events.
 //!
 //! Invariant: content follows its start event, no message is open when the run ends, and no field is null.
 
@@ -9,13 +9,15 @@ use serde_json::{Value, json};
 use super::AcceptedInput;
 use crate::history::result_id;
 use crate::json::{timestamp, without_nulls};
-use crate::session::{StreamStop, ThreadSession};
+use crate::session::{OnRequest, StreamStop, ThreadSession};
 use crate::sse::EventSink;
 use crate::thread_update::{ThreadUpdate, TurnEnd};
 
+/// Writes a thread's updates as AG-UI events, with a start and an end around each message.
 struct AguiWriter {
     /// The messages that have started and not ended.
     open: Vec<(Voice, String)>,
+    /// The calls whose results the client sent, and is not sent back.
     known_results: Vec<String>,
 }
 
@@ -40,11 +42,13 @@ impl AguiWriter {
 
     fn close(&mut self, sink: &mut EventSink) {
         for (voice, id) in std::mem::take(&mut self.open) {
-            let kinds: &[_] = match voice {
-                Voice::Text => &["TEXT_MESSAGE_END"],
-                Voice::Thinking => &["REASONING_MESSAGE_END", "REASONING_END"],
-            };
-            kinds.iter().for_each(|kind| sink.data(json!({"type": kind, "messageId": id})));
+            match voice {
+                Voice::Text => sink.data(json!({"type": "TEXT_MESSAGE_END", "messageId": id})),
+                Voice::Thinking => {
+                    sink.data(json!({"type": "REASONING_MESSAGE_END", "messageId": id}));
+                    sink.data(json!({"type": "REASONING_END", "messageId": id}));
+                }
+            }
         }
     }
 
@@ -79,29 +83,35 @@ pub async fn stream_turn(mut session: ThreadSession, run_id: String, accepted: A
     if let Some(messages) = accepted.snapshot {
         sink.data(json!({"type": "MESSAGES_SNAPSHOT", "messages": messages}));
     }
-    accepted.unused.into_iter().for_each(|(name, value)| sink.data(custom(name, value)));
+    for (name, value) in accepted.unused {
+        sink.data(custom(name, value));
+    }
     let mut writer = AguiWriter { open: Vec::new(), known_results: accepted.known_results };
-    let stop = session.stream_turn(&mut sink, true, |_, sink, update| writer.write_update(sink, update)).await;
+    let stop =
+        session.stream_turn(&mut sink, OnRequest::Stop, |_, sink, update| writer.write_update(sink, update)).await;
     writer.close(&mut sink);
     let outcome = match stop {
         StreamStop::Ended(TurnEnd::Done) => json!({"type": "success"}),
         StreamStop::Ended(TurnEnd::Cancelled) => json!({"type": "cancelled"}),
         StreamStop::Ended(TurnEnd::Failed { code, message }) => {
-            return sink.data(json!({"type": "RUN_ERROR", "code": code, "message": message}));
+            sink.data(json!({"type": "RUN_ERROR", "code": code, "message": message}));
+            return;
         }
-        StreamStop::Asking(open) => {
-            let (calls, questions): (Vec<_>, Vec<_>) =
-                open.iter().partition(|it| it.kind == InteractionKind::ClientTool);
-            if questions.is_empty() {
-                let ids: Vec<_> = calls.iter().map(|it| session.history.call_id(it.call)).collect();
-                json!({"type": "success", "pendingToolCallIds": ids})
-            } else {
-                let interrupts: Vec<_> = questions.iter().map(|it| interrupt(&session, it)).collect();
-                json!({"type": "interrupt", "interrupts": interrupts})
-            }
-        }
+        StreamStop::Asking(open) => waiting_outcome(&session, &open),
     };
     sink.data(json!({"type": "RUN_FINISHED", "threadId": thread_id, "runId": run_id, "outcome": outcome}));
+}
+
+/// The outcome of a run that stops at open requests. Those for a person come before calls of the client's tools.
+fn waiting_outcome(session: &ThreadSession, open: &[Interaction]) -> Value {
+    let (calls, questions): (Vec<_>, Vec<_>) = open.iter().partition(|it| it.kind == InteractionKind::ClientTool);
+    if questions.is_empty() {
+        let ids: Vec<_> = calls.iter().map(|it| session.history.call_id(it.call)).collect();
+        json!({"type": "success", "pendingToolCallIds": ids})
+    } else {
+        let interrupts: Vec<_> = questions.iter().map(|it| interrupt(session, it)).collect();
+        json!({"type": "interrupt", "interrupts": interrupts})
+    }
 }
 
 fn interrupt(session: &ThreadSession, request: &Interaction) -> Value {

@@ -1,40 +1,46 @@
-//! Words a thread as the run line's events.
+//! Writes a thread as the run line's events.
 
 use lev_client::transcript::Voice;
-use lev_protocol::InteractionKind;
+use lev_protocol::{InteractionKind, Usage};
 use serde_json::{Value, json};
 
 use super::{pending_approvals, pending_calls, status, tokens};
-use crate::session::{StreamStop, ThreadSession};
+use crate::session::{OnRequest, StreamStop, ThreadSession};
 use crate::sse::EventSink;
 use crate::thread_update::{ThreadUpdate, TurnEnd};
 
-/// Until the turn is over, with any that a late steering message adds to it.
+/// Streams a turn until it is over, with whatever a late steering message adds to it.
 pub async fn stream_turn(mut session: ThreadSession, mut sink: EventSink) {
     let mut writer = RunLineWriter::default();
-    match session
-        .stream_turn(&mut sink, false, |session, sink, update| writer.write_update(session, sink, update))
-        .await
-    {
+    let write_update =
+        |session: &ThreadSession, sink: &mut EventSink, update| writer.write_update(session, sink, update);
+    match session.stream_turn(&mut sink, OnRequest::Continue, write_update).await {
         StreamStop::Ended(end) => writer.write_update(&session, &mut sink, ThreadUpdate::TurnEnded(end)),
         StreamStop::Asking(_) => unreachable!("this stream does not stop to ask"),
     }
 }
 
-/// The state so far, and then every turn until the client leaves.
+/// Streams the state so far, and then every turn until the client leaves.
 pub async fn stream_thread(mut session: ThreadSession, mut sink: EventSink) {
     let history = &session.history;
     sink.data(json!({
         "type": "MESSAGES_SNAPSHOT", "threadId": session.thread.id, "status": status(history),
-        "lastRunInterruptedAt": history.interrupted_at_ms, "messages": history.transcript(),
+        "lastRunInterruptedAt": history.interrupted_at_ms, "messages": history.messages_json(),
         "pendingToolCalls": pending_calls(history), "pendingApprovals": pending_approvals(&session),
     }));
     let mut writer = RunLineWriter::default();
     loop {
         sink.flush().await;
         match session.next_updates().await {
-            Ok(updates) => updates.into_iter().for_each(|update| writer.write_update(&session, &mut sink, update)),
-            Err(refusal) => return writer.write_update(&session, &mut sink, ThreadUpdate::TurnEnded(refusal.into())),
+            Ok(updates) => {
+                for update in updates {
+                    writer.write_update(&session, &mut sink, update);
+                }
+            }
+            Err(refusal) => {
+                writer.write_update(&session, &mut sink, ThreadUpdate::TurnEnded(refusal.into()));
+                return;
+            }
         }
     }
 }
@@ -45,9 +51,12 @@ fn run_event(session: &ThreadSession, kind: &str) -> Value {
 
 fn usage(session: &ThreadSession) -> Value {
     let history = &session.history;
-    let (usage, model_calls) = history.turns.last().map(|turn| (turn.usage, turn.model_calls)).unwrap_or_default();
+    let usage = match history.turns.last() {
+        Some(turn) => tokens(turn.usage, turn.model_calls),
+        None => tokens(Usage::default(), 0),
+    };
     json!({
-        "type": "RUN_USAGE", "usage": tokens(usage, model_calls),
+        "type": "RUN_USAGE", "usage": usage,
         "contextTokens": history.context_tokens, "contextWindow": history.window_tokens,
     })
 }
@@ -63,6 +72,7 @@ fn ending(session: &ThreadSession, end: TurnEnd) -> Value {
     finished
 }
 
+/// Writes a thread's updates as the run line's events, with a start and an end around each text message.
 #[derive(Default)]
 struct RunLineWriter {
     /// The text message that has started and not ended.
@@ -94,7 +104,10 @@ impl RunLineWriter {
             ThreadUpdate::TextVoided { voice: Voice::Text, id } => {
                 json!({"type": "TEXT_MESSAGE_VOID", "messageId": id})
             }
-            ThreadUpdate::TextEnded => return self.close(sink),
+            ThreadUpdate::TextEnded => {
+                self.close(sink);
+                return;
+            }
             ThreadUpdate::Call { id, tool, arguments, is_client_tool: true, .. } => json!({
                 "type": "CUSTOM_TOOL_CALL", "toolCallId": id, "toolName": tool, "arguments": arguments.to_string(),
             }),

@@ -20,33 +20,50 @@ fn permissions(options: &Options) -> BTreeSet<String> {
         ("--sandbox-network", spawn.sandbox_network),
         ("--via", spawn.via.is_some()),
     ];
-    let given = flags.into_iter().filter_map(|(flag, is_given)| is_given.then_some(flag));
-    let agent = format!("--agent {}", options.agent_name);
-    given.chain([agent.as_str()]).chain(spawn.allow.iter().map(String::as_str)).map(digest).collect()
+    let mut digests: BTreeSet<_> = spawn.allow.iter().map(|tool| digest(tool)).collect();
+    digests.insert(digest(&format!("--agent {}", options.agent_name)));
+    for (flag, is_given) in flags {
+        if is_given {
+            digests.insert(digest(flag));
+        }
+    }
+    digests
 }
 
-/// What it holds back: the sandbox, and the tools that need a role.
+/// What the server holds back: the sandbox, and the tools that need a role.
 fn restrictions(options: &Options) -> BTreeSet<String> {
-    let sandbox = (options.template.sandbox == Some(true)).then_some("--sandbox");
-    options.template.always_ask.iter().map(String::as_str).chain(sandbox).map(digest).collect()
+    let spawn = &options.template;
+    let mut digests: BTreeSet<_> = spawn.always_ask.iter().map(|tool| digest(tool)).collect();
+    if spawn.sandbox == Some(true) {
+        digests.insert(digest("--sandbox"));
+    }
+    digests
 }
 
-/// Short, so that many fit a tag. No request chooses a name.
+/// A digest that is short, so that many fit in a tag. That is safe because no request chooses a name.
 fn digest(name: &str) -> String {
     Sha256::digest(name)[..3].iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
+/// The tags that record this server's rights on a new thread.
 pub fn tags(options: &Options) -> [(&'static str, String); 2] {
-    [(PERMISSIONS_TAG, permissions(options)), (RESTRICTIONS_TAG, restrictions(options))]
-        .map(|(name, digests)| (name, Vec::from_iter(digests).join(" ")))
+    [(PERMISSIONS_TAG, join_digests(permissions(options))), (RESTRICTIONS_TAG, join_digests(restrictions(options)))]
+}
+
+fn join_digests(digests: BTreeSet<String>) -> String {
+    Vec::from_iter(digests).join(" ")
+}
+
+fn digests_in_tag(run: &RunSummary, tag: &str) -> BTreeSet<String> {
+    match run.tags.get(tag) {
+        Some(value) => value.split_whitespace().map(str::to_owned).collect(),
+        None => BTreeSet::new(),
+    }
 }
 
 /// Whether a new thread of this server could do all that the run can.
 pub fn are_given(run: &RunSummary, options: &Options) -> bool {
-    let noted = |name| -> BTreeSet<String> {
-        run.tags.get(name).into_iter().flat_map(|it| it.split_whitespace()).map(str::to_owned).collect()
-    };
-    noted(PERMISSIONS_TAG).is_subset(&permissions(options))
-        && noted(RESTRICTIONS_TAG).is_superset(&restrictions(options))
+    digests_in_tag(run, PERMISSIONS_TAG).is_subset(&permissions(options))
+        && digests_in_tag(run, RESTRICTIONS_TAG).is_superset(&restrictions(options))
         && run.workdir.starts_with(&options.template.workdir)
 }
