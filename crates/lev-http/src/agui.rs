@@ -5,13 +5,15 @@ mod events;
 use lev_protocol::{Answer, ClientTool, Prompt, RequestId, Settlement};
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use crate::Shared;
 use crate::approvals::{Decision, DecisionKind, approval_not_found};
 use crate::callers::Caller;
 use crate::extract::{self, Body};
-use crate::messages::{self, ClientMessage, Role, Tool, add_paragraph, check_id, require_content};
+use crate::json::read_object;
+use crate::messages::{self, ClientMessage, Role, ThreadMetadata, Tool, add_paragraph, check_id, require_content};
 use crate::refusal::{Code, Handled, Refusal, quoted};
 use crate::session::{StreamStart, ThreadSession};
 use crate::threads::ThreadOptions;
@@ -137,8 +139,16 @@ pub async fn run(app: Shared, caller: Caller, Body(mut body): Body<Value>) -> Ha
     Ok(stream.open(|sink| events::stream_turn(session, input.run_id, accepted, sink)))
 }
 
+/// An assistant's message that lists its calls.
+#[derive(Deserialize)]
+struct MessageWithCalls {
+    #[serde(rename = "toolCalls")]
+    _tool_calls: Vec<IgnoredAny>,
+}
+
 fn has_tool_calls(messages: &Value) -> bool {
-    messages.as_array().is_some_and(|all| all.iter().any(|it| it["toolCalls"].is_array()))
+    let Some(messages) = messages.as_array() else { return false };
+    messages.iter().any(|message| read_object::<MessageWithCalls>(message).is_some())
 }
 
 /// Opens the run's thread. Only a message from the user can create one.
@@ -153,7 +163,7 @@ async fn open_session(
     }
     // Messages that make no prompt are refused before a thread is created for them.
     input.prompt(inputs.iter().copied())?;
-    let workdir = input.forwarded_props["workdir"].as_str().map(str::to_owned);
+    let workdir = read_object::<ThreadMetadata>(&input.forwarded_props).and_then(|metadata| metadata.workdir);
     let options = ThreadOptions { id: Some(input.thread_id.clone()), workdir, model: None };
     ThreadSession::find_or_create(app, caller, &options).await
 }

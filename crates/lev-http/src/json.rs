@@ -1,8 +1,9 @@
-//! Writes JSON responses and the values in them.
+//! Writes JSON responses, and reads the parts of a request whose shape is up to the client.
 
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use chrono::{DateTime, SecondsFormat};
+use serde::Deserialize;
 use serde_json::Value;
 
 pub fn reply(body: Value) -> Response {
@@ -19,4 +20,13 @@ pub fn without_nulls(mut object: Value) -> Value {
         fields.retain(|_, value| !value.is_null());
     }
     object
+}
+
+/// Reads a value as a `T`, or returns `None` if it is not an object of that shape.
+pub fn read_object<'a, T: Deserialize<'a>>(value: &'a Value) -> Option<T> {
+    // serde would also fill a struct from an array.
+    if !value.is_object() {
+        return None;
+    }
+    T::deserialize(value).ok()
 }

@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::json::read_object;
 use crate::refusal::{Refusal, quoted};
 
 /// The longest id that a client may give a message. It leaves room for a prefix in the daemon's key.
@@ -105,12 +106,46 @@ pub fn image(media_type: &str, data: &str) -> Result<Image, Refusal> {
     Ok(Image { media_type: media_type.into(), data: data.into() })
 }
 
-/// Takes `{mimeType, data}`, or AG-UI's `{source: {type: "data", mimeType, value}}`. No URL is fetched.
+/// A part of a message's content that holds text.
+#[derive(Deserialize)]
+struct TextPart<'a> {
+    text: &'a str,
+}
+
+/// A part that holds an image in its own fields.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct InlineImage<'a> {
+    mime_type: &'a str,
+    data: &'a str,
+}
+
+/// The `source` of an AG-UI part, read only for its type.
+#[derive(Deserialize)]
+struct Source<'a> {
+    #[serde(rename = "type")]
+    kind: &'a str,
+}
+
+/// A `source` of the type `data`, which holds the image itself.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct DataSource<'a> {
+    mime_type: &'a str,
+    value: &'a str,
+}
+
+/// Reads `{mimeType, data}`, or AG-UI's `{source: {type: "data", mimeType, value}}`. No URL is fetched.
 fn image_part(part: &Value) -> Result<Image, Refusal> {
-    let (holder, field) = if part["source"]["type"] == "data" { (&part["source"], "value") } else { (part, "data") };
     let no_image = || Refusal::bad("a message can hold only text, and images as base64 with a `mimeType`");
-    let (media_type, data) = holder["mimeType"].as_str().zip(holder[field].as_str()).ok_or_else(no_image)?;
-    image(media_type, data)
+    if let Some(source) = part.get("source")
+        && let Some(Source { kind: "data" }) = read_object(source)
+    {
+        let DataSource { mime_type, value } = read_object(source).ok_or_else(no_image)?;
+        return image(mime_type, value);
+    }
+    let InlineImage { mime_type, data } = read_object(part).ok_or_else(no_image)?;
+    image(mime_type, data)
 }
 
 impl ClientMessage {
@@ -128,8 +163,8 @@ impl ClientMessage {
             Value::String(whole) => text.clone_from(whole),
             Value::Array(parts) => {
                 for part in parts {
-                    match part["text"].as_str() {
-                        Some(more) => add_paragraph(&mut text, more),
+                    match read_object(part) {
+                        Some(TextPart { text: more }) => add_paragraph(&mut text, more),
                         None => others.push(part),
                     }
                 }

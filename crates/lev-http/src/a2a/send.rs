@@ -5,10 +5,11 @@ use ::a2a::{
     TaskArtifactUpdateEvent, TaskStatus, TaskStatusUpdateEvent,
 };
 use axum::response::Response;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use lev_client::transcript::Voice;
 use lev_protocol::Prompt;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::tasks::{ERROR_ARTIFACT, ThreadTask, artifact};
 use super::{failure, non_empty, success};
@@ -45,8 +46,8 @@ fn read_parts(message: &Message) -> Result<(Prompt, Option<DecisionPart>), A2AEr
                 decision = Some(given);
             }
             (PartContent::Data(data), _) => add_paragraph(&mut prompt.text, &data.to_string()),
-            (PartContent::Raw(_), Some(kind)) if kind.starts_with("image/") => {
-                prompt.images.push(image(kind, json!(part)["raw"].as_str().unwrap_or_default())?);
+            (PartContent::Raw(bytes), Some(kind)) if kind.starts_with("image/") => {
+                prompt.images.push(image(kind, &BASE64_STANDARD.encode(bytes))?);
             }
             (PartContent::Raw(_) | PartContent::Url(_), _) => return Err(A2AError::content_type_not_supported()),
         }
