@@ -12,11 +12,12 @@ use tokio::task::JoinHandle;
 use crate::feed::passive;
 use crate::runs::RunRow;
 
-/// When it is full, an errand is refused.
+/// The length of the queue. When it is full, a command is refused.
 const QUEUED_COMMANDS: usize = 256;
-/// How long quitting waits for errands that are under way.
+/// How long quitting waits for commands that are under way.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(3);
 
+/// Something that the dashboard asks the daemon to do.
 #[derive(Debug)]
 pub enum DaemonCommand {
     Start(Box<Spawn>),
@@ -29,12 +30,15 @@ pub enum DaemonCommand {
     Describe(RunId),
 }
 
+/// What came of a command.
 pub enum CommandOutcome {
+    /// It succeeded, and this line tells the user so.
     Done(String),
+    /// A run was started, with these warnings.
     Started(RunId, Vec<String>),
-    /// Nothing, if the run has been deleted meanwhile.
+    /// The run's row, or `None` if the run has been deleted meanwhile.
     Described(Option<RunRow>),
-    /// With the request that was to be answered.
+    /// It failed. If it was an answer, this has the request that is still open.
     Failed(Error, Option<RequestId>),
 }
 
@@ -44,6 +48,7 @@ impl DaemonCommand {
     }
 }
 
+/// The handle of the task that carries out commands one at a time.
 pub struct CommandQueue {
     queue: mpsc::Sender<DaemonCommand>,
     outcomes: mpsc::Receiver<CommandOutcome>,
@@ -52,20 +57,13 @@ pub struct CommandQueue {
 
 impl CommandQueue {
     pub fn start(link: &Link, env: Env) -> Self {
-        let (queue, mut commands) = mpsc::channel::<DaemonCommand>(QUEUED_COMMANDS);
+        let (queue, commands) = mpsc::channel(QUEUED_COMMANDS);
         let (sender, outcomes) = mpsc::channel(QUEUED_COMMANDS);
-        let (mut starting, mut client) = (Client::new(link.clone()), Client::new(passive(link)));
-        let task = tokio::spawn(async move {
-            while let Some(command) = commands.recv().await {
-                let client = if matches!(command, DaemonCommand::Start(_)) { &mut starting } else { &mut client };
-                let request = command.request();
-                let outcome = execute(client, command, &env).await;
-                let _ = sender.send(outcome.unwrap_or_else(|error| CommandOutcome::Failed(error, request))).await;
-            }
-        });
+        let task = tokio::spawn(execute_all(link.clone(), env, commands, sender));
         Self { queue, outcomes, task }
     }
 
+    /// Queues a command. If the queue is full, it returns the command's failure at once.
     pub fn send(&self, command: DaemonCommand) -> Result<(), Box<CommandOutcome>> {
         self.queue.try_send(command).map_err(|refused| {
             let error = Error::new(ErrorCode::Internal, "the daemon has not answered the earlier requests");
@@ -73,44 +71,63 @@ impl CommandQueue {
         })
     }
 
-    /// Safe to cancel.
+    /// Waits for the next outcome. It is safe to cancel.
     pub async fn next(&mut self) -> CommandOutcome {
         self.outcomes.recv().await.expect("the task lives as long as its queue")
     }
 
-    /// An answer that was given just before quitting still counts.
+    /// Waits briefly for the queued commands, so that an answer that was given just before quitting still counts.
     pub async fn finish(self) {
         let Self { queue, outcomes, mut task } = self;
-        drop((queue, outcomes));
+        drop(queue);
+        drop(outcomes);
         let _ = tokio::time::timeout(SHUTDOWN_TIMEOUT, &mut task).await;
         task.abort();
     }
 }
 
+async fn execute_all(
+    link: Link,
+    env: Env,
+    mut commands: mpsc::Receiver<DaemonCommand>,
+    outcomes: mpsc::Sender<CommandOutcome>,
+) {
+    // Only a new run may start a daemon that has been stopped.
+    let mut passive_client = Client::new(passive(&link));
+    let mut starting_client = Client::new(link);
+    while let Some(command) = commands.recv().await {
+        let client =
+            if matches!(command, DaemonCommand::Start(_)) { &mut starting_client } else { &mut passive_client };
+        let request = command.request();
+        let outcome = match execute(client, command, &env).await {
+            Ok(outcome) => outcome,
+            Err(error) => CommandOutcome::Failed(error, request),
+        };
+        let _ = outcomes.send(outcome).await;
+    }
+}
+
 async fn execute(client: &mut Client, command: DaemonCommand, env: &Env) -> Result<CommandOutcome, Error> {
-    let confirm = |verb: &str, Changed { run_id, status, changed }| {
-        CommandOutcome::Done(if changed {
-            format!("{verb} {run_id}")
-        } else {
-            format!("{run_id} had already ended: {status}")
-        })
-    };
-    Ok(match command {
+    match command {
         DaemonCommand::Start(spawn) => {
             let mut spawned = client.call(*spawn).await?;
-            let none = || Error::new(ErrorCode::Internal, "the daemon started no run").with_hint("see daemon.log");
-            CommandOutcome::Started(spawned.run_ids.pop().ok_or_else(none)?, spawned.warnings)
+            let Some(run) = spawned.run_ids.pop() else {
+                return Err(Error::new(ErrorCode::Internal, "the daemon started no run").with_hint("see daemon.log"));
+            };
+            Ok(CommandOutcome::Started(run, spawned.warnings))
         }
         DaemonCommand::Message(run, text) => {
             let message = Message { run: run.to_string(), text, env: env.clone(), ..Message::default() };
-            let warnings = client.call(message).await?.warnings;
-            CommandOutcome::Done([vec![format!("message sent to {run}")], warnings].concat().join("; "))
+            let queued = client.call(message).await?;
+            Ok(CommandOutcome::Done(with_warnings(format!("message sent to {run}"), &queued.warnings)))
         }
-        DaemonCommand::Pause(run) => confirm("paused", client.call(Pause { run: run.to_string() }).await?),
-        DaemonCommand::Cancel(run) => confirm("cancelled", client.call(Cancel { run: run.to_string() }).await?),
+        DaemonCommand::Pause(run) => Ok(confirmation("paused", client.call(Pause { run: run.to_string() }).await?)),
+        DaemonCommand::Cancel(run) => {
+            Ok(confirmation("cancelled", client.call(Cancel { run: run.to_string() }).await?))
+        }
         DaemonCommand::Resume(run) => {
             let resume = Resume { run: run.to_string(), env: Some(env.clone()), ..Resume::default() };
-            confirm("resumed", client.call(resume).await?)
+            Ok(confirmation("resumed", client.call(resume).await?))
         }
         DaemonCommand::Answer(request, answer) => {
             let verb = match answer {
@@ -119,11 +136,29 @@ async fn execute(client: &mut Client, command: DaemonCommand, env: &Env) -> Resu
                 Answer::Choice { .. } | Answer::Text { .. } | Answer::Result { .. } => "answered",
             };
             let answered = client.call(Respond { key: None, request: request.to_string(), answer }).await?;
-            CommandOutcome::Done(format!("{verb} the request of {}", answered.run_id))
+            Ok(CommandOutcome::Done(format!("{verb} the request of {}", answered.run_id)))
         }
         DaemonCommand::Describe(run) => match client.call(Get { run: run.to_string() }).await {
-            Err(error) if error.code == ErrorCode::NotFound => CommandOutcome::Described(None),
-            described => CommandOutcome::Described(Some(described?.summary.into())),
+            Ok(meta) => Ok(CommandOutcome::Described(Some(meta.summary.into()))),
+            Err(error) if error.code == ErrorCode::NotFound => Ok(CommandOutcome::Described(None)),
+            Err(error) => Err(error),
         },
-    })
+    }
+}
+
+fn confirmation(verb: &str, Changed { run_id, status, changed }: Changed) -> CommandOutcome {
+    if changed {
+        CommandOutcome::Done(format!("{verb} {run_id}"))
+    } else {
+        CommandOutcome::Done(format!("{run_id} had already ended: {status}"))
+    }
+}
+
+/// Adds the daemon's warnings to a line for the user.
+pub fn with_warnings(mut line: String, warnings: &[String]) -> String {
+    for warning in warnings {
+        line += "; ";
+        line += warning;
+    }
+    line
 }

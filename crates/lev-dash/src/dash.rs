@@ -1,8 +1,8 @@
-//! All that the dashboard knows, and how news from the daemon changes it.
+//! Holds the dashboard's state, and applies the daemon's updates to it.
 
 use lev_protocol::{Error, Inspection, Interaction, RequestId, RunId, Spawn};
 
-use crate::commands::{CommandOutcome, DaemonCommand};
+use crate::commands::{CommandOutcome, DaemonCommand, with_warnings};
 use crate::feed::{FeedUpdate, RunFeedUpdate};
 use crate::inbox::Inbox;
 use crate::input::TextInput;
@@ -10,15 +10,17 @@ use crate::runs::Runs;
 use crate::text::Row;
 use crate::transcript::TranscriptView;
 
+/// What fills the screen.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum DashView {
     #[default]
     Runs,
-    /// The chosen run, without the table.
+    /// The selected run, without the table.
     Run,
     Inbox,
 }
 
+/// Which side of the selected run is shown.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Pane {
     #[default]
@@ -33,13 +35,13 @@ pub enum PromptPurpose {
     Start,
     Message(RunId),
     Deny(RequestId),
-    /// With the number of options, if the text may name one by its number.
+    /// The answer to a request. The number says how many options the text may name by their number.
     Answer(RequestId, usize),
 }
 
 /// What has the keyboard in place of the view. Only the user closes it.
 pub enum Dialog {
-    /// With its first row on show.
+    /// The list of keys, with the first of its rows that is on show.
     Help(usize),
     Cancel(RunId),
     Prompt(PromptPurpose, TextInput),
@@ -59,11 +61,18 @@ pub struct SelectedRun {
     pub inspection: Option<Inspection>,
     /// The past has been replayed.
     pub is_live: bool,
+    /// Why the run could not be followed or inspected.
     pub error: Option<Error>,
     /// The first row on show of the stages or the context.
     pub top: usize,
-    /// A request as it was last wrapped, and the width.
-    pub wrapped: Option<(RequestId, usize, Vec<Row>)>,
+    pub wrapped: Option<WrappedRequest>,
+}
+
+/// The rows of the request that was last drawn. They are kept because a diff takes long to make.
+pub struct WrappedRequest {
+    pub id: RequestId,
+    pub width: usize,
+    pub rows: Vec<Row>,
 }
 
 impl SelectedRun {
@@ -73,6 +82,7 @@ impl SelectedRun {
     }
 }
 
+/// All that the dashboard knows. Keys and updates change it, and each frame is drawn from it.
 #[derive(Default)]
 pub struct Dash {
     pub runs: Runs,
@@ -84,6 +94,7 @@ pub struct Dash {
     pub notice: Option<Notice>,
     /// The text that was last sent, in case it was refused.
     pub last_text: String,
+    /// The first listing of runs has arrived.
     pub is_listed: bool,
     /// Why the daemon is out of reach.
     pub outage: Option<Error>,
@@ -94,7 +105,7 @@ pub struct Dash {
     /// The length of the list of keys, as last wrapped.
     pub help_rows: usize,
     pub template: Spawn,
-    /// For the loop to take away.
+    /// The commands that the main loop has yet to send.
     pub commands: Vec<DaemonCommand>,
     pub should_quit: bool,
     /// The last frame had no room for a view, so keys would act unseen.
@@ -106,13 +117,13 @@ impl Dash {
         Self { template, ..Self::default() }
     }
 
-    /// Gets ready for a frame. Returns whether another run is to be followed.
+    /// Gets ready for a frame, and returns whether another run is to be followed.
     pub fn prepare_frame(&mut self) -> bool {
         self.runs.arrange();
         let wanted = match self.view {
             DashView::Runs | DashView::Run => self.runs.selected().map(|row| &row.id),
             DashView::Inbox => {
-                self.inbox.fill();
+                self.inbox.select_if_none();
                 self.inbox.selected().map(|item| &item.run)
             }
         };
@@ -123,7 +134,7 @@ impl Dash {
         is_other
     }
 
-    /// The whole of the inbox's chosen request, once it has arrived.
+    /// The whole of the inbox's selected request, once it has arrived.
     pub fn request(&self) -> Option<&Interaction> {
         self.selected.as_ref()?.transcript.request(&self.inbox.selected()?.id)
     }
@@ -133,11 +144,13 @@ impl Dash {
             FeedUpdate::Listed(rows, items) => {
                 self.runs.replace(rows);
                 self.inbox.replace(items);
-                (self.is_listed, self.outage) = (true, None);
+                self.is_listed = true;
+                self.outage = None;
             }
             FeedUpdate::Event(event) => {
                 self.inbox.apply(&event.kind);
-                if self.runs.apply(&event) {
+                let needs_describing = self.runs.apply(&event);
+                if needs_describing {
                     self.commands.push(DaemonCommand::Describe(event.run_id));
                 }
             }
@@ -151,7 +164,10 @@ impl Dash {
             RunFeedUpdate::Restarted => *selected = SelectedRun::new(selected.run.clone()),
             RunFeedUpdate::Event(event) => selected.transcript.apply(*event),
             RunFeedUpdate::CaughtUp => selected.is_live = true,
-            RunFeedUpdate::Inspected(inspection) => (selected.inspection, selected.error) = (Some(inspection), None),
+            RunFeedUpdate::Inspected(inspection) => {
+                selected.inspection = Some(inspection);
+                selected.error = None;
+            }
             RunFeedUpdate::Failed(error) => selected.error = Some(error),
         }
     }
@@ -161,11 +177,14 @@ impl Dash {
             CommandOutcome::Done(words) => self.notice = Some(Notice::Done(words)),
             CommandOutcome::Started(run, warnings) => {
                 self.runs.select(&run);
-                self.notice = Some(Notice::Done([vec![format!("started {run}")], warnings].concat().join("; ")));
+                self.notice = Some(Notice::Done(with_warnings(format!("started {run}"), &warnings)));
             }
-            CommandOutcome::Described(row) => row.into_iter().for_each(|row| self.runs.describe(row)),
+            CommandOutcome::Described(Some(row)) => self.runs.describe(row),
+            CommandOutcome::Described(None) => {}
             CommandOutcome::Failed(error, request) => {
-                request.iter().for_each(|request| self.inbox.set_answered(request, false));
+                if let Some(request) = request {
+                    self.inbox.set_answered(&request, false);
+                }
                 self.notice = Some(Notice::Failed(error.sentence()));
             }
         }

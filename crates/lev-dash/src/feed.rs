@@ -1,4 +1,4 @@
-//! Tasks that bring news from the daemon: one for all runs, and one for the chosen run.
+//! Runs the tasks that bring updates from the daemon: one for all runs, and one for the selected run.
 //!
 //! Invariant: the subscription stands before the lists are read, so an event may repeat what they say but none is
 //! missed.
@@ -16,23 +16,26 @@ use tokio::task::JoinHandle;
 use crate::inbox::InboxItem;
 use crate::runs::{MAX_FINISHED_RUNS, RunRow};
 
-/// When it is full the socket is not read, and the daemon lets this subscriber catch up later.
+/// The length of a feed's queue. When it is full the socket is not read, and the daemon lets this subscriber catch up
+/// later.
 const QUEUED_UPDATES: usize = 256;
-/// A daemon that answers and then fails is not asked again at once.
+/// The wait after a failure, so that a daemon that answers and then fails is not asked again at once.
 const RETRY_AFTER: Duration = Duration::from_secs(1);
-/// Runs that the cursor only passes over are not replayed.
+/// The wait before a run is followed, so that runs that the cursor only passes over are not replayed.
 const SELECTION_DELAY: Duration = Duration::from_millis(40);
-/// An inspection may load the whole run, so a burst of events gets one.
+/// The least time between inspections. One may load the whole run, so a burst of events gets only one.
 const INSPECTION_GAP: Duration = Duration::from_millis(250);
 
+/// An update from the feed of all runs.
 pub enum FeedUpdate {
-    /// It replaces all that was known. Both are oldest first.
+    /// The runs and the open requests, each oldest first. They replace all that was known.
     Listed(Vec<RunRow>, Vec<InboxItem>),
     Event(Box<WorldEvent>),
     /// Why the daemon is out of reach, or that it no longer is.
     Outage(Option<Error>),
 }
 
+/// An update from the feed of the selected run.
 pub enum RunFeedUpdate {
     /// The run's events follow, from its first.
     Restarted,
@@ -42,6 +45,7 @@ pub enum RunFeedUpdate {
     Failed(Error),
 }
 
+/// The updates of one task, which ends when the feed is dropped.
 pub struct Feed<T> {
     updates: mpsc::Receiver<T>,
     task: JoinHandle<()>,
@@ -54,14 +58,15 @@ impl<T> Drop for Feed<T> {
 }
 
 impl<T> Feed<T> {
-    /// Safe to cancel. A feed that has ended stays silent.
+    /// Waits for the next update, for ever if the feed has ended. It is safe to cancel.
     pub async fn next(&mut self) -> T {
         match self.updates.recv().await {
-            Some(updates) => updates,
+            Some(update) => update,
             None => std::future::pending().await,
         }
     }
 
+    /// Waits for the next update, for ever if there is no feed.
     pub async fn next_of(feed: &mut Option<Self>) -> T {
         match feed {
             Some(feed) => feed.next().await,
@@ -75,6 +80,7 @@ pub fn passive(link: &Link) -> Link {
     Link { may_start: false, ..link.clone() }
 }
 
+/// Starts the feed of all runs: a listing, and then their stored events. It starts again after an outage.
 pub fn all_runs(link: Link) -> Feed<FeedUpdate> {
     let (sender, updates) = mpsc::channel(QUEUED_UPDATES);
     let task = tokio::spawn(async move {
@@ -95,16 +101,8 @@ async fn follow_all_runs(link: &Link, updates: &mpsc::Sender<FeedUpdate>) -> Res
     let mut client = Client::new(passive(link));
     client.call(Status {}).await?;
     let mut follower = Follower::start(link, Subscribe::default()).await?;
-    let mut second = Client::new(passive(link));
-    // The newest runs, and every older one that is unfinished.
-    let runs =
-        |page, count| List { ended_within_secs: (count >= MAX_FINISHED_RUNS).then_some(0), page, ..List::default() };
-    let (mut rows, items) = tokio::try_join!(
-        client.all_pages(runs, |run| Some(RunRow::from(run))),
-        second.all_pages(|page, _| Requests { page }, |request| InboxItem::of(&request)),
-    )?;
-    rows.reverse();
-    let _ = updates.send(FeedUpdate::Listed(rows, items)).await;
+    let listing = list_all(&mut client, link).await?;
+    let _ = updates.send(listing).await;
     let mut is_connected = follower.is_connected();
     loop {
         let next = tokio::select! {
@@ -112,14 +110,35 @@ async fn follow_all_runs(link: &Link, updates: &mpsc::Sender<FeedUpdate>) -> Res
                 Update::Event(event, _) if event.cursor.is_some() => FeedUpdate::Event(event),
                 Update::Event(..) | Update::CaughtUp(_) => continue,
             },
-            Ok(()) = is_connected.changed() => FeedUpdate::Outage((!*is_connected.borrow()).then(not_running)),
+            Ok(()) = is_connected.changed() => {
+                let outage = if *is_connected.borrow() { None } else { Some(not_running()) };
+                FeedUpdate::Outage(outage)
+            }
         };
         let _ = updates.send(next).await;
     }
 }
 
+/// Lists the runs, and at the same time the open requests on a second connection.
+async fn list_all(client: &mut Client, link: &Link) -> Result<FeedUpdate, Error> {
+    let mut requests_client = Client::new(passive(link));
+    // The listing holds the newest runs, and every older one that is unfinished.
+    let page_of_runs = |page, listed_count| {
+        let ended_within_secs = if listed_count >= MAX_FINISHED_RUNS { Some(0) } else { None };
+        List { ended_within_secs, page, ..List::default() }
+    };
+    let (mut rows, items) = tokio::try_join!(
+        client.all_pages(page_of_runs, |run| Some(RunRow::from(run))),
+        requests_client.all_pages(|page, _| Requests { page }, |request| InboxItem::of(&request)),
+    )?;
+    rows.reverse();
+    Ok(FeedUpdate::Listed(rows, items))
+}
+
+/// Starts the feed of one run: its events from the first, and an inspection after they change it.
 pub fn one_run(link: &Link, run: RunId) -> Feed<RunFeedUpdate> {
-    let (link, (sender, updates)) = (passive(link), mpsc::channel(QUEUED_UPDATES));
+    let link = passive(link);
+    let (sender, updates) = mpsc::channel(QUEUED_UPDATES);
     let task = tokio::spawn(async move {
         tokio::time::sleep(SELECTION_DELAY).await;
         loop {
@@ -128,8 +147,8 @@ pub fn one_run(link: &Link, run: RunId) -> Feed<RunFeedUpdate> {
                 Err(error) = follow_run(&link, &run, &changed, &sender) => error,
                 never = inspect(&link, &run, &changed, &sender) => match never {},
             };
-            let may_mend = matches!(error.code, ErrorCode::NoDaemon | ErrorCode::BadCursor);
-            if sender.send(RunFeedUpdate::Failed(error)).await.is_err() || !may_mend {
+            let is_temporary = matches!(error.code, ErrorCode::NoDaemon | ErrorCode::BadCursor);
+            if sender.send(RunFeedUpdate::Failed(error)).await.is_err() || !is_temporary {
                 return;
             }
             tokio::time::sleep(RETRY_AFTER).await;
@@ -150,19 +169,20 @@ async fn follow_run(
     let _ = updates.send(RunFeedUpdate::Restarted).await;
     let mut is_live = false;
     loop {
-        let (next, matters) = match follower.next().await? {
+        let next = match follower.next().await? {
             Update::Event(event, _) => {
-                let matters = event.cursor.is_some() && !matches!(event.kind, EventKind::Deleted);
-                (RunFeedUpdate::Event(event), is_live && matters)
+                let is_stored = event.cursor.is_some();
+                if is_live && is_stored && !matches!(event.kind, EventKind::Deleted) {
+                    changed.notify_one();
+                }
+                RunFeedUpdate::Event(event)
             }
             Update::CaughtUp(_) => {
                 is_live = true;
-                (RunFeedUpdate::CaughtUp, true)
+                changed.notify_one();
+                RunFeedUpdate::CaughtUp
             }
         };
-        if matters {
-            changed.notify_one();
-        }
         let _ = updates.send(next).await;
     }
 }
@@ -171,8 +191,11 @@ async fn inspect(link: &Link, run: &RunId, changed: &Notify, updates: &mpsc::Sen
     let mut client = Client::new(link.clone());
     loop {
         changed.notified().await;
-        let inspected = client.call(Inspect { run: run.to_string(), content: false }).await;
-        let _ = updates.send(inspected.map_or_else(RunFeedUpdate::Failed, RunFeedUpdate::Inspected)).await;
+        let update = match client.call(Inspect { run: run.to_string(), content: false }).await {
+            Ok(inspection) => RunFeedUpdate::Inspected(inspection),
+            Err(error) => RunFeedUpdate::Failed(error),
+        };
+        let _ = updates.send(update).await;
         tokio::time::sleep(INSPECTION_GAP).await;
     }
 }

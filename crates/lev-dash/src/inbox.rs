@@ -1,6 +1,6 @@
-//! The open requests, and the guard between a key and an answer.
+//! Keeps the open requests, and decides when a key may answer one.
 //!
-//! Only a line of each request is kept here. The whole of the chosen one comes with its run's events.
+//! Only a line of each request is kept here. The whole of the selected one comes with its run's events.
 //!
 //! Invariant: a key answers only a request that had been on the screen for [`REACTION_TIME`] when the key was read, and
 //! agrees to it only if every row of it has been drawn. When someone else settles it, no other takes its place.
@@ -10,12 +10,14 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use lev_protocol::text::excerpt;
-use lev_protocol::{CallKind, EventKind, Interaction, InteractionKind, RequestId, RunId};
+use lev_protocol::{CallKind, EventKind, Interaction, InteractionKind, RequestId, RunId, Settlement};
 
-/// Longer than it takes to hold back a finger, and than a keyboard waits before it repeats a key.
+/// How long a request is shown before a key can answer it. That is longer than it takes to hold back a finger, and than
+/// a keyboard waits before it repeats a key.
 pub const REACTION_TIME: Duration = Duration::from_millis(750);
 const SUMMARY_CHARS: usize = 160;
 
+/// One line about an open request.
 #[derive(Clone, Debug)]
 pub struct InboxItem {
     pub id: RequestId,
@@ -24,7 +26,7 @@ pub struct InboxItem {
 }
 
 impl InboxItem {
-    /// `None` for a request that is not for a person.
+    /// Returns `None` for a request that is not for a person.
     pub fn of(request: &Interaction) -> Option<Self> {
         let (mark, words) = match request.kind {
             InteractionKind::ClientTool => return None,
@@ -42,7 +44,7 @@ impl InboxItem {
     }
 }
 
-/// What the keys may do to the chosen request.
+/// What the keys may do to the selected request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AnswerLock {
     /// Nothing: it has only just appeared.
@@ -52,14 +54,16 @@ pub enum AnswerLock {
     Open,
 }
 
-/// How much of the chosen request the user has had before their eyes.
+/// How much of the selected request has been shown to the user, and for how long.
 #[derive(Default)]
 struct ReadProgress {
+    /// The first row on show.
     top: usize,
-    /// Rows count only at the width at which they were wrapped.
+    /// The width at which the rows were wrapped. They count as seen only at that width.
     width: usize,
     /// Every row before this one has been drawn.
     seen_rows: usize,
+    /// The last row has been drawn.
     is_whole: bool,
     /// Since when it has been on the screen with no stray key.
     since: Option<Instant>,
@@ -67,30 +71,36 @@ struct ReadProgress {
     was_fresh: bool,
 }
 
+/// The open requests that are for a person, and which of them is selected.
 #[derive(Default)]
 pub struct Inbox {
-    /// By order of arrival.
+    /// The requests by their number, which is their order of arrival.
     items: BTreeMap<u64, InboxItem>,
     numbers: HashMap<RequestId, u64>,
     arrivals: u64,
-    /// It may have been settled, and then `vacancy` says how.
+    /// The number of the selected request. It may have been settled, and then `settled_elsewhere` says how.
     selected: Option<u64>,
     settled_elsewhere: Option<String>,
-    /// The chosen request has been answered from here, and the daemon has not yet said so.
+    /// The selected request has been answered from here, and the daemon has not yet said so.
     is_answered: bool,
     progress: ReadProgress,
 }
 
 impl Inbox {
+    /// Replaces the requests with a new listing. The selection stays on its request.
     pub fn replace(&mut self, items: Vec<InboxItem>) {
         let selected = self.selected().map(|item| item.id.clone());
-        *self = Self { settled_elsewhere: self.settled_elsewhere.take(), ..Self::default() };
-        items.into_iter().for_each(|item| self.add(item));
-        if let Some(selected) = selected {
-            self.selected = self.numbers.get(&selected).copied();
-            self.settled_elsewhere =
-                self.selected.is_none().then(|| "settled while the daemon was out of reach".into());
+        let settled_elsewhere = self.settled_elsewhere.take();
+        *self = Self { settled_elsewhere, ..Self::default() };
+        for item in items {
+            self.add(item);
         }
+        let Some(selected) = selected else { return };
+        self.selected = self.numbers.get(&selected).copied();
+        self.settled_elsewhere = match self.selected {
+            Some(_) => None,
+            None => Some("settled while the daemon was out of reach".into()),
+        };
     }
 
     fn add(&mut self, item: InboxItem) {
@@ -102,47 +112,61 @@ impl Inbox {
     }
 
     pub fn apply(&mut self, event: &EventKind) {
-        if let EventKind::InteractionOpened { request } = event {
-            InboxItem::of(request).into_iter().for_each(|item| self.add(item));
-        } else if let EventKind::InteractionSettled { request_id, settlement, .. } = event
-            && let Some(number) = self.numbers.remove(request_id)
+        if let EventKind::InteractionOpened { request } = event
+            && let Some(item) = InboxItem::of(request)
         {
-            self.items.remove(&number);
-            if self.selected == Some(number) && self.is_answered {
-                self.select(self.after(number));
-            } else if self.selected == Some(number) {
-                self.select(Some(number));
-                self.settled_elsewhere = Some(settlement.to_string());
-            }
+            self.add(item);
+        }
+        if let EventKind::InteractionSettled { request_id, settlement, .. } = event {
+            self.remove(request_id, settlement);
+        }
+    }
+
+    /// Removes a settled request. The selection moves on only if the answer was given here.
+    fn remove(&mut self, request: &RequestId, settlement: &Settlement) {
+        let Some(number) = self.numbers.remove(request) else { return };
+        self.items.remove(&number);
+        if self.selected != Some(number) {
+            return;
+        }
+        if self.is_answered {
+            self.select(self.first_from(number));
+        } else {
+            self.select(Some(number));
+            self.settled_elsewhere = Some(settlement.to_string());
         }
     }
 
     fn select(&mut self, number: Option<u64>) {
-        (self.selected, self.settled_elsewhere, self.is_answered, self.progress) =
-            (number, None, false, ReadProgress::default());
+        self.selected = number;
+        self.settled_elsewhere = None;
+        self.is_answered = false;
+        self.progress = ReadProgress::default();
     }
 
-    fn after(&self, number: u64) -> Option<u64> {
-        self.items.range(number..).next().or(self.items.first_key_value()).map(|(number, _)| *number)
+    /// The first request from this number on, or else the oldest.
+    fn first_from(&self, number: u64) -> Option<u64> {
+        let (found, _) = self.items.range(number..).next().or(self.items.first_key_value())?;
+        Some(*found)
     }
 
-    /// Fills an empty place with the oldest request, unless it was emptied from elsewhere.
-    pub fn fill(&mut self) {
+    /// Selects the oldest request if none is selected, unless the last one was settled elsewhere.
+    pub fn select_if_none(&mut self) {
         if self.selected.is_none() && self.settled_elsewhere.is_none() {
-            self.select(self.after(0));
+            self.select(self.first_from(0));
         }
     }
 
     /// Goes to this run's request if it has one, else to the oldest.
     pub fn open_at(&mut self, run: Option<&RunId>) {
         let own = self.items.iter().find(|(_, item)| Some(&item.run) == run).map(|(number, _)| *number);
-        self.select(own.or(self.after(0)));
+        self.select(own.or(self.first_from(0)));
     }
 
     pub fn step(&mut self, rows: isize) {
         let next = match self.position() {
             Some(at) => self.items.keys().nth(at.saturating_add_signed(rows).min(self.items.len() - 1)).copied(),
-            None => self.after(self.selected.unwrap_or(0)),
+            None => self.first_from(self.selected.unwrap_or(0)),
         };
         if next != self.selected || next.is_none() {
             self.select(next);
@@ -157,8 +181,10 @@ impl Inbox {
         self.items.get(&self.selected?)
     }
 
+    /// The selected request's place in the list.
     pub fn position(&self) -> Option<usize> {
-        self.selected().and(self.selected).map(|number| self.items.range(..number).count())
+        let number = self.selected?;
+        self.items.keys().position(|key| *key == number)
     }
 
     /// How the request that was on the screen was settled from elsewhere.
@@ -170,11 +196,13 @@ impl Inbox {
         self.progress.top = self.progress.top.saturating_add_signed(rows);
     }
 
-    /// Picks the rows of the chosen request that this frame draws, and counts them as seen.
+    /// Picks the rows of the selected request that this frame draws, and counts them as seen.
     pub fn show(&mut self, rows: usize, width: usize, height: usize, now: Instant) -> Range<usize> {
         let progress = &mut self.progress;
-        if std::mem::replace(&mut progress.width, width) != width {
-            (progress.top, progress.seen_rows) = (0, 0);
+        if progress.width != width {
+            progress.width = width;
+            progress.top = 0;
+            progress.seen_rows = 0;
         }
         // Scrolling stops at the first row that has not been seen, so none can be skipped.
         let furthest = if progress.is_whole { rows } else { progress.seen_rows };
@@ -183,20 +211,22 @@ impl Inbox {
         progress.seen_rows = progress.seen_rows.max(end);
         if end == rows && !progress.is_whole {
             // A yes that was typed along with the last page key was given to rows that no one had seen.
-            (progress.is_whole, progress.since) = (true, None);
+            progress.is_whole = true;
+            progress.since = None;
         }
-        progress.was_fresh = now < *progress.since.get_or_insert(now) + REACTION_TIME;
+        let since = *progress.since.get_or_insert(now);
+        progress.was_fresh = now < since + REACTION_TIME;
         progress.top..end
     }
 
-    /// The frame that was begun at one time has reached the terminal at another. Only then can it be read.
+    /// Notes that the frame begun at `begun` has reached the terminal. Only from `now` on can it be read.
     pub fn delivered(&mut self, begun: Instant, now: Instant) {
         if self.progress.since == Some(begun) {
             self.progress.since = Some(now);
         }
     }
 
-    /// This frame does not draw the chosen request.
+    /// Notes that this frame does not draw the selected request.
     pub fn hide(&mut self) {
         self.progress.since = None;
     }
@@ -206,7 +236,7 @@ impl Inbox {
         self.progress.since = self.progress.since.map(|since| since.max(at));
     }
 
-    /// For a key that was read `at` that time.
+    /// What a key that was read at this time may do.
     pub fn lock(&self, at: Instant) -> AnswerLock {
         if self.is_answered || self.progress.since.is_none_or(|since| at < since + REACTION_TIME) {
             AnswerLock::Fresh
@@ -217,8 +247,12 @@ impl Inbox {
         }
     }
 
+    /// When the request that the last frame drew as fresh stops being so.
     pub fn unlocks_at(&self) -> Option<Instant> {
-        self.progress.since.filter(|_| self.progress.was_fresh).map(|since| since + REACTION_TIME)
+        if !self.progress.was_fresh {
+            return None;
+        }
+        self.progress.since.map(|since| since + REACTION_TIME)
     }
 
     /// Notes that an answer is on its way, or that it has failed.

@@ -1,4 +1,4 @@
-//! What each key does.
+//! Applies each key to the dashboard.
 
 mod answers;
 
@@ -13,7 +13,7 @@ use crate::input::{MAX_INPUT_BYTES, TextInput};
 pub use answers::AnswerAction;
 use answers::{answer, answer_with};
 
-/// `at` is when the event was read from the terminal.
+/// Handles an event that was read from the terminal at the time `at`.
 pub fn handle(dash: &mut Dash, event: Event, at: Instant) {
     match event {
         Event::Key(key) if key.kind == KeyEventKind::Press => press(dash, key, at),
@@ -29,12 +29,12 @@ fn paste(dash: &mut Dash, text: &str) {
         if let PromptPurpose::Filter = purpose {
             dash.runs.set_filter(input.text());
         }
-        dash.notice = (!fits).then(too_long);
+        dash.notice = if fits { None } else { Some(too_long()) };
     }
 }
 
-fn prompt(purpose: PromptPurpose, text: &str) -> Option<Dialog> {
-    Some(Dialog::Prompt(purpose, TextInput::with_text(text)))
+fn open_prompt(dash: &mut Dash, purpose: PromptPurpose, text: &str) {
+    dash.dialog = Some(Dialog::Prompt(purpose, TextInput::with_text(text)));
 }
 
 fn too_long() -> Notice {
@@ -42,38 +42,65 @@ fn too_long() -> Notice {
     Notice::Failed(format!("a text here is limited to {limit} KiB; `lev run`, `lev msg` and `lev respond` take more"))
 }
 
+fn is_interrupt(key: KeyEvent) -> bool {
+    key.code == KeyCode::Char('c') && key.modifiers == KeyModifiers::CONTROL
+}
+
+/// Whether the key has no modifier but shift.
+fn is_plain(key: KeyEvent) -> bool {
+    (key.modifiers - KeyModifiers::SHIFT).is_empty()
+}
+
 fn press(dash: &mut Dash, key: KeyEvent, at: Instant) {
     dash.notice = None;
-    let is_interrupt = key.code == KeyCode::Char('c') && key.modifiers == KeyModifiers::CONTROL;
-    let is_plain = (key.modifiers - KeyModifiers::SHIFT).is_empty();
     if dash.is_too_small {
-        dash.should_quit = is_interrupt || (is_plain && key.code == KeyCode::Char('q'));
+        dash.should_quit = is_interrupt(key) || (is_plain(key) && key.code == KeyCode::Char('q'));
         return;
     }
+    // A key closes the dialog, unless its handler puts it back.
     match dash.dialog.take() {
-        Some(Dialog::Prompt(PromptPurpose::Filter, _)) if is_interrupt || key.code == KeyCode::Esc => {
-            dash.runs.set_filter("");
+        Some(Dialog::Prompt(purpose, input)) => press_in_prompt(dash, purpose, input, key),
+        Some(Dialog::Cancel(run)) => {
+            if is_plain(key) && key.code == KeyCode::Char('y') {
+                dash.commands.push(DaemonCommand::Cancel(run));
+            }
         }
-        Some(Dialog::Prompt(..)) if is_interrupt || key.code == KeyCode::Esc => {}
-        Some(Dialog::Prompt(purpose, input)) if is_plain && key.code == KeyCode::Enter => submit(dash, purpose, input),
-        Some(Dialog::Prompt(purpose, input)) => type_into(dash, purpose, input, key),
-        Some(Dialog::Cancel(run)) if is_plain && key.code == KeyCode::Char('y') => {
-            dash.commands.push(DaemonCommand::Cancel(run));
-        }
-        Some(Dialog::Cancel(_)) => {}
         Some(Dialog::Help(top)) => {
             // Where the list is longer than the window, space goes through it.
             let next = top + dash.page_rows;
-            dash.dialog = (key.code == KeyCode::Char(' ') && dash.help_rows > next).then_some(Dialog::Help(next));
+            if key.code == KeyCode::Char(' ') && dash.help_rows > next {
+                dash.dialog = Some(Dialog::Help(next));
+            }
         }
-        None if is_interrupt => dash.should_quit = true,
-        None if !is_plain => {}
-        None => match (key.code, dash.view) {
-            (KeyCode::Char('q'), _) => dash.should_quit = true,
-            (KeyCode::Char('?'), _) => dash.dialog = Some(Dialog::Help(0)),
-            (code, DashView::Inbox) => press_in_inbox(dash, code, at),
-            (code, DashView::Runs | DashView::Run) => press_in_runs(dash, code),
-        },
+        None => press_in_view(dash, key, at),
+    }
+}
+
+fn press_in_view(dash: &mut Dash, key: KeyEvent, at: Instant) {
+    if is_interrupt(key) {
+        dash.should_quit = true;
+        return;
+    }
+    if !is_plain(key) {
+        return;
+    }
+    match (key.code, dash.view) {
+        (KeyCode::Char('q'), _) => dash.should_quit = true,
+        (KeyCode::Char('?'), _) => dash.dialog = Some(Dialog::Help(0)),
+        (code, DashView::Inbox) => press_in_inbox(dash, code, at),
+        (code, DashView::Runs | DashView::Run) => press_in_runs(dash, code),
+    }
+}
+
+fn press_in_prompt(dash: &mut Dash, purpose: PromptPurpose, input: TextInput, key: KeyEvent) {
+    if is_interrupt(key) || key.code == KeyCode::Esc {
+        if let PromptPurpose::Filter = purpose {
+            dash.runs.set_filter("");
+        }
+    } else if is_plain(key) && key.code == KeyCode::Enter {
+        submit(dash, purpose, input);
+    } else {
+        type_into(dash, purpose, input, key);
     }
 }
 
@@ -83,7 +110,12 @@ fn type_into(dash: &mut Dash, purpose: PromptPurpose, mut input: TextInput, key:
         KeyCode::Up if is_filter => dash.runs.step(-1),
         KeyCode::Down if is_filter => dash.runs.step(1),
         KeyCode::Up if input.text().is_empty() => input = TextInput::with_text(&dash.last_text),
-        _ => dash.notice = (!input.edit(key)).then(too_long),
+        _ => {
+            let fits = input.edit(key);
+            if !fits {
+                dash.notice = Some(too_long());
+            }
+        }
     }
     if is_filter {
         dash.runs.set_filter(input.text());
@@ -95,26 +127,40 @@ fn submit(dash: &mut Dash, purpose: PromptPurpose, input: TextInput) {
     let text = input.text().to_owned();
     match purpose {
         PromptPurpose::Filter => return,
-        _ if text.trim().is_empty() => return dash.dialog = Some(Dialog::Prompt(purpose, input)),
+        _ if text.trim().is_empty() => {
+            dash.dialog = Some(Dialog::Prompt(purpose, input));
+            return;
+        }
         PromptPurpose::Start => {
-            let named = text.strip_prefix('@').and_then(|rest| rest.split_once(char::is_whitespace));
-            let agent = named.map(|(agent, _)| agent.to_owned()).or(dash.template.agent.clone());
-            let task = Some(named.map_or(&*text, |(_, task)| task).to_owned());
-            dash.commands.push(DaemonCommand::Start(Box::new(Spawn { agent, task, ..dash.template.clone() })));
+            let spawn = spawn_request(&dash.template, &text);
+            dash.commands.push(DaemonCommand::Start(Box::new(spawn)));
         }
         PromptPurpose::Message(run) => dash.commands.push(DaemonCommand::Message(run, text.clone())),
         PromptPurpose::Deny(request) => {
             answer(dash, request, Answer::Deny { feedback: Some(text.clone()), scope: Scope::Once });
         }
         PromptPurpose::Answer(request, options) => {
-            let index = text.trim().parse().ok().filter(|index| *index < options);
-            answer(dash, request, index.map_or(Answer::Text { text: text.clone() }, |index| Answer::Choice { index }));
+            let given = match text.trim().parse() {
+                Ok(index) if index < options => Answer::Choice { index },
+                _ => Answer::Text { text: text.clone() },
+            };
+            answer(dash, request, given);
         }
     }
     dash.last_text = text;
 }
 
-/// Rows down a list.
+/// The request that starts a run on this text, which is a task or `@AGENT task`.
+fn spawn_request(template: &Spawn, text: &str) -> Spawn {
+    if let Some(rest) = text.strip_prefix('@')
+        && let Some((agent, task)) = rest.split_once(char::is_whitespace)
+    {
+        return Spawn { agent: Some(agent.to_owned()), task: Some(task.to_owned()), ..template.clone() };
+    }
+    Spawn { task: Some(text.to_owned()), ..template.clone() }
+}
+
+/// How many rows the key moves down a list, if it is such a key.
 fn rows_stepped(key: KeyCode) -> Option<isize> {
     Some(match key {
         KeyCode::Up | KeyCode::Char('k') => -1,
@@ -125,7 +171,7 @@ fn rows_stepped(key: KeyCode) -> Option<isize> {
     })
 }
 
-/// Rows down a text.
+/// How many rows the key moves down a text, if it is a key for paging.
 fn rows_paged(dash: &Dash, key: KeyCode) -> Option<isize> {
     let page = dash.page_rows.saturating_sub(1).max(1).cast_signed();
     match key {
@@ -135,18 +181,29 @@ fn rows_paged(dash: &Dash, key: KeyCode) -> Option<isize> {
     }
 }
 
+fn scroll_pane(dash: &mut Dash, rows: isize) {
+    let Some(selected) = &mut dash.selected else { return };
+    match dash.pane {
+        Pane::Transcript => selected.transcript.scroll(rows),
+        Pane::Stages | Pane::Context => selected.top = selected.top.saturating_add_signed(rows),
+    }
+}
+
 fn press_in_runs(dash: &mut Dash, key: KeyCode) {
-    if let Some(rows) = rows_paged(dash, key).or(rows_stepped(key).filter(|_| dash.view == DashView::Run)) {
-        match (&mut dash.selected, dash.pane) {
-            (Some(selected), Pane::Transcript) => selected.transcript.scroll(rows),
-            (Some(selected), Pane::Stages | Pane::Context) => selected.top = selected.top.saturating_add_signed(rows),
-            (None, _) => {}
+    if let Some(rows) = rows_paged(dash, key) {
+        scroll_pane(dash, rows);
+        return;
+    }
+    if let Some(rows) = rows_stepped(key) {
+        if dash.view == DashView::Run {
+            scroll_pane(dash, rows);
+        } else {
+            dash.runs.step(rows);
         }
         return;
-    } else if let Some(rows) = rows_stepped(key) {
-        return dash.runs.step(rows);
     }
-    match (key, dash.runs.selected().map(|row| row.id.clone())) {
+    let selected_run = dash.runs.selected().map(|row| row.id.clone());
+    match (key, selected_run) {
         (KeyCode::Tab | KeyCode::Char('i'), run) => {
             dash.inbox.open_at(run.as_ref());
             dash.view = DashView::Inbox;
@@ -155,13 +212,15 @@ fn press_in_runs(dash: &mut Dash, key: KeyCode) {
         (KeyCode::Enter, Some(_)) => dash.view = DashView::Run,
         (KeyCode::Esc, _) => dash.runs.set_filter(""),
         (KeyCode::Char('/'), _) => {
-            (dash.view, dash.dialog) = (DashView::Runs, prompt(PromptPurpose::Filter, dash.runs.filter()))
+            dash.view = DashView::Runs;
+            let filter = dash.runs.filter().to_owned();
+            open_prompt(dash, PromptPurpose::Filter, &filter);
         }
         (KeyCode::Char('1'), _) => dash.pane = Pane::Transcript,
         (KeyCode::Char('2'), _) => dash.pane = Pane::Stages,
         (KeyCode::Char('3'), _) => dash.pane = Pane::Context,
-        (KeyCode::Char('s'), _) => dash.dialog = prompt(PromptPurpose::Start, ""),
-        (KeyCode::Char('m'), Some(run)) => dash.dialog = prompt(PromptPurpose::Message(run), ""),
+        (KeyCode::Char('s'), _) => open_prompt(dash, PromptPurpose::Start, ""),
+        (KeyCode::Char('m'), Some(run)) => open_prompt(dash, PromptPurpose::Message(run), ""),
         (KeyCode::Char('p'), Some(run)) => dash.commands.push(DaemonCommand::Pause(run)),
         (KeyCode::Char('r'), Some(run)) => dash.commands.push(DaemonCommand::Resume(run)),
         (KeyCode::Char('x'), Some(run)) => dash.dialog = Some(Dialog::Cancel(run)),
@@ -171,15 +230,19 @@ fn press_in_runs(dash: &mut Dash, key: KeyCode) {
 
 fn press_in_inbox(dash: &mut Dash, key: KeyCode, at: Instant) {
     if let Some(rows) = rows_paged(dash, key) {
-        return dash.inbox.scroll(rows);
-    } else if let Some(rows) = rows_stepped(key) {
-        return dash.inbox.step(rows);
+        dash.inbox.scroll(rows);
+        return;
+    }
+    if let Some(rows) = rows_stepped(key) {
+        dash.inbox.step(rows);
+        return;
     }
     match (key, dash.inbox.selected()) {
         (KeyCode::Tab | KeyCode::Esc, _) => dash.view = DashView::Runs,
         (KeyCode::Enter, Some(item)) => {
             dash.runs.select(&item.run);
-            (dash.view, dash.pane) = (DashView::Run, Pane::Transcript);
+            dash.view = DashView::Run;
+            dash.pane = Pane::Transcript;
         }
         (KeyCode::Char(key), Some(_)) => answer_with(dash, key, at),
         _ => {}

@@ -1,6 +1,6 @@
 //! lev's terminal dashboard.
 //!
-//! Keys and news from the daemon change a [`Dash`], and `view` draws it. Only `feed`, `errands`, `terminal` and
+//! Keys and updates from the daemon change a [`Dash`], and `view` draws it. Only `feed`, `commands`, `terminal` and
 //! `canvas` do I/O.
 //!
 //! Invariant: the loop never waits for the daemon, and with nothing happening it sleeps with no timer set.
@@ -31,7 +31,7 @@ use dash::{Dash, Notice};
 use feed::Feed;
 use terminal::Screen;
 
-/// News is drawn at most this often. A key is drawn at once.
+/// The least time between two frames that draw the daemon's updates. A key is drawn at once.
 const FRAME_TIME: Duration = Duration::from_millis(50);
 
 /// Takes over the terminal until the user quits. `template` is what a run that is started here gets besides its task.
@@ -43,23 +43,25 @@ pub async fn run(link: Link, template: Spawn) -> Result<(), Error> {
     let mut screen = Screen::open()?;
     let mut all_runs = feed::all_runs(link.clone());
     let mut commands = CommandQueue::start(&link, template.env.clone());
-    let mut selected = None;
+    let mut selected_run = None;
     let mut dash = Dash::new(template);
-    let (mut drawn_at, mut due) = (Instant::now(), Some(Instant::now()));
+    let mut drawn_at = Instant::now();
+    let mut frame_due = Some(drawn_at);
     while !dash.should_quit {
-        if due.is_some_and(|due| due <= Instant::now()) {
-            if dash.prepare_frame() {
-                selected = dash.selected.as_ref().map(|selected| feed::one_run(&link, selected.run.clone()));
+        if frame_due.is_some_and(|due| due <= Instant::now()) {
+            let has_selection_changed = dash.prepare_frame();
+            if has_selection_changed {
+                selected_run = dash.selected.as_ref().map(|selected| feed::one_run(&link, selected.run.clone()));
             }
             let begun = Instant::now();
             screen.draw(|buffer| view::draw(&mut dash, buffer, begun))?;
             drawn_at = Instant::now();
             dash.inbox.delivered(begun, drawn_at);
-            due = dash.inbox.unlocks_at();
+            frame_due = dash.inbox.unlocks_at();
         }
         let next_frame = drawn_at + FRAME_TIME;
-        let soon = Some(due.map_or(next_frame, |due| due.min(next_frame)));
-        due = tokio::select! {
+        let due_after_update = frame_due.map_or(next_frame, |due| due.min(next_frame));
+        tokio::select! {
             biased;
             input = screen.next() => {
                 let Some((event, at)) = input else { break };
@@ -68,16 +70,31 @@ pub async fn run(link: Link, template: Spawn) -> Result<(), Error> {
                 } else {
                     keys::handle(&mut dash, event, at);
                 }
-                Some(drawn_at)
+                // That time has passed, so the frame is drawn at once.
+                frame_due = Some(drawn_at);
             }
-            () = sleep_until(due) => due,
-            Some(warning) = warnings.recv() => { dash.notice = Some(Notice::Warning(warning)); soon }
-            outcome = commands.next() => { dash.apply_outcome(outcome); soon }
-            update = Feed::next_of(&mut selected) => { dash.apply_run_update(update); soon }
-            update = all_runs.next() => { dash.apply_update(update); soon }
-        };
+            () = sleep_until(frame_due) => {}
+            Some(warning) = warnings.recv() => {
+                dash.notice = Some(Notice::Warning(warning));
+                frame_due = Some(due_after_update);
+            }
+            outcome = commands.next() => {
+                dash.apply_outcome(outcome);
+                frame_due = Some(due_after_update);
+            }
+            update = Feed::next_of(&mut selected_run) => {
+                dash.apply_run_update(update);
+                frame_due = Some(due_after_update);
+            }
+            update = all_runs.next() => {
+                dash.apply_update(update);
+                frame_due = Some(due_after_update);
+            }
+        }
         for command in std::mem::take(&mut dash.commands) {
-            commands.send(command).unwrap_or_else(|outcome| dash.apply_outcome(*outcome));
+            if let Err(failure) = commands.send(command) {
+                dash.apply_outcome(*failure);
+            }
         }
     }
     commands.finish().await;

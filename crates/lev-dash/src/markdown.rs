@@ -6,24 +6,40 @@ use ratatui::text::{Line, Span};
 
 use crate::text::{ACCENT, BOLD, Break, DIM, PLAIN, Row, Wrapper, fit};
 
-/// Every row starts with it, so that no reply can pass for one of lev's own lines.
+/// What every row starts with, so that no reply can pass for one of lev's own lines.
 const MARGIN: &str = "  ";
 
 pub fn render(source: &str, width: usize) -> Vec<Row> {
     let mut renderer = MarkdownRenderer { width, ..MarkdownRenderer::default() };
     let options = Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH | Options::ENABLE_TASKLISTS;
-    Parser::new_ext(source, options).for_each(|event| renderer.apply(event));
+    for event in Parser::new_ext(source, options) {
+        renderer.apply(event);
+    }
     renderer.end_block();
     renderer.rows
 }
 
+/// What an open quote, list item or block of code puts before each of its rows.
+struct Indent {
+    /// What the next row starts with, such as an item's bullet.
+    next: String,
+    /// What the rows after that start with.
+    later: String,
+}
+
+impl Indent {
+    fn uniform(text: &str) -> Self {
+        Self { next: text.to_owned(), later: text.to_owned() }
+    }
+}
+
+/// Turns the parser's events into rows. It keeps a stack for each kind of element that can nest.
 #[derive(Default)]
 struct MarkdownRenderer {
     width: usize,
     rows: Vec<Row>,
     block: Option<Wrapper>,
-    /// For each open quote or item, what the next row starts with, and what later ones do.
-    indents: Vec<(String, String)>,
+    indents: Vec<Indent>,
     /// For each open list, its next number.
     lists: Vec<Option<u64>>,
     styles: Vec<Style>,
@@ -31,6 +47,7 @@ struct MarkdownRenderer {
     links: Vec<Option<String>>,
     /// The text of the open block of code or HTML.
     code: Option<String>,
+    /// The cells of the open table, row by row.
     table: Option<Vec<Vec<String>>>,
 }
 
@@ -43,27 +60,46 @@ impl MarkdownRenderer {
         self.styles.push(self.style().patch(style));
     }
 
+    /// Adds text to the open block of code or table cell, which is laid out at its end, or else to the open block.
     fn write(&mut self, text: &str, style: Style, how: Break) {
-        if let Some(held) = self.code.as_mut().or(self.table.as_mut().and_then(|rows| rows.last_mut()?.last_mut())) {
-            return held.push_str(text);
+        if let Some(code) = &mut self.code {
+            code.push_str(text);
+            return;
         }
-        let block = self.block.get_or_insert_with(|| {
-            let (mut first, mut later) = (MARGIN.to_owned(), MARGIN.to_owned());
-            // Deep nesting must leave room for the text.
-            for (next, rest) in self.indents.iter_mut().take(self.width / 8) {
-                first += &std::mem::replace(next, rest.clone());
-                later += rest;
-            }
-            Wrapper::new(Span::styled(first, DIM), Span::styled(later, DIM), self.width)
-        });
+        if let Some(row) = self.table_row()
+            && let Some(cell) = row.last_mut()
+        {
+            cell.push_str(text);
+            return;
+        }
+        let mut block = self.block.take().unwrap_or_else(|| self.new_block());
         block.push(text, style, how);
+        self.block = Some(block);
+    }
+
+    fn table_row(&mut self) -> Option<&mut Vec<String>> {
+        self.table.as_mut()?.last_mut()
+    }
+
+    fn new_block(&mut self) -> Wrapper {
+        let mut first = MARGIN.to_owned();
+        let mut later = MARGIN.to_owned();
+        // Deep nesting must leave room for the text.
+        for indent in self.indents.iter_mut().take(self.width / 8) {
+            first += &indent.next;
+            later += &indent.later;
+            indent.next = indent.later.clone();
+        }
+        Wrapper::new(Span::styled(first, DIM), Span::styled(later, DIM), self.width)
     }
 
     fn end_block(&mut self) {
-        self.rows.extend(self.block.take().into_iter().flat_map(Wrapper::finish));
+        if let Some(block) = self.block.take() {
+            self.rows.extend(block.finish());
+        }
     }
 
-    /// Blocks stand apart, except within a list.
+    /// Ends the open block, and leaves an empty row after it except within a list.
     fn begin_block(&mut self) {
         self.end_block();
         if self.lists.is_empty() && self.rows.last().is_some_and(|row| !row.spans.is_empty()) {
@@ -98,7 +134,7 @@ impl MarkdownRenderer {
             }
             Tag::BlockQuote(_) => {
                 self.begin_block();
-                self.indents.push(("▎ ".into(), "▎ ".into()));
+                self.indents.push(Indent::uniform("▎ "));
             }
             Tag::CodeBlock(_) | Tag::HtmlBlock => {
                 self.begin_block();
@@ -108,21 +144,20 @@ impl MarkdownRenderer {
                 self.begin_block();
                 self.lists.push(first);
             }
-            Tag::Item => {
-                self.end_block();
-                let number = self.lists.last_mut().and_then(Option::as_mut);
-                let mark =
-                    number.map_or("• ".into(), |number| format!("{}. ", std::mem::replace(number, *number + 1)));
-                let indent = " ".repeat(mark.chars().count());
-                self.indents.push((mark, indent));
-            }
+            Tag::Item => self.begin_item(),
             Tag::Table(_) => {
                 self.begin_block();
                 self.table = Some(Vec::new());
             }
-            Tag::TableHead | Tag::TableRow => self.table.iter_mut().for_each(|rows| rows.push(Vec::new())),
+            Tag::TableHead | Tag::TableRow => {
+                if let Some(rows) = &mut self.table {
+                    rows.push(Vec::new());
+                }
+            }
             Tag::TableCell => {
-                self.table.iter_mut().filter_map(|rows| rows.last_mut()).for_each(|row| row.push(String::new()));
+                if let Some(row) = self.table_row() {
+                    row.push(String::new());
+                }
             }
             Tag::Emphasis => self.begin_style(PLAIN.add_modifier(Modifier::ITALIC)),
             Tag::Strong => self.begin_style(BOLD),
@@ -133,6 +168,17 @@ impl MarkdownRenderer {
         }
     }
 
+    fn begin_item(&mut self) {
+        self.end_block();
+        let mut mark = "• ".to_owned();
+        if let Some(Some(number)) = self.lists.last_mut() {
+            mark = format!("{number}. ");
+            *number += 1;
+        }
+        let later = " ".repeat(mark.chars().count());
+        self.indents.push(Indent { next: mark, later });
+    }
+
     fn end(&mut self, tag: TagEnd) {
         match tag {
             TagEnd::Paragraph => self.end_block(),
@@ -140,15 +186,19 @@ impl MarkdownRenderer {
                 self.styles.pop();
                 self.end_block();
             }
-            TagEnd::Emphasis | TagEnd::Strong | TagEnd::Strikethrough => drop(self.styles.pop()),
+            TagEnd::Emphasis | TagEnd::Strong | TagEnd::Strikethrough => {
+                self.styles.pop();
+            }
             TagEnd::BlockQuote(_) | TagEnd::Item => {
                 self.end_block();
                 self.indents.pop();
             }
-            TagEnd::List(_) => drop(self.lists.pop()),
+            TagEnd::List(_) => {
+                self.lists.pop();
+            }
             TagEnd::CodeBlock | TagEnd::HtmlBlock => {
                 let code = self.code.take().unwrap_or_default();
-                self.indents.push(("  ".into(), "  ".into()));
+                self.indents.push(Indent::uniform("  "));
                 self.write(code.trim_end_matches('\n'), ACCENT, Break::Anywhere);
                 self.indents.pop();
                 self.end_block();
@@ -163,17 +213,31 @@ impl MarkdownRenderer {
         }
     }
 
-    /// Columns line up if the table fits. If it does not, its rows wrap.
+    /// Lays out the table. Its columns line up if it fits. If it does not, its rows wrap.
     fn end_table(&mut self) {
         let rows = self.table.take().unwrap_or_default();
-        let width_of = |column| rows.iter().filter_map(|row| row.get(column)).map(|it| Span::raw(it).width()).max();
-        let widths: Vec<usize> = (0_usize..).map_while(width_of).collect();
+        let widths = column_widths(&rows);
         let fits = widths.iter().map(|width| width + 3).sum::<usize>() <= self.width;
         for (number, row) in rows.iter().enumerate() {
-            let cells =
-                row.iter().zip(&widths).map(|(cell, width)| if fits { fit(cell, *width) } else { cell.clone() });
-            self.write(&cells.collect::<Vec<_>>().join(" │ "), if number == 0 { BOLD } else { PLAIN }, Break::AtWords);
+            let mut cells = Vec::new();
+            for (cell, width) in row.iter().zip(&widths) {
+                cells.push(if fits { fit(cell, *width) } else { cell.clone() });
+            }
+            let style = if number == 0 { BOLD } else { PLAIN };
+            self.write(&cells.join(" │ "), style, Break::AtWords);
             self.end_block();
         }
     }
+}
+
+/// The width of the widest cell in each column.
+fn column_widths(rows: &[Vec<String>]) -> Vec<usize> {
+    let columns = rows.iter().map(Vec::len).max().unwrap_or(0);
+    let mut widths = vec![0; columns];
+    for row in rows {
+        for (column, cell) in row.iter().enumerate() {
+            widths[column] = widths[column].max(Span::raw(cell).width());
+        }
+    }
+    widths
 }

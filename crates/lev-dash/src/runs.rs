@@ -1,4 +1,4 @@
-//! The table of runs: kept up by events, and arranged as a tree with what needs a person first.
+//! Keeps the table of runs up to date from events, and arranges it as a tree with what needs a person first.
 //!
 //! Invariant: an event that the listing has already counted changes no total.
 
@@ -7,11 +7,12 @@ use std::collections::HashMap;
 use lev_protocol::text::excerpt;
 use lev_protocol::{EventKind, RunId, RunStatus, RunSummary, Usage, WaitReason, WorldEvent};
 
-/// Beyond this the oldest are forgotten. An unfinished run never is.
+/// The most finished runs that are kept. Beyond it the oldest are forgotten. An unfinished run never is.
 pub const MAX_FINISHED_RUNS: usize = 20_000;
 const TITLE_CHARS: usize = 80;
 const STAGE_CHARS: usize = 64;
 
+/// How much attention a run needs, the most first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Urgency {
     NeedsPerson,
@@ -19,6 +20,7 @@ pub enum Urgency {
     Finished,
 }
 
+/// What the table shows of one run.
 #[derive(Clone, Debug)]
 pub struct RunRow {
     pub id: RunId,
@@ -28,7 +30,7 @@ pub struct RunRow {
     pub reason: Option<WaitReason>,
     pub stage: String,
     pub tokens: u64,
-    /// `None` once a call had no known price.
+    /// The cost so far, or `None` once a call had no known price.
     pub cost_usd: Option<f64>,
 }
 
@@ -38,6 +40,8 @@ pub fn tokens(usage: Usage) -> u64 {
 
 impl From<RunSummary> for RunRow {
     fn from(run: RunSummary) -> Self {
+        // Until a model is chosen the daemon names no cost.
+        let cost_usd = if run.cost_usd.is_none() && run.model.is_none() { Some(0.0) } else { run.cost_usd };
         Self {
             id: run.run_id,
             parent: run.parent_run_id,
@@ -46,16 +50,35 @@ impl From<RunSummary> for RunRow {
             reason: run.waiting_on.map(|waiting| waiting.reason),
             stage: excerpt(&run.current_stage, STAGE_CHARS),
             tokens: tokens(run.usage),
-            // Until a model is chosen the daemon names no cost.
-            cost_usd: run.cost_usd.or(run.model.is_none().then_some(0.0)),
+            cost_usd,
         }
     }
 }
 
 impl RunRow {
     fn new(id: RunId, parent: Option<RunId>) -> Self {
-        let (title, stage) = Default::default();
-        Self { id, parent, title, status: RunStatus::Starting, reason: None, stage, tokens: 0, cost_usd: Some(0.0) }
+        Self {
+            id,
+            parent,
+            title: String::new(),
+            status: RunStatus::Starting,
+            reason: None,
+            stage: String::new(),
+            tokens: 0,
+            cost_usd: Some(0.0),
+        }
+    }
+
+    /// Counts a model call, unless the listing already has. `total` is the run's usage after that call.
+    fn add_usage(&mut self, total: Usage, call_cost_usd: Option<f64>) {
+        if tokens(total) <= self.tokens {
+            return;
+        }
+        self.tokens = tokens(total);
+        self.cost_usd = match (self.cost_usd, call_cost_usd) {
+            (Some(before), Some(more)) => Some(before + more),
+            _ => None,
+        };
     }
 
     /// The wait reason where there is one, else the status.
@@ -78,8 +101,10 @@ impl RunRow {
 
     pub fn urgency(&self) -> Urgency {
         use WaitReason::*;
+        if self.status.is_finished() {
+            return Urgency::Finished;
+        }
         match self.reason {
-            _ if self.status.is_finished() => Urgency::Finished,
             Some(ToolApproval | UserPrompt | InteractionPoint | NeedsSetup | Budget | Repetition | Restored) => {
                 Urgency::NeedsPerson
             }
@@ -88,26 +113,30 @@ impl RunRow {
         }
     }
 
+    /// Whether the row holds every one of these lower-case words.
     fn matches(&self, words: &[String]) -> bool {
-        words.is_empty() || {
-            let all = [self.id.as_str(), &self.title, &self.stage, self.state()].join(" ").to_lowercase();
-            words.iter().all(|word| all.contains(word))
+        if words.is_empty() {
+            return true;
         }
+        let all = [self.id.as_str(), &self.title, &self.stage, self.state()].join(" ").to_lowercase();
+        words.iter().all(|word| all.contains(word))
     }
 }
 
+/// The table of runs, with its filter and its selection.
 #[derive(Default)]
 pub struct Runs {
-    /// Oldest first, so a parent stands before its children. A deleted run leaves a gap until the next arrangement.
+    /// The runs, oldest first, so a parent stands before its children. A deleted run leaves a gap until the next
+    /// arrangement.
     rows: Vec<Option<RunRow>>,
     indexes: HashMap<RunId, usize>,
     filter: String,
     /// What is on show: places in `rows`, each with its depth in the tree.
     order: Vec<(usize, usize)>,
     is_arranged: bool,
-    /// By [`Urgency`], whatever the filter.
+    /// The number of runs of each [`Urgency`], whatever the filter.
     counts: [usize; 3],
-    /// The choice follows its run when the order changes.
+    /// The selected run. The cursor follows it when the order changes.
     selected: Option<RunId>,
     cursor: usize,
 }
@@ -128,15 +157,22 @@ impl Runs {
         self.rows[*self.indexes.get(run)?].as_mut()
     }
 
-    /// Returns whether the run was unknown.
+    /// Adds a row for a run that has none, and returns whether it did.
     fn add(&mut self, run: &RunId, parent: Option<RunId>) -> bool {
-        let is_new = !self.indexes.contains_key(run);
-        if is_new {
-            self.indexes.insert(run.clone(), self.rows.len());
-            self.rows.push(Some(RunRow::new(run.clone(), parent)));
+        if self.indexes.contains_key(run) {
+            return false;
+        }
+        self.indexes.insert(run.clone(), self.rows.len());
+        self.rows.push(Some(RunRow::new(run.clone(), parent)));
+        self.is_arranged = false;
+        true
+    }
+
+    fn remove(&mut self, run: &RunId) {
+        if let Some(index) = self.indexes.remove(run) {
+            self.rows[index] = None;
             self.is_arranged = false;
         }
-        is_new
     }
 
     /// Fills in a row that an event began. Its status stays, because events may have overtaken the description.
@@ -147,33 +183,38 @@ impl Runs {
         }
     }
 
-    /// Returns whether the event brought up an old run, which needs describing.
+    /// Applies an event, and returns whether it brought up an old run, which needs describing.
     pub fn apply(&mut self, event: &WorldEvent) -> bool {
-        let (run, kind) = (&event.run_id, &event.kind);
-        if let EventKind::Spawned { parent, .. } = kind {
+        let run = &event.run_id;
+        let mut needs_describing = false;
+        if let EventKind::Spawned { parent, .. } = &event.kind {
             self.add(run, parent.clone());
+        } else if let EventKind::StatusChanged { .. } = &event.kind {
+            needs_describing = self.add(run, None);
+        } else if let EventKind::Deleted = &event.kind {
+            self.remove(run);
         }
-        let is_revived = matches!(kind, EventKind::StatusChanged { .. }) && self.add(run, None);
-        let Some(row) = self.get_mut(run) else { return false };
-        if let EventKind::StatusChanged { status, waiting_on } = kind {
-            (row.status, row.reason) = (*status, waiting_on.as_ref().map(|waiting| waiting.reason));
-        } else if let EventKind::StageEntered { stage, .. } = kind {
+        self.update_row(run, &event.kind);
+        needs_describing
+    }
+
+    fn update_row(&mut self, run: &RunId, event: &EventKind) {
+        let Some(row) = self.get_mut(run) else { return };
+        if let EventKind::StatusChanged { status, waiting_on } = event {
+            row.status = *status;
+            row.reason = waiting_on.as_ref().map(|waiting| waiting.reason);
+            self.is_arranged = false;
+        } else if let EventKind::StageEntered { stage, .. } = event {
             row.stage = excerpt(stage, STAGE_CHARS);
-        } else if let (EventKind::MessageQueued { prompt, .. }, true) = (kind, row.title.is_empty()) {
+            self.is_arranged = false;
+        } else if let EventKind::MessageQueued { prompt, .. } = event
+            && row.title.is_empty()
+        {
             row.title = excerpt(&prompt.text, TITLE_CHARS);
-        } else if let EventKind::Deleted = kind {
-            self.indexes.remove(run).into_iter().for_each(|index| self.rows[index] = None);
-        } else {
-            if let EventKind::TokensUsed { total, cost_usd, .. } = kind
-                && tokens(*total) > row.tokens
-            {
-                row.tokens = tokens(*total);
-                row.cost_usd = row.cost_usd.zip(*cost_usd).map(|(before, more)| before + more);
-            }
-            return false;
+            self.is_arranged = false;
+        } else if let EventKind::TokensUsed { total, cost_usd, .. } = event {
+            row.add_usage(*total, *cost_usd);
         }
-        self.is_arranged = false;
-        is_revived
     }
 
     pub fn filter(&self) -> &str {
@@ -182,16 +223,20 @@ impl Runs {
 
     pub fn set_filter(&mut self, filter: &str) {
         if self.filter != filter {
-            (self.filter, self.is_arranged, self.cursor) = (filter.to_owned(), false, 0);
+            self.filter = filter.to_owned();
+            self.is_arranged = false;
+            self.cursor = 0;
         }
     }
 
-    /// Chooses a run, even one whose first event is still on its way.
+    /// Selects a run, even one whose first event is still on its way. The filter is cleared unless it shows the run.
     pub fn select(&mut self, run: &RunId) {
-        if self.add(run, None) || !self.shown(0).any(|(row, _)| row.id == *run) {
+        let is_new = self.add(run, None);
+        if is_new || !self.shown(0).any(|(row, _)| row.id == *run) {
             self.set_filter("");
         }
-        (self.selected, self.is_arranged) = (Some(run.clone()), false);
+        self.selected = Some(run.clone());
+        self.is_arranged = false;
     }
 
     pub fn selected(&self) -> Option<&RunRow> {
@@ -227,50 +272,88 @@ impl Runs {
             return;
         }
         self.compact();
-        let rows: Vec<&RunRow> = self.rows.iter().flatten().collect();
-        let words: Vec<_> = self.filter.split_whitespace().map(str::to_lowercase).collect();
-        // A run is as urgent as the most urgent match at or below it. One with none is left out.
-        let mut ranks: Vec<_> = rows.iter().map(|row| row.matches(&words).then(|| row.urgency())).collect();
-        let (mut roots, mut children) = (Vec::new(), HashMap::<usize, Vec<usize>>::new());
-        for (index, row) in rows.iter().enumerate().rev() {
-            let Some(rank) = ranks[index] else { continue };
-            match row.parent.as_ref().and_then(|parent| self.indexes.get(parent)).filter(|parent| **parent < index) {
-                Some(&parent) => {
-                    ranks[parent] = Some(ranks[parent].map_or(rank, |own| own.min(rank)));
-                    children.entry(parent).or_default().push(index);
-                }
-                None => roots.push(index),
-            }
-        }
-        roots.sort_by_key(|index| ranks[*index]);
-        let mut ahead: Vec<_> = roots.into_iter().rev().map(|index| (index, 0)).collect();
-        self.order.clear();
-        while let Some((index, depth)) = ahead.pop() {
-            self.order.push((index, depth));
-            let mut below = children.remove(&index).unwrap_or_default();
-            below.sort_by_key(|child| (ranks[*child], *child));
-            ahead.extend(below.into_iter().rev().map(|child| (child, depth + 1)));
-        }
+        self.order = self.filtered_tree().into_order();
         self.counts = [0; 3];
-        rows.iter().for_each(|row| self.counts[row.urgency() as usize] += 1);
+        for row in self.rows.iter().flatten() {
+            self.counts[row.urgency() as usize] += 1;
+        }
         let selected = self.selected.as_ref().and_then(|run| self.indexes.get(run));
-        self.cursor = self.order.iter().position(|(index, _)| Some(index) == selected).unwrap_or(self.cursor);
+        if let Some(position) = self.order.iter().position(|(index, _)| Some(index) == selected) {
+            self.cursor = position;
+        }
         self.step(0);
         self.is_arranged = true;
+    }
+
+    /// The runs that match the filter, with their ancestors.
+    fn filtered_tree(&self) -> RunTree {
+        let words: Vec<_> = self.filter.split_whitespace().map(str::to_lowercase).collect();
+        let mut tree = RunTree { roots: Vec::new(), children: HashMap::new(), ranks: vec![None; self.rows.len()] };
+        // Going backwards visits every child before its parent.
+        for (index, row) in self.rows.iter().enumerate().rev() {
+            let Some(row) = row else { continue };
+            if row.matches(&words) {
+                tree.raise_rank(index, row.urgency());
+            }
+            let Some(rank) = tree.ranks[index] else { continue };
+            match row.parent.as_ref().and_then(|parent| self.indexes.get(parent)) {
+                Some(&parent) if parent < index => {
+                    tree.raise_rank(parent, rank);
+                    tree.children.entry(parent).or_default().push(index);
+                }
+                _ => tree.roots.push(index),
+            }
+        }
+        tree
     }
 
     /// Closes the gaps, and drops the oldest finished runs beyond the limit.
     fn compact(&mut self) {
         let finished = self.rows.iter().flatten().filter(|row| row.status.is_finished()).count();
         let mut excess = finished.saturating_sub(MAX_FINISHED_RUNS);
-        if excess > 0 || self.rows.len() > self.indexes.len() {
-            let mut rows: Vec<_> = self.rows.drain(..).flatten().collect();
-            rows.retain(|row| {
-                let goes = excess > 0 && row.status.is_finished() && self.selected.as_ref() != Some(&row.id);
-                excess -= usize::from(goes);
-                !goes
-            });
-            self.replace(rows);
+        let has_gaps = self.rows.len() > self.indexes.len();
+        if excess == 0 && !has_gaps {
+            return;
         }
+        let mut kept = Vec::new();
+        for row in self.rows.drain(..).flatten() {
+            if excess > 0 && row.status.is_finished() && self.selected.as_ref() != Some(&row.id) {
+                excess -= 1;
+            } else {
+                kept.push(row);
+            }
+        }
+        self.replace(kept);
+    }
+}
+
+/// The runs that are to be shown, each by its index in the table's rows.
+struct RunTree {
+    /// The runs without a known parent, newest first.
+    roots: Vec<usize>,
+    children: HashMap<usize, Vec<usize>>,
+    /// For each run, the urgency of the most urgent match at or below it. A run with none is left out.
+    ranks: Vec<Option<Urgency>>,
+}
+
+impl RunTree {
+    fn raise_rank(&mut self, index: usize, urgency: Urgency) {
+        if self.ranks[index].is_none_or(|rank| urgency < rank) {
+            self.ranks[index] = Some(urgency);
+        }
+    }
+
+    /// Lists the runs depth first, each with its depth. Among siblings the most urgent comes first.
+    fn into_order(mut self) -> Vec<(usize, usize)> {
+        self.roots.sort_by_key(|index| self.ranks[*index]);
+        let mut stack: Vec<_> = self.roots.iter().rev().map(|index| (*index, 0)).collect();
+        let mut order = Vec::new();
+        while let Some((index, depth)) = stack.pop() {
+            order.push((index, depth));
+            let mut children = self.children.remove(&index).unwrap_or_default();
+            children.sort_by_key(|child| (self.ranks[*child], *child));
+            stack.extend(children.into_iter().rev().map(|child| (child, depth + 1)));
+        }
+        order
     }
 }

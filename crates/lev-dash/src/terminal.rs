@@ -1,4 +1,4 @@
-//! The real terminal: its modes, its keys, and the signals that end the dashboard.
+//! Drives the real terminal: its modes, its keys, and the signals that end the dashboard.
 //!
 //! Invariant: however the dashboard ends, short of SIGKILL, the terminal is left as it was found.
 
@@ -18,9 +18,10 @@ use tokio::sync::mpsc;
 
 use crate::canvas::Canvas;
 
-/// When it is full, keys wait in the terminal.
+/// The length of the queue of keys. When it is full, keys wait in the terminal.
 const QUEUED_KEYS: usize = 1024;
 
+/// Fails unless the input and the output are a full-screen terminal.
 pub fn check() -> Result<(), Error> {
     if stdin().is_terminal() && stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb") {
         return Ok(());
@@ -44,12 +45,32 @@ fn restore() {
     let _ = terminal::disable_raw_mode();
 }
 
+/// Makes a panic give the terminal back before it is reported, and then end the process.
+fn restore_on_panic() {
+    let report_panic = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        restore();
+        report_panic(panic);
+        // A panic in a task would otherwise leave the loop drawing on the ordinary screen.
+        std::process::exit(101);
+    }));
+}
+
+fn forward_events(sender: &mpsc::Sender<(Event, Instant)>) {
+    while let Ok(event) = event::read() {
+        if sender.blocking_send((event, Instant::now())).is_err() {
+            return;
+        }
+    }
+}
+
+/// The terminal while the dashboard has it. Dropping the screen gives it back.
 pub struct Screen {
     canvas: Canvas<Stdout>,
-    /// Each with the time at which it was read, which may be long before it is handled.
+    /// The terminal's events, each with the time at which it was read, which may be long before it is handled.
     events: mpsc::Receiver<(Event, Instant)>,
     signals: Vec<Signal>,
-    /// A terminal can close without a SIGHUP, and crossterm then reads it for ever.
+    /// Tells when the terminal closes. It can do so without a SIGHUP, and crossterm then reads it for ever.
     hang_up: Option<AsyncFd<Stdin>>,
 }
 
@@ -64,22 +85,14 @@ impl Screen {
             #[allow(deprecated, reason = "it is unsound only if the descriptor closes, and standard input never does")]
             hang_up: AsyncFd::with_interest(stdin(), Interest::ERROR).ok(),
         };
-        let report_panic = std::panic::take_hook();
-        std::panic::set_hook(Box::new(move |panic| {
-            restore();
-            report_panic(panic);
-            // A panic in a task would otherwise leave the loop drawing on the ordinary screen.
-            std::process::exit(101);
-        }));
+        restore_on_panic();
         take_over().map_err(failed)?;
         // It ends with the process: a blocked read cannot be interrupted.
-        std::thread::spawn(move || {
-            while event::read().is_ok_and(|event| sender.blocking_send((event, Instant::now())).is_ok()) {}
-        });
+        std::thread::spawn(move || forward_events(&sender));
         Ok(screen)
     }
 
-    /// `None` when the dashboard must end. Safe to cancel.
+    /// Waits for the next event, or returns `None` when the dashboard must end. It is safe to cancel.
     pub async fn next(&mut self) -> Option<(Event, Instant)> {
         let signalled = std::future::poll_fn(|context| {
             let any = self.signals.iter_mut().any(|signal| signal.poll_recv(context).is_ready());

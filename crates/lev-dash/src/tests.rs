@@ -1,4 +1,4 @@
-//! A dashboard with no terminal, daemon or clock: tests give it news and keys, and read its screen.
+//! Tests a dashboard with no terminal, daemon or clock. Each test gives it updates and keys, and reads its screen.
 
 mod guard;
 mod runs;
@@ -39,10 +39,10 @@ fn command(line: &str) -> Value {
 impl TestDash {
     fn new() -> Self {
         let dash = Dash::new(Spawn { workdir: "/project".into(), ..Spawn::default() });
-        let mut bench = Self { dash, now: Instant::now(), buffer: Buffer::default(), journal: Vec::new() };
-        bench.dash.apply_update(FeedUpdate::Listed(Vec::new(), Vec::new()));
-        bench.resize(80, 24);
-        bench
+        let mut test = Self { dash, now: Instant::now(), buffer: Buffer::default(), journal: Vec::new() };
+        test.dash.apply_update(FeedUpdate::Listed(Vec::new(), Vec::new()));
+        test.resize(80, 24);
+        test
     }
 
     fn resize(&mut self, width: u16, height: u16) {
@@ -50,7 +50,7 @@ impl TestDash {
         self.draw();
     }
 
-    /// Plays the part of the chosen run's feed too.
+    /// Plays the part of the selected run's feed too.
     fn draw(&mut self) {
         if self.dash.prepare_frame()
             && let Some(run) = self.dash.selected.as_ref().map(|selected| selected.run.clone())
@@ -117,12 +117,14 @@ impl TestDash {
     }
 
     fn press(&mut self, keys: &str) {
-        keys.chars().for_each(|key| match key {
-            '\t' => self.key(KeyCode::Tab),
-            '\n' => self.key(KeyCode::Enter),
-            '\x1b' => self.key(KeyCode::Esc),
-            key => self.key(KeyCode::Char(key)),
-        });
+        for key in keys.chars() {
+            match key {
+                '\t' => self.key(KeyCode::Tab),
+                '\n' => self.key(KeyCode::Enter),
+                '\x1b' => self.key(KeyCode::Esc),
+                key => self.key(KeyCode::Char(key)),
+            }
+        }
     }
 
     /// Lets as much time pass as the guard asks for.
@@ -144,7 +146,8 @@ impl TestDash {
         self.draw();
         let mut screen = String::new();
         for row in self.buffer.content.chunks(self.buffer.area.width.max(1).into()) {
-            let (mut line, mut column) = (String::new(), 0);
+            let mut line = String::new();
+            let mut column = 0;
             while let Some(cell) = row.get(column) {
                 line += cell.symbol();
                 column += usize::from(cell.symbol().cell_width().max(1));

@@ -10,6 +10,7 @@ use ratatui::buffer::CellWidth;
 use ratatui::style::{Color, Modifier, Style};
 use ratatui::text::{Line, Span};
 
+/// One row of the screen, in styled pieces.
 pub type Row = Line<'static>;
 
 pub const PLAIN: Style = Style::new();
@@ -21,6 +22,7 @@ pub const BAD: Style = PLAIN.fg(Color::Red);
 pub const ACCENT: Style = PLAIN.fg(Color::Cyan);
 pub const ATTENTION: Style = BOLD.fg(Color::Yellow);
 
+/// Where a row may end.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Break {
     /// For prose.
@@ -34,41 +36,58 @@ fn is_invisible(c: char) -> bool {
         || matches!(c, '\u{feff}' | '\u{e0000}'..='\u{e01ef}')
 }
 
-/// Gives each piece that takes cells of its own, with how many. `line` has no line break.
-fn cells(line: &str, how: Break, mut put: impl FnMut(&str, usize)) {
-    let span = Span::raw(if line.contains('\t') { Cow::Owned(inert(line).replace('\t', "    ")) } else { inert(line) });
-    if span.content.is_ascii() {
-        return (0..span.content.len()).for_each(|at| put(&span.content[at..=at], 1));
+/// Calls `put` with each piece of `line` that takes cells of its own, and with how many. `line` has no line break.
+fn for_each_piece(line: &str, how: Break, mut put: impl FnMut(&str, usize)) {
+    let text = if line.contains('\t') { Cow::Owned(inert(line).replace('\t', "    ")) } else { inert(line) };
+    if text.is_ascii() {
+        for at in 0..text.len() {
+            put(&text[at..=at], 1);
+        }
+        return;
     }
+    let span = Span::raw(text);
     for grapheme in span.styled_graphemes(PLAIN).map(|it| it.symbol) {
-        match usize::from(grapheme.cell_width()) {
-            width @ 1..=2 if how == Break::AtWords || !grapheme.contains(is_invisible) => put(grapheme, width),
-            width @ 3..=4 if !grapheme.contains(is_invisible) => put(grapheme, width),
-            _ => grapheme.escape_default().for_each(|c| put(c.encode_utf8(&mut [0; 4]), 1)),
+        let width = usize::from(grapheme.cell_width());
+        let is_shown_as_is = match width {
+            1..=2 => how == Break::AtWords || !grapheme.contains(is_invisible),
+            3..=4 => !grapheme.contains(is_invisible),
+            _ => false,
+        };
+        if is_shown_as_is {
+            put(grapheme, width);
+        } else {
+            for c in grapheme.escape_default() {
+                put(c.encode_utf8(&mut [0; 4]), 1);
+            }
         }
     }
 }
 
 /// One line of exactly `width` cells: padded, or cut with `…`.
 pub fn fit(text: &str, width: usize) -> String {
-    let (mut fitted, mut used, mut short) = (String::new(), 0, (0, 0));
-    cells(&text.replace('\n', " "), Break::AtWords, |piece, cells| {
+    let mut fitted = String::new();
+    let mut used = 0;
+    // These measure the longest start of the text that leaves a cell for the `…`.
+    let mut prefix_bytes = 0;
+    let mut prefix_cells = 0;
+    for_each_piece(&text.replace('\n', " "), Break::AtWords, |piece, cells| {
         used += cells;
         if used <= width {
             fitted.push_str(piece);
         }
         if used < width {
-            short = (fitted.len(), used);
+            prefix_bytes = fitted.len();
+            prefix_cells = used;
         }
     });
     if used > width && width > 0 {
-        fitted.replace_range(short.0.., "…");
-        used = short.1 + 1;
+        fitted.replace_range(prefix_bytes.., "…");
+        used = prefix_cells + 1;
     }
     fitted + &" ".repeat(width.saturating_sub(used))
 }
 
-/// Fills rows from left to right.
+/// Wraps styled text into rows of one width, filling each from left to right.
 pub struct Wrapper {
     rows: Vec<Row>,
     width: usize,
@@ -80,25 +99,28 @@ pub struct Wrapper {
 }
 
 impl Wrapper {
-    /// `first` and `margin` are lev's own.
+    /// Starts with `first` before the first row and `margin` before the others. Both must be lev's own text.
     pub fn new(first: Span<'static>, margin: Span<'static>, width: usize) -> Self {
         Self { rows: Vec::new(), width, margin, used: first.width(), row: vec![first], is_row_empty: true }
     }
 
     fn end_row(&mut self) {
-        self.rows.push(Line::from(std::mem::replace(&mut self.row, vec![self.margin.clone()])));
-        (self.used, self.is_row_empty) = (self.margin.width(), true);
+        let spans = std::mem::replace(&mut self.row, vec![self.margin.clone()]);
+        self.rows.push(Line::from(spans));
+        self.used = self.margin.width();
+        self.is_row_empty = true;
     }
 
     fn put(&mut self, piece: &str, cells: usize, style: Style) {
         if self.used + cells > self.width && !self.is_row_empty {
             self.end_row();
         }
-        match self.row.last_mut().filter(|last| last.style == style) {
-            Some(last) => last.content.to_mut().push_str(piece),
-            None => self.row.push(Span::styled(piece.to_owned(), style)),
+        match self.row.last_mut() {
+            Some(last) if last.style == style => last.content.to_mut().push_str(piece),
+            _ => self.row.push(Span::styled(piece.to_owned(), style)),
         }
-        (self.used, self.is_row_empty) = (self.used + cells, false);
+        self.used += cells;
+        self.is_row_empty = false;
     }
 
     /// The row that is being filled.
@@ -112,23 +134,26 @@ impl Wrapper {
                 self.end_row();
             }
             match how {
-                Break::Anywhere => cells(line, how, |piece, cells| self.put(piece, cells, style)),
-                Break::AtWords => line.split_inclusive(' ').for_each(|word| self.push_word(word, style)),
+                Break::Anywhere => for_each_piece(line, how, |piece, cells| self.put(piece, cells, style)),
+                Break::AtWords => {
+                    for word in line.split_inclusive(' ') {
+                        self.push_word(word, style);
+                    }
+                }
             }
         }
     }
 
     fn push_word(&mut self, word: &str, style: Style) {
-        let (letters, mut width) = (word.trim_end_matches(' '), 0);
-        cells(letters, Break::AtWords, |_, cells| width += cells);
-        if width > 0
-            && self.used + width > self.width
-            && self.margin.width() + width <= self.width
-            && !self.is_row_empty
-        {
+        let letters = word.trim_end_matches(' ');
+        let mut width = 0;
+        for_each_piece(letters, Break::AtWords, |_, cells| width += cells);
+        let overflows_this_row = width > 0 && self.used + width > self.width;
+        let fits_on_a_new_row = self.margin.width() + width <= self.width;
+        if overflows_this_row && fits_on_a_new_row && !self.is_row_empty {
             self.end_row();
         }
-        cells(letters, Break::AtWords, |piece, cells| self.put(piece, cells, style));
+        for_each_piece(letters, Break::AtWords, |piece, cells| self.put(piece, cells, style));
         if letters.len() < word.len() && self.used < self.width {
             self.put(" ", 1, style);
         }
@@ -149,7 +174,7 @@ pub fn marked(mark: &'static str, text: &str, style: Style, width: usize) -> Vec
     wrapper.finish()
 }
 
-/// `950`, `12.3k`, `4.5M`.
+/// Writes a count in short form, such as `950`, `12.3k` or `4.5M`.
 pub fn amount(count: u64) -> String {
     match count {
         ..1000 => count.to_string(),

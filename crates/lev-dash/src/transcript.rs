@@ -17,6 +17,7 @@ use lev_protocol::{
 use ratatui::style::Style;
 use ratatui::text::Line;
 
+use self::paging::PageEnd;
 use crate::inbox::InboxItem;
 use crate::markdown;
 use crate::text::{ACCENT, ATTENTION, BAD, BOLD, DIM, GOOD, Row, marked};
@@ -27,6 +28,7 @@ const MAX_ENTRY_BYTES: usize = 32 << 10;
 const TAIL_LINES: usize = 8;
 const TAIL_BYTES: usize = 2 << 10;
 
+/// How an entry's text is turned into rows.
 #[derive(Clone, Copy, PartialEq)]
 enum EntryFormat {
     Markdown,
@@ -40,10 +42,11 @@ enum EntryFormat {
 #[derive(Clone, Copy, PartialEq)]
 enum EntryKey {
     Reply(MessageId, Voice),
-    /// Only a command has one.
+    /// The output of a call. Only a command has such an entry.
     Output(CallId),
 }
 
+/// One thing to read in the transcript, such as a message, a call or a command's output.
 struct TranscriptEntry {
     key: Option<EntryKey>,
     format: EntryFormat,
@@ -54,7 +57,8 @@ impl TranscriptEntry {
     fn append(&mut self, more: &str) {
         self.text.push_str(more);
         if self.format == EntryFormat::Tail {
-            self.text.drain(..self.text.ceil_char_boundary(self.text.len().saturating_sub(TAIL_BYTES)));
+            let tail_start = self.text.ceil_char_boundary(self.text.len().saturating_sub(TAIL_BYTES));
+            self.text.drain(..tail_start);
             self.text.shrink_to(2 * TAIL_BYTES);
         } else if let Some((head, tail)) = head_and_tail(&self.text, MAX_ENTRY_BYTES) {
             self.text = format!("{head}\n\n… (`lev logs` has the rest) …\n\n{tail}");
@@ -68,14 +72,18 @@ impl TranscriptEntry {
 
     fn rows(&self, width: usize) -> Vec<Row> {
         let text = self.text.replace("\r\n", "\n");
+        if text.trim().is_empty() {
+            return Vec::new();
+        }
         match self.format {
-            _ if text.trim().is_empty() => Vec::new(),
             EntryFormat::Markdown => [vec![Line::default()], markdown::render(&text, width)].concat(),
             EntryFormat::Marked(mark, style) => marked(mark, text.trim_end(), style, width),
             EntryFormat::Tail => {
                 // A progress bar that redraws its line becomes one line for each state.
                 let mut lines: Vec<_> = text.trim_end().rsplit(['\n', '\r']).take(TAIL_LINES + 1).collect();
-                lines.iter_mut().skip(TAIL_LINES).for_each(|line| *line = "…");
+                if lines.len() > TAIL_LINES {
+                    lines[TAIL_LINES] = "…";
+                }
                 lines.iter().rev().flat_map(|line| marked("    ", line, DIM, width)).collect()
             }
         }
@@ -86,9 +94,10 @@ impl TranscriptEntry {
 pub struct TranscriptView {
     transcript: Transcript,
     entries: VecDeque<TranscriptEntry>,
+    /// How many of the oldest entries are no longer kept.
     dropped: usize,
-    /// The last entry on show, counted from the run's first, and how many of its rows. Without it, the end is followed.
-    anchor: Option<(usize, usize)>,
+    /// Where the page ends, with entries counted from the run's first. Without it, the page follows the last entry.
+    anchor: Option<PageEnd>,
     /// Rows to move at the next frame, when the width is known.
     pending_scroll: isize,
 }

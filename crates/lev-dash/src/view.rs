@@ -21,7 +21,7 @@ use crate::text::{ATTENTION, BOLD, DIM, PLAIN, Row, SELECTED, fit, marked};
 
 const MIN_WIDTH: u16 = 50;
 const MIN_HEIGHT: u16 = 14;
-/// A part of an id is enough for any command.
+/// How much of a run's id is shown. That much is enough for any command.
 const SHORT_ID_CHARS: usize = 6;
 
 pub fn draw(dash: &mut Dash, buffer: &mut Buffer, now: Instant) {
@@ -31,7 +31,8 @@ pub fn draw(dash: &mut Dash, buffer: &mut Buffer, now: Instant) {
     if dash.is_too_small {
         dash.inbox.hide();
         let words = format!("lev dash needs {MIN_WIDTH}×{MIN_HEIGHT}: enlarge the window, or press q");
-        return paint(buffer, area, &marked("", &words, PLAIN, width));
+        paint(buffer, area, &marked("", &words, PLAIN, width));
+        return;
     }
     paint(buffer, take_top(&mut area, 1), &[header(dash, width)]);
     let keys = take_bottom(&mut area, 1);
@@ -59,39 +60,47 @@ pub fn draw(dash: &mut Dash, buffer: &mut Buffer, now: Instant) {
 }
 
 fn header(dash: &Dash, width: usize) -> Row {
-    let (in_inbox, requests) = (dash.view == DashView::Inbox, dash.inbox.items().len());
+    let in_inbox = dash.view == DashView::Inbox;
+    let requests = dash.inbox.items().len();
     let inbox_style = if requests > 0 { ATTENTION } else { PLAIN };
     let mut line = Line::from(vec![
         Span::styled(" lev ", BOLD),
         Span::styled(" Runs ", if in_inbox { PLAIN } else { SELECTED }),
         Span::styled(format!(" Inbox {requests} "), if in_inbox { inbox_style.patch(SELECTED) } else { inbox_style }),
     ]);
-    let [waiting, unfinished, finished] =
-        [Urgency::NeedsPerson, Urgency::Unfinished, Urgency::Finished].map(|urgency| dash.runs.count(urgency));
-    let counts = match dash.runs.filter() {
-        filter if filter.is_empty() || in_inbox => {
-            format!("{waiting} for you · {unfinished} active · {finished} ended")
-        }
-        filter => {
-            let all = waiting + unfinished + finished;
-            format!("/{} · {} of {all}", fit(filter, 20).trim_end(), dash.runs.shown_count())
-        }
-    };
+    let counts = run_counts(dash);
     let gap = width.saturating_sub(line.width() + Span::raw(&counts).width() + 1);
     line.push_span(Span::styled(format!("{}{counts}", " ".repeat(gap)), DIM));
     line
+}
+
+/// How many runs there are of each urgency, or how many the filter shows.
+fn run_counts(dash: &Dash) -> String {
+    let waiting = dash.runs.count(Urgency::NeedsPerson);
+    let unfinished = dash.runs.count(Urgency::Unfinished);
+    let finished = dash.runs.count(Urgency::Finished);
+    let filter = dash.runs.filter();
+    if filter.is_empty() || dash.view == DashView::Inbox {
+        return format!("{waiting} for you · {unfinished} active · {finished} ended");
+    }
+    let all = waiting + unfinished + finished;
+    format!("/{} · {} of {all}", fit(filter, 20).trim_end(), dash.runs.shown_count())
 }
 
 fn short_id(run: &RunId) -> String {
     fit(&run.tail().chars().take(SHORT_ID_CHARS).collect::<String>(), SHORT_ID_CHARS)
 }
 
+/// Splits this many rows off the top of `area`, or all that it has.
 fn take_top(area: &mut Rect, rows: usize) -> Rect {
     let height = u16::try_from(rows).unwrap_or(u16::MAX).min(area.height);
-    (area.y, area.height) = (area.y + height, area.height - height);
-    Rect { y: area.y - height, height, ..*area }
+    let top = Rect { height, ..*area };
+    area.y += height;
+    area.height -= height;
+    top
 }
 
+/// Splits this many rows off the bottom of `area`, or all that it has.
 fn take_bottom(area: &mut Rect, rows: usize) -> Rect {
     let height = u16::try_from(rows).unwrap_or(u16::MAX).min(area.height);
     area.height -= height;
@@ -106,6 +115,8 @@ fn paint(buffer: &mut Buffer, area: Rect, rows: &[Row]) {
 
 /// Takes the top row of `area` for a line across it, with a title.
 fn rule(buffer: &mut Buffer, area: &mut Rect, title: Vec<Span<'static>>) {
-    let across = Span::styled(format!(" {}", "─".repeat(area.width.into())), DIM);
-    paint(buffer, take_top(area, 1), &[Line::from([vec![Span::styled("─ ", DIM)], title, vec![across]].concat())]);
+    let mut spans = vec![Span::styled("─ ", DIM)];
+    spans.extend(title);
+    spans.push(Span::styled(format!(" {}", "─".repeat(area.width.into())), DIM));
+    paint(buffer, take_top(area, 1), &[Line::from(spans)]);
 }

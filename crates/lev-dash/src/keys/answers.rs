@@ -1,10 +1,10 @@
-//! The keys that answer a request.
+//! Handles the keys that answer a request.
 
 use std::time::Instant;
 
 use lev_protocol::{Answer, Interaction, InteractionKind, RequestId, Scope};
 
-use super::{prompt, too_long};
+use super::{open_prompt, too_long};
 use crate::commands::DaemonCommand;
 use crate::dash::{Dash, Notice, PromptPurpose};
 use crate::inbox::AnswerLock;
@@ -24,11 +24,21 @@ pub enum AnswerAction {
 impl AnswerAction {
     /// The ways that fit this request, of those that the lock lets through.
     pub fn all(request: &Interaction, lock: AnswerLock) -> Vec<Self> {
+        let mut actions = match lock {
+            AnswerLock::Fresh => return Vec::new(),
+            AnswerLock::Unread => Vec::new(),
+            AnswerLock::Open if request.kind == InteractionKind::ClientTool => return Vec::new(),
+            AnswerLock::Open => Self::accepting(request),
+        };
+        actions.extend([Self::Deny, Self::DenyWithReason]);
+        actions
+    }
+
+    /// The ways to answer this request other than by denying it.
+    fn accepting(request: &Interaction) -> Vec<Self> {
         let once = Self::Approve(Scope::Once);
-        let mut actions = match request.kind {
-            _ if lock == AnswerLock::Fresh => return Vec::new(),
-            _ if lock == AnswerLock::Unread => Vec::new(),
-            InteractionKind::ClientTool => return Vec::new(),
+        match request.kind {
+            InteractionKind::ClientTool => Vec::new(),
             InteractionKind::ToolApproval if request.grants.is_empty() => vec![once],
             InteractionKind::ToolApproval => vec![once, Self::Approve(Scope::Stage), Self::Approve(Scope::Run)],
             InteractionKind::Confirm => vec![once],
@@ -37,9 +47,7 @@ impl AnswerAction {
             InteractionKind::EditText => vec![once, Self::Edit],
             InteractionKind::FreeText if request.is_checkpoint() || request.body.is_some() => vec![once, Self::Write],
             InteractionKind::FreeText => vec![Self::Write],
-        };
-        actions.extend([Self::Deny, Self::DenyWithReason]);
-        actions
+        }
     }
 
     fn of_key(key: char) -> Option<Self> {
@@ -62,35 +70,44 @@ pub(super) fn answer(dash: &mut Dash, request: RequestId, answer: Answer) {
     dash.commands.push(DaemonCommand::Answer(request, answer));
 }
 
+/// Answers the selected request as the key says. A key that gives no answer starts the request's delay again.
 pub(super) fn answer_with(dash: &mut Dash, key: char, at: Instant) {
-    let (lock, wanted) = (dash.inbox.lock(at), AnswerAction::of_key(key));
-    let offered =
-        dash.request().zip(wanted).filter(|(request, action)| AnswerAction::all(request, lock).contains(action));
-    let Some((request, action)) = offered else {
-        dash.notice = wanted.map(|_| {
-            Notice::Failed(match lock {
-                AnswerLock::Fresh => {
-                    format!("`{key}` came too soon, and did nothing; read the request, then press it again")
-                }
-                AnswerLock::Unread => format!("`{key}` did nothing, because there is more to read; space shows it"),
-                AnswerLock::Open => format!("`{key}` is no answer to this request"),
-            })
-        });
-        return dash.inbox.restart_delay(at);
+    let Some(action) = AnswerAction::of_key(key) else {
+        dash.inbox.restart_delay(at);
+        return;
     };
-    let (id, options) = (request.id.clone(), request.options.len());
+    let lock = dash.inbox.lock(at);
+    let Some(request) = dash.request().filter(|request| AnswerAction::all(request, lock).contains(&action)) else {
+        dash.notice = Some(Notice::Failed(why_ignored(key, lock)));
+        dash.inbox.restart_delay(at);
+        return;
+    };
+    let id = request.id.clone();
+    let options = request.options.len();
     match action {
         AnswerAction::Approve(scope) => answer(dash, id, Answer::Approve { scope }),
         AnswerAction::Deny => answer(dash, id, Answer::Deny { feedback: None, scope: Scope::Once }),
-        AnswerAction::Choose => match key.to_digit(10).map(|index| index as usize).filter(|index| *index < options) {
-            Some(index) => answer(dash, id, Answer::Choice { index }),
-            None => dash.notice = Some(Notice::Failed(format!("there is no option {key}"))),
+        AnswerAction::Choose => match key.to_digit(10).map(|digit| digit as usize) {
+            Some(index) if index < options => answer(dash, id, Answer::Choice { index }),
+            _ => dash.notice = Some(Notice::Failed(format!("there is no option {key}"))),
         },
-        AnswerAction::DenyWithReason => dash.dialog = prompt(PromptPurpose::Deny(id), ""),
-        AnswerAction::Write => dash.dialog = prompt(PromptPurpose::Answer(id, options), ""),
-        AnswerAction::Edit => match request.body.as_deref().unwrap_or_default() {
-            body if body.len() > MAX_INPUT_BYTES => dash.notice = Some(too_long()),
-            body => dash.dialog = prompt(PromptPurpose::Answer(id, 0), body),
-        },
+        AnswerAction::DenyWithReason => open_prompt(dash, PromptPurpose::Deny(id), ""),
+        AnswerAction::Write => open_prompt(dash, PromptPurpose::Answer(id, options), ""),
+        AnswerAction::Edit => {
+            let body = request.body.clone().unwrap_or_default();
+            if body.len() > MAX_INPUT_BYTES {
+                dash.notice = Some(too_long());
+            } else {
+                open_prompt(dash, PromptPurpose::Answer(id, 0), &body);
+            }
+        }
+    }
+}
+
+fn why_ignored(key: char, lock: AnswerLock) -> String {
+    match lock {
+        AnswerLock::Fresh => format!("`{key}` came too soon, and did nothing; read the request, then press it again"),
+        AnswerLock::Unread => format!("`{key}` did nothing, because there is more to read; space shows it"),
+        AnswerLock::Open => format!("`{key}` is no answer to this request"),
     }
 }

@@ -9,7 +9,9 @@ fn approval_of(request: &str) -> Value {
 fn inbox_with(requests: &[(&str, Value)]) -> TestDash {
     let mut b = TestDash::new();
     b.press("\t");
-    requests.iter().for_each(|(run, fields)| b.ask(run, fields.clone()));
+    for (run, fields) in requests {
+        b.ask(run, fields.clone());
+    }
     b
 }
 

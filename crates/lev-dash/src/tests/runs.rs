@@ -69,12 +69,15 @@ fn a_call_that_is_told_twice_costs_once() {
 fn the_oldest_finished_runs_are_forgotten_and_asked_for_if_they_come_back() {
     let mut b = family();
     b.draw();
-    (0..=MAX_FINISHED_RUNS).for_each(|run| b.status(&run.to_string(), "complete", None));
+    for run in 0..=MAX_FINISHED_RUNS {
+        b.status(&run.to_string(), "complete", None);
+    }
     b.dash.commands.clear();
     b.draw();
     let counts = [Urgency::Unfinished, Urgency::Finished].map(|urgency| b.dash.runs.count(urgency));
     assert_eq!(counts, [4, MAX_FINISHED_RUNS]);
-    ["0", "1"].iter().for_each(|run| b.status(run, "running", None));
+    b.status("0", "running", None);
+    b.status("1", "running", None);
     assert!(matches!(&b.dash.commands[..], [DaemonCommand::Describe(run)] if *run == id("0")), "{:?}", b.dash.commands);
 }
 
@@ -82,7 +85,9 @@ fn the_oldest_finished_runs_are_forgotten_and_asked_for_if_they_come_back() {
 fn a_prompt_is_edited_by_characters_and_can_name_an_agent() {
     let mut b = TestDash::new();
     b.press("s@reviewer é漢x");
-    [KeyCode::Left, KeyCode::Backspace, KeyCode::Delete].into_iter().for_each(|key| b.key(key));
+    b.key(KeyCode::Left);
+    b.key(KeyCode::Backspace);
+    b.key(KeyCode::Delete);
     keys::handle(&mut b.dash, Event::Paste("ab\rcd".into()), b.now);
     b.key(KeyCode::Up);
     b.key(KeyCode::End);

@@ -30,7 +30,8 @@ async fn a_panic_in_a_task_gives_the_terminal_back_before_it_is_reported() {
         return;
     }
     let master = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
-    pty::grantpt(&master).and_then(|()| pty::unlockpt(&master)).unwrap();
+    pty::grantpt(&master).unwrap();
+    pty::unlockpt(&master).unwrap();
     let flags = rustix::fs::OFlags::RDWR | rustix::fs::OFlags::NOCTTY | rustix::fs::OFlags::CLOEXEC;
     let end = || rustix::fs::open(pty::ptsname(&master, Vec::new()).unwrap(), flags, 0.into()).unwrap();
     let mut child = std::process::Command::new(std::env::current_exe().unwrap())
@@ -41,7 +42,8 @@ async fn a_panic_in_a_task_gives_the_terminal_back_before_it_is_reported() {
         .stderr(end())
         .spawn()
         .unwrap();
-    let (mut master, mut written) = (std::fs::File::from(master), Vec::new());
+    let mut master = std::fs::File::from(master);
+    let mut written = Vec::new();
     // It ends with an error when the other side closes.
     let _ = master.read_to_end(&mut written);
     let written = String::from_utf8_lossy(&written);

@@ -5,7 +5,9 @@ use super::*;
 fn with_replies(count: usize) -> TestDash {
     let mut b = TestDash::new();
     b.spawn("a", None, "Count");
-    (1..=count).for_each(|number| b.reply("a", number, &format!("reply {number}.")));
+    for number in 1..=count {
+        b.reply("a", number, &format!("reply {number}."));
+    }
     b.draw();
     b.press("\n");
     b

@@ -31,7 +31,8 @@ fn busy() -> TestDash {
     b.status("0e11aa", "complete", None);
     b.spawn("7f3a21", None, "Fix the date parser, which fails on the build machine");
     b.draw();
-    let (run, tool) = ("7f3a21", "shell");
+    let run = "7f3a21";
+    let tool = "shell";
     b.reply(run, 2, "I'll run the tests first.");
     b.event(
         run,
@@ -52,12 +53,17 @@ fn busy() -> TestDash {
             "visits": visits, "iterations": 1, "tool_calls": 1, "prompt_tokens": visits * 12_000, "edges": edges,
         })
     };
-    let region = |name, kind, hidden, used, budget| json!({"name": name, "kind": kind, "hidden": hidden, "used_tokens": used, "budget_tokens": budget, "entries": 1});
+    let region = |name, kind, hidden, used, budget| {
+        json!({
+            "name": name, "kind": kind, "hidden": hidden, "used_tokens": used, "budget_tokens": budget, "entries": 1,
+        })
+    };
+    let build_edges = json!([{"to": "plan", "condition": "stuck"}, {"to": "review", "condition": "always"}]);
     let inspection = json!({
         "run_id": id(run), "path": [0, 1, 0, 1], "used_tokens": 41_000, "window_tokens": 200_000,
         "stages": [
             stage("plan", 0, 2, json!([{"to": "build", "condition": "always"}])),
-            stage("build", 1, 2, json!([{"to": "plan", "condition": "stuck"}, {"to": "review", "condition": "always"}])),
+            stage("build", 1, 2, build_edges),
             stage("review", 2, 0, json!([])),
         ],
         "regions": [
@@ -126,7 +132,8 @@ fn an_outage_is_said() {
 #[test]
 fn the_views_of_requests() {
     let mut line = command(&format!("cargo test {}\nrm /tmp/old", "--features dates ".repeat(5)));
-    (line["grants"], line["outside"]) = (json!([{"program": "cargo test"}]), json!(["/tmp/old"]));
+    line["grants"] = json!([{"program": "cargo test"}]);
+    line["outside"] = json!(["/tmp/old"]);
     assert_snapshot!("command", asking(line).screen());
     assert_snapshot!("long_command", asking(command(&"echo more\n".repeat(40))).screen());
     let choice = json!({"kind": "multiple_choice", "prompt": "Which zone?", "options": ["UTC", "Local"]});

@@ -1,7 +1,20 @@
-//! Which rows of a transcript are on show. Only the entries around them are wrapped.
+//! Picks the rows of a transcript that are on show. Only the entries around them are wrapped.
 
 use super::TranscriptView;
 use crate::text::{DIM, Row, marked};
+
+/// The place in a transcript at which a page ends.
+#[derive(Clone, Copy)]
+pub(super) struct PageEnd {
+    /// The last entry on show.
+    entry: usize,
+    /// How many of that entry's rows are on show.
+    rows: usize,
+}
+
+impl PageEnd {
+    const START: Self = Self { entry: 0, rows: 0 };
+}
 
 impl TranscriptView {
     pub fn scroll(&mut self, rows: isize) {
@@ -20,52 +33,67 @@ impl TranscriptView {
         rows
     }
 
-    /// The place that is `rows` further down, or up, than the end of row `shown` of the entry at `index`.
-    fn moved(&self, (mut index, shown): (usize, usize), rows: isize, width: usize) -> Option<(usize, usize)> {
-        let count = |index| self.rows_of(index, width).len().cast_signed();
-        let mut shown = shown.cast_signed().saturating_add(rows);
-        while shown <= 0 && index > 0 {
-            index -= 1;
-            shown += count(index);
+    /// The place that is `distance` rows below `from`, or above it. It is `None` from the end of the transcript on.
+    fn moved(&self, from: PageEnd, distance: isize, width: usize) -> Option<PageEnd> {
+        let row_count = |entry| self.rows_of(entry, width).len().cast_signed();
+        let mut entry = from.entry;
+        let mut shown = from.rows.cast_signed().saturating_add(distance);
+        while shown <= 0 && entry > 0 {
+            entry -= 1;
+            shown += row_count(entry);
         }
         loop {
-            let (rows, is_last) = (count(index), index + 1 == self.entries.len());
+            let rows = row_count(entry);
+            let is_last = entry + 1 == self.entries.len();
             if shown < rows || (shown == rows && !is_last) {
-                return Some((index, shown.max(0).cast_unsigned()));
-            } else if is_last {
+                return Some(PageEnd { entry, rows: shown.max(0).cast_unsigned() });
+            }
+            if is_last {
                 return None;
             }
-            (index, shown) = (index + 1, shown - rows);
+            entry += 1;
+            shown -= rows;
         }
     }
 
     /// The rows on show. While the user has scrolled up, new entries do not move them.
     pub fn page(&mut self, width: usize, height: usize) -> Vec<Row> {
         let Some(last) = self.entries.len().checked_sub(1) else { return Vec::new() };
-        let mut place = self.anchor.map(|(number, shown)| (number.saturating_sub(self.dropped), shown));
-        place = match std::mem::take(&mut self.pending_scroll) {
-            0 => place,
-            isize::MIN => Some((0, 0)),
+        let anchor = self.anchor.map(|end| PageEnd { entry: end.entry.saturating_sub(self.dropped), ..end });
+        let mut end = match std::mem::take(&mut self.pending_scroll) {
+            0 => anchor,
+            isize::MIN => Some(PageEnd::START),
             isize::MAX => None,
-            rows => self.moved(place.unwrap_or_else(|| (last, self.rows_of(last, width).len())), rows, width),
+            distance => {
+                let from = anchor.unwrap_or_else(|| PageEnd { entry: last, rows: self.rows_of(last, width).len() });
+                self.moved(from, distance, width)
+            }
         };
-        let mut page = self.rows_before(place, width, height);
-        if place.is_some() && page.len() < height {
-            place = self.moved((0, 0), height.cast_signed(), width);
-            page = self.rows_before(place, width, height);
+        let mut page = self.rows_before(end, width, height);
+        // Scrolling up stops at the first full page.
+        if end.is_some() && page.len() < height {
+            end = self.moved(PageEnd::START, height.cast_signed(), width);
+            page = self.rows_before(end, width, height);
         }
-        self.anchor = place.map(|(index, shown)| (index + self.dropped, shown));
+        self.anchor = end.map(|end| PageEnd { entry: end.entry + self.dropped, ..end });
         page
     }
 
-    fn rows_before(&self, place: Option<(usize, usize)>, width: usize, height: usize) -> Vec<Row> {
-        let (last, shown) = place.unwrap_or((self.entries.len() - 1, usize::MAX));
-        let upwards = |index| {
-            let mut rows = self.rows_of(index, width);
-            rows.truncate(if index == last { shown } else { usize::MAX });
-            rows.into_iter().rev()
-        };
-        let mut page: Vec<_> = (0..=last).rev().flat_map(upwards).take(height).collect();
+    /// The last `height` rows before `end`, or before the end of the transcript.
+    fn rows_before(&self, end: Option<PageEnd>, width: usize, height: usize) -> Vec<Row> {
+        let end = end.unwrap_or(PageEnd { entry: self.entries.len() - 1, rows: usize::MAX });
+        let mut page = Vec::new();
+        for entry in (0..=end.entry).rev() {
+            if page.len() >= height {
+                break;
+            }
+            let mut rows = self.rows_of(entry, width);
+            if entry == end.entry {
+                rows.truncate(end.rows);
+            }
+            page.extend(rows.into_iter().rev());
+        }
+        page.truncate(height);
         page.reverse();
         page
     }

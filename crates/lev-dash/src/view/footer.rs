@@ -1,8 +1,8 @@
-//! The foot of the screen: notices, the prompt, and the keys that work now.
+//! Draws the foot of the screen: notices, the prompt, and the keys that work now.
 
 use std::time::Instant;
 
-use lev_protocol::Scope;
+use lev_protocol::{RunId, Scope};
 use ratatui::text::{Line, Span};
 
 use super::short_id;
@@ -13,6 +13,9 @@ use crate::keys::AnswerAction;
 use crate::text::{ACCENT, ATTENTION, BAD, BOLD, Break, DIM, GOOD, PLAIN, Row, SELECTED, Wrapper, fit, marked};
 
 pub const MAX_NOTICE_ROWS: usize = 3;
+
+/// A key, and a few words on what it does.
+type KeyHint = (&'static str, &'static str);
 
 pub fn notice(dash: &Dash, width: usize) -> Vec<Row> {
     let mut rows = match (&dash.notice, &dash.outage) {
@@ -26,38 +29,48 @@ pub fn notice(dash: &Dash, width: usize) -> Vec<Row> {
     rows
 }
 
-/// At most `height` rows.
+/// The open confirmation or prompt, in at most `height` rows.
 pub fn dialog(dash: &Dash, width: usize, height: usize) -> Vec<Row> {
-    let mut rows = Vec::new();
-    let name = |run| format!("{} {}", short_id(run), dash.runs.get(run).map_or("", |row| &row.title));
     match &dash.dialog {
         Some(Dialog::Cancel(run)) => {
-            rows.push(Line::styled(fit(&format!("Cancel, with the runs below it: {}", name(run)), width), ATTENTION));
+            let question = format!("Cancel, with the runs below it: {}", run_name(dash, run));
+            vec![Line::styled(fit(&question, width), ATTENTION)]
         }
         Some(Dialog::Prompt(purpose, input)) => {
-            let label = match purpose {
-                PromptPurpose::Filter => "Filter by id, agent, task, status or stage".into(),
-                PromptPurpose::Start => {
-                    let (agent, folder) = (dash.template.agent.as_deref(), dash.template.workdir.display());
-                    format!("Task for {}, in {folder}", agent.unwrap_or("the default agent"))
-                }
-                PromptPurpose::Message(run) => format!("Message to {}", name(run)),
-                PromptPurpose::Deny(_) => "Deny, and tell the agent why".into(),
-                PromptPurpose::Answer(_, 0) => "Your answer".into(),
-                PromptPurpose::Answer(..) => "The number of your choice".into(),
-            };
-            rows.push(Line::styled(fit(&label, width), ATTENTION));
-            rows.extend(typed(input, width, height.saturating_sub(rows.len())));
+            let mut rows = vec![Line::styled(fit(&prompt_label(dash, purpose), width), ATTENTION)];
+            rows.extend(input_rows(input, width, height.saturating_sub(1)));
+            rows
         }
-        Some(Dialog::Help(_)) | None => {}
+        Some(Dialog::Help(_)) | None => Vec::new(),
     }
-    rows
+}
+
+fn run_name(dash: &Dash, run: &RunId) -> String {
+    let title = dash.runs.get(run).map_or("", |row| &row.title);
+    format!("{} {title}", short_id(run))
+}
+
+fn prompt_label(dash: &Dash, purpose: &PromptPurpose) -> String {
+    match purpose {
+        PromptPurpose::Filter => "Filter by id, agent, task, status or stage".into(),
+        PromptPurpose::Start => {
+            let agent = dash.template.agent.as_deref().unwrap_or("the default agent");
+            format!("Task for {agent}, in {}", dash.template.workdir.display())
+        }
+        PromptPurpose::Message(run) => format!("Message to {}", run_name(dash, run)),
+        PromptPurpose::Deny(_) => "Deny, and tell the agent why".into(),
+        PromptPurpose::Answer(_, 0) => "Your answer".into(),
+        PromptPurpose::Answer(..) => "The number of your choice".into(),
+    }
 }
 
 /// The rows around the cursor.
-fn typed(input: &TextInput, width: usize, height: usize) -> Vec<Row> {
+fn input_rows(input: &TextInput, width: usize, height: usize) -> Vec<Row> {
     let (before, after) = input.split_at_cursor();
-    let (under, after) = after.split_at(after.chars().next().filter(|c| *c != '\n').map_or(0, char::len_utf8));
+    let (under, after) = match after.chars().next() {
+        Some('\n') | None => ("", after),
+        Some(c) => after.split_at(c.len_utf8()),
+    };
     let mut wrapper = Wrapper::new(Span::styled("> ", BOLD), Span::raw("  "), width);
     wrapper.push(before, PLAIN, Break::Anywhere);
     wrapper.push(if under.is_empty() { " " } else { under }, SELECTED, Break::Anywhere);
@@ -66,11 +79,26 @@ fn typed(input: &TextInput, width: usize, height: usize) -> Vec<Row> {
     wrapper.finish().into_iter().skip(top).take(height).collect()
 }
 
-/// Those that do not fit are left out, except the last.
+/// The row of the keys that work now. Those that do not fit are left out, except the last.
 pub fn keys(dash: &Dash, width: usize, now: Instant) -> Row {
-    let (help, back) = (("?", "help"), ("esc", "back"));
+    let mut hints = key_hints(dash, now);
+    let cells = |(key, does): &KeyHint| key.chars().count() + does.len() + 3;
+    while hints.len() > 1 && hints.iter().map(cells).sum::<usize>() > width + 2 {
+        hints.remove(hints.len() - 2);
+    }
+    let mut row = Line::default();
+    for (key, does) in hints {
+        row.push_span(Span::styled(key, ACCENT.patch(BOLD)));
+        row.push_span(Span::styled(format!(" {does}  "), DIM));
+    }
+    row
+}
+
+fn key_hints(dash: &Dash, now: Instant) -> Vec<KeyHint> {
+    let help = ("?", "help");
+    let back = ("esc", "back");
     let steering = [("m", "message"), ("p", "pause"), ("r", "resume"), ("x", "cancel")];
-    let mut keys = match (&dash.dialog, dash.view) {
+    match (&dash.dialog, dash.view) {
         (Some(Dialog::Help(top)), _) if top + dash.page_rows < dash.help_rows => {
             vec![("space", "shows more"), ("any other key", "closes this")]
         }
@@ -87,19 +115,23 @@ pub fn keys(dash: &Dash, width: usize, now: Instant) -> Row {
             [&[("tab", "inbox"), ("/", "filter"), ("s", "start")], &steering[..], &[help]].concat()
         }
         (None, DashView::Run) => [&[back, ("↑↓", "scroll"), ("tab", "inbox")], &steering[..], &[help]].concat(),
-        (None, DashView::Inbox) => [answers(dash, now), vec![("↑↓", "choose"), ("tab", "runs"), help]].concat(),
-    };
-    let cells = |(key, does): &(&str, &str)| key.chars().count() + does.len() + 3;
-    while keys.len() > 1 && keys.iter().map(cells).sum::<usize>() > width + 2 {
-        keys.remove(keys.len() - 2);
+        (None, DashView::Inbox) => [answer_hints(dash, now), vec![("↑↓", "choose"), ("tab", "runs"), help]].concat(),
     }
-    let spans = |(key, does)| [Span::styled(key, ACCENT.patch(BOLD)), Span::styled(format!(" {does}  "), DIM)];
-    keys.into_iter().flat_map(spans).collect()
 }
 
-fn answers(dash: &Dash, now: Instant) -> Vec<(&'static str, &'static str)> {
-    let (Some(request), lock) = (dash.request(), dash.inbox.lock(now)) else { return Vec::new() };
-    let actions = AnswerAction::all(request, lock).into_iter().map(|action| match action {
+fn answer_hints(dash: &Dash, now: Instant) -> Vec<KeyHint> {
+    let Some(request) = dash.request() else { return Vec::new() };
+    let lock = dash.inbox.lock(now);
+    let mut hints = Vec::new();
+    if lock == AnswerLock::Unread {
+        hints.push(("space", "read on"));
+    }
+    hints.extend(AnswerAction::all(request, lock).into_iter().map(action_hint));
+    hints
+}
+
+fn action_hint(action: AnswerAction) -> KeyHint {
+    match action {
         AnswerAction::Approve(Scope::Once) => ("y", "approve"),
         AnswerAction::Approve(Scope::Stage) => ("S", "for the stage"),
         AnswerAction::Approve(Scope::Run) => ("R", "for the run"),
@@ -108,6 +140,5 @@ fn answers(dash: &Dash, now: Instant) -> Vec<(&'static str, &'static str)> {
         AnswerAction::Edit => ("e", "edit"),
         AnswerAction::Deny => ("n", "deny"),
         AnswerAction::DenyWithReason => ("d", "deny with why"),
-    });
-    (lock == AnswerLock::Unread).then_some(("space", "read on")).into_iter().chain(actions).collect()
+    }
 }

@@ -1,4 +1,4 @@
-//! The list of keys.
+//! Draws the list of keys.
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
@@ -6,9 +6,9 @@ use ratatui::text::{Line, Span};
 
 use super::paint;
 use crate::dash::Dash;
-use crate::text::{ACCENT, BOLD, Break, PLAIN, Wrapper};
+use crate::text::{ACCENT, BOLD, Break, PLAIN, Row, Wrapper};
 
-/// A heading has no key.
+/// Each key with what it does. An entry with no key is a heading.
 const KEYS: &[(&str, &str)] = &[
     ("", "Everywhere"),
     ("tab", "go between the runs and the inbox"),
@@ -34,16 +34,21 @@ const KEYS: &[(&str, &str)] = &[
 ];
 
 pub fn draw(dash: &mut Dash, top: usize, buffer: &mut Buffer, area: Rect) {
-    let entry = |(key, does): &(&'static str, &'static str)| {
-        if key.is_empty() {
-            return vec![Line::styled(*does, BOLD)];
-        }
-        let (key, margin) = (Span::styled(format!("  {key:15}"), ACCENT), Span::raw(" ".repeat(17)));
-        let mut wrapper = Wrapper::new(key, margin, area.width.into());
-        wrapper.push(does, PLAIN, Break::AtWords);
-        wrapper.finish()
-    };
-    let rows: Vec<_> = KEYS.iter().flat_map(entry).collect();
-    (dash.page_rows, dash.help_rows) = (area.height.into(), rows.len());
-    paint(buffer, area, &rows[top.min(rows.len().saturating_sub(area.height.into()))..]);
+    let height = usize::from(area.height);
+    let rows: Vec<_> = KEYS.iter().flat_map(|(key, does)| entry_rows(key, does, area.width.into())).collect();
+    dash.page_rows = height;
+    dash.help_rows = rows.len();
+    let top = top.min(rows.len().saturating_sub(height));
+    paint(buffer, area, &rows[top..]);
+}
+
+fn entry_rows(key: &str, does: &'static str, width: usize) -> Vec<Row> {
+    if key.is_empty() {
+        return vec![Line::styled(does, BOLD)];
+    }
+    let key = Span::styled(format!("  {key:15}"), ACCENT);
+    let margin = Span::raw(" ".repeat(17));
+    let mut wrapper = Wrapper::new(key, margin, width);
+    wrapper.push(does, PLAIN, Break::AtWords);
+    wrapper.finish()
 }

@@ -1,4 +1,4 @@
-//! The whole of one request, as rows.
+//! Renders the whole of one request as rows.
 //!
 //! Invariant: nothing of it is cut or rendered away, and every row of the model's text stands behind a bar, so that
 //! none can pass for lev's.
@@ -17,6 +17,7 @@ const CONTEXT_LINES: usize = 3;
 /// After this the diff is still right, though it may not be the shortest.
 const DIFF_TIME: Duration = Duration::from_millis(200);
 
+/// Collects the rows of one request.
 struct RequestRenderer {
     rows: Vec<Row>,
     width: usize,
@@ -32,12 +33,13 @@ impl RequestRenderer {
         self.rows.extend(wrapper.finish());
     }
 
-    /// A line of lev's own, which may name something foreign.
+    /// Writes a line of lev's own, which may name something foreign.
     fn own_line(&mut self, line: &str, style: Style) {
         self.write([Span::raw(""), Span::raw("  ")], line, style, Break::AtWords);
     }
 
-    /// A broken bar tells a row that goes on from a new line, which in a command is a new command.
+    /// Writes foreign text behind a bar. A broken bar tells a row that goes on from a new line, which in a command is a
+    /// new command.
     fn quote(&mut self, text: &str, style: Style, how: Break) {
         for line in text.strip_suffix('\n').unwrap_or(text).split('\n') {
             self.write([Span::styled("│ ", DIM), Span::styled("┆ ", DIM)], line, style, how);
@@ -52,30 +54,32 @@ impl RequestRenderer {
         let same_endings = is_crlf(old) && is_crlf(&change.new_text);
         let hunks = diff.grouped_ops(CONTEXT_LINES);
         if hunks.is_empty() {
-            self.own_line(
-                if change.old_text.is_some() { "The text stays as it is." } else { "The file is empty." },
-                DIM,
-            );
+            let note = if change.old_text.is_some() { "The text stays as it is." } else { "The file is empty." };
+            self.own_line(note, DIM);
         }
         // Otherwise two lines that differ only in this would look the same.
         let ends_differ = !old.is_empty() && old.ends_with('\n') != change.new_text.ends_with('\n');
         for hunk in hunks {
             self.quote(&format!("@@ line {} @@", change.first_line + hunk[0].new_range().start), DIM, Break::Anywhere);
             for line in hunk.iter().flat_map(|operation| diff.iter_changes(operation)) {
-                let (sign, style) = match line.tag() {
-                    ChangeTag::Delete => ('-', BAD),
-                    ChangeTag::Insert => ('+', GOOD),
-                    ChangeTag::Equal => (' ', PLAIN),
-                };
-                let value = line.value().strip_suffix("\r\n").filter(|_| same_endings).unwrap_or(line.value());
-                let margins = [Span::styled("│ ", DIM), Span::styled("┆  ", DIM)];
-                let value = value.strip_suffix('\n').unwrap_or(value);
-                self.write(margins, &format!("{sign}{value}"), style, Break::Anywhere);
+                self.diff_line(line.tag(), line.value(), same_endings);
                 if ends_differ && line.missing_newline() {
                     self.own_line("(no line break at the end)", DIM);
                 }
             }
         }
+    }
+
+    fn diff_line(&mut self, tag: ChangeTag, line: &str, hides_cr: bool) {
+        let (sign, style) = match tag {
+            ChangeTag::Delete => ('-', BAD),
+            ChangeTag::Insert => ('+', GOOD),
+            ChangeTag::Equal => (' ', PLAIN),
+        };
+        let ending = if hides_cr && line.ends_with("\r\n") { "\r\n" } else { "\n" };
+        let value = line.strip_suffix(ending).unwrap_or(line);
+        let margins = [Span::styled("│ ", DIM), Span::styled("┆  ", DIM)];
+        self.write(margins, &format!("{sign}{value}"), style, Break::Anywhere);
     }
 
     fn approval(&mut self, request: &Interaction) {
@@ -96,8 +100,12 @@ impl RequestRenderer {
                 self.quote(&format!("{:#}", request.arguments), PLAIN, Break::Anywhere);
             }
         }
-        request.caution.iter().for_each(|caution| self.own_line(caution, BAD));
-        request.outside.iter().for_each(|path| self.own_line(&format!("outside the workdir: {}", path.display()), BAD));
+        if let Some(caution) = &request.caution {
+            self.own_line(caution, BAD);
+        }
+        for path in &request.outside {
+            self.own_line(&format!("outside the workdir: {}", path.display()), BAD);
+        }
         if !request.grants.is_empty() {
             let grants: Vec<_> = request.grants.iter().map(Grant::to_string).collect();
             self.own_line(&format!("S and R also allow, from now on: {}", grants.join(", ")), DIM);
@@ -105,14 +113,18 @@ impl RequestRenderer {
     }
 
     fn question(&mut self, request: &Interaction) {
-        let heading = match request.kind == InteractionKind::EditText {
-            _ if request.is_checkpoint() => format!("Checkpoint after {}:", request.stage),
-            true => "The agent asks you to edit:".into(),
-            false => "The agent asks:".into(),
+        let heading = if request.is_checkpoint() {
+            format!("Checkpoint after {}:", request.stage)
+        } else if request.kind == InteractionKind::EditText {
+            "The agent asks you to edit:".into()
+        } else {
+            "The agent asks:".into()
         };
         self.own_line(&heading, ATTENTION);
-        // As its source: rendering would hide comments and unused link targets.
-        if let Some(body) = request.body.as_deref().filter(|body| !body.trim().is_empty()) {
+        // The body is shown as its source, because rendering would hide comments and unused link targets.
+        if let Some(body) = &request.body
+            && !body.trim().is_empty()
+        {
             self.quote(&body.replace("\r\n", "\n"), PLAIN, Break::AtWords);
             self.rows.push(Line::styled("├──", DIM));
         }

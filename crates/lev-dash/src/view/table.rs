@@ -1,4 +1,4 @@
-//! The tree of runs.
+//! Draws the tree of runs as a table.
 
 use lev_protocol::{RunStatus, dollars};
 use ratatui::buffer::Buffer;
@@ -13,30 +13,45 @@ use crate::text::{ACCENT, ATTENTION, BAD, DIM, GOOD, PLAIN, Row, SELECTED, amoun
 
 /// Below this width the stage and the totals make way for the task.
 const FULL_WIDTH: usize = 72;
+/// From this width on there is a column for the agent.
 const AGENT_WIDTH: usize = 110;
 const MAX_INDENTS: usize = 4;
 
 pub fn draw(dash: &mut Dash, buffer: &mut Buffer, area: Rect) {
-    let (width, height, cursor) = (usize::from(area.width), usize::from(area.height) - 1, dash.runs.cursor());
+    let width = usize::from(area.width);
+    let height = usize::from(area.height) - 1;
+    let cursor = dash.runs.cursor();
     let lowest = dash.runs.shown_count().saturating_sub(height);
-    dash.table_top = dash.table_top.min(lowest).min(cursor).max((cursor + 1).saturating_sub(height));
+    // The table scrolls only as far as it must to show the cursor.
+    let highest = (cursor + 1).saturating_sub(height);
+    dash.table_top = dash.table_top.min(lowest).min(cursor).max(highest);
     let heading = columns(" ", ["RUN", "AGENT", "TASK", "STATUS", "STAGE", "TOKENS", "COST"], PLAIN, width);
     let mut rows = vec![heading.style(DIM)];
-    let shown = dash.runs.shown(dash.table_top).take(height).zip(dash.table_top..);
-    rows.extend(shown.map(|((run, depth), position)| row(run, depth, position == cursor, width)));
+    for (offset, (run, depth)) in dash.runs.shown(dash.table_top).take(height).enumerate() {
+        let is_selected = dash.table_top + offset == cursor;
+        rows.push(row(run, depth, is_selected, width));
+    }
     if rows.len() == 1 {
-        rows.push(Line::raw(match dash.runs.filter() {
-            _ if !dash.is_listed => "  Loading…",
-            "" => "  No runs yet. Press s to start one.",
-            _ => "  No run matches. Esc clears the filter.",
-        }));
+        rows.push(Line::raw(why_empty(dash)));
     }
     paint(buffer, area, &rows);
 }
 
+fn why_empty(dash: &Dash) -> &'static str {
+    if !dash.is_listed {
+        "  Loading…"
+    } else if dash.runs.filter().is_empty() {
+        "  No runs yet. Press s to start one."
+    } else {
+        "  No run matches. Esc clears the filter."
+    }
+}
+
 pub fn style_of(run: &RunRow) -> Style {
+    if run.urgency() == Urgency::NeedsPerson {
+        return ATTENTION;
+    }
     match run.status {
-        _ if run.urgency() == Urgency::NeedsPerson => ATTENTION,
         RunStatus::Running | RunStatus::WaitingInput => ACCENT,
         RunStatus::Complete => GOOD,
         RunStatus::Error => BAD,
@@ -45,9 +60,10 @@ pub fn style_of(run: &RunRow) -> Style {
 }
 
 fn row(run: &RunRow, depth: usize, is_selected: bool, width: usize) -> Row {
-    let branch = depth.checked_sub(1).map(|above| "  ".repeat(above.min(MAX_INDENTS)) + "└ ").unwrap_or_default();
+    let branch = if depth == 0 { String::new() } else { "  ".repeat((depth - 1).min(MAX_INDENTS)) + "└ " };
     let agent = run.id.as_str().rsplitn(3, '-').last().unwrap_or_default();
-    let (task, cost) = (branch + &run.title, run.cost_usd.map_or("?".into(), dollars));
+    let task = branch + &run.title;
+    let cost = run.cost_usd.map_or("?".into(), dollars);
     let cells = [&*short_id(&run.id), agent, &task, run.state(), &run.stage, &amount(run.tokens), &cost];
     if is_selected {
         columns("›", cells, PLAIN, width).style(SELECTED)
