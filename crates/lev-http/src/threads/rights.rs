@@ -42,7 +42,7 @@ fn restrictions(options: &Options) -> BTreeSet<String> {
 
 /// A digest that is short, so that many fit in a tag. That is safe because no request chooses a name.
 fn digest(name: &str) -> String {
-    Sha256::digest(name)[..3].iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(&Sha256::digest(name)[..3])
 }
 
 /// The tags that record this server's rights on a new thread.
