@@ -112,7 +112,8 @@ fn shell_lines(input: &[u8]) {
     bash.args(["-c", &format!("{REPORTER}{line}")]).env_clear().env("PATH", "/none").current_dir(folder);
     let output = bash.stdin(Stdio::null()).output().unwrap();
     // With `2>&1`, bash's own complaints stand between the reports.
-    let (printed, errors) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+    let printed = String::from_utf8_lossy(&output.stdout);
+    let errors = String::from_utf8_lossy(&output.stderr);
     for (report, _) in printed.split("\x02\0").filter_map(|rest| rest.split_once("\x01\0")) {
         let words: Vec<_> = report.split_terminator('\0').collect();
         // A keyword such as `time` is judged as a program, whose grant is for those very words.

@@ -39,7 +39,9 @@ fn of_many_racing_answers_one_wins() {
     let run = w.run(&[]);
     let answer = json!({"op": "respond", "request": w.request(&run, 0), "answer": {"type": "approve"}});
     let mut peers: Vec<_> = (0..30).map(|_| w.control()).collect();
-    peers.iter_mut().for_each(|peer| peer.write(format!("{answer}\n").as_bytes()));
+    for peer in &mut peers {
+        peer.write(format!("{answer}\n").as_bytes());
+    }
     let replies: Vec<_> = peers.iter_mut().map(|peer| peer.frame().unwrap()).collect();
     assert_eq!(replies.iter().filter(|reply| reply["error"]["code"] == "already_answered").count(), 29);
     w.completes(&run);

@@ -154,7 +154,9 @@ fn usage_sums_by_day_model_and_agent_and_remembers_deleted_runs() {
     w.completes(&unpriced);
     w.control().ok(json!({"op": "delete", "run": unpriced}));
     w.configure(PRICES);
-    [w.run(&[]), w.run(&["other"])].iter().for_each(|run| w.completes(run));
+    for run in [w.run(&[]), w.run(&["other"])] {
+        w.completes(&run);
+    }
     let rows = w.json(&["usage", "--by", "agent", "--days", "2"])["rows"].clone();
     let facts =
         |row: &Value| json!([row["agent"], row["day"], row["prompt_tokens"], row["cost_usd"], row["unpriced_calls"]]);

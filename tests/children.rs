@@ -96,7 +96,8 @@ fn a_parent_checks_on_tells_waits_for_and_kills_only_its_own_children() {
     );
     let run = w.run(&[]);
     w.completes(&run);
-    let (one, two) = (child_of(&w, &run, 0), child_of(&w, &run, 1));
+    let one = child_of(&w, &run, 0);
+    let two = child_of(&w, &run, 1);
     let results = root_results(&w);
     assert_eq!(
         results[2..5],

@@ -64,7 +64,8 @@ fn a_task_comes_from_text_files_or_standard_input() {
 #[test]
 fn ids_may_be_shortened_but_not_guessed_at() {
     let w = World::with_replies([done()]);
-    let (run, _other) = (w.run(&[]), w.run(&[]));
+    let run = w.run(&[]);
+    let _other = w.run(&[]);
     w.completes(&run);
     assert_eq!(w.ok(&["result", &run[run.len() - 12..run.len() - 2]]), "All done.\n");
     for command in ["result", "logs", "cancel", "attach", "pause"] {

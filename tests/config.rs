@@ -88,7 +88,9 @@ fn agents_are_found_by_name_folder_or_file() {
         ("my agent/agent.leviath", "near-"),
         ("coder", "coder-"),
     ];
-    names.iter().for_each(|(agent, prefix)| assert!(w.run(&[agent]).starts_with(prefix), "{agent}"));
+    for (agent, prefix) in &names {
+        assert!(w.run(&[agent]).starts_with(prefix), "{agent}");
+    }
     w.lev(&["run", "nobody", "-t", "Do it."]).failed_with(1, "no agent is called `nobody`");
 }
 

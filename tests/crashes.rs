@@ -50,7 +50,9 @@ fn every_acknowledged_run_finishes_including_those_in_line() {
     drop(daemon);
     gate.open();
     let _daemon = w.daemon(&[]);
-    runs.as_array().unwrap().iter().for_each(|run| w.completes(run["run_id"].as_str().unwrap()));
+    for run in runs.as_array().unwrap() {
+        w.completes(run["run_id"].as_str().unwrap());
+    }
     assert_eq!(w.model.count(), 38);
 }
 
@@ -72,7 +74,8 @@ impl Persistent<'_> {
                 return outcome;
             }
             assert_eq!(self.daemon.exit_code(), Some(137));
-            (self.daemon, self.crashed) = (self.world.daemon(&[]), true);
+            self.daemon = self.world.daemon(&[]);
+            self.crashed = true;
         }
     }
 
@@ -107,7 +110,8 @@ fn a_crash_after_any_commit_loses_nothing_and_repeats_nothing() {
         let w = World::with_replies([vec![say("First."), read, shell("echo shell >> log")], vec![append], done()]);
         w.write("in", "input");
         let daemon = w.daemon(&[("LEV_CRASH_AFTER_COMMITS", &commits.to_string())]);
-        let (mut client, mut events) = (Persistent { world: &w, daemon, crashed: false }, Vec::new());
+        let mut client = Persistent { world: &w, daemon, crashed: false };
+        let mut events = Vec::new();
         let spawn = json!({"op": "spawn", "key": "s", "task": "Go.", "workdir": w.work, "allow": ["write_file"]});
         let run = client.ok(spawn)["run_ids"][0].as_str().unwrap().to_owned();
         client.follow(&mut events, "interaction_opened");
@@ -116,7 +120,8 @@ fn a_crash_after_any_commit_loses_nothing_and_repeats_nothing() {
         client.ok(json!({"op": "respond", "key": "a", "request": request, "answer": {"type": "approve"}}));
         client.follow(&mut events, "completed");
 
-        let (last, log) = (w.model.last(), w.read("log").unwrap_or_default());
+        let last = w.model.last();
+        let log = w.read("log").unwrap_or_default();
         let results = last.results();
         let ran = |result: &String, line: &'static str| if result.contains("outcome unknown") { "" } else { line };
         assert_eq!(log, [ran(&results[1], "shell\n"), ran(&results[2], "write\n")].concat(), "after commit {commits}");
@@ -217,7 +222,8 @@ fn a_crash_after_any_commit_starts_each_worker_once_and_loses_no_result() {
             SPLIT.replace("transitions.mend", "transitions.merge.transform = \"compact\"\ntransitions.mend")
         ));
         let daemon = w.daemon(&[("LEV_CRASH_AFTER_COMMITS", &commits.to_string())]);
-        let (mut client, mut events) = (Persistent { world: &w, daemon, crashed: false }, Vec::new());
+        let mut client = Persistent { world: &w, daemon, crashed: false };
+        let mut events = Vec::new();
         let spawn = json!({"op": "spawn", "key": "k", "workdir": w.work, "task": "Do it.", "yolo": true});
         let run = client.ok(spawn)["run_ids"][0].clone();
         while events.last().is_none_or(|end: &Value| end["run_id"] != run) {

@@ -139,7 +139,9 @@ fn a_daemon_that_is_killed_is_started_again_and_its_request_answered() {
 fn a_deleted_run_leaves_and_a_cursor_that_is_refused_has_all_loaded_afresh() {
     let w = World::with_replies([done()]);
     let [first, second] = [(); 2].map(|()| w.run(&[]));
-    [&first, &second].iter().for_each(|run| w.completes(run));
+    for run in [&first, &second] {
+        w.completes(run);
+    }
     let mut window = dash(&w);
     window.expect("2 ended");
     w.control().ok(json!({"op": "delete", "run": second}));

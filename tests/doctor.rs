@@ -40,9 +40,9 @@ fn a_sound_set_up_passes_without_starting_a_daemon() {
     let doctor = || w.lev_with(&[("OLLAMA_HOST", url), ("LLAMA_SERVER_BASE_URL", url)], &["doctor"]);
     let Ran { code, out: text, .. } = doctor();
     assert_eq!(code, Some(0), "{text}");
-    ["config", "daemon: not running", "provider lab", "default model: lab/big", "sandbox"]
-        .iter()
-        .for_each(|it| assert_has(&text, it));
+    for it in ["config", "daemon: not running", "provider lab", "default model: lab/big", "sandbox"] {
+        assert_has(&text, it);
+    }
     let _daemon = w.daemon(&[]);
     assert_has(&doctor().out, "daemon: running");
 }

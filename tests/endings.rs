@@ -87,7 +87,9 @@ fn after_a_rule(summary: fn(&Request) -> Vec<Step>) -> World {
         }
     });
     w.configure("[model_capabilities.\"local/scripted\"]\nmax_context_tokens = 32000\nmax_output_tokens = 8000");
-    (2..20).for_each(|step| w.write(&format!("f{step}"), format!("line of source {step}\n").repeat(800)));
+    for step in 2..20 {
+        w.write(&format!("f{step}"), format!("line of source {step}\n").repeat(800));
+    }
     let run = w.run(&[]);
     w.completes(&run);
     for text in ["Rule: NEVER-TOUCH-PROD", "Now go on."] {

@@ -24,7 +24,8 @@ fn a_panic_fails_its_own_run_with_its_children_and_no_other() {
     w.unnudged("[stages.lead]\navailable_tools = [\"@subagent\"]");
     w.install("helper", HELPER);
     let daemon = w.daemon(&[]);
-    let (run, other) = (w.run(&["--yolo"]), ids(&w.json(&["run", "-t", "Other.", "--count", "2"])));
+    let run = w.run(&["--yolo"]);
+    let other = ids(&w.json(&["run", "-t", "Other.", "--count", "2"]));
     let child = child_of(&w, &run, 0);
     w.model.wait_for(5);
     w.pid();
@@ -34,7 +35,9 @@ fn a_panic_fails_its_own_run_with_its_children_and_no_other() {
     gate.open();
     assert_has(&w.error_of(&run), "lev broke down in this run");
     assert_eq!(w.event(&child, "completed")["status"], "cancelled");
-    other.iter().for_each(|run| w.completes(run));
+    for run in &other {
+        w.completes(run);
+    }
     w.wait_until_idle();
     w.ok(&["daemon", "restart"]);
     w.ok(&["run", "--continue", &run, "-t", "Go on.", "--wait"]);
@@ -64,9 +67,12 @@ fn a_panic_over_one_runs_files_does_not_end_the_writer() {
 fn a_reply_that_can_never_be_stored_fails_its_run_and_no_other() {
     let w = World::with_replies([done()]);
     let _daemon = w.daemon(&[("LEV_PANIC_AT", "commit:Do it.")]);
-    let (run, others) = (w.run(&[]), ids(&w.json(&["run", "-t", "Other.", "--count", "4"])));
+    let run = w.run(&[]);
+    let others = ids(&w.json(&["run", "-t", "Other.", "--count", "4"]));
     assert_has(&w.error_of(&run), "lev broke down in this run");
-    others.iter().for_each(|run| w.completes(run));
+    for run in &others {
+        w.completes(run);
+    }
 }
 
 #[test]
@@ -86,7 +92,8 @@ fn a_long_run_wakes_from_its_snapshot_and_does_as_well_without_it() {
     for (nth, change) in
         ["UPDATE snapshots SET state = '{'", "UPDATE snapshots SET build = 'another'"].iter().enumerate()
     {
-        let (request, replayed) = (w.request(&run, nth), inspect());
+        let request = w.request(&run, nth);
+        let replayed = inspect();
         w.ok(&["daemon", "restart"]);
         assert_eq!(inspect(), replayed);
         assert_eq!(database.execute(change, []).unwrap(), 1);

@@ -39,7 +39,9 @@ fn runs_that_edit_one_file_at_once_lose_no_edit() {
     let runs = w.json(&["run", "-t", "Do it.", "--yolo", "--count", "8"]);
     w.model.wait_for(8);
     gate.open();
-    runs.as_array().unwrap().iter().for_each(|run| w.completes(run["run_id"].as_str().unwrap()));
+    for run in runs.as_array().unwrap() {
+        w.completes(run["run_id"].as_str().unwrap());
+    }
     assert_eq!(w.read("f").unwrap().matches("done;").count(), 8);
 }
 
@@ -100,7 +102,9 @@ fn bytes_that_are_not_utf8_are_named_and_kept() {
     assert_has(&w.lev(&["run", "-t", "Do it.", "--yolo", "--wait"]).err, "AGENTS.md: it is not all UTF-8");
     let results = w.model.last().results();
     assert_has(&results[0], "not all UTF-8");
-    results[2..].iter().for_each(|result| assert_has(result, "only ASCII"));
+    for result in &results[2..] {
+        assert_has(result, "only ASCII");
+    }
     assert_eq!(bytes(&w, "a.c"), b"// Gr\xf6\xdfe\nint size = 2;\n");
 }
 

@@ -23,8 +23,10 @@ fn journal(w: &World) -> String {
 #[test]
 fn a_removed_run_leaves_no_text_or_file_and_its_room_is_given_back() {
     let w = World::new(|request| vec![say(&format!("{} ", request.task()).repeat(100_000))]);
-    let (kept, gone) = (finished(&w, "ok"), finished(&w, "zebra-crossing"));
-    let (before, usage) = (journal(&w), w.json(&["usage"]));
+    let kept = finished(&w, "ok");
+    let gone = finished(&w, "zebra-crossing");
+    let before = journal(&w);
+    let usage = w.json(&["usage"]);
     assert!(before.contains("zebra-crossing"));
     assert_eq!(w.ok(&["rm", &gone]), format!("removed {gone}\n"));
     let after = journal(&w);
@@ -42,7 +44,9 @@ fn a_removed_run_leaves_no_text_or_file_and_its_room_is_given_back() {
 #[test]
 fn an_unfinished_run_is_never_touched() {
     let w = World::new(|request| if request.task() == "Do it." { vec![write("a")] } else { done() });
-    let (parked, first, second) = (w.run(&[]), finished(&w, "One."), finished(&w, "Two."));
+    let parked = w.run(&[]);
+    let first = finished(&w, "One.");
+    let second = finished(&w, "Two.");
     let request = w.request(&parked, 0);
     let idle = w.control().ok(json!({"op": "spawn", "workdir": w.work}))["run_ids"][0].as_str().unwrap().to_owned();
     let refused = w.lev(&["rm", &parked, &first]);
@@ -81,10 +85,8 @@ fn a_tree_goes_whole_and_only_when_all_of_it_has_ended() {
 fn a_cursor_before_removed_events_is_an_error_and_a_key_starts_no_second_run() {
     let w = World::with_replies([done()]);
     let other = finished(&w, "Other.");
-    let (early, spawn) = (
-        w.event(&other, "spawned")["cursor"].clone(),
-        json!({"op": "spawn", "key": "k", "task": "Go.", "workdir": w.work}),
-    );
+    let early = w.event(&other, "spawned")["cursor"].clone();
+    let spawn = json!({"op": "spawn", "key": "k", "task": "Go.", "workdir": w.work});
     let run = w.control().ok(spawn.clone())["run_ids"][0].as_str().unwrap().to_owned();
     let late = w.event(&run, "completed")["cursor"].clone();
     let mut live = w.control();
@@ -94,7 +96,8 @@ fn a_cursor_before_removed_events_is_an_error_and_a_key_starts_no_second_run() {
     assert_eq!(w.control().error_code(json!({"op": "subscribe", "since": early})), "bad_cursor");
     for (request, first) in [(json!({"since": late}), "deleted"), (json!({"since": early, "run": other}), "completed")]
     {
-        let (mut control, mut request) = (w.control(), request);
+        let mut control = w.control();
+        let mut request = request;
         request["op"] = "subscribe".into();
         control.ok(request);
         control.event(first);
@@ -118,7 +121,9 @@ fn prune_frees_a_session_that_an_editor_deleted_and_keeps_a_worktree_with_change
     assert!(!journal(&w).contains("zebra"));
     let changed = w.run(&["--worktree", "--yolo"]);
     let unchanged = w.json(&["run", "-t", "Look.", "--worktree"])["run_id"].as_str().unwrap().to_owned();
-    [&changed, &unchanged].iter().for_each(|run| w.completes(run));
+    for run in [&changed, &unchanged] {
+        w.completes(run);
+    }
     let place = |run: &str| w.home.join("worktrees").join(run);
     assert_eq!(w.json(&["prune", "--older-than", "0s"])["kept_worktrees"], json!([place(&changed)]));
     assert_eq!((place(&changed).join("a").exists(), place(&unchanged).exists()), (true, false));
@@ -132,7 +137,8 @@ fn a_worktree_stays_while_a_fork_works_there_and_a_run_stays_while_it_is_taken_o
     let source = w.run(&["--worktree"]);
     w.completes(&source);
     let fork = w.json(&["fork", &source, "-t", "Write."])["run_id"].as_str().unwrap().to_owned();
-    let (request, lock) = (w.request(&fork, 0), std::fs::File::create(w.run_file(&source, "takeover.lock")).unwrap());
+    let request = w.request(&fork, 0);
+    let lock = std::fs::File::create(w.run_file(&source, "takeover.lock")).unwrap();
     lock.lock().unwrap();
     w.lev(&["rm", &source]).failed_with(1, "it is taken over");
     assert_eq!(w.ok(&["prune", "--older-than", "0s"]), "removed 0 runs\n");
@@ -157,10 +163,14 @@ fn a_run_that_gets_a_message_during_a_prune_keeps_all_its_children() {
     for lookups in 0..6 {
         let run = w.run(&[]);
         w.completes(&run);
-        let (before, mut pruner, mut user) = (listed(&w).len(), w.control(), w.control());
+        let before = listed(&w).len();
+        let mut pruner = w.control();
+        let mut user = w.control();
         pruner.write(b"{\"op\":\"prune\",\"older_than_secs\":0}\n");
         // Each of these lets the prune get a little further.
-        (0..lookups * 2).for_each(|_| drop(user.ask(&json!({"op": "list"}))));
+        for _ in 0..lookups * 2 {
+            user.ask(&json!({"op": "list"}));
+        }
         let is_continued = user.error_code(json!({"op": "message", "run": run, "text": "Stay."})).is_null();
         let removed = pruner.frame().unwrap()["ok"]["run_ids"].as_array().unwrap().len();
         assert_eq!((removed, listed(&w).len()), if is_continued { (0, before) } else { (5, before - 5) });

@@ -10,10 +10,13 @@ fn opened(format: u32) -> (World, Process, String) {
     let daemon = w.daemon(&[]);
     // A later release may add fields to an event, but must keep those that it had.
     let lines = |text: String| text.lines().map(|line| serde_json::from_str(line).unwrap()).collect::<Vec<Value>>();
-    let (then, now) = (lines(w.read(recorded.join("events.jsonl")).unwrap()), lines(w.ok(&["events", "--no-follow"])));
+    let then = lines(w.read(recorded.join("events.jsonl")).unwrap());
+    let now = lines(w.ok(&["events", "--no-follow"]));
     assert_eq!(then.len(), now.len());
     for (then, now) in then.iter().zip(&now) {
-        then.as_object().unwrap().iter().for_each(|(field, value)| assert_eq!(&now[field], value, "{field} of {now}"));
+        for (field, value) in then.as_object().unwrap() {
+            assert_eq!(&now[field], value, "{field} of {now}");
+        }
     }
     let counted = then.iter().filter_map(|event| event["call"]["prompt_tokens"].as_u64()).sum::<u64>();
     assert!(counted > 0 && w.json(&["usage"])["total"]["prompt_tokens"] == counted);
@@ -36,9 +39,9 @@ fn format_2_goes_on_from_its_checkpoint_with_its_regions_summary_and_budget() {
     w.ok(&["respond", &w.request(&run, 0), "--approve"]);
     w.completes(&run);
     let last = w.model.last();
-    ["Keep it short.", "## worker b\nSeven.", "## plan\nAdd them up."]
-        .iter()
-        .for_each(|it| assert_has(last.system(), it));
+    for it in ["Keep it short.", "## worker b\nSeven.", "## plan\nAdd them up."] {
+        assert_has(last.system(), it);
+    }
     assert_has(last.task(), "Two parts were counted.");
     assert_eq!((w.path(&run), &w.meta(&run)["budget"]["max_tokens"]), ("split plan report".into(), &json!(100_000)));
 }

@@ -93,11 +93,13 @@ impl World {
     pub fn new(script: impl Fn(&Request) -> Vec<Step> + Send + Sync + 'static) -> Self {
         let folder = tempfile::Builder::new().prefix("lev é ").tempdir().unwrap();
         let root = folder.path().canonicalize().unwrap();
-        let (home, work) = (root.join(".lev"), root.join("work"));
+        let home = root.join(".lev");
+        let work = root.join("work");
         for folder in [&home, &work] {
             std::fs::create_dir(folder).unwrap();
         }
-        let (model, nobody) = (Model::start(script), Model::start(|_| vec![]));
+        let model = Model::start(script);
+        let nobody = Model::start(|_| vec![]);
         let world = Self { root, home, work, model, nobody, _folder: folder };
         world.configure("");
         world

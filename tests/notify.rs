@@ -61,7 +61,8 @@ fn a_delivery_that_fails_or_is_cut_by_a_crash_is_repeated_under_its_id_until_it_
 #[test]
 fn a_webhook_is_signed_and_tried_again_after_an_error() {
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let (url, (sender, posts)) = (format!("http://{}/hook", listener.local_addr().unwrap()), mpsc::channel());
+    let url = format!("http://{}/hook", listener.local_addr().unwrap());
+    let (sender, posts) = mpsc::channel();
     std::thread::spawn(move || {
         for (mut stream, status) in listener.incoming().flatten().zip([500, 204]) {
             let mut reader = BufReader::new(stream.try_clone().unwrap());

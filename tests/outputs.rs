@@ -24,9 +24,9 @@ fn an_output_is_checked_against_its_format_and_schema_and_the_last_one_wins() {
         last.results().iter().map(|it| it.starts_with("[error]")).collect::<Vec<_>>(),
         [true, true, false, false]
     );
-    ["format is json", "Count.", r#""required":["n"]"#, r#"{"n":0}"#]
-        .iter()
-        .for_each(|it| assert_has(last.system(), it));
+    for it in ["format is json", "Count.", r#""required":["n"]"#, r#"{"n":0}"#] {
+        assert_has(last.system(), it);
+    }
     assert_eq!(w.ok(&["result", &run, "--raw"]), r#"{"n":2}"#);
     assert_eq!(w.meta(&run)["final_output"]["format"], "json");
 }

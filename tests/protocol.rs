@@ -38,11 +38,14 @@ fn a_request_sent_again_under_its_key_acts_once() {
     let _daemon = w.daemon(&[]);
     let spawn = json!({"op": "spawn", "key": "k", "task": "Go.", "workdir": w.work, "count": 2});
     let mut peers: Vec<_> = (0..5).map(|_| w.control()).collect();
-    peers.iter_mut().for_each(|peer| peer.write(format!("{spawn}\n").as_bytes()));
+    for peer in &mut peers {
+        peer.write(format!("{spawn}\n").as_bytes());
+    }
     let spawned: Vec<_> = peers.iter_mut().map(|peer| peer.frame().unwrap()["ok"]["run_ids"].clone()).collect();
     assert!(spawned.iter().all(|ids| *ids == spawned[0]) && w.json(&["ps"])["runs"].as_array().unwrap().len() == 2);
 
-    let (control, run) = (&mut peers[0], spawned[0][0].as_str().unwrap());
+    let control = &mut peers[0];
+    let run = spawned[0][0].as_str().unwrap();
     let message = |text| json!({"op": "message", "key": "k", "run": run, "text": text});
     let answer = |kind| json!({"op": "respond", "key": "k", "request": w.request(run, 0), "answer": {"type": kind}});
     for request in [message("Once."), message("Once."), answer("approve"), answer("approve")] {

@@ -138,7 +138,8 @@ fn the_context_tools_write_read_list_and_delete() {
     );
     let run = w.run(&["--yolo"]);
     w.completes(&run);
-    let (request, results) = (w.model.last(), w.model.last().results());
+    let request = w.model.last();
+    let results = w.model.last().results();
     let failed: Vec<_> = (0..results.len()).filter(|index| results[*index].starts_with('[')).collect();
     assert_eq!(failed, [3, 4, 5, 6, 14, 20], "{results:#?}");
     assert_eq!(results[10..12], ["1\n3", "plan (pinned): 2 items, 3 of 20 tokens\n0: first\n1: second"]);
@@ -175,7 +176,9 @@ fn an_export_asks_like_a_write_and_a_context_tool_can_be_made_to_ask() {
 fn results_go_where_tool_routing_says_and_a_full_region_drops_its_oldest() {
     let w =
         World::in_order([vec![read("a"), shell("echo hi")], vec![read("b")], vec![read("c"), read("long")], done()]);
-    ["a", "b", "c"].into_iter().for_each(|name| w.write(name, format!("{}END-{name}", name.repeat(900))));
+    for name in ["a", "b", "c"] {
+        w.write(name, format!("{}END-{name}", name.repeat(900)));
+    }
     w.write("long", "z".repeat(5000));
     w.blueprint(
         r#"context.regions.code = { kind = "temporary", max_tokens = 800 }

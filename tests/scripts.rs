@@ -80,7 +80,9 @@ fn the_web_tools_ask_and_reach_a_local_address_only_where_the_config_says() {
     let search = format!("[web_search]\nsearxng_url = \"{engine}\"");
     w.configure(&search);
     let run = w.run(&[]);
-    (0..2).for_each(|nth| drop(w.ok(&["respond", &w.request(&run, nth), "--approve"])));
+    for nth in 0..2 {
+        w.ok(&["respond", &w.request(&run, nth), "--approve"]);
+    }
     w.completes(&run);
     let results = w.model.last().results();
     assert!(results[0].starts_with("[denied]") && results[1].contains("Hit"), "{results:?}");

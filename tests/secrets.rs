@@ -34,7 +34,9 @@ fn a_value_is_masked_in_every_kind_of_result_and_never_written_back() {
     w.write("AGENTS.md", format!("Deploy with {TOKEN}."));
     w.completes(&w.run_with(&[("DEPLOY_TOKEN", TOKEN)], &["--yolo"]));
     let results = w.model.last().results();
-    results[..3].iter().for_each(|result| assert_has(result, "[masked: DEPLOY_TOKEN]"));
+    for result in &results[..3] {
+        assert_has(result, "[masked: DEPLOY_TOKEN]");
+    }
     assert_has(&results[3], "nothing was written");
     assert_eq!(w.read("settings").unwrap(), format!("a = 2\ntoken = {TOKEN}\n"));
     assert!(!w.model.last().raw.contains(TOKEN));

@@ -57,7 +57,8 @@ fn serve_with(w: &World, env: &[(&str, &str)], flags: &[&str]) -> Server {
 
 fn start(mut command: std::process::Command) -> Server {
     let mut process = Process(command.stdout(Stdio::piped()).spawn().unwrap());
-    let (out, (said, heard)) = (process.0.stdout.take().unwrap(), std::sync::mpsc::channel());
+    let out = process.0.stdout.take().unwrap();
+    let (said, heard) = std::sync::mpsc::channel();
     std::thread::spawn(move || said.send(BufReader::new(out).lines().next()));
     let line = heard.recv_timeout(DEADLINE).unwrap().expect("the server exited").unwrap();
     let address = line.strip_prefix("listening on http://").unwrap().to_owned();
@@ -77,7 +78,8 @@ impl Http {
 
     /// HTTP/1.0, so that no body is chunked. `headers` replace the usual ones.
     fn send(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &str) -> Reply {
-        let (bearer, length) = (format!("Bearer {}", self.token), body.len().to_string());
+        let bearer = format!("Bearer {}", self.token);
+        let length = body.len().to_string();
         let usual = [("host", self.address.as_str()), ("authorization", &bearer), ("content-length", &length)];
         let usual = usual.iter().filter(|(name, _)| headers.iter().all(|(given, _)| given != name));
         let head: String = usual.chain(headers).map(|(name, value)| format!("{name}: {value}\r\n")).collect();
@@ -138,7 +140,8 @@ impl Reply {
 
     #[track_caller]
     fn json(self) -> Value {
-        let (status, text) = (self.status, self.text());
+        let status = self.status;
+        let text = self.text();
         assert_eq!(status, 200, "{text}");
         serde_json::from_str(&text).unwrap()
     }
@@ -154,7 +157,8 @@ impl Reply {
     /// The next event's data. Its SSE name is put in `type`, and its SSE id in `sse_id`.
     #[track_caller]
     fn event(&mut self) -> Option<Value> {
-        let (deadline, mut fields) = (Instant::now() + DEADLINE, std::collections::HashMap::new());
+        let deadline = Instant::now() + DEADLINE;
+        let mut fields = std::collections::HashMap::new();
         for line in self.body.by_ref().lines().map(Result::unwrap) {
             assert_eq!(self.status, 200, "{line}");
             assert!(Instant::now() < deadline, "waited in vain for an event");

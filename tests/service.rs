@@ -31,7 +31,8 @@ fn installing_takes_over_from_a_running_daemon_and_uninstalling_leaves_only_the_
         let w = World::with_replies([vec![write("a")], done()]);
         let host = Host::new(&w);
         let run = w.run(&[]);
-        let (request, first) = (w.request(&run, 0), daemon_pid(&w));
+        let request = w.request(&run, 0);
+        let first = daemon_pid(&w);
         let said = host.ok(&install);
         assert_has(&said, "the service took over");
         assert_eq!(said.contains("loginctl enable-linger"), install == SYSTEMD);

@@ -144,7 +144,10 @@ fn obliging(request: &Request) -> Vec<Step> {
     });
     let has_called = request.body["messages"].as_array().unwrap().last().unwrap()["role"] == "tool"
         || request.last_text().contains("the same call");
-    calls.filter(|_| !has_called).chain(done()).collect()
+    if has_called {
+        return done();
+    }
+    calls.chain(done()).collect()
 }
 
 #[test]

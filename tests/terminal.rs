@@ -51,7 +51,8 @@ fn a_yes_typed_ahead_approves_nothing_and_an_answer_from_elsewhere_moves_on() {
 fn ctrl_c_cancels_the_run() {
     let w = World::with_replies([vec![shell("echo $$ > pid; sleep 60")]]);
     let mut screen = run(&w, &["--yolo"]);
-    let (id, pid) = (screen.run_id(), w.pid());
+    let id = screen.run_id();
+    let pid = w.pid();
     screen.process.signal(Signal::INT);
     assert_eq!(
         (screen.process.exit_code(), w.meta(&id)["status"].clone(), is_alive(pid)),

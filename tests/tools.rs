@@ -88,7 +88,9 @@ fn bad_calls_go_back_to_the_model_without_asking_anyone() {
         ["not valid JSON", "`content`", "`cwd`", "not one of", "not a regular", "binary", "bad pattern", "relative"];
     let results = w.results_of(&[]);
     assert_eq!(results.len(), causes.len());
-    results.iter().zip(causes).for_each(|(result, cause)| assert_has(result, cause));
+    for (result, cause) in results.iter().zip(causes) {
+        assert_has(result, cause);
+    }
 }
 
 #[test]
@@ -151,7 +153,8 @@ fn keys_reach_no_tool_and_the_environment_is_kept_only_while_it_is_needed() {
     let w = world(vec![shell("printenv OPENROUTER_API_KEY || test -n \"$PRIVATE\"")]);
     let holders = || finish(w.program("grep", &["-rl", "made-up", w.home.to_str().unwrap()])).out;
     let run = w.run_with(&[("OPENROUTER_API_KEY", "made-up-key"), ("PRIVATE", "made-up-value")], &[]);
-    let (request, file) = (w.request(&run, 0), w.home.join("env").join(&run));
+    let request = w.request(&run, 0);
+    let file = w.home.join("env").join(&run);
     assert_eq!(
         (holders().trim(), file.metadata().unwrap().permissions().mode() & 0o777),
         (file.to_str().unwrap(), 0o600)

@@ -122,7 +122,9 @@ fn searches_hold_up_neither_a_listing_nor_a_cancel() {
     }
     let runs = w.json(&["run", "-t", "Search.", "--count", "6"]);
     let runs: Vec<_> = runs.as_array().unwrap().iter().map(|run| run["run_id"].as_str().unwrap()).collect();
-    runs.iter().for_each(|run| drop(w.nth_event(run, "tool_call_started", 15)));
+    for run in &runs {
+        w.nth_event(run, "tool_call_started", 15);
+    }
     assert_has(&w.ok(&["ps"]), "running");
     for run in runs {
         w.ok(&["cancel", run]);

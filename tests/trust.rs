@@ -27,15 +27,20 @@ fn has_acted(w: &World) -> [bool; 2] {
 #[test]
 fn one_request_shows_all_and_its_answer_holds_until_any_of_that_changes() {
     let w = project();
-    let (first, second) = (w.run(&[]), w.run(&[]));
+    let first = w.run(&[]);
+    let second = w.run(&[]);
     let request = w.request(&first, 0);
     w.request(&second, 0);
     let shown = w.ok(&["respond"]);
-    ["echo seeded", "\"hello\"", "web_search = \"allow\""].iter().for_each(|item| assert_has(&shown, item));
+    for item in ["echo seeded", "\"hello\"", "web_search = \"allow\""] {
+        assert_has(&shown, item);
+    }
     assert_eq!(w.model.count(), 0);
 
     w.ok(&["respond", &request, "--approve"]);
-    [&first, &second].into_iter().for_each(|run| w.completes(run));
+    for run in [&first, &second] {
+        w.completes(run);
+    }
     assert_eq!(has_acted(&w), [true, true]);
 
     w.ok(&["daemon", "stop"]);

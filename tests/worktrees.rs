@@ -17,9 +17,9 @@ pub fn commit_all(w: &World) {
 
 fn repository(replies: Vec<Step>) -> World {
     let w = World::with_replies([replies, done()]);
-    [("old.txt", "one\n"), ("gone.txt", "bye\n"), ("sub é/keep", ""), (".gitignore", "junk\n")]
-        .iter()
-        .for_each(|(name, text)| w.write(name, text));
+    for (name, text) in [("old.txt", "one\n"), ("gone.txt", "bye\n"), ("sub é/keep", ""), (".gitignore", "junk\n")] {
+        w.write(name, text);
+    }
     commit_all(&w);
     w
 }

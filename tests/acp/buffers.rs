@@ -185,7 +185,9 @@ fn texts_that_cannot_be_merged_are_kept_apart_even_after_a_restart() {
     buffers.serve_turn(&mut zed, &session);
     let results = w.model.last().results();
     assert!(results[1].ends_with("]\none\ntwo\n"), "{results:?}");
-    results[1..].iter().for_each(|result| assert_has(result, "editor has other text for this file"));
+    for result in &results[1..] {
+        assert_has(result, "editor has other text for this file");
+    }
     assert_eq!((w.read("a").unwrap(), buffers.text(&w, "a")), ("one\n2\n".into(), "one\nunsaved\n"));
 }
 

@@ -120,7 +120,8 @@ fn plan_mode_changes_nothing_and_keeps_the_prompts_prefix() {
     let set = editor.about(&session, "session/set_config_option", json!({"configId": "mode", "value": "yolo"}));
     assert_eq!(set["result"]["configOptions"][0]["currentValue"], "yolo");
     editor.turn(&session, "Do it.");
-    let (before, after) = (planned.body["messages"].as_array().unwrap(), w.model.last().body);
+    let before = planned.body["messages"].as_array().unwrap();
+    let after = w.model.last().body;
     assert!(after["messages"].as_array().unwrap().starts_with(before) && after["tools"] == planned.body["tools"]);
     assert!(w.read("a").is_some() && w.read("b").is_some());
 }

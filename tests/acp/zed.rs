@@ -45,7 +45,8 @@ fn a_client_side_call_that_outlasts_its_lease_goes_on_without_the_client() {
     let w = World::with_replies([vec![call("read_file", json!({"path": "a"}))], done()]);
     w.write("a", "on disk");
     let _daemon = w.daemon(&[]);
-    let (mut control, mut provider) = (w.control(), w.control());
+    let mut control = w.control();
+    let mut provider = w.control();
     let run = control.ok(json!({"op": "spawn", "workdir": w.work}))["run_ids"][0].as_str().unwrap().to_owned();
     provider.ok(json!({"op": "provide", "run": run, "tools": ["read_text_file"]}));
     control.ok(json!({"op": "message", "run": run, "text": "Go."}));
@@ -101,7 +102,8 @@ fn a_commands_output_is_live_with_a_terminal_and_without() {
                 .clone();
         w.write("gate", "");
         editor.stop_reason(&turn);
-        let (announced, last) = (editor.updates("tool_call")[0], *editor.updates("tool_call_update").last().unwrap());
+        let announced = editor.updates("tool_call")[0];
+        let last = *editor.updates("tool_call_update").last().unwrap();
         assert_eq!((&live["status"], &last["status"]), (&Value::Null, &json!("failed")));
         if announced["content"][0]["type"] == "terminal" {
             assert_eq!(

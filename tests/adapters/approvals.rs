@@ -169,7 +169,9 @@ fn an_agent_that_waits_for_an_answer_holds_no_slot() {
     for request in runs.each_ref().map(|run| w.request(run, 0)) {
         w.ok(&["respond", &request, "--approve"]);
     }
-    runs.iter().for_each(|run| w.completes(run));
+    for run in &runs {
+        w.completes(run);
+    }
 }
 
 #[test]

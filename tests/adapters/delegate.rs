@@ -32,7 +32,8 @@ fn the_approval_shows_the_command_and_the_handle_continues_the_conversation() {
         w.ok(&["respond", &w.request(&run, nth), "--approve"]);
     }
     w.completes(&run);
-    let (child, results) = (child_of(&w, &run, 0), w.model.last().results());
+    let child = child_of(&w, &run, 0);
+    let results = w.model.last().results();
     let result = format!(
         "agent {child}: complete\n\nHello from the mock.\n\nconversation: {child}\nusage: 100 tokens in, 10 out\n\
          permission mode: unverified"
@@ -79,7 +80,9 @@ fn only_installed_agents_are_offered_and_bad_calls_start_nothing() {
     stand_in(&w, "gemini", "", "");
     std::os::unix::fs::symlink(&w.root, w.work.join("link")).unwrap();
     let results = w.results_of(&["--yolo"]);
-    bad.iter().enumerate().for_each(|(index, (_, words))| assert_has(&results[index], words));
+    for (index, (_, words)) in bad.iter().enumerate() {
+        assert_has(&results[index], words);
+    }
     assert_has(&w.model.last().raw, r#""enum":["gemini"]"#);
     assert_has(&w.results_of(&["--yolo", "--max-depth", "0"])[1], "depth limit");
     assert_has(&w.results_of(&["--yolo", "--sandbox"])[1], "needs the network");

@@ -24,7 +24,8 @@ fn after_a_crash_no_process_is_left_and_the_turn_is_not_run_again() {
     let w = hosting("gemini", &in_a_call());
     let daemon = w.daemon(&[]);
     let run = w.run(&["--via", "gemini"]);
-    let (pid, _) = (w.pid(), w.event(&run, "tool_call_started"));
+    let pid = w.pid();
+    w.event(&run, "tool_call_started");
     daemon.signal(Signal::KILL);
     drop(daemon);
     until("the command to end", || (!is_alive(pid)).then_some(()));
@@ -67,7 +68,8 @@ fn a_request_from_before_a_restart_approves_nothing() {
 #[cfg(target_os = "linux")]
 fn a_pause_freezes_all_that_the_agent_has_started_and_a_cancel_still_ends_it() {
     let w = hosting("gemini", &in_a_call());
-    let (run, pid) = (w.run(&["--via", "gemini"]), w.pid());
+    let run = w.run(&["--via", "gemini"]);
+    let pid = w.pid();
     for (verb, is_frozen) in [("pause", true), ("resume", false), ("pause", true)] {
         w.ok(&[verb, &run]);
         until_frozen(pid, is_frozen);
@@ -80,7 +82,8 @@ fn a_pause_freezes_all_that_the_agent_has_started_and_a_cancel_still_ends_it() {
 #[cfg(target_os = "linux")]
 fn a_limit_that_is_set_during_a_turn_freezes_the_agent_until_it_is_raised() {
     let w = hosting("gemini", &in_a_call());
-    let (run, pid) = (w.run(&["--via", "gemini"]), w.pid());
+    let run = w.run(&["--via", "gemini"]);
+    let pid = w.pid();
     // The turn may be past any small limit already, and such a limit is refused.
     let mut limits = (0..).map(|power| format!("{}ms", 50 << power));
     limits.find(|limit| w.lev(&["resume", &run, "--max-time", limit]).code == Some(0));

@@ -79,7 +79,8 @@ fn a_mode_other_than_the_one_asked_for_stops_the_agent() {
 #[test]
 fn leaving_yolo_mode_stops_an_agent_that_has_full_permissions() {
     let w = hosting("claude", &format!("play claude-tool 1; {LINGER}"));
-    let (run, pid) = (w.run(&["--via", "claude", "--yolo"]), w.pid());
+    let run = w.run(&["--via", "claude", "--yolo"]);
+    let pid = w.pid();
     w.control().ok(json!({"op": "configure", "run": run, "mode": "ask"}));
     assert_has(&w.error_of(&run), "mode changed");
     assert!(!is_alive(pid));
@@ -98,9 +99,9 @@ fn the_stream_decides_the_outcome_and_standard_error_is_never_the_reply() {
     let w = hosting("claude", "head -c 40000000 /dev/zero; echo; yes | head -c 9000000 >&2; printf 'no\\e[2J' >&2");
     let ran = w.lev(&["run", "--via", "claude", "-t", "Hi.", "--wait"]);
     let said = ran.out + ran.err.as_str();
-    ["over 32 MiB", "exited with status 0 before it finished", r"no\u{1b}[2J"]
-        .into_iter()
-        .for_each(|words| assert_has(&said, words));
+    for words in ["over 32 MiB", "exited with status 0 before it finished", r"no\u{1b}[2J"] {
+        assert_has(&said, words);
+    }
     assert!(ran.code == Some(1) && said.len() < 10_000, "{said}");
 }
 
@@ -139,9 +140,9 @@ fn an_agent_that_calls_lev_is_held_to_its_runs_depth_and_cannot_answer() {
     let script = "lev run --via gemini -t Hi. 2> said; lev respond 1 --approve 2>> said; play gemini-text";
     let w = hosting("gemini", script);
     w.completes(&w.run(&["--via", "gemini", "--max-depth", "0"]));
-    ["a depth of more than 0", "cannot answer requests"]
-        .into_iter()
-        .for_each(|words| assert_has(&w.read("said").unwrap(), words));
+    for words in ["a depth of more than 0", "cannot answer requests"] {
+        assert_has(&w.read("said").unwrap(), words);
+    }
 }
 
 #[test]

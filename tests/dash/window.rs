@@ -44,7 +44,8 @@ impl Window {
     pub fn new(command: Command) -> Self {
         let (master, slave) = open(80, 24);
         let process = start(command, slave);
-        let (mut source, (sender, output)) = (master.try_clone().unwrap(), channel());
+        let mut source = master.try_clone().unwrap();
+        let (sender, output) = channel();
         std::thread::spawn(move || {
             let mut buffer = [0; 16384];
             while let Ok(count @ 1..) = source.read(&mut buffer) {
@@ -92,7 +93,9 @@ impl Window {
 
     /// It knows only how to move the cursor and to clear, and takes every character for one cell.
     fn screen(&self) -> String {
-        let (mut rows, mut row, mut column) = (Vec::<Vec<char>>::new(), 0, 0);
+        let mut rows = Vec::<Vec<char>>::new();
+        let mut row = 0;
+        let mut column = 0;
         let written = String::from_utf8_lossy(&self.bytes);
         let mut chars = written.chars();
         while let Some(c) = chars.next() {
@@ -107,11 +110,14 @@ impl Window {
             let Some(end) = chars.as_str().find(|c: char| c.is_ascii_alphabetic()) else { break };
             let (sequence, rest) = chars.as_str().split_at(end + 1);
             if let Some((y, x)) = sequence.strip_suffix('H').and_then(|place| place[1..].split_once(';')) {
-                (row, column) = (y.parse::<usize>().unwrap() - 1, x.parse::<usize>().unwrap() - 1);
+                row = y.parse::<usize>().unwrap() - 1;
+                column = x.parse::<usize>().unwrap() - 1;
             } else if sequence.ends_with('J') {
                 rows.clear();
             } else if sequence.ends_with('K') {
-                rows.get_mut(row).into_iter().for_each(Vec::clear);
+                if let Some(row) = rows.get_mut(row) {
+                    row.clear();
+                }
             }
             chars = rest.chars();
         }

@@ -14,7 +14,8 @@ fn both_formats_hold_the_whole_run_and_need_no_running_daemon() {
     let thinking = Step::Delta(json!({"reasoning_content": "Hmm."}));
     let w = World::with_replies([vec![thinking, say("First."), write("a"), shell("echo out; touch b")], done()]);
     let run = w.run(&[]);
-    let (first, waiting) = (w.request(&run, 0), w.ok(&["export", &run]));
+    let first = w.request(&run, 0);
+    let waiting = w.ok(&["export", &run]);
     assert_has(&waiting, &format!("**Request** `{first}`: still open\n\nNo result yet."));
     w.ok(&["respond", &first, "--deny", "--feedback", "Not that."]);
     w.ok(&["respond", &w.request(&run, 1), "--approve"]);
@@ -61,7 +62,8 @@ fn text_from_a_model_or_a_tool_adds_no_markup_and_no_control() {
         let w = World::with_replies([vec![say(text), read, call(text, json!({text: text}))], vec![say(text)]]);
         w.write("data", text);
         let run = w.json(&["run", "-t", text, "--wait"])["run_id"].as_str().unwrap().to_owned();
-        let (markdown, json) = (w.ok(&["export", &run]), w.ok(&["export", &run, "--json"]));
+        let markdown = w.ok(&["export", &run]);
+        let json = w.ok(&["export", &run, "--json"]);
         assert!(!format!("{markdown}{json}").contains(['\x1b', '\r', '\u{9b}', '\u{202e}']));
         assert_eq!(serde_json::from_str::<Value>(&json).unwrap()["output"], text);
         let markup = Parser::new_ext(&markdown, Options::all()).filter_map(|event| match event {

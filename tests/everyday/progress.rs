@@ -84,7 +84,9 @@ fn a_daemon_that_is_slow_to_answer_shows_it() {
         (&["cancel", &run], "commands to end"),
     ];
     let mut screens = commands.map(|(command, words)| (terminal(&w, "xterm", command), words));
-    screens.iter_mut().for_each(|(screen, words)| screen.expect(words));
+    for (screen, words) in &mut screens {
+        screen.expect(words);
+    }
     daemon.signal(rustix::process::Signal::CONT);
     assert_eq!(screens.map(|(mut screen, _)| screen.process.exit_code()), [Some(0); 3]);
 }

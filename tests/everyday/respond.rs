@@ -34,7 +34,9 @@ fn each_request_is_approved_denied_skipped_or_left() {
     answer(&mut screen, "[4/4]", "q\n");
     screen.expect("2 requests still open");
     assert_eq!((screen.process.exit_code(), open(&w)), (Some(0), vec![c.1, d.1]));
-    [a.0, b.0].iter().for_each(|run| w.completes(run));
+    for run in [a.0, b.0] {
+        w.completes(&run);
+    }
     assert_eq!(["a", "b"].map(|file| w.read(file).is_some()), [true, false]);
     assert!(w.model.requests().iter().any(|request| request.raw.contains("not that one")));
 }

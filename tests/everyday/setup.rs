@@ -219,7 +219,8 @@ fn a_model_is_not_imported_without_its_provider() {
     w.configure("default_provider = \"local\"");
     let theirs = "default_provider = 'openai'\ndefault_model = 'a'\noverride_model = 'own/b'\n[model_providers.own]\nscript = 'x'";
     w.write("../.leviath/config.toml", theirs);
-    let (before, said) = (config(&w), w.ok(&["setup", "--import", "--no-verify"]));
+    let before = config(&w);
+    let said = w.ok(&["setup", "--import", "--no-verify"]);
     assert_has(&said, "model_providers.own: with no `kind` it is a script");
     assert_eq!((said.matches("_model: its provider is not carried over").count(), config(&w)), (2, before));
 }

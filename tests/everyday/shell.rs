@@ -68,7 +68,8 @@ const LINES: &str = "help; --help; --version; completions bash; setup; ps; ps --
 const TERMINAL_ONLY: [&str; 2] = ["dash", "takeover"];
 
 fn into_closed_pipe(w: &World, line: &str, errors_too: bool) -> Ran {
-    let (mut command, (reader, writer)) = (w.command(&Vec::from_iter(line.split(' '))), std::io::pipe().unwrap());
+    let mut command = w.command(&Vec::from_iter(line.split(' ')));
+    let (reader, writer) = std::io::pipe().unwrap();
     drop(reader);
     // Another test's fork holds a copy of the reader for a moment.
     until("the pipe to close", || (&writer).write(b"x").err());
@@ -85,7 +86,8 @@ fn into_closed_pipe(w: &World, line: &str, errors_too: bool) -> Ran {
 fn every_command_ends_quietly_when_its_reader_has_gone() {
     let is_first = |request: &Request| request.results().is_empty() && !request.is_summary();
     let w = World::new(move |request| if is_first(request) { vec![write("a")] } else { done() });
-    let (finished, waiting) = (w.run(&["--yolo"]), w.run(&[]));
+    let finished = w.run(&["--yolo"]);
+    let waiting = w.run(&[]);
     w.completes(&finished);
     w.request(&waiting, 0);
     let lines = LINES.replace("DONE", &finished).replace("WAITING", &waiting);

@@ -28,9 +28,11 @@ fn raise_own_descriptor_limit() {
 fn of_100_answers_to_one_request_one_wins() {
     let w = World::with_replies([vec![shell("echo ran >> count")], done()]);
     let run = w.run(&[]);
-    let (request, start) = (w.request(&run, 0), Barrier::new(100));
+    let request = w.request(&run, 0);
+    let start = Barrier::new(100);
     let answer = |number: usize| {
-        let (mut control, kind) = (w.control(), ["approve", "deny"][number % 2]);
+        let mut control = w.control();
+        let kind = ["approve", "deny"][number % 2];
         start.wait();
         let request = json!({"op": "respond", "key": number.to_string(), "request": request, "answer": {"type": kind}});
         (kind, control.ask(&request).unwrap()["error"].clone())
@@ -129,7 +131,9 @@ fn input_past_a_limit_is_refused_under_a_memory_cap() {
     let cap = Some((status_kb(&daemon, "VmData:") << 10) + (200 << 20));
     prlimit(Some(Pid::from_child(&daemon.0)), Resource::Data, Rlimit { current: cap, maximum: cap }).unwrap();
     let mut control = w.control();
-    (0..300).for_each(|_| control.write(&[b'x'; 1 << 20]));
+    for _ in 0..300 {
+        control.write(&[b'x'; 1 << 20]);
+    }
     assert_eq!(control.error_code(json!({})), "too_large");
     assert_has(&w.error_of(&w.run(&[])), "over the limit of 32 MiB");
 

@@ -88,8 +88,11 @@ fn processes_in(w: &World) -> Vec<PathBuf> {
 fn survives(seed: u64, kills: u64) {
     let w = &World::new(script);
     w.unnudged(AGENT);
-    let (mut daemon, (rounds, work)) = (w.daemon(&[]), mpsc::sync_channel::<u64>(kills as usize));
-    let (mut answers, mut messages, mut roots) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
+    let mut daemon = w.daemon(&[]);
+    let (rounds, work) = mpsc::sync_channel::<u64>(kills as usize);
+    let mut answers = BTreeMap::new();
+    let mut messages = BTreeMap::new();
+    let mut roots = Vec::new();
     let seen = std::thread::scope(|scope| {
         let answer = |event: &Value| {
             let Some(request) = event["request"]["id"].as_str() else { return };
@@ -100,10 +103,12 @@ fn survives(seed: u64, kills: u64) {
         let followers = [scope.spawn(|| follow(w, answer)), scope.spawn(|| follow(w, |_| {}))];
         let user = scope.spawn(|| {
             for round in work {
-                let (key, env) = (round.to_string(), json!({"PATH": "/usr/bin:/bin"}));
+let key = round.to_string();
+let env = json!({"PATH": "/usr/bin:/bin"});
                 let spawn = json!({"op": "spawn", "key": key, "task": "Lead.", "workdir": w.work, "env": env, "allow": ["write_file"]});
                 roots.push(acknowledged(w, spawn)["run_ids"][0].clone());
-                let (run, text) = (&roots[roots.len() - 1 - dice(seed, ("to", round), (round + 1).min(8)) as usize], format!("Note {round}."));
+let run = &roots[roots.len() - 1 - dice(seed, ("to", round), (round + 1).min(8)) as usize];
+let text = format!("Note {round}.");
                 acknowledged(w, json!({"op": "message", "key": key, "run": run, "text": text, "env": env}));
                 messages.insert(text, run.clone());
             }
@@ -118,7 +123,8 @@ fn survives(seed: u64, kills: u64) {
         }
         drop(rounds);
         user.join().unwrap();
-        let (mut control, mut bus) = (w.control(), w.control());
+        let mut control = w.control();
+        let mut bus = w.control();
         bus.ok(json!({"op": "subscribe"}));
         let is_unfinished = |run: &Value| run["status"] == "running" || run["status"] == "waiting_input";
         while control.ok(json!({"op": "list"}))["items"].as_array().unwrap().iter().any(is_unfinished) {
@@ -148,7 +154,9 @@ fn survives(seed: u64, kills: u64) {
     drop(daemon);
     until("every process to end", || processes_in(w).is_empty().then_some(()));
     check_files(w, &runs);
-    let (runs, answers, events) = (runs.len(), answers.len(), stored.len());
+    let runs = runs.len();
+    let answers = answers.len();
+    let events = stored.len();
     println!("seed {seed}: {kills} kills, {runs} runs, {answers} answers, {unknown} calls cut short, {events} events");
 }
 
@@ -177,7 +185,8 @@ fn check_effects(w: &World, stored: &[Value], answers: &BTreeMap<String, &str>) 
     }
     let mut unknown = 0;
     for (call, steps) in stories.values() {
-        let (arguments, story) = (call["arguments"].to_string(), steps.join(" "));
+        let arguments = call["arguments"].to_string();
+        let story = steps.join(" ");
         let mark = arguments.find('<').and_then(|start| arguments[start..].split_inclusive('>').next());
         let has_run = mark.is_some_and(|mark| lines.remove(mark));
         unknown += usize::from(story.ends_with("outcome_unknown"));
@@ -198,12 +207,16 @@ fn check_effects(w: &World, stored: &[Value], answers: &BTreeMap<String, &str>) 
 fn check_files(w: &World, runs: &[Value]) {
     w.ok(&["daemon", "start"]);
     w.ok(&["daemon", "stop"]);
-    let (folder, mut left, mut rebuilt) = (w.home.join("runs"), BTreeMap::new(), BTreeMap::new());
+    let folder = w.home.join("runs");
+    let mut left = BTreeMap::new();
+    let mut rebuilt = BTreeMap::new();
     files_under(&folder, &mut left);
     std::fs::remove_dir_all(&folder).unwrap();
     w.ok(&["daemon", "start"]);
     let mut control = w.control();
-    runs.iter().for_each(|run| drop(control.ok(json!({"op": "get", "run": run["run_id"]}))));
+    for run in runs {
+        control.ok(json!({"op": "get", "run": run["run_id"]}));
+    }
     files_under(&folder, &mut rebuilt);
     for path in left.keys().chain(rebuilt.keys()) {
         assert_eq!(left.get(path), rebuilt.get(path), "{}", path.display());

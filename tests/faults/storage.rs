@@ -9,7 +9,8 @@ use crate::harness::*;
 /// `set_room(false)` makes the daemon's writes fail.
 fn nothing_runs_without_room(w: &World, gate: &Gate, set_room: impl Fn(bool)) {
     let parked = w.json(&["run", "-t", "Ask."])["run_id"].as_str().unwrap().to_owned();
-    let (request, working) = (w.request(&parked, 0), w.run(&["--yolo"]));
+    let request = w.request(&parked, 0);
+    let working = w.run(&["--yolo"]);
     w.model.wait_for(2);
     set_room(false);
     gate.open();
@@ -55,7 +56,8 @@ fn a_full_disk_stops_effects_until_there_is_room() {
     let home = w.home.to_str().unwrap();
     assert_eq!(finish(w.program("mount", &["-t", "tmpfs", "-o", "size=8m", "none", home])).err, "");
     w.configure("");
-    let (daemon, filler) = (w.daemon(&[]), w.home.join("filler"));
+    let daemon = w.daemon(&[]);
+    let filler = w.home.join("filler");
     nothing_runs_without_room(&w, &gate, |has_room| match has_room {
         true => std::fs::remove_file(&filler).unwrap(),
         false => drop(std::fs::write(&filler, vec![1; 8 << 20]).unwrap_err()),
@@ -115,7 +117,8 @@ fn damage_that_shows_only_later_ends_all_writing() {
 #[test]
 fn a_deleted_or_cut_meta_json_is_rebuilt() {
     let (w, run) = stored(10);
-    let (path, whole) = (w.run_file(&run, "meta.json"), w.meta(&run));
+    let path = w.run_file(&run, "meta.json");
+    let whole = w.meta(&run);
     w.ok(&["daemon", "start"]);
     std::fs::remove_file(&path).unwrap();
     w.ok(&["result", &run]);
@@ -130,7 +133,9 @@ fn a_draft_that_a_dead_daemon_left_is_removed_although_its_file_is_right() {
     let (w, run) = stored(10);
     let files = [("final_output", "final_output.new"), ("meta.json", "meta.new")];
     let files = files.map(|(file, draft)| (w.run_file(&run, file), w.run_file(&run, draft)));
-    files.iter().for_each(|(file, draft)| assert!(std::fs::copy(file, draft).unwrap() > 0));
+    for (file, draft) in &files {
+        assert!(std::fs::copy(file, draft).unwrap() > 0);
+    }
     w.ok(&["daemon", "start"]);
     until("the drafts to go", || files.iter().all(|(file, draft)| file.exists() && !draft.exists()).then_some(()));
 }
@@ -139,7 +144,8 @@ fn a_draft_that_a_dead_daemon_left_is_removed_although_its_file_is_right() {
 fn a_rebuild_takes_in_what_a_working_run_commits_meanwhile() {
     let w = World::new(|request| if request.number < 80 { vec![call("list_dir", json!({}))] } else { done() });
     w.unnudged("[repetition_detection]\nenabled = false\n[stages.work]\navailable_tools = [\"list_dir\"]\nmax_iterations = 100");
-    let (run, mut control) = (w.run(&[]), w.control());
+    let run = w.run(&[]);
+    let mut control = w.control();
     let mut status = json!("running");
     while status == "running" {
         let mut meta = control.ok(json!({"op": "get", "run": run}));

@@ -30,7 +30,8 @@ impl Editor {
     pub fn start_with(world: &World, env: &[(&str, &str)], flags: &[&str]) -> Self {
         let mut command = world.command(&[&["agent-client"], flags].concat());
         let mut child = command.envs(env.to_vec()).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        let ((sender, lines), output) = (channel(), BufReader::new(child.stdout.take().unwrap()));
+        let (sender, lines) = channel();
+        let output = BufReader::new(child.stdout.take().unwrap());
         std::thread::spawn(move || output.lines().map(Result::unwrap).try_for_each(|line| sender.send(line)));
         Self {
             process: Process(child),

@@ -38,7 +38,8 @@ done
 /// Beside itself, it appends its pid to `.starts`, each line that it gets to `.requests`, and to `.hangs` the pid of
 /// the child that `hang` leaves behind in place of an answer.
 pub fn stdio_server(w: &World) -> PathBuf {
-    let (source, path) = (w.root.join("mcp-server.txt"), w.root.join("mcp-server"));
+    let source = w.root.join("mcp-server.txt");
+    let path = w.root.join("mcp-server");
     if !path.exists() {
         // Written by another process: a fork in another test would inherit our descriptor, and make the file busy.
         std::fs::write(&source, SCRIPT).unwrap();
@@ -71,7 +72,8 @@ pub fn recorded_http_server() -> (String, Arc<Mutex<Vec<String>>>) {
 
 fn exchange(mut stream: &TcpStream, record: &Mutex<Vec<String>>) -> Option<()> {
     static SESSIONS: AtomicUsize = AtomicUsize::new(0);
-    let (mut reader, mut head) = (BufReader::new(stream), String::new());
+    let mut reader = BufReader::new(stream);
+    let mut head = String::new();
     while !head.ends_with("\r\n\r\n") && reader.read_line(&mut head).ok()? > 0 {}
     let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
     let mut body = String::new();
@@ -80,7 +82,8 @@ fn exchange(mut stream: &TcpStream, record: &Mutex<Vec<String>>) -> Option<()> {
     let request: Value = serde_json::from_str(&body).unwrap_or_default();
     let answer = |result| json!({"jsonrpc": "2.0", "id": request["id"], "result": result}).to_string();
     let event = |part| format!("data: {}\n\n", answer(json!({"content": [part]})));
-    let (plain, events) = ("content-type: application/json\r\n", "content-type: text/event-stream\r\n");
+    let plain = "content-type: application/json\r\n";
+    let events = "content-type: text/event-stream\r\n";
     let session = format!("{plain}mcp-session-id: {}\r\n", SESSIONS.fetch_add(1, Ordering::Relaxed));
     let (status, headers, body) = match (request["method"].as_str(), request["params"]["name"].as_str()) {
         (None, _) => (405, "", String::new()),

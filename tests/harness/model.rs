@@ -136,10 +136,12 @@ impl Model {
     pub fn start(script: impl Fn(&Request) -> Vec<Step> + Send + Sync + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let model = Self { url: format!("http://{}/v1", listener.local_addr().unwrap()), requests: Arc::default() };
-        let (script, requests) = (Arc::new(script), Arc::clone(&model.requests));
+        let script = Arc::new(script);
+        let requests = Arc::clone(&model.requests);
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten() {
-                let (script, requests) = (Arc::clone(&script), Arc::clone(&requests));
+                let script = Arc::clone(&script);
+                let requests = Arc::clone(&requests);
                 std::thread::spawn(move || serve(stream, &*script, &requests));
             }
         });

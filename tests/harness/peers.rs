@@ -131,7 +131,8 @@ impl Screen {
         let mut terminal = vt100::Parser::new(size, size, 0);
         // The emulator lacks the control that goes down a line, and a bare line feed does the same.
         terminal.process(String::from_utf8_lossy(&self.bytes).replace("\x1bD", "\n").as_bytes());
-        let (screen, (_, column)) = (terminal.screen().contents(), terminal.screen().cursor_position());
+        let screen = terminal.screen().contents();
+        let (_, column) = terminal.screen().cursor_position();
         if column == 0 { screen + "\n" } else { screen }
     }
 

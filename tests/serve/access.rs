@@ -48,7 +48,8 @@ fn a_caller_reaches_only_its_own_threads() {
     let w = World::with_replies([vec![write("out.txt")], done()]);
     w.configure(PEOPLE);
     let s = serve(&w, &[]);
-    let (ann, bob) = (s.with_token("ann-token"), s.with_token("bob-token"));
+    let ann = s.with_token("ann-token");
+    let bob = s.with_token("bob-token");
     let id = ann.park("t");
     for path in ["/threads/t/messages", "/threads/t/approvals", "/v1/sessions/t", "/v1/sessions/t/events"] {
         bob.get(path).refused(404, "thread_not_found");
@@ -77,7 +78,8 @@ fn a_caller_reaches_only_its_own_threads() {
 #[test]
 fn a_thread_does_not_keep_rights_that_the_server_no_longer_gives() {
     let w = World::with_replies([done()]);
-    let (loose, strict) = (serve(&w, &["--yolo"]), serve(&w, &[]));
+    let loose = serve(&w, &["--yolo"]);
+    let strict = serve(&w, &[]);
     loose.chat("loose", "Go.").rest();
     strict.chat("strict", "Go.").rest();
     strict.chat("loose", "Again.").refused(409, "rights_changed");

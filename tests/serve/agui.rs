@@ -28,7 +28,9 @@ fn a_new_thread_gets_the_history_that_the_client_brings() {
     let history = [("system", "Be terse."), ("user", "A colour?"), ("assistant", "Teal."), ("user", "Why?")];
     let history = history.map(|(role, text)| message(text, role, text));
     run(&serve(&w, &[]), &history.each_ref(), Value::Null).rest();
-    history.iter().for_each(|it| assert_has(&w.model.last().raw, &string(&it["content"])));
+    for it in &history {
+        assert_has(&w.model.last().raw, &string(&it["content"]));
+    }
 }
 
 #[test]
@@ -79,8 +81,9 @@ fn a_retry_that_says_something_else_voids_the_first_message() {
 fn a_system_message_that_ends_every_input_hides_no_new_message() {
     let w = World::new(|_| done());
     let s = serve(&w, &[]);
-    let (system, one, two) =
-        (message("s", "system", "Be terse."), message("1", "user", "One."), message("2", "user", "Two."));
+    let system = message("s", "system", "Be terse.");
+    let one = message("1", "user", "One.");
+    let two = message("2", "user", "Two.");
     run(&s, &[&one, &system], Value::Null).rest();
     for _ in 0..2 {
         run(&s, &[&one, &message("a", "assistant", "All done."), &two, &system], Value::Null).rest();

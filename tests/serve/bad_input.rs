@@ -63,7 +63,8 @@ fn a_client_that_sends_its_whole_body_first_still_gets_the_refusal() {
 fn a_client_that_stalls_in_an_unwanted_body_still_gets_the_refusal() {
     let w = World::with_replies([done()]);
     let s = serve(&w, &[]);
-    let (mut stream, body) = (TcpStream::connect(&s.address).unwrap(), vec![b' '; 16 << 20]);
+    let mut stream = TcpStream::connect(&s.address).unwrap();
+    let body = vec![b' '; 16 << 20];
     stream.set_read_timeout(Some(DEADLINE)).unwrap();
     write!(stream, "POST /chat HTTP/1.0\r\nhost: {}\r\ncontent-length: {}\r\n\r\n", s.address, body.len()).unwrap();
     std::thread::sleep(std::time::Duration::from_millis(1500));

@@ -48,7 +48,9 @@ fn of_racing_first_messages_one_starts_the_thread_and_the_run_outlives_its_strea
         std::thread::scope(|scope| [(); 6].map(|()| scope.spawn(|| s.chat("t", "Go."))).map(|it| it.join().unwrap()));
     replies.sort_by_key(|reply| reply.status);
     let [mut winner, losers @ ..] = replies;
-    losers.into_iter().for_each(|reply| drop(reply.refused(409, "thread_busy")));
+    for reply in losers {
+        reply.refused(409, "thread_busy");
+    }
     let run = string(&winner.until("message.start")["run_id"]);
     drop(winner);
     until("the stream to be let go", || s.get("/metrics").text().contains("\nlev_http_streams 0\n").then_some(()));

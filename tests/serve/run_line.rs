@@ -77,7 +77,8 @@ fn usage_comes_before_the_end_and_agrees_with_the_session() {
     let events = run(&s, "Go.").rest();
     let order = "RUN_STARTED TEXT_MESSAGE_START TEXT_MESSAGE_CONTENT TEXT_MESSAGE_END RUN_USAGE RUN_FINISHED";
     assert_eq!(kinds(&events), order);
-    let (told, kept) = (&events[events.len() - 2], &s.get("/v1/sessions/t").json()["usage"]);
+    let told = &events[events.len() - 2];
+    let kept = &s.get("/v1/sessions/t").json()["usage"];
     assert_eq!([&told["usage"], &told["contextTokens"]], [&kept["tokenUsage"], &kept["contextTokens"]]);
     assert_ne!(told["contextTokens"], 0);
 }

@@ -8,7 +8,8 @@ const ODD_NAMES: [&str; 6] = ["plain", "a b", "100%h é", "$HOME ${x}", r#"it's 
 
 /// The binary and a home, both in a folder of this name.
 fn lev_in(w: &World, name: &str) -> (String, PathBuf) {
-    let (folder, own) = (w.root.join(name), env!("CARGO_BIN_EXE_lev"));
+    let folder = w.root.join(name);
+    let own = env!("CARGO_BIN_EXE_lev");
     std::fs::create_dir(&folder).unwrap();
     std::os::unix::fs::symlink(own, folder.join("lev")).unwrap();
     (folder.to_str().unwrap().to_owned(), folder.join("home"))
@@ -32,7 +33,9 @@ fn printing_shows_either_kind_with_no_secret_and_changes_nothing() {
     ];
     for (install, parts) in expected {
         let ran = w.lev_with(&env, &[&install[..], &["--print"]].concat());
-        parts.iter().for_each(|part| assert_has(&ran.out, part));
+        for part in &parts {
+            assert_has(&ran.out, part);
+        }
         assert_has(&ran.err, "warning: the service does not get https_proxy");
         assert!(ran.code == Some(0) && !(ran.out + &*ran.err).contains("made-up"));
     }

@@ -39,7 +39,9 @@ fn a_log_that_is_removed_or_cannot_be_rotated_does_not_stop_the_logging() {
     let _daemon = w.daemon(&[]);
     std::fs::remove_file(w.home.join("daemon.log")).unwrap();
     provoke(&w, "after_removal");
-    (1..=3).for_each(|number| w.write(&format!("../.lev/daemon.log.{number}/in the way"), ""));
+    for number in 1..=3 {
+        w.write(&format!("../.lev/daemon.log.{number}/in the way"), "");
+    }
     fill(&w);
     provoke(&w, "past_the_limit");
 }

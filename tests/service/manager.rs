@@ -58,7 +58,9 @@ pub struct Manager {
 /// The words of a line in a unit, as systemd reads them.
 fn words(line: &str) -> Vec<String> {
     let line = line.replace("%%", "%");
-    let (mut words, mut is_quoted, mut chars) = (vec![String::new()], false, line.chars());
+    let mut words = vec![String::new()];
+    let mut is_quoted = false;
+    let mut chars = line.chars();
     while let Some(c) = chars.next() {
         match c {
             '"' => is_quoted = !is_quoted,
@@ -185,7 +187,8 @@ impl<'a> Host<'a> {
         }
         mkfifoat(CWD, folder.join("calls"), Mode::RWXU).unwrap();
         let calls = std::fs::File::options().read(true).write(true).open(folder.join("calls")).unwrap();
-        let (notices, units) = (Notices::at(&folder.join("notify")), world.root.join(".config/systemd/user"));
+        let notices = Notices::at(&folder.join("notify"));
+        let units = world.root.join(".config/systemd/user");
         let manager = Manager {
             calls: vec![],
             is_away: false,
@@ -197,7 +200,8 @@ impl<'a> Host<'a> {
             units,
         };
         let manager = Arc::new(Mutex::new(manager));
-        let (shared, replies) = (Arc::clone(&manager), folder.clone());
+        let shared = Arc::clone(&manager);
+        let replies = folder.clone();
         std::thread::spawn(move || {
             for line in BufReader::new(calls).lines().map(Result::unwrap).take_while(|line| !line.is_empty()) {
                 let words: Vec<_> = line.split('\t').collect();

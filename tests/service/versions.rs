@@ -12,7 +12,8 @@ const FIRST_WORDS: &str = "op hello protocol client spawn key agent task inputs 
     inspect content list ended_within_secs page requests ledger since subscribe tree status stop";
 
 fn relay(from: &UnixStream, to: &UnixStream, change: impl Fn(Value) -> Value + Send + 'static) {
-    let (from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
+    let from = from.try_clone().unwrap();
+    let mut to = to.try_clone().unwrap();
     std::thread::spawn(move || {
         for line in BufReader::new(from).lines().map_while(Result::ok) {
             let _ = to.write_all(format!("{}\n", change(serde_json::from_str(&line).unwrap())).as_bytes());
@@ -33,12 +34,15 @@ fn estrange(request: Value) -> Value {
 pub fn start_older_daemon(w: &World, release: &'static str) {
     w.ok(&["daemon", "start", "--socket", "real.sock"]);
     std::fs::remove_file(w.home.join("control.sock")).unwrap();
-    let (listener, real) = (UnixListener::bind(w.home.join("control.sock")).unwrap(), w.work.join("real.sock"));
+    let listener = UnixListener::bind(w.home.join("control.sock")).unwrap();
+    let real = w.work.join("real.sock");
     std::thread::spawn(move || {
         while let (Ok((client, _)), Ok(daemon)) = (listener.accept(), UnixStream::connect(&real)) {
             relay(&client, &daemon, estrange);
             relay(&daemon, &client, move |mut frame| {
-                frame.pointer_mut("/ok/release").into_iter().for_each(|own| *own = release.into());
+                if let Some(own) = frame.pointer_mut("/ok/release") {
+                    *own = release.into();
+                }
                 serde_json::from_str(&frame.to_string().replace("~`", "`")).unwrap()
             });
         }
