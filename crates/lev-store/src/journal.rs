@@ -298,17 +298,18 @@ impl Journal {
         self.exists(sql, (run, UNFINISHED))
     }
 
-    /// The runs with an event after `seq`, or less than `margin_ms` before the last event of all.
+    /// The runs with an event after `seq`, or less than `margin_ms` before the last event up to `seq`.
     pub(crate) fn runs_changed_lately(&self, seq: u64, margin_ms: i64) -> Result<Vec<RunId>, StoreError> {
         let mut runs = BTreeSet::new();
         let mut last_ms = None;
         self.scan("SELECT seq, at_ms, id FROM events JOIN runs ON n = run ORDER BY seq DESC", [], |row| {
-            let at_ms: i64 = row.get(1)?;
-            let last_ms = *last_ms.get_or_insert(at_ms);
             let is_after_seq = row.get::<_, i64>(0)? as u64 > seq;
-            let is_within_margin = (last_ms - at_ms).abs() < margin_ms;
-            if !is_after_seq && !is_within_margin {
-                return Ok(ControlFlow::Break(()));
+            if !is_after_seq {
+                let at_ms: i64 = row.get(1)?;
+                let last_ms = *last_ms.get_or_insert(at_ms);
+                if (last_ms - at_ms).abs() >= margin_ms {
+                    return Ok(ControlFlow::Break(()));
+                }
             }
             runs.insert(run_id(row, 2)?);
             Ok(ControlFlow::Continue(()))
