@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use encoding_rs::{Encoding, UTF_8};
 use html2text::render::{TextDecorator, TrivialDecorator};
 use lev_protocol::text::{counted, excerpt};
-use mime_guess::mime::{CHARSET, Mime};
 use reqwest::Url;
 
 use super::http::HttpResponse;
@@ -37,8 +36,9 @@ impl HttpResponse {
 
     /// The encoding that the `Content-Type` header names.
     fn charset(&self) -> Option<&'static Encoding> {
-        let media_type: Mime = self.content_type.parse().ok()?;
-        Encoding::for_label(media_type.get_param(CHARSET)?.as_str().as_bytes())
+        let header = self.content_type.to_ascii_lowercase();
+        let value = header.split([';', ',']).find_map(|parameter| parameter.trim().strip_prefix("charset="))?;
+        Encoding::for_label(value.trim_matches(['"', '\'']).as_bytes())
     }
 
     /// The body as text, or if it is binary, a description of it.

@@ -198,6 +198,8 @@ async fn text_is_decoded_by_its_mark_or_its_header_and_otherwise_as_utf8() {
         ("text/plain", b"caf\xe9 \x80", "caf\u{fffd} \u{fffd}"),
         ("text/plain;charset=latin1", b"caf\xe9 \x80", "café €"),
         ("text/plain; charset=\"KOI8-R\"", b"\xc4\xc1", "да"),
+        ("text/plain ; Charset=latin1 ; x", b"caf\xe9", "café"),
+        ("text/plain;; charset='latin1', text/plain", b"caf\xe9", "café"),
         ("text/plain; charset=latin1", b"\xff\xfeh\0i\0", "hi"),
         ("text/html; charset=Shift_JIS", b"<p>\x93\xfa\x96\x7b", "日本"),
         ("text/html", b"<meta charset=koi8-r>\xc4\xc1", "\u{fffd}\u{fffd}"),
