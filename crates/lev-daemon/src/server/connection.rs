@@ -19,7 +19,7 @@ use tokio::io::Interest;
 use tokio::task::JoinSet;
 
 use super::frames::{FrameWriter, encode};
-use super::operations::{self, erase, query, respond, steer, takeover, trust};
+use super::operations::{erase, query, respond, steer, takeover, trust};
 use super::subscription::Subscription;
 use crate::runtime::world::World;
 use crate::services::leases::{EditorCalls, LEASE};
@@ -127,7 +127,7 @@ impl Connection {
             Request::Subscribe(request) => return self.subscribe(id, request).await,
             Request::Provide(request) => return self.provide(id, request).await,
             Request::Fulfil(request) => encode(services.leases.fulfil(request)),
-            Request::Spawn(request) => encode(operations::spawn(world, requester, request).await),
+            Request::Spawn(request) => encode(world.spawner.spawn(requester, request).await),
             Request::Message(request) => encode(steer::message(world, requester, request).await),
             Request::Respond(request) => encode(respond::respond(world, requester, client, request).await),
             Request::Cancel(request) => encode(steer::cancel(world, requester, request).await),

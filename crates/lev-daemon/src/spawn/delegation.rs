@@ -86,8 +86,7 @@ pub(crate) async fn create_worktree(run: &Run, env: &Env) -> Result<(), Error> {
         return Ok(());
     }
     let planned = PlannedWorktree { worktree: (**worktree).clone(), workdir: launch.workdir.clone() };
-    let already_recorded = async { Ok(()) };
-    worktrees::create_and_record(&planned, env, WantedBy::Delegation, already_recorded).await
+    worktrees::create(&planned, env, WantedBy::Delegation).await
 }
 
 async fn builder(services: &Services, parent: &Run, wanted: &Delegation, env: &Env) -> Result<RunBuilder, Error> {

@@ -17,6 +17,7 @@ use super::request::{self, PreparedSpawn};
 use super::worktrees::{self, PlannedWorktree, WantedBy};
 use crate::services::Services;
 use crate::services::digest::digest;
+use crate::services::idempotency::check_key;
 use crate::services::requester::Requester;
 
 /// Keeps each commit short enough that other runs are not held up.
@@ -55,6 +56,7 @@ impl Spawner {
     }
 
     pub async fn spawn(&self, requester: &Requester, request: Spawn) -> Result<Spawned, Error> {
+        check_key(request.key.as_deref())?;
         let count = checked_count(&request)?;
         let key = request.key.clone().map(|key| SpawnKey { key, fingerprint: fingerprint(&request) });
         let mut runs = Vec::new();

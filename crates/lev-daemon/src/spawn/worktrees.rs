@@ -1,6 +1,6 @@
 //! Makes and removes the git worktrees in which runs work.
 //!
-//! Invariant: a worktree that no stored run knows of is removed again, and one that holds changes never is.
+//! Invariant: a worktree that holds changes is never removed.
 
 use std::path::{Path, PathBuf};
 
@@ -51,17 +51,21 @@ pub(super) async fn find_checkout(workdir: &Path, env: &Env, wanted_by: WantedBy
     blocking(move || Checkout::of(&workdir, &env)).await?.map_err(|why| wanted_by.error(why))
 }
 
-/// Makes a worktree unless it has been made, and then has `record` store its run. If that fails, it is removed again.
+/// Makes a worktree, unless it has been made.
+pub(super) async fn create(planned: &PlannedWorktree, env: &Env, wanted_by: WantedBy) -> Result<(), Error> {
+    let PlannedWorktree { worktree, workdir } = planned.clone();
+    let env = env.clone();
+    blocking(move || worktree::create(&worktree, &workdir, &env)).await?.map_err(|why| wanted_by.error(why))
+}
+
+/// Makes a worktree, and then has `record` store its run. If that fails, the worktree is removed again.
 pub(super) async fn create_and_record<T>(
     planned: &PlannedWorktree,
     env: &Env,
     wanted_by: WantedBy,
     record: impl Future<Output = Result<T, Error>>,
 ) -> Result<T, Error> {
-    let PlannedWorktree { worktree, workdir } = planned.clone();
-    let git_env = env.clone();
-    blocking(move || worktree::create(&worktree, &workdir, &git_env)).await?.map_err(|why| wanted_by.error(why))?;
-
+    create(planned, env, wanted_by).await?;
     let recorded = record.await;
     if recorded.is_err() {
         let unused = planned.worktree.clone();

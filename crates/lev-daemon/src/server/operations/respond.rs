@@ -9,9 +9,9 @@ use lev_core::Event;
 use lev_protocol::{Answer, Answered, Error, ErrorCode, RequestId, Respond, RunStatus, Settlement, only_match};
 use lev_store::{Journal, RequestRecord, Store};
 
-use super::check_key;
 use crate::runtime::message::Command;
 use crate::runtime::world::World;
+use crate::services::idempotency::check_key;
 use crate::services::requester::Requester;
 
 const LIST_HINT: &str = "`lev respond` lists the requests that are open";

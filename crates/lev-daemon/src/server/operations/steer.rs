@@ -9,11 +9,12 @@ use lev_protocol::{
 };
 use lev_store::CallerContext;
 
-use super::{check_key, query};
+use super::query;
 use crate::execute::{external, turn_setup};
 use crate::runtime::message::Command;
 use crate::runtime::world::World;
 use crate::services::Services;
+use crate::services::idempotency::check_key;
 use crate::services::requester::Requester;
 use crate::services::runs::StoredRuns;
 use crate::spawn::worktrees;
