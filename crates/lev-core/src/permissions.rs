@@ -3,8 +3,8 @@
 //! `policy` finds the policy of a tool, and `judge` decides on one call. The calls of lev's own agents, of other agents,
 //! of scripts and of seeds all pass through those two.
 //!
-//! Invariant: nothing lifts `deny`, and nothing but an approval of that very call reaches outside the workdir or
-//! the sandbox.
+//! Invariant: nothing lifts `deny`, and lev's own tools reach outside the workdir or the sandbox only on an approval of
+//! that very call.
 
 pub(crate) mod judge;
 pub(crate) mod policy;

@@ -12,7 +12,7 @@ use crate::{Event, Run, Tick, ToolCall, ToolKind};
 
 const DEFAULT_LEASE_MS: u32 = 30 * 60_000;
 
-/// A client's tool may take the name of a built-in tool, which it then replaces. No other name may be taken twice.
+/// A client's tool may take the name of a built-in tool or a script, which it then replaces, but not an MCP tool's.
 pub(crate) fn check_names(tools: &[ClientTool], mcp_tools: &[McpTool]) -> Result<(), Error> {
     ClientTool::check_all(tools, |name| mcp_tools.iter().any(|tool| tool.name == name))
 }

@@ -87,6 +87,14 @@ impl ToolKind<'_> {
         matches!(self.class(), Some(ToolClass::Reads | ToolClass::Web))
     }
 
+    /// Whether a call reads or writes the run's regions.
+    pub(crate) fn uses_regions(self) -> bool {
+        if let Self::Context(tool) = self {
+            return tool != ContextTool::RuntimeInfo;
+        }
+        matches!(self, Self::RegionFile(_))
+    }
+
     /// Whether a call changes nothing outside the run and its children, which share its mode.
     pub(crate) fn suits_plan_mode(self) -> bool {
         self.only_reads() || matches!(self.class(), Some(ToolClass::Internal | ToolClass::Subagent))
@@ -184,5 +192,17 @@ mod tests {
         for (name, class) in tools::BUILT_IN {
             assert_eq!(Toolbox::of_blueprint(&blueprint).resolve(name).class(), Some(*class), "{name}");
         }
+    }
+
+    #[test]
+    fn no_tool_that_the_core_carries_out_is_left_to_the_daemon() {
+        let left_to_the_daemon: Vec<_> = tools::BUILT_IN
+            .iter()
+            .filter(|(name, class)| {
+                matches!(built_in(name, *class), ToolKind::Local(ToolClass::Internal | ToolClass::Subagent))
+            })
+            .map(|(name, _)| *name)
+            .collect();
+        assert_eq!(left_to_the_daemon, ["update_plan"]);
     }
 }

@@ -80,13 +80,18 @@ impl Run {
     /// The child that a call with no result yet turns to, and what it asks.
     pub fn child_request(&self, call: CallId) -> Option<(RunId, ChildRequest)> {
         let call = &self.pending_call(call)?.call;
-        let kind = self.resolve(&call.tool);
-        let effect = if let ToolKind::Child(tool @ (ChildTool::Check | ChildTool::Send | ChildTool::Kill)) = kind {
-            self.use_child_tool(tool, call)
-        } else if let ToolKind::Delegate = kind {
-            self.delegate(call)
-        } else {
-            return None;
+        let effect = match self.resolve(&call.tool) {
+            ToolKind::Child(tool) => self.use_child_tool(tool, call),
+            ToolKind::Delegate => self.delegate(call),
+            ToolKind::Client(_)
+            | ToolKind::Script(_)
+            | ToolKind::Mcp(_)
+            | ToolKind::Local(_)
+            | ToolKind::Web
+            | ToolKind::SubmitOutput
+            | ToolKind::RegionFile(_)
+            | ToolKind::Context(_)
+            | ToolKind::Unknown => return None,
         };
         if let Ok(ToolEffect::ChildRequest(child, request)) = effect { Some((child, request)) } else { None }
     }

@@ -169,7 +169,7 @@ impl Run {
     /// An empty region is not in the prompt, so a model that can write to one is told their names.
     fn region_list(&self) -> String {
         let stage = self.stage();
-        if !stage.available_tools.iter().any(|tool| tool.starts_with("context_") || tool.starts_with("todo_")) {
+        if !stage.available_tools.iter().any(|tool| self.resolve(tool).uses_regions()) {
             return String::new();
         }
         let writable =

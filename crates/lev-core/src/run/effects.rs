@@ -1,7 +1,7 @@
 //! What must be done in the world once events are stored.
 //!
-//! Invariant: this is the only place where a stored event leads to an action. The daemon carries the list out in
-//! order, and never looks at the events itself.
+//! Invariant: this is the only place where a stored event starts or stops work. The run's driver carries the list out
+//! in order, and never looks at the events itself.
 
 use lev_protocol::{CallId, Interaction, MessageId, RunId, Settlement};
 

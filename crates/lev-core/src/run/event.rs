@@ -216,7 +216,7 @@ pub enum Event {
         call: CallId,
         tool: String,
     },
-    /// A restart cut a read-only call short, and it will be started again.
+    /// A restart cut short a call that is safe to repeat, and it will be started again.
     CallInterrupted {
         call: CallId,
     },

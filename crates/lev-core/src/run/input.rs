@@ -126,8 +126,10 @@ pub enum Step {
     Wait,
 }
 
-/// Something that a run must be given before it can go on. Unlike an [`crate::Effect`], meeting it changes nothing that
-/// would have to be stored first.
+/// Something that a run must be given before it can go on. It is met before the events so far are committed.
+///
+/// Where meeting a need acts on the world, as seeds and the cancelling of children do, the daemon must first commit
+/// whatever allows that.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Need {
     /// Fresh settings, models and tools. Met by [`Input::SetupRenewed`].

@@ -27,7 +27,7 @@ pub(super) struct ToolTask {
 
 /// The code that carries out a call.
 enum Executor {
-    /// A file tool or the shell.
+    /// A built-in tool that needs nothing but the call.
     Local,
     /// A web tool or a script.
     WithHost(OwnTool, ScriptHost),

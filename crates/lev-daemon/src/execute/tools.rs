@@ -18,7 +18,7 @@ use crate::services::Services;
 /// A tool that lev's own code carries out, as opposed to an MCP server or a child.
 #[derive(Clone)]
 pub(super) enum OwnTool {
-    /// A file tool or the shell.
+    /// A file tool, the shell, a question or `update_plan`.
     Local,
     Web,
     Script(Box<Script>),
