@@ -2,8 +2,8 @@
 
 use anstyle::Style;
 use lev_client::transcript::{
-    CallUpdate, CommandResult, Ending, Milestone, TextPiece, ToolCall, Transcript, TranscriptUpdate, UsageUpdate,
-    Voice, paused,
+    CallUpdate, CommandText, Ending, Milestone, TextPiece, ToolCall, Transcript, TranscriptUpdate, UsageUpdate, Voice,
+    paused,
 };
 use lev_protocol::text::excerpt;
 use lev_protocol::{CallResult, EndReason, PlanStep, RunId, RunStatus, StepStatus, Usage};
@@ -145,7 +145,7 @@ impl Printer {
 
     fn print_result(&mut self, call: &ToolCall, result: &CallResult) {
         if call.is_command() && !call.has_streamed_output {
-            let lines: Vec<_> = CommandResult::of(result).output.lines().collect();
+            let lines: Vec<_> = CommandText::of(result).output.lines().collect();
             let skipped = lines.len().saturating_sub(REPLAYED_LINES);
             if skipped > 0 {
                 self.stream(OpenLine::Output, "…\n");

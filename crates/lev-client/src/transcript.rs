@@ -22,7 +22,7 @@ use lev_protocol::{
 };
 
 use calls::OpenCalls;
-pub use calls::{CallKey, CallOrigin, CallUpdate, CommandResult, ToolCall};
+pub use calls::{CallKey, CallOrigin, CallUpdate, CommandText, ToolCall};
 use milestones::Milestones;
 pub use milestones::{Milestone, paused};
 use partial_reply::PartialReply;
@@ -31,7 +31,7 @@ pub use update::{CompletedReply, Ending, StageUpdate, Submission, Summary, Trans
 
 /// What is known of a run, called the root, and of its descendants, after the events so far.
 ///
-/// It holds only what is still open, so it does not grow with the length of the conversation.
+/// Besides the names of the children, it holds only what is still open, so it does not grow with the length of the conversation.
 #[derive(Clone)]
 pub struct Transcript {
     root: RunId,

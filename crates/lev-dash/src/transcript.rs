@@ -7,7 +7,7 @@ mod paging;
 use std::collections::VecDeque;
 
 use lev_client::transcript::{
-    CallUpdate, CommandResult, Ending, Milestone, TextPiece, Transcript, TranscriptUpdate, Voice, paused,
+    CallUpdate, CommandText, Ending, Milestone, TextPiece, Transcript, TranscriptUpdate, Voice, paused,
 };
 use lev_protocol::text::head_and_tail;
 use lev_protocol::{
@@ -229,7 +229,7 @@ impl TranscriptView {
                 }
             }
             CallUpdate::Finished { call, result } => {
-                self.replace(EntryKey::Output(call.key.call), CommandResult::of(&result).output);
+                self.replace(EntryKey::Output(call.key.call), CommandText::of(&result).output);
                 if let Some(failure) = call.failure_line(&result) {
                     self.note("  ", BAD, &failure);
                 }

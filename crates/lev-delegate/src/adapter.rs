@@ -45,7 +45,7 @@ impl StreamFormat {
 
 /// One of an agent's permission modes.
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "struct Mode")]
+#[serde(default, deny_unknown_fields, expecting = "a table for a permission mode")]
 pub struct PermissionMode {
     /// What the agent calls it.
     pub name: Option<String>,

@@ -37,7 +37,7 @@ pub struct RunAgentInput {
 }
 
 #[derive(Deserialize, JsonSchema)]
-#[serde(expecting = "struct Context")] // A refusal of a bad body quotes this to the client.
+#[serde(expecting = "an object with `description` and `value`")]
 struct ContextEntry {
     description: String,
     value: String,
@@ -45,7 +45,7 @@ struct ContextEntry {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[serde(expecting = "struct Resume")] // A refusal of a bad body quotes this to the client.
+#[serde(expecting = "an object that resumes an interrupt")]
 struct ResumeEntry {
     interrupt_id: String,
     status: ResumeStatus,

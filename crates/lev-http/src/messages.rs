@@ -17,7 +17,7 @@ pub const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "ima
 
 /// Other fields are the client's own business, and are passed over.
 #[derive(Deserialize, JsonSchema)]
-#[serde(expecting = "struct Settings")] // A refusal of a bad body quotes this to the client.
+#[serde(expecting = "an object of settings")]
 pub struct ThreadMetadata {
     /// A folder inside the server's `--workdir`, for a new thread.
     pub workdir: Option<String>,
@@ -37,7 +37,7 @@ pub enum Role {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[serde(expecting = "struct Said")] // A refusal of a bad body quotes this to the client.
+#[serde(expecting = "a message object")]
 pub struct ClientMessage {
     pub id: Option<String>,
     pub role: Role,

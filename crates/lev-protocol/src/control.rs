@@ -91,7 +91,6 @@ pub struct Welcome {
     pub release: String,
     pub store: String,
     /// The daemon's home, with links resolved.
-    #[serde(default)]
     pub home: Option<PathBuf>,
 }
 

@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use agent_client_protocol_schema::v1::SessionUpdate;
-use lev_client::transcript::{CallKey, CallUpdate, CommandResult, ToolCall, Transcript};
+use lev_client::transcript::{CallKey, CallUpdate, CommandText, ToolCall, Transcript};
 use lev_protocol::{Answer, CallKind, CallPreview, CallResult, CallStatus, Interaction, InteractionKind, Settlement};
 use serde_json::Value;
 use tokio::time::Instant;
@@ -195,7 +195,7 @@ impl Renderer {
 
     /// Writes what the terminal lacks: the output in a replay, and how the command ended if no exit code says so.
     async fn complete_terminal(&mut self, call: &CallKey, mut display: CallDisplay, result: &CallResult) {
-        let CommandResult { ending, output } = CommandResult::of(result);
+        let CommandText { ending, output } = CommandText::of(result);
         if display.tail.is_empty() {
             display.tail = display.filter.push(output);
             self.send_to_terminal(call, &display.tail).await;

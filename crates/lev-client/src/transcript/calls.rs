@@ -22,7 +22,7 @@ pub struct CallKey {
 pub struct ToolCall {
     pub key: CallKey,
     pub tool: String,
-    /// It is absent for a call of a descendant, whose replies are not followed.
+    /// It is absent for a call that no reply of the root lists, such as a descendant's or another agent's.
     pub origin: Option<CallOrigin>,
     /// What the call is about to do. One that is refused at once, as for bad arguments, never gets a preview.
     pub preview: Option<CallPreview>,
@@ -62,20 +62,20 @@ impl ToolCall {
         if result.status == CallStatus::Completed {
             return None;
         }
-        let first_line = CommandResult::split(&result.text).ending;
+        let first_line = CommandText::split(&result.text).ending;
         Some(format!("{}: {}", excerpt(&self.tool, 64), excerpt(first_line, 300)))
     }
 }
 
-/// The two parts of a command's result.
+/// The two parts of the text in which a command's result is stored and sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct CommandResult<'a> {
+pub struct CommandText<'a> {
     /// The line that says how the command ended, such as `exit status 1`.
     pub ending: &'a str,
     pub output: &'a str,
 }
 
-impl<'a> CommandResult<'a> {
+impl<'a> CommandText<'a> {
     /// The ending comes without the marker, such as `[error]`, that tells the model the call's status.
     pub fn of(result: &'a CallResult) -> Self {
         Self::split(result.unmarked())

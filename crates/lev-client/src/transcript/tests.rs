@@ -268,7 +268,7 @@ fn a_commands_result_splits_into_its_ending_and_its_output() {
         (CallStatus::Failed, "exit status 2\nno rule", "exit status 2", "no rule"),
     ];
     for (status, text, ending, output) in cases {
-        assert_eq!(CommandResult::of(&CallResult::new(status, text)), CommandResult { ending, output });
+        assert_eq!(CommandText::of(&CallResult::new(status, text)), CommandText { ending, output });
     }
 }
 
