@@ -35,6 +35,18 @@ fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> {
     folder.read_dir().unwrap().map(|entry| entry.unwrap().path())
 }
 
+fn source_files(folder: &Path) -> Vec<PathBuf> {
+    let mut files = Vec::new();
+    for path in entries(folder) {
+        if path.is_dir() {
+            files.extend(source_files(&path));
+        } else if path.extension().is_some_and(|extension| extension == "rs") {
+            files.push(path);
+        }
+    }
+    files
+}
+
 fn allowed_dependencies(name: &str) -> BTreeSet<&'static str> {
     let Some((_, direct)) = CRATES.iter().find(|(known, _)| *known == name) else {
         panic!("lev-{name} is not in the table of dependencies");
@@ -57,7 +69,10 @@ fn own_dependencies(manifest: &toml::Value) -> Vec<&str> {
     for section in sections {
         for kind in ["dependencies", "build-dependencies"] {
             if let Some(table) = section.get(kind).and_then(toml::Value::as_table) {
-                names.extend(table.keys().filter_map(|name| name.strip_prefix("lev-")));
+                for (key, dependency) in table {
+                    let package = dependency.get("package").and_then(toml::Value::as_str).unwrap_or(key);
+                    names.extend(package.strip_prefix("lev-"));
+                }
             }
         }
     }
@@ -105,11 +120,8 @@ type Module = Vec<String>;
 fn daemon_modules() -> BTreeMap<Module, String> {
     let source = root().join("crates/lev-daemon/src");
     let mut modules = BTreeMap::new();
-    let mut waiting: Vec<_> = entries(&source).collect();
-    while let Some(path) = waiting.pop() {
-        if path.is_dir() {
-            waiting.extend(entries(&path));
-        } else if path.extension().is_some_and(|extension| extension == "rs") && path != source.join("lib.rs") {
+    for path in source_files(&source) {
+        if path != source.join("lib.rs") {
             let relative = path.strip_prefix(&source).unwrap().with_extension("");
             let module = relative.iter().map(|part| part.to_str().unwrap().to_owned()).collect();
             modules.insert(module, std::fs::read_to_string(&path).unwrap());
@@ -122,7 +134,12 @@ fn daemon_modules() -> BTreeMap<Module, String> {
 fn tokens(source: &str) -> Vec<&str> {
     let is_name = |c: char| c.is_alphanumeric() || c == '_';
     let mut tokens = Vec::new();
-    for line in source.lines().take_while(|line| !line.starts_with("mod tests {")) {
+    let mut is_in_tests = false;
+    for line in source.lines() {
+        if is_in_tests || line.starts_with("mod tests {") {
+            is_in_tests = line != "}";
+            continue;
+        }
         let mut rest = line.trim_start();
         while let Some(first) = rest.chars().next()
             && !rest.starts_with("//")
@@ -228,6 +245,31 @@ fn only_the_server_and_the_runtime_name_the_world() {
         let may_name_it = ["server", "runtime"].contains(&module[0].as_str());
         if !may_name_it && source.split(|c: char| !c.is_alphanumeric()).any(|word| word == "World") {
             faults.push(module.join("/"));
+        }
+    }
+    assert_eq!(faults, [""; 0]);
+}
+
+#[test]
+fn the_runtime_names_no_stored_event() {
+    let mut faults = Vec::new();
+    for (module, source) in daemon_modules() {
+        if module[0] == "runtime" && tokens(&source).iter().any(|token| ["Event", "ExternalEvent"].contains(token)) {
+            faults.push(module.join("/"));
+        }
+    }
+    assert_eq!(faults, [""; 0]);
+}
+
+#[test]
+fn no_front_end_names_a_delta() {
+    let folders = ["bin/lev", "crates/lev-acp/src", "crates/lev-dash/src", "crates/lev-http/src"];
+    let mut faults = Vec::new();
+    for path in folders.iter().flat_map(|folder| source_files(&root().join(folder))) {
+        let is_test = path.strip_prefix(root()).unwrap().with_extension("").iter().any(|part| part == "tests");
+        let source = std::fs::read_to_string(&path).unwrap();
+        if !is_test && tokens(&source).iter().any(|token| ["TextDelta", "ThinkingDelta"].contains(token)) {
+            faults.push(path.display().to_string());
         }
     }
     assert_eq!(faults, [""; 0]);

@@ -81,14 +81,15 @@ fn the_readmes_table_lists_every_page() {
     assert!(missing.is_empty(), "the README's table lacks {missing:?}");
 }
 
-/// The daemon's own test covers the rest of the config, which leaves this table to `lev serve`.
+/// lev-config's own test covers the rest of the config, which leaves this table to `lev serve`.
 #[test]
 fn the_reference_has_the_keys_that_the_server_reads() {
-    let source = read("crates/lev-http/src/config.rs");
-    let fields = source.lines().filter_map(|line| Some(line.strip_prefix("    pub ")?.split_once(": ")?.0));
+    let source = read("crates/lev-config/src/serve.rs");
+    let table = source.split_once("pub struct ServeTable {").unwrap().1.split_once("\n}").unwrap().0;
+    let fields = table.lines().filter_map(|line| Some(line.strip_prefix("    pub ")?.split_once(": ")?.0));
     let reference = read("docs/reference/config.md");
     let row = reference.lines().find_map(|line| line.strip_prefix("| `[serve]` |")).unwrap();
-    let keys: BTreeSet<_> = fields.filter(|name| !name.contains(' ')).collect();
+    let keys: BTreeSet<_> = fields.collect();
     assert_eq!(row.split('`').skip(1).step_by(2).collect::<BTreeSet<_>>(), keys);
 }
 
