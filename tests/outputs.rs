@@ -46,6 +46,21 @@ fn the_flags_go_before_the_blueprint_and_make_any_agent_submit() {
 }
 
 #[test]
+fn a_schema_too_deep_to_be_read_back_starts_no_run() {
+    let nested = |levels| (1..levels).fold(json!({}), |inner, _| json!({"not": inner}));
+    let w = World::in_order([]);
+    w.ok(&["daemon", "start"]);
+    for levels in [65, 125, 126] {
+        let ran = w.lev(&["run", "-t", "Do it.", "--output-schema", &nested(levels).to_string()]);
+        ran.failed_with(2, "more than 64 levels");
+    }
+    let spawn = |levels| json!({"op": "spawn", "workdir": w.work, "output": {"schema": nested(levels)}});
+    assert_eq!(w.control().error_code(spawn(125)), "bad_argument");
+    assert_eq!(w.control().ok(json!({"op": "list"}))["items"], json!([]));
+    w.control().ok(spawn(64));
+}
+
+#[test]
 fn artifacts_are_required_and_kept_as_they_were() {
     let with = json!({"content": "See the table.", "artifacts": [{"name": "table", "path": "t.csv"}]});
     let w = World::in_order([submit("Bare."), vec![call("submit_output", with)], done()]);

@@ -93,6 +93,7 @@ impl RunFlags {
             schema: self.output_schema.as_deref().map(read_schema).transpose()?,
             ..OutputSpec::default()
         });
+        output.check_depth()?;
         let agent = match agent {
             Some(path) if is_path(&path) => Some(absolute_text(&path)?),
             name => name,

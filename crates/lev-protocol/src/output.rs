@@ -4,6 +4,8 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use crate::{Error, ErrorCode, MAX_JSON_DEPTH, is_too_deep};
+
 /// What a run's result must look like. It comes from a blueprint's `output` tables and the `--output-*` flags.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -22,6 +24,15 @@ pub struct OutputSpec {
 }
 
 impl OutputSpec {
+    /// Refuses a schema that is too deep to be sent or stored and then read back.
+    pub fn check_depth(&self) -> Result<(), Error> {
+        if self.schema.as_ref().is_some_and(is_too_deep) {
+            let message = format!("the output schema has more than {MAX_JSON_DEPTH} levels");
+            return Err(Error::new(ErrorCode::BadArgument, message).with_hint("flatten it with `$defs` and `$ref`"));
+        }
+        Ok(())
+    }
+
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }

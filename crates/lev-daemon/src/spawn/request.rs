@@ -41,6 +41,7 @@ pub(super) async fn prepare(
         Some(source) => fork::builder(services, requester, &source, &mut request).await?,
         None => builder_for_agent(services, requester, &request).await?,
     };
+    request.output.check_depth()?;
     if let Some(schema) = request.output.schema.clone() {
         let checked = blocking(move || lev_tools::output::check_schema(&schema)).await?;
         checked.map_err(|why| refused(format!("cannot use the output schema: {why}")))?;
