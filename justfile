@@ -4,7 +4,7 @@ default:
 
 # Watch an agent fix a failing test
 demo:
-    cargo run --release -- demo
+    cargo run -- demo
 
 # Run the tests, or those whose names hold FILTER
 test filter="":
@@ -29,10 +29,10 @@ soak:
 fuzz *parsers:
     fuzz/run {{ parsers }}
 
-# Measure a release build, in every case or in those named
+# Measure a `dist` build, in every case or in those named
 bench *cases:
-    cargo build --release --locked
-    bench/run.py "${CARGO_TARGET_DIR:-target}/release/lev" {{ cases }}
+    cargo build --profile dist --locked
+    bench/run.py "${CARGO_TARGET_DIR:-target}/dist/lev" {{ cases }}
 
 # Build a release archive for this system
 dist:

@@ -209,7 +209,7 @@ CASES: dict[str, Callable[[Path], Figures]] = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("lev", type=Path, help="a release build")
+    parser.add_argument("lev", type=Path, help="a build with the `dist` profile")
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"{', '.join(CASES)}; by default all")
     arguments = parser.parse_args()
     for unknown in set(arguments.cases) - set(CASES):
