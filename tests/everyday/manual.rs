@@ -85,11 +85,10 @@ fn the_readmes_table_lists_every_page() {
 #[test]
 fn the_reference_has_the_keys_that_the_server_reads() {
     let source = read("crates/lev-config/src/serve.rs");
-    let table = source.split_once("pub struct ServeTable {").unwrap().1.split_once("\n}").unwrap().0;
-    let fields = table.lines().filter_map(|line| Some(line.strip_prefix("    pub ")?.split_once(": ")?.0));
+    let fields = source.lines().filter_map(|line| Some(line.strip_prefix("    pub ")?.split_once(": ")?.0));
     let reference = read("docs/reference/config.md");
     let row = reference.lines().find_map(|line| line.strip_prefix("| `[serve]` |")).unwrap();
-    let keys: BTreeSet<_> = fields.collect();
+    let keys: BTreeSet<_> = fields.filter(|name| !name.contains(' ')).collect();
     assert_eq!(row.split('`').skip(1).step_by(2).collect::<BTreeSet<_>>(), keys);
 }
 
