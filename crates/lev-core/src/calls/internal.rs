@@ -56,12 +56,12 @@ impl Run {
         Review::Action(Action { preview: titled(title.trim_end()), ..Action::default() })
     }
 
-    /// The events of a call that may start, or `None` if the daemon has to carry it out.
-    pub(super) fn perform_internally(&self, call: &ToolCall) -> Option<Vec<Event>> {
-        let effect = match self.resolve(&call.tool) {
-            ToolKind::Context(tool) => self.use_context_tool(tool, call),
-            ToolKind::Child(tool) => self.use_child_tool(tool, call),
-            ToolKind::Delegate => self.delegate(call),
+    /// What a call would do, or what is wrong with it. `None` for a tool that the core does not read itself.
+    pub(crate) fn internal_effect(&self, call: &ToolCall) -> Option<Result<ToolEffect, String>> {
+        match self.resolve(&call.tool) {
+            ToolKind::Context(tool) => Some(self.use_context_tool(tool, call)),
+            ToolKind::Child(tool) => Some(self.use_child_tool(tool, call)),
+            ToolKind::Delegate => Some(self.delegate(call)),
             ToolKind::Client(_)
             | ToolKind::Script(_)
             | ToolKind::Mcp(_)
@@ -69,9 +69,13 @@ impl Run {
             | ToolKind::Web
             | ToolKind::SubmitOutput
             | ToolKind::RegionFile(_)
-            | ToolKind::Unknown => return None,
-        };
-        match effect {
+            | ToolKind::Unknown => None,
+        }
+    }
+
+    /// The events of a call that may start, or `None` if the daemon has to carry it out.
+    pub(super) fn perform_internally(&self, call: &ToolCall) -> Option<Vec<Event>> {
+        match self.internal_effect(call)? {
             Ok(ToolEffect::Done { mut events, text }) => {
                 events.push(Event::finished(call, CallResult::completed(text)));
                 Some(events)

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::task::Purpose;
 use crate::calls::internal::ToolEffect;
-use crate::{Assignment, ChildSource, ChildTask, ChildTool, Run, ToolCall, ToolKind};
+use crate::{Assignment, ChildSource, ChildTask, ChildTool, Run, ToolCall};
 
 /// What the daemon asks of a child for its parent. Each is safe to repeat.
 #[derive(Clone, Debug, PartialEq)]
@@ -80,19 +80,7 @@ impl Run {
     /// The child that a call with no result yet turns to, and what it asks.
     pub fn child_request(&self, call: CallId) -> Option<(RunId, ChildRequest)> {
         let call = &self.pending_call(call)?.call;
-        let effect = match self.resolve(&call.tool) {
-            ToolKind::Child(tool) => self.use_child_tool(tool, call),
-            ToolKind::Delegate => self.delegate(call),
-            ToolKind::Client(_)
-            | ToolKind::Script(_)
-            | ToolKind::Mcp(_)
-            | ToolKind::Local(_)
-            | ToolKind::Web
-            | ToolKind::SubmitOutput
-            | ToolKind::RegionFile(_)
-            | ToolKind::Context(_)
-            | ToolKind::Unknown => return None,
-        };
+        let effect = self.internal_effect(call)?;
         if let Ok(ToolEffect::ChildRequest(child, request)) = effect { Some((child, request)) } else { None }
     }
 
