@@ -114,10 +114,10 @@ impl Window {
                 column = x.parse::<usize>().unwrap() - 1;
             } else if sequence.ends_with('J') {
                 rows.clear();
-            } else if sequence.ends_with('K') {
-                if let Some(row) = rows.get_mut(row) {
-                    row.clear();
-                }
+            } else if sequence.ends_with('K')
+                && let Some(row) = rows.get_mut(row)
+            {
+                row.clear();
             }
             chars = rest.chars();
         }

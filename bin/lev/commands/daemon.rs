@@ -89,7 +89,8 @@ async fn stop(home: &Home) -> Result<(), Error> {
     Ok(())
 }
 
-/// Stops the daemon, and returns whether one was running. It is asked itself even under a service, so that it can refuse an agent.
+/// Stops the daemon, and returns whether one was running. It is asked itself even under a service, so that it can
+/// refuse an agent.
 async fn halt(home: &Home) -> Result<bool, Error> {
     let asked = match super::client(home.clone(), "daemon").stop_daemon().await {
         Ok(()) => Ok(true),

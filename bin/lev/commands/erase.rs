@@ -28,7 +28,8 @@ pub struct PruneArguments {
     json: bool,
 }
 
-/// Parses `--older-than`. A bare number is refused: taken as seconds where days were meant, it would remove nearly everything.
+/// Parses `--older-than`. A bare number is refused: taken as seconds where days were meant, it would remove nearly
+/// everything.
 fn age(text: &str) -> Result<Duration, String> {
     humantime::parse_duration(text).map_err(|error| format!("{error}; write it like 30d or 12h"))
 }

@@ -31,7 +31,8 @@ pub use update::{CompletedReply, Ending, StageUpdate, Submission, Summary, Trans
 
 /// What is known of a run, called the root, and of its descendants, after the events so far.
 ///
-/// Besides the names of the children, it holds only what is still open, so it does not grow with the length of the conversation.
+/// Besides the names of the children, it holds only what is still open, so it does not grow with the length of the
+/// conversation.
 #[derive(Clone)]
 pub struct Transcript {
     root: RunId,

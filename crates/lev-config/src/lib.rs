@@ -1,7 +1,7 @@
 //! Reads, checks and edits `config.toml`. No other crate decodes that file.
 //!
-//! The daemon needs the whole file to be right ([`LiveConfig`]). A command that needs one table decodes only that table,
-//! so that a fault elsewhere in the file does not stop it.
+//! The daemon needs the whole file to be right ([`LiveConfig`]). A command that needs one table decodes only that
+//! table, so that a fault elsewhere in the file does not stop it.
 
 mod agent_paths;
 mod config;

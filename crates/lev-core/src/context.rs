@@ -225,7 +225,8 @@ impl Context {
         self.add_item(region, None, text.to_owned(), Origin::Seed);
     }
 
-    /// Puts the first message into the regions that take the task. A fork keeps the task that its conversation began with.
+    /// Puts the first message into the regions that take the task. A fork keeps the task that its conversation began
+    /// with.
     pub fn seed_with_task(&mut self, blueprint: &Blueprint, task: &str) {
         if !self.conversation.is_empty() {
             return;

@@ -1,5 +1,5 @@
-//! A run whose turns another agent takes, such as Claude Code or Codex. The run has no conversation of its own then, and
-//! records what the agent reports as the events that any run has.
+//! A run whose turns another agent takes, such as Claude Code or Codex. The run has no conversation of its own then,
+//! and records what the agent reports as the events that any run has.
 //!
 //! Invariant: a message is given to the agent as new only once, and a turn ends only when its process is gone.
 

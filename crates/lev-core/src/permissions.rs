@@ -1,7 +1,7 @@
 //! Whether a call runs, asks or is denied.
 //!
-//! `policy` finds the policy of a tool, and `judge` decides on one call. The calls of lev's own agents, of other agents,
-//! of scripts and of seeds all pass through those two.
+//! `policy` finds the policy of a tool, and `judge` decides on one call. The calls of lev's own agents, of other
+//! agents, of scripts and of seeds all pass through those two.
 //!
 //! Invariant: nothing lifts `deny`, and lev's own tools reach outside the workdir or the sandbox only on an approval of
 //! that very call.

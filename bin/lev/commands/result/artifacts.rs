@@ -71,7 +71,8 @@ pub fn copy(artifacts: &[&Artifact], folder: &Path) -> Result<(), Error> {
     Ok(())
 }
 
-/// A name for the copy that is not yet `taken`. The model chose the name, so it is kept from being a path, a hidden file or a flag.
+/// A name for the copy that is not yet `taken`. The model chose the name, so it is kept from being a path, a hidden
+/// file or a flag.
 fn file_name(artifact: &Artifact, taken: &mut HashSet<String>) -> String {
     let mut name = artifact.name.clone();
     if Path::new(&name).extension().is_none()

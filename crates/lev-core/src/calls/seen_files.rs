@@ -89,7 +89,8 @@ impl SeenFiles {
         self.files.contains_key(path)
     }
 
-    /// What is known of a file that has this version and length now. `newer` are sightings that have not been added yet.
+    /// What is known of a file that has this version and length now. `newer` are sightings that have not been added
+    /// yet.
     pub fn knowledge(&self, newer: &[Sighting], path: &Path, version: &str, length: usize) -> Knowledge {
         let mut file = self.files.get(path).cloned().unwrap_or_default();
         for sighting in newer.iter().filter(|sighting| sighting.path == path) {

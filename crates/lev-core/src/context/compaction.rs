@@ -106,7 +106,8 @@ impl Context {
 }
 
 impl Run {
-    /// Whether lev summarises of its own accord. After one that it had to give up, it does without for the rest of the visit.
+    /// Whether lev summarises of its own accord. After one that it had to give up, it does without for the rest of the
+    /// visit.
     pub(crate) fn can_summarise(&self) -> bool {
         self.blueprint().compaction.is_some() && !self.context().has_summary_failed
     }

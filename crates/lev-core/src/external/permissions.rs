@@ -33,7 +33,8 @@ impl Ask {
         }
     }
 
-    /// What an answer for the whole run covers. Only a start and a command are known well enough to be recognised again.
+    /// What an answer for the whole run covers. Only a start and a command are known well enough to be recognised
+    /// again.
     pub(super) fn grant(&self) -> Option<Grant> {
         if self.about.caution.is_some() {
             return None;

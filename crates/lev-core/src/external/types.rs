@@ -30,7 +30,8 @@ pub struct Meter {
     pub cost_usd: f64,
 }
 
-/// A tool call that another agent makes. What follows `preview` is what lev has found, for a call that it is asked about.
+/// A tool call that another agent makes. What follows `preview` is what lev has found, for a call that it is asked
+/// about.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct AgentCall {

@@ -71,8 +71,8 @@ impl Rules<'_> {
         self.policy(tool) == Policy::Deny || self.permissions.is_refused(&Grant::Tool(tool.to_owned()))
     }
 
-    /// A kind of command that the user has declined for the rest of the run, if there is one. Another agent's start counts
-    /// as a command.
+    /// A kind of command that the user has declined for the rest of the run, if there is one. Another agent's start
+    /// counts as a command.
     pub fn declined_command(&self) -> Option<Grant> {
         self.permissions.refusals.iter().find(|refusal| !matches!(refusal, Grant::Tool(_))).cloned()
     }

@@ -143,7 +143,8 @@ pub enum Need {
     Admission(CallId),
     /// New children. Met by [`Input::ChildrenSpawned`].
     ChildSpawn,
-    /// The end of any of [`crate::Children::awaited`]. Met by [`Input::ChildEnded`]. `cancel` asks to cancel them first.
+    /// The end of any of [`crate::Children::awaited`]. Met by [`Input::ChildEnded`]. `cancel` asks to cancel them
+    /// first.
     ChildOutcomes { cancel: bool },
     /// How the other agent would start. Met by [`Input::AgentPrepared`].
     AgentStart,

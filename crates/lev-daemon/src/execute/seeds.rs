@@ -1,6 +1,7 @@
 //! Reads what a blueprint's regions start with.
 //!
-//! Invariant: a seed changes nothing and asks no one. So it needs no record, and a spawn that is sent again may repeat it.
+//! Invariant: a seed changes nothing and asks no one. So it needs no record, and a spawn that is sent again may repeat
+//! it.
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};

@@ -1,7 +1,7 @@
 //! Passes events to subscribers as they happen.
 //!
-//! Invariant: publishing never waits. A subscriber that falls too far behind loses its place here and catches up from the
-//! store, so it slows nobody and misses no committed event.
+//! Invariant: publishing never waits. A subscriber that falls too far behind loses its place here and catches up from
+//! the store, so it slows nobody and misses no committed event.
 
 mod ring;
 

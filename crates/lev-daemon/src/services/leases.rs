@@ -1,4 +1,5 @@
-//! Editor calls: the reads and writes of lev's file tools that an editor carries out on its buffers, each under a lease.
+//! Editor calls: the reads and writes of lev's file tools that an editor carries out on its buffers, each under a
+//! lease.
 //!
 //! These are not *client tools*, which a client declares to the model and which the core handles as requests.
 //!

@@ -1,7 +1,7 @@
 //! Notices when a person has taken over another agent's conversation, and when they leave it.
 //!
-//! Invariant: no turn starts while the run's takeover file is locked. The lock is the client's, so it outlasts a restart
-//! of the daemon and ends with its holder.
+//! Invariant: no turn starts while the run's takeover file is locked. The lock is the client's, so it outlasts a
+//! restart of the daemon and ends with its holder.
 
 use std::collections::HashSet;
 use std::fs::{File, TryLockError};

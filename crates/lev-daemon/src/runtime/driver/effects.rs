@@ -1,7 +1,7 @@
 //! Carries out the effects of a commit.
 //!
-//! Invariant: this is the only place where a model call, a tool call or an external agent starts, and it runs only after
-//! the commit that records the start.
+//! Invariant: this is the only place where a model call, a tool call or an external agent starts, and it runs only
+//! after the commit that records the start.
 
 use std::sync::Arc;
 

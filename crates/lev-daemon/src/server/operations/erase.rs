@@ -103,7 +103,8 @@ async fn erase_trees(world: &Arc<World>, trees: Vec<Vec<TreeMember>>) -> Result<
     Ok(gone)
 }
 
-/// Marks a tree as deleted. It goes from the root down, because a deleted run takes no message, and so cannot come to need its children again.
+/// Marks a tree as deleted. It goes from the root down, because a deleted run takes no message, and so cannot come to
+/// need its children again.
 async fn delete(world: &Arc<World>, tree: &[TreeMember]) -> Result<(), Error> {
     for TreeMember { summary, .. } in tree.iter().filter(|member| !member.is_deleted) {
         world.execute(&summary.run_id, Command::Delete { as_of: summary.updated_at }).await?;

@@ -134,7 +134,8 @@ pub(crate) async fn delete(world: &Arc<World>, requester: &Requester, request: D
     Ok(receipt.into_changed(run_id))
 }
 
-/// Changes a run's mode or model if the request names one, and returns what can be chosen. A mode is for the whole tree.
+/// Changes a run's mode or model if the request names one, and returns what can be chosen. A mode is for the whole
+/// tree.
 pub(crate) async fn configure(world: &Arc<World>, requester: &Requester, request: Configure) -> Result<Options, Error> {
     let Configure { run, mode, model, env } = request;
     let services = &world.services;
