@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures what lev itself costs, with the model scripted. docs/internals/performance.md has the cases and their results."""
+"""Measures what lev itself costs, with the model scripted. docs/internals/performance.md has the cases."""
 
 import argparse
 import asyncio
