@@ -21,6 +21,7 @@ pub mod list;
 pub mod logs;
 pub mod mcp;
 pub mod models;
+pub mod open;
 pub mod ps;
 pub mod respond;
 pub mod result;

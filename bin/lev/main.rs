@@ -17,8 +17,8 @@ use lev_protocol::{Error, ErrorCode, Home};
 
 use commands::{
     agent_client, backup, compact, completions, create, daemon, dash, demo, diff, doctor, erase, events, export, fork,
-    inspect, install, list, logs, mcp, models, ps, respond, result, run, serve, setup, steer, takeover, trust, usage,
-    validate,
+    inspect, install, list, logs, mcp, models, open, ps, respond, result, run, serve, setup, steer, takeover, trust,
+    usage, validate,
 };
 use terminal::progress;
 
@@ -48,6 +48,8 @@ enum Command {
     Attach(steer::Target),
     /// Open a hosted agent's conversation in its own terminal interface
     Takeover(takeover::Arguments),
+    /// Reach a server in a run's sandbox from this machine
+    Open(open::Arguments),
     /// End a run's turn and every command that it started
     #[command(alias = "kill")]
     Cancel(steer::CancelArguments),
@@ -79,7 +81,7 @@ enum Command {
     Prune(erase::PruneArguments),
     /// Copy the journal to a file, also while runs work
     Backup(backup::Arguments),
-    /// Let a project's own agent use the commands, scripts and servers that it brings
+    /// Let a project use the commands, scripts and servers that it brings
     Trust(trust::Arguments),
     /// Print the event bus as JSON lines
     Events(events::Arguments),
@@ -109,16 +111,18 @@ enum Command {
     Demo(demo::Arguments),
     /// Print the script that has your shell complete these commands
     Completions(completions::Arguments),
-    #[command(name = lev_process::supervisor::SUBCOMMAND, hide = true)]
-    Supervise,
     #[command(name = lev_client::launch::SUBCOMMAND, hide = true)]
     Launch { socket: Option<PathBuf> },
 }
 
 fn main() -> ExitCode {
     let internal = |error: std::io::Error| Error::new(ErrorCode::Internal, error.to_string());
+    // This comes before the parser, because it is started for every command that an agent runs.
+    if let Some(role) = supervisor_role() {
+        return lev_process::supervisor::main(&role)
+            .map_or_else(|error| fail(&internal(error)), |()| ExitCode::SUCCESS);
+    }
     let outcome = match parse().command {
-        Command::Supervise => lev_process::supervisor::main().map(|()| ExitCode::SUCCESS).map_err(internal),
         Command::Launch { socket } => {
             lev_client::launch::detach(socket.as_deref()).map(|()| ExitCode::SUCCESS).map_err(internal)
         }
@@ -134,19 +138,30 @@ fn main() -> ExitCode {
             outcome
         }),
     };
-    outcome.unwrap_or_else(|error| {
-        terminal::report(&error);
-        ExitCode::from(match error.code {
-            ErrorCode::BadArgument => 2,
-            ErrorCode::NoDaemon => 3,
-            _ => 1,
-        })
+    outcome.unwrap_or_else(|error| fail(&error))
+}
+
+fn fail(error: &Error) -> ExitCode {
+    terminal::report(error);
+    ExitCode::from(match error.code {
+        ErrorCode::BadArgument => 2,
+        ErrorCode::NoDaemon => 3,
+        _ => 1,
     })
+}
+
+/// The role in which the daemon has started this process, if it has.
+fn supervisor_role() -> Option<String> {
+    let mut words = std::env::args_os().skip(1);
+    if words.next()? != lev_process::supervisor::SUBCOMMAND {
+        return None;
+    }
+    Some(words.next().unwrap_or_default().to_string_lossy().into_owned())
 }
 
 fn parse() -> Arguments {
     let words = run::spell_out_inputs(std::env::args_os());
-    // Only help needs the examples, and `lev` is started for every command that an agent runs.
+    // Only help needs the examples.
     Arguments::try_parse_from(&words).unwrap_or_else(|_| {
         let matches = examples::added(Arguments::command(), "").get_matches_from(&words);
         Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
@@ -182,6 +197,7 @@ fn first_wait(command: &Command) -> Option<&'static str> {
         | Command::List(_)
         | Command::Logs(_)
         | Command::Mcp(_)
+        | Command::Open(_)
         | Command::Prune(_)
         | Command::Remove(_)
         | Command::Respond(_)
@@ -193,8 +209,7 @@ fn first_wait(command: &Command) -> Option<&'static str> {
         | Command::Takeover(_)
         | Command::Trust(_)
         | Command::Validate(_)
-        | Command::Launch { .. }
-        | Command::Supervise => return None,
+        | Command::Launch { .. } => return None,
     })
 }
 
@@ -215,6 +230,7 @@ async fn dispatch(command: Command) -> Result<ExitCode, Error> {
         Command::Run(arguments) => return run::main(home, arguments).await,
         Command::Attach(arguments) => return steer::attach(home, arguments).await,
         Command::Takeover(arguments) => return takeover::main(home, arguments).await,
+        Command::Open(arguments) => open::main(home, arguments).await,
         Command::Demo(arguments) => return demo::main(home, arguments).await,
         Command::Doctor(arguments) => return doctor::main(home, arguments).await,
         Command::Fork(arguments) => return fork::main(home, arguments).await,
@@ -249,7 +265,7 @@ async fn dispatch(command: Command) -> Result<ExitCode, Error> {
         Command::Add(arguments) => install::add(&home, &arguments),
         Command::Remove(arguments) => install::remove(&home, &arguments),
         Command::Mcp(arguments) => mcp::main(&home, arguments),
-        Command::Completions(_) | Command::Supervise | Command::Launch { .. } => {
+        Command::Completions(_) | Command::Launch { .. } => {
             unreachable!("these run before there is a runtime")
         }
     };

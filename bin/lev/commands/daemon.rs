@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use lev_client::launch;
 use lev_client::service::Service;
-use lev_protocol::{Error, ErrorCode, Home};
+use lev_protocol::{Error, ErrorCode, Home, Stop};
 
 use crate::terminal;
 use serve::Starter;
@@ -33,9 +33,9 @@ pub struct Arguments {
 enum Action {
     /// Start it in the background
     Start,
-    /// Stop it at once. Unfinished runs go on when it is next started
+    /// Stop it at once, and end all commands. Unfinished runs go on when it is next started
     Stop,
-    /// Stop it and start it again
+    /// Stop it and start it again. Commands and hosted agents keep running
     Restart,
     /// Say whether it is running
     Status {
@@ -63,9 +63,9 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
         None if arguments.service => serve::main(&home, socket, Starter::Manager).await,
         None => serve::main(&home, socket, Starter::Person).await,
         Some(Action::Start) => start(&home, socket.as_deref()).await,
-        Some(Action::Stop) => stop(&home).await,
+        Some(Action::Stop) => stop(&home, Stop { keep_jobs: false }).await,
         Some(Action::Restart) => {
-            stop(&home).await?;
+            stop(&home, Stop { keep_jobs: true }).await?;
             start(&home, socket.as_deref()).await
         }
         Some(Action::Status { json }) => status::main(&home, json).await,
@@ -83,16 +83,26 @@ async fn start(home: &Home, socket: Option<&Path>) -> Result<(), Error> {
     status::confirm(home).await
 }
 
-async fn stop(home: &Home) -> Result<(), Error> {
-    let was_running = halt(home).await?;
+async fn stop(home: &Home, stop: Stop) -> Result<(), Error> {
+    let was_running = halt(home, stop).await?;
     terminal::line(if was_running { "the daemon has stopped" } else { "the daemon is not running" });
     Ok(())
 }
 
-/// Stops the daemon, and returns whether one was running. It is asked itself even under a service, so that it can
-/// refuse an agent.
-async fn halt(home: &Home) -> Result<bool, Error> {
-    let asked = match super::client(home.clone(), "daemon").stop_daemon().await {
+/// Stops the daemon, and returns whether one was running.
+async fn halt(home: &Home, stop: Stop) -> Result<bool, Error> {
+    let ends_jobs = !stop.keep_jobs;
+    let was_running = halt_daemon(home, stop).await?;
+    if ends_jobs {
+        // A daemon that has crashed, or that its manager had to end, has left its jobs running.
+        lev_daemon::end_jobs_offline(home).await?;
+    }
+    Ok(was_running)
+}
+
+/// The daemon is asked itself even under a service, so that it can refuse an agent.
+async fn halt_daemon(home: &Home, stop: Stop) -> Result<bool, Error> {
+    let asked = match super::client(home.clone(), "daemon").stop_daemon(stop).await {
         Ok(()) => Ok(true),
         Err(error) if error.code == ErrorCode::NoDaemon => Ok(false),
         Err(error) if error.code == ErrorCode::Forbidden => return Err(error),

@@ -74,8 +74,9 @@ fn show_worktree(worktree: &Worktree, stat: bool) -> Result<bool, Error> {
     } else {
         terminal::write_raw(&diff);
     }
-    let warning =
-        |folder: &String| format!("{} is a new git repository of its own, so its files are left out", one_line(folder));
+    let warning = |folder: &String| {
+        format!("{} is a git repository of its own, so the changes in it are left out", one_line(folder))
+    };
     terminal::warn(&left_out.iter().map(warning).collect::<Vec<_>>());
     Ok(!diff.is_empty() || !left_out.is_empty())
 }

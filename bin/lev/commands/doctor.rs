@@ -12,7 +12,7 @@ use super::one_line;
 use crate::terminal::{self, BAD, DIM, GOOD, NOTABLE, PLAIN};
 
 #[derive(clap::Args)]
-#[command(after_help = "It starts nothing and spends no tokens. Exit status: 1 if a check fails, else 0.")]
+#[command(after_help = "It starts no daemon and spends no tokens. Exit status: 1 if a check fails, else 0.")]
 pub struct Arguments {
     /// Print the checks as JSON
     #[arg(long)]
@@ -151,7 +151,10 @@ fn check_providers(diagnostics: &Diagnostics) -> Vec<Check> {
 /// A sandbox that does not work is a failure only for a user whose runs all need it.
 fn check_sandbox(diagnostics: &Diagnostics) -> Check {
     let Err(why) = &diagnostics.sandbox else {
-        return Check::passed("sandbox", lev_process::sandbox::describe_support());
+        let support = lev_process::sandbox::describe_support(diagnostics.cell.is_ok());
+        let Err(missing) = &diagnostics.cell else { return Check::passed("sandbox", support) };
+        let detail = format!("only the basic one ({support}), because {}", missing.cause);
+        return Check::faulted("sandbox", Verdict::Warning, detail, &missing.fix);
     };
     let status = if diagnostics.is_sandbox_default { Verdict::Failed } else { Verdict::Warning };
     let (cause, fix) = why.rsplit_once("; ").unwrap_or((why, "run with --no-sandbox"));

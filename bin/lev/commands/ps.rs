@@ -4,7 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use lev_client::files;
 use lev_protocol::text::excerpt;
-use lev_protocol::{Error, ErrorCode, Health, Home, List, RunId, RunStatus, RunSummary, Status, WaitReason, Waiting};
+use lev_protocol::{
+    Error, ErrorCode, Health, Home, JobSummary, List, RunId, RunStatus, RunSummary, Status, WaitReason, Waiting,
+};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -59,7 +61,7 @@ fn print_json(runs: &[RunSummary], health: Option<Health>, all: bool, now: i64) 
     let mut not_running = Vec::new();
     for run in runs {
         let is_finished = run.status.is_finished();
-        let is_old = is_finished && now - run.updated_at > i64::from(RECENT_SECS);
+        let is_old = is_finished && run.jobs.is_empty() && now - run.updated_at > i64::from(RECENT_SECS);
         if all && (is_old || !has_daemon) {
             not_running.push(brief_row(run));
         } else if is_finished {
@@ -124,6 +126,8 @@ struct Row<'a> {
     depth: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
     wait_reason: Option<&'a Waiting>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    jobs: &'a [JobSummary],
 }
 
 /// Reads the runs from their files, newest first, as the daemon lists them.
@@ -163,6 +167,7 @@ fn row(run: &RunSummary, now: i64) -> Row<'_> {
         parent_run_id: run.parent_run_id.as_ref(),
         depth: run.depth,
         wait_reason: run.waiting_on.as_ref(),
+        jobs: &run.jobs,
     }
 }
 
@@ -191,7 +196,10 @@ fn print_table(runs: &[RunSummary], now: i64) {
     if runs.is_empty() {
         return terminal::line("no runs; `lev run -t TASK` starts one, and `lev ps --all` shows older ones");
     }
-    let rows = as_tree(runs).into_iter().map(|(level, run)| cells(run, level, now));
+    let rows = as_tree(runs).into_iter().flat_map(|(level, run)| {
+        let jobs = run.jobs.iter().map(move |job| job_cells(job, level + 1, now));
+        [cells(run, level, now)].into_iter().chain(jobs)
+    });
     terminal::table(["RUN", "STATUS", "STAGE", "STEPS", "AGE", "TASK"], rows);
 
     if runs.iter().filter_map(|run| run.waiting_on.as_ref()).any(|waiting| needs_a_person(waiting.reason)) {
@@ -204,14 +212,22 @@ fn print_table(runs: &[RunSummary], now: i64) {
     }
 }
 
+fn branch(level: usize) -> String {
+    if level == 0 { String::new() } else { "  ".repeat(level - 1) + "└ " }
+}
+
+fn job_cells(job: &JobSummary, level: usize, now: i64) -> [String; 6] {
+    let name = format!("{}job {}", branch(level), job.job);
+    [name, "running".into(), String::new(), String::new(), age(now - job.started_at), excerpt(&job.command, 48)]
+}
+
 fn cells(run: &RunSummary, level: usize, now: i64) -> [String; 6] {
-    let branch = if level == 0 { String::new() } else { "  ".repeat(level - 1) + "└ " };
     let mut stage = excerpt(&run.current_stage, 20);
     if run.num_stages > 1 {
         stage.push_str(&format!(" {}/{}", run.stage_index + 1, run.num_stages));
     }
     [
-        format!("{branch}{}", run.run_id),
+        format!("{}{}", branch(level), run.run_id),
         status_text(run).into(),
         stage,
         run.iteration.to_string(),

@@ -43,6 +43,9 @@ pub struct Arguments {
     /// With --approve: also calls like it, for the rest of the run
     #[arg(long, visible_alias = "session", group = "scope")]
     run: bool,
+    /// With --approve: add the host to `sandbox.allow_hosts` in the config
+    #[arg(long, group = "scope")]
+    save: bool,
     /// Refuse the call, or say no
     #[arg(long, group = "answer")]
     deny: bool,
@@ -60,7 +63,9 @@ pub struct Arguments {
 
 impl Arguments {
     fn answer(&self) -> Option<Answer> {
-        let scope = if self.run {
+        let scope = if self.save {
+            Scope::Always
+        } else if self.run {
             Scope::Run
         } else if self.stage {
             Scope::Stage

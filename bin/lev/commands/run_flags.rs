@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use lev_protocol::{Budget, Error, OutputSpec, Spawn};
+use lev_protocol::{Budget, Error, HostPattern, OutputSpec, Spawn};
 
 use super::{absolute, is_path, usage};
 use crate::text_input;
@@ -52,12 +52,18 @@ pub struct RunFlags {
     /// Approve every call of this tool (repeats)
     #[arg(long, value_name = "TOOL", value_delimiter = ',')]
     allow: Vec<String>,
-    /// Run commands and file edits unasked, confined to the workdir and with no network
+    /// Run commands and file edits unasked, confined to the workdir and the allowed hosts
     #[arg(long, overrides_with = "no_sandbox")]
     sandbox: bool,
-    /// As --sandbox, but commands can use the network
+    /// As --sandbox, but commands can use this machine's whole network
     #[arg(long, conflicts_with = "no_sandbox")]
     sandbox_network: bool,
+    /// Let the sandbox reach this host unasked: example.com, example.com:8443 or *.example.com (repeats)
+    #[arg(long, value_name = "HOST", value_delimiter = ',')]
+    allow_host: Vec<HostPattern>,
+    /// Leave background commands running when a turn ends, until `lev cancel`
+    #[arg(long)]
+    keep_jobs: bool,
     /// Do without the sandbox that the config turns on
     #[arg(long)]
     no_sandbox: bool,
@@ -124,6 +130,8 @@ impl RunFlags {
             no_seed_commands,
             sandbox,
             sandbox_network,
+            allow_hosts: self.allow_host,
+            keep_jobs: self.keep_jobs,
             budget: limits.budget()?,
             ..Spawn::default()
         })

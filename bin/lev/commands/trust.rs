@@ -60,7 +60,7 @@ fn print_list(records: &[TrustRecord]) {
         let answer = if record.trusted { "trusted" } else { "declined" };
         [answer.to_owned(), record.blueprint.display().to_string()]
     };
-    terminal::table(["ANSWER", "BLUEPRINT"], records.iter().map(row));
+    terminal::table(["ANSWER", "FILE"], records.iter().map(row));
 }
 
 fn print_trusted(record: &TrustRecord) {

@@ -20,6 +20,7 @@ pub fn body(request: &Interaction) -> Option<String> {
     let text = match (request.preview.kind, &request.preview.change) {
         (CallKind::Execute, _) => request.preview.title.clone(),
         (_, Some(change)) => diff(change),
+        (CallKind::Other, None) if request.host().is_some() => return None,
         // Of a tool that lev does not know, the arguments are all that there is to show.
         (CallKind::Other, None) => format!("{:#}", request.arguments),
         (CallKind::Read | CallKind::Search | CallKind::Edit, None) => return None,
@@ -102,7 +103,7 @@ fn show_approval(request: &Interaction) {
     for path in &request.outside {
         terminal::write(BAD, &format!("  outside the workdir: {}\n", one_line(&path.display().to_string())));
     }
-    if !request.grants.is_empty() {
+    if !request.grants.is_empty() && request.host().is_none() {
         let grants: Vec<_> = request.grants.iter().map(|grant| one_line(&grant.to_string())).collect();
         terminal::write(DIM, &format!("  approving for the stage or the run also allows: {}\n", grants.join(", ")));
     }
@@ -142,6 +143,9 @@ pub fn prompt(request: &Interaction) -> String {
     };
     match request.kind {
         InteractionKind::ToolApproval if request.grants.is_empty() => format!("  [y]es, or {no}: "),
+        InteractionKind::ToolApproval if request.host().is_some() => {
+            format!("  [y]es, yes for the [r]un, [a]lways, or {no}: ")
+        }
         InteractionKind::ToolApproval => format!("  [y]es, yes for the [s]tage, yes for the [r]un, or {no}: "),
         InteractionKind::Confirm if request.is_checkpoint() => format!("  [y]es, or {no}: "),
         InteractionKind::Confirm => "  [y]es or [n]o: ".into(),
@@ -163,6 +167,9 @@ pub fn read_answer(request: &Interaction, line: &str) -> Option<Answer> {
         return Some(Answer::Choice { index });
     }
     match request.kind {
+        InteractionKind::ToolApproval if request.host().is_some() && is_one_of(line, ["a", "always"]) => {
+            Some(Answer::Approve { scope: Scope::Always })
+        }
         InteractionKind::ToolApproval => yes_or_no(line),
         InteractionKind::Confirm | InteractionKind::EditText => verdict(line),
         InteractionKind::MultipleChoice if request.is_checkpoint() => {
@@ -201,7 +208,11 @@ fn review_answer(line: &str) -> Answer {
 }
 
 pub fn asks_for_editor(line: &str) -> bool {
-    ["e", "edit"].iter().any(|word| line.trim().eq_ignore_ascii_case(word))
+    is_one_of(line, ["e", "edit"])
+}
+
+fn is_one_of(line: &str, words: [&str; 2]) -> bool {
+    words.iter().any(|word| line.trim().eq_ignore_ascii_case(word))
 }
 
 /// Takes an answer from the user's editor.

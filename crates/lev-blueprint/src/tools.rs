@@ -19,7 +19,7 @@ pub enum ToolClass {
     /// Changes nothing, so it runs beside others and is retried after a crash.
     Reads,
     Writes,
-    /// Starts a process.
+    /// Starts a process, or writes to one.
     Command,
     /// Asks a person.
     Question,
@@ -35,6 +35,9 @@ pub const READ_FILE: &str = "read_file";
 pub const WRITE_FILE: &str = "write_file";
 pub const EDIT_FILE: &str = "edit_file";
 pub const SHELL: &str = "shell";
+pub const READ_JOB: &str = "read_job";
+pub const WRITE_JOB: &str = "write_job";
+pub const STOP_JOB: &str = "stop_job";
 pub const SUBMIT_OUTPUT: &str = "submit_output";
 pub const FAN_OUT: &str = "fan_out";
 pub const DELEGATE: &str = "delegate";
@@ -60,6 +63,9 @@ pub const BUILT_IN: &[(&str, ToolClass)] = &[
     (EDIT_FILE, ToolClass::Writes),
     ("context_export", ToolClass::Writes),
     (SHELL, ToolClass::Command),
+    (READ_JOB, ToolClass::Reads),
+    (WRITE_JOB, ToolClass::Command),
+    (STOP_JOB, ToolClass::Internal),
     (WEB_FETCH, ToolClass::Web),
     (WEB_SEARCH, ToolClass::Web),
     ("ask_user_text", ToolClass::Question),
@@ -101,6 +107,7 @@ pub fn sibling_of(name: &str) -> Option<&'static str> {
     match name {
         "read_files" | "grep" | "context_attach" => Some(READ_FILE),
         EDIT_FILE | "context_export" => Some(WRITE_FILE),
+        WRITE_JOB => Some(SHELL),
         _ => None,
     }
 }
@@ -118,6 +125,10 @@ pub fn never_asks(name: &str) -> bool {
 pub fn default_policy(name: &str) -> Policy {
     if name == DELEGATE {
         return Policy::Ask;
+    }
+    // It follows its sibling alone.
+    if name == WRITE_JOB {
+        return Policy::Allow;
     }
     match class_of(name) {
         Some(ToolClass::Reads | ToolClass::Question | ToolClass::Internal | ToolClass::Subagent) => Policy::Allow,

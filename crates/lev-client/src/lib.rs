@@ -7,6 +7,7 @@ pub mod files;
 mod folder_watch;
 mod follow;
 pub mod launch;
+mod open_port;
 pub mod service;
 mod tool_provider;
 pub mod transcript;
@@ -16,12 +17,13 @@ pub mod warnings;
 
 use std::time::{Duration, Instant};
 
-use lev_protocol::{Error, ErrorCode, Home, Interaction, List, Operation, Page, Request, Requests, RunSummary};
+use lev_protocol::{Error, ErrorCode, Home, Interaction, List, Operation, Page, Request, Requests, RunSummary, Stop};
 
 use connection::Connection;
 pub use connection::not_running;
 pub use folder_watch::FolderWatch;
 pub use follow::{Follower, Update};
+pub use open_port::OpenPort;
 pub use tool_provider::ToolProvider;
 pub use transcript::paused;
 pub use turn::AwaitedTurn;
@@ -139,11 +141,15 @@ impl Client {
     }
 
     /// Stops the daemon and waits until it is gone.
-    pub async fn stop_daemon(mut self) -> Result<(), Error> {
+    pub async fn stop_daemon(mut self, stop: Stop) -> Result<(), Error> {
         // Its release no longer matters, so there is no warning about it.
         let (connection, _) = Connection::greet(&self.link).await?;
         self.connection = Some(connection);
-        self.call(lev_protocol::Stop {}).await?;
+        match self.call(stop).await {
+            // This is how an upgrade meets a daemon that has no jobs to keep.
+            Err(error) if error.code == ErrorCode::BadFrame => self.call(Stop::default()).await?,
+            outcome => outcome?,
+        };
         launch::wait_for_exit(&self.link.home).await
     }
 
@@ -199,6 +205,7 @@ fn make_resendable(request: &mut Request) -> bool {
         Request::Compact(_)
         | Request::Fulfil(_)
         | Request::Hello(_)
+        | Request::Open(_)
         | Request::Pause(_)
         | Request::Provide(_)
         | Request::Resume(_)

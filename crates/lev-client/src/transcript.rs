@@ -135,8 +135,8 @@ impl Transcript {
                 self.dispatch(&key, false, &mut updates);
                 updates.push(self.calls.start(key, tool).into());
             }
-            EventKind::ToolCallOutput { call, text, .. } => {
-                updates.push(self.calls.add_output(self.call_key(run, call), text).into());
+            EventKind::ToolCallOutput { call, offset, text } => {
+                updates.extend(self.calls.add_output(self.call_key(run, call), offset, &text).map(Into::into));
             }
             EventKind::ToolCallFinished { call, tool, result } => {
                 self.finish_call(self.call_key(run, call), tool, result, &mut updates);
@@ -213,6 +213,15 @@ impl Transcript {
             EventKind::ModeChanged { mode } => updates.push(TranscriptUpdate::ModeChanged(mode)),
             EventKind::PlanUpdated { steps } => updates.push(TranscriptUpdate::PlanUpdated(steps)),
             EventKind::Notice { text } => updates.push(TranscriptUpdate::Notice(text)),
+            EventKind::JobStarted { job: Interaction::NO_CALL, command } => {
+                updates.push(TranscriptUpdate::Notice(format!("readying the worktree with `{command}`")));
+            }
+            EventKind::JobStarted { job, command } => {
+                updates.push(TranscriptUpdate::Notice(format!("`{command}` goes on as job {job}")));
+            }
+            EventKind::JobEnded { command, ending, .. } => {
+                updates.push(TranscriptUpdate::Notice(format!("`{command}` has ended: {ending}")));
+            }
             EventKind::Spawned { .. } | EventKind::ReplyStarted { .. } | EventKind::Deleted | EventKind::Unknown => {}
         }
 

@@ -8,12 +8,12 @@ use lev_blueprint::tools::{self, Policies};
 use lev_core::{Launch, Settings};
 use lev_delegate::Adapters;
 use lev_models::ProviderConfig;
-use lev_process::sandbox::Confinement;
+use lev_process::sandbox::{Confinement, cell};
 use lev_protocol::{Budget, Env, Home, McpServer};
 use lev_tools::web::{BRAVE_URL, SearchEndpoint, WebConfig};
 use serde::Deserialize;
 
-use crate::safety::{NotifyConfig, SandboxConfig};
+use crate::safety::{Linger, NotifyConfig, SandboxConfig};
 
 /// The variable that holds the key for Brave's search, if the config does not.
 pub const BRAVE_KEY_VARIABLE: &str = "BRAVE_API_KEY";
@@ -26,6 +26,7 @@ pub struct Config {
     pub agent_paths: Vec<PathBuf>,
     pub request_timeout_secs: Option<u64>,
     pub limits: ConcurrencyLimits,
+    pub(crate) linger: Linger,
     pub mcp_servers: Vec<McpServer>,
     pub other_agents: Adapters,
     /// Variables that tools get and may show, although they look secret.
@@ -123,6 +124,7 @@ impl Config {
             sandbox.readable.push(worktree.to_owned());
         }
         let users_home = env.get("HOME").map(Into::into).or_else(std::env::home_dir);
+        let program_folders = std::env::split_paths(env.get("PATH").unwrap_or_default());
         Confinement {
             workdir,
             lev_home: home.path().to_owned(),
@@ -131,8 +133,9 @@ impl Config {
             writable: sandbox.writable,
             readable: sandbox.readable,
             hidden: sandbox.hidden,
+            visible: program_folders.filter(|folder| cell::is_out_of_sight(folder)).collect(),
             network: sandbox.network,
-            max_abi: None,
+            ..Confinement::default()
         }
     }
 }

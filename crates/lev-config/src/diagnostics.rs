@@ -4,6 +4,7 @@ use std::path::Path;
 
 use lev_blueprint::ModelTable;
 use lev_models::{ModelQuery, Models, ProviderReport};
+use lev_process::sandbox::cell::{self, MissingCell};
 use lev_protocol::{Env, Error, Home};
 
 use crate::live::{LiveConfig, LoadedConfig};
@@ -17,6 +18,8 @@ pub struct Diagnostics {
     pub model: Result<String, Error>,
     /// Whether `--sandbox` would work in the workdir.
     pub sandbox: Result<(), String>,
+    /// Whether its commands would get namespaces of their own.
+    pub cell: Result<(), MissingCell>,
     pub is_sandbox_default: bool,
 }
 
@@ -31,7 +34,12 @@ impl Diagnostics {
             models.choose(&config.providers, env, ModelQuery { demanded: None, table: &table })
         );
         let confinement = config.confinement(home, workdir.to_owned(), env);
+        let cell = match cell::find_bubblewrap(&confinement, env) {
+            Ok(bubblewrap) => cell::probe(&bubblewrap, &std::env::temp_dir()).await,
+            Err(missing) => Err(missing),
+        };
         Ok(Self {
+            cell,
             warnings,
             providers,
             model: chosen.map(|chosen| chosen.model.name()),

@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 
 use lev_blueprint::toml_file::{self, Document};
 use lev_models::ProviderConfig;
-use lev_protocol::{Error, ErrorCode, Home, McpServer};
-use toml_edit::{ArrayOfTables, DocumentMut, Item, Table, TableLike, Value};
+use lev_protocol::{Error, ErrorCode, Home, HostPattern, McpServer};
+use toml_edit::{Array, ArrayOfTables, DocumentMut, Item, Table, TableLike, Value};
 
 use crate::file::ConfigCheck;
 
@@ -123,6 +123,20 @@ impl ConfigFile {
             }
         }
         Ok(())
+    }
+
+    /// Adds to `sandbox.allow_hosts`, unless the list has this entry.
+    pub fn allow_host(&mut self, host: &HostPattern) -> Result<(), Error> {
+        let key = ["sandbox", "allow_hosts"];
+        let mut hosts = match self.get(&key) {
+            Some(item) => item.as_array().ok_or_else(|| self.cannot_edit("allow_hosts"))?.clone(),
+            None => Array::new(),
+        };
+        let entry = host.to_string();
+        if !hosts.iter().any(|listed| listed.as_str() == Some(&entry)) {
+            hosts.push(entry);
+        }
+        self.set(&key, hosts.into())
     }
 
     /// Adds to a list of tables, whichever way that is written.

@@ -14,7 +14,7 @@ use lev_protocol::McpServer;
 use serde::Deserialize;
 
 use crate::config::{ConcurrencyLimits, Config, WebSearch, absolute_path, unless_blank};
-use crate::safety::{DefaultBudget, NotifyConfig, SandboxConfig};
+use crate::safety::{DefaultBudget, Linger, NotifyConfig, SandboxConfig};
 
 /// Tries of a model call that cannot connect, or that has a failover.
 const DEFAULT_ATTEMPTS: u32 = 4;
@@ -77,6 +77,7 @@ struct LimitsTable {
     inference_retry_attempts: Option<u32>,
     inference_retry_secs: u32,
     interaction_timeout_secs: Option<u32>,
+    linger: Linger,
 }
 
 impl Default for LimitsTable {
@@ -89,6 +90,7 @@ impl Default for LimitsTable {
             inference_retry_attempts: None,
             inference_retry_secs: 3600,
             interaction_timeout_secs: None,
+            linger: Linger::default(),
         }
     }
 }
@@ -274,6 +276,7 @@ impl File {
                 inferences: self.limits.max_concurrent_inferences,
                 tools: self.limits.max_concurrent_tools,
             },
+            linger: self.limits.linger,
             mcp_servers: self.mcp_servers,
             other_agents: self.other_agents,
             allow_env_vars: self.security.allow_env_vars,

@@ -1,4 +1,4 @@
-//! Reads, checks and edits `config.toml`. No other crate decodes that file.
+//! Reads, checks and edits `config.toml`, and reads a project's own. No other crate decodes these files.
 //!
 //! The daemon needs the whole file to be right ([`LiveConfig`]). A command that needs one table decodes only that
 //! table, so that a fault elsewhere in the file does not stop it.
@@ -9,6 +9,7 @@ mod diagnostics;
 mod edit;
 mod file;
 mod live;
+mod project;
 #[cfg(test)]
 mod reference;
 mod safety;
@@ -20,5 +21,6 @@ pub use diagnostics::Diagnostics;
 pub use edit::ConfigFile;
 pub use file::ConfigCheck;
 pub use live::{LiveConfig, LoadedConfig};
+pub use project::ProjectConfig;
 pub use safety::{NotifyConfig, SandboxConfig, Webhook};
 pub use serve::{ServeTable, TokenTable};

@@ -109,6 +109,11 @@ impl LiveConfig {
         self.state().good.as_ref().map(|config| config.limits).unwrap_or_default()
     }
 
+    /// How long a job that starts now goes on with no daemon.
+    pub fn linger(&self) -> Duration {
+        self.state().good.as_ref().map(|config| config.linger).unwrap_or_default().0
+    }
+
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }

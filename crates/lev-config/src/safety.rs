@@ -3,10 +3,13 @@
 //! Invariant: an unknown key here is an error, not a warning, because a slip would leave a run unguarded.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use base64::Engine;
-use lev_protocol::Budget;
+use lev_protocol::{Budget, HostPattern};
 use serde::Deserialize;
+
+const MAX_LINGER: Duration = Duration::from_secs(24 * 3600);
 
 /// The `[sandbox]` table. In a loaded config its paths are absolute.
 #[derive(Clone, Default, Deserialize)]
@@ -14,9 +17,44 @@ use serde::Deserialize;
 pub struct SandboxConfig {
     pub enabled: bool,
     pub network: bool,
+    pub allow_hosts: Vec<HostPattern>,
     pub writable: Vec<PathBuf>,
     pub readable: Vec<PathBuf>,
     pub hidden: Vec<PathBuf>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a number of seconds, or a duration such as \"5m\"")]
+enum WrittenDuration {
+    Seconds(u32),
+    Text(String),
+}
+
+/// How long a job goes on with no daemon.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "WrittenDuration")]
+pub(crate) struct Linger(pub Duration);
+
+impl Default for Linger {
+    fn default() -> Self {
+        Self(Duration::from_secs(60))
+    }
+}
+
+impl TryFrom<WrittenDuration> for Linger {
+    type Error = String;
+
+    fn try_from(written: WrittenDuration) -> Result<Self, String> {
+        let duration = match written {
+            WrittenDuration::Seconds(secs) => Duration::from_secs(secs.into()),
+            WrittenDuration::Text(text) => humantime::parse_duration(&text)
+                .map_err(|why| format!("`linger` is not a duration such as \"5m\": {why}"))?,
+        };
+        if duration > MAX_LINGER {
+            return Err("`linger` is over the limit of 24 hours".into());
+        }
+        Ok(Self(duration))
+    }
 }
 
 #[derive(Default, Deserialize)]

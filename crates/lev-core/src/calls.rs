@@ -104,6 +104,11 @@ impl Run {
         })
     }
 
+    /// Whether the call is a command that runs unasked because it can change nothing.
+    pub fn runs_read_only(&self, call: CallId) -> bool {
+        self.pending_call(call).is_some_and(|pending| pending.read_only)
+    }
+
     /// Whether the call runs in the sandbox. A command runs as it was judged, whatever the mode has become since. What
     /// a script does is judged only while it runs.
     pub fn runs_confined(&self, call: CallId) -> bool {

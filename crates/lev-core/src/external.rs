@@ -13,10 +13,10 @@ pub(crate) mod types;
 use std::collections::VecDeque;
 
 use lev_protocol::text::excerpt;
-use lev_protocol::{Answer, CallId, Interaction, MessageId, Settlement, Usage};
+use lev_protocol::{Answer, CallId, Interaction, JobName, MessageId, Settlement, Usage};
 
 use crate::calls::answers::declined_call;
-use crate::{AgentCall, ExternalEvent, Meter, Reply, ToolCall};
+use crate::{AgentCall, ExternalEvent, Meter, Reply, StreamPosition, ToolCall};
 
 /// Enough of an open call's arguments for the agent to recognise it.
 const KEPT_ARGUMENT_CHARS: usize = 300;
@@ -31,6 +31,8 @@ pub struct ExternalAgent {
     meter: Meter,
     /// It does not say which permission mode it is in.
     is_unverified: bool,
+    /// How many processes it has had.
+    starts: u32,
     turn: OpenTurn,
     result: TurnResult,
 }
@@ -44,6 +46,7 @@ struct OpenTurn {
     notes: Vec<String>,
     approved_start: Option<ApprovedStart>,
     process: Option<StartedAs>,
+    progress: AgentProgress,
     /// The reply that the agent is writing.
     reply: Option<MessageId>,
     calls: Vec<OpenCall>,
@@ -51,6 +54,17 @@ struct OpenTurn {
     asks: VecDeque<Ask>,
     /// The request that puts the oldest question to a person.
     request: Option<Box<Interaction>>,
+}
+
+/// How far the journal has followed the agent's running process, so that a new daemon can go on from there.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct AgentProgress {
+    /// The last report that is stored.
+    pub read: StreamPosition,
+    /// The answers to its questions so far, in order. Each is a refusal, or none for an approval.
+    pub answers: Vec<Option<String>>,
+    /// How long it has worked, without the time in which it waited for a person.
+    pub worked_ms: u64,
 }
 
 /// What the latest turn has said and spent. It outlasts the turn, so that a parent can be told.
@@ -145,6 +159,31 @@ impl ExternalAgent {
         self.turn.process.is_some()
     }
 
+    /// The job of the process that is running.
+    pub fn job(&self) -> Option<JobName> {
+        if self.is_running() { Some(JobName::Agent(self.starts)) } else { None }
+    }
+
+    /// The job that its next process will be.
+    pub fn next_job(&self) -> JobName {
+        JobName::Agent(self.starts + 1)
+    }
+
+    pub fn progress(&self) -> &AgentProgress {
+        &self.turn.progress
+    }
+
+    /// Whether it has asked something that a person has yet to answer.
+    pub fn waits_for_person(&self) -> bool {
+        self.turn.request.is_some()
+    }
+
+    pub(crate) fn count_work(&mut self, elapsed_ms: u64) {
+        if self.is_running() && !self.waits_for_person() {
+            self.turn.progress.worked_ms += elapsed_ms;
+        }
+    }
+
     pub(crate) fn is_unverified(&self) -> bool {
         self.is_unverified
     }
@@ -228,7 +267,13 @@ impl ExternalAgent {
 
     pub(crate) fn apply(&mut self, event: &ExternalEvent) {
         match event.clone() {
-            ExternalEvent::Started { asks, confined } => self.turn.process = Some(StartedAs { asks, confined }),
+            ExternalEvent::Started { asks, confined } => {
+                self.starts += 1;
+                self.turn.process = Some(StartedAs { asks, confined });
+                self.turn.progress = AgentProgress::default();
+            }
+            ExternalEvent::Read(position) => self.turn.progress.read = position,
+            ExternalEvent::Resumed => {}
             ExternalEvent::Session(Some(session)) => self.session = Some(session),
             ExternalEvent::Session(None) => {
                 self.session = None;
@@ -241,7 +286,9 @@ impl ExternalAgent {
             }
             ExternalEvent::Answered { refusal, .. } => {
                 let Some(answered) = self.turn.asks.pop_front() else { return };
-                if answered.is_start() && refusal.is_none() {
+                if !answered.is_start() {
+                    self.turn.progress.answers.push(refusal);
+                } else if refusal.is_none() {
                     let shown = answered.about.preview.title;
                     self.turn.approved_start = answered.start_caution.map(|caution| ApprovedStart { shown, caution });
                 }

@@ -4,19 +4,22 @@
 //! agents, of scripts and of seeds all pass through those two.
 //!
 //! Invariant: nothing lifts `deny`, and lev's own tools reach outside the workdir or the sandbox only on an approval of
-//! that very call.
+//! that very call or line.
 
+pub(crate) mod hosts;
 pub(crate) mod judge;
 pub(crate) mod policy;
 pub(crate) mod rights;
+pub(crate) mod sandbox;
 pub(crate) mod trust;
 
 use std::collections::BTreeSet;
 
-use lev_protocol::{Answer, Grant, Interaction, InteractionKind, RunMode, Scope, Settlement};
+use lev_protocol::{Answer, Grant, Interaction, InteractionKind, RequestId, RunMode, Scope, Settlement};
 use serde::{Deserialize, Serialize};
 
-use crate::{Launch, Run};
+use crate::{Launch, Run, SandboxInfo};
+use hosts::Hosts;
 
 pub(crate) const PLAN_MODE_REFUSAL: &str = "plan mode is on, so nothing may be changed; describe what you would do";
 
@@ -30,6 +33,11 @@ pub(crate) struct Permissions {
     run_grants: BTreeSet<Grant>,
     /// What is declined for the rest of the run.
     refusals: BTreeSet<Grant>,
+    hosts: Hosts,
+    /// The sandbox that the run last had.
+    sandbox: Option<SandboxInfo>,
+    /// That was found in this turn.
+    is_sandbox_current: bool,
 }
 
 impl Default for Permissions {
@@ -43,9 +51,40 @@ impl Permissions {
         Self {
             mode: if launch.yolo { RunMode::Yolo } else { RunMode::Ask },
             stage_grants: BTreeSet::new(),
-            run_grants: BTreeSet::new(),
+            run_grants: launch.granted_hosts.iter().cloned().map(Grant::Host).collect(),
             refusals: launch.refusals.iter().cloned().collect(),
+            hosts: Hosts::default(),
+            sandbox: None,
+            is_sandbox_current: false,
         }
+    }
+
+    pub fn hosts(&self) -> &Hosts {
+        &self.hosts
+    }
+
+    pub fn hosts_mut(&mut self) -> &mut Hosts {
+        &mut self.hosts
+    }
+
+    pub fn is_about_host(&self, request: &RequestId) -> bool {
+        self.hosts.request().is_some_and(|open| open.id == *request)
+    }
+
+    pub fn settle_host(&mut self, settlement: &Settlement) {
+        if let Some(request) = self.hosts.settle(settlement) {
+            self.remember(&request, settlement);
+        }
+    }
+
+    pub fn set_sandbox(&mut self, info: SandboxInfo) {
+        self.sandbox = Some(info);
+        self.is_sandbox_current = true;
+    }
+
+    pub fn end_turn(&mut self) {
+        self.hosts.end_turn();
+        self.is_sandbox_current = false;
     }
 
     /// What is declined, in the form in which a child or a fork inherits it.
@@ -76,7 +115,7 @@ impl Permissions {
         let is_approval = request.kind == InteractionKind::ToolApproval;
         match answer {
             Answer::Approve { scope: Scope::Stage } if is_approval => self.stage_grants.extend(grants),
-            Answer::Approve { scope: Scope::Run } if is_approval => self.run_grants.extend(grants),
+            Answer::Approve { scope: Scope::Run | Scope::Always } if is_approval => self.run_grants.extend(grants),
             Answer::Deny { scope: Scope::Stage | Scope::Run, .. } => self.refusals.extend(grants),
             Answer::Approve { .. }
             | Answer::Deny { .. }

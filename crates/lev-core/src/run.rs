@@ -32,6 +32,7 @@ use turn::Turn;
 
 use crate::calls::Calls;
 use crate::context::Context;
+use crate::jobs::Jobs;
 use crate::permissions::Permissions;
 use crate::stages::Stages;
 use crate::views::status::Status;
@@ -56,6 +57,7 @@ pub struct Run {
     stages: Stages,
     models: Models,
     calls: Calls,
+    jobs: Jobs,
     children: Children,
     #[serde(skip)]
     external: ExternalAgent,
@@ -84,6 +86,7 @@ impl Run {
             context: Context::default(),
             models: Models::default(),
             calls: Calls::default(),
+            jobs: Jobs::default(),
             children: Children::default(),
             external: ExternalAgent::default(),
             spending: Spending::default(),
@@ -159,6 +162,10 @@ impl Run {
 
     pub(crate) fn calls(&self) -> &Calls {
         &self.calls
+    }
+
+    pub(crate) fn jobs(&self) -> &Jobs {
+        &self.jobs
     }
 
     pub(crate) fn spending(&self) -> &Spending {

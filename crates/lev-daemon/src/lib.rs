@@ -8,7 +8,7 @@
 //! | `runtime` | Gives each working run a driver, and is the only way to reach one |
 //! | `spawn` | Builds new runs, for a request or for a parent |
 //! | `execute` | Carries out what a run asks for: model calls, tools, seeds and other agents |
-//! | `services` | Keeps what all runs share: the journal, the bus, limits, timers and budgets |
+//! | `services` | Keeps what all runs share: the journal, the bus, limits, timers, budgets and sandboxes |
 //!
 //! Invariant: there is one daemon for each home. It takes the home's lock before it touches anything else, and holds
 //! it until the process ends.
@@ -20,5 +20,5 @@ mod services;
 mod spawn;
 
 pub use lev_store::{back_up, check_journal};
-pub use server::offline::cancel_offline;
+pub use server::offline::{cancel_offline, end_jobs_offline};
 pub use server::serve;

@@ -11,11 +11,12 @@ mod subscription;
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use interprocess::local_socket::tokio::Listener;
 use interprocess::local_socket::traits::tokio::Listener as _;
-use lev_core::Input;
+use lev_core::{FoundJobs, Input};
 use lev_protocol::{Error, ErrorCode, Home};
 use lev_store::Store;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -46,7 +47,12 @@ pub async fn serve(home: &Home, socket_path: Option<PathBuf>, on_ready: impl FnO
     let socket_path = socket::choose_path(&home, socket_path)?;
     let world = World::open(home, socket_path, resources::descriptor_share())?;
     let services = &world.services;
+    let runs_with_jobs = services.supervisors.adopt_jobs().await;
     if services.store.is_copy() {
+        // What they have done is no part of this journal's history.
+        for run in &runs_with_jobs {
+            services.supervisors.remove_jobs(run).await;
+        }
         hold_copied_runs(services).await?;
     }
     renew_seal(&services.store).await;
@@ -55,6 +61,9 @@ pub async fn serve(home: &Home, socket_path: Option<PathBuf>, on_ready: impl FnO
     let _watcher = config_watcher::watch(&world);
     for (at_ms, run) in services.store.read(|journal| Ok(journal.runs_to_wake()?)).await? {
         services.timers.set(&run, Some(at_ms));
+    }
+    for run in &runs_with_jobs {
+        services.timers.set(run, Some(0));
     }
     let mut background_tasks = start_background_tasks(&world);
     tracing::info!("lev {} is serving {}", lev_protocol::RELEASE, world.socket_path.display());
@@ -67,6 +76,9 @@ pub async fn serve(home: &Home, socket_path: Option<PathBuf>, on_ready: impl FnO
     world.stopping.send_replace(true);
     renew_seal(&services.store).await;
     services.store.close().await;
+    if world.ends_jobs.load(Ordering::Relaxed) {
+        services.supervisors.end_all_jobs().await;
+    }
     let _ = tokio::time::timeout(STOP_NOTICE_TIME, connections.join_all()).await;
     tracing::info!("stopped");
     Ok(())
@@ -132,8 +144,12 @@ async fn accept_until_stopped(world: &Arc<World>, listener: Listener, signals: &
                 }
             },
             Some(_) = connections.join_next() => world.work_ended.notify_one(),
+            // A service manager sends this for a restart too, so the jobs are left for the next daemon.
             _ = signals.terminate.recv() => return connections,
-            _ = signals.interrupt.recv() => return connections,
+            _ = signals.interrupt.recv() => {
+                world.ends_jobs.store(true, Ordering::Relaxed);
+                return connections;
+            }
             _ = stopping.changed() => return connections,
         }
     }
@@ -148,7 +164,7 @@ async fn hold_copied_runs(services: &Services) -> Result<(), Error> {
         // One that cannot be loaded cannot go on either.
         let Ok(run) = services.runs.load(&id).await else { continue };
         let mut transaction = RunTransaction::new(run);
-        transaction.report(Input::Recover);
+        transaction.report(Input::Recover(FoundJobs::default()));
         transaction.report(Input::Restored);
         transaction.advance();
         if !transaction.is_committed() {

@@ -5,12 +5,14 @@
 pub(crate) mod backoff;
 pub(crate) mod budgets;
 pub(crate) mod bus;
+pub(crate) mod cells;
 pub(crate) mod clock;
 pub(crate) mod digest;
 pub(crate) mod idempotency;
 pub(crate) mod leases;
 pub(crate) mod limiter;
 pub(crate) mod notifier;
+pub(crate) mod proxy;
 pub(crate) mod requester;
 pub(crate) mod runs;
 pub(crate) mod sandbox;
@@ -32,8 +34,10 @@ use lev_tools::mcp::McpPool;
 
 use backoff::Backoff;
 use bus::Bus;
+use cells::Cells;
 use leases::EditorLeases;
 use notifier::Notifier;
+use proxy::AskRun;
 use runs::StoredRuns;
 use sandbox::Sandbox;
 use threads::blocking;
@@ -52,6 +56,7 @@ pub(crate) struct Services {
     pub models: Models,
     pub backoff: Backoff,
     pub sandbox: Sandbox,
+    pub cells: Cells,
     pub workspaces: Workspaces,
     pub leases: Arc<EditorLeases>,
     pub mcp: Arc<McpPool>,
@@ -60,16 +65,13 @@ pub(crate) struct Services {
 
 impl Services {
     /// Reads the config and opens the journal. The caller must hold the home's lock.
-    pub fn open(home: Home, socket_path: PathBuf) -> Result<Self, Error> {
+    pub fn open(home: Home, socket_path: PathBuf, ask_run: AskRun) -> Result<Self, Error> {
         let config = LiveConfig::new(home.config());
         let bus = Arc::new(Bus::default());
-        let notifier = Notifier::new(home.clone(), config.clone());
+        let supervisors = Arc::new(supervisors(&home, config.clone())?);
+        let notifier = Notifier::new(home.clone(), config.clone(), Arc::clone(&supervisors));
         let store = Arc::new(open_store(&home, Arc::clone(&bus), notifier.clone())?);
         bus.start_at(store.id(), store.head_at_open());
-
-        let binary = lev_process::tree::own_binary()
-            .map_err(|error| Error::new(ErrorCode::Internal, format!("cannot find lev's own binary: {error}")))?;
-        let supervisors = Arc::new(Supervisors::new(binary));
         let leases = Arc::new(EditorLeases::default());
 
         Ok(Self {
@@ -78,6 +80,7 @@ impl Services {
             models: Models::default(),
             backoff: Backoff::default(),
             sandbox: Sandbox::new(home.clone(), socket_path, config.clone()),
+            cells: Cells::new(home.clone(), config.clone(), Arc::clone(&store), Arc::clone(&supervisors), ask_run),
             workspaces: Workspaces::new(home.clone(), Arc::clone(&store), Arc::clone(&leases)),
             mcp: Arc::new(McpPool::new(Arc::clone(&supervisors))),
             home,
@@ -105,6 +108,18 @@ impl Services {
         };
         AgentPaths::new(&self.home, configured)
     }
+}
+
+/// The supervisors of a home's jobs. It fails in a process that descends from one, since that is not the user.
+pub(crate) fn supervisors(home: &Home, config: LiveConfig) -> Result<Supervisors, Error> {
+    let binary = lev_process::tree::own_binary()
+        .map_err(|error| Error::new(ErrorCode::Internal, format!("cannot find lev's own binary: {error}")))?;
+    let supervisors = Supervisors::new(binary, home.jobs(), move || config.linger());
+    if let Some(run) = supervisors.enclosing_job() {
+        let message = format!("no daemon is running, and a command of run {run} cannot start one or act in its place");
+        return Err(Error::new(ErrorCode::Forbidden, message).with_hint("try again when the user has started it"));
+    }
+    Ok(supervisors)
 }
 
 /// Opens the journal so that the bus and the notifier hear of each commit.

@@ -2,10 +2,10 @@
 //!
 //! Invariant: an event that the listing has already counted changes no total.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use lev_protocol::text::excerpt;
-use lev_protocol::{EventKind, RunId, RunStatus, RunSummary, Usage, WaitReason, WorldEvent};
+use lev_protocol::{CallId, EventKind, RunId, RunStatus, RunSummary, Usage, WaitReason, WorldEvent};
 
 /// The most finished runs that are kept. Beyond it the oldest are forgotten. An unfinished run never is.
 pub const MAX_FINISHED_RUNS: usize = 20_000;
@@ -32,6 +32,8 @@ pub struct RunRow {
     pub tokens: u64,
     /// The cost so far, or `None` once a call had no known price.
     pub cost_usd: Option<f64>,
+    /// The commands that run in the background, by their numbers.
+    pub jobs: BTreeMap<CallId, String>,
 }
 
 pub fn tokens(usage: Usage) -> u64 {
@@ -51,6 +53,7 @@ impl From<RunSummary> for RunRow {
             stage: excerpt(&run.current_stage, STAGE_CHARS),
             tokens: tokens(run.usage),
             cost_usd,
+            jobs: run.jobs.into_iter().map(|job| (job.job, job.command)).collect(),
         }
     }
 }
@@ -66,6 +69,7 @@ impl RunRow {
             stage: String::new(),
             tokens: 0,
             cost_usd: Some(0.0),
+            jobs: BTreeMap::new(),
         }
     }
 
@@ -214,6 +218,10 @@ impl Runs {
             self.is_arranged = false;
         } else if let EventKind::TokensUsed { total, cost_usd, .. } = event {
             row.add_usage(*total, *cost_usd);
+        } else if let EventKind::JobStarted { job, command } = event {
+            row.jobs.insert(*job, command.clone());
+        } else if let EventKind::JobEnded { job, .. } = event {
+            row.jobs.remove(job);
         }
     }
 

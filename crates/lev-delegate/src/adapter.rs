@@ -9,8 +9,8 @@ use std::sync::LazyLock;
 
 use lev_core::AgentAccess;
 use lev_protocol::text::excerpt;
-use lev_protocol::{Env, Error, ErrorCode};
-use serde::Deserialize;
+use lev_protocol::{Env, Error, ErrorCode, Host, HostPattern};
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 type Tables = BTreeMap<String, Map<String, Value>>;
@@ -24,7 +24,7 @@ static BUILT_IN: LazyLock<Tables> =
     LazyLock::new(|| toml::from_str(include_str!("../agents.toml")).expect("agents.toml is valid"));
 
 /// The format in which an agent prints its events.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum StreamFormat {
     Claude,
@@ -44,7 +44,7 @@ impl StreamFormat {
 }
 
 /// One of an agent's permission modes.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table for a permission mode")]
 pub struct PermissionMode {
     /// What the agent calls it.
@@ -53,7 +53,7 @@ pub struct PermissionMode {
 }
 
 /// How one agent is started, and what it can do. It is one table of `agents.toml` or `[other_agents]`.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Adapter {
     #[serde(skip)]
@@ -81,11 +81,17 @@ pub struct Adapter {
     /// What it must be able to write in a sandbox, relative to the caller's home.
     #[serde(default)]
     pub state: Vec<PathBuf>,
+    /// The hosts of its provider, which it may reach from a sandbox.
+    #[serde(default)]
+    hosts: Vec<HostPattern>,
+    /// The variables that give it another address for its provider. It may reach those hosts too.
+    #[serde(default)]
+    url_variables: Vec<String>,
     pub(crate) sign_in: Option<String>,
 }
 
 /// What varies in an agent's command line and prompt from turn to turn.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TurnOptions {
     pub prompt: String,
     pub access: AgentAccess,
@@ -181,6 +187,18 @@ impl Adapter {
             Error::new(ErrorCode::NotFound, format!("{name} is not installed: there is no program `{command}`{place}"))
                 .with_hint(format!("install it, or set `command` under [other_agents.{name}] to its absolute path"))
         })
+    }
+
+    /// The hosts at which it finds its provider, with this environment.
+    pub fn provider_hosts(&self, env: &Env) -> Vec<HostPattern> {
+        let host_in = |variable: &String| {
+            let url: http::Uri = env.get(variable)?.parse().ok()?;
+            let usual_port = if url.scheme() == Some(&http::uri::Scheme::HTTP) { 80 } else { 443 };
+            Host::new(url.host()?, url.port_u16().unwrap_or(usual_port))
+        };
+        let mut hosts = self.hosts.clone();
+        hosts.extend(self.url_variables.iter().filter_map(host_in).map(HostPattern::from));
+        hosts
     }
 
     /// The agent's mode for this access, or `None` if it has no permission modes.

@@ -7,6 +7,7 @@
 
 mod adapter;
 mod dialect;
+mod feed;
 mod json;
 mod outcome;
 mod replay;
@@ -15,5 +16,6 @@ mod state;
 mod turn;
 
 pub use adapter::{Adapter, Adapters, PermissionMode, StreamFormat, TurnOptions};
+pub use feed::PlacedReport;
 pub use replay::replay;
 pub use turn::{AgentTurn, TurnCommand};

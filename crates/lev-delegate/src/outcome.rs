@@ -4,8 +4,8 @@ use lev_core::AgentReport;
 use lev_process::{ProcessEnding, ProcessExit};
 use lev_protocol::text::head_and_tail;
 
+use crate::AgentTurn;
 use crate::state::TurnState;
-use crate::{Adapter, TurnOptions};
 
 const MAX_ERROR_BYTES: usize = 3000;
 /// What an agent says when it is not signed in, in lower case.
@@ -23,12 +23,18 @@ const SIGNS_OF_LOST_SESSION: &[&str] = &[
 ];
 
 /// Reports how the turn has ended. Standard error is heeded only if the stream gave no outcome.
-pub(crate) fn report(adapter: &Adapter, options: &TurnOptions, exit: &ProcessExit, turn: &mut TurnState) {
+pub(crate) fn report(started: &AgentTurn, exit: &ProcessExit, turn: &mut TurnState) {
+    let AgentTurn { run, adapter, options, .. } = started;
     let name = &adapter.name;
     let ending = describe(&exit.ending);
     let why = match turn.outcome.take() {
         Some(Ok(())) => return turn.reports.push(AgentReport::Ended(Ok(()))),
         Some(Err(why)) => format!("{name} failed: {why}"),
+        None if let Some(cause) = cause_in_lev(&exit.ending) => {
+            format!(
+                "{cause} while {name} worked, so it may have done all, part or none of the task; check that, and then send `lev msg {run} TEXT`"
+            )
+        }
         None if exit.diagnostics.is_empty() => format!("{name} {ending} before it finished its turn"),
         None => format!("{name} {ending} before it finished its turn; it said: {}", exit.diagnostics),
     };
@@ -51,12 +57,25 @@ pub(crate) fn report(adapter: &Adapter, options: &TurnOptions, exit: &ProcessExi
     turn.reports.push(end);
 }
 
+/// Why lev itself has ended the agent in the middle of its work, if it has.
+fn cause_in_lev(ending: &ProcessEnding) -> Option<&'static str> {
+    match ending {
+        ProcessEnding::ShutDown => Some("lev was stopped"),
+        ProcessEnding::Abandoned => Some("lev was stopped for too long"),
+        _ => None,
+    }
+}
+
 fn describe(ending: &ProcessEnding) -> String {
     match ending {
         ProcessEnding::Exited(code) => format!("exited with status {code}"),
         ProcessEnding::Signalled(signal) => format!("was ended by signal {signal}"),
         ProcessEnding::NotStarted(why) => format!("could not be started: {why}"),
-        ProcessEnding::Stopped | ProcessEnding::TimedOut => "was stopped".into(),
+        ProcessEnding::Stopped | ProcessEnding::TimedOut | ProcessEnding::ShutDown | ProcessEnding::Abandoned => {
+            "was stopped".into()
+        }
+        ProcessEnding::OutputOverLimit => "printed over 1 GiB, and was stopped".into(),
+        ProcessEnding::InputUnread => "does not read its input, and was stopped".into(),
         ProcessEnding::Lost => "was ended from outside".into(),
     }
 }

@@ -7,6 +7,7 @@ use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use lev_protocol::MAX_FRAME_BYTES;
+use serde::{Deserialize, Serialize};
 
 use crate::json::lenient_structs;
 
@@ -31,7 +32,7 @@ lenient_structs! {
 }
 
 /// The file in which Codex records a thread, and how far it has been read.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Rollout {
     sessions: PathBuf,
     file: Option<PathBuf>,

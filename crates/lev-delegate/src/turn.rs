@@ -1,21 +1,22 @@
-//! One turn of an agent: one process, from its start to the end of all that it started.
+//! One turn of an agent: one process, from its start to the end of all that it started. The process is a job, so a new
+//! daemon can go on with the turn.
 //!
 //! Invariant: its end is the last thing reported, and comes when no process of the turn is left.
 
-use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use lev_core::{AgentReport, Meter};
-use lev_process::{AgentCommand, PipedProcess, Pipes, Supervisors};
+use lev_core::{AgentProgress, Meter};
+use lev_process::{Job, JobSpec};
 use lev_protocol::lines::{Line, LineReader};
 use lev_protocol::{MAX_FRAME_BYTES, RunId};
-use tokio::io::AsyncWriteExt;
-use tokio::process::{ChildStdin, ChildStdout};
+use serde::{Deserialize, Serialize};
+use tokio::io::DuplexStream;
 use tokio::sync::mpsc;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::dialect::{self, Dialect};
+use crate::feed::{PlacedReport, ReportFeed, StoredAnswer};
 use crate::rollout::Rollout;
 use crate::state::TurnState;
 use crate::{Adapter, StreamFormat, TurnOptions, json, outcome};
@@ -26,8 +27,6 @@ const EXIT_GRACE: Duration = Duration::from_secs(3);
 const ROLLOUT_POLL_INTERVAL: Duration = Duration::from_millis(25);
 /// How long Codex may work, once it has named its thread, without recording its mode.
 const MODE_REPORT_LIMIT: Duration = Duration::from_secs(30);
-/// An agent that leaves more than this unread is stopped.
-const MAX_UNREAD_BYTES: usize = 8 * MAX_FRAME_BYTES;
 
 /// What the run tells a turn. Closing the channel stops it too.
 pub enum TurnCommand {
@@ -39,63 +38,63 @@ pub enum TurnCommand {
     Halt(String),
 }
 
-/// One turn of another agent, ready to run.
+/// One turn of another agent, ready to run. It is kept with the turn's job, so it can only gain fields with defaults.
+#[derive(Serialize, Deserialize)]
 pub struct AgentTurn {
     pub run: RunId,
     pub adapter: Adapter,
     pub options: TurnOptions,
-    pub command: AgentCommand,
+    pub command: JobSpec,
     /// The running totals that the agent gave in its earlier turns.
     pub meter: Meter,
     /// How long the agent may work. The clock stands while a question is open or the agent is frozen.
     pub timeout: Option<Duration>,
+    /// The file in which Codex will record its mode, if the agent is Codex and must be in one.
+    rollout: Option<Rollout>,
 }
 
 impl AgentTurn {
-    /// Runs the agent until its turn is over and its processes have ended. The last report is the turn's end.
+    /// It blocks on the disk.
+    pub fn new(run: RunId, adapter: Adapter, options: TurnOptions, command: JobSpec, meter: Meter) -> Self {
+        let mut turn = Self { run, adapter, options, command, meter, timeout: None, rollout: None };
+        if turn.adapter.format == StreamFormat::Codex && turn.adapter.mode_name(turn.options.access).is_some() {
+            let home = turn.options.workdir.join(turn.codex_home().unwrap_or_default());
+            turn.rollout = Some(Rollout::before(&home, turn.options.session.as_deref()));
+        }
+        turn
+    }
+
+    /// Follows the agent's job until its turn is over and its processes have ended. The last report is the turn's end.
+    /// `progress` is how far an earlier daemon has come with it.
     pub async fn run(
         self,
-        supervisors: &Supervisors,
+        job: Job,
+        progress: AgentProgress,
         commands: mpsc::UnboundedReceiver<TurnCommand>,
-        reports: mpsc::Sender<AgentReport>,
+        reports: mpsc::Sender<PlacedReport>,
     ) {
-        let rollout = self.rollout().await;
-        let started = supervisors.start_agent(&self.run, &self.options.workdir, self.command.clone()).await;
-        let (process, Pipes { input, output }) = match started {
-            Ok(started) => started,
-            Err(error) => {
-                let why = format!("cannot start {} in {}: {error}", self.adapter.name, self.options.workdir.display());
-                let _ = reports.send(AgentReport::Ended(Err(why))).await;
-                return;
-            }
-        };
-
         let mut state = TurnState::new(self.meter);
         let dialect = dialect::open(&self.adapter, &self.options, &mut state);
+        let time_worked = Duration::from_millis(progress.worked_ms);
         let mut running = RunningTurn {
-            process,
-            lines: LineReader::new(output, MAX_FRAME_BYTES),
+            lines: LineReader::new(job.output(0).into_stream(), MAX_FRAME_BYTES),
+            job,
             dialect,
             state,
             commands,
-            reports,
-            rollout,
+            feed: ReportFeed::new(reports, progress),
+            rollout: self.rollout.clone(),
+            answer_count: 0,
             is_frozen: false,
         };
-        let input = AgentInput { pipe: Some(input), stays_open: self.adapter.can_ask(), unsent: VecDeque::new() };
-        running.converse(input, self.timeout).await;
-        running.end(&self).await;
-    }
-
-    /// The file in which Codex will record its mode, if the agent is Codex and must be in one.
-    async fn rollout(&self) -> Option<Rollout> {
-        if self.adapter.format != StreamFormat::Codex || self.adapter.mode_name(self.options.access).is_none() {
-            return None;
+        running.pass_on().await;
+        // An agent that asks nothing reads its prompt up to the end of its input.
+        if !self.adapter.can_ask() {
+            running.job.close_input();
         }
-        let home = self.options.workdir.join(self.codex_home().unwrap_or_default());
-        let thread = self.options.session.clone();
-        let rollout = tokio::task::spawn_blocking(move || Rollout::before(&home, thread.as_deref()));
-        Some(rollout.await.expect("reading a folder does not panic"))
+        running.catch_up().await;
+        running.converse(time_worked, self.timeout).await;
+        running.end(&self).await;
     }
 
     fn codex_home(&self) -> Option<PathBuf> {
@@ -109,33 +108,73 @@ impl AgentTurn {
 }
 
 /// A turn whose process has started.
-struct RunningTurn<'a> {
-    process: PipedProcess<'a>,
-    lines: LineReader<ChildStdout>,
+struct RunningTurn {
+    job: Job,
+    lines: LineReader<DuplexStream>,
     dialect: Box<dyn Dialect>,
     state: TurnState,
     commands: mpsc::UnboundedReceiver<TurnCommand>,
-    reports: mpsc::Sender<AgentReport>,
+    feed: ReportFeed,
     /// It is there until Codex's mode has been checked.
     rollout: Option<Rollout>,
+    answer_count: usize,
     is_frozen: bool,
 }
 
-impl RunningTurn<'_> {
-    /// Returns when the turn has an outcome, or the agent has closed its output. It then closes the agent's input.
-    async fn converse(&mut self, mut input: AgentInput, time_limit: Option<Duration>) {
-        let mut time_worked = Duration::ZERO;
+impl RunningTurn {
+    /// Reads again what the journal has already. The run's commands wait, since an answer needs its question.
+    async fn catch_up(&mut self) {
+        while self.feed.is_catching_up() && self.state.outcome.is_none() {
+            // The turn has reached its end before, so no more than what is there may be waited for.
+            if self.feed.has_stored_end() {
+                self.job.stop();
+            }
+            let Ok(Some(line)) = self.lines.next().await else { return };
+            self.read(line).await;
+        }
+    }
+
+    async fn read(&mut self, line: Line) {
+        self.feed.begin_line();
+        match line {
+            Line::Whole(line) => self.dialect.read(&json::parse_line(&line), &mut self.state),
+            Line::TooLong => self.state.notice("a line of the agent's output was over 32 MiB, and was skipped"),
+        }
+        self.pass_on().await;
+    }
+
+    /// Sends the agent and the run what the last line has caused.
+    async fn pass_on(&mut self) {
+        self.send_input(format!("line {}", self.feed.line()));
+        for StoredAnswer { ask, refusal } in self.feed.send(std::mem::take(&mut self.state.reports)).await {
+            self.answer(&ask, refusal.as_deref());
+            // The run has these from the first time.
+            self.state.reports.clear();
+        }
+    }
+
+    fn answer(&mut self, ask: &str, refusal: Option<&str>) {
+        self.state.open_asks = self.state.open_asks.saturating_sub(1);
+        self.dialect.answer(ask, refusal, &mut self.state);
+        self.answer_count += 1;
+        self.send_input(format!("answer {}", self.answer_count));
+    }
+
+    /// `key` names the cause of the input. Every daemon gives it the same name, so the agent gets it once.
+    fn send_input(&mut self, key: String) {
+        if !self.state.input.is_empty() {
+            self.job.write(key, std::mem::take(&mut self.state.input));
+        }
+    }
+
+    /// Returns when the turn has an outcome, or the agent has ended.
+    async fn converse(&mut self, mut time_worked: Duration, time_limit: Option<Duration>) {
         let mut time_worked_at_first_poll = None;
         let mut next_poll = std::pin::pin!(sleep(Duration::ZERO));
 
         while self.state.outcome.is_none() {
             let began = Instant::now();
             let is_working = self.state.open_asks == 0 && !self.is_frozen;
-            send_reports(&self.reports, &mut self.state).await;
-            if let Err(why) = input.queue(&std::mem::take(&mut self.state.input)) {
-                return self.state.halt(why);
-            }
-
             let is_timed = is_working && time_limit.is_some();
             let time_left = time_limit.unwrap_or_default().saturating_sub(time_worked);
             let should_poll = self.rollout.is_some() && self.state.session.is_some() && !self.is_frozen;
@@ -151,12 +190,8 @@ impl RunningTurn<'_> {
                     self.poll_rollout(waited > MODE_REPORT_LIMIT).await;
                     next_poll.as_mut().reset(Instant::now() + ROLLOUT_POLL_INTERVAL);
                 }
-                () = input.send_some(), if !input.unsent.is_empty() => {}
                 line = self.lines.next() => match line {
-                    Ok(Some(Line::Whole(line))) => self.dialect.read(&json::parse_line(&line), &mut self.state),
-                    Ok(Some(Line::TooLong)) => {
-                        self.state.notice("a line of the agent's output was over 32 MiB, and was skipped");
-                    }
+                    Ok(Some(line)) => self.read(line).await,
                     Ok(None) | Err(_) => break,
                 },
             }
@@ -175,8 +210,9 @@ impl RunningTurn<'_> {
 
         // It had finished before it was frozen, and has yet to save its conversation.
         if self.is_frozen && !self.state.is_halted {
-            self.process.set_frozen(false).await;
+            self.job.set_frozen(false);
         }
+        self.job.close_input();
         // A turn does not count as a success until its mode has been checked.
         let deadline = Instant::now() + EXIT_GRACE;
         while self.rollout.is_some() && self.state.outcome == Some(Ok(())) {
@@ -189,12 +225,12 @@ impl RunningTurn<'_> {
     async fn execute(&mut self, command: TurnCommand) {
         match command {
             TurnCommand::Answer { ask, refusal } => {
-                self.state.open_asks = self.state.open_asks.saturating_sub(1);
-                self.dialect.answer(&ask, refusal.as_deref(), &mut self.state);
+                self.answer(&ask, refusal.as_deref());
+                self.feed.send_unplaced(std::mem::take(&mut self.state.reports)).await;
             }
             TurnCommand::Freeze(is_frozen) => {
                 self.is_frozen = is_frozen;
-                self.process.set_frozen(is_frozen).await;
+                self.job.set_frozen(is_frozen);
             }
             TurnCommand::Halt(why) => self.state.halt(why),
         }
@@ -217,61 +253,15 @@ impl RunningTurn<'_> {
 
     /// Ends the agent's processes, and then reports how the turn has ended.
     async fn end(mut self, turn: &AgentTurn) {
+        self.feed.begin_end();
         self.state.end_reply();
-        send_reports(&self.reports, &mut self.state).await;
+        self.feed.send(std::mem::take(&mut self.state.reports)).await;
 
         let grace = if self.state.is_halted { Duration::ZERO } else { EXIT_GRACE };
-        // Its last words must neither block it nor break its pipe.
-        let drain = async {
-            while let Ok(Some(_)) = self.lines.next().await {}
-            std::future::pending().await
-        };
-        let exit = tokio::select! {
-            exit = self.process.end(grace) => exit,
-            never = drain => never,
-        };
-        outcome::report(&turn.adapter, &turn.options, &exit, &mut self.state);
-        send_reports(&self.reports, &mut self.state).await;
-    }
-}
-
-/// Passes on what the run has not been told yet. A run that is slow to store it holds the agent back.
-async fn send_reports(reports: &mpsc::Sender<AgentReport>, state: &mut TurnState) {
-    for report in std::mem::take(&mut state.reports) {
-        let _ = reports.send(report).await;
-    }
-}
-
-/// The agent's standard input, with what has yet to be written to it.
-struct AgentInput {
-    pipe: Option<ChildStdin>,
-    /// An agent that asks nothing reads its prompt up to the end of its input, so its pipe must close.
-    stays_open: bool,
-    unsent: VecDeque<u8>,
-}
-
-impl AgentInput {
-    fn queue(&mut self, text: &str) -> Result<(), String> {
-        self.unsent.extend(text.as_bytes());
-        if self.unsent.is_empty() && !self.stays_open {
-            self.pipe = None;
+        if timeout(grace, self.job.wait()).await.is_err() {
+            self.job.stop();
         }
-        if self.unsent.len() > MAX_UNREAD_BYTES {
-            return Err("it does not read its input".into());
-        }
-        Ok(())
-    }
-
-    /// Writes as much as the pipe takes. It is safe to cancel.
-    async fn send_some(&mut self) {
-        let (next_bytes, _) = self.unsent.as_slices();
-        if let Some(pipe) = &mut self.pipe
-            && let Ok(count) = pipe.write(next_bytes).await
-        {
-            self.unsent.drain(..count);
-        } else {
-            // The agent has closed its input, and what it prints tells why.
-            self.unsent.clear();
-        }
+        outcome::report(turn, &self.job.wait().await, &mut self.state);
+        self.feed.send(std::mem::take(&mut self.state.reports)).await;
     }
 }

@@ -80,6 +80,9 @@ fn counterparts(request: &Interaction) -> Vec<&'static str> {
     if request.tool == START_AGENT {
         return vec![SHELL, WRITE_FILE, EDIT_FILE];
     }
+    if request.host().is_some() {
+        return vec![tools::WEB_FETCH, SHELL];
+    }
     // Another agent has names of its own for its tools.
     match request.preview.kind {
         CallKind::Execute => vec![SHELL],

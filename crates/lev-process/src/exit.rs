@@ -1,4 +1,6 @@
 //! How a supervised program ended.
+//!
+//! Invariant: a later release reads what this one's supervisors write, so these types can only gain.
 
 use serde::{Deserialize, Serialize};
 
@@ -23,6 +25,14 @@ pub enum ProcessEnding {
     TimedOut,
     /// The daemon asked for its end, or the supervisor got a signal to end.
     Stopped,
+    /// The daemon ended it as it stopped itself.
+    ShutDown,
+    /// It was ended because no daemon came back for it.
+    Abandoned,
+    /// It was ended because it printed more than can be kept whole.
+    OutputOverLimit,
+    /// It was ended because it did not read what it was sent.
+    InputUnread,
     /// It could not be started, for this reason.
     NotStarted(String),
     /// The supervisor was killed before it could report.

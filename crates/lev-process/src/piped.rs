@@ -1,24 +1,24 @@
-//! Runs a program that needs its standard input and output for itself, from the daemon's side.
+//! Runs an MCP server, from the daemon's side.
 //!
-//! The program is an MCP server or another agent. The daemon talks to its supervisor over a socket instead.
+//! A server is no job: it talks to the daemon through its standard input and output, and ends with that daemon. The
+//! daemon talks to its supervisor over a socket instead.
 
 use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::process::Stdio;
 use std::time::Duration;
 
-use lev_protocol::RunId;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
-use tokio::process::{ChildStdin, ChildStdout};
+use tokio::process::{Child, ChildStdin, ChildStdout};
 use tokio::time::timeout;
 
-use crate::sandbox::Confinement;
-use crate::supervisor::{FREEZE, StartRequest, THAW};
-use crate::supervisors::{Owner, SupervisorHandle};
-use crate::{ProcessExit, Supervisors};
+use crate::supervisor::SERVER;
+use crate::supervisors::{Registration, send_request};
+use crate::{Owner, ProcessEnding, ProcessExit, Supervisors, tree};
 
 /// How long to wait for a report. It is longer than a supervisor takes to end its tree.
 const REPORT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -32,75 +32,48 @@ pub struct ServerCommand {
     pub env: BTreeMap<String, String>,
 }
 
-/// How to start another agent. The end of its standard error is kept in [`ProcessExit::diagnostics`].
-#[derive(Clone, Serialize, Deserialize)]
-pub struct AgentCommand {
-    pub program: PathBuf,
-    pub args: Vec<String>,
-    /// Its whole environment.
-    pub env: BTreeMap<String, String>,
-    pub confinement: Option<Box<Confinement>>,
-    /// It is locked while the agent's tree lives, so that a new daemon's agent waits for the end of a dead daemon's.
-    pub run_folder: PathBuf,
-}
-
 /// A program's standard input and output.
 pub struct Pipes {
     pub input: ChildStdin,
     pub output: ChildStdout,
 }
 
-/// A server or an agent that has been started.
-pub struct PipedProcess<'a> {
-    supervisor: SupervisorHandle<'a>,
+/// A server that has been started.
+pub struct PipedProcess {
+    supervisor: Child,
+    pid: u32,
     /// The supervisor ends the program when this socket closes. It also carries the report.
     lifeline: BufReader<UnixStream>,
+    _registration: Registration,
 }
 
 impl Supervisors {
     /// Starts an MCP server, which belongs to no run.
-    pub async fn start_server(&self, workdir: &Path, server: ServerCommand) -> io::Result<(PipedProcess<'_>, Pipes)> {
-        self.start_piped(Owner::McpServer, workdir, &StartRequest::Server(server)).await
-    }
-
-    /// Starts another agent. Whatever descends from it counts as a command of `run`.
-    pub async fn start_agent(
-        &self,
-        run: &RunId,
-        workdir: &Path,
-        agent: AgentCommand,
-    ) -> io::Result<(PipedProcess<'_>, Pipes)> {
-        self.start_piped(Owner::Run(run.clone()), workdir, &StartRequest::Agent(agent)).await
-    }
-
-    async fn start_piped(
-        &self,
-        owner: Owner,
-        workdir: &Path,
-        request: &StartRequest,
-    ) -> io::Result<(PipedProcess<'_>, Pipes)> {
+    pub async fn start_server(&self, workdir: &Path, server: ServerCommand) -> io::Result<(PipedProcess, Pipes)> {
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         ours.set_nonblocking(true)?;
         let mut lifeline = BufReader::new(UnixStream::from_std(ours)?);
 
-        let mut process = self.command();
-        process.current_dir(workdir).stderr(OwnedFd::from(theirs));
-        let (supervisor, input, output) = self.spawn(process, owner, request).await?;
+        let mut command = self.command(SERVER);
+        command.current_dir(workdir).stdout(Stdio::piped()).stderr(OwnedFd::from(theirs));
+        let mut supervisor = command.spawn()?;
+        // It holds our copy of the supervisor's standard error, which would keep that from ever closing.
+        drop(command);
+        let (Some(pid), Some(input), Some(output)) =
+            (supervisor.id(), supervisor.stdin.take(), supervisor.stdout.take())
+        else {
+            return Err(io::Error::other("the supervisor has no pipes"));
+        };
+        let registration = self.register(pid, Owner::Shared);
+        let input = send_request(input, &server).await?;
 
         // Anything sent before the supervisor has read its request would be lost in its buffer.
         lifeline.read_until(0, &mut Vec::new()).await?;
-        Ok((PipedProcess { supervisor, lifeline }, Pipes { input, output }))
+        Ok((PipedProcess { supervisor, pid, lifeline, _registration: registration }, Pipes { input, output }))
     }
 }
 
-impl PipedProcess<'_> {
-    /// Suspends the program's whole tree, or lets it go on.
-    pub async fn set_frozen(&mut self, is_frozen: bool) {
-        let message = if is_frozen { FREEZE } else { THAW };
-        // A supervisor that has gone has left nothing to suspend.
-        let _ = self.lifeline.write_u8(message).await;
-    }
-
+impl PipedProcess {
     /// Gives the program `grace` to exit by itself, and then ends its whole tree.
     pub async fn end(mut self, grace: Duration) -> ProcessExit {
         let mut errors = Vec::new();
@@ -109,6 +82,13 @@ impl PipedProcess<'_> {
             let _ = self.lifeline.shutdown().await;
             let _ = timeout(REPORT_TIMEOUT, self.lifeline.read_to_end(&mut errors)).await;
         }
-        self.supervisor.wait(&errors).await
+
+        let exit = ProcessExit::parse(&errors);
+        if exit.ending == ProcessEnding::Lost {
+            // Until the supervisor is waited for, its pid can name no other session than its own.
+            tree::kill_session(self.pid);
+        }
+        let _ = self.supervisor.wait().await;
+        exit
     }
 }

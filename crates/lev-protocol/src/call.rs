@@ -81,7 +81,7 @@ pub enum CallStatus {
     Completed,
     Denied,
     Cancelled,
-    /// The daemon stopped while the call ran. It is not run again.
+    /// The call was cut short, and may have done all, part or none of its work. It is not run again.
     OutcomeUnknown,
     #[serde(other)]
     Failed,

@@ -10,8 +10,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Answer, Budget, ClientTool, Cursor, Env, Image, Inspection, Interaction, McpServer, MessageId, OutputSpec,
-    RequestId, Revoke, RunId, RunMeta, RunMode, RunStatus, RunSummary, Spending, Trust, TrustRecord, Trusted,
+    Answer, Budget, ClientTool, Cursor, Env, HostPattern, Image, Inspection, Interaction, McpServer, MessageId,
+    OutputSpec, RequestId, Revoke, RunId, RunMeta, RunMode, RunStatus, RunSummary, Spending, Trust, TrustRecord,
+    Trusted,
 };
 
 /// Ties a request to the type of its reply.
@@ -60,6 +61,7 @@ operations! {
     Revoke -> Vec<TrustRecord>,
     Trusted -> Vec<TrustRecord>,
     Takeover -> Handover,
+    Open -> Opened,
     Provide -> Lease,
     Fulfil -> Fulfilled,
     Get -> RunMeta,
@@ -142,6 +144,12 @@ pub struct Spawn {
     /// Lets confined commands use the network.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub sandbox_network: bool,
+    /// The hosts that confined commands may reach, besides the config's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub allow_hosts: Vec<HostPattern>,
+    /// Background commands go on when a turn ends.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub keep_jobs: bool,
     /// The tree's limits. Where one is unset, the config's holds.
     #[serde(default, skip_serializing_if = "Budget::is_empty")]
     pub budget: Budget,
@@ -331,6 +339,27 @@ pub struct Handover {
     pub env: Env,
 }
 
+/// Makes a server in a run's sandbox reachable on this machine's loopback, for as long as the connection lasts.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Open {
+    pub run: String,
+    /// The port in the sandbox.
+    pub port: std::num::NonZeroU16,
+    /// The port to listen on. Without it: the same if that is free, and otherwise any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub local_port: Option<u16>,
+}
+
+/// The reply to [`Open`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Opened {
+    pub run_id: RunId,
+    pub address: std::net::SocketAddr,
+    /// False for a run that shares this machine's network, whose server is at that address by itself.
+    pub is_forwarded: bool,
+}
+
 /// The client-side tool that takes `path` and gives `content`, unsaved changes included.
 pub const READ_TEXT_FILE: &str = "read_text_file";
 /// The client-side tool that takes `path` and `content`.
@@ -474,9 +503,13 @@ pub struct Subscribed {
 pub struct Status {}
 
 /// Asks the daemon to stop.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Stop {}
+pub struct Stop {
+    /// Leaves commands and agents running, for a daemon that is about to be started.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub keep_jobs: bool,
+}
 
 /// The reply to [`Status`] and [`Stop`].
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -148,6 +148,16 @@ pub enum EventKind {
         #[serde(flatten)]
         result: CallResult,
     },
+    /// A command goes on in the background. `job` is the call that started it, or 0 for a worktree's set-up.
+    JobStarted {
+        job: CallId,
+        command: String,
+    },
+    JobEnded {
+        job: CallId,
+        command: String,
+        ending: String,
+    },
     InteractionOpened {
         request: Box<Interaction>,
     },

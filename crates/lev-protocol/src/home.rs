@@ -50,6 +50,16 @@ impl Home {
         path.ancestors().find(|folder| folder.parent() == Some(&worktrees))
     }
 
+    /// The commands and agents that are running, or whose results are not in the journal yet.
+    pub fn jobs(&self) -> PathBuf {
+        self.0.join("jobs")
+    }
+
+    /// The files of a run's sandbox: its `/tmp`, its caches and its git folder.
+    pub fn cell(&self, run: &RunId) -> PathBuf {
+        self.0.join("cells").join(run.as_str())
+    }
+
     pub fn database(&self) -> PathBuf {
         self.0.join("world.db")
     }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::text::excerpt;
-use crate::{CallId, CallPreview, Error, ErrorCode, RequestId, RunId};
+use crate::{CallId, CallPreview, Error, ErrorCode, Host, RequestId, RunId};
 
 const MAX_CLIENT_TOOLS: usize = 128;
 /// The deepest value that an event may hold. JSON is read back to a depth of 128, and the event adds levels of its own.
@@ -73,27 +73,40 @@ pub struct Interaction {
 }
 
 impl Interaction {
-    /// The `call` of a checkpoint, and of the request to trust a project.
+    /// The `call` of a checkpoint, and of a request to trust a project or to reach a host.
     pub const NO_CALL: CallId = CallId(0);
     /// The `tool` of the request to trust a project.
     pub const TRUST_PROJECT: &str = "trust_project";
+    /// The `tool` of the request to let the sandbox connect to a host.
+    pub const REACH_HOST: &str = "reach_host";
 
     pub fn has_call(&self) -> bool {
         self.call != Self::NO_CALL
     }
 
     pub fn is_checkpoint(&self) -> bool {
-        !self.has_call() && !self.is_about_trust()
+        !self.has_call() && !self.is_about_trust() && self.host().is_none()
     }
 
     pub fn is_about_trust(&self) -> bool {
         !self.has_call() && self.tool == Self::TRUST_PROJECT
     }
 
+    /// The host that the sandbox wants to connect to, if that is what the request is about.
+    pub fn host(&self) -> Option<&Host> {
+        match self.grants.as_slice() {
+            [Grant::Host(host)] => Some(host),
+            _ => None,
+        }
+    }
+
     /// The command line that answers this request.
     pub fn respond_line(&self) -> String {
         let id = &self.id;
         match self.kind {
+            InteractionKind::ToolApproval if self.host().is_some() => {
+                format!("lev respond {id} --approve --run   (or --approve --save, or --deny)")
+            }
             InteractionKind::ToolApproval | InteractionKind::Confirm => {
                 format!("lev respond {id} --approve   (or --deny)")
             }
@@ -117,6 +130,10 @@ pub enum Grant {
     Exact(String),
     /// Shell redirects to files in the workdir.
     Redirects,
+    /// A shell line, to the letter, outside the sandbox.
+    OutsideSandbox(String),
+    /// Connections from the sandbox to a host.
+    Host(Host),
 }
 
 impl std::fmt::Display for Grant {
@@ -126,6 +143,8 @@ impl std::fmt::Display for Grant {
             Self::Program(program) => write!(f, "`{program} …`"),
             Self::Exact(line) => write!(f, "exactly `{}`", excerpt(line, 60)),
             Self::Redirects => f.write_str("redirects into the workdir"),
+            Self::OutsideSandbox(line) => write!(f, "exactly `{}` outside the sandbox", excerpt(line, 60)),
+            Self::Host(host) => write!(f, "connections to {host}"),
         }
     }
 }
@@ -138,6 +157,8 @@ pub enum Scope {
     Once,
     Stage,
     Run,
+    /// For the run, and by the config for all others. Only a host can be approved so.
+    Always,
 }
 
 /// An answer to an [`Interaction`].
@@ -238,6 +259,7 @@ impl std::fmt::Display for Settlement {
                     Answer::Approve { scope: Scope::Once } => "approved",
                     Answer::Approve { scope: Scope::Stage } => "approved for the stage",
                     Answer::Approve { scope: Scope::Run } => "approved for the run",
+                    Answer::Approve { scope: Scope::Always } => "approved and saved",
                     Answer::Deny { .. } => "denied",
                     Answer::Choice { .. } | Answer::Text { .. } | Answer::Result { .. } => "answered",
                 };

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Budget, Limit, OutputInfo, RunId};
+use crate::{Budget, JobSummary, Limit, OutputInfo, RunId};
 
 /// The state of a run, as front ends show it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -262,6 +262,9 @@ pub struct RunSummary {
     pub waiting_on: Option<Waiting>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub final_output: Option<OutputInfo>,
+    /// The commands that run in the background.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub jobs: Vec<JobSummary>,
     pub flags: RunFlags,
 }
 

@@ -55,6 +55,9 @@ fn describe(event: &Event) -> Option<(&'static str, String)> {
             ("result", format!("#{call} {}", counted(result.text.lines().count(), "line")))
         }
         Event::CallFinished { call, result, .. } => ("result", format!("#{call} {}", excerpt(&result.text, 200))),
+        Event::JobStarted { job, command, .. } => ("job", format!("#{job} started: {command}")),
+        Event::JobEnded { job, ending, .. } => ("job", format!("#{job} {ending}")),
+        Event::HostRefused { host, why } => ("lev", format!("the sandbox refused a connection to {host}: {why}")),
         Event::RequestOpened(request) => {
             ("waiting", format!("{}\n{}", excerpt(&request.prompt, 200), request.respond_line()))
         }
@@ -129,6 +132,14 @@ fn describe(event: &Event) -> Option<(&'static str, String)> {
         | Event::CallStarted { .. }
         | Event::CallInterrupted { .. }
         | Event::CancelRequested
+        | Event::CallResumed { .. }
+        | Event::JobRead { .. }
+        | Event::JobNoted { .. }
+        | Event::JobClosed { .. }
+        | Event::SetupSkipped
+        | Event::SandboxDescribed(_)
+        | Event::HostSaved { .. }
+        | Event::HostsNoted
         | Event::FilesSeen { .. }
         | Event::StatusChanged { .. } => return None,
     })

@@ -260,6 +260,8 @@ fn active_until(append: &Append) -> i64 {
     match append.summary.status {
         RunStatus::Starting => 0,
         RunStatus::Running | RunStatus::WaitingInput | RunStatus::Paused => UNFINISHED,
+        // It has ended, and still counts as recent for as long as a job of it runs.
+        _ if !append.summary.jobs.is_empty() => UNFINISHED - 1,
         RunStatus::Complete | RunStatus::Error | RunStatus::Cancelled => append.summary.updated_at,
     }
 }

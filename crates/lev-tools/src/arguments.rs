@@ -62,7 +62,13 @@ arguments! {
     Which { command: String }
     Write { path: String, content: String, append: Option<bool> }
     Edit { path: String, old_str: String, new_str: String, replace_all: Option<bool> }
-    Shell { command: String, #[serde(alias = "timeout")] timeout_secs: Option<f64>, outside_sandbox: Option<bool> }
+    Shell {
+        command: String,
+        #[serde(alias = "timeout")] timeout_secs: Option<f64>,
+        wait_secs: Option<f64>,
+        #[serde(alias = "run_in_background")] background: Option<bool>,
+        outside_sandbox: Option<bool>
+    }
     Ask { prompt: String }
     AskChoice { prompt: String, options: Vec<String> }
     Document { content: String, prompt: Option<String> }
@@ -120,6 +126,14 @@ impl BuiltInCall {
 }
 
 impl Shell {
+    pub fn is_background(&self) -> bool {
+        self.background == Some(true)
+    }
+
+    pub fn leaves_sandbox(&self) -> bool {
+        self.outside_sandbox == Some(true)
+    }
+
     fn checked(self) -> Result<Self, String> {
         if self.command.trim().is_empty() || self.command.contains('\0') {
             return Err("the command is empty or holds a NUL character".into());
@@ -129,6 +143,9 @@ impl Shell {
         }
         if self.timeout_secs.is_some_and(|seconds| seconds <= 0.0) {
             return Err("`timeout_secs` must be more than 0".into());
+        }
+        if self.wait_secs.is_some_and(|seconds| seconds < 0.0) {
+            return Err("`wait_secs` cannot be negative".into());
         }
         Ok(self)
     }

@@ -12,7 +12,7 @@ use crate::arguments::{self, BuiltInCall};
 use crate::files::{SightingLog, editor, read, search, write};
 use crate::secrets::Secrets;
 use crate::workers::Worker;
-use crate::{Capture, CommandResult, Workspace, shell};
+use crate::{Capture, CommandResult, JobContext, Workspace, git, shell};
 
 /// A call that may run, and all that it runs with.
 #[derive(Clone)]
@@ -23,9 +23,13 @@ pub struct PreparedCall {
     /// The environment that a command gets.
     pub env: Env,
     pub supervisors: Arc<Supervisors>,
+    /// Without it, a command ends with its call and with the daemon, as those of seeds and scripts do.
+    pub job: Option<JobContext>,
     pub max_result_bytes: usize,
     /// What a command is confined to.
     pub sandbox: Option<Confinement>,
+    /// No one is there to let a command out of the sandbox.
+    pub is_unattended: bool,
     /// What its result may not show.
     pub secrets: Secrets,
     /// It collects what the call shows of files and writes to them.
@@ -55,6 +59,11 @@ pub async fn run_command(
     on_output: impl FnMut(&str),
 ) -> Result<CommandResult, CallResult> {
     let mut stop = std::pin::pin!(stop);
+    // A command that an earlier daemon has started is past its checks.
+    if shell::started_job(&prepared).is_some() {
+        let command = prepared.clearance.call.parse().map_err(CallResult::failed)?;
+        return shell::run(&prepared, command, stop, on_output).await;
+    }
     match start_on_worker(prepared, &mut stop).await {
         CallProgress::Done(result) => Err(result),
         CallProgress::Command(prepared, command) => shell::run(&prepared, command, stop, on_output).await,
@@ -96,7 +105,7 @@ async fn start_on_worker(prepared: PreparedCall, stop: impl Future<Output = ()>)
 }
 
 /// Does the blocking part of a call, which is all of it unless it is a command.
-fn start(prepared: PreparedCall, stopped: &AtomicBool) -> Result<CallProgress, String> {
+fn start(mut prepared: PreparedCall, stopped: &AtomicBool) -> Result<CallProgress, String> {
     let workspace = &prepared.workspace;
     let built_in = BuiltInCall::parse(&prepared.clearance.call)?;
     let places = built_in.places(workspace)?;
@@ -121,9 +130,23 @@ fn start(prepared: PreparedCall, stopped: &AtomicBool) -> Result<CallProgress, S
         BuiltInCall::Shell(command) => {
             prepared.secrets.check_unmasked(&command.command, &[])?;
             editor::before_command(workspace);
+            prepare_inspection(&mut prepared, &command.command)?;
             return Ok(CallProgress::Command(Box::new(prepared), command));
         }
         BuiltInCall::Interact(_) => return Err("this call has nothing to run".into()),
     }
     Ok(CallProgress::Done(CallResult::completed(capture.finish())))
+}
+
+/// Narrows what a command that runs unasked can see, if this is one.
+fn prepare_inspection(prepared: &mut PreparedCall, line: &str) -> Result<(), String> {
+    let Some(confinement) = prepared.sandbox.as_mut().filter(|confinement| confinement.read_only) else {
+        return Ok(());
+    };
+    let inspection = shell::inspect(&prepared.workspace, line).ok_or("the files that it names have just changed")?;
+    if inspection.searches {
+        confinement.hidden.extend(shell::credentials_in(&prepared.workspace));
+    }
+    prepared.env.0.extend(git::harmless_variables());
+    Ok(())
 }

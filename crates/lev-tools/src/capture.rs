@@ -6,6 +6,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
+use lev_process::OutputPiece;
 use lev_protocol::{CallResult, CallStatus};
 
 use crate::PreparedCall;
@@ -94,6 +95,24 @@ impl Capture {
         let masked = self.masker.push(more);
         self.keep(&masked);
         masked
+    }
+
+    /// The same for a piece of a job's output, of which a stretch may be gone.
+    pub(crate) fn stream_piece(&mut self, piece: &OutputPiece) -> Vec<u8> {
+        match piece {
+            OutputPiece::Bytes(bytes) => self.stream(bytes),
+            // Such a stretch lies in the middle of a result that is cut anyway.
+            OutputPiece::Dropped(count) if self.total_bytes >= MAX_KEPT_BYTES => {
+                self.total_bytes += *count as usize;
+                Vec::new()
+            }
+            OutputPiece::Dropped(count) => self.stream(format!("\n[{count} bytes were not kept]\n").as_bytes()),
+        }
+    }
+
+    /// How much of a stream is not in the result yet, because it may be the start of a secret.
+    pub(crate) fn held_back_bytes(&self) -> u64 {
+        self.masker.held_back_bytes() as u64
     }
 
     /// Returns what had been held back of a stream.

@@ -27,10 +27,8 @@ static DEFINITIONS: LazyLock<HashMap<String, BuiltInDefinition>> = LazyLock::new
         serde_json::from_str(include_str!("../tools.json")).expect("tools.json is valid");
 
     let mut confined = written[SHELL].clone();
-    confined.description +=
-        " It runs in a sandbox: it can write only to the working folder and $TMPDIR, and may have no network.";
     confined.parameters["properties"]["outside_sandbox"] =
-        json!({ "type": "boolean", "description": "Ask the user to run it unconfined, if the sandbox has stopped it" });
+        json!({ "type": "boolean", "description": "Ask the user to run it outside the sandbox" });
     written.insert(CONFINED_SHELL.into(), confined);
 
     let compact = |tool: JsonDefinition| BuiltInDefinition {
@@ -40,9 +38,9 @@ static DEFINITIONS: LazyLock<HashMap<String, BuiltInDefinition>> = LazyLock::new
     written.into_iter().map(|(name, tool)| (name, compact(tool))).collect()
 });
 
-/// The definition of a built-in tool. A confined run's `shell` has one of its own.
-pub fn definition(tool: &str, is_confined: bool) -> Option<&'static BuiltInDefinition> {
-    DEFINITIONS.get(if is_confined && tool == SHELL { CONFINED_SHELL } else { tool })
+/// The definition of a built-in tool. `shell` has another in a run that `may_leave_sandbox`.
+pub fn definition(tool: &str, may_leave_sandbox: bool) -> Option<&'static BuiltInDefinition> {
+    DEFINITIONS.get(if may_leave_sandbox && tool == SHELL { CONFINED_SHELL } else { tool })
 }
 
 #[cfg(test)]
@@ -57,7 +55,8 @@ mod tests {
     fn every_built_in_tool_takes_the_arguments_that_its_schema_offers() {
         for (tool, class) in BUILT_IN {
             let definition = definition(tool, true).unwrap_or_else(|| panic!("{tool} has no definition"));
-            if *class == ToolClass::Subagent || ["context_", "todo_", "runtime_"].iter().any(|it| tool.starts_with(it))
+            if *class == ToolClass::Subagent
+                || ["context_", "todo_", "runtime_", "_job"].iter().any(|it| tool.contains(it))
             {
                 // The run reads these itself, and the end-to-end tests call each.
                 continue;

@@ -14,6 +14,9 @@ use tokio::sync::oneshot;
 
 use crate::{PreparedCall, Workspace};
 
+/// Writes its arguments as the output and the exit of each job in the present folder.
+const PLAY: &str = r#"play() { for job in *; do printf %s "$1" >$job/out; echo "$2" >$job/exit; done; }; play"#;
+
 pub fn call(tool: &str, arguments: Value) -> ToolCall {
     let arguments = arguments.to_string();
     ToolCall { id: CallId(1), wire_id: String::new(), tool: tool.into(), arguments, sealed: None }
@@ -32,8 +35,13 @@ impl Project {
     pub fn new() -> Self {
         let root = tempfile::tempdir().unwrap();
         let at = |name| root.path().canonicalize().unwrap().join(name);
-        let workspace =
-            Workspace { workdir: at("work"), lev_home: at("home"), results: at("home/results"), editor: None };
+        let workspace = Workspace {
+            workdir: at("work"),
+            lev_home: at("home"),
+            results: at("home/results"),
+            editor: None,
+            tmp: None,
+        };
         std::fs::create_dir(&workspace.workdir).unwrap();
         Self { workspace, _root: root }
     }
@@ -52,7 +60,9 @@ impl Project {
             workspace: self.workspace.clone(),
             clearance: Clearance { call, paths: Vec::new(), stamp: None, seen_files: Arc::default() },
             env: Env::default(),
-            supervisors: Arc::new(Supervisors::new(self.workspace.lev_home.join("no-supervisor"))),
+            supervisors: Arc::new(self.supervisors(self.workspace.lev_home.join("no-supervisor"))),
+            job: None,
+            is_unattended: false,
             max_result_bytes: 4096,
             secrets: Default::default(),
             sightings: Default::default(),
@@ -63,8 +73,12 @@ impl Project {
     /// binary, so `sh` stands in for it, and takes the subcommand for the name of a file to run.
     pub fn play_command(&self, prepared: &mut PreparedCall, output: &str, code: i32) {
         let report = serde_json::to_string(&ProcessExit::new(ProcessEnding::Exited(code))).unwrap();
-        self.write(SUBCOMMAND, format!("read order; printf %s '{output}'; echo '{report}' >&2"));
-        prepared.supervisors = Arc::new(Supervisors::new("/bin/sh".into()));
+        self.write(SUBCOMMAND, format!("read order; cd ../home/jobs; {PLAY} '{output}' '{report}'"));
+        prepared.supervisors = Arc::new(self.supervisors("/bin/sh".into()));
+    }
+
+    fn supervisors(&self, program: PathBuf) -> Supervisors {
+        Supervisors::new(program, self.workspace.lev_home.join("jobs"), || std::time::Duration::ZERO)
     }
 }
 

@@ -3,6 +3,10 @@
 //! Invariant: the caller's `GIT_` variables cannot point it at another repository, and it starts no program that a
 //! config names. A run or a clone may have written that config, or the script behind it.
 
+pub mod controls;
+mod includes;
+pub mod private;
+mod submodules;
 pub mod worktree;
 
 use std::collections::BTreeSet;
@@ -39,6 +43,24 @@ pub(crate) struct Git<'a> {
 /// The variables with which a command's `git` in this folder starts no hook, filter or file monitor. It blocks on git.
 pub fn inert_variables(folder: &Path, env: &Env) -> Vec<(String, String)> {
     Git::plain(folder, env).inert_variables()
+}
+
+/// The variables with which a command's `git` starts no hook or file monitor, fetches nothing and refreshes no index.
+pub(crate) fn harmless_variables() -> Vec<(String, String)> {
+    let config = INERT_CONFIG.map(|(key, value)| (key.to_owned(), value));
+    let mut variables = config_variables(config.len().to_string(), config.into());
+    variables.push(("GIT_OPTIONAL_LOCKS".into(), "0".into()));
+    variables
+}
+
+fn config_variables(count: String, config: Vec<(String, &str)>) -> Vec<(String, String)> {
+    let mut variables = vec![("GIT_CONFIG_COUNT".to_owned(), count)];
+    for (number, (key, value)) in config.into_iter().enumerate() {
+        variables.push((format!("GIT_CONFIG_KEY_{number}"), key));
+        variables.push((format!("GIT_CONFIG_VALUE_{number}"), value.to_owned()));
+    }
+    variables.extend(NO_FETCH.map(|(name, value)| (name.to_owned(), value.to_owned())));
+    variables
 }
 
 impl<'a> Git<'a> {
@@ -84,27 +106,21 @@ impl<'a> Git<'a> {
         // A filter whose name is not UTF-8 cannot be named here. With a count that is no number, git does nothing.
         let can_name_all = filters.iter().all(|filter| !filter.contains('\u{fffd}'));
         let count = if can_name_all { config.len().to_string() } else { "a filter's name is not UTF-8".into() };
-
-        let mut variables = vec![("GIT_CONFIG_COUNT".to_owned(), count)];
-        for (number, (key, value)) in config.into_iter().enumerate() {
-            variables.push((format!("GIT_CONFIG_KEY_{number}"), key));
-            variables.push((format!("GIT_CONFIG_VALUE_{number}"), value.to_owned()));
-        }
-        variables.extend(NO_FETCH.map(|(name, value)| (name.to_owned(), value.to_owned())));
-        variables
+        config_variables(count, config)
     }
 
     /// Runs git, and gives its standard output or what went wrong.
     pub fn bytes(&self, arguments: &[&str]) -> Result<Vec<u8>, String> {
+        self.bytes_with_input(arguments, Stdio::null())
+    }
+
+    pub fn bytes_with_input(&self, arguments: &[&str], input: Stdio) -> Result<Vec<u8>, String> {
         let inherited =
             self.env.0.iter().filter(|(name, _)| !name.starts_with("GIT_") || PASSED.contains(&name.as_str()));
         let mut command = Command::new("git");
         command.env_clear().envs(inherited).envs(self.variables.iter().cloned()).current_dir(self.folder);
-        let output = command
-            .args(arguments)
-            .stdin(Stdio::null())
-            .output()
-            .map_err(|error| format!("cannot run git: {error}"))?;
+        let output =
+            command.args(arguments).stdin(input).output().map_err(|error| format!("cannot run git: {error}"))?;
         if output.status.success() {
             return Ok(output.stdout);
         }

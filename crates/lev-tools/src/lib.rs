@@ -33,6 +33,6 @@ pub use call::{PreparedCall, run, run_command};
 pub use capture::Capture;
 pub use definitions::{BuiltInDefinition, definition};
 pub use review::{apply_sandbox, review, review_external_call};
-pub use shell::{CommandEnding, CommandResult};
+pub use shell::{CommandEnding, CommandResult, DetachCause, JobContext, WaitSignals, last_words, use_job};
 pub use workers::blocking;
-pub use workspace::{SeedText, Workspace};
+pub use workspace::{PrivateTmp, SeedText, Workspace};

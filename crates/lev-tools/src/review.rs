@@ -8,7 +8,7 @@ use lev_core::{Action, Review, ToolCall};
 use lev_protocol::text::{counted, excerpt};
 use lev_protocol::{CallKind, CallPreview, InteractionKind};
 
-use crate::arguments::{BuiltInCall, ChangeRequest, UserInteraction};
+use crate::arguments::{BuiltInCall, ChangeRequest, Shell, UserInteraction};
 use crate::files::write;
 use crate::workspace::ResolvedPath;
 use crate::{Workspace, shell};
@@ -37,7 +37,7 @@ fn describe(workspace: &Workspace, built_in: BuiltInCall) -> Result<Review, Stri
         BuiltInCall::Glob(glob) => action(CallKind::Search, format!("Find {} in {shown}", excerpt(&glob.pattern, 80))),
         BuiltInCall::Inform(topic) => action(CallKind::Read, topic.title()),
         BuiltInCall::Change(change) => describe_change(workspace, &places[0], &change)?,
-        BuiltInCall::Shell(shell) => describe_command(workspace, shell.command),
+        BuiltInCall::Shell(shell) => describe_command(workspace, shell),
         BuiltInCall::Interact(interaction) => return describe_interaction(interaction),
     };
     for place in places {
@@ -64,10 +64,12 @@ fn describe_change(workspace: &Workspace, place: &ResolvedPath, change: &ChangeR
     Ok(action)
 }
 
-fn describe_command(workspace: &Workspace, command: String) -> Action {
-    let analysis = shell::analyse(workspace, &command);
+fn describe_command(workspace: &Workspace, call: Shell) -> Action {
+    let mut analysis = shell::analyse(workspace, &call.command);
+    let may_be_confined = !call.leaves_sandbox() && !call.is_background();
+    analysis.line.only_inspects = may_be_confined && shell::inspect(workspace, &call.command).is_some();
     let caution = caution::of_command(workspace, &analysis);
-    Action { caution, shell: Some(analysis.line), ..action(CallKind::Execute, command) }
+    Action { caution, shell: Some(analysis.line), ..action(CallKind::Execute, call.command) }
 }
 
 fn describe_interaction(interaction: UserInteraction) -> Result<Review, String> {

@@ -214,6 +214,10 @@ impl Masker {
         masked
     }
 
+    pub fn held_back_bytes(&self) -> usize {
+        self.held_back.len()
+    }
+
     /// The rest, once no more will come.
     pub fn flush(&mut self) -> Vec<u8> {
         std::mem::take(&mut self.held_back)

@@ -1,11 +1,17 @@
-//! The `shell` tool: what a line would run, and running it.
+//! The `shell` tool: what a line would run, running it, and the tools for the jobs that it leaves.
 
 mod analysis;
 mod command;
 mod git;
+mod inspection;
+mod jobs;
 mod programs;
+mod result;
 mod syntax;
 
 pub(crate) use analysis::{Analysis, analyse};
-pub(crate) use command::run;
-pub use command::{CommandEnding, CommandResult};
+pub use command::{JobContext, WaitSignals};
+pub(crate) use command::{run, started_job};
+pub(crate) use inspection::{credentials_in, inspect};
+pub use jobs::{last_words, use_job};
+pub use result::{CommandEnding, CommandResult, DetachCause};

@@ -21,6 +21,7 @@ use crate::PreparedCall;
 use crate::capture::Capture;
 use crate::review::action;
 pub(crate) use address::AddressGuard;
+pub use address::is_public;
 pub(crate) use content::{Links, html_to_text};
 pub(crate) use http::{HttpRequest, MAX_BODY_BYTES, RequestError, parse_url};
 

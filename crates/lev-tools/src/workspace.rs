@@ -4,10 +4,11 @@
 //! afterwards cannot lead it out.
 
 use std::io::{self, ErrorKind, Read};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
 use lev_process::links;
+use lev_process::sandbox::cell::TMP;
 use lev_protocol::{CallId, Home};
 
 use crate::files::credentials::is_credential;
@@ -25,6 +26,27 @@ pub struct Workspace {
     /// Where this run's long results are kept. The run may read them.
     pub results: PathBuf,
     pub editor: Option<Editor>,
+    /// It is set if the run's commands have a `/tmp` of their own, which the file tools must then use too.
+    pub tmp: Option<PrivateTmp>,
+}
+
+/// The folder that a run's confined commands see as `/tmp`.
+#[derive(Clone)]
+pub struct PrivateTmp {
+    pub folder: PathBuf,
+    /// The entries of the system's `/tmp` that those commands see in it as well.
+    pub shown: Vec<PathBuf>,
+}
+
+impl PrivateTmp {
+    /// Where a path really is, if commands find it in their own `/tmp`.
+    fn locate(&self, path: &Path) -> Option<PathBuf> {
+        let is_the_systems = self.shown.iter().chain([&self.folder]).any(|entry| path.starts_with(entry));
+        if is_the_systems || path.components().any(|part| part == Component::ParentDir) {
+            return None;
+        }
+        Some(self.folder.join(path.strip_prefix(TMP).ok()?))
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,7 +78,7 @@ impl Workspace {
         if written.as_os_str().len() > MAX_PATH_BYTES {
             return Err("the path is over the limit of 4096 bytes".into());
         }
-        let path = links::resolve(base, written).filter(|path| path.to_str().is_some()).ok_or_else(|| {
+        let path = self.follow(&base.join(written)).filter(|path| path.to_str().is_some()).ok_or_else(|| {
             format!("{} leads into a loop of links, or to a name that is not UTF-8", written.display())
         })?;
         let own_result = access == FileAccess::Read && path.starts_with(&self.results);
@@ -65,13 +87,29 @@ impl Workspace {
         Ok(ResolvedPath { inside: own_result || self.holds(&path), is_credential, path })
     }
 
+    /// Follows the links in a path, of which the path itself or its target may lie in the run's own `/tmp`.
+    fn follow(&self, named: &Path) -> Option<PathBuf> {
+        let in_own_tmp = |path: &Path| self.tmp.as_ref()?.locate(path);
+        let root = Path::new("/");
+        let target = links::resolve(root, in_own_tmp(named).as_deref().unwrap_or(named))?;
+        match in_own_tmp(&target) {
+            Some(real) => links::resolve(root, &real),
+            None => Some(target),
+        }
+    }
+
+    /// The run's own `/tmp`, if a path whose links are resolved lies in it.
+    pub(crate) fn own_tmp_of(&self, path: &Path) -> Option<&Path> {
+        self.tmp.as_ref().map(|tmp| tmp.folder.as_path()).filter(|folder| path.starts_with(folder))
+    }
+
     pub fn result_file(&self, call: CallId) -> PathBuf {
         self.results.join(format!("{call}.txt"))
     }
 
     /// Whether a path whose links are resolved counts as inside.
     pub fn holds(&self, path: &Path) -> bool {
-        path.starts_with(&self.workdir) && !self.hides(path)
+        self.own_tmp_of(path).is_some() || (path.starts_with(&self.workdir) && !self.hides(path))
     }
 
     /// Whether the path is in the part of lev's home that is not the run's own.
@@ -79,7 +117,7 @@ impl Workspace {
         // Of lev's home, a run that works in it has its own folder, or the whole of its worktree.
         let own = Home::at(&self.lev_home).worktree_of(&self.workdir).unwrap_or(&self.workdir);
         let is_own = own != self.lev_home && own.starts_with(&self.lev_home) && path.starts_with(own);
-        path.starts_with(&self.lev_home) && !is_own
+        path.starts_with(&self.lev_home) && !is_own && self.own_tmp_of(path).is_none()
     }
 
     /// The path as the model and the user are shown it.
@@ -88,6 +126,9 @@ impl Workspace {
     }
 
     pub(crate) fn relative(&self, path: &Path) -> String {
+        if let Some(rest) = self.own_tmp_of(path).and_then(|folder| path.strip_prefix(folder).ok()) {
+            return Path::new(TMP).join(rest).display().to_string();
+        }
         match path.strip_prefix(&self.workdir) {
             Ok(inside) if inside.as_os_str().is_empty() => ".".into(),
             Ok(inside) => inside.display().to_string(),
@@ -98,6 +139,7 @@ impl Workspace {
     /// The folder that confines `place`, and the path from there.
     pub(crate) fn anchor<'a>(&self, place: &'a ResolvedPath) -> io::Result<(Dir, &'a Path)> {
         let root = if place.path.starts_with(&self.workdir) { &self.workdir } else { Path::new("/") };
+        let root = self.own_tmp_of(&place.path).unwrap_or(root);
         let rest = place.path.strip_prefix(root).ok().filter(|rest| !rest.as_os_str().is_empty());
         Ok((Dir::open_ambient_dir(root, cap_std::ambient_authority())?, rest.unwrap_or(Path::new("."))))
     }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use lev_client::launch;
 use lev_client::service::{Definition, Manager, Service};
-use lev_protocol::{Error, Home, RELEASE};
+use lev_protocol::{Error, Home, RELEASE, Stop};
 
 use super::{halt, status};
 use crate::terminal;
@@ -77,7 +77,7 @@ pub async fn install(home: &Home, socket: Option<&Path>, arguments: &Arguments) 
 
 /// Replaces the daemon that is running, if any, by the service's.
 async fn hand_over(home: &Home, service: &Service) -> Result<(), Error> {
-    halt(home).await?;
+    halt(home, Stop { keep_jobs: true }).await?;
     let started = service.start().await;
     if started.is_err() {
         // Or the manager would go on trying.
@@ -108,7 +108,7 @@ pub async fn uninstall(home: &Home) -> Result<(), Error> {
     };
     // A daemon that runs outside the service is left alone.
     let has_stopped = match service.pid().await {
-        Ok(Some(_)) => halt(home).await?,
+        Ok(Some(_)) => halt(home, Stop { keep_jobs: false }).await?,
         Ok(None) => {
             // It may be about to start again. systemd refuses this for a unit that it has not loaded.
             let _ = service.stop().await;

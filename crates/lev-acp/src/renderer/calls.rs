@@ -174,8 +174,8 @@ impl Renderer {
         }
     }
 
-    /// The request to trust a project is shown as a call, and its answer is all the result there is.
-    pub(super) async fn finish_trust(&mut self, call: &CallKey, settlement: &Settlement) {
+    /// A request to trust a project or to reach a host is shown as a call, and its answer is all the result there is.
+    pub(super) async fn finish_without_call(&mut self, call: &CallKey, settlement: &Settlement) {
         let is_approved = matches!(settlement, Settlement::Answered { answer: Answer::Approve { .. }, .. });
         let status = if is_approved { CallStatus::Completed } else { CallStatus::Denied };
         self.finish(call, &CallResult::new(status, settlement.to_string())).await;

@@ -66,8 +66,8 @@ ExecStart={command}
 Restart=on-failure
 RestartSec=1
 TimeoutSec={TIMEOUT_SECS}
-# Only the daemon is signalled: a command that died first would be recorded as having failed.
-# When the daemon is gone, its supervisors end every command, with time to clean up.
+# Only the daemon is signalled, so that commands outlast a restart.
+# If no daemon comes back, their supervisors end them, with time to clean up.
 KillMode=process
 # A command that runs out of memory does not take the daemon with it.
 OOMPolicy=continue

@@ -28,6 +28,8 @@ pub struct ToolCall {
     pub preview: Option<CallPreview>,
     /// Some of its output has been given out while it ran. In a replay none has.
     pub has_streamed_output: bool,
+    /// Where that output ends.
+    streamed_bytes: usize,
     is_dispatched: bool,
 }
 
@@ -42,7 +44,15 @@ pub struct CallOrigin {
 
 impl ToolCall {
     fn new(key: CallKey, tool: String) -> Self {
-        Self { key, tool, origin: None, preview: None, has_streamed_output: false, is_dispatched: false }
+        Self {
+            key,
+            tool,
+            origin: None,
+            preview: None,
+            has_streamed_output: false,
+            streamed_bytes: 0,
+            is_dispatched: false,
+        }
     }
 
     pub fn arguments(&self) -> Option<&Value> {
@@ -172,11 +182,20 @@ impl OpenCalls {
         CallUpdate::Started(Arc::clone(self.get_or_open(key, tool)))
     }
 
-    pub fn add_output(&mut self, key: CallKey, text: String) -> CallUpdate {
+    /// Gives out what is new of a piece of output. After a restart, the daemon sends it all again from its start.
+    pub fn add_output(&mut self, key: CallKey, offset: usize, text: &str) -> Option<CallUpdate> {
+        let mut new_text = text;
         if let Some(call) = self.calls.get_mut(&key) {
-            Arc::make_mut(call).has_streamed_output = true;
+            let known_bytes = call.streamed_bytes.saturating_sub(offset);
+            if known_bytes > 0 && known_bytes >= text.len() {
+                return None;
+            }
+            new_text = &text[text.ceil_char_boundary(known_bytes)..];
+            let call = Arc::make_mut(call);
+            call.has_streamed_output = true;
+            call.streamed_bytes = offset + text.len();
         }
-        CallUpdate::Output { key, text }
+        Some(CallUpdate::Output { key, text: new_text.to_owned() })
     }
 
     pub fn finish(&mut self, key: CallKey, tool: String) -> Arc<ToolCall> {

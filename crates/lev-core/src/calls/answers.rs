@@ -4,14 +4,15 @@
 
 use lev_protocol::text::revealed;
 use lev_protocol::{
-    Answer, CallPreview, CallResult, CallStatus, Error, ErrorCode, Interaction, InteractionKind, RequestId, Settlement,
+    Answer, CallPreview, CallResult, CallStatus, Error, ErrorCode, Interaction, InteractionKind, RequestId, Scope,
+    Settlement,
 };
 
 use crate::run::phase::{PendingCall, Phase};
 use crate::{Event, Need, Run, Step, Tick, ToolCall};
 
 impl Run {
-    /// A request with a fresh id. One that has no call is a checkpoint, or about trust.
+    /// A request with a fresh id. One that has no call is a checkpoint, or about trust or a host.
     pub(crate) fn new_request(
         &self,
         call: Option<&ToolCall>,
@@ -57,19 +58,20 @@ impl Run {
         request
     }
 
-    /// The open requests, oldest first. There is more than one only while a client has several of its calls.
+    /// The open requests. One about a host comes first, since it holds all else up, and the rest are oldest first.
     pub(crate) fn open_requests(&self) -> impl Iterator<Item = &Interaction> {
         let checkpoint = if let Phase::Checkpoint(request) = self.phase() { Some(&**request) } else { None };
         let of_calls = self.phase().pending().iter().filter_map(PendingCall::request);
-        checkpoint.into_iter().chain(self.external().request()).chain(of_calls)
+        let about_host = self.permissions().hosts().request();
+        about_host.into_iter().chain(checkpoint).chain(self.external().request()).chain(of_calls)
     }
 
-    /// The oldest of the open requests.
+    /// The first of the open requests.
     pub(crate) fn open_request(&self) -> Option<&Interaction> {
         self.open_requests().next()
     }
 
-    /// Waits for the answer to the oldest open request, and gives it up at its deadline.
+    /// Waits for the answer to the first open request, and gives it up at its deadline.
     pub(crate) fn await_answer(&self, tick: Tick) -> Step {
         let Some(request) = self.open_request() else { return Step::Wait };
         match request.expires_at_ms {
@@ -81,7 +83,7 @@ impl Run {
 
     fn expire(&self, request: &Interaction) -> Vec<Event> {
         let mut events = vec![Event::settled(request, Settlement::Expired, None)];
-        if request.is_about_trust() {
+        if request.is_about_trust() || request.host().is_some() {
             return events;
         }
         if request.is_checkpoint() {
@@ -115,6 +117,12 @@ impl Run {
 
     /// The events that an answer causes besides the request's settlement.
     fn consequences_of(&self, request: &Interaction, answer: &Answer) -> Result<Vec<Event>, Error> {
+        if let Answer::Approve { scope: Scope::Always } | Answer::Deny { scope: Scope::Always, .. } = answer {
+            return match (request.host(), answer) {
+                (Some(host), Answer::Approve { .. }) => Ok(vec![Event::HostSaved { host: host.clone() }]),
+                _ => Err(unfit_answer(request, "only the approval of a host can be saved")),
+            };
+        }
         if request.is_checkpoint() {
             return self.answer_checkpoint(request, answer);
         }
@@ -144,10 +152,12 @@ pub(crate) fn result_of(request: &Interaction, answer: &Answer) -> Result<Option
         InteractionKind::FreeText | InteractionKind::EditText => of_text(request, answer),
         InteractionKind::MultipleChoice => of_choice(&request.options, answer),
     };
-    result.map(Some).map_err(|why| {
-        let error = Error::new(ErrorCode::BadArgument, format!("cannot answer request {} that way: {why}", request.id));
-        error.with_hint(request.respond_line())
-    })
+    result.map(Some).map_err(|why| unfit_answer(request, &why))
+}
+
+fn unfit_answer(request: &Interaction, why: &str) -> Error {
+    let error = Error::new(ErrorCode::BadArgument, format!("cannot answer request {} that way: {why}", request.id));
+    error.with_hint(request.respond_line())
 }
 
 fn of_client_tool(answer: &Answer) -> Result<CallResult, String> {

@@ -66,6 +66,7 @@ impl Run {
             | ToolKind::Script(_)
             | ToolKind::Mcp(_)
             | ToolKind::Local(_)
+            | ToolKind::Job(_)
             | ToolKind::Web
             | ToolKind::SubmitOutput
             | ToolKind::RegionFile(_)

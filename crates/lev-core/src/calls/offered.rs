@@ -1,6 +1,6 @@
 //! Which tools the model is offered.
 
-use lev_blueprint::tools::{SUBMIT_OUTPUT, ToolClass};
+use lev_blueprint::tools::{READ_JOB, SHELL, STOP_JOB, SUBMIT_OUTPUT, ToolClass, WRITE_JOB};
 
 use crate::{Run, ToolKind};
 
@@ -9,6 +9,10 @@ impl Run {
     pub fn offered_tools(&self) -> Vec<&str> {
         let stage = self.stage();
         let mut names: Vec<&str> = stage.available_tools.iter().map(String::as_str).collect();
+        // A blueprint need not list these to let its model see to the jobs that it has.
+        if stage.offers(SHELL) && self.jobs().has_had_one() {
+            names.extend([READ_JOB, WRITE_JOB, STOP_JOB].into_iter().filter(|tool| !stage.offers(tool)));
+        }
         for tool in self.mcp_tools() {
             if stage.offers_mcp_tool(tool) {
                 names.push(&tool.name);
@@ -35,6 +39,7 @@ impl Run {
             }
             ToolKind::Mcp(_)
             | ToolKind::Local(_)
+            | ToolKind::Job(_)
             | ToolKind::Web
             | ToolKind::SubmitOutput
             | ToolKind::RegionFile(_)

@@ -3,7 +3,9 @@
 //! Invariant: this is the only place that decides it. The core and the daemon match on [`ToolKind`], so a new kind of
 //! tool does not compile until each of them says what to do with it.
 
-use lev_blueprint::tools::{self, CONTEXT_APPEND, CONTEXT_WRITE, DELEGATE, FAN_OUT, SUBMIT_OUTPUT, ToolClass};
+use lev_blueprint::tools::{
+    self, CONTEXT_APPEND, CONTEXT_WRITE, DELEGATE, FAN_OUT, READ_JOB, STOP_JOB, SUBMIT_OUTPUT, ToolClass, WRITE_JOB,
+};
 use lev_blueprint::{Blueprint, Script};
 use lev_protocol::{CallId, ClientTool, McpTool};
 
@@ -20,6 +22,8 @@ pub enum ToolKind<'a> {
     Mcp(&'a McpTool),
     /// A built-in tool that `lev-tools` reads and runs: the file tools, `shell`, the questions and `update_plan`.
     Local(ToolClass),
+    /// A tool for a command that runs in the background.
+    Job(JobTool),
     /// `web_fetch` or `web_search`.
     Web,
     /// `submit_output`, whose arguments the daemon checks.
@@ -34,6 +38,14 @@ pub enum ToolKind<'a> {
     Delegate,
     /// The run has no tool of this name.
     Unknown,
+}
+
+/// `read_job`, `write_job` or `stop_job`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum JobTool {
+    Read,
+    Write,
+    Stop,
 }
 
 /// `context_attach` or `context_export`.
@@ -73,6 +85,9 @@ impl ToolKind<'_> {
     pub fn class(self) -> Option<ToolClass> {
         match self {
             Self::Local(class) => Some(class),
+            Self::Job(JobTool::Read) => Some(ToolClass::Reads),
+            Self::Job(JobTool::Write) => Some(ToolClass::Command),
+            Self::Job(JobTool::Stop) => Some(ToolClass::Internal),
             Self::Web => Some(ToolClass::Web),
             Self::RegionFile(RegionFileTool::Attach) => Some(ToolClass::Reads),
             Self::RegionFile(RegionFileTool::Export) => Some(ToolClass::Writes),
@@ -156,6 +171,9 @@ fn built_in(name: &str, class: ToolClass) -> ToolKind<'static> {
         "check_agent" => ToolKind::Child(ChildTool::Check),
         "send_to_agent" => ToolKind::Child(ChildTool::Send),
         "kill_agent" => ToolKind::Child(ChildTool::Kill),
+        READ_JOB => ToolKind::Job(JobTool::Read),
+        WRITE_JOB => ToolKind::Job(JobTool::Write),
+        STOP_JOB => ToolKind::Job(JobTool::Stop),
         DELEGATE => ToolKind::Delegate,
         SUBMIT_OUTPUT => ToolKind::SubmitOutput,
         _ if class == ToolClass::Web => ToolKind::Web,

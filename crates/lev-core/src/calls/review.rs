@@ -41,6 +41,8 @@ pub struct Action {
     pub confined: bool,
     /// Why it needs an approval of its own, whatever the policy and the grants.
     pub caution: Option<String>,
+    /// The one grant that covers it all the same, and its paths outside too.
+    pub exemption: Option<Grant>,
 }
 
 /// What a shell line really does, as far as its text shows.
@@ -49,6 +51,8 @@ pub struct ShellLine {
     pub commands: Vec<ShellCommand>,
     /// It redirects output to a file.
     pub writes: bool,
+    /// It is meant only to read the workdir, and can be confined so that it changes nothing.
+    pub only_inspects: bool,
 }
 
 /// One of the commands in a shell line.

@@ -56,6 +56,7 @@ impl Run {
             ToolKind::Client(_) => return Step::Emit(self.hand_to_client(call, tick)),
             ToolKind::Context(tool) => self.review_internal(call, tool.verb(), self.use_context_tool(tool, call)),
             ToolKind::Child(tool) => self.review_internal(call, tool.verb(), self.use_child_tool(tool, call)),
+            ToolKind::Job(tool) => self.review_job_call(tool, call),
             ToolKind::RegionFile(tool) => match self.file_call_for(tool, call) {
                 Ok(_) => return by_the_daemon,
                 Err(why) => Review::Invalid(why),
@@ -118,6 +119,10 @@ impl Run {
     fn judge_call(&self, pending: &PendingCall, action: Action, tick: Tick) -> Vec<Event> {
         let call = &pending.call;
         let mut verdict = self.rules().judge_action(&call.tool, &action);
+        let read_only = verdict != Verdict::Run && self.rules().may_inspect(&action);
+        if read_only {
+            verdict = Verdict::Run;
+        }
         // A person who has approved one diff is asked about another, whatever they have granted with it.
         if verdict == Verdict::Run && pending.stamp.is_some() {
             verdict = Verdict::Ask(Vec::new());
@@ -131,6 +136,7 @@ impl Run {
             cleared,
             stamp,
             confined,
+            read_only,
         };
         match verdict {
             Verdict::Run => vec![proposed(action.preview, true, None)],

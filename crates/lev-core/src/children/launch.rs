@@ -32,6 +32,8 @@ impl Run {
         if launch.network != Some(false) {
             launch.network = parent.network;
         }
+        launch.allow_hosts.clone_from(&parent.allow_hosts);
+        launch.granted_hosts = self.granted_hosts();
         // Another agent has names of its own for models.
         if launch.model.is_none() && launch.via.is_none() && !self.is_external() {
             launch.model = self.models().plan().picked.clone().or(parent.model.clone());

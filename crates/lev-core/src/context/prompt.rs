@@ -5,7 +5,7 @@
 
 use std::borrow::Cow;
 
-use lev_blueprint::tools::SUBMIT_OUTPUT;
+use lev_blueprint::tools::{SHELL, SUBMIT_OUTPUT};
 use lev_blueprint::{CONVERSATION, Mode, STAGE_INSTRUCTIONS, Volatility};
 
 use super::paragraphs;
@@ -133,7 +133,9 @@ impl Run {
         let stage = self.stage();
         let split = if stage.mode == Mode::FanOut { stage.split_prompt.trim() } else { "" };
         let folder = format!("The working folder is {}.", self.launch().workdir.display());
-        paragraphs(&[stage.system_prompt.trim(), split, &self.output_instructions(), &self.region_list(), &folder])
+        let sandbox = if stage.offers(SHELL) { self.sandbox_briefing().unwrap_or_default() } else { String::new() };
+        let output = self.output_instructions();
+        paragraphs(&[stage.system_prompt.trim(), split, &output, &self.region_list(), &folder, &sandbox])
     }
 
     fn output_instructions(&self) -> String {

@@ -1,7 +1,7 @@
 //! What becomes of a turn when the other agent's process is gone: it ends, or another process continues it.
 //!
-//! Invariant: a turn is continued only if the agent stopped by itself. It acts before lev hears of it, so after a crash
-//! lev cannot say what has run, and a person must decide.
+//! Invariant: another process continues a turn only if the agent stopped by itself. An agent acts before lev hears of
+//! it, so when its process is lost lev cannot say what has run, and a person must decide.
 
 use lev_protocol::{CallResult, CallStatus, EndReason, Settlement, dollars};
 
@@ -10,7 +10,19 @@ use crate::context::paragraphs;
 use crate::{Event, ExternalEvent, Run, ToolCall};
 
 impl Run {
-    /// Fails the turn of an agent that died with an earlier daemon.
+    /// Goes on with a process that has outlasted an earlier daemon. Its reply is sent to subscribers again.
+    pub(crate) fn resume_agent(&self) -> Vec<Event> {
+        let mut events = Vec::new();
+        if let Some(message) = self.external().reply() {
+            let reason = "the daemon restarted".into();
+            let retry_at_ms = Some(self.updated_at_ms());
+            events.push(Event::ReplyAbandoned { message, attempt: 1, reason, retry_at_ms, counted: false });
+        }
+        events.push(Event::External(ExternalEvent::Resumed));
+        events
+    }
+
+    /// Fails the turn of an agent of whose process nothing is left.
     pub(crate) fn recover_agent(&self) -> Vec<Event> {
         let error = format!(
             "lev was stopped while {} worked, so it may have done all, part or none of the task; \
@@ -60,7 +72,7 @@ impl Run {
         if let Some(message) = agent.reply() {
             events.push(Event::abandoned(message, 1, "the agent has stopped"));
         }
-        if let Some(request) = agent.request() {
+        for request in self.open_requests().filter(|request| request.host().is_none()) {
             events.push(Event::settled(request, Settlement::Cancelled, None));
         }
         for OpenCall { call, .. } in &agent.turn.calls {

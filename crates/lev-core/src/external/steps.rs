@@ -36,7 +36,9 @@ impl Run {
         if self.is_between_turns() {
             return Step::Wait;
         }
-        if matches!(self.hold(), Some(Hold::Paused(_))) || agent.request().is_some() {
+        // A running agent does not wait for the answer about a host, so its own questions are not held up by that.
+        let is_asking = if agent.is_running() { agent.waits_for_person() } else { self.open_request().is_some() };
+        if matches!(self.hold(), Some(Hold::Paused(_))) || is_asking {
             return self.await_answer(tick);
         }
         if self.needs_setup() {
@@ -46,7 +48,13 @@ impl Run {
             return Step::Emit(self.answer_ask(ask, tick));
         }
         if agent.is_running() {
-            return Step::Wait;
+            return self.await_answer(tick);
+        }
+        if self.needs_sandbox_info() {
+            return Step::Need(Need::Sandbox);
+        }
+        if let Some(step) = self.setup_step() {
+            return step;
         }
         if agent.turn.prompt.is_empty() && !self.inbox().is_empty() {
             return Step::Emit(self.inbox().deliver_all());

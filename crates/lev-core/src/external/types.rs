@@ -16,7 +16,7 @@ pub struct Via {
 }
 
 /// The permission mode that another agent is started in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum AgentAccess {
     Ask,
     Plan,
@@ -85,6 +85,15 @@ pub enum AgentReport {
     OutOfMoney(String),
 }
 
+/// The place of a report in an agent's output.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct StreamPosition {
+    /// How many lines had been read.
+    pub line: u64,
+    /// The report's number among those of that line, from 1.
+    pub report: u32,
+}
+
 /// How another agent would be started now.
 #[derive(Clone, Debug, PartialEq)]
 pub struct AgentStart {
@@ -104,6 +113,10 @@ pub struct AgentStart {
 pub enum ExternalEvent {
     /// The process starts, once this is committed. `asks` says that its calls may wait for an approval.
     Started { asks: bool, confined: bool },
+    /// The reports up to this place are in the journal.
+    Read(StreamPosition),
+    /// A new daemon takes up the process.
+    Resumed,
     /// The agent has a new id for its conversation, or has lost the conversation.
     Session(Option<String>),
     /// The agent has reported new totals.

@@ -127,7 +127,32 @@ impl Rules<'_> {
             call.always_asks |= line.writes && self.always_asks(WRITE_FILE);
             call.requires = Requirement::Grants(self.grants_needed_by(line));
         }
-        self.judge(&call)
+        let Some(exemption) = &action.exemption else { return self.judge(&call) };
+
+        call.kinds.push(exemption.clone());
+        if self.permissions.is_granted(exemption) {
+            call.caution = None;
+            call.outside = None;
+            call.requires = Requirement::Grants(Vec::new());
+        }
+        match self.judge(&call) {
+            Verdict::Ask(_) if !call.always_asks => Verdict::Ask(vec![exemption.clone()]),
+            verdict => verdict,
+        }
+    }
+
+    /// Whether a command may run unasked if it is confined so that it changes nothing.
+    pub fn may_inspect(&self, action: &Action) -> bool {
+        let Some(line) = &action.shell else { return false };
+        let is_declined = line.kinds().iter().any(|kind| self.permissions.is_refused(kind));
+        let must_ask = action.caution.is_some() || !action.outside.is_empty() || self.always_asks(SHELL);
+        line.only_inspects && self.reads_unasked() && !is_declined && !must_ask
+    }
+
+    /// Whether a command may read the workdir unasked, as the file tools may.
+    fn reads_unasked(&self) -> bool {
+        let may_read = self.policy(READ_FILE) == Policy::Allow && self.policy("list_dir") == Policy::Allow;
+        may_read && !self.asks_before_reading()
     }
 
     /// Whether the policy or a grant lets every call of the tool through.
@@ -152,8 +177,7 @@ impl Rules<'_> {
         if self.settings.safe_commands.iter().any(|entry| command.starts_with(entry)) {
             return true;
         }
-        let may_read = self.policy(READ_FILE) == Policy::Allow && self.policy("list_dir") == Policy::Allow;
-        command.only_reads && may_read && !self.asks_before_reading()
+        command.only_reads && self.reads_unasked()
     }
 }
 

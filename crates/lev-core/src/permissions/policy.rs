@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use lev_blueprint::tools::{self, Policies, Policy, SHELL, ToolClass, WEB_FETCH, WEB_SEARCH};
+use lev_blueprint::tools::{self, Policies, Policy, SHELL, ToolClass, WEB_FETCH, WEB_SEARCH, WRITE_JOB};
 use lev_blueprint::{Blueprint, Stage};
 use lev_protocol::{Grant, RunMode};
 
@@ -63,7 +63,9 @@ impl Rules<'_> {
 
     /// Whether `--yolo` or `--allow` turns `ask` into `allow` for this tool.
     pub(super) fn is_lifted(&self, tool: &str) -> bool {
-        self.permissions.mode == RunMode::Yolo || self.launch.allow.iter().any(|allowed| allowed == tool)
+        // Input for a job is as good as a command, so whatever lets commands run lets it through.
+        let names_it = |allowed: &String| allowed == tool || (allowed == SHELL && tool == WRITE_JOB);
+        self.permissions.mode == RunMode::Yolo || self.launch.allow.iter().any(names_it)
     }
 
     /// Whether a policy denies the tool, or the user has declined it for good.
@@ -74,7 +76,7 @@ impl Rules<'_> {
     /// A kind of command that the user has declined for the rest of the run, if there is one. Another agent's start
     /// counts as a command.
     pub fn declined_command(&self) -> Option<Grant> {
-        self.permissions.refusals.iter().find(|refusal| !matches!(refusal, Grant::Tool(_))).cloned()
+        self.permissions.refusals.iter().find(|refusal| !matches!(refusal, Grant::Tool(_) | Grant::Host(_))).cloned()
     }
 
     /// Whether the run was launched with the rule that every call of this tool asks.

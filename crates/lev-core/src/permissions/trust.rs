@@ -3,7 +3,7 @@
 //! Invariant: until it is trusted, none of its seed commands, seed tools, scripts and servers runs, and only those of
 //! its policies hold that restrict.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use lev_blueprint::Script;
 use lev_protocol::text::revealed;
@@ -25,10 +25,27 @@ pub enum ProjectTrust {
     },
 }
 
-/// The user's word on a project, given in this turn for the content that `digest` stands for.
+/// What a request for trust is about. These are its arguments.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TrustSubject {
+    /// The project's blueprint, or its config.
+    #[serde(rename = "blueprint")]
+    pub file: PathBuf,
+    /// Stands for the text that is shown.
+    pub digest: String,
+}
+
+impl TrustSubject {
+    /// `None` for a request about anything else.
+    pub fn of(request: &Interaction) -> Option<Self> {
+        if request.is_about_trust() { Self::deserialize(&request.arguments).ok() } else { None }
+    }
+}
+
+/// The user's word on a project, given in this turn.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TrustAnswer {
-    pub digest: String,
+    pub subject: TrustSubject,
     pub is_trusted: bool,
 }
 
@@ -68,16 +85,20 @@ impl Run {
     /// Opens the request for trust, if the turn cannot begin without it.
     pub(crate) fn ask_for_trust(&self, tick: Tick) -> Option<Event> {
         let Some(ProjectTrust::Undecided { digest, shown }) = &self.settings().trust else { return None };
-        let blueprint = &self.launch().origin;
-        let title = format!("Trust {blueprint}, which brings:\n\n{shown}");
+        Some(self.trust_request(&self.launch().origin, digest, shown, tick))
+    }
+
+    /// The request to trust what `file` brings, which is `shown`.
+    pub(crate) fn trust_request(&self, file: &str, digest: &str, shown: &str, tick: Tick) -> Event {
+        let title = format!("Trust {file}, which brings:\n\n{shown}");
         let prompt = revealed(&title).into_owned();
         let preview = CallPreview { kind: CallKind::Execute, title, ..CallPreview::default() };
 
         let mut request = self.new_request(None, InteractionKind::ToolApproval, prompt, &preview, tick);
         request.tool = Interaction::TRUST_PROJECT.into();
-        request.arguments = serde_json::json!({ "blueprint": blueprint, "digest": digest });
+        request.arguments = serde_json::json!(TrustSubject { file: file.into(), digest: digest.into() });
         request.caution =
             Some("the answer is remembered until any of this changes; after a no, the run does without".into());
-        Some(Event::RequestOpened(Box::new(request)))
+        Event::RequestOpened(Box::new(request))
     }
 }

@@ -3,7 +3,7 @@
 use lev_protocol::{Error, ErrorCode, WaitReason};
 
 use super::phase::{Hold, Phase};
-use crate::{Event, Input, Launch, Need, Run, Step, Tick};
+use crate::{Event, ExternalEvent, Input, Launch, Need, Run, Step, Tick};
 
 const RESTORED: &str = "this home is a copy, so the run's next steps may have been taken already; check that first";
 
@@ -23,7 +23,7 @@ impl Run {
 
     /// The events that `input` causes. An input that the run no longer waits for causes none.
     pub fn handle(&self, input: Input, tick: Tick) -> Result<Vec<Event>, Error> {
-        if self.is_deleted && !matches!(input, Input::Recover | Input::BrokeDown(_)) {
+        if self.is_deleted && !matches!(input, Input::Recover(_) | Input::BrokeDown(_)) {
             return Err(Error::new(ErrorCode::NotFound, format!("run {} was deleted", self.id)));
         }
         self.check_external_support(&input)?;
@@ -45,7 +45,7 @@ impl Run {
             Input::Delete => return Err(self.wrong_state("delete")),
 
             // What the daemon has found.
-            Input::Recover => self.recover(tick),
+            Input::Recover(found) => self.recover(&found, tick),
             Input::BrokeDown(error) => self.break_down(error),
             Input::Restored if self.is_between_turns() || self.is_cancelling() => Vec::new(),
             Input::Restored => vec![Event::paused(WaitReason::Restored, RESTORED.into())],
@@ -55,11 +55,15 @@ impl Run {
             Input::OverBudget(..) | Input::Worked { ms: 0 } => Vec::new(),
             Input::Worked { ms } => vec![Event::TimeUsed { ms }],
             Input::Notice(text) => vec![Event::Noticed { text }],
+            Input::JobEnded { job, ending } => self.take_job_ending(job, ending),
+            Input::HostWanted(host) => self.take_wanted_host(host, tick),
 
             // What meets a need.
             Input::SetupRenewed { setup, seeds, warnings } if needs(Need::TurnSetup) => {
                 self.renew_setup(setup, seeds, warnings)
             }
+            Input::SandboxDescribed(info) if needs(Need::Sandbox) => self.take_sandbox_info(info),
+            Input::SetupChecked(trust) if needs(Need::WorktreeSetup) => self.admit_setup(trust, tick),
             Input::ModelSlotGranted { tool_bytes } if needs(Need::ModelSlot) => self.start_reply(tool_bytes),
             Input::ModelDown(why) if needs(Need::ModelSlot) => self.fail_over(&why).unwrap_or_default(),
             Input::Reviewed { call, review } if needs(Need::Review(call)) || needs(Need::Admission(call)) => {
@@ -71,6 +75,8 @@ impl Run {
             }
             Input::AgentPrepared(start) if needs(Need::AgentStart) => self.start_agent(start),
             Input::SetupRenewed { .. }
+            | Input::SandboxDescribed(_)
+            | Input::SetupChecked(_)
             | Input::ModelSlotGranted { .. }
             | Input::ModelDown(_)
             | Input::Reviewed { .. }
@@ -83,8 +89,12 @@ impl Run {
             Input::Replied { reply, usage } => self.take_reply(reply, usage),
             Input::ModelFailed(failure) => self.take_failure(failure, tick),
             Input::CallReturned { call, result, sightings } => self.take_result(call, result, sightings),
+            Input::JobReported { call, result, report } => self.take_job_report(call, result, report),
+            Input::AgentRead(position) if self.external.is_running() => {
+                vec![Event::External(ExternalEvent::Read(position))]
+            }
             Input::AgentReported(report) if self.is_external() => self.take_report(report),
-            Input::AgentReported(_) => Vec::new(),
+            Input::AgentRead(_) | Input::AgentReported(_) => Vec::new(),
         };
         Ok(events)
     }
@@ -92,6 +102,7 @@ impl Run {
     /// What comes next if no input arrives.
     pub fn advance(&self, tick: Tick) -> Step {
         let step = if self.is_external() { self.next_external_step(tick) } else { self.next_step(tick) };
+        let step = self.after_jobs(step);
         if let Step::Emit(_) = step {
             return step;
         }
@@ -107,6 +118,7 @@ impl Run {
         match self.hold {
             Some(Hold::Cancelling) => return self.finish_cancelling(),
             Some(Hold::Paused(_)) => return self.await_answer(tick),
+            None if self.waits_for_host() => return self.await_answer(tick),
             None => {}
         }
         match &self.phase {
@@ -114,6 +126,8 @@ impl Run {
             Phase::Checkpoint(_) => self.await_answer(tick),
             Phase::Ready { .. } if self.needs_setup() => Step::Need(Need::TurnSetup),
             Phase::Ready { .. } if let Some(request) = self.ask_for_trust(tick) => Step::Emit(vec![request]),
+            Phase::Ready { .. } | Phase::Tools(_) if self.needs_sandbox_info() => Step::Need(Need::Sandbox),
+            Phase::Ready { .. } if let Some(step) = self.setup_step() => step,
             Phase::Ready { retry } => self.before_reply(*retry, tick),
             Phase::Tools(pending) => self.next_call(pending, tick),
             Phase::Replied(stop) => self.after_reply(*stop, tick),
@@ -122,7 +136,7 @@ impl Run {
 
     /// When a daemon that has only the journal must look at this run: 0 for at once, `None` for not until asked.
     pub fn wake_at_ms(&self, tick: Tick) -> Option<i64> {
-        if self.has_work_in_flight() {
+        if self.has_work_in_flight() || !self.running_jobs().is_empty() {
             return Some(0);
         }
         match self.advance(tick) {

@@ -5,14 +5,15 @@
 use lev_blueprint::FINAL_OUTPUT;
 use lev_blueprint::tools::ToolClass;
 use lev_protocol::{
-    Answer, CallId, CallResult, CallStatus, EndReason, InteractionKind, Limit, MessageId, Prompt, Settlement, Usage,
-    WaitReason, Waiting,
+    Answer, CallId, CallResult, CallStatus, EndReason, Interaction, InteractionKind, Limit, MessageId, Prompt,
+    Settlement, Usage, WaitReason, Waiting,
 };
 
 use super::phase::{Ending, Hold, PendingCall, Phase, Progress, Retry};
+use crate::jobs::Jobs;
 use crate::permissions::Permissions;
 use crate::views::status::Status;
-use crate::{ChildRequest, Entry, Event, Launch, Reply, Run, Settings, Stop};
+use crate::{ChildRequest, Entry, Event, Launch, Reply, Run, SETUP_JOB, Settings, Stop};
 
 impl Run {
     /// Folds an event that happened at `at_ms` into the state.
@@ -46,7 +47,40 @@ impl Run {
             }
             Event::ModeChanged { mode } => self.permissions.set_mode(*mode),
             Event::BudgetSet(budget) => self.spending.set_budget(*budget),
-            Event::Deleted => self.is_deleted = true,
+            Event::Deleted => {
+                self.is_deleted = true;
+                self.jobs.close_all();
+            }
+
+            // The sandbox, and the hosts that it may reach.
+            Event::SandboxDescribed(info) => self.permissions.set_sandbox(info.clone()),
+            Event::RequestOpened(request) if request.host().is_some() => {
+                self.permissions.hosts_mut().open(request.clone());
+            }
+            Event::RequestSettled { request, settlement, .. } if self.permissions.is_about_host(request) => {
+                self.permissions.settle_host(settlement);
+            }
+            Event::HostRefused { host, why } => self.permissions.hosts_mut().decide(host.clone(), Some(why.clone())),
+            Event::HostsNoted => self.context.add_entry(Entry::Note(self.permissions.hosts_mut().tell())),
+
+            // Background jobs.
+            Event::JobStarted { job, command, has_input, confined } => {
+                self.jobs.start(*job, command, *has_input, *confined, at_ms);
+            }
+            Event::JobRead { job, read_bytes } => self.jobs.note_read(*job, *read_bytes),
+            Event::JobEnded { job, ending, .. } => {
+                self.jobs.end(*job, ending);
+                if *job == SETUP_JOB {
+                    self.permissions.hosts_mut().end_command();
+                }
+            }
+            Event::JobNoted { job } => {
+                if let Some(note) = self.jobs.tell(*job) {
+                    self.context.add_entry(Entry::Note(note));
+                }
+            }
+            Event::JobClosed { job } => self.jobs.close(*job),
+            Event::SetupSkipped => self.jobs.skip_setup(),
 
             // Another agent's turn, which has no conversation and no pending calls in this run.
             Event::External(event) => self.external.apply(event),
@@ -65,9 +99,14 @@ impl Run {
                 self.count_reply(reply);
             }
             Event::CallStarted { call, .. } if is_external => self.external.start_call(*call),
-            Event::CallFinished { call, .. } if is_external => self.external.finish_call(*call),
-            Event::RequestOpened(request) if is_external => self.external.open_request(request.clone()),
-            Event::RequestSettled { settlement, .. } if is_external => {
+            Event::CallFinished { call, .. } if is_external => {
+                self.external.finish_call(*call);
+                self.permissions.hosts_mut().end_command();
+            }
+            Event::RequestOpened(request) if is_external && request.has_call() => {
+                self.external.open_request(request.clone())
+            }
+            Event::RequestSettled { call, settlement, .. } if is_external && *call != Interaction::NO_CALL => {
                 if let Some(request) = self.external.settle_request(settlement) {
                     self.permissions.remember(&request, settlement);
                 }
@@ -212,9 +251,10 @@ impl Run {
 
             // Tool calls, and requests to a person.
             Event::ToolsListed { tools } => self.calls.set_mcp_tools(tools),
-            Event::CallProposed { call, preview, cleared, stamp, confined, .. } => {
+            Event::CallProposed { call, preview, cleared, stamp, confined, read_only, .. } => {
                 if let Some(pending) = self.phase.pending_mut(*call) {
                     pending.confined = *confined;
+                    pending.read_only = *read_only;
                     pending.paths.clone_from(&preview.paths);
                     pending.stamp.clone_from(stamp);
                     pending.progress = if *cleared { Progress::Cleared } else { Progress::Unreviewed };
@@ -246,10 +286,12 @@ impl Run {
                 }
             }
 
-            // These are for subscribers and the store alone.
+            // These are for subscribers, the store and the daemon alone.
             Event::PlanUpdated { .. }
             | Event::ContextMeasured { .. }
             | Event::TimeUsed { .. }
+            | Event::CallResumed { .. }
+            | Event::HostSaved { .. }
             | Event::Noticed { .. } => {}
         }
     }
@@ -259,8 +301,12 @@ impl Run {
         // What comes before the first event of a recovery is time in which there was no daemon.
         let is_recovery = matches!(event, Event::ReplyAbandoned { counted: false, .. } | Event::CallInterrupted { .. })
             || matches!(event, Event::CallFinished { result, .. } if result.status == CallStatus::OutcomeUnknown);
-        if self.has_work_in_flight() && !is_recovery {
-            self.stages.count_work((at_ms - self.updated_at_ms).max(0));
+        let elapsed_ms = (at_ms - self.updated_at_ms).max(0);
+        if self.has_work_in_flight() && !is_recovery && !self.waits_for_host() {
+            self.stages.count_work(elapsed_ms);
+        }
+        if self.hold.is_none() {
+            self.external.count_work(elapsed_ms.cast_unsigned());
         }
     }
 
@@ -268,6 +314,7 @@ impl Run {
         self.launch = launch.clone();
         self.started_at_ms = at_ms;
         self.permissions = Permissions::at_launch(launch);
+        self.jobs = Jobs::new(launch.setup.is_some());
         self.spending.set_budget(launch.budget);
         self.context.set_deferred_seeds(launch.has_deferred_seeds);
     }
@@ -287,7 +334,11 @@ impl Run {
         if ending.reason == EndReason::Refusal {
             self.context.forget_turn();
         }
+        if !self.keeps_jobs_after(ending.reason) {
+            self.jobs.close_all();
+        }
         self.hold = None;
+        self.permissions.end_turn();
         self.context.end_turn(self.turn.only_compacts());
         self.stages.end_turn();
         self.models.end_turn();
@@ -387,6 +438,9 @@ impl Run {
         let kind = self.resolve(&done.call.tool);
         let only_reads = kind.only_reads();
         let writes_files = kind.class() == Some(ToolClass::Writes);
+        if kind.class() == Some(ToolClass::Command) {
+            self.permissions.hosts_mut().end_command();
+        }
         self.stages.add_result(&done.call, result, only_reads);
         if writes_files && result.status == CallStatus::Completed {
             for path in &done.paths {
@@ -401,7 +455,7 @@ impl Run {
     fn apply_settlement(&mut self, call: CallId, settlement: &Settlement) {
         if let Phase::Checkpoint(request) = &self.phase {
             if request.is_about_trust() {
-                self.turn.settle_trust(settlement);
+                self.turn.settle_trust(request, settlement);
                 self.phase = Phase::READY;
             } else {
                 self.phase = Phase::Replied(Stop::Finished);

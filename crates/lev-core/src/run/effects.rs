@@ -3,9 +3,9 @@
 //! Invariant: this is the only place where a stored event starts or stops work. The run's driver carries the list out
 //! in order, and never looks at the events itself.
 
-use lev_protocol::{CallId, Interaction, MessageId, RunId, Settlement};
+use lev_protocol::{CallId, Host, Interaction, MessageId, RunId, Settlement};
 
-use crate::{ChildRequest, Event, ExternalEvent, Run, TrustAnswer};
+use crate::{ChildRequest, Event, ExternalEvent, Run, SETUP_JOB, TrustAnswer};
 
 /// One thing for the daemon to start, stop or pass on.
 #[derive(Clone, Debug, PartialEq)]
@@ -14,6 +14,12 @@ pub enum Effect {
     CallModel { message: MessageId, attempt: u32 },
     /// Run the call of [`Run::clearance`], and report with [`crate::Input::CallReturned`].
     CallTool { call: CallId },
+    /// Go on with a call whose job an earlier daemon has started or reserved, and report as for `CallTool`.
+    ResumeCall { call: CallId },
+    /// Start the worktree's set-up command, and report with [`crate::Input::JobEnded`].
+    StartSetup,
+    /// Add the host to those that the config allows.
+    SaveHost(Host),
     /// Put the request to a child, and report with [`crate::Input::CallReturned`].
     ContactChild { call: CallId, child: RunId, request: ChildRequest },
     /// Stop whatever is in flight.
@@ -24,6 +30,8 @@ pub enum Effect {
     RememberTrust { answer: TrustAnswer, by: String },
     /// Start the process of the other agent, as it was last prepared.
     StartAgent,
+    /// Go on with the process of the other agent, from [`crate::ExternalAgent::progress`].
+    ResumeAgent,
     /// Tell the other agent that it may make the call that it asked about, or why it may not.
     AnswerAgent { ask: String, refusal: Option<String> },
 }
@@ -42,6 +50,11 @@ impl Run {
                 Some(Effect::CallModel { message: *message, attempt: *attempt })
             }
             Event::CallStarted { call, .. } => self.effect_of_call(*call),
+            Event::JobStarted { job: SETUP_JOB, .. } | Event::CallResumed { call: SETUP_JOB } => {
+                Some(Effect::StartSetup)
+            }
+            Event::CallResumed { call } => Some(Effect::ResumeCall { call: *call }),
+            Event::HostSaved { host } => Some(Effect::SaveHost(host.clone())),
             Event::CancelRequested => Some(Effect::StopWork),
             Event::TurnEnded { .. } | Event::Paused { limit: Some(_), .. } => {
                 self.launch.ancestors.last().cloned().map(Effect::WakeParent)
@@ -52,6 +65,7 @@ impl Run {
                 Some(Effect::RememberTrust { answer: self.trust_answer()?.clone(), by: by.clone() })
             }
             Event::External(ExternalEvent::Started { .. }) => Some(Effect::StartAgent),
+            Event::External(ExternalEvent::Resumed) => Some(Effect::ResumeAgent),
             Event::External(ExternalEvent::Answered { ask, refusal }) => {
                 Some(Effect::AnswerAgent { ask: ask.clone(), refusal: refusal.clone() })
             }

@@ -3,10 +3,10 @@
 //! Invariant: every call gets a result before its turn ends, and a call that may have changed something is never
 //! started again.
 
-use lev_protocol::{CallResult, CallStatus, EndReason, MessageId, Settlement};
+use lev_protocol::{CallResult, CallStatus, EndReason, JobName, MessageId, Settlement};
 
 use super::phase::{Hold, PendingCall, Phase, Progress};
-use crate::{Event, Part, Reply, Run, Settings, Step, Stop, Tick};
+use crate::{Event, ExternalEvent, FoundJobs, Part, Reply, Run, Settings, Step, Stop, Tick, ToolKind};
 
 const OUTCOME_UNKNOWN: &str = "lev was stopped while this call ran. It may have done all, part or none of its work, and \
                                it was not run again. Check before you repeat it";
@@ -32,7 +32,10 @@ impl Run {
 
     /// Begins to cancel the turn. `partial` is the text of the reply that is being written.
     pub(super) fn cancel(&self, partial: String) -> Vec<Event> {
-        if self.ending().is_some() || self.is_cancelling() {
+        if self.ending().is_some() {
+            return self.cancel_kept_jobs();
+        }
+        if self.is_cancelling() {
             return Vec::new();
         }
         let mut events = vec![Event::CancelRequested];
@@ -84,10 +87,22 @@ impl Run {
         Step::Emit(self.end(EndReason::Cancelled, None))
     }
 
-    /// Accounts for the work that died with an earlier daemon.
-    pub(super) fn recover(&self, tick: Tick) -> Vec<Event> {
-        if self.external.is_running() {
-            return self.recover_agent();
+    /// Accounts for the work that an earlier daemon has left.
+    pub(super) fn recover(&self, found: &FoundJobs, tick: Tick) -> Vec<Event> {
+        let mut events = self.recover_jobs(found);
+        events.extend(self.recover_work_in_flight(found, tick));
+        let resumes =
+            |event: &Event| matches!(event, Event::CallResumed { .. } | Event::External(ExternalEvent::Resumed));
+        // What is taken up must be told again to stop.
+        if self.is_cancelling() && events.iter().any(resumes) {
+            events.push(Event::CancelRequested);
+        }
+        events
+    }
+
+    fn recover_work_in_flight(&self, found: &FoundJobs, tick: Tick) -> Vec<Event> {
+        if let Some(job) = self.external.job() {
+            return if found.contains(job) { self.resume_agent() } else { self.recover_agent() };
         }
         if let Phase::Calling { message, attempt } = self.phase {
             let reason = "the daemon restarted".into();
@@ -95,12 +110,16 @@ impl Run {
             return vec![Event::ReplyAbandoned { message, attempt, reason, retry_at_ms, counted: false }];
         }
         let in_flight = self.phase.pending().iter().filter(|pending| self.is_in_flight(pending));
-        in_flight.map(|pending| self.recover_call(pending)).collect()
+        in_flight.map(|pending| self.recover_call(pending, found)).collect()
     }
 
-    fn recover_call(&self, pending: &PendingCall) -> Event {
+    fn recover_call(&self, pending: &PendingCall, found: &FoundJobs) -> Event {
         let call = &pending.call;
-        let is_safe_to_repeat = self.resolve(&call.tool).only_reads() || self.child_request(call.id).is_some();
+        let kind = self.resolve(&call.tool);
+        if found.contains(JobName::Call(call.id)) || matches!(kind, ToolKind::Job(_)) {
+            return Event::CallResumed { call: call.id };
+        }
+        let is_safe_to_repeat = kind.only_reads() || pending.read_only || self.child_request(call.id).is_some();
         if is_safe_to_repeat {
             return Event::CallInterrupted { call: call.id };
         }
@@ -131,7 +150,11 @@ impl Run {
 
     /// Ends the turn. Unread messages start another, except after a cancel, when they wait for the next one.
     pub(crate) fn end(&self, reason: EndReason, error: Option<String>) -> Vec<Event> {
-        let mut events = self.turn_ended(reason, error);
+        let mut events = Vec::new();
+        if let Some(request) = self.permissions.hosts().request() {
+            events.push(Event::settled(request, Settlement::Cancelled, None));
+        }
+        events.extend(self.turn_ended(reason, error));
         // A compaction does not wake the messages that a cancel has left waiting.
         let left_waiting = if self.turn.only_compacts() { self.turn.unread_at_start() } else { 0 };
         if self.inbox.len() > left_waiting && reason != EndReason::Cancelled {

@@ -4,8 +4,8 @@
 //! defaults; any other change needs a new [`EVENT_VERSION`] and a migration.
 
 use lev_protocol::{
-    Artifact, Budget, CallId, CallPreview, CallResult, EndReason, Interaction, Limit, McpTool, MessageId, PlanStep,
-    Prompt, RequestId, RunId, RunMode, RunStatus, Settlement, Usage, WaitReason, Waiting,
+    Artifact, Budget, CallId, CallPreview, CallResult, EndReason, Host, Interaction, Limit, McpTool, MessageId,
+    PlanStep, Prompt, RequestId, RunId, RunMode, RunStatus, Settlement, Usage, WaitReason, Waiting,
 };
 use serde::{Deserialize, Serialize};
 
@@ -15,7 +15,8 @@ use crate::stages::checkpoints::Checkpoints;
 use crate::stages::objections::Objection;
 use crate::stages::transition::Transition;
 use crate::{
-    ChildTask, ExternalEvent, ForkState, Launch, ModelChoice, ModelPlan, Outcome, Reply, Settings, Sighting, ToolCall,
+    ChildTask, ExternalEvent, ForkState, Launch, ModelChoice, ModelPlan, Outcome, Reply, SandboxInfo, Settings,
+    Sighting, ToolCall,
 };
 
 pub const EVENT_VERSION: u32 = 1;
@@ -210,6 +211,9 @@ pub enum Event {
         /// It was judged as a call in the sandbox, and runs there whatever the mode has become.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         confined: bool,
+        /// It is cleared only because it runs where it can change nothing.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        read_only: bool,
     },
     /// A tool call begins. This is committed before the call runs.
     CallStarted {
@@ -220,11 +224,55 @@ pub enum Event {
     CallInterrupted {
         call: CallId,
     },
+    /// A new daemon takes up the job of a call that an earlier one had begun.
+    CallResumed {
+        call: CallId,
+    },
     CallFinished {
         call: CallId,
         tool: String,
         result: CallResult,
     },
+    /// The command of the call `job` goes on in the background. For [`crate::SETUP_JOB`], it is to be started.
+    JobStarted {
+        job: CallId,
+        command: String,
+        has_input: bool,
+        confined: bool,
+    },
+    /// The model has been shown this much of a job's output.
+    JobRead {
+        job: CallId,
+        read_bytes: u64,
+    },
+    JobEnded {
+        job: CallId,
+        command: String,
+        ending: String,
+    },
+    /// The model is told that a job has ended.
+    JobNoted {
+        job: CallId,
+    },
+    /// A job's output is no longer needed.
+    JobClosed {
+        job: CallId,
+    },
+    /// The run does without its worktree's set-up command.
+    SetupSkipped,
+    /// The sandbox that the run's commands get in this turn.
+    SandboxDescribed(SandboxInfo),
+    /// A connection to this host was refused with no one asked.
+    HostRefused {
+        host: Host,
+        why: String,
+    },
+    /// The user wants this host added to the config.
+    HostSaved {
+        host: Host,
+    },
+    /// The model is told what has been decided about hosts.
+    HostsNoted,
     /// What a call showed the model of files, and what it wrote.
     FilesSeen {
         sightings: Vec<Sighting>,
@@ -335,7 +383,15 @@ impl Event {
     /// A call is shown to subscribers, and is not cleared to start.
     pub(crate) fn proposed(call: &ToolCall, preview: CallPreview) -> Self {
         let tool = call.tool.clone();
-        Self::CallProposed { call: call.id, tool, preview, cleared: false, stamp: None, confined: false }
+        Self::CallProposed {
+            call: call.id,
+            tool,
+            preview,
+            cleared: false,
+            stamp: None,
+            confined: false,
+            read_only: false,
+        }
     }
 
     pub(crate) fn started(call: &ToolCall) -> Self {

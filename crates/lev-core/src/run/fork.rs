@@ -77,6 +77,10 @@ impl Run {
             tags: BTreeMap::new(),
             budget: Budget::default(),
             worktree: None,
+            setup: None,
+            allow_hosts: Vec::new(),
+            granted_hosts: Vec::new(),
+            keep_jobs: false,
             has_deferred_seeds: self.has_deferred_seeds(),
             ..own
         }

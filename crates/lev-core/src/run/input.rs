@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use lev_protocol::{
-    Answer, Budget, CallId, CallResult, ClientTool, Limit, McpTool, Prompt, RequestId, RunId, RunMode, Usage,
+    Answer, Budget, CallId, CallResult, ClientTool, Host, Limit, McpTool, Prompt, RequestId, RunId, RunMode, Usage,
 };
 
 use crate::{
-    AgentReport, AgentStart, Event, Failure, ModelChoice, ModelPlan, Outcome, Reply, Review, Settings, Sighting,
+    AgentReport, AgentStart, Event, Failure, FoundJobs, JobReport, ModelChoice, ModelPlan, Outcome, ProjectTrust,
+    Reply, Review, SandboxInfo, Settings, Sighting, StreamPosition,
 };
 
 /// The time and the randomness for one step. Each step gets a fresh one.
@@ -40,8 +41,8 @@ pub enum Input {
     /// Mark a run that is between turns as deleted.
     Delete,
 
-    /// Whatever was in flight died with an earlier daemon.
-    Recover,
+    /// Whatever was in flight died with an earlier daemon, except for these jobs.
+    Recover(FoundJobs),
     /// lev itself has failed while it drove this run.
     BrokeDown(String),
     /// The journal is a copy, so the run's next steps may have been taken already.
@@ -52,9 +53,17 @@ pub enum Input {
     Worked { ms: u64 },
     /// Something to tell the user.
     Notice(String),
+    /// A background job has ended, in the way that `ending` tells.
+    JobEnded { job: CallId, ending: String },
+    /// A confined command wants to connect to a host that no list allows.
+    HostWanted(Host),
 
     /// What the turn goes on with, or why it cannot go on. `seeds` are those that were deferred, if they have run.
     SetupRenewed { setup: Result<TurnSetup, String>, seeds: Option<Vec<(String, String)>>, warnings: Vec<String> },
+    /// The sandbox that the run's commands get.
+    SandboxDescribed(SandboxInfo),
+    /// Whether the worktree's set-up command is trusted, or why it cannot run. If it is trusted, it may start now.
+    SetupChecked(Result<ProjectTrust, String>),
     /// The model may be called. `tool_bytes` is the size of the tool definitions that go with the prompt.
     ModelSlotGranted { tool_bytes: usize },
     /// Other runs have found that the model does not answer, for the reason given.
@@ -77,6 +86,10 @@ pub enum Input {
     ModelFailed(Failure),
     /// A tool call's result. `sightings` are what it showed the model of files, and what it wrote.
     CallReturned { call: CallId, result: CallResult, sightings: Vec<Sighting> },
+    /// The result of a call that has left a job running, or has read one.
+    JobReported { call: CallId, result: CallResult, report: JobReport },
+    /// The other agent's output has been read up to the report that comes next.
+    AgentRead(StreamPosition),
     /// What the other agent has said or done.
     AgentReported(AgentReport),
 }
@@ -134,6 +147,12 @@ pub enum Step {
 pub enum Need {
     /// Fresh settings, models and tools. Met by [`Input::SetupRenewed`].
     TurnSetup,
+    /// What its sandbox is. Met by [`Input::SandboxDescribed`].
+    Sandbox,
+    /// Leave for its worktree's set-up command. Met by [`Input::SetupChecked`].
+    WorktreeSetup,
+    /// The end of its background jobs, which are to be stopped. Met by an [`Input::JobEnded`] for each.
+    JobsEnd,
     /// Its turn at the model. Met by [`Input::ModelSlotGranted`].
     ModelSlot,
     /// What a call would do. Met by [`Input::Reviewed`].

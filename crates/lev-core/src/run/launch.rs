@@ -6,10 +6,10 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use lev_blueprint::tools::Policies;
-use lev_protocol::{Budget, ClientTool, Grant, OutputSpec, RunId, Worktree};
+use lev_protocol::{Budget, ClientTool, Grant, Host, HostPattern, OutputSpec, RunId, Worktree};
 use serde::{Deserialize, Serialize};
 
-use crate::{ProjectTrust, Via};
+use crate::{ProjectTrust, Via, WorktreeSetup};
 
 /// What a run is given once, at its spawn: its blueprint, its folder, its flags and its place in a tree.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -64,11 +64,23 @@ pub struct Launch {
     /// Whether confined commands have the network. Without it, the config decides.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub network: Option<bool>,
+    /// The hosts that `--allow-host` names, here or for a run above.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub allow_hosts: Vec<HostPattern>,
+    /// The hosts that the user had approved for the rest of the parent's run when it started this one.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub granted_hosts: Vec<Host>,
+    /// Its background jobs go on when a turn ends.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub keep_jobs: bool,
     /// The tree's budget, as it was at this spawn.
     #[serde(skip_serializing_if = "Budget::is_empty")]
     pub budget: Budget,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub worktree: Option<Box<Worktree>>,
+    /// What readies the worktree before the first turn.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub setup: Option<Box<WorktreeSetup>>,
     /// Set when another agent takes the turns.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub via: Option<Box<Via>>,

@@ -82,11 +82,20 @@ pub(crate) struct PendingCall {
     pub stamp: Option<String>,
     /// It was judged as a call in the sandbox.
     pub confined: bool,
+    /// It runs where it can change nothing.
+    pub read_only: bool,
 }
 
 impl PendingCall {
     pub(super) fn unreviewed(call: &ToolCall) -> Self {
-        Self { call: call.clone(), progress: Progress::Unreviewed, paths: Vec::new(), stamp: None, confined: false }
+        Self {
+            call: call.clone(),
+            progress: Progress::Unreviewed,
+            paths: Vec::new(),
+            stamp: None,
+            confined: false,
+            read_only: false,
+        }
     }
 
     /// The request that the call waits at.

@@ -1,10 +1,10 @@
 //! The state that starts afresh with each turn.
 
-use lev_protocol::{Answer, Settlement};
+use lev_protocol::{Answer, Interaction, Settlement};
 use serde::{Deserialize, Serialize};
 
 use super::phase::Ending;
-use crate::{ProjectTrust, Settings, TrustAnswer};
+use crate::{Settings, TrustAnswer, TrustSubject};
 
 /// The stretch of a run from a message to the end of the work that it causes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -78,10 +78,10 @@ impl Turn {
     }
 
     /// Keeps the user's word on the project. The settings are then read again, because they depend on it.
-    pub(super) fn settle_trust(&mut self, settlement: &Settlement) {
-        let Some(ProjectTrust::Undecided { digest, .. }) = &self.settings.trust else { return };
+    pub(super) fn settle_trust(&mut self, request: &Interaction, settlement: &Settlement) {
+        let Some(subject) = TrustSubject::of(request) else { return };
         let is_trusted = matches!(settlement, Settlement::Answered { answer: Answer::Approve { .. }, .. });
-        self.trust_answer = Some(TrustAnswer { digest: digest.clone(), is_trusted });
+        self.trust_answer = Some(TrustAnswer { subject, is_trusted });
         self.settings.is_stale = true;
     }
 }

@@ -19,7 +19,7 @@ impl Run {
         limit.max(1)
     }
 
-    pub(super) fn has_calls_left(&self) -> bool {
+    pub(crate) fn has_calls_left(&self) -> bool {
         self.stages().visit.iterations < self.max_iterations()
     }
 
@@ -63,7 +63,11 @@ impl Run {
             }
             FanOutState::Done | FanOutState::NotRun => {}
         }
-        self.leave_if_stuck().or_else(|| self.cap_stage()).or_else(|| self.break_repetition())
+        self.leave_if_stuck()
+            .or_else(|| self.cap_stage())
+            .or_else(|| self.break_repetition())
+            .or_else(|| self.note_hosts())
+            .or_else(|| self.note_ended_jobs())
     }
 
     /// Ends a visit that has had its last model call.

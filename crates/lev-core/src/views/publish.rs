@@ -48,6 +48,11 @@ impl Event {
             Self::CallProposed { call, tool, preview, .. } => EventKind::ToolCallProposed { call, tool, preview },
             Self::CallStarted { call, tool } => EventKind::ToolCallStarted { call, tool },
             Self::CallFinished { call, tool, result } => EventKind::ToolCallFinished { call, tool, result },
+            Self::JobStarted { job, command, .. } => EventKind::JobStarted { job, command },
+            Self::JobEnded { job, command, ending } => EventKind::JobEnded { job, command, ending },
+            Self::HostRefused { host, why } => {
+                EventKind::Notice { text: format!("the sandbox refused a connection to {host}: {why}") }
+            }
             Self::RequestOpened(request) => EventKind::InteractionOpened { request },
             Self::RequestSettled { request, call, settlement, .. } => {
                 EventKind::InteractionSettled { request_id: request, call, settlement }
@@ -111,6 +116,14 @@ impl Event {
             | Self::WindowNarrowed { .. }
             | Self::ReasoningDropped
             | Self::CallInterrupted { .. }
+            | Self::CallResumed { .. }
+            | Self::JobRead { .. }
+            | Self::JobNoted { .. }
+            | Self::JobClosed { .. }
+            | Self::SetupSkipped
+            | Self::SandboxDescribed(_)
+            | Self::HostSaved { .. }
+            | Self::HostsNoted
             | Self::FilesSeen { .. }
             | Self::OutputSubmitted { .. }
             | Self::Paused { .. }

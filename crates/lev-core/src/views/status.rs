@@ -131,6 +131,7 @@ impl Run {
             budget: if launch.ancestors.is_empty() { self.budget() } else { Budget::default() },
             worktree: launch.worktree.clone(),
             waiting_on,
+            jobs: self.jobs().summaries(),
             flags: RunFlags {
                 modified_files: self.calls().modified_files().iter().cloned().collect(),
                 empty_output: status == RunStatus::Complete && final_output.is_none(),

@@ -19,11 +19,12 @@ pub(super) fn with_definitions<T>(run: &Run, use_them: impl FnOnce(&[ToolDefinit
         return use_them(&[]);
     }
     let offered: Vec<_> = run.offered_tools().into_iter().map(|name| (name, run_definition(run, name))).collect();
+    let may_leave_sandbox = run.is_confined() && !run.is_unattended();
     let mut definitions = Vec::new();
     for (name, own) in &offered {
         if let Some(RunDefinition { description, parameters }) = own {
             definitions.push(ToolDefinition { name, description, parameters });
-        } else if let Some(tool) = lev_tools::definition(name, run.is_confined()) {
+        } else if let Some(tool) = lev_tools::definition(name, may_leave_sandbox) {
             definitions.push(ToolDefinition { name, description: &tool.description, parameters: &tool.parameters });
         }
     }
@@ -50,6 +51,7 @@ fn run_definition<'a>(run: &'a Run, name: &str) -> Option<RunDefinition<'a>> {
         | ToolKind::RegionFile(_)
         | ToolKind::Context(_)
         | ToolKind::Child(_)
+        | ToolKind::Job(_)
         | ToolKind::Unknown => None,
     }
 }

@@ -10,14 +10,15 @@ use std::time::Duration;
 use lev_config::LiveConfig;
 use lev_core::{AgentStart, ModelChoice, ModelPlan, Run, Settings, TurnSetup};
 use lev_delegate::{Adapter, AgentTurn, TurnOptions};
-use lev_process::AgentCommand;
 use lev_process::sandbox::Confinement;
-use lev_protocol::{Env, Error, ErrorCode, Price};
+use lev_process::sandbox::cell::is_out_of_sight;
+use lev_process::{JobSpec, Program};
+use lev_protocol::{Env, Error, ErrorCode, JobName, Price};
 use lev_store::{Journal, Store};
 
-use super::secrets;
+use super::{sandbox, secrets};
 use crate::services::Services;
-use crate::services::sandbox::Sandbox;
+use crate::services::cells::CellOrder;
 use crate::services::threads::blocking;
 
 /// Counts the external agents above a process. It reaches a lev with another home, which the run tree does not.
@@ -26,10 +27,10 @@ const MAX_NESTING: u32 = 3;
 /// Stands for the model that the agent picks by itself.
 const OWN_MODEL: &str = "default";
 
-/// An external agent's next turn, and what a person is told of it before it starts.
+/// An external agent's turn, with the cell that it runs in if it has one.
 pub(crate) struct PreparedTurn {
     pub turn: AgentTurn,
-    pub start: AgentStart,
+    pub cell: Option<CellOrder>,
 }
 
 fn refused(message: impl Into<String>) -> Error {
@@ -113,9 +114,9 @@ pub(super) async fn turn_setup(
     Ok(TurnSetup { settings, model, plan: ModelPlan::default(), tools: Vec::new() })
 }
 
-/// The agent needs its model and its sign-in, so it has the network and its own folders.
-fn confinement(sandbox: &Sandbox, run: &Run, env: &Env, adapter: &Adapter) -> Result<Confinement, Error> {
-    let mut confinement = Confinement { network: true, ..sandbox.confinement(run, env)? };
+/// The agent needs its sign-in, so it has its own folders.
+fn confinement(services: &Services, run: &Run, env: &Env, adapter: &Adapter) -> Result<Confinement, Error> {
+    let mut confinement = services.sandbox.confinement(run, env)?;
     for path in &adapter.state {
         let path = confinement.home.join(path);
         if path.exists() {
@@ -126,10 +127,26 @@ fn confinement(sandbox: &Sandbox, run: &Run, env: &Env, adapter: &Adapter) -> Re
     Ok(confinement)
 }
 
-/// Prepares the run's next turn, as things are now.
-pub(crate) async fn prepare_turn(services: &Services, run: &Run, env: &Env) -> Result<PreparedTurn, Error> {
+/// The cell of an agent, from which it may reach its provider.
+fn cell_order(run: &Run, env: &Env, adapter: &Adapter, confinement: Confinement) -> CellOrder {
+    let mut order = sandbox::cell_order(run, env, confinement);
+    order.hosts.allowed.extend(adapter.provider_hosts(env));
+    order
+}
+
+/// Prepares the run's next turn as things are now, and says what a person is told of it before it starts.
+pub(crate) async fn prepare_turn(
+    services: &Services,
+    run: &Run,
+    env: &Env,
+) -> Result<(PreparedTurn, AgentStart), Error> {
     let adapter = adapter(&services.config, run)?;
     let mut options = turn_options(run, None);
+    if let Some(briefing) = run.sandbox_briefing()
+        && options.session.is_none()
+    {
+        options.prompt += &format!("\n\n[lev] {briefing}");
+    }
     if adapter.takes_max_cost() {
         options.cost_left_usd = cost_left_usd(&services.store, run).await?;
     }
@@ -142,30 +159,70 @@ pub(crate) async fn prepare_turn(services: &Services, run: &Run, env: &Env) -> R
     let args = adapter.args(&options).map_err(refused)?;
     let mut own_env = environment(&services.config, run, &adapter, env);
     own_env.0.insert(DEPTH_VARIABLE.into(), (depth + 1).to_string());
-    let confinement =
-        if run.is_confined() { Some(Box::new(confinement(&services.sandbox, run, env, &adapter)?)) } else { None };
+    let mut confinement = if run.is_confined() { Some(confinement(services, run, env, &adapter)?) } else { None };
+    let mut cell = None;
+    if let Some(confinement) = &mut confinement {
+        if sandbox::would_have_cell(services, run, env).await {
+            cell = Some(cell_order(run, env, &adapter, confinement.clone()));
+        } else {
+            // Without a proxy, nothing less lets it reach its model.
+            confinement.network = true;
+        }
+    }
     let timeout = run.via().and_then(|via| via.timeout_secs).map(|secs| Duration::from_secs(secs.into()));
-    let run_folder = services.home.run(run.id()).path().to_owned();
     let meter = run.external().meter();
     let run = run.id().clone();
 
     // Finding the program and its hooks, and trying the sandbox, wait for the disk.
     let finish = move || {
         let program = adapter.program(&own_env)?;
+        if let Some(order) = &mut cell
+            && is_out_of_sight(&program)
+        {
+            order.confinement.visible.push(program.clone());
+        }
         if let Some(confinement) = &confinement {
             lev_process::sandbox::check(confinement)
                 .map_err(|why| Error::new(ErrorCode::NoSandbox, format!("cannot confine {}: {why}", adapter.name)))?;
         }
         let start = AgentStart {
-            shown: describe_start(&adapter, &options, &program, &args, confinement.is_some()),
+            shown: describe_start(&adapter, &options, &program, &args, confinement.as_ref()),
             is_unguarded: adapter.mode(options.access).is_none(),
             can_ask: adapter.can_ask(),
             hooks: describe_hooks(&adapter, &options.workdir, &own_env),
         };
-        let command = AgentCommand { program, args, env: own_env.0, confinement, run_folder };
-        Ok(PreparedTurn { turn: AgentTurn { run, adapter, options, command, meter, timeout }, start })
+        let command = JobSpec {
+            program: Program::Agent { path: program, args },
+            workdir: options.workdir.clone(),
+            env: own_env.0,
+            timeout: None,
+            confinement: confinement.map(Box::new),
+        };
+        let mut turn = AgentTurn::new(run, adapter, options, command, meter);
+        turn.timeout = timeout;
+        Ok((PreparedTurn { turn, cell }, start))
     };
     blocking(finish).await?
+}
+
+impl PreparedTurn {
+    /// Reserves the turn's job, with all that the next daemon needs to go on with it.
+    pub fn reserve(&self, services: &Services, name: JobName) -> Result<(), Error> {
+        let note = serde_json::to_vec(&(&self.turn, self.cell.is_some())).expect("a turn is plain data");
+        super::jobs::reserve(services, &self.turn.run, name, Some(&note))
+    }
+
+    /// The turn whose job an earlier daemon has reserved.
+    pub fn reserved(services: &Services, run: &Run, name: JobName, env: &Env) -> std::io::Result<Self> {
+        let note = services.supervisors.note(run.id(), name)?;
+        let (mut turn, has_cell): (AgentTurn, bool) = serde_json::from_slice(&note)?;
+        turn.adapter.name.clone_from(&run.launch().agent);
+        let cell = match &turn.command.confinement {
+            Some(confinement) if has_cell => Some(cell_order(run, env, &turn.adapter, (**confinement).clone())),
+            Some(_) | None => None,
+        };
+        Ok(Self { turn, cell })
+    }
 }
 
 /// The command line, the permission mode and the folder, as a person is shown them.
@@ -174,7 +231,7 @@ fn describe_start(
     options: &TurnOptions,
     program: &Path,
     args: &[String],
-    is_confined: bool,
+    confinement: Option<&Confinement>,
 ) -> String {
     let mut words = vec![shell_quoted(&program.to_string_lossy())];
     words.extend(args.iter().map(|word| shell_quoted(word)));
@@ -182,7 +239,11 @@ fn describe_start(
         Some(mode) => mode.name.as_deref().unwrap_or("the agent's own"),
         None => "none",
     };
-    let sandbox = if is_confined { ", in lev's sandbox with the network" } else { "" };
+    let sandbox = match confinement {
+        Some(confinement) if confinement.network => ", in lev's sandbox with the network",
+        Some(_) => ", in lev's sandbox",
+        None => "",
+    };
     format!("{}\npermission mode: {mode}{sandbox}\nfolder: {}", words.join(" "), options.workdir.display())
 }
 

@@ -7,21 +7,24 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lev_blueprint::tools::ToolClass;
-use lev_core::{AgentReport, Failure, FailureKind, Input, Run};
-use lev_delegate::AgentTurn;
+use lev_core::{AgentReport, Failure, FailureKind, Input, Run, SETUP_JOB, StreamPosition};
+use lev_delegate::PlacedReport;
 use lev_protocol::{Budget, CallId, CallResult, CallStatus, Error, Limit};
 use lev_store::{CallerContext, Store};
-use tokio::sync::oneshot;
+use lev_tools::WaitSignals;
+use tokio::sync::{oneshot, watch};
 use tokio::task::{self, AbortHandle, JoinError, JoinSet};
 use tokio::time::Instant;
 
 use super::children::ChildCall;
+use super::external::PreparedTurn;
 use super::external::process::AgentProcess;
 use super::model_call::ModelTask;
 use super::secrets;
+use super::setup::SetupTask;
 use super::tool_call::ToolTask;
 use crate::services::Services;
-use crate::services::budgets::BudgetTracker;
+use crate::services::budgets::{BudgetTracker, ClockGuard};
 use crate::services::bus::ReplyAttempt;
 use crate::services::limiter::Permit;
 
@@ -46,7 +49,10 @@ pub(crate) struct InFlight {
     /// The external agent that is working on the run's turn.
     pub agent: Option<AgentProcess>,
     /// The external agent's turn that starts after the next commit.
-    pub next_agent_turn: Option<AgentTurn>,
+    pub next_agent_turn: Option<PreparedTurn>,
+    /// The place of the agent's latest report, which must be stored in the same commit.
+    pub agent_position: Option<StreamPosition>,
+    signals: watch::Sender<WaitSignals>,
 }
 
 /// The permit of the last model call. It is kept for the next one while the run only reads.
@@ -59,6 +65,8 @@ struct RunningToolCall {
     call: CallId,
     /// Dropping the sender stops the call.
     stop: Option<oneshot::Sender<()>>,
+    /// Set while its time counts against the budget.
+    clock: Option<ClockGuard>,
 }
 
 struct FinishedCall {
@@ -97,7 +105,7 @@ impl InFlight {
 
     /// How long the calls in flight may go on. An external agent keeps its own clock.
     pub fn time_left(&self) -> Option<Duration> {
-        if self.tasks.is_empty() || self.is_overtime {
+        if self.tasks.is_empty() || self.is_overtime || self.signals.borrow().is_held {
             return None;
         }
         self.tracker.as_ref()?.time_left()
@@ -121,19 +129,42 @@ impl InFlight {
         self.model_call = Some(task);
     }
 
-    /// Starts a tool call that the journal shows as started.
+    /// Starts a tool call that the journal shows as started, or goes on with its job.
     pub async fn call_tool(&mut self, services: &Arc<Services>, run: &Run, call: CallId, permit: Option<Permit>) {
         if run.resolve_call(call).class() != Some(ToolClass::Reads) {
             self.kept_permit = None;
         }
         let caller = self.caller_context(&services.store, run).await;
-        let tool_task = match caller.and_then(|it| ToolTask::prepare(services, run, call, &it)) {
+        let signals = self.signals.subscribe();
+        let tool_task = match caller.and_then(|it| ToolTask::prepare(services, run, call, &it, signals)) {
             Ok(tool_task) => tool_task,
             Err(error) => return self.fail_to_start(call, &error),
         };
         let (stop, stopped) = oneshot::channel();
         // Boxed, because an async block would hold its large state twice.
         self.spawn_tool_call(call, Some(stop), Box::pin(tool_task.run(stopped, permit)));
+    }
+
+    /// Starts the worktree's set-up command, which the journal shows as started.
+    pub async fn start_setup(&mut self, services: &Arc<Services>, run: &Run, permit: Option<Permit>) {
+        let caller = self.caller_context(&services.store, run).await;
+        let setup = SetupTask::prepare(services, run, caller);
+        let (stop, stopped) = oneshot::channel();
+        self.spawn_tool_call(SETUP_JOB, Some(stop), Box::pin(setup.run(stopped, permit)));
+    }
+
+    /// Tells the calls in flight what bears on their waiting. While a person is asked, the budget's clock stands.
+    pub fn signal(&mut self, signals: WaitSignals) {
+        if !self.signals.send_if_modified(|sent| std::mem::replace(sent, signals) != signals) {
+            return;
+        }
+        for tool_call in self.tool_calls.values_mut() {
+            if signals.is_held {
+                tool_call.clock = None;
+            } else if tool_call.clock.is_none() {
+                tool_call.clock = self.tracker.as_ref().map(BudgetTracker::start_clock);
+            }
+        }
     }
 
     /// Starts a tool call that puts a request to a child. It is short, so nothing stops it.
@@ -158,12 +189,12 @@ impl InFlight {
         stop: Option<oneshot::Sender<()>>,
         running: impl Future<Output = Input> + Send + 'static,
     ) {
-        let clock = self.tracker.as_ref().map(BudgetTracker::start_clock);
-        let task = self.tasks.spawn(async move {
-            let _clock = clock;
-            FinishedCall { report: running.await, permit: None }
-        });
-        self.tool_calls.insert(task.id(), RunningToolCall { call, stop });
+        let mut clock = None;
+        if !self.signals.borrow().is_held {
+            clock = self.tracker.as_ref().map(BudgetTracker::start_clock);
+        }
+        let task = self.tasks.spawn(async move { FinishedCall { report: running.await, permit: None } });
+        self.tool_calls.insert(task.id(), RunningToolCall { call, stop, clock });
     }
 
     fn fail_to_start(&mut self, call: CallId, error: &Error) {
@@ -193,7 +224,8 @@ impl InFlight {
     /// Waits for the next report. `None` when nothing is in flight. It is safe to cancel.
     pub async fn next_report(&mut self) -> Option<Input> {
         if let Some(agent) = &mut self.agent {
-            let report = agent.next_report().await;
+            let PlacedReport { report, position } = agent.next_report().await;
+            self.agent_position = position;
             if matches!(report, AgentReport::Ended(_)) {
                 self.agent = None;
             }

@@ -12,7 +12,7 @@ use lev_tools::files::SightingLog;
 use lev_tools::script::{HTTP_POST, ScriptHost};
 use lev_tools::{PreparedCall, Workspace, apply_sandbox, blocking};
 
-use super::{mcp, secrets};
+use super::{mcp, sandbox, secrets};
 use crate::services::Services;
 
 /// A tool that lev's own code carries out, as opposed to an MCP server or a child.
@@ -36,6 +36,7 @@ impl OwnTool {
             | ToolKind::SubmitOutput
             | ToolKind::Context(_)
             | ToolKind::Child(_)
+            | ToolKind::Job(_)
             | ToolKind::Delegate
             | ToolKind::Unknown => None,
         }
@@ -75,14 +76,17 @@ pub(crate) async fn review(services: &Services, run: &Run, env: &Env, call: Call
     let Some(Clearance { call, .. }) = run.clearance(call) else { return unchecked() };
     match kind {
         ToolKind::Mcp(tool) => mcp::review(tool, &call),
-        ToolKind::SubmitOutput => review_submission(services, run, call).await,
+        ToolKind::SubmitOutput => review_submission(services, run, env, call).await,
         ToolKind::Local(_) | ToolKind::RegionFile(_) | ToolKind::Web | ToolKind::Script(_) => {
             review_own_tool(services, run, env, kind, call).await
         }
         // The run asks for no review of these.
-        ToolKind::Client(_) | ToolKind::Context(_) | ToolKind::Child(_) | ToolKind::Delegate | ToolKind::Unknown => {
-            unchecked()
-        }
+        ToolKind::Client(_)
+        | ToolKind::Context(_)
+        | ToolKind::Child(_)
+        | ToolKind::Job(_)
+        | ToolKind::Delegate
+        | ToolKind::Unknown => unchecked(),
     }
 }
 
@@ -92,15 +96,22 @@ async fn review_own_tool(services: &Services, run: &Run, env: &Env, kind: ToolKi
         Ok(confinement) => confinement,
         Err(error) => return Review::Invalid(format!("the sandbox cannot be set up: {error}")),
     };
-    let mut review = tool.review(services.workspaces.of(run), confinement, call).await;
+    let workspace = services.workspaces.confined(run, confinement.as_ref());
+    let mut review = tool.review(workspace, confinement, call).await;
     if let Review::Action(action) = &mut review {
         secrets::mask_diff(&secrets::of(&services.config, env), &mut action.preview);
+        if let Some(line) = &mut action.shell
+            && line.only_inspects
+        {
+            line.only_inspects = sandbox::can_inspect(services, run, env).await;
+        }
     }
     review
 }
 
-async fn review_submission(services: &Services, run: &Run, call: ToolCall) -> Review {
-    let workspace = services.workspaces.of(run);
+async fn review_submission(services: &Services, run: &Run, env: &Env, call: ToolCall) -> Review {
+    let confinement = services.sandbox.confinement_if_any(run, env).unwrap_or_default();
+    let workspace = services.workspaces.confined(run, confinement.as_ref());
     let spec = run.output_spec();
     let folder = services.home.run(run.id()).artifacts();
     match blocking(move || lev_tools::output::check_submission(&workspace, &spec, &folder, &call)).await {
@@ -120,13 +131,15 @@ pub(super) fn prepare(
 ) -> PreparedCall {
     PreparedCall {
         run: run.id().clone(),
-        workspace: services.workspaces.of(run),
+        workspace: services.workspaces.confined(run, sandbox.as_ref()),
         max_result_bytes: run.max_result_bytes(&clearance.call.tool),
         clearance,
         env: secrets::withhold(&services.config, env, sandbox.is_some()),
         secrets: secrets::of(&services.config, env),
         sightings: SightingLog::default(),
         supervisors: Arc::clone(&services.supervisors),
+        job: None,
+        is_unattended: run.is_unattended(),
         sandbox,
     }
 }

@@ -1,4 +1,4 @@
-//! Lists what a project's blueprint brings that can act, and looks up whether the user trusts it.
+//! Lists what a project's blueprint or config brings that can act, and looks up whether the user trusts it.
 //!
 //! Invariant: an answer is bound to the very text that was shown, so whatever changes that text is asked about again.
 
@@ -7,7 +7,7 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use lev_blueprint::{Seed, SeedCall};
-use lev_core::{ProjectTrust, Run, Settings};
+use lev_core::{ProjectTrust, Run, Settings, TrustSubject, WorktreeSetup};
 use lev_protocol::{Error, McpServer};
 use lev_store::Store;
 
@@ -64,8 +64,39 @@ impl TrustInventory {
         let workdir = run.launch().workdir.clone();
         let blueprint = blueprint_of(run);
         items.extend(blocking(move || describe_named_files(&workdir, &blueprint, &command_words)).await?);
+        Ok(Self::listing(&items))
+    }
+
+    /// For a set-up command that would run in the folder `root`.
+    pub async fn of_setup(setup: &WorktreeSetup, root: &Path) -> Result<Self, Error> {
+        let mut items = vec![item("A command that readies each new worktree, in the sandbox", &setup.command)];
+        let root = root.to_owned();
+        let WorktreeSetup { file, command } = setup.clone();
+        items.extend(blocking(move || describe_named_files(&root, &file, &[command])).await?);
+        Ok(Self::listing(&items))
+    }
+
+    fn listing(items: &[String]) -> Self {
         let shown = items.join("\n").trim_end().to_owned();
-        Ok(Self { digest: digest(shown.as_bytes()), shown })
+        Self { digest: digest(shown.as_bytes()), shown }
+    }
+
+    /// What the user has said of `file` with this content, in this run or before.
+    pub async fn verdict(self, store: &Store, run: &Run, file: PathBuf) -> Result<ProjectTrust, Error> {
+        let Self { shown, digest } = self;
+        if shown.is_empty() {
+            return Ok(ProjectTrust::Granted);
+        }
+        let is_about_this = |subject: &TrustSubject| subject.file == file && subject.digest == digest;
+        let just_given = run.trust_answer().filter(|answer| is_about_this(&answer.subject));
+        let just_given = just_given.map(|answer| answer.is_trusted);
+        let stored = store.read(move |journal| Ok(journal.trust_record(&file)?)).await?;
+        let remembered = stored.filter(|record| record.digest == digest).map(|record| record.trusted);
+        Ok(match just_given.or(remembered) {
+            Some(true) => ProjectTrust::Granted,
+            Some(false) => ProjectTrust::Declined,
+            None => ProjectTrust::Undecided { digest, shown },
+        })
     }
 }
 
@@ -145,20 +176,8 @@ pub(crate) async fn project_trust(
     if !run.needs_trust() {
         return Ok(None);
     }
-    let TrustInventory { shown, digest } = TrustInventory::of(run, settings).await?;
-    if shown.is_empty() {
-        return Ok(Some(ProjectTrust::Granted));
-    }
-
-    let blueprint = blueprint_of(run);
-    let stored = store.read(move |journal| Ok(journal.trust_record(&blueprint)?)).await?;
-    let remembered = stored.filter(|record| record.digest == digest).map(|record| record.trusted);
-    let just_given = run.trust_answer().filter(|answer| answer.digest == digest).map(|answer| answer.is_trusted);
-    Ok(Some(match just_given.or(remembered) {
-        Some(true) => ProjectTrust::Granted,
-        Some(false) => ProjectTrust::Declined,
-        None => ProjectTrust::Undecided { digest, shown },
-    }))
+    let inventory = TrustInventory::of(run, settings).await?;
+    Ok(Some(inventory.verdict(store, run, blueprint_of(run)).await?))
 }
 
 pub(crate) fn is_granted(trust: Option<&ProjectTrust>) -> bool {

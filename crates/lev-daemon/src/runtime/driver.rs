@@ -1,12 +1,13 @@
 //! The task that a run has while it has work: its loop, its commits and its recovery.
 //!
 //! Invariant: commit, then act, then acknowledge. A driver never retires with a call in flight, so a call that the
-//! journal shows as started, on a run that is being loaded, died with an earlier daemon. A panic fails the driver's own
-//! run and no other.
+//! journal shows as started, on a run that is being loaded, was left by an earlier daemon. A panic fails the driver's
+//! own run and no other.
 
 mod commands;
 mod effects;
 mod external;
+mod jobs;
 mod needs;
 
 use std::panic::AssertUnwindSafe;
@@ -15,13 +16,14 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::OptionFuture;
-use lev_core::Input;
+use lev_core::{FoundJobs, Input};
 use lev_protocol::{Error, ErrorCode, RunId};
 use tokio::sync::{mpsc, watch};
 
 use super::message::{Command, DriverMessage};
 use super::world::World;
 use crate::execute::in_flight::InFlight;
+use crate::execute::jobs::found_jobs;
 use crate::services::clock::now_ms;
 use crate::services::limiter::Permit;
 use crate::services::transaction::RunTransaction;
@@ -61,6 +63,10 @@ pub(super) async fn drive(
             if error.code != ErrorCode::NotFound {
                 tracing::error!("cannot load run {id}: {error}");
             }
+            // No one could see or stop them. Only a journal that cannot be read just now may be read later.
+            if error.code != ErrorCode::Storage {
+                world.services.supervisors.remove_jobs(&id).await;
+            }
             first.refuse(&error);
             refuse_until_retired(&world, &id, mailbox, &error);
             return;
@@ -76,7 +82,7 @@ pub(super) async fn drive(
         permits: Vec::new(),
         is_stale: false,
     };
-    driver.transaction.report(Input::Recover);
+    driver.transaction.report(Input::Recover(found_jobs(&driver.world.services.supervisors, &id)));
 
     let mut first = Some(first);
     while AssertUnwindSafe(driver.work(first.take())).catch_unwind().await.is_err() {
@@ -111,7 +117,10 @@ impl Driver {
         if !self.transaction.is_committed() {
             self.transaction.advance();
             self.commit_and_act().await;
+        } else {
+            self.follow_jobs().await;
         }
+        Box::pin(self.take_up_cell()).await;
         loop {
             if let Some(message) = next.take() {
                 self.handle_message(message).await;
@@ -121,6 +130,7 @@ impl Driver {
             }
             if self.in_flight.is_idle() {
                 self.in_flight.kept_permit = None;
+                Box::pin(self.release_idle_cell()).await;
                 if !self.has_yielded && self.world.retire(self.transaction.run.id(), &self.mailbox) {
                     return;
                 }
@@ -155,6 +165,11 @@ impl Driver {
                 self.step().await;
             }
             DriverMessage::Wake(_done) => self.step().await,
+            DriverMessage::HostWanted(host, done) => {
+                self.transaction.report(Input::HostWanted(host.clone()));
+                self.step().await;
+                let _ = done.send(self.transaction.run.host_verdict(&host));
+            }
         }
     }
 
@@ -167,6 +182,9 @@ impl Driver {
     }
 
     async fn report_and_step(&mut self, report: Input) {
+        if let Some(position) = self.in_flight.agent_position.take() {
+            self.transaction.report(Input::AgentRead(position));
+        }
         self.transaction.report(report);
         lev_store::faults::panic_if_asked("driver", &self.transaction.run.task());
         // Whatever else has finished meanwhile shares the commit.
@@ -222,7 +240,7 @@ impl Driver {
         self.reload().await;
 
         if self.transaction.run.is_external() {
-            self.transaction.report(Input::Recover);
+            self.transaction.report(Input::Recover(FoundJobs::default()));
         }
         let error = "lev broke down in this run; daemon.log has the details, and `lev msg` continues it";
         self.transaction.report(Input::BrokeDown(error.into()));

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use lev_core::{Message, Run};
-use lev_protocol::{Answer, Budget, Changed, Env, Error, MessageId, RequestId, RunId, RunMode, RunStatus};
+use lev_core::{HostVerdict, Message, Run};
+use lev_protocol::{Answer, Budget, Changed, Env, Error, Host, MessageId, RequestId, RunId, RunMode, RunStatus};
 use lev_store::CallerContext;
 use tokio::sync::oneshot;
 
@@ -17,6 +17,8 @@ pub(super) enum DriverMessage {
     Permit(Permit),
     /// Has the run look again at what it waits for. The sender is dropped once the run has done what it can.
     Wake(oneshot::Sender<()>),
+    /// A connection from the run's sandbox to a host that no list allows, and where the verdict goes.
+    HostWanted(Host, oneshot::Sender<HostVerdict>),
 }
 
 impl DriverMessage {
@@ -26,7 +28,7 @@ impl DriverMessage {
             Self::Command(_, done) => {
                 let _ = done.send(Err(error.clone()));
             }
-            Self::Permit(_) | Self::Wake(_) => {}
+            Self::Permit(_) | Self::Wake(_) | Self::HostWanted(..) => {}
         }
     }
 }

@@ -1,23 +1,13 @@
 //! Stores the user's answer about a project, and passes it on to the other runs that are asking the same.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
-use lev_core::{Run, TrustAnswer};
+use lev_core::{TrustAnswer, TrustSubject};
 use lev_protocol::{Answer, Error, Interaction, Scope, TrustRecord};
 use lev_store::Journal;
-use serde::Deserialize;
 
 use super::message::Command;
 use super::world::World;
-use crate::execute::trust::blueprint_of;
-
-/// The arguments of a request for trust, which say what it is about.
-#[derive(Deserialize)]
-struct TrustSubject {
-    blueprint: PathBuf,
-    digest: String,
-}
 
 /// Stores an answer, and settles each open request about the same text. `by` names the client that gave it.
 pub(crate) async fn remember(world: &Arc<World>, record: TrustRecord, by: String) -> Result<(), Error> {
@@ -38,15 +28,10 @@ pub(crate) async fn remember(world: &Arc<World>, record: TrustRecord, by: String
 }
 
 /// Stores the answer that a person has just given in this run, unless it is stored already.
-pub(super) async fn remember_answer(
-    world: &Arc<World>,
-    run: &Run,
-    answer: TrustAnswer,
-    by: String,
-) -> Result<(), Error> {
+pub(super) async fn remember_answer(world: &Arc<World>, answer: TrustAnswer, by: String) -> Result<(), Error> {
     let record = TrustRecord {
-        blueprint: blueprint_of(run),
-        digest: answer.digest,
+        blueprint: answer.subject.file.components().collect(),
+        digest: answer.subject.digest,
         trusted: answer.is_trusted,
         shown: String::new(),
     };
@@ -72,7 +57,5 @@ fn open_requests_about(journal: &Journal, record: &TrustRecord) -> Result<Vec<In
 }
 
 fn is_about(request: &Interaction, record: &TrustRecord) -> bool {
-    request.is_about_trust()
-        && TrustSubject::deserialize(&request.arguments)
-            .is_ok_and(|subject| subject.blueprint == record.blueprint && subject.digest == record.digest)
+    TrustSubject::of(request).is_some_and(|subject| subject.file == record.blueprint && subject.digest == record.digest)
 }

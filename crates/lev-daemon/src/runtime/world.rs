@@ -5,8 +5,10 @@
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
+use lev_core::HostVerdict;
 use lev_protocol::{Error, ErrorCode, Home, RunId};
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::task::JoinSet;
@@ -18,6 +20,7 @@ use crate::services::Services;
 use crate::services::budgets::Budgets;
 use crate::services::clock::now_ms;
 use crate::services::limiter::{Limiter, Permit};
+use crate::services::proxy::AskRun;
 use crate::services::takeovers::Takeovers;
 use crate::services::threads::{locked, panicked};
 use crate::spawn::spawner::Spawner;
@@ -34,12 +37,15 @@ pub(crate) struct World {
     /// Notified when a burst of work may be over.
     pub work_ended: Notify,
     pub stopping: watch::Sender<bool>,
+    /// Whether the jobs end when the daemon stops. Otherwise they wait for the next one.
+    pub ends_jobs: AtomicBool,
     pub(super) child_control: ChildControl,
     drivers: Mutex<HashMap<RunId, DriverHandle>>,
 }
 
 struct DriverHandle {
-    /// Holds at most one command for each connection, one permit, one wake by a timer, and one by each child.
+    /// Holds at most one command for each connection, one permit, one question about a host, one wake by a
+    /// timer, and one by each child and job.
     mailbox: mpsc::UnboundedSender<DriverMessage>,
     cancel_pending: watch::Sender<bool>,
 }
@@ -47,9 +53,11 @@ struct DriverHandle {
 impl World {
     /// The caller must hold the home's lock. `descriptors` is how many all calls together may hold open.
     pub fn open(home: Home, socket_path: PathBuf, descriptors: usize) -> Result<Arc<Self>, Error> {
-        let services = Arc::new(Services::open(home, socket_path.clone())?);
+        let own_handle = Arc::new(OnceLock::new());
+        let services = Arc::new(Services::open(home, socket_path.clone(), ask_run(Arc::clone(&own_handle)))?);
         let stopping = watch::Sender::new(false);
         Ok(Arc::new_cyclic(|world: &Weak<Self>| {
+            own_handle.get_or_init(|| world.clone());
             let for_permits = world.clone();
             let deliver = move |run: &RunId, permit: Permit| {
                 if let Some(world) = for_permits.upgrade() {
@@ -66,6 +74,7 @@ impl World {
                 started_at: now_ms() / 1000,
                 work_ended: Notify::new(),
                 stopping,
+                ends_jobs: AtomicBool::new(false),
                 child_control: child_control(world.clone()),
                 drivers: Mutex::default(),
                 services,
@@ -173,5 +182,16 @@ fn child_control(world: Weak<World>) -> ChildControl {
             };
             Ok(receipt.into_changed(child))
         })
+    })
+}
+
+/// The handle by which a proxy reaches its run. `world` is set once the world is open.
+fn ask_run(world: Arc<OnceLock<Weak<World>>>) -> AskRun {
+    Arc::new(move |run, host| {
+        let (done, verdict) = oneshot::channel();
+        if let Some(world) = world.get().and_then(Weak::upgrade) {
+            world.send(&run, DriverMessage::HostWanted(host, done));
+        }
+        Box::pin(async { verdict.await.unwrap_or(HostVerdict::Refused("lev cannot ask about it now".into())) })
     })
 }

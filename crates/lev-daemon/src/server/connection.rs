@@ -11,15 +11,15 @@ use interprocess::local_socket::tokio::Stream;
 use lev_protocol::lines::{Line, LineReader};
 use lev_protocol::text::excerpt;
 use lev_protocol::{
-    Error, ErrorCode, Frame, Hello, Lease, MAX_FRAME_BYTES, PROTOCOL_VERSION, Provide, RELEASE, Request, Subscribe,
-    Subscribed, Welcome,
+    Error, ErrorCode, Frame, Hello, Lease, MAX_FRAME_BYTES, Open, Opened, PROTOCOL_VERSION, Provide, RELEASE, Request,
+    Subscribe, Subscribed, Welcome,
 };
 use serde_json::Value;
 use tokio::io::Interest;
 use tokio::task::JoinSet;
 
 use super::frames::{FrameWriter, encode};
-use super::operations::{erase, query, respond, steer, takeover, trust};
+use super::operations::{erase, open, query, respond, steer, takeover, trust};
 use super::subscription::Subscription;
 use crate::runtime::world::World;
 use crate::services::leases::{EditorCalls, LEASE};
@@ -37,7 +37,7 @@ struct Connection {
     is_surplus: bool,
     /// The client's name, once it has said hello.
     client: Option<String>,
-    /// The tasks that send it events or editor calls.
+    /// The tasks that send it events or editor calls, or keep a port open for it.
     subscriptions: JoinSet<()>,
 }
 
@@ -126,6 +126,7 @@ impl Connection {
             Request::Hello(hello) => encode(self.welcome(&hello)),
             Request::Subscribe(request) => return self.subscribe(id, request).await,
             Request::Provide(request) => return self.provide(id, request).await,
+            Request::Open(request) => encode(self.open(request).await),
             Request::Fulfil(request) => encode(services.leases.fulfil(request)),
             Request::Spawn(request) => encode(world.spawner.spawn(requester, request).await),
             Request::Message(request) => encode(steer::message(world, requester, request).await),
@@ -148,7 +149,7 @@ impl Connection {
             Request::Ledger(request) => encode(query::ledger(services, request).await),
             Request::Requests(request) => encode(query::requests(services, request).await),
             Request::Status(_) => encode(Ok(query::health(world).await)),
-            Request::Stop(_) => encode(steer::stop(world, requester).await),
+            Request::Stop(request) => encode(steer::stop(world, requester, request).await),
         };
         self.writer.reply(id, reply).await
     }
@@ -195,6 +196,11 @@ impl Connection {
         self.writer.reply(id.clone(), encode(Ok(Lease { lease_ms: LEASE.as_millis() as u64 }))).await?;
         self.subscriptions.spawn(send_editor_calls(calls, self.writer.clone(), id));
         Ok(())
+    }
+
+    async fn open(&mut self, request: Open) -> Result<Opened, Error> {
+        self.check_room_for_subscription()?;
+        open::open(&self.world.services, &self.requester, request, &mut self.subscriptions).await
     }
 
     async fn subscribe(&mut self, id: Option<Value>, request: Subscribe) -> Result<(), Error> {

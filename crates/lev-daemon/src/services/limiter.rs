@@ -51,6 +51,7 @@ impl Resource {
             | ToolKind::SubmitOutput
             | ToolKind::Context(_)
             | ToolKind::Child(_)
+            | ToolKind::Job(_)
             | ToolKind::Delegate
             | ToolKind::Mcp(_)
             | ToolKind::Client(_)
@@ -166,6 +167,14 @@ impl Limiter {
             queue.waiting.push_back(run.clone());
         }
         None
+    }
+
+    /// A permit for work that is already under way, which counts even if it is over the limit.
+    pub fn acquire_at_once(self: &Arc<Self>, resource: Resource) -> Permit {
+        let mut queues = locked(&self.queues);
+        queues.by_resource.entry(resource.clone()).or_default().in_use += 1;
+        queues.spare_descriptors -= resource.descriptors();
+        self.permit(resource)
     }
 
     /// Delivers a permit to each queued run for which there is now room.

@@ -5,17 +5,19 @@
 //! Invariant: a notification is delivered at least once, always with the same id, and never holds up a run. Text from a
 //! run travels only as JSON, on standard input or in the body.
 
-use std::process::Stdio;
+use std::sync::Arc;
 use std::time::Duration;
 
 use base64::Engine;
 use hmac::{KeyInit, Mac};
 use lev_config::{LiveConfig, Webhook};
 use lev_models::cause;
-use lev_protocol::{Error, Home, Notification};
+use lev_process::{JobSpec, Owner, ProcessEnding, Program, Supervisors};
+use lev_protocol::text::excerpt;
+use lev_protocol::{Env, Error, Home, Notification};
 use lev_store::{Append, OutboxEntry, Store};
-use rustix::process::{Pid, Signal};
-use tokio::io::AsyncWriteExt;
+use lev_tools::secrets::Secrets;
+use lev_tools::{CommandEnding, last_words};
 use tokio::sync::watch;
 
 use super::clock::now_ms;
@@ -25,6 +27,8 @@ const WEBHOOK: &str = "webhook";
 pub(crate) const CHANNELS: [&str; 2] = [COMMAND, WEBHOOK];
 
 const TIMEOUT: Duration = Duration::from_secs(30);
+/// How much of the output of a command that has failed goes into the log.
+const LOGGED_BYTES: usize = 300;
 const FIRST_RETRY_MS: i64 = 1000;
 const MAX_RETRY_MS: i64 = 3_600_000;
 /// With the waits between them, these take about three days.
@@ -35,13 +39,14 @@ const MAX_ATTEMPTS: u32 = 84;
 pub(crate) struct Notifier {
     home: Home,
     config: LiveConfig,
+    supervisors: Arc<Supervisors>,
     /// Changes when there may be something new to deliver.
     woken: watch::Sender<()>,
 }
 
 impl Notifier {
-    pub fn new(home: Home, config: LiveConfig) -> Self {
-        Self { home, config, woken: watch::Sender::new(()) }
+    pub fn new(home: Home, config: LiveConfig, supervisors: Arc<Supervisors>) -> Self {
+        Self { home, config, supervisors, woken: watch::Sender::new(()) }
     }
 
     /// The channels for which notifications are to be stored.
@@ -102,7 +107,7 @@ impl Notifier {
         let config = self.config.last_good()?;
         let outcome = match (serde_json::from_str(&entry.body), &config.notify.command, &config.notify.webhook) {
             (Ok(notification), Some(line), _) if channel == COMMAND => {
-                run_command(&self.home, line, &notification, &entry.body).await
+                self.run_command(line, &notification, &entry.body).await
             }
             (Ok(notification), _, Some(webhook)) if channel == WEBHOOK => {
                 post(client, webhook, &notification, &entry.body).await
@@ -125,57 +130,40 @@ impl Notifier {
         store.settle_outbox_entry(entry, retry_at_ms).await?;
         Ok(Duration::ZERO)
     }
+
+    /// Runs the user's command under a supervisor, so that nothing of it outlasts its time limit or the daemon.
+    async fn run_command(&self, line: &str, notification: &Notification, body: &str) -> Result<(), String> {
+        let event = serde_json::json!(notification.event);
+        let mut env = Env::capture();
+        let secrets = Secrets::of(&env, &[]);
+        env.0.insert("LEV_DELIVERY_ID".into(), notification.delivery_id.clone());
+        env.0.insert("LEV_EVENT".into(), event.as_str().unwrap_or_default().into());
+        env.0.insert("LEV_RUN_ID".into(), notification.run_id.to_string());
+        env.0.insert("LEV_HOME".into(), self.home.path().display().to_string());
+        let spec = JobSpec {
+            program: Program::Shell { line: line.to_owned(), has_input: true },
+            workdir: self.home.path().to_owned(),
+            env: env.0,
+            timeout: Some(TIMEOUT),
+            confinement: None,
+        };
+        let job = self.supervisors.start_transient_job(Owner::User, spec).await;
+        let job = job.map_err(|error| format!("cannot start it: {error}"))?;
+        job.write(String::new(), format!("{body}\n"));
+        job.close_input();
+
+        let exit = job.wait().await;
+        if exit.ending == ProcessEnding::Exited(0) {
+            return Ok(());
+        }
+        let ending = CommandEnding::of(exit, Some(TIMEOUT.as_secs_f64()), false).summary();
+        let printed = excerpt(&last_words(&job, secrets, LOGGED_BYTES), LOGGED_BYTES);
+        Err(if printed.is_empty() { ending } else { format!("{ending}: {printed}") })
+    }
 }
 
 fn retry_delay_ms(entry: &OutboxEntry) -> i64 {
     (FIRST_RETRY_MS << entry.attempts.min(16)).min(MAX_RETRY_MS)
-}
-
-async fn run_command(home: &Home, line: &str, notification: &Notification, body: &str) -> Result<(), String> {
-    let event = serde_json::json!(notification.event);
-    let child = tokio::process::Command::new("/bin/sh")
-        .args(["-c", line])
-        .env("LEV_DELIVERY_ID", &notification.delivery_id)
-        .env("LEV_EVENT", event.as_str().unwrap_or_default())
-        .env("LEV_RUN_ID", notification.run_id.as_str())
-        .env("LEV_HOME", home.path())
-        .current_dir(home.path())
-        .stdin(Stdio::piped())
-        .stdout(Stdio::null())
-        .process_group(0)
-        .spawn()
-        .map_err(|error| format!("cannot start it: {error}"))?;
-    let mut group = ProcessGroup(child);
-
-    let input = group.0.stdin.take();
-    let write_body = async {
-        if let Some(mut input) = input {
-            // A command need not read it.
-            let _ = input.write_all(format!("{body}\n").as_bytes()).await;
-        }
-    };
-    let exit = async {
-        let ((), status) = tokio::join!(write_body, group.0.wait());
-        status
-    };
-    match tokio::time::timeout(TIMEOUT, exit).await {
-        Ok(Ok(status)) if status.success() => Ok(()),
-        Ok(Ok(status)) => Err(status.to_string()),
-        Ok(Err(error)) => Err(error.to_string()),
-        Err(_) => Err(format!("it did not end within {} s", TIMEOUT.as_secs())),
-    }
-}
-
-/// A command that leads a process group. If it is still running when this is dropped, the group is killed.
-struct ProcessGroup(tokio::process::Child);
-
-impl Drop for ProcessGroup {
-    fn drop(&mut self) {
-        // There is an id only until the process has been waited for, so it can name no other.
-        if let Some(leader) = self.0.id().and_then(|id| Pid::from_raw(id.cast_signed())) {
-            let _ = rustix::process::kill_process_group(leader, Signal::KILL);
-        }
-    }
 }
 
 /// Signs a body as the Standard Webhooks specification describes.

@@ -31,7 +31,24 @@ impl Sandbox {
         if let Some(network) = run.launch().network {
             confinement.network = network;
         }
+        // A git command that works on one folder of a worktree may have to change them all.
+        if run.has_cell() {
+            self.add_worktree(&mut confinement);
+        }
         Ok(confinement)
+    }
+
+    /// Lets commands write the whole of the worktree that the workdir lies in, if it does.
+    pub fn add_worktree(&self, confinement: &mut Confinement) {
+        let Some(worktree) = self.home.worktree_of(&confinement.workdir).map(Path::to_owned) else { return };
+        if worktree != confinement.workdir && !confinement.writable.contains(&worktree) {
+            confinement.writable.push(worktree);
+        }
+    }
+
+    /// The confinement of a command that runs unasked because it can change nothing.
+    pub fn read_only(&self, run: &Run, env: &Env) -> Result<Confinement, Error> {
+        Ok(Confinement { read_only: true, ..self.confinement(run, env)? })
     }
 
     /// The run's confinement, or `None` if it is not confined.

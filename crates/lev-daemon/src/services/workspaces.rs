@@ -8,10 +8,12 @@ use std::time::SystemTime;
 
 use chrono::{DateTime, Utc};
 use lev_core::{Event, Run};
+use lev_process::sandbox::Confinement;
+use lev_process::sandbox::cell::private_tmp;
 use lev_protocol::{CallKind, Error, Home, RunId};
 use lev_store::{EventFilter, Journal, Store};
-use lev_tools::Workspace;
 use lev_tools::files::{BufferStates, Editor};
+use lev_tools::{PrivateTmp, Workspace};
 
 use super::leases::EditorLeases;
 
@@ -37,7 +39,21 @@ impl Workspaces {
             lev_home: self.home.path().to_owned(),
             results: self.home.run(run.id()).results(),
             editor: self.editor(run),
+            tmp: None,
         }
+    }
+
+    /// The workspace of a call with this confinement. In a cell, the file tools use the `/tmp` that commands see.
+    pub fn confined(&self, run: &Run, confinement: Option<&Confinement>) -> Workspace {
+        let mut workspace = self.of(run);
+        if let Some(confinement) = confinement
+            && run.has_cell()
+            && !confinement.shares_tmp()
+        {
+            let folder = private_tmp(&self.home.cell(run.id()));
+            workspace.tmp = Some(PrivateTmp { folder, shown: confinement.shown_entries() });
+        }
+        workspace
     }
 
     /// `None` while no editor offers anything to the run.

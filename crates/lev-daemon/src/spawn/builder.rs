@@ -247,7 +247,8 @@ impl RunBuilder {
         message: Option<Message>,
     ) -> Result<Append, Error> {
         let mut launch = self.launch.clone();
-        if let Some(PlannedWorktree { worktree, workdir }) = worktree {
+        if let Some(PlannedWorktree { worktree, workdir, setup }) = worktree {
+            launch.setup = setup.map(Box::new);
             launch.worktree = Some(Box::new(worktree));
             launch.workdir = workdir;
         }

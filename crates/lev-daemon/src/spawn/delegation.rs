@@ -5,13 +5,13 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use lev_core::{Action, ChildRequest, Delegation, Message, Review, Run, Via};
+use lev_core::{Action, AgentStart, ChildRequest, Delegation, Message, Review, Run, Via};
 use lev_protocol::{CallId, CallKind, CallPreview, Env, Error, ErrorCode, Prompt, RunId};
 use lev_store::{Append, CallerContext};
 
 use super::builder::RunBuilder;
 use super::worktrees::{self, PlannedWorktree, WantedBy};
-use crate::execute::external;
+use crate::execute::{external, sandbox};
 use crate::services::Services;
 use crate::services::threads::blocking;
 
@@ -49,7 +49,7 @@ async fn describe(
     };
     let settings = services.config.last_good()?.settings(child.launch());
     let child = child.preview_turn(&wanted.prompt, settings);
-    let shown = external::prepare_turn(services, &child, env).await?.start.shown;
+    let (_, AgentStart { shown, .. }) = external::prepare_turn(services, &child, env).await?;
     let place = if continued.is_none() && wanted.worktree == Some(true) { ", in a new worktree of it" } else { "" };
     Ok(format!("{shown}{place}\nprompt: {}", wanted.prompt))
 }
@@ -69,8 +69,8 @@ pub(super) async fn build_child(
     let id = builder.new_id();
     let mut worktree = None;
     if wanted.worktree == Some(true) {
-        let checkout = worktrees::find_checkout(&builder.launch.workdir, env, WantedBy::Delegation).await?;
-        worktree = Some(PlannedWorktree::new(&checkout, &services.home, &id));
+        let source = worktrees::find_source(&services.home, &builder.launch.workdir, env, WantedBy::Delegation).await?;
+        worktree = Some(PlannedWorktree::new(&source, &services.home, &id));
     }
     let message = Message { prompt: Prompt { text: task.to_owned(), images: Vec::new() }, ..Message::default() };
     builder.build(id, None, worktree, Some(message))
@@ -85,12 +85,12 @@ pub(crate) async fn create_worktree(run: &Run, env: &Env) -> Result<(), Error> {
     if has_worked {
         return Ok(());
     }
-    let planned = PlannedWorktree { worktree: (**worktree).clone(), workdir: launch.workdir.clone() };
+    let planned = PlannedWorktree { worktree: (**worktree).clone(), workdir: launch.workdir.clone(), setup: None };
     worktrees::create(&planned, env, WantedBy::Delegation).await
 }
 
 async fn builder(services: &Services, parent: &Run, wanted: &Delegation, env: &Env) -> Result<RunBuilder, Error> {
-    if parent.is_confined() && !services.sandbox.confinement(parent, env)?.network {
+    if parent.is_confined() && !sandbox::can_reach_hosts(services, parent, env).await? {
         return Err(refused("another agent needs the network, and this run's sandbox has none; do the work yourself"));
     }
     let timeout_secs = Some(wanted.timeout_secs.unwrap_or(DEFAULT_TIMEOUT_SECS));

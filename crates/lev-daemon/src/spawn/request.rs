@@ -13,6 +13,7 @@ use lev_store::CallerContext;
 
 use super::builder::RunBuilder;
 use super::fork;
+use crate::execute::sandbox;
 use crate::services::Services;
 use crate::services::requester::{Requester, forbidden};
 use crate::services::threads::blocking;
@@ -51,6 +52,9 @@ pub(super) async fn prepare(
     if request.worktree || request.sandbox_network || !request.budget.is_empty() || !request.tags.is_empty() {
         requester.require_user("give a run a worktree, the network, tags or a budget of its own")?;
     }
+    if !request.allow_hosts.is_empty() || request.keep_jobs {
+        requester.require_user("let a run reach a host or keep its jobs")?;
+    }
 
     // With no good config no turn starts, and a run that began now would lack the defaults for good.
     let config = services.config.last_good()?;
@@ -61,9 +65,7 @@ pub(super) async fn prepare(
         Some(parent) => make_child_of(services, parent, &mut builder).await?,
         None => request.env,
     };
-    if builder.launch.via.is_some() && builder.launch.sandbox {
-        builder.warnings.push(format!("{} keeps the network in the sandbox, to reach its model", builder.launch.agent));
-    }
+    warn_of_sandbox(services, &mut builder, &env).await?;
 
     builder.load_seeds(services, &env).await?;
     if first_message.is_some() {
@@ -121,6 +123,8 @@ fn apply_flags(builder: &mut RunBuilder, request: &Spawn, config: &Config) -> Re
     launch.no_seed_commands = request.no_seed_commands;
     launch.max_depth = request.max_depth.or(builder.blueprint.agent.max_child_depth).unwrap_or(DEFAULT_MAX_DEPTH);
     launch.budget = request.budget.check()?.over(config.budget);
+    launch.allow_hosts.clone_from(&request.allow_hosts);
+    launch.keep_jobs = request.keep_jobs;
     if request.sandbox_network {
         launch.network = Some(true);
     }
@@ -146,6 +150,25 @@ async fn settle_sandbox(
     builder.launch.sandbox |= user_wants_it;
     if builder.mode.is_none() && (user_wants_it || blueprint_may_run_unasked) && !builder.launch.yolo {
         builder.mode = Some(RunMode::Auto);
+    }
+    Ok(())
+}
+
+/// Says what the run's sandbox will lack, so that no one walks away from a run that cannot do its work.
+async fn warn_of_sandbox(services: &Services, builder: &mut RunBuilder, env: &Env) -> Result<(), Error> {
+    let run = builder.sample()?;
+    let has_hosts = !builder.launch.allow_hosts.is_empty();
+    if !run.is_confined() {
+        if has_hosts && !builder.gets_worktree {
+            builder.warnings.push("--allow-host has no effect without --sandbox".into());
+        }
+        return Ok(());
+    }
+    let confinement = services.sandbox.confinement(&run, env)?;
+    let Err(missing) = services.cells.check_support(&confinement, env).await else { return Ok(()) };
+    builder.warnings.push(sandbox::describe_basic(&missing));
+    if run.is_external() {
+        builder.warnings.push(format!("{} keeps the network in the sandbox, to reach its model", builder.launch.agent));
     }
     Ok(())
 }

@@ -9,12 +9,11 @@ use std::sync::Arc;
 
 use lev_protocol::{Env, Error, ErrorCode, MAX_SPAWN_COUNT, RunId, RunSummary, Spawn, Spawned};
 use lev_store::{Append, Journal};
-use lev_tools::git::worktree::Checkout;
 use tokio::sync::Mutex;
 
 use super::builder::SpawnKey;
 use super::request::{self, PreparedSpawn};
-use super::worktrees::{self, PlannedWorktree, WantedBy};
+use super::worktrees::{self, PlannedWorktree, WantedBy, WorktreeSource};
 use crate::services::Services;
 use crate::services::digest::digest;
 use crate::services::idempotency::check_key;
@@ -71,19 +70,21 @@ impl Spawner {
 
         let env = request.env.clone();
         let mut prepared = request::prepare(&self.services, requester, request).await?;
-        let mut checkout = None;
+        let mut source = None;
         if prepared.builder.gets_worktree {
-            let found = worktrees::find_checkout(&prepared.builder.launch.workdir, &env, WantedBy::Flag).await?;
-            prepared.builder.warnings.extend_from_slice(&found.warnings);
-            checkout = Some(found);
+            let workdir = &prepared.builder.launch.workdir;
+            let found = worktrees::find_source(&self.services.home, workdir, &env, WantedBy::Flag).await?;
+            prepared.builder.warnings.extend_from_slice(&found.checkout.warnings);
+            prepared.builder.warnings.extend_from_slice(&found.project.warnings);
+            source = Some(found);
         }
 
         while runs.len() < count {
             let key_for = |number| key.as_ref().map(|key| key.for_run(number));
             let first = runs.len();
-            let stored = match &checkout {
+            let stored = match &source {
                 // Each worktree is recorded as soon as it is made.
-                Some(checkout) => self.store_in_worktree(&prepared, key_for(first), checkout, &env).await,
+                Some(source) => self.store_in_worktree(&prepared, key_for(first), source, &env).await,
                 None => {
                     let keys = (first..count.min(first + RUNS_PER_COMMIT)).map(key_for).collect();
                     self.store_batch(&prepared, keys).await
@@ -142,12 +143,12 @@ impl Spawner {
         &self,
         prepared: &PreparedSpawn,
         key: Option<SpawnKey>,
-        checkout: &Checkout,
+        source: &WorktreeSource,
         env: &Env,
     ) -> Result<Vec<StartedRun>, Error> {
         let PreparedSpawn { builder, first_message } = prepared;
         let id = builder.new_id();
-        let planned = PlannedWorktree::new(checkout, &self.services.home, &id);
+        let planned = PlannedWorktree::new(source, &self.services.home, &id);
         let store_run = async {
             if builder.launch.sandbox {
                 self.services.sandbox.require(&planned.workdir, env).await?;

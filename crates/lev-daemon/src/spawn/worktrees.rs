@@ -4,6 +4,8 @@
 
 use std::path::{Path, PathBuf};
 
+use lev_config::ProjectConfig;
+use lev_core::WorktreeSetup;
 use lev_protocol::{Env, Error, ErrorCode, Home, RunId, Worktree};
 use lev_store::Store;
 use lev_tools::git::worktree::{self, Checkout};
@@ -16,12 +18,19 @@ pub(super) struct PlannedWorktree {
     pub worktree: Worktree,
     /// The run's workdir inside it.
     pub workdir: PathBuf,
+    pub setup: Option<WorktreeSetup>,
+}
+
+/// What worktrees are made from.
+pub(super) struct WorktreeSource {
+    pub checkout: Checkout,
+    pub project: ProjectConfig,
 }
 
 impl PlannedWorktree {
-    pub fn new(checkout: &Checkout, home: &Home, run: &RunId) -> Self {
-        let (worktree, workdir) = checkout.plan(&home.worktrees(), run);
-        Self { worktree, workdir }
+    pub fn new(source: &WorktreeSource, home: &Home, run: &RunId) -> Self {
+        let (worktree, workdir) = source.checkout.plan(&home.worktrees(), run);
+        Self { worktree, workdir, setup: source.project.setup.clone() }
     }
 }
 
@@ -44,16 +53,27 @@ impl WantedBy {
     }
 }
 
-/// The repository and commit from which worktrees of `workdir` are made.
-pub(super) async fn find_checkout(workdir: &Path, env: &Env, wanted_by: WantedBy) -> Result<Checkout, Error> {
+/// The repository and commit from which worktrees of `workdir` are made, and how its project readies them.
+pub(super) async fn find_source(
+    home: &Home,
+    workdir: &Path,
+    env: &Env,
+    wanted_by: WantedBy,
+) -> Result<WorktreeSource, Error> {
+    let home = home.clone();
     let workdir = workdir.to_owned();
     let env = env.clone();
-    blocking(move || Checkout::of(&workdir, &env)).await?.map_err(|why| wanted_by.error(why))
+    blocking(move || {
+        let checkout = Checkout::of(&workdir, &env).map_err(|why| wanted_by.error(why))?;
+        let project = ProjectConfig::read(checkout.root(), &home)?;
+        Ok(WorktreeSource { checkout, project })
+    })
+    .await?
 }
 
 /// Makes a worktree, unless it has been made.
 pub(super) async fn create(planned: &PlannedWorktree, env: &Env, wanted_by: WantedBy) -> Result<(), Error> {
-    let PlannedWorktree { worktree, workdir } = planned.clone();
+    let PlannedWorktree { worktree, workdir, .. } = planned.clone();
     let env = env.clone();
     blocking(move || worktree::create(&worktree, &workdir, &env)).await?.map_err(|why| wanted_by.error(why))
 }

@@ -40,6 +40,9 @@ impl AnswerAction {
         match request.kind {
             InteractionKind::ClientTool => Vec::new(),
             InteractionKind::ToolApproval if request.grants.is_empty() => vec![once],
+            InteractionKind::ToolApproval if request.host().is_some() => {
+                vec![once, Self::Approve(Scope::Run), Self::Approve(Scope::Always)]
+            }
             InteractionKind::ToolApproval => vec![once, Self::Approve(Scope::Stage), Self::Approve(Scope::Run)],
             InteractionKind::Confirm => vec![once],
             InteractionKind::MultipleChoice if request.options.len() > 10 => vec![Self::Write],
@@ -55,6 +58,7 @@ impl AnswerAction {
             'y' => Self::Approve(Scope::Once),
             'S' => Self::Approve(Scope::Stage),
             'R' => Self::Approve(Scope::Run),
+            'A' => Self::Approve(Scope::Always),
             '0'..='9' => Self::Choose,
             't' => Self::Write,
             'e' => Self::Edit,

@@ -135,6 +135,7 @@ fn action_hint(action: AnswerAction) -> KeyHint {
         AnswerAction::Approve(Scope::Once) => ("y", "approve"),
         AnswerAction::Approve(Scope::Stage) => ("S", "for the stage"),
         AnswerAction::Approve(Scope::Run) => ("R", "for the run"),
+        AnswerAction::Approve(Scope::Always) => ("A", "always"),
         AnswerAction::Choose => ("0-9", "pick"),
         AnswerAction::Write => ("t", "type an answer"),
         AnswerAction::Edit => ("e", "edit"),

@@ -23,7 +23,7 @@ const KEYS: &[(&str, &str)] = &[
     ("s m", "start a run, or send this one a message"),
     ("p r x", "pause, resume or cancel it, with the runs below it"),
     ("", "Inbox"),
-    ("y S R", "approve once, for the stage, or for the run"),
+    ("y S R A", "approve once, for the stage or run, or a host for good"),
     ("n d", "deny, or deny and say why"),
     ("0-9 t e", "pick an option, type an answer, or edit the text"),
     ("enter", "show the run that asks"),

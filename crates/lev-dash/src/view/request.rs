@@ -95,6 +95,7 @@ impl RequestRenderer {
         match (preview.kind, &preview.change) {
             (CallKind::Execute, _) => self.quote(&preview.title, BOLD, Break::Anywhere),
             (_, Some(change)) => self.diff(change),
+            (CallKind::Other, None) if request.host().is_some() => {}
             // A title may be short of what the call does, and the arguments are not.
             (CallKind::Read | CallKind::Search | CallKind::Edit | CallKind::Other, None) => {
                 self.quote(&format!("{:#}", request.arguments), PLAIN, Break::Anywhere);
@@ -106,7 +107,9 @@ impl RequestRenderer {
         for path in &request.outside {
             self.own_line(&format!("outside the workdir: {}", path.display()), BAD);
         }
-        if !request.grants.is_empty() {
+        if request.host().is_some() {
+            self.own_line("R allows it for the run, and A adds it to the config", DIM);
+        } else if !request.grants.is_empty() {
             let grants: Vec<_> = request.grants.iter().map(Grant::to_string).collect();
             self.own_line(&format!("S and R also allow, from now on: {}", grants.join(", ")), DIM);
         }

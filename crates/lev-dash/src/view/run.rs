@@ -1,5 +1,6 @@
 //! Draws the selected run: its transcript, its stages or its context, and all three where there is room.
 
+use lev_protocol::text::excerpt;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
@@ -7,7 +8,7 @@ use ratatui::text::{Line, Span};
 use super::{inspection, paint, rule, short_id, table, take_bottom, take_top};
 use crate::dash::{Dash, Pane, SelectedRun};
 use crate::runs::RunRow;
-use crate::text::{ATTENTION, BAD, BOLD, DIM, Row, marked};
+use crate::text::{ATTENTION, BAD, BOLD, DIM, Row, fit, marked};
 
 /// From this width on, the stages and the context stand beside the transcript.
 const WIDE: u16 = 110;
@@ -28,6 +29,11 @@ pub fn draw(dash: &mut Dash, buffer: &mut Buffer, mut area: Rect) {
         paint(buffer, take_bottom(&mut area, 1), &marked("! ", &error.sentence(), BAD, width));
     } else if dash.inbox.items().any(|item| item.run == row.id) {
         paint(buffer, take_bottom(&mut area, 1), &[Line::styled("? This run waits for you: tab shows why", ATTENTION)]);
+    }
+    let most_jobs = usize::from(area.height / 4);
+    for (job, command) in row.jobs.iter().rev().take(most_jobs) {
+        let line = fit(&format!("job {job} runs: {}", excerpt(command, width)), width);
+        paint(buffer, take_bottom(&mut area, 1), &[Line::styled(line, DIM)]);
     }
     dash.page_rows = area.height.into();
     let rows = match (dash.pane, &selected.inspection) {

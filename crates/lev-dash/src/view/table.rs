@@ -1,5 +1,6 @@
 //! Draws the tree of runs as a table.
 
+use lev_protocol::text::counted;
 use lev_protocol::{RunStatus, dollars};
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
@@ -62,7 +63,8 @@ pub fn style_of(run: &RunRow) -> Style {
 fn row(run: &RunRow, depth: usize, is_selected: bool, width: usize) -> Row {
     let branch = if depth == 0 { String::new() } else { "  ".repeat((depth - 1).min(MAX_INDENTS)) + "└ " };
     let agent = run.id.as_str().rsplitn(3, '-').last().unwrap_or_default();
-    let task = branch + &run.title;
+    let jobs = if run.jobs.is_empty() { String::new() } else { format!("[{}] ", counted(run.jobs.len(), "job")) };
+    let task = branch + &jobs + &run.title;
     let cost = run.cost_usd.map_or("?".into(), dollars);
     let cells = [&*short_id(&run.id), agent, &task, run.state(), &run.stage, &amount(run.tokens), &cost];
     if is_selected {

@@ -10,7 +10,7 @@ use crate::Options;
 const PERMISSIONS_TAG: &str = "http.liberties";
 const RESTRICTIONS_TAG: &str = "http.restraints";
 
-/// What the server lets through: its agent, the flags that widen rights, and the tools of `--allow`.
+/// What the server lets through: its agent, the flags that widen rights, its allowed tools and its allowed hosts.
 fn permissions(options: &Options) -> BTreeSet<String> {
     let spawn = &options.template;
     let flags = [
@@ -18,10 +18,12 @@ fn permissions(options: &Options) -> BTreeSet<String> {
         ("--sandbox", spawn.sandbox == Some(true)),
         ("--no-sandbox", spawn.sandbox == Some(false)),
         ("--sandbox-network", spawn.sandbox_network),
+        ("--keep-jobs", spawn.keep_jobs),
         ("--via", spawn.via.is_some()),
     ];
     let mut digests: BTreeSet<_> = spawn.allow.iter().map(|tool| digest(tool)).collect();
     digests.insert(digest(&format!("--agent {}", options.agent_name)));
+    digests.extend(spawn.allow_hosts.iter().map(|host| digest(&format!("--allow-host {host}"))));
     for (flag, is_given) in flags {
         if is_given {
             digests.insert(digest(flag));

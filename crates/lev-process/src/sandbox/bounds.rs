@@ -20,14 +20,14 @@ const WORKTREES: &str = "worktrees";
 /// A confinement's paths, with their links resolved.
 #[derive(Clone, Debug)]
 pub struct Bounds {
-    /// The workdir comes first.
+    /// The workdir comes first. There are none for a command that may only read.
     pub(super) writable: Vec<PathBuf>,
-    readable: Vec<PathBuf>,
-    hidden: BTreeSet<PathBuf>,
+    pub(super) readable: Vec<PathBuf>,
+    pub(super) hidden: BTreeSet<PathBuf>,
 }
 
 /// How much of a path may be read.
-#[cfg(target_os = "linux")]
+#[derive(PartialEq)]
 pub(super) enum ReadRight {
     Everything,
     /// Only the names in a folder and below it.
@@ -58,6 +58,11 @@ impl Bounds {
         }
 
         let mut bounds = Self { writable, readable, hidden };
+        if wanted.read_only {
+            // The workdir may be a worktree in lev's home, and may itself hold what is hidden.
+            let unhidden = bounds.writable.drain(..).filter(|path| !bounds.hidden.contains(path));
+            bounds.readable.extend(unhidden);
+        }
         bounds.check_writable(&lev_home, &socket, &links)?;
         bounds.hide_linked_files()?;
         Ok(bounds)
@@ -136,11 +141,19 @@ impl Bounds {
     /// Paths that together cover all that may be read. Some may be links or missing, and those grant nothing.
     #[cfg(target_os = "linux")]
     pub(super) fn read_rights(&self) -> Vec<(PathBuf, ReadRight)> {
+        let mut roots = vec![PathBuf::from("/")];
+        roots.extend_from_slice(&self.readable);
+        self.read_rights_below(roots)
+    }
+
+    /// The same for what lies in `roots`, none of which is inside a hidden folder unless it is readable.
+    pub(super) fn read_rights_below(&self, roots: Vec<PathBuf>) -> Vec<(PathBuf, ReadRight)> {
         let mut rights = Vec::new();
-        let mut waiting = vec![PathBuf::from("/")];
-        waiting.extend_from_slice(&self.readable);
+        let mut waiting = roots;
         while let Some(path) = waiting.pop() {
-            let hidden_below: Vec<_> = self.hidden.iter().filter(|hidden| hidden.starts_with(&path)).collect();
+            // In the order of paths, what lies in a folder comes straight after it.
+            let from_here = self.hidden.range(path.clone()..);
+            let hidden_below: Vec<_> = from_here.take_while(|hidden| hidden.starts_with(&path)).collect();
             if hidden_below.is_empty() {
                 rights.push((path, ReadRight::Everything));
                 continue;

@@ -12,7 +12,7 @@ use seccompiler::{
     TargetArch, sock_filter,
 };
 
-use super::{ABI_SIGNALS, ABI_TRUNCATION, ABI_UNIX_SOCKETS};
+use super::{ABI_SIGNALS, ABI_TRUNCATION, ABI_UNIX_SOCKETS, Confinement};
 
 type FilterResult = Result<(), Box<dyn Error>>;
 
@@ -28,6 +28,14 @@ const FIOSETOWN: i32 = 0x8901;
 const SIOCSPGRP: i32 = 0x8902;
 const FS_IOC_FSSETXATTR: i32 = 0x401c_5820;
 const FS_IOC_ENABLE_VERITY: i32 = 0x4080_6685;
+/// The calls that change a file's mode, each with the place of the mode among its arguments.
+const CHANGES_OF_MODE: &[(c_long, u8)] = &[
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_chmod, 1),
+    (libc::SYS_fchmod, 1),
+    (libc::SYS_fchmodat, 2),
+    (SYS_FCHMODAT2, 2),
+];
 
 /// A comparison of one argument of a system call with a value.
 #[derive(Clone)]
@@ -58,10 +66,12 @@ impl RefusedCalls {
 
     /// Installs the filter. It also ends a process that makes a call of another architecture, such as 32-bit x86.
     fn apply(self, errno: i32) -> FilterResult {
+        let always: Vec<_> = self.0.iter().filter(|(_, tests)| tests.is_empty()).map(|(call, _)| *call).collect();
         let mut rules = BTreeMap::<_, Vec<_>>::new();
         for (call, tests) in self.0 {
+            // A call that has no rule at all is refused whatever its arguments.
             let of_call = rules.entry(call).or_default();
-            if !tests.is_empty() {
+            if !always.contains(&call) {
                 let condition =
                     |test: ArgumentTest| SeccompCondition::new(test.index, test.size, test.comparison, test.value);
                 of_call.push(SeccompRule::new(tests.into_iter().map(condition).collect::<Result<_, _>>()?)?);
@@ -84,17 +94,23 @@ pub(super) fn try_out() -> FilterResult {
     refuse_x32()
 }
 
-pub(super) fn apply(abi: u32, network: bool, protected: &[i32]) -> FilterResult {
+pub(super) fn apply(abi: u32, confinement: &Confinement, protected: &[i32]) -> FilterResult {
     let mut denied = RefusedCalls::default();
     // Programs have a fallback for a call that is missing, and for a file system without attributes.
     let mut missing = RefusedCalls::default();
     let mut unsupported = RefusedCalls::default();
 
-    sockets(&mut denied, abi, network);
+    sockets(&mut denied, &Sockets::allowed(abi, confinement));
     // A ring opens sockets with no system call for a filter to see.
     missing.always(&[libc::SYS_io_uring_setup, libc::SYS_io_uring_enter, libc::SYS_io_uring_register]);
     other_processes(&mut denied);
+    if confinement.cell.is_none() {
+        shared_memory_and_queues(&mut denied);
+    }
     attributes(&mut denied, &mut unsupported);
+    if confinement.read_only {
+        modes_and_times(&mut denied);
+    }
     if abi < ABI_TRUNCATION {
         truncation(&mut denied, &mut missing);
     }
@@ -108,14 +124,33 @@ pub(super) fn apply(abi: u32, network: bool, protected: &[i32]) -> FilterResult 
     unsupported.apply(libc::EOPNOTSUPP)
 }
 
-fn sockets(denied: &mut RefusedCalls, abi: u32, network: bool) {
+/// The kinds of socket that a command may open.
+struct Sockets {
+    internet: bool,
+    unix: bool,
+}
+
+impl Sockets {
+    fn allowed(abi: u32, confinement: &Confinement) -> Self {
+        if confinement.read_only {
+            return Self { internet: false, unix: false };
+        }
+        match &confinement.cell {
+            // A cell hides the sockets that have a path. Abstract ones belong to the network namespace.
+            Some(cell) => Self { internet: true, unix: cell.has_own_network || abi >= ABI_SIGNALS },
+            None => Self { internet: confinement.network, unix: abi >= ABI_UNIX_SOCKETS },
+        }
+    }
+}
+
+fn sockets(denied: &mut RefusedCalls, allowed: &Sockets) {
     let mut families = Vec::new();
-    if network {
+    if allowed.internet {
         families.extend([libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK]);
         // Resolvers ask this way which addresses the machine has.
         denied.when(libc::SYS_socket, [int(0, Eq, libc::AF_NETLINK), int(2, Ne, libc::NETLINK_ROUTE)]);
     }
-    if abi >= ABI_UNIX_SOCKETS {
+    if allowed.unix {
         families.push(libc::AF_UNIX);
     } else {
         // One end of a datagram pair can send to any address. The other two kinds stay with their peer.
@@ -129,14 +164,17 @@ fn sockets(denied: &mut RefusedCalls, abi: u32, network: bool) {
     denied.when(libc::SYS_socketpair, [int(0, Ne, libc::AF_UNIX)]);
 }
 
-/// Refuses what a user's processes share without a file: keyrings, System V objects, queues, terminal input and
-/// limits.
-fn other_processes(denied: &mut RefusedCalls) {
-    denied.always(&[libc::SYS_keyctl, libc::SYS_add_key, libc::SYS_request_key]);
+/// Refuses System V objects and message queues, which only a cell has its own of.
+fn shared_memory_and_queues(denied: &mut RefusedCalls) {
     denied.always(&[libc::SYS_shmget, libc::SYS_shmat, libc::SYS_shmctl]);
     denied.always(&[libc::SYS_msgget, libc::SYS_msgsnd, libc::SYS_msgrcv, libc::SYS_msgctl]);
     denied.always(&[libc::SYS_semget, libc::SYS_semop, libc::SYS_semtimedop, libc::SYS_semctl]);
     denied.always(&[libc::SYS_mq_open, libc::SYS_mq_unlink]);
+}
+
+/// Refuses what else a user's processes share without a file: keyrings, terminal input and limits.
+fn other_processes(denied: &mut RefusedCalls) {
+    denied.always(&[libc::SYS_keyctl, libc::SYS_add_key, libc::SYS_request_key]);
     for request in [libc::TIOCSTI, libc::TIOCLINUX] {
         denied.when(libc::SYS_ioctl, [int(1, Eq, request as i32)]);
     }
@@ -154,16 +192,19 @@ fn attributes(denied: &mut RefusedCalls, unsupported: &mut RefusedCalls) {
     for request in [libc::FS_IOC_SETFLAGS as i32, FS_IOC_FSSETXATTR, FS_IOC_ENABLE_VERITY] {
         unsupported.when(libc::SYS_ioctl, [int(1, Eq, request)]);
     }
-    let changes_of_mode = [
-        #[cfg(target_arch = "x86_64")]
-        (libc::SYS_chmod, 1),
-        (libc::SYS_fchmod, 1),
-        (libc::SYS_fchmodat, 2),
-        (SYS_FCHMODAT2, 2),
-    ];
-    for (call, mode) in changes_of_mode {
+    for &(call, mode) in CHANGES_OF_MODE {
         denied.when(call, [int(mode, MaskedEq(libc::S_ISUID.into()), libc::S_ISUID.cast_signed())]);
     }
+}
+
+/// Refuses the changes to a file that Landlock does not judge, for a command that may only read.
+fn modes_and_times(denied: &mut RefusedCalls) {
+    for &(call, _) in CHANGES_OF_MODE {
+        denied.always(&[call]);
+    }
+    denied.always(&[libc::SYS_fchown, libc::SYS_fchownat, libc::SYS_utimensat]);
+    #[cfg(target_arch = "x86_64")]
+    denied.always(&[libc::SYS_chown, libc::SYS_lchown, libc::SYS_utime, libc::SYS_utimes, libc::SYS_futimesat]);
 }
 
 /// Leaves only the ways to truncate that need the file open for writing, which Landlock does judge.

@@ -37,21 +37,25 @@ impl Scratch {
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        if std::fs::remove_dir_all(&self.path).is_ok() {
-            return;
-        }
-        // Some tools leave folders that even their owner may not change.
-        let mut folders = vec![self.path.clone()];
-        while let Some(folder) = folders.pop() {
-            let _ = std::fs::set_permissions(&folder, Permissions::from_mode(0o700));
-            folders.extend(subfolders(&folder));
-        }
-        let _ = std::fs::remove_dir_all(&self.path);
+        remove_tree(&self.path);
     }
 }
 
+/// Removes a folder that commands have filled. Some tools leave folders in it that even their owner may not change.
+pub fn remove_tree(root: &Path) {
+    if std::fs::remove_dir_all(root).is_ok() || !root.exists() {
+        return;
+    }
+    let mut folders = vec![root.to_owned()];
+    while let Some(folder) = folders.pop() {
+        let _ = std::fs::set_permissions(&folder, Permissions::from_mode(0o700));
+        folders.extend(subfolders(&folder));
+    }
+    let _ = std::fs::remove_dir_all(root);
+}
+
 /// Removes the folders of supervisors that were killed, or lost with the machine.
-pub(crate) fn sweep(lev_home: &Path) {
+fn sweep(lev_home: &Path) {
     let parent = lev_home.join(FOLDER);
     let Ok(parent_lock) = lock(&parent) else { return };
     let left_over: Vec<_> = subfolders(&parent).filter_map(|folder| Scratch::claim(folder).ok()).collect();
@@ -61,7 +65,7 @@ pub(crate) fn sweep(lev_home: &Path) {
 }
 
 /// Waits for the lock on a folder, which is held until the handle is dropped.
-pub(crate) fn lock(folder: &Path) -> io::Result<File> {
+fn lock(folder: &Path) -> io::Result<File> {
     let handle = File::open(folder)?;
     handle.lock()?;
     Ok(handle)

@@ -146,7 +146,8 @@ fn files<'a>(
     let in_home = workspace.hides(&place.path);
     let bounds = prepared.sandbox.as_ref().map(Confinement::bounds).transpose()?;
     let may_enter = move |path: &Path| {
-        (in_home || !workspace.hides(path)) && bounds.as_ref().is_none_or(|bounds| bounds.may_read(path))
+        let may_read = bounds.as_ref().is_none_or(|bounds| bounds.may_read(path));
+        workspace.own_tmp_of(path).is_some() || (may_read && (in_home || !workspace.hides(path)))
     };
 
     let in_repository = place.path.ancestors().any(|folder| folder.join(".git").exists());

@@ -3,10 +3,14 @@
 //! Invariant: nothing is merged, and nothing is removed while it holds a change. The user's checkout and the run's
 //! index stay as they are, and nothing that the run can write decides which programs git starts.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use lev_protocol::{Env, RunId, Worktree};
 
+use super::includes::Included;
+use super::submodules::{self, Repository};
 use crate::git::Git;
 
 /// The name of Git LFS's filter. Its files are pointers as stored, and git takes those back as they are.
@@ -30,7 +34,7 @@ impl Checkout {
     /// The checkout that `workdir` lies in.
     pub fn of(workdir: &Path, env: &Env) -> Result<Self, String> {
         let git = Git::plain(workdir, env).inert();
-        let root = git.text(&["rev-parse", "--show-toplevel"])?.into();
+        let root = PathBuf::from(git.text(&["rev-parse", "--show-toplevel"])?);
         let head = git.text(&["rev-parse", "--verify", "HEAD"]).map_err(|_| "the repository has no commit yet")?;
         let subfolder = git.text(&["rev-parse", "--show-prefix"])?;
         let common_dir = workdir.join(git.text(&["rev-parse", "--git-common-dir"])?);
@@ -51,7 +55,20 @@ impl Checkout {
                 warnings.push(format!("lev runs no git filter, so the files of `{filter}` {fate} the worktree"));
             }
         }
+        for path in submodules::missing_in(&root, env) {
+            let path = path.display();
+            warnings.push(format!("the submodule {path} stays empty; `git submodule update --init` would fetch it"));
+        }
+        if let Some(file) = Included::of(&root, env)?.not_ignored.first() {
+            let file = file.display();
+            warnings.push(format!("{file} is not copied to the worktree, because git does not ignore it"));
+        }
         Ok(Self { root, subfolder, head, common_dir, warnings })
+    }
+
+    /// The checkout's top folder.
+    pub fn root(&self) -> &Path {
+        &self.root
     }
 
     /// The worktree that [`create`] will make for a run, and the folder in it that stands for the workdir.
@@ -101,6 +118,8 @@ fn check_out(worktree: &Worktree, workdir: &Path, env: &Env) -> Result<(), Strin
                 .map_err(|error| format!("cannot leave out {file}: {error}"))?;
         }
     }
+    submodules::check_out(&repository_of(worktree), &worktree.repository, env)?;
+    Included::of(&worktree.repository, env)?.copy(&worktree.repository, &worktree.path)?;
     // Git does not know a folder in which it tracks nothing.
     std::fs::create_dir_all(workdir).map_err(|error| format!("cannot create {}: {error}", workdir.display()))
 }
@@ -149,14 +168,26 @@ fn delete_branch(worktree: &Worktree, env: &Env) -> Result<(), String> {
     Git::plain(&worktree.repository, env).inert().bytes(&["update-ref", "-d", &branch, &worktree.base]).map(drop)
 }
 
-fn git_in<'a>(worktree: &'a Worktree, env: &'a Env) -> Git<'a> {
+fn repository_of(worktree: &Worktree) -> Repository {
+    Repository { work_tree: worktree.path.clone(), git_dir: worktree.git_dir.clone() }
+}
+
+/// The submodules in which something has changed. Git itself would ask each one's own config, which a run can replace.
+fn changed_submodules(worktree: &Worktree, options: &[&str], env: &Env) -> Vec<PathBuf> {
+    let status = [&["--no-optional-locks", "status", "--porcelain", "--ignore-submodules=dirty"], options].concat();
+    let mut submodules = repository_of(worktree).submodules(env);
+    submodules.retain(|submodule| !submodule.git(env).bytes(&status).is_ok_and(|changes| changes.is_empty()));
+    submodules.into_iter().map(|submodule| submodule.work_tree).collect()
+}
+
+pub(super) fn git_in<'a>(worktree: &'a Worktree, env: &'a Env) -> Git<'a> {
     Git::plain(&worktree.path, env).with("GIT_DIR", &worktree.git_dir).with("GIT_WORK_TREE", &worktree.path).inert()
 }
 
 /// A worktree's changes since it was made.
 pub struct WorktreeDiff {
     pub patch: Vec<u8>,
-    /// New folders that are repositories of their own. The patch has nothing of them.
+    /// New folders that are repositories of their own, and submodules with changes. The patch has nothing of them.
     pub left_out: Vec<String>,
 }
 
@@ -185,10 +216,14 @@ pub fn diff(worktree: &Worktree, options: &[&str], scratch: &Path, env: &Env) ->
     arguments.extend([&worktree.base, "--"]);
     let patch = git.bytes(&arguments)?;
     let left_out = nested.into_iter().map(|name| String::from_utf8_lossy(&name[..name.len() - 1]).into_owned());
-    Ok(WorktreeDiff { patch, left_out: left_out.collect() })
+    let mut left_out: Vec<_> = left_out.collect();
+    for submodule in changed_submodules(worktree, &[], env) {
+        left_out.push(format!("{}/", submodule.strip_prefix(&worktree.path).unwrap_or(&submodule).display()));
+    }
+    Ok(WorktreeDiff { patch, left_out })
 }
 
-fn copy_index(original: &Path, copy: &Path) -> std::io::Result<()> {
+pub(super) fn copy_index(original: &Path, copy: &Path) -> std::io::Result<()> {
     std::fs::copy(original, copy)?;
     // Git distrusts an entry that is as new as its index, so the copy must be no newer than the original.
     std::fs::File::open(copy)?.set_modified(original.metadata()?.modified()?)
@@ -197,14 +232,23 @@ fn copy_index(original: &Path, copy: &Path) -> std::io::Result<()> {
 /// Removes the worktree and its branch if both are as they were made. Returns whether it did.
 pub fn remove_if_unchanged(worktree: &Worktree, env: &Env) -> Result<bool, String> {
     let git = git_in(worktree, env);
+    let all_files = ["--ignored", "--untracked-files=all"];
     let changes =
-        git.bytes(&["status", "--porcelain", "--ignored", "--untracked-files=all", "--ignore-submodules=dirty"])?;
+        git.bytes(&[&["status", "--porcelain", "-z", "--ignore-submodules=dirty"], &all_files[..]].concat())?;
+    let included = Included::of(&worktree.repository, env)?;
+    let is_copy = |entry: &[u8]| {
+        let ignored = entry.strip_prefix(b"!! ").map(|name| Path::new(OsStr::from_bytes(name)));
+        ignored.is_some_and(|file| included.is_unchanged_copy(file, &worktree.repository, &worktree.path))
+    };
+    let has_changes = !changes.split(|byte| *byte == 0).all(|entry| entry.is_empty() || is_copy(entry))
+        || !written_although_left_out(&git, worktree)?.is_empty()
+        || !changed_submodules(worktree, &all_files, env).is_empty();
     let tips = git.text(&["rev-parse", "HEAD", &format!("refs/heads/{}", worktree.branch)])?;
-    let has_changes = !changes.is_empty() || !written_although_left_out(&git, worktree)?.is_empty();
     if has_changes || tips.lines().any(|tip| tip != worktree.base) {
         return Ok(false);
     }
-    git.bytes(&["worktree", "remove", "--", &worktree.path.to_string_lossy()])?;
+    // Git removes no worktree with submodules unless it is forced.
+    git.bytes(&["worktree", "remove", "--force", "--", &worktree.path.to_string_lossy()])?;
     delete_branch(worktree, env)?;
     Ok(true)
 }

@@ -25,15 +25,12 @@ const PROXIES: [&str; 4] = ["http_proxy", "https_proxy", "all_proxy", "no_proxy"
 type Pipes = AsyncRwTransport<RoleClient, ChildStdout, ChildStdin>;
 
 /// A server that runs as a process.
-pub(super) struct ServerProcess<'a> {
-    tree: PipedProcess<'a>,
+pub(super) struct ServerProcess {
+    tree: PipedProcess,
     program: String,
 }
 
-pub(super) async fn start<'a>(
-    supervisors: &'a Supervisors,
-    target: &McpTarget,
-) -> Result<(ServerProcess<'a>, Pipes), String> {
+pub(super) async fn start(supervisors: &Supervisors, target: &McpTarget) -> Result<(ServerProcess, Pipes), String> {
     let started = timeout(START_LIMIT, spawn(supervisors, target)).await.unwrap_or_else(|late| Err(late.into()));
     started.map_err(|error| format!("cannot start it in {}: {error}", target.workdir.display()))
 }
@@ -42,7 +39,7 @@ fn is_inherited(name: &str) -> bool {
     INHERITED.split(' ').any(|known| known == name) || PROXIES.iter().any(|known| known.eq_ignore_ascii_case(name))
 }
 
-async fn spawn<'a>(supervisors: &'a Supervisors, target: &McpTarget) -> std::io::Result<(ServerProcess<'a>, Pipes)> {
+async fn spawn(supervisors: &Supervisors, target: &McpTarget) -> std::io::Result<(ServerProcess, Pipes)> {
     let inherited = target.env.0.iter().filter(|(name, _)| is_inherited(name));
     let env = inherited.chain(&target.server.env).map(|(name, value)| (name.clone(), value.clone())).collect();
     let program = target.server.command.clone().unwrap_or_default();
@@ -52,15 +49,20 @@ async fn spawn<'a>(supervisors: &'a Supervisors, target: &McpTarget) -> std::io:
     Ok((ServerProcess { tree, program }, pipes))
 }
 
-impl ServerProcess<'_> {
+impl ServerProcess {
     /// Ends the whole tree. Says how the server ended, unless that was by this call.
     pub async fn end(self) -> Option<String> {
         match self.tree.end(EXIT_GRACE).await.ending {
             ProcessEnding::Exited(code) => Some(format!("it exited with status {code}")),
             ProcessEnding::Signalled(signal) => Some(format!("it was ended by signal {signal}")),
             ProcessEnding::NotStarted(why) => Some(format!("cannot run `{}`: {why}", excerpt(&self.program, 200))),
-            ProcessEnding::Stopped | ProcessEnding::TimedOut => None,
             ProcessEnding::Lost => Some("it was ended from outside".into()),
+            ProcessEnding::Stopped
+            | ProcessEnding::TimedOut
+            | ProcessEnding::ShutDown
+            | ProcessEnding::Abandoned
+            | ProcessEnding::OutputOverLimit
+            | ProcessEnding::InputUnread => None,
         }
     }
 }

@@ -1,12 +1,11 @@
 //! Finds the calls that need an approval of their own, whatever the policy and the grants: those that read a
 //! credential, and those that change what git runs.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use lev_process::links;
 use lev_protocol::Env;
 
-use crate::git::Git;
+use crate::git::controls::GitControls;
 use crate::shell::Analysis;
 use crate::workspace::{ResolvedPath, Workspace};
 
@@ -25,13 +24,13 @@ pub(crate) fn of_writing(workspace: &Workspace, places: &[ResolvedPath]) -> Opti
     if places.is_empty() {
         return None;
     }
-    let controls = git_controls(&workspace.workdir);
+    let controls = GitControls::of(&workspace.workdir, &Env::capture());
     let is_control = |path: &Path| {
         let mut names = path.strip_prefix(&workspace.workdir).unwrap_or(path).iter();
         names.any(|name| GIT_NAMES.iter().any(|known| name.eq_ignore_ascii_case(known)))
             || path.ends_with(".config/git/config")
             || path.ancestors().any(is_control_of_bare_repository)
-            || controls.iter().any(|control| path.starts_with(control))
+            || controls.holds(path)
     };
     let is_harmless = |path: &Path| path.ends_with(".git/info/exclude") || path.ends_with(".git/index.lock");
     let changes_git = places.iter().any(|place| is_control(&place.path) && !is_harmless(&place.path));
@@ -50,33 +49,4 @@ pub(crate) fn of_command(workspace: &Workspace, analysis: &Analysis) -> Option<S
 fn is_control_of_bare_repository(path: &Path) -> bool {
     let is_repository = |folder: &Path| folder.join("HEAD").is_file() && folder.join("objects").is_dir();
     (path.ends_with("config") || path.ends_with("hooks")) && path.parent().is_some_and(is_repository)
-}
-
-/// Where this repository really keeps its hooks and config, which links, includes and `core.hooksPath` can move.
-fn git_controls(workdir: &Path) -> Vec<PathBuf> {
-    if !workdir.ancestors().any(|folder| folder.join(".git").exists()) {
-        return Vec::new();
-    }
-    let env = Env::capture();
-    let git = Git::plain(workdir, &env);
-    let places = git.text(&["rev-parse", "--git-common-dir", "--git-path", "hooks", "--git-path", "config"]);
-    let mut controls: Vec<PathBuf> = places.unwrap_or_default().lines().map(PathBuf::from).collect();
-
-    // Each entry is its file, then its key and its value.
-    let listing = git.text(&["config", "--includes", "--list", "--show-origin", "-z"]).unwrap_or_default();
-    let mut fields = listing.split('\0');
-    while let (Some(origin), Some(entry)) = (fields.next(), fields.next()) {
-        let Some(file) = origin.strip_prefix("file:").map(Path::new) else { continue };
-        controls.push(file.to_owned());
-        // A file that is included need not exist yet.
-        if let Some((key, included)) = entry.split_once('\n')
-            && key.starts_with("include")
-            && key.ends_with(".path")
-            && let Some(folder) = file.parent()
-        {
-            controls.push(folder.join(included));
-        }
-    }
-    controls.dedup();
-    controls.iter().filter_map(|path| links::resolve(workdir, path)).collect()
 }

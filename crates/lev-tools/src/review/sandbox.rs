@@ -1,10 +1,10 @@
 //! What a call means in a confined run.
 //!
-//! Invariant: a call that would leave the sandbox needs an approval of its own.
+//! Invariant: a call that would leave the sandbox needs an approval of that very line.
 
 use lev_core::{Review, ToolCall};
 use lev_process::sandbox::Confinement;
-use lev_protocol::CallKind;
+use lev_protocol::{CallKind, Grant};
 
 use crate::arguments::BuiltInCall;
 
@@ -12,8 +12,15 @@ use crate::arguments::BuiltInCall;
 pub fn apply_sandbox(confinement: Option<&Confinement>, call: &ToolCall, review: Review) -> Review {
     let Some(confinement) = confinement else { return review };
     let Review::Action(mut action) = review else { return review };
-    if matches!(BuiltInCall::parse(call), Ok(BuiltInCall::Shell(shell)) if shell.outside_sandbox == Some(true)) {
-        action.caution = Some("it would run outside the sandbox".into());
+    if matches!(BuiltInCall::parse(call), Ok(BuiltInCall::Shell(shell)) if shell.leaves_sandbox()) {
+        let leaves = "it would run outside the sandbox";
+        match &action.caution {
+            Some(other) => action.caution = Some(format!("{leaves}, and {other}")),
+            None => {
+                action.caution = Some(leaves.into());
+                action.exemption = Some(Grant::OutsideSandbox(action.preview.title.clone()));
+            }
+        }
         return Review::Action(action);
     }
 

@@ -12,7 +12,7 @@ use super::{git, programs};
 use crate::workspace::{FileAccess, ResolvedPath, Workspace};
 
 /// Redirect targets that are not files.
-const DEVICES: &[&str] =
+pub(super) const DEVICES: &[&str] =
     &["/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/zero", "/dev/urandom", "/dev/random"];
 /// Each `cd` doubles the folders that a later command may be in. A line with more is opaque.
 const MAX_FOLDERS: usize = 64;

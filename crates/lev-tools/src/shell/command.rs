@@ -1,183 +1,235 @@
-//! Runs the command of a `shell` call, and words its result.
+//! Runs the command of a `shell` call, until it ends or is left to go on in the background.
 
 use std::time::Duration;
 
-use lev_process::{CommandSpec, ProcessEnding, RunningCommand};
-use lev_protocol::text::counted;
-use lev_protocol::{CallResult, CallStatus};
+use lev_core::MAX_RUNNING_JOBS;
+use lev_process::{Job, JobOutput, JobSpec, OutputPiece, Owner, Program};
+use lev_protocol::{CallResult, CallStatus, JobName};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
 
+use super::result::{CommandEnding, CommandResult, DetachCause, add_sandbox_note};
 use crate::capture::Capture;
 use crate::{PreparedCall, arguments};
 
-const DEFAULT_TIMEOUT_SECS: f64 = 120.0;
+/// How long a call waits for its command, unless it says otherwise.
+const DEFAULT_WAIT_SECS: f64 = 120.0;
+/// The same with `background`. It is enough to see a command that fails at once.
+const BACKGROUND_WAIT_SECS: f64 = 0.5;
 const MAX_TIMEOUT_SECS: f64 = 24.0 * 3600.0;
+/// A command that is younger than this may well be about to end, so a message waits for it.
+const MESSAGE_GRACE: Duration = Duration::from_secs(3);
 /// How much of a command's output is sent to watchers as it comes.
 const MAX_LIVE_BYTES: usize = 4 << 20;
 
-/// How a command ended, and what it printed.
-#[derive(Debug)]
-pub struct CommandResult {
-    pub ending: CommandEnding,
-    /// Its standard output and error, masked and cut to size. A note follows if the sandbox may have stopped it.
-    pub output: String,
+/// How a call of the model's runs its command: as a job that outlasts a restart of the daemon.
+#[derive(Clone)]
+pub struct JobContext {
+    /// Whether the command may go on in the background.
+    pub has_room: bool,
+    pub signals: watch::Receiver<WaitSignals>,
 }
 
-/// The reason why the command of a `shell` call no longer runs.
-#[derive(Debug, PartialEq)]
-pub enum CommandEnding {
-    /// It exited with status `code`, and lev ended the `leftovers` programs that it had left in the background.
-    Exited {
-        code: i32,
-        leftovers: usize,
-    },
-    Signalled(i32),
-    TimedOut {
-        after_secs: f64,
-    },
-    /// The shell could not be started, for this reason.
-    NotStarted(String),
-    Cancelled,
-    /// Something other than lev ended it or its supervisor.
-    EndedFromOutside,
+/// What bears on a call that waits for a job.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct WaitSignals {
+    /// The model has a message to read, so the wait should end.
+    pub has_message: bool,
+    /// The command may be waiting for the user's answer about a host, so the wait should not.
+    pub is_held: bool,
 }
 
-impl CommandEnding {
-    pub fn status(&self) -> CallStatus {
-        match self {
-            Self::Exited { code: 0, .. } => CallStatus::Completed,
-            Self::Exited { .. } | Self::Signalled(_) | Self::TimedOut { .. } | Self::NotStarted(_) => {
-                CallStatus::Failed
-            }
-            Self::Cancelled => CallStatus::Cancelled,
-            Self::EndedFromOutside => CallStatus::OutcomeUnknown,
-        }
-    }
+/// How long a command may run, and how long its call waits for it.
+struct Timing {
+    timeout_secs: f64,
+    /// It is absent if the call waits until the command ends.
+    wait: Option<Duration>,
+}
 
-    fn summary(&self) -> String {
-        match self {
-            Self::Exited { code, leftovers: 0 } => format!("exit status {code}"),
-            Self::Exited { code, leftovers } => {
-                format!("exit status {code}; lev ended {} left in the background", counted(*leftovers, "program"))
-            }
-            Self::Signalled(signal) => format!("ended by signal {signal}"),
-            Self::TimedOut { after_secs } => format!("timed out after {after_secs} s and was ended"),
-            Self::NotStarted(why) => format!("cannot start the shell: {why}"),
-            Self::Cancelled => "the user cancelled it".into(),
-            Self::EndedFromOutside => "it was ended from outside".into(),
+impl Timing {
+    fn of(shell: &arguments::Shell, may_detach: bool) -> Self {
+        let default_timeout_secs = if may_detach { MAX_TIMEOUT_SECS } else { DEFAULT_WAIT_SECS };
+        let wait_secs = match (shell.wait_secs, shell.timeout_secs) {
+            _ if !may_detach => None,
+            (Some(wait_secs), _) => Some(wait_secs),
+            (None, _) if shell.is_background() => Some(BACKGROUND_WAIT_SECS),
+            (None, None) => Some(DEFAULT_WAIT_SECS),
+            (None, Some(_)) => None,
+        };
+        Self {
+            timeout_secs: shell.timeout_secs.unwrap_or(default_timeout_secs).min(MAX_TIMEOUT_SECS),
+            wait: wait_secs.map(|secs| Duration::from_secs_f64(secs.min(MAX_TIMEOUT_SECS))),
         }
     }
 }
 
-impl CommandResult {
-    /// The result as the model sees it: a line on the ending, and then the output.
-    pub fn to_call_result(&self) -> CallResult {
-        let mut text = self.ending.summary();
-        if !self.output.is_empty() {
-            text.push('\n');
-            text.push_str(&self.output);
-        }
-        let mut result = CallResult::new(self.ending.status(), text);
-        if let CommandEnding::Exited { code, .. } = self.ending {
-            result.exit_code = Some(code);
-        }
-        result
-    }
+/// The job that an earlier daemon has started for this call.
+pub(crate) fn started_job(prepared: &PreparedCall) -> Option<Job> {
+    prepared.job.as_ref()?;
+    prepared.supervisors.job(&prepared.run, JobName::Call(prepared.clearance.call.id))
 }
 
-/// Runs the command until it ends or `stop` completes. An error is the call's result if no supervisor could start.
+/// Runs the command until it ends, its wait is over or `stop` completes. An error is the result of a call whose command
+/// did not start.
 pub(crate) async fn run(
     prepared: &PreparedCall,
     shell: arguments::Shell,
     stop: impl Future<Output = ()>,
     on_output: impl FnMut(&str),
 ) -> Result<CommandResult, CallResult> {
-    let timeout_secs = shell.timeout_secs.unwrap_or(DEFAULT_TIMEOUT_SECS).min(MAX_TIMEOUT_SECS);
+    let detachable = prepared.job.as_ref().filter(|context| context.has_room);
+    let timing = Timing::of(&shell, detachable.is_some());
+    let job = match started_job(prepared) {
+        Some(job) => job,
+        None if shell.is_background() && detachable.is_none() => {
+            return Err(CallResult::failed(format!("a run has a limit of {MAX_RUNNING_JOBS} jobs; stop one first")));
+        }
+        None => start(prepared, &shell, &timing).await?,
+    };
+
+    let detach = async {
+        match detachable {
+            Some(context) => end_of_wait(&job, timing.wait, context.signals.clone()).await,
+            None => std::future::pending().await,
+        }
+    };
+    let mut reader = LiveReader::new(job.output(0), Capture::of(prepared), on_output);
+    let ending = match reader.read_until(&job, stop, detach).await {
+        ReadEnd::Ended { was_stopped } => {
+            reader.flush();
+            CommandEnding::of(job.wait().await, Some(timing.timeout_secs), was_stopped)
+        }
+        ReadEnd::Detached(cause) => CommandEnding::Detached {
+            job: prepared.clearance.call.id,
+            read_bytes: reader.output.offset() - reader.capture.held_back_bytes(),
+            cause: if shell.is_background() { DetachCause::AskedFor } else { cause },
+        },
+    };
+    let mut output = reader.capture.finish();
+    add_sandbox_note(prepared, &shell.command, ending.status() == CallStatus::Failed, &mut output);
+    Ok(CommandResult { ending, output })
+}
+
+async fn start(prepared: &PreparedCall, shell: &arguments::Shell, timing: &Timing) -> Result<Job, CallResult> {
     let workdir = &prepared.workspace.workdir;
     let mut env = prepared.env.0.clone();
     // With it, `cd sub` could lead anywhere, and the line was judged without it.
     env.remove("CDPATH");
     env.insert("PWD".into(), workdir.to_string_lossy().into_owned());
-    let command = CommandSpec {
-        line: shell.command.clone(),
+    let spec = JobSpec {
+        program: Program::Shell { line: shell.command.clone(), has_input: shell.is_background() },
         workdir: workdir.clone(),
         env,
-        timeout: Duration::from_millis((timeout_secs * 1000.0) as u64),
-        confinement: prepared.sandbox.clone(),
+        timeout: Some(Duration::from_secs_f64(timing.timeout_secs)),
+        confinement: prepared.sandbox.clone().map(Box::new),
     };
 
-    let started = prepared.supervisors.start_command(&prepared.run, command).await;
-    let mut running = started
-        .map_err(|error| CallResult::failed(format!("cannot start a command in {}: {error}", workdir.display())))?;
-    let mut capture = Capture::of(prepared);
-    let was_stopped = read_output(&mut running, &mut capture, stop, on_output).await;
-    let exit = running.wait().await;
-
-    let ending = match exit.ending {
-        ProcessEnding::Exited(code) => CommandEnding::Exited { code, leftovers: exit.leftovers },
-        ProcessEnding::Signalled(signal) => CommandEnding::Signalled(signal),
-        ProcessEnding::TimedOut => CommandEnding::TimedOut { after_secs: timeout_secs },
-        ProcessEnding::NotStarted(why) => CommandEnding::NotStarted(why),
-        ProcessEnding::Stopped | ProcessEnding::Lost if was_stopped => CommandEnding::Cancelled,
-        ProcessEnding::Stopped | ProcessEnding::Lost => CommandEnding::EndedFromOutside,
+    let supervisors = &prepared.supervisors;
+    let started = if prepared.job.is_some() {
+        supervisors.start_job(&prepared.run, JobName::Call(prepared.clearance.call.id), spec).await
+    } else {
+        supervisors.start_transient_job(Owner::Run(prepared.run.clone()), spec).await
     };
-    let mut result = CommandResult { ending, output: capture.finish() };
-    add_sandbox_note(prepared, &shell.command, &mut result);
-    Ok(result)
+    started.map_err(|error| CallResult::failed(format!("cannot start a command in {}: {error}", workdir.display())))
 }
 
-/// Tells the model if the sandbox may be why the command failed.
-fn add_sandbox_note(prepared: &PreparedCall, line: &str, result: &mut CommandResult) {
-    let Some(confinement) = &prepared.sandbox else { return };
-    let has_failed = result.ending.status() == CallStatus::Failed;
-    // The status of such a line is only that of its last part.
-    let may_hide_failure = line.contains(['|', ';', '\n']);
-    if !has_failed && !may_hide_failure {
-        return;
-    }
-    let Some(note) = confinement.explain(line, &result.output, has_failed) else { return };
-    let output = result.output.trim_end_matches('\n');
-    result.output = if output.is_empty() { note } else { format!("{output}\n{note}") };
-}
-
-/// Reads all of the command's output into `capture`. Returns whether `stop` completed meanwhile.
-async fn read_output(
-    command: &mut RunningCommand<'_>,
-    capture: &mut Capture,
-    stop: impl Future<Output = ()>,
-    mut on_output: impl FnMut(&str),
-) -> bool {
-    let mut stop = std::pin::pin!(stop);
-    let mut was_stopped = false;
-    let mut unsent = Vec::new();
+/// Completes when the call should stop waiting for its command.
+async fn end_of_wait(job: &Job, wait: Option<Duration>, mut signals: watch::Receiver<WaitSignals>) -> DetachCause {
+    let now = Instant::now();
+    let grace_end = now + MESSAGE_GRACE.saturating_sub(job.age());
+    let mut wait_end = wait.map(|wait| now + wait.saturating_sub(job.age()));
     loop {
+        let WaitSignals { has_message, is_held } = *signals.borrow_and_update();
+        let looked_at = Instant::now();
         tokio::select! {
-            piece = command.read() => {
-                let Some(piece) = piece else { break };
-                let is_live = capture.total_bytes() < MAX_LIVE_BYTES;
-                let masked = capture.stream(piece);
-                if is_live {
-                    unsent.extend(masked);
-                    on_output(&take_text(&mut unsent));
-                }
+            () = sleep_until(grace_end), if has_message && !is_held => return DetachCause::UserMessage,
+            () = sleep_until(wait_end.unwrap_or(now)), if wait_end.is_some() && !is_held => {
+                return DetachCause::WaitIsOver;
             }
-            () = &mut stop, if !was_stopped => {
-                was_stopped = true;
-                command.stop();
+            Ok(()) = signals.changed() => {}
+            else => return std::future::pending().await,
+        }
+        if is_held {
+            wait_end = wait_end.map(|end| end + looked_at.elapsed());
+        }
+    }
+}
+
+enum ReadEnd {
+    Ended { was_stopped: bool },
+    Detached(DetachCause),
+}
+
+/// Reads a command's output into its result, and shows it to watchers as it comes.
+struct LiveReader<F> {
+    output: JobOutput,
+    capture: Capture,
+    on_output: F,
+    /// The start of a character whose end has not arrived.
+    unsent: Vec<u8>,
+}
+
+impl<F: FnMut(&str)> LiveReader<F> {
+    fn new(output: JobOutput, capture: Capture, on_output: F) -> Self {
+        Self { output, capture, on_output, unsent: Vec::new() }
+    }
+
+    async fn read_until(
+        &mut self,
+        job: &Job,
+        stop: impl Future<Output = ()>,
+        detach: impl Future<Output = DetachCause>,
+    ) -> ReadEnd {
+        let mut stop = std::pin::pin!(stop);
+        let mut detach = std::pin::pin!(detach);
+        let mut was_stopped = false;
+        loop {
+            // What is left of a command that has ended is read, however long ago its wait was over.
+            let may_detach = !was_stopped && job.exit().is_none();
+            tokio::select! {
+                biased;
+                () = &mut stop, if !was_stopped => {
+                    was_stopped = true;
+                    job.stop();
+                }
+                cause = &mut detach, if may_detach => {
+                    // A command that prints without pause is read on by the next call.
+                    while self.capture.total_bytes() < MAX_LIVE_BYTES
+                        && let Some(piece) = self.output.next_ready()
+                    {
+                        self.take(piece);
+                    }
+                    return ReadEnd::Detached(cause);
+                }
+                piece = self.output.next() => match piece {
+                    Some(piece) => self.take(piece),
+                    None => return ReadEnd::Ended { was_stopped },
+                },
             }
         }
     }
 
-    let rest = capture.end_stream();
-    if !rest.is_empty() && capture.total_bytes() < MAX_LIVE_BYTES {
-        unsent.extend(rest);
-        on_output(&take_text(&mut unsent));
+    fn take(&mut self, piece: OutputPiece) {
+        let is_live = self.capture.total_bytes() < MAX_LIVE_BYTES;
+        let masked = self.capture.stream_piece(&piece);
+        if is_live {
+            self.show(masked);
+        }
     }
-    was_stopped
-}
 
-/// Takes all of `bytes` as text, but for a character whose end has not arrived.
-fn take_text(bytes: &mut Vec<u8>) -> String {
-    let unfinished = bytes.utf8_chunks().last().map_or(0, |chunk| chunk.invalid().len());
-    let rest = bytes.split_off(bytes.len() - unfinished);
-    String::from_utf8_lossy(&std::mem::replace(bytes, rest)).into_owned()
+    /// Takes in what was held back because it might have been the start of a secret.
+    fn flush(&mut self) {
+        let rest = self.capture.end_stream();
+        if !rest.is_empty() && self.capture.total_bytes() < MAX_LIVE_BYTES {
+            self.show(rest);
+        }
+    }
+
+    fn show(&mut self, bytes: Vec<u8>) {
+        self.unsent.extend(bytes);
+        let unfinished = self.unsent.utf8_chunks().last().map_or(0, |chunk| chunk.invalid().len());
+        let rest = self.unsent.split_off(self.unsent.len() - unfinished);
+        let whole = std::mem::replace(&mut self.unsent, rest);
+        (self.on_output)(&String::from_utf8_lossy(&whole));
+    }
 }

@@ -31,7 +31,11 @@ pub(super) struct Parsed {
     pub unclear_commands: Vec<Vec<String>>,
     /// The same for the files that redirects write to.
     pub unclear_targets: Vec<String>,
+    /// The words that the shell expands as globs. There are none unless the line is read by [`parse_with_globs`].
+    pub globs: Vec<String>,
 }
+
+pub(super) const GLOB_CHARACTERS: [char; 2] = ['*', '?'];
 
 /// The nodes that only arrange commands.
 const ARRANGING: &[&str] = &["program", "list", "pipeline", "subshell", "redirected_statement", "command_name"];
@@ -40,10 +44,19 @@ const OPERATORS: &[&str] =
     &[";", "&&", "||", "|", "|&", "&", "(", ")", "<", ">", ">>", ">|", "&>", "&>>", ">&", "<&", "file_descriptor"];
 
 pub(super) fn parse(line: &str) -> Parsed {
+    walk(SyntaxWalker { line, ..SyntaxWalker::default() })
+}
+
+/// Like [`parse`], but a glob counts as a word, and so does a revision such as `HEAD~1`.
+pub(super) fn parse_with_globs(line: &str) -> Parsed {
+    walk(SyntaxWalker { line, takes_globs: true, ..SyntaxWalker::default() })
+}
+
+fn walk(mut walker: SyntaxWalker<'_>) -> Parsed {
+    let line = walker.line;
     let mut parser = Parser::new();
     let tree = parser.set_language(&tree_sitter_bash::LANGUAGE.into()).ok().and_then(|()| parser.parse(line, None));
 
-    let mut walker = SyntaxWalker { line, ..SyntaxWalker::default() };
     let mut waiting: Vec<Node<'_>> = tree.iter().map(tree_sitter::Tree::root_node).collect();
     while let Some(node) = waiting.pop() {
         if walker.visit(node) {
@@ -59,14 +72,16 @@ pub(super) fn parse(line: &str) -> Parsed {
             walker.items.push(LinePart::Redirect(Redirect { writes: true, truncates: true, target: None }));
         }
     }
-    let SyntaxWalker { items, opaque, unclear_commands, unclear_targets, .. } = walker;
-    Parsed { items, opaque, unclear_commands, unclear_targets }
+    let SyntaxWalker { items, opaque, unclear_commands, unclear_targets, globs, .. } = walker;
+    Parsed { items, opaque, unclear_commands, unclear_targets, globs }
 }
 
 /// Collects a line's parts from the nodes of its syntax tree.
 #[derive(Default)]
 struct SyntaxWalker<'a> {
     line: &'a str,
+    takes_globs: bool,
+    globs: Vec<String>,
     items: Vec<LinePart>,
     opaque: bool,
     unclear_commands: Vec<Vec<String>>,
@@ -164,10 +179,11 @@ impl SyntaxWalker<'_> {
     }
 
     /// The word as the program receives it, if nothing in it is expanded.
-    fn literal(&self, node: Node<'_>) -> Option<String> {
+    fn literal(&mut self, node: Node<'_>) -> Option<String> {
         let mut chars = self.line.get(node.byte_range()).filter(|text| !text.is_empty())?.chars();
         let mut word = String::new();
         let mut quote = None;
+        let mut glob_characters = 0;
         while let Some(c) = chars.next() {
             match (quote, c) {
                 (Some(open), _) if c == open => quote = None,
@@ -180,8 +196,24 @@ impl SyntaxWalker<'_> {
                 },
                 (Some(_), _) => word.push(c),
                 (None, _) if c.is_alphanumeric() || "_-./:=,+@%".contains(c) => word.push(c),
+                (None, '*' | '?') if self.takes_globs => {
+                    glob_characters += 1;
+                    word.push(c);
+                }
+                // A tilde is expanded only at the start of a word, or of a path in an assignment.
+                (None, '~') if word.is_empty() || word.ends_with(['=', ':']) => return None,
+                (None, '~' | '^') if self.takes_globs => word.push(c),
                 (None, _) => return None,
             }
+        }
+        if glob_characters > 0 {
+            // What is quoted stands for itself, which a matcher of globs would not know.
+            let is_plain_glob =
+                word.matches(GLOB_CHARACTERS).count() == glob_characters && !word.contains(['\\', '{', '[']);
+            if !is_plain_glob {
+                return None;
+            }
+            self.globs.push(word.clone());
         }
         if quote.is_none() { Some(word) } else { None }
     }

@@ -31,7 +31,8 @@ const RESERVED: &[([u8; 4], u32)] = &[
     ([224, 0, 0, 0], 3),
 ];
 
-pub(super) fn is_public(ip: IpAddr) -> bool {
+/// Whether the address is neither private, local nor reserved.
+pub fn is_public(ip: IpAddr) -> bool {
     match ip {
         IpAddr::V4(ip) => is_public_v4(ip),
         IpAddr::V6(ip) => is_public_v6(ip),

@@ -5,12 +5,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use lev_core::{AgentAccess, AgentReport, Run};
-use lev_delegate::{AgentTurn, TurnCommand};
-use lev_process::Supervisors;
-use lev_protocol::RunStatus;
+use lev_core::{AgentAccess, AgentProgress, AgentReport, Run};
+use lev_delegate::{PlacedReport, TurnCommand};
+use lev_process::Job;
+use lev_protocol::{JobName, RunStatus};
 use tokio::sync::mpsc;
 
+use super::PreparedTurn;
+use crate::services::Services;
 use crate::services::budgets::{BudgetTracker, ClockGuard};
 use crate::services::limiter::Permit;
 
@@ -21,12 +23,13 @@ const MAX_REPORTS: usize = 16;
 pub(crate) struct AgentProcess {
     /// Holds at most an answer for each open question, a freeze or a thaw for each commit, and a halt.
     commands: mpsc::UnboundedSender<TurnCommand>,
-    reports: mpsc::Receiver<AgentReport>,
+    reports: mpsc::Receiver<PlacedReport>,
     /// What the agent was allowed when it started.
     access: AgentAccess,
     is_confined: bool,
     is_halted: bool,
-    is_frozen: bool,
+    /// It is unknown at first, because an earlier daemon may have frozen the agent.
+    is_frozen: Option<bool>,
     tracker: Option<Arc<BudgetTracker>>,
     /// Set while the agent works, and not while it waits for a person.
     clock: Option<ClockGuard>,
@@ -34,41 +37,51 @@ pub(crate) struct AgentProcess {
 }
 
 impl AgentProcess {
+    /// Starts the job that is reserved for the run's agent, or goes on with it if it has started.
     pub fn start(
-        supervisors: Arc<Supervisors>,
-        turn: AgentTurn,
+        services: Arc<Services>,
+        run: &Run,
+        prepared: Result<PreparedTurn, String>,
         permit: Option<Permit>,
         tracker: Option<Arc<BudgetTracker>>,
     ) -> Self {
         let (commands, command_receiver) = mpsc::unbounded_channel();
         let (report_sender, reports) = mpsc::channel(MAX_REPORTS);
+        let turn = prepared.as_ref().ok().map(|prepared| &prepared.turn);
         let process = Self {
             commands,
             reports,
-            access: turn.options.access,
-            is_confined: turn.command.confinement.is_some(),
+            access: turn.map_or(run.agent_access(), |turn| turn.options.access),
+            is_confined: turn.is_none_or(|turn| turn.command.confinement.is_some()),
             is_halted: false,
-            is_frozen: false,
+            is_frozen: None,
             tracker,
             clock: None,
             permit,
         };
-        tokio::spawn(async move { turn.run(&supervisors, command_receiver, report_sender).await });
+        let name = run.external().job().unwrap_or(run.external().next_job());
+        let progress = run.external().progress().clone();
+        tokio::spawn(async move {
+            let taken = take_turn(&services, name, prepared, progress, command_receiver, report_sender.clone());
+            if let Err(why) = taken.await {
+                let _ = report_sender.send(unplaced(AgentReport::Ended(Err(why)))).await;
+            }
+        });
         process
     }
 
     /// Waits for the agent's next report, or for the run's time limit. It is safe to cancel.
-    pub async fn next_report(&mut self) -> AgentReport {
+    pub async fn next_report(&mut self) -> PlacedReport {
         let report = match self.time_left() {
-            Some(Duration::ZERO) => return AgentReport::Overtime,
+            Some(Duration::ZERO) => return unplaced(AgentReport::Overtime),
             Some(left) => match tokio::time::timeout(left, self.reports.recv()).await {
                 Ok(report) => report,
-                Err(_) => return AgentReport::Overtime,
+                Err(_) => return unplaced(AgentReport::Overtime),
             },
             None => self.reports.recv().await,
         };
         report.unwrap_or_else(|| {
-            AgentReport::Ended(Err("lev broke down during this turn; daemon.log has the details".into()))
+            unplaced(AgentReport::Ended(Err("lev broke down during this turn; daemon.log has the details".into())))
         })
     }
 
@@ -102,8 +115,7 @@ impl AgentProcess {
 
         let status = run.status();
         let is_paused = status == RunStatus::Paused;
-        if self.is_frozen != is_paused {
-            self.is_frozen = is_paused;
+        if self.is_frozen.replace(is_paused) != Some(is_paused) {
             let _ = self.commands.send(TurnCommand::Freeze(is_paused));
         }
 
@@ -115,4 +127,41 @@ impl AgentProcess {
             self.clock = self.tracker.as_ref().map(BudgetTracker::start_clock);
         }
     }
+}
+
+fn unplaced(report: AgentReport) -> PlacedReport {
+    PlacedReport { report, position: None }
+}
+
+/// An error says why the agent has not started. It has then reported nothing.
+async fn take_turn(
+    services: &Services,
+    name: JobName,
+    prepared: Result<PreparedTurn, String>,
+    progress: AgentProgress,
+    commands: mpsc::UnboundedReceiver<TurnCommand>,
+    reports: mpsc::Sender<PlacedReport>,
+) -> Result<(), String> {
+    let prepared = prepared?;
+    let job = job_of(services, name, &prepared).await?;
+    prepared.turn.run(job, progress, commands, reports).await;
+    Ok(())
+}
+
+async fn job_of(services: &Services, name: JobName, prepared: &PreparedTurn) -> Result<Job, String> {
+    let PreparedTurn { turn, cell } = prepared;
+    let cannot_start = |why: String| format!("cannot start {}: {why}", turn.adapter.name);
+    let mut entered = None;
+    if let Some(order) = cell {
+        entered = Some(services.cells.enter(order.clone()).await);
+    }
+    if let Some(job) = services.supervisors.job(&turn.run, name) {
+        return Ok(job);
+    }
+
+    let mut command = turn.command.clone();
+    if let Some(entered) = entered {
+        command.confinement = Some(Box::new(entered.map_err(cannot_start)?));
+    }
+    services.supervisors.start_job(&turn.run, name, command).await.map_err(|error| cannot_start(error.to_string()))
 }

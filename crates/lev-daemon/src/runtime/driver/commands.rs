@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use lev_core::{Input, Message};
+use lev_core::{Input, Message, Need};
 use lev_protocol::{Env, Error, ErrorCode, MessageId, RunMode, WaitReason};
 use lev_store::CallerContext;
 
@@ -45,6 +45,10 @@ impl Driver {
             // A cancel is acknowledged only when the run's commands are gone. No other message is read until then.
             while let Some(report) = self.in_flight.next_report().await {
                 self.handle_report(report).await;
+            }
+            if self.transaction.advance() == Some(Need::JobsEnd) {
+                self.end_jobs().await;
+                self.step().await;
             }
         }
         let message = resent_message.unwrap_or(next_message);

@@ -5,15 +5,19 @@
 
 use std::sync::Arc;
 
+use lev_config::ConfigFile;
 use lev_core::{Effect, TrustAnswer};
+use lev_protocol::{Error, Host};
 use lev_store::Append;
 
 use super::Driver;
 use crate::execute::children::ChildCall;
+use crate::execute::external::PreparedTurn;
 use crate::execute::external::process::AgentProcess;
 use crate::runtime::trust;
 use crate::services::bus::ReplyAttempt;
 use crate::services::limiter::{Permit, Resource};
+use crate::services::threads::blocking;
 
 impl Driver {
     /// `commit` holds the run's own events, and then the first events of its new children.
@@ -30,6 +34,7 @@ impl Driver {
             agent.follow(&self.transaction.run);
         }
         self.permits.clear();
+        self.follow_jobs().await;
     }
 
     async fn carry_out(&mut self, effect: Effect) {
@@ -45,6 +50,20 @@ impl Driver {
                 let permit = resource.and_then(|resource| take_permit(&mut self.permits, &resource));
                 self.in_flight.call_tool(services, run, call, permit).await;
             }
+            Effect::ResumeCall { call } => {
+                let permit = Resource::of_call(run, call).map(|resource| self.world.limiter.acquire_at_once(resource));
+                self.in_flight.tracker = self.world.budgets.tracker(&services.store, run.root()).await.ok();
+                self.in_flight.call_tool(services, run, call, permit).await;
+            }
+            Effect::StartSetup => {
+                let permit = take_permit(&mut self.permits, &Resource::of_commands(run));
+                self.in_flight.start_setup(services, run, permit).await;
+            }
+            Effect::SaveHost(host) => {
+                if let Err(error) = self.save_host(host.clone()).await {
+                    tracing::warn!("cannot add {host} to the config: {error}");
+                }
+            }
             Effect::ContactChild { call, child, request } => {
                 let control = Arc::clone(&self.world.child_control);
                 let key = format!("{}:{call}", run.id());
@@ -56,6 +75,7 @@ impl Driver {
             }
             Effect::RememberTrust { answer, by } => self.remember_trust_answer(answer, by).await,
             Effect::StartAgent => self.start_external_agent(),
+            Effect::ResumeAgent => Box::pin(self.resume_external_agent()).await,
             Effect::AnswerAgent { ask, refusal } => {
                 if let Some(agent) = &self.in_flight.agent {
                     agent.answer(ask, refusal);
@@ -66,15 +86,48 @@ impl Driver {
 
     fn start_external_agent(&mut self) {
         let permit = take_permit(&mut self.permits, &Resource::of_commands(&self.transaction.run));
-        let supervisors = Arc::clone(&self.world.services.supervisors);
+        let prepared = self.in_flight.next_agent_turn.take().ok_or_else(|| "the turn was not prepared".to_owned());
+        self.follow_external_agent(prepared, permit);
+    }
+
+    async fn resume_external_agent(&mut self) {
+        let services = &self.world.services;
+        let run = &self.transaction.run;
+        let Some(name) = run.external().job() else { return };
+        let caller = self.in_flight.caller_context(&services.store, run).await.unwrap_or_default();
+        let prepared = PreparedTurn::reserved(services, run, name, &caller.env).map_err(|error| {
+            format!(
+                "lev cannot go on with the turn ({error}), so the agent may have done all, part or none of the task"
+            )
+        });
+        let permit = self.world.limiter.acquire_at_once(Resource::of_commands(run));
+        self.in_flight.tracker = self.world.budgets.tracker(&services.store, run.root()).await.ok();
+        self.follow_external_agent(prepared, Some(permit));
+    }
+
+    fn follow_external_agent(&mut self, prepared: Result<PreparedTurn, String>, permit: Option<Permit>) {
+        let services = Arc::clone(&self.world.services);
         let tracker = self.in_flight.tracker.clone();
-        let turn = self.in_flight.next_agent_turn.take();
-        self.in_flight.agent = turn.map(|turn| AgentProcess::start(supervisors, turn, permit, tracker));
+        self.in_flight.agent = Some(AgentProcess::start(services, &self.transaction.run, prepared, permit, tracker));
+    }
+
+    async fn save_host(&self, host: Host) -> Result<(), Error> {
+        let home = self.world.services.home.clone();
+        let config = self.world.services.config.clone();
+        blocking(move || {
+            let _lock = ConfigFile::lock(&home)?;
+            let mut file = ConfigFile::read(&home)?;
+            file.allow_host(&host.into())?;
+            file.write()?;
+            config.reload();
+            Ok(())
+        })
+        .await?
     }
 
     async fn remember_trust_answer(&self, answer: TrustAnswer, by: String) {
         let run = &self.transaction.run;
-        if let Err(error) = trust::remember_answer(&self.world, run, answer, by).await {
+        if let Err(error) = trust::remember_answer(&self.world, answer, by).await {
             tracing::warn!("cannot remember the answer about {}: {error}", run.launch().origin);
         }
     }

@@ -52,9 +52,10 @@ impl Driver {
 
         let caller = self.in_flight.caller_context(&services.store, run).await?;
         delegation::create_worktree(run, &caller.env).await?;
-        let prepared = external::prepare_turn(services, run, &caller.env).await?;
-        self.in_flight.next_agent_turn = Some(prepared.turn);
-        Ok(prepared.start)
+        let (prepared, start) = external::prepare_turn(services, run, &caller.env).await?;
+        prepared.reserve(services, run.external().next_job())?;
+        self.in_flight.next_agent_turn = Some(prepared);
+        Ok(start)
     }
 
     /// Does the daemon's part for one report of the agent, and then gives it to the run.
@@ -87,6 +88,7 @@ impl Driver {
                 let services = &self.world.services;
                 let caller = self.in_flight.caller_context(&services.store, &self.transaction.run).await;
                 secrets::of(&services.config, &caller.unwrap_or_default().env).mask(&mut result.text);
+                self.report_cell_notes().await;
                 // After a result the agent calls its model again, which is where any run pauses at a limit.
                 self.pause_if_over_budget();
             }
@@ -98,12 +100,12 @@ impl Driver {
                     report = AgentReport::Ended(Err(std::mem::take(error)));
                 }
             }
+            AgentReport::Ended(_) => self.report_cell_notes().await,
             AgentReport::Session(_)
             | AgentReport::Said { .. }
             | AgentReport::Called(_)
             | AgentReport::Plan(_)
             | AgentReport::Notice(_)
-            | AgentReport::Ended(_)
             | AgentReport::Unverified => {}
         }
         self.report_and_step(Input::AgentReported(report)).await;

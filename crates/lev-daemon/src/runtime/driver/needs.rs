@@ -4,11 +4,11 @@
 
 use lev_blueprint::Seed;
 use lev_core::{Input, Need, Review, Run};
-use lev_protocol::{CallId, Env, Error, ErrorCode, Limit, RunId};
+use lev_protocol::{CallId, Env, Error, ErrorCode, JobName, Limit, RunId};
 
 use super::{Driver, STORAGE_RETRY, unless_cancelled};
 use crate::execute::in_flight::KeptPermit;
-use crate::execute::{children, definitions, seeds, tools, trust, turn_setup};
+use crate::execute::{children, definitions, jobs, sandbox, seeds, tools, trust, turn_setup};
 use crate::runtime::message::Command;
 use crate::services::Services;
 use crate::services::backoff::Advice;
@@ -40,6 +40,7 @@ impl Driver {
     pub(super) async fn meet_needs(&mut self) {
         let mut wake_at_ms = None;
         self.has_yielded = false;
+        self.report_ended_jobs().await;
         while let Some(need) = self.transaction.advance() {
             // A command that came during a slow step, a pause above all, is handled before anything starts.
             let must_yield = !self.mailbox.is_empty() && self.permits.is_empty();
@@ -83,9 +84,19 @@ impl Driver {
             // Seeds and servers act, so the answer that lets them is stored first.
             Need::TurnSetup if !self.transaction.is_committed() => self.after_the_commit(),
             Need::TurnSetup => Box::pin(self.set_up_turn_again()).await,
+            Need::Sandbox => Box::pin(self.describe_sandbox()).await?,
+            Need::WorktreeSetup => Box::pin(self.admit_setup()).await?,
+            // They are stopped because the turn ends, so what ends it is stored first.
+            Need::JobsEnd if !self.transaction.is_committed() => self.after_the_commit(),
+            // A set-up command that is still starting reports by itself.
+            Need::JobsEnd if !self.in_flight.is_idle() => Supply::AwaitMessage,
+            Need::JobsEnd => {
+                Box::pin(self.end_jobs()).await;
+                Supply::Changed
+            }
             Need::ModelSlot => self.admit_model_call(),
             Need::AgentStart => Box::pin(self.admit_external_agent()).await,
-            Need::Admission(call) => self.admit_tool_call(call).await,
+            Need::Admission(call) => self.admit_tool_call(call).await?,
             Need::Review(call) => match self.review(call).await {
                 Some(review) => Supply::Given(Input::Reviewed { call, review }),
                 None => Supply::PutOff,
@@ -132,6 +143,13 @@ impl Driver {
         Supply::Given(Input::SetupRenewed { setup: setup.map_err(|error| error.sentence()), seeds, warnings })
     }
 
+    async fn describe_sandbox(&mut self) -> Result<Supply, Error> {
+        let services = &self.world.services;
+        let run = &self.transaction.run;
+        let caller = self.in_flight.caller_context(&services.store, run).await?;
+        Ok(Supply::Given(Input::SandboxDescribed(sandbox::describe(services, run, &caller.env).await?)))
+    }
+
     /// Works out what a tool call would do. `None` if a cancel came first.
     async fn review(&mut self, call: CallId) -> Option<Review> {
         let services = &self.world.services;
@@ -141,21 +159,25 @@ impl Driver {
         unless_cancelled(&self.cancel_pending, review).await
     }
 
-    async fn admit_tool_call(&mut self, call: CallId) -> Supply {
+    async fn admit_tool_call(&mut self, call: CallId) -> Result<Supply, Error> {
         // The file may have changed while a person looked at its diff.
         if let Some(approved) = self.transaction.run.clearance(call).and_then(|clearance| clearance.stamp) {
             match self.review(call).await {
-                None => return Supply::PutOff,
+                None => return Ok(Supply::PutOff),
                 Some(Review::Action(action)) if action.stamp.as_ref() == Some(&approved) => {}
-                Some(review) => return Supply::Given(Input::Reviewed { call, review }),
+                Some(review) => return Ok(Supply::Given(Input::Reviewed { call, review })),
             }
         }
         if let Some(resource) = Resource::of_call(&self.transaction.run, call)
             && !self.hold_permit(resource)
         {
-            return Supply::AwaitMessage;
+            return Ok(Supply::AwaitMessage);
         }
-        Supply::Given(Input::CallAdmitted { call })
+        let run = &self.transaction.run;
+        if run.runs_as_job(call) {
+            jobs::reserve(&self.world.services, run.id(), JobName::Call(call), None)?;
+        }
+        Ok(Supply::Given(Input::CallAdmitted { call }))
     }
 
     fn admit_model_call(&mut self) -> Supply {

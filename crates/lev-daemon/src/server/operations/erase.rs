@@ -38,6 +38,9 @@ pub(crate) async fn erase(world: &Arc<World>, requester: &Requester, request: Er
     }
     if let Some(TreeMember { summary, .. }) = tree.iter().find(|member| is_in_use(world, member)) {
         let who = if summary.run_id == id { "it".into() } else { format!("its child {}", summary.run_id) };
+        if summary.status.is_finished() && !summary.jobs.is_empty() {
+            return Err(refused(format!("{who} has jobs running")).with_hint(format!("`lev cancel {id}` ends them")));
+        }
         if summary.status.is_finished() {
             return Err(refused(format!("{who} is taken over")).with_hint("leave `lev takeover` first"));
         }
@@ -76,7 +79,8 @@ pub(crate) async fn prune(world: &Arc<World>, requester: &Requester, request: Pr
 }
 
 fn is_in_use(world: &World, TreeMember { summary, is_deleted }: &TreeMember) -> bool {
-    !is_deleted && (!summary.status.is_finished() || world.takeovers.is_taken(&summary.run_id))
+    let is_working = !summary.status.is_finished() || !summary.jobs.is_empty();
+    !is_deleted && (is_working || world.takeovers.is_taken(&summary.run_id))
 }
 
 fn ids(members: &[TreeMember]) -> impl Iterator<Item = RunId> {
@@ -114,6 +118,7 @@ async fn delete(world: &Arc<World>, tree: &[TreeMember]) -> Result<(), Error> {
 
 async fn free_space(world: &World, run_ids: Vec<RunId>, worktrees: Vec<Worktree>) -> Result<Erased, Error> {
     let kept_worktrees = remove_unused(&world.services.home, &world.services.store, worktrees).await?;
+    world.services.cells.remove_files(&run_ids).await;
     world.services.store.shrink().await?;
     Ok(Erased { run_ids, kept_worktrees })
 }

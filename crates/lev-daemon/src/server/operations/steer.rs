@@ -1,11 +1,12 @@
 //! Requests that change a run that exists, and the one that stops the daemon.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use lev_core::Run;
 use lev_protocol::{
     Budget, Cancel, Changed, Compact, Configure, Delete, Env, Error, ErrorCode, Health, Message, Options, Pause,
-    Prompt, Queued, Resume, RunId,
+    Prompt, Queued, Resume, RunId, Stop,
 };
 use lev_store::CallerContext;
 
@@ -131,6 +132,7 @@ pub(crate) async fn delete(world: &Arc<World>, requester: &Requester, request: D
     if let Some(worktree) = worktree {
         worktrees::remove_unused(&services.home, &services.store, vec![*worktree]).await?;
     }
+    services.cells.remove_files(std::slice::from_ref(&run_id)).await;
     Ok(receipt.into_changed(run_id))
 }
 
@@ -190,9 +192,10 @@ async fn change_tree(
     Ok(receipt.into_changed(run_id))
 }
 
-pub(crate) async fn stop(world: &World, requester: &Requester) -> Result<Health, Error> {
+pub(crate) async fn stop(world: &World, requester: &Requester, request: Stop) -> Result<Health, Error> {
     requester.require_user("stop the daemon")?;
     let health = query::health(world).await;
+    world.ends_jobs.fetch_or(!request.keep_jobs, Ordering::Relaxed);
     world.stopping.send_replace(true);
     Ok(health)
 }

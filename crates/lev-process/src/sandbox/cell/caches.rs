@@ -1,0 +1,95 @@
+//! The package caches that work in a cell.
+//!
+//! A cache that the user has becomes an overlay, with the user's files below and the run's above. Any other is an empty
+//! folder of the run's, which the package manager's own variable names.
+//!
+//! Invariant: nothing that a run puts into a cache ever reaches the user's.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use lev_protocol::Env;
+use serde::{Deserialize, Serialize};
+
+/// What is known of one kind of cache.
+struct KnownCache {
+    name: &'static str,
+    /// The variable that moves it.
+    variable: Option<&'static str>,
+    in_home: &'static str,
+    /// What the folder holds besides the cache, and an empty one must still lead to.
+    settings: &'static [&'static str],
+}
+
+const fn known(name: &'static str, variable: &'static str, in_home: &'static str) -> KnownCache {
+    KnownCache { name, variable: Some(variable), in_home, settings: &[] }
+}
+
+const KNOWN: &[KnownCache] = &[
+    // pip, uv, Poetry, Go's builds, Deno and many more use this one.
+    known("xdg", "XDG_CACHE_HOME", ".cache"),
+    known("npm", "npm_config_cache", ".npm"),
+    known("pnpm", "PNPM_HOME", ".local/share/pnpm"),
+    known("yarn", "YARN_GLOBAL_FOLDER", ".yarn/berry"),
+    known("bun", "BUN_INSTALL_CACHE_DIR", ".bun/install/cache"),
+    known("go", "GOPATH", "go"),
+    known("nuget", "NUGET_PACKAGES", ".nuget/packages"),
+    KnownCache { settings: &["bin", "config", "config.toml"], ..known("cargo", "CARGO_HOME", ".cargo") },
+    KnownCache { settings: &["gradle.properties", "init.d"], ..known("gradle", "GRADLE_USER_HOME", ".gradle") },
+    KnownCache { name: "maven", variable: None, in_home: ".m2", settings: &[] },
+];
+
+/// One of the user's caches, which need not exist.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Cache {
+    pub name: String,
+    pub variable: Option<String>,
+    pub path: PathBuf,
+    settings: Vec<String>,
+}
+
+pub(super) fn of_user(home: &Path, env: &Env) -> Vec<Cache> {
+    let locate = |known: &KnownCache| {
+        let moved = known.variable.and_then(|variable| env.get(variable)).map(PathBuf::from);
+        Cache {
+            name: known.name.to_owned(),
+            variable: known.variable.map(str::to_owned),
+            path: moved.filter(|path| path.is_absolute()).unwrap_or_else(|| home.join(known.in_home)),
+            settings: known.settings.iter().map(|name| (*name).to_owned()).collect(),
+        }
+    };
+    KNOWN.iter().map(locate).collect()
+}
+
+impl Cache {
+    /// Makes the empty folder that stands in for the cache, unless the run has it already.
+    pub fn create_empty(&self, folder: &Path) -> io::Result<()> {
+        match std::fs::create_dir(folder) {
+            Ok(()) => {}
+            // A command may have put a link in its place since, so nothing more is written there.
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return Ok(()),
+            Err(error) => return Err(error),
+        }
+        for name in self.settings.iter().filter(|name| self.path.join(name).exists()) {
+            std::os::unix::fs::symlink(self.path.join(name), folder.join(name))?;
+        }
+        Ok(())
+    }
+}
+
+/// Fills an overlay's middle layer, so that the `hidden` paths, given from the cache's root, do not show through it.
+pub(super) fn write_whiteouts<'a>(layer: &Path, hidden: impl Iterator<Item = &'a Path>) -> io::Result<()> {
+    let _ = std::fs::remove_dir_all(layer);
+    std::fs::create_dir_all(layer)?;
+    let mut covered: Option<&Path> = None;
+    for path in hidden {
+        if covered.is_some_and(|folder| path.starts_with(folder)) {
+            continue;
+        }
+        let whiteout = layer.join(path);
+        std::fs::create_dir_all(whiteout.parent().unwrap_or(layer))?;
+        crate::sandbox::kernel::create_whiteout(&whiteout)?;
+        covered = Some(path);
+    }
+    Ok(())
+}

@@ -1,0 +1,222 @@
+//! Starts a job's program, from the supervisor's side.
+//!
+//! A confined program starts as a second copy of `lev`, which confines itself and then becomes the program. A confined
+//! thread would not do: the program could trace it, and it shares the supervisor's memory. The second copy has a socket
+//! as standard error. It reads its request there, and tells there why it has failed.
+
+use std::convert::Infallible;
+use std::fs::File;
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::Shutdown;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::thread::JoinHandle;
+
+use rustix::process::Pid;
+use serde::{Deserialize, Serialize};
+use tokio::net::unix::pipe;
+
+use super::{CONFINE, SUBCOMMAND, duplicate};
+use crate::jobs::folder::JobFolder;
+use crate::jobs::order::JobOrder;
+use crate::sandbox::cell::keeper;
+use crate::sandbox::scratch::Scratch;
+use crate::{JobSpec, ProcessEnding, ProcessExit, Program, sandbox, tree};
+
+/// The variables that name a confined program's temporary folder.
+const TEMPORARY_FOLDER_VARIABLES: [&str; 3] = ["TMPDIR", "TMP", "TEMP"];
+const DIAGNOSTICS_BYTES: usize = 2048;
+
+/// What a supervisor tells its second copy.
+#[derive(Serialize, Deserialize)]
+struct ConfineRequest {
+    spec: JobSpec,
+    /// The Landlock ABI that the program gets. Finding it takes a thread, and only a lone one can enter a cell.
+    abi: u32,
+    scratch: Option<PathBuf>,
+    /// What the program must not signal, from [`tree::protected_targets`].
+    protected: Vec<i32>,
+}
+
+/// A program that has been started, with what must be cleared up after it.
+pub(super) struct StartedProgram {
+    pub pid: Pid,
+    errors: Errors,
+    _scratch: Option<Scratch>,
+}
+
+/// What is kept of a program's standard error.
+enum Errors {
+    /// It is part of the output.
+    InOutput,
+    /// It tells why a confined shell did not start. It closes when the shell does start, so no command can write here.
+    OfStart(UnixStream),
+    /// It is an agent's. The thread reads it, and gives its last bytes.
+    Diagnostics(UnixStream, JoinHandle<Vec<u8>>),
+}
+
+impl StartedProgram {
+    /// Returns the program with the pipes to its input, if it takes any, and from its output.
+    pub fn start(order: &JobOrder) -> io::Result<(Self, Option<pipe::Sender>, pipe::Receiver)> {
+        let spec = &order.spec;
+        let (output, programs_output) = io::pipe()?;
+        let output = pipe::Receiver::from_owned_fd(output.into())?;
+        let mut input = None;
+        let mut programs_input = OwnedFd::from(super::null_device()?);
+        if let Program::Shell { has_input: true, .. } | Program::Agent { .. } = spec.program {
+            let (reader, writer) = io::pipe()?;
+            input = Some(pipe::Sender::from_owned_fd(writer.into())?);
+            programs_input = reader.into();
+        }
+
+        let streams = Streams { input: programs_input, output: programs_output.into() };
+        let program = match &spec.program {
+            Program::Cell { .. } => Self::start_cell(order, streams)?,
+            Program::Shell { .. } if spec.confinement.is_none() => {
+                let pid = with_command(spec, |command| streams.spawn(command, duplicate(&streams.output)?.into()))?;
+                Self { pid, errors: Errors::InOutput, _scratch: None }
+            }
+            Program::Shell { .. } | Program::Agent { .. } => Self::start_with_error_socket(spec, &streams)?,
+        };
+        Ok((program, input, output))
+    }
+
+    /// The keeper gets its socket as standard input, and this very program as standard output. bubblewrap runs it from
+    /// there, since the file may be out of the cell's sight, or replaced by an upgrade.
+    fn start_cell(order: &JobOrder, streams: Streams) -> io::Result<Self> {
+        let listener = JobFolder::at(order.folder.clone()).listen_at(keeper::SOCKET)?;
+        let keepers = Streams { input: listener.into(), output: File::open(tree::own_binary()?)?.into() };
+        let pid = with_command(&order.spec, |command| keepers.spawn(command, duplicate(&streams.output)?.into()))?;
+        Ok(Self { pid, errors: Errors::InOutput, _scratch: None })
+    }
+
+    fn start_with_error_socket(spec: &JobSpec, streams: &Streams) -> io::Result<Self> {
+        let (mut errors, programs_end) = UnixStream::pair()?;
+        let mut scratch = None;
+        let pid;
+        if let Some(confinement) = &spec.confinement {
+            let abi = confinement.abi().map_err(io::Error::other)?;
+            if confinement.needs_scratch() {
+                let lev_home = &confinement.lev_home;
+                scratch = Some(Scratch::create(lev_home).map_err(|error| {
+                    io::Error::other(format!("cannot make a temporary folder in {}: {error}", lev_home.display()))
+                })?);
+            }
+            let mut second_copy = Command::new(tree::own_binary()?);
+            second_copy.arg0("lev").args([SUBCOMMAND, CONFINE]);
+            pid = streams.spawn(&mut second_copy, duplicate(&programs_end)?.into())?;
+            let scratch = scratch.as_ref().map(|scratch| scratch.path.clone());
+            let request = ConfineRequest { spec: spec.clone(), abi, scratch, protected: tree::protected_targets() };
+            // If the second copy has gone already, its exit tells so.
+            let _ = errors.write_all(&serde_json::to_vec(&request)?);
+        } else {
+            pid = with_command(spec, |command| streams.spawn(command, duplicate(&programs_end)?.into()))?;
+        }
+        let _ = errors.shutdown(Shutdown::Write);
+
+        let errors = if let Program::Agent { .. } = spec.program {
+            let source = errors.try_clone()?;
+            Errors::Diagnostics(errors, std::thread::spawn(move || last_bytes(source)))
+        } else {
+            Errors::OfStart(errors)
+        };
+        Ok(Self { pid, errors, _scratch: scratch })
+    }
+
+    /// Clears up after the program, and adds to `exit` what is known only now.
+    pub fn finish(self, exit: &mut ProcessExit) {
+        let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).trim().to_owned();
+        match self.errors {
+            Errors::InOutput => {}
+            Errors::OfStart(socket) => {
+                let _ = socket.shutdown(Shutdown::Read);
+                let why = text(last_bytes(socket));
+                if !why.is_empty() {
+                    exit.ending = ProcessEnding::NotStarted(why);
+                }
+            }
+            Errors::Diagnostics(socket, reader) => {
+                // What was written can still be read, and a process that escaped cannot keep the reader waiting.
+                let _ = socket.shutdown(Shutdown::Read);
+                exit.diagnostics = text(reader.join().unwrap_or_default());
+            }
+        }
+    }
+}
+
+/// The program's ends of its standard input and output.
+struct Streams {
+    input: OwnedFd,
+    output: OwnedFd,
+}
+
+impl Streams {
+    fn spawn(&self, command: &mut Command, errors: Stdio) -> io::Result<Pid> {
+        command.stdin(duplicate(&self.input)?).stdout(duplicate(&self.output)?).stderr(errors);
+        // A group of its own keeps `kill 0` away from the supervisor.
+        Ok(Pid::from_child(&command.process_group(0).spawn()?))
+    }
+}
+
+/// Has `start` start the program. A shell line goes to bash, or to the system's shell if there is no bash.
+fn with_command<T>(spec: &JobSpec, start: impl Fn(&mut Command) -> io::Result<T>) -> io::Result<T> {
+    let attempt = |command: &mut Command| start(command.env_clear().envs(&spec.env));
+    match &spec.program {
+        Program::Shell { line, .. } => match attempt(Command::new("bash").args(["-c", "--", line])) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                attempt(Command::new("/bin/sh").args(["-c", "--", line]))
+            }
+            started => started,
+        },
+        Program::Agent { path, args } => attempt(Command::new(path).args(args)),
+        Program::Cell { bubblewrap, args } => attempt(Command::new(bubblewrap).args(args)),
+    }
+}
+
+fn last_bytes(mut source: UnixStream) -> Vec<u8> {
+    let mut tail = Vec::new();
+    let mut piece = [0; 8192];
+    loop {
+        match source.read(&mut piece) {
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            Ok(0) | Err(_) => return tail,
+            Ok(count) => {
+                tail.extend_from_slice(&piece[..count]);
+                tail.drain(..tail.len().saturating_sub(DIAGNOSTICS_BYTES));
+            }
+        }
+    }
+}
+
+/// Confines this process and turns it into the program. It returns only after a failure, told on standard error.
+pub(super) fn become_confined() -> io::Result<()> {
+    // An `exec` that fails has already replaced standard error.
+    let mut socket = UnixStream::from(duplicate(io::stderr())?);
+    let mut request = Vec::new();
+    socket.read_to_end(&mut request)?;
+    let Err(why) = confine_and_exec(serde_json::from_slice(&request)?);
+    socket.write_all(why.as_bytes())
+}
+
+fn confine_and_exec(request: ConfineRequest) -> Result<Infallible, String> {
+    let ConfineRequest { mut spec, abi, scratch, protected } = request;
+    let confinement = spec.confinement.take().ok_or("the request names no sandbox")?;
+    sandbox::enter(&confinement, abi, scratch.as_deref(), &protected)?;
+
+    if let Some(cell) = &confinement.cell {
+        cell.adjust_environment(&mut spec.env);
+    }
+    if let Some(folder) = scratch.or(confinement.cell.as_ref().map(|_| sandbox::cell::TMP.into())) {
+        spec.env.extend(TEMPORARY_FOLDER_VARIABLES.map(|name| (name.to_owned(), folder.display().to_string())));
+    }
+    let exec = |command: &mut Command| {
+        if let Program::Shell { .. } = spec.program {
+            command.stderr(duplicate(io::stdout())?);
+        }
+        Err(command.exec())
+    };
+    with_command(&spec, exec).map_err(|error| error.to_string())
+}

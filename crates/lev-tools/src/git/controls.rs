@@ -1,0 +1,124 @@
+//! Finds the files that decide what git runs, and keeps a run's cell from changing them. It blocks on git.
+//!
+//! Read-only hooks and config would not be enough: a new `commondir` file makes git read another config. So the whole
+//! git folder is read-only.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use lev_process::links;
+use lev_process::sandbox::cell::{PrivateFolder, Protections};
+use lev_protocol::Env;
+
+use super::Git;
+use super::private::PrivateGit;
+
+/// A file in the cell's folder. It says that the workdir was no repository when the run's first cell started.
+const BEGAN_WITHOUT_REPOSITORY: &str = "began-without-repository";
+
+/// Where a repository really keeps its hooks and config, which links, includes and `core.hooksPath` can move.
+#[derive(Default)]
+pub(crate) struct GitControls {
+    hooks: Option<PathBuf>,
+    /// Git's folders, and every file of its config.
+    others: Vec<PathBuf>,
+}
+
+impl GitControls {
+    /// It is empty outside a repository. Links are resolved.
+    pub fn of(workdir: &Path, env: &Env) -> Self {
+        if repository_root(workdir).is_none() {
+            return Self::default();
+        }
+        let git = Git::plain(workdir, env);
+        let places = ["rev-parse", "--git-path", "hooks", "--git-dir", "--git-common-dir", "--git-path", "config"];
+        let places = git.text(&places).unwrap_or_default();
+        let mut places = places.lines().map(PathBuf::from);
+        let hooks = places.next();
+        let mut others: Vec<_> = places.collect();
+
+        // Each entry is its file, then its key and its value.
+        let listing = git.text(&["config", "--includes", "--list", "--show-origin", "-z"]).unwrap_or_default();
+        let mut fields = listing.split('\0');
+        while let (Some(origin), Some(entry)) = (fields.next(), fields.next()) {
+            let Some(file) = origin.strip_prefix("file:").map(Path::new) else { continue };
+            others.push(file.to_owned());
+            // A file that is included need not exist yet.
+            if let Some((key, included)) = entry.split_once('\n')
+                && key.starts_with("include")
+                && key.ends_with(".path")
+                && let Some(folder) = file.parent()
+            {
+                others.push(folder.join(included));
+            }
+        }
+        others.dedup();
+        let resolve = |path: &PathBuf| links::resolve(workdir, path);
+        Self { hooks: hooks.as_ref().and_then(resolve), others: others.iter().filter_map(resolve).collect() }
+    }
+
+    pub fn holds(&self, path: &Path) -> bool {
+        self.hooks.iter().chain(&self.others).any(|control| path.starts_with(control))
+    }
+}
+
+fn repository_root(workdir: &Path) -> Option<&Path> {
+    workdir.ancestors().find(|folder| folder.join(".git").symlink_metadata().is_ok())
+}
+
+/// What the cell with this `folder` must keep its commands from changing. `private` is given in one of lev's worktrees.
+pub fn protections(workdir: &Path, folder: &Path, private: Option<&PrivateGit>, env: &Env) -> io::Result<Protections> {
+    let root = repository_root(workdir);
+    let marker = folder.join(BEGAN_WITHOUT_REPOSITORY);
+    if root == Some(workdir) && marker.exists() {
+        // The run has made this repository, so nothing in it is the user's.
+        return Ok(Protections::default());
+    }
+    if root != Some(workdir) && private.is_none() {
+        std::fs::write(marker, "")?;
+    }
+    let Some(root) = root else { return Ok(Protections::default()) };
+
+    let dot_git = root.join(".git");
+    if dot_git.is_symlink() && dot_git.starts_with(workdir) {
+        let why = format!(
+            "{} is a link, which a command could replace; make it a file that says `gitdir: PATH`",
+            dot_git.display()
+        );
+        return Err(io::Error::other(why));
+    }
+    let GitControls { hooks, others } = GitControls::of(workdir, env);
+    let mut protections = Protections { visible: others.clone(), read_only: others, private: Vec::new() };
+    protections.read_only.push(dot_git);
+    protections.read_only.extend(submodule_git_entries(root, env));
+
+    if let Some(hooks) = hooks {
+        let is_in_project = hooks.starts_with(private.map_or(workdir, PrivateGit::worktree_path));
+        let is_guarded = protections.read_only.iter().any(|path| hooks.starts_with(path));
+        let has_hooks = std::fs::read_dir(&hooks).is_ok_and(|mut entries| entries.next().is_some());
+        if is_in_project && !is_guarded && !has_hooks {
+            // Tools such as husky fill this folder during an install, and fail if they cannot.
+            std::fs::create_dir_all(&hooks)?;
+            protections.private.push(PrivateFolder { source: folder.join("hooks"), target: hooks });
+        } else {
+            protections.read_only.push(hooks);
+        }
+    }
+    if let Some(private) = private {
+        private.add_to(&mut protections);
+    }
+    Ok(protections)
+}
+
+/// The `.git` of each submodule that is checked out. The user's git follows them to a config.
+fn submodule_git_entries(root: &Path, env: &Env) -> Vec<PathBuf> {
+    let mut entries = Vec::new();
+    for submodule in super::submodules::listed_in(root, env) {
+        let folder = root.join(submodule.path);
+        if folder.join(".git").exists() && !folder.is_symlink() {
+            entries.extend(submodule_git_entries(&folder, env));
+            entries.push(folder.join(".git"));
+        }
+    }
+    entries
+}

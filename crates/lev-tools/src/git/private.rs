@@ -1,0 +1,284 @@
+//! The git folder that a confined run has for its worktree. Everything here blocks on git or on the disk.
+//!
+//! In the cell it takes the place of the worktree's real git folder. It has copies of the refs, and borrows the objects.
+//! So the run can commit, stash, rebase and delete branches, and the real repository gets only its own branch.
+//!
+//! Invariant: git outside the cell never opens this folder. Commits leave it as a pack, which is checked as a fetch
+//! from a stranger would be.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use lev_process::sandbox::cell::{PrivateFolder, Protections};
+use lev_protocol::{Env, Worktree};
+use serde::{Deserialize, Serialize};
+
+use super::Git;
+use super::worktree::{copy_index, git_in};
+
+/// The file in the private folder that the cell writes the run's commits to.
+const PACK: &str = "lev-export.pack";
+const TIP_MARK: &str = "tip=";
+const SHA256_DIGITS: usize = 64;
+
+/// What tells whether files have changed: the inode, size and time of each.
+pub type Fingerprint = Vec<Option<(u64, u64, i64, i64)>>;
+
+/// The private git folder of one worktree. Every run that works there shares it.
+#[derive(Clone)]
+pub struct PrivateGit {
+    worktree: Worktree,
+    /// The folder of the cell of the worktree's own run.
+    cell_folder: PathBuf,
+}
+
+/// How far the two repositories have been brought in step.
+#[derive(Serialize, Deserialize)]
+pub struct SyncState {
+    /// The real branch that takes the run's commits. It is the worktree's own until the user has moved that.
+    branch: String,
+    /// The commit that both last had there.
+    tip: String,
+    /// The real refs, as they were last copied.
+    refs: BTreeMap<String, String>,
+    /// The run's own branch when it was last looked at.
+    exported: Fingerprint,
+}
+
+/// A line to run in the cell, with its input.
+pub struct CellCommand {
+    pub line: String,
+    pub input: String,
+}
+
+impl PrivateGit {
+    pub fn new(worktree: Worktree, cell_folder: PathBuf) -> Self {
+        Self { worktree, cell_folder }
+    }
+
+    pub fn worktree_path(&self) -> &Path {
+        &self.worktree.path
+    }
+
+    fn folder(&self) -> PathBuf {
+        self.cell_folder.join("git")
+    }
+
+    fn state_file(&self) -> PathBuf {
+        self.cell_folder.join("git.json")
+    }
+
+    fn own_ref(&self) -> String {
+        format!("refs/heads/{}", self.worktree.branch)
+    }
+
+    /// The folder that the repository's worktrees share.
+    fn common_dir(&self) -> &Path {
+        self.worktree.git_dir.ancestors().nth(2).unwrap_or(&self.worktree.git_dir)
+    }
+
+    fn real_git<'a>(&'a self, env: &'a Env) -> Git<'a> {
+        git_in(&self.worktree, env)
+    }
+
+    pub(super) fn add_to(&self, protections: &mut Protections) {
+        let git_dir = &self.worktree.git_dir;
+        protections.private.push(PrivateFolder { source: self.folder(), target: git_dir.clone() });
+        protections.read_only.push(git_dir.join(super::submodules::FOLDER));
+        protections.visible.push(git_dir.clone());
+    }
+
+    /// The variables with which lev's own commands in the cell use this folder, and start no hook.
+    pub fn variables(&self) -> Vec<(String, String)> {
+        let mut variables = super::harmless_variables();
+        variables.push(("GIT_DIR".into(), self.worktree.git_dir.display().to_string()));
+        variables.push(("GIT_WORK_TREE".into(), self.worktree.path.display().to_string()));
+        variables
+    }
+
+    /// Makes the folder, unless it has been made.
+    pub fn create(&self, env: &Env) -> Result<(), String> {
+        if self.state_file().exists() {
+            return Ok(());
+        }
+        let mut refs = real_refs(&self.real_git(env))?;
+        let tip = refs.remove(&self.own_ref()).unwrap_or_else(|| self.worktree.base.clone());
+        self.write_files(&refs, &tip).map_err(|error| format!("cannot make the run's git folder: {error}"))?;
+        self.save(&SyncState { branch: self.own_ref(), tip, refs, exported: self.private_fingerprint() })
+    }
+
+    fn write_files(&self, refs: &BTreeMap<String, String>, tip: &str) -> io::Result<()> {
+        let folder = self.folder();
+        let common = self.common_dir();
+        // No cell has had it yet, or there would be a state.
+        let _ = fs::remove_dir_all(&folder);
+        for part in ["objects/info", "refs/heads", "info"] {
+            fs::create_dir_all(folder.join(part))?;
+        }
+        fs::write(folder.join("objects/info/alternates"), format!("{}\n", quoted(&common.join("objects"))))?;
+        fs::write(folder.join("HEAD"), format!("ref: {}\n", self.own_ref()))?;
+        fs::write(folder.join("config"), self.config(tip))?;
+        let mut packed: String = refs.iter().map(|(name, commit)| format!("{commit} {name}\n")).collect();
+        packed += &format!("{tip} {}\n", self.own_ref());
+        fs::write(folder.join("packed-refs"), packed)?;
+
+        // The project's hooks run in the cell as they do for the user.
+        std::os::unix::fs::symlink(common.join("hooks"), folder.join("hooks"))?;
+        for shared in ["info/exclude", "info/attributes", "shallow"] {
+            if common.join(shared).is_file() {
+                fs::copy(common.join(shared), folder.join(shared))?;
+            }
+        }
+        for entry in fs::read_dir(&self.worktree.git_dir)?.flatten() {
+            let name = entry.file_name();
+            if name == "index" || name.to_string_lossy().starts_with("sharedindex.") {
+                copy_index(&entry.path(), &folder.join(name))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The real config, less what cannot work in the cell: it has no keys to sign with, and ends a detached `gc`.
+    fn config(&self, tip: &str) -> String {
+        let format = if tip.len() == SHA256_DIGITS { "sha256" } else { "sha1" };
+        format!(
+            "[include]\n\tpath = {}\n\
+             [core]\n\trepositoryformatversion = 1\n\tbare = false\n\tworktree = {}\n\tfsmonitor = false\n\
+             [extensions]\n\tobjectformat = {format}\n\
+             [commit]\n\tgpgsign = false\n[tag]\n\tgpgsign = false\n\
+             [gc]\n\tauto = 0\n[maintenance]\n\tauto = false\n",
+            quoted(&self.common_dir().join("config")),
+            quoted(&self.worktree.path)
+        )
+    }
+
+    pub fn load(&self) -> Result<SyncState, String> {
+        let read = || Ok::<_, io::Error>(serde_json::from_slice(&fs::read(self.state_file())?)?);
+        read().map_err(|error| format!("cannot read {}: {error}", self.state_file().display()))
+    }
+
+    pub fn save(&self, state: &SyncState) -> Result<(), String> {
+        let write = || {
+            let draft = self.state_file().with_extension("new");
+            fs::write(&draft, serde_json::to_vec(state)?)?;
+            File::open(&draft)?.sync_all()?;
+            fs::rename(draft, self.state_file())
+        };
+        write().map_err(|error: io::Error| format!("cannot write {}: {error}", self.state_file().display()))
+    }
+
+    fn fingerprint_in(&self, git_dir: &Path) -> Fingerprint {
+        let of = |file: &str| {
+            let file = git_dir.join(file).symlink_metadata().ok()?;
+            Some((file.ino(), file.size(), file.ctime(), file.ctime_nsec()))
+        };
+        vec![of(&self.own_ref()), of("packed-refs"), of("reftable/tables.list")]
+    }
+
+    /// It changes when the run's branch may have moved in the cell.
+    pub fn private_fingerprint(&self) -> Fingerprint {
+        self.fingerprint_in(&self.folder())
+    }
+
+    /// The same for the real branch.
+    pub fn real_fingerprint(&self) -> Fingerprint {
+        self.fingerprint_in(self.common_dir())
+    }
+
+    /// The command that prints the run's tip and packs its new commits, if its branch may have moved. Its output goes
+    /// to [`Self::import`].
+    pub fn export_command(&self, state: &mut SyncState) -> Option<CellCommand> {
+        let fingerprint = self.private_fingerprint();
+        if std::mem::replace(&mut state.exported, fingerprint) == state.exported {
+            return None;
+        }
+        let line = format!(
+            r#"tip=$(git rev-parse --quiet --verify '{}^{{commit}}') || exit 0
+rm -f "$GIT_DIR/{PACK}" && printf '%s\n^%s\n' "$tip" {} | git pack-objects --quiet --revs --local --stdout >"$GIT_DIR/{PACK}" && echo "{TIP_MARK}$tip""#,
+            self.own_ref(),
+            state.tip
+        );
+        Some(CellCommand { line, input: String::new() })
+    }
+
+    /// Brings the exported commits into the real repository. Returns what the user should know of that.
+    pub fn import(&self, state: &mut SyncState, printed: &str, env: &Env) -> Result<Option<String>, String> {
+        let is_commit_id =
+            |tip: &&str| tip.len() == state.tip.len() && tip.bytes().all(|byte| byte.is_ascii_hexdigit());
+        // There is no tip if the run has deleted its branch, and the real one then stays.
+        let tip = printed.lines().find_map(|line| line.strip_prefix(TIP_MARK)).filter(is_commit_id);
+        let Some(tip) = tip.filter(|tip| *tip != state.tip) else { return Ok(None) };
+
+        let git = self.real_git(env);
+        git.bytes_with_input(&["unpack-objects", "-q", "--strict"], self.open_pack()?.into())?;
+        git.bytes(&["rev-list", "--quiet", "--objects", tip, "--not", "--all"])?;
+
+        let refs = real_refs(&git)?;
+        let mut notice = None;
+        let mut old = refs.get(&state.branch).cloned().unwrap_or_default();
+        if old != state.tip && old != tip {
+            let mut spare_names = (2..).map(|number| format!("{}-{number}", self.own_ref()));
+            let spare = spare_names.find(|name| !refs.contains_key(name)).unwrap_or_default();
+            let [moved, new] = [&state.branch, &spare].map(|name| name.trim_start_matches("refs/heads/"));
+            notice =
+                Some(format!("the branch {moved} was moved outside the sandbox, so the run's commits are on {new}"));
+            state.branch = spare;
+            old = String::new();
+        }
+        git.bytes(&["update-ref", "-m", "lev: commits from the sandbox", &state.branch, tip, &old])?;
+        state.tip = tip.to_owned();
+        if state.branch == self.own_ref() {
+            git.bytes(&["reset", "--quiet"])?;
+        }
+        Ok(notice)
+    }
+
+    /// A command may have put a link or a pipe in its place.
+    fn open_pack(&self) -> Result<File, String> {
+        let flags = rustix::fs::OFlags::NOFOLLOW | rustix::fs::OFlags::NONBLOCK;
+        let pack = File::options().read(true).custom_flags(flags.bits().cast_signed()).open(self.folder().join(PACK));
+        match pack.and_then(|pack| Ok((pack.metadata()?.is_file(), pack))) {
+            Ok((true, pack)) => Ok(pack),
+            Ok((false, _)) => Err("the pack is not a file".into()),
+            Err(error) => Err(format!("cannot open the pack: {error}")),
+        }
+    }
+
+    /// The command that copies the real refs which have changed, if any have. That includes the run's own branch, when
+    /// the user has committed in the worktree and the run has not. Once it has run, save `state`.
+    pub fn refresh_command(&self, state: &mut SyncState, env: &Env) -> Result<Option<CellCommand>, String> {
+        let mut refs = real_refs(&self.real_git(env))?;
+        let real_tip = refs.remove(&self.own_ref());
+        let changed = refs.iter().filter(|(name, commit)| state.refs.get(*name) != Some(commit));
+        let input: String = changed.map(|(name, commit)| format!("update {name} {commit}\n")).collect();
+        state.refs = refs;
+
+        // A ref of the run's own may stand in the way of a copy, which is the run's affair.
+        let mut line = "git update-ref --stdin; true".to_owned();
+        match real_tip {
+            Some(tip) if state.branch == self.own_ref() && tip != state.tip => {
+                line += &format!(" && git update-ref '{}' {tip} {} && git reset --quiet", self.own_ref(), state.tip);
+                state.tip = tip;
+            }
+            Some(_) | None if input.is_empty() => return Ok(None),
+            Some(_) | None => {}
+        }
+        Ok(Some(CellCommand { line, input }))
+    }
+}
+
+/// The branches, tags and remote branches. The stash is the user's own.
+fn real_refs(git: &Git<'_>) -> Result<BTreeMap<String, String>, String> {
+    let listing =
+        git.text(&["for-each-ref", "--format=%(refname) %(objectname)", "refs/heads", "refs/tags", "refs/remotes"])?;
+    let pairs = listing.lines().filter_map(|line| line.split_once(' '));
+    Ok(pairs.map(|(name, commit)| (name.to_owned(), commit.to_owned())).collect())
+}
+
+/// A path as git's config and its list of alternates take it.
+fn quoted(path: &Path) -> String {
+    format!("\"{}\"", path.display().to_string().replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"))
+}
