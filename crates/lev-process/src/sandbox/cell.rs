@@ -42,6 +42,13 @@ pub const PROXY_ADDRESS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(std::
 const PRIVATE_ROOTS: [&str; 2] = [TMP, "/run"];
 const START_TIMEOUT: Duration = Duration::from_secs(30);
 const PROXY_VARIABLES: [&str; 3] = ["http_proxy", "https_proxy", "all_proxy"];
+/// Even `npm test` looks for a newer npm, and the run would wait for the user to allow that host.
+const NO_UPDATE_CHECKS: [(&str, &str); 4] = [
+    ("npm_config_update_notifier", "false"),
+    ("NO_UPDATE_NOTIFIER", "1"),
+    ("PIP_DISABLE_PIP_VERSION_CHECK", "1"),
+    ("DENO_NO_UPDATE_CHECK", "1"),
+];
 
 /// What decides whether a run can go on using the cell that it has.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -141,6 +148,9 @@ impl CellEntry {
         env.insert("NODE_USE_ENV_PROXY".into(), "1".into());
         env.insert("YARN_HTTP_PROXY".into(), format!("http://{PROXY_ADDRESS}"));
         env.insert("YARN_HTTPS_PROXY".into(), format!("http://{PROXY_ADDRESS}"));
+        for (name, value) in NO_UPDATE_CHECKS {
+            env.entry(name.into()).or_insert_with(|| value.into());
+        }
     }
 }
 

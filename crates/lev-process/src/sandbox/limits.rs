@@ -73,7 +73,10 @@ impl Confinement {
         let writable: String = self.writable.iter().map(|path| format!(", {}", path.display())).collect();
         let temporary = if has_cell { ", a private /tmp and private package caches" } else { " and $TMPDIR" };
         let git = match (has_cell, self.is_in_worktree()) {
-            (true, true) => " Git works as usual, but only commits on the branch that is checked out now are kept.",
+            (true, true) => {
+                " Git works as usual, but only commits on the branch that is checked out now are kept. In submodules \
+                 it can only read."
+            }
             (true, false) => " An existing .git is read-only, so git can read but not add, commit or stash.",
             (false, true) => " Git can read, but not add, commit or stash.",
             (false, false) => "",

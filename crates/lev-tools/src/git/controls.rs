@@ -95,19 +95,51 @@ pub fn protections(workdir: &Path, folder: &Path, private: Option<&PrivateGit>, 
     if let Some(hooks) = hooks {
         let is_in_project = hooks.starts_with(private.map_or(workdir, PrivateGit::worktree_path));
         let is_guarded = protections.read_only.iter().any(|path| hooks.starts_with(path));
-        let has_hooks = std::fs::read_dir(&hooks).is_ok_and(|mut entries| entries.next().is_some());
-        if is_in_project && !is_guarded && !has_hooks {
-            // Tools such as husky fill this folder during an install, and fail if they cannot.
-            std::fs::create_dir_all(&hooks)?;
-            protections.private.push(PrivateFolder { source: folder.join("hooks"), target: hooks });
-        } else {
+        let generated = generated_part(&hooks).filter(|_| is_in_project && !is_guarded);
+        if generated.as_ref() != Some(&hooks) {
             protections.read_only.push(hooks);
+        }
+        if let Some(target) = generated {
+            let source = folder.join("hooks");
+            std::fs::create_dir_all(&target)?;
+            copy_hooks(&target, &source)?;
+            protections.private.push(PrivateFolder { source, target });
         }
     }
     if let Some(private) = private {
         private.add_to(&mut protections);
     }
     Ok(protections)
+}
+
+/// The part of a hooks folder that tools such as husky fill during an install. They fail if they cannot.
+fn generated_part(hooks: &Path) -> Option<PathBuf> {
+    let has_hooks = std::fs::read_dir(hooks).is_ok_and(|mut entries| entries.next().is_some());
+    if !has_hooks || hooks.ends_with(".husky/_") {
+        return Some(hooks.to_owned());
+    }
+    // Before version 9, husky has git run the project's own hooks, which read a script from here.
+    let helpers = hooks.join("_");
+    let can_be_folder = helpers.symlink_metadata().map_or(true, |found| found.is_dir());
+    if hooks.ends_with(".husky") && can_be_folder { Some(helpers) } else { None }
+}
+
+/// Gives a run hooks of its own, unless it has them. They start as the user's, and an install can replace them.
+pub(super) fn copy_hooks(hooks: &Path, copy: &Path) -> io::Result<()> {
+    match std::fs::create_dir(copy) {
+        // A command may have put links there since, so nothing more is written.
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return Ok(()),
+        created => created?,
+    }
+    for entry in std::fs::read_dir(hooks).into_iter().flatten().flatten() {
+        let target = copy.join(entry.file_name());
+        // A link may lead to a hidden file, so it is followed only in the cell.
+        let is_copied = entry.file_type()?.is_file() && std::fs::copy(entry.path(), &target).is_ok();
+        if !is_copied {
+            std::os::unix::fs::symlink(entry.path(), target)?;
+        }
+    }
+    Ok(())
 }
 
 /// The `.git` of each submodule that is checked out. The user's git follows them to a config.

@@ -17,15 +17,20 @@ use lev_protocol::{Env, Worktree};
 use serde::{Deserialize, Serialize};
 
 use super::Git;
+use super::controls::copy_hooks;
 use super::worktree::{copy_index, git_in};
 
 /// The file in the private folder that the cell writes the run's commits to.
 const PACK: &str = "lev-export.pack";
+const SPARSE_PATTERNS: &str = "info/sparse-checkout";
 const TIP_MARK: &str = "tip=";
 const SHA256_DIGITS: usize = 64;
 
 /// What tells whether files have changed: the inode, size and time of each.
 pub type Fingerprint = Vec<Option<(u64, u64, i64, i64)>>;
+
+/// What each ref points at, by its full name.
+type Refs = BTreeMap<String, String>;
 
 /// The private git folder of one worktree. Every run that works there shares it.
 #[derive(Clone)]
@@ -43,7 +48,7 @@ pub struct SyncState {
     /// The commit that both last had there.
     tip: String,
     /// The real refs, as they were last copied.
-    refs: BTreeMap<String, String>,
+    refs: Refs,
     /// The run's own branch when it was last looked at.
     exported: Fingerprint,
 }
@@ -106,11 +111,13 @@ impl PrivateGit {
         }
         let mut refs = real_refs(&self.real_git(env))?;
         let tip = refs.remove(&self.own_ref()).unwrap_or_else(|| self.worktree.base.clone());
-        self.write_files(&refs, &tip).map_err(|error| format!("cannot make the run's git folder: {error}"))?;
+        let symbolic = symbolic_refs(&self.real_git(env))?;
+        self.write_files(&refs, &symbolic, &tip)
+            .map_err(|error| format!("cannot make the run's git folder: {error}"))?;
         self.save(&SyncState { branch: self.own_ref(), tip, refs, exported: self.private_fingerprint() })
     }
 
-    fn write_files(&self, refs: &BTreeMap<String, String>, tip: &str) -> io::Result<()> {
+    fn write_files(&self, refs: &Refs, symbolic: &Refs, tip: &str) -> io::Result<()> {
         let folder = self.folder();
         let common = self.common_dir();
         // No cell has had it yet, or there would be a state.
@@ -124,13 +131,20 @@ impl PrivateGit {
         let mut packed: String = refs.iter().map(|(name, commit)| format!("{commit} {name}\n")).collect();
         packed += &format!("{tip} {}\n", self.own_ref());
         fs::write(folder.join("packed-refs"), packed)?;
+        for (name, target) in symbolic {
+            let file = folder.join(name);
+            fs::create_dir_all(file.parent().unwrap_or(&folder))?;
+            fs::write(file, format!("ref: {target}\n"))?;
+        }
 
-        // The project's hooks run in the cell as they do for the user.
-        std::os::unix::fs::symlink(common.join("hooks"), folder.join("hooks"))?;
+        copy_hooks(&common.join("hooks"), &folder.join("hooks"))?;
         for shared in ["info/exclude", "info/attributes", "shallow"] {
             if common.join(shared).is_file() {
                 fs::copy(common.join(shared), folder.join(shared))?;
             }
+        }
+        if self.worktree.git_dir.join(SPARSE_PATTERNS).is_file() {
+            fs::copy(self.worktree.git_dir.join(SPARSE_PATTERNS), folder.join(SPARSE_PATTERNS))?;
         }
         for entry in fs::read_dir(&self.worktree.git_dir)?.flatten() {
             let name = entry.file_name();
@@ -141,12 +155,15 @@ impl PrivateGit {
         Ok(())
     }
 
-    /// The real config, less what cannot work in the cell: it has no keys to sign with, and ends a detached `gc`.
+    /// The real config, less what cannot work in the cell: it has no keys to sign with, no editor and no way to change
+    /// a submodule, and ends a detached `gc`. The worktree's own config is mounted beside it, if there is one.
     fn config(&self, tip: &str) -> String {
         let format = if tip.len() == SHA256_DIGITS { "sha256" } else { "sha1" };
         format!(
-            "[include]\n\tpath = {}\n\
+            "[include]\n\tpath = {}\n\tpath = config.worktree\n\
              [core]\n\trepositoryformatversion = 1\n\tbare = false\n\tworktree = {}\n\tfsmonitor = false\n\
+             \teditor = true\n\
+             [submodule]\n\trecurse = false\n\
              [extensions]\n\tobjectformat = {format}\n\
              [commit]\n\tgpgsign = false\n[tag]\n\tgpgsign = false\n\
              [gc]\n\tauto = 0\n[maintenance]\n\tauto = false\n",
@@ -270,12 +287,21 @@ rm -f "$GIT_DIR/{PACK}" && printf '%s\n^%s\n' "$tip" {} | git pack-objects --qui
     }
 }
 
-/// The branches, tags and remote branches. The stash is the user's own.
-fn real_refs(git: &Git<'_>) -> Result<BTreeMap<String, String>, String> {
-    let listing =
-        git.text(&["for-each-ref", "--format=%(refname) %(objectname)", "refs/heads", "refs/tags", "refs/remotes"])?;
+/// The refs that name an object themselves.
+fn real_refs(git: &Git<'_>) -> Result<Refs, String> {
+    list_refs(git, "%(if)%(symref)%(then)%(else)%(refname) %(objectname)%(end)")
+}
+
+/// The refs that name another, as `origin/HEAD` names the default branch.
+fn symbolic_refs(git: &Git<'_>) -> Result<Refs, String> {
+    list_refs(git, "%(if)%(symref)%(then)%(refname) %(symref)%(end)")
+}
+
+/// The branches, tags and remote branches for which `format` gives two words. The stash is the user's own.
+fn list_refs(git: &Git<'_>, format: &str) -> Result<Refs, String> {
+    let listing = git.text(&["for-each-ref", "--format", format, "refs/heads", "refs/tags", "refs/remotes"])?;
     let pairs = listing.lines().filter_map(|line| line.split_once(' '));
-    Ok(pairs.map(|(name, commit)| (name.to_owned(), commit.to_owned())).collect())
+    Ok(pairs.map(|(name, target)| (name.to_owned(), target.to_owned())).collect())
 }
 
 /// A path as git's config and its list of alternates take it.

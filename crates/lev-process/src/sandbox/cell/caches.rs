@@ -5,6 +5,7 @@
 //!
 //! Invariant: nothing that a run puts into a cache ever reaches the user's.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -77,15 +78,18 @@ impl Cache {
     }
 }
 
-/// Fills an overlay's middle layer, so that the `hidden` paths, given from the cache's root, do not show through it.
-pub(super) fn write_whiteouts<'a>(layer: &Path, hidden: impl Iterator<Item = &'a Path>) -> io::Result<()> {
+/// Fills an overlay's middle layer, so that those `hidden` paths which lie in the cache do not show through it.
+pub(super) fn write_whiteouts(layer: &Path, cache: &Path, hidden: &BTreeSet<PathBuf>) -> io::Result<()> {
     let _ = std::fs::remove_dir_all(layer);
     std::fs::create_dir_all(layer)?;
     let mut covered: Option<&Path> = None;
-    for path in hidden {
+    for path in hidden.iter().filter_map(|path| path.strip_prefix(cache).ok()) {
         if covered.is_some_and(|folder| path.starts_with(folder)) {
             continue;
         }
+        // In a folder that only this layer has, a whiteout would be listed as a file that cannot be opened.
+        let missing = path.ancestors().take_while(|part| cache.join(part).symlink_metadata().is_err());
+        let path = missing.last().unwrap_or(path);
         let whiteout = layer.join(path);
         std::fs::create_dir_all(whiteout.parent().unwrap_or(layer))?;
         crate::sandbox::kernel::create_whiteout(&whiteout)?;

@@ -219,8 +219,7 @@ impl Planner<'_> {
         let [whiteouts, upper, work] = ["whiteouts", "upper", "work"].map(|name| layers.join(name));
         fs::create_dir_all(&upper)?;
         fs::create_dir_all(&work)?;
-        let hidden = self.bounds.hidden.iter().filter_map(|hidden| hidden.strip_prefix(&path).ok());
-        caches::write_whiteouts(&whiteouts, hidden)?;
+        caches::write_whiteouts(&whiteouts, &path, &self.bounds.hidden)?;
 
         // What the overlay covers needs no mount of its own.
         self.mounts.retain(|mount| !mount.target.starts_with(&path));
