@@ -78,9 +78,10 @@ pub struct Adapter {
     /// The provider keys that it gets of the caller's.
     #[serde(default)]
     pub keys: Vec<String>,
-    /// What it must be able to write in a sandbox, relative to the caller's home.
+    /// What it must be able to write in a sandbox, relative to the caller's home. An entry that ends in `/` is a
+    /// folder, which is made if it is missing.
     #[serde(default)]
-    pub state: Vec<PathBuf>,
+    pub state: Vec<String>,
     /// The hosts of its provider, which it may reach from a sandbox.
     #[serde(default)]
     hosts: Vec<HostPattern>,

@@ -4,6 +4,8 @@
 
 pub(crate) mod process;
 
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::time::Duration;
 
@@ -117,8 +119,13 @@ pub(super) async fn turn_setup(
 /// The agent needs its sign-in, so it has its own folders.
 fn confinement(services: &Services, run: &Run, env: &Env, adapter: &Adapter) -> Result<Confinement, Error> {
     let mut confinement = services.sandbox.confinement(run, env)?;
-    for path in &adapter.state {
-        let path = confinement.home.join(path);
+    for entry in &adapter.state {
+        let path = confinement.home.join(entry.trim_end_matches('/'));
+        // An agent that has never run has no folder yet. It could not make one, and would lose its conversation.
+        if entry.ends_with('/') {
+            // Where the home is read-only, the agent has been told of another folder or does without.
+            let _ = DirBuilder::new().mode(0o700).recursive(true).create(&path);
+        }
         if path.exists() {
             confinement.writable.push(path.clone());
         }
