@@ -113,13 +113,13 @@ impl AgentProcess {
             self.halt("it was stopped because the run's mode changed; another message continues it".into());
         }
 
-        let status = run.status();
-        let is_paused = status == RunStatus::Paused;
+        let is_paused = run.status() == RunStatus::Paused;
         if self.is_frozen.replace(is_paused) != Some(is_paused) {
             let _ = self.commands.send(TurnCommand::Freeze(is_paused));
         }
 
-        if is_paused || status == RunStatus::WaitingInput {
+        // A request about a host holds up one connection, and the agent may work on for as long as it is open.
+        if is_paused || run.external().waits_for_person() {
             // A person may take hours, for which neither the budget nor other runs should pay.
             self.clock = None;
             self.permit = None;
