@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from sandbox import TIMEOUT, until
+from sandbox import TIMEOUT, call, say, until
 
 MANAGER = "/lib/systemd/systemd"
 # The manager sees its cgroup as the root, and a system that was booted with systemd.
@@ -83,6 +83,35 @@ def test_the_service_comes_back_however_often_it_is_killed(box):
             os.kill(pid, signal.SIGKILL)
     until("the last restart", lambda: daemon_pid(box) not in {None, *killed})
     until("the manager to know it", lambda: "lev.service runs it" in box.lev("daemon", "status"))
+
+
+def start_command(box):
+    """Has the service run a command that ends once there is a file `go`. Returns the command's folder in /proc."""
+    box.lev("daemon", "install")
+    box.script(call("shell", command="echo $$ >> pids; until test -e go; do sleep 0.05; done; echo real"), say("Done."))
+    box.lev("run", "--yolo", "-m", f"replay/{box.recording}", "-t", "Wait.")
+    pids = box.project / "pids"
+    return Path("/proc", until("the command", lambda: pids.exists() and pids.read_text().strip()))
+
+
+@pytest.mark.usefixtures("manager")
+def test_a_command_goes_on_through_a_restart_of_the_service(box):
+    command = start_command(box)
+    pid = daemon_pid(box)
+    systemctl(box, "restart", "lev")
+    assert daemon_pid(box) not in {None, pid}
+    box.lev("daemon", "restart")
+    (box.project / "go").touch()
+    [result] = until("the result", box.results)
+    assert (result["status"], result["text"].strip()) == ("completed", "exit status 0\nreal")
+    assert (box.project / "pids").read_text().split() == [command.name]
+
+
+@pytest.mark.usefixtures("manager")
+def test_lev_daemon_stop_ends_the_commands_of_the_service(box):
+    command = start_command(box)
+    box.lev("daemon", "stop")
+    assert not command.exists()
 
 
 @pytest.mark.usefixtures("manager")

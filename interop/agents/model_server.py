@@ -1,8 +1,13 @@
 """A model on loopback that speaks the four APIs that the agents use."""
 
 import json
+import ssl
+import subprocess
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from typing import Any
 
 from sandbox import TIMEOUT, Json
 
@@ -10,6 +15,7 @@ REPLY = "Grüße from the mock."
 ESCALATE = " # outside the sandbox"
 # As a command, it has Claude Code start a sub-agent with this task.
 SIDE_TASK = "Count the side files."
+REMOTE_HOST = "model.test"
 Events = list[Json]
 
 
@@ -94,12 +100,46 @@ class Model(ThreadingHTTPServer):
         self.may_end_side_task = threading.Event()
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
+    def next_command(self, _request: Json) -> str | None:
+        command, self.command = self.command, None
+        return command
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        # A connection from a cell breaks when its daemon ends.
+        if not isinstance(sys.exception(), ConnectionError):
+            super().handle_error(request, client_address)
+
+
+class RemoteModel(Model):
+    """A model at an HTTPS address that only its own proxy, at `proxy_url`, can reach."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        self.proxy_url, self.url = self.url, f"https://{REMOTE_HOST}"
+        self.certificate, key = folder / "certificate.pem", folder / "key.pem"
+        make = f"openssl req -x509 -newkey rsa:2048 -nodes -days 1 -subj /CN={REMOTE_HOST}"
+        make += f" -addext subjectAltName=DNS:{REMOTE_HOST} -addext basicConstraints=CA:FALSE"
+        subprocess.run([*make.split(), "-out", self.certificate, "-keyout", key], check=True, capture_output=True)
+        self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        self.tls.load_cert_chain(self.certificate, key)
+
 
 class Handler(BaseHTTPRequestHandler):
     server: Model
 
+    def do_CONNECT(self) -> None:
+        if not isinstance(self.server, RemoteModel) or self.path != f"{REMOTE_HOST}:443":
+            return self.reply(403, "text/plain", "")
+        self.send_response(200)
+        self.end_headers()
+        with self.server.tls.wrap_socket(self.connection, server_side=True) as tunnel:
+            Handler(tunnel, self.client_address, self.server)
+
     def do_POST(self) -> None:
-        model, body = self.server, self.rfile.read(int(self.headers.get("content-length", 0))).decode()
+        length = int(self.headers.get("content-length", 0))
+        if len(sent := self.rfile.read(length)) < length:
+            raise ConnectionResetError
+        model, body = self.server, sent.decode()
         api = next((api for end, api in APIS.items() if self.path.split("?")[0].endswith(end)), None)
         if model.refuses:
             error = {"type": "authentication_error", "code": 401, "message": "invalid API key"}
@@ -109,7 +149,7 @@ class Handler(BaseHTTPRequestHandler):
         else:
             command, request = None, json.loads(body)
             if not is_aside(request):
-                command, model.command = model.command, None
+                command = model.next_command(request)
                 model.bodies.append(body)
                 if SIDE_TASK in json.dumps(request.get("messages", [])[:1]):
                     model.may_end_side_task.wait(TIMEOUT)

@@ -4,162 +4,39 @@ import json
 import os
 import pty
 import select
-import shutil
-import signal
 import subprocess
 import termios
-import threading
 from collections.abc import Iterator
-from pathlib import Path
 
 import pytest
-from model_server import ESCALATE, REPLY, SIDE_TASK, Model
+from hosting import Host, hosting, write
+from model_server import ESCALATE, REPLY, SIDE_TASK, Model, RemoteModel
 
-from sandbox import HERE, TIMEOUT, Json, Sandbox, call, say
+from sandbox import TIMEOUT, Sandbox, call, say, until
 
-AGENT_BIN = HERE.parent / "target/interop/agents/npm/node_modules/.bin"
 NATIVE = ["claude", "codex", "gemini", "pi"]
 ACP = ["claude-acp", "codex-acp", "gemini-acp"]
-MODELS = {"codex": "mock-model", "gemini": "gemini-2.5-pro", "gemini-acp": "gemini-2.5-pro", "pi": "mock/m"}
-NOBODY = 65534
 WRITE = "echo hi > out.txt && cat out.txt"
-
-
-class Host:
-    """A lev whose agents all call `model`."""
-
-    def __init__(self, box: Sandbox, model: Model) -> None:
-        self.box, self.model, self.user = box, model, os.geteuid()
-        box.env |= {
-            "PATH": f"{AGENT_BIN}:{box.env['PATH']}",
-            "ANTHROPIC_BASE_URL": model.url,
-            "GOOGLE_GEMINI_BASE_URL": model.url,
-            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
-            "DISABLE_AUTOUPDATER": "1",
-            "PI_OFFLINE": "1",
-        } | dict.fromkeys(["ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY"], "made-up")
-        codex = f"""
-            model = "mock-model"
-            model_provider = "mock"
-            check_for_update_on_startup = false
-            analytics.enabled = false
-            features.plugins = false
-            [model_providers.mock]
-            name = "mock"
-            base_url = "{model.url}/v1"
-            env_key = "OPENAI_API_KEY"
-            wire_api = "responses"
-        """
-        gemini = {
-            "security": {"auth": {"selectedType": "gemini-api-key"}},
-            "privacy": {"usageStatisticsEnabled": False},
-            "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
-        }
-        pi = {"baseUrl": f"{model.url}/v1", "api": "openai-completions", "apiKey": "made-up", "models": [{"id": "m"}]}
-        write(box.home / ".codex/config.toml", codex)
-        write(box.home / ".gemini/settings.json", json.dumps(gemini))
-        write(box.home / ".pi/agent/models.json", json.dumps({"providers": {"mock": pi}}))
-
-    def trust_project(self) -> None:
-        """As a user does who has once opened it in Codex and Gemini CLI."""
-        project, codex = self.box.project, self.box.home / ".codex/config.toml"
-        write(codex, f'{codex.read_text()}\n[projects."{project}"]\ntrust_level = "trusted"')
-        write(self.box.home / ".gemini/trustedFolders.json", json.dumps({str(project): "TRUST_FOLDER"}))
-
-    def leave_root(self) -> None:
-        """Goes on as an ordinary user, with copies of the two programs, which that user may be unable to reach."""
-        root = self.box.home.parent
-        self.box.binary = str(shutil.copy(self.box.binary, root))
-        shutil.copy(AGENT_BIN / "claude", root)
-        self.box.env["PATH"], self.user = f"{root}:/usr/bin:/bin", NOBODY
-        self.box.env["TMPDIR"] = self.box.env["CLAUDE_CODE_TMPDIR"] = str(root)
-        for path in [root, *root.rglob("*")]:
-            os.chown(path, NOBODY, NOBODY)
-
-    def spawn(self, *arguments: str) -> subprocess.Popen[str]:
-        return subprocess.Popen(
-            [self.box.binary, *arguments],
-            env=self.box.env,
-            cwd=self.box.project,
-            user=self.user,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            text=True,
-        )
-
-    def lev(self, *arguments: str) -> str:
-        process = self.spawn(*arguments)
-        out, err = process.communicate(timeout=TIMEOUT)
-        assert process.returncode == 0, err
-        return out
-
-    def start(self, agent: str, *flags: str, command: str | None = None) -> str:
-        if agent == "claude" and "--yolo" in flags and self.user == 0:
-            self.leave_root()
-        self.model.command = command
-        model = ["-m", MODELS[agent]] if agent in MODELS else []
-        return str(
-            json.loads(self.lev("run", "--via", agent, "-t", "--first words", "--json", *model, *flags))["run_id"]
-        )
-
-    def event(self, kind: str, nth: int = 0, **fields: str) -> Json:
-        """The daemon's `nth` event of this kind that has these fields. It fails if the `nth` turn ends without it."""
-        seen: list[Json] = []
-        with self.spawn("events", "--since", "0") as process:
-            deadline = threading.Timer(3 * TIMEOUT, process.kill)
-            deadline.start()
-            try:
-                for line in process.stdout or []:
-                    seen.append(json.loads(line))
-                    found = [event for event in seen if event["type"] == kind and fields.items() <= event.items()]
-                    if len(found) > nth:
-                        return found[nth]
-                    if sum(event["type"] == "completed" for event in seen) > nth:
-                        break
-            finally:
-                deadline.cancel()
-                process.kill()
-        pytest.fail(f"no {kind} in:\n" + "\n".join(map(json.dumps, seen)))
-
-    def completes(self, nth: int = 0) -> None:
-        end = self.event("completed", nth)
-        assert end["status"] == "complete", end.get("error")
-
-    def hang(self, agent: str) -> str:
-        """A run whose agent is in a command that never ends and that has a detached process."""
-        os.mkfifo(started := self.box.project / "started")
-        run = self.start(agent, "--yolo", command="setsid tail -f /dev/null & echo > started; tail -f /dev/null")
-        subprocess.run(["cat", started], timeout=3 * TIMEOUT, check=True, capture_output=True)
-        assert self.processes()
-        return run
-
-    def processes(self) -> list[str]:
-        """The names of those that work in the project."""
-        names = []
-        for process in Path("/proc").glob("[0-9]*"):
-            try:
-                if (process / "cwd").readlink() == self.box.project:
-                    names.append((process / "comm").read_text().strip())
-            except OSError:
-                continue
-        return names
-
-
-def write(path: Path, text: str) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text)
+# It notes each start in `starts`, and ends once there is a file `go`.
+WAIT_FOR_GO = "echo once >> starts; until test -e go; do sleep 0.05; done; echo real result"
 
 
 @pytest.fixture
 def host(box: Sandbox) -> Iterator[Host]:
-    with Model() as model:
-        host = Host(box, model)
+    with hosting(box, Model()) as host:
         yield host
-        host.lev("daemon", "stop")
-        # The sandbox stops its daemon once more, as the user that runs the tests.
-        box.binary, box.env["LEV_HOME"] = os.environ["LEV_BIN"], str(box.home / "unused")
-        model.shutdown()
+
+
+def in_cell(host: Host, agent: str) -> list[str]:
+    """The flags under which it runs commands, confined."""
+    flags = ["--sandbox"]
+    # These two cannot ask lev, and run no command that writes unless they have full permissions.
+    if agent in ("codex", "gemini"):
+        flags.append("--yolo")
+    # Only their own config has the model's address.
+    if agent in ("codex", "codex-acp", "pi"):
+        flags += ["--allow-host", host.model.url.split("//")[1]]
+    return flags
 
 
 def unasked(agent: str) -> list[str]:
@@ -234,19 +111,77 @@ def test_a_cancel_leaves_no_process_and_the_conversation_goes_on(host: Host, age
 
 
 @pytest.mark.parametrize("agent", NATIVE)
-def test_a_conversation_goes_on_after_the_daemon_is_killed(host: Host, agent: str) -> None:
+def test_a_turn_goes_on_through_a_kill_and_a_restart_of_the_daemon(host: Host, agent: str) -> None:
+    run = host.start(agent, "--yolo", command=WAIT_FOR_GO)
+    until("the command", (starts := host.box.project / "starts").exists)
+    host.kill_daemon()
+    host.lev("daemon", "start")
+    host.lev("daemon", "restart")
+    # The command ends, and the agent asks its model again, with no daemon.
+    host.kill_daemon()
+    (host.box.project / "go").touch()
+    until("the model to get the result", lambda: len(host.model.bodies) == 2)
+    host.lev("daemon", "start")
+    host.completes()
+    results = [(it["status"], it["text"].strip()) for it in host.events("tool_call_finished")]
+    assert results == [("completed", "real result")]
+    assert host.lev("result", run).strip().endswith(REPLY)
+    assert host.events("tokens_used")[-1]["total"]["prompt_tokens"] == 200
+    assert (starts.read_text(), len(host.model.bodies), host.processes()) == ("once\n", 2, [])
+
+
+@pytest.mark.parametrize("agent", ["claude", *ACP])
+def test_an_open_approval_keeps_its_id_through_a_kill_and_a_restart(host: Host, agent: str) -> None:
+    host.start(agent, command=WAIT_FOR_GO + (ESCALATE if agent == "codex-acp" else ""))
+    request = host.event("interaction_opened")["request"]
+    host.kill_daemon()
+    host.lev("daemon", "start")
+    host.lev("daemon", "restart")
+    assert not (starts := host.box.project / "starts").exists()
+    host.lev("respond", request["id"], "--approve")
+    # The next daemon cannot know whether the agent has had this answer.
+    host.kill_daemon()
+    host.lev("daemon", "start")
+    (host.box.project / "go").touch()
+    host.completes()
+    assert [it["request"]["id"] for it in host.events("interaction_opened")] == [request["id"]]
+    assert [it["status"] for it in host.events("tool_call_finished")] == ["completed"]
+    assert "real result" in host.model.bodies[-1].replace("echo real result", "")
+    assert (starts.read_text(), len(host.model.bodies), host.processes()) == ("once\n", 2, [])
+
+
+def test_a_paused_agent_goes_on_under_the_next_daemon(host: Host) -> None:
+    run = host.start("claude", "--allow", "shell", "--allow", "write_file", command=WAIT_FOR_GO)
+    until("the command", (starts := host.box.project / "starts").exists)
+    host.lev("pause", run)
+    host.kill_daemon()
+    (host.box.project / "go").touch()
+    host.lev("daemon", "start")
+    host.lev("resume", run)
+    host.completes()
+    assert (starts.read_text(), host.event("tool_call_finished")["text"].strip()) == ("once\n", "real result")
+
+
+def test_an_agent_ends_when_no_daemon_comes(host: Host) -> None:
+    write(host.box.home / ".lev/config.toml", '[limits]\nlinger = "1s"')
+    host.hang("claude")
+    host.kill_daemon()
+    until("every process to end", lambda: not host.processes())
+    host.lev("daemon", "start")
+    assert "may have done all, part or none" in host.event("completed")["error"]
+
+
+@pytest.mark.parametrize("agent", NATIVE)
+def test_a_stop_of_the_daemon_leaves_no_process_and_the_conversation_goes_on(host: Host, agent: str) -> None:
     run = host.hang(agent)
     host.event("tool_call_started")
-    daemon = os.pidfd_open(json.loads(host.lev("daemon", "status", "--json"))["health"]["pid"])
-    signal.pidfd_send_signal(daemon, signal.SIGKILL)
-    assert select.select([daemon], [], [], TIMEOUT)[0]
-    os.close(daemon)
+    host.lev("daemon", "stop")
+    assert host.processes() == []
     host.lev("daemon", "start")
     assert "may have done all, part or none" in host.event("completed")["error"]
     host.lev("msg", run, "second words")
     host.completes(1)
     assert "--first words" in host.model.bodies[-1]
-    assert (host.processes(), host.event("tool_call_finished")["status"]) == ([], "outcome_unknown")
 
 
 @pytest.mark.parametrize(
@@ -337,10 +272,65 @@ def test_a_takeover_shows_the_conversation(host: Host, agent: str) -> None:
 
 @pytest.mark.parametrize("agent", ["claude", "pi"])
 def test_an_agent_works_in_the_sandbox_and_writes_nothing_outside(host: Host, agent: str) -> None:
-    (host.box.home / ".claude").mkdir()
-    host.start(agent, "--sandbox", command=f"{WRITE}; touch ../beside")
+    host.start(agent, *in_cell(host, agent), command=f"{WRITE}; touch ../beside")
     host.completes()
     assert [(host.box.project / name).exists() for name in ("out.txt", "../beside")] == [True, False]
+
+
+@pytest.mark.parametrize("agent", NATIVE + ACP)
+def test_a_commit_in_a_cell_arrives_on_the_runs_branch(host: Host, agent: str) -> None:
+    host.make_repository()
+    command = "readlink /proc/self/ns/net > network && git add network && git commit -m Inside"
+    command += ESCALATE if agent == "codex-acp" else ""
+    run = host.start(agent, *in_cell(host, agent), "--worktree", command=command)
+    host.completes()
+    assert host.git("log", "--format=%s", f"main..lev/{run}") == "Inside", host.events("tool_call_finished")
+    assert host.git("show", f"lev/{run}:network") != os.readlink("/proc/self/ns/net")
+    assert host.events("interaction_opened") == []
+    host.lev("msg", run, "second words")
+    host.completes(1)
+    assert "--first words" in host.model.bodies[-1]
+    until("the cell to end", lambda: not host.processes())
+
+
+@pytest.mark.parametrize("agent", NATIVE)
+def test_an_agent_in_a_cell_reaches_its_model_through_the_next_daemon(host: Host, agent: str) -> None:
+    host.start(agent, *in_cell(host, agent), command=WAIT_FOR_GO)
+    until("the command", (starts := host.box.project / "starts").exists)
+    host.model.may_reply.clear()
+    host.kill_daemon()
+    (host.box.project / "go").touch()
+    host.lev("daemon", "start")
+    # This restart cuts a call to the model short, which the agent must make again.
+    until("the model to get the result", lambda: len(host.model.bodies) == 2)
+    host.lev("daemon", "restart")
+    host.model.may_reply.set()
+    host.completes()
+    assert [it["text"].strip() for it in host.events("tool_call_finished")] == ["real result"]
+    assert starts.read_text() == "once\n"
+
+
+@pytest.mark.parametrize("agent", NATIVE)
+def test_an_agent_in_a_cell_reaches_a_remote_model_through_the_proxy(box: Sandbox, agent: str) -> None:
+    model = RemoteModel(box.project)
+    with hosting(box, model) as host:
+        box.env |= dict.fromkeys(["http_proxy", "https_proxy"], model.proxy_url)
+        box.env |= dict.fromkeys(["NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE"], str(model.certificate))
+        host.start(agent, *in_cell(host, agent), command=WRITE)
+        host.completes()
+        assert ((box.project / "out.txt").read_text(), host.events("interaction_opened")) == ("hi\n", [])
+
+
+def test_time_counts_while_an_agent_works_beside_a_request_about_a_host(host: Host) -> None:
+    with Model() as unlisted:
+        fetch = f"curl --silent --noproxy '' {unlisted.url} > /dev/null"
+        run = host.start("claude", "--sandbox", command=f"{fetch} & {WAIT_FOR_GO}")
+        request = host.event("interaction_opened")["request"]
+        assert request["arguments"]["port"] == unlisted.server_port
+        host.lev("pause", run)
+        host.lev("resume", run, "--max-time", "2s")
+        assert host.event("status_changed", 1, status="paused")["waiting_on"]["limit"] == "time"
+        unlisted.shutdown()
 
 
 @pytest.mark.parametrize("agent", ["claude", "pi"])
