@@ -1,7 +1,7 @@
 //! Commands that go on in the background, after the call that started them has its result.
 //!
-//! Invariant: a turn does not end while one of them runs, unless the user keeps them. The daemon ends every job that
-//! [`Run::holds_job`] does not name.
+//! Invariant: a turn does not end while one of them runs, unless the user keeps them. Each has an [`Event::JobEnded`]
+//! before the run forgets it. The daemon ends every job that [`Run::holds_job`] does not name.
 
 pub(crate) mod setup;
 pub(crate) mod tools;
@@ -30,12 +30,6 @@ pub struct FoundJobs {
     pub started: Vec<JobName>,
     /// They are certain not to have started.
     pub reserved: Vec<JobName>,
-}
-
-impl FoundJobs {
-    pub(crate) fn contains(&self, name: JobName) -> bool {
-        self.started.contains(&name) || self.reserved.contains(&name)
-    }
 }
 
 /// What a call has done with a job, besides giving its result.
@@ -225,6 +219,17 @@ impl Run {
         if events.is_empty() { None } else { Some(events) }
     }
 
+    /// Ends the jobs of a turn that an input ends at once, so that [`Self::after_jobs`] cannot wait for them.
+    pub(crate) fn end_jobs_with_turn(&self, reason: EndReason) -> Vec<Event> {
+        let mut events = Vec::new();
+        if !self.keeps_jobs_after(reason) {
+            for job in self.running_jobs() {
+                events.extend(self.take_job_ending(job, "it was stopped, because the turn ended".into()));
+            }
+        }
+        events
+    }
+
     /// Ends the jobs that the user has kept beyond their turn.
     pub(crate) fn cancel_kept_jobs(&self) -> Vec<Event> {
         let mut events = Vec::new();
@@ -235,13 +240,23 @@ impl Run {
         events
     }
 
+    /// Whether a new daemon goes on with this job. It does not start one that the user has cancelled meanwhile.
+    pub(crate) fn takes_up(&self, name: JobName, found: &FoundJobs) -> bool {
+        found.started.contains(&name) || (found.reserved.contains(&name) && !self.is_cancelling())
+    }
+
     /// Accounts for the background jobs after a restart.
     pub(crate) fn recover_jobs(&self, found: &FoundJobs) -> Vec<Event> {
         let mut events = Vec::new();
         for job in self.running_jobs() {
-            if job == SETUP_JOB && found.reserved.contains(&JobName::Call(job)) {
-                events.push(Event::CallResumed { call: job });
-            } else if !found.started.contains(&JobName::Call(job)) {
+            let name = JobName::Call(job);
+            if job == SETUP_JOB && found.reserved.contains(&name) {
+                if self.takes_up(name, found) {
+                    events.push(Event::CallResumed { call: job });
+                } else {
+                    events.extend(self.take_job_ending(job, "it did not start".into()));
+                }
+            } else if !found.started.contains(&name) {
                 events.extend(self.take_job_ending(job, LOST.into()));
             }
         }

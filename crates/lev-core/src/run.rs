@@ -176,7 +176,7 @@ impl Run {
         self.started_at_ms
     }
 
-    pub(crate) fn updated_at_ms(&self) -> i64 {
+    pub fn updated_at_ms(&self) -> i64 {
         self.updated_at_ms
     }
 

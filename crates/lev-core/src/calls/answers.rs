@@ -83,7 +83,11 @@ impl Run {
 
     fn expire(&self, request: &Interaction) -> Vec<Event> {
         let mut events = vec![Event::settled(request, Settlement::Expired, None)];
-        if request.is_about_trust() || request.host().is_some() {
+        if request.host().is_some() {
+            return events;
+        }
+        if request.is_about_trust() {
+            events.extend(self.skip_unanswered_setup(request));
             return events;
         }
         if request.is_checkpoint() {

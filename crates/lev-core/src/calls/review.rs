@@ -6,6 +6,7 @@ use lev_protocol::{Artifact, CallPreview, Grant, InteractionKind, PlanStep};
 
 /// What a call turns out to be, once its arguments are read and its paths resolved.
 #[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "it is never kept, and nearly always an action")]
 pub enum Review {
     /// The call cannot run, for a reason that the model is told.
     Invalid(String),

@@ -5,13 +5,13 @@
 use std::path::PathBuf;
 
 use lev_blueprint::tools::SHELL;
-use lev_protocol::CallId;
 use lev_protocol::text::excerpt;
+use lev_protocol::{CallId, Interaction};
 use serde::{Deserialize, Serialize};
 
 use super::KEPT_COMMAND_CHARS;
 use crate::permissions::judge::not_permitted;
-use crate::{Event, Need, ProjectTrust, Run, Step, Tick};
+use crate::{Event, Need, ProjectTrust, Run, Step, Tick, TrustSubject};
 
 /// Stands for the set-up command among a run's jobs. No call has this number.
 pub const SETUP_JOB: CallId = CallId(0);
@@ -49,6 +49,19 @@ impl Run {
             Ok(ProjectTrust::Undecided { digest, shown }) => vec![self.trust_request(&file, &digest, &shown, tick)],
             Ok(ProjectTrust::Declined) => skipped(&format!("{file} is not trusted; `lev trust` changes that")),
             Err(why) => skipped(&why),
+        }
+    }
+
+    /// Goes on without the command if `request`, which no one has answered, was about it.
+    ///
+    /// Silence is not remembered, and a turn keeps only its last word on trust. Were the command still due, this
+    /// request and the one about the blueprint would bring each other back for ever.
+    pub(crate) fn skip_unanswered_setup(&self, request: &Interaction) -> Vec<Event> {
+        match (&self.launch().setup, TrustSubject::of(request)) {
+            (Some(setup), Some(subject)) if subject.file == setup.file => {
+                skipped(&format!("no one said in time whether {} is trusted", setup.file.display()))
+            }
+            _ => Vec::new(),
         }
     }
 }

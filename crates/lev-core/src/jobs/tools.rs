@@ -1,5 +1,5 @@
-//! The tools for a background job: `read_job`, `write_job` and `stop_job`. The run checks a call, and the daemon carries
-//! it out.
+//! The tools for a background job: `read_job`, `write_job` and `stop_job`. The run checks a call, and the daemon
+//! carries it out.
 //!
 //! Invariant: each call is safe to repeat after a restart. A job takes the input of one call only once.
 
@@ -114,7 +114,8 @@ impl Run {
         let known: Vec<_> = jobs.keys().map(CallId::to_string).collect();
         let others = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
         Err(format!(
-            "there is no such job; a job is gone once you have read its end, or when its turn is over. Yours are: {others}"
+            "there is no such job; a job is gone once you have read its end, or when its turn is over. \
+             Yours are: {others}"
         ))
     }
 

@@ -1,7 +1,7 @@
 //! Whether a confined command may reach a host that no list allows, and the request that asks the user.
 //!
-//! The request belongs to no call, because any of the run's processes may have caused it. While it is open the run takes
-//! no step, so the model never goes on from a failure that the user is about to mend.
+//! The request belongs to no call, because any of the run's processes may have caused it. While it is open the run
+//! takes no step, so the model never goes on from a failure that the user is about to mend.
 //!
 //! Invariant: one such request is open at a time, and none outlasts its turn.
 

@@ -41,7 +41,11 @@ impl Run {
             Input::Pause => return Err(self.wrong_state("pause")),
             Input::Resume if matches!(self.hold, Some(Hold::Paused(_))) => vec![Event::Resumed],
             Input::Resume => return Err(self.wrong_state("resume")),
-            Input::Delete if self.is_between_turns() => vec![Event::Deleted],
+            Input::Delete if self.is_between_turns() => {
+                let mut events = self.cancel_kept_jobs();
+                events.push(Event::Deleted);
+                events
+            }
             Input::Delete => return Err(self.wrong_state("delete")),
 
             // What the daemon has found.

@@ -6,7 +6,7 @@
 use lev_protocol::{CallResult, CallStatus, EndReason, JobName, MessageId, Settlement};
 
 use super::phase::{Hold, PendingCall, Phase, Progress};
-use crate::{Event, ExternalEvent, FoundJobs, Part, Reply, Run, Settings, Step, Stop, Tick, ToolKind};
+use crate::{Event, ExternalEvent, FoundJobs, JobTool, Part, Reply, Run, Settings, Step, Stop, Tick, ToolKind};
 
 const OUTCOME_UNKNOWN: &str = "lev was stopped while this call ran. It may have done all, part or none of its work, and \
                                it was not run again. Check before you repeat it";
@@ -89,8 +89,9 @@ impl Run {
 
     /// Accounts for the work that an earlier daemon has left.
     pub(super) fn recover(&self, found: &FoundJobs, tick: Tick) -> Vec<Event> {
-        let mut events = self.recover_jobs(found);
-        events.extend(self.recover_work_in_flight(found, tick));
+        // The work in flight comes first, because its event marks the time without a daemon.
+        let mut events = self.recover_work_in_flight(found, tick);
+        events.extend(self.recover_jobs(found));
         let resumes =
             |event: &Event| matches!(event, Event::CallResumed { .. } | Event::External(ExternalEvent::Resumed));
         // What is taken up must be told again to stop.
@@ -102,7 +103,7 @@ impl Run {
 
     fn recover_work_in_flight(&self, found: &FoundJobs, tick: Tick) -> Vec<Event> {
         if let Some(job) = self.external.job() {
-            return if found.contains(job) { self.resume_agent() } else { self.recover_agent() };
+            return if self.takes_up(job, found) { self.resume_agent() } else { self.recover_agent() };
         }
         if let Phase::Calling { message, attempt } = self.phase {
             let reason = "the daemon restarted".into();
@@ -116,11 +117,16 @@ impl Run {
     fn recover_call(&self, pending: &PendingCall, found: &FoundJobs) -> Event {
         let call = &pending.call;
         let kind = self.resolve(&call.tool);
-        if found.contains(JobName::Call(call.id)) || matches!(kind, ToolKind::Job(_)) {
+        // A call that is about a job goes on with that job, and a command with its own.
+        let job = JobName::Call(self.job_request(call.id).map_or(call.id, |request| request.job));
+        if self.takes_up(job, found) {
             return Event::CallResumed { call: call.id };
         }
-        let is_safe_to_repeat = kind.only_reads() || pending.read_only || self.child_request(call.id).is_some();
-        if is_safe_to_repeat {
+        let is_safe_to_repeat = kind.only_reads()
+            || pending.read_only
+            || matches!(kind, ToolKind::Job(JobTool::Stop))
+            || self.child_request(call.id).is_some();
+        if is_safe_to_repeat || found.reserved.contains(&job) {
             return Event::CallInterrupted { call: call.id };
         }
         Event::finished(call, CallResult::new(CallStatus::OutcomeUnknown, OUTCOME_UNKNOWN))
@@ -165,10 +171,10 @@ impl Run {
 
     fn turn_ended(&self, reason: EndReason, error: Option<String>) -> Vec<Event> {
         let standing = self.turn.ending_to_restore().map(|before| before.reason.status());
-        vec![
-            Event::StatusChanged { status: standing.unwrap_or(reason.status()), waiting_on: None },
-            Event::TurnEnded { reason, error, standing },
-        ]
+        let mut events = self.end_jobs_with_turn(reason);
+        events.push(Event::StatusChanged { status: standing.unwrap_or(reason.status()), waiting_on: None });
+        events.push(Event::TurnEnded { reason, error, standing });
+        events
     }
 
     /// Starts a turn for the unread messages. It borrows this turn's settings until the config has been read again.

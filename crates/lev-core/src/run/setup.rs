@@ -86,7 +86,7 @@ impl Run {
     fn deny_for_plan_mode(&self) -> Vec<Event> {
         let mut events = Vec::new();
         for pending in self.phase.pending() {
-            if self.resolve(&pending.call.tool).suits_plan_mode() {
+            if pending.read_only || self.resolve(&pending.call.tool).suits_plan_mode() {
                 continue;
             }
             match &pending.progress {

@@ -66,8 +66,16 @@ impl Run {
         self.leave_if_stuck()
             .or_else(|| self.cap_stage())
             .or_else(|| self.break_repetition())
-            .or_else(|| self.note_hosts())
-            .or_else(|| self.note_ended_jobs())
+            .or_else(|| self.note_news())
+    }
+
+    /// Tells the model of hosts and of jobs that have ended.
+    fn note_news(&self) -> Option<Vec<Event>> {
+        // Only the first entry is safe from trimming, and that must be the task.
+        if self.context().conversation().is_empty() {
+            return None;
+        }
+        self.note_hosts().or_else(|| self.note_ended_jobs())
     }
 
     /// Ends a visit that has had its last model call.

@@ -1,7 +1,8 @@
 //! What holds for any course of events.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use lev_protocol::{CallResult, Scope};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -63,17 +64,92 @@ fn any_input(run: &TestRun, choice: u8, size: usize) -> TestInput {
         }
         12 => deny(),
         13..16 => approve(),
-        _ => returns(running_calls(run).pop().unwrap_or(1), &"é".repeat(size)),
+        16..20 => calls([shell("serve").confined(), shell("rg x").confined().inspecting()][size % 2..].to_vec()),
+        20 | 21 => {
+            let job = any_job(run, size);
+            calls([write_job(job, "x"), stop_job(job), read_job(job), read_job(job)][size % 4..].to_vec())
+        }
+        22 => job_ends(any_job(run, size)),
+        23 => connects_to(["a.example", "b.example"][size % 2]),
+        24 => [approve_for(Scope::Always), fatal_error()][size % 2].clone(),
+        25 => restart_finding_all(run),
+        26 => restart_finding_reserved(&running_command(run)),
+        27 | 28 => [setup_trusted(), setup_trusted(), setup_undecided(), setup_declined()][size % 4].clone(),
+        _ => any_result(run, size),
     }
 }
 
-/// What the journal says of the calls and the messages.
+/// A job that the run has had, or else the number of the set-up command.
+fn any_job(run: &TestRun, size: usize) -> u32 {
+    let started = run.events().filter_map(|event| event.get("job_started"));
+    let newest: Vec<u32> = started.rev().take(2).map(|started| started["job"].as_u64().unwrap() as u32).collect();
+    newest.get(size / 4 % 2).or(newest.first()).copied().unwrap_or(0)
+}
+
+/// The command that is in flight, or else the number of the set-up command.
+fn running_command(run: &TestRun) -> String {
+    let command = running_calls(run).into_iter().find(|call| run.carried_out_as(*call).starts_with("shell "));
+    command.unwrap_or(0).to_string()
+}
+
+fn restart_finding_all(run: &TestRun) -> TestInput {
+    let mut names: Vec<String> = run.summary().jobs.iter().map(|job| job.job.to_string()).collect();
+    names.push(running_command(run));
+    restart_finding(&names.iter().map(String::as_str).collect::<Vec<_>>())
+}
+
+/// What may come of the newest call that is running.
+fn any_result(run: &TestRun, size: usize) -> TestInput {
+    let Some(call) = running_calls(run).pop() else { return returns(1, "late") };
+    let carried_out = run.carried_out_as(call);
+    let (tool, arguments) = carried_out.split_once(' ').unwrap();
+    if tool.ends_with("_job") {
+        let job = serde_json::from_str::<Value>(arguments).unwrap()["job"].as_u64().unwrap() as u32;
+        return if size.is_multiple_of(2) { has_read(call, job, size as u64) } else { has_read_end(call, job) };
+    }
+    match (tool, size % 4) {
+        ("shell", 0 | 1) => goes_to_background(call),
+        ("shell", 2) => outlasts_its_wait(call),
+        _ => returns(call, &"é".repeat(size)),
+    }
+}
+
+/// One of the things that a user, another agent or the daemon can do.
+fn any_external_input(run: &TestRun, choice: u8, size: usize) -> TestInput {
+    let starts = run.events().filter(|event| event["hosted"].get("started").is_some()).count();
+    let job = format!("agent-{starts}");
+    match choice {
+        0 => message("More."),
+        1 => [cancel(), pause()][size % 2].clone(),
+        2 => resume(),
+        3 => [restart(), restart_finding_reserved(&job), restart_finding_reserved("0")][size % 3].clone(),
+        4 => restart_finding(&[&job, "0"]),
+        5 => [setup_trusted(), setup_undecided(), job_ends(0), job_ends(0)][size % 4].clone(),
+        6 => connects_to(["a.example", "b.example"][size % 2]),
+        7 | 8 => [approve(), deny()][size % 2].clone(),
+        9 => [agent_exits(), agent_stops_at_cost_limit(), agent_session("s1")][size % 3].clone(),
+        10 => agent_asks(agent_command("make")),
+        11 => agent_call_ends(CallResult::completed("built")),
+        12 => [agent_streams("So"), agent_read_to(size as u64)][size % 2].clone(),
+        _ => agent_ready(),
+    }
+}
+
+/// What the journal says of the calls, the messages, the jobs and the requests. It checks each event as it is added.
 #[derive(Default)]
 struct Record {
     /// For each call, its tool and then a word for each thing that happened to it.
     calls: BTreeMap<u64, Vec<String>>,
     unread_messages: usize,
     is_paused: bool,
+    is_cancelling: bool,
+    launch: Value,
+    /// The jobs that subscribers take to be running.
+    jobs: BTreeSet<u64>,
+    is_setup_due: bool,
+    knows_sandbox: bool,
+    /// The tool of each open request, by its id.
+    requests: BTreeMap<String, Value>,
 }
 
 impl Record {
@@ -89,8 +165,26 @@ impl Record {
         if *event == "resumed" {
             self.is_paused = false;
         }
+        if *event == "cancel_requested" {
+            self.is_cancelling = true;
+        }
+        if *event == "setup_skipped" {
+            self.is_setup_due = false;
+        }
         let Some((kind, fields)) = event.as_object().and_then(|event| event.iter().next()) else { return };
+        self.add_job_event(kind, fields);
+        self.add_request_event(kind, fields);
         match kind.as_str() {
+            "spawned" => {
+                self.launch = fields.clone();
+                self.is_setup_due = fields.get("setup").is_some();
+            }
+            "sandbox_described" => self.knows_sandbox = true,
+            "hosted" if fields.get("started").is_some() => self.check_may_start(),
+            // Another agent acts before lev hears of it.
+            "reply_started" | "call_started" if self.launch.get("via").is_some() => {}
+            "call_proposed" if fields["read_only"] == true => self.note(&fields["call"], "read_only"),
+            "call_interrupted" => self.note(&fields["call"], "interrupted"),
             "reply_received" => {
                 for part in fields["reply"]["parts"].as_array().unwrap() {
                     if let Some(call) = part.get("call") {
@@ -98,19 +192,72 @@ impl Record {
                     }
                 }
             }
-            "request_settled" if fields["settlement"]["answer"]["type"] == "approve" => {
+            "request_settled" if fields["settlement"]["answer"]["type"] == "approve" && fields["call"] != 0 => {
                 self.note(&fields["call"], "approved");
             }
             "call_started" => {
-                assert!(!self.is_paused, "a call starts in a paused run");
+                self.check_may_start();
                 self.note(&fields["call"], "started");
             }
             "call_finished" => self.note(&fields["call"], "finished"),
             "message_queued" => self.unread_messages += 1,
             "message_delivered" => self.unread_messages -= 1,
-            "reply_started" => assert!(self.unread_messages == 0 && !self.is_paused),
+            "reply_started" => {
+                self.check_may_start();
+                assert_eq!(self.unread_messages, 0);
+            }
             "paused" => self.is_paused = true,
-            "turn_ended" => self.is_paused = false,
+            "turn_ended" => {
+                self.is_paused = false;
+                self.is_cancelling = false;
+                self.knows_sandbox = false;
+            }
+            _ => {}
+        }
+    }
+
+    fn waits_for_host(&self) -> bool {
+        self.requests.values().any(|tool| tool == "reach_host")
+    }
+
+    /// Checks what must hold when a model call, a tool call or another agent starts.
+    fn check_may_start(&self) {
+        assert!(!self.is_paused && !self.is_cancelling, "the run is held");
+        assert!(!self.is_setup_due && !self.jobs.contains(&0), "the worktree is not ready");
+        assert!(!self.waits_for_host(), "a host is undecided");
+        assert!(self.knows_sandbox || self.launch["sandbox"] != true, "the run does not know its sandbox");
+    }
+
+    fn add_job_event(&mut self, kind: &str, fields: &Value) {
+        let job = fields["job"].as_u64().unwrap_or_default();
+        match kind {
+            "job_started" => {
+                assert!(self.jobs.insert(job), "job {job} starts twice");
+                if job == 0 {
+                    assert!(self.is_setup_due, "the set-up command starts again");
+                    self.is_setup_due = false;
+                }
+            }
+            "job_ended" => assert!(self.jobs.remove(&job), "job {job} ends twice"),
+            "job_noted" | "job_closed" => assert!(!self.jobs.contains(&job), "job {job} has not ended"),
+            "turn_ended" => {
+                let keeps_jobs = self.launch["keep_jobs"] == true && fields["reason"] != "cancelled";
+                assert!(keeps_jobs || self.jobs.is_empty(), "a job outlasts its turn");
+            }
+            _ => {}
+        }
+    }
+
+    fn add_request_event(&mut self, kind: &str, fields: &Value) {
+        match kind {
+            "request_opened" => {
+                assert!(fields["tool"] != "reach_host" || !self.waits_for_host(), "two hosts are asked about at once");
+                self.requests.insert(fields["id"].to_string(), fields["tool"].clone());
+            }
+            "request_settled" => {
+                assert!(self.requests.remove(&fields["request"].to_string()).is_some(), "a request is settled twice");
+            }
+            "turn_ended" => assert!(self.requests.is_empty(), "a request outlasts its turn"),
             _ => {}
         }
     }
@@ -120,16 +267,21 @@ impl Record {
     }
 }
 
-/// A write starts at most once and only when approved, a read as often as it must, and each call ends once.
+/// What changes something starts at most once and only when approved, the rest as often as it must, and each call ends
+/// once.
 fn is_sound(words: &[String]) -> bool {
-    let story = words.join(" ");
-    let sound = [
-        "write_file finished",
-        "write_file approved finished",
-        "write_file approved started finished",
-        "invented finished",
-    ];
-    sound.contains(&story.as_str()) || story.replace(" started", "") == "read_file finished"
+    let story = words[1..].join(" ");
+    let without_repeats = story.replace("started interrupted ", "");
+    let unasked = ["finished", "started finished"];
+    let asked = ["finished", "approved finished", "approved started finished"];
+    match words[0].as_str() {
+        "read_file" | "read_job" | "stop_job" => unasked.contains(&without_repeats.as_str()),
+        "shell" if let Some(rest) = without_repeats.strip_prefix("read_only ") => unasked.contains(&rest),
+        // A cancel has come before its job had started.
+        "shell" if story == "approved started interrupted finished" => true,
+        "shell" | "write_file" | "write_job" => asked.contains(&story.as_str()),
+        _ => story == "finished",
+    }
 }
 
 /// The budgets add up to far more than the window.
@@ -214,14 +366,33 @@ proptest! {
     #![proptest_config(config(128))]
 
     #[test]
-    fn any_course_of_events_keeps_the_promises(steps in prop::collection::vec((0..24u8, 0..4000usize), 1..120)) {
-        let text = "[stages.work]\navailable_tools = [\"read_file\", \"write_file\"]\nmax_iterations = 1000";
-        let mut run = nudging_blueprint(text).window(WINDOW_TOKENS).start();
+    fn any_course_of_events_keeps_the_promises(
+        sandbox: bool,
+        keep_jobs: bool,
+        has_setup in prop::bool::weighted(0.2),
+        timeout_secs in prop::option::weighted(0.3, Just(450)),
+        steps in prop::collection::vec((0..42u8, 0..4000usize), 1..200),
+    ) {
+        let text = r#"
+            [stages.work]
+            available_tools = ["read_file", "write_file", "shell"]
+            max_iterations = 1000"#;
+        let mut setup = nudging_blueprint(text)
+            .window(WINDOW_TOKENS)
+            .launch(json!({"sandbox": sandbox, "keep_jobs": keep_jobs}))
+            .settings(json!({"interaction_timeout_secs": timeout_secs}));
+        if has_setup {
+            setup = setup.with_setup_command();
+        }
+        let mut run = setup.start();
         for (choice, size) in steps {
             let input = any_input(&run, choice, size);
             give(&mut run, input);
             if size % 16 == 0 {
                 run.check_reloads();
+                let listed: BTreeSet<u64> = run.summary().jobs.iter().map(|job| job.job.0.into()).collect();
+                prop_assert!(listed.iter().all(|job| run.holds_job(&job.to_string())));
+                prop_assert_eq!(listed, Record::of(&run).jobs);
             }
             if is_calling_the_model(&run) {
                 let prompt = run.prompt();
@@ -241,7 +412,33 @@ proptest! {
 
         // The messages that are still unread are not lost: the next turn delivers each of them.
         give(&mut run, message("Last."));
+        give(&mut run, setup_declined());
         prop_assert_eq!(Record::of(&run).unread_messages, 0);
+    }
+
+    #[test]
+    fn any_course_of_another_agents_turns_keeps_the_promises(
+        has_setup: bool,
+        timeout_secs in prop::option::weighted(0.3, Just(450)),
+        steps in prop::collection::vec((0..15u8, 0..4000usize), 1..100),
+    ) {
+        let mut setup = external_agent().sandboxed().settings(json!({"interaction_timeout_secs": timeout_secs}));
+        if has_setup {
+            setup = setup.with_setup_command();
+        }
+        let mut run = setup.start();
+        for (choice, size) in steps {
+            let input = any_external_input(&run, choice, size);
+            give(&mut run, input);
+        }
+
+        give(&mut run, cancel());
+        give(&mut run, restart());
+        prop_assert!(run.summary().status.is_finished());
+        run.check_reloads();
+        for words in Record::of(&run).calls.values() {
+            prop_assert_eq!(words.iter().filter(|word| *word == "finished").count(), 1, "{:?}", words);
+        }
     }
 }
 

@@ -123,6 +123,68 @@ fn a_restart_fails_the_turn_of_another_agent_that_was_working() {
 }
 
 #[test]
+fn a_restart_takes_up_a_command_whose_job_it_finds_and_gives_its_real_result() {
+    let running = agent().yolo().then(calls([shell("make"), read("a")]));
+    running.start().check(restart_finding(&["2"]), &[OUTCOME_UNKNOWN, "call_started call=2 tool=read_file"]);
+    for found in [restart_finding(&["1"]), restart_finding_reserved("1")] {
+        let mut run = running.start();
+        run.check(found.clone(), &["call_resumed call=1"]).check_effects(found, &["take up call 1"]);
+        run.check(returns(1, "built"), &["call_finished call=1: built", "call_started call=2 tool=read_file"]);
+    }
+}
+
+#[test]
+fn what_a_restart_takes_up_during_a_cancel_is_told_again_to_stop() {
+    let mut command = agent().yolo().then(shell("make")).then(cancel()).start();
+    command.check_effects(restart_finding(&["1"]), &["take up call 1", "stop"]);
+    command.check(returns(1, "built"), &["call_finished call=1: built", "turn_ended reason=cancelled"]);
+
+    let mut other = external_agent().then(agent_ready()).then(cancel()).start();
+    other.check_effects(restart_finding(&["agent-1"]), &["take up the agent", "stop"]);
+    other.check(agent_fails("it was killed"), &["turn_ended reason=cancelled"]);
+}
+
+#[test]
+fn a_restart_does_not_start_what_was_cancelled_before_it_had_started() {
+    agent().yolo().then(shell("make deploy")).then(cancel()).start().check(
+        restart_finding_reserved("1"),
+        &[
+            "call_interrupted call=1",
+            "call_finished call=1: [cancelled] the user cancelled the turn before this call ran",
+            "turn_ended reason=cancelled",
+        ],
+    );
+    external_agent()
+        .then(agent_ready())
+        .then(cancel())
+        .start()
+        .check(restart_finding_reserved("agent-1"), &["turn_ended reason=cancelled"]);
+    agent().with_setup_command().then(setup_trusted()).then(cancel()).start().check(
+        restart_finding_reserved("0"),
+        &["job_ended job=0 command='npm ci' ending='it did not start'", "turn_ended reason=cancelled"],
+    );
+}
+
+#[test]
+fn a_restart_takes_up_another_agent_where_it_was_and_its_open_approval_keeps_its_id() {
+    let asks = |id: &str| agent_asks(with(agent_command("make"), json!({"id": id})));
+    let answered = external_agent().then(agent_ready()).then(wait_ms(30)).then(asks("t1")).then(deny_with("no"));
+    let mut run = answered.then(agent_read_to(7)).then(asks("t2")).then(agent_streams("So")).then(wait_ms(900)).start();
+    run.check(restart_finding(&["agent-1"]), &["reply_abandoned retry_at_ms=30", "hosted resumed"]);
+    assert_eq!(run.agent_progress(), r#"line 7, answers [Some("the user declined this call: no")], 30 ms"#);
+    run.check_effects(approve(), &["answer q: yes"]);
+}
+
+#[test]
+fn the_job_of_an_agents_earlier_process_is_not_taken_for_its_present_one() {
+    let first = external_agent().then(agent_ready()).then(agent_session("s1"));
+    let mut run = first.then(agent_stops_at_cost_limit()).then(agent_ready()).start();
+    assert_eq!([run.holds_job("agent-1"), run.holds_job("agent-2")], [false, true]);
+    run.feed(restart_finding(&["agent-1"]));
+    assert_eq!(run.status(), "error");
+}
+
+#[test]
 fn a_new_daemon_looks_only_at_runs_that_have_work_or_a_deadline() {
     let cases = [
         (agent(), Some(0)),
@@ -189,6 +251,11 @@ fn a_report_that_the_run_no_longer_waits_for_is_ignored() {
         child_completes("kid", "Late."),
         agent_ready(),
         agent_says("Late."),
+        agent_read_to(1),
+        goes_to_background(1),
+        has_read_end(1, 1),
+        job_ends(1),
+        setup_trusted(),
     ];
     for report in reports {
         agent().then(write("a")).start().check_in_full(report, &[]);

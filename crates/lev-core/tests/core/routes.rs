@@ -260,6 +260,24 @@ fn only_time_with_work_in_flight_makes_a_stage_stuck() {
     }
 }
 
+#[test]
+fn neither_a_wait_for_a_host_nor_a_restart_that_loses_a_job_makes_a_stage_stuck() {
+    let text = r#"
+        [stages.work]
+        available_tools = ["shell"]
+        transitions = { out = { condition = "stuck", stuck_after_minutes = 1 } }
+        [stages.out]"#;
+    let command = blueprint(text).sandboxed().then(shell("serve").confined()).then(approve());
+    let cases = [
+        (command.clone().then(wait_ms(60_000)), "work out"),
+        (command.clone().then(connects_to("a.example")).then(wait_ms(60_000)).then(approve()), "work"),
+        (command.then(goes_to_background(1)).then(wait_ms(60_000)).then(restart()), "work"),
+    ];
+    for (row, (setup, path)) in cases.into_iter().enumerate() {
+        assert_eq!(setup.then(returns(1, "ok")).start().path(), path, "in row {row}");
+    }
+}
+
 const GATED: &str = r#"
     [context.regions]
     notes = { kind = "pinned" }

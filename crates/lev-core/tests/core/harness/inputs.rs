@@ -1,18 +1,20 @@
-//! Builds what a user, a model, a tool, a child or another agent tells a run.
+//! Builds what a user, a model, a tool, a job, a child or another agent tells a run.
 
 mod calls;
 mod children;
 mod external;
+mod jobs;
 mod model;
 mod user;
 
-use lev_core::{Input, Message, Reply, Review};
+use lev_core::{FoundJobs, Input, Message, Reply, Review};
 use lev_protocol::{Answer, Usage};
 use serde_json::Value;
 
 pub use calls::*;
 pub use children::*;
 pub use external::*;
+pub use jobs::*;
 pub use model::*;
 pub use user::*;
 
@@ -33,7 +35,7 @@ pub enum TestInput {
         usage: Usage,
         reviews: Vec<Review>,
     },
-    /// Without a call, it is for the newest request.
+    /// Without a call, it is for the newest request that is open, or else for the newest of all.
     Answer {
         call: Option<u32>,
         answer: Answer,
@@ -41,7 +43,7 @@ pub enum TestInput {
     Wait {
         ms: i64,
     },
-    Restart,
+    Restart(FoundJobs),
     LoadSnapshot,
     BreakDown,
     SetSlotsFree(bool),

@@ -6,8 +6,15 @@
 use serde_json::{Map, Value, json};
 
 /// Events that record a fact and decide nothing. Only the full form has them.
-const BOOKKEEPING: &[&str] =
-    &["message_queued", "reply_received", "tokens_used", "context_measured", "call_proposed", "status_changed"];
+const BOOKKEEPING: &[&str] = &[
+    "message_queued",
+    "reply_received",
+    "tokens_used",
+    "context_measured",
+    "call_proposed",
+    "status_changed",
+    "sandbox_described",
+];
 
 /// The fields that may be an event's text. The first that it has is.
 const TEXT_FIELDS: &[&str] = &["text", "prompt", "error", "problem", "report", "refusal", "note"];

@@ -1,17 +1,17 @@
 //! Drives a run as the daemon does, and shows what can be seen of it from outside.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
 use lev_blueprint::Blueprint;
-use lev_core::{Effect, Event, Input, Launch, Need, Review, Run, Step, Tick, TurnSetup};
+use lev_core::{Effect, Event, HostVerdict, Input, JobRequest, Launch, Need, Review, Run, Step, Tick, TurnSetup};
 use lev_protocol::{CallId, Error, Grant, Inspection, RequestId, RunId, RunSummary};
 use serde_json::{Value, json};
 
 use super::lines::{brief_line, full_line, line};
 use super::setup::from_stored;
-use super::{Call, Setup, TestInput, with};
+use super::{Call, Setup, TestInput, host, with};
 
 /// The size of the tools' definitions in every model call.
 pub const TOOL_BYTES: usize = 400;
@@ -27,6 +27,7 @@ pub struct TestRun {
     journal: Vec<(i64, Value)>,
     now_ms: i64,
     requests: Vec<(CallId, RequestId)>,
+    settled: BTreeSet<String>,
     reviews: BTreeMap<CallId, Review>,
     are_slots_free: bool,
 }
@@ -63,6 +64,7 @@ impl TestRun {
             journal: Vec::new(),
             now_ms: 0,
             requests: Vec::new(),
+            settled: BTreeSet::new(),
             reviews: BTreeMap::new(),
             are_slots_free: true,
         }
@@ -202,13 +204,11 @@ impl TestRun {
                 Input::Replied { reply, usage }
             }
             TestInput::Answer { call, answer } => {
-                let found = self.requests.iter().rfind(|(asked, _)| call.is_none_or(|call| asked.0 == call));
-                let request = found.map_or(RequestId("none".into()), |(_, request)| request.clone());
-                Input::Answer { key: None, request, answer, by: "test".into() }
+                Input::Answer { key: None, request: self.request_to_answer(call), answer, by: "test".into() }
             }
-            TestInput::Restart => {
+            TestInput::Restart(found) => {
                 self.run = self.replayed();
-                Input::Recover
+                Input::Recover(found)
             }
             TestInput::LoadSnapshot => {
                 self.run = self.restored().unwrap();
@@ -227,12 +227,30 @@ impl TestRun {
         self.run.handle(input, self.tick())
     }
 
+    fn request_to_answer(&self, call: Option<u32>) -> RequestId {
+        let mut newest = RequestId("none".into());
+        let mut newest_open = None;
+        for (asked, request) in &self.requests {
+            if call.is_some_and(|call| asked.0 != call) {
+                continue;
+            }
+            newest = request.clone();
+            if !self.settled.contains(&request.to_string()) {
+                newest_open = Some(request.clone());
+            }
+        }
+        newest_open.unwrap_or(newest)
+    }
+
     fn record(&mut self, events: Vec<Event>) {
         for event in events {
             self.run.apply(&event, self.now_ms);
             let stored = json!(event);
             if let Some(request) = stored.get("request_opened") {
                 self.requests.push(serde_json::from_value(json!([request["call"], request["id"]])).unwrap());
+            }
+            if let Some(settled) = stored.get("request_settled") {
+                self.settled.insert(settled["request"].as_str().unwrap().to_owned());
             }
             self.journal.push((self.now_ms, stored));
         }
@@ -266,6 +284,9 @@ impl TestRun {
             Need::Admission(call) if self.are_slots_free => Ok(Input::CallAdmitted { call }),
             Need::ModelSlot => Err("a slot for the model".into()),
             Need::Admission(call) => Err(format!("a slot for call {call}")),
+            Need::Sandbox => Ok(Input::SandboxDescribed(from_stored(&self.setup.sandbox))),
+            Need::WorktreeSetup => Err("leave for the set-up command".into()),
+            Need::JobsEnd => Err("its jobs to end".into()),
             Need::TurnSetup => Err("the config".into()),
             Need::Time { at_ms } => Err(format!("to wait {} ms", at_ms - self.now_ms)),
             Need::ChildSpawn => {
@@ -355,6 +376,43 @@ impl TestRun {
         self.run.runs_confined(CallId(call))
     }
 
+    pub fn runs_read_only(&self, call: u32) -> bool {
+        self.run.runs_read_only(CallId(call))
+    }
+
+    pub fn has_cell(&self) -> bool {
+        self.run.has_cell()
+    }
+
+    /// Whether the daemon is to keep the job of this name.
+    pub fn holds_job(&self, name: &str) -> bool {
+        self.run.holds_job(name.parse().unwrap())
+    }
+
+    pub fn has_room_for_job(&self) -> bool {
+        self.run.has_room_for_job()
+    }
+
+    /// Whether a command in flight is to make way for a message.
+    pub fn has_message_for_model(&self) -> bool {
+        self.run.has_message_for_model()
+    }
+
+    /// What the daemon is to do for an open call of a tool for jobs.
+    pub fn job_request(&self, call: u32) -> String {
+        let JobRequest { job, action, read_bytes, wait, until } = self.run.job_request(CallId(call)).unwrap();
+        format!("job {job}: {action:?}, from byte {read_bytes}, for {wait:?} or until {until:?}")
+    }
+
+    /// What becomes of a connection to this host: `allowed`, `undecided`, or the reason for its refusal.
+    pub fn host_verdict(&self, name: &str) -> String {
+        match self.run.host_verdict(&host(name)) {
+            HostVerdict::Allowed => "allowed".into(),
+            HostVerdict::Undecided => "undecided".into(),
+            HostVerdict::Refused(why) => why,
+        }
+    }
+
     /// How much an open call is told that the model knows of the file `a`, which now has this version and length.
     pub fn knowledge(&self, call: u32, version: &str, length: usize) -> String {
         let seen_files = self.run.clearance(CallId(call)).unwrap().seen_files;
@@ -364,6 +422,12 @@ impl TestRun {
     /// The permission mode in which another agent would be started.
     pub fn agent_access(&self) -> String {
         format!("{:?}", self.run.agent_access())
+    }
+
+    /// The line of another agent's output and the answers from which a new daemon goes on, and its time at work.
+    pub fn agent_progress(&self) -> String {
+        let progress = self.run.external().progress();
+        format!("line {}, answers {:?}, {} ms", progress.read.line, progress.answers, progress.worked_ms)
     }
 
     /// What another agent would be started with.
@@ -468,11 +532,17 @@ fn effect_line(effect: &Effect) -> String {
             format!("call the model for message {}, attempt {attempt}", message.0)
         }
         Effect::CallTool { call } => format!("run call {call}"),
+        Effect::ResumeCall { call } => format!("take up call {call}"),
+        Effect::StartSetup => "start the set-up command".into(),
+        Effect::SaveHost(host) => format!("save {host}"),
         Effect::ContactChild { call, child, request } => format!("for call {call}, ask {child}: {request:?}"),
         Effect::StopWork => "stop".into(),
         Effect::WakeParent(parent) => format!("wake {parent}"),
-        Effect::RememberTrust { answer, by } => format!("remember {} as {} by {by}", answer.digest, answer.is_trusted),
+        Effect::RememberTrust { answer, by } => {
+            format!("remember {} as {} by {by}", answer.subject.digest, answer.is_trusted)
+        }
         Effect::StartAgent => "start the agent".into(),
+        Effect::ResumeAgent => "take up the agent".into(),
         Effect::AnswerAgent { ask, refusal } => format!("answer {ask}: {}", refusal.as_deref().unwrap_or("yes")),
     }
 }

@@ -23,6 +23,7 @@ pub struct Setup {
     pub(super) model: Value,
     pub(super) model_plan: Value,
     pub(super) mcp_tools: Vec<Value>,
+    pub(super) sandbox: Value,
     pub(super) first_message: TestInput,
     pub(super) history: Vec<TestInput>,
 }
@@ -48,6 +49,7 @@ pub fn nudging_blueprint(text: &str) -> Setup {
         model: model("main"),
         model_plan: json!({}),
         mcp_tools: Vec::new(),
+        sandbox: json!({"has_proxy": true, "limits": "It has limits."}),
         first_message: message(TASK),
         history: Vec::new(),
     }
@@ -103,6 +105,21 @@ impl Setup {
 
     pub fn yolo(self) -> Self {
         self.launch(json!({"yolo": true}))
+    }
+
+    pub fn sandboxed(self) -> Self {
+        self.launch(json!({"sandbox": true}))
+    }
+
+    /// Its worktree is readied by `npm ci`.
+    pub fn with_setup_command(self) -> Self {
+        self.launch(json!({"setup": {"file": "/project/.lev/config.toml", "command": "npm ci"}}))
+    }
+
+    /// Sets fields of the sandbox that the system gives a confined run, by their stored names.
+    pub fn sandbox(mut self, fields: Value) -> Self {
+        self.sandbox = with(self.sandbox, fields);
+        self
     }
 
     /// Sets fields of the first model, by their stored names.

@@ -66,7 +66,7 @@ pub fn shell(line: &str) -> Call {
     }
     call("shell", json!({"command": line})).change_action(|action| {
         action.preview.title = line.into();
-        action.shell = Some(ShellLine { commands, writes: line.contains('>') });
+        action.shell = Some(ShellLine { commands, writes: line.contains('>'), only_inspects: false });
     })
 }
 
@@ -130,6 +130,19 @@ impl Call {
 
     pub fn confined(self) -> Self {
         self.change_action(|action| action.confined = true)
+    }
+
+    /// It is a shell line that can be confined so that it changes nothing.
+    pub fn inspecting(self) -> Self {
+        self.change_action(|action| action.shell.as_mut().unwrap().only_inspects = true)
+    }
+
+    /// It is a shell line with `outside_sandbox`, in a confined run.
+    pub fn leaving_sandbox(self) -> Self {
+        self.change_action(|action| {
+            action.caution = Some("it would run outside the sandbox".into());
+            action.exemption = Some(Grant::OutsideSandbox(action.preview.title.clone()));
+        })
     }
 
     /// Its preview has a diff, for which `stamp` stands.

@@ -1,6 +1,6 @@
 //! What a run is told of the other agent that takes its turns.
 
-use lev_core::{AgentReport, AgentStart, Input};
+use lev_core::{AgentReport, AgentStart, Input, StreamPosition};
 use lev_protocol::{CallResult, Usage};
 use serde_json::{Value, json};
 
@@ -64,6 +64,11 @@ pub fn agent_calls(call: Value) -> TestInput {
 /// The call `t1` has this result.
 pub fn agent_call_ends(result: CallResult) -> TestInput {
     report(AgentReport::Returned { id: "t1".into(), result })
+}
+
+/// The agent's output has been read up to the first report of this line.
+pub fn agent_read_to(line: u64) -> TestInput {
+    Input::AgentRead(StreamPosition { line, report: 1 }).into()
 }
 
 pub fn agent_streams(text: &str) -> TestInput {

@@ -1,6 +1,6 @@
 //! What a user does to a run, and what happens to its daemon.
 
-use lev_core::{Input, Message};
+use lev_core::{FoundJobs, Input, Message};
 use lev_protocol::{Answer, Image, Limit, Prompt, RunMode, Scope};
 use serde_json::{Value, json};
 
@@ -112,9 +112,20 @@ pub fn wait_ms(ms: i64) -> TestInput {
     TestInput::Wait { ms }
 }
 
-/// The daemon dies, and a new one loads the run from its journal.
+/// The daemon dies, and a new one loads the run from its journal. It finds none of the run's jobs.
 pub fn restart() -> TestInput {
-    TestInput::Restart
+    TestInput::Restart(FoundJobs::default())
+}
+
+/// As [`restart`], and the jobs of these names have started.
+pub fn restart_finding(jobs: &[&str]) -> TestInput {
+    let started = jobs.iter().map(|name| name.parse().unwrap()).collect();
+    TestInput::Restart(FoundJobs { started, reserved: Vec::new() })
+}
+
+/// As [`restart`], and the job of this name is certain not to have started.
+pub fn restart_finding_reserved(job: &str) -> TestInput {
+    TestInput::Restart(FoundJobs { started: Vec::new(), reserved: vec![job.parse().unwrap()] })
 }
 
 /// The run is replaced by what its snapshot gives.
