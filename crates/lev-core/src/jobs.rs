@@ -14,7 +14,7 @@ use lev_protocol::{CallId, CallResult, CallStatus, EndReason, JobName, JobSummar
 use serde::{Deserialize, Serialize};
 
 use crate::run::phase::Progress;
-use crate::{Event, Need, Run, SETUP_JOB, Step, ToolCall, ToolKind};
+use crate::{Event, JobAction, Need, Run, SETUP_JOB, Step, ToolCall, ToolKind};
 
 /// How many of a run's jobs may run at once.
 pub const MAX_RUNNING_JOBS: usize = 16;
@@ -52,6 +52,10 @@ struct BackgroundJob {
     started_at_ms: i64,
     has_input: bool,
     is_confined: bool,
+    /// The model has meant to wait for it, and has not been reminded of it since.
+    is_awaited: bool,
+    /// Its turn is over, so its output is gone. It stays only until the model is told of its end.
+    is_dropped: bool,
     /// How much of its output the model has been shown.
     read_bytes: u64,
     /// How it has ended, if it has.
@@ -98,6 +102,8 @@ impl Jobs {
             started_at_ms: at_ms,
             has_input,
             is_confined,
+            is_awaited: !has_input && job != SETUP_JOB,
+            is_dropped: false,
             read_bytes: 0,
             ending: None,
             is_told: false,
@@ -136,22 +142,49 @@ impl Jobs {
     pub fn tell(&mut self, call: CallId) -> Option<String> {
         let job = self.by_call.get_mut(&call)?;
         job.is_told = true;
-        let BackgroundJob { command, ending, .. } = &*job;
+        let BackgroundJob { command, ending, is_dropped, .. } = &*job;
         let ending = ending.as_deref()?;
-        if call == SETUP_JOB {
-            let note = format!("[System] The project's set-up command `{command}` has run in this worktree: {ending}");
-            self.by_call.remove(&call);
-            return Some(note);
+        if call != SETUP_JOB && !is_dropped {
+            return Some(format!(
+                "[System] Job {call} (`{command}`) has ended: {ending}. read_job gives its last output."
+            ));
         }
-        Some(format!("[System] Job {call} (`{command}`) has ended: {ending}. read_job gives its last output."))
+        let note = if call == SETUP_JOB {
+            format!("[System] The project's set-up command `{command}` has run in this worktree: {ending}")
+        } else {
+            format!("[System] Job {call} (`{command}`) has ended: {ending}.")
+        };
+        self.by_call.remove(&call);
+        Some(note)
+    }
+
+    pub fn close_input(&mut self, job: CallId) {
+        if let Some(job) = self.by_call.get_mut(&job) {
+            job.has_input = false;
+        }
+    }
+
+    pub fn note_reminder(&mut self) {
+        for job in self.by_call.values_mut() {
+            job.is_awaited = false;
+        }
+    }
+
+    /// The jobs whose output can still be read.
+    fn held(&self) -> impl Iterator<Item = (CallId, &BackgroundJob)> {
+        self.by_call.iter().filter(|(_, job)| !job.is_dropped).map(|(call, job)| (*call, job))
     }
 
     pub fn close(&mut self, job: CallId) {
         self.by_call.remove(&job);
     }
 
-    pub fn close_all(&mut self) {
-        self.by_call.clear();
+    /// Gives up the output of all jobs. The next turn's model is still told of those that it thinks are running.
+    pub fn drop_all(&mut self) {
+        self.by_call.retain(|_, job| job.ending.is_some() && !job.is_told);
+        for job in self.by_call.values_mut() {
+            job.is_dropped = true;
+        }
     }
 }
 
@@ -171,12 +204,30 @@ impl Run {
         match name {
             JobName::Call(call) => {
                 let is_in_flight = self.pending_call(call).is_some_and(|pending| pending.progress == Progress::Started);
-                is_in_flight || self.jobs().by_call.contains_key(&call)
+                is_in_flight || self.jobs().held().any(|(job, _)| job == call)
             }
             JobName::Agent(_) => self.external().job() == Some(name),
             // It lasts while the run has work, which only the daemon knows.
             JobName::Cell => true,
         }
+    }
+
+    pub fn has_unconfined_job(&self) -> bool {
+        self.jobs().running().any(|(_, job)| !job.is_confined)
+    }
+
+    /// What the model is told when it stops while a command that it has meant to wait for is still running.
+    pub(crate) fn reminder_of_command(&self) -> Option<String> {
+        let awaited: Vec<_> = self.jobs().running().filter(|(_, job)| job.is_awaited).collect();
+        if awaited.is_empty() || self.launch().keep_jobs {
+            return None;
+        }
+        let jobs: Vec<_> = awaited.iter().map(|(call, job)| format!("job {call} (`{}`)", job.command)).collect();
+        Some(format!(
+            "Still running: {}. The end of your turn would stop that halfway. Wait for it with read_job and \
+             `wait_secs`, or end it with stop_job.",
+            jobs.join(", ")
+        ))
     }
 
     /// Whether a command that outlasts its wait may go on in the background.
@@ -230,12 +281,14 @@ impl Run {
         events
     }
 
-    /// Ends the jobs that the user has kept beyond their turn.
+    /// Ends the jobs that the user has kept beyond their turn, and gives up their output.
     pub(crate) fn cancel_kept_jobs(&self) -> Vec<Event> {
         let mut events = Vec::new();
         for job in self.running_jobs() {
             events.extend(self.take_job_ending(job, "the user stopped it".into()));
-            events.push(Event::JobClosed { job });
+        }
+        if self.jobs().held().next().is_some() {
+            events.push(Event::JobsDropped);
         }
         events
     }
@@ -281,6 +334,10 @@ impl Run {
                 }
             }
             JobReport::Read { job, read_bytes, ending: None } => {
+                let action = self.job_request(call).map(|request| request.action);
+                if let Ok(JobAction::Write { close: true, .. }) = action {
+                    events.push(Event::JobInputClosed { job });
+                }
                 events.push(Event::JobRead { job, read_bytes });
                 events.extend(finished);
             }

@@ -313,7 +313,12 @@ impl Stages {
             Objection::Gate => self.flags.gates_forced += 1,
             Objection::FanOut => self.flags.splits_degraded += 1,
             Objection::Output => self.flags.output_forced = true,
-            Objection::CutShort | Objection::NoCall | Objection::Unusable | Objection::Regions | Objection::User => {}
+            Objection::Command
+            | Objection::CutShort
+            | Objection::NoCall
+            | Objection::Unusable
+            | Objection::Regions
+            | Objection::User => {}
         }
         let abandoned = &mut self.flags.required_regions_abandoned;
         abandoned.retain(|region| !empty_regions.contains(region));

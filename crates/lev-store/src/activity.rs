@@ -135,6 +135,8 @@ fn describe(event: &Event) -> Option<(&'static str, String)> {
         | Event::CallResumed { .. }
         | Event::JobRead { .. }
         | Event::JobNoted { .. }
+        | Event::JobsDropped
+        | Event::JobInputClosed { .. }
         | Event::JobClosed { .. }
         | Event::SetupSkipped
         | Event::SandboxDescribed(_)

@@ -100,18 +100,19 @@ impl Run {
 
         let (job, found) = self.find_job(&id_text(&id))?;
         if tool == JobTool::Write && !found.has_input {
-            return Err(format!("job {job} takes no input; only a command started with `background` does"));
+            return Err(format!(
+                "job {job} takes no input; only a command started with `background` does, until `close`"
+            ));
         }
         let wait = Duration::from_secs_f64(wait_secs.min(MAX_WAIT_SECS));
         Ok((JobRequest { job, action, read_bytes: found.read_bytes, wait, until }, found))
     }
 
     fn find_job(&self, id: &str) -> Result<(CallId, &BackgroundJob), String> {
-        let jobs = &self.jobs().by_call;
-        if let Some((job, found)) = id.parse().ok().and_then(|id| jobs.get_key_value(&CallId(id))) {
-            return Ok((*job, found));
+        if let Some(found) = self.jobs().held().find(|(job, _)| id.parse() == Ok(job.0)) {
+            return Ok(found);
         }
-        let known: Vec<_> = jobs.keys().map(CallId::to_string).collect();
+        let known: Vec<_> = self.jobs().held().map(|(job, _)| job.to_string()).collect();
         let others = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
         Err(format!(
             "there is no such job; a job is gone once you have read its end, or when its turn is over. \

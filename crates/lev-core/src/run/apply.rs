@@ -12,6 +12,7 @@ use lev_protocol::{
 use super::phase::{Ending, Hold, PendingCall, Phase, Progress, Retry};
 use crate::jobs::Jobs;
 use crate::permissions::Permissions;
+use crate::stages::objections::Objection;
 use crate::views::status::Status;
 use crate::{ChildRequest, Entry, Event, Launch, Reply, Run, SETUP_JOB, Settings, Stop};
 
@@ -49,7 +50,7 @@ impl Run {
             Event::BudgetSet(budget) => self.spending.set_budget(*budget),
             Event::Deleted => {
                 self.is_deleted = true;
-                self.jobs.close_all();
+                self.jobs.drop_all();
             }
 
             // The sandbox, and the hosts that it may reach.
@@ -80,6 +81,8 @@ impl Run {
                 }
             }
             Event::JobClosed { job } => self.jobs.close(*job),
+            Event::JobsDropped => self.jobs.drop_all(),
+            Event::JobInputClosed { job } => self.jobs.close_input(*job),
             Event::SetupSkipped => self.jobs.skip_setup(),
 
             // Another agent's turn, which has no conversation and no pending calls in this run.
@@ -124,6 +127,9 @@ impl Run {
             Event::Reminded { text, objection } => {
                 self.context.add_entry(Entry::Note(text.clone()));
                 self.stages.count_objection(*objection);
+                if *objection == Objection::Command {
+                    self.jobs.note_reminder();
+                }
                 self.expect_reply();
             }
             Event::PlanModeNoted { on } => {
@@ -335,7 +341,7 @@ impl Run {
             self.context.forget_turn();
         }
         if !self.keeps_jobs_after(ending.reason) {
-            self.jobs.close_all();
+            self.jobs.drop_all();
         }
         self.hold = None;
         self.permissions.end_turn();

@@ -258,6 +258,11 @@ pub enum Event {
     JobClosed {
         job: CallId,
     },
+    /// No job's output is needed any more. The end of a turn says so too, unless the user keeps its jobs.
+    JobsDropped,
+    JobInputClosed {
+        job: CallId,
+    },
     /// The run does without its worktree's set-up command.
     SetupSkipped,
     /// The sandbox that the run's commands get in this turn.

@@ -41,6 +41,8 @@ pub enum Objection {
     User,
     /// The gate of the chosen edge is not met.
     Gate,
+    /// A command that the model has meant to wait for is still running. Each is objected to once.
+    Command,
 }
 
 impl Objection {
@@ -103,6 +105,11 @@ impl Run {
             return vec![Objection::Unusable.raise(text)];
         }
         self.fail_stage(EndReason::Failed, format!("the model was asked again {DEFAULT_TRIES} times, and {fault}"))
+    }
+
+    pub(super) fn remind_of_command(&self) -> Option<Vec<Event>> {
+        let text = self.reminder_of_command()?;
+        if self.has_calls_left() { Some(vec![Objection::Command.raise(&text)]) } else { None }
     }
 
     /// Sends back a model that has only talked, in the first turn of a stage that has tools.

@@ -112,6 +112,7 @@ impl Run {
     /// The first thing that stands between the stage and its end, or else the way on.
     fn end_stage(&self, tick: Tick) -> Vec<Event> {
         self.reject_unusable()
+            .or_else(|| self.remind_of_command())
             .or_else(|| self.nudge())
             .or_else(|| self.demand_regions())
             .or_else(|| self.demand_output())

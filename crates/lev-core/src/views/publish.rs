@@ -119,6 +119,8 @@ impl Event {
             | Self::CallResumed { .. }
             | Self::JobRead { .. }
             | Self::JobNoted { .. }
+            | Self::JobsDropped
+            | Self::JobInputClosed { .. }
             | Self::JobClosed { .. }
             | Self::SetupSkipped
             | Self::SandboxDescribed(_)

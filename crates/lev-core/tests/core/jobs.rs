@@ -106,9 +106,14 @@ fn a_call_that_cannot_be_carried_out_says_why() {
             "[error] the input is over the limit of 120 KiB; put it in a file",
         ),
         (
+            serving().mode(Yolo).then(call("write_job", json!({"job": 1, "close": true}))).then(has_read(2, 1, 9)),
+            write_job(1, "y"),
+            "[error] job 1 takes no input; only a command started with `background` does, until `close`",
+        ),
+        (
             agent().yolo().then(shell("make")).then(outlasts_its_wait(1)),
             write_job(1, "y"),
-            "[error] job 1 takes no input; only a command started with `background` does",
+            "[error] job 1 takes no input; only a command started with `background` does, until `close`",
         ),
     ]);
 }
@@ -188,10 +193,22 @@ fn a_turn_ends_only_after_its_jobs() {
     let mut run = serving().start();
     run.check(done(), &["needs its jobs to end"]).check(job_ends(1), &[ENDED, "turn_ended reason=done"]);
     assert!(!run.holds_job("1"));
+    run.feed(message("More."));
+    assert!(run.prompt().messages.contains(&"[System] Job 1 (`serve`) has ended: exited.".into()));
 
     // The command goes to the background just as the cancel is on its way to it.
     let mut run = agent().yolo().then(shell("serve")).then(cancel()).then(outlasts_its_wait(1)).start();
     run.check(job_ends(1), &[ENDED, "turn_ended reason=cancelled"]);
+}
+
+#[test]
+fn a_model_that_stops_is_reminded_once_of_a_command_that_it_meant_to_wait_for() {
+    let building = |setup: Setup| setup.yolo().then(shell("make")).then(outlasts_its_wait(1)).start();
+    let mut run = building(agent());
+    run.feed(done());
+    assert!(run.prompt().messages.pop().unwrap().starts_with("[System] Still running: job 1 (`make`)."));
+    run.check(done(), &["needs its jobs to end"]);
+    building(agent().launch(json!({"keep_jobs": true}))).check(done(), &["turn_ended reason=done"]);
 }
 
 #[test]
@@ -220,8 +237,9 @@ fn a_cancel_or_a_deletion_ends_even_a_kept_job() {
     keeping_jobs().start().check(cancel(), &["cancel_requested", "reply_abandoned", "needs its jobs to end"]);
 
     let finished = keeping_jobs().then(done());
-    finished.start().check(cancel(), &[STOPPED, "job_closed job=1"]).check(cancel(), &[]);
-    finished.start().check(delete(), &[STOPPED, "job_closed job=1", "deleted"]);
+    finished.start().check(cancel(), &[STOPPED, "jobs_dropped"]).check(cancel(), &[]);
+    finished.start().check(delete(), &[STOPPED, "jobs_dropped", "deleted"]);
+    finished.then(job_ends(1)).start().check(cancel(), &["jobs_dropped"]);
 }
 
 #[test]

@@ -92,7 +92,10 @@ fn the_command_starts_at_most_once() {
     let mut cancelled = running().start();
     cancelled.check(cancel(), &["cancel_requested", "needs its jobs to end"]);
     cancelled.check(job_ends(0), &[ENDED, "turn_ended reason=cancelled"]);
-    cancelled.check(message("More."), &["turn_started", DELIVERED, "message_delivered message=2", "reply_started"]);
+    cancelled.check(
+        message("More."),
+        &["turn_started", DELIVERED, "message_delivered message=2", "job_noted job=0", "reply_started"],
+    );
 
     running().start().check(restart_finding(&["0"]), &[]);
     running().start().check_effects(restart_finding_reserved("0"), &["start the set-up command"]);
