@@ -152,9 +152,16 @@ fn check_providers(diagnostics: &Diagnostics) -> Vec<Check> {
 fn check_sandbox(diagnostics: &Diagnostics) -> Check {
     let Err(why) = &diagnostics.sandbox else {
         let support = lev_process::sandbox::describe_support(diagnostics.cell.is_ok());
-        let Err(missing) = &diagnostics.cell else { return Check::passed("sandbox", support) };
-        let detail = format!("only the basic one ({support}), because {}", missing.cause);
-        return Check::faulted("sandbox", Verdict::Warning, detail, &missing.fix);
+        return match &diagnostics.cell {
+            Ok(None) => Check::passed("sandbox", support),
+            Ok(Some(lack)) => {
+                Check::faulted("sandbox", Verdict::Warning, format!("{support}; {}", lack.cause), &lack.fix)
+            }
+            Err(missing) => {
+                let detail = format!("only the basic one ({support}), because {}", missing.cause);
+                Check::faulted("sandbox", Verdict::Warning, detail, &missing.fix)
+            }
+        };
     };
     let status = if diagnostics.is_sandbox_default { Verdict::Failed } else { Verdict::Warning };
     let (cause, fix) = why.rsplit_once("; ").unwrap_or((why, "run with --no-sandbox"));

@@ -135,6 +135,10 @@ fn from_disk(home: &Home) -> Vec<RunSummary> {
     let read = |run| files::meta(home, &run).inspect_err(|error| terminal::warn(&[error.to_string()])).ok();
     let mut runs: Vec<_> = files::run_ids(home).into_iter().filter_map(read).map(|meta| meta.summary).collect();
     runs.sort_by_key(|run| std::cmp::Reverse(run.started_at));
+    // Only a daemon knows which jobs still run.
+    for run in &mut runs {
+        run.jobs.clear();
+    }
     runs
 }
 

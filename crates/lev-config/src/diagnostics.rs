@@ -18,8 +18,8 @@ pub struct Diagnostics {
     pub model: Result<String, Error>,
     /// Whether `--sandbox` would work in the workdir.
     pub sandbox: Result<(), String>,
-    /// Whether its commands would get namespaces of their own.
-    pub cell: Result<(), MissingCell>,
+    /// Whether its commands would get namespaces of their own, and what those would lack.
+    pub cell: Result<Option<MissingCell>, MissingCell>,
     pub is_sandbox_default: bool,
 }
 
@@ -34,8 +34,9 @@ impl Diagnostics {
             models.choose(&config.providers, env, ModelQuery { demanded: None, table: &table })
         );
         let confinement = config.confinement(home, workdir.to_owned(), env);
+        let folder = if home.path().is_dir() { home.path().to_owned() } else { std::env::temp_dir() };
         let cell = match cell::find_bubblewrap(&confinement, env) {
-            Ok(bubblewrap) => cell::probe(&bubblewrap, &std::env::temp_dir()).await,
+            Ok(bubblewrap) => cell::probe(&bubblewrap, &folder).await,
             Err(missing) => Err(missing),
         };
         Ok(Self {

@@ -25,6 +25,7 @@ use tokio::task::JoinSet;
 use crate::runtime::world::World;
 use crate::services::transaction::RunTransaction;
 use crate::services::{Services, notifier};
+use crate::spawn::worktrees;
 
 /// How long clients get to hear that the daemon is stopping. One that misses it may start a new daemon.
 const STOP_NOTICE_TIME: Duration = Duration::from_secs(1);
@@ -55,6 +56,7 @@ pub async fn serve(home: &Home, socket_path: Option<PathBuf>, on_ready: impl FnO
         }
         hold_copied_runs(services).await?;
     }
+    worktrees::remove_unrecorded(&services.home, &services.store).await?;
     renew_seal(&services.store).await;
 
     let listener = socket::bind(&services.home, &world.socket_path)?;

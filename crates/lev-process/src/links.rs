@@ -13,6 +13,13 @@ pub fn resolve(base: &Path, path: &Path) -> Option<PathBuf> {
     LinkWalk::default().follow(base.to_owned(), path)
 }
 
+/// The links through which `path` leads from the folder `base`.
+pub fn on_the_way(base: &Path, path: &Path) -> Vec<PathBuf> {
+    let mut walk = LinkWalk::default();
+    walk.follow(base.to_owned(), path);
+    walk.links
+}
+
 /// What was met on the way along one path.
 #[derive(Default)]
 pub(crate) struct LinkWalk {

@@ -51,7 +51,7 @@ pub struct Confinement {
     pub visible: Vec<PathBuf>,
     /// Whether it has the system's whole network.
     pub network: bool,
-    /// It may change nothing and open no socket, whatever else is said here.
+    /// It may change nothing but a temporary folder, and open no socket, whatever else is said here.
     pub read_only: bool,
     /// The cell that it runs in.
     pub cell: Option<CellEntry>,
@@ -76,7 +76,7 @@ impl Confinement {
 
     /// Whether a command needs a temporary folder of its own.
     pub(crate) fn needs_scratch(&self) -> bool {
-        self.cell.is_none() && !self.read_only
+        self.cell.is_none()
     }
 }
 

@@ -55,9 +55,13 @@ impl Home {
         self.0.join("jobs")
     }
 
+    pub fn cells(&self) -> PathBuf {
+        self.0.join("cells")
+    }
+
     /// The files of a run's sandbox: its `/tmp`, its caches and its git folder.
     pub fn cell(&self, run: &RunId) -> PathBuf {
-        self.0.join("cells").join(run.as_str())
+        self.cells().join(run.as_str())
     }
 
     pub fn database(&self) -> PathBuf {

@@ -28,8 +28,8 @@ pub struct PreparedCall {
     pub max_result_bytes: usize,
     /// What a command is confined to.
     pub sandbox: Option<Confinement>,
-    /// No one is there to let a command out of the sandbox.
-    pub is_unattended: bool,
+    /// Whether the user could be asked to let a command out of the sandbox.
+    pub may_leave_sandbox: bool,
     /// What its result may not show.
     pub secrets: Secrets,
     /// It collects what the call shows of files and writes to them.

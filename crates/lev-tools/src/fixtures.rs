@@ -62,7 +62,7 @@ impl Project {
             env: Env::default(),
             supervisors: Arc::new(self.supervisors(self.workspace.lev_home.join("no-supervisor"))),
             job: None,
-            is_unattended: false,
+            may_leave_sandbox: true,
             max_result_bytes: 4096,
             secrets: Default::default(),
             sightings: Default::default(),

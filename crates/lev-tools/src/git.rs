@@ -1,7 +1,7 @@
 //! Runs git for lev's own ends.
 //!
-//! Invariant: the caller's `GIT_` variables cannot point it at another repository, and it starts no program that a
-//! config names. A run or a clone may have written that config, or the script behind it.
+//! Invariant: the caller's `GIT_` variables cannot point it at another repository, it is no project's own
+//! `git`, and it starts no program that a config names. A run or a clone may have written any of these.
 
 pub mod controls;
 mod includes;
@@ -14,6 +14,7 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
+use lev_process::links;
 use lev_protocol::Env;
 use lev_protocol::text::excerpt;
 
@@ -119,6 +120,9 @@ impl<'a> Git<'a> {
             self.env.0.iter().filter(|(name, _)| !name.starts_with("GIT_") || PASSED.contains(&name.as_str()));
         let mut command = Command::new("git");
         command.env_clear().envs(inherited).envs(self.variables.iter().cloned()).current_dir(self.folder);
+        if let Some(path) = self.env.get("PATH") {
+            command.env("PATH", self.outside_projects(path));
+        }
         let output =
             command.args(arguments).stdin(input).output().map_err(|error| format!("cannot run git: {error}"))?;
         if output.status.success() {
@@ -126,6 +130,25 @@ impl<'a> Git<'a> {
         }
         let said = String::from_utf8_lossy(&output.stderr);
         Err(excerpt(said.lines().find_map(|line| line.strip_prefix("fatal: ")).unwrap_or(&said), 300))
+    }
+
+    /// A `PATH` without the folders of projects, such as `.venv/bin`, where a confined run can put a `git`.
+    fn outside_projects(&self, path: &str) -> String {
+        // A home folder may be a repository too, and no confined run works there.
+        let home = self.env.get("HOME").and_then(|home| links::resolve(Path::new("/"), Path::new(home)));
+        let is_project = |folder: &Path| {
+            let may_be_workdir = folder.parent().is_some() && Some(folder) != home.as_deref();
+            may_be_workdir && (folder == self.folder || folder.join(".git").exists())
+        };
+        let is_outside = |entry: &&str| {
+            let program = Path::new(entry).join("git");
+            let mut places = links::on_the_way(self.folder, &program);
+            places.extend(links::resolve(self.folder, &program));
+            program.is_absolute() && !places.iter().flat_map(|place| place.ancestors()).any(is_project)
+        };
+        let entries: Vec<_> = path.split(':').filter(is_outside).collect();
+        // An empty one would stand for the current folder.
+        if entries.is_empty() { "/dev/null".into() } else { entries.join(":") }
     }
 
     /// Like [`Self::bytes`], as text without the last line's end.

@@ -9,7 +9,7 @@ use std::time::Duration;
 use lev_blueprint::tools::ToolClass;
 use lev_core::{AgentReport, Failure, FailureKind, Input, Run, SETUP_JOB, StreamPosition};
 use lev_delegate::PlacedReport;
-use lev_protocol::{Budget, CallId, CallResult, CallStatus, Error, Limit};
+use lev_protocol::{Budget, CallId, CallResult, CallStatus, Error, JobName, Limit};
 use lev_store::{CallerContext, Store};
 use lev_tools::WaitSignals;
 use tokio::sync::{oneshot, watch};
@@ -138,6 +138,10 @@ impl InFlight {
         let signals = self.signals.subscribe();
         let tool_task = match caller.and_then(|it| ToolTask::prepare(services, run, call, &it, signals)) {
             Ok(tool_task) => tool_task,
+            Err(error) if services.supervisors.job(run.id(), JobName::Call(call)).is_some() => {
+                let why = format!("lev cannot follow it ({error}). It may have done all, part or none of its work");
+                return self.finish_at_once(call, CallResult::new(CallStatus::OutcomeUnknown, why));
+            }
             Err(error) => return self.fail_to_start(call, &error),
         };
         let (stop, stopped) = oneshot::channel();
@@ -198,7 +202,10 @@ impl InFlight {
     }
 
     fn fail_to_start(&mut self, call: CallId, error: &Error) {
-        let result = CallResult::failed(format!("the call did not start: {error}"));
+        self.finish_at_once(call, CallResult::failed(format!("the call did not start: {error}")));
+    }
+
+    fn finish_at_once(&mut self, call: CallId, result: CallResult) {
         let report = Input::CallReturned { call, result, sightings: Vec::new() };
         self.tasks.spawn(async move { FinishedCall { report, permit: None } });
     }

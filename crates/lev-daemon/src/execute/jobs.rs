@@ -30,7 +30,10 @@ pub(crate) async fn describe_ending(call: CallId, job: &Job, was_stopped: bool, 
     let exit = job.wait().await;
     let has_failed = exit.ending != ProcessEnding::Exited(0);
     let ending = match CommandEnding::of(exit, None, was_stopped) {
-        CommandEnding::Cancelled => return "it was stopped with the turn".into(),
+        CommandEnding::Cancelled if call == SETUP_JOB => {
+            "it was stopped early, so the worktree may not be ready".into()
+        }
+        CommandEnding::Cancelled => "it was stopped, because the turn ended".into(),
         ending => ending.summary(),
     };
     // No call can read the set-up command's output.

@@ -31,7 +31,11 @@ pub(crate) async fn check(services: &Services, run: &Run, env: &Env) -> Result<P
     let (Some(setup), Some(worktree)) = (&launch.setup, &launch.worktree) else { return Err(no_setup()) };
     services.sandbox.require(&launch.workdir, env).await?;
     let inventory = TrustInventory::of_setup(setup, &worktree.path).await?;
-    inventory.verdict(&services.store, run, setup.file.clone()).await
+    match inventory.verdict(&services.store, run, setup.file.clone()).await? {
+        // `--yolo` approves whatever would ask.
+        ProjectTrust::Undecided { .. } if run.is_unattended() => Ok(ProjectTrust::Granted),
+        verdict => Ok(verdict),
+    }
 }
 
 /// The set-up command with all that it needs from its run, so that it can go on in a task of its own.

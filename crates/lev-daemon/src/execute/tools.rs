@@ -7,7 +7,7 @@ use lev_blueprint::tools::{READ_FILE, WEB_FETCH};
 use lev_config::LiveConfig;
 use lev_core::{Action, Clearance, Review, Rights, Run, ToolCall, ToolKind};
 use lev_process::sandbox::Confinement;
-use lev_protocol::{CallId, CallResult, Env};
+use lev_protocol::{CallId, CallResult, Env, RunMode};
 use lev_tools::files::SightingLog;
 use lev_tools::script::{HTTP_POST, ScriptHost};
 use lev_tools::{PreparedCall, Workspace, apply_sandbox, blocking};
@@ -139,7 +139,7 @@ pub(super) fn prepare(
         sightings: SightingLog::default(),
         supervisors: Arc::clone(&services.supervisors),
         job: None,
-        is_unattended: run.is_unattended(),
+        may_leave_sandbox: matches!(run.mode(), RunMode::Ask | RunMode::Auto),
         sandbox,
     }
 }

@@ -23,7 +23,6 @@ use tokio::sync::{mpsc, watch};
 use super::message::{Command, DriverMessage};
 use super::world::World;
 use crate::execute::in_flight::InFlight;
-use crate::execute::jobs::found_jobs;
 use crate::services::clock::now_ms;
 use crate::services::limiter::Permit;
 use crate::services::transaction::RunTransaction;
@@ -47,6 +46,8 @@ struct Driver {
     permits: Vec<Permit>,
     /// The transaction holds events whose commit failed, so the run must be loaded again.
     is_stale: bool,
+    /// What this driver has last told the background jobs.
+    are_jobs_frozen: Option<bool>,
 }
 
 /// Loads a run and drives it until it has no more work. `first` is the message for which the driver was started.
@@ -81,8 +82,9 @@ pub(super) async fn drive(
         has_yielded: false,
         permits: Vec::new(),
         is_stale: false,
+        are_jobs_frozen: None,
     };
-    driver.transaction.report(Input::Recover(found_jobs(&driver.world.services.supervisors, &id)));
+    driver.recover();
 
     let mut first = Some(first);
     while AssertUnwindSafe(driver.work(first.take())).catch_unwind().await.is_err() {

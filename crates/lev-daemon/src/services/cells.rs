@@ -4,18 +4,18 @@
 //!
 //! Invariant: a cell in which a job runs is never replaced, because the run's commands would no longer share a network.
 
+pub(crate) mod files;
 mod git;
 mod support;
 
 use std::collections::HashMap;
-use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::sync::{Arc, Mutex};
 
 use lev_config::LiveConfig;
 use lev_process::Supervisors;
+use lev_process::sandbox::Confinement;
 use lev_process::sandbox::cell::{Cell, CellSpec, MissingCell};
-use lev_process::sandbox::{Confinement, remove_tree};
 use lev_protocol::{Env, Home, JobName, RunId};
 use lev_store::Store;
 use tokio::net::TcpStream;
@@ -179,7 +179,8 @@ impl Cells {
             let proxy = proxy.map_err(|error| format!("cannot start the sandbox's proxy: {error}"))?;
             locked(&self.proxies).insert(order.run.clone(), proxy);
         }
-        Ok(LiveCell { cell, git, order: order.clone(), notes: Vec::new() })
+        let notes = Vec::from_iter(cell.missing_caches().map(|missing| missing.cause));
+        Ok(LiveCell { cell, git, order: order.clone(), notes })
     }
 
     async fn end(&self, run: &RunId) {
@@ -221,27 +222,16 @@ impl Cells {
         self.end(run).await;
     }
 
-    /// Connects to a server on the loopback of the run's cell. `None` if the run has no network of its own now.
-    pub async fn connect(&self, run: &RunId, port: u16) -> Option<io::Result<TcpStream>> {
+    /// Connects to a server on the cell's own loopback, if the run has one there.
+    pub async fn connect(&self, run: &RunId, port: u16) -> Option<TcpStream> {
         let cell = self.slot(run)?.lock().await.as_ref()?.cell.clone();
         if !cell.has_own_network() {
             return None;
         }
         match cell.connect((Ipv4Addr::LOCALHOST, port).into()).await {
-            Ok(stream) => Some(Ok(stream)),
-            Err(error) => Some(cell.connect((Ipv6Addr::LOCALHOST, port).into()).await.or(Err(error))),
+            Ok(stream) => Some(stream),
+            Err(_) => cell.connect((Ipv6Addr::LOCALHOST, port).into()).await.ok(),
         }
-    }
-
-    /// Removes the files of deleted runs' cells.
-    pub async fn remove_files(&self, runs: &[RunId]) {
-        let folders: Vec<_> = runs.iter().map(|run| self.home.cell(run)).collect();
-        let remove = move || {
-            for folder in folders {
-                remove_tree(&folder);
-            }
-        };
-        let _ = blocking(remove).await;
     }
 }
 

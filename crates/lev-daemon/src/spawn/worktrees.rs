@@ -12,6 +12,9 @@ use lev_tools::git::worktree::{self, Checkout};
 
 use crate::services::threads::blocking;
 
+/// Of the file beside a worktree that names it until its run is recorded.
+const PLAN_EXTENSION: &str = "planned";
+
 /// A worktree whose place and branch are settled, and which may not exist yet.
 #[derive(Clone)]
 pub(super) struct PlannedWorktree {
@@ -85,14 +88,45 @@ pub(super) async fn create_and_record<T>(
     wanted_by: WantedBy,
     record: impl Future<Output = Result<T, Error>>,
 ) -> Result<T, Error> {
-    create(planned, env, wanted_by).await?;
-    let recorded = record.await;
+    let plan_file = planned.worktree.path.with_added_extension(PLAN_EXTENSION);
+    let written = write_plan(&plan_file, &planned.worktree);
+    written.map_err(|error| wanted_by.error(format!("cannot write {}: {error}", plan_file.display())))?;
+
+    let recorded = match create(planned, env, wanted_by).await {
+        Ok(()) => record.await,
+        Err(error) => Err(error),
+    };
     if recorded.is_err() {
         let unused = planned.worktree.clone();
         let git_env = env.clone();
-        let _ = blocking(move || worktree::remove_if_unchanged(&unused, &git_env)).await;
+        let _ = blocking(move || worktree::discard(&unused, &git_env)).await;
     }
+    let _ = std::fs::remove_file(plan_file);
     recorded
+}
+
+fn write_plan(file: &Path, worktree: &Worktree) -> std::io::Result<()> {
+    std::fs::create_dir_all(file.parent().unwrap_or(file))?;
+    std::fs::write(file, serde_json::to_vec(worktree)?)
+}
+
+/// Removes the worktrees that an earlier daemon made and did not live to record. No spawn may be under way.
+pub(crate) async fn remove_unrecorded(home: &Home, store: &Store) -> Result<(), Error> {
+    let entries = std::fs::read_dir(home.worktrees()).into_iter().flatten().flatten();
+    for plan_file in entries.map(|entry| entry.path()).filter(|path| path.extension() == Some(PLAN_EXTENSION.as_ref()))
+    {
+        let plan = std::fs::read(&plan_file).ok().and_then(|bytes| serde_json::from_slice::<Worktree>(&bytes).ok());
+        // A home that was copied here names the worktrees of the one that it came from.
+        if let Some(worktree) = plan.filter(|worktree| worktree.path.starts_with(home.worktrees())) {
+            let folder = worktree.path.clone();
+            let is_recorded = store.read(move |journal| Ok(journal.has_run_in(&folder)?)).await?;
+            if !is_recorded && !store.is_copy() {
+                blocking(move || worktree::discard(&worktree, &Env::capture())).await?;
+            }
+        }
+        let _ = std::fs::remove_file(plan_file);
+    }
+    Ok(())
 }
 
 /// Removes the worktrees of deleted runs. Returns those that stay, because they hold changes or another run works

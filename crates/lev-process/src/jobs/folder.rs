@@ -52,6 +52,10 @@ impl JobFolder {
         &self.0
     }
 
+    pub fn lev_home(&self) -> Option<&Path> {
+        self.0.ancestors().nth(2)
+    }
+
     /// The job's run and name. A transient job has none.
     pub fn identity(&self) -> Option<(RunId, JobName)> {
         let (run, name) = self.0.file_name()?.to_str()?.split_once('.')?;

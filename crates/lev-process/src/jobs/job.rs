@@ -15,6 +15,7 @@ use tokio::sync::{mpsc, watch};
 
 use super::folder::JobFolder;
 use super::order::JobCommand;
+use crate::sandbox::scratch;
 use crate::supervisors::Registration;
 use crate::{JobOutput, ProcessEnding, ProcessExit, tree};
 
@@ -190,6 +191,8 @@ async fn attend(
     if exit.ending == ProcessEnding::Lost {
         // While a process of its session lives, the supervisor's pid can name no other session.
         tree::kill_session(supervisor.pid);
+        let folder = folder.clone();
+        let _ = tokio::task::spawn_blocking(move || folder.lev_home().map(scratch::sweep)).await;
     }
     if let Some(child) = &mut supervisor.child {
         let _ = child.wait().await;

@@ -99,6 +99,8 @@ pub struct CellEntry {
 pub struct Cell {
     job: Job,
     note: CellNote,
+    /// Why its caches have started empty, if they should have been overlays.
+    overlay_fault: Option<String>,
 }
 
 /// What the next daemon needs to take a cell up.
@@ -163,19 +165,32 @@ impl Cell {
         protections: Protections,
     ) -> Result<Self, String> {
         let protections = Arc::new(protections);
-        let mut outcome = Err(String::new());
-        for overlays in [Overlays::Wanted, Overlays::Off] {
+        let attempt = async |overlays| {
             let planned = spec.clone();
             let protections = Arc::clone(&protections);
             let planning = tokio::task::spawn_blocking(move || MountPlan::prepare(&planned, &protections, overlays));
             let plan = planning.await.map_err(|error| error.to_string())??;
-            outcome = Self::launch(supervisors, run, spec.clone(), plan).await;
-            if outcome.is_ok() {
-                break;
+            let launched = Self::launch(supervisors, run, spec.clone(), plan).await;
+            if launched.is_err() {
+                supervisors.remove_job(run, JobName::Cell).await;
             }
-            supervisors.remove_job(run, JobName::Cell).await;
+            launched
+        };
+        match attempt(Overlays::Wanted).await {
+            Ok(cell) => Ok(cell),
+            Err(why) => Ok(Self { overlay_fault: Some(why), ..attempt(Overlays::Off).await? }),
         }
-        outcome
+    }
+
+    /// What is missing, if the user's package caches could not be shown in it.
+    pub fn missing_caches(&self) -> Option<MissingCell> {
+        Some(MissingCell {
+            cause: format!(
+                "the sandbox's package caches start empty, for want of overlays ({})",
+                self.overlay_fault.as_ref()?
+            ),
+            fix: "use bubblewrap 0.11 or later, and keep lev's home on a local file system".into(),
+        })
     }
 
     async fn launch(supervisors: &Supervisors, run: &RunId, spec: CellSpec, plan: MountPlan) -> Result<Self, String> {
@@ -208,7 +223,7 @@ impl Cell {
             printed.extend(bytes);
             if let Some(keeper) = printed.split(|byte| *byte == b'\n').find_map(|it| serde_json::from_slice(it).ok()) {
                 note.entry.keeper = keeper;
-                return Ok(Self { job, note });
+                return Ok(Self { job, note, overlay_fault: None });
             }
         }
         let complaint = excerpt(&String::from_utf8_lossy(&printed), 300);

@@ -145,7 +145,7 @@ impl Rules {
             }
         }
         if let Some(scratch) = scratch {
-            self.grant(scratch, self.own)?;
+            self.grant(scratch, AccessFs::from_all(self.level) & !(AccessFs::MakeChar | AccessFs::MakeBlock))?;
         }
         for (index, path) in bounds.writable.iter().enumerate() {
             self.grant(path, if index == 0 { self.own } else { self.shared })?;

@@ -68,16 +68,16 @@ impl Confinement {
     /// What a command can and cannot do, in whole sentences. `has_cell` says whether it will run in one.
     pub fn describe_limits(&self, has_cell: bool) -> String {
         if self.read_only {
-            return "It can write nothing, cannot read credentials, and has no network.".into();
+            return "It can write only to $TMPDIR, cannot read credentials, and has no network.".into();
         }
         let writable: String = self.writable.iter().map(|path| format!(", {}", path.display())).collect();
         let temporary = if has_cell { ", a private /tmp and private package caches" } else { " and $TMPDIR" };
         let git = match (has_cell, self.is_in_worktree()) {
             (true, true) => {
-                " Git works as usual, but only commits on the branch that is checked out now are kept. In submodules \
-                 it can only read."
+                " Git works, but only commits on the worktree's own branch (lev/...) are kept, and submodules and a \
+                 tracked folder of hooks are read-only."
             }
-            (true, false) => " An existing .git is read-only, so git can read but not add, commit or stash.",
+            (true, false) => " The project's existing .git is read-only, so git can read but not add, commit or stash.",
             (false, true) => " Git can read, but not add, commit or stash.",
             (false, false) => "",
         };

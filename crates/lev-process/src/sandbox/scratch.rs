@@ -55,7 +55,7 @@ pub fn remove_tree(root: &Path) {
 }
 
 /// Removes the folders of supervisors that were killed, or lost with the machine.
-fn sweep(lev_home: &Path) {
+pub(crate) fn sweep(lev_home: &Path) {
     let parent = lev_home.join(FOLDER);
     let Ok(parent_lock) = lock(&parent) else { return };
     let left_over: Vec<_> = subfolders(&parent).filter_map(|folder| Scratch::claim(folder).ok()).collect();

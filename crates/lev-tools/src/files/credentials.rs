@@ -25,15 +25,20 @@ static PLACES_AT_HOME: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
     IN_THE_HOME.iter().filter_map(resolve).collect()
 });
 
-pub(crate) fn is_credential(workspace: &Workspace, path: &Path) -> bool {
+/// Whether a file of this name holds credentials, wherever it lies.
+pub(crate) fn has_credential_name(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let is_template = TEMPLATE_ENDINGS.iter().any(|ending| name.ends_with(ending));
     let is_dotenv = name.ends_with(".env") || (name.starts_with(".env.") && !is_template);
-    if is_dotenv || FILE_NAMES.contains(&&*name) {
+    is_dotenv || FILE_NAMES.contains(&&*name)
+}
+
+pub(crate) fn is_credential(workspace: &Workspace, path: &Path) -> bool {
+    if has_credential_name(path) {
         // A virtual environment is often called `.env`.
         return path.is_file();
     }
-    if holds_login(path, &name) {
+    if holds_login(path, &path.file_name().unwrap_or_default().to_string_lossy()) {
         return true;
     }
     // Whoever starts a run inside such a folder means it to work there. lev's home has a rule of its own.

@@ -3,15 +3,19 @@
 //! Read-only hooks and config would not be enough: a new `commondir` file makes git read another config. So the whole
 //! git folder is read-only.
 
+use std::ffi::OsStr;
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use bstr::ByteSlice;
 use lev_process::links;
 use lev_process::sandbox::cell::{PrivateFolder, Protections};
 use lev_protocol::Env;
 
 use super::Git;
 use super::private::PrivateGit;
+use super::submodules::GITLINK_MODE;
 
 /// A file in the cell's folder. It says that the workdir was no repository when the run's first cell started.
 const BEGAN_WITHOUT_REPOSITORY: &str = "began-without-repository";
@@ -27,7 +31,7 @@ pub(crate) struct GitControls {
 impl GitControls {
     /// It is empty outside a repository. Links are resolved.
     pub fn of(workdir: &Path, env: &Env) -> Self {
-        if repository_root(workdir).is_none() {
+        if repository_roots(workdir).next().is_none() {
             return Self::default();
         }
         let git = Git::plain(workdir, env);
@@ -62,54 +66,73 @@ impl GitControls {
     }
 }
 
-fn repository_root(workdir: &Path) -> Option<&Path> {
-    workdir.ancestors().find(|folder| folder.join(".git").symlink_metadata().is_ok())
+/// The folders from `workdir` upwards that have a `.git`.
+fn repository_roots(workdir: &Path) -> impl Iterator<Item = &Path> {
+    workdir.ancestors().filter(|folder| folder.join(".git").symlink_metadata().is_ok())
 }
 
 /// What the cell with this `folder` must keep its commands from changing. `private` is given in one of lev's worktrees.
 pub fn protections(workdir: &Path, folder: &Path, private: Option<&PrivateGit>, env: &Env) -> io::Result<Protections> {
-    let root = repository_root(workdir);
     let marker = folder.join(BEGAN_WITHOUT_REPOSITORY);
-    if root == Some(workdir) && marker.exists() {
-        // The run has made this repository, so nothing in it is the user's.
-        return Ok(Protections::default());
+    if repository_roots(workdir).next() != Some(workdir) {
+        std::fs::write(&marker, "")?;
     }
-    if root != Some(workdir) && private.is_none() {
-        std::fs::write(marker, "")?;
-    }
-    let Some(root) = root else { return Ok(Protections::default()) };
+    // Nothing in a repository that the run has made is the user's. The ones around it still are.
+    let is_the_runs = |root: &Path| root == workdir && marker.exists();
 
+    let project = private.map_or(workdir, PrivateGit::worktree_path);
+    let mut protections = Protections::default();
+    for root in repository_roots(workdir).filter(|root| !is_the_runs(root)) {
+        let own_hooks = folder.join(format!("hooks-{}", root.components().count()));
+        protect_repository(root, project, own_hooks, env, &mut protections)?;
+    }
+    if let Some(private) = private {
+        private.add_to(&mut protections);
+    }
+    Ok(protections)
+}
+
+/// `project` is the folder that commands can write, and `own_hooks` the place for hooks of the run's own.
+fn protect_repository(
+    root: &Path,
+    project: &Path,
+    own_hooks: PathBuf,
+    env: &Env,
+    protections: &mut Protections,
+) -> io::Result<()> {
     let dot_git = root.join(".git");
-    if dot_git.is_symlink() && dot_git.starts_with(workdir) {
+    if dot_git.is_symlink() && dot_git.starts_with(project) {
         let why = format!(
             "{} is a link, which a command could replace; make it a file that says `gitdir: PATH`",
             dot_git.display()
         );
         return Err(io::Error::other(why));
     }
-    let GitControls { hooks, others } = GitControls::of(workdir, env);
-    let mut protections = Protections { visible: others.clone(), read_only: others, private: Vec::new() };
+    let GitControls { hooks, others } = GitControls::of(root, env);
+    // Only a file that is there can be made read-only.
+    for included in others.iter().filter(|path| path.starts_with(project) && !path.starts_with(&dot_git)) {
+        if !included.exists() {
+            std::fs::create_dir_all(included.parent().unwrap_or(project))?;
+            std::fs::File::create_new(included)?;
+        }
+    }
+    protections.visible.extend_from_slice(&others);
+    protections.read_only.extend(others);
     protections.read_only.push(dot_git);
-    protections.read_only.extend(submodule_git_entries(root, env));
+    protections.read_only.extend(submodule_entries(root, env));
 
-    if let Some(hooks) = hooks {
-        let is_in_project = hooks.starts_with(private.map_or(workdir, PrivateGit::worktree_path));
-        let is_guarded = protections.read_only.iter().any(|path| hooks.starts_with(path));
-        let generated = generated_part(&hooks).filter(|_| is_in_project && !is_guarded);
-        if generated.as_ref() != Some(&hooks) {
-            protections.read_only.push(hooks);
-        }
-        if let Some(target) = generated {
-            let source = folder.join("hooks");
-            std::fs::create_dir_all(&target)?;
-            copy_hooks(&target, &source)?;
-            protections.private.push(PrivateFolder { source, target });
-        }
+    let Some(hooks) = hooks else { return Ok(()) };
+    let is_guarded = protections.read_only.iter().any(|path| hooks.starts_with(path));
+    let generated = if hooks.starts_with(project) && !is_guarded { generated_part(&hooks) } else { None };
+    if generated.as_ref() != Some(&hooks) {
+        protections.read_only.push(hooks);
     }
-    if let Some(private) = private {
-        private.add_to(&mut protections);
+    if let Some(target) = generated {
+        std::fs::create_dir_all(&target)?;
+        copy_hooks(&target, &own_hooks)?;
+        protections.private.push(PrivateFolder { source: own_hooks, target });
     }
-    Ok(protections)
+    Ok(())
 }
 
 /// The part of a hooks folder that tools such as husky fill during an install. They fail if they cannot.
@@ -142,14 +165,25 @@ pub(super) fn copy_hooks(hooks: &Path, copy: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// The `.git` of each submodule that is checked out. The user's git follows them to a config.
-fn submodule_git_entries(root: &Path, env: &Env) -> Vec<PathBuf> {
+/// The `.git` of each submodule, or its whole folder if it has none yet. The user's git follows them to a config.
+///
+/// The index names them, since a command can change `.gitmodules`.
+fn submodule_entries(root: &Path, env: &Env) -> Vec<PathBuf> {
+    let query = ["-c", "core.fsmonitor=false", "ls-files", "--stage", "-z"];
+    let listing = Git::plain(root, env).bytes(&query).unwrap_or_default();
     let mut entries = Vec::new();
-    for submodule in super::submodules::listed_in(root, env) {
-        let folder = root.join(submodule.path);
-        if folder.join(".git").exists() && !folder.is_symlink() {
-            entries.extend(submodule_git_entries(&folder, env));
+    for line in listing.split(|byte| *byte == 0).filter(|line| line.starts_with(GITLINK_MODE.as_bytes())) {
+        let Some((_, path)) = line.split_once_str("\t") else { continue };
+        let folder = root.join(OsStr::from_bytes(path));
+        // Git does not follow a link to a submodule either.
+        if links::resolve(root, &folder).as_ref() != Some(&folder) || !folder.starts_with(root) || folder == root {
+            continue;
+        }
+        if folder.join(".git").exists() {
+            entries.extend(submodule_entries(&folder, env));
             entries.push(folder.join(".git"));
+        } else {
+            entries.push(folder);
         }
     }
     entries

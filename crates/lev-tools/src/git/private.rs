@@ -8,22 +8,26 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Read, Seek, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::process::Stdio;
 
 use lev_process::sandbox::cell::{PrivateFolder, Protections};
+use lev_protocol::text::excerpt;
 use lev_protocol::{Env, Worktree};
 use serde::{Deserialize, Serialize};
 
 use super::Git;
 use super::controls::copy_hooks;
+use super::submodules::GITLINK_MODE;
 use super::worktree::{copy_index, git_in};
 
 /// The file in the private folder that the cell writes the run's commits to.
 const PACK: &str = "lev-export.pack";
 const SPARSE_PATTERNS: &str = "info/sparse-checkout";
 const TIP_MARK: &str = "tip=";
+const MAX_HEAD_BYTES: u64 = 1024;
 const SHA256_DIGITS: usize = 64;
 
 /// What tells whether files have changed: the inode, size and time of each.
@@ -60,6 +64,9 @@ pub struct CellCommand {
 }
 
 impl PrivateGit {
+    /// Its name in the folder of a cell.
+    pub const FOLDER: &str = "git";
+
     pub fn new(worktree: Worktree, cell_folder: PathBuf) -> Self {
         Self { worktree, cell_folder }
     }
@@ -69,7 +76,7 @@ impl PrivateGit {
     }
 
     fn folder(&self) -> PathBuf {
-        self.cell_folder.join("git")
+        self.cell_folder.join(Self::FOLDER)
     }
 
     fn state_file(&self) -> PathBuf {
@@ -187,22 +194,27 @@ impl PrivateGit {
         write().map_err(|error: io::Error| format!("cannot write {}: {error}", self.state_file().display()))
     }
 
-    fn fingerprint_in(&self, git_dir: &Path) -> Fingerprint {
-        let of = |file: &str| {
-            let file = git_dir.join(file).symlink_metadata().ok()?;
-            Some((file.ino(), file.size(), file.ctime(), file.ctime_nsec()))
-        };
-        vec![of(&self.own_ref()), of("packed-refs"), of("reftable/tables.list")]
-    }
-
     /// It changes when the run's branch may have moved in the cell.
     pub fn private_fingerprint(&self) -> Fingerprint {
-        self.fingerprint_in(&self.folder())
+        fingerprint(&self.folder(), &[&self.own_ref(), "packed-refs", "reftable/tables.list"])
     }
 
-    /// The same for the real branch.
+    /// It changes when the real branch may have moved, and mostly when another has, or after a fetch.
     pub fn real_fingerprint(&self) -> Fingerprint {
-        self.fingerprint_in(self.common_dir())
+        let names = [&self.own_ref(), "packed-refs", "reftable/tables.list", "refs/heads", "refs/tags", "FETCH_HEAD"];
+        [fingerprint(self.common_dir(), &names), fingerprint(&self.worktree.git_dir, &["FETCH_HEAD"])].concat()
+    }
+
+    /// A warning, if the run has checked out another branch than its own.
+    pub fn warning_of_other_branch(&self) -> Option<String> {
+        let head = io::read_to_string(self.open("HEAD").ok()?.take(MAX_HEAD_BYTES)).ok()?;
+        let branch = head.trim().strip_prefix("ref: refs/heads/")?;
+        let own = &self.worktree.branch;
+        // With the reftable format, this file names no real branch.
+        if branch == own || branch == ".invalid" {
+            return None;
+        }
+        Some(format!("commits on {} stay in the sandbox; only those on {own} are kept", excerpt(branch, 80)))
     }
 
     /// The command that prints the run's tip and packs its new commits, if its branch may have moved. Its output goes
@@ -222,45 +234,45 @@ rm -f "$GIT_DIR/{PACK}" && printf '%s\n^%s\n' "$tip" {} | git pack-objects --qui
     }
 
     /// Brings the exported commits into the real repository. Returns what the user should know of that.
-    pub fn import(&self, state: &mut SyncState, printed: &str, env: &Env) -> Result<Option<String>, String> {
+    pub fn import(&self, state: &mut SyncState, printed: &str, env: &Env) -> Result<Vec<String>, String> {
         let is_commit_id =
             |tip: &&str| tip.len() == state.tip.len() && tip.bytes().all(|byte| byte.is_ascii_hexdigit());
         // There is no tip if the run has deleted its branch, and the real one then stays.
         let tip = printed.lines().find_map(|line| line.strip_prefix(TIP_MARK)).filter(is_commit_id);
-        let Some(tip) = tip.filter(|tip| *tip != state.tip) else { return Ok(None) };
+        let Some(tip) = tip.filter(|tip| *tip != state.tip) else { return Ok(Vec::new()) };
 
         let git = self.real_git(env);
-        git.bytes_with_input(&["unpack-objects", "-q", "--strict"], self.open_pack()?.into())?;
+        git.bytes_with_input(&["unpack-objects", "-q", "--strict"], self.open(PACK)?.into())?;
         git.bytes(&["rev-list", "--quiet", "--objects", tip, "--not", "--all"])?;
 
         let refs = real_refs(&git)?;
-        let mut notice = None;
+        let mut notices = Vec::new();
         let mut old = refs.get(&state.branch).cloned().unwrap_or_default();
         if old != state.tip && old != tip {
             let mut spare_names = (2..).map(|number| format!("{}-{number}", self.own_ref()));
             let spare = spare_names.find(|name| !refs.contains_key(name)).unwrap_or_default();
             let [moved, new] = [&state.branch, &spare].map(|name| name.trim_start_matches("refs/heads/"));
-            notice =
-                Some(format!("the branch {moved} was moved outside the sandbox, so the run's commits are on {new}"));
+            notices
+                .push(format!("the branch {moved} was moved outside the sandbox, so the run's commits are on {new}"));
             state.branch = spare;
             old = String::new();
         }
         git.bytes(&["update-ref", "-m", "lev: commits from the sandbox", &state.branch, tip, &old])?;
-        state.tip = tip.to_owned();
         if state.branch == self.own_ref() {
-            git.bytes(&["reset", "--quiet"])?;
+            notices.extend(move_index(&git, &state.tip, tip)?);
         }
-        Ok(notice)
+        state.tip = tip.to_owned();
+        Ok(notices)
     }
 
-    /// A command may have put a link or a pipe in its place.
-    fn open_pack(&self) -> Result<File, String> {
+    /// Opens a file of the private folder. A command may have put a link or a pipe in its place.
+    fn open(&self, name: &str) -> Result<File, String> {
         let flags = rustix::fs::OFlags::NOFOLLOW | rustix::fs::OFlags::NONBLOCK;
-        let pack = File::options().read(true).custom_flags(flags.bits().cast_signed()).open(self.folder().join(PACK));
-        match pack.and_then(|pack| Ok((pack.metadata()?.is_file(), pack))) {
-            Ok((true, pack)) => Ok(pack),
-            Ok((false, _)) => Err("the pack is not a file".into()),
-            Err(error) => Err(format!("cannot open the pack: {error}")),
+        let file = File::options().read(true).custom_flags(flags.bits().cast_signed()).open(self.folder().join(name));
+        match file.and_then(|file| Ok((file.metadata()?.is_file(), file))) {
+            Ok((true, file)) => Ok(file),
+            Ok((false, _)) => Err(format!("{name} is not a file")),
+            Err(error) => Err(format!("cannot open {name}: {error}")),
         }
     }
 
@@ -285,6 +297,52 @@ rm -f "$GIT_DIR/{PACK}" && printf '%s\n^%s\n' "$tip" {} | git pack-objects --qui
         }
         Ok(Some(CellCommand { line, input }))
     }
+}
+
+fn fingerprint(folder: &Path, names: &[&str]) -> Fingerprint {
+    let of = |name: &&str| {
+        let file = folder.join(name).symlink_metadata().ok()?;
+        Some((file.ino(), file.size(), file.ctime(), file.ctime_nsec()))
+    };
+    names.iter().map(of).collect()
+}
+
+/// Takes the real index from one commit to the next, with what the user has staged. Returns what they should know.
+fn move_index(git: &Git<'_>, old: &str, new: &str) -> Result<Vec<String>, String> {
+    if let Err(why) = git.bytes(&["read-tree", "-i", "-m", old, new]) {
+        return Ok(vec![format!(
+            "the worktree's index was left as it is ({why}); `git reset` there brings it in step"
+        )]);
+    }
+    // `git status` would follow a new one to a config that the run has written.
+    let changes = git.bytes(&["diff-tree", "-r", "-z", "--no-renames", old, new])?;
+    let mut fields = changes.split_inclusive(|byte| *byte == 0);
+    let mut notices = Vec::new();
+    let mut paths = Vec::new();
+    while let (Some(modes), Some(path)) = (fields.next(), fields.next()) {
+        let modes = String::from_utf8_lossy(modes);
+        let mut are_gitlinks = modes.trim_start_matches(':').split(' ').map(|mode| mode == GITLINK_MODE);
+        if (are_gitlinks.next(), are_gitlinks.next()) == (Some(false), Some(true)) {
+            paths.extend_from_slice(path);
+            let name = excerpt(String::from_utf8_lossy(path).trim_end_matches('\0'), 80);
+            notices
+                .push(format!("{name} was committed as a repository of its own, so its files are not on the branch"));
+        }
+    }
+    if !paths.is_empty() {
+        git.bytes_with_input(&["update-index", "--force-remove", "-z", "--stdin"], input_of(&paths)?)?;
+    }
+    Ok(notices)
+}
+
+fn input_of(bytes: &[u8]) -> Result<Stdio, String> {
+    let write = || {
+        let mut file = tempfile::tempfile()?;
+        file.write_all(bytes)?;
+        file.rewind()?;
+        Ok(file.into())
+    };
+    write().map_err(|error: io::Error| format!("cannot write a temporary file: {error}"))
 }
 
 /// The refs that name an object themselves.

@@ -10,11 +10,13 @@ use super::Git;
 
 /// The folder in a git folder that holds those of its submodules.
 pub(super) const FOLDER: &str = "modules";
+/// The mode of a submodule in a tree or the index.
+pub(super) const GITLINK_MODE: &str = "160000";
 
 /// An entry of `.gitmodules`. Neither of its parts leads out of the folder that it is joined to.
-pub(super) struct Submodule {
+struct Submodule {
     name: PathBuf,
-    pub path: PathBuf,
+    path: PathBuf,
 }
 
 /// A work tree with its git folder. The two are named outright, since a run can change a `.git` file.
@@ -51,7 +53,7 @@ impl Repository {
 }
 
 /// The submodules that the work tree's `.gitmodules` lists.
-pub(super) fn listed_in(work_tree: &Path, env: &Env) -> Vec<Submodule> {
+fn listed_in(work_tree: &Path, env: &Env) -> Vec<Submodule> {
     if !work_tree.join(".gitmodules").is_file() {
         return Vec::new();
     }
@@ -101,7 +103,7 @@ fn recorded_commit(repository: &Repository, submodule: &Submodule, env: &Env) ->
     let path = submodule.path.to_str()?;
     let entry = repository.git(env).text(&["--literal-pathspecs", "ls-files", "--stage", "-z", "--", path]).ok()?;
     let (details, listed_path) = entry.split('\0').next()?.split_once('\t')?;
-    let commit = details.strip_prefix("160000 ")?.split(' ').next()?;
+    let commit = details.strip_prefix(GITLINK_MODE)?.split_whitespace().next()?;
     if listed_path == path { Some(commit.to_owned()) } else { None }
 }
 

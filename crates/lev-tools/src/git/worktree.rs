@@ -16,6 +16,8 @@ use crate::git::Git;
 /// The name of Git LFS's filter. Its files are pointers as stored, and git takes those back as they are.
 const LFS: &str = "lfs";
 const PATHS_PER_CALL: usize = 200;
+/// A file in a worktree's git folder, which is there until the worktree is complete.
+const UNFINISHED: &str = "lev-unfinished";
 
 /// The checkout that worktrees are made from.
 #[derive(Clone)]
@@ -88,7 +90,7 @@ impl Checkout {
 
 /// Makes a planned worktree, unless it has been made. If that fails, nothing of it is left.
 pub fn create(worktree: &Worktree, workdir: &Path, env: &Env) -> Result<(), String> {
-    if worktree.git_dir.join("index").exists() {
+    if worktree.git_dir.join("index").exists() && !worktree.git_dir.join(UNFINISHED).exists() {
         return Ok(());
     }
     // A crash may have left a part of it.
@@ -106,6 +108,8 @@ fn check_out(worktree: &Worktree, workdir: &Path, env: &Env) -> Result<(), Strin
     let place = worktree.path.to_str().ok_or("the path of lev's home is not UTF-8")?;
     let add = ["worktree", "add", "--quiet", "--no-checkout", "-b", &worktree.branch, "--", place, &worktree.base];
     Git::plain(&worktree.repository, env).inert().bytes(&add)?;
+    let unfinished = worktree.git_dir.join(UNFINISHED);
+    std::fs::write(&unfinished, "").map_err(|error| format!("cannot write {}: {error}", unfinished.display()))?;
     // In a step of its own, because a config can name other filters for the new branch.
     let git = git_in(worktree, env);
     git.bytes(&["reset", "--quiet", "--hard"])?;
@@ -121,7 +125,8 @@ fn check_out(worktree: &Worktree, workdir: &Path, env: &Env) -> Result<(), Strin
     submodules::check_out(&repository_of(worktree), &worktree.repository, env)?;
     Included::of(&worktree.repository, env)?.copy(&worktree.repository, &worktree.path)?;
     // Git does not know a folder in which it tracks nothing.
-    std::fs::create_dir_all(workdir).map_err(|error| format!("cannot create {}: {error}", workdir.display()))
+    std::fs::create_dir_all(workdir).map_err(|error| format!("cannot create {}: {error}", workdir.display()))?;
+    std::fs::remove_file(&unfinished).map_err(|error| format!("cannot remove {}: {error}", unfinished.display()))
 }
 
 /// The filters that change a file as it is checked out.
@@ -155,7 +160,7 @@ fn written_although_left_out(git: &Git<'_>, worktree: &Worktree) -> Result<Vec<S
 }
 
 /// Removes a worktree in which nothing has worked yet.
-fn discard(worktree: &Worktree, env: &Env) {
+pub fn discard(worktree: &Worktree, env: &Env) {
     for folder in [&worktree.path, &worktree.git_dir] {
         let _ = std::fs::remove_dir_all(folder);
     }

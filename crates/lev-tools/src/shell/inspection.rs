@@ -8,11 +8,12 @@
 use std::path::{Component, Path, PathBuf};
 
 use globset::Glob;
+use lev_process::links;
 
 use super::analysis::DEVICES;
 use super::programs::is_flag_among;
 use super::syntax::{self, LinePart, Redirect};
-use crate::files::credentials::is_credential;
+use crate::files::credentials::{has_credential_name, is_credential};
 use crate::workspace::{FileAccess, Workspace};
 
 /// A glob with more matches is not looked through, and a line with more `cd`s is not followed.
@@ -127,10 +128,13 @@ impl Inspector<'_> {
         if subcommand == "branch" {
             return require(rest.iter().all(|word| GIT_BRANCH_LISTING_FLAGS.contains(&word.as_str())));
         }
-        // Outside a repository, `git diff` compares whole folders.
-        self.found.searches |= !self.workspace.workdir.ancestors().any(|folder| folder.join(".git").exists());
-        // As in `HEAD:.env`.
-        let names_harmless_file = |word: &String| word.rsplit_once(':').is_none_or(|(_, path)| self.is_harmless(path));
+        // It reads the files themselves: the tracked ones, and outside a repository whole folders.
+        self.found.searches |= subcommand == "diff";
+        // As in `HEAD~1:.env`, which need not be there any more.
+        let names_harmless_file = |word: &String| {
+            word.rsplit_once(':')
+                .is_none_or(|(_, path)| self.is_harmless(path) && !has_credential_name(Path::new(path)))
+        };
         let is_allowed = |word: &String| !is_flag_among(word, "", GIT_BARRED_FLAGS) && names_harmless_file(word);
         require(GIT_SUBCOMMANDS.contains(&subcommand.as_str()) && rest.iter().all(is_allowed))
     }
@@ -162,9 +166,15 @@ impl Inspector<'_> {
             let Ok(place) = self.workspace.resolve_from(folder, Path::new(word), FileAccess::Read) else {
                 return false;
             };
-            // The shell's `/proc/self` is not the daemon's.
-            let may_exist = place.path.exists() || place.path.starts_with("/proc") || place.path.starts_with("/dev");
-            !may_exist || (place.inside && !place.is_credential)
+            // The command would find something else there than lev does: its own `/proc/self`, and no private `/tmp`.
+            let differs = |path: &PathBuf| path.starts_with("/proc") || path.starts_with("/dev");
+            if differs(&place.path)
+                || links::on_the_way(folder, Path::new(word)).iter().any(differs)
+                || self.workspace.own_tmp_of(&place.path).is_some()
+            {
+                return false;
+            }
+            !place.path.exists() || (place.inside && !place.is_credential)
         })
     }
 
@@ -268,7 +278,7 @@ mod tests {
         let project = project();
         let lines = [
             ("git status --short && git --no-pager log --oneline -3 main..HEAD~2", false),
-            ("git diff --stat HEAD^ -- src; git show HEAD:notes.txt; git blame -L 1,5 notes.txt", false),
+            ("git diff --stat HEAD^ -- src; git show HEAD:notes.txt; git blame -L 1,5 notes.txt", true),
             ("git branch --show-current", false),
             ("sed -n '1,5p;$p' notes.txt | nl", false),
             ("sed -n -e '/^fn /,/^}/p' src/a.rs", false),

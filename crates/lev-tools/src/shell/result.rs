@@ -97,7 +97,9 @@ impl CommandEnding {
                     DetachCause::WaitIsOver => "it has not ended yet, and goes on",
                     DetachCause::UserMessage => "the user has sent a message, so it goes on",
                 };
-                format!("{lead} as job {job}; read_job gives its new output or waits for it, and stop_job ends it")
+                format!(
+                    "{lead} as job {job}; read_job gives its new output or waits for it, and stop_job ends it, as does the end of your turn"
+                )
             }
         }
     }
@@ -129,10 +131,10 @@ pub(super) fn add_sandbox_note(prepared: &PreparedCall, line: &str, has_failed: 
         return;
     }
     let limits = confinement.describe_limits(confinement.cell.is_some());
-    let way_out = if prepared.is_unattended {
-        "No one is there to lift these limits, so work within them."
-    } else {
+    let way_out = if prepared.may_leave_sandbox {
         "If it needs more, call shell again with `outside_sandbox: true` to ask the user."
+    } else {
+        "These limits cannot be lifted now, so work within them."
     };
     output.truncate(output.trim_end_matches('\n').len());
     if !output.is_empty() {

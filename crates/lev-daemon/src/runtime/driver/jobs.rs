@@ -8,12 +8,13 @@ use std::sync::Arc;
 
 use lev_core::{Input, ProjectTrust, SETUP_JOB};
 use lev_process::Job;
-use lev_protocol::{CallId, Env, Error, JobName, RunStatus};
+use lev_protocol::{CallId, Env, Error, JobName, Limit, RunStatus};
 use lev_tools::WaitSignals;
 
 use super::Driver;
 use super::needs::Supply;
 use crate::execute::{jobs, secrets, setup};
+use crate::services::clock::now_ms;
 use crate::services::limiter::Resource;
 use crate::spawn::delegation;
 
@@ -22,12 +23,39 @@ impl Driver {
         self.world.services.supervisors.job(self.transaction.run.id(), JobName::Call(call))
     }
 
+    /// Tells a run that has just been loaded which of its jobs there are, and how long they have worked unwatched.
+    pub(super) fn recover(&mut self) {
+        let supervisors = &self.world.services.supervisors;
+        let run = &self.transaction.run;
+        let found = jobs::found_jobs(supervisors, run.id());
+        let background: Vec<_> = run.running_jobs().into_iter().map(JobName::Call).collect();
+        let is_awaited = |name: &JobName| *name != JobName::Cell && !background.contains(name) && run.holds_job(*name);
+        let is_running = |name: &JobName| supervisors.job(run.id(), *name).is_some_and(|job| job.exit().is_none());
+        let mut unwatched_ms = 0;
+        if run.status() == RunStatus::Running && found.started.iter().any(|name| is_awaited(name) && is_running(name)) {
+            unwatched_ms = u64::try_from(now_ms() - run.updated_at_ms()).unwrap_or_default();
+        }
+
+        self.transaction.report(Input::Recover(found));
+        if self.transaction.run.budget().max_time_ms.is_some() {
+            self.transaction.report(Input::Worked { ms: unwatched_ms });
+        }
+    }
+
     /// Brings the jobs in line with the run, whose events must all be committed.
     pub(super) async fn follow_jobs(&mut self) {
         let run = &self.transaction.run;
         let services = &self.world.services;
         let is_held = run.waits_for_host();
         self.in_flight.signal(WaitSignals { has_message: run.has_message_for_model(), is_held });
+
+        // At the limit on time nothing may work on.
+        let is_frozen = run.waiting_on().is_some_and(|waiting| waiting.limit == Some(Limit::Time));
+        if self.are_jobs_frozen.replace(is_frozen) != Some(is_frozen) {
+            for job in run.running_jobs().into_iter().filter_map(|call| self.job(call)) {
+                job.set_frozen(is_frozen);
+            }
+        }
 
         let names = services.supervisors.job_names(run.id());
         if !is_held && names.contains(&JobName::Cell) {
@@ -39,7 +67,7 @@ impl Driver {
             } else if let JobName::Call(call) = name
                 && let Some(job) = self.job(call)
             {
-                job.hold_timeout(is_held);
+                job.hold_timeout(is_held || is_frozen);
             }
         }
         for job in run.running_jobs().into_iter().filter_map(|call| self.job(call)).filter(Job::claim) {

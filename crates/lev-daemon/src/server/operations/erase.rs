@@ -11,6 +11,7 @@ use lev_store::{Journal, TreeMember};
 
 use crate::runtime::message::Command;
 use crate::runtime::world::World;
+use crate::services::cells;
 use crate::services::clock::now_ms;
 use crate::services::requester::Requester;
 use crate::spawn::worktrees::remove_unused;
@@ -118,7 +119,7 @@ async fn delete(world: &Arc<World>, tree: &[TreeMember]) -> Result<(), Error> {
 
 async fn free_space(world: &World, run_ids: Vec<RunId>, worktrees: Vec<Worktree>) -> Result<Erased, Error> {
     let kept_worktrees = remove_unused(&world.services.home, &world.services.store, worktrees).await?;
-    world.services.cells.remove_files(&run_ids).await;
+    cells::files::remove_unused(&world.services.home, &world.services.store).await?;
     world.services.store.shrink().await?;
     Ok(Erased { run_ids, kept_worktrees })
 }

@@ -29,15 +29,16 @@ pub(crate) async fn open(
         error.with_hint("`lev ps` shows its jobs; they end with its turn, unless it was started with --keep-jobs")
     };
 
-    let Some(connected) = services.cells.connect(&run_id, port).await else {
+    if services.cells.connect(&run_id, port).await.is_none() {
+        // A command with no network of its own listens on this machine's.
         let is_working = !run.is_between_turns() || !run.running_jobs().is_empty();
-        let has_own_network = run.is_confined() && !shares_network(services, run.launch().network);
-        if !is_working || has_own_network {
-            return Err(no_server());
+        let may_be_outside =
+            !run.is_confined() || run.has_unconfined_job() || shares_network(services, run.launch().network);
+        if is_working && may_be_outside {
+            return Ok(Opened { run_id, address: on_loopback(port), is_forwarded: false });
         }
-        return Ok(Opened { run_id, address: on_loopback(port), is_forwarded: false });
-    };
-    connected.map_err(|_| no_server())?;
+        return Err(no_server());
+    }
 
     let listener = listen(port, request.local_port).await?;
     let address = listener.local_addr().map_err(|error| Error::new(ErrorCode::Internal, error.to_string()))?;
@@ -69,7 +70,7 @@ async fn listen(port: u16, local_port: Option<u16>) -> Result<TcpListener, Error
 
 /// The cell is looked up for each connection, so a server that the run starts again is reached too.
 async fn forward(mut client: TcpStream, services: Arc<Services>, run: RunId, port: u16) {
-    if let Some(Ok(mut server)) = services.cells.connect(&run, port).await {
+    if let Some(mut server) = services.cells.connect(&run, port).await {
         let _ = tokio::io::copy_bidirectional(&mut client, &mut server).await;
     }
 }

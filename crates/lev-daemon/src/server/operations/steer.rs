@@ -14,10 +14,10 @@ use super::query;
 use crate::execute::{external, turn_setup};
 use crate::runtime::message::Command;
 use crate::runtime::world::World;
-use crate::services::Services;
 use crate::services::idempotency::check_key;
 use crate::services::requester::Requester;
 use crate::services::runs::StoredRuns;
+use crate::services::{Services, cells};
 use crate::spawn::worktrees;
 
 pub(crate) async fn message(world: &Arc<World>, requester: &Requester, request: Message) -> Result<Queued, Error> {
@@ -132,7 +132,7 @@ pub(crate) async fn delete(world: &Arc<World>, requester: &Requester, request: D
     if let Some(worktree) = worktree {
         worktrees::remove_unused(&services.home, &services.store, vec![*worktree]).await?;
     }
-    services.cells.remove_files(std::slice::from_ref(&run_id)).await;
+    cells::files::remove_unused(&services.home, &services.store).await?;
     Ok(receipt.into_changed(run_id))
 }
 

@@ -47,6 +47,8 @@ pub(super) struct GitSync {
 struct SeenBranches {
     private: Fingerprint,
     real: Fingerprint,
+    /// What the model has been told of the branch that it is on.
+    warning: Option<String>,
 }
 
 impl GitSyncs {
@@ -125,7 +127,14 @@ impl GitSync {
 
     /// Brings out the run's new commits. Returns what the user and the model should be told.
     pub async fn after_command(&self, confinement: &Confinement, order: &CellOrder) -> Vec<String> {
-        self.export_if_moved(&mut *self.seen.lock().await, confinement, order).await
+        let mut seen = self.seen.lock().await;
+        let mut notes = self.export_if_moved(&mut seen, confinement, order).await;
+        let warning = self.private.warning_of_other_branch();
+        if seen.warning != warning {
+            notes.extend(warning.clone());
+            seen.warning = warning;
+        }
+        notes
     }
 
     async fn export_if_moved(
@@ -139,29 +148,29 @@ impl GitSync {
             return Vec::new();
         }
         let was_real_seen = seen.real == self.private.real_fingerprint();
-        let notice = match self.export(confinement, order).await {
-            Ok(notice) => notice,
+        let notices = match self.export(confinement, order).await {
+            Ok(notices) => notices,
             Err(why) => return vec![format!("the run's commits are still only in its sandbox: {why}")],
         };
         seen.private = private;
         if was_real_seen {
             seen.real = self.private.real_fingerprint();
         }
-        Vec::from_iter(notice)
+        notices
     }
 
-    async fn export(&self, confinement: &Confinement, order: &CellOrder) -> Result<Option<String>, String> {
+    async fn export(&self, confinement: &Confinement, order: &CellOrder) -> Result<Vec<String>, String> {
         let private = self.private.clone();
         let mut state = on_disk(move || private.load()).await?;
-        let Some(command) = self.private.export_command(&mut state) else { return Ok(None) };
+        let Some(command) = self.private.export_command(&mut state) else { return Ok(Vec::new()) };
         let printed = self.run_in_cell(command, confinement, order).await?;
 
         let private = self.private.clone();
         let env = order.env.clone();
         on_disk(move || {
-            let notice = private.import(&mut state, &printed, &env)?;
+            let notices = private.import(&mut state, &printed, &env)?;
             private.save(&state)?;
-            Ok(notice)
+            Ok(notices)
         })
         .await
     }

@@ -44,7 +44,8 @@ impl CellSupport {
         let tried = program.clone();
         let folder = self.home.path().to_owned();
         // In a task, so that it ends its cell even if the caller is cancelled.
-        let outcome = tokio::spawn(async move { probe(&tried, &folder).await }).await.map_err(|_| broken_down())?;
+        let outcome =
+            tokio::spawn(async move { probe(&tried, &folder).await.map(drop) }).await.map_err(|_| broken_down())?;
         probes.insert(program.clone(), Probe { outcome: outcome.clone(), at: Instant::now() });
         outcome.map(|()| program)
     }

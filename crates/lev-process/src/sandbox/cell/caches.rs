@@ -17,13 +17,18 @@ struct KnownCache {
     name: &'static str,
     /// The variable that moves it.
     variable: Option<&'static str>,
-    in_home: &'static str,
+    /// It is absent for one that counts only when it has been moved.
+    in_home: Option<&'static str>,
     /// What the folder holds besides the cache, and an empty one must still lead to.
     settings: &'static [&'static str],
 }
 
 const fn known(name: &'static str, variable: &'static str, in_home: &'static str) -> KnownCache {
-    KnownCache { name, variable: Some(variable), in_home, settings: &[] }
+    KnownCache { name, variable: Some(variable), in_home: Some(in_home), settings: &[] }
+}
+
+const fn if_moved(name: &'static str, variable: &'static str) -> KnownCache {
+    KnownCache { name, variable: Some(variable), in_home: None, settings: &[] }
 }
 
 const KNOWN: &[KnownCache] = &[
@@ -37,7 +42,14 @@ const KNOWN: &[KnownCache] = &[
     known("nuget", "NUGET_PACKAGES", ".nuget/packages"),
     KnownCache { settings: &["bin", "config", "config.toml"], ..known("cargo", "CARGO_HOME", ".cargo") },
     KnownCache { settings: &["gradle.properties", "init.d"], ..known("gradle", "GRADLE_USER_HOME", ".gradle") },
-    KnownCache { name: "maven", variable: None, in_home: ".m2", settings: &[] },
+    KnownCache { name: "maven", variable: None, in_home: Some(".m2"), settings: &[] },
+    if_moved("pip", "PIP_CACHE_DIR"),
+    if_moved("uv", "UV_CACHE_DIR"),
+    if_moved("poetry", "POETRY_CACHE_DIR"),
+    if_moved("yarn-classic", "YARN_CACHE_FOLDER"),
+    if_moved("go-builds", "GOCACHE"),
+    if_moved("go-modules", "GOMODCACHE"),
+    if_moved("cargo-builds", "CARGO_TARGET_DIR"),
 ];
 
 /// One of the user's caches, which need not exist.
@@ -52,14 +64,14 @@ pub(super) struct Cache {
 pub(super) fn of_user(home: &Path, env: &Env) -> Vec<Cache> {
     let locate = |known: &KnownCache| {
         let moved = known.variable.and_then(|variable| env.get(variable)).map(PathBuf::from);
-        Cache {
+        Some(Cache {
             name: known.name.to_owned(),
             variable: known.variable.map(str::to_owned),
-            path: moved.filter(|path| path.is_absolute()).unwrap_or_else(|| home.join(known.in_home)),
+            path: moved.filter(|path| path.is_absolute()).or(known.in_home.map(|path| home.join(path)))?,
             settings: known.settings.iter().map(|name| (*name).to_owned()).collect(),
-        }
+        })
     };
-    KNOWN.iter().map(locate).collect()
+    KNOWN.iter().filter_map(locate).collect()
 }
 
 impl Cache {

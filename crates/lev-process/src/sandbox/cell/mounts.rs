@@ -200,9 +200,12 @@ impl Planner<'_> {
             if self.bounds.may_write(&path) || self.bounds.writable[1..].iter().any(is_writable) {
                 continue;
             }
+            if self.entry.overlays.iter().any(|other| path.starts_with(other)) {
+                continue;
+            }
 
             let holds_the_run = self.bounds.writable[0].starts_with(&path) || self.spec.folder.starts_with(&path);
-            let is_taken = self.entry.overlays.iter().any(|other| path.starts_with(other) || other.starts_with(&path));
+            let is_taken = self.entry.overlays.iter().any(|other| other.starts_with(&path));
             let can_overlay = path.is_dir() && self.bounds.may_read(&path) && !holds_the_run && !is_taken;
             if overlays == Overlays::Wanted && can_overlay {
                 self.add_overlay(cache, path)?;

@@ -18,7 +18,7 @@ const APPARMOR_FIX: &str = "load the distribution's profile for it: `sudo apt in
                             -m 644 /usr/share/apparmor/extra-profiles/bwrap-userns-restrict /etc/apparmor.d/ && sudo \
                             apparmor_parser -r /etc/apparmor.d/bwrap-userns-restrict`";
 
-/// Why there can be no cell.
+/// Why there can be no cell, or what one lacks.
 #[derive(Clone, Debug)]
 pub struct MissingCell {
     pub cause: String,
@@ -46,8 +46,8 @@ pub fn find_bubblewrap(confinement: &Confinement, env: &Env) -> Result<PathBuf, 
     })
 }
 
-/// Makes a cell in a temporary folder under `folder`, and has a command join it.
-pub async fn probe(bubblewrap: &Path, folder: &Path) -> Result<(), MissingCell> {
+/// Makes a cell in a temporary folder under `folder`, and has a command join it. Returns what that cell lacks.
+pub async fn probe(bubblewrap: &Path, folder: &Path) -> Result<Option<MissingCell>, MissingCell> {
     try_cell(bubblewrap, folder).await.map_err(|why| {
         let is_restricted = std::fs::read_to_string(APPARMOR_SWITCH).is_ok_and(|switch| switch.trim() == "1");
         let fix = if is_restricted {
@@ -59,16 +59,17 @@ pub async fn probe(bubblewrap: &Path, folder: &Path) -> Result<(), MissingCell> 
     })
 }
 
-async fn try_cell(bubblewrap: &Path, folder: &Path) -> Result<(), String> {
+async fn try_cell(bubblewrap: &Path, folder: &Path) -> Result<Option<MissingCell>, String> {
     let failed = |error: std::io::Error| error.to_string();
     let scratch = Scratch::create(folder).map_err(failed)?;
-    let [workdir, home] = ["work", "home"].map(|name| scratch.path.join(name));
+    let [workdir, home, users_home] = ["work", "home", "user"].map(|name| scratch.path.join(name));
+    std::fs::create_dir_all(users_home.join(".cache")).map_err(failed)?;
     std::fs::create_dir(&workdir).map_err(failed)?;
     let confinement = Confinement {
         workdir: workdir.clone(),
         lev_home: home.clone(),
         socket: home.clone(),
-        home: home.clone(),
+        home: users_home,
         ..Confinement::default()
     };
 
@@ -90,7 +91,7 @@ async fn try_cell(bubblewrap: &Path, folder: &Path) -> Result<(), String> {
     };
     supervisors.remove_job(&run, JobName::Cell).await;
     match ending {
-        ProcessEnding::Exited(0) => Ok(()),
+        ProcessEnding::Exited(0) => Ok(cell.missing_caches()),
         ProcessEnding::NotStarted(why) => Err(why),
         other => Err(format!("a trial command ended with {other:?}")),
     }

@@ -13,6 +13,7 @@ fn workspace() -> (tempfile::TempDir, Workspace) {
         lev_home: root.join("home"),
         results: root.join("home/results"),
         editor: None,
+        tmp: None,
     };
     std::fs::create_dir_all(workspace.workdir.join("sub")).unwrap();
     symlink("../..", workspace.workdir.join("sub/out")).unwrap();
