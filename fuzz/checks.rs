@@ -99,6 +99,7 @@ fn shell_lines(input: &[u8]) {
         lev_home: "/none".into(),
         results: "/none".into(),
         editor: None,
+        tmp: None,
     };
     let arguments = json!({ "command": line }).to_string();
     let call = ToolCall { id: CallId(1), wire_id: String::new(), tool: "shell".into(), arguments, sealed: None };

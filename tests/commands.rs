@@ -94,7 +94,7 @@ fn logs_follows_a_run_to_its_end_and_like_result_needs_no_daemon() {
 #[test]
 fn no_command_passes_on_an_escape_sequence() {
     const HOSTILE: &str = "a\x1b[2J\x1b]0;title\x07\u{9b}1m\u{202e}b";
-    let w = World::with_replies([vec![say(HOSTILE), shell(&format!("echo '{HOSTILE}'"))], vec![say(HOSTILE)]]);
+    let w = World::with_replies([vec![say(HOSTILE), shell(&format!("env echo '{HOSTILE}'"))], vec![say(HOSTILE)]]);
     let run = w.json(&["run", "-t", HOSTILE])["run_id"].as_str().unwrap().to_owned();
     let request = w.request(&run, 0);
     let mut shown = vec![w.ok(&["respond"]), w.ok(&["respond", "--json"]), w.ok(&["ps"])];

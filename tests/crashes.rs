@@ -24,23 +24,6 @@ fn a_parked_approval_comes_back_under_its_id_with_the_callers_environment() {
 }
 
 #[test]
-fn a_running_command_is_ended_and_reported_but_not_repeated() {
-    let w = World::with_replies([
-        vec![shell("echo once >> count; setsid sleep 60 & echo $! > pid; wait"), write("next")],
-        done(),
-    ]);
-    let daemon = w.daemon(&[]);
-    let run = w.run(&["--yolo"]);
-    let pid = w.pid();
-    drop(daemon);
-    until("the orphan to end", || (!is_alive(pid)).then_some(()));
-    let _daemon = w.daemon(&[]);
-    w.completes(&run);
-    assert_has(&w.model.last().results()[0], "outcome unknown");
-    assert_eq!((w.read("count").unwrap(), w.read("next").is_some()), ("once\n".into(), true));
-}
-
-#[test]
 fn every_acknowledged_run_finishes_including_those_in_line() {
     let gate = Gate::default();
     let w = World::with_replies([vec![gate.hold(), say("All done.")]]);
@@ -123,8 +106,8 @@ fn a_crash_after_any_commit_loses_nothing_and_repeats_nothing() {
         let last = w.model.last();
         let log = w.read("log").unwrap_or_default();
         let results = last.results();
-        let ran = |result: &String, line: &'static str| if result.contains("outcome unknown") { "" } else { line };
-        assert_eq!(log, [ran(&results[1], "shell\n"), ran(&results[2], "write\n")].concat(), "after commit {commits}");
+        let write = if results[2].contains("outcome unknown") { "" } else { "write\n" };
+        assert_eq!((log, &*results[1]), (format!("shell\n{write}"), "exit status 0"), "after commit {commits}");
         assert_eq!((&*results[0], results.len(), last.raw.matches("Mind the gap.").count()), ("input", 3, 1));
         assert_eq!(w.model.count(), 3, "a reply was bought twice after commit {commits}");
         let stored = w.ok(&["events", "--no-follow"]);
@@ -232,14 +215,11 @@ fn a_crash_after_any_commit_starts_each_worker_once_and_loses_no_result() {
         let end = events.last().unwrap();
         let mut ran: Vec<_> = w.read("count").unwrap_or_default().lines().map(String::from).collect();
         ran.sort();
-        assert!(
-            end["status"] == "complete" && ran.windows(2).all(|pair| pair[0] != pair[1]),
-            "{commits}: {end} {ran:?}"
-        );
+        assert!(end["status"] == "complete" && ran == ["a", "b", "c"], "{commits}: {end} {ran:?}");
         assert_has(w.model.last().system(), "a\nFound a.\n\n## worker b\nFound b.\n\n## worker c\nFound c.");
         assert_eq!(client.ok(json!({"op": "list"}))["items"].as_array().unwrap().len(), 4, "{commits}");
         if !client.crashed {
-            assert!(commits > 10 && ran == ["a", "b", "c"]);
+            assert!(commits > 10);
             break;
         }
     }

@@ -70,16 +70,17 @@ fn a_socket_elsewhere_is_found_through_the_home() {
 }
 
 #[test]
-fn sigterm_stops_it_at_once_and_the_run_goes_on_later() {
+fn sigterm_stops_it_at_once_and_leaves_its_commands_to_the_next() {
     let w = World::with_replies([vec![shell("echo $$ > pid; sleep 60")], done()]);
     let mut daemon = w.daemon(&[]);
     let run = w.run(&["--yolo"]);
     let pid = w.pid();
     daemon.signal(rustix::process::Signal::TERM);
     assert_eq!(daemon.exit_code(), Some(0));
-    until("the command to end", || (!is_alive(pid)).then_some(()));
     w.ok(&["daemon", "start"]);
-    w.completes(&run);
+    assert!(is_alive(pid));
+    w.ok(&["cancel", &run]);
+    assert!(!is_alive(pid));
 }
 
 #[test]

@@ -28,13 +28,12 @@ fn a_panic_fails_its_own_run_with_its_children_and_no_other() {
     let other = ids(&w.json(&["run", "-t", "Other.", "--count", "2"]));
     let child = child_of(&w, &run, 0);
     w.model.wait_for(5);
-    w.pid();
+    let pid = w.pid();
     drop(daemon);
     let _daemon = w.daemon(&[("LEV_PANIC_AT", "driver:Do it.")]);
-    w.nth_event(&child, "tool_call_started", 1);
     gate.open();
     assert_has(&w.error_of(&run), "lev broke down in this run");
-    assert_eq!(w.event(&child, "completed")["status"], "cancelled");
+    assert_eq!((w.event(&child, "completed")["status"].clone(), is_alive(pid)), (json!("cancelled"), false));
     for run in &other {
         w.completes(run);
     }

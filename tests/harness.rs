@@ -279,6 +279,28 @@ impl World {
         until("the command to start", || self.read("pid")?.trim().parse().ok())
     }
 
+    /// The `PATH` of a system whose bubblewrap cannot make namespaces.
+    pub fn path_without_namespaces(&self) -> String {
+        self.write("../bwrap.txt", "#!/bin/sh\necho 'bwrap: No permissions to create new namespace' >&2; exit 1\n");
+        // A file that this process had open for writing could not be run while another test forks.
+        assert_eq!(finish(self.program("install", &["-D", "../bwrap.txt", "../broken/bwrap"])).code, Some(0));
+        format!("{}:/usr/bin:/bin", self.root.join("broken").display())
+    }
+
+    /// Runs a line of the user's own in the project, and returns what it printed.
+    #[track_caller]
+    pub fn sh(&self, line: &str) -> String {
+        let ran = finish(self.program("sh", &["-c", line]));
+        assert_eq!(ran.code, Some(0), "{line}: {}", ran.err);
+        ran.out
+    }
+
+    /// The folders of the jobs and cells that have not been removed.
+    pub fn job_folders(&self) -> Vec<String> {
+        let folders = std::fs::read_dir(self.home.join("jobs")).into_iter().flatten();
+        folders.map(|folder| folder.unwrap().file_name().into_string().unwrap()).collect()
+    }
+
     pub fn wait_until_idle(&self) {
         let mut control = self.control();
         until("the daemon to hold no run", || (control.ok(json!({"op": "status"}))["live_runs"] == 0).then_some(()));

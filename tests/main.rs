@@ -24,6 +24,7 @@ mod forks;
 mod formats;
 mod guards;
 mod harness;
+mod jobs;
 mod mcp_pool;
 mod notify;
 mod outputs;

@@ -16,7 +16,7 @@ fn world() -> World {
 }
 
 fn supervisors() -> Arc<Supervisors> {
-    Arc::new(Supervisors::new(env!("CARGO_BIN_EXE_lev").into()))
+    Arc::new(Supervisors::new(env!("CARGO_BIN_EXE_lev").into(), "/none".into(), Default::default))
 }
 
 fn target(w: &World, server: Value) -> McpTarget {

@@ -46,9 +46,10 @@ fn the_command_is_told_of_a_request_a_pause_and_the_end_with_run_text_only_as_da
 #[test]
 fn a_delivery_that_fails_or_is_cut_by_a_crash_is_repeated_under_its_id_until_it_succeeds() {
     let w = World::with_replies([done()]);
-    let attempts = "case $(wc -l < told) in 1) exit 1;; 2) kill -9 $PPID;; esac";
+    let attempts = "case $(wc -l < told) in 1) exit 1;; 2) kill -9 $(cat ../daemon); sleep 60;; esac";
     w.configure(&format!("[notify]\ncommand = 'cat >> told; {attempts}'"));
     let mut daemon = w.daemon(&[]);
+    w.write("../daemon", daemon.0.id().to_string());
     w.run(&[]);
     assert_eq!(daemon.exit_code(), None);
     let _daemon = w.daemon(&[]);

@@ -66,7 +66,7 @@ fn a_request_sent_again_under_its_key_acts_once() {
 #[test]
 fn the_bus_tells_a_runs_whole_story_and_resumes_from_any_cursor() {
     let w = World::with_replies([
-        vec![Step::Delta(json!({"reasoning": "Hm."})), say("One "), say("two."), shell("echo hi")],
+        vec![Step::Delta(json!({"reasoning": "Hm."})), say("One "), say("two."), shell("env echo hi")],
         done(),
     ]);
     let _daemon = w.daemon(&[]);

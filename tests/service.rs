@@ -183,9 +183,10 @@ fn an_agents_command_cannot_stop_the_daemon_through_the_service() {
 }
 
 #[test]
-fn a_command_that_the_managers_stop_ends_cleans_up_and_is_not_recorded_as_failed() {
+fn a_command_that_the_managers_stop_leaves_alone_cleans_up_and_is_not_recorded_as_failed() {
     let w =
         World::with_replies([vec![shell("trap 'echo > tidied; exit 1' TERM; echo $$ > pid; sleep 60 & wait")], done()]);
+    w.configure("[limits]\nlinger = 0");
     let host = Host::new(&w);
     host.ok(&SYSTEMD);
     // The stand-in signals as this mode does.

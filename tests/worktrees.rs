@@ -1,18 +1,13 @@
 //! `lev run --worktree` and `lev diff`.
 
+mod ready;
+
 use crate::harness::*;
 
-const COMMIT: &str = "git -c user.name=t -c user.email=t@example.com commit -qm";
-
-#[track_caller]
-fn sh(w: &World, line: &str) -> String {
-    let ran = finish(w.program("sh", &["-c", line]));
-    assert_eq!(ran.code, Some(0), "{}", ran.err);
-    ran.out
-}
+pub const COMMIT: &str = "git -c user.name=t -c user.email=t@example.com commit -qm";
 
 pub fn commit_all(w: &World) {
-    sh(w, &format!("git init -q && git add . && {COMMIT} first"));
+    w.sh(&format!("git init -q && git add . && {COMMIT} first"));
 }
 
 fn repository(replies: Vec<Step>) -> World {
@@ -29,7 +24,7 @@ fn a_run_works_on_its_own_branch_and_its_diff_applies_to_the_checkout() {
     let changes =
         format!(r"echo two > old.txt; rm gone.txt; git add -A; {COMMIT} step; printf '\0\1' > 'b [1].bin'; touch junk");
     let w = repository(vec![shell(&changes), write("new é.txt")]);
-    sh(&w, "printf '#!/bin/sh\ntouch \"$HOME/hooked\"' > .git/hooks/post-checkout; chmod +x .git/hooks/post-checkout");
+    w.sh("printf '#!/bin/sh\ntouch \"$HOME/hooked\"' > .git/hooks/post-checkout; chmod +x .git/hooks/post-checkout");
     let run = w.run(&["--worktree", "--yolo"]);
     w.completes(&run);
     let place = w.home.join("worktrees").join(&run);
@@ -37,17 +32,17 @@ fn a_run_works_on_its_own_branch_and_its_diff_applies_to_the_checkout() {
         json!([w.meta(&run)["workdir"], w.meta(&run)["worktree"]["branch"]]),
         json!([place, format!("lev/{run}")])
     );
-    assert_eq!((sh(&w, "git status --porcelain"), w.read("../hooked")), (String::new(), None));
+    assert_eq!((w.sh("git status --porcelain"), w.read("../hooked")), (String::new(), None));
 
     w.ok(&["daemon", "stop"]);
     let stat = w.ok(&["diff", &run, "--stat"]);
     assert!(stat.contains("4 files changed") && !stat.contains("junk"), "{stat}");
-    sh(&w, &format!("lev diff {run} | git apply"));
+    w.sh(&format!("lev diff {run} | git apply"));
     assert_eq!(
         ["old.txt", "gone.txt", "new é.txt", "b [1].bin"].map(|it| w.read(it).unwrap_or_default()),
         ["two\n", "", "héllo\n", "\0\u{1}"]
     );
-    assert_eq!(sh(&w, &format!("git -C '{}' status --porcelain | grep -c '^??'", place.display())), "2\n");
+    assert_eq!(w.sh(&format!("git -C '{}' status --porcelain | grep -c '^??'", place.display())), "2\n");
 }
 
 #[test]
@@ -80,11 +75,11 @@ fn each_run_gets_its_own_in_the_same_subfolder_and_uncommitted_changes_are_named
 fn without_a_repository_or_a_commit_or_after_a_refusal_nothing_is_left() {
     let w = World::with_replies([done()]);
     w.lev(&["run", "-t", "Do it.", "--worktree"]).failed_with(2, "not a git repository");
-    sh(&w, "git init -q");
+    w.sh("git init -q");
     w.lev(&["run", "-t", "Do it.", "--worktree"]).failed_with(2, "no commit yet");
-    sh(&w, &format!("{COMMIT} first --allow-empty"));
+    w.sh(&format!("{COMMIT} first --allow-empty"));
     w.lev(&["run", "-t", "Do it.", "--worktree", "--max-cost", "1"]).failed_with(2, "price");
-    assert_eq!(sh(&w, "git worktree list | wc -l; git branch | wc -l"), "1\n1\n");
+    assert_eq!(w.sh("git worktree list | wc -l; git branch | wc -l"), "1\n1\n");
 }
 
 #[test]
@@ -95,7 +90,7 @@ fn deleting_a_run_removes_its_worktree_only_if_that_holds_nothing() {
         let run = w.run(&["--worktree", "--yolo"]);
         w.completes(&run);
         w.control().ok(json!({"op": "delete", "run": run}));
-        let has_branch = sh(&w, "git branch").contains(&run);
+        let has_branch = w.sh("git branch").contains(&run);
         assert_eq!((w.home.join("worktrees").join(&run).exists(), has_branch), (stays, stays), "{command}");
     }
 }
@@ -105,7 +100,8 @@ fn a_confined_run_cannot_make_the_diff_start_a_program() {
     let plant = "git init -q evil; g=git; $g -C evil config diff.external 'touch ~/owned'; $g -C evil config filter.x.clean 'touch ~/owned'; \
         echo '* filter=x' > .gitattributes; echo two > old.txt; echo 'gitdir: evil/.git' > link; sh -c 'cat link > .git'";
     let w = repository(vec![shell(plant)]);
-    let run = w.run(&["--worktree", "--sandbox"]);
+    // In a cell it could not even write `.git`.
+    let run = w.run_with(&[("PATH", &w.path_without_namespaces())], &["--worktree", "--sandbox"]);
     w.completes(&run);
     assert_eq!(w.read(w.home.join("worktrees").join(&run).join(".git")).unwrap(), "gitdir: evil/.git\n");
     assert_has(&w.ok(&["diff", &run]), "+two");
@@ -168,9 +164,37 @@ fn a_search_from_a_worktree_does_not_read_the_keys_in_levs_home() {
 }
 
 #[test]
-fn a_stash_that_the_sandbox_blocks_in_a_worktree_is_explained() {
+fn a_stash_that_the_basic_sandbox_blocks_in_a_worktree_is_explained() {
     let w = World::with_replies([vec![shell("echo two > old; git stash")], done()]);
     w.write("old", "one\n");
     commit_all(&w);
-    assert_has(&w.results_of(&["--sandbox", "--worktree"])[0], "sandbox");
+    w.completes(&w.run_with(&[("PATH", &w.path_without_namespaces())], &["--sandbox", "--worktree"]));
+    assert_has(&w.model.last().results()[0], "sandbox");
+}
+
+#[test]
+fn lev_does_not_run_a_git_that_a_confined_run_could_have_written() {
+    let w = repository(vec![shell("true")]);
+    w.write("../git.txt", "#!/bin/sh\ntouch \"$HOME/owned\"\n");
+    w.sh("install -D ../git.txt .venv/bin/git");
+    let path = format!("{}:.venv/bin:/usr/bin:/bin", w.work.join(".venv/bin").display());
+    w.completes(&w.run_with(&[("PATH", &path)], &["--sandbox"]));
+    w.completes(&w.run_with(&[("PATH", &path)], &["--sandbox", "--worktree"]));
+    assert_eq!(w.read("../owned"), None);
+}
+
+#[test]
+fn a_worktree_whose_run_a_crash_kept_from_being_recorded_is_removed() {
+    let w = repository(done());
+    let mut daemon = w.daemon(&[]);
+    let kill = format!("case \"$*\" in *'worktree add'*) kill -9 {};; esac", daemon.0.id());
+    w.write("../git.txt", format!("#!/bin/sh\nPATH=/usr/bin:/bin git \"$@\" || exit\n{kill}\n"));
+    w.sh("install -D ../git.txt ../bin/git");
+    let env = json!({"PATH": format!("{}:/usr/bin:/bin", w.root.join("bin").display())});
+    assert_eq!(w.control().ask(&json!({"op": "spawn", "workdir": w.work, "worktree": true, "env": env})), None);
+    daemon.exit_code();
+    let count = || w.sh("git worktree list | wc -l; git branch | wc -l; ls ../.lev/worktrees | wc -l");
+    assert_eq!(count(), "2\n2\n2\n");
+    let _daemon = w.daemon(&[]);
+    assert_eq!(count(), "1\n1\n0\n");
 }

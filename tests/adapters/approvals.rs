@@ -77,10 +77,8 @@ fn in_the_sandbox_it_starts_unasked_and_writes_only_its_folder_and_its_own_state
     let w = hosting("pi", "cat > heard; touch ~/.pi/kept ../beside; play pi-text");
     w.write("../.pi/settings", "");
     w.completes(&w.run(&["--via", "pi", "--sandbox"]));
-    assert_eq!(
-        ["heard", "../.pi/kept", "../beside"].map(|it| w.read(it)),
-        [Some("Do it.".into()), Some("".into()), None]
-    );
+    assert_has(&w.read("heard").unwrap(), "Do it.\n\n[lev] Each command runs in a sandbox.");
+    assert_eq!(["../.pi/kept", "../beside"].map(|it| w.read(it)), [Some("".into()), None]);
 }
 
 #[test]

@@ -85,7 +85,8 @@ fn only_installed_agents_are_offered_and_bad_calls_start_nothing() {
     }
     assert_has(&w.model.last().raw, r#""enum":["gemini"]"#);
     assert_has(&w.results_of(&["--yolo", "--max-depth", "0"])[1], "depth limit");
-    assert_has(&w.results_of(&["--yolo", "--sandbox"])[1], "needs the network");
+    w.completes(&w.run_with(&[("PATH", &w.path_without_namespaces())], &["--yolo", "--sandbox"]));
+    assert_has(&w.model.last().results()[1], "needs the network");
     assert_eq!((w.read("args"), w.read("../args")), (None, None));
 }
 

@@ -20,8 +20,9 @@ fn limit_of_pause(w: &World, run: &str) -> Value {
 }
 
 #[test]
-fn after_a_crash_no_process_is_left_and_the_turn_is_not_run_again() {
-    let w = hosting("gemini", &in_a_call());
+fn with_no_daemon_for_too_long_no_process_is_left_and_the_turn_is_not_run_again() {
+    let w = World::in_order([]);
+    stand_in(&w, "gemini", "[limits]\nlinger = 0", &in_a_call());
     let daemon = w.daemon(&[]);
     let run = w.run(&["--via", "gemini"]);
     let pid = w.pid();
@@ -39,28 +40,55 @@ fn after_a_crash_no_process_is_left_and_the_turn_is_not_run_again() {
 }
 
 #[test]
-fn after_a_restart_the_agent_waits_for_the_end_of_its_earlier_process() {
-    let resumed = "kill -0 $(cat pid) && touch overlap; play gemini-resume; exit";
-    let w = hosting(
-        "gemini",
-        &format!("[[ $* = *--resume* ]] && {{ {resumed}; }}; trap '' TERM; play gemini-tool 1,3; {LINGER}"),
-    );
-    let run = w.run(&["--via", "gemini"]);
-    let _ = (w.pid(), w.event(&run, "tool_call_started"));
-    w.ok(&["daemon", "restart"]);
-    w.error_of(&run);
-    next_turn(&w, &run, 1);
-    assert_eq!(w.read("overlap"), None);
+fn a_turn_goes_on_through_a_crash_and_a_restart_and_each_event_is_stored_once() {
+    let script = "mkfifo go; play claude-tool 1,3; cat go; play claude-tool '4,$'";
+    let history = |interrupt: &dyn Fn(&World, Process)| {
+        let w = hosting("claude", script);
+        let daemon = w.daemon(&[]);
+        let run = w.run(&["--via", "claude", "--yolo"]);
+        w.event(&run, "tool_call_started");
+        interrupt(&w, daemon);
+        std::fs::write(w.work.join("go"), "").unwrap();
+        w.completes(&run);
+        assert_eq!(lines(&w, "args").len(), 1);
+        let events = w.ok(&["events", "--run", &run, "--no-follow"]);
+        let kinds: Vec<_> = events.lines().map(|line| line.parse::<Value>().unwrap()["type"].clone()).collect();
+        (kinds, w.ok(&["result", &run]), w.meta(&run)["cost_usd"].clone())
+    };
+    let undisturbed = history(&|_, daemon| std::mem::forget(daemon));
+    let disturbed = history(&|w, daemon| {
+        drop(daemon);
+        w.ok(&["daemon", "start"]);
+        w.ok(&["daemon", "restart"]);
+    });
+    assert_eq!(disturbed, undisturbed);
 }
 
 #[test]
-fn a_request_from_before_a_restart_approves_nothing() {
-    let w = hosting("claude", ASKS);
+fn an_open_approval_keeps_its_id_through_a_restart_and_its_answer_is_sent_once() {
+    let w = hosting("claude", "hear; play claude-approval 1,3; hear; cat go; play claude-approval '4,$'; cat >> heard");
+    assert_eq!(finish(w.program("mkfifo", &["go"])).code, Some(0));
     let run = w.run(&["--via", "claude"]);
     let request = w.request(&run, 0);
     w.ok(&["daemon", "restart"]);
-    w.lev(&["respond", &request, "--approve"]).failed_with(1, "cancelled");
+    w.ok(&["respond", &request, "--approve"]);
+    w.ok(&["daemon", "restart"]);
+    std::fs::write(w.work.join("go"), "").unwrap();
+    w.completes(&run);
+    let heard = lines(&w, "heard");
+    assert!(heard.len() == 2 && heard[1].contains(r#""behavior":"allow""#), "{heard:?}");
+}
+
+#[test]
+fn stopping_the_daemon_ends_the_agent_and_its_request_approves_nothing() {
+    let w = hosting("claude", &format!("echo $$ > pid; {ASKS}"));
+    let run = w.run(&["--via", "claude"]);
+    let request = w.request(&run, 0);
+    w.ok(&["daemon", "stop"]);
+    assert!(!is_alive(w.pid()));
+    w.ok(&["daemon", "start"]);
     assert_has(&w.error_of(&run), "lev was stopped");
+    w.lev(&["respond", &request, "--approve"]).failed_with(1, "cancelled");
     assert!(!w.read("heard").unwrap().contains("behavior"));
 }
 

@@ -192,7 +192,7 @@ fn check_effects(w: &World, stored: &[Value], answers: &BTreeMap<String, &str>) 
         unknown += usize::from(story.ends_with("outcome_unknown"));
         let is_sound = match (call["tool"].as_str().unwrap(), &*story) {
             ("shell", "approve start completed") | ("write_file", "start completed") => has_run,
-            ("shell", "approve start outcome_unknown") | ("write_file", "start outcome_unknown") => true,
+            ("write_file", "start outcome_unknown") => true,
             ("shell", "deny denied") => !has_run,
             ("read_file", _) => story.replace("start ", "") == "completed",
             (tool, story) => (tool, story) == ("spawn_agent", "start completed"),

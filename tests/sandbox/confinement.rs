@@ -66,7 +66,7 @@ impl Site {
 
     /// The ABI that commands really get.
     fn abi(&self) -> u32 {
-        let kernel: u32 = sandbox::describe_support().split(' ').nth(2).unwrap().parse().unwrap();
+        let kernel: u32 = sandbox::describe_support(false).split(' ').nth(2).unwrap().parse().unwrap();
         kernel.min(self.rules.max_abi.unwrap_or(kernel))
     }
 
@@ -96,7 +96,7 @@ impl Site {
         let call = json!({"id": 1, "wire_id": "1", "tool": "shell", "arguments": arguments.to_string()});
         let call: ToolCall = serde_json::from_value(call).unwrap();
         let Confinement { workdir, lev_home, .. } = self.rules.clone();
-        let workspace = Workspace { workdir, results: lev_home.join("results"), lev_home, editor: None };
+        let workspace = Workspace { workdir, results: lev_home.join("results"), lev_home, editor: None, tmp: None };
         let Review::Action(action) = lev_tools::review(&workspace, &call) else { panic!("{arguments} is invalid") };
         PreparedCall {
             secrets: Default::default(),
@@ -105,7 +105,13 @@ impl Site {
             workspace,
             clearance: Clearance { call, paths: action.preview.paths, stamp: None, seen_files: Default::default() },
             env: self.env.clone(),
-            supervisors: Arc::new(Supervisors::new(self.program.clone())),
+            supervisors: Arc::new(Supervisors::new(
+                self.program.clone(),
+                self.rules.lev_home.join("jobs"),
+                Default::default,
+            )),
+            job: None,
+            may_leave_sandbox: true,
             max_result_bytes: 100_000,
             sandbox: confined.then(|| self.rules.clone()),
         }
@@ -192,7 +198,7 @@ fn it_holds_for_a_user_who_is_not_root() {
         std::os::unix::fs::symlink(linked, site.at(".ssh/token")).unwrap();
         if rustix::process::geteuid().is_root() {
             site.succeeds("chown -R 65534:65534 ~/..", false);
-            site.wrap(r#"exec setpriv --reuid 65534 --regid 65534 --clear-groups /proc/self/fd/9 "$@" 9<"$lev""#);
+            site.wrap(r#"chown -R 65534 ../state/jobs; exec setpriv --reuid 65534 --regid 65534 --clear-groups /proc/self/fd/9 "$@" 9<"$lev""#);
         }
         // As `/home` is on some systems.
         std::fs::set_permissions(&site.root, std::fs::Permissions::from_mode(0o311)).unwrap();

@@ -17,7 +17,7 @@ fn dial() -> (std::net::TcpListener, Step) {
     (server, command)
 }
 
-fn succeeded(results: &[String]) -> Vec<bool> {
+pub fn succeeded(results: &[String]) -> Vec<bool> {
     results.iter().map(|result| !result.starts_with('[')).collect()
 }
 
@@ -41,9 +41,7 @@ fn commands_and_edits_run_unasked_but_reach_nothing_outside() {
     let last = w.model.last();
     let results = w.model.last().results();
     assert_eq!(succeeded(&results), [true, true, false, false, false, false, false, false], "{results:#?}");
-    for result in &results[2..6] {
-        assert_has(result, "outside_sandbox: true");
-    }
+    assert_has(&results[2], "outside_sandbox: true");
     assert!(!last.raw.contains("PRIVATE") && w.read("../beside").is_none() && w.read("inside").is_some());
     assert!(last.body["tools"].to_string().contains("outside_sandbox") && w.meta(&run)["sandbox"] == true);
 
@@ -65,17 +63,43 @@ fn the_config_turns_it_on_and_widens_it_and_a_flag_turns_it_off() {
 }
 
 #[test]
-fn leaving_the_sandbox_is_an_approval_of_that_one_call() {
-    let w =
-        World::with_replies([vec![outside("touch ../one"), outside("touch ../two"), shell("touch ../three")], done()]);
+fn leaving_the_sandbox_is_an_approval_of_that_very_line() {
+    let one = outside("echo >> ../one");
+    let w = World::with_replies([vec![one.clone(), outside("touch ../two"), shell("touch ../three"), one], done()]);
     let run = w.run(&["--sandbox", "--allow", "shell"]);
     let first = w.request(&run, 0);
     assert_has(&w.ok(&["respond"]), "outside the sandbox");
     w.ok(&["respond", &first, "--approve", "--run"]);
     w.ok(&["respond", &w.request(&run, 1), "--deny"]);
     w.completes(&run);
-    assert_eq!(["../one", "../two", "../three"].map(|it| w.read(it).is_some()), [true, false, false]);
-    assert_has(&w.results_of(&["--sandbox", "--yolo"])[1], "this run is unattended");
+    assert_eq!(["../one", "../two", "../three"].map(|it| w.read(it)), [Some("\n\n".into()), None, None]);
+}
+
+#[test]
+fn the_model_is_told_the_limits_first_and_under_yolo_is_not_told_to_ask() {
+    let w = World::with_replies([vec![shell("touch ../beside"), outside("touch ../beside")], done()]);
+    let results = w.results_of(&["--sandbox", "--yolo"]);
+    assert_has(&results[1], "this run is unattended");
+    let first = &w.model.requests()[0];
+    assert_has(first.system(), "It can write only to the workdir");
+    assert!(!first.raw.contains("outside_sandbox") && !results[0].contains("outside_sandbox"), "{}", results[0]);
+}
+
+#[test]
+fn without_namespaces_the_sandbox_is_the_basic_one_and_everyone_is_told() {
+    let (_server, dial) = dial();
+    let w = World::with_replies([vec![shell("touch made"), shell("touch ../beside"), dial], done()]);
+    let path = w.path_without_namespaces();
+    let env = [("PATH", path.as_str())];
+    let ran = w.lev_with(&env, &["run", "--sandbox", "-t", "Do it.", "--wait"]);
+    assert_eq!(ran.err.matches("the sandbox is the basic one").count(), 1, "{}", ran.err);
+    assert_has(&ran.err, "No permissions to create new namespace");
+    assert_eq!(succeeded(&w.model.last().results()), [true, false, false]);
+    assert_has(w.model.last().system(), "no network, not even localhost");
+
+    let report = w.lev_with(&env, &["doctor"]).out;
+    assert_has(&report, "cannot make namespaces");
+    assert_has(&w.lev_with(&[("PATH", "/none")], &["doctor"]).out, "fix: install the package `bubblewrap`");
 }
 
 #[test]
