@@ -2,6 +2,7 @@
 
 mod git;
 mod network;
+mod older_kernels;
 
 use super::runs::succeeded;
 use crate::harness::*;

@@ -6,7 +6,7 @@ use lev_client::transcript::{
     paused,
 };
 use lev_protocol::text::excerpt;
-use lev_protocol::{CallResult, EndReason, PlanStep, RunId, RunStatus, StepStatus, Usage};
+use lev_protocol::{CallResult, EndReason, Interaction, PlanStep, RunId, RunStatus, StepStatus, Usage};
 
 use crate::terminal::{self, BAD, BOLD, DIM, GOOD, NOTABLE, PLAIN};
 
@@ -72,10 +72,10 @@ impl Printer {
             TranscriptUpdate::Call(CallUpdate::Started(call)) => self.print_heading(call),
             TranscriptUpdate::Call(CallUpdate::Output { text, .. }) => self.stream(OpenLine::Output, text),
             TranscriptUpdate::Call(CallUpdate::Finished { call, result }) => self.print_result(call, result),
-            TranscriptUpdate::RequestSettled { request, settlement } => match transcript.child_name(&request.run_id) {
-                Some(child) => self.line(DIM, &format!("  {child}: {settlement}")),
-                None => self.line(DIM, &format!("  {settlement}")),
-            },
+            TranscriptUpdate::RequestSettled { request, settlement } => {
+                let child = transcript.child_name(&request.run_id).map(|child| format!("{child}: "));
+                self.line(DIM, &format!("  {}{}{settlement}", child.unwrap_or_default(), subject_of(request)));
+            }
             TranscriptUpdate::OutputSubmitted(output) => {
                 self.end_line();
                 terminal::document(&output.text);
@@ -183,5 +183,14 @@ impl Printer {
         if let Some(error) = &ending.error {
             terminal::aside(&format!("error: {error}\nhint: `lev run --continue {run} -t TEXT` goes on from here"));
         }
+    }
+}
+
+/// What a request was about, if no call's heading shows that.
+fn subject_of(request: &Interaction) -> String {
+    match request.host() {
+        Some(host) => format!("a connection to {host}: "),
+        None if request.is_about_trust() => "trust in the project: ".into(),
+        None => String::new(),
     }
 }

@@ -59,7 +59,7 @@ impl Renderer {
             TranscriptUpdate::ChildCall(update) => self.update_call(update).await,
             TranscriptUpdate::RequestOpened(request) => self.announce_approval(transcript, request).await,
             TranscriptUpdate::RequestSettled { request, settlement } if !request.has_call() => {
-                self.finish_without_call(&transcript.call_key(&request.run_id, request.call), settlement).await;
+                self.finish_without_call(&transcript.key_of_request(request), settlement).await;
             }
             TranscriptUpdate::OutputSubmitted(output) => self.sender.say(&output.text).await,
             TranscriptUpdate::Milestone(Milestone::Step(line) | Milestone::Setback(line)) => {

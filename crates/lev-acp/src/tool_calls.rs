@@ -26,9 +26,10 @@ const MAX_NOTE_BYTES: usize = 2000;
 
 /// The id by which the client knows a call.
 fn id(key: &CallKey) -> String {
-    match &key.child {
-        Some(child) => format!("{child}-call-{}", key.call),
-        None => format!("call-{}", key.call),
+    match (&key.request, &key.child) {
+        (Some(request), _) => format!("request-{request}"),
+        (None, Some(child)) => format!("{child}-call-{}", key.call),
+        (None, None) => format!("call-{}", key.call),
     }
 }
 

@@ -107,7 +107,16 @@ impl Transcript {
 
     pub fn call_key(&self, run: &RunId, call: CallId) -> CallKey {
         let child = if *run == self.root { None } else { Some(run.clone()) };
-        CallKey { child, call }
+        CallKey { child, call, request: None }
+    }
+
+    /// The key under which a request is shown among the calls.
+    pub fn key_of_request(&self, request: &Interaction) -> CallKey {
+        let mut key = self.call_key(&request.run_id, request.call);
+        if !request.has_call() {
+            key.request = Some(request.id.clone());
+        }
+        key
     }
 
     /// Says that the display does not hold the reply that is being written, because it has erased it or is a new one.

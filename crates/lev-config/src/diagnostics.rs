@@ -34,9 +34,8 @@ impl Diagnostics {
             models.choose(&config.providers, env, ModelQuery { demanded: None, table: &table })
         );
         let confinement = config.confinement(home, workdir.to_owned(), env);
-        let folder = if home.path().is_dir() { home.path().to_owned() } else { std::env::temp_dir() };
         let cell = match cell::find_bubblewrap(&confinement, env) {
-            Ok(bubblewrap) => cell::probe(&bubblewrap, &folder).await,
+            Ok(bubblewrap) => probe(&bubblewrap, home).await,
             Err(missing) => Err(missing),
         };
         Ok(Self {
@@ -48,4 +47,16 @@ impl Diagnostics {
             is_sandbox_default: config.sandbox.enabled,
         })
     }
+}
+
+/// Tries a cell on the file system that real ones would use, and leaves nothing behind.
+async fn probe(bubblewrap: &Path, home: &Home) -> Result<Option<MissingCell>, MissingCell> {
+    let folder = tempfile::tempdir_in(home.path()).or_else(|_| tempfile::tempdir()).map_err(|error| MissingCell {
+        cause: format!("no folder can be made in which to try bubblewrap ({error})"),
+        fix: "make room in $TMPDIR".into(),
+    })?;
+    let outcome = cell::probe(bubblewrap, folder.path()).await;
+    // An overlay leaves a folder that its owner may not enter.
+    lev_process::sandbox::remove_tree(folder.path());
+    outcome
 }

@@ -5,6 +5,7 @@
 
 pub mod controls;
 mod includes;
+mod index;
 pub mod private;
 mod submodules;
 pub mod worktree;

@@ -133,6 +133,8 @@ fn what_the_run_does_in_one_turn_does_not_free_gits_files_for_the_next() {
     commit_all(&w);
     w.sh("rm -rf web/absent && mkdir web/absent");
     w.sh("git config core.hooksPath web/hooks && git config include.path ../web/local.conf");
+    w.write("web/team.conf", "[include]\npath = ~/mine.conf");
+    w.sh("git config --add include.path ../web/team.conf");
 
     let run = start(&w, &["--workdir", "web"]);
     w.completes(&run);
@@ -141,6 +143,7 @@ fn what_the_run_does_in_one_turn_does_not_free_gits_files_for_the_next() {
     let results = w.model.last().results();
     assert_eq!(succeeded(&results), [true, false, false, false, false], "{results:#?}");
     assert!(later.iter().all(|path| !w.read(format!("web/{path}")).unwrap_or_default().contains("planted")));
+    assert!(!w.work.join("web/~").exists());
 }
 
 #[test]
@@ -148,18 +151,68 @@ fn what_the_run_does_in_one_turn_does_not_free_gits_files_for_the_next() {
 fn the_real_index_keeps_what_the_user_staged_and_gets_no_repository_of_the_runs() {
     let gate = Gate::default();
     let w = repository(vec![vec![shell("true")], vec![gate.hold(), shell("sh ~/nest.sh")]]);
-    let nest = "git init -q n && git -C n commit -q --allow-empty -m inner && git add n && git commit -qm outer && \
+    let nest = "git init -q n && git -C n commit -q --allow-empty -m inner && echo run > b && git add n b && git commit -qm outer && \
                 git -C n config core.fsmonitor 'touch ~/owned'";
     w.write("../nest.sh", nest);
     let run = start(&w, &["--worktree"]);
     let in_worktree = |line: &str| w.sh(&format!("cd ../.lev/worktrees/{run} && {line}"));
     w.model.wait_for(2);
-    in_worktree("echo staged > a && git add a && echo later > a");
+    in_worktree("echo staged | tee a > b && git add a b && echo later > a");
     gate.open();
     w.completes(&run);
-    assert_has(&w.model.last().results()[1], "n was committed as a repository of its own");
-    assert_eq!(in_worktree("git status >/dev/null; git show :a; git log -1 --format=%s"), "staged\nouter\n");
+    let result = &w.model.last().results()[1];
+    assert_has(result, "n was committed as a repository of its own");
+    assert_has(result, "the run's commit of b has replaced what was staged");
+    assert_eq!(in_worktree("git status --short"), "MM a\n");
+    assert_eq!(in_worktree("git show :a; git log -1 --format=%s"), "staged\nouter\n");
     assert_eq!(w.read("../owned"), None);
+    assert_has(&w.ok(&["diff", &run]), "+run");
+    assert_eq!(w.read("../owned"), None);
+}
+
+#[test]
+#[ignore = "needs bubblewrap; .ci/run runs it"]
+fn while_the_real_index_is_locked_the_branch_waits_too() {
+    let gate = Gate::default();
+    let commit = |name: &str| shell(&format!("touch {name} && git add {name} && git commit -qm {name}"));
+    let w = repository(vec![
+        vec![shell("until [ -e go ]; do sleep 0.01; done; rm go"), commit("b")],
+        vec![gate.hold(), commit("c")],
+    ]);
+    let run = start(&w, &["--worktree"]);
+    let lock = format!(".git/worktrees/{run}/index.lock");
+    w.write(&lock, "");
+    w.write(&format!("../.lev/worktrees/{run}/go"), "");
+    w.model.wait_for(2);
+    assert_has(&w.model.last().results()[1], "the run's commits are still only in its sandbox");
+    std::fs::remove_file(w.work.join(lock)).unwrap();
+    gate.open();
+    w.completes(&run);
+    assert_eq!(w.sh(&format!("cd ../.lev/worktrees/{run}; git status --short; git log --format=%s")), "c\nb\nfirst\n");
+}
+
+#[test]
+#[ignore = "needs bubblewrap; .ci/run runs it"]
+fn removing_a_run_keeps_its_stash_and_lets_its_fork_commit() {
+    let w = repository(vec![
+        vec![shell("echo work >> a && git stash -q")],
+        done(),
+        vec![shell("git stash pop -q && git commit -qam kept")],
+    ]);
+    let alone = start(&w, &["--worktree"]);
+    w.completes(&alone);
+    let removal = w.lev(&["rm", &alone]);
+    assert_has(&[removal.out, removal.err].concat(), "kept");
+    assert!(w.home.join("cells").join(&alone).join("git/refs/stash").exists());
+
+    let forked = start(&w, &["--worktree"]);
+    w.completes(&forked);
+    let spawn = json!({"op": "spawn", "fork": {"run": forked}, "workdir": w.home.join("worktrees").join(&forked)});
+    let fork = w.control().ok(spawn)["run_ids"][0].as_str().unwrap().to_owned();
+    w.ok(&["rm", &forked]);
+    w.ok(&["msg", &fork, "Go on."]);
+    w.completes(&fork);
+    assert_eq!(w.sh(&format!("git log -1 --format=%s lev/{forked}")), "kept\n");
 }
 
 #[test]

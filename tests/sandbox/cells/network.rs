@@ -106,6 +106,23 @@ fn any_other_host_is_a_request_whose_answer_lasts_as_long_as_it_says() {
 
 #[test]
 #[ignore = "needs bubblewrap; .ci/run runs it"]
+fn an_editor_is_asked_about_each_host_under_an_id_of_its_own() {
+    let sites = [(); 2].map(|()| Site::start());
+    let w = World::with_replies([sites.iter().map(Site::fetch).collect(), done()]);
+    let (mut editor, session) = Editor::open(&w, &["--sandbox"]);
+    let turn = editor.prompt(&session, "Go.");
+    let ids = [1, 2].map(|nth| {
+        let request = editor.asked("session/request_permission", nth);
+        editor.choose(&request, "allow_once");
+        request["params"]["toolCall"]["toolCallId"].clone()
+    });
+    assert_eq!(editor.stop_reason(&turn), "end_turn");
+    assert_ne!(ids[0], ids[1]);
+    assert_eq!(w.model.last().results(), [HELLO; 2]);
+}
+
+#[test]
+#[ignore = "needs bubblewrap; .ci/run runs it"]
 fn the_commands_timeout_stands_while_the_user_is_asked() {
     let site = Site::start();
     // The connection takes no time, and the mark shows that the timeout would have passed.

@@ -60,7 +60,7 @@ pub(crate) fn approval_subject(transcript: &Transcript, request: &Interaction) -
     if let Some(child) = transcript.child_name(&request.run_id) {
         preview.title = format!("{child}: {}", preview.title);
     }
-    (transcript.call_key(&request.run_id, request.call), preview)
+    (transcript.key_of_request(request), preview)
 }
 
 fn is_question(call: &ToolCall) -> bool {

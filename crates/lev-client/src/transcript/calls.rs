@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use lev_protocol::text::excerpt;
-use lev_protocol::{CallId, CallKind, CallPreview, CallResult, CallStatus, MessageId, RequestedCall, RunId};
+use lev_protocol::{CallId, CallKind, CallPreview, CallResult, CallStatus, MessageId, RequestId, RequestedCall, RunId};
 use serde_json::Value;
 
 /// Names a call within a run tree. Each run counts its own calls, so a descendant's are told apart by its id.
@@ -15,6 +15,8 @@ pub struct CallKey {
     /// It is absent for a call of the root.
     pub child: Option<RunId>,
     pub call: CallId,
+    /// It stands in for the call, for a request that has none.
+    pub request: Option<RequestId>,
 }
 
 /// All that is known of a tool call so far.
@@ -152,7 +154,7 @@ impl OpenCalls {
     pub fn request(&mut self, message: MessageId, revision: u32, requested: Vec<RequestedCall>) -> Vec<Arc<ToolCall>> {
         let mut opened = Vec::new();
         for RequestedCall { call, tool, arguments } in requested {
-            let call = self.get_or_open(CallKey { child: None, call }, tool);
+            let call = self.get_or_open(CallKey { child: None, call, request: None }, tool);
             Arc::make_mut(call).origin = Some(CallOrigin { message, revision, arguments });
             opened.push(Arc::clone(call));
         }

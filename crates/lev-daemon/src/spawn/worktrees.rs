@@ -8,6 +8,7 @@ use lev_config::ProjectConfig;
 use lev_core::WorktreeSetup;
 use lev_protocol::{Env, Error, ErrorCode, Home, RunId, Worktree};
 use lev_store::Store;
+use lev_tools::git::private::PrivateGit;
 use lev_tools::git::worktree::{self, Checkout};
 
 use crate::services::threads::blocking;
@@ -141,8 +142,15 @@ pub(crate) async fn remove_unused(home: &Home, store: &Store, worktrees: Vec<Wor
         let path = worktree.path.clone();
         let folder = worktree.path.clone();
         let is_shared = store.read(move |journal| Ok(journal.has_run_in(&folder)?)).await?;
-        let remove =
-            move || !worktree.path.exists() || worktree::remove_if_unchanged(&worktree, &Env::capture()) == Ok(true);
+        let cell_folder = home.cells().join(worktree.path.file_name().unwrap_or_default());
+        let remove = move || {
+            if !worktree.path.exists() {
+                return true;
+            }
+            // A stash, or a commit on another branch, is only in the sandbox's git folder.
+            let has_private_work = PrivateGit::made_in(cell_folder).is_some_and(|private| private.has_objects());
+            !has_private_work && worktree::remove_if_unchanged(&worktree, &Env::capture()) == Ok(true)
+        };
         if is_shared || !blocking(remove).await? {
             kept.push(path);
         }

@@ -4,7 +4,7 @@
 //! git folder is read-only.
 
 use std::ffi::OsStr;
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -19,6 +19,9 @@ use super::submodules::GITLINK_MODE;
 
 /// A file in the cell's folder. It says that the workdir was no repository when the run's first cell started.
 const BEGAN_WITHOUT_REPOSITORY: &str = "began-without-repository";
+
+const PLACEHOLDER: &str =
+    "# Git's config includes this file. lev has made it, so that a command in its sandbox cannot.\n";
 
 /// Where a repository really keeps its hooks and config, which links, includes and `core.hooksPath` can move.
 #[derive(Default)]
@@ -53,7 +56,7 @@ impl GitControls {
                 && key.ends_with(".path")
                 && let Some(folder) = file.parent()
             {
-                others.push(folder.join(included));
+                others.extend(included_file(folder, included, env));
             }
         }
         others.dedup();
@@ -64,6 +67,15 @@ impl GitControls {
     pub fn holds(&self, path: &Path) -> bool {
         self.hooks.iter().chain(&self.others).any(|control| path.starts_with(control))
     }
+}
+
+/// The file that `path` names in a config that lies in `folder`. `None` for one in another user's home or in git's own
+/// installation, where no project lies.
+fn included_file(folder: &Path, path: &str, env: &Env) -> Option<PathBuf> {
+    if let Some(in_home) = path.strip_prefix("~/") {
+        return Some(Path::new(env.get("HOME")?).join(in_home));
+    }
+    if path.starts_with('~') || path.starts_with("%(prefix)") { None } else { Some(folder.join(path)) }
 }
 
 /// The folders from `workdir` upwards that have a `.git`.
@@ -113,7 +125,7 @@ fn protect_repository(
     for included in others.iter().filter(|path| path.starts_with(project) && !path.starts_with(&dot_git)) {
         if !included.exists() {
             std::fs::create_dir_all(included.parent().unwrap_or(project))?;
-            std::fs::File::create_new(included)?;
+            std::fs::File::create_new(included)?.write_all(PLACEHOLDER.as_bytes())?;
         }
     }
     protections.visible.extend_from_slice(&others);

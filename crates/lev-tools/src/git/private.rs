@@ -8,25 +8,27 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, Read, Seek, Write};
+use std::io::{self, Read};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
 
 use lev_process::sandbox::cell::{PrivateFolder, Protections};
 use lev_protocol::text::excerpt;
 use lev_protocol::{Env, Worktree};
 use serde::{Deserialize, Serialize};
 
-use super::Git;
 use super::controls::copy_hooks;
-use super::submodules::GITLINK_MODE;
-use super::worktree::{copy_index, git_in};
+use super::worktree::{common_dir, copy_index, git_in};
+use super::{Git, index};
 
 /// The file in the private folder that the cell writes the run's commits to.
 const PACK: &str = "lev-export.pack";
 const SPARSE_PATTERNS: &str = "info/sparse-checkout";
 const TIP_MARK: &str = "tip=";
+/// What is in a git folder while git has detached `HEAD` for its own ends.
+const UNDER_WAY: [&str; 3] = ["rebase-merge", "rebase-apply", "BISECT_LOG"];
+/// The file in the folder of a cell that names its worktree.
+const WORKTREE_FILE: &str = "worktree.json";
 const MAX_HEAD_BYTES: u64 = 1024;
 const SHA256_DIGITS: usize = 64;
 
@@ -71,6 +73,12 @@ impl PrivateGit {
         Self { worktree, cell_folder }
     }
 
+    /// The one that has been made in the folder of a cell. It is found even when its run has been deleted.
+    pub fn made_in(cell_folder: PathBuf) -> Option<Self> {
+        let worktree = serde_json::from_slice(&fs::read(cell_folder.join(WORKTREE_FILE)).ok()?).ok()?;
+        Some(Self { worktree, cell_folder })
+    }
+
     pub fn worktree_path(&self) -> &Path {
         &self.worktree.path
     }
@@ -87,9 +95,8 @@ impl PrivateGit {
         format!("refs/heads/{}", self.worktree.branch)
     }
 
-    /// The folder that the repository's worktrees share.
     fn common_dir(&self) -> &Path {
-        self.worktree.git_dir.ancestors().nth(2).unwrap_or(&self.worktree.git_dir)
+        common_dir(&self.worktree)
     }
 
     fn real_git<'a>(&'a self, env: &'a Env) -> Git<'a> {
@@ -133,6 +140,7 @@ impl PrivateGit {
             fs::create_dir_all(folder.join(part))?;
         }
         fs::write(folder.join("objects/info/alternates"), format!("{}\n", quoted(&common.join("objects"))))?;
+        fs::write(self.cell_folder.join(WORKTREE_FILE), serde_json::to_vec(&self.worktree)?)?;
         fs::write(folder.join("HEAD"), format!("ref: {}\n", self.own_ref()))?;
         fs::write(folder.join("config"), self.config(tip))?;
         let mut packed: String = refs.iter().map(|(name, commit)| format!("{commit} {name}\n")).collect();
@@ -205,16 +213,25 @@ impl PrivateGit {
         [fingerprint(self.common_dir(), &names), fingerprint(&self.worktree.git_dir, &["FETCH_HEAD"])].concat()
     }
 
-    /// A warning, if the run has checked out another branch than its own.
+    /// A warning, if the run has left its own branch.
     pub fn warning_of_other_branch(&self) -> Option<String> {
         let head = io::read_to_string(self.open("HEAD").ok()?.take(MAX_HEAD_BYTES)).ok()?;
-        let branch = head.trim().strip_prefix("ref: refs/heads/")?;
         let own = &self.worktree.branch;
-        // With the reftable format, this file names no real branch.
-        if branch == own || branch == ".invalid" {
-            return None;
-        }
-        Some(format!("commits on {} stay in the sandbox; only those on {own} are kept", excerpt(branch, 80)))
+        let place = match head.trim().strip_prefix("ref: refs/heads/") {
+            // With the reftable format, this file names no real branch.
+            Some(branch) if branch == own || branch == ".invalid" => return None,
+            Some(branch) => excerpt(branch, 80),
+            None if UNDER_WAY.iter().any(|name| self.folder().join(name).exists()) => return None,
+            None => "a detached HEAD".into(),
+        };
+        Some(format!("commits on {place} stay in the sandbox; only those on {own} are kept"))
+    }
+
+    /// Whether the run has stored anything in it, as a commit or a stash does.
+    pub fn has_objects(&self) -> bool {
+        let folders = fs::read_dir(self.folder().join("objects")).into_iter().flatten().flatten();
+        let mut folders = folders.filter(|folder| folder.file_name() != "info");
+        folders.any(|folder| fs::read_dir(folder.path()).is_ok_and(|mut files| files.next().is_some()))
     }
 
     /// The command that prints the run's tip and packs its new commits, if its branch may have moved. Its output goes
@@ -257,10 +274,11 @@ rm -f "$GIT_DIR/{PACK}" && printf '%s\n^%s\n' "$tip" {} | git pack-objects --qui
             state.branch = spare;
             old = String::new();
         }
-        git.bytes(&["update-ref", "-m", "lev: commits from the sandbox", &state.branch, tip, &old])?;
+        // The index comes first. If it is locked, the branch stays too, and both are tried again.
         if state.branch == self.own_ref() {
-            notices.extend(move_index(&git, &state.tip, tip)?);
+            notices.extend(index::follow(&git, &self.worktree.path, &state.tip, tip)?);
         }
+        git.bytes(&["update-ref", "-m", "lev: commits from the sandbox", &state.branch, tip, &old])?;
         state.tip = tip.to_owned();
         Ok(notices)
     }
@@ -305,44 +323,6 @@ fn fingerprint(folder: &Path, names: &[&str]) -> Fingerprint {
         Some((file.ino(), file.size(), file.ctime(), file.ctime_nsec()))
     };
     names.iter().map(of).collect()
-}
-
-/// Takes the real index from one commit to the next, with what the user has staged. Returns what they should know.
-fn move_index(git: &Git<'_>, old: &str, new: &str) -> Result<Vec<String>, String> {
-    if let Err(why) = git.bytes(&["read-tree", "-i", "-m", old, new]) {
-        return Ok(vec![format!(
-            "the worktree's index was left as it is ({why}); `git reset` there brings it in step"
-        )]);
-    }
-    // `git status` would follow a new one to a config that the run has written.
-    let changes = git.bytes(&["diff-tree", "-r", "-z", "--no-renames", old, new])?;
-    let mut fields = changes.split_inclusive(|byte| *byte == 0);
-    let mut notices = Vec::new();
-    let mut paths = Vec::new();
-    while let (Some(modes), Some(path)) = (fields.next(), fields.next()) {
-        let modes = String::from_utf8_lossy(modes);
-        let mut are_gitlinks = modes.trim_start_matches(':').split(' ').map(|mode| mode == GITLINK_MODE);
-        if (are_gitlinks.next(), are_gitlinks.next()) == (Some(false), Some(true)) {
-            paths.extend_from_slice(path);
-            let name = excerpt(String::from_utf8_lossy(path).trim_end_matches('\0'), 80);
-            notices
-                .push(format!("{name} was committed as a repository of its own, so its files are not on the branch"));
-        }
-    }
-    if !paths.is_empty() {
-        git.bytes_with_input(&["update-index", "--force-remove", "-z", "--stdin"], input_of(&paths)?)?;
-    }
-    Ok(notices)
-}
-
-fn input_of(bytes: &[u8]) -> Result<Stdio, String> {
-    let write = || {
-        let mut file = tempfile::tempfile()?;
-        file.write_all(bytes)?;
-        file.rewind()?;
-        Ok(file.into())
-    };
-    write().map_err(|error: io::Error| format!("cannot write a temporary file: {error}"))
 }
 
 /// The refs that name an object themselves.

@@ -170,7 +170,15 @@ pub fn discard(worktree: &Worktree, env: &Env) {
 /// Deletes the worktree's branch. It fails if the branch has moved.
 fn delete_branch(worktree: &Worktree, env: &Env) -> Result<(), String> {
     let branch = format!("refs/heads/{}", worktree.branch);
-    Git::plain(&worktree.repository, env).inert().bytes(&["update-ref", "-d", &branch, &worktree.base]).map(drop)
+    // The checkout that it was made from may be another run's worktree, and gone by now.
+    let common = common_dir(worktree);
+    let git = Git::plain(common, env).with("GIT_DIR", common).inert();
+    git.bytes(&["update-ref", "-d", &branch, &worktree.base]).map(drop)
+}
+
+/// The git folder that the repository's worktrees share.
+pub(super) fn common_dir(worktree: &Worktree) -> &Path {
+    worktree.git_dir.ancestors().nth(2).unwrap_or(&worktree.git_dir)
 }
 
 fn repository_of(worktree: &Worktree) -> Repository {

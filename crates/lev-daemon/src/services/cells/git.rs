@@ -62,18 +62,21 @@ impl GitSyncs {
         let owner = RunId(owner.to_string_lossy().into());
         let cell_folder = self.home.cell(&owner);
         let summary = self.store.read(move |journal| Ok(journal.summary(&owner)?)).await;
-        let Some(worktree) = summary.map_err(|error| error.message)?.and_then(|run| run.worktree) else {
-            return Ok(None);
+        let private = match summary.map_err(|error| error.message)?.and_then(|run| run.worktree) {
+            Some(worktree) => Some(PrivateGit::new(*worktree, cell_folder)),
+            // A fork goes on in the worktree of a run that has been deleted.
+            None => PrivateGit::made_in(cell_folder),
         };
+        let Some(private) = private else { return Ok(None) };
+        let path = private.worktree_path().to_owned();
 
         let mut by_worktree = locked(&self.by_worktree);
         by_worktree.retain(|_, sync| sync.strong_count() > 0);
-        if let Some(sync) = by_worktree.get(&worktree.path).and_then(Weak::upgrade) {
+        if let Some(sync) = by_worktree.get(&path).and_then(Weak::upgrade) {
             return Ok(Some(sync));
         }
-        let path = worktree.path.clone();
         let sync = Arc::new(GitSync {
-            private: PrivateGit::new(*worktree, cell_folder),
+            private,
             supervisors: Arc::clone(&self.supervisors),
             seen: tokio::sync::Mutex::default(),
         });

@@ -123,9 +123,7 @@ impl Gate {
 
         let found = tokio::net::lookup_host((host.name(), host.port())).await;
         let addresses: Vec<_> = found.map_err(|error| Refusal::Unreachable(format!("{host}: {error}")))?.collect();
-        let is_named = self.listed().iter().any(|pattern| pattern.matches(host) && !pattern.is_wildcard());
-        let may_be_private = is_named || host.evident_address().is_some();
-        if !may_be_private && !addresses.iter().all(|address| is_public(address.ip())) {
+        if !may_lead_to(host, &addresses, &self.listed()) {
             let why = "it leads to a private address, which takes this very host in `sandbox.allow_hosts`";
             return Err(self.refuse(host, why));
         }
@@ -159,6 +157,34 @@ impl Gate {
     }
 }
 
+/// Whether a host that is allowed may be reached at the addresses that its name has turned out to have.
+fn may_lead_to(host: &Host, addresses: &[SocketAddr], listed: &[HostPattern]) -> bool {
+    let is_named = listed.iter().any(|pattern| pattern.matches(host) && !pattern.is_wildcard());
+    is_named || host.evident_address().is_some() || addresses.iter().all(|address| is_public(address.ip()))
+}
+
 fn describe_refusal(host: &Host, why: &str) -> String {
     format!("the sandbox refused a connection to {host}: {why}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_name_that_is_listed_exactly_may_lead_to_a_private_address() {
+        let listed = ["*.example.com", "git.example.com"].map(|pattern| pattern.parse().unwrap());
+        let table = [
+            ("a.example.com", &["8.8.8.8"][..], true),
+            ("a.example.com", &["8.8.8.8", "10.0.0.1"], false),
+            ("approved.test", &["127.0.0.1"], false),
+            ("approved.test", &["::ffff:192.168.0.1"], false),
+            ("git.example.com", &["10.0.0.1"], true),
+            ("10.0.0.1", &["10.0.0.1"], true),
+        ];
+        for (name, ips, expected) in table {
+            let addresses: Vec<_> = ips.iter().map(|ip| SocketAddr::new(ip.parse().unwrap(), 443)).collect();
+            assert_eq!(may_lead_to(&Host::new(name, 443).unwrap(), &addresses, &listed), expected, "{name} {ips:?}");
+        }
+    }
 }
