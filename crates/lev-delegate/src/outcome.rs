@@ -32,7 +32,8 @@ pub(crate) fn report(started: &AgentTurn, exit: &ProcessExit, turn: &mut TurnSta
         Some(Err(why)) => format!("{name} failed: {why}"),
         None if let Some(cause) = cause_in_lev(&exit.ending) => {
             format!(
-                "{cause} while {name} worked, so it may have done all, part or none of the task; check that, and then send `lev msg {run} TEXT`"
+                "{cause} while {name} worked, so it may have done all, part or none of the task; check that, and \
+                 then send `lev msg {run} TEXT`"
             )
         }
         None if exit.diagnostics.is_empty() => format!("{name} {ending} before it finished its turn"),

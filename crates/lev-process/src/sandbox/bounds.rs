@@ -138,19 +138,23 @@ impl Bounds {
         is_normalised(path) && self.writable.iter().any(|root| path.starts_with(root))
     }
 
-    /// Paths that together cover all that may be read. Some may be links or missing, and those grant nothing.
+    /// Paths that together cover all that may be read, apart from the folders that are `left_out`. Some may be links or
+    /// missing, and those grant nothing.
     #[cfg(target_os = "linux")]
-    pub(super) fn read_rights(&self) -> Vec<(PathBuf, ReadRight)> {
+    pub(super) fn read_rights(&self, left_out: &[&Path]) -> Vec<(PathBuf, ReadRight)> {
         let mut roots = vec![PathBuf::from("/")];
         roots.extend_from_slice(&self.readable);
-        self.read_rights_below(roots)
+        self.read_rights_below(roots, left_out)
     }
 
     /// The same for what lies in `roots`, none of which is inside a hidden folder unless it is readable.
-    pub(super) fn read_rights_below(&self, roots: Vec<PathBuf>) -> Vec<(PathBuf, ReadRight)> {
+    pub(super) fn read_rights_below(&self, roots: Vec<PathBuf>, left_out: &[&Path]) -> Vec<(PathBuf, ReadRight)> {
         let mut rights = Vec::new();
         let mut waiting = roots;
         while let Some(path) = waiting.pop() {
+            if left_out.contains(&path.as_path()) {
+                continue;
+            }
             // In the order of paths, what lies in a folder comes straight after it.
             let from_here = self.hidden.range(path.clone()..);
             let hidden_below: Vec<_> = from_here.take_while(|hidden| hidden.starts_with(&path)).collect();

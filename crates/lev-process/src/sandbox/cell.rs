@@ -130,6 +130,11 @@ impl CellSpec {
 }
 
 impl CellEntry {
+    /// The system's folders that this cell has its own of.
+    pub(super) fn own_roots(&self) -> Vec<&'static Path> {
+        PRIVATE_ROOTS.into_iter().filter(|root| *root != TMP || self.tmp.is_some()).map(Path::new).collect()
+    }
+
     /// Points a command at the cell's caches and proxy.
     pub(crate) fn adjust_environment(&self, env: &mut BTreeMap<String, String>) {
         env.extend(self.cache_variables.clone());

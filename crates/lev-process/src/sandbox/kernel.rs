@@ -76,7 +76,9 @@ pub fn enter(confinement: &Confinement, abi: u32, scratch: Option<&Path>, protec
 
     let no_rules = |error| format!("cannot apply the Landlock rules: {error}");
     let mut rules = Rules::new(abi, confinement.read_only).map_err(no_rules)?;
-    rules.grant_outside(&bounds, scratch).map_err(no_rules)?;
+    // What a cell shows in a folder of its own is granted with that folder, so it needs no rule for each entry.
+    let cells_own = confinement.cell.as_ref().map(CellEntry::own_roots).unwrap_or_default();
+    rules.grant_outside(&bounds, &cells_own, scratch).map_err(no_rules)?;
     let mut protected = protected.to_vec();
     if let Some(cell) = &confinement.cell {
         rules.grant_cells_files(cell).map_err(no_rules)?;
@@ -110,7 +112,6 @@ type RuleResult<T = ()> = Result<T, Box<dyn Error>>;
 struct Rules {
     ruleset: RulesetCreated,
     level: ABI,
-    is_read_only: bool,
     read: BitFlags<AccessFs>,
     /// What a command may do in a folder that is the run's own, and in one that other programs use too.
     own: BitFlags<AccessFs>,
@@ -127,18 +128,11 @@ impl Rules {
         }
         let read = AccessFs::from_read(level);
         let own = if read_only { read } else { all & !(AccessFs::MakeChar | AccessFs::MakeBlock) };
-        Ok(Self {
-            ruleset: ruleset.create()?,
-            level,
-            is_read_only: read_only,
-            read,
-            own,
-            shared: own & !AccessFs::ResolveUnix,
-        })
+        Ok(Self { ruleset: ruleset.create()?, level, read, own, shared: own & !AccessFs::ResolveUnix })
     }
 
-    fn grant_outside(&mut self, bounds: &Bounds, scratch: Option<&Path>) -> RuleResult {
-        for (path, right) in bounds.read_rights() {
+    fn grant_outside(&mut self, bounds: &Bounds, left_out: &[&Path], scratch: Option<&Path>) -> RuleResult {
+        for (path, right) in bounds.read_rights(left_out) {
             match right {
                 ReadRight::Everything => self.grant(&path, self.read)?,
                 ReadRight::Names => self.grant(&path, AccessFs::ReadDir.into())?,
@@ -158,10 +152,7 @@ impl Rules {
 
     /// These are named by their paths outside, so that nothing else is granted if one's mount has been lost.
     fn grant_cells_files(&mut self, cell: &CellEntry) -> RuleResult {
-        // A workdir may lie under `/tmp`, and for such a command there are hidden files in the workdir.
-        if let Some(tmp) = &cell.tmp
-            && !self.is_read_only
-        {
+        if let Some(tmp) = &cell.tmp {
             self.grant(tmp, self.own)?;
         }
         for folder in &cell.private_folders {

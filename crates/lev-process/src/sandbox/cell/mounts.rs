@@ -166,7 +166,7 @@ impl Planner<'_> {
             roots.extend(links::resolve(Path::new("/"), Path::new("/etc/resolv.conf")));
         }
         let mut shown = BTreeSet::<PathBuf>::new();
-        for (path, right) in self.bounds.read_rights_below(roots) {
+        for (path, right) in self.bounds.read_rights_below(roots, &[]) {
             let is_private_root = PRIVATE_ROOTS.map(Path::new).contains(&&*path);
             if right == ReadRight::Everything && self.is_covered(&path) && !is_private_root {
                 shown.insert(path);
