@@ -10,6 +10,8 @@ fn faults(w: &World) -> Vec<String> {
     let unwell = report["checks"].as_array().unwrap().iter().filter(|check| check["status"] != "ok");
     // The harness points both local servers at one that has nothing.
     let unwell = unwell.filter(|check| check["name"] != "provider ollama" && check["name"] != "provider llama-server");
+    // How much of the sandbox there is depends on the machine. The sandbox's own tests cover those warnings.
+    let unwell = unwell.filter(|check| check["name"] != "sandbox" || check["status"] != "warning");
     let line =
         |check: &Value| ["status", "name", "detail", "fix"].map(|field| check[field].as_str().unwrap()).join(" | ");
     unwell.map(line).collect()
