@@ -74,6 +74,11 @@ impl Supervisors {
         self.table().by_run.get(run)?.get(&name)?.clone()
     }
 
+    /// A job that has started and has not ended.
+    pub fn running_job(&self, run: &RunId, name: JobName) -> Option<Job> {
+        self.job(run, name).filter(|job| job.exit().is_none())
+    }
+
     /// Starts a job that has been reserved. Whatever descends from it counts as a command of `run`.
     pub async fn start_job(&self, run: &RunId, name: JobName, spec: JobSpec) -> io::Result<Job> {
         let folder = self.folder_of(run, name);

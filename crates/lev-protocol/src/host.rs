@@ -66,6 +66,11 @@ impl Host {
         self.port
     }
 
+    /// The words in which a person or a model is told that a connection to it was refused.
+    pub fn describe_refusal(&self, why: &str) -> String {
+        format!("the sandbox refused a connection to {self}: {why}")
+    }
+
     /// The address that the name itself shows, so that no lookup decides where it leads.
     pub fn evident_address(&self) -> Option<IpAddr> {
         if self.name == "localhost" { Some(std::net::Ipv4Addr::LOCALHOST.into()) } else { self.name.parse().ok() }

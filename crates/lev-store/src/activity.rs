@@ -57,7 +57,7 @@ fn describe(event: &Event) -> Option<(&'static str, String)> {
         Event::CallFinished { call, result, .. } => ("result", format!("#{call} {}", excerpt(&result.text, 200))),
         Event::JobStarted { job, command, .. } => ("job", format!("#{job} started: {command}")),
         Event::JobEnded { job, ending, .. } => ("job", format!("#{job} {ending}")),
-        Event::HostRefused { host, why } => ("lev", format!("the sandbox refused a connection to {host}: {why}")),
+        Event::HostRefused { host, why } => ("lev", host.describe_refusal(why)),
         Event::RequestOpened(request) => {
             ("waiting", format!("{}\n{}", excerpt(&request.prompt, 200), request.respond_line()))
         }

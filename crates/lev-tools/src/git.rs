@@ -71,6 +71,11 @@ impl<'a> Git<'a> {
         Self { folder, env, variables: Vec::new() }
     }
 
+    /// An inert git for this work tree and this git folder, whatever a `.git` file says.
+    fn pinned(work_tree: &'a Path, git_dir: &Path, env: &'a Env) -> Self {
+        Self::plain(work_tree, env).with("GIT_DIR", git_dir).with("GIT_WORK_TREE", work_tree).inert()
+    }
+
     /// Turns off the hooks, filters and file monitor of the repository that it points at by now.
     #[must_use]
     pub fn inert(mut self) -> Self {

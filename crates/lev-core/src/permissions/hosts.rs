@@ -7,7 +7,7 @@
 
 use std::collections::BTreeMap;
 
-use lev_protocol::{Answer, CallKind, CallPreview, Grant, Host, Interaction, InteractionKind, RunMode, Settlement};
+use lev_protocol::{Answer, CallKind, CallPreview, Grant, Host, Interaction, InteractionKind, Settlement};
 use serde::{Deserialize, Serialize};
 
 use crate::{Event, Run, Tick};
@@ -100,7 +100,7 @@ impl Run {
         match permissions.hosts.for_now.get(host) {
             Some(None) => HostVerdict::Allowed,
             Some(Some(why)) => HostVerdict::Refused(why.clone()),
-            None if self.mode() == RunMode::Yolo => HostVerdict::Refused(UNATTENDED.into()),
+            None if self.is_unattended() => HostVerdict::Refused(UNATTENDED.into()),
             None if self.is_between_turns() || self.is_cancelling() => HostVerdict::Refused("the turn is over".into()),
             None => HostVerdict::Undecided,
         }

@@ -50,9 +50,7 @@ impl Event {
             Self::CallFinished { call, tool, result } => EventKind::ToolCallFinished { call, tool, result },
             Self::JobStarted { job, command, .. } => EventKind::JobStarted { job, command },
             Self::JobEnded { job, command, ending } => EventKind::JobEnded { job, command, ending },
-            Self::HostRefused { host, why } => {
-                EventKind::Notice { text: format!("the sandbox refused a connection to {host}: {why}") }
-            }
+            Self::HostRefused { host, why } => EventKind::Notice { text: host.describe_refusal(&why) },
             Self::RequestOpened(request) => EventKind::InteractionOpened { request },
             Self::RequestSettled { request, call, settlement, .. } => {
                 EventKind::InteractionSettled { request_id: request, call, settlement }

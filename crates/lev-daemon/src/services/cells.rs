@@ -158,7 +158,7 @@ impl Cells {
 
     /// Whether a command or an agent of the run is running.
     fn is_busy(&self, run: &RunId) -> bool {
-        let is_running = |name: JobName| self.supervisors.job(run, name).is_some_and(|job| job.exit().is_none());
+        let is_running = |name: JobName| self.supervisors.running_job(run, name).is_some();
         self.supervisors.job_names(run).into_iter().any(|name| name != JobName::Cell && is_running(name))
     }
 

@@ -214,7 +214,7 @@ impl Cell {
 
     /// The run's cell, if an earlier daemon has left it running.
     pub async fn adopt(supervisors: &Supervisors, run: &RunId) -> Option<Self> {
-        let job = supervisors.job(run, JobName::Cell).filter(|job| job.exit().is_none())?;
+        let job = supervisors.running_job(run, JobName::Cell)?;
         let note = serde_json::from_slice(&supervisors.note(run, JobName::Cell).ok()?).ok()?;
         Self::once_ready(job, note).await.ok()
     }

@@ -28,7 +28,7 @@ pub(super) struct Repository {
 
 impl Repository {
     pub fn git<'a>(&'a self, env: &'a Env) -> Git<'a> {
-        Git::plain(&self.work_tree, env).with("GIT_DIR", &self.git_dir).with("GIT_WORK_TREE", &self.work_tree).inert()
+        Git::pinned(&self.work_tree, &self.git_dir, env)
     }
 
     fn of_submodule(&self, submodule: &Submodule) -> Self {

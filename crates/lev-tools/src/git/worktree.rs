@@ -194,7 +194,7 @@ fn changed_submodules(worktree: &Worktree, options: &[&str], env: &Env) -> Vec<P
 }
 
 pub(super) fn git_in<'a>(worktree: &'a Worktree, env: &'a Env) -> Git<'a> {
-    Git::plain(&worktree.path, env).with("GIT_DIR", &worktree.git_dir).with("GIT_WORK_TREE", &worktree.path).inert()
+    Git::pinned(&worktree.path, &worktree.git_dir, env)
 }
 
 /// A worktree's changes since it was made.

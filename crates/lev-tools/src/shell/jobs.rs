@@ -51,9 +51,7 @@ fn report_ended(
     add_sandbox_note(prepared, "", status == CallStatus::Failed, &mut output);
 
     let mut result = with_output(status, format!("job {} has ended: {words}", request.job), &output);
-    if let CommandEnding::Exited { code, .. } = ending {
-        result.exit_code = Some(*code);
-    }
+    result.exit_code = ending.exit_code();
     (result, JobReport::Read { job: request.job, read_bytes: 0, ending: Some(words) })
 }
 

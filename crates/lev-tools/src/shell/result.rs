@@ -76,6 +76,10 @@ impl CommandEnding {
         }
     }
 
+    pub(super) fn exit_code(&self) -> Option<i32> {
+        if let Self::Exited { code, .. } = self { Some(*code) } else { None }
+    }
+
     /// One line on it.
     pub fn summary(&self) -> String {
         match self {
@@ -109,9 +113,7 @@ impl CommandResult {
     /// The result as the model sees it: a line on the ending, and then the output.
     pub fn to_call_result(&self) -> CallResult {
         let mut result = with_output(self.ending.status(), self.ending.summary(), &self.output);
-        if let CommandEnding::Exited { code, .. } = self.ending {
-            result.exit_code = Some(code);
-        }
+        result.exit_code = self.ending.exit_code();
         result
     }
 }

@@ -30,7 +30,7 @@ impl Driver {
         let found = jobs::found_jobs(supervisors, run.id());
         let background: Vec<_> = run.running_jobs().into_iter().map(JobName::Call).collect();
         let is_awaited = |name: &JobName| *name != JobName::Cell && !background.contains(name) && run.holds_job(*name);
-        let is_running = |name: &JobName| supervisors.job(run.id(), *name).is_some_and(|job| job.exit().is_none());
+        let is_running = |name: &JobName| supervisors.running_job(run.id(), *name).is_some();
         let mut unwatched_ms = 0;
         if run.status() == RunStatus::Running && found.started.iter().any(|name| is_awaited(name) && is_running(name)) {
             unwatched_ms = u64::try_from(now_ms() - run.updated_at_ms()).unwrap_or_default();

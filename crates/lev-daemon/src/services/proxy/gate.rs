@@ -141,7 +141,7 @@ impl Gate {
             match verdict {
                 HostVerdict::Allowed => return Ok(()),
                 // The run tells the model by itself.
-                HostVerdict::Refused(why) => return Err(Refusal::Forbidden(describe_refusal(host, &why))),
+                HostVerdict::Refused(why) => return Err(Refusal::Forbidden(host.describe_refusal(&why))),
                 HostVerdict::Undecided => {
                     let _ = answers.changed().await;
                 }
@@ -151,7 +151,7 @@ impl Gate {
 
     /// Refuses a host that the run has allowed, and keeps the reason for the model.
     pub fn refuse(&self, host: &Host, why: &str) -> Refusal {
-        let refusal = describe_refusal(host, why);
+        let refusal = host.describe_refusal(why);
         self.note(refusal.clone());
         Refusal::Forbidden(refusal)
     }
@@ -161,10 +161,6 @@ impl Gate {
 fn may_lead_to(host: &Host, addresses: &[SocketAddr], listed: &[HostPattern]) -> bool {
     let is_named = listed.iter().any(|pattern| pattern.matches(host) && !pattern.is_wildcard());
     is_named || host.evident_address().is_some() || addresses.iter().all(|address| is_public(address.ip()))
-}
-
-fn describe_refusal(host: &Host, why: &str) -> String {
-    format!("the sandbox refused a connection to {host}: {why}")
 }
 
 #[cfg(test)]
