@@ -3,6 +3,7 @@
 pub mod agent_client;
 pub mod backup;
 mod catalog;
+pub mod chat;
 pub mod compact;
 pub mod completions;
 pub mod create;

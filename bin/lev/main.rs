@@ -16,22 +16,27 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use lev_protocol::{Error, ErrorCode, Home};
 
 use commands::{
-    agent_client, backup, compact, completions, create, daemon, dash, demo, diff, doctor, erase, events, export, fork,
-    inspect, install, list, logs, mcp, models, open, ps, respond, result, run, serve, setup, steer, takeover, trust,
-    usage, validate,
+    agent_client, backup, chat, compact, completions, create, daemon, dash, demo, diff, doctor, erase, events, export,
+    fork, inspect, install, list, logs, mcp, models, open, ps, respond, result, run, serve, setup, steer, takeover,
+    trust, usage, validate,
 };
 use terminal::progress;
 
 /// A host for LLM agents. One daemon owns every run; these commands start, steer, watch and answer them.
 #[derive(Parser)]
 #[command(name = "lev", version, after_help = "A run or a request can be named by any unique start of its id.")]
+#[command(args_conflicts_with_subcommands = true)]
 struct Arguments {
+    #[command(flatten)]
+    chat: chat::Arguments,
     #[command(subcommand)]
-    command: Command,
+    command: Option<Command>,
 }
 
 #[derive(Subcommand)]
 enum Command {
+    #[command(skip)]
+    Chat(chat::Arguments),
     /// Choose a model provider, and prove that it works
     Setup(setup::Arguments),
     /// Give an agent a task
@@ -122,7 +127,8 @@ fn main() -> ExitCode {
         return lev_process::supervisor::main(&role)
             .map_or_else(|error| fail(&internal(error)), |()| ExitCode::SUCCESS);
     }
-    let outcome = match parse().command {
+    let arguments = parse();
+    let outcome = match arguments.command.unwrap_or(Command::Chat(arguments.chat)) {
         Command::Launch { socket } => {
             lev_client::launch::detach(socket.as_deref()).map(|()| ExitCode::SUCCESS).map_err(internal)
         }
@@ -189,6 +195,7 @@ fn first_wait(command: &Command) -> Option<&'static str> {
         Command::Add(_)
         | Command::AgentClient(_)
         | Command::Backup(_)
+        | Command::Chat(_)
         | Command::Completions(_)
         | Command::Create(_)
         | Command::Daemon(_)
@@ -227,6 +234,7 @@ fn runtime(command: &Command) -> std::io::Result<tokio::runtime::Runtime> {
 async fn dispatch(command: Command) -> Result<ExitCode, Error> {
     let home = Home::from_env()?;
     let done = match command {
+        Command::Chat(arguments) => return chat::main(home, arguments).await,
         Command::Run(arguments) => return run::main(home, arguments).await,
         Command::Attach(arguments) => return steer::attach(home, arguments).await,
         Command::Takeover(arguments) => return takeover::main(home, arguments).await,

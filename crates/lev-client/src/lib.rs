@@ -189,6 +189,7 @@ fn make_resendable(request: &mut Request) -> bool {
         Request::Message(message) => &mut message.key,
         Request::Respond(respond) => &mut respond.key,
         Request::Cancel(_)
+        | Request::Commands(_)
         | Request::Configure(_)
         | Request::Delete(_)
         | Request::Erase(_)

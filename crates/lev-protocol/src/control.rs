@@ -10,9 +10,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Answer, Budget, ClientTool, Cursor, Env, HostPattern, Image, Inspection, Interaction, McpServer, MessageId,
-    OutputSpec, RequestId, Revoke, RunId, RunMeta, RunMode, RunStatus, RunSummary, Spending, Trust, TrustRecord,
-    Trusted,
+    Answer, Budget, ClientTool, Commands, Cursor, Env, HostPattern, Image, Inspection, Interaction, McpServer,
+    MessageId, OutputSpec, RequestId, Revoke, RunId, RunMeta, RunMode, RunStatus, RunSummary, SlashCommand, Spending,
+    Trust, TrustRecord, Trusted,
 };
 
 /// Ties a request to the type of its reply.
@@ -61,6 +61,7 @@ operations! {
     Trust -> TrustRecord,
     Revoke -> Vec<TrustRecord>,
     Trusted -> Vec<TrustRecord>,
+    Commands -> Vec<SlashCommand>,
     Takeover -> Handover,
     Open -> Opened,
     Provide -> Lease,

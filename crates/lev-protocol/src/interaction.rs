@@ -100,6 +100,11 @@ impl Interaction {
         }
     }
 
+    /// Whether [`Scope::Always`] would let anything through in later runs.
+    pub fn can_be_saved(&self) -> bool {
+        self.kind == InteractionKind::ToolApproval && !self.grants.is_empty()
+    }
+
     /// The command line that answers this request.
     pub fn respond_line(&self) -> String {
         let id = &self.id;
@@ -157,7 +162,7 @@ pub enum Scope {
     Once,
     Stage,
     Run,
-    /// For the run, and by the config for all others. Only a host can be approved so.
+    /// For the run, and for later ones: in every project for a host, and in this project for anything else.
     Always,
 }
 

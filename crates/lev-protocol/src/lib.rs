@@ -22,6 +22,7 @@ mod mcp;
 mod notification;
 mod output;
 mod run;
+mod slash;
 pub mod text;
 mod trust;
 
@@ -43,6 +44,7 @@ pub use mcp::*;
 pub use notification::*;
 pub use output::*;
 pub use run::*;
+pub use slash::*;
 pub use trust::*;
 
 /// The newest version of the control protocol that this build speaks.

@@ -142,6 +142,7 @@ impl Connection {
             Request::Trust(request) => encode(trust::trust(world, requester, client, request).await),
             Request::Revoke(request) => encode(trust::revoke(&services.store, requester, request).await),
             Request::Trusted(_) => encode(trust::list(&services.store).await),
+            Request::Commands(_) => encode(Ok(Vec::<lev_protocol::SlashCommand>::new())),
             Request::Takeover(request) => encode(takeover::hand_over(world, requester, request).await),
             Request::Get(request) => encode(query::get(services, request).await),
             Request::Inspect(request) => encode(query::inspect(services, request).await),
