@@ -137,6 +137,9 @@ pub struct Spawn {
     pub model: Option<String>,
     #[serde(default)]
     pub yolo: bool,
+    /// The mode that the run is in from its first event. Without it, `yolo` and `sandbox` decide.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mode: Option<RunMode>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub allow: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

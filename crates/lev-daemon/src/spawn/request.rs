@@ -39,6 +39,7 @@ pub(super) async fn prepare(
     requester: &Requester,
     mut request: Spawn,
 ) -> Result<PreparedSpawn, Error> {
+    imply_flags_of_mode(requester, &mut request)?;
     let mut builder = match request.fork.take() {
         Some(source) => fork::builder(services, requester, &source, &mut request).await?,
         None => builder_for_agent(services, requester, &request).await?,
@@ -85,6 +86,24 @@ pub(super) async fn prepare(
     }
     warn_of_idle_allows(&mut builder);
     Ok(PreparedSpawn { builder, first_message })
+}
+
+/// Sets the flag that the request's mode stands for, and refuses a flag that contradicts the mode.
+fn imply_flags_of_mode(requester: &Requester, request: &mut Spawn) -> Result<(), Error> {
+    let Some(mode) = request.mode else { return Ok(()) };
+    requester.require_user("choose a run's mode")?;
+    if request.yolo && mode != RunMode::Yolo {
+        return Err(refused("--yolo is a mode too, and a run has only one").with_hint("leave out --yolo or --mode"));
+    }
+    match mode {
+        RunMode::Auto if request.sandbox == Some(false) => {
+            return Err(refused("the mode `auto` needs the sandbox").with_hint("leave out --no-sandbox or --mode"));
+        }
+        RunMode::Auto => request.sandbox = Some(true),
+        RunMode::Yolo => request.yolo = true,
+        RunMode::Ask | RunMode::Plan => {}
+    }
+    Ok(())
 }
 
 /// `--allow` lets a tool run unasked, and gives the agent no tool that it lacks.
@@ -144,6 +163,9 @@ fn check_tags(request: &Spawn) -> Result<(), Error> {
 fn apply_flags(builder: &mut RunBuilder, request: &Spawn, config: &Config) -> Result<(), Error> {
     let canonical = |tool: &String| tools::canonical(tool).to_owned();
     builder.gets_worktree = request.worktree;
+    if request.mode.is_some() {
+        builder.mode = request.mode;
+    }
 
     let launch = &mut builder.launch;
     launch.model.clone_from(&request.model);
