@@ -6,9 +6,12 @@
 //! Invariant: the updates depend on the events alone, and the text of a reply is the same whether it was streamed,
 //! streamed with gaps and overlaps, or replayed.
 
+mod answers;
 mod calls;
 mod milestones;
+mod modes;
 mod partial_reply;
+mod pauses;
 mod reply_text;
 #[cfg(test)]
 mod tests;
@@ -17,16 +20,19 @@ mod update;
 use std::sync::Arc;
 
 use lev_protocol::{
-    CallId, CallResult, EventKind, Interaction, InteractionKind, RequestId, RunId, RunStatus, Settlement, Waiting,
-    WorldEvent,
+    CallId, CallResult, EventKind, Interaction, InteractionKind, RequestId, RunId, RunMode, RunStatus, Settlement,
+    Waiting, WorldEvent,
 };
 
+pub use answers::{outcome_of, question_of, words_of};
 use calls::OpenCalls;
 pub use calls::{CallKey, CallOrigin, CallUpdate, CommandText, ToolCall};
 use milestones::Milestones;
 pub use milestones::{Milestone, paused};
+pub use modes::{MODES, mode_meaning, mode_name, mode_named};
 use partial_reply::PartialReply;
 pub use partial_reply::{TextPiece, Voice};
+pub use pauses::ForcedPause;
 pub use update::{CompletedReply, Ending, StageUpdate, Submission, Summary, TranscriptUpdate, UsageUpdate};
 
 /// What is known of a run, called the root, and of its descendants, after the events so far.
@@ -38,6 +44,8 @@ pub struct Transcript {
     root: RunId,
     status: RunStatus,
     waiting_on: Option<Waiting>,
+    mode: RunMode,
+    model: Option<String>,
     last_ending: Option<Ending>,
     /// A turn has ended, and no message has been delivered since.
     is_between_turns: bool,
@@ -55,6 +63,8 @@ impl Transcript {
             root,
             status: RunStatus::Starting,
             waiting_on: None,
+            mode: RunMode::Ask,
+            model: None,
             last_ending: None,
             is_between_turns: false,
             partial_reply: PartialReply::default(),
@@ -75,6 +85,15 @@ impl Transcript {
 
     pub fn waiting_on(&self) -> Option<&Waiting> {
         self.waiting_on.as_ref()
+    }
+
+    pub fn mode(&self) -> RunMode {
+        self.mode
+    }
+
+    /// The root's model as `provider/id`, once it has one.
+    pub fn model(&self) -> Option<&str> {
+        self.model.as_deref()
     }
 
     /// How the latest of the root's finished turns ended. Another turn may be under way.
@@ -217,9 +236,14 @@ impl Transcript {
                 updates.push(TranscriptUpdate::ChildSpawned { child, label });
             }
             EventKind::ModelChosen { model, window_tokens } => {
+                self.model = Some(model.clone());
                 updates.push(TranscriptUpdate::ModelChosen { model, window_tokens });
             }
-            EventKind::ModeChanged { mode } => updates.push(TranscriptUpdate::ModeChanged(mode)),
+            EventKind::ModeChanged { mode } => {
+                self.mode = mode;
+                updates.push(TranscriptUpdate::ModeChanged(mode));
+            }
+            EventKind::Spawned { yolo: true, .. } => self.mode = RunMode::Yolo,
             EventKind::PlanUpdated { steps } => updates.push(TranscriptUpdate::PlanUpdated(steps)),
             EventKind::Notice { text } => updates.push(TranscriptUpdate::Notice(text)),
             EventKind::JobStarted { job: Interaction::NO_CALL, command } => {

@@ -6,7 +6,7 @@ use std::fmt::Write;
 
 use lev_core::Event;
 use lev_protocol::text::{counted, excerpt, inert};
-use lev_protocol::{CallStatus, EndReason};
+use lev_protocol::{Answer, CallStatus, EndReason, Interaction, Settlement};
 
 /// Text for a stage's `output.log` and `logs.log`.
 #[derive(Default)]
@@ -38,6 +38,25 @@ impl StageLogs {
     }
 }
 
+/// A request's question, its options with their numbers, and the command that answers it.
+fn describe_request(request: &Interaction) -> String {
+    let mut text = request.prompt.trim().to_owned();
+    for (index, option) in request.options.iter().enumerate() {
+        let _ = write!(text, "\noption {index}: {}", excerpt(option, 200));
+    }
+    format!("{text}\n{}", request.respond_line())
+}
+
+/// Who settled a request, and what they said. An option goes by its number, which is all that the event holds.
+fn describe_settlement(settlement: &Settlement) -> String {
+    let Settlement::Answered { answer, .. } = settlement else { return settlement.to_string() };
+    match answer {
+        Answer::Choice { index } => format!("{settlement}: option {index}"),
+        Answer::Text { text } | Answer::Deny { feedback: Some(text), .. } => format!("{settlement}: {text}"),
+        Answer::Approve { .. } | Answer::Deny { feedback: None, .. } | Answer::Result { .. } => settlement.to_string(),
+    }
+}
+
 /// The label and the text of the event's entry in the activity log, if it has one.
 fn describe(event: &Event) -> Option<(&'static str, String)> {
     Some(match event {
@@ -58,10 +77,10 @@ fn describe(event: &Event) -> Option<(&'static str, String)> {
         Event::JobStarted { job, command, .. } => ("job", format!("#{job} started: {command}")),
         Event::JobEnded { job, ending, .. } => ("job", format!("#{job} {ending}")),
         Event::HostRefused { host, why } => ("lev", host.describe_refusal(why)),
-        Event::RequestOpened(request) => {
-            ("waiting", format!("{}\n{}", excerpt(&request.prompt, 200), request.respond_line()))
+        Event::RequestOpened(request) => ("waiting", describe_request(request)),
+        Event::RequestSettled { request, settlement, .. } => {
+            ("request", format!("{request} {}", describe_settlement(settlement)))
         }
-        Event::RequestSettled { request, settlement, .. } => ("request", format!("{request} {settlement}")),
         Event::OutputSubmitted { text, .. } => ("output", text.clone()),
         Event::StatusChanged { waiting_on: Some(waiting), .. } if waiting.detail.is_some() => {
             ("problem", waiting.detail.clone()?)
