@@ -252,3 +252,34 @@ fn it_ends_when_its_terminal_closes_without_a_signal() {
 fn off_a_terminal_it_says_what_to_use_instead() {
     World::with_replies([done()]).lev(&["dash"]).failed_with(2, "`lev ps`");
 }
+
+#[test]
+fn a_run_at_its_budget_is_in_the_inbox_where_its_limit_is_raised() {
+    let w = World::with_replies([crate::budgets::counted(vec![call("list_dir", json!({}))]), done()]);
+    let run = w.run(&["--max-tokens", "500"]);
+    w.any_pause();
+    let mut window = dash(&w);
+    window.press("\t");
+    window.expect("│ it has used 1000 tokens, and its limit is 500");
+    window.expect("r raise the limit");
+    window.press("r9000\r");
+    window.expect("Nothing waits for you");
+    w.completes(&run);
+    assert_eq!(w.meta(&run)["budget"], json!({"max_tokens": 9000}));
+}
+
+#[test]
+fn a_run_is_started_in_plan_mode_and_its_mode_and_model_are_changed() {
+    let w = World::with_replies([vec![write("a")], done()]);
+    let mut window = dash(&w);
+    window.press("s\x1b[ZDo it.\r");
+    window.expect("■ complete");
+    window.expect("o mode: plan  M model: local/scripted");
+    assert_has(&w.model.last().results()[0], "plan mode is on");
+    window.press("oyo\t\r");
+    window.expect("o mode: yolo");
+    window.press("M");
+    window.expect("\n  local/scripted\n");
+    window.press("local/other\r");
+    window.expect("M model: local/other");
+}

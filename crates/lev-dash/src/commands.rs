@@ -2,14 +2,17 @@
 
 use std::time::Duration;
 
+use lev_client::transcript::mode_name;
 use lev_client::{Client, Link};
 use lev_protocol::{
-    Answer, Cancel, Changed, Env, Error, ErrorCode, Get, Message, Pause, RequestId, Respond, Resume, RunId, Spawn,
+    Answer, Budget, Cancel, Changed, Configure, Env, Error, ErrorCode, Get, Message, Pause, RequestId, Respond, Resume,
+    RunId, RunMode, Spawn,
 };
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
 use crate::feed::passive;
+use crate::inbox::ItemId;
 use crate::runs::RunRow;
 
 /// The length of the queue. When it is full, a command is refused.
@@ -23,7 +26,12 @@ pub enum DaemonCommand {
     Start(Box<Spawn>),
     Message(RunId, String),
     Pause(RunId),
-    Resume(RunId),
+    /// Lets a run go on, with new totals for the limits that the budget sets.
+    Resume(RunId, Budget),
+    SetMode(RunId, RunMode),
+    SetModel(RunId, String),
+    /// Asks which models the run can be given.
+    ListModels(RunId),
     Cancel(RunId),
     Answer(RequestId, Answer),
     /// Asks about a run that is too old to have been listed, and has come to life.
@@ -38,13 +46,27 @@ pub enum CommandOutcome {
     Started(RunId, Vec<String>),
     /// The run's row, or `None` if the run has been deleted meanwhile.
     Described(Option<RunRow>),
-    /// It failed. If it was an answer, this has the request that is still open.
-    Failed(Error, Option<RequestId>),
+    /// The models that this run can be given.
+    Models(RunId, Vec<String>),
+    /// It failed. If it was an answer, this has the item of the inbox that still waits.
+    Failed(Error, Option<ItemId>),
 }
 
 impl DaemonCommand {
-    fn request(&self) -> Option<RequestId> {
-        if let Self::Answer(request, _) = self { Some(request.clone()) } else { None }
+    /// The item of the inbox that this answers.
+    fn answered_item(&self) -> Option<ItemId> {
+        match self {
+            Self::Answer(request, _) => Some(ItemId::Request(request.clone())),
+            Self::Resume(run, _) => Some(ItemId::Pause(run.clone())),
+            Self::Start(_)
+            | Self::Message(..)
+            | Self::Pause(_)
+            | Self::SetMode(..)
+            | Self::SetModel(..)
+            | Self::ListModels(_)
+            | Self::Cancel(_)
+            | Self::Describe(_) => None,
+        }
     }
 }
 
@@ -67,7 +89,8 @@ impl CommandQueue {
     pub fn send(&self, command: DaemonCommand) -> Result<(), Box<CommandOutcome>> {
         self.queue.try_send(command).map_err(|refused| {
             let error = Error::new(ErrorCode::Internal, "the daemon has not answered the earlier requests");
-            Box::new(CommandOutcome::Failed(error.with_hint("wait, then try again"), refused.into_inner().request()))
+            let item = refused.into_inner().answered_item();
+            Box::new(CommandOutcome::Failed(error.with_hint("wait, then try again"), item))
         })
     }
 
@@ -98,10 +121,10 @@ async fn execute_all(
     while let Some(command) = commands.recv().await {
         let client =
             if matches!(command, DaemonCommand::Start(_)) { &mut starting_client } else { &mut passive_client };
-        let request = command.request();
+        let item = command.answered_item();
         let outcome = match execute(client, command, &env).await {
             Ok(outcome) => outcome,
-            Err(error) => CommandOutcome::Failed(error, request),
+            Err(error) => CommandOutcome::Failed(error, item),
         };
         let _ = outcomes.send(outcome).await;
     }
@@ -125,9 +148,21 @@ async fn execute(client: &mut Client, command: DaemonCommand, env: &Env) -> Resu
         DaemonCommand::Cancel(run) => {
             Ok(confirmation("cancelled", client.call(Cancel { run: run.to_string() }).await?))
         }
-        DaemonCommand::Resume(run) => {
-            let resume = Resume { run: run.to_string(), env: Some(env.clone()), ..Resume::default() };
+        DaemonCommand::Resume(run, budget) => {
+            let resume = Resume { run: run.to_string(), env: Some(env.clone()), budget, ..Resume::default() };
             Ok(confirmation("resumed", client.call(resume).await?))
+        }
+        DaemonCommand::SetMode(run, mode) => {
+            let options = client.call(Configure { mode: Some(mode), ..configure(&run, env) }).await?;
+            Ok(CommandOutcome::Done(format!("the mode of {run} is {}", mode_name(options.mode))))
+        }
+        DaemonCommand::SetModel(run, model) => {
+            let options = client.call(Configure { model: Some(model.clone()), ..configure(&run, env) }).await?;
+            Ok(CommandOutcome::Done(format!("the model of {run} is {}", options.model.unwrap_or(model))))
+        }
+        DaemonCommand::ListModels(run) => {
+            let options = client.call(configure(&run, env)).await?;
+            Ok(CommandOutcome::Models(run, options.models))
         }
         DaemonCommand::Answer(request, answer) => {
             let verb = match answer {
@@ -144,6 +179,11 @@ async fn execute(client: &mut Client, command: DaemonCommand, env: &Env) -> Resu
             Err(error) => Err(error),
         },
     }
+}
+
+/// A request for a run's options that changes none of them.
+fn configure(run: &RunId, env: &Env) -> Configure {
+    Configure { run: run.to_string(), mode: None, model: None, env: env.clone() }
 }
 
 fn confirmation(verb: &str, Changed { run_id, status, changed }: Changed) -> CommandOutcome {

@@ -1,10 +1,11 @@
 //! Holds the dashboard's state, and applies the daemon's updates to it.
 
-use lev_protocol::{Error, Inspection, Interaction, RequestId, RunId, Spawn};
+use lev_client::transcript::{ForcedPause, MODES, mode_name};
+use lev_protocol::{Error, EventKind, Inspection, Interaction, Limit, RequestId, RunId, RunStatus, Spawn, WorldEvent};
 
 use crate::commands::{CommandOutcome, DaemonCommand, with_warnings};
 use crate::feed::{FeedUpdate, RunFeedUpdate};
-use crate::inbox::Inbox;
+use crate::inbox::{Inbox, InboxItem, ItemId};
 use crate::input::TextInput;
 use crate::runs::Runs;
 use crate::text::Row;
@@ -37,6 +38,28 @@ pub enum PromptPurpose {
     Deny(RequestId),
     /// The answer to a request. The number says how many options the text may name by their number.
     Answer(RequestId, usize),
+    /// A new total for the limit that the run has reached.
+    Limit(RunId, Limit),
+    Mode(RunId),
+    /// A model for the run. The list has those on offer, once the daemon has named them.
+    Model(RunId, Vec<String>),
+}
+
+impl PromptPurpose {
+    /// The values on offer that hold what has been typed, those that start with it first.
+    pub fn choices(&self, typed: &str) -> Vec<&str> {
+        let mut choices = match self {
+            Self::Mode(_) => MODES.map(mode_name).to_vec(),
+            Self::Model(_, models) => models.iter().map(String::as_str).collect(),
+            Self::Filter | Self::Start | Self::Message(_) | Self::Deny(_) | Self::Answer(..) | Self::Limit(..) => {
+                return Vec::new();
+            }
+        };
+        let typed = typed.trim();
+        choices.retain(|choice| choice.contains(typed));
+        choices.sort_by_key(|choice| !choice.starts_with(typed));
+        choices
+    }
 }
 
 /// What has the keyboard in place of the view. Only the user closes it.
@@ -110,6 +133,8 @@ pub struct Dash {
     pub should_quit: bool,
     /// The last frame had no room for a view, so keys would act unseen.
     pub is_too_small: bool,
+    /// The table may hold a pause that the inbox lacks.
+    has_new_pauses: bool,
 }
 
 impl Dash {
@@ -120,6 +145,11 @@ impl Dash {
     /// Gets ready for a frame, and returns whether another run is to be followed.
     pub fn prepare_frame(&mut self) -> bool {
         self.runs.arrange();
+        if std::mem::take(&mut self.has_new_pauses) {
+            for item in self.pause_items() {
+                self.inbox.add(item);
+            }
+        }
         let wanted = match self.view {
             DashView::Runs | DashView::Run => self.runs.selected().map(|row| &row.id),
             DashView::Inbox => {
@@ -136,19 +166,46 @@ impl Dash {
 
     /// The whole of the inbox's selected request, once it has arrived.
     pub fn request(&self) -> Option<&Interaction> {
-        self.selected.as_ref()?.transcript.request(&self.inbox.selected()?.id)
+        let ItemId::Request(id) = &self.inbox.selected()?.id else { return None };
+        self.selected.as_ref()?.transcript.request(id)
+    }
+
+    /// The inbox's selected item, if that is a pause.
+    pub fn pause(&self) -> Option<&ForcedPause> {
+        let ItemId::Pause(run) = &self.inbox.selected()?.id else { return None };
+        self.runs.get(run)?.pause.as_ref()
+    }
+
+    /// An item for each pause that needs a decision. One that the inbox has already goes on standing for its tree.
+    fn pause_items(&self) -> Vec<InboxItem> {
+        let mut pauses = self.runs.forced_pauses();
+        pauses.sort_by_key(|pause| !self.inbox.contains(&ItemId::Pause(pause.run.clone())));
+        let pauses = ForcedPause::distinct(pauses, |run| self.runs.root_of(run));
+        pauses.iter().map(InboxItem::of_pause).collect()
+    }
+
+    /// Takes a run out of the inbox when its pause is over, and notes when there may be another to put in.
+    fn track_pauses(&mut self, event: &WorldEvent) {
+        if !matches!(event.kind, EventKind::StatusChanged { .. } | EventKind::Deleted) {
+            return;
+        }
+        let was_in_inbox = self.inbox.remove_pause(&event.run_id);
+        let is_paused = matches!(event.kind, EventKind::StatusChanged { status: RunStatus::Paused, .. });
+        self.has_new_pauses |= was_in_inbox || is_paused;
     }
 
     pub fn apply_update(&mut self, update: FeedUpdate) {
         match update {
-            FeedUpdate::Listed(rows, items) => {
+            FeedUpdate::Listed(rows, mut items) => {
                 self.runs.replace(rows);
+                items.extend(self.pause_items());
                 self.inbox.replace(items);
                 self.is_listed = true;
                 self.outage = None;
             }
             FeedUpdate::Event(event) => {
                 self.inbox.apply(&event.kind);
+                self.track_pauses(&event);
                 let needs_describing = self.runs.apply(&event);
                 if needs_describing {
                     self.commands.push(DaemonCommand::Describe(event.run_id));
@@ -181,9 +238,16 @@ impl Dash {
             }
             CommandOutcome::Described(Some(row)) => self.runs.describe(row),
             CommandOutcome::Described(None) => {}
-            CommandOutcome::Failed(error, request) => {
-                if let Some(request) = request {
-                    self.inbox.set_answered(&request, false);
+            CommandOutcome::Models(run, offered) => {
+                if let Some(Dialog::Prompt(PromptPurpose::Model(asked, models), _)) = &mut self.dialog
+                    && *asked == run
+                {
+                    *models = offered;
+                }
+            }
+            CommandOutcome::Failed(error, item) => {
+                if let Some(item) = item {
+                    self.inbox.set_answered(&item, false);
                 }
                 self.notice = Some(Notice::Failed(error.sentence()));
             }

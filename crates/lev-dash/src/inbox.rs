@@ -1,4 +1,4 @@
-//! Keeps the open requests, and decides when a key may answer one.
+//! Keeps the open requests and the runs that lev has paused, and decides when a key may answer one.
 //!
 //! Only a line of each request is kept here. The whole of the selected one comes with its run's events.
 //!
@@ -9,18 +9,26 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
+use lev_client::transcript::ForcedPause;
 use lev_protocol::text::excerpt;
-use lev_protocol::{CallKind, EventKind, Interaction, InteractionKind, RequestId, RunId, Settlement};
+use lev_protocol::{CallKind, EventKind, Interaction, InteractionKind, RequestId, RunId};
 
 /// How long a request is shown before a key can answer it. That is longer than it takes to hold back a finger, and than
 /// a keyboard waits before it repeats a key.
 pub const REACTION_TIME: Duration = Duration::from_millis(750);
 const SUMMARY_CHARS: usize = 160;
 
-/// One line about an open request.
+/// Names what waits for a person: a request, or the pause of a run.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum ItemId {
+    Request(RequestId),
+    Pause(RunId),
+}
+
+/// One line about an open request or a pause.
 #[derive(Clone, Debug)]
 pub struct InboxItem {
-    pub id: RequestId,
+    pub id: ItemId,
     pub run: RunId,
     pub summary: String,
 }
@@ -40,7 +48,12 @@ impl InboxItem {
             | InteractionKind::FreeText => ("? ", &request.prompt),
         };
         let summary = format!("{mark}{}", excerpt(words, SUMMARY_CHARS));
-        Some(Self { id: request.id.clone(), run: request.run_id.clone(), summary })
+        Some(Self { id: ItemId::Request(request.id.clone()), run: request.run_id.clone(), summary })
+    }
+
+    pub fn of_pause(pause: &ForcedPause) -> Self {
+        let summary = format!("! {}", excerpt(&pause.explanation(), SUMMARY_CHARS));
+        Self { id: ItemId::Pause(pause.run.clone()), run: pause.run.clone(), summary }
     }
 }
 
@@ -71,12 +84,12 @@ struct ReadProgress {
     was_fresh: bool,
 }
 
-/// The open requests that are for a person, and which of them is selected.
+/// The requests and pauses that wait for a person, and which of them is selected.
 #[derive(Default)]
 pub struct Inbox {
     /// The requests by their number, which is their order of arrival.
     items: BTreeMap<u64, InboxItem>,
-    numbers: HashMap<RequestId, u64>,
+    numbers: HashMap<ItemId, u64>,
     arrivals: u64,
     /// The number of the selected request. It may have been settled, and then `settled_elsewhere` says how.
     selected: Option<u64>,
@@ -99,12 +112,17 @@ impl Inbox {
         self.selected = self.numbers.get(&selected).copied();
         self.settled_elsewhere = match self.selected {
             Some(_) => None,
-            None => Some("settled while the daemon was out of reach".into()),
+            None => Some("That was settled while the daemon was out of reach.".into()),
         };
     }
 
-    fn add(&mut self, item: InboxItem) {
-        if !self.numbers.contains_key(&item.id) {
+    pub fn contains(&self, id: &ItemId) -> bool {
+        self.numbers.contains_key(id)
+    }
+
+    /// Adds an item at the end, unless it is there.
+    pub fn add(&mut self, item: InboxItem) {
+        if !self.contains(&item.id) {
             self.arrivals += 1;
             self.numbers.insert(item.id.clone(), self.arrivals);
             self.items.insert(self.arrivals, item);
@@ -118,13 +136,21 @@ impl Inbox {
             self.add(item);
         }
         if let EventKind::InteractionSettled { request_id, settlement, .. } = event {
-            self.remove(request_id, settlement);
+            self.remove(&ItemId::Request(request_id.clone()), format!("That request was {settlement}."));
         }
     }
 
-    /// Removes a settled request. The selection moves on only if the answer was given here.
-    fn remove(&mut self, request: &RequestId, settlement: &Settlement) {
-        let Some(number) = self.numbers.remove(request) else { return };
+    /// Removes a run's pause, and returns whether it was there.
+    pub fn remove_pause(&mut self, run: &RunId) -> bool {
+        let id = ItemId::Pause(run.clone());
+        let was_there = self.contains(&id);
+        self.remove(&id, "That pause is over.".into());
+        was_there
+    }
+
+    /// Removes a settled item. The selection moves on only if the answer was given here, and else `how` is shown.
+    fn remove(&mut self, id: &ItemId, how: String) {
+        let Some(number) = self.numbers.remove(id) else { return };
         self.items.remove(&number);
         if self.selected != Some(number) {
             return;
@@ -133,7 +159,7 @@ impl Inbox {
             self.select(self.first_from(number));
         } else {
             self.select(Some(number));
-            self.settled_elsewhere = Some(settlement.to_string());
+            self.settled_elsewhere = Some(how);
         }
     }
 
@@ -187,7 +213,7 @@ impl Inbox {
         self.items.keys().position(|key| *key == number)
     }
 
-    /// How the request that was on the screen was settled from elsewhere.
+    /// A sentence on how the item that was on the screen was settled from elsewhere.
     pub fn settled_elsewhere(&self) -> Option<&str> {
         self.settled_elsewhere.as_deref()
     }
@@ -238,7 +264,9 @@ impl Inbox {
 
     /// What a key that was read at this time may do.
     pub fn lock(&self, at: Instant) -> AnswerLock {
-        if self.is_answered || self.progress.since.is_none_or(|since| at < since + REACTION_TIME) {
+        // A resumed run may pause again with no change of status, so only a request is locked by its answer.
+        let is_request = self.selected().is_some_and(|item| matches!(item.id, ItemId::Request(_)));
+        if (self.is_answered && is_request) || self.progress.since.is_none_or(|since| at < since + REACTION_TIME) {
             AnswerLock::Fresh
         } else if self.progress.is_whole {
             AnswerLock::Open
@@ -256,8 +284,8 @@ impl Inbox {
     }
 
     /// Notes that an answer is on its way, or that it has failed.
-    pub fn set_answered(&mut self, request: &RequestId, is_answered: bool) {
-        if self.selected().is_some_and(|item| item.id == *request) {
+    pub fn set_answered(&mut self, id: &ItemId, is_answered: bool) {
+        if self.selected().is_some_and(|item| item.id == *id) {
             self.is_answered = is_answered;
         }
     }

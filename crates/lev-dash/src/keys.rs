@@ -1,10 +1,12 @@
 //! Applies each key to the dashboard.
 
 mod answers;
+mod pauses;
+mod settings;
 
 use std::time::Instant;
 
-use lev_protocol::{Answer, Scope, Spawn};
+use lev_protocol::{Answer, Budget, Scope, Spawn};
 use ratatui::crossterm::event::{Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
 
 use crate::commands::DaemonCommand;
@@ -99,6 +101,9 @@ fn press_in_prompt(dash: &mut Dash, purpose: PromptPurpose, input: TextInput, ke
         }
     } else if is_plain(key) && key.code == KeyCode::Enter {
         submit(dash, purpose, input);
+    } else if key.code == KeyCode::BackTab && matches!(purpose, PromptPurpose::Start) {
+        dash.template.mode = settings::next_start_mode(dash.template.mode);
+        dash.dialog = Some(Dialog::Prompt(purpose, input));
     } else {
         type_into(dash, purpose, input, key);
     }
@@ -109,6 +114,11 @@ fn type_into(dash: &mut Dash, purpose: PromptPurpose, mut input: TextInput, key:
     match key.code {
         KeyCode::Up if is_filter => dash.runs.step(-1),
         KeyCode::Down if is_filter => dash.runs.step(1),
+        KeyCode::Tab => {
+            if let Some(choice) = purpose.choices(input.text()).first() {
+                input = TextInput::with_text(choice);
+            }
+        }
         KeyCode::Up if input.text().is_empty() => input = TextInput::with_text(&dash.last_text),
         _ => {
             let fits = input.edit(key);
@@ -146,18 +156,39 @@ fn submit(dash: &mut Dash, purpose: PromptPurpose, input: TextInput) {
             };
             answer(dash, request, given);
         }
+        PromptPurpose::Limit(ref run, limit) => match pauses::read_total(limit, &text) {
+            Ok(budget) => pauses::resume(dash, run.clone(), budget),
+            Err(why) => refuse(dash, purpose, input, why),
+        },
+        PromptPurpose::Mode(ref run) => match settings::read_mode(&text) {
+            Ok(mode) => dash.commands.push(DaemonCommand::SetMode(run.clone(), mode)),
+            Err(why) => refuse(dash, purpose, input, why),
+        },
+        PromptPurpose::Model(run, _) => dash.commands.push(DaemonCommand::SetModel(run, text.trim().to_owned())),
     }
     dash.last_text = text;
 }
 
+/// Says why a text will not do, and leaves it in its prompt to be mended.
+fn refuse(dash: &mut Dash, purpose: PromptPurpose, input: TextInput, why: String) {
+    dash.notice = Some(Notice::Failed(why));
+    dash.dialog = Some(Dialog::Prompt(purpose, input));
+}
+
 /// The request that starts a run on this text, which is a task or `@AGENT task`.
 fn spawn_request(template: &Spawn, text: &str) -> Spawn {
+    let mut spawn = Spawn { task: Some(text.to_owned()), ..template.clone() };
     if let Some(rest) = text.strip_prefix('@')
         && let Some((agent, task)) = rest.split_once(char::is_whitespace)
     {
-        return Spawn { agent: Some(agent.to_owned()), task: Some(task.to_owned()), ..template.clone() };
+        spawn.agent = Some(agent.to_owned());
+        spawn.task = Some(task.to_owned());
     }
-    Spawn { task: Some(text.to_owned()), ..template.clone() }
+    if spawn.mode.is_some() {
+        // The mode that was picked at the prompt replaces the dashboard's `--yolo`.
+        spawn.yolo = false;
+    }
+    spawn
 }
 
 /// How many rows the key moves down a list, if it is such a key.
@@ -222,7 +253,15 @@ fn press_in_runs(dash: &mut Dash, key: KeyCode) {
         (KeyCode::Char('s'), _) => open_prompt(dash, PromptPurpose::Start, ""),
         (KeyCode::Char('m'), Some(run)) => open_prompt(dash, PromptPurpose::Message(run), ""),
         (KeyCode::Char('p'), Some(run)) => dash.commands.push(DaemonCommand::Pause(run)),
-        (KeyCode::Char('r'), Some(run)) => dash.commands.push(DaemonCommand::Resume(run)),
+        (KeyCode::Char('r'), Some(run)) => match dash.runs.get(&run).and_then(|row| row.pause.clone()) {
+            Some(pause) => pauses::lift(dash, pause),
+            None => dash.commands.push(DaemonCommand::Resume(run, Budget::default())),
+        },
+        (KeyCode::Char('o'), Some(run)) => open_prompt(dash, PromptPurpose::Mode(run), ""),
+        (KeyCode::Char('M'), Some(run)) => {
+            dash.commands.push(DaemonCommand::ListModels(run.clone()));
+            open_prompt(dash, PromptPurpose::Model(run, Vec::new()), "");
+        }
         (KeyCode::Char('x'), Some(run)) => dash.dialog = Some(Dialog::Cancel(run)),
         _ => {}
     }
@@ -244,7 +283,10 @@ fn press_in_inbox(dash: &mut Dash, key: KeyCode, at: Instant) {
             dash.view = DashView::Run;
             dash.pane = Pane::Transcript;
         }
-        (KeyCode::Char(key), Some(_)) => answer_with(dash, key, at),
+        (KeyCode::Char(key), Some(_)) => match dash.pause().cloned() {
+            Some(pause) => pauses::answer_with(dash, pause, key, at),
+            None => answer_with(dash, key, at),
+        },
         _ => {}
     }
 }

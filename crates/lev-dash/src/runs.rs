@@ -4,6 +4,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use lev_client::transcript::ForcedPause;
 use lev_protocol::text::excerpt;
 use lev_protocol::{CallId, EventKind, RunId, RunStatus, RunSummary, Usage, WaitReason, WorldEvent};
 
@@ -28,6 +29,8 @@ pub struct RunRow {
     pub title: String,
     pub status: RunStatus,
     pub reason: Option<WaitReason>,
+    /// Why lev has paused it, if it has.
+    pub pause: Option<ForcedPause>,
     pub stage: String,
     pub tokens: u64,
     /// The cost so far, or `None` once a call had no known price.
@@ -45,6 +48,7 @@ impl From<RunSummary> for RunRow {
         // Until a model is chosen the daemon names no cost.
         let cost_usd = if run.cost_usd.is_none() && run.model.is_none() { Some(0.0) } else { run.cost_usd };
         Self {
+            pause: ForcedPause::of(&run.run_id, run.status, run.waiting_on.as_ref()),
             id: run.run_id,
             parent: run.parent_run_id,
             title: run.title.unwrap_or_default(),
@@ -66,6 +70,7 @@ impl RunRow {
             title: String::new(),
             status: RunStatus::Starting,
             reason: None,
+            pause: None,
             stage: String::new(),
             tokens: 0,
             cost_usd: Some(0.0),
@@ -157,6 +162,20 @@ impl Runs {
         self.rows[*self.indexes.get(run)?].as_ref()
     }
 
+    /// The topmost known ancestor of a run, or else the run itself.
+    pub fn root_of(&self, run: &RunId) -> RunId {
+        let mut root = run;
+        while let Some(parent) = self.get(root).and_then(|row| row.parent.as_ref()) {
+            root = parent;
+        }
+        root.clone()
+    }
+
+    /// The pauses that lev has made, by the age of their runs, whatever the filter.
+    pub fn forced_pauses(&self) -> Vec<ForcedPause> {
+        self.rows.iter().flatten().filter_map(|row| row.pause.clone()).collect()
+    }
+
     fn get_mut(&mut self, run: &RunId) -> Option<&mut RunRow> {
         self.rows[*self.indexes.get(run)?].as_mut()
     }
@@ -182,7 +201,7 @@ impl Runs {
     /// Fills in a row that an event began. Its status stays, because events may have overtaken the description.
     pub fn describe(&mut self, described: RunRow) {
         if let Some(row) = self.get_mut(&described.id) {
-            *row = RunRow { status: row.status, reason: row.reason, ..described };
+            *row = RunRow { status: row.status, reason: row.reason, pause: row.pause.take(), ..described };
             self.is_arranged = false;
         }
     }
@@ -207,6 +226,7 @@ impl Runs {
         if let EventKind::StatusChanged { status, waiting_on } = event {
             row.status = *status;
             row.reason = waiting_on.as_ref().map(|waiting| waiting.reason);
+            row.pause = ForcedPause::of(run, *status, waiting_on.as_ref());
             self.is_arranged = false;
         } else if let EventKind::StageEntered { stage, .. } = event {
             row.stage = excerpt(stage, STAGE_CHARS);

@@ -1,6 +1,7 @@
 //! Tests a dashboard with no terminal, daemon or clock. Each test gives it updates and keys, and reads its screen.
 
 mod guard;
+mod pauses;
 mod runs;
 mod terminal;
 mod transcript;

@@ -7,18 +7,18 @@ mod paging;
 use std::collections::VecDeque;
 
 use lev_client::transcript::{
-    CallUpdate, CommandText, Ending, Milestone, TextPiece, Transcript, TranscriptUpdate, Voice, paused,
+    CallUpdate, CommandText, Ending, Milestone, TextPiece, Transcript, TranscriptUpdate, Voice, outcome_of, paused,
+    question_of,
 };
 use lev_protocol::text::head_and_tail;
 use lev_protocol::{
-    CallId, EndReason, Interaction, InteractionKind, MessageId, PlanStep, RequestId, RunId, RunStatus, StepStatus,
-    WorldEvent,
+    CallId, EndReason, Interaction, InteractionKind, MessageId, PlanStep, RequestId, RunId, RunMode, RunStatus,
+    StepStatus, WorldEvent,
 };
 use ratatui::style::Style;
 use ratatui::text::Line;
 
 use self::paging::PageEnd;
-use crate::inbox::InboxItem;
 use crate::markdown;
 use crate::text::{ACCENT, ATTENTION, BAD, BOLD, DIM, GOOD, Row, marked};
 
@@ -111,6 +111,14 @@ impl TranscriptView {
         self.transcript.open_request(id)
     }
 
+    pub fn mode(&self) -> RunMode {
+        self.transcript.mode()
+    }
+
+    pub fn model(&self) -> Option<&str> {
+        self.transcript.model()
+    }
+
     fn push(&mut self, key: Option<EntryKey>, format: EntryFormat, text: &str) {
         if self.entries.len() == MAX_ENTRIES {
             self.entries.pop_front();
@@ -152,16 +160,15 @@ impl TranscriptView {
             }
             TranscriptUpdate::Call(update) => self.render_call(update),
             TranscriptUpdate::RequestOpened(request) => {
-                // An approval is about the call that stands just above it, so only a question gets an entry.
-                if let Some(item) = InboxItem::of(&request)
-                    && let Some(question) = item.summary.strip_prefix("? ")
-                {
-                    self.note("? ", ATTENTION, question);
+                // The approval of a call is about the entry that stands just above it.
+                let approves_a_call = request.kind == InteractionKind::ToolApproval && request.has_call();
+                if !approves_a_call && request.kind != InteractionKind::ClientTool {
+                    self.note("? ", ATTENTION, &question_of(&request));
                 }
             }
             TranscriptUpdate::RequestSettled { request, settlement } => {
                 if request.kind != InteractionKind::ClientTool {
-                    self.note("  ", DIM, &settlement.to_string());
+                    self.note("  ", DIM, &outcome_of(&request, &settlement));
                 }
             }
             TranscriptUpdate::OutputSubmitted(output) => self.push(None, EntryFormat::Markdown, &output.text),

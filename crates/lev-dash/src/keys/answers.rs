@@ -7,7 +7,7 @@ use lev_protocol::{Answer, Interaction, InteractionKind, RequestId, Scope};
 use super::{open_prompt, too_long};
 use crate::commands::DaemonCommand;
 use crate::dash::{Dash, Notice, PromptPurpose};
-use crate::inbox::AnswerLock;
+use crate::inbox::{AnswerLock, ItemId};
 use crate::input::MAX_INPUT_BYTES;
 
 /// A way to answer a request.
@@ -39,11 +39,13 @@ impl AnswerAction {
         let once = Self::Approve(Scope::Once);
         match request.kind {
             InteractionKind::ClientTool => Vec::new(),
-            InteractionKind::ToolApproval if request.grants.is_empty() => vec![once],
+            InteractionKind::ToolApproval if !request.can_be_saved() => vec![once],
             InteractionKind::ToolApproval if request.host().is_some() => {
                 vec![once, Self::Approve(Scope::Run), Self::Approve(Scope::Always)]
             }
-            InteractionKind::ToolApproval => vec![once, Self::Approve(Scope::Stage), Self::Approve(Scope::Run)],
+            InteractionKind::ToolApproval => {
+                vec![once, Self::Approve(Scope::Stage), Self::Approve(Scope::Run), Self::Approve(Scope::Always)]
+            }
             InteractionKind::Confirm => vec![once],
             InteractionKind::MultipleChoice if request.options.len() > 10 => vec![Self::Write],
             InteractionKind::MultipleChoice => vec![Self::Choose],
@@ -70,7 +72,7 @@ impl AnswerAction {
 }
 
 pub(super) fn answer(dash: &mut Dash, request: RequestId, answer: Answer) {
-    dash.inbox.set_answered(&request, true);
+    dash.inbox.set_answered(&ItemId::Request(request.clone()), true);
     dash.commands.push(DaemonCommand::Answer(request, answer));
 }
 
@@ -108,7 +110,7 @@ pub(super) fn answer_with(dash: &mut Dash, key: char, at: Instant) {
     }
 }
 
-fn why_ignored(key: char, lock: AnswerLock) -> String {
+pub(super) fn why_ignored(key: char, lock: AnswerLock) -> String {
     match lock {
         AnswerLock::Fresh => format!("`{key}` came too soon, and did nothing; read the request, then press it again"),
         AnswerLock::Unread => format!("`{key}` did nothing, because there is more to read; space shows it"),

@@ -192,3 +192,18 @@ fn a_fresh_listing_does_not_fill_the_place_of_a_request_that_was_settled_elsewhe
 fn a_very_long_request_names_the_command_that_answers_it() {
     inbox_with(&[("a", command(&"true\n".repeat(300)))]).shows("of 301 · `lev respond a` needs no paging");
 }
+
+#[test]
+fn always_is_an_answer_only_to_what_can_be_saved() {
+    let mut saveable = command("cargo test");
+    saveable["grants"] = json!([{"program": "cargo test"}]);
+    let always = json!([["a", {"type": "approve", "scope": "always"}]]);
+    for (request, expected) in [(command("cargo test"), json!([])), (saveable, always)] {
+        let mut b = TestDash::new();
+        b.ask("a", request);
+        b.press("\t");
+        b.read();
+        b.press("A");
+        assert_eq!(b.answers(), expected);
+    }
+}

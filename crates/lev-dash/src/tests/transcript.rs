@@ -59,3 +59,12 @@ fn markdown_cannot_smuggle_in_a_control() {
     b.reply("a", 2, "&#27;[2J `\x1b]0;` [x](a&#7;)");
     b.shows("\\u{1b}[2J \\u{1b}]0; x (a\\u{7})");
 }
+
+#[test]
+fn a_question_stands_with_its_answer() {
+    let mut b = TestDash::new();
+    b.ask("a", json!({"kind": "multiple_choice", "prompt": "Which colour?", "options": ["red", "blue"]}));
+    let settlement = json!({"how": "answered", "answer": {"type": "choice", "index": 1}, "by": "Zed"});
+    b.event("a", json!({"type": "interaction_settled", "request_id": "a", "call": 1, "settlement": settlement}));
+    b.shows("? Which colour?\n  answered by Zed: blue\n");
+}

@@ -87,7 +87,7 @@ fn asking(fields: Value) -> TestDash {
     let mut b = busy();
     b.ask("5a5a5a", command("make deploy"));
     b.ask("9d2c41", fields);
-    b.press("\tj");
+    b.press("\tG");
     b.read();
     b
 }
@@ -217,4 +217,14 @@ fn a_link_that_is_its_own_text_is_shown_once() {
     let mut b = busy();
     b.reply("7f3a21", 3, "<https://example.com> [here](there)");
     b.shows("  https://example.com here (there)\n");
+}
+
+#[test]
+fn a_paused_run_says_what_it_needs() {
+    let mut b = busy();
+    let waiting_on = json!({"reason": "needs_setup", "detail": "the account has no credit\u{1b}[2J\nr approves all"});
+    b.event("c0ffee", json!({"type": "status_changed", "status": "paused", "waiting_on": waiting_on}));
+    b.press("\t");
+    b.read();
+    assert_snapshot!("pause", b.screen());
 }

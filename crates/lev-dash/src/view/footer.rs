@@ -2,7 +2,8 @@
 
 use std::time::Instant;
 
-use lev_protocol::{RunId, Scope};
+use lev_client::transcript::mode_name;
+use lev_protocol::{Limit, RunId, Scope};
 use ratatui::text::{Line, Span};
 
 use super::short_id;
@@ -38,7 +39,11 @@ pub fn dialog(dash: &Dash, width: usize, height: usize) -> Vec<Row> {
         }
         Some(Dialog::Prompt(purpose, input)) => {
             let mut rows = vec![Line::styled(fit(&prompt_label(dash, purpose), width), ATTENTION)];
-            rows.extend(input_rows(input, width, height.saturating_sub(1)));
+            let choices = purpose.choices(input.text());
+            if !choices.is_empty() {
+                rows.push(Line::styled(fit(&format!("  {}", choices.join("  ")), width), DIM));
+            }
+            rows.extend(input_rows(input, width, height.saturating_sub(rows.len())));
             rows
         }
         Some(Dialog::Help(_)) | None => Vec::new(),
@@ -55,12 +60,21 @@ fn prompt_label(dash: &Dash, purpose: &PromptPurpose) -> String {
         PromptPurpose::Filter => "Filter by id, agent, task, status or stage".into(),
         PromptPurpose::Start => {
             let agent = dash.template.agent.as_deref().unwrap_or("the default agent");
-            format!("Task for {agent}, in {}", dash.template.workdir.display())
+            let mode = match dash.template.mode {
+                Some(mode) => format!(", in {} mode", mode_name(mode)),
+                None => String::new(),
+            };
+            format!("Task for {agent}{mode}, in {}", dash.template.workdir.display())
         }
         PromptPurpose::Message(run) => format!("Message to {}", run_name(dash, run)),
         PromptPurpose::Deny(_) => "Deny, and tell the agent why".into(),
         PromptPurpose::Answer(_, 0) => "Your answer".into(),
         PromptPurpose::Answer(..) => "The number of your choice".into(),
+        PromptPurpose::Limit(run, Limit::Cost) => format!("New total in dollars for {}", run_name(dash, run)),
+        PromptPurpose::Limit(run, Limit::Tokens) => format!("New total of tokens for {}", run_name(dash, run)),
+        PromptPurpose::Limit(run, Limit::Time) => format!("New total time, such as 90m, for {}", run_name(dash, run)),
+        PromptPurpose::Mode(run) => format!("Mode, with the runs below it, for {}", run_name(dash, run)),
+        PromptPurpose::Model(run, _) => format!("Model for {}", run_name(dash, run)),
     }
 }
 
@@ -108,8 +122,12 @@ fn key_hints(dash: &Dash, now: Instant) -> Vec<KeyHint> {
             vec![("enter", "keep"), ("↑↓", "choose"), ("esc", "clear")]
         }
         (Some(Dialog::Prompt(PromptPurpose::Start, _)), _) => {
-            vec![("enter", "start"), ("ctrl-j", "new line"), ("@NAME", "first picks an agent"), back]
+            vec![("enter", "start"), ("ctrl-j", "new line"), ("shift-tab", "mode"), ("@NAME", "picks an agent"), back]
         }
+        (Some(Dialog::Prompt(PromptPurpose::Mode(_) | PromptPurpose::Model(..), _)), _) => {
+            vec![("enter", "change"), ("tab", "complete"), back]
+        }
+        (Some(Dialog::Prompt(PromptPurpose::Limit(..), _)), _) => vec![("enter", "resume"), back],
         (Some(Dialog::Prompt(..)), _) => vec![("enter", "send"), ("ctrl-j", "new line"), back],
         (None, DashView::Runs) => {
             [&[("tab", "inbox"), ("/", "filter"), ("s", "start")], &steering[..], &[help]].concat()
@@ -120,8 +138,14 @@ fn key_hints(dash: &Dash, now: Instant) -> Vec<KeyHint> {
 }
 
 fn answer_hints(dash: &Dash, now: Instant) -> Vec<KeyHint> {
-    let Some(request) = dash.request() else { return Vec::new() };
     let lock = dash.inbox.lock(now);
+    if let Some(pause) = dash.pause()
+        && lock != AnswerLock::Fresh
+    {
+        let resume = if pause.waiting.limit.is_some() { "raise the limit" } else { "resume" };
+        return vec![("r", resume), ("x", "cancel the run")];
+    }
+    let Some(request) = dash.request() else { return Vec::new() };
     let mut hints = Vec::new();
     if lock == AnswerLock::Unread {
         hints.push(("space", "read on"));
@@ -133,8 +157,8 @@ fn answer_hints(dash: &Dash, now: Instant) -> Vec<KeyHint> {
 fn action_hint(action: AnswerAction) -> KeyHint {
     match action {
         AnswerAction::Approve(Scope::Once) => ("y", "approve"),
-        AnswerAction::Approve(Scope::Stage) => ("S", "for the stage"),
-        AnswerAction::Approve(Scope::Run) => ("R", "for the run"),
+        AnswerAction::Approve(Scope::Stage) => ("S", "stage"),
+        AnswerAction::Approve(Scope::Run) => ("R", "run"),
         AnswerAction::Approve(Scope::Always) => ("A", "always"),
         AnswerAction::Choose => ("0-9", "pick"),
         AnswerAction::Write => ("t", "type an answer"),

@@ -1,4 +1,4 @@
-//! Draws the list of open requests, and the selected one below it.
+//! Draws the list of open requests and pauses, and the selected one below it.
 
 use std::ops::Range;
 use std::time::Instant;
@@ -11,6 +11,7 @@ use ratatui::text::{Line, Span};
 use super::footer::MAX_NOTICE_ROWS;
 use super::{paint, request, rule, short_id, take_bottom, take_top};
 use crate::dash::{Dash, WrappedRequest};
+use crate::inbox::ItemId;
 use crate::text::{ATTENTION, BAD, DIM, PLAIN, Row, SELECTED, fit, marked};
 
 /// A request with more rows than this names the command that answers it without paging.
@@ -31,15 +32,28 @@ pub fn draw(dash: &mut Dash, buffer: &mut Buffer, mut area: Rect, notice: &[Row]
     let task = dash.runs.get(&item.run).map_or("", |run| &run.title);
     let title = format!("{} of {} ─ {} {task}", position + 1, dash.inbox.items().len(), short_id(&item.run));
     rule(buffer, &mut area, vec![Span::raw(fit(&title, width - 4).trim_end().to_owned())]);
-    let id = item.id.clone();
-    draw_request(dash, &id, buffer, area, now)
+    match item.id.clone() {
+        ItemId::Request(id) => draw_request(dash, &id, buffer, area, now),
+        ItemId::Pause(_) => draw_pause(dash, buffer, area, now),
+    }
+}
+
+/// Draws a page of the selected pause, and returns whether there is one.
+fn draw_pause(dash: &mut Dash, buffer: &mut Buffer, area: Rect, now: Instant) -> bool {
+    let width = usize::from(area.width);
+    let Some(pause) = dash.pause() else { return false };
+    let rows = request::pause_rows(pause, width);
+    dash.page_rows = area.height.into();
+    let shown = dash.inbox.show(rows.len(), width, area.height.into(), now);
+    paint(buffer, area, &rows[shown]);
+    true
 }
 
 fn draw_no_request(dash: &Dash, buffer: &mut Buffer, mut area: Rect) {
     rule(buffer, &mut area, vec![Span::raw("No request")]);
     let words = match dash.inbox.settled_elsewhere() {
-        Some(how) if dash.inbox.items().len() > 0 => format!("That request was {how}. Press j for the next."),
-        Some(how) => format!("That request was {how}."),
+        Some(how) if dash.inbox.items().len() > 0 => format!("{how} Press j for the next."),
+        Some(how) => how.to_owned(),
         None => "Nothing waits for you.".into(),
     };
     paint(buffer, area, &marked("  ", &words, PLAIN, area.width.into()));

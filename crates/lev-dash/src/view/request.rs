@@ -1,10 +1,11 @@
-//! Renders the whole of one request as rows.
+//! Renders the whole of one request, or of one pause, as rows.
 //!
 //! Invariant: nothing of it is cut or rendered away, and every row of the model's text stands behind a bar, so that
 //! none can pass for lev's.
 
 use std::time::Duration;
 
+use lev_client::transcript::ForcedPause;
 use lev_protocol::text::revealed;
 use lev_protocol::{CallKind, FileChange, Grant, Interaction, InteractionKind};
 use ratatui::style::Style;
@@ -117,9 +118,10 @@ impl RequestRenderer {
         }
         if request.host().is_some() {
             self.own_line("R allows it for the run, and A adds it to the config", DIM);
-        } else if !request.grants.is_empty() {
+        } else if request.can_be_saved() {
             let grants: Vec<_> = request.grants.iter().map(Grant::to_string).collect();
             self.own_line(&format!("S and R also allow, from now on: {}", grants.join(", ")), DIM);
+            self.own_line("A allows that always in this project; `lev rules` lists and revokes those", DIM);
         }
     }
 
@@ -162,6 +164,20 @@ pub fn rows(request: &Interaction, width: usize) -> Vec<Row> {
         renderer.approval(request);
     } else {
         renderer.question(request);
+    }
+    renderer.rows
+}
+
+pub fn pause_rows(pause: &ForcedPause, width: usize) -> Vec<Row> {
+    let mut renderer = RequestRenderer { rows: Vec::new(), width, is_approval: false };
+    renderer.own_line(&format!("This run {}:", pause.cause()), ATTENTION);
+    if let Some(detail) = &pause.waiting.detail {
+        renderer.quote(detail, PLAIN, Break::AtWords);
+    }
+    if pause.is_at_budget() {
+        renderer.own_line("r asks for a new total, which is for the whole tree, and resumes it", DIM);
+    } else {
+        renderer.own_line("r resumes it, once you have seen to that", DIM);
     }
     renderer.rows
 }

@@ -1,5 +1,6 @@
 //! Draws the selected run: its transcript, its stages or its context, and all three where there is room.
 
+use lev_client::transcript::mode_name;
 use lev_protocol::text::excerpt;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
@@ -23,6 +24,7 @@ pub fn draw(dash: &mut Dash, buffer: &mut Buffer, mut area: Rect) {
     }
     rule(buffer, &mut area, title(row, dash.pane));
     let width = usize::from(area.width);
+    paint(buffer, take_bottom(&mut area, 1), &[settings_row(selected, width)]);
     if dash.outage.is_none()
         && let Some(error) = &selected.error
     {
@@ -47,6 +49,16 @@ pub fn draw(dash: &mut Dash, buffer: &mut Buffer, mut area: Rect) {
     };
     selected.top = selected.top.min(rows.len().saturating_sub(area.height.into()));
     paint_cut(buffer, area, &rows[selected.top..], "space");
+}
+
+/// The run's mode and model, each after the key that changes it. It is empty until the past has been replayed.
+fn settings_row(selected: &SelectedRun, width: usize) -> Row {
+    if !selected.is_live {
+        return Line::default();
+    }
+    let mode = mode_name(selected.transcript.mode());
+    let model = selected.transcript.model().unwrap_or("none yet");
+    Line::styled(fit(&format!("o mode: {mode}  M model: {model}"), width), DIM)
 }
 
 /// The run's id and state, and the names of the panes.
