@@ -1,9 +1,12 @@
 //! What a person meets every day: setting up, answering, exporting, the shell around lev, and the manual.
 
+mod answers;
 mod export;
 mod manual;
+mod modes;
 mod progress;
 mod respond;
+mod scripting;
 mod setup;
 mod shell;
 mod tutorial;

@@ -6,6 +6,7 @@ mod catalog;
 pub mod chat;
 pub mod compact;
 pub mod completions;
+pub mod configure;
 pub mod create;
 pub mod daemon;
 pub mod dash;

@@ -2,6 +2,7 @@
 
 mod commands;
 mod examples;
+mod help;
 #[cfg(test)]
 mod reference;
 mod terminal;
@@ -16,9 +17,9 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use lev_protocol::{Error, ErrorCode, Home};
 
 use commands::{
-    agent_client, backup, chat, compact, completions, create, daemon, dash, demo, diff, doctor, erase, events, export,
-    fork, inspect, install, list, logs, mcp, models, open, ps, respond, result, run, serve, setup, steer, takeover,
-    trust, usage, validate,
+    agent_client, backup, chat, compact, completions, configure, create, daemon, dash, demo, diff, doctor, erase,
+    events, export, fork, inspect, install, list, logs, mcp, models, open, ps, respond, result, run, serve, setup,
+    steer, takeover, trust, usage, validate,
 };
 use terminal::progress;
 
@@ -45,13 +46,17 @@ enum Command {
     Ps(ps::Arguments),
     /// Watch, start and answer runs in a full-screen view
     Dash(dash::Arguments),
-    /// Go through the requests that wait for you, or answer one
+    /// Go through what waits for you, or answer one thing
     Respond(respond::Arguments),
     /// Steer a working run, or continue a finished one
     Msg(steer::MessageArguments),
+    /// Show or change a run's mode: ask, auto, plan or yolo
+    Mode(configure::ModeArguments),
+    /// Show or change a run's model
+    Model(configure::ModelArguments),
     /// Show a run and follow it, answering its requests in place
     Attach(steer::Target),
-    /// Open a hosted agent's conversation in its own terminal interface
+    /// Open a hosted agent's conversation in its own interface
     Takeover(takeover::Arguments),
     /// Reach a server in a run's sandbox from this machine
     Open(open::Arguments),
@@ -60,7 +65,7 @@ enum Command {
     Cancel(steer::CancelArguments),
     /// Hold a run after its current step
     Pause(steer::Target),
-    /// Let a paused or failed run go on, with a new budget if it needs one
+    /// Let a paused or failed run go on, with a new budget if need be
     Resume(steer::ResumeArguments),
     /// Print a run's submitted output, else its last reply
     Result(result::Arguments),
@@ -72,7 +77,7 @@ enum Command {
     Logs(logs::Arguments),
     /// Write a run's whole transcript as Markdown or JSON
     Export(export::Arguments),
-    /// Show a run's stages, with what each has used and the path taken
+    /// Show a run's stages, what each has used and the path taken
     Stages(inspect::StagesArguments),
     /// Show a run's context regions
     Context(inspect::ContextArguments),
@@ -86,7 +91,7 @@ enum Command {
     Prune(erase::PruneArguments),
     /// Copy the journal to a file, also while runs work
     Backup(backup::Arguments),
-    /// Let a project use the commands, scripts and servers that it brings
+    /// Let a project use the commands, scripts and servers it brings
     Trust(trust::Arguments),
     /// Print the event bus as JSON lines
     Events(events::Arguments),
@@ -96,13 +101,13 @@ enum Command {
     Validate(validate::Arguments),
     /// List the agents that can be run by name
     List(list::Arguments),
-    /// Install an agent, so that it can be run by name from any folder
+    /// Install an agent, to run it by name from any folder
     Add(install::AddArguments),
     /// Delete an agent that `lev add` installed
     Remove(install::RemoveArguments),
     /// Run the daemon in the foreground, or manage it
     Daemon(daemon::Arguments),
-    /// Speak the Agent Client Protocol on standard input and output, for an editor
+    /// Serve an editor over the Agent Client Protocol
     AgentClient(agent_client::Arguments),
     /// Serve the runs over HTTP, for chat, A2A and AG-UI clients
     Serve(serve::Arguments),
@@ -167,9 +172,9 @@ fn supervisor_role() -> Option<String> {
 
 fn parse() -> Arguments {
     let words = run::spell_out_inputs(std::env::args_os());
-    // Only help needs the examples.
+    // Only help needs the groups and the examples.
     Arguments::try_parse_from(&words).unwrap_or_else(|_| {
-        let matches = examples::added(Arguments::command(), "").get_matches_from(&words);
+        let matches = examples::added(help::grouped(Arguments::command()), "").get_matches_from(&words);
         Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
     })
 }
@@ -185,6 +190,8 @@ fn first_wait(command: &Command) -> Option<&'static str> {
         Command::Attach(_)
         | Command::Compact(_)
         | Command::Context(_)
+        | Command::Mode(_)
+        | Command::Model(_)
         | Command::Msg(_)
         | Command::Pause(_)
         | Command::Ps(_)
@@ -254,6 +261,8 @@ async fn dispatch(command: Command) -> Result<ExitCode, Error> {
         Command::Ps(arguments) => ps::main(home, arguments).await,
         Command::Respond(arguments) => respond::main(home, arguments).await,
         Command::Msg(arguments) => steer::message(home, arguments).await,
+        Command::Mode(arguments) => configure::mode(home, arguments).await,
+        Command::Model(arguments) => configure::model(home, arguments).await,
         Command::Cancel(arguments) => steer::cancel(home, arguments).await,
         Command::Pause(arguments) => steer::pause(home, arguments).await,
         Command::Resume(arguments) => steer::resume(home, arguments).await,

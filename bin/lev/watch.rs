@@ -3,9 +3,11 @@
 //! Invariant: a typed line answers only a request that was on the screen before it was typed.
 
 mod keyboard;
+mod parking;
 mod printer;
 mod quiet;
 pub mod request;
+mod subscription;
 
 use std::collections::VecDeque;
 use std::ops::ControlFlow;
@@ -14,18 +16,21 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use lev_client::transcript::{Ending, ToolCall, Transcript, TranscriptUpdate};
-use lev_client::{AwaitedTurn, Client, Follower, Update};
+use lev_client::{AwaitedTurn, Client, Update};
 use lev_protocol::text::excerpt;
 use lev_protocol::{
-    Answer, Cancel, Cursor, Env, Error, ErrorCode, Interaction, InteractionKind, Message, Respond, RunId, RunStatus,
-    Scope, Subscribe, WaitReason, WorldEvent,
+    Answer, Cancel, Env, Error, ErrorCode, Interaction, InteractionKind, Message, Respond, RunId, RunStatus, Scope,
+    WaitReason, WorldEvent,
 };
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::terminal::{self, BOLD, DIM, INTERRUPTED, progress};
 use keyboard::{Keyboard, TypedLine};
+use parking::{PARKED, Parking};
+pub use parking::{Parked, ParkedRow};
 use printer::Printer;
-pub use quiet::wait_for_all;
+pub use quiet::{AwaitedTree, QuietWait};
+pub use subscription::Subscription;
 
 /// For this long after a request is settled elsewhere, a typed answer may have been meant for it.
 const REACTION_TIME: Duration = Duration::from_secs(2);
@@ -43,6 +48,8 @@ pub struct Watch {
     /// The turn that this process asked for. Without one the whole run is shown, and Ctrl-C only detaches.
     turn: Option<AwaitedTurn>,
     approves_by_itself: bool,
+    /// What the tree needs a person for. It is kept only if that is to end the watch.
+    parking: Option<Parking>,
     transcript: Transcript,
     printer: Printer,
     /// It is absent when no person can answer here.
@@ -65,7 +72,8 @@ impl Watch {
             run,
             turn: None,
             approves_by_itself: false,
-            keyboard: if terminal::is_interactive() { Some(Keyboard::listen()) } else { None },
+            parking: None,
+            keyboard: None,
             unshown: VecDeque::new(),
             asked: None,
             settled_elsewhere_at: None,
@@ -79,12 +87,20 @@ impl Watch {
 
     /// Makes the watch answer in the user's place when no one is at a terminal, as the demo needs.
     pub fn approving_by_itself(self) -> Self {
-        Self { approves_by_itself: self.keyboard.is_none(), ..self }
+        Self { approves_by_itself: !terminal::is_interactive(), ..self }
+    }
+
+    /// Whether to ask nothing, even on a terminal, and to end when the tree needs a person.
+    pub fn exiting_on_park(self, exits_on_park: bool) -> Self {
+        let parking = if exits_on_park { Some(Parking::default()) } else { None };
+        Self { parking, ..self }
     }
 
     pub async fn run(mut self, mut interrupts: Signal) -> Result<ExitCode, Error> {
-        let request = Subscribe { since: Some(Cursor::default()), run: Some(self.run.to_string()), tree: true };
-        let mut follower = Follower::start(self.client.link(), request).await?;
+        if terminal::is_interactive() && self.parking.is_none() {
+            self.keyboard = Some(Keyboard::listen());
+        }
+        let mut events = Subscription::to_tree(self.client.link(), &self.run).await?;
         loop {
             tokio::select! {
                 biased;
@@ -100,13 +116,23 @@ impl Watch {
                         self.asked = None;
                     }
                 },
-                update = follower.next() => {
+                update = events.next() => {
                     if self.take_update(update?).is_break() {
                         return Ok(self.exit_code());
                     }
                 }
             }
             self.ask().await;
+            if let Some(parking) = &self.parking
+                && parking.is_parked()
+                && events.confirm_current().await?
+            {
+                self.printer.end_line();
+                for parked in parking.reasons(&self.run) {
+                    parked.report();
+                }
+                return Ok(ExitCode::from(PARKED));
+            }
             progress::wait_below_for(self.awaited().as_deref());
         }
     }
@@ -186,6 +212,9 @@ impl Watch {
             return false;
         }
 
+        if let Some(parking) = &mut self.parking {
+            parking.apply(&event);
+        }
         let mut is_over = match &mut self.turn {
             Some(turn) => event.run_id == self.run && turn.ends_with(&event.kind),
             None => false,
@@ -249,6 +278,7 @@ impl Watch {
             self.printer.line(BOLD, &format!("◆ {child} asks"));
         }
         request::show(&request);
+        self.printer.request_was_shown(&request);
 
         if self.keyboard.is_some() {
             terminal::write(DIM, &format!("  from another terminal: {}\n", request.respond_line()));

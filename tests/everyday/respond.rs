@@ -1,5 +1,6 @@
 //! `lev respond` on a terminal.
 
+use crate::budgets::counted;
 use crate::harness::*;
 
 /// For each name a run that waits to write that file, with its request.
@@ -114,4 +115,75 @@ fn a_pipe_json_and_list_only_list() {
         screen.expect(&request);
         assert_eq!(screen.process.exit_code(), Some(0));
     }
+}
+
+/// A run that has reached its budget of tokens, and one that needs credit. Each ends once it is resumed.
+fn paused_runs() -> (World, String, String) {
+    let w = World::in_order([counted(vec![call("list_dir", json!({}))]), refuse(402, "no credit"), done(), done()]);
+    let park = |flags: &[&str]| {
+        let ran = w.lev(&[&["run", "-t", "Do it.", "--exit-on-park", "--json"], flags].concat());
+        ran.failed_with(4, "lev respond");
+        serde_json::from_str::<Value>(&ran.out).unwrap()["run_id"].as_str().unwrap().to_owned()
+    };
+    let at_budget = park(&["--max-tokens", "500"]);
+    let in_need = park(&[]);
+    (w, at_budget, in_need)
+}
+
+#[test]
+fn paused_runs_are_listed_apart_from_the_requests_and_answered_by_their_id() {
+    let (w, at_budget, in_need) = paused_runs();
+    let listed = w.ok(&["respond"]);
+    assert_has(&listed, &format!("and its limit is 500\n  lev respond {at_budget} --max-tokens N\n"));
+    assert_has(&listed, &format!("lev respond {in_need} --resume\n"));
+    let paused = w.json(&["respond", "--paused"]);
+    assert_eq!([&paused[0]["reason"], &paused[1]["reason"]], ["budget", "needs_setup"]);
+    assert_eq!(w.json(&["respond"]), json!([]));
+
+    w.lev(&["respond", &at_budget, "--approve"]).failed_with(2, "--max-tokens N");
+    w.lev(&["respond", &at_budget, "--resume"]).failed_with(1, "its limit is 500");
+    w.lev(&["respond", &at_budget, "--deny", "--max-tokens", "9000"]).failed_with(2, "cannot go with");
+    w.lev(&["respond", "--max-tokens", "9000"]).failed_with(2, "needs the run");
+    w.ok(&["respond", &at_budget, "--max-tokens", "9000"]);
+    assert_eq!(w.json(&["respond", &in_need, "--resume"])["run_id"], in_need);
+    w.completes(&at_budget);
+    w.completes(&in_need);
+    assert_eq!(w.ok(&["respond"]), "nothing is waiting for you\n");
+}
+
+#[test]
+fn the_walk_raises_a_limit_and_resumes_a_run() {
+    let (w, at_budget, in_need) = paused_runs();
+    let mut screen = Screen::terminal(w.command(&["respond"]));
+    for (before, typed) in [("[1/2]", "lots"), ("not a number of tokens", "600"), ("its limit is 600", "9000")] {
+        screen.expect(before);
+        screen.expect("new total of tokens: ");
+        screen.enter(typed);
+    }
+    screen.expect("needs set-up");
+    screen.expect("seen to that: ");
+    screen.enter("r");
+    screen.expect("nothing else is waiting");
+    w.completes(&at_budget);
+    w.completes(&in_need);
+    assert_eq!(w.meta(&at_budget)["budget"], json!({"max_tokens": 9000}));
+}
+
+#[test]
+fn the_walk_notices_a_pause_that_ends_elsewhere() {
+    let (w, at_budget, _) = paused_runs();
+    let mut screen = Screen::terminal(w.command(&["respond"]));
+    screen.expect("new total of tokens: ");
+    w.ok(&["cancel", &at_budget]);
+    screen.expect("meanwhile ");
+    screen.enter("q");
+    screen.expect("1 run still paused");
+}
+
+#[test]
+fn always_is_offered_for_what_can_be_saved() {
+    let (w, _) = waiting(["a"]);
+    let mut screen = Screen::terminal(w.command(&["respond"]));
+    screen.expect("`lev rules` lists and revokes those");
+    screen.expect("[a]lways in this project");
 }

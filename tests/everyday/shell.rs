@@ -8,14 +8,23 @@ use crate::harness::*;
 /// Those that `lev --help` lists.
 fn commands(w: &World) -> Vec<String> {
     let help = w.ok(&["--help"]);
-    let listed = help.split("Commands:\n").nth(1).unwrap().lines().take_while(|line| !line.is_empty());
-    listed.filter(|line| !line.starts_with("   ")).map(|line| line.split_whitespace().next().unwrap().into()).collect()
+    let groups = help.split_once("\nStart work:\n").unwrap().1.split_once("\nOptions of the chat:").unwrap().0;
+    let rows = groups.lines().filter_map(|line| line.strip_prefix("  "));
+    rows.map(|row| row.split_whitespace().next().unwrap().into()).collect()
+}
+
+#[test]
+fn help_names_the_chat_before_the_commands() {
+    let w = World::in_order([]);
+    let help = w.ok(&["--help"]);
+    assert_has(help.split_once("\nStart work:\n").unwrap().0, "\n  lev -c  ");
+    assert_eq!(w.ok(&["help"]), help);
 }
 
 #[test]
 fn every_help_ends_with_examples_of_its_command() {
     let w = World::in_order([]);
-    for command in commands(&w).iter().filter(|command| *command != "help") {
+    for command in &commands(&w) {
         assert_has(w.ok(&[command, "--help"]).split_once("\nExamples:\n").unwrap().1, &format!("lev {command}"));
     }
     assert!(w.ok(&["help", "mcp", "remove"]).ends_with("Examples:\n  # Remove one\n  lev mcp remove wiki\n"));
@@ -34,7 +43,13 @@ fn completions_offer_what_help_shows_and_nothing_hidden() {
     let complete = r#"source <(lev completions bash); COMP_WORDS=(lev "$@"); COMP_CWORD=$#
                       _lev lev "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"; echo "${COMPREPLY[*]}""#;
     let offered = |words: &[&str]| finish(w.program("bash", &[&["-c", complete, "bash"], words].concat())).out;
-    assert_eq!(offered(&[""]), format!("-h -V --help --version {}\n", commands(&w).join(" ")));
+    let first_words = offered(&[""]);
+    let mut names: Vec<_> = first_words.split_whitespace().filter(|it| !it.starts_with('-') && *it != "help").collect();
+    let mut listed = commands(&w);
+    names.sort_unstable();
+    listed.sort_unstable();
+    assert_eq!(names, listed);
+    assert_eq!(offered(&["run", "--mode", ""]), "ask auto plan yolo\n");
     assert_eq!(offered(&["export", "7f3a", "--format", ""]), "markdown json\n");
     assert_eq!(offered(&["agent-client", "--sandbox-"]), "--sandbox-network\n");
 }
@@ -64,7 +79,7 @@ const LINES: &str = "help; --help; --version; completions bash; setup; ps; ps --
     events --since 0; fork DONE -t x; compact DONE; msg DONE Again.; run -t x; run -t x --wait; create mine; \
     validate mine; add mine; list; remove mine; mcp add x -- true; mcp list; mcp logout x; mcp remove x; models; \
     doctor; demo --recorded; serve --port 0; agent-client; backup lev.db; trust --list; rm WAITING; \
-    prune --older-than 1d; daemon status; daemon stop; daemon start; daemon restart";
+    mode DONE; model DONE; run -t x --events --yolo; prune --older-than 1d; daemon status; daemon stop; daemon start; daemon restart";
 /// These hand the terminal over, and write nothing to a pipe.
 const TERMINAL_ONLY: [&str; 2] = ["dash", "takeover"];
 

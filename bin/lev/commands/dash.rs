@@ -6,6 +6,7 @@ use lev_client::Link;
 use lev_protocol::{Env, Error, Home, Spawn};
 
 use super::RunFlags;
+use super::configure::ModeFlag;
 
 #[derive(clap::Args)]
 #[command(
@@ -23,6 +24,8 @@ pub struct Arguments {
     #[arg(long)]
     worktree: bool,
     #[command(flatten)]
+    mode_flag: ModeFlag,
+    #[command(flatten)]
     run_flags: RunFlags,
 }
 
@@ -30,6 +33,7 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
     let template = Spawn {
         workdir: super::absolute(&arguments.workdir.unwrap_or_else(|| ".".into()))?,
         worktree: arguments.worktree,
+        mode: arguments.mode_flag.mode,
         env: Env::capture(),
         ..arguments.run_flags.into_spawn(arguments.agent)?
     };

@@ -1,26 +1,35 @@
 //! `lev respond`.
 
+mod inbox;
+mod pauses;
 mod walk;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
 
 use lev_client::Client;
-use lev_protocol::{Answer, Error, Home, Interaction, InteractionKind, List, RequestId, Respond, Scope, only_match};
+use lev_client::transcript::ForcedPause;
+use lev_protocol::{
+    Answer, Error, ErrorCode, Get, Home, Interaction, InteractionKind, RequestId, Respond, RunId, Scope, only_match,
+};
 use serde_json::{Value, json};
 
+use super::BudgetFlags;
 use crate::terminal::{self, DIM};
 use crate::text_input;
-use crate::watch::request;
+use crate::watch::{Parked, request};
+use inbox::Inbox;
 
 /// The answers that are neither a yes nor a no.
 const IN_WORDS: [&str; 4] = ["choice", "value", "edit", "file"];
+const FOR_A_PAUSE: &str = "For a run that lev has paused";
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("answer").requires("request"))]
 #[command(group = clap::ArgGroup::new("scope").requires("approve").conflicts_with("deny").conflicts_with_all(IN_WORDS))]
 pub struct Arguments {
-    /// The request. Without it, the open ones are asked one by one on a terminal, and listed elsewhere
+    /// The request, or a run that lev has paused. Without it, all are asked in turn on a terminal, and listed elsewhere
+    #[arg(value_name = "ID")]
     request: Option<String>,
     /// The answer to a question, or the new text of a document
     #[arg(group = "answer")]
@@ -43,9 +52,10 @@ pub struct Arguments {
     /// With --approve: also calls like it, for the rest of the run
     #[arg(long, visible_alias = "session", group = "scope")]
     run: bool,
-    /// With --approve: add the host to `sandbox.allow_hosts` in the config
-    #[arg(long, group = "scope")]
-    save: bool,
+    /// With --approve: also calls like it, always in this project; `lev rules` lists and revokes those. A host is
+    /// allowed in every project, by adding it to `sandbox.allow_hosts` in the config
+    #[arg(long, visible_alias = "save", group = "scope")]
+    always: bool,
     /// Refuse the call, or say no
     #[arg(long, group = "answer")]
     deny: bool,
@@ -53,17 +63,25 @@ pub struct Arguments {
     #[arg(long, value_name = "TEXT", requires = "deny", allow_hyphen_values = true)]
     #[arg(conflicts_with = "approve", conflicts_with_all = IN_WORDS)]
     feedback: Option<String>,
-    /// List the open requests, even on a terminal
+    /// List what waits for you, even on a terminal
     #[arg(long, conflicts_with = "request")]
     list: bool,
+    /// List only the runs that lev has paused, which --json otherwise leaves out
+    #[arg(long, conflicts_with = "request")]
+    paused: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
+    /// Let the run go on. A limit, which is a new total for its whole tree, does so too
+    #[arg(long, group = "answer", conflicts_with_all = ["scope", "feedback"], help_heading = FOR_A_PAUSE)]
+    resume: bool,
+    #[command(flatten, next_help_heading = FOR_A_PAUSE)]
+    limits: BudgetFlags,
 }
 
 impl Arguments {
     fn answer(&self) -> Option<Answer> {
-        let scope = if self.save {
+        let scope = if self.always {
             Scope::Always
         } else if self.run {
             Scope::Run
@@ -86,8 +104,11 @@ impl Arguments {
 
 pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
     let mut client = super::client(home, "respond");
+    if arguments.resume || arguments.limits != BudgetFlags::default() {
+        return resume(&mut client, &arguments).await;
+    }
     let Some(mut request) = arguments.request.clone() else {
-        return show_open_requests(&mut client, &arguments).await;
+        return show_inbox(&mut client, &arguments).await;
     };
 
     let answer = if arguments.edit {
@@ -101,10 +122,16 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
         answer
     } else {
         let hint = "add --approve, --deny, --choice N, --edit or the text; `lev respond` shows the request";
-        return Err(super::usage(format!("there is no answer for request {request}")).with_hint(hint));
+        let error = super::usage(format!("there is no answer for request {request}")).with_hint(hint);
+        return Err(explain_if_paused(&mut client, &request, error).await);
     };
 
-    let answered = client.call(Respond { key: None, request, answer }).await?;
+    let answered = match client.call(Respond { key: None, request: request.clone(), answer }).await {
+        Err(error) if error.code == ErrorCode::NotFound => {
+            return Err(explain_if_paused(&mut client, &request, error).await);
+        }
+        outcome => outcome?,
+    };
     if arguments.json {
         terminal::json(&json!({ "answered": true, "request_id": answered.request_id }));
     } else {
@@ -113,15 +140,62 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
     Ok(())
 }
 
-async fn show_open_requests(client: &mut Client, arguments: &Arguments) -> Result<(), Error> {
-    if arguments.json {
-        terminal::json(&client.open_requests().await?.iter().map(row).collect::<Value>());
-        Ok(())
-    } else if !arguments.list && terminal::is_interactive() {
-        walk::main(client).await
-    } else {
-        list(client).await
+/// Answers a pause, with the limits that the flags give.
+async fn resume(client: &mut Client, arguments: &Arguments) -> Result<(), Error> {
+    let Some(run) = arguments.request.clone() else {
+        return Err(super::usage("a limit needs the run that it is for").with_hint("`lev respond --paused` lists them"));
+    };
+    if arguments.answer().is_some() || arguments.edit || arguments.file.is_some() {
+        let error = super::usage("a limit is for a run, and cannot go with the answer to a request");
+        return Err(error.with_hint("give each in a command of its own"));
     }
+    let resumed = pauses::resume(client, run, arguments.limits.budget()?).await?;
+    if arguments.json {
+        terminal::json(&json!({ "answered": true, "run_id": resumed.run_id, "status": resumed.status }));
+    } else if resumed.status.is_finished() {
+        terminal::line(&format!("{} had already ended: {}", resumed.run_id, resumed.status));
+    } else {
+        terminal::line(&format!("resumed {}", resumed.run_id));
+    }
+    Ok(())
+}
+
+/// Replaces an error about a request by one that fits, if what was typed names a paused run.
+async fn explain_if_paused(client: &mut Client, typed: &str, error: Error) -> Error {
+    let Ok(meta) = client.call(Get { run: typed.to_owned() }).await else { return error };
+    let run = meta.summary;
+    match ForcedPause::of(&run.run_id, run.status, run.waiting_on.as_ref()) {
+        Some(pause) => {
+            super::usage(format!("run {} {}", pause.run, pause.explanation())).with_hint(pause.respond_line())
+        }
+        None => error,
+    }
+}
+
+async fn show_inbox(client: &mut Client, arguments: &Arguments) -> Result<(), Error> {
+    // Programs take every element of this list for a request, so pauses have a list of their own.
+    if arguments.json && !arguments.paused {
+        terminal::json(&client.open_requests().await?.iter().map(row).collect::<Value>());
+        return Ok(());
+    }
+    if !arguments.list && !arguments.paused && terminal::is_interactive() {
+        return walk::main(client).await;
+    }
+
+    let mut inbox = Inbox::read(client).await?;
+    if arguments.paused {
+        inbox.requests.clear();
+    }
+    if arguments.json {
+        let pauses: Vec<_> = inbox.pauses.into_iter().map(Parked::Forced).collect();
+        let rows: Vec<_> = pauses.iter().map(Parked::row).collect();
+        terminal::json(&json!(rows));
+    } else if inbox.is_empty() {
+        terminal::line(if arguments.paused { "lev has paused no run" } else { "nothing is waiting for you" });
+    } else {
+        list(&inbox);
+    }
+    Ok(())
 }
 
 /// The one open request whose id starts with what was typed.
@@ -133,24 +207,22 @@ async fn find(client: &mut Client, typed: &str) -> Result<Interaction, Error> {
     Ok(matches.remove(&id).expect("the id is one of the keys"))
 }
 
-async fn list(client: &mut Client) -> Result<(), Error> {
-    let requests = client.open_requests().await?;
-    if requests.is_empty() {
-        terminal::line("nothing is waiting for you");
-        return Ok(());
-    }
-    let mut runs = client.runs(List { ended_within_secs: Some(0), ..List::default() }).await?;
-    super::add_ancestors(client, &mut runs).await?;
-    let parents: HashMap<_, _> =
-        runs.iter().filter_map(|run| Some((&run.run_id, run.parent_run_id.as_ref()?))).collect();
-    for open in &requests {
-        let root = std::iter::successors(parents.get(&open.run_id), |run| parents.get(*run)).last();
-        let below = root.map(|root| format!(", below {root}")).unwrap_or_default();
-        terminal::write(DIM, &format!("run {}{below}\n", open.run_id));
+fn list(inbox: &Inbox) {
+    let introduce = |run: &RunId| {
+        let root = inbox.root_of(run);
+        let below = if root == run { String::new() } else { format!(", below {root}") };
+        terminal::write(DIM, &format!("run {run}{below}\n"));
+    };
+    for open in &inbox.requests {
+        introduce(&open.run_id);
         request::show(open);
         terminal::line(&format!("  {}\n", open.respond_line()));
     }
-    Ok(())
+    for pause in &inbox.pauses {
+        introduce(&pause.run);
+        pauses::show(pause);
+        terminal::line(&format!("  {}\n", pause.respond_line()));
+    }
 }
 
 fn row(open: &Interaction) -> Value {
@@ -170,4 +242,21 @@ fn row(open: &Interaction) -> Value {
         "outside_workdir": open.outside,
         "caution": open.caution,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{Args, Command, FromArgMatches};
+
+    use super::*;
+
+    #[test]
+    fn always_and_save_give_the_same_answer() {
+        for flag in ["--always", "--save"] {
+            let command = Arguments::augment_args(Command::new("respond"));
+            let matches = command.try_get_matches_from(["respond", "5c1e", "--approve", flag]).unwrap();
+            let answer = Arguments::from_arg_matches(&matches).unwrap().answer();
+            assert_eq!(answer, Some(Answer::Approve { scope: Scope::Always }));
+        }
+    }
 }

@@ -2,19 +2,23 @@
 
 pub(super) mod following;
 mod inputs;
+mod outcome;
+pub(super) mod started;
+mod stray_words;
 pub(super) mod task;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use lev_client::Client;
-use lev_protocol::{Env, Error, Get, Home, MAX_SPAWN_COUNT, Message, MessageId, Prompt, RunId, Spawn};
-use serde_json::{Value, json};
+use lev_protocol::{Env, Error, Home, MAX_SPAWN_COUNT, Prompt, Spawn};
 
 use super::RunFlags;
+use super::configure::ModeFlag;
 use crate::terminal;
 use following::Following;
 pub use inputs::spell_out as spell_out_inputs;
+use started::Started;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -23,10 +27,13 @@ pub use inputs::spell_out as spell_out_inputs;
 On a terminal the run is shown live and asks in place. Ctrl-C cancels it; closing the terminal does not.
 Elsewhere, or with --json or --detach, its id is printed and it goes on in the daemon.
 
-Exit status: 0 complete, 1 failed or cancelled, 2 bad usage, 3 no daemon.")]
+Exit status: 0 complete, 1 failed or cancelled, 2 bad usage, 3 no daemon, 4 parked (with --exit-on-park).")]
 pub struct Arguments {
     /// An agent's name, folder or file [default: ./agent.leviath, else the bundled coder]
     agent: Option<String>,
+    /// Words that are taken only so that the error can say where they belong
+    #[arg(hide = true)]
+    more_words: Vec<String>,
     /// The task, a file that holds it, or - for standard input [default: opens an editor]
     #[arg(short, long, value_name = "TEXT|FILE", allow_hyphen_values = true)]
     task: Option<String>,
@@ -43,21 +50,28 @@ pub struct Arguments {
     #[arg(long)]
     worktree: bool,
     #[command(flatten)]
+    mode_flag: ModeFlag,
+    #[command(flatten)]
     run_flags: RunFlags,
     /// Start this many runs of the task
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_SPAWN_COUNT)))]
     count: Option<u32>,
     /// Send the task to this run, which keeps its agent, model and rights
-    #[arg(long = "continue", value_name = "ID", conflicts_with_all = ["agent", "workdir", "worktree", "count"])]
+    #[arg(long = "continue", value_name = "ID", conflicts_with_all = ["workdir", "worktree", "count"])]
     continued: Option<String>,
     #[command(flatten)]
     following: Following,
 }
 
 pub async fn main(home: Home, arguments: Arguments) -> Result<ExitCode, Error> {
+    stray_words::check(&home, &arguments)?;
     let inputs = inputs::read(&arguments.inputs)?;
     let keys: Vec<_> = inputs.keys().cloned().collect();
-    if arguments.continued.is_some() {
+    if let Some(run) = &arguments.continued {
+        if arguments.mode_flag.mode.is_some() {
+            let hint = format!("`lev mode {run} MODE` changes it");
+            return Err(super::usage("--continue keeps the run's mode").with_hint(hint));
+        }
         check_continuation(&arguments.run_flags, &keys)?;
     }
 
@@ -66,11 +80,10 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<ExitCode, Error> {
     let agent = if is_local { Some(".".into()) } else { arguments.agent };
     let spawn = arguments.run_flags.into_spawn(agent)?;
     let (task, images) = task::read_with_images(arguments.task, &arguments.file, !inputs.is_empty())?;
-    let as_json = arguments.following.json;
 
     let begin = async |client: &mut Client| {
         if let Some(run) = arguments.continued {
-            return continue_run(client, run, Prompt { text: task.unwrap_or_default(), images }, as_json).await;
+            return Started::continue_run(client, run, Prompt { text: task.unwrap_or_default(), images }).await;
         }
         let workdir = super::absolute(&arguments.workdir.unwrap_or_else(|| ".".into()))?;
         if is_local {
@@ -82,12 +95,13 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<ExitCode, Error> {
             images,
             inputs,
             workdir,
+            mode: arguments.mode_flag.mode,
             count: arguments.count,
             worktree: arguments.worktree,
             env: Env::capture(),
             ..spawn
         };
-        start(client, spawn, as_json).await.map_err(|error| inputs::suggest_flag(error, &keys))
+        Started::spawn(client, spawn).await.map_err(|error| inputs::suggest_flag(error, &keys))
     };
     arguments.following.follow(super::starting_client(home, "run"), arguments.count.unwrap_or(1), begin).await
 }
@@ -103,56 +117,4 @@ fn check_continuation(run_flags: &RunFlags, input_keys: &[String]) -> Result<(),
         return Err(inputs::suggest_flag(error.with_hint(hint), input_keys));
     }
     Ok(())
-}
-
-fn row(run: &RunId, blueprint_path: &str, workdir: &Path, yolo: bool) -> Value {
-    json!({ "run_id": run, "blueprint_path": blueprint_path, "workdir": workdir, "yolo": yolo })
-}
-
-/// Spawns the runs and prints their ids. Returns those, and the message that their first turn answers.
-pub(super) async fn start(client: &mut Client, spawn: Spawn, as_json: bool) -> Result<(Vec<RunId>, MessageId), Error> {
-    let yolo = spawn.yolo;
-    let spawned = client.call(spawn).await?;
-    terminal::warn(&spawned.warnings);
-
-    if as_json {
-        // Only runs with a worktree have a workdir of their own.
-        let workdirs = spawned.workdirs.iter().chain(std::iter::repeat(&spawned.workdir));
-        let rows: Vec<_> = spawned
-            .run_ids
-            .iter()
-            .zip(workdirs)
-            .map(|(run, dir)| row(run, &spawned.blueprint_path, dir, yolo))
-            .collect();
-        match &rows[..] {
-            [only] => terminal::json(only),
-            _ => terminal::json(&Value::Array(rows)),
-        }
-    } else {
-        for run in &spawned.run_ids {
-            terminal::line(&format!("spawned {run}"));
-        }
-        for (run, workdir) in spawned.run_ids.iter().zip(&spawned.workdirs) {
-            terminal::aside(&format!("working in {}, on the branch lev/{run}", workdir.display()));
-        }
-    }
-    Ok((spawned.run_ids, MessageId(1)))
-}
-
-async fn continue_run(
-    client: &mut Client,
-    run: String,
-    Prompt { text, images }: Prompt,
-    as_json: bool,
-) -> Result<(Vec<RunId>, MessageId), Error> {
-    let queued = client.call(Message { run, text, images, env: Env::capture(), ..Message::default() }).await?;
-    terminal::warn(&queued.warnings);
-    super::steer::say_if_held(&queued);
-    if as_json {
-        let run = client.call(Get { run: queued.run_id.to_string() }).await?.summary;
-        terminal::json(&row(&run.run_id, &run.agent_path, &run.workdir, run.yolo));
-    } else {
-        terminal::line(&format!("continued {}", queued.run_id));
-    }
-    Ok((vec![queued.run_id], queued.message))
 }

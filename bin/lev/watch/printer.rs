@@ -3,10 +3,13 @@
 use anstyle::Style;
 use lev_client::transcript::{
     CallUpdate, CommandText, Ending, Milestone, TextPiece, ToolCall, Transcript, TranscriptUpdate, UsageUpdate, Voice,
-    paused,
+    outcome_of, paused, question_of,
 };
 use lev_protocol::text::excerpt;
-use lev_protocol::{CallResult, EndReason, Interaction, PlanStep, RunId, RunStatus, StepStatus, Usage};
+use lev_protocol::{
+    CallResult, EndReason, Interaction, InteractionKind, PlanStep, RequestId, RunId, RunStatus, Settlement, StepStatus,
+    Usage,
+};
 
 use crate::terminal::{self, BAD, BOLD, DIM, GOOD, NOTABLE, PLAIN};
 
@@ -27,6 +30,8 @@ enum OpenLine {
 #[derive(Default)]
 pub struct Printer {
     open_line: Option<OpenLine>,
+    /// The request after which nothing else has been printed, so that its answer needs no question.
+    last_shown: Option<RequestId>,
     /// The totals to print when the turn ends.
     usage: Usage,
 }
@@ -54,7 +59,12 @@ impl Printer {
         self.open_line == Some(OpenLine::Prompt)
     }
 
+    pub fn request_was_shown(&mut self, request: &Interaction) {
+        self.last_shown = Some(request.id.clone());
+    }
+
     pub fn line(&mut self, style: Style, text: &str) {
+        self.last_shown = None;
         self.end_line();
         terminal::write(style, &format!("{}\n", text.replace('\n', "\n  ")));
     }
@@ -73,8 +83,7 @@ impl Printer {
             TranscriptUpdate::Call(CallUpdate::Output { text, .. }) => self.stream(OpenLine::Output, text),
             TranscriptUpdate::Call(CallUpdate::Finished { call, result }) => self.print_result(call, result),
             TranscriptUpdate::RequestSettled { request, settlement } => {
-                let child = transcript.child_name(&request.run_id).map(|child| format!("{child}: "));
-                self.line(DIM, &format!("  {}{}{settlement}", child.unwrap_or_default(), subject_of(request)));
+                self.print_settlement(transcript, request, settlement);
             }
             TranscriptUpdate::OutputSubmitted(output) => {
                 self.end_line();
@@ -105,7 +114,20 @@ impl Printer {
         }
     }
 
+    fn print_settlement(&mut self, transcript: &Transcript, request: &Interaction, settlement: &Settlement) {
+        let child = match transcript.child_name(&request.run_id) {
+            Some(child) => format!("{child}: "),
+            None => String::new(),
+        };
+        let is_for_a_person = request.kind != InteractionKind::ClientTool;
+        if is_for_a_person && self.last_shown.as_ref() != Some(&request.id) {
+            self.line(NOTABLE, &format!("? {child}{}", question_of(request)));
+        }
+        self.line(DIM, &format!("  {child}{}", outcome_of(request, settlement)));
+    }
+
     fn stream(&mut self, kind: OpenLine, text: &str) {
+        self.last_shown = None;
         let style = if kind == OpenLine::Reply { PLAIN } else { DIM };
         // A progress bar that redraws its line becomes one line for each state.
         for piece in text.replace("\r\n", "\n").replace('\r', "\n").split_inclusive('\n') {
@@ -183,14 +205,5 @@ impl Printer {
         if let Some(error) = &ending.error {
             terminal::aside(&format!("error: {error}\nhint: `lev run --continue {run} -t TEXT` goes on from here"));
         }
-    }
-}
-
-/// What a request was about, if no call's heading shows that.
-fn subject_of(request: &Interaction) -> String {
-    match request.host() {
-        Some(host) => format!("a connection to {host}: "),
-        None if request.is_about_trust() => "trust in the project: ".into(),
-        None => String::new(),
     }
 }

@@ -115,10 +115,16 @@ fn show_approval(request: &Interaction) {
     for path in &request.outside {
         terminal::write(BAD, &format!("  outside the workdir: {}\n", one_line(&path.display().to_string())));
     }
-    if !request.grants.is_empty() && request.host().is_none() {
+    if request.can_be_saved() && request.host().is_none() {
         let grants: Vec<_> = request.grants.iter().map(|grant| one_line(&grant.to_string())).collect();
         terminal::write(DIM, &format!("  approving for the stage or the run also allows: {}\n", grants.join(", ")));
+        terminal::write(DIM, "  so does always in this project (--always); `lev rules` lists and revokes those\n");
     }
+}
+
+/// Prints someone's text behind a bar, with no colour.
+pub fn quote_plainly(text: &str) {
+    quote(text, |_| PLAIN);
 }
 
 /// Prints the model's text with a bar before every line, so that none of it can pass for lev's.
@@ -155,11 +161,13 @@ pub fn prompt(request: &Interaction) -> String {
         (false, _) => "[n]o and why",
     };
     match request.kind {
-        InteractionKind::ToolApproval if request.grants.is_empty() => format!("  [y]es, or {no}: "),
+        InteractionKind::ToolApproval if !request.can_be_saved() => format!("  [y]es, or {no}: "),
         InteractionKind::ToolApproval if request.host().is_some() => {
             format!("  [y]es, yes for the [r]un, [a]lways, or {no}: ")
         }
-        InteractionKind::ToolApproval => format!("  [y]es, yes for the [s]tage, yes for the [r]un, or {no}: "),
+        InteractionKind::ToolApproval => {
+            format!("  [y]es, for the [s]tage or [r]un, [a]lways in this project, or {no}: ")
+        }
         InteractionKind::Confirm if request.is_checkpoint() => format!("  [y]es, or {no}: "),
         InteractionKind::Confirm => "  [y]es or [n]o: ".into(),
         InteractionKind::MultipleChoice if request.is_checkpoint() => format!("  number, or {no}: "),
@@ -180,7 +188,7 @@ pub fn read_answer(request: &Interaction, line: &str) -> Option<Answer> {
         return Some(Answer::Choice { index });
     }
     match request.kind {
-        InteractionKind::ToolApproval if request.host().is_some() && is_one_of(line, ["a", "always"]) => {
+        InteractionKind::ToolApproval if request.can_be_saved() && is_always(line) => {
             Some(Answer::Approve { scope: Scope::Always })
         }
         InteractionKind::ToolApproval => yes_or_no(line),
@@ -224,6 +232,10 @@ pub fn asks_for_editor(line: &str) -> bool {
     is_one_of(line, ["e", "edit"])
 }
 
+fn is_always(line: &str) -> bool {
+    is_one_of(line, ["a", "always"])
+}
+
 fn is_one_of(line: &str, words: [&str; 2]) -> bool {
     words.iter().any(|word| line.trim().eq_ignore_ascii_case(word))
 }
@@ -250,7 +262,8 @@ pub fn answer_in_editor(request: &Interaction) -> Result<Answer, Error> {
 
 /// Whether the line is a bare yes or no.
 pub fn looks_like_an_approval(line: &str) -> bool {
-    matches!(yes_or_no(line.trim()), Some(Answer::Approve { .. } | Answer::Deny { feedback: None, .. }))
+    is_always(line)
+        || matches!(yes_or_no(line.trim()), Some(Answer::Approve { .. } | Answer::Deny { feedback: None, .. }))
 }
 
 fn yes_or_no(line: &str) -> Option<Answer> {
@@ -262,5 +275,31 @@ fn yes_or_no(line: &str) -> Option<Answer> {
         ("n" | "no", "") => Some(Answer::Deny { feedback: None, scope: Scope::Once }),
         ("n" | "no", why) => Some(Answer::Deny { feedback: Some(why.into()), scope: Scope::Once }),
         _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn always_is_read_only_where_it_is_offered() {
+        let always = Some(Answer::Approve { scope: Scope::Always });
+        let cases = [
+            ("tool_approval", json!([{"program": "cargo test"}]), always),
+            ("tool_approval", json!([]), None),
+            ("confirm", json!([]), None),
+        ];
+        for (kind, grants, expected) in cases {
+            let request = json!({
+                "id": "r", "run_id": "a", "call": 1, "kind": kind, "stage": "", "prompt": "", "tool": "shell",
+                "arguments": {}, "preview": {"kind": "execute", "title": "cargo test"}, "grants": grants,
+            });
+            let request = serde_json::from_value(request).unwrap();
+            assert_eq!(prompt(&request).contains("[a]lways in this project"), expected.is_some());
+            assert_eq!(read_answer(&request, "a"), expected);
+        }
     }
 }

@@ -5,9 +5,9 @@
 
 use std::fmt::Display;
 
-use lev_client::transcript::{CompletedReply, Ending, StageUpdate, TranscriptUpdate, UsageUpdate};
+use lev_client::transcript::{CompletedReply, Ending, StageUpdate, TranscriptUpdate, UsageUpdate, words_of};
 use lev_protocol::text::inert;
-use lev_protocol::{Answer, EndReason, InteractionKind, PlanStep, RunSummary, Settlement, Usage};
+use lev_protocol::{EndReason, Interaction, InteractionKind, PlanStep, RunSummary, Settlement, Usage};
 use serde_json::json;
 
 use super::record::{Call, Entry, Item, Record, Request};
@@ -219,7 +219,8 @@ impl Page {
         }
 
         for request in &call.requests {
-            if request.kind != InteractionKind::ToolApproval {
+            // The approval of a call is about what stands above. One for a host or a project has only its question.
+            if request.kind != InteractionKind::ToolApproval || call.call == Interaction::NO_CALL {
                 self.question(request);
             }
             self.settlement(request);
@@ -250,13 +251,7 @@ impl Page {
         self.add(format!("**Request** {}: {state}", span(&request.id)));
 
         let Some(Settlement::Answered { answer, .. }) = &request.settlement else { return };
-        let words = match answer {
-            Answer::Approve { .. } | Answer::Result { .. } => None,
-            Answer::Deny { feedback, .. } => feedback.as_ref(),
-            Answer::Choice { index } => request.options.get(*index),
-            Answer::Text { text } => Some(text),
-        };
-        if let Some(words) = words {
+        if let Some(words) = words_of(answer, &request.options) {
             self.verbatim(words);
         }
     }
