@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use lev_protocol::{Cancel, Changed, Env, Error, ErrorCode, Get, Home, Message, Pause, Queued, Resume, RunStatus};
 
-use super::{BudgetFlags, client};
+use super::{BudgetFlags, chat, client};
 use crate::terminal;
 use crate::watch::{self, Watch};
 
@@ -64,9 +64,12 @@ pub fn say_if_held(queued: &Queued) {
 }
 
 pub async fn attach(home: Home, target: Target) -> Result<ExitCode, Error> {
-    let mut client = client(home, "attach");
-    let run = client.call(Get { run: target.id }).await?.summary.run_id;
-    Watch::whole_run(client, run).run(watch::interrupts()?).await
+    let mut client = client(home.clone(), "attach");
+    let run = client.call(Get { run: target.id }).await?.summary;
+    if chat::can_show(&run) {
+        return chat::attach(home, run).await;
+    }
+    Watch::whole_run(client, run.run_id).run(watch::interrupts()?).await
 }
 
 pub async fn cancel(home: Home, arguments: CancelArguments) -> Result<(), Error> {

@@ -1,7 +1,7 @@
 //! lev's terminal dashboard.
 //!
 //! Keys and updates from the daemon change a [`Dash`], and `view` draws it. Only `feed`, `commands`, `terminal` and
-//! `canvas` do I/O.
+//! `canvas` do I/O. The chat renders with [`markdown`] and [`text`] too.
 //!
 //! Invariant: the loop never waits for the daemon, and with nothing happening it sleeps with no timer set.
 
@@ -12,12 +12,12 @@ mod feed;
 mod inbox;
 mod input;
 mod keys;
-mod markdown;
+pub mod markdown;
 mod runs;
 mod terminal;
 #[cfg(test)]
 mod tests;
-mod text;
+pub mod text;
 mod transcript;
 mod view;
 
@@ -29,6 +29,7 @@ use lev_protocol::{Error, Spawn, Status};
 use commands::CommandQueue;
 use dash::{Dash, Notice};
 use feed::Feed;
+pub use inbox::REACTION_TIME;
 use terminal::Screen;
 
 /// The least time between two frames that draw the daemon's updates. A key is drawn at once.
@@ -101,7 +102,8 @@ pub async fn run(link: Link, template: Spawn) -> Result<(), Error> {
     Ok(())
 }
 
-async fn sleep_until(due: Option<Instant>) {
+/// Sleeps until `due`, or for ever if there is no such time.
+pub async fn sleep_until(due: Option<Instant>) {
     match due {
         Some(due) => tokio::time::sleep_until(due.into()).await,
         None => std::future::pending().await,

@@ -9,14 +9,47 @@ use crate::text::{ACCENT, BOLD, Break, DIM, PLAIN, Row, Wrapper, fit};
 /// What every row starts with, so that no reply can pass for one of lev's own lines.
 const MARGIN: &str = "  ";
 
+const EXTENSIONS: Options =
+    Options::ENABLE_TABLES.union(Options::ENABLE_STRIKETHROUGH).union(Options::ENABLE_TASKLISTS);
+
 pub fn render(source: &str, width: usize) -> Vec<Row> {
     let mut renderer = MarkdownRenderer { width, ..MarkdownRenderer::default() };
-    let options = Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH | Options::ENABLE_TASKLISTS;
-    for event in Parser::new_ext(source, options) {
+    for event in Parser::new_ext(source, EXTENSIONS) {
         renderer.apply(event);
     }
     renderer.end_block();
     renderer.rows
+}
+
+/// The block at the end of a text that is still being written. More text changes no block before it.
+#[derive(Default)]
+pub struct OpenBlock {
+    /// Where its first line starts, in bytes.
+    pub start: usize,
+    /// A new row of a table can change the layout of all its rows.
+    pub is_table: bool,
+}
+
+/// Finds the last outermost block. A line that is not finished does not count, because its meaning can still change.
+pub fn open_block(source: &str) -> OpenBlock {
+    let line_start = |at: usize| source[..at].rfind('\n').map_or(0, |newline| newline + 1);
+    let whole_lines = &source[..line_start(source.len())];
+    let mut block = OpenBlock::default();
+    let mut depth = 0;
+    for (event, range) in Parser::new_ext(whole_lines, EXTENSIONS).into_offset_iter() {
+        if depth == 0 {
+            block = OpenBlock { start: line_start(range.start), is_table: false };
+        }
+        match event {
+            Event::Start(tag) => {
+                block.is_table |= matches!(tag, Tag::Table(_));
+                depth += 1;
+            }
+            Event::End(_) => depth -= 1,
+            _ => {}
+        }
+    }
+    block
 }
 
 /// What an open quote, list item or block of code puts before each of its rows.

@@ -63,6 +63,35 @@ fn for_each_piece(line: &str, how: Break, mut put: impl FnMut(&str, usize)) {
     }
 }
 
+/// A line as it is drawn: inert, and with its tabs as blanks.
+pub fn drawn(line: &str) -> String {
+    let mut drawn = String::new();
+    for_each_piece(line, Break::AtWords, |piece, _| drawn.push_str(piece));
+    drawn
+}
+
+/// How many cells a line takes when it is drawn.
+pub fn cells(line: &str) -> usize {
+    let mut total = 0;
+    for_each_piece(line, Break::AtWords, |_, cells| total += cells);
+    total
+}
+
+/// Cuts a row with `…` if it is wider than `width`.
+pub fn clip(mut row: Row, width: usize) -> Row {
+    let mut room = width;
+    for (index, span) in row.spans.iter_mut().enumerate() {
+        let needed = cells(&span.content);
+        if needed > room {
+            span.content = fit(&span.content, room).into();
+            row.spans.truncate(index + 1);
+            break;
+        }
+        room -= needed;
+    }
+    row
+}
+
 /// One line of exactly `width` cells: padded, or cut with `…`.
 pub fn fit(text: &str, width: usize) -> String {
     let mut fitted = String::new();
@@ -146,8 +175,7 @@ impl Wrapper {
 
     fn push_word(&mut self, word: &str, style: Style) {
         let letters = word.trim_end_matches(' ');
-        let mut width = 0;
-        for_each_piece(letters, Break::AtWords, |_, cells| width += cells);
+        let width = cells(letters);
         let overflows_this_row = width > 0 && self.used + width > self.width;
         let fits_on_a_new_row = self.margin.width() + width <= self.width;
         if overflows_this_row && fits_on_a_new_row && !self.is_row_empty {

@@ -91,6 +91,16 @@ impl Home {
         self.0.join("mcp-logins")
     }
 
+    /// What was typed in chats, for the arrow keys to bring back.
+    pub fn chat_history(&self) -> PathBuf {
+        self.0.join("chat-history.jsonl")
+    }
+
+    /// For each project, whether its chats work in the sandbox.
+    pub fn chat_projects(&self) -> PathBuf {
+        self.0.join("chat-projects.json")
+    }
+
     /// Locked while a person has the run's conversation open in its agent's own interface.
     pub fn takeover_lock(&self, run: &RunId) -> PathBuf {
         self.run(run).0.join("takeover.lock")
