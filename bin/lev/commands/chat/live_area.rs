@@ -52,7 +52,7 @@ pub fn rows(chat: &mut Chat, size: Size, now: Instant) -> Vec<Row> {
     }
     match &chat.menu {
         Some(menu) => rows.extend(menu.rows(width, completion::MAX_ROWS.min(size.rows / 3))),
-        None => rows.extend(footer(chat, width)),
+        None => rows.extend(footer(chat, width, now)),
     }
 
     if chat.conversation.scrollback.ends_with_gap() && rows[0].spans.is_empty() {
@@ -145,7 +145,7 @@ fn message(chat: &Chat, size: Size, has_focus: bool) -> Vec<Row> {
 }
 
 /// What the keys do now, if that is not the usual.
-fn key_help(chat: &Chat) -> Option<&'static str> {
+fn key_help(chat: &Chat, now: Instant) -> Option<&'static str> {
     if chat.menu_source == MenuSource::History {
         return Some("no earlier message has that text");
     }
@@ -155,17 +155,19 @@ fn key_help(chat: &Chat) -> Option<&'static str> {
     let dialog = open_dialog(chat)?;
     Some(match dialog.focus {
         Focus::Message => "Tab goes to the question",
+        // The row stays, so that nothing moves when the dialog begins to take keys.
+        Focus::Dialog if !dialog.takes_keys(now) => "",
         Focus::Dialog if dialog.typed.is_some() => "Enter answers · Esc shows the choices",
         Focus::Dialog if dialog.request.is_some() => "a key, or ↑↓ and Enter · Tab writes a message · Esc stops",
         Focus::Dialog => "a key, or ↑↓ and Enter",
     })
 }
 
-fn footer(chat: &Chat, width: usize) -> Vec<Row> {
+fn footer(chat: &Chat, width: usize, now: Instant) -> Vec<Row> {
     let mut rows = Vec::new();
     if let Some(hint) = &chat.hint {
         rows.extend(marked("  ", hint, ATTENTION, width));
-    } else if let Some(help) = key_help(chat) {
+    } else if let Some(help) = key_help(chat, now) {
         rows.push(one_row("  ", help, DIM, width));
     }
     rows.push(status_line(&chat.conversation.totals, width));

@@ -361,7 +361,7 @@ impl Chat {
             | RunStatus::Cancelled => "The chat is kept.",
         };
         let run = self.conversation.transcript.root().tail();
-        let farewell = format!("{state} To return: `lev -c` or `lev attach {run}`");
+        let farewell = format!("{state}\nTo return: `lev -c` or `lev attach {run}`");
         self.conversation.scrollback.paragraph("", &farewell, DIM);
     }
 

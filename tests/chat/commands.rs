@@ -1,0 +1,77 @@
+//! The slash commands.
+
+use super::*;
+
+const SHIFT_TAB: &str = "\x1b[Z";
+
+#[test]
+fn an_unknown_command_stays_in_the_editor_and_a_path_is_a_message() {
+    let w = echoing();
+    let mut terminal = chat(&w, &[]);
+    terminal.press("/nope now\r");
+    assert_has(&terminal.expect("no such command: /nope"), "› /nope now");
+    terminal.press("\x15/he\r");
+    terminal.expect("/compact          Replace the conversation");
+    terminal.press("/etc/hosts is wrong\r");
+    terminal.expect_turns(1);
+    assert_eq!((w.model.count(), w.model.last().task()), (1, "/etc/hosts is wrong"));
+}
+
+#[test]
+fn the_mode_is_picked_or_cycled_and_cycling_never_reaches_yolo() {
+    let w = World::with_replies([vec![write("a")], done()]);
+    let mut terminal = chat(&w, &[]);
+    terminal.press("/mode yolo\r");
+    terminal.expect("· yolo ·");
+    for mode in ["· ask ·", "· auto ·", "· plan ·", "· ask ·"] {
+        terminal.press(SHIFT_TAB);
+        terminal.expect(mode);
+    }
+    terminal.press("/mode\r");
+    terminal.expect("❯ ask");
+    terminal.press(&format!("{DOWN}{DOWN}\rGo.\r"));
+    assert_has(&terminal.expect_turns(1), "· plan ·");
+    assert_eq!(w.read("a"), None);
+}
+
+#[test]
+fn the_model_is_picked_from_those_on_offer() {
+    let w = World::with_replies([done()]);
+    w.write_config(&format!("[model_providers.local]\nbase_url = \"{}\"\nmodels = [\"one\", \"two\"]", w.model.url));
+    let mut terminal = chat(&w, &[]);
+    terminal.press("/model\r");
+    terminal.expect("❯ local/one\n  local/two");
+    terminal.press(&format!("{DOWN}\rGo.\r"));
+    assert_has(&terminal.expect_turns(1), "local/two · ask");
+    assert_eq!(w.model.last().body["model"], "two");
+}
+
+#[test]
+fn diff_shows_the_changes_and_compact_replaces_the_conversation() {
+    let w = World::new(|request| match request.number {
+        _ if request.is_summary() => vec![say("It wrote a.")],
+        0 => vec![write("a")],
+        _ => done(),
+    });
+    let mut terminal = chat(&w, &["--yolo"]);
+    terminal.press("/diff\r");
+    terminal.expect("no changes");
+    terminal.press("Go.\r");
+    terminal.expect_turns(1);
+    terminal.press("/diff\r");
+    terminal.expect("◆ a\n  │ @@ line 1 @@\n  │ +héllo");
+    terminal.press("/compact\r");
+    assert_has(&terminal.expect_turns(2), "summarised conversation: It wrote a.");
+}
+
+#[test]
+fn a_new_chat_has_none_of_the_old_conversation_which_is_kept() {
+    let w = echoing();
+    let mut terminal = chat(&w, &[]);
+    terminal.press("/new\rOne\r");
+    assert_lacks(&terminal.expect_turns(1), "stopped");
+    terminal.press("/clear\rTwo\r");
+    assert_has(&terminal.expect_turns(2), "returns to the last one");
+    assert_eq!(w.model.last().task(), "Two");
+    assert_eq!(runs(&w).len(), 2);
+}
