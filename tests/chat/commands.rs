@@ -65,6 +65,19 @@ fn diff_shows_the_changes_and_compact_replaces_the_conversation() {
 }
 
 #[test]
+fn in_a_worktree_mentions_are_of_its_files_and_diff_has_what_commands_changed() {
+    let w = World::with_replies([vec![shell("echo made > by-command")], done()]);
+    w.sh("git init -q && git -c user.name=a -c user.email=a@example.com commit -q --allow-empty -m first");
+    let mut terminal = chat(&w, &["--worktree", "--yolo"]);
+    terminal.press("Go.\r");
+    terminal.expect_turns(1);
+    terminal.press("/diff\r@by");
+    terminal.expect("│ +made");
+    terminal.expect("❯ by-command");
+    assert_eq!(w.read("by-command"), None);
+}
+
+#[test]
 fn a_new_chat_has_none_of_the_old_conversation_which_is_kept() {
     let w = echoing();
     let mut terminal = chat(&w, &[]);

@@ -58,6 +58,8 @@ fn keys_that_were_meant_for_a_message_or_pasted_answer_nothing() {
     terminal.press("\x15y");
     terminal.expect("› y\n");
     terminal.press("\x7f");
+    assert_has(&terminal.expect("Type to steer"), "Tab goes to the question");
+    terminal.press("\t");
     terminal.expect(UNLOCKED);
     terminal.paste("y\n");
     terminal.expect("› y\n");
@@ -79,6 +81,8 @@ fn a_key_that_is_pressed_twice_does_not_answer_the_next_request() {
     terminal.press("\ry");
     terminal.expect("› y\n");
     assert_eq!((open_requests(&w), w.sh("ls").contains('b')), (1, false));
+    terminal.press("\x7f");
+    terminal.expect(UNLOCKED);
 }
 
 #[test]

@@ -28,9 +28,22 @@ fn a_chat_in_which_nothing_is_said_leaves_no_run_and_no_worktree_however_it_ends
         terminal.process.signal(signal);
         terminal.ends(0);
     }
-    assert_eq!(runs(&w), [json!(0); 0]);
+    assert_eq!(runs(&w), Vec::<Value>::new());
     assert_eq!(w.sh("git worktree list").lines().count(), 1);
     assert_has(&lev(&w, &["-c"]).ends(1), "there is no chat to continue");
+}
+
+#[test]
+fn the_unused_run_of_a_chat_that_was_killed_goes_with_the_next_chat_and_that_of_an_open_one_stays() {
+    let w = World::in_order([]);
+    let _open = chat(&w, &[]);
+    let kept = newest_run(&w);
+    drop(chat(&w, &[]));
+    assert_eq!(runs(&w).len(), 2);
+    let mut next = chat(&w, &[]);
+    next.press("\x04");
+    next.ends(0);
+    assert_eq!((runs(&w).len(), newest_run(&w)), (1, kept));
 }
 
 #[test]
@@ -42,7 +55,7 @@ fn a_chat_ends_when_its_terminal_closes() {
     until("the chat's run", || runs(&w).pop());
     drop(master);
     assert_eq!(process.exit_code(), Some(0));
-    assert_eq!(runs(&w), [json!(0); 0]);
+    assert_eq!(runs(&w), Vec::<Value>::new());
 }
 
 #[test]
@@ -53,7 +66,7 @@ fn what_keeps_a_chat_from_opening_is_named_and_leaves_no_run() {
     w.write_config("");
     let text = lev(&w, &[]).ends(1);
     assert_has(&text, "error: no model provider is set up\nhint: `lev setup`");
-    assert_eq!(runs(&w), [json!(0); 0]);
+    assert_eq!(runs(&w), Vec::<Value>::new());
 }
 
 #[test]
@@ -138,6 +151,17 @@ fn a_flag_or_the_config_settles_the_sandbox_without_a_question() {
         w.configure(config);
         assert_lacks(&lev(&w, flags).expect(mode), "How should");
     }
+}
+
+#[test]
+fn nothing_is_asked_where_there_can_be_no_sandbox() {
+    let w = World::in_order([]);
+    let mut command = w.program("setsid", &[env!("CARGO_BIN_EXE_lev")]);
+    command.current_dir(&w.home);
+    let mut terminal = Terminal::new(command);
+    assert_lacks(&terminal.expect("· ask ·"), "How should");
+    terminal.press("/sandbox\r");
+    terminal.expect("there can be no sandbox here");
 }
 
 #[test]

@@ -32,7 +32,7 @@ use std::time::{Duration, Instant};
 use clap::CommandFactory;
 use lev_client::Client;
 use lev_dash::sleep_until;
-use lev_protocol::{Env, Error, ErrorCode, Home, RunSummary, Spawn, Status};
+use lev_protocol::{Env, Error, ErrorCode, Home, RunSummary, Spawn};
 
 use super::{RunFlags, absolute, starting_client, usage};
 use crate::terminal::{self, progress};
@@ -101,7 +101,7 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<ExitCode, Error> {
     }
 
     progress::wait_for(Some("waiting for the daemon"));
-    client.call(Status {}).await?;
+    session::discard_abandoned(&mut client, &template.workdir).await?;
     progress::wait_for(None);
     // From here on no signal ends the process, so a run that stays unused is always deleted.
     let screen = Screen::open()?;

@@ -48,9 +48,9 @@ impl Menu {
         Self::new(0..line.len(), offers)
     }
 
-    pub fn of_files(mention: &Mention, index: &FileIndex) -> Option<Self> {
+    pub fn of_files(mention: &Mention, index: &FileIndex, width: usize) -> Option<Self> {
         let offer = |path: &str| Offer {
-            label: path.to_owned(),
+            label: end_of_path(path, width.saturating_sub(2)),
             detail: String::new(),
             text: mentions::spelled(path),
             finishes_line: path == mention.path,
@@ -107,6 +107,18 @@ impl Menu {
         }
         rows
     }
+}
+
+/// A path that is too wide loses its first folders, because its name matters most.
+fn end_of_path(path: &str, width: usize) -> String {
+    let mut shown = path.to_owned();
+    for (slash, _) in path.trim_end_matches('/').match_indices('/') {
+        if cells(&shown) <= width {
+            break;
+        }
+        shown = format!("…{}", &path[slash..]);
+    }
+    shown
 }
 
 /// The entries of a list that are shown, if there is room for `max_rows` and the selected one must be among them.

@@ -95,6 +95,8 @@ pub struct Dialog {
     /// An answer is on its way to the daemon, so no other is taken.
     pub is_answered: bool,
     pub focus: Focus,
+    /// A message has been begun, and keeps the keys until Tab is pressed, even once it is sent or deleted.
+    is_composing: bool,
     choices: Vec<Choice>,
     selected: usize,
     /// Since when the dialog has been on the screen with nothing typed past it. It is absent until it has been drawn.
@@ -103,7 +105,8 @@ pub struct Dialog {
 
 impl Dialog {
     fn new(request: Option<Arc<Interaction>>, choices: Vec<Choice>, focus: Focus) -> Self {
-        Self { request, typed: None, is_answered: false, focus, choices, selected: 0, quiet_since: None }
+        let is_composing = focus == Focus::Message;
+        Self { request, typed: None, is_answered: false, focus, is_composing, choices, selected: 0, quiet_since: None }
     }
 
     pub fn of_request(request: Arc<Interaction>, focus: Focus) -> Self {
@@ -144,6 +147,16 @@ impl Dialog {
     /// Moves the focus, and starts the delay again from the next frame.
     pub fn refocus(&mut self, focus: Focus) {
         self.focus = focus;
+        self.is_composing = focus == Focus::Message;
+        self.quiet_since = None;
+    }
+
+    /// Takes note of a key that went to the message, which now has this text.
+    ///
+    /// One letter is most likely an answer that came too soon, so to delete it gives the keys back.
+    pub fn was_typed_past(&mut self, message: &str) {
+        self.is_composing |= message.chars().nth(1).is_some();
+        self.focus = if self.is_composing || !message.is_empty() { Focus::Message } else { Focus::Dialog };
         self.quiet_since = None;
     }
 

@@ -23,7 +23,8 @@ enum Closeness {
     NameContains,
     PathContains,
     /// The letters come in the same order, with others between them.
-    Scattered,
+    ScatteredInName,
+    ScatteredInPath,
 }
 
 impl IndexedPath {
@@ -34,8 +35,7 @@ impl IndexedPath {
     }
 
     fn closeness(&self, query: &str) -> Option<Closeness> {
-        let mut letters = self.lower_case.chars();
-        if !query.chars().all(|wanted| letters.any(|letter| letter == wanted)) {
+        if !has_in_order(&self.lower_case, query) {
             return None;
         }
         let name = &self.lower_case[self.name_start..];
@@ -48,10 +48,18 @@ impl IndexedPath {
             Closeness::NameContains
         } else if self.lower_case.contains(query) {
             Closeness::PathContains
+        } else if has_in_order(name, query) {
+            Closeness::ScatteredInName
         } else {
-            Closeness::Scattered
+            Closeness::ScatteredInPath
         })
     }
+}
+
+/// Whether `text` has all the letters of `query` in their order.
+fn has_in_order(text: &str, query: &str) -> bool {
+    let mut letters = text.chars();
+    query.chars().all(|wanted| letters.any(|letter| letter == wanted))
 }
 
 /// The files and folders below a workdir that git does not ignore.

@@ -92,11 +92,10 @@ fn switch_focus(chat: &mut Chat) {
     }
 }
 
-/// Whatever goes to the message makes the dialog wait again, and for as long as the message has any text.
+/// Whatever goes to the message makes the dialog wait again.
 fn refocus_after_typing(chat: &mut Chat) {
-    let focus = chat.natural_focus();
     if let Some(dialog) = &mut chat.dialog {
-        dialog.refocus(focus);
+        dialog.was_typed_past(chat.editor.text());
     }
 }
 
@@ -184,6 +183,10 @@ fn press_in_message(chat: &mut Chat, key: KeyEvent) {
     }
     match key.code {
         KeyCode::Esc if chat.menu_source == MenuSource::History => close_menu(chat),
+        KeyCode::Esc if chat.is_asking_about_sandbox() => {
+            chat.dialog = None;
+            chat.conversation.scrollback.line("  ", "Nothing has changed. /sandbox asks again.", DIM);
+        }
         KeyCode::Esc if chat.is_busy() => chat.act(Action::StopTurn),
         KeyCode::Esc => {}
         KeyCode::Enter => {
@@ -270,7 +273,7 @@ fn enter(chat: &mut Chat) {
         return;
     }
     let outcome = match slash::read(&text, &chat.commands) {
-        Entered::Message if chat.dialog.as_ref().is_some_and(|dialog| dialog.request.is_none()) => {
+        Entered::Message if chat.is_asking_about_sandbox() => {
             Err(usage("answer the question first").with_hint("Tab goes to it"))
         }
         Entered::Message => {
@@ -322,7 +325,10 @@ fn run_command(chat: &mut Chat, command: BuiltIn, arguments: &str) -> Result<(),
             return Err(usage("`sandbox.enabled` in the config decides that").with_hint("change it there"));
         }
         BuiltIn::Sandbox if chat.dialog.is_some() => return Err(usage("answer the open question first")),
-        BuiltIn::Sandbox => chat.ask_about_sandbox(),
+        BuiltIn::Sandbox => {
+            chat.project.check_sandbox().map_err(|why| usage(format!("there can be no sandbox here: {why}")))?;
+            chat.ask_about_sandbox();
+        }
         BuiltIn::Help => slash::print_help(&chat.commands, &mut chat.conversation.scrollback),
         BuiltIn::Exit => chat.should_leave = true,
     }

@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use lev_dash::text::{ACCENT, ATTENTION, BAD, DIM, GOOD, Row, amount, cells, drawn, fit, marked};
+use lev_dash::text::{ACCENT, ATTENTION, BAD, DIM, GOOD, Row, amount, cells, fit, marked};
 use lev_protocol::{RunMode, RunStatus, WaitReason, dollars};
 use ratatui::text::{Line, Span};
 
@@ -174,7 +174,7 @@ fn footer(chat: &Chat, width: usize, now: Instant) -> Vec<Row> {
     rows
 }
 
-/// The model, the mode, the context and the cost. On a narrow screen the model's name is cut first.
+/// The model, the mode, the context and the cost. On a narrow screen the model loses its provider first.
 fn status_line(totals: &Totals, width: usize) -> Row {
     let mode = slash::mode_name(totals.mode);
     let mode_style = match totals.mode {
@@ -194,9 +194,12 @@ fn status_line(totals: &Totals, width: usize) -> Row {
         Some(percent) => format!(" · {percent}% context · {cost}"),
         None => format!(" · {cost}"),
     };
-    let model = totals.model.as_deref().unwrap_or("no model");
+    let mut model = totals.model.as_deref().unwrap_or("no model");
     let room = width.saturating_sub(cells("   · ") + cells(mode) + cells(&usage)).max(8);
-    let model = if cells(model) > room { fit(model, room) } else { drawn(model) };
+    if cells(model) > room {
+        model = model.rsplit('/').next().unwrap_or(model);
+    }
+    let model = fit(model, room.min(cells(model)));
     Line::from(vec![
         Span::styled(format!("  {model} · "), DIM),
         Span::styled(mode, mode_style),

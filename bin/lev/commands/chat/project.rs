@@ -60,7 +60,8 @@ impl Project {
         ConfigFile::read(&self.home).is_ok_and(|config| config.get(&["sandbox", "enabled"]).is_some())
     }
 
-    fn check_sandbox(&self) -> Result<(), String> {
+    /// Fails with the cause if a run in the chat's folder cannot be confined.
+    pub fn check_sandbox(&self) -> Result<(), String> {
         let config = LiveConfig::new(self.home.config()).last_good().map_err(|error| error.message)?;
         lev_process::sandbox::check(&config.confinement(&self.home, self.folder.clone(), &Env::capture()))
     }

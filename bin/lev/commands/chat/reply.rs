@@ -90,7 +90,8 @@ mod tests {
          and on, until it has more rows than the live area holds, and then it goes on for a little longer still.",
         "- one\n- two\n  - inner\n\n- three\n- four\n- five\n- six\n- seven\n- eight",
         "```rust\nfn a() {}\n\n# no heading\n1\n2\n3\n4\n5\n6\n7\n```",
-        "| a | b |\n|---|---|\n| 1 | 2 |\n| 1 | 2 |\n| 1 | 2 |\n| 1 | 2 |\n| 1 | 2 |\n| 1 | 2 |\n| 1 | 2 |\n| wide | 2 |",
+        "| a | b |\n|---|---|\n| 1 | 2 |\n| 1 | 2 |\n| 1 | 2 |\n| 1 | 2 |\n| 1 | 2 |\n| 1 | 2 |\n| 1 | 2 |\n\
+         | wide | 2 |",
         "> quoted\n> twice",
         "---",
         "Short.",

@@ -1,7 +1,7 @@
 //! Drives the real terminal: its modes, its keys, its signals, and the live area at the end of its scrollback.
 //!
-//! Between frames the terminal's cursor is hidden, and rests at the start of the live area. Terminals differ in how they
-//! wrap rows again at a new width, but all keep the cursor with its row. So to erase from the cursor on always removes
+//! Between frames the terminal's cursor is hidden, and rests at the start of the live area. Terminals differ in how
+//! they wrap rows again at a new width, but they keep the cursor with its row. So to erase from the cursor on removes
 //! the whole live area, and nothing else.
 //!
 //! Invariant: however the chat ends, short of SIGKILL, the terminal is left as it was found.
@@ -188,7 +188,7 @@ impl Screen {
         Ok(Input::Redraw)
     }
 
-    /// Prints the `finished` rows for good, and replaces the live area below them. Of that, the last rows that fit stay.
+    /// Prints the `finished` rows for good, and replaces the live area below them. One too tall loses its top.
     pub fn draw(&mut self, finished: &[Row], live: Vec<Row>) -> Result<(), Error> {
         let size = self.size();
         let surplus = live.len().saturating_sub(size.rows);

@@ -70,8 +70,8 @@ impl Scrollback {
         self.paragraph("! ", &error.sentence(), BAD);
     }
 
-    /// Adds foreign text behind a bar, so that none of it can pass for lev's. A broken bar tells a row that goes on from
-    /// a new line, which in a command is a new command.
+    /// Adds foreign text behind a bar, so that none of it can pass for lev's. A broken bar tells a row that goes on
+    /// from a new line, which in a command is a new command.
     pub fn quote(&mut self, text: &str, style: Style, how: Break) {
         for line in text.strip_suffix('\n').unwrap_or(text).split('\n') {
             let mut wrapper = Wrapper::new(Span::styled("  │ ", DIM), Span::styled("  ┆ ", DIM), self.width);

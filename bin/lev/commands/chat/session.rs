@@ -11,11 +11,15 @@ use lev_protocol::{
     Commands, Configure, Delete, Env, Error, ErrorCode, Get, List, Options, RunId, RunStatus, RunSummary, SlashCommand,
     Spawn,
 };
+use rustix::io::Errno;
+use rustix::process::{Pid, test_kill_process};
 
 /// The tag whose value is the folder in which the chat was opened.
 const FOLDER_TAG: &str = "lev.chat";
 const AGENT_TAG: &str = "lev.chat.agent";
 const VIA_TAG: &str = "lev.chat.via";
+/// The tag whose value is the id of the process that started the chat.
+const PROCESS_TAG: &str = "lev.chat.pid";
 /// It keeps a tag within the daemon's limit.
 const MAX_VALUE_BYTES: usize = 480;
 
@@ -93,6 +97,29 @@ pub async fn discard_if_unused(client: &mut Client, run: &RunId) -> Result<bool,
     Ok(true)
 }
 
+/// Deletes the unused runs that earlier chats in this folder could not, because they were killed or had no daemon.
+pub async fn discard_abandoned(client: &mut Client, folder: &Path) -> Result<(), Error> {
+    for chat in chats_in(client, folder).await? {
+        let has_ended = process_of(&chat).is_some_and(|process| test_kill_process(process) == Err(Errno::SRCH));
+        if has_ended && chat.status == RunStatus::Starting {
+            // Another chat may be doing the same.
+            let _ = discard_if_unused(client, &chat.run_id).await;
+        }
+    }
+    Ok(())
+}
+
+/// The process that started a chat.
+fn process_of(chat: &RunSummary) -> Option<Pid> {
+    let id: i32 = chat.tags.get(PROCESS_TAG)?.parse().ok()?;
+    if id > 0 { Pid::from_raw(id) } else { None }
+}
+
+/// The chats that were opened in this folder, the newest first.
+async fn chats_in(client: &mut Client, folder: &Path) -> Result<Vec<RunSummary>, Error> {
+    client.runs(List { tag: Some((FOLDER_TAG.into(), folder_tag(folder))), ..List::default() }).await
+}
+
 /// The end of the folder's path, which for all but the longest is the whole.
 fn folder_tag(folder: &Path) -> String {
     let path = folder.display().to_string();
@@ -101,6 +128,7 @@ fn folder_tag(folder: &Path) -> String {
 
 fn tags_of(template: &Spawn) -> BTreeMap<String, String> {
     let mut tags = BTreeMap::from([(FOLDER_TAG.to_owned(), folder_tag(&template.workdir))]);
+    tags.insert(PROCESS_TAG.to_owned(), std::process::id().to_string());
     for (name, value) in [(AGENT_TAG, &template.agent), (VIA_TAG, &template.via)] {
         if let Some(value) = value
             && value.len() <= MAX_VALUE_BYTES
@@ -136,7 +164,7 @@ pub fn template_of(run: &RunSummary) -> Spawn {
 
 /// The chat in this folder in which something was said last.
 pub async fn last_in(client: &mut Client, folder: &Path) -> Result<RunSummary, Error> {
-    let mut chats = client.runs(List { tag: Some((FOLDER_TAG.into(), folder_tag(folder))), ..List::default() }).await?;
+    let mut chats = chats_in(client, folder).await?;
     chats.retain(|chat| chat.status != RunStatus::Starting);
     // Of several in the same second, the one that was started last is taken.
     chats.into_iter().rev().max_by_key(|chat| chat.updated_at).ok_or_else(|| {

@@ -152,13 +152,17 @@ impl Chat {
     }
 
     /// The focus for a dialog: a message that is being composed keeps the keys.
-    pub fn natural_focus(&self) -> Focus {
+    fn natural_focus(&self) -> Focus {
         if self.editor.is_empty() { Focus::Dialog } else { Focus::Message }
     }
 
     pub fn ask_about_sandbox(&mut self) {
         self.conversation.scrollback.paragraph("? ", "How should the agent work in this project?", ATTENTION);
         self.dialog = Some(Dialog::about_sandbox(self.natural_focus()));
+    }
+
+    pub fn is_asking_about_sandbox(&self) -> bool {
+        self.dialog.as_ref().is_some_and(|dialog| dialog.request.is_none())
     }
 
     /// Makes the dialog wait again before it takes keys, because it has not been on the screen.
@@ -198,7 +202,9 @@ impl Chat {
         self.menu = match (self.menu_source, mentions::at_end(typed)) {
             (MenuSource::Closed, _) => None,
             (MenuSource::History, _) => Menu::of_history(self.editor.text(), self.history.entries()),
-            (MenuSource::Completion, Some(mention)) => Menu::of_files(&mention, &self.files),
+            (MenuSource::Completion, Some(mention)) => {
+                Menu::of_files(&mention, &self.files, self.conversation.scrollback.width)
+            }
             (MenuSource::Completion, None) if typed == self.editor.text() => {
                 Menu::of_command(typed, &self.commands, &self.models)
             }
@@ -287,9 +293,10 @@ impl Chat {
                 self.refill_menu();
             }
             Outcome::Started { session, previous } => {
+                let state = if self.conversation.is_turn_under_way() { ", whose turn goes on" } else { "" };
                 self.switch_to(*session);
                 if let Some(previous) = previous {
-                    let note = format!("a new chat; `lev attach {}` returns to the last one", previous.tail());
+                    let note = format!("a new chat; `lev attach {}` returns to the last one{state}", previous.tail());
                     self.conversation.scrollback.note(&note);
                 }
             }

@@ -1,6 +1,6 @@
 //! Runs the task that makes the chat's requests to the daemon, so that typing never waits for one.
 //!
-//! Invariant: actions are carried out in the order in which the user gave them, each on the run that is then the chat's.
+//! Invariant: actions are carried out in the order given, each on the run that is then the chat's.
 
 use lev_client::Client;
 use lev_protocol::{
