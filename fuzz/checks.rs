@@ -98,8 +98,7 @@ fn shell_lines(input: &[u8]) {
         workdir: folder.clone(),
         lev_home: "/none".into(),
         results: "/none".into(),
-        editor: None,
-        tmp: None,
+        ..Default::default()
     };
     let arguments = json!({ "command": line }).to_string();
     let call = ToolCall { id: CallId(1), ..ToolCall::new("shell", arguments) };

@@ -44,7 +44,7 @@ class Editor:
     async def request_permission(
         self, options: list[schema.PermissionOption], **_: Any
     ) -> schema.RequestPermissionResponse:
-        (option,) = (option for option in options if option.kind == self.permission)
+        (option,) = (option for option in options if option.option_id == self.permission)
         outcome = schema.AllowedOutcome(outcome="selected", option_id=option.option_id)
         return schema.RequestPermissionResponse(outcome=outcome)
 

@@ -41,6 +41,7 @@ async def test_a_turn_is_streamed(box):
     [
         ("allow_once", 2, "completed"),
         ("allow_always", 1, "completed"),
+        ("allow_in_project", 1, "completed"),
         ("reject_once", 2, "failed"),
         ("reject_always", 1, "failed"),
     ],

@@ -81,7 +81,7 @@ fn a_restriction_that_would_do_nothing_is_refused() {
     let w = World::with_replies([done()]);
     let _daemon = w.daemon(&[]);
     w.configure("[tool_permission]\nshell = \"deny\"");
-    w.lev(&["run", "-t", "Do it.", "--yolo"]).failed_with(1, "write `tool_permissions`");
+    w.lev(&["run", "-t", "Do it.", "--yolo"]).failed_with(1, "under [tool_permissions]");
     for name in ["shell(git push)", "Bash", "shel", "github__*", "mcp__github__push"] {
         w.configure(&format!("[tool_permissions]\n\"{name}\" = \"deny\""));
         w.lev(&["run", "-t", "Do it.", "--yolo"]).failed_with(1, "config.toml:2: the rule for");

@@ -40,6 +40,7 @@ mod scripts;
 mod secrets;
 mod serve;
 mod service;
+mod setup;
 mod stages;
 mod steering;
 mod terminal;

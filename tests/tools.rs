@@ -184,7 +184,7 @@ fn the_coder_reads_agents_md_but_not_through_a_link_out() {
     );
     std::fs::remove_file(w.work.join("AGENTS.md")).unwrap();
     std::os::unix::fs::symlink(w.home.join("config.toml"), w.work.join("AGENTS.md")).unwrap();
-    assert_has(&w.lev(&["run", "-t", "Do it.", "--wait"]).err, "cannot read AGENTS.md");
+    assert_has(&w.lev(&["run", "-t", "Do it.", "--wait"]).err, "AGENTS.md: it is left out");
     assert!(!w.model.last().raw.contains("base_url"));
 }
 

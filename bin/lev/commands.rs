@@ -27,6 +27,7 @@ pub mod open;
 pub mod ps;
 pub mod respond;
 pub mod result;
+pub mod rules;
 pub mod run;
 mod run_flags;
 pub mod serve;

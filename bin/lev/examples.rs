@@ -28,6 +28,14 @@ const EXAMPLES: &[(&str, &str)] = &[
     ("Allow calls like it in later runs too", "lev respond 5c1e --approve --always"),
     ("Answer a question", "lev respond 5c1e \"Use the second one\""),
     ("Raise the budget that a run has reached", "lev respond 7f3a --max-cost 5"),
+    ("What holds in this folder", "lev rules"),
+    ("The same, for a script", "lev rules list --json"),
+    ("Which rule decides", "lev rules test 'CI=1 npm test && git push'"),
+    ("Whether a file may be read", "lev rules test --read .env"),
+    ("Find the questions that come again and again", "lev rules suggest"),
+    ("Let the tests run unasked in this project", "lev rules add 'Bash(npm test *)'"),
+    ("Never push from it", "lev rules add --deny 'Bash(git push *)'"),
+    ("Take one back", "lev rules revoke 3fa85c"),
     ("The present mode, and the choices", "lev mode 7f3a"),
     ("Have it only read and plan", "lev mode 7f3a plan"),
     ("The present model, and the choices", "lev model 7f3a"),
@@ -96,16 +104,20 @@ const EXAMPLES: &[(&str, &str)] = &[
 
 /// `lev --help` shows the first example of each of these.
 const FIRST_STEPS: [&str; 4] = ["setup", "run", "respond", "dash"];
+const CHAT_EXAMPLES: [(&str, &str); 2] = [("Chat with an agent in this folder", "lev"), ("Go on with it", "lev -c")];
 
 /// The part of a line from `lev` to where the shell takes over.
 fn invocation(line: &str) -> &str {
-    line[line.find("lev ").unwrap_or(0)..].split(['|', '>', ')']).next().unwrap_or_default().trim_end()
+    let (before, from_lev) = line.split_at(line.find("lev ").unwrap_or(0));
+    let ends: &[char] = if before.ends_with('(') { &[')'] } else { &['|', '>'] };
+    from_lev.split(ends).next().unwrap_or_default().trim_end()
 }
 
 /// The examples of one command. `path` is such as `lev mcp add`.
 fn of(path: &str) -> Vec<&'static (&'static str, &'static str)> {
     if path == "lev" {
-        return FIRST_STEPS.iter().filter_map(|name| of(&format!("lev {name}")).first().copied()).collect();
+        let first_steps = FIRST_STEPS.iter().filter_map(|name| of(&format!("lev {name}")).first().copied());
+        return CHAT_EXAMPLES.iter().chain(first_steps).collect();
     }
     let runs_it =
         |line| invocation(line).strip_prefix(path).is_some_and(|rest| rest.is_empty() || rest.starts_with(' '));

@@ -11,7 +11,7 @@ const GROUPS: &[(&str, &[&str])] = &[
     ("Steer a run", &["msg", "mode", "model", "pause", "resume", "cancel", "compact", "takeover"]),
     ("Look at what it did", &["result", "diff", "logs", "export", "stages", "context", "usage"]),
     ("Write and install agents", &["list", "create", "validate", "add", "remove"]),
-    ("Set up", &["setup", "doctor", "models", "trust", "mcp", "completions"]),
+    ("Set up", &["setup", "doctor", "models", "trust", "rules", "mcp", "completions"]),
     ("Serve and maintain", &["daemon", "agent-client", "serve", "backup", "rm", "prune"]),
 ];
 

@@ -18,8 +18,8 @@ use lev_protocol::{Error, ErrorCode, Home};
 
 use commands::{
     agent_client, backup, chat, compact, completions, configure, create, daemon, dash, demo, diff, doctor, erase,
-    events, export, fork, inspect, install, list, logs, mcp, models, open, ps, respond, result, run, serve, setup,
-    steer, takeover, trust, usage, validate,
+    events, export, fork, inspect, install, list, logs, mcp, models, open, ps, respond, result, rules, run, serve,
+    setup, steer, takeover, trust, usage, validate,
 };
 use terminal::progress;
 
@@ -91,8 +91,10 @@ enum Command {
     Prune(erase::PruneArguments),
     /// Copy the journal to a file, also while runs work
     Backup(backup::Arguments),
-    /// Let a project use the commands, scripts and servers it brings
+    /// Let a project use the hooks, servers and rules that it brings
     Trust(trust::Arguments),
+    /// List, try and keep the rules on what runs unasked
+    Rules(rules::Arguments),
     /// Print the event bus as JSON lines
     Events(events::Arguments),
     /// Start a new agent from a template
@@ -170,11 +172,16 @@ fn supervisor_role() -> Option<String> {
     Some(words.next().unwrap_or_default().to_string_lossy().into_owned())
 }
 
+/// The command line with all that its help shows.
+fn with_help() -> clap::Command {
+    examples::added(help::grouped(Arguments::command()), "")
+}
+
 fn parse() -> Arguments {
     let words = run::spell_out_inputs(std::env::args_os());
     // Only help needs the groups and the examples.
     Arguments::try_parse_from(&words).unwrap_or_else(|_| {
-        let matches = examples::added(help::grouped(Arguments::command()), "").get_matches_from(&words);
+        let matches = with_help().get_matches_from(&words);
         Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
     })
 }
@@ -217,6 +224,7 @@ fn first_wait(command: &Command) -> Option<&'static str> {
         | Command::Respond(_)
         | Command::Result(_)
         | Command::Rm(_)
+        | Command::Rules(_)
         | Command::Run(_)
         | Command::Serve(_)
         | Command::Setup(_)
@@ -252,6 +260,7 @@ async fn dispatch(command: Command) -> Result<ExitCode, Error> {
         Command::Rm(arguments) => erase::remove(home, arguments).await,
         Command::Prune(arguments) => erase::prune(home, arguments).await,
         Command::Backup(arguments) => backup::main(&home, &arguments),
+        Command::Rules(arguments) => rules::main(home, arguments).await,
         Command::Trust(arguments) => trust::main(home, arguments).await,
         Command::Setup(arguments) => setup::main(home, arguments).await,
         Command::Export(arguments) => export::main(home, arguments).await,

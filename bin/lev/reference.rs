@@ -134,7 +134,10 @@ impl Page {
                     _ if owners.is_empty() => (self.rows.keys().map(String::as_str).collect(), false),
                     _ => (owners.clone(), false),
                 };
-                let known: Vec<_> = owners.iter().flat_map(|name| flags_of(name)).collect();
+                let mut known: Vec<_> = owners.iter().flat_map(|name| flags_of(name)).collect();
+                if anchor == "#the-chat" {
+                    known = commands[0].1.get_arguments().flat_map(names).collect();
+                }
                 let is_flag = |word: &&&str| word.starts_with('-') && is_name(word.trim_start_matches('-'));
                 // A flag that ends in a dash stands for all that start so.
                 let exists = |word: &str| {

@@ -166,7 +166,7 @@ fn reject_always_denies_later_calls_of_the_kind_unasked() {
     let turn = editor.prompt(&session, "Go.");
     let request = editor.asked(PERMISSION, 1);
     let kinds: Vec<_> = request["params"]["options"].as_array().unwrap().iter().map(|it| it["kind"].clone()).collect();
-    assert_eq!(kinds, ["allow_once", "allow_always", "reject_once", "reject_always"]);
+    assert_eq!(kinds, ["allow_once", "allow_always", "allow_always", "reject_once", "reject_always"]);
     editor.choose(&request, "reject_always");
     assert_eq!((editor.stop_reason(&turn), w.read("b")), ("end_turn".into(), None));
     assert_has(&w.model.last().results()[1], "for the rest of this run");

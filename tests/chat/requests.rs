@@ -163,3 +163,24 @@ fn the_call_of_another_clients_tool_is_left_to_that_client() {
     w.ok(&["respond", &w.request(&run, 0), "a cat"]);
     terminal.expect_turns(1);
 }
+
+#[test]
+fn one_key_approves_for_always_in_the_project() {
+    let w = World::with_replies([vec![shell("mkdir -p a")], done()]);
+    let mut terminal = asked(&w, &[], UNLOCKED);
+    terminal.press("a");
+    terminal.expect_turns(1);
+    w.completes(&w.run(&[]));
+}
+
+#[test]
+fn a_projects_set_up_is_asked_about_once_and_its_commands_work() {
+    let w = echoing();
+    w.write(".claude/commands/greet.md", "Hello, !`echo world`.");
+    let mut terminal = asked(&w, &[], UNLOCKED);
+    terminal.expect("echo world");
+    terminal.press("y");
+    terminal.expect_turns(1);
+    terminal.press("/greet \r");
+    assert_has(&terminal.expect_turns(2), "Heard \"Hello, world.\".");
+}

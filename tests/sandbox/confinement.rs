@@ -96,7 +96,7 @@ impl Site {
         let call = json!({"id": 1, "wire_id": "1", "tool": "shell", "arguments": arguments.to_string()});
         let call: ToolCall = serde_json::from_value(call).unwrap();
         let Confinement { workdir, lev_home, .. } = self.rules.clone();
-        let workspace = Workspace { workdir, results: lev_home.join("results"), lev_home, editor: None, tmp: None };
+        let workspace = Workspace { workdir, results: lev_home.join("results"), lev_home, ..Workspace::default() };
         let Review::Action(action) = lev_tools::review(&workspace, &Default::default(), &call) else {
             panic!("{arguments} is invalid")
         };

@@ -29,7 +29,6 @@ mod worker;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use clap::CommandFactory;
 use lev_client::Client;
 use lev_dash::sleep_until;
 use lev_protocol::{Env, Error, ErrorCode, Home, RunSummary, Spawn};
@@ -127,7 +126,7 @@ fn refuse_without_terminal(arguments: &Arguments) -> Result<ExitCode, Error> {
         let error = usage("the chat needs a terminal for its input and output");
         return Err(error.with_hint("`lev run -t TEXT` and `lev msg` work without one"));
     }
-    let help = crate::examples::added(crate::Arguments::command(), "").render_help();
+    let help = crate::with_help().render_help();
     terminal::aside(help.to_string().trim_end());
     Ok(ExitCode::from(2))
 }

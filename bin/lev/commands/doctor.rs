@@ -1,8 +1,10 @@
 //! `lev doctor`.
 
+use std::path::Path;
 use std::process::ExitCode;
 
-use lev_config::Diagnostics;
+use lev_config::setup::{Finding, Locations, Survey, TrustAnswers, file_of_record};
+use lev_config::{Diagnostics, LiveConfig};
 use lev_models::Reachability;
 use lev_protocol::{Env, Error, ErrorCode, Home, RELEASE, Status};
 use serde::Serialize;
@@ -56,6 +58,8 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<ExitCode, Error> {
         checks.extend(check_providers(diagnostics));
         checks.push(check_sandbox(diagnostics));
     }
+
+    checks.extend(check_setup(&home, &workdir, &env));
 
     let is_well = checks.iter().all(|check| check.status != Verdict::Failed);
     if arguments.json {
@@ -122,6 +126,38 @@ async fn check_daemon(home: &Home) -> Check {
             Check::faulted("daemon", Verdict::Failed, "it does not answer", fix)
         }
     }
+}
+
+/// What a run in this folder would find of the user's and the project's set-up.
+fn check_setup(home: &Home, workdir: &Path, env: &Env) -> Vec<Check> {
+    let config = LiveConfig::new(home.config()).last_good().ok();
+    // A journal that cannot be read has a check of its own.
+    let answers = TrustAnswers(lev_daemon::read_trust(home).unwrap_or_default());
+    let workdir = workdir.canonicalize().unwrap_or_else(|_| workdir.to_owned());
+    let survey = Survey::of(&Locations::of_folder(home, &workdir, env), config.as_deref(), &answers);
+
+    let mut checks = Vec::new();
+    for Finding { kind, source, names } in &survey.findings {
+        let list = if names.is_empty() { String::new() } else { format!(": {}", names.join(", ")) };
+        checks.push(Check::passed(kind, format!("{}{list}", source.display())));
+    }
+    checks.extend(survey.remarks.iter().map(|remark| Check::passed("note", remark)));
+    for problem in &survey.problems {
+        checks.push(Check::faulted("set-up", Verdict::Warning, problem, "correct or remove it; runs do without it"));
+    }
+    for inventory in &survey.inventories {
+        let file = file_of_record(&inventory.file).display().to_string();
+        let detail = match answers.verdict(inventory) {
+            Some(true) => {
+                checks.push(Check::passed("trusted", file));
+                continue;
+            }
+            Some(false) => format!("you have declined what {file} runs or allows"),
+            None => format!("what {file} runs or allows waits for your trust"),
+        };
+        checks.push(Check::faulted("trust", Verdict::Warning, detail, "read it, and then run `lev trust` here"));
+    }
+    checks
 }
 
 fn check_providers(diagnostics: &Diagnostics) -> Vec<Check> {

@@ -10,7 +10,7 @@ use crate::terminal;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The project's folder, or a blueprint's file [default: this folder]
+    /// The project's folder, or one of its files [default: this folder]
     #[arg(value_name = "DIR")]
     path: Option<PathBuf>,
     /// List the answers that are remembered

@@ -103,6 +103,7 @@ impl Printer {
             TranscriptUpdate::TurnEnded(ending) => self.print_ending(transcript.root(), ending),
             TranscriptUpdate::MessageQueued { .. }
             | TranscriptUpdate::MessageDelivered(_)
+            | TranscriptUpdate::MessageRejected(_)
             | TranscriptUpdate::ReplyAbandoned { .. }
             | TranscriptUpdate::Call(CallUpdate::Proposed(_) | CallUpdate::Dispatched { .. })
             | TranscriptUpdate::ChildCall(_)

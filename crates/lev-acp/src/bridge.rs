@@ -146,7 +146,11 @@ impl Bridge {
 
         match verb {
             "new" => {
-                let spawn = Spawn { workdir: required_string(&params, "cwd")?.into(), ..self.template.clone() };
+                let spawn = Spawn {
+                    workdir: required_string(&params, "cwd")?.into(),
+                    asks_trust: !host.is_gas_city(),
+                    ..self.template.clone()
+                };
                 let started = self.start(&mut client, &host, spawn).await;
                 let (run, kind) = started.map_err(|error| wire::from_lev(&error))?;
                 let command = SessionCommand::Open { id, kind, mcp_servers: mcp_servers::read(&params) };

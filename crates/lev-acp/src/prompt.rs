@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use agent_client_protocol_schema::v1::{self as acp, ContentBlock, EmbeddedResourceResource as Resource};
-use lev_protocol::{Image, Prompt};
+use lev_protocol::{Image, Prompt, SlashCommand};
 
 use crate::wire::{self, INVALID_PARAMS};
 
@@ -21,11 +21,21 @@ pub(crate) enum UserInput {
     Detach,
 }
 
-pub(crate) fn commands() -> Vec<acp::AvailableCommand> {
-    vec![
+/// The bridge's own commands, and then the user's, which the daemon expands.
+pub(crate) fn commands(of_user: Vec<SlashCommand>) -> Vec<acp::AvailableCommand> {
+    let mut commands = vec![
         acp::AvailableCommand::new("compact", "Replace the conversation by a summary, to free the context"),
         acp::AvailableCommand::new("detach", "Let the run go on after this session is closed"),
-    ]
+    ];
+    let own_count = commands.len();
+    for SlashCommand { name, description, argument_hint } in of_user {
+        if commands[..own_count].iter().all(|own| own.name != name) {
+            let input = argument_hint
+                .map(|hint| acp::AvailableCommandInput::Unstructured(acp::UnstructuredCommandInput::new(hint)));
+            commands.push(acp::AvailableCommand::new(name, description).input(input));
+        }
+    }
+    commands
 }
 
 /// Reads a prompt.

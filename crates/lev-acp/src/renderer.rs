@@ -82,6 +82,7 @@ impl Renderer {
             TranscriptUpdate::TurnEnded(_) => self.awaits_summary = false,
             TranscriptUpdate::MessageQueued { .. }
             | TranscriptUpdate::MessageDelivered(_)
+            | TranscriptUpdate::MessageRejected(_)
             | TranscriptUpdate::ReplyAbandoned { .. }
             | TranscriptUpdate::RequestSettled { .. }
             | TranscriptUpdate::Stage(_)

@@ -15,8 +15,8 @@ use agent_client_protocol_schema::v1::{self as acp, SessionUpdate};
 use lev_client::transcript::{Transcript, TranscriptUpdate, paused};
 use lev_client::{AwaitedTurn, Client, Follower, ToolProvider, Update};
 use lev_protocol::{
-    Cursor, Error, InteractionKind, McpServer, MessageId, Options, Pause, RequestId, RunId, RunStatus, Subscribe,
-    WorldEvent,
+    Commands, Cursor, Env, Error, Get, InteractionKind, McpServer, MessageId, Options, Pause, RequestId, RunId,
+    RunStatus, SlashCommand, Subscribe, WorldEvent,
 };
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, watch};
@@ -274,8 +274,16 @@ impl Session {
     }
 
     async fn announce_commands(&mut self) {
-        let commands = acp::AvailableCommandsUpdate::new(crate::prompt::commands());
+        // Gas City shows none, and takes no long line.
+        let of_user =
+            if self.host.is_gas_city() { Vec::new() } else { self.users_commands().await.unwrap_or_default() };
+        let commands = acp::AvailableCommandsUpdate::new(crate::prompt::commands(of_user));
         self.renderer.sender.update_aside(SessionUpdate::AvailableCommandsUpdate(commands)).await;
+    }
+
+    async fn users_commands(&mut self) -> Result<Vec<SlashCommand>, Error> {
+        let workdir = self.client.call(Get { run: self.run.to_string() }).await?.summary.workdir;
+        self.client.call(Commands { workdir, env: Env::capture() }).await
     }
 
     /// Says that a loaded run is unfinished. A client shows a session as busy only during its own prompt.

@@ -2,16 +2,8 @@
 
 use std::collections::BTreeMap;
 
+pub use lev_protocol::Policy;
 use serde::{Deserialize, Serialize};
-
-/// Whether a tool's calls may run. The variants are ordered from the loosest to the strictest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Policy {
-    Allow,
-    Ask,
-    Deny,
-}
 
 /// What a call can do, which decides when it may run and what a crash means for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,6 +35,8 @@ pub const WRITE_JOB: &str = "write_job";
 pub const STOP_JOB: &str = "stop_job";
 pub const SUBMIT_OUTPUT: &str = "submit_output";
 pub const FAN_OUT: &str = "fan_out";
+pub const SPAWN_AGENT: &str = "spawn_agent";
+pub const SKILL: &str = "skill";
 pub const DELEGATE: &str = "delegate";
 pub const WEB_FETCH: &str = "web_fetch";
 pub const WEB_SEARCH: &str = "web_search";
@@ -92,7 +86,8 @@ pub const BUILT_IN: &[(&str, ToolClass)] = &[
     ("todo_add", ToolClass::Internal),
     ("todo_done", ToolClass::Internal),
     ("todo_note", ToolClass::Internal),
-    ("spawn_agent", ToolClass::Subagent),
+    (SKILL, ToolClass::Internal),
+    (SPAWN_AGENT, ToolClass::Subagent),
     ("check_agent", ToolClass::Subagent),
     ("wait_for_agent", ToolClass::Subagent),
     ("send_to_agent", ToolClass::Subagent),
@@ -126,9 +121,9 @@ pub fn may_exist(name: &str) -> bool {
     class_of(name).is_some() || name.contains("__")
 }
 
-/// Whether the tool only speaks to the user, so that `ask` means nothing for it.
+/// Whether the tool only speaks to the user or gives their own text, so that `ask` means nothing for it.
 pub fn never_asks(name: &str) -> bool {
-    class_of(name) == Some(ToolClass::Question) || [SUBMIT_OUTPUT, "update_plan"].contains(&name)
+    class_of(name) == Some(ToolClass::Question) || [SUBMIT_OUTPUT, SKILL, "update_plan"].contains(&name)
 }
 
 pub fn default_policy(name: &str) -> Policy {
@@ -179,7 +174,8 @@ pub fn unusable_restriction(name: &str) -> Option<String> {
     let is_name = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
     if !is_name {
         return Some(
-            "a policy is for one whole tool, and takes no pattern; restrict the tool, as in `shell = \"ask\"`".into(),
+            "a policy is for one whole tool, and takes no pattern; list it under `deny` or `ask` in [permissions]"
+                .into(),
         );
     }
     if let Some(unprefixed) = name.strip_prefix("mcp__")

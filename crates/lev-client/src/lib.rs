@@ -188,7 +188,8 @@ fn make_resendable(request: &mut Request) -> bool {
         Request::Spawn(spawn) => &mut spawn.key,
         Request::Message(message) => &mut message.key,
         Request::Respond(respond) => &mut respond.key,
-        Request::Cancel(_)
+        Request::AddRule(_)
+        | Request::Cancel(_)
         | Request::Commands(_)
         | Request::Configure(_)
         | Request::Delete(_)
@@ -200,7 +201,10 @@ fn make_resendable(request: &mut Request) -> bool {
         | Request::Prune(_)
         | Request::Requests(_)
         | Request::Revoke(_)
+        | Request::Rules(_)
+        | Request::SuggestRules(_)
         | Request::Takeover(_)
+        | Request::TestRule(_)
         | Request::Trust(_)
         | Request::Trusted(_) => return true,
         Request::Compact(_)
@@ -210,6 +214,7 @@ fn make_resendable(request: &mut Request) -> bool {
         | Request::Pause(_)
         | Request::Provide(_)
         | Request::Resume(_)
+        | Request::RevokeRule(_)
         | Request::Status(_)
         | Request::Stop(_)
         | Request::Subscribe(_) => return false,

@@ -190,6 +190,9 @@ impl Transcript {
                 self.is_between_turns = false;
                 updates.push(TranscriptUpdate::MessageDelivered(message));
             }
+            EventKind::MessageRejected { message, reason } => {
+                updates.extend([TranscriptUpdate::MessageRejected(message), TranscriptUpdate::Notice(reason)]);
+            }
             EventKind::TextDelta(delta) => updates.extend(self.partial_reply.stream(Voice::Text, &delta)),
             EventKind::ThinkingDelta(delta) => updates.extend(self.partial_reply.stream(Voice::Thinking, &delta)),
             EventKind::ReplyAbandoned { message, reason, retry_at_ms, .. } => {

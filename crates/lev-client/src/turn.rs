@@ -38,7 +38,9 @@ impl AwaitedTurn {
         if matches!(event, EventKind::MessageQueued { message, .. } if *message == self.message) {
             self.is_queued = true;
         }
-        if matches!(event, EventKind::MessageDelivered { message } if *message == self.message) {
+        if let EventKind::MessageDelivered { message } | EventKind::MessageRejected { message, .. } = event
+            && *message == self.message
+        {
             self.is_delivered = true;
         }
         let EventKind::Completed { reason, .. } = event else { return false };

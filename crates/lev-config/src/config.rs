@@ -14,6 +14,7 @@ use lev_tools::web::{BRAVE_URL, SearchEndpoint, WebConfig};
 use serde::Deserialize;
 
 use crate::safety::{Linger, NotifyConfig, SandboxConfig};
+use crate::setup::RuleLists;
 
 /// The variable that holds the key for Brave's search, if the config does not.
 pub const BRAVE_KEY_VARIABLE: &str = "BRAVE_API_KEY";
@@ -40,6 +41,8 @@ pub struct Config {
     pub(crate) web_search: WebSearch,
     /// The settings of any run, with the permissions that hold for every agent.
     pub(crate) settings: Settings,
+    /// The `[permissions]` table.
+    pub(crate) rules: RuleLists,
     pub(crate) agent_permissions: BTreeMap<String, Policies>,
 }
 

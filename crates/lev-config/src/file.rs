@@ -12,11 +12,12 @@ use lev_blueprint::tools::{self, Policies, Policy};
 use lev_core::Settings;
 use lev_delegate::Adapters;
 use lev_models::{Capabilities, CustomProvider, ProviderConfig};
-use lev_protocol::McpServer;
+use lev_protocol::{Env, Home, McpServer};
 use serde::Deserialize;
 
 use crate::config::{CacheTtl, ConcurrencyLimits, Config, WebSearch, absolute_path, unless_blank};
 use crate::safety::{DefaultBudget, Linger, NotifyConfig, SandboxConfig};
+use crate::setup::{Locations, RuleLists, parse_rule};
 use providers::Providers;
 
 /// Tries of a model call that cannot connect, or that has a failover.
@@ -41,6 +42,7 @@ pub(crate) struct File {
     limits: LimitsTable,
     tool_permissions: Policies,
     agent_tool_permissions: BTreeMap<String, Policies>,
+    permissions: RuleLists,
     safe_commands: SafeCommands,
     security: Security,
     sandbox: SandboxConfig,
@@ -110,9 +112,12 @@ pub(crate) fn parse(path: &Path, text: &str) -> Result<(Config, Vec<String>), St
     let document = Document::parse(&name, text)?;
     let (file, unknown) = document.decode::<File>()?;
 
-    let misspelt_table = unknown.iter().find(|key| key.len() == 1 && key[0].contains("permission"));
-    let refusal = match misspelt_table {
-        Some(key) => Some(document.at(key, format!("`{}` would restrict nothing; write `tool_permissions`", key[0]))),
+    let refusal = match unknown.iter().find(|key| key[0].contains("permission")) {
+        Some(key) => {
+            let fix = "write a tool's policy under [tool_permissions], or a list `deny`, `ask` or `allow` under \
+                       [permissions]";
+            Some(document.at(key, format!("`{}` would restrict nothing; {fix}", key.join("."))))
+        }
         None => file.check_restrictions(&document).err(),
     };
 
@@ -174,6 +179,13 @@ impl File {
             if let Some(fix) = fix {
                 return Err(document.at(&key, format!("the rule for `{tool}` would restrict nothing: {fix}")));
             }
+        }
+        // Whether a rule can be read does not depend on the folder.
+        let anywhere = Locations::of_folder(&Home::at("/"), Path::new("/"), &Env::default());
+        for (policy, text) in self.permissions.iter().filter(|(policy, _)| *policy != Policy::Allow) {
+            let list = if policy == Policy::Deny { "deny" } else { "ask" };
+            parse_rule(policy, text, Path::new(""), &anywhere)
+                .map_err(|why| document.at(&["permissions", list], why))?;
         }
         Ok(())
     }
@@ -266,6 +278,7 @@ impl File {
                 interaction_timeout_secs: self.limits.interaction_timeout_secs.filter(|secs| *secs > 0),
                 ..Settings::default()
             },
+            rules: self.permissions,
             agent_permissions: self.agent_tool_permissions,
         }
     }

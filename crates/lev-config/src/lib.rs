@@ -1,4 +1,5 @@
-//! Reads, checks and edits `config.toml`, and reads a project's own. No other crate decodes these files.
+//! Reads, checks and edits `config.toml`, and reads a project's own and the [`setup`] that users bring. No other crate
+//! decodes these files.
 //!
 //! The daemon needs the whole file to be right ([`LiveConfig`]). A command that needs one table decodes only that
 //! table, so that a fault elsewhere in the file does not stop it.
@@ -14,6 +15,7 @@ mod project;
 mod reference;
 mod safety;
 mod serve;
+pub mod setup;
 
 pub use agent_paths::AgentPaths;
 pub use config::{BRAVE_KEY_VARIABLE, ConcurrencyLimits, Config};

@@ -1,6 +1,6 @@
 //! A project's own config, `.lev/config.toml` at the root of its repository.
 //!
-//! Invariant: it can widen no right. What it asks to run waits for the user's trust.
+//! Invariant: what it asks to run or to allow waits for the user's trust.
 
 use std::path::Path;
 
@@ -10,11 +10,13 @@ use lev_protocol::{Error, ErrorCode, Home};
 use serde::Deserialize;
 
 use crate::config::unless_blank;
+use crate::setup::RuleLists;
 
 /// What a project's config says.
 #[derive(Default)]
 pub struct ProjectConfig {
     pub setup: Option<WorktreeSetup>,
+    pub rules: RuleLists,
     pub warnings: Vec<String>,
 }
 
@@ -22,6 +24,7 @@ pub struct ProjectConfig {
 #[serde(default)]
 struct ProjectFile {
     worktree: WorktreeTable,
+    permissions: RuleLists,
 }
 
 #[derive(Default, Deserialize)]
@@ -49,10 +52,13 @@ impl ProjectConfig {
 
         let mut warnings = Vec::new();
         for key in &unknown {
-            let message = format!("`{}` has no effect: a project sets only `worktree.setup`", key.join("."));
+            let message = format!(
+                "`{}` has no effect: a project sets only `worktree.setup` and the lists of `permissions`",
+                key.join(".")
+            );
             warnings.push(document.at(key, message));
         }
         let setup = unless_blank(written.worktree.setup).map(|command| WorktreeSetup { file, command });
-        Ok(Self { setup, warnings })
+        Ok(Self { setup, rules: written.permissions, warnings })
     }
 }

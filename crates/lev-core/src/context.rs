@@ -5,6 +5,7 @@ mod clearing;
 pub(crate) mod compaction;
 pub(crate) mod conversation;
 mod file_tools;
+pub(crate) mod guidance;
 pub(crate) mod messages;
 pub(crate) mod prompt;
 pub(crate) mod regions;
@@ -14,6 +15,7 @@ mod tools;
 mod window;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use lev_blueprint::{Blueprint, CONVERSATION};
 use lev_protocol::text::excerpt;
@@ -24,6 +26,7 @@ use crate::{Entry, Exchange, Reply, Run};
 use briefing::Environment;
 use compaction::SummaryJob;
 use conversation::Conversation;
+use guidance::{Guidance, LoadedText};
 use regions::{Origin, Regions};
 use shown::Shown;
 use size::{Calibration, cut};
@@ -47,6 +50,9 @@ pub(crate) struct Context {
     environment: Option<Environment>,
     /// That was found in this turn.
     is_environment_current: bool,
+    guidance: Arc<Guidance>,
+    /// The skills and instruction files that entered the conversation on the way, oldest first.
+    loaded: Vec<LoadedText>,
     /// The model's last plan.
     plan: Vec<PlanStep>,
     /// Where the work stood when entries last left the conversation, or nothing if there is nothing to say.
@@ -202,6 +208,12 @@ impl Context {
         }
     }
 
+    pub fn add_to_result(&mut self, call: CallId, text: &str) {
+        if let Some((_, Some(result))) = self.conversation.result_mut(call) {
+            result.text = paragraphs(&[result.text.trim_end(), text]);
+        }
+    }
+
     /// Takes a call's result out for `region`, with a heading, and leaves only its start in the conversation.
     pub fn take_result(&mut self, call: CallId, region: &str) -> Option<String> {
         let Some((call, Some(result))) = self.conversation.result_mut(call) else { return None };
@@ -258,6 +270,12 @@ impl Context {
             if region.takes_task(name) {
                 self.regions.add(name, None, task.to_owned(), Origin::Seed, 0);
             }
+        }
+    }
+
+    pub fn forget_task(&mut self, blueprint: &Blueprint) {
+        for (name, _) in blueprint.context.regions.iter().filter(|(name, region)| region.takes_task(name)) {
+            self.regions.remove(name, |item| item.origin == Origin::Seed);
         }
     }
 

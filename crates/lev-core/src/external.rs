@@ -178,6 +178,15 @@ impl ExternalAgent {
         self.turn.request.is_some()
     }
 
+    /// Whether it has asked something that it has yet to get an answer to.
+    pub(crate) fn has_question(&self) -> bool {
+        !self.turn.asks.is_empty()
+    }
+
+    pub(crate) fn has_ever_started(&self) -> bool {
+        self.starts > 0
+    }
+
     pub(crate) fn count_work(&mut self, elapsed_ms: u64) {
         if self.is_running() && !self.waits_for_person() {
             self.turn.progress.worked_ms += elapsed_ms;

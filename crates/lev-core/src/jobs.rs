@@ -207,6 +207,7 @@ impl Run {
                 is_in_flight || self.jobs().held().any(|(job, _)| job == call)
             }
             JobName::Agent(_) => self.external().job() == Some(name),
+            JobName::Hook(number) => self.running_hooks().is_some_and(|(_, jobs)| jobs.contains(&number)),
             // It lasts while the run has work, which only the daemon knows.
             JobName::Cell => true,
         }

@@ -1,24 +1,29 @@
 //! Whether a call runs, asks or is denied.
 //!
-//! `policy` finds the policy of a tool, and `judge` decides on one call. The calls of lev's own agents, of other
-//! agents, of scripts and of seeds all pass through those two.
+//! `policy` finds the policy of a tool, `matching` the rule about a call, and `judge` decides on it. The calls of lev's
+//! own agents, of other agents, of scripts and of seeds all pass through those.
 //!
 //! Invariant: nothing lifts `deny`, and lev's own tools reach outside the workdir or the sandbox only on an approval of
-//! that very call or line.
+//! that very call or line, or by a rule that names the path.
 
+pub(crate) mod explain;
 pub(crate) mod hosts;
 pub(crate) mod judge;
+pub(crate) mod matching;
 pub(crate) mod policy;
 pub(crate) mod rights;
+pub(crate) mod rules;
 pub(crate) mod sandbox;
 pub(crate) mod trust;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use lev_protocol::{Answer, Grant, Interaction, InteractionKind, RequestId, RunMode, Scope, Settlement};
 use serde::{Deserialize, Serialize};
 
-use crate::{Launch, Run, SandboxInfo};
+use crate::run::phase::Progress;
+use crate::{Action, Launch, Rule, Ruleset, Run, SandboxInfo};
 use hosts::Hosts;
 
 pub(crate) const PLAN_MODE_REFUSAL: &str = "plan mode is on, so nothing may be changed; describe what you would do";
@@ -33,6 +38,9 @@ pub(crate) struct Permissions {
     run_grants: BTreeSet<Grant>,
     /// What is declined for the rest of the run.
     refusals: BTreeSet<Grant>,
+    ruleset: Arc<Ruleset>,
+    /// What the commands and skills of this turn allow or deny.
+    turn_rules: Vec<Rule>,
     hosts: Hosts,
     /// The sandbox that the run last had.
     sandbox: Option<SandboxInfo>,
@@ -53,6 +61,8 @@ impl Permissions {
             stage_grants: BTreeSet::new(),
             run_grants: launch.granted_hosts.iter().cloned().map(Grant::Host).collect(),
             refusals: launch.refusals.iter().cloned().collect(),
+            ruleset: Arc::default(),
+            turn_rules: Vec::new(),
             hosts: Hosts::default(),
             sandbox: None,
             is_sandbox_current: false,
@@ -82,7 +92,21 @@ impl Permissions {
         self.is_sandbox_current = true;
     }
 
+    pub fn set_ruleset(&mut self, ruleset: &Arc<Ruleset>) {
+        self.ruleset = Arc::clone(ruleset);
+    }
+
+    pub fn add_turn_rules(&mut self, rules: &[Rule]) {
+        self.turn_rules.extend_from_slice(rules);
+    }
+
+    /// They go with the rules and not with the run's own grants, so that revoking them holds here too.
+    pub fn add_saved_grants(&mut self, grants: &[Grant]) {
+        Arc::make_mut(&mut self.ruleset).grants.extend_from_slice(grants);
+    }
+
     pub fn end_turn(&mut self) {
+        self.turn_rules.clear();
         self.hosts.end_turn();
         self.is_sandbox_current = false;
     }
@@ -93,7 +117,7 @@ impl Permissions {
     }
 
     fn is_granted(&self, grant: &Grant) -> bool {
-        self.run_grants.contains(grant) || self.stage_grants.contains(grant)
+        self.run_grants.contains(grant) || self.stage_grants.contains(grant) || self.ruleset.grants.contains(grant)
     }
 
     fn is_refused(&self, grant: &Grant) -> bool {
@@ -115,7 +139,8 @@ impl Permissions {
         let is_approval = request.kind == InteractionKind::ToolApproval;
         match answer {
             Answer::Approve { scope: Scope::Stage } if is_approval => self.stage_grants.extend(grants),
-            Answer::Approve { scope: Scope::Run | Scope::Always } if is_approval => self.run_grants.extend(grants),
+            Answer::Approve { scope: Scope::Run } if is_approval => self.run_grants.extend(grants),
+            Answer::Approve { scope: Scope::Always } if request.host().is_some() => self.run_grants.extend(grants),
             Answer::Deny { scope: Scope::Stage | Scope::Run, .. } => self.refusals.extend(grants),
             Answer::Approve { .. }
             | Answer::Deny { .. }
@@ -129,6 +154,27 @@ impl Permissions {
 impl Run {
     pub fn mode(&self) -> RunMode {
         self.permissions().mode
+    }
+
+    pub fn ruleset(&self) -> &Arc<Ruleset> {
+        &self.permissions().ruleset
+    }
+
+    /// Whether the run's next steps may depend on its rules, which must then be read again first.
+    pub fn consults_rules(&self) -> bool {
+        if self.is_between_turns() || self.is_cancelling() {
+            return false;
+        }
+        if self.is_external() {
+            return !self.external().is_running() || self.external().has_question();
+        }
+        let is_unjudged = self.phase().pending().iter().any(|pending| pending.progress == Progress::Unreviewed);
+        is_unjudged || !self.turn().has_reply()
+    }
+
+    /// Whether a rule is about this call, be it only about a part of it.
+    pub fn falls_under(&self, rule: &Rule, tool: &str, action: &Action) -> bool {
+        self.rules().is_named_by(rule, tool) || rule.is_touched_by(&action.reach)
     }
 
     /// Whether the run's commands run in the sandbox.

@@ -8,6 +8,7 @@ mod apply;
 mod effects;
 mod ending;
 pub(crate) mod event;
+pub(crate) mod expansion;
 pub(crate) mod fork;
 mod inbox;
 pub(crate) mod input;
@@ -32,6 +33,7 @@ use turn::Turn;
 
 use crate::calls::Calls;
 use crate::context::Context;
+use crate::hooks::Hooks;
 use crate::jobs::Jobs;
 use crate::permissions::Permissions;
 use crate::stages::Stages;
@@ -58,6 +60,7 @@ pub struct Run {
     models: Models,
     calls: Calls,
     jobs: Jobs,
+    hooks: Hooks,
     children: Children,
     #[serde(skip)]
     external: ExternalAgent,
@@ -87,6 +90,7 @@ impl Run {
             models: Models::default(),
             calls: Calls::default(),
             jobs: Jobs::default(),
+            hooks: Hooks::default(),
             children: Children::default(),
             external: ExternalAgent::default(),
             spending: Spending::default(),
@@ -166,6 +170,10 @@ impl Run {
 
     pub(crate) fn jobs(&self) -> &Jobs {
         &self.jobs
+    }
+
+    pub(crate) fn hooks(&self) -> &Hooks {
+        &self.hooks
     }
 
     pub(crate) fn spending(&self) -> &Spending {

@@ -319,6 +319,7 @@ impl Stages {
             | Objection::Unusable
             | Objection::Regions
             | Objection::Children
+            | Objection::Hook
             | Objection::User => {}
         }
         let abandoned = &mut self.flags.required_regions_abandoned;

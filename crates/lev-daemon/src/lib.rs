@@ -19,6 +19,8 @@ mod server;
 mod services;
 mod spawn;
 
-pub use lev_store::{back_up, check_journal};
+pub use lev_store::{
+    back_up, {check_journal, read_trust},
+};
 pub use server::offline::{cancel_offline, end_jobs_offline};
 pub use server::serve;

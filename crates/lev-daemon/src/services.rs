@@ -7,7 +7,6 @@ pub(crate) mod budgets;
 pub(crate) mod bus;
 pub(crate) mod cells;
 pub(crate) mod clock;
-pub(crate) mod digest;
 pub(crate) mod idempotency;
 pub(crate) mod leases;
 pub(crate) mod limiter;

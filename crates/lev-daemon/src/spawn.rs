@@ -9,4 +9,5 @@ pub(crate) mod delegation;
 mod fork;
 mod request;
 pub(crate) mod spawner;
+mod subagents;
 pub(crate) mod worktrees;

@@ -186,6 +186,7 @@ impl TranscriptView {
             TranscriptUpdate::Notice(text) => self.note("! ", ATTENTION, &text),
             TranscriptUpdate::TurnEnded(ending) => self.render_ending(&ending),
             TranscriptUpdate::MessageDelivered(_)
+            | TranscriptUpdate::MessageRejected(_)
             | TranscriptUpdate::ChildCall(_)
             | TranscriptUpdate::Stage(_)
             | TranscriptUpdate::ChildSpawned { .. }

@@ -179,6 +179,9 @@ impl History {
                     updates.push(ThreadUpdate::MessageDelivered(message));
                 }
             }
+            TranscriptUpdate::MessageRejected(message) => {
+                self.undelivered.remove(&message);
+            }
             TranscriptUpdate::Text(piece) => self.add_text(piece, updates),
             TranscriptUpdate::ReplyCompleted(reply) => self.add_reply(reply, updates),
             TranscriptUpdate::Call(CallUpdate::Dispatched { call, is_for_client }) => {

@@ -10,7 +10,7 @@ pub struct ProcessExit {
     pub ending: ProcessEnding,
     /// How many processes were still running, and had to be ended.
     pub leftovers: usize,
-    /// The end of what an agent or an MCP server wrote to standard error. It is empty for other programs.
+    /// The end of what an agent, a hook or an MCP server wrote to standard error. It is empty for other programs.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub diagnostics: String,
 }

@@ -10,9 +10,10 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Answer, Budget, ClientTool, Commands, Cursor, Env, HostPattern, Image, Inspection, Interaction, McpServer,
-    MessageId, OutputSpec, RequestId, Revoke, RunId, RunMeta, RunMode, RunStatus, RunSummary, SlashCommand, Spending,
-    Trust, TrustRecord, Trusted,
+    AddRule, Answer, Budget, ClientTool, Commands, Cursor, Env, HostPattern, Image, Inspection, Interaction,
+    ListedRule, McpServer, MessageId, OutputSpec, RequestId, Revoke, RevokeRule, RuleListing, RuleVerdict, Rules,
+    RunId, RunMeta, RunMode, RunStatus, RunSummary, SlashCommand, Spending, SuggestRules, Suggestion, TestRule, Trust,
+    TrustRecord, Trusted,
 };
 
 /// Ties a request to the type of its reply.
@@ -61,6 +62,11 @@ operations! {
     Trust -> TrustRecord,
     Revoke -> Vec<TrustRecord>,
     Trusted -> Vec<TrustRecord>,
+    Rules -> RuleListing,
+    AddRule -> ListedRule,
+    RevokeRule -> Vec<ListedRule>,
+    TestRule -> RuleVerdict,
+    SuggestRules -> Vec<Suggestion>,
     Commands -> Vec<SlashCommand>,
     Takeover -> Handover,
     Open -> Opened,
@@ -163,6 +169,9 @@ pub struct Spawn {
     pub budget: Budget,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub worktree: bool,
+    /// A person is there, so each turn first asks whether they trust what the project's set-up runs or allows.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub asks_trust: bool,
     /// Tools that ask before every call, in the whole tree, whatever would otherwise let them run.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub always_ask: Vec<String>,
@@ -205,6 +214,9 @@ pub struct Message {
     pub key: Option<String>,
     pub run: String,
     pub text: String,
+    /// The text calls no command, even if it starts with a slash. It is for text that is not the user's own.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub literal: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub images: Vec<Image>,
     /// Contents for the blueprint's regions, by the names that their seeds give. Unknown names are passed over.

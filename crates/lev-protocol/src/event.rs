@@ -88,6 +88,11 @@ pub enum EventKind {
     MessageDelivered {
         message: MessageId,
     },
+    /// The model will never read the message, because a hook has rejected it or a command in it has failed.
+    MessageRejected {
+        message: MessageId,
+        reason: String,
+    },
     ReplyStarted {
         message: MessageId,
         attempt: u32,

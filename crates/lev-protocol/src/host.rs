@@ -66,6 +66,11 @@ impl Host {
         self.port
     }
 
+    /// Whether its port is that of HTTP or of HTTPS.
+    pub fn is_on_web_port(&self) -> bool {
+        WEB_PORTS.contains(&self.port)
+    }
+
     /// The words in which a person or a model is told that a connection to it was refused.
     pub fn describe_refusal(&self, why: &str) -> String {
         format!("the sandbox refused a connection to {self}: {why}")
@@ -79,7 +84,7 @@ impl Host {
 
 impl HostPattern {
     pub fn matches(&self, host: &Host) -> bool {
-        let is_on_port = self.port.map_or(WEB_PORTS.contains(&host.port), |port| port == host.port);
+        let is_on_port = self.port.map_or(host.is_on_web_port(), |port| port == host.port);
         let is_named = if self.is_wildcard {
             host.name.strip_suffix(&self.name).is_some_and(|subdomain| subdomain.ends_with('.'))
         } else {

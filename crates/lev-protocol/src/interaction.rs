@@ -110,7 +110,7 @@ impl Interaction {
         let id = &self.id;
         match self.kind {
             InteractionKind::ToolApproval if self.host().is_some() => {
-                format!("lev respond {id} --approve --run   (or --approve --save, or --deny)")
+                format!("lev respond {id} --approve --run   (or --approve --always, or --deny)")
             }
             InteractionKind::ToolApproval | InteractionKind::Confirm => {
                 format!("lev respond {id} --approve   (or --deny)")

@@ -14,6 +14,8 @@ pub enum JobName {
     Call(CallId),
     /// The process of another agent, by its number in the run.
     Agent(u32),
+    /// A hook, by its number in the run.
+    Hook(u32),
     /// The keeper of the run's sandbox.
     Cell,
 }
@@ -23,6 +25,7 @@ impl fmt::Display for JobName {
         match self {
             Self::Call(call) => call.fmt(f),
             Self::Agent(number) => write!(f, "agent-{number}"),
+            Self::Hook(number) => write!(f, "hook-{number}"),
             Self::Cell => f.write_str("cell"),
         }
     }
@@ -34,6 +37,9 @@ impl FromStr for JobName {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         if text == "cell" {
             return Ok(Self::Cell);
+        }
+        if let Some(number) = text.strip_prefix("hook-") {
+            return Ok(Self::Hook(number.parse()?));
         }
         match text.strip_prefix("agent-") {
             Some(number) => Ok(Self::Agent(number.parse()?)),

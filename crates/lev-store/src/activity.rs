@@ -4,7 +4,7 @@
 
 use std::fmt::Write;
 
-use lev_core::Event;
+use lev_core::{Event, HookRecord};
 use lev_protocol::text::{counted, excerpt, inert};
 use lev_protocol::{Answer, CallStatus, EndReason, Interaction, Settlement};
 
@@ -76,6 +76,9 @@ fn describe(event: &Event) -> Option<(&'static str, String)> {
         Event::CallFinished { call, result, .. } => ("result", format!("#{call} {}", excerpt(&result.text, 200))),
         Event::JobStarted { job, command, .. } => ("job", format!("#{job} started: {command}")),
         Event::JobEnded { job, ending, .. } => ("job", format!("#{job} {ending}")),
+        Event::MessageRejected { reason, .. } => ("lev", reason.clone()),
+        Event::Hook(HookRecord::Started { commands, .. }) => ("hook", commands.join("\n")),
+        Event::InstructionsAdded(nested) => ("lev", format!("the model is given {}", nested.file)),
         Event::HostRefused { host, why } => ("lev", host.describe_refusal(why)),
         Event::RequestOpened(request) => ("waiting", describe_request(request)),
         Event::RequestSettled { request, settlement, .. } => {
@@ -105,6 +108,12 @@ fn describe(event: &Event) -> Option<(&'static str, String)> {
         Event::TurnEnded { reason, error: Some(error), .. } => ("status", format!("{}: {error}", reason.status())),
         Event::PlanModeNoted { .. }
         | Event::ToolsListed { .. }
+        | Event::GuidanceChanged(_)
+        | Event::SkillLoaded { .. }
+        | Event::RulesChanged(_)
+        | Event::TurnRulesAdded { .. }
+        | Event::GrantsSaved { .. }
+        | Event::Hook(_)
         | Event::CompactionRequested { .. }
         | Event::CompactionFinished
         | Event::SummaryBegun(_)

@@ -4,10 +4,11 @@
 
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
+use std::path::Path;
 use std::sync::Arc;
 
 use lev_core::{EVENT_VERSION, Event};
-use lev_protocol::{Interaction, Page, RequestId, RunId, RunSummary};
+use lev_protocol::{Interaction, Page, RequestId, RunId, RunSummary, Settlement};
 use rusqlite::{Connection, Params, Row};
 
 use crate::StoreError;
@@ -245,6 +246,34 @@ impl Journal {
             let Event::RequestOpened(request) = event(row, 1)? else { return Ok(None) };
             Ok(Some(*request))
         })
+    }
+
+    /// A request as it was opened.
+    pub fn opened_request(&self, request: &RequestId) -> Result<Option<Interaction>, StoreError> {
+        let sql = "SELECT body, version FROM requests JOIN events ON seq = opened WHERE id = ?1";
+        let opening = self.one(sql, [request.as_str()], |row| event(row, 0))?;
+        Ok(if let Some(Event::RequestOpened(request)) = opening { Some(*request) } else { None })
+    }
+
+    /// The latest requests that are settled, of the runs that worked in this folder or in a worktree of it.
+    pub fn settled_requests_in(
+        &self,
+        project: &Path,
+        limit: usize,
+    ) -> Result<Vec<(Interaction, Settlement)>, StoreError> {
+        let sql = "SELECT opening.body, opening.version, ending.body, ending.version FROM requests
+                   JOIN runs ON n = requests.run
+                   JOIN events AS opening ON opening.seq = opened JOIN events AS ending ON ending.seq = settled
+                   WHERE active_until >= 0 AND (instr((summary ->> 'workdir') || '/', ?1 || '/') = 1
+                                                OR summary ->> '$.worktree.repository' = ?1)
+                   ORDER BY opened DESC LIMIT ?2";
+        let read = |row: &Row<'_>| match (event(row, 0)?, event(row, 2)?) {
+            (Event::RequestOpened(request), Event::RequestSettled { settlement, .. }) => {
+                Ok(Some((*request, settlement)))
+            }
+            _ => Ok(None),
+        };
+        Ok(self.all(sql, (project.to_string_lossy(), limit as i64), read)?.into_iter().flatten().collect())
     }
 
     /// Runs, newest first: all, or those that are unfinished or ended at `active_since` or later.

@@ -23,7 +23,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
 
 use lev_core::Event;
-use lev_protocol::{Error, ErrorCode, Home, RunId, RunMeta, RunSummary};
+use lev_protocol::{Error, ErrorCode, Home, RunId, RunMeta, RunSummary, TrustRecord};
 use tokio::sync::oneshot;
 
 pub use copies::back_up;
@@ -150,6 +150,16 @@ pub fn check_journal(home: &Home) -> Result<(), Error> {
         return Ok(());
     }
     schema::check(home).map_err(|error| cannot_open(home, &error))
+}
+
+/// The user's answers about projects, read with no daemon. It changes nothing in the journal.
+pub fn read_trust(home: &Home) -> Result<Vec<TrustRecord>, Error> {
+    if !home.database().exists() {
+        return Ok(Vec::new());
+    }
+    let read = schema::open_for_reading(&home.database())
+        .and_then(|connection| Journal::new(connection, Arc::default()).trust_records());
+    read.map_err(|error| cannot_open(home, &error))
 }
 
 /// Starts the threads that answer queries, and returns their queue.

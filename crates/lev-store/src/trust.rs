@@ -1,4 +1,4 @@
-//! Stores whether the user trusts each project's blueprint.
+//! Stores whether the user trusts each file of a project's that can act.
 
 use std::path::{Path, PathBuf};
 
@@ -24,11 +24,12 @@ impl Journal {
 }
 
 impl Store {
-    /// Stores the user's answer, in place of an earlier one for that blueprint.
-    pub async fn remember_trust(&self, record: &TrustRecord) -> Result<(), Error> {
-        let values = (record.blueprint.to_string_lossy().into_owned(), record.digest.clone(), record.trusted);
-        let sql = "INSERT OR REPLACE INTO trust VALUES (?1, ?2, ?3)";
-        self.change(move |connection| connection.execute(sql, values)).await?;
+    /// Stores the user's answers, each in place of an earlier one about that file.
+    pub async fn remember_trust(&self, records: &[TrustRecord]) -> Result<(), Error> {
+        let records = serde_json::json!(records).to_string();
+        let sql = "INSERT OR REPLACE INTO trust
+                   SELECT value ->> 'blueprint', value ->> 'digest', value ->> 'trusted' FROM json_each(?1)";
+        self.change(move |connection| connection.execute(sql, [records])).await?;
         Ok(())
     }
 

@@ -59,7 +59,7 @@ mod tests {
         for (tool, class) in BUILT_IN {
             let definition = definition(tool, true).unwrap_or_else(|| panic!("{tool} has no definition"));
             if *class == ToolClass::Subagent
-                || ["context_", "todo_", "runtime_", "_job", "_tool"].iter().any(|it| tool.contains(it))
+                || ["context_", "todo_", "runtime_", "_job", "_tool", "skill"].iter().any(|it| tool.contains(it))
             {
                 // The run reads these itself, and the end-to-end tests call each.
                 continue;

@@ -45,8 +45,7 @@ impl Project {
             workdir: at("work"),
             lev_home: at("home"),
             results: at("home/results"),
-            editor: None,
-            tmp: None,
+            ..Workspace::default()
         };
         std::fs::create_dir(&workspace.workdir).unwrap();
         Self { workspace, _root: root }

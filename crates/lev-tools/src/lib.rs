@@ -13,6 +13,7 @@ pub mod files;
 #[cfg(test)]
 mod fixtures;
 pub mod git;
+mod hook_calls;
 mod http_client;
 pub mod images;
 mod information;
@@ -33,7 +34,9 @@ mod workspace;
 pub use call::{PreparedCall, run, run_command};
 pub use capture::Capture;
 pub use definitions::{BuiltInDefinition, definition};
+pub use hook_calls::HookCall;
 pub use information::{local_date, system_name};
+pub use review::caution::SETTINGS_FILES;
 pub use review::{apply_sandbox, review, review_external_call};
 pub use shell::{CommandEnding, CommandResult, DetachCause, JobContext, WaitSignals, last_words, use_job};
 pub use workers::blocking;

@@ -6,7 +6,7 @@ mod artifacts;
 mod formats;
 #[cfg(test)]
 mod tests;
-mod yaml;
+pub mod yaml;
 
 use std::path::Path;
 

@@ -44,6 +44,12 @@ fn describe(workspace: &Workspace, hints: &Hints, built_in: BuiltInCall) -> Resu
     for place in places {
         if !place.inside {
             action.outside.push(place.path.clone());
+            action.reaches_lev_home |= workspace.hides(&place.path);
+        }
+        match action.preview.kind {
+            CallKind::Read | CallKind::Search => action.reach.reads.push(place.path.clone()),
+            CallKind::Edit => action.reach.writes.push(place.path.clone()),
+            CallKind::Execute | CallKind::Other => {}
         }
         action.preview.paths.push(place.path);
     }
@@ -83,7 +89,8 @@ fn describe_command(workspace: &Workspace, call: Shell) -> Result<Action, String
     let may_be_confined = !call.leaves_sandbox() && !call.is_background();
     analysis.line.only_inspects = may_be_confined && shell::inspect(workspace, &call.command).is_some();
     let caution = caution::of_command(workspace, &analysis);
-    Ok(Action { caution, shell: Some(analysis.line), ..action(CallKind::Execute, call.command) })
+    let reach = shell::reach_of(workspace, &call.command, &analysis);
+    Ok(Action { caution, reach, shell: Some(analysis.line), ..action(CallKind::Execute, call.command) })
 }
 
 fn describe_interaction(interaction: UserInteraction) -> Result<Review, String> {

@@ -6,12 +6,15 @@ mod editors;
 mod git;
 mod inspection;
 mod jobs;
+mod prefixes;
 mod programs;
 mod result;
+mod spellings;
 mod syntax;
 pub(crate) mod terminal_text;
+mod test_runners;
 
-pub(crate) use analysis::{Analysis, analyse};
+pub(crate) use analysis::{Analysis, analyse, reach_of};
 pub use command::{JobContext, WaitSignals};
 pub(crate) use command::{run, started_job};
 pub(crate) use editors::opened_editor;

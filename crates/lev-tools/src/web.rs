@@ -14,8 +14,9 @@ mod tests;
 use std::fmt;
 
 use lev_blueprint::tools::{WEB_FETCH, WEB_SEARCH};
-use lev_core::{Action, Review, ToolCall};
+use lev_core::{Action, Reach, Review, ToolCall};
 use lev_protocol::{CallKind, CallResult, CallStatus};
+use reqwest::Url;
 use serde::Deserialize;
 
 use crate::PreparedCall;
@@ -82,9 +83,20 @@ pub fn review(call: &ToolCall) -> Review {
     describe(call).map_or_else(Review::Invalid, Review::Action)
 }
 
+/// The action of a request to this address.
+pub(crate) fn action_on(kind: CallKind, verb: &str, url: &Url) -> Action {
+    let reach = Reach { host: Some(host_of(url)), ..Reach::default() };
+    Action { reach, ..action(kind, format!("{verb} {url}")) }
+}
+
+/// The host's name as rules have it.
+pub(crate) fn host_of(url: &Url) -> String {
+    url.host_str().unwrap_or_default().trim_matches(['[', ']']).trim_end_matches('.').to_owned()
+}
+
 fn describe(call: &ToolCall) -> Result<Action, String> {
     Ok(match WebCall::parse(call)? {
-        WebCall::Fetch(fetch) => action(CallKind::Read, format!("Fetch {}", parse_url(&fetch.url)?)),
+        WebCall::Fetch(fetch) => action_on(CallKind::Read, "Fetch", &parse_url(&fetch.url)?),
         WebCall::Search(query) => action(CallKind::Search, format!("Search the web for {}", query.query)),
     })
 }
@@ -98,7 +110,9 @@ pub fn check_setup(tool: &str, config: &WebConfig) -> Result<(), String> {
 pub async fn run(prepared: &PreparedCall, config: &WebConfig, stop: impl Future<Output = ()>) -> CallResult {
     let answer = async {
         match WebCall::parse(&prepared.clearance.call)? {
-            WebCall::Fetch(Fetch { url }) => fetch(&url, &AddressGuard::of(config)).await,
+            WebCall::Fetch(Fetch { url }) => {
+                fetch(&url, &AddressGuard::of(config).under(&prepared.workspace.ruleset)).await
+            }
             WebCall::Search(query) => search::run(config.search.as_ref(), &query).await,
         }
     };

@@ -5,8 +5,10 @@
 
 use std::io::{self, ErrorKind, Read};
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
 use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
+use lev_core::Ruleset;
 use lev_process::links;
 use lev_process::sandbox::cell::TMP;
 use lev_protocol::{CallId, Home};
@@ -17,8 +19,8 @@ use crate::files::text_file::{self, NOT_UTF8};
 
 const MAX_PATH_BYTES: usize = 4096;
 
-/// The folders that a run's tools work with. All three paths are absolute, with links resolved.
-#[derive(Clone)]
+/// The folders that a run's tools work with. All paths are absolute, with links resolved.
+#[derive(Clone, Default)]
 pub struct Workspace {
     pub workdir: PathBuf,
     /// lev's home holds keys and policies, so it counts as outside even when it lies in the workdir.
@@ -28,6 +30,10 @@ pub struct Workspace {
     pub editor: Option<Editor>,
     /// It is set if the run's commands have a `/tmp` of their own, which the file tools must then use too.
     pub tmp: Option<PrivateTmp>,
+    /// The folders of the run's skills, which it may read.
+    pub skills: Vec<PathBuf>,
+    /// The run's rules, which may keep files out of a search.
+    pub ruleset: Arc<Ruleset>,
 }
 
 /// The folder that a run's confined commands see as `/tmp`.
@@ -88,10 +94,10 @@ impl Workspace {
         let path = self.follow(&base.join(written)).filter(|path| path.to_str().is_some()).ok_or_else(|| {
             format!("{} leads into a loop of links, or to a name that is not UTF-8", written.display())
         })?;
-        let own_result = access == FileAccess::Read && path.starts_with(&self.results);
+        let is_lent = access == FileAccess::Read && (path.starts_with(&self.results) || self.holds_skill(&path));
         let named = base.join(written);
         let is_credential = is_credential(self, &path) || (named != path && is_credential(self, &named));
-        Ok(ResolvedPath { inside: own_result || self.holds(&path), is_credential, path })
+        Ok(ResolvedPath { inside: is_lent || self.holds(&path), is_credential, path })
     }
 
     /// Whether the last name in a path is that of a link.
@@ -124,6 +130,10 @@ impl Workspace {
     /// Whether a path whose links are resolved counts as inside.
     pub fn holds(&self, path: &Path) -> bool {
         self.own_tmp_of(path).is_some() || (path.starts_with(&self.workdir) && !self.hides(path))
+    }
+
+    pub(crate) fn holds_skill(&self, path: &Path) -> bool {
+        self.skills.iter().any(|folder| path.starts_with(folder))
     }
 
     /// Whether the path is in the part of lev's home that is not the run's own.
@@ -184,7 +194,27 @@ impl Workspace {
         if place.is_credential {
             return Err(io::Error::other("it holds credentials, and a seed cannot ask for them"));
         }
+        if self.ruleset.guards(&place.path) {
+            return Err(io::Error::other("a rule keeps it from being read unasked"));
+        }
+        SeedText::read(file, max_bytes)
+    }
 
+    /// Whether a file holds credentials, or a rule keeps it from being read unasked.
+    pub fn is_secret(&self, path: &Path) -> bool {
+        is_credential(self, path) || self.ruleset.guards(path)
+    }
+}
+
+/// The text of a file, as a region is seeded with it.
+pub struct SeedText {
+    pub text: String,
+    /// How it differs from the file, if it does.
+    pub flaw: Option<String>,
+}
+
+impl SeedText {
+    pub fn read(file: impl Read, max_bytes: usize) -> io::Result<Self> {
         let mut bytes = Vec::new();
         text_file::decoded(file).take(max_bytes as u64 + 1).read_to_end(&mut bytes)?;
         if bytes.contains(&0) {
@@ -197,13 +227,6 @@ impl Workspace {
         } else {
             None
         };
-        Ok(SeedText { text: String::from_utf8_lossy(&bytes).replace("\r\n", "\n"), flaw })
+        Ok(Self { text: String::from_utf8_lossy(&bytes).replace("\r\n", "\n"), flaw })
     }
-}
-
-/// The text of a file, as a region is seeded with it.
-pub struct SeedText {
-    pub text: String,
-    /// How it differs from the file, if it does.
-    pub flaw: Option<String>,
 }

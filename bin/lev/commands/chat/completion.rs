@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use lev_client::transcript::{MODES, mode_meaning, mode_name};
 use lev_dash::text::{ACCENT, DIM, PLAIN, Row, cells, drawn, fit};
 use lev_protocol::SlashCommand;
 use lev_protocol::text::excerpt;
@@ -144,12 +145,12 @@ fn command_offers(start: &str, listed: &[SlashCommand]) -> Vec<Offer> {
 
 fn mode_offers(start: &str) -> Vec<Offer> {
     let offer = |mode| Offer {
-        label: slash::mode_name(mode).into(),
-        detail: slash::describe_mode(mode).into(),
-        text: format!("/mode {}", slash::mode_name(mode)),
+        label: mode_name(mode).into(),
+        detail: mode_meaning(mode).into(),
+        text: format!("/mode {}", mode_name(mode)),
         finishes_line: true,
     };
-    slash::MODES.into_iter().filter(|mode| slash::mode_name(*mode).starts_with(start)).map(offer).collect()
+    MODES.into_iter().filter(|mode| mode_name(*mode).starts_with(start)).map(offer).collect()
 }
 
 /// The models whose name holds `part`. One with just that name, after its provider's or not, is first.

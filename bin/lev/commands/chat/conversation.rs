@@ -5,13 +5,15 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use lev_client::transcript::{Ending, Milestone, TextPiece, Transcript, TranscriptUpdate, UsageUpdate, Voice};
+use lev_client::transcript::{
+    Ending, Milestone, TextPiece, Transcript, TranscriptUpdate, UsageUpdate, Voice, outcome_of,
+};
 use lev_dash::markdown;
 use lev_dash::text::{ACCENT, BAD, BOLD, DIM, PLAIN, Row, marked};
-use lev_protocol::text::{counted, excerpt};
+use lev_protocol::text::counted;
 use lev_protocol::{
-    Answer, EndReason, EventKind, Interaction, InteractionKind, MessageId, Options, PlanStep, RequestId, RunId,
-    RunMode, RunStatus, Settlement, StepStatus, Waiting, WorldEvent,
+    EndReason, EventKind, Interaction, InteractionKind, MessageId, Options, PlanStep, RequestId, RunId, RunMode,
+    RunStatus, Settlement, StepStatus, Waiting, WorldEvent,
 };
 use ratatui::text::Line;
 
@@ -99,7 +101,9 @@ impl Conversation {
                 self.last_message = Some(message);
                 self.queued.push((message, prompt.text));
             }
-            TranscriptUpdate::MessageDelivered(message) => self.print_message(message),
+            TranscriptUpdate::MessageDelivered(message) | TranscriptUpdate::MessageRejected(message) => {
+                self.print_message(message)
+            }
             TranscriptUpdate::Text(piece) => self.add_text(&piece),
             TranscriptUpdate::ReplyCompleted(_) => self.finish_reply(),
             TranscriptUpdate::ReplyAbandoned { reason, will_retry: true, .. } => {
@@ -234,11 +238,7 @@ impl Conversation {
             let child = self.transcript.child_name(&request.run_id);
             self.scrollback.paragraph("? ", &dialog::summary(request, child), DIM);
         }
-        let line = match words_of(request, settlement) {
-            Some(words) => format!("{settlement}: {}", excerpt(words, 300)),
-            None => settlement.to_string(),
-        };
-        self.scrollback.line("  ", &line, DIM);
+        self.scrollback.line("  ", &outcome_of(request, settlement), DIM);
     }
 
     fn print_plan(&mut self, steps: &[PlanStep]) {
@@ -264,17 +264,6 @@ impl Conversation {
             EndReason::MaxTokens | EndReason::Failed => (format!("failed: {error}\n/resume tries again"), BAD),
         };
         self.scrollback.paragraph("■ ", &line, style);
-    }
-}
-
-/// What was said in an answer, beyond a yes or a no.
-fn words_of<'a>(request: &'a Interaction, settlement: &'a Settlement) -> Option<&'a String> {
-    let Settlement::Answered { answer, .. } = settlement else { return None };
-    match answer {
-        Answer::Approve { .. } => None,
-        Answer::Deny { feedback, .. } => feedback.as_ref(),
-        Answer::Choice { index } => request.options.get(*index),
-        Answer::Text { text } | Answer::Result { text, .. } => Some(text),
     }
 }
 

@@ -5,6 +5,7 @@
 
 use std::time::{Duration, Instant};
 
+use lev_client::transcript::mode_name;
 use lev_dash::text::{ACCENT, ATTENTION, BAD, DIM, GOOD, Row, amount, cells, fit, marked};
 use lev_protocol::{RunMode, RunStatus, WaitReason, dollars};
 use ratatui::text::{Line, Span};
@@ -14,7 +15,7 @@ use super::dialog::{self, Dialog, Focus};
 use super::screen::Size;
 use super::scrollback::one_row;
 use super::state::{Chat, Connection, MenuSource};
-use super::{completion, editor, mentions, slash};
+use super::{completion, editor, mentions};
 
 pub const SPINNER_STEP: Duration = Duration::from_millis(120);
 const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'];
@@ -176,7 +177,7 @@ fn footer(chat: &Chat, width: usize, now: Instant) -> Vec<Row> {
 
 /// The model, the mode, the context and the cost. On a narrow screen the model loses its provider first.
 fn status_line(totals: &Totals, width: usize) -> Row {
-    let mode = slash::mode_name(totals.mode);
+    let mode = mode_name(totals.mode);
     let mode_style = match totals.mode {
         RunMode::Ask => DIM,
         RunMode::Auto => GOOD,

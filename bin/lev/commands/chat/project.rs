@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use lev_config::setup::Locations;
 use lev_config::{ConfigFile, LiveConfig};
 use lev_protocol::{Env, Error, ErrorCode, Home, Spawn};
 use serde::{Deserialize, Serialize};
@@ -36,7 +37,7 @@ pub struct Project {
 
 impl Project {
     pub fn of(home: &Home, folder: &Path) -> Self {
-        let root = folder.ancestors().find(|above| above.join(".git").exists()).unwrap_or(folder);
+        let root = Locations::of_folder(home, folder, &Env::capture()).project;
         Self { home: home.clone(), folder: folder.to_owned(), key: root.display().to_string() }
     }
 

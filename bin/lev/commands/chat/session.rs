@@ -45,7 +45,7 @@ impl Session {
 
     /// Spawns a run that waits for its first message. It fails, and leaves no run, if there is no model to talk to.
     pub async fn start(client: &mut Client, template: &Spawn) -> Result<Self, Error> {
-        let spawned = client.call(Spawn { tags: tags_of(template), ..template.clone() }).await?;
+        let spawned = client.call(Spawn { tags: tags_of(template), asks_trust: true, ..template.clone() }).await?;
         let run = &spawned.run_ids[0];
         match Self::of_new(client, run, template).await {
             Ok(mut session) => {

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use clap::Parser;
+use lev_client::transcript::mode_named;
 use lev_dash::text::{ACCENT, BOLD, Break, PLAIN, Wrapper, cells, fit};
 use lev_protocol::text::excerpt;
 use lev_protocol::{Budget, Error, Limit, RunMode, SlashCommand};
@@ -40,8 +41,6 @@ const BUILT_IN: [(BuiltIn, &str, &str, &str); 11] = [
     (BuiltIn::Exit, "quit", "", "The same as /exit"),
 ];
 
-pub const MODES: [RunMode; 4] = [RunMode::Ask, RunMode::Auto, RunMode::Plan, RunMode::Yolo];
-
 const KEYS: [(&str, &str); 9] = [
     ("Enter", "Send. While the agent works, the message steers it"),
     ("Ctrl-J", "New line; also Alt-Enter, Shift-Enter, or \\ and Enter"),
@@ -54,27 +53,9 @@ const KEYS: [(&str, &str); 9] = [
     ("Ctrl-D", "Leave, and keep the chat"),
 ];
 
-pub fn mode_name(mode: RunMode) -> &'static str {
-    match mode {
-        RunMode::Ask => "ask",
-        RunMode::Auto => "auto",
-        RunMode::Plan => "plan",
-        RunMode::Yolo => "yolo",
-    }
-}
-
-pub fn describe_mode(mode: RunMode) -> &'static str {
-    match mode {
-        RunMode::Ask => "Asks before it changes a file or runs a command",
-        RunMode::Auto => "Runs commands and edits files unasked, in the sandbox",
-        RunMode::Plan => "Reads and searches, and changes nothing",
-        RunMode::Yolo => "Asks for nothing. What is denied stays denied",
-    }
-}
-
 pub fn parse_mode(name: &str) -> Result<RunMode, Error> {
     let unknown = || usage(format!("there is no mode `{name}`")).with_hint("use ask, auto, plan or yolo");
-    MODES.into_iter().find(|mode| mode_name(*mode) == name).ok_or_else(unknown)
+    mode_named(name).ok_or_else(unknown)
 }
 
 /// Reads what follows `/resume`: the flags of `lev resume`, or only a value for the limit that was `reached`.

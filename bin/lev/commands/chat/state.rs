@@ -6,6 +6,7 @@ use std::collections::VecDeque;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use lev_client::transcript::mode_meaning;
 use lev_client::{Client, Link};
 use lev_dash::text::{ATTENTION, BOLD, DIM};
 use lev_protocol::text::excerpt;
@@ -22,7 +23,7 @@ use super::project::Project;
 use super::scrollback::Scrollback;
 use super::session::Session;
 use super::worker::{Action, Outcome, Worker};
-use super::{live_area, mentions, slash};
+use super::{live_area, mentions};
 use crate::commands::diff::Changes;
 
 /// How long the last requests are waited for when the user leaves.
@@ -285,7 +286,7 @@ impl Chat {
                     self.conversation.scrollback.warn(&warning);
                 }
             }
-            Outcome::ModeSet(mode) => self.hint = Some(slash::describe_mode(mode).into()),
+            Outcome::ModeSet(mode) => self.hint = Some(mode_meaning(mode).into()),
             Outcome::ModelSet(options) => self.models = options.models,
             Outcome::Changes(changes) => self.print_changes(&changes),
             Outcome::Commands(commands) => {

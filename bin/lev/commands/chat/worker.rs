@@ -3,9 +3,10 @@
 //! Invariant: actions are carried out in the order given, each on the run that is then the chat's.
 
 use lev_client::Client;
+use lev_config::setup::Invocation;
 use lev_protocol::{
-    Answer, Budget, Cancel, Compact, Configure, Env, Error, ErrorCode, Get, Message, MessageId, Options, RequestId,
-    Respond, Resume, RunId, RunMode, RunStatus, RunSummary, SlashCommand, Spawn,
+    Answer, Budget, Cancel, Compact, Configure, Env, Error, ErrorCode, Get, Message, MessageId, Options, Prompt,
+    RequestId, Respond, Resume, RunId, RunMode, RunStatus, RunSummary, SlashCommand, Spawn,
 };
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
@@ -155,9 +156,7 @@ impl Requester {
     }
 
     async fn send(&mut self, text: String) -> Result<Outcome, Error> {
-        let workdir = self.run.workdir.clone();
-        let attached = tokio::task::spawn_blocking(move || mentions::attach(&text, &workdir)).await;
-        let (prompt, mut warnings) = attached.map_err(|error| Error::new(ErrorCode::Internal, error.to_string()))??;
+        let (prompt, mut warnings) = self.with_mentioned_files(text).await?;
         let message = Message {
             run: self.run.run_id.to_string(),
             text: prompt.text,
@@ -168,6 +167,16 @@ impl Requester {
         let queued = self.client.call(message).await?;
         warnings.extend(queued.warnings);
         Ok(Outcome::Sent { message: queued.message, warnings })
+    }
+
+    /// A command gets its arguments as they were typed, since a file's text would count as more of them.
+    async fn with_mentioned_files(&self, text: String) -> Result<(Prompt, Vec<String>), Error> {
+        if Invocation::split(&text).is_some() {
+            return Ok((Prompt { text, images: Vec::new() }, Vec::new()));
+        }
+        let workdir = self.run.workdir.clone();
+        let attached = tokio::task::spawn_blocking(move || mentions::attach(&text, &workdir)).await;
+        attached.map_err(|error| Error::new(ErrorCode::Internal, error.to_string()))?
     }
 
     async fn set_mode(&mut self, mode: RunMode) -> Result<Outcome, Error> {

@@ -158,6 +158,7 @@ impl Page {
             TranscriptUpdate::TurnEnded(ending) => self.ending(ending),
             // The record holds none of these.
             TranscriptUpdate::MessageDelivered(_)
+            | TranscriptUpdate::MessageRejected(_)
             | TranscriptUpdate::Text(_)
             | TranscriptUpdate::Call(_)
             | TranscriptUpdate::ChildCall(_)

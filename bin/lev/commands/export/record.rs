@@ -135,6 +135,7 @@ impl Recording {
             | TranscriptUpdate::Usage(UsageUpdate::Tokens { .. })
             | TranscriptUpdate::TurnEnded(_) => self.add_event(event, update),
             TranscriptUpdate::MessageDelivered(_)
+            | TranscriptUpdate::MessageRejected(_)
             | TranscriptUpdate::Text(_)
             | TranscriptUpdate::Call(_)
             | TranscriptUpdate::ChildCall(_)

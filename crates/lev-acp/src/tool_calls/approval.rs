@@ -13,6 +13,7 @@ use crate::wording::as_markdown;
 
 const ALLOW_ONCE: &str = "allow_once";
 const ALLOW_ALWAYS: &str = "allow_always";
+const ALLOW_IN_PROJECT: &str = "allow_in_project";
 const REJECT_ONCE: &str = "reject_once";
 const REJECT_ALWAYS: &str = "reject_always";
 
@@ -85,9 +86,12 @@ fn options(call: &CallKey, request: &Interaction) -> Vec<acp::PermissionOption> 
     }
     let reach = if call.child.is_some() { "for this child" } else { "in this session" };
     let covered = format!("{} {reach}", fit(&grants, MAX_NOTE_BYTES));
+    let place = if request.host().is_some() { "everywhere" } else { "in this project" };
+    let saved = format!("Always allow {} {place}", fit(&grants, MAX_NOTE_BYTES));
     vec![
         allow,
         acp::PermissionOption::new(ALLOW_ALWAYS, format!("Always allow {covered}"), PermissionOptionKind::AllowAlways),
+        acp::PermissionOption::new(ALLOW_IN_PROJECT, saved, PermissionOptionKind::AllowAlways),
         reject,
         acp::PermissionOption::new(
             REJECT_ALWAYS,
@@ -104,6 +108,7 @@ pub(crate) fn answer(request: &Interaction, reply: Value) -> Option<Answer> {
     Some(match &*chosen.option_id.0 {
         ALLOW_ONCE => Answer::Approve { scope: Scope::Once },
         ALLOW_ALWAYS if !request.grants.is_empty() => Answer::Approve { scope: Scope::Run },
+        ALLOW_IN_PROJECT if request.can_be_saved() => Answer::Approve { scope: Scope::Always },
         REJECT_ALWAYS => Answer::Deny { feedback: None, scope: Scope::Run },
         _ => Answer::Deny { feedback: None, scope: Scope::Once },
     })

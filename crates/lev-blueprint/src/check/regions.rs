@@ -117,6 +117,7 @@ impl Checker<'_> {
             Seed::Named { .. } => Some("caller"),
             Seed::Literal { .. } => Some("literal"),
             Seed::Files { .. } => Some("files"),
+            Seed::Instructions { .. } => Some("instructions"),
             Seed::Command { .. } => Some("command"),
             Seed::Tools { .. } => Some("tools"),
             Seed::Tool { .. } => Some("tool"),

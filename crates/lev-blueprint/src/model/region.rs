@@ -178,6 +178,7 @@ pub enum Seed {
     Named { caller: String },
     Literal { literal: String },
     Files { files: Vec<String> },
+    Instructions { instructions: bool },
     Command { command: String },
     Tools { tools: Vec<SeedCall> },
     Tool { tool: SeedCall },
@@ -206,6 +207,7 @@ impl Seed {
             | Self::Named { .. }
             | Self::Literal { .. }
             | Self::Files { .. }
+            | Self::Instructions { .. }
             | Self::Command { .. }
             | Self::Other(_) => &[],
         }

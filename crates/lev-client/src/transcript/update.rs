@@ -22,6 +22,8 @@ pub enum TranscriptUpdate {
     },
     /// The message is in the conversation, so the next model call holds it.
     MessageDelivered(MessageId),
+    /// The model will never get the message. A [`Self::Notice`] with the reason follows.
+    MessageRejected(MessageId),
     Text(TextPiece),
     /// An attempt at a reply has failed. What a retry repeats of it is not given out again.
     ReplyAbandoned {

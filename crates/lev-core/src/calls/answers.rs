@@ -122,10 +122,7 @@ impl Run {
     /// The events that an answer causes besides the request's settlement.
     fn consequences_of(&self, request: &Interaction, answer: &Answer) -> Result<Vec<Event>, Error> {
         if let Answer::Approve { scope: Scope::Always } | Answer::Deny { scope: Scope::Always, .. } = answer {
-            return match (request.host(), answer) {
-                (Some(host), Answer::Approve { .. }) => Ok(vec![Event::HostSaved { host: host.clone() }]),
-                _ => Err(unfit_answer(request, "only the approval of a host can be saved")),
-            };
+            return saving(request, answer);
         }
         if request.is_checkpoint() {
             return self.answer_checkpoint(request, answer);
@@ -135,6 +132,20 @@ impl Run {
             Some(_) | None => Ok(Vec::new()),
         }
     }
+}
+
+/// The event that keeps an answer for later runs.
+fn saving(request: &Interaction, answer: &Answer) -> Result<Vec<Event>, Error> {
+    if !matches!(answer, Answer::Approve { .. }) {
+        return Err(unfit_answer(request, "only an approval can be saved; `lev rules add --deny` keeps a denial"));
+    }
+    if !request.can_be_saved() {
+        return Err(unfit_answer(request, "an approval of it covers nothing else, so there is nothing to save"));
+    }
+    Ok(vec![match request.host() {
+        Some(host) => Event::HostSaved { host: host.clone() },
+        None => Event::GrantsSaved { grants: request.grants.clone() },
+    }])
 }
 
 fn finish_call_of(request: &Interaction, result: CallResult) -> Event {

@@ -6,7 +6,7 @@ use lev_protocol::{CallResult, RunId};
 use serde_json::Value;
 
 use super::schedule::titled;
-use crate::{Action, ChildRequest, ChildTask, Event, Review, Run, ToolCall, ToolKind};
+use crate::{Action, ChildRequest, ChildTask, Event, Reach, Review, Run, ToolCall, ToolKind};
 
 /// What a call of an internal tool would do, as the run stands now.
 pub(crate) enum ToolEffect {
@@ -41,6 +41,10 @@ impl Run {
         let arguments = call.arguments_value();
         let subject = ["region", "blueprint", "agent_id"].iter().find_map(|name| arguments[name].as_str());
         let mut title = format!("{verb} {}", excerpt(subject.unwrap_or_default(), 80));
+        let mut reach = Reach::default();
+        if let Ok(ToolEffect::ChildTask(task)) = &effect {
+            reach.agent = task.agent().map(str::to_lowercase);
+        }
         match effect {
             Err(why) => return Review::Invalid(why),
             Ok(ToolEffect::ChildTask(task)) if task.is_fan_out() => title += &counted(task.assignment_count(), "item"),
@@ -51,7 +55,7 @@ impl Run {
             }
             Ok(ToolEffect::Done { .. } | ToolEffect::ChildRequest(..)) => {}
         }
-        Review::Action(Action { preview: titled(title.trim_end()), ..Action::default() })
+        Review::Action(Action { preview: titled(title.trim_end()), reach, ..Action::default() })
     }
 
     /// What a call would do, or what is wrong with it. `None` for a tool that the core does not read itself.
@@ -67,6 +71,7 @@ impl Run {
             | ToolKind::Job(_)
             | ToolKind::Web
             | ToolKind::SubmitOutput
+            | ToolKind::Skill
             | ToolKind::RegionFile(_)
             | ToolKind::Unknown => None,
         }

@@ -65,6 +65,7 @@ impl Run {
             | ToolKind::Job(_)
             | ToolKind::Web
             | ToolKind::SubmitOutput
+            | ToolKind::Skill
             | ToolKind::RegionFile(_)
             | ToolKind::Context(_)
             | ToolKind::Child(_)

@@ -71,6 +71,7 @@ impl Run {
             // It is offered once, with the client's other tools.
             ToolKind::Client(_) => false,
             ToolKind::Script(_) => !self.is_withheld(name),
+            ToolKind::Skill => !self.guidance().skills.is_empty(),
             ToolKind::Delegate => !self.settings().delegates.is_empty(),
             // An unattended run has no one to answer a question.
             ToolKind::Local(ToolClass::Question) if self.launch().yolo => {

@@ -4,8 +4,8 @@
 //! tool does not compile until each of them says what to do with it.
 
 use lev_blueprint::tools::{
-    self, CONTEXT_APPEND, CONTEXT_WRITE, DELEGATE, FAN_OUT, FIND_TOOLS, READ_JOB, STOP_JOB, SUBMIT_OUTPUT, ToolClass,
-    USE_TOOL, WRITE_JOB,
+    self, CONTEXT_APPEND, CONTEXT_WRITE, DELEGATE, FAN_OUT, FIND_TOOLS, READ_JOB, SKILL, SPAWN_AGENT, STOP_JOB,
+    SUBMIT_OUTPUT, ToolClass, USE_TOOL, WRITE_JOB,
 };
 use lev_blueprint::{Blueprint, Script};
 use lev_protocol::{CallId, ClientTool, McpTool};
@@ -29,6 +29,8 @@ pub enum ToolKind<'a> {
     Web,
     /// `submit_output`, whose arguments the daemon checks.
     SubmitOutput,
+    /// `skill`, whose text the daemon reads.
+    Skill,
     /// A tool that moves text between a region and a file. It reaches the disk as a file tool, under the same checks.
     RegionFile(RegionFileTool),
     /// A tool that only looks at the run or changes it, which the core does by itself.
@@ -94,7 +96,7 @@ impl ToolKind<'_> {
             Self::Web => Some(ToolClass::Web),
             Self::RegionFile(RegionFileTool::Attach) => Some(ToolClass::Reads),
             Self::RegionFile(RegionFileTool::Export) => Some(ToolClass::Writes),
-            Self::SubmitOutput | Self::Context(_) => Some(ToolClass::Internal),
+            Self::SubmitOutput | Self::Skill | Self::Context(_) => Some(ToolClass::Internal),
             Self::Child(_) | Self::Delegate => Some(ToolClass::Subagent),
             Self::Client(_) | Self::Script(_) | Self::Mcp(_) | Self::Unknown => None,
         }
@@ -170,7 +172,7 @@ fn built_in(name: &str, class: ToolClass) -> ToolKind<'static> {
         USE_TOOL => ToolKind::Context(ContextTool::UseTool),
         "context_attach" => ToolKind::RegionFile(RegionFileTool::Attach),
         "context_export" => ToolKind::RegionFile(RegionFileTool::Export),
-        "spawn_agent" => ToolKind::Child(ChildTool::Spawn),
+        SPAWN_AGENT => ToolKind::Child(ChildTool::Spawn),
         FAN_OUT => ToolKind::Child(ChildTool::FanOut),
         "wait_for_agent" => ToolKind::Child(ChildTool::Wait),
         "check_agent" => ToolKind::Child(ChildTool::Check),
@@ -180,6 +182,7 @@ fn built_in(name: &str, class: ToolClass) -> ToolKind<'static> {
         WRITE_JOB => ToolKind::Job(JobTool::Write),
         STOP_JOB => ToolKind::Job(JobTool::Stop),
         DELEGATE => ToolKind::Delegate,
+        SKILL => ToolKind::Skill,
         SUBMIT_OUTPUT => ToolKind::SubmitOutput,
         _ if class == ToolClass::Web => ToolKind::Web,
         _ => ToolKind::Local(class),

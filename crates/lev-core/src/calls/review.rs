@@ -2,7 +2,11 @@
 
 use std::path::PathBuf;
 
+use lev_blueprint::tools::Policy;
 use lev_protocol::{Artifact, CallPreview, Grant, InteractionKind, PlanStep};
+use serde::{Deserialize, Serialize};
+
+use crate::{LoadedSkill, NestedInstructions, Reach};
 
 /// What a call turns out to be, once its arguments are read and its paths resolved.
 #[derive(Clone, Debug, PartialEq)]
@@ -22,6 +26,8 @@ pub enum Review {
     Output(String, Vec<Artifact>),
     /// The call replaces the plan that front ends show.
     Plan(Vec<PlanStep>),
+    /// The call gives the model a skill.
+    Skill(LoadedSkill),
     /// The call does something, for which it needs permission.
     Action(Action),
 }
@@ -46,12 +52,24 @@ pub struct Action {
     pub caution: Option<String>,
     /// The one grant that covers it all the same, and its paths outside too.
     pub exemption: Option<Grant>,
+    /// What rules are tried on.
+    pub reach: Reach,
+    /// One of the paths outside lies in lev's home, which no rule opens.
+    pub reaches_lev_home: bool,
+    /// The instructions for the parts of the project that it touches.
+    pub instructions: Vec<NestedInstructions>,
+    /// What hooks have said of it. The run fills this in.
+    pub hook_ruling: Option<Policy>,
 }
 
 /// What a shell line really does, as far as its text shows.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct ShellLine {
+    /// Its commands. A line that only an exact grant covers counts as one.
     pub commands: Vec<ShellCommand>,
+    /// The commands in such a line, if each of them is known all the same. Rules can allow them one by one.
+    pub parts: Vec<ShellCommand>,
     /// It redirects output to a file.
     pub writes: bool,
     /// By its text, it only reads the workdir.
@@ -61,7 +79,7 @@ pub struct ShellLine {
 }
 
 /// One of the commands in a shell line.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ShellCommand {
     /// The grant that covers it.
     pub grant: Grant,
@@ -69,4 +87,15 @@ pub struct ShellCommand {
     pub plain_words: Vec<String>,
     /// It does nothing that `read_file` and `list_dir` could not.
     pub only_reads: bool,
+    /// Its words with one space between them, as a rule sees it. It is empty if it stands for a whole line.
+    pub text: String,
+    pub names_credential: bool,
+}
+
+impl ShellCommand {
+    /// A line that cannot be judged command by command.
+    pub fn whole_line(line: &str) -> Self {
+        let grant = Grant::Exact(line.to_owned());
+        Self { grant, plain_words: Vec::new(), only_reads: false, text: String::new(), names_credential: false }
+    }
 }

@@ -8,7 +8,7 @@ use lev_blueprint::tools::Policy;
 use lev_protocol::text::excerpt;
 use lev_protocol::{CallId, CallPreview, CallResult, CallStatus, MAX_JSON_DEPTH, is_too_deep};
 
-use crate::permissions::judge::{Verdict, not_permitted, unattended};
+use crate::permissions::judge::{Verdict, unattended};
 use crate::run::phase::{PendingCall, Progress};
 use crate::{Action, Event, Need, Review, Run, Step, Tick, ToolCall, ToolKind};
 
@@ -53,6 +53,11 @@ impl Run {
         if let Some(result) = self.refusal(call) {
             return Step::Emit(vec![Event::finished(call, result)]);
         }
+        if !self.is_client_tool(&call.tool)
+            && let Some(step) = self.hooks_before(call.id)
+        {
+            return step;
+        }
         let by_the_daemon = Step::Need(Need::Review(call.id));
         let review = match self.resolve(&call.tool) {
             ToolKind::Client(_) => return Step::Emit(self.hand_to_client(call, tick)),
@@ -72,6 +77,7 @@ impl Run {
             | ToolKind::Local(_)
             | ToolKind::Web
             | ToolKind::SubmitOutput
+            | ToolKind::Skill
             | ToolKind::Unknown => return by_the_daemon,
         };
         Step::Emit(self.take_review(call.id, review, tick))
@@ -84,8 +90,8 @@ impl Run {
             let offered = self.offered_tools().join(", ");
             return Some(CallResult::failed(format!("`{tool}` is not one of your tools, which are: {offered}")));
         }
-        if self.rules().policy(&call.tool) == Policy::Deny {
-            return Some(CallResult::new(CallStatus::Denied, not_permitted(&call.tool)));
+        if let Some(why) = self.rules().denial_of_tool(&call.tool) {
+            return Some(CallResult::new(CallStatus::Denied, why));
         }
         if matches!(self.resolve(&call.tool), ToolKind::Web) && self.would_bypass_sandbox(&call.tool) {
             let why = format!("it would reach past the sandbox, which the user can permit with --allow {}", call.tool);
@@ -110,6 +116,7 @@ impl Run {
             Review::Plan(steps) => {
                 vec![Event::PlanUpdated { steps }, Event::finished(call, CallResult::completed("the plan is updated"))]
             }
+            Review::Skill(skill) => self.take_skill(call, skill),
             Review::Question { kind, prompt, options, body } => {
                 let preview = titled("Ask the user");
                 let mut request = self.new_request(Some(call), kind, prompt, &preview, tick);
@@ -121,16 +128,26 @@ impl Run {
         }
     }
 
-    fn judge_call(&self, pending: &PendingCall, action: Action, tick: Tick) -> Vec<Event> {
-        let call = &pending.call;
-        let mut verdict = self.rules().judge_action(&call.tool, &action);
+    /// The verdict on a call, and whether it is to run where it can change nothing.
+    pub(crate) fn verdict_on(&self, tool: &str, action: &Action) -> (Verdict, bool) {
+        let rules = self.rules();
+        let verdict = rules.judge_action(tool, action);
         let must_only_read = self.stage().read_only_shell && action.shell.is_some();
-        let read_only = (must_only_read || verdict != Verdict::Run) && self.rules().may_inspect(&action);
-        if read_only {
-            verdict = Verdict::Run;
-        } else if must_only_read {
-            verdict = self.judge_unconfined_reading(&action, verdict);
+        // That confinement also hides what rules keep from being read.
+        let gains_by_it = must_only_read || verdict != Verdict::Run || self.ruleset().guards_any_path();
+        if gains_by_it && rules.may_inspect(action) {
+            return (Verdict::Run, true);
         }
+        if must_only_read {
+            return (self.judge_unconfined_reading(action, verdict), false);
+        }
+        (verdict, false)
+    }
+
+    fn judge_call(&self, pending: &PendingCall, mut action: Action, tick: Tick) -> Vec<Event> {
+        let call = &pending.call;
+        action.hook_ruling = pending.hooks.ruling;
+        let (mut verdict, read_only) = self.verdict_on(&call.tool, &action);
         // A person who has approved one diff is asked about another, whatever they have granted with it.
         if verdict == Verdict::Run && pending.stamp.is_some() {
             verdict = Verdict::Ask(Vec::new());
@@ -146,23 +163,49 @@ impl Run {
             confined,
             read_only,
         };
-        match verdict {
+        let instructions = self.add_nested_instructions(std::mem::take(&mut action.instructions));
+        let mut events = match verdict {
             Verdict::Run => vec![proposed(action.preview, true, None)],
             Verdict::Deny(why) => {
                 let denied = CallResult::new(CallStatus::Denied, why);
-                vec![proposed(action.preview, false, None), Event::finished(call, denied)]
+                return vec![proposed(action.preview, false, None), Event::finished(call, denied)];
             }
             Verdict::Ask(_) if self.overwrites_unseen(&action) => {
                 let why = "the file exists, and you have not read it; read it first, or use edit_file";
                 vec![Event::finished(call, CallResult::failed(why))]
             }
+            // A call that a person has already approved in another form goes back to them.
+            Verdict::Ask(_)
+                if pending.stamp.is_none()
+                    && let Some(due) = self.hooks_at_request(pending) =>
+            {
+                vec![due]
+            }
             Verdict::Ask(grants) => {
-                let mut request = self.new_approval(call, &call.tool, &action.preview, action.caution, tick);
+                let caution = self.why_it_asks(pending, &action);
+                let mut request = self.new_approval(call, &call.tool, &action.preview, caution, tick);
                 request.grants = grants;
                 request.outside = action.outside;
                 vec![proposed(action.preview, false, action.stamp), Event::RequestOpened(Box::new(request))]
             }
+        };
+        events.extend(instructions);
+        events
+    }
+
+    /// Why this very call must be put to a person, whatever the grants.
+    fn why_it_asks(&self, pending: &PendingCall, action: &Action) -> Option<String> {
+        let mut tools = vec![pending.call.tool.as_str()];
+        tools.extend(&action.counterparts);
+        let mut reasons = Vec::from_iter(action.caution.clone());
+        if let Some(rule) = self.rules().asking_rule(&tools, &action.reach) {
+            reasons.push(format!("{} asks about it", rule.describe()));
         }
+        if pending.hooks.ruling == Some(Policy::Ask) {
+            let reason = excerpt(&pending.hooks.reason, 500);
+            reasons.push(format!("a hook asks about it: {reason}").trim_end_matches([':', ' ']).to_owned());
+        }
+        if reasons.is_empty() { None } else { Some(reasons.join(", and ")) }
     }
 
     /// Judges a line that a read-only shell cannot run by itself. One that only reads by its text is left to a person.

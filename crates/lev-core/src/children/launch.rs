@@ -20,6 +20,7 @@ impl Run {
         let parent = self.launch();
         launch.ancestors.clone_from(&parent.ancestors);
         launch.ancestors.push(self.id().clone());
+        launch.project.clone_from(&parent.project);
         launch.max_depth = parent.max_depth;
         launch.ceiling = self.ceiling_for_children(launch.via.is_some());
         launch.refusals = self.permissions().refusals();

@@ -101,6 +101,11 @@ impl ChildTask {
         self.assignments.len()
     }
 
+    /// The agent that it starts, if it names one.
+    pub(crate) fn agent(&self) -> Option<&str> {
+        if let Some(ChildSource::Agent(name)) = &self.source { Some(name) } else { None }
+    }
+
     pub(crate) fn first_assignment(&self) -> Option<&Assignment> {
         self.assignments.first()
     }

@@ -1,4 +1,4 @@
-//! What the model is told of its circumstances: the date, the repository, the mode, the sandbox and the MCP servers.
+//! What the model is told of its circumstances: the date, the repository, the mode, the sandbox, servers and skills.
 //!
 //! Invariant: the system prompt has them as they were when it was built. A later change is a note at the end of the
 //! conversation, so the provider's cache holds.
@@ -98,6 +98,7 @@ impl Run {
             }
         }
         facts.extend(self.tool_index());
+        facts.extend(self.guidance_facts());
         facts
     }
 

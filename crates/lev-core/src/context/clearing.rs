@@ -9,7 +9,7 @@ use lev_protocol::{CallId, CallResult, CallStatus};
 
 use super::Context;
 use super::messages::bytes_of_result;
-use crate::{Event, Run};
+use crate::{Event, Run, ToolKind};
 
 /// A smaller result is not worth clearing.
 const BULKY_BYTES: usize = 1000;
@@ -45,8 +45,9 @@ impl Run {
     fn clearable_results(&self) -> impl Iterator<Item = (CallId, &CallResult)> {
         let exchanges = self.context().conversation.droppable().filter_map(|(_, entry)| entry.exchange());
         exchanges.flat_map(|exchange| exchange.answered_calls()).filter_map(|(call, result)| {
-            let class = self.resolve(&call.tool).class();
-            let was_said = matches!(class, Some(ToolClass::Question | ToolClass::Subagent));
+            let kind = self.resolve(&call.tool);
+            let was_said = matches!(kind.class(), Some(ToolClass::Question | ToolClass::Subagent))
+                || matches!(kind, ToolKind::Skill);
             if was_said || result.status == CallStatus::Denied { None } else { Some((call.id, result)) }
         })
     }

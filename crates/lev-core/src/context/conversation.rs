@@ -114,7 +114,11 @@ impl Conversation {
         reply.calls().zip(results).find(|(requested, _)| requested.id == call)
     }
 
-    fn newest_exchange(&self) -> u32 {
+    pub fn has_entry(&self, number: u32) -> bool {
+        self.entries.binary_search_by_key(&number, |(number, _)| *number).is_ok()
+    }
+
+    pub(super) fn newest_exchange(&self) -> u32 {
         self.entries.iter().rfind(|(_, entry)| entry.exchange().is_some()).map_or(0, |(number, _)| *number)
     }
 

@@ -111,6 +111,7 @@ impl Run {
         for message in &context.conversation.kept_messages {
             notes.push(format!("{KEPT_NOTE}\n{}", message.text));
         }
+        notes.extend(self.restored_texts());
         if !context.progress.is_empty() {
             notes.push(context.progress.clone());
         }

@@ -26,13 +26,15 @@ impl Run {
 
     fn start_or_ask(&self, start: AgentStart) -> Result<Vec<Event>, String> {
         if let Some(caution) = self.start_caution(&start)? {
-            let wanted = ApprovedStart { shown: start.shown, caution };
+            let wanted = ApprovedStart { shown: start.shown.clone(), caution };
             if self.external().turn.approved_start.as_ref() != Some(&wanted) {
                 return Ok(self.ask_about_start(wanted));
             }
         }
         let asks = start.can_ask && self.agent_access() != AgentAccess::Full;
-        Ok(vec![Event::External(ExternalEvent::Started { asks, confined: self.is_confined() })])
+        let mut events = Vec::from_iter(self.note_on_rules(&start).map(|text| Event::Noticed { text }));
+        events.push(Event::External(ExternalEvent::Started { asks, confined: self.is_confined() }));
+        Ok(events)
     }
 
     fn ask_about_start(&self, start: ApprovedStart) -> Vec<Event> {
@@ -61,10 +63,14 @@ impl Run {
             Some(Decision::Allow) => allow(ask, open),
             Some(Decision::Refuse(why)) => refuse(ask, open, why),
             None => {
-                let caution = ask.start_caution.clone().or(ask.about.caution.clone());
+                let rule = self.rules().asking_rule(ask.counterparts(), &ask.about.reach);
+                let by_rule = rule.map(|rule| format!("{} asks about it", rule.describe()));
+                let caution = ask.start_caution.clone().or(ask.about.caution.clone()).or(by_rule);
                 let mut request = self.new_approval(&open.call, &ask.about.tool, &ask.about.preview, caution, tick);
                 request.arguments = ask.about.arguments.clone();
-                request.grants = ask.grant().into_iter().collect();
+                if rule.is_none() {
+                    request.grants = ask.grant().into_iter().collect();
+                }
                 vec![Event::RequestOpened(Box::new(request))]
             }
         }

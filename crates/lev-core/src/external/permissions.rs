@@ -2,12 +2,12 @@
 //!
 //! Invariant: the agent has full permissions only in yolo mode, and only if that overrides no denial of the user's.
 
-use lev_blueprint::tools::{EDIT_FILE, Policy, READ_FILE, SHELL, WEB_FETCH, WEB_SEARCH, WRITE_FILE};
+use lev_blueprint::tools::{EDIT_FILE, Policy, READ_FILE, SHELL, ToolClass, WEB_FETCH, WEB_SEARCH, WRITE_FILE};
 use lev_protocol::{CallKind, Grant, RunMode};
 
 use super::{Ask, Decision};
 use crate::permissions::judge::{Proposal, Requirement, Verdict, declined_for_good, not_permitted, unattended};
-use crate::{AgentAccess, AgentStart, Run};
+use crate::{AgentAccess, AgentCall, AgentStart, Rule, Run};
 
 /// What an agent uses without asking when it has full permissions.
 const TOOLS_THAT_ACT: &[&str] = &[SHELL, WRITE_FILE, EDIT_FILE, WEB_FETCH, WEB_SEARCH];
@@ -16,7 +16,7 @@ const TOOLS_THAT_READ: &[&str] = &[READ_FILE, "read_files", "list_dir", "grep", 
 
 impl Ask {
     /// Those of lev's own tools whose policies hold for the call.
-    fn counterparts(&self) -> &'static [&'static str] {
+    pub(super) fn counterparts(&self) -> &'static [&'static str] {
         if self.is_start() {
             return &[];
         }
@@ -63,6 +63,29 @@ impl Run {
         self.first_ruled_out(TOOLS_THAT_ACT).is_some()
             || self.rules().declined_command().is_some()
             || !self.launch().always_ask.is_empty()
+            || self.rule_on_acting().is_some()
+    }
+
+    /// A rule that denies some commands, edits or hosts, or wants a person asked about them.
+    fn rule_on_acting(&self) -> Option<&Rule> {
+        let rules = self.rules();
+        let names_a_tool = |rule: &Rule| rule.restricts() && TOOLS_THAT_ACT.iter().any(|tool| rule.names_tool(tool));
+        rules.all().find(|rule| rule.restricts_acting() || names_a_tool(rule))
+    }
+
+    /// What the user should know, at its first start, of an agent on which lev cannot enforce all rules.
+    pub(super) fn note_on_rules(&self, start: &AgentStart) -> Option<String> {
+        if self.external().has_ever_started() {
+            return None;
+        }
+        let agent = &self.launch().agent;
+        if let Some(rule) = self.rule_on_acting()
+            && !start.can_ask
+        {
+            return Some(format!("{agent} cannot ask lev, so {} only keeps it from full permissions", rule.describe()));
+        }
+        let rule = self.rules().all().find(|rule| rule.restricts_reading())?;
+        Some(format!("{agent} reads without asking lev, so lev cannot hold it to {}", rule.describe()))
     }
 
     /// Whether the agent must be started without its shell tool, because it does not ask about every command.
@@ -93,6 +116,9 @@ impl Run {
             used_unasked.extend([WEB_FETCH, WEB_SEARCH]);
         }
         if let Some(tool) = self.first_ruled_out(&used_unasked) {
+            if let Some(rule) = self.rules().rule_on_tool(Policy::Deny, tool) {
+                return Err(format!("{} denies {tool}, and {agent} uses it without asking", rule.describe()));
+            }
             return Err(format!(
                 "{}, and {agent} does that without asking; use one of lev's own agents, or lift the rule under \
                  [agent_tool_permissions.{agent}]",
@@ -112,6 +138,15 @@ impl Run {
             matches!(self.mode(), RunMode::Yolo | RunMode::Auto) && self.launch().always_ask.is_empty();
         if start.is_unguarded && !needs_no_asking {
             cautions.push(format!("{agent} runs every tool without asking"));
+        }
+        if start.is_unguarded
+            && let Some(rule) = self.rule_on_acting()
+        {
+            let unheeded = format!("{agent} never asks, so {} would not hold for it", rule.describe());
+            if self.mode() == RunMode::Yolo {
+                return Err(format!("{}; use an agent that asks", unattended(&unheeded)));
+            }
+            cautions.push(unheeded);
         }
         if let Some(files) = &start.hooks {
             let hooks = format!("the project can make {agent} run commands, through {files}");
@@ -168,6 +203,7 @@ impl Run {
             redirects: call.redirects,
             outside,
             caution: call.caution.as_deref(),
+            reach: &call.reach,
             always_asks,
             is_unattended: self.mode() == RunMode::Yolo && !always_asks,
             requires,
@@ -183,13 +219,31 @@ impl Run {
         match self.mode() {
             RunMode::Yolo => true,
             RunMode::Auto => is_confined && ask.about.preview.kind != CallKind::Other,
-            RunMode::Ask | RunMode::Plan => ask.about.outside.is_none() && self.are_counterparts_allowed(ask),
+            RunMode::Ask | RunMode::Plan => {
+                ask.about.outside.is_none() && (self.are_counterparts_allowed(ask) || self.is_allowed_by_rules(ask))
+            }
         }
+    }
+
+    fn is_allowed_by_rules(&self, ask: &Ask) -> bool {
+        let rules = self.rules();
+        let AgentCall { preview, reach, shell, .. } = &ask.about;
+        if let Some(line) = shell {
+            let may_write =
+                !line.writes || rules.is_allowed_in_writing(WRITE_FILE) || rules.are_redirects_allowed(reach);
+            return may_write && rules.is_line_allowed(line, reach);
+        }
+        let class = match preview.kind {
+            _ if reach.host.is_some() => ToolClass::Web,
+            CallKind::Edit => ToolClass::Writes,
+            CallKind::Read | CallKind::Search | CallKind::Execute | CallKind::Other => return false,
+        };
+        rules.rule_allowing_reach(Some(class), reach).is_some()
     }
 
     fn are_counterparts_allowed(&self, ask: &Ask) -> bool {
         let preview = &ask.about.preview;
-        let is_allowed = |tool: &str| self.rules().policy(tool) == Policy::Allow;
+        let is_allowed = |tool: &str| self.rules().is_allowed_in_writing(tool);
         match preview.kind {
             CallKind::Execute => ask.counterparts().iter().all(|tool| is_allowed(tool)),
             CallKind::Edit if preview.paths.is_empty() => false,

@@ -28,7 +28,7 @@ impl Run {
     pub(crate) fn next_external_step(&self, tick: Tick) -> Step {
         let agent = self.external();
         if self.is_cancelling() {
-            if agent.is_running() {
+            if agent.is_running() || self.hooks().is_running() {
                 return Step::Wait;
             }
             return Step::Emit(self.end_agent_turn(CallStatus::Cancelled, Ok(())));
@@ -54,6 +54,9 @@ impl Run {
             return Step::Need(Need::Sandbox);
         }
         if let Some(step) = self.setup_step() {
+            return step;
+        }
+        if let Some(step) = self.hook_step() {
             return step;
         }
         if agent.turn.prompt.is_empty() && !self.inbox().is_empty() {

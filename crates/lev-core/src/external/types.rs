@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use lev_protocol::{CallId, CallPreview, CallResult, Grant, PlanStep, Usage};
 use serde::{Deserialize, Serialize};
 
+use crate::{Reach, ShellLine};
+
 /// Which agent takes a run's turns, and how. It is what `--via` and its flags say.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -50,6 +52,12 @@ pub struct AgentCall {
     /// The kinds of call that a command belongs to, which the user may have declined for good.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub kinds: Vec<Grant>,
+    /// What rules are tried on.
+    #[serde(skip_serializing_if = "Reach::is_empty")]
+    pub reach: Reach,
+    /// Its commands, if it runs a shell line.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shell: Option<ShellLine>,
 }
 
 /// One thing that another agent has said or done, in a form that belongs to none of them.

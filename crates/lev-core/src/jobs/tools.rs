@@ -133,6 +133,10 @@ impl Run {
             JobAction::Write { input, .. } => (CallKind::Execute, format!("# Input for {subject}\n{input}")),
         };
         let mut action = Action { preview: CallPreview { kind, title, ..CallPreview::default() }, ..Action::default() };
+        if let JobAction::Write { input, .. } = &request.action {
+            let commands = input.split(['\n', ';', '&', '|']);
+            action.reach.spellings = commands.map(|command| command.trim().to_owned()).collect();
+        }
         if tool == JobTool::Write && self.is_confined() && !job.is_confined {
             action.caution = Some("the job runs outside the sandbox".into());
         }

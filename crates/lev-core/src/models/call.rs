@@ -36,6 +36,9 @@ impl Run {
             if self.takes_messages() {
                 return self.inbox().deliver_all();
             }
+            if let Some(note) = self.note_hooks() {
+                return vec![note];
+            }
             let is_planning = self.mode() == RunMode::Plan;
             if self.context().plan_mode_note().is_some() != is_planning {
                 return vec![Event::PlanModeNoted { on: is_planning }];

@@ -7,6 +7,7 @@
 
 use std::collections::BTreeMap;
 
+use lev_blueprint::tools::Policy;
 use lev_protocol::{Answer, CallKind, CallPreview, Grant, Host, Interaction, InteractionKind, Settlement};
 use serde::{Deserialize, Serialize};
 
@@ -94,7 +95,10 @@ impl Run {
         if let Some(why) = self.standing_refusal(host) {
             return HostVerdict::Refused(why);
         }
-        if permissions.is_granted(&grant) {
+        let policy = self.ruleset().rule_on_host(host.name()).map(|rule| rule.policy);
+        // A rule names no port, so it allows only those of the web.
+        let is_allowed_by_rule = policy == Some(Policy::Allow) && host.is_on_web_port();
+        if permissions.is_granted(&grant) || is_allowed_by_rule {
             return HostVerdict::Allowed;
         }
         match permissions.hosts.for_now.get(host) {
@@ -109,6 +113,11 @@ impl Run {
     fn standing_refusal(&self, host: &Host) -> Option<String> {
         if self.launch().network == Some(false) {
             return Some("the agent's blueprint allows no network".into());
+        }
+        if let Some(rule) = self.ruleset().rule_on_host(host.name())
+            && rule.policy == Policy::Deny
+        {
+            return Some(format!("{} denies it", rule.describe()));
         }
         if self.permissions().is_refused(&Grant::Host(host.clone())) {
             return Some("the user has declined it for the rest of this run".into());

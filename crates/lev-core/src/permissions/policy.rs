@@ -7,6 +7,7 @@ use lev_blueprint::{Blueprint, Stage};
 use lev_protocol::{Grant, RunMode};
 
 use super::Permissions;
+use super::judge::{denied_by, not_permitted};
 use crate::{Launch, Run, Settings, Toolbox};
 
 /// Everything that a permission depends on, borrowed from a run or from [`crate::Rights`].
@@ -43,6 +44,9 @@ impl Rules<'_> {
     /// The policy before `--yolo` and `--allow`. A child gets those separately, so that a change of mode can take them
     /// back.
     pub(super) fn inheritable_policy(&self, tool: &str) -> Policy {
+        if self.rule_on_tool(Policy::Deny, tool).is_some() {
+            return Policy::Deny;
+        }
         let ceiling = self.launch.ceiling.get(tool).unwrap_or(Policy::Allow);
         self.written_policy(tool).max(ceiling)
     }
@@ -74,6 +78,14 @@ impl Rules<'_> {
         tables.iter().any(|table| table.get(tool).is_some()) || self.launch.allow.iter().any(|allowed| allowed == tool)
     }
 
+    /// Why no call of the tool may run, if a policy or a rule says so.
+    pub fn denial_of_tool(&self, tool: &str) -> Option<String> {
+        if let Some(rule) = self.rule_on_tool(Policy::Deny, tool) {
+            return Some(denied_by(rule));
+        }
+        if self.policy(tool) == Policy::Deny { Some(not_permitted(tool)) } else { None }
+    }
+
     /// Whether a policy denies the tool, or the user has declined it for good.
     pub fn is_ruled_out(&self, tool: &str) -> bool {
         self.policy(tool) == Policy::Deny || self.permissions.is_refused(&Grant::Tool(tool.to_owned()))
@@ -85,10 +97,11 @@ impl Rules<'_> {
         self.permissions.refusals.iter().find(|refusal| !matches!(refusal, Grant::Tool(_) | Grant::Host(_))).cloned()
     }
 
-    /// Whether the run was launched with the rule that every call of this tool asks.
+    /// Whether every call of this tool asks, by a rule or by the run's launch.
     pub fn always_asks(&self, tool: &str) -> bool {
         let sibling = tools::sibling_of(tool);
-        self.launch.always_ask.iter().any(|listed| listed == tool || Some(listed.as_str()) == sibling)
+        let is_listed = self.launch.always_ask.iter().any(|listed| listed == tool || Some(listed.as_str()) == sibling);
+        is_listed || self.rule_on_tool(Policy::Ask, tool).is_some()
     }
 
     /// Whether even a command that only reads must ask, because the user has written `shell = "ask"`.

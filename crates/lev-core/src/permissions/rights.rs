@@ -7,9 +7,9 @@ use lev_blueprint::tools::{Policy, READ_FILE, SHELL};
 use lev_protocol::RunMode;
 
 use super::Permissions;
-use super::judge::{Verdict, not_permitted};
+use super::judge::{Verdict, denied_by, not_permitted};
 use super::policy::Rules;
-use crate::{Action, Launch, Run, Settings, ShellCommand, Toolbox};
+use crate::{Action, Launch, Reach, Ruleset, Run, Settings, ShellCommand, Toolbox};
 
 /// What a seed may run besides the safe commands. None of these starts another program or changes anything.
 const SEED_COMMANDS: &[&str] = &["git ls-files", "git rev-parse", "echo", "uname"];
@@ -60,6 +60,23 @@ impl Rights {
         Ok(())
     }
 
+    /// Permits a call unless its tool is ruled out, or a rule denies it or wants a person asked.
+    pub fn unless_restricted(&self, tool: &str, reach: &Reach) -> Result<(), String> {
+        self.unless_denied(tool)?;
+        let rules = self.rules();
+        if let Some(rule) = rules.rule_touched(Policy::Deny, reach) {
+            return Err(denied_by(rule));
+        }
+        match rules.rule_touched(Policy::Ask, reach) {
+            Some(rule) => Err(format!("{} needs an approval, which cannot be asked for here", rule.describe())),
+            None => Ok(()),
+        }
+    }
+
+    pub fn ruleset(&self) -> &Arc<Ruleset> {
+        &self.permissions.ruleset
+    }
+
     /// Permits the call if the model could make it with no one asked.
     pub fn unasked(&self, tool: &str, action: &Action) -> Result<(), String> {
         self.unless_denied(tool)?;
@@ -73,6 +90,9 @@ impl Rights {
     /// Whether a seed may read the workdir's files. The blueprint's own policy is for its model, so it does not count,
     /// and a user who starts an agent has agreed to its seeds.
     pub fn seed_files(&self) -> Result<(), String> {
+        if let Some(rule) = self.rules().rule_on_tool(Policy::Deny, READ_FILE) {
+            return Err(denied_by(rule));
+        }
         let is_child = !self.launch.ancestors.is_empty();
         match self.settings.permissions.get(READ_FILE).max(self.launch.ceiling.get(READ_FILE)) {
             Some(Policy::Deny) => Err(not_permitted(READ_FILE)),
@@ -85,7 +105,7 @@ impl Rights {
 
     /// Whether a seed may run this command. It must be a safe one, even under `--yolo`.
     pub fn seed_command(&self, action: &Action) -> Result<(), String> {
-        self.unless_denied(SHELL)?;
+        self.unless_restricted(SHELL, &action.reach)?;
         if let Some(line) = &action.shell
             && !line.writes
             && action.outside.is_empty()

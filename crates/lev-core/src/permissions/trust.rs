@@ -33,9 +33,28 @@ pub struct TrustSubject {
     pub file: PathBuf,
     /// Stands for the text that is shown.
     pub digest: String,
+    /// The other files that the same answer is about.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub others: Vec<Self>,
+}
+
+/// The files of a project's set-up that wait for the user's word, and what they bring.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TrustQuestion {
+    pub subject: TrustSubject,
+    pub shown: String,
 }
 
 impl TrustSubject {
+    pub fn new(file: PathBuf, digest: String) -> Self {
+        Self { file, digest, others: Vec::new() }
+    }
+
+    /// Each file that it is about, with its digest.
+    pub fn files(&self) -> impl Iterator<Item = &Self> {
+        [self].into_iter().chain(&self.others)
+    }
+
     /// `None` for a request about anything else.
     pub fn of(request: &Interaction) -> Option<Self> {
         if request.is_about_trust() { Self::deserialize(&request.arguments).ok() } else { None }
@@ -61,6 +80,12 @@ impl Run {
         self.launch().from_project && !self.launch().is_named_by_user && self.mode() != RunMode::Yolo
     }
 
+    /// Whether a person is asked about the project's set-up before the model next gets a message.
+    pub fn may_ask_about_setup(&self) -> bool {
+        let is_before_message = self.is_between_turns() || !self.turn().has_message();
+        self.launch().asks_trust && !self.is_unattended() && is_before_message
+    }
+
     /// Whether the project needs trust and does not have it in this turn.
     pub fn is_distrusted(&self) -> bool {
         self.settings().is_distrusted()
@@ -83,7 +108,17 @@ impl Run {
     }
 
     /// Opens the request for trust, if the turn cannot begin without it.
+    ///
+    /// A turn keeps only its last answer. The set-up is asked about first, since it can do without that record.
     pub(crate) fn ask_for_trust(&self, tick: Tick) -> Option<Event> {
+        let is_first_question = self.turn().trust_answer().is_none() && !self.turn().has_message();
+        if let Some(TrustQuestion { subject, shown }) = &self.settings().setup_question
+            && is_first_question
+            && !self.turn().only_compacts()
+        {
+            let title = format!("Trust this project's set-up, which brings:\n\n{shown}");
+            return Some(self.request_for_trust(title, subject, tick));
+        }
         let Some(ProjectTrust::Undecided { digest, shown }) = &self.settings().trust else { return None };
         Some(self.trust_request(&self.launch().origin, digest, shown, tick))
     }
@@ -91,12 +126,16 @@ impl Run {
     /// The request to trust what `file` brings, which is `shown`.
     pub(crate) fn trust_request(&self, file: &str, digest: &str, shown: &str, tick: Tick) -> Event {
         let title = format!("Trust {file}, which brings:\n\n{shown}");
+        self.request_for_trust(title, &TrustSubject::new(file.into(), digest.into()), tick)
+    }
+
+    fn request_for_trust(&self, title: String, subject: &TrustSubject, tick: Tick) -> Event {
         let prompt = revealed(&title).into_owned();
         let preview = CallPreview { kind: CallKind::Execute, title, ..CallPreview::default() };
 
         let mut request = self.new_request(None, InteractionKind::ToolApproval, prompt, &preview, tick);
         request.tool = Interaction::TRUST_PROJECT.into();
-        request.arguments = serde_json::json!(TrustSubject { file: file.into(), digest: digest.into() });
+        request.arguments = serde_json::json!(subject);
         request.caution =
             Some("the answer is remembered until any of this changes; after a no, the run does without".into());
         Event::RequestOpened(Box::new(request))

@@ -62,6 +62,8 @@ impl Run {
             Input::JobEnded { job, ending } => self.take_job_ending(job, ending),
             Input::HostWanted(host) => self.take_wanted_host(host, tick),
             Input::McpChanged(listing) => self.relist(listing).into_iter().collect(),
+            Input::RulesRead(ruleset) if *ruleset == **self.ruleset() => Vec::new(),
+            Input::RulesRead(ruleset) => vec![Event::RulesChanged(ruleset)],
 
             // What meets a need.
             Input::SetupRenewed { setup, seeds, warnings } if needs(Need::TurnSetup) => {
@@ -74,6 +76,9 @@ impl Run {
             Input::SetupChecked(trust) if needs(Need::WorktreeSetup) => self.admit_setup(trust, tick),
             Input::ModelSlotGranted { tool_bytes } if needs(Need::ModelSlot) => self.start_reply(tool_bytes),
             Input::ModelDown(why) if needs(Need::ModelSlot) => self.fail_over(&why).unwrap_or_default(),
+            Input::HooksChosen { trigger, commands } if needs(Need::Hooks(trigger)) => {
+                self.start_hooks(trigger, commands)
+            }
             Input::Reviewed { call, review } if needs(Need::Review(call)) || needs(Need::Admission(call)) => {
                 self.take_review(call, review, tick)
             }
@@ -88,6 +93,7 @@ impl Run {
             | Input::SetupChecked(_)
             | Input::ModelSlotGranted { .. }
             | Input::ModelDown(_)
+            | Input::HooksChosen { .. }
             | Input::Reviewed { .. }
             | Input::CallAdmitted { .. }
             | Input::ChildrenSpawned(..)
@@ -99,6 +105,7 @@ impl Run {
             Input::ModelFailed(failure) => self.take_failure(failure, tick),
             Input::CallReturned { call, result, sightings } => self.take_result(call, result, sightings),
             Input::JobReported { call, result, report } => self.take_job_report(call, result, report),
+            Input::HooksReturned(outputs) => self.take_hook_outputs(&outputs),
             Input::AgentRead(position) if self.external.is_running() => {
                 vec![Event::External(ExternalEvent::Read(position))]
             }
@@ -137,6 +144,7 @@ impl Run {
             Phase::Ready { .. } if let Some(request) = self.ask_for_trust(tick) => Step::Emit(vec![request]),
             Phase::Ready { .. } | Phase::Tools(_) if self.needs_sandbox_info() => Step::Need(Need::Sandbox),
             Phase::Ready { .. } if let Some(step) = self.setup_step() => step,
+            Phase::Ready { .. } | Phase::Tools(_) | Phase::Replied(_) if let Some(step) = self.hook_step() => step,
             Phase::Ready { .. } if self.needs_environment() => Step::Need(Need::Environment),
             Phase::Ready { retry } => self.before_reply(*retry, tick),
             Phase::Tools(pending) => self.next_call(pending, tick),

@@ -2,19 +2,25 @@
 //!
 //! Invariant: nothing is decided here, so replaying a run's events gives the state that it had.
 
+mod messages;
+
 use lev_blueprint::tools::ToolClass;
 use lev_blueprint::{CONVERSATION, FINAL_OUTPUT};
 use lev_protocol::{
-    Answer, CallId, CallResult, CallStatus, EndReason, Interaction, InteractionKind, Limit, MessageId, Prompt,
-    Settlement, Usage, WaitReason, Waiting,
+    Answer, CallId, CallResult, CallStatus, EndReason, Interaction, InteractionKind, Limit, Settlement, Usage,
+    WaitReason, Waiting,
 };
 
+use super::inbox::Unread;
 use super::phase::{Ending, Hold, PendingCall, Phase, Progress, Retry};
 use crate::jobs::Jobs;
 use crate::permissions::Permissions;
 use crate::stages::objections::Objection;
 use crate::views::status::Status;
-use crate::{ChildRequest, Entry, Event, Launch, Reply, Run, SETUP_JOB, Settings, Stop};
+use crate::{
+    ChildRequest, Entry, Event, HookEvent, Launch, NO_MESSAGE, Reply, Run, SETUP_JOB, SessionSource, Settings, Stop,
+    ToolKind,
+};
 
 impl Run {
     /// Folds an event that happened at `at_ms` into the state.
@@ -53,6 +59,15 @@ impl Run {
                 self.jobs.drop_all();
             }
 
+            // The user's own set-up.
+            Event::RulesChanged(ruleset) => self.permissions.set_ruleset(ruleset),
+            Event::TurnRulesAdded { rules } => self.permissions.add_turn_rules(rules),
+            Event::GrantsSaved { grants } => self.permissions.add_saved_grants(grants),
+            Event::GuidanceChanged(guidance) => self.context.set_guidance(&self.blueprint, guidance),
+            Event::InstructionsAdded(nested) => self.context.add_instructions(nested),
+            Event::SkillLoaded { call, name } => self.context.note_skill(*call, name),
+            Event::Hook(record) => self.apply_hook_record(record),
+
             // The sandbox, and the hosts that it may reach.
             Event::SandboxDescribed(info) => self.permissions.set_sandbox(info.clone()),
             Event::RequestOpened(request) if request.host().is_some() => {
@@ -88,7 +103,7 @@ impl Run {
             // Another agent's turn, which has no conversation and no pending calls in this run.
             Event::External(event) => self.external.apply(event),
             Event::MessageDelivered { .. } if is_external => {
-                if let Some(prompt) = self.inbox.pop() {
+                if let Some(prompt) = self.deliver_next() {
                     self.external.add_to_prompt(prompt.text);
                 }
             }
@@ -116,9 +131,15 @@ impl Run {
             }
 
             // Messages, and lev's own notes to the model.
-            Event::MessageQueued { message, key, prompt } => self.apply_message(*message, key.as_ref(), prompt),
+            Event::MessageQueued { message, key, prompt, expansion } => {
+                self.apply_message(
+                    key.as_ref(),
+                    Unread { id: *message, prompt: prompt.clone(), expansion: expansion.clone() },
+                );
+            }
+            Event::MessageRejected { message, .. } => self.apply_rejection(*message),
             Event::MessageDelivered { .. } => {
-                if let Some(prompt) = self.inbox.pop() {
+                if let Some(prompt) = self.deliver_next() {
                     self.context.add_entry(Entry::User(prompt));
                     self.stages.forget_repetition();
                     self.expect_reply();
@@ -129,6 +150,9 @@ impl Run {
                 self.stages.count_objection(*objection);
                 if *objection == Objection::Command {
                     self.jobs.note_reminder();
+                }
+                if *objection == Objection::Hook {
+                    self.hooks.note_stop_block();
                 }
                 self.expect_reply();
             }
@@ -206,6 +230,7 @@ impl Run {
                 self.context.finish_summary(text);
                 if region == CONVERSATION {
                     self.context.set_progress(self.progress_note());
+                    self.hooks.start_session(SessionSource::Compact);
                 }
                 self.models.forget_failures();
                 self.phase = Phase::READY;
@@ -254,6 +279,9 @@ impl Run {
                 self.inbox.use_id(*message);
                 self.models.start_call(self.context.is_summarising(), at_ms);
                 self.context.note_sent();
+                if *message != NO_MESSAGE {
+                    self.hooks.note_model_call();
+                }
                 self.context.note_estimate(*estimate_tokens, *tool_bytes);
                 self.phase = Phase::Calling { message: *message, attempt: *attempt };
             }
@@ -332,6 +360,7 @@ impl Run {
         self.started_at_ms = at_ms;
         self.permissions = Permissions::at_launch(launch);
         self.jobs = Jobs::new(launch.setup.is_some());
+        self.hooks.start_session(SessionSource::Startup);
         self.spending.set_budget(launch.budget);
         self.context.set_deferred_seeds(launch.has_deferred_seeds);
     }
@@ -342,6 +371,7 @@ impl Run {
         self.stages.start_turn(last_end, self.turn.only_compacts());
         self.models.start_turn(last_end);
         self.context.start_turn();
+        self.hooks.start_turn(self.updated_at_ms);
         self.external.start_turn();
         self.phase = Phase::READY;
     }
@@ -360,6 +390,7 @@ impl Run {
         self.stages.end_turn();
         self.models.end_turn();
         self.children.end_task();
+        self.hooks.end_turn(self.updated_at_ms);
         self.external.end_turn();
         self.phase = Phase::Ended(self.turn.take_ending_to_restore().unwrap_or(ending));
     }
@@ -369,13 +400,6 @@ impl Run {
         let reason = reason.unwrap_or(implied_reason);
         let waiting = problem.map(|problem| Waiting { reason, detail: Some(problem), limit });
         self.hold = Some(Hold::Paused(waiting));
-    }
-
-    fn apply_message(&mut self, message: MessageId, key: Option<&String>, prompt: &Prompt) {
-        if self.inbox.task().is_none() {
-            self.context.seed_with_task(&self.blueprint, &prompt.text);
-        }
-        self.inbox.push(message, key, prompt);
     }
 
     /// The conversation has gained something for the model to answer, so the stage is not at its end.
@@ -455,6 +479,7 @@ impl Run {
         let kind = self.resolve(&done.call.tool);
         let only_reads = kind.only_reads();
         let writes_files = kind.class() == Some(ToolClass::Writes);
+        let is_hooked = self.has_hooks_for(HookEvent::PostToolUse) && !matches!(kind, ToolKind::Client(_));
         if kind.class() == Some(ToolClass::Command) {
             self.permissions.hosts_mut().end_command();
         }
@@ -465,6 +490,9 @@ impl Run {
                 self.stages.count_edit(&file);
                 self.calls.add_modified_file(file);
             }
+        }
+        if is_hooked && result.status == CallStatus::Completed {
+            self.hooks.add_finished_call(done.call);
         }
     }
 

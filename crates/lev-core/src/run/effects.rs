@@ -3,9 +3,9 @@
 //! Invariant: this is the only place where a stored event starts or stops work. The run's driver carries the list out
 //! in order, and never looks at the events itself.
 
-use lev_protocol::{CallId, Host, Interaction, MessageId, RunId, Settlement};
+use lev_protocol::{CallId, Grant, Host, Interaction, MessageId, RunId, Settlement};
 
-use crate::{ChildRequest, Event, ExternalEvent, Run, SETUP_JOB, TrustAnswer};
+use crate::{ChildRequest, Event, ExternalEvent, HookRecord, Run, SETUP_JOB, TrustAnswer};
 
 /// One thing for the daemon to start, stop or pass on.
 #[derive(Clone, Debug, PartialEq)]
@@ -20,6 +20,10 @@ pub enum Effect {
     StartSetup,
     /// Add the host to those that the config allows.
     SaveHost(Host),
+    /// Keep these grants for the project's later runs.
+    SaveGrants(Vec<Grant>),
+    /// Start or follow the jobs of [`Run::running_hooks`], and report with [`crate::Input::HooksReturned`].
+    RunHooks,
     /// Put the request to a child, and report with [`crate::Input::CallReturned`].
     ContactChild { call: CallId, child: RunId, request: ChildRequest },
     /// Stop whatever is in flight.
@@ -55,6 +59,8 @@ impl Run {
             }
             Event::CallResumed { call } => Some(Effect::ResumeCall { call: *call }),
             Event::HostSaved { host } => Some(Effect::SaveHost(host.clone())),
+            Event::GrantsSaved { grants } => Some(Effect::SaveGrants(grants.clone())),
+            Event::Hook(HookRecord::Started { .. } | HookRecord::Resumed) => Some(Effect::RunHooks),
             Event::CancelRequested => Some(Effect::StopWork),
             Event::TurnEnded { .. } | Event::Paused { limit: Some(_), .. } => {
                 self.launch.ancestors.last().cloned().map(Effect::WakeParent)

@@ -6,16 +6,20 @@
 use lev_protocol::{CallResult, CallStatus, EndReason, JobName, MessageId, Settlement};
 
 use super::phase::{Hold, PendingCall, Phase, Progress};
-use crate::{Event, ExternalEvent, FoundJobs, JobTool, Part, Reply, Run, Settings, Step, Stop, Tick, ToolKind};
+use crate::{
+    Event, ExternalEvent, FoundJobs, HookOutput, HookRecord, JobTool, Part, Reply, Run, Settings, Step, Stop, Tick,
+    ToolKind, Trigger,
+};
 
 const OUTCOME_UNKNOWN: &str = "lev was stopped while this call ran. It may have done all, part or none of its work, and \
                                it was not run again. Check before you repeat it";
 
 impl Run {
-    /// Whether a model call, a tool call or another agent is at work for this run.
+    /// Whether a model call, a tool call, a hook or another agent is at work for this run.
     pub(super) fn has_work_in_flight(&self) -> bool {
         matches!(self.phase, Phase::Calling { .. })
             || self.external.is_running()
+            || self.hooks.is_running()
             || self.phase.pending().iter().any(|pending| self.is_in_flight(pending))
     }
 
@@ -65,7 +69,7 @@ impl Run {
         events
     }
 
-    fn cancel_requests(&self) -> Vec<Event> {
+    pub(crate) fn cancel_requests(&self) -> Vec<Event> {
         self.open_requests().map(|request| Event::settled(request, Settlement::Cancelled, None)).collect()
     }
 
@@ -81,7 +85,7 @@ impl Run {
         if !events.is_empty() {
             return Step::Emit(events);
         }
-        if !self.phase.pending().is_empty() {
+        if !self.phase.pending().is_empty() || self.hooks.is_running() {
             return Step::Wait;
         }
         Step::Emit(self.end(EndReason::Cancelled, None))
@@ -92,13 +96,31 @@ impl Run {
         // The work in flight comes first, because its event marks the time without a daemon.
         let mut events = self.recover_work_in_flight(found, tick);
         events.extend(self.recover_jobs(found));
-        let resumes =
-            |event: &Event| matches!(event, Event::CallResumed { .. } | Event::External(ExternalEvent::Resumed));
+        events.extend(self.recover_hooks(found));
+        let resumes = |event: &Event| {
+            matches!(
+                event,
+                Event::CallResumed { .. } | Event::External(ExternalEvent::Resumed) | Event::Hook(HookRecord::Resumed)
+            )
+        };
         // What is taken up must be told again to stop.
         if self.is_cancelling() && events.iter().any(resumes) {
             events.push(Event::CancelRequested);
         }
         events
+    }
+
+    /// Goes on with a round of hooks, unless none of them is left to follow or to start.
+    fn recover_hooks(&self, found: &FoundJobs) -> Vec<Event> {
+        let Some((_, mut jobs)) = self.running_hooks() else { return Vec::new() };
+        if jobs.any(|number| self.takes_up(JobName::Hook(number), found)) {
+            return vec![Event::Hook(HookRecord::Resumed)];
+        }
+        self.give_up_hooks()
+    }
+
+    fn give_up_hooks(&self) -> Vec<Event> {
+        self.take_hook_outputs(&[HookOutput { was_interrupted: true, ..HookOutput::default() }])
     }
 
     fn recover_work_in_flight(&self, found: &FoundJobs, tick: Tick) -> Vec<Event> {
@@ -142,7 +164,13 @@ impl Run {
         if let Phase::Calling { message, attempt } = self.phase {
             events.push(Event::abandoned(message, attempt, &error));
         }
+        events.extend(self.give_up_hooks());
+        let guarded = self.running_hooks().map(|(trigger, _)| trigger);
         for pending in self.phase.pending() {
+            if guarded == Some(Trigger::BeforeCall(pending.call.id)) && !self.is_cancelling() {
+                // The hook's end has finished it.
+                continue;
+            }
             let result = if pending.progress == Progress::Started {
                 CallResult::new(CallStatus::OutcomeUnknown, "lev broke down while this call ran")
             } else {

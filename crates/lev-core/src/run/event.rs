@@ -3,9 +3,11 @@
 //! Invariant: every event that a release wrote still loads and means the same. Add variants, and fields with
 //! defaults; any other change needs a new [`EVENT_VERSION`] and a migration.
 
+use std::sync::Arc;
+
 use lev_protocol::{
-    Artifact, Budget, CallId, CallPreview, CallResult, EndReason, Host, Interaction, Limit, McpListing, MessageId,
-    PlanStep, Prompt, RequestId, RunId, RunMode, RunStatus, Settlement, Usage, WaitReason, Waiting,
+    Artifact, Budget, CallId, CallPreview, CallResult, EndReason, Grant, Host, Interaction, Limit, McpListing,
+    MessageId, PlanStep, Prompt, RequestId, RunId, RunMode, RunStatus, Settlement, Usage, WaitReason, Waiting,
 };
 use serde::{Deserialize, Serialize};
 
@@ -15,8 +17,8 @@ use crate::stages::checkpoints::Checkpoints;
 use crate::stages::objections::Objection;
 use crate::stages::transition::Transition;
 use crate::{
-    ChildTask, Environment, ExternalEvent, ForkState, Launch, ModelChoice, ModelPlan, Outcome, Reply, SandboxInfo,
-    Settings, Sighting, ToolCall,
+    ChildTask, Environment, Expansion, ExternalEvent, ForkState, Guidance, HookRecord, Launch, ModelChoice, ModelPlan,
+    NestedInstructions, Outcome, Reply, Rule, Ruleset, SandboxInfo, Settings, Sighting, ToolCall,
 };
 
 pub const EVENT_VERSION: u32 = 1;
@@ -122,6 +124,14 @@ pub enum Event {
         message: MessageId,
         key: Option<String>,
         prompt: Prompt,
+        /// What the model gets in place of the prompt's text, which calls a command.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        expansion: Option<Box<Expansion>>,
+    },
+    /// The message leaves the inbox unread.
+    MessageRejected {
+        message: MessageId,
+        reason: String,
     },
     MessageDelivered {
         message: MessageId,
@@ -136,6 +146,26 @@ pub enum Event {
     Noted {
         text: String,
     },
+    /// The instructions, skills and sub-agents, in place of those before.
+    GuidanceChanged(Arc<Guidance>),
+    /// The model is given instructions for a part of the project that it has touched.
+    InstructionsAdded(NestedInstructions),
+    /// The result of this call is a skill, which is to outlast its place in the conversation.
+    SkillLoaded {
+        call: CallId,
+        name: String,
+    },
+    /// The rules, in place of those before.
+    RulesChanged(Arc<Ruleset>),
+    /// These rules hold until the turn ends.
+    TurnRulesAdded {
+        rules: Vec<Rule>,
+    },
+    /// The user approves these for always in this project.
+    GrantsSaved {
+        grants: Vec<Grant>,
+    },
+    Hook(HookRecord),
     /// Where and when the turn begins.
     EnvironmentDescribed(Environment),
     /// The model is told of its circumstances, or of what has changed in them.

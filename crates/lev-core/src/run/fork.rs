@@ -11,8 +11,9 @@ use serde::{Deserialize, Serialize};
 
 use super::phase::Phase;
 use crate::context::conversation::Conversation;
+use crate::context::guidance::LoadedText;
 use crate::context::regions::Regions;
-use crate::{Event, Launch, ModelChoice, Run};
+use crate::{Event, Launch, ModelChoice, Run, SessionSource};
 
 /// The state that a fork starts with. It is stored in an event, so the types in it can only gain fields with defaults.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -30,6 +31,8 @@ pub struct ForkState {
     /// The entry that told the model that plan mode is on.
     plan_mode_note: Option<u32>,
     end: Option<EndReason>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    loaded: Vec<LoadedText>,
 }
 
 impl ForkState {
@@ -61,6 +64,7 @@ impl Run {
             updated_regions: self.stages.updated_regions().clone(),
             plan_mode_note: self.context.plan_mode_note(),
             end: self.last_end(),
+            loaded: self.context.loaded().to_vec(),
         })
     }
 
@@ -82,6 +86,7 @@ impl Run {
             allow_hosts: Vec::new(),
             granted_hosts: Vec::new(),
             keep_jobs: false,
+            asks_trust: false,
             has_deferred_seeds: self.has_deferred_seeds(),
             ..own
         }
@@ -99,6 +104,8 @@ impl Run {
     pub(super) fn apply_fork(&mut self, state: ForkState) {
         self.context.inherit(state.conversation, state.regions, state.seeds, state.replies, state.plan_mode_note);
         self.stages.inherit(state.routes, state.used_tools, state.updated_regions);
+        self.context.inherit_loaded(state.loaded);
+        self.hooks.start_session(SessionSource::Fork);
         self.calls.use_number(state.calls);
         self.phase = Phase::Idle { inherited_end: state.end };
     }

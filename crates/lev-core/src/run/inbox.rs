@@ -10,7 +10,7 @@ use lev_protocol::{Error, ErrorCode, MessageId, Prompt};
 use serde::{Deserialize, Serialize};
 
 use crate::calls::client_tools;
-use crate::{Event, Message, Run, TurnSetup};
+use crate::{Event, Expansion, InlineCommand, Message, Run, TurnSetup};
 
 /// How many messages may wait for the next model call. More are refused.
 const MAX_QUEUED_MESSAGES: usize = 1000;
@@ -18,12 +18,34 @@ const MAX_QUEUED_MESSAGES: usize = 1000;
 /// The messages that the model has yet to read, and what is remembered of earlier ones.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Inbox {
-    unread: VecDeque<(MessageId, Prompt)>,
+    unread: VecDeque<Unread>,
     keys: BTreeMap<String, KeyedMessage>,
     /// The text of the first message.
     task: Option<Arc<str>>,
+    /// That message was rejected, so the next one is the task for the model.
+    is_task_rejected: bool,
     /// The highest id so far. Messages and replies share one series.
     last_id: u32,
+}
+
+/// A message that waits for the model.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Unread {
+    pub id: MessageId,
+    /// What the user typed.
+    pub prompt: Prompt,
+    pub expansion: Option<Box<Expansion>>,
+}
+
+impl Unread {
+    /// The text for the model.
+    pub fn text(&self) -> String {
+        self.expansion.as_ref().map_or_else(|| self.prompt.text.clone(), |expansion| expansion.text())
+    }
+
+    pub fn next_command(&self) -> Option<&InlineCommand> {
+        self.expansion.as_ref()?.next_command()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -47,26 +69,50 @@ impl Inbox {
 
     /// The events that hand every unread message to the model.
     pub fn deliver_all(&self) -> Vec<Event> {
-        self.unread.iter().map(|(message, _)| Event::MessageDelivered { message: *message }).collect()
+        self.unread.iter().map(|unread| Event::MessageDelivered { message: unread.id }).collect()
+    }
+
+    pub fn unread(&self) -> impl Iterator<Item = &Unread> {
+        self.unread.iter()
+    }
+
+    /// Whether the next message is the task for the model.
+    pub(super) fn awaits_task(&self) -> bool {
+        self.task.is_none() || self.is_task_rejected
     }
 
     pub(super) fn len(&self) -> usize {
         self.unread.len()
     }
 
-    pub(super) fn push(&mut self, id: MessageId, key: Option<&String>, prompt: &Prompt) {
-        self.use_id(id);
-        if self.task.is_none() {
+    pub(super) fn push(&mut self, key: Option<&String>, unread: Unread) {
+        let Unread { id, prompt, .. } = &unread;
+        self.use_id(*id);
+        if self.awaits_task() {
             self.task = Some(prompt.text.as_str().into());
+            self.is_task_rejected = false;
         }
         if let Some(key) = key {
-            self.keys.insert(key.clone(), KeyedMessage { id, prompt_hash: hash_of(prompt) });
+            self.keys.insert(key.clone(), KeyedMessage { id: *id, prompt_hash: hash_of(prompt) });
         }
-        self.unread.push_back((id, prompt.clone()));
+        self.unread.push_back(unread);
     }
 
-    pub(super) fn pop(&mut self) -> Option<Prompt> {
-        self.unread.pop_front().map(|(_, prompt)| prompt)
+    pub(super) fn pop(&mut self) -> Option<Unread> {
+        self.unread.pop_front()
+    }
+
+    /// Takes a message out. `is_before_task` says that the model has read none so far.
+    pub(super) fn reject(&mut self, message: MessageId, is_before_task: bool) {
+        self.unread.retain(|unread| unread.id != message);
+        self.is_task_rejected = is_before_task && self.unread.is_empty();
+    }
+
+    pub(super) fn insert_output(&mut self, message: MessageId, output: &str) {
+        let unread = self.unread.iter_mut().find(|unread| unread.id == message);
+        if let Some(expansion) = unread.and_then(|unread| unread.expansion.as_mut()) {
+            expansion.insert_output(output);
+        }
     }
 
     pub(super) fn use_id(&mut self, id: MessageId) {
@@ -107,7 +153,12 @@ impl Run {
             self.check_deposit(&region, text.len()).map_err(|why| Error::new(ErrorCode::BadArgument, why))?;
             events.push(Event::RegionDeposited { region, text });
         }
-        events.push(Event::MessageQueued { message: self.next_message(), key: message.key, prompt: message.prompt });
+        events.push(Event::MessageQueued {
+            message: self.next_message(),
+            key: message.key,
+            prompt: message.prompt,
+            expansion: message.expansion,
+        });
 
         if self.is_between_turns() {
             let mut setup = setup.ok_or_else(|| self.wrong_state("start a turn of"))?;

@@ -1,14 +1,16 @@
 //! What the daemon tells a run, and what a run asks of the daemon.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use lev_protocol::{
     Answer, Budget, CallId, CallResult, ClientTool, Host, Limit, McpListing, Prompt, RequestId, RunId, RunMode, Usage,
 };
 
 use crate::{
-    AgentReport, AgentStart, Environment, Event, Failure, FoundJobs, JobReport, ModelChoice, ModelPlan, Outcome,
-    ProjectTrust, Reply, Review, SandboxInfo, Settings, Sighting, StreamPosition,
+    AgentReport, AgentStart, Environment, Event, Expansion, Failure, FoundJobs, Guidance, HookOutput, JobReport,
+    ModelChoice, ModelPlan, Outcome, ProjectTrust, Reply, Review, Ruleset, SandboxInfo, Settings, Sighting,
+    StreamPosition, Trigger,
 };
 
 /// The time and the randomness for one step. Each step gets a fresh one.
@@ -59,6 +61,8 @@ pub enum Input {
     HostWanted(Host),
     /// What the MCP servers offer, after one has said that its tools have changed.
     McpChanged(McpListing),
+    /// The rules as their files now have them.
+    RulesRead(Arc<Ruleset>),
 
     /// What the turn goes on with, or why it cannot go on. `seeds` are those that were deferred, if they have run.
     SetupRenewed { setup: Result<TurnSetup, String>, seeds: Option<Vec<(String, String)>>, warnings: Vec<String> },
@@ -72,6 +76,8 @@ pub enum Input {
     ModelSlotGranted { tool_bytes: usize },
     /// Other runs have found that the model does not answer, for the reason given.
     ModelDown(String),
+    /// The commands of the hooks that match, which may be none. Their jobs are reserved.
+    HooksChosen { trigger: Trigger, commands: Vec<String> },
     /// What a call would do.
     Reviewed { call: CallId, review: Review },
     /// The call may start now.
@@ -92,6 +98,8 @@ pub enum Input {
     CallReturned { call: CallId, result: CallResult, sightings: Vec<Sighting> },
     /// The result of a call that has left a job running, or has read one.
     JobReported { call: CallId, result: CallResult, report: JobReport },
+    /// What each hook of the round has said.
+    HooksReturned(Vec<HookOutput>),
     /// The other agent's output has been read up to the report that comes next.
     AgentRead(StreamPosition),
     /// What the other agent has said or done.
@@ -104,6 +112,8 @@ pub struct Message {
     /// The idempotency key.
     pub key: Option<String>,
     pub prompt: Prompt,
+    /// What the prompt stands for, if it calls one of the user's commands.
+    pub expansion: Option<Box<Expansion>>,
     /// Texts for the regions whose seeds name these keys.
     pub inputs: BTreeMap<String, String>,
     /// A region, and a text to add to it.
@@ -123,6 +133,7 @@ pub struct TurnSetup {
     pub model: ModelChoice,
     pub plan: ModelPlan,
     pub mcp: McpListing,
+    pub guidance: Arc<Guidance>,
 }
 
 impl TurnSetup {
@@ -161,6 +172,8 @@ pub enum Need {
     JobsEnd,
     /// Its turn at the model. Met by [`Input::ModelSlotGranted`].
     ModelSlot,
+    /// The hooks that match. Met by [`Input::HooksChosen`].
+    Hooks(Trigger),
     /// What a call would do. Met by [`Input::Reviewed`].
     Review(CallId),
     /// Leave for a cleared call to start. Met by [`Input::CallAdmitted`], or by [`Input::Reviewed`] if the call no

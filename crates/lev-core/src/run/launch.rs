@@ -1,6 +1,6 @@
 //! What a run is given from outside: once at its spawn, and again for each turn.
 //!
-//! Invariant: both types are stored in events, so they can only gain fields with defaults.
+//! Invariant: these types are stored in events, so they can only gain fields with defaults.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -9,7 +9,7 @@ use lev_blueprint::tools::Policies;
 use lev_protocol::{Budget, ClientTool, Grant, Host, HostPattern, OutputSpec, RunId, Worktree};
 use serde::{Deserialize, Serialize};
 
-use crate::{ProjectTrust, Via, WorktreeSetup};
+use crate::{ProjectTrust, TrustQuestion, Via, WorktreeSetup};
 
 /// What a run is given once, at its spawn: its blueprint, its folder, its flags and its place in a tree.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -30,6 +30,12 @@ pub struct Launch {
     pub blueprint: String,
     /// The working folder. It is absolute, with links resolved.
     pub workdir: PathBuf,
+    /// The root of the project whose set-up and rules hold. For a run in a worktree, that is the user's checkout.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub project: Option<PathBuf>,
+    /// A person is there to be asked whether the project's set-up is trusted.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub asks_trust: bool,
     /// `--model`, as typed.
     pub model: Option<String>,
     /// `--effort`, for lev's own agents.
@@ -119,7 +125,25 @@ pub struct Settings {
     /// Whether the project may act. It is absent if the blueprint needs no trust.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trust: Option<ProjectTrust>,
+    /// What the project's set-up brings that the user is to be asked about first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub setup_question: Option<TrustQuestion>,
+    /// The project's `.mcp.json` files that are trusted.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub mcp_files: Vec<TrustedServers>,
     /// These settings only stand in until the config has been read again, and nothing starts before that.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_stale: bool,
+}
+
+/// Names the servers in one of a project's files. Their definitions may hold keys, and so are not stored.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TrustedServers {
+    pub file: PathBuf,
+    /// It stands for the definitions as they were trusted.
+    pub digest: String,
+    /// The folder in which they start, from the root of the run's tree.
+    pub folder: PathBuf,
+    /// Those of them that the user has not turned off.
+    pub names: Vec<String>,
 }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use lev_protocol::{CallId, EndReason, Interaction, MessageId, Waiting};
 use serde::{Deserialize, Serialize};
 
+use crate::hooks::CallHooks;
 use crate::{Stop, ToolCall};
 
 /// The step of a turn that a run is at.
@@ -84,6 +85,7 @@ pub(crate) struct PendingCall {
     pub confined: bool,
     /// It runs where it can change nothing.
     pub read_only: bool,
+    pub hooks: CallHooks,
 }
 
 impl PendingCall {
@@ -95,6 +97,7 @@ impl PendingCall {
             stamp: None,
             confined: false,
             read_only: false,
+            hooks: CallHooks::default(),
         }
     }
 

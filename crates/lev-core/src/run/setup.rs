@@ -13,6 +13,7 @@ impl Run {
         self.check_prices(self.budget(), setup.models())?;
         let mut events = self.models.switch_plan(setup.plan, &setup.model);
         events.extend(self.relist(setup.mcp));
+        events.extend(self.renew_guidance(setup.guidance));
         events.push(Event::TurnStarted(Box::new(setup.settings)));
         Ok(events)
     }
@@ -51,6 +52,7 @@ impl Run {
         let mut events: Vec<_> = warnings.into_iter().map(|text| Event::Noticed { text }).collect();
         events.extend(self.models.switch_plan(setup.plan, &setup.model));
         events.extend(self.relist(setup.mcp));
+        events.extend(self.renew_guidance(setup.guidance));
         events.push(Event::SettingsRenewed(Box::new(setup.settings)));
         if let Some(seeds) = seeds {
             events.extend(seeds.into_iter().map(|(region, text)| Event::RegionSeeded { region, text }));

@@ -12,6 +12,8 @@ pub(crate) struct Turn {
     settings: Settings,
     /// The run has had a turn before this one.
     is_follow_up: bool,
+    /// The model has been given a message in this turn.
+    has_message: bool,
     has_reply: bool,
     /// Set in a turn that only compacts the conversation. The run then ends as the turn before it did.
     ending_to_restore: Option<Ending>,
@@ -27,6 +29,10 @@ impl Turn {
 
     pub fn is_follow_up(&self) -> bool {
         self.is_follow_up
+    }
+
+    pub fn has_message(&self) -> bool {
+        self.has_message
     }
 
     pub fn has_reply(&self) -> bool {
@@ -62,6 +68,10 @@ impl Turn {
 
     pub(super) fn replace_settings(&mut self, settings: Settings) {
         self.settings = settings;
+    }
+
+    pub(super) fn note_message(&mut self) {
+        self.has_message = true;
     }
 
     pub(super) fn note_reply(&mut self) {

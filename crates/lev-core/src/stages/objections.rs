@@ -45,6 +45,8 @@ pub enum Objection {
     Command,
     /// Children have ended whose reports no later stage will read.
     Children,
+    /// One of the user's hooks does not let the turn end.
+    Hook,
 }
 
 impl Objection {

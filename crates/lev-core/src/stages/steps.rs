@@ -136,6 +136,11 @@ impl Run {
             return self.end(EndReason::Failed, Some(error));
         }
         let reason = if self.stages().visit.is_capped { EndReason::MaxIterations } else { EndReason::Done };
+        if reason == EndReason::Done
+            && let Some(due) = self.hooks_at_stop()
+        {
+            return vec![due];
+        }
         self.end(reason, None)
     }
 

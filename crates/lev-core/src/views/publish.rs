@@ -22,6 +22,7 @@ impl Event {
                 EventKind::ModelChosen { model: model.name(), window_tokens: model.window_tokens }
             }
             Self::MessageQueued { message, prompt, .. } => EventKind::MessageQueued { message, prompt },
+            Self::MessageRejected { message, reason } => EventKind::MessageRejected { message, reason },
             Self::MessageDelivered { message } => EventKind::MessageDelivered { message },
             Self::ReplyAbandoned { message: NO_MESSAGE, reason, retry_at_ms: Some(_), counted: true, .. } => {
                 EventKind::Notice { text: format!("{reason}; trying again") }
@@ -106,6 +107,13 @@ impl Event {
             | Self::PromptRenewed
             | Self::EnvironmentDescribed(_)
             | Self::Briefed
+            | Self::GuidanceChanged(_)
+            | Self::InstructionsAdded(_)
+            | Self::SkillLoaded { .. }
+            | Self::RulesChanged(_)
+            | Self::TurnRulesAdded { .. }
+            | Self::GrantsSaved { .. }
+            | Self::Hook(_)
             | Self::DocumentKept { .. }
             | Self::TimeUsed { .. }
             | Self::BudgetSet(_)

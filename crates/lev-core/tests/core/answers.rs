@@ -104,8 +104,8 @@ fn a_request_that_expires_is_unanswered_and_runs_nothing() {
     run.check(
         write("a"),
         &[
-            "request_opened call=1 kind=tool_approval grants=[{tool=write_file}] expires_at_ms=2000: Allow \
-             write_file: Write a",
+            "request_opened call=1 kind=tool_approval grants=[{tool=edit_file} {tool=write_file}] \
+             expires_at_ms=2000: Allow write_file: Write a",
             "needs to wait 2000 ms",
         ],
     );

@@ -67,7 +67,8 @@ fn a_request_holds_up_the_calls_after_it_and_a_denial_does_not() {
     let mut run = agent().start();
     run.check(
         calls([write("a"), write("b").invalid("no content"), read("a")]),
-        &["request_opened call=1 kind=tool_approval grants=[{tool=write_file}]: Allow write_file: Write a"],
+        &["request_opened call=1 kind=tool_approval grants=[{tool=edit_file} {tool=write_file}]: Allow write_file: \
+           Write a"],
     );
     assert_eq!(run.verdict(deny()), "[denied] the user declined this call");
     run.check(returns(3, "ok"), &["call_finished call=3: ok", "reply_started"]);

@@ -38,7 +38,7 @@ fn a_fork_goes_on_in_its_sources_stage_with_its_regions() {
 
 #[test]
 fn a_fork_has_every_restriction_and_no_approval() {
-    const ASKS: &str = "asks, offering write_file";
+    const ASKS: &str = "asks, offering edit_file and write_file";
     let launched = |launch| agent().launch(launch);
     let cases = [
         (agent().yolo(), ASKS),

@@ -71,13 +71,11 @@ fn a_child_has_its_parents_list_of_hosts_and_a_fork_has_none_of_the_flags() {
 }
 
 #[test]
-fn only_the_approval_of_a_host_can_be_saved() {
-    const REFUSED: &str = "refused code=bad_argument: cannot answer request 0000000000000000 that way: only the \
-                           approval of a host can be saved";
+fn the_approval_of_a_host_can_be_saved_and_its_denial_cannot() {
     asking().start().check_effects(approve_for(Scope::Always), &["save a.example:443"]);
     asking().start().check_effects(approve_for(Scope::Run), &[]);
-    assert!(asking().start().verdict(deny_for(Scope::Always)).starts_with(REFUSED));
-    assert!(agent().then(shell("make")).start().verdict(approve_for(Scope::Always)).starts_with(REFUSED));
+    let refusal = asking().start().verdict(deny_for(Scope::Always));
+    assert!(refusal.contains("only an approval can be saved; `lev rules add --deny` keeps a denial"), "{refusal}");
 }
 
 #[test]

@@ -7,7 +7,7 @@ use crate::harness::*;
 const PLAN_MODE: &str = "[denied] plan mode is on, so nothing may be changed; describe what you would do";
 const NO_WRITING: &str = "[denied] write_file is not permitted in this run";
 const NO_REDIRECT: &str = "[denied] this command redirects into a file, and writing files is not permitted";
-const ASKS_TO_WRITE: &str = "asks, offering write_file";
+const ASKS_TO_WRITE: &str = "asks, offering edit_file and write_file";
 const ASKS_TO_MAKE: &str = "asks, offering `make …`";
 const ASKS_TO_LIST: &str = "asks, offering `ls …`";
 const ASKS_TO_REDIRECT: &str = "asks, offering redirects into the workdir";
@@ -37,7 +37,7 @@ fn by_default_only_reading_runs_unasked() {
         (agent(), tool("grep"), "runs"),
         (agent(), tool("current_time"), "runs"),
         (agent(), write("a"), ASKS_TO_WRITE),
-        (agent(), edit("a"), "asks, offering edit_file"),
+        (agent(), edit("a"), ASKS_TO_WRITE),
         (agent(), shell("make"), ASKS_TO_MAKE),
         (agent(), tool("web_fetch"), "asks, offering web_fetch"),
         (agent().mcp_tool("db", "query"), tool("db__query"), "asks, offering db__query"),
@@ -97,12 +97,13 @@ fn a_tool_with_no_policy_of_its_own_is_as_strict_as_its_sibling() {
 
 #[test]
 fn a_patch_is_judged_as_the_tools_whose_work_it_does() {
+    const NO_EDITING: &str = "[denied] edit_file is not permitted in this run";
     let editing = || patch(&["edit_file"]);
     let creating = || patch(&["edit_file", "write_file"]);
     check_verdicts([
-        (agent(), editing(), "asks, offering edit_file"),
+        (agent(), editing(), ASKS_TO_WRITE),
         (allowing("edit_file"), editing(), "runs"),
-        (allowing("edit_file"), creating(), ASKS_TO_WRITE),
+        (allowing("edit_file"), creating(), "asks, offering write_file"),
         (allowing("apply_patch"), creating(), "runs"),
         (agent().policy("edit_file", "allow"), editing(), "runs"),
         (agent().policy("edit_file", "allow").policy("write_file", "allow"), creating(), "runs"),
@@ -111,7 +112,7 @@ fn a_patch_is_judged_as_the_tools_whose_work_it_does() {
         (after_approving(creating(), Scope::Run), write("b"), "runs"),
         (agent().yolo().policy("edit_file", "deny"), editing(), "[denied] apply_patch is not permitted in this run"),
         (agent().yolo().policy("edit_file", "allow").policy("write_file", "deny"), creating(), NO_WRITING),
-        (allowing("apply_patch").then(write("a")).then(deny_for(Scope::Run)), creating(), NO_WRITING),
+        (allowing("apply_patch").then(write("a")).then(deny_for(Scope::Run)), creating(), NO_EDITING),
         (always_asking("write_file").yolo(), editing(), "asks"),
         (allowing("apply_patch").mode(Plan), editing(), PLAN_MODE),
     ]);
@@ -229,7 +230,7 @@ fn a_grant_covers_only_what_was_offered() {
         (after_approving(write("a"), Scope::Run), write("b"), "runs"),
         (after_approving(write("a"), Scope::Run).then(restart()), write("b"), "runs"),
         (after_approving(write("a"), Scope::Run).then(done()).then(message("More.")), write("b"), "runs"),
-        (after_approving(write("a"), Scope::Run), edit("a"), "asks, offering edit_file"),
+        (after_approving(write("a"), Scope::Run), edit("a"), "runs"),
         (after_approving(shell("make"), Scope::Run), shell("make install"), "runs"),
         (after_approving(shell("make"), Scope::Run), shell("make; rm a"), "asks, offering `rm …`"),
     ]);

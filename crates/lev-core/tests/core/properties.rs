@@ -9,6 +9,8 @@ use proptest::test_runner::RngSeed;
 use crate::harness::*;
 
 const WINDOW_TOKENS: u64 = 2000;
+const HOOK_EVENTS: [&str; 6] =
+    ["SessionStart", "UserPromptSubmit", "PreToolUse", "PermissionRequest", "PostToolUse", "Stop"];
 
 fn config(cases: u32) -> ProptestConfig {
     ProptestConfig { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() }
@@ -71,11 +73,24 @@ fn any_input(run: &TestRun, choice: u8, size: usize) -> TestInput {
         }
         22 => job_ends(any_job(run, size)),
         23 => connects_to(["a.example", "b.example"][size % 2]),
-        24 => [approve_for(Scope::Always), fatal_error()][size % 2].clone(),
+        24 if Record::of(run).requests.values().all(|tool| tool == "reach_host") => approve_for(Scope::Always),
+        24 => fatal_error(),
         25 => restart_finding_all(run),
         26 => restart_finding_reserved(&running_command(run)),
         27 | 28 => [setup_trusted(), setup_trusted(), setup_undecided(), setup_declined()][size % 4].clone(),
+        _ if run.running_hook().is_some() => any_hook_output(size),
         _ => any_result(run, size),
+    }
+}
+
+fn any_hook_output(size: usize) -> TestInput {
+    match size % 12 {
+        0 => hook_blocks("No."),
+        1 => hook_asks("Sure?"),
+        2 => hook_adds("Mind this."),
+        3 => hook_halts("Enough."),
+        4 => hook_is_interrupted(),
+        _ => hook_passes(),
     }
 }
 
@@ -95,6 +110,7 @@ fn running_command(run: &TestRun) -> String {
 fn restart_finding_all(run: &TestRun) -> TestInput {
     let mut names: Vec<String> = run.summary().jobs.iter().map(|job| job.job.to_string()).collect();
     names.push(running_command(run));
+    names.extend(run.running_hook());
     restart_finding(&names.iter().map(String::as_str).collect::<Vec<_>>())
 }
 
@@ -150,6 +166,13 @@ struct Record {
     knows_sandbox: bool,
     /// The tool of each open request, by its id.
     requests: BTreeMap<String, Value>,
+    /// What the hooks that are running are about.
+    running_hooks: Option<Value>,
+    /// The messages and the calls that hooks have been started for.
+    hooked: BTreeSet<String>,
+    /// A hook must pass each call before it starts.
+    guards_calls: bool,
+    passed_calls: BTreeSet<u64>,
 }
 
 impl Record {
@@ -180,6 +203,8 @@ impl Record {
                 self.is_setup_due = fields.get("setup").is_some();
             }
             "sandbox_described" => self.knows_sandbox = true,
+            "rules_changed" => self.guards_calls = fields["hooked"].to_string().contains("PreToolUse"),
+            "hook" => self.add_hook_event(fields),
             "hosted" if fields.get("started").is_some() => self.check_may_start(),
             // Another agent acts before lev hears of it.
             "reply_started" | "call_started" if self.launch.get("via").is_some() => {}
@@ -197,22 +222,40 @@ impl Record {
             }
             "call_started" => {
                 self.check_may_start();
+                let has_passed = self.passed_calls.contains(&fields["call"].as_u64().unwrap());
+                assert!(has_passed || !self.guards_calls, "a call starts that no hook has passed");
                 self.note(&fields["call"], "started");
             }
             "call_finished" => self.note(&fields["call"], "finished"),
             "message_queued" => self.unread_messages += 1,
-            "message_delivered" => self.unread_messages -= 1,
+            "message_delivered" | "message_rejected" => self.unread_messages -= 1,
             "reply_started" => {
                 self.check_may_start();
                 assert_eq!(self.unread_messages, 0);
             }
             "paused" => self.is_paused = true,
             "turn_ended" => {
+                assert_eq!(self.running_hooks, None, "a hook outlasts its turn");
                 self.is_paused = false;
                 self.is_cancelling = false;
                 self.knows_sandbox = false;
             }
             _ => {}
+        }
+    }
+
+    fn add_hook_event(&mut self, record: &Value) {
+        if let Some(started) = record.get("started") {
+            let trigger = &started["trigger"];
+            assert_eq!(self.running_hooks.replace(trigger.clone()), None, "two rounds of hooks run at once");
+            let may_recur = *trigger == "stop" || trigger.get("session").is_some();
+            assert!(self.hooked.insert(trigger.to_string()) || may_recur, "the hooks for {trigger} start twice");
+        }
+        if let Some(ended) = record.get("ended") {
+            assert_eq!(self.running_hooks.take().as_ref(), Some(&ended["trigger"]));
+            if ended["outcome"]["ruling"] != "deny" {
+                self.passed_calls.extend(ended["trigger"]["before_call"].as_u64());
+            }
         }
     }
 
@@ -225,6 +268,7 @@ impl Record {
         assert!(!self.is_paused && !self.is_cancelling, "the run is held");
         assert!(!self.is_setup_due && !self.jobs.contains(&0), "the worktree is not ready");
         assert!(!self.waits_for_host(), "a host is undecided");
+        assert_eq!(self.running_hooks, None, "hooks are running");
         assert!(self.knows_sandbox || self.launch["sandbox"] != true, "the run does not know its sandbox");
     }
 
@@ -272,10 +316,12 @@ impl Record {
 fn is_sound(words: &[String]) -> bool {
     let story = words[1..].join(" ");
     let without_repeats = story.replace("started interrupted ", "");
+    // A hook can have a person asked about any call.
+    let without_repeats = without_repeats.strip_prefix("approved ").unwrap_or(&without_repeats);
     let unasked = ["finished", "started finished"];
     let asked = ["finished", "approved finished", "approved started finished"];
     match words[0].as_str() {
-        "read_file" | "read_job" | "stop_job" => unasked.contains(&without_repeats.as_str()),
+        "read_file" | "read_job" | "stop_job" => unasked.contains(&without_repeats),
         "shell" if let Some(rest) = without_repeats.strip_prefix("read_only ") => unasked.contains(&rest),
         // A cancel has come before its job had started.
         "shell" if story == "approved started interrupted finished" => true,
@@ -378,13 +424,14 @@ fn request_tokens(prompt: &Prompt) -> u64 {
 }
 
 proptest! {
-    #![proptest_config(config(128))]
+    #![proptest_config(config(192))]
 
     #[test]
     fn any_course_of_events_keeps_the_promises(
         sandbox: bool,
         keep_jobs: bool,
         has_setup in prop::bool::weighted(0.2),
+        hooks in prop::option::of(prop::sample::subsequence(&HOOK_EVENTS, 1..=6)),
         timeout_secs in prop::option::weighted(0.3, Just(450)),
         steps in prop::collection::vec((0..42u8, 0..4000usize), 1..200),
     ) {
@@ -399,6 +446,9 @@ proptest! {
         if has_setup {
             setup = setup.with_setup_command();
         }
+        if let Some(events) = &hooks {
+            setup = setup.hooks(events);
+        }
         let mut run = setup.start();
         for (choice, size) in steps {
             let input = any_input(&run, choice, size);
@@ -411,7 +461,8 @@ proptest! {
             }
             if is_calling_the_model(&run) {
                 let prompt = run.prompt();
-                prop_assert_eq!(&prompt.messages[0], "User: The task.");
+                let has_rejection = run.events().any(|event| event.get("message_rejected").is_some());
+                prop_assert!(prompt.messages[0] == "User: The task." || has_rejection);
                 prop_assert_eq!(prompt.calls_without_result, 0);
                 prop_assert!(prompt.estimate_tokens + TOOL_BYTES as u64 / 4 <= WINDOW_TOKENS);
             }
@@ -428,6 +479,9 @@ proptest! {
         // The messages that are still unread are not lost: the next turn delivers each of them.
         give(&mut run, message("Last."));
         give(&mut run, setup_declined());
+        while run.running_hook().is_some() {
+            give(&mut run, hook_passes());
+        }
         prop_assert_eq!(Record::of(&run).unread_messages, 0);
     }
 

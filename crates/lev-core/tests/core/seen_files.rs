@@ -49,7 +49,7 @@ fn no_one_is_asked_to_approve_a_write_over_text_that_neither_has_seen() {
     let blind = || write("a").overwriting_unshown_text();
     check_verdicts([
         (agent(), blind(), "[error] the file exists, and you have not read it; read it first, or use edit_file"),
-        (agent().then(read("a")).then(has_shown(1, "v1", 0..1)), blind(), "asks, offering write_file"),
+        (agent().then(read("a")).then(has_shown(1, "v1", 0..1)), blind(), "asks, offering edit_file and write_file"),
         // The tool itself refuses such a write.
         (agent().yolo(), blind(), "runs"),
     ]);

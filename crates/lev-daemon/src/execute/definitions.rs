@@ -53,6 +53,7 @@ fn run_definition<'a>(run: &'a Run, name: &str) -> Option<RunDefinition<'a>> {
         ToolKind::Local(_)
         | ToolKind::Web
         | ToolKind::SubmitOutput
+        | ToolKind::Skill
         | ToolKind::RegionFile(_)
         | ToolKind::Context(_)
         | ToolKind::Child(_)

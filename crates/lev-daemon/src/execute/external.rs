@@ -7,9 +7,11 @@ pub(crate) mod process;
 use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use lev_config::LiveConfig;
+use lev_config::setup::shell_quoted;
 use lev_core::{AgentStart, ModelChoice, ModelPlan, Run, Settings, TurnSetup};
 use lev_delegate::{Adapter, AgentTurn, TurnOptions};
 use lev_process::sandbox::Confinement;
@@ -111,7 +113,7 @@ pub(super) async fn turn_setup(
 ) -> Result<TurnSetup, Error> {
     let model = choose_model(&services.config, run, None)?;
     prepare_turn(services, run, env).await?;
-    Ok(TurnSetup { settings, model, plan: ModelPlan::default(), mcp: Default::default() })
+    Ok(TurnSetup { settings, model, plan: ModelPlan::default(), guidance: Arc::default(), mcp: Default::default() })
 }
 
 /// The agent needs its sign-in, so it has its own folders.
@@ -256,10 +258,4 @@ fn describe_start(
 fn describe_hooks(adapter: &Adapter, workdir: &Path, env: &Env) -> Option<String> {
     let files: Vec<_> = adapter.hooks_in(workdir, env).iter().map(|file| file.display().to_string()).collect();
     if files.is_empty() { None } else { Some(files.join(", ")) }
-}
-
-/// `word` as it must be typed in a shell.
-pub(super) fn shell_quoted(word: &str) -> String {
-    let is_plain = !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "_-./:=,".contains(c));
-    if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lev_blueprint::tools::ToolClass;
-use lev_core::{AgentReport, Failure, FailureKind, Input, Run, SETUP_JOB, StreamPosition};
+use lev_core::{AgentReport, Failure, FailureKind, HookOutput, Input, Run, SETUP_JOB, StreamPosition};
 use lev_delegate::PlacedReport;
 use lev_protocol::{Budget, CallId, CallResult, CallStatus, Error, JobName, Limit};
 use lev_store::{CallerContext, Store};
@@ -19,6 +19,7 @@ use tokio::time::Instant;
 use super::children::ChildCall;
 use super::external::PreparedTurn;
 use super::external::process::AgentProcess;
+use super::hooks::HookTask;
 use super::model_call::ModelTask;
 use super::secrets;
 use super::setup::SetupTask;
@@ -62,7 +63,8 @@ pub(crate) struct KeptPermit {
 }
 
 struct RunningToolCall {
-    call: CallId,
+    /// It is absent for a round of hooks.
+    call: Option<CallId>,
     /// Dropping the sender stops the call.
     stop: Option<oneshot::Sender<()>>,
     /// Set while its time counts against the budget.
@@ -82,6 +84,11 @@ impl InFlight {
 
     pub fn set_caller_context(&mut self, caller: Arc<CallerContext>) {
         self.caller = Some(caller);
+    }
+
+    /// Has the environment be read from the store again.
+    pub fn forget_caller_context(&mut self) {
+        self.caller = None;
     }
 
     /// The caller's environment for this turn. It is read from the store at its first use.
@@ -146,7 +153,7 @@ impl InFlight {
         };
         let (stop, stopped) = oneshot::channel();
         // Boxed, because an async block would hold its large state twice.
-        self.spawn_tool_call(call, Some(stop), Box::pin(tool_task.run(stopped, permit)));
+        self.spawn_tool_call(Some(call), Some(stop), Box::pin(tool_task.run(stopped, permit)));
     }
 
     /// Starts the worktree's set-up command, which the journal shows as started.
@@ -154,7 +161,16 @@ impl InFlight {
         let caller = self.caller_context(&services.store, run).await;
         let setup = SetupTask::prepare(services, run, caller);
         let (stop, stopped) = oneshot::channel();
-        self.spawn_tool_call(SETUP_JOB, Some(stop), Box::pin(setup.run(stopped, permit)));
+        self.spawn_tool_call(Some(SETUP_JOB), Some(stop), Box::pin(setup.run(stopped, permit)));
+    }
+
+    /// Starts or follows the round of hooks that the journal shows as started.
+    pub async fn run_hooks(&mut self, services: &Arc<Services>, run: &Run) {
+        self.kept_permit = None;
+        let caller = self.caller_context(&services.store, run).await;
+        let hooks = HookTask::prepare(services, run, caller);
+        let (stop, stopped) = oneshot::channel();
+        self.spawn_tool_call(None, Some(stop), Box::pin(hooks.run(stopped)));
     }
 
     /// Tells the calls in flight what bears on their waiting. While a person is asked, the budget's clock stands.
@@ -180,7 +196,7 @@ impl InFlight {
         };
         let services = Arc::clone(services);
         let secrets = secrets::of(&services.config, &caller.env);
-        self.spawn_tool_call(call, None, async move {
+        self.spawn_tool_call(Some(call), None, async move {
             let mut result = child_call.run(&services.runs, caller).await;
             secrets.mask(&mut result.text);
             Input::CallReturned { call, result, sightings: Vec::new() }
@@ -189,7 +205,7 @@ impl InFlight {
 
     fn spawn_tool_call(
         &mut self,
-        call: CallId,
+        call: Option<CallId>,
         stop: Option<oneshot::Sender<()>>,
         running: impl Future<Output = Input> + Send + 'static,
     ) {
@@ -269,7 +285,10 @@ impl InFlight {
                 }
                 report
             }
-            (Err(_), Some(RunningToolCall { call, .. })) => {
+            (Err(_), Some(RunningToolCall { call: None, .. })) => {
+                Input::HooksReturned(vec![HookOutput { was_interrupted: true, ..HookOutput::default() }])
+            }
+            (Err(_), Some(RunningToolCall { call: Some(call), .. })) => {
                 let result = CallResult::new(CallStatus::OutcomeUnknown, PANICKED);
                 Input::CallReturned { call, result, sightings: Vec::new() }
             }

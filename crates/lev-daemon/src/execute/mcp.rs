@@ -3,21 +3,23 @@
 //! Invariant: a server's definition never enters the journal, unless a blueprint holds it. Only its tools do. A
 //! definition that no person has seen gets none of the caller's variables or logins.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
 use indexmap::{IndexMap, IndexSet};
 use lev_config::Config;
+use lev_config::setup::ServerFile;
 use lev_core::{Action, ProjectTrust, Review, Run, Settings, ToolCall};
-use lev_protocol::{CallPreview, CallResult, McpListing, McpServer, McpTool, RunId};
+use lev_protocol::{CallPreview, CallResult, Env, McpListing, McpServer, McpTool, RunId};
 use lev_store::CallerContext;
 use lev_tools::mcp::{McpCall, McpPool, McpTarget, ServerOffer, variables};
 use lev_tools::{Capture, PreparedCall};
 
-use super::{secrets, trust};
+use super::{rules, secrets, trust};
 use crate::services::Services;
 
-/// The servers of the blueprint, the config and the caller. Of two with one name, the later counts.
+/// The servers of the blueprint, the config, the project and the caller. Of two with one name, the later counts.
 fn targets(services: &Services, run: &Run, caller: &CallerContext, settings: &Settings) -> Vec<McpTarget> {
     // An external agent has servers of its own.
     if run.is_external() {
@@ -28,6 +30,7 @@ fn targets(services: &Services, run: &Run, caller: &CallerContext, settings: &Se
     let secrets = || secrets::of(&services.config, &caller.env);
     let trusted = |server: &McpServer| McpTarget::trusted(server, workdir(), &caller.env, secrets(), &services.home);
 
+    let of_project = project_servers(services, run, &caller.env, settings);
     let mut by_name = IndexMap::new();
     for server in own_servers(&config, run, settings) {
         if has_seen_blueprint(run, settings) {
@@ -36,13 +39,35 @@ fn targets(services: &Services, run: &Run, caller: &CallerContext, settings: &Se
             by_name.insert(&server.name, McpTarget::unseen(server, workdir(), &caller.env, secrets()));
         }
     }
-    for server in config.mcp_servers.iter().chain(&caller.mcp_servers) {
+    for server in &config.mcp_servers {
+        by_name.insert(&server.name, trusted(server));
+    }
+    for (server, folder) in &of_project {
+        by_name
+            .insert(&server.name, McpTarget::trusted(server, folder.clone(), &caller.env, secrets(), &services.home));
+    }
+    for server in &caller.mcp_servers {
         by_name.insert(&server.name, trusted(server));
     }
     for target in by_name.values_mut() {
         target.allowed_variables.clone_from(&config.allow_env_vars);
     }
     by_name.into_values().collect()
+}
+
+/// The servers in the project's trusted files, each with its folder. A file that has changed since the turn began
+/// gives none.
+fn project_servers(services: &Services, run: &Run, env: &Env, settings: &Settings) -> Vec<(McpServer, PathBuf)> {
+    let mut servers = Vec::new();
+    for trusted in &settings.mcp_files {
+        let Some(file) = ServerFile::read(&trusted.file).filter(|file| file.digest() == trusted.digest) else {
+            continue;
+        };
+        let folder: PathBuf = rules::locations(services, run, env).root.join(&trusted.folder).components().collect();
+        let wanted = file.servers.into_iter().filter(|server| trusted.names.contains(&server.name));
+        servers.extend(wanted.map(|server| (server, folder.clone())));
+    }
+    servers
 }
 
 /// The blueprint's servers, if they may start.

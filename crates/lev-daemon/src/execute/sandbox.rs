@@ -2,6 +2,8 @@
 //!
 //! Invariant: a run that has been told of a cell runs its commands in one or not at all.
 
+use std::sync::Arc;
+
 use lev_core::{Run, SandboxInfo};
 use lev_process::sandbox::Confinement;
 use lev_process::sandbox::cell::{MissingCell, private_tmp};
@@ -15,7 +17,8 @@ use crate::services::threads::blocking;
 /// The cell for a command of `run` with this confinement.
 pub(crate) fn cell_order(run: &Run, env: &Env, confinement: Confinement) -> CellOrder {
     let launch = run.launch();
-    let hosts = HostRules::new(launch.allow_hosts.clone(), launch.network == Some(false), env);
+    let hosts =
+        HostRules::new(launch.allow_hosts.clone(), launch.network == Some(false), Arc::clone(run.ruleset()), env);
     CellOrder { run: run.id().clone(), confinement, env: env.clone(), hosts }
 }
 
@@ -82,9 +85,10 @@ pub(crate) async fn can_reach_hosts(services: &Services, run: &Run, env: &Env) -
     Ok(run.launch().network != Some(false) && would_have_cell(services, run, env).await)
 }
 
-/// Whether a command that would be asked about can instead be confined so that it changes nothing.
+/// Whether a command that only reads can be confined to that, where this spares a question or keeps a rule.
 pub(crate) async fn can_inspect(services: &Services, run: &Run, env: &Env) -> bool {
-    if !matches!(run.mode(), RunMode::Ask | RunMode::Plan) && !run.stage().read_only_shell {
+    let would_ask = matches!(run.mode(), RunMode::Ask | RunMode::Plan) || run.stage().read_only_shell;
+    if !would_ask && !run.ruleset().guards_any_path() {
         return false;
     }
     let Ok(confinement) = services.sandbox.read_only(run, env) else { return false };

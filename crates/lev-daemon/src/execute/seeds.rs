@@ -122,7 +122,8 @@ impl<'a> SeedLoader<'a> {
                 }
                 parts
             }
-            Seed::Caller(_) | Seed::Named { .. } | Seed::Other(_) => Vec::new(),
+            // Instructions are read at the start of each turn.
+            Seed::Instructions { .. } | Seed::Caller(_) | Seed::Named { .. } | Seed::Other(_) => Vec::new(),
         })
     }
 
@@ -214,7 +215,9 @@ impl<'a> SeedLoader<'a> {
         match tool.review(self.workspace.clone(), self.sandbox.clone(), Hints::default(), call).await {
             Review::Action(action) => Ok(action),
             Review::Invalid(why) => Err(why),
-            Review::Question { .. } | Review::Output(..) | Review::Plan(_) => Err("it has nothing to give".into()),
+            Review::Question { .. } | Review::Output(..) | Review::Plan(_) | Review::Skill(_) => {
+                Err("it has nothing to give".into())
+            }
         }
     }
 

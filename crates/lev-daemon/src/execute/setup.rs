@@ -12,8 +12,7 @@ use lev_protocol::{Env, Error, ErrorCode, JobName, RunId};
 use lev_store::CallerContext;
 use tokio::sync::oneshot;
 
-use super::trust::TrustInventory;
-use super::{jobs, sandbox, secrets};
+use super::{jobs, sandbox, secrets, trust};
 use crate::services::Services;
 use crate::services::cells::CellOrder;
 use crate::services::limiter::Permit;
@@ -30,8 +29,8 @@ pub(crate) async fn check(services: &Services, run: &Run, env: &Env) -> Result<P
     let launch = run.launch();
     let (Some(setup), Some(worktree)) = (&launch.setup, &launch.worktree) else { return Err(no_setup()) };
     services.sandbox.require(&launch.workdir, env).await?;
-    let inventory = TrustInventory::of_setup(setup, &worktree.path).await?;
-    match inventory.verdict(&services.store, run, setup.file.clone()).await? {
+    let inventory = trust::inventory_of_setup(setup, &worktree.path).await?;
+    match trust::verdict(&services.store, run, inventory).await? {
         // `--yolo` approves whatever would ask.
         ProjectTrust::Undecided { .. } if run.is_unattended() => Ok(ProjectTrust::Granted),
         verdict => Ok(verdict),
@@ -47,9 +46,29 @@ pub(super) struct SetupTask {
 
 struct SetupPlan {
     command: JobSpec,
+    sandbox: RunSandbox,
+}
+
+/// A run's sandbox, for a command that is no call of its model's.
+pub(super) struct RunSandbox {
     cell: CellOrder,
     /// The run has been told that it has a cell.
     needs_cell: bool,
+}
+
+impl RunSandbox {
+    pub fn of(services: &Services, run: &Run, env: &Env) -> Result<Self, Error> {
+        Ok(Self { cell: cell_order(services, run, env)?, needs_cell: run.has_cell() })
+    }
+
+    /// The command's confinement. It starts the cell if there can be one.
+    pub async fn enter(&self, services: &Services) -> Result<Confinement, String> {
+        let CellOrder { confinement, env, .. } = &self.cell;
+        if self.needs_cell || services.cells.check_support(confinement, env).await.is_ok() {
+            return services.cells.enter(self.cell.clone()).await;
+        }
+        Ok(confinement.clone())
+    }
 }
 
 /// The cell in which the run's background jobs run, which may include its set-up command.
@@ -72,19 +91,11 @@ impl SetupPlan {
             timeout: Some(TIMEOUT),
             confinement: None,
         };
-        Ok(Self { command, cell: cell_order(services, run, env)?, needs_cell: run.has_cell() })
-    }
-
-    async fn confinement(&self, services: &Services) -> Result<Confinement, String> {
-        let CellOrder { confinement, env, .. } = &self.cell;
-        if self.needs_cell || services.cells.check_support(confinement, env).await.is_ok() {
-            return services.cells.enter(self.cell.clone()).await;
-        }
-        Ok(confinement.clone())
+        Ok(Self { command, sandbox: RunSandbox::of(services, run, env)? })
     }
 
     async fn start(&self, services: &Services, run: &RunId) -> Result<Job, String> {
-        let confinement = Some(Box::new(self.confinement(services).await?));
+        let confinement = Some(Box::new(self.sandbox.enter(services).await?));
         let command = JobSpec { confinement, ..self.command.clone() };
         services.supervisors.start_job(run, JobName::Call(SETUP_JOB), command).await.map_err(|error| error.to_string())
     }
@@ -113,7 +124,7 @@ impl SetupTask {
         if was_stopped {
             job.stop();
         }
-        let secrets = secrets::of(&services.config, &plan.cell.env);
+        let secrets = secrets::of(&services.config, &plan.sandbox.cell.env);
         Ok(jobs::describe_ending(SETUP_JOB, &job, was_stopped, secrets).await)
     }
 }

@@ -13,7 +13,7 @@ use lev_tools::script::{HTTP_POST, ScriptHost};
 use lev_tools::secrets::Secrets;
 use lev_tools::{PreparedCall, Workspace, apply_sandbox, blocking};
 
-use super::{mcp, sandbox, secrets};
+use super::{guidance, mcp, sandbox, secrets};
 use crate::services::Services;
 
 /// A tool that lev's own code carries out, as opposed to an MCP server or a child.
@@ -35,6 +35,7 @@ impl OwnTool {
             ToolKind::Mcp(_)
             | ToolKind::Client(_)
             | ToolKind::SubmitOutput
+            | ToolKind::Skill
             | ToolKind::Context(_)
             | ToolKind::Child(_)
             | ToolKind::Job(_)
@@ -85,8 +86,13 @@ pub(crate) async fn review(services: &Services, run: &Run, env: &Env, call: Call
         ToolKind::Mcp(tool) => mcp::review(tool, &call),
         ToolKind::SubmitOutput => review_submission(services, run, env, call).await,
         ToolKind::Local(_) | ToolKind::RegionFile(_) | ToolKind::Web | ToolKind::Script(_) => {
-            review_own_tool(services, run, env, kind, call).await
+            let mut review = review_own_tool(services, run, env, kind, call).await;
+            if let Review::Action(action) = &mut review {
+                guidance::add_nested_instructions(services, run, env, action).await;
+            }
+            review
         }
+        ToolKind::Skill => Box::pin(guidance::review_skill(services, run, env, &call)).await,
         // The run asks for no review of these.
         ToolKind::Client(_)
         | ToolKind::Context(_)
@@ -97,7 +103,14 @@ pub(crate) async fn review(services: &Services, run: &Run, env: &Env, call: Call
     }
 }
 
-async fn review_own_tool(services: &Services, run: &Run, env: &Env, kind: ToolKind<'_>, call: ToolCall) -> Review {
+/// The same for any call of a tool that lev's own code carries out, whether or not the run has made it.
+pub(crate) async fn review_own_tool(
+    services: &Services,
+    run: &Run,
+    env: &Env,
+    kind: ToolKind<'_>,
+    call: ToolCall,
+) -> Review {
     let Some(tool) = OwnTool::of(kind) else { return unchecked() };
     if let OwnTool::Web = tool
         && let Ok(config) = services.config.last_good()
@@ -182,8 +195,8 @@ pub(super) fn script_host(config: &LiveConfig, env: &Env, rights: Arc<Rights>, h
             return Err(format!("a seed cannot use {tool}"));
         }
         match tool {
-            // Reaching the web is what a script is approved for, so only a denial stops it.
-            WEB_FETCH | HTTP_POST => rights.unless_denied(WEB_FETCH),
+            // Reaching the web is what a script is approved for, so only a restriction stops it.
+            WEB_FETCH | HTTP_POST => rights.unless_restricted(WEB_FETCH, &action.reach),
             _ => rights.unasked(tool, action),
         }
     };

@@ -1,4 +1,4 @@
-//! Settles what a turn starts with: its settings, its models and its MCP tools.
+//! Settles what a turn starts with: its settings, its models, its MCP tools and the user's own texts.
 //!
 //! Invariant: a turn that could not make its first model call is refused before anything is stored.
 
@@ -14,7 +14,7 @@ use lev_models::{ModelQuery, ModelSelection, replay};
 use lev_protocol::{Env, Error, ErrorCode};
 use lev_store::{CallerContext, Journal};
 
-use super::{external, mcp, trust};
+use super::{external, guidance, mcp, trust};
 use crate::services::Services;
 use crate::services::threads::blocking;
 
@@ -60,7 +60,8 @@ pub(crate) async fn with_known_tools(
     }
 
     let (model, plan) = choose_models(services, run, env, warnings).await?;
-    Ok(TurnSetup { settings, model, plan, mcp: run.mcp().clone() })
+    let guidance = guidance::for_turn(services, run, env, model.window_tokens, &mut settings, warnings).await?;
+    Ok(TurnSetup { settings, model, plan, mcp: run.mcp().clone(), guidance })
 }
 
 fn warn_of_idle_restrictions(run: &Run, settings: &Settings, warnings: &mut Vec<String>) {

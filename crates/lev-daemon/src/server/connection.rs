@@ -19,7 +19,7 @@ use tokio::io::Interest;
 use tokio::task::JoinSet;
 
 use super::frames::{FrameWriter, encode};
-use super::operations::{erase, open, query, respond, steer, takeover, trust};
+use super::operations::{erase, open, query, respond, rules, steer, takeover, trust};
 use super::subscription::Subscription;
 use crate::runtime::world::World;
 use crate::services::leases::{EditorCalls, LEASE};
@@ -142,7 +142,12 @@ impl Connection {
             Request::Trust(request) => encode(trust::trust(world, requester, client, request).await),
             Request::Revoke(request) => encode(trust::revoke(&services.store, requester, request).await),
             Request::Trusted(_) => encode(trust::list(&services.store).await),
-            Request::Commands(_) => encode(Ok(Vec::<lev_protocol::SlashCommand>::new())),
+            Request::Rules(request) => encode(rules::list(services, request).await),
+            Request::AddRule(request) => encode(rules::add(services, requester, request).await),
+            Request::RevokeRule(request) => encode(rules::revoke(services, requester, request).await),
+            Request::TestRule(request) => encode(Box::pin(rules::test(services, request)).await),
+            Request::SuggestRules(request) => encode(Box::pin(rules::suggest::suggest(services, request)).await),
+            Request::Commands(request) => encode(rules::commands(services, request).await),
             Request::Takeover(request) => encode(takeover::hand_over(world, requester, request).await),
             Request::Get(request) => encode(query::get(services, request).await),
             Request::Inspect(request) => encode(query::inspect(services, request).await),

@@ -4,6 +4,7 @@ pub(super) mod erase;
 pub(super) mod open;
 pub(super) mod query;
 pub(super) mod respond;
+pub(super) mod rules;
 pub(super) mod steer;
 pub(super) mod takeover;
 pub(super) mod trust;

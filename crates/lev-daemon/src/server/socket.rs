@@ -10,10 +10,9 @@ use std::time::{Duration, Instant};
 
 use interprocess::local_socket::tokio::Listener;
 use interprocess::local_socket::{GenericFilePath, ListenerOptions, ToFsName};
+use lev_config::setup::digest;
 use lev_protocol::{Error, ErrorCode, Home};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-
-use crate::services::digest::digest;
 
 const MAX_PATH_BYTES: usize = if cfg!(target_os = "linux") { 107 } else { 103 };
 /// How long to wait for a daemon that holds the lock to either serve or exit.

@@ -166,7 +166,13 @@ impl Cells {
     async fn start(&self, spec: CellSpec, order: &CellOrder) -> Result<LiveCell, String> {
         self.end(&order.run).await;
         let git = self.git_syncs.of(&order.confinement.workdir).await?;
-        let protections = git::protections(git.as_deref(), order, self.home.cell(&order.run)).await?;
+        let mut protections = git::protections(git.as_deref(), order, self.home.cell(&order.run)).await?;
+        // A command must not take back the rules that it is under. Those of a worktree are in the user's checkout.
+        let workdir = &order.confinement.workdir;
+        if self.home.worktree_of(workdir).is_none() {
+            let settings = lev_tools::SETTINGS_FILES.iter().filter_map(|file| workdir.join(file).canonicalize().ok());
+            protections.read_only.extend(settings);
+        }
         let cell = Cell::start(&self.supervisors, &order.run, spec, protections).await?;
         self.attach(cell, git, order).await
     }

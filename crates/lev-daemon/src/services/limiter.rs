@@ -49,6 +49,7 @@ impl Resource {
             ToolKind::Local(_)
             | ToolKind::RegionFile(_)
             | ToolKind::SubmitOutput
+            | ToolKind::Skill
             | ToolKind::Context(_)
             | ToolKind::Child(_)
             | ToolKind::Job(_)

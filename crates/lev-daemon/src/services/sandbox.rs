@@ -28,6 +28,8 @@ impl Sandbox {
     pub fn confinement(&self, run: &Run, env: &Env) -> Result<Confinement, Error> {
         let mut confinement = self.for_workdir(&run.launch().workdir, env)?;
         confinement.readable.push(self.home.run(run.id()).results());
+        let skills = run.guidance().folders.iter().filter(|folder| !folder.starts_with(&run.launch().workdir));
+        confinement.readable.extend(skills.cloned());
         if let Some(network) = run.launch().network {
             confinement.network = network;
         }

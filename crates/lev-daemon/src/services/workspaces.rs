@@ -40,6 +40,8 @@ impl Workspaces {
             results: self.home.run(run.id()).results(),
             editor: self.editor(run),
             tmp: None,
+            skills: run.guidance().folders.clone(),
+            ruleset: Arc::clone(run.ruleset()),
         }
     }
 

@@ -6,16 +6,17 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use lev_blueprint::{Blueprint, Seed, Source};
-use lev_config::Config;
-use lev_core::{ForkState, Input, Launch, Message, Run, TurnSetup, Via};
+use lev_config::setup::digest;
+use lev_config::{AgentPaths, Config};
+use lev_core::{ForkState, Input, Launch, Message, Ruleset, Run, TurnSetup, Via};
 use lev_protocol::{Env, Error, ErrorCode, RunId, RunMode};
 use lev_store::{Append, CallerContext, NewRun, Store};
 
 use super::worktrees::PlannedWorktree;
-use crate::execute::{seeds, trust, turn_setup};
+use crate::execute::slash::SlashCall;
+use crate::execute::{rules, seeds, trust, turn_setup};
 use crate::services::Services;
 use crate::services::clock::{now_ms, random};
-use crate::services::digest::digest;
 use crate::services::threads::blocking;
 use crate::services::transaction::RunTransaction;
 
@@ -24,8 +25,8 @@ const EXTERNAL_AGENT_BLUEPRINT: &str = "[agent]\nname = \"guest\"\n[stages.work]
 
 /// All that the new runs of one spawn have in common, whether a user or a parent asks for them.
 ///
-/// Make one with a `for_` function and adjust its launch. Then call [`Self::load_seeds`], [`Self::set_up_first_turn`]
-/// if there is a message, and [`Self::build`] for each run.
+/// Make one with a `for_` function and adjust its launch. Then call [`Self::load_rules`], [`Self::load_seeds`],
+/// [`Self::set_up_first_turn`] if there is a message, and [`Self::build`] for each run.
 pub(crate) struct RunBuilder {
     pub launch: Launch,
     pub blueprint: Arc<Blueprint>,
@@ -42,6 +43,9 @@ pub(crate) struct RunBuilder {
     seeds: Vec<(String, String)>,
     /// What a fork starts with, in place of the seeds.
     fork_state: Option<ForkState>,
+    ruleset: Arc<Ruleset>,
+    /// The command that the first message calls.
+    slash_call: Option<SlashCall>,
     first_turn: Option<(TurnSetup, Arc<CallerContext>)>,
 }
 
@@ -67,23 +71,26 @@ impl RunBuilder {
         let read = move || {
             let workdir = real_folder(&workdir)?;
             let source = paths.locate(agent.as_deref(), &workdir)?.with_global_tools(&scripts);
-            let (blueprint, warnings) = paths.load(&source)?;
-            let text = source.stored();
-            let folder = source.folder.and_then(|folder| folder.canonicalize().ok());
+            let mut builder =
+                Self::for_source(&paths, source, Launch { workdir: workdir.clone(), ..Launch::default() })?;
 
             let is_named = agent.is_some_and(|agent| !agent.starts_with('/'));
-            let is_near_workdir = folder.as_ref().is_some_and(|it| it.starts_with(&workdir) || workdir.starts_with(it));
-            let launch = Launch {
-                from_project: !is_named && is_near_workdir,
-                agent: blueprint.agent.name.clone(),
-                origin: source.origin,
-                blueprint: digest(text.as_bytes()),
-                workdir,
-                ..Launch::default()
-            };
-            Ok(Self { warnings, blueprint_folder: folder, ..Self::new(launch, Arc::new(blueprint), text) })
+            let folder = builder.blueprint_folder.as_ref();
+            let is_near_workdir = folder.is_some_and(|it| it.starts_with(&workdir) || workdir.starts_with(it));
+            builder.launch.from_project = !is_named && is_near_workdir;
+            Ok(builder)
         };
         blocking(read).await?
+    }
+
+    /// For runs of a blueprint that has been found. It blocks on the disk.
+    pub(super) fn for_source(paths: &AgentPaths, source: Source, launch: Launch) -> Result<Self, Error> {
+        let (blueprint, warnings) = paths.load(&source)?;
+        let text = source.stored();
+        let blueprint_folder = source.folder.and_then(|folder| folder.canonicalize().ok());
+        let agent = blueprint.agent.name.clone();
+        let launch = Launch { agent, origin: source.origin, blueprint: digest(text.as_bytes()), ..launch };
+        Ok(Self { warnings, blueprint_folder, ..Self::new(launch, Arc::new(blueprint), text) })
     }
 
     /// For workers that run a stage of their parent's blueprint, as the parent has it and with the parent's seeds.
@@ -151,6 +158,8 @@ impl RunBuilder {
             blueprint_folder: None,
             seeds: Vec::new(),
             fork_state: None,
+            ruleset: Arc::default(),
+            slash_call: None,
             first_turn: None,
         }
     }
@@ -192,6 +201,21 @@ impl RunBuilder {
         if let Some(levels) = self.blueprint.agent.max_child_depth {
             self.launch.max_depth = self.launch.max_depth.min(levels.saturating_add(self.launch.ancestors.len()));
         }
+    }
+
+    /// Settles which project the runs belong to, and reads its rules.
+    pub(super) async fn load_rules(&mut self, services: &Services, env: &Env) -> Result<(), Error> {
+        let run = self.sample()?;
+        self.launch.project = Some(rules::locations(services, &run, env).project);
+        self.ruleset = rules::ruleset(services, &run, env).await?;
+        self.warnings.extend(rules::untold(&run, &[], &self.ruleset.warnings));
+        Ok(())
+    }
+
+    /// Looks for the command that the user's first message calls.
+    pub(super) async fn find_command(&mut self, services: &Services, env: &Env, message: &str) -> Result<(), Error> {
+        self.slash_call = SlashCall::find(services, &self.sample()?, env, message, &mut self.warnings).await?;
+        Ok(())
     }
 
     /// Reads the blueprint's seeds. The launch must be final, because seeds have the run's rights and its sandbox.
@@ -253,13 +277,18 @@ impl RunBuilder {
     ) -> Result<Append, Error> {
         let mut launch = self.launch.clone();
         if let Some(PlannedWorktree { worktree, workdir, setup }) = worktree {
+            // The repository may be another of lev's worktrees, whose project then stays.
+            if launch.project.as_ref().is_none_or(|project| project.starts_with(&worktree.repository)) {
+                launch.project = Some(worktree.repository.clone());
+            }
             launch.setup = setup.map(Box::new);
             launch.worktree = Some(Box::new(worktree));
             launch.workdir = workdir;
         }
         let mut transaction = self.begin(id, launch)?;
         let (setup, caller) = self.first_turn.clone().unzip();
-        if let Some(message) = message {
+        if let Some(mut message) = message {
+            message.expansion = self.slash_call.as_ref().map(|call| call.expand(&transaction.run));
             transaction.handle(Input::Message(message, setup))?;
             transaction.advance();
         }
@@ -280,12 +309,13 @@ impl RunBuilder {
         };
         transaction.record(events, now_ms());
         transaction.handle(Input::Configure { mode: self.mode, model: None })?;
+        transaction.handle(Input::RulesRead(Arc::clone(&self.ruleset)))?;
         Ok(transaction)
     }
 }
 
 /// The workdir with its links resolved. It blocks on the disk.
-fn real_folder(workdir: &Path) -> Result<PathBuf, Error> {
+pub(crate) fn real_folder(workdir: &Path) -> Result<PathBuf, Error> {
     let why = match std::fs::canonicalize(workdir) {
         _ if !workdir.is_absolute() => "the path is not absolute".into(),
         Ok(real) if real.to_str().is_none() => "its path is not UTF-8".into(),

@@ -6,11 +6,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use lev_core::{ChildSource, Message, Run};
-use lev_protocol::{Budget, Error, ErrorCode, Prompt};
+use lev_protocol::{Budget, Env, Error, ErrorCode, Prompt};
 use lev_store::{Append, CallerContext};
 
 use super::builder::RunBuilder;
 use super::delegation;
+use super::subagents::SubagentBuilder;
 use crate::services::Services;
 use crate::services::threads::blocking;
 
@@ -36,9 +37,9 @@ pub(crate) async fn build(
             return Ok(NewChildren { first_events: vec![child], warnings: Vec::new() });
         }
         ChildSource::Stage(stage) => RunBuilder::for_stage(&services.store, parent, stage).await?,
-        ChildSource::Agent(agent) => builder_for_agent(services, parent, agent).await?,
+        ChildSource::Agent(agent) => builder_for_agent(services, parent, agent, &caller.env).await?,
         ChildSource::Query(query) => {
-            builder_for_agent(services, parent, &find_by_query(services, query).await?).await?
+            builder_for_agent(services, parent, &find_by_query(services, query).await?, &caller.env).await?
         }
     };
 
@@ -46,7 +47,8 @@ pub(crate) async fn build(
     parent.pass_rights_to_child(&mut builder.launch);
     builder.launch.budget = budget;
     builder.limit_depth();
-    builder.mode = Some(parent.mode());
+    builder.mode.get_or_insert(parent.mode());
+    builder.load_rules(services, &caller.env).await?;
     builder.load_seeds(services, &caller.env).await?;
     builder.set_up_first_turn(services, caller).await?;
 
@@ -88,10 +90,17 @@ async fn find_by_query(services: &Services, query: &str) -> Result<String, Error
 }
 
 /// `agent` is a name or a path. A model chooses it, so a path must lie in the workdir.
-async fn builder_for_agent(services: &Services, parent: &Run, agent: &str) -> Result<RunBuilder, Error> {
+async fn builder_for_agent(services: &Services, parent: &Run, agent: &str, env: &Env) -> Result<RunBuilder, Error> {
     let workdir = parent.launch().workdir.clone();
     let is_path = agent.contains('/') || agent.starts_with('.') || agent.ends_with(".leviath");
     if !is_path {
+        // The user's own agent wins over a bundled one of its name, for a model that has been told of it.
+        let project = parent.launch().project.clone();
+        if !parent.guidance().agents.is_empty()
+            && let Some(found) = SubagentBuilder::find(services, agent, workdir.clone(), project, env).await?
+        {
+            return found.into_child_of(services, parent, env);
+        }
         return RunBuilder::for_blueprint(services, Some(agent.to_owned()), workdir).await;
     }
 

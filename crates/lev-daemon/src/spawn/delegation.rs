@@ -101,6 +101,7 @@ async fn builder(services: &Services, parent: &Run, wanted: &Delegation, env: &E
     builder.launch.model.clone_from(&wanted.model);
     parent.pass_rights_to_child(&mut builder.launch);
     builder.mode = Some(parent.mode());
+    builder.load_rules(services, env).await?;
     Ok(builder)
 }
 

@@ -14,6 +14,7 @@ use lev_store::CallerContext;
 
 use super::builder::RunBuilder;
 use super::fork;
+use super::subagents::SubagentBuilder;
 use crate::execute::sandbox;
 use crate::services::Services;
 use crate::services::requester::{Requester, forbidden};
@@ -80,8 +81,12 @@ pub(super) async fn prepare(
     };
     warn_of_sandbox(services, &mut builder, &env).await?;
 
+    builder.load_rules(services, &env).await?;
     builder.load_seeds(services, &env).await?;
-    if first_message.is_some() {
+    if let Some(message) = &first_message {
+        if requester.is_user() {
+            builder.find_command(services, &env, &message.prompt.text).await?;
+        }
         builder.set_up_first_turn(services, Arc::new(CallerContext { env, mcp_servers: Vec::new() })).await?;
     }
     warn_of_idle_allows(&mut builder);
@@ -138,8 +143,16 @@ async fn builder_for_agent(services: &Services, requester: &Requester, request: 
         return RunBuilder::for_external_agent(services, via, workdir).await;
     }
 
-    let mut builder = RunBuilder::for_blueprint(services, request.agent.clone(), workdir).await?;
-    builder.launch.effort.clone_from(&request.effort);
+    let mut builder =
+        match (RunBuilder::for_blueprint(services, request.agent.clone(), workdir.clone()).await, &request.agent) {
+            (Err(error), Some(name)) if error.code == ErrorCode::NotFound => {
+                SubagentBuilder::find(services, name, workdir, None, &request.env).await?.ok_or(error)?.into_root()
+            }
+            (found, _) => found?,
+        };
+    if request.effort.is_some() {
+        builder.launch.effort.clone_from(&request.effort);
+    }
     let is_path = request.agent.as_ref().is_some_and(|agent| agent.starts_with('/'));
     if is_path && !request.agent_found && requester.is_user() {
         builder.launch.is_named_by_user = true;
@@ -179,6 +192,7 @@ fn apply_flags(builder: &mut RunBuilder, request: &Spawn, config: &Config) -> Re
     launch.budget = request.budget.check()?.over(config.budget);
     launch.allow_hosts.clone_from(&request.allow_hosts);
     launch.keep_jobs = request.keep_jobs;
+    launch.asks_trust = request.asks_trust;
     if request.sandbox_network {
         launch.network = Some(true);
     }

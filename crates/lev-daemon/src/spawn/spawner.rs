@@ -7,6 +7,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use lev_config::setup::digest;
 use lev_protocol::{Env, Error, ErrorCode, MAX_SPAWN_COUNT, RunId, RunSummary, Spawn, Spawned};
 use lev_store::{Append, Journal};
 use tokio::sync::Mutex;
@@ -15,7 +16,6 @@ use super::builder::SpawnKey;
 use super::request::{self, PreparedSpawn};
 use super::worktrees::{self, PlannedWorktree, WantedBy, WorktreeSource};
 use crate::services::Services;
-use crate::services::digest::digest;
 use crate::services::idempotency::check_key;
 use crate::services::requester::Requester;
 
@@ -75,7 +75,6 @@ impl Spawner {
             let workdir = &prepared.builder.launch.workdir;
             let found = worktrees::find_source(&self.services.home, workdir, &env, WantedBy::Flag).await?;
             prepared.builder.warnings.extend_from_slice(&found.checkout.warnings);
-            prepared.builder.warnings.extend_from_slice(&found.project.warnings);
             source = Some(found);
         }
 

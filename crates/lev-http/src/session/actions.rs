@@ -73,7 +73,15 @@ impl ThreadSession {
 
     fn message(&self, id: Option<&str>, Prompt { text, images }: Prompt) -> Message {
         let key = id.map(|id| format!("http:{id}"));
-        Message { key, run: self.thread.run_id(), text, images, env: self.app.env.clone(), ..Message::default() }
+        Message {
+            key,
+            run: self.thread.run_id(),
+            text,
+            literal: true,
+            images,
+            env: self.app.env.clone(),
+            ..Message::default()
+        }
     }
 
     /// Deletes the thread if this request made it and no turn has started, so that a refusal leaves nothing behind.

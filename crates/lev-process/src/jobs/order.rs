@@ -33,6 +33,8 @@ pub enum Program {
     Shell { line: String, has_input: bool },
     /// Another agent. All of its output is kept, and the end of its standard error is in the exit.
     Agent { path: PathBuf, args: Vec<String> },
+    /// A hook. It is run as an agent is, but more of its standard error is kept.
+    Hook { path: PathBuf, args: Vec<String> },
     /// bubblewrap with these arguments, which starts the keeper of a [cell](crate::sandbox::cell).
     Cell { bubblewrap: PathBuf, args: Vec<PathBuf> },
 }

@@ -5,7 +5,8 @@ use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::thread::JoinHandle;
 
-const KEPT_BYTES: usize = 2048;
+/// Enough to tell why a program has failed.
+pub(super) const KEPT_BYTES: usize = 2048;
 
 /// Reads a program's standard error on a thread, so that the program never waits for a reader.
 pub(super) struct ErrorTail {
@@ -14,9 +15,9 @@ pub(super) struct ErrorTail {
 }
 
 impl ErrorTail {
-    pub fn follow(socket: UnixStream) -> io::Result<Self> {
+    pub fn follow(socket: UnixStream, kept_bytes: usize) -> io::Result<Self> {
         let source = socket.try_clone()?;
-        Ok(Self { socket, reader: std::thread::spawn(move || read_tail(source)) })
+        Ok(Self { socket, reader: std::thread::spawn(move || read_tail(source, kept_bytes)) })
     }
 
     pub fn finish(self) -> String {
@@ -27,7 +28,7 @@ impl ErrorTail {
 }
 
 /// The last words of a stream. A word that is cut is left out, because the rest of a secret would not be masked.
-pub(super) fn read_tail(mut source: UnixStream) -> String {
+pub(super) fn read_tail(mut source: UnixStream, kept_bytes: usize) -> String {
     let mut tail = Vec::new();
     let mut piece = [0; 8192];
     loop {
@@ -36,11 +37,11 @@ pub(super) fn read_tail(mut source: UnixStream) -> String {
             Ok(0) | Err(_) => break,
             Ok(count) => {
                 tail.extend_from_slice(&piece[..count]);
-                tail.drain(..tail.len().saturating_sub(KEPT_BYTES));
+                tail.drain(..tail.len().saturating_sub(kept_bytes));
             }
         }
     }
-    if tail.len() == KEPT_BYTES
+    if tail.len() == kept_bytes
         && let Some(first_space) = tail.iter().position(u8::is_ascii_whitespace)
     {
         tail.drain(..first_space);

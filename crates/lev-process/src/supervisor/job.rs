@@ -56,7 +56,8 @@ async fn supervise(order: &JobOrder, daemon: &mut DaemonLink) -> io::Result<Proc
     // With a handler, a write past `ulimit -f` fails as one to a full disk does.
     let _file_too_large = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
 
-    let spool = Spool::create(&order.folder, matches!(order.spec.program, Program::Agent { .. }))?;
+    let spool =
+        Spool::create(&order.folder, matches!(order.spec.program, Program::Agent { .. } | Program::Hook { .. }))?;
     use_umask_of(&order.spec.env);
     let (program, input, output) = StartedProgram::start(order)?;
     let mut job = RunningJob {

@@ -18,7 +18,7 @@ use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 use tokio::net::unix::pipe;
 
-use super::error_tail::{ErrorTail, read_tail};
+use super::error_tail::{ErrorTail, KEPT_BYTES, read_tail};
 use super::{CONFINE, SUBCOMMAND, duplicate};
 use crate::jobs::folder::JobFolder;
 use crate::jobs::order::JobOrder;
@@ -28,6 +28,8 @@ use crate::{JobSpec, ProcessEnding, ProcessExit, Program, sandbox, tree};
 
 /// The variables that name a confined program's temporary folder.
 const TEMPORARY_FOLDER_VARIABLES: [&str; 3] = ["TMPDIR", "TMP", "TEMP"];
+/// What a hook writes to standard error is the reason that the model gets, such as a linter's findings.
+const KEPT_HOOK_BYTES: usize = 10_000;
 
 /// What a supervisor tells its second copy.
 #[derive(Serialize, Deserialize)]
@@ -53,7 +55,7 @@ enum Errors {
     InOutput,
     /// It tells why a confined shell did not start. It closes when the shell does start, so no command can write here.
     OfStart(UnixStream),
-    /// It is an agent's, and its end is kept.
+    /// It is an agent's or a hook's, and its end is kept.
     Diagnostics(ErrorTail),
 }
 
@@ -65,7 +67,7 @@ impl StartedProgram {
         let output = pipe::Receiver::from_owned_fd(output.into())?;
         let mut input = None;
         let mut programs_input = OwnedFd::from(super::null_device()?);
-        if let Program::Shell { has_input: true, .. } | Program::Agent { .. } = spec.program {
+        if let Program::Shell { has_input: true, .. } | Program::Agent { .. } | Program::Hook { .. } = spec.program {
             let (reader, writer) = io::pipe()?;
             input = Some(pipe::Sender::from_owned_fd(writer.into())?);
             programs_input = reader.into();
@@ -78,7 +80,9 @@ impl StartedProgram {
                 let pid = with_command(spec, |command| streams.spawn(command, duplicate(&streams.output)?.into()))?;
                 Self { pid, errors: Errors::InOutput, _scratch: None }
             }
-            Program::Shell { .. } | Program::Agent { .. } => Self::start_with_error_socket(spec, &streams)?,
+            Program::Shell { .. } | Program::Agent { .. } | Program::Hook { .. } => {
+                Self::start_with_error_socket(spec, &streams)?
+            }
         };
         Ok((program, input, output))
     }
@@ -116,10 +120,10 @@ impl StartedProgram {
         }
         let _ = errors.shutdown(Shutdown::Write);
 
-        let errors = if let Program::Agent { .. } = spec.program {
-            Errors::Diagnostics(ErrorTail::follow(errors)?)
-        } else {
-            Errors::OfStart(errors)
+        let errors = match spec.program {
+            Program::Agent { .. } => Errors::Diagnostics(ErrorTail::follow(errors, KEPT_BYTES)?),
+            Program::Hook { .. } => Errors::Diagnostics(ErrorTail::follow(errors, KEPT_HOOK_BYTES)?),
+            Program::Shell { .. } | Program::Cell { .. } => Errors::OfStart(errors),
         };
         Ok(Self { pid, errors, _scratch: scratch })
     }
@@ -130,7 +134,7 @@ impl StartedProgram {
             Errors::InOutput => {}
             Errors::OfStart(socket) => {
                 let _ = socket.shutdown(Shutdown::Read);
-                let why = read_tail(socket);
+                let why = read_tail(socket, KEPT_BYTES);
                 if !why.is_empty() {
                     exit.ending = ProcessEnding::NotStarted(why);
                 }
@@ -164,7 +168,7 @@ fn with_command<T>(spec: &JobSpec, start: impl Fn(&mut Command) -> io::Result<T>
             }
             started => started,
         },
-        Program::Agent { path, args } => attempt(Command::new(path).args(args)),
+        Program::Agent { path, args } | Program::Hook { path, args } => attempt(Command::new(path).args(args)),
         Program::Cell { bubblewrap, args } => attempt(Command::new(bubblewrap).args(args)),
     }
 }

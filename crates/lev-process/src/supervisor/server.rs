@@ -13,7 +13,7 @@ use tokio::io::AsyncReadExt;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::descendants::Descendants;
-use super::error_tail::ErrorTail;
+use super::error_tail::{ErrorTail, KEPT_BYTES};
 use super::{EndSignals, begin, block_on, duplicate, null_device, use_umask_of};
 use crate::{ProcessEnding, ProcessExit, ServerCommand};
 
@@ -31,7 +31,7 @@ async fn supervise(server: &ServerCommand) -> io::Result<ProcessExit> {
     let mut lifeline = open_lifeline()?;
 
     let (errors, servers_errors) = std::os::unix::net::UnixStream::pair()?;
-    let errors = ErrorTail::follow(errors)?;
+    let errors = ErrorTail::follow(errors, KEPT_BYTES)?;
     let mut descendants = match start(server, servers_errors.into()) {
         Ok(pid) => Descendants::new(pid),
         Err(error) => return Ok(ProcessExit::new(ProcessEnding::NotStarted(error.to_string()))),

@@ -43,7 +43,7 @@ pub(crate) fn is_credential(workspace: &Workspace, path: &Path) -> bool {
     }
     // Whoever starts a run inside such a folder means it to work there. lev's home has a rule of its own.
     let holds_path = |place: &PathBuf| path.starts_with(place) && !workspace.workdir.starts_with(place);
-    !path.starts_with(&workspace.lev_home) && PLACES_AT_HOME.iter().any(holds_path)
+    !path.starts_with(&workspace.lev_home) && !workspace.holds_skill(path) && PLACES_AT_HOME.iter().any(holds_path)
 }
 
 /// Whether the text holds a key or a login, for a file whose name is as often that of a harmless one.

@@ -8,7 +8,6 @@ use std::path::Path;
 use bstr::ByteSlice;
 use lev_process::sandbox::Confinement;
 
-use crate::files::credentials::is_credential;
 use crate::secrets::Secrets;
 use crate::workspace::{ResolvedPath, Workspace};
 
@@ -105,7 +104,7 @@ fn nearest_names(workspace: &Workspace, sandbox: Option<&Confinement>, missing: 
         let Ok(candidate) = path.strip_prefix(&workspace.workdir) else { continue };
         let Some(likeness) = likeness(wanted, candidate) else { continue };
         let is_visible = workspace.holds(&path) && bounds.as_ref().is_none_or(|bounds| bounds.may_read(&path));
-        if path != missing && is_visible && !is_credential(workspace, &path) {
+        if path != missing && is_visible && !workspace.is_secret(&path) {
             let name = workspace.relative(&path);
             found.push((likeness, strsim::levenshtein(&wanted.to_string_lossy(), &name), name));
         }

@@ -26,7 +26,7 @@ use crate::PreparedCall;
 use crate::files::Hints;
 use crate::workspace::{FileAccess, ResolvedPath, Workspace};
 use draft::{Draft, DraftFile};
-pub(crate) use request::ChangeRequest;
+pub(crate) use request::{ChangeRequest, FileOperation};
 
 /// The most text that one preview may hold, since the journal keeps it and clients get it in one piece.
 const MAX_PREVIEW_BYTES: usize = 8 << 20;

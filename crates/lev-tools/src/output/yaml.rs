@@ -13,7 +13,8 @@ const MAX_EXPANDED_BYTES: usize = 32 << 20;
 /// About what a node takes in memory, apart from its text.
 const NODE_BYTES: usize = 64;
 
-pub(super) fn read(text: &str) -> Result<Vec<Value>, String> {
+/// Each document of the text.
+pub fn read(text: &str) -> Result<Vec<Value>, String> {
     measure(text)?;
     Ok(YamlLoader::load_from_str(text).map_err(|error| error.to_string())?.into_iter().map(json).collect())
 }

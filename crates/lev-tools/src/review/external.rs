@@ -7,7 +7,7 @@ use lev_protocol::CallKind;
 
 use super::caution;
 use crate::workspace::{FileAccess, ResolvedPath};
-use crate::{Workspace, shell};
+use crate::{Workspace, shell, web};
 
 /// Finds what a call that the agent asks about would reach, as for lev's own tools. It blocks on the disk.
 pub fn review_external_call(workspace: &Workspace, call: &mut AgentCall) {
@@ -23,11 +23,22 @@ pub fn review_external_call(workspace: &Workspace, call: &mut AgentCall) {
         CallKind::Edit => caution::of_writing(workspace, &places),
         CallKind::Execute | CallKind::Other => None,
     };
+    match call.preview.kind {
+        CallKind::Read | CallKind::Search => call.reach.reads.clone_from(&call.preview.paths),
+        CallKind::Edit => call.reach.writes.clone_from(&call.preview.paths),
+        CallKind::Execute | CallKind::Other => {}
+    }
+    let url = call.arguments["url"].as_str().and_then(|url| web::parse_url(url).ok());
+    if call.tool.to_lowercase().contains("fetch") && !call.tool.starts_with("mcp") {
+        call.reach.host = url.as_ref().map(web::host_of);
+    }
     if call.preview.kind == CallKind::Execute {
         let analysis = shell::analyse(workspace, &call.preview.title);
         call.caution = caution::of_command(workspace, &analysis);
         call.kinds = analysis.line.kinds();
         call.redirects = analysis.line.writes;
+        call.reach = shell::reach_of(workspace, &call.preview.title, &analysis);
+        call.shell = Some(analysis.line);
         places.extend(analysis.redirects);
     }
     call.outside = places.into_iter().find(|place| !place.inside).map(|place| place.path);

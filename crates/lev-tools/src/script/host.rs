@@ -17,7 +17,6 @@ use super::engine::ScriptError;
 use super::{HTTP_POST, ScriptHost, pure};
 use crate::PreparedCall;
 use crate::files::{SightingLog, read};
-use crate::review::action;
 use crate::secrets::{self, Secrets};
 use crate::web::{self, AddressGuard, HttpRequest, RequestError};
 use crate::workspace::ResolvedPath;
@@ -109,7 +108,9 @@ impl ScriptBridge {
         let action = match review {
             Review::Action(action) => action,
             Review::Invalid(why) => return Err(why.into()),
-            Review::Question { .. } | Review::Output(..) | Review::Plan(_) => unreachable!("{tool} is an action"),
+            Review::Question { .. } | Review::Output(..) | Review::Plan(_) | Review::Skill(_) => {
+                unreachable!("{tool} is an action")
+            }
         };
         // Such a path needs an approval of that very call, and the user has seen only the script's arguments.
         if let Some(path) = action.outside.first() {
@@ -183,8 +184,8 @@ impl ScriptBridge {
     fn post(&self, url: &str, body: &Dynamic, headers: &Map) -> Result<String, ScriptError> {
         let url = web::parse_url(url)?;
         let text = pure::to_text(body)?;
-        let title = format!("Post {} to {url}", counted(text.len(), "byte"));
-        self.permitted(HTTP_POST, Review::Action(action(CallKind::Other, title)))?;
+        let verb = format!("Post {} to", counted(text.len(), "byte"));
+        self.permitted(HTTP_POST, Review::Action(web::action_on(CallKind::Other, &verb, &url)))?;
         let mut request = HttpRequest::post(url, text);
         if !body.is_string() {
             request = request.header("content-type", "application/json")?;
@@ -196,7 +197,9 @@ impl ScriptBridge {
         for (name, value) in headers {
             request = request.header(name, &pure::to_text(value)?)?;
         }
-        match self.unless_halted(request.send(&AddressGuard::of(&self.host.web)))? {
+        match self
+            .unless_halted(request.send(&AddressGuard::of(&self.host.web).under(&self.prepared.workspace.ruleset)))?
+        {
             Err(RequestError::Refused(why)) => Err(denied(why)),
             Err(RequestError::Failed(why)) => Err(why.into()),
             Ok(reply) if !reply.status.is_success() => Err(reply.failure(&reply.text().unwrap_or_default()).into()),

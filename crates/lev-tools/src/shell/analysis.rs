@@ -2,13 +2,15 @@
 //!
 //! Invariant: when in doubt, the line needs a grant for exactly its text.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use lev_core::{ShellCommand, ShellLine};
+use lev_core::{Reach, ShellCommand, ShellLine};
 use lev_protocol::Grant;
 
-use super::syntax::{self, LinePart, Redirect};
-use super::{git, programs};
+use super::inspection::matches_of;
+use super::syntax::{self, GLOB_CHARACTERS, LinePart, Parsed, Redirect};
+use super::{git, prefixes, programs, spellings};
 use crate::workspace::{FileAccess, ResolvedPath, Workspace};
 
 /// Redirect targets that are not files.
@@ -16,6 +18,8 @@ pub(super) const DEVICES: &[&str] =
     &["/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/zero", "/dev/urandom", "/dev/random"];
 /// Each `cd` doubles the folders that a later command may be in. A line with more is opaque.
 const MAX_FOLDERS: usize = 64;
+/// Programs that do not open the files which their arguments name.
+const NEVER_READING: &[&str] = &["echo", "ls", "printf", "stat", "test"];
 
 /// What the text of a shell line shows of its effects.
 #[derive(Default)]
@@ -24,39 +28,75 @@ pub(crate) struct Analysis {
     pub redirects: Vec<ResolvedPath>,
     /// What its redirects and the common programs for files would change, as far as its text shows.
     pub written: Vec<ResolvedPath>,
+    /// What its redirects would read.
+    read: Vec<ResolvedPath>,
     pub configures_git: bool,
+    /// The folders that it may be in at some point.
+    folders: Vec<PathBuf>,
+    /// It redirects from or to a file that only the running shell can tell.
+    has_unknown_redirect: bool,
 }
 
 pub(crate) fn analyse(workspace: &Workspace, text: &str) -> Analysis {
-    let parsed = syntax::parse(text);
-    let mut analyser = LineAnalyser {
-        workspace,
-        folders: vec![workspace.workdir.clone()],
-        is_opaque: parsed.opaque,
-        found: Analysis::default(),
-    };
-    for item in parsed.items {
-        match item {
-            LinePart::Redirect(redirect) => analyser.add_redirect(redirect),
-            LinePart::Command(words) => analyser.add_command(words),
-        }
-    }
-    for words in &parsed.unclear_commands {
-        analyser.found.configures_git |= git::configures(words);
-        for path in programs::written_paths(words) {
-            analyser.add_unclear_write(path);
-        }
-    }
-    for path in &parsed.unclear_targets {
-        analyser.add_unclear_write(path);
+    let analyser = LineAnalyser::of(workspace, syntax::parse(text));
+    let LineAnalyser { mut found, folders, is_opaque, is_unclear, .. } = analyser;
+    found.folders = folders;
+    if !is_opaque && !is_unclear && !found.line.commands.is_empty() {
+        return found;
     }
 
-    let mut analysis = analyser.found;
-    if analyser.is_opaque || analysis.line.commands.is_empty() {
-        let whole_line = ShellCommand { grant: Grant::Exact(text.to_owned()), plain_words: vec![], only_reads: false };
-        analysis.line.commands = vec![whole_line];
+    let commands = std::mem::replace(&mut found.line.commands, vec![ShellCommand::whole_line(text)]);
+    if !is_unclear {
+        found.line.parts = commands;
+    } else if !found.has_unknown_redirect {
+        // A glob keeps a grant from covering a command, but not a rule.
+        let with_globs = LineAnalyser::of(workspace, syntax::parse_with_globs(text));
+        if !with_globs.is_unclear {
+            found.line.parts = with_globs.found.line.commands;
+        }
     }
-    analysis
+    found
+}
+
+/// What the line may touch, for rules. It blocks on the disk.
+pub(crate) fn reach_of(workspace: &Workspace, text: &str, analysis: &Analysis) -> Reach {
+    let commands = spellings::commands_in(text);
+    let mut reads: Vec<_> = analysis.read.iter().map(|place| place.path.clone()).collect();
+    if workspace.ruleset.guards_any_path() {
+        let reading = commands.iter().filter(|words| !NEVER_READING.contains(&words[0].as_str()));
+        for word in reading.flat_map(|words| &words[1..]) {
+            let places = named_places(workspace, &analysis.folders, word).into_iter().map(|place| place.path);
+            reads.extend(places.filter(|path| workspace.ruleset.guards(path)));
+        }
+    }
+    Reach {
+        line: Some(text.to_owned()),
+        spellings: spellings::spellings_of(&commands),
+        reads,
+        writes: analysis.written.iter().map(|place| place.path.clone()).collect(),
+        has_unknown_write: analysis.has_unknown_redirect,
+        ..Reach::default()
+    }
+}
+
+/// The files and folders that exist, and that a word may name from any of these folders.
+fn named_places(workspace: &Workspace, folders: &[PathBuf], word: &str) -> Vec<ResolvedPath> {
+    // A path may stand behind `--file=`, or behind `@` or `HEAD:`.
+    let last_part = word.rsplit(['=', '@', ':']).next().unwrap_or(word);
+    let mut places = Vec::new();
+    for written in [word, last_part] {
+        let at_home = syntax::path_at_home(written);
+        let written = at_home.as_deref().unwrap_or(written);
+        for folder in folders {
+            let mut paths = vec![PathBuf::from(written)];
+            if written.contains(GLOB_CHARACTERS) {
+                paths.extend(matches_of(folder, written).unwrap_or_default());
+            }
+            let resolved = paths.iter().filter_map(|path| workspace.resolve_from(folder, path, FileAccess::Read).ok());
+            places.extend(resolved.filter(|place| place.path.exists()));
+        }
+    }
+    places
 }
 
 /// Goes through the commands and redirects of one line, in order.
@@ -65,19 +105,52 @@ struct LineAnalyser<'a> {
     /// The folders that the line may be in by now, with the likely one last. A `cd` may fail or stand in a subshell,
     /// so every folder on the way stays possible.
     folders: Vec<PathBuf>,
-    /// Whether the line cannot be judged command by command.
+    /// The words that the shell expands as globs.
+    globs: HashSet<String>,
+    /// Grants for its commands do not cover the line.
     is_opaque: bool,
+    /// Nor do rules for them, since it is not certain what they are or what they get to read.
+    is_unclear: bool,
     found: Analysis,
 }
 
-impl LineAnalyser<'_> {
+impl<'a> LineAnalyser<'a> {
+    fn of(workspace: &'a Workspace, parsed: Parsed) -> Self {
+        let mut analyser = Self {
+            workspace,
+            folders: vec![workspace.workdir.clone()],
+            globs: parsed.globs.into_iter().collect(),
+            is_opaque: false,
+            is_unclear: parsed.opaque,
+            found: Analysis::default(),
+        };
+        for item in parsed.items {
+            match item {
+                LinePart::Redirect(redirect) => analyser.add_redirect(redirect),
+                LinePart::Command(words) => analyser.add_command(prefixes::unwrapped(&words)),
+            }
+        }
+        for words in &parsed.unclear_commands {
+            let words = prefixes::unwrapped(words);
+            analyser.found.configures_git |= git::configures(words);
+            for path in programs::written_paths(words) {
+                analyser.add_unclear_write(path);
+            }
+        }
+        for path in &parsed.unclear_targets {
+            analyser.add_unclear_write(path);
+        }
+        analyser
+    }
+
     fn add_redirect(&mut self, Redirect { writes, truncates, target }: Redirect) {
         if target.as_deref().is_some_and(|target| DEVICES.contains(&target)) {
             return;
         }
         self.found.line.writes |= writes;
         let Some(target) = target else {
-            self.is_opaque = true;
+            self.is_unclear = true;
+            self.found.has_unknown_redirect = true;
             return;
         };
 
@@ -88,6 +161,7 @@ impl LineAnalyser<'_> {
         if !self.stays_inside(&target) || (truncates && places.iter().any(has_content)) {
             self.is_opaque = true;
         }
+        self.is_unclear |= !writes && !self.stays_inside(&target);
 
         // The approver is shown a place outside if there may be one, and else the likely place.
         if let Some(shown) = places.iter().find(|place| !place.inside).or(places.first()) {
@@ -95,41 +169,56 @@ impl LineAnalyser<'_> {
         }
         if writes {
             self.found.written.extend(places);
+        } else {
+            self.found.read.extend(places);
         }
     }
 
-    fn add_command(&mut self, words: Vec<String>) {
-        let is_plain = words[1..].iter().all(|word| self.argument_stays_inside(word));
-        self.is_opaque |= programs::redefines(&words);
-        self.found.configures_git |= git::configures(&words);
-        for path in programs::written_paths(&words) {
+    fn add_command(&mut self, words: &[String]) {
+        let has_glob = words.iter().any(|word| self.globs.contains(word));
+        let is_plain = !has_glob && words[1..].iter().all(|word| self.argument_stays_inside(word));
+        let names_credential = !is_plain && words[1..].iter().any(|word| self.names_credential(word));
+        self.is_unclear |= programs::redefines(words) || self.globs.contains(&words[0]);
+        self.found.configures_git |= git::configures(words);
+        for path in programs::written_paths(words) {
             self.found.written.extend(self.places(path, FileAccess::Write));
         }
         if words[0] == "cd" {
-            self.change_folder(&words, is_plain);
+            self.change_folder(words, is_plain);
         }
 
-        let grant = if is_plain { programs::grant(&words) } else { programs::exact(&words) };
+        let grant = if is_plain { programs::grant(words) } else { programs::exact(words) };
         // The same words mean something else in another folder.
         if self.folders.len() > 1 && matches!(grant, Grant::Exact(_)) {
             self.is_opaque = true;
         }
         self.found.line.commands.push(ShellCommand {
             grant,
-            only_reads: is_plain && programs::only_reads(&words),
-            plain_words: if is_plain { words } else { Vec::new() },
+            only_reads: is_plain && programs::only_reads(words),
+            plain_words: if is_plain { words.to_vec() } else { Vec::new() },
+            text: words.join(" "),
+            names_credential,
         });
+    }
+
+    /// lev's home counts too, since it holds keys. So does a glob whose matches cannot all be told.
+    fn names_credential(&self, word: &str) -> bool {
+        if word.contains(GLOB_CHARACTERS) && self.folders.iter().any(|folder| matches_of(folder, word).is_none()) {
+            return true;
+        }
+        let places = named_places(self.workspace, &self.folders, word);
+        places.iter().any(|place| place.is_credential || self.workspace.hides(&place.path))
     }
 
     fn change_folder(&mut self, words: &[String], is_plain: bool) {
         if words.len() != 2 || self.folders.len() >= MAX_FOLDERS {
-            self.is_opaque = true;
+            self.is_unclear = true;
             return;
         }
         let target = &words[1];
         // bash resolves `..` by name and not through links, so only a plain descent can be followed.
         if !is_plain || target.starts_with('-') || target.contains("..") {
-            self.is_opaque = true;
+            self.is_unclear = true;
         }
         let entered = self.places(target, FileAccess::Read);
         self.folders.extend(entered.into_iter().map(|place| place.path));

@@ -206,7 +206,7 @@ impl Inspector<'_> {
             {
                 return false;
             }
-            !place.path.exists() || (place.inside && !place.is_credential)
+            !place.path.exists() || (place.is_open() && !self.workspace.ruleset.guards(&place.path))
         })
     }
 
@@ -223,7 +223,7 @@ impl Inspector<'_> {
 }
 
 /// The paths that a glob stands for in `folder`. `None` if they cannot all be told.
-fn matches_of(folder: &Path, glob: &str) -> Option<Vec<PathBuf>> {
+pub(super) fn matches_of(folder: &Path, glob: &str) -> Option<Vec<PathBuf>> {
     let mut matches = vec![PathBuf::new()];
     for component in Path::new(glob).components() {
         let part = match component {
@@ -282,11 +282,17 @@ fn is_print_command(command: &str) -> bool {
         && pieces.iter().skip(1).step_by(2).all(is_plain_pattern)
 }
 
-/// Every file in the workdir that holds credentials. It blocks on the disk.
+/// Every file in the workdir that holds credentials, or that a rule keeps from being read. It blocks on the disk.
 pub(crate) fn credentials_in(workspace: &Workspace) -> Vec<PathBuf> {
     let walk = ignore::WalkBuilder::new(&workspace.workdir).standard_filters(false).build();
-    let files = walk.flatten().filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file()));
-    let credentials = files.filter(|entry| is_credential(workspace, entry.path()));
+    let is_topmost_guarded = |path: &Path| {
+        workspace.ruleset.guards(path) && !path.parent().is_some_and(|folder| workspace.ruleset.guards(folder))
+    };
+    let is_hidden = |entry: &ignore::DirEntry| {
+        let is_file = entry.file_type().is_some_and(|kind| kind.is_file());
+        (is_file && is_credential(workspace, entry.path())) || is_topmost_guarded(entry.path())
+    };
+    let credentials = walk.flatten().filter(is_hidden);
     // A confinement names its paths in UTF-8, so another name is hidden with its folder.
     credentials.filter_map(|entry| entry.path().ancestors().find_map(Path::to_str).map(PathBuf::from)).collect()
 }

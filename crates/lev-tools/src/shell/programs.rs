@@ -2,6 +2,8 @@
 
 use lev_protocol::Grant;
 
+use super::test_runners::{self, TestCommand};
+
 /// Programs that only read the paths they are given, each with the short flags that keep it so.
 const READERS: &[(&str, &str)] = &[
     ("cat", "AbEnsTv"),
@@ -19,9 +21,6 @@ const PLAIN: &[&str] = &[
     "basename", "cmp", "cut", "date", "diff", "dirname", "du", "echo", "false", "mkdir", "printenv", "printf", "seq",
     "sleep", "stat", "touch", "tr", "true", "which",
 ];
-/// One grant covers these too, but for a flag that removes or overwrites a path.
-const TEST_RUNNERS: &[&str] = &["pytest"];
-const TEST_RUNNERS_DRASTIC_FLAGS: &[&str] = &["basetemp", "debug", "junit", "log-file", "override-ini"];
 
 /// Programs whose first argument is only a subject, and the second says what is done to it.
 const TWO_LEVELS: &[&str] = &["aws", "az", "gcloud", "gh", "glab"];
@@ -177,9 +176,16 @@ pub(super) fn grant(words: &[String]) -> Grant {
     if PLAIN.contains(&program) || only_reads(words) {
         return Grant::Program(program.to_owned());
     }
-    if TEST_RUNNERS.contains(&program) {
-        let has_drastic_flag = words[1..].iter().any(|word| is_flag_among(word, "o", TEST_RUNNERS_DRASTIC_FLAGS));
-        return if has_drastic_flag { exact(words) } else { Grant::Program(program.to_owned()) };
+    if let Some(TestCommand { length, is_drastic }) = test_runners::recognise(words) {
+        if is_drastic {
+            return exact(words);
+        }
+        let mut runner = words[..length].to_vec();
+        // `./pytest` is not the program that `pytest` is, but a longer path is the same with and without its dot.
+        if let Some(path) = program.strip_prefix("./").filter(|path| path.contains('/') && !path.starts_with('/')) {
+            runner[0] = path.to_owned();
+        }
+        return Grant::Program(quoted(&runner));
     }
     if is_drastic(words) {
         return exact(words);

@@ -1,9 +1,11 @@
 //! Takes a shell line apart.
 //!
 //! Invariant: a line is split into commands only if every byte of it is understood. The grammar and bash disagree in
-//! corners, so anything beyond literal words, lists, pipes and redirects makes the whole line opaque.
+//! corners, so anything beyond literal words, lists, pipes, redirects and harmless variables makes the whole line opaque.
 
-use tree_sitter::{Node, Parser};
+use tree_sitter::{Node, Parser, Tree};
+
+use super::{prefixes, test_runners};
 
 /// One part of a line: a command as its words, or a redirect.
 #[derive(Debug, PartialEq)]
@@ -36,6 +38,8 @@ pub(super) struct Parsed {
 }
 
 pub(super) const GLOB_CHARACTERS: [char; 2] = ['*', '?'];
+/// A command with more variables before it is opaque.
+const MAX_ASSIGNMENTS: usize = 16;
 
 /// The nodes that only arrange commands.
 const ARRANGING: &[&str] = &["program", "list", "pipeline", "subshell", "redirected_statement", "command_name"];
@@ -52,12 +56,24 @@ pub(super) fn parse_with_globs(line: &str) -> Parsed {
     walk(SyntaxWalker { line, takes_globs: true, ..SyntaxWalker::default() })
 }
 
+/// The path of a word that starts with `~/` or `$HOME/`.
+pub(super) fn path_at_home(written: &str) -> Option<String> {
+    let text = written.replace('"', "");
+    let rest = ["~/", "$HOME/", "${HOME}/"].iter().find_map(|prefix| text.strip_prefix(prefix))?;
+    Some(std::env::home_dir()?.join(rest).to_str()?.to_owned())
+}
+
+pub(super) fn tree_of(line: &str) -> Option<Tree> {
+    let mut parser = Parser::new();
+    parser.set_language(&tree_sitter_bash::LANGUAGE.into()).ok()?;
+    parser.parse(line, None)
+}
+
 fn walk(mut walker: SyntaxWalker<'_>) -> Parsed {
     let line = walker.line;
-    let mut parser = Parser::new();
-    let tree = parser.set_language(&tree_sitter_bash::LANGUAGE.into()).ok().and_then(|()| parser.parse(line, None));
+    let tree = tree_of(line);
 
-    let mut waiting: Vec<Node<'_>> = tree.iter().map(tree_sitter::Tree::root_node).collect();
+    let mut waiting: Vec<Node<'_>> = tree.iter().map(Tree::root_node).collect();
     while let Some(node) = waiting.pop() {
         if walker.visit(node) {
             let children: Vec<_> = node.children(&mut node.walk()).collect();
@@ -86,6 +102,8 @@ struct SyntaxWalker<'a> {
     opaque: bool,
     unclear_commands: Vec<Vec<String>>,
     unclear_targets: Vec<String>,
+    /// Where the harmless variables before the last command start.
+    harmless_assignments: Vec<usize>,
     /// The end of the last token.
     read_to: usize,
 }
@@ -99,6 +117,11 @@ impl SyntaxWalker<'_> {
             self.command(node);
         } else if kind == "file_redirect" {
             self.redirect(node);
+        } else if kind == "variable_assignment" && self.harmless_assignments.contains(&node.start_byte()) {
+            self.opaque |= !self.follows_break(node.start_byte());
+            self.pass_gap(node.start_byte(), false);
+            self.read_to = node.end_byte();
+            return false;
         } else if OPERATORS.contains(&kind) || (LITERAL.contains(&kind) && self.literal(node).is_some()) {
             // Two words with nothing between them are one word to bash.
             let glued =
@@ -131,12 +154,26 @@ impl SyntaxWalker<'_> {
         let nodes: Vec<_> = name.into_iter().chain(arguments).collect();
         let words: Option<Vec<_>> = nodes.iter().map(|word| self.literal(*word)).collect();
         match (name, words) {
-            (Some(_), Some(words)) if !words[0].contains('=') => self.items.push(LinePart::Command(words)),
+            (Some(_), Some(words)) if !words[0].contains('=') => {
+                self.note_harmless_assignments(node, &words);
+                self.items.push(LinePart::Command(words));
+            }
             (Some(_), _) => {
                 self.opaque = true;
                 self.unclear_commands.push(nodes.iter().map(|word| self.as_written(*word)).collect());
             }
             (None, _) => self.opaque = true,
+        }
+    }
+
+    fn note_harmless_assignments(&mut self, command: Node<'_>, words: &[String]) {
+        let is_test_runner = test_runners::recognise(prefixes::unwrapped(words)).is_some();
+        self.harmless_assignments.clear();
+        for child in command.children(&mut command.walk()).take(MAX_ASSIGNMENTS) {
+            let written = self.line.get(child.byte_range()).unwrap_or_default();
+            if child.kind() == "variable_assignment" && prefixes::is_harmless_assignment(written, is_test_runner) {
+                self.harmless_assignments.push(child.start_byte());
+            }
         }
     }
 
@@ -154,7 +191,7 @@ impl SyntaxWalker<'_> {
             return;
         }
 
-        let target = self.literal(destination).or_else(|| self.under_home(destination));
+        let target = self.literal(destination).or_else(|| path_at_home(self.line.get(destination.byte_range())?));
         if operator.ends_with('&') {
             let is_descriptor = |target: &str| target == "-" || target.bytes().all(|byte| byte.is_ascii_digit());
             if target.as_deref().is_some_and(is_descriptor) {
@@ -169,13 +206,6 @@ impl SyntaxWalker<'_> {
         }
         let truncates = writes && !operator.ends_with(">>");
         self.items.push(LinePart::Redirect(Redirect { writes, truncates, target }));
-    }
-
-    /// The path of a word that starts with `~/` or `$HOME/`.
-    fn under_home(&self, node: Node<'_>) -> Option<String> {
-        let text = self.line.get(node.byte_range())?.replace('"', "");
-        let rest = ["~/", "$HOME/", "${HOME}/"].iter().find_map(|prefix| text.strip_prefix(prefix))?;
-        Some(std::env::home_dir()?.join(rest).to_str()?.to_owned())
     }
 
     /// The word as the program receives it, if nothing in it is expanded.

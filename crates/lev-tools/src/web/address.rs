@@ -5,6 +5,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
+use lev_core::{Rule, Ruleset};
 use reqwest::Url;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 
@@ -62,6 +63,7 @@ fn is_public_v6(ip: Ipv6Addr) -> bool {
 pub(crate) struct AddressGuard {
     allows: Arc<dyn Fn(SocketAddr) -> bool + Send + Sync>,
     proxy: ProxyUse,
+    ruleset: Arc<Ruleset>,
 }
 
 /// Whether requests go through the proxy that the daemon's environment names.
@@ -96,12 +98,22 @@ impl AddressGuard {
 
     /// A guard that allows these addresses, and no proxy.
     pub(super) fn allowing(allows: impl Fn(SocketAddr) -> bool + Send + Sync + 'static) -> Self {
-        Self { allows: Arc::new(allows), proxy: ProxyUse::Never }
+        Self { allows: Arc::new(allows), proxy: ProxyUse::Never, ruleset: Arc::default() }
     }
 
     /// A guard that allows every address.
     pub(super) fn open() -> Self {
         Self { proxy: ProxyUse::Always, ..Self::allowing(|_| true) }
+    }
+
+    /// The same guard, which also keeps a redirect from a host that one of these rules restricts.
+    pub fn under(self, ruleset: &Arc<Ruleset>) -> Self {
+        Self { ruleset: Arc::clone(ruleset), ..self }
+    }
+
+    /// The rule that keeps a request from going on to `url` unasked.
+    pub(super) fn rule_against(&self, url: &Url) -> Option<&Rule> {
+        self.ruleset.rule_on_host(&super::host_of(url)).filter(|rule| rule.restricts())
     }
 
     fn allows(&self, address: SocketAddr) -> bool {

@@ -9,6 +9,7 @@ use reqwest::header::{ACCEPT_ENCODING, CONTENT_TYPE, HeaderMap, HeaderName, Head
 use reqwest::{Response, StatusCode, Url};
 
 use super::address::{AddressGuard, BlockedHost};
+use super::host_of;
 use crate::http_client;
 
 pub(crate) const MAX_BODY_BYTES: usize = 8 << 20;
@@ -107,7 +108,14 @@ impl HttpRequest {
     }
 
     async fn follow_redirects(mut self, guard: &AddressGuard) -> Result<HttpResponse, RequestError> {
+        let first_host = host_of(&self.url);
         for _ in 0..=MAX_REDIRECTS {
+            if host_of(&self.url) != first_host
+                && let Some(rule) = guard.rule_against(&self.url)
+            {
+                let why = format!("it was redirected to {}, which falls under {}", self.url, rule.describe());
+                return Err(RequestError::Refused(why));
+            }
             let response = self.hop(guard).await?;
             let status = response.status().as_u16();
             match response.headers().get(LOCATION) {

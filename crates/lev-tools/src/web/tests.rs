@@ -59,10 +59,9 @@ fn only_global_addresses_are_public() {
 #[test]
 fn a_review_shows_what_would_leave_the_machine() {
     let reviewed = |tool, arguments| review(&call(tool, arguments));
-    assert_eq!(
-        reviewed(WEB_FETCH, json!({"url": " HTTP://Bücher.example/a b?c"})),
-        Review::Action(action(CallKind::Read, "Fetch http://xn--bcher-kva.example/a%20b?c".into()))
-    );
+    let mut fetch = action(CallKind::Read, "Fetch http://xn--bcher-kva.example/a%20b?c".into());
+    fetch.reach.host = Some("xn--bcher-kva.example".into());
+    assert_eq!(reviewed(WEB_FETCH, json!({"url": " HTTP://Bücher.example/a b?c"})), Review::Action(fetch));
     assert_eq!(
         reviewed(WEB_SEARCH, json!({"query": " a\nb ", "freshness": null})),
         Review::Action(action(CallKind::Search, "Search the web for a b".into()))

@@ -1,10 +1,12 @@
-//! Builds what a user, a model, a tool, a job, a child or another agent tells a run.
+//! Builds what a user, a model, a tool, a job, a hook, a child or another agent tells a run.
 
 mod calls;
 mod children;
 mod external;
+mod hooks;
 mod jobs;
 mod model;
+mod rules;
 mod user;
 
 use lev_core::{FoundJobs, Input, Message, Reply, Review};
@@ -14,8 +16,10 @@ use serde_json::Value;
 pub use calls::*;
 pub use children::*;
 pub use external::*;
+pub use hooks::*;
 pub use jobs::*;
 pub use model::*;
+pub use rules::*;
 pub use user::*;
 
 /// An input, less the parts that [`super::TestRun`] fills in from the run's state.

@@ -39,6 +39,10 @@ pub(super) fn brief_line(event: &Value) -> Option<String> {
         "request_opened" => &["id", "run_id", "stage", "tool", "arguments", "preview"],
         "request_settled" => &["request"],
         "hosted asked" => &["about"],
+        "hook started" => &["commands"],
+        "hook ended" => &["trigger", "outcome"],
+        "rules_changed" => &["rules", "grants"],
+        "turn_rules_added" => &["rules"],
         "model_chosen" => &["provider", "window_tokens", "max_output_tokens", "price"],
         "models_planned" => &["stages"],
         "turn_started" | "settings_renewed" => {
@@ -68,15 +72,15 @@ fn object(value: Value) -> Map<String, Value> {
     }
 }
 
-/// An event's name and its fields. An event about another agent is named by both its levels.
+/// An event's name and its fields. An event about another agent or a hook is named by both its levels.
 fn split(event: &Value) -> (String, Map<String, Value>) {
     if let Value::String(kind) = event {
         return (kind.clone(), Map::new());
     }
     let (kind, content) = event.as_object().unwrap().iter().next().unwrap();
-    if kind == "hosted" {
+    if kind == "hosted" || kind == "hook" {
         let (inner_kind, fields) = split(content);
-        return (format!("hosted {inner_kind}"), fields);
+        return (format!("{kind} {inner_kind}"), fields);
     }
     (kind.clone(), object(content.clone()))
 }

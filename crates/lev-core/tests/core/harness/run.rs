@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::lines::{brief_line, full_line, line};
 use super::setup::from_stored;
-use super::{Call, Setup, TestInput, host, with};
+use super::{Call, Setup, TestInput, host, rules_read, with};
 
 /// The size of the tools' definitions in every model call.
 pub const TOOL_BYTES: usize = 400;
@@ -74,6 +74,7 @@ impl TestRun {
         let mut this = Self::empty("run", setup);
         let events = this.run.spawn(from_stored(&this.setup.launch), &this.setup.seeds);
         this.record(events);
+        this.feed(rules_read(this.setup.ruleset.clone()));
         this
     }
 
@@ -187,6 +188,7 @@ impl TestRun {
             model,
             plan: from_stored(&self.setup.model_plan),
             mcp: serde_json::from_value(self.setup.mcp.clone()).unwrap(),
+            guidance: Arc::new(from_stored(&self.setup.guidance)),
         }
     }
 
@@ -301,6 +303,7 @@ impl TestRun {
                 Err(format!("to {verb} {}", children.join(", ")))
             }
             Need::AgentStart => Err("the agent".into()),
+            Need::Hooks(trigger) => Ok(Input::HooksChosen { trigger, commands: vec!["check".into()] }),
         }
     }
 
@@ -442,6 +445,18 @@ impl TestRun {
         self.run.external().prompt()
     }
 
+    /// The name of the job of the hook that is running.
+    pub fn running_hook(&self) -> Option<String> {
+        self.run.running_hooks().map(|(_, jobs)| format!("hook-{}", jobs.start))
+    }
+
+    /// The policy that a call would meet, and after a colon the reasons.
+    pub fn explain(&self, call: &Call) -> String {
+        let (tool, action) = call.action();
+        let explanation = self.run.explain(tool, action);
+        format!("{}: {}", json!(explanation.policy).as_str().unwrap(), explanation.reasons.join("; "))
+    }
+
     /// Whether a script may make this call.
     pub fn script_may(&self, call: &Call) -> Result<(), String> {
         let (tool, action) = call.action();
@@ -548,6 +563,10 @@ fn effect_line(effect: &Effect) -> String {
         Effect::ResumeCall { call } => format!("take up call {call}"),
         Effect::StartSetup => "start the set-up command".into(),
         Effect::SaveHost(host) => format!("save {host}"),
+        Effect::SaveGrants(grants) => {
+            format!("save {}", grants.iter().map(Grant::to_string).collect::<Vec<_>>().join(" and "))
+        }
+        Effect::RunHooks => "run the hooks".into(),
         Effect::ContactChild { call, child, request } => format!("for call {call}, ask {child}: {request:?}"),
         Effect::StopWork => "stop".into(),
         Effect::WakeParent(parent) => format!("wake {parent}"),

@@ -24,6 +24,8 @@ pub struct Setup {
     pub(super) model_plan: Value,
     pub(super) mcp: Value,
     pub(super) sandbox: Value,
+    pub(super) ruleset: Value,
+    pub(super) guidance: Value,
     pub(super) first_message: TestInput,
     pub(super) history: Vec<TestInput>,
 }
@@ -50,6 +52,8 @@ pub fn nudging_blueprint(text: &str) -> Setup {
         model_plan: json!({}),
         mcp: json!({"tools": []}),
         sandbox: json!({"has_proxy": true, "limits": "It has limits."}),
+        ruleset: json!({}),
+        guidance: json!({}),
         first_message: message(TASK),
         history: Vec::new(),
     }
@@ -100,6 +104,24 @@ impl Setup {
     /// Gives a tool a policy in the user's config.
     pub fn policy(mut self, tool: &str, policy: &str) -> Self {
         self.settings["permissions"][tool] = json!(policy);
+        self
+    }
+
+    /// Gives it these rules, each made by [`super::rule`].
+    pub fn rules(mut self, rules: impl IntoIterator<Item = Value>) -> Self {
+        self.ruleset["rules"] = rules.into_iter().collect();
+        self
+    }
+
+    /// Gives it one hook for each of these events.
+    pub fn hooks(mut self, events: &[&str]) -> Self {
+        self.ruleset["hooked"] = json!(events);
+        self
+    }
+
+    /// Sets the instructions, skills and sub-agents, by their stored names.
+    pub fn guidance(mut self, fields: Value) -> Self {
+        self.guidance = fields;
         self
     }
 

@@ -56,22 +56,17 @@ impl Driver {
     }
 
     async fn commit_command(&mut self, new_caller_context: Option<Arc<CallerContext>>) -> Result<(), Error> {
-        // An external agent's command line is settled before the commit, from the environment of this turn.
-        if self.transaction.run.is_external()
-            && let Some(caller) = &new_caller_context
-        {
+        // The rules, the hooks and an external agent's command line are settled before the commit.
+        if let Some(caller) = &new_caller_context {
             self.in_flight.set_caller_context(Arc::clone(caller));
         }
         self.meet_needs().await;
 
-        let commit = self.transaction.take_commit(new_caller_context.clone());
+        let commit = self.transaction.take_commit(new_caller_context);
         if let Err(error) = self.world.services.store.commit(Arc::clone(&commit)).await {
             self.is_stale = true;
+            self.in_flight.forget_caller_context();
             return Err(error);
-        }
-
-        if let Some(caller) = new_caller_context {
-            self.in_flight.set_caller_context(caller);
         }
         self.act(&commit).await;
         Ok(())

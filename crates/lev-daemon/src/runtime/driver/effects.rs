@@ -14,6 +14,7 @@ use super::Driver;
 use crate::execute::children::ChildCall;
 use crate::execute::external::PreparedTurn;
 use crate::execute::external::process::AgentProcess;
+use crate::execute::rules;
 use crate::runtime::trust;
 use crate::services::bus::ReplyAttempt;
 use crate::services::limiter::{Permit, Resource};
@@ -67,6 +68,12 @@ impl Driver {
                     tracing::warn!("cannot add {host} to the config: {error}");
                 }
             }
+            Effect::SaveGrants(grants) => {
+                if let Err(error) = rules::save_grants(services, run, grants).await {
+                    tracing::warn!("cannot save an approval of run {}: {error}", run.id());
+                }
+            }
+            Effect::RunHooks => self.in_flight.run_hooks(services, run).await,
             Effect::ContactChild { call, child, request } => {
                 let control = Arc::clone(&self.world.child_control);
                 let key = format!("{}:{call}", run.id());

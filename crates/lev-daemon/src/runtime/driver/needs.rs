@@ -3,12 +3,14 @@
 //! Invariant: nothing here has an effect outside the run, except on what the journal already shows.
 
 use lev_blueprint::Seed;
-use lev_core::{Input, Need, Review, Run};
+use lev_core::{Input, Need, Review, Run, Trigger};
 use lev_protocol::{CallId, Env, Error, ErrorCode, JobName, Limit, RunId};
 
 use super::{Driver, STORAGE_RETRY, unless_cancelled};
 use crate::execute::in_flight::KeptPermit;
-use crate::execute::{children, definitions, environment, jobs, mcp, sandbox, seeds, tools, trust, turn_setup};
+use crate::execute::{
+    children, definitions, environment, hooks, jobs, mcp, rules, sandbox, seeds, tools, trust, turn_setup,
+};
 use crate::runtime::message::Command;
 use crate::services::Services;
 use crate::services::backoff::Advice;
@@ -41,6 +43,9 @@ impl Driver {
         let mut wake_at_ms = None;
         self.has_yielded = false;
         self.report_ended_jobs().await;
+        if self.transaction.run.consults_rules() {
+            Box::pin(self.follow_rules()).await;
+        }
         while let Some(need) = self.transaction.advance() {
             // A command that came during a slow step, a pause above all, is handled before anything starts.
             let must_yield = !self.mailbox.is_empty() && self.permits.is_empty();
@@ -105,6 +110,7 @@ impl Driver {
                 }
             }
             Need::AgentStart => Box::pin(self.admit_external_agent()).await,
+            Need::Hooks(trigger) => Box::pin(self.choose_hooks(trigger)).await?,
             Need::Admission(call) => self.admit_tool_call(call).await?,
             Need::Review(call) => match self.review(call).await {
                 Some(review) => Supply::Given(Input::Reviewed { call, review }),
@@ -166,6 +172,29 @@ impl Driver {
             Some(environment) => Supply::Given(Input::EnvironmentDescribed(environment?)),
             None => Supply::PutOff,
         })
+    }
+
+    /// Tells the run if its rules have changed. While they cannot be read, it keeps those that it has.
+    async fn follow_rules(&mut self) {
+        let services = &self.world.services;
+        let run = &self.transaction.run;
+        let caller = self.in_flight.caller_context(&services.store, run).await.unwrap_or_default();
+        match rules::ruleset(services, run, &caller.env).await {
+            Ok(ruleset) => {
+                for warning in rules::untold(run, &run.ruleset().warnings, &ruleset.warnings) {
+                    self.transaction.report(Input::Notice(warning));
+                }
+                self.transaction.report(Input::RulesRead(ruleset));
+            }
+            Err(error) => tracing::warn!("cannot read the rules of run {}: {error}", run.id()),
+        }
+    }
+
+    async fn choose_hooks(&mut self, trigger: Trigger) -> Result<Supply, Error> {
+        let services = &self.world.services;
+        let run = &self.transaction.run;
+        let caller = self.in_flight.caller_context(&services.store, run).await?;
+        Ok(Supply::Given(hooks::choose(services, run, &caller.env, trigger).await?))
     }
 
     /// Works out what a tool call would do. `None` if a cancel came first.

@@ -6,11 +6,13 @@ use std::sync::Arc;
 
 use chrono::TimeZone;
 use lev_core::Event;
-use lev_protocol::{Answer, Answered, Error, ErrorCode, RequestId, Respond, RunStatus, Settlement, only_match};
+use lev_protocol::{Answer, Answered, Error, ErrorCode, RequestId, Respond, RunStatus, Scope, Settlement, only_match};
 use lev_store::{Journal, RequestRecord, Store};
 
+use crate::execute::rules;
 use crate::runtime::message::Command;
 use crate::runtime::world::World;
+use crate::services::Services;
 use crate::services::idempotency::check_key;
 use crate::services::requester::Requester;
 
@@ -54,6 +56,10 @@ pub(crate) async fn respond(
         judge_late_answer(&request_id, &record, key.as_deref(), &answer)?;
     }
 
+    if answer == (Answer::Approve { scope: Scope::Always }) {
+        confirm_saved(&world.services, &request_id).await?;
+    }
+
     // An answer at a checkpoint can stop the run. A resend sees to its children too, in case a crash came in between.
     let run = record.run.clone();
     let summary = store.read(move |journal| Ok(journal.summary(&run)?)).await?;
@@ -61,6 +67,19 @@ pub(crate) async fn respond(
         world.execute_on_tree(&record.run, Command::Cancel).await?;
     }
     Ok(Answered { request_id, run_id: record.run })
+}
+
+/// The run has saved the grants, unless the disk has failed or a crash came in between. The client must know which.
+async fn confirm_saved(services: &Services, request: &RequestId) -> Result<(), Error> {
+    let id = request.clone();
+    let opened = services.store.read(move |journal| Ok(journal.opened_request(&id)?)).await?;
+    let Some(request) = opened.filter(|request| request.host().is_none()) else { return Ok(()) };
+    let run = services.runs.load(&request.run_id).await?;
+    let saved = rules::save_grants(services, &run, request.grants).await;
+    saved.map_err(|error| Error {
+        message: format!("the call is approved, but only this once: {}", error.message),
+        ..error
+    })
 }
 
 async fn read_record(store: &Store, request: &RequestId) -> Result<RequestRecord, Error> {

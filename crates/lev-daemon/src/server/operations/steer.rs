@@ -11,7 +11,8 @@ use lev_protocol::{
 use lev_store::CallerContext;
 
 use super::query;
-use crate::execute::{external, turn_setup};
+use crate::execute::slash::SlashCall;
+use crate::execute::{external, rules, turn_setup};
 use crate::runtime::message::Command;
 use crate::runtime::world::World;
 use crate::services::idempotency::check_key;
@@ -30,11 +31,21 @@ pub(crate) async fn message(world: &Arc<World>, requester: &Requester, request: 
         None => CallerContext { env: request.env, mcp_servers: request.mcp_servers },
     };
 
+    let mut warnings = Vec::new();
+    let mut expansion = None;
+    if requester.is_user() && !request.literal && SlashCall::may_be_in(&request.text) {
+        let run = rules::under_fresh_rules(services, services.runs.load(&run_id).await?, &caller.env).await?;
+        let call = SlashCall::find(services, &run, &caller.env, &request.text, &mut warnings).await?;
+        expansion = call.map(|call| call.expand(&run));
+    }
+
     let prompt = Prompt { text: request.text, images: request.images };
     let Message { key, inputs, if_working, client_tools, lease_ms, .. } = request;
-    let message = lev_core::Message { key, prompt, inputs, deposit: None, if_working, client_tools, lease_ms };
+    let message =
+        lev_core::Message { key, prompt, expansion, inputs, deposit: None, if_working, client_tools, lease_ms };
     let receipt = world.execute(&run_id, Command::Message(message, Arc::new(caller))).await?;
-    Ok(Queued { run_id, message: receipt.message, status: receipt.status, warnings: receipt.warnings })
+    warnings.extend(receipt.warnings);
+    Ok(Queued { run_id, message: receipt.message, status: receipt.status, warnings })
 }
 
 pub(crate) async fn cancel(world: &Arc<World>, requester: &Requester, request: Cancel) -> Result<Changed, Error> {

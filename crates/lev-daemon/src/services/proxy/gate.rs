@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use futures_util::future::BoxFuture;
 use lev_config::LiveConfig;
-use lev_core::HostVerdict;
+use lev_core::{HostVerdict, Rule, Ruleset};
 use lev_protocol::{Env, Host, HostPattern, RunId};
 use lev_tools::web::is_public;
 use tokio::sync::watch;
@@ -28,13 +28,15 @@ pub(crate) struct HostRules {
     pub allowed: Vec<HostPattern>,
     /// Its blueprint allows no network, so no list holds.
     pub is_closed: bool,
+    /// A host that one of these restricts is put to the run, even if a list has it.
+    ruleset: Arc<Ruleset>,
     outer_proxies: Arc<OuterProxies>,
 }
 
 impl HostRules {
     /// `env` is the caller's, which may name a proxy that this machine needs.
-    pub fn new(allowed: Vec<HostPattern>, is_closed: bool, env: &Env) -> Self {
-        Self { allowed, is_closed, outer_proxies: Arc::new(OuterProxies::of(env)) }
+    pub fn new(allowed: Vec<HostPattern>, is_closed: bool, ruleset: Arc<Ruleset>, env: &Env) -> Self {
+        Self { allowed, is_closed, ruleset, outer_proxies: Arc::new(OuterProxies::of(env)) }
     }
 }
 
@@ -112,7 +114,8 @@ impl Gate {
 
     /// Waits until the host is allowed or refused. `is_plain_http` chooses among the caller's own proxies.
     pub async fn admit(&self, host: &Host, is_plain_http: bool) -> Result<Route, Refusal> {
-        if !self.listed().iter().any(|pattern| pattern.matches(host)) {
+        let is_restricted = locked(&self.rules).ruleset.rule_on_host(host.name()).is_some_and(Rule::restricts);
+        if is_restricted || !self.listed().iter().any(|pattern| pattern.matches(host)) {
             self.ask(host).await?;
         }
         let outer_proxies = Arc::clone(&locked(&self.rules).outer_proxies);

@@ -93,6 +93,10 @@ pub(crate) fn grep(
             skipped.add(SkipReason::Credential, shown);
             continue;
         }
+        if prepared.workspace.ruleset.guards(&path) && path != place.path {
+            skipped.add(SkipReason::Rule, shown);
+            continue;
+        }
         let Ok(file) = prepared.workspace.open(&ResolvedPath { path, inside: place.inside, is_credential }) else {
             skipped.add(SkipReason::Unreadable, shown);
             continue;

@@ -14,6 +14,7 @@ const MAX_NAMED_BYTES: usize = 40;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum SkipReason {
     Credential,
+    Rule,
     Ignored,
     Link,
     Binary,
@@ -54,6 +55,7 @@ impl Skipped {
                     capture.line(&format!("[{files} with credentials not searched; {remedy}]"));
                     continue;
                 }
+                SkipReason::Rule => ("restricted", "a rule of the user's is about them"),
                 SkipReason::Ignored => ("ignored", "set include_ignored"),
                 SkipReason::Link => ("links", "name one in `path`"),
                 SkipReason::Binary => ("binary", "use `grep -a` in the shell"),

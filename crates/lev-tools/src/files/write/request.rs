@@ -36,7 +36,57 @@ pub(super) enum Operation {
     Delete,
 }
 
+/// What becomes of one file, for those who know only of writes and replacements.
+pub(crate) enum FileOperation<'a> {
+    Write(&'a str),
+    Append(&'a str),
+    Replace(&'a Replacement),
+    /// A patch's lines before and after. A file that is moved or deleted has none.
+    Update {
+        old: String,
+        new: String,
+    },
+}
+
+impl FileOperation<'_> {
+    fn of_chunks(chunks: &[Chunk]) -> Self {
+        let mut old = String::new();
+        let mut new = String::new();
+        for line in chunks.iter().flat_map(|chunk| &chunk.lines) {
+            if let ChunkLine::Context(text) | ChunkLine::Removed(text) = line {
+                old += &format!("{text}\n");
+            }
+            if let ChunkLine::Context(text) | ChunkLine::Added(text) = line {
+                new += &format!("{text}\n");
+            }
+        }
+        Self::Update { old, new }
+    }
+}
+
 impl ChangeRequest {
+    /// Each of its steps, with the path of the file as it was written.
+    pub fn operations(&self) -> Vec<(&str, FileOperation<'_>)> {
+        let mut operations = Vec::new();
+        for Step { file, operation } in &self.steps {
+            let path = self.paths[*file].as_str();
+            match operation {
+                Operation::Write(text) => operations.push((path, FileOperation::Write(text))),
+                Operation::Append(text) => operations.push((path, FileOperation::Append(text))),
+                Operation::Edit(edits) => {
+                    operations.extend(edits.iter().map(|edit| (path, FileOperation::Replace(edit))))
+                }
+                Operation::Update(chunks) => operations.push((path, FileOperation::of_chunks(chunks))),
+                Operation::MoveTo(target) => {
+                    operations.push((path, FileOperation::of_chunks(&[])));
+                    operations.push((&self.paths[*target], FileOperation::of_chunks(&[])));
+                }
+                Operation::Delete => operations.push((path, FileOperation::of_chunks(&[]))),
+            }
+        }
+        operations
+    }
+
     fn of_one_file(path: String, operation: Operation) -> Self {
         Self { paths: vec![path], steps: vec![Step { file: 0, operation }], is_patch: false, cwd: None }
     }

@@ -12,8 +12,7 @@ fn workspace() -> (tempfile::TempDir, Workspace) {
         workdir: root.join("work"),
         lev_home: root.join("home"),
         results: root.join("home/results"),
-        editor: None,
-        tmp: None,
+        ..Workspace::default()
     };
     std::fs::create_dir_all(workspace.workdir.join("sub")).unwrap();
     symlink("../..", workspace.workdir.join("sub/out")).unwrap();
@@ -46,7 +45,7 @@ fn a_plain_line_needs_a_grant_for_each_command() {
         ("git branch -a; git branch -D main; git push --forc", "git branch …, =git branch -D main, =git push --forc"),
         ("git -c core.pager=x log", "=git -c core.pager=x log"),
         ("sh -c 'touch a'", "=sh -c 'touch a'"),
-        ("timeout 5 touch a; npm run x; rm a", "=timeout 5 touch a, =npm run x, =rm a"),
+        ("timeout 5 touch a; npm run x; rm a", "touch …, =npm run x, =rm a"),
         ("tail -f a; grep -R x; ./ls", "=tail -f a, =grep -R x, =./ls"),
         (
             "cat ../a; touch /a; cp --target-directory=/ a; cc -o/a",
@@ -55,6 +54,41 @@ fn a_plain_line_needs_a_grant_for_each_command() {
     ];
     for (line, expected) in cases {
         assert_eq!(needs(line), expected, "{line}");
+    }
+}
+
+#[test]
+fn a_test_runner_needs_one_grant_however_it_is_started() {
+    let cases = [
+        (".venv/bin/pytest -q tests/a.py::b", ".venv/bin/pytest …"),
+        ("PYTHONPATH=src CI=1 timeout 60 pytest -x", "pytest …"),
+        ("python3 -m pytest -k a", "python3 -m pytest …"),
+        ("uv run pytest", "uv run pytest …"),
+        ("NODE_ENV=test npm run test -- -u", "npm run test …"),
+        ("RUST_BACKTRACE=1 nice -n 5 cargo test", "cargo test …"),
+        ("go test -run A ./...", "go test …"),
+    ];
+    for (line, expected) in cases {
+        assert_eq!(needs(line), expected, "{line}");
+    }
+}
+
+#[test]
+fn a_variable_or_a_flag_that_makes_a_runner_do_more_needs_an_exact_grant() {
+    let lines = [
+        "LD_PRELOAD=a.so pytest",
+        "PATH=. pytest",
+        "PYTHONPATH=/tmp pytest",
+        "PYTHONPATH=. python3 a.py",
+        "RAILS_ENV=production rspec",
+        "CI=$(id) pytest",
+        "pytest --basetemp=src",
+        "go test -exec rm",
+        "npm run test --script-shell=./x",
+        "timeout --foreground 5 pytest",
+    ];
+    for line in lines {
+        assert_eq!(needs(line), format!("={line}"));
     }
 }
 

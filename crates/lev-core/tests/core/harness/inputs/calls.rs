@@ -1,8 +1,9 @@
 //! Tool calls, and their results.
 
 use std::ops::Range;
+use std::path::Path;
 
-use lev_core::{Action, Input, Review, ShellCommand, ShellLine, Sighting};
+use lev_core::{Action, Input, LoadedSkill, NestedInstructions, Review, ShellCommand, ShellLine, Sighting};
 use lev_protocol::{CallId, CallPreview, CallResult, Grant, Image, InteractionKind};
 use serde_json::{Value, json};
 
@@ -38,7 +39,9 @@ pub fn tool(name: &str) -> Call {
 fn file_call(tool: &str, verb: &str, path: &str) -> Call {
     call(tool, json!({"path": path})).change_action(|action| {
         action.preview.title = format!("{verb} {path}");
-        action.preview.paths = vec![format!("/project/{path}").into()];
+        action.preview.paths = vec![Path::new("/project").join(path)];
+        let reached = if verb == "Read" { &mut action.reach.reads } else { &mut action.reach.writes };
+        reached.clone_from(&action.preview.paths);
     })
 }
 
@@ -61,19 +64,35 @@ pub fn patch(counterparts: &[&'static str]) -> Call {
 
 /// A shell line of plain commands with `;` between them, and perhaps a `>` at its end. Only `ls` and `cat` only read.
 pub fn shell(line: &str) -> Call {
-    let (before_redirect, _) = line.split_once('>').unwrap_or((line, ""));
+    let (before_redirect, target) = line.split_once('>').unwrap_or((line, ""));
     let mut commands = Vec::new();
     for command in before_redirect.split(';') {
         let plain_words: Vec<String> = command.split_whitespace().map(str::to_owned).collect();
         let program = plain_words[0].clone();
         let only_reads = program == "ls" || program == "cat";
-        commands.push(ShellCommand { grant: Grant::Program(program), plain_words, only_reads });
+        let text = plain_words.join(" ");
+        let names_credential = text.contains(".env");
+        commands.push(ShellCommand { grant: Grant::Program(program), plain_words, only_reads, text, names_credential });
     }
     call("shell", json!({"command": line})).change_action(|action| {
         action.preview.title = line.into();
-        action.shell =
-            Some(ShellLine { commands, writes: line.contains('>'), only_inspects: false, can_be_confined: true });
+        action.reach.line = Some(line.into());
+        action.reach.spellings = commands.iter().map(|command| command.text.clone()).collect();
+        action.reach.writes.extend(target.split_whitespace().map(|path| Path::new("/project").join(path)));
+        let writes = line.contains('>');
+        action.shell = Some(ShellLine { commands, writes, can_be_confined: true, ..ShellLine::default() });
     })
+}
+
+pub fn fetch(host: &str) -> Call {
+    tool("web_fetch").change_action(|action| action.reach.host = Some(host.into()))
+}
+
+/// A call that loads a skill with this text and these rules.
+pub fn skill(name: &str, text: &str, rules: &[Value]) -> Call {
+    let rules = rules.iter().map(from_stored).collect();
+    let review = Review::Skill(LoadedSkill { name: name.into(), text: text.into(), rules });
+    Call { review, ..call("skill", json!({"name": name})) }
 }
 
 /// A call of a context tool that takes a region and a text.
@@ -127,6 +146,20 @@ impl Call {
     /// It touches `/etc/hosts`.
     pub fn outside(self) -> Self {
         self.change_action(|action| action.outside = vec!["/etc/hosts".into()])
+    }
+
+    /// Its own path is outside the workdir, and perhaps in lev's home.
+    pub fn leaving_workdir(self, reaches_lev_home: bool) -> Self {
+        self.change_action(|action| {
+            action.outside.clone_from(&action.preview.paths);
+            action.reaches_lev_home = reaches_lev_home;
+        })
+    }
+
+    /// The folder that it touches has an `AGENTS.md` with this text.
+    pub fn under_instructions(self, text: &str) -> Self {
+        let nested = NestedInstructions { file: "web/AGENTS.md".into(), text: text.into() };
+        self.change_action(|action| action.instructions.push(nested))
     }
 
     /// It has the caution "it changes a git hook".

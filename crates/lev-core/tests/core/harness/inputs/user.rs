@@ -44,6 +44,11 @@ impl TestInput {
         self.change_message(|message| message.client_tools.push(from_stored(&json!({"name": name}))))
     }
 
+    /// It calls a command that stands for this, in its stored form.
+    pub fn expanding_to(self, expansion: Value) -> Self {
+        self.change_message(|message| message.expansion = Some(Box::new(from_stored(&expansion))))
+    }
+
     pub fn with_lease_ms(self, ms: u32) -> Self {
         self.change_message(|message| message.lease_ms = Some(ms))
     }

@@ -1,0 +1,130 @@
+//! Expands a message that calls one of the user's commands or skills, as `/fix 12` does.
+//!
+//! Invariant: only what the user sends is expanded. A model cannot call a command, and so gain what it allows.
+
+use lev_blueprint::tools::SHELL;
+use lev_config::setup::{Invocation, Locations, PromptFile, Prompts};
+use lev_core::{Expansion, ExpansionPart, InlineCommand, Review, Run, ToolCall};
+use lev_protocol::text::excerpt;
+use lev_protocol::{Env, Error, Home, RunMode};
+use lev_tools::Workspace;
+use lev_tools::files::Hints;
+use lev_tools::secrets::Secrets;
+use serde_json::json;
+
+use super::{rules, secrets};
+use crate::services::Services;
+use crate::services::threads::blocking;
+
+/// A call of a command, which can be expanded for any run in the same project.
+pub(crate) struct SlashCall {
+    prompt: PromptFile,
+    arguments: String,
+    /// For each shell line in its text, why it may not run.
+    refusals: Vec<Option<String>>,
+    is_trusted: bool,
+    home: Home,
+    env: Env,
+    secrets: Secrets,
+}
+
+impl SlashCall {
+    /// Whether a message has the form of a call.
+    pub fn may_be_in(message: &str) -> bool {
+        Invocation::split(message).is_some()
+    }
+
+    /// `None` if the message calls no command, and so goes to the model as it is. `run` must have its rules.
+    pub async fn find(
+        services: &Services,
+        run: &Run,
+        env: &Env,
+        message: &str,
+        warnings: &mut Vec<String>,
+    ) -> Result<Option<Self>, Error> {
+        let Some((name, arguments)) = Invocation::split(message) else { return Ok(None) };
+        let locations = rules::locations(services, run, env);
+        let answers = rules::trust_answers(&services.store).await?;
+        let wanted = name.to_owned();
+        let own_locations = locations.clone();
+        let find = move || {
+            let prompt = Prompts::all(&own_locations).into_called_by_user(&wanted)?;
+            let is_trusted = answers.permits(prompt.inventory(&own_locations).as_ref());
+            Ok::<_, String>((prompt, is_trusted))
+        };
+        let (prompt, is_trusted) = match blocking(find).await? {
+            Ok(found) => found,
+            // Another agent has commands of its own.
+            Err(_) if run.is_external() => return Ok(None),
+            Err(why) => {
+                warnings.push(format!("/{name} goes to the model as it is: {why}"));
+                return Ok(None);
+            }
+        };
+        if !is_trusted {
+            warnings.push(rules::waits_for_trust(&prompt.file, "commands and allowed tools", &locations));
+        }
+        prompt.rules(is_trusted, &locations, warnings);
+
+        let secrets = secrets::of(&services.config, env);
+        let home = services.home.clone();
+        let mut call = Self {
+            prompt,
+            arguments: arguments.to_owned(),
+            refusals: Vec::new(),
+            is_trusted,
+            home,
+            env: env.clone(),
+            secrets,
+        };
+        for part in call.parts_for(run, &locations) {
+            let ExpansionPart::Command(command) = part else { continue };
+            let mut refusal = Some("its file is not trusted".to_owned());
+            if is_trusted {
+                refusal = check_command(services, run, &command).await?.err();
+                warnings.extend(
+                    refusal
+                        .iter()
+                        .map(|why| format!("`{}` in /{name} does not run: {why}", excerpt(&command.line, 80))),
+                );
+            }
+            call.refusals.push(refusal);
+        }
+        Ok(Some(call))
+    }
+
+    fn parts_for(&self, run: &Run, locations: &Locations) -> Vec<ExpansionPart> {
+        self.prompt.expand(&Invocation { arguments: &self.arguments, session: run.root().as_str(), locations })
+    }
+
+    /// The text as this run gets it, with its own id and its own folder.
+    pub fn expand(&self, run: &Run) -> Box<Expansion> {
+        let locations = Locations::of_launch(&self.home, run.launch(), &self.env);
+        let mut refusals = self.refusals.iter();
+        let mut parts = self.parts_for(run, &locations);
+        for part in &mut parts {
+            match part {
+                ExpansionPart::Text(text) => self.secrets.mask(text),
+                ExpansionPart::Command(command) => {
+                    if let Some(Some(why)) = refusals.next() {
+                        *part = ExpansionPart::Text(format!("[`{}` was not run: {why}]", command.line));
+                    }
+                }
+            }
+        }
+        Box::new(Expansion { parts, rules: self.prompt.rules(self.is_trusted, &locations, &mut Vec::new()) })
+    }
+}
+
+/// Calling a command approves the lines in it, but lifts no restriction.
+async fn check_command(services: &Services, run: &Run, command: &InlineCommand) -> Result<Result<(), String>, Error> {
+    let workspace = Workspace { editor: None, ..services.workspaces.of(run) };
+    let call = ToolCall::new(SHELL, json!({ "command": command.line }).to_string());
+    let review = blocking(move || lev_tools::review(&workspace, &Hints::default(), &call)).await?;
+    let Review::Action(action) = review else { return Ok(Err("it is no line that the shell could run".into())) };
+    if run.mode() == RunMode::Plan && !action.shell.as_ref().is_some_and(|line| line.only_inspects) {
+        return Ok(Err("plan mode is on, and it may change something".into()));
+    }
+    let settings = services.config.last_good()?.settings(run.launch());
+    Ok(run.rights(&settings).unless_restricted(SHELL, &action.reach))
+}
