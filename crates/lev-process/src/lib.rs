@@ -6,6 +6,7 @@
 //!
 //! Invariant: a program's whole process tree ends when it is stopped, or when no daemon comes back for it.
 
+mod descriptors;
 mod exit;
 mod jobs;
 pub mod links;

@@ -1,34 +1,32 @@
 //! Keeps the end of what a program writes to standard error.
 
-use std::io::{self, ErrorKind, Read};
-use std::net::Shutdown;
-use std::os::unix::net::UnixStream;
-use std::thread::JoinHandle;
+use std::io::{ErrorKind, PipeReader, Read};
+use std::sync::mpsc;
+use std::time::Duration;
 
 /// Enough to tell why a program has failed.
 pub(super) const KEPT_BYTES: usize = 2048;
 
+/// How long the end of the stream is waited for. A process that has escaped could keep it open for ever.
+const END_TIMEOUT: Duration = Duration::from_secs(2);
+
 /// Reads a program's standard error on a thread, so that the program never waits for a reader.
-pub(super) struct ErrorTail {
-    socket: UnixStream,
-    reader: JoinHandle<String>,
-}
+pub(super) struct ErrorTail(mpsc::Receiver<String>);
 
 impl ErrorTail {
-    pub fn follow(socket: UnixStream, kept_bytes: usize) -> io::Result<Self> {
-        let source = socket.try_clone()?;
-        Ok(Self { socket, reader: std::thread::spawn(move || read_tail(source, kept_bytes)) })
+    pub fn follow(source: PipeReader, kept_bytes: usize) -> Self {
+        let (sender, receiver) = mpsc::channel();
+        std::thread::spawn(move || sender.send(read_tail(source, kept_bytes)));
+        Self(receiver)
     }
 
     pub fn finish(self) -> String {
-        // What was written can still be read, and a process that escaped cannot keep the reader waiting.
-        let _ = self.socket.shutdown(Shutdown::Read);
-        self.reader.join().unwrap_or_default()
+        self.0.recv_timeout(END_TIMEOUT).unwrap_or_default()
     }
 }
 
 /// The last words of a stream. A word that is cut is left out, because the rest of a secret would not be masked.
-pub(super) fn read_tail(mut source: UnixStream, kept_bytes: usize) -> String {
+pub(super) fn read_tail(mut source: impl Read, kept_bytes: usize) -> String {
     let mut tail = Vec::new();
     let mut piece = [0; 8192];
     loop {

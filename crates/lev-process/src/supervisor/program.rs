@@ -2,13 +2,13 @@
 //!
 //! A confined program starts as a second copy of `lev`, which confines itself and then becomes the program. A confined
 //! thread would not do: the program could trace it, and it shares the supervisor's memory. The second copy has a socket
-//! as standard error. It reads its request there, and tells there why it has failed.
+//! as standard error. It gets the program's own standard error and its request there, and tells there why it has failed.
 
 use std::convert::Infallible;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::Shutdown;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -24,7 +24,7 @@ use crate::jobs::folder::JobFolder;
 use crate::jobs::order::JobOrder;
 use crate::sandbox::cell::keeper;
 use crate::sandbox::scratch::Scratch;
-use crate::{JobSpec, ProcessEnding, ProcessExit, Program, sandbox, tree};
+use crate::{JobSpec, ProcessEnding, ProcessExit, Program, descriptors, sandbox, tree};
 
 /// The variables that name a confined program's temporary folder.
 const TEMPORARY_FOLDER_VARIABLES: [&str; 3] = ["TMPDIR", "TMP", "TEMP"];
@@ -97,7 +97,13 @@ impl StartedProgram {
     }
 
     fn start_with_error_socket(spec: &JobSpec, streams: &Streams) -> io::Result<Self> {
-        let (mut errors, programs_end) = UnixStream::pair()?;
+        let (mut socket, copys_end) = UnixStream::pair()?;
+        // It is a pipe, because a script cannot open `/dev/stderr` if that is a socket.
+        let (diagnostics, diagnostics_end) = io::pipe()?;
+        let programs_errors = match spec.program {
+            Program::Agent { .. } | Program::Hook { .. } => diagnostics_end.into(),
+            Program::Shell { .. } | Program::Cell { .. } => duplicate(&streams.output)?,
+        };
         let mut scratch = None;
         let pid;
         if let Some(confinement) = &spec.confinement {
@@ -110,20 +116,21 @@ impl StartedProgram {
             }
             let mut second_copy = Command::new(tree::own_binary()?);
             second_copy.arg0("lev").args([SUBCOMMAND, CONFINE]);
-            pid = streams.spawn(&mut second_copy, duplicate(&programs_end)?.into())?;
+            pid = streams.spawn(&mut second_copy, duplicate(&copys_end)?.into())?;
             let scratch = scratch.as_ref().map(|scratch| scratch.path.clone());
             let request = ConfineRequest { spec: spec.clone(), abi, scratch, protected: tree::protected_targets() };
             // If the second copy has gone already, its exit tells so.
-            let _ = errors.write_all(&serde_json::to_vec(&request)?);
+            let _ = descriptors::send(&socket, programs_errors.as_fd());
+            let _ = socket.write_all(&serde_json::to_vec(&request)?);
         } else {
-            pid = with_command(spec, |command| streams.spawn(command, duplicate(&programs_end)?.into()))?;
+            pid = with_command(spec, |command| streams.spawn(command, duplicate(&programs_errors)?.into()))?;
         }
-        let _ = errors.shutdown(Shutdown::Write);
+        let _ = socket.shutdown(Shutdown::Write);
 
         let errors = match spec.program {
-            Program::Agent { .. } => Errors::Diagnostics(ErrorTail::follow(errors, KEPT_BYTES)?),
-            Program::Hook { .. } => Errors::Diagnostics(ErrorTail::follow(errors, KEPT_HOOK_BYTES)?),
-            Program::Shell { .. } | Program::Cell { .. } => Errors::OfStart(errors),
+            Program::Agent { .. } => Errors::Diagnostics(ErrorTail::follow(diagnostics, KEPT_BYTES)),
+            Program::Hook { .. } => Errors::Diagnostics(ErrorTail::follow(diagnostics, KEPT_HOOK_BYTES)),
+            Program::Shell { .. } | Program::Cell { .. } => Errors::OfStart(socket),
         };
         Ok(Self { pid, errors, _scratch: scratch })
     }
@@ -177,13 +184,16 @@ fn with_command<T>(spec: &JobSpec, start: impl Fn(&mut Command) -> io::Result<T>
 pub(super) fn become_confined() -> io::Result<()> {
     // An `exec` that fails has already replaced standard error.
     let mut socket = UnixStream::from(duplicate(io::stderr())?);
+    let errors = descriptors::receive(&socket, &mut [0])?;
     let mut request = Vec::new();
     socket.read_to_end(&mut request)?;
-    let Err(why) = confine_and_exec(serde_json::from_slice(&request)?);
-    socket.write_all(why.as_bytes())
+    let request: ConfineRequest = serde_json::from_slice(&request)?;
+    let is_shell = matches!(request.spec.program, Program::Shell { .. });
+    let Err(why) = confine_and_exec(request, &errors);
+    if is_shell { socket.write_all(why.as_bytes()) } else { File::from(errors).write_all(why.as_bytes()) }
 }
 
-fn confine_and_exec(request: ConfineRequest) -> Result<Infallible, String> {
+fn confine_and_exec(request: ConfineRequest, errors: &OwnedFd) -> Result<Infallible, String> {
     let ConfineRequest { mut spec, abi, scratch, protected } = request;
     let confinement = spec.confinement.take().ok_or("the request names no sandbox")?;
     sandbox::enter(&confinement, abi, scratch.as_deref(), &protected)?;
@@ -194,11 +204,6 @@ fn confine_and_exec(request: ConfineRequest) -> Result<Infallible, String> {
     if let Some(folder) = scratch.or(confinement.cell.as_ref().map(|_| sandbox::cell::TMP.into())) {
         spec.env.extend(TEMPORARY_FOLDER_VARIABLES.map(|name| (name.to_owned(), folder.display().to_string())));
     }
-    let exec = |command: &mut Command| {
-        if let Program::Shell { .. } = spec.program {
-            command.stderr(duplicate(io::stdout())?);
-        }
-        Err(command.exec())
-    };
+    let exec = |command: &mut Command| Err(command.stderr(duplicate(errors)?).exec());
     with_command(&spec, exec).map_err(|error| error.to_string())
 }

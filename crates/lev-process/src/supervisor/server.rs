@@ -30,8 +30,8 @@ async fn supervise(server: &ServerCommand) -> io::Result<ProcessExit> {
     let mut end_signals = EndSignals::listen()?;
     let mut lifeline = open_lifeline()?;
 
-    let (errors, servers_errors) = std::os::unix::net::UnixStream::pair()?;
-    let errors = ErrorTail::follow(errors, KEPT_BYTES)?;
+    let (errors, servers_errors) = io::pipe()?;
+    let errors = ErrorTail::follow(errors, KEPT_BYTES);
     let mut descendants = match start(server, servers_errors.into()) {
         Ok(pid) => Descendants::new(pid),
         Err(error) => return Ok(ProcessExit::new(ProcessEnding::NotStarted(error.to_string()))),

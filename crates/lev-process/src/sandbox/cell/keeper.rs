@@ -7,18 +7,14 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
-use std::io::{self, IoSlice, IoSliceMut, Read, Write};
-use std::mem::MaybeUninit;
+use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::Duration;
 
-use rustix::net::{
-    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
-    SendFlags, SocketType,
-};
+use rustix::net::{AddressFamily, SocketType};
 use serde::{Deserialize, Serialize};
 
 /// The name of the keeper's socket in its job's folder.
@@ -75,12 +71,7 @@ fn answer(connection: &mut UnixStream, listeners: &mut HashMap<SocketAddr, TcpLi
     };
     rustix::io::ioctl_fionbio(&socket, true)?;
 
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let mut control = SendAncillaryBuffer::new(&mut space);
-    let descriptors = [socket.as_fd()];
-    control.push(SendAncillaryMessage::ScmRights(&descriptors));
-    rustix::net::sendmsg(connection, &[IoSlice::new(b"\n")], &mut control, SendFlags::empty())?;
-    Ok(())
+    crate::descriptors::send(connection, socket.as_fd())
 }
 
 /// Puts a request to the keeper, from the daemon's side. It blocks. The socket that it gives does not.
@@ -89,18 +80,5 @@ pub(super) fn ask(mut connection: &UnixStream, request: &KeeperRequest) -> io::R
     connection.write_all(&serde_json::to_vec(request)?)?;
     connection.shutdown(Shutdown::Write)?;
 
-    let mut words = [0; 512];
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let mut control = RecvAncillaryBuffer::new(&mut space);
-    #[cfg(target_os = "linux")]
-    let flags = RecvFlags::CMSG_CLOEXEC;
-    #[cfg(not(target_os = "linux"))]
-    let flags = RecvFlags::empty();
-    let received = rustix::net::recvmsg(connection, &mut [IoSliceMut::new(&mut words)], &mut control, flags)?;
-    if let Some(RecvAncillaryMessage::ScmRights(mut descriptors)) = control.drain().next()
-        && let Some(socket) = descriptors.next()
-    {
-        return Ok(socket);
-    }
-    Err(io::Error::other(String::from_utf8_lossy(&words[..received.bytes]).into_owned()))
+    crate::descriptors::receive(connection, &mut [0; 512])
 }
