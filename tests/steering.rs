@@ -62,7 +62,7 @@ fn cancel_closes_a_request_and_keeps_unread_messages_for_the_next_turn() {
     let request = w.request(&run, 0);
     w.ok(&["msg", &run, "Unread."]);
     w.ok(&["cancel", &run]);
-    w.lev(&["respond", &request, "--approve"]).failed_with(1, "cancelled with its run");
+    w.lev(&["respond", &request, "--approve"]).failed_with(1, "withdrawn");
     assert_eq!((w.model.count(), w.read("a")), (1, None));
     w.ok(&["run", "--continue", &run, "-t", "Now.", "--wait"]);
     assert_eq!(w.model.last().with_role("user")[1]["content"], "Unread.\n\nNow.");

@@ -13,6 +13,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use lev_protocol::{Error, ErrorCode, Home};
 
@@ -180,7 +181,14 @@ fn with_help() -> clap::Command {
 fn parse() -> Arguments {
     let words = run::spell_out_inputs(std::env::args_os());
     // Only help needs the groups and the examples.
-    Arguments::try_parse_from(&words).unwrap_or_else(|_| {
+    Arguments::try_parse_from(&words).unwrap_or_else(|error| {
+        if let Some(ContextValue::String(task)) = error.get(ContextKind::InvalidSubcommand)
+            && words.get(1).is_some_and(|first| first == task.as_str() && task.contains(' '))
+        {
+            let task = lev_config::setup::shell_quoted(&lev_protocol::text::inert(task));
+            let advice = format!("that is no command; `lev` alone opens a chat, or give a task: lev run -t {task}");
+            Arguments::command().error(ErrorKind::InvalidSubcommand, advice).exit();
+        }
         let matches = with_help().get_matches_from(&words);
         Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
     })

@@ -45,7 +45,7 @@ fn an_approval_for_the_run_covers_the_same_command_later_and_a_cancel_closes_a_r
     let run = w.run(&["--via", "claude"]);
     let first = w.request(&run, 0);
     w.ok(&["cancel", &run]);
-    w.lev(&["respond", &first, "--approve"]).failed_with(1, "cancelled");
+    w.lev(&["respond", &first, "--approve"]).failed_with(1, "withdrawn");
     w.ok(&["msg", &run, "Again."]);
     w.control()
         .ok(json!({"op": "respond", "request": w.request(&run, 1), "answer": {"type": "approve", "scope": "run"}}));

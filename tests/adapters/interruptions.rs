@@ -88,7 +88,7 @@ fn stopping_the_daemon_ends_the_agent_and_its_request_approves_nothing() {
     assert!(!is_alive(w.pid()));
     w.ok(&["daemon", "start"]);
     assert_has(&w.error_of(&run), "lev was stopped");
-    w.lev(&["respond", &request, "--approve"]).failed_with(1, "cancelled");
+    w.lev(&["respond", &request, "--approve"]).failed_with(1, "withdrawn");
     assert!(!w.read("heard").unwrap().contains("behavior"));
 }
 

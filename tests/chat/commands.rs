@@ -23,7 +23,7 @@ fn the_mode_is_picked_or_cycled_and_cycling_never_reaches_yolo() {
     let mut terminal = chat(&w, &[]);
     terminal.press("/mode yolo\r");
     terminal.expect("· yolo ·");
-    for mode in ["· ask ·", "· auto ·", "· plan ·", "· ask ·"] {
+    for mode in ["· ask ·", "· plan ·", "· auto ·", "· ask ·"] {
         terminal.press(SHIFT_TAB);
         terminal.expect(mode);
     }
@@ -87,4 +87,36 @@ fn a_new_chat_has_none_of_the_old_conversation_which_is_kept() {
     assert_has(&terminal.expect_turns(2), "returns to the last one");
     assert_eq!(w.model.last().task(), "Two");
     assert_eq!(runs(&w).len(), 2);
+}
+
+#[test]
+fn a_new_chat_does_not_bring_back_the_rights_that_were_given_up() {
+    let w = echoing();
+    let mut terminal = lev(&w, &["--sandbox"]);
+    terminal.expect("· auto ·");
+    terminal.press("Go.\r");
+    terminal.expect_turns(1);
+    terminal.press("/mode ask\r/new\r");
+    terminal.wait_until("a new chat that asks", |text| text.contains("a new chat;") && text.contains("· ask ·"));
+    assert_eq!(w.json(&["mode", &newest_run(&w)])["mode"], "ask");
+}
+
+#[test]
+fn a_chat_starts_in_the_mode_that_is_named() {
+    let w = echoing();
+    chat(&w, &["--mode", "plan"]).expect("· plan ·");
+    w.lev(&["fix the bug"]).failed_with(2, "lev run -t 'fix the bug'");
+}
+
+#[test]
+fn a_message_that_a_hook_rejects_comes_back_into_the_editor() {
+    let w = echoing();
+    let hook = json!({"type": "command", "command": "echo Too rude. >&2; exit 2"});
+    w.write("../.claude/settings.json", json!({"hooks": {"UserPromptSubmit": [{"hooks": [hook]}]}}).to_string());
+    let mut terminal = chat(&w, &[]);
+    terminal.press("Oi.\r");
+    let text = terminal.expect("the message was not sent");
+    assert_once(&text, "Too rude.");
+    assert_has(&text, "› Oi.");
+    assert_lacks(&text, "/resume");
 }

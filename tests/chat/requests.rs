@@ -184,3 +184,13 @@ fn a_projects_set_up_is_asked_about_once_and_its_commands_work() {
     terminal.press("/greet \r");
     assert_has(&terminal.expect_turns(2), "Heard \"Hello, world.\".");
 }
+
+#[test]
+fn a_request_is_printed_again_on_a_cleared_screen_and_a_tall_one_says_that_it_is() {
+    let w = World::with_replies([vec![shell(&format!("rm -f victim{}ls", "\n".repeat(80)))], done()]);
+    let mut terminal = asked(&w, &[], UNLOCKED);
+    terminal.expect("scroll up for its start: ");
+    terminal.press("\x0c");
+    terminal.wait_until("the request again", |text| text.matches("│ ls").count() > 0 && text.contains(UNLOCKED));
+    assert_eq!(open_requests(&w), 1);
+}

@@ -33,6 +33,7 @@ use lev_client::Client;
 use lev_dash::sleep_until;
 use lev_protocol::{Env, Error, ErrorCode, Home, RunSummary, Spawn};
 
+use super::configure::ModeFlag;
 use super::{RunFlags, absolute, starting_client, usage};
 use crate::terminal::{self, progress};
 use project::{Project, SandboxChoice};
@@ -62,13 +63,15 @@ pub struct Arguments {
     #[arg(long)]
     worktree: bool,
     #[command(flatten)]
+    mode_flag: ModeFlag,
+    #[command(flatten)]
     run_flags: RunFlags,
 }
 
 impl Arguments {
     /// Whether any flag describes a new run.
     fn has_run_flags(&self) -> bool {
-        self.agent.is_some() || self.worktree || self.run_flags != RunFlags::default()
+        self.agent.is_some() || self.worktree || self.mode_flag.mode.is_some() || self.run_flags != RunFlags::default()
     }
 }
 
@@ -90,14 +93,12 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<ExitCode, Error> {
     let mut template = Spawn {
         workdir: folder,
         worktree: arguments.worktree,
+        mode: arguments.mode_flag.mode,
         env: Env::capture(),
         ..arguments.run_flags.into_spawn(arguments.agent)?
     };
     let project = Project::of(&home, &template.workdir);
-    let choice = project.sandbox_choice(&template);
-    if choice == SandboxChoice::Remembered(true) {
-        template.sandbox = Some(true);
-    }
+    let choice = project.choose_sandbox(&mut template);
 
     progress::wait_for(Some("waiting for the daemon"));
     session::discard_abandoned(&mut client, &template.workdir).await?;
@@ -139,8 +140,9 @@ pub fn can_show(run: &RunSummary) -> bool {
 /// Returns to a chat.
 pub async fn attach(home: Home, run: RunSummary) -> Result<ExitCode, Error> {
     let mut client = starting_client(home.clone(), "chat");
-    let template = session::template_of(&run);
+    let mut template = session::template_of(&run);
     let project = Project::of(&home, &template.workdir);
+    project.choose_sandbox(&mut template);
     let session = Session::of(&mut client, run).await?;
     progress::wait_for(None);
     let screen = Screen::open()?;
@@ -182,7 +184,7 @@ async fn run_loop(chat: &mut Chat, screen: &mut Screen) -> Result<(), Error> {
                     Input::Key(key, at) => keys::press(chat, key, at),
                     Input::Paste(text, at) => keys::paste(chat, &text, at),
                     Input::Redraw => {}
-                    Input::Resumed => chat.restart_delay(),
+                    Input::Wiped => chat.show_dialog_again(),
                     Input::End => break,
                 }
                 // That time has passed, so the frame is drawn at once.

@@ -11,6 +11,7 @@ mod dash;
 mod feed;
 mod inbox;
 mod input;
+pub mod keyboard;
 mod keys;
 pub mod markdown;
 mod runs;

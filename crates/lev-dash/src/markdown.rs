@@ -1,24 +1,47 @@
 //! Renders a model's Markdown as rows.
 
+use std::collections::BTreeSet;
+
 use pulldown_cmark::{Event, LinkType, Options, Parser, Tag, TagEnd};
 use ratatui::style::{Modifier, Style};
 use ratatui::text::{Line, Span};
 
-use crate::text::{ACCENT, BOLD, Break, DIM, PLAIN, Row, Wrapper, fit};
+use crate::text::{ACCENT, BOLD, Break, DIM, PLAIN, Row, Wrapper, cells, fit, marked};
 
 /// What every row starts with, so that no reply can pass for one of lev's own lines.
 const MARGIN: &str = "  ";
+
+/// A table whose columns would be narrower is not lined up.
+const MIN_COLUMN_CELLS: usize = 8;
+const MAX_DEFINITIONS_OF_A_NAME: usize = 8;
+const COLUMN_MARK: &str = " │ ";
 
 const EXTENSIONS: Options =
     Options::ENABLE_TABLES.union(Options::ENABLE_STRIKETHROUGH).union(Options::ENABLE_TASKLISTS);
 
 pub fn render(source: &str, width: usize) -> Vec<Row> {
     let mut renderer = MarkdownRenderer { width, ..MarkdownRenderer::default() };
-    for event in Parser::new_ext(source, EXTENSIONS) {
+    for event in Parser::new_ext(&with_definitions_as_text(source), EXTENSIONS) {
         renderer.apply(event);
     }
     renderer.end_block();
     renderer.rows
+}
+
+/// Escapes each line such as `[1]: https://…`, which would show nowhere. A link to it may have been printed long since.
+fn with_definitions_as_text(source: &str) -> String {
+    let mut text = source.to_owned();
+    // The parser tells only the first definition of each name.
+    for _ in 0..MAX_DEFINITIONS_OF_A_NAME {
+        let parser = Parser::new_ext(&text, EXTENSIONS);
+        let starts: BTreeSet<usize> = parser.reference_definitions().iter().map(|(_, it)| it.span.start).collect();
+        if starts.is_empty() {
+            break;
+        }
+        let escaped = |(at, c)| if starts.contains(&at) { format!("\\{c}") } else { String::from(c) };
+        text = text.char_indices().map(escaped).collect();
+    }
+    text
 }
 
 /// The block at the end of a text that is still being written. More text changes no block before it.
@@ -246,21 +269,41 @@ impl MarkdownRenderer {
         }
     }
 
-    /// Lays out the table. Its columns line up if it fits. If it does not, its rows wrap.
+    /// Lays out the table. Its columns line up, and its cells wrap, unless there are too many for the width.
     fn end_table(&mut self) {
         let rows = self.table.take().unwrap_or_default();
         let widths = column_widths(&rows);
-        let fits = widths.iter().map(|width| width + 3).sum::<usize>() <= self.width;
+        let indent: usize = self.indents.iter().map(|indent| cells(&indent.later)).sum();
+        let widths = narrowed(widths.clone(), self.width.saturating_sub(indent + widths.len() * cells(COLUMN_MARK)));
         for (number, row) in rows.iter().enumerate() {
-            let mut cells = Vec::new();
-            for (cell, width) in row.iter().zip(&widths) {
-                cells.push(if fits { fit(cell, *width) } else { cell.clone() });
+            let lines = widths.as_ref().map_or_else(|| vec![row.join(COLUMN_MARK)], |widths| lined_up(row, widths));
+            for line in lines {
+                self.write(&line, if number == 0 { BOLD } else { PLAIN }, Break::AtWords);
+                self.end_block();
             }
-            let style = if number == 0 { BOLD } else { PLAIN };
-            self.write(&cells.join(" │ "), style, Break::AtWords);
-            self.end_block();
         }
     }
+}
+
+/// Narrows the widest columns until all fit in `room`, if they can.
+fn narrowed(widths: Vec<usize>, room: usize) -> Option<Vec<usize>> {
+    let fits = |most: &usize| widths.iter().map(|width| *width.min(most)).sum::<usize>() <= room;
+    let most = (MIN_COLUMN_CELLS..=room.max(MIN_COLUMN_CELLS)).rev().find(fits)?;
+    Some(widths.iter().map(|width| most.min(*width)).collect())
+}
+
+/// The lines of one row of a table.
+fn lined_up(row: &[String], widths: &[usize]) -> Vec<String> {
+    let wrap = |(cell, width): (&String, &usize)| marked("", cell, PLAIN, *width);
+    let wrapped: Vec<Vec<Row>> = row.iter().zip(widths).map(wrap).collect();
+    let mut lines = Vec::new();
+    for number in 0..wrapped.iter().map(Vec::len).max().unwrap_or(0) {
+        let piece = |(cell, width): (&Vec<Row>, &usize)| {
+            fit(cell.get(number).map(Row::to_string).unwrap_or_default().trim_end(), *width)
+        };
+        lines.push(wrapped.iter().zip(widths).map(piece).collect::<Vec<_>>().join(COLUMN_MARK));
+    }
+    lines
 }
 
 /// The width of the widest cell in each column.
@@ -273,4 +316,27 @@ fn column_widths(rows: &[Vec<String>]) -> Vec<usize> {
         }
     }
     widths
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rendered(source: &str, width: usize) -> Vec<String> {
+        render(source, width).iter().map(|row| row.to_string().trim_end().to_owned()).collect()
+    }
+
+    #[test]
+    fn a_wide_table_wraps_inside_its_cells() {
+        let rows = rendered("| a | b |\n|---|---|\n| one two three four five | 2 |", 22);
+        assert_eq!(rows, ["  a               │ b", "  one two three   │ 2", "  four five       │"]);
+    }
+
+    #[test]
+    fn the_address_of_a_reference_is_shown() {
+        assert_eq!(
+            rendered("See [it][1].\n\n[1]: https://a.example", 40),
+            ["  See [it][1].", "", "  [1]: https://a.example"]
+        );
+    }
 }

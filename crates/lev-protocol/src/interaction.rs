@@ -271,7 +271,7 @@ impl std::fmt::Display for Settlement {
                 write!(f, "{verb} by {by}")
             }
             Self::Expired => f.write_str("closed unanswered"),
-            Self::Cancelled => f.write_str("cancelled with its run"),
+            Self::Cancelled => f.write_str("withdrawn"),
         }
     }
 }

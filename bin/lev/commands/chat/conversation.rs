@@ -3,6 +3,7 @@
 //! Invariant: it holds only what is still open, so it does not grow with the length of the conversation.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 
 use lev_client::transcript::{
@@ -52,8 +53,12 @@ pub struct Conversation {
     pub turn_started_ms: Option<i64>,
     /// The open requests of the whole tree that are for a person, oldest first.
     pub requests: VecDeque<Arc<Interaction>>,
-    /// The request that has been printed in full, and how many rows the scrollback then had.
-    shown_request: Option<(RequestId, usize)>,
+    /// A message that was kept from the model, until the editor has taken it back.
+    pub rejected: Option<String>,
+    /// The last message has been rejected, so a failure of the turn says nothing more.
+    has_rejection: bool,
+    /// The request that has been printed in full, and its rows in the scrollback.
+    shown_request: Option<(RequestId, Range<usize>)>,
     reply: StreamedReply,
     thinking: Tail,
     calls: Calls,
@@ -69,6 +74,8 @@ impl Conversation {
             last_message: None,
             turn_started_ms: None,
             requests: VecDeque::new(),
+            rejected: None,
+            has_rejection: false,
             shown_request: None,
             reply: StreamedReply::default(),
             thinking: Tail::default(),
@@ -101,8 +108,12 @@ impl Conversation {
                 self.last_message = Some(message);
                 self.queued.push((message, prompt.text));
             }
-            TranscriptUpdate::MessageDelivered(message) | TranscriptUpdate::MessageRejected(message) => {
-                self.print_message(message)
+            TranscriptUpdate::MessageDelivered(message) => {
+                self.print_message(message);
+            }
+            TranscriptUpdate::MessageRejected(message) => {
+                self.rejected = self.print_message(message);
+                self.has_rejection = true;
             }
             TranscriptUpdate::Text(piece) => self.add_text(&piece),
             TranscriptUpdate::ReplyCompleted(_) => self.finish_reply(),
@@ -148,6 +159,7 @@ impl Conversation {
             TranscriptUpdate::PlanUpdated(steps) => self.print_plan(&steps),
             TranscriptUpdate::Notice(text) => self.scrollback.warn(&text),
             TranscriptUpdate::Usage(UsageUpdate::Context { used_tokens, window_tokens }) => {
+                self.has_rejection = false;
                 self.totals.context_percent = used_tokens.saturating_mul(100).checked_div(window_tokens);
             }
             TranscriptUpdate::TurnEnded(ending) => self.print_ending(&ending, at_ms),
@@ -201,12 +213,13 @@ impl Conversation {
         self.thinking = Tail::default();
     }
 
-    fn print_message(&mut self, message: MessageId) {
-        let Some(position) = self.queued.iter().position(|(id, _)| *id == message) else { return };
+    /// Takes a message out of the queue, prints it, and returns it as it was typed.
+    fn print_message(&mut self, message: MessageId) -> Option<String> {
+        let position = self.queued.iter().position(|(id, _)| *id == message)?;
         let (_, text) = self.queued.remove(position);
         let typed = mentions::as_typed(&text);
         if typed.trim().is_empty() {
-            return;
+            return None;
         }
         let mut rows = marked("> ", typed.trim(), BOLD, self.scrollback.width);
         let left_out = rows.split_off(MESSAGE_ROWS.min(rows.len()));
@@ -215,18 +228,25 @@ impl Conversation {
         if !left_out.is_empty() {
             self.scrollback.line("  ", &format!("… {} more", counted(left_out.len(), "line")), DIM);
         }
+        Some(typed.to_owned())
     }
 
     /// Prints the whole of a request, which the user is about to be asked.
     pub fn show_request(&mut self, request: &Interaction) {
+        let start = self.scrollback.count();
         dialog::print_request(request, self.transcript.child_name(&request.run_id), &mut self.scrollback);
         self.calls.mark_reviewed(self.transcript.key_of_request(request));
-        self.shown_request = Some((request.id.clone(), self.scrollback.count()));
+        self.shown_request = Some((request.id.clone(), start..self.scrollback.count()));
     }
 
     /// Whether the request is the last thing that has been printed.
     pub fn ends_with_request(&self, request: &Interaction) -> bool {
-        self.shown_request == Some((request.id.clone(), self.scrollback.count()))
+        self.shown_request.as_ref().is_some_and(|(id, rows)| *id == request.id && rows.end == self.scrollback.count())
+    }
+
+    /// How many rows the request that was printed last has.
+    pub fn request_height(&self) -> usize {
+        self.shown_request.as_ref().map_or(0, |(_, rows)| rows.len())
     }
 
     fn print_settlement(&mut self, request: &Interaction, settlement: &Settlement) {
@@ -256,7 +276,11 @@ impl Conversation {
         self.finish_reply();
         let started_ms = self.turn_started_ms.take().unwrap_or(at_ms);
         let error = ending.error.as_deref().unwrap_or("no cause was given");
+        let was_rejected = std::mem::take(&mut self.has_rejection);
         let (line, style) = match ending.reason {
+            EndReason::Failed if was_rejected => ("the message was not sent".into(), BAD),
+            // A summary that fails leaves the run as it was.
+            EndReason::Failed if ending.status != RunStatus::Error => (format!("failed: {error}"), BAD),
             EndReason::Done => (format!("done in {}", duration(at_ms - started_ms)), DIM),
             EndReason::Cancelled => ("stopped; a message goes on from here".into(), BAD),
             EndReason::MaxIterations => (format!("{}; /resume lets it go on", EndReason::AT_STEP_LIMIT), BAD),

@@ -6,18 +6,15 @@ use std::time::Instant;
 
 use lev_dash::text::DIM;
 use lev_protocol::{Answer, Error};
-use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+use ratatui::crossterm::event::{KeyCode, KeyEvent};
 
 use super::dialog::{Effect, Focus};
 use super::editor::{Edit, MAX_TEXT_BYTES};
+use super::screen::is_control;
 use super::slash::{self, BuiltIn, Entered};
 use super::state::{Chat, MenuSource};
 use super::worker::Action;
 use crate::commands::usage;
-
-fn is_control(key: KeyEvent, letter: char) -> bool {
-    key.code == KeyCode::Char(letter) && key.modifiers == KeyModifiers::CONTROL
-}
 
 fn too_long() -> String {
     format!("a message can have {} KiB; put the text in a file, and name that", MAX_TEXT_BYTES >> 10)
@@ -73,6 +70,11 @@ fn has_typed_answer(chat: &Chat) -> bool {
 fn interrupt(chat: &mut Chat, was_interrupted: bool) {
     if was_interrupted {
         chat.should_leave = true;
+        return;
+    }
+    if let Some(dialog) = chat.dialog.as_mut().filter(|dialog| dialog.focus == Focus::Dialog)
+        && dialog.typed.take().is_some()
+    {
         return;
     }
     chat.is_interrupted = true;
@@ -273,14 +275,10 @@ fn enter(chat: &mut Chat) {
         return;
     }
     let outcome = match slash::read(&text, &chat.commands) {
-        Entered::Message if chat.is_asking_about_sandbox() => {
-            Err(usage("answer the question first").with_hint("Tab goes to it"))
-        }
-        Entered::Message => {
-            chat.editor.set("");
-            chat.act(Action::Send(text.clone()));
-            Ok(())
-        }
+        Entered::Message => send(chat, &text, false),
+        Entered::UsersCommand => send(chat, &text, true),
+        // Another agent has commands of its own.
+        Entered::Unknown(_) if chat.is_hosted => send(chat, &text, true),
         // With no argument these two offer their choices.
         Entered::Command(BuiltIn::Mode | BuiltIn::Model, "") => {
             chat.editor.set(&format!("{text} "));
@@ -299,6 +297,15 @@ fn enter(chat: &mut Chat) {
     } else if let Err(error) = chat.history.add(&text) {
         chat.hint = Some(format!("cannot write {}: {error}", chat.history.file().display()));
     }
+}
+
+fn send(chat: &mut Chat, text: &str, is_command: bool) -> Result<(), Error> {
+    if chat.is_asking_about_sandbox() {
+        return Err(usage("answer the question first").with_hint("Tab goes to it"));
+    }
+    chat.editor.set("");
+    chat.act(Action::Send { text: text.to_owned(), is_command });
+    Ok(())
 }
 
 fn run_command(chat: &mut Chat, command: BuiltIn, arguments: &str) -> Result<(), Error> {

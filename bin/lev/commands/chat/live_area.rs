@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use lev_client::transcript::mode_name;
 use lev_dash::text::{ACCENT, ATTENTION, BAD, DIM, GOOD, Row, amount, cells, fit, marked};
-use lev_protocol::{RunMode, RunStatus, WaitReason, dollars};
+use lev_protocol::{Interaction, RunMode, RunStatus, WaitReason, dollars};
 use ratatui::text::{Line, Span};
 
 use super::conversation::{Totals, duration};
@@ -21,6 +21,8 @@ pub const SPINNER_STEP: Duration = Duration::from_millis(120);
 const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'];
 const MAX_QUEUED_ROWS: usize = 3;
 const MAX_DIALOG_ROWS: usize = 11;
+/// The rows below a dialog: a gap, the keys and the status.
+const FOOTER_ROWS: usize = 3;
 
 /// The rows of the next frame. It may also move rows of the reply into the scrollback.
 pub fn rows(chat: &mut Chat, size: Size, now: Instant) -> Vec<Row> {
@@ -36,14 +38,10 @@ pub fn rows(chat: &mut Chat, size: Size, now: Instant) -> Vec<Row> {
 
     let dialog = open_dialog(chat);
     if let Some(dialog) = dialog {
-        // An answer must not seem to be about whatever has been printed since the request.
-        if let Some(request) = &dialog.request
-            && !chat.conversation.ends_with_request(request)
-        {
-            let summary = dialog::summary(request, chat.conversation.transcript.child_name(&request.run_id));
-            rows.push(one_row("? still open: ", &summary, ATTENTION, width));
-        }
-        rows.extend(dialog.rows(width, MAX_DIALOG_ROWS.min(size.rows.saturating_sub(4)), now));
+        let choices = dialog.rows(width, MAX_DIALOG_ROWS.min(size.rows.saturating_sub(4)), now);
+        let free_rows = size.rows.saturating_sub(rows.len() + choices.len() + FOOTER_ROWS);
+        rows.extend(dialog.request.as_ref().and_then(|request| reminder(chat, request, free_rows, width)));
+        rows.extend(choices);
         rows.push(Line::default());
     }
     let has_focus = dialog.is_none_or(|dialog| dialog.focus == Focus::Message);
@@ -60,6 +58,18 @@ pub fn rows(chat: &mut Chat, size: Size, now: Instant) -> Vec<Row> {
         rows.remove(0);
     }
     rows
+}
+
+/// An answer must not seem to be about whatever has been printed since the request, or about only its end.
+fn reminder(chat: &Chat, request: &Interaction, free_rows: usize, width: usize) -> Option<Row> {
+    let summary = dialog::summary(request, chat.conversation.transcript.child_name(&request.run_id));
+    if !chat.conversation.ends_with_request(request) {
+        return Some(one_row("? still open: ", &summary, ATTENTION, width));
+    }
+    if chat.conversation.request_height() > free_rows {
+        return Some(one_row("? scroll up for its start: ", &summary, ATTENTION, width));
+    }
+    None
 }
 
 fn open_dialog(chat: &Chat) -> Option<&Dialog> {
@@ -123,8 +133,9 @@ fn activity(chat: &Chat, width: usize) -> Option<Row> {
 fn queued_messages(chat: &Chat, width: usize) -> Vec<Row> {
     let queued = &chat.conversation.queued;
     let mut rows = Vec::new();
+    let mark = if chat.is_busy() { "  queued: " } else { "  goes with your next message: " };
     for (_, text) in queued {
-        rows.push(one_row("  queued: ", mentions::as_typed(text), DIM, width));
+        rows.push(one_row(mark, mentions::as_typed(text), DIM, width));
     }
     for text in &chat.sending {
         rows.push(one_row("  sending: ", text, DIM, width));

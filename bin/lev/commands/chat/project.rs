@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use lev_config::setup::Locations;
 use lev_config::{ConfigFile, LiveConfig};
-use lev_protocol::{Env, Error, ErrorCode, Home, Spawn};
+use lev_protocol::{Env, Error, ErrorCode, Home, RunMode, Spawn};
 use serde::{Deserialize, Serialize};
 
 use super::history::History;
@@ -45,8 +45,18 @@ impl Project {
         History::load(self.home.chat_history(), self.key.clone())
     }
 
-    pub fn sandbox_choice(&self, spawn: &Spawn) -> SandboxChoice {
-        if spawn.sandbox.is_some() || spawn.yolo || self.config_decides() {
+    /// Gives a spawn the sandbox if that is the remembered answer, and says what has decided.
+    pub fn choose_sandbox(&self, spawn: &mut Spawn) -> SandboxChoice {
+        let choice = self.sandbox_choice(spawn);
+        if choice == SandboxChoice::Remembered(true) {
+            spawn.sandbox = Some(true);
+        }
+        choice
+    }
+
+    fn sandbox_choice(&self, spawn: &Spawn) -> SandboxChoice {
+        let has_own_rights = spawn.yolo || spawn.mode.is_some_and(|mode| mode != RunMode::Plan);
+        if spawn.sandbox.is_some() || has_own_rights || self.config_decides() {
             return SandboxChoice::Settled;
         }
         match self.read_all().get(&self.key) {

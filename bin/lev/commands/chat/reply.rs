@@ -84,7 +84,8 @@ mod tests {
 
     use super::*;
 
-    const BLOCKS: [&str; 8] = [
+    const BLOCKS: [&str; 9] = [
+        "See [it][1].\n\n[1]: https://a.example",
         "# A heading",
         "Some **bold** words, `code` and 漢字 in a paragraph that is long enough to wrap over many rows. It goes on \
          and on, until it has more rows than the live area holds, and then it goes on for a little longer still.",

@@ -7,28 +7,22 @@
 //! Invariant: however the chat ends, short of SIGKILL, the terminal is left as it was found.
 
 use std::fmt::Write as _;
-use std::io::{Stdin, Write, stdin, stdout};
-use std::task::Poll;
+use std::io::{Write, stdout};
 use std::time::Instant;
 
+use lev_dash::keyboard::{Keyboard, Modes};
 use lev_dash::text::{PLAIN, Row, clip};
 use lev_protocol::text::inert;
 use lev_protocol::{Error, ErrorCode};
 use ratatui::backend::IntoCrossterm;
 use ratatui::crossterm::event::{
-    self, DisableBracketedPaste, EnableBracketedPaste, Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers,
+    DisableBracketedPaste, EnableBracketedPaste, Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers,
     KeyboardEnhancementFlags, PopKeyboardEnhancementFlags, PushKeyboardEnhancementFlags,
 };
 use ratatui::crossterm::style::{ContentStyle, Print};
 use ratatui::crossterm::terminal::{self, Clear, ClearType};
 use ratatui::crossterm::{cursor, execute};
-use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
-use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::sync::mpsc;
 
-/// The length of the queue of keys. When it is full, keys wait in the terminal.
-const QUEUED_KEYS: usize = 1024;
 /// Erases from the cursor's row on. It steps to the right first, because an erasure from the top left corner makes tmux
 /// and others save the screen in the scrollback.
 const ERASE_LIVE_AREA: &str = "\r\x1b[K\x1b[C\x1b[J\r";
@@ -50,8 +44,8 @@ pub enum Input {
     Key(KeyEvent, Instant),
     Paste(String, Instant),
     Redraw,
-    /// The chat was suspended, and is back on the screen.
-    Resumed,
+    /// What was printed is off the screen, because that was cleared or the chat was suspended.
+    Wiped,
     /// The terminal has closed, or a signal says to end.
     End,
 }
@@ -59,6 +53,10 @@ pub enum Input {
 /// Whether a person is at a terminal that can move its cursor.
 pub fn is_available() -> bool {
     crate::terminal::is_interactive() && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+}
+
+pub fn is_control(key: KeyEvent, letter: char) -> bool {
+    key.code == KeyCode::Char(letter) && key.modifiers == KeyModifiers::CONTROL
 }
 
 fn failed(error: std::io::Error) -> Error {
@@ -79,31 +77,9 @@ fn restore() {
     let _ = terminal::disable_raw_mode();
 }
 
-/// Makes a panic give the terminal back before it is reported, and then end the process.
-fn restore_on_panic() {
-    let report_panic = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        restore();
-        report_panic(panic);
-        // A panic in a task would otherwise leave the loop running.
-        std::process::exit(101);
-    }));
-}
-
-fn forward_events(sender: &mpsc::Sender<(Event, Instant)>) {
-    while let Ok(event) = event::read() {
-        if sender.blocking_send((event, Instant::now())).is_err() {
-            return;
-        }
-    }
-}
-
 /// The terminal while the chat has it. Dropping the screen gives it back.
 pub struct Screen {
-    events: mpsc::Receiver<(Event, Instant)>,
-    signals: Vec<Signal>,
-    /// Tells when the terminal closes. It can do so without a SIGHUP, and crossterm then reads it for ever.
-    hang_up: Option<AsyncFd<Stdin>>,
+    keyboard: Keyboard,
     has_colour: bool,
     /// The live area as it is on the screen, if that is known.
     shown: Option<Vec<Row>>,
@@ -111,21 +87,9 @@ pub struct Screen {
 
 impl Screen {
     pub fn open() -> Result<Self, Error> {
-        let kinds = [SignalKind::terminate(), SignalKind::hangup(), SignalKind::interrupt(), SignalKind::quit()];
-        let (sender, events) = mpsc::channel(QUEUED_KEYS);
-        let screen = Self {
-            events,
-            signals: kinds.into_iter().map(signal).collect::<Result<_, _>>().map_err(failed)?,
-            #[allow(deprecated, reason = "it is unsound only if the descriptor closes, and standard input never does")]
-            hang_up: AsyncFd::with_interest(stdin(), Interest::ERROR).ok(),
-            has_colour: std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()),
-            shown: None,
-        };
-        restore_on_panic();
-        take_over().map_err(failed)?;
-        // It ends with the process: a blocked read cannot be interrupted.
-        std::thread::spawn(move || forward_events(&sender));
-        Ok(screen)
+        let keyboard = Keyboard::open(Modes { take_over, restore }).map_err(failed)?;
+        let has_colour = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+        Ok(Self { keyboard, has_colour, shown: None })
     }
 
     /// The present size. A terminal that reports none is taken for 80 by 24.
@@ -139,27 +103,12 @@ impl Screen {
     }
 
     pub fn has_input(&self) -> bool {
-        !self.events.is_empty()
+        self.keyboard.has_input()
     }
 
     /// Waits for the next input. It is safe to cancel.
     pub async fn next(&mut self) -> Result<Input, Error> {
-        let signalled = std::future::poll_fn(|context| {
-            let any = self.signals.iter_mut().any(|signal| signal.poll_recv(context).is_ready());
-            if any { Poll::Ready(()) } else { Poll::Pending }
-        });
-        let hung_up = async {
-            match &self.hang_up {
-                Some(input) => drop(input.ready(Interest::ERROR).await),
-                None => std::future::pending().await,
-            }
-        };
-        let event = tokio::select! {
-            event = self.events.recv() => event,
-            () = signalled => None,
-            () = hung_up => None,
-        };
-        match event {
+        match self.keyboard.next().await {
             Some((event, at)) => self.interpret(event, at).map_err(failed),
             None => Ok(Input::End),
         }
@@ -167,18 +116,16 @@ impl Screen {
 
     /// Deals with the events that are for the terminal itself, and passes the others on.
     fn interpret(&mut self, event: Event, at: Instant) -> std::io::Result<Input> {
-        let is_control = |key: &KeyEvent, c| key.code == KeyCode::Char(c) && key.modifiers == KeyModifiers::CONTROL;
         match event {
-            Event::Key(key) if is_control(&key, 'z') => {
-                restore();
-                // It returns when the shell resumes the job, or at once where there is no job control.
-                let _ = rustix::process::kill_current_process_group(rustix::process::Signal::TSTP);
-                take_over()?;
+            Event::Key(key) if is_control(key, 'z') => {
+                self.keyboard.suspend()?;
                 self.shown = None;
-                return Ok(Input::Resumed);
+                return Ok(Input::Wiped);
             }
-            Event::Key(key) if is_control(&key, 'l') => {
+            Event::Key(key) if is_control(key, 'l') => {
                 execute!(stdout(), Print(ERASE_LIVE_AREA), Clear(ClearType::All), cursor::MoveTo(0, 0))?;
+                self.shown = None;
+                return Ok(Input::Wiped);
             }
             Event::Key(key) if key.kind != KeyEventKind::Release => return Ok(Input::Key(key, at)),
             Event::Paste(text) => return Ok(Input::Paste(text, at)),
@@ -233,11 +180,5 @@ impl Screen {
             }
         }
         painted
-    }
-}
-
-impl Drop for Screen {
-    fn drop(&mut self) {
-        restore();
     }
 }

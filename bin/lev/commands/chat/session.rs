@@ -143,7 +143,7 @@ pub fn is_chat(run: &RunSummary) -> bool {
     run.tags.contains_key(FOLDER_TAG)
 }
 
-/// The spawn for another chat like this one.
+/// The spawn for another chat like this one. Its rights are those of any new chat in the project.
 pub fn template_of(run: &RunSummary) -> Spawn {
     let workdir = match (&run.worktree, run.tags.get(FOLDER_TAG)) {
         (Some(_), Some(folder)) if Path::new(folder).is_absolute() => folder.into(),
@@ -155,7 +155,6 @@ pub fn template_of(run: &RunSummary) -> Spawn {
         via: run.tags.get(VIA_TAG).cloned(),
         workdir,
         worktree: run.worktree.is_some(),
-        sandbox: if run.sandbox { Some(true) } else { None },
         budget: run.budget,
         env: Env::capture(),
         ..Spawn::default()

@@ -47,7 +47,7 @@ const KEYS: [(&str, &str); 9] = [
     ("@", "Attach a file or an image"),
     ("Up, Down", "Earlier messages; Ctrl-R searches them"),
     ("Esc", "Stop the turn"),
-    ("Shift-Tab", "Switch between ask, auto and plan"),
+    ("Shift-Tab", "Switch between ask, plan and auto"),
     ("Tab", "Complete, or move between a request and your message"),
     ("Ctrl-C", "Clear the message; twice leaves"),
     ("Ctrl-D", "Leave, and keep the chat"),
@@ -107,8 +107,9 @@ pub fn synopsis(command: &SlashCommand) -> String {
 /// What a text that is entered asks for.
 #[derive(Debug, PartialEq)]
 pub enum Entered<'a> {
-    /// It is sent as it is. If it names one of the user's commands, the daemon expands that.
     Message,
+    /// One of the user's commands, which the daemon expands.
+    UsersCommand,
     /// A built-in command, with what follows its name.
     Command(BuiltIn, &'a str),
     /// It looks like a command with this name, and there is none.
@@ -122,9 +123,12 @@ pub fn read<'a>(text: &'a str, listed: &[SlashCommand]) -> Entered<'a> {
     if let Some(command) = built_in(name) {
         return Entered::Command(command, arguments);
     }
+    if listed.iter().any(|command| command.name == name) {
+        return Entered::UsersCommand;
+    }
     let is_word = name.chars().all(|c| c.is_alphanumeric() || "-_:".contains(c));
     let is_about_a_path = !arguments.is_empty() && Path::new("/").join(name).exists();
-    if !is_word || is_about_a_path || listed.iter().any(|command| command.name == name) {
+    if !is_word || is_about_a_path {
         return Entered::Message;
     }
     Entered::Unknown(name)
@@ -158,7 +162,8 @@ mod tests {
     fn a_line_is_a_command_a_message_or_a_slip() {
         let listed = [SlashCommand { name: "git:fix".into(), description: String::new(), argument_hint: None }];
         assert_eq!(read("/mode  plan ", &listed), Entered::Command(BuiltIn::Mode, "plan"));
-        for text in ["/git:fix 12", "/etc/hosts is wrong", "/tmp is full", "// a comment", " /nope", "hello"] {
+        assert_eq!(read("/git:fix 12", &listed), Entered::UsersCommand);
+        for text in ["/etc/hosts is wrong", "/tmp is full", "// a comment", " /nope", "hello"] {
             assert_eq!(read(text, &listed), Entered::Message, "{text}");
         }
         assert_eq!(read("/nope now", &listed), Entered::Unknown("nope"));

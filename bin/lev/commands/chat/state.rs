@@ -69,6 +69,8 @@ pub struct Chat {
     /// The user's and the project's own commands.
     pub commands: Vec<SlashCommand>,
     pub project: Project,
+    /// Another agent does the work.
+    pub is_hosted: bool,
     /// The last key was Ctrl-C.
     pub is_interrupted: bool,
     pub should_leave: bool,
@@ -97,6 +99,7 @@ impl Chat {
             sending: VecDeque::new(),
             commands: Vec::new(),
             project,
+            is_hosted: template.via.is_some(),
             is_interrupted: false,
             should_leave: false,
             last_sent: None,
@@ -144,7 +147,7 @@ impl Chat {
 
     /// Has the worker carry out an action.
     pub fn act(&mut self, action: Action) {
-        if let Action::Send(text) = &action {
+        if let Action::Send { text, .. } = &action {
             self.sending.push_back(text.clone());
         }
         if let Err(error) = self.worker.queue(action.clone()) {
@@ -166,10 +169,12 @@ impl Chat {
         self.dialog.as_ref().is_some_and(|dialog| dialog.request.is_none())
     }
 
-    /// Makes the dialog wait again before it takes keys, because it has not been on the screen.
-    pub fn restart_delay(&mut self) {
-        if let Some(dialog) = &mut self.dialog {
-            dialog.refocus(dialog.focus);
+    /// Prints the open request anew, and makes its dialog wait again before it takes keys.
+    pub fn show_dialog_again(&mut self) {
+        let Some(dialog) = &mut self.dialog else { return };
+        dialog.refocus(dialog.focus);
+        if let Some(request) = &dialog.request {
+            self.conversation.show_request(request);
         }
     }
 
@@ -262,6 +267,12 @@ impl Chat {
                 if self.conversation.last_message.is_some() || !is_cancellation(&event.kind) {
                     self.conversation.apply(*event);
                 }
+                if let Some(text) = self.conversation.rejected.take()
+                    && self.connection == Connection::Live
+                    && self.editor.is_empty()
+                {
+                    self.editor.set(&text);
+                }
             }
             FeedUpdate::CaughtUp => {
                 if self.connection == Connection::Lost {
@@ -307,7 +318,7 @@ impl Chat {
     }
 
     fn take_failure(&mut self, action: Action, error: &Error) {
-        if let Action::Send(text) = &action {
+        if let Action::Send { text, .. } = &action {
             if let Some(position) = self.sending.iter().position(|sending| sending == text) {
                 self.sending.remove(position);
             }

@@ -3,7 +3,6 @@
 //! Invariant: actions are carried out in the order given, each on the run that is then the chat's.
 
 use lev_client::Client;
-use lev_config::setup::Invocation;
 use lev_protocol::{
     Answer, Budget, Cancel, Compact, Configure, Env, Error, ErrorCode, Get, Message, MessageId, Options, Prompt,
     RequestId, Respond, Resume, RunId, RunMode, RunStatus, RunSummary, SlashCommand, Spawn,
@@ -21,11 +20,15 @@ const QUEUED_ACTIONS: usize = 64;
 /// Something that the user wants done.
 #[derive(Clone)]
 pub enum Action {
-    Send(String),
+    /// `is_command` says that the text calls one of the user's commands.
+    Send {
+        text: String,
+        is_command: bool,
+    },
     Answer(RequestId, Answer),
     StopTurn,
     SetMode(RunMode),
-    /// Goes from ask to auto to plan, and never to yolo.
+    /// Goes from ask to plan to auto, and never to yolo.
     NextMode,
     SetModel(String),
     Compact,
@@ -117,7 +120,7 @@ impl Requester {
     async fn carry_out(&mut self, action: Action) -> Result<Outcome, Error> {
         let run = self.run.run_id.to_string();
         match action {
-            Action::Send(text) => self.send(text).await,
+            Action::Send { text, is_command } => self.send(text, is_command).await,
             Action::Answer(request, answer) => {
                 self.client.call(Respond { key: None, request: request.to_string(), answer }).await?;
                 Ok(Outcome::Done)
@@ -155,12 +158,18 @@ impl Requester {
         }
     }
 
-    async fn send(&mut self, text: String) -> Result<Outcome, Error> {
-        let (prompt, mut warnings) = self.with_mentioned_files(text).await?;
+    async fn send(&mut self, text: String, is_command: bool) -> Result<Outcome, Error> {
+        // A command gets its arguments as they were typed, since a file's text would count as more of them.
+        let (prompt, mut warnings) = if is_command {
+            (Prompt { text, images: Vec::new() }, Vec::new())
+        } else {
+            self.with_mentioned_files(text).await?
+        };
         let message = Message {
             run: self.run.run_id.to_string(),
             text: prompt.text,
             images: prompt.images,
+            literal: !is_command,
             env: Env::capture(),
             ..Message::default()
         };
@@ -169,11 +178,7 @@ impl Requester {
         Ok(Outcome::Sent { message: queued.message, warnings })
     }
 
-    /// A command gets its arguments as they were typed, since a file's text would count as more of them.
     async fn with_mentioned_files(&self, text: String) -> Result<(Prompt, Vec<String>), Error> {
-        if Invocation::split(&text).is_some() {
-            return Ok((Prompt { text, images: Vec::new() }, Vec::new()));
-        }
         let workdir = self.run.workdir.clone();
         let attached = tokio::task::spawn_blocking(move || mentions::attach(&text, &workdir)).await;
         attached.map_err(|error| Error::new(ErrorCode::Internal, error.to_string()))?
@@ -181,21 +186,22 @@ impl Requester {
 
     async fn set_mode(&mut self, mode: RunMode) -> Result<Outcome, Error> {
         let options = self.client.call(Configure { mode: Some(mode), ..session::configure(&self.run.run_id) }).await?;
-        // A new chat must not bring back a yolo that the user has left.
+        // A new chat must not bring back rights that the user has given up.
         if mode != RunMode::Yolo {
             self.template.yolo = false;
+            self.template.mode = if mode == RunMode::Auto { None } else { Some(mode) };
         }
         Ok(Outcome::ModeSet(options.mode))
     }
 
     async fn next_mode(&mut self) -> Result<Outcome, Error> {
         match self.client.call(session::configure(&self.run.run_id)).await?.mode {
-            RunMode::Ask => match self.set_mode(RunMode::Auto).await {
-                Err(error) if error.code == ErrorCode::NoSandbox => self.set_mode(RunMode::Plan).await,
+            RunMode::Ask => self.set_mode(RunMode::Plan).await,
+            RunMode::Plan => match self.set_mode(RunMode::Auto).await {
+                Err(error) if error.code == ErrorCode::NoSandbox => self.set_mode(RunMode::Ask).await,
                 outcome => outcome,
             },
-            RunMode::Auto => self.set_mode(RunMode::Plan).await,
-            RunMode::Plan | RunMode::Yolo => self.set_mode(RunMode::Ask).await,
+            RunMode::Auto | RunMode::Yolo => self.set_mode(RunMode::Ask).await,
         }
     }
 
@@ -209,6 +215,7 @@ impl Requester {
 
     async fn use_sandbox(&mut self, sandbox: bool) -> Result<Outcome, Error> {
         self.template.sandbox = Some(sandbox);
+        self.template.mode.take_if(|mode| *mode != RunMode::Plan);
         let run = self.client.call(Get { run: self.run.run_id.to_string() }).await?.summary;
         if run.status == RunStatus::Starting && run.sandbox != sandbox {
             return self.new_chat().await;
