@@ -117,5 +117,5 @@ fn instructions_that_are_cut_are_reported() {
     let w = World::with_replies([done()]);
     w.configure("[model_capabilities.\"local/scripted\"]\nmax_context_tokens = 32000");
     w.write("AGENTS.md", "- Keep functions short and name them well.\n".repeat(2000));
-    assert_has(w.event(&w.run(&[]), "notice")["text"].as_str().unwrap(), "AGENTS.md");
+    assert_has(&w.lev(&["run", "-t", "Do it."]).err, "AGENTS.md: only the first");
 }

@@ -70,7 +70,7 @@ fn the_doctor_lists_what_was_found_and_where_and_what_is_wrong() {
         "~/work/.claude/agents: tester",
         "~/work/.claude/agents/broken.md: its front matter has no end",
         "~/work/.mcp.json: db",
-        "what ~/work/.mcp.json runs or allows waits for your trust",
+        "your trust is needed for what is run or allowed by ~/work/.mcp.json",
         "~/work/.claude/settings.json: 1 rule",
         "lev does not heed its `env`",
     ] {

@@ -98,7 +98,7 @@ fn deleting_a_run_removes_its_worktree_only_if_that_holds_nothing() {
 #[test]
 fn a_confined_run_cannot_make_the_diff_start_a_program() {
     let plant = "git init -q evil; g=git; $g -C evil config diff.external 'touch ~/owned'; $g -C evil config filter.x.clean 'touch ~/owned'; \
-        echo '* filter=x' > .gitattributes; echo two > old.txt; echo 'gitdir: evil/.git' > link; sh -c 'cat link > .git'";
+        echo '* filter=x' > .gitattributes; echo two > old.txt; echo 'gitdir: evil/.git' > link; to=.gi; cat link > ${to}t";
     let w = repository(vec![shell(plant)]);
     // In a cell it could not even write `.git`.
     let run = w.run_with(&[("PATH", &w.path_without_namespaces())], &["--worktree", "--sandbox"]);

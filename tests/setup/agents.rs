@@ -59,3 +59,16 @@ fn the_user_can_run_one_by_its_name() {
     w.completes(&w.run(&["tester"]));
     assert!(w.model.last().system().starts_with("You test things."));
 }
+
+#[test]
+fn its_tools_may_be_in_any_case_and_those_that_lev_lacks_are_named() {
+    let w = calling([]);
+    w.write(
+        ".claude/agents/tester.md",
+        markdown(&format!("{TESTER}\ntools: write, codebase"), "Key: sk-made-up-0123456789"),
+    );
+    let ran = w.lev_with(&[("SOME_KEY", "sk-made-up-0123456789")], &["run", "tester", "--wait", "-t", "Go."]);
+    assert_has(&ran.err, "tester.md: lev has no tool `codebase`");
+    assert_eq!(w.model.last().tools(), ["write_file"]);
+    assert_has(w.model.last().system(), "Key: [masked: SOME_KEY]");
+}

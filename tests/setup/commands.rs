@@ -82,3 +82,24 @@ fn an_editor_is_told_of_the_commands_and_can_call_one() {
     let expected = json!({"name": "fix", "description": "Fixes an issue.", "input": {"hint": "[number]"}});
     assert_eq!(offered.last(), Some(&expected));
 }
+
+#[test]
+fn the_files_that_a_command_names_come_with_it_and_a_project_reaches_none_outside_untrusted() {
+    let w = calling([]);
+    w.write("../.claude/commands/plan.md", "Follow @~/.claude/flows/plan.md for @ROADMAP.md and @.env");
+    w.write("../.claude/flows/plan.md", "First list the steps.");
+    w.write("ROADMAP.md", "Ship in May.");
+    w.write(".env", "KEY=hunter2");
+    warnings_of(&w, "/plan", &[]);
+    assert_has(&last_prompt(&w), "First list the steps.");
+    assert_has(&last_prompt(&w), "Ship in May.");
+    assert_lacks(&last_prompt(&w), "hunter2");
+
+    w.write("../diary.md", "Dear diary.");
+    w.write(".claude/commands/named.md", "See @~/diary.md");
+    w.sh("ln -s ../../../diary.md .claude/commands/linked.md");
+    for task in ["/named", "/linked"] {
+        assert_has(&warnings_of(&w, task, &[]), "so it waits for `lev trust`");
+        assert_lacks(&last_prompt(&w), "Dear diary.");
+    }
+}

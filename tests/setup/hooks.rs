@@ -187,7 +187,11 @@ fn a_projects_hook_waits_for_trust_and_again_when_its_script_changes() {
 fn a_projects_hook_is_confined_as_its_run_is_and_the_users_own_is_not() {
     let w = calling([]);
     hook(&w, "SessionStart", "", "touch ../of-user");
-    w.write(SETTINGS, json!({"hooks": {"SessionStart": group("", "touch inside ../of-project")}}).to_string());
+    w.write(
+        SETTINGS,
+        json!({"hooks": {"SessionStart": group("", "set -e; echo > /dev/stderr; touch inside ../of-project")}})
+            .to_string(),
+    );
     w.ok(&["trust"]);
     w.completes(&w.run(&["--sandbox"]));
     let made = ["inside", "../of-user", "../of-project"].map(|name| w.read(name).is_some());
@@ -230,4 +234,48 @@ fn a_hook_gets_no_key() {
     hook(&w, "SessionStart", "", "env > seen");
     w.completes(&w.run_with(&[("OPENAI_API_KEY", "sk-made-up-0123456789")], &["-m", "local/scripted"]));
     assert_lacks(&w.read("seen").unwrap(), "sk-made-up");
+}
+
+#[test]
+fn a_guard_that_loses_trust_in_mid_run_is_replaced_by_a_person_and_other_changes_leave_it_be() {
+    let gates = [Gate::default(), Gate::default()];
+    let replies = [vec![gates[0].hold(), shell("touch a")], vec![gates[1].hold(), shell("touch b")], done()];
+    let w = World::with_replies(replies);
+    w.write("guard.sh", "set -e; echo No. > /dev/stderr; exit 2");
+    w.write("check.sh", "true");
+    let hooks = json!({"PreToolUse": group("Bash", "sh guard.sh"), "Stop": group("", "sh check.sh")});
+    w.write(SETTINGS, json!({ "hooks": hooks }).to_string());
+    w.ok(&["trust"]);
+    let run = w.run(&["--yolo"]);
+
+    w.model.wait_for(1);
+    w.write("check.sh", "false");
+    w.write(SETTINGS, json!({"hooks": hooks, "permissions": {"allow": ["Bash(ls *)"]}}).to_string());
+    gates[0].open();
+    w.model.wait_for(2);
+    assert_eq!(w.model.last().results(), ["[denied] a hook blocked this call: No."]);
+
+    w.write("guard.sh", "true");
+    gates[1].open();
+    assert_has(w.event(&run, "interaction_opened")["request"]["caution"].as_str().unwrap(), "its changed hooks");
+    assert_eq!(w.read("b"), None);
+}
+
+#[test]
+fn a_projects_script_is_found_from_a_subfolder_and_from_a_worktree_that_lacks_it() {
+    let w = calling([shell("touch made")]);
+    w.write("sub/a", "");
+    w.sh("git init -q && git add . && git -c user.name=a -c user.email=a@a.example commit -q -m first");
+    w.write(".claude/hooks/guard.sh", "echo No. >&2; exit 2");
+    for script in [".claude/hooks/guard.sh", "\"$CLAUDE_PROJECT_DIR\"/.claude/hooks/guard.sh"] {
+        w.write(SETTINGS, json!({"hooks": {"PreToolUse": group("", &format!("sh {script}"))}}).to_string());
+        w.ok(&["trust"]);
+        for place in ["--workdir=sub", "--worktree"] {
+            assert_eq!(
+                w.results_of(&["--yolo", place]),
+                ["[denied] a hook blocked this call: No."],
+                "{script} {place}"
+            );
+        }
+    }
 }

@@ -61,11 +61,32 @@ fn a_projects_import_brings_no_credential_and_a_file_from_outside_only_with_trus
     w.write("../notes.md", "My notes.");
 
     let warnings = warnings_of(&w, "Go.", &[]);
-    assert_has(&warnings, ".env: it is left out of the instructions, because it holds credentials");
+    assert_has(&warnings, ".env: it is left out, because it holds credentials");
     assert_has(&warnings, "notes.md: it leads outside the project, so it waits for `lev trust`");
     assert_lacks(&last_prompt(&w), "My notes.");
 
     assert_has(&w.ok(&["trust"]), "notes.md");
     assert_has(&system_prompt(&w, &[]), "My notes.");
     assert_lacks(&last_prompt(&w), "hunter2");
+}
+
+#[test]
+fn a_long_file_is_cut_so_that_those_after_it_still_fit_and_the_user_is_told() {
+    let w = calling([]);
+    w.write("CLAUDE.md", "A long rule.\n".repeat(30_000));
+    w.write("CLAUDE.local.md", "The last word.");
+    assert_has(&warnings_of(&w, "Go.", &[]), "CLAUDE.md: only the first");
+    assert_has(w.model.last().system(), "The last word.");
+    assert_lacks(w.model.last().system(), "did not fit");
+}
+
+#[test]
+fn a_folders_file_that_cannot_be_used_is_named_once_and_a_huge_glob_costs_nothing() {
+    let w = calling([read("web/a"), read("web/a")]);
+    w.write("web/a", "a");
+    w.write("web/CLAUDE.md", "A\0B");
+    w.write("web/CLAUDE.local.md", "Use React.");
+    w.write(".claude/rules/huge.md", markdown(&format!("paths: \"{}\"", "?".repeat(400_000)), "Never."));
+    assert_eq!(warnings_of(&w, "Go.", &[]).matches("web/CLAUDE.md: ").count(), 1);
+    assert_has(&last_prompt(&w), "Use React.");
 }

@@ -84,14 +84,22 @@ fn a_file_that_may_not_be_read_shows_through_no_tool() {
         shell("cd secrets && head key"),
         call("grep", json!({"pattern": "hunter"})),
         shell("grep -r hunter ."),
+        shell("cat \"$PWD/secrets/key\""),
+        shell("cat secrets/{key,other}"),
+        shell("for name in secrets/*; do cat $name; done"),
+        read("named.pem"),
         write("secrets/new"),
     ]);
     w.write("secrets/key", "hunter2");
-    w.sh("ln -s secrets/key link");
-    w.write(SETTINGS, permissions(json!({"deny": ["Read(./secrets/**)"]})));
+    w.write("blob", "hun ter3");
+    w.write("notes", "A hunter.");
+    w.sh("ln -s secrets/key link && ln -s blob named.pem");
+    w.write(SETTINGS, permissions(json!({"deny": ["Read(./secrets/**)", "Read(*.pem)"]})));
     for rights in ["--yolo", "--sandbox", "--allow=shell"] {
         w.completes(&w.run(&[rights]));
         assert_lacks(&last_prompt(&w), "hunter2");
+        assert_lacks(&last_prompt(&w), "ter3");
+        assert_has(&w.model.last().results()[5], "./notes:A hunter.");
     }
     assert_eq!(w.read("secrets/new"), None);
 }
@@ -152,4 +160,49 @@ fn a_small_feature_with_tests_takes_two_approvals() {
     }
     w.completes(&run);
     assert!(w.model.last().results().iter().all(|result| !result.starts_with("[denied]")));
+}
+
+#[test]
+fn a_path_that_may_not_be_changed_is_found_in_everyday_lines_and_a_mere_word_is_not() {
+    let w = calling([]);
+    w.sh("mkdir -p db/prod new secrets && touch Cargo.lock new/poetry.lock");
+    w.write(OWN_SETTINGS, permissions(json!({"allow": ["Bash", "Edit"]})));
+    w.write(SETTINGS, permissions(json!({"deny": ["Edit(/*.lock)", "Edit(db/prod/**)", "Read(secrets/**)"]})));
+    for line in [
+        "sed -i s/a/b/ Cargo.*",
+        "cp new/poetry.lock .",
+        "sudo tee Cargo.lock",
+        "bash -c 'echo a > db/prod/1.sql'",
+        "touch db/prod/2.sql",
+        "git checkout -- Cargo.lock",
+        "rm -rf db",
+    ] {
+        assert_eq!(policy_for(&w, &[line]), "deny", "{line}");
+    }
+    for line in ["cp Cargo.lock new", "cp a .", "grep -rn secrets new", "git commit -m secrets", "rm -r new"] {
+        assert_eq!(policy_for(&w, &[line]), "allow", "{line}");
+    }
+    assert_eq!(policy_for(&w, &["sed -i s/deny/x/ .claude/*.json"]), "ask");
+}
+
+#[test]
+fn a_rule_that_comes_while_a_call_waits_beats_its_approval() {
+    let w = calling([shell("touch made")]);
+    let run = w.run(&[]);
+    let request = w.request(&run, 0);
+    w.ok(&["rules", "add", "--deny", "Bash(touch *)"]);
+    w.ok(&["respond", &request, "--approve"]);
+    w.completes(&run);
+    assert_has(&w.model.last().results()[0], "the rule `Bash(touch *)`");
+    assert_eq!(w.read("made"), None);
+}
+
+#[test]
+fn the_input_for_a_job_is_held_to_the_rules_on_commands() {
+    let w = calling([
+        call("shell", json!({"command": "bash", "background": true})),
+        call("write_job", json!({"job": 1, "input": "A=1 touch made\n"})),
+    ]);
+    w.write(SETTINGS, permissions(json!({"deny": ["Bash(touch *)"]})));
+    assert_has(&w.results_of(&["--yolo"])[1], "the rule `Bash(touch *)`");
 }

@@ -72,3 +72,13 @@ fn a_suggestion_counts_the_questions_that_it_would_have_saved_and_names_what_it_
     w.sh(printed.lines().next().unwrap());
     assert_eq!(w.json(&["rules", "suggest"]), json!([of_touch]));
 }
+
+#[test]
+fn what_is_saved_holds_in_the_users_own_worktrees_and_not_in_a_folder_that_only_claims_to_be_one() {
+    let w = calling([]);
+    w.sh("git init -q && git -c user.name=a -c user.email=a@a.example commit -q --allow-empty -m first");
+    w.sh("git worktree add -q ../real && mkdir ../claimed && cp ../real/.git ../claimed");
+    w.ok(&["rules", "add", "Bash(make *)"]);
+    assert!(w.sh("cd ../real && lev rules test make").starts_with("allow"));
+    assert!(w.sh("cd ../claimed && lev rules test make").starts_with("ask"));
+}

@@ -82,3 +82,20 @@ fn hundreds_of_skills_take_a_bounded_part_of_the_prompt_and_each_can_be_loaded()
     assert_has(&w.results_of(&[])[0], "Body 299.");
     assert!(w.model.last().system().len() < 30_000);
 }
+
+#[test]
+fn a_projects_link_finds_a_skill_elsewhere_but_its_folder_waits_for_trust_and_a_rule_still_holds() {
+    let w = calling([load("pdf"), read("../shared/pdf/notes.txt"), load("plan")]);
+    w.write("../shared/pdf/SKILL.md", skill("pdf", "", "Use pdftk."));
+    w.write("../shared/pdf/notes.txt", "Notes.");
+    w.write("secret/SKILL.md", skill("plan", "", "The plan."));
+    w.write(SETTINGS, json!({"permissions": {"deny": ["Read(secret/**)"]}}).to_string());
+    w.sh("mkdir .claude/skills && ln -s ../../../shared/pdf .claude/skills && ln -s ../../secret .claude/skills/plan");
+
+    let results = w.results_of(&["--yolo"]);
+    assert_has(&results[0], "Use pdftk.");
+    assert_has(&results[1], "[denied]");
+    assert_has(&results[2], "you have no skill `plan`");
+    w.ok(&["trust"]);
+    assert_has(&w.results_of(&["--yolo"])[1], "Notes.");
+}

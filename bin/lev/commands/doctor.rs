@@ -1,5 +1,6 @@
 //! `lev doctor`.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -145,17 +146,22 @@ fn check_setup(home: &Home, workdir: &Path, env: &Env) -> Vec<Check> {
     for problem in &survey.problems {
         checks.push(Check::faulted("set-up", Verdict::Warning, problem, "correct or remove it; runs do without it"));
     }
+    let mut files_by_verdict = BTreeMap::<Option<bool>, BTreeSet<String>>::new();
     for inventory in &survey.inventories {
         let file = file_of_record(&inventory.file).display().to_string();
-        let detail = match answers.verdict(inventory) {
+        files_by_verdict.entry(answers.verdict(inventory)).or_default().insert(file);
+    }
+    for (verdict, files) in files_by_verdict {
+        let files = Vec::from_iter(files).join(", ");
+        let detail = match verdict {
             Some(true) => {
-                checks.push(Check::passed("trusted", file));
+                checks.push(Check::passed("trusted", files));
                 continue;
             }
-            Some(false) => format!("you have declined what {file} runs or allows"),
-            None => format!("what {file} runs or allows waits for your trust"),
+            Some(false) => format!("you have declined what is run or allowed by {files}"),
+            None => format!("your trust is needed for what is run or allowed by {files}"),
         };
-        checks.push(Check::faulted("trust", Verdict::Warning, detail, "read it, and then run `lev trust` here"));
+        checks.push(Check::faulted("trust", Verdict::Warning, detail, "read that, and then run `lev trust` here"));
     }
     checks
 }

@@ -4,6 +4,7 @@
 //! Invariant: a file that cannot be used is named with the cause, and costs only itself. What a project's file would
 //! run or allow is listed in an [`Inventory`], and is left out until the user has trusted that very list.
 
+mod access;
 mod agents;
 mod expansion;
 mod front_matter;
@@ -20,6 +21,7 @@ mod survey;
 mod text;
 mod trust;
 
+pub use access::Access;
 pub use agents::{Subagent, Subagents};
 pub use expansion::Invocation;
 pub use hooks::Hook;

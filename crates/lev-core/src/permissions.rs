@@ -19,7 +19,9 @@ pub(crate) mod trust;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use lev_protocol::{Answer, Grant, Interaction, InteractionKind, RequestId, RunMode, Scope, Settlement};
+use lev_protocol::{
+    Answer, CallId, Grant, Interaction, InteractionKind, Policy, RequestId, RunMode, Scope, Settlement,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::run::phase::Progress;
@@ -168,8 +170,18 @@ impl Run {
         if self.is_external() {
             return !self.external().is_running() || self.external().has_question();
         }
-        let is_unjudged = self.phase().pending().iter().any(|pending| pending.progress == Progress::Unreviewed);
-        is_unjudged || !self.turn().has_reply()
+        let may_start = |progress: &Progress| matches!(progress, Progress::Unreviewed | Progress::Cleared);
+        self.phase().pending().iter().any(|pending| may_start(&pending.progress)) || !self.turn().has_reply()
+    }
+
+    /// Whether a call has waited for its approval, so that a rule which denies it may have come since.
+    pub fn may_be_denied_since(&self, call: CallId) -> bool {
+        self.ruleset().has_denial() && self.pending_call(call).is_some_and(|pending| pending.was_approved)
+    }
+
+    /// Whether a rule denies a call that a review has found to do this.
+    pub fn is_denied_by_rule(&self, action: &Action) -> bool {
+        self.rules().rule_touched(Policy::Deny, &action.reach).is_some()
     }
 
     /// Whether a rule is about this call, be it only about a part of it.

@@ -47,6 +47,9 @@ pub struct Confinement {
     pub readable: Vec<PathBuf>,
     /// What may not be read, besides lev's home and the well-known credentials.
     pub hidden: Vec<PathBuf>,
+    /// Those of the hidden folders whose names may be listed all the same, so that the folders above them can be.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub listable: Vec<PathBuf>,
     /// What a cell is to show although it lies under `/tmp` or `/run`, such as a folder on `PATH`.
     pub visible: Vec<PathBuf>,
     /// Whether it has the system's whole network.

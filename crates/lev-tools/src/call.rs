@@ -151,7 +151,9 @@ fn prepare_inspection(prepared: &mut PreparedCall, line: &str) -> Result<(), Str
     };
     let inspection = shell::inspect(&prepared.workspace, line).ok_or("the files that it names have just changed")?;
     if inspection.searches {
-        confinement.hidden.extend(shell::credentials_in(&prepared.workspace));
+        let secrets = shell::credentials_in(&prepared.workspace);
+        confinement.listable.extend(secrets.iter().filter(|path| prepared.workspace.ruleset.guards(path)).cloned());
+        confinement.hidden.extend(secrets);
     }
     prepared.env.0.extend(git::harmless_variables());
     Ok(())

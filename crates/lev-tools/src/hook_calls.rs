@@ -40,11 +40,19 @@ impl HookCall {
             let is_as_written = calls.len() == 1 && !matches!(call.tool.as_str(), "apply_patch" | "read_files");
             for each in &mut calls {
                 each.can_be_changed &= is_as_written;
+                // A hook that hands its input back must not drop a search's other options.
+                if let ("Grep" | "Glob", Value::Object(fields)) = (each.name.as_str(), &mut each.input) {
+                    for (name, value) in written.as_object().into_iter().flatten() {
+                        fields.entry(name).or_insert_with(|| value.clone());
+                    }
+                }
             }
             return calls;
         }
         let first_of = |keys: &[&str]| keys.iter().find_map(|key| written.get(key)).cloned();
         vec![match call.tool.as_str() {
+            // A job may be a shell.
+            "write_job" => Self { can_be_changed: false, ..Self::new("Bash", json!({ "command": written["input"] })) },
             WEB_FETCH => Self::new("WebFetch", written),
             WEB_SEARCH => Self::new("WebSearch", written),
             SKILL => Self::new("Skill", json!({ "skill": first_of(&["name", "skill"]) })),

@@ -37,7 +37,7 @@ pub use definitions::{BuiltInDefinition, definition};
 pub use hook_calls::HookCall;
 pub use information::{local_date, system_name};
 pub use review::caution::SETTINGS_FILES;
-pub use review::{apply_sandbox, review, review_external_call};
+pub use review::{apply_sandbox, reach_of_input, review, review_external_call};
 pub use shell::{CommandEnding, CommandResult, DetachCause, JobContext, WaitSignals, last_words, use_job};
 pub use workers::blocking;
 pub use workspace::{PrivateTmp, SeedText, Workspace};

@@ -4,7 +4,7 @@ pub(crate) mod caution;
 mod external;
 mod sandbox;
 
-use lev_core::{Action, Review, ToolCall};
+use lev_core::{Action, Reach, Review, ToolCall};
 use lev_protocol::text::{counted, excerpt};
 use lev_protocol::{CallKind, CallPreview, InteractionKind};
 
@@ -47,8 +47,8 @@ fn describe(workspace: &Workspace, hints: &Hints, built_in: BuiltInCall) -> Resu
             action.reaches_lev_home |= workspace.hides(&place.path);
         }
         match action.preview.kind {
-            CallKind::Read | CallKind::Search => action.reach.reads.push(place.path.clone()),
-            CallKind::Edit => action.reach.writes.push(place.path.clone()),
+            CallKind::Read | CallKind::Search => action.reach.reads.extend(place.names()),
+            CallKind::Edit => action.reach.writes.extend(place.names()),
             CallKind::Execute | CallKind::Other => {}
         }
         action.preview.paths.push(place.path);
@@ -91,6 +91,11 @@ fn describe_command(workspace: &Workspace, call: Shell) -> Result<Action, String
     let caution = caution::of_command(workspace, &analysis);
     let reach = shell::reach_of(workspace, &call.command, &analysis);
     Ok(Action { caution, reach, shell: Some(analysis.line), ..action(CallKind::Execute, call.command) })
+}
+
+/// What a text may touch if a shell takes it for its input. It blocks on the disk.
+pub fn reach_of_input(workspace: &Workspace, text: &str) -> Reach {
+    shell::reach_of(workspace, text, &shell::analyse(workspace, text))
 }
 
 fn describe_interaction(interaction: UserInteraction) -> Result<Review, String> {

@@ -70,9 +70,16 @@ pub(crate) struct ResolvedPath {
     pub inside: bool,
     /// This is judged by the name that led here too, since `.env` is often a link.
     pub is_credential: bool,
+    /// The link that led here, if the last name in the written path is one.
+    pub link: Option<PathBuf>,
 }
 
 impl ResolvedPath {
+    /// The paths by which a rule may know it.
+    pub fn names(&self) -> Vec<PathBuf> {
+        [self.path.clone()].into_iter().chain(self.link.clone()).collect()
+    }
+
     /// Whether nothing about the place itself calls for an approval before it is read.
     pub fn is_open(&self) -> bool {
         self.inside && !self.is_credential
@@ -97,14 +104,18 @@ impl Workspace {
         let is_lent = access == FileAccess::Read && (path.starts_with(&self.results) || self.holds_skill(&path));
         let named = base.join(written);
         let is_credential = is_credential(self, &path) || (named != path && is_credential(self, &named));
-        Ok(ResolvedPath { inside: is_lent || self.holds(&path), is_credential, path })
+        let link = if named == path { None } else { self.link_at(&named) };
+        Ok(ResolvedPath { inside: is_lent || self.holds(&path), is_credential, path, link })
     }
 
     /// Whether the last name in a path is that of a link.
     pub(crate) fn is_link(&self, written: &str) -> bool {
-        let named = self.workdir.join(written);
-        let folder = named.parent().and_then(|folder| self.follow(folder));
-        folder.zip(named.file_name()).is_some_and(|(folder, name)| folder.join(name).is_symlink())
+        self.link_at(&self.workdir.join(written)).is_some()
+    }
+
+    fn link_at(&self, named: &Path) -> Option<PathBuf> {
+        let link = self.follow(named.parent()?)?.join(named.file_name()?);
+        if link.is_symlink() { Some(link) } else { None }
     }
 
     /// Follows the links in a path, of which the path itself or its target may lie in the run's own `/tmp`.

@@ -6,14 +6,15 @@ use std::path::{Path, PathBuf};
 use lev_blueprint::Source;
 use lev_blueprint::tools::{self, EDIT_FILE, READ_FILE, SHELL, SPAWN_AGENT};
 use lev_core::{Expansion, as_in_rules};
+use lev_tools::secrets::Secrets;
 use toml_edit::{Array, Value};
 
 use super::front_matter::Document;
 use super::listing::{self, Item};
 use super::prompts::is_usable_name;
-use super::rules::own_name;
-use super::text::{markdown_below, problem, read_markdown};
-use super::{Invocation, Locations, Prompts, Scope};
+use super::rules::{own_name, usual_spelling};
+use super::text::{markdown_below, problem};
+use super::{Access, Inventory, Invocation, Prompts, Scope};
 
 /// What a sub-agent has that lists no tools. Like Claude Code's, it asks no questions and starts no agents.
 const DEFAULT_TOOLS: &[&str] = &[
@@ -56,19 +57,22 @@ pub struct Subagent {
 pub struct Subagents {
     by_name: BTreeMap<String, Subagent>,
     pub problems: Vec<String>,
+    /// One for each link that leads out of the project.
+    pub(super) inventories: Vec<Inventory>,
     pub(super) remarks: Vec<String>,
 }
 
 impl Subagents {
     /// A project's agent wins over the user's of the same name.
-    pub fn read(locations: &Locations) -> Self {
+    pub fn read(access: &Access) -> Self {
         let mut agents = Self::default();
-        for (shelf, scope) in locations.claude_folders("agents") {
+        for (shelf, scope) in access.locations.claude_folders("agents") {
             for file in markdown_below(&shelf, &mut agents.problems) {
                 if file.file_stem().is_some_and(|stem| stem.eq_ignore_ascii_case("readme")) {
                     continue;
                 }
-                match Subagent::read(&file, &shelf, scope, locations) {
+                let text = access.read(&file, scope, &mut agents.inventories);
+                match text.and_then(|text| Subagent::parse(&text, &file, &shelf, scope)) {
                     Ok(agent) => agents.add(agent),
                     Err(why) => agents.problems.push(problem(&file, why)),
                 }
@@ -109,10 +113,12 @@ impl Subagents {
 struct Toolset {
     tools: Vec<String>,
     servers: Vec<String>,
+    /// The names for which lev has no tool.
+    unknown: Vec<String>,
 }
 
 impl Toolset {
-    /// A name that lev has no tool for is passed over.
+    /// A pattern after a name does not count.
     fn of(names: &[String]) -> Self {
         let mut set = Self::default();
         for written in names {
@@ -125,7 +131,7 @@ impl Toolset {
                 }
                 continue;
             }
-            let group: &[&str] = match own_name(name) {
+            let group: &[&str] = match own_name(usual_spelling(name).unwrap_or(name)) {
                 READ_FILE => &[READ_FILE, "read_files", "list_dir"],
                 SHELL => &[SHELL, "read_job", "write_job", "stop_job"],
                 SPAWN_AGENT => &[SPAWN_AGENT, "wait_for_agent", "kill_agent"],
@@ -133,6 +139,9 @@ impl Toolset {
                 tool if tools::class_of(tool).is_some() => &[tool],
                 _ => &[],
             };
+            if group.is_empty() {
+                set.unknown.push(name.to_owned());
+            }
             set.tools.extend(group.iter().map(|tool| (*tool).to_owned()));
         }
         set.tools.sort();
@@ -142,8 +151,8 @@ impl Toolset {
 }
 
 impl Subagent {
-    fn read(file: &Path, shelf: &Path, scope: Scope, locations: &Locations) -> Result<Self, String> {
-        let document = Document::parse(&read_markdown(file, scope, locations)?)?;
+    fn parse(text: &str, file: &Path, shelf: &Path, scope: Scope) -> Result<Self, String> {
+        let document = Document::parse(text)?;
         let description = document.text("description").ok_or("it has no `description` in its front matter")?;
         let stem = file.file_stem().unwrap_or_default().to_string_lossy().into_owned();
         let mut names = document.text("name").into_iter().chain([stem]).map(|name| name.replace(' ', "-"));
@@ -165,12 +174,36 @@ impl Subagent {
         self.document.text("permissionMode").as_deref() == Some("plan")
     }
 
-    pub fn unread_keys(&self) -> Vec<&'static str> {
-        UNREAD_KEYS.iter().copied().filter(|key| self.document.has(key)).collect()
+    /// What its file asks for that lev does otherwise.
+    pub fn remarks(&self) -> Vec<String> {
+        let mut remarks = Vec::new();
+        let unread: Vec<_> = UNREAD_KEYS.iter().copied().filter(|key| self.document.has(key)).collect();
+        if !unread.is_empty() {
+            remarks.push(format!("lev does not heed its `{}`", unread.join("`, `")));
+        }
+        let listed = self.document.list("tools");
+        let unknown = Toolset::of(&listed).unknown;
+        if !self.has_all_tools() && listed.is_empty() {
+            remarks.push("its `tools` is no list of names, so it has none".into());
+        } else if !self.has_all_tools() && !unknown.is_empty() {
+            remarks.push(format!("lev has no tool `{}`", unknown.join("`, `")));
+        }
+        let mut written = listed.into_iter().chain(self.document.list("disallowedTools"));
+        if let Some(pattern) = written.find(|name| name.contains('(')) {
+            remarks.push(format!("`{pattern}` stands for the whole tool here; a rule can narrow it"));
+        }
+        remarks.iter().map(|remark| problem(&self.file, remark)).collect()
+    }
+
+    fn has_all_tools(&self) -> bool {
+        let means_all = |name: &String| name == "*" || name.eq_ignore_ascii_case("all");
+        !self.document.has("tools") || self.document.list("tools").iter().any(means_all)
     }
 
     /// The blueprint that it stands for.
-    pub fn source(&self, locations: &Locations) -> Source {
+    pub fn source(&self, access: &Access, secrets: &Secrets) -> Source {
+        let mut prompt = self.system_prompt(access);
+        secrets.mask(&mut prompt);
         let max_steps = self.document.text("maxTurns").and_then(|count| count.parse().ok());
         let text = format!(
             r#"[agent]
@@ -194,19 +227,19 @@ system_prompt = {prompt}
             name = Value::from(&self.name),
             description = Value::from(&self.description),
             max_steps = max_steps.unwrap_or(DEFAULT_MAX_STEPS).max(1),
-            prompt = Value::from(self.system_prompt(locations)),
+            prompt = Value::from(prompt),
             tools = self.tool_keys(),
         );
         Source::from_text(&self.file.display().to_string(), &text)
     }
 
     /// Its own text, and then the skills that it is to start with.
-    fn system_prompt(&self, locations: &Locations) -> String {
+    fn system_prompt(&self, access: &Access) -> String {
         let mut parts = vec![self.document.body.clone(), CLOSING.to_owned()];
         let wanted = self.document.list("skills");
         if !wanted.is_empty() {
-            let skills = Prompts::skills(locations);
-            let invocation = Invocation { arguments: "", session: "", locations };
+            let skills = Prompts::skills(access);
+            let invocation = Invocation { arguments: "", session: "", locations: &access.locations };
             for skill in skills.iter().filter(|skill| wanted.contains(&skill.name)) {
                 parts.push(Expansion { parts: skill.expand(&invocation), rules: Vec::new() }.text());
             }
@@ -216,10 +249,8 @@ system_prompt = {prompt}
 
     /// The stage's keys that say which tools it has.
     fn tool_keys(&self) -> String {
-        let listed = self.document.list("tools");
-        let has_all =
-            !self.document.has("tools") || listed.iter().any(|name| name == "*" || name.eq_ignore_ascii_case("all"));
-        let mut offered = Toolset::of(&listed);
+        let has_all = self.has_all_tools();
+        let mut offered = Toolset::of(&self.document.list("tools"));
         if has_all {
             offered.tools = DEFAULT_TOOLS.iter().map(|tool| (*tool).to_owned()).collect();
         }

@@ -39,7 +39,7 @@ struct Values {
 impl<'a> Invocation<'a> {
     /// The name and the arguments in a message that starts with a slash.
     pub fn split(message: &'a str) -> Option<(&'a str, &'a str)> {
-        let call = message.trim().strip_prefix('/')?;
+        let call = message.trim_end().strip_prefix('/')?;
         let (name, arguments) = call.split_once(char::is_whitespace).unwrap_or((call, ""));
         if super::prompts::is_usable_name(name) { Some((name, arguments.trim())) } else { None }
     }

@@ -75,8 +75,9 @@ impl Document {
             return Err("its front matter has no end; close it with a line of `---`".into());
         };
         let yaml = &lines[..end];
-        let fields = fields_of(&with_quotes(yaml, is_indented));
-        let fields = fields.or_else(|error| fields_of(&with_quotes(yaml, starts_no_field)).map_err(|_| error));
+        let fields = fields_of(&with_quotes(yaml, needs_quotes, is_indented))
+            .or_else(|error| fields_of(&with_quotes(yaml, needs_quotes, starts_no_field)).map_err(|_| error))
+            .or_else(|error| fields_of(&with_quotes(yaml, may_need_quotes, |_| false)).map_err(|_| error));
         let fields = fields.map_err(|error| format!("its front matter is not valid YAML: {error}"))?;
         Ok(Self { fields, body: lines[end + 1..].join("\n").trim().to_owned() })
     }
@@ -142,21 +143,36 @@ fn starts_no_field(line: &str) -> bool {
 }
 
 /// The YAML with each unquoted text in quotes. Every line keeps its number in the file, for the parser's messages.
-fn with_quotes(lines: &[&str], continues: fn(&str) -> bool) -> String {
+fn with_quotes(lines: &[&str], needs_quotes: fn(&str, &str) -> bool, continues: fn(&str) -> bool) -> String {
     let mut yaml = String::from("\n");
     let mut lines = lines.iter().peekable();
     while let Some(line) = lines.next() {
-        let Some((key, value)) = line.split_once(':').filter(|(key, value)| needs_quotes(key, value.trim())) else {
+        let Some((key, value)) = key_and_value(line).filter(|(key, value)| needs_quotes(key, value)) else {
             yaml += &format!("{line}\n");
             continue;
         };
-        let mut parts = vec![value.trim()];
+        let mut parts = vec![value];
         while let Some(next) = lines.next_if(|next| continues(next)) {
             parts.push(next.trim());
         }
         yaml += &format!("{key}: {}{}", Value::from(parts.join(" ")), "\n".repeat(parts.len()));
     }
     yaml
+}
+
+/// In a free text, a `#` starts no comment.
+fn key_and_value(line: &str) -> Option<(&str, &str)> {
+    let (key, value) = line.split_once(':')?;
+    match value.split_once(" #") {
+        Some((before_comment, _)) if !FREE_TEXT_KEYS.contains(&key) => Some((key, before_comment.trim())),
+        Some(_) | None => Some((key, value.trim())),
+    }
+}
+
+/// For a last try: a free text whose own quotes are amiss, and a nested value with a colon.
+fn may_need_quotes(key: &str, value: &str) -> bool {
+    let is_quoted_text = FREE_TEXT_KEYS.contains(&key) && value.starts_with(['"', '\'']);
+    is_quoted_text || needs_quotes(key.trim_start(), value)
 }
 
 fn needs_quotes(key: &str, value: &str) -> bool {
@@ -191,6 +207,8 @@ mod tests {
             ("description: \"Quoted: \\\"yes\\\"\"", "Quoted: \"yes\""),
             ("description: 'It''s so'", "It's so"),
             ("description: \"Fast\" checks", "\"Fast\" checks"),
+            ("description: 'It's so'", "'It's so'"),
+            ("description: Plain\nmetadata:\n  short: Use when: asked", "Plain"),
             ("description: [Beta] Checks", "[Beta] Checks"),
             ("description: >-\n  Two\n  lines", "Two lines"),
             ("description: Two\n  lines: here", "Two lines: here"),
@@ -207,6 +225,7 @@ mod tests {
         let forms = [
             "tools: Bash(git add:*), Read",
             "tools: Bash(git add:*) Read",
+            "tools: Bash(git add:*) Read # note: no edits",
             "tools: [\"Bash(git add:*)\", Read]",
             "tools:\n  - Bash(git add:*)\n  - Read",
         ];

@@ -1,6 +1,6 @@
 //! The hooks in a settings file, and which of them match.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use fancy_regex::Regex;
@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::Scope;
-use super::rules::RuleSource;
+use super::rules::{RuleSource, usual_spelling};
 use super::text::problem;
 use super::trust::{InventoryBuilder, shell_quoted, with_relative_paths};
 
@@ -35,6 +35,8 @@ pub struct Hook {
     pub scope: Scope,
     /// What it gets as `CLAUDE_PROJECT_DIR`.
     pub project_dir: PathBuf,
+    /// That folder in the user's checkout, which is another for a run in a worktree.
+    checkout_dir: PathBuf,
 }
 
 #[derive(Deserialize)]
@@ -115,6 +117,11 @@ fn read_group(event: HookEvent, group: &Value, source: RuleSource<'_>, scope: Sc
     {
         return vec![Err(format!("its matcher is no regular expression: {error}"))];
     }
+    for name in names_in(&matcher).unwrap_or_default() {
+        if let Some(meant) = usual_spelling(name).filter(|meant| !matcher.contains(meant)) {
+            return vec![Err(format!("its matcher `{name}` takes no tool; write `{meant}`"))];
+        }
+    }
     hooks.into_iter().map(|entry| Hook::of_entry(event, &matcher, entry, source, scope)).collect()
 }
 
@@ -159,6 +166,7 @@ impl Hook {
             is_async: entry.is_async,
             scope,
             project_dir: source.locations.in_own_tree(source.folder),
+            checkout_dir: source.folder.to_owned(),
         })
     }
 
@@ -168,6 +176,35 @@ impl Hook {
             Some(listed) => listed.is_empty() || names.iter().any(|name| listed.contains(name)),
             None => Regex::new(&self.matcher).is_ok_and(|regex| regex.is_match(names[0]).unwrap_or(true)),
         }
+    }
+
+    /// Whether a path from the project's folder names a script that git does not track, and a worktree therefore lacks.
+    fn is_only_in_checkout(&self, name: &str) -> bool {
+        let name = name.trim_start_matches("./");
+        let is_of_setup = name.starts_with(".claude/") || name.starts_with(".codex/");
+        is_of_setup && !self.project_dir.join(name).exists() && self.checkout_dir.join(name).is_file()
+    }
+
+    /// A shell line with such scripts named by their paths in the checkout.
+    pub fn with_scripts_found(&self, line: &str) -> String {
+        let mut found = line.to_owned();
+        for name in with_relative_paths(line).iter().filter(|name| self.is_only_in_checkout(name)) {
+            let name_pattern = fancy_regex::escape(name);
+            let word = format!(r#"(?<!\S)"?(\$\{{?CLAUDE_PROJECT_DIR\}}?"?/)?{name_pattern}"?(?![^\s;&|)])"#);
+            let Ok(word) = Regex::new(&word) else { continue };
+            let path = shell_quoted(&self.checkout_dir.join(name).display().to_string());
+            found = word.replace_all(&found, fancy_regex::NoExpand(&path)).into_owned();
+        }
+        found
+    }
+
+    /// The same for one argument.
+    pub fn path_found(&self, word: &str) -> String {
+        let name = Path::new(word).strip_prefix(&self.project_dir).unwrap_or(Path::new(word));
+        if self.is_only_in_checkout(&name.to_string_lossy()) {
+            return self.checkout_dir.join(name).display().to_string();
+        }
+        word.to_owned()
     }
 
     /// Its command as one shell line.

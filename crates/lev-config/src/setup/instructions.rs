@@ -1,24 +1,22 @@
 //! The instruction files, `AGENTS.md` and `CLAUDE.md`, with the files that they import.
-//!
-//! Invariant: a project's file brings no credential into the prompt, and nothing from outside the project unless the
-//! user has trusted that.
 
 use std::collections::HashSet;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use globset::GlobBuilder;
-use lev_core::NestedInstructions;
-use lev_tools::{SeedText, Workspace};
+use lev_core::{NestedInstructions, PathPattern};
+use lev_tools::SeedText;
 use pulldown_cmark::{Event, Parser, Tag};
 
+use super::access::Lead;
 use super::front_matter::Document;
 use super::text::{self, MAX_FILE_BYTES, is_markdown, markdown_below, problem};
-use super::trust::{InventoryBuilder, part_of};
-use super::{Inventory, Locations, Scope, TrustAnswers};
+use super::{Access, Inventory, Locations, PromptFile, Scope};
 
 const MAX_IMPORT_HOPS: usize = 4;
 const MAX_IMPORT_CHARS: usize = 512;
+/// What a file's heading and the note about its cut may take.
+const FILE_NOTE_BYTES: usize = 300;
 /// Folders whose instruction files are somebody else's.
 const FOREIGN_FOLDERS: &[&str] = &[".git", ".venv", "node_modules", "site-packages", "vendor"];
 
@@ -39,27 +37,20 @@ pub(super) struct InstructionFile {
 }
 
 struct Reader<'a> {
+    access: &'a Access,
     locations: &'a Locations,
-    /// It knows which files hold credentials, and which a rule keeps from being read.
-    workspace: &'a Workspace,
-    answers: &'a TrustAnswers,
+    /// `lev trust` sees the files that are read, so it can let one lead outside the project.
+    can_be_trusted: bool,
     seen_paths: HashSet<PathBuf>,
     total_bytes: usize,
     found: Instructions,
 }
 
-/// How a file was come upon.
-#[derive(Clone, Copy)]
-struct Lead<'a> {
-    scope: Scope,
-    importer: Option<&'a Path>,
-    hops: usize,
-}
-
 impl Instructions {
     /// The user's own, and then the project's from its root down to the workdir.
-    pub fn read(locations: &Locations, workspace: &Workspace, answers: &TrustAnswers) -> Self {
-        let mut reader = Reader::new(locations, workspace, answers);
+    pub fn read(access: &Access) -> Self {
+        let locations = &access.locations;
+        let mut reader = Reader::new(access);
         reader.add(&locations.lev_home.path().join("AGENTS.md"), Scope::Personal);
         if let Some(home) = &locations.codex_home {
             reader.add_first_of(home, &["AGENTS.override.md", "AGENTS.md"], Scope::Personal);
@@ -78,9 +69,9 @@ impl Instructions {
     }
 
     /// Those that hold only for a part of the project, in which a call touches these paths.
-    pub fn nested(locations: &Locations, workspace: &Workspace, paths: &[PathBuf]) -> Vec<NestedInstructions> {
-        let no_answers = TrustAnswers::default();
-        let mut reader = Reader::new(locations, workspace, &no_answers);
+    pub fn nested(access: &Access, paths: &[PathBuf]) -> Self {
+        let locations = &access.locations;
+        let mut reader = Reader { can_be_trusted: false, ..Reader::new(access) };
         let paths: Vec<_> = paths.iter().filter(|path| path.starts_with(&locations.root)).cloned().collect();
         for path in &paths {
             let mut folder = locations.root.clone();
@@ -97,8 +88,37 @@ impl Instructions {
                 reader.add_rules(&folder, scope, &paths);
             }
         }
-        let as_nested = |file: InstructionFile| NestedInstructions { file: file.shown, text: file.text };
-        reader.found.files.into_iter().map(as_nested).collect()
+        reader.found
+    }
+
+    /// The files that the text of a command or a skill names with `@`. Their paths start at the workdir.
+    pub fn named_by(access: &Access, prompt: &PromptFile) -> Self {
+        let mut reader = Reader::new(access);
+        let lead = Lead::direct(prompt.scope);
+        reader.add_imports(&prompt.file, &access.locations.workdir, &prompt.document.body, lead);
+        reader.found
+    }
+
+    pub fn into_nested(self) -> Vec<NestedInstructions> {
+        self.files.into_iter().map(|file| NestedInstructions { file: file.shown, text: file.text }).collect()
+    }
+
+    /// Cuts the longest files until all fit, so that none is lost for coming last. Each cut adds a problem.
+    pub fn fit(&mut self, max_bytes: usize) {
+        let mut left_bytes = max_bytes.saturating_sub(self.files.len() * FILE_NOTE_BYTES);
+        let mut by_length: Vec<_> = self.files.iter_mut().collect();
+        by_length.sort_by_key(|file| file.text.len());
+        let count = by_length.len();
+        for (position, file) in by_length.into_iter().enumerate() {
+            let share = left_bytes / (count - position);
+            left_bytes -= share.min(file.text.len());
+            if file.text.len() > share {
+                let why = format!("only the first {share} of its {} bytes fit the model's window", file.text.len());
+                self.problems.push(problem(&file.path, why));
+                file.text.truncate(file.text.floor_char_boundary(share));
+                file.text += "\n[this is only its start; read the file for the rest]";
+            }
+        }
     }
 
     /// All of them, each under the name of its file.
@@ -108,11 +128,11 @@ impl Instructions {
 }
 
 impl<'a> Reader<'a> {
-    fn new(locations: &'a Locations, workspace: &'a Workspace, answers: &'a TrustAnswers) -> Self {
+    fn new(access: &'a Access) -> Self {
         Self {
-            locations,
-            workspace,
-            answers,
+            access,
+            locations: &access.locations,
+            can_be_trusted: true,
             seen_paths: HashSet::new(),
             total_bytes: 0,
             found: Instructions::default(),
@@ -154,7 +174,7 @@ impl<'a> Reader<'a> {
             Scope::Project => self.locations.in_own_tree(folder.ancestors().nth(2).unwrap_or(folder)),
         };
         for file in markdown_below(folder, &mut self.found.problems) {
-            let lead = Lead { scope, importer: None, hops: 0 };
+            let lead = Lead::direct(scope);
             let Some((text, scope)) = self.read(&file, lead) else { continue };
             let document = match Document::parse(&text) {
                 Ok(document) => document,
@@ -175,7 +195,7 @@ impl<'a> Reader<'a> {
 
     /// Adds a file, and returns its text if it has any.
     fn add(&mut self, file: &Path, scope: Scope) -> Option<String> {
-        self.follow(file, Lead { scope, importer: None, hops: 0 })
+        self.follow(file, Lead::direct(scope))
     }
 
     fn follow(&mut self, file: &Path, lead: Lead<'_>) -> Option<String> {
@@ -185,54 +205,25 @@ impl<'a> Reader<'a> {
 
     /// The text of a file that has not been read yet and may be, and whose file it turns out to be.
     fn read(&mut self, file: &Path, lead: Lead<'_>) -> Option<(String, Scope)> {
-        let read = match text::read(file) {
-            Ok(read) => read?,
-            Err(why) => {
-                self.found.problems.push(problem(file, why));
-                return None;
-            }
-        };
-        let real = file.canonicalize().ok()?;
+        let real = file.canonicalize().unwrap_or_else(|_| file.to_owned());
         if !self.seen_paths.insert(real.clone()) {
             return None;
         }
-        let scope = match self.check(file, &real, lead) {
-            Ok(scope) => scope,
+        match self.read_if_allowed(file, &real, lead) {
+            Ok(read) => read,
             Err(why) => {
                 self.found.problems.push(problem(file, why));
-                return None;
+                None
             }
-        };
-        self.found.problems.extend(read.flaw.map(|flaw| problem(file, flaw)));
-        Some((read.text, scope))
+        }
     }
 
-    /// Whether the file may enter the prompt. One outside the project that the user has trusted counts as their own.
-    fn check(&mut self, file: &Path, real: &Path, lead: Lead<'_>) -> Result<Scope, String> {
-        let Locations { project, root, claude_home, codex_home, lev_home, .. } = self.locations;
-        let own_folders = [claude_home.as_deref(), codex_home.as_deref(), Some(lev_home.path())];
-        let is_in_own_folder =
-            own_folders.iter().flatten().any(|folder| real.starts_with(folder)) && !real.starts_with(root);
-        // The agents' own folders count as credentials, for the tokens in them.
-        let is_own_text = is_in_own_folder && is_markdown(real);
-        if !is_own_text && (is_in_own_folder || self.workspace.is_secret(real) || self.workspace.is_secret(file)) {
-            return Err("it is left out of the instructions, because it holds credentials or a rule guards it".into());
-        }
-        let is_the_projects = (real.starts_with(project) || real.starts_with(root)) && !is_in_own_folder;
-        if lead.scope == Scope::Personal || is_the_projects {
-            return Ok(lead.scope);
-        }
-
-        let mut inventory = InventoryBuilder::default();
-        inventory.add("A file outside the project that goes into the instructions", &real.display().to_string());
-        let inventory = inventory.build(&part_of(lead.importer.unwrap_or(file), &real.display().to_string()), &[]);
-        let is_trusted = self.answers.permits(Some(&inventory));
-        self.found.inventories.push(inventory);
-        if is_trusted {
-            Ok(Scope::Personal)
-        } else {
-            Err("it leads outside the project, so it waits for `lev trust`".into())
-        }
+    fn read_if_allowed(&mut self, file: &Path, real: &Path, lead: Lead<'_>) -> Result<Option<(String, Scope)>, String> {
+        let Some(read) = text::read(file)? else { return Ok(None) };
+        let inventories = if self.can_be_trusted { Some(&mut self.found.inventories) } else { None };
+        let scope = self.access.check(file, real, lead, inventories)?;
+        self.found.problems.extend(read.flaw.map(|flaw| problem(file, flaw)));
+        Ok(Some((read.text, scope)))
     }
 
     /// Keeps a file's text, and then that of its imports. Returns it, unless there is none.
@@ -251,17 +242,17 @@ impl<'a> Reader<'a> {
             self.found.files.push(InstructionFile { path: file.to_owned(), shown, text: text.clone() });
         }
         if is_markdown(file) {
-            self.add_imports(file, &text, lead);
+            let real = file.canonicalize().unwrap_or_else(|_| file.to_owned());
+            self.add_imports(file, real.parent().unwrap_or(&real), &text, lead);
         }
         Some(text)
     }
 
-    fn add_imports(&mut self, importer: &Path, text: &str, lead: Lead<'_>) {
-        let real = importer.canonicalize().unwrap_or_else(|_| importer.to_owned());
+    fn add_imports(&mut self, importer: &Path, folder: &Path, text: &str, lead: Lead<'_>) {
         for written in imports_in(text) {
             let place = |name: &str| match (name.strip_prefix("~/"), &self.locations.user_home) {
                 (Some(rest), Some(home)) => home.join(rest),
-                (Some(_) | None, _) => real.with_file_name(name).components().collect(),
+                (Some(_) | None, _) => folder.join(name).components().collect(),
             };
             // The end of a sentence may follow the path.
             let bare = written.trim_end_matches(['.', ',', ';', ':', '!', '?', ')', '*']);
@@ -293,9 +284,7 @@ fn covers(patterns: &[String], path: &Path) -> bool {
         let pattern = pattern.trim_end_matches('/');
         let anchored = pattern.trim_start_matches("./").trim_start_matches('/');
         let glob = if pattern.contains('/') { anchored.to_owned() } else { format!("**/{pattern}") };
-        let Ok(glob) = GlobBuilder::new(&glob).literal_separator(true).build() else { return false };
-        let matcher = glob.compile_matcher();
-        path.ancestors().any(|place| matcher.is_match(place))
+        PathPattern::new(glob).is_ok_and(|glob| glob.covers(path))
     })
 }
 

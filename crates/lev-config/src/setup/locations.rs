@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 use lev_core::Launch;
 use lev_protocol::{Env, Home};
 
+use super::text::read_whole;
+
 /// Whose a file is, which decides whether it needs trust.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
@@ -62,6 +64,11 @@ impl Locations {
         }
     }
 
+    /// The main checkout of the project's repository, which is another folder for a worktree that the user has made.
+    pub(super) fn main_checkout(&self) -> PathBuf {
+        main_checkout_of(&self.project).unwrap_or_else(|| self.project.clone())
+    }
+
     /// The project's folders from its root down to the workdir, as they are in the user's checkout.
     pub(super) fn folders(&self) -> Vec<PathBuf> {
         let mut folders = vec![self.project.clone()];
@@ -112,6 +119,16 @@ impl Locations {
             None => path.display().to_string(),
         }
     }
+}
+
+/// The repository must list the worktree too, or any folder could claim another project's approvals.
+fn main_checkout_of(worktree: &Path) -> Option<PathBuf> {
+    let pointer = worktree.join(".git");
+    let written = read_whole(&pointer).ok()??;
+    let git_dir = worktree.join(written.strip_prefix("gitdir:")?.trim()).canonicalize().ok()?;
+    let listed = git_dir.join(read_whole(&git_dir.join("gitdir")).ok()??.trim()).canonicalize().ok()?;
+    let common = git_dir.parent().filter(|folder| folder.ends_with(".git/worktrees"))?;
+    if listed == pointer { common.ancestors().nth(2).map(Path::to_owned) } else { None }
 }
 
 /// A repository of the user's whole home is for their dotfiles, and does not make one project of all below it.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use lev_blueprint::did_you_mean;
 use lev_blueprint::tools::Policy;
-use lev_core::{Rule, Ruleset};
+use lev_core::Rule;
 use lev_protocol::SlashCommand;
 use lev_protocol::text::excerpt;
 
@@ -13,9 +13,9 @@ use super::expansion::inline_commands;
 use super::front_matter::Document;
 use super::listing::{self, Item};
 use super::rules::RuleSource;
-use super::text::{find_below, markdown_below, problem, read_markdown};
+use super::text::{find_below, markdown_below, problem};
 use super::trust::{InventoryBuilder, with_relative_paths};
-use super::{Inventory, Locations, Scope};
+use super::{Access, Inventory, Locations, Scope};
 
 const SKILL_FILE: &str = "SKILL.md";
 const MAX_NAME_CHARS: usize = 64;
@@ -44,6 +44,8 @@ pub struct Prompts {
     by_name: BTreeMap<String, PromptFile>,
     /// What keeps files from being used.
     pub problems: Vec<String>,
+    /// One for each link that leads out of the project.
+    pub(super) inventories: Vec<Inventory>,
     /// What is odd about files that are used all the same.
     pub(super) remarks: Vec<String>,
 }
@@ -72,27 +74,30 @@ fn skill_file_in(folder: &Path) -> Option<PathBuf> {
 
 impl Prompts {
     /// Only the skills.
-    pub fn skills(locations: &Locations) -> Self {
+    pub fn skills(access: &Access) -> Self {
         let mut prompts = Self::default();
-        prompts.read_skills(locations);
+        prompts.read_skills(access);
         prompts
     }
 
     /// The commands and the skills. A skill wins over a command of its name, and a project's file over the user's.
-    pub fn all(locations: &Locations) -> Self {
+    pub fn all(access: &Access) -> Self {
         let mut prompts = Self::default();
-        for (shelf, scope) in locations.claude_folders("commands") {
+        for (shelf, scope) in access.locations.claude_folders("commands") {
             for file in markdown_below(&shelf, &mut prompts.problems) {
                 let name = name_from(&file.strip_prefix(&shelf).unwrap_or(&file).with_extension(""));
-                let read = PromptFile::read(name, &file, &shelf, scope, locations);
+                let text = access.read(&file, scope, &mut prompts.inventories);
+                let read =
+                    text.and_then(|text| PromptFile::parse(name, &text, &file, &shelf, scope, &access.locations));
                 prompts.add(&file, read.and_then(PromptFile::into_command));
             }
         }
-        prompts.read_skills(locations);
+        prompts.read_skills(access);
         prompts
     }
 
-    fn read_skills(&mut self, locations: &Locations) {
+    fn read_skills(&mut self, access: &Access) {
+        let locations = &access.locations;
         let of_user = locations.user_home.iter().map(|home| (home.join(".agents/skills"), Scope::Personal));
         let of_codex = locations.codex_home.iter().map(|home| (home.join("skills"), Scope::Personal));
         let of_project = locations.settings_folders().into_iter().map(|it| (it.join(".agents/skills"), Scope::Project));
@@ -104,7 +109,10 @@ impl Prompts {
             for folder in find_below(&shelf, |path| skill_file_in(path).is_some(), &mut self.problems) {
                 let Some(file) = skill_file_in(&folder) else { continue };
                 let name = name_from(Path::new(folder.file_name().unwrap_or_default()));
-                let read = PromptFile::read(name, &file, &shelf, scope, locations);
+                // A skill is written for models wherever it lies, so a link to one needs no trust.
+                let is_a_skill = file.canonicalize().is_ok_and(|real| real.file_name() == file.file_name());
+                let text = access.read(&file, if is_a_skill { Scope::Personal } else { scope }, &mut self.inventories);
+                let read = text.and_then(|text| PromptFile::parse(name, &text, &file, &shelf, scope, locations));
                 let skill = read.map(|read| self.as_skill(read, &folder));
                 self.add(&file, skill);
             }
@@ -186,14 +194,15 @@ impl Prompts {
         self.iter().filter(|prompt| prompt.is_for_user()).map(as_command).collect()
     }
 
-    fn for_model<'a>(&'a self, ruleset: &Ruleset) -> Vec<&'a PromptFile> {
+    fn for_model<'a>(&'a self, access: &Access) -> Vec<&'a PromptFile> {
+        let ruleset = access.ruleset();
         let is_ruled_out = |name: &str| ruleset.rules.iter().any(|rule| rule.restricts() && rule.names_skill(name));
         self.iter().filter(|prompt| prompt.is_for_model() && !is_ruled_out(&prompt.name)).collect()
     }
 
     /// The skill that the model asks for, or what to tell it.
-    pub fn called_by_model(&self, name: &str, ruleset: &Ruleset) -> Result<&PromptFile, String> {
-        let skills = self.for_model(ruleset);
+    pub fn called_by_model(&self, name: &str, access: &Access) -> Result<&PromptFile, String> {
+        let skills = self.for_model(access);
         // Skills that were written for a plugin call each other `plugin:name`.
         let bare = name.trim_start_matches('/').rsplit(':').next().unwrap_or(name);
         let named = |wanted: &str| skills.iter().copied().find(|skill| skill.name == wanted);
@@ -204,8 +213,8 @@ impl Prompts {
     }
 
     /// The skills that the model may load, one to a line.
-    pub fn listing(&self, ruleset: &Ruleset, room_bytes: usize) -> String {
-        let skills = self.for_model(ruleset);
+    pub fn listing(&self, access: &Access, room_bytes: usize) -> String {
+        let skills = self.for_model(access);
         let mut items = Vec::new();
         for skill in skills {
             let path = Some(skill.file.display().to_string());
@@ -215,11 +224,15 @@ impl Prompts {
     }
 
     /// The folders that hold the skills, with links resolved.
-    pub fn folders(&self, locations: &Locations) -> Vec<PathBuf> {
+    pub fn folders(&self, access: &Access) -> Vec<PathBuf> {
+        let locations = &access.locations;
         let mut folders = Vec::new();
         for skill in self.iter() {
             let Some(folder) = &skill.folder else { continue };
-            // A project's link may lead anywhere, and then only the skill's own folder is lent.
+            // A project's link may lead anywhere. Then only the skill's own folder is lent, and only with trust.
+            if !access.is_the_projects(folder) && !skill.is_trusted(access) {
+                continue;
+            }
             let may_lend = |shelf: &PathBuf| skill.scope == Scope::Personal || shelf.starts_with(&locations.project);
             let shelf = skill.shelf.canonicalize().ok().filter(|shelf| folder.starts_with(shelf) && may_lend(shelf));
             folders.push(shelf.unwrap_or_else(|| folder.clone()));
@@ -232,8 +245,15 @@ impl Prompts {
 }
 
 impl PromptFile {
-    fn read(name: String, file: &Path, shelf: &Path, scope: Scope, locations: &Locations) -> Result<Self, String> {
-        let document = Document::parse(&read_markdown(file, scope, locations)?)?;
+    fn parse(
+        name: String,
+        text: &str,
+        file: &Path,
+        shelf: &Path,
+        scope: Scope,
+        locations: &Locations,
+    ) -> Result<Self, String> {
+        let document = Document::parse(text)?;
         let parts: Vec<_> = ["description", "when_to_use"].iter().filter_map(|key| document.text(key)).collect();
         let project_folder = match scope {
             Scope::Personal => &locations.project,
@@ -282,12 +302,19 @@ impl PromptFile {
         RuleSource { file: &self.file, folder: &self.project_folder, locations }.parse_all(written, problems)
     }
 
+    pub fn is_trusted(&self, access: &Access) -> bool {
+        access.answers.permits(self.inventory(access).as_ref())
+    }
+
     /// What a project's file runs or allows, if anything.
-    pub fn inventory(&self, locations: &Locations) -> Option<Inventory> {
+    pub(super) fn inventory(&self, access: &Access) -> Option<Inventory> {
         if self.scope == Scope::Personal {
             return None;
         }
         let mut inventory = InventoryBuilder::default();
+        if let Some(folder) = self.folder.as_ref().filter(|folder| !access.is_the_projects(folder)) {
+            inventory.add("A folder outside the project that the model may read", &folder.display().to_string());
+        }
         let allowed = self.document.list("allowed-tools");
         if !allowed.is_empty() {
             inventory.add(&format!("Calls that run unasked in a turn with /{}", self.name), &allowed.join("\n"));
@@ -298,7 +325,7 @@ impl PromptFile {
                 inventory.bind(word);
             }
         }
-        let own_folder = locations.in_own_tree(&self.project_folder);
+        let own_folder = access.locations.in_own_tree(&self.project_folder);
         let mut folders = vec![own_folder.as_path(), &self.project_folder];
         folders.extend(self.folder.as_deref());
         Some(inventory.build(&self.file, &folders)).filter(|built| !built.shown.is_empty())

@@ -10,6 +10,7 @@ use lev_core::{PathPattern, Rule, Target, as_in_rules};
 use lev_process::links;
 use lev_protocol::text::excerpt;
 use serde::{Deserialize, Serialize};
+use unicode_normalization::UnicodeNormalization;
 
 use super::Locations;
 
@@ -84,7 +85,8 @@ impl RuleSource<'_> {
     }
 
     pub fn parse(self, policy: Policy, text: &str) -> Result<Rule, String> {
-        let text = text.trim();
+        // A rule that was copied from a web page may have no-break spaces.
+        let text = &text.trim().replace('\u{a0}', " ");
         let targets = self.targets(policy, text);
         let targets = targets.map_err(|why| format!("cannot use the rule `{}`: {why}", excerpt(text, 80)))?;
         Ok(Rule { policy, text: text.to_owned(), file: self.file.to_owned(), targets })
@@ -146,6 +148,12 @@ impl RuleSource<'_> {
                 globs.extend(globs_from(self.folder, &rest, true));
             }
         }
+        if restricts {
+            // An accent is one character or two, by the system on which the name was typed.
+            let respelled: Vec<String> =
+                globs.iter().flat_map(|glob| [glob.nfc().collect(), glob.nfd().collect()]).collect();
+            globs.extend(respelled);
+        }
         globs.sort();
         globs.dedup();
         let patterns: Result<Vec<_>, _> = globs.into_iter().map(PathPattern::new).collect();
@@ -170,6 +178,13 @@ pub(super) fn own_name(name: &str) -> &str {
     other.or(tools::by_foreign_name(name)).unwrap_or(tools::canonical(name))
 }
 
+/// Claude Code's name for a tool, if this is that name in any case.
+pub(super) fn usual_spelling(name: &str) -> Option<&'static str> {
+    ["Bash", "Edit", "Read", "WebFetch", "WebSearch", "Write"]
+        .into_iter()
+        .find(|known| known.eq_ignore_ascii_case(name))
+}
+
 fn whole_tool(name: &str) -> Result<Vec<Target>, String> {
     if let Some(rest) = name.strip_prefix("mcp__") {
         let pattern: Vec<_> = rest.split('*').map(as_in_rules).collect();
@@ -180,10 +195,7 @@ fn whole_tool(name: &str) -> Result<Vec<Target>, String> {
         return Ok(vec![Target::Tool(WRITE_FILE.into())]);
     }
     let tool = own_name(name);
-    let meant = ["Bash", "Edit", "Read", "WebFetch", "WebSearch", "Write"]
-        .into_iter()
-        .find(|known| known.eq_ignore_ascii_case(tool));
-    match meant {
+    match usual_spelling(tool) {
         Some(meant) => Err(format!("there is no such tool; write `{meant}`")),
         None if name.contains(':') => Err(format!("it does not start with a tool's name; {FORMS}")),
         None => Ok(vec![Target::Tool(tool.to_owned())]),
@@ -266,6 +278,8 @@ mod tests {
             ("Read(/**/a)", "/elsewhere/a", false, false),
             ("Read(//docs/**)", "/docs/a", true, true),
             ("Read(~/notes/*.md)", "/nowhere/me/notes/a.md", true, true),
+            ("Read(cafe\u{301}/**)", "/p [1]/api/caf\u{e9}/a", false, true),
+            ("Read(my\u{a0}notes/**)", "/p [1]/api/my notes/a", true, true),
             ("Read(../web/**)", "/p [1]/web/a", true, true),
         ];
         for (text, path, is_allowed, is_denied) in table {

@@ -27,7 +27,7 @@ pub struct SavedRules {
 
 impl SavedRules {
     pub fn path(locations: &Locations) -> PathBuf {
-        let name = &digest(locations.project.as_os_str().as_encoded_bytes())[..32];
+        let name = &digest(locations.main_checkout().as_os_str().as_encoded_bytes())[..32];
         locations.lev_home.path().join("rules").join(format!("{name}.json"))
     }
 
@@ -41,7 +41,7 @@ impl SavedRules {
     pub fn change<T>(locations: &Locations, change: impl FnOnce(&mut Self) -> T) -> Result<T, Error> {
         let _lock = CHANGING.lock().unwrap_or_else(PoisonError::into_inner);
         let mut saved = Self::read(locations)?;
-        saved.project.clone_from(&locations.project);
+        saved.project = locations.main_checkout();
         let outcome = change(&mut saved);
 
         let file = Self::path(locations);

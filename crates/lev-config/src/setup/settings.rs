@@ -1,9 +1,10 @@
 //! The files that hold rules and hooks: Claude Code's settings, Codex's `hooks.json`, and lev's own.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use lev_blueprint::tools::Policy;
-use lev_core::{Rule, Ruleset};
+use lev_core::{HookEvent, Rule, Ruleset, Target};
 use lev_protocol::Grant;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -26,7 +27,7 @@ pub struct Settings {
     pub grants: Vec<Grant>,
 }
 
-/// What one file has.
+/// What one file has, or one part of it.
 #[derive(Default)]
 pub struct SettingsFile {
     pub path: PathBuf,
@@ -137,6 +138,24 @@ impl SettingsFile {
         texts
     }
 
+    /// The hooks of each event, and all the rest. Each is trusted by itself, so that a change to one stops no other.
+    fn into_parts(mut self, source: RuleSource<'_>) -> Vec<Self> {
+        let mut by_event = BTreeMap::<HookEvent, Vec<Hook>>::new();
+        for hook in std::mem::take(&mut self.hooks) {
+            by_event.entry(hook.event).or_default().push(hook);
+        }
+        let mut parts = vec![self.with_inventory(source.file, source)];
+        for (event, hooks) in by_event {
+            let part = Self { hooks, ..Self::at(source.file) };
+            parts.push(part.with_inventory(&part_of(source.file, &format!("{event:?}")), source));
+        }
+        parts
+    }
+
+    fn guards_calls(&self) -> bool {
+        self.hooks.iter().any(|hook| hook.event == HookEvent::PreToolUse)
+    }
+
     /// Lists what a project's file runs or allows. `name` is that under which the answer is kept.
     fn with_inventory(mut self, name: &Path, source: RuleSource<'_>) -> Self {
         let mut inventory = InventoryBuilder::default();
@@ -158,6 +177,11 @@ impl SettingsFile {
     }
 }
 
+fn in_place_of_hooks(file: &Path) -> Rule {
+    let text = "ask, until its changed hooks are valid and trusted".into();
+    Rule { policy: Policy::Ask, text, file: file.to_owned(), targets: vec![Target::Tool("*".into())] }
+}
+
 impl Settings {
     /// `config` is the user's, if it loads.
     pub fn read(locations: &Locations, config: Option<&Config>) -> Self {
@@ -174,7 +198,7 @@ impl Settings {
                 let file = &folder.join(name);
                 let source = RuleSource { file, folder, locations };
                 let read = SettingsFile::read_json(source, Scope::Project);
-                settings.files.extend(read.map(|read| read.with_inventory(file, source)));
+                settings.files.extend(read.into_iter().flat_map(|read| read.into_parts(source)));
             }
         }
         settings
@@ -214,7 +238,8 @@ impl Settings {
         trusted().flat_map(|file| &file.hooks).filter(is_on).collect()
     }
 
-    /// What holds for a run that has had `last` so far. A file that has broken since keeps what it restricted.
+    /// What holds for a run that has had `last` so far. A file that has broken since keeps what it restricted, and
+    /// while hooks that guarded its calls cannot run, a person does that in their place.
     pub fn ruleset(&self, answers: &TrustAnswers, last: &Ruleset) -> Ruleset {
         let mut ruleset = Ruleset { grants: self.grants.clone(), ..Ruleset::default() };
         for file in &self.files {
@@ -226,6 +251,16 @@ impl Settings {
                     .extend(last.rules.iter().filter(|rule| rule.file == file.path && rule.restricts()).cloned());
             }
             ruleset.warnings.extend_from_slice(&file.problems);
+
+            let is_undecided = file.inventory.as_ref().is_some_and(|inventory| answers.verdict(inventory).is_none());
+            let cannot_guard = file.is_broken || (file.guards_calls() && is_undecided);
+            let is_missed = cannot_guard && last.guarding_files.contains(&file.path);
+            if is_missed && !ruleset.rules.contains(&in_place_of_hooks(&file.path)) {
+                ruleset.rules.push(in_place_of_hooks(&file.path));
+            }
+            if is_missed || (file.guards_calls() && is_trusted) {
+                ruleset.guarding_files.insert(file.path.clone());
+            }
         }
         ruleset.hooked = self.hooks(answers).iter().map(|hook| hook.event).collect();
         ruleset

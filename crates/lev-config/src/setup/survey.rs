@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
 use lev_protocol::text::counted;
-use lev_tools::Workspace;
 
 use super::text::problem;
-use super::{Instructions, Inventory, Locations, Prompts, ServerFile, Settings, Subagents, TrustAnswers};
+use super::{
+    Access, Instructions, Inventory, Locations, Prompts, Scope, ServerFile, Settings, Subagents, TrustAnswers,
+};
 use crate::Config;
 
 /// What a run in one folder would find.
@@ -34,15 +35,11 @@ impl Survey {
     pub fn of(locations: &Locations, config: Option<&Config>, answers: &TrustAnswers) -> Self {
         let mut survey = Self::default();
         let settings = Settings::read(locations, config);
-        let workspace = Workspace {
-            workdir: locations.workdir.clone(),
-            lev_home: locations.lev_home.path().to_owned(),
-            ruleset: settings.ruleset(answers, &lev_core::Ruleset::default()).into(),
-            ..Workspace::default()
-        };
-        survey.add_instructions(Instructions::read(locations, &workspace, answers));
-        survey.add_prompts(Prompts::all(locations), locations);
-        survey.add_agents(Subagents::read(locations));
+        let ruleset = settings.ruleset(answers, &lev_core::Ruleset::default());
+        let access = Access::new(locations.clone(), ruleset.into(), answers.clone());
+        survey.add_instructions(Instructions::read(&access));
+        survey.add_prompts(Prompts::all(&access), &access);
+        survey.add_agents(Subagents::read(&access));
         for file in ServerFile::all(locations) {
             survey.add("MCP servers", &file.path, file.servers.iter().map(|server| server.name.clone()).collect());
             survey.inventories.push(file.inventory(locations));
@@ -69,18 +66,22 @@ impl Survey {
         self.remarks.extend(instructions.remarks);
     }
 
-    fn add_prompts(&mut self, prompts: Prompts, locations: &Locations) {
+    fn add_prompts(&mut self, prompts: Prompts, access: &Access) {
         let mut groups = IndexMap::<_, Vec<String>>::new();
         for prompt in prompts.iter() {
             let kind = if prompt.folder.is_some() { "skills" } else { "commands" };
             groups.entry((kind, &prompt.shelf)).or_default().push(prompt.name.clone());
-            self.inventories.extend(prompt.inventory(locations));
-            prompt.rules(true, locations, &mut self.problems);
+            self.inventories.extend(prompt.inventory(access));
+            if prompt.scope == Scope::Project {
+                self.inventories.extend(Instructions::named_by(access, prompt).inventories);
+            }
+            prompt.rules(true, &access.locations, &mut self.problems);
             self.note_unread(&prompt.file, &prompt.unread_keys());
         }
         for ((kind, shelf), names) in groups {
             self.add(kind, shelf, names);
         }
+        self.inventories.extend(prompts.inventories);
         self.problems.extend(prompts.problems);
         self.remarks.extend(prompts.remarks);
     }
@@ -89,11 +90,12 @@ impl Survey {
         let mut groups = IndexMap::<_, Vec<String>>::new();
         for agent in agents.iter() {
             groups.entry(&agent.shelf).or_default().push(agent.name.clone());
-            self.note_unread(&agent.file, &agent.unread_keys());
+            self.remarks.extend(agent.remarks());
         }
         for (shelf, names) in groups {
             self.add("sub-agents", shelf, names);
         }
+        self.inventories.extend(agents.inventories);
         self.problems.extend(agents.problems);
         self.remarks.extend(agents.remarks);
     }

@@ -5,8 +5,6 @@ use std::path::{Path, PathBuf};
 
 use lev_tools::SeedText;
 
-use super::{Locations, Scope};
-
 pub(super) const MAX_FILE_BYTES: usize = 1 << 20;
 /// The most entries that are looked at below one folder, and how deep.
 const MAX_ENTRIES: usize = 20_000;
@@ -42,17 +40,6 @@ pub(super) fn read_whole(file: &Path) -> Result<Option<String>, String> {
         Some(SeedText { text, flaw: None }) => Ok(Some(text)),
         None => Ok(None),
     }
-}
-
-/// Reads a skill, a command or a sub-agent. A project's link must not turn any file of the user's into one.
-pub(super) fn read_markdown(file: &Path, scope: Scope, locations: &Locations) -> Result<String, String> {
-    if scope == Scope::Project
-        && let Ok(real) = file.canonicalize()
-        && (!is_markdown(&real) || (real.starts_with(locations.lev_home.path()) && !real.starts_with(&locations.root)))
-    {
-        return Err(format!("it is a link to {}, which is no Markdown file of a set-up", real.display()));
-    }
-    read_whole(file)?.ok_or_else(|| "it is gone".into())
 }
 
 pub(super) fn is_markdown(path: &Path) -> bool {

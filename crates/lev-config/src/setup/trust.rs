@@ -124,7 +124,7 @@ impl Inventory {
 }
 
 /// The answers that the user has given.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct TrustAnswers(pub Vec<TrustRecord>);
 
 impl TrustAnswers {

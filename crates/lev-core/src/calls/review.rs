@@ -58,6 +58,8 @@ pub struct Action {
     pub reaches_lev_home: bool,
     /// The instructions for the parts of the project that it touches.
     pub instructions: Vec<NestedInstructions>,
+    /// What keeps more such instructions from being read, if the user has yet to be told.
+    pub warnings: Vec<String>,
     /// What hooks have said of it. The run fills this in.
     pub hook_ruling: Option<Policy>,
 }

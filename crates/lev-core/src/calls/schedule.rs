@@ -10,7 +10,7 @@ use lev_protocol::{CallId, CallPreview, CallResult, CallStatus, MAX_JSON_DEPTH, 
 
 use crate::permissions::judge::{Verdict, unattended};
 use crate::run::phase::{PendingCall, Progress};
-use crate::{Action, Event, Need, Review, Run, Step, Tick, ToolCall, ToolKind};
+use crate::{Action, Event, JobTool, Need, Review, Run, Step, Tick, ToolCall, ToolKind};
 
 /// How many read-only calls of one run may be in flight. The rest wait their turn.
 const MAX_READS_AT_ONCE: usize = 16;
@@ -37,6 +37,9 @@ impl Run {
                 }
                 Progress::Unreviewed | Progress::Cleared if reads_in_flight > 0 && !only_reads => return Step::Wait,
                 Progress::Unreviewed => return self.review(&next.call, tick),
+                Progress::Cleared if let Some(why) = self.rules().denial_of_tool(&next.call.tool) => {
+                    return Step::Emit(vec![Event::finished(&next.call, CallResult::new(CallStatus::Denied, why))]);
+                }
                 Progress::Cleared => {
                     return match self.perform_internally(&next.call) {
                         Some(events) => Step::Emit(events),
@@ -63,6 +66,8 @@ impl Run {
             ToolKind::Client(_) => return Step::Emit(self.hand_to_client(call, tick)),
             ToolKind::Context(tool) => self.review_internal(call, tool.verb(), self.use_context_tool(tool, call)),
             ToolKind::Child(tool) => self.review_internal(call, tool.verb(), self.use_child_tool(tool, call)),
+            // Only the daemon can find the commands in an input.
+            ToolKind::Job(JobTool::Write) if self.rules().all().next().is_some() => return by_the_daemon,
             ToolKind::Job(tool) => self.review_job_call(tool, call),
             ToolKind::RegionFile(tool) => match self.file_call_for(tool, call) {
                 Ok(_) => return by_the_daemon,
@@ -163,7 +168,8 @@ impl Run {
             confined,
             read_only,
         };
-        let instructions = self.add_nested_instructions(std::mem::take(&mut action.instructions));
+        let mut instructions = self.add_nested_instructions(std::mem::take(&mut action.instructions));
+        instructions.extend(self.warn_of_guidance(std::mem::take(&mut action.warnings)));
         let mut events = match verdict {
             Verdict::Run => vec![proposed(action.preview, true, None)],
             Verdict::Deny(why) => {

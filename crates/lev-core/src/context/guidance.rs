@@ -158,6 +158,18 @@ impl Run {
         found.into_iter().filter(|nested| !is_known(nested)).map(Event::InstructionsAdded).collect()
     }
 
+    /// The events that give the user these warnings, and remember that for the turn.
+    pub(crate) fn warn_of_guidance(&self, warnings: Vec<String>) -> Vec<Event> {
+        if warnings.is_empty() {
+            return Vec::new();
+        }
+        let mut guidance = self.guidance().clone();
+        guidance.warnings.extend_from_slice(&warnings);
+        let mut events: Vec<_> = warnings.into_iter().map(|text| Event::Noticed { text }).collect();
+        events.push(Event::GuidanceChanged(Arc::new(guidance)));
+        events
+    }
+
     pub(crate) fn take_skill(&self, call: &ToolCall, skill: LoadedSkill) -> Vec<Event> {
         let LoadedSkill { name, text, rules } = skill;
         let mut events = vec![
@@ -171,7 +183,7 @@ impl Run {
         events
     }
 
-    /// The loaded texts whose entries have left the conversation, oldest first. The newest have the first claim to room.
+    /// The loaded texts whose entries have left the conversation, oldest first. The newest get room first.
     pub(super) fn restored_texts(&self) -> Vec<String> {
         let context = self.context();
         let mut left_bytes = bytes(MAX_ALL_RESTORED_TOKENS).min(self.room_bytes() / 6);

@@ -120,7 +120,7 @@ impl Run {
         ))
     }
 
-    pub(crate) fn review_job_call(&self, tool: JobTool, call: &ToolCall) -> Review {
+    pub fn review_job_call(&self, tool: JobTool, call: &ToolCall) -> Review {
         let (request, job) = match self.read_job_call(tool, call) {
             Ok(read) => read,
             Err(why) => return Review::Invalid(why),
@@ -134,8 +134,7 @@ impl Run {
         };
         let mut action = Action { preview: CallPreview { kind, title, ..CallPreview::default() }, ..Action::default() };
         if let JobAction::Write { input, .. } = &request.action {
-            let commands = input.split(['\n', ';', '&', '|']);
-            action.reach.spellings = commands.map(|command| command.trim().to_owned()).collect();
+            action.reach.line = Some(input.clone());
         }
         if tool == JobTool::Write && self.is_confined() && !job.is_confined {
             action.caution = Some("the job runs outside the sandbox".into());

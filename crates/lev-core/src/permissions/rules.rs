@@ -13,6 +13,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{HookEvent, ShellCommand};
 
+/// A much longer glob is too large to compile.
+const MAX_GLOB_BYTES: usize = 4096;
+
 /// What the user's and the project's files say about a run's calls, as far as they are trusted.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -25,6 +28,9 @@ pub struct Ruleset {
     /// The events for which there are hooks.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub hooked: BTreeSet<HookEvent>,
+    /// The files whose hooks have guarded the run's calls.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub guarding_files: BTreeSet<PathBuf>,
     /// What could not be used. It is kept so that the user is told only once.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
@@ -98,6 +104,9 @@ impl PartialEq for PathPattern {
 impl PathPattern {
     /// Fails with what is wrong with the glob.
     pub fn new(glob: String) -> Result<Self, String> {
+        if glob.len() > MAX_GLOB_BYTES {
+            return Err(format!("it is over the limit of {MAX_GLOB_BYTES} bytes"));
+        }
         Self::builder(&glob).build().map_err(|error| error.kind().to_string())?;
         Ok(Self { glob, matcher: OnceLock::new() })
     }
@@ -109,9 +118,18 @@ impl PathPattern {
     }
 
     pub fn covers(&self, path: &Path) -> bool {
+        path.ancestors().any(|place| self.matches(place))
+    }
+
+    fn matches(&self, path: &Path) -> bool {
         let compile = || Self::builder(&self.glob).build().ok().map(|glob| glob.compile_matcher());
-        let Some(matcher) = self.matcher.get_or_init(compile) else { return false };
-        path.ancestors().any(|place| matcher.is_match(place))
+        self.matcher.get_or_init(compile).as_ref().is_some_and(|matcher| matcher.is_match(path))
+    }
+
+    /// Whether it names a place inside this folder, which would go with it.
+    fn lies_in(&self, folder: &Path) -> bool {
+        let rest = self.glob.strip_prefix(&globset::escape(&folder.to_string_lossy()));
+        rest.is_some_and(|rest| rest.starts_with('/') && !rest.starts_with("/**"))
     }
 }
 
@@ -149,7 +167,7 @@ impl Target {
                 reach.reads.iter().any(|path| pattern.covers(path))
                     || (guards_edits && reach.writes.iter().any(|path| pattern.covers(path)))
             }
-            Self::Edit(pattern) => reach.writes.iter().any(|path| pattern.covers(path)),
+            Self::Edit(pattern) => reach.writes.iter().any(|path| pattern.covers(path) || pattern.lies_in(path)),
             Self::Host(pattern) => reach.host.as_deref().is_some_and(|host| fits_pattern(pattern, host)),
             Self::Agent(pattern) => reach.agent.as_deref().is_some_and(|agent| fits_pattern(pattern, agent)),
             Self::Tool(_) | Self::Skill(_) => false,
@@ -227,6 +245,16 @@ impl Ruleset {
     /// Whether a rule keeps this file from being read unasked, so that a search must pass it by.
     pub fn guards(&self, path: &Path) -> bool {
         self.rules.iter().any(|rule| rule.restricts() && rule.covers_reading(path))
+    }
+
+    /// The same, for a path that lies in no guarded folder.
+    pub fn guards_itself(&self, path: &Path) -> bool {
+        let mut targets = self.rules.iter().filter(|rule| rule.restricts()).flat_map(|rule| &rule.targets);
+        targets.any(|target| matches!(target, Target::Read(pattern) if pattern.matches(path)))
+    }
+
+    pub fn has_denial(&self) -> bool {
+        self.rules.iter().any(|rule| rule.policy == Policy::Deny)
     }
 
     pub fn guards_any_path(&self) -> bool {

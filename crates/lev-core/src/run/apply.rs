@@ -513,6 +513,7 @@ impl Run {
         let is_approved = matches!(settlement, Settlement::Answered { answer: Answer::Approve { .. }, .. });
         if is_approved && request.kind == InteractionKind::ToolApproval {
             pending.progress = Progress::Cleared;
+            pending.was_approved = true;
         }
         self.permissions.remember(&request, settlement);
     }

@@ -85,6 +85,7 @@ pub(crate) struct PendingCall {
     pub confined: bool,
     /// It runs where it can change nothing.
     pub read_only: bool,
+    pub was_approved: bool,
     pub hooks: CallHooks,
 }
 
@@ -97,6 +98,7 @@ impl PendingCall {
             stamp: None,
             confined: false,
             read_only: false,
+            was_approved: false,
             hooks: CallHooks::default(),
         }
     }

@@ -3,11 +3,11 @@
 
 use std::sync::Arc;
 
-use lev_blueprint::Seed;
 use lev_blueprint::tools::{SKILL, SPAWN_AGENT};
+use lev_blueprint::{Region, Seed};
 use lev_config::Config;
 use lev_config::setup::{
-    Instructions, Invocation, Locations, Prompts, ServerFile, Settings as SettingsFiles, Subagents, Survey,
+    Access, Instructions, Invocation, Locations, Prompts, ServerFile, Settings as SettingsFiles, Subagents, Survey,
     TrustAnswers,
 };
 use lev_core::{
@@ -15,19 +15,20 @@ use lev_core::{
     TrustedServers,
 };
 use lev_protocol::{CallKind, Env, Error};
-use lev_tools::Workspace;
 use serde::Deserialize;
 
 use super::{rules, secrets};
 use crate::services::Services;
 use crate::services::threads::blocking;
 
-/// A list of skills or of sub-agents may take this part of the model's window, at four bytes a token.
+const BYTES_PER_TOKEN: usize = 4;
+/// A list of skills or of sub-agents may take this part of the model's window.
 const WINDOW_TOKENS_PER_LISTED_BYTE: u64 = 12;
 
 /// What a turn is to be given, by its blueprint and its rights.
 struct Wanted {
-    instructions: bool,
+    /// The room for instructions, if it takes them.
+    instruction_bytes: Option<usize>,
     skills: bool,
     agents: bool,
     /// The user is there to be asked for their trust.
@@ -52,9 +53,9 @@ struct SkillArguments {
     args: Option<String>,
 }
 
-fn takes_instructions(run: &Run) -> bool {
-    let mut seeds = run.blueprint().context.regions.values().flat_map(|region| &region.seed);
-    seeds.any(|seed| *seed == Seed::Instructions { instructions: true })
+fn region_for_instructions(run: &Run) -> Option<&Region> {
+    let mut regions = run.blueprint().context.regions.values();
+    regions.find(|region| region.seed == Some(Seed::Instructions { instructions: true }))
 }
 
 /// The guidance for the run's next turn. It also completes `settings`, and adds what the user has yet to be warned of.
@@ -68,25 +69,30 @@ pub(super) async fn for_turn(
 ) -> Result<Arc<Guidance>, Error> {
     let offers = |tool| run.blueprint().stages.values().any(|stage| stage.offers(tool));
     let may_read = run.rights(settings).seed_files();
+    let region = region_for_instructions(run);
+    let region_bytes = region.map(|region| region.budget_tokens(window_tokens) as usize * BYTES_PER_TOKEN);
     let wanted = Wanted {
-        instructions: takes_instructions(run) && may_read.is_ok(),
+        instruction_bytes: if may_read.is_ok() { region_bytes } else { None },
         skills: offers(SKILL) && may_read.is_ok(),
         agents: offers(SPAWN_AGENT),
         question: run.may_ask_about_setup(),
         room_bytes: (window_tokens / WINDOW_TOKENS_PER_LISTED_BYTE) as usize,
     };
     let locations = rules::locations(services, run, env);
-    let workspace = Workspace { editor: None, skills: Vec::new(), ..services.workspaces.of(run) };
+    let ruleset = Arc::clone(run.ruleset());
     let answers = rules::trust_answers(&services.store).await?;
     let config = services.config.last_good()?;
-    let mut found = blocking(move || Found::read(&wanted, &locations, workspace, &config, &answers)).await?;
+    let mut found = blocking(move || Found::read(&wanted, &locations, ruleset, &config, &answers)).await?;
 
-    if takes_instructions(run)
+    if region.is_some()
         && let Err(why) = may_read
     {
         found.guidance.warnings.push(format!("the run does without AGENTS.md and the like: {why}"));
     }
-    secrets::of(&services.config, env).mask(&mut found.guidance.instructions);
+    let secrets = secrets::of(&services.config, env);
+    for text in [&mut found.guidance.instructions, &mut found.guidance.skills, &mut found.guidance.agents] {
+        secrets.mask(text);
+    }
     warnings.extend(rules::untold(run, &run.guidance().warnings, &found.guidance.warnings));
     settings.mcp_files = found.mcp_files;
     settings.setup_question = found.question;
@@ -98,33 +104,35 @@ impl Found {
     fn read(
         wanted: &Wanted,
         locations: &Locations,
-        mut workspace: Workspace,
+        mut ruleset: Arc<Ruleset>,
         config: &Config,
         answers: &TrustAnswers,
     ) -> Self {
         let mut found = Self::default();
         let server_files = ServerFile::all(locations);
         let mut settings = SettingsFiles::default();
-        if wanted.instructions || wanted.skills || !server_files.is_empty() {
+        if wanted.instruction_bytes.is_some() || wanted.skills || wanted.agents || !server_files.is_empty() {
             settings = SettingsFiles::read(locations, Some(config));
-            workspace.ruleset = Arc::new(settings.ruleset(answers, &workspace.ruleset));
+            ruleset = Arc::new(settings.ruleset(answers, &ruleset));
         }
+        let access = Access::new(locations.clone(), ruleset, answers.clone());
         if wanted.question {
             found.question = answers.question(&Survey::of(locations, Some(config), answers).inventories);
         }
-        if wanted.instructions {
-            let instructions = Instructions::read(locations, &workspace, answers);
+        if let Some(max_bytes) = wanted.instruction_bytes {
+            let mut instructions = Instructions::read(&access);
+            instructions.fit(max_bytes);
             found.guidance.instructions = instructions.text();
             found.guidance.warnings.extend(instructions.problems);
         }
         if wanted.skills {
-            let skills = Prompts::skills(locations);
-            found.guidance.skills = skills.listing(&workspace.ruleset, wanted.room_bytes);
-            found.guidance.folders = skills.folders(locations);
+            let skills = Prompts::skills(&access);
+            found.guidance.skills = skills.listing(&access, wanted.room_bytes);
+            found.guidance.folders = skills.folders(&access);
             found.guidance.warnings.extend(skills.problems);
         }
         if wanted.agents {
-            let agents = Subagents::read(locations);
+            let agents = Subagents::read(&access);
             found.guidance.agents = agents.listing(wanted.room_bytes);
             found.guidance.warnings.extend(agents.problems);
         }
@@ -162,14 +170,15 @@ impl Found {
 /// Adds to a call of a file tool the instructions for the parts of the project that it touches.
 pub(super) async fn add_nested_instructions(services: &Services, run: &Run, env: &Env, action: &mut Action) {
     let is_about_files = action.preview.kind != CallKind::Execute && !action.preview.paths.is_empty();
-    if !is_about_files || !takes_instructions(run) || run.rights(run.settings()).seed_files().is_err() {
+    if !is_about_files || region_for_instructions(run).is_none() || run.rights(run.settings()).seed_files().is_err() {
         return;
     }
     let locations = rules::locations(services, run, env);
-    let workspace = Workspace { editor: None, ..services.workspaces.of(run) };
+    let access = Access::new(locations, Arc::clone(run.ruleset()), TrustAnswers::default());
     let paths = action.preview.paths.clone();
-    let found = blocking(move || Instructions::nested(&locations, &workspace, &paths)).await.unwrap_or_default();
-    for mut nested in found {
+    let mut found = blocking(move || Instructions::nested(&access, &paths)).await.unwrap_or_default();
+    action.warnings = rules::untold(run, &run.guidance().warnings, &std::mem::take(&mut found.problems));
+    for mut nested in found.into_nested() {
         secrets::of(&services.config, env).mask(&mut nested.text);
         // One of the others may have imported it.
         let is_known = run.guidance().instructions.contains(&format!(" ---\n{}\n", nested.text));
@@ -190,23 +199,21 @@ pub(super) async fn review_skill(services: &Services, run: &Run, env: &Env, call
 
 async fn load_skill(services: &Services, run: &Run, env: &Env, call: &ToolCall) -> Result<LoadedSkill, String> {
     let SkillArguments { name, args } = call.parse()?;
-    let locations = rules::locations(services, run, env);
-    let answers = rules::trust_answers(&services.store).await.map_err(|error| error.sentence())?;
-    let ruleset: Arc<Ruleset> = Arc::clone(run.ruleset());
+    let access = rules::access(services, run, env).await.map_err(|error| error.sentence())?;
     let session = run.root().to_string();
     let load = move || {
-        let skills = Prompts::skills(&locations);
-        let skill = skills.called_by_model(&name, &ruleset)?;
-        let invocation =
-            Invocation { arguments: args.as_deref().unwrap_or_default(), session: &session, locations: &locations };
+        let skills = Prompts::skills(&access);
+        let skill = skills.called_by_model(&name, &access)?;
+        let locations = &access.locations;
+        let invocation = Invocation { arguments: args.as_deref().unwrap_or_default(), session: &session, locations };
         // The model has chosen the skill and its arguments, so a command in it takes the way of any other.
         let as_text = |part| match part {
             ExpansionPart::Text(text) => text,
             ExpansionPart::Command(command) => format!("[run this yourself for its output: `{}`]", command.line),
         };
-        let text = skill.expand(&invocation).into_iter().map(as_text).collect();
-        let is_trusted = answers.permits(skill.inventory(&locations).as_ref());
-        let rules = skill.rules(is_trusted, &locations, &mut Vec::new());
+        let text: String = skill.expand(&invocation).into_iter().map(as_text).collect();
+        let text = format!("{text}\n\n{}", Instructions::named_by(&access, skill).text()).trim_end().to_owned();
+        let rules = skill.rules(skill.is_trusted(&access), locations, &mut Vec::new());
         Ok::<_, String>((LoadedSkill { name: skill.name.clone(), text, rules }, skill.file.display().to_string()))
     };
     let (mut skill, file) = blocking(load).await.map_err(|error| error.sentence())??;

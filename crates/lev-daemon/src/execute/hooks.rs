@@ -42,6 +42,8 @@ struct HookOrder {
     program: PathBuf,
     args: Vec<String>,
     variables: BTreeMap<String, String>,
+    /// The folder that it starts in.
+    folder: PathBuf,
     /// What it gets on its standard input.
     input: String,
     timeout: Duration,
@@ -70,7 +72,6 @@ pub(crate) async fn choose(services: &Services, run: &Run, env: &Env, trigger: T
 pub(super) struct HookTask {
     services: Arc<Services>,
     run: RunId,
-    workdir: PathBuf,
     jobs: Range<u32>,
     env: Result<Env, Error>,
     sandbox: Result<RunSandbox, Error>,
@@ -82,7 +83,6 @@ impl HookTask {
         Self {
             services: Arc::clone(services),
             run: run.id().clone(),
-            workdir: run.launch().workdir.clone(),
             jobs: run.running_hooks().map(|(_, jobs)| jobs).unwrap_or_default(),
             sandbox: env.clone().and_then(|env| RunSandbox::of(services, run, &env)),
             env,
@@ -137,11 +137,11 @@ impl HookTask {
             confinement = Some(Box::new(sandbox.enter(&self.services).await?));
         }
         let mut own_env = secrets::withhold(&self.services.config, env, order.is_confined).0;
-        own_env.insert("PWD".into(), self.workdir.display().to_string());
+        own_env.insert("PWD".into(), order.folder.display().to_string());
         own_env.extend(order.variables.clone());
         let spec = JobSpec {
             program: Program::Hook { path: order.program.clone(), args: order.args.clone() },
-            workdir: self.workdir.clone(),
+            workdir: order.folder.clone(),
             env: own_env,
             timeout: Some(order.timeout),
             confinement,

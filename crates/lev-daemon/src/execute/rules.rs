@@ -5,7 +5,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use lev_config::setup::{Locations, SavedRules, Settings, TrustAnswers, file_of_record, shell_quoted};
+use lev_config::setup::{Access, Locations, SavedRules, Settings, TrustAnswers, file_of_record, shell_quoted};
 use lev_core::{Input, Ruleset, Run};
 use lev_protocol::{Env, Error, Grant};
 use lev_store::Store;
@@ -23,6 +23,20 @@ pub(crate) fn locations(services: &Services, run: &Run, env: &Env) -> Locations 
 
 pub(crate) async fn trust_answers(store: &Store) -> Result<TrustAnswers, Error> {
     store.read(|journal| Ok(TrustAnswers(journal.trust_records()?))).await
+}
+
+/// What may be read for a run that has its rules.
+pub(crate) async fn access(services: &Services, run: &Run, env: &Env) -> Result<Access, Error> {
+    let answers = trust_answers(&services.store).await?;
+    Ok(Access::new(locations(services, run, env), Arc::clone(run.ruleset()), answers))
+}
+
+/// What may be read in a folder, where there is no run yet.
+pub(crate) async fn access_at(services: &Services, locations: Locations) -> Result<Access, Error> {
+    let (settings, _) = read_settings(services, locations.clone()).await?;
+    let answers = trust_answers(&services.store).await?;
+    let ruleset = settings.ruleset(&answers, &Ruleset::default());
+    Ok(Access::new(locations, Arc::new(ruleset), answers))
 }
 
 /// The files with rules and hooks, and the user's answers as far as those need any.
@@ -51,17 +65,21 @@ pub(crate) async fn ruleset(services: &Services, run: &Run, env: &Env) -> Result
     // Another agent runs its own hooks, and has its own idea of trust.
     if run.is_external() {
         ruleset.hooked.clear();
+        ruleset.guarding_files.clear();
         return Ok(Arc::new(ruleset));
     }
     for file in &settings.files {
         ruleset.warnings.extend_from_slice(&file.hook_problems);
     }
-    for inventory in settings.inventories() {
+    for file in &settings.files {
+        let Some(inventory) = &file.inventory else { continue };
         let verdict = answers.verdict(inventory);
         if verdict == Some(false) || (verdict.is_none() && !run.may_ask_about_setup()) {
-            ruleset.warnings.push(waits_for_trust(&inventory.file, "hooks and allow rules", &locations));
+            let what = if file.hooks.is_empty() { "allow rules" } else { "hooks" };
+            ruleset.warnings.push(waits_for_trust(&file.path, what, &locations));
         }
     }
+    ruleset.warnings.dedup();
     Ok(Arc::new(ruleset))
 }
 

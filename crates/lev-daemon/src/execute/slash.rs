@@ -3,7 +3,7 @@
 //! Invariant: only what the user sends is expanded. A model cannot call a command, and so gain what it allows.
 
 use lev_blueprint::tools::SHELL;
-use lev_config::setup::{Invocation, Locations, PromptFile, Prompts};
+use lev_config::setup::{Instructions, Invocation, Locations, PromptFile, Prompts};
 use lev_core::{Expansion, ExpansionPart, InlineCommand, Review, Run, ToolCall};
 use lev_protocol::text::excerpt;
 use lev_protocol::{Env, Error, Home, RunMode};
@@ -16,10 +16,15 @@ use super::{rules, secrets};
 use crate::services::Services;
 use crate::services::threads::blocking;
 
+/// The most that the files which a command names may add to it.
+const MAX_NAMED_BYTES: usize = 128 << 10;
+
 /// A call of a command, which can be expanded for any run in the same project.
 pub(crate) struct SlashCall {
     prompt: PromptFile,
     arguments: String,
+    /// The texts of the files that it names with `@`.
+    named_files: String,
     /// For each shell line in its text, why it may not run.
     refusals: Vec<Option<String>>,
     is_trusted: bool,
@@ -44,15 +49,15 @@ impl SlashCall {
     ) -> Result<Option<Self>, Error> {
         let Some((name, arguments)) = Invocation::split(message) else { return Ok(None) };
         let locations = rules::locations(services, run, env);
-        let answers = rules::trust_answers(&services.store).await?;
+        let access = rules::access(services, run, env).await?;
         let wanted = name.to_owned();
-        let own_locations = locations.clone();
         let find = move || {
-            let prompt = Prompts::all(&own_locations).into_called_by_user(&wanted)?;
-            let is_trusted = answers.permits(prompt.inventory(&own_locations).as_ref());
-            Ok::<_, String>((prompt, is_trusted))
+            let prompt = Prompts::all(&access).into_called_by_user(&wanted)?;
+            let is_trusted = prompt.is_trusted(&access);
+            let named_files = Instructions::named_by(&access, &prompt);
+            Ok::<_, String>((prompt, is_trusted, named_files))
         };
-        let (prompt, is_trusted) = match blocking(find).await? {
+        let (prompt, is_trusted, mut named_files) = match blocking(find).await? {
             Ok(found) => found,
             // Another agent has commands of its own.
             Err(_) if run.is_external() => return Ok(None),
@@ -65,12 +70,15 @@ impl SlashCall {
             warnings.push(rules::waits_for_trust(&prompt.file, "commands and allowed tools", &locations));
         }
         prompt.rules(is_trusted, &locations, warnings);
+        named_files.fit(MAX_NAMED_BYTES);
+        warnings.extend_from_slice(&named_files.problems);
 
         let secrets = secrets::of(&services.config, env);
         let home = services.home.clone();
         let mut call = Self {
             prompt,
             arguments: arguments.to_owned(),
+            named_files: named_files.text(),
             refusals: Vec::new(),
             is_trusted,
             home,
@@ -102,6 +110,9 @@ impl SlashCall {
         let locations = Locations::of_launch(&self.home, run.launch(), &self.env);
         let mut refusals = self.refusals.iter();
         let mut parts = self.parts_for(run, &locations);
+        if !self.named_files.is_empty() {
+            parts.push(ExpansionPart::Text(format!("\n\n{}", self.named_files)));
+        }
         for part in &mut parts {
             match part {
                 ExpansionPart::Text(text) => self.secrets.mask(text),

@@ -93,13 +93,22 @@ pub(crate) async fn review(services: &Services, run: &Run, env: &Env, call: Call
             review
         }
         ToolKind::Skill => Box::pin(guidance::review_skill(services, run, env, &call)).await,
+        ToolKind::Job(tool) => review_job_call(services, run, run.review_job_call(tool, &call)).await,
         // The run asks for no review of these.
-        ToolKind::Client(_)
-        | ToolKind::Context(_)
-        | ToolKind::Child(_)
-        | ToolKind::Job(_)
-        | ToolKind::Delegate
-        | ToolKind::Unknown => unchecked(),
+        ToolKind::Client(_) | ToolKind::Context(_) | ToolKind::Child(_) | ToolKind::Delegate | ToolKind::Unknown => {
+            unchecked()
+        }
+    }
+}
+
+/// Adds what the input for a job may touch, since the job may be a shell.
+async fn review_job_call(services: &Services, run: &Run, review: Review) -> Review {
+    let Review::Action(mut action) = review else { return review };
+    let input = action.reach.line.take().unwrap_or_default();
+    let workspace = services.workspaces.of(run);
+    match blocking(move || lev_tools::reach_of_input(&workspace, &input)).await {
+        Some(reach) => Review::Action(Action { reach, ..action }),
+        None => unchecked(),
     }
 }
 

@@ -9,6 +9,7 @@ use lev_core::{Launch, Run};
 use lev_protocol::{Env, Error, RunMode};
 
 use super::builder::{RunBuilder, real_folder};
+use crate::execute::{rules, secrets};
 use crate::services::Services;
 use crate::services::threads::blocking;
 
@@ -29,27 +30,19 @@ impl SubagentBuilder {
         env: &Env,
     ) -> Result<Option<Self>, Error> {
         let paths = services.agent_paths().await;
-        let home = services.home.clone();
+        let workdir = blocking(move || real_folder(&workdir)).await??;
+        let mut launch = Launch { workdir, project, ..Launch::default() };
+        let access = rules::access_at(services, Locations::of_launch(&services.home, &launch, env)).await?;
+        let secrets = secrets::of(&services.config, env);
         let name = name.to_owned();
-        let env = env.clone();
         blocking(move || {
-            let mut launch = Launch { workdir: real_folder(&workdir)?, project, ..Launch::default() };
-            let locations = Locations::of_launch(&home, &launch, &env);
-            let Some(agent) = Subagents::read(&locations).take(&name) else { return Ok(None) };
+            let Some(agent) = Subagents::read(&access).take(&name) else { return Ok(None) };
             launch.from_project = agent.scope == Scope::Project;
             launch.effort = agent.effort();
 
-            let mut builder = RunBuilder::for_source(&paths, agent.source(&locations), launch)?;
-            // They would be about lines that no one has written.
-            builder.warnings.clear();
-            let unread = agent.unread_keys();
-            if !unread.is_empty() {
-                builder.warnings.push(format!(
-                    "{}: lev does not heed its `{}`",
-                    agent.file.display(),
-                    unread.join("`, `")
-                ));
-            }
+            let mut builder = RunBuilder::for_source(&paths, agent.source(&access, &secrets), launch)?;
+            // The blueprint's own would be about lines that no one has written.
+            builder.warnings = agent.remarks();
             Ok(Some(Self { builder, model: agent.model(), only_plans: agent.only_plans() }))
         })
         .await?

@@ -24,6 +24,7 @@ pub struct Bounds {
     pub(super) writable: Vec<PathBuf>,
     pub(super) readable: Vec<PathBuf>,
     pub(super) hidden: BTreeSet<PathBuf>,
+    listable: BTreeSet<PathBuf>,
 }
 
 /// How much of a path may be read.
@@ -57,7 +58,8 @@ impl Bounds {
             }
         }
 
-        let mut bounds = Self { writable, readable, hidden };
+        let listable = BTreeSet::from_iter(wanted.listable.clone());
+        let mut bounds = Self { writable, readable, hidden, listable };
         if wanted.read_only {
             // The workdir may be a worktree in lev's home, and may itself hold what is hidden.
             let unhidden = bounds.writable.drain(..).filter(|path| !bounds.hidden.contains(path));
@@ -177,7 +179,7 @@ impl Bounds {
             waiting.extend(children);
 
             // The right to list a folder also holds for those below it.
-            if !hidden_below.iter().any(|hidden| may_be(hidden, Metadata::is_dir)) {
+            if !hidden_below.iter().any(|hidden| may_be(hidden, Metadata::is_dir) && !self.listable.contains(*hidden)) {
                 rights.push((path, ReadRight::Names));
             }
         }

@@ -108,7 +108,7 @@ pub(crate) fn source<'a>(
 pub(crate) fn before_command(workspace: &Workspace) {
     let Some(editor) = &workspace.editor else { return };
     for path in editor.buffer_states.unsaved(&editor.run) {
-        let place = ResolvedPath { path, inside: true, is_credential: false };
+        let place = ResolvedPath { path, inside: true, is_credential: false, link: None };
         let view = EditorFile { editor, workspace, place: &place };
         if let Some((_, disk)) = view.read_disk() {
             let mut state = view.state();

@@ -14,7 +14,7 @@ pub fn review_external_call(workspace: &Workspace, call: &mut AgentCall) {
     let resolve = |path: &PathBuf| match workspace.resolve_from(&workspace.workdir, path, FileAccess::Write) {
         Ok(place) => place,
         // A path that cannot be resolved counts as outside.
-        Err(_) => ResolvedPath { path: path.clone(), inside: false, is_credential: false },
+        Err(_) => ResolvedPath { path: path.clone(), inside: false, is_credential: false, link: None },
     };
     let mut places: Vec<_> = call.preview.paths.iter().map(resolve).collect();
     call.preview.paths = places.iter().map(|place| place.path.clone()).collect();
@@ -24,8 +24,8 @@ pub fn review_external_call(workspace: &Workspace, call: &mut AgentCall) {
         CallKind::Execute | CallKind::Other => None,
     };
     match call.preview.kind {
-        CallKind::Read | CallKind::Search => call.reach.reads.clone_from(&call.preview.paths),
-        CallKind::Edit => call.reach.writes.clone_from(&call.preview.paths),
+        CallKind::Read | CallKind::Search => call.reach.reads.extend(places.iter().flat_map(ResolvedPath::names)),
+        CallKind::Edit => call.reach.writes.extend(places.iter().flat_map(ResolvedPath::names)),
         CallKind::Execute | CallKind::Other => {}
     }
     let url = call.arguments["url"].as_str().and_then(|url| web::parse_url(url).ok());

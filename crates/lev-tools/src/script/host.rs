@@ -163,7 +163,7 @@ impl ScriptBridge {
 
     fn read_file(&self, path: &str) -> Result<String, ScriptError> {
         let mut paths = self.permitted_call(&self.call(READ_FILE, &json!({ "path": path })))?.preview.paths;
-        let place = ResolvedPath { path: paths.remove(0), inside: true, is_credential: false };
+        let place = ResolvedPath { path: paths.remove(0), inside: true, is_credential: false, link: None };
         let text = read::whole(&self.prepared, &place, MAX_DATA_BYTES);
         Ok(text.map_err(|error| format!("cannot read {}: {error}", self.prepared.workspace.shown(&place)))?)
     }

@@ -5,12 +5,13 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use lev_core::{Reach, ShellCommand, ShellLine};
+use lev_core::{ShellCommand, ShellLine};
 use lev_protocol::Grant;
 
 use super::inspection::matches_of;
+use super::reach::{named_places, written_places};
 use super::syntax::{self, GLOB_CHARACTERS, LinePart, Parsed, Redirect};
-use super::{git, prefixes, programs, spellings};
+use super::{git, prefixes, programs};
 use crate::workspace::{FileAccess, ResolvedPath, Workspace};
 
 /// Redirect targets that are not files.
@@ -18,8 +19,6 @@ pub(super) const DEVICES: &[&str] =
     &["/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/zero", "/dev/urandom", "/dev/random"];
 /// Each `cd` doubles the folders that a later command may be in. A line with more is opaque.
 const MAX_FOLDERS: usize = 64;
-/// Programs that do not open the files which their arguments name.
-const NEVER_READING: &[&str] = &["echo", "ls", "printf", "stat", "test"];
 
 /// What the text of a shell line shows of its effects.
 #[derive(Default)]
@@ -29,17 +28,18 @@ pub(crate) struct Analysis {
     /// What its redirects and the common programs for files would change, as far as its text shows.
     pub written: Vec<ResolvedPath>,
     /// What its redirects would read.
-    read: Vec<ResolvedPath>,
+    pub(super) read: Vec<ResolvedPath>,
     pub configures_git: bool,
     /// The folders that it may be in at some point.
-    folders: Vec<PathBuf>,
+    pub(super) folders: Vec<PathBuf>,
     /// It redirects from or to a file that only the running shell can tell.
-    has_unknown_redirect: bool,
+    pub(super) has_unknown_redirect: bool,
 }
 
 pub(crate) fn analyse(workspace: &Workspace, text: &str) -> Analysis {
     let analyser = LineAnalyser::of(workspace, syntax::parse(text));
     let LineAnalyser { mut found, folders, is_opaque, is_unclear, .. } = analyser;
+    found.written.extend(written_places(workspace, &folders, text));
     found.folders = folders;
     if !is_opaque && !is_unclear && !found.line.commands.is_empty() {
         return found;
@@ -56,47 +56,6 @@ pub(crate) fn analyse(workspace: &Workspace, text: &str) -> Analysis {
         }
     }
     found
-}
-
-/// What the line may touch, for rules. It blocks on the disk.
-pub(crate) fn reach_of(workspace: &Workspace, text: &str, analysis: &Analysis) -> Reach {
-    let commands = spellings::commands_in(text);
-    let mut reads: Vec<_> = analysis.read.iter().map(|place| place.path.clone()).collect();
-    if workspace.ruleset.guards_any_path() {
-        let reading = commands.iter().filter(|words| !NEVER_READING.contains(&words[0].as_str()));
-        for word in reading.flat_map(|words| &words[1..]) {
-            let places = named_places(workspace, &analysis.folders, word).into_iter().map(|place| place.path);
-            reads.extend(places.filter(|path| workspace.ruleset.guards(path)));
-        }
-    }
-    Reach {
-        line: Some(text.to_owned()),
-        spellings: spellings::spellings_of(&commands),
-        reads,
-        writes: analysis.written.iter().map(|place| place.path.clone()).collect(),
-        has_unknown_write: analysis.has_unknown_redirect,
-        ..Reach::default()
-    }
-}
-
-/// The files and folders that exist, and that a word may name from any of these folders.
-fn named_places(workspace: &Workspace, folders: &[PathBuf], word: &str) -> Vec<ResolvedPath> {
-    // A path may stand behind `--file=`, or behind `@` or `HEAD:`.
-    let last_part = word.rsplit(['=', '@', ':']).next().unwrap_or(word);
-    let mut places = Vec::new();
-    for written in [word, last_part] {
-        let at_home = syntax::path_at_home(written);
-        let written = at_home.as_deref().unwrap_or(written);
-        for folder in folders {
-            let mut paths = vec![PathBuf::from(written)];
-            if written.contains(GLOB_CHARACTERS) {
-                paths.extend(matches_of(folder, written).unwrap_or_default());
-            }
-            let resolved = paths.iter().filter_map(|path| workspace.resolve_from(folder, path, FileAccess::Read).ok());
-            places.extend(resolved.filter(|place| place.path.exists()));
-        }
-    }
-    places
 }
 
 /// Goes through the commands and redirects of one line, in order.
@@ -133,9 +92,7 @@ impl<'a> LineAnalyser<'a> {
         for words in &parsed.unclear_commands {
             let words = prefixes::unwrapped(words);
             analyser.found.configures_git |= git::configures(words);
-            for path in programs::written_paths(words) {
-                analyser.add_unclear_write(path);
-            }
+            analyser.found.configures_git |= programs::written_paths(words).into_iter().any(git::asks_for_its_folder);
         }
         for path in &parsed.unclear_targets {
             analyser.add_unclear_write(path);
@@ -180,9 +137,6 @@ impl<'a> LineAnalyser<'a> {
         let names_credential = !is_plain && words[1..].iter().any(|word| self.names_credential(word));
         self.is_unclear |= programs::redefines(words) || self.globs.contains(&words[0]);
         self.found.configures_git |= git::configures(words);
-        for path in programs::written_paths(words) {
-            self.found.written.extend(self.places(path, FileAccess::Write));
-        }
         if words[0] == "cd" {
             self.change_folder(words, is_plain);
         }
@@ -220,8 +174,10 @@ impl<'a> LineAnalyser<'a> {
         if !is_plain || target.starts_with('-') || target.contains("..") {
             self.is_unclear = true;
         }
-        let entered = self.places(target, FileAccess::Read);
-        self.folders.extend(entered.into_iter().map(|place| place.path));
+        for entered in self.places(target, FileAccess::Read) {
+            self.folders.retain(|folder| *folder != entered.path);
+            self.folders.push(entered.path);
+        }
     }
 
     /// Notes a write to a path that the shell has yet to expand. `$PWD/.git/hooks/a` still shows where it ends.

@@ -284,17 +284,21 @@ fn is_print_command(command: &str) -> bool {
 
 /// Every file in the workdir that holds credentials, or that a rule keeps from being read. It blocks on the disk.
 pub(crate) fn credentials_in(workspace: &Workspace) -> Vec<PathBuf> {
-    let walk = ignore::WalkBuilder::new(&workspace.workdir).standard_filters(false).build();
-    let is_topmost_guarded = |path: &Path| {
-        workspace.ruleset.guards(path) && !path.parent().is_some_and(|folder| workspace.ruleset.guards(folder))
-    };
-    let is_hidden = |entry: &ignore::DirEntry| {
-        let is_file = entry.file_type().is_some_and(|kind| kind.is_file());
-        (is_file && is_credential(workspace, entry.path())) || is_topmost_guarded(entry.path())
-    };
-    let credentials = walk.flatten().filter(is_hidden);
-    // A confinement names its paths in UTF-8, so another name is hidden with its folder.
-    credentials.filter_map(|entry| entry.path().ancestors().find_map(Path::to_str).map(PathBuf::from)).collect()
+    let mut found = Vec::new();
+    let mut walk = walkdir::WalkDir::new(&workspace.workdir).into_iter();
+    while let Some(entry) = walk.next() {
+        let Ok(entry) = entry else { continue };
+        if workspace.ruleset.guards_itself(entry.path()) {
+            if entry.file_type().is_dir() {
+                walk.skip_current_dir();
+            }
+        } else if !entry.file_type().is_file() || !is_credential(workspace, entry.path()) {
+            continue;
+        }
+        // A confinement names its paths in UTF-8, so another name is hidden with its folder.
+        found.extend(entry.path().ancestors().find_map(Path::to_str).map(PathBuf::from));
+    }
+    found
 }
 
 #[cfg(test)]

@@ -48,7 +48,7 @@ pub(super) fn unwrapped(mut words: &[String]) -> &[String] {
     words
 }
 
-fn wrapped_command(words: &[String]) -> Option<&[String]> {
+pub(super) fn wrapped_command(words: &[String]) -> Option<&[String]> {
     let is_number =
         |word: &str| word.trim_end_matches(['s', 'm', 'h']).parse::<f64>().is_ok_and(|number| number >= 0.0);
     let is_buffering = |word: &&String| ["-oL", "-eL", "-o0", "-e0", "-i0"].contains(&word.as_str());

@@ -122,7 +122,11 @@ pub(super) fn written_paths(words: &[String]) -> Vec<&str> {
         "cp" | "install" | "ln" if has_flag("t", "target-directory") => operands.collect(),
         "cp" | "install" | "ln" | "rsync" => operands.next_back().into_iter().collect(),
         "sed" | "perl" if has_flag("i", "in-place") => operands.collect(),
-        "chmod" | "curl" | "dd" | "mv" | "patch" | "tee" | "truncate" | "wget" => operands.collect(),
+        "chmod" | "curl" | "dd" | "mv" | "patch" | "tee" | "touch" | "truncate" | "wget" => operands.collect(),
+        // `.` stands for whatever has changed, which need not be any file that a rule is about.
+        "git" if matches!(operands.next(), Some("checkout" | "mv" | "restore" | "rm")) => {
+            operands.filter(|path| *path != ".").collect()
+        }
         _ => Vec::new(),
     }
 }

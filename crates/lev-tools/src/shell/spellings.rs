@@ -6,7 +6,8 @@
 use tree_sitter::Node;
 
 use super::programs::name_of;
-use super::syntax;
+use super::test_runners::length_of;
+use super::{prefixes, syntax};
 
 /// Programs that run a command which their later words name.
 const WRAPPERS: &[&str] = &[
@@ -14,6 +15,8 @@ const WRAPPERS: &[&str] = &[
     "nice", "nohup", "npx", "parallel", "setsid", "stdbuf", "strace", "sudo", "taskset", "time", "timeout", "watch",
     "xargs",
 ];
+/// Those whose next word is that command, unless it is an option.
+const PLAIN_WRAPPERS: &[&str] = &["bundle exec", "env", "npx", "pnpm exec", "poetry run", "sudo", "uv run", "xargs"];
 /// Subcommands that do so, as in `uv run pytest`.
 const WRAPPING_SUBCOMMANDS: &[&str] = &["dlx", "exec", "run"];
 const FIND_ACTIONS: &[&str] = &["-exec", "-execdir", "-ok", "-okdir"];
@@ -29,7 +32,17 @@ const MAX_NESTING_WORD_BYTES: usize = 256;
 
 /// The words of each command that the line may run.
 pub(super) fn commands_in(line: &str) -> Vec<Vec<String>> {
+    take_apart(line).0
+}
+
+/// The texts in a line that a shell may take for lines of their own.
+pub(super) fn inner_lines_of(line: &str) -> Vec<String> {
+    take_apart(line).1
+}
+
+fn take_apart(line: &str) -> (Vec<Vec<String>>, Vec<String>) {
     let mut commands = Vec::new();
+    let mut all_inner_lines = Vec::new();
     let mut lines = vec![line.to_owned()];
     for _ in 0..MAX_DEPTH {
         let mut inner_lines = Vec::new();
@@ -38,9 +51,15 @@ pub(super) fn commands_in(line: &str) -> Vec<Vec<String>> {
             inner_lines.extend(found.inner_lines());
             commands.extend(found.commands);
         }
+        all_inner_lines.extend_from_slice(&inner_lines);
         lines = inner_lines;
     }
-    commands
+    (commands, all_inner_lines)
+}
+
+/// A command, and each that it may run in turn.
+pub(super) fn runs_of(words: &[String]) -> Vec<&[String]> {
+    starts_of(words).into_iter().map(|start| &words[start..]).collect()
 }
 
 /// Each of these commands as it is written, and as what it comes down to.
@@ -62,8 +81,35 @@ pub(super) fn spellings_of(commands: &[Vec<String>]) -> Vec<String> {
     spellings
 }
 
-/// The positions of the words that may be programs. A wrapper's own options are not known, so any later word may.
+/// The positions of the words that may be programs.
 fn starts_of(words: &[String]) -> Vec<usize> {
+    let mut starts = Vec::new();
+    let mut start = 0;
+    while starts.len() < MAX_INNER_COMMANDS
+        && let Some(length) = length_of_wrapper(&words[start..])
+    {
+        starts.push(start);
+        start += length;
+    }
+    starts.extend(possible_starts(&words[start..]).into_iter().map(|position| start + position));
+    starts
+}
+
+/// The number of words before the command that a wrapper runs, if that is certain.
+fn length_of_wrapper(words: &[String]) -> Option<usize> {
+    if let Some(inner) = prefixes::wrapped_command(words) {
+        return Some(words.len() - inner.len());
+    }
+    let length = PLAIN_WRAPPERS.iter().find_map(|wrapper| length_of(wrapper, words))?;
+    let is_program = !words.get(length)?.starts_with('-') && !words[length].contains('=');
+    if is_program { Some(length) } else { None }
+}
+
+/// Any other wrapper's own options are not known, so any later word may be its program.
+fn possible_starts(words: &[String]) -> Vec<usize> {
+    if length_of("command -v", words).is_some() {
+        return vec![0];
+    }
     let name = name_of(&words[0]);
     let has_wrapping_subcommand = words.get(1).is_some_and(|word| WRAPPING_SUBCOMMANDS.contains(&word.as_str()));
     // `npm run deploy` names a script and no program, and `docker run` an image.
@@ -104,6 +150,7 @@ impl Found {
             match node.kind() {
                 "command" => found.add_command(line, node, &late_words),
                 "declaration_command" | "unset_command" => found.add_words(&line[node.byte_range()]),
+                "for_statement" => found.add_loop(line, node),
                 "heredoc_body" => found.inputs.push(line[node.byte_range()].to_owned()),
                 "herestring_redirect" => found.inputs.extend(node.named_child(0).map(|text| word_of(line, text))),
                 _ => {}
@@ -132,6 +179,13 @@ impl Found {
         let mut words = vec![word_of(line, name)];
         words.extend(node.children_by_field_name("argument", &mut node.walk()).map(|word| word_of(line, word)));
         words.extend(late_words.iter().map(|word| word_of(line, *word)));
+        self.commands.push(words);
+    }
+
+    /// A loop counts as a command, since it may hand its words to any.
+    fn add_loop(&mut self, line: &str, node: Node<'_>) {
+        let mut words = vec!["for".to_owned()];
+        words.extend(node.children_by_field_name("value", &mut node.walk()).map(|word| word_of(line, word)));
         self.commands.push(words);
     }
 
@@ -248,7 +302,14 @@ mod tests {
 
     #[test]
     fn text_that_nothing_runs_is_no_command() {
-        let lines = ["echo git push", "git commit -m 'git push'", "cat > a.sh <<'EOF'\ngit push\nEOF", "grep git push"];
+        let lines = [
+            "echo git push",
+            "git commit -m 'git push'",
+            "cat > a.sh <<'EOF'\ngit push\nEOF",
+            "timeout 5 grep git push",
+            "uv run pytest -k git push",
+            "command -v git push",
+        ];
         for line in lines {
             assert!(!spellings(line).iter().any(|command| command.starts_with("git push")), "{line}");
         }

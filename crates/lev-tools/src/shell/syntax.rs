@@ -3,6 +3,7 @@
 //! Invariant: a line is split into commands only if every byte of it is understood. The grammar and bash disagree in
 //! corners, so anything beyond literal words, lists, pipes, redirects and harmless variables makes the whole line opaque.
 
+use bstr::ByteSlice;
 use tree_sitter::{Node, Parser, Tree};
 
 use super::{prefixes, test_runners};
@@ -92,6 +93,15 @@ fn walk(mut walker: SyntaxWalker<'_>) -> Parsed {
     Parsed { items, opaque, unclear_commands, unclear_targets, globs }
 }
 
+/// The text of a word `"$(cat <<'EOF' … EOF)"`, in which models write a commit's message.
+fn quoted_document(written: &str) -> Option<&str> {
+    let (text, end) = written.strip_prefix("\"$(cat <<'EOF'\n")?.split_once("\nEOF")?;
+    let is_whole = end.strip_prefix('\n')?.trim_start_matches([' ', '\t']) == ")\"" && !text.starts_with("EOF");
+    // The old bash of macOS takes quotes and brackets in such a text for syntax.
+    let is_inert = cfg!(target_os = "linux") || !text.contains(['(', ')', '"', '\'', '`']);
+    if is_whole && is_inert && !text.contains("\\\n") { Some(text.trim_end_matches('\n')) } else { None }
+}
+
 /// Collects a line's parts from the nodes of its syntax tree.
 #[derive(Default)]
 struct SyntaxWalker<'a> {
@@ -122,11 +132,16 @@ impl SyntaxWalker<'_> {
             self.pass_gap(node.start_byte(), false);
             self.read_to = node.end_byte();
             return false;
+        } else if kind == "comment" && self.is_comment(node) {
+            self.pass_gap(node.start_byte(), true);
+            self.read_to = node.end_byte();
         } else if OPERATORS.contains(&kind) || (LITERAL.contains(&kind) && self.literal(node).is_some()) {
             // Two words with nothing between them are one word to bash.
             let glued =
                 LITERAL.contains(&kind) && node.start_byte() == self.read_to && !self.follows_break(node.start_byte());
-            self.opaque |= glued;
+            // The grammar takes the `-2` in `a -2>b` for a descriptor. To bash it is an argument.
+            let is_digits = || self.line.as_bytes()[node.byte_range()].iter().all(u8::is_ascii_digit);
+            self.opaque |= glued || (kind == "file_descriptor" && !is_digits());
             self.pass_gap(node.start_byte(), matches!(kind, "(" | ")"));
             self.read_to = node.end_byte();
             return false;
@@ -136,13 +151,20 @@ impl SyntaxWalker<'_> {
         true
     }
 
+    /// Whether bash too takes it for a comment: it starts a word, and is the rest of one line.
+    fn is_comment(&self, node: Node<'_>) -> bool {
+        let (before, from_here) = self.line.split_at(node.start_byte());
+        let starts_word = before.is_empty() || (before.ends_with([' ', '\t', '\n']) && !before.ends_with("\\\n"));
+        starts_word && from_here.split('\n').next().map(str::len) == Some(node.byte_range().len())
+    }
+
     fn follows_break(&self, at: usize) -> bool {
         self.line.as_bytes()[..at].last().is_none_or(|byte| b" \t\n;&|(<>".contains(byte))
     }
 
     /// Skips to the next token. There may be only blanks on the way, and a newline only where a command can start.
     fn pass_gap(&mut self, to: usize, may_break: bool) {
-        let gap = self.line.as_bytes().get(self.read_to..to).unwrap_or_default();
+        let gap = self.line.as_bytes().get(self.read_to..to).unwrap_or_default().replace(" \\\n", " ");
         self.opaque |= !gap.iter().all(|byte| matches!(byte, b' ' | b'\t') || (may_break && *byte == b'\n'));
         self.read_to = self.read_to.max(to);
     }
@@ -210,7 +232,11 @@ impl SyntaxWalker<'_> {
 
     /// The word as the program receives it, if nothing in it is expanded.
     fn literal(&mut self, node: Node<'_>) -> Option<String> {
-        let mut chars = self.line.get(node.byte_range()).filter(|text| !text.is_empty())?.chars();
+        let written = self.line.get(node.byte_range()).filter(|text| !text.is_empty())?;
+        if let Some(text) = quoted_document(written) {
+            return Some(text.to_owned());
+        }
+        let mut chars = written.chars();
         let mut word = String::new();
         let mut quote = None;
         let mut glob_characters = 0;
@@ -220,7 +246,8 @@ impl SyntaxWalker<'_> {
                 (None, '\'' | '"') => quote = Some(c),
                 (Some('"'), '$' | '`') => return None,
                 (Some('"'), '\\') => match chars.next()? {
-                    '$' | '`' | '"' | '\\' | '\n' => return None,
+                    '\n' => return None,
+                    escaped @ ('$' | '`' | '"' | '\\') => word.push(escaped),
                     // Before any other character, the backslash stands for itself.
                     next => word.extend(['\\', next]),
                 },

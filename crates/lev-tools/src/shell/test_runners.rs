@@ -47,7 +47,7 @@ pub(super) fn recognise(words: &[String]) -> Option<TestCommand> {
 }
 
 /// The number of words in `start`, if the command begins with them.
-fn length_of(start: &str, words: &[String]) -> Option<usize> {
+pub(super) fn length_of(start: &str, words: &[String]) -> Option<usize> {
     let (program, arguments) = words.split_first()?;
     let wanted: Vec<&str> = start.split(' ').collect();
     let fits = name_of(program) == wanted[0] && arguments.get(..wanted.len() - 1)? == &wanted[1..];

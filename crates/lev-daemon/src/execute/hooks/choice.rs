@@ -122,10 +122,10 @@ async fn action_of(services: &Services, run: &Run, env: &Env, call: &ToolCall) -
 fn hook_order(run: &Run, hook: &Hook, occasion: &Occasion) -> HookOrder {
     let project_dir = hook.project_dir.display().to_string();
     let (program, args) = match &hook.args {
-        None => (SHELL.to_owned(), vec!["-c".into(), "--".into(), hook.command.clone()]),
+        None => (SHELL.to_owned(), vec!["-c".into(), "--".into(), hook.with_scripts_found(&hook.command)]),
         // No shell is there to fill in the variable.
         Some(args) => {
-            let filled = |word: &String| word.replace(&format!("${{{PROJECT_DIR}}}"), &project_dir);
+            let filled = |word: &String| hook.path_found(&word.replace(&format!("${{{PROJECT_DIR}}}"), &project_dir));
             (filled(&hook.command), args.iter().map(filled).collect())
         }
     };
@@ -135,6 +135,8 @@ fn hook_order(run: &Run, hook: &Hook, occasion: &Occasion) -> HookOrder {
         program: program.into(),
         args,
         variables: BTreeMap::from([(PROJECT_DIR.to_owned(), project_dir)]),
+        // The scripts that the user has trusted were found from the project's folder.
+        folder: if hook.scope == Scope::Project { hook.project_dir.clone() } else { run.launch().workdir.clone() },
         input: format!("{}\n", payload(run, hook.event, &occasion.fields)),
         timeout: hook.timeout,
         is_confined: hook.scope == Scope::Project && run.is_confined(),
@@ -179,6 +181,7 @@ fn inline_order(run: &Run, InlineCommand { line, words, variables }: &InlineComm
         program: SHELL.into(),
         args,
         variables: variables.clone(),
+        folder: run.launch().workdir.clone(),
         input: String::new(),
         timeout: INLINE_TIMEOUT,
         is_confined: run.is_confined(),

@@ -215,6 +215,15 @@ impl Driver {
                 Some(review) => return Ok(Supply::Given(Input::Reviewed { call, review })),
             }
         }
+        if self.transaction.run.may_be_denied_since(call) {
+            match self.review(call).await {
+                None => return Ok(Supply::PutOff),
+                Some(Review::Action(action)) if self.transaction.run.is_denied_by_rule(&action) => {
+                    return Ok(Supply::Given(Input::Reviewed { call, review: Review::Action(action) }));
+                }
+                Some(_) => {}
+            }
+        }
         if let Some(resource) = Resource::of_call(&self.transaction.run, call)
             && !self.hold_permit(resource)
         {

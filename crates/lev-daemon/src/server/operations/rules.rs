@@ -162,5 +162,6 @@ pub(crate) async fn commands(
     Commands { workdir, env }: Commands,
 ) -> Result<Vec<SlashCommand>, Error> {
     let locations = locations_of(services, workdir, env).await?;
-    blocking(move || Prompts::all(&locations).slash_commands()).await
+    let access = rules::access_at(services, locations).await?;
+    blocking(move || Prompts::all(&access).slash_commands()).await
 }

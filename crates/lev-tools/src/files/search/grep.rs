@@ -97,7 +97,8 @@ pub(crate) fn grep(
             skipped.add(SkipReason::Rule, shown);
             continue;
         }
-        let Ok(file) = prepared.workspace.open(&ResolvedPath { path, inside: place.inside, is_credential }) else {
+        let Ok(file) = prepared.workspace.open(&ResolvedPath { path, inside: place.inside, is_credential, link: None })
+        else {
             skipped.add(SkipReason::Unreadable, shown);
             continue;
         };

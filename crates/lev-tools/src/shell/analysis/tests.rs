@@ -43,6 +43,9 @@ fn a_plain_line_needs_a_grant_for_each_command() {
         ("echo x >> 'a b' 2>/dev/null", "echo …, >"),
         ("echo x &> a", "echo …, >"),
         ("git branch -a; git branch -D main; git push --forc", "git branch …, =git branch -D main, =git push --forc"),
+        ("# All of them.\ncargo test \\\n  --all # twice", "cargo test …"),
+        ("git commit -m \"Say \\\"no\\\"\"", "git commit …"),
+        ("git commit -m \"$(cat <<'EOF'\nIt's `done`\n\n$(rm a)\nEOF\n)\"", "git commit …"),
         ("git -c core.pager=x log", "=git -c core.pager=x log"),
         ("sh -c 'touch a'", "=sh -c 'touch a'"),
         ("timeout 5 touch a; npm run x; rm a", "touch …, =npm run x, =rm a"),
@@ -181,10 +184,13 @@ fn any_other_line_needs_a_grant_for_exactly_itself() {
         "cat \"$HOME/a\"",
         "cat ~/a",
         "cat *",
+        "tail -2>&1",
         "find . <& --delete",
         "cat {a,/b}",
         "cat <(touch a)",
-        "ls \\\n a",
+        "ls\\\n a",
+        "cat \"$(cat <<EOF\n$(touch a)\nEOF\n)\"",
+        "cat \"$(cat <<'EOF'\na\nEOF\ntouch a\nEOF\n)\"",
         "ls() { touch a; }; ls",
         "for f in a; do ls; done",
         "export PATH=.; ls",
@@ -222,6 +228,7 @@ proptest! {
         tokens in prop::collection::vec(prop::sample::select(&[
             "p", "p", "p ", "p ", "q", " q", " q", "q ", " ", " ", "a", " a", "\n", "\n", ";", "; p", "|", "| q", "| p", "&&", "||", "(", ")",
             "'", "\"", "'a q'", "\"q\"", "\\", "#", "=", "<", ">", "> a", "2", "2>&1", ">&", "-", "$", "!", "%", ":", "\t",
+            " #", " \\\n", "\"\\\"\"", "\"\\\\\"",
         ][..]), 1..9),
     ) {
         let (folder, workspace) = workspace();

@@ -1,0 +1,106 @@
+//! Finds the files that a shell line may read or change, as far as its text shows.
+//!
+//! It looks at every command that [`super::spellings`] finds, so a path too many is possible. That only makes a rule
+//! stricter.
+
+use std::path::{Path, PathBuf};
+
+use lev_core::Reach;
+
+use super::analysis::Analysis;
+use super::inspection::matches_of;
+use super::programs::{self, name_of};
+use super::syntax::{self, GLOB_CHARACTERS, LinePart, Redirect};
+use super::{operands, spellings};
+use crate::workspace::{FileAccess, ResolvedPath, Workspace};
+
+/// What the line may touch, for rules. It blocks on the disk.
+pub(crate) fn reach_of(workspace: &Workspace, text: &str, analysis: &Analysis) -> Reach {
+    let commands = spellings::commands_in(text);
+    let mut reads: Vec<_> = analysis.read.iter().flat_map(ResolvedPath::names).collect();
+    if workspace.ruleset.guards_any_path() {
+        for word in commands.iter().flat_map(|words| operands::may_be_read(words)) {
+            let places = named_places(workspace, &analysis.folders, word);
+            reads.extend(places.iter().flat_map(ResolvedPath::names).filter(|path| workspace.ruleset.guards(path)));
+        }
+    }
+    Reach {
+        line: Some(text.to_owned()),
+        spellings: spellings::spellings_of(&commands),
+        reads,
+        writes: analysis.written.iter().flat_map(ResolvedPath::names).collect(),
+        has_unknown_write: analysis.has_unknown_redirect,
+        ..Reach::default()
+    }
+}
+
+/// The files and folders that exist, and that a word may name from any of these folders.
+pub(super) fn named_places(workspace: &Workspace, folders: &[PathBuf], word: &str) -> Vec<ResolvedPath> {
+    let mut readings = vec![word];
+    // A path may stand behind `--file=`, or behind `@` or `HEAD:`.
+    readings.extend(word.rsplit_once(['=', '@', ':']).map(|(_, path)| path));
+    // Of a path that the shell has yet to complete, the folder is known.
+    let known_start = word.split_once(['[', '{', '$']).map(|(start, _)| start);
+    readings.extend(known_start.and_then(|start| start.rsplit_once('/')).map(|(folder, _)| folder));
+
+    let mut places = Vec::new();
+    for written in readings {
+        places.extend(places_of(workspace, folders, written, FileAccess::Read));
+    }
+    places.retain(|place| place.path.exists());
+    places
+}
+
+/// What the common programs for files, and the redirects of inner shells, would change.
+pub(super) fn written_places(workspace: &Workspace, folders: &[PathBuf], text: &str) -> Vec<ResolvedPath> {
+    let places = |written: &str| places_of(workspace, folders, written, FileAccess::Write);
+    let mut written = Vec::new();
+    for words in spellings::commands_in(text).iter().flat_map(|words| spellings::runs_of(words)) {
+        let paths = programs::written_paths(words);
+        let folder = paths.last().filter(|last| places(last).iter().any(|place| place.path.is_dir()));
+        match folder {
+            Some(folder) if matches!(name_of(&words[0]), "cp" | "install" | "ln" | "mv") => {
+                written.extend(paths[..paths.len() - 1].iter().flat_map(|path| places(path)));
+                let sources = words[1..].iter().filter(|word| !word.starts_with('-') && word != folder);
+                for source in sources.flat_map(|source| expansions_of(folders, source)) {
+                    let copy = Path::new(folder).join(source.file_name().unwrap_or_default());
+                    written.extend(places(&copy.to_string_lossy()));
+                }
+            }
+            Some(_) | None => written.extend(paths.into_iter().flat_map(places)),
+        }
+    }
+    for inner_line in spellings::inner_lines_of(text) {
+        for part in syntax::parse(&inner_line).items {
+            if let LinePart::Redirect(Redirect { writes: true, target: Some(target), .. }) = part {
+                written.extend(places(&target));
+            }
+        }
+    }
+    written
+}
+
+/// Where a word leads from each of the folders that the line may be in.
+fn places_of(workspace: &Workspace, folders: &[PathBuf], written: &str, access: FileAccess) -> Vec<ResolvedPath> {
+    let mut places = Vec::new();
+    for folder in folders {
+        let paths = expansions_of(std::slice::from_ref(folder), written);
+        places.extend(paths.iter().filter_map(|path| workspace.resolve_from(folder, path, access).ok()));
+    }
+    places
+}
+
+/// The word with `~` and `$PWD` filled in, and what it matches as a glob.
+fn expansions_of(folders: &[PathBuf], written: &str) -> Vec<PathBuf> {
+    let at_home = syntax::path_at_home(written);
+    let from_here = ["$PWD/", "${PWD}/"].iter().find_map(|start| written.strip_prefix(start));
+    let written = at_home.as_deref().or(from_here).unwrap_or(written);
+    let mut paths = vec![PathBuf::from(written)];
+    let Some(first_wildcard) = written.find(GLOB_CHARACTERS) else { return paths };
+    let (start, glob) = written.split_at(written[..first_wildcard].rfind('/').map_or(0, |slash| slash + 1));
+    for folder in folders {
+        let matches = matches_of(&folder.join(start), glob).unwrap_or_default();
+        paths.extend(matches.iter().map(|path| Path::new(start).join(path)));
+    }
+    paths
+}
