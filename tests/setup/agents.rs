@@ -72,3 +72,16 @@ fn its_tools_may_be_in_any_case_and_those_that_lev_lacks_are_named() {
     assert_eq!(w.model.last().tools(), ["write_file"]);
     assert_has(w.model.last().system(), "Key: [masked: SOME_KEY]");
 }
+
+#[test]
+fn a_rule_that_comes_while_its_start_waits_beats_the_approval() {
+    let w = delegating(read("a"));
+    w.write(".claude/agents/tester.md", markdown(TESTER, "Test."));
+    w.ok(&["rules", "add", "--ask", "Agent(tester)"]);
+    let run = w.run(&[]);
+    let request = w.request(&run, 0);
+    w.ok(&["rules", "add", "--deny", "Agent(tester)"]);
+    w.ok(&["respond", &request, "--approve"]);
+    w.completes(&run);
+    assert_has(&w.model.last().results()[0], "denies this call");
+}

@@ -98,7 +98,8 @@ fn the_files_that_a_command_names_come_with_it_and_a_project_reaches_none_outsid
     w.write("../diary.md", "Dear diary.");
     w.write(".claude/commands/named.md", "See @~/diary.md");
     w.sh("ln -s ../../../diary.md .claude/commands/linked.md");
-    for task in ["/named", "/linked"] {
+    w.write("ROADMAP.md", "See @~/diary.md");
+    for task in ["/named", "/linked", "/plan"] {
         assert_has(&warnings_of(&w, task, &[]), "so it waits for `lev trust`");
         assert_lacks(&last_prompt(&w), "Dear diary.");
     }

@@ -279,3 +279,15 @@ fn a_projects_script_is_found_from_a_subfolder_and_from_a_worktree_that_lacks_it
         }
     }
 }
+
+#[test]
+fn a_guard_that_cannot_be_found_in_a_worktree_is_replaced_by_a_person() {
+    let w = calling([shell("touch made")]);
+    w.sh("git init -q && git -c user.name=a -c user.email=a@a.example commit -q --allow-empty -m first");
+    w.write("untracked.sh", "exit 2");
+    w.write(SETTINGS, json!({"hooks": {"PreToolUse": group("Bash|write", "bash untracked.sh")}}).to_string());
+    w.ok(&["trust"]);
+    let run = w.run(&["--yolo", "--worktree"]);
+    assert_has(w.event(&run, "interaction_opened")["request"]["caution"].as_str().unwrap(), "it could not run here");
+    assert_has(&w.lev(&["doctor"]).out, "`write` in its matcher takes no tool; write `Write`");
+}

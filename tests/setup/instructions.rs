@@ -90,3 +90,13 @@ fn a_folders_file_that_cannot_be_used_is_named_once_and_a_huge_glob_costs_nothin
     assert_eq!(warnings_of(&w, "Go.", &[]).matches("web/CLAUDE.md: ").count(), 1);
     assert_has(&last_prompt(&w), "Use React.");
 }
+
+#[test]
+fn a_run_in_the_users_home_has_their_own_files() {
+    let w = calling([]);
+    w.write("../.claude/CLAUDE.md", "Be brief.");
+    w.write("../.claude/skills/pdf/SKILL.md", markdown("description: Fills forms.", "Use pdftk."));
+    let prompt = system_prompt(&w, &["--workdir", ".."]);
+    assert_has(&prompt, "Be brief.");
+    assert_has(&prompt, "Fills forms.");
+}

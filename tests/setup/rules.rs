@@ -176,10 +176,21 @@ fn a_path_that_may_not_be_changed_is_found_in_everyday_lines_and_a_mere_word_is_
         "touch db/prod/2.sql",
         "git checkout -- Cargo.lock",
         "rm -rf db",
+        "git -C . restore Cargo.lock",
+        "grep -v -- -x secrets/",
+        "ls # \\\ncat secrets/",
     ] {
         assert_eq!(policy_for(&w, &[line]), "deny", "{line}");
     }
-    for line in ["cp Cargo.lock new", "cp a .", "grep -rn secrets new", "git commit -m secrets", "rm -r new"] {
+    for line in [
+        "cp Cargo.lock new",
+        "cp a .",
+        "grep -rn secrets new",
+        "git commit -am secrets",
+        "rm -r new",
+        "git checkout -b db",
+        "rsync -a new/ .",
+    ] {
         assert_eq!(policy_for(&w, &[line]), "allow", "{line}");
     }
     assert_eq!(policy_for(&w, &["sed -i s/deny/x/ .claude/*.json"]), "ask");

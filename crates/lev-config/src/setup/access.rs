@@ -66,7 +66,9 @@ impl Access {
     fn is_in_own_folder(&self, real: &Path) -> bool {
         let Locations { root, claude_home, codex_home, lev_home, .. } = &self.locations;
         let own_folders = [claude_home.as_deref(), codex_home.as_deref(), Some(lev_home.path())];
-        own_folders.iter().flatten().any(|folder| real.starts_with(folder)) && !real.starts_with(root)
+        // A project may lie in such a folder, as a worktree does.
+        let is_in_project = |folder: &Path| root.starts_with(folder) && real.starts_with(root);
+        own_folders.into_iter().flatten().any(|folder| real.starts_with(folder) && !is_in_project(folder))
     }
 
     /// Whose the file turns out to be, if it may be read. One outside that the user has trusted counts as their own.

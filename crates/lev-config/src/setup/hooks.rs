@@ -117,12 +117,14 @@ fn read_group(event: HookEvent, group: &Value, source: RuleSource<'_>, scope: Sc
     {
         return vec![Err(format!("its matcher is no regular expression: {error}"))];
     }
+    let mut read: Vec<_> =
+        hooks.into_iter().map(|entry| Hook::of_entry(event, &matcher, entry, source, scope)).collect();
     for name in names_in(&matcher).unwrap_or_default() {
         if let Some(meant) = usual_spelling(name).filter(|meant| !matcher.contains(meant)) {
-            return vec![Err(format!("its matcher `{name}` takes no tool; write `{meant}`"))];
+            read.push(Err(format!("`{name}` in its matcher takes no tool; write `{meant}`")));
         }
     }
-    hooks.into_iter().map(|entry| Hook::of_entry(event, &matcher, entry, source, scope)).collect()
+    read
 }
 
 /// The names that a matcher lists, or `None` if it is a regular expression. One that takes all lists none.
@@ -188,9 +190,10 @@ impl Hook {
     /// A shell line with such scripts named by their paths in the checkout.
     pub fn with_scripts_found(&self, line: &str) -> String {
         let mut found = line.to_owned();
-        for name in with_relative_paths(line).iter().filter(|name| self.is_only_in_checkout(name)) {
+        let names = with_relative_paths(&line.replace([';', '&', '|'], " "));
+        for name in names.iter().filter(|name| self.is_only_in_checkout(name)) {
             let name_pattern = fancy_regex::escape(name);
-            let word = format!(r#"(?<!\S)"?(\$\{{?CLAUDE_PROJECT_DIR\}}?"?/)?{name_pattern}"?(?![^\s;&|)])"#);
+            let word = format!(r#"(?<!\S)["']?(\$\{{?CLAUDE_PROJECT_DIR\}}?"?/)?{name_pattern}["']?(?![^\s;&|)])"#);
             let Ok(word) = Regex::new(&word) else { continue };
             let path = shell_quoted(&self.checkout_dir.join(name).display().to_string());
             found = word.replace_all(&found, fancy_regex::NoExpand(&path)).into_owned();

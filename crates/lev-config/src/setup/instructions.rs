@@ -264,7 +264,11 @@ impl<'a> Reader<'a> {
                     self.found.problems.push(problem(importer, why));
                 }
                 Some(file) => {
-                    self.follow(&file, Lead { importer: Some(importer), hops: lead.hops + 1, ..lead });
+                    // A file of the project's stays the project's, whoever names it.
+                    let real = file.canonicalize().unwrap_or_else(|_| file.clone());
+                    let is_the_projects = self.access.is_the_projects(&file) || self.access.is_the_projects(&real);
+                    let scope = if is_the_projects { Scope::Project } else { lead.scope };
+                    self.follow(&file, Lead { scope, importer: Some(importer), hops: lead.hops + 1 });
                 }
                 // Any other word after `@` may be a person or a package.
                 None if is_markdown(Path::new(bare)) => {

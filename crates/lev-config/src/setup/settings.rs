@@ -156,6 +156,12 @@ impl SettingsFile {
         self.hooks.iter().any(|hook| hook.event == HookEvent::PreToolUse)
     }
 
+    /// Whether it may have guards that do not run, although the user has neither removed nor declined them.
+    fn has_hooks_amiss(&self, answers: &TrustAnswers) -> bool {
+        let is_undecided = self.inventory.as_ref().is_some_and(|inventory| answers.verdict(inventory).is_none());
+        self.is_broken || !self.hook_problems.is_empty() || (self.guards_calls() && is_undecided)
+    }
+
     /// Lists what a project's file runs or allows. `name` is that under which the answer is kept.
     fn with_inventory(mut self, name: &Path, source: RuleSource<'_>) -> Self {
         let mut inventory = InventoryBuilder::default();
@@ -251,15 +257,14 @@ impl Settings {
                     .extend(last.rules.iter().filter(|rule| rule.file == file.path && rule.restricts()).cloned());
             }
             ruleset.warnings.extend_from_slice(&file.problems);
-
-            let is_undecided = file.inventory.as_ref().is_some_and(|inventory| answers.verdict(inventory).is_none());
-            let cannot_guard = file.is_broken || (file.guards_calls() && is_undecided);
-            let is_missed = cannot_guard && last.guarding_files.contains(&file.path);
-            if is_missed && !ruleset.rules.contains(&in_place_of_hooks(&file.path)) {
-                ruleset.rules.push(in_place_of_hooks(&file.path));
-            }
-            if is_missed || (file.guards_calls() && is_trusted) {
+            if file.guards_calls() && is_trusted {
                 ruleset.guarding_files.insert(file.path.clone());
+            }
+        }
+        for path in &last.guarding_files {
+            let is_amiss = self.files.iter().any(|file| file.path == *path && file.has_hooks_amiss(answers));
+            if is_amiss && ruleset.guarding_files.insert(path.clone()) {
+                ruleset.rules.push(in_place_of_hooks(path));
             }
         }
         ruleset.hooked = self.hooks(answers).iter().map(|hook| hook.event).collect();

@@ -37,7 +37,7 @@ impl Run {
                 }
                 Progress::Unreviewed | Progress::Cleared if reads_in_flight > 0 && !only_reads => return Step::Wait,
                 Progress::Unreviewed => return self.review(&next.call, tick),
-                Progress::Cleared if let Some(why) = self.rules().denial_of_tool(&next.call.tool) => {
+                Progress::Cleared if let Some(why) = self.late_denial(&next.call) => {
                     return Step::Emit(vec![Event::finished(&next.call, CallResult::new(CallStatus::Denied, why))]);
                 }
                 Progress::Cleared => {
@@ -49,6 +49,18 @@ impl Run {
             }
         }
         Step::Wait
+    }
+
+    /// Why a call must not start after all, as far as the run can tell by itself. Rules may change while it waits.
+    fn late_denial(&self, call: &ToolCall) -> Option<String> {
+        if let ToolKind::Child(tool) = self.resolve(&call.tool)
+            && self.may_be_denied_since(call.id)
+            && let Review::Action(action) = self.review_internal(call, tool.verb(), self.use_child_tool(tool, call))
+            && let Verdict::Deny(why) = self.rules().judge_action(&call.tool, &action)
+        {
+            return Some(why);
+        }
+        self.rules().denial_of_tool(&call.tool)
     }
 
     /// Reviews the call if the run can do that by itself, and otherwise asks the daemon to.

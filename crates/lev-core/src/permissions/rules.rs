@@ -83,6 +83,9 @@ pub struct Reach {
     pub spellings: Vec<String>,
     pub reads: Vec<PathBuf>,
     pub writes: Vec<PathBuf>,
+    /// Those of its writes that take a path away, with all that is in it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub removals: Vec<PathBuf>,
     /// It redirects to a file that only the running shell can tell.
     pub has_unknown_write: bool,
     pub host: Option<String>,
@@ -167,7 +170,10 @@ impl Target {
                 reach.reads.iter().any(|path| pattern.covers(path))
                     || (guards_edits && reach.writes.iter().any(|path| pattern.covers(path)))
             }
-            Self::Edit(pattern) => reach.writes.iter().any(|path| pattern.covers(path) || pattern.lies_in(path)),
+            Self::Edit(pattern) => {
+                reach.writes.iter().any(|path| pattern.covers(path))
+                    || reach.removals.iter().any(|path| pattern.lies_in(path))
+            }
             Self::Host(pattern) => reach.host.as_deref().is_some_and(|host| fits_pattern(pattern, host)),
             Self::Agent(pattern) => reach.agent.as_deref().is_some_and(|agent| fits_pattern(pattern, agent)),
             Self::Tool(_) | Self::Skill(_) => false,

@@ -48,6 +48,8 @@ struct HookOrder {
     input: String,
     timeout: Duration,
     is_confined: bool,
+    /// It runs in a worktree or a sandbox, which may lack a script or a program that the user has.
+    may_lack_files: bool,
     /// What it says is not heeded.
     is_async: bool,
     /// The tool whose arguments it may replace.

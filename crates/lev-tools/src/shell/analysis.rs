@@ -9,7 +9,7 @@ use lev_core::{ShellCommand, ShellLine};
 use lev_protocol::Grant;
 
 use super::inspection::matches_of;
-use super::reach::{named_places, written_places};
+use super::reach::{changes_of, named_places};
 use super::syntax::{self, GLOB_CHARACTERS, LinePart, Parsed, Redirect};
 use super::{git, prefixes, programs};
 use crate::workspace::{FileAccess, ResolvedPath, Workspace};
@@ -27,6 +27,8 @@ pub(crate) struct Analysis {
     pub redirects: Vec<ResolvedPath>,
     /// What its redirects and the common programs for files would change, as far as its text shows.
     pub written: Vec<ResolvedPath>,
+    /// Those of them that would go, with all that is in them.
+    pub(super) removed: Vec<PathBuf>,
     /// What its redirects would read.
     pub(super) read: Vec<ResolvedPath>,
     pub configures_git: bool,
@@ -39,7 +41,9 @@ pub(crate) struct Analysis {
 pub(crate) fn analyse(workspace: &Workspace, text: &str) -> Analysis {
     let analyser = LineAnalyser::of(workspace, syntax::parse(text));
     let LineAnalyser { mut found, folders, is_opaque, is_unclear, .. } = analyser;
-    found.written.extend(written_places(workspace, &folders, text));
+    let changes = changes_of(workspace, &folders, text);
+    found.written.extend(changes.written);
+    found.removed = changes.removed;
     found.folders = folders;
     if !is_opaque && !is_unclear && !found.line.commands.is_empty() {
         return found;

@@ -4,11 +4,12 @@ use super::programs::name_of;
 
 /// Programs that do not open the files which their arguments name.
 const NEVER_READING: &[&str] = &["echo", "git check-ignore", "ls", "printf", "stat", "test"];
-/// For some programs, the options whose value is a pattern or a message.
+/// For some programs, the options whose value is a pattern, a message or a number.
 const TEXT_OPTIONS: &[(&str, &[&str])] = &[
     ("find", &["-iname", "-ipath", "-name", "-path"]),
-    ("git", &["--grep", "--message", "-G", "-S", "-m"]),
-    ("grep", &["--exclude", "--exclude-dir"]),
+    ("git", &["--grep", "--message", "-G", "-S", "-am", "-m"]),
+    ("grep", &["--exclude", "--exclude-dir", "-A", "-B", "-C", "-e", "-m"]),
+    ("rg", &["-A", "-B", "-C", "-e", "-m", "-t"]),
     ("rsync", &["--exclude"]),
     ("tar", &["--exclude"]),
 ];
@@ -25,7 +26,10 @@ pub(super) fn may_be_read(words: &[String]) -> Vec<&str> {
     let mut is_pattern_next = matches!(name, "grep" | "rg") && !words.iter().any(|word| gives_pattern(word));
     let mut arguments = words[1..].iter().map(String::as_str);
     while let Some(word) = arguments.next() {
-        if text_options.contains(&word) {
+        if word == "--" {
+            operands.extend(arguments.skip(usize::from(is_pattern_next)));
+            break;
+        } else if text_options.contains(&word) {
             arguments.next();
         } else if word.split_once('=').is_some_and(|(option, _)| text_options.contains(&option)) {
             continue;

@@ -2,6 +2,8 @@
 
 use lev_protocol::Grant;
 
+use super::spellings::without_git_options;
+
 use super::test_runners::{self, TestCommand};
 
 /// Programs that only read the paths they are given, each with the short flags that keep it so.
@@ -123,12 +125,18 @@ pub(super) fn written_paths(words: &[String]) -> Vec<&str> {
         "cp" | "install" | "ln" | "rsync" => operands.next_back().into_iter().collect(),
         "sed" | "perl" if has_flag("i", "in-place") => operands.collect(),
         "chmod" | "curl" | "dd" | "mv" | "patch" | "tee" | "touch" | "truncate" | "wget" => operands.collect(),
-        // `.` stands for whatever has changed, which need not be any file that a rule is about.
-        "git" if matches!(operands.next(), Some("checkout" | "mv" | "restore" | "rm")) => {
-            operands.filter(|path| *path != ".").collect()
-        }
+        "git" => written_by_git(without_git_options(arguments)),
         _ => Vec::new(),
     }
+}
+
+fn written_by_git(arguments: &[String]) -> Vec<&str> {
+    let Some((subcommand, rest)) = arguments.split_first() else { return Vec::new() };
+    let leaves_files = rest.iter().any(|word| ["--cached", "--staged", "-B", "-b"].contains(&word.as_str()));
+    if leaves_files || !["checkout", "mv", "restore", "rm"].contains(&subcommand.as_str()) {
+        return Vec::new();
+    }
+    rest.iter().map(String::as_str).filter(|word| !word.starts_with('-')).collect()
 }
 
 /// Builtins and keywords that change what the rest of the line means.

@@ -3,6 +3,7 @@
 //! It looks at every command that [`super::spellings`] finds, so a path too many is possible. That only makes a rule
 //! stricter.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use lev_core::Reach;
@@ -19,7 +20,8 @@ pub(crate) fn reach_of(workspace: &Workspace, text: &str, analysis: &Analysis) -
     let commands = spellings::commands_in(text);
     let mut reads: Vec<_> = analysis.read.iter().flat_map(ResolvedPath::names).collect();
     if workspace.ruleset.guards_any_path() {
-        for word in commands.iter().flat_map(|words| operands::may_be_read(words)) {
+        let operands: BTreeSet<_> = commands.iter().flat_map(|words| operands::may_be_read(words)).collect();
+        for word in operands {
             let places = named_places(workspace, &analysis.folders, word);
             reads.extend(places.iter().flat_map(ResolvedPath::names).filter(|path| workspace.ruleset.guards(path)));
         }
@@ -29,6 +31,7 @@ pub(crate) fn reach_of(workspace: &Workspace, text: &str, analysis: &Analysis) -
         spellings: spellings::spellings_of(&commands),
         reads,
         writes: analysis.written.iter().flat_map(ResolvedPath::names).collect(),
+        removals: analysis.removed.clone(),
         has_unknown_write: analysis.has_unknown_redirect,
         ..Reach::default()
     }
@@ -51,33 +54,53 @@ pub(super) fn named_places(workspace: &Workspace, folders: &[PathBuf], word: &st
     places
 }
 
+/// What a line's text shows that it would change.
+#[derive(Default)]
+pub(super) struct Changes {
+    pub written: Vec<ResolvedPath>,
+    /// Those of them that would go, with all that is in them.
+    pub removed: Vec<PathBuf>,
+}
+
 /// What the common programs for files, and the redirects of inner shells, would change.
-pub(super) fn written_places(workspace: &Workspace, folders: &[PathBuf], text: &str) -> Vec<ResolvedPath> {
+pub(super) fn changes_of(workspace: &Workspace, folders: &[PathBuf], text: &str) -> Changes {
     let places = |written: &str| places_of(workspace, folders, written, FileAccess::Write);
-    let mut written = Vec::new();
+    let mut written = BTreeSet::new();
+    let mut removed = BTreeSet::new();
     for words in spellings::commands_in(text).iter().flat_map(|words| spellings::runs_of(words)) {
-        let paths = programs::written_paths(words);
-        let folder = paths.last().filter(|last| places(last).iter().any(|place| place.path.is_dir()));
-        match folder {
-            Some(folder) if matches!(name_of(&words[0]), "cp" | "install" | "ln" | "mv") => {
-                written.extend(paths[..paths.len() - 1].iter().flat_map(|path| places(path)));
-                let sources = words[1..].iter().filter(|word| !word.starts_with('-') && word != folder);
-                for source in sources.flat_map(|source| expansions_of(folders, source)) {
-                    let copy = Path::new(folder).join(source.file_name().unwrap_or_default());
-                    written.extend(places(&copy.to_string_lossy()));
-                }
+        let program = name_of(&words[0]);
+        let mut paths = programs::written_paths(words);
+        let may_fill_folder = matches!(program, "cp" | "install" | "ln" | "mv");
+        if let Some(folder) = paths.pop_if(|last| may_fill_folder && places(last).iter().any(|it| it.path.is_dir())) {
+            let sources: BTreeSet<_> =
+                words[1..].iter().filter(|word| !word.starts_with('-') && *word != folder).collect();
+            for source in sources.into_iter().flat_map(|source| expansions_of(folders, source)) {
+                let copy = Path::new(folder).join(source.file_name().unwrap_or_default());
+                written.insert(copy.to_string_lossy().into_owned());
             }
-            Some(_) | None => written.extend(paths.into_iter().flat_map(places)),
         }
+        if matches!(program, "mv" | "rm") {
+            removed.extend(paths.iter().map(|path| (*path).to_owned()));
+        }
+        written.extend(paths.into_iter().map(str::to_owned));
     }
     for inner_line in spellings::inner_lines_of(text) {
         for part in syntax::parse(&inner_line).items {
             if let LinePart::Redirect(Redirect { writes: true, target: Some(target), .. }) = part {
-                written.extend(places(&target));
+                written.insert(target);
             }
         }
     }
-    written
+
+    let mut changes = Changes::default();
+    for word in &written {
+        let found = places(word);
+        if removed.contains(word) {
+            changes.removed.extend(found.iter().map(|place| place.path.clone()));
+        }
+        changes.written.extend(found);
+    }
+    changes
 }
 
 /// Where a word leads from each of the folders that the line may be in.

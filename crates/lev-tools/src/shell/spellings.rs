@@ -46,15 +46,24 @@ fn take_apart(line: &str) -> (Vec<Vec<String>>, Vec<String>) {
     let mut lines = vec![line.to_owned()];
     for _ in 0..MAX_DEPTH {
         let mut inner_lines = Vec::new();
-        for line in &lines {
-            let found = Found::in_line(line);
+        for line in lines.iter().flat_map(|line| readings_of(line)) {
+            let found = Found::in_line(&line);
             inner_lines.extend(found.inner_lines());
             commands.extend(found.commands);
         }
+        inner_lines.sort();
+        inner_lines.dedup();
         all_inner_lines.extend_from_slice(&inner_lines);
         lines = inner_lines;
     }
     (commands, all_inner_lines)
+}
+
+/// A backslash before a newline joins two lines, even in the middle of a word, but not in a comment or in quotes.
+fn readings_of(line: &str) -> Vec<String> {
+    let mut readings = vec![line.replace("\\\n", ""), line.to_owned()];
+    readings.dedup();
+    readings
 }
 
 /// A command, and each that it may run in turn.
@@ -122,7 +131,7 @@ fn possible_starts(words: &[String]) -> Vec<usize> {
     [0].into_iter().chain((1..words.len()).filter(may_start).take(MAX_INNER_COMMANDS)).collect()
 }
 
-fn without_git_options(mut arguments: &[String]) -> &[String] {
+pub(super) fn without_git_options(mut arguments: &[String]) -> &[String] {
     while let Some(option) = arguments.first().filter(|word| word.starts_with('-')) {
         let count = if GIT_OPTIONS_WITH_VALUE.contains(&option.as_str()) { 2 } else { 1 };
         arguments = arguments.get(count..).unwrap_or_default();
@@ -141,8 +150,6 @@ struct Found {
 
 impl Found {
     fn in_line(line: &str) -> Self {
-        // A backslash before a newline joins two lines, even in the middle of a word.
-        let line = &line.replace("\\\n", "");
         let mut found = Self::default();
         let Some(tree) = syntax::tree_of(line) else { return found };
         let mut waiting = vec![(tree.root_node(), Vec::new())];
@@ -234,6 +241,9 @@ fn words_after_redirects(statement: Node<'_>) -> Vec<Node<'_>> {
 /// A word as a program would get it, if nothing in it were expanded.
 fn word_of(line: &str, node: Node<'_>) -> String {
     let mut written = &line[node.byte_range()];
+    if let Some(text) = syntax::quoted_document(written) {
+        return text.to_owned();
+    }
     // The commands in it are found by themselves.
     if node.descendant_count() > MAX_NESTING_WORD_BYTES {
         written = &written[..written.floor_char_boundary(MAX_NESTING_WORD_BYTES)];
@@ -272,6 +282,8 @@ mod tests {
             "\\git pu\"sh\"",
             "$'git' push",
             "gi\\\nt push",
+            "ls # \\\ngit push",
+            "git \"$(cat <<'EOF'\npush\nEOF\n)\"",
             "echo $(git push)",
             "echo \"`git push`\"",
             "cat <(git push)",

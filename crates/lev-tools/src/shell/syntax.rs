@@ -94,7 +94,7 @@ fn walk(mut walker: SyntaxWalker<'_>) -> Parsed {
 }
 
 /// The text of a word `"$(cat <<'EOF' … EOF)"`, in which models write a commit's message.
-fn quoted_document(written: &str) -> Option<&str> {
+pub(super) fn quoted_document(written: &str) -> Option<&str> {
     let (text, end) = written.strip_prefix("\"$(cat <<'EOF'\n")?.split_once("\nEOF")?;
     let is_whole = end.strip_prefix('\n')?.trim_start_matches([' ', '\t']) == ")\"" && !text.starts_with("EOF");
     // The old bash of macOS takes quotes and brackets in such a text for syntax.
@@ -155,7 +155,8 @@ impl SyntaxWalker<'_> {
     fn is_comment(&self, node: Node<'_>) -> bool {
         let (before, from_here) = self.line.split_at(node.start_byte());
         let starts_word = before.is_empty() || (before.ends_with([' ', '\t', '\n']) && !before.ends_with("\\\n"));
-        starts_word && from_here.split('\n').next().map(str::len) == Some(node.byte_range().len())
+        let comment = from_here.split('\n').next().unwrap_or_default();
+        starts_word && comment.len() == node.byte_range().len() && !comment.ends_with('\\')
     }
 
     fn follows_break(&self, at: usize) -> bool {

@@ -140,6 +140,7 @@ fn hook_order(run: &Run, hook: &Hook, occasion: &Occasion) -> HookOrder {
         input: format!("{}\n", payload(run, hook.event, &occasion.fields)),
         timeout: hook.timeout,
         is_confined: hook.scope == Scope::Project && run.is_confined(),
+        may_lack_files: hook.scope == Scope::Project && (run.is_confined() || run.launch().worktree.is_some()),
         is_async: hook.is_async,
         changeable_tool: occasion.changeable_tool.clone(),
     }
@@ -185,6 +186,7 @@ fn inline_order(run: &Run, InlineCommand { line, words, variables }: &InlineComm
         input: String::new(),
         timeout: INLINE_TIMEOUT,
         is_confined: run.is_confined(),
+        may_lack_files: false,
         is_async: false,
         changeable_tool: None,
     }

@@ -13,6 +13,8 @@ use super::{HookOrder, SHOWN_COMMAND_CHARS};
 
 /// The exit status with which a hook blocks.
 const BLOCKS: i32 = 2;
+/// That of a shell which cannot find a script or a program.
+const NOT_FOUND: i32 = 127;
 const MAX_TEXT_CHARS: usize = 10_000;
 /// A command's text may ask for a whole diff.
 const MAX_INLINE_BYTES: usize = 64 << 10;
@@ -106,6 +108,11 @@ fn of_hook(order: &HookOrder, event: HookEvent, exit: ProcessExit, printed: &str
     let warning = |text| HookOutput { notice: Some(text), ..HookOutput::default() };
     if exit.ending == ProcessEnding::Exited(BLOCKS) && can_block {
         return HookOutput { ruling: Some(Policy::Deny), reason: exit.diagnostics, ..HookOutput::default() };
+    }
+    let could_not_start = matches!(exit.ending, ProcessEnding::Exited(NOT_FOUND) | ProcessEnding::NotStarted(_));
+    if could_not_start && can_block && event == HookEvent::PreToolUse && order.may_lack_files {
+        let reason = format!("it could not run here: {}", describe_failure(order, exit));
+        return HookOutput { ruling: Some(Policy::Ask), reason, ..HookOutput::default() };
     }
     if exit.ending != ProcessEnding::Exited(0) {
         return warning(format!(

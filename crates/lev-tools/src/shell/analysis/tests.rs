@@ -4,6 +4,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
+use crate::shell::spellings;
 
 fn workspace() -> (tempfile::TempDir, Workspace) {
     let folder = tempfile::tempdir().unwrap();
@@ -236,6 +237,10 @@ proptest! {
         let line = analyse(&workspace, &text).line;
         if line.commands.iter().any(|command| command.plain_words.is_empty()) {
             return Ok(());
+        }
+        let spellings = spellings::spellings_of(&spellings::commands_in(&text));
+        for command in &line.commands {
+            prop_assert!(spellings.contains(&command.text), "no rule could deny {:?} in {:?}", command.text, text);
         }
         let log = folder.path().join("log");
         let script = "#!/bin/sh\nIFS=,\nprintf '%s\\n' \"${0##*/},$*\" >> ../log\n";
