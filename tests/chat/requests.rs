@@ -177,12 +177,13 @@ fn one_key_approves_for_always_in_the_project() {
 fn a_projects_set_up_is_asked_about_once_and_its_commands_work() {
     let w = echoing();
     w.write(".claude/commands/greet.md", "Hello, !`echo world`.");
-    let mut terminal = asked(&w, &[], UNLOCKED);
-    terminal.expect("echo world");
-    terminal.press("y");
-    terminal.expect_turns(1);
+    let mut terminal = chat(&w, &[]);
     terminal.press("/greet \r");
-    assert_has(&terminal.expect_turns(2), "Heard \"Hello, world.\".");
+    assert_has(&terminal.expect(UNLOCKED), "echo world");
+    terminal.press("y");
+    assert_lacks(&terminal.expect_turns(1), "not trusted");
+    terminal.press("/greet \r");
+    assert_eq!(terminal.expect_turns(2).matches("Hello, world.").count(), 2);
 }
 
 #[test]

@@ -241,7 +241,7 @@ system_prompt = {prompt}
             let skills = Prompts::skills(access);
             let invocation = Invocation { arguments: "", session: "", locations: &access.locations };
             for skill in skills.iter().filter(|skill| wanted.contains(&skill.name)) {
-                parts.push(Expansion { parts: skill.expand(&invocation), rules: Vec::new() }.text());
+                parts.push(Expansion { parts: skill.expand(&invocation), ..Expansion::default() }.text());
             }
         }
         parts.join("\n\n")

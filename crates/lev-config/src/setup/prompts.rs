@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use lev_blueprint::did_you_mean;
 use lev_blueprint::tools::Policy;
-use lev_core::Rule;
+use lev_core::{Rule, TrustSubject};
 use lev_protocol::SlashCommand;
 use lev_protocol::text::excerpt;
 
@@ -304,6 +304,11 @@ impl PromptFile {
 
     pub fn is_trusted(&self, access: &Access) -> bool {
         access.answers.permits(self.inventory(access).as_ref())
+    }
+
+    /// What the user would be asked about it, if they have yet to answer.
+    pub fn open_question(&self, access: &Access) -> Option<TrustSubject> {
+        Some(access.answers.question(&[self.inventory(access)?])?.subject)
     }
 
     /// What a project's file runs or allows, if anything.

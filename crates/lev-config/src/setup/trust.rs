@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
+use indexmap::IndexMap;
 use lev_core::{TrustQuestion, TrustSubject};
 use lev_protocol::{McpServer, TrustRecord};
 use lev_tools::mcp::variables;
@@ -110,10 +111,17 @@ impl InventoryBuilder {
 }
 
 impl Inventory {
-    /// The text under the name of its file.
-    pub fn headed(&self) -> String {
-        let file = file_of_record(&self.file).display().to_string().replace('\n', "\\n");
-        format!("In {file}:\n{}", self.shown)
+    /// The texts, each under the name of its file.
+    pub fn headed<'a>(inventories: impl IntoIterator<Item = &'a Self>) -> String {
+        let mut by_file = IndexMap::<PathBuf, Vec<&str>>::new();
+        for inventory in inventories {
+            by_file.entry(file_of_record(&inventory.file)).or_default().push(&inventory.shown);
+        }
+        let mut sections = Vec::new();
+        for (file, texts) in by_file {
+            sections.push(format!("In {}:\n{}", file.display().to_string().replace('\n', "\\n"), texts.join("\n\n")));
+        }
+        sections.join("\n\n")
     }
 
     /// The record of the user's answer about it.
@@ -149,8 +157,7 @@ impl TrustAnswers {
         let mut subjects = open.iter().map(|it| TrustSubject::new(it.file.clone(), it.digest.clone()));
         let mut subject = subjects.next()?;
         subject.others = subjects.collect();
-        let shown: Vec<_> = open.iter().map(|inventory| inventory.headed()).collect();
-        Some(TrustQuestion { subject, shown: shown.join("\n\n") })
+        Some(TrustQuestion { subject, shown: Inventory::headed(open) })
     }
 }
 

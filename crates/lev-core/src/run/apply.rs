@@ -501,6 +501,9 @@ impl Run {
         if let Phase::Checkpoint(request) = &self.phase {
             if request.is_about_trust() {
                 self.turn.settle_trust(request, settlement);
+                if let Some(answer) = self.turn.trust_answer().filter(|answer| answer.is_trusted) {
+                    self.inbox.take_trust(&answer.subject);
+                }
                 self.phase = Phase::READY;
             } else {
                 self.phase = Phase::Replied(Stop::Finished);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Rule;
+use crate::{Rule, TrustSubject};
 
 /// The text that the model gets in place of `/name arguments`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -13,6 +13,9 @@ pub struct Expansion {
     /// What the command allows or denies for the rest of the turn.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rules: Vec<Rule>,
+    /// Its file, while the user is being asked to trust that. Without a yes, it runs and allows nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub awaits_trust: Option<TrustSubject>,
 }
 
 /// A stretch of an [`Expansion`].
@@ -48,7 +51,21 @@ impl Expansion {
 
     /// The first command that has yet to run.
     pub(crate) fn next_command(&self) -> Option<&InlineCommand> {
+        if self.awaits_trust.is_some() {
+            return None;
+        }
         self.parts.iter().find_map(|part| if let ExpansionPart::Command(command) = part { Some(command) } else { None })
+    }
+
+    /// Those of its rules that hold.
+    pub(crate) fn into_rules(mut self) -> Vec<Rule> {
+        self.rules.retain(|rule| rule.restricts() || self.awaits_trust.is_none());
+        self.rules
+    }
+
+    /// The user has trusted these files.
+    pub(crate) fn take_trust(&mut self, trusted: &TrustSubject) {
+        self.awaits_trust.take_if(|own| trusted.files().any(|it| it.file == own.file && it.digest == own.digest));
     }
 
     /// Puts its output in the place of [`Self::next_command`].

@@ -10,7 +10,7 @@ use lev_protocol::{Error, ErrorCode, MessageId, Prompt};
 use serde::{Deserialize, Serialize};
 
 use crate::calls::client_tools;
-use crate::{Event, Expansion, InlineCommand, Message, Run, TurnSetup};
+use crate::{Event, Expansion, InlineCommand, Message, Run, TrustSubject, TurnSetup};
 
 /// How many messages may wait for the next model call. More are refused.
 const MAX_QUEUED_MESSAGES: usize = 1000;
@@ -106,6 +106,12 @@ impl Inbox {
     pub(super) fn reject(&mut self, message: MessageId, is_before_task: bool) {
         self.unread.retain(|unread| unread.id != message);
         self.is_task_rejected = is_before_task && self.unread.is_empty();
+    }
+
+    pub(super) fn take_trust(&mut self, trusted: &TrustSubject) {
+        for expansion in self.unread.iter_mut().filter_map(|unread| unread.expansion.as_mut()) {
+            expansion.take_trust(trusted);
+        }
     }
 
     pub(super) fn insert_output(&mut self, message: MessageId, output: &str) {

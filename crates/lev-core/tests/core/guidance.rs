@@ -75,3 +75,24 @@ fn what_a_skill_or_a_command_allows_holds_for_its_turn_only() {
         assert_eq!(next_turn.verdict(shell("make")), "asks, offering `make …`");
     }
 }
+
+#[test]
+fn a_command_that_is_sent_before_the_question_of_trust_acts_only_after_a_yes_to_that_very_file() {
+    let subject = |digest| json!({"blueprint": "/project/build.md", "digest": digest});
+    let asked_about = |digest| {
+        let parts = json!([{"command": {"line": "date", "words": [], "variables": {}}}]);
+        let expansion =
+            json!({"parts": parts, "rules": [rule("allow", "command", "make")], "awaits_trust": subject("1")});
+        let question = json!({"subject": subject(digest), "shown": "A command."});
+        agent().settings(json!({ "setup_question": question })).first_message(message("/build").expanding_to(expansion))
+    };
+    let answered = |digest, answer| asked_about(digest).then(answer).then(reopen(json!({}))).start();
+
+    let mut trusted = answered("1", approve());
+    trusted.feed(hook_adds("noon")).check_messages(&["User: noon"]);
+    assert_eq!(trusted.verdict(shell("make")), "runs");
+    for mut untrusted in [answered("1", deny()), answered("2", approve())] {
+        untrusted.check_messages(&["User: !`date`"]);
+        assert!(untrusted.verdict(shell("make")).starts_with("asks"));
+    }
+}

@@ -4,7 +4,7 @@
 
 use lev_blueprint::tools::SHELL;
 use lev_config::setup::{Instructions, Invocation, Locations, PromptFile, Prompts};
-use lev_core::{Expansion, ExpansionPart, InlineCommand, Review, Run, ToolCall};
+use lev_core::{Expansion, ExpansionPart, InlineCommand, Review, Run, ToolCall, TrustSubject};
 use lev_protocol::text::excerpt;
 use lev_protocol::{Env, Error, Home, RunMode};
 use lev_tools::Workspace;
@@ -27,7 +27,9 @@ pub(crate) struct SlashCall {
     named_files: String,
     /// For each shell line in its text, why it may not run.
     refusals: Vec<Option<String>>,
-    is_trusted: bool,
+    /// It is trusted, or the user is about to be asked.
+    may_act: bool,
+    awaits_trust: Option<TrustSubject>,
     home: Home,
     env: Env,
     secrets: Secrets,
@@ -51,13 +53,15 @@ impl SlashCall {
         let locations = rules::locations(services, run, env);
         let access = rules::access(services, run, env).await?;
         let wanted = name.to_owned();
+        let may_ask = run.may_ask_about_setup() && !run.is_external();
         let find = move || {
             let prompt = Prompts::all(&access).into_called_by_user(&wanted)?;
-            let is_trusted = prompt.is_trusted(&access);
+            let awaits_trust = if may_ask { prompt.open_question(&access) } else { None };
+            let may_act = prompt.is_trusted(&access) || awaits_trust.is_some();
             let named_files = Instructions::named_by(&access, &prompt);
-            Ok::<_, String>((prompt, is_trusted, named_files))
+            Ok::<_, String>((prompt, may_act, awaits_trust, named_files))
         };
-        let (prompt, is_trusted, mut named_files) = match blocking(find).await? {
+        let (prompt, may_act, awaits_trust, mut named_files) = match blocking(find).await? {
             Ok(found) => found,
             // Another agent has commands of its own.
             Err(_) if run.is_external() => return Ok(None),
@@ -66,10 +70,10 @@ impl SlashCall {
                 return Ok(None);
             }
         };
-        if !is_trusted {
+        if !may_act {
             warnings.push(rules::waits_for_trust(&prompt.file, "commands and allowed tools", &locations));
         }
-        prompt.rules(is_trusted, &locations, warnings);
+        prompt.rules(may_act, &locations, warnings);
         named_files.fit(MAX_NAMED_BYTES);
         warnings.extend_from_slice(&named_files.problems);
 
@@ -80,7 +84,8 @@ impl SlashCall {
             arguments: arguments.to_owned(),
             named_files: named_files.text(),
             refusals: Vec::new(),
-            is_trusted,
+            may_act,
+            awaits_trust,
             home,
             env: env.clone(),
             secrets,
@@ -88,7 +93,7 @@ impl SlashCall {
         for part in call.parts_for(run, &locations) {
             let ExpansionPart::Command(command) = part else { continue };
             let mut refusal = Some("its file is not trusted".to_owned());
-            if is_trusted {
+            if may_act {
                 refusal = check_command(services, run, &command).await?.err();
                 warnings.extend(
                     refusal
@@ -123,7 +128,8 @@ impl SlashCall {
                 }
             }
         }
-        Box::new(Expansion { parts, rules: self.prompt.rules(self.is_trusted, &locations, &mut Vec::new()) })
+        let rules = self.prompt.rules(self.may_act, &locations, &mut Vec::new());
+        Box::new(Expansion { parts, rules, awaits_trust: self.awaits_trust.clone() })
     }
 }
 

@@ -31,7 +31,7 @@ impl Run {
         let Unread { mut prompt, expansion, .. } = self.inbox.pop()?;
         if let Some(expansion) = expansion {
             prompt.text = expansion.text();
-            self.permissions.add_turn_rules(&expansion.rules);
+            self.permissions.add_turn_rules(&expansion.into_rules());
         }
         self.turn.note_message();
         self.hooks.note_message();

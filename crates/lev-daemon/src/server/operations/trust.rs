@@ -54,7 +54,7 @@ pub(crate) async fn trust(
         [] => TrustRecord { blueprint: first_file, digest: digest(b""), trusted: true, shown: String::new() },
         [only] => TrustRecord { blueprint: file_of_record(&only.file), ..only.record(true) },
         several => {
-            let shown = several.iter().map(Inventory::headed).collect::<Vec<_>>().join("\n\n");
+            let shown = Inventory::headed(several);
             TrustRecord { blueprint: named.path, digest: digest(shown.as_bytes()), trusted: true, shown }
         }
     })
