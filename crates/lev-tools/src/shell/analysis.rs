@@ -11,7 +11,7 @@ use lev_protocol::Grant;
 use super::inspection::matches_of;
 use super::reach::{changes_of, named_places};
 use super::syntax::{self, GLOB_CHARACTERS, LinePart, Parsed, Redirect};
-use super::{git, prefixes, programs};
+use super::{git, prefixes, programs, spellings};
 use crate::workspace::{FileAccess, ResolvedPath, Workspace};
 
 /// Redirect targets that are not files.
@@ -24,6 +24,8 @@ const MAX_FOLDERS: usize = 64;
 #[derive(Default)]
 pub(crate) struct Analysis {
     pub line: ShellLine,
+    /// The words of each command that it may run, however deep that lies.
+    pub(super) commands: Vec<Vec<String>>,
     pub redirects: Vec<ResolvedPath>,
     /// What its redirects and the common programs for files would change, as far as its text shows.
     pub written: Vec<ResolvedPath>,
@@ -41,7 +43,9 @@ pub(crate) struct Analysis {
 pub(crate) fn analyse(workspace: &Workspace, text: &str) -> Analysis {
     let analyser = LineAnalyser::of(workspace, syntax::parse(text));
     let LineAnalyser { mut found, folders, is_opaque, is_unclear, .. } = analyser;
-    let changes = changes_of(workspace, &folders, text);
+    let pieces = spellings::take_apart(text);
+    let changes = changes_of(workspace, &folders, &pieces);
+    found.commands = pieces.commands;
     found.written.extend(changes.written);
     found.removed = changes.removed;
     found.folders = folders;

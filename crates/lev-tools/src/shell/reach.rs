@@ -10,17 +10,17 @@ use lev_core::Reach;
 
 use super::analysis::Analysis;
 use super::inspection::matches_of;
+use super::operands;
 use super::programs::{self, name_of};
+use super::spellings::{self, Pieces};
 use super::syntax::{self, GLOB_CHARACTERS, LinePart, Redirect};
-use super::{operands, spellings};
 use crate::workspace::{FileAccess, ResolvedPath, Workspace};
 
 /// What the line may touch, for rules. It blocks on the disk.
 pub(crate) fn reach_of(workspace: &Workspace, text: &str, analysis: &Analysis) -> Reach {
-    let commands = spellings::commands_in(text);
     let mut reads: Vec<_> = analysis.read.iter().flat_map(ResolvedPath::names).collect();
     if workspace.ruleset.guards_any_path() {
-        let operands: BTreeSet<_> = commands.iter().flat_map(|words| operands::may_be_read(words)).collect();
+        let operands: BTreeSet<_> = analysis.commands.iter().flat_map(|words| operands::may_be_read(words)).collect();
         for word in operands {
             let places = named_places(workspace, &analysis.folders, word);
             reads.extend(places.iter().flat_map(ResolvedPath::names).filter(|path| workspace.ruleset.guards(path)));
@@ -28,7 +28,7 @@ pub(crate) fn reach_of(workspace: &Workspace, text: &str, analysis: &Analysis) -
     }
     Reach {
         line: Some(text.to_owned()),
-        spellings: spellings::spellings_of(&commands),
+        spellings: spellings::spellings_of(&analysis.commands),
         reads,
         writes: analysis.written.iter().flat_map(ResolvedPath::names).collect(),
         removals: analysis.removed.clone(),
@@ -63,11 +63,11 @@ pub(super) struct Changes {
 }
 
 /// What the common programs for files, and the redirects of inner shells, would change.
-pub(super) fn changes_of(workspace: &Workspace, folders: &[PathBuf], text: &str) -> Changes {
+pub(super) fn changes_of(workspace: &Workspace, folders: &[PathBuf], pieces: &Pieces) -> Changes {
     let places = |written: &str| places_of(workspace, folders, written, FileAccess::Write);
     let mut written = BTreeSet::new();
     let mut removed = BTreeSet::new();
-    for words in spellings::commands_in(text).iter().flat_map(|words| spellings::runs_of(words)) {
+    for words in pieces.commands.iter().flat_map(|words| spellings::runs_of(words)) {
         let program = name_of(&words[0]);
         let mut paths = programs::written_paths(words);
         let may_fill_folder = matches!(program, "cp" | "install" | "ln" | "mv");
@@ -84,8 +84,8 @@ pub(super) fn changes_of(workspace: &Workspace, folders: &[PathBuf], text: &str)
         }
         written.extend(paths.into_iter().map(str::to_owned));
     }
-    for inner_line in spellings::inner_lines_of(text) {
-        for part in syntax::parse(&inner_line).items {
+    for inner_line in &pieces.inner_lines {
+        for part in syntax::parse(inner_line).items {
             if let LinePart::Redirect(Redirect { writes: true, target: Some(target), .. }) = part {
                 written.insert(target);
             }

@@ -30,17 +30,15 @@ const MAX_INNER_COMMANDS: usize = 16;
 const MAX_DEPTH: usize = 6;
 const MAX_NESTING_WORD_BYTES: usize = 256;
 
-/// The words of each command that the line may run.
-pub(super) fn commands_in(line: &str) -> Vec<Vec<String>> {
-    take_apart(line).0
+/// What a line holds, at any depth.
+pub(super) struct Pieces {
+    /// The words of each command that it may run.
+    pub commands: Vec<Vec<String>>,
+    /// The texts that a shell may take for lines of their own.
+    pub inner_lines: Vec<String>,
 }
 
-/// The texts in a line that a shell may take for lines of their own.
-pub(super) fn inner_lines_of(line: &str) -> Vec<String> {
-    take_apart(line).1
-}
-
-fn take_apart(line: &str) -> (Vec<Vec<String>>, Vec<String>) {
+pub(super) fn take_apart(line: &str) -> Pieces {
     let mut commands = Vec::new();
     let mut all_inner_lines = Vec::new();
     let mut lines = vec![line.to_owned()];
@@ -56,7 +54,7 @@ fn take_apart(line: &str) -> (Vec<Vec<String>>, Vec<String>) {
         all_inner_lines.extend_from_slice(&inner_lines);
         lines = inner_lines;
     }
-    (commands, all_inner_lines)
+    Pieces { commands, inner_lines: all_inner_lines }
 }
 
 /// A backslash before a newline joins two lines, even in the middle of a word, but not in a comment or in quotes.
@@ -264,7 +262,7 @@ mod tests {
     use super::*;
 
     fn spellings(line: &str) -> Vec<String> {
-        spellings_of(&commands_in(line))
+        spellings_of(&take_apart(line).commands)
     }
 
     #[test]
@@ -332,6 +330,6 @@ mod tests {
         let line = format!("{}rm a{}", "echo $(".repeat(3000), ")".repeat(3000));
         let found = spellings(&line);
         assert!(found.contains(&"rm a".to_owned()));
-        assert!(commands_in(&line).iter().flatten().map(String::len).sum::<usize>() < 100 * line.len());
+        assert!(take_apart(&line).commands.iter().flatten().map(String::len).sum::<usize>() < 100 * line.len());
     }
 }

@@ -238,7 +238,7 @@ proptest! {
         if line.commands.iter().any(|command| command.plain_words.is_empty()) {
             return Ok(());
         }
-        let spellings = spellings::spellings_of(&spellings::commands_in(&text));
+        let spellings = spellings::spellings_of(&spellings::take_apart(&text).commands);
         for command in &line.commands {
             prop_assert!(spellings.contains(&command.text), "no rule could deny {:?} in {:?}", command.text, text);
         }
