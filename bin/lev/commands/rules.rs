@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use lev_client::Client;
 use lev_config::setup::shell_quoted;
-use lev_protocol::text::{counted, excerpt, revealed};
+use lev_protocol::text::{counted, excerpt};
 use lev_protocol::{
     AddRule, Env, Error, Home, ListedRule, Policy, RevokeRule, RuleListing, RuleVerdict, Rules, SuggestRules,
     Suggestion, TestRule, TriedCall,
@@ -12,6 +12,7 @@ use lev_protocol::{
 use serde_json::json;
 
 use crate::terminal::{self, BAD, DIM, GOOD, NOTABLE, PLAIN};
+use crate::watch::request::one_line;
 
 /// How many of the denied calls that a rule would let through are printed.
 const MAX_SHOWN_CALLS: usize = 5;
@@ -132,11 +133,6 @@ fn show<T: serde::Serialize + ?Sized>(as_json: bool, reply: &T, print: impl Fn(&
     if as_json { terminal::json(&json!(reply)) } else { print(reply) }
 }
 
-/// A rule or a command on one line, with nothing in it hidden.
-fn shown(text: &str) -> String {
-    revealed(text).replace('\n', "\\n")
-}
-
 fn print_listing(RuleListing { project, rules, warnings }: &RuleListing) {
     terminal::warn(warnings);
     if rules.is_empty() {
@@ -144,7 +140,7 @@ fn print_listing(RuleListing { project, rules, warnings }: &RuleListing) {
     }
     let row = |rule: &ListedRule| {
         let id = rule.id.clone().unwrap_or("-".into());
-        [id, rule.policy.as_str().to_owned(), shown(&rule.rule), source_of(rule, project)]
+        [id, rule.policy.as_str().to_owned(), one_line(&rule.rule), source_of(rule, project)]
     };
     terminal::table(["ID", "POLICY", "RULE", "FROM"], rules.iter().map(row));
 }
@@ -166,7 +162,7 @@ fn print_verdict(verdict: &RuleVerdict) {
     };
     terminal::write(style, &format!("{}\n", verdict.policy.as_str()));
     for reason in &verdict.reasons {
-        terminal::line(&format!("  {}", shown(reason)));
+        terminal::line(&format!("  {}", one_line(reason)));
     }
 }
 
@@ -176,13 +172,13 @@ fn print_suggestions(suggestions: &[Suggestion]) {
     }
     for Suggestion { rules, saved, let_through } in suggestions {
         let words: Vec<_> = rules.iter().map(|rule| shell_quoted(rule)).collect();
-        terminal::write(PLAIN, &format!("lev rules add {}\n", shown(&words.join(" "))));
+        terminal::write(PLAIN, &format!("lev rules add {}\n", one_line(&words.join(" "))));
         let outcome = if let_through.is_empty() { ", and let through no call that you denied" } else { "" };
         terminal::write(DIM, &format!("  would have saved {}{outcome}\n", counted(*saved, "question")));
         for call in let_through.iter().take(MAX_SHOWN_CALLS) {
             terminal::write(
                 BAD,
-                &format!("  would have let through what you denied: {}\n", excerpt(&shown(call), 200)),
+                &format!("  would have let through what you denied: {}\n", excerpt(&one_line(call), 200)),
             );
         }
         if let_through.len() > MAX_SHOWN_CALLS {
@@ -197,6 +193,6 @@ fn print_changed(verb: &str, rules: &[ListedRule]) {
     }
     for rule in rules {
         let id = rule.id.as_deref().unwrap_or_default();
-        terminal::line(&format!("{verb} {id}: {} {}", rule.policy.as_str(), shown(&rule.rule)));
+        terminal::line(&format!("{verb} {id}: {} {}", rule.policy.as_str(), one_line(&rule.rule)));
     }
 }

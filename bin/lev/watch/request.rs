@@ -144,7 +144,8 @@ fn diff_style(line: &str) -> Style {
     }
 }
 
-fn one_line(text: &str) -> String {
+/// The text on one line, with nothing in it hidden.
+pub fn one_line(text: &str) -> String {
     revealed(text).replace('\n', "\\n")
 }
 

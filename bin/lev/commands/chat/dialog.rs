@@ -8,13 +8,13 @@ use std::time::Instant;
 
 use lev_dash::REACTION_TIME;
 use lev_dash::text::{ACCENT, ATTENTION, BAD, BOLD, Break, DIM, PLAIN, Row, cells};
-use lev_protocol::text::{excerpt, revealed};
+use lev_protocol::text::excerpt;
 use lev_protocol::{Answer, CallKind, Grant, Interaction, InteractionKind, Scope};
 
 use super::completion::window;
 use super::editor::Editor;
 use super::scrollback::{Scrollback, one_row};
-use crate::watch::request::body;
+use crate::watch::request::{body, one_line};
 
 /// The cells before a choice's label.
 const LABEL_MARGIN: usize = 5;
@@ -263,10 +263,6 @@ fn choices(request: &Interaction) -> Vec<Choice> {
     choices.push(Choice::deny(refusal));
     choices.push(Choice::new('d', "No, and say what to do instead", Effect::Write(TextPurpose::Reason)));
     choices
-}
-
-fn one_line(text: &str) -> String {
-    revealed(text).replace('\n', "\\n")
 }
 
 fn with_asker(text: String, child: Option<String>) -> String {
