@@ -39,30 +39,31 @@ fn id_of(entry: &serde_json::Value) -> String {
     digest(entry.to_string().as_bytes())[..ID_CHARS].to_owned()
 }
 
-fn listed_rule(policy: Policy, text: &str, file: &Path, locations: &Locations) -> ListedRule {
-    let id = if file == SavedRules::path(locations) { Some(id_of(&json!([policy, text]))) } else { None };
+fn listed_rule(policy: Policy, text: &str, file: &Path, saved_file: &Path) -> ListedRule {
+    let id = if file == saved_file { Some(id_of(&json!([policy, text]))) } else { None };
     ListedRule { id, policy, rule: text.to_owned(), file: file.to_owned(), waits_for_trust: false }
 }
 
-fn listed_grant(grant: &Grant, locations: &Locations) -> ListedRule {
+fn listed_grant(grant: &Grant, saved_file: &Path) -> ListedRule {
     let rule = match grant {
         Grant::Exact(line) => format!("exactly `{line}`"),
         Grant::OutsideSandbox(line) => format!("exactly `{line}` outside the sandbox"),
         Grant::Tool(_) | Grant::Program(_) | Grant::Redirects | Grant::Host(_) => grant.to_string(),
     };
     let id = Some(id_of(&json!(grant)));
-    ListedRule { id, policy: Policy::Allow, rule, file: SavedRules::path(locations), waits_for_trust: false }
+    ListedRule { id, policy: Policy::Allow, rule, file: saved_file.to_owned(), waits_for_trust: false }
 }
 
 pub(crate) async fn list(services: &Services, Rules { workdir, env }: Rules) -> Result<RuleListing, Error> {
     let locations = locations_of(services, workdir, env).await?;
     let (settings, answers) = rules::read_settings(services, locations.clone()).await?;
-    let mut rules: Vec<_> = settings.grants.iter().map(|grant| listed_grant(grant, &locations)).collect();
+    let saved_file = SavedRules::path(&locations);
+    let mut rules: Vec<_> = settings.grants.iter().map(|grant| listed_grant(grant, &saved_file)).collect();
     let mut warnings = services.config.loaded()?.warnings;
     for file in settings.files {
         let is_trusted = answers.permits(file.inventory.as_ref());
         for rule in &file.rules {
-            let listed = listed_rule(rule.policy, &rule.text, &rule.file, &locations);
+            let listed = listed_rule(rule.policy, &rule.text, &rule.file, &saved_file);
             rules.push(ListedRule { waits_for_trust: !is_trusted && !rule.restricts(), ..listed });
         }
         warnings.extend(file.problems);
@@ -76,7 +77,8 @@ pub(crate) async fn add(services: &Services, requester: &Requester, request: Add
     let AddRule { workdir, policy, rule, env } = request;
     let locations = locations_of(services, workdir, env).await?;
     blocking(move || {
-        let parsed = parse_rule(policy, &rule, &SavedRules::path(&locations), &locations);
+        let saved_file = SavedRules::path(&locations);
+        let parsed = parse_rule(policy, &rule, &saved_file, &locations);
         let Rule { text, file, .. } = parsed.map_err(|why| Error::new(ErrorCode::BadArgument, why))?;
         lev_config::setup::check_tool_of(&text).map_err(|why| Error::new(ErrorCode::BadArgument, why))?;
         SavedRules::change(&locations, |saved| {
@@ -85,7 +87,7 @@ pub(crate) async fn add(services: &Services, requester: &Requester, request: Add
                 list.push(text.clone());
             }
         })?;
-        Ok(listed_rule(policy, &text, &file, &locations))
+        Ok(listed_rule(policy, &text, &file, &saved_file))
     })
     .await?
 }
@@ -121,10 +123,10 @@ fn take_out(saved: &mut SavedRules, wanted: Option<&str>, locations: &Locations)
         }
         !is_wanted
     };
-    saved.grants.retain(|grant| stays(listed_grant(grant, locations)));
     let file = SavedRules::path(locations);
+    saved.grants.retain(|grant| stays(listed_grant(grant, &file)));
     for policy in [Policy::Deny, Policy::Ask, Policy::Allow] {
-        saved.rules.list_mut(policy).retain(|text| stays(listed_rule(policy, text, &file, locations)));
+        saved.rules.list_mut(policy).retain(|text| stays(listed_rule(policy, text, &file, &file)));
     }
     removed
 }
@@ -146,9 +148,9 @@ pub(crate) async fn test(services: &Services, TestRule { workdir, call, env }: T
         }
     };
     let explanation = run.explain(tool, &action);
-    let locations = rules::locations(services, &run, &env);
+    let saved_file = SavedRules::path(&rules::locations(services, &run, &env));
     let rules =
-        explanation.rules.iter().map(|rule| listed_rule(rule.policy, &rule.text, &rule.file, &locations)).collect();
+        explanation.rules.iter().map(|rule| listed_rule(rule.policy, &rule.text, &rule.file, &saved_file)).collect();
     Ok(RuleVerdict {
         policy: explanation.policy,
         rules,
