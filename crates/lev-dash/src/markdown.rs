@@ -274,7 +274,8 @@ impl MarkdownRenderer {
         let rows = self.table.take().unwrap_or_default();
         let widths = column_widths(&rows);
         let indent: usize = self.indents.iter().map(|indent| cells(&indent.later)).sum();
-        let widths = narrowed(widths.clone(), self.width.saturating_sub(indent + widths.len() * cells(COLUMN_MARK)));
+        let room = self.width.saturating_sub(indent + widths.len() * cells(COLUMN_MARK));
+        let widths = narrowed(widths, room);
         for (number, row) in rows.iter().enumerate() {
             let lines = widths.as_ref().map_or_else(|| vec![row.join(COLUMN_MARK)], |widths| lined_up(row, widths));
             for line in lines {
