@@ -6,10 +6,11 @@ use clap::{Arg, Command};
 
 /// Each heading with its commands.
 const GROUPS: &[(&str, &[&str])] = &[
-    ("Start work", &["run", "fork", "demo"]),
-    ("Watch and answer", &["ps", "dash", "respond", "attach", "open", "events"]),
+    ("Start work", &["run", "fork", "schedule", "demo"]),
+    ("Watch and answer", &["ps", "search", "dash", "respond", "attach", "open", "events"]),
     ("Steer a run", &["msg", "mode", "model", "pause", "resume", "cancel", "compact", "takeover"]),
-    ("Look at what it did", &["result", "diff", "logs", "export", "stages", "context", "usage"]),
+    ("Look at what it did", &["result", "diff", "report", "logs", "export", "stages", "context", "usage"]),
+    ("Keep or take back its work", &["land", "undo"]),
     ("Write and install agents", &["list", "create", "validate", "add", "remove"]),
     ("Set up", &["setup", "doctor", "models", "trust", "rules", "mcp", "completions"]),
     ("Serve and maintain", &["daemon", "agent-client", "serve", "backup", "rm", "prune"]),

@@ -19,8 +19,8 @@ use lev_protocol::{Error, ErrorCode, Home};
 
 use commands::{
     agent_client, backup, chat, compact, completions, configure, create, daemon, dash, demo, diff, doctor, erase,
-    events, export, fork, inspect, install, list, logs, mcp, models, open, ps, respond, result, rules, run, serve,
-    setup, steer, takeover, trust, usage, validate,
+    events, export, fork, inspect, install, land, list, logs, mcp, models, open, ps, report, respond, result, rules,
+    run, schedule, search, serve, setup, steer, takeover, trust, undo, usage, validate,
 };
 use terminal::progress;
 
@@ -72,6 +72,16 @@ enum Command {
     Result(result::Arguments),
     /// Show what a run has changed
     Diff(diff::Arguments),
+    /// Put back the files that a run has changed
+    Undo(undo::Arguments),
+    /// Merge a run's worktree into its branch, and remove it
+    Land(land::Arguments),
+    /// Sum up a run's changes, checks, approvals and cost as Markdown
+    Report(report::Arguments),
+    /// Find runs by the words of their messages, replies and commands
+    Search(search::Arguments),
+    /// Start runs by the clock
+    Schedule(schedule::Arguments),
     /// Sum tokens and cost by day, model and agent
     Usage(usage::Arguments),
     /// Print a run's log
@@ -200,7 +210,7 @@ fn first_wait(command: &Command) -> Option<&'static str> {
         Command::Demo(_) | Command::Fork(_) => "starting the run",
         Command::Cancel(_) => "waiting for the run's commands to end",
         Command::Doctor(_) | Command::Models(_) => "asking the providers",
-        Command::Export(_) | Command::Diff(_) => "reading the run",
+        Command::Export(_) | Command::Diff(_) | Command::Report(_) => "reading the run",
         Command::Daemon(arguments) if !arguments.serves() => "waiting for the daemon",
         Command::Attach(_)
         | Command::Compact(_)
@@ -211,6 +221,7 @@ fn first_wait(command: &Command) -> Option<&'static str> {
         | Command::Pause(_)
         | Command::Ps(_)
         | Command::Resume(_)
+        | Command::Search(_)
         | Command::Stages(_)
         | Command::Usage(_) => "waiting for the daemon",
         // The others ask questions, hand the terminal over, go on for good or have nothing to wait for.
@@ -223,6 +234,7 @@ fn first_wait(command: &Command) -> Option<&'static str> {
         | Command::Daemon(_)
         | Command::Dash(_)
         | Command::Events(_)
+        | Command::Land(_)
         | Command::List(_)
         | Command::Logs(_)
         | Command::Mcp(_)
@@ -234,10 +246,12 @@ fn first_wait(command: &Command) -> Option<&'static str> {
         | Command::Rm(_)
         | Command::Rules(_)
         | Command::Run(_)
+        | Command::Schedule(_)
         | Command::Serve(_)
         | Command::Setup(_)
         | Command::Takeover(_)
         | Command::Trust(_)
+        | Command::Undo(_)
         | Command::Validate(_)
         | Command::Launch { .. } => return None,
     })
@@ -285,6 +299,11 @@ async fn dispatch(command: Command) -> Result<ExitCode, Error> {
         Command::Resume(arguments) => steer::resume(home, arguments).await,
         Command::Result(arguments) => result::main(home, arguments).await,
         Command::Diff(arguments) => diff::main(home, arguments).await,
+        Command::Undo(arguments) => return undo::main(home, arguments).await,
+        Command::Land(arguments) => return land::main(home, arguments).await,
+        Command::Report(arguments) => return report::main(home, arguments).await,
+        Command::Search(arguments) => return search::main(home, arguments).await,
+        Command::Schedule(arguments) => return schedule::main(home, arguments).await,
         Command::Usage(arguments) => usage::main(home, arguments).await,
         Command::Logs(arguments) => logs::main(home, arguments).await,
         Command::Stages(arguments) => inspect::stages(home, arguments).await,

@@ -39,7 +39,7 @@ pub async fn remove(home: Home, arguments: RemoveArguments) -> Result<(), Error>
     let mut client = super::starting_client(home, "rm");
     let mut last_failure = None;
     for run in arguments.ids {
-        match client.call(Erase { run }).await {
+        match client.call(Erase { run, force: false }).await {
             Ok(erased) => {
                 for run in &erased.run_ids {
                     terminal::line(&format!("removed {run}"));

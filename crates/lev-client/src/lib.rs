@@ -182,13 +182,22 @@ impl Client {
     }
 }
 
-/// Returns whether the request can be sent twice with no harm. A spawn, message or answer gets a key to that end.
+/// Returns whether the request can be sent twice with no harm. One that would act twice gets a key to that end.
 fn make_resendable(request: &mut Request) -> bool {
     let key = match request {
         Request::Spawn(spawn) => &mut spawn.key,
         Request::Message(message) => &mut message.key,
         Request::Respond(respond) => &mut respond.key,
+        Request::Undo(undo) => &mut undo.key,
+        Request::AddSchedule(add) => &mut add.key,
+        Request::RunSchedule(run) => &mut run.key,
         Request::AddRule(_)
+        | Request::Diff(_)
+        | Request::Land(_)
+        | Request::PauseSchedule(_)
+        | Request::Schedules(_)
+        | Request::Search(_)
+        | Request::Worktrees(_)
         | Request::Cancel(_)
         | Request::Commands(_)
         | Request::Configure(_)
@@ -213,6 +222,7 @@ fn make_resendable(request: &mut Request) -> bool {
         | Request::Open(_)
         | Request::Pause(_)
         | Request::Provide(_)
+        | Request::RemoveSchedule(_)
         | Request::Resume(_)
         | Request::RevokeRule(_)
         | Request::Status(_)

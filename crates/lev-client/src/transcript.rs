@@ -258,7 +258,14 @@ impl Transcript {
             EventKind::JobEnded { command, ending, .. } => {
                 updates.push(TranscriptUpdate::Notice(format!("`{command}` has ended: {ending}")));
             }
-            EventKind::Spawned { .. } | EventKind::ReplyStarted { .. } | EventKind::Deleted | EventKind::Unknown => {}
+            EventKind::Undone(outcome) => updates.push(TranscriptUpdate::Notice(outcome.to_string())),
+            EventKind::Landed(landing) => updates.push(TranscriptUpdate::Notice(landing.to_string())),
+            EventKind::CheckFinished { .. } => {}
+            EventKind::FilesChanged { .. }
+            | EventKind::Spawned { .. }
+            | EventKind::ReplyStarted { .. }
+            | EventKind::Deleted
+            | EventKind::Unknown => {}
         }
 
         if let Some(milestone) = milestone {

@@ -38,7 +38,7 @@ use crate::jobs::Jobs;
 use crate::permissions::Permissions;
 use crate::stages::Stages;
 use crate::views::status::Status;
-use crate::{Children, ExternalAgent, Launch, Models, Outputs, Settings, Via};
+use crate::{Children, ExternalAgent, Files, Launch, Models, Outputs, Settings, Via};
 
 /// One agent at work on one conversation: the state that its events add up to.
 ///
@@ -59,6 +59,7 @@ pub struct Run {
     stages: Stages,
     models: Models,
     calls: Calls,
+    files: Files,
     jobs: Jobs,
     hooks: Hooks,
     children: Children,
@@ -89,6 +90,7 @@ impl Run {
             context: Context::default(),
             models: Models::default(),
             calls: Calls::default(),
+            files: Files::default(),
             jobs: Jobs::default(),
             hooks: Hooks::default(),
             children: Children::default(),
@@ -130,6 +132,10 @@ impl Run {
     /// What is known of the agent that takes the turns. It is empty unless [`Self::is_external`].
     pub fn external(&self) -> &ExternalAgent {
         &self.external
+    }
+
+    pub fn files(&self) -> &Files {
+        &self.files
     }
 
     pub fn outputs(&self) -> &Outputs {

@@ -10,10 +10,11 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AddRule, Answer, Budget, ClientTool, Commands, Cursor, Env, HostPattern, Image, Inspection, Interaction,
-    ListedRule, McpServer, MessageId, OutputSpec, RequestId, Revoke, RevokeRule, RuleListing, RuleVerdict, Rules,
-    RunId, RunMeta, RunMode, RunStatus, RunSummary, SlashCommand, Spending, SuggestRules, Suggestion, TestRule, Trust,
-    TrustRecord, Trusted,
+    AddRule, AddSchedule, Answer, Budget, ClientTool, Commands, Cursor, Diff, Env, Erase, HostPattern, Image,
+    Inspection, Interaction, KeptWorktree, Land, Landed, ListedRule, McpServer, MessageId, OutputSpec, Patch,
+    PauseSchedule, RemoveSchedule, RequestId, Revoke, RevokeRule, RuleListing, RuleVerdict, Rules, RunId, RunMeta,
+    RunMode, RunSchedule, RunStatus, RunSummary, Schedule, ScheduleAdded, Schedules, Search, SearchResults,
+    SlashCommand, Spending, SuggestRules, Suggestion, TestRule, Trust, TrustRecord, Trusted, Undo, Undone, Worktrees,
 };
 
 /// Ties a request to the type of its reply.
@@ -59,6 +60,16 @@ operations! {
     Delete -> Changed,
     Erase -> Erased,
     Prune -> Erased,
+    Diff -> Patch,
+    Undo -> Undone,
+    Land -> Landed,
+    Worktrees -> Vec<KeptWorktree>,
+    AddSchedule -> ScheduleAdded,
+    Schedules -> Vec<Schedule>,
+    PauseSchedule -> Schedule,
+    RunSchedule -> Spawned,
+    RemoveSchedule -> Schedule,
+    Search -> SearchResults,
     Trust -> TrustRecord,
     Revoke -> Vec<TrustRecord>,
     Trusted -> Vec<TrustRecord>,
@@ -277,7 +288,7 @@ macro_rules! about_one_run {
     )*};
 }
 
-about_one_run!(Cancel, Pause, Get, Delete, Erase);
+about_one_run!(Cancel, Pause, Get, Delete);
 
 /// Erases every tree whose runs have all ended at least this long ago, or have been deleted.
 #[derive(Clone, Debug, Serialize, Deserialize)]

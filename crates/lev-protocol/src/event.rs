@@ -8,8 +8,8 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    CallId, CallPreview, CallResult, Cursor, EndReason, Interaction, MessageId, PlanStep, Prompt, RequestId,
-    RequestedCall, RunId, RunMode, RunStatus, Settlement, Usage, Waiting,
+    CallId, CallPreview, CallResult, ChangedPaths, Cursor, EndReason, Interaction, Landing, MessageId, PlanStep,
+    Prompt, RequestId, RequestedCall, RunId, RunMode, RunStatus, Settlement, UndoOutcome, Usage, Waiting,
 };
 
 /// Something that happened to a run, as a subscriber gets it.
@@ -162,6 +162,24 @@ pub enum EventKind {
         job: CallId,
         command: String,
         ending: String,
+    },
+    /// A restore point has found these changes of the run's. They come before the result of `call`, if one made them.
+    FilesChanged {
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        call: Option<CallId>,
+        #[serde(flatten)]
+        paths: ChangedPaths,
+    },
+    /// The user has had files put back.
+    Undone(UndoOutcome),
+    /// The run's worktree has been merged.
+    Landed(Landing),
+    /// The command that says whether the goal is reached has run.
+    CheckFinished {
+        round: u32,
+        command: String,
+        exit_code: Option<i32>,
+        passed: bool,
     },
     InteractionOpened {
         request: Box<Interaction>,

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Budget, JobSummary, Limit, OutputInfo, RunId};
+use crate::{Budget, JobSummary, Landing, Limit, OutputInfo, RunId};
 
 /// The state of a run, as front ends show it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -92,6 +92,9 @@ pub struct Worktree {
     pub branch: String,
     /// The commit that it started from.
     pub base: String,
+    /// The branch that was checked out then, if any was.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from_branch: Option<String>,
     /// The checkout that it was made from.
     pub repository: PathBuf,
     /// Git's own folder for it. The worktree's `.git` file names it too, but a run can change that file.
@@ -244,6 +247,9 @@ pub struct RunSummary {
     /// `provider/model`, once chosen.
     pub model: Option<String>,
     pub workdir: PathBuf,
+    /// The root of the project. For a run in a worktree, that is the user's checkout.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub project: Option<PathBuf>,
     pub status: RunStatus,
     pub error: Option<String>,
     pub current_stage: String,
@@ -272,6 +278,8 @@ pub struct RunSummary {
     pub budget: Budget,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub worktree: Option<Box<Worktree>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub landed: Option<Box<Landing>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waiting_on: Option<Waiting>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

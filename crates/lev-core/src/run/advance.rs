@@ -58,6 +58,7 @@ impl Run {
             }
             Input::OverBudget(..) | Input::Worked { ms: 0 } => Vec::new(),
             Input::Worked { ms } => vec![Event::TimeUsed { ms }],
+            Input::Files(event) => vec![Event::Files(event)],
             Input::Notice(text) => vec![Event::Noticed { text }],
             Input::JobEnded { job, ending } => self.take_job_ending(job, ending),
             Input::HostWanted(host) => self.take_wanted_host(host, tick),

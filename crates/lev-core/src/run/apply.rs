@@ -316,6 +316,8 @@ impl Run {
             Event::RequestOpened(request) => self.phase = Phase::Checkpoint(request.clone()),
             Event::RequestSettled { call, settlement, .. } => self.apply_settlement(*call, settlement),
 
+            Event::Files(event) => self.files.apply(event),
+
             // Children.
             Event::ChildTaskBegun(task) => {
                 if task.is_fan_out() {

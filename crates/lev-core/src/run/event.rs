@@ -17,8 +17,8 @@ use crate::stages::checkpoints::Checkpoints;
 use crate::stages::objections::Objection;
 use crate::stages::transition::Transition;
 use crate::{
-    ChildTask, Environment, Expansion, ExternalEvent, ForkState, Guidance, HookRecord, Launch, ModelChoice, ModelPlan,
-    NestedInstructions, Outcome, Reply, Rule, Ruleset, SandboxInfo, Settings, Sighting, ToolCall,
+    ChildTask, Environment, Expansion, ExternalEvent, FilesEvent, ForkState, Guidance, HookRecord, Launch, ModelChoice,
+    ModelPlan, NestedInstructions, Outcome, Reply, Rule, Ruleset, SandboxInfo, Settings, Sighting, ToolCall,
 };
 
 pub const EVENT_VERSION: u32 = 1;
@@ -322,6 +322,7 @@ pub enum Event {
     FilesSeen {
         sightings: Vec<Sighting>,
     },
+    Files(FilesEvent),
     RequestOpened(Box<Interaction>),
     RequestSettled {
         request: RequestId,

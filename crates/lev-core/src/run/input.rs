@@ -8,8 +8,8 @@ use lev_protocol::{
 };
 
 use crate::{
-    AgentReport, AgentStart, Environment, Event, Expansion, Failure, FoundJobs, Guidance, HookOutput, JobReport,
-    ModelChoice, ModelPlan, Outcome, ProjectTrust, Reply, Review, Ruleset, SandboxInfo, Settings, Sighting,
+    AgentReport, AgentStart, Environment, Event, Expansion, Failure, FilesEvent, FoundJobs, Guidance, HookOutput,
+    JobReport, ModelChoice, ModelPlan, Outcome, ProjectTrust, Reply, Review, Ruleset, SandboxInfo, Settings, Sighting,
     StreamPosition, Trigger,
 };
 
@@ -53,6 +53,8 @@ pub enum Input {
     OverBudget(Limit, String),
     /// The tree has worked for this long since any of its runs last recorded the time.
     Worked { ms: u64 },
+    /// What the daemon has found in the run's files, or has done to them.
+    Files(FilesEvent),
     /// Something to tell the user.
     Notice(String),
     /// A background job has ended, in the way that `ending` tells.

@@ -110,6 +110,7 @@ impl Run {
             agent_path: launch.origin.clone(),
             model: model.map(ModelChoice::name),
             workdir: launch.workdir.clone(),
+            project: launch.project.clone(),
             status,
             error: self.error().map(str::to_owned),
             current_stage: self.stage_name().to_owned(),
@@ -130,6 +131,7 @@ impl Run {
             sandbox: self.is_confined(),
             budget: if launch.ancestors.is_empty() { self.budget() } else { Budget::default() },
             worktree: launch.worktree.clone(),
+            landed: self.files().landing().cloned().map(Box::new),
             waiting_on,
             jobs: self.jobs().summaries(),
             flags: RunFlags {

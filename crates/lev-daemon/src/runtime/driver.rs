@@ -8,7 +8,9 @@ mod commands;
 mod effects;
 mod external;
 mod jobs;
+mod landing;
 mod needs;
+mod undo;
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -159,9 +161,12 @@ impl Driver {
                 // Boxed, because its state is large and every driver would carry it.
                 let outcome = Box::pin(self.execute(command)).await;
                 let _ = done.send(outcome);
-                if self.is_stale {
-                    self.reload().await;
-                }
+            }
+            DriverMessage::Undo(request, done) => {
+                let _ = done.send(Box::pin(self.undo(request)).await);
+            }
+            DriverMessage::Land(request, done) => {
+                let _ = done.send(Box::pin(self.land(*request)).await);
             }
             DriverMessage::Permit(permit) => {
                 self.permits.push(permit);
@@ -173,6 +178,9 @@ impl Driver {
                 self.step().await;
                 let _ = done.send(self.transaction.run.host_verdict(&host));
             }
+        }
+        if self.is_stale {
+            self.reload().await;
         }
     }
 

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use lev_core::{HostVerdict, Message, Run};
-use lev_protocol::{Answer, Budget, Changed, Env, Error, Host, MessageId, RequestId, RunId, RunMode, RunStatus};
+use lev_protocol::{
+    Answer, Budget, Changed, Env, Error, Host, Land, Landed, MessageId, RequestId, RunId, RunMode, RunStatus, Undo,
+    Undone,
+};
 use lev_store::CallerContext;
 use tokio::sync::oneshot;
 
@@ -13,6 +16,10 @@ use crate::services::limiter::Permit;
 pub(super) enum DriverMessage {
     /// A command, and where its outcome goes.
     Command(Command, oneshot::Sender<Result<Receipt, Error>>),
+    /// An undo. No turn starts while the driver carries it out.
+    Undo(Undo, oneshot::Sender<Result<Undone, Error>>),
+    /// A landing. No turn starts while the driver carries it out.
+    Land(Box<Land>, oneshot::Sender<Result<Landed, Error>>),
     /// A permit for which the run has queued.
     Permit(Permit),
     /// Has the run look again at what it waits for. The sender is dropped once the run has done what it can.
@@ -26,6 +33,12 @@ impl DriverMessage {
     pub fn refuse(self, error: &Error) {
         match self {
             Self::Command(_, done) => {
+                let _ = done.send(Err(error.clone()));
+            }
+            Self::Undo(_, done) => {
+                let _ = done.send(Err(error.clone()));
+            }
+            Self::Land(_, done) => {
                 let _ = done.send(Err(error.clone()));
             }
             Self::Permit(_) | Self::Wake(_) | Self::HostWanted(..) => {}

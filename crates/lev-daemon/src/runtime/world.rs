@@ -9,7 +9,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use lev_core::HostVerdict;
-use lev_protocol::{Error, ErrorCode, Home, RunId};
+use lev_protocol::{Error, ErrorCode, Home, Land, Landed, RunId, Undo, Undone};
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 
@@ -94,6 +94,20 @@ impl World {
         let (done, receipt) = oneshot::channel();
         self.send(run, DriverMessage::Command(command, done));
         receipt.await.map_err(|_| panicked())?
+    }
+
+    /// Has the run's driver put its files back.
+    pub async fn undo(self: &Arc<Self>, run: &RunId, request: Undo) -> Result<Undone, Error> {
+        let (done, outcome) = oneshot::channel();
+        self.send(run, DriverMessage::Undo(request, done));
+        outcome.await.map_err(|_| panicked())?
+    }
+
+    /// Has the run's driver merge its worktree.
+    pub async fn land(self: &Arc<Self>, run: &RunId, request: Land) -> Result<Landed, Error> {
+        let (done, outcome) = oneshot::channel();
+        self.send(run, DriverMessage::Land(Box::new(request), done));
+        outcome.await.map_err(|_| panicked())?
     }
 
     /// Gives a command to a run and then to all below it, so that none is left to start a child that escapes it. A run

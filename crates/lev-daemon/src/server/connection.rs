@@ -19,7 +19,7 @@ use tokio::io::Interest;
 use tokio::task::JoinSet;
 
 use super::frames::{FrameWriter, encode};
-use super::operations::{erase, open, query, respond, rules, steer, takeover, trust};
+use super::operations::{erase, land, open, query, respond, restore, rules, schedule, search, steer, takeover, trust};
 use super::subscription::Subscription;
 use crate::runtime::world::World;
 use crate::services::leases::{EditorCalls, LEASE};
@@ -139,6 +139,16 @@ impl Connection {
             Request::Delete(request) => encode(steer::delete(world, requester, request).await),
             Request::Erase(request) => encode(erase::erase(world, requester, request).await),
             Request::Prune(request) => encode(erase::prune(world, requester, request).await),
+            Request::Diff(request) => encode(Box::pin(restore::diff(world, requester, request)).await),
+            Request::Undo(request) => encode(Box::pin(restore::undo(world, requester, request)).await),
+            Request::Land(request) => encode(Box::pin(land::land(world, requester, request)).await),
+            Request::Worktrees(request) => encode(Box::pin(land::worktrees(world, requester, request)).await),
+            Request::AddSchedule(request) => encode(Box::pin(schedule::add(world, requester, request)).await),
+            Request::Schedules(request) => encode(Box::pin(schedule::list(world, requester, request)).await),
+            Request::PauseSchedule(request) => encode(Box::pin(schedule::pause(world, requester, request)).await),
+            Request::RunSchedule(request) => encode(Box::pin(schedule::run(world, requester, request)).await),
+            Request::RemoveSchedule(request) => encode(Box::pin(schedule::remove(world, requester, request)).await),
+            Request::Search(request) => encode(Box::pin(search::search(world, requester, request)).await),
             Request::Trust(request) => encode(trust::trust(world, requester, client, request).await),
             Request::Revoke(request) => encode(trust::revoke(&services.store, requester, request).await),
             Request::Trusted(_) => encode(trust::list(&services.store).await),

@@ -81,6 +81,7 @@ impl Checkout {
             path,
             branch: format!("lev/{run}"),
             base: self.head.clone(),
+            from_branch: None,
             repository: self.root.clone(),
             git_dir: self.common_dir.join("worktrees").join(run.as_str()),
         };

@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use lev_core::{Input, Message, Need};
+use lev_core::{FilesEvent, Input, Message, Need};
 use lev_protocol::{Env, Error, ErrorCode, MessageId, RunMode, WaitReason};
 use lev_store::CallerContext;
 
@@ -53,6 +53,12 @@ impl Driver {
         }
         let message = resent_message.unwrap_or(next_message);
         Ok(Receipt { message, warnings, ..Receipt::of(&self.transaction.run, changed) })
+    }
+
+    /// Commits what has been done to the run's files at a client's request.
+    pub(super) async fn commit_files_event(&mut self, event: FilesEvent) -> Result<(), Error> {
+        self.transaction.handle(Input::Files(event))?;
+        self.commit_command(None).await
     }
 
     async fn commit_command(&mut self, new_caller_context: Option<Arc<CallerContext>>) -> Result<(), Error> {

@@ -1,0 +1,182 @@
+//! What a run has changed in its files, and taking that back.
+
+use std::num::NonZeroU32;
+
+use serde::{Deserialize, Serialize};
+
+use crate::text::counted;
+use crate::{CallId, RunId};
+
+/// What has become of a path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PathChange {
+    Added,
+    Deleted,
+    #[serde(other)]
+    Modified,
+}
+
+impl PathChange {
+    /// The letter by which git shows such a change.
+    pub fn letter(self) -> char {
+        match self {
+            Self::Added => 'A',
+            Self::Deleted => 'D',
+            Self::Modified => 'M',
+        }
+    }
+}
+
+/// A path from the top of the run's folder, or of its worktree, and what has become of it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ChangedPath {
+    pub path: String,
+    pub change: PathChange,
+}
+
+/// The start of a list of changed files, which may be too long to store or send.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ChangedPaths {
+    pub files: Vec<ChangedPath>,
+    /// How many more there are.
+    #[serde(default)]
+    pub unlisted: usize,
+}
+
+impl ChangedPaths {
+    pub const MAX_LISTED: usize = 1000;
+
+    pub fn count(&self) -> usize {
+        self.files.len() + self.unlisted
+    }
+}
+
+impl FromIterator<ChangedPath> for ChangedPaths {
+    fn from_iter<I: IntoIterator<Item = ChangedPath>>(paths: I) -> Self {
+        let mut paths = paths.into_iter();
+        let files = paths.by_ref().take(Self::MAX_LISTED).collect();
+        Self { files, unlisted: paths.count() }
+    }
+}
+
+/// Asks for what a run and its children have changed, as a patch.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Diff {
+    pub run: String,
+    /// Only what changed in this turn, counted from 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub turn: Option<NonZeroU32>,
+    #[serde(default)]
+    pub format: DiffFormat,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub page: Option<i64>,
+}
+
+/// How much of each file's patch is wanted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DiffFormat {
+    /// Only the counts of lines.
+    Stat,
+    /// Text for a person. A binary file is only named.
+    #[default]
+    Text,
+    /// The bytes that `git apply` takes, in base64.
+    Exact,
+}
+
+/// The reply to [`Diff`].
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Patch {
+    pub files: Vec<FilePatch>,
+    /// What the patch leaves out.
+    pub remarks: Vec<String>,
+    /// Pass it as `page` for more files.
+    pub next_page: Option<i64>,
+}
+
+/// One file's part of a [`Patch`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FilePatch {
+    #[serde(flatten)]
+    pub file: ChangedPath,
+    pub added_lines: usize,
+    pub removed_lines: usize,
+    pub is_binary: bool,
+    /// The patch from its `diff --git` line on, in the format that was asked for.
+    pub patch: String,
+}
+
+/// Puts the files that a run has changed back as they were.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Undo {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+    pub run: String,
+    /// Without it: the last undo if the run has changed nothing since, and otherwise all that the run has changed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub to: Option<UndoTarget>,
+    /// Only says what would be done.
+    #[serde(default)]
+    pub dry_run: bool,
+    /// The `stamp` of a dry run. The undo is refused if it would now do anything else.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stamp: Option<String>,
+}
+
+/// The moment to which an undo goes back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum UndoTarget {
+    /// The end of this turn. With 0, the start of the run.
+    Turn(u32),
+    /// The end of this tool call.
+    Call(CallId),
+    /// The start of the latest turn that still has changes to take back.
+    LastTurn,
+    /// The moment before the last undo.
+    LastUndo,
+}
+
+/// The reply to [`Undo`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Undone {
+    pub run_id: RunId,
+    #[serde(flatten)]
+    pub outcome: UndoOutcome,
+    /// Stands for exactly these changes.
+    pub stamp: String,
+    /// What the restore points do not cover.
+    pub remarks: Vec<String>,
+}
+
+/// What an undo does, or has done.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct UndoOutcome {
+    /// The moment that it goes back to, such as "the end of turn 2".
+    pub moment: String,
+    /// What the undo itself does to each file.
+    pub restored: ChangedPaths,
+    /// The run's changes that it leaves in place.
+    pub kept: Vec<KeptPath>,
+}
+
+impl std::fmt::Display for UndoOutcome {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "put {} back as at {}", counted(self.restored.count(), "file"), self.moment)?;
+        if !self.kept.is_empty() {
+            write!(f, ", and left {}", self.kept.len())?;
+        }
+        Ok(())
+    }
+}
+
+/// A path that an undo leaves as it is, and why.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KeptPath {
+    pub path: String,
+    pub why: String,
+}
