@@ -251,6 +251,7 @@ fn status_text(run: &RunSummary) -> &'static str {
         Some(WaitReason::Provider) => "provider down",
         Some(WaitReason::Repetition) => "repeating",
         Some(WaitReason::Restored) => "restored",
+        Some(WaitReason::UsageLimit) => "at usage limit",
         Some(WaitReason::Budget) => "at its budget",
         Some(WaitReason::ClientTool) => "waits for its client",
         None if run.flags.stopped_at_step_limit => "at its step limit",
@@ -267,6 +268,7 @@ fn needs_a_person(reason: WaitReason) -> bool {
         | WaitReason::Provider
         | WaitReason::Repetition
         | WaitReason::Restored
+        | WaitReason::UsageLimit
         | WaitReason::Budget
         | WaitReason::ClientTool => false,
     }

@@ -100,6 +100,7 @@ impl RunRow {
             Some(WaitReason::Provider) => "provider down",
             Some(WaitReason::Repetition) => "repeating",
             Some(WaitReason::Restored) => "restored",
+            Some(WaitReason::UsageLimit) => "at usage limit",
             Some(WaitReason::Budget) => "at its budget",
             Some(WaitReason::FanOutWorkers) => "awaits workers",
             Some(WaitReason::Children) => "awaits children",
@@ -118,7 +119,7 @@ impl RunRow {
                 Urgency::NeedsPerson
             }
             Some(Provider) if self.status == RunStatus::Paused => Urgency::NeedsPerson,
-            Some(FanOutWorkers | Children | ClientTool | Provider) | None => Urgency::Unfinished,
+            Some(FanOutWorkers | Children | ClientTool | Provider | UsageLimit) | None => Urgency::Unfinished,
         }
     }
 

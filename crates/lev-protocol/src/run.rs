@@ -64,6 +64,8 @@ pub enum WaitReason {
     Repetition,
     /// The journal is a copy, so what the run would do next may have been done already.
     Restored,
+    /// Another agent has used up its plan. The run is paused, and goes on by itself.
+    UsageLimit,
     #[serde(other)]
     UserPrompt,
 }

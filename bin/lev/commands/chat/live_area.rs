@@ -115,6 +115,7 @@ fn activity(chat: &Chat, width: usize) -> Option<Row> {
             | WaitReason::Budget
             | WaitReason::Repetition
             | WaitReason::Restored
+            | WaitReason::UsageLimit
             | WaitReason::UserPrompt,
         )
         | None => "Working",

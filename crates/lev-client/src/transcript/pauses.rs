@@ -44,6 +44,7 @@ impl ForcedPause {
             WaitReason::Provider => "has given up on its provider",
             WaitReason::Repetition => "keeps making the same call",
             WaitReason::Restored => "was restored from a backup",
+            WaitReason::UsageLimit => "waits for a usage limit to end",
             WaitReason::ToolApproval
             | WaitReason::InteractionPoint
             | WaitReason::FanOutWorkers
