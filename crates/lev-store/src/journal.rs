@@ -15,10 +15,8 @@ use crate::StoreError;
 use crate::health::JournalHealth;
 use crate::schema::UNFINISHED;
 
-const EVENTS_PER_PAGE: usize = 256;
 const ROWS_PER_PAGE: usize = 2000;
 /// A page ends with the row that takes it past this size.
-const EVENT_PAGE_BYTES: usize = 32 << 10;
 const ROW_PAGE_BYTES: usize = 4 << 20;
 /// Enough matches of a prefix to show that it is ambiguous.
 const MATCHES: usize = 3;
@@ -64,7 +62,7 @@ pub(crate) fn run_id(row: &Row<'_>, column: usize) -> Result<RunId, StoreError> 
 }
 
 /// Reads the body in `column` and the version after it.
-fn event(row: &Row<'_>, column: usize) -> Result<Event, StoreError> {
+pub(crate) fn event(row: &Row<'_>, column: usize) -> Result<Event, StoreError> {
     let version = row.get(column + 1)?;
     if version > EVENT_VERSION {
         return Err(StoreError::Newer { found: version, known: EVENT_VERSION });
@@ -83,7 +81,7 @@ impl Journal {
     }
 
     /// Shows rows to `visit` until it breaks off.
-    fn scan(
+    pub(crate) fn scan(
         &self,
         sql: &str,
         params: impl Params,
@@ -171,37 +169,6 @@ impl Journal {
         let sql = "SELECT seq, at_ms, body, version FROM events
                    WHERE run = (SELECT n FROM runs WHERE id = ?1) AND seq > ?2 ORDER BY seq";
         self.scan(sql, (run.as_str(), seq), |row| Ok(visit(row.get(0)?, row.get(1)?, event(row, 2)?)))
-    }
-
-    /// The first few events with `after < seq <= through`. An empty list means that there are no more.
-    pub fn events(&self, filter: &EventFilter, after: u64, through: u64) -> Result<Vec<StoredEvent>, StoreError> {
-        let (run, wanted) = match filter {
-            EventFilter::All => ("", "?3 = ''"),
-            EventFilter::Run(run) => (run.as_str(), "run = (SELECT n FROM runs WHERE id = ?3)"),
-            EventFilter::Tree(root) => (
-                root.as_str(),
-                "run IN (WITH RECURSIVE tree(n) AS (SELECT n FROM runs WHERE id = ?3
-                         UNION SELECT runs.n FROM runs JOIN tree ON runs.parent = tree.n) SELECT n FROM tree)",
-            ),
-        };
-        let sql = format!(
-            "SELECT seq, id, at_ms, body, version FROM events JOIN runs ON n = run WHERE seq IN
-             (SELECT seq FROM events WHERE {wanted} AND seq > ?1 AND seq <= ?2 ORDER BY seq LIMIT {EVENTS_PER_PAGE})
-             ORDER BY seq"
-        );
-
-        let mut page = Vec::new();
-        let mut bytes = 0;
-        self.scan(&sql, (after as i64, through as i64, run), |row| {
-            let seq = row.get::<_, i64>(0)? as u64;
-            page.push(StoredEvent { seq, run: run_id(row, 1)?, at_ms: row.get(2)?, event: event(row, 3)? });
-            bytes += text(row, 3)?.len();
-            if bytes >= EVENT_PAGE_BYTES {
-                return Ok(ControlFlow::Break(()));
-            }
-            Ok(ControlFlow::Continue(()))
-        })?;
-        Ok(page)
     }
 
     pub fn blueprint(&self, digest: &str) -> Result<Option<String>, StoreError> {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lev_protocol::{Cursor, Error, ErrorCode, Frame, Subscribe};
-use lev_store::{EventFilter, Journal};
+use lev_store::{EventFilter, EventReader, Journal};
 use serde_json::Value;
 
 use super::frames::FrameWriter;
@@ -74,10 +74,7 @@ impl Subscription {
             let receiver = self.services.bus.subscribe(self.filter.clone());
             let head = receiver.head;
             let mut receiver = Some(receiver);
-            while self.seq < head {
-                let page = self.next_page(head).await?;
-                send(writer, id, &page, &mut receiver).await?;
-            }
+            self.catch_up(head, writer, id, &mut receiver).await?;
 
             if !has_caught_up {
                 has_caught_up = true;
@@ -95,21 +92,44 @@ impl Subscription {
         }
     }
 
-    async fn next_page(&mut self, through: u64) -> Result<Vec<EncodedEvent>, Error> {
+    /// Sends the stored events up to `head`.
+    async fn catch_up(
+        &mut self,
+        head: u64,
+        writer: &FrameWriter,
+        id: &Option<Value>,
+        receiver: &mut Option<BusReceiver>,
+    ) -> Result<(), Error> {
+        let mut reader = EventReader::new(self.filter.clone(), self.seq, head);
+        while self.seq < head {
+            let page;
+            (reader, page) = self.next_page(reader, head).await?;
+            send(writer, id, &page, receiver).await?;
+        }
+        Ok(())
+    }
+
+    /// Reads a page, and gives the reader back with it.
+    async fn next_page(
+        &mut self,
+        mut reader: EventReader,
+        head: u64,
+    ) -> Result<(EventReader, Vec<EncodedEvent>), Error> {
         let filter = self.filter.clone();
-        let after = self.seq;
-        let read =
-            move |journal: &Journal| Ok((journal.events(&filter, after, through)?, journal.erased_through(&filter)?));
+        let read = move |journal: &Journal| {
+            let page = reader.next_page(journal)?;
+            Ok((reader, page, journal.erased_through(&filter)?))
+        };
         let _catching_up = self.services.bus.catching_up.lock().await;
-        let (page, erased_through) = self.services.store.read(read).await?;
-        if erased_through > after.max(self.erased_through) {
+        let (reader, page, erased_through) = self.services.store.read(read).await?;
+        if erased_through > self.seq.max(self.erased_through) {
             return Err(too_old(&self.cursor()));
         }
-        self.seq = page.last().map_or(through, |stored| stored.seq);
+        self.seq = page.last().map_or(head, |stored| stored.seq);
         let encode = |it: lev_store::StoredEvent| {
             EncodedEvent::new(Some(self.cursor_at(it.seq)), &it.run, it.at_ms, it.event.published()?)
         };
-        Ok(page.into_iter().filter_map(encode).collect())
+        Ok((reader, page.into_iter().filter_map(encode).collect()))
     }
 }
 

@@ -11,7 +11,7 @@ use lev_core::{Event, Run};
 use lev_process::sandbox::Confinement;
 use lev_process::sandbox::cell::private_tmp;
 use lev_protocol::{CallKind, Error, Home, RunId};
-use lev_store::{EventFilter, Journal, Store};
+use lev_store::{EventFilter, EventReader, Journal, Store};
 use lev_tools::files::{BufferStates, Editor};
 use lev_tools::{PrivateTmp, Workspace};
 
@@ -79,12 +79,11 @@ impl Workspaces {
 fn was_changing_files(journal: &Journal, root: RunId, times: &RangeInclusive<SystemTime>) -> Result<bool, Error> {
     let earliest_ms = DateTime::<Utc>::from(*times.start()).timestamp_millis();
     let latest_ms = DateTime::<Utc>::from(*times.end()).timestamp_millis() + FILE_CLOCK_LAG_MS;
-    let tree = EventFilter::Tree(root);
+    let mut reader = EventReader::from_start(EventFilter::Tree(root));
     let mut proposed = HashSet::new();
     let mut running = HashSet::new();
-    let mut seq = 0;
     loop {
-        let page = journal.events(&tree, seq, i64::MAX.cast_unsigned())?;
+        let page = reader.next_page(journal)?;
         if page.is_empty() {
             return Ok(!running.is_empty());
         }
@@ -95,7 +94,6 @@ fn was_changing_files(journal: &Journal, root: RunId, times: &RangeInclusive<Sys
             if stored.at_ms >= earliest_ms && !running.is_empty() {
                 return Ok(true);
             }
-            seq = stored.seq;
             if let Event::CallProposed { call, preview, .. } = stored.event {
                 if !matches!(preview.kind, CallKind::Read | CallKind::Search) {
                     proposed.insert((stored.run, call));
