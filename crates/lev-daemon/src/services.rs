@@ -20,6 +20,7 @@ pub(crate) mod threads;
 pub(crate) mod timers;
 pub(crate) mod transaction;
 pub(crate) mod workspaces;
+pub(crate) mod worktree_locks;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -42,6 +43,7 @@ use sandbox::Sandbox;
 use threads::blocking;
 use timers::Timers;
 use workspaces::Workspaces;
+use worktree_locks::WorktreeLocks;
 
 /// The services with which runs are built and their calls are made. Code that needs only one or two takes just those.
 pub(crate) struct Services {
@@ -57,6 +59,7 @@ pub(crate) struct Services {
     pub sandbox: Sandbox,
     pub cells: Cells,
     pub workspaces: Workspaces,
+    pub worktree_locks: WorktreeLocks,
     pub leases: Arc<EditorLeases>,
     pub mcp: Arc<McpPool>,
     pub supervisors: Arc<Supervisors>,
@@ -81,6 +84,7 @@ impl Services {
             sandbox: Sandbox::new(home.clone(), socket_path, config.clone()),
             cells: Cells::new(home.clone(), config.clone(), Arc::clone(&store), Arc::clone(&supervisors), ask_run),
             workspaces: Workspaces::new(home.clone(), Arc::clone(&store), Arc::clone(&leases)),
+            worktree_locks: WorktreeLocks::new(home.clone()),
             mcp: Arc::new(McpPool::new(Arc::clone(&supervisors), McpLimits::default())),
             home,
             config,

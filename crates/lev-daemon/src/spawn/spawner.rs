@@ -70,6 +70,7 @@ impl Spawner {
 
         let env = request.env.clone();
         let mut prepared = request::prepare(&self.services, requester, request).await?;
+        let _turn_start = self.services.worktree_locks.admit_to(&prepared.builder.launch.workdir)?;
         let mut source = None;
         if prepared.builder.gets_worktree {
             let workdir = &prepared.builder.launch.workdir;

@@ -32,6 +32,7 @@ impl Driver {
     pub(super) async fn execute(&mut self, command: Command) -> Result<Receipt, Error> {
         let is_cancel = matches!(command, Command::Cancel);
         let next_message = self.transaction.run.next_message();
+        let _turn_start = self.admit_turn(&command)?;
         let PreparedCommand { input, new_caller_context, resent_message, warnings } = self.prepare(command).await?;
 
         let changed = self.transaction.handle(input)?;
