@@ -148,6 +148,11 @@ impl World {
         Ok(changed)
     }
 
+    /// What keeps runs from going on or from starting.
+    pub async fn warnings(&self) -> Vec<String> {
+        Vec::from_iter(self.services.store.trouble())
+    }
+
     /// The number of runs that have a driver.
     pub fn live_runs(&self) -> usize {
         locked(&self.drivers).len()

@@ -49,6 +49,6 @@ pub(crate) async fn health(world: &World) -> Health {
         started_at: world.started_at,
         socket: world.socket_path.clone(),
         live_runs: world.live_runs(),
-        warnings: world.services.store.trouble().into_iter().chain(config_warnings).collect(),
+        warnings: world.warnings().await.into_iter().chain(config_warnings).collect(),
     }
 }
