@@ -68,6 +68,10 @@ impl Home {
         self.0.join("world.db")
     }
 
+    pub fn restore_points(&self) -> PathBuf {
+        self.path().join("restore.db")
+    }
+
     pub fn log(&self) -> PathBuf {
         self.0.join("daemon.log")
     }

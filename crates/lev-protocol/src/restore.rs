@@ -4,8 +4,8 @@ use std::num::NonZeroU32;
 
 use serde::{Deserialize, Serialize};
 
-use crate::text::counted;
-use crate::{CallId, RunId};
+use crate::text::{counted, excerpt, revealed};
+use crate::{CallId, Error, ErrorCode, RunId};
 
 /// What has become of a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -93,6 +93,9 @@ pub struct Patch {
     pub files: Vec<FilePatch>,
     /// What the patch leaves out.
     pub remarks: Vec<String>,
+    /// The run has no restore points: it has changed nothing, or none were taken.
+    #[serde(default)]
+    pub is_unrecorded: bool,
     /// Pass it as `page` for more files.
     pub next_page: Option<i64>,
 }
@@ -141,6 +144,19 @@ pub enum UndoTarget {
     LastUndo,
 }
 
+impl UndoTarget {
+    /// Reads what follows `/undo` in a chat or an editor: nothing, or the turn to go back to.
+    pub fn after_slash(arguments: &str) -> Result<Self, Error> {
+        if arguments.is_empty() {
+            return Ok(Self::LastTurn);
+        }
+        arguments.parse().map(Self::Turn).map_err(|_| {
+            Error::new(ErrorCode::BadArgument, format!("`{}` is not the number of a turn", excerpt(arguments, 40)))
+                .with_hint("/undo takes back the last turn's changes, and /undo 2 all those after turn 2")
+        })
+    }
+}
+
 /// The reply to [`Undo`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Undone {
@@ -151,6 +167,19 @@ pub struct Undone {
     pub stamp: String,
     /// What the restore points do not cover.
     pub remarks: Vec<String>,
+}
+
+impl Undone {
+    /// What a chat or an editor shows, besides the summary in the `undone` event.
+    pub fn lines(&self) -> Vec<String> {
+        const SHOWN_PATHS: usize = 50;
+        let mut lines = self.outcome.lines(SHOWN_PATHS);
+        lines.extend_from_slice(&self.remarks);
+        if self.outcome.restored.count() == 0 {
+            lines.push("nothing to undo".into());
+        }
+        lines
+    }
 }
 
 /// What an undo does, or has done.
@@ -164,11 +193,37 @@ pub struct UndoOutcome {
     pub kept: Vec<KeptPath>,
 }
 
+impl UndoOutcome {
+    /// A line for each file, with at most `limit` of those that are restored and of those that are kept.
+    pub fn lines(&self, limit: usize) -> Vec<String> {
+        let one_line = |path: &str| revealed(path).replace('\n', "\\n");
+        let mut lines = Vec::new();
+        for ChangedPath { path, change } in self.restored.files.iter().take(limit) {
+            let verb = match change {
+                PathChange::Added => "bring back",
+                PathChange::Deleted => "remove",
+                PathChange::Modified => "restore",
+            };
+            lines.push(format!("{verb:10}  {}", one_line(path)));
+        }
+        if self.restored.count() > lines.len() {
+            lines.push(format!("and {} more", self.restored.count() - lines.len()));
+        }
+        for KeptPath { path, why } in self.kept.iter().take(limit) {
+            lines.push(format!("{:10}  {}: {why}", "keep", one_line(path)));
+        }
+        if self.kept.len() > limit {
+            lines.push(format!("and keep {} more", self.kept.len() - limit));
+        }
+        lines
+    }
+}
+
 impl std::fmt::Display for UndoOutcome {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "put {} back as at {}", counted(self.restored.count(), "file"), self.moment)?;
         if !self.kept.is_empty() {
-            write!(f, ", and left {}", self.kept.len())?;
+            write!(f, ", and kept {}", self.kept.len())?;
         }
         Ok(())
     }
