@@ -109,14 +109,14 @@ fn a_confined_run_cannot_make_the_diff_start_a_program() {
 }
 
 #[test]
-fn without_a_worktree_the_diff_is_what_the_file_tools_did() {
+fn a_diff_on_a_terminal_is_only_text() {
     let edit = call("edit_file", json!({"path": "old.txt", "old_str": "one", "new_str": "\u{1b}[2Jtwo"}));
     let w = repository(vec![edit, write("../refused"), shell("true")]);
     let run = w.run(&["--yolo"]);
     w.completes(&run);
-    let ran = w.lev(&["diff", &run]);
-    assert_eq!(ran.out, "=== old.txt\n@@ line 1 @@\n-one\n+\\u{1b}[2Jtwo\n");
-    assert_has(&ran.err, "also ran commands");
+    let mut screen = Screen::terminal(w.command(&["diff", &run]));
+    screen.expect("+\\u{1b}[2Jtwo");
+    assert!(!screen.text.contains("\u{1b}[2J") && !screen.text.contains("refused"), "{}", screen.text);
 }
 
 #[test]

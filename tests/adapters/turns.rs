@@ -187,3 +187,20 @@ fn a_takeover_holds_back_turns_until_it_exits_even_across_a_restart() {
     w.pid();
     w.lev(&["takeover", &run]).failed_with(1, "in the middle of a turn");
 }
+
+#[test]
+fn what_the_agent_has_changed_is_shown_and_undone_and_it_is_told() {
+    let w = hosting("claude", &format!("echo more >> a; {CLAUDE}"));
+    w.write("a", "one\n");
+    let run = w.run(&["--via", "claude"]);
+    w.completes(&run);
+    assert_has(&w.ok(&["diff", &run]), " one\n+more\n");
+    w.lev(&["undo", &run, "--to-call", "1", "-y"]).failed_with(2, "--to TURN");
+    assert_has(&w.ok(&["undo", &run, "--yes"]), "restore     a\n");
+    assert_eq!(w.read("a").unwrap(), "one\n");
+
+    next_turn(&w, &run, 1);
+    next_turn(&w, &run, 2);
+    let is_told: Vec<_> = lines(&w, "heard").iter().map(|line| line.contains("has put files back")).collect();
+    assert_eq!(is_told, [true, false]);
+}

@@ -59,9 +59,26 @@ fn diff_shows_the_changes_and_compact_replaces_the_conversation() {
     terminal.press("Go.\r");
     terminal.expect_turns(1);
     terminal.press("/diff\r");
-    terminal.expect("◆ a\n  │ @@ line 1 @@\n  │ +héllo");
+    terminal.expect("  │ +++ b/a\n  │ @@ -0,0 +1 @@\n  │ +héllo");
     terminal.press("/compact\r");
     assert_has(&terminal.expect_turns(2), "summarised conversation: It wrote a.");
+}
+
+#[test]
+fn undo_takes_back_a_turn_and_redo_brings_it_back() {
+    let w = World::with_replies([vec![shell("touch a")], done()]);
+    let mut terminal = chat(&w, &["--yolo"]);
+    terminal.press("Go.\r");
+    terminal.expect_turns(1);
+    terminal.press("/undo \r");
+    terminal.expect("remove      a");
+    terminal.expect("put 1 file back as at the start of the run");
+    assert_eq!(w.read("a"), None);
+    terminal.press("/redo\r");
+    terminal.expect("bring back  a");
+    terminal.press("/undo all\r");
+    terminal.expect("`all` is not the number of a turn");
+    assert!(w.read("a").is_some());
 }
 
 #[test]

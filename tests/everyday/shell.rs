@@ -75,7 +75,7 @@ fn no_color_takes_every_colour_away() {
 /// A line for each command that makes it write, in an order in which each can.
 const LINES: &str = "help; --help; --version; completions bash; setup; ps; ps --json; respond; respond --json; \
     open WAITING 80; pause WAITING; resume WAITING; cancel WAITING; attach DONE; result DONE; result DONE --raw; \
-    diff DONE; usage; logs DONE; logs DONE -f; export DONE; export DONE --json; stages DONE; context DONE; \
+    diff DONE; undo DONE -n; usage; logs DONE; logs DONE -f; export DONE; export DONE --json; stages DONE; context DONE; \
     events --since 0; fork DONE -t x; compact DONE; msg DONE Again.; run -t x; run -t x --wait; create mine; \
     validate mine; add mine; list; remove mine; mcp add x -- true; mcp list; mcp logout x; mcp remove x; models; \
     doctor; demo --recorded; serve --port 0; agent-client; backup lev.db; trust --list; rm WAITING; \

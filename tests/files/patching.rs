@@ -126,7 +126,7 @@ fn an_approval_shows_every_file_and_covers_only_what_it_showed() {
     w.completes(&run);
     assert_eq!((tree(&w), w.read("d").unwrap()), ("a d".into(), "moved\n".into()));
     assert_has(&relative(&w.ok(&["export", &run])), "=== Delete b\n@@ line 1 @@\n-unread\n");
-    assert_has(&w.ok(&["diff", &run]), "=== Move c to d");
+    assert_has(&w.ok(&["diff", &run]), "--- a/d\n+++ b/d\n@@ -1 +1 @@\n-saved meanwhile\n+moved\n");
 }
 
 #[test]

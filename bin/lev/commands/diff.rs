@@ -1,29 +1,41 @@
 //! `lev diff`.
+//!
+//! A worktree is compared by git, so that the patch is what `lev land` would merge. Any other patch comes from the run's
+//! restore points. Of a run that has none, the journal still knows what the file tools did.
 
-use std::collections::HashMap;
+mod edits;
+mod worktree;
+
 use std::io::IsTerminal;
+use std::num::NonZeroU32;
 
-use lev_blueprint::tools::{self, ToolClass};
-use lev_client::{Follower, Update};
-use lev_protocol::{CallStatus, Cursor, Env, Error, ErrorCode, EventKind, Home, RunSummary, Subscribe, Worktree};
-use lev_tools::git::worktree::WorktreeDiff;
+use base64::Engine;
+use lev_client::Client;
+use lev_protocol::text::counted;
+use lev_protocol::{DiffFormat, Error, ErrorCode, FilePatch, Home, Patch, RunSummary, Worktree};
 
-use super::{one_line, usage};
+use super::one_line;
 use crate::terminal::{self, BAD, BOLD, DIM, GOOD, PLAIN};
+
+/// The longest row of `+` and `-` in `--stat`.
+const BAR_COLUMNS: usize = 40;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-For a run with a worktree this is a patch against the commit that it started from, which `git apply` takes.
-For any other it is each change that the file tools made, in order; what commands changed is not known.")]
+The patch holds what the run's file tools and commands have changed, and `git apply` takes it.
+For a run with a worktree it is all that differs from the commit that it started from.")]
 pub struct Arguments {
     /// The run
     id: String,
-    /// Only the files, and how many lines changed in each (needs a worktree)
+    /// Only the files, and how many lines changed in each
     #[arg(long)]
     stat: bool,
+    /// Only what changed in this turn, counted from 1
+    #[arg(long, value_name = "N")]
+    turn: Option<NonZeroU32>,
 }
 
-/// What a run has changed, for a person to read.
+/// What a run has changed.
 #[derive(Default)]
 pub(super) struct Changes {
     pub diffs: Vec<Diff>,
@@ -31,39 +43,130 @@ pub(super) struct Changes {
     pub remarks: Vec<String>,
 }
 
-/// A worktree's patch, or one change of a file under a heading.
+/// A patch, or under a heading one change of a file.
 pub(super) struct Diff {
     pub heading: Option<String>,
-    pub text: String,
+    pub bytes: Vec<u8>,
+}
+
+impl Diff {
+    pub fn text(&self) -> String {
+        String::from_utf8_lossy(&self.bytes).into_owned()
+    }
 }
 
 impl Changes {
-    /// The patch of the run's worktree, or else each change that the file tools made.
+    /// All that the run has changed, for a person to read.
     pub async fn of(home: Home, run: &RunSummary) -> Result<Self, Error> {
-        let Some(worktree) = run.worktree.clone() else { return edits(home, run).await };
-        let compared = tokio::task::spawn_blocking(move || compare(&worktree, "--patch")).await;
-        let compared = compared.map_err(|error| Error::new(ErrorCode::Internal, error.to_string()))??;
-        let mut changes = Self { diffs: Vec::new(), remarks: describe_left_out(&compared) };
-        if !compared.patch.is_empty() {
-            changes.diffs.push(Diff { heading: None, text: String::from_utf8_lossy(&compared.patch).into_owned() });
+        Self::read(home, run, None, DiffFormat::Text).await
+    }
+
+    async fn read(home: Home, run: &RunSummary, turn: Option<NonZeroU32>, format: DiffFormat) -> Result<Self, Error> {
+        let whole_worktree = run.worktree.as_deref().filter(|_| turn.is_none());
+        if let Some(worktree) = whole_worktree
+            && exists(worktree)
+        {
+            return worktree::changes(worktree.clone(), format).await;
+        }
+
+        let mut client = super::starting_client(home, "diff");
+        let request = lev_protocol::Diff { run: run.run_id.to_string(), turn, format, page: None };
+        let patch = whole_patch(&mut client, request).await?;
+        if !patch.is_unrecorded {
+            return Self::from_patch(patch, format);
+        }
+        if let Some(worktree) = whole_worktree {
+            let message = format!("cannot compare {}: the worktree has been removed", worktree.path.display());
+            let hint = format!("what was committed may still be on the branch {}", worktree.branch);
+            return Err(Error::new(ErrorCode::Storage, message).with_hint(hint));
+        }
+        let mut changes = Self { diffs: Vec::new(), remarks: patch.remarks };
+        if turn.is_none() && format != DiffFormat::Stat {
+            changes.diffs = edits::of_file_tools(&client, run).await?;
         }
         Ok(changes)
+    }
+
+    fn from_patch(Patch { files, remarks, .. }: Patch, format: DiffFormat) -> Result<Self, Error> {
+        let mut bytes = Vec::new();
+        match format {
+            DiffFormat::Stat if files.is_empty() => {}
+            DiffFormat::Stat => bytes = stat(&files).into_bytes(),
+            DiffFormat::Text => bytes.extend(files.iter().flat_map(|file| file.patch.bytes())),
+            DiffFormat::Exact => {
+                for file in &files {
+                    let decoded = base64::engine::general_purpose::STANDARD.decode_vec(&file.patch, &mut bytes);
+                    decoded.map_err(|error| Error::new(ErrorCode::BadFrame, format!("a patch is damaged: {error}")))?;
+                }
+            }
+        }
+        Ok(Self::of_one_patch(bytes, remarks))
+    }
+
+    fn of_one_patch(bytes: Vec<u8>, remarks: Vec<String>) -> Self {
+        let diffs = if bytes.is_empty() { Vec::new() } else { vec![Diff { heading: None, bytes }] };
+        Self { diffs, remarks }
     }
 }
 
 pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
     let run = super::read_run(&home, &arguments.id, |meta| Ok(meta.summary)).await?;
-    let has_changes = match &run.worktree {
-        Some(worktree) => show_worktree(worktree, arguments.stat)?,
-        None if arguments.stat => {
-            return Err(usage(format!("--stat needs a worktree, and run {} has none", run.run_id)));
-        }
-        None => show_edits(home, &run).await?,
+    let format = if arguments.stat {
+        DiffFormat::Stat
+    } else if std::io::stdout().is_terminal() {
+        DiffFormat::Text
+    } else {
+        DiffFormat::Exact
     };
-    if !has_changes {
+    let Changes { diffs, remarks } = Changes::read(home, &run, arguments.turn, format).await?;
+    for diff in &diffs {
+        match &diff.heading {
+            None if format == DiffFormat::Exact => terminal::write_raw(&diff.bytes),
+            None => print(&diff.text()),
+            Some(heading) => {
+                terminal::write(BOLD, &format!("=== {heading}\n"));
+                print(&diff.text());
+            }
+        }
+    }
+    terminal::warn(&remarks);
+    if diffs.is_empty() && remarks.is_empty() {
         terminal::aside("no changes");
     }
     Ok(())
+}
+
+fn exists(worktree: &Worktree) -> bool {
+    worktree.path.exists() && worktree.git_dir.exists()
+}
+
+async fn whole_patch(client: &mut Client, request: lev_protocol::Diff) -> Result<Patch, Error> {
+    let mut patch = client.call(request.clone()).await?;
+    while let Some(page) = patch.next_page {
+        let more = client.call(lev_protocol::Diff { page: Some(page), ..request.clone() }).await?;
+        patch.files.extend(more.files);
+        patch.next_page = more.next_page;
+    }
+    Ok(patch)
+}
+
+/// The files and their counts of lines, laid out as git does it.
+fn stat(files: &[FilePatch]) -> String {
+    let names: Vec<_> = files.iter().map(|file| one_line(&file.file.path)).collect();
+    let name_width = names.iter().map(|name| name.chars().count()).max().unwrap_or(0);
+    let most = files.iter().map(|file| file.added_lines + file.removed_lines).max().unwrap_or(0);
+    let count_width = most.to_string().len();
+    let bar = |sign: &str, lines: usize| sign.repeat((lines * BAR_COLUMNS).div_ceil(most.max(BAR_COLUMNS)));
+
+    let mut text = String::new();
+    for (name, FilePatch { added_lines, removed_lines, is_binary, .. }) in names.iter().zip(files) {
+        let lines = added_lines + removed_lines;
+        let size = format!("{lines:count_width$} {}{}", bar("+", *added_lines), bar("-", *removed_lines));
+        text += &format!(" {name:name_width$} | {}\n", if *is_binary { "Bin" } else { size.trim_end() });
+    }
+    let added = counted(files.iter().map(|file| file.added_lines).sum(), "insertion");
+    let removed = counted(files.iter().map(|file| file.removed_lines).sum(), "deletion");
+    format!("{text} {} changed, {added}(+), {removed}(-)\n", counted(files.len(), "file"))
 }
 
 fn print(diff: &str) {
@@ -76,89 +179,4 @@ fn print(diff: &str) {
         };
         terminal::write(style, &format!("{}\n", line.strip_suffix('\r').unwrap_or(line)));
     }
-}
-
-/// Has git compare the worktree with the commit that it started from. `option` chooses the format.
-fn compare(worktree: &Worktree, option: &str) -> Result<WorktreeDiff, Error> {
-    let failed =
-        |why: String| Error::new(ErrorCode::Storage, format!("cannot compare {}: {why}", worktree.path.display()));
-    if !worktree.path.exists() || !worktree.git_dir.exists() {
-        let hint = format!("what was committed may still be on the branch {}", worktree.branch);
-        return Err(failed("the worktree has been removed".into()).with_hint(hint));
-    }
-    let scratch = tempfile::tempdir().map_err(|error| failed(error.to_string()))?;
-    lev_tools::git::worktree::diff(worktree, &[option], scratch.path(), &Env::capture()).map_err(failed)
-}
-
-fn describe_left_out(diff: &WorktreeDiff) -> Vec<String> {
-    let describe = |folder: &String| {
-        format!("{} is a git repository of its own, so the changes in it are left out", one_line(folder))
-    };
-    diff.left_out.iter().map(describe).collect()
-}
-
-/// Prints the worktree's patch, and returns whether anything has changed.
-fn show_worktree(worktree: &Worktree, stat: bool) -> Result<bool, Error> {
-    let is_terminal = std::io::stdout().is_terminal();
-    let option = if stat {
-        "--stat"
-    } else if is_terminal {
-        "--patch"
-    } else {
-        "--binary"
-    };
-    let diff = compare(worktree, option)?;
-    if is_terminal {
-        print(&String::from_utf8_lossy(&diff.patch));
-    } else {
-        terminal::write_raw(&diff.patch);
-    }
-    terminal::warn(&describe_left_out(&diff));
-    Ok(!diff.patch.is_empty() || !diff.left_out.is_empty())
-}
-
-/// Prints each change that the file tools made, and returns whether anything may have changed.
-async fn show_edits(home: Home, run: &RunSummary) -> Result<bool, Error> {
-    let Changes { diffs, remarks } = edits(home, run).await?;
-    for diff in &diffs {
-        if let Some(heading) = &diff.heading {
-            terminal::write(BOLD, &format!("=== {heading}\n"));
-        }
-        print(&diff.text);
-    }
-    for remark in &remarks {
-        terminal::aside(remark);
-    }
-    Ok(!diffs.is_empty() || !remarks.is_empty())
-}
-
-/// Each change that the file tools made, in order.
-async fn edits(home: Home, run: &RunSummary) -> Result<Changes, Error> {
-    let request = Subscribe { since: Some(Cursor::default()), run: Some(run.run_id.to_string()), tree: true };
-    let mut events = Follower::start(super::starting_client(home, "diff").link(), request).await?;
-    let mut proposed = HashMap::new();
-    let mut diffs = Vec::new();
-    let mut has_commands = false;
-    while let Update::Event(event, _) = events.next().await? {
-        if let EventKind::ToolCallProposed { call, preview, .. } = &event.kind {
-            proposed.insert((event.run_id.clone(), *call), preview.all_changes().cloned().collect::<Vec<_>>());
-        } else if let EventKind::ToolCallStarted { tool, .. } = &event.kind {
-            // A tool that is not built in, such as a script, may run commands too.
-            has_commands |= matches!(tools::class_of(tool), Some(ToolClass::Command) | None);
-        } else if let EventKind::ToolCallFinished { call, result, .. } = event.kind
-            && let Some(changes) = proposed.remove(&(event.run_id, call))
-            && result.status == CallStatus::Completed
-        {
-            for change in changes {
-                let path = change.path.strip_prefix(&run.workdir).unwrap_or(&change.path).display().to_string();
-                let heading = if change.moves_or_removes() { change.heading(&run.workdir) } else { path };
-                diffs.push(Diff { heading: Some(one_line(&heading)), text: crate::watch::request::diff(&change) });
-            }
-        }
-    }
-    let mut remarks = Vec::new();
-    if has_commands {
-        remarks.push("the run also ran commands, whose changes are not shown; with --worktree they would be".into());
-    }
-    Ok(Changes { diffs, remarks })
 }

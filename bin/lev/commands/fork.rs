@@ -25,7 +25,7 @@ pub struct Arguments {
     /// The folder to work in [default: that of the other run]
     #[arg(long, value_name = "DIR")]
     workdir: Option<PathBuf>,
-    /// Work in a new git worktree, on a branch of the run's own
+    /// Work in a new git worktree, on a branch of the run's own. With --turn, it gets the files as they were then
     #[arg(long)]
     worktree: bool,
     #[command(flatten)]

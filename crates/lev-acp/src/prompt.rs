@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use agent_client_protocol_schema::v1::{self as acp, ContentBlock, EmbeddedResourceResource as Resource};
-use lev_protocol::{Image, Prompt, SlashCommand};
+use lev_protocol::{Image, Prompt, SlashCommand, UndoTarget};
 
 use crate::wire::{self, INVALID_PARAMS};
 
@@ -19,6 +19,7 @@ pub(crate) enum UserInput {
     Message { prompt: Prompt, inputs: BTreeMap<String, String> },
     Compact,
     Detach,
+    Undo(UndoTarget),
 }
 
 /// The bridge's own commands, and then the user's, which the daemon expands.
@@ -26,6 +27,8 @@ pub(crate) fn commands(of_user: Vec<SlashCommand>) -> Vec<acp::AvailableCommand>
     let mut commands = vec![
         acp::AvailableCommand::new("compact", "Replace the conversation by a summary, to free the context"),
         acp::AvailableCommand::new("detach", "Let the run go on after this session is closed"),
+        acp::AvailableCommand::new("undo", "Take back the last turn's changes to files"),
+        acp::AvailableCommand::new("redo", "Take back the last /undo"),
     ];
     let own_count = commands.len();
     for SlashCommand { name, description, argument_hint } in of_user {
@@ -49,6 +52,11 @@ pub(crate) fn read(blocks: Vec<ContentBlock>) -> Result<UserInput, acp::Error> {
     match message.text.trim() {
         "/compact" => return Ok(UserInput::Compact),
         "/detach" => return Ok(UserInput::Detach),
+        "/undo" => return Ok(UserInput::Undo(UndoTarget::LastTurn)),
+        "/redo" => return Ok(UserInput::Undo(UndoTarget::LastUndo)),
+        text if let Some(turn) = text.strip_prefix("/undo ") => {
+            return UndoTarget::after_slash(turn.trim()).map(UserInput::Undo).map_err(|error| wire::from_lev(&error));
+        }
         _ => {}
     }
     // A marker in an embedded file is that file's text, and no more.

@@ -258,6 +258,9 @@ impl Transcript {
             EventKind::JobEnded { command, ending, .. } => {
                 updates.push(TranscriptUpdate::Notice(format!("`{command}` has ended: {ending}")));
             }
+            EventKind::HistoryInherited { entries } => {
+                updates.extend(entries.iter().map(|entry| TranscriptUpdate::Notice(entry.to_string())));
+            }
             EventKind::Undone(outcome) => updates.push(TranscriptUpdate::Notice(outcome.to_string())),
             EventKind::Landed(landing) => updates.push(TranscriptUpdate::Notice(landing.to_string())),
             EventKind::CheckFinished { .. } => {}

@@ -19,6 +19,8 @@ use crate::setup::RuleLists;
 /// The variable that holds the key for Brave's search, if the config does not.
 pub const BRAVE_KEY_VARIABLE: &str = "BRAVE_API_KEY";
 
+pub const DEFAULT_RESTORE_MB: u32 = 5 << 10;
+
 /// The contents of a `config.toml` that has loaded.
 pub struct Config {
     /// Names a restriction that would do nothing. No turn starts while there is one, and the rest of the file holds.
@@ -29,6 +31,8 @@ pub struct Config {
     pub(crate) prompt_cache_ttl: CacheTtl,
     pub limits: ConcurrencyLimits,
     pub(crate) linger: Linger,
+    /// The cap on restore points. With 0, none are taken.
+    pub restore_store_mb: u32,
     pub mcp_servers: Vec<McpServer>,
     pub other_agents: Adapters,
     /// Variables that tools get and may show, although they look secret.

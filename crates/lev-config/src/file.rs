@@ -68,6 +68,7 @@ struct LimitsTable {
     inference_retry_secs: u32,
     interaction_timeout_secs: Option<u32>,
     linger: Linger,
+    restore_store_mb: u32,
 }
 
 impl Default for LimitsTable {
@@ -81,6 +82,7 @@ impl Default for LimitsTable {
             inference_retry_secs: 3600,
             interaction_timeout_secs: None,
             linger: Linger::default(),
+            restore_store_mb: crate::DEFAULT_RESTORE_MB,
         }
     }
 }
@@ -262,6 +264,7 @@ impl File {
                 tools: self.limits.max_concurrent_tools,
             },
             linger: self.limits.linger,
+            restore_store_mb: self.limits.restore_store_mb,
             mcp_servers: self.mcp_servers,
             other_agents: self.other_agents,
             allow_env_vars: self.security.allow_env_vars,

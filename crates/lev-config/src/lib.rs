@@ -18,7 +18,7 @@ mod serve;
 pub mod setup;
 
 pub use agent_paths::AgentPaths;
-pub use config::{BRAVE_KEY_VARIABLE, ConcurrencyLimits, Config};
+pub use config::{BRAVE_KEY_VARIABLE, ConcurrencyLimits, Config, DEFAULT_RESTORE_MB};
 pub use diagnostics::Diagnostics;
 pub use edit::ConfigFile;
 pub use file::ConfigCheck;

@@ -183,7 +183,7 @@ impl ExternalAgent {
         !self.turn.asks.is_empty()
     }
 
-    pub(crate) fn has_ever_started(&self) -> bool {
+    pub fn has_ever_started(&self) -> bool {
         self.starts > 0
     }
 

@@ -37,7 +37,7 @@ pub use context::messages::{Entry, Exchange, Part, Reply, Stop};
 pub use context::prompt::ModelRequest;
 pub use external::types::{AgentAccess, AgentCall, AgentReport, AgentStart, ExternalEvent, Meter, StreamPosition, Via};
 pub use external::{AgentProgress, ExternalAgent};
-pub use files::{Files, FilesEvent};
+pub use files::{BegunUndo, FileWork, Files, FilesEvent};
 pub use hooks::types::{HookEvent, HookOutput, HookRecord, HookSubject, RoundOutcome, SessionSource, Trigger};
 pub use jobs::setup::{SETUP_JOB, WorktreeSetup};
 pub use jobs::tools::{JobAction, JobRequest};

@@ -6,6 +6,7 @@ pub(crate) mod backoff;
 pub(crate) mod budgets;
 pub(crate) mod bus;
 pub(crate) mod cells;
+pub(crate) mod changes;
 pub(crate) mod clock;
 pub(crate) mod idempotency;
 pub(crate) mod leases;
@@ -13,10 +14,12 @@ pub(crate) mod limiter;
 pub(crate) mod notifier;
 pub(crate) mod proxy;
 pub(crate) mod requester;
+pub(crate) mod restore_points;
 pub(crate) mod runs;
 pub(crate) mod sandbox;
 pub(crate) mod takeovers;
 pub(crate) mod threads;
+pub(crate) mod timeline;
 pub(crate) mod timers;
 pub(crate) mod transaction;
 pub(crate) mod workspaces;
@@ -38,6 +41,7 @@ use cells::Cells;
 use leases::EditorLeases;
 use notifier::Notifier;
 use proxy::AskRun;
+use restore_points::RestorePoints;
 use runs::StoredRuns;
 use sandbox::Sandbox;
 use threads::blocking;
@@ -60,6 +64,7 @@ pub(crate) struct Services {
     pub cells: Cells,
     pub workspaces: Workspaces,
     pub worktree_locks: WorktreeLocks,
+    pub restore_points: RestorePoints,
     pub leases: Arc<EditorLeases>,
     pub mcp: Arc<McpPool>,
     pub supervisors: Arc<Supervisors>,
@@ -85,6 +90,7 @@ impl Services {
             cells: Cells::new(home.clone(), config.clone(), Arc::clone(&store), Arc::clone(&supervisors), ask_run),
             workspaces: Workspaces::new(home.clone(), Arc::clone(&store), Arc::clone(&leases)),
             worktree_locks: WorktreeLocks::new(home.clone()),
+            restore_points: RestorePoints::new(home.clone(), config.clone(), Arc::clone(&bus)),
             mcp: Arc::new(McpPool::new(Arc::clone(&supervisors), McpLimits::default())),
             home,
             config,

@@ -7,6 +7,7 @@ pub(crate) mod builder;
 pub(crate) mod children;
 pub(crate) mod delegation;
 mod fork;
+mod past_files;
 mod request;
 pub(crate) mod spawner;
 mod subagents;

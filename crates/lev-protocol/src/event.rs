@@ -34,6 +34,38 @@ pub struct Delta {
     pub text: String,
 }
 
+/// One step of the conversation that a fork starts with.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum InheritedEntry {
+    Message {
+        text: String,
+    },
+    Reply {
+        text: String,
+    },
+    /// `arguments` is the start of their JSON.
+    Call {
+        tool: String,
+        arguments: String,
+    },
+    /// What lev has told the model, such as a summary of earlier steps.
+    Note {
+        text: String,
+    },
+}
+
+impl std::fmt::Display for InheritedEntry {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Message { text } => write!(f, "inherited message: {text}"),
+            Self::Reply { text } => write!(f, "inherited reply: {text}"),
+            Self::Call { tool, arguments } => write!(f, "inherited call: {tool} {arguments}"),
+            Self::Note { text } => write!(f, "inherited note: {text}"),
+        }
+    }
+}
+
 /// What a [`WorldEvent`] tells of.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
@@ -169,6 +201,10 @@ pub enum EventKind {
         call: Option<CallId>,
         #[serde(flatten)]
         paths: ChangedPaths,
+    },
+    /// What a fork has taken over of another run's conversation, oldest first.
+    HistoryInherited {
+        entries: Vec<InheritedEntry>,
     },
     /// The user has had files put back.
     Undone(UndoOutcome),

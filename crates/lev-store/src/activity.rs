@@ -100,6 +100,7 @@ fn describe(event: &Event) -> Option<(&'static str, String)> {
         Event::ChildSpawned { child, label, .. } => ("child", format!("{child} started: {label}")),
         Event::ChildEnded { child, outcome } => ("child", format!("{child} {}", outcome.status)),
         Event::Forked(state) => ("notice", state.notice()),
+        Event::HistoryInherited { entries } => ("notice", entries.iter().map(|entry| format!("{entry}\n")).collect()),
         Event::Files(event) => ("notice", event.describe()?),
         Event::Resumed => ("status", "resumed".into()),
         Event::TurnEnded { reason: EndReason::MaxIterations, .. } => ("status", EndReason::AT_STEP_LIMIT.into()),

@@ -9,9 +9,20 @@ fn asked(variable: &str) -> Option<String> {
 /// Ends the process after its `LEV_CRASH_AFTER_COMMITS`-th commit, before anything follows from that commit.
 pub(crate) fn crash_if_asked() {
     static COMMITS: AtomicU64 = AtomicU64::new(0);
-    let Some(limit) = asked("LEV_CRASH_AFTER_COMMITS") else { return };
-    let commits = COMMITS.fetch_add(1, Ordering::Relaxed) + 1;
-    if limit == commits.to_string() {
+    crash_at_count("LEV_CRASH_AFTER_COMMITS", &COMMITS);
+}
+
+/// Ends the process after its `LEV_CRASH_AFTER_STEPS`-th step of work that the journal does not show, such as a write of
+/// an undo.
+pub fn crash_after_step_if_asked() {
+    static STEPS: AtomicU64 = AtomicU64::new(0);
+    crash_at_count("LEV_CRASH_AFTER_STEPS", &STEPS);
+}
+
+fn crash_at_count(variable: &str, counter: &AtomicU64) {
+    let Some(limit) = asked(variable) else { return };
+    let count = counter.fetch_add(1, Ordering::Relaxed) + 1;
+    if limit == count.to_string() {
         std::process::exit(137);
     }
 }

@@ -83,6 +83,13 @@ pub fn status(workdir: &Path, worktree: Option<&Worktree>, env: &Env) -> GitStat
     GitStatus::Short(lines.join("\n"))
 }
 
+/// The commit that was checked out just before a Unix time, by the reflog. It blocks on git.
+pub fn head_before(workdir: &Path, seconds: i64, env: &Env) -> Option<String> {
+    // The reflog counts whole seconds, and a commit that is too old is the harmless mistake.
+    let revision = format!("HEAD@{{{}}}", seconds - 1);
+    Git::plain(workdir, env).inert().text(&["rev-parse", "--verify", "--quiet", &revision]).ok()
+}
+
 /// The variables with which a command's `git` starts no hook or file monitor, fetches nothing and refreshes no index.
 pub(crate) fn harmless_variables() -> Vec<(String, String)> {
     let config = INERT_CONFIG.map(|(key, value)| (key.to_owned(), value));

@@ -5,7 +5,7 @@
 use std::time::Instant;
 
 use lev_dash::text::DIM;
-use lev_protocol::{Answer, Error};
+use lev_protocol::{Answer, Error, UndoTarget};
 use ratatui::crossterm::event::{KeyCode, KeyEvent};
 
 use super::dialog::{Effect, Focus};
@@ -316,6 +316,7 @@ fn run_command(chat: &mut Chat, command: BuiltIn, arguments: &str) -> Result<(),
             let reached = chat.conversation.transcript.waiting_on().and_then(|waiting| waiting.limit);
             chat.act(Action::Resume(slash::parse_budget(arguments, reached)?));
         }
+        BuiltIn::Undo => chat.act(Action::Undo(UndoTarget::after_slash(arguments)?)),
         _ if !arguments.is_empty() => return Err(usage("this command takes nothing after its name")),
         BuiltIn::Compact if chat.conversation.last_message.is_none() => {
             return Err(usage("there is nothing to compact yet"));
@@ -327,6 +328,7 @@ fn run_command(chat: &mut Chat, command: BuiltIn, arguments: &str) -> Result<(),
             chat.act(Action::Compact);
         }
         BuiltIn::Diff => chat.act(Action::Diff),
+        BuiltIn::Redo => chat.act(Action::Undo(UndoTarget::LastUndo)),
         BuiltIn::New => chat.act(Action::NewChat),
         BuiltIn::Sandbox if chat.project.config_decides() => {
             return Err(usage("`sandbox.enabled` in the config decides that").with_hint("change it there"));

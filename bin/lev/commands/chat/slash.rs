@@ -19,6 +19,8 @@ pub enum BuiltIn {
     Mode,
     Compact,
     Diff,
+    Undo,
+    Redo,
     Resume,
     New,
     Sandbox,
@@ -27,11 +29,13 @@ pub enum BuiltIn {
 }
 
 /// Each built-in command, with its name, what to type after that, and what it does.
-const BUILT_IN: [(BuiltIn, &str, &str, &str); 11] = [
+const BUILT_IN: [(BuiltIn, &str, &str, &str); 13] = [
     (BuiltIn::Model, "model", "[name]", "Switch to another model"),
     (BuiltIn::Mode, "mode", "[name]", "Switch to ask, auto, plan or yolo"),
     (BuiltIn::Compact, "compact", "", "Replace the conversation by a summary"),
     (BuiltIn::Diff, "diff", "", "Show what this chat has changed"),
+    (BuiltIn::Undo, "undo", "[turn]", "Take back the last turn's changes to files"),
+    (BuiltIn::Redo, "redo", "", "Take back the last /undo"),
     (BuiltIn::Resume, "resume", "[limit]", "Go on after a pause or a failure"),
     (BuiltIn::New, "new", "", "Start another chat"),
     (BuiltIn::New, "clear", "", "The same as /new"),

@@ -10,7 +10,7 @@ use lev_client::transcript::mode_meaning;
 use lev_client::{Client, Link};
 use lev_dash::text::{ATTENTION, BOLD, DIM};
 use lev_protocol::text::excerpt;
-use lev_protocol::{Error, ErrorCode, EventKind, MessageId, RELEASE, RunStatus, SlashCommand, Spawn};
+use lev_protocol::{Error, ErrorCode, EventKind, MessageId, RELEASE, RunStatus, SlashCommand, Spawn, Undone};
 
 use super::completion::Menu;
 use super::conversation::Conversation;
@@ -300,6 +300,7 @@ impl Chat {
             Outcome::ModeSet(mode) => self.hint = Some(mode_meaning(mode).into()),
             Outcome::ModelSet(options) => self.models = options.models,
             Outcome::Changes(changes) => self.print_changes(&changes),
+            Outcome::Undone(undone) => self.print_undone(&undone),
             Outcome::Commands(commands) => {
                 self.commands = commands;
                 self.refill_menu();
@@ -347,11 +348,19 @@ impl Chat {
             scrollback.note("no changes");
         }
         for diff in &changes.diffs {
-            scrollback.paragraph("◆ ", diff.heading.as_deref().unwrap_or("The worktree"), BOLD);
-            scrollback.diff(&diff.text.replace("\r\n", "\n"), usize::MAX);
+            scrollback.paragraph("◆ ", diff.heading.as_deref().unwrap_or("Changes"), BOLD);
+            scrollback.diff(&diff.text().replace("\r\n", "\n"), usize::MAX);
         }
         for remark in &changes.remarks {
             scrollback.note(remark);
+        }
+    }
+
+    /// The run's own event sums the undo up.
+    fn print_undone(&mut self, undone: &Undone) {
+        let scrollback = &mut self.conversation.scrollback;
+        for line in undone.lines() {
+            scrollback.note(&line);
         }
     }
 

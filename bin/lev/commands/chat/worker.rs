@@ -5,7 +5,7 @@
 use lev_client::Client;
 use lev_protocol::{
     Answer, Budget, Cancel, Compact, Configure, Env, Error, ErrorCode, Get, Message, MessageId, Options, Prompt,
-    RequestId, Respond, Resume, RunId, RunMode, RunStatus, RunSummary, SlashCommand, Spawn,
+    RequestId, Respond, Resume, RunId, RunMode, RunStatus, RunSummary, SlashCommand, Spawn, Undo, UndoTarget, Undone,
 };
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
@@ -34,6 +34,7 @@ pub enum Action {
     Compact,
     Resume(Budget),
     Diff,
+    Undo(UndoTarget),
     ListCommands,
     NewChat,
     /// Says whether chats from now on work in the sandbox. A chat with no message yet is replaced by such a one.
@@ -53,6 +54,7 @@ pub enum Outcome {
     ModeSet(RunMode),
     ModelSet(Options),
     Changes(Changes),
+    Undone(Undone),
     Commands(Vec<SlashCommand>),
     /// The chat has another run. `previous` is the one before, if that is kept.
     Started {
@@ -146,6 +148,9 @@ impl Requester {
                 Ok(Outcome::Done)
             }
             Action::Diff => Ok(Outcome::Changes(Changes::of(self.client.link().home.clone(), &self.run).await?)),
+            Action::Undo(to) => {
+                Ok(Outcome::Undone(self.client.call(Undo { run, to: Some(to), ..Undo::default() }).await?))
+            }
             Action::ListCommands => {
                 Ok(Outcome::Commands(session::list_commands(&mut self.passive, &self.run.workdir).await?))
             }

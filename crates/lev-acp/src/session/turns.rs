@@ -7,7 +7,7 @@ use lev_client::transcript::{Ending, TranscriptUpdate, paused};
 use lev_client::{AwaitedTurn, Client};
 use lev_protocol::{
     Cancel, Compact, EndReason, Env, Error, ErrorCode, Limit, Message, Pause, Prompt, Queued, RequestId, Resume,
-    RunStatus, Waiting,
+    RunStatus, Undo, UndoTarget, Waiting,
 };
 use serde_json::Value;
 
@@ -51,6 +51,11 @@ impl Session {
         while self.active.is_none()
             && let Some(WaitingPrompt { id, input, question_in_view }) = self.waiting.pop_front()
         {
+            if let UserInput::Undo(to) = input {
+                let outcome = self.undo(to).await;
+                self.reply(id, outcome.map(|()| StopReason::EndTurn).map_err(|error| wire::from_lev(&error))).await;
+                continue;
+            }
             match self.begin(input, question_in_view).await {
                 Ok(turn) => self.active = Some(ActivePrompt { id, turn, is_cancelled: false }),
                 Err(error) if error.code == ErrorCode::OverBudget => {
@@ -65,6 +70,16 @@ impl Session {
                 self.ask_again().await;
             }
         }
+    }
+
+    /// Has files put back, and lists them. That takes no turn.
+    async fn undo(&mut self, to: UndoTarget) -> Result<(), Error> {
+        self.connect().await?;
+        let undone = self.client.call(Undo { run: self.run.to_string(), to: Some(to), ..Undo::default() }).await?;
+        // Indented, it is a block of code, in which no file's name is taken for Markdown.
+        let lines: Vec<_> = undone.lines().iter().map(|line| format!("    {line}")).collect();
+        self.renderer.sender.say(&lines.join("\n")).await;
+        Ok(())
     }
 
     /// Hands a prompt to the daemon, and returns the turn whose end answers it.

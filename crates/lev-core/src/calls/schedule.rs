@@ -171,6 +171,7 @@ impl Run {
         }
 
         let confined = action.confined;
+        let only_inspects = action.shell.as_ref().is_some_and(|line| line.only_inspects);
         let proposed = |preview, cleared, stamp| Event::CallProposed {
             call: call.id,
             tool: call.tool.clone(),
@@ -179,6 +180,7 @@ impl Run {
             stamp,
             confined,
             read_only,
+            only_inspects,
         };
         let mut instructions = self.add_nested_instructions(std::mem::take(&mut action.instructions));
         instructions.extend(self.warn_of_guidance(std::mem::take(&mut action.warnings)));

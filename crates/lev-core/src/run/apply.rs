@@ -106,6 +106,9 @@ impl Run {
                 if let Some(prompt) = self.deliver_next() {
                     self.external.add_to_prompt(prompt.text);
                 }
+                for note in self.files.take_notes() {
+                    self.external.add_to_prompt(note);
+                }
             }
             Event::ReplyStarted { message, .. } if is_external => {
                 self.inbox.use_id(*message);
@@ -297,10 +300,11 @@ impl Run {
 
             // Tool calls, and requests to a person.
             Event::ToolsListed(listing) => self.calls.set_mcp(listing),
-            Event::CallProposed { call, preview, cleared, stamp, confined, read_only, .. } => {
+            Event::CallProposed { call, preview, cleared, stamp, confined, read_only, only_inspects, .. } => {
                 if let Some(pending) = self.phase.pending_mut(*call) {
                     pending.confined = *confined;
                     pending.read_only = *read_only;
+                    pending.only_inspects = *only_inspects;
                     pending.paths.clone_from(&preview.paths);
                     pending.stamp.clone_from(stamp);
                     pending.progress = if *cleared { Progress::Cleared } else { Progress::Unreviewed };
@@ -316,7 +320,7 @@ impl Run {
             Event::RequestOpened(request) => self.phase = Phase::Checkpoint(request.clone()),
             Event::RequestSettled { call, settlement, .. } => self.apply_settlement(*call, settlement),
 
-            Event::Files(event) => self.files.apply(event),
+            Event::Files(event) => self.apply_files_event(event),
 
             // Children.
             Event::ChildTaskBegun(task) => {
@@ -336,6 +340,7 @@ impl Run {
 
             // These are for subscribers, the store and the daemon alone.
             Event::ContextMeasured { .. }
+            | Event::HistoryInherited { .. }
             | Event::TimeUsed { .. }
             | Event::CallResumed { .. }
             | Event::HostSaved { .. }
@@ -375,6 +380,7 @@ impl Run {
         self.context.start_turn();
         self.hooks.start_turn(self.updated_at_ms);
         self.external.start_turn();
+        self.files.start_turn();
         self.phase = Phase::READY;
     }
 

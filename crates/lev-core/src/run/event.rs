@@ -6,8 +6,9 @@
 use std::sync::Arc;
 
 use lev_protocol::{
-    Artifact, Budget, CallId, CallPreview, CallResult, EndReason, Grant, Host, Interaction, Limit, McpListing,
-    MessageId, PlanStep, Prompt, RequestId, RunId, RunMode, RunStatus, Settlement, Usage, WaitReason, Waiting,
+    Artifact, Budget, CallId, CallPreview, CallResult, EndReason, Grant, Host, InheritedEntry, Interaction, Limit,
+    McpListing, MessageId, PlanStep, Prompt, RequestId, RunId, RunMode, RunStatus, Settlement, Usage, WaitReason,
+    Waiting,
 };
 use serde::{Deserialize, Serialize};
 
@@ -29,6 +30,10 @@ pub const EVENT_VERSION: u32 = 1;
 pub enum Event {
     Spawned(Box<Launch>),
     Forked(Box<ForkState>),
+    /// The conversation of that state, as a transcript shows it.
+    HistoryInherited {
+        entries: Vec<InheritedEntry>,
+    },
     /// A text takes the place of the region's last seed. What is over the budget is kept, but not shown.
     RegionSeeded {
         region: String,
@@ -254,6 +259,9 @@ pub enum Event {
         /// It is cleared only because it runs where it can change nothing.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         read_only: bool,
+        /// It is a shell line that by its text only reads, so it needs no restore point.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        only_inspects: bool,
     },
     /// A tool call begins. This is committed before the call runs.
     CallStarted {
@@ -435,6 +443,7 @@ impl Event {
             stamp: None,
             confined: false,
             read_only: false,
+            only_inspects: false,
         }
     }
 

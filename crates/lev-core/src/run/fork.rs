@@ -5,15 +5,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use lev_protocol::text::counted;
-use lev_protocol::{Budget, EndReason, RunId};
+use lev_protocol::text::{counted, excerpt};
+use lev_protocol::{Budget, EndReason, InheritedEntry, RunId};
 use serde::{Deserialize, Serialize};
 
 use super::phase::Phase;
 use crate::context::conversation::Conversation;
 use crate::context::guidance::LoadedText;
 use crate::context::regions::Regions;
-use crate::{Event, Launch, ModelChoice, Run, SessionSource};
+use crate::{Entry, Event, Launch, ModelChoice, Run, SessionSource};
+
+const SHOWN_ARGUMENT_CHARS: usize = 200;
 
 /// The state that a fork starts with. It is stored in an event, so the types in it can only gain fields with defaults.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -39,6 +41,28 @@ impl ForkState {
     /// The line that tells the user where the fork comes from.
     pub fn notice(&self) -> String {
         format!("forked from {}, after {}", self.from, counted(self.replies as usize, "step"))
+    }
+
+    /// The conversation as a transcript shows it.
+    fn history(&self) -> Vec<InheritedEntry> {
+        let mut entries = Vec::new();
+        for entry in self.conversation.entries() {
+            match entry {
+                Entry::User(prompt) => entries.push(InheritedEntry::Message { text: prompt.text.clone() }),
+                Entry::Note(text) => entries.push(InheritedEntry::Note { text: text.clone() }),
+                Entry::Exchange(exchange) => {
+                    let text = exchange.reply.text();
+                    if !text.trim().is_empty() {
+                        entries.push(InheritedEntry::Reply { text });
+                    }
+                    for call in exchange.reply.calls() {
+                        let arguments = excerpt(&call.arguments, SHOWN_ARGUMENT_CHARS);
+                        entries.push(InheritedEntry::Call { tool: call.tool.clone(), arguments });
+                    }
+                }
+            }
+        }
+        entries
     }
 }
 
@@ -98,6 +122,7 @@ impl Run {
             Event::Spawned(Box::new(launch)),
             Event::StageEntered { stage: self.blueprint.stage(state.stage).0.into(), index: state.stage },
             Event::Forked(Box::new(state.clone())),
+            Event::HistoryInherited { entries: state.history() },
         ]
     }
 

@@ -85,6 +85,8 @@ pub(crate) struct PendingCall {
     pub confined: bool,
     /// It runs where it can change nothing.
     pub read_only: bool,
+    /// It is a shell line that by its text only reads.
+    pub only_inspects: bool,
     pub was_approved: bool,
     pub hooks: CallHooks,
 }
@@ -98,6 +100,7 @@ impl PendingCall {
             stamp: None,
             confined: false,
             read_only: false,
+            only_inspects: false,
             was_approved: false,
             hooks: CallHooks::default(),
         }

@@ -75,6 +75,7 @@ impl Event {
             Self::Summarised { region, text } => EventKind::Summarised { region, text },
             Self::ChildSpawned { call, child, label } => EventKind::ChildSpawned { call, child, label },
             Self::Forked(state) => EventKind::Notice { text: state.notice() },
+            Self::HistoryInherited { entries } => EventKind::HistoryInherited { entries },
             Self::Files(event) => event.published()?,
             Self::Deleted => EventKind::Deleted,
             Self::PlanModeNoted { .. }

@@ -22,6 +22,7 @@ mod external_permissions;
 mod external_turns;
 mod failures;
 mod fan_out;
+mod files;
 mod forks;
 mod guidance;
 mod harness;

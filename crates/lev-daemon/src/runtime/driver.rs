@@ -10,6 +10,7 @@ mod external;
 mod jobs;
 mod landing;
 mod needs;
+mod restore_points;
 mod undo;
 
 use std::panic::AssertUnwindSafe;
@@ -27,6 +28,7 @@ use super::world::World;
 use crate::execute::in_flight::InFlight;
 use crate::services::clock::now_ms;
 use crate::services::limiter::Permit;
+use crate::services::restore_points::SharedFolder;
 use crate::services::transaction::RunTransaction;
 
 /// The wait before the journal is tried again, after it could not be written or read.
@@ -50,6 +52,8 @@ struct Driver {
     is_stale: bool,
     /// What this driver has last told the background jobs.
     are_jobs_frozen: Option<bool>,
+    /// The run's folder, once a restore point has needed it.
+    folder: Option<Arc<SharedFolder>>,
 }
 
 /// Loads a run and drives it until it has no more work. `first` is the message for which the driver was started.
@@ -86,7 +90,9 @@ pub(super) async fn drive(
         permits: Vec::new(),
         is_stale: false,
         are_jobs_frozen: None,
+        folder: None,
     };
+    Box::pin(driver.take_up_file_work()).await;
     driver.recover();
 
     let mut first = Some(first);
@@ -221,6 +227,7 @@ impl Driver {
     /// Commits the transaction, however long that takes, and acts on it. Results cannot be made again, so they are held
     /// until there is room for them. Meanwhile nothing starts.
     async fn commit_and_act(&mut self) {
+        self.follow_file_work().await;
         let commit = self.transaction.take_commit(None);
         while let Err(error) = self.world.services.store.commit(Arc::clone(&commit)).await {
             assert!(error.code != ErrorCode::Internal, "these events can never be stored: {error}");
@@ -280,6 +287,7 @@ impl Driver {
             }
         }
         self.is_stale = false;
+        Box::pin(self.follow_file_work()).await;
         self.wake_later();
     }
 

@@ -139,7 +139,7 @@ impl Connection {
             Request::Delete(request) => encode(steer::delete(world, requester, request).await),
             Request::Erase(request) => encode(erase::erase(world, requester, request).await),
             Request::Prune(request) => encode(erase::prune(world, requester, request).await),
-            Request::Diff(request) => encode(Box::pin(restore::diff(world, requester, request)).await),
+            Request::Diff(request) => encode(Box::pin(restore::diff(services, request)).await),
             Request::Undo(request) => encode(Box::pin(restore::undo(world, requester, request)).await),
             Request::Land(request) => encode(Box::pin(land::land(world, requester, request)).await),
             Request::Worktrees(request) => encode(Box::pin(land::worktrees(world, requester, request)).await),

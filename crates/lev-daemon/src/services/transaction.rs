@@ -64,6 +64,13 @@ impl RunTransaction {
         }
     }
 
+    /// As [`Self::report`], for what has happened before the uncommitted events and has no bearing on them.
+    pub fn report_as_earliest(&mut self, input: Input) {
+        let later = self.events.len();
+        self.report(input);
+        self.events.rotate_left(later);
+    }
+
     /// Lets the run go as far as it can by itself, and returns what it then needs.
     pub fn advance(&mut self) -> Option<Need> {
         loop {

@@ -12,6 +12,7 @@ use lev_core::{ForkState, Input, Launch, Message, Ruleset, Run, TurnSetup, Via};
 use lev_protocol::{Env, Error, ErrorCode, RunId, RunMode};
 use lev_store::{Append, CallerContext, NewRun, Store};
 
+use super::past_files::PastFiles;
 use super::worktrees::PlannedWorktree;
 use crate::execute::slash::SlashCall;
 use crate::execute::{rules, seeds, trust, turn_setup};
@@ -34,6 +35,8 @@ pub(crate) struct RunBuilder {
     pub mode: Option<RunMode>,
     /// Each run will work elsewhere than in the launch's workdir.
     pub gets_worktree: bool,
+    /// What a fork's worktree is to hold, if not the files of its commit.
+    pub(super) past_files: Option<PastFiles>,
     pub warnings: Vec<String>,
     /// What the journal keeps of the blueprint.
     blueprint_text: Arc<str>,
@@ -158,6 +161,7 @@ impl RunBuilder {
             blueprint_folder: None,
             seeds: Vec::new(),
             fork_state: None,
+            past_files: None,
             ruleset: Arc::default(),
             slash_call: None,
             first_turn: None,

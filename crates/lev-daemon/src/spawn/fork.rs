@@ -8,6 +8,7 @@ use lev_protocol::text::counted;
 use lev_protocol::{Error, ErrorCode, Fork, RunMode, Spawn};
 
 use super::builder::RunBuilder;
+use super::past_files::{PastFiles, workdir_in_checkout};
 use crate::services::Services;
 use crate::services::requester::Requester;
 use crate::services::runs::StoredRuns;
@@ -26,7 +27,19 @@ pub(super) async fn builder(
     requester.require_user("fork a run")?;
     let source = services.runs.find_and_load(fork.run.clone()).await?;
     let state = fork_state(&services.runs, &source, fork).await?;
-    let mut builder = RunBuilder::for_fork(&services.store, &source, state, request.workdir.clone()).await?;
+    let mut workdir = request.workdir.clone();
+    let is_in_its_folder = workdir == source.launch().workdir;
+    let mut past_files = None;
+    if let Some(turn) = fork.turn
+        && request.worktree
+        && is_in_its_folder
+    {
+        past_files = Some(PastFiles::of(services, &source, turn, &request.env).await?);
+        // The source's worktree may be gone by the time that the fork is landed, or already.
+        workdir = workdir_in_checkout(&source).unwrap_or(workdir);
+    }
+    let mut builder = RunBuilder::for_fork(&services.store, &source, state, workdir).await?;
+    builder.past_files = past_files;
 
     let is_widened = request.yolo || request.sandbox == Some(true);
     match source.mode() {

@@ -75,7 +75,9 @@ impl Spawner {
         if prepared.builder.gets_worktree {
             let workdir = &prepared.builder.launch.workdir;
             let found = worktrees::find_source(&self.services.home, workdir, &env, WantedBy::Flag).await?;
-            prepared.builder.warnings.extend_from_slice(&found.checkout.warnings);
+            // What git leaves out of a worktree, the past files bring.
+            let warnings = prepared.builder.past_files.as_ref().map_or(&found.checkout.warnings, |past| &past.warnings);
+            prepared.builder.warnings.extend_from_slice(warnings);
             source = Some(found);
         }
 
@@ -148,8 +150,14 @@ impl Spawner {
     ) -> Result<Vec<StartedRun>, Error> {
         let PreparedSpawn { builder, first_message } = prepared;
         let id = builder.new_id();
-        let planned = PlannedWorktree::new(source, &self.services.home, &id);
+        let mut planned = PlannedWorktree::new(source, &self.services.home, &id);
+        if let Some(past_files) = &builder.past_files {
+            past_files.rebase(&mut planned);
+        }
         let store_run = async {
+            if let Some(past_files) = &builder.past_files {
+                past_files.write_into(&self.services, &planned, &id).await?;
+            }
             if builder.launch.sandbox {
                 self.services.sandbox.require(&planned.workdir, env).await?;
             }

@@ -128,6 +128,11 @@ impl JobFolder {
         fs::metadata(self.0.join(PID)).and_then(|file| file.modified()).unwrap_or_else(|_| SystemTime::now())
     }
 
+    /// When the supervisor wrote the exit, if it has.
+    pub fn exited_at(&self) -> Option<SystemTime> {
+        fs::metadata(self.0.join(EXIT)).and_then(|file| file.modified()).ok()
+    }
+
     pub fn listen(&self) -> io::Result<UnixListener> {
         self.listen_at(SOCKET)
     }

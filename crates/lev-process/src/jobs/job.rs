@@ -106,6 +106,11 @@ impl Job {
         self.shared.started_at.elapsed().unwrap_or_default()
     }
 
+    /// When it ended, unless it is running or was lost.
+    pub fn exited_at(&self) -> Option<SystemTime> {
+        self.shared.folder.exited_at()
+    }
+
     /// Its output, from `offset` bytes into it.
     pub fn output(&self, offset: u64) -> JobOutput {
         JobOutput::new(self.clone(), offset)

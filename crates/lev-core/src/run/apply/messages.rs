@@ -1,9 +1,9 @@
-//! How messages, and the hooks that see messages and calls, change a run.
+//! How messages, notes of an undo, and the hooks that see messages and calls, change a run.
 
 use lev_protocol::{MessageId, Prompt};
 
 use crate::run::inbox::Unread;
-use crate::{Entry, HookRecord, RoundOutcome, Run, Trigger};
+use crate::{Entry, FilesEvent, HookRecord, RoundOutcome, Run, Trigger};
 
 impl Run {
     pub(super) fn apply_message(&mut self, key: Option<&String>, unread: Unread) {
@@ -36,6 +36,15 @@ impl Run {
         self.turn.note_message();
         self.hooks.note_message();
         Some(prompt)
+    }
+
+    pub(super) fn apply_files_event(&mut self, event: &FilesEvent) {
+        self.files.apply(event);
+        match event.note_for_model() {
+            Some(note) if self.is_external() => self.files.keep_note(note),
+            Some(note) => self.context.add_entry(Entry::Note(note)),
+            None => {}
+        }
     }
 
     pub(super) fn apply_hook_record(&mut self, record: &HookRecord) {

@@ -445,6 +445,13 @@ impl TestRun {
         self.run.external().prompt()
     }
 
+    /// What is in flight that may change files: its call, and its paths or `any`. It is empty if nothing is.
+    pub fn file_work(&self) -> String {
+        let Some(work) = self.run.file_work() else { return String::new() };
+        let reach = if work.paths.is_some() { "its paths" } else { "any" };
+        work.call.map_or(reach.into(), |call| format!("call {call}: {reach}"))
+    }
+
     /// The name of the job of the hook that is running.
     pub fn running_hook(&self) -> Option<String> {
         self.run.running_hooks().map(|(_, jobs)| format!("hook-{}", jobs.start))

@@ -31,6 +31,9 @@ impl From<Input> for PreparedCommand {
 impl Driver {
     pub(super) async fn execute(&mut self, command: Command) -> Result<Receipt, Error> {
         let is_cancel = matches!(command, Command::Cancel);
+        if matches!(command, Command::Message(..) | Command::Compact { .. }) {
+            self.settle_undo().await?;
+        }
         let next_message = self.transaction.run.next_message();
         let _turn_start = self.admit_turn(&command)?;
         let PreparedCommand { input, new_caller_context, resent_message, warnings } = self.prepare(command).await?;
@@ -68,6 +71,7 @@ impl Driver {
             self.in_flight.set_caller_context(Arc::clone(caller));
         }
         self.meet_needs().await;
+        self.follow_file_work().await;
 
         let commit = self.transaction.take_commit(new_caller_context);
         if let Err(error) = self.world.services.store.commit(Arc::clone(&commit)).await {

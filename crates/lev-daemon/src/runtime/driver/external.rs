@@ -11,6 +11,7 @@ use super::needs::Supply;
 use crate::execute::{external, secrets};
 use crate::services::bus::ReplyAttempt;
 use crate::services::limiter::Resource;
+use crate::services::restore_points::root_of;
 use crate::services::takeovers::TakeoverState;
 use crate::services::threads::blocking;
 use crate::spawn::delegation;
@@ -39,6 +40,10 @@ impl Driver {
 
         if !self.hold_permit(Resource::of_commands(run)) {
             return Supply::AwaitMessage;
+        }
+        // A delegate's worktree is only made with its first turn.
+        if root_of(&self.transaction.run).exists() && !self.prepare_restore_points().await {
+            return Supply::PutOff;
         }
         let start = self.prepare_agent_turn().await;
         Supply::Given(Input::AgentPrepared(start.map_err(|error| error.sentence())))

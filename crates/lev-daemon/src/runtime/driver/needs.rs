@@ -224,6 +224,9 @@ impl Driver {
                 Some(_) => {}
             }
         }
+        if self.transaction.run.will_need_whole_folder(call) && !Box::pin(self.prepare_restore_points()).await {
+            return Ok(Supply::PutOff);
+        }
         if let Some(resource) = Resource::of_call(&self.transaction.run, call)
             && !self.hold_permit(resource)
         {

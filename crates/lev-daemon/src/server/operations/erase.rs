@@ -49,6 +49,7 @@ pub(crate) async fn erase(world: &Arc<World>, requester: &Requester, request: Er
     }
 
     delete(world, &tree).await?;
+    world.services.restore_points.forget(ids(&tree).collect()).await;
     world.services.store.erase(ids(&tree).collect()).await?;
     free_space(world, ids(&tree).collect(), worktrees(&tree).collect()).await
 }
@@ -104,6 +105,7 @@ async fn erase_trees(world: &Arc<World>, trees: Vec<Vec<TreeMember>>) -> Result<
             Err(error) => return Err(error),
         }
     }
+    world.services.restore_points.forget(ids(&gone).collect()).await;
     world.services.store.erase(ids(&gone).collect()).await?;
     Ok(gone)
 }

@@ -1,17 +1,38 @@
-//! Shows and undoes what a run has changed.
+//! Requests that show what a run has changed, and take it back.
 
 use std::sync::Arc;
 
-use lev_protocol::*;
+use lev_protocol::{Diff, Error, Patch, Undo, Undone};
+use lev_restore::{Period, patch_page};
 
 use crate::runtime::world::World;
+use crate::services::Services;
+use crate::services::changes::RecordedChanges;
+use crate::services::idempotency::check_key;
 use crate::services::requester::Requester;
 
-pub(crate) async fn diff(_world: &Arc<World>, _requester: &Requester, _request: Diff) -> Result<Patch, Error> {
-    Err(Error::new(lev_protocol::ErrorCode::Internal, "not built yet"))
+pub(crate) async fn diff(services: &Services, request: Diff) -> Result<Patch, Error> {
+    let run = services.runs.find_and_load(request.run).await?;
+    let RecordedChanges { history, timeline, remarks } =
+        RecordedChanges::of(&services.store, &services.restore_points, &run).await?;
+    let period = match request.turn {
+        Some(turn) => timeline.period_of_turn(turn)?,
+        None => Period::since(0),
+    };
+    let has_points = history.first_seq.is_some();
+    let first = usize::try_from(request.page.unwrap_or(0)).unwrap_or(usize::MAX);
+    let write = move |store: &_| patch_page(store, &history, &period, request.format, first);
+    let mut patch = services.restore_points.with_store(write).await?;
+    patch.is_unrecorded = !has_points;
+    if first == 0 {
+        patch.remarks.extend(remarks);
+    }
+    Ok(patch)
 }
 
-pub(crate) async fn undo(_world: &Arc<World>, _requester: &Requester, _request: Undo) -> Result<Undone, Error> {
-    let run = _world.services.runs.find(_request.run.clone()).await?;
-    _world.undo(&run, _request).await
+pub(crate) async fn undo(world: &Arc<World>, requester: &Requester, request: Undo) -> Result<Undone, Error> {
+    requester.require_user("undo a run")?;
+    check_key(request.key.as_deref())?;
+    let run = world.services.runs.find(request.run.clone()).await?;
+    world.undo(&run, request).await
 }

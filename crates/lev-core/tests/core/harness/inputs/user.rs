@@ -63,6 +63,11 @@ pub fn cancel_after(partial: &str) -> TestInput {
     Input::Cancel { partial: partial.into() }.into()
 }
 
+/// Something has happened to the run's files. `event` is in its stored form.
+pub fn files(event: Value) -> TestInput {
+    Input::Files(from_stored(&event)).into()
+}
+
 pub fn pause() -> TestInput {
     Input::Pause.into()
 }

@@ -1,0 +1,50 @@
+//! A fork that starts from the files, and shows the conversation, of an earlier turn.
+
+use super::*;
+use crate::worktrees::{COMMIT, commit_all};
+
+/// Returns the fork, and its files.
+fn fork_at(w: &World, source: &str, turn: &str) -> (String, String) {
+    let fork = w.json(&["fork", source, "--turn", turn, "--worktree"])["run_id"].as_str().unwrap().to_owned();
+    let list = format!("cd ../.lev/worktrees/{fork} && grep -r . --exclude=.git --exclude=agent.leviath | sort");
+    (fork.clone(), w.sh(&list))
+}
+
+#[test]
+fn a_fork_gets_the_files_as_they_were_with_the_users_own_changes_until_then() {
+    let w = obedient();
+    w.sh("echo 0 | tee a gone mine");
+    commit_all(&w);
+    let base = w.sh("git rev-parse HEAD");
+    w.sh("echo uncommitted > mine");
+    let source = start(&w, &[], "$ echo 1 > a; rm gone");
+    w.sh(&format!("echo later | tee mine added; git add -A; {COMMIT} later"));
+    turn(&w, &source, "$ echo 2 | tee a second");
+    let now = files(&w);
+
+    let (fork, past) = fork_at(&w, &source, "1");
+    assert_eq!(past, "a:1\nmine:uncommitted\n");
+    assert_eq!((w.meta(&fork)["worktree"]["base"].as_str().unwrap(), files(&w)), (base.trim(), now));
+    assert_eq!(fork_at(&w, &source, "2").1, "a:2\nadded:later\nmine:later\nsecond:2\n");
+
+    let shown = w.ok(&["export", &fork]);
+    for words in ["inherited message: $ echo 1 > a; rm gone", "inherited call: shell", "inherited reply: All done."] {
+        assert_has(&shown, words);
+    }
+    assert!(!shown.contains("second"), "{shown}");
+    assert_has(&w.ok(&["logs", &fork]), "inherited reply: All done.");
+}
+
+#[test]
+fn a_fork_of_a_worktree_run_needs_neither_its_later_commits_nor_its_folder() {
+    let w = obedient();
+    w.sh("echo 0 | tee a b");
+    commit_all(&w);
+    let source = start(&w, &["--worktree"], "> new");
+    turn(&w, &source, &format!("$ echo 2 | tee a c; rm b; git add -A; {COMMIT} step"));
+    assert_eq!(fork_at(&w, &source, "1").1, "a:0\nb:0\nnew:héllo\n");
+
+    w.sh(&format!("git worktree remove --force ../.lev/worktrees/{source}"));
+    assert_eq!(fork_at(&w, &source, "2").1, "a:2\nc:2\nnew:héllo\n");
+    assert_has(&w.ok(&["diff", &source, "--stat"]), "4 files changed");
+}
