@@ -11,6 +11,7 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import closing
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 from host import Control, Editor, Host, allow_many_descriptors
@@ -191,6 +192,44 @@ def archive(lev: Path) -> Figures:
         return figures | {"disk after it, MB": full.disk_mb()}
 
 
+def restore(lev: Path) -> Figures:
+    """A command changes 10 of 20,000 files. Its step takes two points, and its time without points is taken off."""
+    steps = 16
+
+    async def script(step: int) -> AsyncIterator[Json]:
+        change = {"command": f"for n in 0 1 2 3 4 5 6 7 8 9; do echo {step} >> src/$n/{step}.rs; done"}
+        yield calls(step, "shell", change) if step < steps else DONE
+
+    def run_in_tree(host: Host) -> tuple[str, list[float]]:
+        for number in range(20_000):
+            file = host.work / "src" / str(number % 400) / f"{number // 400}.rs"
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(f"// {number}\n{DOCUMENT[: 300 + number % 7700]}")
+        (host.work / ".gitignore").write_text("target/\n*.log\n")
+        # Newer files are read again by each point.
+        time.sleep(2)
+        host.start()
+        runs = host.spawn(1, yolo=True)
+        host.await_status(runs, "complete")
+        return runs[0], [later - earlier for earlier, later in pairwise(host.model.call_times)]
+
+    with Host(lev, script) as host:
+        with (host.home / "config.toml").open("a") as config:
+            config.write("limits.restore_store_mb = 0\n")
+        plain = statistics.median(run_in_tree(host)[1])
+    with Host(lev, script) as host:
+        run, took = run_in_tree(host)
+        return {
+            "first copy, s": took[0],
+            "a step with no points, ms": plain * 1000,
+            "a point, ms": (statistics.median(took[1:]) - plain) * 1000 / 2,
+            "store, MB": (host.home / "restore.db").stat().st_size / 1e6,
+            "lev diff, ms": seconds_of(lambda: host.output("diff", run)) * 1000,
+            "lev undo, ms": seconds_of(lambda: host.output("undo", run, "--yes")) * 1000,
+            "lev rm, ms": seconds_of(lambda: host.output("rm", run)) * 1000,
+        }
+
+
 CASES: dict[str, Callable[[Path], Figures]] = {
     "cold": cold,
     "turn": turn,
@@ -204,6 +243,7 @@ CASES: dict[str, Callable[[Path], Figures]] = {
     "long": partial(long_run, asks=False),
     "long-asking": partial(long_run, asks=True),
     "archive": archive,
+    "restore": restore,
 }
 
 
