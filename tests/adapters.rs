@@ -2,6 +2,7 @@
 
 mod approvals;
 mod delegate;
+mod goals;
 mod interruptions;
 mod turns;
 

@@ -181,6 +181,9 @@ impl Watch {
         if self.transcript.status() != RunStatus::Running {
             return None;
         }
+        if self.transcript.is_checking() {
+            return Some("running the check".into());
+        }
         match self.transcript.running_call().and_then(ToolCall::title) {
             Some(title) => Some(format!("running {title}")),
             None => Some("waiting for the model".into()),

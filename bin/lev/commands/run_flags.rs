@@ -22,14 +22,18 @@ pub struct BudgetFlags {
     max_time: Option<Duration>,
 }
 
-/// Parses `--max-time`. A bare number counts seconds.
+/// Parses a flag that takes a duration. A bare number counts seconds.
 fn duration(text: &str) -> Result<Duration, humantime::DurationError> {
     text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text))
 }
 
+fn in_ms(time: Duration) -> u64 {
+    u64::try_from(time.as_millis()).unwrap_or(u64::MAX)
+}
+
 impl BudgetFlags {
     pub fn budget(&self) -> Result<Budget, Error> {
-        let max_time_ms = self.max_time.map(|time| u64::try_from(time.as_millis()).unwrap_or(u64::MAX));
+        let max_time_ms = self.max_time.map(in_ms);
         Budget { max_cost_usd: self.max_cost, max_tokens: self.max_tokens, max_time_ms }.check()
     }
 }
@@ -40,7 +44,8 @@ pub struct RunFlags {
     /// The model, as [provider/]id. `replay/<run or file>` plays recorded replies
     #[arg(short, long)]
     model: Option<String>,
-    /// Have another agent do the work: claude, codex, gemini, pi, cursor, amp, or one from the config
+    /// Have another agent do the work: claude, codex, gemini, pi, cursor, amp, or one from the config. With
+    /// claude,codex the next takes over at a usage limit
     #[arg(long, value_name = "AGENT")]
     pub via: Option<String>,
     /// How hard the model is to think: none, minimal, low, medium, high, xhigh or max
@@ -67,6 +72,15 @@ pub struct RunFlags {
     /// Do without the sandbox that the config turns on
     #[arg(long)]
     no_sandbox: bool,
+    /// Run this command whenever the agent stops, and send the agent back until it exits with 0
+    #[arg(long, value_name = "COMMAND")]
+    until: Option<String>,
+    /// Fail when that check has failed this often [default: 10]
+    #[arg(long, value_name = "N", requires = "until", value_parser = clap::value_parser!(u32).range(1..))]
+    max_rounds: Option<u32>,
+    /// Count a check as failed once it has run this long [default: 30m]
+    #[arg(long, value_name = "DURATION", requires = "until", value_parser = duration)]
+    check_timeout: Option<Duration>,
     #[command(flatten)]
     limits: BudgetFlags,
     /// How many levels of runs may be started below this one
@@ -132,6 +146,9 @@ impl RunFlags {
             sandbox_network,
             allow_hosts: self.allow_host,
             keep_jobs: self.keep_jobs,
+            until: self.until,
+            max_rounds: self.max_rounds,
+            check_timeout_ms: self.check_timeout.map(in_ms),
             budget: limits.budget()?,
             ..Spawn::default()
         })

@@ -8,6 +8,7 @@
 
 mod answers;
 mod calls;
+mod checks;
 mod milestones;
 mod modes;
 mod partial_reply;
@@ -49,6 +50,7 @@ pub struct Transcript {
     last_ending: Option<Ending>,
     /// A turn has ended, and no message has been delivered since.
     is_between_turns: bool,
+    is_checking: bool,
     partial_reply: PartialReply,
     last_reply: String,
     calls: OpenCalls,
@@ -67,6 +69,7 @@ impl Transcript {
             model: None,
             last_ending: None,
             is_between_turns: false,
+            is_checking: false,
             partial_reply: PartialReply::default(),
             last_reply: String::new(),
             calls: OpenCalls::default(),
@@ -109,6 +112,11 @@ impl Transcript {
     /// The root's call that has been running for longest.
     pub fn running_call(&self) -> Option<&ToolCall> {
         self.calls.longest_running()
+    }
+
+    /// Whether the check of the root's goal is running.
+    pub fn is_checking(&self) -> bool {
+        self.is_checking
     }
 
     pub fn open_request(&self, id: &RequestId) -> Option<&Interaction> {
@@ -263,7 +271,10 @@ impl Transcript {
             }
             EventKind::Undone(outcome) => updates.push(TranscriptUpdate::Notice(outcome.to_string())),
             EventKind::Landed(landing) => updates.push(TranscriptUpdate::Notice(landing.to_string())),
-            EventKind::CheckFinished { .. } => {}
+            check @ (EventKind::CheckStarted { .. } | EventKind::CheckFinished { .. }) => {
+                self.is_checking = matches!(check, EventKind::CheckStarted { .. });
+                updates.extend(checks::notices(&check).into_iter().map(TranscriptUpdate::Notice));
+            }
             EventKind::FilesChanged { .. }
             | EventKind::Spawned { .. }
             | EventKind::ReplyStarted { .. }

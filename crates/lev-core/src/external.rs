@@ -5,18 +5,22 @@
 
 mod approvals;
 mod ending;
+mod handover;
 mod permissions;
 mod reports;
 mod steps;
 pub(crate) mod types;
+mod usage_limits;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use lev_protocol::text::excerpt;
 use lev_protocol::{Answer, CallId, Interaction, JobName, MessageId, Settlement, Usage};
 
 use crate::calls::answers::declined_call;
-use crate::{AgentCall, ExternalEvent, Meter, Reply, StreamPosition, ToolCall};
+use crate::{AgentCall, Event, ExternalEvent, Meter, Reply, StreamPosition, ToolCall};
+use handover::{WorkLog, without_mentions};
+use usage_limits::UsageLimits;
 
 /// Enough of an open call's arguments for the agent to recognise it.
 const KEPT_ARGUMENT_CHARS: usize = 300;
@@ -35,6 +39,20 @@ pub struct ExternalAgent {
     starts: u32,
     turn: OpenTurn,
     result: TurnResult,
+    log: WorkLog,
+    /// The agent has taken over from another, and has yet to show that it has read the summary.
+    is_new_to_work: bool,
+    /// The conversations of the listed agents that have handed over, by their names.
+    set_aside: BTreeMap<String, SetAside>,
+    /// What lev has to tell the agent at the start of its next turn.
+    untold: Vec<String>,
+}
+
+/// What it takes to go on with an agent's conversation after another has had the run.
+#[derive(Clone, Debug, Default, PartialEq)]
+struct SetAside {
+    session: Option<String>,
+    meter: Meter,
 }
 
 /// The turn that is under way.
@@ -42,6 +60,13 @@ pub struct ExternalAgent {
 struct OpenTurn {
     /// The messages that the turn answers.
     prompt: Vec<String>,
+    /// How many of them it had worked on to their end before a check sent it back.
+    answered_count: usize,
+    /// What lev itself tells it along with them, such as how the check has failed.
+    feedback: Vec<String>,
+    /// It is between two processes, where more messages may join the prompt.
+    is_open_to_messages: bool,
+    limits: UsageLimits,
     /// What the agent is told of its interruptions, which goes before the prompt.
     notes: Vec<String>,
     approved_start: Option<ApprovedStart>,
@@ -136,17 +161,28 @@ impl ExternalAgent {
 
     /// What the agent's next process is to be told.
     pub fn prompt(&self) -> String {
-        let mut parts: Vec<&str> = self.turn.notes.iter().map(String::as_str).collect();
-        if self.is_continuing() {
-            parts.push(REMINDER);
+        let turn = &self.turn;
+        let lacks_conversation = self.is_continuing() && self.session.is_none();
+        if self.is_new_to_work || lacks_conversation {
+            return [self.log.summary(), turn.prompt.clone(), turn.feedback.clone()].concat().join("\n\n");
         }
-        parts.extend(self.turn.prompt.iter().map(String::as_str));
+        let mut parts = turn.notes.clone();
+        if !parts.is_empty() {
+            parts.push(REMINDER.to_owned());
+        }
+        parts.extend_from_slice(&turn.feedback);
+        parts.extend(turn.prompt.iter().skip(turn.answered_count).cloned());
         parts.join("\n\n")
     }
 
-    /// Whether an earlier process has done a part of this turn.
+    /// Whether an earlier process has done a part of this turn, which the prompt then does not tell of.
     pub fn is_continuing(&self) -> bool {
-        !self.turn.notes.is_empty()
+        !self.is_new_to_work && (!self.turn.notes.is_empty() || self.turn.answered_count > 0)
+    }
+
+    /// Whether unread messages are to join the prompt of its next process.
+    fn takes_messages(&self) -> bool {
+        self.turn.prompt.is_empty() || self.turn.is_open_to_messages
     }
 
     /// The reply that the agent is writing.
@@ -184,7 +220,7 @@ impl ExternalAgent {
     }
 
     pub fn has_ever_started(&self) -> bool {
-        self.starts > 0
+        self.starts > 0 && !self.is_new_to_work
     }
 
     pub(crate) fn count_work(&mut self, elapsed_ms: u64) {
@@ -203,10 +239,50 @@ impl ExternalAgent {
 
     pub(crate) fn start_turn(&mut self) {
         self.result = TurnResult::default();
+        self.turn.feedback = std::mem::take(&mut self.untold);
     }
 
     pub(crate) fn end_turn(&mut self) {
-        self.turn = OpenTurn::default();
+        let ended = std::mem::take(&mut self.turn);
+        self.log.add_messages(ended.prompt);
+    }
+
+    /// Takes note of any event of the run's, while `agent` has the run.
+    pub(crate) fn observe(&mut self, agent: &str, event: &Event, at_ms: i64) {
+        self.log.apply(agent, event);
+        if let Event::External(ExternalEvent::LimitReached { until_ms }) = event {
+            self.turn.limits.note(agent, at_ms, *until_ms);
+        }
+        if !self.is_running() {
+            return;
+        }
+        // A reply is no sign of work, because an agent may tell of its limit in one.
+        if matches!(event, Event::CallProposed { .. } | Event::External(ExternalEvent::Stopped)) {
+            self.turn.limits.forget(agent);
+        }
+        if matches!(event, Event::ReplyReceived { .. } | Event::External(ExternalEvent::Stopped)) {
+            self.is_new_to_work = false;
+        }
+    }
+
+    /// Has the next process be told why the work is not done.
+    pub(crate) fn send_back(&mut self, text: &str) {
+        self.turn.feedback = vec![without_mentions(text)];
+        self.turn.is_open_to_messages = true;
+    }
+
+    pub(crate) fn keep_for_next_turn(&mut self, text: &str) {
+        self.untold.push(without_mentions(text));
+    }
+
+    pub(crate) fn hand_over(&mut self, from: &str, to: &str) {
+        self.set_aside.insert(from.to_owned(), SetAside { session: self.session.take(), meter: self.meter });
+        let SetAside { session, meter } = self.set_aside.remove(to).unwrap_or_default();
+        self.session = session;
+        self.meter = meter;
+        self.is_new_to_work = true;
+        // They are about the other agent's calls, of which the summary tells.
+        self.turn.notes.clear();
     }
 
     pub(crate) fn add_to_prompt(&mut self, text: String) {
@@ -278,6 +354,7 @@ impl ExternalAgent {
         match event.clone() {
             ExternalEvent::Started { asks, confined } => {
                 self.starts += 1;
+                self.turn.is_open_to_messages = false;
                 self.turn.process = Some(StartedAs { asks, confined });
                 self.turn.progress = AgentProgress::default();
             }
@@ -291,6 +368,8 @@ impl ExternalAgent {
             ExternalEvent::Metered(meter) => self.meter = meter,
             ExternalEvent::Unverified => self.is_unverified = true,
             ExternalEvent::Asked { ask, call, about, caution } => {
+                // A start is approved with the prompt that it has now.
+                self.turn.is_open_to_messages = false;
                 self.turn.asks.push_back(Ask { id: ask, call, about: *about, start_caution: caution, decision: None });
             }
             ExternalEvent::Answered { refusal, .. } => {
@@ -305,8 +384,20 @@ impl ExternalAgent {
             ExternalEvent::Interrupted { note } => {
                 self.turn.process = None;
                 self.turn.asks.clear();
-                self.turn.notes.push(note);
+                if !self.turn.notes.contains(&note) {
+                    self.turn.notes.push(note);
+                }
             }
+            ExternalEvent::Stopped => {
+                self.turn.process = None;
+                self.turn.asks.clear();
+                self.turn.notes.clear();
+                self.turn.answered_count = self.turn.prompt.len();
+            }
+            ExternalEvent::LimitReached { .. } => self.turn.is_open_to_messages = true,
+            ExternalEvent::LimitsForgotten => self.turn.limits = UsageLimits::default(),
+            // It changes the run's launch too, so the run calls `hand_over`.
+            ExternalEvent::HandedOver { .. } => {}
         }
     }
 }

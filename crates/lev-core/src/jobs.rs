@@ -208,6 +208,7 @@ impl Run {
             }
             JobName::Agent(_) => self.external().job() == Some(name),
             JobName::Hook(number) => self.running_hooks().is_some_and(|(_, jobs)| jobs.contains(&number)),
+            JobName::Check(_) => self.check_job() == Some(name),
             // It lasts while the run has work, which only the daemon knows.
             JobName::Cell => true,
         }

@@ -14,6 +14,7 @@ mod children;
 mod context;
 mod external;
 mod files;
+mod goal;
 mod hooks;
 mod jobs;
 mod models;
@@ -35,9 +36,12 @@ pub use context::briefing::{Environment, GitStatus};
 pub use context::guidance::{Guidance, LoadedSkill, NestedInstructions};
 pub use context::messages::{Entry, Exchange, Part, Reply, Stop};
 pub use context::prompt::ModelRequest;
-pub use external::types::{AgentAccess, AgentCall, AgentReport, AgentStart, ExternalEvent, Meter, StreamPosition, Via};
+pub use external::types::{
+    AgentAccess, AgentCall, AgentReport, AgentStart, ExternalEvent, Meter, StreamPosition, UsageLimit, Via,
+};
 pub use external::{AgentProgress, ExternalAgent};
 pub use files::{BegunUndo, FileWork, Files, FilesEvent};
+pub use goal::types::{CheckRecord, CheckResult, CheckVerdict, Goal};
 pub use hooks::types::{HookEvent, HookOutput, HookRecord, HookSubject, RoundOutcome, SessionSource, Trigger};
 pub use jobs::setup::{SETUP_JOB, WorktreeSetup};
 pub use jobs::tools::{JobAction, JobRequest};

@@ -33,6 +33,7 @@ use turn::Turn;
 
 use crate::calls::Calls;
 use crate::context::Context;
+use crate::goal::Checks;
 use crate::hooks::Hooks;
 use crate::jobs::Jobs;
 use crate::permissions::Permissions;
@@ -62,6 +63,7 @@ pub struct Run {
     files: Files,
     jobs: Jobs,
     hooks: Hooks,
+    checks: Checks,
     children: Children,
     #[serde(skip)]
     external: ExternalAgent,
@@ -93,6 +95,7 @@ impl Run {
             files: Files::default(),
             jobs: Jobs::default(),
             hooks: Hooks::default(),
+            checks: Checks::default(),
             children: Children::default(),
             external: ExternalAgent::default(),
             spending: Spending::default(),
@@ -180,6 +183,10 @@ impl Run {
 
     pub(crate) fn hooks(&self) -> &Hooks {
         &self.hooks
+    }
+
+    pub(crate) fn checks(&self) -> &Checks {
+        &self.checks
     }
 
     pub(crate) fn spending(&self) -> &Spending {

@@ -300,7 +300,7 @@ impl Stages {
 
     pub fn count_objection(&mut self, objection: Objection) {
         *self.visit.objections.entry(objection).or_default() += 1;
-        if objection == Objection::User {
+        if matches!(objection, Objection::User | Objection::Goal) {
             self.visit.iterations = 0;
             self.visit.is_capped = false;
         }
@@ -320,6 +320,7 @@ impl Stages {
             | Objection::Regions
             | Objection::Children
             | Objection::Hook
+            | Objection::Goal
             | Objection::User => {}
         }
         let abandoned = &mut self.flags.required_regions_abandoned;

@@ -3,6 +3,7 @@
 //! Invariant: nothing here changes a run. Each result goes back to the run's driver as an input. The one way from here
 //! to another run is a [`children::ChildControl`].
 
+mod check;
 pub(crate) mod children;
 pub(crate) mod definitions;
 pub(crate) mod environment;

@@ -74,7 +74,9 @@ impl ReportFeed {
         for report in reports {
             self.position.report += 1;
             match report {
-                AgentReport::Ended(_) | AgentReport::OutOfMoney(_) => self.pass_on(report, None).await,
+                AgentReport::Ended(_) | AgentReport::OutOfMoney(_) | AgentReport::AtUsageLimit(_) => {
+                    self.pass_on(report, None).await
+                }
                 AgentReport::Text(_) | AgentReport::Thinking(_) if self.position > self.stored => {
                     self.pass_on(report, None).await;
                 }

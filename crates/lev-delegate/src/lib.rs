@@ -14,6 +14,7 @@ mod replay;
 mod rollout;
 mod state;
 mod turn;
+mod usage_limit;
 
 pub use adapter::{Adapter, Adapters, PermissionMode, StreamFormat, TurnOptions};
 pub use feed::PlacedReport;

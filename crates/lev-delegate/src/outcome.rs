@@ -1,11 +1,13 @@
 //! Words a failed turn for the user, with the fix where the failure shows one.
 
-use lev_core::AgentReport;
+use jiff::Timestamp;
+use lev_core::{AgentReport, UsageLimit};
 use lev_process::{ProcessEnding, ProcessExit};
 use lev_protocol::text::head_and_tail;
 
 use crate::AgentTurn;
 use crate::state::TurnState;
+use crate::usage_limit::{self, ReportedLimit};
 
 const MAX_ERROR_BYTES: usize = 3000;
 /// What an agent says when it is not signed in, in lower case.
@@ -27,6 +29,7 @@ pub(crate) fn report(started: &AgentTurn, exit: &ProcessExit, turn: &mut TurnSta
     let AgentTurn { run, adapter, options, .. } = started;
     let name = &adapter.name;
     let ending = describe(&exit.ending);
+    let limit = usage_limit_of(started, turn);
     let why = match turn.outcome.take() {
         Some(Ok(())) => return turn.reports.push(AgentReport::Ended(Ok(()))),
         Some(Err(why)) => format!("{name} failed: {why}"),
@@ -44,6 +47,10 @@ pub(crate) fn report(started: &AgentTurn, exit: &ProcessExit, turn: &mut TurnSta
         None => why.clone(),
     };
 
+    if let Some(ReportedLimit { resets_at_ms }) = limit {
+        return turn.reports.push(AgentReport::AtUsageLimit(UsageLimit { error, resets_at_ms }));
+    }
+
     let lower_case = why.to_lowercase();
     let shows = |signs: &[&str]| signs.iter().any(|sign| has_words(&lower_case, sign));
     let failed_to_resume = options.session.is_some() && turn.session.is_none();
@@ -56,6 +63,20 @@ pub(crate) fn report(started: &AgentTurn, exit: &ProcessExit, turn: &mut TurnSta
 
     let end = if turn.is_out_of_money { AgentReport::OutOfMoney(error) } else { AgentReport::Ended(Err(error)) };
     turn.reports.push(end);
+}
+
+/// The usage limit at which the agent says that its turn has failed, if it does.
+fn usage_limit_of(started: &AgentTurn, turn: &TurnState) -> Option<ReportedLimit> {
+    let Some(Err(failure)) = &turn.outcome else { return None };
+    let is_limit = turn.usage_limit.is_some() || usage_limit::is_named_in(failure);
+    if !is_limit || turn.is_halted || turn.is_out_of_money {
+        return None;
+    }
+    let in_words = || {
+        let zone = usage_limit::zone_of(started.command.env.get("TZ").map(String::as_str));
+        Some(usage_limit::stated_reset(failure, &Timestamp::now().to_zoned_datetime(zone))?.as_millisecond())
+    };
+    Some(ReportedLimit { resets_at_ms: turn.usage_limit.and_then(|limit| limit.resets_at_ms).or_else(in_words) })
 }
 
 /// Why lev itself has ended the agent in the middle of its work, if it has.

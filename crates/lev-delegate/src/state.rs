@@ -11,6 +11,7 @@ use lev_protocol::{CallResult, CallStatus, Usage};
 use serde_json::Value;
 
 use crate::adapter::check_word;
+use crate::usage_limit::ReportedLimit;
 
 /// A longer reply is stored as several.
 const MAX_REPLY_BYTES: usize = 16 << 20;
@@ -38,6 +39,8 @@ pub(crate) struct TurnState {
     pub narrow_modes: Vec<String>,
     /// Whether the agent has stopped itself at the limit on cost.
     pub is_out_of_money: bool,
+    /// Set if the stream has said in fields that the failure is a usage limit.
+    pub usage_limit: Option<ReportedLimit>,
     /// The running totals that the agent last gave.
     pub meter: Meter,
     pub open_asks: usize,

@@ -130,6 +130,7 @@ pub struct Spawn {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub agent_found: bool,
     /// Another agent, which takes the run's turns in place of a blueprint. `model` is then a name of its own.
+    /// Several are separated by commas, and take over from each other at their usage limits.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub via: Option<String>,
     /// How hard that agent is to think.
@@ -175,6 +176,15 @@ pub struct Spawn {
     /// Background commands go on when a turn ends.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub keep_jobs: bool,
+    /// A shell line that must exit with 0 before a turn counts as done. Its failures go back to the agent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub until: Option<String>,
+    /// How often that check may fail before the turn does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_rounds: Option<u32>,
+    /// How long one check may take.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub check_timeout_ms: Option<u64>,
     /// The tree's limits. Where one is unset, the config's holds.
     #[serde(default, skip_serializing_if = "Budget::is_empty")]
     pub budget: Budget,

@@ -210,12 +210,27 @@ pub enum EventKind {
     Undone(UndoOutcome),
     /// The run's worktree has been merged.
     Landed(Landing),
+    /// The agent has stopped, and the command that says whether the goal is reached starts. Rounds count from 1.
+    CheckStarted {
+        round: u32,
+        max_rounds: u32,
+        command: String,
+    },
     /// The command that says whether the goal is reached has run.
     CheckFinished {
         round: u32,
         command: String,
         exit_code: Option<i32>,
         passed: bool,
+        /// It was ended before it could pass or fail, so its round does not count.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        interrupted: bool,
+        /// How it has ended, in a few words.
+        #[serde(default)]
+        ending: String,
+        /// What it has printed, with the middle cut out of a long text.
+        #[serde(default, skip_serializing_if = "String::is_empty")]
+        output: String,
     },
     InteractionOpened {
         request: Box<Interaction>,

@@ -16,6 +16,8 @@ pub enum JobName {
     Agent(u32),
     /// A hook, by its number in the run.
     Hook(u32),
+    /// The check of the run's goal, by its number in the run.
+    Check(u32),
     /// The keeper of the run's sandbox.
     Cell,
 }
@@ -26,6 +28,7 @@ impl fmt::Display for JobName {
             Self::Call(call) => call.fmt(f),
             Self::Agent(number) => write!(f, "agent-{number}"),
             Self::Hook(number) => write!(f, "hook-{number}"),
+            Self::Check(number) => write!(f, "check-{number}"),
             Self::Cell => f.write_str("cell"),
         }
     }
@@ -40,6 +43,9 @@ impl FromStr for JobName {
         }
         if let Some(number) = text.strip_prefix("hook-") {
             return Ok(Self::Hook(number.parse()?));
+        }
+        if let Some(number) = text.strip_prefix("check-") {
+            return Ok(Self::Check(number.parse()?));
         }
         match text.strip_prefix("agent-") {
             Some(number) => Ok(Self::Agent(number.parse()?)),

@@ -79,11 +79,14 @@ pub struct Waiting {
     /// For `budget`, the limit that was reached.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub limit: Option<Limit>,
+    /// For `usage_limit`, when the run goes on by itself, in Unix milliseconds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub until_ms: Option<i64>,
 }
 
 impl From<WaitReason> for Waiting {
     fn from(reason: WaitReason) -> Self {
-        Self { reason, detail: None, limit: None }
+        Self { reason, detail: None, limit: None, until_ms: None }
     }
 }
 
@@ -240,6 +243,17 @@ pub struct RunFlags {
     pub unverified: bool,
 }
 
+/// A run's goal, and how far the latest turn has come with it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GoalSummary {
+    pub command: String,
+    pub max_rounds: u32,
+    /// How many checks have passed or failed since the last message.
+    pub rounds: u32,
+    /// The check has passed, and the agent has not worked since.
+    pub passed: bool,
+}
+
 /// The state and the totals of a run, as a list shows them. Times are Unix seconds.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RunSummary {
@@ -278,6 +292,8 @@ pub struct RunSummary {
     /// The tree's limits. Only a root has them.
     #[serde(default, skip_serializing_if = "Budget::is_empty")]
     pub budget: Budget,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub goal: Option<Box<GoalSummary>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub worktree: Option<Box<Worktree>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

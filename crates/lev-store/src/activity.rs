@@ -4,7 +4,7 @@
 
 use std::fmt::Write;
 
-use lev_core::{Event, HookRecord};
+use lev_core::{CheckRecord, Event, HookRecord};
 use lev_protocol::text::{counted, excerpt, inert};
 use lev_protocol::{Answer, CallStatus, EndReason, Interaction, Settlement};
 
@@ -78,6 +78,8 @@ fn describe(event: &Event) -> Option<(&'static str, String)> {
         Event::JobEnded { job, ending, .. } => ("job", format!("#{job} {ending}")),
         Event::MessageRejected { reason, .. } => ("lev", reason.clone()),
         Event::Hook(HookRecord::Started { commands, .. }) => ("hook", commands.join("\n")),
+        Event::Check(CheckRecord::Started { round, command, .. }) => ("check", format!("round {round}: {command}")),
+        Event::Check(CheckRecord::Finished { result, .. }) => ("check", result.ending.clone()),
         Event::InstructionsAdded(nested) => ("lev", format!("the model is given {}", nested.file)),
         Event::HostRefused { host, why } => ("lev", host.describe_refusal(why)),
         Event::RequestOpened(request) => ("waiting", describe_request(request)),
@@ -116,6 +118,7 @@ fn describe(event: &Event) -> Option<(&'static str, String)> {
         | Event::TurnRulesAdded { .. }
         | Event::GrantsSaved { .. }
         | Event::Hook(_)
+        | Event::Check(_)
         | Event::CompactionRequested { .. }
         | Event::CompactionFinished
         | Event::SummaryBegun(_)

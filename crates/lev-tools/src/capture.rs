@@ -71,6 +71,12 @@ impl Capture {
         capture
     }
 
+    /// The capture for the output of a command that is no call's, as a terminal would leave it.
+    pub(crate) fn of_terminal(max_bytes: usize, path: PathBuf, secrets: Secrets) -> Self {
+        let terminal = Some((TerminalText::default(), Masker::new(secrets.clone())));
+        Self { terminal, ..Self::new(max_bytes, path, secrets) }
+    }
+
     /// The call's result, for a text that is already whole.
     pub(crate) async fn result(prepared: &PreparedCall, status: CallStatus, text: String) -> CallResult {
         let mut capture = Self::of(prepared);

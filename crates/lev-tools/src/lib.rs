@@ -38,6 +38,8 @@ pub use hook_calls::HookCall;
 pub use information::{local_date, system_name};
 pub use review::caution::SETTINGS_FILES;
 pub use review::{apply_sandbox, reach_of_input, review, review_external_call};
-pub use shell::{CommandEnding, CommandResult, DetachCause, JobContext, WaitSignals, last_words, use_job};
+pub use shell::{
+    CommandEnding, CommandResult, DetachCause, JobContext, WaitSignals, check_output, check_spec, last_words, use_job,
+};
 pub use workers::blocking;
 pub use workspace::{PrivateTmp, SeedText, Workspace};

@@ -1,6 +1,7 @@
 //! The `shell` tool: what a line would run, running it, and the tools for the jobs that it leaves.
 
 mod analysis;
+mod check;
 mod command;
 mod editors;
 mod git;
@@ -17,6 +18,7 @@ pub(crate) mod terminal_text;
 mod test_runners;
 
 pub(crate) use analysis::{Analysis, analyse};
+pub use check::{check_output, check_spec};
 pub use command::{JobContext, WaitSignals};
 pub(crate) use command::{run, started_job};
 pub(crate) use editors::opened_editor;

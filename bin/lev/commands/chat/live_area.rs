@@ -105,6 +105,7 @@ fn activity(chat: &Chat, width: usize) -> Option<Row> {
     }
 
     let doing = match transcript.waiting_on().map(|waiting| waiting.reason) {
+        None if transcript.is_checking() => "Running the check",
         Some(WaitReason::Children | WaitReason::FanOutWorkers) => "Waiting for its children",
         Some(WaitReason::ClientTool) => "Waiting for another client's tool",
         Some(WaitReason::Provider) => "Waiting for the provider",

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use chrono::{DateTime, Local};
 use lev_protocol::text::excerpt;
 use lev_protocol::{EndReason, EventKind, RunId, RunStatus, Waiting};
 
@@ -24,11 +25,20 @@ pub fn paused(run: &RunId, waiting: Option<&Waiting>) -> String {
         Some(detail) => format!(": {detail}"),
         None => String::new(),
     };
+    if let Some(time) = waiting.and_then(time_of_next_try) {
+        return format!("paused{why}, {time}; `lev resume {run}` tries at once");
+    }
     let flag = match waiting.and_then(|waiting| waiting.limit) {
         Some(limit) => format!(" {}", limit.flag()),
         None => String::new(),
     };
     format!("paused{why}; `lev resume {run}{flag}` lets it go on")
+}
+
+/// When a run goes on by itself, in local time, such as `at 02:45 on Jan 4`.
+pub(super) fn time_of_next_try(waiting: &Waiting) -> Option<String> {
+    let time = DateTime::from_timestamp_millis(waiting.until_ms?)?.with_timezone(&Local);
+    Some(time.format("at %H:%M on %b %-d").to_string())
 }
 
 /// What must be remembered to word the next milestone.

@@ -4,6 +4,8 @@ use std::collections::HashSet;
 
 use lev_protocol::{RunId, RunStatus, WaitReason, Waiting};
 
+use super::milestones::time_of_next_try;
+
 /// A pause that lev has made itself, as at a budget. Unlike one that the user asked for, it is news to them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ForcedPause {
@@ -44,7 +46,7 @@ impl ForcedPause {
             WaitReason::Provider => "has given up on its provider",
             WaitReason::Repetition => "keeps making the same call",
             WaitReason::Restored => "was restored from a backup",
-            WaitReason::UsageLimit => "waits for a usage limit to end",
+            WaitReason::UsageLimit => "has to wait",
             WaitReason::ToolApproval
             | WaitReason::InteractionPoint
             | WaitReason::FanOutWorkers
@@ -56,9 +58,10 @@ impl ForcedPause {
 
     /// The cause with its details.
     pub fn explanation(&self) -> String {
-        match &self.waiting.detail {
-            Some(detail) => format!("{}: {detail}", self.cause()),
-            None => self.cause().to_owned(),
+        match (&self.waiting.detail, time_of_next_try(&self.waiting)) {
+            (Some(detail), Some(time)) => format!("{}: {detail}, {time}", self.cause()),
+            (Some(detail), None) => format!("{}: {detail}", self.cause()),
+            (None, _) => self.cause().to_owned(),
         }
     }
 

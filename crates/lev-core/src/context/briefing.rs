@@ -90,6 +90,7 @@ impl Run {
             facts.extend(self.mode_fact());
         }
         facts.extend(self.sandbox_fact());
+        facts.extend(self.goal_briefing());
 
         let servers: BTreeSet<&str> = self.stage_mcp_tools().map(|tool| tool.server.as_str()).collect();
         for (server, instructions) in &self.mcp().instructions {

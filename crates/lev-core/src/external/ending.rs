@@ -33,9 +33,9 @@ impl Run {
         self.end_agent_turn(CallStatus::OutcomeUnknown, Err(error))
     }
 
-    /// Leaves the turn open for another process, which is told what became of the open calls.
-    pub(super) fn interrupt_agent(&self) -> Vec<Event> {
-        let mut note = "[System] You were interrupted by a limit on cost, since raised.".to_owned();
+    /// Leaves the turn open for another process, which is told the `cause` and what became of the open calls.
+    pub(super) fn interrupt_agent(&self, cause: &str) -> Vec<Event> {
+        let mut note = format!("[System] You were interrupted by {cause}.");
         for OpenCall { call, .. } in &self.external().turn.calls {
             let fate = if self.is_unapproved(call) {
                 "had no approval yet, and did not run"
@@ -46,6 +46,14 @@ impl Run {
         }
         let mut events = self.close_open_work(CallStatus::OutcomeUnknown);
         events.push(Event::External(ExternalEvent::Interrupted { note }));
+        events
+    }
+
+    /// Leaves the turn open for the goal's check.
+    pub(super) fn stop_for_check(&self) -> Vec<Event> {
+        let mut events = self.close_open_work(CallStatus::OutcomeUnknown);
+        events.push(Event::External(ExternalEvent::Stopped));
+        events.extend(self.check_at_stop());
         events
     }
 

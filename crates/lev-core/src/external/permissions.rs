@@ -129,7 +129,7 @@ impl Run {
     }
 
     /// Why the agent's start needs an approval, if it does. An error means that it must not start at all.
-    pub(super) fn start_caution(&self, start: &AgentStart) -> Result<Option<String>, String> {
+    pub fn start_caution(&self, start: &AgentStart) -> Result<Option<String>, String> {
         self.check_agent_can_comply(start)?;
         let agent = &self.launch().agent;
         let mut cautions = Vec::new();

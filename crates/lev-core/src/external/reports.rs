@@ -5,10 +5,10 @@
 use lev_protocol::{CallId, CallResult, CallStatus, Settlement, Usage};
 
 use super::OpenCall;
-use crate::{AgentCall, AgentReport, Event, ExternalEvent, Meter, ModelChoice, Part, Reply, Run, Stop, ToolCall};
+use crate::{AgentCall, AgentReport, Event, ExternalEvent, Meter, ModelChoice, Part, Reply, Run, Stop, Tick, ToolCall};
 
 impl Run {
-    pub(crate) fn take_report(&self, report: AgentReport) -> Vec<Event> {
+    pub(crate) fn take_report(&self, report: AgentReport, tick: Tick) -> Vec<Event> {
         let agent = self.external();
         let open_calls_status = if self.is_cancelling() { CallStatus::Cancelled } else { CallStatus::OutcomeUnknown };
         match report {
@@ -30,8 +30,12 @@ impl Run {
                 vec![Event::External(ExternalEvent::Unverified), Event::Noticed { text }]
             }
             AgentReport::Overtime => Vec::new(),
-            AgentReport::OutOfMoney(_) if agent.session.is_some() && !self.is_cancelling() => self.interrupt_agent(),
+            AgentReport::OutOfMoney(_) if agent.session.is_some() && !self.is_cancelling() => {
+                self.interrupt_agent("a limit on cost, since raised")
+            }
             AgentReport::OutOfMoney(error) => self.end_agent_turn(open_calls_status, Err(error)),
+            AgentReport::AtUsageLimit(limit) => self.take_usage_limit(limit, tick),
+            AgentReport::Ended(Ok(())) if self.goal().is_some() && !self.is_cancelling() => self.stop_for_check(),
             AgentReport::Ended(outcome) => self.end_agent_turn(open_calls_status, outcome),
         }
     }

@@ -28,13 +28,16 @@ impl Run {
     pub(crate) fn next_external_step(&self, tick: Tick) -> Step {
         let agent = self.external();
         if self.is_cancelling() {
-            if agent.is_running() || self.hooks().is_running() {
+            if agent.is_running() || self.hooks().is_running() || self.checks().is_running() {
                 return Step::Wait;
             }
             return Step::Emit(self.end_agent_turn(CallStatus::Cancelled, Ok(())));
         }
         if self.is_between_turns() {
             return Step::Wait;
+        }
+        if self.is_parked_at_usage_limit() {
+            return self.await_reset(tick);
         }
         // A running agent does not wait for the answer about a host, so its own questions are not held up by that.
         let is_asking = if agent.is_running() { agent.waits_for_person() } else { self.open_request().is_some() };
@@ -56,10 +59,16 @@ impl Run {
         if let Some(step) = self.setup_step() {
             return step;
         }
+        if let Some(step) = self.check_step() {
+            return step;
+        }
         if let Some(step) = self.hook_step() {
             return step;
         }
-        if agent.turn.prompt.is_empty() && !self.inbox().is_empty() {
+        if let Some(step) = self.usage_limit_step(tick) {
+            return step;
+        }
+        if agent.takes_messages() && !self.inbox().is_empty() {
             return Step::Emit(self.inbox().deliver_all());
         }
         Step::Need(Need::AgentStart)

@@ -15,6 +15,25 @@ pub struct Via {
     pub effort: Option<String>,
     /// How long each turn may take, without the time in which it waits for a person.
     pub timeout_secs: Option<u32>,
+    /// The agents that take over from each other at their usage limits, in order. It is empty if there is only one.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub listed: Vec<String>,
+}
+
+impl Via {
+    /// Whether the agent is the one that `--model` and `--effort` were meant for. Others have names of their own.
+    pub fn is_first_listed(&self) -> bool {
+        self.listed.first().is_none_or(|first| *first == self.agent)
+    }
+}
+
+/// An agent's word that it has used up its plan.
+#[derive(Clone, Debug, PartialEq)]
+pub struct UsageLimit {
+    /// The failure as the user is told it.
+    pub error: String,
+    /// When it says that the limit ends. That may be in the past.
+    pub resets_at_ms: Option<i64>,
 }
 
 /// The permission mode that another agent is started in.
@@ -91,6 +110,8 @@ pub enum AgentReport {
     Ended(Result<(), String>),
     /// Its processes are gone, because it has stopped itself at the limit on cost.
     OutOfMoney(String),
+    /// Its processes are gone, because its provider lets it do no more for now.
+    AtUsageLimit(UsageLimit),
 }
 
 /// The place of a report in an agent's output.
@@ -137,4 +158,12 @@ pub enum ExternalEvent {
     Answered { ask: String, refusal: Option<String> },
     /// Its process is gone and its turn is not over. The next process is told `note`.
     Interrupted { note: String },
+    /// Its process is gone and it has done what it was told. The goal's check decides whether the turn is over.
+    Stopped,
+    /// The agent is at its usage limit, and is not started before this time.
+    LimitReached { until_ms: i64 },
+    /// The user wants the agents tried at once.
+    LimitsForgotten,
+    /// Another of the listed agents takes the run's turns from here on.
+    HandedOver { to: String },
 }

@@ -37,9 +37,11 @@ impl Run {
             Input::SetBudget(budget) => self.change_budget(budget)?,
             Input::Answer { key, request, answer, by } => self.take_answer(key, &request, answer, by)?,
             Input::Cancel { partial } => self.cancel(partial),
-            Input::Pause if self.can_pause() => vec![Event::Paused { problem: None, limit: None, reason: None }],
+            Input::Pause if self.can_pause() || self.is_parked_at_usage_limit() => {
+                vec![Event::Paused { problem: None, limit: None, reason: None }]
+            }
             Input::Pause => return Err(self.wrong_state("pause")),
-            Input::Resume if matches!(self.hold, Some(Hold::Paused(_))) => vec![Event::Resumed],
+            Input::Resume if matches!(self.hold, Some(Hold::Paused(_))) => self.resume(tick),
             Input::Resume => return Err(self.wrong_state("resume")),
             Input::Delete if self.is_between_turns() => {
                 let mut events = self.cancel_kept_jobs();
@@ -80,6 +82,7 @@ impl Run {
             Input::HooksChosen { trigger, commands } if needs(Need::Hooks(trigger)) => {
                 self.start_hooks(trigger, commands)
             }
+            Input::CheckAdmitted if needs(Need::Check) => self.start_check(),
             Input::Reviewed { call, review } if needs(Need::Review(call)) || needs(Need::Admission(call)) => {
                 self.take_review(call, review, tick)
             }
@@ -95,6 +98,7 @@ impl Run {
             | Input::ModelSlotGranted { .. }
             | Input::ModelDown(_)
             | Input::HooksChosen { .. }
+            | Input::CheckAdmitted
             | Input::Reviewed { .. }
             | Input::CallAdmitted { .. }
             | Input::ChildrenSpawned(..)
@@ -107,10 +111,11 @@ impl Run {
             Input::CallReturned { call, result, sightings } => self.take_result(call, result, sightings),
             Input::JobReported { call, result, report } => self.take_job_report(call, result, report),
             Input::HooksReturned(outputs) => self.take_hook_outputs(&outputs),
+            Input::CheckReturned(result) => self.take_check_result(result),
             Input::AgentRead(position) if self.external.is_running() => {
                 vec![Event::External(ExternalEvent::Read(position))]
             }
-            Input::AgentReported(report) if self.is_external() => self.take_report(report),
+            Input::AgentReported(report) if self.is_external() => self.take_report(report, tick),
             Input::AgentRead(_) | Input::AgentReported(_) => Vec::new(),
         };
         Ok(events)
@@ -145,6 +150,7 @@ impl Run {
             Phase::Ready { .. } if let Some(request) = self.ask_for_trust(tick) => Step::Emit(vec![request]),
             Phase::Ready { .. } | Phase::Tools(_) if self.needs_sandbox_info() => Step::Need(Need::Sandbox),
             Phase::Ready { .. } if let Some(step) = self.setup_step() => step,
+            Phase::Replied(_) if let Some(step) = self.check_step() => step,
             Phase::Ready { .. } | Phase::Tools(_) | Phase::Replied(_) if let Some(step) = self.hook_step() => step,
             Phase::Ready { .. } if self.needs_environment() => Step::Need(Need::Environment),
             Phase::Ready { retry } => self.before_reply(*retry, tick),

@@ -2,6 +2,7 @@
 //!
 //! Invariant: nothing is decided here, so replaying a run's events gives the state that it had.
 
+mod goals;
 mod messages;
 
 use lev_blueprint::tools::ToolClass;
@@ -18,8 +19,8 @@ use crate::permissions::Permissions;
 use crate::stages::objections::Objection;
 use crate::views::status::Status;
 use crate::{
-    ChildRequest, Entry, Event, HookEvent, Launch, NO_MESSAGE, Reply, Run, SETUP_JOB, SessionSource, Settings, Stop,
-    ToolKind,
+    ChildRequest, Entry, Event, ExternalEvent, HookEvent, Launch, NO_MESSAGE, Reply, Run, SETUP_JOB, SessionSource,
+    Settings, Stop, ToolKind,
 };
 
 impl Run {
@@ -30,6 +31,9 @@ impl Run {
         self.outputs.apply(event, at_ms);
 
         let is_external = self.is_external();
+        if is_external {
+            self.external.observe(&self.launch.agent, event, at_ms);
+        }
         match event {
             // The run and its turns.
             Event::Spawned(launch) => self.apply_spawn(launch, at_ms),
@@ -68,6 +72,9 @@ impl Run {
             Event::SkillLoaded { call, name } => self.context.note_skill(*call, name),
             Event::Hook(record) => self.apply_hook_record(record),
 
+            // The goal.
+            Event::Check(record) => self.apply_check_record(record),
+
             // The sandbox, and the hosts that it may reach.
             Event::SandboxDescribed(info) => self.permissions.set_sandbox(info.clone()),
             Event::RequestOpened(request) if request.host().is_some() => {
@@ -101,7 +108,13 @@ impl Run {
             Event::SetupSkipped => self.jobs.skip_setup(),
 
             // Another agent's turn, which has no conversation and no pending calls in this run.
+            Event::External(ExternalEvent::HandedOver { to }) => self.apply_handover(to),
             Event::External(event) => self.external.apply(event),
+            Event::Reminded { text, .. } if is_external => {
+                self.external.send_back(text);
+                self.checks.note_work();
+            }
+            Event::Noted { text } if is_external => self.external.keep_for_next_turn(text),
             Event::MessageDelivered { .. } if is_external => {
                 if let Some(prompt) = self.deliver_next() {
                     self.external.add_to_prompt(prompt.text);
@@ -157,6 +170,7 @@ impl Run {
                 if *objection == Objection::Hook {
                     self.hooks.note_stop_block();
                 }
+                self.checks.note_work();
                 self.expect_reply();
             }
             Event::PlanModeNoted { on } => {
@@ -284,6 +298,7 @@ impl Run {
                 self.context.note_sent();
                 if *message != NO_MESSAGE {
                     self.hooks.note_model_call();
+                    self.checks.note_work();
                 }
                 self.context.note_estimate(*estimate_tokens, *tool_bytes);
                 self.phase = Phase::Calling { message: *message, attempt: *attempt };
@@ -379,6 +394,9 @@ impl Run {
         self.models.start_turn(last_end);
         self.context.start_turn();
         self.hooks.start_turn(self.updated_at_ms);
+        if !self.turn.only_compacts() {
+            self.checks.start_over();
+        }
         self.external.start_turn();
         self.files.start_turn();
         self.phase = Phase::READY;
@@ -399,6 +417,7 @@ impl Run {
         self.models.end_turn();
         self.children.end_task();
         self.hooks.end_turn(self.updated_at_ms);
+        self.checks.end_turn();
         self.external.end_turn();
         self.phase = Phase::Ended(self.turn.take_ending_to_restore().unwrap_or(ending));
     }
@@ -406,7 +425,8 @@ impl Run {
     fn apply_pause(&mut self, problem: Option<String>, limit: Option<Limit>, reason: Option<WaitReason>) {
         let implied_reason = if limit.is_some() { WaitReason::Budget } else { WaitReason::NeedsSetup };
         let reason = reason.unwrap_or(implied_reason);
-        let waiting = problem.map(|problem| Waiting { reason, detail: Some(problem), limit });
+        let until_ms = if reason == WaitReason::UsageLimit { self.usage_limit_ends_at_ms() } else { None };
+        let waiting = problem.map(|problem| Waiting { reason, detail: Some(problem), limit, until_ms });
         self.hold = Some(Hold::Paused(waiting));
     }
 

@@ -5,7 +5,7 @@
 
 use lev_protocol::{CallId, Grant, Host, Interaction, MessageId, RunId, Settlement};
 
-use crate::{ChildRequest, Event, ExternalEvent, HookRecord, Run, SETUP_JOB, TrustAnswer};
+use crate::{CheckRecord, ChildRequest, Event, ExternalEvent, HookRecord, Run, SETUP_JOB, TrustAnswer};
 
 /// One thing for the daemon to start, stop or pass on.
 #[derive(Clone, Debug, PartialEq)]
@@ -24,6 +24,8 @@ pub enum Effect {
     SaveGrants(Vec<Grant>),
     /// Start or follow the jobs of [`Run::running_hooks`], and report with [`crate::Input::HooksReturned`].
     RunHooks,
+    /// Start or follow the job of [`Run::check_job`], and report with [`crate::Input::CheckReturned`].
+    RunCheck,
     /// Put the request to a child, and report with [`crate::Input::CallReturned`].
     ContactChild { call: CallId, child: RunId, request: ChildRequest },
     /// Stop whatever is in flight.
@@ -61,6 +63,7 @@ impl Run {
             Event::HostSaved { host } => Some(Effect::SaveHost(host.clone())),
             Event::GrantsSaved { grants } => Some(Effect::SaveGrants(grants.clone())),
             Event::Hook(HookRecord::Started { .. } | HookRecord::Resumed) => Some(Effect::RunHooks),
+            Event::Check(CheckRecord::Started { .. } | CheckRecord::Resumed) => Some(Effect::RunCheck),
             Event::CancelRequested => Some(Effect::StopWork),
             Event::TurnEnded { .. } | Event::Paused { limit: Some(_), .. } => {
                 self.launch.ancestors.last().cloned().map(Effect::WakeParent)

@@ -7,19 +7,20 @@ use lev_protocol::{CallResult, CallStatus, EndReason, JobName, MessageId, Settle
 
 use super::phase::{Hold, PendingCall, Phase, Progress};
 use crate::{
-    Event, ExternalEvent, FoundJobs, HookOutput, HookRecord, JobTool, Part, Reply, Run, Settings, Step, Stop, Tick,
-    ToolKind, Trigger,
+    CheckRecord, CheckResult, Event, ExternalEvent, FoundJobs, HookOutput, HookRecord, JobTool, Part, Reply, Run,
+    Settings, Step, Stop, Tick, ToolKind, Trigger,
 };
 
 const OUTCOME_UNKNOWN: &str = "lev was stopped while this call ran. It may have done all, part or none of its work, and \
                                it was not run again. Check before you repeat it";
 
 impl Run {
-    /// Whether a model call, a tool call, a hook or another agent is at work for this run.
+    /// Whether a model call, a tool call, a hook, a check or another agent is at work for this run.
     pub(super) fn has_work_in_flight(&self) -> bool {
         matches!(self.phase, Phase::Calling { .. })
             || self.external.is_running()
             || self.hooks.is_running()
+            || self.checks.is_running()
             || self.phase.pending().iter().any(|pending| self.is_in_flight(pending))
     }
 
@@ -85,7 +86,7 @@ impl Run {
         if !events.is_empty() {
             return Step::Emit(events);
         }
-        if !self.phase.pending().is_empty() || self.hooks.is_running() {
+        if !self.phase.pending().is_empty() || self.hooks.is_running() || self.checks.is_running() {
             return Step::Wait;
         }
         Step::Emit(self.end(EndReason::Cancelled, None))
@@ -97,10 +98,14 @@ impl Run {
         let mut events = self.recover_work_in_flight(found, tick);
         events.extend(self.recover_jobs(found));
         events.extend(self.recover_hooks(found));
+        events.extend(self.recover_check(found));
         let resumes = |event: &Event| {
             matches!(
                 event,
-                Event::CallResumed { .. } | Event::External(ExternalEvent::Resumed) | Event::Hook(HookRecord::Resumed)
+                Event::CallResumed { .. }
+                    | Event::External(ExternalEvent::Resumed)
+                    | Event::Hook(HookRecord::Resumed)
+                    | Event::Check(CheckRecord::Resumed)
             )
         };
         // What is taken up must be told again to stop.
@@ -165,6 +170,7 @@ impl Run {
             events.push(Event::abandoned(message, attempt, &error));
         }
         events.extend(self.give_up_hooks());
+        events.extend(self.take_check_result(CheckResult::lost("lev broke down while it ran")));
         let guarded = self.running_hooks().map(|(trigger, _)| trigger);
         for pending in self.phase.pending() {
             if guarded == Some(Trigger::BeforeCall(pending.call.id)) && !self.is_cancelling() {

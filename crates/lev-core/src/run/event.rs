@@ -18,8 +18,9 @@ use crate::stages::checkpoints::Checkpoints;
 use crate::stages::objections::Objection;
 use crate::stages::transition::Transition;
 use crate::{
-    ChildTask, Environment, Expansion, ExternalEvent, FilesEvent, ForkState, Guidance, HookRecord, Launch, ModelChoice,
-    ModelPlan, NestedInstructions, Outcome, Reply, Rule, Ruleset, SandboxInfo, Settings, Sighting, ToolCall,
+    CheckRecord, ChildTask, Environment, Expansion, ExternalEvent, FilesEvent, ForkState, Guidance, HookRecord, Launch,
+    ModelChoice, ModelPlan, NestedInstructions, Outcome, Reply, Rule, Ruleset, SandboxInfo, Settings, Sighting,
+    ToolCall,
 };
 
 pub const EVENT_VERSION: u32 = 1;
@@ -171,6 +172,7 @@ pub enum Event {
         grants: Vec<Grant>,
     },
     Hook(HookRecord),
+    Check(CheckRecord),
     /// Where and when the turn begins.
     EnvironmentDescribed(Environment),
     /// The model is told of its circumstances, or of what has changed in them.

@@ -107,6 +107,7 @@ impl Run {
             worktree: None,
             shares_worktree: false,
             setup: None,
+            goal: None,
             allow_hosts: Vec::new(),
             granted_hosts: Vec::new(),
             keep_jobs: false,

@@ -8,9 +8,9 @@ use lev_protocol::{
 };
 
 use crate::{
-    AgentReport, AgentStart, Environment, Event, Expansion, Failure, FilesEvent, FoundJobs, Guidance, HookOutput,
-    JobReport, ModelChoice, ModelPlan, Outcome, ProjectTrust, Reply, Review, Ruleset, SandboxInfo, Settings, Sighting,
-    StreamPosition, Trigger,
+    AgentReport, AgentStart, CheckResult, Environment, Event, Expansion, Failure, FilesEvent, FoundJobs, Guidance,
+    HookOutput, JobReport, ModelChoice, ModelPlan, Outcome, ProjectTrust, Reply, Review, Ruleset, SandboxInfo,
+    Settings, Sighting, StreamPosition, Trigger,
 };
 
 /// The time and the randomness for one step. Each step gets a fresh one.
@@ -80,6 +80,8 @@ pub enum Input {
     ModelDown(String),
     /// The commands of the hooks that match, which may be none. Their jobs are reserved.
     HooksChosen { trigger: Trigger, commands: Vec<String> },
+    /// The goal's check may start now. Its job is reserved.
+    CheckAdmitted,
     /// What a call would do.
     Reviewed { call: CallId, review: Review },
     /// The call may start now.
@@ -102,6 +104,8 @@ pub enum Input {
     JobReported { call: CallId, result: CallResult, report: JobReport },
     /// What each hook of the round has said.
     HooksReturned(Vec<HookOutput>),
+    /// What has come of the goal's check.
+    CheckReturned(CheckResult),
     /// The other agent's output has been read up to the report that comes next.
     AgentRead(StreamPosition),
     /// What the other agent has said or done.
@@ -176,6 +180,8 @@ pub enum Need {
     ModelSlot,
     /// The hooks that match. Met by [`Input::HooksChosen`].
     Hooks(Trigger),
+    /// Leave for the goal's check to start. Met by [`Input::CheckAdmitted`].
+    Check,
     /// What a call would do. Met by [`Input::Reviewed`].
     Review(CallId),
     /// Leave for a cleared call to start. Met by [`Input::CallAdmitted`], or by [`Input::Reviewed`] if the call no

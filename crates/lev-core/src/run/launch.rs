@@ -9,7 +9,7 @@ use lev_blueprint::tools::Policies;
 use lev_protocol::{Budget, ClientTool, Grant, Host, HostPattern, OutputSpec, RunId, Worktree};
 use serde::{Deserialize, Serialize};
 
-use crate::{ProjectTrust, TrustQuestion, Via, WorktreeSetup};
+use crate::{Goal, ProjectTrust, TrustQuestion, Via, WorktreeSetup};
 
 /// What a run is given once, at its spawn: its blueprint, its folder, its flags and its place in a tree.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -93,7 +93,10 @@ pub struct Launch {
     /// What readies the worktree before the first turn.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub setup: Option<Box<WorktreeSetup>>,
-    /// Set when another agent takes the turns.
+    /// What must pass before a turn counts as done. Neither a child nor a fork takes it over.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub goal: Option<Box<Goal>>,
+    /// Set when another agent takes the turns. A handover changes its name, here and in `agent`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub via: Option<Box<Via>>,
 }

@@ -27,6 +27,13 @@ impl Run {
         self
     }
 
+    /// The run as it would be after a handover to `agent`. Like [`Self::preview_turn`], it is never stored.
+    #[must_use]
+    pub fn preview_handover(mut self, agent: &str) -> Self {
+        self.apply_handover(agent);
+        self
+    }
+
     /// Whether the turn must be set up again before it goes on.
     pub(crate) fn needs_setup(&self) -> bool {
         self.settings().is_stale || (self.has_deferred_seeds() && !self.is_distrusted())

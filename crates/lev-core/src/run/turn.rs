@@ -70,6 +70,10 @@ impl Turn {
         self.settings = settings;
     }
 
+    pub(super) fn mark_settings_stale(&mut self) {
+        self.settings.is_stale = true;
+    }
+
     pub(super) fn note_message(&mut self) {
         self.has_message = true;
     }

@@ -47,6 +47,8 @@ pub enum Objection {
     Children,
     /// One of the user's hooks does not let the turn end.
     Hook,
+    /// The goal's check has failed. The stage gets its full number of model calls again.
+    Goal,
 }
 
 impl Objection {

@@ -90,7 +90,7 @@ impl Run {
             return None;
         }
         let limit = self.max_iterations();
-        let text = if self.blueprint().stages.len() == 1 {
+        let text = if self.blueprint().stages.len() == 1 && self.goal().is_none() {
             format!("stopped at the limit of {limit} model calls; a message continues the run")
         } else {
             format!("stage `{}` has reached its limit of {limit} model calls", self.stage_name())
@@ -141,6 +141,11 @@ impl Run {
         {
             return vec![due];
         }
+        if let Some(due) = self.check_at_stop() {
+            return vec![due];
+        }
+        // Work that passes its check is done, even if it has taken the stage's last model call.
+        let reason = if self.goal().is_some() { EndReason::Done } else { reason };
         self.end(reason, None)
     }
 

@@ -54,6 +54,7 @@ impl Event {
             }
             Self::JobStarted { job, command, .. } => EventKind::JobStarted { job, command },
             Self::JobEnded { job, command, ending } => EventKind::JobEnded { job, command, ending },
+            Self::Check(record) => return record.published(),
             Self::HostRefused { host, why } => EventKind::Notice { text: host.describe_refusal(&why) },
             Self::RequestOpened(request) => EventKind::InteractionOpened { request },
             Self::RequestSettled { request, call, settlement, .. } => {

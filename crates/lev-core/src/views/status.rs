@@ -59,7 +59,7 @@ impl Run {
             return Status::waiting_for(reason);
         }
         if let Some(outage) = self.models().outage() {
-            let waiting = Waiting { reason: WaitReason::Provider, detail: Some(outage.why.clone()), limit: None };
+            let waiting = Waiting { detail: Some(outage.why.clone()), ..WaitReason::Provider.into() };
             return Status { status: RunStatus::Running, waiting_on: Some(waiting) };
         }
         let status = match self.phase() {
@@ -130,6 +130,7 @@ impl Run {
             tags: launch.tags.clone(),
             sandbox: self.is_confined(),
             budget: if launch.ancestors.is_empty() { self.budget() } else { Budget::default() },
+            goal: self.goal_summary().map(Box::new),
             worktree: launch.worktree.clone(),
             landed: self.files().landing().cloned().map(Box::new),
             waiting_on,

@@ -60,13 +60,16 @@ pub(crate) fn environment(config: &LiveConfig, run: &Run, adapter: &Adapter, env
 }
 
 fn turn_options(run: &Run, new_model: Option<&str>) -> TurnOptions {
-    let current_model = run.models().current().map(|model| model.model.as_str());
-    let model = new_model.or(current_model).or(run.launch().model.as_deref());
+    // After a handover, the run's model is still that of the agent before.
+    let current = run.models().current().filter(|model| model.provider == run.launch().agent);
+    let first_agent = run.via().filter(|via| via.is_first_listed());
+    let demanded = first_agent.and(run.launch().model.as_deref());
+    let model = new_model.or(current.map(|model| model.model.as_str())).or(demanded);
     TurnOptions {
         prompt: run.external().prompt(),
         access: run.agent_access(),
         model: model.filter(|model| *model != OWN_MODEL).map(str::to_owned),
-        effort: run.via().and_then(|via| via.effort.clone()),
+        effort: first_agent.and_then(|via| via.effort.clone()),
         session: run.external().session().map(str::to_owned),
         workdir: run.launch().workdir.clone(),
         is_continuing: run.external().is_continuing(),
@@ -149,10 +152,10 @@ pub(crate) async fn prepare_turn(
 ) -> Result<(PreparedTurn, AgentStart), Error> {
     let adapter = adapter(&services.config, run)?;
     let mut options = turn_options(run, None);
-    if let Some(briefing) = run.sandbox_briefing()
-        && options.session.is_none()
-    {
-        options.prompt += &format!("\n\n[lev] {briefing}");
+    if options.session.is_none() {
+        for briefing in [run.sandbox_briefing(), run.goal_briefing()].into_iter().flatten() {
+            options.prompt += &format!("\n\n[lev] {briefing}");
+        }
     }
     if adapter.takes_max_cost() {
         options.cost_left_usd = cost_left_usd(&services.store, run).await?;

@@ -16,6 +16,7 @@ use tokio::sync::{oneshot, watch};
 use tokio::task::{self, AbortHandle, JoinError, JoinSet};
 use tokio::time::Instant;
 
+use super::check::{self, CheckTask};
 use super::children::ChildCall;
 use super::external::PreparedTurn;
 use super::external::process::AgentProcess;
@@ -63,7 +64,7 @@ pub(crate) struct KeptPermit {
 }
 
 struct RunningToolCall {
-    /// It is absent for a round of hooks.
+    /// It is absent for a round of hooks and for a goal's check.
     call: Option<CallId>,
     /// Dropping the sender stops the call.
     stop: Option<oneshot::Sender<()>>,
@@ -173,6 +174,14 @@ impl InFlight {
         self.spawn_tool_call(None, Some(stop), Box::pin(hooks.run(stopped)));
     }
 
+    /// Starts or follows the goal's check, which the journal shows as started.
+    pub async fn run_check(&mut self, services: &Arc<Services>, run: &Run, permit: Option<Permit>) {
+        let caller = self.caller_context(&services.store, run).await;
+        let task = caller.and_then(|caller| CheckTask::prepare(services, run, &caller));
+        let (stop, stopped) = oneshot::channel();
+        self.spawn_tool_call(None, Some(stop), Box::pin(check::run(task, stopped, permit)));
+    }
+
     /// Tells the calls in flight what bears on their waiting. While a person is asked, the budget's clock stands.
     pub fn signal(&mut self, signals: WaitSignals) {
         if !self.signals.send_if_modified(|sent| std::mem::replace(sent, signals) != signals) {
@@ -249,7 +258,7 @@ impl InFlight {
         if let Some(agent) = &mut self.agent {
             let PlacedReport { report, position } = agent.next_report().await;
             self.agent_position = position;
-            if matches!(report, AgentReport::Ended(_)) {
+            if matches!(report, AgentReport::Ended(_) | AgentReport::AtUsageLimit(_)) {
                 self.agent = None;
             }
             return Some(Input::AgentReported(report));

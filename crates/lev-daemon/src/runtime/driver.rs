@@ -4,6 +4,7 @@
 //! journal shows as started, on a run that is being loaded, was left by an earlier daemon. A panic fails the driver's
 //! own run and no other.
 
+mod check;
 mod commands;
 mod effects;
 mod external;

@@ -15,6 +15,8 @@ use super::threads::locked;
 
 /// Bounds the memory of waking thousands of runs, most of which only get in line for a model.
 const MAX_WAKING: usize = 64;
+/// A sleep does not count the time in which the machine is suspended, so a long one is made of short ones.
+const MAX_SLEEP: Duration = Duration::from_secs(60);
 
 /// The times at which runs are to be woken. A run has at most one.
 #[derive(Default)]
@@ -76,7 +78,7 @@ impl Timers {
         let Some((at_ms, run)) = schedule.by_time.first().cloned() else { return NextTimer::After(Duration::MAX) };
         let wait_ms = at_ms - now_ms();
         if wait_ms > 0 {
-            return NextTimer::After(Duration::from_millis(wait_ms.cast_unsigned()));
+            return NextTimer::After(Duration::from_millis(wait_ms.cast_unsigned()).min(MAX_SLEEP));
         }
         schedule.by_time.pop_first();
         schedule.by_run.remove(&run);

@@ -94,7 +94,7 @@ async fn builder(services: &Services, parent: &Run, wanted: &Delegation, env: &E
         return Err(refused("another agent needs the network, and this run's sandbox has none; do the work yourself"));
     }
     let timeout_secs = Some(wanted.timeout_secs.unwrap_or(DEFAULT_TIMEOUT_SECS));
-    let via = Via { agent: wanted.agent.clone(), effort: wanted.effort.clone(), timeout_secs };
+    let via = Via { agent: wanted.agent.clone(), effort: wanted.effort.clone(), timeout_secs, listed: Vec::new() };
     let workdir = resolve_folder(services, parent, wanted.folder.as_deref()).await?;
 
     let mut builder = RunBuilder::for_external_agent(services, via, workdir).await?;

@@ -2,12 +2,15 @@
 //!
 //! Invariant: a run that an agent's command asks for is that agent's child, and has no wider rights than it.
 
+mod goal;
+mod via;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use lev_blueprint::{Blueprint, tools};
 use lev_config::Config;
-use lev_core::{Launch, Message, Run, Via};
+use lev_core::{Launch, Message, Run};
 use lev_models::EFFORTS;
 use lev_protocol::{Env, Error, ErrorCode, Prompt, RunId, RunMode, Spawn};
 use lev_store::CallerContext;
@@ -63,6 +66,7 @@ pub(super) async fn prepare(
         None => return Err(refused("images come with a task").with_hint("say what to do with them in `task`")),
     }
     check_tags(&request)?;
+    builder.launch.goal = goal::of(requester, &request)?.map(Box::new);
     if request.worktree || request.sandbox_network || !request.budget.is_empty() || !request.tags.is_empty() {
         requester.require_user("give a run a worktree, the network, tags or a budget of its own")?;
     }
@@ -83,6 +87,7 @@ pub(super) async fn prepare(
 
     builder.load_rules(services, &env).await?;
     builder.load_seeds(services, &env).await?;
+    via::check_later_agents(services, &mut builder, &env).await?;
     if let Some(message) = &first_message {
         if requester.is_user() {
             builder.find_command(services, &env, &message.prompt.text).await?;
@@ -135,11 +140,11 @@ fn warn_of_idle_allows(builder: &mut RunBuilder) {
 /// A builder for the blueprint or the external agent that the request names.
 async fn builder_for_agent(services: &Services, requester: &Requester, request: &Spawn) -> Result<RunBuilder, Error> {
     let workdir = request.workdir.clone();
-    if let Some(agent) = &request.via {
+    if let Some(names) = &request.via {
         if request.agent.is_some() || !request.output.is_empty() {
             return Err(refused("--via names the agent, so it cannot go with a blueprint or the --output flags"));
         }
-        let via = Via { agent: agent.clone(), effort: request.effort.clone(), timeout_secs: None };
+        let via = via::read(names, request.effort.clone())?;
         return RunBuilder::for_external_agent(services, via, workdir).await;
     }
 

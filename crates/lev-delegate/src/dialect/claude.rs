@@ -12,9 +12,10 @@ use super::Dialect;
 use super::calls::{call_status, describe_call};
 use crate::json;
 use crate::state::{MAX_OPEN, TurnState, bounded_id, subtract};
+use crate::usage_limit::ReportedLimit;
 use events::{
     ClaudeEvent, ControlRequest, CursorCall, CursorCallEvent, CursorResult, MessageBlock, MessageEvent, PartialMessage,
-    ResultEvent, SystemEvent,
+    RateLimitInfo, ResultEvent, SystemEvent,
 };
 
 /// It would try a refused key ten times, for minutes. The first tries may be renewing a token.
@@ -42,6 +43,8 @@ pub(super) struct Claude {
     reported: Usage,
     /// The sub-agents that are at work. A result does not end the turn while there are any: another follows.
     open_tasks: HashSet<String>,
+    /// The plan's limit, while it is reached. The turn may still go on, on usage that is paid for.
+    reached_limit: Option<ReportedLimit>,
 }
 
 impl Claude {
@@ -144,6 +147,7 @@ impl Claude {
         }
         turn.is_out_of_money = event.subtype == "error_max_budget_usd";
         if event.is_error {
+            turn.usage_limit = self.usage_limit_behind(event);
             let first_error = event.errors.first().map_or("", String::as_str);
             let reasons = [&event.result, &event.error, first_error, &event.subtype];
             let why = reasons.into_iter().find(|why| !why.is_empty()).unwrap_or("it gave no reason");
@@ -151,6 +155,19 @@ impl Claude {
         } else if self.open_tasks.is_empty() {
             turn.finish(Ok(()));
         }
+    }
+
+    fn read_rate_limit(&mut self, info: &RateLimitInfo) {
+        let resets_at_ms = info.resets_at.map(|secs| secs.saturating_mul(1000));
+        self.reached_limit = if info.status == "rejected" { Some(ReportedLimit { resets_at_ms }) } else { None };
+    }
+
+    /// The usage limit at which the turn has failed, if that is why.
+    fn usage_limit_behind(&self, failure: &ResultEvent) -> Option<ReportedLimit> {
+        if failure.api_error == "usage_limit_reached" {
+            return Some(self.reached_limit.unwrap_or_default());
+        }
+        self.reached_limit.filter(|_| failure.api_error_status == 429)
     }
 
     fn read_control_request(&mut self, event: ControlRequest, turn: &mut TurnState) {
@@ -176,7 +193,11 @@ fn shows_work(event: &ClaudeEvent) -> bool {
     match event {
         ClaudeEvent::Assistant(_) | ClaudeEvent::StreamEvent(_) | ClaudeEvent::ControlRequest(_) => true,
         ClaudeEvent::Result(result) => !result.is_error,
-        ClaudeEvent::System(_) | ClaudeEvent::User(_) | ClaudeEvent::ToolCall(_) | ClaudeEvent::Unknown => false,
+        ClaudeEvent::System(_)
+        | ClaudeEvent::User(_)
+        | ClaudeEvent::ToolCall(_)
+        | ClaudeEvent::RateLimitEvent(_)
+        | ClaudeEvent::Unknown => false,
     }
 }
 
@@ -204,6 +225,7 @@ impl Dialect for Claude {
             ClaudeEvent::ControlRequest(event) if self.is_claude => self.read_control_request(event, turn),
             ClaudeEvent::ToolCall(event) => read_cursor_call(&event, turn),
             ClaudeEvent::Result(event) => self.read_result(&event, turn),
+            ClaudeEvent::RateLimitEvent(event) => self.read_rate_limit(&event.rate_limit_info),
             ClaudeEvent::ControlRequest(_) | ClaudeEvent::Unknown => {}
         }
     }

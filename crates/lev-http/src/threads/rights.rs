@@ -24,6 +24,7 @@ fn permissions(options: &Options) -> BTreeSet<String> {
     let mut digests: BTreeSet<_> = spawn.allow.iter().map(|tool| digest(tool)).collect();
     digests.insert(digest(&format!("--agent {}", options.agent_name)));
     digests.extend(spawn.allow_hosts.iter().map(|host| digest(&format!("--allow-host {host}"))));
+    digests.extend(spawn.until.iter().map(|command| digest(&format!("--until {command}"))));
     for (flag, is_given) in flags {
         if is_given {
             digests.insert(digest(flag));

@@ -1,10 +1,12 @@
 //! Runs the command of a `shell` call, until it ends or is left to go on in the background.
 
+use std::collections::BTreeMap;
+use std::path::Path;
 use std::time::Duration;
 
 use lev_core::MAX_RUNNING_JOBS;
 use lev_process::{Job, JobOutput, JobSpec, OutputPiece, Owner, Program};
-use lev_protocol::{CallResult, CallStatus, JobName};
+use lev_protocol::{CallResult, CallStatus, Env, JobName};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
@@ -137,18 +139,23 @@ pub(crate) async fn run(
     Ok(CommandResult { ending, output })
 }
 
-async fn start(prepared: &PreparedCall, shell: &arguments::Shell, timing: &Timing) -> Result<Job, CallResult> {
-    let workdir = &prepared.workspace.workdir;
-    let mut env = prepared.env.0.clone();
+/// The environment of a command that starts in `workdir`, and that no one attends to.
+pub(super) fn unattended_env(env: &Env, workdir: &Path) -> BTreeMap<String, String> {
+    let mut env = env.0.clone();
     // With it, `cd sub` could lead anywhere, and the line was judged without it.
     env.remove("CDPATH");
     env.retain(|name, _| !INTERACTIVE.contains(&name.as_str()));
     env.extend(NON_INTERACTIVE.iter().map(|(name, value)| ((*name).to_owned(), (*value).to_owned())));
     env.insert("PWD".into(), workdir.to_string_lossy().into_owned());
+    env
+}
+
+async fn start(prepared: &PreparedCall, shell: &arguments::Shell, timing: &Timing) -> Result<Job, CallResult> {
+    let workdir = &prepared.workspace.workdir;
     let spec = JobSpec {
         program: Program::Shell { line: shell.command.clone(), has_input: shell.is_background() },
         workdir: workdir.clone(),
-        env,
+        env: unattended_env(&prepared.env, workdir),
         timeout: Some(Duration::from_secs_f64(timing.timeout_secs)),
         confinement: prepared.sandbox.clone().map(Box::new),
     };

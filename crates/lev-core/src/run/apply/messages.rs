@@ -35,6 +35,7 @@ impl Run {
         }
         self.turn.note_message();
         self.hooks.note_message();
+        self.checks.start_over();
         Some(prompt)
     }
 

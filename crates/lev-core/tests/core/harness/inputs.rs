@@ -1,6 +1,7 @@
 //! Builds what a user, a model, a tool, a job, a hook, a child or another agent tells a run.
 
 mod calls;
+mod checks;
 mod children;
 mod external;
 mod hooks;
@@ -14,6 +15,7 @@ use lev_protocol::{Answer, Usage};
 use serde_json::Value;
 
 pub use calls::*;
+pub use checks::*;
 pub use children::*;
 pub use external::*;
 pub use hooks::*;

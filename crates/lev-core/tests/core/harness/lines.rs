@@ -39,6 +39,7 @@ pub(super) fn brief_line(event: &Value) -> Option<String> {
         "request_opened" => &["id", "run_id", "stage", "tool", "arguments", "preview"],
         "request_settled" => &["request"],
         "hosted asked" => &["about"],
+        "check started" => &["max_rounds", "command"],
         "hook started" => &["commands"],
         "hook ended" => &["trigger", "outcome"],
         "rules_changed" => &["rules", "grants"],
@@ -59,6 +60,9 @@ pub(super) fn brief_line(event: &Value) -> Option<String> {
         // The text starts with a marker for the status.
         fields = object(json!({"call": fields["call"], "text": fields["result"]["text"]}));
     }
+    if kind == "check finished" {
+        fields = object(json!({"round": fields["round"], "verdict": fields["result"]["verdict"]}));
+    }
     if kind == "request_settled" {
         fields = object(json!({"call": fields["call"], "how": fields["settlement"]["how"]}));
     }
@@ -72,13 +76,13 @@ fn object(value: Value) -> Map<String, Value> {
     }
 }
 
-/// An event's name and its fields. An event about another agent or a hook is named by both its levels.
+/// An event's name and its fields. An event about another agent, a hook or a check is named by both its levels.
 fn split(event: &Value) -> (String, Map<String, Value>) {
     if let Value::String(kind) = event {
         return (kind.clone(), Map::new());
     }
     let (kind, content) = event.as_object().unwrap().iter().next().unwrap();
-    if kind == "hosted" || kind == "hook" {
+    if kind == "hosted" || kind == "hook" || kind == "check" {
         let (inner_kind, fields) = split(content);
         return (format!("{kind} {inner_kind}"), fields);
     }

@@ -284,6 +284,8 @@ impl TestRun {
             Need::Review(call) => Ok(Input::Reviewed { call, review: self.reviews[&call].clone() }),
             Need::ModelSlot if self.are_slots_free => Ok(Input::ModelSlotGranted { tool_bytes: TOOL_BYTES }),
             Need::Admission(call) if self.are_slots_free => Ok(Input::CallAdmitted { call }),
+            Need::Check if self.are_slots_free => Ok(Input::CheckAdmitted),
+            Need::Check => Err("a slot for the check".into()),
             Need::ModelSlot => Err("a slot for the model".into()),
             Need::Admission(call) => Err(format!("a slot for call {call}")),
             Need::Sandbox => Ok(Input::SandboxDescribed(from_stored(&self.setup.sandbox))),
@@ -440,6 +442,10 @@ impl TestRun {
         format!("line {}, answers {:?}, {} ms", progress.read.line, progress.answers, progress.worked_ms)
     }
 
+    pub fn agent_session(&self) -> Option<&str> {
+        self.run.external().session()
+    }
+
     /// What another agent would be started with.
     pub fn agent_prompt(&self) -> String {
         self.run.external().prompt()
@@ -574,6 +580,7 @@ fn effect_line(effect: &Effect) -> String {
             format!("save {}", grants.iter().map(Grant::to_string).collect::<Vec<_>>().join(" and "))
         }
         Effect::RunHooks => "run the hooks".into(),
+        Effect::RunCheck => "run the check".into(),
         Effect::ContactChild { call, child, request } => format!("for call {call}, ask {child}: {request:?}"),
         Effect::StopWork => "stop".into(),
         Effect::WakeParent(parent) => format!("wake {parent}"),

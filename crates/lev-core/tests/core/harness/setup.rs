@@ -64,6 +64,11 @@ pub fn external_agent() -> Setup {
     blueprint("[stages.work]").launch(json!({"agent": "other", "via": {"agent": "other"}}))
 }
 
+/// A run whose agents take over from each other, in this order.
+pub fn listed_agents(names: &[&str]) -> Setup {
+    external_agent().launch(json!({"agent": names[0], "via": {"agent": names[0], "listed": names}}))
+}
+
 /// The model `acme/NAME`, which has no known price.
 pub fn model(name: &str) -> Value {
     json!({"provider": "acme", "model": name, "window_tokens": 100_000, "max_output_tokens": 500})
@@ -131,6 +136,11 @@ impl Setup {
 
     pub fn sandboxed(self) -> Self {
         self.launch(json!({"sandbox": true}))
+    }
+
+    /// Its check is `make test`.
+    pub fn with_goal(self, max_rounds: u32) -> Self {
+        self.launch(json!({"goal": {"command": "make test", "max_rounds": max_rounds, "timeout_ms": 1000}}))
     }
 
     /// Its worktree is readied by `npm ci`.

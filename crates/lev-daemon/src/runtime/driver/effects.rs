@@ -74,6 +74,7 @@ impl Driver {
                 }
             }
             Effect::RunHooks => self.in_flight.run_hooks(services, run).await,
+            Effect::RunCheck => Box::pin(self.run_check()).await,
             Effect::ContactChild { call, child, request } => {
                 let control = Arc::clone(&self.world.child_control);
                 let key = format!("{}:{call}", run.id());
@@ -143,7 +144,7 @@ impl Driver {
     }
 }
 
-fn take_permit(permits: &mut Vec<Permit>, resource: &Resource) -> Option<Permit> {
+pub(super) fn take_permit(permits: &mut Vec<Permit>, resource: &Resource) -> Option<Permit> {
     let position = permits.iter().position(|permit| permit.is_for(resource))?;
     Some(permits.remove(position))
 }

@@ -105,7 +105,7 @@ impl Driver {
                     report = AgentReport::Ended(Err(std::mem::take(error)));
                 }
             }
-            AgentReport::Ended(_) => self.report_cell_notes().await,
+            AgentReport::Ended(_) | AgentReport::AtUsageLimit(_) => self.report_cell_notes().await,
             AgentReport::Session(_)
             | AgentReport::Said { .. }
             | AgentReport::Called(_)

@@ -64,8 +64,8 @@ impl Driver {
         for name in names {
             if !run.holds_job(name) {
                 Box::pin(services.supervisors.remove_job(run.id(), name)).await;
-            } else if let JobName::Call(call) = name
-                && let Some(job) = self.job(call)
+            } else if let JobName::Call(_) | JobName::Check(_) = name
+                && let Some(job) = services.supervisors.job(run.id(), name)
             {
                 job.hold_timeout(is_held || is_frozen);
             }

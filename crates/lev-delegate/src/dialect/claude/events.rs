@@ -19,6 +19,7 @@ pub(super) enum ClaudeEvent {
     /// Only Cursor sends this.
     ToolCall(CursorCallEvent),
     Result(ResultEvent),
+    RateLimitEvent(RateLimitEvent),
     #[default]
     #[serde(other)]
     Unknown,
@@ -128,9 +129,24 @@ lenient_structs! {
         result: String,
         error: String,
         errors: List<String>,
+        /// The kind of the provider's refusal, such as `usage_limit_reached`.
+        api_error: String,
+        api_error_status: u64,
         usage: Option<ClaudeUsage>,
         /// The total of the whole conversation.
         total_cost_usd: Option<f64>,
+    }
+
+    /// How a subscription stands with its limits. It also comes when all is well.
+    pub(super) struct RateLimitEvent {
+        rate_limit_info: RateLimitInfo,
+    }
+
+    pub(super) struct RateLimitInfo {
+        status: String,
+        /// In Unix seconds.
+        #[serde(rename = "resetsAt")]
+        resets_at: Option<i64>,
     }
 
     pub(super) struct ClaudeUsage {

@@ -1,6 +1,6 @@
 //! What a run is told of the other agent that takes its turns.
 
-use lev_core::{AgentReport, AgentStart, Input, StreamPosition};
+use lev_core::{AgentReport, AgentStart, Input, StreamPosition, UsageLimit};
 use lev_protocol::{CallResult, Usage};
 use serde_json::{Value, json};
 
@@ -103,4 +103,8 @@ pub fn agent_fails(why: &str) -> TestInput {
 
 pub fn agent_stops_at_cost_limit() -> TestInput {
     report(AgentReport::OutOfMoney("it reached its limit on cost".into()))
+}
+
+pub fn agent_at_limit(resets_at_ms: Option<i64>) -> TestInput {
+    report(AgentReport::AtUsageLimit(UsageLimit { error: "it has hit its limit".into(), resets_at_ms }))
 }
