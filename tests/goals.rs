@@ -146,34 +146,40 @@ fn a_check_goes_on_through_a_crash_and_runs_again_only_if_a_stop_has_ended_it() 
     }
 }
 
+/// Takes a run to its end, with a daemon that dies after so many commits. Returns the end, and whether it has died.
+pub fn end_despite_a_crash(w: &World, spawn: &Value, commits: u32) -> (Value, bool) {
+    let run_to_end = || {
+        let mut control = Control::connect(&w.home)?;
+        control.ask(&json!({"op": "hello", "protocol": 1}))?;
+        control.ask(spawn)?;
+        control.ask(&json!({"op": "subscribe", "since": "0"}))?;
+        let mut events = std::iter::from_fn(|| Some(control.frame()?["event"].clone()));
+        events.find(|event| event["type"] == "completed")
+    };
+    let mut first = w.daemon(&[("LEV_CRASH_AFTER_COMMITS", &commits.to_string())]);
+    if let Some(end) = run_to_end() {
+        return (end, false);
+    }
+    assert_eq!(first.exit_code(), Some(137));
+    let _second = w.daemon(&[]);
+    (run_to_end().unwrap(), true)
+}
+
 #[test]
 fn a_crash_after_any_commit_runs_each_rounds_check_once() {
-    for commits in 1.. {
+    let mut commits = 1;
+    loop {
         let w = fixer();
-        let mut first = w.daemon(&[("LEV_CRASH_AFTER_COMMITS", &commits.to_string())]);
-        let hello = json!({"op": "hello", "protocol": 1});
         let spawn =
             json!({"op": "spawn", "key": "s", "task": "Go.", "workdir": w.work, "yolo": true, "until": NEEDS_FIX});
-        let run_to_end = || {
-            let mut control = Control::connect(&w.home)?;
-            control.ask(&hello)?;
-            control.ask(&spawn)?;
-            control.ask(&json!({"op": "subscribe", "since": "0"}))?;
-            std::iter::from_fn(|| control.frame()).find(|frame| frame["event"]["type"] == "completed")
-        };
-        let uninterrupted = run_to_end();
-        let mut _second = None;
-        let end = uninterrupted.clone().unwrap_or_else(|| {
-            assert_eq!(first.exit_code(), Some(137));
-            _second = Some(w.daemon(&[]));
-            run_to_end().unwrap()
-        });
-        assert_eq!((&end["event"]["status"], check_count(&w)), (&json!("complete"), 2), "after commit {commits}");
-        if uninterrupted.is_some() {
-            assert!(commits > 6, "only {commits} commits were tried");
+        let (end, has_crashed) = end_despite_a_crash(&w, &spawn, commits);
+        assert_eq!((&end["status"], check_count(&w)), (&json!("complete"), 2), "after commit {commits}");
+        if !has_crashed {
             break;
         }
+        commits += 1;
     }
+    assert!(commits > 6, "only {commits} commits were tried");
 }
 
 #[test]

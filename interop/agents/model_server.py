@@ -5,6 +5,7 @@ import ssl
 import subprocess
 import sys
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
@@ -94,6 +95,8 @@ class Model(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.command: str | None = None
         self.refuses = False
+        # For each API, by the end of its path, the Unix time until which its subscription is used up.
+        self.limited_until: dict[str, int] = {}
         self.bodies: list[str] = []
         self.may_reply = threading.Event()
         self.may_reply.set()
@@ -144,6 +147,8 @@ class Handler(BaseHTTPRequestHandler):
         if model.refuses:
             error = {"type": "authentication_error", "code": 401, "message": "invalid API key"}
             self.reply(401, "application/json", json.dumps({"error": error}))
+        elif (reset := model.limited_until.get(self.path.split("?")[0].split("/")[-1], 0)) > time.time():
+            self.refuse_until(reset)
         elif api is None:
             self.reply(404, "application/json", "{}")
         else:
@@ -161,8 +166,17 @@ class Handler(BaseHTTPRequestHandler):
             )
             self.reply(200, "text/event-stream", "".join(frames))
 
-    def reply(self, status: int, kind: str, body: str) -> None:
+    def refuse_until(self, reset: int) -> None:
+        """Claude Code reads the limit from the headers, and Codex from the body."""
+        limit = {"status": "rejected", "reset": str(reset), "representative-claim": "five_hour"}
+        headers = {f"anthropic-ratelimit-unified-{name}": value for name, value in limit.items()}
+        error = {"type": "usage_limit_reached", "message": "Refused.", "plan_type": "plus", "resets_at": reset}
+        self.reply(429, "application/json", json.dumps({"error": error}), headers)
+
+    def reply(self, status: int, kind: str, body: str, headers: dict[str, str] | None = None) -> None:
         self.send_response(status)
+        for name, value in (headers or {}).items():
+            self.send_header(name, value)
         self.send_header("content-type", kind)
         self.send_header("content-length", str(len(body.encode())))
         self.end_headers()

@@ -38,13 +38,13 @@ fn a_failed_check_resumes_the_agents_conversation() {
 
 #[test]
 fn an_agent_at_its_limit_holds_nothing_and_goes_on_at_the_reset_under_a_new_daemon() {
-    let w = hosting("claude", &format!("echo $$ > pid; echo $(($(date +%s) + 5)) > reset; {}", limited_claude()));
+    let at_limit = format!("echo $$ > pid; echo $(($(date +%s) + 5)) > reset; {CLAUDE_AT_LIMIT}");
+    let w = hosting("claude", &format!("hear; if [[ $* = *--resume* ]]; then play claude-resume; else {at_limit}; fi"));
     let daemon = w.daemon(&[]);
     let run = w.run(&["--via", "claude"]);
-    let waiting = w.any_pause()["waiting_on"].clone();
+    let waiting = w.nth_event(&run, "status_changed", 1)["waiting_on"].clone();
     let reset_ms = w.read("reset").unwrap().trim().parse::<u64>().unwrap() * 1000;
     assert_eq!((&waiting["reason"], &waiting["until_ms"]), (&json!("usage_limit"), &json!(reset_ms)));
-    w.write("lifted", "");
     w.wait_until_idle();
     assert!(!is_alive(w.pid()) && w.job_folders().is_empty());
 
@@ -87,6 +87,36 @@ fn the_next_agent_takes_over_with_the_task_and_the_goal_but_not_the_first_ones_m
         json!([meta["agent_name"], meta["model"], meta["goal"]["passed"]]),
         json!(["codex", "codex/default", true])
     );
+}
+
+#[test]
+fn the_next_agent_has_the_permissions_that_the_config_gives_it() {
+    let w = two_agents("play codex-text");
+    let config = w.read(w.home.join("config.toml")).unwrap();
+    w.write_config(&format!("{config}[agent_tool_permissions.codex]\nshell = \"deny\""));
+    w.completes(&w.run(&["--via", "claude,codex"]));
+    let args = lines(&w, "args");
+    assert!(!args[0].contains("Bash") && args[1].contains("features.shell_tool=false"), "{args:?}");
+}
+
+#[test]
+fn a_crash_after_any_commit_starts_no_agent_and_no_check_twice() {
+    let mut commits = 1;
+    loop {
+        let w = two_agents("[ $2 = resume ] && touch fixed; play codex-text");
+        let spawn = json!({
+            "op": "spawn", "key": "s", "task": "Go.", "workdir": w.work, "env": {"PATH": "/usr/bin:/bin", "HOME": w.root},
+            "via": "claude,codex", "until": "echo ran >> checks; ls fixed",
+        });
+        let (end, has_crashed) = crate::goals::end_despite_a_crash(&w, &spawn, commits);
+        let counts = (lines(&w, "args").len(), lines(&w, "checks").len());
+        assert_eq!((&end["status"], counts), (&json!("complete"), (3, 2)), "after commit {commits}");
+        if !has_crashed {
+            break;
+        }
+        commits += 1;
+    }
+    assert!(commits > 10, "only {commits} commits were tried");
 }
 
 #[test]

@@ -29,6 +29,13 @@ pub(super) fn notices(event: &EventKind) -> Vec<String> {
 fn end_of(output: &str) -> Option<String> {
     let lines: Vec<&str> = output.split(['\n', '\r']).filter(|line| !line.trim().is_empty()).collect();
     let last_lines = lines.get(lines.len().saturating_sub(SHOWN_LINES)..).filter(|lines| !lines.is_empty())?;
-    let shown: Vec<String> = last_lines.iter().map(|line| format!("    {}", excerpt(line, MAX_LINE_CHARS))).collect();
+    let shown: Vec<String> = last_lines.iter().map(|line| indented(line)).collect();
     Some(format!("its output ends with:\n\n{}", shown.join("\n")))
+}
+
+fn indented(line: &str) -> String {
+    match line.char_indices().nth(MAX_LINE_CHARS) {
+        Some((end, _)) => format!("    {}…", &line[..end]),
+        None => format!("    {line}"),
+    }
 }
