@@ -105,7 +105,8 @@ fn a_crash_after_any_commit_starts_no_agent_and_no_check_twice() {
     loop {
         let w = two_agents("[ $2 = resume ] && touch fixed; play codex-text");
         let spawn = json!({
-            "op": "spawn", "key": "s", "task": "Go.", "workdir": w.work, "env": {"PATH": "/usr/bin:/bin", "HOME": w.root},
+            "op": "spawn", "key": "s", "task": "Go.", "workdir": w.work,
+            "env": {"PATH": "/usr/bin:/bin", "HOME": w.root},
             "via": "claude,codex", "until": "echo ran >> checks; ls fixed",
         });
         let (end, has_crashed) = crate::goals::end_despite_a_crash(&w, &spawn, commits);

@@ -17,7 +17,8 @@ const MAX_LINE_CHARS: usize = 200;
 const MAX_LATER_MESSAGES: usize = 8;
 const MAX_FILES: usize = 100;
 const INTRODUCTION: &str = "[System] You take over work that was begun in another conversation. The files in the \
-                            working folder are as it left them, so look at them first, and repeat nothing that is done.";
+                            working folder are as it left them, so look at them first, and repeat nothing that is \
+                            done.";
 
 /// What has been asked and done in a run, in short.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -48,7 +49,7 @@ fn shortened(text: &str) -> String {
     }
 }
 
-/// Escapes each `@` that starts a word. Claude Code and Gemini CLI would read the file that it names, with no one asked.
+/// Escapes each `@` that starts a word. Claude Code and Gemini CLI would read the file that it names, unasked.
 pub(super) fn without_mentions(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for c in text.chars() {

@@ -104,7 +104,8 @@ fn the_next_agent_gets_the_task_and_a_summary_in_a_conversation_of_its_own() {
 
     let mut run = handed_over().start();
     assert_eq!((run.summary().agent_name.as_str(), run.agent_session()), ("b", None));
-    let record = "<record>\n- a said: Half is done.\n- a called Bash: make \\@all (done)\n- a stopped at its usage limit\n</record>";
+    let record = "<record>\n- a said: Half is done.\n- a called Bash: make \\@all (done)\n\
+                  - a stopped at its usage limit\n</record>";
     let prompt = run.agent_prompt();
     assert!(prompt.ends_with(&format!("{record}\n\nWhat the user wants now is:\n\n{TASK}")), "{prompt}");
     assert!(!prompt.contains(INTERRUPTED));
