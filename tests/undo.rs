@@ -178,6 +178,13 @@ fn what_a_child_a_hook_a_background_job_and_a_cancelled_command_did_is_undone() 
 }
 
 #[test]
+fn what_a_goals_check_has_written_is_undone() {
+    let w = obedient();
+    let run = start(&w, &["--until", "echo formatted >> a"], "> a");
+    assert_eq!(w.ok(&["undo", &run, "--yes"]), "remove      a\n");
+}
+
+#[test]
 fn runs_that_edit_one_folder_at_once_each_take_back_only_their_own() {
     let w = obedient();
     let tasks = ["> a", "> b", "> c", "> d"];

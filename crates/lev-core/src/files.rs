@@ -59,8 +59,6 @@ pub struct Files {
     unfinished_undo: Option<BegunUndo>,
     /// The last undo that had a key, with that key.
     last_undo: Option<(String, UndoOutcome)>,
-    /// What another agent is to be told with its next message.
-    untold: Vec<String>,
     landing: Option<Landing>,
 }
 
@@ -73,6 +71,11 @@ impl Files {
     /// Why some of the run's changes are in no restore point, if that is so.
     pub fn gap(&self) -> Option<&str> {
         self.gap.as_deref()
+    }
+
+    /// Whether a restore point has failed in this turn.
+    pub fn has_gap_in_turn(&self) -> bool {
+        self.has_gap_in_turn
     }
 
     /// An undo that a crash has cut short.
@@ -93,14 +96,6 @@ impl Files {
 
     pub(crate) fn start_turn(&mut self) {
         self.has_gap_in_turn = false;
-    }
-
-    pub(crate) fn keep_note(&mut self, note: String) {
-        self.untold.push(note);
-    }
-
-    pub(crate) fn take_notes(&mut self) -> Vec<String> {
-        std::mem::take(&mut self.untold)
     }
 
     pub(crate) fn apply(&mut self, event: &FilesEvent) {
@@ -171,8 +166,8 @@ impl Run {
 
     /// Whether the call has yet to start, and may then change any file.
     pub fn will_need_whole_folder(&self, call: CallId) -> bool {
-        let may_change_any = |pending| self.files_in_reach(pending).is_some_and(|work| work.paths.is_none());
-        !self.files().has_gap_in_turn && self.pending_call(call).is_some_and(may_change_any)
+        let work = self.pending_call(call).and_then(|pending| self.files_in_reach(pending));
+        work.is_some_and(|work| work.paths.is_none())
     }
 
     /// Whether a turn is under way and waits for no person.
@@ -188,6 +183,7 @@ impl Run {
         // A cancelled process can write until it has gone.
         let is_ending = self.is_cancelling();
         self.hooks().is_running()
+            || self.checks().is_running()
             || (has_job && (self.is_at_work() || is_ending))
             || (is_agent_working && (self.hold().is_none() || is_ending))
     }

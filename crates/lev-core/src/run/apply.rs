@@ -119,9 +119,6 @@ impl Run {
                 if let Some(prompt) = self.deliver_next() {
                     self.external.add_to_prompt(prompt.text);
                 }
-                for note in self.files.take_notes() {
-                    self.external.add_to_prompt(note);
-                }
             }
             Event::ReplyStarted { message, .. } if is_external => {
                 self.inbox.use_id(*message);

@@ -60,7 +60,7 @@ fn either_kind_of_agent_is_told_of_an_undo_and_a_name_stays_on_its_line() {
 
     let mut other = external_agent().then(agent_ready()).then(agent_says("Done.")).then(agent_exits()).start();
     other.feed(undone()).feed(message("More."));
-    assert!(other.agent_prompt().starts_with("More.\n\n[System] The user has put files back"));
+    assert!(other.agent_prompt().starts_with("[System] The user has put files back"));
     other.feed(agent_ready()).feed(agent_says("Done.")).feed(agent_exits()).feed(message("Again."));
     assert_eq!(other.agent_prompt(), "Again.");
 }

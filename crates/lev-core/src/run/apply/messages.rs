@@ -42,7 +42,7 @@ impl Run {
     pub(super) fn apply_files_event(&mut self, event: &FilesEvent) {
         self.files.apply(event);
         match event.note_for_model() {
-            Some(note) if self.is_external() => self.files.keep_note(note),
+            Some(note) if self.is_external() => self.external.keep_for_next_turn(&note),
             Some(note) => self.context.add_entry(Entry::Note(note)),
             None => {}
         }

@@ -111,6 +111,7 @@ impl Driver {
             }
             Need::AgentStart => Box::pin(self.admit_external_agent()).await,
             Need::Hooks(trigger) => Box::pin(self.choose_hooks(trigger)).await?,
+            Need::Check if !Box::pin(self.prepare_restore_points()).await => Supply::PutOff,
             Need::Check => self.admit_check()?,
             Need::Admission(call) => self.admit_tool_call(call).await?,
             Need::Review(call) => match self.review(call).await {

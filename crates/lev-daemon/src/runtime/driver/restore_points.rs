@@ -52,7 +52,7 @@ impl Driver {
 
     /// Copies the folder for the first time, which may take long. Returns false if a cancel has come meanwhile.
     pub(super) async fn prepare_restore_points(&mut self) -> bool {
-        if self.world.services.restore_points.are_off() {
+        if self.world.services.restore_points.are_off() || self.transaction.run.files().has_gap_in_turn() {
             return true;
         }
         let folder = self.working_folder();
