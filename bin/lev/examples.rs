@@ -15,6 +15,8 @@ const EXAMPLES: &[(&str, &str)] = &[
     ("Let it install packages", "lev run --sandbox --allow-host registry.example.com -t task.md"),
     ("Give another agent its input", "lev run reviewer --diff @change.patch"),
     ("Have Claude Code do the work", "lev run --via claude -t \"Explain this project\""),
+    ("Go on until the tests pass", "lev run --sandbox --until \"cargo test\" -t task.md"),
+    ("Let Codex take over at a usage limit", "lev run --via claude,codex --sandbox --yolo -t task.md"),
     ("Only plan, and change nothing", "lev run --mode plan -t \"How would you add a cache?\""),
     ("In CI: exit with 4 rather than wait for a person", "lev run --wait --exit-on-park --max-cost 2 -t task.md"),
     ("For a script: the events, and then the outcome", "lev run --events --sandbox -t task.md > events.jsonl"),
