@@ -10,6 +10,8 @@ pub(super) mod task;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use clap::parser::ValueSource;
+use clap::{Args, FromArgMatches};
 use lev_client::Client;
 use lev_protocol::{Env, Error, Home, MAX_SPAWN_COUNT, Prompt, Spawn};
 
@@ -18,6 +20,7 @@ use super::configure::ModeFlag;
 use crate::terminal;
 use following::Following;
 pub use inputs::spell_out as spell_out_inputs;
+pub(super) use inputs::suggest_flag;
 use started::Started;
 
 #[derive(clap::Args)]
@@ -63,29 +66,68 @@ pub struct Arguments {
     following: Following,
 }
 
+/// The flag of [`Following`] that does not ask to stay with the run.
+const DETACH: &str = "detach";
+
 pub async fn main(home: Home, arguments: Arguments) -> Result<ExitCode, Error> {
-    stray_words::check(&home, &arguments)?;
-    let inputs = inputs::read(&arguments.inputs)?;
-    let keys: Vec<_> = inputs.keys().cloned().collect();
-    if let Some(run) = &arguments.continued {
-        if arguments.mode_flag.mode.is_some() {
-            let hint = format!("`lev mode {run} MODE` changes it");
-            return Err(super::usage("--continue keeps the run's mode").with_hint(hint));
-        }
-        check_continuation(&arguments.run_flags, &keys)?;
-    }
-
-    let is_local =
-        arguments.agent.is_none() && arguments.run_flags.via.is_none() && Path::new("agent.leviath").exists();
-    let agent = if is_local { Some(".".into()) } else { arguments.agent };
-    let spawn = arguments.run_flags.into_spawn(agent)?;
-    let (task, images) = task::read_with_images(arguments.task, &arguments.file, !inputs.is_empty())?;
-
+    let (spawn, continued, following) = arguments.read(&home)?;
+    let count = spawn.count.unwrap_or(1);
     let begin = async |client: &mut Client| {
-        if let Some(run) = arguments.continued {
-            return Started::continue_run(client, run, Prompt { text: task.unwrap_or_default(), images }).await;
+        if let Some(run) = continued {
+            let prompt = Prompt { text: spawn.task.unwrap_or_default(), images: spawn.images };
+            return Started::continue_run(client, run, prompt).await;
         }
-        let workdir = super::absolute(&arguments.workdir.unwrap_or_else(|| ".".into()))?;
+        let keys: Vec<_> = spawn.inputs.keys().cloned().collect();
+        Started::spawn(client, spawn).await.map_err(|error| suggest_flag(error, &keys))
+    };
+    following.follow(super::starting_client(home, "run"), count, begin).await
+}
+
+/// The new run that `lev run` would start with these words after it, for a schedule. No one is there to follow it.
+pub(super) fn unattended_spawn(home: &Home, words: &[String]) -> Result<Spawn, Error> {
+    let line = ["lev", "run"].into_iter().chain(words.iter().map(String::as_str));
+    let spelled = spell_out_inputs(line.map(Into::into));
+    let command = Arguments::augment_args(clap::Command::new("run").bin_name("lev run"));
+    let matches = command.get_matches_from(&spelled[1..]);
+    let arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+
+    if arguments.continued.is_some() {
+        return Err(super::usage("a schedule starts new runs, so it cannot take --continue").with_hint("leave it out"));
+    }
+    for flag in Following::augment_args(clap::Command::new("run")).get_arguments() {
+        let is_given = matches.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine);
+        if is_given && flag.get_id() != DETACH {
+            let name = flag.get_long().unwrap_or_default();
+            return Err(super::usage(format!("no one follows a schedule's runs, so they cannot take --{name}"))
+                .with_hint("leave it out; the flags of `lev schedule add` itself go before the `--`"));
+        }
+    }
+    let (spawn, _, _) = arguments.read(home)?;
+    Ok(spawn)
+}
+
+impl Arguments {
+    /// Checks the arguments and reads the files that they name. Gives the run that they describe, the run that is to
+    /// get its task instead, and how to follow it.
+    fn read(self, home: &Home) -> Result<(Spawn, Option<String>, Following), Error> {
+        stray_words::check(home, &self)?;
+        let inputs = inputs::read(&self.inputs)?;
+        if let Some(run) = &self.continued {
+            if self.mode_flag.mode.is_some() {
+                let hint = format!("`lev mode {run} MODE` changes it");
+                return Err(super::usage("--continue keeps the run's mode").with_hint(hint));
+            }
+            check_continuation(&self.run_flags, &Vec::from_iter(inputs.keys().cloned()))?;
+        }
+
+        let is_local = self.agent.is_none() && self.run_flags.via.is_none() && Path::new("agent.leviath").exists();
+        let agent = if is_local { Some(".".into()) } else { self.agent };
+        let spawn = self.run_flags.into_spawn(agent)?;
+        let (task, images) = task::read_with_images(self.task, &self.file, !inputs.is_empty())?;
+        if self.continued.is_some() {
+            return Ok((Spawn { task, images, ..spawn }, self.continued, self.following));
+        }
+
         if is_local {
             terminal::aside("using the agent in ./agent.leviath");
         }
@@ -94,16 +136,15 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<ExitCode, Error> {
             task,
             images,
             inputs,
-            workdir,
-            mode: arguments.mode_flag.mode,
-            count: arguments.count,
-            worktree: arguments.worktree,
+            workdir: super::absolute(&self.workdir.unwrap_or_else(|| ".".into()))?,
+            mode: self.mode_flag.mode,
+            count: self.count,
+            worktree: self.worktree,
             env: Env::capture(),
             ..spawn
         };
-        Started::spawn(client, spawn).await.map_err(|error| inputs::suggest_flag(error, &keys))
-    };
-    arguments.following.follow(super::starting_client(home, "run"), arguments.count.unwrap_or(1), begin).await
+        Ok((spawn, None, self.following))
+    }
 }
 
 /// A run that is continued keeps its flags and takes no inputs.
@@ -114,7 +155,7 @@ fn check_continuation(run_flags: &RunFlags, input_keys: &[String]) -> Result<(),
     }
     if let Some(key) = input_keys.first() {
         let error = super::usage(format!("--{key} is not a flag, and --continue takes no inputs"));
-        return Err(inputs::suggest_flag(error.with_hint(hint), input_keys));
+        return Err(suggest_flag(error.with_hint(hint), input_keys));
     }
     Ok(())
 }

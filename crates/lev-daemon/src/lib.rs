@@ -24,3 +24,4 @@ pub use lev_store::{
 };
 pub use server::offline::{cancel_offline, end_jobs_offline};
 pub use server::serve;
+pub use services::calendar::time_zone;

@@ -113,11 +113,14 @@ impl Signals {
     }
 }
 
-/// Starts the tasks that fire timers, release memory and deliver notifications.
+/// Starts the tasks that fire timers and schedules, release memory, feed the search index and deliver notifications.
 fn start_background_tasks(world: &Arc<World>) -> JoinSet<()> {
     let mut tasks = JoinSet::new();
     let for_timers = Arc::clone(world);
     tasks.spawn(async move { for_timers.services.timers.fire(|run| for_timers.wake(run)).await });
+    tasks.spawn(Arc::clone(&world.scheduler).run());
+    let for_index = Arc::clone(&world.services);
+    tasks.spawn(async move { for_index.indexer.feed(&for_index.store).await });
     let for_memory = Arc::clone(world);
     tasks.spawn(async move { resources::release_memory(&for_memory.work_ended).await });
     for channel in notifier::CHANNELS {
@@ -157,11 +160,12 @@ async fn accept_until_stopped(world: &Arc<World>, listener: Listener, signals: &
     }
 }
 
-/// Pauses the unfinished runs of a journal that is a copy. What it shows as a run's next step, the original may have
-/// taken long ago.
+/// Pauses the unfinished runs and the schedules of a journal that is a copy. What it shows as their next step, the
+/// original may have taken long ago.
 async fn hold_copied_runs(services: &Services) -> Result<(), Error> {
     tracing::warn!("the journal is a copy, so its unfinished runs wait for `lev resume`");
     services.store.clear_outbox().await?;
+    services.store.hold_schedules().await?;
     for id in services.store.read(|journal| Ok(journal.unfinished_runs()?)).await? {
         // One that cannot be loaded cannot go on either.
         let Ok(run) = services.runs.load(&id).await else { continue };

@@ -5,10 +5,13 @@
 pub(crate) mod backoff;
 pub(crate) mod budgets;
 pub(crate) mod bus;
+pub(crate) mod calendar;
 pub(crate) mod cells;
 pub(crate) mod changes;
 pub(crate) mod clock;
+pub(crate) mod clock_jumps;
 pub(crate) mod idempotency;
+pub(crate) mod indexer;
 pub(crate) mod leases;
 pub(crate) mod limiter;
 pub(crate) mod notifier;
@@ -38,6 +41,7 @@ use lev_tools::mcp::{McpLimits, McpPool};
 use backoff::Backoff;
 use bus::Bus;
 use cells::Cells;
+use indexer::Indexer;
 use leases::EditorLeases;
 use notifier::Notifier;
 use proxy::AskRun;
@@ -57,6 +61,7 @@ pub(crate) struct Services {
     pub runs: StoredRuns,
     pub bus: Arc<Bus>,
     pub notifier: Notifier,
+    pub indexer: Arc<Indexer>,
     pub timers: Timers,
     pub models: Models,
     pub backoff: Backoff,
@@ -77,7 +82,8 @@ impl Services {
         let bus = Arc::new(Bus::default());
         let supervisors = Arc::new(supervisors(&home, config.clone())?);
         let notifier = Notifier::new(home.clone(), config.clone(), Arc::clone(&supervisors));
-        let store = Arc::new(open_store(&home, Arc::clone(&bus), notifier.clone())?);
+        let indexer = Arc::new(Indexer::default());
+        let store = Arc::new(open_store(&home, Arc::clone(&bus), notifier.clone(), Arc::clone(&indexer))?);
         bus.start_at(store.id(), store.head_at_open());
         let leases = Arc::new(EditorLeases::default());
 
@@ -97,6 +103,7 @@ impl Services {
             store,
             bus,
             notifier,
+            indexer,
             leases,
             supervisors,
         })
@@ -131,12 +138,13 @@ pub(crate) fn supervisors(home: &Home, config: LiveConfig) -> Result<Supervisors
     Ok(supervisors)
 }
 
-/// Opens the journal so that the bus and the notifier hear of each commit.
-fn open_store(home: &Home, bus: Arc<Bus>, notifier: Notifier) -> Result<Store, Error> {
+/// Opens the journal so that the bus, the notifier and the indexer hear of each commit.
+fn open_store(home: &Home, bus: Arc<Bus>, notifier: Notifier, indexer: Arc<Indexer>) -> Result<Store, Error> {
     let for_channels = notifier.clone();
     let on_commit = move |append: &Append, first_seq| {
         bus.publish(append, first_seq);
         notifier.on_commit(append);
+        indexer.on_commit(append);
     };
     Store::open(home, Box::new(on_commit), Box::new(move || for_channels.channels()))
 }

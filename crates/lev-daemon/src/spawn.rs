@@ -1,4 +1,4 @@
-//! Builds new runs: for a request, as a fork, or as the children of a run.
+//! Builds new runs: for a request or a schedule, as a fork, or as the children of a run.
 //!
 //! A spawn needs no connection and no driver. A run that has work gets a timer that is due at once, and the runtime
 //! takes it up from there.
@@ -9,6 +9,7 @@ pub(crate) mod delegation;
 mod fork;
 mod past_files;
 mod request;
+pub(crate) mod schedules;
 pub(crate) mod spawner;
 mod subagents;
 pub(crate) mod worktrees;

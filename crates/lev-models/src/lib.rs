@@ -21,7 +21,7 @@ pub use call::{CallOptions, ModelCall};
 pub use formats::WireFormat;
 pub use formats::effort::EFFORTS;
 pub use http::cause;
-pub use providers::catalog::secret_variables;
+pub use providers::catalog::{address_variables, provider_secret_variables, secret_variables};
 pub use providers::config::{CustomProvider, Endpoint, ProviderConfig, secret_headers};
 pub use providers::proof::KnownProvider;
 pub use providers::survey::{ProviderReport, Reachability};

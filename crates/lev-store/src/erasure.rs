@@ -10,7 +10,7 @@ use rusqlite::Connection;
 use rusqlite::types::Value;
 
 use crate::journal::{run_id, text};
-use crate::{EventFilter, Journal, Store, StoreError};
+use crate::{EventFilter, Journal, Store, StoreError, search};
 
 /// How many pages one step of shrinking frees. A step is short, because no run commits meanwhile.
 const PAGES_PER_STEP: i64 = 2048;
@@ -80,9 +80,10 @@ fn erase(connection: &Connection, runs: &[RunId]) -> rusqlite::Result<()> {
         let last_erased = delete_history(&transaction, *number)?;
         erased_through = erased_through.max(last_erased);
     }
-    for number in numbers {
-        empty_row(&transaction, number, erased_through)?;
+    for number in &numbers {
+        empty_row(&transaction, *number, erased_through)?;
     }
+    search::index::remove(&transaction, &numbers)?;
     transaction.commit()
 }
 
@@ -133,8 +134,10 @@ impl Store {
         self.change(move |connection| erase(connection, &runs)).await
     }
 
-    /// Makes `world.db` as small as what it holds, and empties the write-ahead log, which has copies of what was erased.
+    /// Makes `world.db` as small as what it holds, and clears the search index and the write-ahead log of their copies
+    /// of what was erased.
     pub async fn shrink(&self) -> Result<(), Error> {
+        self.drop_erased_words().await?;
         loop {
             let has_more = self.change(shrink).await?;
             if !has_more {

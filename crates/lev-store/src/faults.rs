@@ -33,3 +33,8 @@ pub fn panic_if_asked(place: &str, task: &str) {
         panic!("LEV_PANIC_AT asked for this");
     }
 }
+
+/// How far the clock that schedules go by is from the system's, by `LEV_SCHEDULE_CLOCK_OFFSET_MS`.
+pub fn schedule_clock_offset_ms() -> i64 {
+    asked("LEV_SCHEDULE_CLOCK_OFFSET_MS").and_then(|offset| offset.parse().ok()).unwrap_or(0)
+}

@@ -13,7 +13,9 @@ mod health;
 mod journal;
 mod outbox;
 mod projection;
+mod schedules;
 mod schema;
+mod search;
 mod snapshots;
 mod spending;
 mod trust;
@@ -33,6 +35,9 @@ pub use erasure::TreeMember;
 pub use event_reader::EventReader;
 pub use journal::{EventFilter, Journal, RequestRecord, StoredEvent};
 pub use outbox::{Channels, OutboxEntry};
+pub use schedules::{FiringRecord, ScheduledLaunch, StoredSchedule};
+pub use search::SearchWords;
+pub use search::index::IndexScope;
 pub use snapshots::Blueprints;
 
 use health::JournalHealth;
@@ -138,6 +143,8 @@ pub struct Store {
     health: Arc<JournalHealth>,
     jobs: mpsc::Sender<writer::Job>,
     queries: mpsc::Sender<Query>,
+    /// Held while the search index is added to or rewritten.
+    indexing: tokio::sync::Mutex<()>,
 }
 
 fn cannot_open(home: &Home, error: &StoreError) -> Error {
@@ -202,7 +209,7 @@ impl Store {
 
         let queries = start_readers(home, &health)?;
         let jobs = writer::start(home, Journal::new(connection, Arc::clone(&health)), world, on_commit, channels)?;
-        Ok(Self { id, head_at_open, is_copy, home: home.clone(), health, jobs, queries })
+        Ok(Self { id, head_at_open, is_copy, home: home.clone(), health, jobs, queries, indexing: Default::default() })
     }
 
     /// The journal's id, which tells its cursors from those of any other.

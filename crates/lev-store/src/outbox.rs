@@ -18,7 +18,7 @@ pub struct OutboxEntry {
     seq: i64,
     pub due_at_ms: i64,
     pub attempts: u32,
-    /// A `Notification`, as JSON.
+    /// A `Notification` or a `FiringNotification`, as JSON.
     pub body: String,
 }
 
@@ -50,8 +50,22 @@ pub(crate) fn enqueue(
     }
 
     let body = serde_json::to_string(&notification)?;
+    Ok(insert(connection, channels, seq, &body)?)
+}
+
+/// Queues a notification about a schedule's firing. That has no event, so it goes by its own number, made negative.
+pub(crate) fn enqueue_for_firing(
+    connection: &Connection,
+    channels: &[&str],
+    firing: i64,
+    body: &str,
+) -> rusqlite::Result<()> {
+    insert(connection, channels, -firing, body)
+}
+
+fn insert(connection: &Connection, channels: &[&str], seq: i64, body: &str) -> rusqlite::Result<()> {
     for channel in channels {
-        connection.prepare_cached("INSERT INTO outbox VALUES (?1, ?2, 0, 0, ?3)")?.execute((channel, seq, &body))?;
+        connection.prepare_cached("INSERT INTO outbox VALUES (?1, ?2, 0, 0, ?3)")?.execute((channel, seq, body))?;
     }
     Ok(())
 }

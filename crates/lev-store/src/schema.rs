@@ -116,6 +116,28 @@ const MIGRATIONS: &[&str] = &["
         digest    TEXT NOT NULL,
         trusted   INTEGER NOT NULL
     ) STRICT;
+", "
+    CREATE TABLE schedules (
+        id        TEXT NOT NULL UNIQUE,
+        name      TEXT NOT NULL UNIQUE,
+        status    TEXT NOT NULL,
+        due_at_ms INTEGER,
+        terms     TEXT NOT NULL, -- what is shown of it
+        launch    TEXT NOT NULL  -- what it starts
+    ) STRICT;
+    CREATE TABLE firings (
+        n        INTEGER PRIMARY KEY AUTOINCREMENT,
+        schedule TEXT NOT NULL,
+        key      TEXT NOT NULL,
+        body     TEXT NOT NULL,
+        UNIQUE (schedule, key)
+    ) STRICT;
+    -- A row's id is its run's number. lev splits and folds the words itself, and joins them with spaces.
+    CREATE VIRTUAL TABLE search_index
+    USING fts5(words, content = '', contentless_delete = 1, detail = none, tokenize = ascii);
+    CREATE TABLE unindexed_runs (run INTEGER PRIMARY KEY) STRICT;
+    INSERT INTO unindexed_runs SELECT n FROM runs INDEXED BY runs_by_activity WHERE active_until >= 0;
+    ALTER TABLE world ADD COLUMN has_erased_words INTEGER NOT NULL DEFAULT 0;
 "];
 
 /// The one row of the `world` table.

@@ -18,7 +18,7 @@ use crate::projection::Projection;
 use crate::schema::{UNFINISHED, WorldRow};
 use crate::{
     Append, Channels, Journal, NewRun, OnCommit, StoreError, catch_panic, environments, faults, file_error, outbox,
-    spending,
+    search, spending,
 };
 
 /// Keeps one transaction, and so the wait for it, short.
@@ -225,6 +225,7 @@ impl Writer {
         let mut head = self.world.head as i64;
         for append in appends {
             let run = store_run(&transaction, append)?;
+            search::index::enqueue(&transaction, run, &append.events)?;
             for (at_ms, event) in &append.events {
                 head += 1;
                 if matches!(event, Event::ReplyReceived { .. }) {

@@ -62,7 +62,10 @@ fn corrected(typed: &[String], stray: &[String]) -> String {
         // Flags stand between the words.
         None => kept.retain(|word| !stray.contains(word)),
     }
-    kept.retain(|word| word != "--");
+    // Under another command, as in `lev schedule add`, a `--` marks where the run's flags begin.
+    if typed.first().is_some_and(|command| command == "run") {
+        kept.retain(|word| word != "--");
+    }
     let kept: Vec<_> = kept.iter().map(|word| shell_word(word)).collect();
     format!("lev {} -t {}", kept.join(" "), shell_word(&stray.join(" ")))
 }

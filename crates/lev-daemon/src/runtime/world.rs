@@ -23,12 +23,14 @@ use crate::services::limiter::{Limiter, Permit};
 use crate::services::proxy::AskRun;
 use crate::services::takeovers::Takeovers;
 use crate::services::threads::{locked, panicked};
+use crate::spawn::schedules::Scheduler;
 use crate::spawn::spawner::Spawner;
 
 /// The running daemon: its drivers, and all that they and the connections share.
 pub(crate) struct World {
     pub services: Arc<Services>,
-    pub spawner: Spawner,
+    pub spawner: Arc<Spawner>,
+    pub scheduler: Arc<Scheduler>,
     pub limiter: Arc<Limiter>,
     pub budgets: Budgets,
     pub takeovers: Takeovers,
@@ -65,8 +67,10 @@ impl World {
                 }
             };
             let limiter = Limiter::new(services.config.clone(), descriptors, stopping.subscribe(), Box::new(deliver));
+            let spawner = Arc::new(Spawner::new(Arc::clone(&services)));
             Self {
-                spawner: Spawner::new(Arc::clone(&services)),
+                scheduler: Arc::new(Scheduler::new(Arc::clone(&services), Arc::clone(&spawner))),
+                spawner,
                 limiter: Arc::new(limiter),
                 budgets: Budgets::default(),
                 takeovers: Takeovers::new(services.home.clone()),
@@ -150,7 +154,9 @@ impl World {
 
     /// What keeps runs from going on or from starting.
     pub async fn warnings(&self) -> Vec<String> {
-        Vec::from_iter(self.services.store.trouble())
+        let mut warnings = Vec::from_iter(self.services.store.trouble());
+        warnings.extend(self.scheduler.warnings().await);
+        warnings
     }
 
     /// The number of runs that have a driver.

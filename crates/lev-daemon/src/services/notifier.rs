@@ -1,4 +1,4 @@
-//! Tells the user's command and webhook when a run waits for a person or ends.
+//! Tells the user's command and webhook when a run waits for a person or ends, or a schedule cannot start one.
 //!
 //! The store puts each notification in its outbox, in the commit of the event. This empties the outbox.
 //!
@@ -14,10 +14,11 @@ use lev_config::{LiveConfig, Webhook};
 use lev_models::cause;
 use lev_process::{JobSpec, Owner, ProcessEnding, Program, Supervisors};
 use lev_protocol::text::excerpt;
-use lev_protocol::{Env, Error, Home, Notification};
+use lev_protocol::{Env, Error, Home};
 use lev_store::{Append, OutboxEntry, Store};
 use lev_tools::secrets::Secrets;
 use lev_tools::{CommandEnding, last_words};
+use serde::Deserialize;
 use tokio::sync::watch;
 
 use super::clock::now_ms;
@@ -33,6 +34,16 @@ const FIRST_RETRY_MS: i64 = 1000;
 const MAX_RETRY_MS: i64 = 3_600_000;
 /// With the waits between them, these take about three days.
 const MAX_ATTEMPTS: u32 = 84;
+
+/// The fields of a notification that also travel outside its body.
+#[derive(Deserialize)]
+struct Envelope {
+    delivery_id: String,
+    event: String,
+    /// It is empty for a run that could not start.
+    #[serde(default)]
+    run_id: String,
+}
 
 /// Delivers the notifications in the store's outbox. Clones share their state.
 #[derive(Clone)]
@@ -106,11 +117,9 @@ impl Notifier {
 
         let config = self.config.last_good()?;
         let outcome = match (serde_json::from_str(&entry.body), &config.notify.command, &config.notify.webhook) {
-            (Ok(notification), Some(line), _) if channel == COMMAND => {
-                self.run_command(line, &notification, &entry.body).await
-            }
-            (Ok(notification), _, Some(webhook)) if channel == WEBHOOK => {
-                post(client, webhook, &notification, &entry.body).await
+            (Ok(envelope), Some(line), _) if channel == COMMAND => self.run_command(line, &envelope, &entry.body).await,
+            (Ok(envelope), _, Some(webhook)) if channel == WEBHOOK => {
+                post(client, webhook, &envelope, &entry.body).await
             }
             // The user has taken the channel out of the config.
             _ => Ok(()),
@@ -132,13 +141,12 @@ impl Notifier {
     }
 
     /// Runs the user's command under a supervisor, so that nothing of it outlasts its time limit or the daemon.
-    async fn run_command(&self, line: &str, notification: &Notification, body: &str) -> Result<(), String> {
-        let event = serde_json::json!(notification.event);
+    async fn run_command(&self, line: &str, envelope: &Envelope, body: &str) -> Result<(), String> {
         let mut env = Env::capture();
         let secrets = Secrets::of(&env, &[]);
-        env.0.insert("LEV_DELIVERY_ID".into(), notification.delivery_id.clone());
-        env.0.insert("LEV_EVENT".into(), event.as_str().unwrap_or_default().into());
-        env.0.insert("LEV_RUN_ID".into(), notification.run_id.to_string());
+        env.0.insert("LEV_DELIVERY_ID".into(), envelope.delivery_id.clone());
+        env.0.insert("LEV_EVENT".into(), envelope.event.clone());
+        env.0.insert("LEV_RUN_ID".into(), envelope.run_id.clone());
         env.0.insert("LEV_HOME".into(), self.home.path().display().to_string());
         let spec = JobSpec {
             program: Program::Shell { line: line.to_owned(), has_input: true },
@@ -177,7 +185,7 @@ fn signature(key: &[u8], id: &str, seconds: i64, body: &str) -> String {
 async fn post(
     client: &mut Option<reqwest::Client>,
     webhook: &Webhook,
-    notification: &Notification,
+    envelope: &Envelope,
     body: &str,
 ) -> Result<(), String> {
     let client = match client {
@@ -192,9 +200,9 @@ async fn post(
         .post(webhook.url.clone())
         .body(body.to_owned())
         .header("content-type", "application/json")
-        .header("webhook-id", &notification.delivery_id)
+        .header("webhook-id", &envelope.delivery_id)
         .header("webhook-timestamp", seconds)
-        .header("webhook-signature", signature(&webhook.key, &notification.delivery_id, seconds, body));
+        .header("webhook-signature", signature(&webhook.key, &envelope.delivery_id, seconds, body));
     let status = request.send().await.map_err(cause)?.status();
     if status.is_success() { Ok(()) } else { Err(format!("it answered {status}")) }
 }

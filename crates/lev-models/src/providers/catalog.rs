@@ -160,9 +160,18 @@ pub(crate) fn family(model: &str) -> &'static Family {
 
 /// The variables that pay for a model or open lev itself. Tools do not get them.
 pub fn secret_variables() -> impl Iterator<Item = &'static str> {
+    provider_secret_variables().chain(["LEV_API_TOKEN", "LEVIATH_API_TOKEN"])
+}
+
+/// The variables that pay for a model.
+pub fn provider_secret_variables() -> impl Iterator<Item = &'static str> {
     let of_provider = |entry: &'static CatalogEntry| {
         entry.key_variables.iter().chain(&entry.bearer_variable).chain(&entry.headers_variable)
     };
-    let of_providers = CATALOG.providers.values().flat_map(of_provider);
-    of_providers.map(String::as_str).chain(["LEV_API_TOKEN", "LEVIATH_API_TOKEN"])
+    CATALOG.providers.values().flat_map(of_provider).map(String::as_str)
+}
+
+/// The variables that say where a provider is.
+pub fn address_variables() -> impl Iterator<Item = &'static str> {
+    CATALOG.providers.values().flat_map(|entry| &entry.url_variables).map(String::as_str)
 }
