@@ -73,6 +73,28 @@ fn format_4_has_its_trusted_project_and_its_request_for_trust_goes_on() {
 }
 
 #[test]
+fn format_5_has_its_search_index_and_its_schedule_fires_again() {
+    let (w, _daemon, finished) = opened(5);
+    assert_eq!(crate::search::found(&w, "CAFE tidy"), [finished.as_str()]);
+    let schedule = &w.json(&["schedule", "list"])[0];
+    assert_eq!((&schedule["status"], &schedule["firings"][0]["run_ids"]), (&json!("restored"), &json!([finished])));
+    assert_has(&w.ok(&["schedule", "resume", "nightly"]), "(Europe/Paris)");
+    // Its folder is /usr/share, which every machine has.
+    w.install("looker", "[stages.work]");
+    let fired = w.json(&["schedule", "run", "nightly"]);
+    w.completes(fired["run_ids"][0].as_str().unwrap());
+    assert_eq!(w.model.last().task(), "Is the café tidy?");
+}
+
+#[test]
+fn runs_from_before_format_5_are_found_by_their_words() {
+    for (format, words) in [(1, "folder EMPTY"), (4, "notes hello")] {
+        let (w, _daemon, finished) = opened(format);
+        assert_eq!(crate::search::found(&w, words), [finished]);
+    }
+}
+
+#[test]
 fn a_journal_from_before_format_3_shrinks_when_it_is_pruned() {
     let (w, _daemon, _) = opened(1);
     let long = w.json(&["run", "-t", &"A long task. ".repeat(9000), "--count", "10", "--wait"]);
