@@ -3,6 +3,7 @@
 
 import argparse
 import asyncio
+import random
 import selectors
 import sqlite3
 import statistics
@@ -230,6 +231,40 @@ def restore(lev: Path) -> Figures:
         }
 
 
+def search(lev: Path, runs: int) -> Figures:
+    """Each reply has 60 words, of which some are common and most are rare, as in real text."""
+    chance = random.Random(1)
+
+    async def script(_: int) -> AsyncIterator[Json]:
+        words = (f"w{int(50_000 ** chance.random())}" for _ in range(59))
+        yield {"content": f"{chance.choice(['heads', 'tails'])} {' '.join(words)}"}
+
+    def timed(host: Host, text: str, *, finds: bool) -> float:
+        began = time.monotonic()
+        printed = host.output("search", text, "--json")
+        took = time.monotonic() - began
+        if printed is None or (b"run_id" in printed) != finds:
+            raise SystemExit(f"lev search {text} printed {printed!r}")
+        return took * 1000
+
+    with Host(lev, script) as host:
+        host.start()
+        started = host.spawn(runs, yolo=True)
+        host.await_status(started, "complete")
+        figures = {"first search, ms": timed(host, "work", finds=True)}
+        for label, text, finds in [
+            ("a word of every run", "work", True),
+            ("a rarer word", "w100", True),
+            ("two that no run shares", "heads tails", False),
+        ]:
+            figures[f"{label}, ms"] = statistics.median(timed(host, text, finds=finds) for _ in range(15))
+        with closing(sqlite3.connect(host.home / "world.db")) as journal:
+            (index_bytes,) = journal.execute("SELECT sum(length(block)) FROM search_index_data").fetchone()
+        figures["index, MB"] = index_bytes / 1e6
+        figures["lev rm of one, ms"] = seconds_of(lambda: host.output("rm", started[0])) * 1000
+        return figures
+
+
 CASES: dict[str, Callable[[Path], Figures]] = {
     "cold": cold,
     "turn": turn,
@@ -243,6 +278,7 @@ CASES: dict[str, Callable[[Path], Figures]] = {
     "long": partial(long_run, asks=False),
     "long-asking": partial(long_run, asks=True),
     "archive": archive,
+    "search": partial(search, runs=100_000),
     "restore": restore,
 }
 

@@ -80,7 +80,7 @@ const LINES: &str = "help; --help; --version; completions bash; setup; ps; ps --
     validate mine; add mine; list; remove mine; mcp add x -- true; mcp list; mcp logout x; mcp remove x; models; \
     doctor; demo --recorded; serve --port 0; agent-client; backup lev.db; trust --list; rm WAITING; \
     mode DONE; model DONE; run -t x --events --yolo; rules; rules test ls; prune --older-than 1d; daemon status; \
-    daemon stop; daemon start; daemon restart";
+    search done; schedule; daemon stop; daemon start; daemon restart";
 /// These hand the terminal over, and write nothing to a pipe.
 const TERMINAL_ONLY: [&str; 2] = ["dash", "takeover"];
 
