@@ -13,6 +13,9 @@ pub struct RemoveArguments {
     /// The runs. Each goes with all its children
     #[arg(required = true, value_name = "ID")]
     ids: Vec<String>,
+    /// Also drop their worktrees and branches, with all changes and commits. It takes a worktree that was kept, too
+    #[arg(short, long)]
+    force: bool,
 }
 
 #[derive(clap::Args)]
@@ -38,13 +41,14 @@ fn age(text: &str) -> Result<Duration, String> {
 pub async fn remove(home: Home, arguments: RemoveArguments) -> Result<(), Error> {
     let mut client = super::starting_client(home, "rm");
     let mut last_failure = None;
-    for run in arguments.ids {
-        match client.call(Erase { run, force: false }).await {
+    for typed in arguments.ids {
+        match client.call(Erase { run: typed.clone(), force: arguments.force }).await {
+            Ok(erased) if erased.run_ids.is_empty() => terminal::line(&format!("removed the worktree of {typed}")),
             Ok(erased) => {
                 for run in &erased.run_ids {
                     terminal::line(&format!("removed {run}"));
                 }
-                tell_of_worktrees(&erased);
+                tell_of_worktrees(&erased, arguments.force);
             }
             // The last failure is returned, and so reported by `main`.
             Err(error) => {
@@ -74,16 +78,21 @@ pub async fn prune(home: Home, arguments: PruneArguments) -> Result<(), Error> {
         terminal::aside(&format!("would remove {runs}"));
     } else {
         terminal::line(&format!("removed {runs}"));
-        tell_of_worktrees(&erased);
+        tell_of_worktrees(&erased, false);
     }
     Ok(())
 }
 
-fn tell_of_worktrees(erased: &Erased) {
+fn tell_of_worktrees(erased: &Erased, was_forced: bool) {
     for path in &erased.kept_worktrees {
-        let path = super::shell_word(&path.to_string_lossy());
-        terminal::aside(&format!(
-            "kept a worktree with changes or another run in it; `git worktree remove --force {path}` discards it"
-        ));
+        let run = path.file_name().unwrap_or_default().display();
+        terminal::aside(&if was_forced {
+            format!("kept a worktree in which another run works; once that is removed, `lev rm --force {run}` drops it")
+        } else {
+            format!(
+                "kept a worktree with changes or another run in it; `lev land {run}` merges it, and \
+                 `lev rm --force {run}` drops it"
+            )
+        });
     }
 }

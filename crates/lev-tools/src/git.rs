@@ -3,17 +3,22 @@
 //! Invariant: the caller's `GIT_` variables cannot point it at another repository, it is no project's own
 //! `git`, and it starts no program that a config names. A run or a clone may have written any of these.
 
+mod checkouts;
 pub mod controls;
 mod includes;
 mod index;
+pub mod landing;
+pub mod notes;
 pub mod private;
+pub mod removal;
 mod submodules;
 pub mod worktree;
 
 use std::collections::BTreeSet;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::io::{Seek, Write};
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
 
 use lev_core::GitStatus;
 use lev_process::links;
@@ -34,6 +39,8 @@ const INERT_CONFIG: [(&str, &str); 6] = [
 ];
 /// A fetch of a missing object would run the config's transport and credential helpers.
 const NO_FETCH: [(&str, &str); 2] = [("GIT_NO_LAZY_FETCH", "1"), ("GIT_ALLOW_PROTOCOL", "none")];
+/// What takes the place of each merge driver that a config names: git's own merge of lines.
+const PLAIN_MERGE: &str = "git merge-file -L lev-ours -L lev-base -L lev-theirs %A %O %B || exit 1";
 /// How much of git's status goes into a prompt.
 const MAX_STATUS_BYTES: usize = 600;
 
@@ -108,6 +115,15 @@ fn config_variables(count: String, config: Vec<(String, &str)>) -> Vec<(String, 
     variables
 }
 
+/// The subsections of `section` that these keys name.
+fn subsections_in(keys: &str, section: &str) -> BTreeSet<String> {
+    let name = |key: &str| {
+        let (subsection, _setting) = key.strip_prefix(section)?.strip_prefix('.')?.rsplit_once('.')?;
+        Some(subsection.to_owned())
+    };
+    keys.split('\0').filter_map(name).collect()
+}
+
 impl<'a> Git<'a> {
     /// Git with the config as it is. Use it only to ask about the config, which runs nothing.
     pub fn plain(folder: &'a Path, env: &'a Env) -> Self {
@@ -119,7 +135,7 @@ impl<'a> Git<'a> {
         Self::plain(work_tree, env).with("GIT_DIR", git_dir).with("GIT_WORK_TREE", work_tree).inert()
     }
 
-    /// Turns off the hooks, filters and file monitor of the repository that it points at by now.
+    /// Turns off the hooks, filters, merge drivers and file monitor of the repository that it points at by now.
     #[must_use]
     pub fn inert(mut self) -> Self {
         let variables = self.inert_variables();
@@ -128,33 +144,45 @@ impl<'a> Git<'a> {
     }
 
     #[must_use]
-    pub fn with(mut self, variable: &str, path: &Path) -> Self {
-        self.variables.push((variable.to_owned(), path.into()));
+    pub fn with(mut self, variable: &str, value: impl AsRef<OsStr>) -> Self {
+        self.variables.push((variable.to_owned(), value.as_ref().to_owned()));
         self
+    }
+
+    /// The same git, no longer inert. Use it only to ask about the config.
+    fn with_real_config(&self) -> Self {
+        let mut git = self.clone();
+        git.variables.retain(|(name, _)| !name.starts_with("GIT_CONFIG_"));
+        git
     }
 
     /// The names of the config's subsections in `section`, such as `lfs` for `filter`.
     pub fn subsections(&self, section: &str) -> BTreeSet<String> {
-        let pattern = format!("^{section}\\.");
+        subsections_in(&self.config_keys(section), section)
+    }
+
+    /// The config's keys in the sections that this regular expression matches, each ended by a zero byte.
+    fn config_keys(&self, sections: &str) -> String {
+        let pattern = format!("^({sections})\\.");
         let keys = self.bytes(&["config", "--null", "--name-only", "--get-regexp", &pattern]).unwrap_or_default();
-        let name = |key: &str| {
-            let (_section, rest) = key.split_once('.')?;
-            let (subsection, _setting) = rest.rsplit_once('.')?;
-            Some(subsection.to_owned())
-        };
-        String::from_utf8_lossy(&keys).split('\0').filter_map(name).collect()
+        String::from_utf8_lossy(&keys).into_owned()
     }
 
     fn inert_variables(&self) -> Vec<(String, String)> {
         let mut config: Vec<(String, &str)> = INERT_CONFIG.map(|(key, value)| (key.to_owned(), value)).into();
-        let filters = self.subsections("filter");
-        for filter in &filters {
+        let keys = self.config_keys("filter|hook|merge");
+        for filter in subsections_in(&keys, "filter") {
             config.extend(["clean", "smudge", "process"].map(|key| (format!("filter.{filter}.{key}"), "")));
             config.push((format!("filter.{filter}.required"), "false"));
         }
-        config.extend(self.subsections("hook").iter().map(|hook| (format!("hook.{hook}.enabled"), "false")));
+        for hook in subsections_in(&keys, "hook") {
+            config.push((format!("hook.{hook}.enabled"), "false"));
+        }
+        for driver in subsections_in(&keys, "merge") {
+            config.push((format!("merge.{driver}.driver"), PLAIN_MERGE));
+        }
         // A filter whose name is not UTF-8 cannot be named here. With a count that is no number, git does nothing.
-        let can_name_all = filters.iter().all(|filter| !filter.contains('\u{fffd}'));
+        let can_name_all = !keys.contains('\u{fffd}');
         let count = if can_name_all { config.len().to_string() } else { "a filter's name is not UTF-8".into() };
         config_variables(count, config)
     }
@@ -164,7 +192,50 @@ impl<'a> Git<'a> {
         self.bytes_with_input(arguments, Stdio::null())
     }
 
+    /// The paths that git lists, each ended by a zero byte.
+    fn paths(&self, arguments: &[&str]) -> Result<Vec<Vec<u8>>, String> {
+        let listing = self.bytes(arguments)?;
+        Ok(listing.split(|byte| *byte == 0).filter(|path| !path.is_empty()).map(<[u8]>::to_vec).collect())
+    }
+
+    /// Runs git with these paths as its input, each ended by a zero byte. With no paths, it is not run.
+    fn with_paths(&self, arguments: &[&str], paths: &[impl AsRef<[u8]>]) -> Result<Vec<u8>, String> {
+        if paths.is_empty() {
+            return Ok(Vec::new());
+        }
+        let input: Vec<_> = paths.iter().flat_map(|path| [path.as_ref(), b"\0"]).collect();
+        self.bytes_from(arguments, &input.concat())
+    }
+
+    /// Runs git with this input.
+    fn bytes_from(&self, arguments: &[&str], input: &[u8]) -> Result<Vec<u8>, String> {
+        let write_input = || {
+            let mut file = tempfile::tempfile()?;
+            file.write_all(input)?;
+            file.rewind()?;
+            Ok(file)
+        };
+        let file = write_input().map_err(|error: std::io::Error| format!("cannot write a temporary file: {error}"))?;
+        self.bytes_with_input(arguments, file.into())
+    }
+
     pub fn bytes_with_input(&self, arguments: &[&str], input: Stdio) -> Result<Vec<u8>, String> {
+        let output = self.run(arguments, input)?;
+        if output.status.success() { Ok(output.stdout) } else { Err(Self::complaint(&output)) }
+    }
+
+    /// Runs git, for a caller to whom its exit status means more than failure.
+    fn output(&self, arguments: &[&str]) -> Result<Output, String> {
+        self.run(arguments, Stdio::null())
+    }
+
+    /// What git has said went wrong.
+    fn complaint(output: &Output) -> String {
+        let said = String::from_utf8_lossy(&output.stderr);
+        excerpt(said.lines().find_map(|line| line.strip_prefix("fatal: ")).unwrap_or(&said), 300)
+    }
+
+    fn run(&self, arguments: &[&str], input: Stdio) -> Result<Output, String> {
         let inherited =
             self.env.0.iter().filter(|(name, _)| !name.starts_with("GIT_") || PASSED.contains(&name.as_str()));
         let mut command = Command::new("git");
@@ -172,13 +243,7 @@ impl<'a> Git<'a> {
         if let Some(path) = self.env.get("PATH") {
             command.env("PATH", self.outside_projects(path));
         }
-        let output =
-            command.args(arguments).stdin(input).output().map_err(|error| format!("cannot run git: {error}"))?;
-        if output.status.success() {
-            return Ok(output.stdout);
-        }
-        let said = String::from_utf8_lossy(&output.stderr);
-        Err(excerpt(said.lines().find_map(|line| line.strip_prefix("fatal: ")).unwrap_or(&said), 300))
+        command.args(arguments).stdin(input).output().map_err(|error| format!("cannot run git: {error}"))
     }
 
     /// A `PATH` without the folders of projects, such as `.venv/bin`, where a confined run can put a `git`.

@@ -1,16 +1,22 @@
 //! Makes and removes the git worktrees in which runs work.
 //!
-//! Invariant: a worktree that holds changes is never removed.
+//! Invariant: a worktree that holds changes is removed only if they have landed, or the user forces it.
+
+pub(crate) mod kept;
+pub(crate) mod landing;
 
 use std::path::{Path, PathBuf};
 
 use lev_config::ProjectConfig;
 use lev_core::WorktreeSetup;
+use lev_process::sandbox::remove_tree;
 use lev_protocol::{Env, Error, ErrorCode, Home, RunId, Worktree};
 use lev_store::Store;
 use lev_tools::git::private::PrivateGit;
+use lev_tools::git::removal;
 use lev_tools::git::worktree::{self, Checkout};
 
+use crate::services::Services;
 use crate::services::threads::blocking;
 
 /// Of the file beside a worktree that names it until its run is recorded.
@@ -111,11 +117,20 @@ fn write_plan(file: &Path, worktree: &Worktree) -> std::io::Result<()> {
     std::fs::write(file, serde_json::to_vec(worktree)?)
 }
 
-/// Removes the worktrees that an earlier daemon made and did not live to record. No spawn may be under way.
-pub(crate) async fn remove_unrecorded(home: &Home, store: &Store) -> Result<(), Error> {
+/// The files beside the worktrees that have this extension.
+fn files_with(home: &Home, extension: &str) -> Vec<PathBuf> {
     let entries = std::fs::read_dir(home.worktrees()).into_iter().flatten().flatten();
-    for plan_file in entries.map(|entry| entry.path()).filter(|path| path.extension() == Some(PLAN_EXTENSION.as_ref()))
-    {
+    entries.map(|entry| entry.path()).filter(|path| path.extension() == Some(extension.as_ref())).collect()
+}
+
+/// Removes the worktrees that an earlier daemon made and did not live to record, or had begun to remove. No spawn may
+/// be under way.
+pub(crate) async fn remove_unrecorded(home: &Home, store: &Store) -> Result<(), Error> {
+    for note in files_with(home, removal::NOTE_EXTENSION) {
+        blocking(move || removal::finish(&note, &Env::capture())).await?;
+    }
+    kept::forget_those_gone(home);
+    for plan_file in files_with(home, PLAN_EXTENSION) {
         let plan = std::fs::read(&plan_file).ok().and_then(|bytes| serde_json::from_slice::<Worktree>(&bytes).ok());
         // A home that was copied here names the worktrees of the one that it came from.
         if let Some(worktree) = plan.filter(|worktree| worktree.path.starts_with(home.worktrees())) {
@@ -142,18 +157,70 @@ pub(crate) async fn remove_unused(home: &Home, store: &Store, worktrees: Vec<Wor
         let path = worktree.path.clone();
         let folder = worktree.path.clone();
         let is_shared = store.read(move |journal| Ok(journal.has_run_in(&folder)?)).await?;
-        let cell_folder = home.cells().join(worktree.path.file_name().unwrap_or_default());
+        let private = private_git(home, &worktree);
         let remove = move || {
             if !worktree.path.exists() {
                 return true;
             }
             // A stash, or a commit on another branch, is only in the sandbox's git folder.
-            let has_private_work = PrivateGit::made_in(cell_folder).is_some_and(|private| private.has_objects());
-            !has_private_work && worktree::remove_if_unchanged(&worktree, &Env::capture()) == Ok(true)
+            let is_needed = is_shared || private.is_some_and(|private| private.has_objects());
+            if !is_needed && worktree::remove_if_unchanged(&worktree, &Env::capture()) == Ok(true) {
+                kept::forget(&worktree.path);
+                return true;
+            }
+            kept::remember(&worktree);
+            false
         };
-        if is_shared || !blocking(remove).await? {
+        if !blocking(remove).await? {
             kept.push(path);
         }
     }
     Ok(kept)
+}
+
+/// Removes the worktrees of deleted runs, with their changes. Returns those that stay, because another run works there.
+pub(crate) async fn drop_unused(services: &Services, worktrees: Vec<Worktree>) -> Result<Vec<PathBuf>, Error> {
+    let mut kept = Vec::new();
+    for worktree in worktrees {
+        let path = worktree.path.clone();
+        if !path.starts_with(services.home.worktrees()) || !path.exists() {
+            continue;
+        }
+        if !drop_unless_shared(services, path.clone(), Some(worktree)).await? {
+            kept.push(path);
+        }
+    }
+    Ok(kept)
+}
+
+/// Drops the folder at `path`, and what its repository has of it if that is known. Returns whether it did.
+pub(crate) async fn drop_unless_shared(
+    services: &Services,
+    path: PathBuf,
+    worktree: Option<Worktree>,
+) -> Result<bool, Error> {
+    let _queue = services.worktree_locks.queue().await;
+    let _lock = services.worktree_locks.lock(&path).await;
+    let folder = path.clone();
+    let is_shared = services.store.read(move |journal| Ok(journal.has_run_in(&folder)?)).await?;
+    let remove = move || {
+        if let Some(worktree) = &worktree {
+            kept::remember(worktree);
+        }
+        if is_shared {
+            return Ok(false);
+        }
+        match &worktree {
+            Some(worktree) => removal::drop_with_changes(worktree, &Env::capture())?,
+            None => remove_tree(&path),
+        }
+        kept::forget(&path);
+        Ok(true)
+    };
+    blocking(remove).await?.map_err(|why: String| Error::new(ErrorCode::Storage, why))
+}
+
+/// The git folder that the worktree has had in the sandbox, if it has had one.
+fn private_git(home: &Home, worktree: &Worktree) -> Option<PrivateGit> {
+    PrivateGit::made_in(home.cells().join(worktree.path.file_name()?))
 }

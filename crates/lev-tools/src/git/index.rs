@@ -4,11 +4,11 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
-use std::io::{self, Seek, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::Duration;
 
+use lev_protocol::PathChange;
 use lev_protocol::text::excerpt;
 
 use super::Git;
@@ -18,15 +18,38 @@ use super::submodules::GITLINK_MODE;
 const ATTEMPTS: usize = 5;
 const RETRY_AFTER: Duration = Duration::from_millis(100);
 
+/// The mode on the side of a difference that lacks the path.
+const NO_MODE: &str = "000000";
+
 /// One entry of git's raw listing of differences.
-struct Change {
-    old_mode: String,
-    new_mode: String,
-    new_id: String,
+pub(super) struct Change {
+    pub old_mode: String,
+    pub new_mode: String,
+    pub new_id: String,
+}
+
+impl Change {
+    pub fn is_removal(&self) -> bool {
+        self.new_mode == NO_MODE
+    }
+
+    pub fn kind(&self) -> PathChange {
+        if self.is_removal() {
+            PathChange::Deleted
+        } else if self.old_mode == NO_MODE {
+            PathChange::Added
+        } else {
+            PathChange::Modified
+        }
+    }
+
+    pub fn has_same_result(&self, other: &Self) -> bool {
+        self.new_mode == other.new_mode && self.new_id == other.new_id
+    }
 }
 
 /// Changes by their paths.
-type Changes = BTreeMap<Vec<u8>, Change>;
+pub(super) type Changes = BTreeMap<Vec<u8>, Change>;
 
 /// Moves the index from the commit `old` to `new`, and keeps what the user has staged on other paths. Returns what
 /// they should know.
@@ -65,7 +88,7 @@ pub(super) fn follow(git: &Git<'_>, worktree: &Path, old: &str, new: &str) -> Re
     Ok(notices)
 }
 
-fn changes(git: &Git<'_>, arguments: &[&str]) -> Result<Changes, String> {
+pub(super) fn changes(git: &Git<'_>, arguments: &[&str]) -> Result<Changes, String> {
     let listing = git.bytes(arguments)?;
     let mut fields = listing.split(|byte| *byte == 0);
     let mut changes = Changes::new();
@@ -84,21 +107,14 @@ fn changes(git: &Git<'_>, arguments: &[&str]) -> Result<Changes, String> {
 
 /// Runs a git command that changes the index, with these paths as its input.
 fn with_paths(git: &Git<'_>, arguments: &[&str], paths: &[&[u8]]) -> Result<(), String> {
-    let write_input = || {
-        let mut file = tempfile::tempfile()?;
-        for path in paths {
-            file.write_all(&[path, &b"\0"[..]].concat())?;
-        }
-        file.rewind()?;
-        Ok(file)
-    };
-    let attempt = || {
-        let input = write_input().map_err(|error: io::Error| format!("cannot write a temporary file: {error}"))?;
-        git.bytes_with_input(arguments, input.into()).map(drop)
-    };
+    patiently(|| git.with_paths(arguments, paths)).map(drop)
+}
+
+/// Repeats a change of the index for as long as another program may hold its lock.
+pub(super) fn patiently<T>(attempt: impl Fn() -> Result<T, String>) -> Result<T, String> {
     for _ in 1..ATTEMPTS {
-        if attempt().is_ok() {
-            return Ok(());
+        if let Ok(done) = attempt() {
+            return Ok(done);
         }
         std::thread::sleep(RETRY_AFTER);
     }

@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 
 use super::controls::copy_hooks;
 use super::worktree::{common_dir, copy_index, git_in};
-use super::{Git, index};
+use super::{Git, checkouts, index};
 
 /// The file in the private folder that the cell writes the run's commits to.
 const PACK: &str = "lev-export.pack";
@@ -30,6 +30,7 @@ const UNDER_WAY: [&str; 3] = ["rebase-merge", "rebase-apply", "BISECT_LOG"];
 /// The file in the folder of a cell that names its worktree.
 const WORKTREE_FILE: &str = "worktree.json";
 const MAX_HEAD_BYTES: u64 = 1024;
+const MAX_PACKED_REFS_BYTES: u64 = 64 << 20;
 const SHA256_DIGITS: usize = 64;
 
 /// What tells whether files have changed: the inode, size and time of each.
@@ -232,6 +233,40 @@ impl PrivateGit {
         let folders = fs::read_dir(self.folder().join("objects")).into_iter().flatten().flatten();
         let mut folders = folders.filter(|folder| folder.file_name() != "info");
         folders.any(|folder| fs::read_dir(folder.path()).is_ok_and(|mut files| files.next().is_some()))
+    }
+
+    /// The merge, rebase or the like that the run is in the middle of.
+    pub(super) fn unfinished_operation(&self) -> Option<&'static str> {
+        checkouts::unfinished_operation(&self.folder())
+    }
+
+    /// Names a stash or a branch whose commit the real repository lacks.
+    pub(super) fn work_only_here(&self, env: &Env) -> Option<String> {
+        let read = |name: &str, limit| io::read_to_string(self.open(name).ok()?.take(limit)).ok();
+        let packed = read("packed-refs", MAX_PACKED_REFS_BYTES).unwrap_or_default();
+        let packed = packed.lines().filter_map(|line| line.split_once(' '));
+        let mut refs: Refs = packed.map(|(commit, name)| (name.to_owned(), commit.to_owned())).collect();
+        let folder = self.folder();
+        for entry in walkdir::WalkDir::new(folder.join("refs")).follow_root_links(false).into_iter().flatten() {
+            let name = entry.path().strip_prefix(&folder).ok()?.to_string_lossy().into_owned();
+            if let Some(commit) = read(&name, MAX_HEAD_BYTES) {
+                refs.insert(name, commit.trim().to_owned());
+            }
+        }
+        refs.retain(|name, commit| {
+            let is_work = name == "refs/stash" || name.starts_with("refs/heads/");
+            is_work && commit.len() == self.worktree.base.len() && commit.bytes().all(|byte| byte.is_ascii_hexdigit())
+        });
+
+        let commits: String = refs.values().map(|commit| format!("{commit}\n")).collect();
+        let found = self.real_git(env).bytes_from(&["cat-file", "--batch-check"], commits.as_bytes()).ok()?;
+        let found = String::from_utf8_lossy(&found);
+        let (name, _) = refs.keys().zip(found.lines()).find(|(_, line)| line.ends_with(" missing"))?;
+        let what = match name.strip_prefix("refs/heads/") {
+            Some(branch) => format!("a commit on {}", excerpt(branch, 80)),
+            None => "a stash".into(),
+        };
+        Some(format!("{what} is only in the sandbox's git folder, {}", folder.display()))
     }
 
     /// The command that prints the run's tip and packs its new commits, if its branch may have moved. Its output goes

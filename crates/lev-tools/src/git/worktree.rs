@@ -9,12 +9,13 @@ use std::path::{Path, PathBuf};
 
 use lev_protocol::{Env, RunId, Worktree};
 
+use super::checkouts;
 use super::includes::Included;
 use super::submodules::{self, Repository};
 use crate::git::Git;
 
 /// The name of Git LFS's filter. Its files are pointers as stored, and git takes those back as they are.
-const LFS: &str = "lfs";
+pub(super) const LFS: &str = "lfs";
 const PATHS_PER_CALL: usize = 200;
 /// A file in a worktree's git folder, which is there until the worktree is complete.
 const UNFINISHED: &str = "lev-unfinished";
@@ -26,6 +27,8 @@ pub struct Checkout {
     /// The path from the root to the workdir.
     subfolder: String,
     head: String,
+    /// The branch that it is on.
+    branch: Option<String>,
     /// The folder that its worktrees share.
     common_dir: PathBuf,
     /// How a worktree will differ from it.
@@ -38,6 +41,8 @@ impl Checkout {
         let git = Git::plain(workdir, env).inert();
         let root = PathBuf::from(git.text(&["rev-parse", "--show-toplevel"])?);
         let head = git.text(&["rev-parse", "--verify", "HEAD"]).map_err(|_| "the repository has no commit yet")?;
+        let head_ref = git.text(&["symbolic-ref", "--quiet", "HEAD"]).unwrap_or_default();
+        let branch = head_ref.strip_prefix("refs/heads/").map(str::to_owned);
         let subfolder = git.text(&["rev-parse", "--show-prefix"])?;
         let common_dir = workdir.join(git.text(&["rev-parse", "--git-common-dir"])?);
         let common_dir = common_dir.canonicalize().map_err(|error| format!("cannot find git's folder: {error}"))?;
@@ -51,7 +56,7 @@ impl Checkout {
         if !git.bytes(&status).is_ok_and(|changes| changes.is_empty()) {
             warnings.push("the worktree starts from HEAD, without your uncommitted changes".to_owned());
         }
-        for filter in decoding_filters(&Git::plain(workdir, env)) {
+        for filter in active_filters(&Git::plain(workdir, env), "smudge") {
             if !files_of_filter(&git, &filter).is_empty() {
                 let fate = if filter == LFS { "are pointers in" } else { "are left out of" };
                 warnings.push(format!("lev runs no git filter, so the files of `{filter}` {fate} the worktree"));
@@ -65,7 +70,7 @@ impl Checkout {
             let file = file.display();
             warnings.push(format!("{file} is not copied to the worktree, because git does not ignore it"));
         }
-        Ok(Self { root, subfolder, head, common_dir, warnings })
+        Ok(Self { root, subfolder, head, branch, common_dir, warnings })
     }
 
     /// The checkout's top folder.
@@ -81,7 +86,7 @@ impl Checkout {
             path,
             branch: format!("lev/{run}"),
             base: self.head.clone(),
-            from_branch: None,
+            from_branch: self.branch.clone(),
             repository: self.root.clone(),
             git_dir: self.common_dir.join("worktrees").join(run.as_str()),
         };
@@ -115,7 +120,7 @@ fn check_out(worktree: &Worktree, workdir: &Path, env: &Env) -> Result<(), Strin
     let git = git_in(worktree, env);
     git.bytes(&["reset", "--quiet", "--hard"])?;
     // The run's own git would encode such a file once more, and commit that.
-    for filter in decoding_filters(&Git::plain(&worktree.path, env)).iter().filter(|filter| *filter != LFS) {
+    for filter in active_filters(&Git::plain(&worktree.path, env), "smudge").iter().filter(|filter| *filter != LFS) {
         let files = files_of_filter(&git, filter);
         update_index(&git, "--skip-worktree", &files)?;
         for file in files {
@@ -130,13 +135,13 @@ fn check_out(worktree: &Worktree, workdir: &Path, env: &Env) -> Result<(), Strin
     std::fs::remove_file(&unfinished).map_err(|error| format!("cannot remove {}: {error}", unfinished.display()))
 }
 
-/// The filters that change a file as it is checked out.
-fn decoding_filters(plain: &Git<'_>) -> Vec<String> {
-    let decodes = |filter: &String| {
+/// The filters that change a file at this `step`: `smudge` as it is checked out, or `clean` as it is added.
+pub(super) fn active_filters(plain: &Git<'_>, step: &str) -> Vec<String> {
+    let is_active = |filter: &String| {
         let command = |key| plain.text(&["config", "--get", &format!("filter.{filter}.{key}")]).unwrap_or_default();
-        !["", "cat"].contains(&command("smudge").as_str()) || !command("process").is_empty()
+        !["", "cat"].contains(&command(step).as_str()) || !command("process").is_empty()
     };
-    plain.subsections("filter").into_iter().filter(decodes).collect()
+    plain.subsections("filter").into_iter().filter(is_active).collect()
 }
 
 fn files_of_filter(git: &Git<'_>, filter: &str) -> Vec<String> {
@@ -160,6 +165,41 @@ fn written_although_left_out(git: &Git<'_>, worktree: &Worktree) -> Result<Vec<S
     Ok(left_out.filter(|file| worktree.path.join(file).symlink_metadata().is_ok()).map(str::to_owned).collect())
 }
 
+/// Has the index see the files that were left out and that the run has written since.
+pub(super) fn stop_leaving_out_written_files(git: &Git<'_>, worktree: &Worktree) -> Result<(), String> {
+    update_index(git, "--no-skip-worktree", &written_although_left_out(git, worktree)?)
+}
+
+/// Works out what the worktree at `path` is, when no record of it is left. Only git's own folder is believed.
+pub fn recognise(path: &Path, env: &Env) -> Option<Worktree> {
+    let name = path.file_name()?.to_str()?;
+    let link = Some(path.join(".git")).filter(|link| link.is_file())?;
+    let link = std::fs::read_to_string(link).ok()?;
+    let git_dir = path.join(link.strip_prefix("gitdir: ")?.trim_end_matches('\n')).canonicalize().ok()?;
+    let real_path = path.canonicalize().ok()?;
+    let is_its_own = git_dir.ends_with(Path::new("worktrees").join(name))
+        && !git_dir.starts_with(&real_path)
+        && checkouts::linked_work_tree(&git_dir)? == real_path;
+    if !is_its_own {
+        return None;
+    }
+
+    let branch = format!("lev/{name}");
+    let mut worktree = Worktree {
+        path: path.into(),
+        branch,
+        base: String::new(),
+        from_branch: None,
+        repository: path.into(),
+        git_dir,
+    };
+    let checkout = checkouts::main_work_tree(&worktree, env).ok().flatten();
+    worktree.repository = checkout.unwrap_or_else(|| common_dir(&worktree).to_owned());
+    let head = git_in(&worktree, env).text(&["rev-parse", "--verify", "HEAD"]).ok()?;
+    let base = git_in_common(&worktree, env).text(&["merge-base", "HEAD", &head]).ok()?;
+    Some(Worktree { base, ..worktree })
+}
+
 /// Removes a worktree in which nothing has worked yet.
 pub fn discard(worktree: &Worktree, env: &Env) {
     for folder in [&worktree.path, &worktree.git_dir] {
@@ -171,10 +211,13 @@ pub fn discard(worktree: &Worktree, env: &Env) {
 /// Deletes the worktree's branch. It fails if the branch has moved.
 fn delete_branch(worktree: &Worktree, env: &Env) -> Result<(), String> {
     let branch = format!("refs/heads/{}", worktree.branch);
-    // The checkout that it was made from may be another run's worktree, and gone by now.
+    git_in_common(worktree, env).bytes(&["update-ref", "-d", &branch, &worktree.base]).map(drop)
+}
+
+/// Git for the repository itself. The checkout that the worktree was made from may be another run's, and gone by now.
+pub(super) fn git_in_common<'a>(worktree: &'a Worktree, env: &'a Env) -> Git<'a> {
     let common = common_dir(worktree);
-    let git = Git::plain(common, env).with("GIT_DIR", common).inert();
-    git.bytes(&["update-ref", "-d", &branch, &worktree.base]).map(drop)
+    Git::plain(common, env).with("GIT_DIR", common).inert()
 }
 
 /// The git folder that the repository's worktrees share.
@@ -187,7 +230,7 @@ fn repository_of(worktree: &Worktree) -> Repository {
 }
 
 /// The submodules in which something has changed. Git itself would ask each one's own config, which a run can replace.
-fn changed_submodules(worktree: &Worktree, options: &[&str], env: &Env) -> Vec<PathBuf> {
+pub(super) fn changed_submodules(worktree: &Worktree, options: &[&str], env: &Env) -> Vec<PathBuf> {
     let status = [&["--no-optional-locks", "status", "--porcelain", "--ignore-submodules=dirty"], options].concat();
     let mut submodules = repository_of(worktree).submodules(env);
     submodules.retain(|submodule| !submodule.git(env).bytes(&status).is_ok_and(|changes| changes.is_empty()));
@@ -211,7 +254,7 @@ pub fn diff(worktree: &Worktree, options: &[&str], scratch: &Path, env: &Env) ->
     let index = scratch.join("index");
     copy_index(&worktree.git_dir.join("index"), &index).map_err(no_scratch)?;
     let git = git_in(worktree, env).with("GIT_INDEX_FILE", &index);
-    update_index(&git, "--no-skip-worktree", &written_although_left_out(&git, worktree)?)?;
+    stop_leaving_out_written_files(&git, worktree)?;
 
     let untracked = git.bytes(&["ls-files", "--others", "--exclude-standard", "-z"])?;
     // A name that ends in a slash is a repository of its own, with a config of its own.

@@ -1,10 +1,23 @@
-//! Land.
+//! Lands the run's worktree, and keeps turns out of one that is being landed or is gone.
 
-use lev_protocol::{Error, Land, Landed};
+use std::path::Path;
+use std::sync::Arc;
+
+use lev_core::FilesEvent;
+use lev_protocol::{EndReason, Error, ErrorCode, Land, LandOutcome, Landed, RunStatus, RunSummary};
 
 use super::Driver;
 use crate::runtime::message::Command;
 use crate::services::worktree_locks::TurnStart;
+use crate::spawn::worktrees::landing::{self, PreparedLanding};
+
+/// Says so if the run's last turn did not end with its work done.
+fn warning_of_ending(run: &RunSummary) -> Option<String> {
+    if matches!(run.status, RunStatus::Error | RunStatus::Cancelled) {
+        return Some(format!("the run ended as {}, so the work may be unfinished", run.status));
+    }
+    run.flags.stopped_at_step_limit.then(|| format!("the run {}", EndReason::AT_STEP_LIMIT))
+}
 
 impl Driver {
     /// Fails if the command would start a turn in a worktree that is being landed or is gone.
@@ -20,7 +33,41 @@ impl Driver {
         Ok(TurnStart::default())
     }
 
-    pub(super) async fn land(&mut self, _request: Land) -> Result<Landed, Error> {
-        Err(Error::new(lev_protocol::ErrorCode::Internal, "not built yet"))
+    pub(super) async fn land(&mut self, request: Land) -> Result<Landed, Error> {
+        let world = Arc::clone(&self.world);
+        let run = self.transaction.run.summary();
+        let warning = warning_of_ending(&run);
+        let Some(worktree) = run.worktree else { return Err(self.has_no_worktree()) };
+        if let Some(earlier) = run.landed.as_deref()
+            && !worktree.path.exists()
+        {
+            return landing::repeated(run.run_id, earlier, &request);
+        }
+
+        let source = landing::source(&world.services.home, run.run_id, run.title, *worktree);
+        let mut prepared = PreparedLanding::new(&world.services, &world.takeovers, source, request).await?;
+        // The journal comes before the removal, because only the worktree could tell a repeat what was merged.
+        if let Some(landing) = prepared.merge().await?
+            && run.landed.as_deref() != Some(&landing)
+        {
+            self.commit_files_event(FilesEvent::Landed(landing)).await?;
+        }
+        let mut landed = prepared.finish().await?;
+        if landed.outcome == LandOutcome::Merged {
+            landed.warnings.extend(warning);
+        }
+        Ok(landed)
+    }
+
+    fn has_no_worktree(&self) -> Error {
+        let run = &self.transaction.run;
+        let message = format!("cannot land run {}: it has no worktree of its own", run.id());
+        let hint = match self.world.services.home.worktree_of(&run.launch().workdir).and_then(Path::file_name) {
+            Some(owner) => format!("it works in that of another run, which `lev land {}` lands", owner.display()),
+            None => {
+                format!("its changes are in {} already; --worktree gives a run one", run.launch().workdir.display())
+            }
+        };
+        Error::new(ErrorCode::WrongState, message).with_hint(hint)
     }
 }

@@ -14,14 +14,18 @@ use crate::runtime::world::World;
 use crate::services::cells;
 use crate::services::clock::now_ms;
 use crate::services::requester::Requester;
-use crate::spawn::worktrees::remove_unused;
+use crate::spawn::worktrees::kept::{self, Found, Orphan};
+use crate::spawn::worktrees::{drop_unless_shared, drop_unused, remove_unused};
 
 /// Trees that are erased together, so that they share their commits.
 const TREES_AT_ONCE: usize = 64;
 
 pub(crate) async fn erase(world: &Arc<World>, requester: &Requester, request: Erase) -> Result<Erased, Error> {
     requester.require_user("remove a run")?;
-    let id = world.services.runs.find(request.run).await?;
+    let id = match kept::find(&world.services, request.run).await? {
+        Found::Run(id) => id,
+        Found::Orphan(orphan) => return remove_orphan(world, *orphan, request.force).await,
+    };
     let refused = |why: String| Error::new(ErrorCode::WrongState, format!("cannot remove run {id}: {why}"));
     let root = id.clone();
     let read = move |journal: &Journal| {
@@ -51,7 +55,36 @@ pub(crate) async fn erase(world: &Arc<World>, requester: &Requester, request: Er
     delete(world, &tree).await?;
     world.services.restore_points.forget(ids(&tree).collect()).await;
     world.services.store.erase(ids(&tree).collect()).await?;
-    free_space(world, ids(&tree).collect(), worktrees(&tree).collect()).await
+    let services = &world.services;
+    let kept_worktrees = if request.force {
+        drop_unused(services, worktrees(&tree).collect()).await?
+    } else {
+        remove_unused(&services.home, &services.store, worktrees(&tree).collect()).await?
+    };
+    free_space(world).await?;
+    Ok(Erased { run_ids: ids(&tree).collect(), kept_worktrees })
+}
+
+/// Removes a worktree that was kept when its run went.
+async fn remove_orphan(world: &World, orphan: Orphan, force: bool) -> Result<Erased, Error> {
+    let services = &world.services;
+    let Orphan { run, path, worktree } = orphan;
+    let is_removed = match worktree {
+        worktree if force => drop_unless_shared(services, path.clone(), worktree).await?,
+        Some(worktree) => remove_unused(&services.home, &services.store, vec![worktree]).await?.is_empty(),
+        None => false,
+    };
+    if is_removed {
+        free_space(world).await?;
+        return Ok(Erased::default());
+    }
+    let refused = |why| Error::new(ErrorCode::WrongState, format!("cannot remove the worktree of {run}: {why}"));
+    Err(if force {
+        refused("another run works there").with_hint("remove that run first; `lev ps --all` lists the runs")
+    } else {
+        refused("it holds changes, or another run works there")
+            .with_hint(format!("`lev land {run}` merges them, and `lev rm --force {run}` drops them"))
+    })
 }
 
 pub(crate) async fn prune(world: &Arc<World>, requester: &Requester, request: Prune) -> Result<Erased, Error> {
@@ -74,10 +107,11 @@ pub(crate) async fn prune(world: &Arc<World>, requester: &Requester, request: Pr
         left_worktrees.extend(worktrees(&gone));
     }
     if request.dry_run {
-        Ok(Erased { run_ids, ..Erased::default() })
-    } else {
-        free_space(world, run_ids, left_worktrees).await
+        return Ok(Erased { run_ids, ..Erased::default() });
     }
+    let kept_worktrees = remove_unused(&world.services.home, &world.services.store, left_worktrees).await?;
+    free_space(world).await?;
+    Ok(Erased { run_ids, kept_worktrees })
 }
 
 fn is_in_use(world: &World, TreeMember { summary, is_deleted }: &TreeMember) -> bool {
@@ -119,9 +153,8 @@ async fn delete(world: &Arc<World>, tree: &[TreeMember]) -> Result<(), Error> {
     Ok(())
 }
 
-async fn free_space(world: &World, run_ids: Vec<RunId>, worktrees: Vec<Worktree>) -> Result<Erased, Error> {
-    let kept_worktrees = remove_unused(&world.services.home, &world.services.store, worktrees).await?;
+/// Frees what else was kept for runs and worktrees that have gone.
+async fn free_space(world: &World) -> Result<(), Error> {
     cells::files::remove_unused(&world.services.home, &world.services.store).await?;
-    world.services.store.shrink().await?;
-    Ok(Erased { run_ids, kept_worktrees })
+    world.services.store.shrink().await
 }
