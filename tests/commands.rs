@@ -16,8 +16,8 @@ fn json_output_and_meta_json_keep_their_shapes() {
     let row = &w.json(&["ps"])["runs"][0];
     assert_eq!(
         fields(row),
-        "run_id status stage stage_index num_stages iteration tool_calls title started_at last_progress_at age_secs \
-         unattended empty_output has_final_output parent_run_id depth wait_reason"
+        "run_id status stage stage_index num_stages iteration tool_calls title project started_at last_progress_at \
+         age_secs unattended empty_output has_final_output parent_run_id depth wait_reason"
     );
     assert_eq!((&row["status"], &row["wait_reason"]), (&json!("Waiting"), &json!({"reason": "tool_approval"})));
     w.ok(&["respond", &request, "--approve"]);
@@ -25,9 +25,9 @@ fn json_output_and_meta_json_keep_their_shapes() {
     assert_eq!(w.json(&["ps"])["finished"][0]["status"], "Complete");
     assert_eq!(
         fields(&w.meta(run)),
-        "run_id agent_name agent_path model workdir status error current_stage stage_index num_stages iteration tool_calls \
-         prompt_tokens completion_tokens cached_tokens cache_write_tokens cost_usd started_at updated_at last_progress_at \
-         title parent_run_id depth yolo sandbox final_output flags task children pid"
+        "run_id agent_name agent_path model workdir project status error current_stage stage_index num_stages iteration \
+         tool_calls prompt_tokens completion_tokens cached_tokens cache_write_tokens cost_usd started_at updated_at \
+         last_progress_at title parent_run_id depth yolo sandbox final_output flags task children pid"
     );
 }
 

@@ -1,16 +1,22 @@
 //! `lev ps`.
 
+mod projects;
+mod worktrees;
+
 use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
 
 use lev_client::files;
 use lev_protocol::text::excerpt;
 use lev_protocol::{
-    Error, ErrorCode, Health, Home, JobSummary, List, RunId, RunStatus, RunSummary, Status, WaitReason, Waiting,
+    Error, ErrorCode, Health, Home, JobSummary, KeptWorktree, List, RunId, RunStatus, RunSummary, Status, WaitReason,
+    Waiting,
 };
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::terminal;
+use projects::ProjectFilter;
 
 /// How long a finished run stays in the list.
 const RECENT_SECS: u32 = 300;
@@ -20,6 +26,9 @@ pub struct Arguments {
     /// Add runs that ended over five minutes ago. Works without the daemon
     #[arg(short, long)]
     all: bool,
+    /// Only one project: its name, or a path in it [default without a value: this folder]
+    #[arg(short, long, value_name = "NAME|DIR", num_args = 0..=1, default_missing_value = ".")]
+    project: Option<PathBuf>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -36,10 +45,18 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
         Err(error) if error.code == ErrorCode::NoDaemon && arguments.all => (None, from_disk(&home)),
         Err(error) => return Err(error),
     };
+    let mut worktrees = match &health {
+        Some(_) => worktrees::from_daemon(&mut client).await?,
+        None => worktrees::from_disk(&home, &runs),
+    };
+    let is_filtered = arguments.project.is_some();
+    let projects = ProjectFilter::new(&home, arguments.project);
+    runs.retain(|run| projects.shows(Some(run.project_root())));
+    worktrees.retain(|worktree| projects.shows(worktree.project.as_deref()));
     runs.reverse();
     let now = chrono::Utc::now().timestamp();
     if arguments.json {
-        return print_json(&runs, health, arguments.all, now);
+        return print_json(&runs, worktrees, health, arguments.all, now);
     }
 
     match &health {
@@ -50,14 +67,31 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
         }
         None => terminal::aside("the daemon is not running; unfinished runs go on after `lev daemon start`"),
     }
-    print_table(&runs, now);
+    if runs.is_empty() && is_filtered {
+        terminal::line("no runs in that project; `lev ps --all` shows every project, and older runs");
+    } else {
+        print_table(&runs, now);
+    }
+    worktrees::print_table(&worktrees, now);
     Ok(())
 }
 
-fn print_json(runs: &[RunSummary], health: Option<Health>, all: bool, now: i64) -> Result<(), Error> {
+fn print_json(
+    runs: &[RunSummary],
+    worktrees: Vec<KeptWorktree>,
+    health: Option<Health>,
+    all: bool,
+    now: i64,
+) -> Result<(), Error> {
     let has_daemon = health.is_some();
-    let mut listing =
-        Listing { runs: Vec::new(), finished: Vec::new(), health, daemon_reachable: None, not_running: None };
+    let mut listing = Listing {
+        runs: Vec::new(),
+        finished: Vec::new(),
+        worktrees,
+        health,
+        daemon_reachable: None,
+        not_running: None,
+    };
     let mut not_running = Vec::new();
     for run in runs {
         let is_finished = run.status.is_finished();
@@ -88,6 +122,7 @@ fn brief_row(run: &RunSummary) -> Value {
         "title": run.title,
         "parent_run_id": run.parent_run_id,
         "depth": run.depth,
+        "project": run.project_root(),
     })
 }
 
@@ -96,6 +131,8 @@ fn brief_row(run: &RunSummary) -> Value {
 struct Listing<'a> {
     runs: Vec<Row<'a>>,
     finished: Vec<Row<'a>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    worktrees: Vec<KeptWorktree>,
     health: Option<Health>,
     #[serde(skip_serializing_if = "Option::is_none")]
     daemon_reachable: Option<bool>,
@@ -114,6 +151,7 @@ struct Row<'a> {
     iteration: u32,
     tool_calls: u32,
     title: Option<&'a str>,
+    project: &'a Path,
     started_at: i64,
     last_progress_at: i64,
     age_secs: i64,
@@ -161,6 +199,7 @@ fn row(run: &RunSummary, now: i64) -> Row<'_> {
         iteration: run.iteration,
         tool_calls: run.tool_calls,
         title: run.title.as_deref(),
+        project: run.project_root(),
         started_at: run.started_at,
         last_progress_at: run.last_progress_at,
         age_secs: (now - run.started_at).max(0),
@@ -204,7 +243,7 @@ fn print_table(runs: &[RunSummary], now: i64) {
         let jobs = run.jobs.iter().map(move |job| job_cells(job, level + 1, now));
         [cells(run, level, now)].into_iter().chain(jobs)
     });
-    terminal::table(["RUN", "STATUS", "STAGE", "STEPS", "AGE", "TASK"], rows);
+    terminal::table(["RUN", "STATUS", "STAGE", "STEPS", "AGE", "PROJECT", "TASK"], rows);
 
     if runs.iter().filter_map(|run| run.waiting_on.as_ref()).any(|waiting| needs_a_person(waiting.reason)) {
         terminal::line("\n`lev respond` shows what is waiting for you");
@@ -220,12 +259,13 @@ fn branch(level: usize) -> String {
     if level == 0 { String::new() } else { "  ".repeat(level - 1) + "└ " }
 }
 
-fn job_cells(job: &JobSummary, level: usize, now: i64) -> [String; 6] {
+fn job_cells(job: &JobSummary, level: usize, now: i64) -> [String; 7] {
     let name = format!("{}job {}", branch(level), job.job);
-    [name, "running".into(), String::new(), String::new(), age(now - job.started_at), excerpt(&job.command, 48)]
+    let age = age(now - job.started_at);
+    [name, "running".into(), String::new(), String::new(), age, String::new(), excerpt(&job.command, 48)]
 }
 
-fn cells(run: &RunSummary, level: usize, now: i64) -> [String; 6] {
+fn cells(run: &RunSummary, level: usize, now: i64) -> [String; 7] {
     let mut stage = excerpt(&run.current_stage, 20);
     if run.num_stages > 1 {
         stage.push_str(&format!(" {}/{}", run.stage_index + 1, run.num_stages));
@@ -236,6 +276,7 @@ fn cells(run: &RunSummary, level: usize, now: i64) -> [String; 6] {
         stage,
         run.iteration.to_string(),
         age(now - run.started_at),
+        projects::name(run.project_root()),
         excerpt(run.title.as_deref().unwrap_or_default(), 48),
     ]
 }
@@ -255,6 +296,7 @@ fn status_text(run: &RunSummary) -> &'static str {
         Some(WaitReason::Budget) => "at its budget",
         Some(WaitReason::ClientTool) => "waits for its client",
         None if run.flags.stopped_at_step_limit => "at its step limit",
+        None if run.landed.is_some() && run.status.is_finished() => "landed",
         None => run.status.as_str(),
     }
 }
