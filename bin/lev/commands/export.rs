@@ -1,6 +1,6 @@
 //! `lev export`, which writes a run's whole transcript as Markdown or as JSON.
 
-mod markdown;
+pub(super) mod markdown;
 mod record;
 
 use std::io::{ErrorKind, Write};

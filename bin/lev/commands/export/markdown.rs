@@ -20,13 +20,13 @@ fn backticks(text: &str, at_least: usize) -> String {
     "`".repeat(at_least.max(longest + 1))
 }
 
-fn fenced(language: &str, text: &str) -> String {
+pub fn fenced(language: &str, text: &str) -> String {
     let text = text.replace("\r\n", "\n");
     let fence = backticks(&text, 3);
     format!("{fence}{language}\n{}\n{fence}", inert(text.strip_suffix('\n').unwrap_or(&text)))
 }
 
-fn span(text: impl Display) -> String {
+pub fn span(text: impl Display) -> String {
     let text = one_line(&inert(&text.to_string()));
     let fence = backticks(&text, 1);
     let gap = if text.is_empty() || text.contains('`') { " " } else { "" };
@@ -38,7 +38,7 @@ fn word(value: impl serde::Serialize) -> String {
     json!(value).as_str().unwrap_or_default().replace('_', " ")
 }
 
-fn time(at_ms: i64) -> impl Display {
+pub fn time(at_ms: i64) -> impl Display {
     chrono::DateTime::from_timestamp_millis(at_ms).unwrap_or_default().format("%Y-%m-%d %H:%M:%S UTC")
 }
 
@@ -70,7 +70,7 @@ fn facts(run: &RunSummary) -> String {
     facts.join("\n")
 }
 
-pub fn render(record: &Record) -> String {
+pub(super) fn render(record: &Record) -> String {
     let run = &record.run.summary;
     let mut page = Page::default();
     page.add(format!("# Run {}", span(&run.run_id)));

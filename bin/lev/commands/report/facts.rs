@@ -1,0 +1,512 @@
+//! Folds the events of a run and its children into the facts of a report.
+//!
+//! Invariant: a command counts as run after the last edit only if it started after that.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
+
+use lev_protocol::text::excerpt;
+use lev_protocol::{
+    CallId, CallKind, CallPreview, CallResult, CallStatus, ChangedPaths, EndReason, EventKind, FileChange, Home,
+    Interaction, InteractionKind, PathChange, RequestId, RunId, RunStatus, Settlement, Usage, WaitReason, Waiting,
+    WorldEvent,
+};
+
+/// How much of a command or a question is kept.
+const MAX_CHARS: usize = 200;
+
+/// A changed file.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct File {
+    /// The child in whose own folder it is, if it is not in the run's.
+    pub elsewhere: Option<RunId>,
+    pub path: String,
+}
+
+/// What has become of a file, all in all.
+#[derive(Clone, Copy)]
+pub struct Fate {
+    pub change: PathChange,
+    /// The last to change it was an undo.
+    pub is_undone: bool,
+}
+
+/// A command that has run.
+pub struct Check {
+    pub run: RunId,
+    pub command: String,
+    pub ending: Ending,
+    /// It is the check of the run's goal.
+    pub is_goal: bool,
+    pub has_changed_files: bool,
+    call: Option<CallId>,
+    /// The numbers of the events with which it started and ended.
+    started: u64,
+    ended: u64,
+}
+
+/// How a command has ended.
+pub enum Ending {
+    Exited(i32),
+    /// It has no exit code, and these words say why.
+    Other(String),
+}
+
+/// A request to a person.
+pub struct Request {
+    pub run: RunId,
+    pub subject: String,
+    pub settlement: Option<Settlement>,
+}
+
+/// A call that has no result yet.
+struct OpenCall {
+    preview: CallPreview,
+    started: u64,
+    was_asked_about: bool,
+    has_changed_files: bool,
+}
+
+/// What is known of one run of the tree.
+#[derive(Default)]
+struct Member {
+    /// The folder from which its changes are named: its worktree, or else its workdir.
+    top: PathBuf,
+    calls: HashMap<CallId, OpenCall>,
+    /// The number of the last event before its turn.
+    turn_began: u64,
+    /// What its file tools have changed in this turn. That counts only if no restore point has told of the turn.
+    tool_changes: Vec<(File, PathChange)>,
+    has_restore_points: bool,
+    has_run_commands: bool,
+}
+
+/// All that a report says.
+pub struct Facts {
+    home: Home,
+    root: RunId,
+    members: HashMap<RunId, Member>,
+    pub files: BTreeMap<File, Fate>,
+    /// Some list of changed files was cut short.
+    pub has_unlisted_files: bool,
+    /// In some turn only the file tools' changes are known, and commands ran too.
+    pub may_lack_changes: bool,
+    checks: Vec<Check>,
+    last_edit: u64,
+    /// The last event that told of changes without saying when in their turn they were made.
+    last_untimed_edit: u64,
+    pub requests: Vec<Request>,
+    request_places: HashMap<RequestId, usize>,
+    /// Edits and commands that ran without a request.
+    pub unasked_calls: usize,
+    pub turns: usize,
+    /// Why the run's last turn ended.
+    pub end_reason: Option<EndReason>,
+    pub working_ms: i64,
+    pub waiting_ms: i64,
+    /// What the run has been doing, and since when.
+    activity: Option<(Activity, i64)>,
+    pub usage: Usage,
+    pub cost_usd: f64,
+    pub priced_calls: usize,
+    pub unpriced_calls: usize,
+}
+
+#[derive(Clone, Copy)]
+enum Activity {
+    Working,
+    Waiting,
+}
+
+impl Activity {
+    fn of(status: RunStatus, waiting_on: Option<&Waiting>) -> Option<Self> {
+        let reason = waiting_on.map(|waiting| waiting.reason);
+        let waits_for_work = matches!(reason, Some(WaitReason::Children | WaitReason::FanOutWorkers));
+        match status {
+            RunStatus::Running => Some(Self::Working),
+            RunStatus::WaitingInput if waits_for_work => Some(Self::Working),
+            RunStatus::WaitingInput | RunStatus::Paused => Some(Self::Waiting),
+            RunStatus::Starting | RunStatus::Complete | RunStatus::Error | RunStatus::Cancelled => None,
+        }
+    }
+}
+
+/// What two changes of one file come to. A file that came and went has none.
+fn combined(earlier: PathChange, later: PathChange) -> Option<PathChange> {
+    match (earlier, later) {
+        (PathChange::Added, PathChange::Deleted) => None,
+        (PathChange::Added, PathChange::Added | PathChange::Modified) => Some(PathChange::Added),
+        (PathChange::Modified | PathChange::Deleted, PathChange::Deleted) => Some(PathChange::Deleted),
+        (PathChange::Modified | PathChange::Deleted, PathChange::Added | PathChange::Modified) => {
+            Some(PathChange::Modified)
+        }
+    }
+}
+
+/// What a file tool's change does to each path.
+fn paths_of(change: &FileChange) -> Vec<(&Path, PathChange)> {
+    match &change.moved_from {
+        Some(from) => vec![(from, PathChange::Deleted), (&change.path, PathChange::Added)],
+        None if change.removed => vec![(&change.path, PathChange::Deleted)],
+        None if change.old_text.is_none() => vec![(&change.path, PathChange::Added)],
+        None => vec![(&change.path, PathChange::Modified)],
+    }
+}
+
+impl Ending {
+    fn of(result: &CallResult) -> Self {
+        if let Some(code) = result.exit_code {
+            return Self::Exited(code);
+        }
+        let words = match result.status {
+            CallStatus::Completed => "done, with no exit code",
+            CallStatus::Failed => "failed, with no exit code",
+            CallStatus::Cancelled => "cancelled",
+            CallStatus::Denied => "denied",
+            CallStatus::OutcomeUnknown => "outcome unknown",
+        };
+        Self::Other(words.into())
+    }
+}
+
+impl Facts {
+    pub fn new(home: Home, root: RunId) -> Self {
+        Self {
+            home,
+            root,
+            members: HashMap::new(),
+            files: BTreeMap::new(),
+            has_unlisted_files: false,
+            may_lack_changes: false,
+            checks: Vec::new(),
+            last_edit: 0,
+            last_untimed_edit: 0,
+            requests: Vec::new(),
+            request_places: HashMap::new(),
+            unasked_calls: 0,
+            turns: 0,
+            end_reason: None,
+            working_ms: 0,
+            waiting_ms: 0,
+            activity: None,
+            usage: Usage::default(),
+            cost_usd: 0.0,
+            priced_calls: 0,
+            unpriced_calls: 0,
+        }
+    }
+
+    pub fn children(&self) -> usize {
+        self.members.len().saturating_sub(1)
+    }
+
+    /// The commands that started after the last edit, or that made it.
+    pub fn checks_after_last_edit(&self) -> Vec<&Check> {
+        let counts = |check: &&Check| {
+            check.started > self.last_edit || (check.has_changed_files && check.ended > self.last_edit)
+        };
+        self.checks.iter().filter(counts).collect()
+    }
+
+    /// Whether files may have changed after one of those commands.
+    pub fn is_order_uncertain(&self) -> bool {
+        self.checks_after_last_edit().iter().any(|check| check.ended < self.last_untimed_edit)
+    }
+
+    fn member(&mut self, run: &RunId) -> &mut Member {
+        self.members.entry(run.clone()).or_default()
+    }
+
+    pub fn take(&mut self, event: WorldEvent) {
+        // An event that is not stored is only a preview.
+        let WorldEvent { seq: Some(seq), run_id: run, at_ms, kind, .. } = event else { return };
+        match kind {
+            EventKind::Spawned { workdir, .. } => {
+                let top = self.home.worktree_of(&workdir).unwrap_or(&workdir).to_owned();
+                *self.member(&run) = Member { top, turn_began: seq, ..Member::default() };
+            }
+            EventKind::StatusChanged { status, waiting_on } if run == self.root => {
+                self.change_activity(Activity::of(status, waiting_on.as_ref()), at_ms);
+            }
+            EventKind::Completed { reason, .. } => {
+                self.end_turn(&run, seq);
+                if run == self.root {
+                    self.turns += 1;
+                    self.end_reason = Some(reason);
+                }
+            }
+            EventKind::TokensUsed { call, cost_usd, .. } => self.add_usage(call, cost_usd),
+            EventKind::ToolCallProposed { call, preview, .. } => {
+                let open = OpenCall { preview, started: seq, was_asked_about: false, has_changed_files: false };
+                self.member(&run).calls.insert(call, open);
+            }
+            EventKind::ToolCallStarted { call, .. } => {
+                if let Some(open) = self.member(&run).calls.get_mut(&call) {
+                    open.started = seq;
+                }
+            }
+            EventKind::ToolCallFinished { call, result, .. } => self.finish_call(run, call, &result, seq),
+            EventKind::JobEnded { job, ending, .. } => {
+                let mut checks = self.checks.iter_mut().rev();
+                if let Some(check) = checks.find(|check| check.run == run && check.call == Some(job)) {
+                    check.ending = Ending::Other(ending);
+                }
+            }
+            EventKind::CheckFinished { command, exit_code, .. } => self.checks.push(Check {
+                run,
+                command: excerpt(&command, MAX_CHARS),
+                ending: exit_code.map_or_else(|| Ending::Other("failed, with no exit code".into()), Ending::Exited),
+                is_goal: true,
+                has_changed_files: false,
+                call: None,
+                started: seq,
+                ended: seq,
+            }),
+            EventKind::FilesChanged { call, paths } => self.take_restore_point(&run, call, &paths, seq),
+            EventKind::Undone(outcome) if outcome.restored.count() > 0 => {
+                self.add_listed(&run, &outcome.restored, true);
+                self.last_edit = seq;
+            }
+            EventKind::InteractionOpened { request } => self.open_request(&request),
+            EventKind::InteractionSettled { request_id, settlement, .. } => {
+                if let Some(place) = self.request_places.remove(&request_id) {
+                    self.requests[place].settlement = Some(settlement);
+                }
+            }
+            // A report has nothing of the rest.
+            _ => {}
+        }
+    }
+
+    /// Counts what the turns that are still under way have done so far.
+    pub fn finish(&mut self) {
+        let mut runs: Vec<_> = self.members.keys().cloned().collect();
+        runs.sort();
+        for run in runs {
+            self.end_turn(&run, u64::MAX);
+        }
+    }
+
+    fn change_activity(&mut self, next: Option<Activity>, at_ms: i64) {
+        match self.activity {
+            Some((Activity::Working, since_ms)) => self.working_ms += (at_ms - since_ms).max(0),
+            Some((Activity::Waiting, since_ms)) => self.waiting_ms += (at_ms - since_ms).max(0),
+            None => {}
+        }
+        self.activity = next.map(|activity| (activity, at_ms));
+    }
+
+    fn add_usage(&mut self, usage: Usage, cost_usd: Option<f64>) {
+        self.usage = self.usage + usage;
+        match cost_usd {
+            Some(cost) => {
+                self.cost_usd += cost;
+                self.priced_calls += 1;
+            }
+            None => self.unpriced_calls += 1,
+        }
+    }
+
+    fn end_turn(&mut self, run: &RunId, seq: u64) {
+        let member = self.member(run);
+        let next = Member { top: member.top.clone(), turn_began: seq, ..Member::default() };
+        let ended = std::mem::replace(member, next);
+        if ended.has_restore_points {
+            return;
+        }
+        self.may_lack_changes |= ended.has_run_commands && !ended.tool_changes.is_empty();
+        for (file, change) in ended.tool_changes {
+            self.add_change(file, change, false);
+        }
+    }
+
+    /// Names a path from the top of the run's folder if it lies there, and else from that of the child.
+    fn file(&self, run: &RunId, path: &Path) -> File {
+        let top_of = |run| self.members.get(run).map_or(Path::new(""), |member| &member.top);
+        let path = top_of(run).join(path);
+        if let Ok(inside) = path.strip_prefix(top_of(&self.root)) {
+            return File { elsewhere: None, path: inside.display().to_string() };
+        }
+        match path.strip_prefix(top_of(run)) {
+            Ok(inside) => File { elsewhere: Some(run.clone()), path: inside.display().to_string() },
+            Err(_) => File { elsewhere: None, path: path.display().to_string() },
+        }
+    }
+
+    fn add_change(&mut self, file: File, change: PathChange, is_undone: bool) {
+        let all_in_all = match self.files.remove(&file) {
+            Some(earlier) => combined(earlier.change, change),
+            None => Some(change),
+        };
+        if let Some(change) = all_in_all {
+            self.files.insert(file, Fate { change, is_undone });
+        }
+    }
+
+    fn add_listed(&mut self, run: &RunId, paths: &ChangedPaths, is_undone: bool) {
+        self.has_unlisted_files |= paths.unlisted > 0;
+        for changed in &paths.files {
+            self.add_change(self.file(run, Path::new(&changed.path)), changed.change, is_undone);
+        }
+    }
+
+    fn take_restore_point(&mut self, run: &RunId, call: Option<CallId>, paths: &ChangedPaths, seq: u64) {
+        self.add_listed(run, paths, false);
+        let files: Vec<_> = paths.files.iter().map(|changed| self.file(run, Path::new(&changed.path))).collect();
+        let member = self.member(run);
+        member.has_restore_points = true;
+        if let Some(call) = call {
+            if let Some(open) = member.calls.get_mut(&call) {
+                open.has_changed_files = true;
+            }
+            self.last_edit = seq;
+            return;
+        }
+        // A point for a whole turn does not say when. The file tools do, for what they have changed.
+        let is_told = |file: &File| member.tool_changes.iter().any(|(told, _)| told == file);
+        if !files.iter().all(is_told) {
+            let turn_began = member.turn_began;
+            self.last_edit = self.last_edit.max(turn_began);
+            self.last_untimed_edit = seq;
+        }
+    }
+
+    fn finish_call(&mut self, run: RunId, call: CallId, result: &CallResult, seq: u64) {
+        let Some(open) = self.member(&run).calls.remove(&call) else { return };
+        let acts = matches!(open.preview.kind, CallKind::Edit | CallKind::Execute);
+        if !acts || result.status == CallStatus::Denied {
+            return;
+        }
+        if !open.was_asked_about && result.status != CallStatus::Cancelled {
+            self.unasked_calls += 1;
+        }
+
+        if open.preview.kind == CallKind::Execute {
+            self.member(&run).has_run_commands = true;
+            self.checks.push(Check {
+                run,
+                command: excerpt(&open.preview.title, MAX_CHARS),
+                ending: Ending::of(result),
+                is_goal: false,
+                has_changed_files: open.has_changed_files,
+                call: Some(call),
+                started: open.started,
+                ended: seq,
+            });
+        } else if result.status == CallStatus::Completed {
+            let mut paths: Vec<_> = open.preview.all_changes().flat_map(paths_of).collect();
+            if paths.is_empty() {
+                // Another agent may only name the files.
+                paths = open.preview.paths.iter().map(|path| (path.as_path(), PathChange::Modified)).collect();
+            }
+            let changes: Vec<_> = paths.into_iter().map(|(path, change)| (self.file(&run, path), change)).collect();
+            self.member(&run).tool_changes.extend(changes);
+            self.last_edit = seq;
+        }
+    }
+
+    fn open_request(&mut self, request: &Interaction) {
+        if request.kind == InteractionKind::ClientTool {
+            return;
+        }
+        if let Some(open) = self.member(&request.run_id).calls.get_mut(&request.call) {
+            open.was_asked_about = true;
+        }
+        let is_about_a_call = request.kind == InteractionKind::ToolApproval
+            && request.call != Interaction::NO_CALL
+            && request.host().is_none();
+        let subject = if is_about_a_call { &request.preview.title } else { &request.prompt };
+        self.request_places.insert(request.id.clone(), self.requests.len());
+        self.requests.push(Request {
+            run: request.run_id.clone(),
+            subject: excerpt(subject, MAX_CHARS),
+            settlement: None,
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn facts(events: &[Value]) -> Facts {
+        let run = RunId("run".into());
+        let mut facts = Facts::new(Home::at("/home"), run.clone());
+        let spawned = json!({"type": "spawned", "agent": "a", "workdir": "/home/worktrees/run/app", "yolo": true});
+        for (seq, kind) in (1..).zip([&spawned].into_iter().chain(events)) {
+            let kind = serde_json::from_value(kind.clone()).unwrap();
+            facts.take(WorldEvent { seq: Some(seq), cursor: None, run_id: run.clone(), at_ms: 0, kind });
+        }
+        facts.finish();
+        facts
+    }
+
+    fn starts(call: u32, command: &str) -> Value {
+        json!({"type": "tool_call_proposed", "call": call, "tool": "shell", "kind": "execute", "title": command})
+    }
+
+    fn edits(call: u32, path: &str) -> Value {
+        let change = json!({"path": format!("/home/worktrees/run/{path}"), "new_text": "", "first_line": 1});
+        json!({"type": "tool_call_proposed", "call": call, "tool": "w", "kind": "edit", "title": "", "change": change})
+    }
+
+    fn ends(call: u32) -> Value {
+        json!({"type": "tool_call_finished", "call": call, "tool": "t", "status": "completed", "text": ""})
+    }
+
+    fn changed(call: Option<u32>, path: &str, change: &str) -> Value {
+        json!({"type": "files_changed", "call": call, "files": [{"path": path, "change": change}]})
+    }
+
+    fn commands(facts: &Facts) -> Vec<&str> {
+        facts.checks_after_last_edit().iter().map(|check| check.command.as_str()).collect()
+    }
+
+    fn files(facts: &Facts) -> Vec<String> {
+        facts.files.iter().map(|(file, fate)| format!("{} {}", fate.change.letter(), file.path)).collect()
+    }
+
+    #[test]
+    fn a_command_that_began_before_the_last_edit_is_no_check_of_it() {
+        let check = json!({"type": "check_finished", "round": 1, "command": "goal", "exit_code": 0, "passed": true});
+        let facts =
+            facts(&[starts(1, "slow"), starts(2, "sed"), changed(Some(2), "a", "modified"), ends(2), ends(1), check]);
+        assert_eq!(commands(&facts), ["sed", "goal"]);
+    }
+
+    #[test]
+    fn changes_add_up_and_file_tools_stand_in_for_a_turn_without_restore_points() {
+        let turn_ends = json!({"type": "completed", "status": "complete", "reason": "done"});
+        let facts = facts(&[
+            edits(1, "app/old"),
+            ends(1),
+            turn_ends,
+            edits(2, "app/tmp"),
+            changed(Some(2), "app/tmp", "added"),
+            ends(2),
+            changed(Some(3), "app/tmp", "deleted"),
+            changed(Some(4), "app/old", "modified"),
+            changed(Some(5), "back", "deleted"),
+            changed(Some(6), "back", "added"),
+        ]);
+        assert_eq!(files(&facts), ["A app/old", "M back"]);
+    }
+
+    #[test]
+    fn a_point_for_a_whole_turn_puts_its_checks_in_doubt_only_if_no_tool_told_of_its_changes() {
+        for (path, is_uncertain) in [("a", false), ("by a command", true)] {
+            let facts = facts(&[edits(1, "a"), ends(1), starts(2, "test"), ends(2), changed(None, path, "added")]);
+            assert_eq!((commands(&facts), facts.is_order_uncertain()), (vec!["test"], is_uncertain));
+        }
+    }
+
+    #[test]
+    fn an_undo_is_an_edit() {
+        let restored = json!({"files": [{"path": "a", "change": "deleted"}]});
+        let undone = json!({"type": "undone", "moment": "the start", "restored": restored, "kept": []});
+        let facts = facts(&[changed(Some(1), "a", "added"), starts(2, "test"), ends(2), undone]);
+        assert!(facts.files.is_empty() && commands(&facts).is_empty());
+    }
+}
