@@ -1,18 +1,20 @@
 //! Carries out what the user asks of the daemon, in order, away from the loop that draws.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use lev_client::transcript::mode_name;
 use lev_client::{Client, Link};
 use lev_protocol::{
-    Answer, Budget, Cancel, Changed, Configure, Env, Error, ErrorCode, Get, Message, Pause, RequestId, Respond, Resume,
-    RunId, RunMode, Spawn,
+    Answer, Budget, Cancel, Changed, Configure, Diff, Env, Error, ErrorCode, Get, Land, LandOutcome, Message, Patch,
+    Pause, RequestId, Respond, Resume, RunId, RunMode, Spawn, Undo, UndoTarget,
 };
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
 use crate::feed::passive;
 use crate::inbox::ItemId;
+use crate::review::{MAX_DIFF_LINES, Preview, Subject};
 use crate::runs::RunRow;
 
 /// The length of the queue. When it is full, a command is refused.
@@ -36,6 +38,23 @@ pub enum DaemonCommand {
     Answer(RequestId, Answer),
     /// Asks about a run that is too old to have been listed, and has come to life.
     Describe(RunId),
+    /// Asks which project the run's workdir belongs to.
+    FindProject(RunId),
+    /// Asks for something to review, which changes nothing.
+    Preview(RunId, Subject),
+    /// Carries out the undo whose preview had this stamp.
+    Undo {
+        run: RunId,
+        last_turn_only: bool,
+        stamp: String,
+    },
+    /// Carries out the landing whose preview had this stamp.
+    Land {
+        run: RunId,
+        squash: bool,
+        send_back: bool,
+        stamp: String,
+    },
 }
 
 /// What came of a command.
@@ -46,6 +65,14 @@ pub enum CommandOutcome {
     Started(RunId, Vec<String>),
     /// The run's row, or `None` if the run has been deleted meanwhile.
     Described(Option<RunRow>),
+    /// The root of a workdir's project.
+    Project {
+        workdir: PathBuf,
+        root: PathBuf,
+    },
+    Previewed(RunId, Subject, Preview),
+    /// It succeeded, with something that the user should not miss.
+    Warning(String),
     /// The models that this run can be given.
     Models(RunId, Vec<String>),
     /// It failed. If it was an answer, this has the item of the inbox that still waits.
@@ -65,7 +92,11 @@ impl DaemonCommand {
             | Self::SetModel(..)
             | Self::ListModels(_)
             | Self::Cancel(_)
-            | Self::Describe(_) => None,
+            | Self::Describe(_)
+            | Self::FindProject(_)
+            | Self::Preview(..)
+            | Self::Undo { .. }
+            | Self::Land { .. } => None,
         }
     }
 }
@@ -178,7 +209,68 @@ async fn execute(client: &mut Client, command: DaemonCommand, env: &Env) -> Resu
             Err(error) if error.code == ErrorCode::NotFound => Ok(CommandOutcome::Described(None)),
             Err(error) => Err(error),
         },
+        DaemonCommand::FindProject(run) => match client.call(Get { run: run.to_string() }).await {
+            Ok(meta) => {
+                let root = meta.summary.project_root().to_owned();
+                Ok(CommandOutcome::Project { workdir: meta.summary.workdir, root })
+            }
+            Err(error) if error.code == ErrorCode::NotFound => Ok(CommandOutcome::Described(None)),
+            Err(error) => Err(error),
+        },
+        DaemonCommand::Preview(run, subject) => {
+            let preview = preview(client, &run, subject, env).await;
+            let preview = preview.unwrap_or_else(|error| Preview::Refused(error.sentence()));
+            Ok(CommandOutcome::Previewed(run, subject, preview))
+        }
+        DaemonCommand::Undo { run, last_turn_only, stamp } => {
+            let undone = client.call(Undo { stamp: Some(stamp), ..undo(&run, last_turn_only) }).await?;
+            Ok(CommandOutcome::Done(undone.outcome.to_string()))
+        }
+        DaemonCommand::Land { run, squash, send_back, stamp } => {
+            let landed = client.call(Land { send_back, stamp: Some(stamp), ..land(&run, squash, env) }).await?;
+            let line = with_warnings(landed.describe(), &landed.warnings);
+            Ok(match &landed.kept_because {
+                Some(why) if landed.commit.is_some() => {
+                    CommandOutcome::Warning(format!("{line}; the worktree stays, because {why}"))
+                }
+                _ if landed.outcome == LandOutcome::Conflict => CommandOutcome::Warning(line),
+                _ => CommandOutcome::Done(line),
+            })
+        }
     }
+}
+
+async fn preview(client: &mut Client, run: &RunId, subject: Subject, env: &Env) -> Result<Preview, Error> {
+    Ok(match subject {
+        Subject::Diff => Preview::Diff(start_of_diff(client, run).await?),
+        Subject::Undo { last_turn_only } => {
+            Preview::Undo(client.call(Undo { dry_run: true, ..undo(run, last_turn_only) }).await?)
+        }
+        Subject::Land { squash } => {
+            Preview::Land(Box::new(client.call(Land { dry_run: true, ..land(run, squash, env) }).await?))
+        }
+    })
+}
+
+/// As many pages of a run's diff as the dashboard shows.
+async fn start_of_diff(client: &mut Client, run: &RunId) -> Result<Patch, Error> {
+    let request = Diff { run: run.to_string(), ..Diff::default() };
+    let mut patch = client.call(request.clone()).await?;
+    let lines = |patch: &Patch| patch.files.iter().map(|file| file.patch.lines().count()).sum::<usize>();
+    while patch.next_page.is_some() && lines(&patch) < MAX_DIFF_LINES {
+        let more = client.call(Diff { page: patch.next_page, ..request.clone() }).await?;
+        patch.files.extend(more.files);
+        patch.next_page = more.next_page;
+    }
+    Ok(patch)
+}
+
+fn undo(run: &RunId, last_turn_only: bool) -> Undo {
+    Undo { run: run.to_string(), to: last_turn_only.then_some(UndoTarget::LastTurn), ..Undo::default() }
+}
+
+fn land(run: &RunId, squash: bool, env: &Env) -> Land {
+    Land { run: run.to_string(), squash, env: env.clone(), ..Land::default() }
 }
 
 /// A request for a run's options that changes none of them.

@@ -7,6 +7,7 @@ use crate::commands::{CommandOutcome, DaemonCommand, with_warnings};
 use crate::feed::{FeedUpdate, RunFeedUpdate};
 use crate::inbox::{Inbox, InboxItem, ItemId};
 use crate::input::TextInput;
+use crate::review::Review;
 use crate::runs::Runs;
 use crate::text::Row;
 use crate::transcript::TranscriptView;
@@ -67,6 +68,7 @@ pub enum Dialog {
     /// The list of keys, with the first of its rows that is on show.
     Help(usize),
     Cancel(RunId),
+    Review(Box<Review>),
     Prompt(PromptPurpose, TextInput),
 }
 
@@ -207,6 +209,11 @@ impl Dash {
                 self.inbox.apply(&event.kind);
                 self.track_pauses(&event);
                 let needs_describing = self.runs.apply(&event);
+                if let EventKind::Spawned { workdir, .. } = &event.kind
+                    && self.runs.projects.should_ask(workdir)
+                {
+                    self.commands.push(DaemonCommand::FindProject(event.run_id.clone()));
+                }
                 if needs_describing {
                     self.commands.push(DaemonCommand::Describe(event.run_id));
                 }
@@ -238,6 +245,16 @@ impl Dash {
             }
             CommandOutcome::Described(Some(row)) => self.runs.describe(row),
             CommandOutcome::Described(None) => {}
+            CommandOutcome::Warning(words) => self.notice = Some(Notice::Warning(words)),
+            CommandOutcome::Project { workdir, root } => self.runs.learn_project(&workdir, root.into()),
+            CommandOutcome::Previewed(run, subject, preview) => {
+                if let Some(Dialog::Review(review)) = &mut self.dialog
+                    && review.run == run
+                    && review.subject == subject
+                {
+                    review.show(preview);
+                }
+            }
             CommandOutcome::Models(run, offered) => {
                 if let Some(Dialog::Prompt(PromptPurpose::Model(asked, models), _)) = &mut self.dialog
                     && *asked == run

@@ -2,6 +2,7 @@
 
 mod answers;
 mod pauses;
+mod review;
 mod settings;
 
 use std::time::Instant;
@@ -12,6 +13,7 @@ use ratatui::crossterm::event::{Event, KeyCode, KeyEvent, KeyEventKind, KeyModif
 use crate::commands::DaemonCommand;
 use crate::dash::{Dash, DashView, Dialog, Notice, Pane, PromptPurpose};
 use crate::input::{MAX_INPUT_BYTES, TextInput};
+use crate::review::Subject;
 pub use answers::AnswerAction;
 use answers::{answer, answer_with};
 
@@ -67,6 +69,7 @@ fn press(dash: &mut Dash, key: KeyEvent, at: Instant) {
                 dash.commands.push(DaemonCommand::Cancel(run));
             }
         }
+        Some(Dialog::Review(open)) => review::press(dash, open, key, at),
         Some(Dialog::Help(top)) => {
             // Where the list is longer than the window, space goes through it.
             let next = top + dash.page_rows;
@@ -241,7 +244,8 @@ fn press_in_runs(dash: &mut Dash, key: KeyCode) {
         }
         (KeyCode::Enter | KeyCode::Esc, _) if dash.view == DashView::Run => dash.view = DashView::Runs,
         (KeyCode::Enter, Some(_)) => dash.view = DashView::Run,
-        (KeyCode::Esc, _) => dash.runs.set_filter(""),
+        (KeyCode::Esc, _) => dash.runs.clear_filters(),
+        (KeyCode::Char('P'), _) => dash.runs.toggle_project(),
         (KeyCode::Char('/'), _) => {
             dash.view = DashView::Runs;
             let filter = dash.runs.filter().to_owned();
@@ -262,6 +266,9 @@ fn press_in_runs(dash: &mut Dash, key: KeyCode) {
             dash.commands.push(DaemonCommand::ListModels(run.clone()));
             open_prompt(dash, PromptPurpose::Model(run, Vec::new()), "");
         }
+        (KeyCode::Char('d'), Some(run)) => review::open(dash, run, Subject::Diff),
+        (KeyCode::Char('u'), Some(run)) => review::open(dash, run, Subject::Undo { last_turn_only: false }),
+        (KeyCode::Char('L'), Some(run)) => review::open(dash, run, Subject::Land { squash: false }),
         (KeyCode::Char('x'), Some(run)) => dash.dialog = Some(Dialog::Cancel(run)),
         _ => {}
     }

@@ -14,6 +14,8 @@ mod input;
 pub mod keyboard;
 mod keys;
 pub mod markdown;
+mod projects;
+mod review;
 mod runs;
 mod terminal;
 #[cfg(test)]

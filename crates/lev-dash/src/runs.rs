@@ -3,10 +3,14 @@
 //! Invariant: an event that the listing has already counted changes no total.
 
 use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use lev_client::transcript::ForcedPause;
 use lev_protocol::text::excerpt;
 use lev_protocol::{CallId, EventKind, RunId, RunStatus, RunSummary, Usage, WaitReason, WorldEvent};
+
+use crate::projects::Projects;
 
 /// The most finished runs that are kept. Beyond it the oldest are forgotten. An unfinished run never is.
 pub const MAX_FINISHED_RUNS: usize = 20_000;
@@ -27,6 +31,10 @@ pub struct RunRow {
     pub id: RunId,
     pub parent: Option<RunId>,
     pub title: String,
+    pub workdir: PathBuf,
+    /// The root of its project, until the table has taken that in.
+    project: Option<Arc<Path>>,
+    has_landed: bool,
     pub status: RunStatus,
     pub reason: Option<WaitReason>,
     /// Why lev has paused it, if it has.
@@ -49,6 +57,9 @@ impl From<RunSummary> for RunRow {
         let cost_usd = if run.cost_usd.is_none() && run.model.is_none() { Some(0.0) } else { run.cost_usd };
         Self {
             pause: ForcedPause::of(&run.run_id, run.status, run.waiting_on.as_ref()),
+            project: Some(run.project_root().into()),
+            has_landed: run.landed.is_some(),
+            workdir: run.workdir,
             id: run.run_id,
             parent: run.parent_run_id,
             title: run.title.unwrap_or_default(),
@@ -68,6 +79,9 @@ impl RunRow {
             id,
             parent,
             title: String::new(),
+            workdir: PathBuf::new(),
+            project: None,
+            has_landed: false,
             status: RunStatus::Starting,
             reason: None,
             pause: None,
@@ -105,6 +119,7 @@ impl RunRow {
             Some(WaitReason::FanOutWorkers) => "awaits workers",
             Some(WaitReason::Children) => "awaits children",
             Some(WaitReason::ClientTool) => "awaits a client",
+            None if self.has_landed && self.status.is_finished() => "landed",
             None => self.status.as_str(),
         }
     }
@@ -124,11 +139,12 @@ impl RunRow {
     }
 
     /// Whether the row holds every one of these lower-case words.
-    fn matches(&self, words: &[String]) -> bool {
+    fn matches(&self, words: &[String], projects: &Projects) -> bool {
         if words.is_empty() {
             return true;
         }
-        let all = [self.id.as_str(), &self.title, &self.stage, self.state()].join(" ").to_lowercase();
+        let project = projects.name_of(&self.workdir);
+        let all = [self.id.as_str(), &project, &self.title, &self.stage, self.state()].join(" ").to_lowercase();
         words.iter().all(|word| all.contains(word))
     }
 }
@@ -140,7 +156,10 @@ pub struct Runs {
     /// arrangement.
     rows: Vec<Option<RunRow>>,
     indexes: HashMap<RunId, usize>,
+    pub projects: Projects,
     filter: String,
+    /// The root of the only project on show.
+    only_project: Option<Arc<Path>>,
     /// What is on show: places in `rows`, each with its depth in the tree.
     order: Vec<(usize, usize)>,
     is_arranged: bool,
@@ -152,10 +171,43 @@ pub struct Runs {
 }
 
 impl Runs {
-    pub fn replace(&mut self, rows: Vec<RunRow>) {
+    pub fn replace(&mut self, mut rows: Vec<RunRow>) {
+        for row in &mut rows {
+            self.take_project(row);
+        }
         self.indexes = rows.iter().enumerate().map(|(index, row)| (row.id.clone(), index)).collect();
         self.rows = rows.into_iter().map(Some).collect();
         self.order.clear();
+        self.is_arranged = false;
+    }
+
+    fn take_project(&mut self, row: &mut RunRow) {
+        if let Some(root) = row.project.take() {
+            self.learn_project(&row.workdir, root);
+        }
+    }
+
+    pub fn learn_project(&mut self, workdir: &Path, root: Arc<Path>) {
+        self.projects.learn(workdir, root);
+        self.is_arranged = false;
+    }
+
+    pub fn only_project(&self) -> Option<&Path> {
+        self.only_project.as_deref()
+    }
+
+    /// Shows only the project of the selected run, or all projects again.
+    pub fn toggle_project(&mut self) {
+        self.only_project = match self.only_project {
+            Some(_) => None,
+            None => self.selected().and_then(|row| self.projects.root_of(&row.workdir)).cloned(),
+        };
+        self.is_arranged = false;
+    }
+
+    pub fn clear_filters(&mut self) {
+        self.set_filter("");
+        self.only_project = None;
         self.is_arranged = false;
     }
 
@@ -200,7 +252,8 @@ impl Runs {
     }
 
     /// Fills in a row that an event began. Its status stays, because events may have overtaken the description.
-    pub fn describe(&mut self, described: RunRow) {
+    pub fn describe(&mut self, mut described: RunRow) {
+        self.take_project(&mut described);
         if let Some(row) = self.get_mut(&described.id) {
             *row = RunRow { status: row.status, reason: row.reason, pause: row.pause.take(), ..described };
             self.is_arranged = false;
@@ -228,6 +281,11 @@ impl Runs {
             row.status = *status;
             row.reason = waiting_on.as_ref().map(|waiting| waiting.reason);
             row.pause = ForcedPause::of(run, *status, waiting_on.as_ref());
+            self.is_arranged = false;
+        } else if let EventKind::Spawned { workdir, .. } = event {
+            row.workdir.clone_from(workdir);
+        } else if let EventKind::Landed(_) = event {
+            row.has_landed = true;
             self.is_arranged = false;
         } else if let EventKind::StageEntered { stage, .. } = event {
             row.stage = excerpt(stage, STAGE_CHARS);
@@ -262,7 +320,7 @@ impl Runs {
     pub fn select(&mut self, run: &RunId) {
         let is_new = self.add(run, None);
         if is_new || !self.shown(0).any(|(row, _)| row.id == *run) {
-            self.set_filter("");
+            self.clear_filters();
         }
         self.selected = Some(run.clone());
         self.is_arranged = false;
@@ -321,7 +379,9 @@ impl Runs {
         // Going backwards visits every child before its parent.
         for (index, row) in self.rows.iter().enumerate().rev() {
             let Some(row) = row else { continue };
-            if row.matches(&words) {
+            let is_in_project =
+                self.only_project.is_none() || self.projects.root_of(&row.workdir) == self.only_project.as_ref();
+            if is_in_project && row.matches(&words, &self.projects) {
                 tree.raise_rank(index, row.urgency());
             }
             let Some(rank) = tree.ranks[index] else { continue };

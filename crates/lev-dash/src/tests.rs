@@ -2,6 +2,7 @@
 
 mod guard;
 mod pauses;
+mod review;
 mod runs;
 mod terminal;
 mod transcript;
@@ -16,7 +17,7 @@ use ratatui::layout::Rect;
 use ratatui::style::Color;
 use serde_json::{Value, json};
 
-use crate::commands::DaemonCommand;
+use crate::commands::{CommandOutcome, DaemonCommand};
 use crate::dash::Dash;
 use crate::feed::{FeedUpdate, RunFeedUpdate};
 use crate::inbox::REACTION_TIME;
@@ -42,6 +43,7 @@ impl TestDash {
         let dash = Dash::new(Spawn { workdir: "/project".into(), ..Spawn::default() });
         let mut test = Self { dash, now: Instant::now(), buffer: Buffer::default(), journal: Vec::new() };
         test.dash.apply_update(FeedUpdate::Listed(Vec::new(), Vec::new()));
+        test.dash.apply_outcome(CommandOutcome::Project { workdir: "/".into(), root: "/project".into() });
         test.resize(80, 24);
         test
     }

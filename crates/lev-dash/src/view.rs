@@ -5,6 +5,7 @@ mod help;
 mod inbox;
 mod inspection;
 mod request;
+mod review;
 mod run;
 mod table;
 
@@ -16,6 +17,7 @@ use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
 use crate::dash::{Dash, DashView, Dialog};
+use crate::projects;
 use crate::runs::Urgency;
 use crate::text::{ATTENTION, BOLD, DIM, PLAIN, Row, SELECTED, fit, marked};
 
@@ -45,6 +47,7 @@ pub fn draw(dash: &mut Dash, buffer: &mut Buffer, now: Instant) {
     let mut shows_request = false;
     match (&dash.dialog, dash.view) {
         (&Some(Dialog::Help(top)), _) => help::draw(dash, top, buffer, area),
+        (Some(Dialog::Review(_)), _) => review::draw(dash, buffer, area, now),
         (_, DashView::Inbox) => shows_request = inbox::draw(dash, buffer, area, &notice, now),
         (_, DashView::Run) => run::draw(dash, buffer, area),
         (_, DashView::Runs) => {
@@ -79,12 +82,18 @@ fn run_counts(dash: &Dash) -> String {
     let waiting = dash.runs.count(Urgency::NeedsPerson);
     let unfinished = dash.runs.count(Urgency::Unfinished);
     let finished = dash.runs.count(Urgency::Finished);
-    let filter = dash.runs.filter();
-    if filter.is_empty() || dash.view == DashView::Inbox {
+    let mut filters = Vec::new();
+    if let Some(root) = dash.runs.only_project() {
+        filters.push(fit(&projects::name(root), 20).trim_end().to_owned());
+    }
+    if !dash.runs.filter().is_empty() {
+        filters.push(format!("/{}", fit(dash.runs.filter(), 20).trim_end()));
+    }
+    if filters.is_empty() || dash.view == DashView::Inbox {
         return format!("{waiting} for you · {unfinished} active · {finished} ended");
     }
     let all = waiting + unfinished + finished;
-    format!("/{} · {} of {all}", fit(filter, 20).trim_end(), dash.runs.shown_count())
+    format!("{} · {} of {all}", filters.join(" "), dash.runs.shown_count())
 }
 
 fn short_id(run: &RunId) -> String {

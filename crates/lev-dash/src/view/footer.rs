@@ -11,6 +11,7 @@ use crate::dash::{Dash, DashView, Dialog, Notice, PromptPurpose};
 use crate::inbox::AnswerLock;
 use crate::input::TextInput;
 use crate::keys::AnswerAction;
+use crate::review::{Review, Subject};
 use crate::text::{ACCENT, ATTENTION, BAD, BOLD, Break, DIM, GOOD, PLAIN, Row, SELECTED, Wrapper, fit, marked};
 
 pub const MAX_NOTICE_ROWS: usize = 3;
@@ -46,7 +47,7 @@ pub fn dialog(dash: &Dash, width: usize, height: usize) -> Vec<Row> {
             rows.extend(input_rows(input, width, height.saturating_sub(rows.len())));
             rows
         }
-        Some(Dialog::Help(_)) | None => Vec::new(),
+        Some(Dialog::Help(_) | Dialog::Review(_)) | None => Vec::new(),
     }
 }
 
@@ -57,7 +58,7 @@ fn run_name(dash: &Dash, run: &RunId) -> String {
 
 fn prompt_label(dash: &Dash, purpose: &PromptPurpose) -> String {
     match purpose {
-        PromptPurpose::Filter => "Filter by id, agent, task, status or stage".into(),
+        PromptPurpose::Filter => "Filter by id, project, agent, task, status or stage".into(),
         PromptPurpose::Start => {
             let agent = dash.template.agent.as_deref().unwrap_or("the default agent");
             let mode = match dash.template.mode {
@@ -112,11 +113,13 @@ fn key_hints(dash: &Dash, now: Instant) -> Vec<KeyHint> {
     let help = ("?", "help");
     let back = ("esc", "back");
     let steering = [("m", "message"), ("p", "pause"), ("r", "resume"), ("x", "cancel")];
+    let files = [("d", "diff"), ("u", "undo"), ("L", "land")];
     match (&dash.dialog, dash.view) {
         (Some(Dialog::Help(top)), _) if top + dash.page_rows < dash.help_rows => {
             vec![("space", "shows more"), ("any other key", "closes this")]
         }
         (Some(Dialog::Help(_)), _) => vec![("any key", "closes this")],
+        (Some(Dialog::Review(review)), _) => review_hints(review),
         (Some(Dialog::Cancel(_)), _) => vec![("y", "cancel it"), ("any other key", "keep it")],
         (Some(Dialog::Prompt(PromptPurpose::Filter, _)), _) => {
             vec![("enter", "keep"), ("↑↓", "choose"), ("esc", "clear")]
@@ -130,11 +133,24 @@ fn key_hints(dash: &Dash, now: Instant) -> Vec<KeyHint> {
         (Some(Dialog::Prompt(PromptPurpose::Limit(..), _)), _) => vec![("enter", "resume"), back],
         (Some(Dialog::Prompt(..)), _) => vec![("enter", "send"), ("ctrl-j", "new line"), back],
         (None, DashView::Runs) => {
-            [&[("tab", "inbox"), ("/", "filter"), ("s", "start")], &steering[..], &[help]].concat()
+            [&[("tab", "inbox"), ("/", "filter"), ("s", "start")], &steering[..], &files, &[help]].concat()
         }
-        (None, DashView::Run) => [&[back, ("↑↓", "scroll"), ("tab", "inbox")], &steering[..], &[help]].concat(),
+        (None, DashView::Run) => [&[back, ("↑↓", "scroll"), ("tab", "inbox")], &steering[..], &files, &[help]].concat(),
         (None, DashView::Inbox) => [answer_hints(dash, now), vec![("↑↓", "choose"), ("tab", "runs"), help]].concat(),
     }
+}
+
+fn review_hints(review: &Review) -> Vec<KeyHint> {
+    let mut hints = Vec::from_iter(review.confirmation().map(|(_, does)| ("y", does)));
+    match review.subject {
+        Subject::Diff => {}
+        Subject::Undo { last_turn_only: false } => hints.push(("t", "only the last turn")),
+        Subject::Undo { last_turn_only: true } => hints.push(("t", "all turns")),
+        Subject::Land { squash: false } => hints.push(("s", "squash")),
+        Subject::Land { squash: true } => hints.push(("s", "keep its commits")),
+    }
+    hints.extend([("↑↓", "scroll"), ("esc", "back")]);
+    hints
 }
 
 fn answer_hints(dash: &Dash, now: Instant) -> Vec<KeyHint> {

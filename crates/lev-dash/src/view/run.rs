@@ -24,7 +24,8 @@ pub fn draw(dash: &mut Dash, buffer: &mut Buffer, mut area: Rect) {
     }
     rule(buffer, &mut area, title(row, dash.pane));
     let width = usize::from(area.width);
-    paint(buffer, take_bottom(&mut area, 1), &[settings_row(selected, width)]);
+    let project = dash.runs.projects.name_of(&row.workdir);
+    paint(buffer, take_bottom(&mut area, 1), &[settings_row(selected, &project, width)]);
     if dash.outage.is_none()
         && let Some(error) = &selected.error
     {
@@ -51,14 +52,14 @@ pub fn draw(dash: &mut Dash, buffer: &mut Buffer, mut area: Rect) {
     paint_cut(buffer, area, &rows[selected.top..], "space");
 }
 
-/// The run's mode and model, each after the key that changes it. It is empty until the past has been replayed.
-fn settings_row(selected: &SelectedRun, width: usize) -> Row {
+/// The run's mode, model and project, each after its key. It is empty until the past has been replayed.
+fn settings_row(selected: &SelectedRun, project: &str, width: usize) -> Row {
     if !selected.is_live {
         return Line::default();
     }
     let mode = mode_name(selected.transcript.mode());
     let model = selected.transcript.model().unwrap_or("none yet");
-    Line::styled(fit(&format!("o mode: {mode}  M model: {model}"), width), DIM)
+    Line::styled(fit(&format!("o mode: {mode}  M model: {model}  P project: {project}"), width), DIM)
 }
 
 /// The run's id and state, and the names of the panes.
