@@ -241,10 +241,27 @@ fn the_dashboard_lands_a_run_after_showing_what_that_does() {
     let mut window = crate::dash::window::Window::new(w.program("setsid", &[env!("CARGO_BIN_EXE_lev"), "dash"]));
     window.expect("complete");
     window.press("L");
-    window.expect("Merge 3 files into main, and remove the worktree?\n│ D gone\n│ M list\n");
-    // A key that comes too soon is refused, and no event tells when that is over.
-    std::thread::sleep(lev_dash::REACTION_TIME * 2);
+    window.expect("Merge 3 files into main, and remove the worktree?\n");
+    window.expect("│ D gone\n│ M list\n");
+    window.expect("y land");
     window.press("y");
     window.expect("✓ landed");
     assert_landed(&w, "main");
+}
+
+#[test]
+fn the_dashboard_shows_a_runs_diff_and_undoes_it() {
+    let w = repository("echo new > new");
+    w.completes(&w.run(&["--yolo"]));
+    let mut window = crate::dash::window::Window::new(w.program("setsid", &[env!("CARGO_BIN_EXE_lev"), "dash"]));
+    window.expect("P project: work");
+    window.press("d");
+    window.expect("│ +new\n");
+    window.press("qu");
+    window.expect("│ D new\n");
+    window.expect("y undo");
+    assert!(w.read("new").is_some());
+    window.press("y");
+    window.expect("✓ put 1 file back");
+    assert_eq!(w.read("new"), None);
 }

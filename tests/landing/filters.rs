@@ -53,8 +53,11 @@ fn a_file_that_the_run_has_committed_through_lfs_lands_as_its_pointer() {
     let w = repository("echo big > a.bin; git add a.bin; git commit -qm big; touch a.bin; echo new > new");
     w.write("../clean.sh", "echo version https://git-lfs.github.com/spec/v1; echo oid sha256:$(sha256sum | cut -c-64)");
     w.sh("git config filter.lfs.clean 'sh ~/clean.sh'; git config filter.lfs.smudge false");
-    w.sh("echo '*.bin filter=lfs' > .gitattributes; git add .; git commit -qm lfs");
+    w.sh("echo '*.bin filter=lfs' > .gitattributes; echo old > a.bin; git add .; git commit -qm lfs");
     let run = finished(&w);
+    w.write("a.bin", "own\n");
+    w.lev(&["land", &run]).failed_with(1, "uncommitted work");
+    w.write("a.bin", "old\n");
     w.lev(&["land", &run]).failed_with(0, "`git lfs checkout` fills in the pointers a.bin");
     assert_has(&w.sh("git show main:a.bin main:new"), "oid sha256:");
 }

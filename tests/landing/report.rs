@@ -55,3 +55,21 @@ fn a_childs_work_counts_and_no_name_or_command_becomes_markup() {
     let total = tokens(&run) + tokens(w.meta(&run)["children"][0].as_str().unwrap());
     assert_has(&report, &format!("for {total} tokens in"));
 }
+
+#[test]
+fn a_commands_changes_and_a_goals_check_are_still_told_after_the_landing() {
+    let w = repository(WORK);
+    let run = w.run(&["--worktree", "--yolo", "--until", "grep -q nine list"]);
+    w.completes(&run);
+    w.ok(&["land", &run]);
+    let report = w.ok(&["report", &run]);
+    assert_eq!(section(&report, "Files changed"), ["- `gone` deleted", "- `list` modified", "- `sub/né w` added"]);
+    assert_eq!(
+        section(&report, "Checks"),
+        [
+            "- `sh ~/first.sh`: exit 0, and it changed files itself",
+            "- `grep -q nine list`: exit 0, as the check of the goal"
+        ]
+    );
+    assert_has(&report, "- Landed: on `main` as `");
+}

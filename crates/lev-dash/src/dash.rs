@@ -1,5 +1,7 @@
 //! Holds the dashboard's state, and applies the daemon's updates to it.
 
+use std::time::Instant;
+
 use lev_client::transcript::{ForcedPause, MODES, mode_name};
 use lev_protocol::{Error, EventKind, Inspection, Interaction, Limit, RequestId, RunId, RunStatus, Spawn, WorldEvent};
 
@@ -164,6 +166,14 @@ impl Dash {
             self.selected = wanted.cloned().map(SelectedRun::new);
         }
         is_other
+    }
+
+    /// When a key that was locked at `now` begins to work, so that a frame must name it.
+    pub fn unlocks_at(&self, now: Instant) -> Option<Instant> {
+        match &self.dialog {
+            Some(Dialog::Review(review)) => review.seen_at().filter(|seen_at| *seen_at > now),
+            Some(_) | None => self.inbox.unlocks_at(),
+        }
     }
 
     /// The whole of the inbox's selected request, once it has arrived.

@@ -61,7 +61,7 @@ pub async fn run(link: Link, template: Spawn) -> Result<(), Error> {
             screen.draw(|buffer| view::draw(&mut dash, buffer, begun))?;
             drawn_at = Instant::now();
             dash.inbox.delivered(begun, drawn_at);
-            frame_due = dash.inbox.unlocks_at();
+            frame_due = dash.unlocks_at(begun);
         }
         let next_frame = drawn_at + FRAME_TIME;
         let due_after_update = frame_due.map_or(next_frame, |due| due.min(next_frame));

@@ -65,9 +65,13 @@ impl Review {
         *self = Self { preview: Some(preview), ..Self::new(self.run.clone(), self.subject) };
     }
 
-    /// Whether the preview has been on show for long enough to be read.
+    /// When the preview will have been on show for long enough to be read.
+    pub fn seen_at(&self) -> Option<Instant> {
+        self.shown_at.map(|shown_at| shown_at + REACTION_TIME)
+    }
+
     pub fn is_seen(&self, now: Instant) -> bool {
-        self.shown_at.is_some_and(|shown_at| now >= shown_at + REACTION_TIME)
+        self.seen_at().is_some_and(|seen_at| now >= seen_at)
     }
 
     /// The command that does what the preview says, and a few words for it. There is none if nothing would be done.

@@ -2,6 +2,9 @@
 //!
 //! Invariant: a command counts as run after the last edit only if it started after that.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 
@@ -67,12 +70,19 @@ struct OpenCall {
     has_changed_files: bool,
 }
 
+/// A goal's check that is running.
+struct OpenCheck {
+    started: u64,
+    has_changed_files: bool,
+}
+
 /// What is known of one run of the tree.
 #[derive(Default)]
 struct Member {
-    /// The folder from which its changes are named: its worktree, or else its workdir.
+    /// The folder from which its changes are named: its own worktree, or else its workdir.
     top: PathBuf,
     calls: HashMap<CallId, OpenCall>,
+    goal_check: Option<OpenCheck>,
     /// The number of the last event before its turn.
     turn_began: u64,
     /// What its file tools have changed in this turn. That counts only if no restore point has told of the turn.
@@ -222,7 +232,8 @@ impl Facts {
         let WorldEvent { seq: Some(seq), run_id: run, at_ms, kind, .. } = event else { return };
         match kind {
             EventKind::Spawned { workdir, .. } => {
-                let top = self.home.worktree_of(&workdir).unwrap_or(&workdir).to_owned();
+                let own_worktree = self.home.worktree_of(&workdir).filter(|folder| folder.ends_with(run.as_str()));
+                let top = own_worktree.unwrap_or(&workdir).to_owned();
                 *self.member(&run) = Member { top, turn_began: seq, ..Member::default() };
             }
             EventKind::StatusChanged { status, waiting_on } if run == self.root => {
@@ -252,16 +263,24 @@ impl Facts {
                     check.ending = Ending::Other(ending);
                 }
             }
-            EventKind::CheckFinished { command, exit_code, .. } => self.checks.push(Check {
-                run,
-                command: excerpt(&command, MAX_CHARS),
-                ending: exit_code.map_or_else(|| Ending::Other("failed, with no exit code".into()), Ending::Exited),
-                is_goal: true,
-                has_changed_files: false,
-                call: None,
-                started: seq,
-                ended: seq,
-            }),
+            EventKind::CheckStarted { .. } => {
+                self.member(&run).goal_check = Some(OpenCheck { started: seq, has_changed_files: false });
+            }
+            EventKind::CheckFinished { command, exit_code, ending, .. } => {
+                let open = self.member(&run).goal_check.take();
+                let OpenCheck { started, has_changed_files } =
+                    open.unwrap_or(OpenCheck { started: seq, has_changed_files: false });
+                self.checks.push(Check {
+                    run,
+                    command: excerpt(&command, MAX_CHARS),
+                    ending: exit_code.map_or(Ending::Other(ending), Ending::Exited),
+                    is_goal: true,
+                    has_changed_files,
+                    call: None,
+                    started,
+                    ended: seq,
+                });
+            }
             EventKind::FilesChanged { call, paths } => self.take_restore_point(&run, call, &paths, seq),
             EventKind::Undone(outcome) if outcome.restored.count() > 0 => {
                 self.add_listed(&run, &outcome.restored, true);
@@ -362,7 +381,13 @@ impl Facts {
             self.last_edit = seq;
             return;
         }
-        // A point for a whole turn does not say when. The file tools do, for what they have changed.
+        if let Some(open) = &mut member.goal_check {
+            open.has_changed_files = true;
+            self.last_edit = seq;
+            return;
+        }
+        // A point for a hook, a job or another agent's whole turn does not say when.
+        // The file tools do, for what they have changed.
         let is_told = |file: &File| member.tool_changes.iter().any(|(told, _)| told == file);
         if !files.iter().all(is_told) {
             let turn_began = member.turn_began;
@@ -422,91 +447,5 @@ impl Facts {
             subject: excerpt(subject, MAX_CHARS),
             settlement: None,
         });
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::{Value, json};
-
-    use super::*;
-
-    fn facts(events: &[Value]) -> Facts {
-        let run = RunId("run".into());
-        let mut facts = Facts::new(Home::at("/home"), run.clone());
-        let spawned = json!({"type": "spawned", "agent": "a", "workdir": "/home/worktrees/run/app", "yolo": true});
-        for (seq, kind) in (1..).zip([&spawned].into_iter().chain(events)) {
-            let kind = serde_json::from_value(kind.clone()).unwrap();
-            facts.take(WorldEvent { seq: Some(seq), cursor: None, run_id: run.clone(), at_ms: 0, kind });
-        }
-        facts.finish();
-        facts
-    }
-
-    fn starts(call: u32, command: &str) -> Value {
-        json!({"type": "tool_call_proposed", "call": call, "tool": "shell", "kind": "execute", "title": command})
-    }
-
-    fn edits(call: u32, path: &str) -> Value {
-        let change = json!({"path": format!("/home/worktrees/run/{path}"), "new_text": "", "first_line": 1});
-        json!({"type": "tool_call_proposed", "call": call, "tool": "w", "kind": "edit", "title": "", "change": change})
-    }
-
-    fn ends(call: u32) -> Value {
-        json!({"type": "tool_call_finished", "call": call, "tool": "t", "status": "completed", "text": ""})
-    }
-
-    fn changed(call: Option<u32>, path: &str, change: &str) -> Value {
-        json!({"type": "files_changed", "call": call, "files": [{"path": path, "change": change}]})
-    }
-
-    fn commands(facts: &Facts) -> Vec<&str> {
-        facts.checks_after_last_edit().iter().map(|check| check.command.as_str()).collect()
-    }
-
-    fn files(facts: &Facts) -> Vec<String> {
-        facts.files.iter().map(|(file, fate)| format!("{} {}", fate.change.letter(), file.path)).collect()
-    }
-
-    #[test]
-    fn a_command_that_began_before_the_last_edit_is_no_check_of_it() {
-        let check = json!({"type": "check_finished", "round": 1, "command": "goal", "exit_code": 0, "passed": true});
-        let facts =
-            facts(&[starts(1, "slow"), starts(2, "sed"), changed(Some(2), "a", "modified"), ends(2), ends(1), check]);
-        assert_eq!(commands(&facts), ["sed", "goal"]);
-    }
-
-    #[test]
-    fn changes_add_up_and_file_tools_stand_in_for_a_turn_without_restore_points() {
-        let turn_ends = json!({"type": "completed", "status": "complete", "reason": "done"});
-        let facts = facts(&[
-            edits(1, "app/old"),
-            ends(1),
-            turn_ends,
-            edits(2, "app/tmp"),
-            changed(Some(2), "app/tmp", "added"),
-            ends(2),
-            changed(Some(3), "app/tmp", "deleted"),
-            changed(Some(4), "app/old", "modified"),
-            changed(Some(5), "back", "deleted"),
-            changed(Some(6), "back", "added"),
-        ]);
-        assert_eq!(files(&facts), ["A app/old", "M back"]);
-    }
-
-    #[test]
-    fn a_point_for_a_whole_turn_puts_its_checks_in_doubt_only_if_no_tool_told_of_its_changes() {
-        for (path, is_uncertain) in [("a", false), ("by a command", true)] {
-            let facts = facts(&[edits(1, "a"), ends(1), starts(2, "test"), ends(2), changed(None, path, "added")]);
-            assert_eq!((commands(&facts), facts.is_order_uncertain()), (vec!["test"], is_uncertain));
-        }
-    }
-
-    #[test]
-    fn an_undo_is_an_edit() {
-        let restored = json!({"files": [{"path": "a", "change": "deleted"}]});
-        let undone = json!({"type": "undone", "moment": "the start", "restored": restored, "kept": []});
-        let facts = facts(&[changed(Some(1), "a", "added"), starts(2, "test"), ends(2), undone]);
-        assert!(facts.files.is_empty() && commands(&facts).is_empty());
     }
 }

@@ -123,7 +123,9 @@ fn files(facts: &Facts) -> Vec<String> {
         blocks.push("More files changed than the journal lists.".into());
     }
     if facts.may_lack_changes {
-        blocks.push("A turn had no restore points, so what its commands changed is not listed.".into());
+        blocks.push(
+            "For some turn only the file tools' changes are recorded, so those of its commands may be missing.".into(),
+        );
     }
     blocks
 }
@@ -158,7 +160,7 @@ fn checks(root: &RunId, facts: &Facts) -> Vec<String> {
         list(checks[earlier..].iter().map(item), MAX_CHECKS)
     });
     if facts.is_order_uncertain() {
-        blocks.push("Some changes were found only at the end of a turn, and may be later than these.".into());
+        blocks.push("Some changes were made outside any tool call, and may be later than these.".into());
     }
     blocks
 }

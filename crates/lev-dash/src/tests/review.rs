@@ -52,8 +52,8 @@ fn a_preview_for_another_choice_is_not_shown_and_a_conflict_is_sent_back() {
     answer(&mut b, LAND, landing("merged", "old"));
     b.shows("Loading…");
     answer(&mut b, Subject::Land { squash: true }, landing("conflict", "new"));
-    b.shows("y send it back");
     b.read();
+    b.shows("y send it back");
     b.press("y");
     assert!(matches!(&b.dash.commands[..], [DaemonCommand::Land { squash: true, send_back: true, .. }]));
 }

@@ -119,7 +119,7 @@ fn key_hints(dash: &Dash, now: Instant) -> Vec<KeyHint> {
             vec![("space", "shows more"), ("any other key", "closes this")]
         }
         (Some(Dialog::Help(_)), _) => vec![("any key", "closes this")],
-        (Some(Dialog::Review(review)), _) => review_hints(review),
+        (Some(Dialog::Review(review)), _) => review_hints(review, now),
         (Some(Dialog::Cancel(_)), _) => vec![("y", "cancel it"), ("any other key", "keep it")],
         (Some(Dialog::Prompt(PromptPurpose::Filter, _)), _) => {
             vec![("enter", "keep"), ("↑↓", "choose"), ("esc", "clear")]
@@ -140,8 +140,13 @@ fn key_hints(dash: &Dash, now: Instant) -> Vec<KeyHint> {
     }
 }
 
-fn review_hints(review: &Review) -> Vec<KeyHint> {
-    let mut hints = Vec::from_iter(review.confirmation().map(|(_, does)| ("y", does)));
+fn review_hints(review: &Review, now: Instant) -> Vec<KeyHint> {
+    let mut hints = Vec::new();
+    if review.is_seen(now)
+        && let Some((_, does)) = review.confirmation()
+    {
+        hints.push(("y", does));
+    }
     match review.subject {
         Subject::Diff => {}
         Subject::Undo { last_turn_only: false } => hints.push(("t", "only the last turn")),

@@ -22,6 +22,7 @@ use super::private::PrivateGit;
 use super::submodules::Repository;
 use super::worktree::git_in;
 use super::{Git, checkouts, notes, removal};
+use checkout::Overlap;
 use commits::Commits;
 use conflict::{Conflict, Merge};
 use snapshot::Snapshot;
@@ -80,6 +81,7 @@ pub struct Plan {
     action: Action,
     /// What the merge changes on the branch.
     changes: Changes,
+    overlap: Overlap,
     /// An earlier attempt may have updated some of the checkout's files.
     is_resumed: bool,
     warnings: Vec<String>,
@@ -190,6 +192,7 @@ impl Plan {
             work,
             action: Action::Nothing,
             changes: Changes::new(),
+            overlap: Overlap::default(),
             is_resumed: intent.is_some(),
             warnings: Vec::new(),
         };
@@ -260,9 +263,9 @@ impl Plan {
         }
         self.warnings.extend(filters::check_checkout(place, &self.changes, &source.worktree, &self.env)?);
 
-        let in_the_way = checkout::work_in_the_way(place, &target.tip, &self.changes, self.is_resumed, &self.env)?;
-        if !in_the_way.is_empty() {
-            let why = format!("it would overwrite uncommitted work in {folder}: {}", named(&in_the_way));
+        self.overlap = checkout::overlap(place, &target.tip, &self.changes, self.is_resumed, &self.env)?;
+        if !self.overlap.work.is_empty() {
+            let why = format!("it would overwrite uncommitted work in {folder}: {}", named(&self.overlap.work));
             return Err(refused(why, "commit, stash or move that first; nothing has changed"));
         }
         Ok(())
@@ -335,6 +338,7 @@ impl Plan {
             if self.is_resumed {
                 checkout::stage_what_has_arrived(place, &self.changes, env)?;
             }
+            checkout::restore_pointers(&git, &self.overlap.filled_in_pointers)?;
             checkout::move_files(&git, &target.tip, commit)?;
         }
 

@@ -44,6 +44,12 @@ impl Driver {
             return landing::repeated(run.run_id, earlier, &request);
         }
 
+        if self.transaction.run.files().unfinished_undo().is_some() {
+            let message = format!("cannot land run {}: an undo of it was cut short", run.run_id);
+            let hint = format!("`lev undo {}` finishes that", run.run_id);
+            return Err(Error::new(ErrorCode::WrongState, message).with_hint(hint));
+        }
+
         let source = landing::source(&world.services.home, run.run_id, run.title, *worktree);
         let mut prepared = PreparedLanding::new(&world.services, &world.takeovers, source, request).await?;
         // The journal comes before the removal, because only the worktree could tell a repeat what was merged.

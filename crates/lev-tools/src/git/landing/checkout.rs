@@ -9,8 +9,8 @@ use std::path::Path;
 
 use lev_protocol::{Env, Error, PathChange};
 
-use super::failed;
 use super::snapshot::ScratchIndex;
+use super::{failed, filters};
 use crate::git::Git;
 use crate::git::index::{self, Change, Changes};
 use crate::git::submodules::{GITLINK_MODE, Repository};
@@ -33,22 +33,37 @@ fn is_touched(changes: &Changes, path: &[u8]) -> bool {
     changes.contains_key(path) || has_change_below || folders_above(path).any(|folder| changes.contains_key(folder))
 }
 
-/// The uncommitted work that `changes` would overwrite in a checkout of `tip`. If the landing `is_resumed`, a file that
-/// already is as they would leave it does not count.
-pub(super) fn work_in_the_way(
+/// What a checkout has at the paths that a merge changes.
+#[derive(Default)]
+pub(super) struct Overlap {
+    /// The uncommitted work that the merge would overwrite.
+    pub work: Paths,
+    /// Unchanged files of Git LFS, which git without its filter takes for changed.
+    pub filled_in_pointers: Vec<Vec<u8>>,
+}
+
+/// Compares `changes` with a checkout of `tip`. If the landing `is_resumed`, a file that already is as they would leave
+/// it is no work of the user's.
+pub(super) fn overlap(
     place: &Repository,
     tip: &str,
     changes: &Changes,
     is_resumed: bool,
     env: &Env,
-) -> Result<Paths, Error> {
+) -> Result<Overlap, Error> {
     let git = place.git(env);
     let scratch = ScratchIndex::new(&git, Some(&place.git_dir))?;
     let staged = ["diff-index", "--cached", "-z", "--no-renames", "--ignore-submodules=none", tip];
     let mut staged = index::changes(&scratch.git, &staged).map_err(failed)?;
     let mut unstaged = scratch.changed_files()?;
     // Where a submodule stands is left as it is.
-    unstaged.retain(|_, change| change.new_mode != GITLINK_MODE);
+    unstaged.retain(|path, change| change.new_mode != GITLINK_MODE && is_touched(changes, path));
+    let rewritten = unstaged.iter().filter(|(_, change)| change.old_mode == change.new_mode);
+    let rewritten: Vec<_> = rewritten.map(|(path, _)| path.clone()).collect();
+    let filled_in_pointers = filters::filled_in_pointers(&scratch.git, &place.work_tree, &rewritten)?;
+    for path in &filled_in_pointers {
+        unstaged.remove(path);
+    }
     let mut untracked = untracked_in_the_way(&place.work_tree, changes);
 
     if is_resumed {
@@ -58,8 +73,14 @@ pub(super) fn work_in_the_way(
         unstaged.retain(|path, _| !arrived.contains(path));
         untracked.retain(|path| !arrived.contains(path));
     }
-    let tracked = staged.into_keys().chain(unstaged.into_keys()).filter(|path| is_touched(changes, path));
-    Ok(tracked.chain(untracked).collect())
+    staged.retain(|path, _| is_touched(changes, path));
+    let work = staged.into_keys().chain(unstaged.into_keys()).chain(untracked).collect();
+    Ok(Overlap { work, filled_in_pointers })
+}
+
+/// Turns files of Git LFS back into their pointers, which git will then replace.
+pub(super) fn restore_pointers(git: &Git<'_>, paths: &[Vec<u8>]) -> Result<(), Error> {
+    git.with_paths(&["checkout-index", "--force", "--index", "-z", "--stdin"], paths).map(drop).map_err(failed)
 }
 
 /// What lies on the disk where a new file is to be, and is not removed by the same changes.

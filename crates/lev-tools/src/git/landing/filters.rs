@@ -55,6 +55,13 @@ pub(super) fn without_filtered(
     ))
 }
 
+/// Those of a checkout's `differing` files that only seem to differ, because LFS has filled in their pointers. Git
+/// looks at a file's content if that is new or has been touched.
+pub(super) fn filled_in_pointers(git: &Git<'_>, folder: &Path, differing: &[Vec<u8>]) -> Result<Vec<Vec<u8>>, Error> {
+    let of_lfs = filtered(git, &[LFS.to_owned()], differing)?;
+    Ok(of_lfs.into_keys().filter(|path| matches_its_pointer(git, folder, path)).collect())
+}
+
 /// Whether the index has an LFS pointer to just what the file holds.
 fn matches_its_pointer(git: &Git<'_>, folder: &Path, path: &[u8]) -> bool {
     let Ok(name) = str::from_utf8(path) else { return false };
