@@ -10,6 +10,8 @@ mod commits;
 mod conflict;
 mod filters;
 mod snapshot;
+#[cfg(test)]
+mod tests;
 
 use std::path::{Path, PathBuf};
 
