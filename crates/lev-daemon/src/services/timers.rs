@@ -11,12 +11,11 @@ use tokio::sync::{Notify, oneshot};
 use tokio::task::JoinSet;
 
 use super::clock::now_ms;
+use super::clock_jumps::ClockJumps;
 use super::threads::locked;
 
 /// Bounds the memory of waking thousands of runs, most of which only get in line for a model.
 const MAX_WAKING: usize = 64;
-/// A sleep does not count the time in which the machine is suspended, so a long one is made of short ones.
-const MAX_SLEEP: Duration = Duration::from_secs(60);
 
 /// The times at which runs are to be woken. A run has at most one.
 #[derive(Default)]
@@ -58,6 +57,7 @@ impl Timers {
     /// has done what it can.
     pub async fn fire(&self, wake: impl Fn(&RunId) -> oneshot::Receiver<()>) {
         let mut waking = JoinSet::new();
+        let jumps = ClockJumps::watch();
         loop {
             if waking.len() >= MAX_WAKING {
                 waking.join_next().await;
@@ -67,7 +67,10 @@ impl Timers {
                     waking.spawn(wake(&run));
                 }
                 NextTimer::After(wait) => {
-                    let _ = tokio::time::timeout(wait, self.changed.notified()).await;
+                    tokio::select! {
+                        _ = tokio::time::timeout(wait, self.changed.notified()) => {}
+                        () = jumps.next(), if wait != Duration::MAX => {}
+                    }
                 }
             }
         }
@@ -78,7 +81,7 @@ impl Timers {
         let Some((at_ms, run)) = schedule.by_time.first().cloned() else { return NextTimer::After(Duration::MAX) };
         let wait_ms = at_ms - now_ms();
         if wait_ms > 0 {
-            return NextTimer::After(Duration::from_millis(wait_ms.cast_unsigned()).min(MAX_SLEEP));
+            return NextTimer::After(Duration::from_millis(wait_ms.cast_unsigned()));
         }
         schedule.by_time.pop_first();
         schedule.by_run.remove(&run);
