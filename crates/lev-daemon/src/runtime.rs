@@ -2,5 +2,7 @@
 
 mod driver;
 pub(crate) mod message;
+mod restore_points;
 pub(crate) mod trust;
+mod undo;
 pub(crate) mod world;

@@ -4,15 +4,12 @@
 //! journal shows as started, on a run that is being loaded, was left by an earlier daemon. A panic fails the driver's
 //! own run and no other.
 
-mod check;
 mod commands;
 mod effects;
 mod external;
+mod files;
 mod jobs;
-mod landing;
 mod needs;
-mod restore_points;
-mod undo;
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -25,11 +22,11 @@ use lev_protocol::{Error, ErrorCode, RunId};
 use tokio::sync::{mpsc, watch};
 
 use super::message::{Command, DriverMessage};
+use super::restore_points::{self, PointTaker};
 use super::world::World;
 use crate::execute::in_flight::InFlight;
 use crate::services::clock::now_ms;
 use crate::services::limiter::Permit;
-use crate::services::restore_points::SharedFolder;
 use crate::services::transaction::RunTransaction;
 
 /// The wait before the journal is tried again, after it could not be written or read.
@@ -53,8 +50,7 @@ struct Driver {
     is_stale: bool,
     /// What this driver has last told the background jobs.
     are_jobs_frozen: Option<bool>,
-    /// The run's folder, once a restore point has needed it.
-    folder: Option<Arc<SharedFolder>>,
+    point_taker: PointTaker,
 }
 
 /// Loads a run and drives it until it has no more work. `first` is the message for which the driver was started.
@@ -91,9 +87,9 @@ pub(super) async fn drive(
         permits: Vec::new(),
         is_stale: false,
         are_jobs_frozen: None,
-        folder: None,
+        point_taker: PointTaker::default(),
     };
-    Box::pin(driver.take_up_file_work()).await;
+    Box::pin(restore_points::take_up_work(&driver.world.services, &mut driver.transaction)).await;
     driver.recover();
 
     let mut first = Some(first);
@@ -236,6 +232,17 @@ impl Driver {
             self.wake_later();
         }
         self.act(&commit).await;
+    }
+
+    /// Takes the restore points that are due before the next commit.
+    async fn follow_file_work(&mut self) {
+        self.point_taker.follow_work(&self.world.services.restore_points, &mut self.transaction).await;
+    }
+
+    /// Has the folder copied for its first restore point. Returns false if a cancel has come meanwhile.
+    async fn prepare_restore_points(&mut self) -> bool {
+        let baseline = self.point_taker.make_baseline(&self.world.services.restore_points, &mut self.transaction);
+        unless_cancelled(&self.cancel_pending, baseline).await.is_some()
     }
 
     /// Pauses the run and stops what it has in flight, if the time budget has run out.

@@ -95,6 +95,18 @@ impl Driver {
         }
     }
 
+    /// Starts the check that the journal shows as started, or goes on with an earlier daemon's.
+    async fn run_check(&mut self) {
+        let services = &self.world.services;
+        let run = &self.transaction.run;
+        let resource = Resource::of_commands(run);
+        let held = take_permit(&mut self.permits, &resource);
+        let permit = held.unwrap_or_else(|| self.world.limiter.acquire_at_once(resource));
+        // A limit may be set while the check runs, in which time the run needs nothing that would fetch a tracker.
+        self.in_flight.tracker = self.world.budgets.tracker(&services.store, run.root()).await.ok();
+        self.in_flight.run_check(services, run, Some(permit)).await;
+    }
+
     fn start_external_agent(&mut self) {
         let permit = take_permit(&mut self.permits, &Resource::of_commands(&self.transaction.run));
         let prepared = self.in_flight.next_agent_turn.take().ok_or_else(|| "the turn was not prepared".to_owned());
@@ -144,7 +156,7 @@ impl Driver {
     }
 }
 
-pub(super) fn take_permit(permits: &mut Vec<Permit>, resource: &Resource) -> Option<Permit> {
+fn take_permit(permits: &mut Vec<Permit>, resource: &Resource) -> Option<Permit> {
     let position = permits.iter().position(|permit| permit.is_for(resource))?;
     Some(permits.remove(position))
 }

@@ -2,6 +2,8 @@
 //!
 //! Invariant: nothing here has an effect outside the run, except on what the journal already shows.
 
+use std::time::Duration;
+
 use lev_blueprint::Seed;
 use lev_core::{Input, Need, Review, Run, Trigger};
 use lev_protocol::{CallId, Env, Error, ErrorCode, JobName, Limit, RunId};
@@ -239,6 +241,22 @@ impl Driver {
             jobs::reserve(&self.world.services, run.id(), JobName::Call(call), None)?;
         }
         Ok(Supply::Given(Input::CallAdmitted { call }))
+    }
+
+    /// Lets the goal's check start once there is room. It costs only time, so no other limit of the budget holds it back.
+    fn admit_check(&mut self) -> Result<Supply, Error> {
+        let time_left = self.in_flight.tracker.as_ref().and_then(|tracker| tracker.time_left());
+        if time_left == Some(Duration::ZERO)
+            && let Some((limit, why)) = self.in_flight.limit_reached()
+        {
+            return Ok(Supply::Given(Input::OverBudget(limit, why)));
+        }
+        if !self.hold_permit(Resource::of_commands(&self.transaction.run)) {
+            return Ok(Supply::AwaitMessage);
+        }
+        let run = &self.transaction.run;
+        jobs::reserve(&self.world.services, run.id(), run.next_check_job(), None)?;
+        Ok(Supply::Given(Input::CheckAdmitted))
     }
 
     /// Holds the run's servers for its turn, and tells the run if their tools have changed. A cancel cuts it short.

@@ -1,13 +1,19 @@
-//! Lands the run's worktree, and keeps turns out of one that is being landed or is gone.
+//! Carries out the user's requests about an idle run's files: an undo and a landing.
+//!
+//! Invariant: an undo is in the journal before it writes, and one that a crash has cut short is finished before the run
+//! works again. No turn starts in a worktree that is being landed or is gone.
 
 use std::path::Path;
 use std::sync::Arc;
 
-use lev_core::FilesEvent;
-use lev_protocol::{EndReason, Error, ErrorCode, Land, LandOutcome, Landed, RunStatus, RunSummary};
+use lev_core::{BegunUndo, FilesEvent};
+use lev_protocol::{
+    EndReason, Error, ErrorCode, Land, LandOutcome, Landed, RunStatus, RunSummary, Undo, UndoOutcome, Undone,
+};
 
 use super::Driver;
 use crate::runtime::message::Command;
+use crate::runtime::undo::{self, PreparedUndo};
 use crate::services::worktree_locks::TurnStart;
 use crate::spawn::worktrees::landing::{self, PreparedLanding};
 
@@ -31,6 +37,35 @@ impl Driver {
             return self.world.services.worktree_locks.admit(run);
         }
         Ok(TurnStart::default())
+    }
+
+    pub(super) async fn undo(&mut self, request: Undo) -> Result<Undone, Error> {
+        let services = &self.world.services;
+        let run = &self.transaction.run;
+        undo::check_idle(services, &self.world.takeovers, run).await?;
+        let _not_landed_meanwhile = services.worktree_locks.admit(run)?;
+        let PreparedUndo { mut reply, begun } = undo::prepare(services, run, request).await?;
+        if let Some(begun) = begun {
+            if run.files().unfinished_undo() != Some(&begun) {
+                self.commit_files_event(FilesEvent::UndoBegun(begun.clone())).await?;
+            }
+            reply.outcome = self.finish_undo(begun).await?;
+        }
+        Ok(reply)
+    }
+
+    /// Finishes an undo that a crash has cut short, if there is one.
+    pub(super) async fn settle_undo(&mut self) -> Result<(), Error> {
+        if let Some(begun) = self.transaction.run.files().unfinished_undo().cloned() {
+            Box::pin(self.finish_undo(begun)).await?;
+        }
+        Ok(())
+    }
+
+    async fn finish_undo(&mut self, begun: BegunUndo) -> Result<UndoOutcome, Error> {
+        let outcome = undo::finish(&self.world.services, &self.transaction.run, begun).await?;
+        self.commit_files_event(FilesEvent::Undone(outcome.clone())).await?;
+        Ok(outcome)
     }
 
     pub(super) async fn land(&mut self, request: Land) -> Result<Landed, Error> {
