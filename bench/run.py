@@ -7,6 +7,7 @@ import random
 import selectors
 import sqlite3
 import statistics
+import subprocess
 import threading
 import time
 from collections.abc import AsyncIterator, Callable
@@ -265,6 +266,70 @@ def search(lev: Path, runs: int) -> Figures:
         return figures
 
 
+FAN_OUT = """
+agent = { name = "bench", nudge = { enabled = false } }
+stages.split = { mode = "fan_out", worker_stage = "one", transitions = {} }
+stages.one = { allow_as_worker = true }
+"""
+
+
+def attach(lev: Path) -> Figures:
+    def measure(children: int) -> Figures:
+        async def script(_: int) -> AsyncIterator[Json]:
+            items = [{"id": f"item-{number}", "context": {}} for number in range(children)]
+            yield calls(0, "fan_out", {"items": items}) if len(host.model.call_times) == 1 else DONE
+
+        with Host(lev, script) as host:
+            (host.work / "agent.leviath").write_text(FAN_OUT)
+            host.start()
+            [run] = host.spawn(1, yolo=True)
+            # It follows the run to its end.
+            host.output("attach", run)
+            if len(host.model.call_times) <= children:
+                raise SystemExit(f"{children} children made {len(host.model.call_times)} model calls")
+            before = host.cpu_seconds()
+            wall = statistics.median(seconds_of(lambda: host.output("attach", run)) for _ in range(5))
+            cpu = (host.cpu_seconds() - before) / 5
+            return {f"{children} children: wall, ms": wall * 1000, f"{children} children: CPU, ms": cpu * 1000}
+
+    return measure(1000) | measure(5000)
+
+
+def land(lev: Path) -> Figures:
+    """A run changes 10 of 20,000 files, and the branch has moved meanwhile."""
+
+    async def script(step: int) -> AsyncIterator[Json]:
+        change = {"command": "for n in 0 1 2 3 4 5 6 7 8 9; do echo more >> d$n/f0; done"}
+        yield DONE if step else calls(step, "shell", change)
+
+    with Host(lev, script) as host:
+
+        def git(*arguments: str) -> None:
+            identity = ["-c", "user.name=bench", "-c", "user.email=bench@localhost", "-c", "gc.auto=0"]
+            subprocess.run(["git", *identity, *arguments], cwd=host.work, check=True, stdout=subprocess.DEVNULL)
+
+        def once(number: int) -> float:
+            spawned = host.output("run", "-t", "Work.", "--yolo", "--worktree", "--detach") or b""
+            run = spawned.split()[1].decode()
+            host.await_status([run], "complete")
+            (host.work / "document").write_text(str(number))
+            git("commit", "-am", "Move on")
+            began = time.monotonic()
+            if b"10 files" not in (host.output("land", run) or b""):
+                raise SystemExit(f"run {run} did not land")
+            return time.monotonic() - began
+
+        for number in range(20_000):
+            file = host.work / f"d{number // 100}" / f"f{number % 100}"
+            file.parent.mkdir(exist_ok=True)
+            file.write_text(f"{number}\n" * 100)
+        git("init", "--quiet")
+        git("add", ".")
+        git("commit", "-m", "Start")
+        host.start()
+        return {"lev land, ms": statistics.median(once(number) for number in range(3)) * 1000}
+
+
 CASES: dict[str, Callable[[Path], Figures]] = {
     "cold": cold,
     "turn": turn,
@@ -278,6 +343,8 @@ CASES: dict[str, Callable[[Path], Figures]] = {
     "long": partial(long_run, asks=False),
     "long-asking": partial(long_run, asks=True),
     "archive": archive,
+    "attach": attach,
+    "land": land,
     "search": partial(search, runs=100_000),
     "restore": restore,
 }

@@ -76,6 +76,7 @@ fn no_color_takes_every_colour_away() {
 const LINES: &str = "help; --help; --version; completions bash; setup; ps; ps --json; respond; respond --json; \
     open WAITING 80; pause WAITING; resume WAITING; cancel WAITING; attach DONE; result DONE; result DONE --raw; \
     diff DONE; undo DONE -n; usage; logs DONE; logs DONE -f; export DONE; export DONE --json; stages DONE; context DONE; \
+    report DONE; land WORKTREE; \
     events --since 0; fork DONE -t x; compact DONE; msg DONE Again.; run -t x; run -t x --wait; create mine; \
     validate mine; add mine; list; remove mine; mcp add x -- true; mcp list; mcp logout x; mcp remove x; models; \
     doctor; demo --recorded; serve --port 0; agent-client; backup lev.db; trust --list; rm WAITING; \
@@ -103,11 +104,17 @@ fn into_closed_pipe(w: &World, line: &str, errors_too: bool) -> Ran {
 fn every_command_ends_quietly_when_its_reader_has_gone() {
     let is_first = |request: &Request| request.results().is_empty() && !request.is_summary();
     let w = World::new(move |request| if is_first(request) { vec![write("a")] } else { done() });
+    w.write("first", "");
+    crate::worktrees::commit_all(&w);
+    let to_land = w.run(&["--yolo", "--worktree"]);
+    w.completes(&to_land);
+    // It lands where no other line's run has written.
+    w.sh("git switch -qc other");
     let finished = w.run(&["--yolo"]);
     let waiting = w.run(&[]);
     w.completes(&finished);
     w.request(&waiting, 0);
-    let lines = LINES.replace("DONE", &finished).replace("WAITING", &waiting);
+    let lines = LINES.replace("WORKTREE", &to_land).replace("DONE", &finished).replace("WAITING", &waiting);
     let is_tried = |command: &str| lines.split("; ").any(|line| line.split(' ').next() == Some(command));
     let untried = commands(&w).into_iter().filter(|it| !is_tried(it) && !TERMINAL_ONLY.contains(&&**it));
     let mut faults: Vec<_> = untried.map(|command| format!("{command} is not in LINES")).collect();
