@@ -84,6 +84,13 @@ fn scripted_model(request: &Request) -> Vec<Step> {
                 say("I added `farewell` to greet.sh. The test still passes."),
             ]
         }
+        "Update the README" => {
+            let text = "`greet NAME` and `farewell NAME` each print one line.\n";
+            vec![
+                call("write_file", json!({"path": "README.md", "content": text, "append": true})),
+                say("README.md now describes both functions."),
+            ]
+        }
         "Cover farewell" => {
             let test = ". ./greet.sh\n[ \"$(farewell world)\" = \"Goodbye, world!\" ] && echo PASS\n";
             vec![
