@@ -150,7 +150,8 @@ impl Driver {
 
     async fn remember_trust_answer(&self, answer: TrustAnswer, by: String) {
         let run = &self.transaction.run;
-        if let Err(error) = trust::remember_answer(&self.world, answer, by).await {
+        let send = |run, command| self.world.send_command(&run, command);
+        if let Err(error) = trust::remember_answer(&self.world.services.store, answer, by, send).await {
             tracing::warn!("cannot remember the answer about {}: {error}", run.launch().origin);
         }
     }

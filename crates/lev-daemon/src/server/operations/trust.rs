@@ -49,7 +49,13 @@ pub(crate) async fn trust(
     let first_file = inventories.first().map_or(named.path.clone(), |first| file_of_record(&first.file));
 
     inventories.retain(|inventory| !inventory.shown.is_empty());
-    remember(world, inventories.iter().map(|inventory| inventory.record(true)).collect(), client.to_owned()).await?;
+    remember(
+        &world.services.store,
+        inventories.iter().map(|inventory| inventory.record(true)).collect(),
+        client.to_owned(),
+        |run, command| world.send_command(&run, command),
+    )
+    .await?;
     Ok(match &inventories[..] {
         [] => TrustRecord { blueprint: first_file, digest: digest(b""), trusted: true, shown: String::new() },
         [only] => TrustRecord { blueprint: file_of_record(&only.file), ..only.record(true) },
