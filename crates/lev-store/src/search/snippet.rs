@@ -12,6 +12,7 @@ const BYTES_BEFORE: usize = 30;
 const BYTES_FROM: usize = 90;
 /// No text may have every word, and a long run is not read to its end in the hope of one.
 const MAX_TEXTS_AFTER_BEST: usize = 200;
+const MAX_BYTES_AFTER_BEST: usize = 64 << 10;
 
 /// Keeps the best snippet of the texts that it is shown: the first with the most of the words.
 pub(super) struct SnippetFinder<'a> {
@@ -20,6 +21,7 @@ pub(super) struct SnippetFinder<'a> {
     /// How many of the words the best snippet's text has.
     best_count: usize,
     texts_after_best: usize,
+    bytes_after_best: usize,
 }
 
 /// One of the words, at a place in a text.
@@ -30,7 +32,7 @@ struct Occurrence<'a> {
 
 impl<'a> SnippetFinder<'a> {
     pub fn new(words: &'a BTreeSet<String>) -> Self {
-        Self { words, best: None, best_count: 0, texts_after_best: 0 }
+        Self { words, best: None, best_count: 0, texts_after_best: 0, bytes_after_best: 0 }
     }
 
     pub fn consider(&mut self, kind: TextKind, text: &str) {
@@ -38,6 +40,7 @@ impl<'a> SnippetFinder<'a> {
         let count = count_words(&found);
         if count <= self.best_count {
             self.texts_after_best += 1;
+            self.bytes_after_best += text.len();
             return;
         }
         let line = line_around(text, densest_place(&found));
@@ -45,12 +48,15 @@ impl<'a> SnippetFinder<'a> {
         self.best = Some(Snippet { found_in: kind, text: line, matches });
         self.best_count = count;
         self.texts_after_best = 0;
+        self.bytes_after_best = 0;
     }
 
     /// Whether later texts are not worth reading.
     pub fn is_done(&self) -> bool {
         let has_every_word = self.best_count == self.words.len();
-        has_every_word || (self.best.is_some() && self.texts_after_best >= MAX_TEXTS_AFTER_BEST)
+        let has_read_enough =
+            self.texts_after_best >= MAX_TEXTS_AFTER_BEST || self.bytes_after_best >= MAX_BYTES_AFTER_BEST;
+        has_every_word || (self.best.is_some() && has_read_enough)
     }
 
     pub fn into_best(self) -> Option<Snippet> {
