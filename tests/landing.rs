@@ -265,3 +265,22 @@ fn the_dashboard_shows_a_runs_diff_and_undoes_it() {
     window.expect("✓ put 1 file back");
     assert_eq!(w.read("new"), None);
 }
+
+#[test]
+fn a_commit_that_the_user_has_thrown_away_does_not_come_back() {
+    let w = repository(WORK);
+    w.sh("echo key > key; git add key; git commit -qm key");
+    let run = finished(&w);
+    w.sh("git reset -q --hard HEAD~");
+    assert_has(&w.lev(&["land", &run]).err, "gets only the run's changes");
+    assert_landed(&w, "main");
+    assert_eq!(w.sh("git log --format=%B main | grep -c key; true"), "0\n");
+}
+
+#[test]
+fn the_files_that_land_get_the_umask_of_whoever_lands_them() {
+    let w = repository(WORK);
+    let run = finished(&w);
+    w.sh(&format!("umask 077; lev land {run}"));
+    assert_eq!(w.sh("stat -c %a list"), "600\n");
+}

@@ -98,3 +98,19 @@ fn a_run_in_the_basic_sandbox_resolves_a_conflict() {
 fn a_run_in_a_cell_resolves_a_conflict() {
     resolves_in_the_sandbox(true);
 }
+
+#[test]
+fn markers_under_another_name_and_a_file_that_git_moved_aside_do_not_land() {
+    let w = repository(&format!("{EDIT}; mkdir d; touch d/x"));
+    w.write("../later.sh", "mv list list2");
+    let run = conflicting(&w, &[], &["--yolo"]);
+    w.sh("touch d; git add d; git commit -qm d");
+    w.lev(&["land", &run, "--send-back"]);
+    w.nth_event(&run, "completed", 1);
+    let aside = w.sh(&format!("cd ../.lev/worktrees/{run}; ls -d d~*"));
+    assert_has(&w.model.last().raw, aside.trim());
+    let refused = w.lev(&["land", &run]);
+    assert_eq!(refused.code, Some(1));
+    assert_has(&refused.out, "list2 still has markers");
+    assert_has(&refused.out, "still needs a name of its own");
+}

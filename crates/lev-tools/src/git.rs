@@ -17,7 +17,8 @@ pub mod worktree;
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::io::{Seek, Write};
-use std::path::Path;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
 use lev_core::GitStatus;
@@ -41,6 +42,8 @@ const INERT_CONFIG: [(&str, &str); 6] = [
 const NO_FETCH: [(&str, &str); 2] = [("GIT_NO_LAZY_FETCH", "1"), ("GIT_ALLOW_PROTOCOL", "none")];
 /// What takes the place of each merge driver that a config names: git's own merge of lines.
 const PLAIN_MERGE: &str = "git merge-file -L lev-ours -L lev-base -L lev-theirs %A %O %B || exit 1";
+/// The commands with which lev has git write the user's files.
+const WRITES_FILES: [&str; 2] = ["read-tree", "checkout-index"];
 /// How much of git's status goes into a prompt.
 const MAX_STATUS_BYTES: usize = 600;
 
@@ -88,6 +91,17 @@ pub fn status(workdir: &Path, worktree: Option<&Worktree>, env: &Env) -> GitStat
         lines.push(format!("… and {left_out} more"));
     }
     GitStatus::Short(lines.join("\n"))
+}
+
+/// The files below `folder` that git tracks although a rule would ignore them. It blocks on git.
+pub fn tracked_though_ignored(folder: &Path, worktree: Option<&Worktree>, env: &Env) -> Vec<PathBuf> {
+    let git = match worktree {
+        Some(worktree) => worktree::git_in(worktree, env),
+        None if is_in_repository(folder) => Git::plain(folder, env).inert(),
+        None => return Vec::new(),
+    };
+    let listed = git.paths(&["ls-files", "--cached", "--ignored", "--exclude-standard", "-z"]).unwrap_or_default();
+    listed.iter().map(|path| folder.join(OsStr::from_bytes(path))).collect()
 }
 
 /// The commit that was checked out just before a Unix time, by the reflog. It blocks on git.
@@ -239,6 +253,13 @@ impl<'a> Git<'a> {
         let inherited =
             self.env.0.iter().filter(|(name, _)| !name.starts_with("GIT_") || PASSED.contains(&name.as_str()));
         let mut command = Command::new("git");
+        // The daemon's own umask is that of whoever started it, and only a new process can be given another.
+        if let Some(mask) = self.env.umask()
+            && arguments.first().is_some_and(|name| WRITES_FILES.contains(name))
+        {
+            command = Command::new("/bin/sh");
+            command.args(["-c", r#"umask "$0" && exec git "$@""#, &format!("{mask:o}")]);
+        }
         command.env_clear().envs(inherited).envs(self.variables.iter().cloned()).current_dir(self.folder);
         if let Some(path) = self.env.get("PATH") {
             command.env("PATH", self.outside_projects(path));

@@ -34,6 +34,7 @@ mod workspace;
 pub use call::{PreparedCall, run, run_command};
 pub use capture::Capture;
 pub use definitions::{BuiltInDefinition, definition};
+pub use files::credentials::is_credential_file;
 pub use hook_calls::HookCall;
 pub use information::{local_date, system_name};
 pub use review::caution::SETTINGS_FILES;

@@ -33,6 +33,11 @@ pub(crate) fn has_credential_name(path: &Path) -> bool {
     is_dotenv || FILE_NAMES.contains(&&*name)
 }
 
+/// Whether a file holds credentials by its name or its text, wherever it lies.
+pub fn is_credential_file(path: &Path) -> bool {
+    has_credential_name(path) || holds_login(path, &path.file_name().unwrap_or_default().to_string_lossy())
+}
+
 pub(crate) fn is_credential(workspace: &Workspace, path: &Path) -> bool {
     if has_credential_name(path) {
         // A virtual environment is often called `.env`.

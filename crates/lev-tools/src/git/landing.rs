@@ -9,6 +9,7 @@ mod checkout;
 mod commits;
 mod conflict;
 mod filters;
+mod inherited;
 mod snapshot;
 #[cfg(test)]
 mod tests;
@@ -27,6 +28,7 @@ use super::{Git, checkouts, notes, removal};
 use checkout::Overlap;
 use commits::Commits;
 use conflict::{Conflict, Merge};
+pub use inherited::note_users_files;
 use snapshot::Snapshot;
 
 /// The file in the worktree's git folder that holds an [`Intent`].
@@ -198,14 +200,24 @@ impl Plan {
             is_resumed: intent.is_some(),
             warnings: Vec::new(),
         };
-        plan.action = plan.choose_action(&git, &commits, intent, request.squash)?;
+        plan.action = plan.choose_action(&git, &commits, intent, request)?;
         if let Action::Merge(commit) = &plan.action {
             plan.changes = changes_between(&git, &plan.target.tip, commit)?;
             plan.warnings = commits.warnings();
-            plan.check_target(&git)?;
+            plan.warnings.extend(plan.warning_of_base(&git, commit));
+            plan.check_target()?;
         }
         if matches!(plan.action, Action::Merge(_) | Action::AlreadyMerged(_)) && plan.snapshot.left_out.is_none() {
             plan.warnings.extend(snapshot::warning_of_ignored_files(&git)?);
+            let own_branch = format!("refs/heads/{}", worktree.branch);
+            if git.bytes(&["show-ref", "--verify", &own_branch]).is_ok()
+                && !is_ancestor(&git, &own_branch, &plan.snapshot.head)
+            {
+                plan.warnings.push(format!(
+                    "the run has left its branch, so {} stays with commits that do not land",
+                    worktree.branch
+                ));
+            }
         }
         Ok(plan)
     }
@@ -215,7 +227,7 @@ impl Plan {
         git: &Git<'_>,
         commits: &Commits<'_>,
         intent: Option<Intent>,
-        squash: bool,
+        request: &Land,
     ) -> Result<Action, Error> {
         let Self { source, target, snapshot, work, .. } = self;
         if let Some(intent) = intent
@@ -232,8 +244,17 @@ impl Plan {
         }
 
         let is_fast_forward = is_ancestor(git, &target.tip, work);
-        let merge =
-            if is_fast_forward { Merge::Clean(snapshot.tree.clone()) } else { conflict::merge(git, target, work)? };
+        // A branch that has been reset or rebased must not get its old commits back, nor a squash hide another's.
+        let takes_only_changes =
+            !is_ancestor(git, &source.worktree.base, &target.tip) && (request.squash || request.into.is_none());
+        let merge = if is_fast_forward && (!takes_only_changes || conflict::was_sent_back(&source.worktree)) {
+            Merge::Clean(snapshot.tree.clone())
+        } else if takes_only_changes {
+            let tip = commits.on_top_of(&source.worktree.base, &tree_of(git, &target.tip)?)?;
+            conflict::merge(git, &Target { branch: target.branch.clone(), tip, checkout: None }, work)?
+        } else {
+            conflict::merge(git, target, work)?
+        };
         let tree = match merge {
             Merge::Clean(tree) => tree,
             Merge::Conflict(conflict) => return Ok(Action::Conflict(conflict)),
@@ -241,8 +262,8 @@ impl Plan {
         if tree == tree_of(git, &target.tip)? {
             return Ok(Action::AlreadyMerged(target.tip.clone()));
         }
-        Ok(Action::Merge(if squash {
-            commits.squashed(&tree, target, snapshot)?
+        Ok(Action::Merge(if request.squash || takes_only_changes {
+            commits.squashed(&tree, target, &source.worktree.base, snapshot)?
         } else if is_fast_forward {
             work.clone()
         } else {
@@ -250,13 +271,19 @@ impl Plan {
         }))
     }
 
-    /// Fails if the merge would touch uncommitted work in the branch's checkout, or needs a filter there.
-    fn check_target(&mut self, git: &Git<'_>) -> Result<(), Error> {
-        let Self { source, target, .. } = self;
-        if !is_ancestor(git, &source.worktree.base, &target.tip) {
-            let Worktree { base, .. } = &source.worktree;
-            self.warnings.push(format!("{} lacked {base:.10}, where the run began, and gets it too", target.branch));
+    /// Says what becomes of the commit where the run began, if the branch lacks it. `commit` is the branch's new one.
+    fn warning_of_base(&self, git: &Git<'_>, commit: &str) -> Option<String> {
+        let base = &self.source.worktree.base;
+        if is_ancestor(git, base, &self.target.tip) {
+            return None;
         }
+        let fate = if is_ancestor(git, base, commit) { "that too" } else { "only the run's changes, as one commit" };
+        Some(format!("{} lacks {base:.10}, where the run began, and gets {fate}", self.target.branch))
+    }
+
+    /// Fails if the merge would touch uncommitted work in the branch's checkout, or needs a filter there.
+    fn check_target(&mut self) -> Result<(), Error> {
+        let Self { source, target, .. } = self;
         let Some(place) = &target.checkout else { return Ok(()) };
         let folder = place.work_tree.display();
         if let Some(operation) = checkouts::unfinished_operation(&place.git_dir) {

@@ -81,10 +81,25 @@ impl<'a> Commits<'a> {
         self.commit(tree, &[&target.tip, work], &self.merge_message())
     }
 
+    /// A commit that is only there to be merged, so that the merge starts from `parent`.
+    pub fn on_top_of(&self, parent: &str, tree: &str) -> Result<String, Error> {
+        self.commit(tree, &[parent], &self.summary)
+    }
+
     /// One commit for all the work. Its message lists the run's own commits.
-    pub fn squashed(&self, tree: &str, target: &Target, snapshot: &Snapshot) -> Result<String, Error> {
+    pub fn squashed(&self, tree: &str, target: &Target, base: &str, snapshot: &Snapshot) -> Result<String, Error> {
         let range = format!("{}..{}", target.tip, snapshot.head);
-        let list = ["rev-list", "--reverse", "--no-merges", "--no-commit-header", "--format=* %s", &range, "--"];
+        let list = [
+            "rev-list",
+            "--reverse",
+            "--no-merges",
+            "--no-commit-header",
+            "--format=* %s",
+            &range,
+            "--not",
+            base,
+            "--",
+        ];
         let subjects = self.git.text(&list).map_err(failed)?;
         self.commit(tree, &[&target.tip], format!("{}\n\n{}", self.summary, inert(&subjects)).trim_end())
     }

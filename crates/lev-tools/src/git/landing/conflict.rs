@@ -14,7 +14,8 @@ use lev_protocol::{Error, Worktree};
 use serde::{Deserialize, Serialize};
 
 use super::snapshot::Snapshot;
-use super::{Target, failed};
+use super::{Target, changes_between, failed};
+use crate::git::index::Change;
 use crate::git::{Git, notes};
 
 /// How many conflicts are named.
@@ -49,6 +50,11 @@ fn note_file(worktree: &Worktree) -> PathBuf {
     worktree.git_dir.join("lev-conflict.json")
 }
 
+/// Whether the branch has been merged into the worktree, for the run to resolve a conflict.
+pub(super) fn was_sent_back(worktree: &Worktree) -> bool {
+    note_file(worktree).exists()
+}
+
 /// The worktree's commit, if that is the one with the markers.
 pub(super) fn commit_to_replace<'a>(worktree: &Worktree, snapshot: &'a Snapshot) -> Option<&'a str> {
     let sent: SentBack = notes::read(&note_file(worktree))?;
@@ -74,17 +80,31 @@ pub(super) fn merge(git: &Git<'_>, target: &Target, work: &str) -> Result<Merge,
     while let Some(count) = fields.next().and_then(|count| str::from_utf8(count).ok()?.parse::<usize>().ok()) {
         let (Some(kind), Some(text)) = (fields.nth(count), fields.next()) else { break };
         if kind.starts_with(b"CONFLICT") {
-            let text = String::from_utf8_lossy(text).replace(&target.tip, &target.branch).replace(work, "the run");
+            let text = with_names(&String::from_utf8_lossy(text), &target.tip, &target.branch);
+            let text = with_names(&text, work, "the run");
             descriptions.push(excerpt(&text.trim_end().replace('\n', "\\n"), 500));
         }
     }
     Ok(Merge::Conflict(Conflict { marked_tree: Some(tree), files, descriptions }))
 }
 
+/// Puts a name in the place of a commit's id, except where git has made that part of a file's name.
+fn with_names(text: &str, id: &str, name: &str) -> String {
+    let in_file_name = format!("~{id}");
+    let parts: Vec<_> = text.split(&in_file_name).map(|part| part.replace(id, name)).collect();
+    parts.join(&in_file_name)
+}
+
+/// Whether git has moved a file to this path, as `NAME~COMMIT`, because a folder has its name.
+fn is_moved_aside(path: &[u8]) -> bool {
+    let suffix = path.rsplit(|byte| *byte == b'~').next().unwrap_or_default();
+    suffix.len() < path.len() && suffix.len() >= 40 && suffix.iter().all(u8::is_ascii_hexdigit)
+}
+
 impl Conflict {
     /// What the run has not resolved of the conflict that it was sent.
     pub fn left_in(git: &Git<'_>, worktree: &Worktree, snapshot: &Snapshot) -> Result<Option<Self>, Error> {
-        let Some(SentBack { mut files, .. }) = notes::read(&note_file(worktree)) else { return Ok(None) };
+        let Some(SentBack { mut files, commit }) = notes::read(&note_file(worktree)) else { return Ok(None) };
         let grep = ["grep", "--no-color", "--no-textconv", "--files-with-matches", "-z", "-E", MARKER, &snapshot.tree];
         let output = git.output(&grep).map_err(failed)?;
         if !matches!(output.status.code(), Some(0 | 1)) {
@@ -93,12 +113,19 @@ impl Conflict {
         let prefix = format!("{}:", snapshot.tree);
         let marked = output.stdout.split(|byte| *byte == 0).filter_map(|name| name.strip_prefix(prefix.as_bytes()));
         let marked: HashSet<_> = marked.collect();
-        files.retain(|file| marked.contains(file.as_slice()));
+        // A file may have been renamed with its markers.
+        let edited = changes_between(git, &commit, &snapshot.tree)?;
+        files.extend(edited.keys().filter(|file| marked.contains(file.as_slice())).cloned());
+        files.sort();
+        files.dedup();
+        let is_still_aside = |file: &Vec<u8>| is_moved_aside(file) && !edited.get(file).is_some_and(Change::is_removal);
+        files.retain(|file| marked.contains(file.as_slice()) || is_still_aside(file));
         if files.is_empty() {
             return Ok(None);
         }
         let describe = |file: &Vec<u8>| {
-            format!("CONFLICT (unresolved): {} still has markers", String::from_utf8_lossy(file).replace('\n', "\\n"))
+            let fault = if is_moved_aside(file) { "still needs a name of its own" } else { "still has markers" };
+            format!("CONFLICT (unresolved): {} {fault}", String::from_utf8_lossy(file).replace('\n', "\\n"))
         };
         Ok(Some(Self { marked_tree: None, descriptions: files.iter().map(describe).collect(), files }))
     }

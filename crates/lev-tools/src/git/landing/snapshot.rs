@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use lev_protocol::{Env, Error};
 
-use super::{Source, changes_between, failed, filters, named, refused};
+use super::{Source, changes_between, failed, filters, inherited, named, refused};
 use crate::git::submodules::GITLINK_MODE;
 use crate::git::worktree::{changed_submodules, copy_index, stop_leaving_out_written_files};
 use crate::git::{Git, checkouts, index};
@@ -71,6 +71,9 @@ impl Snapshot {
             // A name that ends in a slash is a repository of its own.
             if path.ends_with(b"/") { repositories.push(path) } else { written.push(path) }
         }
+        let of_user = inherited::untouched(worktree);
+        removed.retain(|path| !of_user.contains(path));
+        written.retain(|path| !of_user.contains(path));
         let written = filters::without_filtered(&scratch.git, worktree, written)?;
 
         let update = |options: &[&str], paths: &[Vec<u8>]| {
