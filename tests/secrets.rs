@@ -40,6 +40,9 @@ fn a_value_is_masked_in_every_kind_of_result_and_never_written_back() {
     assert_has(&results[3], "nothing was written");
     assert_eq!(w.read("settings").unwrap(), format!("a = 2\ntoken = {TOKEN}\n"));
     assert!(!w.model.last().raw.contains(TOKEN));
+    // The restore points hold copies of the project's own files, as they are.
+    assert!(holders_of_the_token(&w).lines().all(|file| file.contains("restore.db")));
+    w.ok(&["prune", "--older-than", "0s"]);
     assert_eq!(holders_of_the_token(&w), "");
 }
 

@@ -182,6 +182,7 @@ fn what_a_goals_check_has_written_is_undone() {
     let w = obedient();
     let run = start(&w, &["--until", "echo formatted >> a"], "> a");
     assert_eq!(w.ok(&["undo", &run, "--yes"]), "remove      a\n");
+    assert_eq!(w.meta(&run)["goal"]["passed"], false);
 }
 
 #[test]
@@ -229,9 +230,47 @@ fn an_editor_steps_back_turn_by_turn_and_forward_again() {
         assert_eq!(editor.turn(&session, text), "end_turn");
         w.read("a").unwrap_or_default()
     };
-    let texts = ["$ echo 1 > a", "$ echo 2 > a", "Thanks.", "/undo", "/undo", "/undo", "/redo", "/undo 2"];
-    assert_eq!(texts.map(&mut after), ["1\n", "2\n", "2\n", "1\n", "", "", "1\n", "2\n"]);
+    let texts = ["$ echo 1 > a", "$ echo 2 > a", "Thanks.", "/undo", "/undo", "/undo", "/redo", "/redo", "/undo 1"];
+    assert_eq!(texts.map(&mut after), ["1\n", "2\n", "2\n", "1\n", "", "", "1\n", "2\n", "1\n"]);
+    // What has been taken back stays so when the next try is taken back too.
+    assert_eq!(["$ echo 3 > a", "/undo"].map(&mut after), ["3\n", "1\n"]);
     assert_has(&editor.text(), "    restore     a");
     assert_has(&editor.text(), "nothing to undo");
-    assert_eq!(w.model.count(), 5);
+    assert_eq!(w.model.count(), 7);
+}
+
+#[test]
+fn in_a_subfolder_the_patch_applies_and_a_tracked_file_counts_even_if_a_rule_ignores_it() {
+    let w = obedient();
+    w.sh("mkdir pkg; echo '*.lock' > .gitignore; echo 1 > pkg/a.lock; git init -q; git add -f .");
+    let run = start(&w, &["./", "--workdir", "pkg"], "$ echo 2 > a.lock");
+    w.sh(&format!("lev diff {run} > ../patch"));
+    assert_eq!(w.ok(&["undo", &run, "--yes"]), "restore     a.lock\n");
+    w.sh("cd pkg; git apply ../../patch");
+    assert_eq!(w.read("pkg/a.lock").unwrap(), "2\n");
+}
+
+#[test]
+fn a_child_in_a_subfolder_of_a_worktree_counts_for_its_parent() {
+    let w = World::new(|request| match (request.task().starts_with("Do it."), request.replies()) {
+        (true, 0) => vec![call("spawn_agent", json!({"blueprint": "helper", "task": "Help.", "wait": true}))],
+        (false, 0) => vec![shell("touch of-child")],
+        _ => done(),
+    });
+    w.unnudged("[stages.lead]\navailable_tools = [\"@subagent\", \"shell\"]");
+    w.install("helper", crate::children::HELPER);
+    w.write("pkg/a", "");
+    crate::worktrees::commit_all(&w);
+    let run = start(&w, &["./", "--workdir", "pkg", "--worktree"], "Do it.");
+    assert_eq!(w.ok(&["undo", &run, "--yes"]), "remove      pkg/of-child\n");
+}
+
+#[test]
+fn kept_files_are_counted_beyond_the_list() {
+    let w = obedient();
+    let run = start(&w, &[], "$ touch a $(seq 1001)");
+    w.sh("echo mine | tee $(seq 1001)");
+    let undone = w.lev(&["undo", &run, "--yes"]);
+    assert!(undone.out.ends_with("and keep 1 more\n"));
+    assert_has(&undone.err, "and kept 1001");
 }

@@ -23,7 +23,8 @@ fn a_turn_gives_the_events_of_any_run_and_the_agent_gets_only_its_own_key() {
     assert_eq!(
         kinds.filter(|kind| !["status_changed", "text_delta"].contains(kind)).collect::<Vec<_>>().join(" "),
         "spawned stage_entered message_queued model_chosen message_delivered reply_started reply_completed \
-         tool_call_proposed tool_call_started tool_call_finished reply_started reply_completed tokens_used completed"
+         tool_call_proposed tool_call_started tool_call_finished reply_started reply_completed tokens_used \
+         files_changed completed"
     );
     assert_eq!((w.ok(&["result", &run]).trim(), &w.meta(&run)["status"]), ("Hello from the mock.", &json!("complete")));
     assert_has(&lines(&w, "args")[0], "--permission-mode bypassPermissions --model opus --effort high");
@@ -203,4 +204,12 @@ fn what_the_agent_has_changed_is_shown_and_undone_and_it_is_told() {
     next_turn(&w, &run, 2);
     let is_told: Vec<_> = lines(&w, "heard").iter().map(|line| line.contains("has put files back")).collect();
     assert_eq!(is_told, [true, false]);
+}
+
+#[test]
+fn what_the_agent_has_changed_is_not_put_down_to_the_goals_check() {
+    let w = hosting("claude", "hear; play claude-tool");
+    let run = w.run(&["--via", "claude", "--yolo", "--until", "true"]);
+    w.completes(&run);
+    assert_has(&w.ok(&["report", &run]), "- `true`: exit 0, as the check of the goal\n");
 }

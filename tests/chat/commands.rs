@@ -72,7 +72,7 @@ fn undo_takes_back_a_turn_and_redo_brings_it_back() {
     terminal.expect_turns(1);
     terminal.press("/undo \r");
     terminal.expect("remove      a");
-    terminal.expect("put 1 file back as at the start of the run");
+    terminal.expect("put 1 file back as at the start of turn 1");
     assert_eq!(w.read("a"), None);
     terminal.press("/redo\r");
     terminal.expect("bring back  a");

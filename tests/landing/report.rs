@@ -73,3 +73,32 @@ fn a_commands_changes_and_a_goals_check_are_still_told_after_the_landing() {
     );
     assert_has(&report, "- Landed: on `main` as `");
 }
+
+#[test]
+fn the_files_are_those_that_an_undo_has_left_and_then_those_that_landed() {
+    let w = repository("echo 10 >> list; touch new; rm gone");
+    w.write("../later.sh", "echo 11 >> list; echo 2 > other");
+    let run = finished(&w);
+    w.ok(&["run", "--continue", &run, "--wait", "-t", "More."]);
+    let files = || section(&w.ok(&["report", &run]), "Files changed").join("\n");
+    w.ok(&["undo", &run, "--to", "0", "--yes"]);
+    assert_eq!(files(), "None recorded.");
+    w.ok(&["undo", &run, "--to", "1", "--yes"]);
+    assert_eq!(files(), "- `gone` deleted\n- `list` modified\n- `new` added");
+
+    w.sh(&format!("rm ../.lev/worktrees/{run}/new"));
+    w.ok(&["land", &run]);
+    assert!(files().starts_with("- `gone` deleted\n- `list` modified\nThese are the files that landed."));
+}
+
+#[test]
+fn a_command_is_shown_past_its_first_line_and_without_its_secrets() {
+    let w = World::with_replies([vec![shell("cd .\nAPI_KEY=sk-made-up-0123456789 sh -c 'exit 1'")], done()]);
+    let env = [("DEPLOY_TOKEN", "made-up-9876543210")];
+    let spawned = w.lev_with(&env, &["run", "--yolo", "-t", "Deploy with made-up-9876543210."]).out;
+    let run = spawned.trim().strip_prefix("spawned ").unwrap();
+    w.completes(run);
+    let report = w.lev_with(&env, &["report", run]).out;
+    assert_has(&report, "- `cd . ↵ API_KEY=[masked: API_KEY] sh -c 'exit 1'`: **exit 1**");
+    assert!(!report.contains("made-up"), "{report}");
+}

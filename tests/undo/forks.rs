@@ -48,3 +48,33 @@ fn a_fork_of_a_worktree_run_needs_neither_its_later_commits_nor_its_folder() {
     assert_eq!(fork_at(&w, &source, "2").1, "a:2\nc:2\nnew:héllo\n");
     assert_has(&w.ok(&["diff", &source, "--stat"]), "4 files changed");
 }
+
+#[test]
+fn landing_a_fork_neither_takes_back_the_users_commits_nor_commits_their_files() {
+    let w = obedient();
+    w.sh("echo 0 | tee notes dirty");
+    commit_all(&w);
+    start(&w, &[], "$ true > ../elsewhere");
+    w.sh(&format!("echo 1 | tee notes added; git add -A; {COMMIT} second; echo mine | tee dirty private"));
+    // The reflog counts whole seconds.
+    w.sh("sleep 1");
+    let source = start(&w, &[], "> of-run");
+    w.write("later", "mine");
+    let (fork, past) = fork_at(&w, &source, "1");
+    assert_eq!(past, "added:1\ndirty:mine\nnotes:1\nof-run:héllo\nprivate:mine\n");
+
+    w.ok(&["undo", &source, "--yes"]);
+    assert!(w.ok(&["land", &fork]).starts_with("A of-run\nlanded"));
+    assert_eq!(w.sh("git status --short"), " M dirty\n?? later\n?? private\n");
+}
+
+#[test]
+fn a_fork_says_so_when_a_file_has_changed_and_there_is_no_copy_from_then() {
+    let w = obedient();
+    w.write("a", "0\n");
+    commit_all(&w);
+    let source = start(&w, &[], "> of-run");
+    w.sh("sleep 0.05; echo later | tee a b");
+    assert_has(&w.lev(&["fork", &source, "--turn", "1", "--worktree"]).err, "no copy of them from then");
+    assert_eq!(fork_at(&w, &source, "1").1, "a:0\nof-run:héllo\n");
+}

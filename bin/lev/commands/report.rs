@@ -6,7 +6,8 @@ mod markdown;
 use std::process::ExitCode;
 
 use lev_client::{Follower, Update};
-use lev_protocol::{Cursor, Error, Get, Home, Subscribe};
+use lev_protocol::{Cursor, Env, Error, Get, Home, Subscribe};
+use lev_tools::secrets::{Secrets, is_secret};
 
 use crate::terminal;
 use facts::Facts;
@@ -28,6 +29,22 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<ExitCode, Error> {
         facts.take(*event);
     }
     facts.finish();
-    terminal::write_raw(markdown::render(&run, &facts).as_bytes());
+    let mut report = markdown::render(&run, &facts);
+    mask_secrets(&mut report);
+    terminal::write_raw(report.as_bytes());
     Ok(ExitCode::SUCCESS)
+}
+
+/// Masks the values of the caller's secret variables, and those that the text itself gives to such a name.
+fn mask_secrets(text: &mut String) {
+    let mut secrets = Secrets::of(&Env::capture(), &[]);
+    for word in text.split(|c: char| c.is_whitespace() || c == '`') {
+        let Some((name, value)) = word.split_once('=') else { continue };
+        let name = name.rsplit(|c: char| !c.is_ascii_alphanumeric() && c != '_').next().unwrap_or_default();
+        let value = value.trim_matches(['"', '\'', ';']);
+        if is_secret(name, value, &[]) {
+            secrets.add(name, value);
+        }
+    }
+    secrets.mask(text);
 }

@@ -151,7 +151,9 @@ impl Arguments {
 fn check_continuation(run_flags: &RunFlags, input_keys: &[String]) -> Result<(), Error> {
     let hint = "start a new run for that";
     if *run_flags != RunFlags::default() {
-        return Err(super::usage("--continue cannot change a run's model, rights, budget or output").with_hint(hint));
+        return Err(
+            super::usage("--continue cannot change a run's model, rights, budget, goal or output").with_hint(hint)
+        );
     }
     if let Some(key) = input_keys.first() {
         let error = super::usage(format!("--{key} is not a flag, and --continue takes no inputs"));

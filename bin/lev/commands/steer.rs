@@ -56,9 +56,10 @@ pub fn say_if_held(queued: &Queued) {
         RunStatus::WaitingInput => {
             terminal::aside("the run reads it once its request is answered or its children end; see `lev respond`")
         }
-        RunStatus::Paused => {
-            terminal::aside(&format!("the run is paused; it reads it after `lev resume {}`", queued.run_id))
-        }
+        RunStatus::Paused => terminal::aside(&format!(
+            "the run is paused, and reads it when it goes on; `lev resume {}` has it do so now",
+            queued.run_id
+        )),
         RunStatus::Starting | RunStatus::Running | RunStatus::Complete | RunStatus::Error | RunStatus::Cancelled => {}
     }
 }

@@ -276,6 +276,7 @@ impl Transcript {
                 updates.extend(checks::notices(&check).into_iter().map(TranscriptUpdate::Notice));
             }
             EventKind::FilesChanged { .. }
+            | EventKind::ChangesTotalled(_)
             | EventKind::Spawned { .. }
             | EventKind::ReplyStarted { .. }
             | EventKind::Deleted

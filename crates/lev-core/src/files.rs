@@ -2,10 +2,10 @@
 //!
 //! Invariant: the model is told of every undo before it works again.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use lev_blueprint::tools::ToolClass;
-use lev_protocol::{CallId, ChangedPaths, EventKind, Landing, UndoOutcome};
+use lev_protocol::{CallId, ChangedPaths, EventKind, Landing, RunStatus, UndoOutcome};
 use serde::{Deserialize, Serialize};
 
 use crate::run::phase::{PendingCall, Progress};
@@ -22,6 +22,10 @@ pub enum FilesEvent {
     Changed { call: Option<CallId>, paths: ChangedPaths },
     /// A restore point could not be taken, so for the rest of the turn only the file tools' changes are recorded.
     Unrecorded { why: String, is_news: bool },
+    /// Some changes may count for the wrong side, for this reason.
+    Doubted { why: String },
+    /// All that the run has changed, after an undo or at a landing.
+    Totalled(ChangedPaths),
     /// An undo is about to write. This is committed first.
     UndoBegun(BegunUndo),
     /// The undo that had begun is over.
@@ -46,6 +50,8 @@ pub struct BegunUndo {
 pub struct FileWork {
     /// The tool call, if it is one. Each call gets a restore point of its own.
     pub call: Option<CallId>,
+    /// It is a goal's check, whose changes are told apart from the agent's.
+    pub is_check: bool,
     /// The only files that it can change. Without them, it may be any.
     pub paths: Option<Vec<PathBuf>>,
 }
@@ -56,6 +62,7 @@ pub struct Files {
     /// Why a restore point has last failed.
     gap: Option<String>,
     has_gap_in_turn: bool,
+    has_worked_on_folder: bool,
     unfinished_undo: Option<BegunUndo>,
     /// The last undo that had a key, with that key.
     last_undo: Option<(String, UndoOutcome)>,
@@ -71,6 +78,15 @@ impl Files {
     /// Why some of the run's changes are in no restore point, if that is so.
     pub fn gap(&self) -> Option<&str> {
         self.gap.as_deref()
+    }
+
+    /// Whether the run has started anything that may change any file.
+    pub fn has_worked_on_folder(&self) -> bool {
+        self.has_worked_on_folder
+    }
+
+    pub(crate) fn note_work_on_folder(&mut self) {
+        self.has_worked_on_folder = true;
     }
 
     /// Whether a restore point has failed in this turn.
@@ -100,7 +116,8 @@ impl Files {
 
     pub(crate) fn apply(&mut self, event: &FilesEvent) {
         match event {
-            FilesEvent::Changed { .. } => {}
+            FilesEvent::Changed { .. } | FilesEvent::Totalled(_) => {}
+            FilesEvent::Doubted { why } => self.gap = Some(why.clone()),
             FilesEvent::Unrecorded { why, .. } => {
                 self.gap = Some(why.clone());
                 self.has_gap_in_turn = true;
@@ -121,7 +138,8 @@ impl FilesEvent {
         match self {
             Self::Changed { call, paths } => Some(EventKind::FilesChanged { call, paths }),
             Self::Unrecorded { .. } => self.describe().map(|text| EventKind::Notice { text }),
-            Self::UndoBegun(_) => None,
+            Self::Totalled(paths) => Some(EventKind::ChangesTotalled(paths)),
+            Self::UndoBegun(_) | Self::Doubted { .. } => None,
             Self::Undone(outcome) => Some(EventKind::Undone(outcome)),
             Self::Landed(landing) => Some(EventKind::Landed(landing)),
         }
@@ -135,7 +153,11 @@ impl FilesEvent {
             }
             Self::Undone(outcome) => Some(outcome.to_string()),
             Self::Landed(landing) => Some(landing.to_string()),
-            Self::Changed { .. } | Self::Unrecorded { is_news: false, .. } | Self::UndoBegun(_) => None,
+            Self::Doubted { .. }
+            | Self::Totalled(_)
+            | Self::Changed { .. }
+            | Self::Unrecorded { is_news: false, .. }
+            | Self::UndoBegun(_) => None,
         }
     }
 
@@ -152,6 +174,16 @@ impl FilesEvent {
 }
 
 impl Run {
+    /// The folder that the run's restore points cover. A child that works inside its parent's shares that.
+    pub fn covered_folder(&self) -> &Path {
+        let launch = self.launch();
+        match (&launch.worktree, &launch.parents_folder) {
+            (Some(worktree), _) => &worktree.path,
+            (None, Some(folder)) if launch.workdir.starts_with(folder) => folder,
+            (None, _) => &launch.workdir,
+        }
+    }
+
     /// What is in flight that may change files, as far as the events so far show.
     pub fn file_work(&self) -> Option<FileWork> {
         let of_call = self.phase().pending().iter().find_map(|pending| self.file_work_of(pending));
@@ -161,7 +193,7 @@ impl Run {
         if !self.may_change_any_file() {
             return of_call;
         }
-        Some(FileWork { call: of_call.and_then(|work| work.call), paths: None })
+        Some(FileWork { call: of_call.and_then(|work| work.call), is_check: self.checks().is_running(), paths: None })
     }
 
     /// Whether the call has yet to start, and may then change any file.
@@ -170,9 +202,9 @@ impl Run {
         work.is_some_and(|work| work.paths.is_none())
     }
 
-    /// Whether a turn is under way and waits for no person.
+    /// Whether a turn is under way and waits for no person, nor for a child that may.
     pub fn is_at_work(&self) -> bool {
-        !self.is_between_turns() && self.hold().is_none() && self.open_request().is_none()
+        self.hold().is_none() && self.status() == RunStatus::Running
     }
 
     /// Whether something other than a tool call is running that may change files. While the run waits for a person,
@@ -196,12 +228,12 @@ impl Run {
         let call = Some(pending.call.id);
         let kind = self.resolve(&pending.call.tool);
         if matches!(kind, ToolKind::Script(_) | ToolKind::Mcp(_)) {
-            return Some(FileWork { call, paths: None });
+            return Some(FileWork { call, is_check: false, paths: None });
         }
         match kind.class()? {
-            ToolClass::Writes => Some(FileWork { call, paths: Some(pending.paths.clone()) }),
+            ToolClass::Writes => Some(FileWork { call, is_check: false, paths: Some(pending.paths.clone()) }),
             ToolClass::Command if pending.read_only || pending.only_inspects => None,
-            ToolClass::Command => Some(FileWork { call, paths: None }),
+            ToolClass::Command => Some(FileWork { call, is_check: false, paths: None }),
             ToolClass::Reads | ToolClass::Question | ToolClass::Internal | ToolClass::Subagent | ToolClass::Web => None,
         }
     }

@@ -143,8 +143,10 @@ fn undo_lines(Undone { outcome, remarks: notes, .. }: &Undone) -> Vec<(LineKind,
     let mut lines = vec![(LineKind::Heading, heading)];
     lines.extend(remarks(notes));
     if !outcome.kept.is_empty() {
-        lines
-            .push((LineKind::Remark, format!("It leaves {} as is, listed last.", counted(outcome.kept.len(), "file"))));
+        lines.push((
+            LineKind::Remark,
+            format!("It leaves {} as is, listed last.", counted(outcome.kept_count(), "file")),
+        ));
     }
     lines.extend(path_lines(&outcome.restored));
     lines.extend(outcome.kept.iter().map(|kept| (LineKind::Quoted, format!("kept {}: {}", kept.path, kept.why))));
@@ -160,6 +162,8 @@ fn land_lines(landed: &Landed, squash: bool) -> Vec<(LineKind, String)> {
             let how = if squash { " as one commit" } else { "" };
             format!("Merge {files} into {branch}{how}{worktree}?")
         }
+        // Its worktree is gone, so nothing was looked at.
+        LandOutcome::AlreadyMerged if landed.stamp.is_empty() => landed.describe(),
         LandOutcome::AlreadyMerged => format!("{branch} has this work already. Finish the landing{worktree}?"),
         LandOutcome::Conflict => format!("It conflicts with {branch}. Send that back to the run to resolve?"),
         LandOutcome::NoChanges | LandOutcome::SentBack => landed.describe(),

@@ -206,6 +206,8 @@ pub enum EventKind {
     HistoryInherited {
         entries: Vec<InheritedEntry>,
     },
+    /// All that the run has changed, in place of the earlier lists. It comes with an undo and with a landing.
+    ChangesTotalled(ChangedPaths),
     /// The user has had files put back.
     Undone(UndoOutcome),
     /// The run's worktree has been merged.

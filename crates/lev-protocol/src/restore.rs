@@ -140,7 +140,7 @@ pub enum UndoTarget {
     Call(CallId),
     /// The start of the latest turn that still has changes to take back.
     LastTurn,
-    /// The moment before the last undo.
+    /// The moment before the latest undo that has not been taken back.
     LastUndo,
 }
 
@@ -191,9 +191,27 @@ pub struct UndoOutcome {
     pub restored: ChangedPaths,
     /// The run's changes that it leaves in place.
     pub kept: Vec<KeptPath>,
+    /// How many more of those there are.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub unlisted_kept: usize,
+}
+
+fn is_zero(count: &usize) -> bool {
+    *count == 0
 }
 
 impl UndoOutcome {
+    pub fn kept_count(&self) -> usize {
+        self.kept.len() + self.unlisted_kept
+    }
+
+    /// Lists these paths as kept, as far as there is room.
+    pub fn keep(&mut self, paths: &[KeptPath]) {
+        let room = ChangedPaths::MAX_LISTED.saturating_sub(self.kept.len()).min(paths.len());
+        self.kept.extend_from_slice(&paths[..room]);
+        self.unlisted_kept += paths.len() - room;
+    }
+
     /// A line for each file, with at most `limit` of those that are restored and of those that are kept.
     pub fn lines(&self, limit: usize) -> Vec<String> {
         let one_line = |path: &str| revealed(path).replace('\n', "\\n");
@@ -212,8 +230,9 @@ impl UndoOutcome {
         for KeptPath { path, why } in self.kept.iter().take(limit) {
             lines.push(format!("{:10}  {}: {why}", "keep", one_line(path)));
         }
-        if self.kept.len() > limit {
-            lines.push(format!("and keep {} more", self.kept.len() - limit));
+        let more_kept = self.kept_count() - self.kept.len().min(limit);
+        if more_kept > 0 {
+            lines.push(format!("and keep {more_kept} more"));
         }
         lines
     }
@@ -223,7 +242,7 @@ impl std::fmt::Display for UndoOutcome {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "put {} back as at {}", counted(self.restored.count(), "file"), self.moment)?;
         if !self.kept.is_empty() {
-            write!(f, ", and kept {}", self.kept.len())?;
+            write!(f, ", and kept {}", self.kept_count())?;
         }
         Ok(())
     }

@@ -22,9 +22,9 @@ const FORMAT: u32 = 1;
 /// `seq` is the number of the journal's last event at that moment, which places a point among a run's turns and calls.
 const TABLES: &str = "
     CREATE TABLE blobs (hash BLOB NOT NULL UNIQUE, compressed BLOB NOT NULL);
-    -- Points up to `dropped_through` may have been removed.
+    -- All of it was first copied at `baseline_seq`. Points up to `dropped_through` may have been removed.
     CREATE TABLE folders (
-        id INTEGER PRIMARY KEY, root BLOB NOT NULL UNIQUE, is_scanned INTEGER NOT NULL DEFAULT 0,
+        id INTEGER PRIMARY KEY, root BLOB NOT NULL UNIQUE, baseline_seq INTEGER,
         used_seq INTEGER NOT NULL DEFAULT 0, dropped_through INTEGER
     );
     CREATE TABLE files (
@@ -50,7 +50,7 @@ const TABLES: &str = "
     CREATE INDEX owners_by_point ON owners (point);
     CREATE TABLE changes (
         point INTEGER NOT NULL REFERENCES points ON DELETE CASCADE, path BLOB NOT NULL, before BLOB NOT NULL,
-        after BLOB NOT NULL, PRIMARY KEY (point, path)
+        after BLOB NOT NULL, changed_ns INTEGER, PRIMARY KEY (point, path)
     ) WITHOUT ROWID;
 ";
 
@@ -199,13 +199,16 @@ impl<'a> NewCopies<'a> {
     }
 }
 
+/// A change, and when it was made if that is known.
+pub(crate) type TimedChange<'a> = (&'a Change, Option<i64>);
+
 /// Stores a point, and returns its id. With no owners it is the user's.
 pub(crate) fn insert_point<'a>(
     transaction: &Transaction<'_>,
     folder: i64,
     seq: u64,
     owners: impl IntoIterator<Item = &'a RunId>,
-    changes: &[Change],
+    changes: impl IntoIterator<Item = TimedChange<'a>>,
 ) -> Result<i64> {
     transaction.prepare_cached("INSERT INTO points (folder, seq) VALUES (?1, ?2)")?.execute((folder, stored(seq)))?;
     let point = transaction.last_insert_rowid();
@@ -213,9 +216,9 @@ pub(crate) fn insert_point<'a>(
     for run in owners {
         insert.execute((run.as_str(), point))?;
     }
-    let mut insert = transaction.prepare_cached("INSERT INTO changes VALUES (?1, ?2, ?3, ?4)")?;
-    for change in changes {
-        insert.execute((point, change.path.as_bytes(), change.before, change.after))?;
+    let mut insert = transaction.prepare_cached("INSERT INTO changes VALUES (?1, ?2, ?3, ?4, ?5)")?;
+    for (change, changed_ns) in changes {
+        insert.execute((point, change.path.as_bytes(), change.before, change.after, changed_ns))?;
     }
     Ok(point)
 }

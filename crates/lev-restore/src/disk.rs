@@ -6,11 +6,12 @@ use std::ffi::OsStr;
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
+use std::time::SystemTime;
 
 use cap_std::fs::{Dir, Metadata, MetadataExt, OpenOptions, OpenOptionsExt};
 
 use crate::MAX_FILE_BYTES;
-use crate::state::{PathState, Stat};
+use crate::state::{Hash, PathState, Stat};
 
 /// What the file system says of a path, before anything is read.
 #[derive(Clone, Copy, Debug)]
@@ -18,6 +19,8 @@ pub(crate) struct Found {
     pub kind: Kind,
     pub mode: u16,
     pub stat: Stat,
+    /// When it was made, or else last written. A file that has another name too has none.
+    pub born: Option<SystemTime>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,7 +43,14 @@ impl Found {
         } else {
             Kind::Uncopied
         };
-        Self { kind, mode: (metadata.mode() & 0o7777) as u16, stat: Stat::of(metadata) }
+        let has_other_names = kind != Kind::Folder && metadata.nlink() > 1;
+        let born = if has_other_names { None } else { metadata.created().or(metadata.modified()).ok() };
+        Self {
+            kind,
+            mode: (metadata.mode() & 0o7777) as u16,
+            stat: Stat::of(metadata),
+            born: born.map(|at| at.into_std()),
+        }
     }
 
     /// Reads the path if it has content, and gives that to `hash`. A file that cannot be read counts as uncopied.
@@ -48,7 +58,7 @@ impl Found {
         self,
         root: &Dir,
         path: &OsStr,
-        hash: impl FnOnce(&[u8]) -> Result<crate::state::Hash, E>,
+        hash: impl FnOnce(&[u8]) -> Result<Hash, E>,
     ) -> Result<PathState, E> {
         let content = match self.kind {
             Kind::Folder => return Ok(PathState::Folder { mode: self.mode }),

@@ -13,7 +13,7 @@ use cap_std::fs::Dir;
 use lev_protocol::{ChangedPaths, RunId};
 use rusqlite::{Connection, Transaction};
 
-use crate::database::{Durability, RestoreStore, insert_point, stored};
+use crate::database::{Durability, RestoreStore, TimedChange, insert_point, stored};
 use crate::history::net_changes;
 use crate::ignored::{GIT, RuleFiles, Rules, outer_rules};
 use crate::scan::{Findings, Scan, nanoseconds};
@@ -30,6 +30,8 @@ pub struct FolderSpec {
     pub repository: Option<PathBuf>,
     /// The paths that are never looked at, from the top of the folder.
     pub hidden: Vec<PathBuf>,
+    /// Says whether the file at an absolute path holds credentials, of which no copy is made.
+    pub is_credential: fn(&Path) -> bool,
     /// The cap on the whole store.
     pub max_store_bytes: u64,
 }
@@ -38,6 +40,10 @@ impl FolderSpec {
     fn holds_home(&self) -> bool {
         let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
         home.is_some_and(|home| home.starts_with(&self.root))
+    }
+
+    pub(crate) fn holds_credentials(&self, path: &Path) -> bool {
+        (self.is_credential)(&self.root.join(path))
     }
 
     pub(crate) fn hides(&self, path: &Path) -> bool {
@@ -67,6 +73,8 @@ pub struct Span {
     /// The run, and those above it.
     pub owners: Vec<RunId>,
     pub scope: Scope,
+    /// When the work began, if that is known.
+    pub began_at: Option<SystemTime>,
     /// Set if the work ended while no daemon was there. What changed later is not the run's.
     pub ended_at: Option<SystemTime>,
 }
@@ -98,7 +106,7 @@ impl Folder {
         let (id, has_baseline, known) = store.write(Durability::Cached, |transaction| {
             let root = spec.root.as_os_str().as_bytes();
             transaction.execute("INSERT OR IGNORE INTO folders (root) VALUES (?1)", [root])?;
-            let sql = "SELECT id, is_scanned FROM folders WHERE root = ?1";
+            let sql = "SELECT id, baseline_seq NOT NULL FROM folders WHERE root = ?1";
             let (id, has_baseline) = transaction.query_row(sql, [root], |row| Ok((row.get(0)?, row.get(1)?)))?;
             Ok((id, has_baseline, read_known(transaction, id)?))
         })?;
@@ -172,7 +180,9 @@ impl Folder {
         let store = Arc::clone(&self.store);
         let keeping = store.keep_copies();
         let root = self.open_root()?;
-        let mut scan = Scan::new(&store, &root, &self.known, self.has_baseline);
+        let mut scan = Scan::new(&store, &root, &self.spec, &self.known, self.has_baseline);
+        let of_all = self.spans.values().filter(|open| open.span.scope == Scope::All);
+        scan.work_began = of_all.filter_map(|open| open.span.began_at).min();
         match scope {
             Scope::Paths(paths) => scan.compare_paths(paths)?,
             Scope::All => {
@@ -192,17 +202,17 @@ impl Folder {
             return Ok(());
         }
 
-        let points = self.group_by_runs(changes);
+        let points = self.group_by_runs(&changes);
         let durability = if points.is_empty() && !copies.has_any { Durability::Cached } else { Durability::Synced };
         store.write(durability, |transaction| {
             copies.insert(transaction)?;
             self.store_updates(transaction, &updates)?;
             for (runs, changes) in &points {
                 let owners = runs.iter().flat_map(|run| &self.spans[run].span.owners);
-                insert_point(transaction, self.id, seq, owners, changes)?;
+                insert_point(transaction, self.id, seq, owners, changes.iter().copied())?;
             }
             if is_first {
-                let sql = "UPDATE folders SET is_scanned = 1, dropped_through = min(dropped_through, ?2) WHERE id = ?1";
+                let sql = "UPDATE folders SET baseline_seq = ?2 WHERE id = ?1";
                 transaction.execute(sql, (self.id, stored(seq)))?;
             }
             Ok(())
@@ -213,7 +223,9 @@ impl Folder {
         self.apply_updates(updates);
         for (runs, changes) in points {
             for run in runs {
-                self.spans.entry(run).and_modify(|open| open.changes.extend_from_slice(&changes));
+                self.spans
+                    .entry(run)
+                    .and_modify(|open| open.changes.extend(changes.iter().map(|(change, _)| (*change).clone())));
             }
         }
         drop(keeping);
@@ -228,10 +240,10 @@ impl Folder {
     }
 
     /// Sorts changes by the runs that they count for. Those that count for none are the user's.
-    fn group_by_runs(&self, changes: Vec<(Change, Option<i64>)>) -> BTreeMap<Vec<RunId>, Vec<Change>> {
+    fn group_by_runs<'a>(&self, changes: &'a [(Change, Option<i64>)]) -> BTreeMap<Vec<RunId>, Vec<TimedChange<'a>>> {
         let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for (change, changed_ns) in changes {
-            groups.entry(self.runs_behind(&change, changed_ns)).or_default().push(change);
+            groups.entry(self.runs_behind(change, *changed_ns)).or_default().push((change, *changed_ns));
         }
         groups
     }

@@ -1,16 +1,16 @@
 //! A run's restore points, and what their changes add up to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use lev_protocol::RunId;
+use lev_protocol::{ChangedPaths, RunId};
 use rusqlite::OptionalExtension;
 
 use crate::Result;
 use crate::database::{RestoreStore, change_in};
-use crate::state::{Change, PathState};
+use crate::state::{Change, PathState, listed};
 
 /// The points of a run, and of those below it, in one folder.
 #[derive(Clone, Debug, Default)]
@@ -52,6 +52,23 @@ impl Period {
 }
 
 impl History {
+    /// The latest undo that has been neither taken back nor followed by the run's own work.
+    pub fn undo_in_effect(&self) -> Option<Point> {
+        let is_undo_at = |seq: u64| self.points.iter().any(|point| point.seq == seq && point.undoes_since.is_some());
+        let mut before_seq = u64::MAX;
+        for point in self.points.iter().rev() {
+            if point.seq >= before_seq {
+                continue;
+            }
+            let since = point.undoes_since?;
+            if !is_undo_at(since) {
+                return Some(*point);
+            }
+            before_seq = since;
+        }
+        None
+    }
+
     /// The latest point of the run's own work that no undo has taken back.
     pub fn latest_in_effect(&self) -> Option<Point> {
         let mut before_seq = u64::MAX;
@@ -91,6 +108,19 @@ impl RestoreStore {
         Ok(History { points, first_seq: Some(first_seq.cast_unsigned()), has_lost_points })
     }
 
+    /// The files that the run has changed, all in all.
+    pub fn changed_paths(&self, history: &History) -> Result<ChangedPaths> {
+        let mut changes = self.changes_in(history, &Period::since(0))?;
+        changes.dedup_by(|later, earlier| later.path == earlier.path);
+        Ok(listed(&changes))
+    }
+
+    /// Every path that the run has changed before the event `seq`.
+    pub fn paths_changed_before(&self, history: &History, seq: u64) -> Result<HashSet<PathBuf>> {
+        let changes = self.changes_in(history, &Period { seqs: 0..seq, has_undos: true })?;
+        Ok(changes.into_iter().map(|change| change.path.into()).collect())
+    }
+
     /// What the run's points in this period add up to.
     pub(crate) fn changes_in(&self, history: &History, period: &Period) -> Result<Vec<Change>> {
         let mut changes = Vec::new();
@@ -107,13 +137,24 @@ impl RestoreStore {
     }
 }
 
+/// Whether two changes of a path count as one.
+fn continues(earlier: &Change, later: &Change) -> bool {
+    if earlier.after != PathState::Uncopied {
+        return earlier.after == later.before;
+    }
+    // A file that was never copied stays more than an added one, however it is edited.
+    let stays_uncopied = later.before == PathState::Uncopied && later.after.hash().is_none();
+    let is_put_back = later.before == PathState::Absent && later.after == earlier.before;
+    stays_uncopied || is_put_back
+}
+
 /// Joins each path's changes, which are given oldest first, and sorts them by path. A path keeps several where someone
 /// else has changed it in between. What has come to nothing is dropped, and so is an ignored path that has appeared.
 pub(crate) fn net_changes(changes: Vec<Change>) -> Vec<Change> {
     let mut by_path: BTreeMap<PathBuf, Vec<Change>> = BTreeMap::new();
     for mut change in changes {
         let earlier = by_path.entry(PathBuf::from(&change.path)).or_default();
-        if let Some(last) = earlier.pop_if(|last| last.after == change.before) {
+        if let Some(last) = earlier.pop_if(|last| continues(last, &change)) {
             change.before = last.before;
         }
         // Two uncopied states are alike only in that nothing is known of either.

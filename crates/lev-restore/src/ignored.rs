@@ -52,10 +52,15 @@ impl RuleFiles {
     }
 }
 
+/// The top of the checkout that a folder lies in.
+pub(crate) fn repository_top(folder: &Path) -> Option<&Path> {
+    folder.ancestors().find(|above| above.join(GIT).exists())
+}
+
 /// The rules from outside `root`: the user's own, the repository's list, and the files in the folders above. For a
 /// worktree, `repository` is the checkout that it was made from.
 pub(crate) fn outer_rules(root: &Path, repository: Option<&Path>) -> Rules {
-    let Some(top) = root.ancestors().find(|folder| folder.join(GIT).exists()) else { return Rules::default() };
+    let Some(top) = repository_top(root) else { return Rules::default() };
     let mut files = RuleFiles::default();
     let mut read = |file: &Path, base: &Path| {
         // Opening a pipe could block.

@@ -27,7 +27,7 @@ mod writer;
 pub use database::RestoreStore;
 pub use folder::{Folder, FolderSpec, Scope, Span};
 pub use history::{History, Period, Point};
-pub use past::PastState;
+pub use past::{Moment, PastState};
 pub use patch::patch_page;
 pub use undo::UndoPlan;
 pub use writer::AfterStep;

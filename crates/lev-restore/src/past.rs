@@ -2,55 +2,97 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use crate::database::{change_in, stored};
+use crate::scan::{FILE_CLOCK_LAG, nanoseconds};
 use crate::state::{Change, PathState};
 use crate::writer::Writer;
 use crate::{Folder, RestoreError, Result, Scope};
 
+/// A moment in a folder's past.
+#[derive(Clone, Copy)]
+pub struct Moment {
+    /// The number of the journal's last event by then.
+    pub seq: u64,
+    pub time: SystemTime,
+    /// All of the folder had just been scanned, so what was known of it was up to date.
+    pub was_scanned: bool,
+}
+
 /// What each path of a folder held at one moment.
 pub struct PastState {
-    states: BTreeMap<PathBuf, PathState>,
+    /// It is `None` for a path that has changed since, and of which lev has no copy from then.
+    states: BTreeMap<PathBuf, Option<PathState>>,
     /// Whether any other path was absent. Otherwise nothing is known of it.
     is_complete: bool,
+    /// Whether some of the folder's later points have been removed.
+    has_gaps: bool,
 }
 
 impl PastState {
+    /// Whether some file is not known as it was.
+    pub fn is_in_doubt(&self) -> bool {
+        self.has_gaps || self.states.values().any(Option::is_none)
+    }
+
     /// `None` if it is not known, or there is no copy.
     fn state_of(&self, path: &Path) -> Option<PathState> {
-        let state = self.states.get(path).copied();
-        let is_left_out = |above: &Path| self.states.get(above).is_some_and(|state| state.is_left_out());
-        if path.ancestors().any(is_left_out) || (state.is_none() && !self.is_complete) {
+        let is_left_out = |above: &Path| matches!(self.states.get(above), Some(Some(state)) if state.is_left_out());
+        if path.ancestors().any(is_left_out) {
             return None;
         }
-        Some(state.unwrap_or(PathState::Absent))
+        match self.states.get(path) {
+            Some(state) => *state,
+            None if self.is_complete => Some(PathState::Absent),
+            None => None,
+        }
     }
 }
 
 impl Folder {
-    /// Whether every change to the folder from `since` on is still stored, whoever has made it.
-    pub fn is_whole_since(&self, since: u64) -> Result<bool> {
-        let sql = "SELECT coalesce(dropped_through < ?2, 1) FROM folders WHERE id = ?1";
-        Ok(self.store.connection().query_row(sql, (self.id, stored(since)), |row| row.get(0))?)
-    }
-
-    /// The folder right after the event `since`: as it was last scanned, less everyone's later changes.
-    pub fn past_state(&self, since: u64) -> Result<PastState> {
-        let mut states: BTreeMap<_, _> = self.known.iter().map(|(path, known)| (path.into(), known.state)).collect();
+    /// The folder at a moment: as it was last scanned, less everyone's later changes.
+    pub fn past_state(&self, moment: Moment) -> Result<PastState> {
         let connection = self.store.connection();
+        let key = (self.id, stored(moment.seq));
+        let sql =
+            "SELECT coalesce(baseline_seq < ?2, 0), coalesce(dropped_through >= ?2, 0) FROM folders WHERE id = ?1";
+        let (is_complete, has_gaps): (bool, bool) =
+            connection.query_row(sql, key, |row| Ok((row.get(0)?, row.get(1)?)))?;
+
+        let moment_ns = nanoseconds(moment.time);
+        let mut states = BTreeMap::new();
+        for (path, known) in &self.known {
+            let is_newer = known.state.hash().is_some() && known.stat.changed_ns > moment_ns;
+            let state = if is_newer && !is_complete { None } else { Some(known.state) };
+            states.insert(PathBuf::from(path), state);
+        }
+
         let mut newest_first = connection.prepare(
-            "SELECT path, before, after FROM points JOIN changes ON point = id
+            "SELECT path, before, after, changed_ns, EXISTS (SELECT 1 FROM owners WHERE owners.point = id)
+             FROM points JOIN changes ON changes.point = id
              WHERE folder = ?1 AND seq >= ?2 AND NOT is_pending ORDER BY seq DESC, id DESC",
         )?;
-        for change in newest_first.query_map((self.id, stored(since)), change_in)? {
-            let change = change?;
-            states.insert(change.path.into(), change.before);
+        for row in newest_first.query_map(key, |row| Ok((change_in(row)?, row.get(3)?, row.get(4)?)))? {
+            let (change, changed_ns, is_a_runs): (Change, Option<i64>, bool) = row?;
+            // The user's changes are only found by the next scan, which may come days later.
+            let state = if is_a_runs {
+                Some(change.before)
+            } else if changed_ns.is_some_and(|changed_ns| changed_ns <= nanoseconds(moment.time - FILE_CLOCK_LAG)) {
+                Some(change.after)
+            } else if moment.was_scanned {
+                Some(change.before)
+            } else {
+                None
+            };
+            states.insert(change.path.into(), state);
         }
-        Ok(PastState { states, is_complete: self.has_baseline() })
+        Ok(PastState { states, is_complete, has_gaps })
     }
 
     /// Makes the folder `inside` this one hold what `past` says. What is left out on either side stays as it is.
-    pub fn fill(&mut self, inside: &Path, past: &PastState, seq: u64) -> Result<()> {
+    /// Returns the files that it has written or removed.
+    pub fn fill(&mut self, inside: &Path, past: &PastState, seq: u64) -> Result<Vec<PathBuf>> {
         self.scan(&Scope::All, seq)?;
         let mut paths: BTreeSet<&Path> = past.states.keys().map(PathBuf::as_path).collect();
         paths.extend(self.known.keys().filter_map(|path| Path::new(path).strip_prefix(inside).ok()));
@@ -72,7 +114,7 @@ impl Folder {
         // A folder that was to go may hold ignored files.
         match writer.write_all(&changes).into_iter().find(|(position, _)| !changes[*position].is_of_folder()) {
             Some((position, why)) => Err(RestoreError::Unwritten { path: changes[position].shown().path, why }),
-            None => Ok(()),
+            None => Ok(changes.into_iter().filter(|change| !change.is_of_folder()).map(|it| it.path.into()).collect()),
         }
     }
 }

@@ -5,6 +5,7 @@
 use std::ffi::OsStr;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use base64::Engine;
@@ -15,6 +16,7 @@ use lev_protocol::{DiffFormat, FilePatch, Patch};
 use sha1::{Digest, Sha1};
 use similar::{Algorithm, ChangeTag};
 
+use crate::ignored::repository_top;
 use crate::state::{Change, PathState};
 use crate::{History, Period, RestoreStore, Result};
 
@@ -38,9 +40,11 @@ struct Side {
     content: Vec<u8>,
 }
 
-/// The patch of a run's changes in a period, from the change with the number `first` on.
+/// The patch of a run's changes in a period, from the change with the number `first` on. In a checkout its paths start at
+/// the top, since git passes over any others.
 pub fn patch_page(
     store: &RestoreStore,
+    root: &Path,
     history: &History,
     period: &Period,
     format: DiffFormat,
@@ -56,13 +60,14 @@ pub fn patch_page(
         page.remarks.extend(remark_on_uncopied(&uncopied));
         page.remarks.extend(remark_on_shared(&changes));
     }
+    let from_top = repository_top(root).and_then(|top| root.strip_prefix(top).ok()).unwrap_or(Path::new(""));
     let mut bytes = 0;
     for (number, change) in changes.iter().enumerate().skip(first) {
         if bytes >= PAGE_BYTES {
             page.next_page = Some(number as i64);
             break;
         }
-        if let Some(file) = file_patch(store, change, format)? {
+        if let Some(file) = file_patch(store, change, from_top, format)? {
             bytes += file.patch.len() + file.file.path.len();
             page.files.push(file);
         }
@@ -72,7 +77,7 @@ pub fn patch_page(
 
 fn remark_on_uncopied(changes: &[Change]) -> Option<String> {
     let names = name_some(changes.iter())?;
-    Some(format!("changed too, but ignored, too large or unreadable, and so not in the patch: {names}"))
+    Some(format!("changed too, but ignored, secret, too large or moved in, and so not in the patch: {names}"))
 }
 
 fn remark_on_shared(changes: &[Change]) -> Option<String> {
@@ -92,10 +97,11 @@ fn name_some<'a>(mut changes: impl Iterator<Item = &'a Change>) -> Option<String
 }
 
 /// `None` for a change that git's format cannot hold, such as an empty folder or a mode of 0600.
-fn file_patch(store: &RestoreStore, change: &Change, format: DiffFormat) -> Result<Option<FilePatch>> {
+fn file_patch(store: &RestoreStore, change: &Change, from_top: &Path, format: DiffFormat) -> Result<Option<FilePatch>> {
     let old = side(store, change.before)?;
     let new = side(store, change.after)?;
-    let mut writer = PatchWriter { path: &change.path, format, text: Vec::new(), counts: LineCounts::default() };
+    let path = from_top.join(&change.path);
+    let mut writer = PatchWriter { path: path.as_os_str(), format, text: Vec::new(), counts: LineCounts::default() };
     match (&old, &new) {
         (None, None) => return Ok(None),
         (Some(old), Some(new)) if old.mode == new.mode && old.content == new.content => return Ok(None),

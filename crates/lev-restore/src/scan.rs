@@ -1,7 +1,9 @@
 //! Compares the disk with what is known of a folder, and copies what is new.
 //!
-//! Invariant: a path counts as added only if lev knows that it was not there before.
+//! Invariant: a file counts as added only if lev knows that it was not there before, and that it is not older than the
+//! work which is taken to have made it. Otherwise an undo could delete the only copy of something.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
@@ -9,20 +11,28 @@ use std::time::{Duration, SystemTime};
 
 use cap_std::fs::Dir;
 
-use crate::Result;
 use crate::database::{NewCopies, RestoreStore};
 use crate::disk::{self, Found, Kind};
 use crate::state::{Change, Known, PathState};
+use crate::{FolderSpec, Result};
 
 /// File systems keep times this coarsely at worst.
 const FRESH: Duration = Duration::from_secs(2);
 
+/// A file's time comes from a coarser clock than ours, and may be this much earlier.
+pub(crate) const FILE_CLOCK_LAG: Duration = Duration::from_millis(20);
+
 /// One comparison, and all that it has found.
 pub(crate) struct Scan<'a> {
     root: &'a Dir,
+    spec: &'a FolderSpec,
     known: &'a HashMap<OsString, Known>,
     /// Whether the whole folder has been listed before.
     has_baseline: bool,
+    /// When the oldest work began that the changes may count for.
+    pub work_began: Option<SystemTime>,
+    /// The inodes of the files that lev has copies of, once they have been needed.
+    copied_inodes: OnceCell<HashSet<i64>>,
     /// A file that has changed after this is fresh.
     fresh_after_ns: i64,
     pub findings: Findings<'a>,
@@ -32,7 +42,7 @@ pub(crate) struct Findings<'a> {
     pub copies: NewCopies<'a>,
     /// What is now known of each path of which that differs. `None` for one that need not be remembered.
     pub updates: Vec<(OsString, Option<Known>)>,
-    /// Each with the time of the change, if the path still exists.
+    /// Each with the time of the change, if the path still exists to tell it.
     pub changes: Vec<(Change, Option<i64>)>,
 }
 
@@ -47,22 +57,26 @@ impl<'a> Scan<'a> {
     pub fn new(
         store: &'a RestoreStore,
         root: &'a Dir,
+        spec: &'a FolderSpec,
         known: &'a HashMap<OsString, Known>,
         has_baseline: bool,
     ) -> Self {
         let findings = Findings { copies: NewCopies::new(store), updates: Vec::new(), changes: Vec::new() };
-        Self { root, known, has_baseline, fresh_after_ns: nanoseconds(SystemTime::now() - FRESH), findings }
+        Self {
+            root,
+            spec,
+            work_began: None,
+            copied_inodes: OnceCell::new(),
+            known,
+            has_baseline,
+            fresh_after_ns: nanoseconds(SystemTime::now() - FRESH),
+            findings,
+        }
     }
 
     /// Takes in the listing of the whole folder.
     pub fn compare_listing(&mut self, listing: &[(OsString, Found)]) -> Result<()> {
         let unlisted = self.unlisted_paths(listing);
-        let moved: HashSet<_> = unlisted
-            .iter()
-            .map(|path| self.known[*path])
-            .filter(|known| known.state.is_left_out())
-            .map(|known| known.stat.identity())
-            .collect();
 
         // The folder that the listing is in, if that was left out before. Nothing is known of what it held.
         let mut newly_opened: Option<&OsStr> = None;
@@ -73,7 +87,6 @@ impl<'a> Scan<'a> {
             let before = match self.known.get(path) {
                 Some(known) => Some(known.state),
                 None if !self.has_baseline || newly_opened.is_some() => None,
-                None if moved.contains(&found.stat.identity()) => Some(PathState::Uncopied),
                 None => Some(PathState::Absent),
             };
             if found.kind == Kind::Folder && newly_opened.is_none() && before.is_some_and(PathState::is_left_out) {
@@ -138,30 +151,48 @@ impl<'a> Scan<'a> {
             Ok(Some(found)) if found.kind == Kind::Folder && before.is_some_and(PathState::is_left_out) => {}
             Ok(Some(found)) => self.compare(path, before, found)?,
             // The absence is remembered, so that a file which appears there is known to be new.
-            Ok(None) => self.note(path, before, Known::ABSENT),
+            Ok(None) => self.note(path, before, Known::ABSENT, None),
             // What is known of it stands until it can be seen again.
             Err(_) => {}
         }
         Ok(())
     }
 
-    fn compare(&mut self, path: &OsStr, before: Option<PathState>, found: Found) -> Result<()> {
+    fn compare(&mut self, path: &OsStr, before: Option<PathState>, mut found: Found) -> Result<()> {
         let has_content = matches!(found.kind, Kind::File | Kind::Link);
-        let is_as_known = |known: &Known| known.state.hash().is_some() && known.stat == found.stat && !known.is_fresh;
+        let is_as_known =
+            |known: &Known| known.state != PathState::Ignored && known.stat == found.stat && !known.is_fresh;
         if has_content && self.known.get(path).is_some_and(is_as_known) {
             return Ok(());
         }
+        let is_moved_in = before.is_some_and(|before| before != PathState::Ignored) && self.is_moved_in(path, found);
+        if has_content && (is_moved_in || self.spec.holds_credentials(Path::new(path))) {
+            found.kind = Kind::Uncopied;
+        }
+
         let state = found.state(self.root, path, |content| self.findings.copies.add(content))?;
-        let now = if state.is_folder() || state == PathState::Absent {
-            Known::without_stat(state)
+        if state.is_folder() || state == PathState::Absent {
+            self.note(path, before, Known::without_stat(state), found.born.map(nanoseconds));
         } else {
-            Known { state, stat: found.stat, is_fresh: has_content && found.stat.changed_ns > self.fresh_after_ns }
-        };
-        self.note(path, before, now);
+            let is_fresh = state.hash().is_some() && found.stat.changed_ns > self.fresh_after_ns;
+            self.note(path, before, Known { state, stat: found.stat, is_fresh }, Some(found.stat.changed_ns));
+        }
         Ok(())
     }
 
-    fn note(&mut self, path: &OsStr, before: Option<PathState>, now: Known) {
+    /// Whether the file is older than the work, and has come from an ignored folder or from outside.
+    fn is_moved_in(&self, path: &OsStr, found: Found) -> bool {
+        let (Some(born), Some(work_began)) = (found.born, self.work_began) else { return false };
+        let was_here = self.known.get(path).is_some_and(|known| known.stat.inode == found.stat.inode);
+        if found.kind == Kind::Folder || was_here || born + FILE_CLOCK_LAG >= work_began {
+            return false;
+        }
+        let copied =
+            || self.known.values().filter(|known| known.state.hash().is_some()).map(|it| it.stat.inode).collect();
+        !self.copied_inodes.get_or_init(copied).contains(&found.stat.inode)
+    }
+
+    fn note(&mut self, path: &OsStr, before: Option<PathState>, now: Known, changed_ns: Option<i64>) {
         let known = self.known.get(path);
         if known == Some(&now) {
             return;
@@ -173,13 +204,10 @@ impl<'a> Scan<'a> {
             // Of these only the ignore rules have changed, for all that lev knows.
             (PathState::Ignored, after) => after == PathState::Absent,
             (PathState::Folder { .. }, PathState::Ignored) => false,
-            (PathState::Uncopied, PathState::Uncopied) => {
-                known.is_none_or(|it| it.stat.identity() != now.stat.identity())
-            }
+            (PathState::Uncopied, PathState::Uncopied) => known.is_none_or(|known| known.stat != now.stat),
             (before, after) => before != after,
         };
         if is_change {
-            let changed_ns = if now.stat.changed_ns == 0 { None } else { Some(now.stat.changed_ns) };
             self.findings.changes.push((Change { path: path.to_owned(), before, after: now.state }, changed_ns));
         }
     }

@@ -86,7 +86,7 @@ impl RestoreStore {
              UPDATE folders SET dropped_through = max(coalesce(dropped_through, 0), {through})
                  WHERE id IN (SELECT folder FROM points WHERE id IN ({dropped}));
              DELETE FROM points WHERE id IN ({dropped});
-             UPDATE folders SET is_scanned = 0, dropped_through = {NEVER_WHOLE} WHERE id IN ({emptied});
+             UPDATE folders SET baseline_seq = NULL WHERE id IN ({emptied});
              DELETE FROM files WHERE folder IN ({emptied});
              {REMOVE_UNUSED_COPIES}"
         ))?;
@@ -110,9 +110,6 @@ impl RestoreStore {
         Ok(self.connection().execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?)
     }
 }
-
-/// The `dropped_through` of a folder whose copy has gone. Its next first scan replaces that.
-const NEVER_WHOLE: i64 = i64::MAX;
 
 /// Returns in how many folders the run has worked.
 fn forget_run(transaction: &Transaction<'_>, run: &RunId) -> Result<usize> {

@@ -24,7 +24,8 @@ pub(crate) enum PathState {
     },
     /// An ignore rule or a hidden path covers it, so lev has not looked inside.
     Ignored,
-    /// It is too large, cannot be read, or is a socket or the like.
+    /// It is too large, holds credentials, cannot be read, is a socket or the like, or has been moved here from a place
+    /// of which lev has no copy.
     Uncopied,
 }
 
@@ -106,11 +107,6 @@ impl Stat {
             modified_ns: nanoseconds(metadata.mtime(), metadata.mtime_nsec()),
             changed_ns: nanoseconds(metadata.ctime(), metadata.ctime_nsec()),
         }
-    }
-
-    /// What stays the same when a file is moved.
-    pub fn identity(self) -> (i64, i64) {
-        (self.inode, self.modified_ns)
     }
 }
 

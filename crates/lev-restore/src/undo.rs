@@ -12,12 +12,16 @@ use sha2::{Digest, Sha256};
 
 use crate::database::{Durability, insert_point, stored};
 use crate::history::net_changes;
+use crate::ignored::GIT;
 use crate::state::{Change, Known, PathState, listed};
 use crate::writer::{AfterStep, CHANGED_SINCE, Writer};
 use crate::{Folder, History, Period, Result, Scope};
 
 const CHANGED_BETWEEN: &str = "someone else changed it between the run's changes, and only the last is taken back";
-const NO_COPY: &str = "there is no copy of it, because it was ignored, too large or unreadable";
+const NO_COPY: &str = "lev has no copy of it: it was ignored, secret, too large or moved here from elsewhere";
+const STAYS_GONE: &str = "it stays gone, because it was ignored, secret or too large, and so was not copied";
+const IN_THE_WAY: &str = "lev has no copy of what it holds now; move that away and undo again to get the old file";
+const HOLDS_REPOSITORY: &str = "it holds a git repository, which lev does not touch";
 
 /// What an undo is to do, or has done.
 #[derive(Clone, Debug, Default)]
@@ -58,8 +62,11 @@ impl Folder {
     pub fn plan_undo(&mut self, history: &History, since: u64, seq: u64) -> Result<UndoPlan> {
         let mut changes = self.store.changes_in(history, &Period::since(since))?;
         changes.retain(|change| !self.spec.hides(Path::new(&change.path)));
-        let has_copies = |change: &&Change| !change.before.is_left_out() && !change.after.is_left_out();
-        let paths = changes.iter().filter(has_copies).map(|change| PathBuf::from(&change.path)).collect();
+        let paths = changes
+            .iter()
+            .filter(|change| !change.before.is_left_out())
+            .map(|change| PathBuf::from(&change.path))
+            .collect();
         self.scan(&Scope::Paths(paths), seq)?;
 
         let mut plan = UndoPlan::default();
@@ -75,8 +82,12 @@ impl Folder {
             if now == first.before && now != last.after && !now.is_left_out() {
                 continue;
             }
-            if !has_copies(&last) {
-                plan.keep(last, NO_COPY);
+            if last.before.is_left_out() {
+                plan.keep(last, if now == PathState::Absent { STAYS_GONE } else { NO_COPY });
+            } else if last.after.is_left_out() && now == PathState::Absent {
+                plan.changes.push(Change { path: last.path.clone(), before: now, after: last.before });
+            } else if last.after.is_left_out() {
+                plan.keep(last, if last.before == PathState::Absent { NO_COPY } else { IN_THE_WAY });
             } else if now != last.after {
                 plan.keep(last, CHANGED_SINCE);
             } else {
@@ -110,7 +121,8 @@ impl Folder {
     /// Stores a plan as a pending point of these runs, and returns its id. It counts for nothing until it is finished.
     pub fn begin_undo(&mut self, owners: &[RunId], plan: &UndoPlan, since: u64, seq: u64) -> Result<i64> {
         self.store.write(Durability::Synced, |transaction| {
-            let point = insert_point(transaction, self.id, seq, owners, &plan.changes)?;
+            let point =
+                insert_point(transaction, self.id, seq, owners, plan.changes.iter().map(|change| (change, None)))?;
             let sql = "UPDATE points SET undoes_since = ?2, is_pending = 1 WHERE id = ?1";
             transaction.execute(sql, (point, stored(since)))?;
             Ok(point)
@@ -140,9 +152,10 @@ impl Folder {
                 plan.changes.push(change);
                 continue;
             };
-            // A folder that still holds something needs no word.
             if !change.is_of_folder() {
                 plan.keep(&change, why);
+            } else if root.exists(Path::new(&change.path).join(GIT)) {
+                plan.keep(&change, HOLDS_REPOSITORY);
             }
             failed.push(change.path);
         }

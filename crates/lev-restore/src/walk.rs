@@ -12,7 +12,7 @@ use cap_std::fs::{Dir, DirEntry};
 
 use crate::disk::{Found, Kind, read_file};
 use crate::ignored::{GIT, IGNORE_FILE, RuleFiles, Rules};
-use crate::state::Known;
+use crate::state::{Known, Stat};
 use crate::{FolderSpec, MAX_FOLDER_BYTES, MAX_PATHS, RestoreError, Result};
 
 /// A folder that lies deeper is not copied. Each level holds a descriptor and a piece of the stack.
@@ -63,10 +63,13 @@ impl<'a> Walk<'a> {
             let mut found = match entry.metadata() {
                 Ok(metadata) => Found::of(&metadata),
                 Err(error) if error.kind() == ErrorKind::NotFound => continue,
-                Err(_) => Found { kind: Kind::Uncopied, mode: 0, stat: Default::default() },
+                Err(_) => Found { kind: Kind::Uncopied, mode: 0, stat: Stat::default(), born: None },
             };
             if self.is_left_out(&path, found.kind, &rules) {
-                found.kind = Kind::Ignored;
+                // A change to credentials is worth naming, ignored or not.
+                let is_named =
+                    found.kind == Kind::File && !self.spec.hides(&path) && self.spec.holds_credentials(&path);
+                found.kind = if is_named { Kind::Uncopied } else { Kind::Ignored };
             }
             if found.kind != Kind::Folder {
                 self.add(&path, found)?;

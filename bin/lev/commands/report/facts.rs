@@ -26,14 +26,6 @@ pub struct File {
     pub path: String,
 }
 
-/// What has become of a file, all in all.
-#[derive(Clone, Copy)]
-pub struct Fate {
-    pub change: PathChange,
-    /// The last to change it was an undo.
-    pub is_undone: bool,
-}
-
 /// A command that has run.
 pub struct Check {
     pub run: RunId,
@@ -96,7 +88,12 @@ pub struct Facts {
     home: Home,
     root: RunId,
     members: HashMap<RunId, Member>,
-    pub files: BTreeMap<File, Fate>,
+    /// What has become of each file, all in all.
+    pub files: BTreeMap<File, PathChange>,
+    /// Whether the last total had other files than the lists before it.
+    has_total_differed: bool,
+    /// What has landed is not what the run had changed.
+    pub has_landed_otherwise: bool,
     /// Some list of changed files was cut short.
     pub has_unlisted_files: bool,
     /// In some turn only the file tools' changes are known, and commands ran too.
@@ -139,6 +136,11 @@ impl Activity {
             RunStatus::Starting | RunStatus::Complete | RunStatus::Error | RunStatus::Cancelled => None,
         }
     }
+}
+
+/// The start of a text. Its first line alone may say nothing of what a command does.
+fn on_one_line(text: &str) -> String {
+    excerpt(&text.trim().replace('\n', " ↵ "), MAX_CHARS)
 }
 
 /// What two changes of one file come to. A file that came and went has none.
@@ -186,6 +188,8 @@ impl Facts {
             root,
             members: HashMap::new(),
             files: BTreeMap::new(),
+            has_total_differed: false,
+            has_landed_otherwise: false,
             has_unlisted_files: false,
             may_lack_changes: false,
             checks: Vec::new(),
@@ -272,7 +276,7 @@ impl Facts {
                     open.unwrap_or(OpenCheck { started: seq, has_changed_files: false });
                 self.checks.push(Check {
                     run,
-                    command: excerpt(&command, MAX_CHARS),
+                    command: on_one_line(&command),
                     ending: exit_code.map_or(Ending::Other(ending), Ending::Exited),
                     is_goal: true,
                     has_changed_files,
@@ -282,10 +286,14 @@ impl Facts {
                 });
             }
             EventKind::FilesChanged { call, paths } => self.take_restore_point(&run, call, &paths, seq),
+            EventKind::ChangesTotalled(paths) if run == self.root => self.take_total(&paths),
             EventKind::Undone(outcome) if outcome.restored.count() > 0 => {
-                self.add_listed(&run, &outcome.restored, true);
+                if run != self.root {
+                    self.add_listed(&run, &outcome.restored);
+                }
                 self.last_edit = seq;
             }
+            EventKind::Landed(_) if run == self.root => self.has_landed_otherwise = self.has_total_differed,
             EventKind::InteractionOpened { request } => self.open_request(&request),
             EventKind::InteractionSettled { request_id, settlement, .. } => {
                 if let Some(place) = self.request_places.remove(&request_id) {
@@ -335,7 +343,7 @@ impl Facts {
         }
         self.may_lack_changes |= ended.has_run_commands && !ended.tool_changes.is_empty();
         for (file, change) in ended.tool_changes {
-            self.add_change(file, change, false);
+            self.add_change(file, change);
         }
     }
 
@@ -352,25 +360,37 @@ impl Facts {
         }
     }
 
-    fn add_change(&mut self, file: File, change: PathChange, is_undone: bool) {
+    fn add_change(&mut self, file: File, change: PathChange) {
         let all_in_all = match self.files.remove(&file) {
-            Some(earlier) => combined(earlier.change, change),
+            Some(earlier) => combined(earlier, change),
             None => Some(change),
         };
         if let Some(change) = all_in_all {
-            self.files.insert(file, Fate { change, is_undone });
+            self.files.insert(file, change);
         }
     }
 
-    fn add_listed(&mut self, run: &RunId, paths: &ChangedPaths, is_undone: bool) {
+    fn add_listed(&mut self, run: &RunId, paths: &ChangedPaths) {
         self.has_unlisted_files |= paths.unlisted > 0;
         for changed in &paths.files {
-            self.add_change(self.file(run, Path::new(&changed.path)), changed.change, is_undone);
+            self.add_change(self.file(run, Path::new(&changed.path)), changed.change);
         }
+    }
+
+    /// Replaces the files of the run's own folder.
+    fn take_total(&mut self, paths: &ChangedPaths) {
+        let own_files = |facts: &Self| -> Vec<File> {
+            facts.files.keys().filter(|file| file.elsewhere.is_none() && !file.path.ends_with('/')).cloned().collect()
+        };
+        let earlier = own_files(self);
+        self.files.retain(|file, _| file.elsewhere.is_some());
+        self.has_unlisted_files = false;
+        self.add_listed(&self.root.clone(), paths);
+        self.has_total_differed = own_files(self) != earlier;
     }
 
     fn take_restore_point(&mut self, run: &RunId, call: Option<CallId>, paths: &ChangedPaths, seq: u64) {
-        self.add_listed(run, paths, false);
+        self.add_listed(run, paths);
         let files: Vec<_> = paths.files.iter().map(|changed| self.file(run, Path::new(&changed.path))).collect();
         let member = self.member(run);
         member.has_restore_points = true;
@@ -410,7 +430,7 @@ impl Facts {
             self.member(&run).has_run_commands = true;
             self.checks.push(Check {
                 run,
-                command: excerpt(&open.preview.title, MAX_CHARS),
+                command: on_one_line(&open.preview.title),
                 ending: Ending::of(result),
                 is_goal: false,
                 has_changed_files: open.has_changed_files,
@@ -442,10 +462,6 @@ impl Facts {
             && request.host().is_none();
         let subject = if is_about_a_call { &request.preview.title } else { &request.prompt };
         self.request_places.insert(request.id.clone(), self.requests.len());
-        self.requests.push(Request {
-            run: request.run_id.clone(),
-            subject: excerpt(subject, MAX_CHARS),
-            settlement: None,
-        });
+        self.requests.push(Request { run: request.run_id.clone(), subject: on_one_line(subject), settlement: None });
     }
 }

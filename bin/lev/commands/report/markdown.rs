@@ -8,7 +8,7 @@ use std::time::Duration;
 use lev_protocol::text::{counted, excerpt};
 use lev_protocol::{EndReason, PathChange, RunId, RunMeta, RunStatus, dollars};
 
-use super::facts::{Check, Ending, Facts, Fate, File, Request};
+use super::facts::{Check, Ending, Facts, File, Request};
 use crate::commands::export::markdown::{fenced, span, time};
 
 /// These keep a report within the 65,536 characters that GitHub takes, unless its names are very long.
@@ -98,16 +98,13 @@ fn in_child(root: &RunId, run: &RunId) -> String {
 }
 
 fn files(facts: &Facts) -> Vec<String> {
-    let item = |(file, fate): (&File, &Fate)| {
-        let verb = match fate.change {
+    let item = |(file, change): (&File, &PathChange)| {
+        let verb = match change {
             PathChange::Added => "added",
             PathChange::Modified => "modified",
             PathChange::Deleted => "deleted",
         };
         let mut item = format!("{} {verb}", span(&file.path));
-        if fate.is_undone {
-            item += ", and then put back by an undo";
-        }
         if let Some(child) = &file.elsewhere {
             item += &format!(", in the folder of the child {}", span(child));
         }
@@ -119,6 +116,11 @@ fn files(facts: &Facts) -> Vec<String> {
     } else {
         list(facts.files.iter().map(item), MAX_FILES)
     });
+    if facts.has_landed_otherwise {
+        blocks.push(
+            "These are the files that landed. The run had changed others, so its checks may not cover them.".into(),
+        );
+    }
     if facts.has_unlisted_files {
         blocks.push("More files changed than the journal lists.".into());
     }

@@ -27,6 +27,7 @@ impl Run {
         launch.asks_before_reading = self.rules().asks_before_reading();
         launch.always_ask.extend_from_slice(&parent.always_ask);
         launch.shares_worktree = parent.worktree.is_some() || parent.shares_worktree;
+        launch.parents_folder = Some(self.covered_folder().to_owned());
         launch.budget = self.budget();
         launch.sandbox |= self.is_confined();
         launch.no_seed_commands |= parent.no_seed_commands;

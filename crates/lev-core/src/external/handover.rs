@@ -9,7 +9,7 @@ use std::collections::{BTreeSet, VecDeque};
 use lev_protocol::text::{counted, excerpt, head_and_tail};
 use lev_protocol::{CallId, CallKind, CallPreview, CallResult, CallStatus, PlanStep, StepStatus};
 
-use crate::{CheckRecord, Event, ExternalEvent};
+use crate::{CheckRecord, Event, ExternalEvent, FilesEvent};
 
 const MAX_STEPS_BYTES: usize = 24 << 10;
 const MAX_TEXT_BYTES: usize = 2000;
@@ -99,6 +99,8 @@ impl WorkLog {
             self.plan = steps.iter().map(describe_plan_step).collect();
         } else if let Event::Check(CheckRecord::Finished { result, .. }) = event {
             self.add_step(None, format!("lev ran the user's check ({})", result.ending));
+        } else if let Event::Files(FilesEvent::Undone(outcome)) = event {
+            self.add_step(None, format!("the user {outcome}"));
         } else if let Event::External(ExternalEvent::LimitReached { .. }) = event {
             let text = format!("{agent} stopped at its usage limit");
             // Days of vain tries must not push the work out.

@@ -358,6 +358,7 @@ impl Run {
             | Event::HostSaved { .. }
             | Event::Noticed { .. } => {}
         }
+        self.note_file_work(event);
     }
 
     /// Only the time of work in flight counts. A run that waits, for a slot, a retry or a daemon, is not stuck.

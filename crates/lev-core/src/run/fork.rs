@@ -106,6 +106,7 @@ impl Run {
             budget: Budget::default(),
             worktree: None,
             shares_worktree: false,
+            parents_folder: None,
             setup: None,
             goal: None,
             allow_hosts: Vec::new(),

@@ -90,6 +90,9 @@ pub struct Launch {
     /// It works in the worktree of a run above it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub shares_worktree: bool,
+    /// The folder that its parent's restore points cover.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parents_folder: Option<PathBuf>,
     /// What readies the worktree before the first turn.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub setup: Option<Box<WorktreeSetup>>,

@@ -34,6 +34,15 @@ fn a_background_job_counts_except_while_the_run_waits_for_a_person() {
 }
 
 #[test]
+fn a_background_job_does_not_count_while_the_run_waits_for_a_child_that_may_be_asking() {
+    let spawn = call("spawn_agent", json!({"blueprint": "helper", "task": "Help.", "wait": true}));
+    let setup = blueprint("[stages.work]\navailable_tools = [\"shell\", \"@subagent\"]").yolo();
+    let mut run = setup.then(shell("serve")).then(goes_to_background(1)).start();
+    assert_eq!(run.file_work(), "any");
+    assert_eq!(run.feed(spawn).feed(children_spawned(&["child"])).file_work(), "");
+}
+
+#[test]
 fn another_agent_counts_until_its_process_has_gone_except_while_it_asks() {
     let mut run = external_agent().then(agent_ready()).start();
     assert_eq!(run.file_work(), "any");

@@ -11,7 +11,7 @@ use lev_process::{Job, Supervisors};
 use lev_protocol::{Error, JobName};
 
 use crate::services::Services;
-use crate::services::restore_points::{RestorePoints, SharedFolder, owners_of};
+use crate::services::restore_points::{RestorePoints, SharedFolder};
 use crate::services::transaction::RunTransaction;
 
 /// How long after the run's last event its work may still have written, if no one saw it end.
@@ -58,7 +58,7 @@ impl PointTaker {
         if points.are_off() || run.files().has_gap_in_turn() {
             return;
         }
-        if let Err(error) = self.folder(points, run).make_baseline(owners_of(run)).await {
+        if let Err(error) = self.folder(points, run).make_baseline(run).await {
             note_unrecorded(transaction, &error);
         }
     }
@@ -76,23 +76,54 @@ pub(super) async fn take_up_work(services: &Services, transaction: &mut RunTrans
     if points.open_work(run.id()).is_some() || points.are_off() {
         return;
     }
-    if let Err(error) = points.reopen_span(run, work, end_of_unseen_work(&services.supervisors, run)).await {
+    let end = UnseenEnd::of(&services.supervisors, run);
+    let ended_at = match end {
+        UnseenEnd::StillRunning => None,
+        UnseenEnd::Known(time) | UnseenEnd::Guessed(time) => Some(time),
+    };
+    if let Err(error) = points.reopen_span(run, work, ended_at).await {
         note_unrecorded(transaction, &error);
+    } else if let UnseenEnd::Guessed(_) = end {
+        let why = "a command was lost while lev was stopped, and what it wrote last may be taken for yours".into();
+        transaction.report(Input::Files(FilesEvent::Doubted { why }));
     }
 }
 
-/// When the run's work in flight ended, unless a job of it is still running. The user may have worked on since.
-fn end_of_unseen_work(supervisors: &Supervisors, run: &Run) -> Option<SystemTime> {
-    let names = supervisors.job_names(run.id()).into_iter().filter(|name| *name != JobName::Cell);
-    let jobs: Vec<_> = names.filter_map(|name| supervisors.job(run.id(), name)).collect();
-    if jobs.iter().any(|job| job.exit().is_none()) {
-        return None;
+/// When the work that a run had in flight ended. The user may have worked on since.
+#[derive(Clone, Copy)]
+enum UnseenEnd {
+    StillRunning,
+    Known(SystemTime),
+    Guessed(SystemTime),
+}
+
+impl UnseenEnd {
+    fn of(supervisors: &Supervisors, run: &Run) -> Self {
+        let names =
+            supervisors.job_names(run.id()).into_iter().filter(|name| *name != JobName::Cell && run.holds_job(*name));
+        let jobs: Vec<_> = names.filter_map(|name| supervisors.job(run.id(), name)).collect();
+        if jobs.iter().any(|job| job.exit().is_none()) {
+            return Self::StillRunning;
+        }
+        let last_event = SystemTime::UNIX_EPOCH + Duration::from_millis(run.updated_at_ms().cast_unsigned());
+        if let Some(booted_at) = booted_at().filter(|booted_at| *booted_at > last_event) {
+            return Self::Known(booted_at);
+        }
+        let exits: Option<Vec<_>> = jobs.iter().map(Job::exited_at).collect();
+        match exits.map(|exits| exits.into_iter().max()) {
+            Some(Some(last_exit)) if last_exit >= last_event => Self::Known(last_exit),
+            // The work was a call with no job, which has died with the daemon.
+            Some(_) => Self::Known(last_event + UNSEEN_WORK),
+            None => Self::Guessed(last_event + UNSEEN_WORK),
+        }
     }
-    let last_event = SystemTime::UNIX_EPOCH + Duration::from_millis(run.updated_at_ms().cast_unsigned());
-    let at_the_latest = last_event + UNSEEN_WORK;
-    let last_exit = jobs.iter().map(|job: &Job| job.exited_at().unwrap_or(at_the_latest)).max();
-    // Otherwise the work was a call with no job, which has died with the daemon.
-    Some(last_exit.filter(|exit| *exit >= last_event).unwrap_or(at_the_latest))
+}
+
+/// When this machine was started, if it tells.
+fn booted_at() -> Option<SystemTime> {
+    let stat = std::fs::read_to_string("/proc/stat").ok()?;
+    let seconds = stat.lines().find_map(|line| line.strip_prefix("btime "))?.parse().ok()?;
+    Some(SystemTime::UNIX_EPOCH + Duration::from_secs(seconds))
 }
 
 fn note_unrecorded(transaction: &mut RunTransaction, error: &Error) {

@@ -9,7 +9,7 @@ use lev_store::Journal;
 
 use crate::services::Services;
 use crate::services::changes::RecordedChanges;
-use crate::services::restore_points::{owners_of, root_of};
+use crate::services::restore_points::owners_of;
 use crate::services::takeovers::Takeovers;
 use crate::services::timeline::Timeline;
 
@@ -58,8 +58,8 @@ async fn prepare_new(services: &Services, run: &Run, request: Undo) -> Result<Pr
             .with_hint("nothing was undone; ask again to see the new list"));
     }
 
-    let kept = plan.kept.iter().take(ChangedPaths::MAX_LISTED).cloned().collect();
-    let planned = UndoOutcome { moment: name, restored: ChangedPaths::default(), kept };
+    let mut planned = UndoOutcome { moment: name, ..UndoOutcome::default() };
+    planned.keep(&plan.kept);
     let outcome = UndoOutcome { restored: plan.restored(), ..planned.clone() };
     let mut begun = None;
     if !request.dry_run && !plan.is_empty() {
@@ -88,14 +88,21 @@ async fn prepare_rest(services: &Services, run: &Run, begun: BegunUndo, request:
 pub(super) async fn finish(services: &Services, run: &Run, begun: BegunUndo) -> Result<UndoOutcome, Error> {
     let BegunUndo { point, planned: mut outcome, .. } = begun;
     // A folder that has gone must not keep the run from ever working again.
-    if root_of(run).is_dir() {
+    if run.covered_folder().is_dir() {
         let after_step = lev_store::faults::crash_after_step_if_asked;
         let folder = services.restore_points.folder_of(run);
         let done = folder.with(move |folder, seq| folder.finish_undo(point, seq, after_step)).await?;
         outcome.restored = done.restored();
-        outcome.kept.extend(done.kept.into_iter().take(ChangedPaths::MAX_LISTED));
+        outcome.keep(&done.kept);
     }
     Ok(outcome)
+}
+
+/// The files that the run has changed, all in all.
+pub(super) async fn changed_paths(services: &Services, run: &Run) -> Result<ChangedPaths, Error> {
+    let root = run.covered_folder().to_owned();
+    let id = run.id().clone();
+    services.restore_points.with_store(move |store| store.changed_paths(&store.history(&root, &id)?)).await
 }
 
 /// Fails unless the run and all below it are between turns, and its folder is there.
@@ -105,7 +112,7 @@ pub(super) async fn check_idle(services: &Services, takeovers: &Takeovers, run: 
     if let Some(landing) = run.files().landing() {
         return Err(refused(format!("it has {landing}")).with_hint("`git revert` takes a commit back"));
     }
-    let root = root_of(run);
+    let root = run.covered_folder();
     if !root.is_dir() {
         return Err(refused(format!("its folder {} is gone", root.display())));
     }
@@ -125,7 +132,10 @@ pub(super) async fn check_idle(services: &Services, takeovers: &Takeovers, run: 
 }
 
 fn moment_of(run: &Run, target: Option<UndoTarget>, history: &History, timeline: &Timeline) -> Result<Moment, Error> {
-    let last_undo = history.points.last().filter(|point| point.undoes_since.is_some());
+    let last_undo = match target {
+        Some(UndoTarget::LastUndo) => history.undo_in_effect(),
+        _ => history.points.last().copied().filter(|point| point.undoes_since.is_some()),
+    };
     let end_of_turn = |turn: u32| {
         let name = if turn == 0 { "the start of the run".into() } else { format!("the end of turn {turn}") };
         Ok(Moment { since: timeline.end_of_turn(turn)?.seq, name })
@@ -135,13 +145,16 @@ fn moment_of(run: &Run, target: Option<UndoTarget>, history: &History, timeline:
             Ok(Moment { since: undo.seq, name: "the moment before the last undo".into() })
         }
         (Some(UndoTarget::LastUndo), None) => {
-            let message = format!("the last change to the files of run {} was no undo", run.id());
+            let message = format!("run {} has no undo left to take back", run.id());
             Err(Error::new(ErrorCode::WrongState, message))
         }
         (None, None) => end_of_turn(0),
         (Some(UndoTarget::Turn(turn)), _) => end_of_turn(turn),
         (Some(UndoTarget::LastTurn), _) => match history.latest_in_effect() {
-            Some(point) => end_of_turn(timeline.turns_before(point.seq)),
+            Some(point) => {
+                let (turn, since) = timeline.turn_of(point.seq);
+                Ok(Moment { since, name: format!("the start of turn {turn}") })
+            }
             None => Ok(Moment { since: u64::MAX, name: "the start of the run".into() }),
         },
         (Some(UndoTarget::Call(_)), _) if let Some(via) = run.via() => {

@@ -5,7 +5,7 @@ use lev_protocol::Error;
 use lev_restore::History;
 use lev_store::Store;
 
-use super::restore_points::{RestorePoints, root_of};
+use super::restore_points::RestorePoints;
 use super::timeline::Timeline;
 
 pub(crate) struct RecordedChanges {
@@ -17,7 +17,7 @@ pub(crate) struct RecordedChanges {
 
 impl RecordedChanges {
     pub async fn of(store: &Store, points: &RestorePoints, run: &Run) -> Result<Self, Error> {
-        let root = root_of(run).to_owned();
+        let root = run.covered_folder().to_owned();
         let id = run.id().clone();
         let history = points.with_store(move |store| store.history(&root, &id)).await?;
         let timeline = Timeline::read(store, run.id()).await?;

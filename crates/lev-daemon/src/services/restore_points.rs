@@ -10,7 +10,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use lev_config::{DEFAULT_RESTORE_MB, LiveConfig};
 use lev_core::{FileWork, Run};
-use lev_protocol::{ChangedPaths, Error, ErrorCode, Home, RunId};
+use lev_protocol::{ChangedPaths, Env, Error, ErrorCode, Home, RunId};
 use lev_restore::{Folder, FolderSpec, RestoreError, RestoreStore, Scope, Span};
 use tokio::sync::Notify;
 
@@ -61,14 +61,6 @@ struct OpenSpan {
     work: FileWork,
     scope: Scope,
     folder: Arc<SharedFolder>,
-}
-
-/// The folder that a run's restore points cover.
-pub(crate) fn root_of(run: &Run) -> &Path {
-    match &run.launch().worktree {
-        Some(worktree) => &worktree.path,
-        None => &run.launch().workdir,
-    }
 }
 
 /// The run, and those above it. What a child changes counts for each.
@@ -133,7 +125,7 @@ impl RestorePoints {
 
     pub fn folder_of(&self, run: &Run) -> Arc<SharedFolder> {
         let repository = run.launch().worktree.as_ref().map(|worktree| worktree.repository.as_path());
-        self.folder(root_of(run), repository)
+        self.folder(run.covered_folder(), repository)
     }
 
     /// For a worktree, `repository` is the checkout that it was made from.
@@ -150,6 +142,7 @@ impl RestorePoints {
             root: root.to_owned(),
             repository: repository.map(Path::to_owned),
             hidden: hidden.iter().filter_map(|path| path.strip_prefix(root).ok()).map(Path::to_owned).collect(),
+            is_credential: lev_tools::is_credential_file,
             max_store_bytes: self.max_store_bytes(),
         };
         let folder = Arc::new(SharedFolder {
@@ -186,14 +179,14 @@ impl RestorePoints {
         asked_at: Instant,
     ) -> Result<(), Error> {
         let scope = folder.scope_of(&work);
-        let span = Span { owners: owners_of(run), scope: scope.clone(), ended_at: None };
+        let span = Span { owners: owners_of(run), scope: scope.clone(), began_at: None, ended_at: None };
         let state = folder.lock_for(&scope).await;
         let id = run.id().clone();
         let scan = folder.scanner(scope.clone(), asked_at);
         let open = move |state: &mut FolderState, seq| {
             state.loaded().add_users(&span.owners, seq)?;
             scan(state, seq)?;
-            state.loaded().open_span(id, span, seq)
+            state.loaded().open_span(id, Span { began_at: Some(SystemTime::now()), ..span }, seq)
         };
         folder.work_on(state, open).await?;
         locked(&self.spans).insert(run.id().clone(), OpenSpan { work, scope, folder: Arc::clone(folder) });
@@ -205,7 +198,7 @@ impl RestorePoints {
     pub async fn reopen_span(&self, run: &Run, work: FileWork, ended_at: Option<SystemTime>) -> Result<(), Error> {
         let folder = self.folder_of(run);
         let scope = folder.scope_of(&work);
-        let span = Span { owners: owners_of(run), scope: scope.clone(), ended_at };
+        let span = Span { owners: owners_of(run), scope: scope.clone(), began_at: None, ended_at };
         let id = run.id().clone();
         folder.with(move |folder, seq| folder.open_span(id, span, seq)).await?;
         locked(&self.spans).insert(run.id().clone(), OpenSpan { work, scope, folder });
@@ -247,15 +240,27 @@ impl SharedFolder {
         self.work_on(self.lock().await, |state, seq| work(state.loaded(), seq)).await
     }
 
-    /// Copies the whole folder for these runs, unless that has been done. It goes on if the caller stops waiting.
-    pub async fn make_baseline(self: &Arc<Self>, users: Vec<RunId>) -> Result<(), Error> {
-        if self.has_baseline.load(Ordering::Relaxed) {
+    /// Copies the whole folder for a run, unless that has been done. Before the run's first work on it, the files that
+    /// git tracks against its own rules are added. It goes on if the caller stops waiting.
+    pub async fn make_baseline(self: &Arc<Self>, run: &Run) -> Result<(), Error> {
+        let is_first = !run.files().has_worked_on_folder();
+        if self.has_baseline.load(Ordering::Relaxed) && !is_first {
             return Ok(());
         }
+        let users = owners_of(run);
+        let worktree = run.launch().worktree.clone();
+        let spec = self.spec.clone();
         let scan = self.scanner(Scope::All, Instant::now());
         let make = move |state: &mut FolderState, seq| {
             state.loaded().add_users(&users, seq)?;
-            if state.loaded().has_baseline() { Ok(()) } else { scan(state, seq) }
+            if !state.loaded().has_baseline() {
+                scan(state, seq)?;
+            }
+            if !is_first {
+                return Ok(());
+            }
+            let tracked = lev_tools::git::tracked_though_ignored(&spec.root, worktree.as_deref(), &Env::capture());
+            state.loaded().scan(&Scope::Paths(spec.covered(&tracked)), seq)
         };
         self.work_on(self.lock().await, make).await
     }

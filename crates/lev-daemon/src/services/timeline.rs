@@ -14,8 +14,10 @@ use lev_store::{EventFilter, EventReader, Journal, Store, StoredEvent};
 pub(crate) struct Timeline {
     run: RunId,
     turn_ends: Vec<TurnEnd>,
-    /// Whether a turn has begun after the last of those.
+    turn_starts: Vec<u64>,
+    /// Whether a turn has begun after the last that ended.
     has_open_turn: bool,
+    has_command_in_turn: bool,
     call_ends: HashMap<CallId, u64>,
     /// The start of the first call that writes, or that runs a command which may.
     pub first_change: Option<u64>,
@@ -25,6 +27,8 @@ pub(crate) struct Timeline {
 pub(crate) struct TurnEnd {
     pub seq: u64,
     pub at_ms: i64,
+    /// The turn has run a command, for which all of the folder was scanned.
+    pub has_run_command: bool,
 }
 
 impl Timeline {
@@ -35,8 +39,15 @@ impl Timeline {
 
     fn from_journal(journal: &Journal, run: RunId) -> Result<Self, Error> {
         let mut reader = EventReader::from_start(EventFilter::Run(run.clone()));
-        let mut timeline =
-            Self { run, turn_ends: Vec::new(), has_open_turn: false, call_ends: HashMap::new(), first_change: None };
+        let mut timeline = Self {
+            run,
+            turn_ends: Vec::new(),
+            turn_starts: Vec::new(),
+            has_open_turn: false,
+            has_command_in_turn: false,
+            call_ends: HashMap::new(),
+            first_change: None,
+        };
         let mut reading_calls = HashSet::new();
         loop {
             let page = reader.next_page(journal)?;
@@ -52,11 +63,13 @@ impl Timeline {
     fn add(&mut self, StoredEvent { seq, at_ms, event, .. }: StoredEvent, reading_calls: &mut HashSet<CallId>) {
         if let Event::TurnStarted(_) = event {
             self.has_open_turn = true;
+            self.has_command_in_turn = false;
+            self.turn_starts.push(seq);
         } else if let Event::TurnEnded { standing, .. } = event {
             self.has_open_turn = false;
             // A turn that only summarised is not one that a user would count.
             if standing.is_none() {
-                self.turn_ends.push(TurnEnd { seq, at_ms });
+                self.turn_ends.push(TurnEnd { seq, at_ms, has_run_command: self.has_command_in_turn });
             }
         } else if let Event::CallFinished { call, .. } = event {
             self.call_ends.insert(call, seq);
@@ -69,12 +82,15 @@ impl Timeline {
             && !reading_calls.contains(&call)
         {
             self.first_change.get_or_insert(seq);
+            self.has_command_in_turn |= tools::class_of(&tool) == Some(ToolClass::Command);
         }
     }
 
     /// Turn 0 ends before the run begins.
     pub fn end_of_turn(&self, turn: u32) -> Result<TurnEnd, Error> {
-        let Some(position) = turn.checked_sub(1) else { return Ok(TurnEnd { seq: 0, at_ms: 0 }) };
+        let Some(position) = turn.checked_sub(1) else {
+            return Ok(TurnEnd { seq: 0, at_ms: 0, has_run_command: false });
+        };
         self.turn_ends.get(position as usize).copied().ok_or_else(|| {
             let ended = counted(self.turn_ends.len(), "turn");
             Error::new(
@@ -91,9 +107,11 @@ impl Timeline {
         })
     }
 
-    /// How many turns had ended when a point was taken.
-    pub fn turns_before(&self, seq: u64) -> u32 {
-        self.turn_ends.partition_point(|end| end.seq <= seq) as u32
+    /// The number and the start of the turn that a point belongs to.
+    pub fn turn_of(&self, seq: u64) -> (u32, u64) {
+        // A point is taken before the commit that ends its turn.
+        let start = self.turn_starts.iter().rfind(|start| **start <= seq).copied().unwrap_or(0);
+        (self.turn_ends.partition_point(|end| end.seq < start) as u32 + 1, start)
     }
 
     /// The run's own work in a turn, which may be under way.

@@ -3,26 +3,29 @@
 //! Invariant: the worktree starts from the commit that those files were based on, so landing the fork takes back nothing
 //! that was committed later.
 
+use std::collections::HashSet;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use lev_core::Run;
-use lev_protocol::{Env, Error, RunId, Worktree};
-use lev_restore::{Folder, Scope};
+use lev_protocol::{Env, Error, ErrorCode, RunId, Worktree};
+use lev_restore::{Folder, Moment, PastState, Scope};
+use lev_tools::git::landing::note_users_files;
 
 use super::worktrees::PlannedWorktree;
 use crate::services::Services;
 use crate::services::changes::RecordedChanges;
-use crate::services::restore_points::{SharedFolder, owners_of, root_of};
+use crate::services::restore_points::owners_of;
 use crate::services::threads::blocking;
-use crate::services::timeline::TurnEnd;
 
 /// The files of a run at the end of one turn.
 pub(super) struct PastFiles {
-    folder: Arc<SharedFolder>,
+    state: Arc<PastState>,
+    /// The paths that the run itself had changed by then. Any other change was the user's.
+    of_run: HashSet<PathBuf>,
     worktree: Option<Worktree>,
-    turn_end: TurnEnd,
     /// The commit that was checked out then, if that is known.
     base: Option<String>,
     pub warnings: Vec<String>,
@@ -37,34 +40,38 @@ pub(super) fn workdir_in_checkout(source: &Run) -> Option<PathBuf> {
 
 impl PastFiles {
     pub async fn of(services: &Services, source: &Run, turn: NonZeroU32, env: &Env) -> Result<Self, Error> {
-        let RecordedChanges { timeline, remarks, .. } =
-            RecordedChanges::of(&services.store, &services.restore_points, source).await?;
+        let points = &services.restore_points;
+        let RecordedChanges { history, timeline, remarks } =
+            RecordedChanges::of(&services.store, points, source).await?;
         let turn_end = timeline.end_of_turn(turn.get())?;
-        let folder = services.restore_points.folder_of(source);
-        let exists = root_of(source).is_dir();
+        let time = SystemTime::UNIX_EPOCH + Duration::from_millis(turn_end.at_ms.cast_unsigned());
+        let moment = Moment { seq: turn_end.seq, time, was_scanned: turn_end.has_run_command };
+        let exists = source.covered_folder().is_dir();
         let users = owners_of(source);
-        let is_whole = folder.with(move |folder, seq| {
+        let find_state = move |folder: &mut Folder, seq| {
             folder.add_users(&users, seq)?;
             if exists {
                 folder.scan(&Scope::All, seq)?;
             }
-            folder.is_whole_since(turn_end.seq)
-        });
+            folder.past_state(moment)
+        };
+        let state = Arc::new(points.folder_of(source).with(find_state).await?);
+        let of_run = points.with_store(move |store| store.paths_changed_before(&history, moment.seq)).await?;
 
         let doubt = format!("some files may not be as they were at the end of turn {turn}");
         let mut warnings: Vec<_> = remarks.iter().map(|remark| format!("{doubt}: {remark}")).collect();
-        if !is_whole.await? {
-            warnings.push(format!("{doubt}: restore points of the folder have been removed since"));
+        if state.is_in_doubt() {
+            warnings.push(format!("{doubt}: they have changed since, and lev has no copy of them from then"));
         }
         let worktree = source.launch().worktree.as_deref().cloned();
         let base = match &worktree {
             Some(worktree) => Some(worktree.base.clone()),
-            None => head_at(root_of(source), turn_end.at_ms, env).await?,
+            None => head_at(source.covered_folder(), turn_end.at_ms, env).await?,
         };
         if base.is_none() {
             warnings.push("git's reflog does not go back to that turn, so the files are laid over today's HEAD".into());
         }
-        Ok(Self { folder, worktree, turn_end, base, warnings })
+        Ok(Self { state, of_run, worktree, base, warnings })
     }
 
     /// Has the worktree start where the run's work did.
@@ -84,15 +91,24 @@ impl PastFiles {
             Some(_) => PathBuf::new(),
             None => planned.workdir.strip_prefix(path).map(Path::to_owned).unwrap_or_default(),
         };
-        let since = self.turn_end.seq;
-        let past = self.folder.with(move |folder, _| folder.past_state(since)).await?;
+        let past = Arc::clone(&self.state);
+        let filled = inside.clone();
         let target = services.restore_points.folder(path, Some(repository));
         let users = [fork.clone()];
         let fill = move |folder: &mut Folder, seq| {
             folder.add_users(&users, seq)?;
-            folder.fill(&inside, &past, seq)
+            folder.fill(&filled, &past, seq)
         };
-        target.with(fill).await
+        let mut of_user = target.with(fill).await?;
+
+        // All that a worktree holds is meant to land, whoever has written it.
+        let is_of_run = |path: &Path| {
+            self.worktree.is_some() || path.strip_prefix(&inside).is_ok_and(|it| self.of_run.contains(it))
+        };
+        of_user.retain(|path| !is_of_run(path));
+        let worktree = planned.worktree.clone();
+        let noted = blocking(move || note_users_files(&worktree, &of_user)).await?;
+        noted.map_err(|why| Error::new(ErrorCode::Storage, why))
     }
 }
 

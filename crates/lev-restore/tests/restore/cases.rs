@@ -1,25 +1,59 @@
 //! What is left out, who is taken to have made a change, and what the store frees.
 
-use std::time::SystemTime;
-
 use lev_restore::{MAX_FILE_BYTES, RestoreError};
 
 use super::*;
 
 const NONE: [&str; 0] = [];
 
+/// Waits until the file system's clock has left the files that are there well behind.
+const LET_FILES_AGE: &str = "sleep 0.05";
+
 #[test]
-fn what_was_ignored_is_not_deleted_when_the_rules_change_or_it_is_moved() {
-    let mut project = Project::new(
-        "printf '.env\\r\\nmodules/\\r\\ncache\\r\\n*.key\\r\\n' > .gitignore; mkdir modules cache
-         echo 1 | tee .env a.key modules/m cache/c",
-    );
-    project.command("mv cache kept; mv a.key moved; rm .gitignore; touch new");
-    assert_eq!(project.undo(0), ["a.key", "cache", "kept", "moved"]);
-    for path in [".env", "modules/m", "kept/c", "moved"] {
-        assert_eq!(project.read(path).as_deref(), Some("1\n"), "{path}");
+fn what_was_ignored_is_not_deleted_when_the_rules_change() {
+    let mut project =
+        Project::new("printf '.env\\r\\nmodules/\\r\\n' > .gitignore; mkdir modules; echo 1 | tee .env modules/m");
+    project.command("rm .gitignore; touch new");
+    assert_eq!(project.undo(0), NONE);
+    assert_eq!([".env", "modules/m", "new"].map(|path| project.read(path).is_some()), [true, true, false]);
+}
+
+#[test]
+fn what_the_run_has_only_moved_here_is_not_deleted() {
+    let mut project = Project::new(&format!(
+        "printf 'data\\nraw\\n*.key\\n' > .gitignore; mkdir data raw
+         echo 1 | tee data/x data/y raw/r a.key b.key ../outside tracked replaced; {LET_FILES_AGE}"
+    ));
+    project
+        .command("mv data/x x; mv data/y replaced; mv raw in; touch in/new; mv a.key a; mv b.key b; mv ../outside .");
+    project.command("mv a a2; echo 2 >> b; mv tracked renamed");
+    assert_eq!(project.undo(0), ["a.key", "a2", "b", "b.key", "in/r", "outside", "raw", "replaced", "x"]);
+    for path in ["a2", "b", "in/r", "outside", "x", "tracked"] {
+        assert!(project.read(path).is_some(), "{path}");
     }
-    assert_eq!((project.read(".gitignore").is_some(), project.read("new")), (true, None));
+    assert_eq!((project.read("in/new"), project.read("renamed")), (None, None));
+}
+
+#[test]
+fn a_change_to_credentials_is_named_and_they_are_never_copied() {
+    for rules in ["", "id_rsa"] {
+        let mut project = Project::new(&format!("echo {rules} > .gitignore; head -c 500000 /dev/urandom > id_rsa"));
+        project.tool("id_rsa", "echo more >> id_rsa");
+        project.command("echo more >> id_rsa");
+        assert_eq!(project.undo(0), ["id_rsa"]);
+        assert!(project.stored_bytes() < 500_000);
+    }
+}
+
+#[test]
+fn a_file_that_has_grown_too_large_comes_back_once_it_is_out_of_the_way() {
+    let mut project = Project::new("echo 1 > a");
+    project.command(&format!("truncate -s {} a", MAX_FILE_BYTES + 1));
+    assert_eq!(project.undo(0), ["a"]);
+    project.user("mv a ../large");
+    for _ in 0..2 {
+        assert_eq!((project.undo(0), project.read("a")), (Vec::new(), Some("1\n".into())));
+    }
 }
 
 #[test]
@@ -89,7 +123,7 @@ fn a_named_path_counts_for_the_run_that_named_it_and_not_for_anothers_command() 
     let mut project = Project::new("");
     let other = RunId("other".into());
     project.scan(&Scope::All);
-    let span = Span { owners: vec![other.clone()], scope: Scope::All, ended_at: None };
+    let span = Span { owners: vec![other.clone()], scope: Scope::All, began_at: None, ended_at: None };
     project.folder().open_span(other.clone(), span, 1).unwrap();
     project.user("touch by-command");
     project.tool("by-tool", "touch by-tool");
@@ -110,7 +144,7 @@ fn what_changed_after_unwatched_work_ended_is_the_users() {
     project.user("touch of-user; while [ ! of-user -nt of-run ]; do touch of-user; done");
 
     let run = project.run.clone();
-    let span = Span { owners: vec![run.clone()], scope: Scope::All, ended_at: Some(ended_at) };
+    let span = Span { owners: vec![run.clone()], scope: Scope::All, began_at: None, ended_at: Some(ended_at) };
     project.folder().open_span(run, span, 1).unwrap();
     project.scan(&Scope::All);
     let patch = project.patch(DiffFormat::Stat);
@@ -142,7 +176,8 @@ fn the_oldest_points_go_at_the_cap_and_the_run_knows_it() {
     let database_bytes = project.scratch.path().join("restore.db").metadata().unwrap().len();
     assert!(database_bytes <= 1 << 20, "{database_bytes}");
     assert!(project.history().has_lost_points);
-    assert!(!project.folder().is_whole_since(0).unwrap());
+    let start = lev_restore::Moment { seq: 2, time: SystemTime::now(), was_scanned: true };
+    assert!(project.folder().past_state(start).unwrap().is_in_doubt());
     project.undo(since);
     assert_eq!(project.tree(), before_last);
 
@@ -180,6 +215,8 @@ fn each_step_back_finds_the_latest_work_that_is_still_in_effect() {
     assert_eq!(in_effect(&project), Some(first.seq));
     project.undo(first.seq);
     assert_eq!(in_effect(&project), None);
-    project.undo(project.seq);
+    project.undo(project.history().undo_in_effect().unwrap().seq);
     assert_eq!((in_effect(&project), project.read("a").is_some()), (Some(first.seq), true));
+    project.undo(project.history().undo_in_effect().unwrap().seq);
+    assert!(project.read("b").is_some() && project.history().undo_in_effect().is_none());
 }

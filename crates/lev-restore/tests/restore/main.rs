@@ -9,6 +9,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use base64::Engine;
 use lev_protocol::{DiffFormat, Patch, RunId};
@@ -69,8 +70,13 @@ impl Project {
 
     fn folder(&mut self) -> &mut Folder {
         let hidden = vec!["secret".into()];
-        let spec =
-            FolderSpec { root: self.root.clone(), repository: None, hidden, max_store_bytes: self.max_store_bytes };
+        let spec = FolderSpec {
+            root: self.root.clone(),
+            repository: None,
+            hidden,
+            is_credential: |path| path.ends_with("id_rsa"),
+            max_store_bytes: self.max_store_bytes,
+        };
         self.folder.get_or_insert_with(|| Folder::load(Arc::clone(&self.store), spec).unwrap())
     }
 
@@ -88,7 +94,8 @@ impl Project {
         let run = self.run.clone();
         let seq = self.seq;
         self.scan(&scope);
-        let span = Span { owners: vec![run.clone()], scope: scope.clone(), ended_at: None };
+        let span =
+            Span { owners: vec![run.clone()], scope: scope.clone(), began_at: Some(SystemTime::now()), ended_at: None };
         self.folder().open_span(run.clone(), span, seq).unwrap();
         work(&self.root);
         self.scan(&scope);
@@ -134,7 +141,7 @@ impl Project {
     }
 
     fn patch(&self, format: DiffFormat) -> Patch {
-        patch_page(&self.store, &self.history(), &Period::since(0), format, 0).unwrap()
+        patch_page(&self.store, &self.root, &self.history(), &Period::since(0), format, 0).unwrap()
     }
 
     fn exact_patch(&self) -> Vec<u8> {

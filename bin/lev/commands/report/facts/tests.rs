@@ -38,7 +38,7 @@ fn commands(facts: &Facts) -> Vec<&str> {
 }
 
 fn files(facts: &Facts) -> Vec<String> {
-    facts.files.iter().map(|(file, fate)| format!("{} {}", fate.change.letter(), file.path)).collect()
+    facts.files.iter().map(|(file, change)| format!("{} {}", change.letter(), file.path)).collect()
 }
 
 #[test]
@@ -79,6 +79,7 @@ fn a_point_for_a_whole_turn_puts_its_checks_in_doubt_only_if_no_tool_told_of_its
 fn an_undo_is_an_edit() {
     let restored = json!({"files": [{"path": "a", "change": "deleted"}]});
     let undone = json!({"type": "undone", "moment": "the start", "restored": restored, "kept": []});
-    let facts = facts(&[changed(Some(1), "a", "added"), starts(2, "test"), ends(2), undone]);
+    let total = json!({"type": "changes_totalled", "files": []});
+    let facts = facts(&[changed(Some(1), "a", "added"), starts(2, "test"), ends(2), total, undone]);
     assert!(facts.files.is_empty() && commands(&facts).is_empty());
 }

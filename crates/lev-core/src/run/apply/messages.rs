@@ -3,7 +3,7 @@
 use lev_protocol::{MessageId, Prompt};
 
 use crate::run::inbox::Unread;
-use crate::{Entry, FilesEvent, HookRecord, RoundOutcome, Run, Trigger};
+use crate::{Entry, Event, FilesEvent, HookRecord, RoundOutcome, Run, Trigger};
 
 impl Run {
     pub(super) fn apply_message(&mut self, key: Option<&String>, unread: Unread) {
@@ -39,8 +39,22 @@ impl Run {
         Some(prompt)
     }
 
+    /// It is called once the event has been applied.
+    pub(super) fn note_file_work(&mut self, event: &Event) {
+        let may_start_work = matches!(event, Event::CallStarted { .. } | Event::External(_) | Event::Check(_));
+        if may_start_work
+            && !self.files.has_worked_on_folder()
+            && self.file_work().is_some_and(|work| work.paths.is_none())
+        {
+            self.files.note_work_on_folder();
+        }
+    }
+
     pub(super) fn apply_files_event(&mut self, event: &FilesEvent) {
         self.files.apply(event);
+        if let FilesEvent::Undone(_) = event {
+            self.checks.note_work();
+        }
         match event.note_for_model() {
             Some(note) if self.is_external() => self.external.keep_for_next_turn(&note),
             Some(note) => self.context.add_entry(Entry::Note(note)),

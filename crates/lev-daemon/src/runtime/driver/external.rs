@@ -11,7 +11,6 @@ use super::needs::Supply;
 use crate::execute::{external, secrets};
 use crate::services::bus::ReplyAttempt;
 use crate::services::limiter::Resource;
-use crate::services::restore_points::root_of;
 use crate::services::takeovers::TakeoverState;
 use crate::services::threads::blocking;
 use crate::spawn::delegation;
@@ -42,7 +41,7 @@ impl Driver {
             return Supply::AwaitMessage;
         }
         // A delegate's worktree is only made with its first turn.
-        if root_of(&self.transaction.run).exists() && !self.prepare_restore_points().await {
+        if self.transaction.run.covered_folder().exists() && !self.prepare_restore_points().await {
             return Supply::PutOff;
         }
         let start = self.prepare_agent_turn().await;

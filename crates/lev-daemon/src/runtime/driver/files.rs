@@ -6,7 +6,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use lev_core::{BegunUndo, FilesEvent};
+use lev_core::{BegunUndo, FilesEvent, Input};
 use lev_protocol::{
     EndReason, Error, ErrorCode, Land, LandOutcome, Landed, RunStatus, RunSummary, Undo, UndoOutcome, Undone,
 };
@@ -64,6 +64,8 @@ impl Driver {
 
     async fn finish_undo(&mut self, begun: BegunUndo) -> Result<UndoOutcome, Error> {
         let outcome = undo::finish(&self.world.services, &self.transaction.run, begun).await?;
+        let total = undo::changed_paths(&self.world.services, &self.transaction.run).await?;
+        self.transaction.report(Input::Files(FilesEvent::Totalled(total)));
         self.commit_files_event(FilesEvent::Undone(outcome.clone())).await?;
         Ok(outcome)
     }
@@ -91,6 +93,9 @@ impl Driver {
         if let Some(landing) = prepared.merge().await?
             && run.landed.as_deref() != Some(&landing)
         {
+            if let Some(total) = prepared.merged_paths() {
+                self.transaction.report(Input::Files(FilesEvent::Totalled(total)));
+            }
             self.commit_files_event(FilesEvent::Landed(landing)).await?;
         }
         let mut landed = prepared.finish().await?;

@@ -21,7 +21,8 @@ pub(crate) async fn diff(services: &Services, request: Diff) -> Result<Patch, Er
     };
     let has_points = history.first_seq.is_some();
     let first = usize::try_from(request.page.unwrap_or(0)).unwrap_or(usize::MAX);
-    let write = move |store: &_| patch_page(store, &history, &period, request.format, first);
+    let root = run.covered_folder().to_owned();
+    let write = move |store: &_| patch_page(store, &root, &history, &period, request.format, first);
     let mut patch = services.restore_points.with_store(write).await?;
     patch.is_unrecorded = !has_points;
     if first == 0 {

@@ -153,6 +153,11 @@ impl<'a> PreparedLanding<'a> {
         blocking(move || step(&plan)).await?
     }
 
+    /// What this landing changes on the branch, unless the branch has the work already.
+    pub fn merged_paths(&self) -> Option<ChangedPaths> {
+        if self.reply.outcome == LandOutcome::Merged { Some(self.reply.changes.clone()) } else { None }
+    }
+
     /// Moves the branch. Returns where the work is, if it is merged by now.
     pub async fn merge(&mut self) -> Result<Option<Landing>, Error> {
         if self.request.dry_run {
