@@ -114,3 +114,34 @@ fn markers_under_another_name_and_a_file_that_git_moved_aside_do_not_land() {
     assert_has(&refused.out, "list2 still has markers");
     assert_has(&refused.out, "still needs a name of its own");
 }
+
+#[test]
+fn a_conflict_is_resolved_once_and_brings_no_commit_back_whatever_is_rewritten() {
+    let amend = "git commit -q --amend -am amended";
+    for (before, after) in [
+        (amend, "touch more; git add more; git commit -qm more"),
+        ("git commit -qam neun", "git rm -q key; git commit -qm tmp; git reset -q --soft HEAD~3; git commit -qm neun"),
+    ] {
+        let w = repository(EDIT);
+        w.write("../later.sh", RESOLVE);
+        w.sh("echo key > key; git add key; git commit -qm key");
+        let run = finished(&w);
+        w.sh(&format!("sed -i s/^9$/neun/ list; {before}"));
+        w.lev(&["land", &run, "--send-back"]);
+        w.nth_event(&run, "completed", 1);
+        w.sh(after);
+        assert!(w.ok(&["land", &run]).starts_with("D gone\nM list\nA sub/né w\nlanded"), "{before}");
+        assert_eq!(w.sh("tail -2 list; git log --format=%B | grep -c key; true"), "neun\nnine\n0\n");
+    }
+}
+
+#[test]
+fn a_run_that_has_rebased_onto_a_rewritten_branch_lands_as_it_is() {
+    let w = repository("sed -i s/^2$/two/ list; git commit -qam two");
+    w.write("../later.sh", "git reset -q --hard main; sed -i s/^2$/two/ list; git commit -qam two");
+    let run = finished(&w);
+    w.sh("sed -i s/^1$/one/ list; git commit -q --amend -am amended");
+    w.ok(&["run", "--continue", &run, "--wait", "-t", "Rebase."]);
+    w.ok(&["land", &run]);
+    assert_eq!(w.sh("git log --format=%s"), "two\namended\n");
+}

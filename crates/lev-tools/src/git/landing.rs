@@ -28,7 +28,7 @@ use super::{Git, checkouts, notes, removal};
 use checkout::Overlap;
 use commits::Commits;
 use conflict::{Conflict, Merge};
-pub use inherited::note_users_files;
+pub use inherited::{note_users_files, users_files};
 use snapshot::Snapshot;
 
 /// The file in the worktree's git folder that holds an [`Intent`].
@@ -185,7 +185,7 @@ impl Plan {
         let target = Target::find(&git, &worktree, branch, env)?;
         let intent = intent.filter(|intent| intent.branch == target.branch);
 
-        let snapshot = Snapshot::take(&git, &source, env)?;
+        let snapshot = Snapshot::take(&git, &source, &target.tip, env)?;
         let commits = Commits::new(&git, &source, request);
         let work = commits.of_what_is_left(&snapshot, conflict::commit_to_replace(&worktree, &snapshot))?;
         let mut plan = Self {
@@ -244,16 +244,14 @@ impl Plan {
         }
 
         let is_fast_forward = is_ancestor(git, &target.tip, work);
-        // A branch that has been reset or rebased must not get its old commits back, nor a squash hide another's.
-        let takes_only_changes =
-            !is_ancestor(git, &source.worktree.base, &target.tip) && (request.squash || request.into.is_none());
-        let merge = if is_fast_forward && (!takes_only_changes || conflict::was_sent_back(&source.worktree)) {
-            Merge::Clean(snapshot.tree.clone())
-        } else if takes_only_changes {
-            let tip = commits.on_top_of(&source.worktree.base, &tree_of(git, &target.tip)?)?;
-            conflict::merge(git, &Target { branch: target.branch.clone(), tip, checkout: None }, work)?
-        } else {
-            conflict::merge(git, target, work)?
+        let own_start = self.start_of_own_changes(git, request);
+        let merge = match &own_start {
+            Some(start) => {
+                let tip = commits.on_top_of(start, &tree_of(git, &target.tip)?)?;
+                conflict::merge(git, &Target { branch: target.branch.clone(), tip, checkout: None }, work)?
+            }
+            None if is_fast_forward => Merge::Clean(snapshot.tree.clone()),
+            None => conflict::merge(git, target, work)?,
         };
         let tree = match merge {
             Merge::Clean(tree) => tree,
@@ -262,8 +260,9 @@ impl Plan {
         if tree == tree_of(git, &target.tip)? {
             return Ok(Action::AlreadyMerged(target.tip.clone()));
         }
-        Ok(Action::Merge(if request.squash || takes_only_changes {
-            commits.squashed(&tree, target, &source.worktree.base, snapshot)?
+        Ok(Action::Merge(if request.squash || own_start.is_some() || snapshot.has_committed_users_files {
+            let base = &source.worktree.base;
+            commits.squashed(&tree, target, [base, own_start.as_ref().unwrap_or(base)], snapshot)?
         } else if is_fast_forward {
             work.clone()
         } else {
@@ -271,10 +270,23 @@ impl Plan {
         }))
     }
 
+    /// The commit from which only the run's changes are to be taken, if its work rests on commits that the branch
+    /// lacks. A branch that has been reset or rebased must not get those back, nor may a squash hide them.
+    fn start_of_own_changes(&self, git: &Git<'_>, request: &Land) -> Option<String> {
+        if request.into.is_some() && !request.squash {
+            return None;
+        }
+        let worktree = &self.source.worktree;
+        let mut starts: Vec<_> =
+            [Some(worktree.base.clone()), conflict::merged_tip(worktree)].into_iter().flatten().collect();
+        starts.retain(|start| is_ancestor(git, start, &self.work));
+        if starts.iter().all(|start| is_ancestor(git, start, &self.target.tip)) { None } else { starts.pop() }
+    }
+
     /// Says what becomes of the commit where the run began, if the branch lacks it. `commit` is the branch's new one.
     fn warning_of_base(&self, git: &Git<'_>, commit: &str) -> Option<String> {
         let base = &self.source.worktree.base;
-        if is_ancestor(git, base, &self.target.tip) {
+        if is_ancestor(git, base, &self.target.tip) || !is_ancestor(git, base, &self.work) {
             return None;
         }
         let fate = if is_ancestor(git, base, commit) { "that too" } else { "only the run's changes, as one commit" };
@@ -405,7 +417,8 @@ impl Plan {
         Ok(())
     }
 
-    /// Puts the conflict, if there is one, in the worktree's files. Returns the message that asks the run to resolve it.
+    /// Puts the conflict, if there is one, in the worktree's files. Returns the message that asks the run to resolve
+    /// it.
     pub fn put_conflict_in_worktree(&self, request: &Land) -> Result<Option<String>, Error> {
         let Action::Conflict(conflict) = &self.action else { return Ok(None) };
         let Self { source, target, work, env, .. } = self;
@@ -413,7 +426,8 @@ impl Plan {
             let git = durable_git(&source.worktree, env);
             let marked = Commits::new(&git, source, request).merged(tree, target, work)?;
             self.commit_in_worktree(&git)?;
-            conflict.note(&source.worktree, &marked)?;
+            conflict.note(&source.worktree, &marked, &target.tip)?;
+            inherited::clear_away(&source.worktree, &changes_between(&git, work, &marked)?).map_err(failed)?;
             checkout::move_files(&git, work, &marked)?;
             git.bytes(&["update-ref", "-m", "lev: a conflict to resolve", "HEAD", &marked, work]).map_err(failed)?;
         }

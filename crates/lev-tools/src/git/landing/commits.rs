@@ -86,8 +86,14 @@ impl<'a> Commits<'a> {
         self.commit(tree, &[parent], &self.summary)
     }
 
-    /// One commit for all the work. Its message lists the run's own commits.
-    pub fn squashed(&self, tree: &str, target: &Target, base: &str, snapshot: &Snapshot) -> Result<String, Error> {
+    /// One commit for all the work. Its message lists the run's own commits, which are those after both `starts`.
+    pub fn squashed(
+        &self,
+        tree: &str,
+        target: &Target,
+        starts: [&str; 2],
+        snapshot: &Snapshot,
+    ) -> Result<String, Error> {
         let range = format!("{}..{}", target.tip, snapshot.head);
         let list = [
             "rev-list",
@@ -97,7 +103,8 @@ impl<'a> Commits<'a> {
             "--format=* %s",
             &range,
             "--not",
-            base,
+            starts[0],
+            starts[1],
             "--",
         ];
         let subjects = self.git.text(&list).map_err(failed)?;

@@ -43,6 +43,8 @@ pub(super) struct Conflict {
 struct SentBack {
     /// The commit with the markers.
     commit: String,
+    /// The branch's commit that was merged.
+    tip: String,
     files: Vec<Vec<u8>>,
 }
 
@@ -50,9 +52,9 @@ fn note_file(worktree: &Worktree) -> PathBuf {
     worktree.git_dir.join("lev-conflict.json")
 }
 
-/// Whether the branch has been merged into the worktree, for the run to resolve a conflict.
-pub(super) fn was_sent_back(worktree: &Worktree) -> bool {
-    note_file(worktree).exists()
+/// The branch's commit that has been merged into the worktree, for the run to resolve a conflict.
+pub(super) fn merged_tip(worktree: &Worktree) -> Option<String> {
+    notes::read(&note_file(worktree)).map(|sent: SentBack| sent.tip)
 }
 
 /// The worktree's commit, if that is the one with the markers.
@@ -104,7 +106,7 @@ fn is_moved_aside(path: &[u8]) -> bool {
 impl Conflict {
     /// What the run has not resolved of the conflict that it was sent.
     pub fn left_in(git: &Git<'_>, worktree: &Worktree, snapshot: &Snapshot) -> Result<Option<Self>, Error> {
-        let Some(SentBack { mut files, commit }) = notes::read(&note_file(worktree)) else { return Ok(None) };
+        let Some(SentBack { mut files, commit, .. }) = notes::read(&note_file(worktree)) else { return Ok(None) };
         let grep = ["grep", "--no-color", "--no-textconv", "--files-with-matches", "-z", "-E", MARKER, &snapshot.tree];
         let output = git.output(&grep).map_err(failed)?;
         if !matches!(output.status.code(), Some(0 | 1)) {
@@ -135,9 +137,12 @@ impl Conflict {
     }
 
     /// Notes that the worktree is about to get `commit`, which has this conflict's markers.
-    pub fn note(&self, worktree: &Worktree, commit: &str) -> Result<(), Error> {
-        notes::write(&note_file(worktree), &SentBack { commit: commit.into(), files: self.files.clone() })
-            .map_err(failed)
+    pub fn note(&self, worktree: &Worktree, commit: &str, tip: &str) -> Result<(), Error> {
+        notes::write(
+            &note_file(worktree),
+            &SentBack { commit: commit.into(), tip: tip.into(), files: self.files.clone() },
+        )
+        .map_err(failed)
     }
 
     /// A line for each conflict.

@@ -19,6 +19,8 @@ pub(super) struct Snapshot {
     pub tree: String,
     /// Work that `tree` cannot hold, and that would be lost with the worktree.
     pub left_out: Option<String>,
+    /// Its commits hold files of the user's that `tree` leaves out, and so must not land as they are.
+    pub has_committed_users_files: bool,
 }
 
 /// An index of lev's own, which goes when this is dropped.
@@ -48,7 +50,8 @@ impl<'a> ScratchIndex<'a> {
 }
 
 impl Snapshot {
-    pub fn take(git: &Git<'_>, source: &Source, env: &Env) -> Result<Self, Error> {
+    /// `tip` is the commit of the branch that is to take the work.
+    pub fn take(git: &Git<'_>, source: &Source, tip: &str, env: &Env) -> Result<Self, Error> {
         let worktree = &source.worktree;
         require_nothing_under_way(git, source)?;
         let head = git.text(&["rev-parse", "--verify", "HEAD"]).map_err(failed)?;
@@ -71,9 +74,6 @@ impl Snapshot {
             // A name that ends in a slash is a repository of its own.
             if path.ends_with(b"/") { repositories.push(path) } else { written.push(path) }
         }
-        let of_user = inherited::untouched(worktree);
-        removed.retain(|path| !of_user.contains(path));
-        written.retain(|path| !of_user.contains(path));
         let written = filters::without_filtered(&scratch.git, worktree, written)?;
 
         let update = |options: &[&str], paths: &[Vec<u8>]| {
@@ -82,6 +82,7 @@ impl Snapshot {
         };
         update(&["--force-remove"], &removed)?;
         update(&["--add", "--replace"], &written)?;
+        let has_committed_users_files = inherited::leave_out(&scratch.git, worktree, &head, tip)?;
         let tree = scratch.git.text(&["write-tree"]).map_err(failed)?;
 
         // A submodule's new commit may exist only in this worktree.
@@ -100,7 +101,7 @@ impl Snapshot {
         } else {
             Some(format!("the work in other git repositories is not landed: {}", named(&repositories)))
         };
-        Ok(Self { head, tree, left_out })
+        Ok(Self { head, tree, left_out, has_committed_users_files })
     }
 }
 
