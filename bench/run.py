@@ -16,7 +16,7 @@ from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
-from host import Control, Editor, Host, allow_many_descriptors
+from host import DOCUMENT, Control, Editor, Host, allow_many_descriptors
 from model import Json, Script, calls
 
 Figures = dict[str, float]
