@@ -54,7 +54,8 @@ fn landing_a_fork_neither_takes_back_the_users_commits_nor_commits_their_files()
     let w = obedient();
     w.sh("echo 0 | tee notes dirty");
     commit_all(&w);
-    start(&w, &[], "$ true > ../elsewhere");
+    start(&w, &[], "$ touch notes");
+    assert!(w.home.join("restore.db").exists());
     w.sh(&format!("echo 1 | tee notes added; git add -A; {COMMIT} second; echo mine | tee dirty private"));
     // The reflog counts whole seconds.
     w.sh("sleep 1");
@@ -74,7 +75,34 @@ fn a_fork_says_so_when_a_file_has_changed_and_there_is_no_copy_from_then() {
     w.write("a", "0\n");
     commit_all(&w);
     let source = start(&w, &[], "> of-run");
-    w.sh("sleep 0.05; echo later | tee a b");
+    w.sh("echo later | tee a b of-run");
     assert_has(&w.lev(&["fork", &source, "--turn", "1", "--worktree"]).err, "no copy of them from then");
     assert_eq!(fork_at(&w, &source, "1").1, "a:0\nof-run:héllo\n");
+}
+
+#[test]
+fn the_users_files_stay_out_even_if_a_fork_of_the_fork_commits_them_or_has_a_conflict() {
+    let w = obedient();
+    w.sh("echo 0 | tee a dirty");
+    commit_all(&w);
+    w.sh("echo mine | tee dirty private later-committed");
+    let source = start(&w, &[], "$ echo run > a");
+    let (first, _) = fork_at(&w, &source, "1");
+    w.ok(&["undo", &source, "--yes"]);
+    w.ok(&["mode", &first, "yolo"]);
+    turn(&w, &first, "$ git stash -qu; git stash pop");
+    let (fork, _) = fork_at(&w, &first, "1");
+    w.ok(&["mode", &fork, "yolo"]);
+    turn(&w, &fork, &format!("$ git add -A; {COMMIT} all"));
+    assert!(w.ok(&["land", &fork, "--dry-run"]).starts_with("M a\nwould land"));
+
+    w.sh(&format!("echo user > a; git add a later-committed; {COMMIT} second"));
+    assert_has(&w.lev(&["land", &first, "--send-back"]).out, "sent the conflict");
+    w.nth_event(&first, "completed", 1);
+    turn(&w, &first, "$ echo both > a");
+    assert!(w.ok(&["land", &first]).starts_with("M a\nlanded"));
+    assert_eq!(
+        w.sh("git status --short; git log --format= --name-only | grep -c private; true"),
+        " M dirty\n?? private\n0\n"
+    );
 }

@@ -1,6 +1,6 @@
 //! `lev diff`.
 //!
-//! A worktree is compared by git, so that the patch is what `lev land` would merge. Any other patch comes from the run's
+//! A worktree is compared by git, since all that it holds is to land. Any other patch comes from the run's
 //! restore points. Of a run that has none, the journal still knows what the file tools did.
 
 mod edits;

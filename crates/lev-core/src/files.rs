@@ -166,7 +166,8 @@ impl FilesEvent {
         let Self::Undone(outcome) = self else { return None };
         Some(format!(
             "[System] The user has put files back as they were at {}, so what you remember of them is out of date. \
-             Read them again before you rely on them, and do not repeat what was taken back unless you are asked to.\n{}",
+             Read them again before you rely on them, and do not repeat what was taken back unless you are asked \
+             to.\n{}",
             outcome.moment,
             outcome.lines(PATHS_IN_NOTE).join("\n")
         ))

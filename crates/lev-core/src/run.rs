@@ -193,7 +193,7 @@ impl Run {
         &self.spending
     }
 
-    pub(crate) fn started_at_ms(&self) -> i64 {
+    pub fn started_at_ms(&self) -> i64 {
         self.started_at_ms
     }
 

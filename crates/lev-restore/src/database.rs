@@ -14,7 +14,7 @@ use lev_protocol::RunId;
 use rusqlite::{Connection, OptionalExtension, Row, Transaction};
 use sha2::{Digest, Sha256};
 
-use crate::state::{Change, Hash};
+use crate::state::{Change, FoundChange, Hash};
 use crate::{RestoreError, Result};
 
 const FORMAT: u32 = 1;
@@ -50,7 +50,7 @@ const TABLES: &str = "
     CREATE INDEX owners_by_point ON owners (point);
     CREATE TABLE changes (
         point INTEGER NOT NULL REFERENCES points ON DELETE CASCADE, path BLOB NOT NULL, before BLOB NOT NULL,
-        after BLOB NOT NULL, changed_ns INTEGER, PRIMARY KEY (point, path)
+        after BLOB NOT NULL, changed_ns INTEGER, old_inode INTEGER, PRIMARY KEY (point, path)
     ) WITHOUT ROWID;
 ";
 
@@ -199,16 +199,13 @@ impl<'a> NewCopies<'a> {
     }
 }
 
-/// A change, and when it was made if that is known.
-pub(crate) type TimedChange<'a> = (&'a Change, Option<i64>);
-
 /// Stores a point, and returns its id. With no owners it is the user's.
 pub(crate) fn insert_point<'a>(
     transaction: &Transaction<'_>,
     folder: i64,
     seq: u64,
     owners: impl IntoIterator<Item = &'a RunId>,
-    changes: impl IntoIterator<Item = TimedChange<'a>>,
+    changes: impl IntoIterator<Item = &'a FoundChange>,
 ) -> Result<i64> {
     transaction.prepare_cached("INSERT INTO points (folder, seq) VALUES (?1, ?2)")?.execute((folder, stored(seq)))?;
     let point = transaction.last_insert_rowid();
@@ -216,9 +213,9 @@ pub(crate) fn insert_point<'a>(
     for run in owners {
         insert.execute((run.as_str(), point))?;
     }
-    let mut insert = transaction.prepare_cached("INSERT INTO changes VALUES (?1, ?2, ?3, ?4, ?5)")?;
-    for (change, changed_ns) in changes {
-        insert.execute((point, change.path.as_bytes(), change.before, change.after, changed_ns))?;
+    let mut insert = transaction.prepare_cached("INSERT INTO changes VALUES (?1, ?2, ?3, ?4, ?5, ?6)")?;
+    for FoundChange { change, changed_ns, old_inode } in changes {
+        insert.execute((point, change.path.as_bytes(), change.before, change.after, changed_ns, old_inode))?;
     }
     Ok(point)
 }

@@ -13,11 +13,11 @@ use cap_std::fs::Dir;
 use lev_protocol::{ChangedPaths, RunId};
 use rusqlite::{Connection, Transaction};
 
-use crate::database::{Durability, RestoreStore, TimedChange, insert_point, stored};
+use crate::database::{Durability, RestoreStore, insert_point, stored};
 use crate::history::net_changes;
 use crate::ignored::{GIT, RuleFiles, Rules, outer_rules};
 use crate::scan::{Findings, Scan, nanoseconds};
-use crate::state::{Change, Known, Stat, listed};
+use crate::state::{Change, FoundChange, Known, Stat, listed};
 use crate::walk::Walk;
 use crate::{RestoreError, Result};
 
@@ -73,8 +73,6 @@ pub struct Span {
     /// The run, and those above it.
     pub owners: Vec<RunId>,
     pub scope: Scope,
-    /// When the work began, if that is known.
-    pub began_at: Option<SystemTime>,
     /// Set if the work ended while no daemon was there. What changed later is not the run's.
     pub ended_at: Option<SystemTime>,
 }
@@ -181,8 +179,6 @@ impl Folder {
         let keeping = store.keep_copies();
         let root = self.open_root()?;
         let mut scan = Scan::new(&store, &root, &self.spec, &self.known, self.has_baseline);
-        let of_all = self.spans.values().filter(|open| open.span.scope == Scope::All);
-        scan.work_began = of_all.filter_map(|open| open.span.began_at).min();
         match scope {
             Scope::Paths(paths) => scan.compare_paths(paths)?,
             Scope::All => {
@@ -202,14 +198,14 @@ impl Folder {
             return Ok(());
         }
 
-        let points = self.group_by_runs(&changes);
+        let points = self.group_by_runs(changes);
         let durability = if points.is_empty() && !copies.has_any { Durability::Cached } else { Durability::Synced };
         store.write(durability, |transaction| {
             copies.insert(transaction)?;
             self.store_updates(transaction, &updates)?;
             for (runs, changes) in &points {
                 let owners = runs.iter().flat_map(|run| &self.spans[run].span.owners);
-                insert_point(transaction, self.id, seq, owners, changes.iter().copied())?;
+                insert_point(transaction, self.id, seq, owners, changes)?;
             }
             if is_first {
                 let sql = "UPDATE folders SET baseline_seq = ?2 WHERE id = ?1";
@@ -225,7 +221,7 @@ impl Folder {
             for run in runs {
                 self.spans
                     .entry(run)
-                    .and_modify(|open| open.changes.extend(changes.iter().map(|(change, _)| (*change).clone())));
+                    .and_modify(|open| open.changes.extend(changes.iter().map(|found| found.change.clone())));
             }
         }
         drop(keeping);
@@ -240,10 +236,10 @@ impl Folder {
     }
 
     /// Sorts changes by the runs that they count for. Those that count for none are the user's.
-    fn group_by_runs<'a>(&self, changes: &'a [(Change, Option<i64>)]) -> BTreeMap<Vec<RunId>, Vec<TimedChange<'a>>> {
+    fn group_by_runs(&self, changes: Vec<FoundChange>) -> BTreeMap<Vec<RunId>, Vec<FoundChange>> {
         let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for (change, changed_ns) in changes {
-            groups.entry(self.runs_behind(change, *changed_ns)).or_default().push((change, *changed_ns));
+        for found in changes {
+            groups.entry(self.runs_behind(&found.change, found.changed_ns)).or_default().push(found);
         }
         groups
     }

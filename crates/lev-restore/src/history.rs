@@ -1,6 +1,6 @@
 //! A run's restore points, and what their changes add up to.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -115,9 +115,9 @@ impl RestoreStore {
         Ok(listed(&changes))
     }
 
-    /// Every path that the run has changed before the event `seq`.
-    pub fn paths_changed_before(&self, history: &History, seq: u64) -> Result<HashSet<PathBuf>> {
-        let changes = self.changes_in(history, &Period { seqs: 0..seq, has_undos: true })?;
+    /// Every path that the run has changed in this period.
+    pub fn paths_changed_in(&self, history: &History, period: &Period) -> Result<HashSet<PathBuf>> {
+        let changes = self.changes_in(history, period)?;
         Ok(changes.into_iter().map(|change| change.path.into()).collect())
     }
 
@@ -128,6 +128,25 @@ impl RestoreStore {
             changes.extend(self.changes_of(point.id)?);
         }
         Ok(net_changes(changes))
+    }
+
+    /// The inodes of the files that lev had copies of before the run changed them in this period.
+    pub(crate) fn first_inodes(&self, history: &History, period: &Period) -> Result<HashSet<i64>> {
+        let connection = self.connection();
+        let mut query =
+            connection.prepare_cached("SELECT path, before, after, old_inode FROM changes WHERE point = ?1")?;
+        let mut left_by_run = HashMap::new();
+        let mut inodes = HashSet::new();
+        for point in history.points.iter().filter(|point| period.holds(point)) {
+            for row in query.query_map([point.id], |row| Ok((change_in(row)?, row.get(3)?)))? {
+                let (change, old_inode): (Change, Option<i64>) = row?;
+                let is_runs_own = left_by_run.insert(change.path, change.after) == Some(change.before);
+                if !is_runs_own && change.before.hash().is_some() {
+                    inodes.extend(old_inode);
+                }
+            }
+        }
+        Ok(inodes)
     }
 
     pub(crate) fn changes_of(&self, point: i64) -> Result<Vec<Change>> {

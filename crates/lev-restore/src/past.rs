@@ -1,6 +1,6 @@
 //! Finds what a whole folder held at some moment, and gives another folder the same files.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -11,13 +11,14 @@ use crate::writer::Writer;
 use crate::{Folder, RestoreError, Result, Scope};
 
 /// A moment in a folder's past.
-#[derive(Clone, Copy)]
 pub struct Moment {
     /// The number of the journal's last event by then.
     pub seq: u64,
     pub time: SystemTime,
     /// All of the folder had just been scanned, so what was known of it was up to date.
     pub was_scanned: bool,
+    /// The paths that had just been written, for which that holds anyway.
+    pub written: HashSet<PathBuf>,
 }
 
 /// What each path of a folder held at one moment.
@@ -52,7 +53,7 @@ impl PastState {
 
 impl Folder {
     /// The folder at a moment: as it was last scanned, less everyone's later changes.
-    pub fn past_state(&self, moment: Moment) -> Result<PastState> {
+    pub fn past_state(&self, moment: &Moment) -> Result<PastState> {
         let connection = self.store.connection();
         let key = (self.id, stored(moment.seq));
         let sql =
@@ -60,11 +61,12 @@ impl Folder {
         let (is_complete, has_gaps): (bool, bool) =
             connection.query_row(sql, key, |row| Ok((row.get(0)?, row.get(1)?)))?;
 
-        let moment_ns = nanoseconds(moment.time);
+        let moment_ns = nanoseconds(moment.time - FILE_CLOCK_LAG);
         let mut states = BTreeMap::new();
         for (path, known) in &self.known {
             let is_newer = known.state.hash().is_some() && known.stat.changed_ns > moment_ns;
-            let state = if is_newer && !is_complete { None } else { Some(known.state) };
+            let is_unknown = is_newer && !is_complete && !moment.written.contains(Path::new(path));
+            let state = if is_unknown { None } else { Some(known.state) };
             states.insert(PathBuf::from(path), state);
         }
 
@@ -78,9 +80,9 @@ impl Folder {
             // The user's changes are only found by the next scan, which may come days later.
             let state = if is_a_runs {
                 Some(change.before)
-            } else if changed_ns.is_some_and(|changed_ns| changed_ns <= nanoseconds(moment.time - FILE_CLOCK_LAG)) {
+            } else if changed_ns.is_some_and(|changed_ns| changed_ns <= moment_ns) {
                 Some(change.after)
-            } else if moment.was_scanned {
+            } else if moment.was_scanned || moment.written.contains(Path::new(&change.path)) {
                 Some(change.before)
             } else {
                 None

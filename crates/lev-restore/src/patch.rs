@@ -1,6 +1,7 @@
 //! Writes a run's changes in git's patch format.
 //!
-//! Invariant: in [`DiffFormat::Exact`], `git apply` turns the files as the run found them into the files as it left them.
+//! Invariant: in [`DiffFormat::Exact`], `git apply` turns the files as the run found them into the files as it left
+//! them.
 
 use std::ffi::OsStr;
 use std::io::Write;
@@ -40,8 +41,8 @@ struct Side {
     content: Vec<u8>,
 }
 
-/// The patch of a run's changes in a period, from the change with the number `first` on. In a checkout its paths start at
-/// the top, since git passes over any others.
+/// The patch of a run's changes in a period, from the change with the number `first` on. In a checkout its paths start
+/// at the top, since git passes over any others.
 pub fn patch_page(
     store: &RestoreStore,
     root: &Path,
@@ -76,8 +77,8 @@ pub fn patch_page(
 }
 
 fn remark_on_uncopied(changes: &[Change]) -> Option<String> {
-    let names = name_some(changes.iter())?;
-    Some(format!("changed too, but ignored, secret, too large or moved in, and so not in the patch: {names}"))
+    let names = name_some(changes.chunk_by(|one, other| one.path == other.path).map(|of_path| &of_path[0]))?;
+    Some(format!("changed too, but ignored, secret or too large, and so not in the patch: {names}"))
 }
 
 fn remark_on_shared(changes: &[Change]) -> Option<String> {

@@ -1,9 +1,7 @@
 //! Compares the disk with what is known of a folder, and copies what is new.
 //!
-//! Invariant: a file counts as added only if lev knows that it was not there before, and that it is not older than the
-//! work which is taken to have made it. Otherwise an undo could delete the only copy of something.
+//! Invariant: a file counts as added only if lev knows that it was not there before.
 
-use std::cell::OnceCell;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
@@ -13,7 +11,7 @@ use cap_std::fs::Dir;
 
 use crate::database::{NewCopies, RestoreStore};
 use crate::disk::{self, Found, Kind};
-use crate::state::{Change, Known, PathState};
+use crate::state::{Change, FoundChange, Known, PathState};
 use crate::{FolderSpec, Result};
 
 /// File systems keep times this coarsely at worst.
@@ -29,10 +27,6 @@ pub(crate) struct Scan<'a> {
     known: &'a HashMap<OsString, Known>,
     /// Whether the whole folder has been listed before.
     has_baseline: bool,
-    /// When the oldest work began that the changes may count for.
-    pub work_began: Option<SystemTime>,
-    /// The inodes of the files that lev has copies of, once they have been needed.
-    copied_inodes: OnceCell<HashSet<i64>>,
     /// A file that has changed after this is fresh.
     fresh_after_ns: i64,
     pub findings: Findings<'a>,
@@ -42,8 +36,7 @@ pub(crate) struct Findings<'a> {
     pub copies: NewCopies<'a>,
     /// What is now known of each path of which that differs. `None` for one that need not be remembered.
     pub updates: Vec<(OsString, Option<Known>)>,
-    /// Each with the time of the change, if the path still exists to tell it.
-    pub changes: Vec<(Change, Option<i64>)>,
+    pub changes: Vec<FoundChange>,
 }
 
 /// Nanoseconds since 1970.
@@ -62,16 +55,7 @@ impl<'a> Scan<'a> {
         has_baseline: bool,
     ) -> Self {
         let findings = Findings { copies: NewCopies::new(store), updates: Vec::new(), changes: Vec::new() };
-        Self {
-            root,
-            spec,
-            work_began: None,
-            copied_inodes: OnceCell::new(),
-            known,
-            has_baseline,
-            fresh_after_ns: nanoseconds(SystemTime::now() - FRESH),
-            findings,
-        }
+        Self { root, spec, known, has_baseline, fresh_after_ns: nanoseconds(SystemTime::now() - FRESH), findings }
     }
 
     /// Takes in the listing of the whole folder.
@@ -165,8 +149,7 @@ impl<'a> Scan<'a> {
         if has_content && self.known.get(path).is_some_and(is_as_known) {
             return Ok(());
         }
-        let is_moved_in = before.is_some_and(|before| before != PathState::Ignored) && self.is_moved_in(path, found);
-        if has_content && (is_moved_in || self.spec.holds_credentials(Path::new(path))) {
+        if has_content && self.spec.holds_credentials(Path::new(path)) {
             found.kind = Kind::Uncopied;
         }
 
@@ -178,18 +161,6 @@ impl<'a> Scan<'a> {
             self.note(path, before, Known { state, stat: found.stat, is_fresh }, Some(found.stat.changed_ns));
         }
         Ok(())
-    }
-
-    /// Whether the file is older than the work, and has come from an ignored folder or from outside.
-    fn is_moved_in(&self, path: &OsStr, found: Found) -> bool {
-        let (Some(born), Some(work_began)) = (found.born, self.work_began) else { return false };
-        let was_here = self.known.get(path).is_some_and(|known| known.stat.inode == found.stat.inode);
-        if found.kind == Kind::Folder || was_here || born + FILE_CLOCK_LAG >= work_began {
-            return false;
-        }
-        let copied =
-            || self.known.values().filter(|known| known.state.hash().is_some()).map(|it| it.stat.inode).collect();
-        !self.copied_inodes.get_or_init(copied).contains(&found.stat.inode)
     }
 
     fn note(&mut self, path: &OsStr, before: Option<PathState>, now: Known, changed_ns: Option<i64>) {
@@ -208,7 +179,7 @@ impl<'a> Scan<'a> {
             (before, after) => before != after,
         };
         if is_change {
-            self.findings.changes.push((Change { path: path.to_owned(), before, after: now.state }, changed_ns));
+            self.add_change(Change { path: path.to_owned(), before, after: now.state }, changed_ns);
         }
     }
 
@@ -217,6 +188,11 @@ impl<'a> Scan<'a> {
             return;
         }
         self.findings.updates.push((path.to_owned(), None));
-        self.findings.changes.push((Change { path: path.to_owned(), before, after: PathState::Absent }, None));
+        self.add_change(Change { path: path.to_owned(), before, after: PathState::Absent }, None);
+    }
+
+    fn add_change(&mut self, change: Change, changed_ns: Option<i64>) {
+        let old_inode = self.known.get(&change.path).map(|known| known.stat.inode);
+        self.findings.changes.push(FoundChange { change, changed_ns, old_inode });
     }
 }

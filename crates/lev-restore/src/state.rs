@@ -24,8 +24,7 @@ pub(crate) enum PathState {
     },
     /// An ignore rule or a hidden path covers it, so lev has not looked inside.
     Ignored,
-    /// It is too large, holds credentials, cannot be read, is a socket or the like, or has been moved here from a place
-    /// of which lev has no copy.
+    /// It is too large, holds credentials, cannot be read, or is a socket or the like.
     Uncopied,
 }
 
@@ -153,6 +152,15 @@ impl Change {
         };
         ChangedPath { path, change }
     }
+}
+
+/// A change, with what the scan that found it could tell of it.
+pub(crate) struct FoundChange {
+    pub change: Change,
+    /// When it was made, if the path still exists to say so.
+    pub changed_ns: Option<i64>,
+    /// The file that was at the path before, by which a rename is known.
+    pub old_inode: Option<i64>,
 }
 
 /// Changes as a person is shown them. They must be in the order of their paths, part by part. A folder is named only if

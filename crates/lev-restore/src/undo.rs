@@ -1,24 +1,30 @@
 //! Takes a run's changes back.
 //!
-//! An undo is planned, stored as a pending point, and then carried out. Carrying it out again after a crash finishes it.
+//! An undo is planned, stored as a pending point, and then carried out. Carrying it out again after a crash finishes
+//! it.
 
 use std::collections::HashSet;
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use lev_protocol::{ChangedPaths, KeptPath, RunId};
 use rusqlite::OptionalExtension;
 use sha2::{Digest, Sha256};
 
 use crate::database::{Durability, insert_point, stored};
+use crate::disk::{self, Kind};
 use crate::history::net_changes;
 use crate::ignored::GIT;
-use crate::state::{Change, Known, PathState, listed};
+use crate::scan::FILE_CLOCK_LAG;
+use crate::state::{Change, FoundChange, Known, PathState, listed};
 use crate::writer::{AfterStep, CHANGED_SINCE, Writer};
 use crate::{Folder, History, Period, Result, Scope};
 
 const CHANGED_BETWEEN: &str = "someone else changed it between the run's changes, and only the last is taken back";
-const NO_COPY: &str = "lev has no copy of it: it was ignored, secret, too large or moved here from elsewhere";
+const NO_COPY: &str = "lev has no copy of it, because it was ignored, secret or too large";
+const MOVED_IN: &str = "it is older than the run, which has moved it here from an ignored folder or from outside";
 const STAYS_GONE: &str = "it stays gone, because it was ignored, secret or too large, and so was not copied";
 const IN_THE_WAY: &str = "lev has no copy of what it holds now; move that away and undo again to get the old file";
 const HOLDS_REPOSITORY: &str = "it holds a git repository, which lev does not touch";
@@ -59,7 +65,7 @@ impl UndoPlan {
 
 impl Folder {
     /// Works out how to take back the run's points from `since` on. It changes no file.
-    pub fn plan_undo(&mut self, history: &History, since: u64, seq: u64) -> Result<UndoPlan> {
+    pub fn plan_undo(&mut self, history: &History, since: u64, run_began: SystemTime, seq: u64) -> Result<UndoPlan> {
         let mut changes = self.store.changes_in(history, &Period::since(since))?;
         changes.retain(|change| !self.spec.hides(Path::new(&change.path)));
         let paths = changes
@@ -68,6 +74,15 @@ impl Folder {
             .map(|change| PathBuf::from(&change.path))
             .collect();
         self.scan(&Scope::Paths(paths), seq)?;
+
+        // A file that is older than the run, and is none of those that the run found, may be the only one of its kind.
+        let root = self.open_root()?;
+        let first_inodes = self.store.first_inodes(history, &Period::since(since))?;
+        let is_moved_in = |path: &OsStr| {
+            let Ok(Some(found)) = disk::look(&root, path) else { return false };
+            let is_old = found.born.is_some_and(|born| born + FILE_CLOCK_LAG < run_began);
+            is_old && found.kind != Kind::Folder && !first_inodes.contains(&found.stat.inode)
+        };
 
         let mut plan = UndoPlan::default();
         for of_path in changes.chunk_by(|one, other| one.path == other.path) {
@@ -90,6 +105,8 @@ impl Folder {
                 plan.keep(last, if last.before == PathState::Absent { NO_COPY } else { IN_THE_WAY });
             } else if now != last.after {
                 plan.keep(last, CHANGED_SINCE);
+            } else if of_path.len() == 1 && is_moved_in(&last.path) {
+                plan.keep(last, MOVED_IN);
             } else {
                 plan.changes.push(Change { path: last.path.clone(), before: now, after: last.before });
                 if of_path.len() > 1 {
@@ -121,8 +138,13 @@ impl Folder {
     /// Stores a plan as a pending point of these runs, and returns its id. It counts for nothing until it is finished.
     pub fn begin_undo(&mut self, owners: &[RunId], plan: &UndoPlan, since: u64, seq: u64) -> Result<i64> {
         self.store.write(Durability::Synced, |transaction| {
-            let point =
-                insert_point(transaction, self.id, seq, owners, plan.changes.iter().map(|change| (change, None)))?;
+            let as_found = |change: &Change| FoundChange {
+                change: change.clone(),
+                changed_ns: None,
+                old_inode: self.known.get(&change.path).map(|known| known.stat.inode),
+            };
+            let changes: Vec<_> = plan.changes.iter().map(as_found).collect();
+            let point = insert_point(transaction, self.id, seq, owners, &changes)?;
             let sql = "UPDATE points SET undoes_since = ?2, is_pending = 1 WHERE id = ?1";
             transaction.execute(sql, (point, stored(since)))?;
             Ok(point)

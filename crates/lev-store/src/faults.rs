@@ -12,8 +12,8 @@ pub(crate) fn crash_if_asked() {
     crash_at_count("LEV_CRASH_AFTER_COMMITS", &COMMITS);
 }
 
-/// Ends the process after its `LEV_CRASH_AFTER_STEPS`-th step of work that the journal does not show, such as a write of
-/// an undo.
+/// Ends the process after its `LEV_CRASH_AFTER_STEPS`-th step of work that the journal does not show, such as a write
+/// of an undo.
 pub fn crash_after_step_if_asked() {
     static STEPS: AtomicU64 = AtomicU64::new(0);
     crash_at_count("LEV_CRASH_AFTER_STEPS", &STEPS);

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use lev_client::transcript::mode_meaning;
 use lev_client::{Client, Link};
-use lev_dash::text::{ATTENTION, BOLD, DIM};
+use lev_dash::text::{ATTENTION, BOLD, Break, DIM};
 use lev_protocol::text::excerpt;
 use lev_protocol::{Error, ErrorCode, EventKind, MessageId, RELEASE, RunStatus, SlashCommand, Spawn, Undone};
 
@@ -359,9 +359,8 @@ impl Chat {
     /// The run's own event sums the undo up.
     fn print_undone(&mut self, undone: &Undone) {
         let scrollback = &mut self.conversation.scrollback;
-        for line in undone.lines() {
-            scrollback.note(&line);
-        }
+        scrollback.gap();
+        scrollback.quote(&undone.lines().join("\n"), DIM, Break::AtWords);
     }
 
     /// Waits for the last actions, deletes a run that has had no message, and says how to return to any other.

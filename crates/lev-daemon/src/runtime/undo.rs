@@ -2,6 +2,8 @@
 //!
 //! Invariant: asking again for an undo that is done or was cut short starts no other.
 
+use std::time::{Duration, SystemTime};
+
 use lev_core::{BegunUndo, Run};
 use lev_protocol::{ChangedPaths, Error, ErrorCode, RunStatus, Undo, UndoOutcome, UndoTarget, Undone};
 use lev_restore::{History, UndoPlan};
@@ -46,11 +48,15 @@ pub(super) async fn prepare(services: &Services, run: &Run, request: Undo) -> Re
 async fn prepare_new(services: &Services, run: &Run, request: Undo) -> Result<PreparedUndo, Error> {
     let points = &services.restore_points;
     let RecordedChanges { history, timeline, remarks } = RecordedChanges::of(&services.store, points, run).await?;
-    let Moment { since, name } = moment_of(run, request.to, &history, &timeline)?;
+    let Moment { since, mut name } = moment_of(run, request.to, &history, &timeline)?;
+    if history.has_lost_points && history.points.first().is_some_and(|oldest| since < oldest.seq) {
+        name = "its oldest restore point that is left".into();
+    }
     let folder = points.folder_of(run);
     let mut plan = UndoPlan::default();
     if !history.points.is_empty() {
-        plan = folder.with(move |folder, seq| folder.plan_undo(&history, since, seq)).await?;
+        let began = SystemTime::UNIX_EPOCH + Duration::from_millis(run.started_at_ms().cast_unsigned());
+        plan = folder.with(move |folder, seq| folder.plan_undo(&history, since, began, seq)).await?;
     }
     let stamp = plan.stamp();
     if request.stamp.is_some_and(|shown| shown != stamp) {

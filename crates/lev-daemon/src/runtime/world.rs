@@ -100,7 +100,8 @@ impl World {
         receipt.await.map_err(|_| panicked())?
     }
 
-    /// Sends a command and does not wait for it. The caller may be a driver, and drivers do not wait for their siblings.
+    /// Sends a command and does not wait for it. The caller may be a driver, and drivers do not wait for their
+    /// siblings.
     pub fn send_command(self: &Arc<Self>, run: &RunId, command: Command) {
         let (done, _) = oneshot::channel();
         self.send(run, DriverMessage::Command(command, done));

@@ -179,14 +179,14 @@ impl RestorePoints {
         asked_at: Instant,
     ) -> Result<(), Error> {
         let scope = folder.scope_of(&work);
-        let span = Span { owners: owners_of(run), scope: scope.clone(), began_at: None, ended_at: None };
+        let span = Span { owners: owners_of(run), scope: scope.clone(), ended_at: None };
         let state = folder.lock_for(&scope).await;
         let id = run.id().clone();
         let scan = folder.scanner(scope.clone(), asked_at);
         let open = move |state: &mut FolderState, seq| {
             state.loaded().add_users(&span.owners, seq)?;
             scan(state, seq)?;
-            state.loaded().open_span(id, Span { began_at: Some(SystemTime::now()), ..span }, seq)
+            state.loaded().open_span(id, span, seq)
         };
         folder.work_on(state, open).await?;
         locked(&self.spans).insert(run.id().clone(), OpenSpan { work, scope, folder: Arc::clone(folder) });
@@ -198,7 +198,7 @@ impl RestorePoints {
     pub async fn reopen_span(&self, run: &Run, work: FileWork, ended_at: Option<SystemTime>) -> Result<(), Error> {
         let folder = self.folder_of(run);
         let scope = folder.scope_of(&work);
-        let span = Span { owners: owners_of(run), scope: scope.clone(), began_at: None, ended_at };
+        let span = Span { owners: owners_of(run), scope: scope.clone(), ended_at };
         let id = run.id().clone();
         folder.with(move |folder, seq| folder.open_span(id, span, seq)).await?;
         locked(&self.spans).insert(run.id().clone(), OpenSpan { work, scope, folder });

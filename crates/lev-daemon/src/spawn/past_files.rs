@@ -1,7 +1,7 @@
 //! Gives a fork's worktree the files as they were at the end of a turn of the run that it starts from.
 //!
-//! Invariant: the worktree starts from the commit that those files were based on, so landing the fork takes back nothing
-//! that was committed later.
+//! Invariant: the worktree starts from the commit that those files were based on, so landing the fork takes back
+//! nothing that was committed later.
 
 use std::collections::HashSet;
 use std::num::NonZeroU32;
@@ -11,8 +11,8 @@ use std::time::{Duration, SystemTime};
 
 use lev_core::Run;
 use lev_protocol::{Env, Error, ErrorCode, RunId, Worktree};
-use lev_restore::{Folder, Moment, PastState, Scope};
-use lev_tools::git::landing::note_users_files;
+use lev_restore::{Folder, Moment, PastState, Period, RestoreStore, Scope};
+use lev_tools::git::landing::{note_users_files, users_files};
 
 use super::worktrees::PlannedWorktree;
 use crate::services::Services;
@@ -45,7 +45,13 @@ impl PastFiles {
             RecordedChanges::of(&services.store, points, source).await?;
         let turn_end = timeline.end_of_turn(turn.get())?;
         let time = SystemTime::UNIX_EPOCH + Duration::from_millis(turn_end.at_ms.cast_unsigned());
-        let moment = Moment { seq: turn_end.seq, time, was_scanned: turn_end.has_run_command };
+        let in_turn = timeline.period_of_turn(turn)?;
+        let until_then = Period { seqs: 0..turn_end.seq, has_undos: true };
+        let find_paths = move |store: &RestoreStore| {
+            Ok((store.paths_changed_in(&history, &in_turn)?, store.paths_changed_in(&history, &until_then)?))
+        };
+        let (written, of_run) = points.with_store(find_paths).await?;
+        let moment = Moment { seq: turn_end.seq, time, was_scanned: turn_end.has_run_command, written };
         let exists = source.covered_folder().is_dir();
         let users = owners_of(source);
         let find_state = move |folder: &mut Folder, seq| {
@@ -53,10 +59,9 @@ impl PastFiles {
             if exists {
                 folder.scan(&Scope::All, seq)?;
             }
-            folder.past_state(moment)
+            folder.past_state(&moment)
         };
         let state = Arc::new(points.folder_of(source).with(find_state).await?);
-        let of_run = points.with_store(move |store| store.paths_changed_before(&history, moment.seq)).await?;
 
         let doubt = format!("some files may not be as they were at the end of turn {turn}");
         let mut warnings: Vec<_> = remarks.iter().map(|remark| format!("{doubt}: {remark}")).collect();
@@ -101,11 +106,12 @@ impl PastFiles {
         };
         let mut of_user = target.with(fill).await?;
 
-        // All that a worktree holds is meant to land, whoever has written it.
-        let is_of_run = |path: &Path| {
-            self.worktree.is_some() || path.strip_prefix(&inside).is_ok_and(|it| self.of_run.contains(it))
-        };
-        of_user.retain(|path| !is_of_run(path));
+        of_user.retain(|path| !path.strip_prefix(&inside).is_ok_and(|path| self.of_run.contains(path)));
+        // All else that a worktree holds is meant to land, whoever has written it.
+        if let Some(source) = self.worktree.clone() {
+            let inherited: HashSet<_> = blocking(move || users_files(&source)).await?.into_iter().collect();
+            of_user.retain(|path| inherited.contains(path));
+        }
         let worktree = planned.worktree.clone();
         let noted = blocking(move || note_users_files(&worktree, &of_user)).await?;
         noted.map_err(|why| Error::new(ErrorCode::Storage, why))

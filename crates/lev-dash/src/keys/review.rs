@@ -1,6 +1,7 @@
 //! The keys of a review.
 //!
-//! Invariant: `y` counts only once the preview has been on show for a moment, so a key that was typed ahead does nothing.
+//! Invariant: `y` counts only once the preview has been on show for a moment, so a key that was typed ahead does
+//! nothing.
 
 use std::time::Instant;
 

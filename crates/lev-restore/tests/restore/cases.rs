@@ -22,16 +22,29 @@ fn what_was_ignored_is_not_deleted_when_the_rules_change() {
 fn what_the_run_has_only_moved_here_is_not_deleted() {
     let mut project = Project::new(&format!(
         "printf 'data\\nraw\\n*.key\\n' > .gitignore; mkdir data raw
-         echo 1 | tee data/x data/y raw/r a.key b.key ../outside tracked replaced; {LET_FILES_AGE}"
+         echo 1 | tee data/x data/y raw/r a.key b.key ../outside tracked; echo 0 > replaced; {LET_FILES_AGE}"
     ));
     project
         .command("mv data/x x; mv data/y replaced; mv raw in; touch in/new; mv a.key a; mv b.key b; mv ../outside .");
-    project.command("mv a a2; echo 2 >> b; mv tracked renamed");
+    project.command("echo 2 | tee -a a b; mv tracked renamed; echo 2 >> renamed");
+    project.folder = None;
+    project.command("mv a a2");
     assert_eq!(project.undo(0), ["a.key", "a2", "b", "b.key", "in/r", "outside", "raw", "replaced", "x"]);
     for path in ["a2", "b", "in/r", "outside", "x", "tracked"] {
         assert!(project.read(path).is_some(), "{path}");
     }
     assert_eq!((project.read("in/new"), project.read("renamed")), (None, None));
+}
+
+#[test]
+fn a_file_that_comes_back_from_a_backup_or_out_of_the_runs_own_build_is_undone() {
+    let mut project =
+        Project::new(&format!("echo build > .gitignore; mkdir src; echo 1 | tee src/a src/b; {LET_FILES_AGE}"));
+    let start = project.tree();
+    project.command("echo fix >> src/a; cp src/a ../backup; echo mutant > src/a; mkdir build; echo 1 > build/made");
+    project.command(&format!("{LET_FILES_AGE}; mv ../backup src/a; mv src ../aside"));
+    project.command("mv ../aside src; mv build/made src; rmdir build; echo 2 >> src/b");
+    assert_eq!((project.undo(0), project.tree()), (Vec::new(), start));
 }
 
 #[test]
@@ -123,7 +136,7 @@ fn a_named_path_counts_for_the_run_that_named_it_and_not_for_anothers_command() 
     let mut project = Project::new("");
     let other = RunId("other".into());
     project.scan(&Scope::All);
-    let span = Span { owners: vec![other.clone()], scope: Scope::All, began_at: None, ended_at: None };
+    let span = Span { owners: vec![other.clone()], scope: Scope::All, ended_at: None };
     project.folder().open_span(other.clone(), span, 1).unwrap();
     project.user("touch by-command");
     project.tool("by-tool", "touch by-tool");
@@ -144,7 +157,7 @@ fn what_changed_after_unwatched_work_ended_is_the_users() {
     project.user("touch of-user; while [ ! of-user -nt of-run ]; do touch of-user; done");
 
     let run = project.run.clone();
-    let span = Span { owners: vec![run.clone()], scope: Scope::All, began_at: None, ended_at: Some(ended_at) };
+    let span = Span { owners: vec![run.clone()], scope: Scope::All, ended_at: Some(ended_at) };
     project.folder().open_span(run, span, 1).unwrap();
     project.scan(&Scope::All);
     let patch = project.patch(DiffFormat::Stat);
@@ -176,8 +189,8 @@ fn the_oldest_points_go_at_the_cap_and_the_run_knows_it() {
     let database_bytes = project.scratch.path().join("restore.db").metadata().unwrap().len();
     assert!(database_bytes <= 1 << 20, "{database_bytes}");
     assert!(project.history().has_lost_points);
-    let start = lev_restore::Moment { seq: 2, time: SystemTime::now(), was_scanned: true };
-    assert!(project.folder().past_state(start).unwrap().is_in_doubt());
+    let start = lev_restore::Moment { seq: 2, time: SystemTime::now(), was_scanned: true, written: Default::default() };
+    assert!(project.folder().past_state(&start).unwrap().is_in_doubt());
     project.undo(since);
     assert_eq!(project.tree(), before_last);
 

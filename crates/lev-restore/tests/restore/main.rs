@@ -54,6 +54,7 @@ struct Project {
     store: Arc<RestoreStore>,
     folder: Option<Folder>,
     run: RunId,
+    began: SystemTime,
     seq: u64,
     max_store_bytes: u64,
 }
@@ -65,7 +66,16 @@ impl Project {
         std::fs::create_dir(&root).unwrap();
         sh(&root, set_up);
         let store = Arc::new(RestoreStore::open(&scratch.path().join("restore.db")).unwrap());
-        Self { scratch, root, store, folder: None, run: RunId("run".into()), seq: 0, max_store_bytes: u64::MAX }
+        Self {
+            scratch,
+            root,
+            store,
+            folder: None,
+            run: RunId("run".into()),
+            began: SystemTime::now(),
+            seq: 0,
+            max_store_bytes: u64::MAX,
+        }
     }
 
     fn folder(&mut self) -> &mut Folder {
@@ -94,8 +104,7 @@ impl Project {
         let run = self.run.clone();
         let seq = self.seq;
         self.scan(&scope);
-        let span =
-            Span { owners: vec![run.clone()], scope: scope.clone(), began_at: Some(SystemTime::now()), ended_at: None };
+        let span = Span { owners: vec![run.clone()], scope: scope.clone(), ended_at: None };
         self.folder().open_span(run.clone(), span, seq).unwrap();
         work(&self.root);
         self.scan(&scope);
@@ -123,7 +132,8 @@ impl Project {
         let history = self.history();
         let owners = [self.run.clone()];
         let seq = self.next_seq();
-        let plan = self.folder().plan_undo(&history, since, seq).unwrap();
+        let began = self.began;
+        let plan = self.folder().plan_undo(&history, since, began, seq).unwrap();
         let point = self.folder().begin_undo(&owners, &plan, since, seq).unwrap();
         (plan, point)
     }

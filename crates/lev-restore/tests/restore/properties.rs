@@ -91,6 +91,9 @@ proptest! {
     #[test]
     fn undo_takes_back_exactly_the_runs_changes(steps in steps(&[Actor::Tool, Actor::Command, Actor::User], &PLAIN)) {
         let mut project = Project::new(START);
+        // The files count as older than the run, as they do in a real project.
+        project.user("sleep 0.03");
+        project.began = SystemTime::now();
         let start = files(project.tree());
         let mut of_run = Vec::new();
         for (number, step) in steps.iter().enumerate() {
@@ -139,6 +142,9 @@ proptest! {
     #[test]
     fn a_run_alone_is_undone_redone_and_patched_whole(steps in steps(&[Actor::Tool, Actor::Command], &NESTED)) {
         let mut project = Project::new(START);
+        // The files count as older than the run, as they do in a real project.
+        project.user("sleep 0.03");
+        project.began = SystemTime::now();
         let start = project.tree();
         for (number, step) in steps.iter().enumerate() {
             take(&mut project, step, number);

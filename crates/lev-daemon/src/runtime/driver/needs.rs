@@ -243,7 +243,8 @@ impl Driver {
         Ok(Supply::Given(Input::CallAdmitted { call }))
     }
 
-    /// Lets the goal's check start once there is room. It costs only time, so no other limit of the budget holds it back.
+    /// Lets the goal's check start once there is room. It costs only time, so no other limit of the budget holds it
+    /// back.
     fn admit_check(&mut self) -> Result<Supply, Error> {
         let time_left = self.in_flight.tracker.as_ref().and_then(|tracker| tracker.time_left());
         if time_left == Some(Duration::ZERO)
