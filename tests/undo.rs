@@ -9,8 +9,11 @@ use crate::harness::*;
 pub fn obedient() -> World {
     let w = World::new(|request| {
         let is_result = request.body["messages"].as_array().unwrap().last().unwrap()["role"] == "tool";
+        if is_result {
+            return done();
+        }
         let mut steps = Vec::new();
-        for line in request.last_text().lines().filter(|_| !is_result) {
+        for line in request.last_text().lines() {
             steps.extend(line.strip_prefix("$ ").map(shell));
             steps.extend(line.strip_prefix("> ").map(write));
         }

@@ -62,7 +62,7 @@ impl Changes {
     }
 
     async fn read(home: Home, run: &RunSummary, turn: Option<NonZeroU32>, format: DiffFormat) -> Result<Self, Error> {
-        let whole_worktree = run.worktree.as_deref().filter(|_| turn.is_none());
+        let whole_worktree = if turn.is_none() { run.worktree.as_deref() } else { None };
         if let Some(worktree) = whole_worktree
             && exists(worktree)
         {

@@ -198,7 +198,10 @@ impl Run {
     }
 
     pub(crate) fn take_check_result(&self, result: CheckResult) -> Vec<Event> {
-        let Some(goal) = self.goal().filter(|_| self.checks().is_running()) else { return Vec::new() };
+        if !self.checks().is_running() {
+            return Vec::new();
+        }
+        let Some(goal) = self.goal() else { return Vec::new() };
         let round = self.checks().rounds + 1;
         vec![Event::Check(CheckRecord::Finished { round, command: goal.command.clone(), result })]
     }

@@ -102,8 +102,8 @@ impl Subscription {
     ) -> Result<(), Error> {
         let mut reader = EventReader::new(self.filter.clone(), self.seq, head);
         while self.seq < head {
-            let page;
-            (reader, page) = self.next_page(reader, head).await?;
+            let (advanced, page) = self.next_page(reader, head).await?;
+            reader = advanced;
             send(writer, id, &page, receiver).await?;
         }
         Ok(())

@@ -167,7 +167,10 @@ impl Claude {
         if failure.api_error == "usage_limit_reached" {
             return Some(self.reached_limit.unwrap_or_default());
         }
-        self.reached_limit.filter(|_| failure.api_error_status == 429)
+        if failure.api_error_status == 429 {
+            return self.reached_limit;
+        }
+        None
     }
 
     fn read_control_request(&mut self, event: ControlRequest, turn: &mut TurnState) {
