@@ -70,9 +70,7 @@ async fn wants_it_sent_back() -> bool {
     if !terminal::is_interactive() {
         return false;
     }
-    question::forget_typed();
-    let answer = question::ask("Send the conflict back to the run? [y/N] ").await.unwrap_or_default();
-    matches!(answer.to_lowercase().as_str(), "y" | "yes")
+    question::confirm("Send the conflict back to the run?").await
 }
 
 fn print(landed: &Landed, is_dry_run: bool) {

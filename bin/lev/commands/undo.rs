@@ -65,9 +65,7 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<ExitCode, Error> {
     if !terminal::is_interactive() {
         return Err(super::usage("nothing was undone, because there is no terminal to ask at").with_hint("add --yes"));
     }
-    question::forget_typed();
-    let answer = question::ask(&format!("Put {summary}? [y/N] ")).await.unwrap_or_default();
-    if !matches!(answer.to_lowercase().as_str(), "y" | "yes") {
+    if !question::confirm(&format!("Put {summary}?")).await {
         terminal::aside("nothing was undone");
         return Ok(ExitCode::FAILURE);
     }

@@ -25,6 +25,13 @@ pub async fn ask(prompt: &str) -> Option<String> {
     typed
 }
 
+/// Asks for yes or no. Anything but a yes is a no, and what was typed ahead does not count.
+pub async fn confirm(question: &str) -> bool {
+    forget_typed();
+    let answer = ask(&format!("{question} [y/N] ")).await.unwrap_or_default();
+    matches!(answer.to_lowercase().as_str(), "y" | "yes")
+}
+
 /// Reads a line byte by byte, because a buffer could hold a line that was typed ahead.
 fn read_line() -> Option<String> {
     let mut bytes = Vec::new();
