@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-use lev_protocol::{Error, ErrorCode, Home};
+use lev_protocol::{Env, Error, ErrorCode, Home};
 use tokio::process::Command;
 
 use crate::service::Service;
@@ -28,25 +28,8 @@ use crate::warnings;
 pub const SUBCOMMAND: &str = "__launch";
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 const STOP_TIMEOUT: Duration = Duration::from_secs(30);
-/// What the daemon needs to find its files and reach a provider.
-const KEPT_VARIABLES: &[&str] = &[
-    "HOME",
-    "LANG",
-    "TZ",
-    "LEV_LOG",
-    "SSL_CERT_FILE",
-    "SSL_CERT_DIR",
-    "NODE_EXTRA_CA_CERTS",
-    "REQUESTS_CA_BUNDLE",
-    "HTTP_PROXY",
-    "HTTPS_PROXY",
-    "ALL_PROXY",
-    "NO_PROXY",
-    "http_proxy",
-    "https_proxy",
-    "all_proxy",
-    "no_proxy",
-];
+/// What the daemon needs to find its files and keep its log.
+const KEPT_VARIABLES: &[&str] = &["HOME", "LANG", "TZ", "LEV_LOG"];
 
 /// Starts a daemon, and returns once the home is served, whether by this one or by one that another client started.
 pub async fn start(home: &Home, socket: Option<&Path>) -> Result<(), Error> {
@@ -118,9 +101,10 @@ async fn launch(mut launcher: Command, home: &Home, socket: Option<&Path>) -> Re
     }
 }
 
-/// Those of [`KEPT_VARIABLES`] that this process has.
+/// Those of [`KEPT_VARIABLES`] and [`Env::NETWORK_VARIABLES`] that this process has.
 pub(crate) fn kept_variables() -> impl Iterator<Item = (&'static str, OsString)> {
-    KEPT_VARIABLES.iter().filter_map(|name| Some((*name, std::env::var_os(name)?)))
+    let names = KEPT_VARIABLES.iter().chain(Env::NETWORK_VARIABLES);
+    names.filter_map(|name| Some((*name, std::env::var_os(name)?)))
 }
 
 /// This program's file. After an upgrade has replaced it, that is the new release.

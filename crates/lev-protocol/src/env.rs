@@ -21,6 +21,21 @@ static OWN_UMASK: LazyLock<Mode> = LazyLock::new(|| {
 impl Env {
     /// The variable that carries the caller's umask, in octal.
     pub const UMASK_VARIABLE: &str = "LEV_UMASK";
+    /// The variables that say which certificates to trust and which proxy to use.
+    pub const NETWORK_VARIABLES: &[&str] = &[
+        "SSL_CERT_FILE",
+        "SSL_CERT_DIR",
+        "NODE_EXTRA_CA_CERTS",
+        "REQUESTS_CA_BUNDLE",
+        "HTTP_PROXY",
+        "HTTPS_PROXY",
+        "ALL_PROXY",
+        "NO_PROXY",
+        "http_proxy",
+        "https_proxy",
+        "all_proxy",
+        "no_proxy",
+    ];
 
     /// This process's variables, less any that are not Unicode, and its umask.
     pub fn capture() -> Self {

@@ -7,7 +7,7 @@ use lev_protocol::text::excerpt;
 use lev_protocol::{Env, Error, ErrorCode};
 use lev_tools::secrets::is_secret;
 
-/// What commands and other agents need to find their programs, their files and the network. A service has few of them.
+/// What commands and other agents need to find their programs and their files. A service has few of them.
 const KEPT: &[&str] = &[
     "PATH",
     "HOME",
@@ -32,25 +32,14 @@ const KEPT: &[&str] = &[
     "JAVA_HOME",
     "VIRTUAL_ENV",
     "CONDA_PREFIX",
-    "HTTP_PROXY",
-    "HTTPS_PROXY",
-    "ALL_PROXY",
-    "NO_PROXY",
-    "http_proxy",
-    "https_proxy",
-    "all_proxy",
-    "no_proxy",
-    "SSL_CERT_FILE",
-    "SSL_CERT_DIR",
-    "NODE_EXTRA_CA_CERTS",
-    "REQUESTS_CA_BUNDLE",
 ];
 
 /// The part of the caller's environment that is kept. `asked_for` names more than the usual variables.
 pub(super) fn kept(env: &Env, asked_for: &[String], warnings: &mut Vec<String>) -> Result<Env, Error> {
     let mut kept = Env::default();
+    let usual = KEPT.iter().chain(Env::NETWORK_VARIABLES).copied();
     // Without its address, a provider's key from the config would go to another server than `lev run` sends it to.
-    for name in KEPT.iter().copied().chain(lev_models::address_variables()) {
+    for name in usual.chain(lev_models::address_variables()) {
         let Some(value) = env.0.get(name) else { continue };
         if may_hold_a_secret(name, value) {
             warnings.push(format!("{name} may hold a secret, so the schedule's runs do not get it"));
