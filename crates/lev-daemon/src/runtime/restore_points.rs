@@ -11,6 +11,7 @@ use lev_process::{Job, Supervisors};
 use lev_protocol::{Error, JobName};
 
 use crate::services::Services;
+use crate::services::clock::system_time;
 use crate::services::restore_points::{RestorePoints, SharedFolder};
 use crate::services::transaction::RunTransaction;
 
@@ -105,7 +106,7 @@ impl UnseenEnd {
         if jobs.iter().any(|job| job.exit().is_none()) {
             return Self::StillRunning;
         }
-        let last_event = SystemTime::UNIX_EPOCH + Duration::from_millis(run.updated_at_ms().cast_unsigned());
+        let last_event = system_time(run.updated_at_ms());
         if let Some(booted_at) = booted_at().filter(|booted_at| *booted_at > last_event) {
             return Self::Known(booted_at);
         }

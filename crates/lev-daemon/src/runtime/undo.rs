@@ -2,8 +2,6 @@
 //!
 //! Invariant: asking again for an undo that is done or was cut short starts no other.
 
-use std::time::{Duration, SystemTime};
-
 use lev_core::{BegunUndo, Run};
 use lev_protocol::{ChangedPaths, Error, ErrorCode, RunStatus, Undo, UndoOutcome, UndoTarget, Undone};
 use lev_restore::{History, UndoPlan};
@@ -11,6 +9,7 @@ use lev_store::Journal;
 
 use crate::services::Services;
 use crate::services::changes::RecordedChanges;
+use crate::services::clock::system_time;
 use crate::services::restore_points::owners_of;
 use crate::services::takeovers::Takeovers;
 use crate::services::timeline::Timeline;
@@ -55,7 +54,7 @@ async fn prepare_new(services: &Services, run: &Run, request: Undo) -> Result<Pr
     let folder = points.folder_of(run);
     let mut plan = UndoPlan::default();
     if !history.points.is_empty() {
-        let began = SystemTime::UNIX_EPOCH + Duration::from_millis(run.started_at_ms().cast_unsigned());
+        let began = system_time(run.started_at_ms());
         plan = folder.with(move |folder, seq| folder.plan_undo(&history, since, began, seq)).await?;
     }
     let stamp = plan.stamp();

@@ -7,7 +7,6 @@ use std::collections::HashSet;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
 
 use lev_core::Run;
 use lev_protocol::{Env, Error, ErrorCode, RunId, Worktree};
@@ -17,6 +16,7 @@ use lev_tools::git::landing::{note_users_files, users_files};
 use super::worktrees::PlannedWorktree;
 use crate::services::Services;
 use crate::services::changes::RecordedChanges;
+use crate::services::clock::system_time;
 use crate::services::restore_points::owners_of;
 use crate::services::threads::blocking;
 
@@ -44,7 +44,7 @@ impl PastFiles {
         let RecordedChanges { history, timeline, remarks } =
             RecordedChanges::of(&services.store, points, source).await?;
         let turn_end = timeline.end_of_turn(turn.get())?;
-        let time = SystemTime::UNIX_EPOCH + Duration::from_millis(turn_end.at_ms.cast_unsigned());
+        let time = system_time(turn_end.at_ms);
         let in_turn = timeline.period_of_turn(turn)?;
         let until_then = Period { seqs: 0..turn_end.seq, has_undos: true };
         let find_paths = move |store: &RestoreStore| {
