@@ -20,7 +20,9 @@ const CRATES: &[(&str, &[&str])] = &[
     ("client", &["protocol"]),
     ("acp", &["client"]),
     ("dash", &["client"]),
-    ("http", &["client", "blueprint"]),
+    ("listener", &["protocol"]),
+    ("http", &["client", "listener", "blueprint"]),
+    ("web", &["client", "listener"]),
 ];
 
 /// The daemon's layers. Each may import only from itself and from those after it.
@@ -264,7 +266,7 @@ fn the_runtime_names_no_stored_event() {
 
 #[test]
 fn no_front_end_names_a_delta() {
-    let folders = ["bin/lev", "crates/lev-acp/src", "crates/lev-dash/src", "crates/lev-http/src"];
+    let folders = ["bin/lev", "crates/lev-acp/src", "crates/lev-dash/src", "crates/lev-http/src", "crates/lev-web/src"];
     let mut faults = Vec::new();
     for path in folders.iter().flat_map(|folder| source_files(&root().join(folder))) {
         let is_test = path.strip_prefix(root()).unwrap().with_extension("").iter().any(|part| part == "tests");

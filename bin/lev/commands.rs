@@ -21,6 +21,7 @@ pub mod inspect;
 pub mod install;
 pub mod land;
 pub mod list;
+mod listen_flags;
 pub mod logs;
 pub mod mcp;
 pub mod models;
@@ -42,6 +43,7 @@ pub mod trust;
 pub mod undo;
 pub mod usage;
 pub mod validate;
+pub mod web;
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -49,6 +51,7 @@ use std::path::{Path, PathBuf};
 use lev_client::{Client, Link, files};
 use lev_protocol::{Error, ErrorCode, Get, Home, RunMeta, RunSummary};
 
+use listen_flags::ListenFlags;
 use run_flags::{BudgetFlags, RunFlags};
 
 /// A client for a command that needs a daemon and does not start one.
@@ -69,6 +72,12 @@ fn usage(message: impl Into<String>) -> Error {
 /// Makes a path absolute, because the daemon does not share this process's folder.
 fn absolute(path: &Path) -> Result<PathBuf, Error> {
     std::path::absolute(path).map_err(|error| usage(format!("cannot resolve {}: {error}", path.display())))
+}
+
+/// The folder that a server's `--workdir` names, with no links in its path.
+fn real_workdir(path: &Path) -> Result<PathBuf, Error> {
+    let no_folder = || usage(format!("{} is not a folder", path.display())).with_hint("--workdir must exist");
+    path.canonicalize().ok().filter(|path| path.is_dir()).ok_or_else(no_folder)
 }
 
 /// Whether an agent is given by its path. A bare name never is: a project could pass a folder off as `reviewer`.

@@ -7,7 +7,7 @@ use clap::{Arg, Command};
 /// Each heading with its commands.
 const GROUPS: &[(&str, &[&str])] = &[
     ("Start work", &["run", "fork", "schedule", "demo"]),
-    ("Watch and answer", &["ps", "search", "dash", "respond", "attach", "open", "events"]),
+    ("Watch and answer", &["ps", "search", "dash", "web", "respond", "attach", "open", "events"]),
     ("Steer a run", &["msg", "mode", "model", "pause", "resume", "cancel", "compact", "takeover"]),
     ("Look at what it did", &["result", "diff", "report", "logs", "export", "stages", "context", "usage"]),
     ("Keep or take back its work", &["land", "undo"]),

@@ -1,5 +1,6 @@
 //! The `lev` binary: arguments in, terminal output out.
 
+mod browser;
 mod commands;
 mod examples;
 mod help;
@@ -20,7 +21,7 @@ use lev_protocol::{Error, ErrorCode, Home};
 use commands::{
     agent_client, backup, chat, compact, completions, configure, create, daemon, dash, demo, diff, doctor, erase,
     events, export, fork, inspect, install, land, list, logs, mcp, models, open, ps, report, respond, result, rules,
-    run, schedule, search, serve, setup, steer, takeover, trust, undo, usage, validate,
+    run, schedule, search, serve, setup, steer, takeover, trust, undo, usage, validate, web,
 };
 use terminal::progress;
 
@@ -120,6 +121,8 @@ enum Command {
     Remove(install::RemoveArguments),
     /// Run the daemon in the foreground, or manage it
     Daemon(daemon::Arguments),
+    /// Watch and answer every run from a browser or a phone
+    Web(web::Arguments),
     /// Serve an editor over the Agent Client Protocol
     AgentClient(agent_client::Arguments),
     /// Serve the runs over HTTP, for chat, A2A and AG-UI clients
@@ -207,6 +210,7 @@ fn parse() -> Arguments {
 /// What a command is waiting for if it stays silent, until it says otherwise.
 fn first_wait(command: &Command) -> Option<&'static str> {
     Some(match command {
+        Command::Demo(arguments) if arguments.web => return None,
         Command::Demo(_) | Command::Fork(_) => "starting the run",
         Command::Cancel(_) => "waiting for the run's commands to end",
         Command::Doctor(_) | Command::Models(_) => "asking the providers",
@@ -253,13 +257,18 @@ fn first_wait(command: &Command) -> Option<&'static str> {
         | Command::Trust(_)
         | Command::Undo(_)
         | Command::Validate(_)
+        | Command::Web(_)
         | Command::Launch { .. } => return None,
     })
 }
 
-/// Only the daemon gets more than one thread.
+/// Only the daemon and the console get more than one thread.
 fn runtime(command: &Command) -> std::io::Result<tokio::runtime::Runtime> {
-    let serves = matches!(command, Command::Daemon(arguments) if arguments.serves());
+    let serves = match command {
+        Command::Daemon(arguments) => arguments.serves(),
+        Command::Demo(arguments) => arguments.web,
+        other => matches!(other, Command::Web(_)),
+    };
     let mut builder = if serves {
         tokio::runtime::Builder::new_multi_thread()
     } else {
@@ -288,6 +297,7 @@ async fn dispatch(command: Command) -> Result<ExitCode, Error> {
         Command::Export(arguments) => export::main(home, arguments).await,
         Command::Models(arguments) => models::main(home, arguments).await,
         Command::Serve(arguments) => serve::main(home, arguments).await,
+        Command::Web(arguments) => web::main(home, arguments).await,
         Command::Dash(arguments) => dash::main(home, arguments).await,
         Command::Ps(arguments) => ps::main(home, arguments).await,
         Command::Respond(arguments) => respond::main(home, arguments).await,

@@ -79,7 +79,7 @@ const LINES: &str = "help; --help; --version; completions bash; setup; ps; ps --
     report DONE; land WORKTREE; \
     events --since 0; fork DONE -t x; compact DONE; msg DONE Again.; run -t x; run -t x --wait; create mine; \
     validate mine; add mine; list; remove mine; mcp add x -- true; mcp list; mcp logout x; mcp remove x; models; \
-    doctor; demo --recorded; serve --port 0; agent-client; backup lev.db; trust --list; rm WAITING; \
+    doctor; demo --recorded; serve --port 0; web --port 0; web devices; agent-client; backup lev.db; trust --list; rm WAITING; \
     mode DONE; model DONE; run -t x --events --yolo; rules; rules test ls; prune --older-than 1d; daemon status; \
     search done; schedule; daemon stop; daemon start; daemon restart";
 /// These hand the terminal over, and write nothing to a pipe.

@@ -1,5 +1,6 @@
 //! `lev daemon`.
 
+mod console_service;
 mod install;
 mod log;
 mod serve;
@@ -46,7 +47,11 @@ enum Action {
     /// Make it a user service, which starts at login and after a crash
     Install(install::Arguments),
     /// Stop the service and remove it. The runs are kept
-    Uninstall,
+    Uninstall {
+        /// Remove only the web console's service
+        #[arg(long)]
+        web: bool,
+    },
 }
 
 impl Arguments {
@@ -70,7 +75,7 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
         }
         Some(Action::Status { json }) => status::main(&home, json).await,
         Some(Action::Install(arguments)) => install::install(&home, socket.as_deref(), &arguments).await,
-        Some(Action::Uninstall) => install::uninstall(&home).await,
+        Some(Action::Uninstall { web }) => install::uninstall(&home, web).await,
     }
 }
 

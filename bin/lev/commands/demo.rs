@@ -4,8 +4,9 @@ use std::path::Path;
 use std::process::{ExitCode, Stdio};
 
 use lev_client::{AwaitedTurn, Client};
-use lev_protocol::{Env, Error, ErrorCode, Home, MessageId, Spawn, Spawned};
+use lev_protocol::{Env, Error, ErrorCode, Home, MessageId, RunMode, Spawn, Spawned};
 
+use super::web::{self, ConsoleFlags};
 use crate::terminal::{self, BAD, GOOD};
 use crate::watch::{self, Watch};
 
@@ -22,6 +23,9 @@ pub struct Arguments {
     /// Use the recorded replies even if a model is set up
     #[arg(long)]
     recorded: bool,
+    /// Open the web console, and answer the run there
+    #[arg(long)]
+    pub web: bool,
 }
 
 pub async fn main(home: Home, arguments: Arguments) -> Result<ExitCode, Error> {
@@ -35,9 +39,12 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<ExitCode, Error> {
     }
     terminal::line(&format!("A small project with a failing test is in {}", project.display()));
 
+    if arguments.web {
+        return in_console(home, &folder, &arguments).await.map(|()| ExitCode::SUCCESS);
+    }
     let interrupts = watch::interrupts()?;
     let mut client = super::starting_client(home, "demo");
-    let spawned = spawn(&mut client, &folder, arguments.recorded).await?;
+    let spawned = spawn(&mut client, &folder, &arguments).await?;
     terminal::warn(&spawned.warnings);
     let run = spawned.run_ids[0].clone();
     terminal::line(&format!("Task: {TASK}\n"));
@@ -56,15 +63,25 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<ExitCode, Error> {
     Ok(if passes { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-async fn spawn(client: &mut Client, folder: &Path, recorded: bool) -> Result<Spawned, Error> {
+async fn in_console(home: Home, folder: &Path, arguments: &Arguments) -> Result<(), Error> {
+    let options = ConsoleFlags::on_any_port().into_options(&home, None)?;
+    web::require_user(&home, "start a console").await?;
+    let spawned = spawn(&mut super::starting_client(home.clone(), "demo"), folder, arguments).await?;
+    terminal::warn(&spawned.warnings);
+    terminal::line("An agent is at work on it, and will ask for your approval in the console's inbox.");
+    web::open(home, options, false, true).await
+}
+
+async fn spawn(client: &mut Client, folder: &Path, arguments: &Arguments) -> Result<Spawned, Error> {
     let spawn = Spawn {
         agent: Some("coder".into()),
         task: Some(TASK.into()),
         workdir: folder.join("project"),
+        mode: arguments.web.then_some(RunMode::Ask),
         env: Env::capture(),
         ..Spawn::default()
     };
-    if !recorded {
+    if !arguments.recorded {
         match client.call(spawn.clone()).await {
             Err(error) if error.code == ErrorCode::NoProvider => {
                 terminal::line(&format!("Note: {}.", error.sentence()))

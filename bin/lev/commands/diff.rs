@@ -12,7 +12,8 @@ use std::num::NonZeroU32;
 use base64::Engine;
 use lev_client::Client;
 use lev_protocol::text::counted;
-use lev_protocol::{DiffFormat, Error, ErrorCode, FilePatch, Home, Patch, RunSummary, Worktree};
+use lev_protocol::{DiffFormat, Error, ErrorCode, FilePatch, Home, Patch, RunSummary};
+use lev_tools::git::worktree::exists;
 
 use super::one_line;
 use crate::terminal::{self, BAD, BOLD, DIM, GOOD, PLAIN};
@@ -70,7 +71,7 @@ impl Changes {
         }
 
         let mut client = super::starting_client(home, "diff");
-        let request = lev_protocol::Diff { run: run.run_id.to_string(), turn, format, page: None };
+        let request = lev_protocol::Diff { run: run.run_id.to_string(), turn, format, ..Default::default() };
         let patch = whole_patch(&mut client, request).await?;
         if !patch.is_unrecorded {
             return Self::from_patch(patch, format);
@@ -134,10 +135,6 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
         terminal::aside("no changes");
     }
     Ok(())
-}
-
-fn exists(worktree: &Worktree) -> bool {
-    worktree.path.exists() && worktree.git_dir.exists()
 }
 
 async fn whole_patch(client: &mut Client, request: lev_protocol::Diff) -> Result<Patch, Error> {

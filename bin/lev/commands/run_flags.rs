@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
+use lev_client::totals::read_duration;
 use lev_protocol::{Budget, Error, HostPattern, OutputSpec, Spawn};
 
 use super::{absolute, is_path, usage};
@@ -18,13 +19,8 @@ pub struct BudgetFlags {
     #[arg(long, value_name = "N")]
     max_tokens: Option<u64>,
     /// Pause once they have worked this long, such as 90m. Waiting for you does not count
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    #[arg(long, value_name = "DURATION", value_parser = read_duration)]
     max_time: Option<Duration>,
-}
-
-/// Parses a flag that takes a duration. A bare number counts seconds.
-fn duration(text: &str) -> Result<Duration, humantime::DurationError> {
-    text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text))
 }
 
 fn in_ms(time: Duration) -> u64 {
@@ -79,7 +75,7 @@ pub struct RunFlags {
     #[arg(long, value_name = "N", requires = "until", value_parser = clap::value_parser!(u32).range(1..))]
     max_rounds: Option<u32>,
     /// Count a check as failed once it has run this long [default: 30m]
-    #[arg(long, value_name = "DURATION", requires = "until", value_parser = duration)]
+    #[arg(long, value_name = "DURATION", requires = "until", value_parser = read_duration)]
     check_timeout: Option<Duration>,
     #[command(flatten)]
     limits: BudgetFlags,

@@ -8,7 +8,7 @@ use lev_http::{Options, Server, TokenEntry};
 use lev_protocol::{Error, Home, Spawn};
 
 use super::catalog::AgentCatalog;
-use super::{RunFlags, usage};
+use super::{ListenFlags, RunFlags};
 use crate::terminal;
 
 #[derive(clap::Args)]
@@ -16,12 +16,11 @@ pub struct Arguments {
     /// An agent's name, folder or file [default: the workdir's agent.leviath, else the bundled coder]
     #[arg(long, conflicts_with = "via")]
     agent: Option<String>,
-    /// The address to listen on
-    #[arg(long, default_value = "127.0.0.1")]
-    host: String,
     /// The port to listen on. 0 takes any free one
     #[arg(long, default_value_t = 3000)]
     port: u16,
+    #[command(flatten)]
+    listen_flags: ListenFlags,
     /// Where threads work. A request can choose only a folder inside it
     #[arg(long, value_name = "DIR", default_value = ".")]
     workdir: PathBuf,
@@ -29,9 +28,9 @@ pub struct Arguments {
     run_flags: RunFlags,
 }
 
-pub async fn main(home: Home, Arguments { agent, host, port, workdir, run_flags }: Arguments) -> Result<(), Error> {
-    let no_folder = || usage(format!("{} is not a folder", workdir.display())).with_hint("--workdir must exist");
-    let workdir = workdir.canonicalize().ok().filter(|path| path.is_dir()).ok_or_else(no_folder)?;
+pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
+    let Arguments { agent, port, listen_flags, workdir, run_flags } = arguments;
+    let workdir = super::real_workdir(&workdir)?;
     // The agent is settled here, or a request would choose one by choosing a folder.
     let own_blueprint = workdir.join(BLUEPRINT_FILE);
     let agent_found = agent.is_none() && run_flags.via.is_none() && own_blueprint.exists();
@@ -49,14 +48,12 @@ pub async fn main(home: Home, Arguments { agent, host, port, workdir, run_flags 
     };
 
     let config = read_config(&home)?;
-    let server = Server::bind(home, Options { host, port, template, agent_name, agent_description }, config).await?;
-    if !server.address.ip().is_loopback() {
-        terminal::warn(&["tokens cross the network in the clear; put a proxy with TLS in front".into()]);
-    }
+    let endpoint = listen_flags.endpoint(port);
+    let server = Server::bind(home, Options { endpoint, template, agent_name, agent_description }, config).await?;
     if let Some(path) = &server.token_file {
         terminal::aside(&format!("the token is in {}", path.display()));
     }
-    terminal::line(&format!("listening on http://{}", server.address));
+    terminal::line(&format!("listening on {}://{}", server.listener.scheme(), server.listener.address));
     server.run().await
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use lev_protocol::{Error, Home, Ledger, Spending, Usage, dollars};
+use lev_protocol::{CallTotals, Error, Home, Ledger, Usage};
 use serde_json::json;
 
 use crate::terminal;
@@ -28,57 +28,35 @@ pub struct Arguments {
     json: bool,
 }
 
-#[derive(Default, serde::Serialize)]
-struct Sum {
-    calls: u64,
-    #[serde(flatten)]
-    usage: Usage,
-    cost_usd: f64,
-    unpriced_calls: u64,
-}
-
 #[derive(serde::Serialize)]
 struct JsonRow<'a> {
     day: Option<&'a str>,
     model: Option<&'a str>,
     agent: Option<&'a str>,
     #[serde(flatten)]
-    sum: &'a Sum,
+    sum: &'a CallTotals,
 }
 
-impl Sum {
-    fn add(&mut self, row: &Spending) {
-        self.calls += row.calls;
-        self.unpriced_calls += row.unpriced_calls;
-        self.usage = self.usage + row.usage;
-        self.cost_usd += row.cost_usd;
-    }
-
-    fn cells(&self, [day, model, agent]: [&str; 3]) -> [String; 8] {
-        let cost = match self.unpriced_calls {
-            0 => dollars(self.cost_usd),
-            unpriced if unpriced == self.calls => "unknown".into(),
-            _ => format!("over {}", dollars(self.cost_usd)),
-        };
-        let Usage { prompt_tokens, cached_tokens, completion_tokens, .. } = self.usage;
-        let [calls, prompt, cached, out] =
-            [self.calls, prompt_tokens, cached_tokens, completion_tokens].map(|it| it.to_string());
-        [day.into(), super::one_line(model), super::one_line(agent), calls, prompt, cached, out, cost]
-    }
+fn cells(sum: &CallTotals, [day, model, agent]: [&str; 3]) -> [String; 8] {
+    let Usage { prompt_tokens, cached_tokens, completion_tokens, .. } = sum.usage;
+    let [calls, prompt, cached, out] =
+        [sum.calls, prompt_tokens, cached_tokens, completion_tokens].map(|it| it.to_string());
+    [day.into(), super::one_line(model), super::one_line(agent), calls, prompt, cached, out, sum.cost_text()]
 }
 
 pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
     let first_day = |days: u16| (chrono::Utc::now().date_naive() - chrono::Days::new(u64::from(days) - 1)).to_string();
-    let rows = super::starting_client(home, "usage").call(Ledger { since: arguments.days.map(first_day) }).await?;
+    let request = Ledger { since: arguments.days.map(first_day), by_project: false };
+    let rows = super::starting_client(home, "usage").call(request).await?;
 
     // The key is the day, the model and the agent. `None` stands for one that is not summed by.
-    let mut sums = BTreeMap::<[Option<&str>; 3], Sum>::new();
-    let mut total = Sum::default();
+    let mut sums = BTreeMap::<[Option<&str>; 3], CallTotals>::new();
+    let mut total = CallTotals::default();
     for row in &rows {
         let facets = [(Facet::Day, &row.day), (Facet::Model, &row.model), (Facet::Agent, &row.agent)];
         let key = facets.map(|(facet, value)| if arguments.by.contains(&facet) { Some(value.as_str()) } else { None });
-        sums.entry(key).or_default().add(row);
-        total.add(row);
+        sums.entry(key).or_default().add(&row.sum);
+        total.add(&row.sum);
     }
 
     if arguments.json {
@@ -87,9 +65,9 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
     } else if sums.is_empty() {
         terminal::line("no model has been called");
     } else {
-        let lines = sums.iter().map(|(key, sum)| sum.cells(key.map(|value| value.unwrap_or("all"))));
+        let lines = sums.iter().map(|(key, sum)| cells(sum, key.map(|value| value.unwrap_or("all"))));
         let heading = ["DAY", "MODEL", "AGENT", "CALLS", "IN", "CACHED", "OUT", "COST"];
-        terminal::table(heading, lines.chain([total.cells(["total", "", ""])]));
+        terminal::table(heading, lines.chain([cells(&total, ["total", "", ""])]));
     }
     Ok(())
 }

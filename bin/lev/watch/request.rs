@@ -1,16 +1,12 @@
 //! Shows a request in full, and reads a typed answer to it.
 
 use anstyle::Style;
+use lev_client::hunks::{self, HunkLine};
 use lev_protocol::text::revealed;
 use lev_protocol::{Answer, CallKind, CallPreview, Error, ErrorCode, FileChange, Interaction, InteractionKind, Scope};
-use similar::{ChangeTag, TextDiff};
 
 use crate::terminal::{self, BAD, DIM, GOOD, NOTABLE, PLAIN};
 use crate::text_input;
-
-const CONTEXT_LINES: usize = 3;
-/// After this the diff is still right, though it may not be the shortest.
-const DIFF_TIME: std::time::Duration = std::time::Duration::from_millis(500);
 
 /// What there is to read before answering: the document, the whole command, or the diff.
 pub fn body(request: &Interaction) -> Option<String> {
@@ -42,22 +38,14 @@ pub fn diffs(preview: &CallPreview) -> String {
 
 /// A change as hunks of lines, each hunk under its line number in the new file.
 pub fn diff(change: &FileChange) -> String {
-    let old = change.old_text.as_deref().unwrap_or_default();
-    let diff = TextDiff::configure().timeout(DIFF_TIME).diff_lines(old, &change.new_text);
-    // Where both sides end their lines alike, the CR is only noise.
-    let both_are_crlf = old.contains("\r\n") && change.new_text.contains("\r\n");
     let mut text = String::new();
-    for hunk in diff.grouped_ops(CONTEXT_LINES) {
-        text += &format!("@@ line {} @@\n", change.first_line + hunk[0].new_range().start);
-        for line in hunk.iter().flat_map(|operation| diff.iter_changes(operation)) {
-            let sign = match line.tag() {
-                ChangeTag::Delete => '-',
-                ChangeTag::Insert => '+',
-                ChangeTag::Equal => ' ',
-            };
-            let line = line.value();
-            let line_end = if both_are_crlf && line.ends_with("\r\n") { "\r\n" } else { "\n" };
-            text += &format!("{sign}{}\n", line.strip_suffix(line_end).unwrap_or(line));
+    for hunk in hunks::of_change(change) {
+        text += &format!("@@ line {} @@\n", hunk.new_start);
+        for line in hunk.lines {
+            text += &format!("{}{}\n", line.kind.sign(), line.text);
+            if line.lacks_line_break {
+                text += &format!("{}\n", HunkLine::NO_LINE_BREAK);
+            }
         }
     }
     text
@@ -73,14 +61,7 @@ pub fn show(request: &Interaction) {
 }
 
 fn show_question(request: &Interaction) {
-    let heading = if request.is_checkpoint() {
-        format!("? Checkpoint after {}:\n", one_line(&request.stage))
-    } else if request.kind == InteractionKind::EditText {
-        "? The agent asks you to edit:\n".into()
-    } else {
-        "? The agent asks:\n".into()
-    };
-    terminal::write(NOTABLE, &heading);
+    terminal::write(NOTABLE, &format!("? {}:\n", one_line(&request.subject())));
 
     if let Some(body) = &request.body
         && !body.trim().is_empty()
@@ -95,13 +76,7 @@ fn show_question(request: &Interaction) {
 }
 
 fn show_approval(request: &Interaction) {
-    let subject = if request.is_about_trust() {
-        "Let this project act".into()
-    } else if request.preview.kind == CallKind::Execute {
-        "Run this command".into()
-    } else {
-        one_line(&request.preview.title)
-    };
+    let subject = one_line(&request.subject());
     terminal::write(NOTABLE, &format!("? {subject}? ({})\n", request.tool));
 
     match body(request) {
@@ -149,11 +124,6 @@ pub fn one_line(text: &str) -> String {
     revealed(text).replace('\n', "\\n")
 }
 
-/// Whether free text is about a document or a stage, which can also be approved or turned down.
-fn is_review(request: &Interaction) -> bool {
-    request.is_checkpoint() || request.body.is_some()
-}
-
 /// The words before the cursor, which say what can be typed.
 pub fn prompt(request: &Interaction) -> String {
     let no = match (request.is_checkpoint(), request.optional) {
@@ -174,7 +144,7 @@ pub fn prompt(request: &Interaction) -> String {
         InteractionKind::MultipleChoice if request.is_checkpoint() => format!("  number, or {no}: "),
         InteractionKind::MultipleChoice => "  number: ".into(),
         InteractionKind::EditText => format!("  [e]dit, [y]es to keep it, or {no}: "),
-        InteractionKind::FreeText if is_review(request) => format!("  [y]es, an answer, or {no}: "),
+        InteractionKind::FreeText if request.is_review() => format!("  [y]es, an answer, or {no}: "),
         InteractionKind::FreeText | InteractionKind::ClientTool => "  answer: ".into(),
     }
 }
@@ -198,7 +168,7 @@ pub fn read_answer(request: &Interaction, line: &str) -> Option<Answer> {
             verdict(line).filter(|answer| matches!(answer, Answer::Deny { .. }))
         }
         InteractionKind::MultipleChoice => None,
-        InteractionKind::FreeText | InteractionKind::ClientTool if is_review(request) => Some(review_answer(line)),
+        InteractionKind::FreeText | InteractionKind::ClientTool if request.is_review() => Some(review_answer(line)),
         InteractionKind::FreeText | InteractionKind::ClientTool => Some(Answer::Text { text: line.into() }),
     }
 }

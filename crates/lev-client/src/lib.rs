@@ -6,10 +6,12 @@ mod connection;
 pub mod files;
 mod folder_watch;
 mod follow;
+pub mod hunks;
 pub mod launch;
 mod open_port;
 pub mod service;
 mod tool_provider;
+pub mod totals;
 pub mod transcript;
 mod turn;
 mod versions;
@@ -36,6 +38,11 @@ const RECONNECT_EVERY: Duration = Duration::from_millis(25);
 /// How often a home that cannot be watched, such as one that has been removed, is tried for a daemon.
 const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(1);
 const MAX_RESENDS: usize = 3;
+
+/// What a project is called: the name of its root folder.
+pub fn project_name(root: &std::path::Path) -> String {
+    root.file_name().unwrap_or(root.as_os_str()).to_string_lossy().into_owned()
+}
 
 /// How to reach the daemon.
 #[derive(Clone, Debug)]
@@ -209,9 +216,11 @@ fn make_resendable(request: &mut Request) -> bool {
         | Request::List(_)
         | Request::Prune(_)
         | Request::Requests(_)
+        | Request::RequireUser(_)
         | Request::Revoke(_)
         | Request::Rules(_)
         | Request::SuggestRules(_)
+        | Request::Summaries(_)
         | Request::Takeover(_)
         | Request::TestRule(_)
         | Request::Trust(_)

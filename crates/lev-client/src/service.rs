@@ -1,4 +1,4 @@
-//! The daemon as a service of the user's own systemd or launchd.
+//! The daemon, or the web console, as a service of the user's own systemd or launchd.
 //!
 //! Invariant: a home's service is installed exactly when its file exists and was written by lev. So a client without
 //! one never calls on a manager, and no one else's file is replaced or removed.
@@ -44,9 +44,17 @@ impl Manager {
     }
 }
 
+/// What a service runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Daemon,
+    Console,
+}
+
 /// One home's service, whether or not it is installed.
 #[derive(Clone, Debug)]
 pub struct Service {
+    role: Role,
     manager: Manager,
     name: String,
     file: PathBuf,
@@ -76,21 +84,29 @@ fn name_stem(user_folder: &Path, home: &Home) -> String {
 
 impl Service {
     /// The home's service under `manager`, with its file where it is installed, or else would be.
-    pub fn of(manager: Manager, home: &Home) -> Result<Self, Error> {
+    pub fn of(role: Role, manager: Manager, home: &Home) -> Result<Self, Error> {
         let no_folder = || Error::new(ErrorCode::BadConfig, "cannot find your home folder").with_hint("set HOME");
         let user_folder = std::env::home_dir().ok_or_else(no_folder)?;
-        let stem = name_stem(&user_folder, home);
+        let mut stem = name_stem(&user_folder, home);
+        if role == Role::Console {
+            stem.push_str("-web");
+        }
         let (name, files) = match manager {
             Manager::Systemd => systemd::name_and_files(&user_folder, &stem),
             Manager::Launchd => launchd::name_and_files(&user_folder, &stem),
         };
         let file = files.iter().find(|file| file.exists()).unwrap_or(&files[0]).clone();
-        Ok(Self { manager, name, file, home: home.clone() })
+        Ok(Self { role, manager, name, file, home: home.clone() })
     }
 
-    /// The home's service, if lev has installed one under either manager.
+    /// The service of the home's daemon, if lev has installed one under either manager.
     pub fn installed(home: &Home) -> Option<Self> {
-        let mut services = [Manager::Systemd, Manager::Launchd].into_iter().flat_map(|manager| Self::of(manager, home));
+        Self::installed_for(Role::Daemon, home)
+    }
+
+    pub fn installed_for(role: Role, home: &Home) -> Option<Self> {
+        let mut services =
+            [Manager::Systemd, Manager::Launchd].into_iter().flat_map(|manager| Self::of(role, manager, home));
         services.find(|service| matches!(service.read(), Ok(Some(_))))
     }
 
@@ -110,7 +126,7 @@ impl Service {
     /// What its file is to hold.
     pub fn text(&self, definition: &Definition) -> String {
         match self.manager {
-            Manager::Systemd => systemd::unit(definition),
+            Manager::Systemd => systemd::unit(self.role, definition),
             Manager::Launchd => launchd::agent(&self.name, definition),
         }
     }
@@ -176,14 +192,14 @@ impl Service {
         }
     }
 
-    /// Starts the service, and returns once a daemon serves the home.
+    /// Starts the service. For a daemon's, it returns once a daemon serves the home.
     pub async fn start(&self) -> Result<(), Error> {
         match self.manager {
             Manager::Systemd => systemd::start(self).await?,
             Manager::Launchd => launchd::start(self).await?,
         }
         let deadline = Instant::now() + LISTEN_TIMEOUT;
-        while tokio::net::UnixStream::connect(socket_path(&self.home)).await.is_err() {
+        while self.role == Role::Daemon && tokio::net::UnixStream::connect(socket_path(&self.home)).await.is_err() {
             if Instant::now() > deadline {
                 return Err(Error::new(ErrorCode::NoDaemon, format!("{} started, but does not listen", self.name)));
             }

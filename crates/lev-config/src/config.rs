@@ -40,6 +40,8 @@ pub struct Config {
     pub sandbox: SandboxConfig,
     pub budget: Budget,
     pub notify: NotifyConfig,
+    /// The origin at which other devices reach the web console.
+    pub console_url: Option<String>,
     pub(crate) allow_local_network: bool,
     pub(crate) trust_proxy: bool,
     pub(crate) web_search: WebSearch,

@@ -18,6 +18,7 @@ use serde::Deserialize;
 use crate::config::{CacheTtl, ConcurrencyLimits, Config, WebSearch, absolute_path, unless_blank};
 use crate::safety::{DefaultBudget, Linger, NotifyConfig, SandboxConfig};
 use crate::setup::{Locations, RuleLists, parse_rule};
+use crate::web::{PUBLIC_URL, WebTable};
 use providers::Providers;
 
 /// Tries of a model call that cannot connect, or that has a failover.
@@ -54,6 +55,7 @@ pub(crate) struct File {
     /// Only `lev serve` needs what is in this table, so a fault there stops no run.
     #[serde(rename = "serve")]
     _serve: serde_json::Map<String, serde_json::Value>,
+    web: WebTable,
     update_check: bool,
     title: Title,
 }
@@ -200,6 +202,9 @@ impl File {
         if self.title.enabled {
             warnings.push(document.at(&["title"], "`title` has no effect: a run's title is the start of its task"));
         }
+        if let Err(why) = self.web.origin() {
+            warnings.push(document.at(&PUBLIC_URL, why));
+        }
         for (name, provider) in &self.model_providers {
             if let Some(fault) = provider.fault() {
                 warnings
@@ -246,6 +251,7 @@ impl File {
             sandbox,
             budget: self.budget.0,
             notify: self.notify,
+            console_url: self.web.origin().ok().flatten(),
             providers: ProviderConfig {
                 default_provider: self.default_provider,
                 override_model: self.override_model,

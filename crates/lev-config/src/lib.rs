@@ -16,6 +16,7 @@ mod reference;
 mod safety;
 mod serve;
 pub mod setup;
+mod web;
 
 pub use agent_paths::AgentPaths;
 pub use config::{BRAVE_KEY_VARIABLE, ConcurrencyLimits, Config, DEFAULT_RESTORE_MB};
@@ -26,3 +27,4 @@ pub use live::{LiveConfig, LoadedConfig};
 pub use project::ProjectConfig;
 pub use safety::{NotifyConfig, SandboxConfig, Webhook};
 pub use serve::{ServeTable, TokenTable};
+pub use web::console_url;

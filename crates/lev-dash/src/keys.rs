@@ -7,6 +7,7 @@ mod settings;
 
 use std::time::Instant;
 
+use lev_client::totals::read_total;
 use lev_protocol::{Answer, Budget, Scope, Spawn};
 use ratatui::crossterm::event::{Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
 
@@ -159,7 +160,7 @@ fn submit(dash: &mut Dash, purpose: PromptPurpose, input: TextInput) {
             };
             answer(dash, request, given);
         }
-        PromptPurpose::Limit(ref run, limit) => match pauses::read_total(limit, &text) {
+        PromptPurpose::Limit(ref run, limit) => match read_total(limit, &text).map_err(|error| error.sentence()) {
             Ok(budget) => pauses::resume(dash, run.clone(), budget),
             Err(why) => refuse(dash, purpose, input, why),
         },

@@ -7,6 +7,8 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use lev_client::project_name;
+
 /// The project of each workdir.
 #[derive(Default)]
 pub struct Projects {
@@ -21,7 +23,7 @@ impl Projects {
 
     /// The name of the root's folder, or nothing while that is unknown.
     pub fn name_of(&self, workdir: &Path) -> String {
-        self.root_of(workdir).map(|root| name(root)).unwrap_or_default()
+        self.root_of(workdir).map(|root| project_name(root)).unwrap_or_default()
     }
 
     pub fn learn(&mut self, workdir: &Path, root: Arc<Path>) {
@@ -36,8 +38,4 @@ impl Projects {
         self.roots.insert(workdir.to_owned(), None);
         true
     }
-}
-
-pub fn name(root: &Path) -> String {
-    root.file_name().unwrap_or(root.as_os_str()).to_string_lossy().into_owned()
 }

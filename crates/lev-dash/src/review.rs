@@ -135,12 +135,9 @@ fn diff_lines(patch: &Patch) -> Vec<(LineKind, String)> {
     lines
 }
 
-fn undo_lines(Undone { outcome, remarks: notes, .. }: &Undone) -> Vec<(LineKind, String)> {
-    let heading = match outcome.restored.count() {
-        0 => "There is nothing to put back.".into(),
-        count => format!("Put {} back as at {}?", counted(count, "file"), outcome.moment),
-    };
-    let mut lines = vec![(LineKind::Heading, heading)];
+fn undo_lines(undone: &Undone) -> Vec<(LineKind, String)> {
+    let Undone { outcome, remarks: notes, .. } = undone;
+    let mut lines = vec![(LineKind::Heading, undone.question())];
     lines.extend(remarks(notes));
     if !outcome.kept.is_empty() {
         lines.push((
@@ -154,21 +151,7 @@ fn undo_lines(Undone { outcome, remarks: notes, .. }: &Undone) -> Vec<(LineKind,
 }
 
 fn land_lines(landed: &Landed, squash: bool) -> Vec<(LineKind, String)> {
-    let branch = &landed.branch;
-    let worktree = if landed.kept_because.is_some() { "" } else { ", and remove the worktree" };
-    let heading = match landed.outcome {
-        LandOutcome::Merged => {
-            let files = counted(landed.changes.count(), "file");
-            let how = if squash { " as one commit" } else { "" };
-            format!("Merge {files} into {branch}{how}{worktree}?")
-        }
-        // Its worktree is gone, so nothing was looked at.
-        LandOutcome::AlreadyMerged if landed.stamp.is_empty() => landed.describe(),
-        LandOutcome::AlreadyMerged => format!("{branch} has this work already. Finish the landing{worktree}?"),
-        LandOutcome::Conflict => format!("It conflicts with {branch}. Send that back to the run to resolve?"),
-        LandOutcome::NoChanges | LandOutcome::SentBack => landed.describe(),
-    };
-    let mut lines = vec![(LineKind::Heading, heading)];
+    let mut lines = vec![(LineKind::Heading, landed.question(squash))];
     lines.extend(remarks(&landed.warnings));
     if let Some(why) = &landed.kept_because {
         lines.push((LineKind::Remark, format!("The worktree stays, because {why}.")));

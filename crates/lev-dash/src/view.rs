@@ -17,7 +17,6 @@ use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
 use crate::dash::{Dash, DashView, Dialog};
-use crate::projects;
 use crate::runs::Urgency;
 use crate::text::{ATTENTION, BOLD, DIM, PLAIN, Row, SELECTED, fit, marked};
 
@@ -84,7 +83,7 @@ fn run_counts(dash: &Dash) -> String {
     let finished = dash.runs.count(Urgency::Finished);
     let mut filters = Vec::new();
     if let Some(root) = dash.runs.only_project() {
-        filters.push(fit(&projects::name(root), 20).trim_end().to_owned());
+        filters.push(fit(&lev_client::project_name(root), 20).trim_end().to_owned());
     }
     if !dash.runs.filter().is_empty() {
         filters.push(format!("/{}", fit(dash.runs.filter(), 20).trim_end()));

@@ -5,6 +5,7 @@ use std::time::Instant;
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use lev_client::transcript::Voice;
+use lev_listener::EventSink;
 use lev_protocol::{Delete, InteractionKind, Prompt};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -18,7 +19,6 @@ use crate::json::{reply, timestamp, without_nulls};
 use crate::messages::{ThreadMetadata, require_content};
 use crate::refusal::Handled;
 use crate::session::{OnRequest, StreamStop, ThreadSession};
-use crate::sse::EventSink;
 use crate::thread_update::{ThreadUpdate, TurnEnd};
 use crate::threads::{self, Thread, ThreadOptions};
 

@@ -1,16 +1,14 @@
 //! Checks every request before a handler sees it: its `Host`, its `Origin`, its token and the size of its body.
 
-use std::net::IpAddr;
-
 use axum::body::Body;
 use axum::extract::Request;
 use axum::http::request::Parts;
-use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use lev_listener::{Upload, forbid_caching_and_sniffing};
+use lev_protocol::MAX_FRAME_BYTES;
 
-use crate::body::Upload;
 use crate::refusal::{Code, Handled, Refusal, quoted};
 use crate::{App, Shared, routes};
 
@@ -37,9 +35,7 @@ pub async fn guard(app: Shared, request: Request, next: Next) -> Response {
         }
         None => admit(&app, head, upload, next).await.into_response(),
     };
-    let headers = response.headers_mut();
-    headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
-    headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    forbid_caching_and_sniffing(response.headers_mut());
     app.response_counts.count(response.status());
     response
 }
@@ -65,7 +61,7 @@ async fn admit(app: &App, mut head: Parts, upload: Upload, next: Next) -> Handle
             Refusal::new(Code::Unauthorized, "the token is missing or unknown; send `Authorization: Bearer TOKEN`")
         })?;
         head.extensions.insert(caller.clone());
-        body = upload.read().await?;
+        body = upload.read(MAX_FRAME_BYTES).await?;
     }
     head.extensions.insert(base);
     Ok(next.run(Request::from_parts(head, body)).await)
@@ -80,26 +76,14 @@ fn bearer(headers: &HeaderMap) -> Option<&str> {
     Some(token.trim())
 }
 
-/// Whether the server answers to this host. Any IP address passes, because only a name can be pointed at this server by
-/// someone else's DNS.
-fn is_allowed_host(app: &App, host: &str) -> bool {
-    if host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok() {
-        return true;
-    }
-    let mut names = app.config.allowed_hosts.iter().map(String::as_str).chain(["localhost", &app.options.host]);
-    names.any(|name| name.eq_ignore_ascii_case(host))
-}
-
 /// Checks the `Host` header, and returns the address that links to this server start with.
 fn base_url(app: &App, headers: &HeaderMap) -> Result<BaseUrl, Refusal> {
-    let given = headers.get(header::HOST).and_then(|host| host.to_str().ok()).unwrap_or_default();
-    let is_allowed = given.parse::<Authority>().is_ok_and(|authority| is_allowed_host(app, authority.host()));
-    if given.contains('@') || !is_allowed {
+    let host = app.allowed_hosts.check(headers).map_err(|given| {
         let why = format!("this server does not answer to {}; `allowed_hosts` in [serve] adds a name", quoted(given));
-        return Err(Refusal::new(Code::HostNotAllowed, why));
-    }
+        Refusal::new(Code::HostNotAllowed, why)
+    })?;
     match &app.config.public_url {
         Some(url) => Ok(BaseUrl(url.trim_end_matches('/').to_owned())),
-        None => Ok(BaseUrl(format!("http://{given}"))),
+        None => Ok(BaseUrl(format!("{}://{host}", app.scheme()))),
     }
 }

@@ -6,7 +6,6 @@
 mod a2a;
 mod agui;
 mod approvals;
-mod body;
 mod callers;
 mod chat;
 mod config;
@@ -22,22 +21,16 @@ mod refusal;
 mod routes;
 mod run_line;
 mod session;
-mod sse;
 mod thread_update;
 mod threads;
 
-use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::serve::Listener;
-use hyper::server::conn::http1;
-use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::service::TowerToHyperService;
 use lev_client::{Client, Follower, Link};
+use lev_listener::{AllowedHosts, Endpoint, Listener, Streams, Transport};
 use lev_protocol::{Env, Error, ErrorCode, Home, Spawn, Status, Subscribe};
-use tokio::net::TcpListener;
 
 use callers::{Caller, Tokens};
 pub use config::{Config, TokenEntry, bad_config};
@@ -47,8 +40,7 @@ const SUBSCRIBE_TRIES: usize = 3;
 
 /// What the command line chooses for the server.
 pub struct Options {
-    pub host: String,
-    pub port: u16,
+    pub endpoint: Endpoint,
     /// What every thread starts from. Its `workdir` has no links in it, and is the root of the allowed ones.
     pub template: Spawn,
     /// The agent's name on the A2A agent card.
@@ -64,7 +56,8 @@ struct App {
     tokens: Tokens,
     /// The environment that runs are given. It holds no token.
     env: Env,
-    streams: sse::Streams,
+    allowed_hosts: AllowedHosts,
+    streams: Streams,
     history_cache: history_cache::HistoryCache,
     response_counts: metrics::ResponseCounts,
 }
@@ -74,6 +67,11 @@ type Shared = axum::extract::State<Arc<App>>;
 impl App {
     fn link(&self, caller: &Caller) -> Link {
         Link { home: self.home.clone(), name: format!("{} through lev serve", caller.name), may_start: true }
+    }
+
+    /// What clients speak to reach the server.
+    fn scheme(&self) -> &'static str {
+        if self.options.endpoint.transport == Transport::Loopback { "http" } else { "https" }
     }
 
     fn client(&self, caller: &Caller) -> Client {
@@ -100,8 +98,7 @@ impl App {
 /// A server that has its port and a daemon, and does not answer yet.
 pub struct Server {
     app: Arc<App>,
-    listener: TcpListener,
-    pub address: SocketAddr,
+    pub listener: Listener,
     /// Where the token is, if neither the environment nor the config gave one.
     pub token_file: Option<PathBuf>,
 }
@@ -111,18 +108,16 @@ impl Server {
         let mut env = Env::capture();
         let (tokens, token_file) = Tokens::gather(&home, &config, &mut env)?;
         options.template.always_ask = config.approvals.keys().cloned().collect();
-        let failed = |error: std::io::Error| {
-            Error::new(ErrorCode::BadConfig, format!("cannot listen on {}:{}: {error}", options.host, options.port))
-                .with_hint("choose another --host or --port; --port 0 takes any free one")
-        };
-        let host = options.host.trim_matches(['[', ']']);
-        let listener = TcpListener::bind((host, options.port)).await.map_err(failed)?;
-        let address = listener.local_addr().map_err(failed)?;
+        let listener = Listener::bind(&options.endpoint).await?;
+
         // This starts the daemon if none is running.
         let link = Link { home: home.clone(), name: "lev serve".into(), may_start: true };
         Client::new(link).call(Status {}).await?;
         let app = App {
-            streams: sse::Streams::new(&config),
+            allowed_hosts: AllowedHosts(
+                [&config.allowed_hosts[..], std::slice::from_ref(&options.endpoint.host)].concat(),
+            ),
+            streams: Streams::new(Duration::from_secs_f64(config.keep_alive_secs)),
             history_cache: history_cache::HistoryCache::default(),
             response_counts: metrics::ResponseCounts::default(),
             home,
@@ -131,20 +126,12 @@ impl Server {
             tokens,
             env,
         };
-        Ok(Self { app: Arc::new(app), listener, address, token_file })
+        Ok(Self { app: Arc::new(app), listener, token_file })
     }
 
     /// Serves until the process ends. There is nothing to wind down: runs are the daemon's.
-    pub async fn run(mut self) -> Result<(), Error> {
-        // `axum::serve` sets no such limit, so connections that never speak would use up the descriptors.
-        let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new()).header_read_timeout(Duration::from_secs_f64(self.app.config.idle_secs));
-        let service = TowerToHyperService::new(routes::router(self.app));
-        loop {
-            let (stream, _) = Listener::accept(&mut self.listener).await;
-            // Deltas are small, and would otherwise wait for the acknowledgement of the one before.
-            let _ = stream.set_nodelay(true);
-            tokio::spawn(http.serve_connection(TokioIo::new(stream), service.clone()));
-        }
+    pub async fn run(self) -> Result<(), Error> {
+        let idle_time = Duration::from_secs_f64(self.app.config.idle_secs);
+        match self.listener.serve(routes::router(self.app), idle_time).await {}
     }
 }

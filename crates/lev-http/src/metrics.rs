@@ -7,7 +7,7 @@ use std::sync::{Mutex, PoisonError};
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use lev_client::Client;
-use lev_protocol::{Error, Ledger, List, RunStatus, Status, Usage};
+use lev_protocol::{CallTotals, Error, Ledger, List, RunStatus, Status};
 
 use crate::callers::Caller;
 use crate::refusal::Handled;
@@ -74,22 +74,11 @@ async fn write_daemon_metrics(app: &App, page: &mut MetricsText) -> Result<(), E
     write_model_metrics(&mut client, page).await
 }
 
-/// The sum of all calls to one model.
-#[derive(Default)]
-struct ModelTotals {
-    calls: u64,
-    usage: Usage,
-    cost_usd: f64,
-}
-
 async fn write_model_metrics(client: &mut Client, page: &mut MetricsText) -> Result<(), Error> {
-    let mut by_label = BTreeMap::<String, ModelTotals>::new();
+    let mut by_label = BTreeMap::<String, CallTotals>::new();
     for spent in client.call(Ledger::default()).await? {
         let model = spent.model.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
-        let totals = by_label.entry(format!("model=\"{model}\"")).or_default();
-        totals.calls += spent.calls;
-        totals.usage = totals.usage + spent.usage;
-        totals.cost_usd += spent.cost_usd;
+        by_label.entry(format!("model=\"{model}\"")).or_default().add(&spent.sum);
     }
     let mut calls = Vec::new();
     let mut tokens = Vec::new();

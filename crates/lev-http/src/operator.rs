@@ -2,6 +2,7 @@
 
 use axum::http::HeaderMap;
 use lev_client::{Follower, Update};
+use lev_listener::EventSink;
 use lev_protocol::{Cursor, Get, Inspect, List, RELEASE, Status, Subscribe};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -12,7 +13,6 @@ use crate::callers::Caller;
 use crate::extract::{Path, Query};
 use crate::json::reply;
 use crate::refusal::{Code, Handled, Refusal};
-use crate::sse::EventSink;
 
 /// Says whether the daemon answers. The route needs no token, so it says nothing of the machine.
 pub async fn health(app: Shared) -> Handled {

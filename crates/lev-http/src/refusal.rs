@@ -2,6 +2,7 @@
 
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use lev_listener::Rejection;
 use lev_protocol::text::{excerpt, inert};
 use lev_protocol::{Error, ErrorCode};
 use schemars::JsonSchema;
@@ -136,6 +137,17 @@ impl From<Error> for Refusal {
             }
         };
         Self::new(code, error.sentence())
+    }
+}
+
+impl From<Rejection> for Refusal {
+    fn from(rejection: Rejection) -> Self {
+        match rejection {
+            Rejection::BrokenBody(why) => Self::bad(why),
+            Rejection::SlowBody(why) => Self::new(Code::RequestTimeout, why),
+            Rejection::TooLarge(why) => Self::new(Code::TooLarge, why),
+            Rejection::TooManyStreams(why) => Self::new(Code::TooManyStreams, why),
+        }
     }
 }
 

@@ -8,6 +8,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use lev_client::{Client, Follower, Update};
+use lev_listener::EventSink;
 use lev_protocol::{
     Cursor, Error, ErrorCode, EventKind, Interaction, InteractionKind, MessageId, RequestId, Subscribe,
 };
@@ -17,7 +18,6 @@ use crate::callers::Caller;
 use crate::history::History;
 use crate::history_cache::CachedHistory;
 use crate::refusal::{Code, Refusal};
-use crate::sse::EventSink;
 use crate::thread_update::{ThreadUpdate, TurnEnd};
 use crate::threads::{self, Thread, ThreadOptions};
 

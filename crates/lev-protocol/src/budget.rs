@@ -1,5 +1,7 @@
 //! What a run tree may spend, and what has been spent.
 
+use std::path::PathBuf;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, ErrorCode, Usage};
@@ -105,10 +107,38 @@ pub struct Spending {
     pub day: String,
     pub model: String,
     pub agent: String,
+    /// The root of the project, if the request asked for it. Runs that have been erased have none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub project: Option<PathBuf>,
+    #[serde(flatten)]
+    pub sum: CallTotals,
+}
+
+/// The sum over some model calls.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CallTotals {
     pub calls: u64,
     #[serde(flatten)]
     pub usage: Usage,
     /// The cost of the calls whose price was known.
     pub cost_usd: f64,
     pub unpriced_calls: u64,
+}
+
+impl CallTotals {
+    pub fn add(&mut self, other: &Self) {
+        self.calls += other.calls;
+        self.unpriced_calls += other.unpriced_calls;
+        self.usage = self.usage + other.usage;
+        self.cost_usd += other.cost_usd;
+    }
+
+    /// The cost, in words that allow for the calls with no known price.
+    pub fn cost_text(&self) -> String {
+        match self.unpriced_calls {
+            0 => dollars(self.cost_usd),
+            unpriced if unpriced == self.calls => "unknown".into(),
+            _ => format!("over {}", dollars(self.cost_usd)),
+        }
+    }
 }

@@ -86,9 +86,11 @@ operations! {
     Get -> RunMeta,
     Inspect -> Inspection,
     List -> Page<RunSummary>,
+    Summaries -> Vec<RunSummary>,
     Requests -> Page<Interaction>,
     Ledger -> Vec<Spending>,
     Subscribe -> Subscribed,
+    RequireUser -> Allowed,
     Status -> Health,
     Stop -> Health,
 }
@@ -491,6 +493,17 @@ pub struct List {
     pub page: Option<i64>,
 }
 
+/// Asks for the summaries of some runs, by their whole ids. A run that is not there is left out.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Summaries {
+    pub runs: Vec<RunId>,
+}
+
+impl Summaries {
+    pub const MAX_RUNS: usize = 200;
+}
+
 /// Lists what has been spent, by day, model and agent. Deleted runs count too.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -498,6 +511,9 @@ pub struct Ledger {
     /// The first day, as `YYYY-MM-DD`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub since: Option<String>,
+    /// Splits the rows by project too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub by_project: bool,
 }
 
 /// Lists the open requests, oldest first.
@@ -537,6 +553,18 @@ pub struct Subscribed {
     /// Where the subscription starts.
     pub cursor: Cursor,
 }
+
+/// Fails with `forbidden` unless the client acts for the user. It is for a right that a client hands out by itself.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RequireUser {
+    /// Completes "cannot ..." in the refusal.
+    pub action: String,
+}
+
+/// The reply to [`RequireUser`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Allowed {}
 
 /// Asks how the daemon is doing.
 #[derive(Clone, Debug, Serialize, Deserialize)]

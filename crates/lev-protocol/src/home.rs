@@ -95,6 +95,11 @@ impl Home {
         self.0.join("mcp-logins")
     }
 
+    /// The web console's address, and the digests of its sign-in links and of the devices that are signed in.
+    pub fn web(&self) -> PathBuf {
+        self.0.join("web")
+    }
+
     /// What was typed in chats, for the arrow keys to bring back.
     pub fn chat_history(&self) -> PathBuf {
         self.0.join("chat-history.jsonl")

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::text::excerpt;
-use crate::{CallId, CallPreview, Error, ErrorCode, Host, RequestId, RunId};
+use crate::{CallId, CallKind, CallPreview, Error, ErrorCode, Host, RequestId, RunId};
 
 const MAX_CLIENT_TOOLS: usize = 128;
 /// The deepest value that an event may hold. JSON is read back to a depth of 128, and the event adds levels of its own.
@@ -103,6 +103,37 @@ impl Interaction {
     /// Whether [`Scope::Always`] would let anything through in later runs.
     pub fn can_be_saved(&self) -> bool {
         self.kind == InteractionKind::ToolApproval && !self.grants.is_empty()
+    }
+
+    /// Whether free text is about a document or a stage, which can also be approved or turned down.
+    pub fn is_review(&self) -> bool {
+        self.is_checkpoint() || self.body.is_some()
+    }
+
+    /// The scopes for which it makes a difference to approve this request. There are none if it wants a choice or a
+    /// text.
+    pub fn scopes(&self) -> &'static [Scope] {
+        match self.kind {
+            InteractionKind::ToolApproval if self.host().is_some() => &[Scope::Once, Scope::Run, Scope::Always],
+            InteractionKind::ToolApproval if self.can_be_saved() => {
+                &[Scope::Once, Scope::Stage, Scope::Run, Scope::Always]
+            }
+            InteractionKind::ToolApproval | InteractionKind::Confirm | InteractionKind::EditText => &[Scope::Once],
+            InteractionKind::FreeText if self.is_review() => &[Scope::Once],
+            InteractionKind::FreeText | InteractionKind::MultipleChoice | InteractionKind::ClientTool => &[],
+        }
+    }
+
+    /// The heading under which it is shown, with no mark at the end.
+    pub fn subject(&self) -> String {
+        match self.kind {
+            InteractionKind::ToolApproval if self.is_about_trust() => "Let this project act".into(),
+            InteractionKind::ToolApproval if self.preview.kind == CallKind::Execute => "Run this command".into(),
+            InteractionKind::ToolApproval => self.preview.title.clone(),
+            _ if self.is_checkpoint() => format!("Checkpoint after {}", self.stage),
+            InteractionKind::EditText => "The agent asks you to edit".into(),
+            _ => "The agent asks".into(),
+        }
     }
 
     /// The command line that answers this request.

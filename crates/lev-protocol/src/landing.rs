@@ -74,6 +74,24 @@ pub enum LandOutcome {
 }
 
 impl Landed {
+    /// What a person is asked after a dry run.
+    pub fn question(&self, squash: bool) -> String {
+        let branch = &self.branch;
+        let worktree = if self.kept_because.is_some() { "" } else { ", and remove the worktree" };
+        match self.outcome {
+            LandOutcome::Merged => {
+                let files = counted(self.changes.count(), "file");
+                let how = if squash { " as one commit" } else { "" };
+                format!("Merge {files} into {branch}{how}{worktree}?")
+            }
+            // Its worktree is gone, so nothing was looked at.
+            LandOutcome::AlreadyMerged if self.stamp.is_empty() => self.describe(),
+            LandOutcome::AlreadyMerged => format!("{branch} has this work already. Finish the landing{worktree}?"),
+            LandOutcome::Conflict => format!("It conflicts with {branch}. Send that back to the run to resolve?"),
+            LandOutcome::NoChanges | LandOutcome::SentBack => self.describe(),
+        }
+    }
+
     /// One line on what has been done.
     pub fn describe(&self) -> String {
         let Self { run_id, branch, .. } = self;

@@ -22,6 +22,7 @@ pub mod lines;
 mod mcp;
 mod notification;
 mod output;
+pub mod pages;
 mod restore;
 mod rules;
 mod run;

@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 use serde::{Deserialize, Serialize};
 
 use crate::text::{counted, excerpt, revealed};
-use crate::{CallId, Error, ErrorCode, RunId};
+use crate::{CallId, Env, Error, ErrorCode, RunId};
 
 /// What has become of a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -68,10 +68,17 @@ pub struct Diff {
     /// Only what changed in this turn, counted from 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub turn: Option<NonZeroU32>,
+    /// If the run has a worktree that is still there: all that differs from its base, which is what would land. It
+    /// cannot go with `turn`, and the format must be `text`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub worktree: bool,
     #[serde(default)]
     pub format: DiffFormat,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub page: Option<i64>,
+    /// The caller's environment, in which git compares a worktree.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub env: Option<Env>,
 }
 
 /// How much of each file's patch is wanted.
@@ -96,6 +103,9 @@ pub struct Patch {
     /// The run has no restore points: it has changed nothing, or none were taken.
     #[serde(default)]
     pub is_unrecorded: bool,
+    /// How many turns the run has begun.
+    #[serde(default)]
+    pub turns: u32,
     /// Pass it as `page` for more files.
     pub next_page: Option<i64>,
 }
@@ -170,6 +180,14 @@ pub struct Undone {
 }
 
 impl Undone {
+    /// What a person is asked after a dry run.
+    pub fn question(&self) -> String {
+        match self.outcome.restored.count() {
+            0 => "There is nothing to put back.".into(),
+            count => format!("Put {} back as at {}?", counted(count, "file"), self.outcome.moment),
+        }
+    }
+
     /// What a chat or an editor shows, besides the summary in the `undone` event.
     pub fn lines(&self) -> Vec<String> {
         const SHOWN_PATHS: usize = 50;

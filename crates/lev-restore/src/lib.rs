@@ -28,7 +28,7 @@ pub use database::RestoreStore;
 pub use folder::{Folder, FolderSpec, Scope, Span};
 pub use history::{History, Period, Point};
 pub use past::{Moment, PastState};
-pub use patch::patch_page;
+pub use patch::{page_of, patch_page};
 pub use undo::UndoPlan;
 pub use writer::AfterStep;
 

@@ -76,6 +76,25 @@ pub fn patch_page(
     Ok(page)
 }
 
+/// One page of patches that git has written, from the file with the number `first` on.
+pub fn page_of(files: Vec<FilePatch>, first: usize) -> Patch {
+    let mut page = Patch::default();
+    let mut bytes = 0;
+    for (number, mut file) in files.into_iter().enumerate().skip(first) {
+        if bytes >= PAGE_BYTES {
+            page.next_page = Some(number as i64);
+            break;
+        }
+        if file.patch.len() > MAX_HUNK_BYTES {
+            file.patch = String::new();
+            file.is_binary = true;
+        }
+        bytes += file.patch.len() + file.file.path.len();
+        page.files.push(file);
+    }
+    page
+}
+
 fn remark_on_uncopied(changes: &[Change]) -> Option<String> {
     let names = name_some(changes.chunk_by(|one, other| one.path == other.path).map(|of_path| &of_path[0]))?;
     Some(format!("changed too, but ignored, secret or too large, and so not in the patch: {names}"))

@@ -2,8 +2,10 @@
 //!
 //! Invariant: they change in the transaction that stores the event, so no crash makes a tree forget what it has spent.
 
+use std::path::PathBuf;
+
 use lev_core::Event;
-use lev_protocol::{RunId, Spending, Spent, Usage};
+use lev_protocol::{CallTotals, RunId, Spending, Spent, Usage};
 use rusqlite::{Connection, Row};
 
 use crate::{Append, Journal, StoreError};
@@ -70,28 +72,27 @@ impl Journal {
         Ok(self.one(sql, [root.as_str()], read)?.unwrap_or_default())
     }
 
-    /// The totals for each day, model and agent from the day `since` on, oldest first.
-    pub fn spending(&self, since: &str) -> Result<Vec<Spending>, StoreError> {
-        let sql = "SELECT day, model, agent, total(calls), total(unpriced), total(prompt), total(completion),
+    /// The totals for each day, model and agent, and if asked each project, from the day `since` on, oldest first.
+    pub fn spending(&self, since: &str, by_project: bool) -> Result<Vec<Spending>, StoreError> {
+        // This chooses as `RunSummary::project_root` does.
+        let sql = "SELECT day, model, agent, CASE WHEN ?2 THEN (
+                       SELECT coalesce(summary ->> 'project', summary ->> '$.worktree.repository', summary ->> 'workdir')
+                       FROM runs WHERE n = root
+                   ) END, total(calls), total(unpriced), total(prompt), total(completion),
                    total(cached), total(cache_write), total(cost_usd) FROM spending WHERE day >= ?1 AND calls > 0
-                   GROUP BY 1, 2, 3 ORDER BY 1, 2, 3";
-        self.all(sql, [since], |row| {
+                   GROUP BY 1, 2, 3, 4 ORDER BY 1, 2, 3, 4";
+        self.all(sql, (since, by_project), |row| {
             let usage = Usage {
-                prompt_tokens: count(row, 5)?,
-                completion_tokens: count(row, 6)?,
-                cached_tokens: count(row, 7)?,
-                cache_write_tokens: count(row, 8)?,
+                prompt_tokens: count(row, 6)?,
+                completion_tokens: count(row, 7)?,
+                cached_tokens: count(row, 8)?,
+                cache_write_tokens: count(row, 9)?,
                 ..Usage::default()
             };
-            Ok(Spending {
-                day: row.get(0)?,
-                model: row.get(1)?,
-                agent: row.get(2)?,
-                calls: count(row, 3)?,
-                unpriced_calls: count(row, 4)?,
-                usage,
-                cost_usd: row.get(9)?,
-            })
+            let sum =
+                CallTotals { calls: count(row, 4)?, unpriced_calls: count(row, 5)?, usage, cost_usd: row.get(10)? };
+            let project = row.get::<_, Option<String>>(3)?.map(PathBuf::from);
+            Ok(Spending { day: row.get(0)?, model: row.get(1)?, agent: row.get(2)?, project, sum })
         })
     }
 }

@@ -13,6 +13,7 @@ pub mod private;
 pub mod removal;
 mod submodules;
 pub mod worktree;
+pub mod worktree_diff;
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};

@@ -5,9 +5,10 @@
 use std::path::{Path, PathBuf};
 
 use lev_client::launch;
-use lev_client::service::{Definition, Manager, Service};
+use lev_client::service::{Definition, Manager, Role, Service};
 use lev_protocol::{Error, Home, RELEASE, Stop};
 
+use super::console_service::{self, ConsoleService};
 use super::{halt, status};
 use crate::terminal;
 
@@ -19,6 +20,12 @@ pub struct Arguments {
     /// The kind of service [default: launchd on macOS, else systemd]
     #[arg(long, value_enum)]
     manager: Option<ManagerKind>,
+    /// Also run the web console as a service
+    #[arg(long)]
+    web: bool,
+    /// The flags of `lev web` for that service
+    #[arg(last = true, requires = "web", value_name = "WEB_FLAGS")]
+    web_flags: Vec<String>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -33,7 +40,23 @@ pub async fn install(home: &Home, socket: Option<&Path>, arguments: &Arguments) 
         Some(ManagerKind::Launchd) => Manager::Launchd,
         None => Manager::NATIVE,
     };
-    let service = Service::of(manager, home)?;
+    let console = arguments.web.then(|| ConsoleService::new(manager, home, &arguments.web_flags)).transpose()?;
+    install_daemon(home, socket, manager, arguments.print).await?;
+    match console {
+        Some(console) if arguments.print => print(&console.service, &console.text),
+        Some(console) => console.install(home).await?,
+        None => {}
+    }
+    Ok(())
+}
+
+fn print(service: &Service, text: &str) {
+    terminal::write_raw(text.as_bytes());
+    terminal::aside(&format!("without --print, this is written to {}", service.file().display()));
+}
+
+async fn install_daemon(home: &Home, socket: Option<&Path>, manager: Manager, only_prints: bool) -> Result<(), Error> {
+    let service = Service::of(Role::Daemon, manager, home)?;
     let definition = Definition::new(home, socket)?;
     let text = service.text(&definition);
     let name = service.name();
@@ -42,9 +65,8 @@ pub async fn install(home: &Home, socket: Option<&Path>, arguments: &Arguments) 
         let why = "it holds a password, or characters that the file cannot";
         terminal::warn(&[format!("the service does not get {variable}: {why}; set it in {}", manager.as_str())]);
     }
-    if arguments.print {
-        terminal::write_raw(text.as_bytes());
-        terminal::aside(&format!("without --print, this is written to {file}"));
+    if only_prints {
+        print(&service, &text);
         return Ok(());
     }
 
@@ -101,9 +123,14 @@ async fn undo(home: &Home, service: &Service, before: Option<String>, socket: Op
     terminal::warn(&faults.map(|error| error.sentence()).collect::<Vec<_>>());
 }
 
-pub async fn uninstall(home: &Home) -> Result<(), Error> {
-    let Some(service) = Service::installed(home) else {
-        terminal::line(&format!("no service is installed for {}", home.path().display()));
+/// Removes the console's service, and unless `only_console` the daemon's.
+pub async fn uninstall(home: &Home, only_console: bool) -> Result<(), Error> {
+    let had_console = console_service::uninstall(home).await?;
+    let Some(service) = Service::installed(home).filter(|_| !only_console) else {
+        if !had_console {
+            let what = if only_console { "console service" } else { "service" };
+            terminal::line(&format!("no {what} is installed for {}", home.path().display()));
+        }
         return Ok(());
     };
     // A daemon that runs outside the service is left alone.

@@ -2,7 +2,6 @@
 //!
 //! The daemon reads a login's file whenever it uses the server, so it needs no word of a login or a logout.
 
-use std::process::{Command, Stdio};
 use std::sync::Arc;
 
 use lev_config::ConfigFile;
@@ -68,24 +67,11 @@ pub(super) async fn log_in(home: &Home, name: &str, may_open_browser: bool) -> R
         "If the browser is on another machine, its last page will not load. Paste that page's address here.",
     );
     if may_open_browser {
-        open_browser(&env, login.page());
+        crate::browser::open(&env, login.page());
     }
     login.finish(first_typed_line()).await.map_err(failed)?;
     terminal::aside(&format!("logged in to {name}"));
     Ok(())
-}
-
-/// Starts the user's browser if there is a screen for it. The address has been printed, so a failure does no harm.
-fn open_browser(env: &Env, page: &str) {
-    let has_screen = env.get("DISPLAY").or(env.get("WAYLAND_DISPLAY")).is_some();
-    let program = match env.get("BROWSER") {
-        Some(browser) => browser,
-        None if cfg!(target_os = "macos") && env.get("SSH_CONNECTION").is_none() => "open",
-        None if has_screen => "xdg-open",
-        None => return,
-    };
-    let mut browser = Command::new(program);
-    let _ = browser.arg(page).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
 }
 
 /// Reads on a thread of its own, which the command does not wait for when the browser comes back first.

@@ -1,11 +1,11 @@
 //! Shows a run that lev has paused, and resumes it.
 
-use clap::{Args, Command, FromArgMatches};
 use lev_client::Client;
+use lev_client::totals::read_total;
 use lev_client::transcript::ForcedPause;
 use lev_protocol::{Budget, Changed, Env, Error, Limit, Resume};
 
-use crate::commands::{BudgetFlags, usage};
+use crate::commands::usage;
 use crate::terminal::{self, NOTABLE};
 use crate::watch::request;
 
@@ -31,18 +31,9 @@ pub fn read_answer(pause: &ForcedPause, line: &str) -> Result<Budget, Error> {
     if matches!(line.to_lowercase().as_str(), "r" | "resume") {
         return Ok(Budget::default());
     }
-    let (flag, wanted) = match pause.waiting.limit {
-        Some(Limit::Cost) => ("--max-cost", "an amount of dollars, such as 2.50"),
-        Some(Limit::Tokens) => ("--max-tokens", "a number of tokens, such as 500000"),
-        Some(Limit::Time) => ("--max-time", "a duration, such as 90m"),
-        None => return Err(usage("that is no answer to this pause").with_hint("r resumes the run")),
-    };
-    // The flag's own parser reads the total, so that both take the same.
-    let words = ["respond".to_owned(), format!("{flag}={}", line.trim_start_matches('$'))];
-    let matches = BudgetFlags::augment_args(Command::new("respond")).try_get_matches_from(words);
-    match matches.and_then(|matches| BudgetFlags::from_arg_matches(&matches)) {
-        Ok(limits) => limits.budget(),
-        Err(_) => Err(usage(format!("`{line}` is not {wanted}"))),
+    match pause.waiting.limit {
+        Some(limit) => read_total(limit, line),
+        None => Err(usage("that is no answer to this pause").with_hint("r resumes the run")),
     }
 }
 

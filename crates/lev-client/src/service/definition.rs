@@ -74,6 +74,18 @@ impl Definition {
         Ok(definition)
     }
 
+    /// Runs `lev web` with these flags, whose paths start from `folder`.
+    pub fn of_console(home: &Home, flags: &[String], folder: &Path) -> Result<Self, Error> {
+        let mut arguments = vec!["web".into(), "--service".into(), plain_path(folder)?];
+        for flag in flags {
+            let unfit = || {
+                Error::new(ErrorCode::BadArgument, format!("a service cannot take the control characters in {flag:?}"))
+            };
+            arguments.push(plain(flag.as_ref()).ok_or_else(unfit)?);
+        }
+        Ok(Self { arguments, ..Self::new(home, None)? })
+    }
+
     /// The program, and then its arguments.
     pub(super) fn words(&self) -> impl Iterator<Item = &str> {
         std::iter::once(&self.program).chain(&self.arguments).map(String::as_str)

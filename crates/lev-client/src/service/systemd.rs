@@ -5,9 +5,16 @@ use std::path::{Path, PathBuf};
 use lev_protocol::{Error, ErrorCode};
 
 use super::definition::TIMEOUT_SECS;
-use super::{Definition, MARK, Service, control, resolved};
+use super::{Definition, MARK, Role, Service, control, resolved};
 
 const TARGET: &str = "default.target";
+const DAEMON_LINES: &str = "\
+# Only the daemon is signalled, so that commands outlast a restart.
+# If no daemon comes back, their supervisors end them, with time to clean up.
+KillMode=process
+# A command that runs out of memory does not take the daemon with it.
+OOMPolicy=continue
+";
 
 /// The unit's name, and the files that it may be in, best first.
 ///
@@ -45,7 +52,11 @@ fn command_line(definition: &Definition) -> String {
 }
 
 /// The text of the unit's file.
-pub(super) fn unit(definition: &Definition) -> String {
+pub(super) fn unit(role: Role, definition: &Definition) -> String {
+    let (description, own_lines) = match role {
+        Role::Daemon => ("lev, a host for LLM agents", DAEMON_LINES),
+        Role::Console => ("lev's web console", ""),
+    };
     let command = command_line(definition);
     let mut variables = String::new();
     for (name, value) in &definition.variables {
@@ -55,7 +66,7 @@ pub(super) fn unit(definition: &Definition) -> String {
         "\
 # {MARK} Make changes with `systemctl --user edit`.
 [Unit]
-Description=lev, a host for LLM agents
+Description={description}
 # However often it has failed, it is started again.
 StartLimitIntervalSec=0
 
@@ -66,12 +77,7 @@ ExecStart={command}
 Restart=on-failure
 RestartSec=1
 TimeoutSec={TIMEOUT_SECS}
-# Only the daemon is signalled, so that commands outlast a restart.
-# If no daemon comes back, their supervisors end them, with time to clean up.
-KillMode=process
-# A command that runs out of memory does not take the daemon with it.
-OOMPolicy=continue
-
+{own_lines}
 [Install]
 WantedBy={TARGET}
 "

@@ -162,6 +162,8 @@ impl Connection {
             Request::Get(request) => encode(query::get(services, request).await),
             Request::Inspect(request) => encode(query::inspect(services, request).await),
             Request::List(request) => encode(query::list(services, request).await),
+            Request::Summaries(request) => encode(query::summaries(services, request).await),
+            Request::RequireUser(request) => encode(query::require_user(requester, &request)),
             Request::Ledger(request) => encode(query::ledger(services, request).await),
             Request::Requests(request) => encode(query::requests(services, request).await),
             Request::Status(_) => encode(Ok(query::health(world).await)),

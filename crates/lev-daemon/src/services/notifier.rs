@@ -14,11 +14,12 @@ use lev_config::{LiveConfig, Webhook};
 use lev_models::cause;
 use lev_process::{JobSpec, Owner, ProcessEnding, Program, Supervisors};
 use lev_protocol::text::excerpt;
-use lev_protocol::{Env, Error, Home};
+use lev_protocol::{Env, Error, Home, pages};
 use lev_store::{Append, OutboxEntry, Store};
 use lev_tools::secrets::Secrets;
 use lev_tools::{CommandEnding, last_words};
 use serde::Deserialize;
+use serde_json::Value;
 use tokio::sync::watch;
 
 use super::clock::now_ms;
@@ -43,6 +44,20 @@ struct Envelope {
     /// It is empty for a run that could not start.
     #[serde(default)]
     run_id: String,
+}
+
+/// Adds `url` to a notification: the console's page for its request, or else for its run or its schedule.
+fn with_url(body: &str, console_url: &str) -> String {
+    let Ok(Value::Object(mut fields)) = serde_json::from_str(body) else { return body.to_owned() };
+    let request = fields.get("request").and_then(|request| request["id"].as_str());
+    let run = fields.get("run_id").and_then(Value::as_str);
+    let path = match (request, run) {
+        (Some(request), _) => pages::request(request),
+        (None, Some(run)) => pages::run(run),
+        (None, None) => pages::SCHEDULES.to_owned(),
+    };
+    fields.insert("url".into(), format!("{console_url}{path}").into());
+    Value::Object(fields).to_string()
 }
 
 /// Delivers the notifications in the store's outbox. Clones share their state.
@@ -116,11 +131,13 @@ impl Notifier {
         }
 
         let config = self.config.last_good()?;
-        let outcome = match (serde_json::from_str(&entry.body), &config.notify.command, &config.notify.webhook) {
-            (Ok(envelope), Some(line), _) if channel == COMMAND => self.run_command(line, &envelope, &entry.body).await,
-            (Ok(envelope), _, Some(webhook)) if channel == WEBHOOK => {
-                post(client, webhook, &envelope, &entry.body).await
-            }
+        let body = match &config.console_url {
+            Some(console_url) => with_url(&entry.body, console_url),
+            None => entry.body.clone(),
+        };
+        let outcome = match (serde_json::from_str(&body), &config.notify.command, &config.notify.webhook) {
+            (Ok(envelope), Some(line), _) if channel == COMMAND => self.run_command(line, &envelope, &body).await,
+            (Ok(envelope), _, Some(webhook)) if channel == WEBHOOK => post(client, webhook, &envelope, &body).await,
             // The user has taken the channel out of the config.
             _ => Ok(()),
         };

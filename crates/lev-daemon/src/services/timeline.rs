@@ -114,6 +114,11 @@ impl Timeline {
         (self.turn_ends.partition_point(|end| end.seq < start) as u32 + 1, start)
     }
 
+    /// How many turns have begun.
+    pub fn turns(&self) -> u32 {
+        self.turn_ends.len() as u32 + u32::from(self.has_open_turn)
+    }
+
     /// The run's own work in a turn, which may be under way.
     pub fn period_of_turn(&self, turn: NonZeroU32) -> Result<Period, Error> {
         let is_open = self.has_open_turn && turn.get() as usize == self.turn_ends.len() + 1;

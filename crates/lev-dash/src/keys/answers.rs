@@ -36,23 +36,15 @@ impl AnswerAction {
 
     /// The ways to answer this request other than by denying it.
     fn accepting(request: &Interaction) -> Vec<Self> {
-        let once = Self::Approve(Scope::Once);
+        let mut actions: Vec<_> = request.scopes().iter().copied().map(Self::Approve).collect();
         match request.kind {
-            InteractionKind::ClientTool => Vec::new(),
-            InteractionKind::ToolApproval if !request.can_be_saved() => vec![once],
-            InteractionKind::ToolApproval if request.host().is_some() => {
-                vec![once, Self::Approve(Scope::Run), Self::Approve(Scope::Always)]
-            }
-            InteractionKind::ToolApproval => {
-                vec![once, Self::Approve(Scope::Stage), Self::Approve(Scope::Run), Self::Approve(Scope::Always)]
-            }
-            InteractionKind::Confirm => vec![once],
-            InteractionKind::MultipleChoice if request.options.len() > 10 => vec![Self::Write],
-            InteractionKind::MultipleChoice => vec![Self::Choose],
-            InteractionKind::EditText => vec![once, Self::Edit],
-            InteractionKind::FreeText if request.is_checkpoint() || request.body.is_some() => vec![once, Self::Write],
-            InteractionKind::FreeText => vec![Self::Write],
+            InteractionKind::MultipleChoice if request.options.len() > 10 => actions.push(Self::Write),
+            InteractionKind::MultipleChoice => actions.push(Self::Choose),
+            InteractionKind::EditText => actions.push(Self::Edit),
+            InteractionKind::FreeText => actions.push(Self::Write),
+            InteractionKind::ToolApproval | InteractionKind::Confirm | InteractionKind::ClientTool => {}
         }
+        actions
     }
 
     fn of_key(key: char) -> Option<Self> {

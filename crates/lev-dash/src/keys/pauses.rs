@@ -1,9 +1,9 @@
 //! Handles the keys that let a run go on which lev has paused.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use lev_client::transcript::ForcedPause;
-use lev_protocol::{Budget, Limit, RunId};
+use lev_protocol::{Budget, RunId};
 
 use super::answers::why_ignored;
 use super::open_prompt;
@@ -34,28 +34,4 @@ pub(super) fn lift(dash: &mut Dash, pause: ForcedPause) {
 pub(super) fn resume(dash: &mut Dash, run: RunId, budget: Budget) {
     dash.inbox.set_answered(&ItemId::Pause(run.clone()), true);
     dash.commands.push(DaemonCommand::Resume(run, budget));
-}
-
-/// Reads a typed total as a budget with that one limit. A bare number for a time counts seconds.
-pub(super) fn read_total(limit: Limit, text: &str) -> Result<Budget, String> {
-    let text = text.trim();
-    let refusal = |wanted: &str| format!("`{text}` is not {wanted}");
-    let mut budget = Budget::default();
-    match limit {
-        Limit::Cost => {
-            let dollars = text.trim_start_matches('$').parse();
-            budget.max_cost_usd = Some(dollars.map_err(|_| refusal("an amount of dollars, such as 2.50"))?);
-        }
-        Limit::Tokens => {
-            budget.max_tokens = Some(text.parse().map_err(|_| refusal("a number of tokens, such as 500000"))?);
-        }
-        Limit::Time => {
-            let time = match text.parse() {
-                Ok(seconds) => Duration::from_secs(seconds),
-                Err(_) => humantime::parse_duration(text).map_err(|_| refusal("a duration, such as 90m"))?,
-            };
-            budget.max_time_ms = Some(u64::try_from(time.as_millis()).unwrap_or(u64::MAX));
-        }
-    }
-    budget.check().map_err(|error| error.sentence())
 }

@@ -3,20 +3,14 @@
 //! Invariant: nothing of it is cut or rendered away, and every row of the model's text stands behind a bar, so that
 //! none can pass for lev's.
 
-use std::time::Duration;
-
+use lev_client::hunks::{self, HunkLine, LineKind};
 use lev_client::transcript::ForcedPause;
 use lev_protocol::text::revealed;
 use lev_protocol::{CallKind, FileChange, Grant, Interaction, InteractionKind};
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
-use similar::{ChangeTag, TextDiff};
 
 use crate::text::{ATTENTION, BAD, BOLD, Break, DIM, GOOD, PLAIN, Row, Wrapper};
-
-const CONTEXT_LINES: usize = 3;
-/// After this the diff is still right, though it may not be the shortest.
-const DIFF_TIME: Duration = Duration::from_millis(200);
 
 /// Collects the rows of one request.
 struct RequestRenderer {
@@ -48,51 +42,36 @@ impl RequestRenderer {
     }
 
     fn diff(&mut self, change: &FileChange) {
-        let old = change.old_text.as_deref().unwrap_or_default();
-        let diff = TextDiff::configure().timeout(DIFF_TIME).diff_lines(old, &change.new_text);
-        // Where every line on both sides ends alike, the CR is only noise.
-        let is_crlf = |text: &str| text.matches('\n').count() == text.matches("\r\n").count();
-        let same_endings = is_crlf(old) && is_crlf(&change.new_text);
-        let hunks = diff.grouped_ops(CONTEXT_LINES);
-        if hunks.is_empty() && !change.removed {
-            let note = if change.old_text.is_some() { "The text stays as it is." } else { "The file is empty." };
+        let hunks = hunks::of_change(change);
+        if hunks.is_empty()
+            && let Some(note) = hunks::note_on_empty(change)
+        {
             self.own_line(note, DIM);
         }
-        // Otherwise two lines that differ only in this would look the same.
-        let ends_differ = !old.is_empty() && old.ends_with('\n') != change.new_text.ends_with('\n');
         for hunk in hunks {
-            self.quote(&format!("@@ line {} @@", change.first_line + hunk[0].new_range().start), DIM, Break::Anywhere);
-            for line in hunk.iter().flat_map(|operation| diff.iter_changes(operation)) {
-                self.diff_line(line.tag(), line.value(), same_endings);
-                if ends_differ && line.missing_newline() {
-                    self.own_line("(no line break at the end)", DIM);
-                }
+            self.quote(&format!("@@ line {} @@", hunk.new_start), DIM, Break::Anywhere);
+            for line in &hunk.lines {
+                self.diff_line(line);
             }
         }
     }
 
-    fn diff_line(&mut self, tag: ChangeTag, line: &str, hides_cr: bool) {
-        let (sign, style) = match tag {
-            ChangeTag::Delete => ('-', BAD),
-            ChangeTag::Insert => ('+', GOOD),
-            ChangeTag::Equal => (' ', PLAIN),
+    fn diff_line(&mut self, line: &HunkLine<'_>) {
+        let style = match line.kind {
+            LineKind::Removed => BAD,
+            LineKind::Added => GOOD,
+            LineKind::Kept => PLAIN,
         };
-        let ending = if hides_cr && line.ends_with("\r\n") { "\r\n" } else { "\n" };
-        let value = line.strip_suffix(ending).unwrap_or(line);
         let margins = [Span::styled("│ ", DIM), Span::styled("┆  ", DIM)];
-        self.write(margins, &format!("{sign}{value}"), style, Break::Anywhere);
+        self.write(margins, &format!("{}{}", line.kind.sign(), line.text), style, Break::Anywhere);
+        if line.lacks_line_break {
+            self.own_line(HunkLine::NO_LINE_BREAK, DIM);
+        }
     }
 
     fn approval(&mut self, request: &Interaction) {
         let preview = &request.preview;
-        let subject = if request.is_about_trust() {
-            "Let this project act"
-        } else if preview.kind == CallKind::Execute {
-            "Run this command"
-        } else {
-            &preview.title
-        };
-        self.own_line(&format!("{subject}? ({})", request.tool), ATTENTION);
+        self.own_line(&format!("{}? ({})", request.subject(), request.tool), ATTENTION);
         let changes = preview.headed_changes();
         match preview.kind {
             CallKind::Execute => self.quote(&preview.title, BOLD, Break::Anywhere),
@@ -126,14 +105,7 @@ impl RequestRenderer {
     }
 
     fn question(&mut self, request: &Interaction) {
-        let heading = if request.is_checkpoint() {
-            format!("Checkpoint after {}:", request.stage)
-        } else if request.kind == InteractionKind::EditText {
-            "The agent asks you to edit:".into()
-        } else {
-            "The agent asks:".into()
-        };
-        self.own_line(&heading, ATTENTION);
+        self.own_line(&format!("{}:", request.subject()), ATTENTION);
         // The body is shown as its source, because rendering would hide comments and unused link targets.
         if let Some(body) = &request.body
             && !body.trim().is_empty()

@@ -7,6 +7,7 @@ use ::a2a::{
 use axum::response::Response;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use lev_client::transcript::Voice;
+use lev_listener::EventSink;
 use lev_protocol::Prompt;
 use serde::Deserialize;
 use serde_json::Value;
@@ -19,7 +20,6 @@ use crate::callers::Caller;
 use crate::messages::{add_paragraph, check_id, image, require_content};
 use crate::refusal::Refusal;
 use crate::session::{OnRequest, StreamStop, ThreadSession};
-use crate::sse::EventSink;
 use crate::thread_update::{ThreadUpdate, TurnEnd};
 use crate::threads::ThreadOptions;
 
@@ -151,7 +151,7 @@ pub async fn streaming(
     id: JsonRpcId,
     request: SendMessageRequest,
 ) -> Result<Response, A2AError> {
-    let stream = app.streams.reserve()?;
+    let stream = app.streams.reserve().map_err(Refusal::from)?;
     let task = accept(app, caller, request).await?;
     let first = task.to_empty_task();
     Ok(stream.open(|sink| stream_turn(task, id, first, sink)))
@@ -169,7 +169,7 @@ pub async fn subscribe(
         return Err(A2AError::unsupported_operation("the task is over; GetTask has its result"));
     }
     let first = task.to_task(None);
-    Ok(app.streams.reserve()?.open(|sink| stream_turn(task, id, first, sink)))
+    Ok(app.streams.reserve().map_err(Refusal::from)?.open(|sink| stream_turn(task, id, first, sink)))
 }
 
 async fn stream_turn(mut task: ThreadTask, id: JsonRpcId, first: Task, mut sink: EventSink) {

@@ -3,6 +3,7 @@
 //! Invariant: content follows its start event, no message is open when the run ends, and no field is null.
 
 use lev_client::transcript::Voice;
+use lev_listener::EventSink;
 use lev_protocol::{Interaction, InteractionKind};
 use serde_json::{Value, json};
 
@@ -10,7 +11,6 @@ use super::AcceptedInput;
 use crate::history::result_id;
 use crate::json::{timestamp, without_nulls};
 use crate::session::{OnRequest, StreamStop, ThreadSession};
-use crate::sse::EventSink;
 use crate::thread_update::{ThreadUpdate, TurnEnd};
 
 /// Writes a thread's updates as AG-UI events, with a start and an end around each message.

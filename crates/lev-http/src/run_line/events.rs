@@ -1,12 +1,12 @@
 //! Writes a thread as the run line's events.
 
 use lev_client::transcript::Voice;
+use lev_listener::EventSink;
 use lev_protocol::{InteractionKind, Usage};
 use serde_json::{Value, json};
 
 use super::{pending_approvals, pending_calls, status, tokens};
 use crate::session::{OnRequest, StreamStop, ThreadSession};
-use crate::sse::EventSink;
 use crate::thread_update::{ThreadUpdate, TurnEnd};
 
 /// Streams a turn until it is over, with whatever a late steering message adds to it.

@@ -241,43 +241,9 @@ pub(super) fn git_in<'a>(worktree: &'a Worktree, env: &'a Env) -> Git<'a> {
     Git::pinned(&worktree.path, &worktree.git_dir, env)
 }
 
-/// A worktree's changes since it was made.
-pub struct WorktreeDiff {
-    pub patch: Vec<u8>,
-    /// New folders that are repositories of their own, and submodules with changes. The patch has nothing of them.
-    pub left_out: Vec<String>,
-}
-
-/// All that differs from the base, committed or not, new files included. `scratch` is an empty folder.
-pub fn diff(worktree: &Worktree, options: &[&str], scratch: &Path, env: &Env) -> Result<WorktreeDiff, String> {
-    let no_scratch = |error: std::io::Error| format!("cannot prepare the comparison: {error}");
-    let index = scratch.join("index");
-    copy_index(&worktree.git_dir.join("index"), &index).map_err(no_scratch)?;
-    let git = git_in(worktree, env).with("GIT_INDEX_FILE", &index);
-    stop_leaving_out_written_files(&git, worktree)?;
-
-    let untracked = git.bytes(&["ls-files", "--others", "--exclude-standard", "-z"])?;
-    // A name that ends in a slash is a repository of its own, with a config of its own.
-    let (nested, files): (Vec<_>, Vec<_>) =
-        untracked.split_inclusive(|byte| *byte == 0).partition(|name| name.ends_with(b"/\0"));
-    if !files.is_empty() {
-        let list = scratch.join("new");
-        std::fs::write(&list, files.concat()).map_err(no_scratch)?;
-        let from = format!("--pathspec-from-file={}", list.display());
-        git.bytes(&["--literal-pathspecs", "add", "--intent-to-add", &from, "--pathspec-file-nul"])?;
-    }
-
-    let mut arguments = vec!["diff", "--no-ext-diff", "--no-textconv", "--no-color", "--ignore-submodules=dirty"];
-    arguments.extend(["--src-prefix=a/", "--dst-prefix=b/"]);
-    arguments.extend(options);
-    arguments.extend([&worktree.base, "--"]);
-    let patch = git.bytes(&arguments)?;
-    let left_out = nested.into_iter().map(|name| String::from_utf8_lossy(&name[..name.len() - 1]).into_owned());
-    let mut left_out: Vec<_> = left_out.collect();
-    for submodule in changed_submodules(worktree, &[], env) {
-        left_out.push(format!("{}/", submodule.strip_prefix(&worktree.path).unwrap_or(&submodule).display()));
-    }
-    Ok(WorktreeDiff { patch, left_out })
+/// Whether the worktree and git's record of it are both still there.
+pub fn exists(worktree: &Worktree) -> bool {
+    worktree.path.exists() && worktree.git_dir.exists()
 }
 
 pub(super) fn copy_index(original: &Path, copy: &Path) -> std::io::Result<()> {

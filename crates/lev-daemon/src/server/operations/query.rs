@@ -1,13 +1,15 @@
 //! Requests that only look.
 
+use lev_protocol::text::excerpt;
 use lev_protocol::{
-    Error, ErrorCode, Get, Health, Inspect, Inspection, Interaction, Ledger, List, Page, RELEASE, Requests, RunMeta,
-    RunSummary, Spending,
+    Allowed, Error, ErrorCode, Get, Health, Inspect, Inspection, Interaction, Ledger, List, Page, RELEASE, Requests,
+    RequireUser, RunMeta, RunSummary, Spending, Summaries,
 };
 
 use crate::runtime::world::World;
 use crate::services::Services;
 use crate::services::clock::now_ms;
+use crate::services::requester::Requester;
 
 /// Describes a run. It also puts right any of the run's files that is missing or cut.
 pub(crate) async fn get(services: &Services, request: Get) -> Result<RunMeta, Error> {
@@ -30,8 +32,29 @@ pub(crate) async fn list(services: &Services, request: List) -> Result<Page<RunS
     services.store.read(read).await
 }
 
+pub(crate) async fn summaries(services: &Services, request: Summaries) -> Result<Vec<RunSummary>, Error> {
+    if request.runs.len() > Summaries::MAX_RUNS {
+        let message = format!("`summaries` has a limit of {} runs", Summaries::MAX_RUNS);
+        return Err(Error::new(ErrorCode::TooLarge, message).with_hint("ask for the rest in another request"));
+    }
+    let read = move |journal: &lev_store::Journal| {
+        let mut summaries = Vec::new();
+        for run in &request.runs {
+            summaries.extend(journal.summary(run)?);
+        }
+        Ok(summaries)
+    };
+    services.store.read(read).await
+}
+
 pub(crate) async fn ledger(services: &Services, request: Ledger) -> Result<Vec<Spending>, Error> {
-    services.store.read(move |journal| Ok(journal.spending(&request.since.unwrap_or_default())?)).await
+    let since = request.since.unwrap_or_default();
+    services.store.read(move |journal| Ok(journal.spending(&since, request.by_project)?)).await
+}
+
+pub(crate) fn require_user(requester: &Requester, request: &RequireUser) -> Result<Allowed, Error> {
+    requester.require_user(&excerpt(&request.action, 100))?;
+    Ok(Allowed {})
 }
 
 pub(crate) async fn requests(services: &Services, request: Requests) -> Result<Page<Interaction>, Error> {

@@ -2,16 +2,22 @@
 
 use std::sync::Arc;
 
-use lev_protocol::{Diff, Error, Patch, Undo, Undone};
-use lev_restore::{Period, patch_page};
+use lev_protocol::{Diff, DiffFormat, Env, Error, ErrorCode, Patch, Undo, Undone};
+use lev_restore::{Period, page_of, patch_page};
+use lev_tools::git::{worktree, worktree_diff};
 
 use crate::runtime::world::World;
 use crate::services::Services;
 use crate::services::changes::RecordedChanges;
 use crate::services::idempotency::check_key;
 use crate::services::requester::Requester;
+use crate::services::threads::blocking;
 
 pub(crate) async fn diff(services: &Services, request: Diff) -> Result<Patch, Error> {
+    if request.worktree && (request.turn.is_some() || request.format != DiffFormat::Text) {
+        let error = Error::new(ErrorCode::BadArgument, "`worktree` compares the whole worktree, as text");
+        return Err(error.with_hint("leave out `turn`, and set `format` to `text`"));
+    }
     let run = services.runs.find_and_load(request.run).await?;
     let RecordedChanges { history, timeline, remarks } =
         RecordedChanges::of(&services.store, &services.restore_points, &run).await?;
@@ -21,10 +27,24 @@ pub(crate) async fn diff(services: &Services, request: Diff) -> Result<Patch, Er
     };
     let has_points = history.first_seq.is_some();
     let first = usize::try_from(request.page.unwrap_or(0)).unwrap_or(usize::MAX);
+    if request.worktree
+        && let Some(kept) = run.launch().worktree.clone()
+        && worktree::exists(&kept)
+    {
+        let env = request.env.unwrap_or_else(Env::capture);
+        let compared = blocking(move || worktree_diff::by_file(&kept, &env)).await??;
+        let mut patch = page_of(compared.files, first);
+        patch.turns = timeline.turns();
+        if first == 0 {
+            patch.remarks = compared.remarks;
+        }
+        return Ok(patch);
+    }
     let root = run.covered_folder().to_owned();
     let write = move |store: &_| patch_page(store, &root, &history, &period, request.format, first);
     let mut patch = services.restore_points.with_store(write).await?;
     patch.is_unrecorded = !has_points;
+    patch.turns = timeline.turns();
     if first == 0 {
         patch.remarks.extend(remarks);
     }

@@ -15,8 +15,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio_stream::StreamExt;
 use tokio_stream::wrappers::ReceiverStream;
 
-use crate::config::Config;
-use crate::refusal::{Code, Refusal};
+use crate::Rejection;
 
 const QUEUED_PIECES: usize = 16;
 const KEEP_ALIVE: &str = ":\n\n";
@@ -32,11 +31,11 @@ pub struct Streams {
 }
 
 impl Streams {
-    pub fn new(config: &Config) -> Self {
+    /// A stream that is silent for `keep_alive` gets a comment, so that proxies keep it open.
+    pub fn new(keep_alive: Duration) -> Self {
         // Each holds a socket to its reader and one to the daemon.
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         let limit = (descriptors.saturating_sub(SPARE_DESCRIPTORS) / 2).clamp(4, 10_000) as usize;
-        let keep_alive = Duration::from_secs_f64(config.keep_alive_secs);
         Self { limit, free: Arc::new(Semaphore::new(limit)), keep_alive }
     }
 
@@ -45,10 +44,10 @@ impl Streams {
     }
 
     /// Takes a permit for one stream. Call it before anything is stored, so that a refusal changes nothing.
-    pub fn reserve(&self) -> Result<StreamPermit, Refusal> {
+    pub fn reserve(&self) -> Result<StreamPermit, Rejection> {
         let permit = Arc::clone(&self.free).try_acquire_owned().map_err(|_| {
             let why = format!("{} streams are open; try again later, or raise the server's `ulimit -n`", self.limit);
-            Refusal::new(Code::TooManyStreams, why)
+            Rejection::TooManyStreams(why)
         })?;
         Ok(StreamPermit { permit, keep_alive: self.keep_alive })
     }

@@ -6,11 +6,10 @@
 use std::time::Duration;
 
 use axum::body::{Body, BodyDataStream, HttpBody};
-use lev_protocol::MAX_FRAME_BYTES;
 use tokio::time::timeout;
 use tokio_stream::StreamExt;
 
-use crate::refusal::{Code, Refusal};
+use crate::Rejection;
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(120);
 /// The pause after which the rest of an unwanted body is given up.
@@ -24,21 +23,27 @@ impl Upload {
         Self(body.into_data_stream())
     }
 
-    pub async fn read(mut self) -> Result<Body, Refusal> {
-        let Ok(collected) = timeout(BODY_TIMEOUT, self.collect()).await else {
-            return Err(Refusal::new(Code::RequestTimeout, "the body did not arrive in two minutes; send it again"));
+    /// Reads the whole body, unless it is over `limit_bytes`, which is a whole number of KiB.
+    pub async fn read(mut self, limit_bytes: usize) -> Result<Body, Rejection> {
+        let Ok(collected) = timeout(BODY_TIMEOUT, self.collect(limit_bytes)).await else {
+            return Err(Rejection::SlowBody("the body did not arrive in two minutes; send it again".into()));
         };
         Ok(Body::from(collected?))
     }
 
-    async fn collect(&mut self) -> Result<Vec<u8>, Refusal> {
+    async fn collect(&mut self, limit_bytes: usize) -> Result<Vec<u8>, Rejection> {
         let mut whole = Vec::new();
-        while self.announced_bytes().saturating_add(whole.len() as u64) <= MAX_FRAME_BYTES as u64 {
+        while self.announced_bytes().saturating_add(whole.len() as u64) <= limit_bytes as u64 {
             let Some(piece) = self.0.next().await else { return Ok(whole) };
-            let piece = piece.map_err(|error| Refusal::bad(format!("the body broke off: {error}; send it again")))?;
+            let piece =
+                piece.map_err(|error| Rejection::BrokenBody(format!("the body broke off: {error}; send it again")))?;
             whole.extend_from_slice(&piece);
         }
-        Err(Refusal::new(Code::TooLarge, "the body is over the limit of 32 MiB; send less at a time"))
+        let limit = match limit_bytes >> 20 {
+            0 => format!("{} KiB", limit_bytes >> 10),
+            mebibytes => format!("{mebibytes} MiB"),
+        };
+        Err(Rejection::TooLarge(format!("the body is over the limit of {limit}; send less at a time")))
     }
 
     /// What `Content-Length` says is still to come.
