@@ -131,7 +131,7 @@ const lockTimers = new WeakMap();
 /** @param {HTMLElement} guarded */
 function lock(guarded) {
   /** @type {(state: ?string) => void} */
-  const setState = (state) => all("button:not([data-close])", guarded).forEach((button) => (button.ariaDisabled = state));
+  const setState = (state) => all("button:not([data-close]), .button", guarded).forEach((button) => (button.ariaDisabled = state));
   clearTimeout(lockTimers.get(guarded));
   setState("true");
   lockTimers.set(guarded, setTimeout(() => setState(null), LOCK_MS));
@@ -347,6 +347,7 @@ async function send(form, button) {
   const fields = new URLSearchParams(/** @type {string[][]} */ ([...new FormData(form, button)]));
   const draft = draftOf(form);
   const card = form.closest(".card");
+  const menu = form.closest(".menu");
   form.ariaBusy = "true";
   card?.setAttribute("data-answered", "");
   one(".error", form)?.remove();
@@ -364,7 +365,7 @@ async function send(form, button) {
     localStorage.removeItem(`draft:${form.dataset.draft}`);
     form.reset();
   }
-  form.closest(".menu")?.removeAttribute("open");
+  menu?.removeAttribute("open");
   if (form.matches("#composer")) scrollTo(0, document.documentElement.scrollHeight);
   act(outcome);
 }

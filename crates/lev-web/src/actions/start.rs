@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use axum::extract::Path;
 use lev_client::transcript::mode_named;
 use lev_client::{Client, Link};
-use lev_protocol::{AddSchedule, Fork, Spawn, Spawned, pages};
+use lev_protocol::{AddSchedule, Error, Fork, Limit, Spawn, Spawned, pages};
 use serde::Deserialize;
 
 use super::{LimitFields, Outcome, filled};
@@ -65,7 +65,8 @@ pub async fn start(visit: Visit, Form(fields): Form<RunFields>) -> Result<Outcom
                 keep_env: Vec::new(),
                 flags: Vec::new(),
             };
-            Ok(Outcome::go_to(pages::SCHEDULES.into()).with_notices(client.call(schedule).await?.warnings))
+            let added = client.call(schedule).await.map_err(in_the_words_of_the_form)?;
+            Ok(Outcome::go_to(pages::SCHEDULES.into()).with_notices(added.warnings))
         }
         _ => Err(Refusal::bad_request("a schedule needs both a name and a time; clear both to start the run now")),
     }
@@ -110,6 +111,11 @@ async fn wishes(visit: &Visit, fields: &RunFields) -> Result<Wishes, Refusal> {
         }
     }
     Ok(wishes)
+}
+
+fn in_the_words_of_the_form(error: Error) -> Error {
+    let wants_budget = error.hint.as_ref().is_some_and(|hint| hint.contains(Limit::Cost.flag()));
+    if wants_budget { error.with_hint("give it one under “Goal and budget”") } else { error }
 }
 
 fn task_of(text: String) -> Result<String, Refusal> {

@@ -46,10 +46,12 @@ fn nothing_waits(overview: &Overview) -> Markup {
     let working = overview.roots().filter(|run| !run.status.is_finished() && run.status != RunStatus::Paused).count();
     let explanation = html! {
         p { "When an agent wants an approval or an answer, it shows here." }
-        @if working > 0 {
-            a.button href="/runs?status=working" { "Watch " (counted(working, "run")) " at work" }
-        } @else {
-            a.button href="/new" { "Start a run" }
+        div data-guard {
+            @if working > 0 {
+                a.button href="/runs?status=working" { "Watch " (counted(working, "run")) " at work" }
+            } @else {
+                a.button href="/new" { "Start a run" }
+            }
         }
     };
     empty("Nothing needs you", explanation)

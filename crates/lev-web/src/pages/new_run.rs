@@ -127,7 +127,7 @@ fn repeat() -> Markup {
     html! {
         details {
             summary { "Repeat on a schedule" }
-            p.quiet { "With these filled in, the run starts at those times, and not now." }
+            p.quiet { "With these filled in, the run starts at those times, and not now. It needs a budget." }
             div.fields {
                 label { "Name" input name="schedule" placeholder="such as nightly" autocapitalize="off"; }
                 label { "When, as cron" input name="cron" placeholder="such as 0 3 * * *" autocapitalize="off"; }

@@ -85,7 +85,7 @@ impl Page for RunPage {
             } @else {
                 div.columns {
                     div.conversation { (self.entries(&log)) (open_items(&run, &overview)) (composer(&run)) }
-                    aside.details aria-label="Details" { (details::render(&run, &log, &overview)) }
+                    aside.details aria-label="Details" tabindex="0" { (details::render(&run, &log, &overview)) }
                 }
             }
         };

@@ -40,7 +40,8 @@ class Handler(BaseHTTPRequestHandler):
     server: Model
 
     def do_POST(self) -> None:
-        self.server.requests.append(json.loads(self.rfile.read(int(self.headers["content-length"]))))
+        body = self.rfile.read(int(self.headers["content-length"]))
+        self.server.requests.append(json.loads(body))
         if self.server.replies.empty():
             self.send_error(400, "the script has run out")
             return
@@ -58,11 +59,12 @@ class Handler(BaseHTTPRequestHandler):
                 calls += 1
             else:
                 self.send_choice({"delta": {"content": part}})
-        self.send_choice({"delta": {}, "finish_reason": "tool_calls" if calls else "stop"})
+        usage = {"prompt_tokens": len(body) // 4, "completion_tokens": 50}
+        self.send_choice({"delta": {}, "finish_reason": "tool_calls" if calls else "stop"}, usage=usage)
         self.wfile.write(b"data: [DONE]\n\n")
 
-    def send_choice(self, choice: Json) -> None:
-        self.wfile.write(f"data: {json.dumps({'choices': [choice]})}\n\n".encode())
+    def send_choice(self, choice: Json, **fields: Json) -> None:
+        self.wfile.write(f"data: {json.dumps({'choices': [choice], **fields})}\n\n".encode())
 
     def log_message(self, format: str, *args: object) -> None:
         pass
