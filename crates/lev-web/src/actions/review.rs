@@ -86,7 +86,7 @@ pub async fn land(visit: Visit, Path(id): Path<String>, Form(fields): Form<LandF
     let env = visit.app.caps.env();
     let landed = visit.call(Land { run, into: None, squash, message: None, send_back, dry_run, stamp, env }).await?;
     if dry_run {
-        return Ok(Outcome::dialog(landing_question(&landed, squash)));
+        return Ok(Outcome::dialog(landing_question(&landed)));
     }
     let mut notices = vec![landed.describe()];
     notices.extend(landed.kept_because.map(|why| format!("the worktree stays: {why}")));
@@ -94,7 +94,7 @@ pub async fn land(visit: Visit, Path(id): Path<String>, Form(fields): Form<LandF
     Ok(Outcome::go_to(pages::run(&landed.run_id)).with_notices(notices))
 }
 
-fn landing_question(landed: &Landed, squash: bool) -> Markup {
+fn landing_question(landed: &Landed) -> Markup {
     let files = landed.changes.files.iter().take(SHOWN_PATHS);
     let mut lines: Vec<_> = files.map(|file| format!("{} {}", file.change.letter(), file.path)).collect();
     if landed.changes.count() > lines.len() {
@@ -105,13 +105,13 @@ fn landing_question(landed: &Landed, squash: bool) -> Markup {
     let answer = html! {
         @if landed.outcome != LandOutcome::NoChanges && !landed.stamp.is_empty() {
             form method="post" action={ (pages::run(&landed.run_id)) "/land" } {
-                input type="hidden" name="squash" value=(squash);
-                input type="hidden" name="send_back" value=(is_conflict);
-                button.primary name="stamp" value=(landed.stamp) { @if is_conflict { "Send it back" } @else { "Land it" } }
+                input type="hidden" name="stamp" value=(landed.stamp);
+                @if landed.outcome == LandOutcome::Merged { button name="squash" value="true" { "As one commit" } }
+                button.primary name="send_back" value=(is_conflict) { @if is_conflict { "Send it back" } @else { "Land it" } }
             }
         }
     };
-    question(&landed.question(squash), details, answer)
+    question(&landed.question(false), details, answer)
 }
 
 fn listing(lines: &[String], remarks: &[String]) -> Markup {

@@ -9,7 +9,7 @@ use super::words::Exact;
 
 /// What is shown in one row.
 pub enum Row<'a> {
-    /// The start of a hunk, with the number of its first line.
+    /// The start of a hunk that follows another, with the number of its first line.
     Start(usize),
     /// A line with its number, which for a removed line is the one that it had.
     Line(usize, HunkLine<'a>),
@@ -19,7 +19,7 @@ pub fn rows_of(hunks: Vec<Hunk<'_>>) -> Vec<Row<'_>> {
     let mut rows = Vec::new();
     for hunk in hunks {
         let (mut old, mut new) = (hunk.old_start, hunk.new_start);
-        if new > 1 {
+        if !rows.is_empty() {
             rows.push(Row::Start(new));
         }
         for line in hunk.lines {

@@ -129,7 +129,7 @@ fn call(shown: &Call, body_address: &str) -> Markup {
     let (class, word) = match shown.result.as_deref() {
         Some(result) => outcome(result),
         None if shown.has_started => ("working", "Running".into()),
-        None => ("paused", "Not started".into()),
+        None => ("paused", "Waiting".into()),
     };
     html! {
         details {

@@ -184,7 +184,6 @@ fn actions(run: &RunSummary, address: &str, choice: Choice, has_changes: bool, w
             }
             @if run.landed.is_none() && was_undone { button name="to" value="last_undo" { "Redo" } }
             @if run.worktree.is_some() && run.landed.is_none() {
-                button formaction={ (address) "/land" } name="squash" value="true" { "Land as one commit" }
                 button.primary formaction={ (address) "/land" } { "Land" }
             }
         }

@@ -124,7 +124,7 @@ fn headline(total: &CallTotals) -> Markup {
         dl.headline {
             div { dt { "Cost" } dd { (dollars(total.cost_usd)) } }
             div { dt { "Tokens" } dd { (short_count(tokens_of(&total.usage))) } }
-            div { dt { "Model calls" } dd { (short_count(total.calls)) } }
+            div { dt { "Calls" } dd { (short_count(total.calls)) } }
         }
         @if total.unpriced_calls > 0 { p.quiet { "The cost leaves out " (total.unpriced_calls) " of the calls, whose model has no known price." } }
     }

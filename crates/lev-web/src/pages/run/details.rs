@@ -91,8 +91,8 @@ fn context(log: &RunLog) -> Markup {
             section {
                 h2 { "Context" }
                 progress value=(used) max=(window) aria-label="Context in use" {}
-                dl {
-                    dt { "In use" } dd { (short_count(used)) " of " (short_count(window)) " tokens" }
+                p { (short_count(used)) " of " (short_count(window)) " tokens" }
+                dl.regions {
                     @for region in regions {
                         dt { (Text(&region.name)) } dd { (short_count(region.used_tokens)) @if region.hidden { ", hidden" } }
                     }
