@@ -10,12 +10,13 @@ demo:
 test filter="":
     cargo test --workspace -- {{ quote(filter) }}
 
-# Test against real ACP, chat, A2A and AG-UI clients, real MCP servers, the providers' SDK types, real agent CLIs and systemd
+# Test against real ACP, chat, A2A and AG-UI clients, real MCP servers, the providers' SDK types, real agent CLIs, systemd and Chromium
 interop:
     interop/run
     interop/http/run
     interop/providers/run
     interop/agents/run
+    interop/web/run
 
 # Drive the real Zed through edits, approvals and a loaded thread
 zed *arguments:

@@ -3,6 +3,8 @@
 
 import argparse
 import asyncio
+import json
+import os
 import random
 import selectors
 import sqlite3
@@ -330,6 +332,12 @@ def land(lev: Path) -> Figures:
         return {"lev land, ms": statistics.median(once(number) for number in range(3)) * 1000}
 
 
+def web(lev: Path) -> Figures:
+    """It needs a browser, so it has a program of its own."""
+    printed = subprocess.check_output([Path(__file__).parent / "web/run"], env=os.environ | {"LEV_BIN": str(lev)})
+    return dict(json.loads(printed))
+
+
 CASES: dict[str, Callable[[Path], Figures]] = {
     "cold": cold,
     "turn": turn,
@@ -347,6 +355,7 @@ CASES: dict[str, Callable[[Path], Figures]] = {
     "land": land,
     "search": partial(search, runs=100_000),
     "restore": restore,
+    "web": web,
 }
 
 
@@ -360,7 +369,7 @@ def main() -> None:
     allow_many_descriptors()
     for name in arguments.cases or CASES:
         for label, value in CASES[name](arguments.lev.resolve()).items():
-            print(f"{name:16} {label:30} {value:9.2f}", flush=True)
+            print(f"{name:16} {label:36} {value:9.2f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -124,3 +124,27 @@ def test_a_service_that_cannot_start_is_named_and_holds_nothing_up(box):
     systemctl(box, "start", "lev")
     until("the failure", lambda: "lev.service has failed (exit-code)" in box.lev("daemon", "status"))
     assert "started outside lev.service" in box.run(box.binary, "daemon", "start").stderr
+
+
+@pytest.mark.usefixtures("manager")
+def test_the_console_runs_as_a_service_and_a_failed_change_leaves_it_running(box):
+    def console_answers():
+        link = box.run(box.binary, "web", "link").stdout.strip()
+        return "Sign in to lev" in box.run("curl", "-s", link).stdout
+
+    assert "the console is at http://127.0.0.1:" in box.lev("daemon", "install", "--web", "--", "--port", "0")
+    assert console_answers()
+    pid = systemctl(box, "show", "--value", "--property=MainPID", "lev-web")
+    os.kill(int(pid), signal.SIGKILL)
+    until("a new console", console_answers)
+
+    failed = box.run(box.binary, "daemon", "install", "--web", "--", "--behind-proxy")
+    assert "public_url" in failed.stderr
+    assert console_answers()
+
+    box.lev("daemon", "uninstall", "--web")
+    assert not console_answers()
+    assert systemctl(box, "is-active", "lev") == "active"
+    box.lev("daemon", "install", "--web", "--", "--port", "0")
+    box.lev("daemon", "uninstall")
+    assert not list((box.home / ".config").rglob("*.service"))

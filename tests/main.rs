@@ -53,4 +53,5 @@ mod tools;
 mod trouble;
 mod trust;
 mod undo;
+mod web;
 mod worktrees;

@@ -44,6 +44,17 @@ fn the_command_is_told_of_a_request_a_pause_and_the_end_with_run_text_only_as_da
 }
 
 #[test]
+fn a_notification_links_to_the_console_if_that_has_an_address() {
+    let w = World::with_replies([vec![write("a")], done()]);
+    w.configure(&format!("{NOTIFY}\n[web]\npublic_url = \"https://lev.test\""));
+    let run = w.run(&[]);
+    let request = w.request(&run, 0);
+    assert_eq!(told(&w, 1)[0]["url"], format!("https://lev.test/requests/{request}"));
+    w.ok(&["respond", &request, "--approve"]);
+    assert_eq!(told(&w, 2)[1]["url"], format!("https://lev.test/runs/{run}"));
+}
+
+#[test]
 fn a_delivery_that_fails_or_is_cut_by_a_crash_is_repeated_under_its_id_until_it_succeeds() {
     let w = World::with_replies([done()]);
     let attempts = "case $(wc -l < told) in 1) exit 1;; 2) kill -9 $(cat ../daemon); sleep 60;; esac";

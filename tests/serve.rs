@@ -66,9 +66,9 @@ fn start(mut command: std::process::Command) -> Server {
 }
 
 #[derive(Clone)]
-struct Http {
-    address: String,
-    token: String,
+pub struct Http {
+    pub address: String,
+    pub token: String,
 }
 
 impl Http {
@@ -77,7 +77,7 @@ impl Http {
     }
 
     /// HTTP/1.0, so that no body is chunked. `headers` replace the usual ones.
-    fn send(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &str) -> Reply {
+    pub fn send(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &str) -> Reply {
         let bearer = format!("Bearer {}", self.token);
         let length = body.len().to_string();
         let usual = [("host", self.address.as_str()), ("authorization", &bearer), ("content-length", &length)];
@@ -121,25 +121,25 @@ impl Http {
     }
 }
 
-struct Reply {
-    status: u16,
+pub struct Reply {
+    pub status: u16,
     head: Vec<String>,
     body: BufReader<TcpStream>,
 }
 
 impl Reply {
-    fn header(&self, name: &str) -> Option<&str> {
+    pub fn header(&self, name: &str) -> Option<&str> {
         self.head.iter().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
     }
 
-    fn text(mut self) -> String {
+    pub fn text(mut self) -> String {
         let mut text = String::new();
         self.body.read_to_string(&mut text).unwrap();
         text
     }
 
     #[track_caller]
-    fn json(self) -> Value {
+    pub fn json(self) -> Value {
         let status = self.status;
         let text = self.text();
         assert_eq!(status, 200, "{text}");

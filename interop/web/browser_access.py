@@ -74,3 +74,27 @@ def test_the_demo_needs_no_key_and_opens_the_browser(browser, box, size, tmp_pat
     finally:
         demo.kill()
         demo.wait()
+
+
+def test_both_servers_speak_tls(browser, box, size):
+    make = "openssl req -x509 -newkey rsa:2048 -nodes -days 1 -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    assert box.run(*make.split(), "-keyout", "key.pem", "-out", "cert.pem").returncode == 0
+    flags = ["--port", "0", "--tls-cert", "cert.pem", "--tls-key", "key.pem"]
+    web, serve = (
+        subprocess.Popen([box.binary, name, *flags], env=box.env, cwd=box.project, stdout=subprocess.PIPE, text=True)
+        for name in ("web", "serve")
+    )
+    try:
+        address = serve.stdout.readline().split()[-1]
+        assert address.startswith("https://")
+        assert box.run("curl", "--fail", "--cacert", "cert.pem", f"{address}/health").returncode == 0
+        web.stdout.readline()
+        with browser.new_context(ignore_https_errors=True, **SIZES[size]) as context:
+            page = context.new_page()
+            page.goto(web.stdout.readline())
+            expect(page.get_by_text("Nothing needs you")).to_be_visible()
+            assert context.cookies()[0]["secure"]
+    finally:
+        for server in (web, serve):
+            server.kill()
+            server.communicate()

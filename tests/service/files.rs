@@ -44,6 +44,22 @@ fn printing_shows_either_kind_with_no_secret_and_changes_nothing() {
 }
 
 #[test]
+fn the_console_gets_a_service_of_its_own_with_flags_that_are_checked_first() {
+    let w = World::with_replies([done()]);
+    let folder = w.work.display();
+    for (install, name, words) in [
+        (SYSTEMD, "lev-web.service", format!(" web --service \"{folder}\" --port 8080\n")),
+        (LAUNCHD, "local.lev-web.plist", "<string>--port</string>\n    <string>8080</string>".into()),
+    ] {
+        let ran = w.lev(&[&install[..], &["--print", "--web", "--", "--port", "8080"]].concat());
+        assert_has(&ran.err, name);
+        assert_has(&ran.out, &words);
+    }
+    w.lev(&[&SYSTEMD[..], &["--web", "--", "--prot", "1"]].concat()).failed_with(2, "--prot");
+    assert_eq!(service_files(&w), "");
+}
+
+#[test]
 fn each_home_has_a_unit_of_its_own_however_its_path_is_spelled() {
     let w = World::with_replies([done()]);
     std::os::unix::fs::symlink(&w.root, w.work.join("link")).unwrap();

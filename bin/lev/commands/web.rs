@@ -7,6 +7,7 @@ mod access;
 use std::path::{Path, PathBuf};
 
 use lev_client::service::readiness;
+use lev_client::{Client, Link};
 use lev_config::LiveConfig;
 use lev_protocol::{Env, Error, ErrorCode, Home, RequireUser, Spawn};
 use lev_web::{Caps, Choices, Console, Options, running_console};
@@ -137,8 +138,17 @@ async fn serve_as_service(home: Home, flags: ConsoleFlags, folder: &Path) -> Res
     match console.run().await {}
 }
 
-pub async fn require_user(home: &Home, action: &str) -> Result<(), Error> {
+pub(super) async fn require_user(home: &Home, action: &str) -> Result<(), Error> {
     super::starting_client(home.clone(), "web").call(RequireUser { action: action.into() }).await.map(drop)
+}
+
+/// Like [`require_user`], but it needs no daemon: a lost phone must be signed out even if none can start.
+pub async fn refuse_agents(home: &Home, action: &str) -> Result<(), Error> {
+    let mut client = Client::new(Link { home: home.clone(), name: "web".into(), may_start: false });
+    match client.call(RequireUser { action: action.into() }).await {
+        Err(error) if error.code == ErrorCode::Forbidden => Err(error),
+        _ => Ok(()),
+    }
 }
 
 /// A terminal opens in the user's home folder, and that is no place for an agent unless they name it.

@@ -115,6 +115,22 @@ impl FromRequestParts<Arc<App>> for Visit {
     }
 }
 
+/// The variable parts of an address's path.
+pub struct Path<T>(pub T);
+
+impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Path<T> {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Refusal> {
+        let found = axum::extract::Path::from_request_parts(parts, state).await;
+        found.map(|path| Self(path.0)).map_err(unreadable_address)
+    }
+}
+
+fn unreadable_address(why: impl std::fmt::Display) -> Refusal {
+    Refusal::bad_request(format!("this address cannot be read: {why}"))
+}
+
 /// The fields of an address's query.
 pub struct Query<T>(pub T);
 
@@ -123,7 +139,7 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Refusal> {
         let fields = serde_urlencoded::from_str(parts.uri.query().unwrap_or_default());
-        fields.map(Self).map_err(|error| Refusal::bad_request(format!("this address cannot be read: {error}")))
+        fields.map(Self).map_err(unreadable_address)
     }
 }
 

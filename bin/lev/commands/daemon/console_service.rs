@@ -10,7 +10,7 @@ use lev_protocol::{Error, ErrorCode, Home};
 use lev_web::{Console, running_console};
 
 use crate::commands::usage;
-use crate::commands::web::{ConsoleFlags, require_user};
+use crate::commands::web::ConsoleFlags;
 use crate::terminal;
 
 /// launchd reports a start before the console listens.
@@ -40,7 +40,6 @@ impl ConsoleService {
 
     pub async fn install(self, home: &Home) -> Result<(), Error> {
         let Self { service, text, options } = self;
-        require_user(home, "start a console").await?;
         let before = service.read()?;
         if service.pid().await?.is_some() {
             service.stop().await?;

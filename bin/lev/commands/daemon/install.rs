@@ -10,6 +10,7 @@ use lev_protocol::{Error, Home, RELEASE, Stop};
 
 use super::console_service::{self, ConsoleService};
 use super::{halt, status};
+use crate::commands::web::refuse_agents;
 use crate::terminal;
 
 #[derive(clap::Args)]
@@ -40,6 +41,9 @@ pub async fn install(home: &Home, socket: Option<&Path>, arguments: &Arguments) 
         Some(ManagerKind::Launchd) => Manager::Launchd,
         None => Manager::NATIVE,
     };
+    if arguments.web && !arguments.print {
+        refuse_agents(home, "start a console").await?;
+    }
     let console = arguments.web.then(|| ConsoleService::new(manager, home, &arguments.web_flags)).transpose()?;
     install_daemon(home, socket, manager, arguments.print).await?;
     match console {

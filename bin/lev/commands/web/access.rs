@@ -2,12 +2,11 @@
 
 use anstyle::{Ansi256Color, Color, Style};
 use chrono::{DateTime, Local};
-use lev_client::{Client, Link};
-use lev_protocol::{Env, Error, ErrorCode, Home, RequireUser};
+use lev_protocol::{Env, Error, ErrorCode, Home};
 use lev_web::{Device, Devices, LINK_LIFETIME, SignInLinks, running_console};
 use serde_json::json;
 
-use super::require_user;
+use super::{refuse_agents, require_user};
 use crate::{browser, terminal};
 
 /// A camera needs dark on light, whatever the terminal's own colours are.
@@ -74,15 +73,6 @@ pub async fn revoke(home: &Home, id: Option<&str>) -> Result<(), Error> {
         terminal::line("no device was signed in");
     }
     Ok(())
-}
-
-/// Like [`require_user`], but it needs no daemon: a lost phone must be signed out even if none can start.
-async fn refuse_agents(home: &Home, action: &str) -> Result<(), Error> {
-    let mut client = Client::new(Link { home: home.clone(), name: "web".into(), may_start: false });
-    match client.call(RequireUser { action: action.into() }).await {
-        Err(error) if error.code == ErrorCode::Forbidden => Err(error),
-        _ => Ok(()),
-    }
 }
 
 fn time(seconds: i64) -> String {

@@ -1,11 +1,10 @@
 //! Answers a request.
 
-use axum::extract::Path;
 use lev_protocol::{Answer, RequestId, Respond, Scope};
 use serde::Deserialize;
 
 use super::{Outcome, filled};
-use crate::app::{Form, Visit};
+use crate::app::{Form, Path, Visit};
 use crate::refusal::Refusal;
 
 #[derive(Deserialize)]

@@ -3,13 +3,12 @@
 //! Invariant: an undo or a landing is first a dry run. What the person then confirms carries its stamp, so it does just
 //! what was shown, or nothing.
 
-use axum::extract::Path;
 use lev_protocol::{Land, LandOutcome, Landed, Message, Undo, UndoTarget, pages};
 use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::{Outcome, filled};
-use crate::app::{Form, Visit};
+use crate::app::{Form, Path, Visit};
 use crate::html::layout::question;
 use crate::html::words::{Exact, Text, sentence};
 use crate::refusal::Refusal;

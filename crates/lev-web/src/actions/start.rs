@@ -3,14 +3,13 @@
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
-use axum::extract::Path;
 use lev_client::transcript::mode_named;
 use lev_client::{Client, Link};
 use lev_protocol::{AddSchedule, Error, Fork, Limit, Spawn, Spawned, pages};
 use serde::Deserialize;
 
 use super::{LimitFields, Outcome, filled};
-use crate::app::{Form, Visit};
+use crate::app::{Form, Path, Visit};
 use crate::caps::Wishes;
 use crate::pages::new_run::{OTHER_AGENT, OWN_AGENT};
 use crate::refusal::Refusal;

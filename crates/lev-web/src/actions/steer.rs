@@ -1,11 +1,10 @@
 //! Sends a run a message, and pauses, resumes or cancels it.
 
-use axum::extract::Path;
 use lev_protocol::{Cancel, Message, Pause, Resume};
 use serde::Deserialize;
 
 use super::{LimitFields, Outcome, filled};
-use crate::app::{Form, Visit};
+use crate::app::{Form, Path, Visit};
 use crate::refusal::Refusal;
 
 #[derive(Deserialize)]

@@ -7,7 +7,6 @@ mod snapshot;
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use axum::extract::Path;
 use axum::response::{Html, Response};
 use lev_protocol::text::counted;
 use lev_protocol::{Diff, DiffFormat, Patch, RunId, RunSummary, Undo, UndoTarget, pages};
@@ -16,7 +15,7 @@ use serde::Deserialize;
 
 use super::run::Cursor;
 use super::run::header::{self, Tab};
-use crate::app::{Query, Visit, blocking};
+use crate::app::{Path, Query, Visit, blocking};
 use crate::html::layout::{Section, View, empty, loading};
 use crate::html::words::{Text, sentence, title_of};
 use crate::live::{self, Page, Parts};

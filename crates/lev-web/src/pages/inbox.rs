@@ -2,13 +2,12 @@
 
 use std::time::Duration;
 
-use axum::extract::Path;
 use axum::response::Response;
 use lev_protocol::text::counted;
 use lev_protocol::{RequestId, RunStatus};
 use maud::{Markup, html};
 
-use crate::app::Visit;
+use crate::app::{Path, Visit};
 use crate::html::cards;
 use crate::html::layout::{Section, View, empty, until_loaded};
 use crate::html::words::{Text, sentence};

@@ -6,7 +6,6 @@ pub mod header;
 
 use std::time::Duration;
 
-use axum::extract::Path;
 use axum::response::Response;
 use lev_protocol::{RunId, RunSummary, pages};
 use maud::{Markup, html};
@@ -14,7 +13,7 @@ use serde::Deserialize;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use crate::app::{Query, Visit};
+use crate::app::{Path, Query, Visit};
 use crate::html::layout::{Section, View, loading};
 use crate::html::words::{Text, sentence, title_of};
 use crate::html::{cards, entries};

@@ -1,10 +1,9 @@
 //! The parts of a transcript that are fetched after its page.
 
-use axum::extract::Path;
 use axum::response::{Html, IntoResponse, Response};
 use lev_protocol::{Image, RunId};
 
-use crate::app::{Visit, blocking};
+use crate::app::{Path, Visit, blocking};
 use crate::html::entries;
 use crate::refusal::Refusal;
 use crate::run_log::{Content, Progress, RunLog};

@@ -1,0 +1,54 @@
+//! What the server's flags let a run have that is started from the console.
+
+use super::*;
+
+#[test]
+fn by_default_a_run_asks_and_starts_only_in_a_known_project_with_a_listed_agent() {
+    let w = World::with_replies([vec![write("a")], done()]);
+    w.write("other/agent.leviath", "[agent]\nname = \"other\"\n[stages.work]\n");
+    let other = w.work.join("other");
+    let console = Console::start(&w, &[]);
+    let agent_by_path = format!("agent:{}", other.display());
+    for (field, status, words) in [
+        (("mode", "yolo"), 403, "--yolo"),
+        (("mode", "odd"), 400, "no such mode"),
+        (("project", "/"), 403, "projects that its form lists"),
+        (("project", other.to_str().unwrap()), 403, "projects that its form lists"),
+        (("agent", &agent_by_path), 400, "no such agent"),
+        (("agent", "via:sh"), 400, "no such agent"),
+        (("model", "replay/../config.toml"), 403, "recording"),
+        (("task", " "), 400, "what the agent is to do"),
+        (("max_cost", "NaN"), 400, "cost"),
+        (("cron", "@daily"), 400, "both a name and a time"),
+    ] {
+        refused(console.new_run(&w, &[field]), status, words);
+    }
+    assert_eq!(w.model.count(), 0);
+
+    let [run, again] = [(); 2].map(|()| opened(console.new_run(&w, &[("key", "one")])));
+    assert_eq!(run, again);
+    w.request(&run, 0);
+    assert_eq!(w.read("a"), None);
+}
+
+#[test]
+fn the_flags_bound_the_folder_the_agent_the_model_and_the_budget() {
+    let w = World::with_replies([vec![call("list_dir", json!({}))], done()]);
+    w.write("inside/file", "");
+    let inside = w.work.join("inside");
+    let outside = w.run(&[]);
+    w.completes(&outside);
+    let console = Console::start(&w, &["--workdir", "inside", "--agent", "coder", "--max-tokens", "5", "--yolo"]);
+    let project = ("project", inside.to_str().unwrap());
+    console.page("/runs", &outside);
+
+    refused(console.new_run(&w, &[]), 403, "projects that its form lists");
+    refused(console.post(&format!("/runs/{outside}/fork"), &[("task", "Again.")]), 403, "--workdir");
+    refused(console.new_run(&w, &[project, ("agent", "agent:reviewer")]), 403, "starts only coder");
+    refused(console.new_run(&w, &[project, ("max_tokens", "6")]), 403, "at most 5 tokens");
+
+    let run = opened(console.new_run(&w, &[project, ("mode", "yolo")]));
+    console.page("/", "has reached its budget");
+    refused(console.post(&format!("/runs/{run}/resume"), &[("max_tokens", "999999")]), 403, "--max-tokens");
+    assert_eq!(w.meta(&run)["status"], "paused");
+}
