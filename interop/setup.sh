@@ -64,6 +64,11 @@ install_npm() {
     cat "$2/package.json" "$2/package-lock.json" >"$1/pins"
 }
 
+# end_of_installs: with $ONLY_INSTALL set, a script ends here. So CI can install while it compiles.
+end_of_installs() {
+    [ -z "${ONLY_INSTALL:-}" ] || exit 0
+}
+
 # lint_python VENV PATH...
 lint_python() {
     "$1/bin/python" -m ruff check --no-cache --config pyproject.toml "${@:2}"

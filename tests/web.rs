@@ -24,7 +24,7 @@ struct Console {
 impl Console {
     fn start(w: &World, flags: &[&str]) -> Self {
         let mut command = w.command(&[&["web", "--port", "0"], flags].concat());
-        let mut process = Process(command.stdout(Stdio::piped()).spawn().unwrap());
+        let mut process = Process(command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap());
         let out = process.0.stdout.take().unwrap();
         let (said, heard) = std::sync::mpsc::channel();
         std::thread::spawn(move || BufReader::new(out).lines().try_for_each(|line| said.send(line.unwrap())));
