@@ -51,7 +51,10 @@ fn the_console_gets_a_service_of_its_own_with_flags_that_are_checked_first() {
         (SYSTEMD, "lev-web.service", format!(" web --service \"{folder}\" --port 8080\n")),
         (LAUNCHD, "local.lev-web.plist", "<string>--port</string>\n    <string>8080</string>".into()),
     ] {
-        let ran = w.lev(&[&install[..], &["--print", "--web", "--", "--port", "8080"]].concat());
+        let env = [("PATH", "/my/tools"), ("ANTHROPIC_API_KEY", "made-up")];
+        let ran = w.lev_with(&env, &[&install[..], &["--print", "--web", "--", "--port", "8080"]].concat());
+        assert!(ran.out.contains("/my/tools") && !ran.out.contains("made-up"));
+        assert_has(&ran.err, "gets no keys from this shell");
         assert_has(&ran.err, name);
         assert_has(&ran.out, &words);
     }

@@ -30,7 +30,7 @@ fn a_request_that_is_forged_or_malformed_is_refused_and_changes_nothing() {
     for body in ["", "answer=yes", "answer=once&answer=deny", "answer=once&choice=0", "choice=-1", "choice=0"] {
         assert_eq!(console.send("POST", &path, &[], body).status, 400, "{body}");
     }
-    refused(console.post(&path[..path.len() - 1], &[("answer", "once")]), 404, "not open");
+    refused(console.post(&path[..path.len() - 1], &[("answer", "once")]), 404, "no such request");
     refused(console.send("PUT", &path, &[], "answer=once"), 405, "method");
     for (page, status) in [
         ("/runs?status=odd", 400),

@@ -52,3 +52,55 @@ fn the_flags_bound_the_folder_the_agent_the_model_and_the_budget() {
     refused(console.post(&format!("/runs/{run}/resume"), &[("max_tokens", "999999")]), 403, "--max-tokens");
     assert_eq!(w.meta(&run)["status"], "paused");
 }
+
+#[test]
+fn a_fork_is_no_way_around_the_flags() {
+    let w = World::with_replies([vec![write("a")], done()]);
+    w.install("other", "[stages.work]\n");
+    let of_other_agent = w.run(&["other"]);
+    let planning = w.run(&["--mode", "plan"]);
+    w.completes(&planning);
+    let console = Console::start(&w, &["--agent", "coder", "--sandbox"]);
+    let fork = |run: &str| console.post(&format!("/runs/{run}/fork"), &[("task", "Again.")]);
+    refused(fork(&of_other_agent), 403, "starts only coder");
+    assert_has(&w.ok(&["mode", &opened(fork(&planning))]), "plan");
+}
+
+#[test]
+fn a_fork_in_the_consoles_sandbox_loses_the_network() {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let connect = format!("echo > /dev/tcp/127.0.0.1/{} && echo reached", listener.local_addr().unwrap().port());
+    let w = World::in_order([vec![shell(&connect)], done(), vec![shell(&connect)], done()]);
+    let source = w.run(&["--sandbox-network"]);
+    w.completes(&source);
+    let console = Console::start(&w, &["--sandbox"]);
+    w.completes(&opened(console.post(&format!("/runs/{source}/fork"), &[("task", "Again.")])));
+    let results = w.model.last().results();
+    assert_eq!(
+        results.iter().map(|result| result.contains("\nreached")).collect::<Vec<_>>(),
+        [true, false],
+        "{results:?}"
+    );
+}
+
+#[test]
+fn a_schedule_is_fired_only_if_it_fits_the_flags() {
+    let w = World::with_replies([done()]);
+    w.write("inside/file", "");
+    let console = Console::start(&w, &["--workdir", "inside", "--max-time", "1h"]);
+    for (name, flags, refusal) in [
+        ("outside", "--max-time 1h", Some("--workdir")),
+        ("long", "--workdir inside --max-time 2h", Some("--max-time")),
+        ("untimed", "--workdir inside --max-tokens 9", Some("--max-time")),
+        ("bold", "--workdir inside --max-time 1h --yolo", Some("--yolo")),
+        ("fit", "--workdir inside --max-time 1h", None),
+    ] {
+        let add = ["schedule", "add", name, "--cron", "0 3 29 2 *", "--", "-t", "Do it."];
+        w.ok(&add.into_iter().chain(flags.split(' ')).collect::<Vec<_>>());
+        let reply = console.post("/schedules", &[("name", name), ("change", "run")]);
+        match refusal {
+            Some(flag) => refused(reply, 403, flag),
+            None => assert_eq!(reply.json()["notice"], "Started."),
+        }
+    }
+}

@@ -58,3 +58,23 @@ fn a_quoted_line_does_not_act_as_a_mention() {
     let request = w.model.last();
     assert!(request.last_text().contains("> see @private") && !request.last_text().contains("zebra"));
 }
+
+#[test]
+fn a_fork_of_a_turn_gets_that_turns_files_and_leaves_the_checkout_alone() {
+    let w = World::in_order([vec![write("first")], done(), vec![write("second")], done(), done(), done()]);
+    w.write("sub/file", "");
+    w.sh("git init -q && git add . && git -c user.name=t -c user.email=t@localhost commit -qm Start");
+    let run = w.run(&["--yolo", "--worktree", "--workdir", "sub"]);
+    w.completes(&run);
+    w.ok(&["msg", &run, "More."]);
+    w.nth_event(&run, "completed", 1);
+    let console = Console::start(&w, &["--workdir", "sub"]);
+    let folder_of_fork = |fields: &[(&str, &str)]| {
+        let fork = opened(console.post(&format!("/runs/{run}/fork"), &[&[("task", "Again.")], fields].concat()));
+        w.completes(&fork);
+        std::path::PathBuf::from(w.meta(&fork)["workdir"].as_str().unwrap())
+    };
+    let own = folder_of_fork(&[("turn", "1"), ("worktree", "on")]);
+    assert_eq!([own.join("first").exists(), own.join("second").exists()], [true, false]);
+    assert_eq!(json!(folder_of_fork(&[])), w.meta(&run)["workdir"]);
+}

@@ -120,6 +120,9 @@ pub async fn open(home: Home, options: Options, must_be_new: bool, opens_browser
     }
     let console = Console::bind(home.clone(), options).await?;
     terminal::line(&format!("listening on {}", console.address()));
+    if console.lacks_name {
+        terminal::warn(&["links name localhost; for other devices, set `public_url` under [web] in the config".into()]);
+    }
     access::invite(&home, &console.url, opens_browser.then_some(&console.local_url))?;
     terminal::aside("Ctrl-C stops the console; the runs go on");
     match console.run().await {}

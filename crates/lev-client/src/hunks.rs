@@ -82,19 +82,24 @@ pub fn of_change(change: &FileChange) -> Vec<Hunk<'_>> {
 /// Reads the hunks of one file's patch, as git writes it.
 pub fn of_patch(patch: &str) -> Vec<Hunk<'_>> {
     let mut hunks: Vec<Hunk<'_>> = Vec::new();
+    let mut is_in_hunk = false;
     for line in patch.split_terminator('\n') {
+        // A file that becomes a link has a second header.
+        is_in_hunk &= !line.starts_with("diff --git ");
         if line.starts_with("@@ ") {
+            is_in_hunk = true;
             let mut starts = line.split(' ').skip(1).map(|range| range.get(1..)?.split(',').next()?.parse().ok());
             let old_start = starts.next().flatten().unwrap_or(1);
             let new_start = starts.next().flatten().unwrap_or(1);
             hunks.push(Hunk { old_start, new_start, lines: Vec::new() });
             continue;
         }
-        let Some(hunk) = hunks.last_mut() else { continue };
+        let Some(hunk) = hunks.last_mut().filter(|_| is_in_hunk) else { continue };
         let kind = match line.as_bytes().first() {
             Some(b'+') => LineKind::Added,
             Some(b'-') => LineKind::Removed,
-            Some(b' ') => LineKind::Kept,
+            // git can be set to leave out the blank before an empty line.
+            Some(b' ') | None => LineKind::Kept,
             Some(b'\\') => {
                 if let Some(last) = hunk.lines.last_mut() {
                     last.lacks_line_break = true;
@@ -103,7 +108,7 @@ pub fn of_patch(patch: &str) -> Vec<Hunk<'_>> {
             }
             _ => continue,
         };
-        hunk.lines.push(HunkLine { kind, text: &line[1..], lacks_line_break: false });
+        hunk.lines.push(HunkLine { kind, text: line.get(1..).unwrap_or_default(), lacks_line_break: false });
     }
     // Where every line on both sides ends alike, the CR is only noise.
     let mut lines = hunks.iter().flat_map(|hunk| &hunk.lines);
@@ -121,5 +126,20 @@ pub fn note_on_empty(change: &FileChange) -> Option<&'static str> {
         _ if change.removed => None,
         Some(_) => Some("The text stays as it is."),
         None => Some("The file is empty."),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_second_header_is_no_content_and_an_empty_line_is_kept() {
+        let patch = "--- a/t\n+++ b/t\n@@ -4,2 +4 @@\n\n-old\ndiff --git a/t b/t\n--- /dev/null\n+++ b/t\n@@ -0,0 +1 @@\n+new\n";
+        let shown = |hunk: &Hunk<'_>| {
+            let lines: Vec<_> = hunk.lines.iter().map(|line| format!("{}{}", line.kind.sign(), line.text)).collect();
+            format!("{} {} {lines:?}", hunk.old_start, hunk.new_start)
+        };
+        assert_eq!(of_patch(patch).iter().map(shown).collect::<Vec<_>>(), [r#"4 4 [" ", "-old"]"#, r#"0 1 ["+new"]"#]);
     }
 }

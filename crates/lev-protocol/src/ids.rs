@@ -63,6 +63,9 @@ impl RunId {
 }
 
 impl RequestId {
+    /// The length of a whole id, which is a random `u64` in hexadecimal.
+    pub const CHARS: usize = 16;
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

@@ -2,7 +2,7 @@
 //!
 //! It is all in files under the home's `web/`, so that commands need not talk to the console.
 //!
-//! Invariant: only digests of secrets are stored.
+//! Invariant: only digests of secrets are stored, but for the short-lived page that opens this machine's browser.
 
 mod claim;
 mod devices;

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use lev_client::transcript::{MODES, mode_name};
-use lev_protocol::{Budget, Env, Error, ErrorCode, RunMode, RunSummary, Spawn};
+use lev_protocol::{Budget, Env, Error, ErrorCode, RunMode, RunSummary, ScheduleTerms, Spawn};
 
 use crate::html::words::limits;
 use crate::overview::Overview;
@@ -85,9 +85,7 @@ impl Caps {
     /// A spawn with no task yet.
     pub(crate) fn spawn(&self, workdir: PathBuf, wishes: Wishes) -> Result<Spawn, Error> {
         self.check_folder(&workdir)?;
-        let mut spawn = Spawn { workdir, yolo: false, asks_trust: true, ..self.template.clone() };
-        spawn.tags.insert(SOURCE_TAG.0.into(), SOURCE_TAG.1.into());
-
+        let mut spawn = self.plain_spawn(workdir);
         if wishes.agent.is_some() || wishes.via.is_some() {
             if let Some(fixed) = self.fixed_agent() {
                 return Err(capped(format!("this console starts only {fixed}"), "--agent"));
@@ -100,11 +98,8 @@ impl Caps {
         }
         spawn.model = fixed_or(spawn.model, wishes.model, "model", "--model")?;
         spawn.until = fixed_or(spawn.until, wishes.goal, "goal", "--until")?;
-        if let Some(mode) = wishes.mode
-            && !self.modes().contains(&mode)
-        {
-            let flag = if mode == RunMode::Yolo { "--yolo" } else { "--no-sandbox" };
-            return Err(capped(format!("this console starts no run in {} mode", mode_name(mode)), flag));
+        if let Some(mode) = wishes.mode {
+            self.check_mode(mode)?;
         }
         spawn.mode = wishes.mode;
         self.check_budget(wishes.budget)?;
@@ -112,10 +107,51 @@ impl Caps {
         Ok(spawn)
     }
 
+    /// A spawn for a fork of `source`, which is in `mode`, with no task yet.
+    pub(crate) fn fork(&self, source: &RunSummary, mode: RunMode) -> Result<Spawn, Error> {
+        let in_checkout = source
+            .worktree
+            .as_ref()
+            .and_then(|worktree| Some(worktree.repository.join(source.workdir.strip_prefix(&worktree.path).ok()?)));
+        self.check_folder(in_checkout.as_ref().unwrap_or(&source.workdir))?;
+        if let Some(fixed) = self.fixed_agent()
+            && fixed != source.agent_name
+            && !Path::new(&source.agent_path).starts_with(fixed)
+        {
+            return Err(capped(format!("this console starts only {fixed}"), "--agent"));
+        }
+        // Or the flag `--sandbox` would count as the wish to be asked less.
+        let mode = matches!(mode, RunMode::Ask | RunMode::Plan).then_some(mode);
+        Ok(Spawn { agent: None, via: None, mode, ..self.plain_spawn(source.workdir.clone()) })
+    }
+
+    fn plain_spawn(&self, workdir: PathBuf) -> Spawn {
+        let mut spawn = Spawn { workdir, yolo: false, asks_trust: true, ..self.template.clone() };
+        spawn.tags.insert(SOURCE_TAG.0.into(), SOURCE_TAG.1.into());
+        spawn
+    }
+
+    /// Checks that a schedule may be set going from here.
+    pub(crate) fn check_schedule(&self, terms: &ScheduleTerms) -> Result<(), Error> {
+        const UNLIMITED: Budget =
+            Budget { max_cost_usd: Some(f64::INFINITY), max_tokens: Some(u64::MAX), max_time_ms: Some(u64::MAX) };
+        self.check_folder(&terms.workdir)?;
+        self.check_budget(terms.budget.over(UNLIMITED))?;
+        let is_yolo = terms.flags.iter().any(|flag| ["--yolo", "--mode=yolo", "yolo"].contains(&flag.as_str()));
+        self.check_mode(if is_yolo { RunMode::Yolo } else { RunMode::Ask })
+    }
+
+    fn check_mode(&self, mode: RunMode) -> Result<(), Error> {
+        if self.modes().contains(&mode) {
+            return Ok(());
+        }
+        let flag = if mode == RunMode::Yolo { "--yolo" } else { "--no-sandbox" };
+        Err(capped(format!("this console starts no run in {} mode", mode_name(mode)), flag))
+    }
+
     /// Checks a new total for the tree under `root`. A run that was started elsewhere is not held to the flags.
     pub(crate) fn check_raise(&self, root: &RunSummary, budget: Budget) -> Result<(), Error> {
-        let was_started_here = root.tags.get(SOURCE_TAG.0).is_some_and(|source| source == SOURCE_TAG.1);
-        if was_started_here { self.check_budget(budget) } else { Ok(()) }
+        if was_started_here(root) { self.check_budget(budget) } else { Ok(()) }
     }
 
     fn check_budget(&self, wished: Budget) -> Result<(), Error> {
@@ -134,6 +170,10 @@ impl Caps {
         };
         Err(capped(format!("this console gives a run at most {}", limits(&cap)), flag))
     }
+}
+
+fn was_started_here(run: &RunSummary) -> bool {
+    run.tags.get(SOURCE_TAG.0).is_some_and(|source| source == SOURCE_TAG.1)
 }
 
 fn fixed_or(fixed: Option<String>, wished: Option<String>, what: &str, flag: &str) -> Result<Option<String>, Error> {

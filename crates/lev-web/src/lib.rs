@@ -20,6 +20,7 @@ mod routes;
 mod run_log;
 
 use std::convert::Infallible;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -53,6 +54,8 @@ pub struct Console {
     pub local_url: String,
     /// The origin that sign-in links name.
     pub url: String,
+    /// Other devices can reach it, but its links name `localhost`.
+    pub lacks_name: bool,
 }
 
 impl Console {
@@ -65,6 +68,9 @@ impl Console {
             )
             .with_hint("set `public_url` under [web] in the config"));
         }
+        let is_everywhere =
+            endpoint.host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|ip| ip.is_unspecified());
+        let lacks_name = is_everywhere && public_url.is_none();
         let mut claim = Claim::take(&home)?;
         let listener = Listener::bind(&endpoint).await?;
         let origins = Origins::new(&endpoint, &listener, public_url);
@@ -75,7 +81,7 @@ impl Console {
         };
         claim.publish(&url)?;
         let app = Arc::new(App::new(home, origins, caps, choices));
-        Ok(Self { listener, app, _claim: claim, local_url, url })
+        Ok(Self { listener, app, _claim: claim, local_url, url, lacks_name })
     }
 
     /// Where it listens, as an origin.

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use clap::Parser;
 use lev_client::service::{Definition, Manager, Role, Service};
-use lev_protocol::{Error, ErrorCode, Home};
+use lev_config::LiveConfig;
+use lev_protocol::{Env, Error, ErrorCode, Home};
 use lev_web::{Console, running_console};
 
 use crate::commands::usage;
@@ -32,6 +33,11 @@ impl ConsoleService {
             usage(format!("the flags after `--` do not fit `lev web`: {why}")).with_hint("`lev web --help` lists them")
         })?;
         let options = parsed.into_options(home, None)?;
+        if needs_keys_from_shell(home) {
+            let warning = "the console's service gets no keys from this shell, so its runs lack some of your models; \
+                           `lev setup` puts a key in the config";
+            terminal::warn(&[warning.into()]);
+        }
         let service = Service::of(Role::Console, manager, home)?;
         let folder = std::env::current_dir().unwrap_or_else(|_| "/".into());
         let text = service.text(&Definition::of_console(home, flags, &folder)?);
@@ -65,6 +71,11 @@ impl ConsoleService {
             }
         }
     }
+}
+
+fn needs_keys_from_shell(home: &Home) -> bool {
+    let Ok(config) = LiveConfig::new(home.config()).last_good() else { return false };
+    config.providers.offered_models(&Env::capture()) != config.providers.offered_models(&Env::default())
 }
 
 async fn await_console(home: &Home) -> Result<String, Error> {

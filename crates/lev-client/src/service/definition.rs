@@ -83,7 +83,12 @@ impl Definition {
             };
             arguments.push(plain(flag.as_ref()).ok_or_else(unfit)?);
         }
-        Ok(Self { arguments, ..Self::new(home, None)? })
+        let mut definition = Self { arguments, ..Self::new(home, None)? };
+        // A turn that the console starts runs its commands in the console's environment.
+        if let Some(path) = std::env::var_os("PATH") {
+            definition.variables.push(("PATH", plain_path(Path::new(&path))?));
+        }
+        Ok(definition)
     }
 
     /// The program, and then its arguments.

@@ -41,6 +41,10 @@ pub(super) async fn builder(
     let mut builder = RunBuilder::for_fork(&services.store, &source, state, workdir).await?;
     builder.past_files = past_files;
 
+    if request.sandbox == Some(true) && builder.launch.network == Some(true) {
+        // A spawn that names the sandbox also says whether it has the network.
+        builder.launch.network = None;
+    }
     let is_widened = request.yolo || request.sandbox == Some(true);
     match source.mode() {
         RunMode::Ask | RunMode::Plan if !is_widened => builder.mode = Some(source.mode()),

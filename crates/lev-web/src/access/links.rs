@@ -2,8 +2,9 @@
 //!
 //! Invariant: removing that file is what uses a link, so two browsers cannot both succeed.
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use lev_protocol::{Error, Home};
 use maud::{DOCTYPE, html};
@@ -13,6 +14,9 @@ use qrcode::render::unicode::Dense1x2;
 use super::{age_of, cannot, create_private_folder, digest, new_secret};
 
 pub const LINK_LIFETIME: Duration = Duration::from_secs(600);
+
+/// A link for this machine's browser lies in a file in the clear, so it lasts only as long as a browser takes to start.
+const PAGE_LIFETIME: Duration = Duration::from_secs(30);
 
 pub struct SignInLinks {
     folder: PathBuf,
@@ -25,18 +29,24 @@ impl SignInLinks {
 
     /// Makes a link to the console at `origin`.
     pub fn create(&self, origin: &str) -> Result<String, Error> {
+        self.create_for(LINK_LIFETIME, origin)
+    }
+
+    fn create_for(&self, lifetime: Duration, origin: &str) -> Result<String, Error> {
         create_private_folder(&self.folder)?;
         self.remove_expired();
         let token = new_secret();
         let file = self.folder.join(digest(&token));
-        std::fs::write(&file, "").map_err(|error| cannot("write", &file, &error))?;
+        let as_if_made_at = SystemTime::now() - (LINK_LIFETIME - lifetime);
+        let written = File::create(&file).and_then(|made| made.set_modified(as_if_made_at));
+        written.map_err(|error| cannot("write", &file, &error))?;
         Ok(format!("{origin}/sign-in?token={token}"))
     }
 
     /// Makes a link, and a private page that leads to it. A browser is given that page, because every user of the
     /// machine can read a program's arguments.
     pub fn create_page(&self, origin: &str) -> Result<PathBuf, Error> {
-        let link = self.create(origin)?;
+        let link = self.create_for(PAGE_LIFETIME, origin)?;
         let page = html! {
             (DOCTYPE)
             meta charset="utf-8";

@@ -31,16 +31,12 @@ pub struct Fields {
 }
 
 pub async fn answer(visit: Visit, Path(id): Path<String>, Form(fields): Form<Fields>) -> Result<Outcome, Refusal> {
+    // The daemon would take a part of an id too, and that could name a request which no page has shown.
+    if id.len() != RequestId::CHARS {
+        return Err(Refusal::not_found("there is no such request"));
+    }
     let id = RequestId(id.into());
-    let body = {
-        // The daemon would take a part of an id too, and that could name a request which no page has shown.
-        let overview = visit.app.overview.borrow();
-        let open = overview.request(&id);
-        if open.is_none() && overview.settled(&id).is_none() {
-            return Err(Refusal::not_found("this request is not open; it has been answered or withdrawn"));
-        }
-        open.and_then(|open| open.request.body.clone())
-    };
+    let body = visit.app.overview.borrow().request(&id).and_then(|open| open.request.body.clone());
     let key = fields.key.clone();
     let answer = read(fields, body.as_deref())?;
     visit.call(Respond { key, request: id.to_string(), answer }).await?;

@@ -1,6 +1,6 @@
 //! Fires, pauses, resumes or removes a schedule.
 
-use lev_protocol::{PauseSchedule, RemoveSchedule, RunSchedule};
+use lev_protocol::{PauseSchedule, RemoveSchedule, RunSchedule, Schedules};
 use serde::Deserialize;
 
 use super::Outcome;
@@ -24,6 +24,14 @@ pub struct Fields {
 }
 
 pub async fn change(visit: Visit, Form(Fields { key, name, change }): Form<Fields>) -> Result<Outcome, Refusal> {
+    if matches!(change, Change::Run | Change::Resume) {
+        let schedules = visit.call(Schedules {}).await?;
+        let schedule = schedules.iter().find(|schedule| schedule.name == name);
+        visit
+            .app
+            .caps
+            .check_schedule(&schedule.ok_or_else(|| Refusal::not_found("there is no such schedule"))?.terms)?;
+    }
     let notice = match change {
         Change::Run => visit.call(RunSchedule { key, name }).await.map(|_| "started"),
         Change::Pause => visit.call(PauseSchedule { name, paused: true }).await.map(|_| "paused"),

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use lev_client::transcript::mode_named;
 use lev_client::{Client, Link};
-use lev_protocol::{AddSchedule, Error, Fork, Limit, Spawn, Spawned, pages};
+use lev_protocol::{AddSchedule, Configure, Error, Fork, Limit, Spawn, Spawned, pages};
 use serde::Deserialize;
 
 use super::{LimitFields, Outcome, filled};
@@ -75,15 +75,15 @@ pub async fn fork(visit: Visit, Path(id): Path<String>, Form(fields): Form<ForkF
     let source = visit.run(&id).await?;
     let turn = filled(fields.turn).map(|turn| turn.trim().parse::<NonZeroU32>()).transpose();
     let turn = turn.map_err(|_| Refusal::bad_request("the turn must be a number from 1 on"))?;
-    let workdir = if source.worktree.is_some() { source.project_root() } else { &source.workdir };
+    let run = source.run_id.to_string();
+    let settings =
+        visit.call(Configure { run: run.clone(), mode: None, model: None, env: visit.app.caps.env() }).await?;
     let spawn = Spawn {
         key: fields.key,
-        agent: None,
-        via: None,
-        fork: Some(Box::new(Fork { run: source.run_id.to_string(), turn })),
+        fork: Some(Box::new(Fork { run, turn })),
         task: Some(task_of(fields.task)?),
         worktree: fields.worktree.is_some(),
-        ..visit.app.caps.spawn(workdir.to_owned(), Wishes::default())?
+        ..visit.app.caps.fork(&source, settings.mode)?
     };
     Ok(opening(visit.call(spawn).await?))
 }

@@ -32,6 +32,10 @@ pub async fn pause(visit: Visit, Path(id): Path<String>) -> Result<Outcome, Refu
 
 pub async fn resume(visit: Visit, Path(id): Path<String>, Form(limits): Form<LimitFields>) -> Result<Outcome, Refusal> {
     let run = visit.run(&id).await?;
+    // To resume a run that has failed starts a turn, which a form that is sent again must not do.
+    if run.status.is_finished() {
+        return Ok(Outcome::notice("it has ended; a message starts it again"));
+    }
     let budget = limits.budget()?;
     let root = visit.app.overview.borrow().root_of(&run.run_id).clone();
     visit.app.caps.check_raise(&*visit.run(root.as_str()).await?, budget)?;

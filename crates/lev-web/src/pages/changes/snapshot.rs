@@ -108,7 +108,7 @@ fn notes(file: &FilePatch, has_no_lines: bool) -> Markup {
     let modes = header.filter(is_telling).filter(|line| !line.ends_with("file mode 100644"));
     html! {
         @for line in modes { div.gap { (Exact(line)) } }
-        @if file.is_binary { div.gap { "A binary file" } } @else if has_no_lines { div.gap { "No lines to show" } }
+        @if file.is_binary { div.gap { "A binary file, or too large to show" } } @else if has_no_lines { div.gap { "No lines to show" } }
     }
 }
 
