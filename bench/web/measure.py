@@ -64,7 +64,9 @@ def served_ms(page: Page, address: str) -> float:
     if not response or not response.ok:
         raise SystemExit(f"{address} was not served")
     response.finished()
-    return float(page.evaluate("performance.getEntriesByType('navigation').map(n => n.responseEnd - n.requestStart)[0]"))
+    return float(
+        page.evaluate("performance.getEntriesByType('navigation').map(n => n.responseEnd - n.requestStart)[0]")
+    )
 
 
 def median_ms(page: Page, address: str) -> float:

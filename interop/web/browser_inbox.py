@@ -198,3 +198,12 @@ def test_a_hidden_tab_counts_and_notifies(page, context, console):
     assert until("a notification", notifications) == [["Make a file", f"/requests/{request}"]]
     console.box.lev("respond", request, "--approve")
     until("it to be taken back", lambda: not notifications())
+
+
+@on_a_phone
+def test_what_was_typed_outlasts_a_request_that_is_settled_elsewhere(page, console):
+    run = console.run("Ask", [call("ask_user_text", prompt="Which name?")], DONE)
+    page.get_by_label("Your answer").fill("A long thought")
+    console.box.lev("respond", console.request_of(run), "Short")
+    expect(page.locator(".card")).to_have_count(0)
+    expect(page.locator(".settled")).to_contain_text("A long thought")

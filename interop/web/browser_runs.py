@@ -152,10 +152,14 @@ def test_changes_are_read_by_turn_commented_on_undone_and_landed(page, console):
     console.await_status(run, "complete")
 
     expect(page.locator(".file")).to_have_count(1)
-    page.get_by_role("link", name="Show them as they are now").click()
+    button(page, "Land").click()
+    expect(page.get_by_role("alert")).to_contain_text("The files have changed since this page showed them")
+    page.get_by_role("link", name="Show the files as they are now").click()
     expect(page.locator(".file .path")).to_have_text(["a.py", "b.py"])
     page.get_by_role("link", name="Turn 2").click()
     expect(page.locator(".file .path")).to_have_text(["b.py"])
+    console.stop()
+    console.start()
     until("the last line", lambda: page.evaluate("scrollTo(0, 1e6), document.querySelectorAll('.line').length == 900"))
 
     button(page, "Undo from this turn on").click()
@@ -241,3 +245,76 @@ def test_a_message_whose_answer_was_lost_is_not_delivered_twice(page, console):
     expect(page.get_by_label("Message", exact=True)).to_be_empty()
     page.reload()
     expect(page.locator(".message .typed")).to_have_text(["Start", "Once"])
+
+
+@on_a_phone
+def test_what_is_typed_while_a_message_is_on_its_way_is_the_next_message(page, console):
+    run = console.run("Start", DONE, status="complete")
+    page.goto(f"/runs/{run}")
+    console.model.script(DONE)
+    held = []
+    page.context.route("**/message", lambda route: held.append(route), times=1)
+    say(page, "First.")
+    page.get_by_label("Message", exact=True).fill("First.Second.")
+    until("the request", lambda: page.evaluate("1") and held)[0].continue_()
+    expect(page.get_by_label("Message", exact=True)).to_have_value("Second.")
+
+
+@on_a_phone
+def test_an_unsent_comment_stays_with_its_code_when_that_moves_unseen(page, console):
+    run = console.run("Write", write("a.py", "keep()\ndrop()\n"), DONE, flags=YOLO, status="complete")
+    page.goto(f"/runs/{run}/changes")
+    page.get_by_text("drop()").tap()
+    page.get_by_label("Your comment").fill("Remove this")
+    console.stop()
+    console.model.script(write("a.py", "new()\nkeep()\ndrop()\n"), DONE, DONE)
+    console.box.lev("msg", run, "More")
+    console.await_status(run, "complete")
+    console.start()
+    page.get_by_role("link", name="Show the files as they are now").click()
+
+    button(page, "Comment on line 2").click()
+    expect(page.locator(".diff").get_by_label("Your comment")).to_be_empty()
+    button(page.locator("#unsent"), "Send to the agent").click()
+    until("the comment", lambda: last_said(console).endswith("> drop()\n\nRemove this"))
+
+
+@on_a_phone
+def test_the_page_follows_the_end_until_the_reader_scrolls_and_shows_a_request_from_its_start(page, console):
+    gates = [threading.Event() for _ in range(3)]
+    lines = "".join(f"Line {number}\n\n" for number in range(40))
+    command = "rm important\n" + "echo\n" * 60
+    reply = [lines, gates[0], "Second\n\n", gates[1], "Third\n\n", gates[2], call("shell", command=command)]
+    page.goto(f"/runs/{console.run('Talk', reply, status='running')}")
+    expect(page.get_by_text("Line 39")).to_be_in_viewport()
+    # As when a keyboard opens.
+    page.set_viewport_size({"width": 360, "height": 420})
+    gates[0].set()
+    expect(page.get_by_text("Second")).to_be_in_viewport()
+
+    place = page.evaluate("scrollBy(0, -10), scrollY")
+    gates[1].set()
+    expect(page.get_by_text("Third")).to_be_attached()
+    assert page.evaluate("scrollY") == place
+    button(page, "Go to the end").click()
+    gates[2].set()
+    expect(page.get_by_text("rm important")).to_have_count(2)
+    expect(page.locator(".card").get_by_text("rm important")).to_be_in_viewport()
+    expect(button(page, "Approve")).not_to_be_in_viewport()
+
+
+@on_a_desktop
+def test_a_running_command_shows_as_on_a_screen_and_a_reload_keeps_the_readers_place(page, console):
+    command = r"printf '\e[32mok\e[0m\n10%%\r50%%'; until test -e go; do sleep 0.05; done"
+    files = [write(f"file-{number}", "line\n" * 60)[0] for number in range(4)]
+    run = console.run("Test", [call("shell", command=command)], files, DONE, flags=YOLO, status="running")
+    page.goto(f"/runs/{run}")
+    expect(page.locator(".tail")).to_have_text("ok 50%")
+    (console.box.project / "go").touch()
+    console.await_status(run, "complete")
+
+    page.goto(f"/runs/{run}/changes")
+    page.locator("#file-2").evaluate("file => file.scrollIntoView()")
+    until("the place to be noted", lambda: page.evaluate("history.state"))
+    page.reload()
+    expect(page.locator("#file-2")).to_be_in_viewport()

@@ -41,7 +41,7 @@ fn a_request_that_is_forged_or_malformed_is_refused_and_changes_nothing() {
         (&format!("/runs/{run}/changes/files?turn=0"), 400),
         (&format!("/runs/{run}/entries/none/body"), 404),
         (&format!("/runs/{run}/entries/message-1/images/x"), 400),
-        ("/snapshots/none/0/0", 404),
+        (&format!("/runs/{run}/changes/other/0/0"), 409),
         ("/../config.toml", 404),
     ] {
         let reply = console.send("GET", page, &[], "");

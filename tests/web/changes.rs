@@ -23,7 +23,7 @@ fn files_as_people_save_them_show_with_their_own_line_numbers() {
         r#"on line 30">30</button><span class="sign"> </span><code>31</code>"#,
         "<code>--x</code></div><div class=\"gap\">(no line break at the end)",
         "A binary file",
-        "new mode 100755",
+        "Now executable",
     ] {
         assert_has(&page, words);
     }

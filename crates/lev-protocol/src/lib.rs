@@ -29,6 +29,7 @@ mod run;
 mod schedule;
 mod search;
 mod slash;
+pub mod terminal_text;
 pub mod text;
 mod trust;
 

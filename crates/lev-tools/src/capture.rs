@@ -11,7 +11,7 @@ use lev_protocol::{CallResult, CallStatus};
 
 use crate::PreparedCall;
 use crate::secrets::{Masker, Secrets};
-use crate::shell::terminal_text::TerminalText;
+use lev_protocol::terminal_text::TerminalText;
 
 /// The most of one result that is kept in the run's folder.
 const MAX_KEPT_BYTES: usize = 4 << 20;

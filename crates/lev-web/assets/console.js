@@ -104,10 +104,57 @@ function morphChildren(parent, fresh) {
 function remove(node) {
   if (node.contains(document.activeElement)) one("main").focus({ preventScroll: true });
   if (!(node instanceof HTMLElement && node.matches("#cards > :not([data-answered])"))) return node.remove();
-  const gap = remark("settled", "Settled elsewhere");
-  gap.style.height = `${node.offsetHeight}px`;
+  const areas = /** @type {HTMLTextAreaElement[]} */ (all("textarea", node));
+  const typed = areas.filter((area) => area.value !== area.defaultValue).map((area) => area.value).join("\n");
+  const gap = remark("settled", typed ? `Settled elsewhere. You had written:\n\n${typed}` : "Settled elsewhere");
+  gap.style.minHeight = `${node.offsetHeight}px`;
+  localStorage.removeItem(`draft:${node.id}`);
   node.replaceWith(gap);
-  setTimeout(() => changePage(() => gap.remove()), GAP_MS);
+  if (!typed) setTimeout(() => changePage(() => gap.remove()), GAP_MS);
+}
+
+/** Whether the page stays at the end of its transcript. Scrolling up ends that, and reaching the end starts it again. */
+let isFollowing = Boolean(one("#composer"));
+let lastScrollY = 0;
+
+function noteScrolling() {
+  const isAtEnd = document.documentElement.scrollHeight - scrollY - innerHeight < 4;
+  if (scrollY !== lastScrollY && (isAtEnd || scrollY < lastScrollY)) isFollowing = isAtEnd && Boolean(one("#composer"));
+  lastScrollY = scrollY;
+  one("#to-end")?.toggleAttribute("hidden", isFollowing || isAtEnd);
+}
+
+/** It stops at the top of a new request, so that no one is offered its buttons without its start.
+ * @param {HTMLElement} [newCard] */
+function followTranscript(newCard) {
+  if (isFollowing) scrollTo(0, document.documentElement.scrollHeight);
+  lastScrollY = scrollY;
+  if (isFollowing && newCard && newCard.getBoundingClientRect().top < one("#run-header").getBoundingClientRect().bottom) {
+    newCard.scrollIntoView();
+  }
+  noteScrolling();
+}
+
+function goToEnd() {
+  isFollowing = true;
+  followTranscript(one("#cards > .card") ?? undefined);
+}
+
+/** Where the reader was before a reload or a step back. It is gone to once that part of the page is there.
+ * @type {?{id: string, top: number}} */
+let wantedPlace = history.state ?? (location.hash ? { id: location.hash.slice(1), top: innerHeight / 4 } : null);
+
+function rememberPlace() {
+  const part = all(".entry, .file").find((element) => element.getBoundingClientRect().bottom > innerHeight / 4);
+  history.replaceState(part && !isFollowing ? { id: part.id, top: part.getBoundingClientRect().top } : null, "");
+}
+
+function returnToPlace() {
+  const part = wantedPlace && document.getElementById(wantedPlace.id);
+  if (!wantedPlace || !part) return;
+  isFollowing = false;
+  scrollBy(0, part.getBoundingClientRect().top - wantedPlace.top);
+  wantedPlace = null;
 }
 
 /** Makes a change, follows the end of a transcript, and locks what has moved under the reader's finger.
@@ -115,12 +162,11 @@ function remove(node) {
 function changePage(change) {
   /** @type {(element: Element) => number} */
   const placeOf = (element) => (element.querySelector(".buttons, .options") ?? element).getBoundingClientRect().top;
-  const page = document.documentElement;
-  const wasAtEnd = page.scrollHeight - scrollY - innerHeight < 40;
+  noteScrolling();
   const before = new Map(all("[data-guard]").map((element) => [element, placeOf(element)]));
   change();
   prepareNewParts();
-  if (wasAtEnd && one("#composer")) scrollTo(0, page.scrollHeight);
+  followTranscript(all("#cards > .card").find((card) => !before.has(card)));
   const hasMoved = (/** @type {HTMLElement} */ element) => Math.abs(placeOf(element) - (before.get(element) ?? Infinity)) > 4;
   for (const element of all("[data-guard]").filter(hasMoved)) lock(element);
 }
@@ -176,6 +222,7 @@ function fill(element, content) {
   if (element.hasAttribute("data-replace")) element.replaceWith(content);
   else element.replaceChildren(content);
   if (isAbove && next) scrollBy(0, next.getBoundingClientRect().top - top);
+  if (element.id === "files") returnToPlace();
 }
 
 // Following the console
@@ -302,8 +349,12 @@ async function announce(items) {
 const fieldsOf = (form) => /** @type {Field[]} */ (all("textarea, select, input:not([type=hidden])", form));
 /** @type {(field: Field) => string} */
 const valueOf = (field) => (field.type === "checkbox" ? String(/** @type {HTMLInputElement} */ (field).checked) : field.value);
-/** @type {(form: HTMLFormElement) => string} */
-const draftOf = (form) => JSON.stringify(Object.fromEntries(fieldsOf(form).map((field) => [field.name, valueOf(field)])));
+
+/** @param {HTMLFormElement} form */
+function saveDraft(form) {
+  const draft = Object.fromEntries(fieldsOf(form).map((field) => [field.name, valueOf(field)]));
+  localStorage.setItem(`draft:${form.dataset.draft}`, JSON.stringify(draft));
+}
 
 /** @param {HTMLFormElement} form */
 function restoreDraft(form) {
@@ -345,7 +396,6 @@ async function send(form, button) {
   if (form.ariaBusy) return;
   const address = button?.getAttribute("formaction") ?? form.getAttribute("action") ?? "";
   const fields = new URLSearchParams(/** @type {string[][]} */ ([...new FormData(form, button)]));
-  const draft = draftOf(form);
   const card = form.closest(".card");
   const menu = form.closest(".menu");
   form.ariaBusy = "true";
@@ -360,14 +410,23 @@ async function send(form, button) {
     return;
   }
   if (form.matches(".comment")) form.replaceWith(remark("comment sent", fields.get("text") ?? ""));
-  // What was typed while it was on its way stays.
-  if (draft === draftOf(form)) {
-    localStorage.removeItem(`draft:${form.dataset.draft}`);
-    form.reset();
-  }
+  clear(form, fields.get("text") ?? "");
   menu?.removeAttribute("open");
-  if (form.matches("#composer")) scrollTo(0, document.documentElement.scrollHeight);
+  if (form.matches("#composer")) goToEnd();
   act(outcome);
+}
+
+/** Empties a form that has been sent. What was typed after a message, while that was on its way, stays.
+ * @param {HTMLFormElement} form @param {string} sent */
+function clear(form, sent) {
+  const message = form.matches("#composer") ? form.querySelector("textarea") : null;
+  const rest = message?.value.startsWith(sent) ? message.value.slice(sent.length) : message?.value;
+  form.reset();
+  localStorage.removeItem(`draft:${form.dataset.draft}`);
+  if (message && rest) {
+    message.value = rest;
+    saveDraft(form);
+  }
 }
 
 /** @param {Outcome} outcome */
@@ -403,29 +462,55 @@ function confirmFirst(form, button) {
   showDialog(question);
 }
 
+/** @param {Record<string, string>} place The line that it is about, as the values of its hidden fields. */
+function commentForm(place) {
+  const form = /** @type {HTMLFormElement} */ (copyOf("#comment").firstElementChild);
+  for (const [name, value] of Object.entries(place)) one(`[name=${name}]`, form).setAttribute("value", value);
+  form.dataset.draft = location.pathname + JSON.stringify(place);
+  return form;
+}
+
 /** @param {HTMLElement} line */
 function openComment(line) {
   if (!line.nextElementSibling?.matches("form")) {
-    const form = /** @type {HTMLFormElement} */ (copyOf("#comment").firstElementChild);
-    const place = {
-      path: line.closest(".diff")?.getAttribute("data-path"),
+    const form = commentForm({
+      path: line.closest(".diff")?.getAttribute("data-path") ?? "",
+      turn: new URLSearchParams(location.search).get("turn") ?? "",
       line: one(".number", line).textContent,
-      is_removed: line.matches(".removed"),
-    };
-    for (const [name, value] of Object.entries({ ...place, code: one("code", line).textContent })) {
-      one(`[name=${name}]`, form).setAttribute("value", String(value));
-    }
-    form.dataset.draft = location.pathname + JSON.stringify(place);
+      code: one("code", line).textContent,
+      is_removed: String(line.matches(".removed")),
+    });
+    all("#unsent form").find((listed) => listed.dataset.draft === form.dataset.draft)?.remove();
     changePage(() => line.after(form));
   }
   line.nextElementSibling?.querySelector("textarea")?.focus();
 }
 
-let filterTimer = 0;
+/** Comments from an earlier visit are listed with the code that they were about, because that may have moved. */
+function listUnsentComments() {
+  const prefix = `draft:${location.pathname}`;
+  for (const name of Object.keys(localStorage).filter((name) => name.startsWith(`${prefix}{`))) {
+    const place = JSON.parse(name.slice(prefix.length));
+    const form = commentForm(place);
+    form.prepend(remark("quiet", `Not sent yet: on ${place.path}, line ${place.line}`), remark("document", place.code));
+    one("#unsent").append(form);
+  }
+}
 
-/** @param {HTMLFormElement} form */
-function applyFilter(form) {
-  const filled = fieldsOf(form).filter((field) => field.value);
+/** Gives a function that does `work` once it has not been called for a moment.
+ * @param {() => void} work */
+function afterPause(work) {
+  let timer = 0;
+  return () => {
+    clearTimeout(timer);
+    timer = setTimeout(work, 200);
+  };
+}
+
+const applyFilterSoon = afterPause(applyFilter);
+
+function applyFilter() {
+  const filled = fieldsOf(/** @type {HTMLFormElement} */ (one("[data-filter]"))).filter((field) => field.value);
   history.replaceState(null, "", `?${new URLSearchParams(filled.map((field) => [field.name, field.value]))}`);
   startFollowing();
 }
@@ -435,18 +520,15 @@ function applyFilter(form) {
 addEventListener("submit", (event) => {
   const form = /** @type {HTMLFormElement} */ (event.target);
   event.preventDefault();
-  if (form.matches("[data-filter]")) applyFilter(form);
+  if (form.matches("[data-filter]")) applyFilter();
   else if (event.submitter?.dataset.confirm) confirmFirst(form, event.submitter);
   else send(form, event.submitter);
 });
 
 addEventListener("input", (event) => {
   const form = /** @type {?HTMLFormElement} */ (hit(event, "form"));
-  if (form?.dataset.draft) localStorage.setItem(`draft:${form.dataset.draft}`, draftOf(form));
-  if (form?.matches("[data-filter]")) {
-    clearTimeout(filterTimer);
-    filterTimer = setTimeout(() => applyFilter(form), 200);
-  }
+  if (form?.dataset.draft) saveDraft(form);
+  if (form?.matches("[data-filter]")) applyFilterSoon();
 });
 
 /** A tap on a locked button does nothing but lock it anew, so a burst of taps answers only one request.
@@ -461,9 +543,12 @@ function stopLockedTap(event) {
 addEventListener("click", stopLockedTap, { capture: true });
 
 addEventListener("click", (event) => {
-  const line = hit(event, "button.number")?.parentElement;
+  // A finger needs the whole line, and a mouse needs it for selecting text.
+  const line = hit(event, matchMedia("(hover: hover)").matches ? "button.number" : ".chunk > .line")?.closest(".line");
   const discarded = hit(event, "[data-discard]")?.closest("form");
-  if (line) openComment(line);
+  if (line instanceof HTMLElement) openComment(line);
+  if (hit(event, ".entry summary")) isFollowing = false;
+  if (hit(event, "#to-end")) goToEnd();
   if (discarded) {
     localStorage.removeItem(`draft:${discarded.dataset.draft}`);
     discarded.previousElementSibling?.querySelector("button")?.focus();
@@ -499,9 +584,15 @@ function startPage() {
   navigator.serviceWorker?.register("/worker.js").catch(() => {});
   for (const time of all("time")) wordTime(time);
   setInterval(() => all("time").forEach(wordTime), 30_000);
-  if (one("#composer")) {
+  if (one("#unsent")) listUnsentComments();
+  if (one("#composer, #files")) {
     history.scrollRestoration = "manual";
-    scrollTo(0, document.documentElement.scrollHeight);
+    returnToPlace();
+    followTranscript(one("#cards > .card") ?? undefined);
+    new ResizeObserver(() => followTranscript()).observe(one("main"));
+    addEventListener("resize", () => followTranscript());
+    addEventListener("scroll", noteScrolling);
+    addEventListener("scroll", afterPause(rememberPlace));
   }
   prepareNewParts();
   all("[data-guard]").forEach(lock);

@@ -64,8 +64,10 @@ pub struct Overview {
     requests: Vec<Arc<OpenRequest>>,
     pauses: Vec<ForcedPause>,
     settled: VecDeque<Settled>,
-    /// For each run whose files have changed while the console ran, the number of the last such event.
-    file_changes: HashMap<RunId, u64>,
+    /// For each run whose files have changed while the console ran, when they last did, in Unix milliseconds.
+    file_changes: HashMap<RunId, i64>,
+    /// When the runs were last listed. What happened before that may have been missed.
+    listed_at_ms: i64,
 }
 
 impl Overview {
@@ -135,8 +137,9 @@ impl Overview {
         self.settled.iter().find(|settled| settled.id == *id)
     }
 
-    pub fn last_file_change(&self, run: &RunId) -> u64 {
-        self.file_changes.get(run).copied().unwrap_or_default()
+    pub fn may_have_changed_files(&self, run: &RunSummary, since_ms: i64) -> bool {
+        let has_worked_unseen = self.listed_at_ms > since_ms && (run.updated_at + 1) * 1000 > since_ms;
+        has_worked_unseen || self.file_changes.get(&run.run_id).is_some_and(|at_ms| *at_ms > since_ms)
     }
 
     fn replace(&mut self, runs: Vec<RunSummary>, requests: Vec<Interaction>) {
@@ -149,6 +152,7 @@ impl Overview {
         }
         self.daemon = Daemon::Connected;
         self.is_loaded = true;
+        self.listed_at_ms = chrono::Utc::now().timestamp_millis();
     }
 
     /// Takes in the summaries that were `found`. Any other run that was `asked` about has been removed.

@@ -23,7 +23,7 @@ pub fn router(app: Arc<App>) -> Router {
         .route("/runs/{id}/entries/{entry}/images/{number}", get(run::fragments::image))
         .route("/runs/{id}/changes", get(changes::page))
         .route("/runs/{id}/changes/files", get(changes::files))
-        .route("/snapshots/{id}/{file}/{chunk}", get(changes::chunk))
+        .route("/runs/{id}/changes/{digest}/{file}/{chunk}", get(changes::chunk))
         .route("/runs/{id}/message", post(steer::message))
         .route("/runs/{id}/pause", post(steer::pause))
         .route("/runs/{id}/resume", post(steer::resume))

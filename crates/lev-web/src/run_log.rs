@@ -16,7 +16,7 @@ use lev_protocol::{CallResult, Inspection, MessageId, PlanStep, Prompt, RunId, W
 pub use follow::RunLogs;
 
 /// How much of the end of a running command's output is kept.
-const OUTPUT_TAIL_BYTES: usize = 2000;
+const OUTPUT_TAIL_BYTES: usize = 4000;
 
 #[derive(Clone)]
 pub struct Entry {

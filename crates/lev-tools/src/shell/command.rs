@@ -12,9 +12,9 @@ use tokio::time::{Instant, sleep_until};
 
 use super::inspection::only_shows_files;
 use super::result::{CommandEnding, CommandResult, DetachCause, add_sandbox_note};
-use super::terminal_text::TerminalText;
 use crate::capture::Capture;
 use crate::{PreparedCall, arguments};
+use lev_protocol::terminal_text::TerminalText;
 
 /// How long a call waits for its command, unless it says otherwise.
 const DEFAULT_WAIT_SECS: f64 = 120.0;

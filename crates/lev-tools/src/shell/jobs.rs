@@ -6,9 +6,9 @@ use lev_process::{Job, OutputPiece};
 use lev_protocol::{CallId, CallResult, CallStatus, JobName};
 
 use super::result::{CommandEnding, add_sandbox_note, with_output};
-use super::terminal_text::TerminalText;
 use crate::secrets::{Masker, Secrets};
 use crate::{Capture, PreparedCall};
+use lev_protocol::terminal_text::TerminalText;
 
 /// How much more is read, once the wait is over, from a job that prints without pause. It is all that a spool holds.
 const MAX_CATCH_UP_BYTES: u64 = 12 << 20;

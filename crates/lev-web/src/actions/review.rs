@@ -11,6 +11,7 @@ use super::{Outcome, filled};
 use crate::app::{Form, Path, Visit};
 use crate::html::layout::question;
 use crate::html::words::{Exact, Text, sentence};
+use crate::pages::changes::check_unchanged;
 use crate::refusal::Refusal;
 
 const SHOWN_PATHS: usize = 50;
@@ -22,15 +23,19 @@ pub struct Comment {
     line: usize,
     is_removed: bool,
     code: String,
+    /// The turn whose diff it is in, or nothing for that of all turns.
+    #[serde(default)]
+    turn: String,
     text: String,
 }
 
 pub async fn comment(visit: Visit, Path(id): Path<String>, Form(comment): Form<Comment>) -> Result<Outcome, Refusal> {
     let run = visit.run(&id).await?.run_id.to_string();
-    let Comment { key, path, line, is_removed, code, text } = comment;
+    let Comment { key, path, line, is_removed, code, turn, text } = comment;
     let text = filled(text).ok_or_else(|| Refusal::bad_request("write a comment first"))?;
     let place = if is_removed { format!("what was line {line}, which you removed") } else { format!("line {line}") };
-    let text = format!("A comment on {path}, {place}:\n> {code}\n\n{text}");
+    let when = filled(turn).map(|turn| format!(" as of turn {turn}")).unwrap_or_default();
+    let text = format!("A comment on {path}{when}, {place}:\n> {code}\n\n{text}");
     // The quoted line is the agent's own text, so nothing in it may act as a mention or a command.
     visit.call(Message { key, run, text, literal: true, env: visit.app.caps.env(), ..Message::default() }).await?;
     Ok(Outcome::notice("sent to the agent"))
@@ -75,16 +80,21 @@ pub async fn undo(visit: Visit, Path(id): Path<String>, Form(fields): Form<UndoF
 pub struct LandFields {
     squash: bool,
     send_back: bool,
+    /// The digest of the diff that the person has read.
+    seen: String,
     stamp: Option<String>,
 }
 
 pub async fn land(visit: Visit, Path(id): Path<String>, Form(fields): Form<LandFields>) -> Result<Outcome, Refusal> {
-    let LandFields { squash, send_back, stamp } = fields;
-    let run = visit.run(&id).await?.run_id.to_string();
+    let LandFields { squash, send_back, seen, stamp } = fields;
+    let summary = visit.run(&id).await?;
+    let run = summary.run_id.to_string();
     let dry_run = stamp.is_none();
     let env = visit.app.caps.env();
     let landed = visit.call(Land { run, into: None, squash, message: None, send_back, dry_run, stamp, env }).await?;
     if dry_run {
+        // In this order, a change at any moment fails either this check or the stamp.
+        check_unchanged(&visit, &summary, &seen).await?;
         return Ok(Outcome::dialog(landing_question(&landed)));
     }
     let mut notices = vec![landed.describe()];

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use lev_client::transcript::{CommandText, Ending};
+use lev_protocol::terminal_text::TerminalText;
 use lev_protocol::text::excerpt;
 use lev_protocol::{CallResult, CallStatus, EndReason, RunId, pages};
 use maud::{Markup, PreEscaped, html};
@@ -140,8 +141,15 @@ fn call(shown: &Call, body_address: &str) -> Markup {
             }
             div.body data-src=(body_address) { (loading("the call")) }
         }
-        @if !shown.output.is_empty() { pre.tail { span { (Text(&shown.output)) } } }
+        @if !shown.output.is_empty() { pre.tail { span { (Text(&as_on_screen(&shown.output))) } } }
     }
+}
+
+fn as_on_screen(output: &str) -> String {
+    let mut screen = TerminalText::default();
+    let mut text = screen.push(output.as_bytes());
+    text.extend(screen.finish());
+    String::from_utf8_lossy(&text).into_owned()
 }
 
 fn outcome(result: &CallResult) -> (&'static str, String) {

@@ -70,7 +70,7 @@ fn apply(overview: &mut Overview, event: WorldEvent) -> bool {
             // A child works on its parent's files.
             let lineage: Vec<_> = overview.lineage(&event.run_id).cloned().collect();
             for run in lineage {
-                overview.file_changes.insert(run, event.seq.unwrap_or_default());
+                overview.file_changes.insert(run, event.at_ms);
             }
         }
         _ => return false,

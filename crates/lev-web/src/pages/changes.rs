@@ -5,9 +5,12 @@
 mod snapshot;
 
 use std::num::NonZeroU32;
+use std::sync::Arc;
 use std::time::Duration;
 
+use axum::http::StatusCode;
 use axum::response::{Html, Response};
+use chrono::Utc;
 use lev_protocol::text::counted;
 use lev_protocol::{Diff, DiffFormat, Patch, RunId, RunSummary, Undo, UndoTarget, pages};
 use maud::{Markup, html};
@@ -41,8 +44,8 @@ impl Choice {
 struct Changes {
     id: RunId,
     choice: Choice,
-    /// The last change of a file that the page's diff has in it.
-    seen: u64,
+    /// When the page was loaded, in Unix milliseconds. It is the stream's cursor.
+    loaded_at_ms: u64,
 }
 
 pub async fn page(
@@ -52,8 +55,8 @@ pub async fn page(
     Query(cursor): Query<Cursor>,
 ) -> Result<Response, Refusal> {
     let id = RunId(id.into());
-    let seen = cursor.since.unwrap_or_else(|| visit.app.overview.borrow().last_file_change(&id));
-    live::respond(visit, Changes { id, choice, seen }).await
+    let loaded_at_ms = cursor.since.unwrap_or_else(|| Utc::now().timestamp_millis().cast_unsigned());
+    live::respond(visit, Changes { id, choice, loaded_at_ms }).await
 }
 
 impl Page for Changes {
@@ -65,26 +68,28 @@ impl Page for Changes {
         let address = pages::run(&self.id);
         let main = html! {
             (header::render(&run, &overview, Tab::Changes))
+            div #unsent data-own {}
             div #files data-src={ (address) "/changes/files" (self.choice.query()) } { (loading("the changes")) }
-            @if overview.last_file_change(&self.id) > self.seen {
-                p.newer { "The files have changed. " a href={ (address) "/changes" (self.choice.query()) } { "Show them as they are now" } }
+            @if overview.may_have_changed_files(&run, self.loaded_at_ms.cast_signed()) {
+                p.newer { "The run has gone on. " a href={ (address) "/changes" (self.choice.query()) } { "Show the files as they are now" } }
             }
-            template #comment { (comment_form(&address)) }
+            template #comment { (comment_form(&address, self.choice)) }
         };
         let mut view = View::new(format!("Changes · {}", title_of(&run)), Some(Section::Runs), main);
-        view.cursor = Some(self.seen);
+        view.cursor = Some(self.loaded_at_ms);
         Ok(view)
     }
 
     fn changed_parts(&mut self) -> Parts {
-        Parts { elements: Vec::new(), cursor: Some(self.seen) }
+        Parts { elements: Vec::new(), cursor: Some(self.loaded_at_ms) }
     }
 }
 
-fn comment_form(address: &str) -> Markup {
+fn comment_form(address: &str, choice: Choice) -> Markup {
     html! {
         form.comment method="post" action={ (address) "/comment" } {
             @for name in ["path", "line", "code", "is_removed"] { input type="hidden" name=(name); }
+            input type="hidden" name="turn" value=[choice.turn.map(NonZeroU32::get)];
             label { "Your comment" textarea name="text" rows="2" required {} }
             div.buttons { button.primary { "Send to the agent" } button type="button" data-discard { "Discard" } }
         }
@@ -97,8 +102,7 @@ pub async fn files(
     Query(choice): Query<Choice>,
 ) -> Result<Html<String>, Refusal> {
     let run = visit.run(&id).await?;
-    let mut patch = read_patch(&visit, &run, choice).await?;
-    let snapshot = visit.app.snapshots.keep(std::mem::take(&mut patch.files));
+    let (patch, snapshot) = take_snapshot(&visit, &run, choice).await?;
     let redo =
         Undo { key: None, run: run.run_id.to_string(), to: Some(UndoTarget::LastUndo), dry_run: true, stamp: None };
     let was_undone = visit.call(redo).await.is_ok_and(|redone| redone.outcome.restored.count() > 0);
@@ -107,12 +111,39 @@ pub async fn files(
 
 pub async fn chunk(
     visit: Visit,
-    Path((id, file, chunk)): Path<(String, usize, usize)>,
+    Path((id, digest, file, chunk)): Path<(String, String, usize, usize)>,
+    Query(choice): Query<Choice>,
 ) -> Result<Html<String>, Refusal> {
-    let expired = || Refusal::not_found("the console no longer has this diff; load the page again");
-    let snapshot = visit.app.snapshots.get(&id).ok_or_else(expired)?;
-    let html = blocking(move || snapshot.chunk(file, chunk)).await?.ok_or_else(expired)?;
-    Ok(Html(html.into_string()))
+    let run = visit.run(&id).await?;
+    let snapshot = match visit.app.snapshots.get(&digest) {
+        Some(kept) => kept,
+        None => take_snapshot(&visit, &run, choice).await?.1,
+    };
+    if snapshot.digest != digest {
+        return Err(outdated());
+    }
+    let html = blocking(move || snapshot.chunk(file, chunk)).await?;
+    Ok(Html(html.ok_or_else(|| Refusal::not_found("the diff has no such file"))?.into_string()))
+}
+
+/// Checks that all of a run's changes are still those of the diff with this digest.
+pub async fn check_unchanged(visit: &Visit, run: &RunSummary, digest: &str) -> Result<(), Refusal> {
+    let (_, snapshot) = take_snapshot(visit, run, Choice { turn: None }).await?;
+    if snapshot.digest == digest { Ok(()) } else { Err(outdated()) }
+}
+
+fn outdated() -> Refusal {
+    Refusal::new(StatusCode::CONFLICT, "the files have changed since this page showed them; load it again")
+}
+
+/// The patch comes without its files, which are in the snapshot.
+async fn take_snapshot(visit: &Visit, run: &RunSummary, choice: Choice) -> Result<(Patch, Arc<Snapshot>), Refusal> {
+    let mut patch = read_patch(visit, run, choice).await?;
+    let files = std::mem::take(&mut patch.files);
+    let run = run.run_id.clone();
+    let snapshot = Arc::new(blocking(move || Snapshot::new(&run, choice.query(), files)).await?);
+    visit.app.snapshots.keep(Arc::clone(&snapshot));
+    Ok((patch, snapshot))
 }
 
 async fn read_patch(visit: &Visit, run: &RunSummary, choice: Choice) -> Result<Patch, Refusal> {
@@ -145,7 +176,7 @@ fn render_files(run: &RunSummary, choice: Choice, patch: &Patch, snapshot: &Snap
     html! {
         div.toolbar {
             @if patch.turns > 1 { (turns(&address, choice, patch.turns)) }
-            (actions(run, &address, choice, !snapshot.is_empty(), was_undone))
+            (actions(run, &address, choice, snapshot, was_undone))
         }
         @for remark in &patch.remarks { p.quiet { (Text(&sentence(remark))) } }
         @if !snapshot.is_empty() {
@@ -171,7 +202,8 @@ fn turns(address: &str, choice: Choice, count: u32) -> Markup {
     }
 }
 
-fn actions(run: &RunSummary, address: &str, choice: Choice, has_changes: bool, was_undone: bool) -> Markup {
+fn actions(run: &RunSummary, address: &str, choice: Choice, snapshot: &Snapshot, was_undone: bool) -> Markup {
+    let has_changes = !snapshot.is_empty();
     html! {
         form.buttons method="post" action={ (address) "/undo" } {
             @match choice.turn {
@@ -182,8 +214,8 @@ fn actions(run: &RunSummary, address: &str, choice: Choice, has_changes: bool, w
                 None => {}
             }
             @if run.landed.is_none() && was_undone { button name="to" value="last_undo" { "Redo" } }
-            @if run.worktree.is_some() && run.landed.is_none() {
-                button.primary formaction={ (address) "/land" } { "Land" }
+            @if run.worktree.is_some() && run.landed.is_none() && choice.turn.is_none() {
+                button.primary formaction={ (address) "/land" } name="seen" value=(snapshot.digest) { "Land" }
             }
         }
     }

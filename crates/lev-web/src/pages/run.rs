@@ -175,6 +175,7 @@ fn composer(run: &RunSummary) -> Markup {
     html! {
         form.composer #composer method="post" action={ (pages::run(&run.run_id)) "/message" }
             data-draft={ "message-" (run.run_id) } {
+            button #to-end type="button" hidden data-own { "Go to the end" span.below { ": it needs you" } }
             textarea name="text" rows="1" required aria-label="Message" placeholder="Message the agent" {}
             button.primary { "Send" }
         }

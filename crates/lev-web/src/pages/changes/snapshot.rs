@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 
 use lev_client::hunks;
 use lev_protocol::text::counted;
-use lev_protocol::{FilePatch, PathChange};
+use lev_protocol::{FilePatch, PathChange, RunId, pages};
 use lru::LruCache;
 use maud::{Markup, html};
 
-use crate::access::new_secret;
+use crate::access::digest;
 use crate::html::diff::{self, Look};
 use crate::html::highlight::Highlighter;
 use crate::html::layout::loading;
@@ -34,23 +34,30 @@ impl Default for Snapshots {
 }
 
 impl Snapshots {
-    pub(super) fn keep(&self, files: Vec<FilePatch>) -> Arc<Snapshot> {
-        let snapshot = Arc::new(Snapshot { id: new_secret(), files });
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).put(snapshot.id.clone(), Arc::clone(&snapshot));
-        snapshot
+    pub(super) fn keep(&self, snapshot: Arc<Snapshot>) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).put(snapshot.digest.clone(), snapshot);
     }
 
-    pub(super) fn get(&self, id: &str) -> Option<Arc<Snapshot>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).get(id).cloned()
+    pub(super) fn get(&self, digest: &str) -> Option<Arc<Snapshot>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).get(digest).cloned()
     }
 }
 
 pub(super) struct Snapshot {
-    id: String,
+    /// It stands for these very changes, so it is the same after the console has been restarted.
+    pub digest: String,
+    run: RunId,
+    /// The query of the page that it is for.
+    query: String,
     files: Vec<FilePatch>,
 }
 
 impl Snapshot {
+    pub fn new(run: &RunId, query: String, files: Vec<FilePatch>) -> Self {
+        let digest = digest(serde_json::to_vec(&(run, &query, &files)).unwrap_or_default());
+        Self { digest, run: run.clone(), query, files }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.files.is_empty()
     }
@@ -96,18 +103,24 @@ impl Snapshot {
     }
 
     fn place_for(&self, file: usize, chunk: usize) -> Markup {
-        html! { div.later data-src={ "/snapshots/" (self.id) "/" (file) "/" (chunk) } data-replace { (loading("the lines")) } }
+        let address = format!("{}/changes/{}/{file}/{chunk}{}", pages::run(&self.run), self.digest, self.query);
+        html! { div.later data-src=(address) data-replace { (loading("the lines")) } }
     }
 }
 
 /// What the lines do not show.
 fn notes(file: &FilePatch, has_no_lines: bool) -> Markup {
     let header = file.patch.lines().take_while(|line| !line.starts_with("@@ "));
-    let is_telling =
-        |line: &&str| line.contains("mode ") && !line.starts_with(['-', '+']) && !line.starts_with("diff ");
-    let modes = header.filter(is_telling).filter(|line| !line.ends_with("file mode 100644"));
+    let mode_of = |line: &str| match line {
+        "new file mode 120000" | "deleted file mode 120000" => Some("A symbolic link"),
+        "new file mode 160000" | "deleted file mode 160000" => Some("A submodule"),
+        "new file mode 100755" => Some("Executable"),
+        "new mode 100755" => Some("Now executable"),
+        "new mode 100644" => Some("No longer executable"),
+        _ => None,
+    };
     html! {
-        @for line in modes { div.gap { (Exact(line)) } }
+        @for mode in header.filter_map(mode_of) { div.gap { (mode) } }
         @if file.is_binary { div.gap { "A binary file, or too large to show" } } @else if has_no_lines { div.gap { "No lines to show" } }
     }
 }

@@ -13,7 +13,7 @@ const SCREEN_BYTES: usize = 16 << 10;
 
 /// One stream of output. A line that is drawn again is replaced as a whole.
 #[derive(Default)]
-pub(crate) struct TerminalText {
+pub struct TerminalText {
     screen: Screen,
     /// It is there while an escape sequence is being read.
     sequence: Option<Box<Parser>>,
