@@ -298,8 +298,7 @@ def test_the_page_follows_the_end_until_the_reader_scrolls_and_shows_a_request_f
     assert page.evaluate("scrollY") == place
     button(page, "Go to the end").click()
     gates[2].set()
-    expect(page.get_by_text("rm important")).to_have_count(2)
-    expect(page.locator(".card").get_by_text("rm important")).to_be_in_viewport()
+    expect(page.locator(".exact").get_by_text("rm important")).to_be_in_viewport()
     expect(button(page, "Approve")).not_to_be_in_viewport()
 
 

@@ -3,6 +3,6 @@ import globals from "globals";
 
 export default [
   js.configs.recommended,
-  { files: ["console.js"], languageOptions: { globals: globals.browser } },
+  { files: ["script/*.js"], languageOptions: { globals: globals.browser } },
   { files: ["worker.js"], languageOptions: { globals: globals.serviceworker } },
 ];

@@ -14,7 +14,7 @@ mod reach;
 mod result;
 mod spellings;
 mod syntax;
-pub(crate) mod test_runners;
+mod test_runners;
 
 pub(crate) use analysis::{Analysis, analyse};
 pub use check::{check_output, check_spec};

@@ -137,7 +137,7 @@ fn document(title: &str, body: Markup) -> Html<String> {
                 link rel="apple-touch-icon" href="/icon-192.png";
                 link rel="manifest" href="/manifest.json";
                 link rel="stylesheet" href=(versioned("/console.css"));
-                script type="module" src=(versioned("/console.js")) {}
+                script type="module" src=(versioned("/script/main.js")) {}
             }
             (body)
         }
