@@ -116,7 +116,9 @@ fn landing_question(landed: &Landed) -> Markup {
             form method="post" action={ (pages::run(&landed.run_id)) "/land" } {
                 input type="hidden" name="stamp" value=(landed.stamp);
                 @if landed.outcome == LandOutcome::Merged { button name="squash" value="true" { "As one commit" } }
-                button.primary name="send_back" value=(is_conflict) { @if is_conflict { "Send it back" } @else { "Land it" } }
+                button.primary name="send_back" value=(is_conflict) {
+                    @if is_conflict { "Send it back" } @else { "Land it" }
+                }
             }
         }
     };

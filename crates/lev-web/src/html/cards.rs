@@ -163,7 +163,9 @@ fn answers(request: &Interaction) -> Markup {
         }
         (wider_approvals(request))
         details {
-            summary { @if request.is_checkpoint() { "Send it back with what to change" } @else { "Refuse, and say why" } }
+            summary {
+                @if request.is_checkpoint() { "Send it back with what to change" } @else { "Refuse, and say why" }
+            }
             label { "For the agent" textarea name="feedback" rows="2" data-sends="deny_with_reason" {} }
             div.buttons { button.danger name="answer" value="deny_with_reason" { "Refuse and send" } }
         }

@@ -8,6 +8,7 @@ use crate::live::Status;
 use crate::overview::{Daemon, Overview};
 
 pub const MAIN_ID: &str = "main";
+const VIEWPORT: &str = "width=device-width, initial-scale=1, viewport-fit=cover, interactive-widget=resizes-content";
 
 /// A part of the console that the navigation leads to.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -129,7 +130,7 @@ fn document(title: &str, body: Markup) -> Html<String> {
         html lang="en" {
             head {
                 meta charset="utf-8";
-                meta name="viewport" content="width=device-width, initial-scale=1, viewport-fit=cover, interactive-widget=resizes-content";
+                meta name="viewport" content=(VIEWPORT);
                 meta name="theme-color" media="(prefers-color-scheme: light)" content="#ffffff";
                 meta name="theme-color" media="(prefers-color-scheme: dark)" content="#181c22";
                 title { (title) " · lev" }

@@ -178,7 +178,9 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2000, ..ProptestConfig::default() })]
 
         #[test]
-        fn no_markdown_gives_a_tag_or_an_address_that_acts(pieces in prop::collection::vec(prop::sample::select(&PIECES[..]), 0..14)) {
+        fn no_markdown_gives_a_tag_or_an_address_that_acts(
+            pieces in prop::collection::vec(prop::sample::select(&PIECES[..]), 0..14),
+        ) {
             let page = render(&pieces.concat(), None).into_string();
             prop_assert!(!page.contains('\u{202e}'), "{page}");
             for tag in page.split('<').skip(1) {

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-/// A new text: the old one's start, then `text`, then the old one's end. Lengths count UTF-16 units, as JavaScript's do.
+/// A new text: the old one's start, then `text`, then the old one's end. Lengths count UTF-16 units.
 #[derive(Debug, Serialize)]
 pub struct Splice<'a> {
     kept_start: usize,

@@ -71,7 +71,11 @@ impl Page for Changes {
             div #unsent data-own {}
             div #files data-src={ (address) "/changes/files" (self.choice.query()) } { (loading("the changes")) }
             @if overview.may_have_changed_files(&run, self.loaded_at_ms.cast_signed()) {
-                p.newer { "The run has gone on. " a href={ (address) "/changes" (self.choice.query()) } { "Show the files as they are now" } }
+                p.newer {
+                    "The run has gone on. " a href={ (address) "/changes" (self.choice.query()) } {
+                        "Show the files as they are now"
+                    }
+                }
             }
             template #comment { (comment_form(&address, self.choice)) }
         };
@@ -194,7 +198,8 @@ fn turns(address: &str, choice: Choice, count: u32) -> Markup {
         nav.segments aria-label="Turns" {
             @for number in 0..=count {
                 @let offered = Choice { turn: NonZeroU32::new(number) };
-                a href={ (address) "/changes" (offered.query()) } aria-current=[(offered.turn == choice.turn).then_some("page")] {
+                a href={ (address) "/changes" (offered.query()) }
+                    aria-current=[(offered.turn == choice.turn).then_some("page")] {
                     @if number == 0 { "All turns" } @else { "Turn " (number) }
                 }
             }

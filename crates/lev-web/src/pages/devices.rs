@@ -25,7 +25,10 @@ impl Page for DeviceList {
     async fn render(&mut self, visit: &Visit) -> Result<View, Refusal> {
         let main = html! {
             header.heading { h1 { "Devices" } }
-            p.quiet { "These browsers can see and answer every run. To add one, run " code { "lev web link" } " in a terminal." }
+            p.quiet {
+                "These browsers can see and answer every run. To add one, run " code { "lev web link" }
+                " in a terminal."
+            }
             div.list {
                 @for device in visit.app.devices.list() {
                     @let is_this = device.id == visit.device.id;

@@ -37,7 +37,10 @@ impl Page for NewRun {
             header.heading { h1 { "New run" } }
             @if projects.is_empty() {
                 (empty("No project is known yet", html! {
-                    p { "Start one run in a project with " code { "lev run" } ", or name a folder with " code { "lev web --workdir" } "." }
+                    p {
+                        "Start one run in a project with " code { "lev run" } ", or name a folder with "
+                        code { "lev web --workdir" } "."
+                    }
                 }))
             } @else {
                 form.panel #new-run method="post" action="/runs" data-draft="new-run" {
@@ -53,7 +56,9 @@ impl Page for NewRun {
                     }
                     div.fields { (agent(caps, &self.0)) (model(caps, &self.0)) }
                     (mode(caps))
-                    label.check { input type="checkbox" name="worktree"; "Work in a git worktree, to review and land later" }
+                    label.check {
+                        input type="checkbox" name="worktree"; "Work in a git worktree, to review and land later"
+                    }
                     (goal_and_budget(caps))
                     (repeat())
                     div.buttons { button.primary { "Start" } }
@@ -99,7 +104,9 @@ fn mode(caps: &Caps) -> Markup {
             "Mode"
             select name="mode" {
                 option value="" { "As the config says" }
-                @for mode in caps.modes() { option value=(mode_name(mode)) { (mode_name(mode)) ": " (mode_meaning(mode)) } }
+                @for mode in caps.modes() {
+                    option value=(mode_name(mode)) { (mode_name(mode)) ": " (mode_meaning(mode)) }
+                }
             }
         }
     }

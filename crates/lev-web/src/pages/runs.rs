@@ -75,7 +75,9 @@ impl RunList {
     fn form(&self, projects: &[PathBuf]) -> Markup {
         html! {
             form.filters #filters role="search" action="/runs" data-filter {
-                label.wide { "Search" input type="search" name="q" value=(self.filter.q) placeholder="Titles and transcripts"; }
+                label.wide {
+                    "Search" input type="search" name="q" value=(self.filter.q) placeholder="Titles and transcripts";
+                }
                 label {
                     "Project"
                     select name="project" {
@@ -91,7 +93,9 @@ impl RunList {
                     select name="status" {
                         option value="" { "All" }
                         @for standing in Standing::ALL {
-                            option value=(standing.name()) selected[self.standing == Some(standing)] { (standing.label()) }
+                            option value=(standing.name()) selected[self.standing == Some(standing)] {
+                                (standing.label())
+                            }
                         }
                     }
                 }
@@ -167,12 +171,17 @@ impl Rows<'_> {
                 }
             }
             @if self.overview.runs().next().is_none() {
-                (empty("No runs yet", html! { p { "Runs show here however they were started." } a.button href="/new" { "Start a run" } }))
+                (empty("No runs yet", html! {
+                    p { "Runs show here however they were started." }
+                    a.button href="/new" { "Start a run" }
+                }))
             } @else if runs.is_empty() {
                 (empty("No run matches", html! { a.button href="/runs" { "Show all runs" } }))
             } @else if runs.len() > RUNS_PER_PAGE {
                 nav.pager aria-label="Pages" {
-                    @if skip > 0 { a.button href=(self.list.address_from(skip.saturating_sub(RUNS_PER_PAGE))) { "Newer" } }
+                    @if skip > 0 {
+                        a.button href=(self.list.address_from(skip.saturating_sub(RUNS_PER_PAGE))) { "Newer" }
+                    }
                     span.quiet { (end.min(skip + 1)) " to " (end) " of " (runs.len()) }
                     @if end < runs.len() { a.button href=(self.list.address_from(end)) { "Older" } }
                 }

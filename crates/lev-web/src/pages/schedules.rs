@@ -79,10 +79,13 @@ fn card(schedule: &Schedule, overview: &Overview) -> Markup {
                 button name="change" value="run" { "Run now" }
                 @match status {
                     ScheduleStatus::Active => button name="change" value="pause" { "Pause" },
-                    ScheduleStatus::Paused | ScheduleStatus::Restored => button name="change" value="resume" { "Resume" },
+                    ScheduleStatus::Paused | ScheduleStatus::Restored => button name="change"
+                    value="resume" { "Resume" },
                     ScheduleStatus::Ended => {}
                 }
-                button.danger name="change" value="remove" data-confirm="Remove this schedule? Its runs stay." { "Remove" }
+                button.danger name="change" value="remove" data-confirm="Remove this schedule? Its runs stay." {
+                    "Remove"
+                }
             }
         }
     }

@@ -51,8 +51,14 @@ pub fn view(token: Option<&str>) -> View {
         form.panel.sign-in #sign-in method="post" action=(PATH) data-at-once[token.is_some()] {
             img src="/icon.svg" alt="" width="48" height="48";
             h1 { "Sign in to lev" }
-            p { "Run " code { "lev web link" } " on the machine where lev runs. Then open its link, scan its code, or paste the link here." }
-            label { "Link" input name="token" value=[token] required autocomplete="off" autocapitalize="off" spellcheck="false"; }
+            p {
+                "Run " code { "lev web link" }
+                " on the machine where lev runs. Then open its link, scan its code, or paste the link here."
+            }
+            label {
+                "Link" input name="token" value=[token] required autocomplete="off" autocapitalize="off"
+                    spellcheck="false";
+            }
             div.buttons { button.primary { "Sign in" } }
             noscript { p.caution { "The console needs JavaScript." } }
         }

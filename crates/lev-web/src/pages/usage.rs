@@ -108,13 +108,19 @@ fn switches(days: u64, measure: Measure) -> Markup {
     let link = |to_days: u64, to_measure: Measure, label: &str| {
         let is_current = (to_days, to_measure) == (days, measure);
         html! {
-            a href={ "/usage?days=" (to_days) "&by=" (to_measure.name()) } aria-current=[is_current.then_some("page")] { (label) }
+            a href={ "/usage?days=" (to_days) "&by=" (to_measure.name()) } aria-current=[is_current.then_some("page")] {
+                (label)
+            }
         }
     };
     html! {
         div.toolbar {
-            nav.segments aria-label="Period" { @for period in PERIODS { (link(period, measure, &format!("{period} days"))) } }
-            nav.segments aria-label="Measure" { (link(days, Measure::Cost, "Cost")) (link(days, Measure::Tokens, "Tokens")) }
+            nav.segments aria-label="Period" {
+                @for period in PERIODS { (link(period, measure, &format!("{period} days"))) }
+            }
+            nav.segments aria-label="Measure" {
+                (link(days, Measure::Cost, "Cost")) (link(days, Measure::Tokens, "Tokens"))
+            }
         }
     }
 }
@@ -126,7 +132,9 @@ fn headline(total: &CallTotals) -> Markup {
             div { dt { "Tokens" } dd { (short_count(tokens_of(&total.usage))) } }
             div { dt { "Calls" } dd { (short_count(total.calls)) } }
         }
-        @if total.unpriced_calls > 0 { p.quiet { "The cost leaves out " (total.unpriced_calls) " of the calls, whose model has no known price." } }
+        @if total.unpriced_calls > 0 {
+            p.quiet { "The cost leaves out " (total.unpriced_calls) " of the calls, whose model has no known price." }
+        }
     }
 }
 
@@ -141,12 +149,16 @@ fn day_chart(ledger: &[Spending], first_day: NaiveDate, days: u64, measure: Meas
     let largest = peak.map_or(0.0, |totals| measure.of(totals));
     html! {
         section.panel {
-            h2 { "By day " span.quiet { "UTC, at most " (peak.map(|totals| measure.text(totals)).unwrap_or_default()) } }
-            svg.days viewBox={ "0 0 " (10 * days) " 100" } preserveAspectRatio="none" role="img" aria-label="A bar for each day" {
+            h2 {
+                "By day " span.quiet { "UTC, at most " (peak.map(|totals| measure.text(totals)).unwrap_or_default()) }
+            }
+            svg.days viewBox={ "0 0 " (10 * days) " 100" } preserveAspectRatio="none" role="img"
+                aria-label="A bar for each day" {
                 @for (place, day) in first_day.iter_days().take(days as usize).enumerate() {
                     @if let Some(totals) = by_day.get(&day.to_string()) {
                         @let height = share(measure.of(totals), largest);
-                        rect x=(10 * place + 1) y=(format!("{:.1}", 100.0 - height)) width="8" height=(format!("{height:.1}")) {
+                        rect x=(10 * place + 1) y=(format!("{:.1}", 100.0 - height)) width="8"
+                            height=(format!("{height:.1}")) {
                             title { (day) ": " (measure.text(totals)) }
                         }
                     }
@@ -179,7 +191,9 @@ fn bar_chart(heading: &str, mut bars: Vec<(String, CallTotals)>, measure: Measur
                     li {
                         span { (Text(name)) }
                         span { (measure.text(totals)) }
-                        svg aria-hidden="true" { rect width=(format!("{:.1}%", share(measure.of(totals), largest))) height="100%" {} }
+                        svg aria-hidden="true" {
+                            rect width=(format!("{:.1}%", share(measure.of(totals), largest))) height="100%" {}
+                        }
                     }
                 }
             }

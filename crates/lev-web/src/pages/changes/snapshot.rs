@@ -1,4 +1,4 @@
-//! Keeps a patch while it is read, and renders it in chunks, so that a long one neither blocks a page nor mixes versions.
+//! Keeps a patch while it is read, and renders it in chunks, so that a long one does not block a page.
 
 use std::num::NonZeroUsize;
 use std::path::Path;
@@ -121,7 +121,9 @@ fn notes(file: &FilePatch, has_no_lines: bool) -> Markup {
     };
     html! {
         @for mode in header.filter_map(mode_of) { div.gap { (mode) } }
-        @if file.is_binary { div.gap { "A binary file, or too large to show" } } @else if has_no_lines { div.gap { "No lines to show" } }
+        @if has_no_lines {
+            div.gap { @if file.is_binary { "A binary file, or too large to show" } @else { "No lines to show" } }
+        }
     }
 }
 

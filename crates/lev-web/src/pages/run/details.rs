@@ -14,7 +14,9 @@ const MAX_CHILDREN: usize = 20;
 pub fn render(run: &RunSummary, log: &RunLog, overview: &Overview) -> Markup {
     html! {
         @if !log.plan.is_empty() { (plan(&log.plan)) }
-        @if let Some(inspection) = log.inspection.as_deref().filter(|found| found.stages.len() > 1) { (stages(inspection)) }
+        @if let Some(inspection) = log.inspection.as_deref().filter(|found| found.stages.len() > 1) {
+            (stages(inspection))
+        }
         (children(run, overview))
         (context(log))
         (cost(run))
@@ -47,11 +49,13 @@ fn stages(inspection: &Inspection) -> Markup {
             ol.steps {
                 @for stage in &inspection.stages {
                     @let totals = &stage.totals;
-                    li.current[stage.current].past[!stage.current && totals.visits > 0] aria-current=[stage.current.then_some("step")] {
+                    li.current[stage.current].past[!stage.current && totals.visits > 0]
+                        aria-current=[stage.current.then_some("step")] {
                         (Text(&stage.name))
                         @if totals.visits > 0 {
                             " " span.quiet {
-                                (counted(totals.iterations as usize, "step")) ", " (short_count(tokens_of(&totals.usage))) " tokens"
+                                (counted(totals.iterations as usize, "step")) ", "
+                                (short_count(tokens_of(&totals.usage))) " tokens"
                             }
                         }
                     }
@@ -76,7 +80,9 @@ fn children(run: &RunSummary, overview: &Overview) -> Markup {
                         }
                     }
                 }
-                @if children.len() > MAX_CHILDREN { a href={ "/runs?under=" (run.run_id) } { "List all " (children.len()) } }
+                @if children.len() > MAX_CHILDREN {
+                    a href={ "/runs?under=" (run.run_id) } { "List all " (children.len()) }
+                }
             }
         }
     }
@@ -94,7 +100,8 @@ fn context(log: &RunLog) -> Markup {
                 p { (short_count(used)) " of " (short_count(window)) " tokens" }
                 dl.regions {
                     @for region in regions {
-                        dt { (Text(&region.name)) } dd { (short_count(region.used_tokens)) @if region.hidden { ", hidden" } }
+                        dt { (Text(&region.name)) }
+                        dd { (short_count(region.used_tokens)) @if region.hidden { ", hidden" } }
                     }
                 }
             }
