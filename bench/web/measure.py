@@ -12,7 +12,7 @@ from pathlib import Path
 
 from host import Control, Host
 from model import Json, calls
-from playwright.sync_api import Browser, Page, sync_playwright
+from playwright.sync_api import Page, sync_playwright
 
 Figures = dict[str, float]
 DONE = {"content": "Done."}
@@ -43,13 +43,14 @@ WATCH = """() => {
 
 
 @contextmanager
-def console(host: Host, browser: Browser) -> Iterator[Page]:
+def console(host: Host) -> Iterator[Page]:
     server = host.launch("web", "--port", "0")
     assert server.stdout
     url = server.stdout.readline().split()[-1].decode()
     try:
-        with browser.new_context(base_url=url) as context:
-            page = context.new_page()
+        with sync_playwright() as driver:
+            flags = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+            page = driver.chromium.launch(executable_path=shutil.which("chromium"), args=flags).new_page(base_url=url)
             page.goto(server.stdout.readline().decode())
             page.wait_for_selector(".card, .empty", timeout=120_000)
             yield page
@@ -78,19 +79,19 @@ def frames(page: Page, direction: int) -> Figures:
     return {"frame p50, ms": statistics.median(took), "frame p99, ms": statistics.quantiles(took, n=100)[98]}
 
 
-def many_runs(lev: Path, browser: Browser, status: str) -> Figures:
+def many_runs(lev: Path, status: str) -> Figures:
     async def script(_: int) -> AsyncIterator[Json]:
         yield DONE if status == "complete" else calls(0, "write_file", {"path": "result", "content": "x"})
 
     with Host(lev, script) as host:
         host.start()
         host.await_status(host.spawn(10_000, yolo=False), status)
-        with console(host, browser) as page:
+        with console(host) as page:
             addresses = ["/", "/usage", "/runs?q=work", "/runs"] if status == "complete" else ["/", "/runs"]
             return {f"{address}, ms": median_ms(page, address) for address in addresses} | frames(page, 1)
 
 
-def long_run(lev: Path, browser: Browser) -> Figures:
+def long_run(lev: Path) -> Figures:
     async def script(step: int) -> AsyncIterator[Json]:
         if step < 2000:
             yield {"content": f"Step {step} reads the **document** again."}
@@ -104,7 +105,7 @@ def long_run(lev: Path, browser: Browser) -> Figures:
         host.start()
         [run] = host.spawn(1, yolo=True)
         host.await_status([run], "complete")
-        with console(host, browser) as page:
+        with console(host) as page:
             began = time.monotonic()
             figures = {"first page, ms": served_ms(page, f"/runs/{run}")}
             page.wait_for_selector(".ending")
@@ -126,14 +127,11 @@ def long_run(lev: Path, browser: Browser) -> Figures:
 
 def main() -> None:
     lev = Path(sys.argv[1])
-    with sync_playwright() as driver:
-        flags = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-        browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
-        cases = {
-            "10,000 ended": many_runs(lev, browser, "complete"),
-            "10,000 asking": many_runs(lev, browser, "waiting_input"),
-            "2,000 steps": long_run(lev, browser),
-        }
+    cases = {
+        "10,000 ended": many_runs(lev, "complete"),
+        "10,000 asking": many_runs(lev, "waiting_input"),
+        "2,000 steps": long_run(lev),
+    }
     print(json.dumps({f"{case}: {label}": value for case, found in cases.items() for label, value in found.items()}))
 
 

@@ -40,7 +40,7 @@ pub fn last_of(run: &RunId, entries: &[std::sync::Arc<Entry>]) -> Markup {
                 (loading("earlier steps"))
             }
         }
-        (PreEscaped(rendered.concat()))
+        div.batch { (PreEscaped(rendered.concat())) }
     }
 }
 
