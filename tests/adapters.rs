@@ -12,7 +12,7 @@ const RECORDINGS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/crates/lev-delega
 /// A command that detaches from the agent and outlives it, unless lev ends it.
 const LINGER: &str = "setsid sh -c 'echo $$ > pid; exec tail -f /dev/null' >/dev/null 2>&1 & wait";
 
-const CLAUDE: &str = r#"hear; if [[ $* = *--resume* ]]; then play claude-resume; else play claude-text; fi"#;
+pub const CLAUDE: &str = r#"hear; if [[ $* = *--resume* ]]; then play claude-resume; else play claude-text; fi"#;
 /// Claude Code, which asks to run `echo hi > out.txt && cat out.txt`.
 const ASKS: &str = "hear; play claude-approval 1,3; hear; play claude-approval '4,$'";
 
@@ -27,7 +27,7 @@ fn stand_in(w: &World, agent: &str, config: &str, script: &str) {
     w.configure(&format!("[other_agents.{agent}]\ncommand = {}\n{config}", json!(w.root.join("agent"))));
 }
 
-fn hosting(agent: &str, script: &str) -> World {
+pub fn hosting(agent: &str, script: &str) -> World {
     let w = World::in_order([]);
     stand_in(&w, agent, "", script);
     w

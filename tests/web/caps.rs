@@ -104,3 +104,13 @@ fn a_schedule_is_fired_only_if_it_fits_the_flags() {
         }
     }
 }
+
+#[test]
+fn another_agent_that_is_installed_is_offered_and_its_turn_is_shown() {
+    let w = crate::adapters::hosting("claude", crate::adapters::CLAUDE);
+    let console = Console::start(&w, &[]);
+    console.page("/new", "via claude");
+    let run = opened(console.new_run(&w, &[("agent", "via:claude")]));
+    assert_has(&console.page(&format!("/runs/{run}"), "Turn finished"), "entry reply");
+    assert_has(&w.read("heard").unwrap(), "Do it.");
+}

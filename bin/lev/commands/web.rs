@@ -20,6 +20,7 @@ const DEFAULT_PORT: u16 = 7337;
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]
+#[command(mut_arg("yolo", |flag| flag.help("Offer new runs the mode that asks for nothing")))]
 pub struct Arguments {
     #[command(subcommand)]
     action: Option<Action>,
