@@ -184,7 +184,9 @@ async fn a_server_that_cannot_be_used_is_named_with_the_cause() {
     let closed = tokio::net::TcpSocket::new_v4().unwrap();
     closed.bind("127.0.0.1:0".parse().unwrap()).unwrap();
     let url = format!("http://me:hunter2@{}/?key=hunter2", closed.local_addr().unwrap());
-    let exits = json!({"command": "sh", "args": ["-c", "echo >> tries; echo $K >&2; exit 7"], "env": {"K": "hunter2"}});
+    // It reads first. A server that is gone before lev has written has refused no version, and gets no second start.
+    let line = "read request; echo >> tries; echo $K >&2; exit 7";
+    let exits = json!({"command": "sh", "args": ["-c", line], "env": {"K": "hunter2"}});
     for (server, cause) in [
         (json!({}), "neither `command` nor `url`"),
         (json!({"transport": "sse", "url": url}), "the transport `sse` is not supported"),
