@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 from desktop import ALLOW, REJECT, Zed
-from scripted_model import Call, Model
 
 from sandbox import Json, Sandbox, until
+from scripted_model import Call, Model
 
 CONFIG = """
 default_provider = "local"
