@@ -115,7 +115,7 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
 /// Starts a console and signs in to it. Unless `must_be_new`, one that is running does as well.
 pub async fn open(home: Home, options: Options, must_be_new: bool, opens_browser: bool) -> Result<(), Error> {
     require_user(&home, "start a console").await?;
-    if let Some(url) = running_console(&home).filter(|_| !must_be_new) {
+    if !must_be_new && let Some(url) = running_console(&home) {
         terminal::line(&format!("a console is running at {url}"));
         return access::invite(&home, &url, opens_browser.then_some(&url));
     }

@@ -94,7 +94,10 @@ pub fn of_patch(patch: &str) -> Vec<Hunk<'_>> {
             hunks.push(Hunk { old_start, new_start, lines: Vec::new() });
             continue;
         }
-        let Some(hunk) = hunks.last_mut().filter(|_| is_in_hunk) else { continue };
+        if !is_in_hunk {
+            continue;
+        }
+        let Some(hunk) = hunks.last_mut() else { continue };
         let kind = match line.as_bytes().first() {
             Some(b'+') => LineKind::Added,
             Some(b'-') => LineKind::Removed,

@@ -39,6 +39,15 @@ const RECONNECT_EVERY: Duration = Duration::from_millis(25);
 const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(1);
 const MAX_RESENDS: usize = 3;
 
+/// Writes a count in short form, such as `950`, `12.3k` or `4.5M`.
+pub fn short_count(count: u64) -> String {
+    match count {
+        ..1000 => count.to_string(),
+        1000..999_950 => format!("{:.1}k", count as f64 / 1e3),
+        _ => format!("{:.1}M", count as f64 / 1e6),
+    }
+}
+
 /// What a project is called: the name of its root folder.
 pub fn project_name(root: &std::path::Path) -> String {
     root.file_name().unwrap_or(root.as_os_str()).to_string_lossy().into_owned()

@@ -201,12 +201,3 @@ pub fn marked(mark: &'static str, text: &str, style: Style, width: usize) -> Vec
     wrapper.push(text, style, Break::AtWords);
     wrapper.finish()
 }
-
-/// Writes a count in short form, such as `950`, `12.3k` or `4.5M`.
-pub fn amount(count: u64) -> String {
-    match count {
-        ..1000 => count.to_string(),
-        1000..999_950 => format!("{:.1}k", count as f64 / 1e3),
-        _ => format!("{:.1}M", count as f64 / 1e6),
-    }
-}

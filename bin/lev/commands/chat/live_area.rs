@@ -5,8 +5,9 @@
 
 use std::time::{Duration, Instant};
 
+use lev_client::short_count;
 use lev_client::transcript::mode_name;
-use lev_dash::text::{ACCENT, ATTENTION, BAD, DIM, GOOD, Row, amount, cells, fit, marked};
+use lev_dash::text::{ACCENT, ATTENTION, BAD, DIM, GOOD, Row, cells, fit, marked};
 use lev_protocol::{Interaction, RunMode, RunStatus, WaitReason, dollars};
 use ratatui::text::{Line, Span};
 
@@ -200,7 +201,7 @@ fn status_line(totals: &Totals, width: usize) -> Row {
     let cost = if totals.unpriced_tokens == 0 {
         dollars(totals.cost_usd)
     } else if totals.cost_usd == 0.0 {
-        format!("{} tokens", amount(totals.unpriced_tokens))
+        format!("{} tokens", short_count(totals.unpriced_tokens))
     } else {
         format!("over {}", dollars(totals.cost_usd))
     };

@@ -130,10 +130,15 @@ async fn undo(home: &Home, service: &Service, before: Option<String>, socket: Op
 /// Removes the console's service, and unless `only_console` the daemon's.
 pub async fn uninstall(home: &Home, only_console: bool) -> Result<(), Error> {
     let had_console = console_service::uninstall(home).await?;
-    let Some(service) = Service::installed(home).filter(|_| !only_console) else {
+    if only_console {
         if !had_console {
-            let what = if only_console { "console service" } else { "service" };
-            terminal::line(&format!("no {what} is installed for {}", home.path().display()));
+            terminal::line(&format!("no console service is installed for {}", home.path().display()));
+        }
+        return Ok(());
+    }
+    let Some(service) = Service::installed(home) else {
+        if !had_console {
+            terminal::line(&format!("no service is installed for {}", home.path().display()));
         }
         return Ok(());
     };

@@ -35,7 +35,9 @@ pub fn invite(home: &Home, url: &str, browser_url: Option<&String>) -> Result<()
     terminal::aside(&format!("this link signs one browser in, within {} minutes", LINK_LIFETIME.as_secs() / 60));
 
     let env = Env::capture();
-    if let Some(browser_url) = browser_url.filter(|_| browser::program(&env).is_some()) {
+    if let Some(browser_url) = browser_url
+        && browser::program(&env).is_some()
+    {
         browser::open(&env, &links.create_page(browser_url)?.to_string_lossy());
     }
     Ok(())

@@ -1,12 +1,13 @@
 //! Draws a run's stage graph, and the bars of its context.
 
+use lev_client::short_count;
 use lev_protocol::text::counted;
 use lev_protocol::{Inspection, StageReport};
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
 use crate::runs::tokens;
-use crate::text::{ACCENT, ATTENTION, BAD, BOLD, DIM, GOOD, PLAIN, Row, amount, fit, marked};
+use crate::text::{ACCENT, ATTENTION, BAD, BOLD, DIM, GOOD, PLAIN, Row, fit, marked};
 
 /// From this width on there is room for descriptions and kinds.
 const DETAIL_WIDTH: usize = 70;
@@ -35,7 +36,7 @@ fn stage_row(stage: &StageReport, width: usize) -> Row {
     };
     let totals = match stage.totals.visits {
         0 => String::new(),
-        visits => format!("{}, {} tokens", counted(visits as usize, "visit"), amount(tokens(stage.totals.usage))),
+        visits => format!("{}, {} tokens", counted(visits as usize, "visit"), short_count(tokens(stage.totals.usage))),
     };
     let about = if width >= DETAIL_WIDTH { fit(&stage.description, width - 44) } else { String::new() };
     let name = Span::styled(format!("{mark} {} ", fit(&stage.name, 15)), style);
@@ -103,7 +104,7 @@ impl BarLayout {
             Span::styled(fit(name, self.name_width) + " ", style),
             Span::styled("■".repeat(full), if style == DIM { DIM } else { colour }),
             Span::styled("·".repeat(self.bar_width - full), DIM),
-            Span::styled(format!(" {:>6}/{:6}", amount(used), amount(most)), style),
+            Span::styled(format!(" {:>6}/{:6}", short_count(used), short_count(most)), style),
             Span::styled(fit(&format!(" {note}"), self.note_width), DIM),
         ])
     }

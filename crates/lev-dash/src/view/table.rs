@@ -1,5 +1,6 @@
 //! Draws the tree of runs as a table.
 
+use lev_client::short_count;
 use lev_protocol::text::counted;
 use lev_protocol::{RunStatus, dollars};
 use ratatui::buffer::Buffer;
@@ -10,7 +11,7 @@ use ratatui::text::{Line, Span};
 use super::{paint, short_id};
 use crate::dash::Dash;
 use crate::runs::{RunRow, Urgency};
-use crate::text::{ACCENT, ATTENTION, BAD, DIM, GOOD, PLAIN, Row, SELECTED, amount, fit};
+use crate::text::{ACCENT, ATTENTION, BAD, DIM, GOOD, PLAIN, Row, SELECTED, fit};
 
 /// Below this width the stage and the totals make way for the task.
 const FULL_WIDTH: usize = 72;
@@ -68,7 +69,7 @@ fn row(run: &RunRow, project: &str, depth: usize, is_selected: bool, width: usiz
     let jobs = if run.jobs.is_empty() { String::new() } else { format!("[{}] ", counted(run.jobs.len(), "job")) };
     let task = branch + &jobs + &run.title;
     let cost = run.cost_usd.map_or("?".into(), dollars);
-    let cells = [&*short_id(&run.id), project, agent, &task, run.state(), &run.stage, &amount(run.tokens), &cost];
+    let cells = [&*short_id(&run.id), project, agent, &task, run.state(), &run.stage, &short_count(run.tokens), &cost];
     if is_selected {
         columns("›", cells, PLAIN, width).style(SELECTED)
     } else {

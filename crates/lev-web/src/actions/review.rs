@@ -58,7 +58,7 @@ pub async fn undo(visit: Visit, Path(id): Path<String>, Form(fields): Form<UndoF
     };
     let address = pages::run(&run);
     let dry_run = fields.stamp.is_none();
-    let key = fields.key.filter(|_| !dry_run);
+    let key = if dry_run { None } else { fields.key };
     let undone = visit.call(Undo { key, run, to: Some(to), dry_run, stamp: fields.stamp }).await?;
     if !dry_run {
         return Ok(Outcome::go_to(format!("{address}/changes")).with_notices([undone.outcome.to_string()]));

@@ -117,10 +117,11 @@ fn exact_lines(text: &str) -> Markup {
 }
 
 fn question(request: &Interaction) -> Markup {
-    let body = request.body.as_deref().filter(|body| !body.trim().is_empty());
+    let body = request.body.as_deref().unwrap_or_default();
+    let is_in_text_area = request.kind == InteractionKind::EditText;
     html! {
         // The body is shown as its source, because rendering would hide comments and unused link targets.
-        @if let Some(body) = body.filter(|_| request.kind != InteractionKind::EditText) {
+        @if !is_in_text_area && !body.trim().is_empty() {
             div.document { (Text(body)) }
         }
         p.prompt { (Text(&request.prompt)) }

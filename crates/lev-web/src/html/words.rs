@@ -52,15 +52,6 @@ pub fn time(at_ms: i64) -> Markup {
     html! { time datetime=(at.to_rfc3339_opts(SecondsFormat::Secs, true)) { (at.format("%Y-%m-%d %H:%M UTC")) } }
 }
 
-/// A count with at most one decimal, such as `12.5k`.
-pub fn short_count(count: u64) -> String {
-    match count {
-        ..1000 => count.to_string(),
-        1000..999_950 => format!("{:.1}k", count as f64 / 1e3),
-        _ => format!("{:.1}M", count as f64 / 1e6),
-    }
-}
-
 pub fn tokens_of(usage: &Usage) -> u64 {
     usage.prompt_tokens + usage.completion_tokens
 }

@@ -55,7 +55,10 @@ pub async fn transcript(
     Path(id): Path<String>,
     Query(cursor): Query<Cursor>,
 ) -> Result<Response, Refusal> {
-    let sent = cursor.since.filter(|_| visit.wants_stream).map_or(Sent::None, Sent::Since);
+    let sent = match cursor.since {
+        Some(seq) if visit.wants_stream => Sent::Since(seq),
+        _ => Sent::None,
+    };
     live::respond(visit, RunPage { id: RunId(id.into()), tab: Tab::Transcript, log: None, sent }).await
 }
 

@@ -6,13 +6,14 @@ use std::time::Duration;
 use axum::response::Response;
 use chrono::{Days, NaiveDate, Utc};
 use lev_client::project_name;
+use lev_client::short_count;
 use lev_protocol::{CallTotals, Ledger, Spending, dollars};
 use maud::{Markup, html};
 use serde::Deserialize;
 
 use crate::app::{Query, Visit};
 use crate::html::layout::{Section, View, empty};
-use crate::html::words::{Text, short_count, tokens_of};
+use crate::html::words::{Text, tokens_of};
 use crate::live::{self, Page};
 use crate::refusal::Refusal;
 

@@ -1,11 +1,12 @@
 //! A run's plan, stages, context and cost.
 
+use lev_client::short_count;
 use lev_client::transcript::mode_name;
 use lev_protocol::text::counted;
 use lev_protocol::{Inspection, PlanStep, RunSummary, StepStatus, dollars, pages};
 use maud::{Markup, html};
 
-use crate::html::words::{Standing, Text, limits, short_count, time, title_of, tokens_of};
+use crate::html::words::{Standing, Text, limits, time, title_of, tokens_of};
 use crate::overview::Overview;
 use crate::run_log::RunLog;
 
