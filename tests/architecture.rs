@@ -16,13 +16,15 @@ const CRATES: &[(&str, &[&str])] = &[
     ("delegate", &["core", "process"]),
     ("config", &["core", "models", "delegate", "tools"]),
     ("restore", &["protocol"]),
-    ("daemon", &["config", "store", "restore"]),
+    ("socket", &["protocol"]),
+    ("daemon", &["config", "store", "restore", "socket"]),
     ("client", &["protocol"]),
     ("acp", &["client"]),
     ("dash", &["client"]),
     ("listener", &["protocol"]),
     ("http", &["client", "listener", "blueprint"]),
     ("web", &["client", "listener"]),
+    ("fleet", &["client", "socket", "tools"]),
 ];
 
 /// The daemon's layers. Each may import only from itself and from those after it.

@@ -6,6 +6,7 @@ pub mod model;
 pub mod peers;
 mod schema;
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
@@ -78,6 +79,13 @@ pub fn until<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
         assert!(Instant::now() < deadline, "waited in vain for {what}");
         std::thread::sleep(Duration::from_millis(5));
     }
+}
+
+/// A number below `sides` that depends only on the seed and the occasion.
+pub fn dice(seed: u64, occasion: impl Hash, sides: u64) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    (seed, occasion).hash(&mut hasher);
+    hasher.finish() % sides
 }
 
 pub fn is_alive(pid: u32) -> bool {

@@ -23,6 +23,7 @@ mod everyday;
 mod fan_out;
 mod faults;
 mod files;
+mod fleet;
 mod forgetting;
 mod forks;
 mod formats;

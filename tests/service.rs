@@ -2,7 +2,7 @@
 
 mod files;
 mod log;
-mod manager;
+pub mod manager;
 pub mod versions;
 
 use rustix::process::Signal;

@@ -13,7 +13,7 @@ use crate::serve::{Http, Reply};
 const FORM: &str = "application/x-www-form-urlencoded";
 
 /// A console, and a browser that is signed in to it.
-struct Console {
+pub struct Console {
     http: Http,
     origin: String,
     cookie: String,
@@ -23,7 +23,10 @@ struct Console {
 
 impl Console {
     fn start(w: &World, flags: &[&str]) -> Self {
-        let mut command = w.command(&[&["web", "--port", "0"], flags].concat());
+        Self::of(w.command(&[&["web", "--port", "0"], flags].concat()))
+    }
+
+    pub fn of(mut command: std::process::Command) -> Self {
         let mut process = Process(command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap());
         let out = process.0.stdout.take().unwrap();
         let (said, heard) = std::sync::mpsc::channel();
@@ -48,17 +51,17 @@ impl Console {
         self.http.send(method, path, &headers, body)
     }
 
-    fn post(&self, path: &str, fields: &[(&str, &str)]) -> Reply {
+    pub fn post(&self, path: &str, fields: &[(&str, &str)]) -> Reply {
         self.send("POST", path, &[], &serde_urlencoded::to_string(fields).unwrap())
     }
 
     /// Waits until the page has these words.
-    fn page(&self, path: &str, words: &str) -> String {
+    pub fn page(&self, path: &str, words: &str) -> String {
         until(words, || Some(self.send("GET", path, &[], "").text()).filter(|page| page.contains(words)))
     }
 
     /// Sends the form for a new run.
-    fn new_run(&self, w: &World, fields: &[(&str, &str)]) -> Reply {
+    pub fn new_run(&self, w: &World, fields: &[(&str, &str)]) -> Reply {
         let usual = [("task", "Do it."), ("project", w.work.to_str().unwrap())];
         let usual = usual.into_iter().filter(|(name, _)| fields.iter().all(|(given, _)| given != name));
         self.post("/runs", &usual.chain(fields.iter().copied()).collect::<Vec<_>>())
@@ -75,6 +78,6 @@ fn refused(reply: Reply, status: u16, words: &str) {
 
 /// The run whose page the script is sent to.
 #[track_caller]
-fn opened(reply: Reply) -> String {
+pub fn opened(reply: Reply) -> String {
     reply.json()["go_to"].as_str().unwrap().strip_prefix("/runs/").unwrap().to_owned()
 }

@@ -16,9 +16,11 @@ pub mod doctor;
 pub mod erase;
 pub mod events;
 pub mod export;
+pub mod fleet;
 pub mod fork;
 pub mod inspect;
 pub mod install;
+pub mod join;
 pub mod land;
 pub mod list;
 mod listen_flags;
@@ -52,7 +54,7 @@ use lev_client::{Client, Link, files};
 use lev_protocol::{Error, ErrorCode, Get, Home, RunMeta, RunSummary};
 
 use listen_flags::ListenFlags;
-use run_flags::{BudgetFlags, RunFlags};
+use run_flags::{BudgetFlags, FleetFlags, RunFlags};
 
 /// A client for a command that needs a daemon and does not start one.
 fn client(home: Home, command: &str) -> Client {
@@ -100,14 +102,22 @@ fn one_line(text: &str) -> String {
 }
 
 /// Reads a run's files. If they are damaged and a daemon is running, it has them rebuilt first.
-async fn read_run<T>(home: &Home, typed: &str, read: impl Fn(RunMeta) -> Result<T, Error>) -> Result<T, Error> {
-    let from_files = files::find_run(home, typed).and_then(|run| files::meta(home, &run)).and_then(&read);
+async fn read_run<T>(
+    home: &Home,
+    typed: &str,
+    read: impl AsyncFn(&mut Client, RunSummary) -> Result<T, Error>,
+) -> Result<T, Error> {
+    let mut client = client(home.clone(), "files");
+    let from_files = match files::find_meta(&mut client, typed).await {
+        Ok(meta) => read(&mut client, meta.summary).await,
+        Err(error) => Err(error),
+    };
     let error = match from_files {
         Err(error) if matches!(error.code, ErrorCode::Storage | ErrorCode::NotFound) => error,
         outcome => return outcome,
     };
-    match client(home.clone(), "files").call(Get { run: typed.to_owned() }).await {
-        Ok(meta) => read(meta),
+    match client.call(Get { run: typed.to_owned() }).await {
+        Ok(meta) => read(&mut client, meta.summary).await,
         Err(_) => Err(error),
     }
 }

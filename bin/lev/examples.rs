@@ -32,6 +32,15 @@ const EXAMPLES: &[(&str, &str)] = &[
     ("Hold it over the holidays", "lev schedule pause fix"),
     ("Let it fire again", "lev schedule resume fix"),
     ("Remove it, and keep its runs", "lev schedule rm fix"),
+    ("Make a fleet", "lev fleet init postgres://admin@db.example.com/team?sslmode=require"),
+    ("Let a machine in", "lev fleet invite box1 > box1.toml"),
+    ("Its machines, queues and lag", "lev fleet status"),
+    ("Empty a machine before you turn it off", "lev fleet drain box1"),
+    ("Have it take work again", "lev fleet undrain box1"),
+    ("Shut it out", "lev fleet remove box1"),
+    ("The first time", "lev join box1.toml --pool linux --repo git@example.com:team/app.git"),
+    ("From now on, as a service", "lev join --install"),
+    ("Its machine is gone for good", "lev retry 7f3a"),
     ("Watch and answer every run", "lev dash"),
     ("Confine the runs that you start from it", "lev dash --sandbox --worktree"),
     ("Go through what waits for you", "lev respond"),
@@ -173,7 +182,7 @@ mod tests {
     fn every_example_parses_and_fits_a_terminal() {
         let fault = |(_, line): &(&str, &str)| {
             let words = shlex::split(invocation(line)).unwrap().into_iter().map(Into::into);
-            let parsed = crate::Arguments::try_parse_from(crate::run::spell_out_inputs(words));
+            let parsed = crate::Arguments::try_parse_from(crate::run::spell_out_inputs(words, false));
             match parsed {
                 Err(error) => Some(format!("{line}: {}", error.kind())),
                 Ok(_) if line.len() > 76 => Some(format!("{line}: it is too long")),

@@ -13,6 +13,7 @@ const GROUPS: &[(&str, &[&str])] = &[
     ("Keep or take back its work", &["land", "undo"]),
     ("Write and install agents", &["list", "create", "validate", "add", "remove"]),
     ("Set up", &["setup", "doctor", "models", "trust", "rules", "mcp", "completions"]),
+    ("Use several machines", &["fleet", "join", "retry"]),
     ("Serve and maintain", &["daemon", "agent-client", "serve", "backup", "rm", "prune"]),
 ];
 

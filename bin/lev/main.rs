@@ -3,6 +3,7 @@
 mod browser;
 mod commands;
 mod examples;
+mod fleet_flag;
 mod help;
 #[cfg(test)]
 mod reference;
@@ -20,14 +21,14 @@ use lev_protocol::{Error, ErrorCode, Home};
 
 use commands::{
     agent_client, backup, chat, compact, completions, configure, create, daemon, dash, demo, diff, doctor, erase,
-    events, export, fork, inspect, install, land, list, logs, mcp, models, open, ps, report, respond, result, rules,
-    run, schedule, search, serve, setup, steer, takeover, trust, undo, usage, validate, web,
+    events, export, fleet, fork, inspect, install, join, land, list, logs, mcp, models, open, ps, report, respond,
+    result, rules, run, schedule, search, serve, setup, steer, takeover, trust, undo, usage, validate, web,
 };
 use terminal::progress;
 
 /// A host for LLM agents. One daemon owns every run; these commands start, steer, watch and answer them.
 #[derive(Parser)]
-#[command(name = "lev", version, after_help = "A run or a request can be named by any unique start of its id.")]
+#[command(name = "lev", version, after_help = format!("A run or a request can be named by any unique start of its id.\n{}", fleet_flag::HELP))]
 #[command(args_conflicts_with_subcommands = true)]
 struct Arguments {
     #[command(flatten)]
@@ -119,6 +120,12 @@ enum Command {
     Add(install::AddArguments),
     /// Delete an agent that `lev add` installed
     Remove(install::RemoveArguments),
+    /// Make a fleet of machines on PostgreSQL, and look after it
+    Fleet(fleet::Arguments),
+    /// Have this machine take runs from a fleet
+    Join(join::Arguments),
+    /// Start a fleet's run again, from its last push
+    Retry(fleet::RetryArguments),
     /// Run the daemon in the foreground, or manage it
     Daemon(daemon::Arguments),
     /// Watch and answer every run from a browser or a phone
@@ -148,18 +155,20 @@ fn main() -> ExitCode {
         return lev_process::supervisor::main(&role)
             .map_or_else(|error| fail(&internal(error)), |()| ExitCode::SUCCESS);
     }
-    let arguments = parse();
-    let outcome = match arguments.command.unwrap_or(Command::Chat(arguments.chat)) {
-        Command::Launch { socket } => {
-            lev_client::launch::detach(socket.as_deref()).map(|()| ExitCode::SUCCESS).map_err(internal)
-        }
+    let (fleet, arguments) = parse();
+    let command = arguments.command.unwrap_or(Command::Chat(arguments.chat));
+    let home = fleet_flag::home_for(fleet.as_deref(), &command);
+    let outcome = match command {
+        Command::Launch { socket } => home.and_then(|home| {
+            lev_client::launch::detach(&home, socket.as_deref()).map(|()| ExitCode::SUCCESS).map_err(internal)
+        }),
         Command::Completions(arguments) => {
             completions::main(&Arguments::command(), &arguments);
             Ok(ExitCode::SUCCESS)
         }
         command => runtime(&command).map_err(internal).and_then(|runtime| {
             progress::wait_for(first_wait(&command));
-            let outcome = runtime.block_on(progress::shown(dispatch(command)));
+            let outcome = runtime.block_on(progress::shown(dispatch(home?, command)));
             // Neither a blocked read of standard input nor a daemon's work in flight is waited for.
             std::mem::forget(runtime);
             outcome
@@ -172,7 +181,7 @@ fn fail(error: &Error) -> ExitCode {
     terminal::report(error);
     ExitCode::from(match error.code {
         ErrorCode::BadArgument => 2,
-        ErrorCode::NoDaemon => 3,
+        ErrorCode::NoDaemon | ErrorCode::Unreachable => 3,
         _ => 1,
     })
 }
@@ -191,10 +200,16 @@ fn with_help() -> clap::Command {
     examples::added(help::grouped(Arguments::command()), "")
 }
 
-fn parse() -> Arguments {
-    let words = run::spell_out_inputs(std::env::args_os());
+/// Returns the fleet that the command is about, if any, and the rest of the command line.
+fn parse() -> (Option<String>, Arguments) {
+    let mut words = std::env::args_os().collect();
+    let fleet = fleet_flag::take(&mut words);
+    let words = run::spell_out_inputs(words.into_iter(), fleet.is_some());
     // Only help needs the groups and the examples.
-    Arguments::try_parse_from(&words).unwrap_or_else(|error| {
+    let arguments = Arguments::try_parse_from(&words).unwrap_or_else(|error| {
+        if error.get(ContextKind::InvalidArg) == Some(&ContextValue::String("--fleet".into())) {
+            Arguments::command().error(ErrorKind::UnknownArgument, fleet_flag::HELP).exit();
+        }
         if let Some(ContextValue::String(task)) = error.get(ContextKind::InvalidSubcommand)
             && words.get(1).is_some_and(|first| first == task.as_str() && task.contains(' '))
         {
@@ -204,7 +219,8 @@ fn parse() -> Arguments {
         }
         let matches = with_help().get_matches_from(&words);
         Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
-    })
+    });
+    (fleet, arguments)
 }
 
 /// What a command is waiting for if it stays silent, until it says otherwise.
@@ -215,6 +231,7 @@ fn first_wait(command: &Command) -> Option<&'static str> {
         Command::Cancel(_) => "waiting for the run's commands to end",
         Command::Doctor(_) | Command::Models(_) => "asking the providers",
         Command::Export(_) | Command::Diff(_) | Command::Report(_) => "reading the run",
+        Command::Fleet(_) | Command::Retry(_) => "waiting for the database",
         Command::Daemon(arguments) if !arguments.serves() => "waiting for the daemon",
         Command::Attach(_)
         | Command::Compact(_)
@@ -238,6 +255,7 @@ fn first_wait(command: &Command) -> Option<&'static str> {
         | Command::Daemon(_)
         | Command::Dash(_)
         | Command::Events(_)
+        | Command::Join(_)
         | Command::Land(_)
         | Command::List(_)
         | Command::Logs(_)
@@ -262,12 +280,12 @@ fn first_wait(command: &Command) -> Option<&'static str> {
     })
 }
 
-/// Only the daemon and the console get more than one thread.
+/// Only the daemon, the console and `lev join` get more than one thread.
 fn runtime(command: &Command) -> std::io::Result<tokio::runtime::Runtime> {
     let serves = match command {
         Command::Daemon(arguments) => arguments.serves(),
         Command::Demo(arguments) => arguments.web,
-        other => matches!(other, Command::Web(_)),
+        other => matches!(other, Command::Web(_) | Command::Join(_)),
     };
     let mut builder = if serves {
         tokio::runtime::Builder::new_multi_thread()
@@ -277,8 +295,7 @@ fn runtime(command: &Command) -> std::io::Result<tokio::runtime::Runtime> {
     builder.max_blocking_threads(48).thread_keep_alive(Duration::from_secs(1)).enable_all().build()
 }
 
-async fn dispatch(command: Command) -> Result<ExitCode, Error> {
-    let home = Home::from_env()?;
+async fn dispatch(home: Home, command: Command) -> Result<ExitCode, Error> {
     let done = match command {
         Command::Chat(arguments) => return chat::main(home, arguments).await,
         Command::Run(arguments) => return run::main(home, arguments).await,
@@ -320,6 +337,9 @@ async fn dispatch(command: Command) -> Result<ExitCode, Error> {
         Command::Context(arguments) => inspect::context(home, arguments).await,
         Command::Compact(arguments) => compact::main(home, arguments).await,
         Command::Events(arguments) => events::main(home, arguments).await,
+        Command::Fleet(arguments) => fleet::main(home, arguments).await,
+        Command::Join(arguments) => join::main(home, arguments).await,
+        Command::Retry(arguments) => fleet::retry(home, arguments).await,
         Command::Daemon(arguments) => daemon::main(home, arguments).await,
         Command::AgentClient(arguments) => agent_client::main(home, arguments).await,
         Command::Create(arguments) => create::main(&arguments),

@@ -7,7 +7,7 @@ pub mod question;
 
 use std::fmt::Write as _;
 use std::io::{IsTerminal, Write};
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 
 use anstyle::{AnsiColor, Style};
 use lev_protocol::Error;
@@ -27,6 +27,32 @@ static HAS_COLOUR: LazyLock<bool> = LazyLock::new(|| {
     let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
     std::io::stdout().is_terminal() && !is_set("NO_COLOR") && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
 });
+
+/// The fleet that this command is about, if any.
+pub static FLEET: OnceLock<String> = OnceLock::new();
+
+/// How a command for the same runs as this one begins.
+pub fn lev() -> String {
+    FLEET.get().map_or("lev".into(), |fleet| format!("lev --fleet {fleet}"))
+}
+
+/// The text with `--fleet` in each command that it suggests, where that needs it.
+pub fn for_fleet(text: &str) -> String {
+    const ABOUT_RUNS: &str =
+        "attach cancel diff export fleet land logs mode msg ps respond result resume retry rm run web";
+    let mut text = text.to_owned();
+    if FLEET.get().is_some() {
+        for command in ABOUT_RUNS.split(' ') {
+            text = text.replace(&format!("`lev {command}"), &format!("`{} {command}", lev()));
+        }
+    }
+    text
+}
+
+/// Prints a line of lev's own that suggests a command.
+pub fn advice(text: &str) {
+    line(&for_fleet(text));
+}
 
 /// Whether a person can answer here. A background job that read the terminal would be stopped.
 pub fn is_interactive() -> bool {
@@ -94,7 +120,7 @@ pub fn table<const N: usize>(heading: [&str; N], rows: impl Iterator<Item = [Str
 /// Prints a line on standard error.
 pub fn aside(text: &str) {
     progress::make_way(b"\n");
-    let _ = writeln!(std::io::stderr(), "{}", inert(text));
+    let _ = writeln!(std::io::stderr(), "{}", inert(&for_fleet(text)));
 }
 
 pub fn warn(warnings: &[String]) {

@@ -142,7 +142,10 @@ impl Watch {
         self.printer.end_line();
         let run = &self.run;
         if self.turn.is_none() {
-            terminal::write(DIM, &format!("detached; the run goes on, and `lev cancel {run}` ends it\n"));
+            terminal::write(
+                DIM,
+                &terminal::for_fleet(&format!("detached; the run goes on, and `lev cancel {run}` ends it\n")),
+            );
             return Ok(ControlFlow::Break(()));
         }
         progress::wait_below_for(Some("cancelling; Ctrl-C again leaves at once"));
@@ -177,6 +180,9 @@ impl Watch {
         let reason = self.transcript.waiting_on().map(|waiting| waiting.reason);
         if matches!(reason, Some(WaitReason::Children | WaitReason::FanOutWorkers)) {
             return Some("waiting for its children".into());
+        }
+        if reason == Some(WaitReason::Machine) {
+            return Some("waiting for a machine".into());
         }
         if self.transcript.status() != RunStatus::Running {
             return None;

@@ -1,7 +1,6 @@
 //! The daemon is killed at random while clients spawn, message, answer and follow.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::time::Duration;
@@ -10,12 +9,6 @@ use crate::harness::*;
 
 const AGENT: &str = "[stages.work]\navailable_tools = [\"read_file\", \"write_file\", \"shell\", \"@subagent\"]
                      [context.regions]\nconversation = { kind = \"sliding_window\", max_items = 1000 }";
-
-fn dice(seed: u64, occasion: impl Hash, sides: u64) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    (seed, occasion).hash(&mut hasher);
-    hasher.finish() % sides
-}
 
 /// Each side effect adds a line to `effects` that no other adds, also when the model is asked a second time.
 fn script(request: &Request) -> Vec<Step> {

@@ -2,7 +2,7 @@
 
 mod console_service;
 mod install;
-mod log;
+pub(super) mod log;
 mod serve;
 mod status;
 
@@ -63,6 +63,11 @@ impl Arguments {
 
 pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
     let socket = arguments.socket.as_deref().map(super::absolute).transpose()?;
+    let is_for_machine = matches!(arguments.action, Some(Action::Install(_) | Action::Uninstall { .. }));
+    if home.fleet().is_some() && (is_for_machine || socket.is_some()) {
+        let error = super::usage("a fleet's hub starts when it is needed, on a socket in the fleet's folder");
+        return Err(error.with_hint("`lev join --install` has this machine work for the fleet"));
+    }
     match arguments.action {
         None if arguments.detached => serve::main(&home, socket, Starter::Client).await,
         None if arguments.service => serve::main(&home, socket, Starter::Manager).await,
@@ -98,7 +103,7 @@ async fn stop(home: &Home, stop: Stop) -> Result<(), Error> {
 async fn halt(home: &Home, stop: Stop) -> Result<bool, Error> {
     let ends_jobs = !stop.keep_jobs;
     let was_running = halt_daemon(home, stop).await?;
-    if ends_jobs {
+    if ends_jobs && home.fleet().is_none() {
         // A daemon that has crashed, or that its manager had to end, has left its jobs running.
         lev_daemon::end_jobs_offline(home).await?;
     }

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use lev_client::Link;
 use lev_protocol::{Env, Error, Home, Spawn};
 
-use super::RunFlags;
 use super::configure::ModeFlag;
+use super::{FleetFlags, RunFlags};
 
 #[derive(clap::Args)]
 #[command(
@@ -27,6 +27,8 @@ pub struct Arguments {
     mode_flag: ModeFlag,
     #[command(flatten)]
     run_flags: RunFlags,
+    #[command(flatten)]
+    fleet_flags: FleetFlags,
 }
 
 pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
@@ -35,7 +37,7 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
         worktree: arguments.worktree,
         mode: arguments.mode_flag.mode,
         env: Env::capture(),
-        ..arguments.run_flags.into_spawn(arguments.agent)?
+        ..arguments.fleet_flags.apply(arguments.run_flags.into_spawn(arguments.agent)?)
     };
     lev_dash::run(Link { home, name: "lev dash".into(), may_start: true }, template).await
 }

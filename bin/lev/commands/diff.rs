@@ -64,15 +64,23 @@ impl Changes {
 
     async fn read(home: Home, run: &RunSummary, turn: Option<NonZeroU32>, format: DiffFormat) -> Result<Self, Error> {
         let whole_worktree = if turn.is_none() { run.worktree.as_deref() } else { None };
+        let is_remote = home.fleet().is_some();
         if let Some(worktree) = whole_worktree
+            && !is_remote
             && exists(worktree)
         {
             return worktree::changes(worktree.clone(), format).await;
         }
 
         let mut client = super::starting_client(home, "diff");
-        let request = lev_protocol::Diff { run: run.run_id.to_string(), turn, format, ..Default::default() };
-        let patch = whole_patch(&mut client, request).await?;
+        let worktree = is_remote && whole_worktree.is_some();
+        let request = lev_protocol::Diff { run: run.run_id.to_string(), turn, worktree, format, ..Default::default() };
+        let patch = whole_patch(&mut client, request).await.map_err(|error| match &run.pushed {
+            Some(pushed) if error.code == ErrorCode::Unreachable => {
+                error.with_hint(format!("what it has pushed is on the branch {}", pushed.branch))
+            }
+            _ => error,
+        })?;
         if !patch.is_unrecorded {
             return Self::from_patch(patch, format);
         }
@@ -111,7 +119,7 @@ impl Changes {
 }
 
 pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
-    let run = super::read_run(&home, &arguments.id, |meta| Ok(meta.summary)).await?;
+    let run = super::read_run(&home, &arguments.id, async |_, run| Ok(run)).await?;
     let format = if arguments.stat {
         DiffFormat::Stat
     } else if std::io::stdout().is_terminal() {

@@ -104,11 +104,7 @@ async fn read(mut client: Client, typed: String, tree: bool) -> Result<Export, E
 /// Completes a run's record. Its totals are read after the events, so that they are not behind them.
 async fn finish(client: &mut Client, recorder: &mut Recorder, id: &RunId) -> Result<Record, Error> {
     let run = client.call(Get { run: id.to_string() }).await?;
-    let mut output = None;
-    if run.summary.final_output.is_some() {
-        let path = client.link().home.run(id).final_output();
-        output = Some(std::fs::read_to_string(&path).map_err(|error| files::unreadable(&path, &error))?);
-    }
+    let output = files::final_output(client, &run.summary).await?;
     Ok(Record { run, entries: recorder.remove(id), output })
 }
 

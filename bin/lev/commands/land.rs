@@ -2,8 +2,9 @@
 
 use std::process::ExitCode;
 
+use lev_client::Client;
 use lev_protocol::text::counted;
-use lev_protocol::{Env, Error, Home, Land, LandOutcome, Landed};
+use lev_protocol::{Env, Error, Get, Home, Land, LandOutcome, Landed};
 use serde_json::json;
 
 use super::one_line;
@@ -38,7 +39,10 @@ pub struct Arguments {
 
 pub async fn main(home: Home, arguments: Arguments) -> Result<ExitCode, Error> {
     let Arguments { id, into, squash, message, send_back, dry_run, json } = arguments;
-    let request = Land { run: id, into, squash, message, send_back, dry_run, stamp: None, env: Env::capture() };
+    let is_remote = home.fleet().is_some();
+    let checkout = if is_remote { std::env::current_dir().ok() } else { None };
+    let request =
+        Land { run: id, into, squash, message, send_back, dry_run, stamp: None, checkout, env: Env::capture() };
     let mut client = super::starting_client(home, "land");
     progress::wait_for(Some("landing the run"));
     let mut landed = client.call(request.clone()).await?;
@@ -49,7 +53,9 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<ExitCode, Error> {
     } else {
         print(&landed, dry_run);
         if landed.outcome == LandOutcome::Conflict {
-            if !dry_run && wants_it_sent_back().await {
+            if is_remote {
+                terminal::aside(&format!("hint: {}", fleet_conflict_hint(&mut client, &landed).await));
+            } else if !dry_run && wants_it_sent_back().await {
                 landed = client.call(Land { send_back: true, stamp: Some(landed.stamp), ..request }).await?;
                 landed.conflicts.clear();
                 print(&landed, false);
@@ -64,6 +70,17 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<ExitCode, Error> {
         LandOutcome::Merged | LandOutcome::AlreadyMerged | LandOutcome::NoChanges => ExitCode::SUCCESS,
         LandOutcome::Conflict | LandOutcome::SentBack => ExitCode::FAILURE,
     })
+}
+
+/// The run's machine does not have the user's branch, so the conflict cannot be sent back to it.
+async fn fleet_conflict_hint(client: &mut Client, landed: &Landed) -> String {
+    let run = client.call(Get { run: landed.run_id.to_string() }).await;
+    match run.ok().and_then(|run| run.summary.pushed) {
+        Some(pushed) => {
+            format!("to resolve it here, run `git merge {:.10}`, which is {}", pushed.commit, pushed.branch)
+        }
+        None => "merge its branch with git, and resolve it there".into(),
+    }
 }
 
 async fn wants_it_sent_back() -> bool {

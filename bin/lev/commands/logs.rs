@@ -6,11 +6,8 @@
 mod entry;
 mod merge;
 
-use std::io::{Read, Seek, SeekFrom};
-use std::path::Path;
-
-use lev_client::{FolderWatch, files};
-use lev_protocol::{Error, Home, RunMeta};
+use lev_client::{Client, FolderWatch, Follower, Update, files};
+use lev_protocol::{Error, ErrorCode, Home, RunFile, RunId, RunSummary, Subscribe};
 
 use crate::terminal::{self, PLAIN};
 use merge::Merge;
@@ -28,21 +25,24 @@ pub struct Arguments {
 }
 
 pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
-    let run = super::read_run(&home, &arguments.id, |meta| require_log(&home, meta)).await?.summary.run_id;
-    let folder = home.run(&run);
-    let mut watch = None;
+    let run = super::read_run(&home, &arguments.id, require_log).await?;
+    let mut client = super::client(home, "logs");
+    let mut growth = None;
     if arguments.follow {
-        watch = Some(FolderWatch::tree(folder.path()).map_err(|error| error.with_hint("try `lev attach`"))?);
+        growth = Some(Growth::watch(&client, &run).await?);
     }
 
     let mut offsets = Vec::new();
     let mut merge = Merge::default();
     loop {
         // The status is written after the logs, so reading it first misses no last line.
-        let summary = files::meta(&home, &run)?.summary;
+        let summary = files::find_meta(&mut client, run.as_str()).await?.summary;
         offsets.resize(summary.num_stages, 0);
-        for (stage, offset) in offsets.iter_mut().enumerate() {
-            merge.add(stage, &read_new_lines(&folder.activity_log(stage), offset)?);
+        // The log of a run that is between two machines is read when it has arrived.
+        if !(arguments.follow && summary.waits_for_machine()) {
+            for (stage, offset) in offsets.iter_mut().enumerate() {
+                merge.add(stage, &read_new_lines(&mut client, &summary, stage, offset).await?);
+            }
         }
 
         let is_last_pass = !arguments.follow || summary.status.is_finished();
@@ -58,38 +58,67 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
         }
         terminal::write(PLAIN, &text);
 
-        match &watch {
-            Some(watch) if !is_last_pass => watch.changed().await,
+        match &mut growth {
+            Some(growth) if !is_last_pass => growth.next().await?,
             Some(_) | None => return Ok(()),
         }
     }
 }
 
-/// Fails if the log of the run's current stage is missing, so that the run's files are rebuilt.
-fn require_log(home: &Home, meta: RunMeta) -> Result<RunMeta, Error> {
-    let path = home.run(&meta.summary.run_id).activity_log(meta.summary.stage_index);
-    path.metadata().map_err(|error| files::unreadable(&path, &error))?;
-    Ok(meta)
+/// Tells when a run's logs may have grown.
+enum Growth {
+    Here(FolderWatch),
+    InFleet(Follower),
 }
 
-/// Reads the whole lines after `offset`, and moves it past them.
-fn read_new_lines(path: &Path, offset: &mut u64) -> Result<String, Error> {
-    let mut bytes = match read_from(path, *offset) {
-        Ok(bytes) => bytes,
-        // A stage that was never entered has no log.
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Vec::new(),
-        Err(error) => return Err(files::unreadable(path, &error)),
-    };
+impl Growth {
+    async fn watch(client: &Client, run: &RunId) -> Result<Self, Error> {
+        let link = client.link();
+        if link.home.fleet().is_some() {
+            let request = Subscribe { run: Some(run.to_string()), ..Subscribe::default() };
+            return Ok(Self::InFleet(Follower::start(link, request).await?));
+        }
+        FolderWatch::tree(link.home.run(run).path())
+            .map(Self::Here)
+            .map_err(|error| error.with_hint("try `lev attach`"))
+    }
+
+    async fn next(&mut self) -> Result<(), Error> {
+        match self {
+            Self::Here(watch) => watch.changed().await,
+            Self::InFleet(events) => {
+                while !matches!(events.next().await?, Update::Event(event, _) if event.seq.is_some()) {}
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Fails if the log of the run's current stage is missing here, so that the run's files are rebuilt.
+async fn require_log(client: &mut Client, run: RunSummary) -> Result<RunId, Error> {
+    let home = &client.link().home;
+    if home.fleet().is_none() {
+        let path = home.run(&run.run_id).activity_log(run.stage_index);
+        path.metadata().map_err(|error| files::unreadable(&path, &error))?;
+    }
+    Ok(run.run_id)
+}
+
+/// Reads the whole lines of a stage's log after `offset`, and moves it past them.
+async fn read_new_lines(
+    client: &mut Client,
+    run: &RunSummary,
+    stage: usize,
+    offset: &mut u64,
+) -> Result<String, Error> {
+    let read = files::read(client, run, RunFile::Log(stage), *offset).await.map_err(|error| match error.code {
+        ErrorCode::Unreachable => error.with_hint(format!("`lev export {}` needs no machine", run.run_id)),
+        _ => error,
+    });
+    // A stage that was never entered has no log.
+    let mut bytes = read?.unwrap_or_default();
     let whole_lines_end = bytes.iter().rposition(|byte| *byte == b'\n').map_or(0, |last| last + 1);
     bytes.truncate(whole_lines_end);
     *offset += bytes.len() as u64;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
-}
-
-fn read_from(path: &Path, offset: u64) -> std::io::Result<Vec<u8>> {
-    let mut file = std::fs::File::open(path)?;
-    file.seek(SeekFrom::Start(offset))?;
-    let mut bytes = Vec::new();
-    file.read_to_end(&mut bytes)?;
-    Ok(bytes)
 }

@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use lev_client::files;
 use lev_protocol::text::excerpt;
 use lev_protocol::{
-    Error, ErrorCode, Health, Home, JobSummary, KeptWorktree, List, RunId, RunStatus, RunSummary, Status, WaitReason,
-    Waiting,
+    Error, ErrorCode, Health, Home, JobSummary, KeptWorktree, List, Pushed, RunId, RunStatus, RunSummary, Status,
+    WaitReason, Waiting,
 };
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -42,7 +42,9 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
             let filter = List { ended_within_secs, ..List::default() };
             (Some(health), client.runs(filter).await?)
         }
-        Err(error) if error.code == ErrorCode::NoDaemon && arguments.all => (None, from_disk(&home)),
+        Err(error) if error.code == ErrorCode::NoDaemon && arguments.all && home.fleet().is_none() => {
+            (None, from_disk(&home))
+        }
         Err(error) => return Err(error),
     };
     let mut worktrees = match &health {
@@ -68,9 +70,9 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
         None => terminal::aside("the daemon is not running; unfinished runs go on after `lev daemon start`"),
     }
     if runs.is_empty() && is_filtered {
-        terminal::line("no runs in that project; `lev ps --all` shows every project, and older runs");
+        terminal::advice("no runs in that project; `lev ps --all` shows every project, and older runs");
     } else {
-        print_table(&runs, now);
+        print_table(&runs, home.fleet().is_some(), now);
     }
     worktrees::print_table(&worktrees, now);
     Ok(())
@@ -166,6 +168,10 @@ struct Row<'a> {
     wait_reason: Option<&'a Waiting>,
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     jobs: &'a [JobSummary],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    machine: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pushed: Option<&'a Pushed>,
 }
 
 /// Reads the runs from their files, newest first, as the daemon lists them.
@@ -211,6 +217,8 @@ fn row(run: &RunSummary, now: i64) -> Row<'_> {
         depth: run.depth,
         wait_reason: run.waiting_on.as_ref(),
         jobs: &run.jobs,
+        machine: run.machine.as_deref(),
+        pushed: run.pushed.as_deref(),
     }
 }
 
@@ -235,18 +243,23 @@ fn as_tree(runs: &[RunSummary]) -> Vec<(usize, &RunSummary)> {
     ordered
 }
 
-fn print_table(runs: &[RunSummary], now: i64) {
+fn print_table(runs: &[RunSummary], has_machines: bool, now: i64) {
     if runs.is_empty() {
-        return terminal::line("no runs; `lev run -t TASK` starts one, and `lev ps --all` shows older ones");
+        return terminal::advice("no runs; `lev run -t TASK` starts one, and `lev ps --all` shows older ones");
     }
     let rows = as_tree(runs).into_iter().flat_map(|(level, run)| {
         let jobs = run.jobs.iter().map(move |job| job_cells(job, level + 1, now));
         [cells(run, level, now)].into_iter().chain(jobs)
     });
-    terminal::table(["RUN", "STATUS", "STAGE", "STEPS", "AGE", "PROJECT", "TASK"], rows);
+    let heading = ["RUN", "STATUS", "MACHINE", "STAGE", "STEPS", "AGE", "PROJECT", "TASK"];
+    if has_machines {
+        terminal::table(heading, rows);
+    } else {
+        terminal::table(without_machine(heading), rows.map(without_machine));
+    }
 
     if runs.iter().filter_map(|run| run.waiting_on.as_ref()).any(|waiting| needs_a_person(waiting.reason)) {
-        terminal::line("\n`lev respond` shows what is waiting for you");
+        terminal::advice("\n`lev respond` shows what is waiting for you");
     }
     for run in runs {
         if let Some(why) = run.waiting_on.as_ref().and_then(|waiting| waiting.detail.as_ref()) {
@@ -255,17 +268,21 @@ fn print_table(runs: &[RunSummary], now: i64) {
     }
 }
 
+fn without_machine<T>([run, status, _, stage, steps, age, project, task]: [T; 8]) -> [T; 7] {
+    [run, status, stage, steps, age, project, task]
+}
+
 fn branch(level: usize) -> String {
     if level == 0 { String::new() } else { "  ".repeat(level - 1) + "└ " }
 }
 
-fn job_cells(job: &JobSummary, level: usize, now: i64) -> [String; 7] {
+fn job_cells(job: &JobSummary, level: usize, now: i64) -> [String; 8] {
     let name = format!("{}job {}", branch(level), job.job);
     let age = age(now - job.started_at);
-    [name, "running".into(), String::new(), String::new(), age, String::new(), excerpt(&job.command, 48)]
+    [name, "running".into(), String::new(), String::new(), String::new(), age, String::new(), excerpt(&job.command, 48)]
 }
 
-fn cells(run: &RunSummary, level: usize, now: i64) -> [String; 7] {
+fn cells(run: &RunSummary, level: usize, now: i64) -> [String; 8] {
     let mut stage = excerpt(&run.current_stage, 20);
     if run.num_stages > 1 {
         stage.push_str(&format!(" {}/{}", run.stage_index + 1, run.num_stages));
@@ -273,6 +290,7 @@ fn cells(run: &RunSummary, level: usize, now: i64) -> [String; 7] {
     [
         format!("{}{}", branch(level), run.run_id),
         status_text(run).into(),
+        run.machine.clone().unwrap_or_default(),
         stage,
         run.iteration.to_string(),
         age(now - run.started_at),
@@ -295,6 +313,9 @@ fn status_text(run: &RunSummary) -> &'static str {
         Some(WaitReason::UsageLimit) => "at usage limit",
         Some(WaitReason::Budget) => "at its budget",
         Some(WaitReason::ClientTool) => "waits for its client",
+        Some(WaitReason::Machine) if run.machine.is_some() => "unreachable",
+        Some(WaitReason::Machine) if run.num_stages > 0 => "moving",
+        Some(WaitReason::Machine) => "queued",
         None if run.flags.stopped_at_step_limit => "at its step limit",
         None if run.landed.is_some() && run.status.is_finished() => "landed",
         None => run.status.as_str(),
@@ -312,11 +333,12 @@ fn needs_a_person(reason: WaitReason) -> bool {
         | WaitReason::Restored
         | WaitReason::UsageLimit
         | WaitReason::Budget
+        | WaitReason::Machine
         | WaitReason::ClientTool => false,
     }
 }
 
-fn age(seconds: i64) -> String {
+pub(super) fn age(seconds: i64) -> String {
     match seconds.max(0) {
         seconds @ ..60 => format!("{seconds}s"),
         60..3600 => format!("{}m", seconds / 60),

@@ -5,8 +5,8 @@ mod artifacts;
 use std::io::IsTerminal;
 use std::path::PathBuf;
 
-use lev_client::files;
-use lev_protocol::{Error, ErrorCode, Home, RunMeta, RunStatus, RunSummary};
+use lev_client::{Client, files};
+use lev_protocol::{Error, ErrorCode, Home, RunStatus, RunSummary};
 use serde_json::json;
 
 use crate::terminal;
@@ -30,10 +30,9 @@ pub struct Arguments {
 }
 
 pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
-    let read = |RunMeta { summary: run, .. }| {
+    let read = async |client: &mut Client, run: RunSummary| {
         let info = run.final_output.clone().ok_or_else(|| no_result(&run))?;
-        let path = home.run(&run.run_id).final_output();
-        let content = std::fs::read_to_string(&path).map_err(|error| files::unreadable(&path, &error))?;
+        let content = files::final_output(client, &run).await?.unwrap_or_default();
         Ok((content, info, run))
     };
     let (content, info, run) = super::read_run(&home, &arguments.id, read).await?;
@@ -44,9 +43,11 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
         terminal::warn(&["the run stopped at its limit of model calls, so this may be unfinished".into()]);
     }
     if let Some(folder) = &arguments.out {
-        artifacts::copy(&artifacts::select(&info.artifacts, arguments.artifact.as_deref())?, folder)?;
+        let chosen = artifacts::select(&info.artifacts, arguments.artifact.as_deref())?;
+        artifacts::copy(&artifacts::AtHand::get(home, &run, chosen).await?.artifacts, folder)?;
     } else if let Some(name) = &arguments.artifact {
-        artifacts::print(artifacts::select(&info.artifacts, Some(name))?[0])?;
+        let chosen = artifacts::select(&info.artifacts, Some(name))?;
+        artifacts::print(&artifacts::AtHand::get(home, &run, chosen).await?.artifacts[0])?;
     } else if arguments.json {
         let mut result = json!({
             "content": content,

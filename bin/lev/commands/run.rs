@@ -15,8 +15,8 @@ use clap::{Args, FromArgMatches};
 use lev_client::Client;
 use lev_protocol::{Env, Error, Home, MAX_SPAWN_COUNT, Prompt, Spawn};
 
-use super::RunFlags;
 use super::configure::ModeFlag;
+use super::{FleetFlags, RunFlags};
 use crate::terminal;
 use following::Following;
 pub use inputs::spell_out as spell_out_inputs;
@@ -56,11 +56,13 @@ pub struct Arguments {
     mode_flag: ModeFlag,
     #[command(flatten)]
     run_flags: RunFlags,
+    #[command(flatten)]
+    fleet_flags: FleetFlags,
     /// Start this many runs of the task
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_SPAWN_COUNT)))]
     count: Option<u32>,
     /// Send the task to this run, which keeps its agent, model and rights
-    #[arg(long = "continue", value_name = "ID", conflicts_with_all = ["workdir", "worktree", "count"])]
+    #[arg(long = "continue", value_name = "ID", conflicts_with_all = ["workdir", "worktree", "count", "FleetFlags"])]
     continued: Option<String>,
     #[command(flatten)]
     following: Following,
@@ -86,7 +88,7 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<ExitCode, Error> {
 /// The new run that `lev run` would start with these words after it, for a schedule. No one is there to follow it.
 pub(super) fn unattended_spawn(home: &Home, words: &[String]) -> Result<Spawn, Error> {
     let line = ["lev", "run"].into_iter().chain(words.iter().map(String::as_str));
-    let spelled = spell_out_inputs(line.map(Into::into));
+    let spelled = spell_out_inputs(line.map(Into::into), false);
     let command = Arguments::augment_args(clap::Command::new("run").bin_name("lev run"));
     let matches = command.get_matches_from(&spelled[1..]);
     let arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
@@ -122,7 +124,7 @@ impl Arguments {
 
         let is_local = self.agent.is_none() && self.run_flags.via.is_none() && Path::new("agent.leviath").exists();
         let agent = if is_local { Some(".".into()) } else { self.agent };
-        let spawn = self.run_flags.into_spawn(agent)?;
+        let spawn = self.fleet_flags.apply(self.run_flags.into_spawn(agent)?);
         let (task, images) = task::read_with_images(self.task, &self.file, !inputs.is_empty())?;
         if self.continued.is_some() {
             return Ok((Spawn { task, images, ..spawn }, self.continued, self.following));

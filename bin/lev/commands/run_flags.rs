@@ -34,6 +34,29 @@ impl BudgetFlags {
     }
 }
 
+/// Where a fleet's run goes.
+#[derive(clap::Args, Default, PartialEq)]
+pub struct FleetFlags {
+    /// With --fleet: the pool whose machines may take the run [default: default]
+    #[arg(long)]
+    pool: Option<String>,
+    /// With --fleet: the machine's profile, which supplies keys and caps rights [default: default]
+    #[arg(long)]
+    profile: Option<String>,
+    /// With --fleet: work in an empty folder, and push nothing
+    #[arg(long)]
+    no_repo: bool,
+}
+
+impl FleetFlags {
+    /// The flags with a value. Without --fleet, `lev run` takes them for a blueprint's inputs.
+    pub const WITH_VALUES: [&str; 2] = ["pool", "profile"];
+
+    pub fn apply(self, spawn: Spawn) -> Spawn {
+        Spawn { pool: self.pool, profile: self.profile, no_repo: self.no_repo, ..spawn }
+    }
+}
+
 /// What a new run may do, with which model, and what it must hand in.
 #[derive(clap::Args, Default, PartialEq)]
 pub struct RunFlags {

@@ -2,6 +2,7 @@
 
 use std::process::ExitCode;
 
+use lev_fleet::Fleet;
 use lev_protocol::{Cancel, Changed, Env, Error, ErrorCode, Get, Home, Message, Pause, Queued, Resume, RunStatus};
 
 use super::{BudgetFlags, chat, client};
@@ -36,7 +37,7 @@ pub struct ResumeArguments {
 pub struct CancelArguments {
     /// The run
     id: String,
-    /// With no daemon running, cancel it in the journal so that it does not go on at the next start
+    /// With no daemon running, cancel it in the journal. In a fleet, give up a run whose machine is away
     #[arg(long)]
     force: bool,
 }
@@ -67,7 +68,7 @@ pub fn say_if_held(queued: &Queued) {
 pub async fn attach(home: Home, target: Target) -> Result<ExitCode, Error> {
     let mut client = client(home.clone(), "attach");
     let run = client.call(Get { run: target.id }).await?.summary;
-    if chat::can_show(&run) {
+    if home.fleet().is_none() && chat::can_show(&run) {
         return chat::attach(home, run).await;
     }
     Watch::whole_run(client, run.run_id).run(watch::interrupts()?).await
@@ -75,6 +76,7 @@ pub async fn attach(home: Home, target: Target) -> Result<ExitCode, Error> {
 
 pub async fn cancel(home: Home, arguments: CancelArguments) -> Result<(), Error> {
     let outcome = match client(home.clone(), "cancel").call(Cancel { run: arguments.id.clone() }).await {
+        outcome if home.fleet().is_some() => return cancel_in_fleet(&home, outcome, arguments).await,
         Err(error) if error.code == ErrorCode::NoDaemon && arguments.force => {
             lev_daemon::cancel_offline(&home, arguments.id).await
         }
@@ -84,6 +86,21 @@ pub async fn cancel(home: Home, arguments: CancelArguments) -> Result<(), Error>
         outcome => outcome,
     };
     confirm("cancelled", &outcome?);
+    Ok(())
+}
+
+/// `asked` is what has come of an ordinary cancel.
+async fn cancel_in_fleet(home: &Home, asked: Result<Changed, Error>, arguments: CancelArguments) -> Result<(), Error> {
+    match asked {
+        Err(error) if matches!(error.code, ErrorCode::Unreachable | ErrorCode::WrongState) && arguments.force => {
+            let run = Fleet::open(home).await?.cancel_by_force(&arguments.id).await?;
+            terminal::line(&format!("gave up {run}; if its machine returns, it is cancelled there"));
+        }
+        Err(error) if error.code == ErrorCode::Unreachable => {
+            return Err(error.with_hint("try again when it is back, or add --force to give the run up without it"));
+        }
+        outcome => confirm("cancelled", &outcome?),
+    }
     Ok(())
 }
 

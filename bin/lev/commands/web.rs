@@ -13,7 +13,7 @@ use lev_protocol::{Env, Error, ErrorCode, Home, RequireUser, Spawn};
 use lev_web::{Caps, Choices, Console, Options, running_console};
 
 use super::catalog::AgentCatalog;
-use super::{ListenFlags, RunFlags};
+use super::{FleetFlags, ListenFlags, RunFlags};
 use crate::terminal;
 
 const DEFAULT_PORT: u16 = 7337;
@@ -71,6 +71,8 @@ pub struct ConsoleFlags {
     agent: Option<String>,
     #[command(flatten)]
     run_flags: RunFlags,
+    #[command(flatten)]
+    fleet_flags: FleetFlags,
 }
 
 impl ConsoleFlags {
@@ -80,12 +82,12 @@ impl ConsoleFlags {
 
     /// `start_folder` is offered as a project even if it has had no run.
     pub fn into_options(self, home: &Home, start_folder: Option<PathBuf>) -> Result<Options, Error> {
-        let Self { port, listen_flags, workdir, agent, run_flags } = self;
+        let Self { port, listen_flags, workdir, agent, run_flags, fleet_flags } = self;
         let folders = workdir.iter().map(|folder| super::real_workdir(folder)).collect::<Result<_, _>>()?;
         let mut env = Env::capture();
         // It is the console's own line to its service manager.
         env.0.remove("NOTIFY_SOCKET");
-        let template = Spawn { env: env.clone(), ..run_flags.into_spawn(agent)? };
+        let template = Spawn { env: env.clone(), ..fleet_flags.apply(run_flags.into_spawn(agent)?) };
         let public_url = lev_config::console_url(home).map_err(|why| Error::new(ErrorCode::BadConfig, why))?;
         let home = home.clone();
         Ok(Options {
@@ -143,13 +145,13 @@ async fn serve_as_service(home: Home, flags: ConsoleFlags, folder: &Path) -> Res
 }
 
 pub(super) async fn require_user(home: &Home, action: &str) -> Result<(), Error> {
-    super::starting_client(home.clone(), "web").call(RequireUser { action: action.into() }).await.map(drop)
+    super::starting_client(home.clone(), "web").call(RequireUser { action: action.into(), pid: None }).await.map(drop)
 }
 
 /// Like [`require_user`], but it needs no daemon: a lost phone must be signed out even if none can start.
 pub async fn refuse_agents(home: &Home, action: &str) -> Result<(), Error> {
-    let mut client = Client::new(Link { home: home.clone(), name: "web".into(), may_start: false });
-    match client.call(RequireUser { action: action.into() }).await {
+    let mut client = Client::new(Link { home: home.own(), name: "web".into(), may_start: false });
+    match client.call(RequireUser { action: action.into(), pid: None }).await {
         Err(error) if error.code == ErrorCode::Forbidden => Err(error),
         _ => Ok(()),
     }

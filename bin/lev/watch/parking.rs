@@ -58,7 +58,7 @@ impl Parked {
                 detail: None,
                 request_id: None,
                 limit: None,
-                hint: format!("lev resume {run}"),
+                hint: format!("{} resume {run}", terminal::lev()),
             },
         }
     }

@@ -35,7 +35,8 @@ pub fn read(path: &Path) -> Result<String, String> {
     Ok(plain(&text))
 }
 
-pub(crate) fn plain(text: &str) -> String {
+/// The text with plain newlines and no byte-order mark.
+pub fn plain(text: &str) -> String {
     text.trim_start_matches('\u{feff}').replace("\r\n", "\n")
 }
 

@@ -31,6 +31,8 @@ pub(crate) struct Connection {
     home: Home,
     /// The daemon has said that it is stopping.
     pub was_stopped: bool,
+    /// The last frame was an error.
+    pub has_refused: bool,
 }
 
 pub fn not_running() -> Error {
@@ -75,6 +77,7 @@ impl Connection {
             outgoing,
             home: link.home.clone(),
             was_stopped: false,
+            has_refused: false,
         };
 
         let hello = Hello { protocol: PROTOCOL_VERSION, client: link.name.clone() }.into();
@@ -118,6 +121,7 @@ impl Connection {
 
     /// The next frame. One that holds an error is returned as that error.
     pub async fn next(&mut self) -> Result<Incoming, Error> {
+        self.has_refused = false;
         let Ok(Some(Line::Whole(line))) = self.lines.next().await else { return Err(lost()) };
         let mut frame: Incoming = match serde_json::from_slice(&line) {
             Ok(frame) => frame,
@@ -127,6 +131,7 @@ impl Connection {
         if frame.stopping == Some(true) {
             self.was_stopped = true;
         }
+        self.has_refused = frame.error.is_some();
         match frame.error.take() {
             Some(error) => Err(versions::explain(&self.home, error)),
             None => Ok(frame),

@@ -86,6 +86,19 @@ async fn subscribe(connection: &mut Connection, request: &mut Subscribe) -> Resu
     Ok(())
 }
 
+/// Subscribes on a new connection. A fleet's hub is asked again for as long as its database is away.
+async fn resubscribe(link: &Link, mut was_stopped: bool, request: &mut Subscribe) -> Result<Connection, Error> {
+    loop {
+        let mut connection = link.reconnect(was_stopped).await?;
+        match subscribe(&mut connection, request).await {
+            Ok(()) => return Ok(connection),
+            Err(error) if error.code != ErrorCode::NoDaemon => return Err(error),
+            Err(_) if connection.has_refused => tokio::time::sleep(crate::LOOK_AGAIN_AFTER).await,
+            Err(_) => was_stopped = connection.was_stopped,
+        }
+    }
+}
+
 /// Passes updates on until no one takes them, and keeps `request` at the latest cursor for a reconnection.
 async fn relay(
     link: &Link,
@@ -99,12 +112,9 @@ async fn relay(
             Ok(frame) => frame,
             Err(error) if error.code == ErrorCode::NoDaemon => {
                 is_connected.send_replace(false);
-                connection = link.reconnect(connection.was_stopped).await?;
+                connection = resubscribe(link, connection.was_stopped, &mut request).await?;
                 is_connected.send_replace(true);
-                match subscribe(&mut connection, &mut request).await {
-                    Err(error) if error.code != ErrorCode::NoDaemon => return Err(error),
-                    _ => continue,
-                }
+                continue;
             }
             Err(error) => return Err(error),
         };

@@ -77,10 +77,11 @@ async fn launch(mut launcher: Command, home: &Home, socket: Option<&Path>) -> Re
     let see_log = format!("see {}", home.log().display());
     let log = open_log(home).map_err(|error| failed(error).with_hint("LEV_HOME chooses lev's folder"))?;
     let launcher = launcher
+        .args(fleet_flag(home))
         .arg(SUBCOMMAND)
         .args(socket)
         .envs(kept_variables())
-        .env("LEV_HOME", home.path())
+        .env("LEV_HOME", home.own().path())
         .current_dir("/")
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
@@ -96,9 +97,16 @@ async fn launch(mut launcher: Command, home: &Home, socket: Option<&Path>) -> Re
         Ok(Ok(())) => Ok(()),
         // Another daemon has the home already.
         Ok(Err(error)) if error.code == ErrorCode::WrongState => Ok(()),
+        // What keeps a hub from starting is about its database.
+        Ok(Err(error)) if home.fleet().is_some() => Err(error),
         Ok(Err(error)) => Err(Error { hint: error.hint.clone(), ..failed(&error) }),
         Err(_) => Err(failed("it exited").with_hint(see_log)),
     }
+}
+
+/// The words after `lev` that choose this home's fleet, if it is a fleet's.
+pub(crate) fn fleet_flag(home: &Home) -> Vec<String> {
+    home.fleet().map(|name| vec!["--fleet".into(), name.into()]).unwrap_or_default()
 }
 
 /// Those of [`KEPT_VARIABLES`] and [`Env::NETWORK_VARIABLES`] that this process has.
@@ -127,16 +135,14 @@ pub fn open_log(home: &Home) -> std::io::Result<std::fs::File> {
 }
 
 /// Starts the daemon in a new session, which is all that `lev __launch` does. The caller must be the only thread.
-pub fn detach(socket: Option<&Path>) -> std::io::Result<()> {
+pub fn detach(home: &Home, socket: Option<&Path>) -> std::io::Result<()> {
     rustix::process::setsid()?;
     close_fds::set_fds_cloexec(3, &[]);
     let mut daemon = std::process::Command::new(program()?);
-    daemon.args(["daemon", "--detached"]);
+    daemon.args(fleet_flag(home)).args(["daemon", "--detached"]);
     // `systemd-run` needs variables of its own, and adds more.
     daemon.env_clear().envs(kept_variables());
-    if let Some(home) = std::env::var_os("LEV_HOME") {
-        daemon.env("LEV_HOME", home);
-    }
+    daemon.env("LEV_HOME", home.own().path());
     if let Some(socket) = socket {
         daemon.arg("--socket").arg(socket);
     }

@@ -20,6 +20,7 @@ pub mod warnings;
 use std::time::{Duration, Instant};
 
 use lev_protocol::{Error, ErrorCode, Home, Interaction, List, Operation, Page, Request, Requests, RunSummary, Stop};
+use serde::de::DeserializeOwned;
 
 use connection::Connection;
 pub use connection::not_running;
@@ -64,9 +65,14 @@ pub struct Link {
 }
 
 impl Link {
+    /// Any client starts a fleet's hub, since that sets nothing going.
+    fn starts_server(&self) -> bool {
+        self.may_start || self.home.fleet().is_some()
+    }
+
     async fn connect(&self) -> Result<Connection, Error> {
         match Connection::open(self).await {
-            Err(error) if error.code == ErrorCode::NoDaemon && self.may_start => {
+            Err(error) if error.code == ErrorCode::NoDaemon && self.starts_server() => {
                 launch::start(&self.home, None).await?;
                 Connection::open(self).await
             }
@@ -74,8 +80,11 @@ impl Link {
         }
     }
 
-    /// Waits, for as long as it takes, until someone else has started a daemon.
+    /// Waits, for as long as it takes, until someone else has started a daemon. For a fleet it only waits a while.
     pub async fn await_daemon(&self) {
+        if self.home.fleet().is_some() {
+            return tokio::time::sleep(LOOK_AGAIN_AFTER).await;
+        }
         loop {
             // A daemon sets the mode of its socket once it listens, so one that comes later is noticed.
             let watch = FolderWatch::entries(self.home.path());
@@ -91,7 +100,7 @@ impl Link {
 
     /// Connects again after a connection broke. `was_stopped` says that the daemon announced its stop.
     async fn reconnect(&self, was_stopped: bool) -> Result<Connection, Error> {
-        let may_restart = self.may_start && !was_stopped;
+        let may_restart = self.starts_server() && !was_stopped;
         let deadline = Instant::now() + if may_restart { CRASH_GRACE } else { RESTART_GRACE };
         loop {
             tokio::time::sleep(RECONNECT_EVERY).await;
@@ -126,11 +135,20 @@ impl Client {
 
     /// Makes one request and returns its reply. If the daemon dies on it, it is sent again where that is safe.
     pub async fn call<O: Operation>(&mut self, operation: O) -> Result<O::Reply, Error> {
-        let mut request = operation.into();
+        self.send(operation.into()).await
+    }
+
+    /// As [`Self::call`], for a request whose kind is not known.
+    pub async fn send<Reply: DeserializeOwned>(&mut self, mut request: Request) -> Result<Reply, Error> {
         let may_resend = make_resendable(&mut request);
         let mut connection = self.take_connection().await?;
         for _ in 0..MAX_RESENDS {
             match connection.request(&request).await {
+                // A hub that says so itself is there, and has already waited for its database.
+                Err(error) if connection.has_refused && self.link.home.fleet().is_some() => {
+                    self.connection = Some(connection);
+                    return Err(error);
+                }
                 Err(error) if error.code == ErrorCode::NoDaemon && may_resend => {
                     connection = self.link.reconnect(connection.was_stopped).await.map_err(|lost| Error {
                         message: format!("{}; the request may or may not have been carried out", lost.message),
@@ -199,7 +217,7 @@ impl Client {
 }
 
 /// Returns whether the request can be sent twice with no harm. One that would act twice gets a key to that end.
-fn make_resendable(request: &mut Request) -> bool {
+pub fn make_resendable(request: &mut Request) -> bool {
     let key = match request {
         Request::Spawn(spawn) => &mut spawn.key,
         Request::Message(message) => &mut message.key,
@@ -223,7 +241,10 @@ fn make_resendable(request: &mut Request) -> bool {
         | Request::Inspect(_)
         | Request::Ledger(_)
         | Request::List(_)
+        | Request::MoveIn(_)
+        | Request::MoveOut(_)
         | Request::Prune(_)
+        | Request::ReadFile(_)
         | Request::Requests(_)
         | Request::RequireUser(_)
         | Request::Revoke(_)

@@ -1,4 +1,4 @@
-//! The daemon, or the web console, as a service of the user's own systemd or launchd.
+//! The daemon, the web console or `lev join` as a service of the user's own systemd or launchd.
 //!
 //! Invariant: a home's service is installed exactly when its file exists and was written by lev. So a client without
 //! one never calls on a manager, and no one else's file is replaced or removed.
@@ -49,6 +49,8 @@ impl Manager {
 pub enum Role {
     Daemon,
     Console,
+    /// `lev join`, for the fleet whose folder is the home.
+    Join,
 }
 
 /// One home's service, whether or not it is installed.
@@ -87,9 +89,14 @@ impl Service {
     pub fn of(role: Role, manager: Manager, home: &Home) -> Result<Self, Error> {
         let no_folder = || Error::new(ErrorCode::BadConfig, "cannot find your home folder").with_hint("set HOME");
         let user_folder = std::env::home_dir().ok_or_else(no_folder)?;
-        let mut stem = name_stem(&user_folder, home);
-        if role == Role::Console {
-            stem.push_str("-web");
+        let mut stem = name_stem(&user_folder, &home.own());
+        match role {
+            Role::Daemon => {}
+            Role::Console => stem.push_str("-web"),
+            Role::Join => stem.push_str("-join"),
+        }
+        if let Some(fleet) = home.fleet() {
+            stem += &format!("-{fleet}");
         }
         let (name, files) = match manager {
             Manager::Systemd => systemd::name_and_files(&user_folder, &stem),
@@ -101,7 +108,8 @@ impl Service {
 
     /// The service of the home's daemon, if lev has installed one under either manager.
     pub fn installed(home: &Home) -> Option<Self> {
-        Self::installed_for(Role::Daemon, home)
+        // A fleet's hub is never one.
+        if home.fleet().is_some() { None } else { Self::installed_for(Role::Daemon, home) }
     }
 
     pub fn installed_for(role: Role, home: &Home) -> Option<Self> {
@@ -165,6 +173,49 @@ impl Service {
             Manager::Systemd => systemd::enable(self).await,
             Manager::Launchd => launchd::enable(self).await,
         }
+    }
+
+    /// Puts back the file as it was `before`, when [`Self::read`] gave that.
+    pub async fn put_back(&self, before: Option<&str>) -> Result<(), Error> {
+        match before {
+            Some(text) => self.enable(text).await,
+            None if self.file.exists() => self.remove().await,
+            None => Ok(()),
+        }
+    }
+
+    /// Installs a service other than the daemon's, in place of any earlier one, and starts it. `check` runs when that
+    /// one has stopped, and `ready` when the new one has started. If anything fails, the service is as it was.
+    pub async fn replace<T>(
+        &self,
+        text: &str,
+        check: impl Future<Output = Result<(), Error>>,
+        ready: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        let before = self.read()?;
+        if self.pid().await?.is_some() {
+            self.stop().await?;
+        }
+        let install = async {
+            check.await?;
+            self.enable(text).await?;
+            self.start().await?;
+            ready.await
+        };
+        let error = match install.await {
+            Ok(outcome) => return Ok(outcome),
+            Err(error) => error,
+        };
+
+        let _ = self.stop().await;
+        let mut restored = self.put_back(before.as_deref()).await;
+        if restored.is_ok() && before.is_some() {
+            restored = self.start().await;
+        }
+        if let Err(fault) = restored {
+            crate::warnings::give(fault.sentence());
+        }
+        Err(Error { message: format!("cannot install {}: {}", self.name, error.message), ..error })
     }
 
     /// Removes the file and what points at it, even if the manager is out of reach.

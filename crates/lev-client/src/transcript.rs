@@ -181,7 +181,7 @@ impl Transcript {
             EventKind::InteractionSettled { request_id, settlement, .. } => {
                 updates.extend(self.settle(&request_id, settlement));
             }
-            EventKind::TokensUsed { call, total, cost_usd } if is_root => {
+            EventKind::TokensUsed { call, total, cost_usd, .. } if is_root => {
                 updates.push(TranscriptUpdate::Usage(UsageUpdate::Tokens { call, total, cost_usd }));
             }
             EventKind::TokensUsed { call, .. } => {
@@ -270,6 +270,7 @@ impl Transcript {
                 updates.extend(entries.iter().map(|entry| TranscriptUpdate::Notice(entry.to_string())));
             }
             EventKind::Undone(outcome) => updates.push(TranscriptUpdate::Notice(outcome.to_string())),
+            EventKind::Arrived(arrival) => updates.push(TranscriptUpdate::Notice(arrival.to_string())),
             EventKind::Landed(landing) => updates.push(TranscriptUpdate::Notice(landing.to_string())),
             check @ (EventKind::CheckStarted { .. } | EventKind::CheckFinished { .. }) => {
                 self.is_checking = matches!(check, EventKind::CheckStarted { .. });

@@ -78,6 +78,12 @@ impl Jobs {
         Self { is_setup_due, ..Self::default() }
     }
 
+    /// Forgets the jobs of the worktree that the run has left.
+    pub fn start_in_new_worktree(&mut self, is_setup_due: bool) {
+        self.drop_all();
+        self.is_setup_due = is_setup_due;
+    }
+
     /// Whether the model has ever started one.
     pub fn has_had_one(&self) -> bool {
         self.has_had_one

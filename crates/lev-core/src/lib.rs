@@ -61,5 +61,6 @@ pub use run::expansion::{Expansion, ExpansionPart, InlineCommand};
 pub use run::fork::ForkState;
 pub use run::input::{Input, Message, Need, Step, Tick, TurnSetup};
 pub use run::launch::{Launch, Settings, TrustedServers};
+pub use run::moves::NewPlace;
 pub use run::{Effect, Run};
 pub use stages::output::Outputs;

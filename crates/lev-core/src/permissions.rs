@@ -110,6 +110,11 @@ impl Permissions {
     pub fn end_turn(&mut self) {
         self.turn_rules.clear();
         self.hosts.end_turn();
+        self.forget_sandbox();
+    }
+
+    /// Has the sandbox described again before the next call.
+    pub fn forget_sandbox(&mut self) {
         self.is_sandbox_current = false;
     }
 

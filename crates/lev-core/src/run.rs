@@ -13,6 +13,7 @@ pub(crate) mod fork;
 mod inbox;
 pub(crate) mod input;
 pub(crate) mod launch;
+pub(crate) mod moves;
 pub(crate) mod phase;
 mod setup;
 mod snapshot;
@@ -22,7 +23,7 @@ mod turn;
 use std::sync::Arc;
 
 use lev_blueprint::{Blueprint, Stage};
-use lev_protocol::{CallId, EndReason, RunId};
+use lev_protocol::{Arrival, CallId, EndReason, RunId};
 use serde::{Deserialize, Serialize};
 
 pub use effects::Effect;
@@ -72,6 +73,8 @@ pub struct Run {
     /// The status that subscribers were last told.
     announced: Status,
     is_deleted: bool,
+    has_moved: bool,
+    arrival: Option<Arrival>,
     started_at_ms: i64,
     updated_at_ms: i64,
 }
@@ -102,6 +105,8 @@ impl Run {
             outputs: Outputs::default(),
             announced: Status::STARTING,
             is_deleted: false,
+            has_moved: false,
+            arrival: None,
             started_at_ms: 0,
             updated_at_ms: 0,
         }

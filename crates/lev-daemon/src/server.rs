@@ -2,11 +2,9 @@
 
 mod config_watcher;
 mod connection;
-mod frames;
 pub(crate) mod offline;
 mod operations;
 mod resources;
-mod socket;
 mod subscription;
 
 use std::path::PathBuf;
@@ -18,6 +16,7 @@ use interprocess::local_socket::tokio::Listener;
 use interprocess::local_socket::traits::tokio::Listener as _;
 use lev_core::{FoundJobs, Input};
 use lev_protocol::{Error, ErrorCode, Home};
+use lev_socket::place;
 use lev_store::Store;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::JoinSet;
@@ -39,13 +38,13 @@ const SURPLUS_CLIENTS: usize = 16;
 /// The caller must then end the process without waiting for tasks: work in flight is left as a crash would leave it,
 /// and the next daemon recovers it in the same way.
 pub async fn serve(home: &Home, socket_path: Option<PathBuf>, on_ready: impl FnOnce()) -> Result<(), Error> {
-    let (home, lock) = socket::lock(home).await?;
+    let (home, lock) = place::lock(home).await?;
     std::mem::forget(lock);
     restrict_umask();
     let mut signals = Signals::listen()?;
     resources::raise_descriptor_limit();
 
-    let socket_path = socket::choose_path(&home, socket_path)?;
+    let socket_path = place::choose_path(&home, socket_path)?;
     let world = World::open(home, socket_path, resources::descriptor_share())?;
     let services = &world.services;
     let runs_with_jobs = services.supervisors.adopt_jobs().await;
@@ -59,7 +58,7 @@ pub async fn serve(home: &Home, socket_path: Option<PathBuf>, on_ready: impl FnO
     worktrees::remove_unrecorded(&services.home, &services.store).await?;
     renew_seal(&services.store).await;
 
-    let listener = socket::bind(&services.home, &world.socket_path)?;
+    let listener = place::bind(&services.home, &world.socket_path)?;
     let _watcher = config_watcher::watch(&world);
     for (at_ms, run) in services.store.read(|journal| Ok(journal.runs_to_wake()?)).await? {
         services.timers.set(&run, Some(at_ms));
@@ -73,7 +72,7 @@ pub async fn serve(home: &Home, socket_path: Option<PathBuf>, on_ready: impl FnO
 
     let connections = accept_until_stopped(&world, listener, &mut signals).await;
 
-    socket::remove(&services.home, &world.socket_path);
+    place::remove(&services.home, &world.socket_path);
     background_tasks.shutdown().await;
     world.stopping.send_replace(true);
     renew_seal(&services.store).await;

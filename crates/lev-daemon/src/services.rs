@@ -10,7 +10,6 @@ pub(crate) mod cells;
 pub(crate) mod changes;
 pub(crate) mod clock;
 pub(crate) mod clock_jumps;
-pub(crate) mod idempotency;
 pub(crate) mod indexer;
 pub(crate) mod leases;
 pub(crate) mod limiter;

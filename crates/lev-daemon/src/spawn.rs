@@ -3,6 +3,7 @@
 //! A spawn needs no connection and no driver. A run that has work gets a timer that is due at once, and the runtime
 //! takes it up from there.
 
+pub(crate) mod arrival;
 pub(crate) mod builder;
 pub(crate) mod children;
 pub(crate) mod delegation;

@@ -119,6 +119,7 @@ impl RunRow {
             Some(WaitReason::FanOutWorkers) => "awaits workers",
             Some(WaitReason::Children) => "awaits children",
             Some(WaitReason::ClientTool) => "awaits a client",
+            Some(WaitReason::Machine) => "needs a machine",
             None if self.has_landed && self.status.is_finished() => "landed",
             None => self.status.as_str(),
         }
@@ -134,7 +135,7 @@ impl RunRow {
                 Urgency::NeedsPerson
             }
             Some(Provider) if self.status == RunStatus::Paused => Urgency::NeedsPerson,
-            Some(FanOutWorkers | Children | ClientTool | Provider | UsageLimit) | None => Urgency::Unfinished,
+            Some(FanOutWorkers | Children | ClientTool | Provider | UsageLimit | Machine) | None => Urgency::Unfinished,
         }
     }
 

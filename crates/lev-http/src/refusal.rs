@@ -119,7 +119,7 @@ pub fn quoted(value: &str) -> String {
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
         let code = match error.code {
-            ErrorCode::BadArgument | ErrorCode::Ambiguous => Code::BadRequest,
+            ErrorCode::BadArgument | ErrorCode::Ambiguous | ErrorCode::NotInFleet => Code::BadRequest,
             ErrorCode::TooLarge => Code::TooLarge,
             ErrorCode::NotFound => Code::NotFound,
             ErrorCode::WrongState | ErrorCode::OverBudget => Code::WrongState,
@@ -131,7 +131,7 @@ impl From<Error> for Refusal {
             ErrorCode::NoSandbox | ErrorCode::BadBlueprint | ErrorCode::BadConfig | ErrorCode::NoProvider => {
                 Code::NotConfigured
             }
-            ErrorCode::NoDaemon => Code::NoDaemon,
+            ErrorCode::NoDaemon | ErrorCode::Unreachable => Code::NoDaemon,
             ErrorCode::BadFrame | ErrorCode::UnsupportedVersion | ErrorCode::Storage | ErrorCode::Internal => {
                 Code::Internal
             }

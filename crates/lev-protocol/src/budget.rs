@@ -17,6 +17,10 @@ pub enum Limit {
 }
 
 impl Limit {
+    pub fn flag_name(self) -> &'static str {
+        self.flag().split(' ').next().unwrap_or_default()
+    }
+
     /// The flag that raises it, with a placeholder for its value.
     pub fn flag(self) -> &'static str {
         match self {
@@ -53,6 +57,22 @@ impl Budget {
             max_cost_usd: self.max_cost_usd.or(base.max_cost_usd),
             max_tokens: self.max_tokens.or(base.max_tokens),
             max_time_ms: self.max_time_ms.or(base.max_time_ms),
+        }
+    }
+
+    /// The first of these limits that is above that of `cap`. One that is unset is not.
+    pub fn first_above(self, cap: Self) -> Option<Limit> {
+        fn is_above<T: PartialOrd>(wished: Option<T>, cap: Option<T>) -> bool {
+            cap.is_some() && wished > cap
+        }
+        if is_above(self.max_cost_usd, cap.max_cost_usd) {
+            Some(Limit::Cost)
+        } else if is_above(self.max_tokens, cap.max_tokens) {
+            Some(Limit::Tokens)
+        } else if is_above(self.max_time_ms, cap.max_time_ms) {
+            Some(Limit::Time)
+        } else {
+            None
         }
     }
 

@@ -10,11 +10,12 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AddRule, AddSchedule, Answer, Budget, ClientTool, Commands, Cursor, Diff, Env, Erase, HostPattern, Image,
-    Inspection, Interaction, KeptWorktree, Land, Landed, ListedRule, McpServer, MessageId, OutputSpec, Patch,
-    PauseSchedule, RemoveSchedule, RequestId, Revoke, RevokeRule, RuleListing, RuleVerdict, Rules, RunId, RunMeta,
-    RunMode, RunSchedule, RunStatus, RunSummary, Schedule, ScheduleAdded, Schedules, Search, SearchResults,
-    SlashCommand, Spending, SuggestRules, Suggestion, TestRule, Trust, TrustRecord, Trusted, Undo, Undone, Worktrees,
+    AddRule, AddSchedule, Answer, Budget, ClientTool, Commands, Cursor, Diff, Env, Erase, Error, ErrorCode, FilePiece,
+    HostPattern, Image, Inspection, Interaction, KeptWorktree, Land, Landed, ListedRule, MAX_SPAWN_COUNT, McpServer,
+    MessageId, MoveIn, MoveOut, Moved, OutputSpec, Patch, PauseSchedule, ReadFile, RemoveSchedule, RequestId, Revoke,
+    RevokeRule, RuleListing, RuleVerdict, Rules, RunId, RunMeta, RunMode, RunSchedule, RunStatus, RunSummary, Schedule,
+    ScheduleAdded, Schedules, Search, SearchResults, SlashCommand, Spending, SuggestRules, Suggestion, TestRule, Trust,
+    TrustRecord, Trusted, Undo, Undone, Worktrees,
 };
 
 /// Ties a request to the type of its reply.
@@ -84,6 +85,9 @@ operations! {
     Provide -> Lease,
     Fulfil -> Fulfilled,
     Get -> RunMeta,
+    ReadFile -> FilePiece,
+    MoveOut -> Moved,
+    MoveIn -> Moved,
     Inspect -> Inspection,
     List -> Page<RunSummary>,
     Summaries -> Vec<RunSummary>,
@@ -93,6 +97,36 @@ operations! {
     RequireUser -> Allowed,
     Status -> Health,
     Stop -> Health,
+}
+
+impl Request {
+    /// The run that it names, if it is one of the requests that a fleet passes on to that run's machine.
+    pub fn run_mut(&mut self) -> Option<&mut String> {
+        match self {
+            Self::Message(Message { run, .. })
+            | Self::Cancel(Cancel { run })
+            | Self::Pause(Pause { run })
+            | Self::Resume(Resume { run, .. })
+            | Self::Configure(Configure { run, .. })
+            | Self::Compact(Compact { run, .. })
+            | Self::Inspect(Inspect { run, .. })
+            | Self::Diff(Diff { run, .. })
+            | Self::Undo(Undo { run, .. })
+            | Self::ReadFile(ReadFile { run, .. }) => Some(run),
+            _ => None,
+        }
+    }
+
+    /// The environment of such a request, if it has one.
+    pub fn env_mut(&mut self) -> Option<&mut Env> {
+        match self {
+            Self::Message(Message { env, .. })
+            | Self::Configure(Configure { env, .. })
+            | Self::Compact(Compact { env, .. }) => Some(env),
+            Self::Resume(Resume { env, .. }) | Self::Diff(Diff { env, .. }) => Some(env.get_or_insert_default()),
+            _ => None,
+        }
+    }
 }
 
 /// The first request on a connection.
@@ -203,8 +237,55 @@ pub struct Spawn {
     pub tags: BTreeMap<String, String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub count: Option<u32>,
+    /// The id that the run is to have.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run_id: Option<RunId>,
+    /// The commit that the worktree starts from, in place of `HEAD`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub commit: Option<String>,
+    /// An earlier commit, from which the run's changes count.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub base: Option<String>,
+    /// For a fleet: the pool whose machines may take the run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pool: Option<String>,
+    /// For a fleet: the machine's profile that supplies the run's keys and caps its rights.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub profile: Option<String>,
+    /// For a fleet: the URL of the repository that has `commit`. Without it, both are found from `workdir`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repo: Option<String>,
+    /// For a fleet: the run works in an empty folder, and nothing is pushed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub no_repo: bool,
     #[serde(default)]
     pub env: Env,
+}
+
+impl Spawn {
+    /// How many runs it starts.
+    pub fn checked_count(&self) -> Result<usize, Error> {
+        let count = self.count.unwrap_or(1);
+        if !(1..=MAX_SPAWN_COUNT).contains(&count) {
+            let message = format!("the count is {count}; it must be 1 to {MAX_SPAWN_COUNT}");
+            return Err(Error::new(ErrorCode::BadArgument, message));
+        }
+        Ok(count as usize)
+    }
+
+    /// All that it asks for, by which a resend is told from another use of its key. The environment is left out.
+    pub fn terms(&self) -> String {
+        serde_json::json!(Self { env: Env::default(), ..self.clone() }).to_string()
+    }
+}
+
+/// Checks the length of a request's idempotency key.
+pub fn check_key(key: Option<&str>) -> Result<(), Error> {
+    const MAX_KEY_BYTES: usize = 256;
+    if key.is_some_and(|key| key.is_empty() || key.len() > MAX_KEY_BYTES) {
+        return Err(Error::new(ErrorCode::BadArgument, format!("`key` must be 1 to {MAX_KEY_BYTES} bytes long")));
+    }
+    Ok(())
 }
 
 /// The run, and the point in its history, from which a new run starts.
@@ -502,6 +583,14 @@ pub struct Summaries {
 
 impl Summaries {
     pub const MAX_RUNS: usize = 200;
+
+    pub fn check(&self) -> Result<(), Error> {
+        if self.runs.len() > Self::MAX_RUNS {
+            let message = format!("`summaries` has a limit of {} runs", Self::MAX_RUNS);
+            return Err(Error::new(ErrorCode::TooLarge, message).with_hint("ask for the rest in another request"));
+        }
+        Ok(())
+    }
 }
 
 /// Lists what has been spent, by day, model and agent. Deleted runs count too.
@@ -560,6 +649,9 @@ pub struct Subscribed {
 pub struct RequireUser {
     /// Completes "cannot ..." in the refusal.
     pub action: String,
+    /// A process that is to be judged as well as the client.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pid: Option<i32>,
 }
 
 /// The reply to [`RequireUser`].

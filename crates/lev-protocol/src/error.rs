@@ -33,6 +33,10 @@ pub enum ErrorCode {
     Storage,
     /// Raised by clients: the daemon is not running, or the connection to it broke.
     NoDaemon,
+    /// The fleet's machine that has the run does not answer.
+    Unreachable,
+    /// The request cannot work across the machines of a fleet.
+    NotInFleet,
     /// Also stands for codes newer than this build.
     #[serde(other)]
     Internal,

@@ -8,8 +8,8 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    CallId, CallPreview, CallResult, ChangedPaths, Cursor, EndReason, Interaction, Landing, MessageId, PlanStep,
-    Prompt, RequestId, RequestedCall, RunId, RunMode, RunStatus, Settlement, UndoOutcome, Usage, Waiting,
+    Arrival, CallId, CallPreview, CallResult, ChangedPaths, Cursor, EndReason, Interaction, Landing, MessageId,
+    PlanStep, Prompt, RequestId, RequestedCall, RunId, RunMode, RunStatus, Settlement, UndoOutcome, Usage, Waiting,
 };
 
 /// Something that happened to a run, as a subscriber gets it.
@@ -155,6 +155,9 @@ pub enum EventKind {
     TokensUsed {
         call: Usage,
         total: Usage,
+        /// `provider/model`.
+        #[serde(default, skip_serializing_if = "String::is_empty")]
+        model: String,
         /// The cost of this call, if its price is known.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         cost_usd: Option<f64>,
@@ -212,6 +215,8 @@ pub enum EventKind {
     Undone(UndoOutcome),
     /// The run's worktree has been merged.
     Landed(Landing),
+    /// The run goes on on another machine of its fleet.
+    Arrived(Arrival),
     /// The agent has stopped, and the command that says whether the goal is reached starts. Rounds count from 1.
     CheckStarted {
         round: u32,

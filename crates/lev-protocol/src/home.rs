@@ -2,15 +2,18 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::{Error, ErrorCode, RunId};
+use crate::{Error, ErrorCode, RunId, check_name};
 
-/// lev's folder, which belongs to one daemon.
+/// lev's folder, which belongs to one daemon. A fleet has one inside it, whose socket the fleet's hub serves.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Home(PathBuf);
+pub struct Home {
+    path: PathBuf,
+    fleet: Option<String>,
+}
 
 impl Home {
     pub fn at(path: impl Into<PathBuf>) -> Self {
-        Self(path.into())
+        Self { path: path.into(), fleet: None }
     }
 
     /// `$LEV_HOME`, else `~/.lev`.
@@ -20,28 +23,56 @@ impl Home {
             Some(path) if !path.is_empty() => PathBuf::from(path),
             _ => std::env::home_dir().ok_or_else(no_home)?.join(".lev"),
         };
-        std::path::absolute(path).map(Self).map_err(|_| no_home())
+        std::path::absolute(path).map(Self::at).map_err(|_| no_home())
     }
 
     pub fn path(&self) -> &Path {
-        &self.0
+        &self.path
+    }
+
+    pub fn fleets(&self) -> PathBuf {
+        self.own().path.join("fleets")
+    }
+
+    /// The folder of the fleet that this machine knows by `name`.
+    pub fn of_fleet(&self, name: &str) -> Result<Self, Error> {
+        check_name("fleet", name)?;
+        Ok(Self { path: self.fleets().join(name), fleet: Some(name.to_owned()) })
+    }
+
+    /// The name of the fleet whose folder this is.
+    pub fn fleet(&self) -> Option<&str> {
+        self.fleet.as_deref()
+    }
+
+    /// The home of this machine's own daemon.
+    pub fn own(&self) -> Self {
+        match (&self.fleet, self.path.ancestors().nth(2)) {
+            (Some(_), Some(own)) => Self::at(own),
+            _ => self.clone(),
+        }
     }
 
     pub fn config(&self) -> PathBuf {
-        self.0.join("config.toml")
+        self.own().path.join("config.toml")
     }
 
     pub fn agents(&self) -> PathBuf {
-        self.0.join("agents")
+        self.own().path.join("agents")
     }
 
     /// Scripts that every agent can use.
     pub fn tools(&self) -> PathBuf {
-        self.0.join("tools")
+        self.own().path.join("tools")
     }
 
     pub fn worktrees(&self) -> PathBuf {
         self.path().join("worktrees")
+    }
+
+    /// The repositories that this machine has fetched for its fleets.
+    pub fn clones(&self) -> PathBuf {
+        self.path.join("clones")
     }
 
     /// The worktree that `path` lies in, if it is one of lev's.
@@ -52,11 +83,11 @@ impl Home {
 
     /// The commands and agents that are running, or whose results are not in the journal yet.
     pub fn jobs(&self) -> PathBuf {
-        self.0.join("jobs")
+        self.path.join("jobs")
     }
 
     pub fn cells(&self) -> PathBuf {
-        self.0.join("cells")
+        self.path.join("cells")
     }
 
     /// The files of a run's sandbox: its `/tmp`, its caches and its git folder.
@@ -65,7 +96,7 @@ impl Home {
     }
 
     pub fn database(&self) -> PathBuf {
-        self.0.join("world.db")
+        self.path.join("world.db")
     }
 
     pub fn restore_points(&self) -> PathBuf {
@@ -73,41 +104,41 @@ impl Home {
     }
 
     pub fn log(&self) -> PathBuf {
-        self.0.join("daemon.log")
+        self.path.join("daemon.log")
     }
 
     pub fn lock(&self) -> PathBuf {
-        self.0.join("daemon.lock")
+        self.path.join("daemon.lock")
     }
 
     /// The socket, or a link to it when it had to be put elsewhere.
     pub fn socket(&self) -> PathBuf {
-        self.0.join("control.sock")
+        self.path.join("control.sock")
     }
 
     /// The environments of unfinished runs.
     pub fn environments(&self) -> PathBuf {
-        self.0.join("env")
+        self.path.join("env")
     }
 
     /// The tokens of the user's logins to MCP servers.
     pub fn mcp_logins(&self) -> PathBuf {
-        self.0.join("mcp-logins")
+        self.path.join("mcp-logins")
     }
 
     /// The web console's address, and the digests of its sign-in links and of the devices that are signed in.
     pub fn web(&self) -> PathBuf {
-        self.0.join("web")
+        self.path.join("web")
     }
 
     /// What was typed in chats, for the arrow keys to bring back.
     pub fn chat_history(&self) -> PathBuf {
-        self.0.join("chat-history.jsonl")
+        self.path.join("chat-history.jsonl")
     }
 
     /// For each project, whether its chats work in the sandbox.
     pub fn chat_projects(&self) -> PathBuf {
-        self.0.join("chat-projects.json")
+        self.path.join("chat-projects.json")
     }
 
     /// Locked while a person has the run's conversation open in its agent's own interface.
@@ -116,7 +147,7 @@ impl Home {
     }
 
     pub fn runs(&self) -> PathBuf {
-        self.0.join("runs")
+        self.path.join("runs")
     }
 
     pub fn run(&self, run: &RunId) -> RunFolder {

@@ -56,6 +56,17 @@ impl RunId {
         &self.0
     }
 
+    /// Whether [`Self::new`] could have made it.
+    pub fn is_well_formed(&self) -> bool {
+        let mut parts = self.0.rsplitn(3, '-');
+        let random = parts.next().and_then(|part| u64::from_str_radix(part, 16).ok());
+        let seconds = parts.next().and_then(|part| part.parse().ok());
+        match (parts.next(), seconds, random) {
+            (Some(agent), Some(seconds), Some(random)) => Self::new(agent, seconds, random) == *self,
+            _ => false,
+        }
+    }
+
     /// The random part. People may type a prefix of it in place of the id.
     pub fn tail(&self) -> &str {
         self.0.rsplit('-').next().unwrap_or_default()

@@ -30,6 +30,9 @@ pub struct Land {
     /// The `stamp` of an earlier reply. The landing is refused if the branch or the worktree has changed since.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stamp: Option<String>,
+    /// For a fleet: a folder of the checkout that is to take the work, if the run was not started from one here.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checkout: Option<PathBuf>,
     #[serde(default)]
     pub env: Env,
 }

@@ -69,7 +69,7 @@ pub struct Diff {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub turn: Option<NonZeroU32>,
     /// If the run has a worktree that is still there: all that differs from its base, which is what would land. It
-    /// cannot go with `turn`, and the format must be `text`.
+    /// cannot go with `turn`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub worktree: bool,
     #[serde(default)]

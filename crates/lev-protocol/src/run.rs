@@ -1,11 +1,11 @@
 //! A run seen from outside: its status, totals and `meta.json`.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Budget, JobSummary, Landing, Limit, OutputInfo, RunId};
+use crate::{Budget, JobSummary, Landing, Limit, OutputInfo, Pushed, RunId};
 
 /// The state of a run, as front ends show it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,6 +66,8 @@ pub enum WaitReason {
     Restored,
     /// Another agent has used up its plan. The run is paused, and goes on by itself.
     UsageLimit,
+    /// A fleet's run is queued or on its way to another machine, or its machine is out of reach.
+    Machine,
     #[serde(other)]
     UserPrompt,
 }
@@ -104,6 +106,14 @@ pub struct Worktree {
     pub repository: PathBuf,
     /// Git's own folder for it. The worktree's `.git` file names it too, but a run can change that file.
     pub git_dir: PathBuf,
+}
+
+impl Worktree {
+    /// The folder in the checkout that `folder` in the worktree stands for.
+    pub fn in_checkout(&self, folder: &Path) -> Option<PathBuf> {
+        let inside = folder.strip_prefix(&self.path).ok()?;
+        Some(self.repository.join(inside).components().collect())
+    }
 }
 
 /// How a run treats calls that change something.
@@ -305,7 +315,19 @@ pub struct RunSummary {
     /// The commands that run in the background.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub jobs: Vec<JobSummary>,
+    /// The fleet's machine that has the run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub machine: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pushed: Option<Box<Pushed>>,
     pub flags: RunFlags,
+}
+
+impl RunSummary {
+    /// In a daemon's own list, this means that the run has moved away.
+    pub fn waits_for_machine(&self) -> bool {
+        self.waiting_on.as_ref().is_some_and(|waiting| waiting.reason == WaitReason::Machine)
+    }
 }
 
 /// The content of `meta.json`.

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Budget, RunId, Spawn};
+use crate::{Budget, RunId, RunMode, Spawn};
 
 /// The tag of a run that a schedule has started. Its value is the schedule's name.
 pub const SCHEDULE_TAG: &str = "schedule";
@@ -89,6 +89,9 @@ pub struct ScheduleTerms {
     /// The start of the task.
     pub title: Option<String>,
     pub flags: Vec<String>,
+    /// The mode that its runs start in.
+    #[serde(default)]
+    pub mode: RunMode,
     /// The limits of each run.
     pub budget: Budget,
     /// The names of the variables that its runs get.

@@ -105,6 +105,7 @@ fn describe(event: &Event) -> Option<(&'static str, String)> {
         Event::HistoryInherited { entries } => ("notice", entries.iter().map(|entry| format!("{entry}\n")).collect()),
         Event::Files(event) => ("notice", event.describe()?),
         Event::Resumed => ("status", "resumed".into()),
+        Event::Arrived(place) => ("status", place.arrival.to_string()),
         Event::TurnEnded { reason: EndReason::MaxIterations, .. } => ("status", EndReason::AT_STEP_LIMIT.into()),
         Event::TurnEnded { reason, error: None, standing } => {
             ("status", standing.unwrap_or(reason.status()).to_string())
@@ -153,6 +154,7 @@ fn describe(event: &Event) -> Option<(&'static str, String)> {
         | Event::ChildTaskBegun(_)
         | Event::ChildTaskEnded { .. }
         | Event::Deleted
+        | Event::Moved
         | Event::Spawned(_)
         | Event::RegionSeeded { .. }
         | Event::TurnStarted(_)

@@ -11,11 +11,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use lev_core::Event;
+use lev_protocol::faults;
 use lev_protocol::{Home, RunFolder, RunId, RunMeta, RunSummary};
 
 use crate::activity::StageLogs;
 use crate::projection::Projection;
-use crate::{Append, Journal, StoreError, catch_panic, faults, file_error};
+use crate::{Append, Journal, StoreError, catch_panic, file_error};
 
 /// How far the counters in a working run's `meta.json` may lag. Its status never does.
 const COUNTER_LAG: Duration = Duration::from_secs(2);
@@ -47,7 +48,7 @@ impl RunFiles {
     /// Brings the run's files up to date with a committed `append`.
     pub fn project(&mut self, journal: &Journal, append: &Append) {
         let run = &append.summary.run_id;
-        if append.deleted || self.broken.contains(run) {
+        if append.deleted || append.has_moved_in() || self.broken.contains(run) {
             self.rebuild_or_defer(journal, run);
             return;
         }

@@ -7,10 +7,10 @@ mod copies;
 mod environments;
 mod erasure;
 mod event_reader;
-pub mod faults;
 mod files;
 mod health;
 mod journal;
+mod moves;
 mod outbox;
 mod projection;
 mod schedules;
@@ -34,6 +34,7 @@ pub use environments::CallerContext;
 pub use erasure::TreeMember;
 pub use event_reader::EventReader;
 pub use journal::{EventFilter, Journal, RequestRecord, StoredEvent};
+pub use moves::RunHistory;
 pub use outbox::{Channels, OutboxEntry};
 pub use schedules::{FiringRecord, ScheduledLaunch, StoredSchedule};
 pub use search::SearchWords;
@@ -124,6 +125,14 @@ pub struct NewRun {
     pub key: Option<(String, String)>,
     pub blueprint_digest: String,
     pub blueprint_text: Arc<str>,
+    /// Its events are a history from another journal.
+    pub has_moved_in: bool,
+}
+
+impl Append {
+    pub(crate) fn has_moved_in(&self) -> bool {
+        self.new_run.as_ref().is_some_and(|run| run.has_moved_in)
+    }
 }
 
 /// A callback for each committed append, with the sequence number of its first event. It runs on the writer's thread,

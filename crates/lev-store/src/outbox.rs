@@ -32,7 +32,8 @@ pub(crate) fn enqueue(
     at_ms: i64,
     event: &Event,
 ) -> Result<(), StoreError> {
-    if channels.is_empty() {
+    // What a run did on another machine has been told there.
+    if channels.is_empty() || append.has_moved_in() {
         return Ok(());
     }
     let delivery_id = format!("{store_id}-{seq}");

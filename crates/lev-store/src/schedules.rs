@@ -2,6 +2,7 @@
 //!
 //! Invariant: a firing is noted, its schedule moves on and its notification is queued in one transaction.
 
+use lev_protocol::faults;
 use lev_protocol::{
     Error, Firing, FiringNotification, RunId, SCHEDULE_TAG, Schedule, ScheduleStatus, ScheduleTerms, Spawn,
 };
@@ -10,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::journal::{run_id, text};
 use crate::schema::UNFINISHED;
-use crate::{Journal, Store, StoreError, faults, outbox};
+use crate::{Journal, Store, StoreError, outbox};
 
 /// How many firings of each schedule are kept.
 const KEPT_FIRINGS: i64 = 20;

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 
 use lev_core::{EVENT_VERSION, Event};
+use lev_protocol::faults;
 use lev_protocol::{Error, ErrorCode, Home, RunId, RunMeta, RunStatus};
 use rusqlite::Connection;
 use tokio::sync::oneshot;
@@ -17,7 +18,7 @@ use crate::files::RunFiles;
 use crate::projection::Projection;
 use crate::schema::{UNFINISHED, WorldRow};
 use crate::{
-    Append, Channels, Journal, NewRun, OnCommit, StoreError, catch_panic, environments, faults, file_error, outbox,
+    Append, Channels, Journal, NewRun, OnCommit, StoreError, catch_panic, environments, file_error, moves, outbox,
     search, spending,
 };
 
@@ -187,7 +188,7 @@ impl Writer {
         let mut seq = first_seq;
         for commit in commits {
             for append in commit.appends.iter() {
-                if append.summary.status.is_finished() {
+                if append.summary.status.is_finished() || append.deleted {
                     environments::remove(&self.home, append.summary.run_id.as_str());
                 }
                 self.files.project(&self.journal, append);
@@ -289,6 +290,9 @@ fn insert_run(connection: &Connection, append: &Append, new_run: &NewRun) -> Res
     connection.prepare_cached(sql)?.execute((&new_run.blueprint_digest, &*new_run.blueprint_text))?;
 
     let summary = &append.summary;
+    if new_run.has_moved_in {
+        moves::forget_earlier_stay(connection, &summary.run_id)?;
+    }
     let (key, digest) = new_run.key.clone().unzip();
     let sql = "INSERT INTO runs VALUES (NULL, ?1, ?2, (SELECT n FROM runs WHERE id = ?3), ?4, ?5, ?6, ?7, ?8, NULL)";
     let run = connection.prepare_cached(sql)?.insert((

@@ -10,6 +10,7 @@ mod index;
 pub mod landing;
 pub mod notes;
 pub mod private;
+pub mod remote;
 pub mod removal;
 mod submodules;
 pub mod worktree;

@@ -109,10 +109,7 @@ impl Caps {
 
     /// A spawn for a fork of `source`, which is in `mode`, with no task yet.
     pub(crate) fn fork(&self, source: &RunSummary, mode: RunMode) -> Result<Spawn, Error> {
-        let in_checkout = source
-            .worktree
-            .as_ref()
-            .and_then(|worktree| Some(worktree.repository.join(source.workdir.strip_prefix(&worktree.path).ok()?)));
+        let in_checkout = source.worktree.as_ref().and_then(|worktree| worktree.in_checkout(&source.workdir));
         self.check_folder(in_checkout.as_ref().unwrap_or(&source.workdir))?;
         if let Some(fixed) = self.fixed_agent()
             && fixed != source.agent_name
@@ -137,8 +134,7 @@ impl Caps {
             Budget { max_cost_usd: Some(f64::INFINITY), max_tokens: Some(u64::MAX), max_time_ms: Some(u64::MAX) };
         self.check_folder(&terms.workdir)?;
         self.check_budget(terms.budget.over(UNLIMITED))?;
-        let is_yolo = terms.flags.iter().any(|flag| ["--yolo", "--mode=yolo", "yolo"].contains(&flag.as_str()));
-        self.check_mode(if is_yolo { RunMode::Yolo } else { RunMode::Ask })
+        self.check_mode(terms.mode)
     }
 
     fn check_mode(&self, mode: RunMode) -> Result<(), Error> {
@@ -155,20 +151,9 @@ impl Caps {
     }
 
     fn check_budget(&self, wished: Budget) -> Result<(), Error> {
-        fn is_over<T: PartialOrd>(wished: Option<T>, cap: Option<T>) -> bool {
-            cap.is_some() && wished > cap
-        }
         let cap = self.template.budget;
-        let flag = if is_over(wished.max_cost_usd, cap.max_cost_usd) {
-            "--max-cost"
-        } else if is_over(wished.max_tokens, cap.max_tokens) {
-            "--max-tokens"
-        } else if is_over(wished.max_time_ms, cap.max_time_ms) {
-            "--max-time"
-        } else {
-            return Ok(());
-        };
-        Err(capped(format!("this console gives a run at most {}", limits(&cap)), flag))
+        let Some(limit) = wished.first_above(cap) else { return Ok(()) };
+        Err(capped(format!("this console gives a run at most {}", limits(&cap)), limit.flag_name()))
     }
 }
 

@@ -84,11 +84,12 @@ impl From<Error> for Refusal {
             | ErrorCode::AlreadyAnswered
             | ErrorCode::OverBudget
             | ErrorCode::KeyReused
+            | ErrorCode::NotInFleet
             | ErrorCode::LeaseExpired => StatusCode::CONFLICT,
             ErrorCode::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             ErrorCode::NotFound => StatusCode::NOT_FOUND,
             ErrorCode::Forbidden => StatusCode::FORBIDDEN,
-            ErrorCode::NoDaemon => StatusCode::SERVICE_UNAVAILABLE,
+            ErrorCode::NoDaemon | ErrorCode::Unreachable => StatusCode::SERVICE_UNAVAILABLE,
             ErrorCode::UnsupportedVersion | ErrorCode::Storage | ErrorCode::Internal => {
                 StatusCode::INTERNAL_SERVER_ERROR
             }

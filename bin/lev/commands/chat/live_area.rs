@@ -109,6 +109,7 @@ fn activity(chat: &Chat, width: usize) -> Option<Row> {
         None if transcript.is_checking() => "Running the check",
         Some(WaitReason::Children | WaitReason::FanOutWorkers) => "Waiting for its children",
         Some(WaitReason::ClientTool) => "Waiting for another client's tool",
+        Some(WaitReason::Machine) => "Waiting for a machine",
         Some(WaitReason::Provider) => "Waiting for the provider",
         Some(
             WaitReason::ToolApproval

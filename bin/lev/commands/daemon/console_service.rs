@@ -46,30 +46,12 @@ impl ConsoleService {
 
     pub async fn install(self, home: &Home) -> Result<(), Error> {
         let Self { service, text, options } = self;
-        let before = service.read()?;
-        if service.pid().await?.is_some() {
-            service.stop().await?;
-        }
-        let outcome = async {
-            // Tried here first, because a manager tells only that it failed, and not that a port is taken.
-            drop(Console::bind(home.clone(), options).await?);
-            service.enable(&text).await?;
-            service.start().await?;
-            await_console(home).await
-        };
-        match outcome.await {
-            Ok(url) => {
-                terminal::line(&format!("installed {}: {}", service.name(), service.file().display()));
-                terminal::line(&format!("the console is at {url}; `lev web link` signs a browser in"));
-                Ok(())
-            }
-            Err(error) => {
-                if let Err(fault) = put_back(&service, before).await {
-                    terminal::warn(&[fault.sentence()]);
-                }
-                Err(Error { message: format!("cannot install {}: {}", service.name(), error.message), ..error })
-            }
-        }
+        // Tried here first, because a manager tells only that it failed, and not that a port is taken.
+        let check = async { Console::bind(home.clone(), options).await.map(drop) };
+        let url = service.replace(&text, check, await_console(home)).await?;
+        terminal::line(&format!("installed {}: {}", service.name(), service.file().display()));
+        terminal::line(&format!("the console is at {url}; `lev web link` signs a browser in"));
+        Ok(())
     }
 }
 
@@ -87,18 +69,6 @@ async fn await_console(home: &Home) -> Result<String, Error> {
         tokio::time::sleep(Duration::from_millis(50)).await;
     }
     Err(Error::new(ErrorCode::WrongState, "it started, but does not listen").with_hint("try its flags with `lev web`"))
-}
-
-async fn put_back(service: &Service, before: Option<String>) -> Result<(), Error> {
-    let _ = service.stop().await;
-    match before {
-        Some(text) => {
-            service.enable(&text).await?;
-            service.start().await
-        }
-        None if service.file().exists() => service.remove().await,
-        None => Ok(()),
-    }
 }
 
 /// Returns whether there was one.

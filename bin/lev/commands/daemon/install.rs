@@ -116,11 +116,7 @@ async fn hand_over(home: &Home, service: &Service) -> Result<(), Error> {
 async fn undo(home: &Home, service: &Service, before: Option<String>, socket: Option<PathBuf>) {
     // A service that is put back has its socket in its file.
     let own_socket = if before.is_none() { socket.as_deref() } else { None };
-    let restored = match before {
-        Some(text) => service.enable(&text).await,
-        None if service.file().exists() => service.remove().await,
-        None => Ok(()),
-    };
+    let restored = service.put_back(before.as_deref()).await;
     let is_lost = socket.is_some() && matches!(status::health(home).await, Ok(None));
     let revived = if is_lost { launch::start(home, own_socket).await } else { Ok(()) };
     let faults = [restored, revived].into_iter().filter_map(Result::err);

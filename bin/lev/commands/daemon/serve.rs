@@ -1,4 +1,4 @@
-//! The daemon's own process, and what it owes to whoever started it.
+//! The process of the daemon or of a fleet's hub, and what it owes to whoever started it.
 
 use std::path::PathBuf;
 
@@ -27,7 +27,11 @@ pub async fn main(home: &Home, socket: Option<PathBuf>, starter: Starter) -> Res
         report(Ok(()));
         readiness::ready("serving");
     };
-    let Err(error) = lev_daemon::serve(home, socket, on_ready).await else { return Ok(()) };
+    let served = match home.fleet() {
+        Some(_) => lev_fleet::hub::serve(home, starter == Starter::Client, on_ready).await,
+        None => lev_daemon::serve(home, socket, on_ready).await,
+    };
+    let Err(error) = served else { return Ok(()) };
 
     report(Err(&error));
     // Another daemon came first. That is nothing to log, and no failure for a manager to try again.

@@ -8,7 +8,7 @@ use std::io::IsTerminal;
 use std::path::Path;
 
 use lev_client::files;
-use lev_protocol::{Artifact, Error, ErrorCode};
+use lev_protocol::{Artifact, Error, ErrorCode, Home, RunFile, RunSummary};
 
 use crate::commands::usage;
 use crate::terminal;
@@ -25,6 +25,32 @@ pub fn select<'a>(all: &'a [Artifact], name: Option<&str>) -> Result<Vec<&'a Art
             Err(error.with_hint(format!("it has {}", names(all))))
         }
         _ => Err(Error::new(ErrorCode::NotFound, "the result has no artifacts").with_hint("leave out the flag")),
+    }
+}
+
+/// Artifacts whose paths are on this machine. Those of a fleet's run are copies, which go when this is dropped.
+pub struct AtHand {
+    pub artifacts: Vec<Artifact>,
+    _copies: Vec<tempfile::TempPath>,
+}
+
+impl AtHand {
+    pub async fn get(home: Home, run: &RunSummary, chosen: Vec<&Artifact>) -> Result<Self, Error> {
+        let mut artifacts: Vec<_> = chosen.into_iter().cloned().collect();
+        let mut copies = Vec::new();
+        if home.fleet().is_some() {
+            let mut client = crate::commands::client(home, "result");
+            for artifact in &mut artifacts {
+                let bytes = files::read(&mut client, run, RunFile::Artifact(artifact.name.clone()), 0).await?;
+                let bytes = bytes.ok_or_else(|| lost(artifact, &std::io::ErrorKind::NotFound.into()))?;
+                let unsaved = |error| Error::new(ErrorCode::Storage, format!("cannot write a temporary file: {error}"));
+                let copy = tempfile::NamedTempFile::new().map_err(unsaved)?.into_temp_path();
+                std::fs::write(&copy, bytes).map_err(unsaved)?;
+                artifact.path = copy.to_path_buf();
+                copies.push(copy);
+            }
+        }
+        Ok(Self { artifacts, _copies: copies })
     }
 }
 
@@ -49,7 +75,7 @@ pub fn print(artifact: &Artifact) -> Result<(), Error> {
     Ok(())
 }
 
-pub fn copy(artifacts: &[&Artifact], folder: &Path) -> Result<(), Error> {
+pub fn copy(artifacts: &[Artifact], folder: &Path) -> Result<(), Error> {
     let mut taken = HashSet::new();
     let targets: Vec<_> = artifacts.iter().map(|artifact| folder.join(file_name(artifact, &mut taken))).collect();
     if let Some(target) = targets.iter().find(|target| target.symlink_metadata().is_ok()) {

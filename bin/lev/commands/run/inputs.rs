@@ -10,6 +10,7 @@ use clap::error::{ContextKind, ContextValue};
 use clap::{Arg, Args, Command};
 use lev_protocol::{Error, ErrorCode};
 
+use crate::commands::FleetFlags;
 use crate::commands::usage;
 use crate::text_input;
 
@@ -23,14 +24,14 @@ fn command() -> Command {
 }
 
 /// Spells out the inputs in a whole command line. An unknown flag without a value is left for the parser to refuse.
-pub fn spell_out(arguments: impl Iterator<Item = OsString>) -> Vec<OsString> {
+pub fn spell_out(arguments: impl Iterator<Item = OsString>, is_for_fleet: bool) -> Vec<OsString> {
     let mut rest = arguments.peekable();
     let mut spelled: Vec<_> = rest.by_ref().take(2).collect();
     if spelled.get(1).is_some_and(|name| name == "run") {
         let command = command();
         while let Some(word) = rest.next_if(|word| word != "--") {
             let text = word.to_string_lossy().into_owned();
-            if let Some(key) = input_key(&command, &text) {
+            if let Some(key) = input_key(&command, &text, is_for_fleet) {
                 spelled.push(spell_out_one(word, key, &mut rest));
                 continue;
             }
@@ -47,9 +48,10 @@ pub fn spell_out(arguments: impl Iterator<Item = OsString>) -> Vec<OsString> {
 }
 
 /// The key in `--key` or `--key=VALUE`, unless that is a flag of `lev run`.
-fn input_key<'a>(command: &Command, word: &'a str) -> Option<&'a str> {
+fn input_key<'a>(command: &Command, word: &'a str, is_for_fleet: bool) -> Option<&'a str> {
     let key = word.strip_prefix("--")?.split('=').next()?;
-    if is_key(key) && long_flag(command, key).is_none() { Some(key) } else { None }
+    let is_flag = long_flag(command, key).is_some() && (is_for_fleet || !FleetFlags::WITH_VALUES.contains(&key));
+    if is_key(key) && !is_flag { Some(key) } else { None }
 }
 
 /// Turns `--key=VALUE`, or `--key` and the value that it takes from `rest`, into one word of the long form.
@@ -115,6 +117,9 @@ pub fn suggest_flag(error: Error, keys: &[String]) -> Error {
         error.code == ErrorCode::BadArgument && words.any(|word| word.trim_start_matches("--") == *key)
     };
     let similar = keys.iter().filter(is_refused).find_map(|key| {
+        if key == "fleet" || FleetFlags::WITH_VALUES.contains(&key.as_str()) {
+            return Some("for a fleet's run, put `--fleet NAME` right after `lev`".into());
+        }
         let refusal = command().try_get_matches_from(["run", &format!("--{key}")]).err()?;
         match refusal.get(ContextKind::SuggestedArg)? {
             ContextValue::String(flag) => Some(format!("the flag most like --{key} is {flag}")),

@@ -1,7 +1,7 @@
 //! The line with which `--events` ends.
 
 use lev_client::files;
-use lev_protocol::{EndReason, Error, Home, RunId, RunMeta, RunStatus, Usage};
+use lev_protocol::{EndReason, Home, RunId, RunStatus, Usage};
 use serde::Serialize;
 use serde_json::json;
 
@@ -43,19 +43,10 @@ pub async fn print(home: &Home, tree: &AwaitedTree) {
         outcome.status = ending.status;
         outcome.reason = Some(ending.reason);
         outcome.error = ending.error.as_deref();
-        match read_run(home, tree.root.as_str(), |meta| read_result(home, &meta)).await {
+        match read_run(home, tree.root.as_str(), async |client, run| files::final_output(client, &run).await).await {
             Ok(result) => outcome.result = result,
             Err(error) => terminal::warn(&[error.sentence()]),
         }
     }
     terminal::json(&json!(outcome));
-}
-
-fn read_result(home: &Home, meta: &RunMeta) -> Result<Option<String>, Error> {
-    if meta.summary.final_output.is_none() {
-        return Ok(None);
-    }
-    let path = home.run(&meta.summary.run_id).final_output();
-    let result = std::fs::read_to_string(&path).map_err(|error| files::unreadable(&path, &error))?;
-    Ok(Some(result))
 }

@@ -49,7 +49,7 @@ pub async fn devices(home: &Home, as_json: bool) -> Result<(), Error> {
     if as_json {
         terminal::json(&json!({ "devices": devices }));
     } else if devices.is_empty() {
-        terminal::line("no device is signed in; `lev web` prints a link");
+        terminal::advice("no device is signed in; `lev web` prints a link");
     } else {
         let row = |device: Device| [device.id, device.name, time(device.signed_in_at), time(device.last_seen_at)];
         terminal::table(["ID", "DEVICE", "SIGNED IN", "LAST SEEN"], devices.into_iter().map(row));

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use lev_protocol::{Error, ErrorCode, Home};
 
-use crate::launch::kept_variables;
+use crate::launch::{fleet_flag, kept_variables};
 
 /// How long the manager waits for the daemon to get ready, or to exit.
 pub(super) const TIMEOUT_SECS: u64 = 30;
@@ -59,7 +59,7 @@ impl Definition {
         let mut definition = Self {
             program: plain_path(&own_path().map_err(lost)?)?,
             arguments: vec!["daemon".into(), "--service".into()],
-            variables: vec![("LEV_HOME", plain_path(home.path())?)],
+            variables: vec![("LEV_HOME", plain_path(home.own().path())?)],
             left_out: Vec::new(),
         };
         if let Some(socket) = socket {
@@ -83,8 +83,18 @@ impl Definition {
             };
             arguments.push(plain(flag.as_ref()).ok_or_else(unfit)?);
         }
+        Self::of_client(home, arguments)
+    }
+
+    /// Runs `lev join` for the fleet whose folder is `home`.
+    pub fn of_join(home: &Home) -> Result<Self, Error> {
+        Self::of_client(home, vec!["join".into(), "--service".into()])
+    }
+
+    fn of_client(home: &Home, arguments: Vec<String>) -> Result<Self, Error> {
+        let arguments = [fleet_flag(home), arguments].concat();
         let mut definition = Self { arguments, ..Self::new(home, None)? };
-        // A turn that the console starts runs its commands in the console's environment.
+        // A turn that a client starts runs its commands with that client's `PATH`.
         if let Some(path) = std::env::var_os("PATH") {
             definition.variables.push(("PATH", plain_path(Path::new(&path))?));
         }

@@ -56,6 +56,7 @@ pub(super) fn unit(role: Role, definition: &Definition) -> String {
     let (description, own_lines) = match role {
         Role::Daemon => ("lev, a host for LLM agents", DAEMON_LINES),
         Role::Console => ("lev's web console", ""),
+        Role::Join => ("lev's link to a fleet", ""),
     };
     let command = command_line(definition);
     let mut variables = String::new();

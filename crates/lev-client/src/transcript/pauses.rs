@@ -52,6 +52,7 @@ impl ForcedPause {
             | WaitReason::FanOutWorkers
             | WaitReason::Children
             | WaitReason::ClientTool
+            | WaitReason::Machine
             | WaitReason::UserPrompt => "is paused",
         }
     }

@@ -55,6 +55,11 @@ impl Context {
         self.is_environment_current = true;
     }
 
+    /// Has the environment described again before the next model call.
+    pub fn forget_environment(&mut self) {
+        self.is_environment_current = false;
+    }
+
     /// Puts `facts` in the place of those that the model knows.
     pub fn brief(&mut self, facts: Vec<String>) {
         let news: Vec<&str> = facts.iter().filter(|fact| !self.facts.contains(fact)).map(String::as_str).collect();
@@ -89,6 +94,7 @@ impl Run {
             facts.extend(self.worktree_fact());
             facts.extend(self.mode_fact());
         }
+        facts.extend(self.move_fact());
         facts.extend(self.sandbox_fact());
         facts.extend(self.goal_briefing());
 

@@ -26,6 +26,9 @@ impl Run {
         if self.is_deleted && !matches!(input, Input::Recover(_) | Input::BrokeDown(_)) {
             return Err(Error::new(ErrorCode::NotFound, format!("run {} was deleted", self.id)));
         }
+        if self.has_moved {
+            return self.handle_after_move(input);
+        }
         self.check_external_support(&input)?;
         let needs = |need: Need| self.advance(tick) == Step::Need(need);
 
@@ -49,6 +52,8 @@ impl Run {
                 events
             }
             Input::Delete => return Err(self.wrong_state("delete")),
+            Input::Move => self.move_out(tick)?,
+            Input::Arrive(_) => return Err(self.wrong_state("take up")),
 
             // What the daemon has found.
             Input::Recover(found) => self.recover(&found, tick),
@@ -123,8 +128,13 @@ impl Run {
 
     /// What comes next if no input arrives.
     pub fn advance(&self, tick: Tick) -> Step {
-        let step = if self.is_external() { self.next_external_step(tick) } else { self.next_step(tick) };
-        let step = self.after_jobs(step);
+        let step = if self.has_moved {
+            Step::Wait
+        } else if self.is_external() {
+            self.after_jobs(self.next_external_step(tick))
+        } else {
+            self.after_jobs(self.next_step(tick))
+        };
         if let Step::Emit(_) = step {
             return step;
         }
@@ -147,6 +157,7 @@ impl Run {
             Phase::Idle { .. } | Phase::Calling { .. } | Phase::Ended(_) => Step::Wait,
             Phase::Checkpoint(_) => self.await_answer(tick),
             Phase::Ready { .. } if self.needs_setup() => Step::Need(Need::TurnSetup),
+            Phase::Tools(_) | Phase::Replied(_) if self.settings().is_stale => Step::Need(Need::TurnSetup),
             Phase::Ready { .. } if let Some(request) = self.ask_for_trust(tick) => Step::Emit(vec![request]),
             Phase::Ready { .. } | Phase::Tools(_) if self.needs_sandbox_info() => Step::Need(Need::Sandbox),
             Phase::Ready { .. } if let Some(step) = self.setup_step() => step,

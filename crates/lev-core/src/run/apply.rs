@@ -62,6 +62,8 @@ impl Run {
                 self.is_deleted = true;
                 self.jobs.drop_all();
             }
+            Event::Moved => self.has_moved = true,
+            Event::Arrived(place) => self.apply_arrival(place),
 
             // The user's own set-up.
             Event::RulesChanged(ruleset) => self.permissions.set_ruleset(ruleset),

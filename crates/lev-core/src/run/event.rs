@@ -19,8 +19,8 @@ use crate::stages::objections::Objection;
 use crate::stages::transition::Transition;
 use crate::{
     CheckRecord, ChildTask, Environment, Expansion, ExternalEvent, FilesEvent, ForkState, Guidance, HookRecord, Launch,
-    ModelChoice, ModelPlan, NestedInstructions, Outcome, Reply, Rule, Ruleset, SandboxInfo, Settings, Sighting,
-    ToolCall,
+    ModelChoice, ModelPlan, NestedInstructions, NewPlace, Outcome, Reply, Rule, Ruleset, SandboxInfo, Settings,
+    Sighting, ToolCall,
 };
 
 pub const EVENT_VERSION: u32 = 1;
@@ -405,6 +405,9 @@ pub enum Event {
     #[serde(rename = "hosted")]
     External(ExternalEvent),
     Deleted,
+    /// The run leaves this daemon for another.
+    Moved,
+    Arrived(Box<NewPlace>),
     CancelRequested,
     StatusChanged {
         status: RunStatus,

@@ -9,8 +9,8 @@ use lev_protocol::{
 
 use crate::{
     AgentReport, AgentStart, CheckResult, Environment, Event, Expansion, Failure, FilesEvent, FoundJobs, Guidance,
-    HookOutput, JobReport, ModelChoice, ModelPlan, Outcome, ProjectTrust, Reply, Review, Ruleset, SandboxInfo,
-    Settings, Sighting, StreamPosition, Trigger,
+    HookOutput, JobReport, ModelChoice, ModelPlan, NewPlace, Outcome, ProjectTrust, Reply, Review, Ruleset,
+    SandboxInfo, Settings, Sighting, StreamPosition, Trigger,
 };
 
 /// The time and the randomness for one step. Each step gets a fresh one.
@@ -42,6 +42,10 @@ pub enum Input {
     Resume,
     /// Mark a run that is between turns as deleted.
     Delete,
+    /// Leave this daemon, if the run is parked.
+    Move,
+    /// Go on in this daemon, after a move.
+    Arrive(Box<NewPlace>),
 
     /// Whatever was in flight died with an earlier daemon, except for these jobs.
     Recover(FoundJobs),

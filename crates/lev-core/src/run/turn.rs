@@ -74,6 +74,12 @@ impl Turn {
         self.settings.is_stale = true;
     }
 
+    /// The settings are then read again, because they depend on it.
+    pub(super) fn forget_trust_answer(&mut self) {
+        self.trust_answer = None;
+        self.mark_settings_stale();
+    }
+
     pub(super) fn note_message(&mut self) {
         self.has_message = true;
     }

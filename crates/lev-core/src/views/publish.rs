@@ -42,7 +42,7 @@ impl Event {
                 calls: reply.calls().map(requested).collect(),
                 cut: matches!(reply.stop, Stop::MaxTokens | Stop::Cancelled),
             },
-            Self::TokensUsed { call, total, cost_usd, .. } => EventKind::TokensUsed { call, total, cost_usd },
+            Self::TokensUsed { call, total, model, cost_usd } => EventKind::TokensUsed { call, total, model, cost_usd },
             Self::ContextMeasured { used_tokens, window_tokens } => {
                 EventKind::ContextUsed { used_tokens, window_tokens }
             }
@@ -79,6 +79,7 @@ impl Event {
             Self::HistoryInherited { entries } => EventKind::HistoryInherited { entries },
             Self::Files(event) => event.published()?,
             Self::Deleted => EventKind::Deleted,
+            Self::Arrived(place) => EventKind::Arrived(place.arrival),
             Self::PlanModeNoted { .. }
             | Self::ToolsListed { .. }
             | Self::CompactionRequested { .. }
@@ -146,6 +147,7 @@ impl Event {
             | Self::OutputSubmitted { .. }
             | Self::Paused { .. }
             | Self::Resumed
+            | Self::Moved
             | Self::External(_)
             | Self::CancelRequested => return None,
         })

@@ -49,6 +49,11 @@ impl Run {
     }
 
     pub(crate) fn full_status(&self) -> Status {
+        if self.has_moved() && !self.is_between_turns() {
+            let waiting =
+                Waiting { detail: Some("it is moving to another machine".into()), ..WaitReason::Machine.into() };
+            return Status { status: RunStatus::Running, waiting_on: Some(waiting) };
+        }
         if let Some(Hold::Paused(waiting)) = self.hold() {
             return Status { status: RunStatus::Paused, waiting_on: waiting.clone() };
         }
@@ -135,6 +140,8 @@ impl Run {
             landed: self.files().landing().cloned().map(Box::new),
             waiting_on,
             jobs: self.jobs().summaries(),
+            machine: None,
+            pushed: None,
             flags: RunFlags {
                 modified_files: self.calls().modified_files().iter().cloned().collect(),
                 empty_output: status == RunStatus::Complete && final_output.is_none(),

@@ -200,7 +200,7 @@ impl Driver {
             self.transaction.report(Input::AgentRead(position));
         }
         self.transaction.report(report);
-        lev_store::faults::panic_if_asked("driver", &self.transaction.run.task());
+        lev_protocol::faults::panic_if_asked("driver", &self.transaction.run.task());
         // Whatever else has finished meanwhile shares the commit.
         while let Some(report) = self.in_flight.ready_report() {
             self.transaction.report(report);

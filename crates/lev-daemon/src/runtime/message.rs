@@ -70,6 +70,8 @@ pub(crate) enum Command {
     },
     Cancel,
     Pause,
+    /// Has the run leave this daemon.
+    Move,
     /// Lets the run go on. `env` replaces its own if `replace_env` is set, or if that ends the reason for the pause.
     Resume {
         env: Option<Env>,

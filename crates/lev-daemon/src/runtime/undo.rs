@@ -94,7 +94,7 @@ pub(super) async fn finish(services: &Services, run: &Run, begun: BegunUndo) -> 
     let BegunUndo { point, planned: mut outcome, .. } = begun;
     // A folder that has gone must not keep the run from ever working again.
     if run.covered_folder().is_dir() {
-        let after_step = lev_store::faults::crash_after_step_if_asked;
+        let after_step = lev_protocol::faults::crash_after_step_if_asked;
         let folder = services.restore_points.folder_of(run);
         let done = folder.with(move |folder, seq| folder.finish_undo(point, seq, after_step)).await?;
         outcome.restored = done.restored();

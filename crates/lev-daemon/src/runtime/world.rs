@@ -34,6 +34,8 @@ pub(crate) struct World {
     pub limiter: Arc<Limiter>,
     pub budgets: Budgets,
     pub takeovers: Takeovers,
+    /// Held while a tree is taken up, so that a repeated request waits for the first.
+    pub arrivals: tokio::sync::Mutex<()>,
     pub socket_path: PathBuf,
     pub started_at: i64,
     /// Notified when a burst of work may be over.
@@ -74,6 +76,7 @@ impl World {
                 limiter: Arc::new(limiter),
                 budgets: Budgets::default(),
                 takeovers: Takeovers::new(services.home.clone()),
+                arrivals: tokio::sync::Mutex::default(),
                 socket_path,
                 started_at: now_ms() / 1000,
                 work_ended: Notify::new(),

@@ -3,29 +3,28 @@
 //! Invariant: requests on a connection are carried out one at a time, in order. A bad line gets an error and costs
 //! nothing else.
 
-use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
 use interprocess::local_socket::tokio::Stream;
 use lev_protocol::lines::{Line, LineReader};
-use lev_protocol::text::excerpt;
 use lev_protocol::{
     Error, ErrorCode, Frame, Hello, Lease, MAX_FRAME_BYTES, Open, Opened, PROTOCOL_VERSION, Provide, RELEASE, Request,
     Subscribe, Subscribed, Welcome,
 };
+use lev_socket::frames::{FrameWriter, encode};
+use lev_socket::peer;
 use serde_json::Value;
-use tokio::io::Interest;
 use tokio::task::JoinSet;
 
-use super::frames::{FrameWriter, encode};
-use super::operations::{erase, land, open, query, respond, restore, rules, schedule, search, steer, takeover, trust};
+use super::operations::{
+    erase, files, land, moves, open, query, respond, restore, rules, schedule, search, steer, takeover, trust,
+};
 use super::subscription::Subscription;
 use crate::runtime::world::World;
 use crate::services::leases::{EditorCalls, LEASE};
 use crate::services::requester::Requester;
 
-const MAX_SUBSCRIPTIONS: usize = 1024;
 /// How long a surplus client may stay without a request.
 const SURPLUS_IDLE_TIME: Duration = Duration::from_secs(5);
 
@@ -54,17 +53,17 @@ pub(super) async fn turn_away(stream: Stream) {
 /// Serves a client until it leaves. One that `is_surplus` may ask and go, but not subscribe, so that a crowded daemon
 /// can still be steered and stopped.
 pub(super) async fn serve(world: Arc<World>, stream: Stream, is_surplus: bool) {
-    let Stream::UdSocket(socket) = &stream;
-    // Tokio knows the peer's pid on macOS too.
-    let peer = socket.inner().peer_cred().ok();
     let stream = Arc::new(stream);
     let writer = FrameWriter::new(Arc::clone(&stream));
-    let Some(peer) = peer.filter(|peer| peer.uid() == rustix::process::geteuid().as_raw()) else {
-        let _ = writer.reply(None, Err(Error::new(ErrorCode::Forbidden, "this daemon belongs to another user"))).await;
-        return;
+    let pid = match peer::own_users_pid(&stream) {
+        Ok(pid) => pid,
+        Err(error) => {
+            let _ = writer.reply(None, Err(error)).await;
+            return;
+        }
     };
 
-    let requester = Requester::of_process(&world.services.supervisors, peer.pid());
+    let requester = Requester::of_process(&world.services.supervisors, pid);
     let mut stopping = world.stopping.subscribe();
     let mut connection =
         Connection { world, writer, requester, is_surplus, client: None, subscriptions: JoinSet::new() };
@@ -83,7 +82,7 @@ pub(super) async fn serve(world: Arc<World>, stream: Stream, is_surplus: bool) {
             // A script may close its sending side and still listen.
             tokio::select! {
                 _ = stopping.wait_for(|stopping| *stopping) => break,
-                _ = hangup(&stream) => return,
+                _ = peer::hangup(&stream) => return,
             }
         };
         if connection.handle_line(line).await.is_err() {
@@ -91,17 +90,6 @@ pub(super) async fn serve(world: Arc<World>, stream: Stream, is_surplus: bool) {
         }
     }
     let _ = connection.writer.send(Frame { stopping: Some(true), ..Frame::default() }).await;
-}
-
-/// Completes when the client has closed both directions.
-async fn hangup(Stream::UdSocket(socket): &Stream) -> std::io::Result<()> {
-    let descriptor = socket.as_fd().try_clone_to_owned()?;
-    let watched = tokio::net::UnixStream::from_std(descriptor.into())?;
-    while !watched.ready(Interest::WRITABLE).await?.is_write_closed() {
-        // Forgets that it is writable, so that the next wait lasts until something changes.
-        let _ = watched.try_io(Interest::WRITABLE, || Err::<(), _>(std::io::ErrorKind::WouldBlock.into()));
-    }
-    Ok(())
 }
 
 impl Connection {
@@ -113,9 +101,7 @@ impl Connection {
             Err(error) => return self.writer.reply(id, Err(error)).await,
         };
         if self.client.is_none() && !matches!(request, Request::Hello(_)) {
-            let error = Error::new(ErrorCode::BadFrame, "the first request must be `hello`")
-                .with_hint(format!(r#"send {{"op":"hello","protocol":{PROTOCOL_VERSION}}}"#));
-            return self.writer.reply(id, Err(error)).await;
+            return self.writer.reply(id, Err(peer::no_hello())).await;
         }
 
         let world = &self.world;
@@ -160,10 +146,13 @@ impl Connection {
             Request::Commands(request) => encode(rules::commands(services, request).await),
             Request::Takeover(request) => encode(takeover::hand_over(world, requester, request).await),
             Request::Get(request) => encode(query::get(services, request).await),
+            Request::ReadFile(request) => encode(Box::pin(files::read(services, requester, request)).await),
+            Request::MoveOut(request) => encode(Box::pin(moves::move_out(world, requester, request)).await),
+            Request::MoveIn(request) => encode(Box::pin(moves::move_in(world, requester, request)).await),
             Request::Inspect(request) => encode(query::inspect(services, request).await),
             Request::List(request) => encode(query::list(services, request).await),
             Request::Summaries(request) => encode(query::summaries(services, request).await),
-            Request::RequireUser(request) => encode(query::require_user(requester, &request)),
+            Request::RequireUser(request) => encode(query::require_user(services, requester, &request)),
             Request::Ledger(request) => encode(query::ledger(services, request).await),
             Request::Requests(request) => encode(query::requests(services, request).await),
             Request::Status(_) => encode(Ok(query::health(world).await)),
@@ -173,11 +162,7 @@ impl Connection {
     }
 
     fn welcome(&mut self, hello: &Hello) -> Result<Welcome, Error> {
-        if hello.protocol == 0 {
-            let message = format!("there is no protocol 0; this daemon speaks up to {PROTOCOL_VERSION}");
-            return Err(Error::new(ErrorCode::UnsupportedVersion, message));
-        }
-        self.client = Some(if hello.client.trim().is_empty() { "a script".into() } else { excerpt(&hello.client, 60) });
+        self.client = Some(peer::client_name(hello)?);
         let services = &self.world.services;
         Ok(Welcome {
             protocol: hello.protocol.min(PROTOCOL_VERSION),
@@ -188,10 +173,7 @@ impl Connection {
     }
 
     fn check_room_for_subscription(&self) -> Result<(), Error> {
-        if self.subscriptions.len() >= MAX_SUBSCRIPTIONS {
-            let message = format!("a connection has a limit of {MAX_SUBSCRIPTIONS} subscriptions");
-            return Err(Error::new(ErrorCode::TooLarge, message));
-        }
+        peer::check_room(self.subscriptions.len())?;
         if self.is_surplus {
             return Err(too_many_clients());
         }

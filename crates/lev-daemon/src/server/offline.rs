@@ -7,7 +7,6 @@ use lev_config::LiveConfig;
 use lev_core::{FoundJobs, HostVerdict, Input};
 use lev_protocol::{Changed, Error, ErrorCode, Home, RunStatus};
 
-use super::socket;
 use crate::services::transaction::RunTransaction;
 use crate::services::{Services, supervisors};
 
@@ -16,7 +15,7 @@ pub async fn end_jobs_offline(home: &Home) -> Result<(), Error> {
     if !std::fs::read_dir(home.jobs()).is_ok_and(|mut jobs| jobs.next().is_some()) {
         return Ok(());
     }
-    let (home, _lock) = match socket::lock(home).await {
+    let (home, _lock) = match lev_socket::place::lock(home).await {
         // Another client has started a daemon already, and the jobs are its own now.
         Err(error) if error.code == ErrorCode::WrongState => return Ok(()),
         locked => locked?,
@@ -29,7 +28,7 @@ pub async fn end_jobs_offline(home: &Home) -> Result<(), Error> {
 
 /// Cancels a run and all below it in the journal, so that the next daemon does not take them up.
 pub async fn cancel_offline(home: &Home, run: String) -> Result<Changed, Error> {
-    let (home, _lock) = socket::lock(home).await?;
+    let (home, _lock) = lev_socket::place::lock(home).await?;
     let services = Services::open(home, PathBuf::new(), Arc::new(|_, _| Box::pin(async { HostVerdict::Undecided })))?;
     let run_id = services.runs.find(run).await?;
     services.supervisors.adopt_jobs().await;

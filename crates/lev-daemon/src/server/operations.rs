@@ -1,7 +1,9 @@
 //! What each request on the control socket does.
 
 pub(super) mod erase;
+pub(super) mod files;
 pub(super) mod land;
+pub(super) mod moves;
 pub(super) mod open;
 pub(super) mod query;
 pub(super) mod respond;

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lev_protocol::{Cursor, Error, ErrorCode, Frame, Subscribe};
+use lev_socket::frames::FrameWriter;
 use lev_store::{EventFilter, EventReader, Journal};
 use serde_json::Value;
 
-use super::frames::FrameWriter;
 use crate::services::Services;
 use crate::services::bus::{BusReceiver, EncodedEvent};
 
@@ -145,7 +145,8 @@ async fn send(
     events: &[EncodedEvent],
     receiver: &mut Option<BusReceiver>,
 ) -> Result<(), Error> {
-    let mut sending = std::pin::pin!(writer.send_events(id.as_ref(), events));
+    let events: Vec<_> = events.iter().map(|event| &*event.json).collect();
+    let mut sending = std::pin::pin!(writer.send_events(id.as_ref(), &events));
     if let Ok(sent) = tokio::time::timeout(STALL_TIMEOUT, &mut sending).await {
         return sent;
     }

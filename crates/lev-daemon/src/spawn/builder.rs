@@ -38,6 +38,8 @@ pub(crate) struct RunBuilder {
     /// What a fork's worktree is to hold, if not the files of its commit.
     pub(super) past_files: Option<PastFiles>,
     pub warnings: Vec<String>,
+    /// The id that the one run is to have.
+    pub(super) id: Option<RunId>,
     /// What the journal keeps of the blueprint.
     blueprint_text: Arc<str>,
     /// The blueprint's folder, with links resolved.
@@ -157,6 +159,7 @@ impl RunBuilder {
             mode: None,
             gets_worktree: false,
             warnings: Vec::new(),
+            id: None,
             blueprint_text: blueprint_text.into(),
             blueprint_folder: None,
             seeds: Vec::new(),
@@ -268,7 +271,7 @@ impl RunBuilder {
     }
 
     pub(super) fn new_id(&self) -> RunId {
-        RunId::new(&self.launch.agent, now_ms() / 1000, random())
+        self.id.clone().unwrap_or_else(|| RunId::new(&self.launch.agent, now_ms() / 1000, random()))
     }
 
     /// The first events of one new run. A message needs [`Self::set_up_first_turn`] first.
@@ -300,6 +303,7 @@ impl RunBuilder {
             key: key.map(|SpawnKey { key, fingerprint }| (key, fingerprint)),
             blueprint_digest: self.launch.blueprint.clone(),
             blueprint_text: Arc::clone(&self.blueprint_text),
+            has_moved_in: false,
         };
         Ok(transaction.take_append(caller, Some(new_run)))
     }

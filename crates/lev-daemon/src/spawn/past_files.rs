@@ -33,9 +33,7 @@ pub(super) struct PastFiles {
 
 /// The folder of the user's checkout that stands for the workdir of a run in a worktree.
 pub(super) fn workdir_in_checkout(source: &Run) -> Option<PathBuf> {
-    let worktree = source.launch().worktree.as_ref()?;
-    let inside = source.launch().workdir.strip_prefix(&worktree.path).ok()?;
-    Some(worktree.repository.join(inside).components().collect())
+    source.launch().worktree.as_ref()?.in_checkout(&source.launch().workdir)
 }
 
 impl PastFiles {

@@ -3,6 +3,7 @@
 //! Invariant: a run that an agent's command asks for is that agent's child, and has no wider rights than it.
 
 mod goal;
+mod placement;
 mod via;
 
 use std::collections::BTreeMap;
@@ -44,6 +45,7 @@ pub(super) async fn prepare(
     mut request: Spawn,
 ) -> Result<PreparedSpawn, Error> {
     imply_flags_of_mode(requester, &mut request)?;
+    placement::check(services, requester, &request).await?;
     let mut builder = match request.fork.take() {
         Some(source) => fork::builder(services, requester, &source, &mut request).await?,
         None => builder_for_agent(services, requester, &request).await?,
@@ -181,6 +183,7 @@ fn check_tags(request: &Spawn) -> Result<(), Error> {
 fn apply_flags(builder: &mut RunBuilder, request: &Spawn, config: &Config) -> Result<(), Error> {
     let canonical = |tool: &String| tools::canonical(tool).to_owned();
     builder.gets_worktree = request.worktree;
+    builder.id.clone_from(&request.run_id);
     if request.mode.is_some() {
         builder.mode = request.mode;
     }

@@ -12,9 +12,10 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
 use lev_config::setup::digest;
+use lev_protocol::faults;
 use lev_protocol::text::excerpt;
 use lev_protocol::{AddSchedule, Error, ErrorCode, FiringOutcome, Schedule, ScheduleAdded, ScheduleStatus};
-use lev_store::{Journal, StoredSchedule, faults};
+use lev_store::{Journal, StoredSchedule};
 use tokio::sync::{Mutex, MutexGuard, watch};
 
 use super::spawner::Spawner;

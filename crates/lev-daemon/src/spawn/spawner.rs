@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use lev_config::setup::digest;
-use lev_protocol::{Env, Error, ErrorCode, MAX_SPAWN_COUNT, RunId, RunSummary, Spawn, Spawned};
+use lev_protocol::{Env, Error, ErrorCode, RunId, RunSummary, Spawn, Spawned, check_key};
 use lev_store::{Append, Journal};
 use tokio::sync::Mutex;
 
@@ -16,7 +16,6 @@ use super::builder::SpawnKey;
 use super::request::{self, PreparedSpawn};
 use super::worktrees::{self, PlannedWorktree, WantedBy, WorktreeSource};
 use crate::services::Services;
-use crate::services::idempotency::check_key;
 use crate::services::requester::Requester;
 
 /// Keeps each commit short enough that other runs are not held up.
@@ -56,8 +55,8 @@ impl Spawner {
 
     pub async fn spawn(&self, requester: &Requester, request: Spawn) -> Result<Spawned, Error> {
         check_key(request.key.as_deref())?;
-        let count = checked_count(&request)?;
-        let key = request.key.clone().map(|key| SpawnKey { key, fingerprint: fingerprint(&request) });
+        let count = request.checked_count()?;
+        let key = request.key.clone().map(|key| SpawnKey { key, fingerprint: digest(request.terms().as_bytes()) });
         let mut runs = Vec::new();
         let _key_lock;
         if let Some(key) = &key {
@@ -69,6 +68,8 @@ impl Spawner {
         }
 
         let env = request.env.clone();
+        let commit = request.commit.clone();
+        let base = request.base.clone();
         let mut prepared = request::prepare(&self.services, requester, request).await?;
         let _turn_start = self.services.worktree_locks.admit_to(&prepared.builder.launch.workdir)?;
         let mut source = None;
@@ -78,7 +79,7 @@ impl Spawner {
             // What git leaves out of a worktree, the past files bring.
             let warnings = prepared.builder.past_files.as_ref().map_or(&found.checkout.warnings, |past| &past.warnings);
             prepared.builder.warnings.extend_from_slice(warnings);
-            source = Some(found);
+            source = Some(found.at(commit, base));
         }
 
         while runs.len() < count {
@@ -161,7 +162,12 @@ impl Spawner {
             if builder.launch.sandbox {
                 self.services.sandbox.require(&planned.workdir, env).await?;
             }
-            let append = builder.build(id, key, Some(planned.clone()), first_message.clone())?;
+            let append = builder.build(
+                id,
+                key,
+                Some(planned.clone().with_base(source.base.as_deref())),
+                first_message.clone(),
+            )?;
             self.commit(Arc::new([append])).await
         };
         worktrees::create_and_record(&planned, env, WantedBy::Flag, store_run).await
@@ -174,20 +180,6 @@ impl Spawner {
         }
         Ok(appends.iter().map(|append| StartedRun::from(&append.summary)).collect())
     }
-}
-
-fn checked_count(request: &Spawn) -> Result<usize, Error> {
-    let count = request.count.unwrap_or(1);
-    if !(1..=MAX_SPAWN_COUNT).contains(&count) {
-        let message = format!("the count is {count}; it must be 1 to {MAX_SPAWN_COUNT}");
-        return Err(Error::new(ErrorCode::BadArgument, message));
-    }
-    Ok(count as usize)
-}
-
-/// A hash of all that the request asks for. The environment is left out, because the journal must not tell of it.
-fn fingerprint(request: &Spawn) -> String {
-    digest(serde_json::json!(Spawn { env: Env::default(), ..request.clone() }).to_string().as_bytes())
 }
 
 /// There is at least one run.

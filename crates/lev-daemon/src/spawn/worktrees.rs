@@ -35,12 +35,32 @@ pub(super) struct PlannedWorktree {
 pub(super) struct WorktreeSource {
     pub checkout: Checkout,
     pub project: ProjectConfig,
+    /// An earlier commit than the checkout's, from which a run's changes count.
+    pub base: Option<String>,
+}
+
+impl WorktreeSource {
+    /// Has worktrees start from `commit` in place of `HEAD`.
+    pub fn at(mut self, commit: Option<String>, base: Option<String>) -> Self {
+        if let Some(commit) = commit {
+            self.checkout.start_from(commit);
+        }
+        Self { base, ..self }
+    }
 }
 
 impl PlannedWorktree {
     pub fn new(source: &WorktreeSource, home: &Home, run: &RunId) -> Self {
         let (worktree, workdir) = source.checkout.plan(&home.worktrees(), run);
         Self { worktree, workdir, setup: source.project.setup.clone() }
+    }
+
+    /// The worktree as it is recorded, once it has been made.
+    pub fn with_base(mut self, base: Option<&str>) -> Self {
+        if let Some(base) = base {
+            self.worktree.base = base.to_owned();
+        }
+        self
     }
 }
 
@@ -76,7 +96,7 @@ pub(super) async fn find_source(
     blocking(move || {
         let checkout = Checkout::of(&workdir, &env).map_err(|why| wanted_by.error(why))?;
         let project = ProjectConfig::read(checkout.root(), &home)?;
-        Ok(WorktreeSource { checkout, project })
+        Ok(WorktreeSource { checkout, project, base: None })
     })
     .await?
 }
@@ -157,7 +177,7 @@ pub(crate) async fn remove_unused(home: &Home, store: &Store, worktrees: Vec<Wor
         let path = worktree.path.clone();
         let folder = worktree.path.clone();
         let is_shared = store.read(move |journal| Ok(journal.has_run_in(&folder)?)).await?;
-        let private = private_git(home, &worktree);
+        let private = PrivateGit::of(home, &worktree);
         let remove = move || {
             if !worktree.path.exists() {
                 return true;
@@ -220,7 +240,16 @@ pub(crate) async fn drop_unless_shared(
     blocking(remove).await?.map_err(|why: String| Error::new(ErrorCode::Storage, why))
 }
 
-/// The git folder that the worktree has had in the sandbox, if it has had one.
-fn private_git(home: &Home, worktree: &Worktree) -> Option<PrivateGit> {
-    PrivateGit::made_in(home.cells().join(worktree.path.file_name()?))
+/// Removes whatever an earlier stay of a run has left where its worktree is to be, with its sandbox's files.
+pub(super) async fn clear_place(services: &Services, worktree: &Worktree) -> Result<(), Error> {
+    let _queue = services.worktree_locks.queue().await;
+    let _lock = services.worktree_locks.lock(&worktree.path).await;
+    let cell = services.home.cells().join(worktree.path.file_name().unwrap_or_default());
+    let worktree = worktree.clone();
+    let clear = move || {
+        remove_tree(&cell);
+        kept::forget(&worktree.path);
+        worktree::clear_place(&worktree, &Env::capture());
+    };
+    blocking(clear).await
 }

@@ -10,6 +10,7 @@ mod commits;
 mod conflict;
 mod filters;
 mod inherited;
+mod pushed;
 mod snapshot;
 #[cfg(test)]
 mod tests;
@@ -17,7 +18,9 @@ mod tests;
 use std::path::{Path, PathBuf};
 
 use lev_protocol::text::excerpt;
-use lev_protocol::{ChangedPath, ChangedPaths, Env, Error, ErrorCode, Land, LandOutcome, Landed, RunId, Worktree};
+use lev_protocol::{
+    ChangedPath, ChangedPaths, Env, Error, ErrorCode, Home, Land, LandOutcome, Landed, RunId, Worktree,
+};
 use serde::{Deserialize, Serialize};
 
 use super::index::{self, Changes};
@@ -29,6 +32,7 @@ use checkout::Overlap;
 use commits::Commits;
 use conflict::{Conflict, Merge};
 pub use inherited::{note_users_files, users_files};
+pub use pushed::{WorkSoFar, land_pushed};
 use snapshot::Snapshot;
 
 /// The file in the worktree's git folder that holds an [`Intent`].
@@ -45,6 +49,12 @@ pub struct Source {
     pub worktree: Worktree,
     /// The git folder of its sandbox, if it has had one.
     pub private: Option<PrivateGit>,
+}
+
+impl Source {
+    pub fn new(home: &Home, run: RunId, title: Option<String>, worktree: Worktree) -> Self {
+        Self { run, title, private: PrivateGit::of(home, &worktree), worktree }
+    }
 }
 
 /// A merge that lev has begun to carry out.
@@ -341,6 +351,17 @@ impl Plan {
             stamp: format!("{:.16}{:.16}{:.16}", self.target.tip, self.snapshot.head, self.snapshot.tree),
             warnings: self.warnings.clone(),
         }
+    }
+
+    /// Fails if the request confirms a preview, and the landing would now do something else.
+    pub fn check_stamp(&self, request: &Land) -> Result<(), Error> {
+        let reply = self.preview();
+        let would_act = matches!(reply.outcome, LandOutcome::Merged | LandOutcome::Conflict);
+        if would_act && request.stamp.as_ref().is_some_and(|stamp| *stamp != reply.stamp) {
+            let why = format!("its worktree or {} has changed since you looked", reply.branch);
+            return Err(refused(why, "look again; nothing has changed"));
+        }
+        Ok(())
     }
 
     fn intent_file(&self) -> PathBuf {

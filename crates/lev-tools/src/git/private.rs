@@ -14,10 +14,11 @@ use std::path::{Path, PathBuf};
 
 use lev_process::sandbox::cell::{PrivateFolder, Protections};
 use lev_protocol::text::excerpt;
-use lev_protocol::{Env, Worktree};
+use lev_protocol::{Env, Home, Worktree};
 use serde::{Deserialize, Serialize};
 
 use super::controls::copy_hooks;
+use super::remote::SHA256_DIGITS;
 use super::worktree::{common_dir, copy_index, git_in};
 use super::{Git, checkouts, index};
 
@@ -31,7 +32,6 @@ const UNDER_WAY: [&str; 3] = ["rebase-merge", "rebase-apply", "BISECT_LOG"];
 const WORKTREE_FILE: &str = "worktree.json";
 const MAX_HEAD_BYTES: u64 = 1024;
 const MAX_PACKED_REFS_BYTES: u64 = 64 << 20;
-const SHA256_DIGITS: usize = 64;
 
 /// What tells whether files have changed: the inode, size and time of each.
 pub type Fingerprint = Vec<Option<(u64, u64, i64, i64)>>;
@@ -67,6 +67,11 @@ pub struct CellCommand {
 }
 
 impl PrivateGit {
+    /// The git folder that the worktree has had in the sandbox, if it has had one.
+    pub fn of(home: &Home, worktree: &Worktree) -> Option<Self> {
+        Self::made_in(home.cells().join(worktree.path.file_name()?))
+    }
+
     /// Its name in the folder of a cell.
     pub const FOLDER: &str = "git";
 

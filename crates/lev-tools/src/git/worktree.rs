@@ -23,12 +23,14 @@ const UNFINISHED: &str = "lev-unfinished";
 /// The checkout that worktrees are made from.
 #[derive(Clone)]
 pub struct Checkout {
-    root: PathBuf,
+    pub(super) root: PathBuf,
     /// The path from the root to the workdir.
-    subfolder: String,
-    head: String,
+    pub(super) subfolder: String,
+    pub(super) head: String,
     /// The branch that it is on.
-    branch: Option<String>,
+    pub(super) branch: Option<String>,
+    /// Some of its files differ from `head`.
+    pub(super) has_changes: bool,
     /// The folder that its worktrees share.
     common_dir: PathBuf,
     /// How a worktree will differ from it.
@@ -53,7 +55,8 @@ impl Checkout {
         let mut status = vec!["--no-optional-locks", "status", "--porcelain", "--ignore-submodules=all", "--", ":/"];
         status.extend(exclusions.iter().map(String::as_str));
         let mut warnings = Vec::new();
-        if !git.bytes(&status).is_ok_and(|changes| changes.is_empty()) {
+        let has_changes = !git.bytes(&status).is_ok_and(|changes| changes.is_empty());
+        if has_changes {
             warnings.push("the worktree starts from HEAD, without your uncommitted changes".to_owned());
         }
         for filter in active_filters(&Git::plain(workdir, env), "smudge") {
@@ -70,12 +73,17 @@ impl Checkout {
             let file = file.display();
             warnings.push(format!("{file} is not copied to the worktree, because git does not ignore it"));
         }
-        Ok(Self { root, subfolder, head, branch, common_dir, warnings })
+        Ok(Self { root, subfolder, head, branch, has_changes, common_dir, warnings })
     }
 
     /// The checkout's top folder.
     pub fn root(&self) -> &Path {
         &self.root
+    }
+
+    /// Has worktrees start from this commit, in place of `HEAD`.
+    pub fn start_from(&mut self, commit: String) {
+        self.head = commit;
     }
 
     /// The worktree that [`create`] will make for a run, and the folder in it that stands for the workdir.
@@ -206,6 +214,15 @@ pub fn discard(worktree: &Worktree, env: &Env) {
         let _ = std::fs::remove_dir_all(folder);
     }
     let _ = delete_branch(worktree, env);
+}
+
+/// Removes a worktree and its branch, whatever they hold, so that both can be made anew.
+pub fn clear_place(worktree: &Worktree, env: &Env) {
+    for folder in [&worktree.path, &worktree.git_dir] {
+        lev_process::sandbox::remove_tree(folder);
+    }
+    let branch = format!("refs/heads/{}", worktree.branch);
+    let _ = git_in_common(worktree, env).bytes(&["update-ref", "-d", &branch]);
 }
 
 /// Deletes the worktree's branch. It fails if the branch has moved.

@@ -1,7 +1,10 @@
 //! Has git compare a worktree with the commit that it started from. Everything here blocks on git.
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use bstr::ByteSlice;
 use lev_protocol::text::revealed;
-use lev_protocol::{ChangedPath, Env, Error, ErrorCode, FilePatch, PathChange, Worktree};
+use lev_protocol::{ChangedPath, DiffFormat, Env, Error, ErrorCode, FilePatch, PathChange, Worktree};
 
 use super::worktree::{changed_submodules, copy_index, git_in, stop_leaving_out_written_files};
 
@@ -14,7 +17,7 @@ pub struct WorktreeDiff {
     pub remarks: Vec<String>,
 }
 
-/// A [`WorktreeDiff`] as text, file by file.
+/// A [`WorktreeDiff`], file by file.
 pub struct FileDiffs {
     pub files: Vec<FilePatch>,
     pub remarks: Vec<String>,
@@ -25,10 +28,13 @@ pub fn whole(worktree: &Worktree, options: &[&str], env: &Env) -> Result<Worktre
     compare(worktree, options, env).map_err(|why| failure(worktree, &why))
 }
 
-pub fn by_file(worktree: &Worktree, env: &Env) -> Result<FileDiffs, Error> {
-    let options = ["--patch-with-raw", "-z", "--no-renames", "--submodule=short"];
+pub fn by_file(worktree: &Worktree, format: DiffFormat, env: &Env) -> Result<FileDiffs, Error> {
+    let mut options = vec!["--patch-with-raw", "-z", "--no-renames", "--submodule=short"];
+    if format == DiffFormat::Exact {
+        options.push("--binary");
+    }
     let WorktreeDiff { patch, remarks } = whole(worktree, &options, env)?;
-    let files = split_by_file(&String::from_utf8_lossy(&patch));
+    let files = split_by_file(&patch, format);
     let files = files.ok_or_else(|| failure(worktree, "its files changed meanwhile; try again"))?;
     Ok(FileDiffs { files, remarks })
 }
@@ -74,8 +80,9 @@ fn compare(worktree: &Worktree, options: &[&str], env: &Env) -> Result<WorktreeD
 }
 
 /// Reads git's list of files and the patch that follows it. It is `None` if the two do not match.
-fn split_by_file(output: &str) -> Option<Vec<FilePatch>> {
-    let (listing, patch) = output.split_once("\0\0").unwrap_or((output, ""));
+fn split_by_file(output: &[u8], format: DiffFormat) -> Option<Vec<FilePatch>> {
+    let (listing, patch) = output.split_once_str(b"\0\0").unwrap_or((output, b""));
+    let listing = String::from_utf8_lossy(listing);
     let fields: Vec<_> = listing.split_terminator('\0').collect();
     let sections = sections_of(patch);
     if fields.len() != 2 * sections.len() {
@@ -88,17 +95,25 @@ fn split_by_file(output: &str) -> Option<Vec<FilePatch>> {
             Some('D') => PathChange::Deleted,
             _ => PathChange::Modified,
         };
-        files.push(file_patch(ChangedPath { path: entry[1].to_owned(), change }, section));
+        let text = String::from_utf8_lossy(&section).into_owned();
+        let mut file = file_patch(ChangedPath { path: entry[1].to_owned(), change }, text);
+        match format {
+            DiffFormat::Text => {}
+            DiffFormat::Stat => file.patch.clear(),
+            DiffFormat::Exact => file.patch = STANDARD.encode(section),
+        }
+        files.push(file);
     }
     Some(files)
 }
 
 /// The part of a patch for each file. A file that has become a link has two parts under one header, which are joined.
-fn sections_of(patch: &str) -> Vec<String> {
-    let mut sections: Vec<String> = Vec::new();
-    for line in patch.split_inclusive('\n') {
+fn sections_of(patch: &[u8]) -> Vec<Vec<u8>> {
+    let mut sections: Vec<Vec<u8>> = Vec::new();
+    for line in patch.split_inclusive(|byte| *byte == b'\n') {
+        let is_header = line.starts_with(FILE_HEADER.as_bytes());
         match sections.last_mut() {
-            Some(section) if !line.starts_with(FILE_HEADER) || section.starts_with(line) => section.push_str(line),
+            Some(section) if !is_header || section.starts_with(line) => section.extend_from_slice(line),
             _ => sections.push(line.to_owned()),
         }
     }
@@ -116,7 +131,7 @@ fn file_patch(file: ChangedPath, patch: String) -> FilePatch {
         } else if line.starts_with("@@") {
             is_in_hunks = true;
         } else if !is_in_hunks {
-            is_binary |= line.starts_with("Binary files ");
+            is_binary |= line.starts_with("Binary files ") || line == "GIT binary patch";
         } else if line.starts_with('+') {
             added_lines += 1;
         } else if line.starts_with('-') {

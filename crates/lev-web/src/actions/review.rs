@@ -91,7 +91,9 @@ pub async fn land(visit: Visit, Path(id): Path<String>, Form(fields): Form<LandF
     let run = summary.run_id.to_string();
     let dry_run = stamp.is_none();
     let env = visit.app.caps.env();
-    let landed = visit.call(Land { run, into: None, squash, message: None, send_back, dry_run, stamp, env }).await?;
+    let landed = visit
+        .call(Land { run, into: None, squash, message: None, send_back, dry_run, stamp, checkout: None, env })
+        .await?;
     if dry_run {
         // In this order, a change at any moment fails either this check or the stamp.
         check_unchanged(&visit, &summary, &seen).await?;

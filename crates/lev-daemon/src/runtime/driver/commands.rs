@@ -101,6 +101,7 @@ impl Driver {
             }
             Command::SetBudget(budget) => Input::SetBudget(budget),
             Command::Pause => Input::Pause,
+            Command::Move => Input::Move,
         };
         Ok(input.into())
     }

@@ -10,6 +10,7 @@ use lev_core::{BegunUndo, FilesEvent, Input};
 use lev_protocol::{
     EndReason, Error, ErrorCode, Land, LandOutcome, Landed, RunStatus, RunSummary, Undo, UndoOutcome, Undone,
 };
+use lev_tools::git::landing::Source;
 
 use super::Driver;
 use crate::runtime::message::Command;
@@ -87,7 +88,7 @@ impl Driver {
             return Err(Error::new(ErrorCode::WrongState, message).with_hint(hint));
         }
 
-        let source = landing::source(&world.services.home, run.run_id, run.title, *worktree);
+        let source = Source::new(&world.services.home, run.run_id, run.title, *worktree);
         let mut prepared = PreparedLanding::new(&world.services, &world.takeovers, source, request).await?;
         // The journal comes before the removal, because only the worktree could tell a repeat what was merged.
         if let Some(landing) = prepared.merge().await?

@@ -115,7 +115,8 @@ pub(crate) async fn prune(world: &Arc<World>, requester: &Requester, request: Pr
 }
 
 fn is_in_use(world: &World, TreeMember { summary, is_deleted }: &TreeMember) -> bool {
-    let is_working = !summary.status.is_finished() || !summary.jobs.is_empty();
+    let is_over = summary.status.is_finished() || summary.waits_for_machine();
+    let is_working = !is_over || !summary.jobs.is_empty();
     !is_deleted && (is_working || world.takeovers.is_taken(&summary.run_id))
 }
 

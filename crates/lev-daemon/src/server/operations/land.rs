@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use lev_protocol::{Error, ErrorCode, KeptWorktree, Land, LandOutcome, Landed, Message, Worktrees};
+use lev_tools::git::landing::Source;
 
 use super::steer;
 use crate::runtime::world::World;
 use crate::services::requester::Requester;
 use crate::spawn::worktrees::kept::{self, Found, Orphan};
-use crate::spawn::worktrees::landing::{self, PreparedLanding};
+use crate::spawn::worktrees::landing::PreparedLanding;
 
 pub(crate) async fn land(world: &Arc<World>, requester: &Requester, request: Land) -> Result<Landed, Error> {
     requester.require_user("land a run")?;
@@ -43,7 +44,7 @@ async fn land_orphan(world: &World, orphan: Orphan, request: Land) -> Result<Lan
         let hint = format!("leave out --send-back, and resolve a conflict yourself in {}", path.display());
         return Err(refused("it has been removed, so nothing can be sent back to it").with_hint(hint));
     }
-    let source = landing::source(&world.services.home, run, None, worktree);
+    let source = Source::new(&world.services.home, run, None, worktree);
     let mut prepared = PreparedLanding::new(&world.services, &world.takeovers, source, request).await?;
     prepared.merge().await?;
     prepared.finish().await

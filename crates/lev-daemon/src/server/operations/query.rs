@@ -33,10 +33,7 @@ pub(crate) async fn list(services: &Services, request: List) -> Result<Page<RunS
 }
 
 pub(crate) async fn summaries(services: &Services, request: Summaries) -> Result<Vec<RunSummary>, Error> {
-    if request.runs.len() > Summaries::MAX_RUNS {
-        let message = format!("`summaries` has a limit of {} runs", Summaries::MAX_RUNS);
-        return Err(Error::new(ErrorCode::TooLarge, message).with_hint("ask for the rest in another request"));
-    }
+    request.check()?;
     let read = move |journal: &lev_store::Journal| {
         let mut summaries = Vec::new();
         for run in &request.runs {
@@ -52,8 +49,16 @@ pub(crate) async fn ledger(services: &Services, request: Ledger) -> Result<Vec<S
     services.store.read(move |journal| Ok(journal.spending(&since, request.by_project)?)).await
 }
 
-pub(crate) fn require_user(requester: &Requester, request: &RequireUser) -> Result<Allowed, Error> {
-    requester.require_user(&excerpt(&request.action, 100))?;
+pub(crate) fn require_user(
+    services: &Services,
+    requester: &Requester,
+    request: &RequireUser,
+) -> Result<Allowed, Error> {
+    let action = excerpt(&request.action, 100);
+    requester.require_user(&action)?;
+    if request.pid.is_some() {
+        Requester::of_process(&services.supervisors, request.pid).require_user(&action)?;
+    }
     Ok(Allowed {})
 }
 

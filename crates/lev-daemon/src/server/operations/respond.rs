@@ -6,14 +6,15 @@ use std::sync::Arc;
 
 use chrono::TimeZone;
 use lev_core::Event;
-use lev_protocol::{Answer, Answered, Error, ErrorCode, RequestId, Respond, RunStatus, Scope, Settlement, only_match};
+use lev_protocol::{
+    Answer, Answered, Error, ErrorCode, RequestId, Respond, RunStatus, Scope, Settlement, check_key, only_match,
+};
 use lev_store::{Journal, RequestRecord, Store};
 
 use crate::execute::rules;
 use crate::runtime::message::Command;
 use crate::runtime::world::World;
 use crate::services::Services;
-use crate::services::idempotency::check_key;
 use crate::services::requester::Requester;
 
 const LIST_HINT: &str = "`lev respond` lists the requests that are open";

@@ -2,21 +2,20 @@
 
 use std::sync::Arc;
 
-use lev_protocol::{Diff, DiffFormat, Env, Error, ErrorCode, Patch, Undo, Undone};
+use lev_protocol::{Diff, Env, Error, ErrorCode, Patch, Undo, Undone, check_key};
 use lev_restore::{Period, page_of, patch_page};
 use lev_tools::git::{worktree, worktree_diff};
 
 use crate::runtime::world::World;
 use crate::services::Services;
 use crate::services::changes::RecordedChanges;
-use crate::services::idempotency::check_key;
 use crate::services::requester::Requester;
 use crate::services::threads::blocking;
 
 pub(crate) async fn diff(services: &Services, request: Diff) -> Result<Patch, Error> {
-    if request.worktree && (request.turn.is_some() || request.format != DiffFormat::Text) {
-        let error = Error::new(ErrorCode::BadArgument, "`worktree` compares the whole worktree, as text");
-        return Err(error.with_hint("leave out `turn`, and set `format` to `text`"));
+    if request.worktree && request.turn.is_some() {
+        let error = Error::new(ErrorCode::BadArgument, "`worktree` compares the whole worktree");
+        return Err(error.with_hint("leave out `turn`"));
     }
     let run = services.runs.find_and_load(request.run).await?;
     let RecordedChanges { history, timeline, remarks } =
@@ -32,7 +31,7 @@ pub(crate) async fn diff(services: &Services, request: Diff) -> Result<Patch, Er
         && worktree::exists(&kept)
     {
         let env = request.env.unwrap_or_else(Env::capture);
-        let compared = blocking(move || worktree_diff::by_file(&kept, &env)).await??;
+        let compared = blocking(move || worktree_diff::by_file(&kept, request.format, &env)).await??;
         let mut patch = page_of(compared.files, first);
         patch.turns = timeline.turns();
         if first == 0 {

@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use lev_protocol::{
     AddSchedule, Error, PauseSchedule, RemoveSchedule, RunSchedule, Schedule, ScheduleAdded, Schedules, Spawned,
+    check_key,
 };
 
 use crate::runtime::world::World;
-use crate::services::idempotency::check_key;
 use crate::services::requester::Requester;
 
 pub(crate) async fn add(

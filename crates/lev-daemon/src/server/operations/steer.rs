@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use lev_core::Run;
 use lev_protocol::{
     Budget, Cancel, Changed, Compact, Configure, Delete, Env, Error, ErrorCode, Health, Message, Options, Pause,
-    Prompt, Queued, Resume, RunId, Stop,
+    Prompt, Queued, Resume, RunId, Stop, check_key,
 };
 use lev_store::CallerContext;
 
@@ -15,7 +15,6 @@ use crate::execute::slash::SlashCall;
 use crate::execute::{external, rules, turn_setup};
 use crate::runtime::message::Command;
 use crate::runtime::world::World;
-use crate::services::idempotency::check_key;
 use crate::services::requester::Requester;
 use crate::services::runs::StoredRuns;
 use crate::services::{Services, cells};

@@ -65,7 +65,8 @@ pub(super) async fn new_schedule(
         }
         None => warnings.extend(warning_of_keys(&run, &callers_env)),
     }
-    if builder.sample()?.mode() == RunMode::Ask && spawn.allow.is_empty() {
+    let mode = builder.sample()?.mode();
+    if mode == RunMode::Ask && spawn.allow.is_empty() {
         let warning = "a run that asks for an approval waits for you, and later firings are skipped meanwhile; \
                        with --sandbox it works unasked";
         warnings.push(warning.into());
@@ -77,6 +78,7 @@ pub(super) async fn new_schedule(
         workdir: builder.launch.workdir.clone(),
         title: spawn.task.as_deref().map(title_of),
         flags: flags.iter().map(|flag| excerpt(flag, MAX_SHOWN_FLAG_CHARS)).collect(),
+        mode,
         budget: builder.launch.budget,
         variables: spawn.env.0.keys().cloned().collect(),
     };

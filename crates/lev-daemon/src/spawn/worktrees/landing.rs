@@ -4,13 +4,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 use lev_protocol::{
-    ChangedPaths, Error, ErrorCode, Home, Land, LandOutcome, Landed, Landing, RunId, RunStatus, RunSummary, Worktree,
+    ChangedPaths, Error, ErrorCode, Land, LandOutcome, Landed, Landing, RunId, RunStatus, RunSummary, Worktree,
 };
 use lev_store::Journal;
 use lev_tools::git::landing::{Plan, Source};
 use tokio::sync::{MutexGuard, OwnedRwLockWriteGuard};
 
-use super::{kept, private_git};
+use super::kept;
 use crate::services::Services;
 use crate::services::takeovers::Takeovers;
 use crate::services::threads::blocking;
@@ -26,10 +26,6 @@ pub(crate) struct PreparedLanding<'a> {
     worktree: Worktree,
     _queue: MutexGuard<'a, ()>,
     _locks: Vec<OwnedRwLockWriteGuard<()>>,
-}
-
-pub(crate) fn source(home: &Home, run: RunId, title: Option<String>, worktree: Worktree) -> Source {
-    Source { run, title, private: private_git(home, &worktree), worktree }
 }
 
 fn cannot_land(run: &RunId, error: Error) -> Error {
@@ -132,11 +128,7 @@ impl<'a> PreparedLanding<'a> {
         let for_plan = request.clone();
         let plan = blocking(move || Plan::new(source, &for_plan)).await??;
         let reply = plan.preview();
-        let would_act = matches!(reply.outcome, LandOutcome::Merged | LandOutcome::Conflict);
-        if would_act && request.stamp.as_ref().is_some_and(|stamp| *stamp != reply.stamp) {
-            let why = format!("its worktree or {} has changed since you looked", reply.branch);
-            return Err(refused(why, "look again; nothing has changed".into()));
-        }
+        plan.check_stamp(&request)?;
         // A delegate lands in the worktree of the run that started it.
         if let Some(other) = plan.checkout().and_then(|folder| services.home.worktree_of(folder)) {
             locks.push(services.worktree_locks.lock(other).await);

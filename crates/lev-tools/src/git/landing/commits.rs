@@ -6,7 +6,7 @@ use lev_protocol::text::inert;
 use lev_protocol::{Error, Land, RunId};
 
 use super::snapshot::Snapshot;
-use super::{Source, Target, failed, tree_of};
+use super::{Source, Target, failed, is_ancestor, tree_of};
 use crate::git::Git;
 
 /// The name and the address on a commit if the user has none.
@@ -71,6 +71,20 @@ impl<'a> Commits<'a> {
         let Some(replaced) = replaced else { return self.commit(&snapshot.tree, &[&snapshot.head], &self.summary) };
         let parents = self.git.text(&["rev-parse", &format!("{replaced}^@")]).map_err(failed)?;
         self.commit(&snapshot.tree, &parents.lines().collect::<Vec<_>>(), &self.merge_message())
+    }
+
+    /// A commit with all the worktree's files, which follows both its own commits and the `previous` such commit.
+    pub fn following(&self, snapshot: &Snapshot, previous: Option<&str>) -> Result<String, Error> {
+        let Some(previous) = previous.filter(|previous| !is_ancestor(&self.git, previous, &snapshot.head)) else {
+            return self.of_what_is_left(snapshot, None);
+        };
+        if !is_ancestor(&self.git, &snapshot.head, previous) {
+            return self.commit(&snapshot.tree, &[previous, &snapshot.head], &self.summary);
+        }
+        if snapshot.tree == tree_of(&self.git, previous)? {
+            return Ok(previous.to_owned());
+        }
+        self.commit(&snapshot.tree, &[previous], &self.summary)
     }
 
     fn merge_message(&self) -> String {

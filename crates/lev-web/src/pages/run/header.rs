@@ -26,6 +26,7 @@ pub fn render(run: &RunSummary, overview: &Overview, current: Tab) -> Markup {
                 span.badges { (standing) (caveats(run)) }
                 span { (project_of(run)) }
                 span { (Text(&run.agent_name)) }
+                @if let Some(machine) = &run.machine { span { "on " (Text(machine)) } }
                 @if let Some(parent) = overview.parent_of(run) {
                     span { "under " a href=(pages::run(&parent.run_id)) { (title_of(parent)) } }
                 }

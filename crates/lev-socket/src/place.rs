@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 
 use interprocess::local_socket::tokio::Listener;
 use interprocess::local_socket::{GenericFilePath, ListenerOptions, ToFsName};
-use lev_config::setup::digest;
 use lev_protocol::{Error, ErrorCode, Home};
+use sha2::{Digest, Sha256};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 const MAX_PATH_BYTES: usize = if cfg!(target_os = "linux") { 107 } else { 103 };
@@ -26,7 +26,7 @@ fn failed(verb: &str, path: &Path) -> impl FnOnce(io::Error) -> Error {
 }
 
 /// Creates the home, owner-only, and locks it. Returns the home with links resolved.
-pub(super) async fn lock(home: &Home) -> Result<(Home, File), Error> {
+pub async fn lock(home: &Home) -> Result<(Home, File), Error> {
     let home = Home::at(create_private_folder(home.path()).map_err(failed("create", home.path()))?);
     let opened = fs::OpenOptions::new().append(true).create(true).mode(0o600).open(home.lock());
     let file = opened.map_err(failed("open", &home.lock()))?;
@@ -71,7 +71,7 @@ async fn daemon_answers(socket: &Path) -> bool {
 }
 
 /// The path asked for, else the home's own, else a short one when that is too long for a socket.
-pub(super) fn choose_path(home: &Home, asked: Option<PathBuf>) -> Result<PathBuf, Error> {
+pub fn choose_path(home: &Home, asked: Option<PathBuf>) -> Result<PathBuf, Error> {
     match asked {
         Some(path) if path.as_os_str().len() > MAX_PATH_BYTES => {
             let message = format!("socket path is {} bytes and the limit is {MAX_PATH_BYTES}", path.as_os_str().len());
@@ -91,14 +91,14 @@ pub(super) fn choose_path(home: &Home, asked: Option<PathBuf>) -> Result<PathBuf
                     Error::new(ErrorCode::Forbidden, message).with_hint("remove it, or choose a shorter LEV_HOME")
                 );
             }
-            let digest = digest(home.path().as_os_str().as_encoded_bytes());
-            Ok(folder.join(format!("{}.sock", &digest[..16])))
+            let digest = Sha256::digest(home.path().as_os_str().as_encoded_bytes());
+            Ok(folder.join(format!("{}.sock", hex::encode(&digest[..8]))))
         }
     }
 }
 
 /// Listens at `path`, in place of a dead daemon's socket, and links the home's `control.sock` to it.
-pub(super) fn bind(home: &Home, path: &Path) -> Result<Listener, Error> {
+pub fn bind(home: &Home, path: &Path) -> Result<Listener, Error> {
     let _ = fs::remove_file(home.socket());
     let is_socket = fs::symlink_metadata(path).is_ok_and(|metadata| metadata.file_type().is_socket());
     let refused = |error: io::Error| error.kind() == ErrorKind::ConnectionRefused;
@@ -115,7 +115,7 @@ pub(super) fn bind(home: &Home, path: &Path) -> Result<Listener, Error> {
     Ok(listener)
 }
 
-pub(super) fn remove(home: &Home, path: &Path) {
+pub fn remove(home: &Home, path: &Path) {
     let _ = fs::remove_file(path);
     let _ = fs::remove_file(home.socket());
 }

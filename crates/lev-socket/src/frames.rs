@@ -10,21 +10,19 @@ use serde_json::value::{RawValue, to_raw_value};
 use tokio::io::AsyncWriteExt;
 use tokio::sync::Mutex;
 
-use crate::services::bus::EncodedEvent;
-
 /// A longer event is sent from the copy that all subscribers share.
 const MAX_COPIED_BYTES: usize = 16 << 10;
 
 /// The outcome of a request, with its value as JSON.
-pub(super) type EncodedReply = Result<Box<RawValue>, Error>;
+pub type EncodedReply = Result<Box<RawValue>, Error>;
 
-pub(super) fn encode(reply: Result<impl Serialize, Error>) -> EncodedReply {
+pub fn encode(reply: Result<impl Serialize, Error>) -> EncodedReply {
     to_raw_value(&reply?).map_err(|error| Error::new(ErrorCode::Internal, format!("cannot encode the reply: {error}")))
 }
 
 /// The sending half of a connection. Its subscriptions share it, and their frames never mix.
 #[derive(Clone)]
-pub(super) struct FrameWriter(Arc<Mutex<Arc<Stream>>>);
+pub struct FrameWriter(Arc<Mutex<Arc<Stream>>>);
 
 fn write_failed(error: &dyn std::fmt::Display) -> Error {
     Error::new(ErrorCode::Internal, format!("cannot write to the client: {error}"))
@@ -56,7 +54,7 @@ impl FrameWriter {
     }
 
     /// Sends each event as the `event` of a [`Frame`], without encoding it again.
-    pub async fn send_events(&self, id: Option<&Value>, events: &[EncodedEvent]) -> Result<(), Error> {
+    pub async fn send_events(&self, id: Option<&Value>, events: &[&RawValue]) -> Result<(), Error> {
         let frame_start = match id {
             Some(id) => format!(r#"{{"id":{id},"event":"#),
             None => r#"{"event":"#.to_owned(),
@@ -64,7 +62,7 @@ impl FrameWriter {
         let stream = self.0.lock().await;
         let mut lines = Vec::new();
         for event in events {
-            let json = event.json.get().as_bytes();
+            let json = event.get().as_bytes();
             lines.extend_from_slice(frame_start.as_bytes());
             if json.len() > MAX_COPIED_BYTES {
                 write(&stream, &std::mem::take(&mut lines)).await?;

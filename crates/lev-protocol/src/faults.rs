@@ -7,7 +7,7 @@ fn asked(variable: &str) -> Option<String> {
 }
 
 /// Ends the process after its `LEV_CRASH_AFTER_COMMITS`-th commit, before anything follows from that commit.
-pub(crate) fn crash_if_asked() {
+pub fn crash_if_asked() {
     static COMMITS: AtomicU64 = AtomicU64::new(0);
     crash_at_count("LEV_CRASH_AFTER_COMMITS", &COMMITS);
 }

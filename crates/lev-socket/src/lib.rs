@@ -1,0 +1,5 @@
+//! The serving side of the control socket, which the daemon and a fleet's hub share.
+
+pub mod frames;
+pub mod peer;
+pub mod place;
