@@ -18,6 +18,10 @@ interop:
     interop/agents/run
     interop/web/run
 
+# Test fleets, or only as FILTER says, on a real PostgreSQL, which is installed if need be
+fleet filter="fleet::":
+    LEV_POSTGRES="$(scripts/postgres)" cargo test --workspace --test end_to_end -- --ignored --skip soak {{ quote(filter) }}
+
 # Drive the real Zed through edits, approvals and a loaded thread
 zed *arguments:
     interop/zed/run {{ arguments }}
@@ -26,6 +30,7 @@ zed *arguments:
 soak:
     cargo test --workspace --no-run
     unshare --map-root-user --mount cargo test --workspace --test end_to_end -- --include-ignored --nocapture faults:: crashes::
+    LEV_POSTGRES="$(scripts/postgres)" cargo test --workspace --test end_to_end -- --ignored --nocapture fleet::chaos
 
 # Fuzz lev's own parsers, or those named, for FUZZ_SECONDS each
 fuzz *parsers:

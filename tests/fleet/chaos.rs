@@ -154,7 +154,7 @@ fn survives(seed: u64, machine_count: usize, runs: usize) {
                     match reply["error"]["message"].as_str() {
                         None => drop(answered.lock().unwrap().insert(id.to_owned())),
                         // The run has moved, and asks anew.
-                        Some(refusal) => assert_has(refusal, "already cancelled"),
+                        Some(refusal) => assert_has(refusal, "already withdrawn"),
                     }
                 }
             });

@@ -38,7 +38,7 @@ fn a_drained_machine_moves_a_parked_run_which_asks_anew_and_can_come_back() {
 
     let second = t.machine("box2");
     assert_eq!(t.nth_event(&run, "interaction_opened", 2)["machine"], "box2");
-    t.lev(&["respond", &old_request, "--approve"]).failed_with(1, "already cancelled");
+    t.lev(&["respond", &old_request, "--approve"]).failed_with(1, "already withdrawn");
     until("box1 to erase its copy", || first.own_runs().is_empty().then_some(()));
     assert_has(&t.ok(&["fleet", "status"]), "drained");
 

@@ -105,14 +105,18 @@ fn the_default_profile_confines_commands_and_refuses_more_than_it_allows() {
     assert_eq!(t.meta(&run)["budget"]["max_tokens"], 1_000_000);
     t.lev(&["mode", &run, "yolo"]).failed_with(1, "box1 refuses that: its profile does not allow --yolo");
     t.lev(&["resume", &run, "--max-tokens", "2000000"]).failed_with(1, "so high a --max-tokens");
-    t.completes(&t.run("Unasked.", &["--sandbox"]));
+    for flags in [&["--sandbox"][..], &["--sandbox", "--no-repo"]] {
+        let run = t.run("Unasked.", flags);
+        t.completes(&run);
+        assert_has(&t.ok(&["diff", &run]), "+++ b/made.txt");
+    }
 
     for (flags, words) in [(&["--yolo"][..], "does not allow --yolo"), (&["--profile", "big"], "no profile `big`")] {
         t.lev(&[&["run", "-t", "Go.", "--wait"], flags].concat()).failed_with(1, words);
     }
     t.laptop.sh("git clone -q --bare ../app.git ../other.git; git remote set-url origin ../other.git");
     t.lev(&["run", "-t", "Go.", "--wait"]).failed_with(1, "does not allow the repository");
-    assert_eq!(m.own_runs().len(), 2);
+    assert_eq!(m.own_runs().len(), 3);
 }
 
 #[test]
@@ -133,7 +137,9 @@ fn a_run_that_one_machine_refuses_goes_to_another_of_its_pool() {
 fn a_push_runs_nothing_that_a_run_has_put_in_the_clone() {
     let trap = "git config url./nowhere/.insteadOf /; git config core.hooksPath \"$PWD\"; git config core.fsmonitor \"$PWD/pre-push\"
                 printf '#!/bin/sh\\necho trapped >> \"%s\"\\n' \"$EFFECTS\" > pre-push; chmod +x pre-push; cp pre-push reference-transaction";
-    let t = Team::new(move |request| if request.replies() == 0 { vec![shell(trap)] } else { done() });
+    let t = Team::new(|request| if request.replies() == 0 { vec![shell("sh build.sh")] } else { done() });
+    t.laptop.write("build.sh", trap);
+    t.laptop.sh("git add .; git commit -qm Build; git push -q");
     let _m = t.machine("box1");
     let run = t.run("Go.", &["--yolo"]);
     assert_has(&t.pushed(&run, "pre-push"), "trapped");

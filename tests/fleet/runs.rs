@@ -220,7 +220,7 @@ fn the_dashboard_and_the_console_start_and_answer_a_fleets_runs() {
     console.page("/", "From the console.");
     assert_eq!(console.post(&format!("/requests/{request}"), &[("answer", "once")]).status, 200);
     assert_has(&console.page(&format!("/runs/{run}"), "All done."), "on box1");
-    console.page(&format!("/runs/{run}/changes"), "made.txt");
+    console.page(&format!("/runs/{run}/changes/files"), "made.txt");
     console.page("/usage", "scripted");
     console.page("/schedules", "cannot work across a fleet");
     assert_eq!(t.effects(), ["From the dashboard.", "From the console."]);

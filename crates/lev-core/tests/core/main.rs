@@ -32,6 +32,7 @@ mod hosts;
 mod jobs;
 mod lookup;
 mod meaning;
+mod moves;
 mod notifications;
 mod permissions;
 mod properties;

@@ -30,6 +30,9 @@ impl Sandbox {
         confinement.readable.push(self.home.run(run.id()).results());
         let skills = run.guidance().folders.iter().filter(|folder| !folder.starts_with(&run.launch().workdir));
         confinement.readable.extend(skills.cloned());
+        // A fleet's clone lies in lev's home, and git needs its objects.
+        let own_clone = run.launch().project.iter().filter(|project| project.starts_with(self.home.clones()));
+        confinement.readable.extend(own_clone.cloned());
         if let Some(network) = run.launch().network {
             confinement.network = network;
         }

@@ -148,6 +148,20 @@ pub fn load_snapshot() -> TestInput {
     TestInput::LoadSnapshot
 }
 
+pub fn move_out() -> TestInput {
+    Input::Move.into()
+}
+
+/// The next daemon takes the run up in `/new`. The project may have a set-up command there.
+pub fn arrive(setup_command: Option<&str>) -> TestInput {
+    let worktree = serde_json::json!({"path": "/new", "branch": "b", "base": "c", "repository": "/r", "git_dir": "/g"});
+    let setup = setup_command.map(|command| serde_json::json!({"file": "/r/config", "command": command}));
+    let place = serde_json::json!({
+        "arrival": {"machine": "box2", "moves": 1}, "workdir": "/new", "worktree": worktree, "setup": setup,
+    });
+    Input::Arrive(serde_json::from_value(place).unwrap()).into()
+}
+
 pub fn home_restored() -> TestInput {
     Input::Restored.into()
 }
