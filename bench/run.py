@@ -18,6 +18,7 @@ from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
+import machines
 from host import DOCUMENT, Control, Editor, Host, allow_many_descriptors
 from model import Json, Script, calls
 
@@ -356,6 +357,11 @@ CASES: dict[str, Callable[[Path], Figures]] = {
     "search": partial(search, runs=100_000),
     "restore": restore,
     "web": web,
+    "remote-answer": machines.answer,
+    "remote-claims": partial(machines.claims, runs=4000, with_repo=False),
+    "remote-worktrees": partial(machines.claims, runs=200, with_repo=True),
+    "remote-relay": machines.relay,
+    "remote-idle": machines.idle,
 }
 
 

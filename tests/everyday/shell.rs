@@ -84,6 +84,7 @@ const LINES: &str = "help; --help; --version; completions bash; setup; ps; ps --
     search done; schedule; daemon stop; daemon start; daemon restart";
 /// These hand the terminal over, and write nothing to a pipe.
 const TERMINAL_ONLY: [&str; 2] = ["dash", "takeover"];
+const NEED_A_DATABASE: [&str; 3] = ["fleet", "join", "retry"];
 
 fn into_closed_pipe(w: &World, line: &str, errors_too: bool) -> Ran {
     let mut command = w.command(&Vec::from_iter(line.split(' ')));
@@ -116,7 +117,8 @@ fn every_command_ends_quietly_when_its_reader_has_gone() {
     w.request(&waiting, 0);
     let lines = LINES.replace("WORKTREE", &to_land).replace("DONE", &finished).replace("WAITING", &waiting);
     let is_tried = |command: &str| lines.split("; ").any(|line| line.split(' ').next() == Some(command));
-    let untried = commands(&w).into_iter().filter(|it| !is_tried(it) && !TERMINAL_ONLY.contains(&&**it));
+    let is_excused = |command: &str| TERMINAL_ONLY.contains(&command) || NEED_A_DATABASE.contains(&command);
+    let untried = commands(&w).into_iter().filter(|it| !is_tried(it) && !is_excused(it));
     let mut faults: Vec<_> = untried.map(|command| format!("{command} is not in LINES")).collect();
     for line in lines.split("; ") {
         let Ran { code, err, .. } = into_closed_pipe(&w, line, false);

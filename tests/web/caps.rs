@@ -103,6 +103,12 @@ fn a_schedule_is_fired_only_if_it_fits_the_flags() {
             None => assert_eq!(reply.json()["notice"], "Started."),
         }
     }
+
+    let budget = json!({"max_time_ms": 1000});
+    let spawn = json!({"task": "Do it.", "workdir": w.work.join("inside"), "mode": "yolo", "budget": budget});
+    w.control()
+        .ok(json!({"op": "add_schedule", "name": "script", "cron": "0 3 29 2 *", "time_zone": "UTC", "spawn": spawn}));
+    refused(console.post("/schedules", &[("name", "script"), ("change", "run")]), 403, "--yolo");
 }
 
 #[test]

@@ -62,7 +62,7 @@ pub struct Arguments {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_SPAWN_COUNT)))]
     count: Option<u32>,
     /// Send the task to this run, which keeps its agent, model and rights
-    #[arg(long = "continue", value_name = "ID", conflicts_with_all = ["workdir", "worktree", "count", "FleetFlags"])]
+    #[arg(long = "continue", value_name = "ID", conflicts_with_all = ["workdir", "worktree", "count", "pool", "profile", "no_repo"])]
     continued: Option<String>,
     #[command(flatten)]
     following: Following,

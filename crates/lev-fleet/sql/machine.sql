@@ -105,10 +105,13 @@ BEGIN
     WHERE machines.name = me.name RETURNING * INTO me;
 
     PERFORM FROM fleet FOR UPDATE;
-    UPDATE submissions SET state = 'started', machine = me.name, epoch = epoch + 1
+    UPDATE submissions SET
+        state = CASE WHEN state = 'ended' AND is_spawned THEN 'ended' ELSE 'started' END, machine = me.name,
+        epoch = epoch + 1
     WHERE id = ANY (held) AND state NOT IN ('abandoned', 'pruned')
       AND (machine IS DISTINCT FROM me.name OR state = 'claimed');
-    UPDATE submissions SET declined_by = array_remove(declined_by, me.name) WHERE state = 'queued';
+    UPDATE submissions SET declined_by = array_remove(declined_by, me.name)
+    WHERE state = 'queued' AND me.name = ANY (declined_by);
     PERFORM release_held();
     RETURN QUERY SELECT me.name, me.session, me.acked;
 END $$;

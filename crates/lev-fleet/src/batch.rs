@@ -18,6 +18,8 @@ use crate::{now_ms, random_id};
 const DELTA_BYTES: usize = 800;
 /// More deltas than this in one batch are dropped. A later event has their text.
 const MAX_DELTAS: usize = 256;
+/// In base64, a larger event could take a batch past the 256 MiB that PostgreSQL allows, and so stop the relay.
+const MAX_EVENT_BYTES: usize = 64 << 20;
 /// The value of `runs.active_until` for a run that has not ended.
 pub(crate) const UNFINISHED: i64 = i64::MAX;
 
@@ -121,6 +123,17 @@ impl<'a> Batch<'a> {
 
     /// Adds a journal's event. `json` may hold more than this build knows.
     pub fn relay(&mut self, submission: &RunId, seq: i64, event: &WorldEvent, json: &RawValue) -> Result<(), Error> {
+        if json.get().len() > MAX_EVENT_BYTES {
+            let text = "an event here is too large for the fleet's database; the run's machine has it".into();
+            let notice = WorldEvent {
+                seq: None,
+                cursor: None,
+                run_id: event.run_id.clone(),
+                at_ms: event.at_ms,
+                kind: EventKind::Notice { text },
+            };
+            return self.add_event(submission, seq, &notice, &notice);
+        }
         let mut fields: Map<String, Value> = serde_json::from_str(json.get()).unwrap_or_default();
         fields.shift_remove("seq");
         fields.shift_remove("cursor");

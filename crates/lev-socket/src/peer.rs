@@ -1,11 +1,8 @@
 //! Who is at the other end of a connection, and the rules that it must keep.
 
-use std::os::fd::AsFd;
-
 use interprocess::local_socket::tokio::Stream;
 use lev_protocol::text::excerpt;
 use lev_protocol::{Error, ErrorCode, Hello, PROTOCOL_VERSION};
-use tokio::io::Interest;
 
 const MAX_SUBSCRIPTIONS: usize = 1024;
 
@@ -38,17 +35,6 @@ pub fn check_room(subscriptions: usize) -> Result<(), Error> {
     if subscriptions >= MAX_SUBSCRIPTIONS {
         let message = format!("a connection has a limit of {MAX_SUBSCRIPTIONS} subscriptions");
         return Err(Error::new(ErrorCode::TooLarge, message));
-    }
-    Ok(())
-}
-
-/// Completes when the client has closed both directions.
-pub async fn hangup(Stream::UdSocket(socket): &Stream) -> std::io::Result<()> {
-    let descriptor = socket.as_fd().try_clone_to_owned()?;
-    let watched = tokio::net::UnixStream::from_std(descriptor.into())?;
-    while !watched.ready(Interest::WRITABLE).await?.is_write_closed() {
-        // Forgets that it is writable, so that the next wait lasts until something changes.
-        let _ = watched.try_io(Interest::WRITABLE, || Err::<(), _>(std::io::ErrorKind::WouldBlock.into()));
     }
     Ok(())
 }

@@ -7,12 +7,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use interprocess::local_socket::tokio::Stream;
-use lev_protocol::lines::{Line, LineReader};
+use lev_protocol::lines::Line;
 use lev_protocol::{
-    Error, ErrorCode, Frame, Hello, Lease, MAX_FRAME_BYTES, Open, Opened, PROTOCOL_VERSION, Provide, RELEASE, Request,
-    Subscribe, Subscribed, Welcome,
+    Error, ErrorCode, Frame, Hello, Lease, Open, Opened, PROTOCOL_VERSION, Provide, RELEASE, Request, Subscribe,
+    Subscribed, Welcome,
 };
 use lev_socket::frames::{FrameWriter, encode};
+use lev_socket::incoming::Incoming;
 use lev_socket::peer;
 use serde_json::Value;
 use tokio::task::JoinSet;
@@ -64,32 +65,20 @@ pub(super) async fn serve(world: Arc<World>, stream: Stream, is_surplus: bool) {
     };
 
     let requester = Requester::of_process(&world.services.supervisors, pid);
-    let mut stopping = world.stopping.subscribe();
+    let mut incoming = Incoming::new(&stream, writer.clone(), world.stopping.subscribe());
     let mut connection =
         Connection { world, writer, requester, is_surplus, client: None, subscriptions: JoinSet::new() };
-    let mut lines = LineReader::new(&*stream, MAX_FRAME_BYTES);
     loop {
         let line = tokio::select! {
             biased;
-            _ = stopping.wait_for(|stopping| *stopping) => break,
-            line = lines.next() => line,
-            () = tokio::time::sleep(SURPLUS_IDLE_TIME), if is_surplus => return,
+            line = incoming.next(!connection.subscriptions.is_empty()) => line,
+            () = tokio::time::sleep(SURPLUS_IDLE_TIME), if is_surplus => None,
         };
-        let Ok(Some(line)) = line else {
-            if connection.subscriptions.is_empty() {
-                return;
-            }
-            // A script may close its sending side and still listen.
-            tokio::select! {
-                _ = stopping.wait_for(|stopping| *stopping) => break,
-                _ = peer::hangup(&stream) => return,
-            }
-        };
+        let Some(line) = line else { return };
         if connection.handle_line(line).await.is_err() {
             return;
         }
     }
-    let _ = connection.writer.send(Frame { stopping: Some(true), ..Frame::default() }).await;
 }
 
 impl Connection {

@@ -3,11 +3,10 @@
 use std::sync::Arc;
 
 use interprocess::local_socket::tokio::Stream;
-use lev_protocol::lines::{Line, LineReader};
-use lev_protocol::{
-    Error, ErrorCode, Frame, Hello, MAX_FRAME_BYTES, PROTOCOL_VERSION, RELEASE, Request, Subscribe, Subscribed, Welcome,
-};
+use lev_protocol::lines::Line;
+use lev_protocol::{Error, ErrorCode, Hello, PROTOCOL_VERSION, RELEASE, Request, Subscribe, Subscribed, Welcome};
 use lev_socket::frames::{FrameWriter, encode};
+use lev_socket::incoming::Incoming;
 use lev_socket::peer;
 use serde_json::Value;
 use tokio::task::JoinSet;
@@ -29,33 +28,17 @@ pub(super) async fn serve(hub: Arc<Hub>, stream: Stream) {
     let pid = peer::own_users_pid(&stream);
     let stream = Arc::new(stream);
     let writer = FrameWriter::new(Arc::clone(&stream));
-    let mut stopping = hub.stopping.subscribe();
+    let mut incoming = Incoming::new(&stream, writer.clone(), hub.stopping.subscribe());
     let mut connection = Connection { hub, writer, pid, client: None, subscriptions: JoinSet::new() };
-    let mut lines = LineReader::new(&*stream, MAX_FRAME_BYTES);
-    loop {
-        let line = tokio::select! {
-            biased;
-            _ = stopping.wait_for(|stopping| *stopping) => break,
-            line = lines.next() => line,
-        };
-        let Ok(Some(line)) = line else {
-            if connection.subscriptions.is_empty() {
-                return;
-            }
-            tokio::select! {
-                _ = stopping.wait_for(|stopping| *stopping) => break,
-                _ = peer::hangup(&stream) => return,
-            }
-        };
+    while let Some(line) = incoming.next(!connection.subscriptions.is_empty()).await {
         if connection.handle_line(line).await.is_err() {
             return;
         }
     }
-    let _ = connection.writer.send(Frame { stopping: Some(true), ..Frame::default() }).await;
 }
 
 impl Connection {
-    /// Carries out one request and answers it. It fails when the connection is to be closed.
+    /// Carries out one request and answers it. It fails only when the client can no longer be written to.
     async fn handle_line(&mut self, line: Line) -> Result<(), Error> {
         let (id, request) = line.into_request();
         let reply = match (request, &self.client) {

@@ -117,7 +117,7 @@ impl Subscription {
                        INSERT INTO lev.watches VALUES ($1, 0, now() + interval '1 minute')
                        ON CONFLICT (submission) DO UPDATE
                        SET until = excluded.until, generation = watches.generation + $2::boolean::integer
-                   )
+                   ), over AS (DELETE FROM lev.watches WHERE until < now() AND submission <> $1)
                    SELECT lev.wake(machine, 'duties') FROM lev.submissions WHERE id = $1 AND $2";
         // Without it there are only no deltas.
         let _ = self.hub.fleet.database.query(sql, &[&submission.as_str(), &is_new]).await;

@@ -3,7 +3,7 @@
 //! Invariant: a tree has one duty under way at a time. A duty stays on the list until it is done, so one that fails, or
 //! that a crash cuts short, is simply begun again.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -115,7 +115,8 @@ impl Duties<'_> {
         }
         self.set_watched(watched);
 
-        self.backoffs.retain(|duty, _| listed.contains(duty));
+        let still_listed: HashSet<_> = listed.iter().collect();
+        self.backoffs.retain(|duty, _| still_listed.contains(duty));
         for duty in listed {
             let is_due = self.backoffs.get(&duty).is_none_or(|backoff| backoff.until <= Instant::now());
             if is_due && !self.under_way.contains_key(&duty.submission) {

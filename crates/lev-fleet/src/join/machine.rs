@@ -83,6 +83,10 @@ pub(super) fn fleet_tag(database: &Database) -> String {
     hex::encode(&database.key.digest("tag").0[..6])
 }
 
+pub(super) async fn is_up(daemon: &mut Client) -> bool {
+    daemon.call(Summaries { runs: Vec::new() }).await.is_ok()
+}
+
 async fn journal_head(link: &Link) -> Result<Cursor, Error> {
     let mut follower = Follower::start(link, Subscribe::default()).await?;
     loop {

@@ -12,7 +12,7 @@ use serde_json::json;
 use tokio::task::JoinSet;
 
 use super::Trouble;
-use super::machine::Machine;
+use super::machine::{Machine, is_up};
 use crate::records::{Action, Order, Reply};
 use crate::seal::Place;
 
@@ -56,7 +56,9 @@ impl Machine {
     async fn carry_out(&self, id: &str, body: &[u8], was_taken: bool) -> Reply {
         let order: Order = self.database.key.open(Place::Order { id, machine: &self.name }, body)?;
         let mut daemon = self.daemon_as(&order.client);
-        let _ = tokio::time::timeout(DAEMON_WAIT, daemon.link().await_daemon()).await;
+        if !is_up(&mut daemon).await {
+            let _ = tokio::time::timeout(DAEMON_WAIT, daemon.link().await_daemon()).await;
+        }
         let mut request = match order.action {
             Action::Push(run) => return self.push(&run, 0).await.map(|outcome| json!(outcome)),
             Action::Request(request) => *request,

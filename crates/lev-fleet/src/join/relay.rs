@@ -10,13 +10,13 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use lev_client::{Follower, Link, Update};
-use lev_protocol::{Cursor, Error, ErrorCode, Subscribe, Summaries, WorldEvent};
+use lev_protocol::{Cursor, Error, ErrorCode, Subscribe, WorldEvent};
 use serde_json::value::RawValue;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, timeout};
 
 use super::Trouble;
-use super::machine::Machine;
+use super::machine::{Machine, is_up};
 use crate::wrong_state;
 use sorting::Sorter;
 
@@ -143,7 +143,7 @@ impl Relay<'_> {
             match self.try_store(events).await {
                 Ok(acked) => break acked,
                 // The follower is not being read, and so may never learn that it has a daemon to start.
-                Err(error) if self.machine.daemon().call(Summaries { runs: Vec::new() }).await.is_err() => {
+                Err(error) if !is_up(&mut self.machine.daemon()).await => {
                     return Err(error);
                 }
                 Err(error) => self.trouble.endure(error).await?,

@@ -1,10 +1,11 @@
 //! The schedules, with their last firings.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use axum::response::Response;
 use lev_client::project_name;
-use lev_protocol::{Firing, FiringOutcome, Schedule, ScheduleStatus, Schedules, pages};
+use lev_protocol::{Firing, FiringOutcome, RunId, Schedule, ScheduleStatus, Schedules, pages};
 use maud::{Markup, html};
 
 use crate::app::Visit;
@@ -30,9 +31,10 @@ impl Page for ScheduleList {
     async fn render(&mut self, visit: &Visit) -> Result<View, Refusal> {
         let schedules = visit.call(Schedules {}).await?;
         let overview = visit.app.overview.borrow();
+        let waiting = overview.waiting_trees();
         let main = html! {
             header.heading { h1 { "Schedules" } }
-            div.list { @for schedule in &schedules { (card(schedule, &overview)) } }
+            div.list { @for schedule in &schedules { (card(schedule, &overview, &waiting)) } }
             @if schedules.is_empty() {
                 (empty("No schedules", html! {
                     p { "A schedule starts a run at set times. Add one under “Repeat on a schedule” in a new run." }
@@ -48,7 +50,7 @@ impl Page for ScheduleList {
     }
 }
 
-fn card(schedule: &Schedule, overview: &Overview) -> Markup {
+fn card(schedule: &Schedule, overview: &Overview, waiting: &HashSet<RunId>) -> Markup {
     let Schedule { name, terms, status, .. } = schedule;
     let (class, word) = match status {
         ScheduleStatus::Active => ("done", "Active"),
@@ -71,7 +73,7 @@ fn card(schedule: &Schedule, overview: &Overview) -> Markup {
             }
             @if !firings.is_empty() {
                 ul.plain aria-label="Last firings" {
-                    @for firing in firings.iter().take(SHOWN_FIRINGS) { li { (outcome(firing, overview)) } }
+                    @for firing in firings.iter().take(SHOWN_FIRINGS) { li { (outcome(firing, overview, waiting)) } }
                 }
             }
             form.buttons method="post" action=(pages::SCHEDULES) {
@@ -91,8 +93,7 @@ fn card(schedule: &Schedule, overview: &Overview) -> Markup {
     }
 }
 
-fn outcome(firing: &Firing, overview: &Overview) -> Markup {
-    let waiting = overview.waiting_trees();
+fn outcome(firing: &Firing, overview: &Overview, waiting: &HashSet<RunId>) -> Markup {
     html! {
         (time(firing.at_ms))
         @match &firing.outcome {
