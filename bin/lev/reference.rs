@@ -141,7 +141,7 @@ impl Page {
                 let is_flag = |word: &&&str| word.starts_with('-') && is_name(word.trim_start_matches('-'));
                 // A flag that ends in a dash stands for all that start so.
                 let exists = |word: &str| {
-                    word == "--help"
+                    ["--help", "--fleet"].contains(&word)
                         || known.iter().any(|it| it == word || (word.ends_with('-') && it.starts_with(word)))
                 };
                 let gone = said.iter().filter(is_flag).filter(|word| !has_inputs && !exists(word));

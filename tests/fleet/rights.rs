@@ -61,7 +61,7 @@ fn a_machines_role_reads_no_table_gives_no_order_and_cannot_speak_for_another() 
         "UPDATE lev.submissions SET state = 'queued'",
         "SELECT lev.submit('[]', '{}')",
         "SELECT lev.invite('box3', '')",
-        "SELECT lev.note_restore()",
+        "SELECT lev.note_restore(true)",
     ] {
         t.db.sql_as(&role, sql).failed_with(1, "permission denied");
     }

@@ -159,8 +159,9 @@ fn a_name_belongs_to_one_home_until_it_is_removed() {
 
     let run = t.run("Go.", &[]);
     t.request(&run, 0);
-    t.lev(&["fleet", "remove", "box1"]).failed_with(1, "still has unfinished runs");
+    t.lev(&["fleet", "remove", "box1"]).failed_with(1, "still has runs that are unfinished");
     t.ok(&["cancel", &run]);
+    until("its push", || (t.machine_status("box1")["unpushed"] == 0).then_some(()));
     t.ok(&["fleet", "remove", "box1"]);
     m.wire.cut();
     assert_eq!(m.join.as_mut().unwrap().exit_code(), Some(1));

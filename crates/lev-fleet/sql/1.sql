@@ -25,6 +25,7 @@ CREATE TABLE machines (
     acked        bigint NOT NULL DEFAULT 0,  -- the last event of that journal that has been relayed
     session      bigint NOT NULL DEFAULT 0,  -- counts the starts of its `lev join`
     has_reported boolean NOT NULL DEFAULT true, -- false from a restore until it has said which runs it has
+    may_take_over boolean NOT NULL DEFAULT false, -- its next report is believed even of runs that others have started
     pools        text[] NOT NULL DEFAULT '{}',
     capacity     integer NOT NULL DEFAULT 0,
     release      text,
@@ -47,7 +48,7 @@ CREATE TABLE submissions (
     queued_at    timestamptz NOT NULL DEFAULT now(),
     machine      text REFERENCES machines,
     epoch        integer NOT NULL DEFAULT 0,
-    lease_until  timestamptz,
+    lease_until  timestamptz,                 -- of its claim, or while it is queued of `declined_by`
     declined_by  text[] NOT NULL DEFAULT '{}',
     is_held      boolean NOT NULL DEFAULT false, -- a machine that has not reported since a restore may have it
     is_spawned   boolean NOT NULL DEFAULT false, -- its machine's daemon is known to have it
@@ -57,8 +58,9 @@ CREATE TABLE submissions (
     pushed       bytea,
     landed       bytea
 );
-CREATE INDEX queue ON submissions (n) WHERE state IN ('queued', 'claimed');
+CREATE INDEX queue ON submissions (pool, n) WHERE state IN ('queued', 'claimed');
 CREATE INDEX at_work ON submissions (machine) WHERE state IN ('claimed', 'started');
+CREATE INDEX held ON submissions (id) WHERE is_held;
 CREATE INDEX to_push ON submissions (machine) WHERE turns > pushed_turns;
 
 CREATE TABLE runs (

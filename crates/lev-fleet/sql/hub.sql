@@ -138,13 +138,14 @@ BEGIN
     UPDATE machines SET state = 'removed', has_reported = true WHERE name = wanted RETURNING role INTO STRICT login;
     PERFORM FROM fleet FOR UPDATE;
     UPDATE submissions SET state = 'queued', machine = NULL WHERE machine = wanted AND state = 'claimed';
-    SELECT id INTO unfinished FROM submissions WHERE machine = wanted AND state = 'started' ORDER BY n LIMIT 1;
+    SELECT id INTO unfinished FROM submissions
+    WHERE machine = wanted AND (state = 'started' OR turns > pushed_turns) ORDER BY n LIMIT 1;
     IF FOUND THEN
-        RAISE '% still has unfinished runs, such as %', wanted, unfinished USING ERRCODE = 'LV001',
-            HINT = format('`lev fleet drain %s` moves them; if it is gone, use `lev retry RUN` or `lev cancel --force RUN`',
-                          wanted);
+        RAISE '% still has runs that are unfinished or not pushed, such as %', wanted, unfinished
+        USING ERRCODE = 'LV001', HINT = format(
+            '`lev fleet drain %s` moves them; if it is gone, use `lev retry RUN` or `lev cancel --force RUN`', wanted
+        );
     END IF;
-    UPDATE submissions SET pushed_turns = turns WHERE machine = wanted AND turns > pushed_turns;
     DELETE FROM chores WHERE machine = wanted;
     IF EXISTS (SELECT FROM pg_roles WHERE rolname = login) THEN
         EXECUTE format('DROP ROLE %I', login);

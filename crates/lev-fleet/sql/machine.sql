@@ -78,9 +78,27 @@ CREATE OR REPLACE FUNCTION check_role() RETURNS text LANGUAGE sql SECURITY DEFIN
     SELECT name FROM own_row()
 $$;
 
--- Begins a session. `held` are the trees that the machine's daemon has, which a restored database may not know.
+-- After a restore, or under a new name: gives a machine the trees that its daemon has, or has let go of.
+CREATE OR REPLACE FUNCTION take_report(me machines, held text[], moved_out text[]) RETURNS void
+LANGUAGE sql SET search_path = lev, pg_temp AS $$
+    UPDATE submissions SET
+        state = CASE WHEN state = 'ended' AND is_spawned THEN 'ended' ELSE 'started' END,
+        machine = me.name, epoch = epoch + 1
+    WHERE id = ANY (held || moved_out) AND CASE
+        WHEN state IN ('queued', 'claimed') THEN NOT me.has_reported AND is_held AND (
+            -- A move that is known has left a chore.
+            id = ANY (held) OR NOT EXISTS (SELECT FROM chores WHERE machine = me.name AND submission = id)
+        )
+        WHEN state IN ('started', 'ended') AND id = ANY (held) AND machine IS DISTINCT FROM me.name THEN
+            me.may_take_over OR EXISTS (SELECT FROM machines WHERE name = machine AND store = me.store)
+        ELSE false
+    END
+$$;
+
+-- Begins a session.
 CREATE OR REPLACE FUNCTION enter(
-    last_session bigint, journal text, journal_head bigint, offered text[], room integer, own_release text, held text[]
+    last_session bigint, journal text, journal_head bigint, offered text[], room integer, own_release text,
+    held text[], moved_out text[]
 ) RETURNS TABLE (name text, session bigint, acked bigint)
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = lev, pg_temp AS $$
 DECLARE
@@ -98,39 +116,63 @@ BEGIN
         RAISE 'the journal of % is older than what it has relayed', me.name USING ERRCODE = 'LV002',
             HINT = 'retry or cancel its runs, remove the machine, and join from a new home';
     END IF;
+    IF EXISTS (SELECT FROM machines AS other WHERE store = journal AND other.name <> me.name AND state <> 'removed') THEN
+        RAISE 'this home has joined as another machine' USING ERRCODE = 'LV002',
+            HINT = 'remove that one first, with `lev fleet remove MACHINE`';
+    END IF;
+    PERFORM FROM fleet FOR UPDATE;
+    me.store := journal;
+    PERFORM take_report(me, held, moved_out);
     UPDATE machines SET
         state = CASE state WHEN 'invited' THEN 'active' ELSE state END, store = journal, acked = me.acked,
-        session = greatest(machines.session, last_session) + 1, has_reported = true, pools = offered, capacity = room,
-        release = own_release, seen_at = now()
+        session = greatest(machines.session, last_session) + 1, has_reported = true, may_take_over = false,
+        pools = offered, capacity = room, release = own_release, seen_at = now()
     WHERE machines.name = me.name RETURNING * INTO me;
-
-    PERFORM FROM fleet FOR UPDATE;
-    UPDATE submissions SET
-        state = CASE WHEN state = 'ended' AND is_spawned THEN 'ended' ELSE 'started' END, machine = me.name,
-        epoch = epoch + 1
-    WHERE id = ANY (held) AND state NOT IN ('abandoned', 'pruned')
-      AND (machine IS DISTINCT FROM me.name OR state = 'claimed');
     UPDATE submissions SET declined_by = array_remove(declined_by, me.name)
     WHERE state = 'queued' AND me.name = ANY (declined_by);
     PERFORM release_held();
     RETURN QUERY SELECT me.name, me.session, me.acked;
 END $$;
 
--- Says that the machine is alive, claims what it has room for, and lists all that it has to do.
+-- Renews the machine's claims, and adds as many as it has room for.
+CREATE OR REPLACE FUNCTION claim(me machines) RETURNS void LANGUAGE plpgsql SET search_path = lev, pg_temp AS $$
+DECLARE
+    term interval := (SELECT lease FROM fleet);
+    at_work integer := (SELECT count(*) FROM submissions WHERE machine = me.name AND state IN ('claimed', 'started'));
+    room integer := least(me.capacity - at_work, 64);
+BEGIN
+    UPDATE submissions SET lease_until = now() + term
+    WHERE machine = me.name AND state = 'claimed' AND lease_until < now() + term / 2;
+    IF me.state <> 'active' OR room <= 0 THEN
+        RETURN;
+    END IF;
+    -- Only a claim expires. No epoch can stop a shell, so what has started is never handed out again.
+    WITH taken AS (
+        SELECT due.id FROM unnest(me.pools) AS own (pool), LATERAL (
+            SELECT id, n FROM submissions
+            WHERE pool = own.pool AND state IN ('queued', 'claimed') AND NOT is_held
+              AND (state = 'queued' AND me.name <> ALL (declined_by) OR lease_until < now())
+            ORDER BY n LIMIT room FOR NO KEY UPDATE SKIP LOCKED
+        ) AS due ORDER BY n LIMIT room
+    )
+    UPDATE submissions SET state = 'claimed', machine = me.name, epoch = epoch + 1, lease_until = now() + term
+    FROM taken WHERE submissions.id = taken.id;
+END $$;
+
+-- Says that the machine is alive, claims, and lists all that it has to do. `number` is the `as_of` of a chore, the
+-- turns of a push, or the generation of a watch.
 CREATE OR REPLACE FUNCTION duties(own_session bigint, own_acked bigint, lag bigint)
 RETURNS TABLE (kind text, id text, epoch integer, number bigint)
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = lev, pg_temp AS $$
 #variable_conflict use_column
 DECLARE
     me machines;
-    term interval := (SELECT lease FROM fleet);
-    room integer;
 BEGIN
     PERFORM FROM machines WHERE role = session_user FOR NO KEY UPDATE;
     me := own_row();
     -- A restore from a snapshot of the disk shows in no other way.
     IF me.has_reported AND (own_session > me.session OR own_session = me.session AND own_acked > me.acked) THEN
-        PERFORM note_restore();
+        PERFORM note_restore(false);
         me.has_reported := false;
     END IF;
     IF NOT me.has_reported THEN
@@ -139,21 +181,7 @@ BEGIN
     END IF;
     me := caller(own_session);
     UPDATE machines SET seen_at = now(), lag_ms = lag WHERE name = me.name;
-    UPDATE submissions SET lease_until = now() + term
-    WHERE machine = me.name AND state = 'claimed' AND lease_until < now() + term / 2;
-
-    room := me.capacity - (SELECT count(*) FROM submissions WHERE machine = me.name AND state IN ('claimed', 'started'));
-    IF me.state = 'active' AND room > 0 THEN
-        -- Only a claim expires. No epoch can stop a shell, so what has started is never handed out again.
-        WITH taken AS (
-            SELECT id FROM submissions
-            WHERE state IN ('queued', 'claimed') AND (state = 'queued' OR lease_until < now())
-              AND pool = ANY (me.pools) AND me.name <> ALL (declined_by) AND NOT is_held
-            ORDER BY n LIMIT least(room, 64) FOR NO KEY UPDATE SKIP LOCKED
-        )
-        UPDATE submissions SET state = 'claimed', machine = me.name, epoch = epoch + 1, lease_until = now() + term
-        FROM taken WHERE submissions.id = taken.id;
-    END IF;
+    PERFORM claim(me);
 
     RETURN QUERY
         (SELECT chores.kind, submissions.id::text COLLATE "default", 0, as_of
@@ -187,6 +215,12 @@ LANGUAGE sql SECURITY DEFINER SET search_path = lev, pg_temp AS $$
     WHERE id = wanted AND machine = me.name AND submissions.state IN ('claimed', 'started', 'ended')
 $$;
 
+CREATE OR REPLACE FUNCTION summaries_of(own_session bigint, wanted text) RETURNS TABLE (id text, summary bytea)
+LANGUAGE sql SECURITY DEFINER SET search_path = lev, pg_temp AS $$
+    SELECT id, summary FROM placed_runs, caller(own_session) AS me
+    WHERE submission = wanted AND machine = me.name ORDER BY n
+$$;
+
 CREATE OR REPLACE FUNCTION journal_of(own_session bigint, wanted text) RETURNS SETOF bytea
 LANGUAGE sql SECURITY DEFINER SET search_path = lev, pg_temp AS $$
     SELECT journal FROM moves JOIN submissions ON id = submission, caller(own_session) AS me
@@ -199,7 +233,7 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = lev, pg_temp AS $$
 DECLARE
     me machines := caller(own_session);
 BEGIN
-    UPDATE submissions SET state = 'started', lease_until = NULL, declined_by = '{}'
+    UPDATE submissions SET state = 'started', lease_until = NULL
     WHERE id = wanted AND machine = me.name AND epoch = own_epoch AND state IN ('claimed', 'started') AND NOT is_held;
     IF NOT FOUND THEN
         RETURN false;
@@ -208,26 +242,32 @@ BEGIN
     RETURN true;
 END $$;
 
--- Gives up a claim. Another machine gets it if one may; else a new run ends with `failure`. A run that has moved goes
--- back to the queue in any case, with `notice`.
-CREATE OR REPLACE FUNCTION decline(own_session bigint, wanted text, own_epoch integer, notice jsonb, failure jsonb)
-RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = lev, pg_temp AS $$
+-- Gives up a submission. Another machine gets it if one may; else a new run ends with `failure`. A tree that has moved
+-- goes back to the queue, even once it is started if the daemon `has_refused` it. The machine may try again later.
+CREATE OR REPLACE FUNCTION decline(
+    own_session bigint, wanted text, own_epoch integer, has_refused boolean, notice jsonb, failure jsonb
+) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = lev, pg_temp AS $$
 DECLARE
     me machines := locked_caller(own_session);
-    claim submissions;
+    given_up submissions;
 BEGIN
     PERFORM FROM fleet FOR UPDATE;
-    SELECT * INTO claim FROM submissions
+    SELECT * INTO given_up FROM submissions
     WHERE id = wanted AND machine = me.name AND epoch = own_epoch AND state IN ('claimed', 'started') AND NOT is_spawned
     FOR NO KEY UPDATE;
     IF NOT FOUND THEN
         RETURN;
     END IF;
-    IF claim.state = 'claimed' AND (claim.moves > 0 OR has_other_taker(claim, me)) THEN
-        UPDATE submissions SET state = 'queued', machine = NULL, declined_by = declined_by || me.name WHERE id = wanted;
-        PERFORM record_own(me, ARRAY[wanted], notice);
-        PERFORM pg_notify('lev_queue', claim.pool);
-    ELSIF claim.moves = 0 THEN
+    IF given_up.state = 'claimed' AND (given_up.moves > 0 OR has_other_taker(given_up, me)) OR given_up.moves > 0 AND has_refused THEN
+        UPDATE submissions SET
+            state = 'queued', machine = NULL, declined_by = array_remove(declined_by, me.name) || me.name,
+            lease_until = now() + 2 * (SELECT lease FROM fleet)
+        WHERE id = wanted;
+        IF me.name <> ALL (given_up.declined_by) THEN
+            PERFORM record_own(me, ARRAY[wanted], notice);
+        END IF;
+        PERFORM pg_notify('lev_queue', given_up.pool);
+    ELSIF given_up.moves = 0 THEN
         UPDATE submissions SET state = 'ended' WHERE id = wanted;
         PERFORM record_own(me, ARRAY[wanted], failure);
     END IF;
@@ -259,7 +299,10 @@ BEGIN
     UPDATE submissions SET
         is_spawned = true,
         state = CASE WHEN runs.state IN ('finished', 'deleted') THEN 'ended' ELSE 'started' END,
-        turns = turns + (has_repo AND submissions.id = ANY (rested))::integer
+        -- A summary may be ahead of its events, so an end counts even before its event has come.
+        turns = turns + (has_repo AND (
+            submissions.id = ANY (rested) OR submissions.state = 'started' AND runs.state = 'finished'
+        ))::integer
     FROM runs
     WHERE submissions.id = ANY (ids) AND runs.id = submissions.id AND NOT runs.is_arriving
       AND (NOT is_spawned OR submissions.id = ANY (rested)
@@ -268,19 +311,25 @@ BEGIN
     RETURN reached;
 END $$;
 
--- Notes what has been pushed, and through which turn. The batch is stored only with a push that is news.
-CREATE OR REPLACE FUNCTION note_push(own_session bigint, wanted text, through integer, work bytea, batch jsonb)
+-- Stores a batch of the fleet's own events about a tree, once.
+CREATE OR REPLACE FUNCTION tell(own_session bigint, wanted text, batch jsonb)
 RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = lev, pg_temp AS $$
 DECLARE
     me machines := locked_caller(own_session);
 BEGIN
     PERFORM require_own(me, ARRAY[wanted]);
-    UPDATE submissions SET pushed_turns = greatest(pushed_turns, through), pushed = coalesce(work, pushed)
-    WHERE id = wanted;
     IF NOT EXISTS (SELECT FROM events WHERE source = batch ->> 'source') THEN
         PERFORM record_own(me, ARRAY[wanted], batch);
     END IF;
 END $$;
+
+-- Notes that the turns `through` this one are pushed, and the `work` if that is news. Either may be null.
+CREATE OR REPLACE FUNCTION note_push(own_session bigint, wanted text, through integer, work bytea, batch jsonb)
+RETURNS void LANGUAGE sql SECURITY DEFINER SET search_path = lev, pg_temp AS $$
+    SELECT tell(own_session, wanted, batch);
+    UPDATE submissions SET pushed_turns = greatest(pushed_turns, through), pushed = coalesce(work, pushed)
+    WHERE id = wanted;
+$$;
 
 -- Puts a tree that the machine's daemon has let go of back in the queue, with its history.
 CREATE OR REPLACE FUNCTION hand_over(own_session bigint, wanted text, own_epoch integer, history bytea)
@@ -291,7 +340,8 @@ DECLARE
 BEGIN
     PERFORM FROM fleet FOR UPDATE;
     UPDATE submissions SET
-        state = 'queued', queued_at = now(), machine = NULL, is_spawned = false, moves = moves + 1, pushed_turns = turns
+        state = 'queued', queued_at = now(), machine = NULL, declined_by = '{}', is_spawned = false, moves = moves + 1,
+        pushed_turns = turns
     WHERE id = wanted AND machine = me.name AND epoch = own_epoch AND state = 'started' RETURNING pool INTO queue;
     IF NOT FOUND THEN
         RETURN;

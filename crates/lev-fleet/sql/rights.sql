@@ -4,8 +4,8 @@ REVOKE ALL ON ALL FUNCTIONS IN SCHEMA lev FROM PUBLIC;
 GRANT USAGE ON SCHEMA lev TO {prefix}_hub, {prefix}_machines;
 
 GRANT EXECUTE ON FUNCTION
-    identify, check_role, enter, duties, submission_of, journal_of, start, decline, known_runs, relay, note_push, hand_over,
-    finish_chore, take_orders, reply
+    identify, check_role, enter, duties, submission_of, summaries_of, journal_of, start, decline, known_runs, relay,
+    tell, note_push, hand_over, finish_chore, take_orders, reply
 TO {prefix}_machines;
 
 GRANT EXECUTE ON FUNCTION

@@ -21,9 +21,11 @@ CREATE OR REPLACE FUNCTION history() RETURNS text LANGUAGE sql SET search_path =
     SELECT left(pg_walfile_name(pg_current_wal_lsn()), 8) || ':' || tableoid::text || ':' || xmin::text FROM birth
 $$;
 
--- The tables may have lost commits, so a run that looks queued may have started.
-CREATE OR REPLACE FUNCTION note_restore() RETURNS void LANGUAGE sql SET search_path = lev, pg_temp AS $$
-    UPDATE machines SET has_reported = false WHERE state <> 'removed' AND store IS NOT NULL;
+-- The tables may have lost commits, so a run that looks queued may have started. It is not `certain` if only a
+-- machine says so.
+CREATE OR REPLACE FUNCTION note_restore(certain boolean) RETURNS void LANGUAGE sql SET search_path = lev, pg_temp AS $$
+    UPDATE machines SET has_reported = false, may_take_over = may_take_over OR certain
+    WHERE state <> 'removed' AND store IS NOT NULL;
     UPDATE fleet SET id = left(md5(gen_random_uuid()::text), 12), history = history();
     UPDATE submissions SET is_held = EXISTS (SELECT FROM machines WHERE NOT has_reported)
     WHERE state IN ('queued', 'claimed', 'started');
@@ -48,7 +50,7 @@ BEGIN
     IF (SELECT fleet.history FROM fleet) <> history() THEN
         PERFORM pg_advisory_xact_lock(hashtext('lev fleet restore'));
         IF (SELECT fleet.history FROM fleet) <> history() THEN
-            PERFORM note_restore();
+            PERFORM note_restore(true);
         END IF;
     END IF;
     RETURN QUERY SELECT fleet.version, fleet.key_check, fleet.id, (extract(epoch FROM lease) * 1000)::bigint FROM fleet;

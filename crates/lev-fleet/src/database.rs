@@ -21,6 +21,7 @@ use crate::{locked, schema};
 
 pub(crate) type Parameters<'a> = &'a [&'a (dyn ToSql + Sync)];
 
+pub(crate) const UNKNOWN_OUTCOME: &str = "the request may or may not have been carried out";
 /// How long a statement whose connection broke is sent again.
 const RESEND_TIME: Duration = Duration::from_secs(10);
 pub(crate) const RETRY_AFTER: Duration = Duration::from_millis(250);
@@ -154,9 +155,10 @@ impl Database {
             // What has broken this connection has most likely broken the others.
             locked(&self.idle).clear();
             let deadline = *deadline.get_or_insert(Instant::now() + RESEND_TIME);
-            session = self.session_by(deadline).await.ok_or_else(|| {
-                self.connector.unreachable(&format!("{why}; the request may or may not have been carried out"))
-            })?;
+            session = self
+                .session_by(deadline)
+                .await
+                .ok_or_else(|| self.connector.unreachable(&format!("{why}; {UNKNOWN_OUTCOME}")))?;
         }
     }
 

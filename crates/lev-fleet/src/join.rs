@@ -4,6 +4,7 @@
 //! may be killed at any time.
 
 mod chores;
+mod clones;
 mod duties;
 mod machine;
 mod moves;

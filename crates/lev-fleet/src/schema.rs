@@ -102,7 +102,7 @@ pub async fn init(own_home: &Home, options: InitOptions) -> Result<Initialised, 
     let lease_secs = options.lease.map(|lease| lease.as_secs_f64());
     transaction.execute(sql, &[&VERSION, &lease_secs]).await.map_err(failed)?;
     if options.was_restored {
-        transaction.batch_execute("SELECT note_restore()").await.map_err(failed)?;
+        transaction.batch_execute("SELECT note_restore(true)").await.map_err(failed)?;
     }
     transaction.commit().await.map_err(failed)?;
 

@@ -5,11 +5,13 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::text::excerpt;
-use crate::{Env, Error, ErrorCode, Home, RunId, RunSummary};
+use crate::{Cursor, Env, Error, ErrorCode, Home, RunId, RunSummary};
 
 /// The pool and the profile of a run that names none.
 pub const DEFAULT_POOL: &str = "default";
 pub const DEFAULT_PROFILE: &str = "default";
+/// How the folder starts that holds a clone's checkout of one commit.
+pub const CHECKOUT_PREFIX: &str = "lev-commit-";
 /// The limit on the stored events of a tree that moves.
 pub const MAX_MOVE_BYTES: u64 = 256 << 20;
 /// It leaves room for a prefix in the 63 bytes that PostgreSQL has for the name of a role.
@@ -86,6 +88,8 @@ pub struct FilePiece {
 pub struct MoveOut {
     pub run: String,
     pub file: PathBuf,
+    /// It is refused if the tree has had an event after this one, unless it has begun to move.
+    pub as_of: Cursor,
 }
 
 /// Takes up the tree whose history is in `file`, in a new worktree. A repeat of the same `arrival` does nothing.

@@ -75,6 +75,12 @@ impl Home {
         self.path.join("clones")
     }
 
+    /// The folder of the clone that `path` lies in, with its objects and its checkouts.
+    pub fn clone_of<'a>(&self, path: &'a Path) -> Option<&'a Path> {
+        let clones = self.clones();
+        path.ancestors().find(|folder| folder.parent() == Some(&clones))
+    }
+
     /// The worktree that `path` lies in, if it is one of lev's.
     pub fn worktree_of<'a>(&self, path: &'a Path) -> Option<&'a Path> {
         let worktrees = self.worktrees();

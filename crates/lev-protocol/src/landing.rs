@@ -77,6 +77,22 @@ pub enum LandOutcome {
 }
 
 impl Landed {
+    /// The reply for a run whose work has landed there before.
+    pub fn repeated(run_id: RunId, earlier: Landing) -> Self {
+        Self {
+            run_id,
+            outcome: LandOutcome::AlreadyMerged,
+            branch: earlier.branch,
+            commit: Some(earlier.commit),
+            changes: ChangedPaths::default(),
+            conflicts: Vec::new(),
+            instructions: None,
+            kept_because: None,
+            stamp: String::new(),
+            warnings: Vec::new(),
+        }
+    }
+
     /// What a person is asked after a dry run.
     pub fn question(&self, squash: bool) -> String {
         let branch = &self.branch;

@@ -24,6 +24,13 @@ impl Journal {
         Ok(bytes.unwrap_or_default() as u64)
     }
 
+    /// The number of a run's last event.
+    pub fn last_seq(&self, run: &RunId) -> Result<u64, StoreError> {
+        let sql = "SELECT max(seq) FROM events WHERE run = (SELECT n FROM runs WHERE id = ?1)";
+        let seq = self.one(sql, [run.as_str()], |row| Ok(row.get::<_, Option<i64>>(0)?))?;
+        Ok(seq.flatten().unwrap_or(0) as u64)
+    }
+
     pub fn history(&self, run: &RunId) -> Result<RunHistory, StoreError> {
         let mut events = Vec::new();
         self.replay(run, |at_ms, event| events.push((at_ms, event)))?;

@@ -16,11 +16,6 @@ impl Journal {
     pub fn trust_records(&self) -> Result<Vec<TrustRecord>, StoreError> {
         self.all("SELECT blueprint, digest, trusted FROM trust ORDER BY blueprint", [], record)
     }
-
-    pub fn trust_record(&self, blueprint: &Path) -> Result<Option<TrustRecord>, StoreError> {
-        let sql = "SELECT blueprint, digest, trusted FROM trust WHERE blueprint = ?1";
-        self.one(sql, [blueprint.to_string_lossy()], record)
-    }
 }
 
 impl Store {

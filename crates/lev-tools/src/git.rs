@@ -252,6 +252,10 @@ impl<'a> Git<'a> {
     }
 
     fn run(&self, arguments: &[&str], input: Stdio) -> Result<Output, String> {
+        self.command(arguments).stdin(input).output().map_err(|error| format!("cannot run git: {error}"))
+    }
+
+    fn command(&self, arguments: &[&str]) -> Command {
         let inherited =
             self.env.0.iter().filter(|(name, _)| !name.starts_with("GIT_") || PASSED.contains(&name.as_str()));
         let mut command = Command::new("git");
@@ -266,7 +270,8 @@ impl<'a> Git<'a> {
         if let Some(path) = self.env.get("PATH") {
             command.env("PATH", self.outside_projects(path));
         }
-        command.args(arguments).stdin(input).output().map_err(|error| format!("cannot run git: {error}"))
+        command.args(arguments);
+        command
     }
 
     /// A `PATH` without the folders of projects, such as `.venv/bin`, where a confined run can put a `git`.

@@ -3,12 +3,13 @@
 //! Invariant: an answer is bound to the very text that was shown, so whatever changes that text is asked about again.
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
 use lev_core::{TrustQuestion, TrustSubject};
-use lev_protocol::{McpServer, TrustRecord};
+use lev_protocol::{CHECKOUT_PREFIX, McpServer, TrustRecord};
 use lev_tools::mcp::variables;
 use sha2::{Digest, Sha256};
 
@@ -141,9 +142,11 @@ impl TrustAnswers {
         if inventory.shown.is_empty() {
             return Some(true);
         }
-        let is_about_it =
-            |record: &&TrustRecord| record.blueprint == inventory.file && record.digest == inventory.digest;
-        self.0.iter().find(is_about_it).map(|record| record.trusted)
+        let of_this_text = || self.0.iter().filter(|record| record.digest == inventory.digest);
+        let own = of_this_text().find(|record| record.blueprint == inventory.file);
+        let at_other_commit =
+            || of_this_text().find(|record| differ_only_in_commit(&record.blueprint, &inventory.file));
+        own.or_else(at_other_commit).map(|record| record.trusted)
     }
 
     /// Whether a file may act. One of the user's own has no inventory.
@@ -159,6 +162,13 @@ impl TrustAnswers {
         subject.others = subjects.collect();
         Some(TrustQuestion { subject, shown: Inventory::headed(open) })
     }
+}
+
+/// A fleet's machine checks each commit of a project out in a folder of its own. An answer holds for all of them.
+fn differ_only_in_commit(one: &Path, other: &Path) -> bool {
+    let is_checkout = |name: &OsStr| name.as_encoded_bytes().starts_with(CHECKOUT_PREFIX.as_bytes());
+    one.iter().count() == other.iter().count()
+        && one.iter().zip(other).all(|(one, other)| one == other || (is_checkout(one) && is_checkout(other)))
 }
 
 fn describe_server(server: &McpServer) -> String {

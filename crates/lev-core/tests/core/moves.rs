@@ -30,7 +30,7 @@ fn only_a_parked_run_whose_files_and_conversation_can_travel_moves() {
 #[test]
 fn a_run_that_has_moved_withdraws_its_request_and_refuses_everything_even_after_a_restart() {
     let mut run = parked();
-    run.check(move_out(), &["request_settled", "moved", "status_changed status=running"]);
+    run.check(move_out(), &["request_settled", "moved"]);
     run.feed(restart());
     assert_eq!(run.wake_at_ms(), None);
     for input in [message("More."), cancel(), pause(), resume()] {
@@ -46,7 +46,7 @@ fn a_run_that_has_moved_withdraws_its_request_and_refuses_everything_even_after_
 fn on_arrival_a_call_is_judged_under_the_new_machines_settings() {
     let mut asking = parked();
     asking.feed(move_out()).feed(arrive(None));
-    asking.check(reopen(json!({})), &["settings_renewed", "call_proposed", "request_opened"]);
+    asking.check(reopen(json!({})), &["settings_renewed", "request_opened"]);
     asking.check(approve(), &["call_started"]);
     asking.check_reloads();
 
@@ -63,14 +63,14 @@ fn an_approval_that_was_given_before_the_move_holds_and_a_pause_does_too() {
     run.feed(pause()).feed(approve()).feed(move_out()).feed(arrive(None));
     assert_eq!(run.status(), "paused");
     run.feed(resume());
-    run.check(reopen(json!({})), &["call_started"]);
+    run.check(reopen(json!({})), &["settings_renewed", "call_started"]);
 }
 
 #[test]
 fn a_question_is_asked_anew_and_the_model_then_hears_of_the_move() {
     let mut run = in_worktree(agent()).then(question(FreeText, &[], None)).start();
     run.feed(move_out()).feed(arrive(None));
-    run.check(reopen(json!({})), &["request_opened"]);
+    run.check(reopen(json!({})), &["settings_renewed", "request_opened"]);
     run.check(answer_text("Blue."), &["briefed", "reply_started"]);
 }
 
@@ -79,8 +79,8 @@ fn a_checkpoint_is_asked_anew() {
     let stage = "[stages.work]\nmode = \"interactive_points\"
                  [[stages.work.interaction_points]]\nname = \"review\"\nprompt = \"Good?\"\nstyle = \"confirm\"";
     let mut run = in_worktree(blueprint(stage)).then(done()).start();
-    assert_eq!(run.status(), "waiting_input");
+    assert_eq!(run.status(), "waiting_input: interaction_point");
     run.feed(move_out()).feed(arrive(None));
-    run.check(reopen(json!({})), &["request_opened"]);
+    run.check(reopen(json!({})), &["settings_renewed", "request_opened"]);
     run.check(approve(), &["turn_ended reason=done"]);
 }

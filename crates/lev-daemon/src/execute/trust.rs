@@ -64,9 +64,8 @@ pub(crate) async fn verdict(store: &Store, run: &Run, inventory: Inventory) -> R
     let is_about_this = |subject: &TrustSubject| subject.file == inventory.file && subject.digest == inventory.digest;
     let just_given = run.trust_answer().filter(|answer| is_about_this(&answer.subject));
     let just_given = just_given.map(|answer| answer.is_trusted);
-    let file = inventory.file.clone();
-    let stored = store.read(move |journal| Ok(journal.trust_record(&file)?)).await?;
-    let remembered = TrustAnswers(Vec::from_iter(stored)).verdict(&inventory);
+    let stored = store.read(|journal| Ok(journal.trust_records()?)).await?;
+    let remembered = TrustAnswers(stored).verdict(&inventory);
     Ok(match just_given.or(remembered) {
         Some(true) => ProjectTrust::Granted,
         Some(false) => ProjectTrust::Declined,

@@ -31,8 +31,8 @@ impl Sandbox {
         let skills = run.guidance().folders.iter().filter(|folder| !folder.starts_with(&run.launch().workdir));
         confinement.readable.extend(skills.cloned());
         // A fleet's clone lies in lev's home, and git needs its objects.
-        let own_clone = run.launch().project.iter().filter(|project| project.starts_with(self.home.clones()));
-        confinement.readable.extend(own_clone.cloned());
+        let own_clone = run.launch().project.as_deref().and_then(|project| self.home.clone_of(project));
+        confinement.readable.extend(own_clone.map(Path::to_owned));
         if let Some(network) = run.launch().network {
             confinement.network = network;
         }

@@ -2,7 +2,9 @@
 //!
 //! Invariant: only a person has a started run given up, and only when its machine cannot be asked.
 
-use lev_protocol::{CallId, EndReason, Error, EventKind, RequestId, RunId, RunStatus, Settlement, Spawn, WorldEvent};
+use lev_protocol::{
+    CallId, EndReason, Error, EventKind, Interaction, RequestId, RunId, RunStatus, Settlement, Spawn, WorldEvent,
+};
 
 use super::runs::{PlacedRun, Whereabouts};
 use super::submit::{Queueing, Submission};
@@ -37,7 +39,7 @@ impl Fleet {
         let sql = "SELECT requests.id, run, body FROM lev.requests JOIN lev.runs ON runs.id = run
                    WHERE submission = $1 AND body IS NOT NULL";
         for row in self.database.query(sql, &[&submission.as_str()]).await? {
-            let request: lev_protocol::Interaction = key.open(Place::Request(row.get("id")), row.get("body"))?;
+            let request: Interaction = key.open(Place::Request(row.get("id")), row.get("body"))?;
             batch.tell(submission, &request.run_id, settled(request.id, request.call))?;
         }
         // Children end before their parents do.
@@ -49,15 +51,16 @@ impl Fleet {
         Ok(batch)
     }
 
-    /// Cancels a tree whose machine is out of reach. That machine cancels its own copy if it ever returns.
+    /// Cancels a tree whose machine is out of reach, or that is stuck on its way. That machine cancels its own copy if it ever returns.
     pub async fn cancel_by_force(&self, typed: &str) -> Result<RunId, Error> {
         loop {
             let seen = self.extent().await?.head;
             let root = self.find_run(typed).await?;
             root.require_root("give up")?;
-            require_out_of_reach(&root)?;
-            let batch =
-                self.cancellation(&root, Some("it was given up while its machine was out of reach".into())).await?;
+            if !root.is_between_daemons() {
+                require_out_of_reach(&root)?;
+            }
+            let batch = self.cancellation(&root, Some("it was given up with no word from its machine".into())).await?;
             if self.abandon(&root, seen, &batch, &Queueing::new(&self.database.key)).await? {
                 return Ok(root.submission);
             }
@@ -144,6 +147,10 @@ fn require_out_of_reach(root: &PlacedRun) -> Result<(), Error> {
     match &root.whereabouts {
         Whereabouts::Queued => {
             Err(wrong_state(format!("run {id} is still queued")).with_hint("`lev fleet status` shows the queues"))
+        }
+        Whereabouts::Starting(machine) | Whereabouts::On(machine) if root.is_reachable && root.is_between_daemons() => {
+            let error = wrong_state(format!("run {id} is on its way to or from {machine}, which is not gone"));
+            Err(error.with_hint(format!("if it is stuck, first give it up with `lev cancel --force {id}`")))
         }
         Whereabouts::On(machine) if root.is_reachable => {
             let status = root.stored.status;

@@ -2,15 +2,15 @@
 
 use std::path::PathBuf;
 
-use lev_protocol::{Error, ErrorCode, EventKind, Land, Landed, Landing};
-use lev_tools::git::landing::{Source, land_pushed};
+use lev_protocol::{Env, Error, ErrorCode, EventKind, Land, Landed, Landing, RunId};
+use lev_tools::git::landing::{Source, branch_has, land_pushed};
 use lev_tools::git::remote::Remote;
 use lev_tools::git::worktree::Checkout;
 
 use super::runs::PlacedRun;
 use super::{Fleet, not_in_fleet};
 use crate::batch::Batch;
-use crate::records::PushOutcome;
+use crate::records::{LandedWork, PushOutcome, Repo};
 use crate::seal::Place;
 use crate::{blocking, wrong_state};
 
@@ -36,59 +36,94 @@ impl PlacedRun {
 }
 
 impl Fleet {
-    pub(crate) async fn land(&self, run: &PlacedRun, work: PushOutcome, request: Land) -> Result<Landed, Error> {
-        let id = run.id().clone();
-        let failed = |error: Error| Error { message: format!("cannot land run {id}: {}", error.message), ..error };
-        let Some(repo) = run.origin.repo.clone() else {
-            return Err(failed(wrong_state("it has no repository".into())));
-        };
-        let commit = repo.latest(work.pushed.as_ref()).to_owned();
-        let folders: Vec<PathBuf> = request.checkout.iter().chain([&run.origin.checkout]).cloned().collect();
-        let scratch_folder = self.home.worktrees();
-        let title = run.stored.title.clone();
+    pub(crate) async fn land(&self, run: &PlacedRun, outcome: PushOutcome, request: Land) -> Result<Landed, Error> {
+        let failed =
+            |error: Error| Error { message: format!("cannot land run {}: {}", run.id(), error.message), ..error };
+        let repo = run.origin.repo.clone().ok_or_else(|| failed(wrong_state("it has no repository".into())))?;
         let is_dry_run = request.dry_run;
-
-        let run_id = id.clone();
-        let land = move || {
-            let mut checkouts = folders.iter().filter_map(|folder| Checkout::of(folder, &request.env).ok());
-            let remote_of = |checkout: &Checkout| Remote {
-                repository: checkout.root().to_owned(),
-                url: repo.url.clone(),
-                env: request.env.clone(),
-            };
-            let Some(mut checkout) = checkouts.find(|checkout| remote_of(checkout).has(&repo.base)) else {
-                let error = wrong_state(format!("no checkout here has {:.10}, where it began", repo.base));
-                return Err(error.with_hint(format!("run this in a clone of {}, after `git fetch`", repo.url)));
-            };
-            let unfetched =
-                |why| Error::new(ErrorCode::Storage, why).with_hint("`git fetch` may get it; then land again");
-            remote_of(&checkout).fetch(&commit).map_err(unfetched)?;
-
-            checkout.start_from(commit);
-            let (mut worktree, _) = checkout.plan(&scratch_folder, &run_id);
-            worktree.from_branch = repo.branch.or(worktree.from_branch);
-            land_pushed(Source { run: run_id, title, worktree, private: None }, &repo.base, &request)
+        let work = repo.latest(outcome.pushed.as_ref()).to_owned();
+        let merge = Merge {
+            run: run.id().clone(),
+            title: run.stored.title.clone(),
+            work: work.clone(),
+            repo,
+            earlier: run.landed.clone(),
+            folders: request.checkout.iter().chain([&run.origin.checkout]).cloned().collect(),
+            scratch_folder: self.home.worktrees(),
         };
-        let mut landed = blocking(land).await.map_err(failed)?;
-        landed.warnings.extend(work.left_out);
+        let mut landed = blocking(move || merge.carry_out(request)).await.map_err(failed)?;
+        landed.warnings.extend(outcome.left_out);
 
         if let Some(commit) = landed.commit.clone()
             && !is_dry_run
         {
-            self.note_landing(run, Landing { branch: landed.branch.clone(), commit }).await?;
+            self.note_landing(run, LandedWork { landing: Landing { branch: landed.branch.clone(), commit }, work })
+                .await?;
         }
         Ok(landed)
     }
 
-    async fn note_landing(&self, run: &PlacedRun, landing: Landing) -> Result<(), Error> {
-        if run.summary().landed.as_deref() == Some(&landing) {
+    async fn note_landing(&self, run: &PlacedRun, landed: LandedWork) -> Result<(), Error> {
+        if run.landed.as_ref() == Some(&landed) {
             return Ok(());
         }
         let id = run.id();
-        let sealed = self.database.key.seal(Place::Landed(id.as_str()), &landing)?;
+        let sealed = self.database.key.seal(Place::Landed(id.as_str()), &landed)?;
         let mut batch = Batch::of_fleet(&self.database.key);
-        batch.tell(id, id, EventKind::Landed(landing))?;
+        batch.tell(id, id, EventKind::Landed(landed.landing))?;
         let sql = "SELECT lev.note_landing($1, $2, $3::text::jsonb)";
         self.database.query(sql, &[&id.as_str(), &sealed.0, &batch.json()?]).await.map(drop)
+    }
+}
+
+/// The part of a landing that blocks on git.
+struct Merge {
+    run: RunId,
+    title: Option<String>,
+    /// The commit to land.
+    work: String,
+    repo: Repo,
+    earlier: Option<LandedWork>,
+    /// Where a checkout may be, the best first.
+    folders: Vec<PathBuf>,
+    scratch_folder: PathBuf,
+}
+
+impl Merge {
+    fn carry_out(self, mut request: Land) -> Result<Landed, Error> {
+        let mut checkout = self.fetch(&request.env)?;
+        checkout.start_from(self.work.clone());
+        let (mut worktree, _) = checkout.plan(&self.scratch_folder, &self.run);
+        worktree.from_branch = self.repo.branch.or(worktree.from_branch);
+
+        // After a squash, git cannot tell which of the run's changes the branch has. Only those since count then.
+        let mut base = self.repo.base;
+        if let Some(LandedWork { landing, work }) = self.earlier {
+            let branch = request.into.clone().unwrap_or(landing.branch);
+            if branch_has(checkout.root(), &branch, &landing.commit, &request.env) {
+                if work == self.work {
+                    return Ok(Landed::repeated(self.run, Landing { branch, commit: landing.commit }));
+                }
+                base = work;
+                request.into = None;
+                worktree.from_branch = Some(branch);
+            }
+        }
+        land_pushed(Source { run: self.run, title: self.title, worktree, private: None }, &base, &request)
+    }
+
+    /// Fetches the work into the first checkout that has the commit where the run began.
+    fn fetch(&self, env: &Env) -> Result<Checkout, Error> {
+        let Repo { url, base, .. } = &self.repo;
+        for checkout in self.folders.iter().filter_map(|folder| Checkout::of(folder, env).ok()) {
+            let remote = Remote { repository: checkout.root().to_owned(), url: url.clone(), env: env.clone() };
+            if remote.has(base) {
+                let hint = "`git fetch` may get it; then land again";
+                remote.fetch(&self.work).map_err(|why| Error::new(ErrorCode::Storage, why).with_hint(hint))?;
+                return Ok(checkout);
+            }
+        }
+        let error = wrong_state(format!("no checkout here has {base:.10}, where it began"));
+        Err(error.with_hint(format!("run this in a clone of {url}, after `git fetch`")))
     }
 }

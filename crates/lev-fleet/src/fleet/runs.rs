@@ -1,10 +1,10 @@
 //! Finds the fleet's runs, and tells where each one is.
 
-use lev_protocol::{Error, ErrorCode, RunId, RunStatus, RunSummary, WaitReason, Waiting, only_match};
+use lev_protocol::{Error, ErrorCode, Pushed, RunId, RunStatus, RunSummary, WaitReason, Waiting, only_match};
 use tokio_postgres::Row;
 
 use super::Fleet;
-use crate::records::Origin;
+use crate::records::{LandedWork, Origin};
 use crate::seal::{FleetKey, Place};
 
 /// A row of `placed_runs`, with no long texts. Its argument is the rest of the query.
@@ -44,8 +44,8 @@ pub(crate) struct PlacedRun {
     pub has_begun: bool,
     is_held: bool,
     machine: Option<String>,
-    pub pushed: Option<lev_protocol::Pushed>,
-    landed: Option<lev_protocol::Landing>,
+    pub pushed: Option<Pushed>,
+    pub landed: Option<LandedWork>,
 }
 
 impl PlacedRun {
@@ -78,6 +78,15 @@ impl PlacedRun {
         &self.stored.run_id
     }
 
+    /// A machine has it, and no daemon takes requests for it.
+    pub fn is_between_daemons(&self) -> bool {
+        match self.whereabouts {
+            Whereabouts::Starting(_) => true,
+            Whereabouts::On(_) => self.stored.waits_for_machine(),
+            Whereabouts::Queued | Whereabouts::Nowhere => false,
+        }
+    }
+
     /// Fails for a child. `verb` says what was to be done.
     pub fn require_root(&self, verb: &str) -> Result<(), Error> {
         if self.submission == *self.id() {
@@ -96,7 +105,7 @@ impl PlacedRun {
         }
         if self.submission == summary.run_id {
             summary.pushed = self.pushed.clone().map(Box::new);
-            summary.landed = self.landed.clone().map(Box::new);
+            summary.landed = self.landed.clone().map(|landed| Box::new(landed.landing));
         }
         if summary.status.is_finished() {
             return summary;

@@ -10,13 +10,13 @@ use lev_protocol::{
     DEFAULT_POOL, DEFAULT_PROFILE, Env, Error, ErrorCode, RunFlags, RunId, RunMode, RunStatus, RunSummary, Spawn,
     Spawned, Usage, check_key, check_name,
 };
-use lev_tools::git::remote::{PushedHead, check_commit, portable_url};
+use lev_tools::git::remote::{PushedHead, portable_url};
 use serde::Serialize;
 use serde_json::json;
 
 use super::{Fleet, not_in_fleet};
 use crate::batch::Batch;
-use crate::records::{Origin, Repo};
+use crate::records::{Origin, Repo, check_no_fork, check_spec};
 use crate::seal::{FleetKey, Place, Sealed};
 use crate::{blocking, now_ms, random_id};
 
@@ -176,7 +176,6 @@ fn prepare(mut request: Spawn) -> Result<(Submission, Vec<String>), Error> {
     match (request.repo.take(), request.commit.take(), request.no_repo) {
         (None, None, true) => {}
         (Some(url), Some(commit), false) => {
-            check_commit(&commit)?;
             let url = portable_url(&url, &request.workdir);
             origin.repo = Some(Repo { url, base: commit.clone(), commit, branch: None, subfolder: PathBuf::new() });
         }
@@ -202,16 +201,13 @@ fn prepare(mut request: Spawn) -> Result<(Submission, Vec<String>), Error> {
         env: Env::default(),
         ..request
     };
+    check_spec(&spec, &origin)?;
     Ok((Submission { pool, origin, spec }, warnings))
 }
 
 fn check(request: &Spawn) -> Result<(), Error> {
-    if request.fork.is_some() {
-        return Err(not_in_fleet("a fork", "it needs the history in its own machine's journal"));
-    }
-    if request.model.as_deref().is_some_and(|model| model.starts_with("replay/")) {
-        return Err(not_in_fleet("a recorded model", "the recording is on this machine"));
-    }
+    // A fork's workdir is on its machine, so git must not be asked about that first.
+    check_no_fork(request)?;
     if request.run_id.is_some() || request.base.is_some() {
         return Err(refused("a fleet chooses `run_id` and `base` itself"));
     }

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::Hub;
 use crate::fleet::runs::Whereabouts;
 use crate::not_in_fleet;
-use crate::records::{Action, PushOutcome};
+use crate::records::{Action, PushOutcome, check_order};
 
 impl Hub {
     pub(super) async fn carry_out(&self, client: &str, request: Request) -> EncodedReply {
@@ -40,9 +40,6 @@ impl Hub {
             Request::Cancel(request) => encode(self.cancel(client, request).await),
             Request::ReadFile(request) => encode(self.read_file(client, request).await),
             Request::Land(request) => encode(self.land(client, request).await),
-            Request::Message(message) if !message.mcp_servers.is_empty() => {
-                refused("a message's own MCP servers", "their definitions may hold keys")
-            }
             Request::Message(_)
             | Request::Pause(_)
             | Request::Resume(_)
@@ -91,6 +88,7 @@ impl Hub {
 
     /// Sends a request to the machine of the run that it names, without the caller's environment.
     async fn pass_on(&self, client: &str, mut request: Request) -> Result<Value, Error> {
+        check_order(&request)?;
         if let Some(env) = request.env_mut() {
             *env = Env::default();
         }

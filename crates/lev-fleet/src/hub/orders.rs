@@ -11,6 +11,7 @@ use tokio::sync::broadcast::Receiver;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Hub;
+use crate::database::UNKNOWN_OUTCOME;
 use crate::fleet::runs::{PlacedRun, Whereabouts};
 use crate::records::{Action, Order, Reply};
 use crate::seal::Place;
@@ -23,6 +24,15 @@ const START_WAIT: Duration = Duration::from_secs(5);
 const START_POLL: Duration = Duration::from_millis(50);
 const REPLY_POLL: Duration = Duration::from_millis(500);
 
+/// What has become of an order.
+enum Outcome {
+    Pending,
+    Replied(Vec<u8>),
+    /// No machine has taken it, and now none can.
+    Withdrawn,
+    Unknown,
+}
+
 fn unreachable(machine: &str, outcome: &str) -> Error {
     Error::new(ErrorCode::Unreachable, format!("the machine {machine} does not answer, so {outcome}"))
         .with_hint("try again when it is back; if it is gone for good, `lev retry RUN` starts again from the last push")
@@ -34,12 +44,8 @@ impl Hub {
         let deadline = Instant::now() + START_WAIT;
         loop {
             let run = self.fleet.find_run(typed).await?;
-            let is_on_its_way = match run.whereabouts {
-                Whereabouts::Queued => true,
-                Whereabouts::Starting(_) => run.is_reachable,
-                Whereabouts::On(_) => run.is_reachable && run.stored.waits_for_machine(),
-                Whereabouts::Nowhere => false,
-            };
+            let is_on_its_way =
+                run.whereabouts == Whereabouts::Queued || (run.is_reachable && run.is_between_daemons());
             if !is_on_its_way || Instant::now() > deadline {
                 return Ok(run);
             }
@@ -51,7 +57,7 @@ impl Hub {
         let machine = machine_of(run)?;
         let database = &self.fleet.database;
         let id = random_id();
-        let order = Order { client: client.to_owned(), profile: run.origin.profile.clone(), action };
+        let order = Order { client: client.to_owned(), action };
         let body = database.key.seal(Place::Order { id: &id, machine }, &order)?;
 
         let mut replies = self.news.replies.subscribe();
@@ -64,35 +70,40 @@ impl Hub {
     }
 
     async fn await_reply(&self, id: &str, machine: &str, replies: &mut Receiver<String>) -> Result<Value, Error> {
-        let database = &self.fleet.database;
-        let unknown = "the request may or may not have been carried out";
         let mut deadline = Instant::now() + ORDER_LIFE;
         loop {
             let is_ours = async { while replies.recv().await.is_ok_and(|replied| replied != id) {} };
             let _ = timeout(REPLY_POLL, is_ours).await;
-            // It stays for as long as it can still be taken, or a machine that answers is at work on it.
-            let sql = "WITH gone AS (
-                           DELETE FROM lev.orders WHERE id = $1 AND (reply IS NOT NULL OR expires_at < now() AND NOT (
-                               is_taken AND (SELECT is_reachable FROM lev.machine_states WHERE name = machine)
-                           )) RETURNING reply, is_taken
-                       )
-                       SELECT reply, is_taken, true AS is_over FROM gone
-                       UNION ALL SELECT NULL, is_taken, false FROM lev.orders WHERE id = $1 ORDER BY is_over";
-            let row = match database.row(sql, &[&id]).await {
-                Ok(Some(row)) => row,
-                Ok(None) => return Err(unreachable(machine, unknown)),
-                Err(_) if Instant::now() < deadline => continue,
-                Err(error) if error.message.contains(unknown) => return Err(error),
-                Err(error) => return Err(Error { message: format!("{}; {unknown}", error.message), ..error }),
-            };
-            deadline = Instant::now() + ORDER_LIFE;
-            match (row.get::<_, Option<&[u8]>>("reply"), row.get("is_over"), row.get("is_taken")) {
-                (Some(reply), _, _) => return database.key.open::<Reply>(Place::Reply(id), reply)?,
-                (None, true, true) => return Err(unreachable(machine, unknown)),
-                (None, true, false) => return Err(unreachable(machine, "nothing was done")),
-                (None, false, _) => {}
+            match self.remove_if_over(id).await {
+                Ok(Outcome::Pending) => deadline = Instant::now() + ORDER_LIFE,
+                Ok(Outcome::Replied(reply)) => {
+                    return self.fleet.database.key.open::<Reply>(Place::Reply(id), &reply)?;
+                }
+                Ok(Outcome::Withdrawn) => return Err(unreachable(machine, "nothing was done")),
+                Ok(Outcome::Unknown) => return Err(unreachable(machine, UNKNOWN_OUTCOME)),
+                Err(_) if Instant::now() < deadline => {}
+                Err(error) if error.message.contains(UNKNOWN_OUTCOME) => return Err(error),
+                Err(error) => return Err(Error { message: format!("{}; {UNKNOWN_OUTCOME}", error.message), ..error }),
             }
         }
+    }
+
+    /// An order stays for as long as it can still be taken, or a machine that answers is at work on it.
+    async fn remove_if_over(&self, id: &str) -> Result<Outcome, Error> {
+        let database = &self.fleet.database;
+        let sql = "DELETE FROM lev.orders
+                   WHERE id = $1 AND (reply IS NOT NULL OR expires_at < now() AND NOT (
+                       is_taken AND (SELECT is_reachable FROM lev.machine_states WHERE name = machine)
+                   )) RETURNING reply, is_taken";
+        let Some(removed) = database.row(sql, &[&id]).await? else {
+            let is_there = database.row("SELECT FROM lev.orders WHERE id = $1", &[&id]).await?.is_some();
+            return Ok(if is_there { Outcome::Pending } else { Outcome::Unknown });
+        };
+        Ok(match removed.get("reply") {
+            Some(reply) => Outcome::Replied(reply),
+            None if removed.get("is_taken") => Outcome::Unknown,
+            None => Outcome::Withdrawn,
+        })
     }
 }
 

@@ -180,7 +180,7 @@ impl Duties<'_> {
 async fn carry_out(machine: &Machine, Duty { submission, epoch, kind }: &Duty) -> Result<(), Error> {
     match kind {
         Kind::Start => machine.start(submission, *epoch).await,
-        Kind::Push(turns) => machine.push(submission, *turns).await.map(drop),
+        Kind::Push(turns) => machine.push(submission, Some(*turns)).await.map(drop),
         Kind::Move => machine.move_out(submission, *epoch).await,
         Kind::Cancel => machine.cancel_abandoned(submission).await,
         Kind::Erase(as_of) => machine.erase(submission, *as_of).await,
@@ -199,8 +199,6 @@ async fn tell_of_failure(machine: &Machine, duty: &Duty, error: &Error) {
     }
     tracing::warn!("run {}: {}", duty.submission, error.sentence());
     let text = format!("{} will try again: {}", machine.name, error.sentence());
-    if let Ok(batch) = machine.notice(&duty.submission, text) {
-        // The run may no longer be this machine's.
-        let _ = machine.note_push(&duty.submission, 0, None, &batch).await;
-    }
+    // The run may no longer be this machine's.
+    let _ = machine.tell(&duty.submission, text).await;
 }

@@ -1,5 +1,6 @@
 //! One session of this machine in its fleet, and what its duties, orders and relay share.
 
+use std::collections::HashMap;
 use std::convert::Infallible;
 use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::atomic::AtomicI64;
@@ -15,7 +16,7 @@ use super::profile::Profile;
 use super::relay::Flushes;
 use super::settings::Settings;
 use crate::batch::Batch;
-use crate::database::Database;
+use crate::database::{Database, Parameters};
 use crate::records::Origin;
 use crate::seal::Place;
 
@@ -78,6 +79,15 @@ pub(super) struct Held {
     pub spec: Vec<u8>,
 }
 
+/// A run of a tree that the fleet has given this machine.
+#[derive(Clone)]
+pub(super) struct OwnRun {
+    pub submission: RunId,
+    pub origin: Arc<Origin>,
+    /// Its events are a history that the database has already, until it arrives with this move or a later one.
+    pub arrives_at_move: Option<u32>,
+}
+
 /// The value of [`FLEET_TAG`]. Unlike the fleet's name and id, it is the same on every machine and for good.
 pub(super) fn fleet_tag(database: &Database) -> String {
     hex::encode(&database.key.digest("tag").0[..6])
@@ -87,7 +97,7 @@ pub(super) async fn is_up(daemon: &mut Client) -> bool {
     daemon.call(Summaries { runs: Vec::new() }).await.is_ok()
 }
 
-async fn journal_head(link: &Link) -> Result<Cursor, Error> {
+pub(super) async fn journal_head(link: &Link) -> Result<Cursor, Error> {
     let mut follower = Follower::start(link, Subscribe::default()).await?;
     loop {
         if let Update::CaughtUp(cursor) = follower.next().await? {
@@ -109,13 +119,17 @@ impl Machine {
         let store = head.store.unwrap_or_default();
         database.check().await?;
         let tagged = List { tag: Some((FLEET_TAG.into(), fleet_tag(database))), ..List::default() };
-        let is_here = |run: RunSummary| if run.waits_for_machine() { None } else { Some(run.run_id.to_string()) };
-        let held = Client::new(link.clone()).all_pages(|page, _| List { page, ..tagged.clone() }, is_here).await?;
+        let state_of = |run: RunSummary| Some((run.waits_for_machine(), run.run_id.to_string()));
+        let runs = Client::new(link.clone()).all_pages(|page, _| List { page, ..tagged.clone() }, state_of).await?;
+        let those =
+            |have_left: bool| runs.iter().filter(|run| run.0 == have_left).map(|run| &run.1).collect::<Vec<_>>();
 
-        let sql = "SELECT * FROM lev.enter($1, $2, $3, $4, $5, $6, $7)";
+        let sql = "SELECT * FROM lev.enter($1, $2, $3, $4, $5, $6, $7, $8)";
         let head = head.seq as i64;
         let room = i32::from(capacity);
-        let row = database.one(sql, &[&last_session, &&*store, &head, &pools, &room, &RELEASE, &held]).await?;
+        let parameters: Parameters<'_> =
+            &[&last_session, &&*store, &head, &pools, &room, &RELEASE, &those(false), &those(true)];
+        let row = database.one(sql, parameters).await?;
         let (flushes, requested) = mpsc::unbounded_channel();
         let machine = Self {
             home: home.clone(),
@@ -196,6 +210,40 @@ impl Machine {
             summary: key.open(Place::Summary(name), row.get("summary"))?,
             spec: row.get("spec"),
         }))
+    }
+
+    /// The runs of a tree that this machine holds, as the database has them. The root comes first.
+    pub async fn summaries_of(&self, id: &RunId) -> Result<Vec<RunSummary>, Error> {
+        let rows =
+            self.database.query("SELECT * FROM lev.summaries_of($1, $2)", &[&self.session, &id.as_str()]).await?;
+        rows.iter().map(|row| self.database.key.open(Place::Summary(row.get("id")), row.get("summary"))).collect()
+    }
+
+    /// The fleet's runs among these. One that is not this machine's has `None`.
+    pub async fn known_runs(&self, runs: &[&str]) -> Result<HashMap<RunId, Option<OwnRun>>, Error> {
+        let mut known = HashMap::new();
+        if runs.is_empty() {
+            return Ok(known);
+        }
+        for row in self.database.query("SELECT * FROM lev.known_runs($1, $2)", &[&self.session, &runs]).await? {
+            let mut own = None;
+            if let Some(submission) = row.get::<_, Option<&str>>("submission") {
+                own = Some(OwnRun {
+                    submission: RunId(submission.into()),
+                    origin: Arc::new(self.database.key.open(Place::Origin(submission), row.get("origin"))?),
+                    arrives_at_move: row.get::<_, Option<i32>>("arrives_at_move").map(i32::unsigned_abs),
+                });
+            }
+            known.insert(RunId(row.get::<_, &str>("id").into()), own);
+        }
+        Ok(known)
+    }
+
+    /// Tells the followers of a tree that this machine has started.
+    pub async fn tell(&self, submission: &RunId, text: String) -> Result<(), Error> {
+        let batch = self.notice(submission, text)?.json()?;
+        let sql = "SELECT lev.tell($1, $2, $3::text::jsonb)";
+        self.database.query(sql, &[&self.session, &submission.as_str(), &batch]).await.map(drop)
     }
 
     /// A batch that tells a tree's followers something.

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use lev_protocol::faults::crash_after_step_if_asked;
 use lev_protocol::{Arrival, Env, Error, ErrorCode, MoveIn, MoveOut, Request, RunId};
 
-use super::machine::{Held, Machine};
+use super::machine::{Held, Machine, journal_head};
 use crate::database::LONG_TIMEOUT;
 use crate::seal::Place;
 use crate::wrong_state;
@@ -27,17 +27,18 @@ impl Machine {
 
     pub(super) async fn move_out(&self, id: &RunId, epoch: i32) -> Result<(), Error> {
         let Some(held) = self.held(id).await? else { return Ok(()) };
+        let as_of = journal_head(self.daemon().link()).await?;
         // There is no way back once the daemon has let go, so a push must be known to work and to hold all.
         if !held.summary.waits_for_machine()
-            && let Some(why) = self.push(id, 0).await?.left_out
+            && let Some(why) = self.push(id, None).await?.left_out
         {
             return Err(wrong_state(format!("cannot move run {id}: {why}")));
         }
         let file = self.journal_file(id);
-        self.daemon().call(MoveOut { run: id.to_string(), file: file.clone() }).await?;
+        self.daemon().call(MoveOut { run: id.to_string(), file: file.clone(), as_of }).await?;
         crash_after_step_if_asked();
         self.flush().await?;
-        self.push(id, 0).await?;
+        self.push(id, None).await?;
 
         let history = tokio::fs::read(&file).await.map_err(file_error(&file))?;
         let place = Place::Journal { submission: id.as_str(), moves: held.moves + 1 };

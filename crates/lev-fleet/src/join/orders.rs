@@ -7,14 +7,16 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use lev_protocol::{Configure, Error, ErrorCode, Request, Resume};
+use lev_protocol::{Configure, Error, ErrorCode, Request, RequestId, Resume};
 use serde_json::json;
 use tokio::task::JoinSet;
 
 use super::Trouble;
 use super::machine::{Machine, is_up};
-use crate::records::{Action, Order, Reply};
+use crate::database::UNKNOWN_OUTCOME;
+use crate::records::{Action, Order, Reply, check_order};
 use crate::seal::Place;
+use crate::wrong_state;
 
 /// How long an order waits for a daemon that is being started again.
 const DAEMON_WAIT: Duration = Duration::from_secs(5);
@@ -60,17 +62,21 @@ impl Machine {
             let _ = tokio::time::timeout(DAEMON_WAIT, daemon.link().await_daemon()).await;
         }
         let mut request = match order.action {
-            Action::Push(run) => return self.push(&run, 0).await.map(|outcome| json!(outcome)),
+            Action::Push(run) => return self.push(&run, None).await.map(|outcome| json!(outcome)),
             Action::Request(request) => *request,
         };
-        if was_taken && !lev_client::make_resendable(&mut request) {
-            let message = format!("{} was interrupted, so the request may or may not have been carried out", self.name);
-            return Err(Error::new(ErrorCode::Unreachable, message).with_hint("`lev ps` shows the run's status"));
-        }
-        self.admit(&order.profile, &mut request)
-            .map_err(|error| Error { message: format!("{} refuses that: {}", self.name, error.message), ..error })?;
-
         let only_looks = matches!(request, Request::Inspect(_) | Request::Diff(_) | Request::ReadFile(_));
+        // Without a key, a repeat could take back what a later order has done.
+        let has_key = matches!(request, Request::Message(_) | Request::Respond(_) | Request::Undo(_));
+        if was_taken && !has_key && !only_looks {
+            let error =
+                Error::new(ErrorCode::Unreachable, format!("{} was interrupted, so {UNKNOWN_OUTCOME}", self.name));
+            return Err(error.with_hint("`lev ps` shows the run's status"));
+        }
+        let refused =
+            |error: Error| Error { message: format!("{} refuses that: {}", self.name, error.message), ..error };
+        self.admit(&mut request).await.map_err(refused)?;
+
         let reply = daemon.send(request).await;
         if !only_looks {
             let _ = self.flush().await;
@@ -78,16 +84,22 @@ impl Machine {
         reply
     }
 
-    /// Holds a request to the run's profile, and gives it that profile's environment.
-    fn admit(&self, profile: &str, request: &mut Request) -> Result<(), Error> {
-        if request.run_mut().is_none() && !matches!(request, Request::Respond(_)) {
-            return Err(Error::new(ErrorCode::Forbidden, "it is not a request that a fleet passes on"));
+    /// Holds a request to the fleet's own runs and to their profiles, and gives it the profile's environment.
+    async fn admit(&self, request: &mut Request) -> Result<(), Error> {
+        let forbidden = |why: &str| Error::new(ErrorCode::Forbidden, why);
+        check_order(request)?;
+        // A whole id is random, and only those of the fleet's own requests ever leave this machine.
+        if matches!(request, Request::Respond(answer) if answer.request.len() == RequestId::CHARS) {
+            return Ok(());
         }
-        // An answer or a cancel must get through even if the profile cannot be read.
+        let run = request.run_mut().ok_or_else(|| forbidden("it is not a request that a fleet passes on"))?;
+        let own = self.known_runs(&[run]).await?.into_values().flatten().next();
+        let own = own.ok_or_else(|| wrong_state(format!("run {run} is not the fleet's here, so nothing was done")))?;
+        // A cancel must get through even if the profile cannot be read.
         if request.env_mut().is_none() {
             return Ok(());
         }
-        let profile = self.profile(profile)?;
+        let profile = self.profile(&own.origin.profile)?;
         match request {
             Request::Configure(Configure { mode: Some(mode), .. }) => profile.check_mode(*mode)?,
             Request::Resume(Resume { budget, .. }) => profile.check_budget(*budget)?,

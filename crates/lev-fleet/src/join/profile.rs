@@ -129,13 +129,15 @@ impl Profile {
         Ok(spawn)
     }
 
-    /// Fails unless a run that has begun elsewhere with this `spec` fits the caps as it is now.
-    pub fn admit_moved(&self, spec: Spawn, run: &RunSummary) -> Result<(), Error> {
-        let admitted = self.admit(Spawn { yolo: run.yolo, mode: None, budget: run.budget, ..spec })?;
-        if self.sandbox && !run.sandbox {
+    /// Fails unless a tree that has begun elsewhere with this `spec` fits the caps as it is now. Its root comes first.
+    pub fn admit_moved(&self, spec: Spawn, tree: &[RunSummary]) -> Result<(), Error> {
+        let yolo = tree.iter().any(|run| run.yolo);
+        let budget = tree.first().map(|root| root.budget).unwrap_or_default();
+        let admitted = self.admit(Spawn { yolo, mode: None, budget, ..spec })?;
+        if self.sandbox && tree.iter().any(|run| !run.sandbox) {
             return Err(capped("a run outside the sandbox", "sandbox"));
         }
-        if admitted.budget != run.budget {
+        if admitted.budget != budget {
             return Err(capped("a run without its limits", "budget"));
         }
         Ok(())

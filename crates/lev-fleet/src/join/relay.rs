@@ -17,6 +17,7 @@ use tokio::time::{Instant, timeout};
 
 use super::Trouble;
 use super::machine::{Machine, is_up};
+use crate::database::Parameters;
 use crate::wrong_state;
 use sorting::Sorter;
 
@@ -175,7 +176,7 @@ impl Relay<'_> {
         let expected = machine.acked.load(Ordering::Relaxed);
         let reached = self.position as i64;
         let batch = sorted.batch.json()?;
-        let parameters: crate::database::Parameters<'_> =
+        let parameters: Parameters<'_> =
             &[&machine.session, &expected, &reached, &sorted.submissions, &sorted.rested, &batch];
         let acked = machine.database.one(sql, parameters).await?.get(0);
         if sorted.changes_duties {

@@ -3,26 +3,27 @@
 //! Invariant: the daemon hears of it only after the database has marked it as started under this machine's epoch.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use lev_protocol::faults::crash_after_step_if_asked;
 use lev_protocol::{EndReason, Error, ErrorCode, Request, RunId, Spawn};
-use lev_tools::git::remote::{Remote, check_commit};
 use serde::de::IgnoredAny;
-use sha2::{Digest, Sha256};
 
 use super::machine::{FLEET_TAG, Held, Machine, fleet_tag};
 use crate::batch::Batch;
-use crate::blocking;
-use crate::records::Repo;
+use crate::records::{Repo, check_spec};
 use crate::seal::Place;
-
-/// The waits between the tries of a fetch.
-const FETCH_BACKOFFS: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(2)];
 
 /// Whether a later try may succeed where this one has not, or this one may have succeeded after all.
 fn is_passing(error: &Error) -> bool {
     matches!(error.code, ErrorCode::NoDaemon | ErrorCode::Storage | ErrorCode::Internal)
+}
+
+/// Who has said that a submission cannot start here.
+#[derive(Clone, Copy, PartialEq)]
+enum Refuser {
+    Join,
+    /// So it is certain that the daemon does not have the tree.
+    Daemon,
 }
 
 impl Machine {
@@ -31,42 +32,52 @@ impl Machine {
         if held.epoch != epoch {
             return Ok(());
         }
-        let is_spawned = self.local_run(id).await?.is_some() && held.moves == 0;
-        if !is_spawned {
-            // The daemon reads the project's files from the clone, so that stays at this commit until it has.
-            let clone_lock = match &held.origin.repo {
-                Some(repo) => Some(self.clones.lock(&repo.url).await),
-                None => None,
-            };
-            let request = match self.prepare(&held).await {
-                Err(error) if error.code == ErrorCode::NoDaemon => return Err(error),
-                Err(error) => return self.decline(held, error).await,
-                Ok(request) => request,
-            };
-            crash_after_step_if_asked();
-            let sql = "SELECT lev.start($1, $2, $3)";
-            if !self.database.one(sql, &[&self.session, &id.as_str(), &epoch]).await?.get::<_, bool>(0) {
-                return Ok(());
-            }
-            crash_after_step_if_asked();
-            let outcome = self.daemon().send::<IgnoredAny>(request).await;
-            crash_after_step_if_asked();
-            drop(clone_lock);
-            match outcome {
-                Err(error) if is_passing(&error) || self.local_run(id).await?.is_some() => return Err(error),
-                Err(error) => return self.decline(held, error).await,
-                Ok(IgnoredAny) => {
-                    let _ = std::fs::remove_file(self.journal_file(id));
-                }
-            }
+        if !self.has_spawned(&held).await? {
+            self.spawn(held).await?;
         }
         self.flush().await
+    }
+
+    /// A tree that moves may find what is left of an earlier stay.
+    async fn has_spawned(&self, held: &Held) -> Result<bool, Error> {
+        Ok(self.local_run(&held.id).await?.is_some_and(|run| held.moves == 0 || !run.waits_for_machine()))
+    }
+
+    async fn spawn(&self, held: Held) -> Result<(), Error> {
+        // Git cannot add two worktrees to one repository at once.
+        let clone_lock = match &held.origin.repo {
+            Some(repo) => Some(self.clones.lock(self.clone_folder(repo).as_path()).await),
+            None => None,
+        };
+        let request = match self.prepare(&held).await {
+            Err(error) if error.code == ErrorCode::NoDaemon => return Err(error),
+            Err(error) => return self.decline(held, Refuser::Join, error).await,
+            Ok(request) => request,
+        };
+        crash_after_step_if_asked();
+        let sql = "SELECT lev.start($1, $2, $3)";
+        let is_started: bool = self.database.one(sql, &[&self.session, &held.id.as_str(), &held.epoch]).await?.get(0);
+        if !is_started {
+            return Ok(());
+        }
+        crash_after_step_if_asked();
+        let outcome = self.daemon().send::<IgnoredAny>(request).await;
+        crash_after_step_if_asked();
+        drop(clone_lock);
+
+        let _ = std::fs::remove_file(self.journal_file(&held.id));
+        match outcome {
+            Err(error) if is_passing(&error) || self.has_spawned(&held).await? => Err(error),
+            Err(error) => self.decline(held, Refuser::Daemon, error).await,
+            Ok(IgnoredAny) => Ok(()),
+        }
     }
 
     /// Holds the submission to its profile and fetches its commit. Returns the request that starts it.
     async fn prepare(&self, held: &Held) -> Result<Request, Error> {
         let Held { id, origin, .. } = held;
         let spec: Spawn = self.database.key.open(Place::Spec(id.as_str()), &held.spec)?;
+        check_spec(&spec, origin)?;
         let profile = self.profile(&origin.profile)?;
         let env = profile.env(&self.env);
         let Some(repo) = &origin.repo else {
@@ -81,19 +92,18 @@ impl Machine {
         profile.check_repository(&repo.url)?;
         let commit = repo.latest(held.pushed.as_ref()).to_owned();
         if held.moves > 0 {
-            profile.admit_moved(spec, &held.summary)?;
-            let clone = self.check_out(repo, &repo.commit).await?;
-            self.fetch(repo, &commit).await?;
-            return self.move_in(held, workdir_in(&clone, repo), commit, env).await;
+            profile.admit_moved(spec, &self.summaries_of(id).await?)?;
+            let checkout = self.check_out(id, repo, &commit).await?;
+            return self.move_in(held, workdir_in(&checkout, repo), commit, env).await;
         }
         let mut spawn = profile.admit(spec)?;
-        let clone = self.check_out(repo, &commit).await?;
+        let checkout = self.check_out(id, repo, &commit).await?;
         if let Some(inside) = spawn.agent.as_deref().and_then(|agent| agent.strip_prefix("./")) {
-            spawn.agent = Some(clone.join(inside).components().collect::<PathBuf>().display().to_string());
+            spawn.agent = Some(checkout.join(inside).components().collect::<PathBuf>().display().to_string());
             // No one on this machine has vouched for it.
             spawn.agent_found = true;
         }
-        let workdir = workdir_in(&clone, repo);
+        let workdir = workdir_in(&checkout, repo);
         let base = Some(repo.base.clone());
         Ok(self.placed(id, Spawn { workdir, env, worktree: true, commit: Some(commit), base, ..spawn }))
     }
@@ -109,48 +119,8 @@ impl Machine {
         self.home.own().worktrees().join(id.as_str()).with_added_extension("work")
     }
 
-    /// This machine's clone of a repository. Its folder has the repository's name, which lists show as the project.
-    pub(super) fn remote(&self, repo: &Repo) -> Remote {
-        let digest = Sha256::digest(repo.url.as_bytes());
-        let last = repo.url.trim_end_matches('/').rsplit(['/', ':']).next().unwrap_or_default();
-        let name = last.trim_end_matches(".git").trim_matches('.');
-        let folder = self.home.own().clones().join(hex::encode(&digest[..8]));
-        let repository = folder.join(if name.is_empty() { "repository" } else { name });
-        Remote { repository, url: repo.url.clone(), env: self.env.clone() }
-    }
-
-    /// Returns the clone's folder.
-    async fn check_out(&self, repo: &Repo, commit: &str) -> Result<PathBuf, Error> {
-        self.with_tries(repo, commit, Remote::check_out).await?;
-        Ok(self.remote(repo).repository)
-    }
-
-    async fn fetch(&self, repo: &Repo, commit: &str) -> Result<(), Error> {
-        self.with_tries(repo, commit, Remote::fetch).await
-    }
-
-    async fn with_tries(
-        &self,
-        repo: &Repo,
-        commit: &str,
-        step: fn(&Remote, &str) -> Result<(), String>,
-    ) -> Result<(), Error> {
-        check_commit(commit)?;
-        let mut backoffs = FETCH_BACKOFFS.into_iter();
-        loop {
-            let remote = self.remote(repo);
-            let commit = commit.to_owned();
-            let failed =
-                |why| Error::new(ErrorCode::Storage, why).with_hint("`lev join` needs git's credentials for it");
-            match (blocking(move || step(&remote, &commit).map_err(failed)).await, backoffs.next()) {
-                (Err(_), Some(backoff)) => tokio::time::sleep(backoff).await,
-                (outcome, _) => return outcome,
-            }
-        }
-    }
-
     /// Leaves the submission to another machine, or else ends it with the reason.
-    async fn decline(&self, held: Held, error: Error) -> Result<(), Error> {
+    async fn decline(&self, held: Held, refuser: Refuser, error: Error) -> Result<(), Error> {
         let Held { id, epoch, moves, summary, spec, .. } = held;
         let why = format!("{} cannot start it: {}", self.name, error.sentence());
         tracing::warn!("run {id}: {why}");
@@ -164,18 +134,19 @@ impl Machine {
         )?;
         failure.end(&id, summary, EndReason::Failed, Some(why.clone()))?;
 
-        let sql = "SELECT lev.decline($1, $2, $3, $4::text::jsonb, $5::text::jsonb)";
+        let sql = "SELECT lev.decline($1, $2, $3, $4, $5::text::jsonb, $6::text::jsonb)";
+        let is_final = refuser == Refuser::Daemon;
         let notice = self.notice(&id, why)?.json()?;
-        self.database.query(sql, &[&self.session, &id.as_str(), &epoch, &notice, &failure.json()?]).await?;
+        self.database.query(sql, &[&self.session, &id.as_str(), &epoch, &is_final, &notice, &failure.json()?]).await?;
         let _ = std::fs::remove_dir(self.scratch_folder(&id));
-        // A tree that has moved here and has been marked as started stays on this machine's list.
-        if moves > 0 { Err(error) } else { Ok(()) }
+        // A tree that has moved here stays on this machine's list, if it is started and the daemon was not asked.
+        if moves > 0 && !is_final { Err(error) } else { Ok(()) }
     }
 }
 
-/// The folder of the clone that stands for the submitter's workdir. Git does not know one in which it tracks nothing.
-fn workdir_in(clone: &Path, repo: &Repo) -> PathBuf {
-    let workdir: PathBuf = clone.join(&repo.subfolder).components().collect();
+/// The folder of the checkout that stands for the submitter's workdir. Git does not know one in which it tracks nothing.
+fn workdir_in(checkout: &Path, repo: &Repo) -> PathBuf {
+    let workdir: PathBuf = checkout.join(&repo.subfolder).components().collect();
     let _ = std::fs::create_dir_all(&workdir);
     workdir
 }

@@ -32,7 +32,7 @@ use checkout::Overlap;
 use commits::Commits;
 use conflict::{Conflict, Merge};
 pub use inherited::{note_users_files, users_files};
-pub use pushed::{WorkSoFar, land_pushed};
+pub use pushed::{WorkSoFar, branch_has, land_pushed};
 use snapshot::Snapshot;
 
 /// The file in the worktree's git folder that holds an [`Intent`].

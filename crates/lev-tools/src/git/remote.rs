@@ -4,7 +4,10 @@
 //! Invariant: the git that reaches a remote, with the user's credentials, reads no repository's config or hooks. It has
 //! a scratch git folder, and shares only the objects.
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use lev_protocol::text::excerpt;
 use lev_protocol::{Env, Error, ErrorCode};
@@ -16,8 +19,9 @@ const SHA1_DIGITS: usize = 40;
 pub(super) const SHA256_DIGITS: usize = 64;
 /// The `GIT_` variables with which a user tells git how to sign in.
 const SIGN_IN_VARIABLES: [&str; 5] = ["GIT_SSH", "GIT_SSH_COMMAND", "GIT_ASKPASS", "GIT_SSL_CAINFO", "GIT_SSL_CAPATH"];
-/// A transfer that stands still for a minute fails, and what is fetched outlasts a power cut.
-const TRANSFER_CONFIG: &str = "'http.lowSpeedLimit=1' 'http.lowSpeedTime=60' 'core.fsync=objects'";
+/// What is fetched must outlast a power cut.
+const TRANSFER_CONFIG: &str = "'core.fsync=objects'";
+const STALL_TIME: Duration = Duration::from_secs(5 * 60);
 
 /// Fails unless this is a commit's whole id, which can be neither a flag nor an expression.
 pub fn check_commit(commit: &str) -> Result<(), Error> {
@@ -104,23 +108,37 @@ impl Remote {
         Git::plain(&self.repository, &self.env).inert()
     }
 
-    /// Makes the repository if there is none, and checks this commit out in it. It is for a clone of lev's own, which
-    /// no one else may be changing.
-    pub fn check_out(&self, commit: &str) -> Result<(), String> {
-        let git_dir = self.repository.join(".git");
-        if std::fs::read_to_string(git_dir.join("HEAD")).is_ok_and(|head| head.trim() == commit) {
-            return Ok(());
-        }
+    /// Makes the repository if there is none, and fetches a commit. This and the next two are for a clone of lev's own,
+    /// which no one else may be changing. Its own folder stays empty.
+    pub fn create_and_fetch(&self, commit: &str) -> Result<(), String> {
         std::fs::create_dir_all(&self.repository)
             .map_err(|error| format!("cannot create {}: {error}", self.repository.display()))?;
         // A git that was killed leaves these behind.
-        for lock in ["index.lock", "HEAD.lock", "config.lock"] {
-            let _ = std::fs::remove_file(git_dir.join(lock));
+        for lock in ["HEAD.lock", "config.lock"] {
+            let _ = std::fs::remove_file(self.repository.join(".git").join(lock));
         }
         let format = if commit.len() == SHA256_DIGITS { "--object-format=sha256" } else { "--object-format=sha1" };
         Git::plain(&self.repository, &self.env).bytes(&["init", "--quiet", "--template=", format])?;
         self.fetch(commit)?;
-        self.git().bytes(&["checkout", "--quiet", "--force", "--detach", commit, "--"]).map(drop)
+        // The next fetch then brings only what is new.
+        self.git().bytes(&["update-ref", "--no-deref", "HEAD", commit]).map(drop)
+    }
+
+    /// Checks a commit out in `folder`, in place of whatever is there.
+    pub fn check_out(&self, commit: &str, folder: &Path) -> Result<(), String> {
+        self.remove_checkout(folder);
+        let place = folder.to_str().ok_or("the path of lev's home is not UTF-8")?;
+        // Twice, for one whose making was cut short, and which git still holds locked.
+        self.git()
+            .bytes(&["worktree", "add", "--quiet", "--force", "--force", "--detach", "--", place, commit])
+            .map(drop)
+    }
+
+    pub fn remove_checkout(&self, folder: &Path) {
+        if folder.exists() {
+            lev_process::sandbox::remove_tree(folder);
+            let _ = self.git().bytes(&["worktree", "prune"]);
+        }
     }
 
     /// Whether the repository has a commit, with all its files and history.
@@ -133,14 +151,15 @@ impl Remote {
         if self.has(commit) {
             return Ok(());
         }
-        let fetch = ["fetch", "--quiet", "--no-tags", "--no-auto-gc", "--no-write-fetch-head", "--", &self.url, commit];
+        let fetch =
+            ["fetch", "--progress", "--no-tags", "--no-auto-gc", "--no-write-fetch-head", "--", &self.url, commit];
         self.transfer(commit, &fetch).map_err(|why| format!("cannot fetch {commit:.10} from {}: {why}", self.url))
     }
 
     /// Moves the remote's branch forward to a commit. It is never forced.
     pub fn push(&self, commit: &str, branch: &str) -> Result<(), String> {
         let refspec = format!("{commit}:refs/heads/{branch}");
-        let push = ["push", "--quiet", "--no-verify", "--no-signed", "--no-follow-tags", "--", &self.url, &refspec];
+        let push = ["push", "--progress", "--no-verify", "--no-signed", "--no-follow-tags", "--", &self.url, &refspec];
         self.transfer(commit, &push).map_err(|why| format!("cannot push {branch} to {}: {why}", self.url))
     }
 
@@ -162,13 +181,36 @@ impl Remote {
                 git = git.with(name, value);
             }
         }
-        let output = git.output(arguments)?;
-        if output.status.success() {
+        let log = scratch.path().join("log");
+        let is_done = run_while_it_moves(git.command(arguments), &log).map_err(|error| format!("git: {error}"))?;
+        if is_done {
             return Ok(());
         }
         // The cause is often in the remote's own lines, and not in git's last one.
-        let said = String::from_utf8_lossy(&output.stderr);
-        Err(excerpt(&said.split_whitespace().collect::<Vec<_>>().join(" "), 400))
+        let said = std::fs::read(&log).unwrap_or_default();
+        let said = String::from_utf8_lossy(&said);
+        let is_progress = |line: &&str| line.contains('\r') || line.ends_with("done.") || line.contains("(delta ");
+        let words = said.split('\n').filter(|line| !is_progress(line)).flat_map(str::split_whitespace);
+        Err(excerpt(&words.collect::<Vec<_>>().join(" "), 400))
+    }
+}
+
+/// Returns whether git has succeeded. It is ended when it has told of no progress in `log` for [`STALL_TIME`].
+fn run_while_it_moves(mut git: Command, log: &Path) -> std::io::Result<bool> {
+    let mut child = git.stdin(Stdio::null()).stdout(Stdio::null()).stderr(File::create(log)?).spawn()?;
+    let mut pause = Duration::from_millis(1);
+    loop {
+        if let Some(status) = child.try_wait()? {
+            return Ok(status.success());
+        }
+        let silence = log.metadata().and_then(|log| log.modified()).ok().and_then(|at| at.elapsed().ok());
+        if silence.is_some_and(|silence| silence > STALL_TIME) {
+            child.kill()?;
+            child.wait()?;
+            return Err(std::io::Error::other("the transfer has stood still for five minutes"));
+        }
+        std::thread::sleep(pause);
+        pause = (pause * 5 / 4).min(Duration::from_millis(100));
     }
 }
 

@@ -37,7 +37,7 @@ pub(crate) async fn move_out(world: &Arc<World>, requester: &Requester, request:
         services.runs.load(run).await?.check_movable(tick())?;
     }
     if !root.has_moved() {
-        check_size(services, run_ids.clone()).await?;
+        check_history(services, run_ids.clone(), request.as_of.seq).await?;
     }
 
     for run in &run_ids {
@@ -67,10 +67,15 @@ async fn members(services: &Services, root: &RunId) -> Result<Vec<RunId>, Error>
     Ok(tree.into_iter().filter(|member| !member.is_deleted).map(|member| member.summary.run_id).collect())
 }
 
-async fn check_size(services: &Services, runs: Vec<RunId>) -> Result<(), Error> {
+/// Fails if the runs have had an event after number `as_of`, or have too many.
+async fn check_history(services: &Services, runs: Vec<RunId>, as_of: u64) -> Result<(), Error> {
     let check = move |journal: &Journal| {
         let mut bytes = 0;
         for run in &runs {
+            if journal.last_seq(run)? > as_of {
+                let message = format!("cannot move run {run} yet: it has gone on since its files were looked at");
+                return Err(Error::new(ErrorCode::WrongState, message));
+            }
             bytes += journal.history_bytes(run)?;
         }
         if bytes > MAX_MOVE_BYTES {

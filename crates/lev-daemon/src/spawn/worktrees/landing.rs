@@ -42,18 +42,7 @@ pub(crate) fn repeated(run_id: RunId, earlier: &Landing, request: &Land) -> Resu
         let hint = "use git to take its work from there".into();
         return Err(cannot_land(&run_id, refused(format!("it has {earlier}"), hint)));
     }
-    Ok(Landed {
-        run_id,
-        outcome: LandOutcome::AlreadyMerged,
-        branch: earlier.branch.clone(),
-        commit: Some(earlier.commit.clone()),
-        changes: ChangedPaths::default(),
-        conflicts: Vec::new(),
-        instructions: None,
-        kept_because: None,
-        stamp: String::new(),
-        warnings: Vec::new(),
-    })
+    Ok(Landed::repeated(run_id, earlier.clone()))
 }
 
 /// Fails if a run works in this worktree, has a job there or is taken over there.

@@ -1,16 +1,14 @@
 //! Picks the fleet's events from those of the daemon, and gathers the rows that follow from them.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::path::PathBuf;
 
 use lev_protocol::{CallTotals, Error, EventKind, RunId, RunSummary, Summaries, WorldEvent};
 
 use super::Heard;
 use crate::batch::{Batch, RunTexts};
-use crate::join::machine::Machine;
+use crate::join::machine::{Machine, OwnRun};
 use crate::locked;
-use crate::records::{Origin, SpendingLabel};
-use crate::seal::Place;
+use crate::records::SpendingLabel;
 
 /// When more runs than this are known to be the machine's own affair, the database is asked about each again.
 const MAX_PRIVATE_RUNS: usize = 100_000;
@@ -30,15 +28,6 @@ pub(super) struct Sorted<'a> {
     pub changes_duties: bool,
 }
 
-/// A run of a tree that the fleet has given this machine.
-#[derive(Clone)]
-struct OwnRun {
-    submission: RunId,
-    project: PathBuf,
-    /// Its events are a history that the database has already, until it arrives with this move or a later one.
-    arrives_at_move: Option<u32>,
-}
-
 fn parent_in(event: &WorldEvent) -> Option<&RunId> {
     if let EventKind::Spawned { parent, .. } = &event.kind { parent.as_ref() } else { None }
 }
@@ -53,7 +42,8 @@ impl Sorter {
                 runs.push((heard.0.run_id.clone(), own.submission.clone()));
             }
         }
-        let summaries = summaries(machine, runs.iter().map(|(run, _)| run.clone()).collect()).await?;
+        let with_roots: HashSet<_> = runs.iter().flat_map(|(run, root)| [run.clone(), root.clone()]).collect();
+        let summaries = summaries(machine, Vec::from_iter(with_roots)).await?;
 
         let mut batch = Batch::of_journal(&machine.database.key, &machine.store);
         let mut tasks = HashMap::new();
@@ -65,19 +55,22 @@ impl Sorter {
                 continue;
             };
             batch.relay(&own.submission, seq as i64, event, json)?;
-            let is_root = event.run_id == own.submission;
+            // A child or a job may work on after the root has ended. The root's next turn may also have begun already.
+            let ends_turn = event.run_id == own.submission && matches!(event.kind, EventKind::Completed { .. });
+            let is_at_rest = ends_turn || summaries.get(&own.submission).is_some_and(|root| root.status.is_finished());
             match &event.kind {
                 EventKind::MessageQueued { message, prompt } if message.0 == 1 => {
                     tasks.insert(&event.run_id, prompt.text.as_str());
                 }
                 EventKind::TokensUsed { call, model, cost_usd, .. } => {
                     let agent = summaries.get(&event.run_id).map(|run| run.agent_name.clone()).unwrap_or_default();
-                    let label = SpendingLabel { model: model.clone(), agent, project: Some(own.project.clone()) };
+                    let label =
+                        SpendingLabel { model: model.clone(), agent, project: Some(own.origin.checkout.clone()) };
                     let unpriced_calls = u64::from(cost_usd.is_none());
                     let sum = CallTotals { calls: 1, usage: *call, cost_usd: cost_usd.unwrap_or(0.0), unpriced_calls };
                     batch.add_spending(event.at_ms, label, &sum);
                 }
-                EventKind::Completed { .. } | EventKind::Undone(_) if is_root => {
+                EventKind::Completed { .. } | EventKind::Undone(_) | EventKind::JobEnded { .. } if is_at_rest => {
                     rested.insert(own.submission.to_string());
                     changes_duties = true;
                 }
@@ -111,7 +104,7 @@ impl Sorter {
         let events: Vec<_> = events.iter().filter(may_count).collect();
         let named = events.iter().flat_map(|(event, _)| [Some(&event.run_id), parent_in(event)]).flatten();
         let asked: HashSet<_> = named.filter(|run| !self.private.contains(run)).map(RunId::as_str).collect();
-        let mut known = known_runs(machine, Vec::from_iter(asked)).await?;
+        let mut known = machine.known_runs(&Vec::from_iter(asked)).await?;
 
         let mut kept = Vec::new();
         for heard in events {
@@ -138,24 +131,6 @@ impl Sorter {
         }
         Ok(kept)
     }
-}
-
-/// The fleet's runs among these. One that is not this machine's has `None`.
-async fn known_runs(machine: &Machine, runs: Vec<&str>) -> Result<HashMap<RunId, Option<OwnRun>>, Error> {
-    let mut known = HashMap::new();
-    if runs.is_empty() {
-        return Ok(known);
-    }
-    for row in machine.database.query("SELECT * FROM lev.known_runs($1, $2)", &[&machine.session, &runs]).await? {
-        let mut own = None;
-        if let Some(submission) = row.get::<_, Option<&str>>("submission") {
-            let origin: Origin = machine.database.key.open(Place::Origin(submission), row.get("origin"))?;
-            let arrives_at_move = row.get::<_, Option<i32>>("arrives_at_move").map(i32::unsigned_abs);
-            own = Some(OwnRun { submission: RunId(submission.into()), project: origin.checkout, arrives_at_move });
-        }
-        known.insert(RunId(row.get::<_, &str>("id").into()), own);
-    }
-    Ok(known)
 }
 
 async fn summaries(machine: &Machine, runs: Vec<RunId>) -> Result<HashMap<RunId, RunSummary>, Error> {

@@ -8,11 +8,13 @@ use lev_protocol::{Env, Error, Land, LandOutcome, Landed};
 
 use super::commits::Commits;
 use super::snapshot::Snapshot;
-use super::{INTENT_FILE, Plan, Source, durable_git, failed};
-use crate::git::worktree;
+use super::{INTENT_FILE, Plan, Source, durable_git, failed, is_ancestor};
+use crate::git::{Git, notes, worktree};
 
 /// The last such commit of a worktree. Git keeps this ref with the worktree, so it goes when that does.
 const PREVIOUS: &str = "refs/worktree/lev-pushed";
+/// The file in the worktree's git folder that names the last one that has been pushed.
+const PUSHED_FILE: &str = "lev-pushed.json";
 
 /// All that a worktree holds, as a commit.
 pub struct WorkSoFar {
@@ -35,6 +37,17 @@ impl WorkSoFar {
         }
         Ok(Self { commit, left_out: snapshot.left_out })
     }
+
+    /// Notes that the remote has this commit.
+    pub fn note_pushed(&self, source: &Source) -> Result<(), Error> {
+        notes::write(&source.worktree.git_dir.join(PUSHED_FILE), &self.commit).map_err(failed)
+    }
+
+    /// Whether the remote has all that the worktree holds, but for what git ignores.
+    pub fn is_all_pushed(source: &Source, env: &Env) -> bool {
+        let pushed: Option<String> = notes::read(&source.worktree.git_dir.join(PUSHED_FILE));
+        Self::commit(source, env).is_ok_and(|work| work.left_out.is_none() && Some(work.commit) == pushed)
+    }
 }
 
 /// Only one process moves this ref, so a lock on it was left by a git that was killed.
@@ -42,8 +55,13 @@ fn remove_stale_lock(reference: &Path) {
     let _ = std::fs::remove_file(reference.with_added_extension("lock"));
 }
 
+/// Whether a repository's `branch` has a commit.
+pub fn branch_has(repository: &Path, branch: &str, commit: &str, env: &Env) -> bool {
+    is_ancestor(&Git::plain(repository, env).inert(), commit, &format!("refs/heads/{branch}"))
+}
+
 /// Lands a commit that the repository has fetched. `source` has a worktree that is planned at that commit, and is only
-/// there while this runs. The run's changes are those since `base`.
+/// there while this runs. The changes to land are those since `base`.
 pub fn land_pushed(mut source: Source, base: &str, request: &Land) -> Result<Landed, Error> {
     let env = &request.env;
     let scratch = source.worktree.clone();
