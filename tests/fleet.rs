@@ -1,6 +1,7 @@
 //! A fleet: a real PostgreSQL, daemons in separate homes and a bare git remote. `just fleet` runs these.
 
 mod chaos;
+mod landing;
 mod moves;
 mod outages;
 mod postgres;

@@ -36,10 +36,18 @@ pub fn lev() -> String {
     FLEET.get().map_or("lev".into(), |fleet| format!("lev --fleet {fleet}"))
 }
 
+/// A command line of lev's own, with `--fleet` where that needs it.
+pub fn command(line: &str) -> String {
+    match line.strip_prefix("lev respond ") {
+        Some(rest) => format!("{} respond {rest}", lev()),
+        None => line.to_owned(),
+    }
+}
+
 /// The text with `--fleet` in each command that it suggests, where that needs it.
 pub fn for_fleet(text: &str) -> String {
     const ABOUT_RUNS: &str =
-        "attach cancel diff export fleet land logs mode msg ps respond result resume retry rm run web";
+        "attach cancel diff export fleet land logs mode msg ps respond result resume retry rm run undo web";
     let mut text = text.to_owned();
     if FLEET.get().is_some() {
         for command in ABOUT_RUNS.split(' ') {
@@ -117,10 +125,15 @@ pub fn table<const N: usize>(heading: [&str; N], rows: impl Iterator<Item = [Str
     line(&table.iter().map(|row| padded(row).trim_end().to_owned()).collect::<Vec<_>>().join("\n"));
 }
 
-/// Prints a line on standard error.
+/// Prints a line of lev's own on standard error.
 pub fn aside(text: &str) {
+    aside_as_it_is(&for_fleet(text));
+}
+
+/// The same for a line that quotes what a person is to approve.
+pub fn aside_as_it_is(text: &str) {
     progress::make_way(b"\n");
-    let _ = writeln!(std::io::stderr(), "{}", inert(&for_fleet(text)));
+    let _ = writeln!(std::io::stderr(), "{}", inert(text));
 }
 
 pub fn warn(warnings: &[String]) {
@@ -132,7 +145,7 @@ pub fn warn(warnings: &[String]) {
 pub fn report(error: &Error) {
     aside(&format!("error: {error}"));
     if let Some(hint) = &error.hint {
-        aside(&format!("hint: {hint}"));
+        aside(&format!("hint: {}", command(hint)));
     }
 }
 

@@ -290,12 +290,12 @@ impl Watch {
         self.printer.request_was_shown(&request);
 
         if self.keyboard.is_some() {
-            terminal::write(DIM, &format!("  from another terminal: {}\n", request.respond_line()));
+            terminal::write(DIM, &format!("  from another terminal: {}\n", terminal::command(&request.respond_line())));
             self.printer.prompt(&request::prompt(&request));
             self.asked = Some(request);
             return;
         }
-        terminal::line(&format!("  {}", request.respond_line()));
+        terminal::line(&format!("  {}", terminal::command(&request.respond_line())));
         if self.approves_by_itself {
             terminal::write(BOLD, "  There is no terminal to ask, so the demo answers this itself.\n");
             self.answer(&request, unattended_answer(&request)).await;

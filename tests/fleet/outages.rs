@@ -222,3 +222,18 @@ fn a_daemon_that_is_stopped_on_purpose_stays_stopped_and_one_that_crashes_comes_
     m.world.ok(&["daemon", "start"]);
     t.completes(&queued);
 }
+
+#[test]
+#[ignore = "needs PostgreSQL; `just fleet` runs it"]
+fn a_machine_whose_daemon_was_stopped_says_so_each_time() {
+    let t = Team::new(one_command);
+    let m = t.machine("box1");
+    let run = t.run("Go.", &["--yolo"]);
+    t.pushed(&run, "made.txt");
+    m.world.ok(&["daemon", "stop"]);
+    for _ in 0..3 {
+        t.lev(&["diff", &run]).failed_with(3, "on box1, the daemon is not running");
+    }
+    m.world.ok(&["daemon", "start"]);
+    assert_has(&t.ok(&["diff", &run]), "+++ b/made.txt");
+}

@@ -166,3 +166,28 @@ fn an_agents_command_on_the_laptop_cannot_use_the_fleet() {
     }
     assert_eq!(t.json(&["respond"])[0]["id"], request);
 }
+
+#[test]
+#[ignore = "needs PostgreSQL; `just fleet` runs it"]
+fn a_run_keeps_the_rules_of_its_own_commit_when_a_later_one_drops_them() {
+    let t = Team::new(|request| match request.replies() {
+        0 => vec![shell("touch first")],
+        1 => vec![shell("touch forbidden")],
+        _ => done(),
+    });
+    t.laptop.write(".claude/settings.json", r#"{"permissions": {"deny": ["Bash(touch forbidden)"]}}"#);
+    t.laptop.sh("git add -f .claude; git commit -qm Strict; git push -q");
+    let m = t.machine("box1");
+    let strict = t.run("Go.", &[]);
+    let request = t.request(&strict, 0);
+    t.laptop.sh("git rm -qr .claude; git commit -qm Lenient; git push -q");
+    let lenient = t.run("Go.", &["--yolo"]);
+    t.pushed(&lenient, "forbidden");
+
+    t.ok(&["respond", &request, "--approve"]);
+    t.completes(&strict);
+    t.ok(&["msg", &strict, "Once more."]);
+    t.nth_event(&strict, "completed", 1);
+    let worktree = m.world.home.join("worktrees").join(&strict);
+    assert!(worktree.join("first").exists() && !worktree.join("forbidden").exists());
+}

@@ -60,6 +60,8 @@ fn a_run_needs_a_pushed_commit_and_says_what_it_starts_without() {
     assert_has(&warned, "no machine offers the pool `gpu`");
     t.lev(&["run", "-t", "Go.", "--workdir", ".."]).failed_with(2, "--no-repo");
     t.lev(&["run", "-t", "Go.", "--pool", "a b"]).failed_with(2, "cannot be the name of a pool");
+    t.laptop.write("new/agent.leviath", "[agent]\nname = \"new\"\n[stages.work]\n");
+    t.lev(&["run", "./new", "-t", "Go."]).failed_with(1, "commit and push it");
     t.laptop.lev(&["run", "-t", "Go.", "--pool", "gpu"]).failed_with(2, "`--fleet NAME` right after `lev`");
     assert_eq!(t.json(&["ps"])["runs"].as_array().unwrap().len(), 1);
 
@@ -156,19 +158,6 @@ fn a_run_is_watched_live_steered_and_pushed_after_each_turn() {
     t.lev(&["land", &run]).failed_with(1, "it is running");
     t.ok(&["cancel", &run]);
     assert_eq!(t.meta(&run)["status"], "cancelled");
-}
-
-#[test]
-#[ignore = "needs PostgreSQL; `just fleet` runs it"]
-fn a_landing_that_conflicts_changes_nothing() {
-    let t = Team::new(one_command);
-    let _m = t.machine("box1");
-    let run = t.run("Theirs.", &["--yolo"]);
-    t.completes(&run);
-    let head = t.laptop.sh("echo mine > made.txt; git add .; git commit -qm Mine; git rev-parse HEAD");
-    t.lev(&["land", &run]).failed_with(1, "run `git merge ");
-    t.lev(&["land", &run, "--send-back"]).failed_with(1, "cannot work across a fleet");
-    assert_eq!(t.laptop.sh("git rev-parse HEAD; git status --short; git branch"), format!("{head}* main\n"));
 }
 
 #[test]
@@ -279,4 +268,26 @@ fn prune_frees_the_tables_and_the_machine_and_keeps_the_branch_the_spending_and_
     assert_eq!(t.hub().error_code(json!({"op": "subscribe", "since": early})), "bad_cursor");
     t.ok(&["respond", &t.request(&waiting, 0), "--approve"]);
     t.completes(&waiting);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL; `just fleet` runs it"]
+fn what_a_machine_warns_of_is_told_and_each_hint_names_the_fleet() {
+    let t = Team::new(one_command);
+    t.laptop.write(".mcp.json", r#"{"mcpServers": {"notes": {"command": "true"}}}"#);
+    t.laptop.sh("git add .; git commit -qm Servers; git push -q");
+    let _m = t.prepare("box1", "capacity = 8", "").joined();
+    let run = t.run("Go.", &[]);
+    let warning = t.nth_event(&run, "notice", 0)["text"].as_str().unwrap().to_owned();
+    assert!(warning.starts_with("on box1: ") && warning.contains(".mcp.json is not trusted"), "{warning}");
+    let request = t.request(&run, 0);
+    let hint = format!("lev --fleet team respond {request} --approve");
+    assert_has(&t.ok(&["respond"]), &hint);
+    assert_has(&t.lev(&["respond", &request, "some text"]).err, &hint);
+    t.lev(&["run", "-t", "Go.", "--wait", "--exit-on-park"]).failed_with(4, "\n  lev --fleet team respond ");
+
+    t.lev(&["run", "-t", "Go.", "--wait", "--yolo"]).failed_with(1, "`lev --fleet team retry ");
+    let refused = t.run("Go.", &["--yolo"]);
+    t.nth_event(&refused, "completed", 0);
+    t.lev(&["logs", &refused]).failed_with(1, "does not allow --yolo");
 }

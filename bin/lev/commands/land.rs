@@ -106,7 +106,7 @@ fn print(landed: &Landed, is_dry_run: bool) {
     if is_dry_run && landed.outcome == LandOutcome::Merged {
         terminal::line(&format!("would land {run_id} on {branch}: {}", counted(changes.count(), "file")));
     } else {
-        terminal::line(&landed.describe());
+        terminal::advice(&landed.describe());
     }
     if landed.outcome == LandOutcome::SentBack {
         terminal::aside(&format!("hint: `lev attach {run_id}` follows it; land it again when it has finished"));

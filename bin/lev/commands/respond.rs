@@ -216,12 +216,12 @@ fn list(inbox: &Inbox) {
     for open in &inbox.requests {
         introduce(&open.run_id);
         request::show(open);
-        terminal::line(&format!("  {}\n", open.respond_line()));
+        terminal::line(&format!("  {}\n", terminal::command(&open.respond_line())));
     }
     for pause in &inbox.pauses {
         introduce(&pause.run);
         pauses::show(pause);
-        terminal::line(&format!("  {}\n", pause.respond_line()));
+        terminal::line(&format!("  {}\n", terminal::command(&pause.respond_line())));
     }
 }
 

@@ -42,7 +42,7 @@ impl Parked {
                 detail: Some(&request.prompt),
                 request_id: Some(&request.id),
                 limit: None,
-                hint: request.respond_line(),
+                hint: terminal::command(&request.respond_line()),
             },
             Self::Forced(pause) => ParkedRow {
                 run_id: &pause.run,
@@ -50,7 +50,7 @@ impl Parked {
                 detail: pause.waiting.detail.as_deref(),
                 request_id: None,
                 limit: pause.waiting.limit,
-                hint: pause.respond_line(),
+                hint: terminal::command(&pause.respond_line()),
             },
             Self::Paused(run) => ParkedRow {
                 run_id: run,
@@ -65,14 +65,20 @@ impl Parked {
 
     /// Says on standard error what the run waits for, and which command answers that.
     pub fn report(&self) {
-        terminal::aside(&match self {
+        terminal::aside_as_it_is(&match self {
             Self::Request(request) => {
                 let wanted = if request.kind == InteractionKind::ToolApproval { "an approval" } else { "an answer" };
                 let question = question_of(request).replace('\n', "\n  ");
-                format!("parked: {} waits for {wanted}: {question}\n  {}", request.run_id, request.respond_line())
+                format!(
+                    "parked: {} waits for {wanted}: {question}\n  {}",
+                    request.run_id,
+                    terminal::command(&request.respond_line())
+                )
             }
-            Self::Forced(pause) => format!("parked: {} {}\n  {}", pause.run, pause.explanation(), pause.respond_line()),
-            Self::Paused(run) => format!("parked: {run} is {}", paused(run, None)),
+            Self::Forced(pause) => {
+                format!("parked: {} {}\n  {}", pause.run, pause.explanation(), terminal::command(&pause.respond_line()))
+            }
+            Self::Paused(run) => terminal::for_fleet(&format!("parked: {run} is {}", paused(run, None))),
         });
     }
 }

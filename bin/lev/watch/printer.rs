@@ -34,6 +34,8 @@ pub struct Printer {
     last_shown: Option<RequestId>,
     /// The totals to print when the turn ends.
     usage: Usage,
+    /// Whether the last message that was settled never reached the model.
+    was_rejected: bool,
 }
 
 impl Printer {
@@ -90,10 +92,12 @@ impl Printer {
                 terminal::document(&output.text);
             }
             TranscriptUpdate::Milestone(Milestone::Step(line)) => self.line(BOLD, &format!("◆ {line}")),
-            TranscriptUpdate::Milestone(Milestone::Setback(line)) => self.line(BAD, &format!("◆ {line}")),
+            TranscriptUpdate::Milestone(Milestone::Setback(line)) => {
+                self.line(BAD, &format!("◆ {}", terminal::for_fleet(line)));
+            }
             TranscriptUpdate::Summarised(summary) => self.line(DIM, &format!("◆ {}", summary.line())),
             TranscriptUpdate::StatusChanged { status: RunStatus::Paused, waiting_on } => {
-                self.line(NOTABLE, &paused(transcript.root(), waiting_on.as_ref()));
+                self.line(NOTABLE, &terminal::for_fleet(&paused(transcript.root(), waiting_on.as_ref())));
             }
             TranscriptUpdate::ModelChosen { model, .. } => self.line(DIM, &format!("model: {model}")),
             TranscriptUpdate::ModeChanged(mode) => self.line(NOTABLE, &format!("mode: {mode:?}").to_lowercase()),
@@ -101,9 +105,9 @@ impl Printer {
             TranscriptUpdate::Notice(text) => self.line(NOTABLE, text),
             TranscriptUpdate::Usage(UsageUpdate::Tokens { total, .. }) => self.usage = *total,
             TranscriptUpdate::TurnEnded(ending) => self.print_ending(transcript.root(), ending),
+            TranscriptUpdate::MessageDelivered(_) => self.was_rejected = false,
+            TranscriptUpdate::MessageRejected(_) => self.was_rejected = true,
             TranscriptUpdate::MessageQueued { .. }
-            | TranscriptUpdate::MessageDelivered(_)
-            | TranscriptUpdate::MessageRejected(_)
             | TranscriptUpdate::ReplyAbandoned { .. }
             | TranscriptUpdate::Call(CallUpdate::Proposed(_) | CallUpdate::Dispatched { .. })
             | TranscriptUpdate::ChildCall(_)
@@ -194,7 +198,7 @@ impl Printer {
 
     fn print_ending(&mut self, run: &RunId, ending: &Ending) {
         if ending.is_at_step_limit() {
-            self.line(BAD, &format!("{}; `lev resume {run}` lets it go on", EndReason::AT_STEP_LIMIT));
+            self.line(BAD, &format!("{}; `{} resume {run}` lets it go on", EndReason::AT_STEP_LIMIT, terminal::lev()));
             return;
         }
         let Usage { prompt_tokens, completion_tokens, .. } = self.usage;
@@ -204,7 +208,13 @@ impl Printer {
         }
         self.line(if ending.status == RunStatus::Complete { GOOD } else { BAD }, &line);
         if let Some(error) = &ending.error {
-            terminal::aside(&format!("error: {error}\nhint: `lev run --continue {run} -t TEXT` goes on from here"));
+            let was_never_started = terminal::FLEET.get().is_some() && self.was_rejected && prompt_tokens == 0;
+            let hint = if was_never_started {
+                format!("`lev retry {run}` queues it again as it is")
+            } else {
+                format!("`lev run --continue {run} -t TEXT` goes on from here")
+            };
+            terminal::aside(&format!("error: {error}\nhint: {hint}"));
         }
     }
 }

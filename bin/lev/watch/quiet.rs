@@ -209,7 +209,8 @@ impl QuietWait {
 fn report_hold_up(event: &WorldEvent) {
     let run = &event.run_id;
     if let EventKind::InteractionOpened { request } = &event.kind {
-        terminal::aside(&format!("{run} is waiting: {}\n  {}", request.prompt, request.respond_line()));
+        let command = terminal::command(&request.respond_line());
+        terminal::aside_as_it_is(&format!("{run} is waiting: {}\n  {command}", request.prompt));
     } else if let EventKind::StatusChanged { status: RunStatus::Paused, waiting_on } = &event.kind {
         terminal::aside(&paused(run, waiting_on.as_ref()));
     }

@@ -93,7 +93,10 @@ fn show_approval(request: &Interaction) {
     if request.can_be_saved() && request.host().is_none() {
         let grants: Vec<_> = request.grants.iter().map(|grant| one_line(&grant.to_string())).collect();
         terminal::write(DIM, &format!("  approving for the stage or the run also allows: {}\n", grants.join(", ")));
-        terminal::write(DIM, "  so does always in this project (--always); `lev rules` lists and revokes those\n");
+        let place = if terminal::FLEET.get().is_some() { " on the run's machine" } else { "" };
+        let always =
+            format!("  so does always in this project (--always); `lev rules`{place} lists and revokes those\n");
+        terminal::write(DIM, &always);
     }
 }
 

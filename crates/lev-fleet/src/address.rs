@@ -182,7 +182,9 @@ impl Connector {
         let refused = |code| Error::new(code, format!("the database {} refuses: {why}", self.shown));
         match error.code().map(|state| state.code()) {
             Some(state) if state.starts_with("28") => {
-                refused(ErrorCode::Forbidden).with_hint("check the user and the password, and the server's pg_hba.conf")
+                let hint = "check the user and the password, and the server's pg_hba.conf; a machine that was removed \
+                            needs a new invitation";
+                refused(ErrorCode::Forbidden).with_hint(hint)
             }
             Some("3D000") => refused(ErrorCode::BadConfig).with_hint("check the URL, or make it with `createdb`"),
             _ if why.contains("password missing") => {

@@ -116,6 +116,7 @@ impl Member {
         let mut last_session = 0;
         let mut trouble = Trouble::default();
         loop {
+            let mut entered = None;
             let error = match Machine::enter(&self.home, &self.database, &link, last_session).await {
                 Ok((machine, flushes)) => {
                     trouble.end();
@@ -128,6 +129,7 @@ impl Member {
                         outcome = orders::run(&machine) => outcome,
                         never = machine.listen() => match never {},
                     };
+                    entered = Some(machine);
                     error
                 }
                 Err(error) => error,
@@ -136,10 +138,22 @@ impl Member {
             // A daemon that is stopped on purpose removes its socket, and no client undoes such a stop.
             link.may_start = link.home.socket().symlink_metadata().is_ok();
             if !link.may_start {
-                link.await_daemon().await;
+                await_daemon(&link, entered).await;
             }
         }
     }
+}
+
+/// Waits for the daemon. Until then, those who give orders are told that it is not running.
+async fn await_daemon(link: &Link, machine: Option<Arc<Machine>>) {
+    if let Some(machine) = machine {
+        tokio::select! {
+            () = link.await_daemon() => {}
+            _ = orders::run(&machine) => {}
+            never = machine.listen() => match never {},
+        }
+    }
+    link.await_daemon().await;
 }
 
 /// Logs a fault when it begins and when it ends, however often it is met in between.

@@ -54,7 +54,8 @@ fn overview(RunMeta { summary: run, .. }: &RunMeta, facts: &Facts) -> String {
     if let Some(landing) = &run.landed {
         lines.push(format!("- Landed: on {} as {}", span(&landing.branch), span(format!("{:.10}", landing.commit))));
     } else if let Some(worktree) = &run.worktree {
-        lines.push(format!("- Branch: {}, from {}", span(&worktree.branch), span(format!("{:.10}", worktree.base))));
+        let branch = run.pushed.as_ref().map_or(&worktree.branch, |pushed| &pushed.branch);
+        lines.push(format!("- Branch: {}, from {}", span(branch), span(format!("{:.10}", worktree.base))));
     }
     lines.push(format!("- Started: {}", time(run.started_at.saturating_mul(1000))));
     let mut spent = format!("- Time: {} at work in {}", duration(facts.working_ms), counted(facts.turns, "ended turn"));

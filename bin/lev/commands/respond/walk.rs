@@ -116,7 +116,7 @@ async fn read_reply(
     };
     let Some(line) = line.filter(|line| !is_quit(line)) else { return Ok(Reply::None(Next::Quit)) };
     if line.is_empty() {
-        terminal::write(DIM, &format!("  skipped; later: {respond_line}\n"));
+        terminal::write(DIM, &format!("  skipped; later: {}\n", terminal::command(respond_line)));
         return Ok(Reply::None(Next::Continue));
     }
     Ok(Reply::Line(line))

@@ -47,12 +47,12 @@ impl ForcedPause {
             WaitReason::Repetition => "keeps making the same call",
             WaitReason::Restored => "was restored from a backup",
             WaitReason::UsageLimit => "has to wait",
+            WaitReason::Machine => "waits for a machine",
             WaitReason::ToolApproval
             | WaitReason::InteractionPoint
             | WaitReason::FanOutWorkers
             | WaitReason::Children
             | WaitReason::ClientTool
-            | WaitReason::Machine
             | WaitReason::UserPrompt => "is paused",
         }
     }

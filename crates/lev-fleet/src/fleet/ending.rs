@@ -159,7 +159,7 @@ fn require_out_of_reach(root: &PlacedRun) -> Result<(), Error> {
                 status if status.is_finished() => format!("`lev msg {id} TEXT` continues it there"),
                 _ => format!("`lev cancel {id}` ends it, and `lev fleet drain {machine}` moves it"),
             };
-            Err(wrong_state(format!("run {id} is {status} on {machine}, which is not gone")).with_hint(hint))
+            Err(wrong_state(format!("run {id} is on {machine}, which is not gone")).with_hint(hint))
         }
         Whereabouts::On(_) | Whereabouts::Starting(_) | Whereabouts::Nowhere => Ok(()),
     }

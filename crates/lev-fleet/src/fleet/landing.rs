@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use lev_protocol::{Env, Error, ErrorCode, EventKind, Land, Landed, Landing, RunId};
+use lev_protocol::{Error, ErrorCode, EventKind, Land, Landed, Landing, RunId};
 use lev_tools::git::landing::{Source, branch_has, land_pushed};
 use lev_tools::git::remote::Remote;
 use lev_tools::git::worktree::Checkout;
@@ -48,7 +48,7 @@ impl Fleet {
             work: work.clone(),
             repo,
             earlier: run.landed.clone(),
-            folders: request.checkout.iter().chain([&run.origin.checkout]).cloned().collect(),
+            queued_in: run.origin.checkout.clone(),
             scratch_folder: self.home.worktrees(),
         };
         let mut landed = blocking(move || merge.carry_out(request)).await.map_err(failed)?;
@@ -84,14 +84,14 @@ struct Merge {
     work: String,
     repo: Repo,
     earlier: Option<LandedWork>,
-    /// Where a checkout may be, the best first.
-    folders: Vec<PathBuf>,
+    /// The checkout that the run was queued in, which may be on another machine.
+    queued_in: PathBuf,
     scratch_folder: PathBuf,
 }
 
 impl Merge {
     fn carry_out(self, mut request: Land) -> Result<Landed, Error> {
-        let mut checkout = self.fetch(&request.env)?;
+        let mut checkout = self.fetch(&request)?;
         checkout.start_from(self.work.clone());
         let (mut worktree, _) = checkout.plan(&self.scratch_folder, &self.run);
         worktree.from_branch = self.repo.branch.or(worktree.from_branch);
@@ -112,18 +112,23 @@ impl Merge {
         land_pushed(Source { run: self.run, title: self.title, worktree, private: None }, &base, &request)
     }
 
-    /// Fetches the work into the first checkout that has the commit where the run began.
-    fn fetch(&self, env: &Env) -> Result<Checkout, Error> {
+    /// Fetches the work into the caller's checkout. Only a caller who is in none gets the one that it was queued in.
+    fn fetch(&self, request: &Land) -> Result<Checkout, Error> {
         let Repo { url, base, .. } = &self.repo;
-        for checkout in self.folders.iter().filter_map(|folder| Checkout::of(folder, env).ok()) {
-            let remote = Remote { repository: checkout.root().to_owned(), url: url.clone(), env: env.clone() };
-            if remote.has(base) {
-                let hint = "`git fetch` may get it; then land again";
-                remote.fetch(&self.work).map_err(|why| Error::new(ErrorCode::Storage, why).with_hint(hint))?;
-                return Ok(checkout);
-            }
+        let env = &request.env;
+        let mut folders = request.checkout.iter().chain([&self.queued_in]);
+        let Some(checkout) = folders.find_map(|folder| Checkout::of(folder, env).ok()) else {
+            return Err(
+                wrong_state("this is no git checkout".into()).with_hint(format!("run this in a clone of {url}"))
+            );
+        };
+        let remote = Remote { repository: checkout.root().to_owned(), url: url.clone(), env: env.clone() };
+        if !remote.has(base) {
+            let error = wrong_state(format!("{} does not have {base:.10}, where it began", checkout.root().display()));
+            return Err(error.with_hint(format!("run this in a clone of {url}, after `git pull`")));
         }
-        let error = wrong_state(format!("no checkout here has {base:.10}, where it began"));
-        Err(error.with_hint(format!("run this in a clone of {url}, after `git fetch`")))
+        let hint = "`git fetch` may get it; then land again";
+        remote.fetch(&self.work).map_err(|why| Error::new(ErrorCode::Storage, why).with_hint(hint))?;
+        Ok(checkout)
     }
 }

@@ -10,7 +10,7 @@ use lev_protocol::{
     DEFAULT_POOL, DEFAULT_PROFILE, Env, Error, ErrorCode, RunFlags, RunId, RunMode, RunStatus, RunSummary, Spawn,
     Spawned, Usage, check_key, check_name,
 };
-use lev_tools::git::remote::{PushedHead, portable_url};
+use lev_tools::git::remote::{PushedHead, Remote, portable_url};
 use serde::Serialize;
 use serde_json::json;
 
@@ -191,7 +191,7 @@ fn prepare(mut request: Spawn) -> Result<(Submission, Vec<String>), Error> {
         _ => return Err(refused("`repo` and `commit` come together, and not with `no_repo`")),
     }
 
-    let agent = request.agent.take().map(|agent| portable_agent(agent, &origin)).transpose()?;
+    let agent = request.agent.take().map(|agent| portable_agent(agent, &origin, &request.env)).transpose()?;
     let spec = Spawn {
         agent,
         key: None,
@@ -221,17 +221,21 @@ fn check(request: &Spawn) -> Result<(), Error> {
     request.output.check_depth()
 }
 
-/// A name stays as it is. A path must lie in the repository, and is given from its root.
-fn portable_agent(agent: String, origin: &Origin) -> Result<String, Error> {
+/// A name stays as it is. A path must be in the run's commit, and is given from its root.
+fn portable_agent(agent: String, origin: &Origin, env: &Env) -> Result<String, Error> {
     if !agent.starts_with('/') {
         return Ok(agent);
     }
     let real = Path::new(&agent).canonicalize().map_err(|error| refused(format!("cannot read {agent}: {error}")))?;
-    match real.strip_prefix(&origin.checkout) {
-        Ok(inside) if origin.repo.is_some() => Ok(format!("./{}", inside.display())),
-        _ => Err(not_in_fleet(&format!("the agent at {agent}"), "it is not in the run's repository")
-            .with_hint("commit and push it there, or install it on the machines with `lev add` and give its name")),
+    if let (Some(repo), Ok(inside)) = (&origin.repo, real.strip_prefix(&origin.checkout)) {
+        let inside = inside.display().to_string();
+        let remote = Remote { repository: origin.checkout.clone(), url: repo.url.clone(), env: env.clone() };
+        if !remote.lacks_path(&repo.base, &inside) {
+            return Ok(format!("./{inside}"));
+        }
     }
+    Err(not_in_fleet(&format!("the agent at {agent}"), "it is not in the run's repository")
+        .with_hint("commit and push it there, or install it on the machines with `lev add` and give its name"))
 }
 
 /// What the agent is called, as far as that can be told without its blueprint.

@@ -34,8 +34,10 @@ enum Outcome {
 }
 
 fn unreachable(machine: &str, outcome: &str) -> Error {
-    Error::new(ErrorCode::Unreachable, format!("the machine {machine} does not answer, so {outcome}"))
-        .with_hint("try again when it is back; if it is gone for good, `lev retry RUN` starts again from the last push")
+    Error::new(ErrorCode::Unreachable, format!("the machine {machine} does not answer, so {outcome}")).with_hint(
+        "it needs `lev join` and its daemon running; if it is gone for good, `lev retry RUN` starts again from the \
+         last push",
+    )
 }
 
 impl Hub {
@@ -121,8 +123,12 @@ fn machine_of(run: &PlacedRun) -> Result<&str, Error> {
         }
         Whereabouts::Nowhere => {
             let why = run.stored.error.as_ref().map(|why| format!(" ({why})")).unwrap_or_default();
+            let mut hint = format!("`lev retry {id}` starts it again");
+            if run.has_begun {
+                hint += &format!(", and `lev export {id}` shows what it did");
+            }
             Err(wrong_state(format!("no machine has run {id}: its status is {}{why}", run.stored.status))
-                .with_hint(format!("`lev export {id}` shows what it did, and `lev retry {id}` starts it again")))
+                .with_hint(hint))
         }
     }
 }

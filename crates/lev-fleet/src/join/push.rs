@@ -40,6 +40,8 @@ impl Machine {
             text.extend(outcome.left_out.iter().map(|why| format!("; {why}")));
             batch = self.notice(id, text)?;
             sealed = Some(key.seal(Place::Pushed(id.as_str()), pushed)?.0);
+        } else if let Some(why) = outcome.left_out.as_ref().filter(|_| turns.is_some()) {
+            batch = self.notice(id, format!("pushed nothing; {why}"))?;
         }
         let sql = "SELECT lev.note_push($1, $2, $3, $4, $5::text::jsonb)";
         self.database.query(sql, &[&self.session, &id.as_str(), &turns, &sealed, &batch.json()?]).await?;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use lev_protocol::faults::crash_after_step_if_asked;
 use lev_protocol::{EndReason, Error, ErrorCode, Request, RunId, Spawn};
-use serde::de::IgnoredAny;
+use serde::Deserialize;
 
 use super::machine::{FLEET_TAG, Held, Machine, fleet_tag};
 use crate::batch::Batch;
@@ -24,6 +24,13 @@ enum Refuser {
     Join,
     /// So it is certain that the daemon does not have the tree.
     Daemon,
+}
+
+/// What counts of the daemon's reply to a spawn or a move.
+#[derive(Deserialize)]
+struct Started {
+    #[serde(default)]
+    warnings: Vec<String>,
 }
 
 impl Machine {
@@ -61,7 +68,7 @@ impl Machine {
             return Ok(());
         }
         crash_after_step_if_asked();
-        let outcome = self.daemon().send::<IgnoredAny>(request).await;
+        let outcome = self.daemon().send::<Started>(request).await;
         crash_after_step_if_asked();
         drop(clone_lock);
 
@@ -69,7 +76,12 @@ impl Machine {
         match outcome {
             Err(error) if is_passing(&error) || self.has_spawned(&held).await? => Err(error),
             Err(error) => self.decline(held, Refuser::Daemon, error).await,
-            Ok(IgnoredAny) => Ok(()),
+            Ok(Started { warnings }) => {
+                for warning in warnings {
+                    self.tell(&held.id, format!("on {}: {warning}", self.name)).await?;
+                }
+                Ok(())
+            }
         }
     }
 

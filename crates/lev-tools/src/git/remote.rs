@@ -69,7 +69,14 @@ impl PushedHead {
         };
         let Some(remote) = remotes.iter().find(has_commit) else {
             let error = refused(format!("commit {commit:.10} is not pushed, so no other machine can get it"));
-            return Err(error.with_hint(format!("push it first, as with `git push {first} HEAD`")));
+            let mut hint = format!("push it first, as with `git push {first} HEAD`");
+            let tracked = git.text(&["config", "--get-all", &format!("remote.{first}.fetch")]).unwrap_or_default();
+            if !tracked.contains('*') {
+                hint = format!(
+                    "this clone tracks only some branches; run `git remote set-branches {first} '*'`, and {hint}"
+                );
+            }
+            return Err(error.with_hint(hint));
         };
 
         let url = git.text(&["config", &format!("remote.{remote}.url")]).map_err(refused)?;
@@ -144,6 +151,11 @@ impl Remote {
     /// Whether the repository has a commit, with all its files and history.
     pub fn has(&self, commit: &str) -> bool {
         self.git().bytes(&["rev-list", "--quiet", "--objects", commit, "--not", "--all", "--"]).is_ok()
+    }
+
+    /// Whether a commit that the repository has lacks a file or folder, which is named from the root.
+    pub fn lacks_path(&self, commit: &str, path: &str) -> bool {
+        self.has(commit) && self.git().bytes(&["cat-file", "-e", &format!("{commit}:{path}")]).is_err()
     }
 
     /// Fetches a commit, unless the repository has it.
