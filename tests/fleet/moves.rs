@@ -113,6 +113,26 @@ fn a_run_with_a_job_stays_and_one_that_its_target_refuses_waits_in_the_queue() {
     assert_eq!(t.nth_event(&plain, "interaction_opened", 1)["machine"], "box1");
 }
 
+#[test]
+#[ignore = "needs PostgreSQL; `just fleet` runs it"]
+fn a_run_that_is_answered_while_its_move_pushes_takes_that_work_along() {
+    let t = Team::new(|request| if request.replies() == 2 { vec![shell("touch last")] } else { two_commands(request) });
+    let _first = t.machine("box1");
+    let run = parked(&t, "Go.");
+    t.laptop.write("../app.git/hooks/update", "#!/bin/sh\ntouch held; until [ -e free ]; do sleep 0.05; done\n");
+    t.laptop.sh("chmod +x ../app.git/hooks/update");
+    let _second = t.machine("box2");
+    t.ok(&["fleet", "drain", "box1"]);
+    until("the push", || t.laptop.read("../app.git/held"));
+    t.ok(&["respond", &t.request(&run, 1), "--approve"]);
+    t.request(&run, 2);
+    t.laptop.write("../app.git/free", "");
+
+    assert_eq!(t.nth_event(&run, "interaction_opened", 3)["machine"], "box2");
+    assert_has(&t.pushed(&run, "seen"), "kept");
+    assert_eq!(t.effects(), ["Go. 1", "Go. 2"]);
+}
+
 /// Whether something that was set to die has died before `is_done`. It is started again if so.
 fn has_died(machine: &mut Machine, mut is_done: impl FnMut() -> bool) -> bool {
     let has_died =

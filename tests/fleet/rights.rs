@@ -75,6 +75,10 @@ fn a_machines_role_reads_no_table_gives_no_order_and_cannot_speak_for_another() 
         let sql = format!("SELECT lev.relay(1, {acked}, 9, '{named}', '{{}}', '{batch}')");
         t.db.sql_as(&role, &sql).failed_with(1, "this machine's");
     }
+    let store = t.db.sql("SELECT store FROM lev.machines WHERE name = 'box2'");
+    let report = format!("SELECT lev.enter(0, '{store}', 999, '{{default}}', 1, '', '{{{run}}}', '{{}}')");
+    assert_has(&t.db.sql_as(&role, &report).out, "box2");
+    assert_eq!(t.meta(&run)["machine"], "box1");
 }
 
 #[test]
