@@ -40,7 +40,7 @@ class Postgres:
 
     def run(self, program: str, *arguments: str) -> str:
         env = {"PGHOST": "127.0.0.1", "PGPORT": str(self.port), "PGUSER": "postgres", "PGDATA": "data"}
-        command = [self.programs / program, *arguments]
+        command = [str(self.programs / program), *arguments]
         return subprocess.check_output(command, cwd=self.folder, env=env, user=SERVER_USER, text=True)
 
     def sql(self, statement: str) -> str:
@@ -100,7 +100,9 @@ class Team:
         remote = str(self.laptop.root / "app.git")
         lines = f"""git init -q --bare {remote} && git init -q && git remote add origin {remote} && git add . &&
                     git -c user.name=A -c user.email=a@example.com commit -qm Start && git push -q origin HEAD"""
-        subprocess.run(lines, shell=True, cwd=self.laptop.work, env={"PATH": os.defpath}, check=True, capture_output=True)
+        subprocess.run(
+            lines, shell=True, cwd=self.laptop.work, env={"PATH": os.defpath}, check=True, capture_output=True
+        )
         return remote
 
     def spawn(self, count: int, **fields: object) -> list[str]:
