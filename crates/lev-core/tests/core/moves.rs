@@ -30,7 +30,7 @@ fn only_a_parked_run_whose_files_and_conversation_can_travel_moves() {
 #[test]
 fn a_run_that_has_moved_withdraws_its_request_and_refuses_everything_even_after_a_restart() {
     let mut run = parked();
-    run.check(move_out(), &["request_settled", "moved"]);
+    run.check(move_out(), &["request_settled call=1 how=cancelled", "moved"]);
     run.feed(restart());
     assert_eq!(run.wake_at_ms(), None);
     for input in [message("More."), cancel(), pause(), resume()] {
@@ -46,8 +46,9 @@ fn a_run_that_has_moved_withdraws_its_request_and_refuses_everything_even_after_
 fn on_arrival_a_call_is_judged_under_the_new_machines_settings() {
     let mut asking = parked();
     asking.feed(move_out()).feed(arrive(None));
-    asking.check(reopen(json!({})), &["settings_renewed", "request_opened"]);
-    asking.check(approve(), &["call_started"]);
+    asking.feed(reopen(json!({})));
+    assert_eq!(asking.status(), "waiting_input: tool_approval");
+    asking.check(approve(), &["request_settled call=1 how=answered", "call_started call=1 tool=write_file"]);
     asking.check_reloads();
 
     let mut denying = parked();
@@ -63,15 +64,17 @@ fn an_approval_that_was_given_before_the_move_holds_and_a_pause_does_too() {
     run.feed(pause()).feed(approve()).feed(move_out()).feed(arrive(None));
     assert_eq!(run.status(), "paused");
     run.feed(resume());
-    run.check(reopen(json!({})), &["settings_renewed", "call_started"]);
+    run.check(reopen(json!({})), &["settings_renewed", "call_started call=1 tool=write_file"]);
 }
 
 #[test]
 fn a_question_is_asked_anew_and_the_model_then_hears_of_the_move() {
     let mut run = in_worktree(agent()).then(question(FreeText, &[], None)).start();
     run.feed(move_out()).feed(arrive(None));
-    run.check(reopen(json!({})), &["settings_renewed", "request_opened"]);
-    run.check(answer_text("Blue."), &["briefed", "reply_started"]);
+    run.check(reopen(json!({})), &["settings_renewed", "request_opened call=1 kind=free_text: Well?"]);
+    run.feed(answer_text("Blue."));
+    let prompt = run.prompt();
+    assert!(format!("{} {:?}", prompt.system, prompt.messages).contains("This run has moved to the machine"));
 }
 
 #[test]
@@ -81,6 +84,7 @@ fn a_checkpoint_is_asked_anew() {
     let mut run = in_worktree(blueprint(stage)).then(done()).start();
     assert_eq!(run.status(), "waiting_input: interaction_point");
     run.feed(move_out()).feed(arrive(None));
-    run.check(reopen(json!({})), &["settings_renewed", "request_opened"]);
-    run.check(approve(), &["turn_ended reason=done"]);
+    run.check(reopen(json!({})), &["settings_renewed", "request_opened call=0 kind=confirm body=Done.: Good?"]);
+    run.feed(approve());
+    assert_eq!(run.status(), "complete");
 }
