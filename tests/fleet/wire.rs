@@ -35,7 +35,10 @@ impl Wire {
         let wire = Self { port: listener.local_addr().unwrap().port(), state: Arc::default() };
         let state = Arc::clone(&wire.state);
         std::thread::spawn(move || {
-            for client in listener.incoming().flatten().filter(|_| !state.is_down.load(Ordering::Relaxed)) {
+            for client in listener.incoming().flatten() {
+                if state.is_down.load(Ordering::Relaxed) {
+                    continue;
+                }
                 let Ok(server) = TcpStream::connect(("127.0.0.1", server_port)) else { continue };
                 let copy = |stream: &TcpStream| stream.try_clone().unwrap();
                 for stream in [&client, &server] {

@@ -96,10 +96,11 @@ impl Growth {
 
 /// Fails if the log of the run's current stage is missing here, so that the run's files are rebuilt.
 async fn require_log(client: &mut Client, run: RunSummary) -> Result<RunId, Error> {
-    let home = &client.link().home;
-    if let Some(why) = run.error.as_ref().filter(|_| run.num_stages == 0) {
+    let has_started = run.num_stages > 0;
+    if !has_started && let Some(why) = &run.error {
         return Err(Error::new(ErrorCode::WrongState, format!("run {} has never started: {why}", run.run_id)));
     }
+    let home = &client.link().home;
     if home.fleet().is_none() {
         let path = home.run(&run.run_id).activity_log(run.stage_index);
         path.metadata().map_err(|error| files::unreadable(&path, &error))?;

@@ -69,14 +69,12 @@ impl Parked {
             Self::Request(request) => {
                 let wanted = if request.kind == InteractionKind::ToolApproval { "an approval" } else { "an answer" };
                 let question = question_of(request).replace('\n', "\n  ");
-                format!(
-                    "parked: {} waits for {wanted}: {question}\n  {}",
-                    request.run_id,
-                    terminal::command(&request.respond_line())
-                )
+                let command = terminal::command(&request.respond_line());
+                format!("parked: {} waits for {wanted}: {question}\n  {command}", request.run_id)
             }
             Self::Forced(pause) => {
-                format!("parked: {} {}\n  {}", pause.run, pause.explanation(), terminal::command(&pause.respond_line()))
+                let command = terminal::command(&pause.respond_line());
+                format!("parked: {} {}\n  {command}", pause.run, pause.explanation())
             }
             Self::Paused(run) => terminal::for_fleet(&format!("parked: {run} is {}", paused(run, None))),
         });

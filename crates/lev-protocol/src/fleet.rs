@@ -1,11 +1,14 @@
-//! What a fleet adds to the protocol: reading a run's files from afar, and moving a run between two daemons.
+//! What a fleet adds to the protocol: passing requests on, reading a run's files from afar, and moving a run.
 
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
 use crate::text::excerpt;
-use crate::{Cursor, Env, Error, ErrorCode, Home, RunId, RunSummary};
+use crate::{
+    Cancel, Compact, Configure, Cursor, Diff, Env, Error, ErrorCode, Home, Inspect, Message, Pause, Request, Resume,
+    RunId, RunSummary, Undo,
+};
 
 /// The pool and the profile of a run that names none.
 pub const DEFAULT_POOL: &str = "default";
@@ -125,5 +128,35 @@ pub struct Arrival {
 impl std::fmt::Display for Arrival {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "moved to the machine {}", self.machine)
+    }
+}
+
+impl Request {
+    /// The run that it names, if it is one of the requests that a fleet passes on to that run's machine.
+    pub fn run_mut(&mut self) -> Option<&mut String> {
+        match self {
+            Self::Message(Message { run, .. })
+            | Self::Cancel(Cancel { run })
+            | Self::Pause(Pause { run })
+            | Self::Resume(Resume { run, .. })
+            | Self::Configure(Configure { run, .. })
+            | Self::Compact(Compact { run, .. })
+            | Self::Inspect(Inspect { run, .. })
+            | Self::Diff(Diff { run, .. })
+            | Self::Undo(Undo { run, .. })
+            | Self::ReadFile(ReadFile { run, .. }) => Some(run),
+            _ => None,
+        }
+    }
+
+    /// The environment of such a request, if it has one.
+    pub fn env_mut(&mut self) -> Option<&mut Env> {
+        match self {
+            Self::Message(Message { env, .. })
+            | Self::Configure(Configure { env, .. })
+            | Self::Compact(Compact { env, .. }) => Some(env),
+            Self::Resume(Resume { env, .. }) | Self::Diff(Diff { env, .. }) => Some(env.get_or_insert_default()),
+            _ => None,
+        }
     }
 }

@@ -31,6 +31,7 @@ mod run;
 mod schedule;
 mod search;
 mod slash;
+mod spawn;
 pub mod terminal_text;
 pub mod text;
 mod trust;
@@ -60,6 +61,7 @@ pub use run::*;
 pub use schedule::*;
 pub use search::*;
 pub use slash::*;
+pub use spawn::{Fork, Spawn, Spawned};
 pub use trust::*;
 
 /// The newest version of the control protocol that this build speaks.

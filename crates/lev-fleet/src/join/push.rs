@@ -35,12 +35,14 @@ impl Machine {
         let key = &self.database.key;
         let mut batch = Batch::of_fleet(key);
         let mut sealed = None;
-        if let Some(pushed) = outcome.pushed.as_ref().filter(|pushed| held.pushed.as_ref() != Some(pushed)) {
+        let is_news = outcome.pushed != held.pushed;
+        let follows_a_turn = turns.is_some();
+        if is_news && let Some(pushed) = &outcome.pushed {
             let mut text = format!("pushed {:.10} to {}", pushed.commit, pushed.branch);
             text.extend(outcome.left_out.iter().map(|why| format!("; {why}")));
             batch = self.notice(id, text)?;
             sealed = Some(key.seal(Place::Pushed(id.as_str()), pushed)?.0);
-        } else if let Some(why) = outcome.left_out.as_ref().filter(|_| turns.is_some()) {
+        } else if follows_a_turn && let Some(why) = &outcome.left_out {
             batch = self.notice(id, format!("pushed nothing; {why}"))?;
         }
         let sql = "SELECT lev.note_push($1, $2, $3, $4, $5::text::jsonb)";
