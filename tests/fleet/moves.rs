@@ -93,6 +93,35 @@ fn a_tree_moves_as_one_and_a_paused_run_stays_paused() {
 
 #[test]
 #[ignore = "needs PostgreSQL; `just fleet` runs it"]
+fn a_projects_agent_that_moves_asks_the_new_machine_to_trust_its_own_checkout() {
+    let t = Team::new(one_command);
+    let agent = r#"
+        agent.name = "own"
+        context.regions.files = { kind = "pinned", seed = { command = "ls" } }
+        stages.work = { available_tools = ["shell"], system_prompt = "Be brief." }"#;
+    t.laptop.write("agents/own/agent.leviath", agent);
+    t.laptop.sh("git add .; git commit -qm Agent; git push -q");
+    let _first = t.machine("box1");
+    let moved = t.run("Moved.", &["./agents/own"]);
+    t.ok(&["respond", &t.request(&moved, 0), "--approve"]);
+    t.request(&moved, 1);
+
+    let second = t.machine("box2");
+    t.ok(&["fleet", "drain", "box1"]);
+    t.ok(&["respond", &t.request(&moved, 2), "--approve"]);
+    let asked = t.nth_event(&moved, "interaction_opened", 3)["request"].take();
+    assert_eq!(asked["tool"], "trust_project");
+    let file = std::path::Path::new(asked["arguments"]["blueprint"].as_str().unwrap());
+    assert!(file.starts_with(&second.world.home) && file.is_file(), "{asked}");
+    t.ok(&["respond", asked["id"].as_str().unwrap(), "--approve"]);
+    t.completes(&moved);
+
+    let fresh = t.run("Fresh.", &["./agents/own"]);
+    assert_eq!(t.nth_event(&fresh, "interaction_opened", 0)["request"]["tool"], "shell");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL; `just fleet` runs it"]
 fn a_run_with_a_job_stays_and_one_that_its_target_refuses_waits_in_the_queue() {
     let t = Team::new(|request| match (request.task(), request.replies()) {
         ("Serve.", 0) => vec![call("shell", json!({"command": "sleep 600", "background": true}))],

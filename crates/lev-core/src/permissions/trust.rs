@@ -120,7 +120,7 @@ impl Run {
             return Some(self.request_for_trust(title, subject, tick));
         }
         let Some(ProjectTrust::Undecided { digest, shown }) = &self.settings().trust else { return None };
-        Some(self.trust_request(&self.launch().origin, digest, shown, tick))
+        Some(self.trust_request(self.launch().blueprint_file(), digest, shown, tick))
     }
 
     /// The request to trust what `file` brings, which is `shown`.

@@ -18,6 +18,9 @@ pub struct Launch {
     pub agent: String,
     /// Where the blueprint was read from.
     pub origin: String,
+    /// Where this machine has a project's blueprint that was read on another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub moved_origin: Option<String>,
     /// The blueprint came with the project that it works on, so its name and its wishes are not trusted.
     pub from_project: bool,
     /// The user named it by its path, and so vouches for it.
@@ -102,6 +105,13 @@ pub struct Launch {
     /// Set when another agent takes the turns. A handover changes its name, here and in `agent`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub via: Option<Box<Via>>,
+}
+
+impl Launch {
+    /// The blueprint's file, as a person on this machine knows it and trusts it.
+    pub fn blueprint_file(&self) -> &str {
+        self.moved_origin.as_deref().unwrap_or(&self.origin)
+    }
 }
 
 /// The part of the user's config that a turn keeps from its start to its end.

@@ -3,7 +3,7 @@
 //! Invariant: after [`Event::Moved`] a run does nothing until [`Event::Arrived`], which only the next daemon adds. So
 //! the daemon that it has left can never go on with it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use lev_protocol::{Arrival, Error, ErrorCode, Worktree};
 use serde::{Deserialize, Serialize};
@@ -107,6 +107,9 @@ impl Run {
         self.has_moved = false;
         self.arrival = Some(arrival);
         self.jobs.start_in_new_worktree(setup.is_some());
+        if let Some(file) = self.blueprint_file_at(place) {
+            self.launch.moved_origin = Some(file.display().to_string());
+        }
         self.launch.workdir = workdir;
         self.launch.project = project;
         self.launch.parents_folder = parents_folder;
@@ -122,6 +125,16 @@ impl Run {
                 call.progress = Progress::Unreviewed;
             }
         }
+    }
+
+    /// Where the new machine has the blueprint, if that came with the project.
+    fn blueprint_file_at(&self, place: &NewPlace) -> Option<PathBuf> {
+        let file = Path::new(self.launch.blueprint_file());
+        if let Ok(inside) = file.strip_prefix(&self.launch.workdir) {
+            return Some(place.workdir.join(inside));
+        }
+        let inside = file.strip_prefix(self.launch.project.as_ref()?).ok()?;
+        Some(place.project.as_ref()?.join(inside))
     }
 
     /// What the model must know of its last move.

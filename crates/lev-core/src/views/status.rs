@@ -112,7 +112,7 @@ impl Run {
         RunSummary {
             run_id: self.id().clone(),
             agent_name: launch.agent.clone(),
-            agent_path: launch.origin.clone(),
+            agent_path: launch.blueprint_file().to_owned(),
             model: model.map(ModelChoice::name),
             workdir: launch.workdir.clone(),
             project: launch.project.clone(),

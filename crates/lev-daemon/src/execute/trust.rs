@@ -43,7 +43,7 @@ pub(crate) async fn inventory_of_blueprint(run: &Run, settings: &Settings) -> Re
 
     let workdir = run.launch().workdir.clone();
     // The blueprint's path may have been given with `.` in it.
-    let file: PathBuf = Path::new(&run.launch().origin).components().collect();
+    let file: PathBuf = Path::new(run.launch().blueprint_file()).components().collect();
     blocking(move || inventory.build(&file, &[&workdir])).await
 }
 
@@ -98,7 +98,7 @@ pub(crate) fn is_granted(trust: Option<&ProjectTrust>) -> bool {
 }
 
 pub(crate) fn declined_warning(run: &Run) -> String {
-    let blueprint = &run.launch().origin;
+    let blueprint = run.launch().blueprint_file();
     format!(
         "{blueprint} is not trusted, so the run does without its seed commands, scripts, servers and looser policies; \
          `lev trust {}` changes that",

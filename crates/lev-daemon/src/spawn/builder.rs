@@ -104,6 +104,7 @@ impl RunBuilder {
         let launch = Launch {
             agent: parents.agent.clone(),
             origin: parents.origin.clone(),
+            moved_origin: parents.moved_origin.clone(),
             from_project: parents.from_project,
             is_named_by_user: parents.is_named_by_user,
             blueprint: parents.blueprint.clone(),

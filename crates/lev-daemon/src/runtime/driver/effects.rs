@@ -152,7 +152,7 @@ impl Driver {
         let run = &self.transaction.run;
         let send = |run, command| self.world.send_command(&run, command);
         if let Err(error) = trust::remember_answer(&self.world.services.store, answer, by, send).await {
-            tracing::warn!("cannot remember the answer about {}: {error}", run.launch().origin);
+            tracing::warn!("cannot remember the answer about {}: {error}", run.launch().blueprint_file());
         }
     }
 }
