@@ -75,6 +75,7 @@ fn a_started_run_stays_with_its_silent_machine_and_an_order_that_was_refused_nev
     let listed = t.lev(&["ps"]);
     assert_has(&listed.out, "unreachable");
     assert_has(&listed.err, "box1 is out of reach, with 1 unfinished run");
+    assert_has(&t.lev(&["respond"]).err, "box1 is out of reach");
     assert_has(&t.ok(&["export", &run]), "made.txt");
 
     m.signal(Signal::CONT);

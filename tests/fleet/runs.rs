@@ -26,7 +26,8 @@ fn a_run_is_queued_approved_pushed_reviewed_and_landed() {
     assert_eq!(t.pushed(&run, "made.txt"), "Make it.\n");
     assert_eq!(t.meta(&run)["pushed"]["branch"], format!("lev/{run}-1"));
     assert_eq!(t.ok(&["result", &run]), "All done.\n");
-    assert_eq!(t.ok(&["logs", &run]), m.world.ok(&["logs", &run]));
+    let own_log = m.world.ok(&["logs", &run]);
+    assert_eq!(t.ok(&["logs", &run]), own_log.replace("  lev respond", "  lev --fleet team respond"));
     assert_eq!(t.ok(&["diff", &run]), m.world.ok(&["diff", &run]));
     assert_has(&t.ok(&["diff", &run, "--stat"]), "made.txt");
     assert_has(&t.ok(&["export", &run]), "All done.");
@@ -278,11 +279,15 @@ fn what_a_machine_warns_of_is_told_and_each_hint_names_the_fleet() {
     t.laptop.sh("git add .; git commit -qm Servers; git push -q");
     let _m = t.prepare("box1", "capacity = 8", "").joined();
     let run = t.run("Go.", &[]);
-    let warning = t.nth_event(&run, "notice", 0)["text"].as_str().unwrap().to_owned();
-    assert!(warning.starts_with("on box1: ") && warning.contains(".mcp.json is not trusted"), "{warning}");
+    // A machine without bubblewrap warns of that too.
+    let mut events = t.follow(&run);
+    let mut notices = std::iter::repeat_with(|| events.event("notice")["text"].as_str().unwrap().to_owned());
+    let warning = notices.find(|text| text.contains(".mcp.json is not trusted")).unwrap();
+    assert!(warning.starts_with("on box1: "), "{warning}");
     let request = t.request(&run, 0);
     let hint = format!("lev --fleet team respond {request} --approve");
     assert_has(&t.ok(&["respond"]), &hint);
+    assert_has(&t.ok(&["logs", &run]), &hint);
     assert_has(&t.lev(&["respond", &request, "some text"]).err, &hint);
     t.lev(&["run", "-t", "Go.", "--wait", "--exit-on-park"]).failed_with(4, "\n  lev --fleet team respond ");
 

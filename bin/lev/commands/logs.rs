@@ -50,7 +50,7 @@ pub async fn main(home: Home, arguments: Arguments) -> Result<(), Error> {
         let mut text = String::new();
         while let Some(entry) = merge.next(through_stage) {
             if !arguments.output {
-                text += entry.lines();
+                text += &entry.shown();
             } else if let Some(reply) = entry.reply() {
                 // A stage's `output.log` does not say which visit a reply is from, so replies are taken from here too.
                 text += &reply;

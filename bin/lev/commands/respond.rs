@@ -10,7 +10,8 @@ use std::path::PathBuf;
 use lev_client::Client;
 use lev_client::transcript::ForcedPause;
 use lev_protocol::{
-    Answer, Error, ErrorCode, Get, Home, Interaction, InteractionKind, RequestId, Respond, RunId, Scope, only_match,
+    Answer, Error, ErrorCode, Get, Home, Interaction, InteractionKind, RequestId, Respond, RunId, Scope, Status,
+    only_match,
 };
 use serde_json::{Value, json};
 
@@ -177,6 +178,10 @@ async fn show_inbox(client: &mut Client, arguments: &Arguments) -> Result<(), Er
     if arguments.json && !arguments.paused {
         terminal::json(&client.open_requests().await?.iter().map(row).collect::<Value>());
         return Ok(());
+    }
+    if client.link().home.fleet().is_some() {
+        // A machine that is out of reach takes no answer, and may have requests that it could not tell of.
+        terminal::warn(&client.call(Status {}).await?.warnings);
     }
     if !arguments.list && !arguments.paused && terminal::is_interactive() {
         return walk::main(client).await;

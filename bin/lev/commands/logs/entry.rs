@@ -1,5 +1,7 @@
 //! One entry of an activity log, which is `TIME LABEL: TEXT` with any further lines of the text indented.
 
+use crate::terminal;
+
 /// What a line starts with when it continues an entry.
 const INDENT: &str = "    ";
 
@@ -12,6 +14,8 @@ pub enum EntryKind {
     StageLeftFor(String),
     UserMessage,
     Reply,
+    /// Its last line is the command that answers it.
+    Request,
     Other,
 }
 
@@ -27,6 +31,7 @@ impl Entry {
             Some(("next", edge)) => EntryKind::StageLeftFor(target_of(edge).into()),
             Some(("user", _)) => EntryKind::UserMessage,
             Some(("agent", _)) => EntryKind::Reply,
+            Some(("waiting", _)) => EntryKind::Request,
             Some(_) | None => EntryKind::Other,
         };
         Self { kind, lines: first_line.into() }
@@ -40,9 +45,14 @@ impl Entry {
         self.lines.push_str(line);
     }
 
-    /// The entry as it stands in the log.
-    pub fn lines(&self) -> &str {
-        &self.lines
+    /// The entry as it is printed. A machine does not know under which name its fleet is asked.
+    pub fn shown(&self) -> String {
+        if self.kind == EntryKind::Request
+            && let Some((question, command)) = self.lines.rsplit_once(&format!("\n{INDENT}"))
+        {
+            return format!("{question}\n{INDENT}{}", terminal::command(command));
+        }
+        self.lines.clone()
     }
 
     /// When it was written, in UTC to the second, so that it sorts as text.

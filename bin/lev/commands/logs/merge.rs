@@ -60,7 +60,7 @@ impl Merge {
         match &entry.kind {
             EntryKind::StageEntered(_) => self.announced = None,
             EntryKind::StageLeftFor(next) => self.announced = Some(next.clone()),
-            EntryKind::UserMessage | EntryKind::Reply | EntryKind::Other => {}
+            EntryKind::UserMessage | EntryKind::Reply | EntryKind::Request | EntryKind::Other => {}
         }
         self.current = Some(stage);
         Some(entry)
@@ -108,7 +108,7 @@ mod tests {
         }
         let mut merged = String::new();
         while let Some(entry) = merge.next(None) {
-            merged += entry.lines();
+            merged += &entry.shown();
         }
         assert_eq!(merged, [plan, review, build].concat());
     }
