@@ -221,11 +221,16 @@ impl Machine {
         self.join.as_ref().unwrap().signal(signal);
     }
 
-    fn kill_daemon(&self) {
-        let Some(mut daemon) = Control::connect(&self.world.home) else { return };
+    fn daemon_pid(&self) -> Option<Pid> {
+        let mut daemon = Control::connect(&self.world.home)?;
         daemon.ask(&json!({"op": "hello", "protocol": 1}));
-        if let Some(pid) = daemon.ask(&json!({"op": "status"})).and_then(|status| status["ok"]["pid"].as_i64()) {
-            let _ = kill_process(Pid::from_raw(pid as i32).unwrap(), Signal::KILL);
+        let status = daemon.ask(&json!({"op": "status"}))?;
+        Pid::from_raw(status["ok"]["pid"].as_i64()? as i32)
+    }
+
+    fn kill_daemon(&self) {
+        if let Some(pid) = self.daemon_pid() {
+            let _ = kill_process(pid, Signal::KILL);
         }
     }
 

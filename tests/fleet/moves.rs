@@ -144,6 +144,25 @@ fn a_run_with_a_job_stays_and_one_that_its_target_refuses_waits_in_the_queue() {
 
 #[test]
 #[ignore = "needs PostgreSQL; `just fleet` runs it"]
+fn a_run_that_the_targets_daemon_refuses_goes_back_to_the_queue() {
+    let t = Team::new(two_commands);
+    let _first = t.machine("box1");
+    let run = parked(&t, "Go.");
+    // Its `lev join` finds git, and its daemon does not.
+    let broken = t.prepare("broken", "", &format!("{UNCONFINED}\nenv.PATH = '/nowhere'")).joined();
+    t.ok(&["fleet", "drain", "box1"]);
+
+    let mut events = t.follow(&run);
+    while !events.event("notice")["text"].as_str().unwrap().starts_with("broken cannot start it") {}
+    assert_eq!(broken.own_runs().len(), 0);
+    t.ok(&["fleet", "undrain", "box1"]);
+    t.ok(&["respond", &t.request(&run, 2), "--approve"]);
+    t.completes(&run);
+    assert_eq!(t.effects(), ["Go. 1", "Go. 2"]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL; `just fleet` runs it"]
 fn a_run_that_is_answered_while_its_move_pushes_takes_that_work_along() {
     let t = Team::new(|request| if request.replies() == 2 { vec![shell("touch last")] } else { two_commands(request) });
     let _first = t.machine("box1");

@@ -1,6 +1,6 @@
 //! The database or a machine is away, for a while or for good.
 
-use rustix::process::Signal;
+use rustix::process::{Signal, kill_process};
 
 use super::{Team, UNCONFINED, one_command};
 use crate::harness::*;
@@ -83,6 +83,34 @@ fn a_started_run_stays_with_its_silent_machine_and_an_order_that_was_refused_nev
     t.ok(&["respond", &request, "--deny"]);
     t.completes(&run);
     assert_eq!((t.effects().len(), other.own_runs().len()), (0, 0));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL; `just fleet` runs it"]
+fn of_the_orders_that_a_killed_machine_had_taken_only_those_with_a_key_are_carried_out_again() {
+    let t = Team::new(one_command);
+    let mut m = t.machine("box1");
+    let run = t.run("Go.", &[]);
+    let request = t.request(&run, 0);
+    let daemon = m.daemon_pid().unwrap();
+
+    kill_process(daemon, Signal::STOP).unwrap();
+    let (paused, answered) = std::thread::scope(|scope| {
+        let pause = scope.spawn(|| t.lev(&["pause", &run]));
+        let answer = scope.spawn(|| t.lev(&["respond", &request, "--approve"]));
+        until("both orders to be taken", || {
+            (t.db.sql("SELECT count(*) FROM lev.orders WHERE is_taken") == "2").then_some(())
+        });
+        m.join = None;
+        kill_process(daemon, Signal::KILL).unwrap();
+        m.start();
+        (pause.join().unwrap(), answer.join().unwrap())
+    });
+
+    paused.failed_with(3, "box1 was interrupted");
+    assert_has(&answered.out, "answered request");
+    t.completes(&run);
+    assert_eq!(t.effects(), ["Go."]);
 }
 
 #[test]

@@ -150,6 +150,7 @@ fn without_ending(url: &str) -> &str {
 
 #[cfg(test)]
 mod tests {
+    use lev_protocol::{RunFlags, Usage};
     use serde_json::json;
 
     use super::*;
@@ -181,6 +182,24 @@ mod tests {
         let plain = admit("budget.max_tokens = 8", json!({})).unwrap();
         assert_eq!((plain.sandbox, plain.mode, plain.budget.max_tokens), (Some(true), Some(RunMode::Ask), Some(8)));
         assert_eq!(admit("", json!({"sandbox": true})).unwrap().mode, None);
+    }
+
+    #[test]
+    fn a_tree_that_moves_is_held_to_the_caps_in_each_of_its_runs() {
+        let spec = Spawn { sandbox: Some(true), ..Spawn::default() };
+        let mut root = json!({
+            "run_id": "root", "agent_name": "", "agent_path": "", "workdir": "/", "status": "running",
+            "current_stage": "", "stage_index": 0, "num_stages": 1, "iteration": 0, "tool_calls": 0, "started_at": 0,
+            "updated_at": 0, "last_progress_at": 0, "depth": 0, "yolo": false, "sandbox": true,
+            "flags": RunFlags::default(),
+        });
+        root.as_object_mut().unwrap().append(json!(Usage::default()).as_object_mut().unwrap());
+        let root: RunSummary = serde_json::from_value(root).unwrap();
+        let admit_with = |child: RunSummary| Profile::default().admit_moved(spec.clone(), &[root.clone(), child]);
+
+        admit_with(root.clone()).unwrap();
+        assert!(admit_with(RunSummary { yolo: true, ..root.clone() }).unwrap_err().message.contains("--yolo"));
+        assert!(admit_with(RunSummary { sandbox: false, ..root.clone() }).unwrap_err().message.contains("sandbox"));
     }
 
     #[test]
