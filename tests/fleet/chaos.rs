@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Mutex, mpsc};
+use std::sync::{Condvar, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
@@ -30,6 +30,33 @@ fn acknowledged(t: &Team, request: &Value) -> Value {
     }
 }
 
+/// The machine that drains. Its requests get no answer meanwhile, so that its runs move.
+#[derive(Default)]
+struct Draining {
+    name: Mutex<Option<String>>,
+    has_ended: Condvar,
+}
+
+impl Draining {
+    fn begin(&self, t: &Team, name: String) {
+        t.ok(&["fleet", "drain", &name]);
+        *self.name.lock().unwrap() = Some(name);
+    }
+
+    fn end(&self, t: &Team) {
+        let name = self.name.lock().unwrap().take();
+        self.has_ended.notify_all();
+        if let Some(name) = name {
+            t.ok(&["fleet", "undrain", &name]);
+        }
+    }
+
+    fn wait_out(&self, machine: &str) {
+        let name = self.name.lock().unwrap();
+        drop(self.has_ended.wait_timeout_while(name, PATIENCE, |name| name.as_deref() == Some(machine)).unwrap());
+    }
+}
+
 /// Breaks one thing after another, and counts each kind.
 fn break_things(
     t: &Team,
@@ -37,6 +64,7 @@ fn break_things(
     seed: u64,
     is_over: &AtomicBool,
     total: &AtomicUsize,
+    draining: &Draining,
 ) -> BTreeMap<&'static str, usize> {
     const KINDS: [&str; 7] =
         ["join killed", "daemon killed", "cut", "frozen", "database crashed", "drained", "one-way"];
@@ -62,9 +90,8 @@ fn break_things(
                 t.db.recover();
             }
             "drained" => {
-                t.ok(&["fleet", "drain", &format!("box{index}")]);
-                std::thread::sleep(Duration::from_secs(1));
-                t.ok(&["fleet", "undrain", &format!("box{index}")]);
+                draining.end(t);
+                draining.begin(t, format!("box{index}"));
             }
             _ => {
                 machine.wire.drop_replies();
@@ -75,7 +102,12 @@ fn break_things(
         *counts.entry(kind).or_default() += 1;
         total.fetch_add(1, Ordering::Relaxed);
         std::thread::sleep(Duration::from_millis(200 + dice(seed, ("pause", round), 1500)));
+        // A drain lasts through the next fault, which so falls among its moves.
+        if kind != "drained" {
+            draining.end(t);
+        }
     }
+    draining.end(t);
     counts
 }
 
@@ -113,7 +145,8 @@ impl Drop for Raise<'_> {
     }
 }
 
-fn survives(seed: u64, machine_count: usize, runs: usize) {
+/// Returns how many moves there were.
+fn survives(seed: u64, machine_count: usize, runs: usize) -> usize {
     let t = Team::with_lease(&format!("{}s", LEASE.as_secs()), one_command);
     let mut machines: Vec<_> = (0..machine_count)
         .map(|index| t.prepare(&format!("box{index}"), "capacity = 4", UNCONFINED).joined())
@@ -122,13 +155,14 @@ fn survives(seed: u64, machine_count: usize, runs: usize) {
     let is_over = AtomicBool::new(false);
     let fault_count = AtomicUsize::new(0);
     let ended = AtomicUsize::new(0);
+    let draining = Draining::default();
     let (opened, to_answer) = mpsc::channel::<Value>();
     let to_answer = Mutex::new(to_answer);
     let answered = Mutex::new(BTreeSet::new());
 
     let (events, faults) = std::thread::scope(|scope| {
         let over = Raise(&is_over);
-        let breaker = scope.spawn(|| break_things(&t, &mut machines, seed, &is_over, &fault_count));
+        let breaker = scope.spawn(|| break_things(&t, &mut machines, seed, &is_over, &fault_count, &draining));
         scope.spawn(|| {
             for number in (0..runs).take_while(|_| !is_over.load(Ordering::Relaxed)) {
                 // Runs are queued all along, and some are left for each of the first faults.
@@ -144,9 +178,10 @@ fn survives(seed: u64, machine_count: usize, runs: usize) {
         });
         for _ in 0..ANSWERERS {
             scope.spawn(|| {
-                while let Ok(request) = { to_answer.lock().unwrap().recv() } {
-                    let id = request.as_str().unwrap();
+                while let Ok(event) = { to_answer.lock().unwrap().recv() } {
+                    let id = event["request"]["id"].as_str().unwrap();
                     std::thread::sleep(Duration::from_millis(dice(seed, id, 300)));
+                    draining.wait_out(event["machine"].as_str().unwrap());
                     let reply = acknowledged(
                         &t,
                         &json!({"op": "respond", "request": id, "key": id, "answer": {"type": "approve"}}),
@@ -161,7 +196,7 @@ fn survives(seed: u64, machine_count: usize, runs: usize) {
         }
         let events = follow(&t, |event| {
             if event["type"] == "interaction_opened" {
-                opened.send(event["request"]["id"].clone()).unwrap();
+                opened.send(event.clone()).unwrap();
             }
             event["type"] == "completed" && ended.fetch_add(1, Ordering::Relaxed) + 1 == runs
         });
@@ -191,6 +226,7 @@ fn survives(seed: u64, machine_count: usize, runs: usize) {
     assert!(!dump.contains("PLANTED") && !dump.contains("504c414e544544"));
     let moves = events.iter().filter(|event| event["type"] == "arrived").count();
     println!("seed {seed}: {runs} runs, {} events, {moves} moves, {faults:?}, {:?}", events.len(), began.elapsed());
+    moves
 }
 
 /// What the subscriber saw of each run is what the journal of its last machine has, in that order.
@@ -232,5 +268,7 @@ fn every_run_runs_once_and_every_event_comes_once() {
 #[test]
 #[ignore = "long; `just soak` runs it"]
 fn soak_of_2000_runs_on_4_machines() {
-    survives(std::env::var("LEV_SEED").map_or(2, |seed| seed.parse().unwrap()), 4, 2000);
+    let seed = std::env::var("LEV_SEED").map_or(2, |seed| seed.parse().unwrap());
+    let moves = survives(seed, 4, 2000);
+    assert!(moves > 0, "seed {seed}: no run has moved");
 }

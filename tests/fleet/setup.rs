@@ -112,7 +112,7 @@ fn over_tls_the_certificate_is_checked_and_travels_with_the_invitation() {
     t.db.recover();
 
     let url = t.db.url();
-    t.laptop.lev(&["fleet", "init", &url]).failed_with(1, "no encryption");
+    t.laptop.lev(&["fleet", "init", &url]).failed_with(1, "no pg_hba.conf entry");
     t.laptop.lev(&["fleet", "init", &format!("{url}?sslmode=require")]).failed_with(3, "sslrootcert=FILE");
     let checked = format!("{url}?sslmode=verify-full&sslrootcert=../ca.pem");
     t.laptop.lev(&["fleet", "init", &checked.replace("127.0.0.1", "localhost")]).failed_with(3, "not valid for name");
