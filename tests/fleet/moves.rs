@@ -50,6 +50,7 @@ fn a_drained_machine_moves_a_parked_run_which_asks_anew_and_can_come_back() {
     assert_eq!(t.pushed(&run, "seen"), "README\nseen\nwork\nkept\n");
     assert_has(&first.world.model.last().raw, "moved to the machine box1");
     assert_eq!(second.world.model.count(), 0);
+    assert_has(&t.ok(&["logs", &run]), "status: it is moving to another machine");
     assert_has(&t.ok(&["logs", &run]), "moved to the machine box2");
     assert_has(&t.ok(&["diff", &run]), "+++ b/work");
     assert_eq!(t.json(&["usage"])["total"]["calls"], 3);

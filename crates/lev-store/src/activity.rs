@@ -6,7 +6,7 @@ use std::fmt::Write;
 
 use lev_core::{CheckRecord, Event, HookRecord};
 use lev_protocol::text::{counted, excerpt, inert};
-use lev_protocol::{Answer, CallStatus, EndReason, Interaction, Settlement};
+use lev_protocol::{Answer, CallStatus, EndReason, Interaction, Settlement, WaitReason};
 
 /// Text for a stage's `output.log` and `logs.log`.
 #[derive(Default)]
@@ -87,6 +87,9 @@ fn describe(event: &Event) -> Option<(&'static str, String)> {
             ("request", format!("{request} {}", describe_settlement(settlement)))
         }
         Event::OutputSubmitted { text, .. } => ("output", text.clone()),
+        Event::StatusChanged { waiting_on: Some(waiting), .. } if waiting.reason == WaitReason::Machine => {
+            ("status", waiting.detail.clone()?)
+        }
         Event::StatusChanged { waiting_on: Some(waiting), .. } if waiting.detail.is_some() => {
             ("problem", waiting.detail.clone()?)
         }
