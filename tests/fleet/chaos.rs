@@ -39,8 +39,10 @@ struct Draining {
 
 impl Draining {
     fn begin(&self, t: &Team, name: String) {
+        *self.name.lock().unwrap() = Some(name.clone());
+        // Parked runs gather there first.
+        std::thread::sleep(Duration::from_secs(2));
         t.ok(&["fleet", "drain", &name]);
-        *self.name.lock().unwrap() = Some(name);
     }
 
     fn end(&self, t: &Team) {
