@@ -87,7 +87,7 @@ pub async fn serve(home: &Home, exits_when_idle: bool, on_ready: impl FnOnce()) 
 pub async fn require_user(home: &Home, action: &str, pid: Option<i32>) -> Result<(), Error> {
     let home = home.own();
     // Commands outlast a daemon, and only the next one knows them.
-    let has_jobs = std::fs::read_dir(home.jobs()).is_ok_and(|mut jobs| jobs.next().is_some());
+    let has_jobs = home.has_jobs();
     let mut daemon = Client::new(Link { home, name: "lev fleet".into(), may_start: has_jobs });
     match daemon.call(RequireUser { action: action.into(), pid }).await {
         Err(error) if error.code == ErrorCode::NoDaemon && !has_jobs => Ok(()),

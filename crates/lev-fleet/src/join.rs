@@ -60,8 +60,7 @@ impl Invitation {
             let error = Error::new(ErrorCode::WrongState, format!("{} has another fleet's key", file.display()));
             return Err(error.with_hint("give the new one another name here, with `lev --fleet NAME join`"));
         }
-        let database = Database::new(self.0.clone(), 1)?;
-        database.query("SELECT lev.check_role()", &[]).await?;
+        check_role(&Database::new(self.0.clone(), 1)?).await?;
         credentials::save(&file, &self.0.text()?)
     }
 }
@@ -107,7 +106,7 @@ impl Member {
 
     /// Fails unless the database can be reached and lets this machine in.
     pub async fn check(&self) -> Result<(), Error> {
-        self.database.query("SELECT lev.check_role()", &[]).await.map(drop)
+        check_role(&self.database).await
     }
 
     /// Works until the fleet no longer takes this machine. It outlasts restarts of the database and of the daemon.
@@ -142,6 +141,10 @@ impl Member {
             }
         }
     }
+}
+
+async fn check_role(database: &Database) -> Result<(), Error> {
+    database.query("SELECT lev.check_role()", &[]).await.map(drop)
 }
 
 /// Waits for the daemon. Until then, those who give orders are told that it is not running.

@@ -92,6 +92,10 @@ impl Home {
         self.path.join("jobs")
     }
 
+    pub fn has_jobs(&self) -> bool {
+        std::fs::read_dir(self.jobs()).is_ok_and(|mut jobs| jobs.next().is_some())
+    }
+
     pub fn cells(&self) -> PathBuf {
         self.path.join("cells")
     }

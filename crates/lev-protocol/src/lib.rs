@@ -21,6 +21,8 @@ mod job;
 mod landing;
 #[cfg(feature = "io")]
 pub mod lines;
+#[cfg(feature = "io")]
+pub mod locks;
 mod mcp;
 mod notification;
 mod output;

@@ -12,7 +12,7 @@ use crate::services::{Services, supervisors};
 
 /// Ends the jobs that are waiting for a daemon.
 pub async fn end_jobs_offline(home: &Home) -> Result<(), Error> {
-    if !std::fs::read_dir(home.jobs()).is_ok_and(|mut jobs| jobs.next().is_some()) {
+    if !home.has_jobs() {
         return Ok(());
     }
     let (home, _lock) = match lev_socket::place::lock(home).await {

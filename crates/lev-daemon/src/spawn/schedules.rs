@@ -8,15 +8,15 @@ mod firing;
 mod variables;
 mod waiting;
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
 use lev_config::setup::digest;
 use lev_protocol::faults;
+use lev_protocol::locks::KeyedLocks;
 use lev_protocol::text::excerpt;
 use lev_protocol::{AddSchedule, Error, ErrorCode, FiringOutcome, Schedule, ScheduleAdded, ScheduleStatus};
 use lev_store::{Journal, StoredSchedule};
-use tokio::sync::{Mutex, MutexGuard, watch};
+use tokio::sync::watch;
 
 use super::spawner::Spawner;
 use crate::services::Services;
@@ -31,7 +31,7 @@ pub(crate) struct Scheduler {
     services: Arc<Services>,
     spawner: Arc<Spawner>,
     /// A schedule's name chooses one of these.
-    locks: Vec<Mutex<()>>,
+    locks: KeyedLocks,
     /// Changes when a schedule has, or when the clock has jumped.
     changed: watch::Sender<()>,
 }
@@ -55,14 +55,14 @@ fn calendar_of(schedule: &StoredSchedule) -> Result<Calendar, Error> {
 
 impl Scheduler {
     pub fn new(services: Arc<Services>, spawner: Arc<Spawner>) -> Self {
-        let locks = (0..LOCKS).map(|_| Mutex::default()).collect();
+        let locks = KeyedLocks::new(LOCKS);
         Self { services, spawner, locks, changed: watch::Sender::new(()) }
     }
 
     pub async fn add(&self, request: AddSchedule) -> Result<ScheduleAdded, Error> {
         let name = request.name.clone();
         let id = id_for(request.key.as_deref());
-        let _lock = self.lock(&name).await;
+        let _lock = self.locks.lock(&name).await;
         let others = self.all().await?;
         if let Some(same_key) = others.iter().find(|other| other.id == id) {
             if same_key.name != name {
@@ -94,7 +94,7 @@ impl Scheduler {
     }
 
     pub async fn pause(&self, name: &str) -> Result<Schedule, Error> {
-        let _lock = self.lock(name).await;
+        let _lock = self.locks.lock(name).await;
         self.services.store.pause_schedule(self.find(name).await?.id).await?;
         self.changed.send_replace(());
         self.describe(name).await
@@ -102,7 +102,7 @@ impl Scheduler {
 
     /// The schedule goes on from now. One that is active keeps a firing that is due.
     pub async fn resume(&self, name: &str) -> Result<Schedule, Error> {
-        let _lock = self.lock(name).await;
+        let _lock = self.locks.lock(name).await;
         let schedule = self.find(name).await?;
         if schedule.status != ScheduleStatus::Active {
             let due_at_ms = self.first_unstarted_after(&schedule, now_ms()).await?;
@@ -114,7 +114,7 @@ impl Scheduler {
 
     /// Returns the schedule as it was.
     pub async fn remove(&self, name: &str) -> Result<Schedule, Error> {
-        let _lock = self.lock(name).await;
+        let _lock = self.locks.lock(name).await;
         let removed = self.describe(name).await?;
         self.services.store.remove_schedule(self.find(name).await?.id).await?;
         self.changed.send_replace(());
@@ -133,11 +133,6 @@ impl Scheduler {
             Ok(warnings)
         };
         self.services.store.read(read).await.unwrap_or_else(|error| vec![format!("no schedule can fire: {error}")])
-    }
-
-    async fn lock(&self, name: &str) -> MutexGuard<'_, ()> {
-        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(name) as usize;
-        self.locks[hash % LOCKS].lock().await
     }
 
     async fn all(&self) -> Result<Vec<StoredSchedule>, Error> {

@@ -3,14 +3,13 @@
 //! Invariant: each run of a keyed spawn is stored under that key and its own number, so a resend returns the runs that
 //! exist and starts only those that do not.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use lev_config::setup::digest;
+use lev_protocol::locks::KeyedLocks;
 use lev_protocol::{Env, Error, ErrorCode, RunId, RunSummary, Spawn, Spawned, check_key};
 use lev_store::{Append, Journal};
-use tokio::sync::Mutex;
 
 use super::builder::SpawnKey;
 use super::request::{self, PreparedSpawn};
@@ -26,7 +25,7 @@ const KEY_LOCKS: usize = 256;
 pub(crate) struct Spawner {
     services: Arc<Services>,
     /// Spawns with one key take the same lock, so a resend waits for the original.
-    key_locks: Vec<Mutex<()>>,
+    key_locks: KeyedLocks,
 }
 
 /// What the reply tells of one run.
@@ -50,7 +49,7 @@ impl From<&RunSummary> for StartedRun {
 
 impl Spawner {
     pub fn new(services: Arc<Services>) -> Self {
-        Self { services, key_locks: (0..KEY_LOCKS).map(|_| Mutex::default()).collect() }
+        Self { services, key_locks: KeyedLocks::new(KEY_LOCKS) }
     }
 
     pub async fn spawn(&self, requester: &Requester, request: Spawn) -> Result<Spawned, Error> {
@@ -60,7 +59,7 @@ impl Spawner {
         let mut runs = Vec::new();
         let _key_lock;
         if let Some(key) = &key {
-            _key_lock = self.lock_for(&key.key).lock().await;
+            _key_lock = self.key_locks.lock(&key.key).await;
             runs = self.earlier_runs(key.clone()).await?;
         }
         if runs.len() >= count {
@@ -104,11 +103,6 @@ impl Spawner {
             }
         }
         Ok(reply(runs, prepared.builder.warnings))
-    }
-
-    fn lock_for(&self, key: &str) -> &Mutex<()> {
-        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(key) as usize;
-        &self.key_locks[hash % self.key_locks.len()]
     }
 
     /// The runs that were started under a key.

@@ -51,7 +51,8 @@ impl Fleet {
         Ok(batch)
     }
 
-    /// Cancels a tree whose machine is out of reach, or that is stuck on its way. That machine cancels its own copy if it ever returns.
+    /// Cancels a tree whose machine is out of reach, or that is stuck on its way. That machine cancels its own
+    /// copy if it ever returns.
     pub async fn cancel_by_force(&self, typed: &str) -> Result<RunId, Error> {
         loop {
             let seen = self.extent().await?.head;

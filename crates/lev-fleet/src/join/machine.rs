@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 use std::convert::Infallible;
-use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::atomic::AtomicI64;
 use std::sync::{Arc, Mutex};
 
 use lev_client::{Client, Follower, Link, Update};
+use lev_protocol::locks::KeyedLocks;
 use lev_protocol::{
     Cursor, Env, Error, ErrorCode, EventKind, Home, List, Pushed, RELEASE, RunId, RunSummary, Subscribe, Summaries,
 };
@@ -48,22 +48,6 @@ pub(super) struct Machine {
     pub clones: KeyedLocks,
     pub pushes: KeyedLocks,
     flushes: mpsc::UnboundedSender<oneshot::Sender<()>>,
-}
-
-/// One lock for each key. Keys may share one.
-pub(super) struct KeyedLocks {
-    hasher: RandomState,
-    locks: Vec<tokio::sync::Mutex<()>>,
-}
-
-impl KeyedLocks {
-    fn new() -> Self {
-        Self { hasher: RandomState::new(), locks: (0..LOCKS).map(|_| tokio::sync::Mutex::default()).collect() }
-    }
-
-    pub async fn lock(&self, key: impl Hash) -> tokio::sync::MutexGuard<'_, ()> {
-        self.locks[self.hasher.hash_one(key) as usize % LOCKS].lock().await
-    }
 }
 
 /// A submission that this machine has claimed or started.
@@ -145,8 +129,8 @@ impl Machine {
             watched: Mutex::default(),
             has_duties: Notify::new(),
             has_orders: Notify::new(),
-            clones: KeyedLocks::new(),
-            pushes: KeyedLocks::new(),
+            clones: KeyedLocks::new(LOCKS),
+            pushes: KeyedLocks::new(LOCKS),
             flushes,
         };
         Ok((machine, requested))

@@ -62,7 +62,7 @@ fn first_run(journal: &Journal, key: String) -> Result<Option<RunId>, Error> {
 impl Scheduler {
     /// Fires a schedule for the user, whatever its times are.
     pub async fn fire_now(&self, name: &str, request_key: Option<&str>) -> Result<Spawned, Error> {
-        let _lock = self.lock(name).await;
+        let _lock = self.locks.lock(name).await;
         let schedule = self.find(name).await?;
         let key = firing_key(&schedule.id, id_for(request_key));
         let attempt = self.attempt(&schedule, &key).await?;
@@ -86,7 +86,7 @@ impl Scheduler {
 
     /// Does what the clock calls for. With `may_wait`, a missed firing that finds no provider does not fail yet.
     pub(super) async fn fire_if_due(&self, name: &str, may_wait: bool) -> Result<Next, Error> {
-        let _lock = self.lock(name).await;
+        let _lock = self.locks.lock(name).await;
         let schedule = self.find(name).await?;
         if schedule.status != ScheduleStatus::Active {
             return Ok(Next::Nothing);
