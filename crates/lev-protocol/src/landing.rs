@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::text::counted;
-use crate::{ChangedPaths, Env, Home, RunId, RunSummary};
+use crate::{ChangedPaths, Env, Error, ErrorCode, Home, RunId, RunSummary};
 
 /// Commits what is left in a run's worktree, merges it, and removes the worktree. A repeat merges nothing twice.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -91,6 +91,16 @@ impl Landed {
             stamp: String::new(),
             warnings: Vec::new(),
         }
+    }
+
+    /// Fails if the request confirms an earlier preview, and this one would do something else.
+    pub fn check_stamp(&self, request: &Land) -> Result<(), Error> {
+        let would_act = matches!(self.outcome, LandOutcome::Merged | LandOutcome::Conflict);
+        if would_act && request.stamp.as_ref().is_some_and(|stamp| *stamp != self.stamp) {
+            let why = format!("its worktree or {} has changed since you looked", self.branch);
+            return Err(Error::new(ErrorCode::WrongState, why).with_hint("look again; nothing has changed"));
+        }
+        Ok(())
     }
 
     /// What a person is asked after a dry run.

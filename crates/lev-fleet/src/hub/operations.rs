@@ -125,9 +125,11 @@ impl Hub {
 
     /// A finished run's result is in the database, so it can be read with its machine away.
     async fn read_file(&self, client: &str, request: ReadFile) -> Result<Value, Error> {
+        if request.file != RunFile::FinalOutput {
+            return self.pass_on(client, request.into()).await;
+        }
         let run = self.fleet.find_run(&request.run).await?;
-        if request.file == RunFile::FinalOutput
-            && (run.stored.status.is_finished() || !run.is_reachable)
+        if (run.stored.status.is_finished() || !run.is_reachable)
             && let Some(output) = self.fleet.output(run.id()).await?
         {
             let rest = output.get(usize::try_from(request.offset).unwrap_or(usize::MAX)..).unwrap_or_default();

@@ -353,17 +353,6 @@ impl Plan {
         }
     }
 
-    /// Fails if the request confirms a preview, and the landing would now do something else.
-    pub fn check_stamp(&self, request: &Land) -> Result<(), Error> {
-        let reply = self.preview();
-        let would_act = matches!(reply.outcome, LandOutcome::Merged | LandOutcome::Conflict);
-        if would_act && request.stamp.as_ref().is_some_and(|stamp| *stamp != reply.stamp) {
-            let why = format!("its worktree or {} has changed since you looked", reply.branch);
-            return Err(refused(why, "look again; nothing has changed"));
-        }
-        Ok(())
-    }
-
     fn intent_file(&self) -> PathBuf {
         self.source.worktree.git_dir.join(INTENT_FILE)
     }

@@ -117,7 +117,7 @@ impl<'a> PreparedLanding<'a> {
         let for_plan = request.clone();
         let plan = blocking(move || Plan::new(source, &for_plan)).await??;
         let reply = plan.preview();
-        plan.check_stamp(&request)?;
+        reply.check_stamp(&request)?;
         // A delegate lands in the worktree of the run that started it.
         if let Some(other) = plan.checkout().and_then(|folder| services.home.worktree_of(folder)) {
             locks.push(services.worktree_locks.lock(other).await);

@@ -86,7 +86,7 @@ pub fn land_pushed(mut source: Source, base: &str, request: &Land) -> Result<Lan
 fn plan_and_merge(source: Source, request: &Land) -> Result<Landed, Error> {
     let plan = Plan::new(source, request)?;
     let mut landed = plan.preview();
-    plan.check_stamp(request)?;
+    landed.check_stamp(request)?;
     if !request.dry_run && landed.outcome != LandOutcome::Conflict {
         landed.commit = plan.merge()?;
     }
