@@ -58,7 +58,7 @@ fn each_failure_is_named_with_its_fix() {
     has_one_fault(&w, "warning | config", "oops");
     w.write_config("");
     has_one_fault(&w, "failed | default model", "ANTHROPIC_API_KEY");
-    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let (closed, _kept) = closed_port();
     w.write_config(&format!("{provider}\n[model_providers.gone]\nbase_url = \"http://{closed}\""));
     has_one_fault(&w, "failed | provider gone", "[model_providers.gone]");
     w.write_config(&format!("{provider}\n[sandbox]\nenabled = true\nwritable = [\"/no/such\"]"));

@@ -7,6 +7,7 @@ pub mod peers;
 mod schema;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
@@ -15,6 +16,7 @@ pub use editor::*;
 pub use model::*;
 pub use peers::*;
 pub use serde_json::{Value, json};
+use tokio::net::TcpSocket;
 
 pub const DEADLINE: Duration = Duration::from_secs(30);
 
@@ -79,6 +81,13 @@ pub fn until<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
         assert!(Instant::now() < deadline, "waited in vain for {what}");
         std::thread::sleep(Duration::from_millis(5));
     }
+}
+
+/// An address that refuses connections. No other test can listen there while the socket is kept.
+pub fn closed_port() -> (SocketAddr, TcpSocket) {
+    let socket = TcpSocket::new_v4().unwrap();
+    socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    (socket.local_addr().unwrap(), socket)
 }
 
 /// A number below `sides` that depends only on the seed and the occasion.

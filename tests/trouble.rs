@@ -43,7 +43,7 @@ fn a_long_wait_that_the_provider_asks_for_is_shown_and_one_past_the_limit_pauses
 #[test]
 fn a_first_call_that_cannot_connect_fails_soon_and_resume_takes_it_up() {
     let w = World::with_replies([done()]);
-    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let (closed, _kept) = closed_port();
     w.write_config(&format!("[model_providers.local]\nbase_url = \"http://{closed}/v1\"\nmodels = [\"scripted\"]"));
     let run = w.run(&[]);
     assert_has(&w.error_of(&run), "cannot reach");
