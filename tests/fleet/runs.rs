@@ -163,6 +163,41 @@ fn a_run_is_watched_live_steered_and_pushed_after_each_turn() {
 
 #[test]
 #[ignore = "needs PostgreSQL; `just fleet` runs it"]
+fn a_finished_run_is_inspected_summarised_and_undone_on_its_machine() {
+    let t =
+        Team::new(|request| if request.raw.contains("\"tools\"") { one_command(request) } else { vec![say("Gist.")] });
+    let _m = t.machine("box1");
+    let run = t.run("Go.", &["--yolo"]);
+    t.completes(&run);
+    t.pushed(&run, "made.txt");
+    assert_has(&t.ok(&["stages", &run]), "work");
+    assert_has(&t.ok(&["context", &run]), "conversation");
+    assert_has(&t.ok(&["model", &run]), "local/scripted");
+    assert_has(&t.ok(&["compact", &run]), "Gist.");
+
+    assert_has(&t.ok(&["undo", &run, "--yes"]), "made.txt");
+    let files = format!("git --git-dir=../app.git ls-tree --name-only lev/{run}-1");
+    until("the undo's push", || (t.laptop.sh(&files).trim() == "README").then_some(()));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL; `just fleet` runs it"]
+fn an_artifact_comes_from_the_runs_machine() {
+    let output = json!({"content": "See the table.", "artifacts": [{"name": "table", "path": "t.csv"}]});
+    let replies = [vec![call("submit_output", output)], done()];
+    let t = Team::new(move |request| replies[request.replies()].clone());
+    t.laptop.write("t.csv", "a,é\n");
+    t.laptop.sh("git add .; git commit -qm Table; git push -q");
+    let m = t.prepare("box1", "", UNCONFINED);
+    m.world.install("reporter", "[stages.report]\nmode = \"output\"");
+    let _m = m.joined();
+    let run = t.run("Report.", &["reporter"]);
+    t.completes(&run);
+    assert_eq!(t.ok(&["result", &run, "--artifact", "table"]), "a,é\n");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL; `just fleet` runs it"]
 fn of_two_answers_at_once_one_wins_and_a_resend_changes_nothing() {
     let t = Team::new(one_command);
     let _m = t.machine("box1");
