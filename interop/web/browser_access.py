@@ -51,6 +51,17 @@ def test_it_can_be_installed_and_says_so_when_the_console_is_away(page, console)
     expect(page.get_by_role("heading", name="Inbox")).to_be_visible()
 
 
+def test_no_button_can_be_tapped_before_the_script_that_sends_it_has_come(page):
+    network = page.context.new_cdp_session(page)
+    network.send("Network.enable")
+    network.send("Network.setCacheDisabled", {"cacheDisabled": True})
+    slow = {"offline": False, "latency": 400, "downloadThroughput": -1, "uploadThroughput": -1}
+    network.send("Network.emulateNetworkConditions", slow)
+    page.goto("/devices", wait_until="commit")
+    button(page, "Sign out").click()
+    expect(button(page.get_by_role("dialog"), "Sign out")).to_be_visible()
+
+
 def test_the_demo_needs_no_key_and_opens_the_browser(browser, box, size, tmp_path):
     opener = tmp_path / "browser"
     opener.write_text('#!/bin/sh\necho "$1" > "$0.page"\n')
@@ -63,6 +74,8 @@ def test_the_demo_needs_no_key_and_opens_the_browser(browser, box, size, tmp_pat
             page = context.new_page()
             page.goto(f"file://{until('the browser', (tmp_path / 'browser.page').read_text).strip()}")
             page.locator(".origin a").click()
+            # Unlike a finger, the clicks below can reach a page that is not drawn yet.
+            page.wait_for_url("**/runs/*")
 
             def approve_until_the_end():
                 button(page, "Approve").evaluate_all("all => all.find(button => !button.ariaDisabled)?.click()")

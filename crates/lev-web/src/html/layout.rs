@@ -138,7 +138,8 @@ fn document(title: &str, body: Markup) -> Html<String> {
                 link rel="apple-touch-icon" href="/icon-192.png";
                 link rel="manifest" href="/manifest.json";
                 link rel="stylesheet" href=(versioned("/console.css"));
-                script type="module" src=(versioned("/script/main.js")) {}
+                // Only the script can send a form, so nothing is drawn before it has come.
+                script type="module" blocking="render" src=(versioned("/script/main.js")) {}
             }
             (body)
         }
